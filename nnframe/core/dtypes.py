@@ -1,0 +1,95 @@
+"""Element types, and PyTorch's rules for mixing them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nnframe.errors import DTypeError
+
+
+class Kind(IntEnum):
+    BOOL = 0
+    INT = 1
+    FLOAT = 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """An element type. There is one object for each, so they compare by identity."""
+
+    name: str
+    kind: Kind
+    itemsize: int
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            import ml_dtypes  # slow to import, and most programs never need it
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.name)
+
+    @property
+    def is_floating_point(self) -> bool:
+        return self.kind is Kind.FLOAT
+
+    @property
+    def compute(self) -> DType:
+        """The type that arithmetic on these elements runs in: float32, float64 or int64."""
+        if self.kind is not Kind.FLOAT:
+            return int64
+        return float64 if self is float64 else float32
+
+    def __repr__(self) -> str:
+        return f"nnframe.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return by_name, (self.name,)
+
+
+bool_ = DType("bool", Kind.BOOL, 1)
+uint8 = DType("uint8", Kind.INT, 1)
+int8 = DType("int8", Kind.INT, 1)
+int16 = DType("int16", Kind.INT, 2)
+int32 = DType("int32", Kind.INT, 4)
+int64 = DType("int64", Kind.INT, 8)
+float16 = DType("float16", Kind.FLOAT, 2)
+bfloat16 = DType("bfloat16", Kind.FLOAT, 2)
+float32 = DType("float32", Kind.FLOAT, 4)
+float64 = DType("float64", Kind.FLOAT, 8)
+
+ALL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
+_BY_NAME = {dtype.name: dtype for dtype in ALL}
+
+
+def by_name(name: str) -> DType:
+    if name not in _BY_NAME:
+        raise DTypeError(
+            f"a tensor cannot hold {name} values; it holds {', '.join(_BY_NAME)}. "
+            "Convert the data to one of these first."
+        )
+    return _BY_NAME[name]
+
+
+def checked(dtype: object) -> DType:
+    """A user's `dtype=` argument. Python's `float`, `int` and `bool` count, as in PyTorch."""
+    if isinstance(dtype, DType):
+        return dtype
+    for builtin, meaning in ((float, float64), (int, int64), (bool, bool_)):
+        if dtype is builtin:
+            return meaning
+    raise DTypeError(f"dtype must be one of nnframe's, such as nnframe.float32, not {dtype!r}.")
+
+
+def promote_types(type1: DType, type2: DType) -> DType:
+    """The smallest type that holds the values of both."""
+    if type1 is type2:
+        return type1
+    if type1.kind is type2.kind and type1.itemsize == type2.itemsize:
+        return float32 if type1.is_floating_point else int16
+    return max(type1, type2, key=lambda dtype: (dtype.kind, dtype.itemsize))

@@ -1,0 +1,31 @@
+"""Process-wide choices that shape rules and kernels depend on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nnframe.core.dtypes import DType, float32
+
+
+@dataclass(frozen=True)
+class Settings:
+    default_dtype: DType = float32
+    threads: int | None = None  # None: the CPU back end's own choice
+    tf32_matmul: bool = False
+    tf32_cudnn: bool = True  # convolutions and recurrent layers
+    deterministic: bool = False
+    benchmark: bool = False  # time cuDNN's candidates instead of taking its first
+
+
+current = Settings()
+listeners: list[Callable[[], None]] = []  # caches that a change makes stale
+
+
+def change(**changes: Any) -> None:
+    global current
+    if (changed := replace(current, **changes)) != current:
+        current = changed
+        for listener in listeners:
+            listener()

@@ -1,0 +1,63 @@
+"""The errors that nnframe raises.
+
+Each is the built-in kind that fits and also a RuntimeError, which is what PyTorch programs catch.
+"""
+
+from __future__ import annotations
+
+
+class Error(RuntimeError):
+    """An error that can say in which layer it happened."""
+
+    layer: str | None = None
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        return f"{message}\n  In {self.layer}." if self.layer else message
+
+
+class ShapeError(Error, ValueError):
+    """Sizes that do not fit the op, or each other."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument outside the values that it may take."""
+
+
+class DTypeError(Error, TypeError):
+    """A type of element, or of argument, that the op does not take."""
+
+
+class DeviceError(Error, ValueError):
+    """A device that is missing, or operands on different devices."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """An index, an axis or a class label that points outside its tensor."""
+
+
+class WriteError(Error):
+    """A write in place that would give a wrong result."""
+
+
+class AutogradError(Error):
+    """A gradient that cannot be computed."""
+
+
+class TraceError(Error):
+    """Something that a recorded function cannot do."""
+
+
+def bad_index(op: str, index: int, size: int) -> OutOfRangeError:
+    """The error that every back end raises for an index found inside a tensor."""
+    return OutOfRangeError(
+        f"{op}: index {index} is out of range for size {size}. "
+        f"Use values from 0 to {size - 1}, or make that size larger."
+    )
+
+
+def refuse(op: str, **used: object) -> None:
+    """Raise for the first of these PyTorch arguments that is set, as nnframe lacks it."""
+    for name, value in used.items():
+        if value:
+            raise NotImplementedError(f"{op}: nnframe does not support the argument `{name}`.")

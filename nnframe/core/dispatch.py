@@ -1,0 +1,140 @@
+"""The one way in for every op."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from nnframe.core import dtypes
+from nnframe.core.device import CPU
+from nnframe.core.kernel import backend_of
+from nnframe.core.mode import mode, using
+from nnframe.core.op import Op
+from nnframe.core.plan import Plan, plan_for
+from nnframe.core.spec import Spec, strided
+from nnframe.core.storage import Storage
+from nnframe.core.tape import OpNode
+from nnframe.core.tensor import Tensor, wrap
+from nnframe.errors import ArgumentError, DTypeError
+
+Number = bool | int | float
+
+
+def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | None = None) -> Any:
+    """Check an op's operands, launch or record it, and put it on the tape.
+
+    Gives a tensor, or a list for an op with several outputs. `into` is for `writes.write` alone: it
+    stands for the output, and the result is a second handle on it.
+    """
+    try:
+        specs = [tensor._spec for tensor in inputs]
+    except AttributeError:
+        raise not_a_tensor(op.name, *inputs) from None
+    plan = plan_for(op, attrs, None if into is None else into._spec, *specs)
+    if plan.detour:
+        return _detour(plan, inputs, into)
+
+    if plan.offset is not None:
+        outputs = [wrap(inputs[0]._storage, plan.call.outputs[0], inputs[0]._offset + plan.offset)]
+    elif op.forward is not None:
+        with using(grad=False):
+            outputs = [op.forward(attrs, *inputs).detach()]
+    else:
+        outputs = _launch(plan, inputs, into)
+
+    if plan.differentiable and mode.grad:
+        edges = [t._edge if t._base is None else t._current_edge() for t in inputs]
+        if any(edges):
+            OpNode(plan, edges, inputs, outputs)
+    return outputs[0] if plan.single else outputs
+
+
+def _launch(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[Tensor]:
+    recorder = mode.recorder
+    if into is not None:
+        outputs = [wrap(into._storage, into._spec, into._offset)]
+    elif recorder is not None:
+        outputs = [wrap(recorder.allocate(spec.nbytes), spec) for spec in plan.call.outputs]
+    else:
+        outputs = []
+        for spec in plan.call.outputs:
+            memory = plan.allocate(spec.nbytes or 1)
+            outputs.append(wrap(Storage(memory, memory.ptr, spec.nbytes), spec))
+
+    if plan.empty:
+        if into is None and outputs[0]._spec.numel:
+            with using(grad=False):
+                outputs[0].zero_()  # a sum of nothing
+    elif recorder is not None:
+        recorder.launch(plan.call, inputs, outputs)
+    else:
+        kernel = plan.kernel
+        words = [t._storage.address + t._offset for t in (*inputs, *outputs)]
+        if kernel.workspace:
+            workspace = plan.backend.allocate(kernel.workspace)
+            words.append(workspace.ptr)
+        kernel.launch(*words)
+    if into is not None:
+        into._storage.version += 1
+    return outputs
+
+
+def _detour(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> Any:
+    op, attrs = plan.call.op, plan.call.attrs
+    if plan.fallback and op.definition:
+        return op.definition(attrs, *inputs)
+    ready = list(inputs)
+    for i in plan.strays:
+        ready[i] = ready[i].to(plan.device)
+    for i, order in plan.copies.items():
+        ready[i] = ready[i]._copy_in(order)
+    return apply(op, ready, attrs, into)
+
+
+def allocate(spec: Spec) -> Tensor:
+    """An uninitialised tensor."""
+    if mode.recorder is not None:
+        return wrap(mode.recorder.allocate(spec.nbytes), spec)
+    memory = backend_of(spec.device).allocate(spec.nbytes or 1)
+    return wrap(Storage(memory, memory.ptr, spec.nbytes), spec)
+
+
+def operand(op: str, value: Any) -> Tensor:
+    """An elementwise op's operand: a tensor, or a number wrapped so that it is passed by value.
+
+    Kernels get numbers at launch, so a value that changes at each step costs no new kernel.
+    """
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, float):
+        return _immediate(value, math.copysign(1, value))  # 0.0 and -0.0 are equal as keys
+    if isinstance(value, int):
+        return _immediate(value, 0)
+    if isinstance(value, np.generic) and isinstance(number := value.item(), Number):
+        return operand(op, number)
+    raise not_a_tensor(op, value)
+
+
+@lru_cache(maxsize=1 << 10, typed=True)
+def _immediate(value: Number, sign: float) -> Tensor:
+    if isinstance(value, float):
+        dtype, word = dtypes.float64, struct.unpack("Q", struct.pack("d", value))[0]
+    elif -(1 << 63) <= value < 1 << 63:
+        dtype, word = dtypes.bool_ if isinstance(value, bool) else dtypes.int64, value % (1 << 64)
+    else:
+        raise ArgumentError(f"the integer {value} does not fit in 64 bits. Write it as a float.")
+    return wrap(Storage(value, word, 0), strided((), (), (), dtype, CPU, immediate=True))
+
+
+def not_a_tensor(op: str, *values: object) -> DTypeError:
+    culprit = next(value for value in values if not isinstance(value, Tensor))
+    kind = f"{type(culprit).__module__}.{type(culprit).__name__}".removeprefix("builtins.")
+    return DTypeError(
+        f"{op}: expected an nnframe Tensor, but got {kind}. "
+        "nnframe.as_tensor(...) converts arrays, lists and other libraries' tensors."
+    )

@@ -1,0 +1,51 @@
+"""What each thread is doing: building a tape or not, launching or recording."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from nnframe.core.kernel import Call
+    from nnframe.core.storage import Storage
+    from nnframe.core.tensor import Tensor
+
+
+class Recorder(Protocol):
+    """Takes the place of the back ends while a function is traced."""
+
+    def allocate(self, nbytes: int) -> Storage:
+        """A storage that has no memory yet."""
+
+    def launch(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        """Note a launch instead of making it."""
+
+    def reads(self, owner: object, attribute: str) -> None:
+        """The function's course depends on this attribute."""
+
+    def sets(self, owner: object, attribute: str) -> None:
+        """The function is about to rebind this attribute, and each replay has to as well."""
+
+    def before_replay(self, prepare: Callable[[], Any]) -> None:
+        """Call `prepare` before each replay; the trace holds while it returns the same value."""
+
+
+class Mode(threading.local):
+    grad: bool = True
+    recorder: Recorder | None = None
+
+
+mode = Mode()
+
+
+@contextmanager
+def using(**values: Any) -> Iterator[None]:
+    """Set fields of this thread's mode for the length of a block."""
+    before = {name: getattr(mode, name) for name in values}
+    vars(mode).update(values)
+    try:
+        yield
+    finally:
+        vars(mode).update(before)

@@ -1,0 +1,72 @@
+"""The record that says everything about an op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nnframe.core.group import Group
+    from nnframe.core.kernel import Call
+
+OPS: dict[str, Op] = {}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """An op: its shape rule, how it is computed and how it is differentiated.
+
+    `shapes(attrs, *specs)` checks the operands and gives the output's spec, or a tuple of them.
+
+    It is computed in one of these ways:
+    - a primitive has `reference(call, *arrays)`, in NumPy, and perhaps kernels in the back ends;
+    - an elementwise op has `lower(call)`, which gives its group;
+    - a view has `offset(attrs, spec)`, the number of elements by which it moves the start;
+    - a composite has `forward(attrs, *tensors)`, which runs other ops off the tape;
+    - a fused op has kernels, and `definition(attrs, *tensors)` where a back end has none.
+
+    It is differentiated in one of these ways:
+    - `gradients` has a rule for each input, or None. A rule's first parameter is the output's
+      gradient. Its others are `call` or names from `operands`, and exactly those are saved.
+    - `backward(call, needs, grads, *saved)` gives all gradients at once. An op with a `definition`
+      saves its inputs and the outputs listed in `keeps`, and its higher derivatives are the
+      definition's.
+    The tape undoes broadcasting and promotion, and sums what meets at one tensor.
+    """
+
+    name: str
+    shapes: Callable[..., Any]
+    reference: Callable[..., Any] | None = None
+    lower: Callable[[Call], Group] | None = None
+    offset: Callable[..., int] | None = None
+    forward: Callable[..., Any] | None = None
+    definition: Callable[..., Any] | None = None
+    operands: str = "x -> out"
+    gradients: tuple[Callable[..., Any] | None, ...] = ()
+    backward: Callable[..., Any] | None = None
+    keeps: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        OPS[self.name] = self
+
+    @cached_property
+    def wants(self) -> tuple[tuple[int | None, ...], ...]:
+        """For each rule, its parameters as places in (*inputs, *outputs). None is the call."""
+        inputs, outputs = (side.split() for side in self.operands.split("->"))
+        places: dict[str, int | None] = {"call": None}
+        places |= {name: i for i, name in enumerate(inputs)}
+        places |= {name: i - len(outputs) for i, name in enumerate(outputs)}
+        codes = (rule and rule.__code__ for rule in self.gradients)
+        return tuple(
+            tuple(places[name] for name in code.co_varnames[1 : code.co_argcount]) if code else ()
+            for code in codes
+        )
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+# Runs a `Group`. Elementwise ops are lowered to it, so it needs no rules of its own.
+MAP = Op("map", shapes=lambda group, *specs: ())

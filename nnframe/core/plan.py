@@ -1,0 +1,115 @@
+"""What `apply` works out once for each op, attributes and operand specs, and then looks up."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from nnframe.core import dtypes, settings
+from nnframe.core.device import CPU, Device
+from nnframe.core.kernel import Call, Kernel, backend_of
+from nnframe.core.op import MAP, Op
+from nnframe.core.spec import Order, Spec, dense
+from nnframe.errors import DeviceError, DTypeError, ShapeError
+
+
+class Plan:
+    def __init__(self, op: Op, attrs: Any, into: Spec | None, *inputs: Spec) -> None:
+        self.strays = _strays(op, into, inputs)  # inputs to move to the others' device first
+        if self.strays:
+            device = _device_of(*([into] if into else []), *inputs)
+            inputs = tuple(s.but(device=device) if i in self.strays else s for i, s in enumerate(inputs))
+        result = op.shapes(attrs, *inputs)
+        self.single = isinstance(result, Spec)
+        outputs: tuple[Spec, ...] = (result,) if self.single else tuple(result)
+        if into is not None:
+            _check_fits(op, outputs[0], into)
+            outputs = (into,)
+        self.call = Call(op, attrs, inputs, outputs, settings.current)
+        self.device = _device_of(*outputs, *inputs)
+        self.backend = backend_of(self.device)
+        self.allocate = backend_of(outputs[0].device).allocate
+        self.differentiable = bool(op.gradients or op.backward) and outputs[0].dtype.is_floating_point
+        self.offset = op.offset and op.offset(attrs, *inputs) * inputs[0].dtype.itemsize
+        self.empty = any(spec.numel == 0 for spec in (*inputs, *outputs))
+        self.copies = self._wrong_layouts()  # inputs to copy into the kernel's layout first
+        self.fallback = bool(op.definition and not op.forward) and not self._has_kernel()
+        self.detour = bool(self.strays or self.copies or self.fallback)
+        self.saves: dict[tuple[bool, ...], tuple[int, ...]] = {}
+
+    def _wrong_layouts(self) -> dict[int, Order]:
+        layouts = self.backend.kernels.layouts.get(self.call.op)
+        if not layouts or self.empty:
+            return {}
+        orders = (layouts[min(i, len(layouts) - 1)] for i in range(len(self.call.inputs)))
+        return {
+            i: order
+            for i, (spec, order) in enumerate(zip(self.call.inputs, orders))
+            if order and not (spec.aligned and spec.is_dense(order))
+        }
+
+    def _has_kernel(self) -> bool:
+        """Prepare a fused op's kernel now, as its reserve is one of the outputs."""
+        if self.copies or self.strays:
+            return True  # the plan for the copies will tell
+        kernel = None if self.empty else self.backend.prepare(self.call)
+        if kernel is None:
+            return False
+        self.kernel = kernel
+        if kernel.reserve:
+            reserve = dense((kernel.reserve,), dtypes.uint8, self.device)
+            self.call = replace(self.call, outputs=(*self.call.outputs, reserve))
+        return True
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        call = self.call
+        if call.op.lower:
+            call = replace(call, op=MAP, attrs=call.op.lower(call))
+        return prepare(call)
+
+
+plan_for = lru_cache(maxsize=1 << 14)(Plan)
+settings.listeners.append(plan_for.cache_clear)
+
+
+def prepare(call: Call) -> Kernel:
+    device = _device_of(*call.outputs, *call.inputs)
+    kernel = backend_of(device).prepare(call)
+    if kernel is None:
+        raise NotImplementedError(f"{call.op}: there is no kernel on {device} for {call.inputs}.")
+    return kernel
+
+
+def _device_of(*specs: Spec) -> Device:
+    return next((spec.device for spec in specs if spec.device is not CPU), CPU)
+
+
+def _strays(op: Op, into: Spec | None, inputs: tuple[Spec, ...]) -> list[int]:
+    """The 0-d CPU tensors among GPU operands, which elementwise ops accept. Other mixes raise."""
+    specs = [spec for spec in (into, *inputs) if spec and not spec.immediate]
+    device = _device_of(*specs)
+    strays = [i for i, s in enumerate(inputs) if s.device is not device and not s.immediate]
+    movable = op.lower and all(inputs[i].ndim == 0 and inputs[i].device is CPU for i in strays)
+    if (strays and not movable) or (into and into.device is not device):
+        places = ", ".join(f"{tuple(spec.shape)} on {spec.device}" for spec in specs)
+        raise DeviceError(
+            f"{op}: the tensors are on different devices: {places}. "
+            f'Move the model and its inputs to one device, as with .to("{device}").'
+        )
+    return strays
+
+
+def _check_fits(op: Op, result: Spec, into: Spec) -> None:
+    sizes = zip(reversed(result.shape), reversed(into.shape))
+    if result.ndim > into.ndim or any(n not in (1, room) for n, room in sizes):
+        raise ShapeError(
+            f"{op}: a result of shape {tuple(result.shape)} cannot be written into a tensor of "
+            f"shape {tuple(into.shape)}. Reshape the value, or use the form that is not in place."
+        )
+    if result.dtype.kind > into.dtype.kind:
+        raise DTypeError(
+            f"{op}: a {result.dtype.name} result cannot be written into a {into.dtype.name} "
+            f"tensor. Convert the tensor first, or use the form that is not in place."
+        )

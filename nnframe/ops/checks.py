@@ -1,0 +1,66 @@
+"""Checks of operands and arguments that several families share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnframe.core.dispatch import not_a_tensor
+from nnframe.core.spec import Ints, Spec
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.ops.views import ints
+
+Sizes = int | Sequence[int]
+
+
+def same_dtype(op: str, floating: bool = True, **operands: Spec | None) -> None:
+    """Products do not promote: a silent float64 would make the whole model slow."""
+    (first, spec), *others = ((name, spec) for name, spec in operands.items() if spec)
+    for name, other in others:
+        if other.dtype is not spec.dtype:
+            raise DTypeError(
+                f"{op}: the {first} is {spec.dtype.name} but the {name} is {other.dtype.name}. "
+                f"Convert one of them, as with {first}.to({other.dtype})."
+            )
+    if floating and not spec.dtype.is_floating_point:
+        raise DTypeError(
+            f"{op}: expected a floating-point {first}, but it is {spec.dtype.name}. Call .float()."
+        )
+
+
+def expect_dims(op: str, ndim: int, **operands: Tensor) -> None:
+    for name, tensor in operands.items():
+        if not isinstance(tensor, Tensor):
+            raise not_a_tensor(op, tensor)
+        if tensor.ndim != ndim:
+            raise ShapeError(f"{op}: {name} must have {ndim} dims, but is {tuple(tensor.shape)}.")
+
+
+def per_axis(op: str, name: str, value: Sizes, count: int, least: int = 1) -> Ints:
+    """An argument such as `stride`, given once or for each of `count` axes."""
+    values = ints(f"{op}: {name}", (value,))
+    if len(values) not in (1, count) or min(values) < least:
+        raise ArgumentError(
+            f"{op}: {name} must be one integer or {count}, each at least {least}, but is {value}."
+        )
+    return values * (count // len(values))
+
+
+def as_images(op: str, input: Tensor, spatial: int) -> Tensor:
+    """Signals or images, with or without a batch, as (N, C, H, W)."""
+    if not isinstance(input, Tensor):
+        raise not_a_tensor(op, input)
+    if input.ndim not in (spatial + 1, spatial + 2):
+        axes = "C, H, W" if spatial == 2 else "C, L"
+        raise ShapeError(
+            f"{op}: expected an input of shape (N, {axes}) or ({axes}), but got "
+            f"{tuple(input.shape)}. Add a missing dim with unsqueeze, or reshape it."
+        )
+    batch = input if input.ndim == spatial + 2 else input.unsqueeze(0)
+    return batch if spatial == 2 else batch.unsqueeze(2)
+
+
+def from_images(images: Tensor, input: Tensor, spatial: int) -> Tensor:
+    """Undo `as_images(op, input, spatial)` on a result."""
+    batch = images if spatial == 2 else images.squeeze(2)
+    return batch if input.ndim == spatial + 2 else batch.squeeze(0)

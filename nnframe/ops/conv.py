@@ -1,0 +1,200 @@
+"""Convolution. It is bilinear, so its three passes are each other's gradients to any order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnframe.core.dispatch import apply
+from nnframe.core.kernel import Call
+from nnframe.core.op import Op
+from nnframe.core.spec import Ints, Spec, channels_last
+from nnframe.core.storage import Array
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, ShapeError
+from nnframe.ops.checks import Sizes, as_images, expect_dims, from_images, per_axis, same_dtype
+from nnframe.ops.join import pad
+
+
+class Conv(NamedTuple):
+    stride: Ints
+    padding: Ints
+    dilation: Ints
+    groups: int
+
+
+def _shapes(conv: Conv, x: Spec, w: Spec, bias: Spec | None = None) -> Spec:
+    same_dtype("conv", input=x, weight=w, bias=bias)
+    both = f"(input {tuple(x.shape)}, weight {tuple(w.shape)})"
+    if x.shape[1] != w.shape[1] * conv.groups:
+        raise ShapeError(
+            f"conv: the input has {x.shape[1]} channels but the weight expects "
+            f"{w.shape[1] * conv.groups} {both}. Pass in_channels={x.shape[1]}, "
+            "or permute the input if its channels are not in dim 1."
+        )
+    if w.shape[0] % conv.groups or not w.numel:
+        raise ShapeError(f"conv: the weight's filters do not fill {conv.groups} groups evenly {both}.")
+    if bias and bias.shape != w.shape[:1]:
+        raise ShapeError(f"conv: the bias must be ({w.shape[0]},), not {tuple(bias.shape)} {both}.")
+    padded = [n + 2 * p for n, p in zip(x.shape[2:], conv.padding)]
+    reach = [d * (k - 1) + 1 for k, d in zip(w.shape[2:], conv.dilation)]
+    if 0 in x.shape[2:] or any(k > n for k, n in zip(reach, padded)):
+        raise ShapeError(
+            f"conv: the kernel spans {tuple(reach)} but the padded input only {tuple(padded)} "
+            f"{both}. Use more padding, a smaller kernel or a larger input."
+        )
+    sizes = [(n - k) // s + 1 for n, k, s in zip(padded, reach, conv.stride)]
+    return x.new((x.shape[0], w.shape[0], *sizes), order=channels_last)
+
+
+def _taps(conv: Conv, kernel: Ints, out: Ints) -> Iterator[tuple[Any, Any]]:
+    """For each tap of the kernel: its index in the weight, and what it meets of the padded input."""
+    for tap in product(*map(range, kernel[2:])):
+        axes = zip(tap, conv.dilation, conv.stride, out[2:])
+        yield (..., *tap), (..., *(slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in axes))
+
+
+def _padded(conv: Conv, x: Array) -> Array:
+    return np.pad(x, [(0, 0), (0, 0), *((p, p) for p in conv.padding)])
+
+
+def _rows(conv: Conv, images: Array) -> Array:
+    """(N, C, H, W) as (groups, pixels, channels of a group)."""
+    return images.transpose(0, 2, 3, 1).reshape(-1, conv.groups, images.shape[1] // conv.groups).swapaxes(0, 1)
+
+
+def _images(rows: Array, shape: Ints) -> Array:
+    return rows.swapaxes(0, 1).reshape(shape[0], *shape[2:], -1).transpose(0, 3, 1, 2)
+
+
+def _filters(conv: Conv, tap: Array) -> Array:
+    return np.ascontiguousarray(tap).reshape(conv.groups, -1, tap.shape[1])
+
+
+def _forward(call: Call, x: Array, w: Array, bias: Array | None = None) -> Array:
+    conv, shape, x = call.attrs, call.outputs[0].shape, _padded(call.attrs, x)
+    taps = _taps(conv, w.shape, shape)
+    rows: Any = sum(_rows(conv, x[at]) @ _filters(conv, w[tap]).swapaxes(1, 2) for tap, at in taps)
+    y = _images(rows, shape)
+    return y if bias is None else y + bias[:, None, None]
+
+
+def _input_gradient(call: Call, g: Array, w: Array) -> Array:
+    conv, shape = call.attrs
+    dx, rows = _padded(conv, np.zeros(shape, g.dtype)), _rows(conv, g)
+    for tap, at in _taps(conv, w.shape, g.shape):
+        dx[at] += _images(rows @ _filters(conv, w[tap]), g.shape)
+    return dx[(..., *(slice(p, p + n) for p, n in zip(conv.padding, shape[2:])))]
+
+
+def _weight_gradient(call: Call, g: Array, x: Array, w: Array) -> Array:
+    conv, dw = call.attrs, np.empty_like(w)
+    x, columns = _padded(conv, x), _rows(conv, g).swapaxes(1, 2)
+    for tap, at in _taps(conv, w.shape, g.shape):
+        dw[tap] = (columns @ _rows(conv, x[at])).reshape(w.shape[:2])
+    return dw
+
+
+CONV: Op = Op(
+    "conv",
+    _shapes,
+    _forward,
+    operands="x w bias -> out",
+    gradients=(
+        lambda g, call, w: apply(CONV_INPUT_GRAD, (g, w), (call.attrs, call.inputs[0].shape)),
+        lambda g, call, x, w: apply(CONV_WEIGHT_GRAD, (g, x, w), call.attrs),
+        lambda g: g.sum((0, 2, 3)),
+    ),
+)
+CONV_INPUT_GRAD: Op = Op(
+    "conv_input_grad",
+    lambda attrs, g, w: g.new(attrs[1], order=channels_last),
+    _input_gradient,
+    operands="gy w -> out",
+    gradients=(
+        lambda g, call, w: apply(CONV, (g, w), call.attrs[0]),
+        lambda g, call, gy, w: apply(CONV_WEIGHT_GRAD, (gy, g, w), call.attrs[0]),
+    ),
+)
+CONV_WEIGHT_GRAD: Op = Op(
+    "conv_weight_grad",
+    lambda conv, g, x, w: w.like(),
+    _weight_gradient,
+    operands="gy x w -> out",  # `w` only gives the result its shape and layout
+    gradients=(
+        lambda g, call, x: apply(CONV, (x, g), call.attrs),
+        lambda g, call, gy: apply(CONV_INPUT_GRAD, (gy, g), (call.attrs, call.inputs[1].shape)),
+        None,
+    ),
+)
+
+
+def same_padding(sizes: Ints, kernel: Ints, stride: Ints, dilation: Ints) -> list[int]:
+    """The widths, as `pad` takes them, that give outputs of ceil(size / stride)."""
+    axes = zip(sizes, kernel, stride, dilation)
+    totals = [max((-(-n // s) - 1) * s + d * (k - 1) + 1 - n, 0) for n, k, s, d in axes]
+    return [width for total in reversed(totals) for width in (total // 2, total - total // 2)]
+
+
+@lru_cache(maxsize=1 << 10)
+def _settings(spatial: int, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int) -> Conv:
+    op, extra = f"conv{spatial}d", 2 - spatial
+    return Conv(
+        (1,) * extra + per_axis(op, "stride", stride, spatial),
+        (0,) * extra + per_axis(op, "padding", padding, spatial, least=0),
+        (1,) * extra + per_axis(op, "dilation", dilation, spatial),
+        per_axis(op, "groups", groups, 1)[0],
+    )
+
+
+def convolve(
+    spatial: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
+    op = f"conv{spatial}d"
+    expect_dims(op, spatial + 2, weight=weight)
+    x, w = as_images(op, input, spatial), as_images(op, weight, spatial)
+    if isinstance(padding, str) and padding not in ("same", "valid"):
+        raise ArgumentError(f'{op}: padding must be integers, "same" or "valid", not {padding!r}.')
+    sizes = (stride, 0 if isinstance(padding, str) else padding, dilation)
+    conv = _settings(spatial, *[tuple(v) if isinstance(v, list) else v for v in sizes], groups)
+    if padding == "same":
+        left, right, top, bottom = same_padding(x.shape[2:], w.shape[2:], conv.stride, conv.dilation)
+        conv = conv._replace(padding=(top, left))
+        if (left, top) != (right, bottom):
+            x = pad(x, (0, right - left, 0, bottom - top))
+    return from_images(apply(CONV, (x, w) if bias is None else (x, w, bias), conv), input, spatial)
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    return convolve(1, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    return convolve(2, input, weight, bias, stride, padding, dilation, groups)

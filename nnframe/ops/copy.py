@@ -1,0 +1,106 @@
+"""Copies that change a tensor's dtype, layout or device, or write it into another."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nnframe.core import dtypes
+from nnframe.core.device import CPU, Device, DeviceLike, resolve
+from nnframe.core.dispatch import Number, apply, operand
+from nnframe.core.dtypes import DType
+from nnframe.core.group import Group, Step
+from nnframe.core.kernel import Call
+from nnframe.core.mode import using
+from nnframe.core.op import Op
+from nnframe.core.spec import Order, Spec, row_major
+from nnframe.core.tensor import Tensor
+from nnframe.core.writes import mirror, write
+from nnframe.errors import ArgumentError, DTypeError
+from nnframe.ops.transfer import transfer
+
+
+def _shapes(attrs: tuple[DType, Order | None], x: Spec) -> Spec:
+    dtype, order = attrs
+    return x.new(x.shape, dtype, order) if order else x.like(dtype)
+
+
+def _lower(call: Call) -> Group:
+    source, target = call.inputs[0].dtype, call.outputs[0].dtype
+    load = Step("load", (target if target.is_floating_point else source).compute, (0,))
+    return Group(1, (load,), (0,), guarded=call.op is ASSIGN)
+
+
+COPY = Op("copy", _shapes, lower=_lower, gradients=(lambda g: g,))
+ASSIGN = Op("assign", _shapes, lower=_lower)
+
+
+def copy_in(input: Tensor, order: Order | None, dtype: DType | None = None) -> Tensor:
+    """A copy whose axes lie in memory in this order, or in the input's."""
+    result: Tensor = apply(COPY, (input,), (dtype or input._spec.dtype, order))
+    return result
+
+
+def clone(input: Tensor, *, memory_format: object = None) -> Tensor:
+    return copy_in(input, None)
+
+
+def contiguous(input: Tensor, memory_format: object = None) -> Tensor:
+    """The tensor in C order, in memory too, so that its array can be handed to other code."""
+    if input._spec.is_dense(row_major) and input.is_contiguous():
+        return input
+    copy = copy_in(input, row_major)
+    return mirror(input, copy) if input.is_contiguous() else copy
+
+
+def copy_(self: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Tensor:
+    source = operand("copy_", src)
+    if source._spec.device is not self._spec.device and not source._spec.immediate:
+        source = transfer(source, self.device, non_blocking and self.device is not CPU)
+    return write(self, COPY, (source,), (self._spec.dtype, None))
+
+
+def assign(state: Tensor, value: Tensor) -> None:
+    """Write training state: off the tape, and not at all after a bad index on the GPU."""
+    with using(grad=False):
+        write(state, ASSIGN, (value,), (state.dtype, None))
+
+
+def to(
+    self: Tensor,
+    *args: Any,
+    device: DeviceLike | None = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: object = None,
+) -> Tensor:
+    """The tensor on a device, as a dtype, or with both of another tensor; itself if it is so."""
+    device, dtype, flags = destination(args, device, dtype)
+    non_blocking, copy = (*flags, *(non_blocking, copy)[len(flags) :])
+    result = self
+    if device is not None and device is not self._spec.device:
+        result = transfer(result, device, non_blocking and (device is not CPU or dtype is None))
+    if (dtype is not None and dtype is not self._spec.dtype) or (copy and result is self):
+        result = copy_in(result, None, dtype)
+    return result
+
+
+def destination(
+    args: tuple[Any, ...], device: DeviceLike | None, dtype: DType | None
+) -> tuple[Device | None, DType | None, list[bool]]:
+    """Sort the arguments of `.to` into a device, a dtype and flags."""
+    flags = []
+    for arg in args:
+        if isinstance(arg, DType | type):
+            dtype = arg  # type: ignore[assignment]
+        elif isinstance(arg, bool):
+            flags.append(arg)
+        elif isinstance(arg, Tensor):
+            device, dtype = arg.device, arg.dtype
+        elif isinstance(arg, DeviceLike):
+            device = arg
+        elif arg is not None:
+            raise DTypeError(f"to: expected an nnframe device, dtype or tensor, but got {arg!r}.")
+    if len(flags) > 2:
+        raise ArgumentError("to: the only flags are non_blocking and copy.")
+    return None if device is None else resolve(device), dtype and dtypes.checked(dtype), flags

@@ -1,0 +1,142 @@
+"""New tensors, from a shape or from data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnframe.core import dtypes, settings
+from nnframe.core.device import Device, DeviceLike, resolve
+from nnframe.core.dispatch import Number, allocate, apply, operand
+from nnframe.core.dtypes import DType
+from nnframe.core.op import Op
+from nnframe.core.spec import dense
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
+from nnframe.ops.elementwise import promoted
+from nnframe.ops.views import ints
+
+IOTA = Op(
+    "iota",
+    lambda attrs: dense((attrs[0],), dtypes.int64, attrs[1]),
+    lambda call: np.arange(call.attrs[0]),
+)
+
+
+def iota(n: int, device: Device) -> Tensor:
+    result: Tensor = apply(IOTA, (), (n, device))
+    return result
+
+
+def finish(result: Tensor, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+    """Apply the flags that every factory takes."""
+    if pin_memory:
+        result = result.pin_memory()
+    return result.requires_grad_() if requires_grad else result
+
+
+def empty(
+    *sizes: Any,
+    size: Sequence[int] | None = None,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    memory_format: object = None,
+    **flags: bool,
+) -> Tensor:
+    dtype = settings.current.default_dtype if dtype is None else dtypes.checked(dtype)
+    shape = ints("size", sizes if size is None else size)
+    return finish(allocate(dense(shape, dtype, resolve(device))), **flags)
+
+
+def filled(fill: Callable[[Tensor], Tensor], *sizes: Any, **options: Any) -> Tensor:
+    wanted = options.pop("requires_grad", False)
+    return finish(fill(empty(*sizes, **options)), wanted)
+
+
+def zeros(*sizes: Any, **options: Any) -> Tensor:
+    return filled(lambda x: x.zero_(), *sizes, **options)
+
+
+def ones(*sizes: Any, **options: Any) -> Tensor:
+    return filled(lambda x: x.fill_(1), *sizes, **options)
+
+
+def full(size: Sequence[int], fill_value: Number | Tensor, *, dtype: DType | None = None, **options: Any) -> Tensor:
+    dtype = dtype or promoted("full", [operand("full", fill_value)._spec])
+    return filled(lambda x: x.fill_(fill_value), size, dtype=dtype, **options)
+
+
+def like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+    """A factory's options, with the dtype and the device of `input` as defaults."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return {"dtype": input.dtype, "device": input.device} | given
+
+
+def empty_like(input: Tensor, **options: Any) -> Tensor:
+    if not options:
+        return allocate(input._spec.like())
+    return empty(input.shape, **like(input, options))
+
+
+def zeros_like(input: Tensor, **options: Any) -> Tensor:
+    return full_like(input, 0, **options)
+
+
+def ones_like(input: Tensor, **options: Any) -> Tensor:
+    return full_like(input, 1, **options)
+
+
+def full_like(input: Tensor, fill_value: Number, *, requires_grad: bool = False, **options: Any) -> Tensor:
+    return finish(empty_like(input, **options).fill_(fill_value), requires_grad)
+
+
+def arange(
+    start: Any = 0,
+    end: Any = None,
+    step: Any = 1,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    **flags: bool,
+) -> Tensor:
+    bounds = (0, start, step) if end is None else (start, end, step)
+    start, end, step = (v.item() if isinstance(v, Tensor | np.generic) else v for v in bounds)
+    if step == 0 or not math.isfinite(end - start) or (end - start) * step < 0:
+        raise ArgumentError(f"arange: steps of {step} do not lead from {start} to {end}.")
+    if all(isinstance(value, int) for value in (start, end, step)):
+        values, natural = iota(len(range(start, end, step)), resolve(device)), dtypes.int64
+    else:
+        values = iota(math.ceil((end - start) / step), resolve(device)).double()
+        natural = settings.current.default_dtype
+    if (start, step) != (0, 1):
+        values = values * step + start
+    return finish(values.to(dtype or natural), **flags)
+
+
+def linspace(
+    start: float,
+    end: float,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    **flags: bool,
+) -> Tensor:
+    part = iota(steps, resolve(device)).double() / max(steps - 1, 1)
+    values = start * (1 - part) + end * part
+    return finish(values.to(dtype or settings.current.default_dtype), **flags)
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    **flags: bool,
+) -> Tensor:
+    rows, columns = (iota(size, resolve(device)) for size in (n, n if m is None else m))
+    return finish((rows[:, None] == columns).to(dtype or settings.current.default_dtype), **flags)

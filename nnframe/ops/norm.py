@@ -1,0 +1,114 @@
+"""Batch normalisation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnframe.compiler.recorded import Recorded
+from nnframe.core.dispatch import apply, not_a_tensor
+from nnframe.core.kernel import Call
+from nnframe.core.op import Op
+from nnframe.core.spec import Spec, channels_last
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, ShapeError
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.copy import assign
+from nnframe.ops.pointwise import pointwise
+
+
+def _shapes(eps: float, x: Spec, weight: Spec, *others: Spec) -> tuple[Spec, ...]:
+    channels = weight.new(weight.shape)
+    return x.new(x.shape, order=channels_last), channels, channels
+
+
+def _by_channel(x: Tensor, *vectors: Tensor) -> list[Tensor]:
+    return [vector.view(len(vector), *[1] * (x.ndim - 2)) for vector in vectors]
+
+
+def _definition(eps: float, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+    dims, wide = (0, *range(2, x.ndim)), x.to(weight.dtype)
+    mean, variance = wide.mean(dims), wide.var(dims, correction=0)
+    center, scale, shift = _by_channel(x, mean, weight * (variance + eps).rsqrt(), bias)
+    return ((wide - center) * scale + shift).to(x.dtype), mean, variance
+
+
+def _backward(
+    call: Call, needs: tuple[bool, ...], grads: Sequence[Tensor], *saved: Tensor
+) -> Sequence[Tensor]:
+    x, weight, _, mean, variance = saved
+    result: list[Tensor] = apply(BATCH_NORM_GRAD, (grads[0], x, weight, mean, variance), call.attrs)
+    return result
+
+
+BATCH_NORM = Op("batch_norm", _shapes, definition=_definition, backward=_backward, keeps=(1, 2))
+BATCH_NORM_GRAD = Op("batch_norm_grad", lambda eps, g, *saved: _shapes(eps, *saved))
+
+
+@pointwise
+def _normalize(x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    return (x - mean) * (weight * (variance + eps).rsqrt()) + bias
+
+
+@Recorded
+def _track(
+    running_mean: Tensor,
+    running_var: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    momentum: float | Tensor,
+    count: int,
+) -> None:
+    assign(running_mean, running_mean * (1 - momentum) + mean * momentum)
+    assign(running_var, running_var * (1 - momentum) + variance * (count / (count - 1)) * momentum)
+
+
+def _check(input: Tensor, training: bool, **vectors: Tensor | None) -> None:
+    if not isinstance(input, Tensor):
+        raise not_a_tensor("batch_norm", input)
+    shape, dtype = input._spec.shape, input._spec.dtype
+    if len(shape) < 2:
+        raise ShapeError(f"batch_norm: expected an input of shape (N, C, ...), not {tuple(shape)}.")
+    for name, vector in vectors.items():
+        if vector is None:
+            continue
+        if vector._spec.shape != shape[1:2]:
+            raise ShapeError(
+                f"batch_norm: the input {tuple(shape)} has {shape[1]} channels but {name} is "
+                f"{tuple(vector.shape)}. Pass num_features={shape[1]}."
+            )
+        if vector._spec.dtype is not dtype.compute:
+            same_dtype("batch_norm", True, input=input._spec, **{name: vector._spec})
+    if not dtype.is_floating_point:
+        same_dtype("batch_norm", input=input._spec)
+    if training and input._spec.numel == shape[1]:
+        raise ShapeError(
+            f"batch_norm: training needs more than 1 value per channel, but the input is "
+            f"{tuple(shape)}. Use a larger batch, drop a last batch of one, or call model.eval()."
+        )
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    _check(input, training, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    channels, wide = input.shape[1], input.dtype.compute
+    weight = input.new_ones(channels, dtype=wide) if weight is None else weight
+    bias = input.new_zeros(channels, dtype=wide) if bias is None else bias
+    if not training:
+        if running_mean is None or running_var is None:
+            raise ArgumentError("batch_norm: outside training it needs running_mean and running_var.")
+        vectors = _by_channel(input, running_mean, running_var, weight, bias)
+        return _normalize(input, *vectors, eps).to(input.dtype)
+
+    affine = [x if x._spec.dtype is wide else x.to(wide) for x in (weight, bias)]
+    result: list[Tensor] = apply(BATCH_NORM, (input, *affine), eps)
+    if running_mean is not None and running_var is not None and input.numel():
+        _track(running_mean, running_var, result[1], result[2], momentum, input.numel() // channels)
+    return result[0]

@@ -1,0 +1,249 @@
+"""Sums, extremes and statistics over axes."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnframe.core import dtypes
+from nnframe.core.dispatch import apply
+from nnframe.core.dtypes import DType
+from nnframe.core.kernel import Call
+from nnframe.core.op import Op
+from nnframe.core.spec import Ints, Spec, axis_of
+from nnframe.core.storage import Array
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.ops.binary import maximum, minimum, where
+from nnframe.ops.views import as_shape, ints
+
+Dims = int | Sequence[int] | None
+
+
+class Reduce(NamedTuple):
+    kind: str  # sum, prod, max, min, argmax or argmin
+    dims: Ints
+    keepdim: bool
+    dtype: DType
+
+
+class Ranked(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _kept(shape: Ints, dims: Ints) -> Ints:
+    return tuple(1 if axis in dims else n for axis, n in enumerate(shape))
+
+
+def _shapes(attrs: Reduce, x: Spec) -> Spec:
+    if attrs.kind not in ("sum", "prod") and 0 in (x.shape[axis] for axis in attrs.dims):
+        raise ShapeError(f"{attrs.kind}: there is no {attrs.kind} of nothing (shape {tuple(x.shape)}).")
+    dropped = [n for axis, n in enumerate(x.shape) if axis not in attrs.dims]
+    return x.new(_kept(x.shape, attrs.dims) if attrs.keepdim else dropped, attrs.dtype)
+
+
+def _reference(call: Call, x: Array) -> Any:
+    kind, dims, keepdim, dtype = call.attrs
+    if kind in ("sum", "prod"):
+        wide = np.float64 if dtype.is_floating_point else np.int64
+        return getattr(np, kind)(x, dims, dtype=wide, keepdims=keepdim)
+    return getattr(np, kind)(x, dims[0] if kind.startswith("arg") else dims, keepdims=keepdim)
+
+
+def _spread(g: Tensor, call: Call) -> Tensor:
+    shape = call.inputs[0].shape
+    return (as_shape(g, _kept(shape, call.attrs.dims)) if g.ndim else g).expand(shape)
+
+
+def _prod_gradient(g: Tensor, call: Call, x: Tensor) -> Tensor:
+    """The product of the others, without dividing by zero."""
+    dims, zero = call.attrs.dims, x == 0
+    safe, zeros = where(zero, 1, x), where(zero, x, 0)
+    others = sum(zero, dims, True) - zero.long()
+    lone = where(others == 1, sum(zeros, dims, True) - zeros, 0)  # 0, but not to a derivative
+    rest = _reduce(PROD, "prod", safe, dims, True, x.dtype) / safe
+    return _spread(g, call) * rest * where(others == 0, 1, lone)
+
+
+def _extreme_gradient(g: Tensor, call: Call, x: Tensor, out: Tensor) -> Tensor:
+    winners = (x == _spread(out, call)) | x.isnan()
+    return where(winners, _spread(g, call) / sum(winners, call.attrs.dims, True), 0)
+
+
+# One kernel serves all kinds. They differ in their gradients, and so in what they save.
+REDUCE = Op("reduce", _shapes, _reference, gradients=(_spread,))
+PROD, EXTREME = (
+    Op(name, _shapes, forward=lambda attrs, x: apply(REDUCE, (x,), attrs), gradients=(gradient,))
+    for name, gradient in (("prod", _prod_gradient), ("extreme", _extreme_gradient))
+)
+
+
+@lru_cache(maxsize=1 << 10)
+def _axes(op: str, dim: Dims, ndim: int) -> Ints:
+    if dim is None or dim == ():
+        return tuple(range(ndim))
+    axes = sorted(axis_of(op, d, ndim) for d in ints(op, (dim,)))
+    if len(set(axes)) < len(axes):
+        raise ArgumentError(f"{op}: the dims {dim} name one axis twice.")
+    return tuple(axes) if ndim else ()
+
+
+def axes(op: str, dim: Dims, input: Tensor) -> Ints:
+    return _axes(op, tuple(dim) if isinstance(dim, list) else dim, len(input._spec.shape))
+
+
+def _reduce(op: Op, kind: str, x: Tensor, dim: Dims, keepdim: bool, dtype: DType) -> Tensor:
+    result: Tensor = apply(op, (x,), Reduce(kind, axes(kind, dim, x), bool(keepdim), dtype))
+    return result
+
+
+def _accumulate(op: Op, kind: str, x: Tensor, dim: Dims, keepdim: bool, dtype: DType | None) -> Tensor:
+    natural = x.dtype if x.is_floating_point() else dtypes.int64
+    if dtype is not None and dtypes.promote_types(x.dtype, dtype := dtypes.checked(dtype)) is not dtype:
+        x = x.to(dtype)
+    return _reduce(op, kind, x, dim, keepdim, dtype or natural)
+
+
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    return _accumulate(REDUCE, "sum", input, dim, keepdim, dtype)
+
+
+def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    result = _accumulate(PROD, "prod", input, dim, keepdim, dtype)
+    return result if input.numel() else result + 1
+
+
+def sum_to_size(input: Tensor, *size: Any) -> Tensor:
+    """Undo a broadcast by summing."""
+    shape = ints("sum_to_size", size)
+    padded = (*[1] * (input.ndim - len(shape)), *shape)
+    dims = tuple(axis for axis, (n, old) in enumerate(zip(padded, input.shape)) if n == 1 != old)
+    return as_shape(sum(input, dims, True) if dims else input, shape)
+
+
+def _count(op: str, input: Tensor, dim: Dims, dtype: DType) -> int:
+    if not dtype.is_floating_point:
+        raise DTypeError(f"{op}: expected a floating-point tensor, not {dtype.name}. Call .float().")
+    return math.prod(input.shape[axis] for axis in axes(op, dim, input))
+
+
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    dtype = dtypes.checked(dtype or input.dtype)
+    count = _count("mean", input, dim, dtype)
+    return (sum(input, dim, keepdim, dtype=dtype.compute) / count).to(dtype)
+
+
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    count = _count("var", input, dim, input.dtype) - (unbiased if correction is None else correction)
+    x = input.to(input.dtype.compute)
+    squares = sum((x - mean(x, dim, True)).square(), dim, keepdim)
+    return (squares / builtins.max(count, 0)).to(input.dtype)
+
+
+def _root(x: Tensor, degree: float) -> Tensor:
+    """A root whose gradient at 0 is 0."""
+    zero = x == 0
+    root: Tensor = where(zero, 0, where(zero, 1, x) ** (1 / degree))
+    return root
+
+
+def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """The root of `var`, with its arguments."""
+    _count("std", input, None, input.dtype)
+    return _root(var(input.to(input.dtype.compute), *args, **kwargs), 2).to(input.dtype)
+
+
+def norm(
+    input: Tensor,
+    p: float | str | None = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """The vector p-norm."""
+    if p == "nuc":
+        raise NotImplementedError('norm: nnframe does not support p="nuc".')
+    dtype, order = dtype or input.dtype, 2.0 if p in (None, "fro") else float(p or 0)
+    _count("norm", input, dim, dtype)
+    x = input.to(dtype.compute)
+    if order == 0:
+        return sum(x != 0, dim, keepdim).to(dtype)
+    if math.isinf(order):
+        return (amax if order > 0 else amin)(x.abs(), dim, keepdim).to(dtype)
+    powers = x * x if order == 2 else x.abs() ** order
+    return _root(sum(powers, dim, keepdim), order).to(dtype)
+
+
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _reduce(EXTREME, "max", input, dim, keepdim, input.dtype)
+
+
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _reduce(EXTREME, "min", input, dim, keepdim, input.dtype)
+
+
+def _position(kind: str, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    if dim is not None and input.ndim:
+        return _reduce(REDUCE, kind, input, axis_of(kind, dim, input.ndim), keepdim, dtypes.int64)
+    flat = _reduce(REDUCE, kind, as_shape(input, (input.numel(),)), 0, False, dtypes.int64)
+    return flat.view([1] * input.ndim) if keepdim else flat
+
+
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _position("argmax", input, dim, keepdim)
+
+
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _position("argmin", input, dim, keepdim)
+
+
+def _ranked(kind: str, input: Tensor, dim: int, keepdim: bool) -> Ranked:
+    indices = _position(kind, input, dim, True)
+    both = (input.gather(dim, indices), indices)
+    return Ranked(*(both if keepdim else (x.squeeze(dim) for x in both)))
+
+
+def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+    """The largest element; values and indices along `dim`; or the larger of two tensors."""
+    if isinstance(dim, Tensor):
+        return maximum(input, dim)
+    return amax(input) if dim is None else _ranked("argmax", input, dim, keepdim)
+
+
+def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+    """The smallest element; values and indices along `dim`; or the smaller of two tensors."""
+    if isinstance(dim, Tensor):
+        return minimum(input, dim)
+    return amin(input) if dim is None else _ranked("argmin", input, dim, keepdim)
+
+
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return sum(input.bool(), dim, keepdim) > 0
+
+
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return sum(input == 0, dim, keepdim) == 0
+
+
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    x = input * 1.0
+    top = amax(x.detach(), dim, True) if x.numel() else sum(x.detach(), dim, True)
+    top = where(top.isfinite(), top, 0)
+    total = sum((x - top).exp(), dim, keepdim, dtype=x.dtype.compute)
+    return (total.log() + as_shape(top, total.shape)).to(x.dtype)

@@ -1,0 +1,280 @@
+"""Ops that give another window on the same storage, and launch nothing."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from nnframe.core.dispatch import allocate, apply
+from nnframe.core.kernel import Call
+from nnframe.core.mode import using
+from nnframe.core.node import Edge, Partial
+from nnframe.core.op import Op
+from nnframe.core.spec import (
+    ALIGNMENT,
+    Ints,
+    Spec,
+    axis_of,
+    broadcast_strides,
+    dense_strides,
+    row_major,
+)
+from nnframe.core.tensor import Tensor
+from nnframe.core.writes import mirror
+from nnframe.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, refuse
+
+Cut = int | range  # what a slice keeps of one axis: one place, without the axis, or several
+
+
+def as_view(op: Op, x: Tensor, attrs: Any) -> Tensor:
+    result: Tensor = apply(op, (x,), attrs)
+    result._base = base = x if x._base is None else x._base
+    result._base_edge = base._edge
+    return result
+
+
+def ints(op: str, values: Sequence[Any]) -> Ints:
+    """Sizes or axes given one by one or as a single sequence."""
+    if len(values) == 1 and isinstance(values[0], tuple | list | range):
+        values = values[0]
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise DTypeError(f"{op}: expected integers, but got {tuple(values)}.") from None
+
+
+def _regroup(old: Ints, strides: Ints, new: Ints) -> Ints | None:
+    """Strides that walk the same elements in the same order under a new shape, if there are any."""
+    if math.prod(old) <= 1:
+        return dense_strides(new)
+    axes = [(n, stride) for n, stride in zip(old, strides) if n > 1]
+    result: list[int] = []
+    left, step = 1, 1  # what is left of the current run of evenly spaced elements, and its spacing
+    for n in reversed(new):
+        while left % n:
+            size, stride = axes.pop()
+            if left > 1 and stride != step * left:
+                return None
+            left, step = left * size, step if left > 1 else stride
+        result.append(step)
+        left, step = left // n, step * n
+    return tuple(reversed(result))
+
+
+@lru_cache(maxsize=1 << 12)
+def _reshaping(x: Spec, shape: Ints) -> tuple[Ints, Ints | None, Ints | None]:
+    """The shape with -1 filled in, and the real and the shown strides of a view of that shape."""
+    known = math.prod(n for n in shape if n != -1)
+    full = tuple(x.numel // known if n == -1 and known else n for n in shape)
+    if shape.count(-1) > 1 or min(full, default=0) < 0 or math.prod(full) != x.numel:
+        raise ShapeError(
+            f"reshape: a tensor of shape {tuple(x.shape)} has {x.numel} elements, which do not fit "
+            f"the shape {shape}. The sizes must multiply to that; one of them may be -1."
+        )
+    return full, _regroup(x.shape, x.strides, full), _regroup(x.shape, x.shown, full)
+
+
+def _reshaped(shape: Ints, x: Spec) -> Spec:
+    _, strides, shown = _reshaping(x, shape)
+    return x.but(shape=shape, strides=strides, shown=shown or dense_strides(shape))
+
+
+def _permuted(order: Ints, x: Spec) -> Spec:
+    if sorted(order) != list(range(x.ndim)):
+        raise ShapeError(f"permute: {order} must name each of the {x.ndim} dims exactly once.")
+    shape, strides, shown = (tuple(v[i] for i in order) for v in (x.shape, x.strides, x.shown))
+    return x.but(shape=shape, strides=strides, shown=shown)
+
+
+def _expanded(sizes: Ints, x: Spec) -> Spec:
+    old = (*[None] * (len(sizes) - x.ndim), *x.shape)
+    shape = tuple(n if size == -1 and n is not None else size for n, size in zip(old, sizes))
+    if len(sizes) < x.ndim or any(n not in (None, 1, size) for n, size in zip(old, shape)):
+        raise ShapeError(
+            f"expand: a tensor of shape {tuple(x.shape)} cannot be expanded to {sizes}. "
+            "Only new leading dims, and dims of size 1, can grow."
+        )
+    strides, shown = broadcast_strides(x, shape), broadcast_strides(x, shape, x.shown)
+    return x.but(shape=shape, strides=strides, shown=shown)
+
+
+def _slice_start(cuts: tuple[Cut, ...], x: Spec) -> int:
+    starts = (cut if isinstance(cut, int) else cut.start if cut else 0 for cut in cuts)
+    return sum(start * stride for start, stride in zip(starts, x.strides))
+
+
+def _sliced(cuts: tuple[Cut, ...], x: Spec) -> Spec:
+    kept = [(axis, cut) for axis, cut in enumerate(cuts) if isinstance(cut, range)]
+    return x.but(
+        shape=tuple(len(cut) for _, cut in kept),
+        strides=tuple(x.strides[axis] * min(cut.step, x.shape[axis]) for axis, cut in kept),
+        shown=tuple(x.shown[axis] * min(cut.step, x.shape[axis]) for axis, cut in kept),
+        aligned=x.aligned and _slice_start(cuts, x) * x.dtype.itemsize % ALIGNMENT == 0,
+    )
+
+
+def _region_gradient(g: Tensor, call: Call) -> Tensor:
+    spec, offset = call.attrs
+    once = tuple(n if stride else min(n, 1) for n, stride in zip(spec.shape, spec.strides))
+    whole = allocate(call.inputs[0]).zero_()
+    region(whole, spec.but(shape=once), offset).copy_(g.sum_to_size(once))
+    return whole
+
+
+def _view_op(name: str, shapes: Any, gradient: Any, offset: Any = lambda attrs, x: 0) -> Op:
+    return Op(name, shapes, offset=offset, gradients=(gradient,))
+
+
+RESHAPE = _view_op("reshape", _reshaped, lambda g, call: as_shape(g, call.inputs[0].shape))
+PERMUTE = _view_op(
+    "permute",
+    _permuted,
+    lambda g, call: as_view(PERMUTE, g, tuple(map(call.attrs.index, range(g.ndim)))),
+)
+EXPAND = _view_op("expand", _expanded, lambda g: g)
+SLICE = _view_op(
+    "slice",
+    _sliced,
+    lambda g, call: Partial(lambda whole: as_view(SLICE, whole, call.attrs).add_(g)),
+    _slice_start,
+)
+REGION = _view_op(  # any chain of views in one step: its spec, and its offset in bytes
+    "region",
+    lambda attrs, x: attrs[0].but(aligned=x.aligned and attrs[1] % ALIGNMENT == 0),
+    _region_gradient,
+    lambda attrs, x: attrs[1] // x.dtype.itemsize,
+)
+
+
+def region(base: Tensor, spec: Spec, offset: int) -> Tensor:
+    return as_view(REGION, base, (spec, offset))
+
+
+def edge_through(view: Tensor, base: Tensor) -> Edge | None:
+    """A new edge for a view whose base has been written since the view was made."""
+    with using(grad=True):
+        return region(base, view._spec, view._offset - base._offset)._edge
+
+
+def as_shape(x: Tensor, shape: Ints) -> Tensor:
+    """A reshape for results that nobody writes to, so that view or copy makes no difference."""
+    shape, strides, _ = _reshaping(x._spec, shape)
+    if shape == x._spec.shape:
+        return x
+    return as_view(RESHAPE, x._copy_in(row_major) if strides is None else x, shape)
+
+
+def view(input: Tensor, *shape: Any) -> Tensor:
+    """The same elements under another shape. Writes to either tensor show in the other."""
+    full, strides, _ = _reshaping(input._spec, ints("view", shape))
+    source = mirror(input, input._copy_in(row_major)) if strides is None else input
+    return as_view(RESHAPE, source, full)
+
+
+def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
+    """A view where PyTorch would give one, and otherwise a copy."""
+    full, _, shown = _reshaping(input._spec, ints("reshape", sizes if shape is None else shape))
+    return view(input._copy_in(row_major) if shown is None else input, full)
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    shape = input.shape
+    start, end = (axis_of("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
+    if start > end:
+        raise ArgumentError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}.")
+    return reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    axis = axis_of("unflatten", dim, input.ndim)
+    return view(input, (*input.shape[:axis], *sizes, *input.shape[axis + 1 :]))
+
+
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    axis = axis_of("unsqueeze", dim, input.ndim + 1)
+    return as_view(RESHAPE, input, (*input.shape[:axis], 1, *input.shape[axis:]))
+
+
+def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+    dims = range(input.ndim) if dim is None else ints("squeeze", (dim,))
+    axes = {axis_of("squeeze", dim, input.ndim) for dim in dims}
+    shape = tuple(n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes)
+    return as_view(RESHAPE, input, shape)
+
+
+def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    axes = ints("permute", order if dims is None else dims)
+    return as_view(PERMUTE, input, tuple(axis_of("permute", dim, input.ndim) for dim in axes))
+
+
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    a, b = (axis_of("transpose", dim, input.ndim) for dim in (dim0, dim1))
+    return as_view(PERMUTE, input, tuple({a: b, b: a}.get(i, i) for i in range(input.ndim)))
+
+
+def t(input: Tensor) -> Tensor:
+    if input.ndim > 2:
+        raise ShapeError(f"t: expected at most 2 dims, but got {input.ndim}. Use transpose(a, b).")
+    return transpose(input, 0, -1)
+
+
+def movedim(input: Tensor, source: int, destination: int) -> Tensor:
+    refuse("movedim", **{"source, as a sequence": not isinstance(source, int)})
+    order = list(range(input.ndim))
+    old, new = (axis_of("movedim", dim, input.ndim) for dim in (source, destination))
+    order[new:new] = [order.pop(old)] if order else []
+    return as_view(PERMUTE, input, tuple(order))
+
+
+def expand(input: Tensor, *sizes: Any) -> Tensor:
+    return as_view(EXPAND, input, ints("expand", sizes))
+
+
+def _cut(op: str, input: Tensor, dim: int, cut: Cut) -> Tensor:
+    axis = axis_of(op, dim, input.ndim)
+    cuts = (cut if i == axis else range(n) for i, n in enumerate(input.shape))
+    return as_view(SLICE, input, tuple(cuts))
+
+
+def place(index: int, axis: int, size: int) -> int:
+    if not -size <= index < size:
+        raise OutOfRangeError(f"index {index} is out of range for dim {axis}, of size {size}.")
+    return index % size
+
+
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    return _cut("select", input, dim, place(operator.index(index), dim, input.size(dim)))
+
+
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    size, (start, length) = input.size(dim), ints("narrow", (start, length))
+    first = start + size if start < 0 else start
+    if first < 0 or length < 0 or first + length > size:
+        raise OutOfRangeError(
+            f"narrow: {length} elements from {start} on do not fit in dim {dim}, of size {size}."
+        )
+    return _cut("narrow", input, dim, range(first, first + length))
+
+
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    return tuple(select(input, dim, i) for i in range(input.size(dim)))
+
+
+def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    size, sizes = tensor.size(dim), split_size_or_sections
+    if isinstance(sizes, int):
+        if sizes <= 0 < size:
+            raise ArgumentError(f"split: the size of a piece must be positive, not {sizes}.")
+        sizes = [min(sizes, size - start) for start in range(0, size, sizes)] if size else [0]
+    if sum(sizes) != size:
+        raise ShapeError(f"split: the sizes {list(sizes)} must add up to {size}, that of dim {dim}.")
+    return tuple(narrow(tensor, dim, sum(sizes[:i]), n) for i, n in enumerate(sizes))
+
+
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    if chunks <= 0:
+        raise ArgumentError(f"chunk: the number of chunks must be positive, not {chunks}.")
+    return split(input, -(-input.size(dim) // chunks) or [0] * chunks, dim)

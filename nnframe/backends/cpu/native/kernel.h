@@ -1,0 +1,128 @@
+// The contract between the runtime and the kernels.
+//
+// The kernels are built once for each instruction set, each build into a module of its own, so that
+// no linker ever chooses between two builds of one inline function.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace nf {
+
+using i64 = long long;
+using Word = unsigned long long;  // an address, or the bits of a number
+
+constexpr i64 CACHE_LINE = 64;
+
+constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
+constexpr i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
+
+template <class To, class From>
+To bits_as(const From& from) {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    std::memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+struct Range {
+    i64 begin, end;
+    i64 size() const { return end - begin; }
+};
+
+// Part number `part` of [0, n), cut into `parts` nearly equal ones at multiples of `unit`.
+inline Range share(i64 n, i64 parts, i64 part, i64 unit = 1) {
+    i64 units = ceil_div(n, unit), each = units / parts, longer = units % parts;
+    auto start = [&](i64 i) { return std::min(n, (i * each + std::min(i, longer)) * unit); };
+    return {start(part), start(part + 1)};
+}
+
+// Calls `run` once for each task. Which thread takes which task varies, so results must not depend
+// on `thread`, which is below `threads` and only serves to pick scratch memory.
+struct Job {
+    void (*run)(const void* context, i64 task, int thread);
+    const void* context;
+    i64 tasks;
+    int threads;
+};
+
+// What a kernel is made from: the runtime's services, and the numbers that Python lists for it.
+struct Recipe {
+    void (*execute)(const Job&);
+    int max_threads;
+    const i64* numbers;
+
+    i64 next() { return *numbers++; }
+    double real() { return bits_as<double>(next()); }
+    std::string text() {
+        std::vector<i64> letters = list(next());
+        return {letters.begin(), letters.end()};
+    }
+    std::vector<i64> list(i64 count) {
+        numbers += count;
+        return {numbers - count, numbers};
+    }
+};
+
+using BadIndex = std::optional<i64>;  // the only way in which a launch can fail
+
+class Kernel {
+public:
+    explicit Kernel(const Recipe& recipe) : threads(recipe.max_threads), execute(recipe.execute) {}
+    virtual ~Kernel() = default;
+    virtual BadIndex launch(const Word* words) const = 0;
+
+    i64 workspace = 0, reserve = 0;  // bytes
+    bool flushes = false;            // treats denormals as zero
+    bool tiny = false;               // over before releasing the GIL would pay
+
+protected:
+    int threads;
+
+    // Keeps only as many threads as this much work repays.
+    void expect_cycles(double cycles) {
+        constexpr double CYCLES_PER_THREAD = 12'000;
+        threads = int(std::clamp<double>(cycles / CYCLES_PER_THREAD, 1, threads));
+        tiny = cycles < CYCLES_PER_THREAD;
+    }
+
+    // Sets aside a part of the workspace, and gives its offset.
+    template <class T>
+    i64 set_aside(i64 count) {
+        i64 offset = workspace;
+        workspace += round_up(count * sizeof(T), CACHE_LINE);
+        return offset;
+    }
+
+    // Several tasks for each thread, so that the others can make up for one that is held up.
+    i64 task_count(i64 most) const { return threads == 1 ? 1 : std::min<i64>(most, threads * 4); }
+
+public:
+    template <class Body>
+    void parallel(i64 tasks, const Body& body) const {
+        auto run = [](const void* context, i64 task, int thread) {
+            (*static_cast<const Body*>(context))(task, thread);
+        };
+        execute({run, &body, tasks, threads});
+    }
+
+    // Calls `body` on ranges that cover [0, n).
+    template <class Body>
+    void parallel_ranges(i64 n, const Body& body) const {
+        i64 tasks = task_count(n);
+        parallel(tasks, [&](i64 task, int) { body(share(n, tasks, task)); });
+    }
+
+private:
+    void (*execute)(const Job&);
+};
+
+// What a module of kernels exports, in a capsule. It gives null for a name that it lacks.
+using Factory = Kernel* (*)(const char* name, Recipe&);
+constexpr const char* FACTORY_CAPSULE = "nnframe.kernel_factory";
+
+}  // namespace nf

@@ -1,0 +1,135 @@
+// Direct convolution and its input's gradient. A tile's rows are pixels and its columns channels.
+#include "regions.h"
+#include "registry.h"
+
+namespace nf {
+namespace {
+
+template <class T>
+class Convolution : public Kernel {
+public:
+    explicit Convolution(Recipe& recipe)
+        : Kernel(recipe), shape(recipe), backward(recipe.next()), biased(recipe.next()),
+          depth(backward ? shape.outputs : shape.inputs),
+          columns(backward ? shape.inputs : shape.outputs),
+          width(packed_width<T>(shape.depthwise() ? shape.groups : std::min(columns, PANEL<T>))),
+          panels(shape.depthwise() ? 1 : shape.groups * ceil_div(columns, PANEL<T>)),
+          regions(shape, backward, shape.groups * depth, depth, depth * width) {
+        i64 packed = panels * shape.taps() * depth * width;
+        expect_cycles((shape.pixels() + 16) * (packed / MULTIPLIES_PER_CYCLE<T> + panels * width));
+        set_aside<T>(packed);
+        flushes = true;
+
+        // Each piece reads all the weights, so large weights call for more images at a time.
+        i64 height = tile_rows<T>(std::min(columns, PANEL<T>));
+        i64 image = shape.height.size * shape.width.size * shape.groups * shape.inputs;
+        i64 together = round_up(ceil_div(std::max<i64>(packed, 1 << 15), image), height);
+        pieces = regions.pieces(shape.images, together, height);
+        splits = ceil_div(task_count(panels * pieces.size()), pieces.size());
+    }
+
+    BadIndex launch(const Word* words) const override {
+        const T *source = pointer<T>(words[0]), *weight = pointer<T>(words[1]);
+        const T* bias = biased ? pointer<T>(words[2]) : nullptr;
+        T *target = pointer<T>(words[2 + biased]), *packed = pointer<T>(words[3 + biased]);
+        parallel_ranges(panels * shape.taps(), [&](Range range) {
+            for (i64 i = range.begin; i < range.end; i++)
+                pack(packed + i * depth * width, weight, i / shape.taps(), i % shape.taps());
+        });
+        parallel(pieces.size() * splits, [&](i64 task, int) {
+            const Piece& piece = pieces[task / splits];
+            Pixels pixels;
+            regions.each_pixel(piece, [&](i64 from, i64 to) NF_LAMBDA {
+                pixels.sources[pixels.count] = source + from * shape.groups * depth;
+                pixels.targets[pixels.count++] = target + to * shape.groups * columns;
+            });
+            if (shape.depthwise()) return multiply_depthwise(regions[piece], pixels, packed, bias);
+            Range own = share(panels, splits, task % splits);
+            for (i64 panel = own.begin; panel < own.end; panel++)
+                multiply(regions[piece], pixels, panel, packed, bias);
+        });
+        return {};
+    }
+
+private:
+    struct Pixels {
+        const T* sources[Regions::PIECE];
+        T* targets[Regions::PIECE];
+        i64 count = 0;
+    };
+
+    struct Panel {
+        i64 group, first, columns;
+    };
+
+    ConvShape shape;
+    bool backward, biased;
+    i64 depth, columns;  // one group's channels in the source and in the target
+    i64 width, panels;   // of the packed weights, which are [panel][tap][depth][width]
+    Regions regions;
+    std::vector<Piece> pieces;
+    i64 splits;  // of the panels, for when there are too few pieces to go round
+
+    Panel panel_at(i64 index) const {
+        i64 in_group = panels / shape.groups, first = index % in_group * PANEL<T>;
+        return {index / in_group, first, std::min(PANEL<T>, columns - first)};
+    }
+
+    void pack(T* to, const T* weight, i64 index, i64 tap) const {
+        if (backward) tap = shape.taps() - 1 - tap;
+        std::fill_n(to, depth * width, T(0));
+        if (shape.depthwise()) return copy<T>({to, width}, shape.weights(weight, 0, tap), 1, shape.groups);
+        Panel panel = panel_at(index);
+        Matrix<const T> weights = shape.weights(weight, panel.group, tap);
+        if (backward) weights = weights.transposed();
+        copy<T>({to, width}, weights.from(0, panel.first), depth, panel.columns);
+    }
+
+    void multiply(const Region& region, const Pixels& pixels, i64 index, const T* packed,
+                  const T* bias) const {
+        Panel panel = panel_at(index);
+        const i64 from = panel.group * depth, to = panel.group * columns + panel.first;
+        Tile<T> tile;
+        tile.b = packed + index * shape.taps() * depth * width, tile.b_step = width;
+        tile.columns = int(panel.columns), tile.depth = region.depth;
+        tile.bias = bias ? bias + to : nullptr;
+        i64 spans = region.spans.size();
+        i64 slices = std::max<i64>(1, std::min(spans, spans * region.depth / DEPTH));
+        for (i64 slice = 0; slice < slices; slice++) {
+            Range own = share(spans, slices, slice);
+            tile.spans = region.spans.data() + own.begin, tile.span_count = own.size();
+            tile.accumulate = slice > 0;
+            i64 next = 0;
+            tile.each_height(pixels.count, [&](int i) NF_LAMBDA {
+                tile.a[i] = pixels.sources[next] + from;
+                tile.c[i] = pixels.targets[next++] + to;
+            });
+        }
+    }
+
+    // Channels do not mix, so vectors run along them. A short last step repeats its last pixel.
+    void multiply_depthwise(const Region& region, const Pixels& pixels, const T* packed,
+                            const T* bias) const {
+        constexpr int STEP = 4;
+        for (i64 first = 0; first < pixels.count; first += STEP) {
+            auto pixel = [&](int i) { return std::min(first + i, pixels.count - 1); };
+            each_vector<T>(shape.groups, [&](auto at) NF_LAMBDA {
+                Vec<T> sums[STEP];
+                for (Vec<T>& sum : sums) sum = bias ? at.load(bias) : Vec<T>{};
+                for (Span span : region.spans) {
+                    Vec<T> weights = at.load(packed + span.b);
+                    NF_UNROLL
+                    for (int i = 0; i < STEP; i++)
+                        sums[i] += weights * at.load(pixels.sources[pixel(i)] + span.a);
+                }
+                NF_UNROLL
+                for (int i = 0; i < STEP; i++) at.store(pixels.targets[pixel(i)], sums[i]);
+            });
+        }
+    }
+};
+
+Register conv("conv", make_floating<Convolution>);
+
+}  // namespace
+}  // namespace nf

@@ -1,0 +1,113 @@
+// Reading and writing along the middle axis of a table (A, n, B), at indices (A, m, B).
+// Every index is checked before the first write.
+#include "registry.h"
+
+namespace nf {
+namespace {
+
+struct Steps {
+    i64 outer, middle, inner;
+
+    explicit Steps(Recipe& r) : outer(r.next()), middle(r.next()), inner(r.next()) {}
+    i64 of(i64 a, i64 i) const { return a * outer + i * middle; }
+};
+
+class Lookup : public Kernel {
+protected:
+    i64 outer, count, inner, size;
+    bool wraps;
+    Steps table, index, values;
+
+    explicit Lookup(Recipe& r)
+        : Kernel(r), outer(r.next()), count(r.next()), inner(r.next()), size(r.next()), wraps(r.next()),
+          table(r), index(r), values(r) {
+        expect_cycles(double(outer) * count * (10 + inner * (index.inner ? 2 : 0.25)));
+    }
+
+    BadIndex check(const i64* indices) const {
+        for (i64 a = 0; a < (index.outer ? outer : 1); a++)
+            for (i64 i = 0; i < count; i++)
+                for (i64 b = 0; b < (index.inner ? inner : 1); b++) {
+                    i64 place = indices[index.of(a, i) + b * index.inner];
+                    if (place >= size || place < (wraps ? -size : 0)) return place;
+                }
+        return {};
+    }
+
+    // Calls `move(table's element, value)` for some of the columns of row (a, i).
+    template <class T, class Move>
+    void each_pair(T* entries, const i64* indices, T* others, i64 a, i64 i, Range columns, const Move& move) const {
+        entries += a * table.outer, indices += index.of(a, i), others += values.of(a, i);
+        auto row = [&](i64 place) { return entries + (place < 0 ? place + size : place) * table.middle; };
+        if (index.inner == 0 && table.inner == 1 && values.inner == 1) {
+            T* whole = row(*indices);
+            for (i64 b = columns.begin; b < columns.end; b++) move(whole[b], others[b]);
+        } else {
+            for (i64 b = columns.begin; b < columns.end; b++)
+                move(row(indices[b * index.inner])[b * table.inner], others[b * values.inner]);
+        }
+    }
+};
+
+template <class T>
+class Gather : public Lookup {
+public:
+    explicit Gather(Recipe& recipe) : Lookup(recipe) {}
+
+    BadIndex launch(const Word* words) const override {
+        const i64* indices = pointer<i64>(words[1]);
+        if (BadIndex bad = check(indices)) return bad;
+        parallel_ranges(outer * count, [&](Range rows) {
+            for (i64 row = rows.begin; row < rows.end; row++)
+                each_pair(pointer<T>(words[0]), indices, pointer<T>(words[2]), row / count, row % count, {0, inner},
+                          [](T entry, T& value) { value = entry; });
+        });
+        return {};
+    }
+};
+
+// Tasks own columns of the table, so repeated indices are met in their order.
+template <class T, bool ADDS>
+class Scatter : public Lookup {
+public:
+    explicit Scatter(Recipe& recipe) : Lookup(recipe) {}
+
+    BadIndex launch(const Word* words) const override {
+        const i64* indices = pointer<i64>(words[1]);
+        if (BadIndex bad = check(indices)) return bad;
+        constexpr i64 UNIT = 4 * CACHE_LINE / sizeof(T);
+        i64 parts = std::min(ceil_div(threads, outer), ceil_div(inner, UNIT));
+        parallel_ranges(outer * parts, [&](Range range) {
+            for (i64 task = range.begin; task < range.end; task++) {
+                Range columns = share(inner, parts, task % parts, UNIT);
+                for (i64 i = 0; i < count; i++)
+                    each_pair(pointer<T>(words[3]), indices, pointer<T>(words[2]), task / parts, i, columns,
+                              [](T& entry, T value) { entry = ADDS ? entry + value : value; });
+            }
+        });
+        return {};
+    }
+};
+
+template <class T>
+using Assign = Scatter<T, false>;
+template <class T>
+using Add = Scatter<T, true>;
+
+// The recipe starts with the size of an element, which is all that moving or wrapping sums need.
+template <template <class> class K>
+Kernel* make_by_size(Recipe& recipe) {
+    switch (recipe.next()) {
+        case 1: return make<K<std::uint8_t>>(recipe);
+        case 2: return make<K<std::uint16_t>>(recipe);
+        case 4: return make<K<std::uint32_t>>(recipe);
+        default: return make<K<std::uint64_t>>(recipe);
+    }
+}
+
+Register gather("gather", make_by_size<Gather>), scatter("scatter", make_by_size<Assign>);
+Register add_integers("scatter_add_integers", make_by_size<Add>);
+Register add_floats("scatter_add_floats", make_floating<Add>);
+
+}  // namespace
+}  // namespace nf

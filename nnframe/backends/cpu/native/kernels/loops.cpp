@@ -1,0 +1,53 @@
+#include "loops.h"
+
+#include "vector_math.h"
+
+namespace nf {
+namespace {
+
+template <class T, class Function, size_t... I>
+void loop(void* result, const Value* const* arguments, i64 count) {
+    const Value values[] = {*arguments[I]...};
+    each_vector<T>(count, [&](auto at) NF_LAMBDA {
+        auto read = [&](Value value) NF_LAMBDA {
+            return decltype(at){at.index & value.mask, at.count}.load(static_cast<const T*>(value.data));
+        };
+        at.store(static_cast<T*>(result), Function::call(read(values[I])...));
+    });
+}
+
+template <class T, class Function, size_t... I>
+Loop loop_with(std::index_sequence<I...>) {
+    return loop<T, Function, I...>;
+}
+
+#define NF_WRAP(name, arity)                                     \
+    struct name##_function {                                     \
+        template <class... V>                                    \
+        static NF_INLINE auto call(V... x) { return name(x...); } \
+    };
+NF_FLOAT_FUNCTIONS(NF_WRAP)
+NF_NUMBER_FUNCTIONS(NF_WRAP)
+NF_INTEGER_FUNCTIONS(NF_WRAP)
+
+#define NF_MATCH(name, arity) \
+    if (wanted == #name) return loop_with<T, name##_function>(std::make_index_sequence<arity>());
+
+template <class T>
+Loop find(const std::string& wanted) {
+    NF_NUMBER_FUNCTIONS(NF_MATCH)
+    if constexpr (std::is_integral_v<T>) {
+        NF_INTEGER_FUNCTIONS(NF_MATCH)
+    } else {
+        NF_FLOAT_FUNCTIONS(NF_MATCH)
+    }
+    return nullptr;
+}
+
+}  // namespace
+
+Loop loop_of(const std::string& name, DType dtype) {
+    return dtype == FLOAT32 ? find<float>(name) : dtype == FLOAT64 ? find<double>(name) : find<i64>(name);
+}
+
+}  // namespace nf

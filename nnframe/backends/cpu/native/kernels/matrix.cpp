@@ -1,0 +1,193 @@
+#include "matrix.h"
+
+#include "simd.h"
+
+namespace nf {
+namespace {
+
+// Transposes work on vectors made of 16-byte groups, as shuffles inside a group are the cheap ones.
+template <class T>
+constexpr int GROUP = 16 / sizeof(T);
+template <class T>
+constexpr int SIDE = std::min(VECTOR_BYTES, 32) / sizeof(T);
+
+#if defined(__clang__)
+#define NF_SHUFFLE(Index, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define NF_SHUFFLE(Index, a, b, ...) __builtin_shuffle(a, b, Index{__VA_ARGS__})
+#endif
+
+// In each group, alternates the lanes of a and b: those of its first half, or of its second.
+template <class T, int HALF, class V, int... I>
+NF_INLINE V interleave(V a, V b, std::integer_sequence<int, I...>) {
+    constexpr int G = GROUP<T>, N = sizeof...(I);
+    return NF_SHUFFLE(decltype(a < b), a, b, (I / G * G + HALF * G / 2 + I % G / 2 + I % 2 * N)...);
+}
+
+template <class T>
+NF_INLINE Vec<T, SIDE<T>> load_groups(const T* first, [[maybe_unused]] const T* second) {
+#if defined(__AVX2__)
+    auto group = [](const T* from) { return __m128(load<T, GROUP<T>>(from)); };
+    return Vec<T, SIDE<T>>(_mm256_set_m128(group(second), group(first)));
+#else
+    static_assert(SIDE<T> == GROUP<T>);
+    return load<T>(first);
+#endif
+}
+
+// Turns SIDE rows of GROUP elements into GROUP rows of SIDE elements.
+template <class T>
+NF_INLINE void transpose_block(T* to, i64 to_step, const T* from, i64 from_step) {
+    constexpr int G = GROUP<T>;
+    constexpr auto lanes = std::make_integer_sequence<int, SIDE<T>>();
+    Vec<T, SIDE<T>> rows[G], mixed[G];
+    NF_UNROLL
+    for (int i = 0; i < G; i++) rows[i] = load_groups(from + i * from_step, from + (i + G) * from_step);
+    NF_UNROLL
+    for (int round = 1; round < G; round *= 2) {
+        NF_UNROLL
+        for (int i = 0; i < G / 2; i++) {
+            mixed[2 * i] = interleave<T, 0>(rows[i], rows[i + G / 2], lanes);
+            mixed[2 * i + 1] = interleave<T, 1>(rows[i], rows[i + G / 2], lanes);
+        }
+        NF_UNROLL
+        for (int i = 0; i < G; i++) rows[i] = mixed[i];
+    }
+    NF_UNROLL
+    for (int i = 0; i < G; i++) store(to + i * to_step, rows[i]);
+}
+
+// Ragged edges are covered by blocks that overlap their neighbours.
+template <class T>
+void transpose(T* to, i64 to_step, const T* from, i64 from_step, i64 rows, i64 columns) {
+    constexpr i64 BAND = 64;  // rows, whose cache lines stay while they fill
+    for (i64 band = 0; band < rows; band += BAND)
+        for (i64 column = 0; column < columns; column += SIDE<T>)
+            for (i64 row = band; row < std::min(rows, band + BAND); row += GROUP<T>) {
+                i64 i = std::min(row, rows - GROUP<T>), j = std::min(column, columns - SIDE<T>);
+                transpose_block(to + i * to_step + j, to_step, from + j * from_step + i, from_step);
+            }
+}
+
+struct Bool {
+    std::uint8_t byte;
+
+    template <class T>
+    explicit Bool(T value) : byte(value != 0) {}
+    int value() const { return byte != 0; }
+};
+
+struct BFloat16 {
+    std::uint16_t bits;
+
+    template <class T>
+    explicit BFloat16(T value) {
+        auto wide = bits_as<std::uint32_t>(float(value));
+        bits = value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+    }
+    float value() const { return bits_as<float>(std::uint32_t(bits) << 16); }
+};
+
+// Without branches, so that loops over it vectorise, and without denormal floats on the way.
+struct Float16 {
+    std::uint16_t bits;
+    static constexpr std::uint32_t REBIAS = (127 - 15) << 23;
+
+    template <class T>
+    explicit Float16(T value) {
+        auto wide = bits_as<std::uint32_t>(float(value)), size = wide & 0x7fffffff;
+        float magnitude = bits_as<float>(size);
+        std::uint32_t normal = (size - REBIAS + 0xfff + (size >> 13 & 1)) >> 13;
+        // Floats near 0.5 are as far apart as float16's denormals.
+        std::uint32_t small = bits_as<std::uint32_t>(magnitude + 0.5f) - bits_as<std::uint32_t>(0.5f);
+        std::uint32_t result = magnitude < 0x1p-14f ? small : std::min(normal, 0x7c00u);
+        bits = (magnitude != magnitude ? 0x7e00 : result) | (wide >> 16 & 0x8000);
+    }
+
+    float value() const {
+        std::uint32_t size = bits & 0x7fff, normal = (size << 13) + REBIAS;
+        auto small = bits_as<std::uint32_t>(float(int(size)) * 0x1p-24f);
+        std::uint32_t result = size < 0x400 ? small : size < 0x7c00 ? normal : normal + REBIAS;
+        return bits_as<float>(result | std::uint32_t(bits & 0x8000) << 16);
+    }
+};
+
+template <class To, class From>
+NF_INLINE To cast(From x) {
+    if constexpr (std::is_class_v<From>) return cast<To>(x.value());
+    else if constexpr (std::is_integral_v<To>) return To(i64(x));  // narrow types wrap
+    else return To(x);
+}
+
+template <class To, class From>
+void convert(Matrix<To> to, Matrix<const From> from, i64 rows, i64 columns) {
+    for (i64 i = 0; i < rows; i++) {
+        To* target = to.row(i);
+        const From* source = from.row(i);
+        if (to.column_step == 1 && from.column_step == 1) {
+            for (i64 j = 0; j < columns; j++) target[j] = cast<To>(source[j]);
+        } else {
+            for (i64 j = 0; j < columns; j++)
+                target[j * to.column_step] = cast<To>(source[j * from.column_step]);
+        }
+    }
+}
+
+template <class To, class From>
+void convert_untyped(Untyped to, Untyped from, i64 rows, i64 columns) {
+    // Copying moves bits, so integers can pass for doubles.
+    if constexpr (std::is_same_v<To, i64> && std::is_same_v<From, i64>) {
+        convert_untyped<double, double>(to, from, rows, columns);
+    } else {
+        Matrix<To> target{static_cast<To*>(to.data), to.row_step, to.column_step};
+        Matrix<const From> source{static_cast<From*>(from.data), from.row_step, from.column_step};
+        if constexpr (std::is_same_v<To, From>) copy(target, source, rows, columns);
+        else convert(target, source, rows, columns);
+    }
+}
+
+template <class Wide, class... Any>
+Convert converter_among(DType any, bool to_wide) {
+    constexpr Convert widening[] = {convert_untyped<Wide, Any>...};
+    constexpr Convert narrowing[] = {convert_untyped<Any, Wide>...};
+    return to_wide ? widening[any] : narrowing[any];
+}
+
+template <class Wide>
+Convert converter_with(DType any, bool to_wide) {
+    return converter_among<Wide, Bool, std::uint8_t, std::int8_t, std::int16_t, std::int32_t, i64,
+                           Float16, BFloat16, float, double>(any, to_wide);
+}
+
+}  // namespace
+
+template <class T>
+void copy(Matrix<T> to, Matrix<const typename Exactly<T>::type> from, i64 rows, i64 columns) {
+    if (to.column_step != 1 && to.row_step == 1 && rows > 1)
+        return copy(to.transposed(), from.transposed(), columns, rows);
+    if (to.column_step == 1 && from.column_step == 1) {
+        for (i64 i = 0; i < rows; i++)
+            each_vector<T>(columns, [&](auto at) { at.store(to.row(i), at.load(from.row(i))); });
+    } else if (to.column_step == 1 && from.column_step == 0) {
+        for (i64 i = 0; i < rows; i++) std::fill_n(to.row(i), columns, T(*from.row(i)));
+    } else if (to.column_step == 1 && from.row_step == 1 && rows >= GROUP<T> && columns >= SIDE<T>) {
+        transpose(to.data, to.row_step, from.data, from.column_step, rows, columns);
+    } else if (rows > columns && columns < SIDE<T>) {
+        convert(to.transposed(), from.transposed(), columns, rows);
+    } else {
+        convert(to, from, rows, columns);
+    }
+}
+
+template void copy(Matrix<float>, Matrix<const float>, i64, i64);
+template void copy(Matrix<double>, Matrix<const double>, i64, i64);
+
+Convert converter(DType to, DType from) {
+    bool to_wide = to == FLOAT32 || to == FLOAT64 || to == INT64;
+    DType wide = to_wide ? to : from, any = to_wide ? from : to;
+    if (wide == FLOAT32) return converter_with<float>(any, to_wide);
+    if (wide == FLOAT64) return converter_with<double>(any, to_wide);
+    return converter_with<i64>(any, to_wide);
+}
+
+}  // namespace nf

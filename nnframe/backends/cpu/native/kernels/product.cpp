@@ -1,0 +1,138 @@
+#include "product.h"
+
+#include "registry.h"
+
+namespace nf {
+namespace {
+
+// Dot products of one row with COUNT columns, for operands that both lie along the summed axis.
+template <int COUNT, class T>
+NF_INLINE void dots(const Product<T>& p, i64 i, i64 first) {
+    Vec<T> sums[COUNT] = {};
+    each_vector<T>(p.depth, [&](auto at) NF_LAMBDA {
+        Vec<T> a = at.load(p.a.row(i));
+        NF_UNROLL
+        for (int j = 0; j < COUNT; j++) sums[j] += a * at.load(p.b.from(0, first + j).data);
+    });
+    T* c = p.c.row(i) + first;
+    NF_UNROLL
+    for (int j = 0; j < COUNT; j++)
+        c[j] = sum_of_lanes(sums[j]) + (p.accumulate ? c[j] : p.bias ? p.bias[first + j] : 0);
+}
+
+template <class T>
+void multiply_by_tiles(const Product<T>& p, Range rows, Range columns, T* scratch) {
+    T* panel = scratch;
+    Matrix<T> block{scratch + DEPTH * PANEL<T>, p.BLOCK_STEP};
+    bool packs_a = columns.size() > (p.a.column_step == 1 ? 8 : 1) * PANEL<T>;
+    i64 slices = ceil_div(p.depth, DEPTH);
+    Tile<T> tile;
+    for (i64 slice = 0; slice < slices; slice++) {
+        Range k = share(p.depth, slices, slice, LANES<T>);
+        Matrix<const T> a = p.a.from(rows.begin, k.begin);
+        if (packs_a) {
+            copy(block, a, rows.size(), k.size());
+            a = block;
+        }
+        tile.depth = k.size();
+        tile.accumulate = p.accumulate || slice > 0;
+        for (i64 j = columns.begin; j < columns.end; j += PANEL<T>) {
+            tile.columns = int(std::min(PANEL<T>, columns.end - j));
+            tile.bias = p.bias ? p.bias + j : nullptr;
+            tile.b = panel, tile.b_step = packed_width<T>(tile.columns);
+            pack_panel(panel, p.b.from(k.begin, j), k.size(), tile.columns);
+            tile.multiply(p.c.from(rows.begin, j), a, rows.size());
+        }
+    }
+}
+
+struct Grid {
+    i64 down, across;
+};
+
+// The cut of C into blocks with which the last thread should finish first. Each block packs its own
+// operands, which needs no barrier, and costs as much as a few more rows and columns.
+template <class T>
+Grid choose_grid(const Product<T>& p, int threads) {
+    constexpr i64 HEIGHT = tile_rows<T>(PANEL<T>), PACKING = LANES<T>;
+    i64 fewest = ceil_div(p.rows, p.BLOCK_ROWS), panels = ceil_div(p.columns, PANEL<T>);
+    i64 tiles = ceil_div(p.rows, HEIGHT);
+    Grid best{fewest, 1};
+    double least = INFINITY;
+    for (i64 down = fewest; down <= std::min(tiles, fewest + threads - 1); down++)
+        for (i64 across = 1; across <= std::min<i64>(panels, threads); across++) {
+            double cost = double(ceil_div(p.batch * down * across, threads)) *
+                          (ceil_div(tiles, down) * HEIGHT + PACKING) *
+                          (ceil_div(panels, across) * PANEL<T> + PACKING);
+            if (cost < least) least = cost, best = {down, across};
+        }
+    return best;
+}
+
+}  // namespace
+
+template <class T>
+void Product<T>::run_by_dots(Range down, Range across) const {
+    i64 j = across.begin;
+    for (; j + 8 <= across.end; j += 8)
+        for (i64 i = down.begin; i < down.end; i++) dots<8>(*this, i, j);
+    for (; j < across.end; j++)
+        for (i64 i = down.begin; i < down.end; i++) dots<1>(*this, i, j);
+}
+
+template <class T>
+void Product<T>::run(const Kernel& kernel, int threads, T* scratch) const {
+    Grid grid = choose_grid(*this, threads);
+    bool by_dots = std::min(rows, columns) <= FEW_ROWS && a.column_step == 1 && b.row_step == 1 &&
+                   depth >= 2 * LANES<T>;
+    i64 blocks = grid.down * grid.across;
+    kernel.parallel(batch * blocks, [&](i64 task, int thread) {
+        i64 index = task / blocks, block = task % blocks;
+        Product one = *this;
+        one.c.data += index * c_step, one.a.data += index * a_step, one.b.data += index * b_step;
+        Range down = share(rows, grid.down, block / grid.across, tile_rows<T>(PANEL<T>));
+        Range across = share(columns, grid.across, block % grid.across, PANEL<T>);
+        if (by_dots) one.run_by_dots(down, across);
+        else multiply_by_tiles(one, down, across, scratch + thread * SCRATCH);
+    });
+}
+
+template struct Product<float>;
+template struct Product<double>;
+
+namespace {
+
+template <class T>
+class MatMul : public Kernel {
+public:
+    explicit MatMul(Recipe& recipe) : Kernel(recipe) {
+        Product<T>& p = product;
+        for (i64* field : {&p.batch, &p.rows, &p.columns, &p.depth, &p.a_step, &p.a.row_step,
+                           &p.a.column_step, &p.b_step, &p.b.row_step, &p.b.column_step})
+            *field = recipe.next();
+        biased = recipe.next();
+        p.c.row_step = p.columns, p.c_step = p.rows * p.columns;
+        expect_cycles(p.batch * product_cycles<T>(p.rows, p.columns, p.depth));
+        set_aside<T>(threads * p.SCRATCH);
+        flushes = true;
+    }
+
+    BadIndex launch(const Word* words) const override {
+        Product<T> p = product;
+        p.a.data = pointer<T>(*words++);
+        p.b.data = pointer<T>(*words++);
+        if (biased) p.bias = pointer<T>(*words++);
+        p.c.data = pointer<T>(*words++);
+        p.run(*this, threads, pointer<T>(*words));
+        return {};
+    }
+
+private:
+    Product<T> product{};
+    bool biased;
+};
+
+Register matmul("matmul", make_floating<MatMul>);
+
+}  // namespace
+}  // namespace nf

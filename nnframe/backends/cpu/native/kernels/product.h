@@ -1,0 +1,39 @@
+// Matrix products, for the kernel of that name and for the kernels that contain some.
+#pragma once
+
+#include "tile.h"
+
+namespace nf {
+
+// Up to this many rows, packing B would cost more than the product.
+constexpr i64 FEW_ROWS = 4;
+
+// c = start + a b, for each of `batch` triples of matrices. `start` is as in Tile.
+template <class T>
+struct Product {
+    Matrix<T> c;  // with unit steps along its rows
+    Matrix<const T> a, b;
+    i64 rows, columns, depth;
+    const T* bias = nullptr;
+    bool accumulate = false;
+    i64 batch = 1, c_step = 0, a_step = 0, b_step = 0;
+
+    // Each thread packs a block of A and a panel of B. An odd number of cache lines between A's
+    // rows spreads them over the cache's sets.
+    static constexpr i64 BLOCK_ROWS = 192, BLOCK_STEP = DEPTH + CACHE_LINE / sizeof(T);
+    static constexpr i64 SCRATCH = BLOCK_ROWS * BLOCK_STEP + DEPTH * PANEL<T>;
+
+    // `scratch` holds SCRATCH elements for each of the kernel's `threads`.
+    void run(const Kernel& kernel, int threads, T* scratch) const;
+
+    // A block of C on this thread, unpacked, for operands that both lie along the summed axis.
+    void run_by_dots(Range down, Range across) const;
+};
+
+// A rough cost, in which each element of B is also moved once.
+template <class T>
+double product_cycles(double rows, double columns, double depth) {
+    return (rows + 4) * std::max<double>(columns, LANES<T>) * depth / MULTIPLIES_PER_CYCLE<T>;
+}
+
+}  // namespace nf

@@ -1,0 +1,32 @@
+// How a kernel gets the name that Python asks for it by.
+#pragma once
+
+#include "../kernel.h"
+
+namespace nf {
+
+using Maker = Kernel* (*)(Recipe&);
+
+struct Register {
+    Register(const char* name, Maker maker);
+};
+
+template <class K>
+Kernel* make(Recipe& recipe) {
+    return new K(recipe);
+}
+
+// For a kernel on floats or on doubles, whose recipe starts with the size of an element.
+// Static, or GCC would take two files' private templates of one name for the same.
+template <template <class> class K>
+static Kernel* make_floating(Recipe& recipe) {
+    return recipe.next() == sizeof(float) ? make<K<float>>(recipe) : make<K<double>>(recipe);
+}
+
+// A launch's word as a pointer, `offset` bytes further on.
+template <class T>
+T* pointer(Word word, i64 offset = 0) {
+    return reinterpret_cast<T*>(word + offset);
+}
+
+}  // namespace nf

@@ -1,0 +1,54 @@
+// How the windows of a convolution or a pooling lie on images, which are all channels-last.
+#pragma once
+
+#include "matrix.h"
+
+namespace nf {
+
+// As nnframe.ops.pool.Axis.
+struct Axis {
+    i64 size, out, kernel, stride, padding, dilation;
+
+    explicit Axis(Recipe& r)
+        : size(r.next()), out(r.next()), kernel(r.next()), stride(r.next()), padding(r.next()),
+          dilation(r.next()) {}
+
+    // The input that a tap of an output's window meets, which may lie in the padding.
+    i64 input(i64 output, i64 tap) const { return output * stride + tap * dilation - padding; }
+
+    // The taps of an output, and the outputs of a tap, that meet a real input.
+    Range taps_inside(i64 output) const { return inside(input(output, 0), dilation, kernel); }
+    Range outputs_inside(i64 tap) const { return inside(input(0, tap), stride, out); }
+
+private:
+    Range inside(i64 start, i64 step, i64 count) const {
+        auto reaching = [&](i64 place) {
+            return std::min(count, ceil_div(std::max<i64>(place - start, 0), step));
+        };
+        return {reaching(0), reaching(size)};
+    }
+};
+
+struct ConvShape {
+    i64 images, groups, inputs, outputs;  // the last two count one group's channels
+    Axis height, width;
+    i64 output_step, input_step, row_step, column_step;  // of the weight
+
+    explicit ConvShape(Recipe& r)
+        : images(r.next()), groups(r.next()), inputs(r.next()), outputs(r.next()), height(r),
+          width(r), output_step(r.next()), input_step(r.next()), row_step(r.next()),
+          column_step(r.next()) {}
+
+    i64 taps() const { return height.kernel * width.kernel; }
+    bool depthwise() const { return inputs == 1 && outputs == 1; }
+    double pixels() const { return double(images) * height.out * width.out; }
+
+    // One tap's weights in one group, from inputs to outputs.
+    template <class T>
+    Matrix<T> weights(T* weight, i64 group, i64 tap) const {
+        i64 offset = tap / width.kernel * row_step + tap % width.kernel * column_step;
+        return {weight + group * outputs * output_step + offset, input_step, output_step};
+    }
+};
+
+}  // namespace nf

@@ -1,0 +1,97 @@
+#include "allocator.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace nf {
+namespace {
+
+constexpr i64 SLACK = 32 << 20;       // bytes that may be held beyond 1.5 times the peak in use
+constexpr i64 LIFETIME = 1 << 17;     // requests after which an unused block is given up
+constexpr i64 SWEEP_EVERY = 1 << 12;  // requests
+constexpr i64 HUGE_PAGE = 2 << 20;
+
+// Sizes are whole cache lines, with eight classes to each doubling: at most an eighth is wasted.
+int class_of(i64 bytes) {
+    i64 below = (std::max<i64>(bytes, 1) - 1) / CACHE_LINE;
+    int shift = below < 16 ? 0 : 60 - __builtin_clzll(below);
+    return 8 * shift + int(below >> shift);
+}
+
+i64 size_of(int size_class) {
+    int shift = std::max(size_class / 8 - 1, 0);
+    return (i64(size_class - 8 * shift + 1) << shift) * CACHE_LINE;
+}
+
+// A system that overcommits would grant more, and kill the process when it is used.
+i64 largest_request() {
+    static const i64 memory = i64(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+    return 2 * memory;
+}
+
+void* from_system(i64 size) {
+    void* address;
+    if (posix_memalign(&address, CACHE_LINE, size)) return nullptr;
+#ifdef MADV_HUGEPAGE
+    i64 start = round_up(i64(address), HUGE_PAGE), end = (i64(address) + size) & -HUGE_PAGE;
+    if (start < end) madvise(reinterpret_cast<void*>(start), end - start, MADV_HUGEPAGE);
+#endif
+    return address;
+}
+
+}  // namespace
+
+Allocator::Block Allocator::take(i64 bytes) {
+    if (bytes > largest_request()) return {};
+    if (++clock % SWEEP_EVERY == 0) free_stale();
+    int size_class = class_of(bytes);
+    i64 size = size_of(size_class);
+    void* address;
+    if (auto& ready = spares[size_class]; !ready.empty()) {
+        address = ready.back().address;  // the likeliest to be in the processor's cache
+        ready.pop_back();
+        cached -= size;
+    } else if (!(address = take_fresh(size))) {
+        return {};
+    }
+    live += size;
+    peak = std::max(peak, live);
+    return {address, size_class};
+}
+
+void Allocator::give(Block block) {
+    spares[block.size_class].push_back({block.address, clock});
+    live -= size_of(block.size_class);
+    cached += size_of(block.size_class);
+}
+
+void* Allocator::take_fresh(i64 size) {
+    i64 needed = live + size;
+    shrink_to(std::max(peak, needed) * 3 / 2 + SLACK - needed);
+    if (void* address = from_system(size)) return address;
+    empty_cache();
+    return from_system(size);
+}
+
+void Allocator::free_oldest_of(int size_class) {
+    std::free(spares[size_class].front().address);
+    spares[size_class].pop_front();
+    cached -= size_of(size_class);
+}
+
+void Allocator::free_stale() {
+    for (int i = 0; i < CLASSES; i++)
+        while (!spares[i].empty() && spares[i].front().since < clock - LIFETIME) free_oldest_of(i);
+}
+
+void Allocator::shrink_to(i64 bytes) {
+    auto older = [](const auto& a, const auto& b) {
+        return !a.empty() && (b.empty() || a.front().since < b.front().since);
+    };
+    while (cached > bytes)
+        free_oldest_of(int(std::min_element(spares.begin(), spares.end(), older) - spares.begin()));
+}
+
+}  // namespace nf

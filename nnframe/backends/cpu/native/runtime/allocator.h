@@ -1,0 +1,40 @@
+// A cache in front of the system's allocator, whose fresh pages cost more than most kernels do.
+#pragma once
+
+#include <deque>
+
+#include "../kernel.h"
+
+namespace nf {
+
+// Not thread-safe: its users hold the GIL.
+class Allocator {
+public:
+    struct Block {
+        void* address;  // null if there is no memory
+        int size_class;
+    };
+
+    Block take(i64 bytes);
+    void give(Block block);
+    void empty_cache() { shrink_to(0); }
+
+    i64 live = 0, cached = 0, peak = 0;  // bytes
+
+private:
+    struct Spare {
+        void* address;
+        i64 since;  // by `clock`
+    };
+
+    static constexpr int CLASSES = 512;
+    std::vector<std::deque<Spare>> spares{CLASSES};  // the oldest first
+    i64 clock = 0;                                   // counts requests
+
+    void* take_fresh(i64 size);
+    void free_oldest_of(int size_class);
+    void free_stale();
+    void shrink_to(i64 bytes);
+};
+
+}  // namespace nf

@@ -1,0 +1,70 @@
+"""Builds the CPU kernels. All else about the package is in setup.cfg.
+
+Each instruction set gets a module of its own, and nnframe picks one when it first needs the CPU.
+They are optional: without a compiler the install succeeds, and NumPy does the work.
+"""
+
+import copy
+import os
+import sysconfig
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+NATIVE = Path("nnframe/backends/cpu/native")
+
+FLAGS = [
+    "-std=c++17",
+    "-O3",
+    "-g0",
+    "-pthread",
+    "-fvisibility=hidden",
+    "-fwrapv",  # integer tensors wrap around
+    "-fno-strict-aliasing",
+    "-ffp-contract=fast",  # fused multiply-adds
+    # These two let loops vectorise, and change no result.
+    "-fno-math-errno",
+    "-fno-trapping-math",
+]
+
+INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
+if sysconfig.get_platform().endswith("x86_64"):
+    AVX2 = ["-mavx2", "-mfma"]
+    AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+    INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512}
+
+
+def extension(name: str, folder: str, flags: list[str]) -> Extension:
+    return Extension(
+        f"nnframe.backends.cpu._{name}",
+        sources=sorted(map(str, (NATIVE / folder).glob("*.cpp"))),
+        depends=[*sorted(map(str, NATIVE.rglob("*.h"))), "nnframe/backends/scalar.h"],
+        define_macros=[("NF_MODULE", f"_{name}")],
+        extra_compile_args=FLAGS + flags,
+        extra_link_args=["-pthread"],
+        language="c++",
+        optional=True,
+    )
+
+
+class BuildSideBySide(build_ext):
+    """The instruction sets share their sources, so each needs its own folder for object files."""
+
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or len(self.extensions)
+
+    def build_extension(self, ext: Extension) -> None:
+        own = copy.copy(self)
+        own.build_temp = os.path.join(self.build_temp, ext.name)
+        build_ext.build_extension(own, ext)
+
+
+setup(
+    ext_modules=[
+        extension("runtime", "runtime", []),
+        *(extension(name, "kernels", flags) for name, flags in INSTRUCTION_SETS.items()),
+    ],
+    cmdclass={"build_ext": BuildSideBySide},
+)

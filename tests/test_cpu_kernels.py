@@ -1,0 +1,600 @@
+"""The C++ kernels against the reference, on every instruction set, and the runtime under them.
+
+Kernels are prepared and launched directly, on NumPy's memory, so that the tests choose the strides.
+"""
+
+import math
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import nnframe as nf
+from nnframe.backends import cpu
+from nnframe.backends.cpu import _runtime
+from nnframe.core import dtypes
+from nnframe.core.device import CPU
+from nnframe.core.group import Group, Step
+from nnframe.core.kernel import Call
+from nnframe.core.op import MAP
+from nnframe.core.settings import Settings
+from nnframe.core.spec import Spec, channels_last, row_major, strided
+from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
+from nnframe.ops.creation import IOTA
+from nnframe.ops.elementwise import SCALARS
+from nnframe.ops.gather import GATHER, SCATTER, Lookup
+from nnframe.ops.linalg import MATMUL, Transposed
+from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD, Criterion
+from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
+from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
+from nnframe.ops.random import UNIFORM
+from nnframe.ops.reduction import REDUCE, Reduce
+from nnframe.ops.rnn import LSTM, LSTM_GRAD
+
+INSTRUCTION_SETS = [name for name in cpu.available() if name not in ("blas", "reference")]
+FLOATS = (np.float32, np.float64)
+f32, f64, i64 = dtypes.float32, dtypes.float64, dtypes.int64
+
+
+def spec_of(array):
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    return strided(array.shape, strides, strides, dtypes.by_name(array.dtype.name), CPU)
+
+
+def garbage(spec):
+    """An output or a workspace, full of NaN so that whatever a kernel forgets to write shows."""
+    raw = np.full(spec.nbytes, 0xFF, np.uint8)
+    strides = [stride * spec.dtype.itemsize for stride in spec.strides]
+    return np.ndarray(spec.shape, spec.dtype.numpy, raw, strides=strides)
+
+
+def launch(name, threads, op, attrs, inputs, outputs=None):
+    specs = tuple(map(spec_of, inputs))
+    if outputs is None:
+        shapes = op.shapes(attrs, *specs)
+        outputs = [garbage(spec) for spec in ([shapes] if isinstance(shapes, Spec) else shapes)]
+    call = Call(op, attrs, specs, tuple(map(spec_of, outputs)), Settings(threads=threads))
+    kernel = cpu.create(name).prepare(call)
+    assert isinstance(kernel.launch, _runtime.Launch) == (name != "reference")
+    reserve, workspace = (
+        [np.full(size, 0xFF, np.uint8)] if size else []
+        for size in (kernel.reserve, kernel.workspace)
+    )
+    kernel.launch(*(array.ctypes.data for array in (*inputs, *outputs, *reserve, *workspace)))
+    return [*outputs, *reserve]
+
+
+def reference(op, attrs, inputs, outputs=None):
+    return launch("reference", 1, op, attrs, inputs, outputs)
+
+
+@pytest.fixture(
+    params=[(name, threads) for name in INSTRUCTION_SETS for threads in (1, 3, 16)], ids=str
+)
+def run(request):
+    return lambda *call: launch(*request.param, *call)
+
+
+@pytest.fixture(params=INSTRUCTION_SETS)
+def run_alone(request):
+    return lambda *call: launch(request.param, 1, *call)
+
+
+@pytest.fixture
+def draw(request):
+    """Random sizes and arrays, which differ from test to test and not from run to run."""
+    rng = np.random.default_rng(list(request.node.name.encode()))
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    def array(shape, dtype, order=row_major):
+        axes = order(len(shape))
+        values = rng.standard_normal([shape[axis] for axis in axes])
+        if np.dtype(dtype).kind in "biu":
+            values = np.rint(3 * values).astype(np.int64)
+        return np.asarray(values).astype(dtype).transpose(np.argsort(axes))
+
+    def any_layout(shape, dtype):
+        gaps = [pick(1, 1, 1, 2) for _ in shape]
+        whole = array([n * gap for n, gap in zip(shape, gaps)], dtype, rng.permutation)
+        return whole[(*(slice(None, None, gap) for gap in gaps), ...)]
+
+    return SimpleNamespace(rng=rng, pick=pick, array=array, any_layout=any_layout)
+
+
+def assert_close(actual, expected):
+    """Within rounding errors of the largest value, as befits sums of many terms."""
+    for got, wanted in zip(actual, expected, strict=True):
+        if got.dtype not in FLOATS:
+            np.testing.assert_array_equal(got, wanted)
+            continue
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=64 * np.finfo(got.dtype).eps * scale)
+
+
+def assert_same(actual, expected):
+    for got, wanted in zip(actual, expected, strict=True):
+        if got.dtype.name == "bfloat16":  # NumPy's test does not know its NaN
+            got, wanted = got.astype(np.float32), wanted.astype(np.float32)
+        np.testing.assert_array_equal(got, wanted)
+
+
+def check(run, *call):
+    expected = reference(*call)
+    assert_close(run(*call), expected)
+    return expected
+
+
+# Elementwise groups
+
+
+def function(name, dtype, arity):
+    loads = [Step("load", dtype, (i,)) for i in range(arity)]
+    return Group(arity, (*loads, Step(name, dtype, tuple(range(arity)))), (arity,))
+
+
+def evaluate(run, name, *arrays):
+    group = function(name, dtypes.by_name(arrays[0].dtype.name), len(arrays))
+    return run(MAP, group, arrays, [np.empty(arrays[0].shape, arrays[0].dtype)])[0]
+
+
+ULPS = {"exp": 2, "expm1": 3, "log": 2, "log1p": 3, "sin": 3, "cos": 3, "tanh": 4, "sigmoid": 4}
+ULPS |= {"erf": 2, "sqrt": 1, "rsqrt": 2}
+EDGES = [
+    0.0,
+    -0.0,
+    1,
+    -1,
+    0.5,
+    -0.5,
+    1.5,
+    2.5,
+    1e-40,
+    -1e-40,
+    88.7,
+    -103,
+    3e38,
+    np.inf,
+    -np.inf,
+    np.nan,
+]
+
+
+@pytest.mark.parametrize("name", ULPS)
+def test_float32_functions_are_accurate(run_alone, draw, name):
+    any_bits = draw.rng.integers(1 << 32, size=20_000).astype(np.uint32).view(np.float32)
+    usual = draw.array([20_000], np.float32) * draw.rng.choice(np.float32([1, 30]), 20_000)
+    x = np.concatenate(
+        [any_bits, usual, np.float32(EDGES), np.float32(np.arange(5000) * np.pi / 2)]
+    )
+    got = evaluate(run_alone, name, x)
+    with np.errstate(all="ignore"):
+        exact = evaluate(reference, name, x.astype(np.float64))
+        rounded = exact.astype(np.float32)
+    ordinary = np.isfinite(rounded) & (exact != 0)
+    np.testing.assert_array_equal(got[~ordinary], rounded[~ordinary])
+    np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(rounded[x == 0]))
+    errors = np.abs(got[ordinary] - exact[ordinary]) / np.spacing(np.abs(rounded[ordinary]))
+    assert errors.max() <= ULPS[name]
+
+
+UNARY = ["neg", "abs", "sign", "relu"]
+BINARY = ["add", "sub", "mul", "floor_divide", "remainder", "maximum", "minimum", "gate"]
+BINARY += ["eq", "ne", "lt", "le"]
+ROUNDING = ["floor", "ceil", "round", "trunc"]
+BITWISE = ["bitwise_and", "bitwise_or", "bitwise_xor"]
+
+
+def test_every_function_is_tested():
+    assert {*ULPS, *UNARY, *BINARY, *ROUNDING, *BITWISE, "div", "pow", "where"} == set(SCALARS)
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int64])
+def test_exact_functions_at_the_edges(run_alone, dtype):
+    integers = dtype is np.int64
+    edges = np.array(
+        [0, 1, -1, 2, -2, 7, -7, 63, -(2**63), 2**63 - 1] if integers else EDGES, dtype
+    )
+    a, b = (np.ascontiguousarray(x) for x in np.meshgrid(edges, edges))
+    calls = [(name, a) for name in UNARY + ROUNDING * (not integers)] + [("where", a, b, -b)]
+    calls += [(name, a, b) for name in BINARY + (BITWISE if integers else ["div"])]
+    for call in calls:
+        np.testing.assert_array_equal(
+            evaluate(run_alone, *call), evaluate(reference, *call), call[0]
+        )
+
+
+def test_powers(run_alone):
+    bases, exponents = np.array([[3, -2, 0, 1, -1, -1, 2, 0, 2], [4, 5, 0, -3, -3, -2, -1, -1, 64]])
+    assert evaluate(run_alone, "pow", bases, exponents).tolist() == [81, -32, 1, 1, -1, 1, 0, 0, 0]
+    for dtype in FLOATS:
+        call = "pow", bases.astype(dtype), exponents.astype(dtype) / 2
+        np.testing.assert_allclose(evaluate(run_alone, *call), evaluate(reference, *call), 2e-7)
+
+
+@pytest.mark.parametrize("source", dtypes.ALL, ids=str)
+def test_conversions(run_alone, draw, source):
+    x = draw.array([301], source.numpy)
+    for target in dtypes.ALL:
+        values = np.abs(x) if source.is_floating_point and target is dtypes.uint8 else x
+        load = Step("load", source.compute, (0,))
+        for steps, result in (((load,), target), ((load, Step("cast", target, (0,))), f64)):
+            call = MAP, Group(1, steps, (len(steps) - 1,)), [values]
+            outputs = [[np.empty(301, result.numpy)] for _ in range(2)]
+            assert_same(run_alone(*call, outputs[0]), reference(*call, outputs[1]))
+
+
+@pytest.mark.parametrize("half", [dtypes.float16, dtypes.bfloat16], ids=str)
+def test_half_precision_rounds_to_nearest_even(run_alone, half):
+    copy = Group(1, (Step("load", f32, (0,)),), (0,))
+    every = np.arange(1 << 16).astype(np.uint16).view(half.numpy)
+    (wide,) = run_alone(MAP, copy, [every], [np.empty(1 << 16, np.float32)])
+    with np.errstate(all="ignore"):
+        assert_same([wide], [every.astype(np.float32)])
+        ties = wide[:-1] / 2 + wide[1:] / 2
+        x = np.concatenate([wide, ties, np.nextafter(ties, 0), np.float32([65519, 65520, 1e30])])
+        assert_same(
+            run_alone(MAP, copy, [x], [np.empty(len(x), half.numpy)]), [x.astype(half.numpy)]
+        )
+
+
+def random_group(draw, inputs):
+    steps = [Step("load", f32, (i,)) for i in range(inputs)]
+    for _ in range(draw.pick(0, 1, 4, 30)):
+        name, arity = draw.pick(("add", 2), ("sub", 2), ("maximum", 2), ("where", 3), ("neg", 1))
+        steps.append(Step(name, f32, tuple(draw.rng.integers(len(steps), size=arity).tolist())))
+    others = draw.rng.integers(len(steps), size=draw.pick(0, 0, 2)).tolist()
+    return Group(inputs, tuple(steps), (len(steps) - 1, *others))
+
+
+def test_groups_on_any_strides(run, draw):
+    for _ in range(30):
+        group, inputs, outputs = random_group(draw, draw.pick(1, 2, 4)), [], []
+        types = [draw.pick(np.float32, np.float32, np.int16) for _ in range(group.inputs)]
+        for _ in range(draw.pick(1, 1, 5)):
+            shape = [draw.pick(1, 2, 3, 7, 16) for _ in range(draw.pick(0, 1, 2))]
+            shape += [draw.pick(1, 5, 37, 300) for _ in range(draw.pick(0, 1, 2 - len(shape) // 2))]
+            inputs += [draw.any_layout([draw.pick(n, n, n, 1) for n in shape], t) for t in types]
+            outputs += [draw.any_layout(shape, np.float32) for _ in group.results]
+        expected = reference(MAP, group, inputs, [np.empty_like(y) for y in outputs])
+        assert_same(run(MAP, group, inputs, outputs), expected)
+
+
+def test_groups_load_every_input_before_they_store(run, draw):
+    for _ in range(20):
+        group = random_group(draw, 3)
+        arrays = [draw.array([20_011], np.float32) for _ in range(3)]
+        expected = reference(MAP, group, arrays, [np.empty_like(arrays[0]) for _ in group.results])
+        assert_same(run(MAP, group, arrays, arrays[: len(group.results)]), expected)
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int64, np.uint8])
+def test_changes_of_layout(run, draw, dtype):
+    copy = Group(1, (Step("load", dtypes.by_name(np.dtype(dtype).name).compute, (0,)),), (0,))
+    for shape in (2, 3, 9, 11), (3, 50, 13, 7), (1, 131, 1, 257):
+        for orders in (row_major, channels_last), (channels_last, row_major):
+            x, y = (draw.array(shape, dtype, order) for order in orders)
+            assert_same(run(MAP, copy, [x], [y]), [x])
+
+
+def test_only_training_state_flushes_denormals(run):
+    x, tiny = np.full(100_000, 1e-20, np.float32), np.float32(1e-20)
+    square = function("mul", f32, 2)
+    assert not run(MAP, square._replace(guarded=True), [x, x], [np.empty_like(x)])[0].any()
+    assert tiny * tiny > 0
+    assert (run(MAP, square, [x, x], [np.empty_like(x)])[0] == tiny * tiny).all()
+
+
+# Other primitives
+
+
+def test_reductions(run, draw):
+    for _ in range(60):
+        shape = [draw.pick(1, 2, 5, 19) for _ in range(draw.pick(0, 1, 2))]
+        shape += [draw.pick(1, 3, 40, 300) for _ in range(draw.pick(0, 1, 2 - len(shape) // 2))]
+        dims = tuple(axis for axis in range(len(shape)) if draw.pick(True, False))
+        kind, dtype = (
+            draw.pick("sum", "sum", "max", "min", "prod"),
+            draw.pick(f32, f32, f64, i64, dtypes.int8),
+        )
+        x = draw.any_layout(shape, dtype.numpy)
+        if kind == "prod":
+            np.copyto(x, np.where(x > 0, 1, -1))
+        elif dtype.is_floating_point and draw.pick(True, False, False):
+            x[tuple(draw.rng.integers(n) for n in shape)] = np.nan
+        result = dtype if kind in ("max", "min") else dtype.compute
+        check(run, REDUCE, Reduce(kind, dims, draw.pick(True, False), result), [x])
+
+
+@pytest.mark.parametrize("shape", [(3_000_000,), (300_000, 10)])
+def test_long_sums_keep_their_digits(run, shape):
+    (total,) = run(REDUCE, Reduce("sum", (0,), False, f32), [np.full(shape, 0.1, np.float32)])
+    np.testing.assert_allclose(total, shape[0] * 0.1, rtol=2e-6)
+
+
+def test_matrix_products(run, draw):
+    for _ in range(40):
+        rows, columns, depth = (draw.pick(1, 2, 5, 17, 50, 64, 203, 270) for _ in range(3))
+        batch, dtype = draw.pick((), (), (3,)), draw.pick(*FLOATS)
+        flips = Transposed(draw.pick(True, False), draw.pick(True, False))
+        make = draw.pick(draw.array, draw.array, draw.any_layout)
+        a = make((*batch, *(rows, depth)[:: -1 if flips.a else 1]), dtype)
+        b = make((*batch, *(depth, columns)[:: -1 if flips.b else 1]), dtype)
+        if batch and draw.pick(True, False):
+            b = np.broadcast_to(b[:1], b.shape)
+        check(run, MATMUL, flips, [a, b, *draw.pick([], [draw.array([columns], dtype)])])
+
+
+def check_convolution(run, draw, conv, x_shape, w_shape, dtype):
+    x = draw.array(x_shape, dtype, channels_last)
+    w = draw.array(w_shape, dtype, draw.pick(row_major, channels_last))
+    (y,) = check(run, CONV, conv, [x, w, *draw.pick([], [draw.array(w_shape[:1], dtype)])])
+    g = draw.array(y.shape, dtype, channels_last)
+    check(run, CONV_INPUT_GRAD, (conv, x_shape), [g, w])
+    check(run, CONV_WEIGHT_GRAD, conv, [g, x, w])
+
+
+def test_convolutions(run, draw):
+    for _ in range(25):
+        kernel, stride, padding, dilation = (
+            (draw.pick(*options), draw.pick(*options))
+            for options in ((1, 2, 3, 3, 5), (1, 1, 2, 3), (0, 1, 2, 4), (1, 1, 1, 2))
+        )
+        sizes = [
+            max(1, d * (k - 1) + 1 - 2 * p) + draw.pick(0, 3, 10)
+            for k, p, d in zip(kernel, padding, dilation)
+        ]
+        groups, inputs, outputs = draw.pick(
+            (draw.pick(1, 1, 3), draw.pick(1, 3, 9, 33), draw.pick(1, 7, 16, 70)),
+            (1, draw.pick(1, 3, 16, 50), draw.pick(8, 50, 64)),
+            (draw.pick(2, 21, 32), 1, 1),
+        )
+        shapes = (draw.pick(1, 2, 7), groups * inputs, *sizes), (groups * outputs, inputs, *kernel)
+        check_convolution(
+            run, draw, Conv(stride, padding, dilation, groups), *shapes, draw.pick(*FLOATS)
+        )
+
+
+@pytest.mark.parametrize("groups", [1, 9])
+def test_convolutions_of_long_signals(run, draw, groups):
+    conv = Conv((1, 1), (0, 3), (1, 1), groups)
+    check_convolution(run, draw, conv, (2, 9, 1, 777), (9, 9 // groups, 1, 7), np.float32)
+
+
+def random_axis(draw):
+    size = draw.pick(1, 4, 9, 30)
+    kernel, stride, dilation = draw.pick(0, 1, 2, 3), draw.pick(1, 2, 3), draw.pick(1, 1, 2)
+    padding = draw.pick(0, kernel // 2)
+    room = size + 2 * padding - dilation * (kernel - 1) - 1
+    if kernel == 0 or room < 0:
+        return Axis(size, draw.pick(1, 3, 7))
+    return Axis(size, room // stride + 1, kernel, stride, padding, dilation)
+
+
+def test_pooling(run, draw):
+    for _ in range(20):
+        window = Window(random_axis(draw), random_axis(draw))
+        shape = draw.pick(1, 5), draw.pick(1, 8, 37), window.height.size, window.width.size
+        x = np.rint(draw.array(shape, draw.pick(*FLOATS), channels_last))  # with many ties
+        (y,) = check(run, SUM_POOL, (window, 0.25), [x])
+        check(run, SUM_POOL_GRAD, (window, 0.25), [y])
+        x[x == 2], x[x == -1] = np.nan, -np.inf
+        _, index = check(run, MAX_POOL, window, [x])
+        check(run, MAX_POOL_GRAD, window, [y, index])
+
+
+def test_gather_and_scatter(run, draw):
+    for _ in range(30):
+        outer, size, count, inner = (draw.pick(1, 3, 70) for _ in range(4))
+        dtype = draw.pick(*FLOATS, np.int64, np.int16, np.uint8)
+        lookup = Lookup("test", wrap=draw.pick(True, False), accumulate=draw.pick(True, False))
+        index = draw.rng.integers(-size * lookup.wrap, size, (outer, count, draw.pick(1, inner)))
+        index = np.broadcast_to(index, (outer, count, inner))
+        table = draw.pick(draw.array, draw.any_layout)((outer, size, inner), dtype)
+        (picked,) = check(run, GATHER, lookup, [table, index])
+        source, expected = picked + 1, table.copy()
+        reference(SCATTER, lookup, [expected, index, source], [expected])
+        assert_close(run(SCATTER, lookup, [table, index, source], [table]), [expected])
+
+
+@pytest.mark.parametrize("bad", [4, -1, -(2**63)])
+def test_a_bad_index_raises_before_any_write(run_alone, bad):
+    table, index = np.zeros((1, 4, 1), np.float32), np.array([0, bad]).reshape(1, 2, 1)
+    with pytest.raises(IndexError, match=f"test: index {bad} is out of range for size 4"):
+        run_alone(SCATTER, Lookup("test"), [table, index, np.ones((1, 2, 1), np.float32)], [table])
+    assert not table.any()
+    with pytest.raises(IndexError, match=f"cross_entropy: index {bad} is out of range for size 4"):
+        run_alone(CROSS_ENTROPY, Criterion(-100, "mean"), [np.zeros((2, 4)), index.ravel()])
+
+
+@pytest.mark.parametrize("count", [1, 7, 256, 100_003])
+def test_generators(run, count):
+    state = np.array([-(2**40) - 5, 2**33 + 1])
+    assert_same(run(UNIFORM, count, [state]), reference(UNIFORM, count, [state]))
+    assert_same(run(IOTA, (count, CPU), []), [np.arange(count)])
+
+
+# Fused ops, against their definitions in float64
+
+
+def by_definition(op, attrs, inputs, grads):
+    """The outputs, and the gradient of each floating input."""
+    tensors = [
+        nf.tensor(x.astype(np.float64), requires_grad=True) if x.dtype in FLOATS else nf.tensor(x)
+        for x in inputs
+    ]
+    outputs = op.definition(attrs, *tensors)
+    sum((y * nf.tensor(g)).sum() for y, g in zip(outputs, grads)).backward()
+    return [y.detach().numpy() for y in outputs], [
+        x.grad.numpy() for x in tensors if x.requires_grad
+    ]
+
+
+def test_batch_norm(run, draw):
+    for shape in (9, 1), (300, 7), (5, 16, 33), (7, 50, 9, 11), (3, 260, 2, 3, 2):
+        dtype = draw.pick(np.float32, *FLOATS)
+        x, g = (draw.array(shape, dtype, channels_last) for _ in range(2))
+        weight, bias = (draw.array(shape[1:2], dtype) for _ in range(2))
+        outputs, gradients = by_definition(BATCH_NORM, 1e-5, [x, weight, bias], [g])
+        y, *statistics = run(BATCH_NORM, 1e-5, [x, weight, bias])
+        assert_close([y, *statistics], outputs)
+        assert_close(run(BATCH_NORM_GRAD, 1e-5, [g, x, weight, *statistics]), gradients)
+
+
+def test_batch_norm_survives_a_large_mean(run, draw):
+    x, ones = draw.array((20_000, 3), np.float32) + 1e4, np.ones(3, np.float32)
+    _, _, variance = run(BATCH_NORM, 1e-5, [x, ones, ones])
+    np.testing.assert_allclose(variance, x.var(0, np.float64), rtol=1e-5)
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+def test_cross_entropy(run, draw, reduction):
+    criterion = Criterion(1, reduction)
+    for rows, classes in (1, 2), (37, 10), (300, 65), (5, 2500):
+        logits = 5 * draw.array((rows, classes), draw.pick(*FLOATS))
+        logits[:, 1] = -np.inf
+        labels = draw.rng.integers(classes, size=rows)
+        g = draw.array([rows] * (reduction == "none"), logits.dtype)
+        outputs, gradients = by_definition(CROSS_ENTROPY, criterion, [logits, labels], [g])
+        loss, stats = run(CROSS_ENTROPY, criterion, [logits, labels])
+        assert_close([loss], outputs)
+        assert_close(run(CROSS_ENTROPY_GRAD, criterion, [g, logits, labels, stats]), gradients)
+
+
+@pytest.mark.parametrize(
+    ("steps", "batch", "width", "hidden", "directions"),
+    [(1, 1, 1, 1, 1), (4, 1, 20, 37, 2), (3, 7, 5, 16, 2), (5, 37, 9, 150, 1), (2, 9, 3, 270, 1)],
+)
+def test_lstm(run, draw, steps, batch, width, hidden, directions):
+    state = (directions, batch, hidden)
+    x, h0, c0, *grads = (
+        draw.array(shape, np.float32)
+        for shape in (
+            (steps, batch, width),
+            state,
+            state,
+            (steps, batch, directions * hidden),
+            state,
+            state,
+        )
+    )
+    shapes = [(4 * hidden, width), (4 * hidden, hidden), (4 * hidden,), (4 * hidden,)] * directions
+    weights = [draw.array(shape, np.float32) / math.sqrt(hidden) for shape in shapes]
+    inputs = [x, h0, c0, *weights]
+    outputs, (dx, *gradients) = by_definition(LSTM, True, inputs, grads)
+    assert_close(run(LSTM, False, inputs), outputs)
+    *results, reserve = run(LSTM, True, inputs)
+    assert_close(results, outputs)
+    for need_dx in True, False:  # on one reserve
+        got = run(LSTM_GRAD, need_dx, [*grads, x, h0, c0, results[0], reserve, *weights])
+        assert_close(got, gradients + [dx] * need_dx)
+
+
+# The runtime
+
+
+def python(code, **variables):
+    inherited = {k: v for k, v in os.environ.items() if k not in ("NNFRAME_CPU", "OMP_NUM_THREADS")}
+    command = [sys.executable, "-c", code]
+    return subprocess.run(
+        command, env=inherited | variables, capture_output=True, text=True, timeout=120, check=False
+    )
+
+
+def test_threads_that_launch_at_once_get_the_same_bits(draw):
+    x, g = (draw.array((8, 16, 20, 20), np.float32, channels_last) for _ in range(2))
+    operands = [g, x, draw.array((16, 16, 3, 3), np.float32)]
+    call = INSTRUCTION_SETS[0], 4, CONV_WEIGHT_GRAD, Conv((1, 1), (1, 1), (1, 1), 1), operands
+    expected = launch(*call)
+    with ThreadPoolExecutor(6) as threads:
+        for result in threads.map(lambda _: launch(*call), range(100)):
+            assert_same(result, expected)
+
+
+def test_the_pool_survives_fork():
+    code = """if True:
+        import os, threading, nnframe as nf
+        nf.set_num_threads(3)
+        x = nf.ones(200, 200)
+        def work():
+            return (x @ x).sum().item() == 200**3
+        def keep_busy():
+            while True:
+                work()
+        assert work()
+        threading.Thread(target=keep_busy, daemon=True).start()
+        for _ in range(10):
+            if (child := os.fork()) == 0:
+                os._exit(0 if work() else 1)
+            assert os.waitpid(child, 0)[1] == 0
+    """
+    result = python(code)
+    assert result.returncode == 0, result.stderr
+
+
+def test_memory_is_aligned_and_reused():
+    for size in 1, 63, 65, 1025, 10**6:
+        address = _runtime.allocate(size).ptr
+        assert address % 64 == 0
+        assert _runtime.allocate(size).ptr == address
+
+
+def test_the_cache_is_bounded_while_sizes_change():
+    code = """if True:
+        from nnframe.backends.cpu import _runtime
+        for size in range(1 << 20, 1 << 26, 100_001):
+            _runtime.allocate(size)
+            stats = _runtime.memory_stats()
+            assert stats["live"] == 0 and stats["cached"] <= 1.5 * stats["peak"] + (32 << 20), stats
+        for _ in range(200_000):
+            _runtime.allocate(64)
+        assert _runtime.memory_stats()["cached"] == 64
+    """
+    result = python(code)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("size", [1 << 50, 1 << 63, 1 << 100])
+def test_an_absurd_size_is_a_memory_error(size):
+    with pytest.raises(MemoryError, match=f"cannot allocate {size} bytes"):
+        _runtime.allocate(size)
+
+
+SHOW_BACKEND = """if True:
+    import nnframe as nf
+    from nnframe.core.kernel import backend_of
+    print((nf.ones(2, 3) @ nf.ones(3, 2)).sum().item(), backend_of(nf.device("cpu")).name)
+"""
+
+
+@pytest.mark.parametrize("name", ["", *cpu.available()])
+def test_the_variable_picks_the_back_end(name):
+    assert python(SHOW_BACKEND, NNFRAME_CPU=name).stdout.split() == [
+        "12.0",
+        name or cpu.available()[0],
+    ]
+
+
+def test_an_unknown_back_end_is_refused():
+    assert "Set NNFRAME_CPU to one of" in python(SHOW_BACKEND, NNFRAME_CPU="avx1024").stderr
+
+
+def test_without_the_extension_numpy_runs_with_one_warning():
+    result = python(
+        f"import sys; sys.modules['nnframe.backends.cpu._runtime'] = None\n{SHOW_BACKEND}"
+    )
+    assert result.stdout.split() == ["12.0", "reference"]
+    assert result.stderr.count("kernels are not built") == 1
+
+
+def test_the_default_thread_count_follows_the_environment():
+    show = "from nnframe.backends.cpu import default_threads; print(default_threads())"
+    assert python(show, OMP_NUM_THREADS="5,2").stdout == "5\n"
+    if hasattr(os, "sched_setaffinity"):
+        confine = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+        assert python(f"{confine}; {show}").stdout == "1\n"

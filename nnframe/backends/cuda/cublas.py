@@ -1,0 +1,143 @@
+"""The part of cuBLASLt that we call. Its matrices are column-major."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+import threading
+from ctypes import byref
+from functools import cache
+from typing import Any, NamedTuple
+
+from nnframe.backends.cuda import library
+from nnframe.backends.cuda.launch import Launch
+from nnframe.backends.cuda.library import LibraryError, Resource
+from nnframe.backends.cuda.runtime import current_device, get_current_stream
+from nnframe.core import dtypes
+from nnframe.core.dtypes import DType
+
+MAX_WORKSPACE = 32 << 20  # bytes; what NVIDIA recommends for its recent GPUs
+
+# From cublasLt.h, cublas_api.h and library_types.h.
+_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
+_BATCH_COUNT, _BATCH_STRIDE = 5, 6
+_TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
+_WORKSPACE_BYTES, _REDUCTION_SCHEMES, _ALIGNMENT_A = 1, 3, 5  # those of B, C and D follow
+_EPILOGUE_BIAS, _REDUCE_IN_COMPUTE_TYPE = 4, 2
+_REFUSALS = (7, 15)  # INVALID_VALUE and NOT_SUPPORTED
+
+_library = library.find("cublasLt", "cuBLAS")
+_library.cublasLtGetStatusString.restype = ctypes.c_char_p
+_declare = library.declarer(_library, lambda s: _library.cublasLtGetStatusString(s).decode())
+_heuristic = _declare("cublasLtMatmulAlgoGetHeuristic", "pp pppp p ipp")
+_matmul = _declare("cublasLtMatmul", "pp p pp pp p pp pp p pl p")
+
+
+class _Heuristic(ctypes.Structure):
+    _fields_ = (
+        ("algo", ctypes.c_uint64 * 8),
+        ("workspace", ctypes.c_size_t),
+        ("rest", ctypes.c_int * 6),
+    )
+
+
+class _Descriptor(Resource):
+    def __init__(self, kind: str, signature: str = "", *arguments: int) -> None:
+        create = _declare(f"cublasLt{kind}Create", "p" + signature)
+        super().__init__(
+            lambda out: create(out, *arguments), _declare(f"cublasLt{kind}Destroy", "p")
+        )
+        self._set = _declare(f"cublasLt{kind}SetAttribute", "pipl")
+
+    def set(self, attribute: int, letter: str, value: int) -> None:
+        data = struct.pack(letter, value)
+        self._set(self, attribute, data, len(data))
+
+
+@cache
+def _handle(index: int) -> Resource:
+    return Resource(_declare("cublasLtCreate", "p"), _declare("cublasLtDestroy", "p"))
+
+
+class Matrix(NamedTuple):
+    """An operand as it is stored; `transposed` says how it is used."""
+
+    rows: int
+    columns: int
+    leading: int
+    batch_stride: int
+    aligned: bool
+    transposed: bool = False
+
+    def describe(self, dtype: DType, batch: int) -> _Descriptor:
+        layout = _Descriptor("MatrixLayout", "illl", _TYPES[dtype], *self[:3])
+        if batch > 1:
+            layout.set(_BATCH_COUNT, "i", batch)
+            layout.set(_BATCH_STRIDE, "q", self.batch_stride)
+        return layout
+
+    def alignment(self, dtype: DType) -> int:
+        """In bytes, of every column."""
+        lanes = 16 // dtype.itemsize if self.aligned else 1
+        return math.gcd(lanes, self.leading, self.batch_stride) * dtype.itemsize
+
+
+def _operation(dtype: DType, tf32: bool, a: Matrix, b: Matrix, bias: bool) -> _Descriptor:
+    compute = _COMPUTE_64F if dtype is dtypes.float64 else _COMPUTE_32F
+    if tf32 and dtype is dtypes.float32:
+        compute = _COMPUTE_TF32
+    operation = _Descriptor("MatmulDesc", "ii", compute, _TYPES[dtype.compute])
+    operation.set(_TRANSPOSE_A, "i", a.transposed)
+    operation.set(_TRANSPOSE_B, "i", b.transposed)
+    if bias:
+        operation.set(_EPILOGUE, "i", _EPILOGUE_BIAS)
+        operation.set(_BIAS_POINTER, "Q", 16)  # the heuristic looks at its alignment
+    return operation
+
+
+def _preference(dtype: DType, *matrices: Matrix) -> _Descriptor:
+    preference = _Descriptor("MatmulPreference")
+    preference.set(_WORKSPACE_BYTES, "Q", MAX_WORKSPACE)
+    preference.set(_REDUCTION_SCHEMES, "I", _REDUCE_IN_COMPUTE_TYPE)
+    for attribute, matrix in enumerate(matrices, _ALIGNMENT_A):
+        preference.set(attribute, "I", matrix.alignment(dtype))
+    return preference
+
+
+def plan(
+    dtype: DType, tf32: bool, batch: int, a: Matrix, b: Matrix, y: Matrix, bias: bool
+) -> tuple[Launch, int] | None:
+    """A launch of `y = a @ b` and its workspace, if cuBLASLt takes the case.
+
+    The launch is on (b, a, bias or 0, y, workspace), the order of the row-major product.
+    """
+    if max(batch, *a[:3], *b[:3]) >= 1 << 31:
+        return None
+    handle, choice, found = _handle(current_device()), _Heuristic(), ctypes.c_int()
+    operation, preference = _operation(dtype, tf32, a, b, bias), _preference(dtype, a, b, y, y)
+    try:
+        of_a, of_b, of_y = (matrix.describe(dtype, batch) for matrix in (a, b, y))
+        _heuristic(
+            handle, operation, of_a, of_b, of_y, of_y, preference, 1, byref(choice), byref(found)
+        )
+    except LibraryError as error:
+        if error.status not in _REFUSALS:
+            raise
+    if not found.value:
+        return None
+
+    one, zero = (struct.pack("d" if dtype is dtypes.float64 else "f", x) for x in (1, 0))
+    algorithm: Any = choice.algo
+    nbytes, lock = choice.workspace, threading.Lock()
+
+    def launch(b: int, a: int, bias: int, y: int, workspace: int) -> None:
+        stream = get_current_stream().ptr
+        with lock:  # the bias's address is part of the descriptor
+            if bias:
+                operation.set(_BIAS_POINTER, "Q", bias)
+            operands = (one, a, of_a, b, of_b, zero, y, of_y, y, of_y)
+            _matmul(handle, operation, *operands, algorithm, workspace, nbytes, stream)
+
+    return launch, nbytes

@@ -1,0 +1,125 @@
+"""cuDNN's handle, and the descriptors of its graph API."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable
+from ctypes import byref
+from enum import IntEnum
+from functools import cache, partial
+
+from nnframe.backends.cuda import INSTALL, library
+from nnframe.backends.cuda.library import LibraryError, Resource
+from nnframe.backends.cuda.runtime import current_device, get_current_stream
+from nnframe.core import dtypes
+from nnframe.errors import DeviceError
+
+TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
+
+
+def _explain(status: int) -> str:
+    detail = ctypes.create_string_buffer(1024)
+    _library.cudnnGetLastErrorString(detail, ctypes.c_size_t(len(detail)))
+    return f"{_library.cudnnGetErrorString(status).decode()} {detail.value.decode()}"
+
+
+_library = library.find("cudnn", "cuDNN")
+if _library.cudnnGetVersion() < 90000:
+    raise DeviceError(f"the GPU needs cuDNN 9 or later, but an older one is installed. {INSTALL}")
+_library.cudnnGetErrorString.restype = ctypes.c_char_p
+declare = library.declarer(_library, _explain)
+_set_stream = declare("cudnnSetStream", "pp")
+_create = declare("cudnnBackendCreateDescriptor", "ip")
+_destroy = declare("cudnnBackendDestroyDescriptor", "p")
+_set = declare("cudnnBackendSetAttribute", "piilp")
+_get = declare("cudnnBackendGetAttribute", "piilpp")
+_finalize = declare("cudnnBackendFinalize", "p")
+
+
+def refused(error: LibraryError) -> bool:
+    """Whether cuDNN does not take the case (BAD_PARAM, NOT_SUPPORTED), rather than having failed."""
+    return 2000 <= error.status < 4000
+
+
+class Handle(Resource):
+    """One thread at a time may use it."""
+
+    def __init__(self) -> None:
+        super().__init__(declare("cudnnCreate", "p"), declare("cudnnDestroy", "p"))
+        self.lock, self._stream = threading.Lock(), 0
+
+    def run(self, function: Callable[..., object], *arguments: object) -> None:
+        """Call a function that takes the handle first, on the current stream."""
+        stream = get_current_stream().ptr
+        with self.lock:
+            if stream != self._stream:
+                _set_stream(self, stream)
+                self._stream = stream
+            function(self, *arguments)
+
+
+@cache
+def _handle(index: int) -> Handle:
+    return Handle()
+
+
+def handle() -> Handle:
+    return _handle(current_device())
+
+
+class Type(IntEnum):
+    """Values of cudnnBackendAttributeType_t."""
+
+    HANDLE = 0
+    DATA_TYPE = 1
+    INT64 = 3
+    FLOAT = 4
+    DOUBLE = 5
+    POINTER = 6
+    CONVOLUTION_MODE = 7
+    HEURISTIC_MODE = 8
+    NUMERICAL_NOTE = 11
+    DESCRIPTOR = 15
+
+
+# The struct module's letter for each type that is no int.
+_LETTERS = {Type.INT64: "q", Type.FLOAT: "f", Type.DOUBLE: "d"}
+_LETTERS |= dict.fromkeys((Type.HANDLE, Type.POINTER, Type.DESCRIPTOR), "P")
+
+
+class Descriptor(Resource):
+    """A node of the graph API. It keeps alive the descriptors that it refers to."""
+
+    def __init__(self, kind: int) -> None:
+        super().__init__(partial(_create, kind), _destroy)
+        self._parts: list[Resource] = []
+
+    def set(self, attribute: int, type: Type, *values: float) -> Descriptor:
+        data = struct.pack(f"{len(values)}{_LETTERS.get(type, 'i')}", *values)
+        _set(self, attribute, type, len(values), data)
+        return self
+
+    def link(self, attribute: int, part: Resource) -> Descriptor:
+        self._parts.append(part)
+        return self.set(
+            attribute, Type.HANDLE if isinstance(part, Handle) else Type.DESCRIPTOR, part.address
+        )
+
+    def finalize(self) -> Descriptor:
+        _finalize(self)
+        return self
+
+    def numbers(self, attribute: int, type: Type, most: int = 1) -> tuple[int, ...]:
+        data, count = ctypes.create_string_buffer(8 * most), ctypes.c_int64()
+        _get(self, attribute, type, most, byref(count), data)
+        return struct.unpack_from(f"{min(count.value, most)}{_LETTERS.get(type, 'i')}", data)
+
+    def descriptors(self, attribute: int, kind: int, most: int = 1) -> list[Descriptor]:
+        found, count = [Descriptor(kind) for _ in range(most)], ctypes.c_int64()
+        addresses = (ctypes.c_void_p * most)(*(descriptor.address for descriptor in found))
+        _get(self, attribute, Type.DESCRIPTOR, most, byref(count), addresses)
+        for descriptor in found:
+            descriptor._parts.append(self)
+        return found[: count.value]

@@ -1,0 +1,114 @@
+"""Elementwise groups: how each member walks its memory, and which members share a launch."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import NamedTuple
+
+from nnframe.backends.cuda import codegen, faults
+from nnframe.backends.cuda.codegen import Access, Variant
+from nnframe.backends.cuda.launch import (
+    KERNELS,
+    PARAMETER_BYTES,
+    Launch,
+    bind,
+    blocks_for,
+    ceil_div,
+    compiled,
+)
+from nnframe.core.group import Group, Member, Step, members
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.op import MAP
+from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
+
+
+class _Walk(NamedTuple):
+    words: Ints
+    blocks: int
+    layout: Ints  # a `Layout` of map.cuh, after its first field
+
+
+def _fits_lanes(spec: Spec, steps: Ints, lanes: int) -> bool:
+    *outer, inner = steps
+    return inner == 0 or (inner == 1 and spec.aligned and not any(step % lanes for step in outer))
+
+
+def _access(spec: Spec, steps: Ints, lanes: int) -> Access:
+    if spec.immediate:
+        return Access.IMMEDIATE
+    if not any(steps):
+        return Access.UNIFORM
+    return Access.SINGLE if steps[-1] == 0 and lanes > 1 else Access.PACK
+
+
+def _plan(member: Member) -> tuple[Variant, _Walk]:
+    operands, first = (*member.inputs, *member.outputs), member.outputs[0]
+    strides = (broadcast_strides(spec, first.shape) for spec in operands)
+    sizes, (_, *steps) = coalesce(first.shape, first.strides, *strides)
+    if first.numel == 1:  # as a vector of any other length, whose kernel it then shares
+        steps = [(int(not spec.immediate),) for spec in operands]
+
+    widest = max(spec.dtype.itemsize for spec, step in zip(operands, steps) if any(step))
+    lanes = max(16 // widest, 4)
+    ragged = len(sizes) > 1 and sizes[-1] % lanes
+    if ragged or not all(_fits_lanes(spec, step, lanes) for spec, step in zip(operands, steps)):
+        lanes = 1
+
+    accesses = tuple(_access(spec, step, lanes) for spec, step in zip(operands, steps))
+    variant = Variant(tuple(spec.dtype for spec in operands), accesses, lanes, len(sizes))
+    layout = (math.prod(sizes), *sizes, *((1,) if variant.flat else chain(*steps)))
+    return variant, _Walk(member.words, blocks_for(ceil_div(first.numel, lanes)), layout)
+
+
+def _launches(group: Group, variant: Variant, walks: list[_Walk]) -> Iterator[tuple[Launch, Ints]]:
+    """The members travel in the kernel's parameters, so a launch uploads nothing."""
+    operands, fields = len(variant.dtypes), 1 + len(walks[0].layout)
+    capacity = 1 if len(walks) == 1 else max((PARAMETER_BYTES // 8 - 1) // (operands + fields), 1)
+    # Without contraction, a fused group gives the same bits as its ops one by one.
+    function = compiled(codegen.source(group, variant, capacity), "map", "-fmad=false")
+    for start in range(0, len(walks), capacity):
+        batch = walks[start : start + capacity]
+        unused, blocks = capacity - len(batch), 0
+        table = [0] * (unused * operands)
+        for walk in batch:
+            blocks += walk.blocks
+            table += (blocks, *walk.layout)
+        table += [0] * (unused * fields)
+        words = tuple(chain(*(walk.words for walk in batch)))
+        yield bind(function, blocks, len(words), *table, faults.address()), words
+
+
+def group_launch(group: Group, applications: Iterable[Member]) -> Launch:
+    alike: dict[Variant, list[_Walk]] = defaultdict(list)
+    for variant, walk in map(_plan, applications):
+        alike[variant].append(walk)
+    launches = [
+        part for variant, walks in alike.items() for part in _launches(group, variant, walks)
+    ]
+    first, words = launches[0]
+    if len(launches) == 1 and words == tuple(range(len(words))):
+        return first
+    picks = [(part, itemgetter(*words)) for part, words in launches]
+
+    def launch(*words: int) -> None:
+        for part, pick in picks:
+            part(*pick(words))
+
+    return launch
+
+
+def copies(pairs: Sequence[tuple[Spec, Spec]]) -> Launch:
+    """A launch on (source, target, source, target, ...), all of one dtype."""
+    group = Group(1, (Step("load", pairs[0][0].dtype.compute, (0,)),), (0,))
+    return group_launch(
+        group, (Member((x,), (y,), (2 * i, 2 * i + 1)) for i, (x, y) in enumerate(pairs))
+    )
+
+
+@KERNELS.register(MAP)
+def _map(call: Call) -> Kernel:
+    return Kernel("elementwise", group_launch(call.attrs, members(call)))

@@ -1,0 +1,62 @@
+"""Bad indices. A kernel cannot raise, so it leaves a report, and the next read raises it."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+
+import cupy
+
+from nnframe.backends.cuda.runtime import api, current_device, on_device, release_finished
+from nnframe.errors import bad_index
+
+_names: list[str] = []
+_lock = threading.Lock()
+
+
+class _Fault:
+    """The current device's `Fault` of common.cuh, and the report that it points to."""
+
+    def __init__(self) -> None:
+        self.host = cupy.cuda.alloc_pinned_memory(3 * 8)
+        self.report = (ctypes.c_int64 * 3).from_address(self.host.ptr)
+        self.device = cupy.cuda.Memory(2 * 8)
+        self.clear()
+
+    def clear(self) -> None:
+        lowered = (ctypes.c_uint64 * 2)(0, self.host.ptr)
+        api.memcpy(self.device.ptr, ctypes.addressof(lowered), 2 * 8, api.memcpyHostToDevice)
+        api.deviceSynchronize()
+        self.report[0] = 0
+
+
+_faults: dict[int, _Fault] = {}
+
+
+def address() -> int:
+    """Where the current device's kernels find its `Fault`."""
+    with _lock:
+        if (index := current_device()) not in _faults:
+            _faults[index] = _Fault()
+    return int(_faults[index].device.ptr)
+
+
+def code(name: str) -> int:
+    """The number under which a kernel reports an op. It is never 0."""
+    with _lock:
+        if name not in _names:
+            _names.append(name)
+    return _names.index(name) + 1
+
+
+def check(index: int) -> None:
+    """After a wait for a device: raise the bad index that it has met, if any, and forget it."""
+    release_finished()
+    fault = _faults.get(index)
+    if fault is None or not fault.report[0]:
+        return
+    with on_device(index):
+        api.deviceSynchronize()  # updates still queued on other streams must find the flag set
+        op, value, size = fault.report
+        fault.clear()
+    raise bad_index(_names[op - 1], value, size)

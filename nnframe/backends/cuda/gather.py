@@ -1,0 +1,63 @@
+"""Gather and scatter."""
+
+from __future__ import annotations
+
+import math
+
+from nnframe.backends.cuda import faults
+from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, instance
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.spec import Ints, Spec, broadcast_strides
+from nnframe.ops.gather import GATHER, SCATTER
+
+STRIP = 128  # the columns that a warp of `scatter_in_order` can take
+CHEAP_SEARCH = 1 << 26  # comparisons of indices that a repeatable scatter may cost unasked
+_CARRIERS = {1: "int8", 2: "int16", 4: "int32", 8: "int64", 16: "Pack<int32, 4>"}  # by size
+
+
+def _strides(spec: Spec) -> Ints:
+    return broadcast_strides(spec, spec.shape)  # 0 along an axis of size 1
+
+
+def _lookup(call: Call, shape: Ints, table: Ints, values: Ints) -> Ints:
+    """A `Lookup` of gather.cu."""
+    size, index, attrs = call.inputs[0].shape[1], _strides(call.inputs[1]), call.attrs
+    return (
+        *shape,
+        size,
+        attrs.wrap,
+        faults.code(attrs.name),
+        faults.address(),
+        *table,
+        *index,
+        *values,
+    )
+
+
+@KERNELS.register(GATHER)
+def _gather(call: Call) -> Kernel:
+    x, index = call.inputs
+    (outer, count, inner), table, lanes = index.shape, _strides(x), 16 // x.dtype.itemsize
+    rows = _strides(index)[2] == 0 and table[2] == 1
+    if not (rows and x.aligned) or any(n % lanes for n in (inner, *table[:2])):
+        lanes = 1
+    shape, table = (outer, count, inner // lanes), (table[0] // lanes, table[1] // lanes, table[2])
+    function = instance("gather.cu", "gather", _CARRIERS[lanes * x.dtype.itemsize])
+    lookup = _lookup(call, shape, table, (0, 0, 0))
+    return Kernel("gather", bind(function, blocks_for(math.prod(shape)), 3, *lookup))
+
+
+@KERNELS.register(SCATTER)
+def _scatter(call: Call) -> Kernel:
+    target, index, source = call.inputs
+    (outer, count, inner), kinds = index.shape, (target.dtype, call.attrs.accumulate)
+    lookup = _lookup(call, index.shape, _strides(target), _strides(source))
+    width = STRIP if _strides(index)[2] == 0 else 1
+    warps = outer * count * ceil_div(inner, width)
+    cheap = warps * max(count, 32) <= CHEAP_SEARCH
+    if count > 1 and (cheap or call.settings.deterministic):
+        name, blocks, lookup = "scatter_in_order", blocks_for(32 * warps), (*lookup, width)
+    else:
+        name, blocks = "scatter", blocks_for(index.numel)
+    scatter = bind(instance("gather.cu", name, *kinds), blocks, 3, *lookup)
+    return Kernel(name, lambda _, index, source, target: scatter(index, source, target))

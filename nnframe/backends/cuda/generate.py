@@ -1,0 +1,22 @@
+"""Counting, and random numbers."""
+
+from __future__ import annotations
+
+from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, instance
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.spec import row_major
+from nnframe.ops.creation import IOTA
+from nnframe.ops.random import UNIFORM
+
+
+@KERNELS.register(IOTA)
+def _iota(call: Call) -> Kernel:
+    count = call.outputs[0].numel
+    return Kernel("iota", bind(instance("generate.cu", "iota"), blocks_for(count), 1, count))
+
+
+@KERNELS.register(UNIFORM, row_major)
+def _uniform(call: Call) -> Kernel:
+    count = call.outputs[0].numel
+    blocks = blocks_for(ceil_div(count, 4))
+    return Kernel("philox", bind(instance("generate.cu", "uniform"), blocks, 2, count))

@@ -1,0 +1,143 @@
+// What all kernels share. It needs no CUDA header, so NVRTC alone is enough at run time.
+//
+// Every kernel parameter is made of 8-byte words, and every block has THREADS threads.
+#pragma once
+
+#include "scalar.h"
+
+#define NF_KERNEL __global__ __launch_bounds__(THREADS) void
+
+using uint8 = unsigned char;
+using int8 = signed char;
+using int16 = short;
+using int32 = int;
+using int64 = long long;
+using uint32 = unsigned;
+using uint64 = unsigned long long;
+using float32 = float;
+using float64 = double;
+
+struct float16 {
+    unsigned short bits;
+    float16() = default;
+    NF_INLINE explicit float16(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+    NF_INLINE explicit float16(double x) { asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(x)); }
+    NF_INLINE explicit float16(int64 x) : float16(float(x)) {}
+};
+
+struct bfloat16 {
+    unsigned short bits;
+    bfloat16() = default;
+    NF_INLINE explicit bfloat16(float x) {
+        uint32 word = __float_as_uint(x);
+        bits = x != x ? 0x7fc0 : (word + 0x7fff + (word >> 16 & 1)) >> 16;  // to nearest, ties to even
+    }
+};
+
+// An element in the type that arithmetic on it runs in.
+template <class T>
+NF_INLINE int64 widen(T x) { return x; }
+NF_INLINE float widen(float x) { return x; }
+NF_INLINE double widen(double x) { return x; }
+NF_INLINE float widen(bfloat16 x) { return __uint_as_float(uint32(x.bits) << 16); }
+NF_INLINE float widen(float16 x) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return wide;
+}
+
+template <class T>
+using Compute = decltype(widen(T()));
+
+template <class A, class B>
+constexpr bool same = false;
+template <class A>
+constexpr bool same<A, A> = true;
+
+template <class To, class From>
+NF_INLINE To convert(From x) {
+    if constexpr (same<To, From>) {
+        return x;
+    } else if constexpr (same<To, bool>) {
+        return widen(x) != 0;
+    } else if constexpr (same<Compute<To>, int64>) {
+        return To(int64(widen(x)));  // wraps, where a direct conversion would saturate
+    } else {
+        return To(widen(x));
+    }
+}
+
+template <class T>
+NF_INLINE T infinity() { return T(__uint_as_float(0x7f800000)); }
+
+// V neighbouring elements, which move in accesses of up to 16 bytes.
+template <class T, int V>
+struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
+    T lanes[V];
+    NF_INLINE T& operator[](int i) { return lanes[i]; }
+    NF_INLINE const T& operator[](int i) const { return lanes[i]; }
+};
+
+#define NF_LANES(i, V) _Pragma("unroll") for (int i = 0; i < V; i++)
+
+NF_INLINE int64 thread_index() { return int64(blockIdx.x) * THREADS + threadIdx.x; }
+
+// Deals `count` items out to the threads of a grid of any size.
+#define NF_EACH(i, count) \
+    for (int64 i = thread_index(), end_ = (count); i < end_; i += int64(gridDim.x) * THREADS)
+
+// Takes the innermost coordinate off a flat position.
+NF_INLINE int64 peel(int64& position, int64 size) {
+    int64 outer = uint64(position) / uint64(size), inner = position - outer * size;
+    position = outer;
+    return inner;
+}
+
+// The value held by the thread of this block whose index differs in one bit.
+template <class T>
+NF_INLINE T exchange(T value, int bit) {
+    constexpr int WORDS = sizeof(T) / 4;
+    __shared__ uint32 table[WORDS][THREADS];
+    uint32 words[WORDS];
+    memcpy(words, &value, sizeof value);
+    if (bit < 32) {
+        NF_LANES(i, WORDS) words[i] = __shfl_xor_sync(~0u, words[i], bit);
+    } else {
+        __syncthreads();
+        NF_LANES(i, WORDS) table[i][threadIdx.x] = words[i];
+        __syncthreads();
+        NF_LANES(i, WORDS) words[i] = table[i][threadIdx.x ^ bit];
+    }
+    memcpy(&value, words, sizeof value);
+    return value;
+}
+
+// Merges, in a fixed order, the values of teams of `size` threads that stand `step` apart; both
+// are powers of two. The whole block must call it, and each thread gets its team's result.
+template <class T, class Merge>
+NF_INLINE T merge_team(T value, int size, int step, Merge merge) {
+    for (int bit = step; bit < size * step; bit *= 2) value = merge(value, exchange(value, bit));
+    return value;
+}
+
+template <class T>
+NF_INLINE T sum_team(T value, int size, int step = 1) {
+    return merge_team(value, size, step, [](T a, T b) { return a + b; });
+}
+
+// The first bad index on a device. The report lies in host memory, so that looking costs no copy.
+struct Fault {
+    struct Report {
+        int64 op, index, size;
+    };
+    uint64 raised;
+    volatile Report* report;
+
+    NF_INLINE void raise(int64 op, int64 index, int64 size) {
+        if (atomicExch(&raised, 1ull)) return;
+        report->index = index;
+        report->size = size;
+        __threadfence_system();
+        report->op = op;
+    }
+};

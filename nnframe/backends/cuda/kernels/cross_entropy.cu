@@ -1,0 +1,78 @@
+// Cross-entropy of class labels. A team of threads takes a row of logits.
+#include "common.cuh"
+
+// Kept apart, as their sum would lose the small one. After the last row, `largest` is the divisor.
+template <class W>
+struct Statistics {
+    W largest, log_sum;
+};
+
+struct Rows {
+    int64 count, classes, team, ignored;
+
+    NF_INLINE int64 row() const { return thread_index() / team; }
+
+    template <class Visit>
+    NF_INLINE void each_class(Visit visit) const {
+        if (row() >= count) return;
+        const int64 start = row() * classes;
+#pragma unroll 4
+        for (int64 c = threadIdx.x % int(team); c < classes; c += team) visit(start + c, c);
+    }
+};
+
+template <class T, class Loss, class W = Compute<T>>
+NF_KERNEL row_losses(const T* logits, const int64* labels, Loss* losses, Statistics<W>* statistics,
+                     Rows rows, Fault* fault, int64 op) {
+    W largest = -infinity<W>(), sum = 0;
+    rows.each_class([&](int64 at, int64) { largest = nf::maximum(largest, widen(logits[at])); });
+    largest = merge_team(largest, rows.team, 1, [](W a, W b) { return nf::maximum(a, b); });
+    rows.each_class([&](int64 at, int64) { sum += nf::exp(widen(logits[at]) - largest); });
+    const W log_sum = nf::log(sum_team(sum, rows.team));
+
+    const int64 row = rows.row();
+    if (row >= rows.count || threadIdx.x % rows.team) return;
+    const int64 label = labels[row];
+    W loss = 0;
+    if (label != rows.ignored) {
+        if (uint64(label) < uint64(rows.classes)) {
+            loss = (largest - widen(logits[row * rows.classes + label])) + log_sum;
+        } else {
+            fault->raise(op, label, rows.classes);
+        }
+    }
+    losses[row] = convert<Loss>(loss);
+    statistics[row] = {largest, log_sum};
+    if (row == 0) statistics[rows.count] = {1, 0};
+}
+
+// Runs as one block.
+template <class T, class W = Compute<T>>
+NF_KERNEL total_loss(const int64* labels, const W* losses, T* total, Statistics<W>* statistics,
+                     Rows rows, int64 mean) {
+    double sum = 0;
+    int64 counted = 0;
+    NF_EACH(row, rows.count) sum += losses[row], counted += labels[row] != rows.ignored;
+    sum = sum_team(sum, THREADS);
+    counted = sum_team(counted, THREADS);
+    if (threadIdx.x != 0) return;
+    const int64 divisor = mean ? max(counted, 1ll) : 1;
+    *total = convert<T>(sum / divisor);
+    statistics[rows.count].largest = divisor;
+}
+
+template <class T, class W = Compute<T>>
+NF_KERNEL gradient(const T* g, const T* __restrict__ logits, const int64* labels,
+                   const Statistics<W>* statistics, T* __restrict__ dlogits, Rows rows,
+                   int64 g_stride) {
+    const int64 row = rows.row();
+    if (row >= rows.count) return;
+    const int64 label = labels[row];
+    const bool counts = label != rows.ignored && uint64(label) < uint64(rows.classes);
+    const Statistics<W> own = statistics[row];
+    const W scale = widen(g[row * g_stride]) / statistics[rows.count].largest;
+    rows.each_class([&](int64 at, int64 c) {
+        const W probability = nf::exp((widen(logits[at]) - own.largest) - own.log_sum);
+        dlogits[at] = convert<T>(counts ? (probability - (c == label)) * scale : 0);
+    });
+}

@@ -1,0 +1,114 @@
+// Reads and writes along the middle axis of (outer, size, inner), at `count` indices.
+#include "common.cuh"
+
+struct Strides {
+    int64 outer, middle, inner;
+    NF_INLINE int64 operator()(int64 a, int64 j, int64 b) const {
+        return a * outer + j * middle + b * inner;
+    }
+};
+
+struct Lookup {
+    int64 outer, count, inner, size, wrap, op;
+    Fault* fault;
+    Strides table, index, values;
+
+    NF_INLINE int64 wrapped(int64 i) const { return wrap && i < 0 ? i + size : i; }
+
+    // The place that an index names. A bad one is reported and gives -1.
+    NF_INLINE int64 checked(int64 i) const {
+        if (uint64(wrapped(i)) < uint64(size)) return wrapped(i);
+        fault->raise(op, i, size);
+        return -1;
+    }
+};
+
+// It only moves bytes, so T may stand for several elements of a row.
+template <class T>
+NF_KERNEL gather(const T* table, const int64* index, T* values, Lookup lookup) {
+    NF_EACH(i, lookup.outer * lookup.count * lookup.inner) {
+        int64 a = i;
+        const int64 b = peel(a, lookup.inner), j = peel(a, lookup.count);
+        const int64 place = lookup.checked(index[lookup.index(a, j, b)]);
+        values[i] = place < 0 ? T() : table[lookup.table(a, place, b)];
+    }
+}
+
+NF_INLINE void add_atomically(float* to, float x) { atomicAdd(to, x); }
+NF_INLINE void add_atomically(double* to, double x) { atomicAdd(to, x); }
+NF_INLINE void add_atomically(int32* to, int32 x) { atomicAdd(to, x); }
+NF_INLINE void add_atomically(int64* to, int64 x) { atomicAdd((uint64*)to, uint64(x)); }
+
+// Narrow types have no atomic addition, so the word around them is swapped.
+template <class T>
+NF_INLINE void add_atomically(T* to, T x) {
+    uint32* word = (uint32*)(uint64(to) & ~3ull);
+    const int shift = (uint64(to) & 3) * 8;
+    uint32 seen = *word, expected;
+    do {
+        expected = seen;
+        uint32 old_bits = expected >> shift, new_bits = old_bits;
+        T element;
+        memcpy(&element, &old_bits, sizeof element);
+        element = convert<T>(widen(element) + widen(x));
+        memcpy(&new_bits, &element, sizeof element);
+        seen = atomicCAS(word, expected, expected ^ (old_bits ^ new_bits) << shift);
+    } while (seen != expected);
+}
+
+// Repeated indices meet in no fixed order.
+template <class T, bool ADD>
+NF_KERNEL scatter(const int64* index, const T* values, T* table, Lookup lookup) {
+    NF_EACH(i, lookup.outer * lookup.count * lookup.inner) {
+        int64 a = i;
+        const int64 b = peel(a, lookup.inner), j = peel(a, lookup.count);
+        const int64 place = lookup.checked(index[lookup.index(a, j, b)]);
+        if (place < 0) continue;
+        T* to = table + lookup.table(a, place, b);
+        if constexpr (ADD) {
+            add_atomically(to, values[lookup.values(a, j, b)]);
+        } else {
+            *to = values[lookup.values(a, j, b)];
+        }
+    }
+}
+
+// A warp takes one index and `width` columns that share it. The first of equal indices writes for
+// all of them, in their order, so the result is always the same. The search is quadratic.
+template <class T, bool ADD>
+NF_KERNEL scatter_in_order(const int64* index, const T* values, T* table, Lookup lookup,
+                           int64 width) {
+    constexpr int COLUMNS = 4;  // of each thread
+    const int64 strips = (lookup.inner + width - 1) / width;
+    const int lane = threadIdx.x % 32;
+    NF_EACH(thread, lookup.outer * lookup.count * strips * 32) {
+        int64 a = thread / 32;
+        const int64 first = peel(a, strips) * width, own = peel(a, lookup.count);
+        const int64 place = lookup.checked(index[lookup.index(a, own, first)]);
+        auto matches = [&](int64 start, int64 end) {
+            const int64 j = start + lane;
+            const bool hit = j < end && lookup.wrapped(index[lookup.index(a, j, first)]) == place;
+            return __ballot_sync(~0u, hit);
+        };
+        bool leads = place >= 0;
+        for (int64 start = 0; leads && start < own; start += 32) leads = !matches(start, own);
+        if (!leads) continue;
+
+        const int64 end = min(first + width, lookup.inner);
+        auto each_column = [&](auto action) {
+            NF_LANES(i, COLUMNS) if (int64 b = first + lane + 32 * i; b < end) action(i, b);
+        };
+        Compute<T> sums[COLUMNS];
+        each_column([&](int i, int64 b) { sums[i] = widen(table[lookup.table(a, place, b)]); });
+        for (int64 start = own; start < lookup.count; start += 32) {
+            for (uint32 hits = matches(start, lookup.count); hits; hits &= hits - 1) {
+                const int64 j = start + __ffs(hits) - 1;
+                each_column([&](int i, int64 b) {
+                    const auto value = widen(values[lookup.values(a, j, b)]);
+                    sums[i] = ADD ? sums[i] + value : value;
+                });
+            }
+        }
+        each_column([&](int i, int64 b) { table[lookup.table(a, place, b)] = convert<T>(sums[i]); });
+    }
+}

@@ -1,0 +1,22 @@
+// Values made from their position alone.
+#include "common.cuh"
+
+NF_KERNEL iota(int64* y, int64 count) {
+    NF_EACH(i, count) y[i] = i;
+}
+
+// Philox4x32-10 (Salmon et al., 2011), keyed by the seed, on (block, draw).
+NF_KERNEL uniform(const uint64* state, float* y, int64 count) {
+    const uint64 seed = state[0], draw = state[1];
+    NF_EACH(block, (count + 3) / 4) {
+        Pack<uint32, 4> c = {uint32(block), uint32(block >> 32), uint32(draw), uint32(draw >> 32)};
+        uint32 key0 = seed, key1 = seed >> 32;
+        NF_LANES(round, 10) {
+            const uint64 p = c[0] * 0xD2511F53ull, q = c[2] * 0xCD9E8D57ull;
+            c = {uint32(q >> 32) ^ c[1] ^ key0, uint32(q), uint32(p >> 32) ^ c[3] ^ key1, uint32(p)};
+            key0 += 0x9E3779B9;
+            key1 += 0xBB67AE85;
+        }
+        NF_LANES(i, 4) if (4 * block + i < count) y[4 * block + i] = (c[i] >> 8) * 0x1p-24f;
+    }
+}

@@ -1,0 +1,86 @@
+// The walk over memory that generated elementwise kernels are written around.
+#pragma once
+
+#include "common.cuh"
+
+// Where the K operands of one member lie, as R nested loops. FLAT members need no strides.
+template <int K, int R, bool FLAT>
+struct Layout {
+    int64 end_block, count;
+    int64 sizes[R];
+    int64 strides[FLAT ? 1 : K][R];
+};
+
+// One launch, of up to M members. Each has its own range of blocks.
+template <int M, int K, int R, bool FLAT>
+struct Members {
+    uint64 words[M][K];
+    Layout<K, R, FLAT> layouts[M];
+    const Fault* fault;
+};
+
+// One thread's way through its member, V elements of the innermost loop at a time.
+template <int V, int M, int K, int R, bool FLAT>
+class Walk {
+  public:
+    NF_INLINE explicit Walk(const Members<M, K, R, FLAT>& members) {
+        int member = 0;
+        while (member < M - 1 && blockIdx.x >= members.layouts[member].end_block) member++;
+        int64 first_block = member ? members.layouts[member - 1].end_block : 0;
+        words = members.words[member];
+        layout = &members.layouts[member];
+        step = (layout->end_block - first_block) * THREADS * V;
+        position = (thread_index() - first_block * THREADS) * V - step;
+    }
+
+    NF_INLINE bool advance() {
+        position += step;
+        int64 rest = position;
+#pragma unroll
+        for (int axis = R - 1; axis > 0; axis--) at[axis] = peel(rest, layout->sizes[axis]);
+        at[0] = rest;
+        return position < layout->count;
+    }
+
+    template <class T>
+    NF_INLINE T immediate(int k) const {
+        return same<T, double> ? T(__longlong_as_double(words[k])) : T(words[k]);
+    }
+
+    template <class T>
+    NF_INLINE T uniform(int k) const { return *reinterpret_cast<const T*>(words[k]); }
+
+    template <class T>
+    NF_INLINE T single(int k) const { return *address<T>(k); }
+
+    template <class T>
+    NF_INLINE Pack<T, V> pack(int k) const {
+        if (whole()) return *reinterpret_cast<const Pack<T, V>*>(address<T>(k));
+        Pack<T, V> tail = {};
+        NF_LANES(i, V) if (position + i < layout->count) tail[i] = address<T>(k)[i];
+        return tail;
+    }
+
+    template <class T>
+    NF_INLINE void store(int k, Pack<T, V> values) const {
+        if (whole()) {
+            *reinterpret_cast<Pack<T, V>*>(address<T>(k)) = values;
+        } else {
+            NF_LANES(i, V) if (position + i < layout->count) address<T>(k)[i] = values[i];
+        }
+    }
+
+  private:
+    NF_INLINE bool whole() const { return !FLAT || position + V <= layout->count; }
+
+    template <class T>
+    NF_INLINE T* address(int k) const {
+        int64 offset = FLAT ? position : 0;
+        if constexpr (!FLAT) NF_LANES(axis, R) offset += at[axis] * layout->strides[k][axis];
+        return reinterpret_cast<T*>(words[k]) + offset;
+    }
+
+    const uint64* words;
+    const Layout<K, R, FLAT>* layout;
+    int64 position, step, at[R];
+};

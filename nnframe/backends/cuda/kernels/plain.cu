@@ -1,0 +1,112 @@
+// Products and convolutions by their definitions, for the cases that no library routine takes.
+#include "common.cuh"
+
+struct Matrices {
+    int64 batch_stride, stride, depth_stride;
+    NF_INLINE int64 operator()(int64 batch, int64 i, int64 k) const {
+        return batch * batch_stride + i * stride + k * depth_stride;
+    }
+};
+
+// `bias` may be null.
+template <class T>
+NF_KERNEL product(const T* a, const T* b, const T* bias, T* y, int64 batches, int64 rows,
+                  int64 columns, int64 depth, Matrices left, Matrices right) {
+    NF_EACH(i, batches * rows * columns) {
+        int64 batch = i;
+        const int64 column = peel(batch, columns), row = peel(batch, rows);
+        double sum = bias ? widen(bias[column]) : 0;
+        for (int64 k = 0; k < depth; k++)
+            sum += widen(a[left(batch, row, k)]) * widen(b[right(batch, column, k)]);
+        y[i] = convert<T>(sum);
+    }
+}
+
+struct Axis {
+    int64 size, out, kernel, stride, padding, dilation;
+
+    // The input that output `o` meets at tap `k`, or -1.
+    NF_INLINE int64 input(int64 o, int64 k) const {
+        const int64 i = o * stride - padding + k * dilation;
+        return i >= 0 && i < size ? i : -1;
+    }
+
+    // The output that meets input `i` at tap `k`, or -1.
+    NF_INLINE int64 output(int64 i, int64 k) const {
+        const int64 reach = i + padding - k * dilation;
+        return reach >= 0 && reach % stride == 0 && reach / stride < out ? reach / stride : -1;
+    }
+};
+
+// All three tensors are channels-last. `channels` and `filters` are those of one group.
+struct Convolution {
+    int64 batch, groups, channels, filters;
+    Axis height, width;
+
+    NF_INLINE int64 x(int64 n, int64 h, int64 w, int64 group) const {
+        return (((n * height.size + h) * width.size + w) * groups + group) * channels;
+    }
+    NF_INLINE int64 y(int64 n, int64 h, int64 w, int64 group) const {
+        return (((n * height.out + h) * width.out + w) * groups + group) * filters;
+    }
+    NF_INLINE int64 weight(int64 group, int64 f, int64 r, int64 s) const {
+        return (((group * filters + f) * height.kernel + r) * width.kernel + s) * channels;
+    }
+};
+
+template <class T>
+NF_KERNEL convolve(const T* x, const T* weight, T* y, Convolution conv) {
+    NF_EACH(i, conv.y(conv.batch, 0, 0, 0)) {
+        int64 n = i;
+        const int64 f = peel(n, conv.filters), group = peel(n, conv.groups);
+        const int64 column = peel(n, conv.width.out), row = peel(n, conv.height.out);
+        double sum = 0;
+        for (int64 r = 0; r < conv.height.kernel; r++) {
+            for (int64 s = 0; s < conv.width.kernel; s++) {
+                const int64 h = conv.height.input(row, r), w = conv.width.input(column, s);
+                if (h < 0 || w < 0) continue;
+                const T *pixel = x + conv.x(n, h, w, group), *tap = weight + conv.weight(group, f, r, s);
+                for (int64 c = 0; c < conv.channels; c++) sum += widen(pixel[c]) * widen(tap[c]);
+            }
+        }
+        y[i] = convert<T>(sum);
+    }
+}
+
+template <class T>
+NF_KERNEL input_gradient(const T* g, const T* weight, T* dx, Convolution conv) {
+    NF_EACH(i, conv.x(conv.batch, 0, 0, 0)) {
+        int64 n = i;
+        const int64 c = peel(n, conv.channels), group = peel(n, conv.groups);
+        const int64 w = peel(n, conv.width.size), h = peel(n, conv.height.size);
+        double sum = 0;
+        for (int64 r = 0; r < conv.height.kernel; r++) {
+            for (int64 s = 0; s < conv.width.kernel; s++) {
+                const int64 row = conv.height.output(h, r), column = conv.width.output(w, s);
+                if (row < 0 || column < 0) continue;
+                const T* pixel = g + conv.y(n, row, column, group);
+                for (int64 f = 0; f < conv.filters; f++)
+                    sum += widen(pixel[f]) * widen(weight[conv.weight(group, f, r, s) + c]);
+            }
+        }
+        dx[i] = convert<T>(sum);
+    }
+}
+
+template <class T>
+NF_KERNEL weight_gradient(const T* g, const T* x, T* dweight, Convolution conv) {
+    NF_EACH(i, conv.weight(conv.groups, 0, 0, 0)) {
+        int64 group = i;
+        const int64 c = peel(group, conv.channels), s = peel(group, conv.width.kernel);
+        const int64 r = peel(group, conv.height.kernel), f = peel(group, conv.filters);
+        double sum = 0;
+        for (int64 pixel = 0; pixel < conv.batch * conv.height.out * conv.width.out; pixel++) {
+            int64 n = pixel;
+            const int64 column = peel(n, conv.width.out), row = peel(n, conv.height.out);
+            const int64 h = conv.height.input(row, r), w = conv.width.input(column, s);
+            if (h < 0 || w < 0) continue;
+            sum += widen(g[conv.y(n, row, column, group) + f]) * widen(x[conv.x(n, h, w, group) + c]);
+        }
+        dweight[i] = convert<T>(sum);
+    }
+}

@@ -1,0 +1,132 @@
+// Pooling of channels-last images, V channels a thread. Gradients gather, so they need no atomics.
+#include "common.cuh"
+
+struct Range {
+    int64 begin, end;
+};
+
+// How `out` windows lie along `size` inputs. With kernel 0 they share the inputs out evenly.
+struct Axis {
+    int64 size, out, kernel, stride, padding, dilation;
+
+    // The inputs that window `o` covers, which stand `dilation` apart.
+    NF_INLINE Range taps(int64 o) const {
+        if (kernel == 0) return {o * size / out, ((o + 1) * size + out - 1) / out};
+        int64 begin = o * stride - padding, end = min(begin + kernel * dilation, size);
+        if (begin < 0) begin += (dilation - 1 - begin) / dilation * dilation;
+        return {begin, end};
+    }
+
+    // The windows that reach over input `i`. Dilated ones may still miss it.
+    NF_INLINE Range windows(int64 i) const {
+        if (kernel == 0) return {i * out / size, ((i + 1) * out + size - 1) / size};
+        const int64 lowest = max(i + padding - (kernel - 1) * dilation, 0ll);
+        return {(lowest + stride - 1) / stride, min((i + padding) / stride + 1, out)};
+    }
+
+    NF_INLINE bool touches(int64 o, int64 i) const {
+        return dilation == 1 || (i + padding - o * stride) % dilation == 0;
+    }
+};
+
+struct Pooling {
+    int64 batch, packs;
+    Axis height, width;
+
+    NF_INLINE int64 inputs() const { return batch * height.size * width.size * packs; }
+    NF_INLINE int64 outputs() const { return batch * height.out * width.out * packs; }
+
+    // Calls `visit(input, pixel)` for each tap of an output, in scan order.
+    template <class Visit>
+    NF_INLINE void each_tap(int64 n, Visit visit) const {
+        const int64 c = peel(n, packs);
+        const Range columns = width.taps(peel(n, width.out)), rows = height.taps(peel(n, height.out));
+        for (int64 h = rows.begin; h < rows.end; h += height.dilation) {
+            for (int64 w = columns.begin; w < columns.end; w += width.dilation) {
+                const int64 pixel = h * width.size + w;
+                visit((n * height.size * width.size + pixel) * packs + c, pixel);
+            }
+        }
+    }
+
+    // Calls `visit(output, pixel)` for each window that has an input as a tap.
+    template <class Visit>
+    NF_INLINE void each_window(int64 n, Visit visit) const {
+        const int64 c = peel(n, packs), w = peel(n, width.size), h = peel(n, height.size);
+        const Range rows = height.windows(h), columns = width.windows(w);
+        for (int64 row = rows.begin; row < rows.end; row++) {
+            for (int64 column = columns.begin; column < columns.end; column++) {
+                if (!height.touches(row, h) || !width.touches(column, w)) continue;
+                visit(((n * height.out + row) * width.out + column) * packs + c, h * width.size + w);
+            }
+        }
+    }
+};
+
+template <class T, int V>
+NF_INLINE Pack<T, V> narrowed(Pack<Compute<T>, V> wide, Compute<T> scale = 1) {
+    Pack<T, V> result;
+    NF_LANES(i, V) result[i] = convert<T>(wide[i] * scale);
+    return result;
+}
+
+template <class T, int V>
+NF_KERNEL max_pool(const Pack<T, V>* x, Pack<T, V>* y, Pack<int32, V>* index, Pooling pooling) {
+    NF_EACH(output, pooling.outputs()) {
+        Pack<Compute<T>, V> best;
+        Pack<int32, V> where;
+        NF_LANES(i, V) best[i] = -infinity<Compute<T>>(), where[i] = -1;
+        pooling.each_tap(output, [&](int64 input, int32 pixel) {
+            const Pack<T, V> taps = x[input];
+            NF_LANES(i, V) {
+                const auto tap = widen(taps[i]);
+                if (tap > best[i] || tap != tap || where[i] < 0) best[i] = tap, where[i] = pixel;
+            }
+        });
+        y[output] = narrowed<T, V>(best);
+        index[output] = where;
+    }
+}
+
+template <class T, int V>
+NF_KERNEL max_pool_grad(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T, V>* dx,
+                        Pooling pooling) {
+    NF_EACH(input, pooling.inputs()) {
+        Pack<Compute<T>, V> sum = {};
+        pooling.each_window(input, [&](int64 output, int32 pixel) {
+            const Pack<T, V> grads = g[output];
+            const Pack<int32, V> where = index[output];
+            NF_LANES(i, V) if (where[i] == pixel) sum[i] += widen(grads[i]);
+        });
+        dx[input] = narrowed<T, V>(sum);
+    }
+}
+
+// A window may be a whole image, so the sum carries its rounding error along (Kahan).
+template <class T, int V>
+NF_KERNEL sum_pool(const Pack<T, V>* x, Pack<T, V>* y, Pooling pooling, double scale) {
+    NF_EACH(output, pooling.outputs()) {
+        Pack<Compute<T>, V> sum = {}, lost = {};
+        pooling.each_tap(output, [&](int64 input, int64) {
+            const Pack<T, V> taps = x[input];
+            NF_LANES(i, V) {
+                const auto term = widen(taps[i]) + lost[i], total = sum[i] + term;
+                lost[i] = isfinite(total) ? term - (total - sum[i]) : 0;
+                sum[i] = total;
+            }
+        });
+        y[output] = narrowed<T, V>(sum, scale);
+    }
+}
+
+template <class T, int V>
+NF_KERNEL sum_pool_grad(const Pack<T, V>* g, Pack<T, V>* dx, Pooling pooling, double scale) {
+    NF_EACH(input, pooling.inputs()) {
+        Pack<Compute<T>, V> sum = {};
+        pooling.each_window(input, [&](int64 output, int64) {
+            const Pack<T, V> grads = g[output];
+            NF_LANES(i, V) sum[i] += widen(grads[i]);
+        });
+        dx[input] = narrowed<T, V>(sum, scale);
+    }
+}

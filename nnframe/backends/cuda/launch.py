@@ -1,0 +1,122 @@
+"""Launching our own kernels, with all that is known in advance packed in advance."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable
+from ctypes import byref, c_char_p, c_void_p
+from functools import cache
+
+from nnframe.backends.cuda import library, nvrtc
+from nnframe.backends.cuda.nvrtc import THREADS
+from nnframe.backends.cuda.runtime import (
+    api,
+    current_device,
+    get_current_stream,
+    processors,
+    properties,
+)
+from nnframe.core.kernel import Kernels
+
+Launch = Callable[..., None]
+
+KERNELS = Kernels()
+PARAMETER_BYTES = 4096  # what every driver allows a launch
+_CONFIG_BYTES = 56  # of a CUlaunchConfig
+
+
+def _explain(status: int) -> str:
+    text = c_char_p(b"unknown error")
+    _driver.cuGetErrorString(status, byref(text))
+    return (text.value or b"").decode()
+
+
+_driver = library.find_driver()
+declare = library.declarer(_driver, _explain)
+_load_module = declare("cuModuleLoadData", "pp")
+_get_function = declare("cuModuleGetFunction", "ppp")
+_launch_kernel = declare("cuLaunchKernelEx", "pppp")
+
+
+class _Scratch(threading.local):
+    """A thread's buffer for a launch: its configuration, the size of its parameters, and those."""
+
+    def __init__(self) -> None:
+        self.buffer = ctypes.create_string_buffer(8 * PARAMETER_BYTES)
+        size = ctypes.addressof(self.buffer) + _CONFIG_BYTES
+        self.extra = (c_void_p * 5)(1, size + 8, 2, size, 0)  # CU_LAUNCH_PARAM_BUFFER_*
+        api.memGetInfo()  # the driver needs a context, which the runtime binds to a new thread
+
+
+_scratch = _Scratch()
+
+
+@cache
+def _function(index: int, source: str, kernel: str, options: tuple[str, ...]) -> c_void_p:
+    arch = properties(index)["major"] * 10 + properties(index)["minor"]
+    symbol, code = nvrtc.build(source, kernel, arch, *options)
+    module, function = c_void_p(), c_void_p()
+    api.memGetInfo()
+    _load_module(byref(module), code)
+    _get_function(byref(function), module, symbol)
+    return function
+
+
+def compiled(source: str, kernel: str, *options: str) -> c_void_p:
+    """A kernel, loaded on the current device."""
+    return _function(current_device(), source, kernel, options)
+
+
+def instance(file: str, template: str, *arguments: object) -> c_void_p:
+    """A kernel from a file. The template's arguments are dtypes, numbers, flags or C++."""
+    names = ", ".join(_spelled(argument) for argument in arguments)
+    return compiled(nvrtc.read(file), f"{template}<{names}>" if arguments else template)
+
+
+def _spelled(argument: object) -> str:
+    if isinstance(argument, bool):
+        return str(argument).lower()
+    return str(getattr(argument, "name", argument))
+
+
+def bind(function: c_void_p, blocks: int, words: int, *constants: float) -> Launch:
+    """A launch on the current stream that passes its `words` arguments and then the constants.
+
+    Each constant becomes an int64 or a float64, and structs are given member by member.
+    """
+    letters = "".join("d" if isinstance(value, float) else "q" for value in constants)
+    tail = struct.pack(letters, *constants)
+    geometry = struct.pack("8I", blocks, 1, 1, THREADS, 1, 1, 0, 0)
+    size = 8 * words + len(tail)
+    pack = struct.Struct(f"32sQ16xQ{words}Q{len(tail)}s").pack_into
+
+    def launch(*arguments: int) -> None:
+        buffer = _scratch.buffer
+        pack(buffer, 0, geometry, get_current_stream().ptr, size, *arguments, tail)
+        _launch_kernel(buffer, function, None, _scratch.extra)
+
+    return launch
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two(n: int) -> int:
+    """The smallest that is at least `n`."""
+    return 1 << (n - 1).bit_length()
+
+
+def blocks_for(items: int) -> int:
+    """The grid for a kernel that deals items out to its threads. A large one loops."""
+    return min(ceil_div(items, THREADS), 32 * processors())
+
+
+def lay_out(*sizes: int) -> list[int]:
+    """Where regions of these sizes start in one workspace, and where it ends."""
+    starts = [0]
+    for size in sizes:
+        starts.append(starts[-1] + ceil_div(size, 256) * 256)  # as the libraries want theirs
+    return starts

@@ -1,0 +1,45 @@
+"""The fused cross-entropy and its gradient."""
+
+from __future__ import annotations
+
+from nnframe.backends.cuda import faults
+from nnframe.backends.cuda.launch import KERNELS, bind, ceil_div, instance, power_of_two
+from nnframe.backends.cuda.nvrtc import THREADS
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.spec import Ints, Spec, row_major
+from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
+
+SOURCE = "cross_entropy.cu"
+
+
+def _rows(call: Call, logits: Spec) -> tuple[int, Ints]:
+    """The number of blocks, and a `Rows` of the source."""
+    count, classes = logits.shape
+    team = min(power_of_two(ceil_div(classes, 4)), THREADS)
+    return ceil_div(count * team, THREADS), (count, classes, team, call.attrs.ignore_index)
+
+
+@KERNELS.register(CROSS_ENTROPY, row_major)
+def _cross_entropy(call: Call) -> Kernel:
+    logits, reduction = call.inputs[0], call.attrs.reduction
+    blocks, rows = _rows(call, logits)
+    kept = logits.dtype if reduction == "none" else logits.dtype.compute
+    function = instance(SOURCE, "row_losses", logits.dtype, kept)
+    each = bind(function, blocks, 4, *rows, faults.address(), faults.code("cross_entropy"))
+    if reduction == "none":
+        return Kernel("cross_entropy", each)
+    total = bind(instance(SOURCE, "total_loss", logits.dtype), 1, 4, *rows, reduction == "mean")
+
+    def launch(logits: int, labels: int, loss: int, statistics: int, losses: int) -> None:
+        each(logits, labels, losses, statistics)
+        total(labels, losses, loss, statistics)
+
+    return Kernel("cross_entropy", launch, logits.shape[0] * kept.itemsize)
+
+
+@KERNELS.register(CROSS_ENTROPY_GRAD, None, row_major)
+def _cross_entropy_grad(call: Call) -> Kernel:
+    g, logits = call.inputs[:2]
+    blocks, rows = _rows(call, logits)
+    function, stride = instance(SOURCE, "gradient", logits.dtype), g.strides[0] if g.ndim else 0
+    return Kernel("cross_entropy_grad", bind(function, blocks, 5, *rows, stride))

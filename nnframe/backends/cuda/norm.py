@@ -1,0 +1,55 @@
+"""Batch norm in training, and its gradient: two launches each."""
+
+from __future__ import annotations
+
+from nnframe.backends.cuda.launch import KERNELS, Launch, bind, ceil_div, instance, power_of_two
+from nnframe.backends.cuda.nvrtc import THREADS
+from nnframe.backends.cuda.runtime import processors
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.spec import Spec, channels_last
+from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
+
+
+class _Grid:
+    """The blocks that both launches of a pass share out a (rows, channels) matrix to."""
+
+    def __init__(self, x: Spec) -> None:
+        channels = x.shape[1]
+        lanes = 1 if channels % 4 else 4
+        rows, packs = x.numel // channels, channels // lanes
+        columns = min(power_of_two(packs), 32 // lanes)
+        tiles = ceil_div(packs, columns)
+        # Each block of the second launch reads every split's sums, so there must not be too many.
+        most = min(processors(), ceil_div(4 * processors(), tiles))
+        splits = min(ceil_div(rows, 8 * THREADS // columns), most)
+        self.kinds, self.tiling = (x.dtype, lanes), (rows, packs, columns, splits)
+        self.blocks, self.workspace = tiles * splits, splits * channels * 2 * 8
+
+    def bind(self, kernel: str, words: int, *eps: float) -> Launch:
+        function = instance("batch_norm.cu", kernel, *self.kinds)
+        return bind(function, self.blocks, words, *self.tiling, *eps)
+
+
+@KERNELS.register(BATCH_NORM, channels_last)
+def _batch_norm(call: Call) -> Kernel:
+    grid = _Grid(call.inputs[0])
+    moments, normalize = grid.bind("moments", 2), grid.bind("normalize", 7, float(call.attrs))
+
+    def launch(x: int, weight: int, bias: int, y: int, mean: int, variance: int, sums: int) -> None:
+        moments(x, sums)
+        normalize(x, weight, bias, y, mean, variance, sums)
+
+    return Kernel("batch_norm", launch, grid.workspace)
+
+
+@KERNELS.register(BATCH_NORM_GRAD, channels_last)
+def _batch_norm_grad(call: Call) -> Kernel:
+    grid = _Grid(call.inputs[1])
+    add_up, gradient = grid.bind("gradient_sums", 4), grid.bind("gradient", 9, float(call.attrs))
+
+    def launch(*words: int) -> None:
+        g, x, _, mean, *_, sums = words
+        add_up(g, x, mean, sums)
+        gradient(*words)
+
+    return Kernel("batch_norm_grad", launch, grid.workspace)

@@ -1,0 +1,81 @@
+"""Matrix products. Row-major `a @ b` is column-major `b @ a`, which is how cuBLASLt gets it."""
+
+from __future__ import annotations
+
+from nnframe.backends.cuda import cublas
+from nnframe.backends.cuda.cublas import Matrix
+from nnframe.backends.cuda.elementwise import copies
+from nnframe.backends.cuda.launch import KERNELS, Launch, bind, blocks_for, instance, lay_out
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.spec import Ints, Spec, broadcast_strides, row_major
+from nnframe.ops.linalg import MATMUL
+
+
+def _as_batch(spec: Spec, flip: bool = False) -> Spec:
+    """The operand as (batch, rows, columns), with stride 0 along an axis of size 1."""
+
+    def arranged(values: Ints, batch: int) -> Ints:
+        batch, rows, columns = (batch, *values)[-3:]
+        return (batch, columns, rows) if flip else (batch, rows, columns)
+
+    strides = arranged(broadcast_strides(spec, spec.shape), 0)
+    return spec.but(shape=arranged(spec.shape, 1), strides=strides, shown=strides)
+
+
+def _matrix(spec: Spec) -> Matrix | None:
+    """The transpose of a batch, in cuBLASLt's terms, if its strides allow."""
+    (_, rows, columns), (batch_stride, down, across) = spec.shape, spec.strides
+    if (across == 1 or columns == 1) and (down >= columns or rows == 1):
+        return Matrix(columns, rows, max(down, columns), batch_stride, spec.aligned)
+    if (down == 1 or rows == 1) and (across >= rows or columns == 1):
+        return Matrix(rows, columns, max(across, rows), batch_stride, spec.aligned, True)
+    return None
+
+
+def _by_library(call: Call, a: Spec, b: Spec, y: Spec) -> tuple[Launch, int] | None:
+    left, right, result = _matrix(a), _matrix(b), _matrix(y)
+    if left is None or right is None:
+        return _after_copy(call, a, b, y, 0 if left is None else 1)
+    assert result is not None
+    tf32, bias = call.settings.tf32_matmul, len(call.inputs) == 3
+    return cublas.plan(y.dtype, tf32, y.shape[0], right, left, result, bias)
+
+
+def _after_copy(call: Call, a: Spec, b: Spec, y: Spec, which: int) -> tuple[Launch, int] | None:
+    """The product with one operand made dense, in the workspace."""
+    strided = (a, b)[which]
+    dense = _as_batch(strided.new(strided.shape))
+    planned = _by_library(call, a, dense, y) if which else _by_library(call, dense, b, y)
+    if planned is None:
+        return None
+    (product, nbytes), copy = planned, copies([(strided, dense)])
+    rest = lay_out(dense.nbytes)[1]
+
+    def launch(a: int, b: int, bias: int, y: int, workspace: int) -> None:
+        copy((a, b)[which], workspace)
+        product(*((a, workspace) if which else (workspace, b)), bias, y, workspace + rest)
+
+    return launch, rest + nbytes
+
+
+def _by_definition(a: Spec, b: Spec, y: Spec) -> tuple[Launch, int]:
+    right = (b.strides[0], b.strides[2], b.strides[1])
+    function = instance("plain.cu", "product", y.dtype)
+    product = bind(function, blocks_for(y.numel), 4, *y.shape, a.shape[2], *a.strides, *right)
+    return lambda a, b, bias, y, workspace: product(a, b, bias, y), 0
+
+
+@KERNELS.register(MATMUL, None, None, row_major)
+def _matmul(call: Call) -> Kernel:
+    (a, b), y = map(_as_batch, call.inputs[:2], call.attrs), _as_batch(call.outputs[0])
+    planned = _by_library(call, a, b, y)
+    product, nbytes = planned or _by_definition(a, b, y)
+
+    def with_bias(a: int, b: int, bias: int, y: int, workspace: int = 0) -> None:
+        product(a, b, bias, y, workspace)
+
+    def without(a: int, b: int, y: int, workspace: int = 0) -> None:
+        product(a, b, 0, y, workspace)
+
+    launch: Launch = with_bias if len(call.inputs) == 3 else without
+    return Kernel("cuBLASLt product" if planned else "plain product", launch, nbytes)

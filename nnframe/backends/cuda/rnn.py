@@ -1,0 +1,125 @@
+"""One LSTM layer in the terms of cuDNN's RNN API."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import byref, c_size_t, c_void_p
+from enum import IntEnum
+from typing import Any
+
+from nnframe.backends.cuda import cudnn
+from nnframe.backends.cuda.cudnn import TYPES, declare
+from nnframe.backends.cuda.library import Resource
+from nnframe.core.spec import Spec
+
+# From cudnn_adv.h.
+STANDARD, LSTM_CELL, TWO_BIASES, LINEAR_INPUT, UNPADDED, TIME_MAJOR, ADD = 0, 2, 2, 0, 0, 1, 0
+GATES = 4
+
+_set_dropout = declare("cudnnSetDropoutDescriptor", "pp f pl l")
+_set_layer = declare("cudnnSetRNNDescriptor_v8", "p iiiii iii iiii p i")
+_set_sequence = declare("cudnnSetRNNDataDescriptor", "p ii iii pp")
+_set_tensor = declare("cudnnSetTensorNdDescriptor", "p ii pp")
+_weight_space = declare("cudnnGetRNNWeightSpaceSize", "pp p")
+_weight_params = declare("cudnnGetRNNWeightParams", "pp i lp i pp pp")
+_spaces = declare("cudnnGetRNNTempSpaceSizes", "pp ip pp")
+_forward = declare("cudnnRNNForward", "pp ip pp pp ppp ppp lp lp lp")
+_backward_data = declare("cudnnRNNBackwardData_v8", "pp p ppp pp pppp pppp lp lp lp")
+_backward_weights = declare("cudnnRNNBackwardWeights_v8", "pp ip pp pp pp lp lp lp")
+
+
+class Math(IntEnum):
+    """Values of cudnnMathType_t."""
+
+    DEFAULT = 0  # allows TF32
+    TENSOR_CORES = 1
+    EXACT = 3
+
+
+def _new(kind: str) -> Resource:
+    return Resource(
+        *(declare(f"cudnn{verb}{kind}Descriptor", "p") for verb in ("Create", "Destroy"))
+    )
+
+
+def _ints(*values: int) -> Any:
+    return (ctypes.c_int * len(values))(*values)
+
+
+def _sequence(x: Spec, width: int) -> Resource:
+    descriptor, (steps, batch, _) = _new("RNNData"), x.shape
+    lengths = _ints(*[steps] * batch)
+    _set_sequence(descriptor, TYPES[x.dtype], TIME_MAJOR, steps, batch, width, lengths, None)
+    return descriptor
+
+
+class Layer:
+    """The descriptors and sizes for inputs `x` and states `h`. Its methods take addresses."""
+
+    def __init__(self, x: Spec, h: Spec, math: Math, training: bool) -> None:
+        directions, batch, hidden = h.shape
+        self.directions, self.training, self.handle = directions, training, cudnn.handle()
+        self.x, self.y = _sequence(x, x.shape[2]), _sequence(x, directions * hidden)
+        self.h = _new("Tensor")
+        _set_tensor(self.h, TYPES[h.dtype], 3, _ints(*h.shape), _ints(batch * hidden, hidden, 1))
+
+        self.layer, self.dropout = _new("RNN"), _new("Dropout")
+        self.handle.run(lambda handle: _set_dropout(self.dropout, handle, 0, None, 0, 0))
+        cell = (STANDARD, LSTM_CELL, TWO_BIASES, directions - 1, LINEAR_INPUT)
+        types, sizes = (
+            (TYPES[x.dtype], TYPES[x.dtype.compute], math),
+            (x.shape[2], hidden, hidden, 1),
+        )
+        _set_layer(self.layer, *cell, *types, *sizes, self.dropout, UNPADDED)
+
+        weights, workspace, reserve = c_size_t(), c_size_t(), c_size_t()
+        self.handle.run(_weight_space, self.layer, byref(weights))
+        self.handle.run(_spaces, self.layer, training, self.x, byref(workspace), byref(reserve))
+        self.weight_bytes, self.workspace_bytes = weights.value, workspace.value
+        self.reserve_bytes = reserve.value if training else 0
+
+    def offsets(self) -> list[list[int]]:
+        """For each of PyTorch's parameters in turn, the bytes at which cuDNN keeps its gates."""
+        base = 1 << 12  # cuDNN only adds to this address
+        of_matrix, of_bias, matrix, bias = _new("Tensor"), _new("Tensor"), c_void_p(), c_void_p()
+        results = (of_matrix, byref(matrix), of_bias, byref(bias))
+        offsets = []
+        for direction in range(self.directions):
+            matrices, biases = [], []
+            for gate in range(2 * GATES):  # on the input, then on the state
+                self.handle.run(
+                    _weight_params, self.layer, direction, self.weight_bytes, base, gate, *results
+                )
+                matrices.append((matrix.value or 0) - base)
+                biases.append((bias.value or 0) - base)
+            offsets += [matrices[:GATES], matrices[GATES:], biases[:GATES], biases[GATES:]]
+        return offsets
+
+    def _spaces(self, weights: int, workspace: int, reserve: int) -> tuple[int, ...]:
+        return (
+            self.weight_bytes,
+            weights,
+            self.workspace_bytes,
+            workspace,
+            self.reserve_bytes,
+            reserve,
+        )
+
+    def forward(self, x: int, h0: int, c0: int, y: int, hn: int, cn: int, *spaces: int) -> None:
+        """`spaces` are, here and below, the packed weights, the workspace and the reserve."""
+        operands = (self.x, x, self.y, y, self.h, h0, hn, self.h, c0, cn)
+        self.handle.run(
+            _forward, self.layer, self.training, None, *operands, *self._spaces(*spaces)
+        )
+
+    def backward_data(
+        self, y: int, gy: int, dx: int, h: tuple[int, ...], c: tuple[int, ...], *spaces: int
+    ) -> None:
+        """`h` and `c` are each the first state, the last one's gradient and the first one's."""
+        operands = (self.y, y, gy, self.x, dx, self.h, *h, self.h, *c)
+        self.handle.run(_backward_data, self.layer, None, *operands, *self._spaces(*spaces))
+
+    def backward_weights(self, x: int, h0: int, y: int, *spaces: int) -> None:
+        """Add to packed gradients, given in the weights' place, after `backward_data`."""
+        operands = (self.x, x, self.h, h0, self.y, y)
+        self.handle.run(_backward_weights, self.layer, ADD, None, *operands, *self._spaces(*spaces))

@@ -1,0 +1,107 @@
+"""Copies between the host and GPUs, and the pinned memory that lets them overlap other work."""
+
+from __future__ import annotations
+
+import ctypes
+from weakref import WeakValueDictionary
+
+import cupy
+
+from nnframe.backends.cuda import faults
+from nnframe.backends.cuda.launch import KERNELS, Launch, declare
+from nnframe.backends.cuda.library import LibraryError
+from nnframe.backends.cuda.runtime import (
+    api,
+    get_current_stream,
+    hold,
+    mark,
+    on_device,
+    release_finished,
+)
+from nnframe.core.kernel import Call, Kernel
+from nnframe.ops.transfer import TRANSFER
+
+_RANGE_START = 11  # a CUpointer_attribute
+_pointer_attribute = declare("cuPointerGetAttribute", "pil")
+_pinned: WeakValueDictionary[int, Pinned] = WeakValueDictionary()
+
+
+class Pinned:
+    """Page-locked host memory. A copy in flight holds it, so its tensor may go at any time."""
+
+    def __init__(self, nbytes: int) -> None:
+        release_finished()
+        try:
+            self._block = cupy.cuda.alloc_pinned_memory(nbytes)
+        except api.CUDARuntimeError as error:
+            raise MemoryError(
+                f"{nbytes:,} bytes of host memory cannot be pinned: {error}"
+            ) from None
+        self.ptr: int = self._block.ptr
+        _pinned[self.ptr] = self
+
+
+def _pinned_start(address: int) -> int | None:
+    """Where the page-locked allocation around a host address starts, if it is in one."""
+    start = ctypes.c_uint64()
+    try:
+        _pointer_attribute(ctypes.byref(start), _RANGE_START, address)
+    except LibraryError:
+        return None
+    return start.value
+
+
+def _upload(nbytes: int, non_blocking: bool) -> Launch:
+    def launch(source: int, target: int) -> None:
+        stream = get_current_stream()
+        api.memcpyAsync(target, source, nbytes, api.memcpyHostToDevice, stream.ptr)
+        if not non_blocking:
+            stream.synchronize()
+        elif start := _pinned_start(source):  # pageable memory has been read by now
+            if block := _pinned.get(start):
+                hold(block, stream)
+            else:
+                stream.synchronize()  # another library pinned it, and may reuse it
+
+    return launch
+
+
+def _download(nbytes: int, index: int) -> Launch:
+    """It always waits: the target is pageable memory, which CUDA cannot fill later."""
+
+    def launch(source: int, target: int) -> None:
+        stream = get_current_stream()
+        api.memcpyAsync(target, source, nbytes, api.memcpyDeviceToHost, stream.ptr)
+        stream.synchronize()
+        faults.check(index)
+
+    return launch
+
+
+def _between_gpus(nbytes: int, sender: int, receiver: int) -> Launch:
+    """On the receiver's stream, after the sender's earlier work and before its later work."""
+
+    def launch(source: int, target: int) -> None:
+        stream = get_current_stream()
+        with on_device(sender):
+            written = mark(get_current_stream())
+        stream.wait_event(written)
+        api.memcpyPeerAsync(target, receiver, source, sender, nbytes, stream.ptr)
+        copied = mark(stream)
+        with on_device(sender):
+            get_current_stream().wait_event(copied)
+
+    return launch
+
+
+@KERNELS.register(TRANSFER)
+def _transfer(call: Call) -> Kernel:
+    (source,), (target,) = call.inputs, call.outputs
+    sender, receiver = source.device.index, target.device.index
+    if sender is None:
+        launch = _upload(source.nbytes, call.attrs.non_blocking)
+    elif receiver is None:
+        launch = _download(source.nbytes, sender)
+    else:
+        launch = _between_gpus(source.nbytes, sender, receiver)
+    return Kernel(f"copy to {target.device}", launch, capturable=False)

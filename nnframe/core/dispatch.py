@@ -71,7 +71,7 @@ def _launch(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[T
             with using(grad=False):
                 outputs[0].zero_()  # a sum of nothing
     elif recorder is not None:
-        recorder.launch(plan.call, inputs, outputs)
+        recorder.launch(plan, inputs, outputs)
     else:
         kernel = plan.kernel
         words = [t._storage.address + t._offset for t in (*inputs, *outputs)]

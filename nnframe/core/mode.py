@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from nnframe.core.kernel import Call
+    from nnframe.core.plan import Plan
     from nnframe.core.storage import Storage
     from nnframe.core.tensor import Tensor
 
@@ -19,7 +19,7 @@ class Recorder(Protocol):
     def allocate(self, nbytes: int) -> Storage:
         """A storage that has no memory yet."""
 
-    def launch(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         """Note a launch instead of making it."""
 
     def reads(self, owner: object, attribute: str) -> None:

@@ -10,7 +10,7 @@ from nnframe.core import dtypes, settings
 from nnframe.core.device import CPU, Device
 from nnframe.core.kernel import Call, Kernel, backend_of
 from nnframe.core.op import MAP, Op
-from nnframe.core.spec import Order, Spec, dense
+from nnframe.core.spec import Order, Spec, broadcasts_to, dense
 from nnframe.errors import DeviceError, DTypeError, ShapeError
 
 
@@ -18,7 +18,7 @@ class Plan:
     def __init__(self, op: Op, attrs: Any, into: Spec | None, *inputs: Spec) -> None:
         self.strays = _strays(op, into, inputs)  # inputs to move to the others' device first
         if self.strays:
-            device = _device_of(*([into] if into else []), *inputs)
+            device = device_of(*([into] if into else []), *inputs)
             inputs = tuple(s.but(device=device) if i in self.strays else s for i, s in enumerate(inputs))
         result = op.shapes(attrs, *inputs)
         self.single = isinstance(result, Spec)
@@ -27,7 +27,7 @@ class Plan:
             _check_fits(op, outputs[0], into)
             outputs = (into,)
         self.call = Call(op, attrs, inputs, outputs, settings.current)
-        self.device = _device_of(*outputs, *inputs)
+        self.device = device_of(*outputs, *inputs)
         self.backend = backend_of(self.device)
         self.allocate = backend_of(outputs[0].device).allocate
         self.differentiable = bool(op.gradients or op.backward) and outputs[0].dtype.is_floating_point
@@ -75,21 +75,21 @@ settings.listeners.append(plan_for.cache_clear)
 
 
 def prepare(call: Call) -> Kernel:
-    device = _device_of(*call.outputs, *call.inputs)
+    device = device_of(*call.outputs, *call.inputs)
     kernel = backend_of(device).prepare(call)
     if kernel is None:
         raise NotImplementedError(f"{call.op}: there is no kernel on {device} for {call.inputs}.")
     return kernel
 
 
-def _device_of(*specs: Spec) -> Device:
+def device_of(*specs: Spec) -> Device:
     return next((spec.device for spec in specs if spec.device is not CPU), CPU)
 
 
 def _strays(op: Op, into: Spec | None, inputs: tuple[Spec, ...]) -> list[int]:
     """The 0-d CPU tensors among GPU operands, which elementwise ops accept. Other mixes raise."""
     specs = [spec for spec in (into, *inputs) if spec and not spec.immediate]
-    device = _device_of(*specs)
+    device = device_of(*specs)
     strays = [i for i, s in enumerate(inputs) if s.device is not device and not s.immediate]
     movable = op.lower and all(inputs[i].ndim == 0 and inputs[i].device is CPU for i in strays)
     if (strays and not movable) or (into and into.device is not device):
@@ -102,8 +102,7 @@ def _strays(op: Op, into: Spec | None, inputs: tuple[Spec, ...]) -> list[int]:
 
 
 def _check_fits(op: Op, result: Spec, into: Spec) -> None:
-    sizes = zip(reversed(result.shape), reversed(into.shape))
-    if result.ndim > into.ndim or any(n not in (1, room) for n, room in sizes):
+    if not broadcasts_to(result.shape, into.shape):
         raise ShapeError(
             f"{op}: a result of shape {tuple(result.shape)} cannot be written into a tensor of "
             f"shape {tuple(into.shape)}. Reshape the value, or use the form that is not in place."

@@ -9,7 +9,7 @@ from typing import Any
 from nnframe.core.dtypes import DType, float32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # part of cache keys, so it hashes by identity
 class Settings:
     default_dtype: DType = float32
     threads: int | None = None  # None: the CPU back end's own choice
@@ -25,7 +25,7 @@ listeners: list[Callable[[], None]] = []  # caches that a change makes stale
 
 def change(**changes: Any) -> None:
     global current
-    if (changed := replace(current, **changes)) != current:
-        current = changed
+    if any(getattr(current, name) != value for name, value in changes.items()):
+        current = replace(current, **changes)
         for listener in listeners:
             listener()

@@ -149,6 +149,11 @@ def same_strides(shape: Ints, first: Ints, second: Ints) -> bool:
     return 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, first, second))
 
 
+def broadcasts_to(shape: Ints, larger: Ints) -> bool:
+    sizes = zip(reversed(shape), reversed(larger))
+    return len(shape) <= len(larger) and all(n in (1, room) for n, room in sizes)
+
+
 def broadcast_strides(spec: Spec, shape: Ints, strides: Ints | None = None) -> Ints:
     """The strides that read `spec` as if it had the larger `shape`."""
     own = (stride if n > 1 else 0 for n, stride in zip(spec.shape, strides or spec.strides))

@@ -28,6 +28,7 @@ class Storage:
     generation = 0  # counts changes to its tensors that a recorded program cannot follow
     readonly = False  # borrowed from an array that may not be written
     shared = False  # exported or imported, so it can change behind our back
+    pinned = False  # page-locked host memory
     claimed = False  # someone else may hold it, so backward must not hand it out as a `.grad`
     mirror: Mirror | None = None  # set if this is a copy that stands in for a view
     mirrors: WeakSet[Storage] | None = None  # the copies that stand in for views of this

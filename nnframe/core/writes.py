@@ -19,7 +19,7 @@ from nnframe.errors import WriteError
 def write(target: Tensor, op: Op, inputs: Sequence[Tensor], attrs: Any = None) -> Tensor:
     """Apply an elementwise op or a scatter with `target` as its output."""
     storage = target._storage
-    base = target._base if target._base is not None and target._base._storage is storage else target
+    base = _base_of(target)
     check_writable(op.name, target)
     if mode.grad and base._edge is not None and isinstance(base._edge[0], Leaf):
         raise WriteError(
@@ -33,18 +33,22 @@ def write(target: Tensor, op: Op, inputs: Sequence[Tensor], attrs: Any = None) -
     edge = apply(op, inputs, attrs, target)._edge
     taped = mode.grad and (edge is not None or base._edge is not None)
     if taped:
-        _rebase(base, edge if edge and base is target else (Overwrite(base, target, edge), 0))
+        rebase(target, edge)
     if storage.mirror or storage.mirrors:
         with using(grad=taped):
             update_mirrors(storage)
     return target
 
 
+def read_only(op: str) -> WriteError:
+    return WriteError(
+        f"{op}: this tensor shares the memory of a read-only array. Write to a .clone() of it."
+    )
+
+
 def check_writable(op: str, target: Tensor) -> None:
     if target._storage.readonly:
-        raise WriteError(
-            f"{op}: this tensor shares the memory of a read-only array. Write to a .clone() of it."
-        )
+        raise read_only(op)
     if 0 in target._spec.strides and target._spec.overlaps:
         raise WriteError(
             f"{op}: several elements of this {target._spec} tensor share one memory location, "
@@ -61,7 +65,15 @@ def _must_copy(op: Op, inputs: Sequence[Tensor], i: int, target: Tensor) -> bool
     return mode.grad and any(i in wants and y.requires_grad for wants, y in zip(op.wants, inputs))
 
 
-def _rebase(base: Tensor, edge: Edge) -> None:
+def _base_of(tensor: Tensor) -> Tensor:
+    base = tensor._base
+    return base if base is not None and base._storage is tensor._storage else tensor
+
+
+def rebase(target: Tensor, value: Edge | None) -> None:
+    """Tell the tape that `target` now holds what came out at `value`. Its views follow lazily."""
+    base = _base_of(target)
+    edge = value if value and base is target else (Overwrite(base, target, value), 0)
     if base._edge and (retained := base._edge[0].retained) and base._edge[1] in retained:
         edge[0].retained = {edge[1]: retained.pop(base._edge[1])}
     base._edge = edge

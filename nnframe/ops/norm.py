@@ -59,7 +59,7 @@ def _track(
     count: int,
 ) -> None:
     assign(running_mean, running_mean * (1 - momentum) + mean * momentum)
-    assign(running_var, running_var * (1 - momentum) + variance * (count / (count - 1)) * momentum)
+    assign(running_var, running_var * (1 - momentum) + variance * (momentum * count / (count - 1)))
 
 
 def _check(input: Tensor, training: bool, **vectors: Tensor | None) -> None:

@@ -1,0 +1,246 @@
+"""The walk back along the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from heapq import heappop, heappush
+
+from nnframe.core.dispatch import allocate, not_a_tensor
+from nnframe.core.mode import using
+from nnframe.core.node import Edge, Leaf, Node, Partial
+from nnframe.core.spec import same_strides
+from nnframe.core.tape import OpNode
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, AutogradError, ShapeError
+
+Tensors = Tensor | Sequence[Tensor]
+Gradients = Tensor | Sequence[Tensor | None] | None
+
+
+class _Frontier:
+    """The nodes that gradients have reached, youngest first, with the sum of what each was sent."""
+
+    def __init__(self) -> None:
+        self.queue: list[tuple[int, Node]] = []
+        self.sums: dict[Node, list[Tensor | None]] = {}
+        self.private: set[Edge] = set()  # sums that nothing else holds, so they may be written
+
+    def send(self, edge: Edge, grad: Tensor | Partial, private: bool = False) -> None:
+        node, i = edge
+        if (sums := self.sums.get(node)) is None:
+            sums = self.sums[node] = [None] * len(node.outputs)
+            heappush(self.queue, (-node.serial, node))
+        spec, total = node.outputs[i], sums[i]
+        if isinstance(grad, Partial):
+            if total is None:
+                total = allocate(spec.like()).zero_()
+            sums[i] = total = total if sums[i] is None or edge in self.private else total.clone()
+            grad.add_to(total)
+        else:
+            if grad._spec is not spec:
+                if grad._spec.shape != spec.shape:
+                    grad = grad.sum_to_size(spec.shape)
+                if grad._spec.dtype is not spec.dtype:
+                    grad = grad.to(spec.dtype)
+            if total is None:
+                sums[i] = grad
+                if not private:
+                    return
+            else:
+                sums[i] = total.add_(grad) if edge in self.private else total + grad
+        self.private.add(edge)
+
+    def pop(self) -> tuple[Node, list[Tensor | None]]:
+        node = heappop(self.queue)[1]
+        grads = self.sums.pop(node)
+        if node.hooks:
+            for i, hook in list(node.hooks.values()):
+                if (grad := grads[i]) is not None:
+                    grads[i] = _hooked(hook, grad)
+                    self.private.discard((node, i))
+        if node.in_place and (grad := grads[0]) is not None and (node, 0) not in self.private:
+            grads[0] = grad.clone()
+        return node, grads
+
+
+def _hooked(hook: Callable[[Tensor], Tensor | None], grad: Tensor) -> Tensor:
+    result = hook(grad)
+    result = grad if result is None else result
+    grad._check_like(result)
+    grad._storage.claimed = result._storage.claimed = True
+    return result
+
+
+def _leading_to(targets: Collection[Edge], roots: Sequence[Edge]) -> set[Node]:
+    """The nodes through which a gradient can reach one of the targets."""
+    oldest = min(node.serial for node, _ in targets)
+    seen, stack = set(), [node for node, _ in roots]
+    while stack:
+        if (node := stack.pop()) not in seen and node.serial > oldest:
+            seen.add(node)
+            stack.extend(edge[0] for edge in node.edges if edge)
+    useful: set[Node] = set()
+    for node in sorted(seen, key=lambda node: node.serial):
+        if any(edge and (edge in targets or edge[0] in useful) for edge in node.edges):
+            useful.add(node)
+    return useful
+
+
+def _walk(
+    seeds: Sequence[tuple[Edge, Tensor]],
+    targets: Collection[Edge] | None,
+    retain_graph: bool,
+    create_graph: bool,
+) -> dict[Edge, Tensor]:
+    """The gradients at `targets`, or at all leaves and retained tensors."""
+    frontier, found = _Frontier(), {}
+    useful = _leading_to(targets, [edge for edge, _ in seeds]) if targets else set()
+    for edge, seed in seeds:
+        frontier.send(edge, seed)
+    while frontier.queue:
+        node, grads = frontier.pop()
+        for i in (node.retained or ()) if targets is None else range(len(grads)):
+            if (grad := grads[i]) is not None and (targets is None or (node, i) in targets):
+                found[node, i] = grad.clone() if node.in_place else grad
+        if targets is None:
+            needs = tuple([edge is not None for edge in node.edges])
+        else:
+            needs = tuple(bool(e and (e in targets or e[0] in useful)) for e in node.edges)
+        if True not in needs:
+            continue
+        if create_graph and isinstance(node, OpNode) and (definition := node.call.op.definition):
+            saved = list(node.restored().values())[: len(needs)]
+            results = differentiate(definition, node.call.attrs, saved, grads, needs, True)
+        else:
+            results = node.backward(grads, needs)
+        if not retain_graph:
+            node.release()
+        private = node.in_place
+        for target, need, result in zip(node.edges, needs, results):
+            if target and need and result is not None:
+                frontier.send(target, result, private)
+            private = False
+    return found
+
+
+def differentiate(
+    definition: Callable[..., Tensors],
+    attrs: object,
+    inputs: Sequence[Tensor],
+    grads: Sequence[Tensor | None],
+    needs: Sequence[bool],
+    create_graph: bool,
+) -> Sequence[Tensor | Partial | None]:
+    """The gradients of a fused op, from its plain definition run again."""
+    with using(grad=True):
+        # Each input gets a node of its own, as one may have been computed from another.
+        own = [x.view(x.shape) if need else x for x, need in zip(inputs, needs)]
+        outputs = _listed(definition(attrs, *own))
+    seeds = [(y._edge, g) for y, g in zip(outputs, grads) if g is not None and y._edge]
+    edges = [x._edge if need else None for x, need in zip(own, needs)]
+    found = _walk(seeds, {edge for edge in edges if edge}, create_graph, create_graph)
+    return [edge and found.get(edge) for edge in edges]
+
+
+def _listed(tensors: Tensors) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _edge(op: str, role: str, tensor: Tensor) -> Edge:
+    if not isinstance(tensor, Tensor):
+        raise not_a_tensor(op, tensor)
+    if (edge := tensor._current_edge()) is None:
+        raise AutogradError(
+            f"{op}: {role} {tensor._spec} does not require grad. Check that it, or what it was "
+            "computed from, has requires_grad=True and did not pass through no_grad(), .detach(), "
+            ".item() or an integer dtype."
+        )
+    return edge
+
+
+def _seeds(op: str, tensors: Tensors, gradients: Gradients) -> list[tuple[Edge, Tensor]]:
+    outputs = _listed(tensors)
+    given = [gradients] if isinstance(gradients, Tensor) else gradients or [None] * len(outputs)
+    if len(given) != len(outputs):
+        raise ArgumentError(f"{op}: got {len(outputs)} outputs but {len(given)} gradients.")
+    seeds = []
+    for output, seed in zip(outputs, given):
+        edge = _edge(op, "the output", output)
+        if seed is not None:
+            seed = seed.to(output.dtype) if isinstance(seed, Tensor) else seed
+            output._check_like(seed)
+            seed._storage.claimed = True
+        elif output.numel() == 1:
+            seed = allocate(output._spec.like()).fill_(1)
+        else:
+            raise ShapeError(
+                f"{op}: without a gradient the output must be a scalar, but it is "
+                f"{tuple(output.shape)}. Reduce it with .sum() or .mean(), or pass its gradient."
+            )
+        seeds.append((edge, seed))
+    return seeds
+
+
+def _deposit(tensor: Tensor, grad: Tensor, create_graph: bool, is_leaf: bool) -> None:
+    spec, storage = tensor._spec, grad._storage
+    if (held := tensor.grad) is not None:
+        tensor.grad = held + grad if create_graph else held.add_(grad)
+    elif (
+        is_leaf
+        and not (create_graph or storage.claimed)
+        and storage.nbytes == spec.numel * spec.dtype.itemsize == grad._spec.nbytes
+        and (grad._spec is spec or same_strides(spec.shape, spec.strides, grad._spec.strides))
+    ):
+        storage.claimed = True
+        tensor.grad = grad.detach()
+    else:
+        tensor.grad = allocate(spec.like()).copy_(grad)
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone.
+
+    No `.grad` changes before the whole walk has succeeded.
+    """
+    wanted = None if inputs is None else {_edge("backward", "the input", x): x for x in _listed(inputs)}
+    retain = create_graph if retain_graph is None else retain_graph
+    with using(grad=create_graph):
+        found = _walk(_seeds("backward", tensors, grad_tensors), wanted, retain, create_graph)
+        for (node, i), gradient in found.items():
+            tensor = wanted[node, i] if wanted else node.retained and node.retained[i]()
+            if isinstance(tensor, Tensor) and tensor._edge is not None:
+                _deposit(tensor, gradient, create_graph, isinstance(node, Leaf))
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    *,
+    materialize_grads: bool = False,
+) -> tuple[Tensor | None, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
+    tensors = _listed(inputs)
+    edges = [_edge("grad", "the input", x) for x in tensors]
+    retain = create_graph if retain_graph is None else retain_graph
+    with using(grad=create_graph):
+        found = _walk(_seeds("grad", outputs, grad_outputs), set(edges), retain, create_graph)
+    for i, (x, edge) in enumerate(zip(tensors, edges)):
+        if edge not in found and materialize_grads:
+            found[edge] = x.new_zeros(x.shape)
+        elif edge not in found and not allow_unused:
+            raise AutogradError(
+                f"grad: input {i} was not used to compute the outputs. "
+                "Pass allow_unused=True to get None for it."
+            )
+    return tuple(map(found.get, edges))

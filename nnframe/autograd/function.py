@@ -1,0 +1,167 @@
+"""Ops whose gradient the user writes, and hooks on gradients."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nnframe.core.dispatch import allocate
+from nnframe.core.mode import mode, using
+from nnframe.core.node import Edge, Node, next_serial
+from nnframe.core.spec import broadcasts_to
+from nnframe.core.tape import Saved, already_freed, restore, save
+from nnframe.core.tensor import Tensor
+from nnframe.core.writes import rebase
+from nnframe.errors import AutogradError
+
+
+class FunctionCtx:
+    """What a Function's forward pass leaves for its backward pass. It takes any attribute."""
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self._tensors: tuple[Tensor | None, ...] = ()
+        self._constant: tuple[Tensor, ...] = ()
+        self._dirty: tuple[Tensor, ...] = ()
+        self._materialize = True
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        if not all(isinstance(tensor, Tensor | None) for tensor in tensors):
+            raise AutogradError("save_for_backward takes tensors. Set other values on ctx itself.")
+        self._tensors = tensors
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        return self._tensors
+
+    def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        self._constant = outputs
+
+    def mark_dirty(self, *inputs: Tensor) -> None:
+        self._dirty = inputs
+
+    def set_materialize_grads(self, value: bool) -> None:
+        self._materialize = value
+
+
+class Function:
+    """Subclass this with static `forward(ctx, ...)` and `backward(ctx, *grads)`; call `apply`."""
+
+    forward: Callable[..., Any]
+    backward: Callable[..., Any]
+    setup_context: Callable[..., None] | None = None
+
+    @classmethod
+    def apply(cls, *args: Any) -> Any:
+        edges = [x._current_edge() if isinstance(x, Tensor) and mode.grad else None for x in args]
+        ctx = FunctionCtx(tuple(edge is not None for edge in edges))
+        with using(grad=False):
+            result = cls.forward(*args) if cls.setup_context else cls.forward(ctx, *args)
+            if cls.setup_context:
+                cls.setup_context(ctx, args, result)
+        if not any(edges):
+            return result
+        values = list(result) if isinstance(result, tuple) else [result]
+        outputs = _FunctionNode(cls, ctx, edges).attach(values)
+        return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+
+class _FunctionNode(Node):
+    def __init__(self, function: type[Function], ctx: FunctionCtx, edges: list[Edge | None]) -> None:
+        self.serial = next_serial()
+        self.function, self.ctx, self.edges = function, ctx, edges
+        self.saved: list[tuple[Saved, Edge | int | None] | None] | None = []
+
+    def attach(self, values: list[Any]) -> list[Any]:
+        """Put the forward pass's results on the tape, and take over what it saved."""
+        ctx, tensors = self.ctx, [value for value in values if isinstance(value, Tensor)]
+        self.outputs = [tensor._spec for tensor in tensors]
+        self.is_tensor = [isinstance(value, Tensor) for value in values]
+        results, own = [], {}
+        for i, tensor in enumerate(tensors):
+            results.append(tensor if any(tensor is x for x in ctx._dirty) else tensor.detach())
+            if tensor.is_floating_point() and not any(tensor is x for x in ctx._constant):
+                if results[-1] is tensor or not tensor.requires_grad:
+                    own[id(tensor)] = i
+                rebase(results[-1], (self, i))
+        self.saved = [
+            None if x is None else (save(x), own.get(id(x), x._current_edge())) for x in ctx._tensors
+        ]
+        ctx._tensors = ctx._constant = ctx._dirty = ()
+        return [results.pop(0) if isinstance(value, Tensor) else value for value in values]
+
+    def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
+        if self.saved is None:
+            raise already_freed(self)
+        if self.ctx._materialize:
+            grads = [allocate(s.like()).zero_() if g is None else g for g, s in zip(grads, self.outputs)]
+        given = iter(grads)
+        self.ctx._tensors = tuple(
+            s and restore(self, s[0], (self, s[1]) if isinstance(s[1], int) else s[1]) for s in self.saved
+        )
+        try:
+            result = self.function.backward(self.ctx, *(next(given) if t else None for t in self.is_tensor))
+        finally:
+            self.ctx._tensors = ()
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        self._check(results)
+        for tensor in (*grads, *results):
+            if isinstance(tensor, Tensor):
+                tensor._storage.claimed = True
+        return results
+
+    def _check(self, results: list[Any]) -> None:
+        name, count = f"{self.function.__name__}.backward", len(self.edges)
+        if len(results) < count or any(extra is not None for extra in results[count:]):
+            raise AutogradError(
+                f"{name} returned {len(results)} gradients for {count} arguments. "
+                "Return one for each argument of forward, with None where there is none."
+            )
+        for i, (edge, grad) in enumerate(zip(self.edges, results)):
+            if edge and grad is not None:
+                spec = edge[0].outputs[edge[1]]
+                if not isinstance(grad, Tensor) or not broadcasts_to(spec.shape, grad.shape):
+                    got = tuple(grad.shape) if isinstance(grad, Tensor) else type(grad).__name__
+                    raise AutogradError(
+                        f"{name} returned {got} for argument {i}, "
+                        f"which needs a tensor of shape {tuple(spec.shape)}."
+                    )
+
+    def release(self) -> None:
+        if self.saved:
+            self.saved = None
+
+    def name(self) -> str:
+        return f"{self.function.__name__}Backward"
+
+
+@dataclass
+class RemovableHandle:
+    hooks: dict[int, Any]
+    key: int
+
+    def remove(self) -> None:
+        self.hooks.pop(self.key, None)
+
+
+def _edge(op: str, tensor: Tensor) -> Edge:
+    if (edge := tensor._current_edge()) is None:
+        raise AutogradError(f"{op}: this tensor does not require grad, so it will get no gradient.")
+    return edge
+
+
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Call `hook` with this tensor's gradient. What it returns, if anything, replaces that."""
+    (node, i), key = _edge("register_hook", self), next_serial()
+    if node.hooks is None:
+        node.hooks = {}
+    node.hooks[key] = (i, hook)
+    return RemovableHandle(node.hooks, key)
+
+
+def retain_grad(self: Tensor) -> None:
+    """Have backward fill `.grad` although this tensor is no leaf."""
+    node, i = _edge("retain_grad", self)
+    node.retained = (node.retained or {}) | {i: weakref.ref(self)}

@@ -1,0 +1,76 @@
+"""Switching the tape on and off, for a block or a function."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from nnframe.core.mode import mode, using
+
+
+def is_grad_enabled() -> bool:
+    return mode.grad
+
+
+class _Switch:
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = bool(enabled)
+        self.before: list[bool] = []
+
+    def __enter__(self) -> None:
+        self.before.append(mode.grad)
+        mode.grad = self.enabled
+
+    def __exit__(self, *error: object) -> None:
+        mode.grad = self.before.pop()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with using(grad=self.enabled):
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Iterator[Any]:
+            resume, sent = self(function(*args, **kwargs).send), None
+            try:
+                while True:
+                    sent = yield resume(sent)
+            except StopIteration:
+                return
+
+        return functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
+
+
+class _SetNow(_Switch):
+    """Takes effect at once, so that it also works as a plain call."""
+
+    def __init__(self, enabled: bool) -> None:
+        super().__init__(enabled)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self.__exit__()
+        return _Switch(self.enabled)(function)
+
+
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
+    """Put nothing on the tape: `with no_grad():`, `@no_grad()` or `@no_grad`."""
+    return _Switch(False)(function) if function else _Switch(False)
+
+
+def enable_grad(function: Callable[..., Any] | None = None) -> Any:
+    """Undo `no_grad` for a block or a function."""
+    return _Switch(True)(function) if function else _Switch(True)
+
+
+def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:
+    """As `no_grad`. Its tensors have none of the restrictions that they have in PyTorch."""
+    return no_grad(mode) if callable(mode) else _Switch(not mode)
+
+
+def set_grad_enabled(mode: bool) -> Any:
+    return _SetNow(mode)

@@ -1,0 +1,91 @@
+"""Process-wide switches, and facts about types."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+
+from nnframe.core import dtypes, settings
+from nnframe.core.device import backend_module
+from nnframe.core.dtypes import DType
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, DTypeError
+
+MAX_THREADS = 1024
+
+
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, Tensor)
+
+
+def get_default_dtype() -> DType:
+    return settings.current.default_dtype
+
+
+def set_default_dtype(d: DType) -> None:
+    if not dtypes.checked(d).is_floating_point:
+        raise DTypeError(f"set_default_dtype: expected a floating-point dtype, not {d}.")
+    settings.change(default_dtype=dtypes.checked(d))
+
+
+def get_num_threads() -> int:
+    return settings.current.threads or int(backend_module("cpu").default_threads())
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads one CPU op may use."""
+    if not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
+        raise ArgumentError(f"set_num_threads: expected 1 to {MAX_THREADS} threads, not {count!r}.")
+    settings.change(threads=count)
+
+
+def set_tf32(enabled: bool | None) -> None:
+    """Allow or forbid TF32 on the GPU. None is the default: in convolutions and LSTMs only."""
+    if enabled not in (True, False, None):
+        raise ArgumentError(f"set_tf32: expected True, False or None, not {enabled!r}.")
+    settings.change(tf32_matmul=bool(enabled), tf32_cudnn=enabled is None or bool(enabled))
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    if precision not in ("highest", "high", "medium"):
+        raise ArgumentError(f'the precision must be "highest", "high" or "medium", not {precision!r}.')
+    settings.change(tf32_matmul=precision != "highest")
+
+
+class MemoryFormat(Enum):
+    """Accepted and ignored: the layout in memory is nnframe's to choose."""
+
+    CONTIGUOUS = "contiguous"
+    CHANNELS_LAST = "channels_last"
+    PRESERVE = "preserve"
+
+
+contiguous_format, channels_last, preserve_format = MemoryFormat
+
+
+class FloatInfo(NamedTuple):
+    bits: int
+    eps: float
+    max: float
+    min: float
+    tiny: float
+
+
+class IntInfo(NamedTuple):
+    bits: int
+    max: int
+    min: int
+
+
+def finfo(type: DType | None = None) -> FloatInfo:
+    import ml_dtypes
+
+    info = ml_dtypes.finfo(dtypes.checked(type or get_default_dtype()).numpy)
+    return FloatInfo(info.bits, *map(float, (info.eps, info.max, info.min, info.tiny)))
+
+
+def iinfo(type: DType) -> IntInfo:
+    info = np.iinfo(dtypes.checked(type).numpy)
+    return IntInfo(info.bits, info.max, info.min)

@@ -1,0 +1,368 @@
+"""Tensor's methods and operators: the functions of `nnframe.ops`, bound to the class."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+import numpy as np
+
+from nnframe.autograd import engine, function
+from nnframe.core import dtypes, settings
+from nnframe.core.device import CPU, DeviceLike
+from nnframe.core.dispatch import Number
+from nnframe.core.missing import explain_missing
+from nnframe.core.tensor import Tensor, wrap
+from nnframe.ops import (
+    binary,
+    copy,
+    creation,
+    gather,
+    indexing,
+    inplace,
+    interop,
+    join,
+    legacy,
+    linalg,
+    pickling,
+    printing,
+    random,
+    reduction,
+    softmax,
+    sorting,
+    unary,
+    views,
+)
+from nnframe.ops.inplace import direct, through_copy
+
+
+def _operator(op: Callable[..., Tensor], swap: bool = False) -> Callable[[Any, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        if not isinstance(other, _OPERANDS):
+            if not isinstance(other, np.ndarray):
+                return cast(Tensor, NotImplemented)
+            other = interop.from_numpy(other)
+        return op(other, self) if swap else op(self, other)
+
+    return method
+
+
+_OPERANDS = (Tensor, int, float, np.generic)
+
+
+def _converter(dtype: dtypes.DType) -> Callable[[Any], Tensor]:
+    return lambda self: self if self._spec.dtype is dtype else copy.copy_in(self, None, dtype)
+
+
+def _new(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda self, *args, **options: factory(*args, **creation.like(self, options))
+
+
+def _as_other(method: Callable[..., Tensor]) -> Callable[[Any, Tensor], Tensor]:
+    return lambda self, other: method(self, other.shape)
+
+
+class Methods:
+    """Type checkers see this as Tensor's base class. At run time its members are copied there."""
+
+    def __new__(cls, *args: Any, device: DeviceLike | None = None) -> Any:
+        data = legacy.construct(args, settings.current.default_dtype, device)
+        return wrap(data._storage, data._spec, data._offset, cast(type[Tensor], cls))
+
+    def __getattr__(self, name: str) -> Any:
+        explain_missing("Tensor", vars(Tensor))(name)
+
+    # Gradients
+    def backward(
+        self: Any,
+        gradient: Tensor | None = None,
+        retain_graph: builtins.bool | None = None,
+        create_graph: builtins.bool = False,
+        inputs: engine.Tensors | None = None,
+    ) -> None:
+        """Add this tensor's gradient to the `.grad` of every leaf that it was computed from."""
+        engine.backward(self, gradient, retain_graph, create_graph, inputs)
+
+    register_hook = function.register_hook
+    retain_grad = function.retain_grad
+
+    # Python's protocols, and other libraries'
+    def __iter__(self: Any) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self: Any, value: Tensor | Number) -> builtins.bool:
+        return bool((self == value).any())
+
+    def __bool__(self: Any) -> builtins.bool:
+        return bool(self.item())
+
+    def __int__(self: Any) -> builtins.int:
+        return int(self.item())
+
+    def __float__(self: Any) -> builtins.float:
+        return float(self.item())
+
+    __hash__ = object.__hash__
+    __index__ = interop.as_integer
+    __getitem__ = indexing.getitem
+    __setitem__ = indexing.setitem
+    __repr__ = printing.as_text
+    __format__ = printing.formatted
+    __reduce__ = pickling.reduce
+    __deepcopy__ = pickling.deepcopy
+    __array__ = interop.as_array
+    __array_priority__ = 1000  # `array * tensor` is ours to compute
+    __dlpack__ = interop.dlpack
+    __dlpack_device__ = interop.dlpack_device
+    __cuda_array_interface__ = property(interop.cuda_array_interface)
+    item = interop.item
+    tolist = interop.tolist
+    numpy = interop.numpy
+    cupy = interop.cupy
+
+    # Operators
+    __neg__ = unary.neg
+    __abs__ = unary.abs
+    __invert__ = unary.bitwise_not
+    __add__ = _operator(binary.add)
+    __radd__ = _operator(binary.add, swap=True)
+    __sub__ = _operator(binary.sub)
+    __rsub__ = _operator(binary.sub, swap=True)
+    __mul__ = _operator(binary.mul)
+    __rmul__ = _operator(binary.mul, swap=True)
+    __truediv__ = _operator(binary.div)
+    __rtruediv__ = _operator(binary.div, swap=True)
+    __floordiv__ = _operator(binary.floor_divide)
+    __rfloordiv__ = _operator(binary.floor_divide, swap=True)
+    __mod__ = _operator(binary.remainder)
+    __rmod__ = _operator(binary.remainder, swap=True)
+    __pow__ = _operator(binary.pow)
+    __rpow__ = _operator(binary.pow, swap=True)
+    __and__ = _operator(binary.bitwise_and)
+    __rand__ = _operator(binary.bitwise_and, swap=True)
+    __or__ = _operator(binary.bitwise_or)
+    __ror__ = _operator(binary.bitwise_or, swap=True)
+    __xor__ = _operator(binary.bitwise_xor)
+    __rxor__ = _operator(binary.bitwise_xor, swap=True)
+    __matmul__ = _operator(linalg.matmul)
+    __rmatmul__ = _operator(linalg.matmul, swap=True)
+    __eq__ = _operator(binary.eq)
+    __ne__ = _operator(binary.ne)
+    __lt__ = _operator(binary.lt)
+    __le__ = _operator(binary.le)
+    __gt__ = _operator(binary.gt)
+    __ge__ = _operator(binary.ge)
+
+    # Writes in place
+    add_ = __iadd__ = inplace.add_
+    sub_ = __isub__ = inplace.sub_
+    mul_ = __imul__ = direct(binary.MUL)
+    div_ = __itruediv__ = inplace.div_
+    pow_ = __ipow__ = through_copy(binary.pow)
+    __ifloordiv__ = direct(binary.FLOOR_DIVIDE)
+    __imod__ = direct(binary.REMAINDER)
+    __iand__ = direct(binary.BITWISE_AND)
+    __ior__ = direct(binary.BITWISE_OR)
+    __ixor__ = direct(binary.BITWISE_XOR)
+    neg_ = direct(unary.NEG)
+    abs_ = direct(unary.ABS)
+    sqrt_ = direct(unary.SQRT)
+    exp_ = direct(unary.EXP)
+    log_ = direct(unary.LOG)
+    tanh_ = direct(unary.TANH)
+    sigmoid_ = direct(unary.SIGMOID)
+    relu_ = direct(unary.RELU)
+    floor_ = through_copy(unary.floor)
+    round_ = through_copy(unary.round)
+    clamp_ = clip_ = through_copy(binary.clamp)
+    lerp_ = through_copy(binary.lerp)
+    addcmul_ = through_copy(binary.addcmul)
+    addcdiv_ = through_copy(binary.addcdiv)
+    masked_fill_ = through_copy(binary.masked_fill)
+    copy_ = copy.copy_
+    fill_ = inplace.fill_
+    zero_ = inplace.zero_
+    scatter_ = gather.scatter_
+    scatter_add_ = gather.scatter_add_
+    uniform_ = random.uniform_
+    normal_ = random.normal_
+    bernoulli_ = random.bernoulli_
+    random_ = random.random_
+    squeeze_ = inplace.reshaping(views.squeeze)
+    unsqueeze_ = inplace.reshaping(views.unsqueeze)
+    transpose_ = inplace.reshaping(views.transpose)
+    t_ = inplace.reshaping(views.t)
+
+    # Copies and conversions
+    def cpu(self: Any) -> Tensor:
+        return copy.to(self, CPU)
+
+    def cuda(self: Any, device: DeviceLike | None = None, non_blocking: builtins.bool = False) -> Tensor:
+        return copy.to(self, "cuda" if device is None else device, non_blocking=non_blocking)
+
+    def type_as(self: Any, other: Tensor) -> Tensor:
+        return copy.to(self, other)
+
+    def new(self: Any, *args: Any) -> Tensor:
+        return legacy.construct(args, self.dtype, self.device)
+
+    to = copy.to
+    clone = copy.clone
+    contiguous = copy.contiguous
+    _copy_in = copy.copy_in
+    pin_memory = interop.pin_memory
+    is_pinned = interop.is_pinned
+    type = legacy.type_
+    bool = _converter(dtypes.bool_)
+    byte = _converter(dtypes.uint8)
+    char = _converter(dtypes.int8)
+    short = _converter(dtypes.int16)
+    int = _converter(dtypes.int32)
+    long = _converter(dtypes.int64)
+    half = _converter(dtypes.float16)
+    bfloat16 = _converter(dtypes.bfloat16)
+    float = _converter(dtypes.float32)
+    double = _converter(dtypes.float64)
+    new_empty = _new(creation.empty)
+    new_zeros = _new(creation.zeros)
+    new_ones = _new(creation.ones)
+    new_full = _new(creation.full)
+    new_tensor = _new(interop.tensor)
+
+    # Views and shapes
+    @property
+    def T(self: Any) -> Tensor:
+        return views.permute(self, *reversed(range(self.ndim)))
+
+    @property
+    def mT(self: Any) -> Tensor:
+        return views.transpose(self, -2, -1)
+
+    def ndimension(self: Any) -> builtins.int:
+        return len(self.shape)
+
+    def nelement(self: Any) -> builtins.int:
+        return int(self._spec.numel)
+
+    view = views.view
+    reshape = views.reshape
+    flatten = views.flatten
+    unflatten = views.unflatten
+    squeeze = views.squeeze
+    unsqueeze = views.unsqueeze
+    permute = views.permute
+    transpose = views.transpose
+    t = views.t
+    movedim = views.movedim
+    expand = views.expand
+    select = views.select
+    narrow = views.narrow
+    unbind = views.unbind
+    split = views.split
+    chunk = views.chunk
+    view_as = _as_other(views.view)
+    reshape_as = _as_other(views.reshape)
+    expand_as = _as_other(views.expand)
+    _region = views.region
+    _edge_through = views.edge_through
+    flip = join.flip
+    repeat = join.repeat
+    nonzero = indexing.nonzero
+    index_select = gather.index_select
+    scatter = gather.scatter
+    scatter_add = gather.scatter_add
+    gather = gather.gather
+
+    # Elementwise
+    neg = unary.neg
+    abs = unary.abs
+    sign = unary.sign
+    floor = unary.floor
+    ceil = unary.ceil
+    round = unary.round
+    trunc = unary.trunc
+    sqrt = unary.sqrt
+    rsqrt = unary.rsqrt
+    square = unary.square
+    reciprocal = unary.reciprocal
+    exp = unary.exp
+    expm1 = unary.expm1
+    log = unary.log
+    log1p = unary.log1p
+    log2 = unary.log2
+    log10 = unary.log10
+    sin = unary.sin
+    cos = unary.cos
+    tanh = unary.tanh
+    sigmoid = unary.sigmoid
+    erf = unary.erf
+    relu = unary.relu
+    isnan = unary.isnan
+    isinf = unary.isinf
+    isfinite = unary.isfinite
+    logical_not = unary.logical_not
+    bitwise_not = unary.bitwise_not
+    add = binary.add
+    sub = binary.sub
+    mul = binary.mul
+    div = binary.div
+    floor_divide = binary.floor_divide
+    remainder = binary.remainder
+    pow = binary.pow
+    maximum = binary.maximum
+    minimum = binary.minimum
+    eq = binary.eq
+    ne = binary.ne
+    lt = binary.lt
+    le = binary.le
+    gt = binary.gt
+    ge = binary.ge
+    logical_and = binary.logical_and
+    logical_or = binary.logical_or
+    bitwise_and = binary.bitwise_and
+    bitwise_or = binary.bitwise_or
+    bitwise_xor = binary.bitwise_xor
+    masked_fill = binary.masked_fill
+    lerp = binary.lerp
+    addcmul = binary.addcmul
+    addcdiv = binary.addcdiv
+    isclose = binary.isclose
+    allclose = binary.allclose
+    equal = binary.equal
+    clamp = clip = binary.clamp
+
+    # Products, reductions and sorting
+    matmul = linalg.matmul
+    mm = linalg.mm
+    bmm = linalg.bmm
+    dot = linalg.dot
+    outer = linalg.outer
+    sum = reduction.sum
+    prod = reduction.prod
+    mean = reduction.mean
+    var = reduction.var
+    std = reduction.std
+    norm = reduction.norm
+    amax = reduction.amax
+    amin = reduction.amin
+    max = reduction.max
+    min = reduction.min
+    argmax = reduction.argmax
+    argmin = reduction.argmin
+    any = reduction.any
+    all = reduction.all
+    logsumexp = reduction.logsumexp
+    sum_to_size = reduction.sum_to_size
+    sort = sorting.sort
+    argsort = sorting.argsort
+    topk = sorting.topk
+    bernoulli = random.bernoulli
+    multinomial = random.multinomial
+    log_softmax = softmax.log_softmax
+    softmax = softmax.softmax
+
+
+for _name, _member in vars(Methods).items():
+    if _name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
+        setattr(Tensor, _name, _member)

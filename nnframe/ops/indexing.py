@@ -1,0 +1,166 @@
+"""`x[...]` and `x[...] = value`, by NumPy's and PyTorch's rules."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnframe.core import dtypes
+from nnframe.core.dispatch import Number
+from nnframe.core.spec import broadcasts_to
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
+from nnframe.ops.creation import iota
+from nnframe.ops.elementwise import broadcast_shape
+from nnframe.ops.gather import Lookup, put, take
+from nnframe.ops.interop import as_tensor
+from nnframe.ops.views import SLICE, Cut, as_view, place
+
+_INDEX = Lookup("index", wrap=True)
+
+
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The indices of the elements that are not 0. Their number has to be read on the host."""
+    mask = input.bool().cpu().numpy()
+    found = as_tensor(np.argwhere(np.atleast_1d(mask) if as_tuple else mask), device=input.device)
+    return found.unbind(1) if as_tuple else found
+
+
+def _item(x: Tensor, item: Any) -> Any:
+    """One entry of an index, as an int, a slice, None, Ellipsis or a tensor on `x`'s device."""
+    if item is None or item is ... or type(item) in (int, slice):
+        return item
+    if isinstance(item, np.integer):
+        return int(item)
+    if isinstance(item, list | tuple | range | np.ndarray | np.bool_ | bool):
+        item = as_tensor(item)
+        item = item.long() if not item.numel() and item.is_floating_point() else item
+    if not isinstance(item, Tensor) or item.is_floating_point():
+        kind = f"a {item.dtype.name} tensor" if isinstance(item, Tensor) else type(item).__name__
+        raise OutOfRangeError(
+            f"an index must be an integer, a slice, None, ..., or a tensor of integers or bools, not {kind}."
+        )
+    if item.dtype is dtypes.uint8:
+        item = item.bool()
+    if not item.ndim and item.dtype is not dtypes.bool_ and not item.is_cuda:
+        return int(item)
+    return item.to(x.device)
+
+
+def _axes_taken(item: Any) -> int:
+    if isinstance(item, Tensor) and item.dtype is dtypes.bool_:
+        return item.ndim
+    return item is not None and item is not ...
+
+
+def _cut(item: Any, axis: int, size: int) -> Cut:
+    if not isinstance(item, slice):
+        return place(item, axis, size)
+    if item.step is not None and operator.index(item.step) <= 0:
+        raise ArgumentError(f"a slice's step must be positive, not {item.step}. To reverse, use flip.")
+    return range(*item.indices(size))
+
+
+def _basic(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that the ints and slices give, and the index tensors by their first axis in it."""
+    items = [_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    shape = x._spec.shape
+    spare = len(shape) - sum(map(_axes_taken, items))
+    ellipses = [i for i, item in enumerate(items) if item is ...] or [len(items)]
+    if spare < 0 or len(ellipses) > 1:
+        raise OutOfRangeError(f"too many indices for a tensor of shape {tuple(shape)}.")
+    items[ellipses[0] : ellipses[0] + 1] = [slice(None)] * spare
+    cuts: list[Cut] = []
+    sizes: list[int] = []
+    tensors = {}
+    for item in items:
+        if isinstance(item, Tensor):
+            tensors[len(sizes)] = item if _axes_taken(item) else item.view(1)
+            covered = shape[len(cuts) : len(cuts) + _axes_taken(item)]
+            cuts += map(range, covered)
+            sizes += covered or [1]
+        elif item is None:
+            sizes.append(1)
+        else:
+            cuts.append(cut := _cut(item, len(cuts), shape[len(cuts)]))
+            sizes += [len(cut)] if isinstance(cut, range) else []
+    view = as_view(SLICE, x, tuple(cuts))
+    return view if view.ndim == len(sizes) else view.view(sizes), tensors
+
+
+class _Advanced(NamedTuple):
+    """Index tensors, as one lookup along the axes from `start` to `end` of `source`, flattened."""
+
+    source: Tensor
+    start: int
+    end: int
+    index: Tensor
+
+
+def _check_mask(x: Tensor, axis: int, mask: Tensor) -> None:
+    if mask.shape != x.shape[axis : axis + mask.ndim]:
+        raise OutOfRangeError(
+            f"a mask of shape {tuple(mask.shape)} does not match the dims from {axis} on "
+            f"of a tensor of shape {tuple(x.shape)}."
+        )
+
+
+def _advanced(x: Tensor, tensors: dict[int, Tensor]) -> _Advanced:
+    indices: dict[int, Tensor] = {}
+    for axis, tensor in tensors.items():
+        if tensor.dtype is dtypes.bool_:
+            _check_mask(x, axis, tensor)
+            indices.update(enumerate(nonzero(tensor, as_tuple=True), axis))
+        else:
+            indices[axis] = tensor
+    axes = list(indices)
+    if len(axes) == 1:
+        return _Advanced(x, axes[0], axes[0], indices[axes[0]])
+    broadcast_shape("index", *(index.shape for index in indices.values()))
+    flat: Any = 0
+    for axis, index in indices.items():  # looking each up in 0, 1, 2, ... checks and wraps it
+        flat = flat * x.shape[axis] + take(iota(x.shape[axis], x.device), 0, index, _INDEX)
+    if axes[-1] - axes[0] == len(axes) - 1:
+        return _Advanced(x, axes[0], axes[-1], flat)
+    others = [axis for axis in range(x.ndim) if axis not in indices]
+    return _Advanced(x.permute(*axes, *others), 0, len(axes) - 1, flat)
+
+
+def getitem(self: Tensor, key: Any) -> Tensor:
+    view, tensors = _basic(self, key)
+    if not tensors:
+        return view
+    source, start, end, index = _advanced(view, tensors)
+    return take(source if start == end else source.flatten(start, end), start, index, _INDEX)
+
+
+def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    extra = max(value.ndim - len(shape), 0)
+    if math.prod(value.shape[:extra]) != 1 or not broadcasts_to(value.shape[extra:], shape):
+        raise ShapeError(
+            f"a value of shape {tuple(value.shape)} cannot be assigned to elements of shape {tuple(shape)}."
+        )
+    return value.view(value.shape[extra:]) if extra else value
+
+
+def setitem(self: Tensor, key: Any, value: Any) -> None:
+    view, tensors = _basic(self, key)
+    if not isinstance(value, Tensor | Number):
+        value = as_tensor(value, dtype=self.dtype)
+    if not tensors:
+        view.copy_(_fitted(value, view.shape) if isinstance(value, Tensor) else value)
+        return
+    value = value.to(self) if isinstance(value, Tensor) else self.new_full((), value)
+    (axis, mask), *others = tensors.items()
+    if mask.dtype is dtypes.bool_ and not others and not value.ndim:  # needs no count of the mask
+        _check_mask(view, axis, mask)
+        view.masked_fill_(mask.view(*mask.shape, *[1] * (view.ndim - axis - mask.ndim)), value)
+        return
+    source, start, end, index = _advanced(view, tensors)
+    before, after = source.shape[:start], source.shape[end + 1 :]
+    shape = (*before, *index.shape, *after)
+    target = source.view(*before, math.prod(source.shape[start : end + 1]), *after)
+    put(target, start, index, _fitted(value, shape).expand(shape), _INDEX)

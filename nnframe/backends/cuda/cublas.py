@@ -8,7 +8,7 @@ import struct
 import threading
 from ctypes import byref
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nnframe.backends.cuda import library
 from nnframe.backends.cuda.launch import Launch
@@ -129,7 +129,7 @@ def plan(
         return None
 
     one, zero = (struct.pack("d" if dtype is dtypes.float64 else "f", x) for x in (1, 0))
-    algorithm: Any = choice.algo
+    algorithm = choice.algo
     nbytes, lock = choice.workspace, threading.Lock()
 
     def launch(b: int, a: int, bias: int, y: int, workspace: int) -> None:

@@ -39,7 +39,7 @@ _finalize = declare("cudnnBackendFinalize", "p")
 
 
 def refused(error: LibraryError) -> bool:
-    """Whether cuDNN does not take the case (BAD_PARAM, NOT_SUPPORTED), rather than having failed."""
+    """Whether cuDNN declined the case (BAD_PARAM, NOT_SUPPORTED) rather than failed."""
     return 2000 <= error.status < 4000
 
 

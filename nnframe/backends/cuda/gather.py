@@ -11,7 +11,7 @@ from nnframe.core.spec import Ints, Spec, broadcast_strides
 from nnframe.ops.gather import GATHER, SCATTER
 
 STRIP = 128  # the columns that a warp of `scatter_in_order` can take
-CHEAP_SEARCH = 1 << 26  # comparisons of indices that a repeatable scatter may cost unasked
+CHEAP_SEARCH = 1 << 24  # comparisons of indices that a repeatable scatter may cost unasked
 _CARRIERS = {1: "int8", 2: "int16", 4: "int32", 8: "int64", 16: "Pack<int32, 4>"}  # by size
 
 

@@ -58,7 +58,7 @@ def _function(index: int, source: str, kernel: str, options: tuple[str, ...]) ->
     arch = properties(index)["major"] * 10 + properties(index)["minor"]
     symbol, code = nvrtc.build(source, kernel, arch, *options)
     module, function = c_void_p(), c_void_p()
-    api.memGetInfo()
+    api.memGetInfo()  # binds a context, as above
     _load_module(byref(module), code)
     _get_function(byref(function), module, symbol)
     return function
@@ -112,6 +112,12 @@ def power_of_two(n: int) -> int:
 def blocks_for(items: int) -> int:
     """The grid for a kernel that deals items out to its threads. A large one loops."""
     return min(ceil_div(items, THREADS), 32 * processors())
+
+
+def team_for(rows: int, length: int) -> int:
+    """How many threads share a row. Merging costs time, so a full GPU gets smaller teams."""
+    each = 16 if rows * length >= 16 * 4 * THREADS * processors() else 4
+    return min(power_of_two(ceil_div(length, each)), THREADS)
 
 
 def lay_out(*sizes: int) -> list[int]:

@@ -13,7 +13,12 @@ from cuda import pathfinder
 from nnframe.backends.cuda import INSTALL
 from nnframe.errors import DeviceError, Error
 
-_ARGUMENTS = {"p": c_void_p, "i": ctypes.c_int, "l": ctypes.c_int64, "f": ctypes.c_float}
+_ARGUMENTS: dict[str, Any] = {
+    "p": c_void_p,
+    "i": ctypes.c_int,
+    "l": ctypes.c_int64,
+    "f": ctypes.c_float,
+}
 
 
 class LibraryError(Error):

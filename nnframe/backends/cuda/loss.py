@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnframe.backends.cuda import faults
-from nnframe.backends.cuda.launch import KERNELS, bind, ceil_div, instance, power_of_two
+from nnframe.backends.cuda.launch import KERNELS, bind, ceil_div, instance, team_for
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Ints, Spec, row_major
@@ -15,7 +15,7 @@ SOURCE = "cross_entropy.cu"
 def _rows(call: Call, logits: Spec) -> tuple[int, Ints]:
     """The number of blocks, and a `Rows` of the source."""
     count, classes = logits.shape
-    team = min(power_of_two(ceil_div(classes, 4)), THREADS)
+    team = team_for(count, classes)
     return ceil_div(count * team, THREADS), (count, classes, team, call.attrs.ignore_index)
 
 

@@ -65,9 +65,7 @@ def _target(arch: int) -> str:
     return f"-arch=sm_{arch}" if arch <= newest else f"-arch=compute_{newest}"
 
 
-def _compile(
-    source: str, kernel: str, options: tuple[str, ...]
-) -> tuple[bytes, bytes]:
+def _compile(source: str, kernel: str, options: tuple[str, ...]) -> tuple[bytes, bytes]:
     program = nvrtc.createProgram(source, "nnframe.cu", (), ())
     try:
         nvrtc.addNameExpression(program, kernel)

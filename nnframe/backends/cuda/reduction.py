@@ -13,6 +13,7 @@ from nnframe.backends.cuda.launch import (
     ceil_div,
     instance,
     power_of_two,
+    team_for,
 )
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import processors
@@ -47,7 +48,7 @@ class _Division(NamedTuple):
 def _divide(kept: _Loops, reduced: _Loops) -> _Division:
     """Neighbouring threads follow whichever axis is the innermost in memory."""
     outputs, length = math.prod(kept.sizes), math.prod(reduced.sizes)
-    team, step = min(power_of_two(ceil_div(length, 4)), THREADS), 1
+    team, step = team_for(outputs, length), 1
     if outputs > 1 and kept.strides[-1] < reduced.strides[-1]:
         team = min(team, THREADS // min(power_of_two(outputs), 32))
         step = THREADS // team

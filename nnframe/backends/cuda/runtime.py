@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -52,9 +54,10 @@ class Lent:
     def __init__(self, owner: object, index: int, stream: Stream) -> None:
         self.owner, self.index, self.stream = owner, index, stream
 
-    def __del__(self) -> None:
-        with on_device(self.index):
-            hold(self.owner, self.stream)
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not finalizing():
+            with on_device(self.index):
+                hold(self.owner, self.stream)
 
 
 def empty_cache() -> None:

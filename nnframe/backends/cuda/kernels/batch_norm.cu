@@ -1,5 +1,5 @@
 // Batch norm of a (rows, channels) matrix, V channels a thread. Each pass is two launches on one
-// grid: the first leaves two sums for each channel and block, the second adds them up and uses them.
+// grid: the first leaves two sums for each channel and block, which the second adds up and uses.
 #include "common.cuh"
 
 template <int V>
@@ -47,7 +47,8 @@ struct Share : Tiling {
     template <int V>
     NF_INLINE Sums<V> total(const Sums<V>* partial) const {
         Sums<V> sums = {};
-        for (int64 i = member; i < splits && !idle(); i += team) sums = sums + partial[i * packs + pack];
+        for (int64 i = member; i < splits && !idle(); i += team)
+            sums = sums + partial[i * packs + pack];
         return sum_team(sums, team, columns);
     }
 };
@@ -59,7 +60,8 @@ NF_KERNEL moments(const Pack<T, V>* x, Sums<V>* partial, Tiling tiling) {
     const Share share(tiling);
     Sums<V> sums = {};
     if (!share.idle() && share.first_row() < share.rows) {
-        const Pack<T, V> origin = x[share.pack], own = x[share.first_row() * share.packs + share.pack];
+        const Pack<T, V> origin = x[share.pack];
+        const Pack<T, V> own = x[share.first_row() * share.packs + share.pack];
         Compute<T> first[V] = {}, second[V] = {};
         int64 count = 0;
         share.each_row([&](int64 at) {
@@ -142,7 +144,10 @@ NF_KERNEL gradient(const Pack<T, V>* __restrict__ g, const Pack<T, V>* __restric
         scale[i] = weight[channel] * inverse;
         level[i] = sums.first[i] * per_row;
         slope[i] = sums.second[i] * per_row * inverse * inverse;
-        if (share.leads()) dweight[channel] = sums.second[i] * inverse, dbias[channel] = sums.first[i];
+        if (share.leads()) {
+            dweight[channel] = sums.second[i] * inverse;
+            dbias[channel] = sums.first[i];
+        }
     }
     share.each_row([&](int64 at) {
         Pack<T, V> grads = g[at], values = x[at];

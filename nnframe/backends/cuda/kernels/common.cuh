@@ -30,7 +30,7 @@ struct bfloat16 {
     bfloat16() = default;
     NF_INLINE explicit bfloat16(float x) {
         uint32 word = __float_as_uint(x);
-        bits = x != x ? 0x7fc0 : (word + 0x7fff + (word >> 16 & 1)) >> 16;  // to nearest, ties to even
+        bits = x != x ? 0x7fc0 : (word + 0x7fff + (word >> 16 & 1)) >> 16;  // ties go to even
     }
 };
 

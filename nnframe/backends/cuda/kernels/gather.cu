@@ -109,6 +109,8 @@ NF_KERNEL scatter_in_order(const int64* index, const T* values, T* table, Lookup
                 });
             }
         }
-        each_column([&](int i, int64 b) { table[lookup.table(a, place, b)] = convert<T>(sums[i]); });
+        each_column([&](int i, int64 b) {
+            table[lookup.table(a, place, b)] = convert<T>(sums[i]);
+        });
     }
 }

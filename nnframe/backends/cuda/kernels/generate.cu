@@ -13,7 +13,8 @@ NF_KERNEL uniform(const uint64* state, float* y, int64 count) {
         uint32 key0 = seed, key1 = seed >> 32;
         NF_LANES(round, 10) {
             const uint64 p = c[0] * 0xD2511F53ull, q = c[2] * 0xCD9E8D57ull;
-            c = {uint32(q >> 32) ^ c[1] ^ key0, uint32(q), uint32(p >> 32) ^ c[3] ^ key1, uint32(p)};
+            const uint32 p_high = p >> 32, q_high = q >> 32;
+            c = {q_high ^ c[1] ^ key0, uint32(q), p_high ^ c[3] ^ key1, uint32(p)};
             key0 += 0x9E3779B9;
             key1 += 0xBB67AE85;
         }

@@ -65,7 +65,8 @@ NF_KERNEL convolve(const T* x, const T* weight, T* y, Convolution conv) {
             for (int64 s = 0; s < conv.width.kernel; s++) {
                 const int64 h = conv.height.input(row, r), w = conv.width.input(column, s);
                 if (h < 0 || w < 0) continue;
-                const T *pixel = x + conv.x(n, h, w, group), *tap = weight + conv.weight(group, f, r, s);
+                const T* pixel = x + conv.x(n, h, w, group);
+                const T* tap = weight + conv.weight(group, f, r, s);
                 for (int64 c = 0; c < conv.channels; c++) sum += widen(pixel[c]) * widen(tap[c]);
             }
         }
@@ -105,7 +106,8 @@ NF_KERNEL weight_gradient(const T* g, const T* x, T* dweight, Convolution conv) 
             const int64 column = peel(n, conv.width.out), row = peel(n, conv.height.out);
             const int64 h = conv.height.input(row, r), w = conv.width.input(column, s);
             if (h < 0 || w < 0) continue;
-            sum += widen(g[conv.y(n, row, column, group) + f]) * widen(x[conv.x(n, h, w, group) + c]);
+            const auto grad = widen(g[conv.y(n, row, column, group) + f]);
+            sum += grad * widen(x[conv.x(n, h, w, group) + c]);
         }
         dweight[i] = convert<T>(sum);
     }

@@ -40,7 +40,8 @@ struct Pooling {
     template <class Visit>
     NF_INLINE void each_tap(int64 n, Visit visit) const {
         const int64 c = peel(n, packs);
-        const Range columns = width.taps(peel(n, width.out)), rows = height.taps(peel(n, height.out));
+        const Range columns = width.taps(peel(n, width.out));
+        const Range rows = height.taps(peel(n, height.out));
         for (int64 h = rows.begin; h < rows.end; h += height.dilation) {
             for (int64 w = columns.begin; w < columns.end; w += width.dilation) {
                 const int64 pixel = h * width.size + w;
@@ -57,7 +58,8 @@ struct Pooling {
         for (int64 row = rows.begin; row < rows.end; row++) {
             for (int64 column = columns.begin; column < columns.end; column++) {
                 if (!height.touches(row, h) || !width.touches(column, w)) continue;
-                visit(((n * height.out + row) * width.out + column) * packs + c, h * width.size + w);
+                const int64 window = (n * height.out + row) * width.out + column;
+                visit(window * packs + c, h * width.size + w);
             }
         }
     }

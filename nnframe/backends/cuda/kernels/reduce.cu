@@ -35,7 +35,9 @@ struct Arg {
     T value;
     int64 place;
 
-    static NF_INLINE Arg none() { return {LARGEST ? least<T>() : greatest<T>(), greatest<int64>()}; }
+    static NF_INLINE Arg none() {
+        return {LARGEST ? least<T>() : greatest<T>(), greatest<int64>()};
+    }
     static NF_INLINE Arg of(T x, int64 place) { return {x, place}; }
     static NF_INLINE Arg merge(Arg a, Arg b) {
         return a.beats(b) || (!b.beats(a) && a.place < b.place) ? a : b;
@@ -58,7 +60,8 @@ struct Loops {
     NF_INLINE int64 offset(int64 position) const {
         int64 offset = 0;
 #pragma unroll
-        for (int axis = R - 1; axis > 0; axis--) offset += peel(position, sizes[axis]) * strides[axis];
+        for (int axis = R - 1; axis > 0; axis--)
+            offset += peel(position, sizes[axis]) * strides[axis];
         return offset + position * strides[0];
     }
 };

@@ -26,7 +26,7 @@ _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
 _WORKSPACE_BYTES, _REDUCTION_SCHEMES, _ALIGNMENT_A = 1, 3, 5  # those of B, C and D follow
 _EPILOGUE_BIAS, _REDUCE_IN_COMPUTE_TYPE = 4, 2
-_REFUSALS = (7, 15)  # INVALID_VALUE and NOT_SUPPORTED
+_INVALID_VALUE, _NOT_SUPPORTED = 7, 15
 
 _library = library.find("cublasLt", "cuBLAS")
 _library.cublasLtGetStatusString.restype = ctypes.c_char_p
@@ -106,38 +106,50 @@ def _preference(dtype: DType, *matrices: Matrix) -> _Descriptor:
     return preference
 
 
+class Product:
+    """`y = a @ b`, with the algorithm that cuBLASLt's heuristic ranks first."""
+
+    def __init__(
+        self, dtype: DType, tf32: bool, batch: int, a: Matrix, b: Matrix, y: Matrix, bias: bool
+    ) -> None:
+        self._handle = _handle(current_device())
+        self._operation = _operation(dtype, tf32, a, b, bias)
+        self._layouts = [matrix.describe(dtype, batch) for matrix in (a, b, y, y)]
+        self._choice, found = _Heuristic(), ctypes.c_int()
+        problem = (self._operation, *self._layouts, _preference(dtype, a, b, y, y))
+        _heuristic(self._handle, *problem, 1, byref(self._choice), byref(found))
+        if not found.value:
+            raise LibraryError("cuBLASLt has no algorithm for this product.", _NOT_SUPPORTED)
+        self.workspace: int = self._choice.workspace
+
+        letter = "d" if dtype is dtypes.float64 else "f"
+        self._scales = struct.pack(letter, 1), struct.pack(letter, 0)
+        parts = (self._handle, self._operation, *self._layouts[:3])
+        self._addresses = [*(part.address for part in parts), ctypes.addressof(self._choice)]
+        self._bias, self._lock = 0, threading.Lock()
+
+    def launch(self, b: int, a: int, bias: int, y: int, workspace: int) -> None:
+        """The operands come in the order of the row-major product. Without a bias, it is 0."""
+        handle, operation, of_a, of_b, of_y, algorithm = self._addresses
+        (one, zero), stream = self._scales, get_current_stream().ptr
+        operands = (one, a, of_a, b, of_b, zero, y, of_y, y, of_y)
+        with self._lock:  # the bias's address is part of the descriptor
+            if bias != self._bias:
+                self._operation.set(_BIAS_POINTER, "Q", bias)
+                self._bias = bias
+            _matmul(handle, operation, *operands, algorithm, workspace, self.workspace, stream)
+
+
 def plan(
     dtype: DType, tf32: bool, batch: int, a: Matrix, b: Matrix, y: Matrix, bias: bool
 ) -> tuple[Launch, int] | None:
-    """A launch of `y = a @ b` and its workspace, if cuBLASLt takes the case.
-
-    The launch is on (b, a, bias or 0, y, workspace), the order of the row-major product.
-    """
+    """A `Product`'s launch and workspace, if cuBLASLt takes the case."""
     if max(batch, *a[:3], *b[:3]) >= 1 << 31:
         return None
-    handle, choice, found = _handle(current_device()), _Heuristic(), ctypes.c_int()
-    operation, preference = _operation(dtype, tf32, a, b, bias), _preference(dtype, a, b, y, y)
     try:
-        of_a, of_b, of_y = (matrix.describe(dtype, batch) for matrix in (a, b, y))
-        _heuristic(
-            handle, operation, of_a, of_b, of_y, of_y, preference, 1, byref(choice), byref(found)
-        )
+        product = Product(dtype, tf32, batch, a, b, y, bias)
     except LibraryError as error:
-        if error.status not in _REFUSALS:
-            raise
-    if not found.value:
-        return None
-
-    one, zero = (struct.pack("d" if dtype is dtypes.float64 else "f", x) for x in (1, 0))
-    algorithm = choice.algo
-    nbytes, lock = choice.workspace, threading.Lock()
-
-    def launch(b: int, a: int, bias: int, y: int, workspace: int) -> None:
-        stream = get_current_stream().ptr
-        with lock:  # the bias's address is part of the descriptor
-            if bias:
-                operation.set(_BIAS_POINTER, "Q", bias)
-            operands = (one, a, of_a, b, of_b, zero, y, of_y, y, of_y)
-            _matmul(handle, operation, *operands, algorithm, workspace, nbytes, stream)
-
-    return launch, nbytes
+        if error.status in (_INVALID_VALUE, _NOT_SUPPORTED):
+            return None
+        raise
+    return product.launch, product.workspace

@@ -57,7 +57,7 @@ class Handle(Resource):
             if stream != self._stream:
                 _set_stream(self, stream)
                 self._stream = stream
-            function(self, *arguments)
+            function(self.address, *arguments)
 
 
 @cache
@@ -98,7 +98,7 @@ class Descriptor(Resource):
 
     def set(self, attribute: int, type: Type, *values: float) -> Descriptor:
         data = struct.pack(f"{len(values)}{_LETTERS.get(type, 'i')}", *values)
-        _set(self, attribute, type, len(values), data)
+        _set(self.address, attribute, type, len(values), data)
         return self
 
     def link(self, attribute: int, part: Resource) -> Descriptor:

@@ -130,7 +130,8 @@ def _launch(plan: Descriptor) -> Launch:
         return pack.set(PACK_WORKSPACE, Type.POINTER, workspace).finalize()
 
     def launch(a: int, b: int, y: int, workspace: int = 0) -> None:
-        handle.run(_execute, plan, pack(a, b, y, workspace))
+        operands = pack(a, b, y, workspace)
+        handle.run(_execute, plan.address, operands.address)
 
     return launch
 

@@ -44,9 +44,10 @@ class _Scratch(threading.local):
     """A thread's buffer for a launch: its configuration, the size of its parameters, and those."""
 
     def __init__(self) -> None:
-        self.buffer = ctypes.create_string_buffer(8 * PARAMETER_BYTES)
-        size = ctypes.addressof(self.buffer) + _CONFIG_BYTES
+        buffer = ctypes.create_string_buffer(8 * PARAMETER_BYTES)
+        size = ctypes.addressof(buffer) + _CONFIG_BYTES
         self.extra = (c_void_p * 5)(1, size + 8, 2, size, 0)  # CU_LAUNCH_PARAM_BUFFER_*
+        self.parts = buffer, ctypes.addressof(buffer), ctypes.addressof(self.extra)
         api.memGetInfo()  # the driver needs a context, which the runtime binds to a new thread
 
 
@@ -54,22 +55,22 @@ _scratch = _Scratch()
 
 
 @cache
-def _function(index: int, source: str, kernel: str, options: tuple[str, ...]) -> c_void_p:
+def _function(index: int, source: str, kernel: str, options: tuple[str, ...]) -> int:
     arch = properties(index)["major"] * 10 + properties(index)["minor"]
     symbol, code = nvrtc.build(source, kernel, arch, *options)
     module, function = c_void_p(), c_void_p()
     api.memGetInfo()  # binds a context, as above
     _load_module(byref(module), code)
     _get_function(byref(function), module, symbol)
-    return function
+    return function.value or 0
 
 
-def compiled(source: str, kernel: str, *options: str) -> c_void_p:
+def compiled(source: str, kernel: str, *options: str) -> int:
     """A kernel, loaded on the current device."""
     return _function(current_device(), source, kernel, options)
 
 
-def instance(file: str, template: str, *arguments: object) -> c_void_p:
+def instance(file: str, template: str, *arguments: object) -> int:
     """A kernel from a file. The template's arguments are dtypes, numbers, flags or C++."""
     names = ", ".join(_spelled(argument) for argument in arguments)
     return compiled(nvrtc.read(file), f"{template}<{names}>" if arguments else template)
@@ -81,7 +82,7 @@ def _spelled(argument: object) -> str:
     return str(getattr(argument, "name", argument))
 
 
-def bind(function: c_void_p, blocks: int, words: int, *constants: float) -> Launch:
+def bind(function: int, blocks: int, words: int, *constants: float) -> Launch:
     """A launch on the current stream that passes its `words` arguments and then the constants.
 
     Each constant becomes an int64 or a float64, and structs are given member by member.
@@ -93,9 +94,9 @@ def bind(function: c_void_p, blocks: int, words: int, *constants: float) -> Laun
     pack = struct.Struct(f"32sQ16xQ{words}Q{len(tail)}s").pack_into
 
     def launch(*arguments: int) -> None:
-        buffer = _scratch.buffer
+        buffer, config, extra = _scratch.parts
         pack(buffer, 0, geometry, get_current_stream().ptr, size, *arguments, tail)
-        _launch_kernel(buffer, function, None, _scratch.extra)
+        _launch_kernel(config, function, None, extra)
 
     return launch
 

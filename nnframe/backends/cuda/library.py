@@ -61,7 +61,10 @@ def declarer(library: ctypes.CDLL, explain: Callable[[int], str]) -> Callable[[s
 
 
 class Resource:
-    """An object of a library, destroyed with the last reference. It passes as a pointer."""
+    """An object of a library, destroyed with the last reference.
+
+    It passes as a pointer. Launches pass its `address`, which ctypes converts five times as fast.
+    """
 
     _as_parameter_: c_void_p | None = None
 

@@ -32,6 +32,7 @@ To bits_as(const From& from) {
 struct Range {
     i64 begin, end;
     i64 size() const { return end - begin; }
+    bool operator==(Range other) const { return begin == other.begin && end == other.end; }
 };
 
 // Part number `part` of [0, n), cut into `parts` nearly equal ones at multiples of `unit`.

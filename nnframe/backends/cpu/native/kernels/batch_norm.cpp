@@ -16,8 +16,8 @@ protected:
     i64 sums, factors;  // offsets in the workspace
 
     explicit Normalizer(Recipe& r)
-        : Kernel(r), rows(r.next()), channels(r.next()), eps(r.real()), stride(round_up(channels, 16)),
-          block(std::clamp<i64>(2048 / channels, 16, 128)) {
+        : Kernel(r), rows(r.next()), channels(r.next()), eps(r.real()),
+          stride(round_up(channels, 16)), block(std::clamp<i64>(2048 / channels, 16, 128)) {
         expect_cycles(0.6 * rows * stride);
         slices = task_count(ceil_div(rows, block));
         sums = set_aside<double>(slices * 2 * stride);
@@ -76,7 +76,8 @@ public:
     explicit Forward(Recipe& recipe) : Normalizer<T>(recipe) {}
 
     BadIndex launch(const Word* words) const override {
-        const T *x = pointer<T>(words[0]), *weight = pointer<T>(words[1]), *bias = pointer<T>(words[2]);
+        const T *x = pointer<T>(words[0]), *weight = pointer<T>(words[1]),
+                *bias = pointer<T>(words[2]);
         T *y = pointer<T>(words[3]), *mean = pointer<T>(words[4]), *variance = pointer<T>(words[5]);
         T* scale = pointer<T>(words[6], this->factors);
 
@@ -92,7 +93,8 @@ public:
                 for (int i = 0; i < LANES<T>; i++) {
                     double shift = double(origin[i]) - first_row[i];
                     total.first[at.index + i] += plain[i] + count * shift;
-                    total.second[at.index + i] += squares[i] + shift * (2.0 * plain[i] + count * shift);
+                    total.second[at.index + i] +=
+                        squares[i] + shift * (2.0 * plain[i] + count * shift);
                 }
             });
         });
@@ -115,10 +117,13 @@ public:
     explicit Backward(Recipe& recipe) : Normalizer<T>(recipe) {}
 
     BadIndex launch(const Word* words) const override {
-        const T *g = pointer<T>(words[0]), *x = pointer<T>(words[1]), *weight = pointer<T>(words[2]);
+        const T *g = pointer<T>(words[0]), *x = pointer<T>(words[1]),
+                *weight = pointer<T>(words[2]);
         const T *mean = pointer<T>(words[3]), *variance = pointer<T>(words[4]);
-        T *dx = pointer<T>(words[5]), *dweight = pointer<T>(words[6]), *dbias = pointer<T>(words[7]);
-        T *scale = pointer<T>(words[8], this->factors), *slope = scale + this->stride, *level = slope + this->stride;
+        T *dx = pointer<T>(words[5]), *dweight = pointer<T>(words[6]),
+          *dbias = pointer<T>(words[7]);
+        T *scale = pointer<T>(words[8], this->factors), *slope = scale + this->stride,
+          *level = slope + this->stride;
 
         auto sums = this->sum_blocks(words[8], [&](i64 offset, i64 count, auto total) {
             each_vector<T>(this->channels, [&](auto at) NF_LAMBDA {
@@ -127,7 +132,8 @@ public:
                     return std::pair(at.load(g + offset + row), at.load(x + offset + row) - center);
                 });
                 for (int i = 0; i < LANES<T>; i++)
-                    total.first[at.index + i] += plain[i], total.second[at.index + i] += weighted[i];
+                    total.first[at.index + i] += plain[i],
+                        total.second[at.index + i] += weighted[i];
             });
         });
         for (i64 c = 0; c < this->channels; c++) {

@@ -11,12 +11,11 @@ public:
     explicit Convolution(Recipe& recipe)
         : Kernel(recipe), shape(recipe), backward(recipe.next()), biased(recipe.next()),
           depth(backward ? shape.outputs : shape.inputs),
-          columns(backward ? shape.inputs : shape.outputs),
-          width(packed_width<T>(shape.depthwise() ? shape.groups : std::min(columns, PANEL<T>))),
-          panels(shape.depthwise() ? 1 : shape.groups * ceil_div(columns, PANEL<T>)),
-          regions(shape, backward, shape.groups * depth, depth, depth * width) {
-        i64 packed = panels * shape.taps() * depth * width;
-        expect_cycles((shape.pixels() + 16) * (packed / MULTIPLIES_PER_CYCLE<T> + panels * width));
+          columns(backward ? shape.inputs : shape.outputs), panels(shape, columns),
+          regions(shape, backward, shape.groups * depth, depth, depth * panels.width) {
+        i64 packed = panels.count * shape.taps() * depth * panels.width;
+        expect_cycles((shape.pixels() + 16) *
+                      (packed / MULTIPLIES_PER_CYCLE<T> + panels.count * panels.width));
         set_aside<T>(packed);
         flushes = true;
 
@@ -25,16 +24,16 @@ public:
         i64 image = shape.height.size * shape.width.size * shape.groups * shape.inputs;
         i64 together = round_up(ceil_div(std::max<i64>(packed, 1 << 15), image), height);
         pieces = regions.pieces(shape.images, together, height);
-        splits = ceil_div(task_count(panels * pieces.size()), pieces.size());
+        splits = ceil_div(task_count(panels.count * pieces.size()), pieces.size());
     }
 
     BadIndex launch(const Word* words) const override {
         const T *source = pointer<T>(words[0]), *weight = pointer<T>(words[1]);
         const T* bias = biased ? pointer<T>(words[2]) : nullptr;
         T *target = pointer<T>(words[2 + biased]), *packed = pointer<T>(words[3 + biased]);
-        parallel_ranges(panels * shape.taps(), [&](Range range) {
+        parallel_ranges(panels.count * shape.taps(), [&](Range range) {
             for (i64 i = range.begin; i < range.end; i++)
-                pack(packed + i * depth * width, weight, i / shape.taps(), i % shape.taps());
+                pack(packed + i * depth * panels.width, weight, i / shape.taps(), i % shape.taps());
         });
         parallel(pieces.size() * splits, [&](i64 task, int) {
             const Piece& piece = pieces[task / splits];
@@ -44,7 +43,7 @@ public:
                 pixels.targets[pixels.count++] = target + to * shape.groups * columns;
             });
             if (shape.depthwise()) return multiply_depthwise(regions[piece], pixels, packed, bias);
-            Range own = share(panels, splits, task % splits);
+            Range own = share(panels.count, splits, task % splits);
             for (i64 panel = own.begin; panel < own.end; panel++)
                 multiply(regions[piece], pixels, panel, packed, bias);
         });
@@ -58,39 +57,29 @@ private:
         i64 count = 0;
     };
 
-    struct Panel {
-        i64 group, first, columns;
-    };
-
     ConvShape shape;
     bool backward, biased;
     i64 depth, columns;  // one group's channels in the source and in the target
-    i64 width, panels;   // of the packed weights, which are [panel][tap][depth][width]
+    Panels<T> panels;    // the packed weights are [panel][tap][depth][width]
     Regions regions;
     std::vector<Piece> pieces;
     i64 splits;  // of the panels, for when there are too few pieces to go round
 
-    Panel panel_at(i64 index) const {
-        i64 in_group = panels / shape.groups, first = index % in_group * PANEL<T>;
-        return {index / in_group, first, std::min(PANEL<T>, columns - first)};
-    }
-
     void pack(T* to, const T* weight, i64 index, i64 tap) const {
         if (backward) tap = shape.taps() - 1 - tap;
-        std::fill_n(to, depth * width, T(0));
-        if (shape.depthwise()) return copy<T>({to, width}, shape.weights(weight, 0, tap), 1, shape.groups);
-        Panel panel = panel_at(index);
+        std::fill_n(to, depth * panels.width, T(0));
+        Panel panel = panels[index];
         Matrix<const T> weights = shape.weights(weight, panel.group, tap);
-        if (backward) weights = weights.transposed();
-        copy<T>({to, width}, weights.from(0, panel.first), depth, panel.columns);
+        if (backward && !shape.depthwise()) weights = weights.transposed();
+        copy<T>({to, panels.width}, weights.from(0, panel.first), depth, panel.columns);
     }
 
     void multiply(const Region& region, const Pixels& pixels, i64 index, const T* packed,
                   const T* bias) const {
-        Panel panel = panel_at(index);
+        Panel panel = panels[index];
         const i64 from = panel.group * depth, to = panel.group * columns + panel.first;
         Tile<T> tile;
-        tile.b = packed + index * shape.taps() * depth * width, tile.b_step = width;
+        tile.b = packed + index * shape.taps() * depth * panels.width, tile.b_step = panels.width;
         tile.columns = int(panel.columns), tile.depth = region.depth;
         tile.bias = bias ? bias + to : nullptr;
         i64 spans = region.spans.size();

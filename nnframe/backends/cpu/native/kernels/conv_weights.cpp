@@ -7,7 +7,10 @@
 namespace nf {
 namespace {
 
-// Neighbouring taps that meet real inputs from the same outputs.
+// Pixels summed at a time: few enough for both x and g to stay in the first-level cache.
+constexpr i64 CHUNK = 128;
+
+// Neighbouring taps of one axis that meet real inputs from the same outputs.
 struct Band {
     Range taps, outputs;
 };
@@ -16,191 +19,207 @@ std::vector<Band> bands_of(const Axis& axis) {
     std::vector<Band> bands;
     for (i64 tap = 0; tap < axis.kernel; tap++) {
         Range outputs = axis.outputs_inside(tap);
-        if (tap && bands.back().outputs.begin == outputs.begin && bands.back().outputs.end == outputs.end)
-            bands.back().taps.end++;
-        else
-            bands.push_back({{tap, tap + 1}, outputs});
+        if (tap && bands.back().outputs == outputs) bands.back().taps.end++;
+        else bands.push_back({{tap, tap + 1}, outputs});
     }
     return bands;
 }
+
+// The taps of two bands, which are all summed over one rectangle of outputs.
+struct Patch {
+    struct Row {
+        i64 x, sum;  // offsets; the first is for an output at the origin
+    };
+
+    Range down, across;
+    std::vector<Row> rows;  // for each tap and input channel
+};
+
+// At most CHUNK output pixels. Lines are numbered on through the images.
+struct Chunk {
+    Range lines, across;
+};
 
 template <class T>
 class WeightGradient : public Kernel {
 public:
     explicit WeightGradient(Recipe& recipe)
         : Kernel(recipe), given(recipe), shape(given), channels(shape.groups * shape.inputs),
-          width(packed_width<T>(shape.depthwise() ? shape.groups : std::min(shape.outputs, PANEL<T>))),
-          panels(shape.depthwise() ? 1 : shape.groups * ceil_div(shape.outputs, PANEL<T>)),
-          panel_size(shape.taps() * shape.inputs * width) {
-        expect_cycles((shape.pixels() + 16) * panels * (panel_size / MULTIPLIES_PER_CYCLE<T> + width));
+          panels(shape, shape.outputs), panel_size(shape.taps() * shape.inputs * panels.width) {
+        expect_cycles((shape.pixels() + 16) * panels.count *
+                      (panel_size / MULTIPLIES_PER_CYCLE<T> + panels.width));
         flushes = true;
 
-        // With too few channels to fill a tile, padding the input puts all taps in one band.
-        pads = shape.inputs < MAX_ROWS && !shape.depthwise() && (given.height.padding || given.width.padding);
+        // With too few channels to fill a tile, padding the input puts all taps in one patch.
+        pads = shape.inputs < MAX_ROWS && !shape.depthwise() &&
+               (given.height.padding || given.width.padding);
         if (pads) {
-            for (Axis* axis : {&shape.height, &shape.width}) axis->size += 2 * axis->padding, axis->padding = 0;
+            shape.height = given.height.padded(), shape.width = given.width.padded();
             padded = set_aside<T>(shape.images * shape.height.size * shape.width.size * channels);
         }
-        rows = bands_of(shape.height), columns = bands_of(shape.width);
+        for (const Band& down : bands_of(shape.height))
+            for (const Band& across : bands_of(shape.width))
+                patches.push_back(patch_of(down, across));
 
-        chunks_across = ceil_div(shape.width.out, DEPTH);
-        chunks_down = ceil_div(shape.images * shape.height.out, std::max<i64>(1, DEPTH / shape.width.out));
-        slices = ceil_div(task_count(panels * chunks_down * chunks_across), panels);
-        partials = set_aside<T>(slices * panels * panel_size);
-        scratch = set_aside<T>(threads * DEPTH * PANEL<T>);
+        chunks_across = ceil_div(shape.width.out, CHUNK);
+        chunks_down =
+            ceil_div(shape.images * shape.height.out, std::max<i64>(1, CHUNK / shape.width.out));
+
+        // A task uses each chunk of x for several panels, as long as their sums fit in the cache,
+        // and as long as there are chunks enough that adding up the slices stays a small part.
+        constexpr i64 CACHED = (160 << 10) / sizeof(T), CHUNKS_IN_SLICE = 8;
+        i64 chunks = chunks_down * chunks_across, tasks = task_count(panels.count * chunks);
+        splits =
+            std::max(ceil_div(panels.count * panel_size, CACHED), tasks * CHUNKS_IN_SLICE / chunks);
+        splits = std::min(splits, panels.count);
+        slices = std::min(ceil_div(tasks, splits),
+                          std::max(ceil_div(threads, splits), chunks / CHUNKS_IN_SLICE));
+        slices = std::min(slices, chunks);
+        partials = set_aside<T>(slices * panels.count * panel_size);
+        scratch = set_aside<T>(threads * CHUNK * PANEL<T>);
     }
 
     BadIndex launch(const Word* words) const override {
         const T *g = pointer<T>(words[0]), *x = pointer<T>(words[1]);
-        T *gradient = pointer<T>(words[3]), *sums = pointer<T>(words[4], partials);
+        T *gradient = pointer<T>(words[3]), *all_sums = pointer<T>(words[4], partials);
         if (pads) x = pad(pointer<T>(words[4], padded), x);
-        parallel(slices * panels, [&](i64 task, int thread) {
-            T* own = sums + task * panel_size;
-            T* packed = pointer<T>(words[4], scratch) + thread * DEPTH * PANEL<T>;
-            std::fill_n(own, panel_size, T(0));
-            Range chunks = share(chunks_down * chunks_across, slices, task / panels);
+        parallel(slices * splits, [&](i64 task, int thread) {
+            Range own = share(panels.count, splits, task % splits);
+            Range chunks = share(chunks_down * chunks_across, slices, task / splits);
+            T* sums = all_sums + task / splits * panels.count * panel_size;
+            T* packed = pointer<T>(words[4], scratch) + thread * CHUNK * PANEL<T>;
+            std::fill_n(sums + own.begin * panel_size, own.size() * panel_size, T(0));
             for (i64 i = chunks.begin; i < chunks.end; i++) {
                 Chunk chunk{share(shape.images * shape.height.out, chunks_down, i / chunks_across),
                             share(shape.width.out, chunks_across, i % chunks_across)};
-                if (shape.depthwise()) add_depthwise(own, chunk, g, x);
-                else add(own, chunk, panel_at(task % panels), g, x, packed);
+                if (shape.depthwise()) add_depthwise(sums, chunk, g, x);
+                else
+                    for (i64 j = own.begin; j < own.end; j++)
+                        add(sums + j * panel_size, chunk, panels[j], g, x, packed);
             }
         });
-        parallel_ranges(panels * shape.taps(), [&](Range range) {
+        parallel_ranges(panels.count * shape.taps(), [&](Range range) {
             for (i64 i = range.begin; i < range.end; i++)
-                finish(gradient, sums + i * shape.inputs * width, i / shape.taps(), i % shape.taps());
+                finish(gradient, all_sums + i * shape.inputs * panels.width,
+                       panels[i / shape.taps()], i % shape.taps());
         });
         return {};
     }
 
 private:
-    // At most DEPTH output pixels. Lines are numbered on through the images.
-    struct Chunk {
-        Range lines, across;
-    };
-
-    struct Panel {
-        i64 group, first, columns;
-    };
-
     ConvShape given, shape;  // the second after padding
-    i64 channels, width, panels, panel_size;  // sums are [slice][panel][tap][input][width]
+    i64 channels;
+    Panels<T> panels;
+    i64 panel_size;  // sums are [slice][panel][tap][input][width]
     bool pads;
-    std::vector<Band> rows, columns;
-    i64 chunks_down, chunks_across, slices;
+    std::vector<Patch> patches;
+    i64 chunks_down, chunks_across, slices, splits;
     i64 padded = 0, partials, scratch;  // offsets in the workspace
 
-    Panel panel_at(i64 index) const {
-        if (shape.depthwise()) return {0, 0, shape.groups};
-        i64 in_group = panels / shape.groups, first = index % in_group * PANEL<T>;
-        return {index / in_group, first, std::min(PANEL<T>, shape.outputs - first)};
+    Patch patch_of(const Band& down, const Band& across) const {
+        Patch patch{down.outputs, across.outputs, {}};
+        for (i64 y = down.taps.begin; y < down.taps.end; y++)
+            for (i64 x = across.taps.begin; x < across.taps.end; x++) {
+                i64 pixel = shape.height.input(0, y) * shape.width.size + shape.width.input(0, x);
+                i64 tap = y * shape.width.kernel + x;
+                for (i64 i = 0; i < shape.inputs; i++)
+                    patch.rows.push_back(
+                        {pixel * channels + i, (tap * shape.inputs + i) * panels.width});
+            }
+        return patch;
     }
 
     const T* pad(T* to, const T* x) const {
         i64 line = given.width.size * channels, padded_line = shape.width.size * channels;
+        i64 corner = given.height.padding * padded_line + given.width.padding * channels;
         parallel_ranges(shape.images, [&](Range images) {
             for (i64 n = images.begin; n < images.end; n++) {
                 T* image = to + n * shape.height.size * padded_line;
                 std::fill_n(image, shape.height.size * padded_line, T(0));
-                T* inside = image + given.height.padding * padded_line + given.width.padding * channels;
-                copy<T>({inside, padded_line}, {x + n * given.height.size * line, line}, given.height.size, line);
+                Matrix<const T> lines{x + n * given.height.size * line, line};
+                copy<T>({image + corner, padded_line}, lines, given.height.size, line);
             }
         });
         return to;
     }
 
-    // Calls `visit(tap offsets...)` for each pair of bands, with the chunk's pixels that they use as
-    // spans: of x, and of a matrix with the chunk's pixels for rows, `line_step` and `pixel_step` apart.
-    template <class Visit>
-    void each_band(const Chunk& chunk, i64 line_step, i64 pixel_step, const Visit& visit) const {
-        const Axis &height = shape.height, &across = shape.width;
-        Span spans[DEPTH];
-        for (const Band& down : rows) {
-            i64 count = 0, image = chunk.lines.begin / height.out, y = chunk.lines.begin % height.out;
-            for (i64 line = 0; line < chunk.lines.size(); line++) {
-                if (down.outputs.begin <= y && y < down.outputs.end)
-                    spans[count++] = {(image * height.size + height.input(y, down.taps.begin)) * across.size * channels, line * line_step};
+    // The pixels that a chunk has in a patch, as spans of x and of a matrix with a row for each of
+    // the chunk's pixels.
+    struct Overlap {
+        Span spans[CHUNK];
+        i64 count = 0, depth;
+
+        Overlap(const ConvShape& shape, const Chunk& chunk, const Patch& patch, i64 row_step) {
+            const Axis &height = shape.height, &width = shape.width;
+            i64 first = std::max(patch.across.begin, chunk.across.begin);
+            depth = std::min(patch.across.end, chunk.across.end) - first;
+            i64 image = chunk.lines.begin / height.out, y = chunk.lines.begin % height.out;
+            for (i64 line = 0; depth > 0 && line < chunk.lines.size(); line++) {
+                i64 input =
+                    (image * height.size + y * height.stride) * width.size + first * width.stride;
+                i64 row = line * chunk.across.size() + first - chunk.across.begin;
+                if (patch.down.begin <= y && y < patch.down.end)
+                    spans[count++] = {input * shape.groups * shape.inputs, row * row_step};
                 if (++y == height.out) y = 0, image++;
             }
-            for (const Band& band : columns) {
-                i64 first = std::max(band.outputs.begin, chunk.across.begin);
-                i64 depth = std::min(band.outputs.end, chunk.across.end) - first;
-                if (count && depth > 0)
-                    visit(Patch{down.taps, band.taps, spans, count, depth,
-                                across.input(first, band.taps.begin) * channels,
-                                (first - chunk.across.begin) * pixel_step});
-            }
         }
-    }
-
-    // The taps of two bands, and the pixels that they are summed over.
-    struct Patch {
-        Range down, across;
-        const Span* spans;
-        i64 span_count, depth;
-        i64 x_offset, g_offset;  // to add to the spans, for the first tap
     };
 
-    // From a patch's first tap to another, in x.
-    i64 tap_offset(const Patch& patch, i64 y, i64 x) const {
-        i64 lines = (y - patch.down.begin) * shape.height.dilation;
-        return (lines * shape.width.size + (x - patch.across.begin) * shape.width.dilation) * channels;
+    Matrix<const T> pixels_of(const T* g, const Chunk& chunk) const {
+        Matrix<const T> all{g, shape.groups * shape.outputs};
+        return all.from(chunk.lines.begin * shape.width.out + chunk.across.begin, 0);
     }
 
     void add(T* sums, const Chunk& chunk, Panel panel, const T* g, const T* x, T* packed) const {
-        i64 outputs = shape.groups * shape.outputs, step = packed_width<T>(panel.columns);
-        i64 first = chunk.lines.begin * shape.width.out + chunk.across.begin;
-        Matrix<const T> pixels{g + first * outputs + panel.group * shape.outputs + panel.first, outputs};
+        Matrix<const T> pixels =
+            pixels_of(g, chunk).from(0, panel.group * shape.outputs + panel.first);
         pack_panel(packed, pixels, chunk.lines.size() * chunk.across.size(), panel.columns);
+        x += panel.group * shape.inputs;
 
         Tile<T> tile;
-        tile.a_step = shape.width.stride * channels, tile.b_step = step;
-        tile.columns = int(step), tile.accumulate = true;
-        each_band(chunk, chunk.across.size() * step, step, [&](const Patch& patch) {
-            tile.spans = patch.spans, tile.span_count = patch.span_count, tile.depth = patch.depth;
-            tile.b = packed + patch.g_offset;
-            const T* start = x + panel.group * shape.inputs + patch.x_offset;
-            i64 tap_y = patch.down.begin, tap_x = patch.across.begin, input = 0;
-            tile.each_height(patch.down.size() * patch.across.size() * shape.inputs, [&](int i) NF_LAMBDA {
-                tile.a[i] = start + tap_offset(patch, tap_y, tap_x) + input;
-                tile.c[i] = sums + ((tap_y * shape.width.kernel + tap_x) * shape.inputs + input) * width;
-                if (++input < shape.inputs) return;
-                input = 0;
-                if (++tap_x == patch.across.end) tap_x = patch.across.begin, tap_y++;
+        tile.b = packed, tile.b_step = packed_width<T>(panel.columns);
+        tile.a_step = shape.width.stride * channels;
+        tile.columns = int(tile.b_step), tile.accumulate = true;
+        for (const Patch& patch : patches) {
+            Overlap overlap(shape, chunk, patch, tile.b_step);
+            tile.spans = overlap.spans, tile.span_count = overlap.count, tile.depth = overlap.depth;
+            const Patch::Row* row = patch.rows.data();
+            tile.each_height(patch.rows.size(), [&](int i) NF_LAMBDA {
+                tile.a[i] = x + row->x, tile.c[i] = sums + row->sum;
+                row++;
             });
-        });
+        }
     }
 
     void add_depthwise(T* sums, const Chunk& chunk, const T* g, const T* x) const {
-        g += (chunk.lines.begin * shape.width.out + chunk.across.begin) * channels;
-        const i64 x_step = shape.width.stride * channels;
-        each_band(chunk, shape.width.out * channels, channels, [&](const Patch& patch) {
-            for (i64 tap_y = patch.down.begin; tap_y < patch.down.end; tap_y++)
-                for (i64 tap_x = patch.across.begin; tap_x < patch.across.end; tap_x++) {
-                    T* total = sums + (tap_y * shape.width.kernel + tap_x) * width;
-                    const T* start = x + patch.x_offset + tap_offset(patch, tap_y, tap_x);
-                    for (i64 i = 0; i < patch.span_count; i++) {
-                        const T *a = start + patch.spans[i].a, *b = g + patch.g_offset + patch.spans[i].b;
-                        each_vector<T>(channels, [&](auto at) NF_LAMBDA {
-                            Vec<T> sum{};
-                            for (i64 k = 0; k < patch.depth; k++)
-                                sum += at.load(a + k * x_step) * at.load(b + k * channels);
-                            at.store(total, at.load(total) + sum);
-                        });
-                    }
+        const i64 g_step = channels, x_step = shape.width.stride * channels;
+        g = pixels_of(g, chunk).data;
+        for (const Patch& patch : patches) {
+            Overlap overlap(shape, chunk, patch, g_step);
+            for (Patch::Row row : patch.rows)
+                for (i64 i = 0; i < overlap.count; i++) {
+                    const T *a = x + row.x + overlap.spans[i].a, *b = g + overlap.spans[i].b;
+                    each_vector<T>(channels, [&](auto at) NF_LAMBDA {
+                        Vec<T> even{}, odd{};  // two chains hide some of the latency
+                        for (i64 k = 0; k < overlap.depth; k++) {
+                            even += at.load(a + k * x_step) * at.load(b + k * g_step);
+                            std::swap(even, odd);
+                        }
+                        at.store(sums + row.sum, at.load(sums + row.sum) + (even + odd));
+                    });
                 }
-        });
+        }
     }
 
     // Adds up the slices for one tap of one panel, and lays it out as the weight is.
-    void finish(T* gradient, T* sums, i64 index, i64 tap) const {
+    void finish(T* gradient, T* sums, Panel panel, i64 tap) const {
         for (i64 slice = 1; slice < slices; slice++) {
-            const T* other = sums + slice * panels * panel_size;
-            each_vector<T>(shape.inputs * width, [&](auto at) { at.store(sums, at.load(sums) + at.load(other)); });
+            const T* other = sums + slice * panels.count * panel_size;
+            each_vector<T>(shape.inputs * panels.width,
+                           [&](auto at) { at.store(sums, at.load(sums) + at.load(other)); });
         }
-        Panel panel = panel_at(index);
         Matrix<T> weights = shape.weights(gradient, panel.group, tap).from(0, panel.first);
-        copy<T>(weights, {sums, width}, shape.inputs, panel.columns);
+        copy<T>(weights, {sums, panels.width}, shape.inputs, panel.columns);
     }
 };
 

@@ -19,7 +19,8 @@ protected:
     Reduction reduction;
 
     explicit Criterion(Recipe& r)
-        : Kernel(r), rows(r.next()), classes(r.next()), ignored(r.next()), reduction(Reduction(r.next())) {
+        : Kernel(r), rows(r.next()), classes(r.next()), ignored(r.next()),
+          reduction(Reduction(r.next())) {
         expect_cycles(rows * (60 + 1.5 * classes));
         flushes = true;
     }
@@ -54,7 +55,9 @@ public:
 
         double total = 0;
         for (i64 i = 0; i < rows; i++) {
-            T own = labels[i] == ignored ? 0 : stats[i].largest - logits[i * classes + labels[i]] + stats[i].log_sum;
+            T own = labels[i] == ignored
+                        ? 0
+                        : stats[i].largest - logits[i * classes + labels[i]] + stats[i].log_sum;
             if (reduction == NONE) loss[i] = own;
             total += own;
         }

@@ -19,8 +19,8 @@ protected:
     Steps table, index, values;
 
     explicit Lookup(Recipe& r)
-        : Kernel(r), outer(r.next()), count(r.next()), inner(r.next()), size(r.next()), wraps(r.next()),
-          table(r), index(r), values(r) {
+        : Kernel(r), outer(r.next()), count(r.next()), inner(r.next()), size(r.next()),
+          wraps(r.next()), table(r), index(r), values(r) {
         expect_cycles(double(outer) * count * (10 + inner * (index.inner ? 2 : 0.25)));
     }
 
@@ -36,9 +36,12 @@ protected:
 
     // Calls `move(table's element, value)` for some of the columns of row (a, i).
     template <class T, class Move>
-    void each_pair(T* entries, const i64* indices, T* others, i64 a, i64 i, Range columns, const Move& move) const {
+    void each_pair(T* entries, const i64* indices, T* others, i64 a, i64 i, Range columns,
+                   const Move& move) const {
         entries += a * table.outer, indices += index.of(a, i), others += values.of(a, i);
-        auto row = [&](i64 place) { return entries + (place < 0 ? place + size : place) * table.middle; };
+        auto row = [&](i64 place) {
+            return entries + (place < 0 ? place + size : place) * table.middle;
+        };
         if (index.inner == 0 && table.inner == 1 && values.inner == 1) {
             T* whole = row(*indices);
             for (i64 b = columns.begin; b < columns.end; b++) move(whole[b], others[b]);
@@ -59,8 +62,8 @@ public:
         if (BadIndex bad = check(indices)) return bad;
         parallel_ranges(outer * count, [&](Range rows) {
             for (i64 row = rows.begin; row < rows.end; row++)
-                each_pair(pointer<T>(words[0]), indices, pointer<T>(words[2]), row / count, row % count, {0, inner},
-                          [](T entry, T& value) { value = entry; });
+                each_pair(pointer<T>(words[0]), indices, pointer<T>(words[2]), row / count,
+                          row % count, {0, inner}, [](T entry, T& value) { value = entry; });
         });
         return {};
     }
@@ -81,7 +84,8 @@ public:
             for (i64 task = range.begin; task < range.end; task++) {
                 Range columns = share(inner, parts, task % parts, UNIT);
                 for (i64 i = 0; i < count; i++)
-                    each_pair(pointer<T>(words[3]), indices, pointer<T>(words[2]), task / parts, i, columns,
+                    each_pair(pointer<T>(words[3]), indices, pointer<T>(words[2]), task / parts, i,
+                              columns,
                               [](T& entry, T value) { entry = ADDS ? entry + value : value; });
             }
         });
@@ -98,10 +102,14 @@ using Add = Scatter<T, true>;
 template <template <class> class K>
 Kernel* make_by_size(Recipe& recipe) {
     switch (recipe.next()) {
-        case 1: return make<K<std::uint8_t>>(recipe);
-        case 2: return make<K<std::uint16_t>>(recipe);
-        case 4: return make<K<std::uint32_t>>(recipe);
-        default: return make<K<std::uint64_t>>(recipe);
+        case 1:
+            return make<K<std::uint8_t>>(recipe);
+        case 2:
+            return make<K<std::uint16_t>>(recipe);
+        case 4:
+            return make<K<std::uint32_t>>(recipe);
+        default:
+            return make<K<std::uint64_t>>(recipe);
     }
 }
 

@@ -6,7 +6,9 @@ namespace {
 
 class Iota : public Kernel {
 public:
-    explicit Iota(Recipe& recipe) : Kernel(recipe), count(recipe.next()) { expect_cycles(0.4 * count); }
+    explicit Iota(Recipe& recipe) : Kernel(recipe), count(recipe.next()) {
+        expect_cycles(0.4 * count);
+    }
 
     BadIndex launch(const Word* words) const override {
         i64* numbers = pointer<i64>(words[0]);
@@ -23,7 +25,9 @@ private:
 // Philox4x32-10 (Salmon and others, 2011), which turns a counter into four random words.
 class Uniform : public Kernel {
 public:
-    explicit Uniform(Recipe& recipe) : Kernel(recipe), count(recipe.next()) { expect_cycles(3.0 * count); }
+    explicit Uniform(Recipe& recipe) : Kernel(recipe), count(recipe.next()) {
+        expect_cycles(3.0 * count);
+    }
 
     BadIndex launch(const Word* words) const override {
         const Word* state = pointer<Word>(words[0]);
@@ -31,7 +35,8 @@ public:
             for (i64 first = blocks.begin * BLOCK; first < blocks.end * BLOCK; first += BLOCK) {
                 float numbers[BLOCK];
                 generate(numbers, first / 4, state[0], state[1]);
-                std::copy_n(numbers, std::min(BLOCK, count - first), pointer<float>(words[1]) + first);
+                std::copy_n(numbers, std::min(BLOCK, count - first),
+                            pointer<float>(words[1]) + first);
             }
         });
         return {};

@@ -10,7 +10,8 @@ void loop(void* result, const Value* const* arguments, i64 count) {
     const Value values[] = {*arguments[I]...};
     each_vector<T>(count, [&](auto at) NF_LAMBDA {
         auto read = [&](Value value) NF_LAMBDA {
-            return decltype(at){at.index & value.mask, at.count}.load(static_cast<const T*>(value.data));
+            return decltype(at){at.index & value.mask, at.count}.load(
+                static_cast<const T*>(value.data));
         };
         at.store(static_cast<T*>(result), Function::call(read(values[I])...));
     });
@@ -21,10 +22,12 @@ Loop loop_with(std::index_sequence<I...>) {
     return loop<T, Function, I...>;
 }
 
-#define NF_WRAP(name, arity)                                     \
-    struct name##_function {                                     \
-        template <class... V>                                    \
-        static NF_INLINE auto call(V... x) { return name(x...); } \
+#define NF_WRAP(name, arity)                 \
+    struct name##_function {                 \
+        template <class... V>                \
+        static NF_INLINE auto call(V... x) { \
+            return name(x...);               \
+        }                                    \
     };
 NF_FLOAT_FUNCTIONS(NF_WRAP)
 NF_NUMBER_FUNCTIONS(NF_WRAP)
@@ -47,7 +50,9 @@ Loop find(const std::string& wanted) {
 }  // namespace
 
 Loop loop_of(const std::string& name, DType dtype) {
-    return dtype == FLOAT32 ? find<float>(name) : dtype == FLOAT64 ? find<double>(name) : find<i64>(name);
+    return dtype == FLOAT32   ? find<float>(name)
+           : dtype == FLOAT64 ? find<double>(name)
+                              : find<i64>(name);
 }
 
 }  // namespace nf

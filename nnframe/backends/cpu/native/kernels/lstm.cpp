@@ -15,7 +15,8 @@ class Recurrent : public Kernel {
 protected:
     i64 steps, batch, inputs, hidden, directions;
     i64 rows;       // of the whole sequence
-    i64 gate_step;  // between rows of gates; an odd number of cache lines keeps them apart in caches
+    i64 gate_step;  // between rows of gates; an odd number of cache lines keeps them apart in
+                    // caches
     i64 width;      // hidden units of a task
     i64 blocks, batch_parts;
     i64 packed, scratch;  // offsets in the workspace
@@ -36,7 +37,8 @@ protected:
         scratch = set_aside<T>(threads * Product<T>::SCRATCH);
     }
 
-    // What the forward pass leaves of one direction: the gates after their activations, and the cells.
+    // What the forward pass leaves of one direction: the gates after their activations, and the
+    // cells.
     struct History {
         Matrix<T> gates, cells;
     };
@@ -49,7 +51,9 @@ protected:
     }
 
     // The first row of a direction's step, counted in the order in which it runs.
-    i64 row_of(i64 direction, i64 step) const { return (direction ? steps - 1 - step : step) * batch; }
+    i64 row_of(i64 direction, i64 step) const {
+        return (direction ? steps - 1 - step : step) * batch;
+    }
 
     template <class U>
     Matrix<U> state(U* all, i64 direction) const {
@@ -61,7 +65,9 @@ protected:
         return {all + direction * hidden, directions * hidden};
     }
 
-    Range units_of(i64 block) const { return {block * width, std::min(hidden, (block + 1) * width)}; }
+    Range units_of(i64 block) const {
+        return {block * width, std::min(hidden, (block + 1) * width)};
+    }
 
     // Calls `body(block, its units, some of the batch)`.
     template <class Body>
@@ -100,7 +106,8 @@ public:
         Word space = results[3 + training];
         for (i64 d = 0; d < directions; d++) {
             const Word* weights = words + 3 + 4 * d;
-            History past = training ? history(pointer<T>(results[3]), d) : history(pointer<T>(space, unkept), 0);
+            History past = training ? history(pointer<T>(results[3]), d)
+                                    : history(pointer<T>(space, unkept), 0);
             project(past.gates, pointer<T>(words[0]), weights, space);
 
             Matrix<const T> w_hh{pointer<T>(weights[1]), 1, hidden};
@@ -114,7 +121,8 @@ public:
                 each_task([&](i64 block, Range units, Range part) {
                     recur(gates, h, w_hh, panels + block * GATES * hidden * width, units, part);
                     for (i64 n = part.begin, j = units.begin; n < part.end; n++)
-                        activate(gates.row(n) + j, c.row(n) + j, next_c.row(n) + j, next_h.row(n) + j, units.size());
+                        activate(gates.row(n) + j, c.row(n) + j, next_c.row(n) + j,
+                                 next_h.row(n) + j, units.size());
                 });
                 h = next_h, c = next_c;
             }
@@ -130,23 +138,28 @@ private:
 
     void project(Matrix<T> gates, const T* x, const Word* weights, Word space) const {
         T* both = pointer<T>(space, bias);
-        for (i64 j = 0; j < GATES * hidden; j++) both[j] = pointer<T>(weights[2])[j] + pointer<T>(weights[3])[j];
-        Product<T>{gates, {x, inputs}, {pointer<T>(weights[0]), 1, inputs}, rows, GATES * hidden, inputs, both}
+        for (i64 j = 0; j < GATES * hidden; j++)
+            both[j] = pointer<T>(weights[2])[j] + pointer<T>(weights[3])[j];
+        Product<T>{gates,  {x, inputs}, {pointer<T>(weights[0]), 1, inputs}, rows, GATES * hidden,
+                   inputs, both}
             .run(*this, threads, pointer<T>(space, scratch));
     }
 
     void pack(T* panels, Matrix<const T> w_hh) const {
         parallel(blocks * GATES, [&](i64 i, int) {
             Range units = units_of(i / GATES);
-            pack_panel(panels + i * hidden * width, w_hh.from(0, i % GATES * hidden + units.begin), hidden, units.size());
+            pack_panel(panels + i * hidden * width, w_hh.from(0, i % GATES * hidden + units.begin),
+                       hidden, units.size());
         });
     }
 
-    void recur(Matrix<T> gates, Matrix<const T> h, Matrix<const T> w_hh, const T* panels, Range units, Range part) const {
+    void recur(Matrix<T> gates, Matrix<const T> h, Matrix<const T> w_hh, const T* panels,
+               Range units, Range part) const {
         for (i64 gate = 0; gate < GATES; gate++) {
             i64 first = gate * hidden + units.begin;
             if (batch > FEW_ROWS) {
-                multiply(gates.from(part.begin, first), h.from(part.begin, 0), panels + gate * hidden * width, part.size(), units.size(), hidden, true);
+                multiply(gates.from(part.begin, first), h.from(part.begin, 0),
+                         panels + gate * hidden * width, part.size(), units.size(), hidden, true);
             } else {
                 Product<T> product{gates, h, w_hh, batch, GATES * hidden, hidden, nullptr, true};
                 product.run_by_dots(part, {first, first + units.size()});
@@ -155,7 +168,8 @@ private:
     }
 
     void activate(T* gates, const T* c, T* next_c, T* next_h, i64 count) const {
-        T *input = gates, *forget = input + hidden, *candidate = forget + hidden, *output = candidate + hidden;
+        T *input = gates, *forget = input + hidden, *candidate = forget + hidden,
+          *output = candidate + hidden;
         each_vector<T>(count, [&](auto at) NF_LAMBDA {
             Vec<T> i = sigmoid(at.load(input)), f = sigmoid(at.load(forget));
             Vec<T> g = tanh(at.load(candidate)), o = sigmoid(at.load(output));
@@ -171,7 +185,8 @@ class Backward : public Recurrent {
 
 public:
     explicit Backward(Recipe& recipe)
-        : Recurrent(recipe), needs_dx(recipe.next()), gate_gradients(set_aside<T>(rows * gate_step)) {}
+        : Recurrent(recipe), needs_dx(recipe.next()),
+          gate_gradients(set_aside<T>(rows * gate_step)) {}
 
     BadIndex launch(const Word* words) const override {
         const Word* results = words + WEIGHTS + 4 * directions;
@@ -193,7 +208,8 @@ private:
         T* panels = pointer<T>(space, packed);
         Matrix<const T> w_hh{pointer<T>(words[WEIGHTS + 4 * d + 1]), hidden};
         parallel(blocks, [&](i64 block, int) {
-            pack_panel(panels + block * depth * width, w_hh.from(0, block * width), depth, units_of(block).size());
+            pack_panel(panels + block * depth * width, w_hh.from(0, block * width), depth,
+                       units_of(block).size());
         });
 
         History past = history(pointer<T>(words[RESERVE]), d);
@@ -206,13 +222,15 @@ private:
             each_task([&](i64 block, Range units, Range part) {
                 i64 j = units.begin, row = row_of(d, step);
                 if (step + 1 < steps)
-                    multiply(dh.from(part.begin, j), dgates.from(row_of(d, step + 1) + part.begin, 0),
-                             panels + block * depth * width, part.size(), units.size(), depth, false);
+                    multiply(
+                        dh.from(part.begin, j), dgates.from(row_of(d, step + 1) + part.begin, 0),
+                        panels + block * depth * width, part.size(), units.size(), depth, false);
                 if (step < 0) return;
                 Matrix<T> before = step ? past.cells.from(row_of(d, step - 1), 0) : c0;
                 for (i64 n = part.begin; n < part.end; n++)
-                    differentiate({past.gates.row(row + n) + j, before.row(n) + j, past.cells.row(row + n) + j,
-                                   gy.row(row + n) + j, dh.row(n) + j, dc.row(n) + j, dgates.row(row + n) + j},
+                    differentiate({past.gates.row(row + n) + j, before.row(n) + j,
+                                   past.cells.row(row + n) + j, gy.row(row + n) + j, dh.row(n) + j,
+                                   dc.row(n) + j, dgates.row(row + n) + j},
                                   units.size());
             });
     }
@@ -237,7 +255,9 @@ private:
     }
 
     void run_products(const Word* words, const Word* results, Word space, i64 d) const {
-        auto run = [&](const Product<T>& product) { product.run(*this, threads, pointer<T>(space, scratch)); };
+        auto run = [&](const Product<T>& product) {
+            product.run(*this, threads, pointer<T>(space, scratch));
+        };
         const i64 gates = GATES * hidden;
         const Word* gradients = results + 2 + 4 * d;
         Matrix<const T> dgates{pointer<T>(space, gate_gradients), gate_step};
@@ -245,17 +265,25 @@ private:
         run({dw_ih, dgates.transposed(), {pointer<T>(words[X]), inputs}, gates, inputs, rows});
 
         // The first step's state came from h0, and each other step's from its neighbour in y.
-        run({dw_hh, dgates.from(row_of(d, 0), 0).transposed(), state(pointer<T>(words[H0]), d), gates, hidden, batch});
+        run({dw_hh, dgates.from(row_of(d, 0), 0).transposed(), state(pointer<T>(words[H0]), d),
+             gates, hidden, batch});
         if (steps > 1)
-            run({dw_hh, dgates.from(d ? 0 : batch, 0).transposed(), outputs(pointer<T>(words[Y]), d).from(d ? batch : 0, 0),
-                 gates, hidden, rows - batch, nullptr, true});
+            run({dw_hh, dgates.from(d ? 0 : batch, 0).transposed(),
+                 outputs(pointer<T>(words[Y]), d).from(d ? batch : 0, 0), gates, hidden,
+                 rows - batch, nullptr, true});
 
         const T one = 1;
         run({{pointer<T>(gradients[2]), gates}, {&one, 0, 0}, dgates, 1, gates, rows});
         std::copy_n(pointer<T>(gradients[2]), gates, pointer<T>(gradients[3]));
         if (needs_dx)
-            run({{pointer<T>(results[2 + 4 * directions]), inputs}, dgates, {pointer<T>(words[WEIGHTS + 4 * d]), inputs},
-                 rows, inputs, gates, nullptr, d > 0});
+            run({{pointer<T>(results[2 + 4 * directions]), inputs},
+                 dgates,
+                 {pointer<T>(words[WEIGHTS + 4 * d]), inputs},
+                 rows,
+                 inputs,
+                 gates,
+                 nullptr,
+                 d > 0});
     }
 };
 

@@ -24,9 +24,9 @@ struct Role {
 
 struct Step {
     enum Kind { LOAD, CAST, CALL } kind;
-    DType dtype;             // of its register
-    i64 slot;                // where that lies
-    std::vector<i64> args;   // an input for a load, and else earlier steps
+    DType dtype;                                 // of its register
+    i64 slot;                                    // where that lies
+    std::vector<i64> args;                       // an input for a load, and else earlier steps
     Convert convert = nullptr, widen = nullptr;  // a cast to a narrow type needs both
     Loop loop = nullptr;
 };
@@ -59,7 +59,8 @@ class Map : public Kernel {
 public:
     explicit Map(Recipe& recipe) : Kernel(recipe), inputs(recipe.next()) {
         flushes = recipe.next();
-        for (i64 count = recipe.next(); count--;) roles.push_back({DType(recipe.next()), bool(recipe.next())});
+        for (i64 count = recipe.next(); count--;)
+            roles.push_back({DType(recipe.next()), bool(recipe.next())});
         i64 slots = 1, widest = 0;
         for (i64 count = recipe.next(); count--;) {
             steps.push_back(read_step(recipe));
@@ -76,7 +77,8 @@ public:
             members.push_back(read_member(recipe, slot_bytes / widest));
             const Member& m = members.back();
             elements += double(product_of(m.outer)) * m.rows * m.columns;
-            blocks += product_of(m.outer) * ceil_div(m.rows, m.height) * ceil_div(m.columns, m.width);
+            blocks +=
+                product_of(m.outer) * ceil_div(m.rows, m.height) * ceil_div(m.columns, m.width);
         }
         expect_cycles(elements * (steps.size() + roles.size()) * widest / 48);
     }
@@ -84,10 +86,12 @@ public:
     BadIndex launch(const Word* words) const override {
         parallel_ranges(blocks, [&](Range range) {
             auto starts_after = [](i64 block, const Member& m) { return block < m.first_block; };
-            auto member = std::upper_bound(members.begin(), members.end(), range.begin, starts_after) - 1;
+            auto member =
+                std::upper_bound(members.begin(), members.end(), range.begin, starts_after) - 1;
             for (; member != members.end() && member->first_block < range.end; member++) {
                 i64 first = member->first_block;
-                Worker(*this, *member, words).run({std::max<i64>(range.begin - first, 0), range.end - first});
+                Worker(*this, *member, words)
+                    .run({std::max<i64>(range.begin - first, 0), range.end - first});
             }
         });
         return {};
@@ -124,7 +128,8 @@ private:
         bool transposes = false;
         for (size_t i = 0; i < roles.size(); i++) {
             Operand o{recipe.next(), recipe.list(m.outer.size()), recipe.next(), recipe.next()};
-            o.uniform = !o.row_step && !o.column_step && std::all_of(o.outer.begin(), o.outer.end(), [](i64 step) { return !step; });
+            o.uniform = !o.row_step && !o.column_step &&
+                        std::all_of(o.outer.begin(), o.outer.end(), [](i64 step) { return !step; });
             transposes |= o.row_step && o.row_step < o.column_step;
             m.operands.push_back(std::move(o));
         }
@@ -175,7 +180,8 @@ private:
 
         bool is_uniform(const Step& step) const {
             if (step.kind == Step::LOAD) return member.operands[step.args[0]].uniform;
-            return std::all_of(step.args.begin(), step.args.end(), [&](i64 i) { return !values[i].mask; });
+            return std::all_of(step.args.begin(), step.args.end(),
+                               [&](i64 i) { return !values[i].mask; });
         }
 
         void compute_uniform(int i) {
@@ -197,9 +203,11 @@ private:
         Untyped locate(i64 index, const Block& block) const {
             const Operand& o = member.operands[index];
             const Role& role = map.roles[index];
-            i64 offset = offset_of(block.outer, member.outer, o.outer) + block.row * o.row_step + block.column * o.column_step;
+            i64 offset = offset_of(block.outer, member.outer, o.outer) + block.row * o.row_step +
+                         block.column * o.column_step;
             Word start = role.immediate ? Word(words + o.word) : words[o.word];
-            return {pointer<char>(start, offset * item_size(role.dtype)), o.row_step, o.column_step};
+            return {pointer<char>(start, offset * item_size(role.dtype)), o.row_step,
+                    o.column_step};
         }
 
         // Whether an operand's part of a block can serve as a register.
@@ -243,8 +251,11 @@ private:
                 const Result& result = map.results[r];
                 Value value = values[result.step];
                 Untyped to = locate(map.inputs + r, block);
-                if (to.data == value.data && is_register(map.inputs + r, block, map.steps[result.step].dtype)) continue;
-                Untyped from{const_cast<void*>(value.data), block.width & value.mask, 1 & value.mask};
+                if (to.data == value.data &&
+                    is_register(map.inputs + r, block, map.steps[result.step].dtype))
+                    continue;
+                Untyped from{const_cast<void*>(value.data), block.width & value.mask,
+                             1 & value.mask};
                 result.convert(to, from, block.height, block.width);
             }
         }

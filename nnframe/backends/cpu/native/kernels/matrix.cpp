@@ -42,7 +42,8 @@ NF_INLINE void transpose_block(T* to, i64 to_step, const T* from, i64 from_step)
     constexpr auto lanes = std::make_integer_sequence<int, SIDE<T>>();
     Vec<T, SIDE<T>> rows[G], mixed[G];
     NF_UNROLL
-    for (int i = 0; i < G; i++) rows[i] = load_groups(from + i * from_step, from + (i + G) * from_step);
+    for (int i = 0; i < G; i++)
+        rows[i] = load_groups(from + i * from_step, from + (i + G) * from_step);
     NF_UNROLL
     for (int round = 1; round < G; round *= 2) {
         NF_UNROLL
@@ -60,13 +61,18 @@ NF_INLINE void transpose_block(T* to, i64 to_step, const T* from, i64 from_step)
 // Ragged edges are covered by blocks that overlap their neighbours.
 template <class T>
 void transpose(T* to, i64 to_step, const T* from, i64 from_step, i64 rows, i64 columns) {
-    constexpr i64 BAND = 64;  // rows, whose cache lines stay while they fill
-    for (i64 band = 0; band < rows; band += BAND)
-        for (i64 column = 0; column < columns; column += SIDE<T>)
-            for (i64 row = band; row < std::min(rows, band + BAND); row += GROUP<T>) {
-                i64 i = std::min(row, rows - GROUP<T>), j = std::min(column, columns - SIDE<T>);
-                transpose_block(to + i * to_step + j, to_step, from + j * from_step + i, from_step);
-            }
+    constexpr i64 LINE = CACHE_LINE / sizeof(T);
+    for (i64 column = 0; column < columns; column += SIDE<T>) {
+        i64 j = std::min(column, columns - SIDE<T>);
+        for (i64 row = 0; row < rows; row += GROUP<T>) {
+            i64 i = std::min(row, rows - GROUP<T>);
+            const T* block = from + j * from_step + i;
+            // The runs that it reads are too short for the processor to fetch ahead by itself.
+            for (int k = 0; row % LINE == 0 && k < SIDE<T>; k++)
+                __builtin_prefetch(block + (SIDE<T> + k) * from_step);
+            transpose_block(to + i * to_step + j, to_step, block, from_step);
+        }
+    }
 }
 
 struct Bool {
@@ -99,7 +105,8 @@ struct Float16 {
         float magnitude = bits_as<float>(size);
         std::uint32_t normal = (size - REBIAS + 0xfff + (size >> 13 & 1)) >> 13;
         // Floats near 0.5 are as far apart as float16's denormals.
-        std::uint32_t small = bits_as<std::uint32_t>(magnitude + 0.5f) - bits_as<std::uint32_t>(0.5f);
+        std::uint32_t small =
+            bits_as<std::uint32_t>(magnitude + 0.5f) - bits_as<std::uint32_t>(0.5f);
         std::uint32_t result = magnitude < 0x1p-14f ? small : std::min(normal, 0x7c00u);
         bits = (magnitude != magnitude ? 0x7e00 : result) | (wide >> 16 & 0x8000);
     }
@@ -170,7 +177,8 @@ void copy(Matrix<T> to, Matrix<const typename Exactly<T>::type> from, i64 rows, 
             each_vector<T>(columns, [&](auto at) { at.store(to.row(i), at.load(from.row(i))); });
     } else if (to.column_step == 1 && from.column_step == 0) {
         for (i64 i = 0; i < rows; i++) std::fill_n(to.row(i), columns, T(*from.row(i)));
-    } else if (to.column_step == 1 && from.row_step == 1 && rows >= GROUP<T> && columns >= SIDE<T>) {
+    } else if (to.column_step == 1 && from.row_step == 1 && rows >= GROUP<T> &&
+               columns >= SIDE<T>) {
         transpose(to.data, to.row_step, from.data, from.column_step, rows, columns);
     } else if (rows > columns && columns < SIDE<T>) {
         convert(to.transposed(), from.transposed(), columns, rows);

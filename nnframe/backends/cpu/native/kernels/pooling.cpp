@@ -11,7 +11,8 @@ struct Windows {
     i64 size, out, step;
     std::vector<Range> inputs;
 
-    explicit Windows(const Axis& axis) : size(axis.size), out(axis.out), step(axis.kernel ? axis.dilation : 1) {
+    explicit Windows(const Axis& axis)
+        : size(axis.size), out(axis.out), step(axis.kernel ? axis.dilation : 1) {
         for (i64 o = 0; o < out; o++) {
             Range taps = axis.taps_inside(o);
             if (axis.kernel) inputs.push_back({axis.input(o, taps.begin), axis.input(o, taps.end)});
@@ -27,7 +28,8 @@ protected:
     double scale;
 
     explicit Pooling(Recipe& r)
-        : Kernel(r), images(r.next()), channels(r.next()), height(Axis(r)), width(Axis(r)), scale(r.real()) {
+        : Kernel(r), images(r.next()), channels(r.next()), height(Axis(r)), width(Axis(r)),
+          scale(r.real()) {
         expect_cycles(0.5 * images * height.size * width.size * (channels + 16));
     }
 
@@ -38,7 +40,8 @@ protected:
             for (i64 line = lines.begin; line < lines.end; line++) {
                 i64 image = line / height.out * height.size * width.size * channels;
                 Range down = height.inputs[line % height.out];
-                for (i64 x = 0; x < width.out; x++) body(image, down, width.inputs[x], (line * width.out + x) * channels);
+                for (i64 x = 0; x < width.out; x++)
+                    body(image, down, width.inputs[x], (line * width.out + x) * channels);
             }
         });
     }
@@ -61,7 +64,8 @@ public:
         T* y = pointer<T>(words[1]);
         int* index = pointer<int>(words[2]);
         each_window([&](i64 image, Range down, Range across, i64 output) NF_LAMBDA {
-            int first = down.size() && across.size() ? int(down.begin * width.size + across.begin) : -1;
+            int first =
+                down.size() && across.size() ? int(down.begin * width.size + across.begin) : -1;
             each_vector<T>(channels, [&](auto at) NF_LAMBDA {
                 Vec<T> best = splat(T(-INFINITY));
                 Places where = Places{} + first;
@@ -91,7 +95,9 @@ public:
                 Vec<T> total{};
                 for (i64 y = down.begin; y < down.end; y += height.step) {
                     Vec<T> line{};  // summed apart, so that a global pooling stays accurate
-                    each_place({y, y + 1}, across, [&](i64 place) NF_LAMBDA { line += at.load(x + image + place * channels); });
+                    each_place({y, y + 1}, across, [&](i64 place) NF_LAMBDA {
+                        line += at.load(x + image + place * channels);
+                    });
                     total += line;
                 }
                 at.store(pointer<T>(words[1]) + output, total * T(scale));
@@ -106,7 +112,8 @@ class Gradient : public Pooling {
 public:
     explicit Gradient(Recipe& recipe) : Pooling(recipe), covering(height.size) {
         for (i64 o = 0; o < height.out; o++)
-            for (i64 y = height.inputs[o].begin; y < height.inputs[o].end; y += height.step) covering[y].push_back(o);
+            for (i64 y = height.inputs[o].begin; y < height.inputs[o].end; y += height.step)
+                covering[y].push_back(o);
     }
 
     BadIndex launch(const Word* words) const override {
@@ -117,7 +124,8 @@ public:
                 std::fill_n(dx, width.size * channels, T(0));
                 for (i64 o : covering[y]) {
                     i64 offset = (image * height.out + o) * width.out * channels;
-                    spread(dx, y, pointer<T>(words[0]) + offset, MAX ? pointer<int>(words[1]) + offset : nullptr);
+                    spread(dx, y, pointer<T>(words[0]) + offset,
+                           MAX ? pointer<int>(words[1]) + offset : nullptr);
                 }
             }
         });
@@ -125,7 +133,8 @@ public:
     }
 
 private:
-    std::vector<std::vector<i64>> covering;  // for each line of the input, the output lines that use it
+    std::vector<std::vector<i64>>
+        covering;  // for each line of the input, the output lines that use it
 
     // Adds what one line of outputs gives to line y of the input.
     void spread(T* dx, i64 y, const T* g, const int* index) const {
@@ -136,7 +145,11 @@ private:
             for (i64 x = across.begin; x < across.end; x += step)
                 each_vector<T>(count, [&](auto at) NF_LAMBDA {
                     Vec<T> part = at.load(g + o * count);
-                    if constexpr (MAX) part = __builtin_convertvector(at.load(index + o * count), Places) == int(first + x) ? part : Vec<T>{};
+                    if constexpr (MAX)
+                        part = __builtin_convertvector(at.load(index + o * count), Places) ==
+                                       int(first + x)
+                                   ? part
+                                   : Vec<T>{};
                     else part *= T(scale);
                     at.store(dx + x * count, at.load(dx + x * count) + part);
                 });
@@ -149,8 +162,10 @@ using MaxGradient = Gradient<T, true>;
 template <class T>
 using SumGradient = Gradient<T, false>;
 
-Register max_pool("max_pool", make_floating<MaxPool>), max_pool_grad("max_pool_grad", make_floating<MaxGradient>);
-Register sum_pool("sum_pool", make_floating<SumPool>), sum_pool_grad("sum_pool_grad", make_floating<SumGradient>);
+Register max_pool("max_pool", make_floating<MaxPool>),
+    max_pool_grad("max_pool_grad", make_floating<MaxGradient>);
+Register sum_pool("sum_pool", make_floating<SumPool>),
+    sum_pool_grad("sum_pool_grad", make_floating<SumGradient>);
 
 }  // namespace
 }  // namespace nf

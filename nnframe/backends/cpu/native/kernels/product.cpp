@@ -20,12 +20,27 @@ NF_INLINE void dots(const Product<T>& p, i64 i, i64 first) {
         c[j] = sum_of_lanes(sums[j]) + (p.accumulate ? c[j] : p.bias ? p.bias[first + j] : 0);
 }
 
+// Packs several panels in one sweep, which reads whole runs of cache lines from each row.
+template <class T>
+void pack_strip(T* panels, Matrix<const T> b, i64 rows, i64 columns) {
+    constexpr i64 AHEAD = 4;  // rows
+    i64 whole = b.column_step == 1 ? columns / PANEL<T> * PANEL<T> : 0;
+    for (i64 k = 0; k < rows && whole; k++)
+        for (i64 j = 0; j < whole; j += PANEL<T>) {
+            __builtin_prefetch(b.row(k + AHEAD) + j);
+            NF_UNROLL
+            for (int i = 0; i < PANEL<T>; i += LANES<T>)
+                store(panels + j * rows + k * PANEL<T> + i, load(b.row(k) + j + i));
+        }
+    for (i64 j = whole; j < columns; j += PANEL<T>)
+        pack_panel(panels + j * rows, b.from(0, j), rows, std::min(PANEL<T>, columns - j));
+}
+
 template <class T>
 void multiply_by_tiles(const Product<T>& p, Range rows, Range columns, T* scratch) {
-    T* panel = scratch;
-    Matrix<T> block{scratch + DEPTH * PANEL<T>, p.BLOCK_STEP};
+    Matrix<T> block{scratch + DEPTH * p.STRIP, p.BLOCK_STEP};
     bool packs_a = columns.size() > (p.a.column_step == 1 ? 8 : 1) * PANEL<T>;
-    i64 slices = ceil_div(p.depth, DEPTH);
+    i64 strip = p.b.column_step == 1 ? p.STRIP : PANEL<T>, slices = ceil_div(p.depth, DEPTH);
     Tile<T> tile;
     for (i64 slice = 0; slice < slices; slice++) {
         Range k = share(p.depth, slices, slice, LANES<T>);
@@ -37,10 +52,12 @@ void multiply_by_tiles(const Product<T>& p, Range rows, Range columns, T* scratc
         tile.depth = k.size();
         tile.accumulate = p.accumulate || slice > 0;
         for (i64 j = columns.begin; j < columns.end; j += PANEL<T>) {
-            tile.columns = int(std::min(PANEL<T>, columns.end - j));
+            i64 left = columns.end - j, in_strip = (j - columns.begin) % strip;
+            if (in_strip == 0)
+                pack_strip(scratch, p.b.from(k.begin, j), k.size(), std::min(strip, left));
+            tile.columns = int(std::min(PANEL<T>, left));
             tile.bias = p.bias ? p.bias + j : nullptr;
-            tile.b = panel, tile.b_step = packed_width<T>(tile.columns);
-            pack_panel(panel, p.b.from(k.begin, j), k.size(), tile.columns);
+            tile.b = scratch + in_strip * k.size(), tile.b_step = packed_width<T>(tile.columns);
             tile.multiply(p.c.from(rows.begin, j), a, rows.size());
         }
     }

@@ -18,10 +18,11 @@ struct Product {
     bool accumulate = false;
     i64 batch = 1, c_step = 0, a_step = 0, b_step = 0;
 
-    // Each thread packs a block of A and a panel of B. An odd number of cache lines between A's
+    // Each thread packs a block of A and a strip of B. An odd number of cache lines between A's
     // rows spreads them over the cache's sets.
     static constexpr i64 BLOCK_ROWS = 192, BLOCK_STEP = DEPTH + CACHE_LINE / sizeof(T);
-    static constexpr i64 SCRATCH = BLOCK_ROWS * BLOCK_STEP + DEPTH * PANEL<T>;
+    static constexpr i64 STRIP = 512 / sizeof(T);
+    static constexpr i64 SCRATCH = BLOCK_ROWS * BLOCK_STEP + DEPTH * STRIP;
 
     // `scratch` holds SCRATCH elements for each of the kernel's `threads`.
     void run(const Kernel& kernel, int threads, T* scratch) const;

@@ -10,36 +10,55 @@ namespace nf {
 namespace {
 
 template <class T>
-constexpr T LARGEST = std::is_integral_v<T> ? std::numeric_limits<T>::max() : std::numeric_limits<T>::infinity();
+constexpr T LARGEST =
+    std::is_integral_v<T> ? std::numeric_limits<T>::max() : std::numeric_limits<T>::infinity();
 
 struct Sum {
-    template <class T> static constexpr T START = 0;
-    template <class T> static NF_INLINE T of(T a, T b) { return a + b; }
+    template <class T>
+    static constexpr T START = 0;
+    template <class T>
+    static NF_INLINE T of(T a, T b) {
+        return a + b;
+    }
 };
 
 struct Prod {
-    template <class T> static constexpr T START = 1;
-    template <class T> static NF_INLINE T of(T a, T b) { return a * b; }
+    template <class T>
+    static constexpr T START = 1;
+    template <class T>
+    static NF_INLINE T of(T a, T b) {
+        return a * b;
+    }
 };
 
 struct Max {
-    template <class T> static constexpr T START = -LARGEST<T> - 1;
-    template <class T> static NF_INLINE T of(T a, T b) { return maximum(a, b); }
+    template <class T>
+    static constexpr T START = -LARGEST<T> - 1;
+    template <class T>
+    static NF_INLINE T of(T a, T b) {
+        return maximum(a, b);
+    }
 };
 
 struct Min {
-    template <class T> static constexpr T START = LARGEST<T>;
-    template <class T> static NF_INLINE T of(T a, T b) { return minimum(a, b); }
+    template <class T>
+    static constexpr T START = LARGEST<T>;
+    template <class T>
+    static NF_INLINE T of(T a, T b) {
+        return minimum(a, b);
+    }
 };
 
 constexpr i64 BLOCK = 4096, MAX_STRIP = 256;  // elements, and outputs
+constexpr i64 MAX_TERMS = 128;                // that one lane takes in a block
 
 // Nested loops over the input, with the innermost apart.
 struct Nest {
     std::vector<i64> sizes, steps;
     i64 size, step;
 
-    explicit Nest(Recipe& r) : sizes(r.list(r.next())), steps(r.list(sizes.size())), size(r.next()), step(r.next()) {}
+    explicit Nest(Recipe& r)
+        : sizes(r.list(r.next())), steps(r.list(sizes.size())), size(r.next()), step(r.next()) {}
 };
 
 template <class T, class Op>
@@ -59,11 +78,12 @@ public:
                                   : kept.size <= LANES<T> / 2 && reduced.size > kept.size;
         in_place = input == compute && (along ? reduced.step : kept.step) == 1;
         if (along) {
-            depth = std::min(reduced.size, BLOCK / (reduced_is_denser ? 1 : kept.size));
+            i64 room = BLOCK / (reduced_is_denser ? 1 : kept.size);
+            depth = std::min({reduced.size, room, MAX_TERMS * LANES<T>});
             strip = std::min({kept.size, BLOCK / depth, MAX_STRIP});
         } else {
             strip = std::min(kept.size, MAX_STRIP);
-            depth = std::min<i64>({reduced.size, BLOCK / strip, 128});
+            depth = std::min({reduced.size, BLOCK / strip, MAX_TERMS});
         }
         strips = product_of(kept.sizes) * ceil_div(kept.size, strip);
         blocks = product_of(reduced.sizes) * ceil_div(reduced.size, depth);
@@ -86,7 +106,8 @@ public:
         for (i64 i = 0; partials && i < strips; i++) {
             Total* totals = partials + i * slices * strip;
             Strip own = strip_at(i);
-            for (i64 slice = 1; slice < slices; slice++) combine(totals, totals + slice * strip, own.width);
+            for (i64 slice = 1; slice < slices; slice++)
+                combine(totals, totals + slice * strip, own.width);
             finish(words[1], own, totals);
         }
         return {};
@@ -119,7 +140,8 @@ private:
 
     void finish(Word y, Strip own, Total* totals) const {
         i64 offset = offset_of(own.outer, kept.sizes, output_steps) + own.first * output_step;
-        write({pointer<char>(y, offset * item_size(output)), 0, output_step}, {totals, 0}, 1, own.width);
+        write({pointer<char>(y, offset * item_size(output)), 0, output_step}, {totals, 0}, 1,
+              own.width);
     }
 
     void reduce(Total* totals, Word x, Strip own, Range range) const {
@@ -129,7 +151,8 @@ private:
         i64 in_line = ceil_div(reduced.size, depth);
         for (i64 block = range.begin; block < range.end; block++) {
             i64 first = block % in_line * depth, count = std::min(depth, reduced.size - first);
-            i64 offset = start + offset_of(block / in_line, reduced.sizes, reduced.steps) + first * reduced.step;
+            i64 offset = start + offset_of(block / in_line, reduced.sizes, reduced.steps) +
+                         first * reduced.step;
             Untyped from{pointer<char>(x, offset * item_size(input)), reduced.step, kept.step};
             i64 rows = count, columns = own.width;
             if (along) std::swap(from.row_step, from.column_step), std::swap(rows, columns);
@@ -138,7 +161,8 @@ private:
                 read({buffer, columns}, from, rows, columns);
                 values = {buffer, columns};
             }
-            if (along) for (i64 i = 0; i < rows; i++) parts[i] = reduce_row(values.row(i), columns);
+            if (along)
+                for (i64 i = 0; i < rows; i++) parts[i] = reduce_row(values.row(i), columns);
             else reduce_columns(parts, values, rows, columns);
             combine(totals, parts, own.width);
         }
@@ -160,13 +184,15 @@ private:
     static T reduce_row(const T* row, i64 count) {
         constexpr int N = LANES<T>;
         Vec<T> all = reduce_vectors(count / N, [&](i64 i) NF_LAMBDA { return load(row + i * N); });
-        if (int rest = count % N) all = Op::of(all, Place<N, false>{count - rest, rest}.load(row, START));
+        if (int rest = count % N)
+            all = Op::of(all, Place<N, false>{count - rest, rest}.load(row, START));
         return fold(all, [](auto a, auto b) { return Op::of(a, b); });
     }
 
     static void reduce_columns(T* parts, Matrix<const T> values, i64 rows, i64 columns) {
         each_vector<T>(columns, [&](auto at) NF_LAMBDA {
-            store(parts + at.index, reduce_vectors(rows, [&](i64 i) NF_LAMBDA { return at.load(values.row(i)); }));
+            store(parts + at.index,
+                  reduce_vectors(rows, [&](i64 i) NF_LAMBDA { return at.load(values.row(i)); }));
         });
     }
 };

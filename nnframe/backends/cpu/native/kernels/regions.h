@@ -1,7 +1,7 @@
 // Cuts the images that a convolution writes into regions whose pixels all use the same taps.
 //
-// Neither the padding nor the gaps of a strided gradient are then ever stored or multiplied, and the
-// forward pass and the input's gradient differ only in their regions.
+// Neither the padding nor the gaps of a strided gradient are then ever stored or multiplied, and
+// the forward pass and the input's gradient differ only in their regions.
 #pragma once
 
 #include "tile.h"
@@ -25,8 +25,9 @@ struct Runs {
 
     // Backward, taps are numbered from the kernel's far end, so that sources rise with them too.
     Runs(const Axis& axis, bool backward)
-        : source_size(backward ? axis.out : axis.size), target_size(backward ? axis.size : axis.out),
-          source_step(backward ? 1 : axis.stride), target_step(backward ? axis.stride : 1) {
+        : source_size(backward ? axis.out : axis.size),
+          target_size(backward ? axis.size : axis.out), source_step(backward ? 1 : axis.stride),
+          target_step(backward ? axis.stride : 1) {
         std::vector<Run::Tap> taps;
         for (i64 phase = 0; phase < std::min(target_step, target_size); phase++)
             for (i64 place = phase; place < target_size; place += target_step) {
@@ -79,13 +80,17 @@ public:
         for (const Run& down : rows.all)
             for (const Run& across : columns.all) {
                 i64 joined = may_join && adjacent(across.taps) ? across.taps.size() : 1;
-                Region region{down.count, across.count,
-                              down.first * columns.target_size + across.first, {}, joined * depth};
+                Region region{down.count,
+                              across.count,
+                              down.first * columns.target_size + across.first,
+                              {},
+                              joined * depth};
                 for (Run::Tap y : down.taps)
                     for (size_t i = 0; i < across.taps.size(); i += joined) {
                         Run::Tap x = across.taps[i];
-                        region.spans.push_back({(y.source * columns.source_size + x.source) * channels,
-                                                (y.index * shape.width.kernel + x.index) * tap_step});
+                        region.spans.push_back(
+                            {(y.source * columns.source_size + x.source) * channels,
+                             (y.index * shape.width.kernel + x.index) * tap_step});
                     }
                 all.push_back(std::move(region));
             }
@@ -100,7 +105,8 @@ public:
         for (i64 first = 0; first < images; first += together)
             for (i64 i = 0; i < i64(all.size()); i++) {
                 i64 area = all[i].height * all[i].width;
-                i64 pixels = std::min(together, images - first) * area, parts = ceil_div(pixels, PIECE);
+                i64 pixels = std::min(together, images - first) * area,
+                    parts = ceil_div(pixels, PIECE);
                 for (i64 part = 0; part < parts; part++) {
                     Range own = share(pixels, parts, part, tile_height);
                     result.push_back({i, {first * area + own.begin, first * area + own.end}});
@@ -120,7 +126,8 @@ public:
             i64 source = (image * rows.source_size + y * rows.source_step) * columns.source_size;
             i64 target = (image * rows.target_size + y * rows.target_step) * columns.target_size;
             for (; x < region.width && left; x++, left--)
-                visit(source + x * columns.source_step, region.target + target + x * columns.target_step);
+                visit(source + x * columns.source_step,
+                      region.target + target + x * columns.target_step);
             if (++y == region.height) y = 0, image++;
         }
     }

@@ -14,7 +14,8 @@ void multiply_tile(const Tile<T>& tile) {
     for (int i = 0; i < ROWS; i++) {
         a[i] = tile.a[i];
         NF_UNROLL
-        for (int j = 0; j < VECTORS * N; j += CACHE_LINE / sizeof(T)) __builtin_prefetch(tile.c[i] + j, 1);
+        for (int j = 0; j < VECTORS * N; j += CACHE_LINE / sizeof(T))
+            __builtin_prefetch(tile.c[i] + j, 1);
     }
 
     const i64 a_step = tile.a_step, b_step = tile.b_step, length = tile.depth * b_step;

@@ -86,9 +86,8 @@ void pack_panel(T* panel, Matrix<const T> b, i64 rows, i64 columns) {
     i64 width = packed_width<T>(columns);
     if (b.column_step == 1) {
         for (i64 k = 0; k < rows; k++)
-            each_vector<T>(columns, [&](auto at) {
-                store(panel + k * width + at.index, at.load(b.row(k)));
-            });
+            each_vector<T>(
+                columns, [&](auto at) { store(panel + k * width + at.index, at.load(b.row(k))); });
         return;
     }
     if (width != columns)

@@ -23,7 +23,9 @@ NF_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
 }
 
 NF_INLINE Floats magnitude(Floats x) { return Floats(Ints(x) & ~SIGN); }
-NF_INLINE Floats with_sign_of(Floats x, Floats size) { return Floats(Ints(size) | (Ints(x) & SIGN)); }
+NF_INLINE Floats with_sign_of(Floats x, Floats size) {
+    return Floats(Ints(size) | (Ints(x) & SIGN));
+}
 NF_INLINE Floats power_of_two(Ints n) { return Floats((n + 127) << 23); }
 
 // Both leave NaN as it is.
@@ -39,8 +41,9 @@ struct Exponential {
         Floats shifted = x * 1.44269504f + ROUNDER, n = shifted - ROUNDER;
         Floats r = x - n * LN2_HIGH - n * LN2_LOW;  // |r| <= ln(2) / 2
         exponent = Ints(shifted) - Ints(splat(ROUNDER));
-        rest = r + r * r * polynomial(r, 0.5f, 0.16666545f, 0.0416662879f, 0.00836646091f,
-                                      0.00139462145f);
+        rest =
+            r +
+            r * r * polynomial(r, 0.5f, 0.16666545f, 0.0416662879f, 0.00836646091f, 0.00139462145f);
     }
 
     // For a result that is a normal number.

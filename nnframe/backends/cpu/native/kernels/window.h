@@ -1,7 +1,7 @@
 // How the windows of a convolution or a pooling lie on images, which are all channels-last.
 #pragma once
 
-#include "matrix.h"
+#include "tile.h"
 
 namespace nf {
 
@@ -19,6 +19,13 @@ struct Axis {
     // The taps of an output, and the outputs of a tap, that meet a real input.
     Range taps_inside(i64 output) const { return inside(input(output, 0), dilation, kernel); }
     Range outputs_inside(i64 tap) const { return inside(input(0, tap), stride, out); }
+
+    // The same windows, on an input that includes its padding.
+    Axis padded() const {
+        Axis result = *this;
+        result.size += 2 * padding, result.padding = 0;
+        return result;
+    }
 
 private:
     Range inside(i64 start, i64 step, i64 count) const {
@@ -48,6 +55,28 @@ struct ConvShape {
     Matrix<T> weights(T* weight, i64 group, i64 tap) const {
         i64 offset = tap / width.kernel * row_step + tap % width.kernel * column_step;
         return {weight + group * outputs * output_step + offset, input_step, output_step};
+    }
+};
+
+// Neighbouring channels of one group.
+struct Panel {
+    i64 group, first, columns;
+};
+
+// How the channels that a pass produces are cut into panels. Depthwise, all groups make one.
+template <class T>
+struct Panels {
+    i64 channels, widest, in_group, count, width;
+
+    Panels(const ConvShape& shape, i64 group_channels)
+        : channels(shape.depthwise() ? shape.groups : group_channels),
+          widest(shape.depthwise() ? channels : std::min(channels, PANEL<T>)),
+          in_group(ceil_div(channels, widest)),
+          count(shape.depthwise() ? 1 : shape.groups * in_group), width(packed_width<T>(widest)) {}
+
+    Panel operator[](i64 index) const {
+        i64 first = index % in_group * widest;
+        return {index / in_group, first, std::min(widest, channels - first)};
     }
 };
 

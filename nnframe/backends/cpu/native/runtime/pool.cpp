@@ -47,7 +47,8 @@ public:
     // Takes the invitation back, or else waits for the worker to finish.
     void dismiss() {
         if (state == INVITED && change(INVITED, IDLE)) return;
-        while (!spin([&] { return state == IDLE; })) {}
+        while (!spin([&] { return state == IDLE; })) {
+        }
     }
 
     void accept() {
@@ -141,7 +142,8 @@ private:
     }
 };
 
-// Never destroyed, as its workers outlive `main`. A forked child has none of them, so it starts anew.
+// Never destroyed, as its workers outlive `main`. A forked child has none of them, so it starts
+// anew.
 Pool* pool = [] {
     pthread_atfork(nullptr, nullptr, [] { new (pool) Pool; });
     return new Pool;

@@ -69,12 +69,15 @@ protected:
         return {block * width, std::min(hidden, (block + 1) * width)};
     }
 
-    // Calls `body(block, its units, some of the batch)`.
+    // Calls `body(some blocks, their units, some of the batch)`. Tasks are few and wide, so that
+    // they meet the sequence's arrays in long runs.
     template <class Body>
     void each_task(const Body& body) const {
-        parallel(blocks * batch_parts, [&](i64 task, int) {
-            i64 block = task / batch_parts;
-            body(block, units_of(block), share(batch, batch_parts, task % batch_parts));
+        i64 unit_parts = std::min<i64>(blocks, threads);
+        parallel(unit_parts * batch_parts, [&](i64 task, int) {
+            Range own = share(blocks, unit_parts, task / batch_parts);
+            Range units{own.begin * width, std::min(hidden, own.end * width)};
+            body(own, units, share(batch, batch_parts, task % batch_parts));
         });
     }
 
@@ -118,8 +121,9 @@ public:
                 i64 row = row_of(d, step);
                 Matrix<T> gates = past.gates.from(row, 0), next_c = past.cells.from(row, 0);
                 Matrix<T> next_h = outputs(pointer<T>(results[0]), d).from(row, 0);
-                each_task([&](i64 block, Range units, Range part) {
-                    recur(gates, h, w_hh, panels + block * GATES * hidden * width, units, part);
+                each_task([&](Range own, Range units, Range part) {
+                    if (batch > FEW_ROWS) recur_packed(gates, h, panels, own, part);
+                    else recur_by_dots(gates, h, w_hh, units);
                     for (i64 n = part.begin, j = units.begin; n < part.end; n++)
                         activate(gates.row(n) + j, c.row(n) + j, next_c.row(n) + j,
                                  next_h.row(n) + j, units.size());
@@ -153,18 +157,21 @@ private:
         });
     }
 
-    void recur(Matrix<T> gates, Matrix<const T> h, Matrix<const T> w_hh, const T* panels,
-               Range units, Range part) const {
-        for (i64 gate = 0; gate < GATES; gate++) {
-            i64 first = gate * hidden + units.begin;
-            if (batch > FEW_ROWS) {
-                multiply(gates.from(part.begin, first), h.from(part.begin, 0),
-                         panels + gate * hidden * width, part.size(), units.size(), hidden, true);
-            } else {
-                Product<T> product{gates, h, w_hh, batch, GATES * hidden, hidden, nullptr, true};
-                product.run_by_dots(part, {first, first + units.size()});
-            }
+    void recur_packed(Matrix<T> gates, Matrix<const T> h, const T* panels, Range own,
+                      Range part) const {
+        for (i64 i = own.begin * GATES; i < own.end * GATES; i++) {
+            Range units = units_of(i / GATES);
+            multiply(gates.from(part.begin, i % GATES * hidden + units.begin),
+                     h.from(part.begin, 0), panels + i * hidden * width, part.size(), units.size(),
+                     hidden, true);
         }
+    }
+
+    void recur_by_dots(Matrix<T> gates, Matrix<const T> h, Matrix<const T> w_hh,
+                       Range units) const {
+        Product<T> product{gates, h, w_hh, batch, GATES * hidden, hidden, nullptr, true};
+        for (i64 first = 0; first < GATES * hidden; first += hidden)
+            product.run_by_dots({0, batch}, {first + units.begin, first + units.end});
     }
 
     void activate(T* gates, const T* c, T* next_c, T* next_h, i64 count) const {
@@ -175,7 +182,11 @@ private:
             Vec<T> g = tanh(at.load(candidate)), o = sigmoid(at.load(output));
             Vec<T> cell = f * at.load(c) + i * g;
             at.store(input, i), at.store(forget, f), at.store(candidate, g), at.store(output, o);
-            at.store(next_c, cell), at.store(next_h, o * tanh(cell));
+            at.store(next_c, cell);
+        });
+        // A loop of its own, as one long chain of latencies would leave the processor idle.
+        each_vector<T>(count, [&](auto at) NF_LAMBDA {
+            at.store(next_h, at.load(output) * tanh(at.load(next_c)));
         });
     }
 };
@@ -219,12 +230,13 @@ private:
         copy(dh, state(pointer<T>(words[GHN]), d), batch, hidden);
         copy(dc, state(pointer<T>(words[GCN]), d), batch, hidden);
         for (i64 step = steps - 1; step >= -1; step--)
-            each_task([&](i64 block, Range units, Range part) {
+            each_task([&](Range own, Range units, Range part) {
                 i64 j = units.begin, row = row_of(d, step);
-                if (step + 1 < steps)
-                    multiply(
-                        dh.from(part.begin, j), dgates.from(row_of(d, step + 1) + part.begin, 0),
-                        panels + block * depth * width, part.size(), units.size(), depth, false);
+                for (i64 block = own.begin; block < own.end && step + 1 < steps; block++)
+                    multiply(dh.from(part.begin, block * width),
+                             dgates.from(row_of(d, step + 1) + part.begin, 0),
+                             panels + block * depth * width, part.size(), units_of(block).size(),
+                             depth, false);
                 if (step < 0) return;
                 Matrix<T> before = step ? past.cells.from(row_of(d, step - 1), 0) : c0;
                 for (i64 n = part.begin; n < part.end; n++)

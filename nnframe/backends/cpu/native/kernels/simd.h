@@ -154,4 +154,9 @@ NF_INLINE auto sum_of_lanes(V value) {
     return fold(value, [](auto a, auto b) { return a + b; });
 }
 
+template <class Mask>
+NF_INLINE bool any(Mask mask) {
+    return fold(mask, [](auto a, auto b) { return a | b; });
+}
+
 }  // namespace nf

@@ -18,11 +18,12 @@ void multiply_tile(const Tile<T>& tile) {
             __builtin_prefetch(tile.c[i] + j, 1);
     }
 
-    const i64 a_step = tile.a_step, b_step = tile.b_step, length = tile.depth * b_step;
+    const i64 a_step = tile.a_step, b_step = tile.b_step;
     for (const Span *span = tile.spans, *last = span + tile.span_count; span != last; span++) {
-        const T *b = tile.b + span->b, *end = b + length;
+        const T* b = tile.b + span->b;
         i64 k = span->a;
-        do {
+#pragma GCC unroll 2
+        for (i64 left = tile.depth; left > 0; left--) {
             Vec<T> row[VECTORS];
             NF_UNROLL
             for (int j = 0; j < VECTORS; j++) row[j] = load(b + j * N);
@@ -33,7 +34,7 @@ void multiply_tile(const Tile<T>& tile) {
                 for (int j = 0; j < VECTORS; j++) sums[i][j] += factor * row[j];
             }
             k += a_step, b += b_step;
-        } while (b != end);
+        }
     }
 
     const T* bias = tile.bias;

@@ -74,7 +74,7 @@ template <class Exact>
 NF_INLINE Floats periodic(Floats x, int quarters, const Exact& exact) {
     Floats y = sine(x, quarters);
     Ints far = magnitude(x) > 8192.0f;
-    if (fold(far, [](auto a, auto b) { return a | b; }))
+    if (any(far))
         for (int i = 0; i < LANES<float>; i++) y[i] = far[i] ? exact(x[i]) : y[i];
     return y;
 }
@@ -141,6 +141,17 @@ NF_INLINE Floats sin(Floats x) {
 template <>
 NF_INLINE Floats cos(Floats x) {
     return math::periodic(x, 1, [](float far) { return lane::cos(far); });
+}
+
+// Squares and cubes, and the powers in their gradients, are nearly all the powers that are taken.
+template <>
+NF_INLINE Floats pow(Floats base, Floats exponent) {
+    if (!any(exponent != 2)) return base * base;
+    if (!any(exponent != 1)) return base;
+    if (!any(exponent != 3)) return base * base * base;
+    Floats y;
+    for (int i = 0; i < LANES<float>; i++) y[i] = lane::pow(base[i], exponent[i]);
+    return y;
 }
 
 }  // namespace nf

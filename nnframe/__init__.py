@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from nnframe import autograd, errors, methods
+from nnframe import autograd, backends, cuda, errors, methods, nn, optim
 from nnframe.autograd.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from nnframe.config import channels_last, contiguous_format, finfo, get_default_dtype, get_num_threads, iinfo, is_tensor, preserve_format, set_default_dtype, set_float32_matmul_precision, set_num_threads, set_tf32
 from nnframe.core.dtypes import bfloat16, float16, float32, float64, int16, int32, int64, int8, promote_types, uint8

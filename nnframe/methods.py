@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from nnframe import cuda as gpu
 from nnframe.autograd import engine, function
 from nnframe.core import dtypes, settings
 from nnframe.core.device import CPU, DeviceLike
@@ -213,6 +214,7 @@ class Methods:
     _copy_in = copy.copy_in
     pin_memory = interop.pin_memory
     is_pinned = interop.is_pinned
+    record_stream = gpu.record_stream
     type = legacy.type_
     bool = _converter(dtypes.bool_)
     byte = _converter(dtypes.uint8)

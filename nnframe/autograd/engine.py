@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from heapq import heappop, heappush
 
 from nnframe.core.dispatch import allocate, not_a_tensor
@@ -195,6 +195,12 @@ def _deposit(tensor: Tensor, grad: Tensor, create_graph: bool, is_leaf: bool) ->
         tensor.grad = grad.detach()
     else:
         tensor.grad = allocate(spec.like()).copy_(grad)
+
+
+def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
+    for tensor in tensors:
+        held = None if set_to_none else tensor.grad
+        tensor.grad = None if held is None else held.detach_().zero_()
 
 
 def backward(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.spec import Ints, Spec
@@ -64,3 +65,8 @@ def from_images(images: Tensor, input: Tensor, spatial: int) -> Tensor:
     """Undo `as_images(op, input, spatial)` on a result."""
     batch = images if spatial == 2 else images.squeeze(2)
     return batch if input.ndim == spatial + 2 else batch.squeeze(0)
+
+
+def hashable(*arguments: Any) -> list[Any]:
+    """Users' sizes as cache keys."""
+    return [tuple(value) if isinstance(value, list) else value for value in arguments]

@@ -16,7 +16,7 @@ from nnframe.core.spec import Ints, Spec, channels_last
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.checks import Sizes, as_images, expect_dims, from_images, per_axis, same_dtype
+from nnframe.ops.checks import Sizes, as_images, expect_dims, from_images, hashable, per_axis, same_dtype
 from nnframe.ops.join import pad
 
 
@@ -167,7 +167,7 @@ def convolve(
     if isinstance(padding, str) and padding not in ("same", "valid"):
         raise ArgumentError(f'{op}: padding must be integers, "same" or "valid", not {padding!r}.')
     sizes = (stride, 0 if isinstance(padding, str) else padding, dilation)
-    conv = _settings(spatial, *[tuple(v) if isinstance(v, list) else v for v in sizes], groups)
+    conv = _settings(spatial, *hashable(*sizes), groups)
     if padding == "same":
         left, right, top, bottom = same_padding(x.shape[2:], w.shape[2:], conv.stride, conv.dilation)
         conv = conv._replace(padding=(top, left))

@@ -53,14 +53,14 @@ def _scatter(call: Call, target: Array, index: Array, source: Array) -> Array:
     return target
 
 
-def _write_at(target: Tensor, index: Tensor, source: Tensor, lookup: Lookup) -> Tensor:
+def write_at(target: Tensor, index: Tensor, source: Tensor, lookup: Lookup) -> Tensor:
     return write(target, SCATTER, (target, index, source), lookup)
 
 
 def _target_gradient(g: Tensor, call: Call, index: Tensor) -> Tensor:
     if call.attrs.accumulate:
         return g
-    return _write_at(g.clone(), index, g.new_zeros(()).expand(index.shape), call.attrs)
+    return write_at(g.clone(), index, g.new_zeros(()).expand(index.shape), call.attrs)
 
 
 GATHER = Op(
@@ -70,7 +70,7 @@ GATHER = Op(
     operands="x index -> out",
     gradients=(
         lambda g, call, index: Partial(
-            lambda whole: _write_at(whole, index, g, call.attrs._replace(accumulate=True))
+            lambda whole: write_at(whole, index, g, call.attrs._replace(accumulate=True))
         ),
         None,
     ),
@@ -129,7 +129,7 @@ def take(x: Tensor, axis: int, index: Tensor, lookup: Lookup) -> Tensor:
 def put(x: Tensor, axis: int, index: Tensor, source: Tensor, lookup: Lookup) -> Tensor:
     """Write what `take` would read."""
     places = _whole_slices(x.shape, axis, as_index(lookup.name, index))
-    _write_at(x.view(_around(x.shape, axis)), places, as_shape(source, places.shape), lookup)
+    write_at(x.view(_around(x.shape, axis)), places, as_shape(source, places.shape), lookup)
     return x
 
 
@@ -164,7 +164,7 @@ def _scatter_into(x: Tensor, dim: int, index: Tensor, src: Tensor | Number, look
     same_dtype(op, floating=False, src=source._spec, input=x._spec)
     target, shape = _cropped(op, x, index, axis), _around(index.shape, axis)
     values = as_shape(_cropped(op, source, index, None), shape)
-    _write_at(target.view(_around(target.shape, axis)), as_shape(index, shape), values, lookup)
+    write_at(target.view(_around(target.shape, axis)), as_shape(index, shape), values, lookup)
     return x
 
 

@@ -181,7 +181,7 @@ def cuda_array_interface(self: Tensor) -> Any:
 
 
 def pin_memory(self: Tensor) -> Tensor:
-    """A copy in page-locked memory, from and to which a GPU can copy asynchronously."""
+    """A copy in page-locked memory, from which a GPU can copy asynchronously."""
     if self.device is not CPU:
         raise DeviceError(f"pin_memory: only a CPU tensor can be pinned; this one is on {self.device}.")
     if is_pinned(self):

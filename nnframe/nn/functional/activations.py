@@ -1,0 +1,173 @@
+"""Activations. Most are one formula, from which `pointwise` makes both passes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, ShapeError
+from nnframe.ops import unary
+from nnframe.ops.binary import combine, WHERE
+from nnframe.ops.pointwise import pointwise
+from nnframe.core.mode import mode
+
+
+def _choose(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
+    return combine(WHERE, condition, a, b)
+
+
+def _run(function: Callable[..., Tensor], inplace: bool, input: Tensor, *constants: object) -> Tensor:
+    if not inplace:
+        return function(input, *constants)
+    return input.copy_(function(input.clone() if mode.grad else input, *constants))
+
+
+def stable_logsigmoid(x: Tensor) -> Tensor:
+    """Each side of 0 has its own form, so that neither it nor a derivative overflows."""
+    negative = x < 0
+    return _choose(negative, x, 0) - _choose(negative, x, -x).exp().log1p()
+
+
+def _between(x: Tensor, low: float, high: float) -> Tensor:
+    """A clamp whose gradient at the bounds is 0."""
+    return _choose(x <= low, low, _choose(x >= high, high, x))
+
+
+@pointwise
+def _leaky_relu(x: Tensor, slope: float) -> Tensor:
+    return _choose(x > 0, x, x * slope)
+
+
+@pointwise
+def _prelu(x: Tensor, slope: Tensor) -> Tensor:
+    return _choose(x > 0, x, x * slope)
+
+
+@pointwise
+def _elu(x: Tensor, alpha: float, scale: float, width: float) -> Tensor:
+    return scale * _choose(x > 0, x, alpha * (_choose(x > 0, 0, x) / width).expm1())
+
+
+@pointwise
+def _gelu(x: Tensor, approximate: str) -> Tensor:
+    if approximate == "tanh":
+        return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh())
+    return 0.5 * x * (1 + (x * math.sqrt(0.5)).erf())
+
+
+@pointwise
+def _silu(x: Tensor) -> Tensor:
+    return x * x.sigmoid()
+
+
+@pointwise
+def _mish(x: Tensor) -> Tensor:
+    return x * (-stable_logsigmoid(-x)).tanh()
+
+
+@pointwise
+def _softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
+    return _choose(x * beta > threshold, x, stable_logsigmoid(x * -beta) / -beta)
+
+
+@pointwise
+def _logsigmoid(x: Tensor) -> Tensor:
+    return stable_logsigmoid(x)
+
+
+@pointwise
+def _hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+    return _between(x, low, high)
+
+
+@pointwise
+def _hardsigmoid(x: Tensor) -> Tensor:
+    return (_between(x, -3, 3) + 3) / 6
+
+
+@pointwise
+def _hardswish(x: Tensor) -> Tensor:
+    return x * (_between(x, -3, 3) + 3) / 6
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    return input.relu_() if inplace else unary.relu(input)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    return _run(_leaky_relu, inplace, input, negative_slope)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    if weight.numel() == 1:
+        return _prelu(input, weight.view([1] * input.ndim))
+    if weight.shape != input.shape[1:2]:
+        raise ShapeError(
+            f"prelu: expected 1 slope, or one for each channel of {tuple(input.shape)}, "
+            f"but got {tuple(weight.shape)}."
+        )
+    return _prelu(input, weight.view(-1, *[1] * (input.ndim - 2)))
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    return _run(_elu, inplace, input, alpha, 1, 1)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    return _run(_elu, inplace, input, alpha, 1, alpha)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    return _run(_elu, inplace, input, 1.6732632423543772, 1.0507009873554805, 1)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f'gelu: approximate must be "none" or "tanh", not {approximate!r}.')
+    return _gelu(input, approximate)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    return _run(_silu, inplace, input)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    return _run(_mish, inplace, input)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    return _softplus(input, beta, threshold)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    return _logsigmoid(input)
+
+
+def softsign(input: Tensor) -> Tensor:
+    return input / (1 + input.abs())
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    if min_val > max_val:
+        raise ArgumentError(f"hardtanh: min_val {min_val} is above max_val {max_val}.")
+    return _run(_hardtanh, inplace, input, min_val, max_val)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    return hardtanh(input, 0, 6, inplace)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    return _run(_hardsigmoid, inplace, input)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    return _run(_hardswish, inplace, input)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    if input.size(dim) % 2:
+        raise ShapeError(f"glu: dim {dim} of {tuple(input.shape)} must have an even size.")
+    values, gates = input.chunk(2, dim)
+    return values * gates.sigmoid()

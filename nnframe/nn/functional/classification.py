@@ -1,0 +1,120 @@
+"""Losses over classes: cross-entropy and negative log-likelihood."""
+
+from __future__ import annotations
+
+import math
+
+from nnframe.core import dtypes
+from nnframe.core.dispatch import apply, not_a_tensor
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.nn.functional.losses import reduced, reduction_of
+from nnframe.ops.binary import where
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.gather import Lookup, take
+from nnframe.ops.loss import CROSS_ENTROPY, Criterion, at_labels, weighted_total
+from nnframe.ops.views import as_shape
+
+
+def _positions(scores: Tensor) -> tuple[int, ...]:
+    """The shape of the labels for scores of shape (C,), (N, C) or (N, C, ...)."""
+    return (scores.shape[0], *scores.shape[2:]) if scores.ndim > 1 else ()
+
+
+def _rows(scores: Tensor) -> Tensor:
+    if scores.ndim == 2:
+        return scores
+    last = scores.movedim(1, -1) if scores.ndim > 2 else scores
+    return as_shape(last, (math.prod(last.shape[:-1]), last.shape[-1]))
+
+
+def _check(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -> None:
+    if not isinstance(input, Tensor) or not isinstance(target, Tensor):
+        raise not_a_tensor(op, input, target)
+    if not input.is_floating_point():
+        same_dtype(op, input=input._spec)
+    if not input.ndim:
+        raise ShapeError(f"{op}: expected scores of shape (C,), (N, C) or (N, C, ...), not ().")
+    classes = input.shape[min(input.ndim - 1, 1)]
+    if weight is not None and weight.shape != (classes,):
+        raise ShapeError(f"{op}: {classes} classes need {classes} weights, not {tuple(weight.shape)}.")
+
+
+def _labels(op: str, input: Tensor, target: Tensor) -> Tensor:
+    if target.dtype.kind is not dtypes.Kind.INT:
+        raise DTypeError(
+            f"{op}: class labels must be integers, but the target {tuple(target.shape)} is "
+            f"{target.dtype.name}. Call .long() on it."
+        )
+    if target.shape != _positions(input) and (input.ndim, target.shape) != (1, (1,)):
+        raise ShapeError(
+            f"{op}: scores of shape {tuple(input.shape)} need labels of shape {_positions(input)}, "
+            f"but they are {tuple(target.shape)}. The classes go in dim 1 of the scores; "
+            "squeeze, flatten or transpose to match."
+        )
+    return as_shape(target.long(), (target.numel(),))
+
+
+def _from_log_probabilities(
+    op: str, scores: Tensor, labels: Tensor, weight: Tensor | None, criterion: Criterion, smoothing: float = 0
+) -> Tensor:
+    counted = labels != criterion.ignore_index
+    losses, shares = 0 - at_labels(op, scores, labels, counted), counted
+    if weight is not None:
+        shares = take(weight, 0, where(counted, labels, 0), Lookup(op)) * counted
+        losses = losses * shares
+    if smoothing:
+        spread = (scores if weight is None else scores * weight).mean(1)
+        losses = losses * (1 - smoothing) - where(counted, spread, 0) * smoothing
+    return weighted_total(losses, shares, criterion.reduction)
+
+
+def _soft(scores: Tensor, target: Tensor, weight: Tensor | None, smoothing: float) -> Tensor:
+    if smoothing:
+        target = target * (1 - smoothing) + smoothing / scores.shape[1]
+    masked = (target == 0) & (scores == -math.inf)  # 0 * -inf counts as 0
+    terms: Tensor = where(masked, 0, scores) * (target if weight is None else target * weight)
+    return 0 - terms.sum(1)
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    op, criterion = "nll_loss", Criterion(ignore_index, reduction_of(size_average, reduce, reduction))
+    _check(op, input, target, weight)
+    scores = _rows(input).to(input.dtype.compute)
+    loss = _from_log_probabilities(op, scores, _labels(op, input, target), weight, criterion)
+    return (as_shape(loss, _positions(input)) if loss.ndim else loss).to(input.dtype)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """Targets are labels, or probabilities in the input's shape. If all are ignored the loss is 0."""
+    op, criterion = "cross_entropy", Criterion(ignore_index, reduction_of(size_average, reduce, reduction))
+    _check(op, input, target, weight)
+    if not 0 <= label_smoothing <= 1:
+        raise ArgumentError(f"{op}: label_smoothing must be between 0 and 1, not {label_smoothing}.")
+    logits, wide = _rows(input), input.dtype.compute
+    if target.shape == input.shape and target.is_floating_point():
+        losses = _soft(logits.log_softmax(1, wide), _rows(target), weight, label_smoothing)
+        loss = reduced(losses, criterion.reduction).to(input.dtype)
+    elif weight is None and not label_smoothing:
+        loss = apply(CROSS_ENTROPY, (logits, _labels(op, input, target)), criterion)[0]
+    else:
+        scores, labels = logits.log_softmax(1, wide), _labels(op, input, target)
+        loss = _from_log_probabilities(op, scores, labels, weight, criterion, label_smoothing).to(input.dtype)
+    return as_shape(loss, _positions(input)) if loss.ndim else loss

@@ -1,0 +1,43 @@
+"""Dropout."""
+
+from __future__ import annotations
+
+from nnframe.compiler.recorded import Recorded
+from nnframe.core.dtypes import DType
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.random import draw
+
+
+def check_probability(op: str, p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ArgumentError(f"{op}: the dropout probability must be between 0 and 1, not {p}.")
+
+
+@Recorded
+def _mask(uniform: Tensor, p: float, dtype: DType) -> Tensor:
+    return (uniform >= p).to(dtype) * (1 / (1 - p) if p < 1 else 0)
+
+
+def _drop(input: Tensor, whole_axes: int, p: float, training: bool, inplace: bool) -> Tensor:
+    """The last `whole_axes` axes are kept or dropped together."""
+    check_probability("dropout", p)
+    if not training or p == 0:
+        return input
+    same_dtype("dropout", input=input._spec)
+    model = input.detach()[(..., *[slice(1)] * whole_axes)] if whole_axes else input
+    mask: Tensor = _mask(draw(model), p, input.dtype)
+    return input.mul_(mask) if inplace else input * mask
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return _drop(input, 0, p, training, inplace)
+
+
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return _drop(input, 1, p, training, inplace)
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return _drop(input, max(input.ndim - 2, 0), p, training, inplace)

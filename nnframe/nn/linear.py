@@ -1,0 +1,112 @@
+"""Layers that multiply by their weight, or look rows up in it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Self
+
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ShapeError, refuse
+from nnframe.nn import init
+from nnframe.nn.functional.activations import prelu
+from nnframe.nn.functional.lookup import embedding, padding_row
+from nnframe.nn.module import Module
+from nnframe.nn.parameter import Parameter
+from nnframe.ops.checks import expect_dims
+from nnframe.ops.creation import empty
+from nnframe.ops.linalg import linear
+
+
+class Affine(Module):
+    """A weight whose first axis is the outputs, and perhaps a bias for each."""
+
+    def __init__(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: Any) -> None:
+        self.weight = Parameter(empty(shape, device=device, dtype=dtype))
+        self.bias = Parameter(self.weight.new_empty(shape[0])) if bias else None
+        self._arrange()
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]) or math.inf)
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
+
+
+class Linear(Affine):
+    """`input @ weight.T + bias`."""
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        super().__init__((out_features, in_features), bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
+        return f"{sizes}, bias={self.bias is not None}"
+
+
+class Embedding(Module):
+    """A table with one trained vector for each index."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        refuse("Embedding", sparse=sparse)
+        shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = padding_row(padding_idx, num_embeddings)
+        self.max_norm, self.norm_type, self.scale_grad_by_freq = max_norm, norm_type, scale_grad_by_freq
+        if _weight is not None and _weight.shape != shape:
+            raise ShapeError(f"Embedding: the weight must be {shape}, not {tuple(_weight.shape)}.")
+        table = empty(shape, device=device, dtype=dtype) if _weight is None else _weight
+        self.weight = Parameter(table, requires_grad=not _freeze)
+        if _weight is None:
+            self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Self:
+        """A layer on this table. Further arguments are the constructor's, from `padding_idx` on."""
+        expect_dims("from_pretrained", 2, embeddings=embeddings)
+        return cls(*embeddings.shape, *args, **kwargs | {"_weight": embeddings, "_freeze": freeze})
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.detach()[self.padding_idx] = 0
+
+    def forward(self, input: Tensor) -> Tensor:
+        options = (self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq)
+        return embedding(input, self.weight, *options)
+
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+
+
+class PReLU(Module):
+    """A leaky ReLU whose slope is trained: one for all, or one for each channel."""
+
+    def __init__(self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None) -> None:
+        self.num_parameters = num_parameters
+        self.weight = Parameter(empty(num_parameters, device=device, dtype=dtype).fill_(init))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return prelu(input, self.weight)
+
+    def extra_repr(self) -> str:
+        return f"num_parameters={self.num_parameters}"

@@ -1,0 +1,89 @@
+"""Batch normalisation layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nnframe.core import dtypes
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ShapeError
+from nnframe.nn import init
+from nnframe.nn.module import Module
+from nnframe.nn.parameter import Parameter
+from nnframe.ops.creation import ones, zeros
+from nnframe.ops.norm import batch_norm
+
+
+class _BatchNorm(Module):
+    _shapes: dict[int, str]  # of the input, by its number of dims
+    running_mean: Tensor | None
+    running_var: Tensor | None
+    num_batches_tracked: Tensor | None
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        where = {"device": device, "dtype": dtype}
+        self.weight = Parameter(ones(num_features, **where)) if affine else None
+        self.bias = Parameter(zeros(num_features, **where)) if affine and bias else None
+        statistics = {
+            "running_mean": zeros(num_features, **where),
+            "running_var": ones(num_features, **where),
+            "num_batches_tracked": zeros((), dtype=dtypes.int64, device=device),
+        }
+        for name, tensor in statistics.items():
+            self.register_buffer(name, tensor if track_running_stats else None)
+
+    def reset_running_stats(self) -> None:
+        for name, buffer in self.named_buffers(recurse=False):
+            init.constant_(buffer, name == "running_var")
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        for name, parameter in self.named_parameters(recurse=False):
+            init.constant_(parameter, name == "weight")
+
+    def forward(self, input: Tensor) -> Tensor:
+        if isinstance(input, Tensor) and input.ndim not in self._shapes:
+            raise ShapeError(
+                f"{type(self).__name__}: expected an input of shape {' or '.join(self._shapes.values())}, "
+                f"but got {tuple(input.shape)}."
+            )
+        frozen = self.training and not self.track_running_stats
+        mean, variance = (None, None) if frozen else (self.running_mean, self.running_var)
+        count = self.num_batches_tracked if self.training and not frozen else None
+        momentum: Tensor | float = self.momentum or 0.0
+        if self.momentum is None and count is not None:
+            momentum = 1 / (count + 1).double()  # the plain average of all batches
+        use_batch = self.training or mean is None
+        result = batch_norm(input, mean, variance, self.weight, self.bias, use_batch, momentum, self.eps)
+        if count is not None:
+            count.add_(1)
+        return result
+
+    def extra_repr(self) -> str:
+        names = ("eps", "momentum", "affine", "track_running_stats")
+        return ", ".join([str(self.num_features), *(f"{name}={getattr(self, name)}" for name in names)])
+
+
+class BatchNorm1d(_BatchNorm):
+    _shapes = {2: "(N, C)", 3: "(N, C, L)"}  # noqa: RUF012
+
+
+class BatchNorm2d(_BatchNorm):
+    _shapes = {4: "(N, C, H, W)"}  # noqa: RUF012
+
+
+class BatchNorm3d(_BatchNorm):
+    _shapes = {5: "(N, C, D, H, W)"}  # noqa: RUF012

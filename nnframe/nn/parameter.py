@@ -1,0 +1,21 @@
+"""The tensors that a module trains."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nnframe.core.dispatch import not_a_tensor
+from nnframe.core.tensor import Tensor, wrap
+
+
+class Parameter(Tensor):
+    """A leaf on the memory of `data`, which a module that holds it lists in `parameters()`."""
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
+        data = Tensor() if data is None else data
+        if not isinstance(data, Tensor):
+            raise not_a_tensor("Parameter", data)
+        return wrap(data._storage, data._spec, data._offset, cls).requires_grad_(requires_grad)
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{Tensor.__repr__(self)}"

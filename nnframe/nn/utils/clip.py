@@ -1,0 +1,60 @@
+"""Gradient clipping."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import reduce
+
+from nnframe.compiler.recorded import Recorded
+from nnframe.core.mode import using
+from nnframe.core.tensor import Tensor
+from nnframe.errors import AutogradError
+from nnframe.ops.creation import zeros
+
+
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    tensors = [parameters] if isinstance(parameters, Tensor) else parameters
+    return [grad for tensor in dict.fromkeys(tensors) if (grad := tensor.grad) is not None]
+
+
+@Recorded
+def _total_norm(order: float, *grads: Tensor) -> Tensor:
+    wide = [grad.to(grad.dtype.compute) for grad in grads if grad.numel()] or [zeros(())]
+    if math.isinf(order):
+        norms = [x.norm(order).to(grads[0].device) for x in wide]
+        return reduce(Tensor.maximum if order > 0 else Tensor.minimum, norms)
+    powers = [(x if order == 2 else x.abs()) ** order for x in wide]
+    return reduce(Tensor.add, [x.sum().to(grads[0].device) for x in powers]) ** (1 / order)
+
+
+@Recorded
+def _scale(total: Tensor, max_norm: float, *grads: Tensor) -> None:
+    factor = (max_norm / (total + 1e-6)).clamp(max=1)
+    for grad in grads:
+        grad.mul_(factor.to(grad.device))
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Scale the gradients so that their joint norm is at most `max_norm`; return what it was."""
+    if not (grads := _gradients(parameters)):
+        return zeros(())
+    with using(grad=False):
+        total: Tensor = _total_norm(float(norm_type), *grads)
+        if error_if_nonfinite and not total.isfinite():
+            raise AutogradError(f"clip_grad_norm_: the gradients' norm is {total}, so they cannot be scaled.")
+        _scale(total, float(max_norm), *grads)
+    return total
+
+
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None) -> None:
+    """Clamp each element of the gradients to within `clip_value` of 0."""
+    with using(grad=False):
+        for grad in _gradients(parameters):
+            grad.clamp_(-clip_value, clip_value)

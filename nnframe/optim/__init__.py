@@ -1,0 +1,9 @@
+"""Optimizers."""
+
+from nnframe.core.missing import explain_missing
+from nnframe.optim.adam import Adam, AdamW
+from nnframe.optim.optimizer import Optimizer
+from nnframe.optim.sgd import SGD
+
+__all__ = ['Adam', 'AdamW', 'Optimizer', 'SGD']
+__getattr__ = explain_missing(__name__, __all__)

@@ -1,0 +1,61 @@
+"""Stochastic gradient descent."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
+from nnframe.ops.binary import where
+from nnframe.ops.copy import assign
+from nnframe.optim.fused import Flags, FusedOptimizer
+from nnframe.optim.optimizer import Group, Params
+
+
+class SGD(FusedOptimizer):
+    """Gradient descent, with momentum and weight decay if asked."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        defaults = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
+        flags = {"nesterov": nesterov, "maximize": maximize, "differentiable": differentiable}
+        super().__init__(params, defaults | flags)
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
+            raise ArgumentError("SGD: nesterov needs a momentum above 0 and no dampening.")
+
+    def _numbers(self, group: Group) -> dict[str, float]:
+        numbers = {name: float(group[name]) for name in ("lr", "momentum", "weight_decay")}
+        return numbers | {"gain": 1 - float(group["dampening"])}
+
+    def _slots(self, flags: Flags) -> tuple[str, ...]:
+        if "momentum" not in flags:
+            return ()
+        return ("momentum_buffer", "step") if "dampening" in flags else ("momentum_buffer",)
+
+    @staticmethod
+    def _rule(flags: Flags, numbers: Any, p: Tensor, g: Tensor, state: dict[str, Tensor]) -> Tensor:
+        if "weight_decay" in flags:
+            g = g + p * numbers.weight_decay
+        if "momentum" in flags:
+            velocity, push = state["momentum_buffer"], g
+            if "dampening" in flags:  # which spares the first step
+                assign(state["step"], state["step"] + 1)
+                push = g * where(state["step"] == 1, 1, numbers.gain)
+            assign(velocity, velocity * numbers.momentum + push)
+            g = g + velocity * numbers.momentum if "nesterov" in flags else velocity
+        return p - g * numbers.lr

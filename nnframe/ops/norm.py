@@ -101,6 +101,9 @@ def batch_norm(
     channels, wide = input.shape[1], input.dtype.compute
     weight = input.new_ones(channels, dtype=wide) if weight is None else weight
     bias = input.new_zeros(channels, dtype=wide) if bias is None else bias
+    if not input.numel():
+        scale, shift = _by_channel(input, weight, bias)
+        return (input * scale + shift).to(input.dtype)
     if not training:
         if running_mean is None or running_var is None:
             raise ArgumentError("batch_norm: outside training it needs running_mean and running_var.")
@@ -109,6 +112,6 @@ def batch_norm(
 
     affine = [x if x._spec.dtype is wide else x.to(wide) for x in (weight, bias)]
     result: list[Tensor] = apply(BATCH_NORM, (input, *affine), eps)
-    if running_mean is not None and running_var is not None and input.numel():
+    if running_mean is not None and running_var is not None:
         _track(running_mean, running_var, result[1], result[2], momentum, input.numel() // channels)
     return result[0]

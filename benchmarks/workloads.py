@@ -1,0 +1,72 @@
+"""The training steps that are timed. One definition serves nnframe and PyTorch."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MODELS = Path(__file__).parent.parent / "models"
+
+
+class Workload(NamedTuple):
+    model: Callable[[Any], Any]  # from the namespace of models
+    inputs: tuple[int, ...]
+    classes: int
+    tokens: bool = False  # the inputs are class indices, and each has a label
+
+
+WORKLOADS = {
+    "mlp": Workload(lambda m: m.MLP(), (64, 784), 10),
+    "cnn": Workload(lambda m: m.ConvNet(), (64, 1, 28, 28), 10),
+    "resnet20": Workload(lambda m: m.resnet20(), (64, 3, 32, 32), 10),
+    "charlstm": Workload(lambda m: m.LSTMLanguageModel(65), (32, 64), 65, tokens=True),
+    "wordlstm": Workload(lambda m: m.LSTMLanguageModel(10_000, 650, 650), (20, 35), 10_000, True),
+    # Sizes that fit no vector width and no tile.
+    "oddcnn": Workload(
+        lambda m: m.ConvNet((3, 38, 45), 7, channels=(21, 50), hidden_size=150), (37, 3, 38, 45), 7
+    ),
+    "oddlstm": Workload(lambda m: m.LSTMLanguageModel(83, 50, 150), (37, 45), 83, tokens=True),
+}
+
+
+def models_for(library: str) -> SimpleNamespace:
+    """The source in models/, with nothing changed but the library that it imports."""
+    names: dict[str, Any] = {}
+    for path in sorted(MODELS.glob("[!_]*.py")):
+        source = path.read_text(encoding="utf-8").replace("from nnframe ", f"from {library} ")
+        exec(compile(source, path, "exec"), names)
+    return SimpleNamespace(**names)
+
+
+class Training:
+    """A model with Adam, and one batch of random data."""
+
+    def __init__(self, library: str, workload: Workload, device: str, weights: Any = None) -> None:
+        self.lib = lib = importlib.import_module(library)
+        self.model = workload.model(models_for(library))
+        if weights is not None:
+            self.model.load_state_dict({key: lib.tensor(value) for key, value in weights.items()})
+        self.model.to(device)
+        self.optimizer = lib.optim.Adam(self.model.parameters(), lr=1e-3)
+        rng, shape = np.random.default_rng(0), workload.inputs
+        x = rng.integers(0, workload.classes, shape) if workload.tokens else rng.standard_normal(shape, np.float32)
+        y = rng.integers(0, workload.classes, x.size if workload.tokens else len(x))
+        self.batch = lib.tensor(x, device=device), lib.tensor(y, device=device)
+
+    def weights(self) -> dict[str, Any]:
+        return {key: x.cpu().numpy().copy() for key, x in self.model.state_dict().items()}
+
+    def step(self, x: Any, y: Any) -> Any:
+        self.optimizer.zero_grad()
+        logits = self.model(x)
+        if isinstance(logits, tuple):
+            logits = logits[0].flatten(0, 1)
+        loss = self.lib.nn.functional.cross_entropy(logits, y)
+        loss.backward()
+        self.optimizer.step()
+        return loss

@@ -1,0 +1,60 @@
+import dataclasses
+import os
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+import nnframe as nf
+from nnframe.backends import cpu
+from nnframe.core import settings
+from nnframe.core.kernel import backend_of
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+GPU = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not nf.cuda.is_available():
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+def _reset(chosen):
+    backend_of.cache_clear()
+    settings.current = dataclasses.replace(chosen)
+    for listener in settings.listeners:
+        listener()
+
+
+@pytest.fixture(autouse=True)
+def clean_state():
+    before = settings.current
+    nf.manual_seed(0)
+    yield
+    if settings.current is not before:
+        _reset(before)
+
+
+@pytest.fixture(params=["cpu", GPU])
+def device(request):
+    """The default CPU back end, and the GPU in true float32."""
+    if request.param == "cuda":
+        nf.set_tf32(False)
+    return request.param
+
+
+@pytest.fixture(params=[*cpu.available(), GPU])
+def backend(request, monkeypatch):
+    """Each back end in turn, as NNFRAME_CPU would choose it. Gives the name of its device."""
+    if request.param == "cuda":
+        nf.set_tf32(False)
+        return "cuda"
+    monkeypatch.setitem(os.environ, "NNFRAME_CPU", request.param)
+    _reset(settings.current)
+    assert backend_of(nf.device("cpu")).name == request.param
+    return "cpu"

@@ -16,6 +16,7 @@ import pytest
 import nnframe as nf
 from nnframe.backends import cpu
 from nnframe.backends.cpu import _runtime
+from nnframe.backends.cpu.conv import describe_conv
 from nnframe.core import dtypes
 from nnframe.core.device import CPU
 from nnframe.core.group import Group, Step
@@ -358,6 +359,17 @@ def test_convolutions(run, draw):
         check_convolution(
             run, draw, Conv(stride, padding, dilation, groups), *shapes, draw.pick(*FLOATS)
         )
+
+
+@pytest.mark.parametrize("kernel", [3, 5])
+def test_convolutions_by_winograds_method(run, draw, kernel):
+    for images, inputs, outputs in (37, 8, 9), (33, 50, 33), (2, 130, 70):
+        conv = Conv((1, 1), (draw.pick(0, 1, 2), draw.pick(0, 1, 2, 5)), (1, 1), 1)
+        shapes = (images, inputs, draw.pick(15, 16, 17), 18), (outputs, inputs, kernel, kernel)
+        x, w = (spec_of(np.empty(shape, np.float32)) for shape in shapes)
+        call = Call(CONV, conv, (x, w), (CONV.shapes(conv, x, w),), Settings())
+        assert describe_conv(call).kernel == "winograd_conv"
+        check_convolution(run, draw, conv, *shapes, np.float32)
 
 
 @pytest.mark.parametrize("groups", [1, 9])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nnframe.core import dtypes
+from nnframe.core.spec import Spec
 
 
 class Recipe(NamedTuple):
@@ -23,6 +24,13 @@ class Recipe(NamedTuple):
 def counted(items: Sequence[Any]) -> Sequence[Any]:
     """A sequence whose length the constructor cannot know."""
     return len(items), items
+
+
+def floating(kernel: str, like: Spec, *fields: Any) -> Recipe | None:
+    """For a kernel that is built for float32 and for float64."""
+    if like.dtype not in (dtypes.float32, dtypes.float64):
+        return None
+    return Recipe(kernel, (like.dtype.itemsize, *fields))
 
 
 def _words(fields: Sequence[Any]) -> Iterator[bytes]:

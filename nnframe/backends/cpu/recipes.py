@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from nnframe.backends.cpu.conv import describe_conv
 from nnframe.backends.cpu.groups import describe_map
-from nnframe.backends.cpu.recipe import Recipe, counted
+from nnframe.backends.cpu.recipe import Recipe, counted, floating
 from nnframe.core import dtypes
 from nnframe.core.kernel import Call
 from nnframe.core.op import MAP, Op
 from nnframe.core.spec import Order, Spec, channels_last, coalesce, dense_strides, row_major
 from nnframe.errors import bad_index
-from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
+from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
 from nnframe.ops.creation import IOTA
 from nnframe.ops.gather import GATHER, SCATTER
 from nnframe.ops.linalg import MATMUL
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
 from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
-from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis
+from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD
 from nnframe.ops.random import UNIFORM
 from nnframe.ops.reduction import REDUCE
 from nnframe.ops.rnn import LSTM, LSTM_GRAD
 
 Describe = Callable[[Call], Recipe | None]
 
-RECIPES: dict[Op, Describe] = {MAP: describe_map}
-LAYOUTS: dict[Op, tuple[Order | None, ...]] = {MAP: ()}
+RECIPES: dict[Op, Describe] = {}
+LAYOUTS: dict[Op, tuple[Order | None, ...]] = {}
 
 
 def _describes(op: Op, *layouts: Order | None) -> Callable[[Describe], Describe]:
@@ -38,16 +39,15 @@ def _describes(op: Op, *layouts: Order | None) -> Callable[[Describe], Describe]
     return add
 
 
-def _floating(kernel: str, like: Spec, *fields: Any) -> Recipe | None:
-    """For a kernel that is built for float32 and for float64."""
-    if like.dtype not in (dtypes.float32, dtypes.float64):
-        return None
-    return Recipe(kernel, (like.dtype.itemsize, *fields))
-
-
 def _steps(spec: Spec) -> list[int]:
     """Strides, with 0 for those that mean nothing."""
     return [stride if n > 1 else 0 for n, stride in zip(spec.shape, spec.strides)]
+
+
+_describes(MAP)(describe_map)
+_describes(CONV, channels_last, None, row_major)(describe_conv)
+_describes(CONV_INPUT_GRAD, channels_last, None)(describe_conv)
+_describes(CONV_WEIGHT_GRAD, channels_last, channels_last, None)(describe_conv)
 
 
 @_describes(IOTA)
@@ -79,32 +79,7 @@ def _matmul(call: Call) -> Recipe | None:
         outer, down, across = (0, *spec.strides)[-3:]
         steps.append((outer, across, down) if flip else (outer, down, across))
     depth = a.shape[-2 if call.attrs.a else -1]
-    return _floating("matmul", a, batch, rows, columns, depth, steps, bool(bias))
-
-
-def _conv_shape(conv: Conv, x: Spec, w: Spec, y: Spec) -> Sequence[Any]:
-    axes = map(
-        Axis, x.shape[2:], y.shape[2:], w.shape[2:], conv.stride, conv.padding, conv.dilation
-    )
-    return x.shape[0], conv.groups, w.shape[1], w.shape[0] // conv.groups, *axes, w.strides
-
-
-@_describes(CONV, channels_last, None, row_major)
-def _conv(call: Call) -> Recipe | None:
-    x, w, *bias = call.inputs
-    return _floating("conv", x, _conv_shape(call.attrs, x, w, call.outputs[0]), False, bool(bias))
-
-
-@_describes(CONV_INPUT_GRAD, channels_last, None)
-def _conv_input_grad(call: Call) -> Recipe | None:
-    g, w = call.inputs
-    return _floating("conv", g, _conv_shape(call.attrs[0], call.outputs[0], w, g), True, False)
-
-
-@_describes(CONV_WEIGHT_GRAD, channels_last, channels_last, None)
-def _conv_weight_grad(call: Call) -> Recipe | None:
-    g, x, _ = call.inputs
-    return _floating("conv_weight_grad", g, _conv_shape(call.attrs, x, call.outputs[0], g))
+    return floating("matmul", a, batch, rows, columns, depth, steps, bool(bias))
 
 
 @_describes(MAX_POOL, channels_last)
@@ -114,7 +89,7 @@ def _conv_weight_grad(call: Call) -> Recipe | None:
 def _pool(call: Call) -> Recipe | None:
     window, scale = call.attrs if call.op in (SUM_POOL, SUM_POOL_GRAD) else (call.attrs, 1)
     x = call.inputs[0]
-    return _floating(call.op.name, x, x.shape[:2], window, float(scale))
+    return floating(call.op.name, x, x.shape[:2], window, float(scale))
 
 
 @_describes(GATHER)
@@ -136,7 +111,7 @@ def _lookup(call: Call) -> Recipe | None:
 @_describes(BATCH_NORM_GRAD, channels_last)
 def _batch_norm(call: Call) -> Recipe | None:
     x = call.inputs[0]
-    return _floating(call.op.name, x, x.numel // x.shape[1], x.shape[1], float(call.attrs))
+    return floating(call.op.name, x, x.numel // x.shape[1], x.shape[1], float(call.attrs))
 
 
 @_describes(CROSS_ENTROPY, row_major)
@@ -144,7 +119,7 @@ def _batch_norm(call: Call) -> Recipe | None:
 def _cross_entropy(call: Call) -> Recipe | None:
     logits, (ignore_index, reduction) = call.inputs[call.op is CROSS_ENTROPY_GRAD], call.attrs
     mode = ("none", "sum", "mean").index(reduction)
-    recipe = _floating(call.op.name, logits, logits.shape, ignore_index, mode)
+    recipe = floating(call.op.name, logits, logits.shape, ignore_index, mode)
     error = partial(bad_index, "cross_entropy", size=logits.shape[1])
     return recipe and recipe._replace(index_error=error)
 

@@ -14,9 +14,8 @@ constexpr int GATES = 4;  // input, forget, candidate, output
 class Recurrent : public Kernel {
 protected:
     i64 steps, batch, inputs, hidden, directions;
-    i64 rows;       // of the whole sequence
-    i64 gate_step;  // between rows of gates; an odd number of cache lines keeps them apart in
-                    // caches
+    i64 rows;  // of the whole sequence
+    i64 gate_step;  // between rows of gates
     i64 width;      // hidden units of a task
     i64 blocks, batch_parts;
     i64 packed, scratch;  // offsets in the workspace
@@ -24,8 +23,7 @@ protected:
     explicit Recurrent(Recipe& r)
         : Kernel(r), steps(r.next()), batch(r.next()), inputs(r.next()), hidden(r.next()),
           directions(r.next()), rows(steps * batch) {
-        constexpr i64 LINE = CACHE_LINE / sizeof(T);
-        gate_step = (ceil_div(GATES * hidden, LINE) | 1) * LINE;
+        gate_step = odd_lines<T>(GATES * hidden);
         // A step's threads meet again so soon that they pay off at a fraction of the usual work.
         expect_cycles(std::min<i64>(steps, 4) * product_cycles<T>(batch, GATES * hidden, hidden));
         tiny = false, flushes = true;

@@ -16,6 +16,29 @@ struct Matrix {
     operator Matrix<const T>() const { return {data, row_step, column_step}; }
 };
 
+// At least `count` elements. Rows this far apart do not crowd into a few of the cache's sets.
+template <class T>
+constexpr i64 odd_lines(i64 count) {
+    constexpr i64 LINE = CACHE_LINE / sizeof(T);
+    return (ceil_div(count, LINE) | 1) * LINE;
+}
+
+// Brings memory that will be needed next towards the cache, a little at each of some steps, so that
+// waiting for it overlaps with arithmetic. The addresses need not be valid.
+class Lookahead {
+public:
+    Lookahead(const void* begin, const void* end, i64 steps)
+        : next(Word(begin)), lines(ceil_div(Word(end) - Word(begin), CACHE_LINE * steps)) {}
+
+    void step() {
+        for (i64 i = 0; i < lines; i++, next += CACHE_LINE) __builtin_prefetch(reinterpret_cast<void*>(next), 0, 2);
+    }
+
+private:
+    Word next;
+    i64 lines;
+};
+
 template <class T>
 struct Exactly {
     using type = T;

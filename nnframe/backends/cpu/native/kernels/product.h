@@ -18,9 +18,8 @@ struct Product {
     bool accumulate = false;
     i64 batch = 1, c_step = 0, a_step = 0, b_step = 0;
 
-    // Each thread packs a block of A and a strip of B. An odd number of cache lines between A's
-    // rows spreads them over the cache's sets.
-    static constexpr i64 BLOCK_ROWS = 192, BLOCK_STEP = DEPTH + CACHE_LINE / sizeof(T);
+    // Each thread packs a block of A and a strip of B.
+    static constexpr i64 BLOCK_ROWS = 192, BLOCK_STEP = odd_lines<T>(DEPTH);
     static constexpr i64 STRIP = 512 / sizeof(T);
     static constexpr i64 SCRATCH = BLOCK_ROWS * BLOCK_STEP + DEPTH * STRIP;
 

@@ -52,7 +52,7 @@ struct Tile {
 
     void multiply(int rows) const;  // at most tile_rows(columns)
 
-    // Multiplies any number of rows of two matrices, in tiles of even heights.
+    // Multiplies any number of rows of two matrices.
     void multiply(Matrix<T> c_rows, Matrix<const T> a_rows, i64 rows) {
         a_step = a_rows.column_step;
         each_height(rows, [&](int i) NF_LAMBDA {
@@ -64,10 +64,10 @@ struct Tile {
     // The same for any rows: `aim(i)` points a[i] and c[i] at the next one.
     template <class Aim>
     NF_INLINE void each_height(i64 rows, const Aim& aim) {
-        i64 tiles = ceil_div(rows, tile_rows<T>(columns));
-        i64 height = rows / tiles, taller = rows % tiles;
-        for (i64 tile = 0; tile < tiles; tile++) {
-            int count = int(height + (tile < taller));
+        const i64 most = tile_rows<T>(columns);
+        for (int count; rows > 0; rows -= count) {
+            // A low tile is slow, so the last two share what is left.
+            count = int(rows <= most ? rows : rows < 2 * most ? (rows + 1) / 2 : most);
             for (int i = 0; i < count; i++) aim(i);
             multiply(count);
         }

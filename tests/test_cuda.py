@@ -11,7 +11,7 @@ import pytest
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import cuda, nn, optim
-from nnframe.backends import cuda as backend
+from nnframe.backends import cuda as internals
 from nnframe.core import settings
 from nnframe.core.plan import plan_for
 from nnframe.errors import DeviceError
@@ -24,10 +24,7 @@ TOLERANCES = {nf.float64: 1e-11, nf.float32: 2e-5, nf.float16: 4e-3, nf.bfloat16
 
 @pytest.fixture(autouse=True)
 def true_float32():
-    before = settings.current
     nf.set_tf32(False)
-    yield
-    settings.change(**vars(before))
 
 
 def normal(*shape, seed=0):
@@ -95,8 +92,8 @@ def pretend_cupy(monkeypatch):
         )
         module = SimpleNamespace(cuda=SimpleNamespace(runtime=runtime))
         monkeypatch.setitem(sys.modules, "cupy", None if driver is None else module)
-        monkeypatch.setattr(backend, "_survey", backend._survey.__wrapped__)
-        monkeypatch.setattr(backend, "part", backend.part.__wrapped__)
+        monkeypatch.setattr(internals, "_survey", internals._survey.__wrapped__)
+        monkeypatch.setattr(internals, "part", internals.part.__wrapped__)
 
     return install
 
@@ -202,6 +199,14 @@ def test_huge_tensors_are_indexed_in_64_bits():
 
 
 @gpu
+def test_huge_batches():
+    """More than a grid's second axis can count."""
+    assert_agrees(nf.bmm, normal(70001, 2, 3), normal(70001, 3, 2))
+    assert_agrees(F.conv2d, normal(70001, 2, 3, 3), normal(3, 2, 2, 2), dtype=nf.float64)
+    assert_agrees(lstm, *lstm_inputs(2, 70001, 2, 3, 1), dtype=nf.float64)
+
+
+@gpu
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("length", [1, 2, 37, 1024, 3001])
 def test_sorting_is_stable(length, descending):
@@ -237,11 +242,11 @@ PRODUCTS = {
 def kernels(request, monkeypatch):
     """Run once as usual, and once as if cuBLASLt and cuDNN took no case."""
     if request.param == "plain":
-        monkeypatch.setattr(backend.part("cublas"), "plan", lambda *_: None)
-        monkeypatch.setattr(backend.part("engines"), "choose", lambda *_: None)
+        monkeypatch.setattr(internals.part("cublas"), "plan", lambda *_: None)
+        monkeypatch.setattr(internals.part("engines"), "choose", lambda *_: None)
     else:
-        monkeypatch.setattr(backend.part("product"), "_by_definition", None)
-        monkeypatch.setattr(backend.part("conv"), "instance", None)
+        monkeypatch.setattr(internals.part("product"), "_by_definition", None)
+        monkeypatch.setattr(internals.part("conv"), "instance", None)
     plan_for.cache_clear()
     yield
     plan_for.cache_clear()
@@ -341,14 +346,14 @@ def test_cross_entropy(rows, classes, reduction):
 @pytest.mark.parametrize("width", [1, 64, 150])
 def test_embeddings(width, in_order, monkeypatch):
     if not in_order:
-        monkeypatch.setattr(backend.part("gather"), "CHEAP_SEARCH", 0)
+        monkeypatch.setattr(internals.part("gather"), "CHEAP_SEARCH", 0)
     assert_agrees(F.embedding, integers(11, 3, 25 + in_order), normal(11, width))
 
 
 @gpu
 @pytest.mark.parametrize("dtype", [nf.uint8, nf.int16, nf.int32, nf.int64, nf.float16, nf.bfloat16])
 def test_atomic_additions_of_any_type(dtype, monkeypatch):
-    monkeypatch.setattr(backend.part("gather"), "CHEAP_SEARCH", 0)
+    monkeypatch.setattr(internals.part("gather"), "CHEAP_SEARCH", 0)
     index, counts = integers(7, 500), nf.zeros(7, dtype=dtype, device="cuda")
     counts.scatter_add_(0, index.cuda(), nf.ones(500, dtype=dtype, device="cuda"))
     assert counts.tolist() == np.bincount(index.numpy()).tolist()
@@ -414,8 +419,8 @@ def test_lstm_backward_twice_and_after_a_change_of_settings():
 
 @gpu
 def test_lstm_past_cudnns_limits(monkeypatch):
-    monkeypatch.setattr(backend.part("lstm"), "MAX_STEPS", 3)
-    monkeypatch.setattr(backend.part("lstm"), "Layer", None)
+    monkeypatch.setattr(internals.part("lstm"), "MAX_STEPS", 3)
+    monkeypatch.setattr(internals.part("lstm"), "Layer", None)
     assert_agrees(lstm, *lstm_inputs(4, 2, 3, 5, 2))
 
 
@@ -423,7 +428,7 @@ def test_lstm_past_cudnns_limits(monkeypatch):
 @pytest.mark.parametrize("directions", [1, 2])
 def test_lstm_weights_are_packed_in_cudnns_layout(directions):
     x, h0, _, *weights = (x.float().cuda() for x in lstm_inputs(2, 3, 5, 7, directions))
-    rnn, repacker = backend.part("rnn"), backend.part("lstm").repacker
+    rnn, repacker = internals.part("rnn"), internals.part("lstm").repacker
     layer = rnn.Layer(x._spec, h0._spec, rnn.Math.EXACT, training=False)
     specs, packed = [w._spec for w in weights], nf.zeros(layer.weight_bytes // 4, device="cuda")
     repacker(layer, specs, unpack=False)(packed.data_ptr(), *(w.data_ptr() for w in weights))
@@ -504,7 +509,7 @@ def test_a_bad_scatter_writes_nothing_outside():
 @gpu
 def test_a_damaged_kernel_cache_is_rebuilt(monkeypatch, tmp_path):
     monkeypatch.setenv("NNFRAME_CACHE", str(tmp_path))
-    nvrtc = backend.part("nvrtc")
+    nvrtc = internals.part("nvrtc")
     request = (nvrtc.read("generate.cu"), "iota", 80)
     built = nvrtc.build(*request)
     (entry,) = (tmp_path / "cuda").iterdir()
@@ -517,7 +522,7 @@ def test_a_damaged_kernel_cache_is_rebuilt(monkeypatch, tmp_path):
 @gpu
 def test_new_sizes_and_numbers_need_no_new_kernel(monkeypatch):
     (nf.ones(100, device="cuda") * 2).sum()
-    monkeypatch.setattr(backend.part("nvrtc"), "build", None)
+    monkeypatch.setattr(internals.part("nvrtc"), "build", None)
     for size in (7, 101, 1003):
         assert (nf.ones(size, device="cuda") * size).sum().item() == size * size
 
@@ -531,7 +536,7 @@ def test_running_out_of_memory():
 
 @gpu
 def test_a_missing_library_is_explained(monkeypatch):
-    library = backend.part("library")
+    library = internals.part("library")
 
     def load(name):
         raise library.pathfinder.DynamicLibNotFoundError(name)
@@ -569,10 +574,10 @@ def test_every_gpu_works_from_every_other():
 
 @gpu
 def test_the_paths_for_several_gpus_run_on_one(monkeypatch):
-    monkeypatch.setattr(backend.part("backend"), "device_count", lambda: 2)
+    monkeypatch.setattr(internals.part("backend"), "device_count", lambda: 2)
     plan_for.cache_clear()
     source, target = nf.arange(5, device="cuda:0"), nf.zeros(5, dtype=nf.int64, device="cuda:0")
-    backend.part("transfer")._between_gpus(40, 0, 0)(source.data_ptr(), target.data_ptr())
+    internals.part("transfer")._between_gpus(40, 0, 0)(source.data_ptr(), target.data_ptr())
     assert target.tolist() == [0, 1, 2, 3, 4]
 
 
@@ -641,7 +646,7 @@ def test_the_source_of_an_asynchronous_copy_may_be_dropped(pinned):
 
 @gpu
 def test_a_copy_from_pinned_memory_holds_it_instead_of_waiting():
-    source, held = nf.ones(1000).pin_memory(), backend.part("runtime")._held
+    source, held = nf.ones(1000).pin_memory(), internals.part("runtime")._held
     source[5:].to("cuda", non_blocking=True)
     assert held[-1][1] is source._storage.owner
     cuda.synchronize()
@@ -692,7 +697,7 @@ def captured(function):
     """What a function returns while it is captured, and a function that replays it."""
     with cuda.Stream():
         function()
-        queue = backend.part("runtime").get_current_stream()
+        queue = internals.part("runtime").get_current_stream()
         queue.begin_capture()
         results = function()
         graph = queue.end_capture()

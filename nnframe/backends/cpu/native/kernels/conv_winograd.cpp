@@ -52,13 +52,13 @@ protected:
 
     Pass(Recipe& recipe, i64 most_squares)
         : Kernel(recipe), shape(recipe), backward(recipe.next()),
-          source(backward ? outputs(KERNEL - 1 - shape.height.padding, KERNEL - 1 - shape.width.padding)
-                          : inputs(shape.height.padding, shape.width.padding)),
-          target(backward ? inputs(0, 0) : outputs(0, 0)),
-          down(ceil_div(target.height, PITCH)), across(ceil_div(target.width, PITCH)),
-          squares(shape.images * down * across), panels(shape, target.channels), block(most_squares),
-          spread(block, source.channels), mixed(block, panels.width),
-          weights(source.channels, panels.width) {
+          source(backward
+                     ? outputs(KERNEL - 1 - shape.height.padding, KERNEL - 1 - shape.width.padding)
+                     : inputs(shape.height.padding, shape.width.padding)),
+          target(backward ? inputs(0, 0) : outputs(0, 0)), down(ceil_div(target.height, PITCH)),
+          across(ceil_div(target.width, PITCH)), squares(shape.images * down * across),
+          panels(shape, target.channels), block(most_squares), spread(block, source.channels),
+          mixed(block, panels.width), weights(source.channels, panels.width) {
         expect_cycles(double(squares) * panels.count * weights.size() / MULTIPLIES_PER_CYCLE<T>);
         scratch = set_aside<T>(threads * (spread.size() + mixed.size()));
         flushes = true;
@@ -70,11 +70,14 @@ protected:
 
     // Calls `visit(its place in the range, square)`, for squares with `side` pixels an axis.
     template <class Visit>
-    NF_INLINE void each_square(const Images& images, int side, Range range, const Visit& visit) const {
+    NF_INLINE void each_square(const Images& images, int side, Range range,
+                               const Visit& visit) const {
         i64 line = range.begin / across, column = range.begin % across;
         i64 image = line / down, row = line % down, line_step = images.width * images.channels;
         auto bits = [&](i64 first, i64 size, int step) {
-            auto below = [&](i64 place) { return (Word(1) << step * std::clamp<i64>(place - first, 0, side)) - 1; };
+            auto below = [&](i64 place) {
+                return (Word(1) << step * std::clamp<i64>(place - first, 0, side)) - 1;
+            };
             return below(size) & ~below(0);
         };
         for (i64 i = 0; i < range.size(); i++) {
@@ -91,13 +94,17 @@ protected:
 
     // Takes some channels of some squares to the points.
     template <class Transform>
-    void to_points(T* to, Planes planes, const T* from, const Images& images, i64 channels, Range range) const {
+    void to_points(T* to, Planes planes, const T* from, const Images& images, i64 channels,
+                   Range range) const {
         each_square(images, Transform::IN, range, [&](i64 i, Square square) NF_LAMBDA {
             each_vector<T>(channels, [&](auto at) NF_LAMBDA {
                 T* next = to + i * planes.row_step + at.index;
                 transform<Transform>(
-                    [&](int y, int x) NF_LAMBDA { return square.has(y, x) ? at.load(from + square.at(y, x)) : Vec<T>{}; },
-                    [&](int, int, Vec<T> value) NF_LAMBDA { store(next, value), next += planes.step; });
+                    [&](int y, int x) NF_LAMBDA {
+                        return square.has(y, x) ? at.load(from + square.at(y, x)) : Vec<T>{};
+                    },
+                    [&](int, int, Vec<T> value)
+                        NF_LAMBDA { store(next, value), next += planes.step; });
             });
         });
     }
@@ -106,23 +113,31 @@ protected:
     // next such line is the first that is new.
     Lookahead after(const T* data, const Images& images, Range range, i64 steps) const {
         i64 each = images.height * images.width * images.channels;
-        auto start = [&](i64 square) { return data + (square + across + across / 2) * each / (down * across); };
+        auto start = [&](i64 square) {
+            return data + (square + across + across / 2) * each / (down * across);
+        };
         return Lookahead(start(range.end), start(range.end + range.size()), steps);
     }
 
 private:
-    Images inputs(i64 top, i64 left) const { return {shape.height.size, shape.width.size, shape.inputs, top, left}; }
-    Images outputs(i64 top, i64 left) const { return {shape.height.out, shape.width.out, shape.outputs, top, left}; }
+    Images inputs(i64 top, i64 left) const {
+        return {shape.height.size, shape.width.size, shape.inputs, top, left};
+    }
+    Images outputs(i64 top, i64 left) const {
+        return {shape.height.out, shape.width.out, shape.outputs, top, left};
+    }
 };
 
 template <int KERNEL>
 class Filter : public Pass<KERNEL> {
     using Base = Pass<KERNEL>;
-    using Base::shape, Base::source, Base::target, Base::panels, Base::spread, Base::mixed, Base::weights, Base::PITCH;
+    using Base::shape, Base::source, Base::target, Base::panels, Base::spread, Base::mixed,
+        Base::weights, Base::PITCH;
 
 public:
     explicit Filter(Recipe& recipe)
-        : Base(recipe, 24), biased(recipe.next()), packed(this->template set_aside<T>(panels.count * weights.size())),
+        : Base(recipe, 24), biased(recipe.next()),
+          packed(this->template set_aside<T>(panels.count * weights.size())),
           blocks(ceil_div(this->squares, this->block)),
           splits(std::min(panels.count, ceil_div(this->threads, blocks))) {}
 
@@ -136,7 +151,8 @@ public:
         this->parallel(blocks * splits, [&](i64 task, int thread) {
             Range range = share(this->squares, blocks, task / splits, tile_rows<T>(panels.width));
             Range own = share(panels.count, splits, task % splits);
-            T *inputs = this->scratch_of(words[3 + biased], thread), *products = inputs + spread.size();
+            T *inputs = this->scratch_of(words[3 + biased], thread),
+              *products = inputs + spread.size();
             this->template to_points<Spread>(inputs, spread, x, source, source.channels, range);
             Lookahead reads = this->after(x, source, range, own.size() * POINTS);
             Lookahead writes = this->after(y, target, range, own.size() * POINTS);
@@ -146,7 +162,8 @@ public:
                 tile.depth = source.channels, tile.b_step = weights.row_step;
                 for (int point = 0; point < POINTS; point++) {
                     tile.b = weights.of(filters + i * weights.size(), point).data;
-                    tile.multiply(mixed.of(products, point), spread.of(inputs, point), range.size());
+                    tile.multiply(mixed.of(products, point), spread.of(inputs, point),
+                                  range.size());
                     reads.step(), writes.step();
                 }
                 from_points(y, products, bias, panels[i], range);
@@ -163,15 +180,19 @@ private:
         Panel panel = panels[index];
         T taps[KERNEL * KERNEL][PANEL<T>] = {};
         for (int tap = 0; tap < KERNEL * KERNEL; tap++) {
-            Matrix<const T> all = this->backward ? shape.weights(weight, 0, KERNEL * KERNEL - 1 - tap).transposed()
-                                                 : shape.weights(weight, 0, tap);
-            for (i64 j = 0; j < panel.columns; j++) taps[tap][j] = *all.from(channel, panel.first + j).data;
+            Matrix<const T> all =
+                this->backward ? shape.weights(weight, 0, KERNEL * KERNEL - 1 - tap).transposed()
+                               : shape.weights(weight, 0, tap);
+            for (i64 j = 0; j < panel.columns; j++)
+                taps[tap][j] = *all.from(channel, panel.first + j).data;
         }
         T* to = filters + index * weights.size() + channel * weights.row_step;
         for (i64 j = 0; j < panel.columns; j += LANES<T>)
             transform<Evaluate<KERNEL>>(
                 [&](int y, int x) NF_LAMBDA { return load(taps[y * KERNEL + x] + j); },
-                [&](int y, int x, Vec<T> value) NF_LAMBDA { store(weights.of(to, y * SIDE + x).data + j, value * scale(y, x)); });
+                [&](int y, int x, Vec<T> value) NF_LAMBDA {
+                    store(weights.of(to, y * SIDE + x).data + j, value * scale(y, x));
+                });
     }
 
     void from_points(T* to, const T* products, const T* bias, Panel panel, Range range) const {
@@ -181,9 +202,11 @@ private:
                 const T* from = products + i * planes.row_step + at.index;
                 Vec<T> start = bias ? at.load(bias + panel.first) : Vec<T>{};
                 transform<Collect<PITCH>>(
-                    [&](int y, int x) NF_LAMBDA { return load(from + (y * SIDE + x) * planes.step); },
+                    [&](int y, int x)
+                        NF_LAMBDA { return load(from + (y * SIDE + x) * planes.step); },
                     [&](int y, int x, Vec<T> value) NF_LAMBDA {
-                        if (square.has(y, x)) at.store(to + panel.first + square.at(y, x), value + start);
+                        if (square.has(y, x))
+                            at.store(to + panel.first + square.at(y, x), value + start);
                     });
             });
         });
@@ -194,13 +217,15 @@ private:
 template <int KERNEL>
 class FilterGradient : public Pass<KERNEL> {
     using Base = Pass<KERNEL>;
-    using Base::shape, Base::source, Base::target, Base::panels, Base::spread, Base::mixed, Base::weights, Base::PITCH;
+    using Base::shape, Base::source, Base::target, Base::panels, Base::spread, Base::mixed,
+        Base::weights, Base::PITCH;
 
 public:
-    explicit FilterGradient(Recipe& recipe) : Base(recipe, 48) {
+    explicit FilterGradient(Recipe& recipe) : Base(recipe, 96) {
         // Large weights are shared out by panels rather than summed by each thread.
         constexpr i64 LARGE = (1 << 20) / sizeof(T);
-        splits = std::min<i64>({panels.count, this->threads, ceil_div(panels.count * weights.size(), LARGE)});
+        splits = std::min<i64>(
+            {panels.count, this->threads, ceil_div(panels.count * weights.size(), LARGE)});
         while (this->threads % splits) splits--;
         slices = std::min(this->threads / splits, this->squares);
         partials = this->template set_aside<T>(slices * panels.count * weights.size());
@@ -215,8 +240,9 @@ public:
             for (i64 i = 0; i < blocks; i++) {
                 Range part = share(slice.size(), blocks, i);
                 add(sums + task / splits * panels.count * weights.size(), g, x,
-                    {slice.begin + part.begin, slice.begin + part.end}, share(panels.count, splits, task % splits),
-                    i > 0, this->scratch_of(words[4], thread));
+                    {slice.begin + part.begin, slice.begin + part.end},
+                    share(panels.count, splits, task % splits), i > 0,
+                    this->scratch_of(words[4], thread));
             }
         });
         this->parallel_ranges(panels.count * source.channels, [&](Range range) {
@@ -229,20 +255,23 @@ public:
 private:
     i64 splits, slices, partials;
 
-    void add(T* sums, const T* g, const T* x, Range range, Range own, bool accumulate, T* inputs) const {
+    void add(T* sums, const T* g, const T* x, Range range, Range own, bool accumulate,
+             T* inputs) const {
         T* gradients = inputs + spread.size();
         this->template to_points<Spread>(inputs, spread, x, source, source.channels, range);
         Lookahead next_x = this->after(x, source, range, own.size() * POINTS);
         Lookahead next_g = this->after(g, target, range, own.size() * POINTS);
         for (i64 i = own.begin; i < own.end; i++) {
             Panel panel = panels[i];
-            this->template to_points<Evaluate<PITCH>>(gradients, mixed, g + panel.first, target, panel.columns, range);
+            this->template to_points<Evaluate<PITCH>>(gradients, mixed, g + panel.first, target,
+                                                      panel.columns, range);
             Tile<T> tile;
             tile.columns = int(packed_width<T>(panel.columns)), tile.accumulate = accumulate;
             tile.depth = range.size(), tile.b_step = mixed.row_step;
             for (int point = 0; point < POINTS; point++) {
                 tile.b = mixed.of(gradients, point).data;
-                tile.multiply(weights.of(sums + i * weights.size(), point), spread.of(inputs, point).transposed(), source.channels);
+                tile.multiply(weights.of(sums + i * weights.size(), point),
+                              spread.of(inputs, point).transposed(), source.channels);
                 next_x.step(), next_g.step();
             }
         }
@@ -256,14 +285,17 @@ private:
             Vec<T> totals[POINTS] = {};
             for (i64 slice = 0; slice < slices; slice++)
                 for (int point = 0; point < POINTS; point++)
-                    totals[point] += load(weights.of(sums + slice * panels.count * weights.size(), point).data + j);
-            transform<Collect<KERNEL>>(
-                [&](int y, int x) NF_LAMBDA { return totals[y * SIDE + x] * scale(y, x); },
-                [&](int y, int x, Vec<T> value) NF_LAMBDA { store(taps[y * KERNEL + x] + j, value); });
+                    totals[point] += load(
+                        weights.of(sums + slice * panels.count * weights.size(), point).data + j);
+            transform<Collect<KERNEL>>([&](int y, int x)
+                                           NF_LAMBDA { return totals[y * SIDE + x] * scale(y, x); },
+                                       [&](int y, int x, Vec<T> value)
+                                           NF_LAMBDA { store(taps[y * KERNEL + x] + j, value); });
         }
         for (int tap = 0; tap < KERNEL * KERNEL; tap++) {
             Matrix<T> all = shape.weights(gradient, 0, tap);
-            for (i64 j = 0; j < panel.columns; j++) *all.from(channel, panel.first + j).data = taps[tap][j];
+            for (i64 j = 0; j < panel.columns; j++)
+                *all.from(channel, panel.first + j).data = taps[tap][j];
         }
     }
 };

@@ -14,7 +14,7 @@ constexpr int GATES = 4;  // input, forget, candidate, output
 class Recurrent : public Kernel {
 protected:
     i64 steps, batch, inputs, hidden, directions;
-    i64 rows;  // of the whole sequence
+    i64 rows;       // of the whole sequence
     i64 gate_step;  // between rows of gates
     i64 width;      // hidden units of a task
     i64 blocks, batch_parts;

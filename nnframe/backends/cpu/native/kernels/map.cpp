@@ -9,7 +9,9 @@
 namespace nf {
 namespace {
 
-constexpr int MAX_STEPS = 128 + 24;  // a group's own, and a copy for each result
+constexpr int MAX_OPERANDS = 24;               // as in nnframe.core.group
+constexpr int MAX_STEPS = 128 + MAX_OPERANDS;  // a group's own, and a copy for each result
+constexpr int LONG_GROUP = 8;                  // steps
 constexpr i64 REGISTER_BYTES = 24 << 10, MAX_BLOCK = 2048;
 
 constexpr DType compute_type(DType dtype) {
@@ -67,6 +69,8 @@ public:
             slots = std::max(slots, steps.back().slot + 1);
             widest = std::max(widest, item_size(steps.back().dtype));
         }
+        if (steps.size() > MAX_STEPS || inputs > MAX_OPERANDS)
+            throw std::invalid_argument("the group is too large");
         for (size_t i = inputs; i < roles.size(); i++) {
             i64 step = recipe.next();
             results.push_back({step, converter(roles[i].dtype, steps[step].dtype)});
@@ -119,7 +123,6 @@ private:
         } else if (!(step.loop = loop_of(name, dtype))) {
             throw std::invalid_argument("scalar.h has no function " + name + " for this type");
         }
-        if (steps.size() == MAX_STEPS) throw std::invalid_argument("the group has too many steps");
         return step;
     }
 
@@ -237,7 +240,18 @@ private:
         }
 
         void run_block(const Block& block) {
+            // A long group reads memory only now and then, so the next block is fetched meanwhile.
+            Lookahead next[MAX_OPERANDS];
+            int streams = 0;
+            for (int i = 0; i < map.inputs && varying_count >= LONG_GROUP; i++) {
+                DType dtype = map.roles[i].dtype;
+                if (member.operands[i].uniform || !is_register(i, block, dtype)) continue;
+                i64 bytes = block.height * block.width * item_size(dtype);
+                const char* start = static_cast<char*>(locate(i, block).data) + bytes;
+                next[streams++] = Lookahead(start, start + bytes, varying_count);
+            }
             for (int n = 0; n < varying_count; n++) {
+                for (int s = 0; s < streams; s++) next[s].step();
                 int i = varying[n];
                 const Step& step = map.steps[i];
                 void* to = registers + step.slot * map.slot_bytes;

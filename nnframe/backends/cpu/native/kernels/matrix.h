@@ -27,11 +27,13 @@ constexpr i64 odd_lines(i64 count) {
 // waiting for it overlaps with arithmetic. The addresses need not be valid.
 class Lookahead {
 public:
+    Lookahead() = default;
     Lookahead(const void* begin, const void* end, i64 steps)
         : next(Word(begin)), lines(ceil_div(Word(end) - Word(begin), CACHE_LINE * steps)) {}
 
     void step() {
-        for (i64 i = 0; i < lines; i++, next += CACHE_LINE) __builtin_prefetch(reinterpret_cast<void*>(next), 0, 2);
+        for (i64 i = 0; i < lines; i++, next += CACHE_LINE)
+            __builtin_prefetch(reinterpret_cast<void*>(next), 0, 2);
     }
 
 private:

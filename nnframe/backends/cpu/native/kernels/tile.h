@@ -13,6 +13,7 @@ constexpr int ACCUMULATORS = 24, PANEL_VECTORS = 4;
 constexpr int ACCUMULATORS = 12, PANEL_VECTORS = 2;
 #endif
 constexpr int MAX_ROWS = 8;  // each needs a register for its address
+static_assert(MAX_ROWS * (PANEL_VECTORS - 1) <= ACCUMULATORS);
 
 // B is cut into panels of this many columns.
 template <class T>
@@ -26,7 +27,7 @@ constexpr double MULTIPLIES_PER_CYCLE = 2 * LANES<T>;
 
 template <class T>
 constexpr int tile_rows(i64 columns) {
-    return std::min(MAX_ROWS, ACCUMULATORS / int(ceil_div(columns, LANES<T>)));
+    return columns > PANEL<T> - LANES<T> ? ACCUMULATORS / PANEL_VECTORS : MAX_ROWS;
 }
 
 // Where a stretch of the summed axis starts, in a row of A and in B.
@@ -55,22 +56,29 @@ struct Tile {
     // Multiplies any number of rows of two matrices.
     void multiply(Matrix<T> c_rows, Matrix<const T> a_rows, i64 rows) {
         a_step = a_rows.column_step;
-        each_height(rows, [&](int i) NF_LAMBDA {
-            a[i] = a_rows.data, a_rows.data += a_rows.row_step;
-            c[i] = c_rows.data, c_rows.data += c_rows.row_step;
-        });
+        for (int i = 0; i < MAX_ROWS; i++) a[i] = a_rows.row(i), c[i] = c_rows.row(i);
+        for (int count; rows > 0; rows -= count) {
+            count = next_height(rows);
+            multiply(count);
+            for (int i = 0; i < MAX_ROWS; i++)
+                a[i] += count * a_rows.row_step, c[i] += count * c_rows.row_step;
+        }
     }
 
     // The same for any rows: `aim(i)` points a[i] and c[i] at the next one.
     template <class Aim>
     NF_INLINE void each_height(i64 rows, const Aim& aim) {
-        const i64 most = tile_rows<T>(columns);
         for (int count; rows > 0; rows -= count) {
-            // A low tile is slow, so the last two share what is left.
-            count = int(rows <= most ? rows : rows < 2 * most ? (rows + 1) / 2 : most);
+            count = next_height(rows);
             for (int i = 0; i < count; i++) aim(i);
             multiply(count);
         }
+    }
+
+    // A low tile is slow, so the last two share what is left.
+    int next_height(i64 rows) const {
+        const int most = tile_rows<T>(columns);
+        return int(rows <= most ? rows : rows < 2 * most ? (rows + 1) / 2 : most);
     }
 };
 

@@ -70,11 +70,12 @@ struct Collect {
 };
 
 // Applies one of the above along both axes, from `read(y, x)` to `write(y, x, value)`.
+// The outer loops stay rolled, as there are too few registers for 36 addresses.
 template <class Transform, class Read, class Write>
 NF_INLINE void transform(const Read& read, const Write& write) {
     constexpr int IN = Transform::IN, OUT = Transform::OUT;
     Line<IN> rows[OUT];
-    NF_UNROLL
+#pragma GCC unroll 1
     for (int x = 0; x < IN; x++) {
         Line<IN> column;
         NF_UNROLL
@@ -83,7 +84,7 @@ NF_INLINE void transform(const Read& read, const Write& write) {
         NF_UNROLL
         for (int y = 0; y < OUT; y++) rows[y][x] = result[y];
     }
-    NF_UNROLL
+#pragma GCC unroll 1
     for (int y = 0; y < OUT; y++) {
         Line<OUT> result = Transform::apply(rows[y]);
         NF_UNROLL

@@ -296,6 +296,8 @@ POOLS = {
     "max dilated": lambda x: F.max_pool2d(x, (3, 2), (1, 4), 1, dilation=(2, 3)),
     "average": lambda x: F.avg_pool2d(x, 3, 2, 1),
     "adaptive": lambda x: F.adaptive_avg_pool2d(x, (5, 20)),
+    "global": lambda x: F.adaptive_avg_pool2d(x, 1),
+    "wide": lambda x: F.avg_pool2d(x, (9, 13), 3, 4),
 }
 
 
@@ -694,7 +696,10 @@ FAMILIES = {
 
 
 def captured(function):
-    """What a function returns while it is captured, and a function that replays it."""
+    """What a function returns while it is captured, and a function that replays it.
+
+    The graph's temporaries stay in the side stream's memory pool, where nothing else touches them.
+    """
     with cuda.Stream():
         function()
         queue = internals.part("runtime").get_current_stream()

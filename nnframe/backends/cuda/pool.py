@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, instance
+from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, instance, power_of_two
+from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import channels_last
 from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Window
 
+TAPS_A_THREAD = 32  # a larger window's sum is shared out
+LARGEST_TEAM = 64  # leaves a block's teams enough neighbouring channels to read together
 
-def _kernel(call: Call, window: Window, *scale: float) -> Kernel:
-    y = call.outputs[0]
-    batch, channels = y.shape[:2]
-    lanes = 1 if channels % 4 else 4
+
+def _lanes(call: Call) -> int:
+    return 1 if call.outputs[0].shape[1] % 4 else 4
+
+
+def _packs(call: Call) -> int:
+    return call.outputs[0].numel // _lanes(call)
+
+
+def _kernel(call: Call, window: Window, blocks: int, *constants: float) -> Kernel:
+    y, lanes = call.outputs[0], _lanes(call)
     function = instance("pool.cu", call.op.name, y.dtype, lanes)
-    pooling = (batch, channels // lanes, *window.height, *window.width)
+    pooling = (y.shape[0], y.shape[1] // lanes, *window.height, *window.width)
     words = len(call.inputs) + len(call.outputs)
-    return Kernel(
-        call.op.name, bind(function, blocks_for(y.numel // lanes), words, *pooling, *scale)
-    )
+    return Kernel(call.op.name, bind(function, blocks, words, *pooling, *constants))
 
 
 @KERNELS.register(MAX_POOL, channels_last)
 @KERNELS.register(MAX_POOL_GRAD, channels_last)
 def _max_pool(call: Call) -> Kernel:
-    return _kernel(call, call.attrs)
+    return _kernel(call, call.attrs, blocks_for(_packs(call)))
 
 
 @KERNELS.register(SUM_POOL, channels_last)
-@KERNELS.register(SUM_POOL_GRAD, channels_last)
 def _sum_pool(call: Call) -> Kernel:
     window, scale = call.attrs
-    return _kernel(call, window, float(scale))
+    rows, columns = (len(axis.span(0)) for axis in window)
+    team = power_of_two(min(ceil_div(rows * columns, TAPS_A_THREAD), columns, LARGEST_TEAM))
+    return _kernel(call, window, ceil_div(_packs(call) * team, THREADS), float(scale), team)
+
+
+@KERNELS.register(SUM_POOL_GRAD, channels_last)
+def _sum_pool_grad(call: Call) -> Kernel:
+    window, scale = call.attrs
+    return _kernel(call, window, blocks_for(_packs(call)), float(scale))

@@ -39,7 +39,8 @@ NF_INLINE void add_atomically(double* to, double x) { atomicAdd(to, x); }
 NF_INLINE void add_atomically(int32* to, int32 x) { atomicAdd(to, x); }
 NF_INLINE void add_atomically(int64* to, int64 x) { atomicAdd((uint64*)to, uint64(x)); }
 
-// Narrow types have no atomic addition, so the word around them is swapped.
+// Narrow types have no atomic addition, so the aligned word around them is swapped. Its other
+// bytes keep their values.
 template <class T>
 NF_INLINE void add_atomically(T* to, T x) {
     uint32* word = (uint32*)(uint64(to) & ~3ull);

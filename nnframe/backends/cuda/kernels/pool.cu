@@ -36,14 +36,16 @@ struct Pooling {
     NF_INLINE int64 inputs() const { return batch * height.size * width.size * packs; }
     NF_INLINE int64 outputs() const { return batch * height.out * width.out * packs; }
 
-    // Calls `visit(input, pixel)` for each tap of an output, in scan order.
+    // Calls `visit(input, pixel)` for each tap of an output, in scan order. The members of a
+    // team share the columns out.
     template <class Visit>
-    NF_INLINE void each_tap(int64 n, Visit visit) const {
+    NF_INLINE void each_tap(int64 n, int member, int team, Visit visit) const {
         const int64 c = peel(n, packs);
         const Range columns = width.taps(peel(n, width.out));
         const Range rows = height.taps(peel(n, height.out));
         for (int64 h = rows.begin; h < rows.end; h += height.dilation) {
-            for (int64 w = columns.begin; w < columns.end; w += width.dilation) {
+            const int64 first = columns.begin + member * width.dilation;
+            for (int64 w = first; w < columns.end; w += team * width.dilation) {
                 const int64 pixel = h * width.size + w;
                 visit((n * height.size * width.size + pixel) * packs + c, pixel);
             }
@@ -78,7 +80,7 @@ NF_KERNEL max_pool(const Pack<T, V>* x, Pack<T, V>* y, Pack<int32, V>* index, Po
         Pack<Compute<T>, V> best;
         Pack<int32, V> where;
         NF_LANES(i, V) best[i] = -infinity<Compute<T>>(), where[i] = -1;
-        pooling.each_tap(output, [&](int64 input, int32 pixel) {
+        pooling.each_tap(output, 0, 1, [&](int64 input, int32 pixel) {
             const Pack<T, V> taps = x[input];
             NF_LANES(i, V) {
                 const auto tap = widen(taps[i]);
@@ -104,12 +106,14 @@ NF_KERNEL max_pool_grad(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T
     }
 }
 
-// A window may be a whole image, so the sum carries its rounding error along (Kahan).
+// A window may be a whole image, so a team takes it, and sums carry their rounding error (Kahan).
 template <class T, int V>
-NF_KERNEL sum_pool(const Pack<T, V>* x, Pack<T, V>* y, Pooling pooling, double scale) {
-    NF_EACH(output, pooling.outputs()) {
-        Pack<Compute<T>, V> sum = {}, lost = {};
-        pooling.each_tap(output, [&](int64 input, int64) {
+NF_KERNEL sum_pool(const Pack<T, V>* x, Pack<T, V>* y, Pooling pooling, double scale, int64 team) {
+    const int teams = THREADS / int(team), member = threadIdx.x / teams;
+    const int64 output = int64(blockIdx.x) * teams + threadIdx.x % teams;
+    Pack<Compute<T>, V> sum = {}, lost = {};
+    if (output < pooling.outputs()) {
+        pooling.each_tap(output, member, team, [&](int64 input, int64) {
             const Pack<T, V> taps = x[input];
             NF_LANES(i, V) {
                 const auto term = widen(taps[i]) + lost[i], total = sum[i] + term;
@@ -117,8 +121,9 @@ NF_KERNEL sum_pool(const Pack<T, V>* x, Pack<T, V>* y, Pooling pooling, double s
                 sum[i] = total;
             }
         });
-        y[output] = narrowed<T, V>(sum, scale);
     }
+    NF_LANES(i, V) sum[i] = sum_team(sum[i], team, teams);
+    if (output < pooling.outputs() && member == 0) y[output] = narrowed<T, V>(sum, scale);
 }
 
 template <class T, int V>

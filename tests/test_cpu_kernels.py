@@ -216,6 +216,10 @@ def test_powers(run_alone):
     for dtype in FLOATS:
         call = "pow", bases.astype(dtype), exponents.astype(dtype) / 2
         np.testing.assert_allclose(evaluate(run_alone, *call), evaluate(reference, *call), 2e-7)
+    x = np.float32(EDGES * 4)
+    for exponent in 1, 2, 3:  # which are multiplied out
+        call = "pow", x, np.full_like(x, exponent)
+        np.testing.assert_allclose(evaluate(run_alone, *call), evaluate(reference, *call), 2e-7)
 
 
 @pytest.mark.parametrize("source", dtypes.ALL, ids=str)
@@ -267,9 +271,9 @@ def test_groups_on_any_strides(run, draw):
 
 
 def test_groups_load_every_input_before_they_store(run, draw):
-    for _ in range(20):
+    for size in [20_011] * 20 + [600_001]:
         group = random_group(draw, 3)
-        arrays = [draw.array([20_011], np.float32) for _ in range(3)]
+        arrays = [draw.array([size], np.float32) for _ in range(3)]
         expected = reference(MAP, group, arrays, [np.empty_like(arrays[0]) for _ in group.results])
         assert_same(run(MAP, group, arrays, arrays[: len(group.results)]), expected)
 
@@ -329,6 +333,13 @@ def test_matrix_products(run, draw):
         if batch and draw.pick(True, False):
             b = np.broadcast_to(b[:1], b.shape)
         check(run, MATMUL, flips, [a, b, *draw.pick([], [draw.array([columns], dtype)])])
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(2, 70_001, 9), (601, 530, 141)])
+def test_products_of_several_blocks(run, draw, rows, depth, columns):
+    a, b, bias = (draw.array(s, np.float32) for s in ((rows, depth), (columns, depth), [columns]))
+    check(run, MATMUL, Transposed(False, True), [a, b, bias])
+    check(run, MATMUL, Transposed(True, False), [a.T.copy(), b.T.copy()])
 
 
 def check_convolution(run, draw, conv, x_shape, w_shape, dtype):

@@ -7,14 +7,14 @@ namespace {
 
 template <class T, class Function, size_t... I>
 void loop(void* result, const Value* const* arguments, i64 count) {
-    const Value values[] = {*arguments[I]...};
-    each_vector<T>(count, [&](auto at) NF_LAMBDA {
-        auto read = [&](Value value) NF_LAMBDA {
-            return decltype(at){at.index & value.mask, at.count}.load(
-                static_cast<const T*>(value.data));
-        };
-        at.store(static_cast<T*>(result), Function::call(read(values[I])...));
-    });
+    constexpr int N = LANES<T>, STEP = STRIDE / sizeof(T);
+    T* to = static_cast<T*>(result);
+    const T* from[] = {static_cast<const T*>(arguments[I]->data)...};
+    const i64 steps[] = {(arguments[I]->varies ? STEP : 0)...};
+    auto apply = [&](auto at) NF_LAMBDA { at.store(to, Function::call(at.load(from[I])...)); };
+    for (; count >= STEP; count -= STEP, to += STEP, ((from[I] += steps[I]), ...))
+        for (int i = 0; i < STEP; i += N) apply(Place<N, true>{i, N});
+    each_vector<T>(count, apply);
 }
 
 template <class T, class Function, size_t... I>

@@ -2,13 +2,17 @@
 #pragma once
 
 #include "matrix.h"
+#include "simd.h"
 
 namespace nf {
 
-// Element i is data[i & mask]. A mask of 0 repeats the vector at `data`.
+// Loops take this many bytes at a time.
+constexpr int STRIDE = 4 * VECTOR_BYTES;
+
+// An array, or if it is uniform, one stride of its one value.
 struct Value {
     const void* data;
-    i64 mask;
+    bool varies;
 };
 
 using Loop = void (*)(void* result, const Value* const* arguments, i64 count);

@@ -11,7 +11,6 @@ namespace {
 
 constexpr int MAX_OPERANDS = 24;               // as in nnframe.core.group
 constexpr int MAX_STEPS = 128 + MAX_OPERANDS;  // a group's own, and a copy for each result
-constexpr int LONG_GROUP = 8;                  // steps
 constexpr i64 REGISTER_BYTES = 24 << 10, MAX_BLOCK = 2048;
 
 constexpr DType compute_type(DType dtype) {
@@ -75,6 +74,7 @@ public:
             i64 step = recipe.next();
             results.push_back({step, converter(roles[i].dtype, steps[step].dtype)});
         }
+        find_last_reads();
         slot_bytes = std::min(MAX_BLOCK * widest, REGISTER_BYTES / slots / CACHE_LINE * CACHE_LINE);
         double elements = 0;
         for (i64 count = recipe.next(); count--;) {
@@ -85,6 +85,8 @@ public:
                 product_of(m.outer) * ceil_div(m.rows, m.height) * ceil_div(m.columns, m.width);
         }
         expect_cycles(elements * (steps.size() + roles.size()) * widest / 48);
+        // A long group reads only now and then, so memory beyond the caches is fetched meanwhile.
+        fetches_ahead = steps.size() >= size_t(inputs + 8) && elements * widest > (2 << 20);
     }
 
     BadIndex launch(const Word* words) const override {
@@ -105,9 +107,11 @@ private:
     i64 inputs;
     std::vector<Role> roles;  // the inputs, then the outputs
     std::vector<Step> steps;
+    std::vector<i64> last_reads;  // for each input, the last step that needs its memory
     std::vector<Result> results;
     std::vector<Member> members;
     i64 slot_bytes, blocks = 0;
+    bool fetches_ahead;
 
     Step read_step(Recipe& recipe) const {
         std::string name = recipe.text();
@@ -124,6 +128,18 @@ private:
             throw std::invalid_argument("scalar.h has no function " + name + " for this type");
         }
         return step;
+    }
+
+    void find_last_reads() {
+        last_reads.resize(inputs);
+        auto note = [&](const Step& read, size_t by) {
+            if (read.kind == Step::LOAD) last_reads[read.args[0]] = by;
+        };
+        for (size_t i = 0; i < steps.size(); i++) {
+            if (steps[i].kind == Step::LOAD) note(steps[i], i);
+            else
+                for (i64 arg : steps[i].args) note(steps[arg], i);
+        }
     }
 
     Member read_member(Recipe& recipe, i64 block) const {
@@ -151,8 +167,11 @@ private:
             : map(map), member(member), words(words) {
             for (size_t i = 0; i < map.steps.size(); i++) {
                 if (is_uniform(map.steps[i])) compute_uniform(i);
-                else values[i].mask = -1, varying[varying_count++] = i;
+                else values[i].varies = true, varying[varying_count++] = i;
             }
+            for (size_t r = 0; r < map.results.size(); r++)
+                if (!is_read_after(map.inputs + r, map.results[r].step))
+                    outputs[map.results[r].step] = map.inputs + r;
         }
 
         // The range may reach past the member's last block.
@@ -176,15 +195,24 @@ private:
         const Member& member;
         const Word* words;
         Value values[MAX_STEPS];
+        int outputs[MAX_STEPS] = {};  // the operand that a step may write straight to, if any
         int varying[MAX_STEPS], varying_count = 0;
-        alignas(CACHE_LINE) char uniforms[MAX_STEPS][VECTOR_BYTES];
+        alignas(CACHE_LINE) char uniforms[MAX_STEPS][STRIDE];
         alignas(CACHE_LINE) char registers[REGISTER_BYTES];
         alignas(CACHE_LINE) char narrow[MAX_BLOCK * sizeof(std::int32_t)];
 
         bool is_uniform(const Step& step) const {
             if (step.kind == Step::LOAD) return member.operands[step.args[0]].uniform;
             return std::all_of(step.args.begin(), step.args.end(),
-                               [&](i64 i) { return !values[i].mask; });
+                               [&](i64 i) { return !values[i].varies; });
+        }
+
+        // Whether an output is also an input that is still needed after a step.
+        bool is_read_after(i64 output, i64 step) const {
+            auto address = [&](i64 index) { return words[member.operands[index].word]; };
+            for (i64 i = 0; i < map.inputs; i++)
+                if (address(i) == address(output) && map.last_reads[i] > step) return true;
+            return false;
         }
 
         void compute_uniform(int i) {
@@ -192,15 +220,14 @@ private:
             const void* value = compute(step, {0, 0, 0, 1, 1}, uniforms[i]);
             if (step.dtype == FLOAT32) repeat<std::int32_t>(uniforms[i], value);
             else repeat<i64>(uniforms[i], value);
-            values[i] = {uniforms[i], 0};
+            values[i] = {uniforms[i], false};
         }
 
         template <class Bits>
-        static void repeat(void* vector, const void* value) {
+        static void repeat(void* stride, const void* value) {
             Bits bits;
             std::memcpy(&bits, value, sizeof bits);
-            Vec<Bits> all = splat(bits);
-            std::memcpy(vector, &all, sizeof all);
+            std::fill_n(static_cast<Bits*>(stride), STRIDE / sizeof bits, bits);
         }
 
         Untyped locate(i64 index, const Block& block) const {
@@ -240,10 +267,9 @@ private:
         }
 
         void run_block(const Block& block) {
-            // A long group reads memory only now and then, so the next block is fetched meanwhile.
             Lookahead next[MAX_OPERANDS];
             int streams = 0;
-            for (int i = 0; i < map.inputs && varying_count >= LONG_GROUP; i++) {
+            for (int i = 0; i < map.inputs && map.fetches_ahead; i++) {
                 DType dtype = map.roles[i].dtype;
                 if (member.operands[i].uniform || !is_register(i, block, dtype)) continue;
                 i64 bytes = block.height * block.width * item_size(dtype);
@@ -255,10 +281,8 @@ private:
                 int i = varying[n];
                 const Step& step = map.steps[i];
                 void* to = registers + step.slot * map.slot_bytes;
-                // An output may be an input too, so only the last step can write straight to it.
-                for (size_t r = 0; n + 1 == varying_count && r < map.results.size(); r++)
-                    if (map.results[r].step == i && is_register(map.inputs + r, block, step.dtype))
-                        to = locate(map.inputs + r, block).data;
+                if (i64 output = outputs[i]; output && is_register(output, block, step.dtype))
+                    to = locate(output, block).data;
                 values[i].data = compute(step, block, to);
             }
             for (size_t r = 0; r < map.results.size(); r++) {
@@ -268,8 +292,8 @@ private:
                 if (to.data == value.data &&
                     is_register(map.inputs + r, block, map.steps[result.step].dtype))
                     continue;
-                Untyped from{const_cast<void*>(value.data), block.width & value.mask,
-                             1 & value.mask};
+                Untyped from{const_cast<void*>(value.data), block.width * value.varies,
+                             value.varies};
                 result.convert(to, from, block.height, block.width);
             }
         }

@@ -63,6 +63,10 @@ void multiply_by_tiles(const Product<T>& p, Range rows, Range columns, T* scratc
     }
 }
 
+// Blocks are cut at multiples of this many columns, the fewest that keep a tile efficient.
+template <class T>
+constexpr i64 NARROWEST = 2 * LANES<T>;
+
 struct Grid {
     i64 down, across;
 };
@@ -72,7 +76,7 @@ struct Grid {
 template <class T>
 Grid choose_grid(const Product<T>& p, int threads) {
     constexpr i64 HEIGHT = tile_rows<T>(PANEL<T>), PACKING = LANES<T>;
-    i64 fewest = ceil_div(p.rows, p.BLOCK_ROWS), panels = ceil_div(p.columns, PANEL<T>);
+    i64 fewest = ceil_div(p.rows, p.BLOCK_ROWS), panels = ceil_div(p.columns, NARROWEST<T>);
     i64 tiles = ceil_div(p.rows, HEIGHT);
     Grid best{fewest, 1};
     double least = INFINITY;
@@ -80,7 +84,7 @@ Grid choose_grid(const Product<T>& p, int threads) {
         for (i64 across = 1; across <= std::min<i64>(panels, threads); across++) {
             double cost = double(ceil_div(p.batch * down * across, threads)) *
                           (ceil_div(tiles, down) * HEIGHT + PACKING) *
-                          (ceil_div(panels, across) * PANEL<T> + PACKING);
+                          (ceil_div(panels, across) * NARROWEST<T> + PACKING);
             if (cost < least) least = cost, best = {down, across};
         }
     return best;
@@ -90,11 +94,17 @@ Grid choose_grid(const Product<T>& p, int threads) {
 
 template <class T>
 void Product<T>::run_by_dots(Range down, Range across) const {
-    i64 j = across.begin;
-    for (; j + 8 <= across.end; j += 8)
-        for (i64 i = down.begin; i < down.end; i++) dots<8>(*this, i, j);
-    for (; j < across.end; j++)
-        for (i64 i = down.begin; i < down.end; i++) dots<1>(*this, i, j);
+    constexpr i64 SLICE = DEPTH * LANES<T>;  // summed apart, for accuracy
+    for (i64 k = 0; k < depth; k += SLICE) {
+        Product slice{
+            c,    a.from(0, k),       b.from(k, 0), rows, columns, std::min(SLICE, depth - k),
+            bias, accumulate || k > 0};
+        i64 j = across.begin;
+        for (; j + 8 <= across.end; j += 8)
+            for (i64 i = down.begin; i < down.end; i++) dots<8>(slice, i, j);
+        for (; j < across.end; j++)
+            for (i64 i = down.begin; i < down.end; i++) dots<1>(slice, i, j);
+    }
 }
 
 template <class T>
@@ -108,7 +118,7 @@ void Product<T>::run(const Kernel& kernel, int threads, T* scratch) const {
         Product one = *this;
         one.c.data += index * c_step, one.a.data += index * a_step, one.b.data += index * b_step;
         Range down = share(rows, grid.down, block / grid.across, tile_rows<T>(PANEL<T>));
-        Range across = share(columns, grid.across, block % grid.across, PANEL<T>);
+        Range across = share(columns, grid.across, block % grid.across, NARROWEST<T>);
         if (by_dots) one.run_by_dots(down, across);
         else multiply_by_tiles(one, down, across, scratch + thread * SCRATCH);
     });

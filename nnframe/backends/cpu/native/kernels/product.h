@@ -19,8 +19,8 @@ struct Product {
     i64 batch = 1, c_step = 0, a_step = 0, b_step = 0;
 
     // Each thread packs a block of A and a strip of B.
-    static constexpr i64 BLOCK_ROWS = 192, BLOCK_STEP = odd_lines<T>(DEPTH);
-    static constexpr i64 STRIP = 512 / sizeof(T);
+    static constexpr i64 BLOCK_ROWS = 264, BLOCK_STEP = odd_lines<T>(DEPTH);
+    static constexpr i64 STRIP = 256 / sizeof(T);
     static constexpr i64 SCRATCH = BLOCK_ROWS * BLOCK_STEP + DEPTH * STRIP;
 
     // `scratch` holds SCRATCH elements for each of the kernel's `threads`.

@@ -15,7 +15,6 @@ import pytest
 
 import nnframe as nf
 from nnframe.backends import cpu
-from nnframe.backends.cpu import _runtime
 from nnframe.backends.cpu.conv import describe_conv
 from nnframe.core import dtypes
 from nnframe.core.device import CPU
@@ -60,7 +59,7 @@ def launch(name, threads, op, attrs, inputs, outputs=None):
         outputs = [garbage(spec) for spec in ([shapes] if isinstance(shapes, Spec) else shapes)]
     call = Call(op, attrs, specs, tuple(map(spec_of, outputs)), Settings(threads=threads))
     kernel = cpu.create(name).prepare(call)
-    assert isinstance(kernel.launch, _runtime.Launch) == (name != "reference")
+    assert kernel.name.startswith("numpy" if name == "reference" else name)
     reserve, workspace = (
         [np.full(size, 0xFF, np.uint8)] if size else []
         for size in (kernel.reserve, kernel.workspace)
@@ -529,6 +528,10 @@ def python(code, **variables):
     )
 
 
+def test_the_extension_is_built():
+    assert "baseline" in INSTRUCTION_SETS, "run `pip install -e .` with a C++17 compiler"
+
+
 def test_threads_that_launch_at_once_get_the_same_bits(draw):
     x, g = (draw.array((8, 16, 20, 20), np.float32, channels_last) for _ in range(2))
     operands = [g, x, draw.array((16, 16, 3, 3), np.float32)]
@@ -561,10 +564,11 @@ def test_the_pool_survives_fork():
 
 
 def test_memory_is_aligned_and_reused():
+    allocate = cpu.create(INSTRUCTION_SETS[0]).allocate
     for size in 1, 63, 65, 1025, 10**6:
-        address = _runtime.allocate(size).ptr
+        address = allocate(size).ptr
         assert address % 64 == 0
-        assert _runtime.allocate(size).ptr == address
+        assert allocate(size).ptr == address
 
 
 def test_the_cache_is_bounded_while_sizes_change():
@@ -585,7 +589,7 @@ def test_the_cache_is_bounded_while_sizes_change():
 @pytest.mark.parametrize("size", [1 << 50, 1 << 63, 1 << 100])
 def test_an_absurd_size_is_a_memory_error(size):
     with pytest.raises(MemoryError, match=f"cannot allocate {size} bytes"):
-        _runtime.allocate(size)
+        cpu.create(INSTRUCTION_SETS[0]).allocate(size)
 
 
 SHOW_BACKEND = """if True:

@@ -14,7 +14,7 @@ from nnframe.ops.linalg import MATMUL
 
 
 class Native(Backend):
-    allocate = staticmethod(_runtime.allocate)
+    allocate = staticmethod(_runtime.allocate)  # type: ignore[assignment]  # takes no keyword
 
     def __init__(self, name: str, instruction_set: str) -> None:
         self.name = name

@@ -16,7 +16,7 @@ protected:
     i64 steps, batch, inputs, hidden, directions;
     i64 rows;       // of the whole sequence
     i64 gate_step;  // between rows of gates
-    i64 width;      // hidden units of a task
+    i64 width;      // hidden units in a block, which is a panel of weights
     i64 blocks, batch_parts;
     i64 packed, scratch;  // offsets in the workspace
 
@@ -35,8 +35,7 @@ protected:
         scratch = set_aside<T>(threads * Product<T>::SCRATCH);
     }
 
-    // What the forward pass leaves of one direction: the gates after their activations, and the
-    // cells.
+    // What the forward pass leaves of one direction: the activated gates, and the cells.
     struct History {
         Matrix<T> gates, cells;
     };
@@ -142,9 +141,9 @@ private:
         T* both = pointer<T>(space, bias);
         for (i64 j = 0; j < GATES * hidden; j++)
             both[j] = pointer<T>(weights[2])[j] + pointer<T>(weights[3])[j];
-        Product<T>{gates,  {x, inputs}, {pointer<T>(weights[0]), 1, inputs}, rows, GATES * hidden,
-                   inputs, both}
-            .run(*this, threads, pointer<T>(space, scratch));
+        Matrix<const T> w_ih{pointer<T>(weights[0]), 1, inputs};
+        Product<T> product{gates, {x, inputs}, w_ih, rows, GATES * hidden, inputs, both};
+        product.run(*this, threads, pointer<T>(space, scratch));
     }
 
     void pack(T* panels, Matrix<const T> w_hh) const {
@@ -173,8 +172,8 @@ private:
     }
 
     void activate(T* gates, const T* c, T* next_c, T* next_h, i64 count) const {
-        T *input = gates, *forget = input + hidden, *candidate = forget + hidden,
-          *output = candidate + hidden;
+        T *input = gates, *forget = gates + hidden;
+        T *candidate = gates + 2 * hidden, *output = gates + 3 * hidden;
         each_vector<T>(count, [&](auto at) NF_LAMBDA {
             Vec<T> i = sigmoid(at.load(input)), f = sigmoid(at.load(forget));
             Vec<T> g = tanh(at.load(candidate)), o = sigmoid(at.load(output));
@@ -272,28 +271,26 @@ private:
         const Word* gradients = results + 2 + 4 * d;
         Matrix<const T> dgates{pointer<T>(space, gate_gradients), gate_step};
         Matrix<T> dw_ih{pointer<T>(gradients[0]), inputs}, dw_hh{pointer<T>(gradients[1]), hidden};
-        run({dw_ih, dgates.transposed(), {pointer<T>(words[X]), inputs}, gates, inputs, rows});
+        Matrix<const T> x{pointer<T>(words[X]), inputs};
+        run({dw_ih, dgates.transposed(), x, gates, inputs, rows});
 
         // The first step's state came from h0, and each other step's from its neighbour in y.
-        run({dw_hh, dgates.from(row_of(d, 0), 0).transposed(), state(pointer<T>(words[H0]), d),
-             gates, hidden, batch});
-        if (steps > 1)
-            run({dw_hh, dgates.from(d ? 0 : batch, 0).transposed(),
-                 outputs(pointer<T>(words[Y]), d).from(d ? batch : 0, 0), gates, hidden,
-                 rows - batch, nullptr, true});
+        Matrix<const T> first = dgates.from(row_of(d, 0), 0), later = dgates.from(d ? 0 : batch, 0);
+        Matrix<const T> h0 = state(pointer<T>(words[H0]), d);
+        Matrix<const T> h = outputs(pointer<T>(words[Y]), d).from(d ? batch : 0, 0);
+        run({dw_hh, first.transposed(), h0, gates, hidden, batch});
+        run({dw_hh, later.transposed(), h, gates, hidden, rows - batch, nullptr, true});
 
         const T one = 1;
-        run({{pointer<T>(gradients[2]), gates}, {&one, 0, 0}, dgates, 1, gates, rows});
-        std::copy_n(pointer<T>(gradients[2]), gates, pointer<T>(gradients[3]));
-        if (needs_dx)
-            run({{pointer<T>(results[2 + 4 * directions]), inputs},
-                 dgates,
-                 {pointer<T>(words[WEIGHTS + 4 * d]), inputs},
-                 rows,
-                 inputs,
-                 gates,
-                 nullptr,
-                 d > 0});
+        Matrix<const T> ones{&one, 0, 0};
+        Matrix<T> db{pointer<T>(gradients[2]), gates};
+        run({db, ones, dgates, 1, gates, rows});
+        std::copy_n(db.data, gates, pointer<T>(gradients[3]));
+
+        if (!needs_dx) return;
+        Matrix<T> dx{pointer<T>(results[2 + 4 * directions]), inputs};
+        Matrix<const T> w_ih{pointer<T>(words[WEIGHTS + 4 * d]), inputs};
+        run({dx, dgates, w_ih, rows, inputs, gates, nullptr, d > 0});
     }
 };
 

@@ -136,9 +136,9 @@ private:
             if (read.kind == Step::LOAD) last_reads[read.args[0]] = by;
         };
         for (size_t i = 0; i < steps.size(); i++) {
-            if (steps[i].kind == Step::LOAD) note(steps[i], i);
-            else
-                for (i64 arg : steps[i].args) note(steps[arg], i);
+            note(steps[i], i);
+            if (steps[i].kind == Step::LOAD) continue;
+            for (i64 arg : steps[i].args) note(steps[arg], i);
         }
     }
 

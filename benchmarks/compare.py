@@ -54,19 +54,27 @@ def time_steps(count: int) -> float:
 def compare(name: str, args: argparse.Namespace, ours: Any, theirs: Any) -> str:
     weights, our_losses = ours.submit(build, "nnframe", name, args.device, None).result()
     _, their_losses = theirs.submit(build, "torch", name, args.device, weights).result()
-    np.testing.assert_allclose(our_losses, their_losses, rtol=2e-2, err_msg=f"{name}: losses differ")
+    np.testing.assert_allclose(
+        our_losses, their_losses, rtol=2e-2, err_msg=f"{name}: losses differ"
+    )
     gap = max(abs(a / b - 1) for a, b in zip(our_losses, their_losses))
     count = max(2, round(args.slice * 1e3 / theirs.submit(time_steps, 2).result()))
-    rounds = [[side.submit(time_steps, count).result() for side in (ours, theirs)] for _ in range(args.rounds)]
+    rounds = [
+        [side.submit(time_steps, count).result() for side in (ours, theirs)]
+        for _ in range(args.rounds)
+    ]
     low, ratio, high = statistics.quantiles(peer / own for own, peer in rounds)
     own, peer = map(statistics.median, zip(*rounds))
-    return f"| {name} | {own:.2f} | {peer:.2f} | **{ratio:.2f}** | {low:.2f} to {high:.2f} | {gap:.0e} |"
+    times = f"{own:.2f} | {peer:.2f} | **{ratio:.2f}** | {low:.2f} to {high:.2f}"
+    return f"| {name} | {times} | {gap:.0e} |"
 
 
 def processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    return next((line.partition(": ")[2] for line in lines if "model name" in line), platform.machine())
+    return next(
+        (line.partition(": ")[2] for line in lines if "model name" in line), platform.machine()
+    )
 
 
 def main() -> None:
@@ -80,7 +88,10 @@ def main() -> None:
         parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
-        starts = [ours.submit(start, "nnframe", args.device), theirs.submit(start, "torch", args.device)]
+        starts = [
+            ours.submit(start, "nnframe", args.device),
+            theirs.submit(start, "torch", args.device),
+        ]
         print(processor(), *(started.result() for started in starts), sep="; ")
         print("\n| workload | nnframe, ms | PyTorch, ms | ratio | quartiles | gap in loss |")
         print("|---" * 6 + "|")

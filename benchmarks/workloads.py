@@ -54,7 +54,11 @@ class Training:
         self.model.to(device)
         self.optimizer = lib.optim.Adam(self.model.parameters(), lr=1e-3)
         rng, shape = np.random.default_rng(0), workload.inputs
-        x = rng.integers(0, workload.classes, shape) if workload.tokens else rng.standard_normal(shape, np.float32)
+        x = (
+            rng.integers(0, workload.classes, shape)
+            if workload.tokens
+            else rng.standard_normal(shape, np.float32)
+        )
         y = rng.integers(0, workload.classes, x.size if workload.tokens else len(x))
         self.batch = lib.tensor(x, device=device), lib.tensor(y, device=device)
 

@@ -24,7 +24,9 @@ class ConvNet(nn.Module):
         colors, height, width = input_shape
         self.features = nn.Sequential()
         for inputs, outputs in pairwise((colors, *channels)):
-            self.features.extend([nn.Conv2d(inputs, outputs, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)])
+            self.features.extend(
+                [nn.Conv2d(inputs, outputs, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)]
+            )
             height, width = height // 2, width // 2
         self.classifier = nn.Sequential(
             nn.Flatten(),

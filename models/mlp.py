@@ -13,7 +13,9 @@ class MLP(nn.Module):
 
     def __init__(self, sizes: Sequence[int] = (784, 256, 128, 10)) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes))
+        self.layers = nn.ModuleList(
+            nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, last = self.layers

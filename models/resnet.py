@@ -18,7 +18,9 @@ class BasicBlock(nn.Module):
         self.bn2 = nn.BatchNorm2d(outputs)
         self.downsample = None
         if stride != 1 or inputs != outputs:
-            self.downsample = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+            self.downsample = nn.Sequential(
+                nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
+            )
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
@@ -27,7 +29,11 @@ class BasicBlock(nn.Module):
 
 
 def _stage(inputs: int, outputs: int, stride: int) -> nn.Sequential:
-    return nn.Sequential(BasicBlock(inputs, outputs, stride), BasicBlock(outputs, outputs), BasicBlock(outputs, outputs))
+    return nn.Sequential(
+        BasicBlock(inputs, outputs, stride),
+        BasicBlock(outputs, outputs),
+        BasicBlock(outputs, outputs),
+    )
 
 
 def resnet20(num_classes: int = 10) -> nn.Module:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,9 @@ def set_tf32(enabled: bool | None) -> None:
 
 def set_float32_matmul_precision(precision: str) -> None:
     if precision not in ("highest", "high", "medium"):
-        raise ArgumentError(f'the precision must be "highest", "high" or "medium", not {precision!r}.')
+        raise ArgumentError(
+            f'the precision must be "highest", "high" or "medium", not {precision!r}.'
+        )
     settings.change(tf32_matmul=precision != "highest")
 
 
@@ -80,9 +83,7 @@ class IntInfo(NamedTuple):
 
 
 def finfo(type: DType | None = None) -> FloatInfo:
-    import ml_dtypes
-
-    info = ml_dtypes.finfo(dtypes.checked(type or get_default_dtype()).numpy)
+    info = import_module("ml_dtypes").finfo(dtypes.checked(type or get_default_dtype()).numpy)
     return FloatInfo(info.bits, *map(float, (info.eps, info.max, info.min, info.tiny)))
 
 

@@ -148,8 +148,8 @@ class Methods:
     __rxor__ = _operator(binary.bitwise_xor, swap=True)
     __matmul__ = _operator(linalg.matmul)
     __rmatmul__ = _operator(linalg.matmul, swap=True)
-    __eq__ = _operator(binary.eq)
-    __ne__ = _operator(binary.ne)
+    __eq__ = _operator(binary.eq)  # type: ignore[assignment]
+    __ne__ = _operator(binary.ne)  # type: ignore[assignment]
     __lt__ = _operator(binary.lt)
     __le__ = _operator(binary.le)
     __gt__ = _operator(binary.gt)
@@ -199,7 +199,9 @@ class Methods:
     def cpu(self: Any) -> Tensor:
         return copy.to(self, CPU)
 
-    def cuda(self: Any, device: DeviceLike | None = None, non_blocking: builtins.bool = False) -> Tensor:
+    def cuda(
+        self: Any, device: DeviceLike | None = None, non_blocking: builtins.bool = False
+    ) -> Tensor:
         return copy.to(self, "cuda" if device is None else device, non_blocking=non_blocking)
 
     def type_as(self: Any, other: Tensor) -> Tensor:

@@ -11,7 +11,11 @@ from nnframe.core import settings
 from nnframe.core.kernel import backend_of
 
 hypothesis_settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 hypothesis_settings.load_profile("seeded")
 

@@ -95,12 +95,19 @@ def written(write):
 # Elementwise
 NOT_A_TENSOR = "Tensor", "ndarray"
 for name in "neg abs sign exp expm1 sin cos tanh sigmoid erf relu square".split():
-    row(name, lambda m, x, f=name: getattr(m, f)(x), real(N, 37), bad=(lambda m, x: m.exp(np.ones(2)), *NOT_A_TENSOR))
+    row(
+        name,
+        lambda m, x, f=name: getattr(m, f)(x),
+        real(N, 37),
+        bad=(lambda m, x: m.exp(np.ones(2)), *NOT_A_TENSOR),
+    )
 for name in "floor ceil round trunc isnan isinf isfinite logical_not".split():
     row(name, lambda m, x, f=name: getattr(m, f)(x), wide(N, 5))
 for name in "sqrt rsqrt log log1p log2 log10 reciprocal".split():
     row(name, lambda m, x, f=name: getattr(m, f)(x), positive(N, 37))
-for name in "add sub mul div maximum minimum eq ne lt le gt ge logical_and logical_or isclose".split():
+for (
+    name
+) in "add sub mul div maximum minimum eq ne lt le gt ge logical_and logical_or isclose".split():
     row(
         name,
         lambda m, a, b, f=name: getattr(m, f)(a, b),
@@ -110,12 +117,32 @@ for name in "add sub mul div maximum minimum eq ne lt le gt ge logical_and logic
     )
 row("pow", lambda m, a, b: (a**b, a**2, a**3, a**0.5, a**-1.5, 2**b), positive(N, 5), real(5))
 row("remainder", lambda m, a, b: (a % b, a % -1.5), wide(N, 5), positive(5))
-row("floor_divide", lambda m, a, b: (a.detach() // b.detach(), a.div(b, rounding_mode="trunc").detach()), wide(N, 5), positive(5))
-row("numbers", lambda m, x: (2 - x, 3 / x, x * True, x + 1, x.add(x, alpha=-0.3), x > 1.1), positive(N, 5))
+row(
+    "floor_divide",
+    lambda m, a, b: (a.detach() // b.detach(), a.div(b, rounding_mode="trunc").detach()),
+    wide(N, 5),
+    positive(5),
+)
+row(
+    "numbers",
+    lambda m, x: (2 - x, 3 / x, x * True, x + 1, x.add(x, alpha=-0.3), x > 1.1),
+    positive(N, 5),
+)
 row("0-d", lambda m, a, b: (a * b, b.exp(), b.sum(), b.max(), b.mean(0)), real(N, 2), real())
 row(
     "integers",
-    lambda m, a, b: (a + b, a * b, a // b, a % b, a**b, a / b, -a, a.abs(), a.div(b, rounding_mode="trunc"), a * 0.5),
+    lambda m, a, b: (
+        a + b,
+        a * b,
+        a // b,
+        a % b,
+        a**b,
+        a / b,
+        -a,
+        a.abs(),
+        a.div(b, rounding_mode="trunc"),
+        a * 0.5,
+    ),
     ints(-9, 9, N, 7),
     ints(1, 4, 7),
     bad=(lambda m, a, b: a.div_(b), "float32", "int64"),
@@ -136,66 +163,254 @@ row(
     real(5),
     bad=(lambda m, c, a, b: m.where(a, a, b), "where", "bool"),
 )
-row("clamp", lambda m, x, low: (x.clamp(-0.5, 0.7), x.clamp(max=0), x.clamp(min=low)), real(N, 9), real(9), bad=(lambda m, x, low: x.clamp(), "min, max"))
-row("ternary", lambda m, a, b, c: (a.lerp(b, 0.3), a.addcmul(b, c, value=2), a.addcdiv(b, c)), real(N, 4), real(4), positive(4))
+row(
+    "clamp",
+    lambda m, x, low: (x.clamp(-0.5, 0.7), x.clamp(max=0), x.clamp(min=low)),
+    real(N, 9),
+    real(9),
+    bad=(lambda m, x, low: x.clamp(), "min, max"),
+)
+row(
+    "ternary",
+    lambda m, a, b, c: (a.lerp(b, 0.3), a.addcmul(b, c, value=2), a.addcdiv(b, c)),
+    real(N, 4),
+    real(4),
+    positive(4),
+)
 row(
     "casts",
-    lambda m, x, i: (x.double(), x.long(), x.bool(), x.abs().byte(), i.float(), i.byte(), i.char(), i.short() * i.int()),
+    lambda m, x, i: (
+        x.double(),
+        x.long(),
+        x.bool(),
+        x.abs().byte(),
+        i.float(),
+        i.byte(),
+        i.char(),
+        i.short() * i.int(),
+    ),
     wide(N, 19),
     ints(-300, 300, N, 19),
     bad=(lambda m, x, i: x.to(np.float32), "dtype", "float32"),
 )
 
 # Views and joins
-row("reshape", lambda m, x: (x.reshape(len(x), 4, 3), x.flatten(), x.transpose(1, 2).flatten(1), x.unflatten(2, (3, 2))), real(N, 2, 6), bad=(lambda m, x: x.view(5, -1), "36 elements", "(5, -1)"))
-row("squeeze", lambda m, x: (x.squeeze(1), x.unsqueeze(-1), x.squeeze()), real(N, 1, 4), bad=(lambda m, x: x.unsqueeze(4), "dim 4", "-4 to 3"))
-row("permute", lambda m, x: (x.permute(2, 0, 1), x.movedim(0, 2), x.mT, x[:, 0].t()), real(N, 2, 4), bad=(lambda m, x: x.permute(0, 0, 1), "exactly once"))
-row("expand", lambda m, x: (x.expand(2, -1, 4), x.repeat(2, 1, 3)), real(N, 1), bad=(lambda m, x: x.expand(4, 1), "(3, 1)", "(4, 1)"))
-row("slice", lambda m, x: (x[:, 1], x[..., ::2], x[None, :, -1, 1:4], x[:, 5:], x.narrow(2, 1, 2)), real(N, 3, 5), bad=(lambda m, x: x[:, 3], "index 3", "size 3"))
-row("split", lambda m, x: (*x.split(2, 1), *x.chunk(2, -1), *x.unbind(1)), real(N, 5), bad=(lambda m, x: x.split([1, 1], 1), "[1, 1]", "5"))
-row("cat", lambda m, a, b: (m.cat([a, b, a], 1), m.stack([a, a * 2], -1)), real(N, 2), real(N, 5), bad=(lambda m, a, b: m.cat([a, b]), "(3, 2)", "(3, 5)"))
+row(
+    "reshape",
+    lambda m, x: (
+        x.reshape(len(x), 4, 3),
+        x.flatten(),
+        x.transpose(1, 2).flatten(1),
+        x.unflatten(2, (3, 2)),
+    ),
+    real(N, 2, 6),
+    bad=(lambda m, x: x.view(5, -1), "36 elements", "(5, -1)"),
+)
+row(
+    "squeeze",
+    lambda m, x: (x.squeeze(1), x.unsqueeze(-1), x.squeeze()),
+    real(N, 1, 4),
+    bad=(lambda m, x: x.unsqueeze(4), "dim 4", "-4 to 3"),
+)
+row(
+    "permute",
+    lambda m, x: (x.permute(2, 0, 1), x.movedim(0, 2), x.mT, x[:, 0].t()),
+    real(N, 2, 4),
+    bad=(lambda m, x: x.permute(0, 0, 1), "exactly once"),
+)
+row(
+    "expand",
+    lambda m, x: (x.expand(2, -1, 4), x.repeat(2, 1, 3)),
+    real(N, 1),
+    bad=(lambda m, x: x.expand(4, 1), "(3, 1)", "(4, 1)"),
+)
+row(
+    "slice",
+    lambda m, x: (x[:, 1], x[..., ::2], x[None, :, -1, 1:4], x[:, 5:], x.narrow(2, 1, 2)),
+    real(N, 3, 5),
+    bad=(lambda m, x: x[:, 3], "index 3", "size 3"),
+)
+row(
+    "split",
+    lambda m, x: (*x.split(2, 1), *x.chunk(2, -1), *x.unbind(1)),
+    real(N, 5),
+    bad=(lambda m, x: x.split([1, 1], 1), "[1, 1]", "5"),
+)
+row(
+    "cat",
+    lambda m, a, b: (m.cat([a, b, a], 1), m.stack([a, a * 2], -1)),
+    real(N, 2),
+    real(N, 5),
+    bad=(lambda m, a, b: m.cat([a, b]), "(3, 2)", "(3, 5)"),
+)
 row("flip", lambda m, x: m.flip(x, (0, 2)), real(N, 2, 4), bad=(lambda m, x: x.flip(3), "dim 3"))
 for mode in ("constant", "reflect", "replicate", "circular"):
-    row(f"pad {mode}", lambda m, x, mode=mode: F(m).pad(x, (2, 1, 0, 3), mode), real(N, 2, 4, 5), bad=(lambda m, x: F(m).pad(x, (5, 0), "reflect"), "at most 4"))
+    row(
+        f"pad {mode}",
+        lambda m, x, mode=mode: F(m).pad(x, (2, 1, 0, 3), mode),
+        real(N, 2, 4, 5),
+        bad=(lambda m, x: F(m).pad(x, (5, 0), "reflect"), "at most 4"),
+    )
 row("pad crop", lambda m, x: F(m).pad(x, (-1, 2), value=1.5), real(N, 4))
-row("creation", lambda m, x: (m.arange(2, 9, 3, device=x.device), m.eye(2, 3, device=x.device), m.linspace(0, 1, 5, device=x.device), m.full_like(x, 2), x.new_ones(2)), real(N, 2), bad=(lambda m, x: m.zeros(2, -1), "negative", "(2, -1)"))
+row(
+    "creation",
+    lambda m, x: (
+        m.arange(2, 9, 3, device=x.device),
+        m.eye(2, 3, device=x.device),
+        m.linspace(0, 1, 5, device=x.device),
+        m.full_like(x, 2),
+        x.new_ones(2),
+    ),
+    real(N, 2),
+    bad=(lambda m, x: m.zeros(2, -1), "negative", "(2, -1)"),
+)
 
 # Indexing and writes
-row("index", lambda m, x, i: (x[:, i], x[:, [0, 0, -1]], x[..., i.flatten()]), real(N, 4, 5), ints(-4, 4, 2, 3), bad=(lambda m, x, i: x[:, i * 0 + 4], "index 4", "size 4"))
-row("index pairs", lambda m, x, i, j: (x[i, j], x[:, i, j], x[i, :, j], x[1, :, j]), real(4, 4, 4), ints(-4, 4, N, 1), ints(0, 4, 2), bad=(lambda m, x, i, j: x[i, j * 0 - 5], "index -5", "size 4"))
-row("index mask", lambda m, x, p: (x[p], x[:, p[:, 0].new_ones(4)], p.nonzero()), real(N, 4, 2), mask(N, 4), reads_values=True, bad=(lambda m, x, p: x[p.t()], "mask", "(4, 3)"))
-row("index_select", lambda m, x, i: x.index_select(1, i), real(2, 5, 3), ints(0, 5, N), bad=(lambda m, x, i: x.index_select(1, i.float()), "integers"))
-row("gather", lambda m, x, i: x.gather(1, i), real(4, 5, 3), ints(0, 5, N, 7, 2), bad=(lambda m, x, i: x.gather(1, i * 0 - 1), "gather", "index -1"))
-row("scatter", lambda m, x, i, v: (x.scatter(1, i, v), x.scatter(1, i, 2.0)), real(N, 5), ints(0, 5, N, 1), real(N, 1), bad=(lambda m, x, i, v: x.scatter(1, i * 0 + 5, v), "scatter", "index 5"))
-row("scatter_add", lambda m, x, i, v: x.scatter_add(0, i, v), real(2, 4), ints(0, 2, N, 4), real(N, 4))
-row("write slice", written(lambda m, x, v: x[:, 1:3].mul_(v)), real(N, 4), real(2), bad=(lambda m, x, v: x.detach().copy_(v), "(2,)", "(3, 4)"))
-row("write index", written(lambda m, x, v: x.__setitem__((slice(None), [2, 0], [1, 1]), v)), real(N, 3, 2), real(N, 2))
+row(
+    "index",
+    lambda m, x, i: (x[:, i], x[:, [0, 0, -1]], x[..., i.flatten()]),
+    real(N, 4, 5),
+    ints(-4, 4, 2, 3),
+    bad=(lambda m, x, i: x[:, i * 0 + 4], "index 4", "size 4"),
+)
+row(
+    "index pairs",
+    lambda m, x, i, j: (x[i, j], x[:, i, j], x[i, :, j], x[1, :, j]),
+    real(4, 4, 4),
+    ints(-4, 4, N, 1),
+    ints(0, 4, 2),
+    bad=(lambda m, x, i, j: x[i, j * 0 - 5], "index -5", "size 4"),
+)
+row(
+    "index mask",
+    lambda m, x, p: (x[p], x[:, p[:, 0].new_ones(4)], p.nonzero()),
+    real(N, 4, 2),
+    mask(N, 4),
+    reads_values=True,
+    bad=(lambda m, x, p: x[p.t()], "mask", "(4, 3)"),
+)
+row(
+    "index_select",
+    lambda m, x, i: x.index_select(1, i),
+    real(2, 5, 3),
+    ints(0, 5, N),
+    bad=(lambda m, x, i: x.index_select(1, i.float()), "integers"),
+)
+row(
+    "gather",
+    lambda m, x, i: x.gather(1, i),
+    real(4, 5, 3),
+    ints(0, 5, N, 7, 2),
+    bad=(lambda m, x, i: x.gather(1, i * 0 - 1), "gather", "index -1"),
+)
+row(
+    "scatter",
+    lambda m, x, i, v: (x.scatter(1, i, v), x.scatter(1, i, 2.0)),
+    real(N, 5),
+    ints(0, 5, N, 1),
+    real(N, 1),
+    bad=(lambda m, x, i, v: x.scatter(1, i * 0 + 5, v), "scatter", "index 5"),
+)
+row(
+    "scatter_add",
+    lambda m, x, i, v: x.scatter_add(0, i, v),
+    real(2, 4),
+    ints(0, 2, N, 4),
+    real(N, 4),
+)
+row(
+    "write slice",
+    written(lambda m, x, v: x[:, 1:3].mul_(v)),
+    real(N, 4),
+    real(2),
+    bad=(lambda m, x, v: x.detach().copy_(v), "(2,)", "(3, 4)"),
+)
+row(
+    "write index",
+    written(lambda m, x, v: x.__setitem__((slice(None), [2, 0], [1, 1]), v)),
+    real(N, 3, 2),
+    real(N, 2),
+)
 row("write mask", written(lambda m, x, p: x.__setitem__(p, 0.5)), real(N, 3, 2), mask(N, 3))
-row("write then view", lambda m, x: (y := x * 1, row := y[:, 1], y.tanh_())[1] * 1, real(N, 4))
-row("in place", written(lambda m, x, v: x.add_(v, alpha=2).mul_(v).clamp_(min=-1).div_(v).sigmoid_()), real(N, 4), positive(4), bad=(lambda m, x, v: v.detach().expand(2, 4).zero_(), "expand"))
+row("write then view", lambda m, x: (y := x * 1, y[:, 1], y.tanh_())[1] * 1, real(N, 4))
+row(
+    "in place",
+    written(lambda m, x, v: x.add_(v, alpha=2).mul_(v).clamp_(min=-1).div_(v).sigmoid_()),
+    real(N, 4),
+    positive(4),
+    bad=(lambda m, x, v: v.detach().expand(2, 4).zero_(), "expand"),
+)
 
 # Reductions
 for name in "sum mean var std amax amin logsumexp".split():
     row(
         name,
-        lambda m, x, f=name: (getattr(m, f)(x, 1), getattr(m, f)(x, (1, -1), keepdim=True), getattr(m, f)(x, -1)),
+        lambda m, x, f=name: (
+            getattr(m, f)(x, 1),
+            getattr(m, f)(x, (1, -1), keepdim=True),
+            getattr(m, f)(x, -1),
+        ),
         distinct(N, 4, 19),
         bad=(lambda m, x, f=name: getattr(m, f)(x, 3), "dim 3", "-3 to 2"),
     )
-row("sum all", lambda m, x, p: (x.sum(), x.sum(0), p.sum(), p.any(), p.all(1), x.mean(), x.prod(0)), real(N, 5), mask(N, 2))
+row(
+    "sum all",
+    lambda m, x, p: (x.sum(), x.sum(0), p.sum(), p.any(), p.all(1), x.mean(), x.prod(0)),
+    real(N, 5),
+    mask(N, 2),
+)
 row("prod", lambda m, x: (x.prod(1), x.prod()), positive(N, 3))
-row("max", lambda m, x: (*x.max(1), *x.min(-1, keepdim=True), x.argmax(1), x.argmin(1)), distinct(N, 23), bad=(lambda m, x: x[:0].max(), "nothing"))
+row(
+    "max",
+    lambda m, x: (*x.max(1), *x.min(-1, keepdim=True), x.argmax(1), x.argmin(1)),
+    distinct(N, 23),
+    bad=(lambda m, x: x[:0].max(), "nothing"),
+)
 row("max all", lambda m, x: (x.max(), x.min(), x.argmax()), distinct(4, 5))
-row("norm", lambda m, x: (x.norm(), x.norm(1, 1), x.norm(3, -1, True), x.norm(float("inf"), 1)), real(N, 5), bad=(lambda m, x: x.long().norm(), "floating-point"))
-row("sort", lambda m, x: (*x.sort(), *x.sort(0, descending=True), *x.topk(2), x.argsort()), distinct(N, 6), bad=(lambda m, x: x.topk(7), "7", "6 elements"))
-row("softmax", lambda m, x: (x.softmax(1), x.log_softmax(-1)), wide(N, 4, 5), bad=(lambda m, x: x.long().softmax(1), "floating-point"))
+row(
+    "norm",
+    lambda m, x: (x.norm(), x.norm(1, 1), x.norm(3, -1, True), x.norm(float("inf"), 1)),
+    real(N, 5),
+    bad=(lambda m, x: x.long().norm(), "floating-point"),
+)
+row(
+    "sort",
+    lambda m, x: (*x.sort(), *x.sort(0, descending=True), *x.topk(2), x.argsort()),
+    distinct(N, 6),
+    bad=(lambda m, x: x.topk(7), "7", "6 elements"),
+)
+row(
+    "softmax",
+    lambda m, x: (x.softmax(1), x.log_softmax(-1)),
+    wide(N, 4, 5),
+    bad=(lambda m, x: x.long().softmax(1), "floating-point"),
+)
 
 # Products
-row("matmul", lambda m, a, b: (a @ b, b.t() @ a.t(), a @ b[:, 0], b[:, 0] @ b), real(N, 17), small(17, 19), bad=(lambda m, a, b: b @ a, "(17, 19)", "(3, 17)"))
+row(
+    "matmul",
+    lambda m, a, b: (a @ b, b.t() @ a.t(), a @ b[:, 0], b[:, 0] @ b),
+    real(N, 17),
+    small(17, 19),
+    bad=(lambda m, a, b: b @ a, "(17, 19)", "(3, 17)"),
+)
 row("matmul batch", lambda m, a, b: (a @ b, a[0].bmm(a[1].mT)), real(2, N, 4, 5), real(2, 1, 5, 6))
 row("matmul of nothing", lambda m, a, b: a @ b, real(2, N), real(N, 4))
-row("dot", lambda m, a, b: (a.dot(b), a.outer(b)), real(N), real(N), bad=(lambda m, a, b: a.dot(b.half()), "float32", "float16"))
-row("linear", lambda m, x, w, b: (F(m).linear(x, w, b), F(m).linear(x[:, 0], w)), real(N, 2, 9), small(21, 9), real(21), bad=(lambda m, x, w, b: F(m).linear(x, w.t()), "in_features=9"))
+row(
+    "dot",
+    lambda m, a, b: (a.dot(b), a.outer(b)),
+    real(N),
+    real(N),
+    bad=(lambda m, a, b: a.dot(b.half()), "float32", "float16"),
+)
+row(
+    "linear",
+    lambda m, x, w, b: (F(m).linear(x, w, b), F(m).linear(x[:, 0], w)),
+    real(N, 2, 9),
+    small(21, 9),
+    real(21),
+    bad=(lambda m, x, w, b: F(m).linear(x, w.t()), "in_features=9"),
+)
 
 # Convolution and pooling
 CONVS = {
@@ -214,44 +429,102 @@ for name, (shape, options) in CONVS.items():
         real(N, 4, 7, 8),
         small(*shape),
         real(shape[0]),
-        bad=(lambda m, x, w, b, options=options: F(m).conv2d(x[:, :3], w, b, **options), "3 channels", "in_channels=3"),
+        bad=(
+            lambda m, x, w, b, options=options: F(m).conv2d(x[:, :3], w, b, **options),
+            "3 channels",
+            "in_channels=3",
+        ),
     )
-row("conv2d unbatched", lambda m, x, w: F(m).conv2d(x, w, padding=2), real(1, 6, 5), small(3, 1, 5, 5), bad=(lambda m, x, w: F(m).conv2d(x[..., :4], w), "(5, 5)", "(6, 4)"))
-row("conv1d", lambda m, x, w, b: F(m).conv1d(x, w, b, 2, 3, 2), real(N, 3, 11), small(5, 3, 4), real(5), bad=(lambda m, x, w, b: F(m).conv1d(x.double(), w), "float64", "float32"))
+row(
+    "conv2d unbatched",
+    lambda m, x, w: F(m).conv2d(x, w, padding=2),
+    real(1, 6, 5),
+    small(3, 1, 5, 5),
+    bad=(lambda m, x, w: F(m).conv2d(x[..., :4], w), "(5, 5)", "(6, 4)"),
+)
+row(
+    "conv1d",
+    lambda m, x, w, b: F(m).conv1d(x, w, b, 2, 3, 2),
+    real(N, 3, 11),
+    small(5, 3, 4),
+    real(5),
+    bad=(lambda m, x, w, b: F(m).conv1d(x.double(), w), "float64", "float32"),
+)
 row(
     "max_pool2d",
-    lambda m, x: (F(m).max_pool2d(x, 2), *F(m).max_pool2d(x, (3, 2), 2, 1, (1, 2), ceil_mode=True, return_indices=True)),
+    lambda m, x: (
+        F(m).max_pool2d(x, 2),
+        *F(m).max_pool2d(x, (3, 2), 2, 1, (1, 2), ceil_mode=True, return_indices=True),
+    ),
     distinct(N, 5, 6, 7),
     bad=(lambda m, x: F(m).max_pool2d(x, 7), "window of 7", "(6, 7)"),
 )
 row(
     "avg_pool2d",
-    lambda m, x: (F(m).avg_pool2d(x, 2), F(m).avg_pool2d(x, 3, 2, 1, True), F(m).avg_pool2d(x, 3, 1, 1, False, False), F(m).avg_pool2d(x, 2, 3, divisor_override=3)),
+    lambda m, x: (
+        F(m).avg_pool2d(x, 2),
+        F(m).avg_pool2d(x, 3, 2, 1, True),
+        F(m).avg_pool2d(x, 3, 1, 1, False, False),
+        F(m).avg_pool2d(x, 2, 3, divisor_override=3),
+    ),
     real(N, 5, 6, 7),
     bad=(lambda m, x: F(m).avg_pool2d(x, 2, padding=2), "padding 2", "half"),
 )
 row(
     "adaptive_pool2d",
-    lambda m, x: (F(m).adaptive_avg_pool2d(x, 1), F(m).adaptive_avg_pool2d(x, (4, None)), F(m).adaptive_avg_pool2d(x, 9), *F(m).adaptive_max_pool2d(x, (4, 3), True)),
+    lambda m, x: (
+        F(m).adaptive_avg_pool2d(x, 1),
+        F(m).adaptive_avg_pool2d(x, (4, None)),
+        F(m).adaptive_avg_pool2d(x, 9),
+        *F(m).adaptive_max_pool2d(x, (4, 3), True),
+    ),
     distinct(N, 2, 6, 7),
     bad=(lambda m, x: F(m).adaptive_avg_pool2d(x[0, 0], 1), "(N, C, H, W)", "(6, 7)"),
 )
 row(
     "pool1d",
-    lambda m, x: (F(m).max_pool1d(x, 3, 2), F(m).avg_pool1d(x, 2, 1, 1), F(m).adaptive_avg_pool1d(x, 4), F(m).adaptive_max_pool1d(x, 2)),
+    lambda m, x: (
+        F(m).max_pool1d(x, 3, 2),
+        F(m).avg_pool1d(x, 2, 1, 1),
+        F(m).adaptive_avg_pool1d(x, 4),
+        F(m).adaptive_max_pool1d(x, 2),
+    ),
     distinct(N, 2, 9),
 )
 
 # Layers
-for name in "relu6 leaky_relu elu celu selu gelu silu mish softplus logsigmoid softsign hardtanh hardswish glu".split():
-    row(name, lambda m, x, f=name: getattr(F(m), f)(x), wide(N, 18), bad=(lambda m, x: F(m).gelu([1.0]), "gelu", "list"))
+for name in (
+    "relu6 leaky_relu elu celu selu gelu silu mish".split()
+    + "softplus logsigmoid softsign hardtanh hardswish glu".split()
+):
+    row(
+        name,
+        lambda m, x, f=name: getattr(F(m), f)(x),
+        wide(N, 18),
+        bad=(lambda m, x: F(m).gelu([1.0]), "gelu", "list"),
+    )
 row(  # PyTorch's own has a float32 sixth in its float64 gradient
     "hardsigmoid",
     lambda m, x: F(m).relu6(x + 3) / 6 if m.__name__ == "torch" else F(m).hardsigmoid(x),
     wide(N, 18),
 )
-row("activation options", lambda m, x: (F(m).gelu(x, approximate="tanh"), F(m).softplus(x, 2, 3), F(m).celu(x, 0.5), F(m).silu(x * 1, True)), wide(N, 9))
-row("prelu", lambda m, x, w: (F(m).prelu(x, w), F(m).prelu(x, w[:1])), real(N, 4, 2), real(4), bad=(lambda m, x, w: F(m).prelu(x, w[:2]), "prelu", "(2,)"))
+row(
+    "activation options",
+    lambda m, x: (
+        F(m).gelu(x, approximate="tanh"),
+        F(m).softplus(x, 2, 3),
+        F(m).celu(x, 0.5),
+        F(m).silu(x * 1, True),
+    ),
+    wide(N, 9),
+)
+row(
+    "prelu",
+    lambda m, x, w: (F(m).prelu(x, w), F(m).prelu(x, w[:1])),
+    real(N, 4, 2),
+    real(4),
+    bad=(lambda m, x, w: F(m).prelu(x, w[:2]), "prelu", "(2,)"),
+)
 for shape in ((5, 19), (N, 5, 4), (N, 18, 3, 5), (2, 3, 2, 2, 2)):
     row(
         f"batch_norm {len(shape)}d",
@@ -261,11 +534,30 @@ for shape in ((5, 19), (N, 5, 4), (N, 18, 3, 5), (2, 3, 2, 2, 2)):
         real(shape[1]),
         bad=(lambda m, x, w, b: F(m).batch_norm(x, None, None, w[1:], b, True), "num_features"),
     )
-row("batch_norm statistics", lambda m, x, a, b: (F(m).batch_norm(x, a := a.detach() * 1, b := b.detach() * 1, training=True, momentum=0.3), a, b), wide(4, 3, 5), real(3), positive(3))
-row("batch_norm eval", lambda m, x, w, b: F(m).batch_norm(x, x.new_ones(4), x.new_full((4,), 2), w, b), real(N, 4, 2, 3), real(4), real(4))
+row(
+    "batch_norm statistics",
+    lambda m, x, a, b: (
+        F(m).batch_norm(x, a := a.detach() * 1, b := b.detach() * 1, training=True, momentum=0.3),
+        a,
+        b,
+    ),
+    wide(4, 3, 5),
+    real(3),
+    positive(3),
+)
+row(
+    "batch_norm eval",
+    lambda m, x, w, b: F(m).batch_norm(x, x.new_ones(4), x.new_full((4,), 2), w, b),
+    real(N, 4, 2, 3),
+    real(4),
+    real(4),
+)
 row(
     "embedding options",
-    lambda m, i, w: (F(m).embedding(i, w, padding_idx=-1), F(m).embedding(i, w, scale_grad_by_freq=True)),
+    lambda m, i, w: (
+        F(m).embedding(i, w, padding_idx=-1),
+        F(m).embedding(i, w, scale_grad_by_freq=True),
+    ),
     ints(0, 4, N, 6),
     real(4, 19),
     detaches=True,
@@ -313,7 +605,12 @@ for reduction in ("none", "sum", "mean"):
         lambda m, x, y, r=reduction: F(m).cross_entropy(x, y, ignore_index=1, reduction=r),
         wide(rows, 19),
         ints(0, 4, rows),
-        bad=(lambda m, x, y: F(m).cross_entropy(x, y * 0 + 19), "cross_entropy", "index 19", "size 19"),
+        bad=(
+            lambda m, x, y: F(m).cross_entropy(x, y * 0 + 19),
+            "cross_entropy",
+            "index 19",
+            "size 19",
+        ),
     )
     row(
         f"cross_entropy options {reduction}",
@@ -330,18 +627,29 @@ for reduction in ("none", "sum", "mean"):
         detaches=True,
         bad=(lambda m, x, y, p, w: F(m).cross_entropy(x, y[:, 0]), "need labels of shape"),
     )
-row("cross_entropy unbatched", lambda m, x, y: (F(m).cross_entropy(x, y), F(m).nll_loss(x, y, reduction="none")), real(5), ints(0, 5), bad=(lambda m, x, y: F(m).cross_entropy(x, y.float()), "integers", ".long()"))
+row(
+    "cross_entropy unbatched",
+    lambda m, x, y: (F(m).cross_entropy(x, y), F(m).nll_loss(x, y, reduction="none")),
+    real(5),
+    ints(0, 5),
+    bad=(lambda m, x, y: F(m).cross_entropy(x, y.float()), "integers", ".long()"),
+)
 for name in "mse_loss l1_loss binary_cross_entropy binary_cross_entropy_with_logits".split():
     row(
         name,
-        lambda m, x, y, f=name: [getattr(F(m), f)(x, y, reduction=r) for r in ("none", "sum", "mean")],
+        lambda m, x, y, f=name: [
+            getattr(F(m), f)(x, y, reduction=r) for r in ("none", "sum", "mean")
+        ],
         unit(N, 1),
         unit(N, 1),
         bad=(lambda m, x, y, f=name: getattr(F(m), f)(x[:, 0], y), "(3,)", "(3, 1)"),
     )
 row(
     "binary weights",
-    lambda m, x, y, w: (F(m).binary_cross_entropy(y, 1 - y, w.detach()), F(m).binary_cross_entropy_with_logits(x, y, w.detach(), pos_weight=w.detach() * 2)),
+    lambda m, x, y, w: (
+        F(m).binary_cross_entropy(y, 1 - y, w.detach()),
+        F(m).binary_cross_entropy_with_logits(x, y, w.detach(), pos_weight=w.detach() * 2),
+    ),
     wide(3, 4),
     unit(3, 4),
     positive(4),

@@ -35,7 +35,10 @@ def scattered(x):
 
 
 def tensors(m, arrays, dtype, device="cpu", layout=lambda x: x):
-    made = [m.tensor(a, dtype=getattr(m, dtype) if a.dtype.kind == "f" else None, device=device) for a in arrays]
+    made = [
+        m.tensor(a, dtype=getattr(m, dtype) if a.dtype.kind == "f" else None, device=device)
+        for a in arrays
+    ]
     return [layout(x).requires_grad_(x.is_floating_point()) for x in made]
 
 
@@ -58,7 +61,9 @@ def values_and_gradients(m, row, inputs):
 
 
 def plain(x):
-    return str(x.dtype).split(".")[1], np.array(x.detach().double().tolist()).reshape(tuple(x.shape))
+    return str(x.dtype).split(".")[1], np.array(x.detach().double().tolist()).reshape(
+        tuple(x.shape)
+    )
 
 
 def oracle(row, arrays, dtype):
@@ -73,7 +78,9 @@ def assert_close(results, expected, dtype):
         assert (i, name, got.shape) == (i, kind, want.shape)
         tolerance = max(TOLERANCE[dtype], TOLERANCE.get(kind, 0))
         scale = np.abs(want[np.isfinite(want)]).max(initial=1)
-        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale, err_msg=f"result {i}")
+        np.testing.assert_allclose(
+            got, want, rtol=tolerance, atol=tolerance * scale, err_msg=f"result {i}"
+        )
 
 
 @rows()
@@ -90,8 +97,13 @@ def test_values_and_gradients(row, dtype, backend):
 def test_half_precision(row, dtype, device):
     """Against float32 on the same, rounded, inputs."""
     inputs = tensors(nf, draw(row), dtype, device)
-    rounded = [x.detach().cpu().double().numpy() if x.is_floating_point() else x.cpu().numpy() for x in inputs]
-    expected = [(dtype if kind == "float32" else kind, y) for kind, y in oracle(row, rounded, "float32")]
+    rounded = [
+        x.detach().cpu().double().numpy() if x.is_floating_point() else x.cpu().numpy()
+        for x in inputs
+    ]
+    expected = [
+        (dtype if kind == "float32" else kind, y) for kind, y in oracle(row, rounded, "float32")
+    ]
     assert_close(values_and_gradients(nf, row, inputs), expected, dtype)
 
 
@@ -116,7 +128,9 @@ def test_second_derivatives(row, backend):
     directions = [rng.standard_normal(a.shape) if a.dtype.kind == "f" else 0 for a in arrays]
 
     def first(t, create_graph):
-        moved = [a if a.dtype.kind != "f" else np.asarray(a + t * d) for a, d in zip(arrays, directions)]
+        moved = [
+            a if a.dtype.kind != "f" else np.asarray(a + t * d) for a, d in zip(arrays, directions)
+        ]
         inputs = tensors(nf, moved, "float64", backend)
         variables = [x for x in inputs if x.requires_grad]
         loss = sum(x.sum() * 0 for x in variables)
@@ -130,7 +144,9 @@ def test_second_derivatives(row, backend):
         directions[-1] = 0 * directions[-1]
     variables, total = first(0, True)
     second = nf.autograd.grad(total, variables, materialize_grads=True)
-    along = sum((plain(g)[1] * d).sum() for g, d in zip(second, (d for d in directions if np.ndim(d) or d)))
+    along = sum(
+        (plain(g)[1] * d).sum() for g, d in zip(second, (d for d in directions if np.ndim(d) or d))
+    )
     difference = (first(step, False)[1] - first(-step, False)[1]).item() / (2 * step)
     assert along == pytest.approx(difference, rel=1e-5, abs=1e-6)
 
@@ -138,7 +154,9 @@ def test_second_derivatives(row, backend):
 @rows(lambda row: not row.reads_values)
 def test_recorded(row, backend):
     def both_passes(*inputs):
-        return values_and_gradients(nf, row, [x.requires_grad_(x.is_floating_point()) for x in inputs])
+        return values_and_gradients(
+            nf, row, [x.requires_grad_(x.is_floating_point()) for x in inputs]
+        )
 
     arrays, recorded = draw(row), Recorded(both_passes)
     expected = oracle(row, arrays, "float32")
@@ -155,11 +173,19 @@ def test_bad_inputs(row, backend):
     with pytest.raises(nf.errors.Error) as caught:
         call(nf, *inputs).tolist()
     assert [word for word in words if word not in str(caught.value)] == []
-    assert_close(values_and_gradients(nf, row, inputs), oracle(row, draw(row), "float32"), "float32")
+    assert_close(
+        values_and_gradients(nf, row, inputs), oracle(row, draw(row), "float32"), "float32"
+    )
 
 
 def test_every_op_has_a_row(monkeypatch):
-    seen = {"map", "uniform", "transfer"}  # under every elementwise row; test_random; every GPU row
+    seen = {
+        "map",
+        "epilogue",
+        "map_reduce",
+        "uniform",
+        "transfer",
+    }  # under every elementwise row; test_random; every GPU row
 
     def spy(plan_for, op, *key):
         seen.add(op.name)

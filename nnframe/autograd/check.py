@@ -28,7 +28,9 @@ def _floats(result: Any) -> list[Tensor]:
 def _variables(args: Sequence[Any]) -> dict[int, Tensor]:
     found = {i: x for i, x in enumerate(args) if isinstance(x, Tensor) and x.requires_grad}
     if not found:
-        raise ArgumentError("gradcheck: no input has requires_grad=True, so there is nothing to check.")
+        raise ArgumentError(
+            "gradcheck: no input has requires_grad=True, so there is nothing to check."
+        )
     return found
 
 
@@ -128,7 +130,9 @@ def gradgradcheck(
 
     if grad_outputs is None:
         draw = np.random.default_rng(0).uniform
-        grad_outputs = [y.new_tensor(draw(-1, 1, y.shape), requires_grad=True) for y in differentiable()]
+        grad_outputs = [
+            y.new_tensor(draw(-1, 1, y.shape), requires_grad=True) for y in differentiable()
+        ]
     seeds = _floats(grad_outputs)
 
     def gradients(*perturbed_in_place: Any) -> Sequence[Tensor | None]:

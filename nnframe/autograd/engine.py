@@ -214,7 +214,9 @@ def backward(
 
     No `.grad` changes before the whole walk has succeeded.
     """
-    wanted = None if inputs is None else {_edge("backward", "the input", x): x for x in _listed(inputs)}
+    wanted = (
+        None if inputs is None else {_edge("backward", "the input", x): x for x in _listed(inputs)}
+    )
     retain = create_graph if retain_graph is None else retain_graph
     with using(grad=create_graph):
         found = _walk(_seeds("backward", tensors, grad_tensors), wanted, retain, create_graph)

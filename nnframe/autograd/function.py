@@ -69,7 +69,9 @@ class Function:
 
 
 class _FunctionNode(Node):
-    def __init__(self, function: type[Function], ctx: FunctionCtx, edges: list[Edge | None]) -> None:
+    def __init__(
+        self, function: type[Function], ctx: FunctionCtx, edges: list[Edge | None]
+    ) -> None:
         self.serial = next_serial()
         self.function, self.ctx, self.edges = function, ctx, edges
         self.saved: list[tuple[Saved, Edge | int | None] | None] | None = []
@@ -87,7 +89,8 @@ class _FunctionNode(Node):
                     own[id(tensor)] = i
                 rebase(results[-1], (self, i))
         self.saved = [
-            None if x is None else (save(x), own.get(id(x), x._current_edge())) for x in ctx._tensors
+            None if x is None else (save(x), own.get(id(x), x._current_edge()))
+            for x in ctx._tensors
         ]
         ctx._tensors = ctx._constant = ctx._dirty = ()
         return [results.pop(0) if isinstance(value, Tensor) else value for value in values]
@@ -96,13 +99,18 @@ class _FunctionNode(Node):
         if self.saved is None:
             raise already_freed(self)
         if self.ctx._materialize:
-            grads = [allocate(s.like()).zero_() if g is None else g for g, s in zip(grads, self.outputs)]
+            grads = [
+                allocate(s.like()).zero_() if g is None else g for g, s in zip(grads, self.outputs)
+            ]
         given = iter(grads)
         self.ctx._tensors = tuple(
-            s and restore(self, s[0], (self, s[1]) if isinstance(s[1], int) else s[1]) for s in self.saved
+            s and restore(self, s[0], (self, s[1]) if isinstance(s[1], int) else s[1])
+            for s in self.saved
         )
         try:
-            result = self.function.backward(self.ctx, *(next(given) if t else None for t in self.is_tensor))
+            result = self.function.backward(
+                self.ctx, *(next(given) if t else None for t in self.is_tensor)
+            )
         finally:
             self.ctx._tensors = ()
         results = list(result) if isinstance(result, tuple | list) else [result]

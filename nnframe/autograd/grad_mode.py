@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar, cast, overload
 
 from nnframe.core.mode import mode, using
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def is_grad_enabled() -> bool:
@@ -26,7 +28,7 @@ class _Switch:
     def __exit__(self, *error: object) -> None:
         mode.grad = self.before.pop()
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
             with using(grad=self.enabled):
                 return function(*args, **kwargs)
@@ -39,7 +41,8 @@ class _Switch:
             except StopIteration:
                 return
 
-        return functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
+        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        return cast(F, functools.wraps(function)(wrapper))
 
 
 class _SetNow(_Switch):
@@ -52,11 +55,15 @@ class _SetNow(_Switch):
     def __enter__(self) -> None:
         pass
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: F) -> F:
         self.__exit__()
         return _Switch(self.enabled)(function)
 
 
+@overload
+def no_grad() -> _Switch: ...
+@overload
+def no_grad(function: F) -> F: ...
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
     """Put nothing on the tape: `with no_grad():`, `@no_grad()` or `@no_grad`."""
     return _Switch(False)(function) if function else _Switch(False)

@@ -50,11 +50,15 @@ def _array(word: int, spec: Spec) -> Array:
 def _run_primitive(call: Call, arrays: list[Array]) -> None:
     assert call.op.reference is not None
     inputs = [
-        array.astype(spec.dtype.compute.numpy, copy=False) if spec.dtype.is_floating_point else array
+        array.astype(spec.dtype.compute.numpy, copy=False)
+        if spec.dtype.is_floating_point
+        else array
         for array, spec in zip(arrays, call.inputs)
     ]
     results = call.op.reference(call, *inputs)
-    for output, result in zip(arrays[len(inputs) :], results if len(call.outputs) > 1 else [results]):
+    for output, result in zip(
+        arrays[len(inputs) :], results if len(call.outputs) > 1 else [results]
+    ):
         if result is not output:
             output[...] = result
 

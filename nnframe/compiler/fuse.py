@@ -1,4 +1,4 @@
-"""Fusion: runs of elementwise instructions become as few passes over memory as their order allows."""
+"""Fusion: elementwise instructions become as few passes over memory as their order allows."""
 
 from __future__ import annotations
 
@@ -30,7 +30,9 @@ def fuse(program: Program) -> Program:
             fused += run
             continue
         for stage in _stages(list(run)):
-            fused += _side_by_side([merged for chain in stage for merged in _within_limits(chain, merge)], len(stage))
+            fused += _side_by_side(
+                [merged for chain in stage for merged in _within_limits(chain, merge)], len(stage)
+            )
     return replace(program, instructions=fused)
 
 
@@ -112,7 +114,9 @@ def _merge(chain: Sequence[Instruction], is_needed: Callable[[Storage], bool]) -
 
     outputs, results, _ = zip(*(entry for storage, entry in written.items() if is_needed(storage)))
     guarded = any(instruction.attrs.guarded for instruction in chain)
-    return Instruction(MAP, Group(len(inputs), tuple(steps), results, guarded), tuple(inputs), outputs)
+    return Instruction(
+        MAP, Group(len(inputs), tuple(steps), results, guarded), tuple(inputs), outputs
+    )
 
 
 def _within_limits(

@@ -89,7 +89,9 @@ class Recording:
         self.hidden = bool(self.captured or self.attributes)
 
         slots = {storage: slot for slot, storage in enumerate([*trace.given, *real, *fresh])}
-        self.values = [(slots[x._storage], ref(x)) if isinstance(x, Tensor) else (-1, x) for x in values]
+        self.values = [
+            (slots[x._storage], ref(x)) if isinstance(x, Tensor) else (-1, x) for x in values
+        ]
         temporaries = frozenset(r.storage for r in used if r.storage not in slots)
         self.program = fuse(remove_dead_code(Program(trace.instructions, temporaries)))
         self.replay = Replay(self.program, list(slots))
@@ -103,13 +105,19 @@ class Recording:
         for attribute, was in self.read:
             if getattr(value := getattr(*attribute), "_spec", value) != was:
                 return False
-        return all(prepare() == value for prepare, value in self.conditions) if self.conditions else True
+        return (
+            all(prepare() == value for prepare, value in self.conditions)
+            if self.conditions
+            else True
+        )
 
     def can_take(self, tensors: Sequence[Tensor]) -> bool:
         """False if tensors that the trace saw apart share a storage after all."""
         given = {x._storage for x in tensors}
         found = {getattr(*attribute)._storage for attribute in self.attributes}
-        return len({*given, *found, *self.captured}) == len(given) + len(self.attributes) + len(self.captured)
+        return len({*given, *found, *self.captured}) == len(given) + len(self.attributes) + len(
+            self.captured
+        )
 
     def run(self, tensors: list[Tensor]) -> Any:
         homes = [(x._storage, x._offset) for x in tensors]

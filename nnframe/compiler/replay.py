@@ -39,7 +39,10 @@ class Replay:
             return slot, start + ref.offset
 
         self.launches = [
-            (kernel.launch, [*map(locate, step.operands), *([homes[i]] if kernel.workspace else [])])
+            (
+                kernel.launch,
+                [*map(locate, step.operands), *([homes[i]] if kernel.workspace else [])],
+            )
             for i, (step, kernel) in enumerate(zip(steps, self.kernels))
         ]
 

@@ -38,7 +38,9 @@ class Trace:
 
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
-        self.given: list[Storage] = []  # stand-ins for the arguments', then the attributes' storages
+        self.given: list[
+            Storage
+        ] = []  # stand-ins for the arguments', then the attributes' storages
         self.read: list[tuple[Attribute, Any]] = []  # each with the value or the spec that it had
         self.rebound: dict[tuple[int, str], Attribute] = {}
         self.conditions: list[tuple[Callable[[], Any], Any]] = []

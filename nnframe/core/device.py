@@ -35,7 +35,7 @@ class Device:
                     'or "auto" for the GPU if there is one.'
                 )
             device = _DEVICES[name] = object.__new__(cls)
-            device.type, device.index = match[1], match[2] and int(match[2])  # type: ignore[assignment]
+            device.type, device.index = match[1], int(match[2]) if match[2] else None
         return _DEVICES[name]
 
     def __str__(self) -> str:
@@ -61,7 +61,8 @@ def backend_module(type: str) -> Any:
 
 def resolve(device: DeviceLike | None) -> Device:
     """The device that a tensor would really be on: the CPU, or a GPU with its index."""
-    if device is None or (device := Device(device)).type == "cpu":
+    device = CPU if device is None else Device(device)
+    if device.type == "cpu":
         return CPU
     if device.index is None:
         return Device("cuda", backend_module("cuda").current_device())

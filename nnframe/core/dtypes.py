@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,7 @@ class DType:
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self.name == "bfloat16":
-            import ml_dtypes  # slow to import, and most programs never need it
-
-            return np.dtype(ml_dtypes.bfloat16)
+            import_module("ml_dtypes")  # teaches NumPy the name; too slow to import for everyone
         return np.dtype(self.name)
 
     @property

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from nnframe.core.device import Device, backend_module
 from nnframe.core.settings import Settings
@@ -78,11 +78,43 @@ class Memory(Protocol):
     def ptr(self) -> int: ...
 
 
+class Launch(NamedTuple):
+    """One step of a program. Its words are relative to the addresses that a replay is given."""
+
+    kernel: Kernel
+    words: tuple[tuple[int, int], ...]  # (which address, what to add to it); address -1 is 0
+    after: tuple[int, ...] = ()  # the earlier steps that it has to wait for, directly
+
+
+class Moving(NamedTuple):
+    """An address that is likely to be another at each replay: an argument's or a result's."""
+
+    slot: int
+    start: int  # the bytes that the steps touch, relative to the address
+    stop: int
+    read: bool  # their old contents matter
+    written: bool
+
+
+Runner = Callable[[list[int]], object]
+
+
+def one_by_one(launches: Sequence[Launch]) -> Runner:
+    steps = [(step.kernel.launch, step.words) for step in launches]
+
+    def run(addresses: list[int]) -> None:
+        for launch, words in steps:
+            launch(*[addresses[slot] + offset for slot, offset in words])
+
+    return run
+
+
 class Backend(ABC):
     """Memory and kernels for one device."""
 
     name: str
     kernels: Kernels
+    overlap = 0  # for how many steps a launch may still be running beside later ones
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
@@ -91,6 +123,13 @@ class Backend(ABC):
     @abstractmethod
     def prepare(self, call: Call) -> Kernel | None:
         """The kernel for a call, or None for a fused op that should run as its definition."""
+
+    def chain(self, launches: Sequence[Launch], moving: Sequence[Moving]) -> Runner:
+        """Capturable launches as one call, which takes a list of addresses whose last is 0.
+
+        Addresses that are not `moving` seldom change from one call to the next, but they may.
+        """
+        return one_by_one(launches)
 
 
 @cache

@@ -18,7 +18,7 @@ def explain_missing(owner: str, names: Iterable[str]) -> Callable[[str], NoRetur
         nearest = [public[match] for match in get_close_matches(name.lower(), public, cutoff=0.5)]
         hint = f" The nearest that it has: {', '.join(nearest)}." if nearest else ""
         raise AttributeError(
-            f"{owner} has no {name!r}. If that is a PyTorch name, nnframe does not provide it.{hint}"
+            f"{owner} has no {name!r}. If that is a PyTorch name, nnframe lacks it.{hint}"
         )
 
     return lookup

@@ -19,7 +19,9 @@ class Plan:
         self.strays = _strays(op, into, inputs)  # inputs to move to the others' device first
         if self.strays:
             device = device_of(*([into] if into else []), *inputs)
-            inputs = tuple(s.but(device=device) if i in self.strays else s for i, s in enumerate(inputs))
+            inputs = tuple(
+                s.but(device=device) if i in self.strays else s for i, s in enumerate(inputs)
+            )
         result = op.shapes(attrs, *inputs)
         self.single = isinstance(result, Spec)
         outputs: tuple[Spec, ...] = (result,) if self.single else tuple(result)
@@ -30,7 +32,9 @@ class Plan:
         self.device = device_of(*outputs, *inputs)
         self.backend = backend_of(self.device)
         self.allocate = backend_of(outputs[0].device).allocate
-        self.differentiable = bool(op.gradients or op.backward) and outputs[0].dtype.is_floating_point
+        self.differentiable = (
+            bool(op.gradients or op.backward) and outputs[0].dtype.is_floating_point
+        )
         self.offset = op.offset and op.offset(attrs, *inputs) * inputs[0].dtype.itemsize
         self.empty = any(spec.numel == 0 for spec in (*inputs, *outputs))
         self.copies = self._wrong_layouts()  # inputs to copy into the kernel's layout first

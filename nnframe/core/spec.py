@@ -115,7 +115,9 @@ def _shared(shape: Ints, strides: Ints, shown: Ints, dtype: DType, *rest: Any) -
     if any(n < 0 for n in shape):
         raise ShapeError(f"a size cannot be negative, but the shape is {tuple(shape)}.")
     if math.prod(max(n, 1) for n in shape) * dtype.itemsize >= 1 << 63:
-        raise MemoryError(f"a tensor of shape {tuple(shape)} has more bytes than 64 bits can count.")
+        raise MemoryError(
+            f"a tensor of shape {tuple(shape)} has more bytes than 64 bits can count."
+        )
     numel = math.prod(shape)
     span = numel and 1 + sum((n - 1) * stride for n, stride in zip(shape, strides))
     device, aligned, immediate = rest

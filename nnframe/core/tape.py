@@ -68,7 +68,9 @@ class OpNode(Node):
         if (places := plan.saves.get(needs)) is None:
             places = plan.saves[needs] = saved_places(plan, needs)
         operands = (*inputs, *outputs)
-        self.saved: dict[int, Saved] | None = {i: save(operands[i]) for i in places} if places else {}
+        self.saved: dict[int, Saved] | None = (
+            {i: save(operands[i]) for i in places} if places else {}
+        )
         for i, output in enumerate(outputs):
             if output._spec.dtype.is_floating_point:
                 output._edge = (self, i)
@@ -95,7 +97,10 @@ class OpNode(Node):
         if not mode.grad:
             return {at: restore(self, value, None) for at, value in saved.items()}
         floats = (spec.dtype.is_floating_point for spec in self.outputs)
-        edges = [*self.edges, *((self, i) if is_float else None for i, is_float in enumerate(floats))]
+        edges = [
+            *self.edges,
+            *((self, i) if is_float else None for i, is_float in enumerate(floats)),
+        ]
         return {at: restore(self, value, edges[at]) for at, value in saved.items()}
 
     def release(self) -> None:

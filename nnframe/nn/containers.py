@@ -16,7 +16,11 @@ class _Container(Module):
     _kind: type = Module
 
     def _entries(self) -> dict[str, Any]:
-        return {key: x for key, x in vars(self).items() if isinstance(x, self._kind) or (x is None and key.isdigit())}
+        return {
+            key: x
+            for key, x in vars(self).items()
+            if isinstance(x, self._kind) or (x is None and key.isdigit())
+        }
 
     def _put(self, key: str, value: Any) -> None:
         if self._kind is Parameter and type(value) is Tensor:
@@ -46,7 +50,11 @@ class _List(_Container):
         return iter(self._entries().values())
 
     def __getitem__(self, index: int | slice) -> Any:
-        return type(self)(list(self)[index]) if isinstance(index, slice) else getattr(self, self._key(index))
+        return (
+            type(self)(list(self)[index])
+            if isinstance(index, slice)
+            else getattr(self, self._key(index))
+        )
 
     def __setitem__(self, index: int, value: Any) -> None:
         self._put(self._key(index), value)
@@ -126,18 +134,26 @@ class ParameterList(_List):
 
     _kind = Parameter
 
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+        super().__init__(values)
+
 
 class ParameterDict(_Dict):
     """A dict of parameters."""
 
     _kind = Parameter
 
+    def __init__(self, parameters: Any = None) -> None:
+        super().__init__(parameters)
+
 
 class Sequential(_List):
     """Modules called one after another. Pass them in order, or as one dict by name."""
 
     def __init__(self, *args: Any) -> None:
-        named = args[0].items() if len(args) == 1 and isinstance(args[0], Mapping) else enumerate(args)
+        named = (
+            args[0].items() if len(args) == 1 and isinstance(args[0], Mapping) else enumerate(args)
+        )
         for key, module in named:
             self._put(str(key), module)
 

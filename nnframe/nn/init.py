@@ -15,8 +15,20 @@ from nnframe.ops.creation import eye
 from nnframe.ops.random import Generator, rand, randn
 
 __all__ = [
-    "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
-    "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+    "calculate_gain",
+    "constant_",
+    "dirac_",
+    "eye_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "ones_",
+    "orthogonal_",
+    "trunc_normal_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
 ]
 __getattr__ = explain_missing(__name__, __all__)
 
@@ -25,7 +37,9 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     gains = {"linear": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
     gains["leaky_relu"] = math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
     if nonlinearity not in gains and not nonlinearity.startswith("conv"):
-        raise ArgumentError(f"there is no gain for {nonlinearity!r}; there is for {', '.join(gains)}.")
+        raise ArgumentError(
+            f"there is no gain for {nonlinearity!r}; there is for {', '.join(gains)}."
+        )
     return gains.get(nonlinearity, 1)
 
 
@@ -68,18 +82,24 @@ def eye_(tensor: Tensor) -> Tensor:
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """The convolution weight that passes its input through."""
     if tensor.ndim < 3 or len(tensor) % groups:
-        raise ShapeError(f"dirac_: {tuple(tensor.shape)} is no weight of a convolution in {groups} groups.")
+        raise ShapeError(
+            f"dirac_: {tuple(tensor.shape)} is no weight of a convolution in {groups} groups."
+        )
     centers = zeros_(tensor).detach()[(..., *(n // 2 for n in tensor.shape[2:]))]
     for group in centers.chunk(groups):
         eye_(group)
     return tensor
 
 
-def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
+def uniform_(
+    tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None
+) -> Tensor:
     return _set(tensor, _fresh(tensor).uniform_(a, b, generator=generator))
 
 
-def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
+def normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
+) -> Tensor:
     return _set(tensor, _fresh(tensor).normal_(mean, std, generator=generator))
 
 
@@ -98,7 +118,9 @@ def trunc_normal_(
     points = np.linspace(max(a, min(b, mean) - 7 * std), min(b, max(a, mean) + 7 * std), 4097)
     shares = np.array([law.cdf(point) for point in points])
     unit = rand(tensor.shape, dtype=dtypes.float64, device=tensor.device, generator=generator)
-    values = np.interp(shares[0] + unit.numpy(force=True) * (shares[-1] - shares[0]), shares, points)
+    values = np.interp(
+        shares[0] + unit.numpy(force=True) * (shares[-1] - shares[0]), shares, points
+    )
     return _set(tensor, tensor.new_tensor(values))
 
 
@@ -106,7 +128,9 @@ def _xavier_std(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
 
 
-def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
+def xavier_uniform_(
+    tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
+) -> Tensor:
     bound = math.sqrt(3) * _xavier_std(tensor, gain)
     return uniform_(tensor, -bound, bound, generator)
 
@@ -146,6 +170,12 @@ def kaiming_normal_(
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     columns, _ = _calculate_fan_in_and_fan_out(tensor)
     sizes = sorted((len(tensor), columns), reverse=True)
-    q, r = np.linalg.qr(randn(sizes, dtype=dtypes.float64, device=tensor.device, generator=generator).numpy(force=True))
+    q, r = np.linalg.qr(
+        randn(sizes, dtype=dtypes.float64, device=tensor.device, generator=generator).numpy(
+            force=True
+        )
+    )
     q *= np.sign(np.diag(r)) * gain  # makes every orthogonal matrix equally likely
-    return _set(tensor, tensor.new_tensor((q.T if len(tensor) < columns else q).reshape(tensor.shape)))
+    return _set(
+        tensor, tensor.new_tensor((q.T if len(tensor) < columns else q).reshape(tensor.shape))
+    )

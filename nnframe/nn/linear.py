@@ -37,7 +37,12 @@ class Linear(Affine):
     """`input @ weight.T + bias`."""
 
     def __init__(
-        self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
     ) -> None:
         self.in_features, self.out_features = in_features, out_features
         super().__init__((out_features, in_features), bias, device, dtype)
@@ -70,7 +75,11 @@ class Embedding(Module):
         refuse("Embedding", sparse=sparse)
         shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_row(padding_idx, num_embeddings)
-        self.max_norm, self.norm_type, self.scale_grad_by_freq = max_norm, norm_type, scale_grad_by_freq
+        self.max_norm, self.norm_type, self.scale_grad_by_freq = (
+            max_norm,
+            norm_type,
+            scale_grad_by_freq,
+        )
         if _weight is not None and _weight.shape != shape:
             raise ShapeError(f"Embedding: the weight must be {shape}, not {tuple(_weight.shape)}.")
         table = empty(shape, device=device, dtype=dtype) if _weight is None else _weight
@@ -79,10 +88,13 @@ class Embedding(Module):
             self.reset_parameters()
 
     @classmethod
-    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Self:
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
+    ) -> Self:
         """A layer on this table. Further arguments are the constructor's, from `padding_idx` on."""
         expect_dims("from_pretrained", 2, embeddings=embeddings)
-        return cls(*embeddings.shape, *args, **kwargs | {"_weight": embeddings, "_freeze": freeze})
+        kwargs.update(_weight=embeddings, _freeze=freeze)
+        return cls(len(embeddings), embeddings.shape[1], *args, **kwargs)
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)
@@ -101,7 +113,9 @@ class Embedding(Module):
 class PReLU(Module):
     """A leaky ReLU whose slope is trained: one for all, or one for each channel."""
 
-    def __init__(self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None) -> None:
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None
+    ) -> None:
         self.num_parameters = num_parameters
         self.weight = Parameter(empty(num_parameters, device=device, dtype=dtype).fill_(init))
 

@@ -9,7 +9,9 @@ from nnframe.nn.module import Module
 
 
 class _Loss(Module):
-    def __init__(self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean") -> None:
+    def __init__(
+        self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+    ) -> None:
         self.reduction = reduction_of(size_average, reduce, reduction)
 
 

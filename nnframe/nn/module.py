@@ -37,7 +37,11 @@ class Module(Branch):
         except Error as error:
             culprit = vars(error).setdefault("_module", self)
             path = next((path for path, module in self.named_modules() if module is culprit), "")
-            error.layer = f"{path} ({type(culprit).__name__})" if path else error.layer or type(culprit).__name__
+            error.layer = (
+                f"{path} ({type(culprit).__name__})"
+                if path
+                else error.layer or type(culprit).__name__
+            )
             raise
 
     forward: Callable[..., Any]
@@ -59,9 +63,13 @@ class Module(Branch):
 
     def _add(self, name: str, value: object, kind: type) -> None:
         if not isinstance(value, kind | None):
-            raise DTypeError(f"{name} must be a {kind.__name__} or None, not {type(value).__name__}.")
+            raise DTypeError(
+                f"{name} must be a {kind.__name__} or None, not {type(value).__name__}."
+            )
         if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
-            raise ArgumentError(f"{name!r} cannot name a member: it is empty, has a dot or is taken.")
+            raise ArgumentError(
+                f"{name!r} cannot name a member: it is empty, has a dot or is taken."
+            )
         setattr(self, name, value)
 
     def add_module(self, name: str, module: Module | None) -> None:
@@ -100,13 +108,23 @@ class Module(Branch):
 
     def get_submodule(self, target: str) -> Module:
         modules = dict(self.named_modules(remove_duplicate=False))
-        return modules[target] if target in modules else explain_missing(type(self).__name__, modules)(target)
+        return (
+            modules[target]
+            if target in modules
+            else explain_missing(type(self).__name__, modules)(target)
+        )
 
-    def _tensors(self, trained: bool, prefix: str, recurse: bool, unique: bool) -> Iterator[tuple[str, Any]]:
+    def _tensors(
+        self, trained: bool, prefix: str, recurse: bool, unique: bool
+    ) -> Iterator[tuple[str, Any]]:
         seen = set()
         for path, _, members in walk(self, unique):
             for key, x in members.items():
-                if isinstance(x, Tensor) and isinstance(x, Parameter) is trained and id(x) not in seen:
+                if (
+                    isinstance(x, Tensor)
+                    and isinstance(x, Parameter) is trained
+                    and id(x) not in seen
+                ):
                     seen.update([id(x)] * unique)
                     yield joined(joined(prefix, path), key), x
             if not recurse:
@@ -128,13 +146,17 @@ class Module(Branch):
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (x for _, x in self.named_buffers(recurse=recurse))
 
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False, copy: bool = False) -> dict[str, Tensor]:
+    def state_dict(
+        self, *, prefix: str = "", keep_vars: bool = False, copy: bool = False
+    ) -> dict[str, Tensor]:
         """The live weights by name; with `copy`, a snapshot that later training leaves alone."""
         entries = state.stored(self)
         if copy:
             clones = {id(x): x.detach().clone() for x in entries.values()}
             entries = {key: clones[id(x)] for key, x in entries.items()}
-        return OrderedDict((prefix + key, x if keep_vars else x.detach()) for key, x in entries.items())
+        return OrderedDict(
+            (prefix + key, x if keep_vars else x.detach()) for key, x in entries.items()
+        )
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -144,7 +166,9 @@ class Module(Branch):
 
     def train(self, mode: bool = True) -> Self:
         if not isinstance(mode, bool):
-            raise ArgumentError(f"train: expected True or False, not {mode!r}. It only sets the mode.")
+            raise ArgumentError(
+                f"train: expected True or False, not {mode!r}. It only sets the mode."
+            )
         self.training = mode
         for child in self.children():
             child.train(mode)
@@ -176,10 +200,12 @@ class Module(Branch):
         non_blocking: bool = False,
         memory_format: object = None,
     ) -> Self:
-        """Move the weights in place, so ties and optimizers hold. Integer buffers keep their dtype."""
+        """Move the weights in place, so ties and optimizers hold. Integers keep their dtype."""
         device, dtype, _ = destination(args, device, dtype)
         if dtype is not None and not dtype.is_floating_point:
-            raise DTypeError(f"to: a module can only take a floating-point dtype, not {dtype.name}.")
+            raise DTypeError(
+                f"to: a module can only take a floating-point dtype, not {dtype.name}."
+            )
         tensors = [*self.parameters(), *self.buffers()]
         tensors += [x.grad for x in tensors if x.grad is not None]
         moved = [x.detach().to(device, dtype if x.is_floating_point() else None) for x in tensors]

@@ -57,8 +57,8 @@ class _BatchNorm(Module):
     def forward(self, input: Tensor) -> Tensor:
         if isinstance(input, Tensor) and input.ndim not in self._shapes:
             raise ShapeError(
-                f"{type(self).__name__}: expected an input of shape {' or '.join(self._shapes.values())}, "
-                f"but got {tuple(input.shape)}."
+                f"{type(self).__name__}: expected an input of shape "
+                f"{' or '.join(self._shapes.values())}, but got {tuple(input.shape)}."
             )
         frozen = self.training and not self.track_running_stats
         mean, variance = (None, None) if frozen else (self.running_mean, self.running_var)
@@ -67,23 +67,27 @@ class _BatchNorm(Module):
         if self.momentum is None and count is not None:
             momentum = 1 / (count + 1).double()  # the plain average of all batches
         use_batch = self.training or mean is None
-        result = batch_norm(input, mean, variance, self.weight, self.bias, use_batch, momentum, self.eps)
+        result = batch_norm(
+            input, mean, variance, self.weight, self.bias, use_batch, momentum, self.eps
+        )
         if count is not None:
             count.add_(1)
         return result
 
     def extra_repr(self) -> str:
         names = ("eps", "momentum", "affine", "track_running_stats")
-        return ", ".join([str(self.num_features), *(f"{name}={getattr(self, name)}" for name in names)])
+        return ", ".join(
+            [str(self.num_features), *(f"{name}={getattr(self, name)}" for name in names)]
+        )
 
 
 class BatchNorm1d(_BatchNorm):
-    _shapes = {2: "(N, C)", 3: "(N, C, L)"}  # noqa: RUF012
+    _shapes = {2: "(N, C)", 3: "(N, C, L)"}
 
 
 class BatchNorm2d(_BatchNorm):
-    _shapes = {4: "(N, C, H, W)"}  # noqa: RUF012
+    _shapes = {4: "(N, C, H, W)"}
 
 
 class BatchNorm3d(_BatchNorm):
-    _shapes = {5: "(N, C, D, H, W)"}  # noqa: RUF012
+    _shapes = {5: "(N, C, D, H, W)"}

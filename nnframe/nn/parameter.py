@@ -6,6 +6,7 @@ from typing import Any
 
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.ops.printing import as_text
 
 
 class Parameter(Tensor):
@@ -18,4 +19,4 @@ class Parameter(Tensor):
         return wrap(data._storage, data._spec, data._offset, cls).requires_grad_(requires_grad)
 
     def __repr__(self) -> str:
-        return f"Parameter containing:\n{Tensor.__repr__(self)}"
+        return f"Parameter containing:\n{as_text(self)}"

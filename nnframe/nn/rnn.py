@@ -72,10 +72,16 @@ class LSTM(Module):
         axes = "batch, steps" if self.batch_first else "steps, batch"
         if input.ndim not in (2, 3) or input.shape[-1] != self.input_size:
             raise ShapeError(
-                f"LSTM: expected an input of shape ({axes}, {self.input_size}) or (steps, {self.input_size}), "
-                f"but got {tuple(input.shape)}. Its last dim must be input_size."
+                f"LSTM: expected an input of shape ({axes}, {self.input_size}), or the same "
+                f"without a batch, but got {tuple(input.shape)}. Its last dim must be input_size."
             )
-        x = input.unsqueeze(1) if input.ndim == 2 else input.transpose(0, 1) if self.batch_first else input
+        x = (
+            input.unsqueeze(1)
+            if input.ndim == 2
+            else input.transpose(0, 1)
+            if self.batch_first
+            else input
+        )
         if not len(x):
             raise ShapeError(f"LSTM: the input {tuple(input.shape)} has no steps.")
         return x
@@ -87,7 +93,11 @@ class LSTM(Module):
             return [[x.new_zeros(directions, batch, self.hidden_size)] * self.num_layers] * 2
         shape = (self.num_layers * directions, *[batch] * batched, self.hidden_size)
         if isinstance(hx, Tensor) or [getattr(state, "shape", None) for state in hx] != [shape] * 2:
-            got = "one tensor" if isinstance(hx, Tensor) else [tuple(getattr(s, "shape", ())) for s in hx]
+            got = (
+                "one tensor"
+                if isinstance(hx, Tensor)
+                else [tuple(getattr(s, "shape", ())) for s in hx]
+            )
             raise ShapeError(
                 f"LSTM: the state must be a pair (h, c), each {shape}, but is {got}. "
                 "The layers come first in it, also with batch_first."
@@ -99,7 +109,9 @@ class LSTM(Module):
         no_bias = None if self.bias else x.new_zeros(4 * self.hidden_size)
         for layer, (h, c) in enumerate(zip(*self._first_states(x, hx, input.ndim == 3))):
             weights: list[Any] = [getattr(self, name, no_bias) for name in self._names(layer)]
-            x, *state = lstm_layer(dropout(x, self.dropout, self.training) if layer else x, h, c, weights)
+            x, *state = lstm_layer(
+                dropout(x, self.dropout, self.training) if layer else x, h, c, weights
+            )
             last.append(state)
         h, c = (cat(states) if len(states) > 1 else states[0] for states in zip(*last))
         if input.ndim == 2:
@@ -107,6 +119,16 @@ class LSTM(Module):
         return x.transpose(0, 1) if self.batch_first else x, (h, c)
 
     def extra_repr(self) -> str:
-        usual = {"num_layers": 1, "bias": True, "batch_first": False, "dropout": 0, "bidirectional": False}
-        unusual = (f"{key}={getattr(self, key)}" for key, value in usual.items() if getattr(self, key) != value)
+        usual = {
+            "num_layers": 1,
+            "bias": True,
+            "batch_first": False,
+            "dropout": 0,
+            "bidirectional": False,
+        }
+        unusual = (
+            f"{key}={getattr(self, key)}"
+            for key, value in usual.items()
+            if getattr(self, key) != value
+        )
         return ", ".join([str(self.input_size), str(self.hidden_size), *unusual])

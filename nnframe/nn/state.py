@@ -26,7 +26,7 @@ class IncompatibleKeys(NamedTuple):
 
 def stored(root: Branch) -> dict[str, Tensor]:
     """Each module's parameters and then its persistent buffers. A tied tensor has all its names."""
-    entries = {}
+    entries: dict[str, Tensor] = {}
     for path, module, members in walk(root, remove_duplicate=False):
         keys = [key for key, value in members.items() if isinstance(value, Parameter)]
         keys += [key for key in members if module._persistent.get(key)]
@@ -41,9 +41,13 @@ def _some(keys: list[str]) -> str:
 def load(root: Branch, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
     """Everything is checked and converted before the first write."""
     if not isinstance(state, Mapping):
-        raise DTypeError(f"load_state_dict: expected a dict of tensors, not {type(state).__name__}.")
+        raise DTypeError(
+            f"load_state_dict: expected a dict of tensors, not {type(state).__name__}."
+        )
     own = stored(root)
-    report = IncompatibleKeys([k for k in own if k not in state], [k for k in state if k not in own])
+    report = IncompatibleKeys(
+        [k for k in own if k not in state], [k for k in state if k not in own]
+    )
     if strict and any(report):
         kinds = zip(("Missing key(s)", "Unexpected key(s)"), report)
         raise ArgumentError(
@@ -64,7 +68,9 @@ def load(root: Branch, state: Mapping[str, Any], strict: bool, assign: bool) -> 
             check_writable(f"load_state_dict: {key}", target)
             value = value.to(target, copy=value._storage in storages)
         elif target.requires_grad and not value.is_floating_point():
-            raise DTypeError(f"load_state_dict: the parameter {key} cannot hold {value.dtype.name}.")
+            raise DTypeError(
+                f"load_state_dict: the parameter {key} cannot hold {value.dtype.name}."
+            )
         ready.append((target, value))
     with using(grad=False):
         for target, value in ready:

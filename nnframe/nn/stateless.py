@@ -26,13 +26,16 @@ class Stateless(Module):
         if function is not None:
             cls._function = staticmethod(function)
         if cls.__module__ == __name__:  # users' subclasses stay ordinary classes
-            cls._options = tuple(field.name for field in fields(dataclass(eq=False, repr=False)(cls)))  # type: ignore[arg-type]
+            declared: Any = dataclass(eq=False, repr=False)(cls)
+            cls._options = tuple(field.name for field in fields(declared))
 
     def forward(self, input: Tensor) -> Any:
         return type(self)._function(input, **{name: getattr(self, name) for name in self._options})
 
     def extra_repr(self) -> str:
-        changed = (name for name in self._options if getattr(self, name) != getattr(type(self), name, ...))
+        changed = (
+            name for name in self._options if getattr(self, name) != getattr(type(self), name, ...)
+        )
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in changed)
 
 

@@ -17,7 +17,7 @@ _MAX_NESTING = 8
 class Branch:
     """What the search needs of a module: its attributes, and which of them are buffers."""
 
-    _persistent: dict[str, bool] = {}  # noqa: RUF012 (replaced, never changed)
+    _persistent: dict[str, bool] = {}
 
 
 Member = Branch | Tensor
@@ -25,10 +25,10 @@ _MEMBERS = (Branch, Parameter)
 
 
 def _contained(prefix: str, container: Any, nesting: int = 1) -> Iterator[tuple[str, Member]]:
-    entries = container.items() if isinstance(container, dict) else enumerate(container)
+    entries = iter(container.items() if isinstance(container, dict) else enumerate(container))
     found = False
     for limit in (_PROBE, None):
-        for key, value in islice(entries := iter(entries), limit):
+        for key, value in islice(entries, limit):
             if isinstance(value, _MEMBERS):
                 found = True
                 yield f"{prefix}.{key}", value

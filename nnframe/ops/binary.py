@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -59,12 +59,20 @@ def _of_branches(op: str, specs: Sequence[Spec]) -> DType:
 ADD = _binary("add", np.add, lambda g: g, lambda g: g)
 SUB = _binary("sub", np.subtract, lambda g: g, lambda g: -g, typing=numeric)
 MUL = _binary("mul", np.multiply, lambda g, b: g * b, lambda g, a: g * a)
-DIV = _binary("div", np.divide, lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), typing=floating)
+DIV = _binary(
+    "div", np.divide, lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), typing=floating
+)
 FLOOR_DIVIDE = _binary("floor_divide", np.floor_divide, typing=numeric)
-REMAINDER = _binary("remainder", np.remainder, lambda g: g, lambda g, a, b: -g * (a // b), typing=numeric)
+REMAINDER = _binary(
+    "remainder", np.remainder, lambda g: g, lambda g, a, b: -g * (a // b), typing=numeric
+)
 POW = _binary("pow", _power, _pow_by_base, _pow_by_exponent)
-MAXIMUM = _binary("maximum", np.maximum, lambda g, a, b: _share(g, a, b), lambda g, a, b: _share(g, b, a))
-MINIMUM = _binary("minimum", np.minimum, lambda g, a, b: _share(g, b, a), lambda g, a, b: _share(g, a, b))
+MAXIMUM = _binary(
+    "maximum", np.maximum, lambda g, a, b: _share(g, a, b), lambda g, a, b: _share(g, b, a)
+)
+MINIMUM = _binary(
+    "minimum", np.minimum, lambda g, a, b: _share(g, b, a), lambda g, a, b: _share(g, a, b)
+)
 CLAMP_MIN = _binary(
     "clamp_min",
     np.maximum,
@@ -141,7 +149,9 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     if rounding_mode is None:
         return combine(DIV, input, other)
     if rounding_mode not in ("floor", "trunc"):
-        raise ArgumentError(f'div: rounding_mode is None, "floor" or "trunc", not {rounding_mode!r}.')
+        raise ArgumentError(
+            f'div: rounding_mode is None, "floor" or "trunc", not {rounding_mode!r}.'
+        )
     floored = floor_divide(input, other)
     if rounding_mode == "floor":
         return floored
@@ -177,6 +187,10 @@ def logical_or(input: Tensor, other: Tensor) -> Tensor:
     return input.bool() | other.bool()
 
 
+@overload
+def where(condition: Tensor) -> Any: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
 def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
     if input is None or other is None:
         return condition.nonzero(as_tuple=True)

@@ -16,7 +16,15 @@ from nnframe.core.spec import Ints, Spec, channels_last
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.checks import Sizes, as_images, expect_dims, from_images, hashable, per_axis, same_dtype
+from nnframe.ops.checks import (
+    Sizes,
+    as_images,
+    expect_dims,
+    from_images,
+    hashable,
+    per_axis,
+    same_dtype,
+)
 from nnframe.ops.join import pad
 
 
@@ -37,7 +45,9 @@ def _shapes(conv: Conv, x: Spec, w: Spec, bias: Spec | None = None) -> Spec:
             "or permute the input if its channels are not in dim 1."
         )
     if w.shape[0] % conv.groups or not w.numel:
-        raise ShapeError(f"conv: the weight's filters do not fill {conv.groups} groups evenly {both}.")
+        raise ShapeError(
+            f"conv: the weight's filters do not fill {conv.groups} groups evenly {both}."
+        )
     if bias and bias.shape != w.shape[:1]:
         raise ShapeError(f"conv: the bias must be ({w.shape[0]},), not {tuple(bias.shape)} {both}.")
     padded = [n + 2 * p for n, p in zip(x.shape[2:], conv.padding)]
@@ -52,7 +62,7 @@ def _shapes(conv: Conv, x: Spec, w: Spec, bias: Spec | None = None) -> Spec:
 
 
 def _taps(conv: Conv, kernel: Ints, out: Ints) -> Iterator[tuple[Any, Any]]:
-    """For each tap of the kernel: its index in the weight, and what it meets of the padded input."""
+    """For each tap: its index in the weight, and what it meets of the padded input."""
     for tap in product(*map(range, kernel[2:])):
         axes = zip(tap, conv.dilation, conv.stride, out[2:])
         yield (..., *tap), (..., *(slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in axes))
@@ -64,7 +74,11 @@ def _padded(conv: Conv, x: Array) -> Array:
 
 def _rows(conv: Conv, images: Array) -> Array:
     """(N, C, H, W) as (groups, pixels, channels of a group)."""
-    return images.transpose(0, 2, 3, 1).reshape(-1, conv.groups, images.shape[1] // conv.groups).swapaxes(0, 1)
+    return (
+        images.transpose(0, 2, 3, 1)
+        .reshape(-1, conv.groups, images.shape[1] // conv.groups)
+        .swapaxes(0, 1)
+    )
 
 
 def _images(rows: Array, shape: Ints) -> Array:
@@ -88,7 +102,8 @@ def _input_gradient(call: Call, g: Array, w: Array) -> Array:
     dx, rows = _padded(conv, np.zeros(shape, g.dtype)), _rows(conv, g)
     for tap, at in _taps(conv, w.shape, g.shape):
         dx[at] += _images(rows @ _filters(conv, w[tap]), g.shape)
-    return dx[(..., *(slice(p, p + n) for p, n in zip(conv.padding, shape[2:])))]
+    (top, left), (height, width) = conv.padding, shape[2:]
+    return dx[:, :, top : top + height, left : left + width]
 
 
 def _weight_gradient(call: Call, g: Array, x: Array, w: Array) -> Array:
@@ -169,7 +184,9 @@ def convolve(
     sizes = (stride, 0 if isinstance(padding, str) else padding, dilation)
     conv = _settings(spatial, *hashable(*sizes), groups)
     if padding == "same":
-        left, right, top, bottom = same_padding(x.shape[2:], w.shape[2:], conv.stride, conv.dilation)
+        left, right, top, bottom = same_padding(
+            x.shape[2:], w.shape[2:], conv.stride, conv.dilation
+        )
         conv = conv._replace(padding=(top, left))
         if (left, top) != (right, bottom):
             x = pad(x, (0, right - left, 0, bottom - top))

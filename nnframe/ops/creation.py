@@ -64,7 +64,9 @@ def ones(*sizes: Any, **options: Any) -> Tensor:
     return filled(lambda x: x.fill_(1), *sizes, **options)
 
 
-def full(size: Sequence[int], fill_value: Number | Tensor, *, dtype: DType | None = None, **options: Any) -> Tensor:
+def full(
+    size: Sequence[int], fill_value: Number | Tensor, *, dtype: DType | None = None, **options: Any
+) -> Tensor:
     dtype = dtype or promoted("full", [operand("full", fill_value)._spec])
     return filled(lambda x: x.fill_(fill_value), size, dtype=dtype, **options)
 
@@ -89,7 +91,9 @@ def ones_like(input: Tensor, **options: Any) -> Tensor:
     return full_like(input, 1, **options)
 
 
-def full_like(input: Tensor, fill_value: Number, *, requires_grad: bool = False, **options: Any) -> Tensor:
+def full_like(
+    input: Tensor, fill_value: Number, *, requires_grad: bool = False, **options: Any
+) -> Tensor:
     return finish(empty_like(input, **options).fill_(fill_value), requires_grad)
 
 

@@ -52,7 +52,9 @@ def floating(op: str, specs: Sequence[Spec]) -> DType:
 
 def numeric(op: str, specs: Sequence[Spec]) -> DType:
     if (dtype := promoted(op, specs)).kind is Kind.BOOL:
-        raise DTypeError(f"{op}: bool tensors have no {op}. Use ~, & or ^, or convert with .long().")
+        raise DTypeError(
+            f"{op}: bool tensors have no {op}. Use ~, & or ^, or convert with .long()."
+        )
     return dtype
 
 
@@ -99,7 +101,12 @@ def elementwise(
         steps = [Step("load", dtype.compute, (i,)) for i in range(len(call.inputs))]
         args = list(range(len(steps)))
         for i, spec in enumerate(call.inputs):
-            if compares and spec.dtype is not dtype and dtype.is_floating_point and dtype.itemsize == 2:
+            if (
+                compares
+                and spec.dtype is not dtype
+                and dtype.is_floating_point
+                and dtype.itemsize == 2
+            ):
                 args[i] = len(steps)  # or a half-precision 0.1 would not equal 0.1
                 steps.append(Step("cast", dtype, (i,)))
         steps.append(Step(scalar or name, dtype.compute, tuple(args)))

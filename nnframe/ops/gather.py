@@ -80,7 +80,11 @@ SCATTER = Op(
     lambda lookup, target, index, source: _checked(lookup, target, index) and target,
     _scatter,
     operands="target index source -> out",
-    gradients=(_target_gradient, None, lambda g, call, index: apply(GATHER, (g, index), call.attrs)),
+    gradients=(
+        _target_gradient,
+        None,
+        lambda g, call, index: apply(GATHER, (g, index), call.attrs),
+    ),
 )
 
 
@@ -117,7 +121,9 @@ def _take_gradient(g: Tensor, call: Call, index: Tensor) -> Partial:
 
 
 # An op of its own, so that many lookups in one table add to one gradient.
-TAKE = Op("take", _taken, forward=_take, operands="x index -> out", gradients=(_take_gradient, None))
+TAKE = Op(
+    "take", _taken, forward=_take, operands="x index -> out", gradients=(_take_gradient, None)
+)
 
 
 def take(x: Tensor, axis: int, index: Tensor, lookup: Lookup) -> Tensor:
@@ -153,11 +159,15 @@ def _cropped(op: str, x: Tensor, index: Tensor, axis: int | None) -> Tensor:
 
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     axis, index = axis_of("gather", dim, input.ndim), as_index("gather", index)
-    operands = [as_shape(x, _around(x.shape, axis)) for x in (_cropped("gather", input, index, axis), index)]
+    operands = [
+        as_shape(x, _around(x.shape, axis)) for x in (_cropped("gather", input, index, axis), index)
+    ]
     return as_shape(apply(GATHER, operands, Lookup("gather")), index.shape)
 
 
-def _scatter_into(x: Tensor, dim: int, index: Tensor, src: Tensor | Number, lookup: Lookup) -> Tensor:
+def _scatter_into(
+    x: Tensor, dim: int, index: Tensor, src: Tensor | Number, lookup: Lookup
+) -> Tensor:
     op = lookup.name
     axis, index = axis_of(op, dim, x.ndim), as_index(op, index)
     source = src if isinstance(src, Tensor) else x.new_full((), src).expand(index.shape)

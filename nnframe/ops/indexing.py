@@ -41,7 +41,8 @@ def _item(x: Tensor, item: Any) -> Any:
     if not isinstance(item, Tensor) or item.is_floating_point():
         kind = f"a {item.dtype.name} tensor" if isinstance(item, Tensor) else type(item).__name__
         raise OutOfRangeError(
-            f"an index must be an integer, a slice, None, ..., or a tensor of integers or bools, not {kind}."
+            f"an index must be an integer, a slice, None, ..., "
+            f"or a tensor of integers or bools, not {kind}."
         )
     if item.dtype is dtypes.uint8:
         item = item.bool()
@@ -60,7 +61,9 @@ def _cut(item: Any, axis: int, size: int) -> Cut:
     if not isinstance(item, slice):
         return place(item, axis, size)
     if item.step is not None and operator.index(item.step) <= 0:
-        raise ArgumentError(f"a slice's step must be positive, not {item.step}. To reverse, use flip.")
+        raise ArgumentError(
+            f"a slice's step must be positive, not {item.step}. To reverse, use flip."
+        )
     return range(*item.indices(size))
 
 
@@ -97,7 +100,7 @@ class _Advanced(NamedTuple):
     source: Tensor
     start: int
     end: int
-    index: Tensor
+    places: Tensor
 
 
 def _check_mask(x: Tensor, axis: int, mask: Tensor) -> None:
@@ -141,7 +144,8 @@ def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     extra = max(value.ndim - len(shape), 0)
     if math.prod(value.shape[:extra]) != 1 or not broadcasts_to(value.shape[extra:], shape):
         raise ShapeError(
-            f"a value of shape {tuple(value.shape)} cannot be assigned to elements of shape {tuple(shape)}."
+            f"a value of shape {tuple(value.shape)} cannot be assigned "
+            f"to elements of shape {tuple(shape)}."
         )
     return value.view(value.shape[extra:]) if extra else value
 

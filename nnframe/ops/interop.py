@@ -29,7 +29,9 @@ def _borrowed(owner: object, address: int, spec: Spec, readonly: bool = False) -
 def from_numpy(array: Array) -> Tensor:
     """A tensor on the array's memory. Only a flipped, byte-swapped or unaligned array is copied."""
     if not isinstance(array, np.ndarray):
-        raise DTypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}. Use tensor().")
+        raise DTypeError(
+            f"from_numpy: expected a NumPy array, not {type(array).__name__}. Use tensor()."
+        )
     dtype = dtypes.by_name(array.dtype.name)
     odd_strides = any(stride < 0 or stride % dtype.itemsize for stride in array.strides)
     if odd_strides or not array.dtype.isnative or not array.flags.aligned:
@@ -44,7 +46,9 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
     if isinstance(ext_tensor, Tensor):
         return ext_tensor.detach()
     if not hasattr(ext_tensor, "__dlpack_device__"):
-        raise DTypeError(f"from_dlpack: {type(ext_tensor).__name__} has no __dlpack__. Pass the array itself.")
+        raise DTypeError(
+            f"from_dlpack: {type(ext_tensor).__name__} has no __dlpack__. Pass the array itself."
+        )
     if ext_tensor.__dlpack_device__()[0] == _DLPACK_CUDA:
         return _borrowed(*backend_module("cuda").borrow(ext_tensor))
     return from_numpy(np.from_dlpack(ext_tensor))
@@ -64,7 +68,12 @@ def _plain(data: Any, depth: int = 0) -> Any:
     """Nested sequences, with tensors replaced by their values."""
     if isinstance(data, Tensor):
         return data.item() if data.numel() == 1 else data.numpy(force=True)
-    if depth < 32 and isinstance(data, list | tuple) and data and isinstance(data[0], list | tuple | Tensor):
+    if (
+        depth < 32
+        and isinstance(data, list | tuple)
+        and data
+        and isinstance(data[0], list | tuple | Tensor)
+    ):
         return [_plain(item, depth + 1) for item in data]
     return data
 
@@ -74,9 +83,13 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
     try:
         array = np.array(data)
     except ValueError as error:
-        raise ShapeError(f"tensor: the rows must all have one length. NumPy says: {error}") from None
+        raise ShapeError(
+            f"tensor: the rows must all have one length. NumPy says: {error}"
+        ) from None
     if array.dtype.kind not in "biuf" or array.dtype == np.uint64:
-        raise DTypeError(f"tensor: expected numbers that fit 64 bits, but the data holds {array.dtype.name}.")
+        raise DTypeError(
+            f"tensor: expected numbers that fit 64 bits, but the data holds {array.dtype.name}."
+        )
     while isinstance(first, list | tuple) and first:
         first = first[0]
     if dtype is None and array.dtype.kind == "f" and not hasattr(first, "dtype"):
@@ -122,7 +135,7 @@ def _exported(op: str, x: Tensor) -> tuple[Storage, int, Spec]:
 
 
 def numpy(self: Tensor, *, force: bool = False) -> Array:
-    """An array on the same memory. With `force`, the tensor is first detached and brought to the CPU."""
+    """An array on the same memory. With `force`, the tensor is detached and on the CPU first."""
     x = self.detach().cpu() if force else self
     if x.device is not CPU:
         raise DeviceError(f"numpy: this tensor is on {x.device}. Call .cpu() on it first.")
@@ -158,7 +171,9 @@ def tolist(self: Tensor) -> Any:
 
 def as_integer(self: Tensor) -> int:
     if self.is_floating_point() or self.numel() != 1:
-        raise DTypeError(f"only a tensor of one integer can stand for an int, not a {self._spec} one.")
+        raise DTypeError(
+            f"only a tensor of one integer can stand for an int, not a {self._spec} one."
+        )
     return int(item(self))
 
 
@@ -183,7 +198,9 @@ def cuda_array_interface(self: Tensor) -> Any:
 def pin_memory(self: Tensor) -> Tensor:
     """A copy in page-locked memory, from which a GPU can copy asynchronously."""
     if self.device is not CPU:
-        raise DeviceError(f"pin_memory: only a CPU tensor can be pinned; this one is on {self.device}.")
+        raise DeviceError(
+            f"pin_memory: only a CPU tensor can be pinned; this one is on {self.device}."
+        )
     if is_pinned(self):
         return self
     spec = self._spec.new(self.shape)

@@ -21,7 +21,10 @@ from nnframe.ops.views import ints
 def _joined(axis: int, first: Spec, *others: Spec) -> Spec:
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for i, other in enumerate(others, 1):
-        if other.ndim != first.ndim or (other.shape[:axis], other.shape[axis + 1 :]) != (before, after):
+        if other.ndim != first.ndim or (other.shape[:axis], other.shape[axis + 1 :]) != (
+            before,
+            after,
+        ):
             raise ShapeError(
                 f"cat: the tensors must agree in every dim but {axis}, yet tensor 0 is "
                 f"{tuple(first.shape)} and tensor {i} is {tuple(other.shape)}."
@@ -85,14 +88,17 @@ def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor
 def repeat(self: Tensor, *sizes: Any) -> Tensor:
     counts = ints("repeat", sizes)
     if len(counts) < self.ndim:
-        raise ShapeError(f"repeat: a {tuple(self.shape)} tensor needs {self.ndim} counts, not {counts}.")
+        raise ShapeError(
+            f"repeat: a {tuple(self.shape)} tensor needs {self.ndim} counts, not {counts}."
+        )
     pairs = list(zip(counts, (*[1] * (len(counts) - self.ndim), *self.shape)))
     spread = self.view([m for _, n in pairs for m in (1, n)]).expand([m for p in pairs for m in p])
     return spread._copy_in(row_major).view([count * n for count, n in pairs])
 
 
-def _padded_places(mode: str, size: int, before: int, after: int, x: Tensor) -> Tensor:
+def _padded_places(mode: str, x: Tensor, axis: int, before: int, after: int) -> Tensor:
     """Where along one axis each element of the padded tensor comes from."""
+    size = x.size(axis)
     most = {"reflect": size - 1, "circular": size}.get(mode)
     if most is not None and max(before, after) > most:
         raise ShapeError(f"pad: {mode} padding of a dim of size {size} can be at most {most} wide.")
@@ -102,22 +108,28 @@ def _padded_places(mode: str, size: int, before: int, after: int, x: Tensor) -> 
     return places % size if mode == "circular" else places.clamp(0, size - 1)
 
 
-def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None) -> Tensor:
+def pad(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None
+) -> Tensor:
     """`pad` has the widths before and after the last axis, then the one before it, and so on."""
     widths = ints("pad", (pad,))
     if len(widths) % 2 or len(widths) > 2 * input.ndim:
-        raise ArgumentError(f"pad: expected 2 widths for each of at most {input.ndim} dims, not {widths}.")
+        raise ArgumentError(
+            f"pad: expected 2 widths for each of at most {input.ndim} dims, not {widths}."
+        )
     if mode not in ("constant", "reflect", "replicate", "circular"):
         raise ArgumentError(f"pad: mode is constant, reflect, replicate or circular, not {mode!r}.")
     axes = list(zip(reversed(range(input.ndim)), widths[::2], widths[1::2]))
     if mode != "constant":
-        for axis, *sides in axes:
-            input = input.index_select(axis, _padded_places(mode, input.size(axis), *sides, x=input))
+        for axis, before, after in axes:
+            input = input.index_select(axis, _padded_places(mode, input, axis, before, after))
         return input
     shape, inside = list(input.shape), [slice(None)] * input.ndim
     for axis, before, after in axes:
         shape[axis] += before + after
-        input = input.narrow(axis, max(-before, 0), input.size(axis) + min(before, 0) + min(after, 0))
+        input = input.narrow(
+            axis, max(-before, 0), input.size(axis) + min(before, 0) + min(after, 0)
+        )
         inside[axis] = slice(max(before, 0), max(before, 0) + input.size(axis))
     order = channels_last if input.ndim == 4 and input._spec.order[-1] == 1 else row_major
     result = allocate(input._spec.new(shape, order=order)).fill_(value or 0)

@@ -1,4 +1,4 @@
-"""PyTorch's older ways to make and convert tensors: `Tensor(2, 3)`, `LongTensor(...)`, `.type()`."""
+"""PyTorch's older ways to make and convert tensors: `Tensor(2, 3)`, `LongTensor`, `.type()`."""
 
 from __future__ import annotations
 
@@ -47,10 +47,14 @@ TYPES = {
 }
 
 
-def type_(self: Tensor, dtype: DType | TensorType | str | None = None, non_blocking: bool = False) -> Any:
-    """The name of the tensor's type; or the tensor as a dtype, or as a type such as `FloatTensor`."""
+def type_(
+    self: Tensor, dtype: DType | TensorType | str | None = None, non_blocking: bool = False
+) -> Any:
+    """The name of the tensor's type; or the tensor as a dtype or a type like `FloatTensor`."""
     if dtype is None:
-        return next(f"nnframe.{name}" for name, kind in TYPES.items() if kind.__instancecheck__(self))
+        return next(
+            f"nnframe.{name}" for name, kind in TYPES.items() if kind.__instancecheck__(self)
+        )
     if isinstance(dtype, str):
         if (name := dtype.partition(".")[2]) not in TYPES:
             raise ArgumentError(f"type: there is no tensor type {dtype!r}. Pass a dtype instead.")

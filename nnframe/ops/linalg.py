@@ -62,7 +62,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         raise not_a_tensor("matmul", input, other)
     if not input.ndim or not other.ndim or input.shape[-1] != other.shape[-2:][0]:
         raise ShapeError(
-            f"matmul: the shapes {tuple(input.shape)} and {tuple(other.shape)} cannot be multiplied: "
+            f"matmul: the shapes {tuple(input.shape)} and {tuple(other.shape)} do not fit: "
             "the first needs as many columns as the second has rows. Transpose or reshape one."
         )
     same_dtype("matmul", floating=False, input=input._spec, other=other._spec)
@@ -76,7 +76,8 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         return _by_rows(input, other, False)
     batch = broadcast_shape("matmul", input.shape[:-2], other.shape[:-2])
     a, b = (
-        as_shape(x.expand(*batch, -1, -1), (math.prod(batch), *x.shape[-2:])) for x in (input, other)
+        as_shape(x.expand(*batch, -1, -1), (math.prod(batch), *x.shape[-2:]))
+        for x in (input, other)
     )
     return as_shape(product(a, b, False, False), (*batch, input.shape[-2], other.shape[-1]))
 

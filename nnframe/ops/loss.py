@@ -25,8 +25,7 @@ def at_labels(op: str, scores: Tensor, labels: Tensor, counted: Tensor) -> Tenso
     """Each row's score at its label, or 0 where the row does not count."""
     index = as_shape(where(counted, labels, 0), (len(labels), 1, 1))
     picked = apply(GATHER, (scores.unsqueeze(2), index), Lookup(op))
-    result: Tensor = where(counted, as_shape(picked, labels.shape), 0)
-    return result
+    return where(counted, as_shape(picked, labels.shape), 0)
 
 
 def weighted_total(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
@@ -34,8 +33,7 @@ def weighted_total(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
     if reduction != "mean":
         return losses if reduction == "none" else losses.sum()
     total = weights.sum()
-    mean: Tensor = losses.sum() / where(total == 0, 1, total)
-    return mean
+    return losses.sum() / where(total == 0, 1, total)
 
 
 def _shapes(criterion: Criterion, logits: Spec, labels: Spec) -> tuple[Spec, Spec]:

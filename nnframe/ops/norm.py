@@ -45,7 +45,9 @@ BATCH_NORM_GRAD = Op("batch_norm_grad", lambda eps, g, *saved: _shapes(eps, *sav
 
 
 @pointwise
-def _normalize(x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+def _normalize(
+    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
+) -> Tensor:
     return (x - mean) * (weight * (variance + eps).rsqrt()) + bias
 
 
@@ -97,7 +99,14 @@ def batch_norm(
     momentum: float | Tensor = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    _check(input, training, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    _check(
+        input,
+        training,
+        running_mean=running_mean,
+        running_var=running_var,
+        weight=weight,
+        bias=bias,
+    )
     channels, wide = input.shape[1], input.dtype.compute
     weight = input.new_ones(channels, dtype=wide) if weight is None else weight
     bias = input.new_zeros(channels, dtype=wide) if bias is None else bias
@@ -106,7 +115,9 @@ def batch_norm(
         return (input * scale + shift).to(input.dtype)
     if not training:
         if running_mean is None or running_var is None:
-            raise ArgumentError("batch_norm: outside training it needs running_mean and running_var.")
+            raise ArgumentError(
+                "batch_norm: outside training it needs running_mean and running_var."
+            )
         vectors = _by_channel(input, running_mean, running_var, weight, bias)
         return _normalize(input, *vectors, eps).to(input.dtype)
 

@@ -40,11 +40,15 @@ def reduce(self: Tensor) -> tuple[Any, ...]:
 def restore(version: int, *fields: Any) -> Tensor:
     """Stored pickles name this function, so it keeps its name and its module."""
     if version > FORMAT:
-        raise ArgumentError(f"this tensor was pickled in format {version}. Upgrade nnframe to read it.")
+        raise ArgumentError(
+            f"this tensor was pickled in format {version}. Upgrade nnframe to read it."
+        )
     cls, name, shape, device, requires_grad, data = fields
     dtype = dtypes.by_name(name)
     words = np.frombuffer(data, f"<u{dtype.itemsize}").astype(f"u{dtype.itemsize}", copy=False)
-    return _rebuilt(cls, tensor(words.view(dtype.numpy).reshape(shape), device=device), requires_grad)
+    return _rebuilt(
+        cls, tensor(words.view(dtype.numpy).reshape(shape), device=device), requires_grad
+    )
 
 
 def deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:

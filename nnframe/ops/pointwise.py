@@ -32,11 +32,15 @@ def pointwise(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return formula(*(x.to(dtype.compute) for x in inputs), *constants).to(dtype)
 
     @Recorded
-    def gradients(constants: tuple[Any, ...], needs: tuple[bool, ...], g: Tensor, *inputs: Tensor) -> Any:
+    def gradients(
+        constants: tuple[Any, ...], needs: tuple[bool, ...], g: Tensor, *inputs: Tensor
+    ) -> Any:
         leaves = [x.detach().requires_grad_(need) for x, need in zip(inputs, needs)]
         return differentiate(definition, constants, leaves, [g], needs, create_graph=False)
 
-    def backward(call: Call, needs: tuple[bool, ...], grads: Sequence[Tensor], *inputs: Tensor) -> Any:
+    def backward(
+        call: Call, needs: tuple[bool, ...], grads: Sequence[Tensor], *inputs: Tensor
+    ) -> Any:
         return gradients(call.attrs, needs, *grads, *inputs)
 
     op = Op(name, shapes, forward=Recorded(definition), definition=definition, backward=backward)

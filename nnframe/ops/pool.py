@@ -84,8 +84,7 @@ def _max_pool(call: Call, x: Array) -> tuple[Array, Array]:
 
 def _pick(g: Tensor, index: Tensor) -> Tensor:
     picked = g.flatten(2).gather(2, index.flatten(2).clamp(min=0)).reshape(index.shape)
-    result: Tensor = where(index < 0, 0, picked)
-    return result
+    return where(index < 0, 0, picked)
 
 
 MAX_POOL = Op(
@@ -95,7 +94,7 @@ MAX_POOL = Op(
     operands="x -> out index",
     gradients=(lambda g, call, index: apply(MAX_POOL_GRAD, (g, index), call.attrs),),
 )
-MAX_POOL_GRAD = Op(
+MAX_POOL_GRAD: Op = Op(
     "max_pool_grad",
     lambda window, g, index: _unpooled(window, g),
     lambda call, g, index: _add_at(call, index, g),

@@ -23,14 +23,18 @@ def _numbers(array: Array) -> str:
             pattern = "{:.4f}" if (sizes % 1).any() else "{:#.0f}"
     lengths: list[int] = []
 
-    def measure(value: np.generic) -> str:
+    def measure(value: object) -> str:
         lengths.append(len(pattern.format(value)))
         return "0"
 
     np.array2string(array, formatter={"all": measure})
     width = max(lengths, default=0)
     return np.array2string(
-        array, 80, separator=", ", prefix="tensor(", formatter={"all": lambda v: pattern.format(v).rjust(width)}
+        array,
+        80,
+        separator=", ",
+        prefix="tensor(",
+        formatter={"all": lambda v: pattern.format(v).rjust(width)},
     )
 
 

@@ -1,4 +1,4 @@
-"""Random numbers from Philox, whose state is a tensor: every back end and every replay draws alike."""
+"""Random numbers from Philox, whose state is a tensor: back ends and replays draw alike."""
 
 from __future__ import annotations
 
@@ -116,11 +116,15 @@ def draw(model: Tensor, generator: Generator | None = None, precise: bool = Fals
 
 def _draw_for(op: str, x: Tensor, generator: Generator | None) -> Tensor:
     if not x.is_floating_point():
-        raise DTypeError(f"{op}: expected a floating-point tensor, not {x.dtype.name}. See randint.")
+        raise DTypeError(
+            f"{op}: expected a floating-point tensor, not {x.dtype.name}. See randint."
+        )
     return draw(x, generator, precise=x.dtype is dtypes.float64)
 
 
-def uniform_(self: Tensor, a: float = 0, b: float = 1, *, generator: Generator | None = None) -> Tensor:
+def uniform_(
+    self: Tensor, a: float = 0, b: float = 1, *, generator: Generator | None = None
+) -> Tensor:
     if a > b:
         raise ArgumentError(f"uniform_: the lower bound {a} is above the upper bound {b}.")
     unit = _draw_for("uniform_", self, generator)
@@ -135,20 +139,26 @@ def _box_muller(u: Tensor, v: Tensor) -> Tensor:
     return (-2 * (1 - u).log()).sqrt() * (2 * math.pi * v).cos()
 
 
-def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
+def normal_(
+    self: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None
+) -> Tensor:
     if std < 0:
         raise ArgumentError(f"normal_: std must not be negative, but is {std}.")
     unit = _box_muller(*(_draw_for("normal_", self, generator) for _ in range(2)))
     return self.copy_(unit if (mean, std) == (0, 1) else unit * std + mean)
 
 
-def bernoulli_(self: Tensor, p: float | Tensor = 0.5, *, generator: Generator | None = None) -> Tensor:
+def bernoulli_(
+    self: Tensor, p: float | Tensor = 0.5, *, generator: Generator | None = None
+) -> Tensor:
     if not isinstance(p, Tensor) and not 0 <= p <= 1:
         raise ArgumentError(f"bernoulli_: p must be between 0 and 1, but is {p}.")
     return self.copy_(draw(self, generator) < p)
 
 
-def random_(self: Tensor, low: int, high: int | None = None, *, generator: Generator | None = None) -> Tensor:
+def random_(
+    self: Tensor, low: int, high: int | None = None, *, generator: Generator | None = None
+) -> Tensor:
     low, high = (0, low) if high is None else (low, high)
     if low >= high:
         raise ArgumentError(f"randint: low must be less than high, but they are {low} and {high}.")
@@ -176,9 +186,11 @@ def randint(
     **options: Any,
 ) -> Tensor:
     """`randint(high, size)` or `randint(low, high, size)`."""
-    values = [*args, *(value for value in (high, size) if value is not None)]
+    values: list[Any] = [*args, *(value for value in (high, size) if value is not None)]
     if len(values) not in (2, 3) or not isinstance(values[-1], Sequence):
-        raise ArgumentError("randint: expected (high, size) or (low, high, size), with a tuple size.")
+        raise ArgumentError(
+            "randint: expected (high, size) or (low, high, size), with a tuple size."
+        )
     *bounds, shape = [low, *values][-3:]
     options["dtype"] = dtype or dtypes.int64
     return filled(lambda x: random_(x, *bounds, generator=generator), shape, **options)
@@ -192,7 +204,9 @@ def randn_like(input: Tensor, **options: Any) -> Tensor:
     return randn(input.shape, **like(input, options))
 
 
-def normal(mean: Tensor | Number, std: Tensor | Number, size: Sequence[int] = (), **options: Any) -> Tensor:
+def normal(
+    mean: Tensor | Number, std: Tensor | Number, size: Sequence[int] = (), **options: Any
+) -> Tensor:
     wanted = options.pop("requires_grad", False)
     with using(grad=False):
         model = mean + std
@@ -209,7 +223,11 @@ def randperm(n: int, *, dtype: DType | None = None, **options: Any) -> Tensor:
 
 
 def multinomial(
-    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
 ) -> Tensor:
     """Indices drawn in proportion to the weights along the last axis."""
     if input.ndim not in (1, 2):

@@ -43,7 +43,9 @@ def _kept(shape: Ints, dims: Ints) -> Ints:
 
 def _shapes(attrs: Reduce, x: Spec) -> Spec:
     if attrs.kind not in ("sum", "prod") and 0 in (x.shape[axis] for axis in attrs.dims):
-        raise ShapeError(f"{attrs.kind}: there is no {attrs.kind} of nothing (shape {tuple(x.shape)}).")
+        raise ShapeError(
+            f"{attrs.kind}: there is no {attrs.kind} of nothing (shape {tuple(x.shape)})."
+        )
     dropped = [n for axis, n in enumerate(x.shape) if axis not in attrs.dims]
     return x.new(_kept(x.shape, attrs.dims) if attrs.keepdim else dropped, attrs.dtype)
 
@@ -103,18 +105,27 @@ def _reduce(op: Op, kind: str, x: Tensor, dim: Dims, keepdim: bool, dtype: DType
     return result
 
 
-def _accumulate(op: Op, kind: str, x: Tensor, dim: Dims, keepdim: bool, dtype: DType | None) -> Tensor:
+def _accumulate(
+    op: Op, kind: str, x: Tensor, dim: Dims, keepdim: bool, dtype: DType | None
+) -> Tensor:
     natural = x.dtype if x.is_floating_point() else dtypes.int64
-    if dtype is not None and dtypes.promote_types(x.dtype, dtype := dtypes.checked(dtype)) is not dtype:
+    if (
+        dtype is not None
+        and dtypes.promote_types(x.dtype, dtype := dtypes.checked(dtype)) is not dtype
+    ):
         x = x.to(dtype)
     return _reduce(op, kind, x, dim, keepdim, dtype or natural)
 
 
-def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+def sum(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
     return _accumulate(REDUCE, "sum", input, dim, keepdim, dtype)
 
 
-def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+def prod(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
     result = _accumulate(PROD, "prod", input, dim, keepdim, dtype)
     return result if input.numel() else result + 1
 
@@ -129,11 +140,15 @@ def sum_to_size(input: Tensor, *size: Any) -> Tensor:
 
 def _count(op: str, input: Tensor, dim: Dims, dtype: DType) -> int:
     if not dtype.is_floating_point:
-        raise DTypeError(f"{op}: expected a floating-point tensor, not {dtype.name}. Call .float().")
+        raise DTypeError(
+            f"{op}: expected a floating-point tensor, not {dtype.name}. Call .float()."
+        )
     return math.prod(input.shape[axis] for axis in axes(op, dim, input))
 
 
-def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+def mean(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
     dtype = dtypes.checked(dtype or input.dtype)
     count = _count("mean", input, dim, dtype)
     return (sum(input, dim, keepdim, dtype=dtype.compute) / count).to(dtype)
@@ -148,8 +163,10 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    count = _count("var", input, dim, input.dtype) - (unbiased if correction is None else correction)
+        return var(input, None, dim)
+    count = _count("var", input, dim, input.dtype) - (
+        unbiased if correction is None else correction
+    )
     x = input.to(input.dtype.compute)
     squares = sum((x - mean(x, dim, True)).square(), dim, keepdim)
     return (squares / builtins.max(count, 0)).to(input.dtype)
@@ -158,8 +175,7 @@ def var(
 def _root(x: Tensor, degree: float) -> Tensor:
     """A root whose gradient at 0 is 0."""
     zero = x == 0
-    root: Tensor = where(zero, 0, where(zero, 1, x) ** (1 / degree))
-    return root
+    return where(zero, 0, where(zero, 1, x) ** (1 / degree))
 
 
 def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:

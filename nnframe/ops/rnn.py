@@ -22,7 +22,12 @@ WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")  # of each direc
 def _shapes(training: bool, x: Spec, h0: Spec, c0: Spec, *weights: Spec) -> tuple[Spec, ...]:
     (steps, batch, width), (directions, _, hidden) = x.shape, h0.shape
     same_dtype("lstm", input=x, weight=weights[0], hidden_state=h0, cell_state=c0)
-    expected = [(4 * hidden, width), (4 * hidden, hidden), (4 * hidden,), (4 * hidden,)] * directions
+    expected = [
+        (4 * hidden, width),
+        (4 * hidden, hidden),
+        (4 * hidden,),
+        (4 * hidden,),
+    ] * directions
     for name, weight, shape in zip(WEIGHT_NAMES * directions, weights, expected, strict=True):
         same_dtype("lstm", True, input=x, **{name: weight})
         if weight.shape != shape:

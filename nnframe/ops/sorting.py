@@ -20,7 +20,8 @@ from nnframe.ops.views import as_shape
 def _reference(call: Call, rows: Array) -> Array:
     if not call.attrs:
         return np.argsort(rows, kind="stable")
-    return rows.shape[1] - 1 - np.argsort(rows[:, ::-1], kind="stable")[:, ::-1]
+    backwards = np.argsort(rows[:, ::-1], kind="stable")[:, ::-1]  # so that ties keep their order
+    return np.arange(rows.shape[1])[::-1][backwards]
 
 
 ARGSORT = Op("argsort", lambda descending, rows: rows.new(rows.shape, dtypes.int64), _reference)

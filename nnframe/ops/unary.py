@@ -31,7 +31,9 @@ CEIL = elementwise("ceil", np.ceil, _flat)
 ROUND = elementwise("round", np.rint, _flat)
 TRUNC = elementwise("trunc", np.trunc, _flat)
 SQRT = elementwise("sqrt", np.sqrt, lambda g, out: g / (2 * out), typing=floating)
-RSQRT = elementwise("rsqrt", lambda x: 1 / np.sqrt(x), lambda g, out: -0.5 * g * out**3, typing=floating)
+RSQRT = elementwise(
+    "rsqrt", lambda x: 1 / np.sqrt(x), lambda g, out: -0.5 * g * out**3, typing=floating
+)
 EXP = elementwise("exp", np.exp, lambda g, out: g * out, typing=floating)
 EXPM1 = elementwise("expm1", np.expm1, lambda g, out: g * (out + 1), typing=floating)
 LOG = elementwise("log", np.log, lambda g, x: g / x, typing=floating)
@@ -46,8 +48,10 @@ ERF = elementwise(
     lambda g, x: g * (-x * x).exp() * (2 / math.sqrt(math.pi)),
     typing=floating,
 )
-RELU = elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out: apply(GATE, (g, out)), typing=numeric)
-GATE = elementwise(  # ReLU's gradient
+RELU = elementwise(
+    "relu", lambda x: np.maximum(x, 0), lambda g, out: apply(GATE, (g, out)), typing=numeric
+)
+GATE: Op = elementwise(  # ReLU's gradient
     "gate",
     lambda g, y: np.where(y <= 0, 0, g),
     lambda g, y: apply(GATE, (g, y)),

@@ -116,6 +116,10 @@ def _sliced(cuts: tuple[Cut, ...], x: Spec) -> Spec:
     )
 
 
+def _slice_gradient(g: Tensor, call: Call) -> Partial:
+    return Partial(lambda whole: as_view(SLICE, whole, call.attrs).add_(g))
+
+
 def _region_gradient(g: Tensor, call: Call) -> Tensor:
     spec, offset = call.attrs
     once = tuple(n if stride else min(n, 1) for n, stride in zip(spec.shape, spec.strides))
@@ -129,16 +133,16 @@ def _view_op(name: str, shapes: Any, gradient: Any, offset: Any = lambda attrs, 
 
 
 RESHAPE = _view_op("reshape", _reshaped, lambda g, call: as_shape(g, call.inputs[0].shape))
-PERMUTE = _view_op(
+PERMUTE: Op = _view_op(
     "permute",
     _permuted,
     lambda g, call: as_view(PERMUTE, g, tuple(map(call.attrs.index, range(g.ndim)))),
 )
 EXPAND = _view_op("expand", _expanded, lambda g: g)
-SLICE = _view_op(
+SLICE: Op = _view_op(
     "slice",
     _sliced,
-    lambda g, call: Partial(lambda whole: as_view(SLICE, whole, call.attrs).add_(g)),
+    _slice_gradient,
     _slice_start,
 )
 REGION = _view_op(  # any chain of views in one step: its spec, and its offset in bytes
@@ -263,14 +267,18 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(select(input, dim, i) for i in range(input.size(dim)))
 
 
-def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+def split(
+    tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
+) -> tuple[Tensor, ...]:
     size, sizes = tensor.size(dim), split_size_or_sections
     if isinstance(sizes, int):
         if sizes <= 0 < size:
             raise ArgumentError(f"split: the size of a piece must be positive, not {sizes}.")
         sizes = [min(sizes, size - start) for start in range(0, size, sizes)] if size else [0]
     if sum(sizes) != size:
-        raise ShapeError(f"split: the sizes {list(sizes)} must add up to {size}, that of dim {dim}.")
+        raise ShapeError(
+            f"split: the sizes {list(sizes)} must add up to {size}, that of dim {dim}."
+        )
     return tuple(narrow(tensor, dim, sum(sizes[:i]), n) for i, n in enumerate(sizes))
 
 

@@ -5,5 +5,5 @@ from nnframe.optim.adam import Adam, AdamW
 from nnframe.optim.optimizer import Optimizer
 from nnframe.optim.sgd import SGD
 
-__all__ = ['Adam', 'AdamW', 'Optimizer', 'SGD']
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 __getattr__ = explain_missing(__name__, __all__)

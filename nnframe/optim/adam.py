@@ -7,7 +7,7 @@ from typing import Any
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.copy import assign
-from nnframe.optim.fused import Flags, FusedOptimizer
+from nnframe.optim.fused import Flags, FusedOptimizer, Numbers
 from nnframe.optim.optimizer import Group, Params
 
 
@@ -32,15 +32,21 @@ class Adam(FusedOptimizer):
     ) -> None:
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         flags = {"amsgrad": amsgrad, "maximize": maximize, "differentiable": differentiable}
-        super().__init__(params, defaults | flags | {"decoupled_weight_decay": decoupled_weight_decay})
+        super().__init__(
+            params, defaults | flags | {"decoupled_weight_decay": decoupled_weight_decay}
+        )
 
     def _check(self, group: Group) -> None:
         super()._check(group)
         if len(betas := group["betas"]) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise ArgumentError(f"{type(self).__name__}: betas must be two numbers in [0, 1), not {betas}.")
+            raise ArgumentError(
+                f"{type(self).__name__}: betas must be two numbers in [0, 1), not {betas}."
+            )
 
     def _numbers(self, group: Group) -> dict[str, float]:
-        lr, eps, decay, beta1, beta2 = map(float, (group["lr"], group["eps"], group["weight_decay"], *group["betas"]))
+        lr, eps, decay, beta1, beta2 = map(
+            float, (group["lr"], group["eps"], group["weight_decay"], *group["betas"])
+        )
         given = {"lr": lr, "eps": eps, "decay": decay, "beta1": beta1, "beta2": beta2}
         return given | {"gain1": 1 - beta1, "gain2": 1 - beta2, "shrink": 1 - lr * decay}
 
@@ -48,7 +54,9 @@ class Adam(FusedOptimizer):
         return ("step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * ("amsgrad" in flags))
 
     @staticmethod
-    def _rule(flags: Flags, numbers: Any, p: Tensor, g: Tensor, state: dict[str, Tensor]) -> Tensor:
+    def _rule(
+        flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: dict[str, Tensor]
+    ) -> Tensor:
         step, mean, square = state["step"], state["exp_avg"], state["exp_avg_sq"]
         assign(step, step + 1)
         rate = numbers.lr / (1 - numbers.beta1**step)
@@ -78,4 +86,6 @@ class AdamW(Adam):
         amsgrad: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options)
+        super().__init__(
+            params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
@@ -18,18 +18,32 @@ from nnframe.ops.copy import assign
 from nnframe.ops.creation import empty, zeros
 from nnframe.optim.optimizer import Group, Optimizer
 
+
+class Numbers(SimpleNamespace):
+    """An optimizer's options, as 0-d tensors."""
+
+    if TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Tensor: ...
+
+
 Flags = frozenset[str]  # the options that are on, and so decide which formula runs
-Rule = Callable[[Flags, Any, Tensor, Tensor, dict[str, Tensor]], Tensor]
+Rule = Callable[[Flags, Numbers, Tensor, Tensor, dict[str, Tensor]], Tensor]
 
 
 @Recorded
-def _update(rule: Rule, flags: Flags, names: tuple[str, ...], slots: tuple[str, ...], *tensors: Tensor) -> None:
+def _update(
+    rule: Rule, flags: Flags, names: tuple[str, ...], slots: tuple[str, ...], *tensors: Tensor
+) -> None:
     """`tensors` holds the numbers, and then each parameter with its gradient and its state."""
-    numbers = SimpleNamespace(**dict(zip(names, tensors)))
+    numbers = Numbers(**dict(zip(names, tensors)))
     for start in range(len(names), len(tensors), 2 + len(slots)):
         parameter, grad, *state = tensors[start : start + 2 + len(slots)]
         p, g = parameter.to(parameter.dtype.compute), grad.to(parameter.dtype.compute)
-        assign(parameter, rule(flags, numbers, p, -g if "maximize" in flags else g, dict(zip(slots, state))))
+        assign(
+            parameter,
+            rule(flags, numbers, p, -g if "maximize" in flags else g, dict(zip(slots, state))),
+        )
 
 
 class FusedOptimizer(Optimizer, ABC):
@@ -48,14 +62,18 @@ class FusedOptimizer(Optimizer, ABC):
 
     @staticmethod
     @abstractmethod
-    def _rule(flags: Flags, numbers: Any, p: Tensor, g: Tensor, state: dict[str, Tensor]) -> Tensor:
+    def _rule(
+        flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: dict[str, Tensor]
+    ) -> Tensor:
         """Assign the new state, and return the new parameter."""
 
     def _check(self, group: Group) -> None:
         refuse(type(self).__name__, differentiable=group.get("differentiable"))
         for name in ("lr", "weight_decay", "eps", "momentum"):
             if not float(group.get(name, 0)) >= 0:
-                raise ArgumentError(f"{type(self).__name__}: {name} must not be negative, but is {group[name]}.")
+                raise ArgumentError(
+                    f"{type(self).__name__}: {name} must not be negative, but is {group[name]}."
+                )
 
     def _synchronize(self) -> list[tuple[Flags, int]]:
         """Copy the options that have changed to their tensors. Gives what a trace depends on."""
@@ -73,7 +91,9 @@ class FusedOptimizer(Optimizer, ABC):
                             tensors[name] = empty((), dtype=dtypes.float64, device=device)
                         tensors[name].fill_(numbers[name])
                         known[name] = numbers[name]
-                flags = (key for key, value in group.items() if key not in ("params", "lr") and value)
+                flags = (
+                    key for key, value in group.items() if key not in ("params", "lr") and value
+                )
                 summary.append((frozenset(flags), id(self.state)))
         return summary
 
@@ -83,7 +103,11 @@ class FusedOptimizer(Optimizer, ABC):
             if state.get(slot) is None:
                 with using(recorder=None):
                     like = parameter._spec.like(parameter.dtype.compute)
-                    fresh = zeros((), dtype=dtypes.float32, device=like.device) if slot == "step" else allocate(like).zero_()
+                    fresh = (
+                        zeros((), dtype=dtypes.float32, device=like.device)
+                        if slot == "step"
+                        else allocate(like).zero_()
+                    )
                     state[slot] = fresh
         return [state[slot] for slot in slots]
 
@@ -99,7 +123,9 @@ class FusedOptimizer(Optimizer, ABC):
                 by_device: dict[Device, list[Tensor]] = {}
                 for p in group["params"]:
                     if (grad := p.grad) is not None:
-                        by_device.setdefault(p._spec.device, []).extend((p, grad, *self._state(p, slots)))
+                        by_device.setdefault(p._spec.device, []).extend(
+                            (p, grad, *self._state(p, slots))
+                        )
                 for device, tensors in by_device.items():
                     numbers = vars(self)["_copies"][i, device][1]
                     _update(self._rule, flags, tuple(numbers), slots, *numbers.values(), *tensors)

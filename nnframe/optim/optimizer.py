@@ -48,8 +48,14 @@ class Optimizer:
         """A parameter that is listed twice is kept, and so stepped, once."""
         given = param_group["params"]
         if isinstance(given, set):
-            raise DTypeError("parameters must come in an order, as saved state depends on it; not in a set.")
-        listed = [given] if isinstance(given, Tensor) else [x[1] if isinstance(x, tuple) else x for x in given]
+            raise DTypeError(
+                "parameters must come in an order, as saved state depends on it; not in a set."
+            )
+        listed = (
+            [given]
+            if isinstance(given, Tensor)
+            else [x[1] if isinstance(x, tuple) else x for x in given]
+        )
         for x in listed:
             if not isinstance(x, Tensor):
                 raise not_a_tensor(type(self).__name__, x)
@@ -61,7 +67,9 @@ class Optimizer:
         if not set(listed).isdisjoint(self._parameters()):
             raise ArgumentError("a parameter appears in more than one parameter group.")
         group = {"params": list(dict.fromkeys(listed))}
-        group |= {key: value for key, value in (self.defaults | param_group).items() if key != "params"}
+        group |= {
+            key: value for key, value in (self.defaults | param_group).items() if key != "params"
+        }
         self._check(group)
         self.param_groups.append(group)
 
@@ -75,7 +83,9 @@ class Optimizer:
         numbers = {parameter: i for i, parameter in enumerate(self._parameters())}
         return {
             "state": {numbers[p]: dict(state) for p, state in self.state.items() if p in numbers},
-            "param_groups": [g | {"params": [numbers[p] for p in g["params"]]} for g in self.param_groups],
+            "param_groups": [
+                g | {"params": [numbers[p] for p in g["params"]]} for g in self.param_groups
+            ],
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -83,13 +93,20 @@ class Optimizer:
         saved = state_dict["param_groups"]
         theirs, ours = ([len(g["params"]) for g in groups] for groups in (saved, self.param_groups))
         if theirs != ours:
-            raise ArgumentError(f"load_state_dict: the saved groups have {theirs} parameters, but these have {ours}.")
+            raise ArgumentError(
+                f"load_state_dict: the saved groups hold {theirs} parameters, but these {ours}."
+            )
         parameters = dict(zip((i for group in saved for i in group["params"]), self._parameters()))
         state = {
-            parameters[i]: {key: _adopted(parameters[i], key, value) for key, value in values.items()}
+            parameters[i]: {
+                key: _adopted(parameters[i], key, value) for key, value in values.items()
+            }
             for i, values in state_dict["state"].items()
         }
-        groups = [old | copy.deepcopy(new) | {"params": old["params"]} for old, new in zip(self.param_groups, saved)]
+        groups = [
+            old | copy.deepcopy(new) | {"params": old["params"]}
+            for old, new in zip(self.param_groups, saved)
+        ]
         for group in groups:
             self._check(group)
         self.state, self.param_groups = defaultdict(dict, state), groups
@@ -112,6 +129,7 @@ def _adopted(parameter: Tensor, key: str, value: Any) -> Any:
         return allocate(parameter._spec.like(parameter.dtype.compute)).copy_(tensor)
     if tensor.ndim == parameter.ndim and 1 not in tensor.shape:
         raise ShapeError(
-            f"load_state_dict: the saved {key} is {tuple(tensor.shape)}, but its parameter is {tuple(parameter.shape)}."
+            f"load_state_dict: the saved {key} is {tuple(tensor.shape)}, "
+            f"but its parameter is {tuple(parameter.shape)}."
         )
     return tensor.to(parameter.device, copy=True)

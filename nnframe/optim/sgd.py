@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.binary import where
 from nnframe.ops.copy import assign
-from nnframe.optim.fused import Flags, FusedOptimizer
+from nnframe.optim.fused import Flags, FusedOptimizer, Numbers
 from nnframe.optim.optimizer import Group, Params
 
 
@@ -29,7 +27,12 @@ class SGD(FusedOptimizer):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        defaults = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+        }
         flags = {"nesterov": nesterov, "maximize": maximize, "differentiable": differentiable}
         super().__init__(params, defaults | flags)
 
@@ -48,7 +51,9 @@ class SGD(FusedOptimizer):
         return ("momentum_buffer", "step") if "dampening" in flags else ("momentum_buffer",)
 
     @staticmethod
-    def _rule(flags: Flags, numbers: Any, p: Tensor, g: Tensor, state: dict[str, Tensor]) -> Tensor:
+    def _rule(
+        flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: dict[str, Tensor]
+    ) -> Tensor:
         if "weight_decay" in flags:
             g = g + p * numbers.weight_decay
         if "momentum" in flags:

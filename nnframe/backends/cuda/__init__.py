@@ -6,6 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from nnframe.backends.flags import Matmul
 from nnframe.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ INSTALL = (
     'In a clone of nnframe, run pip install ".[cuda13]", '
     'or ".[cuda12]" if nvidia-smi shows a CUDA version below 13.'
 )
+matmul = Matmul()
 _OLD_DRIVER, _NO_DEVICE = 35, 100  # values of cudaError_t
 
 

@@ -5,19 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops import unary
-from nnframe.ops.binary import combine, WHERE
+from nnframe.ops.binary import where
 from nnframe.ops.pointwise import pointwise
-from nnframe.core.mode import mode
 
 
-def _choose(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
-    return combine(WHERE, condition, a, b)
-
-
-def _run(function: Callable[..., Tensor], inplace: bool, input: Tensor, *constants: object) -> Tensor:
+def _run(
+    function: Callable[..., Tensor], inplace: bool, input: Tensor, *constants: object
+) -> Tensor:
     if not inplace:
         return function(input, *constants)
     return input.copy_(function(input.clone() if mode.grad else input, *constants))
@@ -26,27 +24,27 @@ def _run(function: Callable[..., Tensor], inplace: bool, input: Tensor, *constan
 def stable_logsigmoid(x: Tensor) -> Tensor:
     """Each side of 0 has its own form, so that neither it nor a derivative overflows."""
     negative = x < 0
-    return _choose(negative, x, 0) - _choose(negative, x, -x).exp().log1p()
+    return where(negative, x, 0) - where(negative, x, -x).exp().log1p()
 
 
 def _between(x: Tensor, low: float, high: float) -> Tensor:
     """A clamp whose gradient at the bounds is 0."""
-    return _choose(x <= low, low, _choose(x >= high, high, x))
+    return where(x <= low, low, where(x >= high, high, x))
 
 
 @pointwise
 def _leaky_relu(x: Tensor, slope: float) -> Tensor:
-    return _choose(x > 0, x, x * slope)
+    return where(x > 0, x, x * slope)
 
 
 @pointwise
 def _prelu(x: Tensor, slope: Tensor) -> Tensor:
-    return _choose(x > 0, x, x * slope)
+    return where(x > 0, x, x * slope)
 
 
 @pointwise
 def _elu(x: Tensor, alpha: float, scale: float, width: float) -> Tensor:
-    return scale * _choose(x > 0, x, alpha * (_choose(x > 0, 0, x) / width).expm1())
+    return scale * where(x > 0, x, alpha * (where(x > 0, 0, x) / width).expm1())
 
 
 @pointwise
@@ -68,7 +66,7 @@ def _mish(x: Tensor) -> Tensor:
 
 @pointwise
 def _softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
-    return _choose(x * beta > threshold, x, stable_logsigmoid(x * -beta) / -beta)
+    return where(x * beta > threshold, x, stable_logsigmoid(x * -beta) / -beta)
 
 
 @pointwise
@@ -148,7 +146,9 @@ def softsign(input: Tensor) -> Tensor:
     return input / (1 + input.abs())
 
 
-def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
     if min_val > max_val:
         raise ArgumentError(f"hardtanh: min_val {min_val} is above max_val {max_val}.")
     return _run(_hardtanh, inplace, input, min_val, max_val)

@@ -37,7 +37,9 @@ def _check(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -> Non
         raise ShapeError(f"{op}: expected scores of shape (C,), (N, C) or (N, C, ...), not ().")
     classes = input.shape[min(input.ndim - 1, 1)]
     if weight is not None and weight.shape != (classes,):
-        raise ShapeError(f"{op}: {classes} classes need {classes} weights, not {tuple(weight.shape)}.")
+        raise ShapeError(
+            f"{op}: {classes} classes need {classes} weights, not {tuple(weight.shape)}."
+        )
 
 
 def _labels(op: str, input: Tensor, target: Tensor) -> Tensor:
@@ -56,7 +58,12 @@ def _labels(op: str, input: Tensor, target: Tensor) -> Tensor:
 
 
 def _from_log_probabilities(
-    op: str, scores: Tensor, labels: Tensor, weight: Tensor | None, criterion: Criterion, smoothing: float = 0
+    op: str,
+    scores: Tensor,
+    labels: Tensor,
+    weight: Tensor | None,
+    criterion: Criterion,
+    smoothing: float = 0,
 ) -> Tensor:
     counted = labels != criterion.ignore_index
     losses, shares = 0 - at_labels(op, scores, labels, counted), counted
@@ -86,7 +93,10 @@ def nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    op, criterion = "nll_loss", Criterion(ignore_index, reduction_of(size_average, reduce, reduction))
+    op, criterion = (
+        "nll_loss",
+        Criterion(ignore_index, reduction_of(size_average, reduce, reduction)),
+    )
     _check(op, input, target, weight)
     scores = _rows(input).to(input.dtype.compute)
     loss = _from_log_probabilities(op, scores, _labels(op, input, target), weight, criterion)
@@ -103,11 +113,16 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """Targets are labels, or probabilities in the input's shape. If all are ignored the loss is 0."""
-    op, criterion = "cross_entropy", Criterion(ignore_index, reduction_of(size_average, reduce, reduction))
+    """Targets are labels, or probabilities in the input's shape. With all ignored, it is 0."""
+    op, criterion = (
+        "cross_entropy",
+        Criterion(ignore_index, reduction_of(size_average, reduce, reduction)),
+    )
     _check(op, input, target, weight)
     if not 0 <= label_smoothing <= 1:
-        raise ArgumentError(f"{op}: label_smoothing must be between 0 and 1, not {label_smoothing}.")
+        raise ArgumentError(
+            f"{op}: label_smoothing must be between 0 and 1, not {label_smoothing}."
+        )
     logits, wide = _rows(input), input.dtype.compute
     if target.shape == input.shape and target.is_floating_point():
         losses = _soft(logits.log_softmax(1, wide), _rows(target), weight, label_smoothing)
@@ -116,5 +131,7 @@ def cross_entropy(
         loss = apply(CROSS_ENTROPY, (logits, _labels(op, input, target)), criterion)[0]
     else:
         scores, labels = logits.log_softmax(1, wide), _labels(op, input, target)
-        loss = _from_log_probabilities(op, scores, labels, weight, criterion, label_smoothing).to(input.dtype)
+        loss = _from_log_probabilities(op, scores, labels, weight, criterion, label_smoothing).to(
+            input.dtype
+        )
     return as_shape(loss, _positions(input)) if loss.ndim else loss

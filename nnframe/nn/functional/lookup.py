@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from nnframe.core.dispatch import apply
 from nnframe.core.group import Group, Step
 from nnframe.core.mode import using
-from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, refuse
@@ -45,7 +45,13 @@ def embedding(
         with using(grad=False):
             rows = take(weight, 0, index, _EMBEDDING)
             norms = rows.norm(norm_type, -1, keepdim=True)
-            put(weight, 0, index, rows * where(norms > max_norm, max_norm / (norms + 1e-7), 1), _EMBEDDING)
+            put(
+                weight,
+                0,
+                index,
+                rows * where(norms > max_norm, max_norm / (norms + 1e-7), 1),
+                _EMBEDDING,
+            )
     rows = take(weight, 0, index, _EMBEDDING)
     if not rows.requires_grad or (padding is None and not scale_grad_by_freq):
         return rows
@@ -60,7 +66,9 @@ def embedding(
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     index = as_index("one_hot", tensor)
-    result = index.new_zeros(index.numel(), int(index.max()) + 1 if num_classes == -1 else num_classes)
+    result = index.new_zeros(
+        index.numel(), int(index.max()) + 1 if num_classes == -1 else num_classes
+    )
     places = index.reshape(index.numel(), 1, 1)
     write_at(result.unsqueeze(2), places, places.new_ones(places.shape), Lookup("one_hot"))
     return result.view(*index.shape, result.shape[1])

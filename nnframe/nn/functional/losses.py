@@ -10,6 +10,7 @@ from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.activations import stable_logsigmoid
+from nnframe.ops.binary import sub
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.elementwise import result_spec
 from nnframe.ops.pointwise import pointwise
@@ -56,7 +57,9 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     _check("mse_loss", input, target)
-    return _regression((input - target).square(), reduction_of(size_average, reduce, reduction), weight)
+    return _regression(
+        (input - target).square(), reduction_of(size_average, reduce, reduction), weight
+    )
 
 
 def l1_loss(
@@ -68,7 +71,9 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     _check("l1_loss", input, target)
-    return _regression((input - target).abs(), reduction_of(size_average, reduce, reduction), weight)
+    return _regression(
+        (input - target).abs(), reduction_of(size_average, reduce, reduction), weight
+    )
 
 
 def _logs(p: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,7 +94,7 @@ BINARY_ENTROPY = Op(
     operands="p target -> out",
     gradients=(
         lambda g, p, target: g * (p - target) / (p * (1 - p)).to(p.dtype.compute).clamp(min=1e-12),
-        lambda g, p: g * Tensor.sub(*reversed(_logs(p))),
+        lambda g, p: -g * sub(*_logs(p)),
     ),
 )
 
@@ -102,12 +107,13 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """An input outside [0, 1] raises on the CPU. On a GPU, where looking would stall, it gives NaN."""
+    """An input outside [0, 1] raises on the CPU. On a GPU, which would stall, it gives NaN."""
     _check("binary_cross_entropy", input, target)
     if input.device is CPU and mode.recorder is None and ((input < 0) | (input > 1)).any():
         raise ArgumentError(
-            f"binary_cross_entropy: the input must hold probabilities, but runs from {input.min():.4g} "
-            f"to {input.max():.4g}. For logits, use binary_cross_entropy_with_logits."
+            f"binary_cross_entropy: the input must hold probabilities, but runs from "
+            f"{input.min():.4g} to {input.max():.4g}. "
+            "For logits, use binary_cross_entropy_with_logits."
         )
     losses = apply(BINARY_ENTROPY, (input, target.to(input.dtype)))
     return reduced(losses, reduction_of(size_average, reduce, reduction), weight)

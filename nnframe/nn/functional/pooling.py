@@ -21,7 +21,9 @@ def _regular(op: str, sizes: Ints, ceil_mode: bool, *arguments: Any) -> Window:
     kernel, stride, padding, dilation = arguments
     named = {"kernel_size": kernel, "stride": kernel if stride in (None, ()) else stride}
     named |= {"padding": padding, "dilation": dilation}
-    values = [per_axis(op, name, v, len(sizes), least=name != "padding") for name, v in named.items()]
+    values = [
+        per_axis(op, name, v, len(sizes), least=name != "padding") for name, v in named.items()
+    ]
     axes = []
     for size, k, s, p, d in zip(sizes, *values):
         if 2 * p > k:
@@ -63,10 +65,15 @@ def _average(x: Tensor, window: Window, count_padding: bool, divisor: int | None
     heights, widths = map(counts, window)
     if divisor is None and len({*heights}) == len({*widths}) == 1:
         divisor = heights[0] * widths[0]
-    result: Tensor = apply(SUM_POOL, (x if divisor else x.to(x.dtype.compute),), (window, 1 / (divisor or 1)))
+    result: Tensor = apply(
+        SUM_POOL, (x if divisor else x.to(x.dtype.compute),), (window, 1 / (divisor or 1))
+    )
     if divisor:
         return result
-    return (result / result.new_tensor([[h * w for w in widths] for h in heights]).view(result.shape[2:])).to(x.dtype)
+    return (
+        result
+        / result.new_tensor([[h * w for w in widths] for h in heights]).view(result.shape[2:])
+    ).to(x.dtype)
 
 
 def _max_pool(spatial: int) -> Callable[..., Any]:
@@ -82,7 +89,9 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
         return_indices: bool = False,
     ) -> Any:
         x = as_images(op, input, spatial)
-        window = _regular(op, x.shape[-spatial:], ceil_mode, *hashable(kernel_size, stride, padding, dilation))
+        window = _regular(
+            op, x.shape[-spatial:], ceil_mode, *hashable(kernel_size, stride, padding, dilation)
+        )
         return _maximum(x, window, input, spatial, return_indices)
 
     return max_pool
@@ -103,7 +112,9 @@ def _avg_pool(spatial: int) -> Callable[..., Tensor]:
         if divisor_override == 0:
             raise ArgumentError(f"{op}: divisor_override must not be 0.")
         x = as_images(op, input, spatial)
-        window = _regular(op, x.shape[-spatial:], ceil_mode, *hashable(kernel_size, stride, padding, 1))
+        window = _regular(
+            op, x.shape[-spatial:], ceil_mode, *hashable(kernel_size, stride, padding, 1)
+        )
         return from_images(_average(x, window, count_include_pad, divisor_override), input, spatial)
 
     return avg_pool
@@ -112,9 +123,13 @@ def _avg_pool(spatial: int) -> Callable[..., Tensor]:
 def _adaptive_max_pool(spatial: int) -> Callable[..., Any]:
     op = f"adaptive_max_pool{spatial}d"
 
-    def adaptive_max_pool(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    def adaptive_max_pool(
+        input: Tensor, output_size: OutputSize, return_indices: bool = False
+    ) -> Any:
         x = as_images(op, input, spatial)
-        return _maximum(x, _adaptive(op, x.shape[-spatial:], output_size), input, spatial, return_indices)
+        return _maximum(
+            x, _adaptive(op, x.shape[-spatial:], output_size), input, spatial, return_indices
+        )
 
     return adaptive_max_pool
 

@@ -3,5 +3,5 @@
 from nnframe.core.missing import explain_missing
 from nnframe.nn.utils.clip import clip_grad_norm_, clip_grad_value_
 
-__all__ = ['clip_grad_norm_', 'clip_grad_value_']
+__all__ = ["clip_grad_norm_", "clip_grad_value_"]
 __getattr__ = explain_missing(__name__, __all__)

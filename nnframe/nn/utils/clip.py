@@ -48,12 +48,16 @@ def clip_grad_norm_(
     with using(grad=False):
         total: Tensor = _total_norm(float(norm_type), *grads)
         if error_if_nonfinite and not total.isfinite():
-            raise AutogradError(f"clip_grad_norm_: the gradients' norm is {total}, so they cannot be scaled.")
+            raise AutogradError(
+                f"clip_grad_norm_: the gradients' norm is {total}, so they cannot be scaled."
+            )
         _scale(total, float(max_norm), *grads)
     return total
 
 
-def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None) -> None:
+def clip_grad_value_(
+    parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
+) -> None:
     """Clamp each element of the gradients to within `clip_value` of 0."""
     with using(grad=False):
         for grad in _gradients(parameters):

@@ -1,0 +1,43 @@
+"""Ops that only the compiler makes. A back end that gains nothing from one prepares None."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from nnframe.core.group import Group
+from nnframe.core.kernel import Call
+from nnframe.core.op import Op
+from nnframe.core.spec import Spec
+from nnframe.ops.reduction import Reduce
+
+
+class Epilogue(NamedTuple):
+    """`op`, with elementwise work on its first output before that is stored, in this order.
+
+    The inputs are `op`'s, then the addend, then the gate's tensor. Those two are aligned, have the
+    output's shape, strides and dtype, and do not overlap it.
+    """
+
+    op: Op  # matmul, conv, conv_input_grad or batch_norm
+    attrs: Any
+    add: bool = False
+    relu: bool = False
+    gate: bool = False  # 0 wherever the gate's tensor is <= 0; never together with `relu`
+
+    def inner(self, call: Call) -> Call:
+        """The call of `op` alone."""
+        own = call.inputs[: len(call.inputs) - self.add - self.gate]
+        return replace(call, op=self.op, attrs=self.attrs, inputs=own)
+
+
+class MapReduce(NamedTuple):
+    """A sum of a group's one result, which is never stored. The inputs are the group's."""
+
+    group: Group
+    values: Spec  # what the stored result would have been; its dtype is float32 or float64
+    reduce: Reduce
+
+
+EPILOGUE = Op("epilogue", lambda attrs, *specs: ())
+MAP_REDUCE = Op("map_reduce", lambda attrs, *specs: ())

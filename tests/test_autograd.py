@@ -1,0 +1,186 @@
+import threading
+
+import pytest
+
+import nnframe as nf
+from nnframe.autograd import Function, GradcheckError, grad, gradcheck, gradgradcheck
+
+
+def leaf(*values, device="cpu"):
+    return nf.tensor(values, dtype=nf.float64, device=device, requires_grad=True)
+
+
+def test_any_order(device):
+    y, orders = (x := leaf(2.0, device=device)) ** 5, []
+    for _ in range(5):
+        (y,) = grad(y, x, create_graph=True)
+        orders.append(y.item())
+    assert orders == [80, 160, 240, 240, 120]
+
+
+def test_gradients_accumulate_and_share_no_memory():
+    a, b, seed = leaf(1.0), leaf(1.0), nf.ones(1, dtype=nf.float64)
+    for _ in range(2):
+        (a + b).backward(seed)
+        (a + b + 0).backward()
+    assert (a.grad.item(), b.grad.item(), seed.item()) == (4, 4, 1)
+
+
+def test_retain_graph_and_retain_grad():
+    x = leaf(3.0)
+    middle = x * x
+    middle.retain_grad()
+    y = middle * middle
+    y.backward(retain_graph=True)
+    y.backward()
+    assert (middle.grad.item(), x.grad.item()) == (36, 216)
+    with pytest.raises(RuntimeError, match="retain_graph=True"):
+        y.backward()
+    assert x.grad.item() == 216
+
+
+def test_an_lstm_can_be_walked_twice(backend):
+    lstm = nf.nn.LSTM(3, 4, device=backend).eval()
+    loss = lstm(nf.randn(5, 2, 3, device=backend))[0].sum()
+    first, second = (grad(loss, lstm.weight_hh_l0, retain_graph=True)[0] for _ in range(2))
+    assert first.abs().sum() > 0
+    assert nf.allclose(first, second)
+
+
+def test_chosen_inputs():
+    a, b, unused = leaf(2.0), leaf(3.0), leaf(4.0)
+    (a * b).backward(inputs=[a])
+    assert (a.grad.item(), b.grad) == (3, None)
+    assert grad(a * b, [b, unused], allow_unused=True)[1] is None
+    with pytest.raises(RuntimeError, match="input 1 was not used"):
+        grad(a * b, [b, unused])
+    assert b.grad is None
+
+
+def test_slices_and_lookups_add_into_one_gradient(monkeypatch):
+    from nnframe.autograd import engine
+
+    x, made = nf.ones(50, 3, requires_grad=True), []
+    loss = sum(x[t].sum() + x[[t]].sum() for t in range(50))
+    allocate = engine.allocate
+    monkeypatch.setattr(engine, "allocate", lambda spec: made.append(spec.shape) or allocate(spec))
+    loss.backward()
+    assert (x.grad == 2).all()
+    assert made.count((50, 3)) <= 51  # each x[[t]] goes through a view of its own
+
+
+def test_misuse_explains_itself():
+    with pytest.raises(RuntimeError, match="does not require grad"):
+        nf.ones(()).backward()
+    with pytest.raises(ValueError, match=r"must be a scalar, but it is \(2,\)"):
+        leaf(1.0, 2.0).backward()
+    with pytest.raises(TypeError, match="only floating-point"):
+        nf.tensor([1], requires_grad=True)
+    with pytest.raises(RuntimeError, match="only be changed on a leaf"):
+        (leaf(1.0) * 2).requires_grad = False
+    with pytest.raises(ValueError, match="shape"):
+        leaf(1.0).grad = nf.ones(2, dtype=nf.float64)
+
+
+def test_hooks():
+    x, seen = leaf(1.0), []
+    y = x * 2
+    y.register_hook(lambda g: g * 10)
+    handle = x.register_hook(seen.append)
+    y.backward(retain_graph=True)
+    handle.remove()
+    y.backward()
+    assert ([g.item() for g in seen], x.grad.item()) == ([20], 40)
+
+
+def test_grad_mode():
+    x = leaf(1.0)
+
+    @nf.no_grad()
+    def doubles():
+        yield x * 2
+
+    assert [(y.requires_grad, nf.is_grad_enabled()) for y in doubles()] == [(False, True)]
+    assert not nf.no_grad(lambda: x * 2)().requires_grad
+    with nf.inference_mode():
+        elsewhere = []
+        thread = threading.Thread(target=lambda: elsewhere.append((x * 2).requires_grad))
+        thread.start()
+        thread.join()
+        with nf.enable_grad():
+            assert (x * 2).requires_grad
+        assert ((x * 2).requires_grad, elsewhere) == (False, [True])
+    with nf.set_grad_enabled(False):
+        assert not nf.is_grad_enabled()
+    assert nf.is_grad_enabled()
+
+
+class ScaledExp(Function):
+    @staticmethod
+    def forward(ctx, x, scale):
+        y, positive = (x * scale).exp(), x > 0
+        ctx.save_for_backward(y)
+        ctx.scale = scale
+        return y, positive
+
+    @staticmethod
+    def backward(ctx, g, _):
+        return g * ctx.saved_tensors[0] * ctx.scale, None
+
+
+def test_function(device):
+    args = (leaf(0.3, -1.0, device=device), 2)
+    assert gradcheck(ScaledExp.apply, args)
+    assert gradgradcheck(ScaledExp.apply, args)
+
+
+def test_function_that_writes_its_input():
+    class Double(Function):
+        @staticmethod
+        def forward(x):
+            return x.mul_(2)
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.mark_dirty(*inputs)
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * 2
+
+    y = (x := leaf(1.0, 1.0)) * 3
+    Double.apply(y[1:])
+    y.sum().backward()
+    assert x.grad.tolist() == [3, 6]
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [(lambda g: g, "1 gradients for 2 arguments"), (lambda g: (g[:1], None), r"shape \(2,\)")],
+)
+def test_a_wrong_backward_is_named(result, message):
+    class Broken(ScaledExp):
+        backward = staticmethod(lambda ctx, g, _: result(g))
+
+    with pytest.raises(RuntimeError, match=f"Broken.backward returned.*{message}"):
+        Broken.apply(leaf(1.0, 2.0), 1)[0].sum().backward()
+
+
+def test_gradcheck_names_the_element_and_both_values():
+    def wrong(a, x):
+        return a + x * x.detach()
+
+    x = leaf(0.0, 3.0)
+    message = r"output 0 at \(1,\) with respect to input 1 at \(1,\) is 3 by backward, but 6 by"
+    with pytest.raises(GradcheckError, match=message):
+        gradcheck(wrong, (1, x))
+    assert not gradcheck(wrong, (1, x), raise_exception=False)
+    assert x.tolist() == [0, 3]
+
+
+def test_gradgradcheck_catches_a_first_order_function():
+    class Detached(ScaledExp):
+        backward = staticmethod(lambda ctx, g, _: (g * ctx.saved_tensors[0].detach(), None))
+
+    assert gradcheck(Detached.apply, (leaf(1.0), 1))
+    assert not gradgradcheck(Detached.apply, (leaf(1.0), 1), raise_exception=False)

@@ -1,0 +1,177 @@
+import copy
+import inspect
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import torch
+
+import nnframe as nf
+from nnframe import nn
+
+LAYERS = [
+    (lambda nn: nn.Linear(5, 3, bias=False), (2, 4, 5)),
+    (lambda nn: nn.Conv1d(4, 6, 3, 2, 2, groups=2, padding_mode="circular"), (2, 4, 9)),
+    (lambda nn: nn.Conv2d(2, 3, (2, 3), padding="same", padding_mode="reflect"), (2, 2, 5, 6)),
+    (lambda nn: nn.Conv2d(2, 3, 3, padding=(1, 2), padding_mode="replicate"), (2, 5, 6)),
+    (lambda nn: nn.BatchNorm1d(4, momentum=None, affine=False), (6, 4)),
+    (lambda nn: nn.BatchNorm2d(3, eps=0.1), (2, 3, 4, 5)),
+    (lambda nn: nn.BatchNorm2d(3, track_running_stats=False), (2, 3, 4, 5)),
+    (lambda nn: nn.LSTM(3, 4, 3, bidirectional=True, batch_first=True), (2, 5, 3)),
+    (lambda nn: nn.LSTM(3, 4, 2, bias=False), (5, 3)),
+    (
+        lambda nn: nn.Sequential(nn.PReLU(3), nn.MaxPool2d(3, 2, ceil_mode=True), nn.Flatten()),
+        (2, 3, 6, 6),
+    ),
+    (
+        lambda nn: nn.Sequential(nn.AvgPool1d(2), nn.Unflatten(1, (2, 2)), nn.LogSoftmax(1)),
+        (2, 4, 6),
+    ),
+    (
+        lambda nn: nn.Sequential(nn.Identity(7), nn.AdaptiveMaxPool2d(2), nn.LeakyReLU(0.2, True)),
+        (3, 5, 5),
+    ),
+]
+RETIRED = ("_stacklevel", "min_value", "max_value")  # private or deprecated in PyTorch
+
+
+def first(result):
+    return result[0] if isinstance(result, tuple) else result
+
+
+@pytest.mark.parametrize(("make", "shape"), LAYERS)
+def test_layers_follow_pytorch_with_its_weights(make, shape, backend):
+    ours, theirs = make(nn).to(backend), make(torch.nn)
+    ours.load_state_dict(theirs.state_dict())
+    for training in (True, True, False):
+        x = torch.randn(shape)
+        got = first(ours.train(training)(nf.tensor(x, device=backend)))
+        want = first(theirs.train(training)(x))
+        np.testing.assert_allclose(got.numpy(force=True), want.detach(), atol=2e-5)
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    for key, value in theirs.state_dict().items():
+        np.testing.assert_allclose(ours.state_dict()[key].cpu(), value, atol=1e-6)
+
+
+@pytest.mark.parametrize("space", ["nn", "nn.functional", "nn.init", "nn.utils", "optim"])
+def test_arguments_and_defaults_are_pytorchs(space):
+    ours, theirs = (eval(f"{library}.{space}") for library in ("nf", "torch"))
+    differences = []
+    for name in ours.__all__:
+        try:
+            mine, wanted = (inspect.signature(getattr(m, name)).parameters for m in (ours, theirs))
+        except (TypeError, ValueError):  # a module, or one of PyTorch's built-ins
+            continue
+        if any(
+            p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in (*mine.values(), *wanted.values())
+        ):
+            continue
+        public = [(key, p.default) for key, p in wanted.items() if key not in RETIRED]
+        if [(key, p.default) for key, p in mine.items()][: len(public)] != public:
+            differences.append((name, list(mine), list(wanted)))
+    assert differences == []
+
+
+def test_same_padding_with_a_stride(device):
+    conv, x = nn.Conv2d(1, 1, 3, 2, "same", device=device), nf.randn(1, 1, 6, 7, device=device)
+    padded = nn.functional.pad(x, (1, 1, 0, 1))
+    assert conv(x).shape == (1, 1, 3, 4)
+    assert nf.allclose(conv(x), nn.functional.conv2d(padded, conv.weight, conv.bias, 2), atol=1e-6)
+
+
+def test_embedding_options(device):
+    table = nf.tensor([[3.0, 4], [0.3, 0.4], [6, 8]], device=device)
+    layer = nn.Embedding.from_pretrained(table, max_norm=1)
+    layer(nf.tensor([0, 1, 0], device=device, dtype=nf.int32))
+    assert not layer.weight.requires_grad
+    assert table.flatten().tolist() == pytest.approx([0.6, 0.8, 0.3, 0.4, 6, 8])
+    assert not nn.Embedding(3, 2, padding_idx=-1).weight[2].any()
+
+
+class Loose(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = [nf.relu, nn.Linear(2, 2, bias=False)]
+        self.heads = {"a": (nn.Parameter(nf.ones(1)),)}
+        self.last = nn.BatchNorm1d(2, track_running_stats=False)
+        self.also = [self.last]
+        self.last.owner = [self]
+        self.vocabulary = [str(i) for i in range(1000)]
+        self.register_buffer("scale", nf.ones(1))
+        self.register_buffer("scratch", nf.ones(1, dtype=nf.int64), persistent=False)
+
+
+def test_plain_containers_are_searched():
+    model = Loose().double().eval()
+    keys = ["heads.a.0", "scale", "layers.1.weight", "last.weight", "last.bias"]
+    assert list(model.state_dict()) == keys
+    assert [x.dtype for x in model.buffers()] == [nf.float64, nf.int64]
+    assert not any(module.training for module in model.modules())
+    assert len(list(model.last.parameters())) == 2
+
+
+def test_containers():
+    a, b, c = nn.Linear(1, 1), nn.ReLU(), nn.Tanh()
+    layers = nn.ModuleList([a]).append(c).insert(1, b)
+    assert (list(layers), layers[-1], list(layers[1:])) == ([a, b, c], c, [b, c])
+    del layers[0]
+    assert list(dict(layers.named_children())) == ["0", "1"]
+    named = nn.Sequential(OrderedDict(act=b, fc=a, again=b))
+    assert (len(named), named.fc, list(named[1:].state_dict())) == (3, a, ["fc.weight", "fc.bias"])
+    table = nn.ModuleDict(
+        {"p": nn.ParameterList([nf.ones(1)]), "q": nn.ParameterDict({"w": a.bias})}
+    )
+    assert "p" in table
+    assert list(table.state_dict()) == ["p.0", "q.w"]
+    with pytest.raises(TypeError, match="must be a Module"):
+        nn.Sequential(nn.ReLU)
+
+
+def test_state_dict_is_live_unless_copied():
+    layer = nn.Linear(2, 2)
+    live, snapshot, twin = layer.state_dict(), layer.state_dict(copy=True), copy.deepcopy(layer)
+    layer.apply(lambda module: nn.init.zeros_(module.weight))
+    assert not live["weight"].any()
+    assert nf.equal(snapshot["weight"], twin.weight)
+    assert twin.weight.any()
+
+
+def test_a_failed_load_changes_nothing():
+    layer = nn.Linear(2, 3)
+    before = layer.state_dict(copy=True)
+    with pytest.raises(ValueError, match=r"bias: it is \(4,\) in the dict but \(3,\)"):
+        layer.load_state_dict({"weight": nf.zeros(3, 2), "bias": nf.zeros(4)})
+    partial = {"weight": np.zeros((3, 2)), "extra": 1}
+    with pytest.raises(RuntimeError, match=r"Missing key\(s\): bias. Unexpected key\(s\): extra"):
+        layer.load_state_dict(partial)
+    assert nf.equal(layer.weight, before["weight"])
+    assert layer.load_state_dict(partial, strict=False) == (["bias"], ["extra"])
+    assert not layer.weight.any()
+
+
+def test_moving_keeps_parameters_and_gradients(device):
+    layer = nn.Conv2d(2, 2, 2)
+    weight = layer.weight
+    layer(nf.ones(2, 2, 2)).sum().backward()
+    layer.to(device, nf.float64)(nf.ones(2, 2, 2, dtype=nf.float64, device=device)).sum().backward()
+    assert layer.weight is weight
+    assert weight.grad.dtype is nf.float64
+    assert (weight.grad == 2).all()
+
+
+def test_an_error_names_its_layer():
+    model = nn.Sequential(OrderedDict(features=nn.Sequential(nn.Conv2d(1, 32, 5))))
+    with pytest.raises(ValueError, match=r"3 channels but the weight expects 1") as caught:
+        model(nf.zeros(64, 3, 28, 28))
+    assert "in_channels=3" in str(caught.value)
+    assert str(caught.value).endswith("In features.0 (Conv2d).")
+    with pytest.raises(TypeError, match="would stop training"):
+        model.features[0].weight = nf.zeros(1)
+
+
+def test_printing():
+    def make(nn):
+        inner = nn.Sequential(nn.Conv2d(1, 2, 3, padding=1, bias=False), nn.ReLU(inplace=True))
+        return nn.Sequential(inner, nn.Linear(2, 3), nn.LSTM(3, 4, 2), nn.Embedding(5, 6))
+
+    assert repr(make(nn)) == repr(make(torch.nn))

@@ -1,0 +1,177 @@
+"""Making, converting, printing and storing tensors."""
+
+import copy
+import gc
+import itertools
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import nnframe as nf
+from nnframe.core import dtypes
+
+NAMES = [dtype.name for dtype in dtypes.ALL]
+
+
+def name(x):
+    return str(x.dtype).split(".")[1]
+
+
+@pytest.mark.parametrize("first", NAMES)
+def test_promotion_follows_pytorch(first, backend):
+    def results(m, **where):
+        made = {
+            (n, s): m.full(s, 3, dtype=getattr(m, n), **where) for n in NAMES for s in ((), (2,))
+        }
+        others = [*made.values(), True, 2, 2.5]
+        pairs = itertools.product([made[first, ()], made[first, (2,)]], others)
+        return [(name(y), y.tolist()) for y in itertools.starmap(m.mul, pairs)]
+
+    assert results(nf, device=backend) == results(torch)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda m: m.tensor([1, 2]),
+        lambda m: m.tensor([[1.5, 2], [3, -4]]),
+        lambda m: m.tensor([1.0, float("inf"), -3.0]),
+        lambda m: m.tensor([1e-6, 1.0]),
+        lambda m: m.tensor([True, False]),
+        lambda m: m.tensor([]),
+        lambda m: m.tensor(np.arange(3.0)),
+        lambda m: m.tensor([np.float32(1), np.float32(2)]),
+        lambda m: m.tensor([m.tensor(1.5), m.tensor(2.0)]),
+        lambda m: m.tensor(range(3), dtype=m.float16),
+        lambda m: m.tensor(2.5, requires_grad=True),
+        lambda m: m.Tensor([[1]]),
+        lambda m: m.Tensor(2, 3).fill_(1),
+        lambda m: m.LongTensor(2).zero_(),
+        lambda m: m.FloatTensor([1, 2]).type(m.LongTensor),
+        lambda m: m.ones(2).type("torch.IntTensor"),
+        lambda m: m.ones(2).type_as(m.ones(1).byte()).new_zeros(1, 2),
+        lambda m: m.arange(0, 1, 0.25),
+        lambda m: m.arange(24).view(2, 3, 4),
+        lambda m: m.full((2,), 7),
+        lambda m: m.zeros(0, 3),
+        lambda m: m.ones(2).unsqueeze_(0),
+        lambda m: m.nn.Parameter(m.ones(2)),
+    ],
+)
+def test_made_and_printed_as_in_pytorch(make):
+    assert repr(make(nf)).replace("nnframe.", "torch.") == repr(make(torch))
+
+
+def test_tensors_as_python_values():
+    i, x = nf.tensor(1), nf.tensor(0.256, requires_grad=True)
+    assert ("abc"[i], f"{x:.2f}", f"{i}", int(x), bool(x)) == ("b", "0.26", "1", 0, True)
+    assert [row.tolist() for row in nf.eye(2)] == [[1, 0], [0, 1]]
+    assert 2 in nf.arange(3)
+    assert {i: "hashed by identity"}[i]
+    assert isinstance(i, nf.LongTensor)
+    assert i.type() == "nnframe.LongTensor"
+    assert (np.float32(2) * i).item() == 2
+    assert (1 / (nf.ones(()) * -0.0)).item() == -np.inf
+
+
+def test_default_dtype():
+    nf.set_default_dtype(nf.float64)
+    made = nf.tensor(1.0), nf.arange(2) / 2, nf.nn.Linear(1, 1).weight, nf.rand(1)
+    assert {x.dtype for x in made} == {nf.float64}
+
+
+def test_numpy_and_dlpack_share_memory():
+    array = np.zeros((2, 3), np.float32)
+    x = nf.from_numpy(array[:, 1:])
+    handles = [x, nf.as_tensor(array), nf.from_dlpack(torch.from_numpy(array))]
+    handles += [x.numpy(), np.asarray(x), np.from_dlpack(x), torch.from_dlpack(x)]
+    for handle in handles:
+        handle += 1
+    nf.tensor(array).zero_()
+    assert array.tolist() == [[2, 7, 7]] * 2
+
+
+def test_an_exported_array_keeps_its_memory():
+    array = nf.full((1000,), 7.0, dtype=nf.bfloat16).numpy()
+    gc.collect()
+    nf.zeros(1000, dtype=nf.bfloat16)
+    assert (array == 7).all()
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=NAMES)
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_copies(dtype, duplicate, device):
+    x = nf.arange(6, device=device).view(2, 3).t().to(dtype).requires_grad_(dtype.is_floating_point)
+    x.note = ["mine"]
+    y = duplicate(x)
+    assert (repr(y), y.note) == (repr(x), x.note)
+    y.detach().zero_()
+    assert x.any()
+
+
+def test_pickles_of_format_1_open():
+    stored = pickle.loads((Path(__file__).parent / "fixtures" / "pickle-1.pkl").read_bytes())
+    assert stored["tensor"].dtype is nf.bfloat16
+    assert stored["tensor"].tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert stored["model"](nf.ones(1, 1, 2, 2)).tolist() == [[2.5]]
+    assert all(
+        isinstance(p, nf.nn.Parameter) and p.requires_grad for p in stored["model"].parameters()
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: nf.tensor([[1], [1, 2]]), ValueError, "one length"),
+        (lambda: nf.tensor(["a"]), TypeError, "expected numbers"),
+        (lambda: nf.tensor(np.ones(2, complex)), TypeError, "cannot hold complex128"),
+        (lambda: nf.ones(2) + (1 << 70), ValueError, "64 bits"),
+        (lambda: nf.zeros([1] * 33), ValueError, "at most 32"),
+        (lambda: nf.zeros(1 << 40, 1 << 40), MemoryError, "64 bits"),
+        (lambda: nf.zeros(1 << 50), MemoryError, None),
+        (lambda: nf.zeros(2.5), TypeError, "expected integers"),
+        (lambda: nf.ones(2).item(), ValueError, "not one value"),
+        (lambda: nf.ones(2)[::-1], ValueError, "flip"),
+        (lambda: nf.ones(2)[0, 0], IndexError, "too many indices"),
+        (lambda: nf.ones(2, requires_grad=True).numpy(), RuntimeError, "detach"),
+        (lambda: nf.ones(2).to("gpu"), ValueError, '"cuda"'),
+        (lambda: nf.exp(torch.ones(2)), TypeError, "torch.Tensor"),
+        (lambda: nf.set_num_threads(0), ValueError, "1 to 1024"),
+        (lambda: nf.nn.Conv2D, AttributeError, "nearest that it has: Conv2d"),
+        (lambda: nf.ones(2).unsqeeze, AttributeError, "nearest that it has: unsqueeze"),
+        (lambda: nf.nn.LSTM(1, 2, proj_size=1), NotImplementedError, "proj_size"),
+        (lambda: nf.nn.Embedding(1, 2, sparse=True), NotImplementedError, "sparse"),
+    ],
+)
+def test_errors_name_their_cause(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
+
+
+@pytest.mark.gpu
+def test_mixed_devices():
+    x = nf.ones(2, device="cuda")
+    assert (x * nf.tensor(3.0)).tolist() == [3, 3]
+    with pytest.raises(ValueError, match=r'add: .* on cuda:0, \(2,\) on cpu.*\.to\("cuda:0"\)'):
+        x + nf.ones(2)
+
+
+def test_flags_work_without_a_gpu():
+    flags = nf.backends.cuda.matmul, nf.backends.cudnn
+    for choice, expected in ((True, [True, True]), (False, [False, False]), (None, [False, True])):
+        nf.set_tf32(choice)
+        assert [flag.allow_tf32 for flag in flags] == expected
+    nf.backends.cudnn.benchmark = True
+    assert nf.backends.cudnn.benchmark
+    assert not nf.backends.mps.is_available()
+    assert nf.device("auto").type == ("cuda" if nf.accelerator.is_available() else "cpu")
+
+
+def test_import_brings_in_nothing_heavy():
+    code = "import sys, nnframe; print(*{'torch', 'cupy', 'ml_dtypes', 'tqdm'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

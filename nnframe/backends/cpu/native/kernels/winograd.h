@@ -12,15 +12,15 @@ namespace nf::winograd {
 
 constexpr int SIDE = 6, POINTS = SIDE * SIDE;
 
-// The points are 0, +-A, +-B and infinity. These two round several times less than 1 and 2 do.
+// The points are 0, +-A, +-B and infinity. These keep the constants, and so the errors, small.
 constexpr float A = 0.625f, B = 1.5f, A2 = A * A, B2 = B * B;
+constexpr float A_TO[] = {1, A, A2, A2 * A, A2 * A2}, B_TO[] = {1, B, B2, B2 * B, B2 * B2};
 
 // One over the product of a point's distances to the others, which `Spread` leaves out.
 constexpr double SCALE_A = 1 / (2.0 * A2 * (A2 - B2)), SCALE_B = 1 / (2.0 * B2 * (B2 - A2));
 constexpr double SCALES[SIDE] = {1.0 / (A2 * B2), SCALE_A, SCALE_A, SCALE_B, SCALE_B, 1};
 
 constexpr float scale(int y, int x) { return float(SCALES[y] * SCALES[x]); }
-constexpr float power(float base, int n) { return n ? base * power(base, n - 1) : 1; }
 
 template <int N>
 using Line = std::array<Vec<float>, N>;
@@ -49,7 +49,7 @@ struct Evaluate {
     static NF_INLINE Line<OUT> apply(const Line<IN>& c) {
         Vec<float> a[2] = {c[0], A * c[1]}, b[2] = {c[0], B * c[1]};  // even and odd terms
         NF_UNROLL
-        for (int i = 2; i < N; i++) a[i % 2] += power(A, i) * c[i], b[i % 2] += power(B, i) * c[i];
+        for (int i = 2; i < N; i++) a[i % 2] += A_TO[i] * c[i], b[i % 2] += B_TO[i] * c[i];
         return {c[0], a[0] + a[1], a[0] - a[1], b[0] + b[1], b[0] - b[1], c[N - 1]};
     }
 };
@@ -63,7 +63,7 @@ struct Collect {
         Vec<float> a[2] = {m[1] + m[2], m[1] - m[2]}, b[2] = {m[3] + m[4], m[3] - m[4]};
         Line<OUT> y;
         NF_UNROLL
-        for (int i = 0; i < N; i++) y[i] = power(A, i) * a[i % 2] + power(B, i) * b[i % 2];
+        for (int i = 0; i < N; i++) y[i] = A_TO[i] * a[i % 2] + B_TO[i] * b[i % 2];
         y[0] += m[0], y[N - 1] += m[5];
         return y;
     }

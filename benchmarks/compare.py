@@ -1,102 +1,153 @@
-"""Time whole training steps in nnframe and in PyTorch, both in eager mode.
+"""Time whole training steps: eager against PyTorch's, or compiled against the fastest peers'.
 
-Each library has its own process, and they take turns in short slices, so that both meet the same
-noise. They start from the same weights, and their losses must agree before any time counts.
+Each variant has its own process, and they take turns in short slices, so that all meet the same
+noise. They start from the same weights, and their losses must agree before any time counts. A ratio
+is the median over the rounds of a peer's time over ours, with its quartiles.
 """
 
 from __future__ import annotations
 
 import argparse
-import importlib
-import multiprocessing
-import os
-import platform
+import importlib.util
 import statistics
+import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
-from typing import Any
+import traceback
+from concurrent.futures import wait
 
 import numpy as np
-from workloads import WORKLOADS, Training
+import worker
+from report import machine, parser_for, print_head, print_row
+from variants import COMPILED, EAGER, PEERS, Variant
+from worker import Worker, batches, caches_in
+from workloads import WORKLOADS, initial_weights
 
 CHECKED_STEPS = 5
-training: Training  # in each worker
+LOSS_TOLERANCE = 2e-2
+PAUSE = 0.02  # seconds in which the last variant's threads stop spinning
+
+Times = dict[Variant, list[float]]  # milliseconds a step, in each round
 
 
-def start(library: str, device: str) -> str:
-    if library == "torch":
-        os.environ["OMP_PROC_BIND"] = "true"  # unpinned, it is sometimes many times slower
-    lib = importlib.import_module(library)
-    lib.set_float32_matmul_precision("high" if device == "cuda" else "highest")
-    lib.manual_seed(0)
-    where = lib.cuda.get_device_name() if device == "cuda" else f"{lib.get_num_threads()} threads"
-    return f"{library} {lib.__version__} ({where})"
+class Race:
+    """The variants of one workload, ours first. They begin to build and compile at once."""
+
+    def __init__(self, name: str, variants: list[Variant], args: argparse.Namespace) -> None:
+        self.name, self.gap = name, 0.0
+        caches = caches_in(args.caches / name) if args.caches else {}
+        self.workers = [
+            Worker(v, args.device, v.environment(args.device) | caches) for v in variants
+        ]
+        weights = initial_weights(name)
+        self.built = [
+            w.ask(worker.build, w.variant, name, args.device, weights) for w in self.workers
+        ]
+        self.losses = [w.ask(worker.losses, CHECKED_STEPS) for w in self.workers]
+
+    def qualified(self) -> list[Worker]:
+        """Those that run, and follow the losses of the first that does. The rest are reported."""
+        passed: dict[Worker, list[float]] = {}
+        for entrant, built, losses in zip(self.workers, self.built, self.losses):
+            try:
+                entrant.description.result()
+                built.result()
+                actual = losses.result()
+                expected = next(iter(passed.values()), actual)
+                gap = float(np.abs(np.divide(actual, expected) - 1).max())
+                if not gap <= LOSS_TOLERANCE:
+                    raise ValueError(f"its losses are {actual}, and not {expected}")
+            except Exception:
+                print(f"{self.name}: {entrant.variant.label} failed.", file=sys.stderr)
+                traceback.print_exc()
+            else:
+                passed[entrant], self.gap = actual, max(self.gap, gap)
+        return list(passed)
+
+    def run(self, rounds: int, seconds: float) -> Times:
+        counts = {entrant: steps_in(seconds, entrant) for entrant in self.qualified()}
+        times: Times = {entrant.variant: [] for entrant in counts}
+        for _ in range(rounds):
+            for entrant, count in counts.items():
+                times[entrant.variant].append(turn(entrant, count) * 1e3)
+        return times
 
 
-def build(library: str, name: str, device: str, weights: Any) -> tuple[Any, list[float]]:
-    global training
-    training = Training(library, WORKLOADS[name], device, weights)
-    weights = training.weights()
-    return weights, [training.step(*training.batch).item() for _ in range(CHECKED_STEPS)]
+def turn(entrant: Worker, count: int) -> float:
+    """Seconds a step, after some that wake the threads and fill the caches."""
+    time.sleep(PAUSE)
+    entrant.ask(worker.seconds, 1 + count // 10)
+    return entrant.ask(worker.seconds, count).result() / count
 
 
-def time_steps(count: int) -> float:
-    """Milliseconds a step. Reading a loss waits for the device."""
-    training.step(*training.batch).item()
-    began = time.perf_counter()
-    for _ in range(count):
-        loss = training.step(*training.batch)
-    loss.item()
-    return (time.perf_counter() - began) / count * 1e3
+def steps_in(seconds: float, entrant: Worker) -> int:
+    rough = max(2, round(seconds / 4 / turn(entrant, 2)))
+    return max(2, round(seconds / turn(entrant, rough)))
 
 
-def compare(name: str, args: argparse.Namespace, ours: Any, theirs: Any) -> str:
-    weights, our_losses = ours.submit(build, "nnframe", name, args.device, None).result()
-    _, their_losses = theirs.submit(build, "torch", name, args.device, weights).result()
-    np.testing.assert_allclose(
-        our_losses, their_losses, rtol=2e-2, err_msg=f"{name}: losses differ"
-    )
-    gap = max(abs(a / b - 1) for a, b in zip(our_losses, their_losses))
-    count = max(2, round(args.slice * 1e3 / theirs.submit(time_steps, 2).result()))
-    rounds = [
-        [side.submit(time_steps, count).result() for side in (ours, theirs)]
-        for _ in range(args.rounds)
-    ]
-    low, ratio, high = statistics.quantiles(peer / own for own, peer in rounds)
-    own, peer = map(statistics.median, zip(*rounds))
-    times = f"{own:.2f} | {peer:.2f} | **{ratio:.2f}** | {low:.2f} to {high:.2f}"
-    return f"| {name} | {times} | {gap:.0e} |"
+def lead(times: Times, ours: Variant, peers: list[Variant]) -> str:
+    """Our ratio over the peer whose median time is the least."""
+    finished = [times[peer] for peer in peers if peer in times]
+    if ours not in times or not finished:
+        return "none"
+    best = min(finished, key=statistics.median)
+    low, ratio, high = statistics.quantiles(peer / own for own, peer in zip(times[ours], best))
+    return f"**{ratio:.2f}** ({low:.2f} to {high:.2f})"
 
 
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next(
-        (line.partition(": ")[2] for line in lines if "model name" in line), platform.machine()
-    )
+def milliseconds(rounds: list[float] | None) -> str:
+    if rounds is None:
+        return "failed"
+    median = statistics.median(rounds)
+    return f"{median:.3f}" if median < 10 else f"{median:.1f}"
+
+
+def chosen_peers(args: argparse.Namespace) -> list[Variant]:
+    keys = args.peers or (["tuned", "compile", "jax"] if args.compiled else ["eager"])
+    peers = []
+    for peer in (PEERS[key] for key in dict.fromkeys(keys)):
+        if importlib.util.find_spec(peer.library):
+            peers.append(peer)
+        else:
+            print(f"Skipping {peer.label}: {peer.library} is not installed.", file=sys.stderr)
+    return peers
+
+
+def arguments() -> argparse.Namespace:
+    parser = parser_for(__doc__)
+    parser.add_argument("--compiled", action="store_true", help="time nf.compile(step)")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, help="in place of the usual ones")
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--slice", type=float, default=0.3, help="seconds a turn")
+    args = parser.parse_args()
+    if args.rounds < 3:
+        parser.error("quartiles need at least 3 rounds")
+    return args
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="workload", help=", ".join(WORKLOADS))
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--rounds", type=int, default=11)
-    parser.add_argument("--slice", type=float, default=0.4, help="seconds of PyTorch's time a turn")
-    args = parser.parse_args()
-    if unknown := set(args.names) - set(WORKLOADS):
-        parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
-        starts = [
-            ours.submit(start, "nnframe", args.device),
-            theirs.submit(start, "torch", args.device),
-        ]
-        print(processor(), *(started.result() for started in starts), sep="; ")
-        print("\n| workload | nnframe, ms | PyTorch, ms | ratio | quartiles | gap in loss |")
-        print("|---" * 6 + "|")
-        for name in args.names or WORKLOADS:
-            print(compare(name, args, ours, theirs), flush=True)
+    args = arguments()
+    ours, peers = COMPILED if args.compiled else EAGER, chosen_peers(args)
+    variants = [ours, *peers]
+    fields = {"over the best" if len(peers) > 1 else "ratio": peers}
+    if (pytorch := [peer for peer in peers if peer.library == "torch"]) not in ([], peers):
+        fields["over the best PyTorch"] = pytorch
+    complete = True
+    for index, names in enumerate(batches(args.names or list(WORKLOADS), args.device)):
+        races = [Race(name, variants, args) for name in names]
+        wait([losses for race in races for losses in race.losses])
+        if index == 0:
+            loaded = [entrant.description for entrant in races[0].workers]
+            print(machine(text.result() for text in loaded if not text.exception()))
+            print_head("workload", *(f"{v.label}, ms" for v in variants), *fields, "gap in loss")
+        for race in races:
+            times = race.run(args.rounds, args.slice)
+            medians = [milliseconds(times.get(variant)) for variant in variants]
+            leads = [lead(times, ours, field) for field in fields.values()]
+            print_row(race.name, *medians, *leads, f"{race.gap:.0e}")
+            complete &= len(times) == len(variants)
+        worker.close_all(entrant for race in races for entrant in race.workers)
+    if not complete:
+        sys.exit("Some variants failed, so the ratios leave them out.")
 
 
 if __name__ == "__main__":

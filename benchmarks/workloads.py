@@ -19,6 +19,15 @@ class Workload(NamedTuple):
     classes: int
     tokens: bool = False  # the inputs are class indices, and each has a label
 
+    def batch(self) -> tuple[Any, Any]:
+        """Random inputs and labels, the same at every call."""
+        rng = np.random.default_rng(0)
+        if self.tokens:
+            tokens = rng.integers(0, self.classes, self.inputs)
+            return tokens, rng.integers(0, self.classes, tokens.size)
+        x = rng.standard_normal(self.inputs, np.float32)
+        return x, rng.integers(0, self.classes, len(x))
+
 
 WORKLOADS = {
     "mlp": Workload(lambda m: m.MLP(), (64, 784), 10),
@@ -53,24 +62,26 @@ class Training:
             self.model.load_state_dict({key: lib.tensor(value) for key, value in weights.items()})
         self.model.to(device)
         self.optimizer = lib.optim.Adam(self.model.parameters(), lr=1e-3)
-        rng, shape = np.random.default_rng(0), workload.inputs
-        x = (
-            rng.integers(0, workload.classes, shape)
-            if workload.tokens
-            else rng.standard_normal(shape, np.float32)
-        )
-        y = rng.integers(0, workload.classes, x.size if workload.tokens else len(x))
-        self.batch = lib.tensor(x, device=device), lib.tensor(y, device=device)
+        self.batch = tuple(lib.tensor(x, device=device) for x in workload.batch())
 
     def weights(self) -> dict[str, Any]:
         return {key: x.cpu().numpy().copy() for key, x in self.model.state_dict().items()}
 
-    def step(self, x: Any, y: Any) -> Any:
-        self.optimizer.zero_grad()
+    def loss(self, x: Any, y: Any) -> Any:
         logits = self.model(x)
         if isinstance(logits, tuple):
             logits = logits[0].flatten(0, 1)
-        loss = self.lib.nn.functional.cross_entropy(logits, y)
+        return self.lib.nn.functional.cross_entropy(logits, y)
+
+    def step(self, x: Any, y: Any) -> Any:
+        self.optimizer.zero_grad()
+        loss = self.loss(x, y)
         loss.backward()
         self.optimizer.step()
         return loss
+
+
+def initial_weights(name: str) -> dict[str, Any]:
+    """What every variant of a workload starts from."""
+    importlib.import_module("nnframe").manual_seed(0)
+    return Training("nnframe", WORKLOADS[name], "cpu").weights()

@@ -1,0 +1,150 @@
+"""The workloads as one writes them in JAX: channels last, one `jax.jit`, donated buffers.
+
+A model is a function of its parameters, its running statistics and a batch. It has the layers and
+the names of its twin in models/, and finds its sizes in the weights.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.nn import relu, sigmoid
+from workloads import WORKLOADS
+
+Arrays = dict[str, Array]
+State = tuple[Arrays, Arrays, Arrays, Arrays, Array]  # parameters, statistics, Adam's three
+Model = Callable[[Arrays, Arrays, Array], Array]
+
+
+def linear(p: Arrays, name: str, x: Array) -> Array:
+    return x @ p[f"{name}.weight"] + p[f"{name}.bias"]
+
+
+def conv(p: Arrays, name: str, x: Array, stride: int = 1) -> Array:
+    weight = p[f"{name}.weight"]
+    padding = [(size // 2, size // 2) for size in weight.shape[:2]]
+    layouts = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, weight, (stride, stride), padding, None, None, layouts)
+
+
+def max_pool(x: Array) -> Array:
+    n, h, w, c = x.shape
+    return x[:, : h // 2 * 2, : w // 2 * 2].reshape(n, h // 2, 2, w // 2, 2, c).max((2, 4))
+
+
+def batch_norm(p: Arrays, stats: Arrays, name: str, x: Array) -> Array:
+    """Also updates `stats`. The variance takes one pass, as it does in Flax."""
+    mean, count = x.mean((0, 1, 2)), x.size // x.shape[-1]
+    variance = jnp.maximum((x * x).mean((0, 1, 2)) - mean * mean, 0)
+    for key, value in ("running_mean", mean), ("running_var", variance * count / (count - 1)):
+        stats[f"{name}.{key}"] = 0.9 * stats[f"{name}.{key}"] + 0.1 * value
+    return (x - mean) * (lax.rsqrt(variance + 1e-5) * p[f"{name}.weight"]) + p[f"{name}.bias"]
+
+
+def lstm(p: Arrays, layer: int, x: Array) -> Array:
+    w_ih, w_hh, b_ih, b_hh = (
+        p[f"lstm.{key}_l{layer}"] for key in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+    )
+
+    def cell(state: tuple[Array, Array], projected: Array) -> tuple[tuple[Array, Array], Array]:
+        h, c = state
+        i, f, g, o = jnp.split(projected + h @ w_hh, 4, axis=1)
+        c = sigmoid(f) * c + sigmoid(i) * jnp.tanh(g)
+        h = sigmoid(o) * jnp.tanh(c)
+        return (h, c), h
+
+    zeros = jnp.zeros((x.shape[1], len(w_hh)))
+    return lax.scan(cell, (zeros, zeros), x @ w_ih + (b_ih + b_hh))[1]
+
+
+def mlp(p: Arrays, stats: Arrays, x: Array) -> Array:
+    for name in "layers.0", "layers.1":
+        x = relu(linear(p, name, x))
+    return linear(p, "layers.2", x)
+
+
+def convnet(p: Arrays, stats: Arrays, x: Array) -> Array:
+    for name in "features.0", "features.3":
+        x = max_pool(relu(conv(p, name, x) + p[f"{name}.bias"]))
+    x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)  # the order in which the weights expect it
+    return linear(p, "classifier.4", relu(linear(p, "classifier.1", x)))
+
+
+def resnet20(p: Arrays, stats: Arrays, x: Array) -> Array:
+    norm = partial(batch_norm, p, stats)
+    x = relu(norm("bn1", conv(p, "conv1", x)))
+    for block in (f"layer{stage}.{i}" for stage in (1, 2, 3) for i in range(3)):
+        stride = 2 if f"{block}.downsample.0.weight" in p else 1
+        y = relu(norm(f"{block}.bn1", conv(p, f"{block}.conv1", x, stride)))
+        y = norm(f"{block}.bn2", conv(p, f"{block}.conv2", y))
+        if stride == 2:
+            x = norm(f"{block}.downsample.1", conv(p, f"{block}.downsample.0", x, stride))
+        x = relu(x + y)
+    return linear(p, "fc", x.mean((1, 2)))
+
+
+def language_model(p: Arrays, stats: Arrays, tokens: Array) -> Array:
+    x = lstm(p, 1, lstm(p, 0, p["embedding.weight"][tokens.T]))
+    return linear(p, "decoder", x.swapaxes(0, 1).reshape(tokens.size, -1))
+
+
+MODELS: dict[str, Model] = {
+    "mlp": mlp,
+    "cnn": convnet,
+    "resnet20": resnet20,
+    "charlstm": language_model,
+    "wordlstm": language_model,
+    "oddcnn": convnet,
+    "oddlstm": language_model,
+}
+
+
+def train(model: Model, state: State, x: Array, y: Array) -> tuple[State, Array]:
+    params, stats, means, squares, count = state
+
+    def cross_entropy(params: Arrays) -> tuple[Array, Arrays]:
+        updated = dict(stats)
+        log_probabilities = jax.nn.log_softmax(model(params, updated, x))
+        return -jnp.take_along_axis(log_probabilities, y[:, None], 1).mean(), updated
+
+    (loss, stats), grads = jax.value_and_grad(cross_entropy, has_aux=True)(params)
+    count += 1
+    means = {key: 0.9 * means[key] + 0.1 * g for key, g in grads.items()}
+    squares = {key: 0.999 * squares[key] + 0.001 * g * g for key, g in grads.items()}
+    rate, scale = 1e-3 / (1 - 0.9**count), lax.rsqrt(1 - 0.999**count)
+    params = {
+        key: value - rate * means[key] / (jnp.sqrt(squares[key]) * scale + 1e-8)
+        for key, value in params.items()
+    }
+    return (params, stats, means, squares, count), loss
+
+
+def natural(key: str, weight: Any) -> Any:
+    """A weight in the layout that JAX's libraries keep it in: outputs last."""
+    if weight.ndim == 4:
+        return weight.transpose(2, 3, 1, 0)
+    return weight if key == "embedding.weight" else weight.T
+
+
+def jitted_step(name: str, weights: dict[str, Any]) -> Callable[[], Array]:
+    floats = {key: natural(key, w) for key, w in weights.items() if w.dtype.kind == "f"}
+    stats = {key: w for key, w in floats.items() if ".running_" in key}
+    params = {key: w for key, w in floats.items() if key not in stats}
+    means, squares = ({key: 0 * w for key, w in params.items()} for _ in range(2))
+    state = jax.device_put((params, stats, means, squares, jnp.zeros((), "float32")))
+    x, y = WORKLOADS[name].batch()
+    batch = jax.device_put((x.transpose(0, 2, 3, 1) if x.ndim == 4 else x, y))
+    jitted = jax.jit(partial(train, MODELS[name]), donate_argnums=0)
+
+    def step() -> Array:
+        nonlocal state
+        loss: Array
+        state, loss = jitted(state, *batch)
+        return loss
+
+    return step

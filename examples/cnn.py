@@ -59,6 +59,7 @@ def main() -> None:
     model = ConvNet(images.shape[1:], int(labels.max()) + 1, dropout=0.25).to(device)
     optimizer = optim.Adam(model.parameters(), lr=RATE)
 
+    @nf.compile
     def step(batch: nf.Tensor) -> nf.Tensor:
         optimizer.zero_grad()
         loss = F.cross_entropy(model(images[batch]), labels[batch])

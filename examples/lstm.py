@@ -82,6 +82,7 @@ def main() -> None:
     model = LSTMLanguageModel(len(alphabet)).to(device)
     optimizer = optim.Adam(model.parameters(), lr=RATE)
 
+    @nf.compile
     def step(x: nf.Tensor, y: nf.Tensor, state: State | None) -> State:
         optimizer.zero_grad()
         logits, (h, c) = model(x, state)

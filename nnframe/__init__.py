@@ -11,6 +11,7 @@ from nnframe.autograd.grad_mode import (
     no_grad,
     set_grad_enabled,
 )
+from nnframe.compiler.compiled import compile
 from nnframe.config import (
     channels_last,
     contiguous_format,
@@ -195,8 +196,8 @@ __all__ = [
     "accelerator", "add", "addcdiv", "addcmul", "all", "allclose", "amax", "amin", "any", "arange",
     "argmax", "argmin", "argsort", "as_tensor", "autograd", "backends", "bernoulli", "bfloat16",
     "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "bool", "cat", "ceil",
-    "channels_last", "chunk", "clamp", "clip", "clone", "concat", "contiguous_format", "cos",
-    "cuda", "detach", "device", "div", "dot", "double", "dtype", "e", "empty", "empty_like",
+    "channels_last", "chunk", "clamp", "clip", "clone", "compile", "concat", "contiguous_format",
+    "cos", "cuda", "detach", "device", "div", "dot", "double", "dtype", "e", "empty", "empty_like",
     "enable_grad", "eq", "equal", "erf", "errors", "exp", "expm1", "eye", "finfo", "flatten",
     "flip", "float", "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack",
     "from_numpy", "full", "full_like", "gather", "ge", "get_default_dtype", "get_num_threads", "gt",

@@ -5,6 +5,11 @@ Each is the built-in kind that fits and also a RuntimeError, which is what PyTor
 
 from __future__ import annotations
 
+import os
+import sys
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
 
 class Error(RuntimeError):
     """An error that can say in which layer it happened."""
@@ -45,7 +50,18 @@ class AutogradError(Error):
 
 
 class TraceError(Error):
-    """Something that a recorded function cannot do."""
+    """Something that a compiled function cannot do. The message ends with the user's line."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(f"{message}\n  At {users_line()}.")
+
+
+def users_line() -> str:
+    """The innermost line on the stack that is not nnframe's own."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def bad_index(op: str, index: int, size: int) -> OutOfRangeError:

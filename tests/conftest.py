@@ -1,5 +1,7 @@
+import contextlib
 import dataclasses
 import os
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck
@@ -7,7 +9,7 @@ from hypothesis import settings as hypothesis_settings
 
 import nnframe as nf
 from nnframe.backends import cpu
-from nnframe.core import settings
+from nnframe.core import kernel, settings
 from nnframe.core.kernel import backend_of
 
 hypothesis_settings.register_profile(
@@ -29,7 +31,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _reset(chosen):
-    backend_of.cache_clear()
+    kernel.backends.pop(nf.device("cpu"), None)
     settings.current = dataclasses.replace(chosen)
     for listener in settings.listeners:
         listener()
@@ -52,13 +54,24 @@ def device(request):
     return request.param
 
 
+@contextlib.contextmanager
+def on_cpu_backend(name):
+    """Run on one of the CPU's back ends, as NNFRAME_CPU would choose it."""
+    try:
+        with mock.patch.dict(os.environ, NNFRAME_CPU=name):
+            _reset(settings.current)
+            assert backend_of(nf.device("cpu")).name == name
+            yield
+    finally:
+        _reset(settings.current)
+
+
 @pytest.fixture(params=[*cpu.available(), GPU])
-def backend(request, monkeypatch):
-    """Each back end in turn, as NNFRAME_CPU would choose it. Gives the name of its device."""
+def backend(request):
+    """Each back end in turn. Gives the name of its device."""
     if request.param == "cuda":
         nf.set_tf32(False)
-        return "cuda"
-    monkeypatch.setitem(os.environ, "NNFRAME_CPU", request.param)
-    _reset(settings.current)
-    assert backend_of(nf.device("cpu")).name == request.param
-    return "cpu"
+        yield "cuda"
+    else:
+        with on_cpu_backend(request.param):
+            yield "cpu"

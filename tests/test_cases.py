@@ -1,4 +1,4 @@
-"""Small inputs that frameworks have got wrong. Each runs eagerly and, where it can, recorded."""
+"""Small inputs that frameworks have got wrong. Each runs eagerly and, where it can, compiled."""
 
 import gc
 import math
@@ -11,10 +11,9 @@ import pytest
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
-from nnframe.compiler.recorded import Recorded
 
 
-@pytest.fixture(params=[lambda f: f, Recorded], ids=["eager", "recorded"])
+@pytest.fixture(params=[lambda f: f, nf.compile], ids=["eager", "compiled"])
 def run(request):
     return request.param
 

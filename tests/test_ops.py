@@ -10,7 +10,6 @@ import torch
 from table import ROWS, N
 
 import nnframe as nf
-from nnframe.compiler.recorded import Recorded
 from nnframe.core import dispatch
 from nnframe.core.op import OPS
 
@@ -152,18 +151,18 @@ def test_second_derivatives(row, backend):
 
 
 @rows(lambda row: not row.reads_values)
-def test_recorded(row, backend):
+def test_compiled(row, backend):
     def both_passes(*inputs):
         return values_and_gradients(
             nf, row, [x.requires_grad_(x.is_floating_point()) for x in inputs]
         )
 
-    arrays, recorded = draw(row), Recorded(both_passes)
+    arrays, compiled = draw(row), nf.compile(both_passes)
     expected = oracle(row, arrays, "float32")
     both_passes(*tensors(nf, arrays, "float32", backend))
     for _ in range(2):
-        assert_close(recorded(*tensors(nf, arrays, "float32", backend)), expected, "float32")
-    assert sum(map(len, recorded.recordings.values())) == 1
+        assert_close(compiled(*tensors(nf, arrays, "float32", backend)), expected, "float32")
+    assert len(compiled._used) == 1
 
 
 @rows(lambda row: row.bad)

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import nnframe as nf
-from nnframe.compiler.recorded import Recorded
 
 VIEWS = [
     lambda x: x.transpose(0, -1),
@@ -45,7 +44,7 @@ def play(m, script, x, w):
 
 @settings(max_examples=150)
 @given(steps)
-@pytest.mark.parametrize("run", [lambda f: f, Recorded], ids=["eager", "recorded"])
+@pytest.mark.parametrize("run", [lambda f: f, nf.compile], ids=["eager", "compiled"])
 def test_random_views_and_writes(device, run, script):
     values = np.random.default_rng(0).standard_normal((2, 3, 2, 4)), np.array(0.7)
     ours = run(lambda x, w: play(nf, script, x, w))(*(nf.tensor(v, device=device) for v in values))

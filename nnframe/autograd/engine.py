@@ -86,7 +86,7 @@ def _leading_to(targets: Collection[Edge], roots: Sequence[Edge]) -> set[Node]:
     return useful
 
 
-def _walk(
+def walk(
     seeds: Sequence[tuple[Edge, Tensor]],
     targets: Collection[Edge] | None,
     retain_graph: bool,
@@ -138,7 +138,7 @@ def differentiate(
         outputs = _listed(definition(attrs, *own))
     seeds = [(y._edge, g) for y, g in zip(outputs, grads) if g is not None and y._edge]
     edges = [x._edge if need else None for x, need in zip(own, needs)]
-    found = _walk(seeds, {edge for edge in edges if edge}, create_graph, create_graph)
+    found = walk(seeds, {edge for edge in edges if edge}, create_graph, create_graph)
     return [edge and found.get(edge) for edge in edges]
 
 
@@ -219,7 +219,7 @@ def backward(
     )
     retain = create_graph if retain_graph is None else retain_graph
     with using(grad=create_graph):
-        found = _walk(_seeds("backward", tensors, grad_tensors), wanted, retain, create_graph)
+        found = walk(_seeds("backward", tensors, grad_tensors), wanted, retain, create_graph)
         for (node, i), gradient in found.items():
             tensor = wanted[node, i] if wanted else node.retained and node.retained[i]()
             if isinstance(tensor, Tensor) and tensor._edge is not None:
@@ -242,7 +242,7 @@ def grad(
     edges = [_edge("grad", "the input", x) for x in tensors]
     retain = create_graph if retain_graph is None else retain_graph
     with using(grad=create_graph):
-        found = _walk(_seeds("grad", outputs, grad_outputs), set(edges), retain, create_graph)
+        found = walk(_seeds("grad", outputs, grad_outputs), set(edges), retain, create_graph)
     for i, (x, edge) in enumerate(zip(tensors, edges)):
         if edge not in found and materialize_grads:
             found[edge] = x.new_zeros(x.shape)

@@ -1,1 +1,1 @@
-"""Functions recorded as flat programs, fused, given their memory and replayed."""
+"""`nf.compile`: a whole training step, traced once, optimised, and replayed in one call."""

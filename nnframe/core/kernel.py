@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from nnframe.core.device import Device, backend_module
@@ -132,8 +131,11 @@ class Backend(ABC):
         return one_by_one(launches)
 
 
-@cache
+backends: dict[Device, Backend] = {}
+
+
 def backend_of(device: Device) -> Backend:
     """The back end of a resolved device. Its package's `load` says why if there is none."""
-    backend: Backend = backend_module(device.type).load(device)
-    return backend
+    if device not in backends:
+        backends.setdefault(device, backend_module(device.type).load(device))
+    return backends[device]

@@ -22,11 +22,14 @@ class Recorder(Protocol):
     def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         """Note a launch instead of making it."""
 
-    def reads(self, owner: object, attribute: str) -> None:
-        """The function's course depends on this attribute."""
+    def enters(self, module: Any) -> None:
+        """A module is about to run, so its attributes matter."""
 
-    def sets(self, owner: object, attribute: str) -> None:
-        """The function is about to rebind this attribute, and each replay has to as well."""
+    def touches_grad(self, tensor: Tensor, sets: bool) -> None:
+        """A tensor's `.grad` is about to be read or set."""
+
+    def sets_requires_grad(self, tensor: Tensor) -> None:
+        """A tensor is about to be frozen or thawed."""
 
     def before_replay(self, prepare: Callable[[], Any]) -> None:
         """Call `prepare` before each replay; the trace holds while it returns the same value."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnframe.core import edits
 from nnframe.core.spec import Spec
 
 if TYPE_CHECKING:
@@ -25,7 +26,9 @@ class Storage:
     """`address` is read afresh at each launch; nothing else keeps a pointer."""
 
     version = 0  # counts writes, so that the tape notices a change to what it saved
-    generation = 0  # counts changes to its tensors that a recorded program cannot follow
+    generation = 0  # counts changes to its tensors that a trace cannot follow
+    trainable = False  # what requires_grad was last set to, on any of its tensors
+    literal: bytes | None = None  # the values, if a traced function made it from Python's
     readonly = False  # borrowed from an array that may not be written
     shared = False  # exported or imported, so it can change behind our back
     pinned = False  # page-locked host memory
@@ -37,6 +40,10 @@ class Storage:
         self.owner = owner
         self.address = address
         self.nbytes = nbytes
+
+    def rebind(self) -> None:
+        self.generation += 1
+        edits.note()
 
 
 def host_array(owner: object, address: int, spec: Spec, readonly: bool = False) -> Array:

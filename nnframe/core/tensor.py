@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, overload
 
+from nnframe.core import edits
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
 from nnframe.core.mode import mode
 from nnframe.core.node import Edge, Leaf, Node
 from nnframe.core.spec import Ints, Size, Spec, axis_of, dense_strides, same_strides
 from nnframe.core.storage import Storage
-from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError
+from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError, TraceError
 
 if TYPE_CHECKING:
     from nnframe.methods import Methods  # which adds itself to Tensor once the ops are defined
@@ -112,8 +113,11 @@ class Tensor(Methods):
                 f"only floating-point tensors can require a gradient, and this one is "
                 f"{self.dtype.name}. Convert it with .float()."
             )
+        if mode.recorder is not None:
+            mode.recorder.sets_requires_grad(self)
         self._edge, self._base = (Leaf(self), 0) if wanted else None, None
-        self._storage.generation += 1
+        self._storage.trainable = bool(wanted)
+        edits.note()
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
         self.requires_grad = requires_grad
@@ -131,7 +135,7 @@ class Tensor(Methods):
     @property
     def grad(self) -> Tensor | None:
         if mode.recorder is not None:
-            mode.recorder.reads(self, "_grad")
+            mode.recorder.touches_grad(self, sets=False)
         return self._grad
 
     @grad.setter
@@ -139,7 +143,7 @@ class Tensor(Methods):
         if grad is not None and getattr(grad, "_spec", None) is not self._spec:
             self._check_like(grad)
         if mode.recorder is not None:
-            mode.recorder.sets(self, "_grad")
+            mode.recorder.touches_grad(self, sets=True)
         self._grad = grad
 
     def _check_like(self, grad: Any) -> None:
@@ -171,8 +175,12 @@ class Tensor(Methods):
         if self.requires_grad and not other.dtype.is_floating_point:
             raise DTypeError(f"a tensor that requires a gradient cannot hold {other.dtype.name}.")
         if other._storage is not self._storage:
+            if mode.recorder is not None:
+                raise TraceError("a compiled function cannot rebind .data. Use .data.copy_(value).")
             self._base = None
-        self._storage.generation += 1
+        elif (other._spec, other._offset) == (self._spec, self._offset):
+            return  # as after `p.data -= step`
+        self._storage.rebind()
         self._storage, self._spec, self._offset = other._storage, other._spec, other._offset
         if self._edge is not None and isinstance(self._edge[0], Leaf):
             self._edge[0].outputs = (other._spec,)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 from nnframe.autograd.engine import clear_gradients
-from nnframe.core import dtypes
+from nnframe.core import dtypes, edits
 from nnframe.core.device import DeviceLike
 from nnframe.core.dtypes import DType
 from nnframe.core.missing import explain_missing
@@ -31,7 +31,7 @@ class Module(Branch):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.recorder is not None:
-            mode.recorder.reads(self, "training")
+            mode.recorder.enters(self)
         try:
             return self.forward(*args, **kwargs)
         except Error as error:
@@ -60,6 +60,11 @@ class Module(Branch):
                 f"Wrap the value in nn.Parameter, or use {name}.data = value."
             )
         object.__setattr__(self, name, value)
+        edits.note()
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        edits.note()
 
     def _add(self, name: str, value: object, kind: type) -> None:
         if not isinstance(value, kind | None):

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnframe.core import dtypes
 from nnframe.core.dispatch import Number
+from nnframe.core.mode import mode
 from nnframe.core.spec import broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
@@ -36,7 +37,7 @@ def _item(x: Tensor, item: Any) -> Any:
     if isinstance(item, np.integer):
         return int(item)
     if isinstance(item, list | tuple | range | np.ndarray | np.bool_ | bool):
-        item = as_tensor(item)
+        item = as_tensor(item, device=x.device)
         item = item.long() if not item.numel() and item.is_floating_point() else item
     if not isinstance(item, Tensor) or item.is_floating_point():
         kind = f"a {item.dtype.name} tensor" if isinstance(item, Tensor) else type(item).__name__
@@ -46,7 +47,7 @@ def _item(x: Tensor, item: Any) -> Any:
         )
     if item.dtype is dtypes.uint8:
         item = item.bool()
-    if not item.ndim and item.dtype is not dtypes.bool_ and not item.is_cuda:
+    if not item.ndim and item.dtype is not dtypes.bool_ and not (item.is_cuda or mode.recorder):
         return int(item)
     return item.to(x.device)
 
@@ -153,7 +154,7 @@ def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
 def setitem(self: Tensor, key: Any, value: Any) -> None:
     view, tensors = _basic(self, key)
     if not isinstance(value, Tensor | Number):
-        value = as_tensor(value, dtype=self.dtype)
+        value = as_tensor(value, self.dtype, self.device)
     if not tensors:
         view.copy_(_fitted(value, view.shape) if isinstance(value, Tensor) else value)
         return

@@ -10,7 +10,7 @@ from nnframe.core import dtypes, settings
 from nnframe.core.device import CPU, DeviceLike, backend_module
 from nnframe.core.dispatch import allocate
 from nnframe.core.dtypes import DType
-from nnframe.core.mode import mode
+from nnframe.core.mode import mode, using
 from nnframe.core.spec import ALIGNMENT, Spec, dense, strided
 from nnframe.core.storage import Array, Storage, host_array
 from nnframe.core.tensor import Tensor, wrap
@@ -95,8 +95,6 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
     if dtype is None and array.dtype.kind == "f" and not hasattr(first, "dtype"):
         dtype = settings.current.default_dtype
     spec = dense(array.shape, dtype or dtypes.by_name(array.dtype.name), CPU)
-    if mode.recorder is not None:
-        return from_numpy(array).to(spec.dtype, copy=True)  # each replay starts from these values
     result = allocate(spec)
     with np.errstate(over="ignore", invalid="ignore"):
         host_array(None, result.data_ptr(), spec)[...] = array
@@ -106,7 +104,16 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """A tensor of `data`, on the same memory if the dtype and the device allow."""
     dtype, result = dtype and dtypes.checked(dtype), _shared_with(data)
-    return (_from_values(data, dtype) if result is None else result).to(dtype=dtype, device=device)
+    if result is not None:
+        return result.to(dtype=dtype, device=device)
+    if mode.recorder is None:
+        return _from_values(data, dtype).to(device=device)
+    data = _plain(data)
+    with using(recorder=None):  # made once, on its device; each replay starts from a copy of it
+        host = _from_values(data, dtype)
+        constant = host.to(device=device)
+        constant._storage.literal = values("tensor", host).tobytes()
+    return constant.clone()
 
 
 def tensor(
@@ -121,8 +128,8 @@ def tensor(
 def _readable(op: str, x: Tensor) -> Tensor:
     if mode.recorder is not None:
         raise TraceError(
-            f"{op}: a tensor's values cannot be read while its function is being recorded. "
-            "Return the tensor and read it outside, or choose with nnframe.where."
+            f"{op}: a tensor's values cannot be read while a compiled function is traced. Return "
+            "the tensor and read it outside, or choose with nnframe.where, not `if` or a mask."
         )
     return x
 

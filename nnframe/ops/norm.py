@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnframe.compiler.recorded import Recorded
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.kernel import Call
 from nnframe.core.op import Op
@@ -14,6 +13,7 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.copy import assign
 from nnframe.ops.pointwise import pointwise
+from nnframe.recorder.recorded import Recorded
 
 
 def _shapes(eps: float, x: Spec, weight: Spec, *others: Spec) -> tuple[Spec, ...]:

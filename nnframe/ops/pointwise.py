@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnframe.autograd.engine import differentiate
-from nnframe.compiler.recorded import Recorded
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.ops.elementwise import floating, result_spec
+from nnframe.recorder.recorded import Recorded
 
 
 def pointwise(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:

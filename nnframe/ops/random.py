@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, apply
 from nnframe.core.dtypes import DType
 from nnframe.core.kernel import Call
-from nnframe.core.mode import using
+from nnframe.core.mode import mode, using
 from nnframe.core.op import Op
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from nnframe.ops.creation import empty, filled, finish, like
 from nnframe.ops.join import cat
+from nnframe.recorder.recorded import Recorded
 
 
 def _philox(call: Call, state: Array) -> Array:
@@ -234,7 +234,7 @@ def multinomial(
         raise ShapeError(f"multinomial: expected 1 or 2 dims of weights, not {tuple(input.shape)}.")
     weights, needed = input.detach(), 1 if replacement else num_samples
     valid = ((weights >= 0) & weights.isfinite()).all() & ((weights > 0).sum(-1) >= needed).all()
-    if num_samples < 1 or not valid:
+    if num_samples < 1 or (mode.recorder is None and not valid):
         raise ArgumentError(
             f"multinomial: cannot draw {num_samples} from these weights. They must be finite and "
             f"not negative, with at least {needed} above 0 in each row."

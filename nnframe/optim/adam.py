@@ -7,8 +7,9 @@ from typing import Any
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.copy import assign
-from nnframe.optim.fused import Flags, FusedOptimizer, Numbers
+from nnframe.optim.fused import FusedOptimizer, Numbers
 from nnframe.optim.optimizer import Group, Params
+from nnframe.optim.options import Flags
 
 
 class Adam(FusedOptimizer):

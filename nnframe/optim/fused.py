@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.dispatch import allocate
@@ -15,8 +15,10 @@ from nnframe.core.mode import mode, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, refuse
 from nnframe.ops.copy import assign
-from nnframe.ops.creation import empty, zeros
-from nnframe.optim.optimizer import Group, Optimizer
+from nnframe.ops.creation import zeros
+from nnframe.optim.optimizer import Group, Optimizer, Params
+from nnframe.optim.options import Flags, Options
+from nnframe.recorder.recorded import Recorded
 
 
 class Numbers(SimpleNamespace):
@@ -27,7 +29,6 @@ class Numbers(SimpleNamespace):
         def __getattribute__(self, name: str) -> Tensor: ...
 
 
-Flags = frozenset[str]  # the options that are on, and so decide which formula runs
 Rule = Callable[[Flags, Numbers, Tensor, Tensor, dict[str, Tensor]], Tensor]
 
 
@@ -52,6 +53,11 @@ class FusedOptimizer(Optimizer, ABC):
     State is float32 at least, also for half-precision parameters.
     """
 
+    def __init__(self, params: Params, defaults: Group) -> None:
+        super().__init__(params, defaults)
+        self._options: dict[int, Options] = defaultdict(Options)  # by group
+        self._loads = 0
+
     @abstractmethod
     def _numbers(self, group: Group) -> dict[str, float]:
         """The numbers that `_rule` reads."""
@@ -75,27 +81,21 @@ class FusedOptimizer(Optimizer, ABC):
                     f"{type(self).__name__}: {name} must not be negative, but is {group[name]}."
                 )
 
-    def _synchronize(self) -> list[tuple[Flags, int]]:
+    def _read(self, group: Group) -> dict[str, float]:
+        self._check(group)
+        return self._numbers(group)
+
+    def _synchronize(self) -> list[Any]:
         """Copy the options that have changed to their tensors. Gives what a trace depends on."""
-        copies: dict[tuple[int, Device], tuple[dict[str, float], dict[str, Tensor]]]
-        copies = vars(self).setdefault("_copies", {})
-        summary = []
-        with using(recorder=None, grad=False):
-            for i, group in enumerate(self.param_groups):
-                numbers = self._numbers(group)
-                for device in {p._spec.device for p in group["params"]}:
-                    known, tensors = copies.setdefault((i, device), ({}, {}))
-                    for name in (name for name in numbers if numbers[name] != known.get(name)):
-                        self._check(group)
-                        if name not in tensors:
-                            tensors[name] = empty((), dtype=dtypes.float64, device=device)
-                        tensors[name].fill_(numbers[name])
-                        known[name] = numbers[name]
-                flags = (
-                    key for key, value in group.items() if key not in ("params", "lr") and value
-                )
-                summary.append((frozenset(flags), id(self.state)))
+        summary: list[Any] = [self._loads, id(self.state), len(self.state)]
+        for i, group in enumerate(self.param_groups):
+            (options := self._options[i]).update(group, self._read)
+            summary += options.flags, len(group["params"])
         return summary
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._loads += 1
 
     def _state(self, parameter: Tensor, slots: tuple[str, ...]) -> list[Tensor]:
         state = self.state[parameter]
@@ -115,18 +115,20 @@ class FusedOptimizer(Optimizer, ABC):
         """Update each parameter that has a gradient."""
         with using(grad=True):
             loss = closure() if closure else None
+        self._synchronize()
         if mode.recorder is not None:
             mode.recorder.before_replay(self._synchronize)
         with using(grad=False):
-            for i, (group, (flags, _)) in enumerate(zip(self.param_groups, self._synchronize())):
-                slots = self._slots(flags)
-                by_device: dict[Device, list[Tensor]] = {}
-                for p in group["params"]:
-                    if (grad := p.grad) is not None:
-                        by_device.setdefault(p._spec.device, []).extend(
-                            (p, grad, *self._state(p, slots))
-                        )
-                for device, tensors in by_device.items():
-                    numbers = vars(self)["_copies"][i, device][1]
-                    _update(self._rule, flags, tuple(numbers), slots, *numbers.values(), *tensors)
+            for i, group in enumerate(self.param_groups):
+                self._step_group(group["params"], self._options[i])
         return loss
+
+    def _step_group(self, parameters: list[Tensor], options: Options) -> None:
+        slots = self._slots(options.flags)
+        by_device: dict[Device, list[Tensor]] = defaultdict(list)
+        for p in parameters:
+            if (grad := p.grad) is not None:
+                by_device[p._spec.device] += p, grad, *self._state(p, slots)
+        for device, tensors in by_device.items():
+            numbers = options.on(device)
+            _update(self._rule, options.flags, tuple(numbers), slots, *numbers.values(), *tensors)

@@ -6,8 +6,9 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.binary import where
 from nnframe.ops.copy import assign
-from nnframe.optim.fused import Flags, FusedOptimizer, Numbers
+from nnframe.optim.fused import FusedOptimizer, Numbers
 from nnframe.optim.optimizer import Group, Params
+from nnframe.optim.options import Flags
 
 
 class SGD(FusedOptimizer):

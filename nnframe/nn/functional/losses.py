@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from nnframe.compiler.recorded import Recorded
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.mode import mode
@@ -14,6 +13,7 @@ from nnframe.ops.binary import sub
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.elementwise import result_spec
 from nnframe.ops.pointwise import pointwise
+from nnframe.recorder.recorded import Recorded
 
 
 def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str) -> str:

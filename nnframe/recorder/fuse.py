@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from nnframe.compiler.program import Instruction, Program, Ref
 from nnframe.core.dtypes import DType
 from nnframe.core.group import MAX_OPERANDS, MAX_STEPS, Group, Step
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
+from nnframe.recorder.program import Instruction, Program, Ref
 
 COMPARISONS = ("eq", "ne", "lt", "le")  # their 0 or 1 is the same in every dtype
 
@@ -22,7 +21,7 @@ def fuse(program: Program) -> Program:
 
     def merge(chain: Sequence[Instruction]) -> Instruction:
         inside = Counter(ref.storage for step in chain for ref in step.inputs)
-        return _merge(chain, lambda s: s not in program.temporaries or reads[s] > inside[s])
+        return _merge(chain, lambda s: not program.is_temporary(s) or reads[s] > inside[s])
 
     fused: list[Instruction] = []
     for is_map, run in groupby(program.instructions, key=lambda step: step.op is MAP):
@@ -33,7 +32,7 @@ def fuse(program: Program) -> Program:
             fused += _side_by_side(
                 [merged for chain in stage for merged in _within_limits(chain, merge)], len(stage)
             )
-    return replace(program, instructions=fused)
+    return program.with_(fused)
 
 
 def _dependencies(run: Sequence[Instruction]) -> Iterator[tuple[int, int, bool]]:

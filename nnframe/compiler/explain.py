@@ -1,0 +1,81 @@
+"""Programs as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nnframe.compiler.passes import PASSES
+from nnframe.core.group import Group
+from nnframe.core.op import MAP
+from nnframe.core.storage import Storage
+from nnframe.ops.fused import EPILOGUE, MAP_REDUCE
+from nnframe.ops.reduction import REDUCE
+from nnframe.recorder.executable import Executable
+from nnframe.recorder.program import Instruction, Program, Ref, Symbolic
+
+LISTED = 6  # operands; an optimizer's launch has hundreds
+
+
+def _functions(group: Group) -> str:
+    return " ".join(step.fn for step in group.steps if step.fn != "load") or "copy"
+
+
+def title(step: Instruction) -> str:
+    if step.op is MAP:
+        count = len(step.outputs) // len(step.attrs.results)
+        return f"map[{_functions(step.attrs)}]" + f" x{count}" * (count > 1)
+    if step.op is EPILOGUE:
+        parts = (name for name in ("add", "relu", "gate") if getattr(step.attrs, name))
+        return "+".join([step.attrs.op.name, *parts])
+    if step.op is MAP_REDUCE:
+        return f"sum[{_functions(step.attrs.group)}]"
+    return step.attrs.kind if step.op is REDUCE else step.op.name
+
+
+def listing(program: Program) -> list[str]:
+    """Storages are `in` if given, `w` if found, `out` if handed out, and otherwise `t`."""
+    numbers: dict[Storage, int] = {}
+
+    def name(ref: Ref) -> str:
+        storage = ref.storage
+        if ref.spec.immediate:
+            return repr(storage.owner)
+        kind = (
+            "t" if program.is_temporary(storage) else "out" if storage in program.results else "in"
+        )
+        kind = kind if isinstance(storage, Symbolic) else "w"
+        return f"{kind}{numbers.setdefault(storage, len(numbers))}"
+
+    def some(texts: list[str]) -> str:
+        return ", ".join(texts[:LISTED]) + f", ... {len(texts) - LISTED} more" * (
+            len(texts) > LISTED
+        )
+
+    lines = []
+    for step in program.instructions:
+        inputs = some([name(ref) for ref in step.inputs])
+        outputs = some([f"{name(ref)}: {ref.spec}" for ref in step.outputs])
+        lines.append(f"{outputs} = {title(step)}({inputs})")
+    return lines
+
+
+def describe(executable: Executable, passes: bool) -> Iterator[str]:
+    replay, program = executable.replay, executable.traced
+    yield f"{len(program.instructions)} ops in {len(replay.kernels)} launches"
+    for device, arena in replay.arenas.items():
+        yield f"arena on {device}: {arena.nbytes / 2**20:.2f} MiB for {len(arena.keys)} temporaries"
+    yield f"results: {sum(storage.nbytes for storage in program.results) / 2**20:.2f} MiB"
+    for improve in PASSES if passes else ():
+        yield f"before {improve.__name__}:"
+        yield from (f"  {line}" for line in listing(program))
+        program = improve(program)
+    lines = listing(executable.program)
+    for part in replay.parts:
+        kernel = replay.kernels[part.start]
+        how = (
+            "one call"
+            if kernel.capturable
+            else f"{kernel.name} cannot be captured, and splits the program"
+        )
+        yield f"on {replay.devices[part.start]}, {how}:"
+        yield from (f"  {lines[i]}  # {replay.kernels[i].name}" for i in part)

@@ -1,0 +1,78 @@
+"""The conditions under which a trace still does what its function would do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Any
+
+from nnframe.compiler.places import ABSENT, Place, entry
+from nnframe.compiler.trees import PLAIN
+from nnframe.core import edits
+from nnframe.core.storage import Storage
+from nnframe.nn.module import Module
+
+
+def same(a: Any, b: Any) -> bool:
+    if isinstance(a, tuple) and type(a) is type(b):
+        return len(a) == len(b) and all(map(same, a, b))
+    return a is b or (isinstance(a, PLAIN) and type(a) is type(b) and bool(a == b))
+
+
+Change = tuple[Place, Any]  # with the value that it had
+
+
+class Guards:
+    """Values as they were before the trace. Those of places in `inputs` are free to change."""
+
+    def __init__(self, inputs: Collection[Hashable]) -> None:
+        self.inputs = inputs
+        self.values: list[Change] = []
+        self.conditions: list[tuple[Callable[[], Any], Any]] = []
+        # These two are only looked at after some module or tensor has been edited.
+        self.modules: dict[int, tuple[str, dict[str, Any], dict[str, Any]]] = {}
+        self.storages: list[tuple[Storage, int, bool]] = []
+        self.checked_at = -1
+
+    def watch(self, place: Place) -> None:
+        if place.key not in self.inputs:
+            self.values.append((place, place.get()))
+
+    def watch_module(self, name: str, module: Module) -> None:
+        self.modules.setdefault(id(module), (name, vars(module), dict(vars(module))))
+
+    def watch_storages(self, storages: Iterable[Storage]) -> None:
+        self.storages += [(storage, storage.generation, storage.trainable) for storage in storages]
+
+    def changed_values(self) -> list[Change]:
+        return [
+            (place, old)
+            for place, old in self.values
+            if (now := place.get()) is not old and not same(now, old)
+        ]
+
+    def changed_attributes(self) -> list[Change]:
+        return [
+            (entry(f"{name}.{key}", now, key), before.get(key, ABSENT))
+            for name, now, before in self.modules.values()
+            for key in now | before
+            if (value := now.get(key, ABSENT)) is not (old := before.get(key, ABSENT))
+            and not same(value, old)
+            and (id(now), key) not in self.inputs
+        ]
+
+    def failure(self) -> str | Change | None:
+        """Why the trace no longer holds, or None if it does."""
+        if changes := self.changed_values():
+            return changes[0]
+        if self.checked_at != (count := edits.count):
+            if changes := self.changed_attributes():
+                return changes[0]
+            if any(
+                (s.generation, s.trainable) != (made, trained) for s, made, trained in self.storages
+            ):
+                return "a tensor that it uses got other .data, hooks or requires_grad"
+            self.checked_at = count
+        for prepare, value in self.conditions:
+            if prepare() != value:
+                return "an optimizer's groups, flags or state changed"
+        return None

@@ -1,0 +1,29 @@
+"""The passes, in order. Each is a function from a program to a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from nnframe.compiler.epilogues import fuse_epilogues, fuse_into_sums
+from nnframe.compiler.pooling import pool_before_relu, sum_before_unpooling
+from nnframe.compiler.simplify import postpone_elementwise, separate_values, share_subexpressions
+from nnframe.recorder.fuse import fuse
+from nnframe.recorder.program import Program, remove_dead_code
+
+PASSES: tuple[Callable[[Program], Program], ...] = (
+    separate_values,
+    share_subexpressions,
+    remove_dead_code,
+    pool_before_relu,
+    sum_before_unpooling,
+    fuse_epilogues,
+    postpone_elementwise,
+    fuse,
+    fuse_into_sums,
+)
+
+
+def optimize(program: Program) -> Program:
+    for improve in PASSES:
+        program = improve(program)
+    return program

@@ -1,0 +1,31 @@
+"""What the passes that look for particular ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from nnframe.core.kernel import backend_of
+from nnframe.core.op import MAP
+from nnframe.recorder.program import Instruction, Program
+
+
+def scalar_of(step: Instruction) -> str | None:
+    """The one function that an elementwise instruction applies, if its tensors are of one dtype."""
+    plain = all(
+        ref.spec.dtype is step.outputs[0].spec.dtype and not ref.spec.immediate
+        for ref in step.inputs
+    )
+    return step.attrs.steps[-1].fn if step.op is MAP and plain else None
+
+
+def offered(step: Instruction) -> Instruction | None:
+    """The instruction with its kernel, if the back end has one and thinks that it pays."""
+    kernel = backend_of(step.outputs[0].spec.device).prepare(step.call)
+    return step._replace(kernel=kernel) if kernel else None
+
+
+def edited(program: Program, edits: Mapping[int, Sequence[Instruction]]) -> Program:
+    """The program with some instructions each replaced by none, one or several."""
+    return program.with_(
+        [new for i, old in enumerate(program.instructions) for new in edits.get(i, [old])]
+    )

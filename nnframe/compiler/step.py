@@ -1,0 +1,118 @@
+"""A trace made ready to run: its program, its guards, and what it sets and returns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from nnframe.compiler.guards import Change
+from nnframe.compiler.passes import optimize
+from nnframe.compiler.reverse import CompiledBackward, Reverse
+from nnframe.compiler.tracing import Tracing
+from nnframe.compiler.trees import rebuilt, signature, tensors_in
+from nnframe.core import edits
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor
+from nnframe.recorder.executable import Executable
+from nnframe.recorder.program import Symbolic
+from nnframe.recorder.trace import overlaps, ref
+
+
+def fingerprint(trace: Tracing) -> list[Hashable]:
+    """What two traces must agree in: each instruction, and last what they return."""
+    numbers: dict[Storage, int] = {storage: i for i, storage in enumerate(trace.given)}
+
+    def identity(storage: Storage) -> Hashable:
+        if isinstance(storage, Symbolic):
+            return numbers.setdefault(storage, len(numbers))
+        return storage.literal or (storage.address, storage.nbytes)
+
+    steps = [
+        (
+            step.op,
+            step.attrs,
+            *(
+                (identity(s), at, spec.shape, spec.strides, spec.dtype)
+                for s, at, spec in step.operands
+            ),
+        )
+        for step in trace.instructions
+    ]
+    outputs = tensors_in(trace.result)
+    layout = rebuilt(trace.result, iter([None] * len(outputs)))
+    return [*steps, (signature(layout, []), *(identity(x._storage) for x in outputs))]
+
+
+class Step:
+    def __init__(self, trace: Tracing, keep_fingerprint: bool) -> None:
+        self.fingerprint = fingerprint(trace) if keep_fingerprint else []
+        self.guards, self.read_grads = trace.guards, trace.read_grads
+        self.inputs = list(trace.inputs.values())
+        self.state = signature([place.get() for place in self.inputs], [])
+        self.overlaps = overlaps(trace.real)
+
+        self.places = [place for place, _ in trace.stores]
+        self.template = (trace.result, [value for _, value in trace.stores])
+        returned = tensors_in(self.template)
+        self.count = len(returned)
+        self.set_grads = [(owner, grad is not None) for owner, grad in trace.grads]
+        self.reverse = Reverse(trace, returned)
+        grads = [grad for _, grad in trace.grads if grad is not None]
+        outputs = [*map(ref, returned), *self.reverse.residuals, *map(ref, grads)]
+        moving = [
+            *trace.given[: len(trace.real)],
+            *(x._storage for x in returned if isinstance(x._storage, Symbolic)),
+        ]
+        self.executable = Executable(trace.instructions, trace.given, outputs, optimize, moving)
+        self.captured = set(self.executable.captured)
+        self.guards.watch_storages(self.captured)
+        self.template = rebuilt(self.template, (x.detach() for x in returned))  # lets the tape go
+
+    def bind(self, arguments: list[Tensor]) -> list[Tensor] | str | Change:
+        """The tensors to run on; or why this trace does not fit the call."""
+        tensors = list(arguments)
+        if self.inputs and signature([place.get() for place in self.inputs], tensors) != self.state:
+            return (
+                f"one of {', '.join(place.name for place in self.inputs)} changed its shape or form"
+            )
+        if overlaps(tensors) != self.overlaps:
+            return "its arguments share memory in another way"
+        for owner, spec in self.read_grads:
+            grad = (tensors[owner] if isinstance(owner, int) else owner)._grad
+            if (None if grad is None else grad._spec) is not spec:
+                return "a .grad that it reads was set or cleared"
+            if grad is not None:
+                tensors.append(grad)
+        return self.guards.failure() or tensors
+
+    def is_aliased(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether the program would write memory that it reaches in two ways which it saw apart."""
+        storages = [x._storage for x in tensors]
+        if self.captured.isdisjoint(storages) and (
+            self.overlaps or len(set(storages)) == len(storages)
+        ):
+            return False
+        storages += self.executable.captured
+        return any(storages.count(storages[slot]) > 1 for slot in self.executable.written)
+
+    def run(self, tensors: Sequence[Tensor]) -> Any:
+        owners = [
+            tensors[owner] if isinstance(owner, int) else owner for owner, _ in self.set_grads
+        ]
+        for owner in owners:
+            owner._grad = None  # so that its memory can take the new one
+        outputs = self.executable(tensors)
+        first_grad = self.count + len(self.reverse.residuals)
+        grads = iter(outputs[first_grad:])
+        for owner, (_, present) in zip(owners, self.set_grads):
+            if present:
+                owner._grad = next(grads)
+        if self.reverse.reaches:
+            CompiledBackward(self.reverse, tensors, outputs, outputs[self.count : first_grad])
+        if not self.places:
+            return rebuilt(self.template[0], iter(outputs))
+        result, values = rebuilt(self.template, iter(outputs))
+        for place, value in zip(self.places, values):
+            place.set(value)
+        edits.note()
+        return result

@@ -1,0 +1,82 @@
+"""Nested containers of tensors, taken apart and put together again."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from nnframe.core.node import Leaf
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
+from nnframe.nn.module import Module
+
+MAX_NESTING = 32
+PLAIN = (bool, int, float, str, bytes, type(None), np.generic)
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    is_record = dataclasses.is_dataclass(value) and not isinstance(value, type | Module)
+    return (
+        {f.name: getattr(value, f.name) for f in dataclasses.fields(value)} if is_record else None
+    )
+
+
+class _Same:
+    """Stands in a key for an object that cannot be hashed."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+
+def signature(value: Any, tensors: list[Tensor], depth: int = 0) -> Any:
+    """All about a value but its tensors' contents. The tensors are added to `tensors`."""
+    if isinstance(value, Tensor):
+        tensors.append(value)
+        edge = value._current_edge()
+        return value._spec, edge and ("leaf" if isinstance(edge[0], Leaf) else "computed")
+    if isinstance(value, PLAIN):
+        return type(value), repr(value)  # 1 is not 1.0, 0.0 is not -0.0, and NaN is NaN
+    if (parts := _parts(value)) is None:
+        return value if isinstance(value, Hashable) else _Same(value)
+    if depth >= MAX_NESTING:
+        raise ArgumentError(
+            f"compile: containers may be nested {MAX_NESTING} deep, and not hold themselves."
+        )
+    return type(value), *[(key, signature(part, tensors, depth + 1)) for key, part in parts.items()]
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    signature(value, tensors := list[Tensor]())
+    return tensors
+
+
+def rebuilt(template: Any, tensors: Iterator[Any]) -> Any:
+    """`template` in new containers, with each of its tensors replaced by the next of `tensors`."""
+    if isinstance(template, Tensor):
+        return next(tensors)
+    if template is None or (parts := _parts(template)) is None:
+        return template
+    values = [rebuilt(part, tensors) for part in parts.values()]
+    if isinstance(template, list | tuple):
+        return getattr(template, "_make", type(template))(values)
+    result = copy.copy(template)
+    for key, value in zip(parts, values):
+        if isinstance(result, dict):
+            result[key] = value
+        else:
+            object.__setattr__(result, key, value)
+    return result

@@ -1,0 +1,48 @@
+"""An optimizer's options, copied to tensors so that a change reaches kernels that are replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from nnframe.core import dtypes
+from nnframe.core.device import Device
+from nnframe.core.mode import using
+from nnframe.core.tensor import Tensor
+from nnframe.ops.creation import empty
+from nnframe.optim.optimizer import Group
+
+Flags = frozenset[str]  # the options that are on, and so decide which formula runs
+
+
+class Options:
+    """Those of one parameter group."""
+
+    def __init__(self) -> None:
+        self.seen: Group | None = None
+        self.flags: Flags = frozenset()
+        self.numbers: dict[str, float] = {}
+        self.tensors: dict[Device, dict[str, Tensor]] = {}
+
+    def update(self, group: Group, read: Callable[[Group], dict[str, float]]) -> None:
+        if group == self.seen:
+            return
+        with using(recorder=None, grad=False):
+            numbers = read(group)
+            for tensors in self.tensors.values():
+                for name in (name for name in numbers if numbers[name] != self.numbers[name]):
+                    tensors[name].fill_(numbers[name])
+        self.numbers = numbers
+        options: dict[str, Any] = {key: x for key, x in group.items() if key != "params"}
+        self.flags = frozenset(key for key, x in options.items() if key != "lr" and x)
+        can_change_inside = any(isinstance(x, Tensor | list) for x in options.values())
+        self.seen = None if can_change_inside else dict(group)
+
+    def on(self, device: Device) -> dict[str, Tensor]:
+        if device not in self.tensors:
+            with using(recorder=None, grad=False):
+                self.tensors[device] = {
+                    name: empty((), dtype=dtypes.float64, device=device).fill_(number)
+                    for name, number in self.numbers.items()
+                }
+        return self.tensors[device]

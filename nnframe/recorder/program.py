@@ -1,0 +1,127 @@
+"""A recorded function: a list of launches on storages. Views leave no trace in it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
+
+from nnframe.core import settings
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.op import Op
+from nnframe.core.spec import Spec, same_strides
+from nnframe.core.storage import Storage
+from nnframe.errors import TraceError
+
+
+class Symbolic(Storage):
+    """A storage that exists only in a program."""
+
+    def __init__(self, nbytes: int, owner: object = None) -> None:
+        self.nbytes, self.owner = nbytes, owner
+
+    @property
+    def address(self) -> NoReturn:  # type: ignore[override]
+        raise escaped()
+
+
+def escaped() -> TraceError:
+    return TraceError(
+        "this tensor escaped from a compiled function while that was traced, and has no values. "
+        "Return it from the function, and use the result."
+    )
+
+
+class Ref(NamedTuple):
+    """Some elements of a storage."""
+
+    storage: Storage
+    offset: int
+    spec: Spec
+
+    def coincides(self, other: Ref) -> bool:
+        """Whether both name the same elements in the same places."""
+        a, b = self.spec, other.spec
+        same_start = self.storage is other.storage and self.offset == other.offset
+        return same_start and a.shape == b.shape and same_strides(a.shape, a.strides, b.strides)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it names each element of its storage once."""
+        return self.offset == 0 and self.spec.nbytes == self.storage.nbytes and self.spec.is_dense()
+
+
+class Instruction(NamedTuple):
+    op: Op
+    attrs: Any
+    inputs: tuple[Ref, ...]
+    outputs: tuple[Ref, ...]
+    kernel: Kernel | None = None  # if it has been prepared already
+
+    @property
+    def operands(self) -> tuple[Ref, ...]:
+        return self.inputs + self.outputs
+
+    @property
+    def call(self) -> Call:
+        inputs, outputs = (tuple(ref.spec for ref in refs) for refs in (self.inputs, self.outputs))
+        return Call(self.op, self.attrs, inputs, outputs, settings.current)
+
+
+@dataclass(frozen=True)
+class Program:
+    instructions: list[Instruction]
+    outer: frozenset[Storage]  # what exists before it runs: arguments, parameters, state
+    results: frozenset[Storage]  # what it makes and hands out. All else is temporary.
+
+    def is_temporary(self, storage: Storage) -> bool:
+        return (
+            storage not in self.outer
+            and storage not in self.results
+            and isinstance(storage, Symbolic)
+        )
+
+    def with_(self, instructions: list[Instruction]) -> Program:
+        return replace(self, instructions=instructions)
+
+    def _positions(self, role: str) -> dict[Storage, list[int]]:
+        positions = defaultdict(list)
+        for i, step in enumerate(self.instructions):
+            for ref in getattr(step, role):
+                positions[ref.storage].append(i)
+        return positions
+
+    @cached_property
+    def readers(self) -> dict[Storage, list[int]]:
+        return self._positions("inputs")
+
+    @cached_property
+    def writers(self) -> dict[Storage, list[int]]:
+        return self._positions("outputs")
+
+    def is_value(self, ref: Ref) -> bool:
+        """Whether `ref` is all of a storage that the program makes, and writes just once."""
+        return (
+            ref.storage not in self.outer and len(self.writers[ref.storage]) == 1 and ref.is_whole
+        )
+
+    def sole_reader(self, ref: Ref) -> int | None:
+        """Where a temporary value is read, if that is in one place."""
+        readers = self.readers[ref.storage]
+        private = self.is_temporary(ref.storage) and self.is_value(ref)
+        return readers[0] if private and len(readers) == 1 else None
+
+    def is_written(self, ref: Ref, start: int, stop: int) -> bool:
+        return any(start <= i < stop for i in self.writers[ref.storage])
+
+
+def remove_dead_code(program: Program) -> Program:
+    """Drop the instructions that write only temporaries which nothing reads."""
+    read: set[Storage] = set()
+    kept = []
+    for step in reversed(program.instructions):
+        if any(r.storage in read or not program.is_temporary(r.storage) for r in step.outputs):
+            read.update(ref.storage for ref in step.inputs)
+            kept.append(step)
+    return program.with_(kept[::-1])

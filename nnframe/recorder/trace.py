@@ -1,0 +1,73 @@
+"""The recorder: it takes the back ends' place, and notes what a function would launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nnframe.core.op import MAP
+from nnframe.core.plan import Plan
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor, wrap
+from nnframe.recorder.program import Instruction, Ref, Symbolic, escaped
+
+
+def ref(tensor: Tensor) -> Ref:
+    return Ref(tensor._storage, tensor._offset, tensor._spec)
+
+
+def overlaps(tensors: Sequence[Tensor]) -> tuple[tuple[int, int], ...]:
+    """If any share a storage: for each, the first tensor in its storage and the distance to it."""
+    if len({x._storage for x in tensors}) == len(tensors):
+        return ()
+    first: dict[Storage, int] = {}
+    firsts = [first.setdefault(x._storage, i) for i, x in enumerate(tensors)]
+    return tuple((i, x._offset - tensors[i]._offset) for i, x in zip(firsts, tensors))
+
+
+class Trace:
+    """Tensors that the function finds by itself appear in it with their real storages."""
+
+    def __init__(self) -> None:
+        self.instructions: list[Instruction] = []
+        self.given: list[Storage] = []  # one for each stand-in
+        self._mark = object()
+
+    def stand_ins(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """One for each tensor that a replay will be given. They overlap as the tensors do."""
+        own = [self.allocate(x._storage.nbytes) for x in tensors]
+        self.given += own
+        places = overlaps(tensors) or [(i, 0) for i in range(len(tensors))]
+        return [wrap(own[first], x._spec, offset) for x, (first, offset) in zip(tensors, places)]
+
+    def allocate(self, nbytes: int) -> Storage:
+        return Symbolic(nbytes, self._mark)
+
+    def check_own(self, tensors: Sequence[Tensor]) -> None:
+        if any(
+            isinstance(s := x._storage, Symbolic) and s.owner is not self._mark for x in tensors
+        ):
+            raise escaped()
+
+    def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self.check_own([*inputs, *outputs])
+        call, operands = plan.call, (tuple(map(ref, inputs)), tuple(map(ref, outputs)))
+        if call.op.lower:
+            self.instructions.append(Instruction(MAP, call.op.lower(call), *operands))
+        else:
+            kernel = plan.kernel if call.op.definition else None  # which sized the reserve
+            self.instructions.append(Instruction(call.op, call.attrs, *operands, kernel))
+
+    # The library's own helpers depend on nothing but their arguments, so these are for subclasses.
+
+    def enters(self, module: Any) -> None:
+        pass
+
+    def touches_grad(self, tensor: Tensor, sets: bool) -> None:
+        pass
+
+    def sets_requires_grad(self, tensor: Tensor) -> None:
+        pass
+
+    def before_replay(self, prepare: Callable[[], Any]) -> None:
+        pass

@@ -19,13 +19,14 @@ from nnframe.backends.cpu.conv import describe_conv
 from nnframe.core import dtypes
 from nnframe.core.device import CPU
 from nnframe.core.group import Group, Step
-from nnframe.core.kernel import Call
+from nnframe.core.kernel import Call, Launch
 from nnframe.core.op import MAP
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Spec, channels_last, row_major, strided
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.creation import IOTA
 from nnframe.ops.elementwise import SCALARS
+from nnframe.ops.fused import EPILOGUE, Epilogue
 from nnframe.ops.gather import GATHER, SCATTER, Lookup
 from nnframe.ops.linalg import MATMUL, Transposed
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD, Criterion
@@ -515,6 +516,66 @@ def test_lstm(run, draw, steps, batch, width, hidden, directions):
     for need_dx in True, False:  # on one reserve
         got = run(LSTM_GRAD, need_dx, [*grads, x, h0, c0, results[0], reserve, *weights])
         assert_close(got, gradients + [dx] * need_dx)
+
+
+# What only the compiler asks for
+
+
+def producers(draw, dtype):
+    def images(*shape):
+        return draw.array(shape, dtype, channels_last)
+
+    def plain(*shape):
+        return draw.array(shape, dtype)
+
+    yield MATMUL, Transposed(False, True), [plain(2, 300), plain(37, 300), plain(37)]
+    yield MATMUL, Transposed(False, False), [plain(3, 70, 300), plain(3, 300, 150)]
+    yield BATCH_NORM, 1e-5, [images(5, 19, 30, 30), plain(19), plain(19)]
+    for stride, groups in (1, 1), (2, 1), (1, 2), (1, 70):  # Winograd's, direct and depthwise
+        conv, w = Conv((stride, stride), (1, 1), (1, 1), groups), plain(70, 70 // groups, 3, 3)
+        yield CONV, conv, [images(3, 70, 12, 12), w, plain(70)]
+        g = images(3, 70, 12 // stride, 12 // stride)
+        yield CONV_INPUT_GRAD, (conv, (3, 70, 12, 12)), [g, w]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_epilogues_give_the_bits_of_separate_passes(run, draw, dtype):
+    for op, attrs, inputs in producers(draw, dtype):
+        y, *others = run(op, attrs, inputs)
+        addend, keeper = (np.empty_like(y) for _ in range(2))
+        addend[...], keeper[...] = (draw.array(y.shape, dtype) for _ in range(2))
+        for tail, extra, expected in (
+            (Epilogue(op, attrs, relu=True), [], np.maximum(y, 0)),
+            (Epilogue(op, attrs, add=True), [addend], y + addend),
+            (Epilogue(op, attrs, gate=True), [keeper], y * (keeper > 0)),
+            (Epilogue(op, attrs, True, True), [addend], np.maximum(y + addend, 0)),
+            (Epilogue(op, attrs, True, gate=True), [addend, keeper], (y + addend) * (keeper > 0)),
+        ):
+            outputs = [garbage(spec_of(x)) for x in (y, *others)]
+            assert_same(run(EPILOGUE, tail, inputs + extra, outputs), [expected, *others])
+
+
+def test_a_chain_follows_its_addresses_and_stops_at_a_bad_index():
+    backend, table = cpu.create(INSTRUCTION_SETS[0]), np.float32([5, 6, 7]).reshape(1, 3, 1)
+    index, picked, state = np.zeros((1, 1, 1), np.int64), *np.zeros((2, 1, 1, 1), np.float32)
+    number = strided((), (), (), f64, CPU, immediate=True)
+    minus_two = int(np.float64(-2).view(np.uint64))
+
+    def step(op, attrs, inputs, output, words):
+        return Launch(backend.prepare(Call(op, attrs, inputs, (output,), Settings())), words)
+
+    one = spec_of(picked)
+    lookup = GATHER, Lookup("test"), (spec_of(table), spec_of(index)), one, ((0, 0), (1, 8), (2, 0))
+    scale = MAP, function("mul", f32, 2), (one, number), one, ((2, 0), (-1, minus_two), (3, 0))
+    run = backend.chain([step(*lookup), step(*scale)], [])
+    for place, expected in (2, -14), (0, -10):
+        indices = np.array([99, place])
+        run([x.ctypes.data for x in (table, indices, picked, state)] + [0])
+        assert state.item() == expected
+    indices[1], picked[...] = 3, 1
+    with pytest.raises(IndexError, match="test: index 3 is out of range"):
+        run([x.ctypes.data for x in (table, indices, picked, state)] + [0])
+    assert state.item() == -10
 
 
 # The runtime

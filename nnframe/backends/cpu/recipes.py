@@ -16,6 +16,7 @@ from nnframe.core.spec import Order, Spec, channels_last, coalesce, dense_stride
 from nnframe.errors import bad_index
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
 from nnframe.ops.creation import IOTA
+from nnframe.ops.fused import EPILOGUE, Epilogue
 from nnframe.ops.gather import GATHER, SCATTER
 from nnframe.ops.linalg import MATMUL
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
@@ -37,6 +38,13 @@ def _describes(op: Op, *layouts: Order | None) -> Callable[[Describe], Describe]
         return describe
 
     return add
+
+
+def describe(call: Call) -> Recipe | None:
+    """Recipes end with an epilogue's flags, which only the kernels that can have one read."""
+    tail = call.attrs if call.op is EPILOGUE else Epilogue(call.op, call.attrs)
+    recipe = RECIPES[tail.op](tail.inner(call))
+    return recipe and recipe._replace(fields=(recipe.fields, tail.add, tail.relu, tail.gate))
 
 
 def _steps(spec: Spec) -> list[int]:

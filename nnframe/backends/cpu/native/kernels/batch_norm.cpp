@@ -1,7 +1,7 @@
 // Batch normalisation of a matrix with a row for each pixel and a column for each channel.
 // Both ways it is one pass for two sums a channel, and one pass to apply them.
+#include "epilogue.h"
 #include "registry.h"
-#include "simd.h"
 
 namespace nf {
 namespace {
@@ -73,17 +73,18 @@ protected:
 template <class T>
 class Forward : public Normalizer<T> {
 public:
-    explicit Forward(Recipe& recipe) : Normalizer<T>(recipe) {}
+    explicit Forward(Recipe& recipe) : Normalizer<T>(recipe), epilogue(recipe) {}
 
     BadIndex launch(const Word* words) const override {
-        const T *x = pointer<T>(words[0]), *weight = pointer<T>(words[1]),
-                *bias = pointer<T>(words[2]);
-        T *y = pointer<T>(words[3]), *mean = pointer<T>(words[4]), *variance = pointer<T>(words[5]);
-        T* scale = pointer<T>(words[6], this->factors);
+        auto next = [&] { return pointer<T>(*words++); };
+        const T *x = next(), *weight = next(), *bias = next();
+        const Epilogue<T> tail = epilogue.bound(words);
+        T *y = next(), *mean = next(), *variance = next();
+        T* scale = pointer<T>(*words, this->factors);
 
         // A large mean would swamp the squares. So a block measures from its own first row, and its
         // sums are then moved, in double precision, to measure from the first row of all.
-        auto sums = this->sum_blocks(words[6], [&](i64 offset, i64 count, auto total) {
+        auto sums = this->sum_blocks(*words, [&](i64 offset, i64 count, auto total) {
             each_vector<T>(this->channels, [&](auto at) NF_LAMBDA {
                 Vec<T> origin = at.load(x + offset), first_row = at.load(x);
                 auto [plain, squares] = this->sum_rows(count, [&](i64 row) NF_LAMBDA {
@@ -105,10 +106,14 @@ public:
             scale[c] = T(weight[c] * rsqrt(spread + this->eps));
         }
         this->each_row([=](auto at, i64 row) NF_LAMBDA {
-            at.store(y + row, (at.load(x + row) - at.load(mean)) * at.load(scale) + at.load(bias));
+            Vec<T> value = (at.load(x + row) - at.load(mean)) * at.load(scale) + at.load(bias);
+            at.store(y + row, tail.apply(at, row, value));
         });
         return {};
     }
+
+private:
+    Epilogue<T> epilogue;
 };
 
 template <class T>
@@ -117,23 +122,22 @@ public:
     explicit Backward(Recipe& recipe) : Normalizer<T>(recipe) {}
 
     BadIndex launch(const Word* words) const override {
-        const T *g = pointer<T>(words[0]), *x = pointer<T>(words[1]),
-                *weight = pointer<T>(words[2]);
-        const T *mean = pointer<T>(words[3]), *variance = pointer<T>(words[4]);
-        T *dx = pointer<T>(words[5]), *dweight = pointer<T>(words[6]),
-          *dbias = pointer<T>(words[7]);
-        T *scale = pointer<T>(words[8], this->factors), *slope = scale + this->stride,
-          *level = slope + this->stride;
+        auto next = [&] { return pointer<T>(*words++); };
+        const T *g = next(), *x = next(), *weight = next(), *mean = next(), *variance = next();
+        T *dx = next(), *dweight = next(), *dbias = next();
+        T* scale = pointer<T>(*words, this->factors);
+        T *slope = scale + this->stride, *level = slope + this->stride;
 
-        auto sums = this->sum_blocks(words[8], [&](i64 offset, i64 count, auto total) {
+        auto sums = this->sum_blocks(*words, [&](i64 offset, i64 count, auto total) {
             each_vector<T>(this->channels, [&](auto at) NF_LAMBDA {
                 Vec<T> center = at.load(mean);
                 auto [plain, weighted] = this->sum_rows(count, [&](i64 row) NF_LAMBDA {
                     return std::pair(at.load(g + offset + row), at.load(x + offset + row) - center);
                 });
-                for (int i = 0; i < LANES<T>; i++)
-                    total.first[at.index + i] += plain[i],
-                        total.second[at.index + i] += weighted[i];
+                for (int i = 0; i < LANES<T>; i++) {
+                    total.first[at.index + i] += plain[i];
+                    total.second[at.index + i] += weighted[i];
+                }
             });
         });
         for (i64 c = 0; c < this->channels; c++) {

@@ -1,4 +1,5 @@
 // Direct convolution and its input's gradient. A tile's rows are pixels and its columns channels.
+#include "epilogue.h"
 #include "regions.h"
 #include "registry.h"
 
@@ -10,7 +11,7 @@ class Convolution : public Kernel {
 public:
     explicit Convolution(Recipe& recipe)
         : Kernel(recipe), shape(recipe), backward(recipe.next()), biased(recipe.next()),
-          depth(backward ? shape.outputs : shape.inputs),
+          epilogue(recipe), depth(backward ? shape.outputs : shape.inputs),
           columns(backward ? shape.inputs : shape.outputs), panels(shape, columns),
           regions(shape, backward, shape.groups * depth, depth, depth * panels.width) {
         i64 packed = panels.count * shape.taps() * depth * panels.width;
@@ -28,9 +29,10 @@ public:
     }
 
     BadIndex launch(const Word* words) const override {
-        const T *source = pointer<T>(words[0]), *weight = pointer<T>(words[1]);
-        const T* bias = biased ? pointer<T>(words[2]) : nullptr;
-        T *target = pointer<T>(words[2 + biased]), *packed = pointer<T>(words[3 + biased]);
+        const T *source = pointer<T>(*words++), *weight = pointer<T>(*words++);
+        const T* bias = biased ? pointer<T>(*words++) : nullptr;
+        const Epilogue<T> tail = epilogue.bound(words);
+        T *target = pointer<T>(words[0]), *packed = pointer<T>(words[1]);
         parallel_ranges(panels.count * shape.taps(), [&](Range range) {
             for (i64 i = range.begin; i < range.end; i++)
                 pack(packed + i * depth * panels.width, weight, i / shape.taps(), i % shape.taps());
@@ -42,10 +44,15 @@ public:
                 pixels.sources[pixels.count] = source + from * shape.groups * depth;
                 pixels.targets[pixels.count++] = target + to * shape.groups * columns;
             });
-            if (shape.depthwise()) return multiply_depthwise(regions[piece], pixels, packed, bias);
             Range own = share(panels.count, splits, task % splits);
-            for (i64 panel = own.begin; panel < own.end; panel++)
-                multiply(regions[piece], pixels, panel, packed, bias);
+            for (i64 panel = own.begin; panel < own.end; panel++) {
+                if (shape.depthwise()) multiply_depthwise(regions[piece], pixels, packed, bias);
+                else multiply(regions[piece], pixels, panel, packed, bias);
+            }
+            if (tail.empty()) return;
+            Range channels = panels.channels_of(own);
+            for (i64 i = 0; i < pixels.count; i++)
+                tail.apply_to(target, pixels.targets[i] - target + channels.begin, channels.size());
         });
         return {};
     }
@@ -59,6 +66,7 @@ private:
 
     ConvShape shape;
     bool backward, biased;
+    Epilogue<T> epilogue;
     i64 depth, columns;  // one group's channels in the source and in the target
     Panels<T> panels;    // the packed weights are [panel][tap][depth][width]
     Regions regions;

@@ -1,6 +1,7 @@
 // The three passes of a 3x3 or 5x5 convolution with unit steps, by Winograd's method. A block of
 // squares is taken to the 36 points, multiplied there by the microkernel, and brought back, all
 // within one thread's cache.
+#include "epilogue.h"
 #include "registry.h"
 #include "winograd_pass.h"
 
@@ -16,7 +17,7 @@ class Filter : public Pass {
 
 public:
     explicit Filter(Recipe& recipe)
-        : Pass(recipe, BLOCK), biased(recipe.next()),
+        : Pass(recipe, BLOCK), biased(recipe.next()), epilogue(recipe),
           packed(set_aside<T>(panels.count * weights.size())) {
         // Idle threads get panels of their own, and then smaller blocks.
         blocks = ceil_div(squares, block);
@@ -26,19 +27,23 @@ public:
     }
 
     BadIndex launch(const Word* words) const override {
-        const T *x = pointer<T>(words[0]), *bias = biased ? pointer<T>(words[2]) : nullptr;
-        T *y = pointer<T>(words[2 + biased]), *filters = pointer<T>(words[3 + biased], packed);
+        const T *x = pointer<T>(*words++), *weight = pointer<T>(*words++);
+        const T* bias = biased ? pointer<T>(*words++) : nullptr;
+        const Epilogue<T> tail = epilogue.bound(words);
+        T *y = pointer<T>(words[0]), *filters = pointer<T>(words[1], packed);
         parallel_ranges(panels.count * source.channels, [&](Range range) {
             for (i64 i = range.begin; i < range.end; i++)
-                pack(filters, pointer<T>(words[1]), i / source.channels, i % source.channels);
+                pack(filters, weight, i / source.channels, i % source.channels);
         });
         parallel(blocks * splits, [&](i64 task, int thread) {
             Range range = share(squares, blocks, task / splits, tile_rows<T>(panels.width));
             Range own = share(panels.count, splits, task % splits);
-            T *inputs = scratch_of(words[3 + biased], thread), *products = inputs + spread.size();
+            T *inputs = scratch_of(words[1], thread), *products = inputs + spread.size();
             to_points<Spread>(inputs, spread, x, source, source.channels, range);
-            Lookahead reads = after(x, source, range, own.size() * POINTS);
-            Lookahead writes = after(y, target, range, own.size() * POINTS);
+            i64 steps = own.size() * POINTS;
+            Lookahead next[] = {after(x, source, range, steps), after(y, target, range, steps),
+                                after(tail.addend, target, range, steps),
+                                after(tail.keeper, target, range, steps)};
             for (i64 i = own.begin; i < own.end; i++) {
                 Tile<T> tile;
                 tile.columns = int(packed_width<T>(panels[i].columns));
@@ -47,9 +52,9 @@ public:
                     tile.b = weights.of(filters + i * weights.size(), point).data;
                     tile.multiply(mixed.of(products, point), spread.of(inputs, point),
                                   range.size());
-                    reads.step(), writes.step();
+                    for (Lookahead& stream : next) stream.step();
                 }
-                from_points(y, products, bias, panels[i], range);
+                from_points(y, products, bias, tail, panels[i], range);
             }
         });
         return {};
@@ -57,6 +62,7 @@ public:
 
 private:
     bool biased;
+    Epilogue<T> epilogue;
     i64 packed, blocks, splits;
 
     void pack(T* filters, const T* weight, i64 index, i64 channel) const {
@@ -78,7 +84,8 @@ private:
                 });
     }
 
-    void from_points(T* to, const T* products, const T* bias, Panel panel, Range range) const {
+    void from_points(T* to, const T* products, const T* bias, Epilogue<T> tail, Panel panel,
+                     Range range) const {
         const Planes planes = mixed;
         each_square(target, PITCH, range, [&](i64 i, Square square) NF_LAMBDA {
             each_vector<T>(panel.columns, [&](auto at) NF_LAMBDA {
@@ -88,8 +95,9 @@ private:
                     [&](int y, int x)
                         NF_LAMBDA { return load(from + (y * SIDE + x) * planes.step); },
                     [&](int y, int x, Vec<T> value) NF_LAMBDA {
+                        i64 offset = panel.first + square.at(y, x);
                         if (square.has(y, x))
-                            at.store(to + panel.first + square.at(y, x), value + start);
+                            at.store(to + offset, tail.apply(at, offset, value + start));
                     });
             });
         });

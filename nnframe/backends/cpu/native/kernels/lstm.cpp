@@ -32,7 +32,7 @@ protected:
         blocks = ceil_div(hidden, width);
         batch_parts = std::min(ceil_div(threads, blocks), ceil_div(batch, MAX_ROWS));
         packed = set_aside<T>(blocks * GATES * hidden * width);
-        scratch = set_aside<T>(threads * Product<T>::SCRATCH);
+        scratch = set_aside<T>(threads * Product<T>::scratch_size());
     }
 
     // What the forward pass leaves of one direction: the activated gates, and the cells.

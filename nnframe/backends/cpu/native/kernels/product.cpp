@@ -38,7 +38,8 @@ void pack_strip(T* panels, Matrix<const T> b, i64 rows, i64 columns) {
 
 template <class T>
 void multiply_by_tiles(const Product<T>& p, Range rows, Range columns, T* scratch) {
-    Matrix<T> block{scratch + DEPTH * p.STRIP, p.BLOCK_STEP};
+    i64 step = odd_lines<T>(std::min(p.depth, DEPTH));
+    Matrix<T> block{scratch + step * p.STRIP, step};
     bool packs_a = columns.size() > (p.a.column_step == 1 ? 8 : 1) * PANEL<T>;
     i64 strip = p.b.column_step == 1 ? p.STRIP : PANEL<T>, slices = ceil_div(p.depth, DEPTH);
     Tile<T> tile;
@@ -96,9 +97,9 @@ template <class T>
 void Product<T>::run_by_dots(Range down, Range across) const {
     constexpr i64 SLICE = DEPTH * LANES<T>;  // summed apart, for accuracy
     for (i64 k = 0; k < depth; k += SLICE) {
-        Product slice{
-            c,    a.from(0, k),       b.from(k, 0), rows, columns, std::min(SLICE, depth - k),
-            bias, accumulate || k > 0};
+        Product slice = *this;
+        slice.a = a.from(0, k), slice.b = b.from(k, 0);
+        slice.depth = std::min(SLICE, depth - k), slice.accumulate |= k > 0;
         i64 j = across.begin;
         for (; j + 8 <= across.end; j += 8)
             for (i64 i = down.begin; i < down.end; i++) dots<8>(slice, i, j);
@@ -120,7 +121,9 @@ void Product<T>::run(const Kernel& kernel, int threads, T* scratch) const {
         Range down = share(rows, grid.down, block / grid.across, tile_rows<T>(PANEL<T>));
         Range across = share(columns, grid.across, block % grid.across, NARROWEST<T>);
         if (by_dots) one.run_by_dots(down, across);
-        else multiply_by_tiles(one, down, across, scratch + thread * SCRATCH);
+        else multiply_by_tiles(one, down, across, scratch + thread * scratch_size(rows, depth));
+        for (i64 i = down.begin; epilogue && i < down.end; i++)
+            epilogue->apply_to(c.data, one.c.row(i) - c.data + across.begin, across.size());
     });
 }
 
@@ -132,15 +135,11 @@ namespace {
 template <class T>
 class MatMul : public Kernel {
 public:
-    explicit MatMul(Recipe& recipe) : Kernel(recipe) {
-        Product<T>& p = product;
-        for (i64* field : {&p.batch, &p.rows, &p.columns, &p.depth, &p.a_step, &p.a.row_step,
-                           &p.a.column_step, &p.b_step, &p.b.row_step, &p.b.column_step})
-            *field = recipe.next();
-        biased = recipe.next();
-        p.c.row_step = p.columns, p.c_step = p.rows * p.columns;
+    explicit MatMul(Recipe& recipe)
+        : Kernel(recipe), product(read(recipe)), biased(recipe.next()), epilogue(recipe) {
+        const Product<T>& p = product;
         expect_cycles(p.batch * product_cycles<T>(p.rows, p.columns, p.depth));
-        set_aside<T>(threads * p.SCRATCH);
+        set_aside<T>(threads * p.scratch_size(p.rows, p.depth));
         flushes = true;
     }
 
@@ -149,14 +148,26 @@ public:
         p.a.data = pointer<T>(*words++);
         p.b.data = pointer<T>(*words++);
         if (biased) p.bias = pointer<T>(*words++);
+        const Epilogue<T> tail = epilogue.bound(words);
+        if (!tail.empty()) p.epilogue = &tail;
         p.c.data = pointer<T>(*words++);
         p.run(*this, threads, pointer<T>(*words));
         return {};
     }
 
 private:
-    Product<T> product{};
+    Product<T> product;
     bool biased;
+    Epilogue<T> epilogue;
+
+    static Product<T> read(Recipe& recipe) {
+        Product<T> p{};
+        for (i64* field : {&p.batch, &p.rows, &p.columns, &p.depth, &p.a_step, &p.a.row_step,
+                           &p.a.column_step, &p.b_step, &p.b.row_step, &p.b.column_step})
+            *field = recipe.next();
+        p.c.row_step = p.columns, p.c_step = p.rows * p.columns;
+        return p;
+    }
 };
 
 Register matmul("matmul", make_floating<MatMul>);

@@ -1,6 +1,7 @@
 // Matrix products, for the kernel of that name and for the kernels that contain some.
 #pragma once
 
+#include "epilogue.h"
 #include "tile.h"
 
 namespace nf {
@@ -17,13 +18,18 @@ struct Product {
     const T* bias = nullptr;
     bool accumulate = false;
     i64 batch = 1, c_step = 0, a_step = 0, b_step = 0;
+    const Epilogue<T>* epilogue = nullptr;
 
     // Each thread packs a block of A and a strip of B.
-    static constexpr i64 BLOCK_ROWS = 264, BLOCK_STEP = odd_lines<T>(DEPTH);
-    static constexpr i64 STRIP = 256 / sizeof(T);
-    static constexpr i64 SCRATCH = BLOCK_ROWS * BLOCK_STEP + DEPTH * STRIP;
+    static constexpr i64 BLOCK_ROWS = 264, STRIP = 256 / sizeof(T);
 
-    // `scratch` holds SCRATCH elements for each of the kernel's `threads`.
+    // The elements that this takes, for a product of this size or any smaller.
+    static i64 scratch_size(i64 rows = BLOCK_ROWS, i64 depth = DEPTH) {
+        depth = odd_lines<T>(std::min(depth, DEPTH));
+        return (std::min(rows, BLOCK_ROWS) + STRIP) * depth;
+    }
+
+    // `scratch` has that much for each of the kernel's `threads`.
     void run(const Kernel& kernel, int threads, T* scratch) const;
 
     // A block of C on this thread, unpacked, for operands that both lie along the summed axis.

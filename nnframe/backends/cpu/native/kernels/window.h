@@ -78,6 +78,12 @@ struct Panels {
         i64 first = index % in_group * widest;
         return {index / in_group, first, std::min(widest, channels - first)};
     }
+
+    // Counted through all groups.
+    Range channels_of(Range panels) const {
+        auto start = [&](Panel panel) { return panel.group * channels + panel.first; };
+        return {start((*this)[panels.begin]), start((*this)[panels.end])};
+    }
 };
 
 }  // namespace nf

@@ -121,6 +121,7 @@ protected:
     // About the memory of the squares that follow these. They lie along lines of squares, so the
     // next such line is the first that is new.
     Lookahead after(const T* data, const Images& images, Range range, i64 steps) const {
+        if (!data) return {};
         i64 each = images.height * images.width * images.channels;
         auto start = [&](i64 square) {
             return data + (square + across + across / 2) * each / (down * across);

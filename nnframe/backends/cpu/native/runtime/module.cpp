@@ -1,12 +1,11 @@
 // The Python module `_runtime`: memory, and prepared kernels as callable objects.
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "launch.h"
+
 #include <structmember.h>
 
 #include <stdexcept>
 
 #include "allocator.h"
-#include "float_mode.h"
 #include "pool.h"
 
 namespace nf {
@@ -67,23 +66,6 @@ PyObject* empty_cache(PyObject*, PyObject*) {
     Py_RETURN_NONE;
 }
 
-struct Launch {
-    PyObject_HEAD
-    vectorcallfunc call;
-    Kernel* kernel;
-    PyObject* index_error;  // makes the exception for a bad index
-    i64 words, workspace, reserve;
-};
-
-BadIndex run(const Kernel& kernel, const Word* words) {
-    if (!kernel.flushes) return kernel.launch(words);
-    auto callers = float_mode();
-    set_float_mode(callers | FLUSH_DENORMALS);
-    BadIndex bad = kernel.launch(words);
-    set_float_mode(callers);
-    return bad;
-}
-
 PyObject* call_launch(PyObject* object, PyObject* const* args, size_t flags, PyObject* keywords) {
     auto* self = reinterpret_cast<Launch*>(object);
     if (keywords || PyVectorcall_NARGS(flags) != self->words)
@@ -96,14 +78,10 @@ PyObject* call_launch(PyObject* object, PyObject* const* args, size_t flags, PyO
     if (PyErr_Occurred()) return nullptr;
 
     PyThreadState* state = self->kernel->tiny ? nullptr : PyEval_SaveThread();
-    BadIndex bad = run(*self->kernel, words);
+    BadIndex bad = self->run(words);
     if (state) PyEval_RestoreThread(state);
-    if (!bad) Py_RETURN_NONE;
-    if (PyObject* error = PyObject_CallFunction(self->index_error, "L", *bad)) {
-        PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error)), error);
-        Py_DECREF(error);
-    }
-    return nullptr;
+    if (bad) return self->raise(*bad);
+    Py_RETURN_NONE;
 }
 
 void free_launch(PyObject* object) {
@@ -130,6 +108,12 @@ PyTypeObject launch_type = [] {
     return type;
 }();
 
+std::vector<i64> unpack(const char* packed, size_t bytes) {
+    std::vector<i64> numbers(bytes / sizeof(i64));
+    std::copy_n(packed, numbers.size() * sizeof(i64), reinterpret_cast<char*>(numbers.data()));
+    return numbers;
+}
+
 PyObject* prepare(PyObject*, PyObject* args) {
     PyObject *capsule, *index_error;
     const char *name, *packed;
@@ -142,8 +126,7 @@ PyObject* prepare(PyObject*, PyObject* args) {
 
     Kernel* kernel;
     try {
-        std::vector<i64> numbers(bytes / sizeof(i64));
-        std::copy_n(packed, numbers.size() * sizeof(i64), reinterpret_cast<char*>(numbers.data()));
+        std::vector<i64> numbers = unpack(packed, bytes);
         Recipe recipe{execute, int(std::clamp<i64>(threads, 1, MAX_THREADS)), numbers.data()};
         kernel = factory(name, recipe);
     } catch (const std::invalid_argument& error) {
@@ -168,6 +151,17 @@ PyObject* prepare(PyObject*, PyObject* args) {
     return reinterpret_cast<PyObject*>(self);
 }
 
+PyObject* chain(PyObject*, PyObject* args) {
+    PyObject* launches;
+    const char* packed;
+    Py_ssize_t bytes;
+    if (!PyArg_ParseTuple(args, "O!y#", &PyTuple_Type, &launches, &packed, &bytes)) return nullptr;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(launches); i++)
+        if (Py_TYPE(PyTuple_GET_ITEM(launches, i)) != &launch_type)
+            return PyErr_Format(PyExc_TypeError, "only native kernels can be chained.");
+    return make_chain(launches, unpack(packed, bytes));
+}
+
 PyObject* instruction_sets(PyObject*, PyObject*) {
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
@@ -185,6 +179,7 @@ PyMethodDef functions[] = {
     {"memory_stats", memory_stats, METH_NOARGS, nullptr},
     {"empty_cache", empty_cache, METH_NOARGS, nullptr},
     {"prepare", prepare, METH_VARARGS, nullptr},
+    {"chain", chain, METH_VARARGS, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {},
 };

@@ -17,10 +17,15 @@
 namespace nf {
 namespace {
 
-// Long enough to bridge the Python code between two ops.
-constexpr std::chrono::microseconds SPIN_TIME{500};
+using Clock = std::chrono::steady_clock;
 
-// Waits a little for `done`, and then offers the core to any thread that wants it.
+// A worker stays awake long enough to bridge the Python code between two ops.
+constexpr std::chrono::microseconds WAKEFULNESS{500};
+
+// A caller that yields to a busy process loses a whole time slice, so it first waits this long.
+constexpr std::chrono::microseconds PATIENCE{200};
+
+// Waits a few microseconds for `done`.
 template <class Done>
 bool spin(const Done& done) {
     for (int i = 0; i < 128; i++) {
@@ -31,7 +36,6 @@ bool spin(const Done& done) {
         asm volatile("isb");
 #endif
     }
-    std::this_thread::yield();
     return false;
 }
 
@@ -47,8 +51,9 @@ public:
     // Takes the invitation back, or else waits for the worker to finish.
     void dismiss() {
         if (state == INVITED && change(INVITED, IDLE)) return;
-        while (!spin([&] { return state == IDLE; })) {
-        }
+        auto limit = Clock::now() + PATIENCE;
+        while (!spin([&] { return state == IDLE; }))
+            if (Clock::now() > limit) std::this_thread::yield();
     }
 
     void accept() {
@@ -69,9 +74,10 @@ private:
 
     void wait() {
         auto invited = [&] { return state == INVITED; };
-        auto bedtime = std::chrono::steady_clock::now() + SPIN_TIME;
-        while (std::chrono::steady_clock::now() < bedtime)
+        for (auto bedtime = Clock::now() + WAKEFULNESS; Clock::now() < bedtime;) {
             if (spin(invited)) return;
+            std::this_thread::yield();
+        }
         std::unique_lock<std::mutex> lock(mutex);
         asleep = true;
         if (!invited()) wake.wait(lock);  // any wake-up starts the spinning anew

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from nnframe.compiler.epilogues import fuse_epilogues, fuse_into_sums
 from nnframe.compiler.pooling import pool_before_relu, sum_before_unpooling
+from nnframe.compiler.recompute import recompute_activations
 from nnframe.compiler.simplify import postpone_elementwise, separate_values, share_subexpressions
 from nnframe.recorder.fuse import fuse
 from nnframe.recorder.program import Program, remove_dead_code
@@ -16,6 +17,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     remove_dead_code,
     pool_before_relu,
     sum_before_unpooling,
+    recompute_activations,
     fuse_epilogues,
     postpone_elementwise,
     fuse,

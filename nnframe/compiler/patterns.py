@@ -1,4 +1,4 @@
-"""What the passes that look for particular ops share."""
+"""What the passes share."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from nnframe.core.kernel import backend_of
 from nnframe.core.op import MAP
+from nnframe.core.storage import Storage
 from nnframe.recorder.program import Instruction, Program
 
 
@@ -22,6 +23,14 @@ def offered(step: Instruction) -> Instruction | None:
     """The instruction with its kernel, if the back end has one and thinks that it pays."""
     kernel = backend_of(step.outputs[0].spec.device).prepare(step.call)
     return step._replace(kernel=kernel) if kernel else None
+
+
+def renamed(step: Instruction, names: Mapping[Storage, Storage]) -> Instruction:
+    inputs, outputs = (
+        tuple(ref._replace(storage=names.get(ref.storage, ref.storage)) for ref in refs)
+        for refs in (step.inputs, step.outputs)
+    )
+    return step._replace(inputs=inputs, outputs=outputs)
 
 
 def edited(program: Program, edits: Mapping[int, Sequence[Instruction]]) -> Program:

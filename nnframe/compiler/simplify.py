@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 
+from nnframe.compiler.patterns import renamed
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
-from nnframe.recorder.program import Instruction, Program, Ref, Symbolic
+from nnframe.recorder.program import Instruction, Program, Symbolic
 
 SMALL = 1 << 14  # bytes that may be kept alive for the sake of a shared launch
-
-
-def _renamed(refs: tuple[Ref, ...], names: Mapping[Storage, Storage]) -> tuple[Ref, ...]:
-    return tuple(ref._replace(storage=names.get(ref.storage, ref.storage)) for ref in refs)
 
 
 def separate_values(program: Program) -> Program:
@@ -21,11 +18,11 @@ def separate_values(program: Program) -> Program:
     names: dict[Storage, Storage] = {}
     steps = []
     for i, step in reversed(list(enumerate(program.instructions))):
-        outputs, target = _renamed(step.outputs, names), step.outputs[0]
+        outputs, target = renamed(step, names).outputs, step.outputs[0]
         own = step.op is MAP and target.storage not in program.outer
         if own and target.is_whole and program.is_written(target, 0, i):
             names[target.storage] = Symbolic(target.storage.nbytes)
-        steps.append(step._replace(inputs=_renamed(step.inputs, names), outputs=outputs))
+        steps.append(renamed(step, names)._replace(outputs=outputs))
     return program.with_(steps[::-1])
 
 
@@ -36,7 +33,7 @@ def share_subexpressions(program: Program) -> Program:
     names: dict[Storage, Storage] = {}
     steps = []
     for original in program.instructions:
-        step = original._replace(inputs=_renamed(original.inputs, names))
+        step = renamed(original, names)
         if all(program.is_value(ref) and program.is_temporary(ref.storage) for ref in step.outputs):
             operands = tuple((ref, versions[ref.storage]) for ref in step.inputs)
             twin = known.setdefault((step.op, step.attrs, operands, step.call.outputs), step)
@@ -54,7 +51,7 @@ def postpone_elementwise(program: Program) -> Program:
     Running statistics and counters end up beside the optimizer. Nothing moves that would keep
     more memory alive than it saves.
     """
-    end = len(program.instructions)
+    end = next_kernel = len(program.instructions)
     next_use: dict[Storage, int] = {}
     next_write: dict[Storage, int] = {}
     last_read: dict[Storage, int] = {}
@@ -68,7 +65,11 @@ def postpone_elementwise(program: Program) -> Program:
             s.nbytes for s in read if program.is_temporary(s) and last_read.get(s, 0) < latest
         )
         saved = sum(s.nbytes for s in written if program.is_temporary(s))
-        places[i] = place = latest if step.op is MAP and held <= max(saved, SMALL) else i
+        if step.op is not MAP:
+            place = next_kernel = i
+        else:
+            place = latest if held <= max(saved, SMALL) else min(latest, next_kernel)
+        places[i] = place
         for storage in read | written:
             next_use[storage] = min(next_use.get(storage, end), place)
         next_write.update(dict.fromkeys(written, place))

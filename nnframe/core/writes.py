@@ -114,12 +114,16 @@ class Mirror(NamedTuple):
     spec: Spec
 
 
+live_mirrors: weakref.WeakSet[Storage] = weakref.WeakSet()
+
+
 def mirror(source: Tensor, copy: Tensor) -> Tensor:
     storage = source._storage
     copy._storage.mirror = Mirror(source, storage, weakref.ref(copy), copy._spec)
     if storage.mirrors is None:
         storage.mirrors = weakref.WeakSet()
     storage.mirrors.add(copy._storage)
+    live_mirrors.add(copy._storage)
     return copy
 
 

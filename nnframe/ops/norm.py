@@ -21,14 +21,14 @@ def _shapes(eps: float, x: Spec, weight: Spec, *others: Spec) -> tuple[Spec, ...
     return x.new(x.shape, order=channels_last), channels, channels
 
 
-def _by_channel(x: Tensor, *vectors: Tensor) -> list[Tensor]:
+def by_channel(x: Tensor, *vectors: Tensor) -> list[Tensor]:
     return [vector.view(len(vector), *[1] * (x.ndim - 2)) for vector in vectors]
 
 
 def _definition(eps: float, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
     dims, wide = (0, *range(2, x.ndim)), x.to(weight.dtype)
     mean, variance = wide.mean(dims), wide.var(dims, correction=0)
-    center, scale, shift = _by_channel(x, mean, weight * (variance + eps).rsqrt(), bias)
+    center, scale, shift = by_channel(x, mean, weight * (variance + eps).rsqrt(), bias)
     return ((wide - center) * scale + shift).to(x.dtype), mean, variance
 
 
@@ -111,14 +111,14 @@ def batch_norm(
     weight = input.new_ones(channels, dtype=wide) if weight is None else weight
     bias = input.new_zeros(channels, dtype=wide) if bias is None else bias
     if not input.numel():
-        scale, shift = _by_channel(input, weight, bias)
+        scale, shift = by_channel(input, weight, bias)
         return (input * scale + shift).to(input.dtype)
     if not training:
         if running_mean is None or running_var is None:
             raise ArgumentError(
                 "batch_norm: outside training it needs running_mean and running_var."
             )
-        vectors = _by_channel(input, running_mean, running_var, weight, bias)
+        vectors = by_channel(input, running_mean, running_var, weight, bias)
         return _normalize(input, *vectors, eps).to(input.dtype)
 
     affine = [x if x._spec.dtype is wide else x.to(wide) for x in (weight, bias)]

@@ -2,43 +2,42 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Sequence
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
 
+from nnframe.core import writes
 from nnframe.core.device import Device
-from nnframe.core.kernel import Memory, backend_of
+from nnframe.core.kernel import backend_of
 from nnframe.core.mode import using
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.core.writes import read_only, update_mirrors
 from nnframe.recorder.program import Instruction, Program, Ref, Symbolic
 from nnframe.recorder.replay import Replay
 
-SPARE_BLOCKS = 3
+SPARE_SETS = 3
 
 
-class _Source:
-    """Where a result's memory comes from.
+class _Results:
+    """Makes the storages for some of a program's results."""
 
-    One that is `steady` hands a block out again once nothing holds it, so that a captured graph
-    meets the addresses that it knows.
-    """
+    def __init__(self, devices: Mapping[Storage, Device]) -> None:
+        self.sizes = [(backend_of(device).allocate, s.nbytes) for s, device in devices.items()]
+        self.spares: list[tuple[list[Storage], int]] = []
 
-    def __init__(self, nbytes: int, device: Device, steady: bool) -> None:
-        self.nbytes, self.allocate, self.steady = nbytes, backend_of(device).allocate, steady
-        self.blocks: list[tuple[Memory, weakref.ref[Storage]]] = []
+    def fresh(self) -> list[Storage]:
+        return [Storage(memory := allocate(n or 1), memory.ptr, n) for allocate, n in self.sizes]
 
-    def __call__(self) -> Storage:
-        for i, (memory, holder) in enumerate(self.blocks):
-            if holder() is None:
-                storage = Storage(memory, memory.ptr, self.nbytes)
-                self.blocks[i] = (memory, weakref.ref(storage))
-                return storage
-        memory = self.allocate(self.nbytes or 1)
-        storage = Storage(memory, memory.ptr, self.nbytes)
-        if self.steady:
-            self.blocks[SPARE_BLOCKS - 1 :] = [(memory, weakref.ref(storage))]
-        return storage
+    def reused(self) -> list[Storage]:
+        """Earlier ones if nothing holds them now, so that a graph meets addresses that it knows."""
+        for storages, unheld in self.spares:
+            if sum(map(sys.getrefcount, storages)) == unheld:
+                for storage in storages:
+                    storage.claimed = storage.shared = False
+                return storages
+        storages = self.fresh()
+        self.spares[SPARE_SETS - 1 :] = [(storages, sum(map(sys.getrefcount, storages)))]
+        return storages
 
 
 class Executable:
@@ -57,39 +56,39 @@ class Executable:
         moving: Sequence[Storage] | None = None,
     ) -> None:
         used = [ref for step in instructions for ref in step.operands if not ref.spec.immediate]
-        self.captured = list(
-            {r.storage: 0 for r in (*used, *outputs) if not isinstance(r.storage, Symbolic)}
-        )
+        real = (ref.storage for ref in (*used, *outputs) if not isinstance(ref.storage, Symbolic))
+        self.captured = list(dict.fromkeys(real))
         outer = frozenset([*given, *self.captured])
         made = {ref.storage: ref.spec.device for ref in outputs if ref.storage not in outer}
-        self.sources = [
-            _Source(s.nbytes, d, moving is not None and s not in moving) for s, d in made.items()
-        ]
-        slots = {storage: slot for slot, storage in enumerate([*given, *self.captured, *made])}
+        fresh = {s: device for s, device in made.items() if moving is None or s in moving}
+        steady = {s: device for s, device in made.items() if s not in fresh}
+        self.fresh, self.steady = _Results(fresh), _Results(steady)
+        slots = {s: slot for slot, s in enumerate([*given, *self.captured, *fresh, *steady])}
         self.outputs = [(slots[storage], spec, offset) for storage, offset, spec in outputs]
 
         self.traced = Program(instructions, outer, frozenset(made))
         self.program = optimize(self.traced)
         self.written = [slots[storage] for storage in outer if self.program.writers[storage]]
-        self.replay = Replay(
-            self.program, slots, None if moving is None else {slots.get(s, -2) for s in moving}
-        )
+        self.written_given = [slot for slot in self.written if slot < len(given)]
+        changing = None if moving is None else {slots[s] for s in moving if s in slots}
+        self.replay = Replay(self.program, slots, changing)
+        self.lock = threading.Lock()  # for the arena, and for the results that are reused
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        found = [*self.captured, *[source() for source in self.sources]]
-        storages = [x._storage for x in tensors] + found
-        written = [storages[slot] for slot in self.written]
-        for storage in written:
-            if storage.readonly:
-                raise read_only("a compiled function")
-            storage.version += 1
-        self.replay.run(
-            [x._storage.address + x._offset for x in tensors] + [s.address for s in found]
-        )
-        for storage in written:
-            if storage.mirror or storage.mirrors:
-                with using(grad=False):
-                    update_mirrors(storage)
+        for slot in self.written_given:
+            if tensors[slot]._storage.readonly:
+                raise writes.read_only("a compiled function")
+        with self.lock:
+            found = [*self.captured, *self.fresh.fresh(), *self.steady.reused()]
+            storages = [x._storage for x in tensors] + found
+            for slot in self.written:
+                storages[slot].version += 1
+            addresses = [x._storage.address + x._offset for x in tensors]
+            self.replay.run(addresses + [storage.address for storage in found])
+        if writes.live_mirrors:
+            with using(grad=False):
+                for slot in self.written:
+                    writes.update_mirrors(storages[slot])
         given = len(tensors)
         return [
             wrap(storages[slot], spec, offset + tensors[slot]._offset if slot < given else offset)

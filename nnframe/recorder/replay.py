@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import groupby
@@ -37,7 +36,6 @@ class Replay:
             self.homes.update((key, (slot, offset)) for key, offset in arena.offsets.items())
 
         self.owned: list[Memory] | None = None
-        self.lock = threading.Lock()
         self.parts = [range(len(steps))]
         if moving is None:
             self.runners = [one_by_one([self._launch(i) for i in self.parts[0]])]
@@ -129,6 +127,5 @@ class Replay:
         arenas = self._allocate() if self.owned is None else self.owned
         addresses += [arena.ptr for arena in arenas]
         addresses.append(0)
-        with self.lock:
-            for runner in self.runners:
-                runner(addresses)
+        for runner in self.runners:
+            runner(addresses)

@@ -63,7 +63,8 @@ def device(device: DeviceLike | None) -> Iterator[None]:
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for all streams of a GPU, and raise a bad index that it has met."""
     index = _index(device)
-    _runtime().on_device(index).synchronize()
+    with _runtime().on_device(index):
+        _runtime().synchronize()
     _raise_bad_index(index)
 
 

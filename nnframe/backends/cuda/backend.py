@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from cupy.cuda import alloc
 
@@ -21,15 +22,24 @@ from nnframe.backends.cuda import (  # noqa: F401 (they register their kernels)
     reduction,
     transfer,
 )
+from nnframe.backends.cuda.chain import Chain, Ordered, Role
 from nnframe.backends.cuda.launch import KERNELS
 from nnframe.backends.cuda.runtime import api, current_device, on_device, properties
-from nnframe.core.kernel import Backend, Call, Kernel, Memory
+from nnframe.core.kernel import Backend, Call, Kernel, Launch, Memory, Moving, Runner
+from nnframe.core.op import MAP
 from nnframe.errors import DeviceError
+from nnframe.ops.gather import GATHER, SCATTER
+from nnframe.ops.loss import CROSS_ENTROPY
+from nnframe.ops.rnn import LSTM, LSTM_GRAD
+
+_ROLES = dict.fromkeys((GATHER, SCATTER, CROSS_ENTROPY), Role.RAISES)
+_ROLES |= dict.fromkeys((LSTM, LSTM_GRAD), Role.EXCLUSIVE)
 
 
 class Cuda(Backend):
     name = "cuda"
     kernels = KERNELS
+    overlap = 4
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -59,14 +69,24 @@ class Cuda(Backend):
         prepare = KERNELS.prepare.get(call.op)
         with on_device(self.index):
             kernel = prepare(call) if prepare else None
-        return self._from_any_device(kernel) if kernel and device_count() > 1 else kernel
+        if kernel is None:
+            return None
+        role = Role.GUARDED if call.op is MAP and call.attrs.guarded else _ROLES.get(call.op)
+        launch = self._from_any_device(kernel.launch)
+        return Ordered(
+            kernel.name, launch, kernel.workspace, kernel.reserve, kernel.capturable, role
+        )
 
-    def _from_any_device(self, kernel: Kernel) -> Kernel:
-        def launch(*words: int) -> None:
+    def chain(self, launches: Sequence[Launch], moving: Sequence[Moving]) -> Runner:
+        with on_device(self.index):
+            return self._from_any_device(Chain(launches, moving, self.allocate))
+
+    def _from_any_device(self, function: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: Any) -> None:
             if current_device() == self.index:
-                kernel.launch(*words)
+                function(*arguments)
             else:
                 with on_device(self.index):
-                    kernel.launch(*words)
+                    function(*arguments)
 
-        return replace(kernel, launch=launch)
+        return call if device_count() > 1 else function

@@ -35,8 +35,9 @@ class Variant(NamedTuple):
 _TEMPLATE = """#include "map.cuh"
 
 NF_KERNEL map(const __grid_constant__ Members<{shape}> members) {{
-    if ({skip}) return;
     Walk<{lanes}, {shape}> walk(members);
+    follow();
+    if ({skip}) return;
     {once}
     while (walk.advance()) {{
         {loads}
@@ -49,18 +50,30 @@ NF_KERNEL map(const __grid_constant__ Members<{shape}> members) {{
 """
 
 
-@lru_cache(maxsize=1 << 10)
-def source(group: Group, variant: Variant, capacity: int) -> str:
-    """A kernel for up to `capacity` members. What all elements share is computed once."""
+_REDUCING_TEMPLATE = """#include "reduce.cuh"
+
+NF_KERNEL map_reduce(Inputs<{inputs}> walk, {out}* y, Reduction<{shape}> reduction) {{
+    follow();
+    {once}
+    reduction.run<{state}>(y, [&](const Pack<int64, {inputs}>& at, int64 i) {{
+        {each}
+        return {state}::of({value}, i);
+    }});
+}}
+"""
+
+
+def _statements(group: Group, variant: Variant, where: str = "") -> tuple[list[str], ...]:
+    """What runs once, the loads, and what runs for each element. `where` is passed to the loads."""
     once: list[str] = []
     loads: list[str] = []
     each: list[str] = []
-    stores: list[str] = []
 
     for k, (dtype, access) in enumerate(zip(variant.dtypes, variant.accesses[: group.inputs])):
         kind = dtype.compute if access is Access.IMMEDIATE else dtype
-        place = once if access in (Access.IMMEDIATE, Access.UNIFORM) else loads
-        place.append(f"const auto x{k} = walk.{access.value}<{kind.name}>({k});")
+        shared = access in (Access.IMMEDIATE, Access.UNIFORM)
+        read = f"walk.{access.value}<{kind.name}>({k}{'' if shared else where})"
+        (once if shared else loads).append(f"const auto x{k} = {read};")
 
     varies: list[bool] = []
     for register, (fn, dtype, args) in enumerate(group.steps):
@@ -75,7 +88,14 @@ def source(group: Group, variant: Variant, capacity: int) -> str:
             if fn == "cast":
                 value = f"widen(convert<{dtype.name}>({operands}))"
         (each if varies[-1] else once).append(f"const {dtype.compute.name} r{register} = {value};")
+    return once, loads, each
 
+
+@lru_cache(maxsize=1 << 10)
+def source(group: Group, variant: Variant, capacity: int) -> str:
+    """A kernel for up to `capacity` members. What all elements share is computed once."""
+    once, loads, each = _statements(group, variant)
+    stores: list[str] = []
     for k, register in enumerate(group.results, group.inputs):
         name = variant.dtypes[k].name
         loads.append(f"Pack<{name}, {variant.lanes}> y{k};")
@@ -90,4 +110,19 @@ def source(group: Group, variant: Variant, capacity: int) -> str:
         loads="\n        ".join(loads),
         each="\n            ".join(each),
         stores="\n        ".join(stores),
+    )
+
+
+def reducing_source(group: Group, variant: Variant, kept: int, state: str, out: str) -> str:
+    """A kernel that reduces the group's one result, over `variant.rank` loops for each output."""
+    once, loads, each = _statements(group, variant, ", at")
+    stored = f"convert<{variant.dtypes[-1].name}>(r{group.results[0]})"
+    return _REDUCING_TEMPLATE.format(
+        inputs=group.inputs,
+        shape=f"{kept}, {variant.rank}, {group.inputs}",
+        state=state,
+        out=out,
+        once="\n    ".join(once),
+        each="\n        ".join(loads + each),
+        value=f"convert<{state}::Value>({stored})",
     )

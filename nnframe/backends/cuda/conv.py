@@ -1,16 +1,20 @@
-"""The three passes of a convolution: by cuDNN, or by our plain kernels where it has no engine."""
+"""The three passes of a convolution: by our tiles if small, else by cuDNN, else by definition."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from operator import itemgetter
+from typing import NamedTuple
 
-from nnframe.backends.cuda import engines
+from nnframe.backends.cuda import engines, epilogue, tiles
 from nnframe.backends.cuda.elementwise import copies, group_launch
-from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, instance, lay_out
+from nnframe.backends.cuda.launch import KERNELS, Launch, bind, blocks_for, instance, lay_out
 from nnframe.core.group import Group, Member, Step
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Ints, Spec, channels_last
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
+from nnframe.ops.fused import Epilogue
 
 
 def _geometry(conv: Conv, x: Spec, w: Spec, y: Spec) -> Ints:
@@ -21,44 +25,95 @@ def _geometry(conv: Conv, x: Spec, w: Spec, y: Spec) -> Ints:
     return (x.shape[0], conv.groups, w.shape[1], w.shape[0] // conv.groups, *height, *width)
 
 
-def _pass(call: Call, conv: Conv, which: engines.Pass, plain: str, geometry: Ints) -> Kernel:
+class _Pass(NamedTuple):
+    """One of the three, as each of the ways to run it knows it."""
+
+    operands: Callable[[Conv, Spec, Spec, Spec], tuple[tiles.Operand, tiles.Operand] | None]
+    engine: engines.Pass
+    plain: str
+
+
+_FORWARD = _Pass(tiles.forward, engines.FORWARD, "convolve")
+_INPUT_GRADIENT = _Pass(tiles.input_gradient, engines.INPUT_GRADIENT, "input_gradient")
+_WEIGHT_GRADIENT = _Pass(tiles.weight_gradient, engines.WEIGHT_GRADIENT, "weight_gradient")
+
+
+def _tiled(call: Call, conv: Conv, which: _Pass, then: Epilogue) -> Kernel | None:
+    specs = (*call.inputs[:2], call.outputs[0])
+    suits = call.settings.tf32_cudnn and conv.groups == 1 and tiles.suits(*specs)
+    operands = which.operands(conv, *specs) if suits else None
+    planned = operands and tiles.plan(*operands, then.relu)
+    return epilogue.kernel(f"tiled {call.op}", call, then, *planned) if planned else None
+
+
+def _bare(call: Call, conv: Conv, which: _Pass, geometry: Ints) -> Kernel:
     """A kernel on the first two inputs and the output, all channels-last."""
     result = call.outputs[0]
-    if chosen := engines.choose(which, conv, (*call.inputs[:2], result), call.settings):
+    if chosen := engines.choose(which.engine, conv, (*call.inputs[:2], result), call.settings):
         return Kernel(f"cuDNN {call.op}", *chosen)
-    function = instance("plain.cu", plain, result.dtype)
+    function = instance("plain.cu", which.plain, result.dtype)
     return Kernel(f"plain {call.op}", bind(function, blocks_for(result.numel), 3, *geometry))
 
 
-@KERNELS.register(CONV, channels_last)
-def _conv(call: Call) -> Kernel:
+def _bias_pass(y: Spec, then: Epilogue) -> Launch:
+    """A launch on (y, bias, addend, gate, y) that adds the bias and goes on with the epilogue."""
+    wide, inputs, words = y.dtype.compute, [y], [0]
+    steps = [Step("load", wide, (0,))]
+
+    def combine(fn: str, spec: Spec, word: int) -> None:
+        steps.append(Step("load", wide, (len(inputs),)))
+        steps.append(Step(fn, wide, (len(steps) - 2, len(steps) - 1)))
+        inputs.append(spec)
+        words.append(word)
+
+    combine("add", y.new((y.shape[1], 1, 1)), 1)
+    if then.add:
+        steps.append(Step("cast", y.dtype, (len(steps) - 1,)))
+        combine("add", y, 2)
+    if then.relu:
+        steps.append(Step("relu", wide, (len(steps) - 1,)))
+    if then.gate:
+        combine("gate", y, 3)
+    group = Group(len(inputs), tuple(steps), (len(steps) - 1,))
+    launch = group_launch(group, [Member(tuple(inputs), (y,), tuple(range(len(inputs) + 1)))])
+    pick = itemgetter(*words, 4)
+    return lambda *words: launch(*pick(words))
+
+
+@epilogue.register(CONV, channels_last)
+def _conv(call: Call, then: Epilogue) -> Kernel | None:
     (x, w, *bias), (y,), conv = call.inputs, call.outputs, call.attrs
-    kernel = _pass(call, conv, engines.FORWARD, "convolve", _geometry(conv, x, w, y))
+    if tiled := _tiled(call, conv, _FORWARD, then):
+        return tiled
+    if not bias and not epilogue.is_empty(then):
+        return None
+    kernel = _bare(call, conv, _FORWARD, _geometry(conv, x, w, y))
     if not bias:
         return kernel
-    wide, channels = y.dtype.compute, bias[0].new((y.shape[1], 1, 1))
-    steps = (Step("load", wide, (0,)), Step("load", wide, (1,)), Step("add", wide, (0, 1)))
-    add = group_launch(Group(2, steps, (2,)), [Member((y, channels), (y,), (0, 1, 2))])
+    finish = _bias_pass(y, then)
 
-    def launch(x: int, w: int, bias: int, y: int, *workspace: int) -> None:
-        kernel.launch(x, w, y, *workspace)
-        add(y, bias, y)
+    def launch(x: int, w: int, bias: int, addend: int, gate: int, y: int, workspace: int) -> None:
+        kernel.launch(x, w, y, *([workspace] if kernel.workspace else []))
+        finish(y, bias, addend, gate, y)
 
-    return replace(kernel, launch=launch)
+    return epilogue.kernel(kernel.name, call, then, launch, kernel.workspace)
 
 
-@KERNELS.register(CONV_INPUT_GRAD, channels_last)
-def _input_gradient(call: Call) -> Kernel:
+@epilogue.register(CONV_INPUT_GRAD, channels_last)
+def _input_gradient(call: Call, then: Epilogue) -> Kernel | None:
     (g, w), (dx,), conv = call.inputs, call.outputs, call.attrs[0]
-    return _pass(call, conv, engines.INPUT_GRADIENT, "input_gradient", _geometry(conv, dx, w, g))
+    tiled = _tiled(call, conv, _INPUT_GRADIENT, then)
+    if tiled or not epilogue.is_empty(then):
+        return tiled
+    return _bare(call, conv, _INPUT_GRADIENT, _geometry(conv, dx, w, g))
 
 
 @KERNELS.register(CONV_WEIGHT_GRAD, channels_last, channels_last, None)
 def _weight_gradient(call: Call) -> Kernel:
     (g, x, _), (dw,), conv = call.inputs, call.outputs, call.attrs
-    kernel = _pass(
-        call, conv, engines.WEIGHT_GRADIENT, "weight_gradient", _geometry(conv, x, dw, g)
-    )
+    call = replace(call, inputs=(g, x))
+    kernel = _tiled(call, conv, _WEIGHT_GRADIENT, Epilogue(call.op, conv))
+    kernel = kernel or _bare(call, conv, _WEIGHT_GRADIENT, _geometry(conv, x, dw, g))
     if dw.is_dense(channels_last):
         return replace(kernel, launch=lambda g, x, _, *rest: kernel.launch(g, x, *rest))
 

@@ -10,10 +10,12 @@ from ctypes import byref
 from functools import cache
 from typing import NamedTuple
 
+from cupy.cuda import alloc
+
 from nnframe.backends.cuda import library
 from nnframe.backends.cuda.launch import Launch
 from nnframe.backends.cuda.library import LibraryError, Resource
-from nnframe.backends.cuda.runtime import current_device, get_current_stream
+from nnframe.backends.cuda.runtime import api, current_device, get_current_stream
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 
@@ -25,7 +27,7 @@ _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
 _WORKSPACE_BYTES, _REDUCTION_SCHEMES, _ALIGNMENT_A = 1, 3, 5  # those of B, C and D follow
-_EPILOGUE_BIAS, _REDUCE_IN_COMPUTE_TYPE = 4, 2
+_EPILOGUE_RELU, _EPILOGUE_BIAS, _REDUCE_IN_COMPUTE_TYPE = 2, 4, 2
 _INVALID_VALUE, _NOT_SUPPORTED = 7, 15
 
 _library = library.find("cublasLt", "cuBLAS")
@@ -84,15 +86,22 @@ class Matrix(NamedTuple):
         return math.gcd(lanes, self.leading, self.batch_stride) * dtype.itemsize
 
 
-def _operation(dtype: DType, tf32: bool, a: Matrix, b: Matrix, bias: bool) -> _Descriptor:
+class Extras(NamedTuple):
+    bias: bool
+    add: bool
+    relu: bool
+
+
+def _operation(dtype: DType, tf32: bool, a: Matrix, b: Matrix, extras: Extras) -> _Descriptor:
     compute = _COMPUTE_64F if dtype is dtypes.float64 else _COMPUTE_32F
     if tf32 and dtype is dtypes.float32:
         compute = _COMPUTE_TF32
     operation = _Descriptor("MatmulDesc", "ii", compute, _TYPES[dtype.compute])
     operation.set(_TRANSPOSE_A, "i", a.transposed)
     operation.set(_TRANSPOSE_B, "i", b.transposed)
-    if bias:
-        operation.set(_EPILOGUE, "i", _EPILOGUE_BIAS)
+    if epilogue := extras.bias * _EPILOGUE_BIAS | extras.relu * _EPILOGUE_RELU:
+        operation.set(_EPILOGUE, "i", epilogue)
+    if extras.bias:
         operation.set(_BIAS_POINTER, "Q", 16)  # the heuristic looks at its alignment
     return operation
 
@@ -110,10 +119,10 @@ class Product:
     """`y = a @ b`, with the algorithm that cuBLASLt's heuristic ranks first."""
 
     def __init__(
-        self, dtype: DType, tf32: bool, batch: int, a: Matrix, b: Matrix, y: Matrix, bias: bool
+        self, dtype: DType, tf32: bool, batch: int, a: Matrix, b: Matrix, y: Matrix, extras: Extras
     ) -> None:
         self._handle = _handle(current_device())
-        self._operation = _operation(dtype, tf32, a, b, bias)
+        self._operation = _operation(dtype, tf32, a, b, extras)
         self._layouts = [matrix.describe(dtype, batch) for matrix in (a, b, y, y)]
         self._choice, found = _Heuristic(), ctypes.c_int()
         problem = (self._operation, *self._layouts, _preference(dtype, a, b, y, y))
@@ -123,33 +132,55 @@ class Product:
         self.workspace: int = self._choice.workspace
 
         letter = "d" if dtype is dtypes.float64 else "f"
-        self._scales = struct.pack(letter, 1), struct.pack(letter, 0)
+        self._scales = struct.pack(letter, 1), struct.pack(letter, extras.add)
         parts = (self._handle, self._operation, *self._layouts[:3])
         self._addresses = [*(part.address for part in parts), ctypes.addressof(self._choice)]
         self._bias, self._lock = 0, threading.Lock()
 
-    def launch(self, b: int, a: int, bias: int, y: int, workspace: int) -> None:
-        """The operands come in the order of the row-major product. Without a bias, it is 0."""
+    def launch(
+        self, b: int, a: int, bias: int, addend: int, gate: int, y: int, workspace: int
+    ) -> None:
+        """The operands come in the order of the row-major product. What is absent is 0."""
         handle, operation, of_a, of_b, of_y, algorithm = self._addresses
-        (one, zero), stream = self._scales, get_current_stream().ptr
-        operands = (one, a, of_a, b, of_b, zero, y, of_y, y, of_y)
+        (one, beta), stream = self._scales, get_current_stream().ptr
+        operands = (one, a, of_a, b, of_b, beta, addend or y, of_y, y, of_y)
         with self._lock:  # the bias's address is part of the descriptor
             if bias != self._bias:
                 self._operation.set(_BIAS_POINTER, "Q", bias)
                 self._bias = bias
             _matmul(handle, operation, *operands, algorithm, workspace, self.workspace, stream)
 
+    def keeps_nan(self, dtype: DType, *matrices: Matrix, batch: int) -> bool:
+        """Whether its ReLU passes NaN on, which is not documented and depends on the algorithm."""
+        stream = get_current_stream()
+        spans = (m.batch_stride * (batch - 1) + m.leading * m.columns for m in matrices)
+        nbytes = max(spans) * dtype.itemsize
+        try:
+            nans, y, workspace = alloc(nbytes), alloc(nbytes), alloc(self.workspace)
+        except MemoryError:
+            return False
+        api.memsetAsync(nans.ptr, 0xFF, nbytes, stream.ptr)
+        self.launch(nans.ptr, nans.ptr, nans.ptr, nans.ptr, 0, y.ptr, workspace.ptr)
+        first = ctypes.c_uint64()
+        api.memcpyAsync(
+            ctypes.addressof(first), y.ptr, dtype.itemsize, api.memcpyDeviceToHost, stream.ptr
+        )
+        stream.synchronize()
+        return bool(first.value << 1 & (1 << 8 * dtype.itemsize) - 1)
+
 
 def plan(
-    dtype: DType, tf32: bool, batch: int, a: Matrix, b: Matrix, y: Matrix, bias: bool
+    dtype: DType, tf32: bool, batch: int, a: Matrix, b: Matrix, y: Matrix, extras: Extras
 ) -> tuple[Launch, int] | None:
     """A `Product`'s launch and workspace, if cuBLASLt takes the case."""
     if max(batch, *a[:3], *b[:3]) >= 1 << 31:
         return None
     try:
-        product = Product(dtype, tf32, batch, a, b, y, bias)
+        product = Product(dtype, tf32, batch, a, b, y, extras)
     except LibraryError as error:
         if error.status in (_INVALID_VALUE, _NOT_SUPPORTED):
             return None
         raise
+    if extras.relu and not product.keeps_nan(dtype, a, b, y, batch=batch):
+        return None
     return product.launch, product.workspace

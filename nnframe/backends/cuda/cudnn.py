@@ -26,7 +26,8 @@ def _explain(status: int) -> str:
 
 
 _library = library.find("cudnn", "cuDNN")
-if _library.cudnnGetVersion() < 90000:
+VERSION: int = _library.cudnnGetVersion()
+if VERSION < 90000:
     raise DeviceError(f"the GPU needs cuDNN 9 or later, but an older one is installed. {INSTALL}")
 _library.cudnnGetErrorString.restype = ctypes.c_char_p
 declare = library.declarer(_library, _explain)

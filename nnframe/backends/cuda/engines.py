@@ -10,11 +10,18 @@ from typing import NamedTuple
 
 from cupy.cuda import alloc
 
-from nnframe.backends.cuda import cudnn
+from nnframe.backends.cuda import cudnn, disk
 from nnframe.backends.cuda.cudnn import Descriptor, Type
 from nnframe.backends.cuda.launch import Launch
 from nnframe.backends.cuda.library import LibraryError
-from nnframe.backends.cuda.runtime import Event, api, get_current_stream, get_elapsed_time
+from nnframe.backends.cuda.runtime import (
+    Event,
+    api,
+    current_device,
+    get_current_stream,
+    get_elapsed_time,
+    properties,
+)
 from nnframe.core import dtypes
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Spec, channels_last, dense_strides
@@ -161,9 +168,19 @@ def choose(
         and not settings.deterministic
         and not get_current_stream().is_capturing()
     )
-    with cudnn.handle().lock:
-        plans = list(islice(_plans(which, conv, operands, settings), TIMED if timed else 1))
-    if len(plans) > 1:
+
+    def candidates(count: int) -> list[tuple[Launch, int]]:
+        with cudnn.handle().lock:
+            return list(islice(_plans(which, conv, operands, settings), count))
+
+    def fastest() -> bytes:
         sizes = [spec.nbytes for spec in operands]
-        plans.sort(key=lambda plan: _time(plan[0], [*sizes, plan[1]]))
-    return plans[0] if plans else None
+        times = [_time(launch, [*sizes, workspace]) for launch, workspace in candidates(TIMED)]
+        return bytes([times.index(min(times)) if times else 0])
+
+    rank = 0
+    if timed:  # the heuristics' order is fixed for one card and one cuDNN
+        machine = (properties(current_device())["name"], cudnn.VERSION)
+        (rank,) = disk.cached((machine, which, conv, operands, settings.tf32_cudnn), fastest)
+    plans = candidates(rank + 1)
+    return plans[-1] if plans else None

@@ -7,7 +7,13 @@ import threading
 
 import cupy
 
-from nnframe.backends.cuda.runtime import api, current_device, on_device, release_finished
+from nnframe.backends.cuda.runtime import (
+    api,
+    current_device,
+    on_device,
+    release_finished,
+    synchronize,
+)
 from nnframe.errors import bad_index
 
 _names: list[str] = []
@@ -26,7 +32,7 @@ class _Fault:
     def clear(self) -> None:
         lowered = (ctypes.c_uint64 * 2)(0, self.host.ptr)
         api.memcpy(self.device.ptr, ctypes.addressof(lowered), 2 * 8, api.memcpyHostToDevice)
-        api.deviceSynchronize()
+        synchronize()
         self.report[0] = 0
 
 
@@ -56,7 +62,7 @@ def check(index: int) -> None:
     if fault is None or not fault.report[0]:
         return
     with on_device(index):
-        api.deviceSynchronize()  # updates still queued on other streams must find the flag set
+        synchronize()  # updates still queued on other streams must find the flag set
         op, value, size = fault.report
         fault.clear()
     raise bad_index(_names[op - 1], value, size)

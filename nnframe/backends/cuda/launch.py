@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_void_p
 from functools import cache
 
@@ -13,10 +14,10 @@ from nnframe.backends.cuda import library, nvrtc
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import (
     api,
+    capability,
     current_device,
     get_current_stream,
     processors,
-    properties,
 )
 from nnframe.core.kernel import Kernels
 
@@ -25,6 +26,7 @@ Launch = Callable[..., None]
 KERNELS = Kernels()
 PARAMETER_BYTES = 4096  # what every driver allows a launch
 _CONFIG_BYTES = 56  # of a CUlaunchConfig
+_EARLY_START = 6  # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 
 
 def _explain(status: int) -> str:
@@ -48,16 +50,28 @@ class _Scratch(threading.local):
         size = ctypes.addressof(buffer) + _CONFIG_BYTES
         self.extra = (c_void_p * 5)(1, size + 8, 2, size, 0)  # CU_LAUNCH_PARAM_BUFFER_*
         self.parts = buffer, ctypes.addressof(buffer), ctypes.addressof(self.extra)
+        self.attributes = b""  # the end of the configuration
         api.memGetInfo()  # the driver needs a context, which the runtime binds to a new thread
 
 
 _scratch = _Scratch()
 
 
+@contextmanager
+def overlapping() -> Iterator[None]:
+    """Let this thread's kernels start before their predecessors end; see `follow` in common.cuh."""
+    attribute = (ctypes.c_int64 * 9)(_EARLY_START, 1)
+    possible = capability() >= 90 and api.driverGetVersion() >= 12030
+    _scratch.attributes = struct.pack("2Q", ctypes.addressof(attribute), possible)
+    try:
+        yield
+    finally:
+        _scratch.attributes = b""
+
+
 @cache
 def _function(index: int, source: str, kernel: str, options: tuple[str, ...]) -> int:
-    arch = properties(index)["major"] * 10 + properties(index)["minor"]
-    symbol, code = nvrtc.build(source, kernel, arch, *options)
+    symbol, code = nvrtc.build(source, kernel, capability(), *options)
     module, function = c_void_p(), c_void_p()
     api.memGetInfo()  # binds a context, as above
     _load_module(byref(module), code)
@@ -91,11 +105,12 @@ def bind(function: int, blocks: int, words: int, *constants: float) -> Launch:
     tail = struct.pack(letters, *constants)
     geometry = struct.pack("8I", blocks, 1, 1, THREADS, 1, 1, 0, 0)
     size = 8 * words + len(tail)
-    pack = struct.Struct(f"32sQ16xQ{words}Q{len(tail)}s").pack_into
+    pack = struct.Struct(f"32sQ16sQ{words}Q{len(tail)}s").pack_into
 
     def launch(*arguments: int) -> None:
         buffer, config, extra = _scratch.parts
-        pack(buffer, 0, geometry, get_current_stream().ptr, size, *arguments, tail)
+        stream = get_current_stream().ptr
+        pack(buffer, 0, geometry, stream, _scratch.attributes, size, *arguments, tail)
         _launch_kernel(config, function, None, extra)
 
     return launch

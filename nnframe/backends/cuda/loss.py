@@ -23,9 +23,12 @@ def _rows(call: Call, logits: Spec) -> tuple[int, Ints]:
 def _cross_entropy(call: Call) -> Kernel:
     logits, reduction = call.inputs[0], call.attrs.reduction
     blocks, rows = _rows(call, logits)
+    reporting = (*rows, faults.address(), faults.code("cross_entropy"))
+    if blocks == 1 and reduction != "none":
+        function = instance(SOURCE, "small_loss", logits.dtype)
+        return Kernel("cross_entropy", bind(function, 1, 4, *reporting, reduction == "mean"))
     kept = logits.dtype if reduction == "none" else logits.dtype.compute
-    function = instance(SOURCE, "row_losses", logits.dtype, kept)
-    each = bind(function, blocks, 4, *rows, faults.address(), faults.code("cross_entropy"))
+    each = bind(instance(SOURCE, "row_losses", logits.dtype, kept), blocks, 4, *reporting)
     if reduction == "none":
         return Kernel("cross_entropy", each)
     total = bind(instance(SOURCE, "total_loss", logits.dtype), 1, 4, *rows, reduction == "mean")

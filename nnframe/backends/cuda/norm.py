@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from nnframe.backends.cuda import epilogue
 from nnframe.backends.cuda.launch import KERNELS, Launch, bind, ceil_div, instance, power_of_two
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import processors
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Spec, channels_last
+from nnframe.ops.fused import Epilogue
 from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
 
 
@@ -25,21 +27,22 @@ class _Grid:
         self.kinds, self.tiling = (x.dtype, lanes), (rows, packs, columns, splits)
         self.blocks, self.workspace = tiles * splits, splits * channels * 2 * 8
 
-    def bind(self, kernel: str, words: int, *eps: float) -> Launch:
+    def bind(self, kernel: str, words: int, *constants: float) -> Launch:
         function = instance("batch_norm.cu", kernel, *self.kinds)
-        return bind(function, self.blocks, words, *self.tiling, *eps)
+        return bind(function, self.blocks, words, *self.tiling, *constants)
 
 
-@KERNELS.register(BATCH_NORM, channels_last)
-def _batch_norm(call: Call) -> Kernel:
+@epilogue.register(BATCH_NORM, channels_last)
+def _batch_norm(call: Call, then: Epilogue) -> Kernel:
     grid = _Grid(call.inputs[0])
-    moments, normalize = grid.bind("moments", 2), grid.bind("normalize", 7, float(call.attrs))
+    moments = grid.bind("moments", 2)
+    normalize = grid.bind("normalize", 9, float(call.attrs), then.relu)
 
-    def launch(x: int, weight: int, bias: int, y: int, mean: int, variance: int, sums: int) -> None:
-        moments(x, sums)
-        normalize(x, weight, bias, y, mean, variance, sums)
+    def launch(*words: int) -> None:
+        moments(words[0], words[-1])
+        normalize(*words)
 
-    return Kernel("batch_norm", launch, grid.workspace)
+    return epilogue.kernel("batch_norm", call, then, launch, grid.workspace)
 
 
 @KERNELS.register(BATCH_NORM_GRAD, channels_last)

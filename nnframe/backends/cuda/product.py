@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda import cublas
+from nnframe.backends.cuda import cublas, epilogue, tiles
 from nnframe.backends.cuda.cublas import Matrix
 from nnframe.backends.cuda.elementwise import copies
-from nnframe.backends.cuda.launch import KERNELS, Launch, bind, blocks_for, instance, lay_out
+from nnframe.backends.cuda.launch import Launch, bind, blocks_for, instance, lay_out
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, row_major
+from nnframe.ops.fused import Epilogue
 from nnframe.ops.linalg import MATMUL
+
+Planned = tuple[Launch, int]  # on (a, b, bias, addend, gate, y, workspace), and the last's size
 
 
 def _as_batch(spec: Spec, flip: bool = False) -> Spec:
@@ -32,50 +35,58 @@ def _matrix(spec: Spec) -> Matrix | None:
     return None
 
 
-def _by_library(call: Call, a: Spec, b: Spec, y: Spec) -> tuple[Launch, int] | None:
+def _by_tiles(call: Call, then: Epilogue, a: Spec, b: Spec, y: Spec) -> Planned | None:
+    if not (call.settings.tf32_matmul and y.shape[0] == 1 and tiles.suits(a, b, y)):
+        return None
+    left, right = (tiles.matrix(x.shape[1], x.shape[2], x.strides[1:], x.aligned) for x in (a, b))
+    return tiles.plan(left, right.transposed(), then.relu)
+
+
+def _by_library(call: Call, then: Epilogue, a: Spec, b: Spec, y: Spec) -> Planned | None:
     left, right, result = _matrix(a), _matrix(b), _matrix(y)
     if left is None or right is None:
-        return _after_copy(call, a, b, y, 0 if left is None else 1)
+        return _after_copy(call, then, a, b, y, 0 if left is None else 1)
     assert result is not None
     tf32, bias = call.settings.tf32_matmul, len(call.inputs) == 3
-    return cublas.plan(y.dtype, tf32, y.shape[0], right, left, result, bias)
+    return cublas.plan(
+        y.dtype, tf32, y.shape[0], right, left, result, cublas.Extras(bias, then.add, then.relu)
+    )
 
 
-def _after_copy(call: Call, a: Spec, b: Spec, y: Spec, which: int) -> tuple[Launch, int] | None:
+def _after_copy(
+    call: Call, then: Epilogue, a: Spec, b: Spec, y: Spec, which: int
+) -> Planned | None:
     """The product with one operand made dense, in the workspace."""
     strided = (a, b)[which]
     dense = _as_batch(strided.new(strided.shape))
-    planned = _by_library(call, a, dense, y) if which else _by_library(call, dense, b, y)
+    planned = _by_library(call, then, *((a, dense) if which else (dense, b)), y)
     if planned is None:
         return None
     (product, nbytes), copy = planned, copies([(strided, dense)])
     rest = lay_out(dense.nbytes)[1]
 
-    def launch(a: int, b: int, bias: int, y: int, workspace: int) -> None:
+    def launch(a: int, b: int, bias: int, addend: int, gate: int, y: int, workspace: int) -> None:
         copy((a, b)[which], workspace)
-        product(*((a, workspace) if which else (workspace, b)), bias, y, workspace + rest)
+        operands = (a, workspace) if which else (workspace, b)
+        product(*operands, bias, addend, gate, y, workspace + rest)
 
     return launch, rest + nbytes
 
 
-def _by_definition(a: Spec, b: Spec, y: Spec) -> tuple[Launch, int]:
+def _by_definition(a: Spec, b: Spec, y: Spec) -> Planned:
     right = (b.strides[0], b.strides[2], b.strides[1])
     function = instance("plain.cu", "product", y.dtype)
     product = bind(function, blocks_for(y.numel), 4, *y.shape, a.shape[2], *a.strides, *right)
-    return lambda a, b, bias, y, workspace: product(a, b, bias, y), 0
+    return lambda a, b, bias, addend, gate, y, workspace: product(a, b, bias, y), 0
 
 
-@KERNELS.register(MATMUL, None, None, row_major)
-def _matmul(call: Call) -> Kernel:
+@epilogue.register(MATMUL, None, None, row_major)
+def _matmul(call: Call, then: Epilogue) -> Kernel | None:
     (a, b), y = map(_as_batch, call.inputs[:2], call.attrs), _as_batch(call.outputs[0])
-    planned = _by_library(call, a, b, y)
-    product, nbytes = planned or _by_definition(a, b, y)
-
-    def with_bias(a: int, b: int, bias: int, y: int, workspace: int = 0) -> None:
-        product(a, b, bias, y, workspace)
-
-    def without(a: int, b: int, y: int, workspace: int = 0) -> None:
-        product(a, b, 0, y, workspace)
-
-    launch: Launch = with_bias if len(call.inputs) == 3 else without
-    return Kernel("cuBLASLt product" if planned else "plain product", launch, nbytes)
+    if planned := _by_tiles(call, then, a, b, y):
+        return epilogue.kernel("tiled product", call, then, *planned)
+    if not then.gate and (planned := _by_library(call, then, a, b, y)):
+        return epilogue.kernel("cuBLASLt product", call, then, *planned)
+    if epilogue.is_empty(then):
+        return epilogue.kernel("plain product", call, then, *_by_definition(a, b, y))
+    return None

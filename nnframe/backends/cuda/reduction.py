@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
+from nnframe.backends.cuda import codegen
+from nnframe.backends.cuda.codegen import Access, Variant
 from nnframe.backends.cuda.launch import (
     KERNELS,
     Launch,
     bind,
     blocks_for,
     ceil_div,
+    compiled,
     instance,
     power_of_two,
     team_for,
@@ -18,21 +24,23 @@ from nnframe.backends.cuda.launch import (
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import processors
 from nnframe.core.kernel import Call, Kernel
-from nnframe.core.spec import Ints, coalesce, dense_strides, row_major
-from nnframe.ops.reduction import REDUCE
+from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides, row_major
+from nnframe.ops.fused import MAP_REDUCE
+from nnframe.ops.reduction import REDUCE, Reduce
 from nnframe.ops.sorting import ARGSORT
 
 SHORT_RUN = 64  # elements a thread; fewer are not worth a second launch
 LONGEST_RUN = 4096  # elements a thread; more would cost a float32 sum its digits
+MOST_STRIDES = 256  # that fit in a launch's parameters, with room for the rest
 
 
 class _Loops(NamedTuple):
     sizes: Ints
-    strides: Ints
+    strides: list[Ints]  # of each operand
 
 
 class _Division(NamedTuple):
-    """As in reduce.cu."""
+    """As in reduce.cuh."""
 
     outputs: int
     length: int
@@ -49,7 +57,7 @@ def _divide(kept: _Loops, reduced: _Loops) -> _Division:
     """Neighbouring threads follow whichever axis is the innermost in memory."""
     outputs, length = math.prod(kept.sizes), math.prod(reduced.sizes)
     team, step = team_for(outputs, length), 1
-    if outputs > 1 and kept.strides[-1] < reduced.strides[-1]:
+    if outputs > 1 and kept.strides[0][-1] < reduced.strides[0][-1]:
         team = min(team, THREADS // min(power_of_two(outputs), 32))
         step = THREADS // team
     return _Division(outputs, length, 1, team, step)
@@ -63,41 +71,82 @@ def _split(work: _Division) -> _Division:
     return work._replace(splits=max(to_fill_the_gpu, ceil_div(run, LONGEST_RUN)))
 
 
-def _pass(types: tuple[object, ...], work: _Division, *loops: _Loops) -> Launch:
-    kept, _, reduced = loops
-    function = instance("reduce.cu", "reduce", *types, len(kept.sizes), len(reduced.sizes))
-    fields = [field for loop in loops for field in (*loop.sizes, *loop.strides)]
-    return bind(function, work.tiles * work.splits, 2, *work, *fields)
+Compile = Callable[[str, str, int, int], int]  # (state, output's type, kept loops, reduced loops)
+
+
+def _of_tensor(kind: str) -> Compile:
+    return lambda state, out, *ranks: instance("reduce.cu", "reduce", state, kind, out, *ranks)
+
+
+def _reduction(attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: Compile) -> Kernel:
+    """The loops follow `x`. The inputs have these strides, in its shape."""
+
+    def along(values: Ints, inside: bool) -> Ints:
+        return tuple(value for axis, value in enumerate(values) if (axis in attrs.dims) == inside)
+
+    shape, strides = along(x.shape, False), [x.strides, *strides]
+    sizes, (*reads, writes) = coalesce(
+        shape, *(along(own, False) for own in strides), dense_strides(shape)
+    )
+    kept, results = _Loops(sizes, reads), _Loops(sizes, [writes])
+    reduced = _Loops(*coalesce(along(x.shape, True), *(along(own, True) for own in strides)))
+    work = _split(_divide(kept, reduced))
+    kept, reduced = (_Loops(loops.sizes, loops.strides[1:]) for loops in (kept, reduced))
+
+    ranks = attrs.kind.startswith("arg")
+    value = (x if ranks else y).dtype.compute
+    state = f"{attrs.kind.title()}<{value.name}>"
+
+    def one_pass(
+        function: Compile, out: str, work: _Division, kept: _Loops, reduced: _Loops
+    ) -> Launch:
+        fields = [n for sizes, steps in (kept, results, reduced) for n in chain(sizes, *steps)]
+        kernel = function(state, out, len(kept.sizes), len(reduced.sizes))
+        return bind(kernel, work.tiles * work.splits, len(kept.strides) + 1, *work, *fields)
+
+    if work.splits == 1:
+        return Kernel(attrs.kind, one_pass(function, y.dtype.name, work, kept, reduced))
+
+    rows = _Loops(sizes, [dense_strides((*sizes, work.splits))[:-1]])
+    row = _Loops((work.splits,), [(1,)])
+    begin = one_pass(function, state, work, kept, reduced)
+    finish = one_pass(_of_tensor(state), y.dtype.name, _divide(rows, row), rows, row)
+
+    def launch(*words: int) -> None:
+        *inputs, y, partial = words
+        begin(*inputs, partial)
+        finish(partial, y)
+
+    return Kernel(
+        attrs.kind, launch, work.outputs * work.splits * (16 if ranks else value.itemsize)
+    )
 
 
 @KERNELS.register(REDUCE)
 def _reduce(call: Call) -> Kernel:
-    (x,), (y,), kind, dims = call.inputs, call.outputs, call.attrs.kind, call.attrs.dims
+    (x,), (y,) = call.inputs, call.outputs
+    return _reduction(call.attrs, x, y, [x.strides], _of_tensor(x.dtype.name))
 
-    def along(values: Ints, inside: bool) -> Ints:
-        return tuple(value for axis, value in enumerate(values) if (axis in dims) == inside)
 
-    shape = along(x.shape, False)
-    sizes, (reads, writes) = coalesce(shape, along(x.strides, False), dense_strides(shape))
-    lengths, (steps,) = coalesce(along(x.shape, True), along(x.strides, True))
-    kept, results, reduced = _Loops(sizes, reads), _Loops(sizes, writes), _Loops(lengths, steps)
+@KERNELS.register(MAP_REDUCE)
+def _map_reduce(call: Call) -> Kernel | None:
+    group, values, attrs = call.attrs
+    strides = [broadcast_strides(spec, values.shape) for spec in call.inputs]
+    if not strides or len(strides) * values.ndim > MOST_STRIDES:
+        return None
+    accesses = tuple(
+        Access.IMMEDIATE if spec.immediate else Access.SINGLE if any(own) else Access.UNIFORM
+        for spec, own in zip(call.inputs, strides)
+    )
+    kinds = tuple(spec.dtype for spec in (*call.inputs, values))
 
-    ranks = kind.startswith("arg")
-    value = (x if ranks else y).dtype.compute
-    state, work = f"{kind.title()}<{value.name}>", _split(_divide(kept, reduced))
-    if work.splits == 1:
-        return Kernel(kind, _pass((state, x.dtype, y.dtype), work, kept, results, reduced))
+    def function(state: str, out: str, kept: int, reduced: int) -> int:
+        variant = Variant(kinds, accesses, 1, reduced)
+        source = codegen.reducing_source(group, variant, kept, state, out)
+        return compiled(source, "map_reduce", "-fmad=false")
 
-    rows = _Loops(sizes, dense_strides((*sizes, work.splits))[:-1])
-    row = _Loops((work.splits,), (1,))
-    begin = _pass((state, x.dtype, state), work, kept, results, reduced)
-    finish = _pass((state, state, y.dtype), _divide(rows, row), rows, results, row)
-
-    def launch(x: int, y: int, partial: int) -> None:
-        begin(x, partial)
-        finish(partial, y)
-
-    return Kernel(kind, launch, work.outputs * work.splits * (16 if ranks else value.itemsize))
+    kernel = _reduction(attrs, values, call.outputs[0], strides, function)
+    return replace(kernel, name=f"elementwise {kernel.name}")
 
 
 @KERNELS.register(ARGSORT, row_major)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from cupy.cuda import runtime as api
 __all__ = ["Event", "Stream", "api", "get_current_stream", "get_elapsed_time", "on_device"]
 
 current_device = api.getDevice
+capture_lock = threading.RLock()  # waiting for a whole device would break a capture in any thread
 _held: deque[tuple[Event, object]] = deque()
 
 
@@ -28,6 +30,17 @@ def properties(index: int) -> dict[str, Any]:
 def processors() -> int:
     """The current device's number of multiprocessors."""
     return int(properties(current_device())["multiProcessorCount"])
+
+
+def capability() -> int:
+    """The current device's compute capability, as in 90 for 9.0."""
+    card = properties(current_device())
+    return int(card["major"] * 10 + card["minor"])
+
+
+def synchronize() -> None:
+    with capture_lock:
+        api.deviceSynchronize()
 
 
 def mark(stream: Stream) -> Event:

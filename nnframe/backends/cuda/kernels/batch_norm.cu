@@ -1,6 +1,6 @@
 // Batch norm of a (rows, channels) matrix, V channels a thread. Each pass is two launches on one
 // grid: the first leaves two sums for each channel and block, which the second adds up and uses.
-#include "common.cuh"
+#include "epilogue.cuh"
 
 template <int V>
 struct Sums {
@@ -47,6 +47,7 @@ struct Share : Tiling {
     template <int V>
     NF_INLINE Sums<V> total(const Sums<V>* partial) const {
         Sums<V> sums = {};
+#pragma unroll 4
         for (int64 i = member; i < splits && !idle(); i += team)
             sums = sums + partial[i * packs + pack];
         return sum_team(sums, team, columns);
@@ -57,6 +58,7 @@ struct Share : Tiling {
 // element instead, and moves its sums over in float64, so that a large mean costs no digits.
 template <class T, int V>
 NF_KERNEL moments(const Pack<T, V>* x, Sums<V>* partial, Tiling tiling) {
+    follow();
     const Share share(tiling);
     Sums<V> sums = {};
     if (!share.idle() && share.first_row() < share.rows) {
@@ -83,9 +85,10 @@ NF_KERNEL moments(const Pack<T, V>* x, Sums<V>* partial, Tiling tiling) {
 }
 
 template <class T, int V, class W = Compute<T>>
-NF_KERNEL normalize(const Pack<T, V>* __restrict__ x, const W* weight, const W* bias,
-                    Pack<T, V>* __restrict__ y, W* means, W* variances, const Sums<V>* partial,
-                    Tiling tiling, double eps) {
+NF_KERNEL normalize(const Pack<T, V>* x, const W* weight, const W* bias, const T* addend,
+                    const T* gate, Pack<T, V>* __restrict__ y, W* means, W* variances,
+                    const Sums<V>* partial, Tiling tiling, double eps, int64 relu) {
+    follow();
     const Share share(tiling);
     const Sums<V> sums = share.total(partial);
     if (share.idle()) return;
@@ -103,7 +106,7 @@ NF_KERNEL normalize(const Pack<T, V>* __restrict__ x, const W* weight, const W* 
     share.each_row([&](int64 at) {
         Pack<T, V> values = x[at];
         NF_LANES(i, V) values[i] = convert<T>((widen(values[i]) - mean[i]) * scale[i] + shift[i]);
-        y[at] = values;
+        y[at] = Epilogue<T>{addend, gate, relu != 0}(values, at * V);
     });
 }
 
@@ -111,6 +114,7 @@ NF_KERNEL normalize(const Pack<T, V>* __restrict__ x, const W* weight, const W* 
 template <class T, int V, class W = Compute<T>>
 NF_KERNEL gradient_sums(const Pack<T, V>* g, const Pack<T, V>* x, const Pack<W, V>* means,
                         Sums<V>* partial, Tiling tiling) {
+    follow();
     const Share share(tiling);
     Sums<V> sums = {};
     if (!share.idle()) {
@@ -129,9 +133,10 @@ NF_KERNEL gradient_sums(const Pack<T, V>* g, const Pack<T, V>* x, const Pack<W, 
 }
 
 template <class T, int V, class W = Compute<T>>
-NF_KERNEL gradient(const Pack<T, V>* __restrict__ g, const Pack<T, V>* __restrict__ x,
+NF_KERNEL gradient(const Pack<T, V>* g, const Pack<T, V>* x,
                    const W* weight, const W* means, const W* variances, Pack<T, V>* __restrict__ dx,
                    W* dweight, W* dbias, const Sums<V>* partial, Tiling tiling, double eps) {
+    follow();
     const Share share(tiling);
     const Sums<V> sums = share.total(partial);
     if (share.idle()) return;

@@ -7,6 +7,15 @@
 
 #define NF_KERNEL __global__ __launch_bounds__(THREADS) void
 
+// Every kernel calls this before it touches memory. In a graph it may start while the kernels
+// before it still run: here it waits for them, and lets those after it start in turn.
+// No input may be __restrict__, which would let its loads move ahead of this.
+NF_INLINE void follow() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 using uint8 = unsigned char;
 using int8 = signed char;
 using int16 = short;
@@ -67,6 +76,12 @@ NF_INLINE To convert(From x) {
     }
 }
 
+// An immediate, which is a float64 or an int64.
+template <class T>
+NF_INLINE T from_word(uint64 word) {
+    return same<T, double> ? T(__longlong_as_double(word)) : T(word);
+}
+
 template <class T>
 NF_INLINE T infinity() { return T(__uint_as_float(0x7f800000)); }
 
@@ -79,6 +94,12 @@ struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
 };
 
 #define NF_LANES(i, V) _Pragma("unroll") for (int i = 0; i < V; i++)
+
+template <class T, int V>
+NF_INLINE Pack<T, V> operator+(Pack<T, V> a, Pack<T, V> b) {
+    NF_LANES(i, V) a[i] += b[i];
+    return a;
+}
 
 NF_INLINE int64 thread_index() { return int64(blockIdx.x) * THREADS + threadIdx.x; }
 
@@ -93,21 +114,12 @@ NF_INLINE int64 peel(int64& position, int64 size) {
     return inner;
 }
 
-// The value held by the thread of this block whose index differs in one bit.
+// The value held by the thread of this warp whose index differs in one bit.
 template <class T>
 NF_INLINE T exchange(T value, int bit) {
-    constexpr int WORDS = sizeof(T) / 4;
-    __shared__ uint32 table[WORDS][THREADS];
-    uint32 words[WORDS];
+    uint32 words[sizeof(T) / 4];
     memcpy(words, &value, sizeof value);
-    if (bit < 32) {
-        NF_LANES(i, WORDS) words[i] = __shfl_xor_sync(~0u, words[i], bit);
-    } else {
-        __syncthreads();
-        NF_LANES(i, WORDS) table[i][threadIdx.x] = words[i];
-        __syncthreads();
-        NF_LANES(i, WORDS) words[i] = table[i][threadIdx.x ^ bit];
-    }
+    NF_LANES(i, sizeof(T) / 4) words[i] = __shfl_xor_sync(~0u, words[i], bit);
     memcpy(&value, words, sizeof value);
     return value;
 }
@@ -116,7 +128,18 @@ NF_INLINE T exchange(T value, int bit) {
 // are powers of two. The whole block must call it, and each thread gets its team's result.
 template <class T, class Merge>
 NF_INLINE T merge_team(T value, int size, int step, Merge merge) {
-    for (int bit = step; bit < size * step; bit *= 2) value = merge(value, exchange(value, bit));
+    const int span = size * step;
+    for (; step < min(span, 32); step *= 2) value = merge(value, exchange(value, step));
+    if (step >= span) return value;
+
+    // Of the threads in a warp that now agree, the first speaks for all.
+    __shared__ T table[THREADS];
+    const int first = threadIdx.x & ~(span - span / size);
+    __syncthreads();
+    if (threadIdx.x % 32 == first % 32) table[threadIdx.x] = value;
+    __syncthreads();
+    value = table[first];
+    for (int other = step; other < span; other += step) value = merge(value, table[first + other]);
     return value;
 }
 

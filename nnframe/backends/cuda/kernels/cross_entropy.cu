@@ -21,9 +21,9 @@ struct Rows {
     }
 };
 
-template <class T, class Loss, class W = Compute<T>>
-NF_KERNEL row_losses(const T* logits, const int64* labels, Loss* losses, Statistics<W>* statistics,
-                     Rows rows, Fault* fault, int64 op) {
+template <class T, class Loss, class W>
+NF_INLINE void each_loss(const T* logits, const int64* labels, Loss* losses,
+                         Statistics<W>* statistics, Rows rows, Fault* fault, int64 op) {
     W largest = -infinity<W>(), sum = 0;
     rows.each_class([&](int64 at, int64) { largest = nf::maximum(largest, widen(logits[at])); });
     largest = merge_team(largest, rows.team, 1, [](W a, W b) { return nf::maximum(a, b); });
@@ -46,10 +46,10 @@ NF_KERNEL row_losses(const T* logits, const int64* labels, Loss* losses, Statist
     if (row == 0) statistics[rows.count] = {1, 0};
 }
 
-// Runs as one block.
-template <class T, class W = Compute<T>>
-NF_KERNEL total_loss(const int64* labels, const W* losses, T* total, Statistics<W>* statistics,
-                     Rows rows, int64 mean) {
+// Runs in one block.
+template <class T, class W>
+NF_INLINE void add_up(const int64* labels, const W* losses, T* total, Statistics<W>* statistics,
+                      Rows rows, int64 mean) {
     double sum = 0;
     int64 counted = 0;
     NF_EACH(row, rows.count) sum += losses[row], counted += labels[row] != rows.ignored;
@@ -61,10 +61,36 @@ NF_KERNEL total_loss(const int64* labels, const W* losses, T* total, Statistics<
     statistics[rows.count].largest = divisor;
 }
 
+template <class T, class Loss, class W = Compute<T>>
+NF_KERNEL row_losses(const T* logits, const int64* labels, Loss* losses, Statistics<W>* statistics,
+                     Rows rows, Fault* fault, int64 op) {
+    follow();
+    each_loss(logits, labels, losses, statistics, rows, fault, op);
+}
+
 template <class T, class W = Compute<T>>
-NF_KERNEL gradient(const T* g, const T* __restrict__ logits, const int64* labels,
+NF_KERNEL total_loss(const int64* labels, const W* losses, T* total, Statistics<W>* statistics,
+                     Rows rows, int64 mean) {
+    follow();
+    add_up(labels, losses, total, statistics, rows, mean);
+}
+
+// Both at once, for a batch that one block can take.
+template <class T, class W = Compute<T>>
+NF_KERNEL small_loss(const T* logits, const int64* labels, T* total, Statistics<W>* statistics,
+                     Rows rows, Fault* fault, int64 op, int64 mean) {
+    __shared__ W losses[THREADS];
+    follow();
+    each_loss(logits, labels, losses, statistics, rows, fault, op);
+    __syncthreads();
+    add_up(labels, losses, total, statistics, rows, mean);
+}
+
+template <class T, class W = Compute<T>>
+NF_KERNEL gradient(const T* g, const T* logits, const int64* labels,
                    const Statistics<W>* statistics, T* __restrict__ dlogits, Rows rows,
                    int64 g_stride) {
+    follow();
     const int64 row = rows.row();
     if (row >= rows.count) return;
     const int64 label = labels[row];

@@ -26,6 +26,7 @@ struct Lookup {
 // It only moves bytes, so T may stand for several elements of a row.
 template <class T>
 NF_KERNEL gather(const T* table, const int64* index, T* values, Lookup lookup) {
+    follow();
     NF_EACH(i, lookup.outer * lookup.count * lookup.inner) {
         int64 a = i;
         const int64 b = peel(a, lookup.inner), j = peel(a, lookup.count);
@@ -60,6 +61,7 @@ NF_INLINE void add_atomically(T* to, T x) {
 // Repeated indices meet in no fixed order.
 template <class T, bool ADD>
 NF_KERNEL scatter(const int64* index, const T* values, T* table, Lookup lookup) {
+    follow();
     NF_EACH(i, lookup.outer * lookup.count * lookup.inner) {
         int64 a = i;
         const int64 b = peel(a, lookup.inner), j = peel(a, lookup.count);
@@ -79,6 +81,7 @@ NF_KERNEL scatter(const int64* index, const T* values, T* table, Lookup lookup) 
 template <class T, bool ADD>
 NF_KERNEL scatter_in_order(const int64* index, const T* values, T* table, Lookup lookup,
                            int64 width) {
+    follow();
     constexpr int COLUMNS = 4;  // of each thread
     const int64 strips = (lookup.inner + width - 1) / width;
     const int lane = threadIdx.x % 32;

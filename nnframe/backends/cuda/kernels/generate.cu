@@ -2,11 +2,13 @@
 #include "common.cuh"
 
 NF_KERNEL iota(int64* y, int64 count) {
+    follow();
     NF_EACH(i, count) y[i] = i;
 }
 
 // Philox4x32-10 (Salmon et al., 2011), keyed by the seed, on (block, draw).
 NF_KERNEL uniform(const uint64* state, float* y, int64 count) {
+    follow();
     const uint64 seed = state[0], draw = state[1];
     NF_EACH(block, (count + 3) / 4) {
         Pack<uint32, 4> c = {uint32(block), uint32(block >> 32), uint32(draw), uint32(draw >> 32)};

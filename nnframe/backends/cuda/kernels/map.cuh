@@ -43,9 +43,7 @@ class Walk {
     }
 
     template <class T>
-    NF_INLINE T immediate(int k) const {
-        return same<T, double> ? T(__longlong_as_double(words[k])) : T(words[k]);
-    }
+    NF_INLINE T immediate(int k) const { return from_word<T>(words[k]); }
 
     template <class T>
     NF_INLINE T uniform(int k) const { return *reinterpret_cast<const T*>(words[k]); }

@@ -12,6 +12,7 @@ struct Matrices {
 template <class T>
 NF_KERNEL product(const T* a, const T* b, const T* bias, T* y, int64 batches, int64 rows,
                   int64 columns, int64 depth, Matrices left, Matrices right) {
+    follow();
     NF_EACH(i, batches * rows * columns) {
         int64 batch = i;
         const int64 column = peel(batch, columns), row = peel(batch, rows);
@@ -56,6 +57,7 @@ struct Convolution {
 
 template <class T>
 NF_KERNEL convolve(const T* x, const T* weight, T* y, Convolution conv) {
+    follow();
     NF_EACH(i, conv.y(conv.batch, 0, 0, 0)) {
         int64 n = i;
         const int64 f = peel(n, conv.filters), group = peel(n, conv.groups);
@@ -76,6 +78,7 @@ NF_KERNEL convolve(const T* x, const T* weight, T* y, Convolution conv) {
 
 template <class T>
 NF_KERNEL input_gradient(const T* g, const T* weight, T* dx, Convolution conv) {
+    follow();
     NF_EACH(i, conv.x(conv.batch, 0, 0, 0)) {
         int64 n = i;
         const int64 c = peel(n, conv.channels), group = peel(n, conv.groups);
@@ -96,6 +99,7 @@ NF_KERNEL input_gradient(const T* g, const T* weight, T* dx, Convolution conv) {
 
 template <class T>
 NF_KERNEL weight_gradient(const T* g, const T* x, T* dweight, Convolution conv) {
+    follow();
     NF_EACH(i, conv.weight(conv.groups, 0, 0, 0)) {
         int64 group = i;
         const int64 c = peel(group, conv.channels), s = peel(group, conv.width.kernel);

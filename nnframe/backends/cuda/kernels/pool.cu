@@ -76,6 +76,7 @@ NF_INLINE Pack<T, V> narrowed(Pack<Compute<T>, V> wide, Compute<T> scale = 1) {
 
 template <class T, int V>
 NF_KERNEL max_pool(const Pack<T, V>* x, Pack<T, V>* y, Pack<int32, V>* index, Pooling pooling) {
+    follow();
     NF_EACH(output, pooling.outputs()) {
         Pack<Compute<T>, V> best;
         Pack<int32, V> where;
@@ -95,6 +96,7 @@ NF_KERNEL max_pool(const Pack<T, V>* x, Pack<T, V>* y, Pack<int32, V>* index, Po
 template <class T, int V>
 NF_KERNEL max_pool_grad(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T, V>* dx,
                         Pooling pooling) {
+    follow();
     NF_EACH(input, pooling.inputs()) {
         Pack<Compute<T>, V> sum = {};
         pooling.each_window(input, [&](int64 output, int32 pixel) {
@@ -109,6 +111,7 @@ NF_KERNEL max_pool_grad(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T
 // A window may be a whole image, so a team takes it, and sums carry their rounding error (Kahan).
 template <class T, int V>
 NF_KERNEL sum_pool(const Pack<T, V>* x, Pack<T, V>* y, Pooling pooling, double scale, int64 team) {
+    follow();
     const int teams = THREADS / int(team), member = threadIdx.x / teams;
     const int64 output = int64(blockIdx.x) * teams + threadIdx.x % teams;
     Pack<Compute<T>, V> sum = {}, lost = {};
@@ -128,6 +131,7 @@ NF_KERNEL sum_pool(const Pack<T, V>* x, Pack<T, V>* y, Pooling pooling, double s
 
 template <class T, int V>
 NF_KERNEL sum_pool_grad(const Pack<T, V>* g, Pack<T, V>* dx, Pooling pooling, double scale) {
+    follow();
     NF_EACH(input, pooling.inputs()) {
         Pack<Compute<T>, V> sum = {};
         pooling.each_window(input, [&](int64 output, int64) {

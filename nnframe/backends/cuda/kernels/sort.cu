@@ -8,6 +8,7 @@ NF_INLINE bool below(T a, T b) { return a < b || (b != b && a == a); }  // NaN i
 template <class T>
 NF_KERNEL merge_runs(const T* x, const int64* from, int64* to, int64 rows, int64 length, int64 run,
                      int64 descending) {
+    follow();
     NF_EACH(i, rows * length) {
         const int64 place = i % length, row = i - place;
         auto position = [&](int64 j) { return run == 1 ? j : from[row + j]; };

@@ -1,0 +1,186 @@
+"""A stretch of launches as one CUDA graph.
+
+A graph has its addresses built in. Those that turn out to move are staged: the graph works on a
+buffer of ours, and its first and last nodes, which are patched at each call, copy in and out.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from operator import itemgetter
+
+from nnframe.backends.cuda.graph import Graph, Task
+from nnframe.backends.cuda.launch import bind, blocks_for, ceil_div, instance
+from nnframe.backends.cuda.runtime import get_current_stream, mark
+from nnframe.core.kernel import Kernel, Launch, Memory, Moving, one_by_one
+
+MOST_GRAPHS = 8  # sets of addresses that a chain remembers
+CHEAP_COPY = 1 << 20  # bytes; anything larger is staged only if its addresses do not repeat
+REGIONS = 16  # of one copying node
+ALIGNMENT = 256
+
+
+class Role(Enum):
+    """What a kernel shares with others, beside its operands."""
+
+    RAISES = auto()  # may set the flag of a bad index
+    GUARDED = auto()  # writes nothing once that flag is set
+    EXCLUSIVE = auto()  # may use scratch memory inside a library's handle
+
+
+@dataclass(frozen=True, slots=True)
+class Ordered(Kernel):
+    role: Role | None = None
+
+
+_CONFLICTS = {Role.RAISES: Role.GUARDED, Role.GUARDED: Role.RAISES, Role.EXCLUSIVE: Role.EXCLUSIVE}
+
+
+def dependencies(launches: Sequence[Launch]) -> Iterator[list[int]]:
+    """What each launch waits for: the compiler's list, and what its role adds."""
+    earlier: dict[Role, list[int]] = {role: [] for role in Role}
+    for i, (kernel, _, after) in enumerate(launches):
+        if isinstance(kernel, Ordered) and kernel.role:
+            yield [*after, *earlier[_CONFLICTS[kernel.role]]]
+            earlier[kernel.role].append(i)
+        else:
+            yield list(after)
+
+
+class _Copies:
+    """One node that copies regions between their addresses of the moment and their buffers."""
+
+    def __init__(self, regions: Sequence[Moving], homes: dict[int, int], inward: bool) -> None:
+        self.slots = {region.slot for region in regions}
+        self._ends = [(r.slot, r.start, homes[r.slot] + r.start) for r in regions]
+        self._inward = inward
+        unused = [0, 0] * (REGIONS - len(regions))
+        extents: list[int] = []
+        blocks = 0
+        for region in regions:
+            blocks += blocks_for(ceil_div(region.stop - region.start, 16))
+            extents += (blocks, region.stop - region.start)
+        function = instance("stage.cu", "stage", REGIONS)
+        self.constants = (*unused, *extents, *unused)
+        self.launch = bind(function, blocks, 2 * len(regions), *self.constants)
+
+    def words(self, addresses: list[int]) -> list[int]:
+        words: list[int] = []
+        for slot, start, buffer in self._ends:
+            theirs = addresses[slot] + start
+            words += (theirs, buffer) if self._inward else (buffer, theirs)
+        return words
+
+
+class _Captured:
+    """The graph for one set of addresses, apart from those of the staged regions."""
+
+    def __init__(
+        self, launches: Sequence[Launch], staged: dict[Moving, int], addresses: list[int]
+    ) -> None:
+        homes = {region.slot: home for region, home in staged.items()}
+
+        def copies(regions: list[Moving], inward: bool) -> list[_Copies]:
+            starts = range(0, len(regions), REGIONS)
+            return [_Copies(regions[i : i + REGIONS], homes, inward) for i in starts]
+
+        def copying(node: _Copies, after: Sequence[int]) -> Task:
+            return Task(partial(node.launch, *node.words(addresses)), after)
+
+        inward = copies([region for region in staged if region.read], True)
+        outward = copies([region for region in staged if region.written], False)
+        tasks = [copying(node, ()) for node in inward]
+        touched = [{slot for slot, _ in step.words} for step in launches]
+        for step, after, slots in zip(launches, dependencies(launches), touched):
+            words = [homes.get(slot, addresses[slot]) + offset for slot, offset in step.words]
+            needed = [i for i, node in enumerate(inward) if node.slots & slots]
+            needed += [len(inward) + i for i in after]
+            tasks.append(Task(partial(step.kernel.launch, *words), needed))
+        for node in outward:
+            users = [i for i, slots in enumerate(touched, len(inward)) if node.slots & slots]
+            tasks.append(copying(node, [*range(len(inward)), *users]))
+
+        self._graph = Graph(tasks)
+        places = (*range(len(inward)), *range(len(tasks) - len(outward), len(tasks)))
+        self._patches = [
+            (node.words, self._graph.patcher(place, [*node.words(addresses), *node.constants]))
+            for node, place in zip(inward + outward, places)
+        ]
+
+    def run(self, addresses: list[int], stream: int) -> None:
+        for words, patch in self._patches:
+            patch(words(addresses))
+        self._graph.launch(stream)
+
+
+class Chain:
+    """Runs launch by launch on new addresses, and as a graph once they come a second time.
+
+    So libraries set themselves up outside a capture, and what runs once is never captured.
+    """
+
+    def __init__(
+        self,
+        launches: Sequence[Launch],
+        moving: Sequence[Moving],
+        allocate: Callable[[int], Memory],
+    ) -> None:
+        self._launches, self._allocate = launches, allocate
+        self._one_by_one = one_by_one(launches)
+        self._slots = {slot for step in launches for slot, _ in step.words}
+        self._moving = [r for r in moving if r.slot in self._slots and r.stop > r.start]
+        self._staged: dict[Moving, int] = {}  # the address that stands in for the slot's
+        self._buffers: list[Memory] = []
+        self._key = itemgetter(-1, *self._slots)
+        self._graphs: dict[object, _Captured | None] = {}
+        self._last_miss: list[int] = []
+        self._stream, self._changed_streams = get_current_stream(), False
+
+    def __call__(self, addresses: list[int]) -> None:
+        stream = get_current_stream()
+        if stream.ptr != self._stream.ptr:  # the last call may still be using the arena
+            stream.wait_event(mark(self._stream))
+            self._stream, self._changed_streams = stream, True
+        graph = self._graphs.get(self._key(addresses)) or self._miss(addresses)
+        if graph:
+            graph.run(addresses, stream.ptr)
+        else:
+            self._one_by_one(addresses)
+
+    def _miss(self, addresses: list[int]) -> _Captured | None:
+        full, last = len(self._graphs) >= MOST_GRAPHS, self._last_miss or addresses
+        moved = [
+            region
+            for region in self._moving
+            if addresses[region.slot] != last[region.slot]
+            and (full or region.stop - region.start <= CHEAP_COPY)
+        ]
+        if moved:
+            self._stage(moved)
+            self._graphs = {self._key(last): None}
+        self._last_miss, key = list(addresses), self._key(addresses)
+        if key in self._graphs:
+            self._graphs[key] = _Captured(self._launches, self._staged, addresses)
+        else:
+            if len(self._graphs) >= MOST_GRAPHS:
+                del self._graphs[next(iter(self._graphs))]
+            self._graphs[key] = None
+        return self._graphs[key]
+
+    def _stage(self, regions: Sequence[Moving]) -> None:
+        for region in regions:
+            start = region.start // ALIGNMENT * ALIGNMENT
+            self._buffers.append(self._allocate(region.stop - start))
+            self._staged[region] = self._buffers[-1].ptr - start
+            self._moving.remove(region)
+            self._slots.remove(region.slot)
+        self._key = itemgetter(-1, *self._slots)
+
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """The arena and the buffers go back to the pools of the streams that allocated them."""
+        if self._changed_streams and not finalizing():
+            self._stream.synchronize()

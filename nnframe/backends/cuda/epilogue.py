@@ -1,0 +1,43 @@
+"""Additions, ReLUs and gates that ride on another op's kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import itemgetter
+
+from nnframe.backends.cuda.launch import KERNELS, Launch
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.op import Op
+from nnframe.core.spec import Order
+from nnframe.ops.fused import EPILOGUE, Epilogue
+
+Prepare = Callable[[Call, Epilogue], Kernel | None]
+_prepare: dict[Op, Prepare] = {}
+
+
+def register(op: Op, *layouts: Order | None) -> Callable[[Prepare], Prepare]:
+    """Decorate what prepares an op with any epilogue. The op alone has the empty one."""
+
+    def add(prepare: Prepare) -> Prepare:
+        _prepare[op] = prepare
+        KERNELS.register(op, *layouts)(lambda call: prepare(call, Epilogue(op, call.attrs)))
+        return prepare
+
+    return add
+
+
+@KERNELS.register(EPILOGUE)
+def _epilogue(call: Call) -> Kernel | None:
+    return _prepare[call.attrs.op](call.attrs.inner(call), call.attrs)
+
+
+def is_empty(epilogue: Epilogue) -> bool:
+    return not (epilogue.add or epilogue.relu or epilogue.gate)
+
+
+def kernel(name: str, call: Call, epilogue: Epilogue, launch: Launch, workspace: int) -> Kernel:
+    """For a launch on (a, b, bias, addend, gate, *outputs, workspace). What is absent is 0."""
+    inputs = (True, True, len(call.inputs) == 3, epilogue.add, epilogue.gate)
+    present = (*inputs, *[True] * len(call.outputs), bool(workspace))
+    pick = itemgetter(*(sum(present[:i]) if there else -1 for i, there in enumerate(present)))
+    return Kernel(name, lambda *words: launch(*pick((*words, 0))), workspace)

@@ -1,0 +1,111 @@
+"""CUDA graphs, captured from launches whose dependencies are given one by one."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from ctypes import byref, c_size_t, c_void_p
+from functools import cache
+from typing import NamedTuple
+
+from nnframe.backends.cuda.launch import declare, overlapping
+from nnframe.backends.cuda.library import Resource
+from nnframe.backends.cuda.runtime import Stream, capture_lock, current_device, get_current_stream
+
+_RELAXED, _REPLACE_DEPENDENCIES = 2, 1  # from cuda.h
+
+_begin = declare("cuStreamBeginCapture_v2", "pi")
+_end = declare("cuStreamEndCapture", "pp")
+_capture_info = declare("cuStreamGetCaptureInfo_v2", "pppppp")
+_set_dependencies = declare("cuStreamUpdateCaptureDependencies", "ppli")
+_instantiate = declare("cuGraphInstantiateWithFlags", "ppl")
+_destroy, _destroy_executable = declare("cuGraphDestroy", "p"), declare("cuGraphExecDestroy", "p")
+_get_parameters = declare("cuGraphKernelNodeGetParams_v2", "pp")
+_set_parameters = declare("cuGraphExecKernelNodeSetParams_v2", "ppp")
+_launch = declare("cuGraphLaunch", "pp")
+
+
+class Task(NamedTuple):
+    run: Callable[[], object]  # launches on the current stream
+    after: Iterable[int]  # earlier tasks
+
+
+def _direct(tasks: Sequence[Task]) -> list[list[int]]:
+    """What each task waits for, less all that it waits for anyway. Each edge costs time."""
+    ancestors: list[int] = []  # a bit for each task
+    direct: list[list[int]] = []
+    for task in tasks:
+        kept, implied = [], 0
+        for earlier in sorted(task.after, reverse=True):
+            if not implied >> earlier & 1:
+                kept.append(earlier)
+                implied |= ancestors[earlier] | 1 << earlier
+        ancestors.append(implied)
+        direct.append(kept)
+    return direct
+
+
+@cache
+def _capture_stream(index: int) -> Stream:
+    return Stream(non_blocking=True)
+
+
+def _last_nodes(stream: int) -> list[int]:
+    nodes, count = ctypes.POINTER(c_void_p)(), c_size_t()
+    _capture_info(stream, byref(ctypes.c_int()), None, None, byref(nodes), byref(count))
+    return [nodes[i] for i in range(count.value)]
+
+
+class Graph:
+    """Tasks as one launch. Making it runs nothing.
+
+    All are captured on one stream, whose dependencies are replaced before each. Libraries see
+    nothing but that stream, and the graph still has its branches.
+    """
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._ends: list[list[int]] = []
+        stream, current = _capture_stream(current_device()), get_current_stream()
+        with capture_lock, overlapping():
+            _begin(stream.ptr, _RELAXED)
+            try:
+                stream.use()
+                for task, after in zip(tasks, _direct(tasks)):
+                    self._wait_for(stream.ptr, after)
+                    task.run()
+                    self._ends.append(_last_nodes(stream.ptr))
+            finally:
+                current.use()
+                self._graph = Resource(lambda out: _end(stream.ptr, out), _destroy)
+        self._executable = Resource(
+            lambda out: _instantiate(out, self._graph, 0), _destroy_executable
+        )
+
+    def _wait_for(self, stream: int, tasks: Iterable[int]) -> None:
+        nodes = list({node: None for task in tasks for node in self._ends[task]})
+        array = (c_void_p * len(nodes))(*nodes)
+        _set_dependencies(stream, array, len(nodes), _REPLACE_DEPENDENCIES)
+
+    def launch(self, stream: int) -> None:
+        _launch(self._executable.address, stream)
+
+    def patcher(self, task: int, words: Sequence[int]) -> Callable[[list[int]], None]:
+        """What replaces the first words of a task, which is one kernel with these as its parameter.
+
+        Launches that are already queued keep the old ones.
+        """
+        (node,), executable, current = self._ends[task], self._executable, list(words)
+        description = (c_void_p * 9)()  # a CUDA_KERNEL_NODE_PARAMS
+        _get_parameters(node, description)
+        parameter = (ctypes.c_uint64 * len(words))(*words)
+        pointers = (c_void_p * 1)(ctypes.addressof(parameter))
+
+        def patch(first: list[int]) -> None:
+            if first != current[: len(first)]:
+                struct.pack_into(f"{len(first)}Q", parameter, 0, *first)
+                description[5], description[6] = ctypes.addressof(pointers), None
+                _set_parameters(executable.address, node, description)
+                current[: len(first)] = first
+
+        return patch

@@ -359,6 +359,11 @@ row(
     real(N, 5),
     mask(N, 2),
 )
+row(
+    "axis",
+    lambda m, x: (x.sum(axis=1, keepdims=True), m.cat([x, x], axis=1), x.std(axis=1)),
+    real(N, 3),
+)
 row("prod", lambda m, x: (x.prod(1), x.prod()), positive(N, 3))
 row(
     "max",

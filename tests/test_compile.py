@@ -250,3 +250,20 @@ def test_a_repeated_expression_is_computed_once():
     twice = nf.compile(lambda x: (x @ x).sum() * (x @ x).sum())
     assert twice(nf.eye(2)).item() == 4
     assert launches(twice) == ["matmul", "sum", "map[mul]"]
+
+
+def test_recomputing_changes_no_gradient(device):
+    def block():
+        return nn.Conv2d(16, 16, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU()
+
+    model = nn.Sequential(*(layer for _ in range(12) for layer in block())).double().to(device)
+    x = nf.randn(8, 16, 32, 32, dtype=nf.float64, device=device)
+
+    def gradients(x):
+        return nf.autograd.grad(model(x).sin().mean(), list(model.parameters()))
+
+    compiled = nf.compile(gradients)
+    for got, want in zip(compiled(x), gradients(x)):
+        assert nf.allclose(got, want, rtol=1e-8, atol=1e-12)
+    remade = [name for name in launches(compiled) if name == "map[sub mul add relu]"]
+    assert len(remade) >= 8

@@ -415,3 +415,23 @@ def test_explain_says_what_splits_a_program(capsys):
     text = capsys.readouterr().out
     for words in ("launches", "arena on cpu", "before fuse:", "cannot be captured, and splits"):
         assert words in text
+
+
+def test_a_flat_view_of_a_weight_stays_in_its_trace(device):
+    weight = nf.ones(2, 3, device=device).t()
+    flat_sum = nf.compile(lambda: weight.view(-1).sum())
+    assert flat_sum() == 6
+    weight.add_(1)
+    assert flat_sum() == 12
+
+
+def test_a_users_optimizer_with_a_python_counter_is_refused():
+    class Counting(optim.Optimizer):
+        def step(self):
+            for p in self.param_groups[0]["params"]:
+                self.state[p]["count"] = self.state[p].get("count", 0) + 1
+
+    optimizer = Counting([nf.ones(1, requires_grad=True) for _ in range(100)], {})
+    optimizer.step()
+    with pytest.raises(TraceError, match=r"changes self.state.*count"):
+        nf.compile(optimizer.step)()

@@ -13,6 +13,7 @@ import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
+from itertools import islice
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.nn.module import Module
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda self: "unset"})()
-MAX_ENTRIES = 64  # a larger container is data, and only its length is watched
+MAX_ENTRIES = 64  # of a larger container only these first ones are watched, and its length
 MAX_DEPTH = 8
 _LIBRARIES = {"nnframe", "numpy", "tqdm", *sys.stdlib_module_names}
 _RECORDS = ("argparse", "types")  # the modules of Namespace and SimpleNamespace
@@ -230,15 +231,13 @@ class Survey:
         holder = value if isinstance(value, dict) else None
         if holder is None and (_is_users(type(value)) or type(value).__module__ in _RECORDS):
             holder = getattr(value, "__dict__", None)
-        if holder is not None and len(holder) <= MAX_ENTRIES:
-            for key in list(holder):
-                label = f"{name}[{key!r}]" if holder is value else f"{name}.{key}"
+        if holder is not None:
+            for key in list(islice(holder, MAX_ENTRIES)):
+                shown = repr(key) if isinstance(key, PLAIN) else "..."
+                label = f"{name}[{shown}]" if holder is value else f"{name}.{key}"
                 yield label, self._watch(entry(label, holder, key))
-        elif isinstance(value, list | tuple) and len(value) <= MAX_ENTRIES:
-            for i, part in enumerate(value):
-                yield (
-                    f"{name}[{i}]",
+        elif isinstance(value, list | tuple):
+            for i, part in enumerate(value[:MAX_ENTRIES]):
+                if isinstance(value, list):
                     self._watch(_item(f"{name}[{i}]", value, i))
-                    if isinstance(value, list)
-                    else part,
-                )
+                yield f"{name}[{i}]", part

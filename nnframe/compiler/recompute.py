@@ -10,7 +10,6 @@ from collections import defaultdict
 from itertools import pairwise
 
 from nnframe.compiler.patterns import edited, renamed, scalar_of
-from nnframe.core.mode import using
 from nnframe.core.tensor import wrap
 from nnframe.ops.norm import BATCH_NORM, by_channel
 from nnframe.recorder.program import Instruction, Program, Ref, Symbolic
@@ -24,7 +23,7 @@ def _again(norm: Instruction, target: Ref) -> list[Instruction]:
     trace = Trace()
     refs = (*norm.inputs, *norm.outputs[1:], target)
     x, *vectors, result = trace.stand_ins([wrap(r.storage, r.spec, r.offset) for r in refs])
-    with using(recorder=trace, grad=False):
+    with trace.recording(grad=False):
         weight, bias, mean, variance = by_channel(x, *vectors)
         result.copy_(((x - mean) * (weight * (variance + norm.attrs).rsqrt()) + bias).relu())
     names = dict(zip(trace.given, (ref.storage for ref in refs)))

@@ -14,7 +14,7 @@ from nnframe.compiler.guards import Change, Guards
 from nnframe.compiler.places import Place, Survey
 from nnframe.compiler.trees import rebuilt, tensors_in
 from nnframe.core import edits
-from nnframe.core.mode import using
+from nnframe.core.mode import mode
 from nnframe.core.node import next_serial
 from nnframe.core.plan import Plan
 from nnframe.core.tensor import Tensor
@@ -118,7 +118,7 @@ class Tracing(Trace):
         try:
             for (place, _), value in zip(held, passed):
                 place.set(value)
-            with using(recorder=self):
+            with self.recording(mode.grad):
                 self.result = function(*args, **kwargs)
             self.grads = [(owner, tensor._grad) for owner, tensor in self.set_grads.values()]
             self.stores = [
@@ -162,5 +162,6 @@ class Tracing(Trace):
             else:
                 raise TraceError(
                     f"compile: the function changes {place.name}, and a replay would not. "
-                    "Change it outside the function, as with a learning rate, or use a tensor."
+                    "Change it outside the function, as with a learning rate, or use a tensor. "
+                    "If it is only set up at first use, make one call without compile first."
                 )

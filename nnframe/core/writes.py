@@ -127,6 +127,13 @@ def mirror(source: Tensor, copy: Tensor) -> Tensor:
     return copy
 
 
+def untie(copy: Storage) -> None:
+    if copy.mirror and (others := copy.mirror.source_storage.mirrors):
+        others.discard(copy)
+    copy.mirror = None
+    live_mirrors.discard(copy)
+
+
 def update_mirrors(written: Storage) -> None:
     for storage in (written, *(written.mirrors or ())):
         tie = storage.mirror

@@ -17,6 +17,7 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import write
 from nnframe.errors import DTypeError, OutOfRangeError, ShapeError, bad_index
+from nnframe.ops.aliases import takes_axis
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.views import as_shape
 
@@ -157,6 +158,7 @@ def _cropped(op: str, x: Tensor, index: Tensor, axis: int | None) -> Tensor:
     return x if tuple(sizes) == x.shape else x[tuple(map(slice, sizes))]
 
 
+@takes_axis
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     axis, index = axis_of("gather", dim, input.ndim), as_index("gather", index)
     operands = [

@@ -14,6 +14,7 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Spec, axis_of, channels_last, row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
+from nnframe.ops.aliases import takes_axis
 from nnframe.ops.creation import iota
 from nnframe.ops.views import ints
 
@@ -63,6 +64,7 @@ def _listed(op: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return tensors
 
 
+@takes_axis
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     tensors = [x for x in _listed("cat", tensors) if x.shape != (0,)] or tensors  # as PyTorch does
     if not tensors[0].ndim:
@@ -71,6 +73,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return result
 
 
+@takes_axis
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     if len(shapes := {tuple(x.shape) for x in _listed("stack", tensors)}) > 1:
         raise ShapeError(f"stack: the tensors must have one shape, but they have {sorted(shapes)}.")

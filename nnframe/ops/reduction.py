@@ -19,6 +19,7 @@ from nnframe.core.spec import Ints, Spec, axis_of
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.ops.aliases import takes_axis
 from nnframe.ops.binary import maximum, minimum, where
 from nnframe.ops.views import as_shape, ints
 
@@ -117,12 +118,14 @@ def _accumulate(
     return _reduce(op, kind, x, dim, keepdim, dtype or natural)
 
 
+@takes_axis
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     return _accumulate(REDUCE, "sum", input, dim, keepdim, dtype)
 
 
+@takes_axis
 def prod(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -146,6 +149,7 @@ def _count(op: str, input: Tensor, dim: Dims, dtype: DType) -> int:
     return math.prod(input.shape[axis] for axis in axes(op, dim, input))
 
 
+@takes_axis
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -154,6 +158,7 @@ def mean(
     return (sum(input, dim, keepdim, dtype=dtype.compute) / count).to(dtype)
 
 
+@takes_axis
 def var(
     input: Tensor,
     dim: Dims = None,
@@ -184,6 +189,7 @@ def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return _root(var(input.to(input.dtype.compute), *args, **kwargs), 2).to(input.dtype)
 
 
+@takes_axis
 def norm(
     input: Tensor,
     p: float | str | None = 2,
@@ -206,10 +212,12 @@ def norm(
     return _root(sum(powers, dim, keepdim), order).to(dtype)
 
 
+@takes_axis
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduce(EXTREME, "max", input, dim, keepdim, input.dtype)
 
 
+@takes_axis
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduce(EXTREME, "min", input, dim, keepdim, input.dtype)
 
@@ -221,10 +229,12 @@ def _position(kind: str, input: Tensor, dim: int | None, keepdim: bool) -> Tenso
     return flat.view([1] * input.ndim) if keepdim else flat
 
 
+@takes_axis
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     return _position("argmax", input, dim, keepdim)
 
 
+@takes_axis
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     return _position("argmin", input, dim, keepdim)
 
@@ -235,6 +245,7 @@ def _ranked(kind: str, input: Tensor, dim: int, keepdim: bool) -> Ranked:
     return Ranked(*(both if keepdim else (x.squeeze(dim) for x in both)))
 
 
+@takes_axis
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
     """The largest element; values and indices along `dim`; or the larger of two tensors."""
     if isinstance(dim, Tensor):
@@ -242,6 +253,7 @@ def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     return amax(input) if dim is None else _ranked("argmax", input, dim, keepdim)
 
 
+@takes_axis
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
     """The smallest element; values and indices along `dim`; or the smaller of two tensors."""
     if isinstance(dim, Tensor):
@@ -249,14 +261,17 @@ def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     return amin(input) if dim is None else _ranked("argmin", input, dim, keepdim)
 
 
+@takes_axis
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return sum(input.bool(), dim, keepdim) > 0
 
 
+@takes_axis
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return sum(input == 0, dim, keepdim) == 0
 
 
+@takes_axis
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     x = input * 1.0
     top = amax(x.detach(), dim, True) if x.numel() else sum(x.detach(), dim, True)

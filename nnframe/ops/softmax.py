@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
+from nnframe.ops.aliases import takes_axis
 from nnframe.ops.checks import same_dtype
 
 
@@ -17,12 +18,14 @@ def _shifted(op: str, input: Tensor, dim: int | None, dtype: DType | None) -> tu
     return x - x.detach().amax(dim, True) if x.numel() else x, dim
 
 
+@takes_axis
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     x, dim = _shifted("softmax", input, dim, dtype)
     powers = x.exp()
     return (powers / powers.sum(dim, True)).to(dtype or input.dtype)
 
 
+@takes_axis
 def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     x, dim = _shifted("log_softmax", input, dim, dtype)
     return (x - x.exp().sum(dim, True).log()).to(dtype or input.dtype)

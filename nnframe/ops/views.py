@@ -25,6 +25,7 @@ from nnframe.core.spec import (
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import mirror
 from nnframe.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, refuse
+from nnframe.ops.aliases import takes_axis
 
 Cut = int | range  # what a slice keeps of one axis: one place, without the axis, or several
 
@@ -197,11 +198,13 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return view(input, (*input.shape[:axis], *sizes, *input.shape[axis + 1 :]))
 
 
+@takes_axis
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     axis = axis_of("unsqueeze", dim, input.ndim + 1)
     return as_view(RESHAPE, input, (*input.shape[:axis], 1, *input.shape[axis:]))
 
 
+@takes_axis
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     dims = range(input.ndim) if dim is None else ints("squeeze", (dim,))
     axes = {axis_of("squeeze", dim, input.ndim) for dim in dims}
@@ -263,6 +266,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return _cut("narrow", input, dim, range(first, first + length))
 
 
+@takes_axis
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(select(input, dim, i) for i in range(input.size(dim)))
 
@@ -282,6 +286,7 @@ def split(
     return tuple(narrow(tensor, dim, sum(sizes[:i]), n) for i, n in enumerate(sizes))
 
 
+@takes_axis
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if chunks <= 0:
         raise ArgumentError(f"chunk: the number of chunks must be positive, not {chunks}.")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from nnframe.core import settings
-from nnframe.core.mode import mode, using
+from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
 from nnframe.recorder.executable import Executable
 from nnframe.recorder.fuse import fuse
@@ -45,7 +45,7 @@ class Recorded:
     def _record(self, args: Sequence[Any], tensors: Sequence[Tensor]) -> tuple[Executable, Any]:
         trace = Trace()
         stand_ins = iter(trace.stand_ins(tensors))
-        with using(recorder=trace, grad=False):
+        with trace.recording(grad=False):
             result = self.function(*[next(stand_ins) if isinstance(x, Tensor) else x for x in args])
         outputs = [
             ref(x) for x in (result if isinstance(result, list) else [result]) if x is not None

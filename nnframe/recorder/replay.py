@@ -13,6 +13,8 @@ from nnframe.core.storage import Storage
 from nnframe.recorder.memory import Arena, Life
 from nnframe.recorder.program import Program, Ref
 
+TINY = 512  # bytes
+
 
 class Replay:
     """`slots` numbers the storages that are no temporaries, in the order of `run`'s addresses.
@@ -60,6 +62,10 @@ class Replay:
                     lives[spec.device][storage] = known._replace(last=max(known.last, last))
             if kernel.workspace:
                 lives[self.devices[i]][i] = Life(i, kernel.workspace, i, last)
+        for device, known in lives.items():
+            if overlapping and backend_of(device).overlap:  # sharing would order them, to no gain
+                tiny = (key for key, life in known.items() if life.nbytes <= TINY)
+                known.update({key: known[key]._replace(first=0, last=i) for key in tiny})
         return {device: list(known.values()) for device, known in lives.items()}
 
     def _locate(self, ref: Ref) -> tuple[int, int]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from nnframe.core.mode import using
 from nnframe.core.op import MAP
 from nnframe.core.plan import Plan
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.writes import live_mirrors, untie
 from nnframe.recorder.program import Instruction, Ref, Symbolic, escaped
 
 
@@ -42,6 +45,16 @@ class Trace:
 
     def allocate(self, nbytes: int) -> Storage:
         return Symbolic(nbytes, self._mark)
+
+    @contextmanager
+    def recording(self, grad: bool) -> Iterator[None]:
+        try:
+            with using(recorder=self, grad=grad):
+                yield
+        finally:
+            for copy in list(live_mirrors):  # a later write to a real tensor must not reach these
+                if isinstance(copy, Symbolic) and copy.owner is self._mark:
+                    untie(copy)
 
     def check_own(self, tensors: Sequence[Tensor]) -> None:
         if any(

@@ -26,7 +26,7 @@ from nnframe.core.spec import Spec, channels_last, row_major, strided
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.creation import IOTA
 from nnframe.ops.elementwise import SCALARS
-from nnframe.ops.fused import EPILOGUE, Epilogue
+from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
 from nnframe.ops.gather import GATHER, SCATTER, Lookup
 from nnframe.ops.linalg import MATMUL, Transposed
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD, Criterion
@@ -553,6 +553,20 @@ def test_epilogues_give_the_bits_of_separate_passes(run, draw, dtype):
         ):
             outputs = [garbage(spec_of(x)) for x in (y, *others)]
             assert_same(run(EPILOGUE, tail, inputs + extra, outputs), [expected, *others])
+
+
+def test_groups_are_summed_without_being_stored(run, draw):
+    for shape in [(), (7,), (3, 1, 50), (37, 300), (5, 301, 200)] * 3:
+        group = random_group(draw, 2)
+        group = group._replace(results=group.results[:1])
+        shapes = ([draw.pick(n, n, 1) for n in shape] for _ in range(2))
+        inputs = [draw.any_layout(own, np.float32) for own in shapes]
+        (values,) = reference(MAP, group, inputs, [np.empty(shape, np.float32)])
+        attrs = MapReduce(
+            group, spec_of(values), Reduce("sum", tuple(range(len(shape))), False, f32)
+        )
+        (total,) = run(MAP_REDUCE, attrs, inputs, [np.empty((), np.float32)])
+        assert abs(total - values.sum(dtype=np.float64)) <= 2e-6 * np.abs(values).sum()
 
 
 def test_a_chain_follows_its_addresses_and_stops_at_a_bad_index():

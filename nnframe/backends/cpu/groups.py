@@ -5,29 +5,40 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from nnframe.backends.cpu.recipe import Recipe, counted
+from nnframe.backends.cpu.recipe import Recipe, counted, floating
 from nnframe.core.group import Group, Member, Step, members
 from nnframe.core.kernel import Call
-from nnframe.core.spec import Ints, broadcast_strides, coalesce
+from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 
 SHORT_LOOP = 16  # elements; too few to repay the setting up of a row
 
 
 def describe_map(call: Call) -> Recipe:
     group, all_members = _with_copied_results(call.attrs), list(members(call))
-    operands = (*all_members[0].inputs, *all_members[0].outputs)
+    loops = [_loops(member, member.outputs[0]) for member in all_members]
+    flushes = group.guarded  # optimizer state decays into denormals, which would slow every step
+    return Recipe("map", (_program(group, all_members[0], loops), flushes))
+
+
+def describe_map_reduce(call: Call) -> Recipe | None:
+    """Only for sums of everything. Others would need the group's blocks to follow their axes."""
+    (group, values, _), (total,) = call.attrs, call.outputs
+    (result,) = group.results
+    if total.numel > 1 or not group.steps[result].dtype.compute is values.dtype is total.dtype:
+        return None
+    member = Member(call.inputs, (), tuple(range(group.inputs)))
+    return floating("map_sum", total, _program(group, member, [_loops(member, values)]), result)
+
+
+def _program(group: Group, first: Member, loops: Sequence[Any]) -> Sequence[Any]:
+    operands = (*first.inputs, *first.outputs)
     roles = [(s.dtype.compute if s.immediate else s.dtype, s.immediate) for s in operands]
     steps = [
         (fn, dtype, slot, counted(args))
         for (fn, dtype, args), slot in zip(group.steps, _slots(group))
     ]
-    loops = [_loops(member) for member in all_members]
-    # Optimizer state decays into denormals, so writes of training state flush them.
-    flushes = group.guarded
-    return Recipe(
-        "map",
-        (group.inputs, flushes, counted(roles), counted(steps), group.results, counted(loops)),
-    )
+    stored = group.results[: len(first.outputs)]
+    return group.inputs, counted(roles), counted(steps), stored, counted(loops)
 
 
 def _with_copied_results(group: Group) -> Group:
@@ -58,11 +69,11 @@ def _slots(group: Group) -> list[int]:
     return slots
 
 
-def _loops(member: Member) -> Sequence[Any]:
+def _loops(member: Member, result: Spec) -> Sequence[Any]:
     """Outer loops over matrices, and how each operand steps through them."""
-    shape = member.outputs[0].shape
+    shape = result.shape
     strides = [broadcast_strides(spec, shape) for spec in (*member.inputs, *member.outputs)]
-    sizes, (_, *steps) = coalesce(shape, strides[len(member.inputs)], *strides)
+    sizes, (_, *steps) = coalesce(shape, result.strides, *strides)
     if len(sizes) == 1:
         sizes, steps = (1, *sizes), [(0, *own) for own in steps]
     order = _loop_order(sizes, steps)

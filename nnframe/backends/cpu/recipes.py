@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from nnframe.backends.cpu.conv import describe_conv
-from nnframe.backends.cpu.groups import describe_map
+from nnframe.backends.cpu.groups import describe_map, describe_map_reduce
 from nnframe.backends.cpu.recipe import Recipe, counted, floating
 from nnframe.core import dtypes
 from nnframe.core.kernel import Call
@@ -16,7 +16,7 @@ from nnframe.core.spec import Order, Spec, channels_last, coalesce, dense_stride
 from nnframe.errors import bad_index
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
 from nnframe.ops.creation import IOTA
-from nnframe.ops.fused import EPILOGUE, Epilogue
+from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue
 from nnframe.ops.gather import GATHER, SCATTER
 from nnframe.ops.linalg import MATMUL
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
@@ -53,6 +53,7 @@ def _steps(spec: Spec) -> list[int]:
 
 
 _describes(MAP)(describe_map)
+_describes(MAP_REDUCE)(describe_map_reduce)
 _describes(CONV, channels_last, None, row_major)(describe_conv)
 _describes(CONV_INPUT_GRAD, channels_last, None)(describe_conv)
 _describes(CONV_WEIGHT_GRAD, channels_last, channels_last, None)(describe_conv)

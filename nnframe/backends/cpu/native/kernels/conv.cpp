@@ -47,7 +47,7 @@ public:
             Range own = share(panels.count, splits, task % splits);
             for (i64 panel = own.begin; panel < own.end; panel++) {
                 if (shape.depthwise()) multiply_depthwise(regions[piece], pixels, packed, bias);
-                else multiply(regions[piece], pixels, panel, packed, bias);
+                else multiply(regions[piece], pixels, panel, packed, bias, tail, target);
             }
             if (tail.empty()) return;
             Range channels = panels.channels_of(own);
@@ -83,7 +83,7 @@ private:
     }
 
     void multiply(const Region& region, const Pixels& pixels, i64 index, const T* packed,
-                  const T* bias) const {
+                  const T* bias, const Epilogue<T>& tail, const T* target) const {
         Panel panel = panels[index];
         const i64 from = panel.group * depth, to = panel.group * columns + panel.first;
         Tile<T> tile;
@@ -96,10 +96,12 @@ private:
             Range own = share(spans, slices, slice);
             tile.spans = region.spans.data() + own.begin, tile.span_count = own.size();
             tile.accumulate = slice > 0;
+            const bool prefetches = slice == 0 && !tail.empty();
             i64 next = 0;
             tile.each_height(pixels.count, [&](int i) NF_LAMBDA {
                 tile.a[i] = pixels.sources[next] + from;
                 tile.c[i] = pixels.targets[next++] + to;
+                if (prefetches) tail.prefetch(tile.c[i] - target, panel.columns);
             });
         }
     }

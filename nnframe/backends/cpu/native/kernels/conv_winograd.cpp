@@ -117,7 +117,9 @@ public:
         splits =
             std::min<i64>({panels.count, threads, ceil_div(panels.count * weights.size(), LARGE)});
         while (threads % splits) splits--;
-        slices = std::min(threads / splits, squares);
+        // Where there is work enough, several slices a thread even out the cores.
+        i64 each = threads > 1 ? std::clamp<i64>(squares / (4 * BLOCK * threads), 1, 4) : 1;
+        slices = std::min(threads / splits * (splits == 1 ? each : 1), squares);
         partials = set_aside<T>(slices * panels.count * weights.size());
     }
 

@@ -29,6 +29,13 @@ public:
         return gates ? gate(value, at.load(keeper + offset)) : value;
     }
 
+    void prefetch(i64 offset, i64 count) const {
+        for (i64 i = offset; i < offset + count; i += CACHE_LINE / sizeof(T)) {
+            if (adds) __builtin_prefetch(addend + i, 0, 2);
+            if (gates) __builtin_prefetch(keeper + i, 0, 2);
+        }
+    }
+
     // For elements that are stored already.
     void apply_to(T* output, i64 offset, i64 count) const {
         const Epilogue own = *this;  // so that stores cannot alias it

@@ -36,17 +36,22 @@ void pack_strip(T* panels, Matrix<const T> b, i64 rows, i64 columns) {
         pack_panel(panels + j * rows, b.from(0, j), rows, std::min(PANEL<T>, columns - j));
 }
 
+// Whether so many columns use A often enough to repay packing it.
+template <class T>
+bool packs_a(const Product<T>& p, i64 columns) {
+    return columns > (p.a.column_step == 1 ? 8 : 1) * PANEL<T>;
+}
+
 template <class T>
 void multiply_by_tiles(const Product<T>& p, Range rows, Range columns, T* scratch) {
     i64 step = odd_lines<T>(std::min(p.depth, DEPTH));
     Matrix<T> block{scratch + step * p.STRIP, step};
-    bool packs_a = columns.size() > (p.a.column_step == 1 ? 8 : 1) * PANEL<T>;
     i64 strip = p.b.column_step == 1 ? p.STRIP : PANEL<T>, slices = ceil_div(p.depth, DEPTH);
     Tile<T> tile;
     for (i64 slice = 0; slice < slices; slice++) {
         Range k = share(p.depth, slices, slice, LANES<T>);
         Matrix<const T> a = p.a.from(rows.begin, k.begin);
-        if (packs_a) {
+        if (packs_a(p, columns.size())) {
             copy(block, a, rows.size(), k.size());
             a = block;
         }
@@ -73,19 +78,23 @@ struct Grid {
 };
 
 // The cut of C into blocks with which the last thread should finish first. Each block packs its own
-// operands, which needs no barrier, and costs as much as a few more rows and columns.
+// operands, which needs no barrier, and costs as much as a few more rows and columns. Cores seldom
+// run evenly, so some of a block's time is also lost in waiting for the last.
 template <class T>
 Grid choose_grid(const Product<T>& p, int threads) {
     constexpr i64 HEIGHT = tile_rows<T>(PANEL<T>), PACKING = LANES<T>;
+    const double waiting = threads > 1 ? 0.25 : 0;
     i64 fewest = ceil_div(p.rows, p.BLOCK_ROWS), panels = ceil_div(p.columns, NARROWEST<T>);
     i64 tiles = ceil_div(p.rows, HEIGHT);
     Grid best{fewest, 1};
     double least = INFINITY;
     for (i64 down = fewest; down <= std::min(tiles, fewest + threads - 1); down++)
-        for (i64 across = 1; across <= std::min<i64>(panels, threads); across++) {
-            double cost = double(ceil_div(p.batch * down * across, threads)) *
-                          (ceil_div(tiles, down) * HEIGHT + PACKING) *
-                          (ceil_div(panels, across) * NARROWEST<T> + PACKING);
+        for (i64 across = 1; across <= std::min<i64>(panels, 4 * threads); across++) {
+            i64 height = ceil_div(tiles, down) * HEIGHT,
+                width = ceil_div(panels, across) * NARROWEST<T>;
+            double rounds = ceil_div(p.batch * down * across, threads) + waiting;
+            double cost =
+                rounds * (height + PACKING) * (width + (packs_a(p, width) ? PACKING : PACKING / 4));
             if (cost < least) least = cost, best = {down, across};
         }
     return best;

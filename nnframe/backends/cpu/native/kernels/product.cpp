@@ -83,6 +83,7 @@ struct Grid {
 template <class T>
 Grid choose_grid(const Product<T>& p, int threads) {
     constexpr i64 HEIGHT = tile_rows<T>(PANEL<T>), PACKING = LANES<T>;
+    constexpr i64 CACHED = (256 << 10) / sizeof(T);
     const double waiting = threads > 1 ? 0.25 : 0;
     i64 fewest = ceil_div(p.rows, p.BLOCK_ROWS), panels = ceil_div(p.columns, NARROWEST<T>);
     i64 tiles = ceil_div(p.rows, HEIGHT);
@@ -93,8 +94,9 @@ Grid choose_grid(const Product<T>& p, int threads) {
             i64 height = ceil_div(tiles, down) * HEIGHT,
                 width = ceil_div(panels, across) * NARROWEST<T>;
             double rounds = ceil_div(p.batch * down * across, threads) + waiting;
+            bool reads_a_cheaply = !packs_a(p, width) && p.rows * p.depth <= CACHED;
             double cost =
-                rounds * (height + PACKING) * (width + (packs_a(p, width) ? PACKING : PACKING / 4));
+                rounds * (height + PACKING) * (width + (reads_a_cheaply ? PACKING / 4 : PACKING));
             if (cost < least) least = cost, best = {down, across};
         }
     return best;

@@ -17,7 +17,7 @@ class Filter : public Pass {
 
 public:
     explicit Filter(Recipe& recipe)
-        : Pass(recipe, BLOCK), biased(recipe.next()), epilogue(recipe),
+        : Pass(recipe, BLOCK, BLOCK), biased(recipe.next()), epilogue(recipe),
           packed(set_aside<T>(panels.count * weights.size())) {
         // Idle threads get panels of their own, and then smaller blocks.
         blocks = ceil_div(squares, block);
@@ -111,7 +111,7 @@ class FilterGradient : public Pass {
     static constexpr i64 BLOCK = 96;  // the depth of a tile's sum
 
 public:
-    explicit FilterGradient(Recipe& recipe) : Pass(recipe, BLOCK) {
+    explicit FilterGradient(Recipe& recipe) : Pass(recipe, BLOCK / 2, BLOCK) {
         // Large weights are shared out by panels rather than summed by each thread.
         constexpr i64 LARGE = (1 << 20) / sizeof(T);
         splits =

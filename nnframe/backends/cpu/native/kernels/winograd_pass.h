@@ -50,6 +50,8 @@ struct Square {
 
 class Pass : public Kernel {
 protected:
+    static constexpr i64 CACHED = (700 << 10) / sizeof(T);
+
     ConvShape shape;
     bool backward;
     i64 pitch;  // a square's outputs along an axis
@@ -61,13 +63,16 @@ protected:
     Planes weights;        // one panel's
     i64 scratch;           // an offset in the workspace
 
-    Pass(Recipe& recipe, i64 block)
+    // A block has from `least` to `most` squares, by how many fit in a thread's cache.
+    Pass(Recipe& recipe, i64 least, i64 most)
         : Kernel(recipe), shape(recipe), backward(recipe.next()),
           pitch(SIDE + 1 - shape.width.kernel), source(source_of(shape, backward)),
           target(target_of(shape, backward)), down(ceil_div(target.height, pitch)),
           across(ceil_div(target.width, pitch)), squares(shape.images * down * across),
-          panels(shape, target.channels), block(block), spread(block, source.channels),
-          mixed(block, panels.width), weights(source.channels, panels.width) {
+          panels(shape, target.channels),
+          block(std::clamp(CACHED / (POINTS * (source.channels + panels.width)), least, most)),
+          spread(block, source.channels), mixed(block, panels.width),
+          weights(source.channels, panels.width) {
         expect_cycles(double(squares) * panels.count * weights.size() / MULTIPLIES_PER_CYCLE<T>);
         scratch = set_aside<T>(threads * (spread.size() + mixed.size()));
         flushes = true;

@@ -18,7 +18,7 @@ from concurrent.futures import wait
 import numpy as np
 import worker
 from report import machine, parser_for, print_head, print_row
-from variants import COMPILED, EAGER, PEERS, Variant
+from variants import BEST_PEERS, COMPILED, EAGER, PEERS, Variant
 from worker import Worker, batches, caches_in
 from workloads import WORKLOADS, initial_weights
 
@@ -102,7 +102,7 @@ def milliseconds(rounds: list[float] | None) -> str:
 
 
 def chosen_peers(args: argparse.Namespace) -> list[Variant]:
-    keys = args.peers or (["tuned", "compile", "jax"] if args.compiled else ["eager"])
+    keys = args.peers or (BEST_PEERS[args.device] if args.compiled else ["eager"])
     peers = []
     for peer in (PEERS[key] for key in dict.fromkeys(keys)):
         if importlib.util.find_spec(peer.library):

@@ -8,6 +8,7 @@ With --caches, `compare.py --compiled` can go on from what was compiled here.
 from __future__ import annotations
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -94,7 +95,9 @@ def print_costs(figures: dict[str, Figures]) -> None:
 
 def import_seconds(module: str) -> float:
     code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
-    return float(subprocess.check_output([sys.executable, "-c", code]))
+    # Installed packages have their bytecode, so a checkout must be allowed to keep its own.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
 
 def print_imports(rounds: int = 5) -> None:

@@ -67,3 +67,8 @@ PEERS = {
     ),
     "jax": Variant("jax.jit", "jax", compiled=True),
 }
+# On the CPU, PyTorch's fused Adam is faster than the one that its compiler makes.
+BEST_PEERS = {
+    "cpu": ["tuned", "compile", "jax"],
+    "cuda": ["tuned", "compile", "compile-all", "jax"],
+}

@@ -148,9 +148,11 @@ def test_an_epilogue_equals_the_separate_ops(case, precision):
         outputs = [allocate(x._spec) for x in (y, *statistics)]
         then = Epilogue(op, attrs, bool(add), bool(relu), bool(gated))
         kernel = prepare(EPILOGUE, then, operands, outputs)
-        if kernel is None:  # a library's kernel, which cannot do it or would lose the NaN
-            assert precision != "tf32"
-            assert op is CONV_INPUT_GRAD or (op is MATMUL and (relu or gated))
+        if kernel is None:
+            by_library = precision != "tf32" and op is not CONV and op is not BATCH_NORM
+            assert (by_library and (relu or gated or op is not MATMUL)) or (
+                op is BATCH_NORM and gated
+            )
             continue
         launch(kernel, *operands, *outputs)
         expected = y + addend if add else y

@@ -121,7 +121,7 @@ class Product:
     def __init__(
         self, dtype: DType, tf32: bool, batch: int, a: Matrix, b: Matrix, y: Matrix, extras: Extras
     ) -> None:
-        self._handle = _handle(current_device())
+        self._handle, self._extras = _handle(current_device()), extras
         self._operation = _operation(dtype, tf32, a, b, extras)
         self._layouts = [matrix.describe(dtype, batch) for matrix in (a, b, y, y)]
         self._choice, found = _Heuristic(), ctypes.c_int()
@@ -160,7 +160,8 @@ class Product:
         except MemoryError:
             return False
         api.memsetAsync(nans.ptr, 0xFF, nbytes, stream.ptr)
-        self.launch(nans.ptr, nans.ptr, nans.ptr, nans.ptr, 0, y.ptr, workspace.ptr)
+        bias, addend = (nans.ptr * there for there in self._extras[:2])
+        self.launch(nans.ptr, nans.ptr, bias, addend, 0, y.ptr, workspace.ptr)
         first = ctypes.c_uint64()
         api.memcpyAsync(
             ctypes.addressof(first), y.ptr, dtype.itemsize, api.memcpyDeviceToHost, stream.ptr
@@ -177,10 +178,10 @@ def plan(
         return None
     try:
         product = Product(dtype, tf32, batch, a, b, y, extras)
+        if extras.relu and not product.keeps_nan(dtype, a, b, y, batch=batch):
+            return None
     except LibraryError as error:
         if error.status in (_INVALID_VALUE, _NOT_SUPPORTED):
             return None
         raise
-    if extras.relu and not product.keeps_nan(dtype, a, b, y, batch=batch):
-        return None
     return product.launch, product.workspace

@@ -12,6 +12,7 @@ from cupy.cuda import alloc
 
 from nnframe.backends.cuda import cudnn, disk
 from nnframe.backends.cuda.cudnn import Descriptor, Type
+from nnframe.backends.cuda.graph import Graph, Task
 from nnframe.backends.cuda.launch import Launch
 from nnframe.backends.cuda.library import LibraryError
 from nnframe.backends.cuda.runtime import (
@@ -150,9 +151,11 @@ def _time(launch: Launch, sizes: list[int]) -> float:
         for address, size in zip(words[:2], sizes):
             api.memsetAsync(address, 0, size, stream.ptr)
         launch(*words)  # the first run loads the engine
+        # In a graph, as a small convolution takes less time than its launch.
+        graph = Graph([Task(lambda: launch(*words), range(i)) for i in range(3)])
+        graph.launch(stream.ptr)
         start = stream.record(Event())
-        for _ in range(3):
-            launch(*words)
+        graph.launch(stream.ptr)
         end = stream.record(Event())
         end.synchronize()
         return float(get_elapsed_time(start, end))

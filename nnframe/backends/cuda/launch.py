@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_void_p
-from functools import cache
+from functools import cache, cached_property
 
 from nnframe.backends.cuda import library, nvrtc
 from nnframe.backends.cuda.nvrtc import THREADS
@@ -69,22 +69,33 @@ def overlapping() -> Iterator[None]:
         _scratch.attributes = b""
 
 
+class Function:
+    """A kernel that compiles in the background, beside others, until its first launch."""
+
+    def __init__(self, source: str, kernel: str, options: tuple[str, ...]) -> None:
+        self._built = nvrtc.start(source, kernel, capability(), *options)
+
+    @cached_property
+    def address(self) -> int:
+        symbol, code = self._built()
+        module, function = c_void_p(), c_void_p()
+        api.memGetInfo()  # binds a context, as above
+        _load_module(byref(module), code)
+        _get_function(byref(function), module, symbol)
+        return function.value or 0
+
+
 @cache
-def _function(index: int, source: str, kernel: str, options: tuple[str, ...]) -> int:
-    symbol, code = nvrtc.build(source, kernel, capability(), *options)
-    module, function = c_void_p(), c_void_p()
-    api.memGetInfo()  # binds a context, as above
-    _load_module(byref(module), code)
-    _get_function(byref(function), module, symbol)
-    return function.value or 0
+def _function(index: int, source: str, kernel: str, options: tuple[str, ...]) -> Function:
+    return Function(source, kernel, options)
 
 
-def compiled(source: str, kernel: str, *options: str) -> int:
-    """A kernel, loaded on the current device."""
+def compiled(source: str, kernel: str, *options: str) -> Function:
+    """A kernel for the current device."""
     return _function(current_device(), source, kernel, options)
 
 
-def instance(file: str, template: str, *arguments: object) -> int:
+def instance(file: str, template: str, *arguments: object) -> Function:
     """A kernel from a file. The template's arguments are dtypes, numbers, flags or C++."""
     names = ", ".join(_spelled(argument) for argument in arguments)
     return compiled(nvrtc.read(file), f"{template}<{names}>" if arguments else template)
@@ -96,7 +107,7 @@ def _spelled(argument: object) -> str:
     return str(getattr(argument, "name", argument))
 
 
-def bind(function: int, blocks: int, words: int, *constants: float) -> Launch:
+def bind(function: Function, blocks: int, words: int, *constants: float) -> Launch:
     """A launch on the current stream that passes its `words` arguments and then the constants.
 
     Each constant becomes an int64 or a float64, and structs are given member by member.
@@ -111,7 +122,7 @@ def bind(function: int, blocks: int, words: int, *constants: float) -> Launch:
         buffer, config, extra = _scratch.parts
         stream = get_current_stream().ptr
         pack(buffer, 0, geometry, stream, _scratch.attributes, size, *arguments, tail)
-        _launch_kernel(config, function, None, extra)
+        _launch_kernel(config, function.address, None, extra)
 
     return launch
 

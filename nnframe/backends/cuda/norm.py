@@ -11,6 +11,9 @@ from nnframe.core.spec import Spec, channels_last
 from nnframe.ops.fused import Epilogue
 from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
 
+BATCH = 4  # as in batch_norm.cu
+CACHED = 1 << 23  # bytes of an operand that is likely to be in the L2 cache
+
 
 class _Grid:
     """The blocks that both launches of a pass share out a (rows, channels) matrix to."""
@@ -19,12 +22,14 @@ class _Grid:
         channels = x.shape[1]
         lanes = 1 if channels % 4 else 4
         rows, packs = x.numel // channels, channels // lanes
-        columns = min(power_of_two(packs), 32 // lanes)
+        widest = 16 if x.nbytes <= CACHED else 32  # channels; whole lines count only in DRAM
+        columns = min(power_of_two(packs), widest // lanes)
         tiles = ceil_div(packs, columns)
         # Each block of the second launch reads every split's sums, so there must not be too many.
         most = min(processors(), ceil_div(4 * processors(), tiles))
-        splits = min(ceil_div(rows, 8 * THREADS // columns), most)
+        splits = min(ceil_div(rows, BATCH * THREADS // columns), most)
         self.kinds, self.tiling = (x.dtype, lanes), (rows, packs, columns, splits)
+        self.per_row = 1 / rows
         self.blocks, self.workspace = tiles * splits, splits * channels * 2 * 8
 
     def bind(self, kernel: str, words: int, *constants: float) -> Launch:
@@ -33,14 +38,16 @@ class _Grid:
 
 
 @epilogue.register(BATCH_NORM, channels_last)
-def _batch_norm(call: Call, then: Epilogue) -> Kernel:
+def _batch_norm(call: Call, then: Epilogue) -> Kernel | None:
+    if then.gate:
+        return None
     grid = _Grid(call.inputs[0])
     moments = grid.bind("moments", 2)
-    normalize = grid.bind("normalize", 9, float(call.attrs), then.relu)
+    normalize = grid.bind("normalize", 8, grid.per_row, float(call.attrs), then.relu)
 
-    def launch(*words: int) -> None:
-        moments(words[0], words[-1])
-        normalize(*words)
+    def launch(x: int, weight: int, bias: int, addend: int, gate: int, *rest: int) -> None:
+        moments(x, rest[-1])
+        normalize(x, weight, bias, addend, *rest)
 
     return epilogue.kernel("batch_norm", call, then, launch, grid.workspace)
 
@@ -48,7 +55,8 @@ def _batch_norm(call: Call, then: Epilogue) -> Kernel:
 @KERNELS.register(BATCH_NORM_GRAD, channels_last)
 def _batch_norm_grad(call: Call) -> Kernel:
     grid = _Grid(call.inputs[1])
-    add_up, gradient = grid.bind("gradient_sums", 4), grid.bind("gradient", 9, float(call.attrs))
+    add_up = grid.bind("gradient_sums", 4)
+    gradient = grid.bind("gradient", 9, grid.per_row, float(call.attrs))
 
     def launch(*words: int) -> None:
         g, x, _, mean, *_, sums = words

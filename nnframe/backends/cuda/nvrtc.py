@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from nnframe.backends.cuda.library import LibraryError
 
 THREADS = 256  # of every block
 _FOLDER = Path(__file__).parent
+_compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 12), "nvrtc")  # it releases the GIL
 
 
 @cache
@@ -33,6 +37,14 @@ def build(source: str, kernel: str, arch: int, *options: str) -> tuple[bytes, by
     entry = disk.cached(key, lambda: b"\0".join(_compile(source, kernel, options)))
     symbol, _, code = entry.partition(b"\0")
     return symbol, code
+
+
+def start(source: str, kernel: str, arch: int, *options: str) -> Callable[[], tuple[bytes, bytes]]:
+    """Begin a `build` in another thread, and return what waits for it."""
+    try:
+        return _compilers.submit(build, source, kernel, arch, *options).result
+    except RuntimeError:  # no thread starts once the main one has ended
+        return lambda: build(source, kernel, arch, *options)
 
 
 @cache

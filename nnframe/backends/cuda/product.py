@@ -11,6 +11,8 @@ from nnframe.core.spec import Ints, Spec, broadcast_strides, row_major
 from nnframe.ops.fused import Epilogue
 from nnframe.ops.linalg import MATMUL
 
+TILED_WORK = 1 << 27  # multiplications; cuBLASLt is faster past it
+
 Planned = tuple[Launch, int]  # on (a, b, bias, addend, gate, y, workspace), and the last's size
 
 
@@ -39,7 +41,7 @@ def _by_tiles(call: Call, then: Epilogue, a: Spec, b: Spec, y: Spec) -> Planned 
     if not (call.settings.tf32_matmul and y.shape[0] == 1 and tiles.suits(a, b, y)):
         return None
     left, right = (tiles.matrix(x.shape[1], x.shape[2], x.strides[1:], x.aligned) for x in (a, b))
-    return tiles.plan(left, right.transposed(), then.relu)
+    return tiles.plan(left, right.transposed(), then.relu, TILED_WORK)
 
 
 def _by_library(call: Call, then: Epilogue, a: Spec, b: Spec, y: Spec) -> Planned | None:

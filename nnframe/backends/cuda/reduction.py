@@ -12,6 +12,7 @@ from nnframe.backends.cuda import codegen
 from nnframe.backends.cuda.codegen import Access, Variant
 from nnframe.backends.cuda.launch import (
     KERNELS,
+    Function,
     Launch,
     bind,
     blocks_for,
@@ -71,7 +72,7 @@ def _split(work: _Division) -> _Division:
     return work._replace(splits=max(to_fill_the_gpu, ceil_div(run, LONGEST_RUN)))
 
 
-Compile = Callable[[str, str, int, int], int]  # (state, output's type, kept loops, reduced loops)
+Compile = Callable[[str, str, int, int], Function]  # of state, output's type, loops kept, reduced
 
 
 def _of_tensor(kind: str) -> Compile:
@@ -140,7 +141,7 @@ def _map_reduce(call: Call) -> Kernel | None:
     )
     kinds = tuple(spec.dtype for spec in (*call.inputs, values))
 
-    def function(state: str, out: str, kept: int, reduced: int) -> int:
+    def function(state: str, out: str, kept: int, reduced: int) -> Function:
         variant = Variant(kinds, accesses, 1, reduced)
         source = codegen.reducing_source(group, variant, kept, state, out)
         return compiled(source, "map_reduce", "-fmad=false")

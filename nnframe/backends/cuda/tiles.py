@@ -5,6 +5,7 @@ Each is one matrix product whose operands are described by nested loops; see til
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import NamedTuple
 
 from nnframe.backends.cuda.launch import Launch, bind, ceil_div, instance, power_of_two
@@ -14,7 +15,6 @@ from nnframe.core import dtypes
 from nnframe.core.spec import Ints, Spec
 from nnframe.ops.conv import Conv
 
-MOST_WORK = 1 << 30  # multiplications; past it, staging through shared memory wins
 MOST_ELEMENTS = 1 << 24  # that an operand spans; offsets then fit in 32 bits
 CHUNK, WARPS = 16, THREADS // 32
 _STILL = (0, 0, 0)
@@ -36,9 +36,11 @@ class Axis(NamedTuple):
     def length(self) -> int:
         return self.sizes[0] * self.sizes[1] * self.sizes[2]
 
-    def fields(self) -> Ints:
-        divisors = (*_divisor(self.sizes[1]), *_divisor(self.sizes[2]))
-        return (self.length, *divisors, *self.start, *(n for step in self.steps for n in step))
+    def loops(self) -> Ints:
+        return (self.length, *_divisor(self.sizes[1]), *_divisor(self.sizes[2]))
+
+    def moves(self) -> Ints:
+        return tuple(chain(self.start, *self.steps))
 
 
 def _line(size: int, stride: int) -> Axis:
@@ -48,7 +50,8 @@ def _line(size: int, stride: int) -> Axis:
 class Operand(NamedTuple):
     rows: Axis
     depth: Axis
-    image: Ints | None = None  # (height, width, shift), unless it is a plain matrix
+    kind: str = "MATRIX"  # a `Kind` of tiles.cu
+    image: Ints = (0, 0)
     aligned: bool = True
 
     def transposed(self) -> Operand:
@@ -56,7 +59,7 @@ class Operand(NamedTuple):
 
     def _runs(self, along: Axis, other: Axis, lanes: int) -> bool:
         """Whether `lanes` neighbours along an axis make one aligned load."""
-        unit = 1 << self.image[2] if self.image else 1
+        unit = 2 if self.kind == "SPREAD" else 1
         if along.steps[2] != (unit, 0, 0) or along.sizes[2] % lanes or not self.aligned:
             return False
         jumps = (along.start, other.start, *along.steps[:2], *other.steps)
@@ -64,14 +67,13 @@ class Operand(NamedTuple):
 
     def reader(self, rows: int) -> str:
         """The `Reader` of tiles.cu for `rows` rows a thread."""
-        nesting = "MATRIX" if not self.image else "ANY" if self.depth.sizes[2] % 4 else "QUADS"
         run = "ROWS" if self._runs(self.rows, self.depth, rows) else "NONE"
         if self._runs(self.depth, self.rows, 4):
             run = "DEPTH"
-        return f"Reader<{rows}, {nesting}, {run}>"
+        return f"Reader<{rows}, {self.kind}, {run}, {str(self.depth.sizes[2] % 4 == 0).lower()}>"
 
     def fields(self) -> Ints:
-        return (*self.rows.fields(), *self.depth.fields(), *(self.image or _STILL))
+        return (*self.rows.loops(), *self.rows.moves(), *self.depth.moves(), *self.image)
 
 
 def matrix(rows: int, depth: int, strides: Ints, aligned: bool = True) -> Operand:
@@ -89,9 +91,8 @@ def _patches(x: Spec, w: Spec, pixels: Ints, geometry: tuple[Ints, ...], shift: 
     image = (height * width * channels << shift, 0, 0)
     rows = Axis((batch, *pixels), (image, move(stride[0], 0), move(0, stride[1])), move(*start))
     taps = (move(dilation[0], 0), move(0, dilation[1]), (1 << shift, 0, 0))
-    return Operand(
-        rows, Axis((*w.shape[2:], channels), taps), (height << shift, width << shift, shift)
-    )
+    depth, size = Axis((*w.shape[2:], channels), taps), (height << shift, width << shift)
+    return Operand(rows, depth, "SPREAD" if shift else "PATCHES", size)
 
 
 def _negated(values: Ints) -> Ints:
@@ -110,7 +111,7 @@ def input_gradient(conv: Conv, g: Spec, w: Spec, dx: Spec) -> tuple[Operand, Ope
     patches = _patches(g, w, dx.shape[2:], geometry, conv.stride[0] // 2)
     _, channels, height, width = w.shape
     steps = tuple((taps * channels, 0, 0) for taps in (width, 1, height * width))
-    return patches, Operand(_line(channels, 1), Axis(patches.depth.sizes, steps), (1, 1, 0))
+    return patches, Operand(_line(channels, 1), Axis(patches.depth.sizes, steps), "FILTERS")
 
 
 def weight_gradient(conv: Conv, g: Spec, x: Spec, dw: Spec) -> tuple[Operand, Operand] | None:
@@ -128,16 +129,14 @@ class Sharing(NamedTuple):
 
 
 def _share(m: int, n: int, k: int) -> Sharing:
-    rows, columns = (4 if size > 16 else 2 for size in (m, n))
+    """The largest tiles that give each multiprocessor a block, and as many warps as fill them."""
     chunks, warps = ceil_div(k, CHUNK), WARPS * processors()
-
-    def tiles() -> int:
-        return ceil_div(m, 8 * rows) * ceil_div(n, 8 * columns)
-
-    if tiles() * chunks < 4 * warps:  # so little work that only latency counts
-        rows = columns = 2
-    team = min(power_of_two(ceil_div(warps, tiles())), power_of_two(chunks), WARPS)
-    splits = min(2 * warps // (tiles() * team), chunks // (4 * team))
+    for rows, columns in ((4, 4), (4, 2), (2, 4), (2, 2)):
+        tiles = ceil_div(m, 8 * rows) * ceil_div(n, 8 * columns)
+        if m > 8 * (rows - 2) and n > 8 * (columns - 2) and tiles * chunks >= 4 * warps:
+            break
+    team = min(power_of_two(ceil_div(warps, tiles)), power_of_two(chunks), WARPS)
+    splits = min(2 * warps // (tiles * team), chunks // (4 * team))
     return Sharing(rows, columns, team, splits if splits > 2 else 1)
 
 
@@ -147,14 +146,14 @@ def suits(*operands: Spec) -> bool:
     return small and operands[0].dtype is dtypes.float32 and capability() >= 80
 
 
-def plan(a: Operand, b: Operand, relu: bool) -> tuple[Launch, int] | None:
+def plan(a: Operand, b: Operand, relu: bool, most_work: int) -> tuple[Launch, int] | None:
     """A launch on (a, b, bias, addend, gate, y, workspace) and its workspace, if the work is small.
 
-    What is absent is 0.
+    What is absent is 0. Work is counted in multiplications.
     """
     m, n, k = a.rows.length, b.rows.length, a.depth.length
-    reach = max(abs(field) for axis in (*a[:2], *b[:2]) for field in sum(axis.steps, axis.start))
-    if max(m, 16) * max(n, 16) * max(k, CHUNK) > MOST_WORK or reach > MOST_ELEMENTS:
+    reach = max(abs(field) for axis in (*a[:2], *b[:2]) for field in axis.moves())
+    if max(m, 16) * max(n, 16) * max(k, CHUNK) > most_work or reach > MOST_ELEMENTS:
         return None
     rows, columns, team, splits = _share(m, n, k)
     length = ceil_div(k, splits * CHUNK) * CHUNK
@@ -162,7 +161,8 @@ def plan(a: Operand, b: Operand, relu: bool) -> tuple[Launch, int] | None:
     blocks = ceil_div(ceil_div(m, 8 * rows) * across * team, WARPS) * splits
     function = instance("tiles.cu", "tiles", a.reader(rows), b.reader(columns), lanes)
     sharing = (*_divisor(splits), *_divisor(across), length, team.bit_length() - 1)
-    fields = (m, n, *a.fields(), *b.fields(), *sharing)
+    depth = (b if a.kind == "MATRIX" else a).depth
+    fields = (m, n, *a.fields(), *b.fields(), *depth.loops(), *sharing)
     multiply = bind(function, blocks, 6, relu and splits == 1, *fields)
     if splits == 1:
         return lambda *words: multiply(*words[:6]), 0

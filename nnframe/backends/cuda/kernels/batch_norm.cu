@@ -1,164 +1,188 @@
 // Batch norm of a (rows, channels) matrix, V channels a thread. Each pass is two launches on one
 // grid: the first leaves two sums for each channel and block, which the second adds up and uses.
-#include "epilogue.cuh"
+//
+// A layer of a small model is over in a few trips to the L2 cache, so loads go out in batches.
+#include "common.cuh"
 
-template <int V>
-struct Sums {
-    double first[V], second[V];
+constexpr int BATCH = 4;    // loads of one operand that a thread has in flight
+constexpr int WIDEST = 32;  // channels of a block
 
-    NF_INLINE Sums operator+(Sums other) const {
-        NF_LANES(i, V) other.first[i] += first[i], other.second[i] += second[i];
-        return other;
-    }
-};
+using Sums = Pack<double, 2>;
 
-// A block covers `columns` packs of channels, and one in `splits` of the rows.
+// A block covers `columns` packs of channels, a power of two, and one in `splits` of the rows.
 struct Tiling {
     int64 rows, packs, columns, splits;
 };
 
-// One thread's share: a pack of channels, and some of its rows.
+// One thread's share: a pack of channels, and some of its rows. Between the two launches it
+// stands for a single channel instead. Threads past the last channel repeat it, and store nothing.
+template <int V>
 struct Share : Tiling {
-    int64 pack, split;
-    int team, member;  // the threads of the block that have the same pack
+    int64 pack, channel, first_row, stride;
+    int split, team, width;
+    bool idle, leads;
 
     NF_INLINE explicit Share(Tiling tiling) : Tiling(tiling) {
-        team = THREADS / int(columns), member = threadIdx.x / int(columns);
-        split = blockIdx.x % uint32(splits);
-        pack = blockIdx.x / uint32(splits) * columns + threadIdx.x % int(columns);
+        const int bits = __ffs(columns) - 1;
+        const int64 first = int64(blockIdx.x / uint32(splits)) << bits;
+        split = blockIdx.x % uint32(splits), team = THREADS >> bits, width = V << bits;
+        first_row = split * team + (threadIdx.x >> bits), stride = splits * team;
+        pack = first + (threadIdx.x & (columns - 1));
+        channel = first * V + (threadIdx.x & (width - 1));
+        idle = pack >= packs, leads = split == 0 && threadIdx.x < width && channel < packs * V;
+        pack = min(pack, packs - 1), channel = min(channel, packs * V - 1);
     }
 
-    NF_INLINE bool idle() const { return pack >= packs; }
-    NF_INLINE bool leads() const { return split == 0 && member == 0; }
-    NF_INLINE int64 first_row() const { return split * team + member; }
-
-    template <class Visit>
-    NF_INLINE void each_row(Visit visit) const {
-#pragma unroll 4
-        for (int64 row = first_row(); row < rows; row += splits * team) visit(row * packs + pack);
+    // Calls `use(at, a[at], b[at])` for each row, and `prepare()` while the first are on their way.
+    template <class P, class Prepare, class Use>
+    NF_INLINE void each_row(const P* a, const P* b, Prepare prepare, Use use) const {
+        P of_a[BATCH], of_b[BATCH];
+        const auto load = [&](int64 row) {
+            NF_LANES(i, BATCH) {
+                const int64 at = min(row + i * stride, rows - 1) * packs + pack;
+                of_a[i] = a[at], of_b[i] = b[at];
+            }
+        };
+        load(first_row);
+        prepare();
+        for (int64 row = first_row; !idle; load(row)) {
+            NF_LANES(i, BATCH) {
+                if (row < rows) use(row * packs + pack, of_a[i], of_b[i]);
+                row += stride;
+            }
+            if (row >= rows) break;
+        }
     }
 
-    template <int V>
-    NF_INLINE void publish(Sums<V> sums, Sums<V>* partial) const {
+    NF_INLINE void publish(Pack<Sums, V> sums, Pack<Sums, V>* partial) const {
         sums = sum_team(sums, team, columns);
-        if (member == 0 && !idle()) partial[split * packs + pack] = sums;
+        if (threadIdx.x < columns && !idle) partial[split * packs + pack] = sums;
     }
 
-    template <int V>
-    NF_INLINE Sums<V> total(const Sums<V>* partial) const {
-        Sums<V> sums = {};
-#pragma unroll 4
-        for (int64 i = member; i < splits && !idle(); i += team)
-            sums = sums + partial[i * packs + pack];
-        return sum_team(sums, team, columns);
+    // The sums of `channel` over all blocks.
+    NF_INLINE Sums total(const Sums* partial) const {
+        const int members = THREADS / width;
+        Sums sums = {};
+        for (int first = threadIdx.x / width; first < splits; first += 2 * BATCH * members) {
+            Sums parts[2 * BATCH];
+            NF_LANES(i, 2 * BATCH)
+                parts[i] = partial[min(first + i * members, int(splits) - 1) * packs * V + channel];
+            NF_LANES(i, 2 * BATCH) if (first + i * members < splits) sums = sums + parts[i];
+        }
+        return sum_team(sums, members, width);
+    }
+
+    // From a value for `channel` to those for `pack`.
+    template <class Value>
+    NF_INLINE Pack<Value, V> spread(Value value) const {
+        __shared__ Pack<Value, V> table[WIDEST / V];
+        if (threadIdx.x < width) table[threadIdx.x / V][threadIdx.x % V] = value;
+        __syncthreads();
+        return table[threadIdx.x & (columns - 1)];
     }
 };
 
 // The sums of x and its square, measured from the first row. A thread measures from its own first
 // element instead, and moves its sums over in float64, so that a large mean costs no digits.
-template <class T, int V>
-NF_KERNEL moments(const Pack<T, V>* x, Sums<V>* partial, Tiling tiling) {
+template <class T, int V, class P = Pack<T, V>>
+NF_KERNEL moments(const P* x, Pack<Sums, V>* partial, Tiling tiling) {
+    const Share<V> share(tiling);
     follow();
-    const Share share(tiling);
-    Sums<V> sums = {};
-    if (!share.idle() && share.first_row() < share.rows) {
-        const Pack<T, V> origin = x[share.pack];
-        const Pack<T, V> own = x[share.first_row() * share.packs + share.pack];
-        Compute<T> first[V] = {}, second[V] = {};
-        int64 count = 0;
-        share.each_row([&](int64 at) {
-            const Pack<T, V> values = x[at];
-            NF_LANES(i, V) {
-                const auto deviation = widen(values[i]) - widen(own[i]);
-                first[i] += deviation;
-                second[i] += deviation * deviation;
-            }
-            count++;
-        });
+    const P origin = x[share.pack];
+    const P own = x[min(share.first_row, share.rows - 1) * share.packs + share.pack];
+    Compute<T> first[V] = {}, second[V] = {};
+    int64 count = 0;
+    share.each_row(x, x, [] {}, [&](int64, P values, P) {
         NF_LANES(i, V) {
-            const double shift = double(widen(own[i])) - widen(origin[i]);
-            sums.first[i] = first[i] + count * shift;
-            sums.second[i] = second[i] + shift * (first[i] + sums.first[i]);
+            const auto deviation = widen(values[i]) - widen(own[i]);
+            first[i] += deviation;
+            second[i] += deviation * deviation;
         }
+        count++;
+    });
+    Pack<Sums, V> sums;
+    NF_LANES(i, V) {
+        const double shift = double(widen(own[i])) - widen(origin[i]);
+        sums[i][0] = first[i] + count * shift;
+        sums[i][1] = second[i] + shift * (first[i] + sums[i][0]);
     }
     share.publish(sums, partial);
 }
 
-template <class T, int V, class W = Compute<T>>
-NF_KERNEL normalize(const Pack<T, V>* x, const W* weight, const W* bias, const T* addend,
-                    const T* gate, Pack<T, V>* __restrict__ y, W* means, W* variances,
-                    const Sums<V>* partial, Tiling tiling, double eps, int64 relu) {
+// `addend` may be null. The result is rounded before it is added, as separate ops would have it.
+template <class T, int V, class W = Compute<T>, class P = Pack<T, V>>
+NF_KERNEL normalize(const P* x, const W* weight, const W* bias, const P* addend, P* y, W* means,
+                    W* variances, const Sums* partial, Tiling tiling, double per_row, double eps,
+                    int64 relu) {
+    struct Line {
+        W mean, scale, shift;
+        W unused;  // keeps the size a power of two
+    };
+    const Share<V> share(tiling);
     follow();
-    const Share share(tiling);
-    const Sums<V> sums = share.total(partial);
-    if (share.idle()) return;
-    const double per_row = 1.0 / share.rows;
-    W mean[V], scale[V], shift[V];
-    NF_LANES(i, V) {
-        const int64 channel = share.pack * V + i;
-        const double offset = sums.first[i] * per_row;
-        const W variance = nf::relu(sums.second[i] * per_row - offset * offset);
-        mean[i] = widen(x[share.pack][i]) + offset;
-        scale[i] = weight[channel] * nf::rsqrt(variance + W(eps));
-        shift[i] = bias[channel];
-        if (share.leads()) means[channel] = mean[i], variances[channel] = variance;
-    }
-    share.each_row([&](int64 at) {
-        Pack<T, V> values = x[at];
-        NF_LANES(i, V) values[i] = convert<T>((widen(values[i]) - mean[i]) * scale[i] + shift[i]);
-        y[at] = Epilogue<T>{addend, gate, relu != 0}(values, at * V);
+    Pack<Line, V> lines;
+    const auto prepare = [&] {
+        const int64 c = share.channel;
+        const W origin = widen(reinterpret_cast<const T*>(x)[c]), gain = weight[c], shift = bias[c];
+        const Sums sums = share.total(partial);
+        const double offset = sums[0] * per_row;
+        const W mean = origin + offset, variance = nf::relu(sums[1] * per_row - offset * offset);
+        if (share.leads) means[c] = mean, variances[c] = variance;
+        lines = share.spread(Line{mean, gain * nf::rsqrt(variance + W(eps)), shift});
+    };
+    share.each_row(x, addend ? addend : x, prepare, [&](int64 at, P values, P added) {
+        NF_LANES(i, V) {
+            W value = (widen(values[i]) - lines[i].mean) * lines[i].scale + lines[i].shift;
+            if (addend) value = widen(convert<T>(value)) + widen(added[i]);
+            values[i] = convert<T>(relu ? nf::relu(value) : value);
+        }
+        y[at] = values;
     });
 }
 
 // The sums of g and of g * (x - mean).
-template <class T, int V, class W = Compute<T>>
-NF_KERNEL gradient_sums(const Pack<T, V>* g, const Pack<T, V>* x, const Pack<W, V>* means,
-                        Sums<V>* partial, Tiling tiling) {
+template <class T, int V, class W = Compute<T>, class P = Pack<T, V>>
+NF_KERNEL gradient_sums(const P* g, const P* x, const Pack<W, V>* means, Pack<Sums, V>* partial,
+                        Tiling tiling) {
+    const Share<V> share(tiling);
     follow();
-    const Share share(tiling);
-    Sums<V> sums = {};
-    if (!share.idle()) {
-        const Pack<W, V> mean = means[share.pack];
-        W first[V] = {}, second[V] = {};
-        share.each_row([&](int64 at) {
-            const Pack<T, V> grads = g[at], values = x[at];
-            NF_LANES(i, V) {
-                first[i] += widen(grads[i]);
-                second[i] += widen(grads[i]) * (widen(values[i]) - mean[i]);
-            }
-        });
-        NF_LANES(i, V) sums.first[i] = first[i], sums.second[i] = second[i];
-    }
+    const Pack<W, V> mean = means[share.pack];
+    W first[V] = {}, second[V] = {};
+    share.each_row(g, x, [] {}, [&](int64, P grads, P values) {
+        NF_LANES(i, V) {
+            first[i] += widen(grads[i]);
+            second[i] += widen(grads[i]) * (widen(values[i]) - mean[i]);
+        }
+    });
+    Pack<Sums, V> sums;
+    NF_LANES(i, V) sums[i] = {first[i], second[i]};
     share.publish(sums, partial);
 }
 
-template <class T, int V, class W = Compute<T>>
-NF_KERNEL gradient(const Pack<T, V>* g, const Pack<T, V>* x,
-                   const W* weight, const W* means, const W* variances, Pack<T, V>* __restrict__ dx,
-                   W* dweight, W* dbias, const Sums<V>* partial, Tiling tiling, double eps) {
+template <class T, int V, class W = Compute<T>, class P = Pack<T, V>>
+NF_KERNEL gradient(const P* g, const P* x, const W* weight, const W* means, const W* variances,
+                   P* dx, W* dweight, W* dbias, const Sums* partial, Tiling tiling, double per_row,
+                   double eps) {
+    struct Line {
+        W mean, scale, level, slope;
+    };
+    const Share<V> share(tiling);
     follow();
-    const Share share(tiling);
-    const Sums<V> sums = share.total(partial);
-    if (share.idle()) return;
-    const double per_row = 1.0 / share.rows;
-    W mean[V], scale[V], level[V], slope[V];
-    NF_LANES(i, V) {
-        const int64 channel = share.pack * V + i;
-        const W inverse = nf::rsqrt(variances[channel] + W(eps));
-        mean[i] = means[channel];
-        scale[i] = weight[channel] * inverse;
-        level[i] = sums.first[i] * per_row;
-        slope[i] = sums.second[i] * per_row * inverse * inverse;
-        if (share.leads()) {
-            dweight[channel] = sums.second[i] * inverse;
-            dbias[channel] = sums.first[i];
-        }
-    }
-    share.each_row([&](int64 at) {
-        Pack<T, V> grads = g[at], values = x[at];
+    Pack<Line, V> lines;
+    const auto prepare = [&] {
+        const int64 c = share.channel;
+        const W mean = means[c], gain = weight[c], variance = variances[c];
+        const Sums sums = share.total(partial);
+        const W inverse = nf::rsqrt(variance + W(eps));
+        if (share.leads) dweight[c] = sums[1] * inverse, dbias[c] = sums[0];
+        const W level = sums[0] * per_row, slope = sums[1] * per_row * inverse * inverse;
+        lines = share.spread(Line{mean, gain * inverse, level, slope});
+    };
+    share.each_row(g, x, prepare, [&](int64 at, P grads, P values) {
         NF_LANES(i, V) {
-            const W explained = level[i] + (widen(values[i]) - mean[i]) * slope[i];
-            grads[i] = convert<T>((widen(grads[i]) - explained) * scale[i]);
+            const auto [mean, scale, level, slope] = lines[i];
+            const W explained = level + (widen(values[i]) - mean) * slope;
+            grads[i] = convert<T>((widen(grads[i]) - explained) * scale);
         }
         dx[at] = grads;
     });

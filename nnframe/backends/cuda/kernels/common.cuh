@@ -97,7 +97,7 @@ struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
 
 template <class T, int V>
 NF_INLINE Pack<T, V> operator+(Pack<T, V> a, Pack<T, V> b) {
-    NF_LANES(i, V) a[i] += b[i];
+    NF_LANES(i, V) a[i] = a[i] + b[i];
     return a;
 }
 

@@ -2,7 +2,7 @@
 //
 // The operands fit in the L2 cache, so latency counts and bandwidth does not. A warp therefore
 // loads its fragments straight into registers, and warps share k out until the GPU is full.
-#include "epilogue.cuh"
+#include "common.cuh"
 
 constexpr int CHUNK = 16;  // values of k that a warp takes at a time, four for each thread
 
@@ -36,34 +36,42 @@ struct Step {
 };
 
 // Three nested loops, such as (image, row, column) or (tap's row, tap's column, channel).
-struct Axis {
+struct Loops {
     Int count;
     Divisor middle, inner;
-    Step start, steps[3];
+};
+
+struct Steps {
+    Step start, outer, middle, inner;
 
     template <bool NESTED>
-    NF_INLINE Place at(int i) const {
-        if constexpr (!NESTED) return steps[2] * i;
-        const int third = inner.peel(i), second = middle.peel(i);
-        return start * 1 + steps[0] * i + steps[1] * second + steps[2] * third;
+    NF_INLINE Place at(int i, const Loops& loops) const {
+        if constexpr (!NESTED) return inner * i;
+        const int third = loops.inner.peel(i), second = loops.middle.peel(i);
+        return start * 1 + outer * i + middle * second + inner * third;
     }
 };
 
-// Elements outside the image are 0. The input gradient of a convolution with stride 2^shift reads
-// an image spread out by zeros, whose offsets are that many times too large.
 struct Operand {
-    Axis rows, depth;
-    Int height, width, shift;
+    Loops rows;
+    Steps down, along;  // for a row, and for k
+    Int height, width;
 };
 
-enum Nesting { MATRIX, QUADS, ANY };  // QUADS: a thread's four k lie in one innermost loop
-enum Run { DEPTH, ROWS, NONE };       // the axis along which aligned neighbours load as one
+// What an operand is. PATCHES are of an image, and 0 outside it. The input gradient of a stride of
+// 2 reads an image that is SPREAD out by zeros, and whose offsets are twice too large.
+enum Kind { MATRIX, FILTERS, PATCHES, SPREAD };
+enum Run { DEPTH, ROWS, NONE };  // the axis along which aligned neighbours load as one
 
-// A thread's view of an operand: R of the tile's 8 * R rows.
-template <int R_, Nesting NESTING, Run RUN>
+// Loading from here instead of branching lets all of a chunk's loads go out together.
+__device__ Pack<float, 4> zeros;
+
+// A thread's view of an operand: R of the tile's 8 * R rows. With QUADS, its four values of k lie
+// in one innermost loop.
+template <int R_, Kind KIND, Run RUN, bool QUADS>
 struct Reader {
     static constexpr int R = R_, ACROSS = RUN == ROWS ? R : 1, ALONG = RUN == DEPTH ? 4 : 1;
-    static constexpr bool NESTED = NESTING != MATRIX, ADJACENT = RUN == ROWS;
+    static constexpr bool NESTED = KIND != MATRIX, ADJACENT = RUN == ROWS;
     using Fragment = Pack<Pack<float, 4>, R>;
 
     const float* data;
@@ -74,26 +82,24 @@ struct Reader {
     NF_INLINE Reader(const float* data, const Operand& operand, int first, int step)
         : data(data), operand(operand) {
         const int last = operand.rows.count - ACROSS;
-        NF_LANES(r, R) rows[r] = operand.rows.at<NESTED>(min(first + r * step, last));
+        NF_LANES(r, R) rows[r] = operand.down.at<NESTED>(min(first + r * step, last), operand.rows);
     }
 
-    NF_INLINE bool inside(Place at) const {
-        const bool between = (at.h | at.w) & ((1 << operand.shift) - 1);
-        return uint32(at.h) < operand.height && uint32(at.w) < operand.width && !between;
+    NF_INLINE bool exists(Place at) const {
+        const bool inside = (uint32(at.h) < operand.height) & (uint32(at.w) < operand.width);
+        return KIND < PATCHES || inside & (KIND == PATCHES || (at.h | at.w) % 2 == 0);
     }
 
-    NF_INLINE Fragment load(int k, int end) const {
-        using Piece = Pack<float, ACROSS * ALONG>;
-        const Axis& depth = operand.depth;
-        const Place first = depth.at<NESTED>(k);
+    NF_INLINE Fragment load(int k, int end, const Loops& depth) const {
         Fragment fragment;
         NF_LANES(j, 4 / ALONG) {
-            const Place own = NESTING == ANY ? depth.at<true>(k + j) : first + depth.steps[2] * j;
+            const Place own = operand.along.at<NESTED>(QUADS ? k : k + j, depth) +
+                              operand.along.inner * (QUADS ? j : 0);
             NF_LANES(r, R / ACROSS) {
                 const Place at = rows[r] + own;
-                const float* source = data + (NESTED ? at.offset >> operand.shift : at.offset);
-                Piece piece = {};
-                if (k + j < end && (!NESTED || inside(at))) piece = *(const Piece*)source;
+                const float* source = data + (at.offset >> (KIND == SPREAD));
+                source = (k + (QUADS ? 0 : j) < end) & exists(at) ? source : zeros.lanes;
+                const auto piece = *reinterpret_cast<const Pack<float, ACROSS * ALONG>*>(source);
                 NF_LANES(i, ACROSS * ALONG) fragment[r + i % ACROSS][j + i % ALONG] = piece[i];
             }
         }
@@ -101,10 +107,10 @@ struct Reader {
     }
 };
 
+// Tensor cores drop the last 13 bits. Adding half of the last bit that they keep makes that round.
 NF_INLINE uint32 tf32(float x) {
-    uint32 bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-    return bits;
+    const float binade = __uint_as_float(__float_as_uint(x) & 0xff800000);
+    return __float_as_uint(fmaf(binade, 0x1p-11f, x));
 }
 
 // A 16 x 8 x 8 product by the warp. A thread has two rows of sums, and two k of each operand.
@@ -135,9 +141,18 @@ struct Output {
     Int relu, rows, columns;
 
     template <int V>
-    NF_INLINE Pack<float, V> finished(Pack<float, V> sums, int row, int column) const {
-        if (bias) NF_LANES(i, V) sums[i] += bias[column + i];
-        return Epilogue<float>{addend, gate, relu != 0}(sums, row * columns + column);
+    NF_INLINE void store(Pack<float, V> sums, int row, int column) const {
+        const int at = row * columns + column;
+        const auto read = [](const float* data, int offset) {
+            return *reinterpret_cast<const Pack<float, V>*>(data ? data + offset : zeros.lanes);
+        };
+        const auto shift = read(bias, column), added = read(addend, at), open = read(gate, at);
+        sums = sums + shift + added;
+        NF_LANES(i, V) {
+            if (relu) sums[i] = nf::relu(sums[i]);
+            if (gate) sums[i] = nf::gate(sums[i], open[i]);
+        }
+        *reinterpret_cast<Pack<float, V>*>(y + at) = sums;
     }
 };
 
@@ -151,7 +166,7 @@ struct Sharing {
 template <class A, class B, int V>
 NF_KERNEL tiles(const float* left, const float* right, Output out,
                 const __grid_constant__ Operand of_left, const __grid_constant__ Operand of_right,
-                Sharing sharing) {
+                Loops depth, Sharing sharing) {
     constexpr int M = A::R, N = B::R, PACKS = 2 * N / V;
     const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, quad = threadIdx.x % 4;
     const int team = 1 << sharing.team_bits, member = warp & (team - 1);
@@ -163,47 +178,37 @@ NF_KERNEL tiles(const float* left, const float* right, Output out,
     const A a(left, of_left, row, step);
     const B b(right, of_right, tile_column + group * N, 1);
     const bool idle = tile * 8 * M >= out.rows;
-    const int end = idle ? 0 : min((split + 1) * sharing.length, of_left.depth.count);
+    const int end = idle ? 0 : min((split + 1) * sharing.length, depth.count);
     follow();
 
     float sums[M][2 * N] = {};
+    constexpr int BATCH = M * N < 16 ? 2 : 1;  // chunks in flight, as registers allow
     const int stride = team * CHUNK;
-    int k = split * sharing.length + member * CHUNK;
-    auto a0 = a.load(k + 4 * quad, end);
-    auto b0 = b.load(k + 4 * quad, end);
-    for (; k < end; k += 2 * stride) {
-        const auto a1 = a.load(k + stride + 4 * quad, end);
-        const auto b1 = b.load(k + stride + 4 * quad, end);
-        accumulate<M, N>(sums, a0, b0);
-        if (k + stride >= end) break;
-        a0 = a.load(k + 2 * stride + 4 * quad, end);
-        b0 = b.load(k + 2 * stride + 4 * quad, end);
-        accumulate<M, N>(sums, a1, b1);
+#pragma unroll 1
+    for (int k = split * sharing.length + member * CHUNK; k < end; k += BATCH * stride) {
+        typename A::Fragment of_a[BATCH];
+        typename B::Fragment of_b[BATCH];
+        NF_LANES(i, BATCH) {
+            of_a[i] = a.load(k + i * stride + 4 * quad, end, depth);
+            of_b[i] = b.load(k + i * stride + 4 * quad, end, depth);
+        }
+        __syncwarp();  // or the compiler puts loads off to save registers
+        NF_LANES(i, BATCH) accumulate<M, N>(sums, of_a[i], of_b[i]);
     }
 
     // The members of a team each add up and store some of the packs.
     __shared__ Pack<float, V> shared[M * PACKS][THREADS];
-    Pack<float, V> packs[M * PACKS];
-    NF_LANES(p, M * PACKS) NF_LANES(i, V) packs[p][i] = sums[p / PACKS][p % PACKS * V + i];
-    if (team > 1) {
-        NF_LANES(p, M * PACKS) shared[p][threadIdx.x] = packs[p];
-        __syncthreads();
-    }
-    const auto each_pack = [&](auto visit) {
-        NF_LANES(p, M * PACKS) {
-            const int m = row + p / PACKS * step, n = tile_column + quad * 2 * N + p % PACKS * V;
-            if ((p & (team - 1)) == member && m < out.rows && n < out.columns) visit(p, m, n);
-        }
-    };
-    each_pack([&](int p, int m, int n) {
+    NF_LANES(p, M * PACKS) NF_LANES(i, V)
+        shared[p][threadIdx.x][i] = sums[p / PACKS][p % PACKS * V + i];
+    if (team > 1) __syncthreads();
 #pragma unroll 1
-        for (int other = 1; other < team; other++)
-            packs[p] = packs[p] + shared[p][threadIdx.x ^ other * 32];
-        packs[p] = out.finished(packs[p], m, n);
-    });
-    each_pack([&](int p, int m, int n) {
-        *(Pack<float, V>*)(out.y + (split * out.rows + m) * out.columns + n) = packs[p];
-    });
+    for (int p = member; p < M * PACKS; p += team) {
+        Pack<float, V> sum = shared[p][threadIdx.x];
+        NF_LANES(other, THREADS / 32)
+            if (other && other < team) sum = sum + shared[p][threadIdx.x ^ other * 32];
+        const int m = row + p / PACKS * step, n = tile_column + quad * 2 * N + p % PACKS * V;
+        if (m < out.rows && n < out.columns) out.store(sum, split * out.rows + m, n);
+    }
 }
 
 // Adds the parts up in a fixed order, with a team of threads for each pack of y.
@@ -213,12 +218,11 @@ NF_KERNEL gather_parts(const Pack<float, V>* parts, Output out, Int splits, Int 
     const int teams = THREADS / team, member = threadIdx.x / teams;
     const int pack = blockIdx.x * teams + threadIdx.x % teams, packs = out.rows * out.columns / V;
     Pack<float, V> sum = {};
-#pragma unroll 4
-    for (int split = member; split < splits && pack < packs; split += team)
-        sum = sum + parts[split * packs + pack];
-    sum = sum_team(sum, team, teams);
-    if (member == 0 && pack < packs) {
-        const int row = pack * V / out.columns, column = pack * V % out.columns;
-        ((Pack<float, V>*)out.y)[pack] = out.finished(sum, row, column);
+    for (int first = member; first < splits && pack < packs; first += 4 * team) {
+        Pack<float, V> some[4];
+        NF_LANES(i, 4) some[i] = parts[min(first + i * team, splits - 1) * packs + pack];
+        NF_LANES(i, 4) if (first + i * team < splits) sum = sum + some[i];
     }
+    sum = sum_team(sum, team, teams);
+    if (member == 0 && pack < packs) out.store(sum, pack * V / out.columns, pack * V % out.columns);
 }

@@ -164,7 +164,7 @@ def poisoned(monkeypatch):
                 ):
                     dead[start:stop] &= not first < i <= last
                 space.masked_fill_(nf.tensor(dead, device=device), 255)
-            one_by_one([self._launch(i)])(addresses)
+            one_by_one([self._launch(i, ())])(addresses)
 
         self.runners = [functools.partial(run_step, i) for i in range(len(self.kernels))]
 

@@ -214,12 +214,14 @@ def backward(
 
     No `.grad` changes before the whole walk has succeeded.
     """
-    wanted = (
-        None if inputs is None else {_edge("backward", "the input", x): x for x in _listed(inputs)}
-    )
+    wanted = {
+        _edge("backward", "the input", x): x for x in _listed(() if inputs is None else inputs)
+    }
     retain = create_graph if retain_graph is None else retain_graph
     with using(grad=create_graph):
-        found = walk(_seeds("backward", tensors, grad_tensors), wanted, retain, create_graph)
+        found = walk(
+            _seeds("backward", tensors, grad_tensors), wanted or None, retain, create_graph
+        )
         for (node, i), gradient in found.items():
             tensor = wanted[node, i] if wanted else node.retained and node.retained[i]()
             if isinstance(tensor, Tensor) and tensor._edge is not None:

@@ -46,12 +46,8 @@ class Compiled:
         self._calls += 1
         arguments: list[Tensor] = []
         parts = [signature(x, arguments) for x in args]
-        key = (
-            mode.grad,
-            settings.current,
-            *parts,
-            signature(kwargs, arguments) if kwargs else None,
-        )
+        named = signature(kwargs, arguments) if kwargs else None
+        key = (mode.grad, settings.current, *parts, named)
         for step in self._steps.get(key, ()):
             if isinstance(tensors := step.bind(arguments), list):
                 if self._check:

@@ -40,10 +40,10 @@ def listing(program: Program) -> list[str]:
         storage = ref.storage
         if ref.spec.immediate:
             return repr(storage.owner)
-        kind = (
-            "t" if program.is_temporary(storage) else "out" if storage in program.results else "in"
-        )
-        kind = kind if isinstance(storage, Symbolic) else "w"
+        if storage in program.outer:
+            kind = "in" if isinstance(storage, Symbolic) else "w"
+        else:
+            kind = "out" if storage in program.results else "t"
         return f"{kind}{numbers.setdefault(storage, len(numbers))}"
 
     def some(texts: list[str]) -> str:
@@ -72,10 +72,7 @@ def describe(executable: Executable, passes: bool) -> Iterator[str]:
     lines = listing(executable.program)
     for part in replay.parts:
         kernel = replay.kernels[part.start]
-        how = (
-            "one call"
-            if kernel.capturable
-            else f"{kernel.name} cannot be captured, and splits the program"
-        )
+        split = f"{kernel.name} cannot be captured, and splits the program"
+        how = "one call" if kernel.capturable else split
         yield f"on {replay.devices[part.start]}, {how}:"
         yield from (f"  {lines[i]}  # {replay.kernels[i].name}" for i in part)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nnframe.compiler.epilogues import fuse_epilogues, fuse_into_sums
+from nnframe.compiler.epilogues import fuse_epilogues
 from nnframe.compiler.pooling import pool_before_relu, sum_before_unpooling
 from nnframe.compiler.recompute import recompute_activations
 from nnframe.compiler.simplify import postpone_elementwise, separate_values, share_subexpressions
+from nnframe.compiler.sums import fuse_into_sums
 from nnframe.recorder.fuse import fuse
 from nnframe.recorder.program import Program, remove_dead_code
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from nnframe.core.kernel import backend_of
 from nnframe.core.op import MAP
+from nnframe.core.spec import same_strides
 from nnframe.core.storage import Storage
-from nnframe.recorder.program import Instruction, Program
+from nnframe.ops.reduction import REDUCE
+from nnframe.recorder.program import Instruction, Program, Ref
+
+Edits = dict[int, list[Instruction]]  # what takes the place of the instruction at each position
 
 
 def scalar_of(step: Instruction) -> str | None:
@@ -17,6 +21,16 @@ def scalar_of(step: Instruction) -> str | None:
         for ref in step.inputs
     )
     return step.attrs.steps[-1].fn if step.op is MAP and plain else None
+
+
+def is_sum_of(step: Instruction, value: Ref) -> bool:
+    return step.op is REDUCE and step.attrs.kind == "sum" and step.inputs[0].coincides(value)
+
+
+def in_step(a: Ref, b: Ref) -> bool:
+    """Whether `a` is aligned, and equal indices lie equally far into both."""
+    x, y = a.spec, b.spec
+    return x.aligned and x.shape == y.shape and same_strides(x.shape, x.strides, y.strides)
 
 
 def offered(step: Instruction) -> Instruction | None:
@@ -33,8 +47,7 @@ def renamed(step: Instruction, names: Mapping[Storage, Storage]) -> Instruction:
     return step._replace(inputs=inputs, outputs=outputs)
 
 
-def edited(program: Program, edits: Mapping[int, Sequence[Instruction]]) -> Program:
-    """The program with some instructions each replaced by none, one or several."""
+def edited(program: Program, edits: Edits) -> Program:
     return program.with_(
         [new for i, old in enumerate(program.instructions) for new in edits.get(i, [old])]
     )

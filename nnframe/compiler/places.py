@@ -154,13 +154,9 @@ class Survey:
                 self._follow(name, bound[name], rest, depth, passed=True)
             elif name in cells:
                 self._follow(name, self._watch(_cell(name, cells[name])), rest, depth)
-            elif name in function.__globals__ and name not in (
-                *code.co_varnames,
-                *code.co_cellvars,
-            ):
-                self._follow(
-                    name, self._watch(entry(name, function.__globals__, name)), rest, depth
-                )
+            elif name in function.__globals__ and name not in code.co_varnames + code.co_cellvars:
+                value = self._watch(entry(name, function.__globals__, name))
+                self._follow(name, value, rest, depth)
 
     def _follow(self, name: str, value: Any, path: Path, depth: int, passed: bool = False) -> None:
         if isinstance(value, (Tensor, *PLAIN)) or (
@@ -207,11 +203,8 @@ class Survey:
 
     def _whole(self, name: str, value: Any, depth: int) -> None:
         """A value that is called, or handed on: any part of it may matter."""
-        if (
-            isinstance(value, (Tensor, ModuleType, type, *PLAIN))
-            or id(value) in self._seen
-            or depth > MAX_DEPTH
-        ):
+        has_parts = not isinstance(value, (Tensor, ModuleType, type, *PLAIN))
+        if not has_parts or id(value) in self._seen or depth > MAX_DEPTH:
             return
         self._seen.add(id(value))
         if isinstance(value, Module):

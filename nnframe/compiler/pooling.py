@@ -2,96 +2,75 @@
 
 from __future__ import annotations
 
-from nnframe.compiler.patterns import edited, scalar_of
-from nnframe.core.spec import same_strides
+from nnframe.compiler.patterns import Edits, edited, in_step, is_sum_of, scalar_of
 from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, Window
-from nnframe.ops.reduction import REDUCE
 from nnframe.recorder.program import Instruction, Program, Ref, Symbolic
-
-Edits = dict[int, list[Instruction]]
 
 
 def _never_empty(window: Window) -> bool:
     return all(axis.dilation == 1 or axis.padding == 0 for axis in window)
 
 
-def _same_layout(a: Ref, b: Ref) -> bool:
-    strides = same_strides(a.spec.shape, a.spec.strides, b.spec.strides)
-    return a.spec.shape == b.spec.shape and a.spec.aligned and strides
-
-
 def _like(ref: Ref) -> Ref:
     return Ref(Symbolic(ref.spec.nbytes), 0, ref.spec)
 
 
-def _swap(program: Program, at: int) -> Edits:
-    """The edits that put the ReLU before the pool at `at` behind it; none if that would show."""
-    steps, pool = program.instructions, program.instructions[at]
+def _swap_forward(program: Program, at: int) -> Edits:
+    """Turn pool(relu(x)) into relu(pool(x))."""
+    pool = program.instructions[at]
     (rectified,), (pooled, index) = pool.inputs, pool.outputs
-    private = all(
-        program.is_value(r) and program.is_temporary(r.storage) for r in (rectified, index)
-    )
+    private = program.is_private(rectified) and program.is_private(index)
     if not (private and program.is_value(pooled) and _never_empty(pool.attrs)):
         return {}
     (source,) = program.writers[rectified.storage]
-    relu = steps[source]
+    relu = program.instructions[source]
     if scalar_of(relu) != "relu" or not relu.outputs[0].coincides(rectified):
         return {}
-    if not _same_layout(raw := relu.inputs[0], rectified) or program.is_written(raw, source, at):
+    raw, peaks = relu.inputs[0], _like(pooled)
+    if not in_step(raw, rectified) or program.is_written(raw, source, at):
         return {}
-    peaks = _like(pooled)
-    after = [
-        pool._replace(inputs=(raw,), outputs=(peaks, index)),
-        relu._replace(inputs=(peaks,), outputs=(pooled,)),
-    ]
-    edits: Edits = {source: [], at: after}
+    first = pool._replace(inputs=(raw,), outputs=(peaks, index))
+    return {source: [], at: [first, relu._replace(inputs=(peaks,), outputs=(pooled,))]}
 
-    for i in program.readers[index.storage]:  # each must be a gradient that goes straight to ReLU's
-        spread = steps[i]
-        j = program.sole_reader(spread.outputs[0]) if spread.op is MAX_POOL_GRAD else None
-        if j is None or scalar_of(gate := steps[j]) != "gate":
-            return {}
-        matches = all(map(Ref.coincides, gate.inputs, (spread.outputs[0], rectified)))
-        if not (
-            matches
-            and program.is_value(result := gate.outputs[0])
-            and _same_layout(result, rectified)
-        ):
-            return {}
-        gated = _like(pooled)
-        before = gate._replace(inputs=(spread.inputs[0], pooled), outputs=(gated,))
-        edits |= {i: [before, spread._replace(inputs=(gated, index), outputs=(result,))], j: []}
-    return edits if edits.keys() >= set(program.readers[rectified.storage]) else {}
+
+def _swap_backward(program: Program, at: int, pool: Instruction) -> Edits:
+    """Turn gate(unpool(g), relu(x)) into unpool(gate(g, pooled))."""
+    unpool = program.instructions[at]
+    i = program.sole_reader(unpool.outputs[0]) if unpool.op is MAX_POOL_GRAD else None
+    if i is None or scalar_of(gate := program.instructions[i]) != "gate":
+        return {}
+    (rectified,), (pooled, index), (result,) = pool.inputs, pool.outputs, gate.outputs
+    matches = all(map(Ref.coincides, gate.inputs, (unpool.outputs[0], rectified)))
+    if not (matches and program.is_value(result) and in_step(result, rectified)):
+        return {}
+    gated = _like(pooled)
+    first = gate._replace(inputs=(unpool.inputs[0], pooled), outputs=(gated,))
+    return {at: [first, unpool._replace(inputs=(gated, index), outputs=(result,))], i: []}
 
 
 def pool_before_relu(program: Program) -> Program:
-    """ReLU and its gradient run on the pooled tensor."""
-    for pool in [step for step in program.instructions if step.op is MAX_POOL]:
-        at = program.writers[pool.outputs[1].storage][0]
-        program = edited(program, _swap(program, at))
+    """Only where nothing else reads the rectified tensor, or the pool's indices."""
+    for index in [step.outputs[1] for step in program.instructions if step.op is MAX_POOL]:
+        at = program.writers[index.storage][0]
+        pool, edits = program.instructions[at], _swap_forward(program, at)
+        for i in program.readers[index.storage]:
+            edits |= _swap_backward(program, i, pool)
+        readers = (*program.readers[pool.inputs[0].storage], *program.readers[index.storage])
+        if all(i in edits for i in readers):
+            program = edited(program, edits)
     return program
 
 
 def sum_before_unpooling(program: Program) -> Program:
     """A bias's gradient is summed from the pooled gradient, since unpooling only adds zeros."""
     edits: Edits = {}
-    for i, spread in enumerate(program.instructions):
-        if (
-            spread.op is MAX_POOL_GRAD
-            and program.is_value(large := spread.outputs[0])
-            and _never_empty(spread.attrs)
-        ):
-            for j in program.readers[large.storage]:
-                total = program.instructions[j]
-                sums = (
-                    total.op is REDUCE
-                    and total.attrs.kind == "sum"
-                    and {2, 3} <= set(total.attrs.dims)
-                )
-                if (
-                    sums
-                    and total.inputs[0].coincides(large)
-                    and not program.is_written(spread.inputs[0], i, j)
-                ):
-                    edits[j] = [total._replace(inputs=spread.inputs[:1])]
+    for at, unpool in enumerate(program.instructions):
+        if unpool.op is not MAX_POOL_GRAD or not _never_empty(unpool.attrs):
+            continue
+        small, large = unpool.inputs[0], unpool.outputs[0]
+        for i in program.readers[large.storage] if program.is_value(large) else ():
+            total = program.instructions[i]
+            over_pixels = is_sum_of(total, large) and {2, 3} <= set(total.attrs.dims)
+            if over_pixels and not program.is_written(small, at, i):
+                edits[i] = [total._replace(inputs=(small,))]
     return edited(program, edits)

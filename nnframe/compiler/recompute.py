@@ -19,15 +19,14 @@ LEAST_BYTES = 1 << 18  # below this, the extra launch costs more than the memory
 LEAST_GAP = 32  # instructions for which the activation would lie unused
 
 
-def _again(norm: Instruction, target: Ref) -> list[Instruction]:
-    trace = Trace()
-    refs = (*norm.inputs, *norm.outputs[1:], target)
-    x, *vectors, result = trace.stand_ins([wrap(r.storage, r.spec, r.offset) for r in refs])
-    with trace.recording(grad=False):
-        weight, bias, mean, variance = by_channel(x, *vectors)
-        result.copy_(((x - mean) * (weight * (variance + norm.attrs).rsqrt()) + bias).relu())
-    names = dict(zip(trace.given, (ref.storage for ref in refs)))
-    return [renamed(step, names) for step in trace.instructions]
+def _activation(program: Program, norm: Instruction) -> Ref | None:
+    """The output of the ReLU that alone reads a batch norm's."""
+    i = program.sole_reader(norm.outputs[0]) if norm.op is BATCH_NORM else None
+    if i is None or scalar_of(relu := program.instructions[i]) != "relu":
+        return None
+    (value,) = relu.outputs
+    fits = relu.inputs[0].coincides(norm.outputs[0]) and program.is_private(value)
+    return value if fits and value.spec.nbytes >= LEAST_BYTES else None
 
 
 def _producer(program: Program, gradient: Ref, before: int) -> int:
@@ -38,35 +37,39 @@ def _producer(program: Program, gradient: Ref, before: int) -> int:
     return at
 
 
+def _needed_again(program: Program, value: Ref) -> int | None:
+    """Where the value has to be back after a long rest, if it has one."""
+    uses = program.writers[value.storage] + program.readers[value.storage]
+    early, late = max(pairwise(uses), key=lambda pair: pair[1] - pair[0])
+    if late - early < LEAST_GAP:
+        return None
+    for i in uses[uses.index(late) :]:
+        if scalar_of(gate := program.instructions[i]) == "gate":  # which wants to be an epilogue
+            late = min(late, _producer(program, gate.inputs[0], i))
+    return max(late, early + 1)
+
+
+def _again(norm: Instruction, sources: tuple[Ref, ...], target: Ref) -> list[Instruction]:
+    trace, refs = Trace(), (*sources, target)
+    x, *vectors, result = trace.stand_ins([wrap(r.storage, r.spec, r.offset) for r in refs])
+    with trace.recording(grad=False):
+        weight, bias, mean, variance = by_channel(x, *vectors)
+        result.copy_(((x - mean) * (weight * (variance + norm.attrs).rsqrt()) + bias).relu())
+    names = dict(zip(trace.given, (ref.storage for ref in refs)))
+    return [renamed(step, names) for step in trace.instructions]
+
+
 def recompute_activations(program: Program) -> Program:
     steps = list(program.instructions)
     inserted: dict[int, list[Instruction]] = defaultdict(list)
     for at, norm in enumerate(program.instructions):
-        i = program.sole_reader(norm.outputs[0]) if norm.op is BATCH_NORM else None
-        if (
-            i is None
-            or scalar_of(steps[i]) != "relu"
-            or not steps[i].inputs[0].coincides(norm.outputs[0])
-        ):
+        if not (value := _activation(program, norm)) or not (late := _needed_again(program, value)):
             continue
-        value, x = steps[i].outputs[0], norm.inputs[0]
-        if (
-            not (program.is_value(value) and program.is_temporary(value.storage))
-            or value.spec.nbytes < LEAST_BYTES
-        ):
-            continue
-        uses = [i, *program.readers[value.storage]]
-        gap, early, late = max((b - a, a, b) for a, b in pairwise(uses))
-        # It has to be back early enough for ReLU's gradient to become an epilogue.
-        gates = [j for j in uses if j >= late and scalar_of(steps[j]) == "gate"]
-        late = max(
-            early + 1, min([late, *(_producer(program, steps[j].inputs[0], j) for j in gates)])
-        )
         sources = (*norm.inputs, *norm.outputs[1:])
-        changed = any(ref.offset or program.is_written(ref, at + 1, late) for ref in sources)
-        if gap >= LEAST_GAP and program.readers[x.storage][-1] >= late and not changed:
+        intact = not any(ref.offset or program.is_written(ref, at + 1, late) for ref in sources)
+        if intact and program.readers[sources[0].storage][-1] >= late:
             copy = value._replace(storage=Symbolic(value.storage.nbytes))
-            inserted[late] += _again(norm, copy)
-            for j in (j for j in uses if j >= late):
-                steps[j] = renamed(steps[j], {value.storage: copy.storage})
+            inserted[late] += _again(norm, sources, copy)
+            for i in (i for i in program.readers[value.storage] if i >= late):
+                steps[i] = renamed(steps[i], {value.storage: copy.storage})
     return edited(program.with_(steps), {i: [*new, steps[i]] for i, new in inserted.items()})

@@ -34,7 +34,7 @@ def share_subexpressions(program: Program) -> Program:
     steps = []
     for original in program.instructions:
         step = renamed(original, names)
-        if all(program.is_value(ref) and program.is_temporary(ref.storage) for ref in step.outputs):
+        if all(map(program.is_private, step.outputs)):
             operands = tuple((ref, versions[ref.storage]) for ref in step.inputs)
             twin = known.setdefault((step.op, step.attrs, operands, step.call.outputs), step)
             if twin is not step:

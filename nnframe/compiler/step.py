@@ -72,9 +72,7 @@ class Step:
         """The tensors to run on; or why this trace does not fit the call."""
         tensors = list(arguments)
         if self.inputs and signature([place.get() for place in self.inputs], tensors) != self.state:
-            return (
-                f"one of {', '.join(place.name for place in self.inputs)} changed its shape or form"
-            )
+            return f"{' or '.join(place.name for place in self.inputs)} changed its shape"
         if overlaps(tensors) != self.overlaps:
             return "its arguments share memory in another way"
         for owner, spec in self.read_grads:

@@ -127,11 +127,8 @@ class Tracing(Trace):
             self.check_own(tensors_in((self.result, [value for _, value in self.stores])))
             self._sort_changes()
         finally:
-            for place, value in (
-                *self.guards.changed_values(),
-                *self.guards.changed_attributes(),
-                *held,
-            ):
+            changes = self.guards.changed_values() + self.guards.changed_attributes()
+            for place, value in changes + held:
                 place.set(value)
             for tensor, grad in self._grads.values():
                 tensor._grad = grad

@@ -23,10 +23,9 @@ def _parts(value: Any) -> dict[Any, Any] | None:
         return value
     if isinstance(value, list | tuple):
         return dict(enumerate(value))
-    is_record = dataclasses.is_dataclass(value) and not isinstance(value, type | Module)
-    return (
-        {f.name: getattr(value, f.name) for f in dataclasses.fields(value)} if is_record else None
-    )
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | Module):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
 
 
 class _Same:

@@ -32,9 +32,8 @@ class Plan:
         self.device = device_of(*outputs, *inputs)
         self.backend = backend_of(self.device)
         self.allocate = backend_of(outputs[0].device).allocate
-        self.differentiable = (
-            bool(op.gradients or op.backward) and outputs[0].dtype.is_floating_point
-        )
+        has_gradient = bool(op.gradients or op.backward)
+        self.differentiable = has_gradient and outputs[0].dtype.is_floating_point
         self.offset = op.offset and op.offset(attrs, *inputs) * inputs[0].dtype.itemsize
         self.empty = any(spec.numel == 0 for spec in (*inputs, *outputs))
         self.copies = self._wrong_layouts()  # inputs to copy into the kernel's layout first

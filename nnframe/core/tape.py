@@ -68,9 +68,7 @@ class OpNode(Node):
         if (places := plan.saves.get(needs)) is None:
             places = plan.saves[needs] = saved_places(plan, needs)
         operands = (*inputs, *outputs)
-        self.saved: dict[int, Saved] | None = (
-            {i: save(operands[i]) for i in places} if places else {}
-        )
+        self.saved: dict[int, Saved] | None = {i: save(operands[i]) for i in places}
         for i, output in enumerate(outputs):
             if output._spec.dtype.is_floating_point:
                 output._edge = (self, i)

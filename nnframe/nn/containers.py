@@ -50,11 +50,9 @@ class _List(_Container):
         return iter(self._entries().values())
 
     def __getitem__(self, index: int | slice) -> Any:
-        return (
-            type(self)(list(self)[index])
-            if isinstance(index, slice)
-            else getattr(self, self._key(index))
-        )
+        if isinstance(index, slice):
+            return type(self)(list(self)[index])
+        return getattr(self, self._key(index))
 
     def __setitem__(self, index: int, value: Any) -> None:
         self._put(self._key(index), value)
@@ -151,10 +149,8 @@ class Sequential(_List):
     """Modules called one after another. Pass them in order, or as one dict by name."""
 
     def __init__(self, *args: Any) -> None:
-        named = (
-            args[0].items() if len(args) == 1 and isinstance(args[0], Mapping) else enumerate(args)
-        )
-        for key, module in named:
+        is_named = len(args) == 1 and isinstance(args[0], Mapping)
+        for key, module in args[0].items() if is_named else enumerate(args):
             self._put(str(key), module)
 
     def __getitem__(self, index: int | slice) -> Any:

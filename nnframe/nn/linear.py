@@ -75,11 +75,8 @@ class Embedding(Module):
         refuse("Embedding", sparse=sparse)
         shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_row(padding_idx, num_embeddings)
-        self.max_norm, self.norm_type, self.scale_grad_by_freq = (
-            max_norm,
-            norm_type,
-            scale_grad_by_freq,
-        )
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq = scale_grad_by_freq
         if _weight is not None and _weight.shape != shape:
             raise ShapeError(f"Embedding: the weight must be {shape}, not {tuple(_weight.shape)}.")
         table = empty(shape, device=device, dtype=dtype) if _weight is None else _weight

@@ -35,14 +35,15 @@ class Module(Branch):
         try:
             return self.forward(*args, **kwargs)
         except Error as error:
-            culprit = vars(error).setdefault("_module", self)
-            path = next((path for path, module in self.named_modules() if module is culprit), "")
-            error.layer = (
-                f"{path} ({type(culprit).__name__})"
-                if path
-                else error.layer or type(culprit).__name__
-            )
+            self._locate(error)
             raise
+
+    def _locate(self, error: Error) -> None:
+        """Name the innermost layer that the error came through, by its path from here."""
+        culprit = vars(error).setdefault("_module", self)
+        kind = type(culprit).__name__
+        path = next((path for path, module in self.named_modules() if module is culprit), "")
+        error.layer = f"{path} ({kind})" if path else error.layer or kind
 
     forward: Callable[..., Any]
 
@@ -113,11 +114,9 @@ class Module(Branch):
 
     def get_submodule(self, target: str) -> Module:
         modules = dict(self.named_modules(remove_duplicate=False))
-        return (
-            modules[target]
-            if target in modules
-            else explain_missing(type(self).__name__, modules)(target)
-        )
+        if target not in modules:
+            explain_missing(type(self).__name__, modules)(target)
+        return modules[target]
 
     def _tensors(
         self, trained: bool, prefix: str, recurse: bool, unique: bool
@@ -125,12 +124,9 @@ class Module(Branch):
         seen = set()
         for path, _, members in walk(self, unique):
             for key, x in members.items():
-                if (
-                    isinstance(x, Tensor)
-                    and isinstance(x, Parameter) is trained
-                    and id(x) not in seen
-                ):
-                    seen.update([id(x)] * unique)
+                is_wanted = isinstance(x, Tensor) and isinstance(x, Parameter) is trained
+                if is_wanted and not (unique and id(x) in seen):
+                    seen.add(id(x))
                     yield joined(joined(prefix, path), key), x
             if not recurse:
                 return

@@ -75,13 +75,10 @@ class LSTM(Module):
                 f"LSTM: expected an input of shape ({axes}, {self.input_size}), or the same "
                 f"without a batch, but got {tuple(input.shape)}. Its last dim must be input_size."
             )
-        x = (
-            input.unsqueeze(1)
-            if input.ndim == 2
-            else input.transpose(0, 1)
-            if self.batch_first
-            else input
-        )
+        if input.ndim == 2:
+            x = input.unsqueeze(1)
+        else:
+            x = input.transpose(0, 1) if self.batch_first else input
         if not len(x):
             raise ShapeError(f"LSTM: the input {tuple(input.shape)} has no steps.")
         return x
@@ -92,12 +89,9 @@ class LSTM(Module):
         if hx is None:
             return [[x.new_zeros(directions, batch, self.hidden_size)] * self.num_layers] * 2
         shape = (self.num_layers * directions, *[batch] * batched, self.hidden_size)
-        if isinstance(hx, Tensor) or [getattr(state, "shape", None) for state in hx] != [shape] * 2:
-            got = (
-                "one tensor"
-                if isinstance(hx, Tensor)
-                else [tuple(getattr(s, "shape", ())) for s in hx]
-            )
+        shapes = [tuple(getattr(state, "shape", ())) for state in hx]
+        if isinstance(hx, Tensor) or shapes != [shape] * 2:
+            got = "one tensor" if isinstance(hx, Tensor) else shapes
             raise ShapeError(
                 f"LSTM: the state must be a pair (h, c), each {shape}, but is {got}. "
                 "The layers come first in it, also with batch_first."

@@ -74,11 +74,8 @@ def _padded(conv: Conv, x: Array) -> Array:
 
 def _rows(conv: Conv, images: Array) -> Array:
     """(N, C, H, W) as (groups, pixels, channels of a group)."""
-    return (
-        images.transpose(0, 2, 3, 1)
-        .reshape(-1, conv.groups, images.shape[1] // conv.groups)
-        .swapaxes(0, 1)
-    )
+    pixels = images.transpose(0, 2, 3, 1)
+    return pixels.reshape(-1, conv.groups, images.shape[1] // conv.groups).swapaxes(0, 1)
 
 
 def _images(rows: Array, shape: Ints) -> Array:

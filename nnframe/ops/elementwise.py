@@ -100,13 +100,9 @@ def elementwise(
         dtype = typing(name, call.inputs)
         steps = [Step("load", dtype.compute, (i,)) for i in range(len(call.inputs))]
         args = list(range(len(steps)))
+        rounds = compares and dtype in (dtypes.float16, dtypes.bfloat16)
         for i, spec in enumerate(call.inputs):
-            if (
-                compares
-                and spec.dtype is not dtype
-                and dtype.is_floating_point
-                and dtype.itemsize == 2
-            ):
+            if rounds and spec.dtype is not dtype:
                 args[i] = len(steps)  # or a half-precision 0.1 would not equal 0.1
                 steps.append(Step("cast", dtype, (i,)))
         steps.append(Step(scalar or name, dtype.compute, tuple(args)))

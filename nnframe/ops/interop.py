@@ -11,7 +11,7 @@ from nnframe.core.device import CPU, DeviceLike, backend_module
 from nnframe.core.dispatch import allocate
 from nnframe.core.dtypes import DType
 from nnframe.core.mode import mode, using
-from nnframe.core.spec import ALIGNMENT, Spec, dense, strided
+from nnframe.core.spec import ALIGNMENT, MAX_DIMS, Spec, dense, strided
 from nnframe.core.storage import Array, Storage, host_array
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError, TraceError
@@ -68,12 +68,8 @@ def _plain(data: Any, depth: int = 0) -> Any:
     """Nested sequences, with tensors replaced by their values."""
     if isinstance(data, Tensor):
         return data.item() if data.numel() == 1 else data.numpy(force=True)
-    if (
-        depth < 32
-        and isinstance(data, list | tuple)
-        and data
-        and isinstance(data[0], list | tuple | Tensor)
-    ):
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    if isinstance(first, list | tuple | Tensor) and depth < MAX_DIMS:
         return [_plain(item, depth + 1) for item in data]
     return data
 

@@ -22,10 +22,8 @@ from nnframe.ops.views import ints
 def _joined(axis: int, first: Spec, *others: Spec) -> Spec:
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for i, other in enumerate(others, 1):
-        if other.ndim != first.ndim or (other.shape[:axis], other.shape[axis + 1 :]) != (
-            before,
-            after,
-        ):
+        around = other.shape[:axis], other.shape[axis + 1 :]
+        if other.ndim != first.ndim or around != (before, after):
             raise ShapeError(
                 f"cat: the tensors must agree in every dim but {axis}, yet tensor 0 is "
                 f"{tuple(first.shape)} and tensor {i} is {tuple(other.shape)}."

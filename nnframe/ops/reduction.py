@@ -110,10 +110,8 @@ def _accumulate(
     op: Op, kind: str, x: Tensor, dim: Dims, keepdim: bool, dtype: DType | None
 ) -> Tensor:
     natural = x.dtype if x.is_floating_point() else dtypes.int64
-    if (
-        dtype is not None
-        and dtypes.promote_types(x.dtype, dtype := dtypes.checked(dtype)) is not dtype
-    ):
+    dtype = dtype and dtypes.checked(dtype)
+    if dtype and dtypes.promote_types(x.dtype, dtype) is not dtype:
         x = x.to(dtype)
     return _reduce(op, kind, x, dim, keepdim, dtype or natural)
 

@@ -15,7 +15,6 @@ from nnframe.core.mode import mode, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, refuse
 from nnframe.ops.copy import assign
-from nnframe.ops.creation import zeros
 from nnframe.optim.optimizer import Group, Optimizer, Params
 from nnframe.optim.options import Flags, Options
 from nnframe.recorder.recorded import Recorded
@@ -101,14 +100,10 @@ class FusedOptimizer(Optimizer, ABC):
         state = self.state[parameter]
         for slot in slots:
             if state.get(slot) is None:
+                like = parameter._spec.like(parameter.dtype.compute)
+                spec = like.new((), dtypes.float32) if slot == "step" else like
                 with using(recorder=None):
-                    like = parameter._spec.like(parameter.dtype.compute)
-                    fresh = (
-                        zeros((), dtype=dtypes.float32, device=like.device)
-                        if slot == "step"
-                        else allocate(like).zero_()
-                    )
-                    state[slot] = fresh
+                    state[slot] = allocate(spec).zero_()
         return [state[slot] for slot in slots]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

@@ -51,11 +51,8 @@ class Optimizer:
             raise DTypeError(
                 "parameters must come in an order, as saved state depends on it; not in a set."
             )
-        listed = (
-            [given]
-            if isinstance(given, Tensor)
-            else [x[1] if isinstance(x, tuple) else x for x in given]
-        )
+        given = [given] if isinstance(given, Tensor) else given
+        listed = [x[1] if isinstance(x, tuple) else x for x in given]  # from named_parameters()
         for x in listed:
             if not isinstance(x, Tensor):
                 raise not_a_tensor(type(self).__name__, x)

@@ -70,8 +70,7 @@ class Executable:
         self.program = optimize(self.traced)
         self.written = [slots[storage] for storage in outer if self.program.writers[storage]]
         self.written_given = [slot for slot in self.written if slot < len(given)]
-        changing = None if moving is None else {slots[s] for s in moving if s in slots}
-        self.replay = Replay(self.program, slots, changing)
+        self.replay = Replay(self.program, slots, moving)
         self.lock = threading.Lock()  # for the arena, and for the results that are reused
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -29,9 +29,9 @@ def fuse(program: Program) -> Program:
             fused += run
             continue
         for stage in _stages(list(run)):
-            fused += _side_by_side(
-                [merged for chain in stage for merged in _within_limits(chain, merge)], len(stage)
-            )
+            groups = [group for chain in stage for group in _within_limits(chain, merge)]
+            was_cut = len(groups) > len(stage)  # the parts of a chain depend on each other
+            fused += groups if was_cut else side_by_side(groups)
     return program.with_(fused)
 
 
@@ -129,10 +129,8 @@ def _within_limits(
     return _within_limits(chain[:half], merge) + _within_limits(chain[half:], merge)
 
 
-def _side_by_side(stage: list[Instruction], chains: int) -> list[Instruction]:
+def side_by_side(stage: list[Instruction]) -> list[Instruction]:
     """Independent instructions with the same group share one launch."""
-    if len(stage) > chains:  # a chain was cut, and its parts depend on each other
-        return stage
     alike: dict[Any, list[Instruction]] = defaultdict(list)
     for step in stage:
         kinds = tuple((spec.dtype, spec.device, spec.immediate) for _, _, spec in step.operands)

@@ -76,11 +76,8 @@ class Program:
     results: frozenset[Storage]  # what it makes and hands out. All else is temporary.
 
     def is_temporary(self, storage: Storage) -> bool:
-        return (
-            storage not in self.outer
-            and storage not in self.results
-            and isinstance(storage, Symbolic)
-        )
+        is_seen = storage in self.outer or storage in self.results
+        return isinstance(storage, Symbolic) and not is_seen
 
     def with_(self, instructions: list[Instruction]) -> Program:
         return replace(self, instructions=instructions)
@@ -102,15 +99,17 @@ class Program:
 
     def is_value(self, ref: Ref) -> bool:
         """Whether `ref` is all of a storage that the program makes, and writes just once."""
-        return (
-            ref.storage not in self.outer and len(self.writers[ref.storage]) == 1 and ref.is_whole
-        )
+        written_once = len(self.writers[ref.storage]) == 1
+        return written_once and ref.storage not in self.outer and ref.is_whole
+
+    def is_private(self, ref: Ref) -> bool:
+        """Whether it is such a value, and nothing outside the program sees it."""
+        return self.is_temporary(ref.storage) and self.is_value(ref)
 
     def sole_reader(self, ref: Ref) -> int | None:
-        """Where a temporary value is read, if that is in one place."""
+        """Where a private value is read, if that is in one place."""
         readers = self.readers[ref.storage]
-        private = self.is_temporary(ref.storage) and self.is_value(ref)
-        return readers[0] if private and len(readers) == 1 else None
+        return readers[0] if self.is_private(ref) and len(readers) == 1 else None
 
     def is_written(self, ref: Ref, start: int, stop: int) -> bool:
         return any(start <= i < stop for i in self.writers[ref.storage])

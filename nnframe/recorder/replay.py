@@ -7,11 +7,12 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import groupby
 
 from nnframe.core.device import Device
-from nnframe.core.kernel import Launch, Memory, Moving, Runner, backend_of, one_by_one
+from nnframe.core.kernel import Launch, Memory, Runner, backend_of, one_by_one
 from nnframe.core.plan import device_of, prepare
 from nnframe.core.storage import Storage
 from nnframe.recorder.memory import Arena, Life
 from nnframe.recorder.program import Program, Ref
+from nnframe.recorder.schedule import extents, waits
 
 TINY = 512  # bytes
 
@@ -20,11 +21,14 @@ class Replay:
     """`slots` numbers the storages that are no temporaries, in the order of `run`'s addresses.
 
     A plain replay borrows its arena for each run, and launches one by one. With `moving`, the
-    slots whose addresses change at each call, it owns its arena and the back ends chain it.
+    storages whose addresses change at each call, it owns its arena and the back ends chain it.
     """
 
     def __init__(
-        self, program: Program, slots: Mapping[Storage, int], moving: Collection[int] | None = None
+        self,
+        program: Program,
+        slots: Mapping[Storage, int],
+        moving: Collection[Storage] | None = None,
     ) -> None:
         self.program, self.slots = program, slots
         steps = program.instructions
@@ -40,13 +44,13 @@ class Replay:
         self.owned: list[Memory] | None = None
         self.parts = [range(len(steps))]
         if moving is None:
-            self.runners = [one_by_one([self._launch(i) for i in self.parts[0]])]
+            self.runners = [one_by_one([self._launch(i, ()) for i in self.parts[0]])]
         else:
             self.owned = self._allocate()
             kinds = groupby(self.parts[0], lambda i: self.kernels[i].capturable and self.devices[i])
             self.parts = [range(part[0], part[-1] + 1) for part in (list(g) for _, g in kinds)]
-            waits = self._waits()
-            self.runners = [self._chain(part, waits, moving) for part in self.parts]
+            order = waits(steps, self.arenas.values())
+            self.runners = [self._chain(part, order, moving) for part in self.parts]
 
     def _lives(self, overlapping: bool) -> dict[Device, list[Life]]:
         program = self.program
@@ -62,11 +66,11 @@ class Replay:
                     lives[spec.device][storage] = known._replace(last=max(known.last, last))
             if kernel.workspace:
                 lives[self.devices[i]][i] = Life(i, kernel.workspace, i, last)
-        for device, known in lives.items():
+        for device, held in lives.items():
             if overlapping and backend_of(device).overlap:  # sharing would order them, to no gain
-                tiny = (key for key, life in known.items() if life.nbytes <= TINY)
-                known.update({key: known[key]._replace(first=0, last=i) for key in tiny})
-        return {device: list(known.values()) for device, known in lives.items()}
+                tiny = [life for life in held.values() if life.nbytes <= TINY]
+                held.update({x.key: x._replace(first=0, last=len(self.kernels)) for x in tiny})
+        return {device: list(held.values()) for device, held in lives.items()}
 
     def _locate(self, ref: Ref) -> tuple[int, int]:
         if ref.spec.immediate:
@@ -74,57 +78,19 @@ class Replay:
         slot, start = self.homes[ref.storage]
         return slot, start + ref.offset
 
-    def _launch(self, i: int, after: tuple[int, ...] = ()) -> Launch:
+    def _launch(self, i: int, after: tuple[int, ...]) -> Launch:
         workspace = [self.homes[i]] if self.kernels[i].workspace else []
         words = (*map(self._locate, self.program.instructions[i].operands), *workspace)
         return Launch(self.kernels[i], words, after)
 
-    def _waits(self) -> list[set[int]]:
-        """For each step, the earlier ones that wrote what it touches or used what it writes."""
-        tenants = {k: v for arena in self.arenas.values() for k, v in arena.tenants().items()}
-        writer: dict[Hashable, int] = {}
-        users: dict[Hashable, set[int]] = defaultdict(set)  # the last writer, and readers since
-        waits = []
-        for i, step in enumerate(self.program.instructions):
-            read: list[Hashable] = [ref.storage for ref in step.inputs]
-            written: list[Hashable] = [*(ref.storage for ref in step.outputs), i]
-            before = [*written, *(old for key in (*read, *written) for old in tenants.pop(key, ()))]
-            waits.append(
-                {writer[key] for key in read if key in writer}.union(*(users[k] for k in before))
-            )
-            for key in read:
-                users[key].add(i)
-            for key in written:
-                writer[key], users[key] = i, {i}
-        return waits
-
-    def _chain(self, part: range, waits: Sequence[set[int]], moving: Collection[int]) -> Runner:
-        launches = [
-            self._launch(i, tuple(j - part.start for j in sorted(waits[i]) if j in part))
-            for i in part
-        ]
+    def _chain(self, part: range, order: Sequence[set[int]], moving: Collection[Storage]) -> Runner:
+        after = (tuple(j - part.start for j in sorted(order[i]) if j in part) for i in part)
+        launches = list(map(self._launch, part, after))
         if not launches[0].kernel.capturable:
             return one_by_one(launches)
-        touched: dict[int, Moving] = {}
-        for step in self.program.instructions[part.start : part.stop]:
-            for k, ref in enumerate(step.operands):
-                if (slot := self.slots.get(ref.storage, -1)) in moving:
-                    start, stop, writes = (
-                        ref.offset,
-                        ref.offset + ref.spec.nbytes,
-                        k >= len(step.inputs),
-                    )
-                    known = touched.get(
-                        slot, Moving(slot, start, stop, not (writes and ref.is_whole), False)
-                    )
-                    touched[slot] = Moving(
-                        slot,
-                        min(start, known.start),
-                        max(stop, known.stop),
-                        known.read,
-                        known.written or writes,
-                    )
-        return backend_of(self.devices[part.start]).chain(launches, list(touched.values()))
+        steps = self.program.instructions[part.start : part.stop]
+        slots = {storage: slot for storage, slot in self.slots.items() if storage in moving}
+        return backend_of(self.devices[part.start]).chain(launches, extents(steps, slots))
 
     def _allocate(self) -> list[Memory]:
         return [backend_of(device).allocate(arena.nbytes) for device, arena in self.arenas.items()]

@@ -93,10 +93,8 @@ def nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    op, criterion = (
-        "nll_loss",
-        Criterion(ignore_index, reduction_of(size_average, reduce, reduction)),
-    )
+    op = "nll_loss"
+    criterion = Criterion(ignore_index, reduction_of(size_average, reduce, reduction))
     _check(op, input, target, weight)
     scores = _rows(input).to(input.dtype.compute)
     loss = _from_log_probabilities(op, scores, _labels(op, input, target), weight, criterion)
@@ -114,10 +112,8 @@ def cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """Targets are labels, or probabilities in the input's shape. With all ignored, it is 0."""
-    op, criterion = (
-        "cross_entropy",
-        Criterion(ignore_index, reduction_of(size_average, reduce, reduction)),
-    )
+    op = "cross_entropy"
+    criterion = Criterion(ignore_index, reduction_of(size_average, reduce, reduction))
     _check(op, input, target, weight)
     if not 0 <= label_smoothing <= 1:
         raise ArgumentError(

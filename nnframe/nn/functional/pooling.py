@@ -65,15 +65,12 @@ def _average(x: Tensor, window: Window, count_padding: bool, divisor: int | None
     heights, widths = map(counts, window)
     if divisor is None and len({*heights}) == len({*widths}) == 1:
         divisor = heights[0] * widths[0]
-    result: Tensor = apply(
-        SUM_POOL, (x if divisor else x.to(x.dtype.compute),), (window, 1 / (divisor or 1))
-    )
     if divisor:
-        return result
-    return (
-        result
-        / result.new_tensor([[h * w for w in widths] for h in heights]).view(result.shape[2:])
-    ).to(x.dtype)
+        means: Tensor = apply(SUM_POOL, (x,), (window, 1 / divisor))
+        return means
+    sums: Tensor = apply(SUM_POOL, (x.to(x.dtype.compute),), (window, 1.0))
+    areas = sums.new_tensor([h * w for h in heights for w in widths])
+    return (sums / areas.view(sums.shape[2:])).to(x.dtype)
 
 
 def _max_pool(spatial: int) -> Callable[..., Any]:

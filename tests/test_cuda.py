@@ -292,6 +292,7 @@ def test_convolutions_under_a_setting(setting):
 
 POOLS = {
     "max": lambda x: F.max_pool2d(x, 2),
+    "max partition": lambda x: F.max_pool2d(x, (2, 3), ceil_mode=True),
     "max overlapping": lambda x: F.max_pool2d(x, 3, 2, 1, ceil_mode=True),
     "max dilated": lambda x: F.max_pool2d(x, (3, 2), (1, 4), 1, dilation=(2, 3)),
     "average": lambda x: F.avg_pool2d(x, 3, 2, 1),

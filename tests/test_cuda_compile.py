@@ -1,6 +1,7 @@
 """What the GPU's back end gives the compiler: tiles, epilogues, fused sums, graphs and tuning."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -252,8 +253,8 @@ def test_moving_addresses_need_no_further_graph(size, dtype, skipped, captures):
         assert not y[size:].any()
 
 
-def test_large_operands_that_stay_or_alternate_are_not_copied(captures):
-    xs = [nf.ones(1 << 20, device="cuda") for _ in range(2)]
+def test_operands_that_stay_or_alternate_are_not_copied(captures):
+    xs = [nf.ones(1000, device="cuda") for _ in range(2)]
     *state, y = (nf.zeros_like(xs[0]) for _ in range(4))
     chain = diamond(y)
     for i in range(20):
@@ -276,7 +277,7 @@ def test_other_addresses_may_change_too(captures):
 
 
 def test_more_moving_operands_than_one_node_copies():
-    rounds = [[nf.full((50,), float(i), device="cuda") for i in range(40)] for _ in range(4)]
+    rounds = [[nf.full((50,), float(i), device="cuda") for i in range(40)] for _ in range(8)]
     add = adding(rounds[0][0])
     moving = [Moving(i, 0, 200, True, True) for i in range(40)]
     chain = backend().chain([Launch(add, on(i, i, i)) for i in range(40)], moving)
@@ -287,8 +288,8 @@ def test_more_moving_operands_than_one_node_copies():
 
 
 def test_calls_on_different_streams_keep_their_order():
-    xs = [nf.full((1000,), float(i), device="cuda") for i in range(6)]
-    ys, state = ([nf.zeros(1000, device="cuda") for _ in range(count)] for count in (6, 3))
+    xs = [nf.full((1000,), float(i), device="cuda") for i in range(10)]
+    ys, state = ([nf.zeros(1000, device="cuda") for _ in range(count)] for count in (10, 3))
     chain = diamond(xs[0])
     cuda.synchronize()
     for i, (x, y) in enumerate(zip(xs, ys)):
@@ -297,7 +298,7 @@ def test_calls_on_different_streams_keep_their_order():
                 keep_busy()
             run(chain, x, *state, y)
     cuda.synchronize()
-    assert [y[0].item() for y in ys] == [3 * i + sum(range(i + 1)) for i in range(6)]
+    assert [y[0].item() for y in ys] == [3 * i + sum(range(i + 1)) for i in range(10)]
 
 
 def test_a_guarded_write_waits_for_a_bad_index_on_another_branch():
@@ -320,6 +321,14 @@ def test_a_guarded_write_waits_for_a_bad_index_on_another_branch():
         cuda.synchronize()
     assert (before == 4).all()
     assert (after == 3).all()
+
+
+def test_every_kernel_waits_for_its_predecessors():
+    """One that did not would start early in a graph, and race only now and then."""
+    folder = Path(internals.__file__).parent
+    for path in [*folder.glob("kernels/*.cu"), folder / "codegen.py"]:
+        for kernel in path.read_text().split("NF_KERNEL")[1:]:
+            assert "follow();" in kernel.partition("\n}")[0], path.name
 
 
 class Towers(nn.Module):

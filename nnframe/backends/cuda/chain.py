@@ -1,7 +1,8 @@
 """A stretch of launches as one CUDA graph.
 
-A graph has its addresses built in. Those that turn out to move are staged: the graph works on a
-buffer of ours, and its first and last nodes, which are patched at each call, copy in and out.
+A graph has its addresses built in. Allocators mostly cycle through a few, so a few graphs are kept.
+Arguments and results that outrun those are staged: the graph works on a buffer of ours, and its
+first and last nodes, which are patched at each call, copy in and out.
 """
 
 from __future__ import annotations
@@ -18,8 +19,7 @@ from nnframe.backends.cuda.launch import bind, blocks_for, ceil_div, instance
 from nnframe.backends.cuda.runtime import get_current_stream, mark
 from nnframe.core.kernel import Kernel, Launch, Memory, Moving, one_by_one
 
-MOST_GRAPHS = 8  # sets of addresses that a chain remembers
-CHEAP_COPY = 1 << 20  # bytes; anything larger is staged only if its addresses do not repeat
+MOST_GRAPHS = 4  # sets of addresses that a chain remembers
 REGIONS = 16  # of one copying node
 ALIGNMENT = 256
 
@@ -152,23 +152,16 @@ class Chain:
             self._one_by_one(addresses)
 
     def _miss(self, addresses: list[int]) -> _Captured | None:
-        full, last = len(self._graphs) >= MOST_GRAPHS, self._last_miss or addresses
-        moved = [
-            region
-            for region in self._moving
-            if addresses[region.slot] != last[region.slot]
-            and (full or region.stop - region.start <= CHEAP_COPY)
-        ]
-        if moved:
-            self._stage(moved)
-            self._graphs = {self._key(last): None}
-        self._last_miss, key = list(addresses), self._key(addresses)
-        if key in self._graphs:
-            self._graphs[key] = _Captured(self._launches, self._staged, addresses)
-        else:
-            if len(self._graphs) >= MOST_GRAPHS:
+        last, self._last_miss = self._last_miss, list(addresses)
+        if self._key(addresses) not in self._graphs and len(self._graphs) >= MOST_GRAPHS:
+            if moved := [r for r in self._moving if addresses[r.slot] != last[r.slot]]:
+                self._stage(moved)
+                self._graphs = {self._key(last): None}
+            else:
                 del self._graphs[next(iter(self._graphs))]
-            self._graphs[key] = None
+        key = self._key(addresses)
+        known = key in self._graphs
+        self._graphs[key] = _Captured(self._launches, self._staged, addresses) if known else None
         return self._graphs[key]
 
     def _stage(self, regions: Sequence[Moving]) -> None:

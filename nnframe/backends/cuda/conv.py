@@ -16,8 +16,6 @@ from nnframe.core.spec import Ints, Spec, channels_last
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.fused import Epilogue
 
-NARROW = 16  # channels; cuDNN's tiles are mostly empty with so few
-
 
 def _geometry(conv: Conv, x: Spec, w: Spec, y: Spec) -> Ints:
     """A `Convolution` of plain.cu."""
@@ -32,20 +30,23 @@ class _Pass(NamedTuple):
 
     operands: Callable[[Conv, Spec, Spec, Spec], tuple[tiles.Operand, tiles.Operand] | None]
     tiled_work: int  # multiplications; cuDNN is faster past it
+    narrow: int  # channels; with so few its tiles are half empty, and the limit four times higher
     engine: engines.Pass
     plain: str
 
 
-_FORWARD = _Pass(tiles.forward, 1 << 28, engines.FORWARD, "convolve")
-_INPUT_GRADIENT = _Pass(tiles.input_gradient, 1 << 28, engines.INPUT_GRADIENT, "input_gradient")
-_WEIGHT_GRADIENT = _Pass(tiles.weight_gradient, 1 << 30, engines.WEIGHT_GRADIENT, "weight_gradient")
+_FORWARD = _Pass(tiles.forward, 1 << 28, 16, engines.FORWARD, "convolve")
+_INPUT_GRADIENT = _Pass(tiles.input_gradient, 1 << 28, 32, engines.INPUT_GRADIENT, "input_gradient")
+_WEIGHT_GRADIENT = _Pass(
+    tiles.weight_gradient, 1 << 30, 16, engines.WEIGHT_GRADIENT, "weight_gradient"
+)
 
 
 def _tiled(call: Call, conv: Conv, which: _Pass, then: Epilogue) -> Kernel | None:
     specs = (*call.inputs[:2], call.outputs[0])
     suits = call.settings.tf32_cudnn and conv.groups == 1 and tiles.suits(*specs)
     operands = which.operands(conv, *specs) if suits else None
-    narrow = min(spec.shape[1] for spec in specs) <= NARROW
+    narrow = min(spec.shape[1] for spec in specs) <= which.narrow
     planned = operands and tiles.plan(*operands, then.relu, which.tiled_work * (4 if narrow else 1))
     return epilogue.kernel(f"tiled {call.op}", call, then, *planned) if planned else None
 

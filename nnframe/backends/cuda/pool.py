@@ -1,4 +1,4 @@
-"""Pooling. Each op has the kernel of its name."""
+"""Pooling. Unless another is named, each op has the kernel of its name."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, in
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import channels_last
-from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Window
+from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
 
 TAPS_A_THREAD = 32  # a larger window's sum is shared out
 LARGEST_TEAM = 64  # leaves a block's teams enough neighbouring channels to read together
@@ -20,18 +20,35 @@ def _packs(call: Call) -> int:
     return call.outputs[0].numel // _lanes(call)
 
 
-def _kernel(call: Call, window: Window, blocks: int, *constants: float) -> Kernel:
+def _kernel(call: Call, window: Window, blocks: int, *constants: float, name: str = "") -> Kernel:
     y, lanes = call.outputs[0], _lanes(call)
-    function = instance("pool.cu", call.op.name, y.dtype, lanes)
+    function = instance("pool.cu", name or call.op.name, y.dtype, lanes)
     pooling = (y.shape[0], y.shape[1] // lanes, *window.height, *window.width)
     words = len(call.inputs) + len(call.outputs)
     return Kernel(call.op.name, bind(function, blocks, words, *pooling, *constants))
 
 
 @KERNELS.register(MAX_POOL, channels_last)
-@KERNELS.register(MAX_POOL_GRAD, channels_last)
 def _max_pool(call: Call) -> Kernel:
     return _kernel(call, call.attrs, blocks_for(_packs(call)))
+
+
+def _is_partition(axis: Axis) -> bool:
+    adjacent = axis.kernel == axis.stride and axis.dilation == 1 and not axis.padding
+    return adjacent and axis.out * axis.kernel >= axis.size
+
+
+@KERNELS.register(MAX_POOL_GRAD, channels_last)
+def _max_pool_grad(call: Call) -> Kernel:
+    window = call.attrs
+    if (
+        all(map(_is_partition, window))
+        and window.height.kernel * window.width.kernel <= TAPS_A_THREAD
+    ):
+        return _kernel(
+            call, window, blocks_for(call.inputs[0].numel // _lanes(call)), name="max_unpool"
+        )
+    return _kernel(call, window, blocks_for(_packs(call)))
 
 
 @KERNELS.register(SUM_POOL, channels_last)

@@ -133,7 +133,7 @@ def _share(m: int, n: int, k: int) -> Sharing:
     chunks, warps = ceil_div(k, CHUNK), WARPS * processors()
     for rows, columns in ((4, 4), (4, 2), (2, 4), (2, 2)):
         tiles = ceil_div(m, 8 * rows) * ceil_div(n, 8 * columns)
-        if m > 8 * (rows - 2) and n > 8 * (columns - 2) and tiles * chunks >= 4 * warps:
+        if m > 8 * (rows - 2) and n > 8 * (columns - 2) and tiles * chunks >= 3 * warps:
             break
     team = min(power_of_two(ceil_div(warps, tiles)), power_of_two(chunks), WARPS)
     splits = min(2 * warps // (tiles * team), chunks // (4 * team))

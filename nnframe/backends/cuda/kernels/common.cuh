@@ -7,12 +7,12 @@
 
 #define NF_KERNEL __global__ __launch_bounds__(THREADS) void
 
-// Every kernel calls this before it touches memory. In a graph it may start while the kernels
-// before it still run: here it waits for them, and lets those after it start in turn.
+// Every kernel calls this before it touches memory. In a graph it may start before the kernels
+// that it depends on have wound up, and here it waits for their results.
 // No input may be __restrict__, which would let its loads move ahead of this.
 NF_INLINE void follow() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 

@@ -108,6 +108,22 @@ NF_KERNEL max_pool_grad(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T
     }
 }
 
+// Where each input lies in exactly one window, a thread can write that whole window.
+template <class T, int V>
+NF_KERNEL max_unpool(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T, V>* dx,
+                     Pooling pooling) {
+    follow();
+    NF_EACH(output, pooling.outputs()) {
+        const Pack<T, V> grads = g[output];
+        const Pack<int32, V> where = index[output];
+        pooling.each_tap(output, 0, 1, [&](int64 input, int32 pixel) {
+            Pack<T, V> own;
+            NF_LANES(i, V) own[i] = where[i] == pixel ? grads[i] : T();
+            dx[input] = own;
+        });
+    }
+}
+
 // A window may be a whole image, so a team takes it, and sums carry their rounding error (Kahan).
 template <class T, int V>
 NF_KERNEL sum_pool(const Pack<T, V>* x, Pack<T, V>* y, Pooling pooling, double scale, int64 team) {

@@ -196,17 +196,20 @@ NF_KERNEL tiles(const float* left, const float* right, Output out,
         NF_LANES(i, BATCH) accumulate<M, N>(sums, of_a[i], of_b[i]);
     }
 
-    // The members of a team each add up and store some of the packs.
+    // The members of a team each add up and store some of the packs. The four threads of a row
+    // trade theirs, so that they store neighbours.
     __shared__ Pack<float, V> shared[M * PACKS][THREADS];
     NF_LANES(p, M * PACKS) NF_LANES(i, V)
         shared[p][threadIdx.x][i] = sums[p / PACKS][p % PACKS * V + i];
-    if (team > 1) __syncthreads();
+    team > 1 ? __syncthreads() : __syncwarp();
 #pragma unroll 1
-    for (int p = member; p < M * PACKS; p += team) {
-        Pack<float, V> sum = shared[p][threadIdx.x];
+    for (uint32 p = member; p < M * PACKS; p += team) {
+        const int across = p % PACKS * 4 + quad, owner = threadIdx.x - quad + across / PACKS;
+        const Pack<float, V>* packs = shared[p - p % PACKS + across % PACKS];
+        Pack<float, V> sum = packs[owner];
         NF_LANES(other, THREADS / 32)
-            if (other && other < team) sum = sum + shared[p][threadIdx.x ^ other * 32];
-        const int m = row + p / PACKS * step, n = tile_column + quad * 2 * N + p % PACKS * V;
+            if (other && other < team) sum = sum + packs[owner ^ other * 32];
+        const int m = row + p / PACKS * step, n = tile_column + across * V;
         if (m < out.rows && n < out.columns) out.store(sum, split * out.rows + m, n);
     }
 }

@@ -335,6 +335,8 @@ class Methods:
     allclose = binary.allclose
     equal = binary.equal
     clamp = clip = binary.clamp
+    clamp_min = binary.clamp_min
+    clamp_max = binary.clamp_max
 
     # Products, reductions and sorting
     matmul = linalg.matmul

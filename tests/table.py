@@ -165,7 +165,7 @@ row(
 )
 row(
     "clamp",
-    lambda m, x, low: (x.clamp(-0.5, 0.7), x.clamp(max=0), x.clamp(min=low)),
+    lambda m, x, low: (x.clamp(-0.5, 0.7), x.clamp_max(0), x.clamp_min(low)),
     real(N, 9),
     real(9),
     bad=(lambda m, x, low: x.clamp(), "min, max"),

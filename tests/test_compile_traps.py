@@ -1,5 +1,6 @@
 """Each way in which a replay could silently differ from eager mode: it does not, or it raises."""
 
+import collections
 import copy
 import dataclasses
 import pickle
@@ -9,6 +10,7 @@ import warnings
 from collections import namedtuple
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import nnframe as nf
@@ -138,7 +140,7 @@ def test_a_schedule_inside_raises_and_is_undone():
 
 def test_collecting_inside_raises():
     losses = []
-    with pytest.raises(TraceError, match="changes the length of losses"):
+    with pytest.raises(TraceError, match="changes losses"):
         nf.compile(lambda x: losses.append(x * 2))(nf.ones(1))
     assert losses == []
 
@@ -435,3 +437,111 @@ def test_a_users_optimizer_with_a_python_counter_is_refused():
     optimizer.step()
     with pytest.raises(TraceError, match=r"changes self.state.*count"):
         nf.compile(optimizer.step)()
+
+
+def test_containers_that_are_passed_see_writes():
+    @nf.compile
+    def f(x, state, *, layers):
+        state["h"], state["new"] = state["h"] + x, 1
+        layers[0][1] = layers[0][1] * 2
+
+    state, layers = {"h": nf.zeros(())}, ([None, nf.ones(())],)
+    for _ in range(3):
+        f(nf.ones(()), state, layers=layers)
+    assert (state, layers[0][1]) == ({"h": 3, "new": 1}, 8)
+    with pytest.raises(TraceError, match="length of a list that it is passed"):
+        nf.compile(lambda log: log.append(1))([])
+
+
+def test_an_optimizer_made_inside_starts_afresh(device):
+    def fit(x):
+        z = nf.zeros((), device=device, requires_grad=True)
+        optimizer = optim.Adam([z], 0.1)
+        for rate in (0.1, 0.3):
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.zero_grad()
+            ((z - x) ** 2).backward()
+            optimizer.step()
+        return z.detach()
+
+    compiled, xs = nf.compile(fit, check=True), nf.tensor([1.0, -1, 1], device=device)
+    assert [compiled(x * 1).item() for x in xs] == pytest.approx([fit(x).item() for x in xs])
+
+
+def test_values_read_by_any_code_that_runs():
+    gain, optimizer = 1.0, optim.SGD([nf.ones(1)], lr=1.0)
+
+    class Base:
+        def step(self, x):
+            self.total = self.total + x
+            return self.total
+
+    class Derived(Base):
+        total = nf.zeros(())
+
+        def step(self, x):
+            return super().step(x)
+
+    class Tools:
+        shift = 0.0
+
+        @classmethod
+        def move(cls, x):
+            return x + cls.shift
+
+    class Reverse(nf.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.view_as(x))
+        backward = staticmethod(lambda ctx, g: -g * gain)
+
+    def rate_of(some):
+        return next(group["lr"] for group in some.param_groups)
+
+    w, mask, carrier = nf.ones((), requires_grad=True), nf.ones(()), Derived()
+    w.register_hook(lambda g: g * mask)
+    carrier.total, recent = nf.zeros(()), collections.deque([nf.ones(())], maxlen=1)
+
+    @nf.compile
+    def f():
+        w.grad = None
+        Reverse.apply(w).backward()
+        return w.grad, carrier.step(recent[-1]), Tools.move(w.detach()) * rate_of(optimizer)
+
+    seen = [f()]
+    gain, Tools.shift = 2.0, 1.0
+    seen.append(f())
+    mask, optimizer.param_groups[0]["lr"] = nf.tensor(3.0), 5.0
+    seen.append(f())
+    recent.append(nf.tensor(10.0))
+    seen.append(f())
+    assert seen == [(-1, 1, 1), (-2, 2, 2), (-6, 3, 10), (-6, 13, 10)]
+
+
+def test_iterators_and_generators_of_random_numbers():
+    batches, rng = iter([nf.ones(1)]), np.random.default_rng(0)
+    with pytest.raises(TraceError, match="iterator batches"):
+        nf.compile(lambda: next(batches) * 1)()
+    assert len(list(batches)) == 1
+    with pytest.warns(UserWarning, match="random numbers"):
+        nf.compile(lambda x: x * rng.beta(1, 1))(nf.ones(1))
+
+
+def test_changes_to_an_argument_itself():
+    f = nf.compile(lambda x: x.requires_grad_() * 3)
+    for x in (nf.ones(()), nf.ones(())):
+        f(x).backward()
+        assert x.grad == 3
+    with pytest.raises(TraceError, match="shape of an argument"):
+        nf.compile(lambda x: x.unsqueeze_(0))(nf.ones(2))
+
+
+def test_a_hook_that_keeps_its_gradient_is_refused():
+    class Spy(nn.Module):
+        def keep(self, grad):
+            self.seen = grad
+
+        def forward(self, x):
+            (y := x * 2).register_hook(self.keep)
+            return y.tanh()
+
+    with pytest.raises(TraceError, match=r"seen in a hook"):
+        nf.compile(Spy())(nf.ones(1, requires_grad=True))

@@ -72,6 +72,7 @@ def test_tensors_as_python_values():
     assert ("abc"[i], f"{x:.2f}", f"{i}", int(x), bool(x)) == ("b", "0.26", "1", 0, True)
     assert [row.tolist() for row in nf.eye(2)] == [[1, 0], [0, 1]]
     assert 2 in nf.arange(3)
+    assert nf.ones(2, 3, 4).size()[1:].numel() == 12
     assert {i: "hashed by identity"}[i]
     assert isinstance(i, nf.LongTensor)
     assert i.type() == "nnframe.LongTensor"
@@ -141,6 +142,11 @@ def test_pickles_of_format_1_open():
         (lambda: nf.ones(2, requires_grad=True).numpy(), RuntimeError, "detach"),
         (lambda: nf.ones(2).to("gpu"), ValueError, '"cuda"'),
         (lambda: nf.exp(torch.ones(2)), TypeError, "torch.Tensor"),
+        (lambda: nf.nn.MSELoss(nf.ones(2), nf.ones(2)), TypeError, "Make it first"),
+        (lambda: nf.nn.ReLU(nf.ones(2)), TypeError, r"ReLU\(\)\(x\)"),
+        (lambda: nf.nn.Sequential([nf.nn.ReLU()]), TypeError, "Sequential.*Unpack"),
+        (lambda: nf.nn.Linear(8 / 2, 2), TypeError, "Linear: expected integers"),
+        (lambda: nf.nn.BCELoss()(nf.ones(1), nf.ones(1) * 9), ValueError, "target must lie"),
         (lambda: nf.set_num_threads(0), ValueError, "1 to 1024"),
         (lambda: nf.nn.Conv2D, AttributeError, "nearest that it has: Conv2d"),
         (lambda: nf.ones(2).unsqeeze, AttributeError, "nearest that it has: unsqueeze"),

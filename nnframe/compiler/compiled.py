@@ -58,15 +58,13 @@ class Compiled:
         else:
             step = self._add(key, args, kwargs, arguments)
             if not isinstance(tensors := step.bind(arguments), list):
-                raise TraceError(
-                    f"compile: something changed while the function was traced: {tensors}."
-                )
+                raise TraceError(f"compile: while it was traced, {self._cause(key, arguments)}.")
         self._used[step] = (self._calls, key)
         if step.is_aliased(tensors):
             message = "compile: this call runs eagerly: it writes a tensor that it gets twice."
             warnings.warn(message, stacklevel=2)
             return self._function(*args, **kwargs)
-        return step.run(tensors)
+        return step.run(tensors, args, kwargs)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Inputs) -> Tracing:
         signature(

@@ -27,6 +27,7 @@ class Guards:
     def __init__(self, inputs: Collection[Hashable]) -> None:
         self.inputs = inputs
         self.values: list[Change] = []
+        self.watched: set[Hashable] = set()
         self.conditions: list[tuple[Callable[[], Any], Any]] = []
         # These two are only looked at after some module or tensor has been edited.
         self.modules: dict[int, tuple[str, dict[str, Any], dict[str, Any]]] = {}
@@ -34,7 +35,8 @@ class Guards:
         self.checked_at = -1
 
     def watch(self, place: Place) -> None:
-        if place.key not in self.inputs:
+        if place.key not in self.inputs and place.key not in self.watched:
+            self.watched.add(place.key)
             self.values.append((place, place.get()))
 
     def watch_module(self, name: str, module: Module) -> None:
@@ -59,6 +61,9 @@ class Guards:
             and not same(value, old)
             and (id(now), key) not in self.inputs
         ]
+
+    def changes(self) -> list[Change]:
+        return self.changed_values() + self.changed_attributes()
 
     def failure(self) -> str | Change | None:
         """Why the trace no longer holds, or None if it does."""

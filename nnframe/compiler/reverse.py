@@ -7,7 +7,7 @@ from functools import cached_property
 
 from nnframe.autograd.engine import walk
 from nnframe.compiler.passes import optimize
-from nnframe.compiler.tracing import Owner, Tracing
+from nnframe.compiler.tracing import Owner, Tracing, unrepeatable
 from nnframe.core import dtypes
 from nnframe.core.dispatch import allocate
 from nnframe.core.mode import mode
@@ -59,7 +59,7 @@ class Reverse:
         start, given = len(trace.instructions), len(trace.given)
         hooks = {node: vars(node).pop("hooks", None) for node, _ in self.exits}  # they run outside
         found: dict[Edge, Tensor] = {}
-        with trace.recording(grad=False):
+        with trace.watching(grad=False):
             seeds = [allocate(spec) for spec in self.specs]
             edges = [edge for i in reached if (edge := outputs[i]._edge)]
             try:
@@ -71,6 +71,8 @@ class Reverse:
             finally:
                 for node, own in hooks.items():
                     node.hooks = own
+            for place, _ in trace.guards.changes():
+                raise unrepeatable(f"{place.name} in a hook or a backward method")
         self.instructions = [] if self.error else trace.instructions[start:]
         del trace.instructions[start:], trace.lines[start:]
         self.present = [edge in found for edge in self.exits]

@@ -9,7 +9,7 @@ from nnframe.compiler.guards import Change
 from nnframe.compiler.passes import optimize
 from nnframe.compiler.reverse import CompiledBackward, Reverse
 from nnframe.compiler.tracing import Tracing
-from nnframe.compiler.trees import rebuilt, signature, tensors_in
+from nnframe.compiler.trees import containers, rebuilt, set_part, signature, tensors_in
 from nnframe.core import edits
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
@@ -52,7 +52,9 @@ class Step:
         self.overlaps = overlaps(trace.real)
 
         self.places = [place for place, _ in trace.stores]
-        self.template = (trace.result, [value for _, value in trace.stores])
+        self.entries = [(i, key) for i, key, _ in trace.entries]
+        self.thawed = trace.thawed
+        self.template = (trace.result, [x[-1] for x in (*trace.stores, *trace.entries)])
         returned = tensors_in(self.template)
         self.count = len(returned)
         self.set_grads = [(owner, grad is not None) for owner, grad in trace.grads]
@@ -93,7 +95,9 @@ class Step:
         storages += self.executable.captured
         return any(storages.count(storages[slot]) > 1 for slot in self.executable.written)
 
-    def run(self, tensors: Sequence[Tensor]) -> Any:
+    def run(self, tensors: Sequence[Tensor], args: Any, kwargs: dict[str, Any]) -> Any:
+        for i in self.thawed:
+            tensors[i].requires_grad_()
         owners = [
             tensors[owner] if isinstance(owner, int) else owner for owner, _ in self.set_grads
         ]
@@ -107,10 +111,13 @@ class Step:
                 owner._grad = next(grads)
         if self.reverse.reaches:
             CompiledBackward(self.reverse, tensors, outputs, outputs[self.count : first_grad])
-        if not self.places:
+        if not self.template[1]:
             return rebuilt(self.template[0], iter(outputs))
         result, values = rebuilt(self.template, iter(outputs))
         for place, value in zip(self.places, values):
             place.set(value)
+        passed = containers([args, kwargs]) if self.entries else []
+        for (i, key), value in zip(self.entries, values[len(self.places) :]):
+            set_part(passed[i], key, value)
         edits.note()
         return result

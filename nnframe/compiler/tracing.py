@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import random
-import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nnframe.compiler.guards import Change, Guards
-from nnframe.compiler.places import Place, Survey
-from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe.compiler.guards import Guards
+from nnframe.compiler.places import ABSENT, Place, attribute
+from nnframe.compiler.survey import Survey, warn_of_randomness
+from nnframe.compiler.trees import containers, leaves, parts, rebuilt, tensors_in
 from nnframe.core import edits
 from nnframe.core.mode import mode
 from nnframe.core.node import next_serial
@@ -33,6 +34,13 @@ def can_be_input(value: Any) -> bool:
     return bool(tensors) and not any(isinstance(x, Parameter) for x in tensors)
 
 
+def unrepeatable(what: str) -> TraceError:
+    return TraceError(
+        f"compile: the function changes {what}, and a replay would not. Change it outside the "
+        "function, as with a learning rate, or keep it in a tensor made before the first call."
+    )
+
+
 def _outside_randomness() -> Any:
     state: Any = np.random.get_state()
     return random.getstate(), state[1].tobytes(), state[2]
@@ -44,16 +52,16 @@ class Tracing(Trace):
     def __init__(self, inputs: Inputs, given: Sequence[Tensor]) -> None:
         super().__init__()
         self.inputs, self.guards, self.began = dict(inputs), Guards(set(inputs)), next_serial()
+        self.survey = Survey(self.guards)
         self.lines: list[str] = []  # where each instruction came from
-        self.tensors = self.stand_ins(given)
+        self.real, self.tensors = list(given), self.stand_ins(given)
         for stand_in, x in zip(self.tensors, given):
             stand_in.requires_grad_(x.requires_grad)._grad = x._grad
-        self.real = list(given)
         self.read_grads: list[tuple[Owner, Any]] = []  # each with its spec, or None
-        self.set_grads: dict[int, tuple[Owner, Tensor]] = {}
-        self.flags: dict[int, Change] = {}  # of tensors whose requires_grad the function sets
-        self.optimizers: list[Callable[[], Any]] = []
-        self._grads: dict[int, tuple[Tensor, Tensor | None]] = {}
+        self._set_grads: dict[int, tuple[Owner, Tensor]] = {}
+        self._old_grads: dict[int, tuple[Tensor, Tensor | None]] = {}
+        self._flags: set[Hashable] = set()  # the places of requires_grad that the function sets
+        self._optimizers: list[Callable[[], Any]] = []
 
     def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         super().launch(plan, inputs, outputs)
@@ -65,7 +73,7 @@ class Tracing(Trace):
                 self.guards.watch_module(name, part)
 
     def before_replay(self, prepare: Callable[[], Any]) -> None:
-        self.optimizers.append(prepare)
+        self._optimizers.append(prepare)
 
     def owner(self, tensor: Tensor) -> Owner | None:
         """How a replay finds the tensor; None if the function made it."""
@@ -82,83 +90,88 @@ class Tracing(Trace):
                 "backward reached an argument that was computed outside the compiled function, and "
                 "cannot go on from there. Pass it as .detach(), or call backward outside."
             )
-        if id(tensor) not in self._grads:
-            self._grads[id(tensor)] = (tensor, held := tensor._grad)
+        if id(tensor) not in self._old_grads:
+            self._old_grads[id(tensor)] = (tensor, held := tensor._grad)
             if not sets:
                 self.read_grads.append((owner, None if held is None else held._spec))
                 tensor._grad = None if held is None else self.stand_ins([held])[0]
         if sets:
-            self.set_grads[id(tensor)] = (owner, tensor)
+            self._set_grads[id(tensor)] = (owner, tensor)
 
     def sets_requires_grad(self, tensor: Tensor) -> None:
-        if isinstance(tensor, Parameter) and id(tensor) not in self.flags:
-            place = Place(
-                "requires_grad",
-                partial(getattr, tensor, "requires_grad"),
-                tensor.requires_grad_,
-                id(tensor),
-            )
-            self.flags[id(tensor)] = (place, tensor.requires_grad)
-            self.guards.watch(place)
+        if isinstance(tensor, Parameter) and self.owner(tensor) is not None:
+            self.guards.watch(place := attribute("requires_grad", tensor, "requires_grad"))
+            self._flags.add(place.key)
 
-    def run(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
-        """Afterwards `result`, `grads` and `stores` hold what a replay must return and set."""
-        survey = Survey(function, args, kwargs)
-        for place in survey.places.values():
-            self.guards.watch(place)
-        for name, module in survey.modules.values():
-            self.guards.watch_module(name, module)
+    @contextmanager
+    def watching(self, grad: bool) -> Iterator[None]:
+        """Record the user's code, and afterwards set back all the Python values that it changed."""
+        try:
+            with self.recording(grad), self.survey.active():
+                yield
+        finally:
+            for place, value in self.guards.changes():
+                place.set(value)
+            edits.note()
+
+    def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+        """Afterwards `result` and what `_collect` sets say what a replay must return and change."""
         held = [(place, place.get()) for place in self.inputs.values()]
-        args, kwargs, passed = rebuilt(
-            (args, kwargs, [value for _, value in held]), iter(self.tensors)
-        )
+        *call, passed = rebuilt((args, kwargs, [value for _, value in held]), iter(self.tensors))
+        before = [(container, dict(parts(container) or {})) for container in containers(call)]
+        self.survey.adopt(getattr(function, "__module__", None))
+        for value in (function, *leaves(call)):
+            self.survey.reach(getattr(value, "__name__", type(value).__name__), value)
+        if isinstance(function, partial):
+            self.survey.old |= {id(x): x for x in leaves((function.args, function.keywords))}
         randomness = _outside_randomness()
         try:
             for (place, _), value in zip(held, passed):
                 place.set(value)
-            with self.recording(mode.grad):
-                self.result = function(*args, **kwargs)
-            self.grads = [(owner, tensor._grad) for owner, tensor in self.set_grads.values()]
-            self.stores = [
-                (place, place.get()) for (place, _), x in zip(held, passed) if place.get() is not x
-            ]
-            self.check_own(tensors_in((self.result, [value for _, value in self.stores])))
-            self._sort_changes()
+            with self.watching(mode.grad):
+                self.result = function(*call[0], **call[1])
+                self._collect(before)
         finally:
-            changes = self.guards.changed_values() + self.guards.changed_attributes()
-            for place, value in changes + held:
+            for place, value in held:
                 place.set(value)
-            for tensor, grad in self._grads.values():
+            for tensor, grad in self._old_grads.values():
                 tensor._grad = grad
-            edits.note()
-        self.guards.conditions = [
-            (prepare, prepare()) for prepare in dict.fromkeys(self.optimizers)
-        ]
+        self.guards.conditions = [(check, check()) for check in dict.fromkeys(self._optimizers)]
         if _outside_randomness() != randomness:
-            warnings.warn(
-                "compile: the function drew from Python's or NumPy's random numbers, and every "
-                "replay will use the same ones. Draw with nnframe.rand, or pass them in.",
-                stacklevel=5,
-            )
+            warn_of_randomness()
+
+    def _collect(self, before: Sequence[tuple[Any, dict[Any, Any]]]) -> None:
+        self.grads = [(owner, tensor._grad) for owner, tensor in self._set_grads.values()]
+        self.stores = [(place, place.get()) for place in self.inputs.values()]
+        self.new_inputs: Inputs = {}
+        self._sort_changes()
+
+        pairs = list(enumerate(zip(self.tensors, self.real)))
+        if any(x._spec is not real._spec for _, (x, real) in pairs):
+            raise unrepeatable("the shape of an argument")
+        self.thawed = [
+            i for i, (x, real) in pairs if x.is_leaf and x.requires_grad > real.requires_grad
+        ]
+
+        self.entries: list[tuple[int, Any, Any]] = []  # which container among the arguments, where
+        for i, (container, old) in enumerate(before):
+            new = parts(container) or {}
+            if old.keys() - new.keys() or (isinstance(container, list) and len(new) > len(old)):
+                raise unrepeatable(f"the length of a {type(container).__name__} that it is passed")
+            self.entries += [(i, k, x) for k, x in new.items() if x is not old.get(k, ABSENT)]
+        self.check_own(tensors_in((self.result, [x[-1] for x in (*self.stores, *self.entries)])))
 
     def _sort_changes(self) -> None:
-        """A changed tensor becomes an input, a module's other attributes are set again at each
-        replay, and any other change cannot be repeated."""
-        self.new_inputs: Inputs = {}
-        values = self.guards.changed_values()
-        attributes = self.guards.changed_attributes()
-        repeatable = {place.key for place, _ in (*attributes, *self.flags.values())}
-        for place, old in (*values, *attributes):
+        """A changed tensor becomes an input, and a module's other attributes are set at each
+        replay. No other change can be repeated."""
+        repeatable = self._flags | {place.key for place, _ in self.guards.changed_attributes()}
+        for place, old in self.guards.changes():
             new = place.get()
-            if can_be_input(new) and (can_be_input(old) or place.key in repeatable or old is None):
+            grew = isinstance(old, tuple) and isinstance(new, tuple) and len(old) != len(new)
+            is_state = place.key in repeatable or old is None or (can_be_input(old) and not grew)
+            if can_be_input(new) and is_state:
                 self.new_inputs[place.key] = place
             elif place.key in repeatable and not tensors_in(new):
                 self.stores.append((place, new))
             else:
-                raise TraceError(
-                    f"compile: the function changes {place.name}, and a replay would not. "
-                    "Change it outside the function, as with a learning rate, or use a tensor. "
-                    "If it is only set up at first use, make one call without compile first."
-                )
+                raise unrepeatable(place.name)

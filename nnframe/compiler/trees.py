@@ -18,7 +18,7 @@ MAX_NESTING = 32
 PLAIN = (bool, int, float, str, bytes, type(None), np.generic)
 
 
-def _parts(value: Any) -> dict[Any, Any] | None:
+def parts(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, dict):
         return value
     if isinstance(value, list | tuple):
@@ -26,6 +26,26 @@ def _parts(value: Any) -> dict[Any, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type | Module):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return None
+
+
+def set_part(container: Any, key: Any, value: Any) -> None:
+    if isinstance(container, dict | list):
+        container[key] = value
+    else:
+        object.__setattr__(container, key, value)
+
+
+def containers(value: Any) -> list[Any]:
+    """The value and all below it that have parts, outermost first."""
+    found = parts(value)
+    return (
+        [] if found is None else [value, *(x for part in found.values() for x in containers(part))]
+    )
+
+
+def leaves(value: Any) -> list[Any]:
+    found = parts(value)
+    return [value] if found is None else [x for part in found.values() for x in leaves(part)]
 
 
 class _Same:
@@ -49,13 +69,13 @@ def signature(value: Any, tensors: list[Tensor], depth: int = 0) -> Any:
         return value._spec, edge and ("leaf" if isinstance(edge[0], Leaf) else "computed")
     if isinstance(value, PLAIN):
         return type(value), repr(value)  # 1 is not 1.0, 0.0 is not -0.0, and NaN is NaN
-    if (parts := _parts(value)) is None:
+    if (found := parts(value)) is None:
         return value if isinstance(value, Hashable) else _Same(value)
     if depth >= MAX_NESTING:
         raise ArgumentError(
             f"compile: containers may be nested {MAX_NESTING} deep, and not hold themselves."
         )
-    return type(value), *[(key, signature(part, tensors, depth + 1)) for key, part in parts.items()]
+    return type(value), *[(key, signature(part, tensors, depth + 1)) for key, part in found.items()]
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -67,15 +87,12 @@ def rebuilt(template: Any, tensors: Iterator[Any]) -> Any:
     """`template` in new containers, with each of its tensors replaced by the next of `tensors`."""
     if isinstance(template, Tensor):
         return next(tensors)
-    if template is None or (parts := _parts(template)) is None:
+    if template is None or (found := parts(template)) is None:
         return template
-    values = [rebuilt(part, tensors) for part in parts.values()]
+    values = [rebuilt(part, tensors) for part in found.values()]
     if isinstance(template, list | tuple):
         return getattr(template, "_make", type(template))(values)
     result = copy.copy(template)
-    for key, value in zip(parts, values):
-        if isinstance(result, dict):
-            result[key] = value
-        else:
-            object.__setattr__(result, key, value)
+    for key, value in zip(found, values):
+        set_part(result, key, value)
     return result

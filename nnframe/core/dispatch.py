@@ -134,7 +134,8 @@ def _immediate(value: Number, sign: float) -> Tensor:
 def not_a_tensor(op: str, *values: object) -> DTypeError:
     culprit = next(value for value in values if not isinstance(value, Tensor))
     kind = f"{type(culprit).__module__}.{type(culprit).__name__}".removeprefix("builtins.")
-    return DTypeError(
-        f"{op}: expected an nnframe Tensor, but got {kind}. "
-        "nnframe.as_tensor(...) converts arrays, lists and other libraries' tensors."
-    )
+    if isinstance(culprit, tuple) and culprit and isinstance(culprit[0], Tensor):
+        advice = "Unpack it first; an LSTM, for one, returns (output, state)."
+    else:
+        advice = "nnframe.as_tensor(...) converts arrays, lists and other libraries' tensors."
+    return DTypeError(f"{op}: expected an nnframe Tensor, but got {kind}. {advice}")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
@@ -26,6 +26,12 @@ class Size(tuple[int, ...]):
 
     def numel(self) -> int:
         return math.prod(self)
+
+    if not TYPE_CHECKING:  # to type checkers it is indexed as any tuple is
+
+        def __getitem__(self, key):
+            value = tuple.__getitem__(self, key)
+            return Size(value) if type(key) is slice else value
 
     def __repr__(self) -> str:
         return f"nnframe.Size({list(self)})"
@@ -47,7 +53,8 @@ class Spec:
     still be different objects, so identity only ever serves as a shortcut.
     """
 
-    shape: Size
+    shape: Ints
+    size: Size  # the shape as users get it, which is slower to index
     strides: Ints  # in elements, never negative; meaningless along an axis of size 1
     shown: Ints  # the strides that PyTorch would have here, which decide what is a view
     dtype: DType
@@ -122,7 +129,10 @@ def _shared(shape: Ints, strides: Ints, shown: Ints, dtype: DType, *rest: Any) -
     span = numel and 1 + sum((n - 1) * stride for n, stride in zip(shape, strides))
     device, aligned, immediate = rest
     nbytes = span * dtype.itemsize
-    return Spec(Size(shape), strides, shown, dtype, device, aligned, immediate, numel, nbytes)
+    shape = tuple(shape)
+    return Spec(
+        shape, Size(shape), strides, shown, dtype, device, aligned, immediate, numel, nbytes
+    )
 
 
 @lru_cache(maxsize=1 << 12)

@@ -32,7 +32,7 @@ class Tensor(Methods):
 
     @property
     def shape(self) -> Size:
-        return self._spec.shape
+        return self._spec.size
 
     @property
     def ndim(self) -> int:

@@ -15,13 +15,14 @@ from nnframe.nn.parameter import Parameter
 from nnframe.ops.checks import expect_dims
 from nnframe.ops.creation import empty
 from nnframe.ops.linalg import linear
+from nnframe.ops.views import ints
 
 
 class Affine(Module):
     """A weight whose first axis is the outputs, and perhaps a bias for each."""
 
     def __init__(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: Any) -> None:
-        self.weight = Parameter(empty(shape, device=device, dtype=dtype))
+        self.weight = Parameter(empty(ints(type(self).__name__, shape), device=device, dtype=dtype))
         self.bias = Parameter(self.weight.new_empty(shape[0])) if bias else None
         self._arrange()
         self.reset_parameters()

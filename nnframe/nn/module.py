@@ -69,8 +69,11 @@ class Module(Branch):
 
     def _add(self, name: str, value: object, kind: type) -> None:
         if not isinstance(value, kind | None):
+            hint = " Make one by calling the class." if isinstance(value, type) else ""
+            hint += " Unpack the list with *." if isinstance(value, list | tuple) else ""
             raise DTypeError(
-                f"{name} must be a {kind.__name__} or None, not {type(value).__name__}."
+                f"{type(self).__name__}: entry {name} must be a {kind.__name__} or None, "
+                f"not {type(value).__name__}.{hint}"
             )
         if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
             raise ArgumentError(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar, dataclass_transform
 
 from nnframe.core.tensor import Tensor
+from nnframe.errors import DTypeError
 from nnframe.nn import functional as F
 from nnframe.nn.functional.dropping import check_probability
 from nnframe.nn.functional.pooling import OutputSize
@@ -28,6 +29,11 @@ class Stateless(Module):
         if cls.__module__ == __name__:  # users' subclasses stay ordinary classes
             declared: Any = dataclass(eq=False, repr=False)(cls)
             cls._options = tuple(field.name for field in fields(declared))
+
+    def __post_init__(self) -> None:
+        if any(isinstance(getattr(self, name), Tensor) for name in self._options):
+            name = type(self).__name__
+            raise DTypeError(f"{name} takes options, not tensors. Make it first: {name}()(x).")
 
     def forward(self, input: Tensor) -> Any:
         return type(self)._function(input, **{name: getattr(self, name) for name in self._options})
@@ -153,6 +159,7 @@ class _Dropout(Stateless):
     inplace: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_probability(type(self).__name__, self.p)
 
     def forward(self, input: Tensor) -> Any:
@@ -165,6 +172,7 @@ class _Pool(Stateless):
     padding: Sizes = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.stride = self.kernel_size if self.stride is None else self.stride
 
 

@@ -208,6 +208,14 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     return result if max is None else combine(CLAMP_MAX, result, max)
 
 
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    return clamp(input, min=min)
+
+
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    return clamp(input, max=max)
+
+
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return input + (end - input) * weight
 

@@ -44,7 +44,9 @@ def ints(op: str, values: Sequence[Any]) -> Ints:
     try:
         return tuple(map(operator.index, values))
     except TypeError:
-        raise DTypeError(f"{op}: expected integers, but got {tuple(values)}.") from None
+        raise DTypeError(
+            f"{op}: expected integers, but got {tuple(values)}. Divide with //."
+        ) from None
 
 
 def _regroup(old: Ints, strides: Ints, new: Ints) -> Ints | None:
@@ -172,9 +174,9 @@ def as_shape(x: Tensor, shape: Ints) -> Tensor:
     return as_view(RESHAPE, x._copy_in(row_major) if strides is None else x, shape)
 
 
-def view(input: Tensor, *shape: Any) -> Tensor:
+def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
     """The same elements under another shape. Writes to either tensor show in the other."""
-    full, strides, _ = _reshaping(input._spec, ints("view", shape))
+    full, strides, _ = _reshaping(input._spec, ints("view", shape if size is None else size))
     source = mirror(input, input._copy_in(row_major)) if strides is None else input
     return as_view(RESHAPE, source, full)
 

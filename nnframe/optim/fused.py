@@ -13,7 +13,7 @@ from nnframe.core.device import Device
 from nnframe.core.dispatch import allocate
 from nnframe.core.mode import mode, using
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, refuse
+from nnframe.errors import ArgumentError, TraceError, refuse
 from nnframe.ops.copy import assign
 from nnframe.optim.optimizer import Group, Optimizer, Params
 from nnframe.optim.options import Flags, Options
@@ -54,8 +54,9 @@ class FusedOptimizer(Optimizer, ABC):
 
     def __init__(self, params: Params, defaults: Group) -> None:
         super().__init__(params, defaults)
-        self._options: dict[int, Options] = defaultdict(Options)  # by group
+        self._options: dict[int, Options] = {}  # by group
         self._loads = 0
+        self._made_in = mode.recorder  # a trace that makes the optimizer makes its state too
 
     @abstractmethod
     def _numbers(self, group: Group) -> dict[str, float]:
@@ -88,7 +89,9 @@ class FusedOptimizer(Optimizer, ABC):
         """Copy the options that have changed to their tensors. Gives what a trace depends on."""
         summary: list[Any] = [self._loads, id(self.state), len(self.state)]
         for i, group in enumerate(self.param_groups):
-            (options := self._options[i]).update(group, self._read)
+            if (options := self._options.get(i)) is None:
+                options = self._options[i] = Options(self._made_in)
+            options.update(group, self._read)
             summary += options.flags, len(group["params"])
         return summary
 
@@ -102,7 +105,7 @@ class FusedOptimizer(Optimizer, ABC):
             if state.get(slot) is None:
                 like = parameter._spec.like(parameter.dtype.compute)
                 spec = like.new((), dtypes.float32) if slot == "step" else like
-                with using(recorder=None):
+                with using(recorder=self._made_in):
                     state[slot] = allocate(spec).zero_()
         return [state[slot] for slot in slots]
 
@@ -110,8 +113,10 @@ class FusedOptimizer(Optimizer, ABC):
         """Update each parameter that has a gradient."""
         with using(grad=True):
             loss = closure() if closure else None
+        if self._made_in not in (None, mode.recorder):
+            raise TraceError("this optimizer was made inside a compiled function. Make it outside.")
         self._synchronize()
-        if mode.recorder is not None:
+        if mode.recorder not in (None, self._made_in):
             mode.recorder.before_replay(self._synchronize)
         with using(grad=False):
             for i, group in enumerate(self.param_groups):

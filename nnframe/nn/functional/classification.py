@@ -10,7 +10,6 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.functional.losses import reduced, reduction_of
 from nnframe.ops.binary import where
-from nnframe.ops.checks import same_dtype
 from nnframe.ops.gather import Lookup, take
 from nnframe.ops.loss import CROSS_ENTROPY, Criterion, at_labels, weighted_total
 from nnframe.ops.views import as_shape
@@ -32,7 +31,10 @@ def _check(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -> Non
     if not isinstance(input, Tensor) or not isinstance(target, Tensor):
         raise not_a_tensor(op, input, target)
     if not input.is_floating_point():
-        same_dtype(op, input=input._spec)
+        raise DTypeError(
+            f"{op}: the scores must be floating-point, not {input.dtype.name}. "
+            "They come first, and the labels second."
+        )
     if not input.ndim:
         raise ShapeError(f"{op}: expected scores of shape (C,), (N, C) or (N, C, ...), not ().")
     classes = input.shape[min(input.ndim - 1, 1)]

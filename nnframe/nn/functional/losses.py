@@ -7,7 +7,7 @@ from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.mode import mode
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError
+from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.functional.activations import stable_logsigmoid
 from nnframe.ops.binary import sub
 from nnframe.ops.checks import same_dtype
@@ -19,6 +19,8 @@ from nnframe.recorder.recorded import Recorded
 def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """PyTorch's two older flags take precedence where either is given."""
     if size_average is not None or reduce is not None:
+        if isinstance(size_average, Tensor) or isinstance(reduce, Tensor):
+            raise DTypeError("a loss class takes options. Make it first: nn.MSELoss()(x, y).")
         return "none" if reduce is False else "sum" if size_average is False else "mean"
     if reduction not in ("none", "mean", "sum"):
         raise ArgumentError(f'reduction must be "none", "mean" or "sum", not {reduction!r}.')
@@ -99,6 +101,14 @@ BINARY_ENTROPY = Op(
 )
 
 
+def _expect_probabilities(name: str, x: Tensor, advice: str) -> None:
+    if ((x < 0) | (x > 1)).any():
+        raise ArgumentError(
+            f"binary_cross_entropy: the {name} must lie between 0 and 1, but runs from "
+            f"{x.min():.4g} to {x.max():.4g}. {advice}"
+        )
+
+
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -107,14 +117,11 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """An input outside [0, 1] raises on the CPU. On a GPU, which would stall, it gives NaN."""
+    """Values outside [0, 1] raise in eager mode on the CPU. Elsewhere, looking would stall."""
     _check("binary_cross_entropy", input, target)
-    if input.device is CPU and mode.recorder is None and ((input < 0) | (input > 1)).any():
-        raise ArgumentError(
-            f"binary_cross_entropy: the input must hold probabilities, but runs from "
-            f"{input.min():.4g} to {input.max():.4g}. "
-            "For logits, use binary_cross_entropy_with_logits."
-        )
+    if input.device is CPU and mode.recorder is None:
+        _expect_probabilities("input", input, "For logits, use binary_cross_entropy_with_logits.")
+        _expect_probabilities("target", target, "Scale it, as by dividing pixels by 255.")
     losses = apply(BINARY_ENTROPY, (input, target.to(input.dtype)))
     return reduced(losses, reduction_of(size_average, reduce, reduction), weight)
 

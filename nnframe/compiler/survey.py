@@ -83,7 +83,8 @@ class Survey:
         package = str(module).partition(".")[0]
         if package not in self._packages:
             installed = "-packages" in str(getattr(sys.modules.get(package), "__file__", ""))
-            self._packages[package] = not installed and package not in sys.stdlib_module_names
+            standard = package in sys.stdlib_module_names or package.startswith("namedtuple_")
+            self._packages[package] = not installed and not standard
         return self._packages[package]
 
     def _enter(self, code: CodeType, scope: dict[str, Any], local: dict[str, Any]) -> None:

@@ -39,7 +39,7 @@ def extension(name: str, folder: str, flags: list[str]) -> Extension:
     return Extension(
         f"nnframe.backends.cpu._{name}",
         sources=sorted(map(str, (NATIVE / folder).glob("*.cpp"))),
-        depends=[*sorted(map(str, NATIVE.rglob("*.h"))), "nnframe/backends/scalar.h"],
+        depends=sorted(map(str, Path("nnframe/backends").rglob("*.h"))),
         define_macros=[("NF_MODULE", f"_{name}")],
         extra_compile_args=FLAGS + flags,
         extra_link_args=["-pthread"],

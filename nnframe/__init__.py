@@ -12,6 +12,7 @@ from nnframe.autograd.grad_mode import (
     set_grad_enabled,
 )
 from nnframe.compiler.compiled import compile
+from nnframe.compiler.scan import scan
 from nnframe.config import (
     channels_last,
     contiguous_format,
@@ -209,7 +210,7 @@ __all__ = [
     "ne", "neg", "nn", "no_grad", "nonzero", "norm", "normal", "numel", "ones", "ones_like",
     "optim", "outer", "permute", "pi", "pow", "preserve_format", "prod", "promote_types", "rand",
     "rand_like", "randint", "randn", "randn_like", "randperm", "reciprocal", "relu", "remainder",
-    "reshape", "round", "rsqrt", "scatter", "scatter_add", "select", "set_default_dtype",
+    "reshape", "round", "rsqrt", "scan", "scatter", "scatter_add", "select", "set_default_dtype",
     "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads", "set_tf32", "short",
     "sigmoid", "sign", "sin", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack",
     "std", "sub", "sum", "t", "tanh", "tensor", "topk", "transpose", "trunc", "uint8", "unbind",

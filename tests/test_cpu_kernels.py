@@ -23,18 +23,19 @@ from nnframe.core.kernel import Call, Launch
 from nnframe.core.op import MAP
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Spec, channels_last, row_major, strided
+from nnframe.ops import cells
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.creation import IOTA
 from nnframe.ops.elementwise import SCALARS
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
 from nnframe.ops.gather import GATHER, SCATTER, Lookup
-from nnframe.ops.linalg import MATMUL, Transposed
+from nnframe.ops.linalg import MATMUL, Factors
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD, Criterion
 from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
 from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
 from nnframe.ops.random import UNIFORM
+from nnframe.ops.recurrence import RECUR, RECUR_GRAD, Pass
 from nnframe.ops.reduction import REDUCE, Reduce
-from nnframe.ops.rnn import LSTM, LSTM_GRAD
 
 INSTRUCTION_SETS = [name for name in cpu.available() if name not in ("blas", "reference")]
 FLOATS = (np.float32, np.float64)
@@ -326,7 +327,7 @@ def test_matrix_products(run, draw):
     for _ in range(40):
         rows, columns, depth = (draw.pick(1, 2, 5, 17, 50, 64, 203, 270) for _ in range(3))
         batch, dtype = draw.pick((), (), (3,)), draw.pick(*FLOATS)
-        flips = Transposed(draw.pick(True, False), draw.pick(True, False))
+        flips = Factors(draw.pick(True, False), draw.pick(True, False))
         make = draw.pick(draw.array, draw.array, draw.any_layout)
         a = make((*batch, *(rows, depth)[:: -1 if flips.a else 1]), dtype)
         b = make((*batch, *(depth, columns)[:: -1 if flips.b else 1]), dtype)
@@ -338,8 +339,8 @@ def test_matrix_products(run, draw):
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(2, 70_001, 9), (601, 530, 141)])
 def test_products_of_several_blocks(run, draw, rows, depth, columns):
     a, b, bias = (draw.array(s, np.float32) for s in ((rows, depth), (columns, depth), [columns]))
-    check(run, MATMUL, Transposed(False, True), [a, b, bias])
-    check(run, MATMUL, Transposed(True, False), [a.T.copy(), b.T.copy()])
+    check(run, MATMUL, Factors(False, True), [a, b, bias])
+    check(run, MATMUL, Factors(True, False), [a.T.copy(), b.T.copy()])
 
 
 def check_convolution(run, draw, conv, x_shape, w_shape, dtype):
@@ -489,33 +490,27 @@ def test_cross_entropy(run, draw, reduction):
         assert_close(run(CROSS_ENTROPY_GRAD, criterion, [g, logits, labels, stats]), gradients)
 
 
-@pytest.mark.parametrize(
-    ("steps", "batch", "width", "hidden", "directions"),
-    [(1, 1, 1, 1, 1), (4, 1, 20, 37, 2), (3, 7, 5, 16, 2), (5, 37, 9, 150, 1), (2, 9, 3, 270, 1)],
-)
-def test_lstm(run, draw, steps, batch, width, hidden, directions):
-    state = (directions, batch, hidden)
-    x, h0, c0, *grads = (
-        draw.array(shape, np.float32)
-        for shape in (
-            (steps, batch, width),
-            state,
-            state,
-            (steps, batch, directions * hidden),
-            state,
-            state,
+@pytest.mark.parametrize("cell", [cells.LSTM, cells.GRU, cells.RNN_TANH, cells.RNN_RELU], ids=str)
+def test_recurrence(run, draw, cell):
+    for steps, batch, hidden in (1, 1, 1), (4, 1, 37), (3, 7, 16), (5, 37, 150), (2, 9, 270):
+        dtype, rows = draw.pick(np.float32, *FLOATS), cell.gates * hidden
+        how = Pass(cell, False, reverse=draw.pick(True, False), ragged=draw.pick(True, False))
+        states = [(1, batch, hidden)] * cell.states
+        shapes = [(steps, batch, rows), (rows, hidden), *states, *[(rows,)] * cell.apart]
+        lengths = [draw.rng.integers(0, steps + 1, batch)] * how.ragged
+        inputs = [*(draw.array(shape, dtype) for shape in shapes), *lengths]
+        inputs[1] /= math.sqrt(hidden)
+        grads = [draw.array(shape, dtype) for shape in ((steps, batch, hidden), *states)]
+        outputs, (dx, dw, *rest) = by_definition(RECUR, how, inputs, grads)
+        assert_close(run(RECUR, how, inputs), outputs)
+        *results, previous, slopes = run(RECUR, how._replace(training=True), inputs)
+        assert_close(results, outputs)
+        got = run(RECUR_GRAD, how, [slopes, inputs[1], *grads, *lengths])
+        dr = got[-cell.apart].reshape(-1, rows)
+        assert_close(
+            [*got[: 1 + cell.states], dr.T @ previous.reshape(-1, hidden)],
+            [dx, *rest[: cell.states], dw],
         )
-    )
-    shapes = [(4 * hidden, width), (4 * hidden, hidden), (4 * hidden,), (4 * hidden,)] * directions
-    weights = [draw.array(shape, np.float32) / math.sqrt(hidden) for shape in shapes]
-    inputs = [x, h0, c0, *weights]
-    outputs, (dx, *gradients) = by_definition(LSTM, True, inputs, grads)
-    assert_close(run(LSTM, False, inputs), outputs)
-    *results, reserve = run(LSTM, True, inputs)
-    assert_close(results, outputs)
-    for need_dx in True, False:  # on one reserve
-        got = run(LSTM_GRAD, need_dx, [*grads, x, h0, c0, results[0], reserve, *weights])
-        assert_close(got, gradients + [dx] * need_dx)
 
 
 # What only the compiler asks for
@@ -528,8 +523,8 @@ def producers(draw, dtype):
     def plain(*shape):
         return draw.array(shape, dtype)
 
-    yield MATMUL, Transposed(False, True), [plain(2, 300), plain(37, 300), plain(37)]
-    yield MATMUL, Transposed(False, False), [plain(3, 70, 300), plain(3, 300, 150)]
+    yield MATMUL, Factors(False, True), [plain(2, 300), plain(37, 300), plain(37)]
+    yield MATMUL, Factors(False, False), [plain(3, 70, 300), plain(3, 300, 150)]
     yield BATCH_NORM, 1e-5, [images(5, 19, 30, 30), plain(19), plain(19)]
     for stride, groups in (1, 1), (2, 1), (1, 2), (1, 70):  # Winograd's, direct and depthwise
         conv, w = Conv((stride, stride), (1, 1), (1, 1), groups), plain(70, 70 // groups, 3, 3)

@@ -15,7 +15,6 @@ from nnframe.backends import cuda as internals
 from nnframe.core import settings
 from nnframe.core.plan import plan_for
 from nnframe.errors import DeviceError
-from nnframe.ops.rnn import lstm_layer
 
 gpu = pytest.mark.gpu
 FLOATS = [nf.float32, nf.float64, nf.float16, nf.bfloat16]
@@ -203,7 +202,6 @@ def test_huge_batches():
     """More than a grid's second axis can count."""
     assert_agrees(nf.bmm, normal(70001, 2, 3), normal(70001, 3, 2))
     assert_agrees(F.conv2d, normal(70001, 2, 3, 3), normal(3, 2, 2, 2), dtype=nf.float64)
-    assert_agrees(lstm, *lstm_inputs(2, 70001, 2, 3, 1), dtype=nf.float64)
 
 
 @gpu
@@ -374,73 +372,6 @@ def test_an_optimizer_step_over_more_parameters_than_one_launch_holds():
         return array(nf.cat(weights))
 
     np.testing.assert_allclose(trained("cuda"), trained("cpu"), atol=1e-5)
-
-
-# The LSTM
-
-
-def lstm_inputs(steps, batch, width, hidden, directions):
-    shapes = [(4 * hidden, width), (4 * hidden, hidden), (4 * hidden,), (4 * hidden,)] * directions
-    weights = [normal(*shape, seed=i) * hidden**-0.5 for i, shape in enumerate(shapes)]
-    states = [normal(directions, batch, hidden, seed=i) for i in (2, 3)]
-    return [normal(steps, batch, width), *states, *weights]
-
-
-def lstm(x, h0, c0, *weights):
-    return lstm_layer(x, h0, c0, weights)
-
-
-@gpu
-@pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("sizes", [(7, 5, 9, 13, 2), (11, 37, 45, 150, 1)])
-def test_lstm(sizes, dtype):
-    assert_agrees(lstm, *lstm_inputs(*sizes), dtype=dtype)
-    with nf.no_grad():
-        assert_agrees(lstm, *lstm_inputs(*sizes), dtype=dtype)
-
-
-@gpu
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_lstm_of_one_unit(dtype):
-    """Each result is one number, perhaps a small difference of large ones, so all share a scale."""
-    inputs = lstm_inputs(1, 1, 1, 1, 1)
-    ours, theirs = (
-        np.concatenate([array(y).ravel() for y in results_of(lstm, inputs, *where, dtype)])
-        for where in (("cuda", dtype), ("cpu", nf.float64))
-    )
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=TOLERANCES[dtype] * np.abs(theirs).max())
-
-
-@gpu
-def test_lstm_backward_twice_and_after_a_change_of_settings():
-    x, h0, c0, *weights = (x.float().cuda() for x in lstm_inputs(6, 4, 32, 64, 2))
-    loss = lstm(x, h0, c0, *(weight.requires_grad_() for weight in weights))[0].sum()
-    first = nf.autograd.grad(loss, weights, retain_graph=True)
-    nf.set_tf32(True)
-    assert all(map(nf.equal, first, nf.autograd.grad(loss, weights)))
-
-
-@gpu
-def test_lstm_past_cudnns_limits(monkeypatch):
-    monkeypatch.setattr(internals.part("lstm"), "MAX_STEPS", 3)
-    monkeypatch.setattr(internals.part("lstm"), "Layer", None)
-    assert_agrees(lstm, *lstm_inputs(4, 2, 3, 5, 2))
-
-
-@gpu
-@pytest.mark.parametrize("directions", [1, 2])
-def test_lstm_weights_are_packed_in_cudnns_layout(directions):
-    x, h0, _, *weights = (x.float().cuda() for x in lstm_inputs(2, 3, 5, 7, directions))
-    rnn, repacker = internals.part("rnn"), internals.part("lstm").repacker
-    layer = rnn.Layer(x._spec, h0._spec, rnn.Math.EXACT, training=False)
-    specs, packed = [w._spec for w in weights], nf.zeros(layer.weight_bytes // 4, device="cuda")
-    repacker(layer, specs, unpack=False)(packed.data_ptr(), *(w.data_ptr() for w in weights))
-    matrices_first = sorted(weights, key=lambda weight: -weight.ndim)
-    assert nf.equal(packed, nf.cat([weight.flatten() for weight in matrices_first]))
-
-    copies = [nf.zeros_like(weight) for weight in weights]
-    repacker(layer, specs, unpack=True)(packed.data_ptr(), *(w.data_ptr() for w in copies))
-    assert all(map(nf.equal, copies, weights))
 
 
 # Precision
@@ -692,7 +623,6 @@ FAMILIES = {
     "batch norm": (batch_norm, lambda: [normal(9, 4), normal(4), normal(4)]),
     "loss": (F.cross_entropy, lambda: [normal(9, 4), integers(4, 9)]),
     "gather": (F.embedding, lambda: [integers(9, 30), normal(9, 4)]),
-    "lstm": (lambda *inputs: lstm(*inputs)[0], lambda: lstm_inputs(5, 3, 8, 16, 2)),
 }
 
 

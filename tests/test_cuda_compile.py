@@ -20,7 +20,7 @@ from nnframe.core.spec import channels_last
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, Conv
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
 from nnframe.ops.gather import GATHER, Lookup
-from nnframe.ops.linalg import MATMUL, Transposed
+from nnframe.ops.linalg import MATMUL, Factors
 from nnframe.ops.norm import BATCH_NORM
 from nnframe.ops.reduction import Reduce
 
@@ -119,8 +119,8 @@ def test_tiles_round_to_nearest_and_keep_what_is_not_finite():
 
 PADDED = Conv((1, 1), (1, 1), (1, 1), 1)
 INNER = {
-    "product": (MATMUL, Transposed(False, True), (37, 44), (52, 44), (52,)),
-    "deep product": (MATMUL, Transposed(False, False), (9, 4000), (4000, 7)),
+    "product": (MATMUL, Factors(False, True), (37, 44), (52, 44), (52,)),
+    "deep product": (MATMUL, Factors(False, False), (9, 4000), (4000, 7)),
     "conv": (CONV, PADDED, (3, 8, 9, 7), (12, 8, 3, 3), (12,)),
     "input gradient": (CONV_INPUT_GRAD, (PADDED, (3, 5, 9, 7)), (3, 12, 9, 7), (12, 5, 3, 3)),
     "batch norm": (BATCH_NORM, 1e-5, (9, 12, 7, 5), (12,), (12,)),

@@ -19,6 +19,13 @@ LAYERS = [
     (lambda nn: nn.BatchNorm2d(3, track_running_stats=False), (2, 3, 4, 5)),
     (lambda nn: nn.LSTM(3, 4, 3, bidirectional=True, batch_first=True), (2, 5, 3)),
     (lambda nn: nn.LSTM(3, 4, 2, bias=False), (5, 3)),
+    (lambda nn: nn.LSTM(3, 5, 2, bidirectional=True, proj_size=2), (9, 2, 3)),
+    (lambda nn: nn.GRU(3, 4, 2, bias=False, batch_first=True, bidirectional=True), (2, 5, 3)),
+    (lambda nn: nn.RNN(3, 4, 2, "relu"), (5, 3)),
+    (lambda nn: nn.LSTMCell(3, 4, bias=False), (3,)),
+    (lambda nn: nn.GRUCell(3, 4), (2, 3)),
+    (lambda nn: nn.RNNCell(3, 4, nonlinearity="relu"), (2, 3)),
+    (lambda nn: nn.LayerNorm((3, 4), bias=False), (2, 3, 4)),
     (
         lambda nn: nn.Sequential(nn.PReLU(3), nn.MaxPool2d(3, 2, ceil_mode=True), nn.Flatten()),
         (2, 3, 6, 6),

@@ -178,13 +178,9 @@ def test_bad_inputs(row, backend):
 
 
 def test_every_op_has_a_row(monkeypatch):
-    seen = {
-        "map",
-        "epilogue",
-        "map_reduce",
-        "uniform",
-        "transfer",
-    }  # under every elementwise row; test_random; every GPU row
+    seen = {"map", "epilogue", "map_reduce"}  # under every elementwise row, eager or compiled
+    seen |= {"transfer", "rnn_grad"}  # only a GPU has them
+    seen |= {"uniform", "loop"}  # test_random and test_scan
 
     def spy(plan_for, op, *key):
         seen.add(op.name)

@@ -50,10 +50,10 @@ class _Frontier:
                 sums[i] = total.add_(grad) if edge in self.private else total + grad
         self.private.add(edge)
 
-    def pop(self) -> tuple[Node, list[Tensor | None]]:
+    def pop(self, beyond: Collection[Node]) -> tuple[Node, list[Tensor | None]]:
         node = heappop(self.queue)[1]
         grads = self.sums.pop(node)
-        if node.hooks:
+        if node.hooks and node not in beyond:
             for i, hook in list(node.hooks.values()):
                 if (grad := grads[i]) is not None:
                     grads[i] = _hooked(hook, grad)
@@ -91,14 +91,18 @@ def walk(
     targets: Collection[Edge] | None,
     retain_graph: bool,
     create_graph: bool,
+    beyond: Collection[Node] = (),
 ) -> dict[Edge, Tensor]:
-    """The gradients at `targets`, or at all leaves and retained tensors."""
+    """The gradients at `targets`, or at all leaves and retained tensors.
+
+    The nodes in `beyond`, and their hooks, are left to a walk that goes on from there.
+    """
     frontier, found = _Frontier(), {}
     useful = _leading_to(targets, [edge for edge, _ in seeds]) if targets else set()
     for edge, seed in seeds:
         frontier.send(edge, seed)
     while frontier.queue:
-        node, grads = frontier.pop()
+        node, grads = frontier.pop(beyond)
         for i in (node.retained or ()) if targets is None else range(len(grads)):
             if (grad := grads[i]) is not None and (targets is None or (node, i) in targets):
                 found[node, i] = grad.clone() if node.in_place else grad
@@ -106,7 +110,7 @@ def walk(
             needs = tuple([edge is not None for edge in node.edges])
         else:
             needs = tuple(bool(e and (e in targets or e[0] in useful)) for e in node.edges)
-        if True not in needs:
+        if True not in needs or node in beyond:
             continue
         if create_graph and isinstance(node, OpNode) and (definition := node.call.op.definition):
             saved = list(node.restored().values())[: len(needs)]

@@ -1,4 +1,4 @@
-"""The flags `allow_tf32`, `benchmark` and `deterministic`. `enabled` is accepted and ignored."""
+"""The flags `allow_tf32`, `benchmark`, `deterministic` and `force_rnn`. `enabled` is ignored."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ class _Flags(ModuleType):
     allow_tf32 = flag("tf32_cudnn")
     benchmark = flag("benchmark")
     deterministic = flag("deterministic")
+    force_rnn = flag("cudnn_rnn")
 
 
 sys.modules[__name__].__class__ = _Flags

@@ -89,7 +89,7 @@ NF_INLINE long long pow(long long base, long long exponent) {
         if constexpr (std::is_arithmetic_v<T>) {                  \
             return lane::name(x, rest...);                        \
         } else {                                                  \
-            T y;                                                  \
+            T y{};                                                \
             for (unsigned i = 0; i < sizeof x / sizeof x[0]; i++) \
                 y[i] = lane::name(x[i], rest[i]...);              \
             return y;                                             \

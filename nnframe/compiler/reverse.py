@@ -57,20 +57,15 @@ class Reverse:
         if not reached:
             return
         start, given = len(trace.instructions), len(trace.given)
-        hooks = {node: vars(node).pop("hooks", None) for node, _ in self.exits}  # they run outside
+        beyond = {node for node, _ in self.exits}
         found: dict[Edge, Tensor] = {}
         with trace.watching(grad=False):
             seeds = [allocate(spec) for spec in self.specs]
             edges = [edge for i in reached if (edge := outputs[i]._edge)]
             try:
-                found = walk(
-                    list(zip(edges, seeds)), self.exits, retain_graph=False, create_graph=False
-                )
+                found = walk(list(zip(edges, seeds)), self.exits, False, False, beyond)
             except AutogradError as error:
                 self.error = str(error)  # as in eager mode, it only matters if backward is called
-            finally:
-                for node, own in hooks.items():
-                    node.hooks = own
             for place, _ in trace.guards.changes():
                 raise unrepeatable(f"{place.name} in a hook or a backward method")
         self.instructions = [] if self.error else trace.instructions[start:]

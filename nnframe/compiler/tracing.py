@@ -17,12 +17,11 @@ from nnframe.compiler.trees import containers, leaves, parts, rebuilt, tensors_i
 from nnframe.core import edits
 from nnframe.core.mode import mode
 from nnframe.core.node import next_serial
-from nnframe.core.plan import Plan
 from nnframe.core.tensor import Tensor
 from nnframe.errors import TraceError, users_line
 from nnframe.nn.module import Module
 from nnframe.nn.parameter import Parameter
-from nnframe.recorder.program import Symbolic
+from nnframe.recorder.program import Instruction, Symbolic
 from nnframe.recorder.trace import Trace
 
 Inputs = dict[Hashable, Place]  # places whose tensors are passed like arguments
@@ -63,8 +62,8 @@ class Tracing(Trace):
         self._flags: set[Hashable] = set()  # the places of requires_grad that the function sets
         self._optimizers: list[Callable[[], Any]] = []
 
-    def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        super().launch(plan, inputs, outputs)
+    def add(self, instruction: Instruction) -> None:
+        super().add(instruction)
         self.lines.append(users_line())
 
     def enters(self, module: Module) -> None:

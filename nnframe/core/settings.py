@@ -17,6 +17,7 @@ class Settings:
     tf32_cudnn: bool = True  # convolutions and recurrent layers
     deterministic: bool = False
     benchmark: bool = False  # time cuDNN's candidates instead of taking its first
+    cudnn_rnn: bool = False  # recurrent layers go to cuDNN even where our kernels are faster
 
 
 current = Settings()

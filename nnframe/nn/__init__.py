@@ -7,9 +7,10 @@ from nnframe.nn.conv import Conv1d, Conv2d
 from nnframe.nn.linear import Embedding, Linear, PReLU
 from nnframe.nn.loss import BCELoss, BCEWithLogitsLoss, CrossEntropyLoss, L1Loss, MSELoss, NLLLoss
 from nnframe.nn.module import Module
-from nnframe.nn.norm import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from nnframe.nn.norm import BatchNorm1d, BatchNorm2d, BatchNorm3d, LayerNorm
 from nnframe.nn.parameter import Parameter
-from nnframe.nn.rnn import LSTM
+from nnframe.nn.rnn import GRU, LSTM, RNN
+from nnframe.nn.rnn_cells import GRUCell, LSTMCell, RNNCell
 from nnframe.nn.stateless import (
     CELU,
     ELU,
@@ -53,6 +54,12 @@ __all__ = [
     "GELU",
     "GLU",
     "LSTM",
+    "GRU",
+    "RNN",
+    "LSTMCell",
+    "GRUCell",
+    "RNNCell",
+    "LayerNorm",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",

@@ -1,7 +1,8 @@
-"""Batch normalisation layers."""
+"""Normalisation layers."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from nnframe.core import dtypes
@@ -11,7 +12,8 @@ from nnframe.nn import init
 from nnframe.nn.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.creation import ones, zeros
-from nnframe.ops.norm import batch_norm
+from nnframe.ops.norm import batch_norm, layer_norm
+from nnframe.ops.views import ints
 
 
 class _BatchNorm(Module):
@@ -91,3 +93,32 @@ class BatchNorm2d(_BatchNorm):
 
 class BatchNorm3d(_BatchNorm):
     _shapes = {5: "(N, C, D, H, W)"}
+
+
+class LayerNorm(Module):
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        self.normalized_shape = shape = ints("LayerNorm", (normalized_shape,))
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        where = {"device": device, "dtype": dtype}
+        self.weight = Parameter(ones(shape, **where)) if elementwise_affine else None
+        self.bias = Parameter(zeros(shape, **where)) if elementwise_affine and bias else None
+
+    def reset_parameters(self) -> None:
+        for name, parameter in self.named_parameters(recurse=False):
+            init.constant_(parameter, name == "weight")
+
+    def forward(self, input: Tensor) -> Tensor:
+        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
+        )

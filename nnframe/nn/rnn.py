@@ -1,27 +1,34 @@
-"""Recurrent layers."""
+"""Recurrent layers: `output, state = rnn(input, state)`, with PyTorch's shapes and names."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
+from nnframe.core import settings
 from nnframe.core.dispatch import not_a_tensor
+from nnframe.core.mode import mode
+from nnframe.core.spec import Ints
+from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError, refuse
-from nnframe.nn import init
+from nnframe.errors import ArgumentError, ShapeError
+from nnframe.nn import rnn_layouts
 from nnframe.nn.functional.dropping import check_probability, dropout
-from nnframe.nn.module import Module
-from nnframe.nn.parameter import Parameter
-from nnframe.ops.creation import empty
+from nnframe.nn.recurrent import Recurrent, plain_cell
+from nnframe.nn.utils.rnn import PackedSequence, checked_lengths, padded
+from nnframe.ops import cells
+from nnframe.ops.binary import where
+from nnframe.ops.creation import iota
 from nnframe.ops.join import cat
-from nnframe.ops.rnn import WEIGHT_NAMES, lstm_layer
+from nnframe.ops.recurrence import Pass
+from nnframe.ops.rnn import run_direction, run_layer
 
-State = tuple[Tensor, Tensor]
+PIECE = 1 << 22  # elements of gates that are held at a time where no sequence is kept
+
+States = list[Tensor]  # h, and for an LSTM c
 
 
-class LSTM(Module):
-    """`output, (h, c) = lstm(input, (h, c))`, with PyTorch's shapes and parameter names."""
-
+class RNNBase(Recurrent):
     def __init__(
         self,
         input_size: int,
@@ -35,94 +42,173 @@ class LSTM(Module):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        refuse("LSTM", proj_size=proj_size)
-        check_probability("LSTM", dropout)
-        if min(input_size, hidden_size, num_layers) < 1:
+        name = type(self).__name__
+        check_probability(name, dropout)
+        if not isinstance(num_layers, int) or num_layers < 1:
+            raise ArgumentError(f"{name}: num_layers must be at least 1, not {num_layers!r}.")
+        if proj_size and not (self._cell is cells.LSTM and 0 < proj_size < hidden_size):
             raise ArgumentError(
-                "LSTM: input_size, hidden_size and num_layers must be at least 1, "
-                f"but are {input_size}, {hidden_size} and {num_layers}."
+                f"{name}: only an LSTM takes a proj_size, from 1 to hidden_size - 1, "
+                f"but it is {proj_size} and hidden_size is {hidden_size}."
             )
-        self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
-        self.bias, self.batch_first = bias, batch_first
-        self.dropout, self.bidirectional = dropout, bidirectional
-        directions, gates = 1 + bool(bidirectional), 4 * hidden_size
-        for layer in range(num_layers):
-            width = directions * hidden_size if layer else input_size
-            shapes = [(gates, width), (gates, hidden_size), (gates,), (gates,)] * directions
-            for name, shape in zip(self._names(layer), shapes):
-                if bias or name.startswith("weight"):
-                    setattr(self, name, Parameter(empty(shape, device=device, dtype=dtype)))
-        self.reset_parameters()
+        self.num_layers, self.batch_first, self.dropout = num_layers, batch_first, dropout
+        self.bidirectional, self.proj_size = bidirectional, proj_size
+        ways = ("", "_reverse") if bidirectional else ("",)
+        inner = len(ways) * (proj_size or hidden_size)
+        widths = {
+            f"_l{i}{way}": inner if i else input_size for i in range(num_layers) for way in ways
+        }
+        super().__init__(input_size, hidden_size, bias, widths, proj_size, device, dtype)
 
-    def _names(self, layer: int) -> list[str]:
-        suffixes = ("", "_reverse") if self.bidirectional else ("",)
-        return [f"{name}_l{layer}{suffix}" for suffix in suffixes for name in WEIGHT_NAMES]
+    @property
+    def mode(self) -> str:
+        return self._cell.name
 
-    def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.hidden_size)
-        for parameter in self.parameters():
-            init.uniform_(parameter, -bound, bound)
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        return [[getattr(self, name) for name in own if self._has(name)] for own in self._shapes]
 
     def flatten_parameters(self) -> None:
-        """Does nothing: the kernels pack the weights themselves, at each call."""
+        """Does nothing: the kernels read the weights afresh at each call."""
 
-    def _time_major(self, input: Tensor) -> Tensor:
+    def export_weights(self, layout: str) -> list[Array]:
+        """Copies of the weights in the layout "cudnn", "systemml" or "keras"."""
+        return rnn_layouts.export(self, layout)
+
+    def import_weights(self, layout: str, arrays: Sequence[Any]) -> None:
+        """The inverse of `export_weights`. Nothing changes unless all the arrays fit."""
+        rnn_layouts.load(self, layout, arrays)
+
+    def forward(
+        self,
+        input: Tensor | PackedSequence,
+        hx: Any = None,
+        lengths: Tensor | Sequence[int] | None = None,
+        return_sequences: bool = True,
+    ) -> tuple[Any, Any]:
+        """Past its entry in `lengths`, a row keeps its state and its output is zero.
+
+        Without `return_sequences`, the output is each row's last, in each direction.
+        """
+        if isinstance(input, PackedSequence):
+            if lengths is not None:
+                raise ArgumentError(f"{type(self).__name__}: a PackedSequence has its own lengths.")
+            x, own, places = padded(input)
+            y, hx = self._forward(x, False, hx, own, return_sequences)
+            return input._replace(data=y.flatten(0, 1)[places]) if return_sequences else y, hx
+        return self._forward(input, self.batch_first, hx, lengths, return_sequences)
+
+    def _forward(
+        self, input: Tensor, batch_first: bool, hx: Any, lengths: Any, sequences: bool
+    ) -> tuple[Tensor, Any]:
+        x, batched = self._time_major(input, batch_first), input.ndim == 3
+        ragged = [] if lengths is None else [checked_lengths(type(self).__name__, lengths, x)]
+        if ragged and mode.grad:  # NaN in the padding would reach the weights' gradients
+            x = where(iota(len(x), x.device)[:, None, None] < ragged[0][:, None], x, 0)
+        firsts = self._first_states(x, hx, batched)
+        run = self._whole if sequences or mode.grad else self._in_pieces
+        y, lasts = run(x, self._weights(x), firsts, ragged)
+        if not sequences:
+            y = cat(lasts[-1][0].unbind(), 1)
+            y = where(ragged[0][:, None] == 0, 0, y) if ragged else y
+        states = [cat(layers) if len(layers) > 1 else layers[0] for layers in zip(*lasts)]
+        if not batched:
+            y, states = y.squeeze(-2), [state.squeeze(1) for state in states]
+        elif batch_first and sequences:
+            y = y.transpose(0, 1)
+        return y, self._as_state(states)
+
+    def _time_major(self, input: Tensor, batch_first: bool) -> Tensor:
+        name, axes = type(self).__name__, "batch, steps" if batch_first else "steps, batch"
         if not isinstance(input, Tensor):
-            raise not_a_tensor("LSTM", input)
-        axes = "batch, steps" if self.batch_first else "steps, batch"
+            raise not_a_tensor(name, input)
         if input.ndim not in (2, 3) or input.shape[-1] != self.input_size:
             raise ShapeError(
-                f"LSTM: expected an input of shape ({axes}, {self.input_size}), or the same "
+                f"{name}: expected an input of shape ({axes}, {self.input_size}), or the same "
                 f"without a batch, but got {tuple(input.shape)}. Its last dim must be input_size."
             )
         if input.ndim == 2:
             x = input.unsqueeze(1)
         else:
-            x = input.transpose(0, 1) if self.batch_first else input
+            x = input.transpose(0, 1) if batch_first else input
         if not len(x):
-            raise ShapeError(f"LSTM: the input {tuple(input.shape)} has no steps.")
+            raise ShapeError(f"{name}: the input {tuple(input.shape)} has no steps.")
         return x
 
-    def _first_states(self, x: Tensor, hx: State | None, batched: bool) -> list[list[Tensor]]:
-        """h and c, each cut into its layers."""
-        directions, batch = 1 + bool(self.bidirectional), x.shape[1]
+    def _first_states(self, x: Tensor, hx: Any, batched: bool) -> list[States]:
+        """For each layer, each (directions, N, H)."""
+        directions, batch = len(self._shapes) // self.num_layers, x.shape[1]
         if hx is None:
-            return [[x.new_zeros(directions, batch, self.hidden_size)] * self.num_layers] * 2
-        shape = (self.num_layers * directions, *[batch] * batched, self.hidden_size)
-        shapes = [tuple(getattr(state, "shape", ())) for state in hx]
-        if isinstance(hx, Tensor) or shapes != [shape] * 2:
-            got = "one tensor" if isinstance(hx, Tensor) else shapes
-            raise ShapeError(
-                f"LSTM: the state must be a pair (h, c), each {shape}, but is {got}. "
-                "The layers come first in it, also with batch_first."
-            )
-        return [list((state if batched else state.unsqueeze(1)).split(directions)) for state in hx]
-
-    def forward(self, input: Tensor, hx: State | None = None) -> tuple[Tensor, State]:
-        x, last = self._time_major(input), []
-        no_bias = None if self.bias else x.new_zeros(4 * self.hidden_size)
-        for layer, (h, c) in enumerate(zip(*self._first_states(x, hx, input.ndim == 3))):
-            weights: list[Any] = [getattr(self, name, no_bias) for name in self._names(layer)]
-            x, *state = lstm_layer(
-                dropout(x, self.dropout, self.training) if layer else x, h, c, weights
-            )
-            last.append(state)
-        h, c = (cat(states) if len(states) > 1 else states[0] for states in zip(*last))
-        if input.ndim == 2:
-            return x.squeeze(1), (h.squeeze(1), c.squeeze(1))
-        return x.transpose(0, 1) if self.batch_first else x, (h, c)
-
-    def extra_repr(self) -> str:
-        usual = {
-            "num_layers": 1,
-            "bias": True,
-            "batch_first": False,
-            "dropout": 0,
-            "bidirectional": False,
-        }
-        unusual = (
-            f"{key}={getattr(self, key)}"
-            for key, value in usual.items()
-            if getattr(self, key) != value
+            return [self._zero_states(x, directions, batch)] * self.num_layers
+        leading: Ints = (len(self._shapes), *[batch] * batched)
+        states = self._given_states(
+            x, hx, leading, " The layers come first, also with batch_first."
         )
-        return ", ".join([str(self.input_size), str(self.hidden_size), *unusual])
+        states = states if batched else [state.unsqueeze(1) for state in states]
+        if self.num_layers == 1:
+            return [states]
+        return [list(layer) for layer in zip(*(state.split(directions) for state in states))]
+
+    def _between(self, layer: int, x: Tensor) -> Tensor:
+        return dropout(x, self.dropout, self.training) if layer else x
+
+    def _whole(
+        self, x: Tensor, weights: list[list[Tensor]], firsts: list[States], lengths: list[Tensor]
+    ) -> tuple[Tensor, list[States]]:
+        """The outputs of as many layers as have first states, and their last states."""
+        lasts = []
+        for i, states in enumerate(firsts):
+            own = weights[2 * i] + weights[2 * i + 1] if self.bidirectional else weights[i]
+            x, *last = run_layer(self._cell, self._between(i, x), *states, *own, lengths=lengths)
+            lasts.append(last)
+        return x, lasts
+
+    def _in_pieces(
+        self, x: Tensor, weights: list[list[Tensor]], firsts: list[States], lengths: list[Tensor]
+    ) -> tuple[Tensor, list[States]]:
+        """The same last states. Only a layer below a bidirectional one keeps its outputs."""
+        size = max(1, PIECE // max(1, x.shape[1] * self._cell.gates * self.hidden_size))
+
+        def pieces(x: Tensor, reverse: bool) -> Any:
+            for t in range(0, len(x), size)[:: -1 if reverse else 1]:
+                yield x[t : t + size], [length - t for length in lengths]
+
+        if not self.bidirectional:
+            for piece, left in pieces(x, False):
+                _, firsts = self._whole(piece, weights, firsts, left)
+            return x, firsts
+        x, lasts = self._whole(x, weights, firsts[:-1], lengths)
+        x, ends = self._between(len(lasts), x), []
+        for way, own in enumerate(weights[-2:]):
+            how = Pass(self._cell, settings.current.tf32_cudnn, reverse=bool(way))
+            states = [state[way : way + 1] for state in firsts[-1]]
+            for piece, left in pieces(x, how.reverse):
+                _, *states = run_direction(how, piece, states, own, left)
+            ends.append(states)
+        return x, [*lasts, [cat(pair) for pair in zip(*ends)]]
+
+
+class LSTM(RNNBase):
+    """Its state is the pair (h, c)."""
+
+    _cell = cells.LSTM
+
+
+class GRU(RNNBase):
+    _cell = cells.GRU
+
+
+class RNN(RNNBase):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        self.nonlinearity = nonlinearity
+        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+
+    _cell = property(plain_cell)

@@ -17,14 +17,18 @@ from nnframe.ops.elementwise import broadcast_shape
 from nnframe.ops.views import as_shape
 
 
-class Transposed(NamedTuple):
+class Factors(NamedTuple):
     """Which operands have their last two axes swapped before they are multiplied."""
 
     a: bool
     b: bool
+    tf32: bool | None = None  # None: as the setting for matrix products says
 
 
-def _shapes(flip: Transposed, a: Spec, b: Spec, bias: Spec | None = None) -> Spec:
+PLAIN, LINEAR = Factors(False, False), Factors(False, True)
+
+
+def _shapes(flip: Factors, a: Spec, b: Spec, bias: Spec | None = None) -> Spec:
     return a.new((*a.shape[:-2], a.shape[-1 if flip.a else -2], b.shape[-2 if flip.b else -1]))
 
 
@@ -34,13 +38,17 @@ def _reference(call: Call, a: Array, b: Array, bias: Array | None = None) -> Arr
 
 
 def _gradient_of_a(g: Tensor, call: Call, b: Tensor) -> Tensor:
-    flip = call.attrs
-    return product(b, g, flip.b, True) if flip.a else product(g, b, False, not flip.b)
+    flip_a, flip_b, tf32 = call.attrs
+    if flip_a:
+        return product(b, g, Factors(flip_b, True, tf32))
+    return product(g, b, Factors(False, not flip_b, tf32))
 
 
 def _gradient_of_b(g: Tensor, call: Call, a: Tensor) -> Tensor:
-    flip = call.attrs
-    return product(g, a, True, flip.a) if flip.b else product(a, g, not flip.a, False)
+    flip_a, flip_b, tf32 = call.attrs
+    if flip_b:
+        return product(g, a, Factors(True, flip_a, tf32))
+    return product(a, g, Factors(not flip_a, False, tf32))
 
 
 MATMUL = Op(
@@ -52,8 +60,8 @@ MATMUL = Op(
 )
 
 
-def product(a: Tensor, b: Tensor, flip_a: bool, flip_b: bool, *bias: Tensor) -> Tensor:
-    result: Tensor = apply(MATMUL, (a, b, *bias), Transposed(flip_a, flip_b))
+def product(a: Tensor, b: Tensor, how: Factors, *bias: Tensor) -> Tensor:
+    result: Tensor = apply(MATMUL, (a, b, *bias), how)
     return result
 
 
@@ -73,21 +81,21 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     if not input.is_floating_point():
         return (input.unsqueeze(-1) * other.unsqueeze(-3)).sum(-2).to(input.dtype)
     if other.ndim == 2:
-        return _by_rows(input, other, False)
+        return by_rows(input, other, PLAIN)
     batch = broadcast_shape("matmul", input.shape[:-2], other.shape[:-2])
     a, b = (
         as_shape(x.expand(*batch, -1, -1), (math.prod(batch), *x.shape[-2:]))
         for x in (input, other)
     )
-    return as_shape(product(a, b, False, False), (*batch, input.shape[-2], other.shape[-1]))
+    return as_shape(product(a, b, PLAIN), (*batch, input.shape[-2], other.shape[-1]))
 
 
-def _by_rows(x: Tensor, matrix: Tensor, flip: bool, *bias: Tensor) -> Tensor:
+def by_rows(x: Tensor, matrix: Tensor, how: Factors, *bias: Tensor) -> Tensor:
     """One product for all of `x`'s leading axes."""
     *leading, width = x._spec.shape
     if len(leading) == 1:
-        return product(x, matrix, False, flip, *bias)
-    result = product(as_shape(x, (math.prod(leading), width)), matrix, False, flip, *bias)
+        return product(x, matrix, how, *bias)
+    result = product(as_shape(x, (math.prod(leading), width)), matrix, how, *bias)
     return as_shape(result, (*leading, result.shape[1]))
 
 
@@ -106,9 +114,9 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         same_dtype("linear", input=x, weight=w, bias=None if bias is None else bias._spec)
     if len(w.shape) == 2 and x.numel and x.dtype.is_floating_point:
         if bias is None:
-            return _by_rows(input, weight, True)
+            return by_rows(input, weight, LINEAR)
         if bias._spec.shape == w.shape[:1]:
-            return _by_rows(input, weight, True, bias)
+            return by_rows(input, weight, LINEAR, bias)
     result = matmul(input, weight.t())
     return result if bias is None else result + bias
 

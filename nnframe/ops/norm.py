@@ -1,4 +1,4 @@
-"""Batch normalisation."""
+"""Batch and layer normalisation."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.copy import assign
 from nnframe.ops.pointwise import pointwise
+from nnframe.ops.views import ints
 from nnframe.recorder.recorded import Recorded
 
 
@@ -126,3 +127,27 @@ def batch_norm(
     if running_mean is not None and running_var is not None:
         _track(running_mean, running_var, result[1], result[2], momentum, input.numel() // channels)
     return result[0]
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    if not isinstance(input, Tensor):
+        raise not_a_tensor("layer_norm", input)
+    same_dtype("layer_norm", input=input._spec)
+    shape = ints("layer_norm", (normalized_shape,))
+    found = [input.shape[-len(shape) :], *(x.shape for x in (weight, bias) if x is not None)]
+    if any(each != shape for each in found):
+        raise ShapeError(
+            f"layer_norm: the input's last dims, the weight and the bias must all have the "
+            f"normalized_shape {shape}, but have {', '.join(str(tuple(each)) for each in found)}."
+        )
+    dims, x = tuple(range(-len(shape), 0)), input.to(input.dtype.compute)
+    centered = x - x.mean(dims, True)
+    y = centered * (centered.square().mean(dims, True) + eps).rsqrt()
+    y = y if weight is None else y * weight
+    return (y if bias is None else y + bias).to(input.dtype)

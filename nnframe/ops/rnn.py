@@ -1,87 +1,124 @@
-"""One LSTM layer over a whole sequence, in one or both directions."""
+"""One recurrent layer over a whole sequence, in one or both directions.
+
+It is an op so that a library can take all of it. Elsewhere it is products around a recurrence.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
+from nnframe.core import settings
 from nnframe.core.dispatch import apply
 from nnframe.core.kernel import Call
-from nnframe.core.mode import mode
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ShapeError
-from nnframe.ops.checks import same_dtype
-from nnframe.ops.creation import zeros_like
-from nnframe.ops.join import cat, stack
-from nnframe.ops.linalg import linear
+from nnframe.ops.binary import where
+from nnframe.ops.cells import Cell
+from nnframe.ops.creation import iota, zeros_like
+from nnframe.ops.join import cat
+from nnframe.ops.linalg import Factors, by_rows, product
+from nnframe.ops.recurrence import Pass, is_training, recur, unrolled
 
-WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")  # of each direction, in this order
+T = TypeVar("T")
 
-
-def _shapes(training: bool, x: Spec, h0: Spec, c0: Spec, *weights: Spec) -> tuple[Spec, ...]:
-    (steps, batch, width), (directions, _, hidden) = x.shape, h0.shape
-    same_dtype("lstm", input=x, weight=weights[0], hidden_state=h0, cell_state=c0)
-    expected = [
-        (4 * hidden, width),
-        (4 * hidden, hidden),
-        (4 * hidden,),
-        (4 * hidden,),
-    ] * directions
-    for name, weight, shape in zip(WEIGHT_NAMES * directions, weights, expected, strict=True):
-        same_dtype("lstm", True, input=x, **{name: weight})
-        if weight.shape != shape:
-            raise ShapeError(
-                f"lstm: {width} inputs and {hidden} hidden units need a {name} of shape {shape}, "
-                f"but it is {tuple(weight.shape)}."
-            )
-    return x.new((steps, batch, directions * hidden)), h0.new(h0.shape), c0.new(c0.shape)
+WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")  # of a direction
+FOLDED_STEPS = 8  # from here on, multiplying the projection into the weights pays
 
 
-def lstm_cell(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    i, f, g, o = gates.chunk(4, -1)
-    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-    return o.sigmoid() * c.tanh(), c
+def run_direction(
+    how: Pass,
+    x: Tensor,
+    states: list[Tensor],
+    weights: Sequence[Tensor],
+    lengths: Sequence[Tensor] = (),
+) -> list[Tensor]:
+    """(T, N, I) to the outputs and the last states. `lengths` holds one tensor or none."""
+    w_ih, w_hh, b_ih, b_hh, *w_hr = weights
+    how, apart = how._replace(ragged=bool(lengths)), how.cell.apart
+    projected = by_rows(x, w_ih, Factors(False, True, how.tf32), b_ih if apart else b_ih + b_hh)
+    if w_hr:
+        return _with_projection(how, projected, w_hh, w_hr[0], states, lengths)
+    return recur(how, projected, w_hh, *states, *[b_hh] * apart, *lengths)
 
 
-def _definition(training: bool, *operands: Tensor) -> list[Tensor]:
-    dtype = operands[0].dtype
-    x, h0, c0, *weights = (operand.to(dtype.compute) for operand in operands)
-    passes = []
-    for direction in range(len(h0)):
-        w_ih, w_hh, b_ih, b_hh = weights[4 * direction : 4 * direction + 4]
-        order = slice(None, None, -1 if direction else 1)
-        h, c, outputs = h0[direction], c0[direction], []
-        for projected in linear(x, w_ih, b_ih + b_hh).unbind()[order]:
-            h, c = lstm_cell(projected + linear(h, w_hh), c)
-            outputs.append(h)
-        passes.append((stack(outputs[order]), h, c))
-    ys, hs, cs = zip(*passes)
-    return [result.to(dtype) for result in (cat(ys, 2), stack(hs), stack(cs))]
+def _with_projection(
+    how: Pass,
+    projected: Tensor,
+    w_hh: Tensor,
+    w_hr: Tensor,
+    states: list[Tensor],
+    lengths: Sequence[Tensor],
+) -> list[Tensor]:
+    """An LSTM whose h is projected is a plain one with the weights `w_hh @ w_hr`."""
+    (h0, c0), steps, linear = states, len(projected), Factors(False, True, how.tf32)
+
+    def step(x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+        h, c = how.cell.step(x, by_rows(h, w_hh, linear), h, c)
+        return [by_rows(h, w_hr, linear), c]
+
+    if steps < FOLDED_STEPS:
+        return unrolled(step, how.reverse, projected, states, lengths)
+    # h0 need not be a projection of anything, so it enters with each row's first input.
+    first = (lengths[0][:, None] if lengths else steps) - 1 if how.reverse else 0
+    is_first = iota(steps, h0.device)[:, None, None] == first
+    projected = where(is_first, projected + by_rows(h0, w_hh, linear), projected)
+    folded = product(w_hh, w_hr, Factors(False, False, how.tf32))
+    y, h, c = recur(how, projected, folded, zeros_like(c0), c0, *lengths)
+    y, h = by_rows(y, w_hr, linear), by_rows(h, w_hr, linear)
+    return [y, where(lengths[0][:, None] == 0, h0, h) if lengths else h, c]
+
+
+class Layer(NamedTuple):
+    cell: Cell
+    training: bool = False
+
+    def grouped(self, operands: Sequence[T]) -> tuple[T, list[T], list[T]]:
+        """The input, the states, each (directions, N, H), and all directions' weights."""
+        x, *rest = operands
+        return x, rest[: self.cell.states], rest[self.cell.states :]
+
+
+def _shapes(layer: Layer, *operands: Spec) -> list[Spec]:
+    x, states, _ = layer.grouped(operands)
+    directions, _, width = states[0].shape
+    return [x.new((*x.shape[:2], directions * width)), *(s.new(s.shape) for s in states)]
+
+
+def _definition(layer: Layer, *operands: Tensor, lengths: Sequence[Tensor] = ()) -> list[Tensor]:
+    x, states, weights = layer.grouped(operands)
+    how, half = Pass(layer.cell, settings.current.tf32_cudnn), len(weights) // 2
+    if len(states[0]) == 1:
+        return run_direction(how, x, states, weights, lengths)
+    ahead = run_direction(how, x, [s[:1] for s in states], weights[:half], lengths)
+    how = how._replace(reverse=True)
+    back = run_direction(how, x, [s[1:] for s in states], weights[half:], lengths)
+    return [cat(pair, 0 if i else 2) for i, pair in enumerate(zip(ahead, back))]
 
 
 def _backward(
     call: Call, needs: tuple[bool, ...], grads: Sequence[Tensor | None], *saved: Tensor
-) -> list[Tensor | None]:
-    x, h0, c0, *weights, y, reserve = saved
-    incoming = [zeros_like(like) if g is None else g for g, like in zip(grads, (y, h0, c0))]
-    results = apply(LSTM_GRAD, (*incoming, x, h0, c0, y, reserve, *weights), needs[0])
-    return [results.pop() if needs[0] else None, *results]
+) -> list[Tensor]:
+    *operands, y, reserve = saved
+    likes = (y, *call.attrs.grouped(operands)[1])
+    incoming = [zeros_like(like) if g is None else g for g, like in zip(grads, likes)]
+    results: list[Tensor] = apply(RNN_GRAD, (y, reserve, *incoming, *operands), call.attrs)
+    return results
 
 
-def _gradient_shapes(need_dx: bool, *operands: Spec) -> list[Spec]:
-    _, _, _, x, h0, c0, _, _, *weights = operands
-    return [spec.new(spec.shape) for spec in (h0, c0, *weights, *[x] * need_dx)]
+def _gradient_shapes(layer: Layer, *inputs: Spec) -> list[Spec]:
+    return [spec.new(spec.shape) for spec in inputs[3 + layer.cell.states :]]
 
 
-# In training, the kernel's reserve follows the outputs y, hN and cN.
-LSTM = Op("lstm", _shapes, definition=_definition, backward=_backward, keeps=(0, 3))
-LSTM_GRAD = Op("lstm_grad", _gradient_shapes)
+# In training, the kernel's reserve follows the outputs and the last states.
+RNN = Op("rnn", _shapes, definition=_definition, backward=_backward, keeps=(0, -1))
+RNN_GRAD = Op("rnn_grad", _gradient_shapes)
 
 
-def lstm_layer(x: Tensor, h0: Tensor, c0: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
-    """(T, N, I) to the outputs (T, N, D * H) and the last states (D, N, H), for D directions."""
-    operands = (x, h0, c0, *weights)
-    training = mode.grad and any(operand.requires_grad for operand in operands)
-    results: list[Tensor] = apply(LSTM, operands, training)
-    return results[:3]
+def run_layer(cell: Cell, *operands: Tensor, lengths: Sequence[Tensor] = ()) -> list[Tensor]:
+    """The outputs (T, N, directions * H) and the last states, from what `Layer.grouped` lists."""
+    if lengths:  # cuDNN has to know them in advance
+        return _definition(Layer(cell), *operands, lengths=lengths)
+    results: list[Tensor] = apply(RNN, operands, Layer(cell, is_training(operands)))
+    return results[: 1 + cell.states]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from nnframe.core.mode import using
+from nnframe.core.mode import mode, using
 from nnframe.core.op import MAP
 from nnframe.core.plan import Plan
 from nnframe.core.storage import Storage
@@ -46,6 +46,9 @@ class Trace:
     def allocate(self, nbytes: int) -> Storage:
         return Symbolic(nbytes, self._mark)
 
+    def owns(self, storage: Storage) -> bool:
+        return isinstance(storage, Symbolic) and storage.owner is self._mark
+
     @contextmanager
     def recording(self, grad: bool) -> Iterator[None]:
         try:
@@ -53,23 +56,24 @@ class Trace:
                 yield
         finally:
             for copy in list(live_mirrors):  # a later write to a real tensor must not reach these
-                if isinstance(copy, Symbolic) and copy.owner is self._mark:
+                if self.owns(copy):
                     untie(copy)
 
     def check_own(self, tensors: Sequence[Tensor]) -> None:
-        if any(
-            isinstance(s := x._storage, Symbolic) and s.owner is not self._mark for x in tensors
-        ):
+        if any(isinstance(x._storage, Symbolic) and not self.owns(x._storage) for x in tensors):
             raise escaped()
 
     def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         self.check_own([*inputs, *outputs])
         call, operands = plan.call, (tuple(map(ref, inputs)), tuple(map(ref, outputs)))
         if call.op.lower:
-            self.instructions.append(Instruction(MAP, call.op.lower(call), *operands))
+            self.add(Instruction(MAP, call.op.lower(call), *operands))
         else:
             kernel = plan.kernel if call.op.definition else None  # which sized the reserve
-            self.instructions.append(Instruction(call.op, call.attrs, *operands, kernel))
+            self.add(Instruction(call.op, call.attrs, *operands, kernel))
+
+    def add(self, instruction: Instruction) -> None:
+        self.instructions.append(instruction)
 
     # The library's own helpers depend on nothing but their arguments, so these are for subclasses.
 
@@ -84,3 +88,7 @@ class Trace:
 
     def before_replay(self, prepare: Callable[[], Any]) -> None:
         pass
+
+
+def active_trace() -> Trace | None:
+    return mode.recorder if isinstance(mode.recorder, Trace) else None

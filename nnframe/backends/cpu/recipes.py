@@ -23,8 +23,8 @@ from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
 from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
 from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD
 from nnframe.ops.random import UNIFORM
+from nnframe.ops.recurrence import RECUR, RECUR_GRAD
 from nnframe.ops.reduction import REDUCE
-from nnframe.ops.rnn import LSTM, LSTM_GRAD
 
 Describe = Callable[[Call], Recipe | None]
 
@@ -133,11 +133,9 @@ def _cross_entropy(call: Call) -> Recipe | None:
     return recipe and recipe._replace(index_error=error)
 
 
-@_describes(LSTM, row_major)
-@_describes(LSTM_GRAD, row_major)
-def _lstm(call: Call) -> Recipe | None:
-    x, h0 = call.inputs[:2] if call.op is LSTM else call.inputs[3:5]
-    directions, _, hidden = h0.shape
-    if x.dtype is not dtypes.float32:
-        return None
-    return Recipe(call.op.name, (x.shape, hidden, directions, call.attrs))
+@_describes(RECUR, row_major)
+@_describes(RECUR_GRAD, row_major)
+def _recur(call: Call) -> Recipe | None:
+    (sequence, weight, *_), how = call.inputs, call.attrs
+    sizes, flags = (*sequence.shape[:2], weight.shape[1]), (how.reverse, how.ragged, how.training)
+    return floating(call.op.name, weight, how.cell.name, sizes, flags)

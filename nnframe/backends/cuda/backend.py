@@ -15,11 +15,12 @@ from nnframe.backends.cuda import (  # noqa: F401 (they register their kernels)
     generate,
     library,
     loss,
-    lstm,
     norm,
     pool,
     product,
+    recurrence,
     reduction,
+    rnn,
     transfer,
 )
 from nnframe.backends.cuda.chain import Chain, Ordered, Role
@@ -30,10 +31,10 @@ from nnframe.core.op import MAP
 from nnframe.errors import DeviceError
 from nnframe.ops.gather import GATHER, SCATTER
 from nnframe.ops.loss import CROSS_ENTROPY
-from nnframe.ops.rnn import LSTM, LSTM_GRAD
+from nnframe.ops.rnn import RNN, RNN_GRAD
 
 _ROLES = dict.fromkeys((GATHER, SCATTER, CROSS_ENTROPY), Role.RAISES)
-_ROLES |= dict.fromkeys((LSTM, LSTM_GRAD), Role.EXCLUSIVE)
+_ROLES |= dict.fromkeys((RNN, RNN_GRAD), Role.EXCLUSIVE)
 
 
 class Cuda(Backend):
@@ -72,6 +73,7 @@ class Cuda(Backend):
         if kernel is None:
             return None
         role = Role.GUARDED if call.op is MAP and call.attrs.guarded else _ROLES.get(call.op)
+        role = kernel.role if isinstance(kernel, Ordered) else role
         launch = self._from_any_device(kernel.launch)
         return Ordered(
             kernel.name, launch, kernel.workspace, kernel.reserve, kernel.capturable, role

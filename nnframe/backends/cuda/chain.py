@@ -29,7 +29,7 @@ class Role(Enum):
 
     RAISES = auto()  # may set the flag of a bad index
     GUARDED = auto()  # writes nothing once that flag is set
-    EXCLUSIVE = auto()  # may use scratch memory inside a library's handle
+    EXCLUSIVE = auto()  # needs the whole GPU, or scratch memory inside a library's handle
 
 
 @dataclass(frozen=True, slots=True)

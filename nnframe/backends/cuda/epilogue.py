@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from operator import itemgetter
 
-from nnframe.backends.cuda.launch import KERNELS, Launch
+from nnframe.backends.cuda.launch import KERNELS, Launch, filled
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.op import Op
 from nnframe.core.spec import Order
@@ -39,5 +38,4 @@ def kernel(name: str, call: Call, epilogue: Epilogue, launch: Launch, workspace:
     """For a launch on (a, b, bias, addend, gate, *outputs, workspace). What is absent is 0."""
     inputs = (True, True, len(call.inputs) == 3, epilogue.add, epilogue.gate)
     present = (*inputs, *[True] * len(call.outputs), bool(workspace))
-    pick = itemgetter(*(sum(present[:i]) if there else -1 for i, there in enumerate(present)))
-    return Kernel(name, lambda *words: launch(*pick((*words, 0))), workspace)
+    return Kernel(name, filled(present, launch), workspace)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_void_p
 from functools import cache, cached_property
+from operator import itemgetter
+from typing import NamedTuple
 
 from nnframe.backends.cuda import library, nvrtc
 from nnframe.backends.cuda.nvrtc import THREADS
@@ -107,24 +109,49 @@ def _spelled(argument: object) -> str:
     return str(getattr(argument, "name", argument))
 
 
-def bind(function: Function, blocks: int, words: int, *constants: float) -> Launch:
+class Together(NamedTuple):
+    """What a kernel needs whose blocks work together. It never starts early."""
+
+    shared_bytes: int = 0
+    attribute: ctypes.Array[ctypes.c_char] | None = None  # a CUlaunchAttribute
+
+    def geometry(self, blocks: int) -> bytes:
+        return struct.pack("8I", blocks, 1, 1, THREADS, 1, 1, self.shared_bytes, 0)
+
+    def attributes(self) -> bytes:
+        return struct.pack("2Q", ctypes.addressof(self.attribute), 1) if self.attribute else b""
+
+
+_APART = Together()
+
+
+def bind(
+    function: Function, blocks: int, words: int, *constants: float, together: Together = _APART
+) -> Launch:
     """A launch on the current stream that passes its `words` arguments and then the constants.
 
     Each constant becomes an int64 or a float64, and structs are given member by member.
     """
     letters = "".join("d" if isinstance(value, float) else "q" for value in constants)
     tail = struct.pack(letters, *constants)
-    geometry = struct.pack("8I", blocks, 1, 1, THREADS, 1, 1, 0, 0)
+    geometry = together.geometry(blocks)
     size = 8 * words + len(tail)
     pack = struct.Struct(f"32sQ16sQ{words}Q{len(tail)}s").pack_into
 
     def launch(*arguments: int) -> None:
         buffer, config, extra = _scratch.parts
         stream = get_current_stream().ptr
-        pack(buffer, 0, geometry, stream, _scratch.attributes, size, *arguments, tail)
+        attributes = _scratch.attributes if together is _APART else together.attributes()
+        pack(buffer, 0, geometry, stream, attributes, size, *arguments, tail)
         _launch_kernel(config, function.address, None, extra)
 
     return launch
+
+
+def filled(present: Sequence[bool], launch: Launch) -> Launch:
+    """A launch on the words that are present, for one that takes 0 for the others."""
+    pick = itemgetter(*(sum(present[:i]) if there else -1 for i, there in enumerate(present)))
+    return lambda *words: launch(*pick((*words, 0)))
 
 
 def ceil_div(a: int, b: int) -> int:

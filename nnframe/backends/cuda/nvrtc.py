@@ -21,17 +21,26 @@ _compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 12), "nvrtc")  # it rel
 
 @cache
 def read(name: str) -> str:
-    return (_FOLDER.parent / name if name == "scalar.h" else _FOLDER / "kernels" / name).read_text()
+    """A file of kernels, or one of the .h files that the CPU shares."""
+    return (
+        (_FOLDER.parent if name.endswith(".h") else _FOLDER / "kernels").joinpath(name).read_text()
+    )
 
 
-def _with_headers(source: str) -> str:
-    """One text, so that a change to a header changes the cache's key."""
-    return re.sub(r'#include "(.+)"', lambda match: _with_headers(read(match[1])), source)
+def _with_headers(source: str, seen: set[str]) -> str:
+    """One text, so that a change to a header changes the cache's key. Each is included once."""
+
+    def header(match: re.Match[str]) -> str:
+        is_new = match[1] not in seen
+        seen.add(match[1])
+        return _with_headers(read(match[1]), seen) if is_new else ""
+
+    return re.sub(r'#include "(.+)"', header, source)
 
 
 def build(source: str, kernel: str, arch: int, *options: str) -> tuple[bytes, bytes]:
     """The symbol and the code of `kernel`, which may name an instance of a template."""
-    source = _with_headers(source)
+    source = _with_headers(source, set())
     options = (*options, "-std=c++17", "-default-device", f"-DTHREADS={THREADS}", _target(arch))
     key = (source, kernel, options, nvrtc.getVersion())
     entry = disk.cached(key, lambda: b"\0".join(_compile(source, kernel, options)))

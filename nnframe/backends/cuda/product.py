@@ -37,8 +37,12 @@ def _matrix(spec: Spec) -> Matrix | None:
     return None
 
 
+def _allows_tf32(call: Call) -> bool:
+    return call.settings.tf32_matmul if call.attrs.tf32 is None else bool(call.attrs.tf32)
+
+
 def _by_tiles(call: Call, then: Epilogue, a: Spec, b: Spec, y: Spec) -> Planned | None:
-    if not (call.settings.tf32_matmul and y.shape[0] == 1 and tiles.suits(a, b, y)):
+    if not (_allows_tf32(call) and y.shape[0] == 1 and tiles.suits(a, b, y)):
         return None
     left, right = (tiles.matrix(x.shape[1], x.shape[2], x.strides[1:], x.aligned) for x in (a, b))
     return tiles.plan(left, right.transposed(), then.relu, TILED_WORK)
@@ -49,7 +53,7 @@ def _by_library(call: Call, then: Epilogue, a: Spec, b: Spec, y: Spec) -> Planne
     if left is None or right is None:
         return _after_copy(call, then, a, b, y, 0 if left is None else 1)
     assert result is not None
-    tf32, bias = call.settings.tf32_matmul, len(call.inputs) == 3
+    tf32, bias = _allows_tf32(call), len(call.inputs) == 3
     return cublas.plan(
         y.dtype, tf32, y.shape[0], right, left, result, cublas.Extras(bias, then.add, then.relu)
     )

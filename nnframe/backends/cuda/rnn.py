@@ -1,125 +1,125 @@
-"""One LSTM layer in the terms of cuDNN's RNN API."""
+"""Recurrent layers through cuDNN. Weights are packed for it at each call, so they are never stale.
+
+The reserve holds the packed weights, cuDNN's own reserve, and as many more bytes as the value of
+the `Math` in use. That tells the gradient kernel, whatever the settings are by then.
+"""
 
 from __future__ import annotations
 
-import ctypes
-from ctypes import byref, c_size_t, c_void_p
-from enum import IntEnum
-from typing import Any
+from collections.abc import Sequence
 
-from nnframe.backends.cuda import cudnn
-from nnframe.backends.cuda.cudnn import TYPES, declare
-from nnframe.backends.cuda.library import Resource
-from nnframe.core.spec import Spec
+from nnframe.backends.cuda import cudnn, resident
+from nnframe.backends.cuda.cudnn_rnn import Math, Network
+from nnframe.backends.cuda.elementwise import copies
+from nnframe.backends.cuda.launch import KERNELS, Launch, lay_out
+from nnframe.backends.cuda.library import LibraryError
+from nnframe.backends.cuda.runtime import api, get_current_stream
+from nnframe.core import dtypes
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.spec import ALIGNMENT, Spec, row_major
+from nnframe.ops.recurrence import Pass
+from nnframe.ops.rnn import RNN, RNN_GRAD, Layer
 
-# From cudnn_adv.h.
-STANDARD, LSTM_CELL, TWO_BIASES, LINEAR_INPUT, UNPADDED, TIME_MAJOR, ADD = 0, 2, 2, 0, 0, 1, 0
-GATES = 4
-
-_set_dropout = declare("cudnnSetDropoutDescriptor", "pp f pl l")
-_set_layer = declare("cudnnSetRNNDescriptor_v8", "p iiiii iii iiii p i")
-_set_sequence = declare("cudnnSetRNNDataDescriptor", "p ii iii pp")
-_set_tensor = declare("cudnnSetTensorNdDescriptor", "p ii pp")
-_weight_space = declare("cudnnGetRNNWeightSpaceSize", "pp p")
-_weight_params = declare("cudnnGetRNNWeightParams", "pp i lp i pp pp")
-_spaces = declare("cudnnGetRNNTempSpaceSizes", "pp ip pp")
-_forward = declare("cudnnRNNForward", "pp ip pp pp ppp ppp lp lp lp")
-_backward_data = declare("cudnnRNNBackwardData_v8", "pp p ppp pp pppp pppp lp lp lp")
-_backward_weights = declare("cudnnRNNBackwardWeights_v8", "pp ip pp pp pp lp lp lp")
+MAX_STEPS = 65535
+MAX_ELEMENTS = (1 << 31) - 1
 
 
-class Math(IntEnum):
-    """Values of cudnnMathType_t."""
-
-    DEFAULT = 0  # allows TF32
-    TENSOR_CORES = 1
-    EXACT = 3
-
-
-def _new(kind: str) -> Resource:
-    return Resource(
-        *(declare(f"cudnn{verb}{kind}Descriptor", "p") for verb in ("Create", "Destroy"))
-    )
-
-
-def _ints(*values: int) -> Any:
-    return (ctypes.c_int * len(values))(*values)
-
-
-def _sequence(x: Spec, width: int) -> Resource:
-    descriptor, (steps, batch, _) = _new("RNNData"), x.shape
-    lengths = _ints(*[steps] * batch)
-    _set_sequence(descriptor, TYPES[x.dtype], TIME_MAJOR, steps, batch, width, lengths, None)
-    return descriptor
+def repacker(network: Network, weights: Sequence[Spec], unpack: bool) -> Launch:
+    """A launch on (packed, *weights) that copies the weights to cuDNN's layout, or from it."""
+    pairs, places = [], []
+    for which, (weight, offsets) in enumerate(zip(weights, network.offsets(), strict=True)):
+        gate = weight.nbytes // len(offsets)
+        if offsets == [offsets[0] + i * gate for i in range(len(offsets))]:
+            offsets = offsets[:1]
+        for i, offset in enumerate(offsets):
+            piece = weight.new((weight.numel // len(offsets),))
+            piece = piece.but(aligned=not offset % ALIGNMENT and not i * gate % ALIGNMENT)
+            pairs.append((piece, piece))
+            ends = [(1 + which, i * gate), (0, offset)]
+            places += ends[::-1] if unpack else ends
+    copy = copies(pairs)
+    return lambda *starts: copy(*[starts[which] + offset for which, offset in places])
 
 
-class Layer:
-    """The descriptors and sizes for inputs `x` and states `h`. Its methods take addresses."""
+def _ours_is_faster(call: Call) -> bool:
+    layer: Layer = call.attrs
+    x, states, _ = layer.grouped(call.inputs)
+    how, sizes = Pass(layer.cell, call.settings.tf32_cudnn), (*x.shape[:2], states[-1].shape[2])
+    if x.shape[0] < resident.FEWEST_STEPS:
+        return True  # packing would cost as much as the steps
+    passes = [resident.candidates(how, x.dtype, sizes, back) for back in {False, layer.training}]
+    if not all(passes):
+        return False
+    for best, *_ in passes:
+        resident.function_for(how, x.dtype, best)  # so that they compile side by side
+    return True
 
-    def __init__(self, x: Spec, h: Spec, math: Math, training: bool) -> None:
-        directions, batch, hidden = h.shape
-        self.directions, self.training, self.handle = directions, training, cudnn.handle()
-        self.x, self.y = _sequence(x, x.shape[2]), _sequence(x, directions * hidden)
-        self.h = _new("Tensor")
-        _set_tensor(self.h, TYPES[h.dtype], 3, _ints(*h.shape), _ints(batch * hidden, hidden, 1))
 
-        self.layer, self.dropout = _new("RNN"), _new("Dropout")
-        self.handle.run(lambda handle: _set_dropout(self.dropout, handle, 0, None, 0, 0))
-        cell = (STANDARD, LSTM_CELL, TWO_BIASES, directions - 1, LINEAR_INPUT)
-        types, sizes = (
-            (TYPES[x.dtype], TYPES[x.dtype.compute], math),
-            (x.shape[2], hidden, hidden, 1),
+def _network(call: Call) -> tuple[Network, Math] | None:
+    layer: Layer = call.attrs
+    x, states, weights = layer.grouped(call.inputs)
+    gates = layer.cell.gates * x.shape[0] * states[-1].numel
+    if x.shape[0] > MAX_STEPS or max(x.numel, gates, sum(w.numel for w in weights)) > MAX_ELEMENTS:
+        return None
+    math = Math.TENSOR_CORES if x.dtype.itemsize == 2 else Math.DEFAULT
+    if x.dtype is dtypes.float32 and not call.settings.tf32_cudnn:
+        math = Math.EXACT
+    try:
+        return Network(layer.cell, x, states, math, layer.training), math
+    except LibraryError as error:
+        if cudnn.refused(error):
+            return None
+        raise
+
+
+def _pair(states: list[int]) -> list[int]:
+    return [*states, 0][:2]
+
+
+@KERNELS.register(RNN, row_major)
+def _rnn(call: Call) -> Kernel | None:
+    layer: Layer = call.attrs
+    if (not call.settings.cudnn_rnn and _ours_is_faster(call)) or not (described := _network(call)):
+        return None
+    network, math = described
+    pack = repacker(network, layer.grouped(call.inputs)[2], unpack=False)
+    _, after_weights, end = lay_out(network.weight_bytes, network.reserve_bytes)
+
+    def launch(*words: int) -> None:
+        x, first, weights = layer.grouped(words[: len(call.inputs)])
+        y, last, (packed, *rest) = layer.grouped(words[len(call.inputs) :])
+        pack(packed, *weights)
+        spaces = (rest[0], packed + after_weights) if rest else (packed + after_weights, 0)
+        network.forward(x, y, _pair(first), _pair(last), packed, *spaces)
+
+    if layer.training:
+        return Kernel("cuDNN rnn", launch, network.workspace_bytes or 1, reserve=end + math)
+    return Kernel("cuDNN rnn", launch, after_weights + network.workspace_bytes)
+
+
+@KERNELS.register(RNN_GRAD, row_major)
+def _rnn_grad(call: Call) -> Kernel:
+    layer: Layer = call.attrs
+    x, states, weights = layer.grouped(call.outputs)
+    network = Network(layer.cell, x, states, Math(call.inputs[1].nbytes % ALIGNMENT), training=True)
+    unpack = repacker(network, weights, unpack=True)
+    after_weights = lay_out(network.weight_bytes)[1]
+    *starts, end = lay_out(network.workspace_bytes, network.reserve_bytes, network.weight_bytes)
+
+    def launch(y: int, reserve: int, *words: int) -> None:
+        gy, glast, operands = layer.grouped(words)
+        x, first, _ = layer.grouped(operands)
+        dx, dfirst, (*dweights, workspace) = layer.grouped(operands[len(call.outputs) :])
+        scratch, tape, packed = (workspace + start for start in starts)
+        stream = get_current_stream().ptr
+        # cuDNN writes to its reserve, and ours must serve a second backward pass.
+        api.memcpyAsync(
+            tape, reserve + after_weights, network.reserve_bytes, api.memcpyDeviceToDevice, stream
         )
-        _set_layer(self.layer, *cell, *types, *sizes, self.dropout, UNPADDED)
+        api.memsetAsync(packed, 0, network.weight_bytes, stream)
+        h, c = zip(*map(_pair, (first, glast, dfirst)))
+        network.backward_data(y, gy, dx, h, c, reserve, scratch, tape)
+        network.backward_weights(x, first[0], y, packed, scratch, tape)
+        unpack(packed, *dweights)
 
-        weights, workspace, reserve = c_size_t(), c_size_t(), c_size_t()
-        self.handle.run(_weight_space, self.layer, byref(weights))
-        self.handle.run(_spaces, self.layer, training, self.x, byref(workspace), byref(reserve))
-        self.weight_bytes, self.workspace_bytes = weights.value, workspace.value
-        self.reserve_bytes = reserve.value if training else 0
-
-    def offsets(self) -> list[list[int]]:
-        """For each of PyTorch's parameters in turn, the bytes at which cuDNN keeps its gates."""
-        base = 1 << 12  # cuDNN only adds to this address
-        of_matrix, of_bias, matrix, bias = _new("Tensor"), _new("Tensor"), c_void_p(), c_void_p()
-        results = (of_matrix, byref(matrix), of_bias, byref(bias))
-        offsets = []
-        for direction in range(self.directions):
-            matrices, biases = [], []
-            for gate in range(2 * GATES):  # on the input, then on the state
-                self.handle.run(
-                    _weight_params, self.layer, direction, self.weight_bytes, base, gate, *results
-                )
-                matrices.append((matrix.value or 0) - base)
-                biases.append((bias.value or 0) - base)
-            offsets += [matrices[:GATES], matrices[GATES:], biases[:GATES], biases[GATES:]]
-        return offsets
-
-    def _spaces(self, weights: int, workspace: int, reserve: int) -> tuple[int, ...]:
-        return (
-            self.weight_bytes,
-            weights,
-            self.workspace_bytes,
-            workspace,
-            self.reserve_bytes,
-            reserve,
-        )
-
-    def forward(self, x: int, h0: int, c0: int, y: int, hn: int, cn: int, *spaces: int) -> None:
-        """`spaces` are, here and below, the packed weights, the workspace and the reserve."""
-        operands = (self.x, x, self.y, y, self.h, h0, hn, self.h, c0, cn)
-        self.handle.run(
-            _forward, self.layer, self.training, None, *operands, *self._spaces(*spaces)
-        )
-
-    def backward_data(
-        self, y: int, gy: int, dx: int, h: tuple[int, ...], c: tuple[int, ...], *spaces: int
-    ) -> None:
-        """`h` and `c` are each the first state, the last one's gradient and the first one's."""
-        operands = (self.y, y, gy, self.x, dx, self.h, *h, self.h, *c)
-        self.handle.run(_backward_data, self.layer, None, *operands, *self._spaces(*spaces))
-
-    def backward_weights(self, x: int, h0: int, y: int, *spaces: int) -> None:
-        """Add to packed gradients, given in the weights' place, after `backward_data`."""
-        operands = (self.x, x, self.h, h0, self.y, y)
-        self.handle.run(_backward_weights, self.layer, ADD, None, *operands, *self._spaces(*spaces))
+    return Kernel("cuDNN rnn_grad", launch, end)

@@ -42,7 +42,7 @@ from nnframe.nn.functional.pooling import (
 from nnframe.ops.conv import conv1d, conv2d
 from nnframe.ops.join import pad
 from nnframe.ops.linalg import linear
-from nnframe.ops.norm import batch_norm
+from nnframe.ops.norm import batch_norm, layer_norm
 from nnframe.ops.softmax import log_softmax, softmax
 from nnframe.ops.unary import sigmoid, tanh
 
@@ -54,6 +54,7 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "batch_norm",
+    "layer_norm",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "celu",

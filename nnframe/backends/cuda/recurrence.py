@@ -1,0 +1,104 @@
+"""A recurrence and its gradient: in one resident kernel where that fits, or else step by step."""
+
+from __future__ import annotations
+
+from nnframe.backends.cuda import resident
+from nnframe.backends.cuda.chain import Ordered, Role
+from nnframe.backends.cuda.launch import (
+    KERNELS,
+    Launch,
+    bind,
+    blocks_for,
+    filled,
+    instance,
+    lay_out,
+)
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.spec import ALIGNMENT, Spec, row_major
+from nnframe.ops.linalg import MATMUL, Factors
+from nnframe.ops.recurrence import RECUR, RECUR_GRAD, Pass
+
+# Places among the operands of recurrence.cuh.
+WEIGHT, FIRST_H, LAST_H = 1, 2, 7  # forward
+DX, DR = 6, 9  # backward
+
+
+def _present(call: Call) -> list[bool]:
+    """Which of the operands of recurrence.cuh the call has."""
+    how: Pass = call.attrs
+    states = [True, how.cell.states > 1]
+    if call.op is RECUR:
+        return [True, True, *states, how.cell.apart, how.ragged, True, *states, *[how.training] * 2]
+    return [True, True, True, *states, how.ragged, True, *states, how.cell.apart]
+
+
+def _stepwise(call: Call, rows: Spec, flip: bool) -> tuple[Launch, Launch, int]:
+    """The product of `rows` by the weight, the cell's kernel, and the workspace of both.
+
+    The first takes (rows, weight, workspace), the second (*operands, workspace, step).
+    """
+    how: Pass = call.attrs
+    (steps, batch, *_), weight = call.inputs[0].shape, call.inputs[1]
+    hidden, factors = weight.shape[1], Factors(False, flip, how.tf32)
+    result = MATMUL.shapes(factors, rows, weight)
+    product = KERNELS.prepare[MATMUL](
+        Call(MATMUL, factors, (rows, weight), (result,), call.settings)
+    )
+    assert product is not None
+    carried = how.cell.states * batch * hidden * weight.dtype.compute.itemsize
+    _, products, scratch, end = lay_out(carried, result.nbytes, product.workspace)
+    name = "step_forward" if call.op is RECUR else "step_backward"
+    function = instance("stepwise.cu", name, weight.dtype, f"nf::{how.cell.name}")
+    words = len(_present(call)) + 3
+    cell = bind(function, blocks_for(batch * hidden), words, steps, batch, hidden, how.reverse)
+
+    def multiply(rows: int, weight: int, space: int) -> None:
+        product.launch(rows, weight, space + products, *[space + scratch] * bool(product.workspace))
+
+    return multiply, lambda *words: cell(*words[:-1], words[-2] + products, words[-1]), end
+
+
+def _steps_forward(call: Call) -> tuple[Launch, int]:
+    h = call.inputs[2]
+    multiply, cell, workspace = _stepwise(call, h.new(h.shape[1:]), flip=True)
+
+    def launch(*words: int) -> None:
+        for step in range(call.inputs[0].shape[0]):
+            multiply(words[LAST_H if step else FIRST_H], words[WEIGHT], words[-1])
+            cell(*words, step)
+
+    return launch, workspace
+
+
+def _steps_backward(call: Call) -> tuple[Launch, int]:
+    dx, how = call.outputs[0], call.attrs
+    steps, rows = dx.shape[0], dx.new(dx.shape[1:])
+    multiply, cell, workspace = _stepwise(
+        call, rows.but(aligned=not rows.nbytes % ALIGNMENT), False
+    )
+
+    def launch(*words: int) -> None:
+        for left in range(steps, 0, -1):
+            cell(*words, left)
+            t = steps - left if how.reverse else left - 1
+            multiply(
+                words[DR if how.cell.apart else DX] + t * rows.nbytes, words[WEIGHT], words[-1]
+            )
+        cell(*words, 0)
+
+    return launch, workspace
+
+
+@KERNELS.register(RECUR, row_major)
+@KERNELS.register(RECUR_GRAD, row_major)
+def _recur(call: Call) -> Kernel:
+    (sequence, weight, *_), how, present = call.inputs, call.attrs, _present(call)
+    sizes, backward = (*sequence.shape[:2], weight.shape[1]), call.op is RECUR_GRAD
+    for team in resident.candidates(how, weight.dtype, sizes, backward):
+        if found := resident.plan(how, weight.dtype, sizes, team, len(present)):
+            launch = filled([*present, bool(found.workspace)], found.launch)
+            if team.clustered:
+                return Kernel("resident in clusters", launch)
+            return Ordered("resident in a grid", launch, found.workspace, role=Role.EXCLUSIVE)
+    launch, workspace = (_steps_backward if backward else _steps_forward)(call)
+    return Kernel("step by step", filled([*present, True], launch), workspace)

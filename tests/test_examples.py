@@ -33,6 +33,17 @@ def test_lstm_learns_a_text(tmp_path, device):
     assert "als 大きい" in result.stdout
 
 
+def test_word_lm_learns_a_text(tmp_path, device):
+    for name, lines in ("ptb.train.txt", 600), ("Valid.TXT", 9), ("test.tokens", 9):
+        text = " the cat  sat\ton the mat \r\n\r\n" * lines
+        (tmp_path / name).write_text(text, encoding="utf-8-sig")
+    assert last_figure(run("word_lm", "--data", tmp_path, "--device", device)) < 1.2
+    (tmp_path / "test.tokens").unlink()
+    assert (
+        "one file with 'test' in its name, and has 0" in run("word_lm", "--data", tmp_path).stderr
+    )
+
+
 def test_gradcheck_catches_the_wrong_layer(device):
     output = run("gradcheck", "--device", device).stdout
     assert output.count("True") == 2

@@ -18,7 +18,7 @@ from nnframe.core import dtypes
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
 from nnframe.ops.recurrence import Pass
-from nnframe.ops.rnn import RNN, RNN_GRAD, Layer
+from nnframe.ops.rnn import FOLDED_STEPS, RNN, RNN_GRAD, Layer
 
 MAX_STEPS = 65535
 MAX_ELEMENTS = (1 << 31) - 1
@@ -45,6 +45,8 @@ def _ours_is_faster(call: Call) -> bool:
     layer: Layer = call.attrs
     x, states, _ = layer.grouped(call.inputs)
     how, sizes = Pass(layer.cell, call.settings.tf32_cudnn), (*x.shape[:2], states[-1].shape[2])
+    if states[0].shape != states[-1].shape and x.shape[0] < FOLDED_STEPS:
+        return False  # we would run a projection as plain ops
     if x.shape[0] < resident.FEWEST_STEPS:
         return True  # packing would cost as much as the steps
     passes = [resident.candidates(how, x.dtype, sizes, back) for back in {False, layer.training}]

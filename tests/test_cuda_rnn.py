@@ -160,9 +160,10 @@ def test_a_batch_larger_than_a_grids_second_axis(steps):
 
 
 @gpu
-def test_more_steps_than_cudnn_takes(kernels):
+def test_more_steps_than_cudnn_takes(kernels, monkeypatch):
+    monkeypatch.setattr(internals.part("rnn"), "MAX_STEPS", 5)
     nf.backends.cudnn.force_rnn = True
-    assert_agrees(cells.GRU, inputs_for(cells.GRU, 66000, 2, 3, 8), nf.float32, tf32=True)
+    assert_agrees(cells.GRU, inputs_for(cells.GRU, 6, 2, 3, 8), nf.float32, tf32=True)
     assert all(name.startswith("resident") for name in kernels)
 
 

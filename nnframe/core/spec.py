@@ -95,9 +95,7 @@ class Spec:
 
     def like(self, dtype: DType | None = None) -> Spec:
         """A fresh tensor's spec with the same shape and order of axes."""
-        strides = dense_strides(self.shape, self.order)
-        shown = dense_strides(self.shape, order_of(self.shape, self.shown))
-        return strided(self.shape, strides, shown, dtype or self.dtype, self.device)
+        return _like(self, dtype or self.dtype)
 
     def __repr__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"
@@ -140,6 +138,13 @@ def dense(shape: Ints, dtype: DType, device: Device, order: Order = row_major) -
     """A fresh tensor's spec. Whatever its order in memory, users see it as row-major."""
     strides = dense_strides(shape, order(len(shape)))
     return strided(shape, strides, dense_strides(shape), dtype, device)
+
+
+@lru_cache(maxsize=1 << 12)
+def _like(spec: Spec, dtype: DType) -> Spec:
+    strides = dense_strides(spec.shape, spec.order)
+    shown = dense_strides(spec.shape, order_of(spec.shape, spec.shown))
+    return strided(spec.shape, strides, shown, dtype, spec.device)
 
 
 def dense_strides(shape: Ints, order: Ints | None = None) -> Ints:

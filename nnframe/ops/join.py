@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -19,6 +19,7 @@ from nnframe.ops.creation import iota
 from nnframe.ops.views import ints
 
 
+@lru_cache(maxsize=256)
 def _joined(axis: int, first: Spec, *others: Spec) -> Spec:
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for i, other in enumerate(others, 1):

@@ -91,7 +91,12 @@ def _backward(
     how: Pass = call.attrs
     *operands, previous, slopes = saved
     _, weight, states, _, lengths = how.grouped(operands)
-    incoming = [zeros_like(like) if g is None else g for g, like in zip(grads, (previous, *states))]
+    gy, *last = grads[: 1 + len(states)]
+    zero = zeros_like(states[0]) if any(g is None for g in last) else states[0]
+    incoming = [
+        zeros_like(previous) if gy is None else gy,
+        *(zero if g is None else g for g in last),
+    ]
     dx, *first = apply(RECUR_GRAD, (slopes, weight, *incoming, *lengths), how)
     dr = as_shape(first.pop() if how.cell.apart else dx, (-1, len(weight)))
     h = as_shape(previous, (len(dr), -1))

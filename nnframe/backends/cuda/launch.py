@@ -51,6 +51,7 @@ class _Scratch(threading.local):
         buffer = ctypes.create_string_buffer(8 * PARAMETER_BYTES)
         size = ctypes.addressof(buffer) + _CONFIG_BYTES
         self.extra = (c_void_p * 5)(1, size + 8, 2, size, 0)  # CU_LAUNCH_PARAM_BUFFER_*
+        self.single = (c_void_p * 1)(size + 8)  # the same bytes, as a list of one parameter
         self.parts = buffer, ctypes.addressof(buffer), ctypes.addressof(self.extra)
         self.attributes = b""  # the end of the configuration
         api.memGetInfo()  # the driver needs a context, which the runtime binds to a new thread
@@ -110,7 +111,10 @@ def _spelled(argument: object) -> str:
 
 
 class Together(NamedTuple):
-    """What a kernel needs whose blocks work together. It never starts early."""
+    """What a kernel needs whose blocks work together.
+
+    It never starts early, and has one parameter: a graph takes no packed ones for it.
+    """
 
     shared_bytes: int = 0
     attribute: ctypes.Array[ctypes.c_char] | None = None  # a CUlaunchAttribute
@@ -141,11 +145,16 @@ def bind(
     def launch(*arguments: int) -> None:
         buffer, config, extra = _scratch.parts
         stream = get_current_stream().ptr
-        attributes = _scratch.attributes if together is _APART else together.attributes()
-        pack(buffer, 0, geometry, stream, attributes, size, *arguments, tail)
+        pack(buffer, 0, geometry, stream, _scratch.attributes, size, *arguments, tail)
         _launch_kernel(config, function.address, None, extra)
 
-    return launch
+    def launch_together(*arguments: int) -> None:
+        buffer, config, _ = _scratch.parts
+        stream = get_current_stream().ptr
+        pack(buffer, 0, geometry, stream, together.attributes(), size, *arguments, tail)
+        _launch_kernel(config, function.address, _scratch.single, None)
+
+    return launch if together is _APART else launch_together
 
 
 def filled(present: Sequence[bool], launch: Launch) -> Launch:

@@ -9,6 +9,12 @@ WARPS = 8
 MOST_ITEMS = 512  # of a block, as their sums take registers
 LARGEST_CLUSTER = 16
 
+# Nanoseconds, forward and backward, fitted to some 130 teams' steps on an H100: for any step, for
+# one in a grid, for an item, for a warp's product, for a KiB of mail in a cluster and in a grid,
+# and for a KiB of weights in shared memory. A grid is charged 165 more than it takes forward,
+# since nothing can run beside it.
+COSTS = ((400, 400, 1.8, 5.9, 42, 21, 1.6), (340, 420, 1.0, 3.8, 37, 46, 3.7))
+
 
 class Card(NamedTuple):
     processors: int
@@ -85,12 +91,21 @@ class Team(NamedTuple):
             return max(card.processors // 18, 1) * (LARGEST_CLUSTER // self.blocks)
         return card.processors // self.blocks
 
-    def cycles(self, card: Card) -> float:
+    def nanoseconds(self, card: Card) -> float:
         """For one step of the whole batch."""
-        tensor = self.patches * self.problem.itemsize * self.tiles * 14
-        mail = 400 + self.box_bytes / 24 if self.clustered else 1400 + self.box_bytes / 24
-        work = tensor + self.overflow_bytes / 128 + 300 + 1.2 * self.items
-        return -(-self.needed // self.likely_resident(card)) * (work + mail)
+        mail, grid = self.box_bytes / 1024, not self.clustered
+        products = self.patches * self.problem.itemsize * self.tiles
+        amounts = (
+            1,
+            grid,
+            self.items,
+            products,
+            mail * self.clustered,
+            mail * grid,
+            self.overflow_bytes / 1024,
+        )
+        each = sum(amount * cost for amount, cost in zip(amounts, COSTS[self.problem.backward]))
+        return -(-self.needed // self.likely_resident(card)) * each
 
 
 def candidates(problem: Problem, card: Card) -> list[Team]:
@@ -103,4 +118,4 @@ def candidates(problem: Problem, card: Card) -> list[Team]:
         and team.shared_bytes <= card.shared_bytes
         and team.likely_resident(card)
     ]
-    return sorted(fitting, key=lambda team: team.cycles(card))
+    return sorted(fitting, key=lambda team: team.nanoseconds(card))

@@ -113,12 +113,19 @@ struct GridMail {
     template <int V, int COUNT, class Place>
     NF_INLINE void receive(Pack<float, V> (&items)[COUNT], Place place) const {
         const float* own = box(blockIdx.x % BOXES);
+        constexpr int EACH = (COUNT + 3) / 4;  // items that are asked for again together
         Pack<uint32, V> words[COUNT];
-        NF_LANES(i, COUNT) NF_LANES(k, V) words[i][k] = mark() ^ (place(i) >= 0);
-        for (bool waiting = true; __any_sync(~0u, waiting);) {
-            NF_LANES(i, COUNT) if (is_stale(words[i])) poll(words[i], own + place(i));
-            waiting = false;
-            NF_LANES(i, COUNT) waiting |= is_stale(words[i]);
+        NF_LANES(i, COUNT) NF_LANES(k, V) words[i][k] = mark();
+        for (uint32 missing = 15; __any_sync(~0u, missing);) {
+            NF_LANES(i, COUNT)
+            if (missing >> i / EACH & 1 && place(i) >= 0) poll(words[i], own + place(i));
+            missing = 0;
+            NF_LANES(part, 4) {
+                uint32 differences = 0;
+                NF_LANES(i, COUNT) if (i / EACH == part) NF_LANES(k, V)
+                    differences |= words[i][k] ^ mark();
+                missing |= (differences & 1) << part;
+            }
         }
         NF_LANES(i, COUNT) NF_LANES(k, V) items[i][k] = __uint_as_float(words[i][k] & ~1u);
     }
@@ -129,13 +136,6 @@ private:
     NF_INLINE float* box(int block) const { return team + (round % 2 * BOXES + block) * SIZE; }
     NF_INLINE uint32 mark() const { return ~round / 2 % 2; }
     NF_INLINE uint32 marked(float x) const { return (__float_as_uint(x) & ~1u) | mark(); }
-
-    template <int V>
-    NF_INLINE bool is_stale(const Pack<uint32, V>& words) const {
-        uint32 differences = 0;
-        NF_LANES(k, V) differences |= words[k] ^ mark();
-        return differences & 1;
-    }
 
     static NF_INLINE void poll(Pack<uint32, 1>& x, const float* from) {
         asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(x[0]) : "l"(from));

@@ -55,6 +55,13 @@ struct Team {
     }
 };
 
+template <class Unit>
+struct Arguments {
+    typename Unit::Operands operands;
+    float* space;
+    Sequences all;
+};
+
 template <class Cell, class T>
 NF_INLINE float weight_at(const T* weight, int hidden, int gate, int unit, int column) {
     const bool real = gate < Cell::GATES && unit < hidden && column < hidden;
@@ -64,7 +71,9 @@ NF_INLINE float weight_at(const T* weight, int hidden, int gate, int unit, int c
 // Each block needs all of h. Its warps share out h's units, in chunks of 16, and their partial sums
 // meet in shared memory.
 template <class T, class Cell, class Team>
-NF_KERNEL resident_forward(typename Forward<T, Cell>::Operands o, float* space, Sequences all) {
+NF_KERNEL resident_forward(const Arguments<Forward<T, Cell>> arguments) {
+    const auto& o = arguments.operands;
+    const Sequences& all = arguments.all;
     constexpr int UNITS = Team::UNITS, TILES = Team::TILES, GROUPS = UNITS / 8;
     constexpr int TURNS = ceil_div(Team::CHUNKS, WARPS);
     constexpr int AT_ONCE = ceil_div(TURNS, ceil_div(TURNS * TILES, 8));  // turns received together
@@ -89,7 +98,7 @@ NF_KERNEL resident_forward(typename Forward<T, Cell>::Operands o, float* space, 
             return weight_at<Cell>(o.weight, all.hidden, gate, unit, column + k);
         });
     }
-    Mail mail(shared.mail, space);
+    Mail mail(shared.mail, arguments.space);
 
     // A box is laid out so that a warp reads a chunk of a tile in one piece.
     const auto announce = [&](int item, float h) {
@@ -153,7 +162,9 @@ NF_KERNEL resident_forward(typename Forward<T, Cell>::Operands o, float* space, 
 // share out h's units, in groups of 32, and send the parts to those units' owners. That moves a
 // quarter of what handing round the gates' gradients would.
 template <class T, class Cell, class Team>
-NF_KERNEL resident_backward(typename Backward<T, Cell>::Operands o, float* space, Sequences all) {
+NF_KERNEL resident_backward(const Arguments<Backward<T, Cell>> arguments) {
+    const auto& o = arguments.operands;
+    const Sequences& all = arguments.all;
     constexpr int UNITS = Team::UNITS, TILES = Team::TILES, CHUNKS = UNITS / 4;
     constexpr int TURNS = ceil_div(Team::WIDTH, 32 * WARPS);
     constexpr int AT_ONCE = ceil_div(Team::BLOCKS, ceil_div(Team::BLOCKS, 48));
@@ -177,9 +188,10 @@ NF_KERNEL resident_backward(typename Backward<T, Cell>::Operands o, float* space
             return weight_at<Cell>(o.weight, all.hidden, gate, unit, column + r);
         });
     }
-    Mail mail(shared.mail, space);
+    Mail mail(shared.mail, arguments.space);
 
-    // A box has each sender's parts, for the receiver's items in order.
+    // A box has each sender's parts, for the receiver's items in order. A tile's sequence 4 j + q is
+    // its column 2 q + j, so that neighbouring threads send to neighbouring places.
     const auto multiply = [&] {
         NF_LANES(turn, TURNS) {
             Packet sums[TILES][2] = {};
@@ -190,7 +202,7 @@ NF_KERNEL resident_backward(typename Backward<T, Cell>::Operands o, float* space
             }
             const int unit = 32 * (turn * WARPS + warp) + 4 * g;
             if (unit < Team::WIDTH) NF_LANES(tile, TILES) NF_LANES(j, 2) {
-                const int item = (8 * tile + 2 * q + j) * UNITS + unit % UNITS;
+                const int item = (8 * tile + 4 * j + q) * UNITS + unit % UNITS;
                 mail.send(unit / UNITS, Team::rank() * Team::ITEMS + item, sums[tile][j]);
             }
         }
@@ -217,7 +229,8 @@ NF_KERNEL resident_backward(typename Backward<T, Cell>::Operands o, float* space
         for (int64 step = all.steps - 1; step >= 0; step--) {
             Team::each_item([&](int i, int item) {
                 units[i].retreat(o, all.hidden, all.time_of(step), inputs[i], [&](const Packet& r) {
-                    shared.gates[item / UNITS][item % UNITS] = narrowed<T>(r);
+                    const int n = item / UNITS, column = n / 8 * 8 + n % 4 * 2 + n / 4 % 2;
+                    shared.gates[column][item % UNITS] = narrowed<T>(r);
                 });
                 if (step) inputs[i] = units[i].fetch(o, all.hidden, all.time_of(step - 1));
             });

@@ -14,13 +14,19 @@ constexpr i64 SWEEP_EVERY = 1 << 12;  // requests
 constexpr i64 HUGE_PAGE = 2 << 20;
 
 // Sizes are whole cache lines, with eight classes to each doubling: at most an eighth is wasted.
+// From 32 MiB on, where that would be megabytes, there are 32.
+constexpr int LARGE = 19, FIRST_LARGE = 8 * (LARGE - 2);  // 2 ** LARGE lines, and their class
+
 int class_of(i64 bytes) {
     i64 below = (std::max<i64>(bytes, 1) - 1) / CACHE_LINE;
-    int shift = below < 16 ? 0 : 60 - __builtin_clzll(below);
-    return 8 * shift + int(below >> shift);
+    int top = 63 - __builtin_clzll(below | 8);
+    if (top < LARGE) return 8 * (top - 3) + int(below >> (top - 3));
+    return FIRST_LARGE + 32 * (top - LARGE - 1) + int(below >> (top - 5));
 }
 
 i64 size_of(int size_class) {
+    if (int large = size_class - FIRST_LARGE; large >= 0)
+        return (i64(33 + large % 32) << (LARGE - 5 + large / 32)) * CACHE_LINE;
     int shift = std::max(size_class / 8 - 1, 0);
     return (i64(size_class - 8 * shift + 1) << shift) * CACHE_LINE;
 }

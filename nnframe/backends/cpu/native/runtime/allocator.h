@@ -27,7 +27,7 @@ private:
         i64 since;  // by `clock`
     };
 
-    static constexpr int CLASSES = 512;
+    static constexpr int CLASSES = 1024;  // up to 2 ** 52 bytes
     std::vector<std::deque<Spare>> spares{CLASSES};  // the oldest first
     i64 clock = 0;                                   // counts requests
 

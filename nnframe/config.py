@@ -43,7 +43,7 @@ def set_num_threads(count: int) -> None:
 
 
 def set_tf32(enabled: bool | None) -> None:
-    """Allow or forbid TF32 on the GPU. None is the default: in convolutions and LSTMs only."""
+    """Allow or forbid TF32 on the GPU. None is the default: in convolutions and RNNs only."""
     if enabled not in (True, False, None):
         raise ArgumentError(f"set_tf32: expected True, False or None, not {enabled!r}.")
     settings.change(tf32_matmul=bool(enabled), tf32_cudnn=enabled is None or bool(enabled))

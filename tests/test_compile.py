@@ -8,6 +8,7 @@ import pytest
 from conftest import on_cpu_backend
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from workloads import WORKLOADS, Training
 
 import nnframe as nf
 import nnframe.nn.functional as F
@@ -267,3 +268,30 @@ def test_recomputing_changes_no_gradient(device):
         assert nf.allclose(got, want, rtol=1e-8, atol=1e-12)
     remade = [name for name in launches(compiled) if name == "map[sub mul add relu]"]
     assert len(remade) >= 8
+
+
+@pytest.mark.parametrize(
+    ("name", "on_cpu", "on_gpu"),
+    [
+        ("mlp", 16, 0),
+        ("cnn", 27, 0),
+        ("resnet20", 137, 0),
+        ("charlstm", 33, 33),
+        ("wordlstm", 0, 0),
+    ],
+)
+def test_the_workloads_launches_are_pinned(name, on_cpu, on_gpu, device):
+    """Each is one part, so one native call or one graph. Lower a number when a pass improves."""
+    nf.set_tf32(True)
+    training = Training("nnframe", WORKLOADS[name], device)
+    step = nf.compile(training.step)
+    step(*training.batch)
+    assert len(launches(step)) == (on_cpu if device == "cpu" else on_gpu)
+    assert [len(trace.executable.replay.parts) for trace in step._used] == [1]
+
+
+def test_a_gradient_leaves_a_compiled_function_once_by_each_way():
+    w = nf.ones(2, requires_grad=True)
+    doubled = w * 2
+    nf.compile(lambda x: x * w + x * doubled)(nf.ones(2)).sum().backward()
+    assert w.grad.tolist() == [3, 3]

@@ -8,7 +8,13 @@ import pytest
 from nnframe.core import op
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/pytorch.md", "docs/compile.md", "docs/architecture.md"]
+PAGES = [
+    "README.md",
+    "docs/pytorch.md",
+    "docs/compile.md",
+    "docs/recurrent.md",
+    "docs/architecture.md",
+]
 
 
 @pytest.mark.parametrize("page", PAGES)

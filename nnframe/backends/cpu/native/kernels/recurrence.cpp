@@ -1,5 +1,6 @@
-// A recurrent layer's steps in one direction, and their gradients. In a step, each task owns some
-// hidden units, so its weights stay in its thread's cache.
+// A recurrent layer's steps in one direction, and their gradients. Where the batch is large, each
+// thread takes some sequences through all steps. Otherwise it owns some hidden units, so that its
+// weights stay in its cache, and the threads meet after each step.
 #include <array>
 
 #include "../../../cells.h"
@@ -46,16 +47,23 @@ protected:
         return {block * width, std::min(hidden, (block + 1) * width)};
     }
 
-    // Calls `body(some blocks, their units, some of the batch)`. Tasks are few and wide, so that
-    // they meet the sequence's arrays in long runs.
+    // Calls `body(step, some blocks, their units, some of the batch)`, for `count` steps. Tasks are
+    // few and wide, so that they meet the sequence's arrays in long runs.
     template <class Body>
-    void each_task(const Body& body) const {
+    void each_step(i64 count, const Body& body) const {
+        constexpr i64 ENOUGH_ROWS = 12;  // to hide reading the weights from the shared cache
+        if (batch >= ENOUGH_ROWS * threads && GATES * hidden * hidden * sizeof(T) <= 4 << 20)
+            return parallel(threads, [&](i64 task, int) {
+                for (i64 step = 0; step < count; step++)
+                    body(step, {0, blocks}, {0, hidden}, share(batch, threads, task));
+            });
         i64 unit_parts = std::min<i64>(blocks, threads);
-        parallel(unit_parts * batch_parts, [&](i64 task, int) {
-            Range own = share(blocks, unit_parts, task / batch_parts);
-            Range units{own.begin * width, std::min(hidden, own.end * width)};
-            body(own, units, share(batch, batch_parts, task % batch_parts));
-        });
+        for (i64 step = 0; step < count; step++)
+            parallel(unit_parts * batch_parts, [&](i64 task, int) {
+                Range own = share(blocks, unit_parts, task / batch_parts);
+                Range units{own.begin * width, std::min(hidden, own.end * width)};
+                body(step, own, units, share(batch, batch_parts, task % batch_parts));
+            });
     }
 
     // c = (c +) a times a packed panel.
@@ -108,18 +116,18 @@ public:
         T* panels = pointer<T>(*words, this->packed);
         if (batch > FEW_ROWS) pack(panels, weight);
         // Other tasks still read h while one writes it, so it alternates between two places.
-        const T *h = o.first[0], *c = o.first[STATES - 1];
-        for (i64 step = 0; step < steps; step++) {
-            T* next_h = (steps - step) % 2 ? o.last[0] : pointer<T>(*words, spare);
-            this->each_task([&](Range own, Range units, Range part) {
-                if (batch > FEW_ROWS) recur_packed(r, {h, hidden}, panels, own, part);
-                else recur_by_dots(r, {h, hidden}, weight, units);
-                for (i64 n = part.begin; n < part.end; n++)
-                    advance(o, this->time_of(step), n, units, r.row(n), {h, c},
-                            {next_h, o.last[STATES - 1]});
-            });
-            h = next_h, c = o.last[STATES - 1];
-        }
+        auto after = [&](i64 step) {
+            return (steps - step) % 2 ? o.last[0] : pointer<T>(*words, spare);
+        };
+        this->each_step(steps, [&](i64 step, Range own, Range units, Range part) {
+            const T* h = step ? after(step - 1) : o.first[0];
+            const T* c = step ? o.last[STATES - 1] : o.first[STATES - 1];
+            if (batch > FEW_ROWS) recur_packed(r, {h, hidden}, panels, own, part);
+            else recur_by_dots(r, {h, hidden}, weight, units);
+            for (i64 n = part.begin; n < part.end; n++)
+                advance(o, this->time_of(step), n, units, r.row(n), {h, c},
+                        {after(step), o.last[STATES - 1]});
+        });
         return {};
     }
 
@@ -207,16 +215,16 @@ public:
         });
         NF_EACH(i, STATES) std::copy_n(o.last[i], batch * hidden, o.first[i]);
         Matrix<T> dh{o.first[0], hidden}, dr{o.dr, depth};
-        for (i64 step = steps - 1; step >= -1; step--)
-            this->each_task([&](Range own, Range units, Range part) {
-                for (i64 block = own.begin; block < own.end && step + 1 < steps; block++)
-                    this->multiply(dh.from(part.begin, block * width),
-                                   dr.from(this->time_of(step + 1) * batch + part.begin, 0),
-                                   panels + block * depth * width, part.size(),
-                                   this->units_of(block).size(), depth, true);
-                for (i64 n = part.begin; n < part.end && step >= 0; n++)
-                    retreat(o, this->time_of(step), n, units);
-            });
+        this->each_step(steps + 1, [&](i64 done, Range own, Range units, Range part) {
+            const i64 left = steps - done;
+            for (i64 block = own.begin; block < own.end && done; block++)
+                this->multiply(dh.from(part.begin, block * width),
+                               dr.from(this->time_of(left) * batch + part.begin, 0),
+                               panels + block * depth * width, part.size(),
+                               this->units_of(block).size(), depth, true);
+            for (i64 n = part.begin; n < part.end && left; n++)
+                retreat(o, this->time_of(left - 1), n, units);
+        });
         return {};
     }
 

@@ -141,7 +141,12 @@ def test_tied_masked_and_rewritten_weights_are_never_stale(backend):
     plain, mask = copy.deepcopy(lstm), (nf.rand(16, 4, device=backend) < 0.5).float()
     raw = lstm.weight_hh_l0
     lstm.weight_hh_l1 = raw
-    del lstm.weight_hh_l0
+    del lstm._parameters["weight_hh_l0"]
+    assert [*lstm._parameters] == [
+        *lstm._all_weights[0][:1],
+        *lstm._all_weights[0][2:],
+        *lstm._all_weights[1],
+    ]
     lstm.weight_hh_l0 = raw * mask
     plain.weight_hh_l1.data.copy_(raw)
     plain.weight_hh_l0.data.mul_(mask)
@@ -262,6 +267,9 @@ X = np.zeros((5, 2, 3), np.float32)
         (lambda x: nn.LSTM(3, 4, proj_size=4), "hidden_size - 1"),
         (lambda x: nn.RNN(3, 4, nonlinearity="gelu"), '"tanh" or "relu"'),
         (lambda x: nn.LSTM(3, 4, 0), "num_layers"),
+        (lambda x: nn.LSTM(3, 4.0), "hidden_size must be an integer"),
+        (lambda x: nn.LSTM(3, 4, 2, 0.5), "dropout by name"),
+        (lambda x: nf.compile(packing.pack_padded_sequence)(x, [5, 2]), "lengths=lengths"),
         (lambda x: nn.GRUCell(3, 0), "at least 1"),
         (lambda x: nn.GRU(4, 4)(x), "last dim must be input_size"),
         (lambda x: nn.GRU(3, 4)(x[:0]), "no steps"),

@@ -1,5 +1,7 @@
 """`nf.scan` does what the same loop in Python does."""
 
+import random
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -109,17 +111,53 @@ def test_random_steps(expressions, steps):
 
 
 def test_it_compiles_once_whatever_the_length():
-    cell, calls = nn.GRUCell(2, 3), []
-
-    def step(h, x):
-        calls.append(1)
-        return cell(x, h), None
-
+    cell = nn.GRUCell(2, 3)
     loop._body.cache_clear()
     for steps in 1, 7, 300:
-        h, y = nf.scan(step, nf.zeros(4, 3), nf.randn(steps, 4, 2))
+        h, y = nf.scan(lambda h, x: (cell(x, h), None), nf.zeros(4, 3), nf.randn(steps, 4, 2))
         h.sum().backward()
-    assert (len(calls), loop._body.cache_info().misses, y) == (3, 2, None)
+    assert (loop._body.cache_info().misses, y) == (2, None)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_unused_result_gives_no_gradient(compiled):
+    w, other = (nf.ones(1, requires_grad=True) for _ in range(2))
+
+    def step(carry, x):
+        h = carry[0] + x * w
+        return (h, carry[1] * other), h.sqrt()
+
+    def run(xs):
+        nf.scan(step, (nf.zeros(1), nf.ones(1)), xs)[0][0].sum().backward()
+
+    nf.compile(run, disable=not compiled)(nf.tensor([[0.0], [1.0]]))
+    assert (w.grad.tolist(), other.grad) == ([1], None)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_state_kept_in_python_is_refused_and_left_as_it_was(compiled):
+    class Stateful(nn.Module):
+        def __init__(self):
+            self.h = nf.zeros(1)
+
+        def forward(self, carry, x):
+            self.h = self.h + x
+            return carry, self.h
+
+    def collecting(carry, x):
+        seen.append(x)
+        return carry, x
+
+    cell, seen = Stateful(), []
+    for step, name in (cell, r"Stateful\.h"), (collecting, "seen"):
+        with pytest.raises(nf.errors.TraceError, match=f"changes {name}"):
+            nf.compile(nf.scan, disable=not compiled)(step, None, nf.ones(4, 1))
+    assert (cell.h.tolist(), seen) == ([0], [])
+
+
+def test_pythons_random_numbers_warn():
+    with pytest.warns(UserWarning, match="random numbers"):
+        nf.scan(lambda carry, x: (carry, x * random.random()), None, nf.ones(3))
 
 
 def test_no_steps():

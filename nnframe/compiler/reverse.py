@@ -10,7 +10,7 @@ from nnframe.compiler.passes import optimize
 from nnframe.compiler.tracing import Owner, Tracing, unrepeatable
 from nnframe.core import dtypes
 from nnframe.core.dispatch import allocate
-from nnframe.core.mode import mode
+from nnframe.core.mode import mode, using
 from nnframe.core.node import Edge, Leaf, Node, next_serial
 from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
@@ -59,7 +59,7 @@ class Reverse:
         start, given = len(trace.instructions), len(trace.given)
         beyond = {node for node, _ in self.exits}
         found: dict[Edge, Tensor] = {}
-        with trace.watching(grad=False):
+        with using(grad=False), trace.watching(None, ()):
             seeds = [allocate(spec) for spec in self.specs]
             edges = [edge for i in reached if (edge := outputs[i]._edge)]
             try:

@@ -39,8 +39,8 @@ _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 def warn_of_randomness() -> None:
     warnings.warn(
-        "compile: the function draws from Python's or NumPy's random numbers, and every replay "
-        "will use the same ones. Draw with nnframe.rand, or pass them in.",
+        "a compiled or scanned function draws from Python's or NumPy's random numbers, and every "
+        "replay will use the same ones. Draw with nnframe.rand, or pass them in.",
         stacklevel=2,
     )
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -45,13 +45,45 @@ def _outside_randomness() -> Any:
     return random.getstate(), state[1].tobytes(), state[2]
 
 
-class Tracing(Trace):
-    """Besides launches, it notes what the function read and what it rebound."""
+class Watchful(Trace):
+    """Besides launches, it notes the Python values that a user's function reads."""
+
+    def __init__(self, inputs: Collection[Hashable]) -> None:
+        super().__init__()
+        self.guards, self.began = Guards(inputs), next_serial()
+        self.survey = Survey(self.guards)
+
+    def enters(self, module: Module) -> None:
+        if id(module) not in self.guards.modules:
+            for name, part in module.named_modules(prefix=type(module).__name__):
+                self.guards.watch_module(name, part)
+
+    @contextmanager
+    def watching(self, function: Any, args: Any, survey: bool = True) -> Iterator[None]:
+        """Record the user's code, and afterwards set back all the Python values that it changed."""
+        self.survey.adopt(getattr(function, "__module__", None))
+        for value in (function, *leaves(args)):
+            self.survey.reach(getattr(value, "__name__", type(value).__name__), value)
+        if isinstance(function, partial):
+            self.survey.old |= {id(x): x for x in leaves((function.args, function.keywords))}
+        randomness = _outside_randomness()
+        try:
+            with self.recording(mode.grad), self.survey.active() if survey else nullcontext():
+                yield
+        finally:
+            for place, value in self.guards.changes():
+                place.set(value)
+            edits.note()
+        if _outside_randomness() != randomness:
+            warn_of_randomness()
+
+
+class Tracing(Watchful):
+    """It also notes what the function rebinds, so that a replay can do the same."""
 
     def __init__(self, inputs: Inputs, given: Sequence[Tensor]) -> None:
-        super().__init__()
-        self.inputs, self.guards, self.began = dict(inputs), Guards(set(inputs)), next_serial()
-        self.survey = Survey(self.guards)
+        super().__init__(set(inputs))
+        self.inputs = dict(inputs)
         self.lines: list[str] = []  # where each instruction came from
         self.real, self.tensors = list(given), self.stand_ins(given)
         for stand_in, x in zip(self.tensors, given):
@@ -65,11 +97,6 @@ class Tracing(Trace):
     def add(self, instruction: Instruction) -> None:
         super().add(instruction)
         self.lines.append(users_line())
-
-    def enters(self, module: Module) -> None:
-        if id(module) not in self.guards.modules:
-            for name, part in module.named_modules(prefix=type(module).__name__):
-                self.guards.watch_module(name, part)
 
     def before_replay(self, prepare: Callable[[], Any]) -> None:
         self._optimizers.append(prepare)
@@ -102,32 +129,15 @@ class Tracing(Trace):
             self.guards.watch(place := attribute("requires_grad", tensor, "requires_grad"))
             self._flags.add(place.key)
 
-    @contextmanager
-    def watching(self, grad: bool) -> Iterator[None]:
-        """Record the user's code, and afterwards set back all the Python values that it changed."""
-        try:
-            with self.recording(grad), self.survey.active():
-                yield
-        finally:
-            for place, value in self.guards.changes():
-                place.set(value)
-            edits.note()
-
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
         """Afterwards `result` and what `_collect` sets say what a replay must return and change."""
         held = [(place, place.get()) for place in self.inputs.values()]
         *call, passed = rebuilt((args, kwargs, [value for _, value in held]), iter(self.tensors))
         before = [(container, dict(parts(container) or {})) for container in containers(call)]
-        self.survey.adopt(getattr(function, "__module__", None))
-        for value in (function, *leaves(call)):
-            self.survey.reach(getattr(value, "__name__", type(value).__name__), value)
-        if isinstance(function, partial):
-            self.survey.old |= {id(x): x for x in leaves((function.args, function.keywords))}
-        randomness = _outside_randomness()
         try:
             for (place, _), value in zip(held, passed):
                 place.set(value)
-            with self.watching(mode.grad):
+            with self.watching(function, call):
                 self.result = function(*call[0], **call[1])
                 self._collect(before)
         finally:
@@ -136,8 +146,6 @@ class Tracing(Trace):
             for tensor, grad in self._old_grads.values():
                 tensor._grad = grad
         self.guards.conditions = [(check, check()) for check in dict.fromkeys(self._optimizers)]
-        if _outside_randomness() != randomness:
-            warn_of_randomness()
 
     def _collect(self, before: Sequence[tuple[Any, dict[Any, Any]]]) -> None:
         self.grads = [(owner, tensor._grad) for owner, tensor in self._set_grads.values()]

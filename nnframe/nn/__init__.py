@@ -9,7 +9,7 @@ from nnframe.nn.loss import BCELoss, BCEWithLogitsLoss, CrossEntropyLoss, L1Loss
 from nnframe.nn.module import Module
 from nnframe.nn.norm import BatchNorm1d, BatchNorm2d, BatchNorm3d, LayerNorm
 from nnframe.nn.parameter import Parameter
-from nnframe.nn.rnn import GRU, LSTM, RNN
+from nnframe.nn.rnn import GRU, LSTM, RNN, RNNBase
 from nnframe.nn.rnn_cells import GRUCell, LSTMCell, RNNCell
 from nnframe.nn.stateless import (
     CELU,
@@ -56,6 +56,7 @@ __all__ = [
     "LSTM",
     "GRU",
     "RNN",
+    "RNNBase",
     "LSTMCell",
     "GRUCell",
     "RNNCell",

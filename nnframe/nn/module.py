@@ -17,7 +17,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, Error
 from nnframe.nn import state
 from nnframe.nn.parameter import Parameter
-from nnframe.nn.tree import Branch, joined, walk
+from nnframe.nn.tree import Branch, OwnParameters, joined, walk
 from nnframe.ops.copy import destination
 
 
@@ -105,6 +105,10 @@ class Module(Branch):
     @property
     def _modules(self) -> dict[str, Module]:
         return {key: x for key, x in next(walk(self))[2].items() if isinstance(x, Module)}
+
+    @property
+    def _parameters(self) -> OwnParameters:
+        return OwnParameters(self)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         firsts: dict[int, tuple[str, Module]] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from numbers import Integral
 from typing import Any
 
 from nnframe.core.spec import Ints
@@ -11,8 +12,7 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn import init
 from nnframe.nn.module import Module
 from nnframe.nn.parameter import Parameter
-from nnframe.ops import cells
-from nnframe.ops.cells import Cell
+from nnframe.ops.cells import CELLS, Cell
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import empty
 from nnframe.ops.rnn import WEIGHT_NAMES
@@ -28,19 +28,22 @@ _USUAL = {
 }
 
 
-def plain_cell(module: Any) -> Cell:
-    if module.nonlinearity not in ("tanh", "relu"):
-        raise ArgumentError(
-            f'{type(module).__name__}: nonlinearity is "tanh" or "relu", '
-            f"not {module.nonlinearity!r}."
-        )
-    return cells.RNN_TANH if module.nonlinearity == "tanh" else cells.RNN_RELU
+def plain_mode(nonlinearity: str) -> str:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ArgumentError(f'RNN: nonlinearity is "tanh" or "relu", not {nonlinearity!r}.')
+    return f"RNN_{nonlinearity.upper()}"
+
+
+def check_sizes(op: str, **sizes: Any) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, Integral) or size < 1:
+            raise ArgumentError(f"{op}: {name} must be an integer of at least 1, not {size!r}.")
 
 
 class Recurrent(Module):
     """`widths` has the size of the input for each suffix of the parameters' names."""
 
-    _cell: Cell
+    mode: str
 
     def __init__(
         self,
@@ -52,11 +55,12 @@ class Recurrent(Module):
         device: Any,
         dtype: Any,
     ) -> None:
-        if min(input_size, hidden_size) < 1:
-            raise ArgumentError(
-                f"{type(self).__name__}: input_size and hidden_size must be at least 1, "
-                f"but are {input_size} and {hidden_size}."
-            )
+        op = type(self).__name__
+        check_sizes(op, input_size=input_size, hidden_size=hidden_size)
+        if bias not in (True, False):
+            raise ArgumentError(f"{op}: bias is True or False, not {bias!r}. Pass dropout by name.")
+        if self.mode not in CELLS:
+            raise ArgumentError(f"{op}: the mode is one of {', '.join(CELLS)}, not {self.mode!r}.")
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         self._state_sizes = (proj_size or hidden_size, hidden_size)[: self._cell.states]
         self._shapes: list[dict[str, Ints]] = []  # for each layer and direction
@@ -69,6 +73,10 @@ class Recurrent(Module):
                 if self._has(name):
                     setattr(self, name, Parameter(empty(shape, device=device, dtype=dtype)))
         self.reset_parameters()
+
+    @property
+    def _cell(self) -> Cell:
+        return CELLS[self.mode]
 
     def _has(self, name: str) -> bool:
         return self.bias or name.startswith("weight")

@@ -14,9 +14,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn import rnn_layouts
 from nnframe.nn.functional.dropping import check_probability, dropout
-from nnframe.nn.recurrent import Recurrent, plain_cell
+from nnframe.nn.recurrent import Recurrent, check_sizes, plain_mode
 from nnframe.nn.utils.rnn import PackedSequence, checked_lengths, padded
-from nnframe.ops import cells
 from nnframe.ops.binary import where
 from nnframe.ops.creation import iota
 from nnframe.ops.join import cat
@@ -31,6 +30,7 @@ States = list[Tensor]  # h, and for an LSTM c
 class RNNBase(Recurrent):
     def __init__(
         self,
+        mode: str,
         input_size: int,
         hidden_size: int,
         num_layers: int = 1,
@@ -42,14 +42,15 @@ class RNNBase(Recurrent):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        name = type(self).__name__
+        name, self.mode = type(self).__name__, mode
         check_probability(name, dropout)
-        if not isinstance(num_layers, int) or num_layers < 1:
-            raise ArgumentError(f"{name}: num_layers must be at least 1, not {num_layers!r}.")
-        if proj_size and not (self._cell is cells.LSTM and 0 < proj_size < hidden_size):
+        check_sizes(name, hidden_size=hidden_size, num_layers=num_layers)
+        if proj_size and mode != "LSTM":
+            raise ArgumentError(f"{name}: only an LSTM takes a proj_size.")
+        if not 0 <= proj_size < hidden_size:
             raise ArgumentError(
-                f"{name}: only an LSTM takes a proj_size, from 1 to hidden_size - 1, "
-                f"but it is {proj_size} and hidden_size is {hidden_size}."
+                f"{name}: proj_size must be from 0 to hidden_size - 1, {hidden_size - 1}, "
+                f"but is {proj_size}."
             )
         self.num_layers, self.batch_first, self.dropout = num_layers, batch_first, dropout
         self.bidirectional, self.proj_size = bidirectional, proj_size
@@ -61,12 +62,12 @@ class RNNBase(Recurrent):
         super().__init__(input_size, hidden_size, bias, widths, proj_size, device, dtype)
 
     @property
-    def mode(self) -> str:
-        return self._cell.name
+    def _all_weights(self) -> list[list[str]]:
+        return [list(filter(self._has, names)) for names in self._shapes]
 
     @property
     def all_weights(self) -> list[list[Tensor]]:
-        return [[getattr(self, name) for name in own if self._has(name)] for own in self._shapes]
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
 
     def flatten_parameters(self) -> None:
         """Does nothing: the kernels read the weights afresh at each call."""
@@ -189,13 +190,17 @@ class RNNBase(Recurrent):
 
 
 class LSTM(RNNBase):
-    """Its state is the pair (h, c)."""
+    """It takes `RNNBase`'s arguments after `mode`. Its state is the pair (h, c)."""
 
-    _cell = cells.LSTM
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("LSTM", *args, **kwargs)
 
 
 class GRU(RNNBase):
-    _cell = cells.GRU
+    """It takes `RNNBase`'s arguments after `mode`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("GRU", *args, **kwargs)
 
 
 class RNN(RNNBase):
@@ -209,6 +214,6 @@ class RNN(RNNBase):
         **kwargs: Any,
     ) -> None:
         self.nonlinearity = nonlinearity
-        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
-
-    _cell = property(plain_cell)
+        super().__init__(
+            plain_mode(nonlinearity), input_size, hidden_size, num_layers, *args, **kwargs
+        )

@@ -9,8 +9,7 @@ from nnframe.core import settings
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
-from nnframe.nn.recurrent import Recurrent, plain_cell
-from nnframe.ops import cells
+from nnframe.nn.recurrent import Recurrent, plain_mode
 from nnframe.ops.recurrence import Pass
 from nnframe.ops.rnn import run_direction
 
@@ -52,11 +51,11 @@ class RNNCellBase(Recurrent):
 class LSTMCell(RNNCellBase):
     """Its state is the pair (h, c)."""
 
-    _cell = cells.LSTM
+    mode = "LSTM"
 
 
 class GRUCell(RNNCellBase):
-    _cell = cells.GRU
+    mode = "GRU"
 
 
 class RNNCell(RNNCellBase):
@@ -69,7 +68,5 @@ class RNNCell(RNNCellBase):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        self.nonlinearity = nonlinearity
+        self.nonlinearity, self.mode = nonlinearity, plain_mode(nonlinearity)
         super().__init__(input_size, hidden_size, bias, device, dtype)
-
-    _cell = property(plain_cell)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from itertools import islice
 from typing import Any
 
+from nnframe.core import edits
 from nnframe.core.tensor import Tensor
 from nnframe.nn.parameter import Parameter
 
@@ -87,3 +88,30 @@ def walk(root: Branch, remove_duplicate: bool = True) -> Iterator[tuple[str, Any
 
 def joined(path: str, key: str) -> str:
     return f"{path}.{key}" if path and key else path or key
+
+
+class OwnParameters(MutableMapping[str, Any]):
+    """PyTorch's `_parameters`, through which code such as weight dropout swaps a parameter."""
+
+    def __init__(self, module: Branch) -> None:
+        self.attributes = vars(module)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([name for name, x in self.attributes.items() if isinstance(x, Parameter)])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.attributes[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.attributes[name] = value
+        edits.note()
+
+    def __delitem__(self, name: str) -> None:
+        del self.attributes[name]
+        edits.note()

@@ -38,3 +38,4 @@ LSTM = Cell("LSTM", _lstm, gates=4, states=2, slopes=6)
 GRU = Cell("GRU", _gru, gates=3, slopes=5, apart=True)
 RNN_TANH = Cell("RNN_TANH", lambda x, r, h: [(x + r).tanh()])
 RNN_RELU = Cell("RNN_RELU", lambda x, r, h: [(x + r).relu()])
+CELLS = {cell.name: cell for cell in (LSTM, GRU, RNN_TANH, RNN_RELU)}

@@ -124,8 +124,9 @@ def tensor(
 def _readable(op: str, x: Tensor) -> Tensor:
     if mode.recorder is not None:
         raise TraceError(
-            f"{op}: a tensor's values cannot be read while a compiled function is traced. Return "
-            "the tensor and read it outside, or choose with nnframe.where, not `if` or a mask."
+            f"{op}: a tensor's values cannot be read while a compiled or scanned function is "
+            "traced. Return the tensor and read it outside, or choose with nnframe.where, not "
+            "`if` or a mask."
         )
     return x
 

@@ -28,8 +28,8 @@ class Symbolic(Storage):
 
 def escaped() -> TraceError:
     return TraceError(
-        "this tensor escaped from a compiled function while that was traced, and has no values. "
-        "Return it from the function, and use the result."
+        "this tensor escaped from a compiled or scanned function while that was traced, and has no "
+        "values. Return it from the function, and use the result."
     )
 
 

@@ -14,7 +14,7 @@ from nnframe.core.missing import explain_missing
 from nnframe.core.mode import mode
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from nnframe.ops.creation import iota
 from nnframe.ops.gather import Lookup, put, take
 from nnframe.ops.interop import as_tensor
@@ -87,7 +87,20 @@ def checked_lengths(op: str, lengths: Any, x: Tensor) -> Tensor:
     if values.device is CPU and mode.recorder is None:
         _in_range(op, values, 0, len(x))
         return values.to(x.device)
-    return take(iota(len(x) + 1, x.device), 0, values.to(x.device), Lookup(f"{op}'s lengths"))
+    return take(
+        iota(len(x) + 1, x.device),
+        0,
+        values.to(x.device),
+        Lookup(f"{op}'s lengths, for {len(x)} steps"),
+    )
+
+
+def _refuse_tracing() -> None:
+    if mode.recorder is not None:
+        raise TraceError(
+            "a PackedSequence's shape depends on its lengths, so it cannot be compiled. Pass the "
+            "padded batch to the layer, as in rnn(x, lengths=lengths)."
+        )
 
 
 def _places(batch_sizes: Array, order: Array) -> Array:
@@ -101,12 +114,13 @@ def pack_padded_sequence(
     input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
     op = "pack_padded_sequence"
+    _refuse_tracing()
     if not isinstance(input, Tensor):
         raise not_a_tensor(op, input)
     if input.ndim < 2 or 0 in input.shape[:2]:
         raise ShapeError(f"{op}: expected some steps and sequences, but got {tuple(input.shape)}.")
     x = input.transpose(0, 1) if batch_first else input
-    values = _in_range(op, _one_each(op, lengths, x.shape[1]), 1, len(x))
+    values = _in_range(op, _one_each(op, as_tensor(lengths).long(), x.shape[1]), 1, len(x))
     if enforce_sorted and (np.diff(values) > 0).any():
         raise ArgumentError(
             f"{op}: the lengths are not in decreasing order. Pass enforce_sorted=False."
@@ -124,6 +138,7 @@ def padded(
     sequence: PackedSequence, value: float = 0, steps: int | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The batch (T, N, ...) in its first order, its lengths, and each packed row's place in it."""
+    _refuse_tracing()
     data, sizes = sequence.data, sequence.batch_sizes.cpu().numpy()
     if not sizes.size or sizes.sum() != len(data) or (np.diff(sizes, append=1) > 0).any():
         raise ShapeError(

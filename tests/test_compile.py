@@ -284,6 +284,16 @@ def test_the_workloads_launches_are_pinned(name, count, device):
     assert [len(trace.executable.replay.parts) for trace in step._used] == [1]
 
 
+def test_freezing_is_noticed_after_a_model_was_converted():
+    model = nn.Linear(2, 2).double()
+    _, step = trainer(model)
+    step, batch = nf.compile(step), (nf.ones(1, 2).double(), nf.tensor([0]))
+    step(*batch)
+    before = model.weight.requires_grad_(False).clone()
+    step(*batch)
+    assert nf.equal(model.weight, before)
+
+
 def test_a_gradient_leaves_a_compiled_function_once_by_each_way():
     w = nf.ones(2, requires_grad=True)
     doubled = w * 2

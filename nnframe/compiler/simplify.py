@@ -49,7 +49,7 @@ def postpone_elementwise(program: Program) -> Program:
     """Elementwise work waits until it is needed, where it meets more of its kind to fuse with.
 
     Running statistics and counters end up beside the optimizer. Nothing moves that would keep
-    more memory alive than it saves.
+    much more memory alive than it saves.
     """
     end = next_kernel = len(program.instructions)
     next_use: dict[Storage, int] = {}
@@ -68,7 +68,7 @@ def postpone_elementwise(program: Program) -> Program:
         if step.op is not MAP:
             place = next_kernel = i
         else:
-            place = latest if held <= max(saved, SMALL) else min(latest, next_kernel)
+            place = latest if held <= saved + SMALL else min(latest, next_kernel)
         places[i] = place
         for storage in read | written:
             next_use[storage] = min(next_use.get(storage, end), place)

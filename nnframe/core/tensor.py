@@ -183,7 +183,7 @@ class Tensor(Methods):
         self._storage.rebind()
         self._storage, self._spec, self._offset = other._storage, other._spec, other._offset
         if self._edge is not None and isinstance(self._edge[0], Leaf):
-            self._edge[0].outputs = (other._spec,)
+            self._edge[0].outputs, self._storage.trainable = (other._spec,), True
 
 
 def wrap(storage: Storage, spec: Spec, offset: int = 0, cls: type[Tensor] = Tensor) -> Tensor:

@@ -34,7 +34,7 @@ def _regular(op: str, sizes: Ints, ceil_mode: bool, *arguments: Any) -> Window:
             out -= 1
         if out < 1 or size < 1:
             raise ShapeError(
-                f"{op}: a window of {kernel} does not fit an input of size {sizes}. "
+                f"{op}: a window of {kernel} does not fit an input of size {tuple(sizes)}. "
                 "Use fewer pooling stages, a smaller kernel or a larger input."
             )
         axes.append(Axis(size, out, k, s, p, d))
@@ -44,7 +44,9 @@ def _regular(op: str, sizes: Ints, ceil_mode: bool, *arguments: Any) -> Window:
 def _adaptive(op: str, sizes: Ints, output_size: OutputSize) -> Window:
     given = output_size if isinstance(output_size, Sequence) else [output_size] * len(sizes)
     if len(given) != len(sizes) or 0 in sizes:
-        raise ShapeError(f"{op}: an input of size {sizes} cannot be pooled to {output_size}.")
+        raise ShapeError(
+            f"{op}: an input of size {tuple(sizes)} cannot be pooled to {output_size}."
+        )
     wanted = [size if out is None else out for size, out in zip(sizes, given)]
     outs = per_axis(op, "output_size", wanted, len(sizes), least=0)
     return Window(*[Axis(1, 1), *map(Axis, sizes, outs)][-2:])

@@ -1,0 +1,11 @@
+"""One row for each op, in a file for each family."""
+
+import importlib
+import pkgutil
+
+from table.rows import ROWS, N
+
+__all__ = ["ROWS", "N"]
+
+for family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"table.{family.name}")

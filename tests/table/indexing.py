@@ -1,0 +1,88 @@
+"""Indexing and writes."""
+
+
+
+from table.rows import (
+    N,
+    ints,
+    mask,
+    positive,
+    real,
+    row,
+    written,
+)
+
+row(
+    "index",
+    lambda m, x, i: (x[:, i], x[:, [0, 0, -1]], x[..., i.flatten()]),
+    real(N, 4, 5),
+    ints(-4, 4, 2, 3),
+    bad=(lambda m, x, i: x[:, i * 0 + 4], "index 4", "size 4"),
+)
+row(
+    "index pairs",
+    lambda m, x, i, j: (x[i, j], x[:, i, j], x[i, :, j], x[1, :, j]),
+    real(4, 4, 4),
+    ints(-4, 4, N, 1),
+    ints(0, 4, 2),
+    bad=(lambda m, x, i, j: x[i, j * 0 - 5], "index -5", "size 4"),
+)
+row(
+    "index mask",
+    lambda m, x, p: (x[p], x[:, p[:, 0].new_ones(4)], p.nonzero()),
+    real(N, 4, 2),
+    mask(N, 4),
+    reads_values=True,
+    bad=(lambda m, x, p: x[p.t()], "mask", "(4, 3)"),
+)
+row(
+    "index_select",
+    lambda m, x, i: x.index_select(1, i),
+    real(2, 5, 3),
+    ints(0, 5, N),
+    bad=(lambda m, x, i: x.index_select(1, i.float()), "integers"),
+)
+row(
+    "gather",
+    lambda m, x, i: x.gather(1, i),
+    real(4, 5, 3),
+    ints(0, 5, N, 7, 2),
+    bad=(lambda m, x, i: x.gather(1, i * 0 - 1), "gather", "index -1"),
+)
+row(
+    "scatter",
+    lambda m, x, i, v: (x.scatter(1, i, v), x.scatter(1, i, 2.0)),
+    real(N, 5),
+    ints(0, 5, N, 1),
+    real(N, 1),
+    bad=(lambda m, x, i, v: x.scatter(1, i * 0 + 5, v), "scatter", "index 5"),
+)
+row(
+    "scatter_add",
+    lambda m, x, i, v: x.scatter_add(0, i, v),
+    real(2, 4),
+    ints(0, 2, N, 4),
+    real(N, 4),
+)
+row(
+    "write slice",
+    written(lambda m, x, v: x[:, 1:3].mul_(v)),
+    real(N, 4),
+    real(2),
+    bad=(lambda m, x, v: x.detach().copy_(v), "(2,)", "(3, 4)"),
+)
+row(
+    "write index",
+    written(lambda m, x, v: x.__setitem__((slice(None), [2, 0], [1, 1]), v)),
+    real(N, 3, 2),
+    real(N, 2),
+)
+row("write mask", written(lambda m, x, p: x.__setitem__(p, 0.5)), real(N, 3, 2), mask(N, 3))
+row("write then view", lambda m, x: (y := x * 1, y[:, 1], y.tanh_())[1] * 1, real(N, 4))
+row(
+    "in place",
+    written(lambda m, x, v: x.add_(v, alpha=2).mul_(v).clamp_(min=-1).div_(v).sigmoid_()),
+    real(N, 4),
+    positive(4),
+    bad=(lambda m, x, v: v.detach().expand(2, 4).zero_(), "expand"),
+)

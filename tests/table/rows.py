@@ -1,4 +1,4 @@
-"""What a row is made of. `m` is nnframe or PyTorch, so the same code gives the result and its oracle.
+"""What a row is made of. `m` is nnframe or PyTorch, so one call gives the result and its oracle.
 
 `N` in a shape is 3, or 0 in the test of empty inputs. `bad` is a call that must be refused, on the
 row's own inputs, with words that the error has to contain.

@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from nnframe import accelerator, autograd, backends, cuda, errors, nn, optim
+from nnframe import accelerator, autograd, backends, cuda, distributions, errors, linalg, nn, optim
 from nnframe import methods as _methods  # noqa: F401 (gives Tensor its methods)
 from nnframe.autograd.grad_mode import (
     enable_grad,
@@ -45,6 +45,51 @@ from nnframe.core.dtypes import bool_ as bool
 from nnframe.core.missing import explain_missing as _explain_missing
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
+from nnframe.ops.arithmetic import (
+    atan2,
+    bitwise_left_shift,
+    bitwise_right_shift,
+    copysign,
+    float_power,
+    fmax,
+    fmin,
+    fmod,
+    heaviside,
+    hypot,
+    ldexp,
+    logaddexp,
+    logaddexp2,
+    logical_xor,
+    rsub,
+    signbit,
+    true_divide,
+    xlogy,
+)
+from nnframe.ops.arrange import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    broadcast_shapes,
+    broadcast_tensors,
+    broadcast_to,
+    cartesian_prod,
+    column_stack,
+    dsplit,
+    dstack,
+    fliplr,
+    flipud,
+    hsplit,
+    hstack,
+    meshgrid,
+    ravel,
+    roll,
+    rot90,
+    swapaxes,
+    tensor_split,
+    tile,
+    vsplit,
+    vstack,
+)
 from nnframe.ops.binary import (
     add,
     addcdiv,
@@ -54,6 +99,8 @@ from nnframe.ops.binary import (
     bitwise_or,
     bitwise_xor,
     clamp,
+    clamp_max,
+    clamp_min,
     div,
     eq,
     equal,
@@ -85,29 +132,54 @@ from nnframe.ops.creation import (
     full,
     full_like,
     linspace,
+    logspace,
     ones,
     ones_like,
     zeros,
     zeros_like,
 )
+from nnframe.ops.cumulative import cummax, cummin, cumprod, cumsum, diff, logcumsumexp, trapezoid
+from nnframe.ops.custom import custom_op
+from nnframe.ops.diagonals import (
+    block_diag,
+    diag,
+    diag_embed,
+    diagflat,
+    diagonal,
+    trace,
+    tril,
+    tril_indices,
+    triu,
+    triu_indices,
+)
+from nnframe.ops.distance import cdist, dist, pdist
+from nnframe.ops.einsum import einsum, tensordot
 from nnframe.ops.gather import gather, index_select, scatter, scatter_add
 from nnframe.ops.indexing import nonzero
 from nnframe.ops.interop import as_tensor, from_dlpack, from_numpy, tensor
 from nnframe.ops.join import cat, flip, stack
 from nnframe.ops.legacy import TYPES as _TYPES
 from nnframe.ops.linalg import bmm, dot, matmul, mm, outer
+from nnframe.ops.matrices import matrix_power
+from nnframe.ops.matrices import pinv as pinverse
+from nnframe.ops.out import give_out as _give_out
+from nnframe.ops.products import addbmm, addmm, addmv, addr, baddbmm, cross, inner, kron, mv
 from nnframe.ops.random import (
     Generator,
     bernoulli,
+    get_rng_state,
+    initial_seed,
     manual_seed,
     multinomial,
     normal,
     rand,
     rand_like,
     randint,
+    randint_like,
     randn,
     randn_like,
     randperm,
+    set_rng_state,
 )
 from nnframe.ops.reduction import (
     all,
@@ -126,8 +198,61 @@ from nnframe.ops.reduction import (
     sum,
     var,
 )
+from nnframe.ops.searching import (
+    argwhere,
+    bincount,
+    bucketize,
+    histc,
+    isin,
+    repeat_interleave,
+    searchsorted,
+    unique,
+    unique_consecutive,
+)
 from nnframe.ops.softmax import log_softmax, softmax
+from nnframe.ops.solvers import det, logdet, slogdet
+from nnframe.ops.solvers import inv as inverse
 from nnframe.ops.sorting import argsort, sort, topk
+from nnframe.ops.special import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    cosh,
+    deg2rad,
+    digamma,
+    erfc,
+    erfinv,
+    exp2,
+    frac,
+    isneginf,
+    isposinf,
+    lgamma,
+    logit,
+    nan_to_num,
+    positive,
+    rad2deg,
+    sinc,
+    sinh,
+    tan,
+)
+from nnframe.ops.statistics import (
+    aminmax,
+    corrcoef,
+    count_nonzero,
+    cov,
+    kthvalue,
+    median,
+    nanmean,
+    nanmedian,
+    nanquantile,
+    nansum,
+    quantile,
+    std_mean,
+    var_mean,
+)
 from nnframe.ops.unary import (
     abs,
     bitwise_not,
@@ -158,6 +283,18 @@ from nnframe.ops.unary import (
     tanh,
     trunc,
 )
+from nnframe.ops.updates import (
+    index_add,
+    index_copy,
+    index_fill,
+    index_put,
+    index_reduce,
+    masked_scatter,
+    masked_select,
+    scatter_reduce,
+    take,
+    take_along_dim,
+)
 from nnframe.ops.views import (
     chunk,
     flatten,
@@ -180,6 +317,33 @@ __version__ = "0.1.0"
 short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
 clip, concat, numel, detach = clamp, cat, Tensor.numel, Tensor.detach
+arcsin = asin
+arccos = acos
+arctan = atan
+arctan2 = atan2
+arcsinh = asinh
+arccosh = acosh
+arctanh = atanh
+absolute = abs
+negative = neg
+multiply = mul
+divide = div
+subtract = sub
+greater = gt
+greater_equal = ge
+less = lt
+less_equal = le
+not_equal = ne
+fix = trunc
+sgn = sign
+ger = outer
+vdot = dot
+swapdims = swapaxes
+moveaxis = movedim
+concatenate = cat
+row_stack = vstack
+trapz = trapezoid
+is_floating_point = Tensor.is_floating_point
 BoolTensor = _TYPES["BoolTensor"]
 ByteTensor = _TYPES["ByteTensor"]
 CharTensor = _TYPES["CharTensor"]
@@ -194,26 +358,49 @@ DoubleTensor = _TYPES["DoubleTensor"]
 __all__ = [
     "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor",
     "Generator", "HalfTensor", "IntTensor", "LongTensor", "ShortTensor", "Size", "Tensor", "abs",
-    "accelerator", "add", "addcdiv", "addcmul", "all", "allclose", "amax", "amin", "any", "arange",
-    "argmax", "argmin", "argsort", "as_tensor", "autograd", "backends", "bernoulli", "bfloat16",
-    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "bool", "cat", "ceil",
-    "channels_last", "chunk", "clamp", "clip", "clone", "compile", "concat", "contiguous_format",
-    "cos", "cuda", "detach", "device", "div", "dot", "double", "dtype", "e", "empty", "empty_like",
-    "enable_grad", "eq", "equal", "erf", "errors", "exp", "expm1", "eye", "finfo", "flatten",
-    "flip", "float", "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack",
-    "from_numpy", "full", "full_like", "gather", "ge", "get_default_dtype", "get_num_threads", "gt",
-    "half", "iinfo", "index_select", "inf", "inference_mode", "int", "int16", "int32", "int64",
-    "int8", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isinf", "isnan", "le", "lerp",
-    "linspace", "log", "log10", "log1p", "log2", "log_softmax", "logical_and", "logical_not",
-    "logical_or", "logsumexp", "long", "lt", "manual_seed", "masked_fill", "matmul", "max",
-    "maximum", "mean", "min", "minimum", "mm", "movedim", "mul", "multinomial", "nan", "narrow",
-    "ne", "neg", "nn", "no_grad", "nonzero", "norm", "normal", "numel", "ones", "ones_like",
-    "optim", "outer", "permute", "pi", "pow", "preserve_format", "prod", "promote_types", "rand",
-    "rand_like", "randint", "randn", "randn_like", "randperm", "reciprocal", "relu", "remainder",
-    "reshape", "round", "rsqrt", "scan", "scatter", "scatter_add", "select", "set_default_dtype",
-    "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads", "set_tf32", "short",
-    "sigmoid", "sign", "sin", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack",
-    "std", "sub", "sum", "t", "tanh", "tensor", "topk", "transpose", "trunc", "uint8", "unbind",
-    "unflatten", "unsqueeze", "var", "where", "zeros", "zeros_like",
+    "absolute", "accelerator", "acos", "acosh", "add", "addbmm", "addcdiv", "addcmul", "addmm",
+    "addmv", "addr", "all", "allclose", "amax", "amin", "aminmax", "any", "arange", "arccos",
+    "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort",
+    "argwhere", "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d",
+    "atleast_3d", "autograd", "backends", "baddbmm", "bernoulli", "bfloat16", "bincount",
+    "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "block_diag", "bmm", "bool", "broadcast_shapes", "broadcast_tensors",
+    "broadcast_to", "bucketize", "cartesian_prod", "cat", "cdist", "ceil", "channels_last", "chunk",
+    "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "compile", "concat",
+    "concatenate", "contiguous_format", "copysign", "corrcoef", "cos", "cosh", "count_nonzero",
+    "cov", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum", "custom_op", "deg2rad", "det",
+    "detach", "device", "diag", "diag_embed", "diagflat", "diagonal", "diff", "digamma", "dist",
+    "distributions", "div", "divide", "dot", "double", "dsplit", "dstack", "dtype", "e", "einsum",
+    "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erfc", "erfinv", "errors", "exp",
+    "exp2", "expm1", "eye", "finfo", "fix", "flatten", "flip", "fliplr", "flipud", "float",
+    "float16", "float32", "float64", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod",
+    "frac", "from_dlpack", "from_numpy", "full", "full_like", "gather", "ge", "ger",
+    "get_default_dtype", "get_num_threads", "get_rng_state", "greater", "greater_equal", "gt",
+    "half", "heaviside", "histc", "hsplit", "hstack", "hypot", "iinfo", "index_add", "index_copy",
+    "index_fill", "index_put", "index_reduce", "index_select", "inf", "inference_mode",
+    "initial_seed", "inner", "int", "int16", "int32", "int64", "int8", "inverse",
+    "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf",
+    "isnan", "isneginf", "isposinf", "kron", "kthvalue", "ldexp", "le", "lerp", "less",
+    "less_equal", "lgamma", "linalg", "linspace", "log", "log10", "log1p", "log2", "log_softmax",
+    "logaddexp", "logaddexp2", "logcumsumexp", "logdet", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logit", "logspace", "logsumexp", "long", "lt", "manual_seed", "masked_fill",
+    "masked_scatter", "masked_select", "matmul", "matrix_power", "max", "maximum", "mean", "median",
+    "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply",
+    "mv", "nan", "nan_to_num", "nanmean", "nanmedian", "nanquantile", "nansum", "narrow", "ne",
+    "neg", "negative", "nn", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones",
+    "ones_like", "optim", "outer", "pdist", "permute", "pi", "pinverse", "positive", "pow",
+    "preserve_format", "prod", "promote_types", "quantile", "rad2deg", "rand", "rand_like",
+    "randint", "randint_like", "randn", "randn_like", "randperm", "ravel", "reciprocal", "relu",
+    "remainder", "repeat_interleave", "reshape", "roll", "rot90", "round", "row_stack", "rsqrt",
+    "rsub", "scan", "scatter", "scatter_add", "scatter_reduce", "searchsorted", "select",
+    "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
+    "set_rng_state", "set_tf32", "sgn", "short", "sigmoid", "sign", "signbit", "sin", "sinc",
+    "sinh", "slogdet", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std",
+    "std_mean", "sub", "subtract", "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim",
+    "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose",
+    "trapezoid", "trapz", "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc",
+    "uint8", "unbind", "unflatten", "unique", "unique_consecutive", "unsqueeze", "var", "var_mean",
+    "vdot", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip
 __getattr__ = _explain_missing(__name__, __all__)
+_give_out(globals())

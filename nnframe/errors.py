@@ -49,6 +49,10 @@ class AutogradError(Error):
     """A gradient that cannot be computed."""
 
 
+class LinAlgError(Error):
+    """A matrix that is singular, or otherwise unfit for a solver."""
+
+
 class TraceError(Error):
     """Something that a compiled function cannot do. The message ends with the user's line."""
 

@@ -16,9 +16,14 @@ from nnframe.core.dispatch import Number
 from nnframe.core.missing import explain_missing
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.ops import (
+    arithmetic,
+    arrange,
     binary,
     copy,
     creation,
+    cumulative,
+    diagonals,
+    distance,
     gather,
     indexing,
     inplace,
@@ -26,13 +31,20 @@ from nnframe.ops import (
     join,
     legacy,
     linalg,
+    matrices,
     pickling,
     printing,
+    products,
     random,
     reduction,
+    searching,
     softmax,
+    solvers,
     sorting,
+    special,
+    statistics,
     unary,
+    updates,
     views,
 )
 from nnframe.ops.inplace import direct, through_copy
@@ -146,6 +158,9 @@ class Methods:
     __ror__ = _operator(binary.bitwise_or, swap=True)
     __xor__ = _operator(binary.bitwise_xor)
     __rxor__ = _operator(binary.bitwise_xor, swap=True)
+    __pos__ = special.positive
+    __lshift__ = _operator(arithmetic.bitwise_left_shift)
+    __rshift__ = _operator(arithmetic.bitwise_right_shift)
     __matmul__ = _operator(linalg.matmul)
     __rmatmul__ = _operator(linalg.matmul, swap=True)
     __eq__ = _operator(binary.eq)  # type: ignore[assignment]
@@ -190,6 +205,8 @@ class Methods:
     normal_ = random.normal_
     bernoulli_ = random.bernoulli_
     random_ = random.random_
+    exponential_ = random.exponential_
+    scatter_reduce_ = through_copy(updates.scatter_reduce)
     squeeze_ = inplace.reshaping(views.squeeze)
     unsqueeze_ = inplace.reshaping(views.unsqueeze)
     transpose_ = inplace.reshaping(views.transpose)
@@ -368,7 +385,179 @@ class Methods:
     log_softmax = softmax.log_softmax
     softmax = softmax.softmax
 
+    # Special
+    tan = special.tan
+    asin = special.asin
+    acos = special.acos
+    atan = special.atan
+    sinh = special.sinh
+    cosh = special.cosh
+    asinh = special.asinh
+    acosh = special.acosh
+    atanh = special.atanh
+    lgamma = special.lgamma
+    erfc = special.erfc
+    digamma = special.digamma
+    erfinv = special.erfinv
+    sinc = special.sinc
+    logit = special.logit
+    exp2 = special.exp2
+    frac = special.frac
+    deg2rad = special.deg2rad
+    rad2deg = special.rad2deg
+    positive = special.positive
+    isposinf = special.isposinf
+    isneginf = special.isneginf
+    nan_to_num = special.nan_to_num
 
+    # Arithmetic
+    atan2 = arithmetic.atan2
+    hypot = arithmetic.hypot
+    copysign = arithmetic.copysign
+    fmod = arithmetic.fmod
+    signbit = arithmetic.signbit
+    true_divide = arithmetic.true_divide
+    float_power = arithmetic.float_power
+    ldexp = arithmetic.ldexp
+    fmax = arithmetic.fmax
+    fmin = arithmetic.fmin
+    heaviside = arithmetic.heaviside
+    logical_xor = arithmetic.logical_xor
+    bitwise_left_shift = arithmetic.bitwise_left_shift
+    bitwise_right_shift = arithmetic.bitwise_right_shift
+    logaddexp = arithmetic.logaddexp
+    logaddexp2 = arithmetic.logaddexp2
+    xlogy = arithmetic.xlogy
+
+    # Cumulative
+    cumsum = cumulative.cumsum
+    cumprod = cumulative.cumprod
+    logcumsumexp = cumulative.logcumsumexp
+    cummax = cumulative.cummax
+    cummin = cumulative.cummin
+    diff = cumulative.diff
+
+    # Statistics
+    aminmax = statistics.aminmax
+    count_nonzero = statistics.count_nonzero
+    nansum = statistics.nansum
+    nanmean = statistics.nanmean
+    cov = statistics.cov
+    corrcoef = statistics.corrcoef
+    kthvalue = statistics.kthvalue
+    median = statistics.median
+    nanmedian = statistics.nanmedian
+    quantile = statistics.quantile
+    nanquantile = statistics.nanquantile
+
+    # Updates
+    take = updates.take
+    take_along_dim = updates.take_along_dim
+    index_add = updates.index_add
+    index_copy = updates.index_copy
+    index_fill = updates.index_fill
+    index_put = updates.index_put
+    index_reduce = updates.index_reduce
+    masked_select = updates.masked_select
+    masked_scatter = updates.masked_scatter
+    scatter_reduce = updates.scatter_reduce
+    index_add_ = updates.index_add_
+    index_copy_ = updates.index_copy_
+    index_fill_ = updates.index_fill_
+    index_put_ = updates.index_put_
+
+    # Searching
+    argwhere = searching.argwhere
+    bincount = searching.bincount
+    histc = searching.histc
+    unique = searching.unique
+    unique_consecutive = searching.unique_consecutive
+    repeat_interleave = searching.repeat_interleave
+
+    # Arrange
+    tensor_split = arrange.tensor_split
+    hsplit = arrange.hsplit
+    vsplit = arrange.vsplit
+    dsplit = arrange.dsplit
+    broadcast_to = arrange.broadcast_to
+    ravel = arrange.ravel
+    swapaxes = arrange.swapaxes
+    tile = arrange.tile
+    roll = arrange.roll
+    fliplr = arrange.fliplr
+    flipud = arrange.flipud
+    rot90 = arrange.rot90
+
+    # Diagonals
+    diagonal = diagonals.diagonal
+    diag_embed = diagonals.diag_embed
+    diag = diagonals.diag
+    diagflat = diagonals.diagflat
+    trace = diagonals.trace
+    tril = diagonals.tril
+    triu = diagonals.triu
+    unfold = diagonals.unfold
+    fill_diagonal_ = diagonals.fill_diagonal_
+
+    # Products
+    mv = products.mv
+    addmm = products.addmm
+    addmv = products.addmv
+    addr = products.addr
+    baddbmm = products.baddbmm
+    addbmm = products.addbmm
+    inner = products.inner
+    kron = products.kron
+    cross = products.cross
+
+    # Distance
+    dist = distance.dist
+
+    # Solvers
+    det = solvers.det
+    logdet = solvers.logdet
+    slogdet = solvers.slogdet
+
+    # Matrices
+    matrix_power = matrices.matrix_power
+    inverse = solvers.inv
+    pinverse = matrices.pinv
+
+    # Other spellings
+    arcsin = asin
+    arccos = acos
+    arctan = atan
+    arctan2 = atan2
+    arcsinh = asinh
+    arccosh = acosh
+    arctanh = atanh
+    absolute = abs
+    negative = neg
+    multiply = mul
+    divide = div
+    subtract = sub
+    greater = gt
+    greater_equal = ge
+    less = lt
+    less_equal = le
+    not_equal = ne
+    fix = trunc
+    sgn = sign
+    ger = outer
+    vdot = dot
+    swapdims = swapaxes
+    moveaxis = movedim
+
+
+_ALSO_IN_PLACE = """
+acos acosh addbmm addmm addmv addr asin asinh atan atan2 atanh baddbmm bitwise_and
+bitwise_not bitwise_or bitwise_xor ceil clamp_max clamp_min copysign cos cosh cumprod cumsum digamma
+eq erf erfc erfinv exp2 expm1 floor_divide fmod frac ge gt hypot index_reduce le lgamma log10 log1p
+log2 logical_and logical_not logical_or logical_xor logit lt masked_scatter nan_to_num ne reciprocal
+remainder rsqrt sign sin sinc sinh square tan tril triu true_divide trunc xlogy"""
+
+for _name in _ALSO_IN_PLACE.split():
+    setattr(Methods, f"{_name}_", through_copy(getattr(Methods, _name)))
 for _name, _member in vars(Methods).items():
     if _name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
         setattr(Tensor, _name, _member)

@@ -28,7 +28,7 @@ from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.creation import IOTA
 from nnframe.ops.elementwise import SCALARS
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
-from nnframe.ops.gather import GATHER, SCATTER, Lookup
+from nnframe.ops.gather import GATHER, SCATTER, Lookup, Meet
 from nnframe.ops.linalg import MATMUL, Factors
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD, Criterion
 from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
@@ -192,8 +192,21 @@ ROUNDING = ["floor", "ceil", "round", "trunc"]
 BITWISE = ["bitwise_and", "bitwise_or", "bitwise_xor"]
 
 
+LIBRARY = dict.fromkeys("tan asin acos atan sinh cosh asinh acosh atanh erfc lgamma".split(), 1)
+LIBRARY |= dict.fromkeys(["atan2", "hypot", "copysign", "fmod"], 2)
+
+
 def test_every_function_is_tested():
-    assert {*ULPS, *UNARY, *BINARY, *ROUNDING, *BITWISE, "div", "pow", "where"} == set(SCALARS)
+    exact = {*UNARY, *BINARY, *ROUNDING, *BITWISE, "div", "where"}
+    assert {*ULPS, *LIBRARY, *exact, "pow"} == set(SCALARS)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_librarys_functions_at_the_edges(run_alone, dtype):
+    operands = [np.ascontiguousarray(x, dtype) for x in np.meshgrid(EDGES, EDGES)]
+    for name, count in LIBRARY.items():
+        got, wanted = (evaluate(run, name, *operands[:count]) for run in (run_alone, reference))
+        np.testing.assert_allclose(got, wanted, 16 * np.finfo(dtype).eps, 1e-44, err_msg=name)
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, np.int64])
@@ -416,7 +429,7 @@ def test_gather_and_scatter(run, draw):
     for _ in range(30):
         outer, size, count, inner = (draw.pick(1, 3, 70) for _ in range(4))
         dtype = draw.pick(*FLOATS, np.int64, np.int16, np.uint8)
-        lookup = Lookup("test", wrap=draw.pick(True, False), accumulate=draw.pick(True, False))
+        lookup = Lookup("test", wrap=draw.pick(True, False), meet=draw.pick(Meet.ASSIGN, Meet.ADD))
         index = draw.rng.integers(-size * lookup.wrap, size, (outer, count, draw.pick(1, inner)))
         index = np.broadcast_to(index, (outer, count, inner))
         table = draw.pick(draw.array, draw.any_layout)((outer, size, inner), dtype)

@@ -198,6 +198,15 @@ def test_huge_tensors_are_indexed_in_64_bits():
 
 
 @gpu
+def test_a_huge_tensor_passes_through_relu_a_convolution_and_a_sum():
+    x = nf.full((33, 16, 2048, 2048), -1, dtype=nf.float16, device="cuda")
+    x[0, 0, 5, 5], x[-1, -1, -2, -2] = 2, 3
+    y = F.conv2d(x.relu(), x.new_ones(1, 16, 3, 3), padding=1)
+    assert (x.numel() > 1 << 31, x.relu().sum().item()) == (True, 5)
+    assert (y[-1, 0, -1, -1].item(), y.sum().item()) == (3, 45)
+
+
+@gpu
 def test_huge_batches():
     """More than a grid's second axis can count."""
     assert_agrees(nf.bmm, normal(70001, 2, 3), normal(70001, 3, 2))

@@ -1,6 +1,7 @@
 """The manual's Python runs."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,8 @@ def test_code_blocks_run(page, monkeypatch):
     assert blocks
     for block in blocks:
         exec(block, {"__name__": "manual"})
+
+
+def test_the_list_of_names_is_current():
+    names = runpy.run_path(str(ROOT / "docs/names.py"))
+    assert names["PAGE"].read_text(encoding="utf-8") == names["text"](), "run docs/names.py"

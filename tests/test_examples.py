@@ -44,6 +44,10 @@ def test_word_lm_learns_a_text(tmp_path, device):
     )
 
 
+def test_the_custom_op_passes_its_checks(device):
+    assert run("custom_op").stdout.split() == ["True", "True"]
+
+
 def test_gradcheck_catches_the_wrong_layer(device):
     output = run("gradcheck", "--device", device).stdout
     assert output.count("True") == 2

@@ -1,5 +1,6 @@
 """Gradients of any order."""
 
+from nnframe.autograd import functional
 from nnframe.autograd.check import GradcheckError, gradcheck, gradgradcheck
 from nnframe.autograd.engine import backward, grad
 from nnframe.autograd.function import Function
@@ -11,6 +12,7 @@ __all__ = [
     "GradcheckError",
     "backward",
     "enable_grad",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",

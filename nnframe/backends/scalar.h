@@ -34,10 +34,28 @@ NF_LIBRARY(floor, floor)
 NF_LIBRARY(ceil, ceil)
 NF_LIBRARY(round, rint)
 NF_LIBRARY(trunc, trunc)
+NF_LIBRARY(tan, tan)
+NF_LIBRARY(asin, asin)
+NF_LIBRARY(acos, acos)
+NF_LIBRARY(atan, atan)
+NF_LIBRARY(sinh, sinh)
+NF_LIBRARY(cosh, cosh)
+NF_LIBRARY(asinh, asinh)
+NF_LIBRARY(acosh, acosh)
+NF_LIBRARY(atanh, atanh)
+NF_LIBRARY(erfc, erfc)
+NF_LIBRARY(lgamma, lgamma)
 #undef NF_LIBRARY
 
-NF_INLINE float fmod(float a, float b) { return ::fmodf(a, b); }
-NF_INLINE double fmod(double a, double b) { return ::fmod(a, b); }
+#define NF_LIBRARY(name)                                               \
+    NF_INLINE float name(float a, float b) { return ::name##f(a, b); } \
+    NF_INLINE double name(double a, double b) { return ::name(a, b); }
+NF_LIBRARY(atan2)
+NF_LIBRARY(hypot)
+NF_LIBRARY(copysign)
+NF_LIBRARY(fmod)
+#undef NF_LIBRARY
+
 NF_INLINE long long fmod(long long a, long long b) { return b == 0 || b == -1 ? 0 : a % b; }
 
 template <class T>
@@ -112,6 +130,21 @@ NF_BY_LANE(trunc)
 NF_BY_LANE(floor_divide)
 NF_BY_LANE(remainder)
 NF_BY_LANE(pow)
+NF_BY_LANE(tan)
+NF_BY_LANE(asin)
+NF_BY_LANE(acos)
+NF_BY_LANE(atan)
+NF_BY_LANE(sinh)
+NF_BY_LANE(cosh)
+NF_BY_LANE(asinh)
+NF_BY_LANE(acosh)
+NF_BY_LANE(atanh)
+NF_BY_LANE(erfc)
+NF_BY_LANE(lgamma)
+NF_BY_LANE(atan2)
+NF_BY_LANE(hypot)
+NF_BY_LANE(copysign)
+NF_BY_LANE(fmod)
 #undef NF_BY_LANE
 
 // `T{}` is zero, in every lane.
@@ -143,16 +176,28 @@ NF_FUNCTION bitwise_or(T a, T b) { return a | b; }
 NF_FUNCTION bitwise_xor(T a, T b) { return a ^ b; }
 #undef NF_FUNCTION
 
+enum Meet { ASSIGN, ADD, MUL, MAX, MIN };  // what a scatter does with the value that it finds
+
+template <Meet MEET, class T>
+NF_INLINE T met(T old, T value) {
+    if constexpr (MEET == ASSIGN) return value;
+    else if constexpr (MEET == ADD) return old + value;
+    else if constexpr (MEET == MUL) return old * value;
+    else return MEET == MAX ? maximum(old, value) : minimum(old, value);
+}
+
 }  // namespace nf
 
 // X(name, number of arguments), by the types that the function takes.
 #define NF_FLOAT_FUNCTIONS(X)                                                                  \
     X(sqrt, 1) X(rsqrt, 1) X(exp, 1) X(expm1, 1) X(log, 1) X(log1p, 1) X(sin, 1) X(cos, 1)     \
-    X(tanh, 1) X(sigmoid, 1) X(erf, 1) X(floor, 1) X(ceil, 1) X(round, 1) X(trunc, 1) X(div, 2)
+    X(tanh, 1) X(sigmoid, 1) X(erf, 1) X(floor, 1) X(ceil, 1) X(round, 1) X(trunc, 1) X(div, 2) \
+    X(tan, 1) X(asin, 1) X(acos, 1) X(atan, 1) X(sinh, 1) X(cosh, 1) X(asinh, 1) X(acosh, 1)   \
+    X(atanh, 1) X(erfc, 1) X(lgamma, 1) X(atan2, 2) X(hypot, 2) X(copysign, 2)
 
 #define NF_NUMBER_FUNCTIONS(X)                                                                 \
     X(neg, 1) X(abs, 1) X(sign, 1) X(relu, 1) X(add, 2) X(sub, 2) X(mul, 2) X(floor_divide, 2) \
     X(remainder, 2) X(pow, 2) X(maximum, 2) X(minimum, 2) X(eq, 2) X(ne, 2) X(lt, 2) X(le, 2)  \
-    X(gate, 2) X(where, 3)
+    X(fmod, 2) X(gate, 2) X(where, 3)
 
 #define NF_INTEGER_FUNCTIONS(X) X(bitwise_and, 2) X(bitwise_or, 2) X(bitwise_xor, 2)

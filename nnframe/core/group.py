@@ -20,6 +20,7 @@ class Step(NamedTuple):
       "load"  input number `args[0]`, converted to `dtype`, which is a compute type;
       "cast"  register `args[0]`, converted to any `dtype` and so rounded, wrapped or made 0 or 1;
       or a function of `scalar.h`, on registers that are all of `dtype`, which is a compute type.
+      On a GPU, a user's op may give the text of a C++ lambda in its place.
     Comparisons give 0 or 1 in the type of their operands.
     """
 

@@ -21,7 +21,8 @@ class Op:
     `shapes(attrs, *specs)` checks the operands and gives the output's spec, or a tuple of them.
 
     It is computed in one of these ways:
-    - a primitive has `reference(call, *arrays)`, in NumPy, and perhaps kernels in the back ends;
+    - a primitive has `reference(call, *arrays)`, in NumPy, and perhaps kernels in the back ends
+      or the same function for CuPy's arrays;
     - an elementwise op has `lower(call)`, which gives its group;
     - a view has `offset(attrs, spec)`, the number of elements by which it moves the start;
     - a composite has `forward(attrs, *tensors)`, which runs other ops off the tape;
@@ -30,15 +31,16 @@ class Op:
     It is differentiated in one of these ways:
     - `gradients` has a rule for each input, or None. A rule's first parameter is the output's
       gradient. Its others are `call` or names from `operands`, and exactly those are saved.
-    - `backward(call, needs, grads, *saved)` gives all gradients at once. An op with a `definition`
-      saves its inputs and the outputs listed in `keeps`, and its higher derivatives are the
-      definition's.
+    - `backward(call, needs, grads, *saved)` gives all gradients at once. With a `definition` or
+      `keeps`, the op saves its inputs and the outputs that `keeps` lists. A definition also gives
+      the higher derivatives.
     The tape undoes broadcasting and promotion, and sums what meets at one tensor.
     """
 
     name: str
     shapes: Callable[..., Any]
     reference: Callable[..., Any] | None = None
+    cupy: Callable[..., Any] | None = None
     lower: Callable[[Call], Group] | None = None
     offset: Callable[..., int] | None = None
     forward: Callable[..., Any] | None = None

@@ -46,7 +46,7 @@ def saved_places(plan: Plan, needs: tuple[bool, ...]) -> tuple[int, ...]:
     """Which of (*inputs, *outputs) the gradients of the inputs in `needs` will read."""
     call = plan.call
     reads, total = len(call.inputs), len(call.inputs) + len(call.outputs)
-    if call.op.definition:
+    if call.op.definition or call.op.keeps:
         return (*range(reads), *(reads + i % len(call.outputs) for i in call.op.keeps))
     wanted = (wants for wants, need in zip(call.op.wants, needs) if need)
     return tuple({place % total for wants in wanted for place in wants if place is not None})

@@ -110,7 +110,7 @@ def combine(op: Op, *values: Operand) -> Tensor:
     return result
 
 
-def _function(op: Op) -> Callable[[Operand, Operand], Tensor]:
+def of_pairs(op: Op) -> Callable[[Operand, Operand], Tensor]:
     def function(input: Operand, other: Operand) -> Tensor:
         return combine(op, input, other)
 
@@ -119,18 +119,18 @@ def _function(op: Op) -> Callable[[Operand, Operand], Tensor]:
     return function
 
 
-mul = _function(MUL)
-floor_divide = _function(FLOOR_DIVIDE)
-remainder = _function(REMAINDER)
-maximum = _function(MAXIMUM)
-minimum = _function(MINIMUM)
-eq = _function(EQ)
-ne = _function(NE)
-lt = _function(LT)
-le = _function(LE)
-bitwise_and = _function(BITWISE_AND)
-bitwise_or = _function(BITWISE_OR)
-bitwise_xor = _function(BITWISE_XOR)
+mul = of_pairs(MUL)
+floor_divide = of_pairs(FLOOR_DIVIDE)
+remainder = of_pairs(REMAINDER)
+maximum = of_pairs(MAXIMUM)
+minimum = of_pairs(MINIMUM)
+eq = of_pairs(EQ)
+ne = of_pairs(NE)
+lt = of_pairs(LT)
+le = of_pairs(LE)
+bitwise_and = of_pairs(BITWISE_AND)
+bitwise_or = of_pairs(BITWISE_OR)
+bitwise_xor = of_pairs(BITWISE_XOR)
 
 
 def scaled(other: Operand, alpha: Operand) -> Operand:

@@ -144,3 +144,11 @@ def eye(
 ) -> Tensor:
     rows, columns = (iota(size, resolve(device)) for size in (n, n if m is None else m))
     return finish((rows[:, None] == columns).to(dtype or settings.current.default_dtype), **flags)
+
+
+def logspace(start: float, end: float, steps: int, base: float = 10.0, **options: Any) -> Tensor:
+    exponents = linspace(
+        start, end, steps, dtype=dtypes.float64, device=options.pop("device", None)
+    )
+    dtype = options.pop("dtype", None) or settings.current.default_dtype
+    return finish((float(base) ** exponents).to(dtype), **options)

@@ -82,7 +82,7 @@ def result_spec(op: str, specs: Sequence[Spec], dtype: DType) -> Spec:
 
 def elementwise(
     name: str,
-    reference: Callable[..., Any],
+    reference: Callable[..., Any] | None,
     *gradients: Callable[..., Any] | None,
     operands: str = "x",
     typing: Typing = promoted,
@@ -90,7 +90,8 @@ def elementwise(
     scalar: str | None = None,
 ) -> Op:
     """The record of an op that is one function of scalar.h: `scalar`, or the one of its name."""
-    SCALARS[scalar or name] = reference
+    if reference:
+        SCALARS[scalar or name] = reference
 
     def shapes(attrs: None, *specs: Spec) -> Spec:
         dtype = typing(name, specs)

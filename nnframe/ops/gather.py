@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,16 +17,29 @@ from nnframe.core.spec import Ints, Spec, axis_of
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import write
-from nnframe.errors import DTypeError, OutOfRangeError, ShapeError, bad_index
+from nnframe.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, bad_index
 from nnframe.ops.aliases import takes_axis
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.views import as_shape
 
 
+class Meet(IntEnum):
+    """What a scatter does with the value that it finds. Only the first two have a gradient here."""
+
+    ASSIGN = 0
+    ADD = 1
+    MUL = 2
+    MAX = 3
+    MIN = 4
+
+
+_UFUNCS = {Meet.ADD: np.add, Meet.MUL: np.multiply, Meet.MAX: np.maximum, Meet.MIN: np.minimum}
+
+
 class Lookup(NamedTuple):
     name: str  # of the op that the user called, for errors
     wrap: bool = False  # negative indices count from the end
-    accumulate: bool = False  # a scatter adds instead of assigning
+    meet: Meet = Meet.ASSIGN
 
 
 def _checked(lookup: Lookup, x: Spec, index: Spec) -> Spec:
@@ -47,8 +61,8 @@ def _places(call: Call, index: Array) -> tuple[Any, ...]:
 
 
 def _scatter(call: Call, target: Array, index: Array, source: Array) -> Array:
-    if call.attrs.accumulate:
-        np.add.at(target, _places(call, index), source)
+    if call.attrs.meet:
+        _UFUNCS[call.attrs.meet].at(target, _places(call, index), source)
     else:
         target[_places(call, index)] = source
     return target
@@ -59,7 +73,7 @@ def write_at(target: Tensor, index: Tensor, source: Tensor, lookup: Lookup) -> T
 
 
 def _target_gradient(g: Tensor, call: Call, index: Tensor) -> Tensor:
-    if call.attrs.accumulate:
+    if call.attrs.meet:
         return g
     return write_at(g.clone(), index, g.new_zeros(()).expand(index.shape), call.attrs)
 
@@ -71,7 +85,7 @@ GATHER = Op(
     operands="x index -> out",
     gradients=(
         lambda g, call, index: Partial(
-            lambda whole: write_at(whole, index, g, call.attrs._replace(accumulate=True))
+            lambda whole: write_at(whole, index, g, call.attrs._replace(meet=Meet.ADD))
         ),
         None,
     ),
@@ -89,7 +103,7 @@ SCATTER = Op(
 )
 
 
-def _around(shape: Ints, axis: int) -> Ints:
+def around(shape: Ints, axis: int) -> Ints:
     return math.prod(shape[:axis]), math.prod(shape[axis : axis + 1]), math.prod(shape[axis + 1 :])
 
 
@@ -102,7 +116,7 @@ def as_index(op: str, index: Tensor) -> Tensor:
 
 
 def _whole_slices(shape: Ints, axis: int, index: Tensor) -> Tensor:
-    outer, _, inner = _around(shape, axis)
+    outer, _, inner = around(shape, axis)
     return as_shape(index, (1, index.numel(), 1)).expand(outer, -1, inner)
 
 
@@ -112,13 +126,13 @@ def _taken(attrs: tuple[int, Lookup], x: Spec, index: Spec) -> Spec:
 
 def _take(attrs: tuple[int, Lookup], x: Tensor, index: Tensor) -> Tensor:
     axis, lookup = attrs
-    operands = (as_shape(x, _around(x.shape, axis)), _whole_slices(x.shape, axis, index))
+    operands = (as_shape(x, around(x.shape, axis)), _whole_slices(x.shape, axis, index))
     return as_shape(apply(GATHER, operands, lookup), _taken(attrs, x._spec, index._spec).shape)
 
 
 def _take_gradient(g: Tensor, call: Call, index: Tensor) -> Partial:
     axis, lookup = call.attrs
-    return Partial(lambda whole: put(whole, axis, index, g, lookup._replace(accumulate=True)))
+    return Partial(lambda whole: put(whole, axis, index, g, lookup._replace(meet=Meet.ADD)))
 
 
 # An op of its own, so that many lookups in one table add to one gradient.
@@ -136,7 +150,7 @@ def take(x: Tensor, axis: int, index: Tensor, lookup: Lookup) -> Tensor:
 def put(x: Tensor, axis: int, index: Tensor, source: Tensor, lookup: Lookup) -> Tensor:
     """Write what `take` would read."""
     places = _whole_slices(x.shape, axis, as_index(lookup.name, index))
-    write_at(x.view(_around(x.shape, axis)), places, as_shape(source, places.shape), lookup)
+    write_at(x.view(around(x.shape, axis)), places, as_shape(source, places.shape), lookup)
     return x
 
 
@@ -147,7 +161,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return take(input, axis, index.reshape((-1,) if input.ndim else ()), Lookup("index_select"))
 
 
-def _cropped(op: str, x: Tensor, index: Tensor, axis: int | None) -> Tensor:
+def cropped(op: str, x: Tensor, index: Tensor, axis: int | None) -> Tensor:
     """The corner of `x` that has the index's sizes, except along `axis`."""
     sizes = [n if i == axis else m for i, (n, m) in enumerate(zip(x.shape, index.shape))]
     if x.ndim != index.ndim or any(m > n for m, n in zip(sizes, x.shape)):
@@ -162,32 +176,44 @@ def _cropped(op: str, x: Tensor, index: Tensor, axis: int | None) -> Tensor:
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     axis, index = axis_of("gather", dim, input.ndim), as_index("gather", index)
     operands = [
-        as_shape(x, _around(x.shape, axis)) for x in (_cropped("gather", input, index, axis), index)
+        as_shape(x, around(x.shape, axis)) for x in (cropped("gather", input, index, axis), index)
     ]
     return as_shape(apply(GATHER, operands, Lookup("gather")), index.shape)
 
 
-def _scatter_into(
+def scatter_into(
     x: Tensor, dim: int, index: Tensor, src: Tensor | Number, lookup: Lookup
 ) -> Tensor:
     op = lookup.name
     axis, index = axis_of(op, dim, x.ndim), as_index(op, index)
     source = src if isinstance(src, Tensor) else x.new_full((), src).expand(index.shape)
     same_dtype(op, floating=False, src=source._spec, input=x._spec)
-    target, shape = _cropped(op, x, index, axis), _around(index.shape, axis)
-    values = as_shape(_cropped(op, source, index, None), shape)
-    write_at(target.view(_around(target.shape, axis)), as_shape(index, shape), values, lookup)
+    target, shape = cropped(op, x, index, axis), around(index.shape, axis)
+    values = as_shape(cropped(op, source, index, None), shape)
+    write_at(target.view(around(target.shape, axis)), as_shape(index, shape), values, lookup)
     return x
 
 
 def scatter_(
-    self: Tensor, dim: int, index: Tensor, src: Tensor | Number = 0, *, value: Number | None = None
+    self: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Number = 0,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
 ) -> Tensor:
-    return _scatter_into(self, dim, index, src if value is None else value, Lookup("scatter"))
+    source = src if value is None else value
+    if reduce not in (None, "add", "multiply"):
+        raise ArgumentError(f'scatter: reduce is None, "add" or "multiply", not {reduce!r}.')
+    if reduce == "multiply":
+        factors = source if isinstance(source, Tensor) else self.new_full(index.shape, source)
+        return self.scatter_reduce_(dim, index, factors, "prod")
+    return scatter_into(self, dim, index, source, Lookup("scatter", meet=Meet(reduce == "add")))
 
 
 def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    return _scatter_into(self, dim, index, src, Lookup("scatter_add", accumulate=True))
+    return scatter_into(self, dim, index, src, Lookup("scatter_add", meet=Meet.ADD))
 
 
 def scatter(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:

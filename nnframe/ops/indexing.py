@@ -11,22 +11,35 @@ import numpy as np
 from nnframe.core import dtypes
 from nnframe.core.dispatch import Number
 from nnframe.core.mode import mode
-from nnframe.core.spec import broadcasts_to
+from nnframe.core.spec import broadcasts_to, dense_strides
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise import broadcast_shape
 from nnframe.ops.gather import Lookup, put, take
 from nnframe.ops.interop import as_tensor
+from nnframe.ops.join import stack
 from nnframe.ops.views import SLICE, Cut, as_view, place
 
 _INDEX = Lookup("index", wrap=True)
 
 
+def _compacted(mask: Tensor) -> Tensor:
+    """`argwhere` in ops. The places of zeros all go to a spare first entry."""
+    flat, steps = mask.flatten(), dense_strides(mask.shape)
+    slots, places = flat.cumsum(0) * flat, flat.new_zeros(int(flat.sum()) + 1, dtype=dtypes.int64)
+    put(places, 0, slots, iota(len(flat), mask.device) * flat, Lookup("nonzero"))
+    return stack([places[1:] // step % n for step, n in zip(steps, mask.shape)], 1)
+
+
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not 0. Their number has to be read on the host."""
-    mask = input.bool().cpu().numpy()
-    found = as_tensor(np.argwhere(np.atleast_1d(mask) if as_tuple else mask), device=input.device)
+    mask = input.bool().view(input.shape or [1] * as_tuple)
+    found = (
+        _compacted(mask)
+        if mask.is_cuda and mask.ndim
+        else as_tensor(np.argwhere(mask.numpy(force=True)), device=input.device)
+    )
     return found.unbind(1) if as_tuple else found
 
 

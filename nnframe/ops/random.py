@@ -204,6 +204,29 @@ def randn_like(input: Tensor, **options: Any) -> Tensor:
     return randn(input.shape, **like(input, options))
 
 
+def randint_like(input: Tensor, *bounds: int, **options: Any) -> Tensor:
+    return randint(*bounds, size=input.shape, **like(input, options))
+
+
+def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
+    if not lambd > 0:
+        raise ArgumentError(f"exponential_: lambd must be positive, but is {lambd}.")
+    return self.copy_((2.0**-60 - (-_draw_for("exponential_", self, generator)).log1p()) / lambd)
+
+
+def get_rng_state() -> Tensor:
+    """Of the CPU's default generator."""
+    return default_generator(resolve("cpu")).get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    default_generator(resolve("cpu")).set_state(new_state)
+
+
+def initial_seed() -> int:
+    return default_generator(resolve("cpu")).initial_seed()
+
+
 def normal(
     mean: Tensor | Number, std: Tensor | Number, size: Sequence[int] = (), **options: Any
 ) -> Tensor:

@@ -175,7 +175,7 @@ def var(
     return (squares / builtins.max(count, 0)).to(input.dtype)
 
 
-def _root(x: Tensor, degree: float) -> Tensor:
+def root(x: Tensor, degree: float) -> Tensor:
     """A root whose gradient at 0 is 0."""
     zero = x == 0
     return where(zero, 0, where(zero, 1, x) ** (1 / degree))
@@ -184,7 +184,7 @@ def _root(x: Tensor, degree: float) -> Tensor:
 def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """The root of `var`, with its arguments."""
     _count("std", input, None, input.dtype)
-    return _root(var(input.to(input.dtype.compute), *args, **kwargs), 2).to(input.dtype)
+    return root(var(input.to(input.dtype.compute), *args, **kwargs), 2).to(input.dtype)
 
 
 @takes_axis
@@ -198,7 +198,7 @@ def norm(
 ) -> Tensor:
     """The vector p-norm."""
     if p == "nuc":
-        raise NotImplementedError('norm: nnframe does not support p="nuc".')
+        raise NotImplementedError('norm: nnframe has p="nuc" in linalg.matrix_norm.')
     dtype, order = dtype or input.dtype, 2.0 if p in (None, "fro") else float(p or 0)
     _count("norm", input, dim, dtype)
     x = input.to(dtype.compute)
@@ -206,8 +206,10 @@ def norm(
         return sum(x != 0, dim, keepdim).to(dtype)
     if math.isinf(order):
         return (amax if order > 0 else amin)(x.abs(), dim, keepdim).to(dtype)
+    if order == 1:
+        return sum(x.abs(), dim, keepdim).to(dtype)
     powers = x * x if order == 2 else x.abs() ** order
-    return _root(sum(powers, dim, keepdim), order).to(dtype)
+    return root(sum(powers, dim, keepdim), order).to(dtype)
 
 
 @takes_axis

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 from collections.abc import Callable
 
@@ -60,7 +61,7 @@ GATE: Op = elementwise(  # ReLU's gradient
 )
 
 
-def _function(op: Op, rounds: bool = False) -> Callable[[Tensor], Tensor]:
+def as_function(op: Op, rounds: bool = False) -> Callable[[Tensor], Tensor]:
     def function(input: Tensor) -> Tensor:
         if rounds and not input.is_floating_point():
             return input.clone()
@@ -72,25 +73,35 @@ def _function(op: Op, rounds: bool = False) -> Callable[[Tensor], Tensor]:
     return function
 
 
-neg = _function(NEG)
-abs = _function(ABS)
-sign = _function(SIGN)
-floor = _function(FLOOR, rounds=True)
-ceil = _function(CEIL, rounds=True)
-round = _function(ROUND, rounds=True)
-trunc = _function(TRUNC, rounds=True)
-sqrt = _function(SQRT)
-rsqrt = _function(RSQRT)
-exp = _function(EXP)
-expm1 = _function(EXPM1)
-log = _function(LOG)
-log1p = _function(LOG1P)
-sin = _function(SIN)
-cos = _function(COS)
-tanh = _function(TANH)
-sigmoid = _function(SIGMOID)
-erf = _function(ERF)
-relu = _function(RELU)
+neg = as_function(NEG)
+abs = as_function(ABS)
+sign = as_function(SIGN)
+floor = as_function(FLOOR, rounds=True)
+ceil = as_function(CEIL, rounds=True)
+_round = as_function(ROUND, rounds=True)
+trunc = as_function(TRUNC, rounds=True)
+sqrt = as_function(SQRT)
+rsqrt = as_function(RSQRT)
+exp = as_function(EXP)
+expm1 = as_function(EXPM1)
+log = as_function(LOG)
+log1p = as_function(LOG1P)
+sin = as_function(SIN)
+cos = as_function(COS)
+tanh = as_function(TANH)
+sigmoid = as_function(SIGMOID)
+erf = as_function(ERF)
+relu = as_function(RELU)
+
+
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Halves go to the even neighbour."""
+    if not decimals:
+        return _round(input)
+    x, scale = input.to(input.dtype.compute), 10.0 ** builtins.abs(decimals)
+    return (_round(x * scale) / scale if decimals > 0 else _round(x / scale) * scale).to(
+        input.dtype
+    )
 
 
 def square(input: Tensor) -> Tensor:

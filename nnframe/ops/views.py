@@ -24,7 +24,13 @@ from nnframe.core.spec import (
 )
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import mirror
-from nnframe.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, refuse
+from nnframe.errors import (
+    ArgumentError,
+    AutogradError,
+    DTypeError,
+    OutOfRangeError,
+    ShapeError,
+)
 from nnframe.ops.aliases import takes_axis
 
 Cut = int | range  # what a slice keeps of one axis: one place, without the axis, or several
@@ -126,29 +132,34 @@ def _slice_gradient(g: Tensor, call: Call) -> Partial:
 def _region_gradient(g: Tensor, call: Call) -> Tensor:
     spec, offset = call.attrs
     once = tuple(n if stride else min(n, 1) for n, stride in zip(spec.shape, spec.strides))
+    if math.prod(once) * spec.dtype.itemsize > spec.nbytes:
+        raise AutogradError(
+            "a tensor was changed in place after unfold() made overlapping windows of it. "
+            "Call unfold again after the write."
+        )
     whole = allocate(call.inputs[0]).zero_()
     region(whole, spec.but(shape=once), offset).copy_(g.sum_to_size(once))
     return whole
 
 
-def _view_op(name: str, shapes: Any, gradient: Any, offset: Any = lambda attrs, x: 0) -> Op:
+def view_op(name: str, shapes: Any, gradient: Any, offset: Any = lambda attrs, x: 0) -> Op:
     return Op(name, shapes, offset=offset, gradients=(gradient,))
 
 
-RESHAPE = _view_op("reshape", _reshaped, lambda g, call: as_shape(g, call.inputs[0].shape))
-PERMUTE: Op = _view_op(
+RESHAPE = view_op("reshape", _reshaped, lambda g, call: as_shape(g, call.inputs[0].shape))
+PERMUTE: Op = view_op(
     "permute",
     _permuted,
     lambda g, call: as_view(PERMUTE, g, tuple(map(call.attrs.index, range(g.ndim)))),
 )
-EXPAND = _view_op("expand", _expanded, lambda g: g)
-SLICE: Op = _view_op(
+EXPAND = view_op("expand", _expanded, lambda g: g)
+SLICE: Op = view_op(
     "slice",
     _sliced,
     _slice_gradient,
     _slice_start,
 )
-REGION = _view_op(  # any chain of views in one step: its spec, and its offset in bytes
+REGION = view_op(  # any chain of views in one step: its spec, and its offset in bytes
     "region",
     lambda attrs, x: attrs[0].but(aligned=x.aligned and attrs[1] % ALIGNMENT == 0),
     _region_gradient,
@@ -230,11 +241,16 @@ def t(input: Tensor) -> Tensor:
     return transpose(input, 0, -1)
 
 
-def movedim(input: Tensor, source: int, destination: int) -> Tensor:
-    refuse("movedim", **{"source, as a sequence": not isinstance(source, int)})
-    order = list(range(input.ndim))
-    old, new = (axis_of("movedim", dim, input.ndim) for dim in (source, destination))
-    order[new:new] = [order.pop(old)] if order else []
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    old, new = (
+        [axis_of("movedim", dim, input.ndim) for dim in ints("movedim", (dims,))]
+        for dims in (source, destination)
+    )
+    if not len(old) == len({*old}) == len({*new}) == len(new):
+        raise ArgumentError(f"movedim: {source} and {destination} must name as many distinct dims.")
+    order = [axis for axis in range(input.ndim) if axis not in old]
+    for place, axis in sorted(zip(new, old)) if input.ndim else ():
+        order.insert(place, axis)
     return as_view(PERMUTE, input, tuple(order))
 
 

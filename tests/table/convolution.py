@@ -1,7 +1,5 @@
 """Convolution and pooling."""
 
-
-
 from table.rows import (
     F,
     N,

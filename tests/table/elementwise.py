@@ -1,6 +1,5 @@
 """Elementwise."""
 
-
 import numpy as np
 
 from table.rows import (

@@ -1,7 +1,5 @@
 """Indexing and writes."""
 
-
-
 from table.rows import (
     N,
     ints,

@@ -1,7 +1,5 @@
 """Layers."""
 
-
-
 from table.rows import (
     F,
     N,

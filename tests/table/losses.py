@@ -1,7 +1,5 @@
 """Losses."""
 
-
-
 from table.rows import (
     F,
     N,

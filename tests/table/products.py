@@ -1,7 +1,5 @@
 """Products."""
 
-
-
 from table.rows import (
     F,
     N,

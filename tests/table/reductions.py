@@ -1,7 +1,5 @@
 """Reductions."""
 
-
-
 from table.rows import (
     N,
     distinct,

@@ -1,7 +1,5 @@
 """Views and joins."""
 
-
-
 from table.rows import (
     F,
     N,

@@ -16,8 +16,9 @@ from nnframe.core.spec import Order, Spec, channels_last, coalesce, dense_stride
 from nnframe.errors import bad_index
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
 from nnframe.ops.creation import IOTA
+from nnframe.ops.cumulative import CUMSUM
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue
-from nnframe.ops.gather import GATHER, SCATTER
+from nnframe.ops.gather import GATHER, SCATTER, Meet
 from nnframe.ops.linalg import MATMUL
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
 from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
@@ -79,6 +80,14 @@ def _reduce(call: Call) -> Recipe | None:
     return Recipe(kind, fields)
 
 
+@_describes(CUMSUM, row_major)
+def _cumsum(call: Call) -> Recipe:
+    (x,) = call.inputs
+    return floating("cumsum", x, x.shape, call.attrs) or Recipe(
+        "cumsum_integers", (x.shape, call.attrs)
+    )
+
+
 @_describes(MATMUL, None, None, row_major)
 def _matmul(call: Call) -> Recipe | None:
     a, b, *bias = call.inputs
@@ -107,10 +116,13 @@ def _lookup(call: Call) -> Recipe | None:
     table, index, values = (*call.inputs, *call.outputs)[:3]
     lookup, size, dtype = call.attrs, table.shape[1], table.dtype
     kernel = call.op.name
-    if call.op is SCATTER and lookup.accumulate:
-        if dtype in (dtypes.bool_, dtypes.float16, dtypes.bfloat16):
+    if call.op is SCATTER and lookup.meet:
+        if dtype in (dtypes.float32, dtypes.float64):
+            kernel = f"scatter_{lookup.meet.name.lower()}_floats"
+        elif lookup.meet is Meet.ADD and dtype.kind is dtypes.Kind.INT:
+            kernel = "scatter_add_integers"
+        else:
             return None
-        kernel = "scatter_add_floats" if dtype.is_floating_point else "scatter_add_integers"
     steps = [_steps(spec) for spec in (table, index, values)]
     fields = (dtype.itemsize, index.shape, size, lookup.wrap, steps)
     return Recipe(kernel, fields, partial(bad_index, lookup.name, size=size))

@@ -11,6 +11,7 @@ from nnframe.backends.cuda import (  # noqa: F401 (they register their kernels)
     conv,
     device_count,
     elementwise,
+    foreign,
     gather,
     generate,
     library,
@@ -67,9 +68,9 @@ class Cuda(Backend):
         return memory
 
     def prepare(self, call: Call) -> Kernel | None:
-        prepare = KERNELS.prepare.get(call.op)
+        prepare = KERNELS.prepare.get(call.op, foreign.prepare)
         with on_device(self.index):
-            kernel = prepare(call) if prepare else None
+            kernel = prepare(call)
         if kernel is None:
             return None
         role = Role.GUARDED if call.op is MAP and call.attrs.guarded else _ROLES.get(call.op)

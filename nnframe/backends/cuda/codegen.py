@@ -84,7 +84,7 @@ def _statements(group: Group, variant: Variant, where: str = "") -> tuple[list[s
         else:
             varies.append(any(varies[arg] for arg in args))
             operands = ", ".join(f"r{arg}" for arg in args)
-            value = f"nf::{fn}({operands})"
+            value = f"nf::{fn}({operands})" if fn.isidentifier() else f"({fn})({operands})"
             if fn == "cast":
                 value = f"widen(convert<{dtype.name}>({operands}))"
         (each if varies[-1] else once).append(f"const {dtype.compute.name} r{register} = {value};")

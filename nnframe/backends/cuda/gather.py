@@ -50,7 +50,7 @@ def _gather(call: Call) -> Kernel:
 @KERNELS.register(SCATTER)
 def _scatter(call: Call) -> Kernel:
     target, index, source = call.inputs
-    (outer, count, inner), kinds = index.shape, (target.dtype, call.attrs.accumulate)
+    (outer, count, inner), kinds = index.shape, (target.dtype, f"nf::{call.attrs.meet.name}")
     lookup = _lookup(call, index.shape, _strides(target), _strides(source))
     width = STRIP if _strides(index)[2] == 0 else 1
     warps = outer * count * ceil_div(inner, width)

@@ -20,15 +20,20 @@ def as_cupy(owner: object, address: int, spec: Spec) -> Any:
         if not stream.is_capturing():
             stream.synchronize()  # or what follows a bad index would leave unnoticed
             faults.check(index)
-        if not spec.numel:
-            return cupy.empty(spec.shape, spec.dtype.numpy)
-        memory = cupy.cuda.UnownedMemory(address, spec.nbytes, owner, index)
-        strides = tuple(stride * spec.dtype.itemsize for stride in spec.strides)
-        start = cupy.cuda.MemoryPointer(memory, 0)
-        return cupy.ndarray(tuple(spec.shape), spec.dtype.numpy, start, strides)
+        return as_array(owner, address, spec)
 
 
-def _as_array(array: Any) -> Any:
+def as_array(owner: object, address: int, spec: Spec) -> Any:
+    """On the current device, and without waiting for it."""
+    if not spec.numel:
+        return cupy.empty(spec.shape, spec.dtype.numpy)
+    memory = cupy.cuda.UnownedMemory(address, spec.nbytes, owner, spec.device.index or 0)
+    strides = tuple(stride * spec.dtype.itemsize for stride in spec.strides)
+    start = cupy.cuda.MemoryPointer(memory, 0)
+    return cupy.ndarray(tuple(spec.shape), spec.dtype.numpy, start, strides)
+
+
+def _imported(array: Any) -> Any:
     """Either protocol makes the current stream wait for the producer's."""
     if isinstance(array, cupy.ndarray):
         return array
@@ -39,7 +44,7 @@ def _as_array(array: Any) -> Any:
 
 
 def borrow(array: object) -> tuple[object, int, Spec]:
-    owner = _as_array(array)
+    owner = _imported(array)
     dtype, size = dtypes.by_name(owner.dtype.name), owner.itemsize
     steps = [stride for n, stride in zip(owner.shape, owner.strides) if n > 1]
     if owner.size and (owner.data.ptr % size or any(step < 0 or step % size for step in steps)):

@@ -1,4 +1,4 @@
-"""Reductions and sorting."""
+"""Reductions, running sums and sorting."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import processors
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides, row_major
+from nnframe.ops.cumulative import CUMSUM
 from nnframe.ops.fused import MAP_REDUCE
 from nnframe.ops.reduction import REDUCE, Reduce
 from nnframe.ops.sorting import ARGSORT
@@ -148,6 +149,20 @@ def _map_reduce(call: Call) -> Kernel | None:
 
     kernel = _reduction(attrs, values, call.outputs[0], strides, function)
     return replace(kernel, name=f"elementwise {kernel.name}")
+
+
+@KERNELS.register(CUMSUM, row_major)
+def _cumsum(call: Call) -> Kernel:
+    (x,), (outer, length, inner) = call.inputs, call.inputs[0].shape
+    lines, wide = outer * inner, "float64" if x.dtype.is_floating_point else "int64"
+    team = (
+        team_for(lines, length)
+        if inner == 1
+        else min(team_for(lines, length), THREADS // min(power_of_two(lines), 32))
+    )
+    fields = (lines, length, inner, call.attrs, team)
+    function = instance("cumsum.cu", "cumsum", x.dtype, wide)
+    return Kernel("cumsum", bind(function, blocks_for(lines * team), 2, *fields))
 
 
 @KERNELS.register(ARGSORT, row_major)

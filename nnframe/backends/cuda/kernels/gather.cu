@@ -40,26 +40,25 @@ NF_INLINE void add_atomically(double* to, double x) { atomicAdd(to, x); }
 NF_INLINE void add_atomically(int32* to, int32 x) { atomicAdd(to, x); }
 NF_INLINE void add_atomically(int64* to, int64 x) { atomicAdd((uint64*)to, uint64(x)); }
 
-// Narrow types have no atomic addition, so the aligned word around them is swapped. Its other
-// bytes keep their values.
-template <class T>
-NF_INLINE void add_atomically(T* to, T x) {
-    uint32* word = (uint32*)(uint64(to) & ~3ull);
-    const int shift = (uint64(to) & 3) * 8;
-    uint32 seen = *word, expected;
+// For all else, the aligned word around the element is swapped. Its other bytes keep their values.
+template <nf::Meet MEET, class Word, class T>
+NF_INLINE void meet_by_swapping(T* to, T x) {
+    Word* word = (Word*)(uint64(to) / sizeof(Word) * sizeof(Word));
+    const int shift = uint64(to) % sizeof(Word) * 8;
+    Word seen = *word, expected;
     do {
         expected = seen;
-        uint32 old_bits = expected >> shift, new_bits = old_bits;
+        Word old_bits = expected >> shift, new_bits = old_bits;
         T element;
         memcpy(&element, &old_bits, sizeof element);
-        element = convert<T>(widen(element) + widen(x));
+        element = convert<T>(nf::met<MEET>(widen(element), widen(x)));
         memcpy(&new_bits, &element, sizeof element);
         seen = atomicCAS(word, expected, expected ^ (old_bits ^ new_bits) << shift);
     } while (seen != expected);
 }
 
 // Repeated indices meet in no fixed order.
-template <class T, bool ADD>
+template <class T, nf::Meet MEET>
 NF_KERNEL scatter(const int64* index, const T* values, T* table, Lookup lookup) {
     follow();
     NF_EACH(i, lookup.outer * lookup.count * lookup.inner) {
@@ -68,17 +67,17 @@ NF_KERNEL scatter(const int64* index, const T* values, T* table, Lookup lookup) 
         const int64 place = lookup.checked(index[lookup.index(a, j, b)]);
         if (place < 0) continue;
         T* to = table + lookup.table(a, place, b);
-        if constexpr (ADD) {
-            add_atomically(to, values[lookup.values(a, j, b)]);
-        } else {
-            *to = values[lookup.values(a, j, b)];
-        }
+        const T value = values[lookup.values(a, j, b)];
+        if constexpr (MEET == nf::ASSIGN) *to = value;
+        else if constexpr (MEET == nf::ADD && sizeof(T) >= 4) add_atomically(to, value);
+        else if constexpr (sizeof(T) == 8) meet_by_swapping<MEET, uint64>(to, value);
+        else meet_by_swapping<MEET, uint32>(to, value);
     }
 }
 
 // A warp takes one index and `width` columns that share it. The first of equal indices writes for
 // all of them, in their order, so the result is always the same. The search is quadratic.
-template <class T, bool ADD>
+template <class T, nf::Meet MEET>
 NF_KERNEL scatter_in_order(const int64* index, const T* values, T* table, Lookup lookup,
                            int64 width) {
     follow();
@@ -109,7 +108,7 @@ NF_KERNEL scatter_in_order(const int64* index, const T* values, T* table, Lookup
                 const int64 j = start + __ffs(hits) - 1;
                 each_column([&](int i, int64 b) {
                     const auto value = widen(values[lookup.values(a, j, b)]);
-                    sums[i] = ADD ? sums[i] + value : value;
+                    sums[i] = nf::met<MEET>(sums[i], value);
                 });
             }
         }

@@ -1,5 +1,6 @@
 // Reading and writing along the middle axis of a table (A, n, B), at indices (A, m, B).
 // Every index is checked before the first write.
+#include "../../../scalar.h"
 #include "registry.h"
 
 namespace nf {
@@ -70,7 +71,7 @@ public:
 };
 
 // Tasks own columns of the table, so repeated indices are met in their order.
-template <class T, bool ADDS>
+template <class T, Meet MEET>
 class Scatter : public Lookup {
 public:
     explicit Scatter(Recipe& recipe) : Lookup(recipe) {}
@@ -86,17 +87,18 @@ public:
                 for (i64 i = 0; i < count; i++)
                     each_pair(pointer<T>(words[3]), indices, pointer<T>(words[2]), task / parts, i,
                               columns,
-                              [](T& entry, T value) { entry = ADDS ? entry + value : value; });
+                              [](T& entry, T value) { entry = met<MEET>(entry, value); });
             }
         });
         return {};
     }
 };
 
-template <class T>
-using Assign = Scatter<T, false>;
-template <class T>
-using Add = Scatter<T, true>;
+template <Meet MEET>
+struct By {
+    template <class T>
+    using Kernel = Scatter<T, MEET>;
+};
 
 // The recipe starts with the size of an element, which is all that moving or wrapping sums need.
 template <template <class> class K>
@@ -113,9 +115,13 @@ Kernel* make_by_size(Recipe& recipe) {
     }
 }
 
-Register gather("gather", make_by_size<Gather>), scatter("scatter", make_by_size<Assign>);
-Register add_integers("scatter_add_integers", make_by_size<Add>);
-Register add_floats("scatter_add_floats", make_floating<Add>);
+Register gather("gather", make_by_size<Gather>);
+Register assign("scatter", make_by_size<By<ASSIGN>::Kernel>);
+Register add_integers("scatter_add_integers", make_by_size<By<ADD>::Kernel>);
+Register add_floats("scatter_add_floats", make_floating<By<ADD>::Kernel>);
+Register mul_floats("scatter_mul_floats", make_floating<By<MUL>::Kernel>);
+Register max_floats("scatter_max_floats", make_floating<By<MAX>::Kernel>);
+Register min_floats("scatter_min_floats", make_floating<By<MIN>::Kernel>);
 
 }  // namespace
 }  // namespace nf

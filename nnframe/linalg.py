@@ -1,0 +1,39 @@
+"""Linear algebra, under PyTorch's names."""
+
+from nnframe.core.missing import explain_missing
+from nnframe.core.tensor import Tensor
+from nnframe.errors import LinAlgError
+from nnframe.ops import products
+from nnframe.ops.linalg import matmul
+from nnframe.ops.matrices import (
+    eigvalsh,
+    matrix_norm,
+    matrix_power,
+    matrix_rank,
+    multi_dot,
+    norm,
+    pinv,
+    svdvals,
+    vector_norm,
+)
+from nnframe.ops.out import give_out, with_out
+from nnframe.ops.solvers import cholesky, det, eigh, inv, slogdet, solve, svd
+
+
+@with_out
+def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    return products.cross(input, other, dim)
+
+
+@with_out
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    return (x * y).sum(dim)
+
+
+__all__ = [
+    "LinAlgError", "cholesky", "cross", "det", "eigh", "eigvalsh", "inv", "matmul", "matrix_norm",
+    "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "slogdet", "solve", "svd",
+    "svdvals", "vecdot", "vector_norm",
+]  # fmt: skip
+__getattr__ = explain_missing(__name__, __all__)
+give_out(globals())

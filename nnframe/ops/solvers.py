@@ -1,0 +1,217 @@
+"""Systems of equations and factorisations, by NumPy's solvers and by CuPy's.
+
+Each takes a matrix or a batch of them. A GPU waits for these, so that a singular matrix can raise.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnframe.core.dispatch import apply, not_a_tensor
+from nnframe.core.kernel import Call
+from nnframe.core.op import Op
+from nnframe.core.spec import Spec
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, LinAlgError, ShapeError
+from nnframe.ops.binary import where
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.creation import eye
+from nnframe.ops.elementwise import broadcast_shape
+
+Grads = Sequence[Tensor | None]
+
+
+class SVD(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+class Eigen(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class LogDeterminant(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def _solver(name: str, shapes: Callable[..., Any], failure: str, **rules: Any) -> Op:
+    """The op for the function of this name in both libraries. Its attributes are more arguments."""
+
+    def run(call: Call, *arrays: Any) -> Any:
+        try:
+            return getattr(np.linalg, name)(*arrays, *call.attrs)  # which hands CuPy's to CuPy
+        except np.linalg.LinAlgError:
+            raise LinAlgError(f"linalg.{name}: the {call.inputs[0]} matrix {failure}.") from None
+
+    return Op(name, shapes, run, cupy=run, **rules)
+
+
+def _run(op: Op, a: Tensor, *others: Tensor, attrs: Any = ()) -> Any:
+    """In float32 at least."""
+    results = apply(op, [x.to(x.dtype.compute) for x in (a, *others)], attrs)
+    return results.to(a.dtype) if isinstance(results, Tensor) else [x.to(a.dtype) for x in results]
+
+
+def check_matrices(op: str, a: Tensor, square: bool = True) -> None:
+    if not isinstance(a, Tensor):
+        raise not_a_tensor(f"linalg.{op}", a)
+    same_dtype(f"linalg.{op}", A=a._spec)
+    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
+        kind = "square matrix" if square else "matrix"
+        raise ShapeError(
+            f"linalg.{op}: expected a {kind} or a batch of them, not {tuple(a.shape)}."
+        )
+
+
+def _symmetric(x: Tensor) -> Tensor:
+    return (x + x.mT) / 2
+
+
+def _solve_gradients(
+    call: Call, needs: Any, grads: Grads, a: Tensor, b: Tensor, x: Tensor
+) -> Grads:
+    db = apply(SOLVE, (a.mT, grads[0]), ())  # type: ignore[arg-type]
+    return -db @ x.mT, db
+
+
+def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
+    lower = (out.mT @ g).tril()
+    inner = _symmetric(lower + lower.tril(-1).mT) / 2
+    return solve(out.mT, solve(out.mT, inner).mT)
+
+
+def _slogdet_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, *_: Tensor) -> Grads:
+    return [None if grads[1] is None else grads[1][..., None, None] * inv(a).mT]
+
+
+def _reciprocal_gaps(values: Tensor) -> Tensor:
+    """1 / (values[j] - values[i]), and 0 where they are equal."""
+    gaps = values.unsqueeze(-2) - values.unsqueeze(-1)
+    return where(gaps == 0, 0, 1 / where(gaps == 0, 1, gaps))
+
+
+def _eigh_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, w: Tensor, v: Tensor) -> Grads:
+    gw, gv = grads
+    inner: Any = 0 if gw is None else gw.diag_embed()
+    if gv is not None:
+        inner = inner + _symmetric(v.mT @ gv * _reciprocal_gaps(w))
+    return [v @ inner @ v.mT]
+
+
+def _svd_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, *factors: Tensor) -> Grads:
+    """After Townsend (2016). Columns past the singular values' count as constants."""
+    (gu, gs, gvh), (u, s, vh), k = grads, factors, min(a.shape[-2:])
+    u, v = u[..., :k], vh[..., :k, :].mT
+    result: Any = 0 if gs is None else u * gs.unsqueeze(-2) @ v.mT
+    for own, other, g in (u, v, gu), (v, u, None if gvh is None else gvh.mT):
+        if g is not None:
+            turn = own.mT @ g[..., :k]
+            part = own @ ((turn - turn.mT) * _reciprocal_gaps(s * s) * s.unsqueeze(-2))
+            if own.shape[-2] > k:
+                part = part + (g[..., :k] - own @ turn) / s.unsqueeze(-2)
+            result = result + (part @ other.mT if own is u else other @ part.mT)
+    return [result]
+
+
+def _svd_shapes(attrs: tuple[bool], a: Spec) -> list[Spec]:
+    (*batch, m, n), k = a.shape, min(a.shape[-2:])
+    shapes = [(m, m), (k,), (n, n)] if attrs[0] else [(m, k), (k,), (k, n)]
+    return [a.new((*batch, *shape)) for shape in shapes]
+
+
+def _like_last(attrs: Any, *specs: Spec) -> Spec:
+    return specs[-1].new(specs[-1].shape)
+
+
+_SINGULAR, _STUCK = "is singular", "holds NaN or infinity, or is too ill-conditioned"
+SOLVE: Op = _solver("solve", _like_last, _SINGULAR, backward=_solve_gradients, keeps=(0,))
+INV = _solver("inv", _like_last, _SINGULAR, gradients=(lambda g, out: -out.mT @ g @ out.mT,))
+CHOLESKY = _solver(
+    "cholesky", _like_last, "is not positive definite", gradients=(_cholesky_gradient,)
+)
+SLOGDET = _solver(
+    "slogdet",
+    lambda _, a: [a.new(a.shape[:-2])] * 2,
+    _STUCK,
+    backward=_slogdet_gradients,
+    keeps=(0,),
+)
+EIGH = _solver(
+    "eigh",
+    lambda _, a: [a.new(a.shape[:-1]), a.new(a.shape)],
+    _STUCK,
+    backward=_eigh_gradients,
+    keeps=(0, 1),
+)
+SVD_OP = _solver("svd", _svd_shapes, _STUCK, backward=_svd_gradients, keeps=(0, 1, 2))
+
+
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """X such that `A @ X == B`, or `X @ A == B` if not `left`. B may be vectors."""
+    check_matrices("solve", A)
+    same_dtype("linalg.solve", A=A._spec, B=B._spec)
+    if not left:
+        return solve(A.mT, B.mT).mT
+    if B.ndim == 1 or B.shape == A.shape[:-1]:
+        return solve(A, B.unsqueeze(-1).expand(*A.shape[:-2], -1, 1)).squeeze(-1)
+    if B.shape[-2:-1] != A.shape[-1:]:
+        raise ShapeError(
+            f"linalg.solve: A is {tuple(A.shape)}, so B needs its rows, but is {tuple(B.shape)}."
+        )
+    batch = broadcast_shape("linalg.solve", A.shape[:-2], B.shape[:-2])
+    result: Tensor = _run(SOLVE, A.expand(*batch, -1, -1), B.expand(*batch, -1, -1))
+    return result
+
+
+def inv(A: Tensor) -> Tensor:
+    check_matrices("inv", A)
+    result: Tensor = _run(INV, A)
+    return result
+
+
+def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
+    check_matrices("cholesky", A)
+    lower: Tensor = _run(CHOLESKY, A.mT if upper else A)
+    return lower.mT if upper else lower
+
+
+def slogdet(A: Tensor) -> LogDeterminant:
+    check_matrices("slogdet", A)
+    if not A.shape[-1]:
+        return LogDeterminant(A.new_ones(A.shape[:-2]), A.sum((-2, -1)))
+    return LogDeterminant(*_run(SLOGDET, A))
+
+
+def det(A: Tensor) -> Tensor:
+    sign, logarithm = slogdet(A)
+    return sign * logarithm.exp()
+
+
+def logdet(input: Tensor) -> Tensor:
+    sign, logarithm = slogdet(input)
+    return where(sign < 0, math.nan, logarithm)
+
+
+def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
+    check_matrices("eigh", A)
+    if UPLO.upper() not in ("L", "U"):
+        raise ArgumentError(f'linalg.eigh: UPLO is "L" or "U", not {UPLO!r}.')
+    return Eigen(*_run(EIGH, A, attrs=(UPLO.upper(),)))
+
+
+def svd(A: Tensor, full_matrices: bool = True) -> SVD:
+    check_matrices("svd", A, square=False)
+    if not A.numel() and full_matrices:
+        u, vh = (
+            eye(n, dtype=A.dtype, device=A.device).expand(*A.shape[:-2], -1, -1)
+            for n in A.shape[-2:]
+        )
+        return SVD(u.clone(), svd(A, False).S, vh.clone())
+    return SVD(*_run(SVD_OP, A, attrs=(bool(full_matrices),)))

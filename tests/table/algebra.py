@@ -1,0 +1,144 @@
+"""Contractions and solvers."""
+
+import math
+
+from table.rows import N, real, row, small
+
+EQUATIONS = {
+    "bij,jk->bik": "ab",
+    "...j, jk": "ab",
+    "bij,bkj->ikb": "aa",
+    "bij,jk,kk->k": "abc",
+    "bij->j": "a",
+    "kk": "c",
+    "i...,jk->...ki": "ab",
+    "bij,bij->bi": "aa",
+}
+row(
+    "einsum",
+    lambda m, a, b, c: [
+        m.einsum(equation, *({"a": a, "b": b, "c": c}[x] for x in operands))
+        for equation, operands in EQUATIONS.items()
+    ],
+    real(N, 2, 4),
+    real(4, 5),
+    real(5, 5),
+    bad=(lambda m, a, b, c: m.einsum("bij,ik", a, b), "i has the sizes 2 and 4"),
+)
+row(
+    "tensordot inner kron cross",
+    lambda m, a, b: (
+        m.tensordot(a, b.t(), 1),
+        m.tensordot(a, b, ([-1, 1], [1, 0])),
+        m.inner(a, b),
+        m.kron(a, b),
+        m.cross(a, b[None], dim=2),
+        m.linalg.cross(b, b.flip(0)),
+        m.linalg.vecdot(a, b),
+    ),
+    real(N, 2, 3),
+    real(2, 3),
+    bad=(lambda m, a, b: m.tensordot(a, b, 1), "tensordot", "same sizes"),
+)
+row(
+    "added products",
+    lambda m, a, b, v: (
+        m.addmm(v, a[0], b[0]),
+        m.addmm(v, a[0], b[0], beta=0.5, alpha=2),
+        m.baddbmm(v, a, b, alpha=-1),
+        m.addbmm(v, a, b, beta=2),
+        m.addmv(v[0], b[0], v),
+        m.addr(v, a[0, :, 0], v),
+        m.mv(b[1], v),
+    ),
+    real(2, N, 4),
+    real(2, 4, 5),
+    real(5),
+    bad=(lambda m, a, b, v: m.addmm(v[:2], a[0], b[0]), "addmm", "(2,)", "(3, 5)"),
+)
+
+
+def regular(m, x):
+    """Well conditioned, and with singular values that lie apart."""
+    steps = m.arange(1, 4, device=x.device).to(x.dtype)
+    return x + m.diag(steps * 2)[: x.shape[-2], : x.shape[-1]]
+
+
+def positive_definite(m, x):
+    return regular(m, (x + x.mT) / 2)
+
+
+row(
+    "solve inv det",
+    lambda m, x, b: (
+        m.linalg.solve(a := regular(m, x), b),
+        m.linalg.solve(a, b[:, 0]),
+        m.linalg.solve(a, b.t(), left=False),
+        m.linalg.inv(a),
+        m.inverse(a),
+        m.det(a),
+        m.logdet(a),
+        m.slogdet(-a)[1],
+        m.matrix_power(a / 4, 3),
+        m.linalg.matrix_power(a, -2),
+    ),
+    small(N, 3, 3),
+    real(3, 2),
+    bad=(lambda m, x, b: m.linalg.inv(x * 0), "linalg.inv", "singular"),
+)
+row(
+    "cholesky",
+    lambda m, x: [
+        m.linalg.cholesky(positive_definite(m, x), upper=upper) for upper in (False, True)
+    ],
+    small(N, 3, 3),
+    bad=(lambda m, x: m.linalg.cholesky(-positive_definite(m, x)), "not positive definite"),
+)
+
+
+def eigen(m, x):
+    values, vectors = m.linalg.eigh(a := positive_definite(m, x))
+    return values, vectors.square(), m.linalg.eigvalsh(a, "U")
+
+
+def singular(m, x):
+    u, s, vh = m.linalg.svd(a := regular(m, x), full_matrices=False)
+    whole = m.linalg.svd(a.mT)
+    return (
+        u @ vh,
+        u.square(),
+        s,
+        whole.Vh[..., :2, :].square(),
+        m.linalg.pinv(a.mT),
+        m.pinverse(a),
+        m.linalg.matrix_rank(a),
+    )
+
+
+row(
+    "eigh",
+    eigen,
+    small(N, 3, 3),
+    bad=(lambda m, x: m.linalg.eigh(x[..., :2]), "square", "(3, 3, 2)"),
+)
+row("svd", singular, small(N, 3, 2))
+row(
+    "linalg norms",
+    lambda m, x: (
+        *(m.linalg.matrix_norm(regular(m, x), p) for p in ("fro", "nuc", 2, -2, 1, -math.inf)),
+        m.linalg.norm(x),
+        m.linalg.norm(x[0], 1, keepdim=True),
+        m.linalg.norm(x, 3, 1),
+        m.linalg.vector_norm(x, 1, (0, 2)),
+        m.linalg.svdvals(regular(m, x)),
+        m.linalg.multi_dot([x[0], x[1].t(), x[0]]),
+    ),
+    small(2, 2, 3),
+    bad=(lambda m, x: m.linalg.norm(x, 2), "pass the dims"),
+)
+row(
+    "mm select",
+    lambda m, a, b: (m.mm(m.select(a, 0, 1), b), m.bitwise_not(a > 0)),
+    real(2, N, 4),
+    real(4, 5),
+)

@@ -23,10 +23,13 @@ def text():
     for name in nf.__all__:
         if inspect.isfunction(value := getattr(nf, name)):
             families[value.__module__].append(name)
-    parts = ["# Names\n\nMade from the code by `docs/names.py`. The ops also take `out=`.\n"]
+    parts = [
+        "# Names\n",
+        "Made from the code by `docs/names.py`. First come `nnframe`'s own functions; its ops take `out=`.\n",
+    ]
     for module, names in sorted(families.items()):
         summary = inspect.getdoc(sys.modules[module]).splitlines()[0]
-        parts.append(_section(f"`nnframe`: {summary.split('. ')[0].rstrip('.')}", names))
+        parts.append(_section(summary.split(". ")[0].rstrip("."), names))
     parts.append(_section("`Tensor`", (name for name in dir(nf.Tensor) if name[0] != "_")))
     parts += (
         _section(f"`{space}`", sys.modules[f"nnframe.{space}"].__all__) for space in SPACES.split()

@@ -34,7 +34,6 @@ from nnframe.nn.module import Module
 MAX_ENTRIES = 64  # of a larger container only the length is watched, and a dict's first entries
 MAX_DEPTH = 6
 _RECORDS = ("argparse", "types")  # the modules of Namespace and SimpleNamespace
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 
 def warn_of_randomness() -> None:
@@ -129,7 +128,7 @@ class Survey:
         if isinstance(value, (Tensor, *PLAIN)) or value is ABSENT:
             return
         self.old[id(value)] = value
-        if isinstance(value, _GENERATORS):
+        if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
             warn_of_randomness()
         elif not path and isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             raise TraceError(

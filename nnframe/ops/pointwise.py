@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,7 +47,8 @@ def pointwise(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
     op = Op(name, shapes, forward=Recorded(definition), definition=definition, backward=backward)
 
     @functools.wraps(formula)
-    def function(*args: Any) -> Tensor:
+    def function(*args: Any, **kwargs: Any) -> Tensor:
+        args = inspect.signature(formula).bind(*args, **kwargs).args if kwargs else args
         tensors = [x for x in args if isinstance(x, Tensor)]
         if not all(isinstance(x, Tensor) for x in args[: max(len(tensors), 1)]):
             raise not_a_tensor(name, *args)

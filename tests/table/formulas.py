@@ -34,6 +34,7 @@ row(
     lambda m, x: (
         m.xlogy(2.0, x),
         m.xlogy(x, 3),
+        m.digamma(input=x),
         x.erfinv(),
         (-x).digamma(),
         x.logit(0.05),

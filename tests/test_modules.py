@@ -38,6 +38,7 @@ LAYERS = [
         lambda nn: nn.Sequential(nn.Identity(7), nn.AdaptiveMaxPool2d(2), nn.LeakyReLU(0.2, True)),
         (3, 5, 5),
     ),
+    (lambda nn: nn.TransformerEncoderLayer(4, 2, 6, 0.0, nn.PReLU(), bias=False), (3, 2, 4)),
 ]
 RETIRED = ("_stacklevel", "min_value", "max_value")  # private or deprecated in PyTorch
 
@@ -60,6 +61,11 @@ def test_layers_follow_pytorch_with_its_weights(make, shape, backend):
         np.testing.assert_allclose(ours.state_dict()[key].cpu(), value, atol=1e-6)
 
 
+def default(parameter):
+    """A function, such as an activation, counts by its name."""
+    return getattr(parameter.default, "__name__", parameter.default)
+
+
 @pytest.mark.parametrize("space", ["nn", "nn.functional", "nn.init", "nn.utils", "optim"])
 def test_arguments_and_defaults_are_pytorchs(space):
     ours, theirs = (eval(f"{library}.{space}") for library in ("nf", "torch"))
@@ -73,8 +79,8 @@ def test_arguments_and_defaults_are_pytorchs(space):
             p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in (*mine.values(), *wanted.values())
         ):
             continue
-        public = [(key, p.default) for key, p in wanted.items() if key not in RETIRED]
-        if [(key, p.default) for key, p in mine.items()][: len(public)] != public:
+        public = [(key, default(p)) for key, p in wanted.items() if key not in RETIRED]
+        if [(key, default(p)) for key, p in mine.items()][: len(public)] != public:
             differences.append((name, list(mine), list(wanted)))
     assert differences == []
 

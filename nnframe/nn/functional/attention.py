@@ -1,0 +1,100 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+
+from nnframe.core import dtypes
+from nnframe.core.device import Device
+from nnframe.core.dispatch import not_a_tensor
+from nnframe.core.dtypes import DType
+from nnframe.core.tensor import Tensor
+from nnframe.errors import DTypeError, ShapeError
+from nnframe.nn.functional.dropping import dropout
+from nnframe.ops.binary import where
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.creation import iota
+from nnframe.ops.elementwise import broadcast_shape
+
+
+def future(queries: int, keys: int, device: Device) -> Tensor:
+    """True where a key comes after the query."""
+    return iota(keys, device) > iota(queries, device).unsqueeze(1)
+
+
+def as_bias(op: str, mask: Tensor, dtype: DType, hidden: bool = True) -> Tensor:
+    """A mask as a term for the scores. In a bool mask, the value `hidden` becomes -inf."""
+    if mask.dtype is dtypes.bool_:
+        return where(mask == hidden, -math.inf, 0.0).to(dtype)
+    if not mask.is_floating_point():
+        raise DTypeError(
+            f"{op}: a mask must be bool or floating-point, not {mask.dtype.name}. Call .bool()."
+        )
+    return mask.to(dtype)
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, p: float, scale: float | None
+) -> tuple[Tensor, Tensor]:
+    """The result, and the weights in float32 at least. A query that may see no key gets zeros."""
+    wide = query.dtype.compute
+    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
+    scores = (query.to(wide) * scale) @ key.to(wide).mT
+    if bias is None:
+        weights = scores.softmax(-1)
+    else:
+        blind = (bias == -math.inf).all(-1, True)
+        weights = where(blind, 0, (scores + where(blind, 0, bias)).softmax(-1))
+    weights = dropout(weights, p)
+    return (weights @ value.to(wide)).to(query.dtype), weights
+
+
+def _for_each_head(op: str, x: Tensor, query: Tensor) -> Tensor:
+    """Keys or values, each repeated for the group of query heads that shares it."""
+    if min(x.ndim, query.ndim) < 3 or query.shape[-3] % x.shape[-3]:
+        raise ShapeError(
+            f"{op}: with enable_gqa, the heads (dim -3) of the keys and values {tuple(x.shape)} "
+            f"must divide those of the query {tuple(query.shape)}."
+        )
+    group = query.shape[-3] // x.shape[-3]
+    return x.unsqueeze(-3).expand(*x.shape[:-2], group, -1, -1).flatten(-4, -3)
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """A bool mask is True where a query may look; any other is added to the scores."""
+    op = "scaled_dot_product_attention"
+    if not all(isinstance(x, Tensor) for x in (query, key, value)):
+        raise not_a_tensor(op, query, key, value)
+    same_dtype(op, query=query._spec, key=key._spec, value=value._spec)
+    q, k, v = (tuple(x.shape) for x in (query, key, value))
+    if min(map(len, (q, k, v))) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
+        raise ShapeError(
+            f"{op}: expected a query (..., L, E), a key (..., S, E) and a value (..., S, V), "
+            f"but got {q}, {k} and {v}."
+        )
+    if enable_gqa:
+        key, value = _for_each_head(op, key, query), _for_each_head(op, value, query)
+    bias, wide = None, query.dtype.compute
+    if attn_mask is not None:
+        scores = (*broadcast_shape(op, query.shape[:-2], key.shape[:-2]), q[-2], k[-2])
+        pairs = zip(reversed(attn_mask.shape), reversed(scores))
+        if attn_mask.ndim > len(scores) or any(n not in (1, size) for n, size in pairs):
+            raise ShapeError(
+                f"{op}: the mask {tuple(attn_mask.shape)} does not broadcast to the scores "
+                f"{scores}. Give it a dim of size 1 wherever it is shared."
+            )
+        bias = as_bias(op, attn_mask, wide, hidden=False)
+    if is_causal:
+        causal = as_bias(op, future(q[-2], k[-2], query.device), wide)
+        bias = causal if bias is None else bias + causal
+    return attend(query, key, value, bias, dropout_p, scale)[0]

@@ -39,6 +39,13 @@ LAYERS = [
         (3, 5, 5),
     ),
     (lambda nn: nn.TransformerEncoderLayer(4, 2, 6, 0.0, nn.PReLU(), bias=False), (3, 2, 4)),
+    (lambda nn: nn.Conv3d(2, 4, (2, 3, 1), 2, 1, padding_mode="replicate"), (2, 3, 4, 3)),
+    (lambda nn: nn.ConvTranspose1d(4, 6, 3, 2, 1, 1, groups=2), (4, 5)),
+    (lambda nn: nn.ConvTranspose2d(3, 2, 4, 2, 1), (2, 3, 3, 4)),
+    (lambda nn: nn.ConvTranspose3d(2, 3, 2, 2, bias=False, dilation=2), (2, 2, 3, 2)),
+    (lambda nn: nn.Sequential(nn.GroupNorm(2, 4), nn.RMSNorm(5), nn.InstanceNorm1d(4)), (2, 4, 5)),
+    (lambda nn: nn.InstanceNorm2d(3, affine=True, track_running_stats=True), (2, 3, 4, 5)),
+    (lambda nn: nn.InstanceNorm3d(2, momentum=0.5, track_running_stats=True), (2, 3, 2, 2)),
 ]
 RETIRED = ("_stacklevel", "min_value", "max_value")  # private or deprecated in PyTorch
 
@@ -66,7 +73,9 @@ def default(parameter):
     return getattr(parameter.default, "__name__", parameter.default)
 
 
-@pytest.mark.parametrize("space", ["nn", "nn.functional", "nn.init", "nn.utils", "optim"])
+@pytest.mark.parametrize(
+    "space", ["nn", "nn.functional", "nn.grad", "nn.init", "nn.utils", "optim"]
+)
 def test_arguments_and_defaults_are_pytorchs(space):
     ours, theirs = (eval(f"{library}.{space}") for library in ("nf", "torch"))
     differences = []
@@ -90,6 +99,13 @@ def test_same_padding_with_a_stride(device):
     padded = nn.functional.pad(x, (1, 1, 0, 1))
     assert conv(x).shape == (1, 1, 3, 4)
     assert nf.allclose(conv(x), nn.functional.conv2d(padded, conv.weight, conv.bias, 2), atol=1e-6)
+
+
+def test_output_size_chooses_the_output_padding(device):
+    layer, x = nn.ConvTranspose2d(1, 1, 3, 2, 1, device=device), nf.ones(1, 1, 3, 3, device=device)
+    assert layer(x, output_size=(1, 1, 6, 5)).shape == (1, 1, 6, 5)
+    with pytest.raises(ValueError, match=r"between \(5, 5\) and \(6, 6\)"):
+        layer(x, output_size=(7, 5))
 
 
 def test_embedding_options(device):

@@ -19,11 +19,13 @@ from nnframe.ops.views import ints
 
 
 class Affine(Module):
-    """A weight whose first axis is the outputs, and perhaps a bias for each."""
+    """A weight, and perhaps a bias for each of the outputs."""
 
-    def __init__(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: Any) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], outputs: int, bias: bool, device: Any, dtype: Any
+    ) -> None:
         self.weight = Parameter(empty(ints(type(self).__name__, shape), device=device, dtype=dtype))
-        self.bias = Parameter(self.weight.new_empty(shape[0])) if bias else None
+        self.bias = Parameter(self.weight.new_empty(outputs)) if bias else None
         self._arrange()
         self.reset_parameters()
 
@@ -46,7 +48,7 @@ class Linear(Affine):
         dtype: Any = None,
     ) -> None:
         self.in_features, self.out_features = in_features, out_features
-        super().__init__((out_features, in_features), bias, device, dtype)
+        super().__init__((out_features, in_features), out_features, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)

@@ -7,17 +7,34 @@ from typing import Any
 
 from nnframe.core import dtypes
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ShapeError
+from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn import init
+from nnframe.nn.functional.batches import as_batch, like_input
+from nnframe.nn.functional.normalization import group_norm, instance_norm, layer_norm, rms_norm
 from nnframe.nn.module import Module
 from nnframe.nn.parameter import Parameter
+from nnframe.ops.checks import Sizes
 from nnframe.ops.creation import ones, zeros
-from nnframe.ops.norm import batch_norm, layer_norm
+from nnframe.ops.norm import batch_norm
 from nnframe.ops.views import ints
 
 
-class _BatchNorm(Module):
-    _shapes: dict[int, str]  # of the input, by its number of dims
+class _Norm(Module):
+    """A layer that may scale and shift its result. At first it does neither."""
+
+    def __init__(self, shape: Sizes, weight: bool, bias: bool, device: Any, dtype: Any) -> None:
+        where = {"device": device, "dtype": dtype}
+        self.weight = Parameter(ones(shape, **where)) if weight else None
+        self.bias = Parameter(zeros(shape, **where)) if weight and bias else None
+
+    def reset_parameters(self) -> None:
+        for name, parameter in self.named_parameters(recurse=False):
+            init.constant_(parameter, name == "weight")
+
+
+class _RunningNorm(_Norm):
+    """One that may also keep the mean and the variance of each channel."""
+
     running_mean: Tensor | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
@@ -36,9 +53,8 @@ class _BatchNorm(Module):
     ) -> None:
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
+        super().__init__(num_features, affine, bias, device, dtype)
         where = {"device": device, "dtype": dtype}
-        self.weight = Parameter(ones(num_features, **where)) if affine else None
-        self.bias = Parameter(zeros(num_features, **where)) if affine and bias else None
         statistics = {
             "running_mean": zeros(num_features, **where),
             "running_var": ones(num_features, **where),
@@ -53,8 +69,17 @@ class _BatchNorm(Module):
 
     def reset_parameters(self) -> None:
         self.reset_running_stats()
-        for name, parameter in self.named_parameters(recurse=False):
-            init.constant_(parameter, name == "weight")
+        super().reset_parameters()
+
+    def extra_repr(self) -> str:
+        names = ("eps", "momentum", "affine", "track_running_stats")
+        return ", ".join(
+            [str(self.num_features), *(f"{name}={getattr(self, name)}" for name in names)]
+        )
+
+
+class _BatchNorm(_RunningNorm):
+    _shapes: dict[int, str]  # of the input, by its number of dims
 
     def forward(self, input: Tensor) -> Tensor:
         if isinstance(input, Tensor) and input.ndim not in self._shapes:
@@ -76,12 +101,6 @@ class _BatchNorm(Module):
             count.add_(1)
         return result
 
-    def extra_repr(self) -> str:
-        names = ("eps", "momentum", "affine", "track_running_stats")
-        return ", ".join(
-            [str(self.num_features), *(f"{name}={getattr(self, name)}" for name in names)]
-        )
-
 
 class BatchNorm1d(_BatchNorm):
     _shapes = {2: "(N, C)", 3: "(N, C, L)"}
@@ -95,7 +114,73 @@ class BatchNorm3d(_BatchNorm):
     _shapes = {5: "(N, C, D, H, W)"}
 
 
-class LayerNorm(Module):
+class _InstanceNorm(_RunningNorm):
+    _spatial: int
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        options = eps, momentum, affine, track_running_stats
+        super().__init__(num_features, *options, device, dtype, bias=bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        x = as_batch(type(self).__name__, input, self._spatial)
+        vectors = self.running_mean, self.running_var, self.weight, self.bias
+        use_input = self.training or not self.track_running_stats
+        return like_input(
+            instance_norm(x, *vectors, use_input, self.momentum or 0, self.eps), input
+        )
+
+
+class InstanceNorm1d(_InstanceNorm):
+    _spatial = 1
+
+
+class InstanceNorm2d(_InstanceNorm):
+    _spatial = 2
+
+
+class InstanceNorm3d(_InstanceNorm):
+    _spatial = 3
+
+
+class GroupNorm(_Norm):
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        if num_groups < 1 or num_channels % num_groups:
+            raise ArgumentError(
+                f"GroupNorm: num_groups={num_groups} must divide num_channels={num_channels}."
+            )
+        self.num_groups, self.num_channels = num_groups, num_channels
+        self.eps, self.affine = eps, affine
+        super().__init__(num_channels, affine, bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_groups}, {self.num_channels}, eps={self.eps}, affine={self.affine}"
+
+
+class LayerNorm(_Norm):
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -107,16 +192,32 @@ class LayerNorm(Module):
     ) -> None:
         self.normalized_shape = shape = ints("LayerNorm", (normalized_shape,))
         self.eps, self.elementwise_affine = eps, elementwise_affine
-        where = {"device": device, "dtype": dtype}
-        self.weight = Parameter(ones(shape, **where)) if elementwise_affine else None
-        self.bias = Parameter(zeros(shape, **where)) if elementwise_affine and bias else None
-
-    def reset_parameters(self) -> None:
-        for name, parameter in self.named_parameters(recurse=False):
-            init.constant_(parameter, name == "weight")
+        super().__init__(shape, elementwise_affine, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
+        )
+
+
+class RMSNorm(_Norm):
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        self.normalized_shape = shape = ints("RMSNorm", (normalized_shape,))
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        super().__init__(shape, elementwise_affine, False, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return rms_norm(input, self.normalized_shape, self.weight, self.eps)
 
     def extra_repr(self) -> str:
         return (

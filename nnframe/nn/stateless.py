@@ -26,7 +26,7 @@ class Stateless(Module):
     def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
         if function is not None:
             cls._function = staticmethod(function)
-        if cls.__module__ == __name__:  # users' subclasses stay ordinary classes
+        if cls.__module__.startswith("nnframe."):  # users' subclasses stay ordinary classes
             declared: Any = dataclass(eq=False, repr=False)(cls)
             cls._options = tuple(field.name for field in fields(declared))
 
@@ -36,7 +36,11 @@ class Stateless(Module):
             raise DTypeError(f"{name} takes options, not tensors. Make it first: {name}()(x).")
 
     def forward(self, input: Tensor) -> Any:
-        return type(self)._function(input, **{name: getattr(self, name) for name in self._options})
+        return self._call(input)
+
+    def _call(self, *inputs: Tensor) -> Any:
+        options = {name: getattr(self, name) for name in self._options}
+        return type(self)._function(*inputs, **options)
 
     def extra_repr(self) -> str:
         changed = (
@@ -152,6 +156,22 @@ class Unflatten(Stateless):
 
     def forward(self, input: Tensor) -> Tensor:
         return views.unflatten(input, self.dim, self.unflattened_size)
+
+
+class _Pairwise(Stateless):
+    def forward(self, x1: Tensor, x2: Tensor) -> Any:  # type: ignore[override]
+        return self._call(x1, x2)
+
+
+class CosineSimilarity(_Pairwise, function=F.cosine_similarity):
+    dim: int = 1
+    eps: float = 1e-8
+
+
+class PairwiseDistance(_Pairwise, function=F.pairwise_distance):
+    p: float = 2.0
+    eps: float = 1e-6
+    keepdim: bool = False
 
 
 class _Dropout(Stateless):

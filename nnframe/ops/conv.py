@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -14,18 +13,6 @@ from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints, Spec, channels_last
 from nnframe.core.storage import Array
-from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.checks import (
-    Sizes,
-    as_images,
-    expect_dims,
-    from_images,
-    hashable,
-    per_axis,
-    same_dtype,
-)
-from nnframe.ops.join import pad
 
 
 class Conv(NamedTuple):
@@ -36,28 +23,8 @@ class Conv(NamedTuple):
 
 
 def _shapes(conv: Conv, x: Spec, w: Spec, bias: Spec | None = None) -> Spec:
-    same_dtype("conv", input=x, weight=w, bias=bias)
-    both = f"(input {tuple(x.shape)}, weight {tuple(w.shape)})"
-    if x.shape[1] != w.shape[1] * conv.groups:
-        raise ShapeError(
-            f"conv: the input has {x.shape[1]} channels but the weight expects "
-            f"{w.shape[1] * conv.groups} {both}. Pass in_channels={x.shape[1]}, "
-            "or permute the input if its channels are not in dim 1."
-        )
-    if w.shape[0] % conv.groups or not w.numel:
-        raise ShapeError(
-            f"conv: the weight's filters do not fill {conv.groups} groups evenly {both}."
-        )
-    if bias and bias.shape != w.shape[:1]:
-        raise ShapeError(f"conv: the bias must be ({w.shape[0]},), not {tuple(bias.shape)} {both}.")
-    padded = [n + 2 * p for n, p in zip(x.shape[2:], conv.padding)]
-    reach = [d * (k - 1) + 1 for k, d in zip(w.shape[2:], conv.dilation)]
-    if 0 in x.shape[2:] or any(k > n for k, n in zip(reach, padded)):
-        raise ShapeError(
-            f"conv: the kernel spans {tuple(reach)} but the padded input only {tuple(padded)} "
-            f"{both}. Use more padding, a smaller kernel or a larger input."
-        )
-    sizes = [(n - k) // s + 1 for n, k, s in zip(padded, reach, conv.stride)]
+    axes = zip(x.shape[2:], w.shape[2:], conv.stride, conv.padding, conv.dilation)
+    sizes = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
     return x.new((x.shape[0], w.shape[0], *sizes), order=channels_last)
 
 
@@ -143,72 +110,3 @@ CONV_WEIGHT_GRAD: Op = Op(
         None,
     ),
 )
-
-
-def same_padding(sizes: Ints, kernel: Ints, stride: Ints, dilation: Ints) -> list[int]:
-    """The widths, as `pad` takes them, that give outputs of ceil(size / stride)."""
-    axes = zip(sizes, kernel, stride, dilation)
-    totals = [max((-(-n // s) - 1) * s + d * (k - 1) + 1 - n, 0) for n, k, s, d in axes]
-    return [width for total in reversed(totals) for width in (total // 2, total - total // 2)]
-
-
-@lru_cache(maxsize=1 << 10)
-def _settings(spatial: int, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int) -> Conv:
-    op, extra = f"conv{spatial}d", 2 - spatial
-    return Conv(
-        (1,) * extra + per_axis(op, "stride", stride, spatial),
-        (0,) * extra + per_axis(op, "padding", padding, spatial, least=0),
-        (1,) * extra + per_axis(op, "dilation", dilation, spatial),
-        per_axis(op, "groups", groups, 1)[0],
-    )
-
-
-def convolve(
-    spatial: int,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Sizes,
-    padding: Sizes | str,
-    dilation: Sizes,
-    groups: int,
-) -> Tensor:
-    op = f"conv{spatial}d"
-    expect_dims(op, spatial + 2, weight=weight)
-    x, w = as_images(op, input, spatial), as_images(op, weight, spatial)
-    if isinstance(padding, str) and padding not in ("same", "valid"):
-        raise ArgumentError(f'{op}: padding must be integers, "same" or "valid", not {padding!r}.')
-    sizes = (stride, 0 if isinstance(padding, str) else padding, dilation)
-    conv = _settings(spatial, *hashable(*sizes), groups)
-    if padding == "same":
-        left, right, top, bottom = same_padding(
-            x.shape[2:], w.shape[2:], conv.stride, conv.dilation
-        )
-        conv = conv._replace(padding=(top, left))
-        if (left, top) != (right, bottom):
-            x = pad(x, (0, right - left, 0, bottom - top))
-    return from_images(apply(CONV, (x, w) if bias is None else (x, w, bias), conv), input, spatial)
-
-
-def conv1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    return convolve(1, input, weight, bias, stride, padding, dilation, groups)
-
-
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    return convolve(2, input, weight, bias, stride, padding, dilation, groups)

@@ -1,4 +1,4 @@
-"""Batch and layer normalisation."""
+"""Batch normalisation."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.copy import assign
 from nnframe.ops.pointwise import pointwise
-from nnframe.ops.views import ints
 from nnframe.recorder.recorded import Recorded
 
 
@@ -53,7 +52,7 @@ def _normalize(
 
 
 @Recorded
-def _track(
+def track(
     running_mean: Tensor,
     running_var: Tensor,
     mean: Tensor,
@@ -65,29 +64,26 @@ def _track(
     assign(running_var, running_var * (1 - momentum) + variance * (momentum * count / (count - 1)))
 
 
-def _check(input: Tensor, training: bool, **vectors: Tensor | None) -> None:
+def check_channels(op: str, input: Tensor, **vectors: Tensor | None) -> None:
+    """The input is (N, C, ...), and each vector has an entry for each channel."""
     if not isinstance(input, Tensor):
-        raise not_a_tensor("batch_norm", input)
+        raise not_a_tensor(op, input)
     shape, dtype = input._spec.shape, input._spec.dtype
     if len(shape) < 2:
-        raise ShapeError(f"batch_norm: expected an input of shape (N, C, ...), not {tuple(shape)}.")
+        raise ShapeError(f"{op}: expected an input of shape (N, C, ...), not {tuple(shape)}.")
     for name, vector in vectors.items():
         if vector is None:
             continue
         if vector._spec.shape != shape[1:2]:
+            argument = "num_channels" if op == "group_norm" else "num_features"
             raise ShapeError(
-                f"batch_norm: the input {tuple(shape)} has {shape[1]} channels but {name} is "
-                f"{tuple(vector.shape)}. Pass num_features={shape[1]}."
+                f"{op}: the input {tuple(shape)} has {shape[1]} channels but {name} is "
+                f"{tuple(vector.shape)}. Pass {argument}={shape[1]}."
             )
         if vector._spec.dtype is not dtype.compute:
-            same_dtype("batch_norm", True, input=input._spec, **{name: vector._spec})
+            same_dtype(op, True, input=input._spec, **{name: vector._spec})
     if not dtype.is_floating_point:
-        same_dtype("batch_norm", input=input._spec)
-    if training and input._spec.numel == shape[1]:
-        raise ShapeError(
-            f"batch_norm: training needs more than 1 value per channel, but the input is "
-            f"{tuple(shape)}. Use a larger batch, drop a last batch of one, or call model.eval()."
-        )
+        same_dtype(op, input=input._spec)
 
 
 def batch_norm(
@@ -100,15 +96,21 @@ def batch_norm(
     momentum: float | Tensor = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    _check(
+    check_channels(
+        "batch_norm",
         input,
-        training,
         running_mean=running_mean,
         running_var=running_var,
         weight=weight,
         bias=bias,
     )
     channels, wide = input.shape[1], input.dtype.compute
+    if training and input._spec.numel == channels:
+        raise ShapeError(
+            f"batch_norm: training needs more than 1 value per channel, but the input is "
+            f"{tuple(input.shape)}. Use a larger batch, drop a last batch of one, or call "
+            "model.eval()."
+        )
     weight = input.new_ones(channels, dtype=wide) if weight is None else weight
     bias = input.new_zeros(channels, dtype=wide) if bias is None else bias
     if not input.numel():
@@ -125,29 +127,5 @@ def batch_norm(
     affine = [x if x._spec.dtype is wide else x.to(wide) for x in (weight, bias)]
     result: list[Tensor] = apply(BATCH_NORM, (input, *affine), eps)
     if running_mean is not None and running_var is not None:
-        _track(running_mean, running_var, result[1], result[2], momentum, input.numel() // channels)
+        track(running_mean, running_var, result[1], result[2], momentum, input.numel() // channels)
     return result[0]
-
-
-def layer_norm(
-    input: Tensor,
-    normalized_shape: int | Sequence[int],
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
-) -> Tensor:
-    if not isinstance(input, Tensor):
-        raise not_a_tensor("layer_norm", input)
-    same_dtype("layer_norm", input=input._spec)
-    shape = ints("layer_norm", (normalized_shape,))
-    found = [input.shape[-len(shape) :], *(x.shape for x in (weight, bias) if x is not None)]
-    if any(each != shape for each in found):
-        raise ShapeError(
-            f"layer_norm: the input's last dims, the weight and the bias must all have the "
-            f"normalized_shape {shape}, but have {', '.join(str(tuple(each)) for each in found)}."
-        )
-    dims, x = tuple(range(-len(shape), 0)), input.to(input.dtype.compute)
-    centered = x - x.mean(dims, True)
-    y = centered * (centered.square().mean(dims, True) + eps).rsqrt()
-    y = y if weight is None else y * weight
-    return (y if bias is None else y + bias).to(input.dtype)

@@ -1,0 +1,39 @@
+"""Lengths of vectors, and the angles and distances between them."""
+
+from __future__ import annotations
+
+from nnframe.core.dispatch import not_a_tensor
+from nnframe.core.dtypes import DType
+from nnframe.core.tensor import Tensor
+from nnframe.errors import refuse
+from nnframe.ops.checks import Sizes
+from nnframe.ops.elementwise import broadcast_shape, floating
+
+
+def widened(op: str, *tensors: Tensor) -> tuple[DType, list[Tensor]]:
+    """The dtype of a result, and the tensors in its compute type, broadcast to one shape."""
+    if not all(isinstance(x, Tensor) for x in tensors):
+        raise not_a_tensor(op, *tensors)
+    dtype = floating(op, [x._spec for x in tensors])
+    shape = broadcast_shape(op, *(x.shape for x in tensors))
+    return dtype, [x.to(dtype.compute).expand(shape) for x in tensors]
+
+
+def normalize(
+    input: Tensor, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12, out: Tensor | None = None
+) -> Tensor:
+    refuse("normalize", out=out is not None)
+    dtype, (x,) = widened("normalize", input)
+    return (x / x.norm(p, dim, True).clamp(min=eps)).to(dtype)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    dtype, (a, b) = widened("cosine_similarity", x1, x2)
+    return (normalize(a, 2, dim, eps) * normalize(b, 2, dim, eps)).sum(dim).to(dtype)
+
+
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    dtype, (a, b) = widened("pairwise_distance", x1, x2)
+    return (a - b + eps).norm(p, -1, keepdim).to(dtype)

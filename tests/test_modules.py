@@ -46,8 +46,24 @@ LAYERS = [
     (lambda nn: nn.Sequential(nn.GroupNorm(2, 4), nn.RMSNorm(5), nn.InstanceNorm1d(4)), (2, 4, 5)),
     (lambda nn: nn.InstanceNorm2d(3, affine=True, track_running_stats=True), (2, 3, 4, 5)),
     (lambda nn: nn.InstanceNorm3d(2, momentum=0.5, track_running_stats=True), (2, 3, 2, 2)),
+    (lambda nn: nn.Sequential(nn.MaxPool3d(2, 1), nn.AvgPool3d(2, 1, 1)), (2, 3, 4, 3)),
+    (lambda nn: nn.Sequential(nn.AdaptiveMaxPool3d(3), nn.AdaptiveAvgPool3d(2)), (2, 3, 4, 5)),
+    (lambda nn: nn.Sequential(nn.Upsample(5, mode="bicubic"), nn.Unfold(2)), (2, 2, 3, 4)),
+    (lambda nn: nn.Sequential(nn.UpsamplingBilinear2d(4), nn.PixelUnshuffle(2)), (1, 2, 3, 3)),
+    (lambda nn: nn.Sequential(nn.UpsamplingNearest2d(None, 2), nn.PixelShuffle(2)), (1, 4, 2, 3)),
+    (lambda nn: nn.Sequential(nn.Fold(3, 2), nn.Threshold(0.1, 2), nn.Softmin(1)), (2, 8, 4)),
+    (lambda nn: nn.Sequential(nn.Hardshrink(), nn.Softshrink(0.2), nn.Tanhshrink()), (9,)),
+    (lambda nn: paddings(nn, "1d", (2, 1)), (2, 3)),
+    (lambda nn: paddings(nn, "2d", (1, 0, 1, 2)), (2, 2, 4, 3)),
+    (lambda nn: paddings(nn, "3d", 1), (1, 2, 3, 2)),
 ]
 RETIRED = ("_stacklevel", "min_value", "max_value")  # private or deprecated in PyTorch
+
+
+def paddings(nn, suffix, widths):
+    kinds = ("Reflection", "Circular", "Replication", "Zero")
+    layers = [getattr(nn, f"{kind}Pad{suffix}")(widths) for kind in kinds]
+    return nn.Sequential(*layers, getattr(nn, f"ConstantPad{suffix}")(widths, 1.5))
 
 
 def first(result):

@@ -9,6 +9,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError, refuse
 from nnframe.nn import init
 from nnframe.nn.functional.activations import prelu
+from nnframe.nn.functional.bilinear import bilinear
 from nnframe.nn.functional.lookup import embedding, padding_row
 from nnframe.nn.module import Module
 from nnframe.nn.parameter import Parameter
@@ -29,8 +30,11 @@ class Affine(Module):
         self._arrange()
         self.reset_parameters()
 
+    def _fan_in(self) -> int:
+        return math.prod(self.weight.shape[1:])
+
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]) or math.inf)
+        bound = 1 / math.sqrt(self._fan_in() or math.inf)
         init.uniform_(self.weight, -bound, bound)
         if self.bias is not None:
             init.uniform_(self.bias, -bound, bound)
@@ -56,6 +60,33 @@ class Linear(Affine):
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{sizes}, bias={self.bias is not None}"
+
+
+class Bilinear(Affine):
+    """Output k is `input1 @ weight[k] @ input2 + bias[k]`."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        shape = out_features, in1_features, in2_features
+        self.out_features, self.in1_features, self.in2_features = shape
+        super().__init__(shape, out_features, bias, device, dtype)
+
+    def _fan_in(self) -> int:
+        return self.in1_features
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        inputs = f"in1_features={self.in1_features}, in2_features={self.in2_features}"
+        return f"{inputs}, out_features={self.out_features}, bias={self.bias is not None}"
 
 
 class Embedding(Module):

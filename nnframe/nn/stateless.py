@@ -142,6 +142,28 @@ class Hardswish(Stateless, function=F.hardswish):
     inplace: bool = False
 
 
+class Threshold(Stateless, function=F.threshold):
+    threshold: float
+    value: float
+    inplace: bool = False
+
+
+class Hardshrink(Stateless, function=F.hardshrink):
+    lambd: float = 0.5
+
+
+class Softshrink(Stateless, function=F.softshrink):
+    lambd: float = 0.5
+
+
+class Tanhshrink(Stateless, function=F.tanhshrink):
+    pass
+
+
+class Softmin(Stateless, function=F.softmin):
+    dim: int | None = None
+
+
 class Softmax(Stateless, function=F.softmax):
     dim: int | None = None
 
@@ -228,11 +250,19 @@ class Dropout2d(_Dropout, function=F.dropout2d):
     pass
 
 
+class Dropout3d(_Dropout, function=F.dropout3d):
+    pass
+
+
 class MaxPool1d(_MaxPool, function=F.max_pool1d):
     pass
 
 
 class MaxPool2d(_MaxPool, function=F.max_pool2d):
+    pass
+
+
+class MaxPool3d(_MaxPool, function=F.max_pool3d):
     pass
 
 
@@ -244,6 +274,10 @@ class AvgPool2d(_AvgPool, function=F.avg_pool2d):
     pass
 
 
+class AvgPool3d(_AvgPool, function=F.avg_pool3d):
+    pass
+
+
 class AdaptiveMaxPool1d(_AdaptiveMaxPool, function=F.adaptive_max_pool1d):
     pass
 
@@ -252,9 +286,17 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPool, function=F.adaptive_max_pool2d):
     pass
 
 
+class AdaptiveMaxPool3d(_AdaptiveMaxPool, function=F.adaptive_max_pool3d):
+    pass
+
+
 class AdaptiveAvgPool1d(_AdaptiveAvgPool, function=F.adaptive_avg_pool1d):
     pass
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool, function=F.adaptive_avg_pool2d):
+    pass
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool, function=F.adaptive_avg_pool3d):
     pass

@@ -5,12 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from nnframe.core.dtypes import DType
 from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops import unary
 from nnframe.ops.binary import where
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.creation import zeros_like
 from nnframe.ops.pointwise import pointwise
+from nnframe.ops.random import draw
 
 
 def _run(
@@ -87,6 +91,21 @@ def _hardsigmoid(x: Tensor) -> Tensor:
 @pointwise
 def _hardswish(x: Tensor) -> Tensor:
     return x * (_between(x, -3, 3) + 3) / 6
+
+
+@pointwise
+def _threshold(x: Tensor, threshold: float, value: float) -> Tensor:
+    return where(x <= threshold, value, x)
+
+
+@pointwise
+def _shrink(x: Tensor, width: float, shift: float) -> Tensor:
+    return where(x.abs() <= width, 0, where(x > 0, x - shift, x + shift))
+
+
+@pointwise
+def _tanhshrink(x: Tensor) -> Tensor:
+    return x - x.tanh()
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -171,3 +190,37 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
         raise ShapeError(f"glu: dim {dim} of {tuple(input.shape)} must have an even size.")
     values, gates = input.chunk(2, dim)
     return values * gates.sigmoid()
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    return _run(_threshold, inplace, input, threshold, value)
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    return _shrink(input, lambd, 0)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    if lambd < 0:
+        raise ArgumentError(f"softshrink: lambd must be at least 0, not {lambd}.")
+    return _shrink(input, lambd, lambd)
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    return _tanhshrink(input)
+
+
+def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    return (-input).softmax(dim, dtype)
+
+
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """A relaxed sample of the classes. A `hard` one is one-hot, with the relaxed one's gradient."""
+    same_dtype("gumbel_softmax", logits=logits._spec)
+    uniform = draw(logits).clamp(min=2**-25)  # half a step, as 0 has no logarithm
+    soft = ((logits.to(logits.dtype.compute) - (-uniform.log()).log()) / tau).softmax(dim)
+    if hard:
+        soft = zeros_like(soft).scatter(dim, soft.argmax(dim, True), 1) + (soft - soft.detach())
+    return soft.to(logits.dtype)

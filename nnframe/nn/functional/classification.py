@@ -27,7 +27,7 @@ def _rows(scores: Tensor) -> Tensor:
     return as_shape(last, (math.prod(last.shape[:-1]), last.shape[-1]))
 
 
-def _check(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -> None:
+def check_scores(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -> None:
     if not isinstance(input, Tensor) or not isinstance(target, Tensor):
         raise not_a_tensor(op, input, target)
     if not input.is_floating_point():
@@ -44,7 +44,7 @@ def _check(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -> Non
         )
 
 
-def _labels(op: str, input: Tensor, target: Tensor) -> Tensor:
+def class_labels(op: str, input: Tensor, target: Tensor) -> Tensor:
     if target.dtype.kind is not dtypes.Kind.INT:
         raise DTypeError(
             f"{op}: class labels must be integers, but the target {tuple(target.shape)} is "
@@ -97,9 +97,9 @@ def nll_loss(
 ) -> Tensor:
     op = "nll_loss"
     criterion = Criterion(ignore_index, reduction_of(size_average, reduce, reduction))
-    _check(op, input, target, weight)
+    check_scores(op, input, target, weight)
     scores = _rows(input).to(input.dtype.compute)
-    loss = _from_log_probabilities(op, scores, _labels(op, input, target), weight, criterion)
+    loss = _from_log_probabilities(op, scores, class_labels(op, input, target), weight, criterion)
     return (as_shape(loss, _positions(input)) if loss.ndim else loss).to(input.dtype)
 
 
@@ -116,7 +116,7 @@ def cross_entropy(
     """Targets are labels, or probabilities in the input's shape. With all ignored, it is 0."""
     op = "cross_entropy"
     criterion = Criterion(ignore_index, reduction_of(size_average, reduce, reduction))
-    _check(op, input, target, weight)
+    check_scores(op, input, target, weight)
     if not 0 <= label_smoothing <= 1:
         raise ArgumentError(
             f"{op}: label_smoothing must be between 0 and 1, not {label_smoothing}."
@@ -126,9 +126,9 @@ def cross_entropy(
         losses = _soft(logits.log_softmax(1, wide), _rows(target), weight, label_smoothing)
         loss = reduced(losses, criterion.reduction).to(input.dtype)
     elif weight is None and not label_smoothing:
-        loss = apply(CROSS_ENTROPY, (logits, _labels(op, input, target)), criterion)[0]
+        loss = apply(CROSS_ENTROPY, (logits, class_labels(op, input, target)), criterion)[0]
     else:
-        scores, labels = logits.log_softmax(1, wide), _labels(op, input, target)
+        scores, labels = logits.log_softmax(1, wide), class_labels(op, input, target)
         loss = _from_log_probabilities(op, scores, labels, weight, criterion, label_smoothing).to(
             input.dtype
         )

@@ -9,7 +9,7 @@ from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.functional.activations import stable_logsigmoid
-from nnframe.ops.binary import sub
+from nnframe.ops.binary import sub, where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.elementwise import result_spec
 from nnframe.ops.pointwise import pointwise
@@ -33,7 +33,7 @@ def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Ten
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
 
 
-def _check(op: str, input: Tensor, target: Tensor) -> None:
+def check_pair(op: str, input: Tensor, target: Tensor) -> None:
     if not isinstance(input, Tensor) or not isinstance(target, Tensor):
         raise not_a_tensor(op, input, target)
     same_dtype(op, input=input._spec)
@@ -58,7 +58,7 @@ def mse_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    _check("mse_loss", input, target)
+    check_pair("mse_loss", input, target)
     return _regression(
         (input - target).square(), reduction_of(size_average, reduce, reduction), weight
     )
@@ -72,7 +72,7 @@ def l1_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    _check("l1_loss", input, target)
+    check_pair("l1_loss", input, target)
     return _regression(
         (input - target).abs(), reduction_of(size_average, reduce, reduction), weight
     )
@@ -118,7 +118,7 @@ def binary_cross_entropy(
     reduction: str = "mean",
 ) -> Tensor:
     """Values outside [0, 1] raise in eager mode on the CPU. Elsewhere, looking would stall."""
-    _check("binary_cross_entropy", input, target)
+    check_pair("binary_cross_entropy", input, target)
     if input.device is CPU and mode.recorder is None:
         _expect_probabilities("input", input, "For logits, use binary_cross_entropy_with_logits.")
         _expect_probabilities("target", target, "Scale it, as by dividing pixels by 255.")
@@ -140,7 +140,41 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    _check("binary_cross_entropy_with_logits", input, target)
+    check_pair("binary_cross_entropy_with_logits", input, target)
     positive = 1 if pos_weight is None else pos_weight.to(input).expand(input.shape)
     losses = _binary_entropy_of_logits(input, target, positive)
     return reduced(losses, reduction_of(size_average, reduce, reduction), weight)
+
+
+@pointwise
+def _huber(x: Tensor, target: Tensor, delta: float, scale: float) -> Tensor:
+    error = x - target
+    return scale * where(error.abs() < delta, error.square() / 2, delta * (error.abs() - delta / 2))
+
+
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    check_pair("huber_loss", input, target)
+    if delta <= 0:
+        raise ArgumentError(f"huber_loss: delta must be above 0, not {delta}.")
+    return reduced(_huber(input, target, delta, 1), reduction_of(None, None, reduction), weight)
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    check_pair("smooth_l1_loss", input, target)
+    if beta < 0:
+        raise ArgumentError(f"smooth_l1_loss: beta must be at least 0, not {beta}.")
+    losses = _huber(input, target, beta, 1 / beta) if beta else (input - target).abs()
+    return reduced(losses, reduction_of(size_average, reduce, reduction))

@@ -1,4 +1,7 @@
-"""Max, average and adaptive pooling of signals and images."""
+"""Max, average and adaptive pooling of signals, images and volumes.
+
+The ops pool images. A volume has its planes pooled, and then its depth.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +13,16 @@ from nnframe.core.dispatch import apply
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.checks import Sizes, as_images, from_images, hashable, per_axis
+from nnframe.nn.functional.batches import as_batch, like_input
+from nnframe.ops.checks import Sizes, hashable, per_axis, same_dtype
 from nnframe.ops.pool import MAX_POOL, SUM_POOL, Axis, Window
 
+Axes = tuple[Axis, ...]
 OutputSize = int | Sequence[int | None]
 
 
 @lru_cache(maxsize=1 << 10)
-def _regular(op: str, sizes: Ints, ceil_mode: bool, *arguments: Any) -> Window:
+def _regular(op: str, sizes: Ints, ceil_mode: bool, *arguments: Any) -> Axes:
     kernel, stride, padding, dilation = arguments
     named = {"kernel_size": kernel, "stride": kernel if stride in (None, ()) else stride}
     named |= {"padding": padding, "dilation": dilation}
@@ -38,10 +43,10 @@ def _regular(op: str, sizes: Ints, ceil_mode: bool, *arguments: Any) -> Window:
                 "Use fewer pooling stages, a smaller kernel or a larger input."
             )
         axes.append(Axis(size, out, k, s, p, d))
-    return Window(*[Axis(1, 1, 1), *axes][-2:])
+    return tuple(axes)
 
 
-def _adaptive(op: str, sizes: Ints, output_size: OutputSize) -> Window:
+def _adaptive(op: str, sizes: Ints, output_size: OutputSize) -> Axes:
     given = output_size if isinstance(output_size, Sequence) else [output_size] * len(sizes)
     if len(given) != len(sizes) or 0 in sizes:
         raise ShapeError(
@@ -49,16 +54,37 @@ def _adaptive(op: str, sizes: Ints, output_size: OutputSize) -> Window:
         )
     wanted = [size if out is None else out for size, out in zip(sizes, given)]
     outs = per_axis(op, "output_size", wanted, len(sizes), least=0)
-    return Window(*[Axis(1, 1), *map(Axis, sizes, outs)][-2:])
+    return tuple(map(Axis, sizes, outs))
 
 
-def _maximum(x: Tensor, window: Window, input: Tensor, spatial: int, return_indices: bool) -> Any:
-    y, index = apply(MAX_POOL, (x,), window)
-    result = from_images(y, input, spatial)
-    return (result, from_images(index.long(), input, spatial)) if return_indices else result
+def _along_depth(planes: Tensor, x: Tensor, depth: Axis) -> tuple[Tensor, Window]:
+    """The pooled planes of `x` as images with one row for each, and the window that is left."""
+    area = planes.shape[2] * planes.shape[3]
+    return planes.reshape(*x.shape[:3], area), Window(depth, Axis(area, area, 1))
 
 
-def _average(x: Tensor, window: Window, count_padding: bool, divisor: int | None = None) -> Tensor:
+def _maximum(x: Tensor, axes: Axes) -> Sequence[Tensor]:
+    """The maxima of a batch, and their places in its flattened channels."""
+    if len(axes) == 2:
+        both: Sequence[Tensor] = apply(MAX_POOL, (x,), Window(*axes))
+        return both
+    if len(axes) == 1:
+        return [y.squeeze(2) for y in _maximum(x.unsqueeze(2), (Axis(1, 1, 1), *axes))]
+    planes, within = _maximum(x.flatten(1, 2), axes[1:])
+    rows, window = _along_depth(planes, x, axes[0])
+    y, place = _maximum(rows, window)
+    depth = place.long().clamp(min=0) // window.width.size
+    index = depth * (x.shape[3] * x.shape[4]) + within.reshape(rows.shape).gather(2, depth)
+    return [each.unflatten(3, planes.shape[2:]) for each in (y, index)]
+
+
+def _max_result(x: Tensor, axes: Axes, input: Tensor, return_indices: bool) -> Any:
+    y, index = _maximum(x, axes)
+    result = like_input(y, input)
+    return (result, like_input(index.long(), input)) if return_indices else result
+
+
+def _image_average(x: Tensor, window: Window, count_padding: bool, divisor: int | None) -> Tensor:
     def counts(axis: Axis) -> list[int]:
         margin = axis.padding if count_padding else 0
         spans = map(axis.span, range(axis.out))
@@ -75,6 +101,17 @@ def _average(x: Tensor, window: Window, count_padding: bool, divisor: int | None
     return (sums / areas.view(sums.shape[2:])).to(x.dtype)
 
 
+def _average(x: Tensor, axes: Axes, count_padding: bool, divisor: int | None = None) -> Tensor:
+    if len(axes) == 2:
+        return _image_average(x, Window(*axes), count_padding, divisor)
+    if len(axes) == 1:
+        return _average(x.unsqueeze(2), (Axis(1, 1, 1), *axes), count_padding, divisor).squeeze(2)
+    same_dtype("pool", input=x._spec)
+    planes = _average(x.to(x.dtype.compute).flatten(1, 2), axes[1:], count_padding, divisor)
+    y = _average(*_along_depth(planes, x, axes[0]), count_padding, 1 if divisor else None)
+    return y.unflatten(3, planes.shape[2:]).to(x.dtype)
+
+
 def _max_pool(spatial: int) -> Callable[..., Any]:
     op = f"max_pool{spatial}d"
 
@@ -87,11 +124,11 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        x = as_images(op, input, spatial)
-        window = _regular(
-            op, x.shape[-spatial:], ceil_mode, *hashable(kernel_size, stride, padding, dilation)
+        x = as_batch(op, input, spatial)
+        axes = _regular(
+            op, x.shape[2:], ceil_mode, *hashable(kernel_size, stride, padding, dilation)
         )
-        return _maximum(x, window, input, spatial, return_indices)
+        return _max_result(x, axes, input, return_indices)
 
     return max_pool
 
@@ -110,11 +147,9 @@ def _avg_pool(spatial: int) -> Callable[..., Tensor]:
     ) -> Tensor:
         if divisor_override == 0:
             raise ArgumentError(f"{op}: divisor_override must not be 0.")
-        x = as_images(op, input, spatial)
-        window = _regular(
-            op, x.shape[-spatial:], ceil_mode, *hashable(kernel_size, stride, padding, 1)
-        )
-        return from_images(_average(x, window, count_include_pad, divisor_override), input, spatial)
+        x = as_batch(op, input, spatial)
+        axes = _regular(op, x.shape[2:], ceil_mode, *hashable(kernel_size, stride, padding, 1))
+        return like_input(_average(x, axes, count_include_pad, divisor_override), input)
 
     return avg_pool
 
@@ -125,10 +160,8 @@ def _adaptive_max_pool(spatial: int) -> Callable[..., Any]:
     def adaptive_max_pool(
         input: Tensor, output_size: OutputSize, return_indices: bool = False
     ) -> Any:
-        x = as_images(op, input, spatial)
-        return _maximum(
-            x, _adaptive(op, x.shape[-spatial:], output_size), input, spatial, return_indices
-        )
+        x = as_batch(op, input, spatial)
+        return _max_result(x, _adaptive(op, x.shape[2:], output_size), input, return_indices)
 
     return adaptive_max_pool
 
@@ -137,14 +170,14 @@ def _adaptive_avg_pool(spatial: int) -> Callable[..., Tensor]:
     op = f"adaptive_avg_pool{spatial}d"
 
     def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
-        x = as_images(op, input, spatial)
-        window = _adaptive(op, x.shape[-spatial:], output_size)
-        return from_images(_average(x, window, count_padding=False), input, spatial)
+        x = as_batch(op, input, spatial)
+        axes = _adaptive(op, x.shape[2:], output_size)
+        return like_input(_average(x, axes, count_padding=False), input)
 
     return adaptive_avg_pool
 
 
-max_pool1d, max_pool2d = map(_max_pool, (1, 2))
-avg_pool1d, avg_pool2d = map(_avg_pool, (1, 2))
-adaptive_max_pool1d, adaptive_max_pool2d = map(_adaptive_max_pool, (1, 2))
-adaptive_avg_pool1d, adaptive_avg_pool2d = map(_adaptive_avg_pool, (1, 2))
+max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))

@@ -1,0 +1,121 @@
+"""Connectionist temporal classification (Graves et al., 2006), by its forward recursion.
+
+A target of S labels has 2S + 1 states: its labels, with a blank before, between and after them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from nnframe.core.dispatch import not_a_tensor
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, ShapeError
+from nnframe.nn.functional.losses import reduced, reduction_of
+from nnframe.ops.binary import where
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.creation import iota
+from nnframe.ops.gather import Lookup, as_index, take
+from nnframe.ops.interop import as_tensor
+from nnframe.ops.join import pad, stack
+from nnframe.ops.pointwise import pointwise
+
+Lengths = Tensor | Sequence[int]
+_OP = "ctc_loss"
+_NEVER = -1e30  # stands for log 0, as -inf would make the gradients NaN
+
+
+def _log_sum(*terms: Tensor) -> Tensor:
+    top = reduce(Tensor.maximum, terms).detach()
+    return top + reduce(Tensor.add, [(term - top).exp() for term in terms]).log()
+
+
+@pointwise
+def _ctc_step(stay: Tensor, step: Tensor, skip: Tensor, barrier: Tensor, score: Tensor) -> Tensor:
+    return _log_sum(stay, step, skip + barrier) + score
+
+
+def _lengths(name: str, given: Lengths, most: int, scores: Tensor) -> Tensor:
+    """A length for each row, on the scores' device. A lookup checks that each is in range."""
+    lengths = as_index(_OP, as_tensor(given, device=scores.device)).flatten()
+    if len(lengths) != scores.shape[1]:
+        raise ShapeError(
+            f"{_OP}: the batch, dim 1 of log_probs, has {scores.shape[1]} rows, but {name} has "
+            f"{len(lengths)}. Time comes first: transpose a batch-first input."
+        )
+    return take(iota(most + 1, scores.device), 0, lengths, Lookup(f"{_OP}: {name}"))
+
+
+def _as_rows(targets: Tensor, lengths: Tensor, width: int) -> Tensor:
+    """Targets that are joined end to end, as padded rows."""
+    rows, columns = iota(len(lengths), lengths.device), iota(width, lengths.device)
+    starts = where(rows < rows.unsqueeze(1), lengths, 0).sum(1, True)
+    places = where(columns < lengths.unsqueeze(1), starts + columns, 0)
+    return take(targets, 0, places, Lookup(f"{_OP}: targets"))
+
+
+def _log_likelihood(
+    scores: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor, blank: int
+) -> Tensor:
+    (_, batch, classes), count = scores.shape, 2 * labels.shape[1] + 1
+    states = labels.new_full((batch, count), blank)
+    states[:, 1::2] = where(iota(labels.shape[1], labels.device) < lengths[:, None], labels, blank)
+    states = take(iota(classes, states.device), 0, states, Lookup(_OP))  # checks the labels
+    emitted = scores.gather(2, states.expand(len(scores), -1, -1)).clamp(min=_NEVER)
+    # A path may skip a blank only between two labels that differ.
+    barrier = (states == pad(states, (2, 0), value=blank)[:, :count]).to(scores.dtype) * _NEVER
+
+    # Two states that are never reached come first, so that every state has two before it.
+    alphas = [(iota(count + 2, scores.device) != 2).to(scores.dtype).expand(batch, -1) * _NEVER]
+    for frame in emitted.unbind():
+        alpha = alphas[-1]
+        alpha = _ctc_step(alpha[:, 2:], alpha[:, 1:-1], alpha[:, :-2], barrier, frame)
+        alphas.append(pad(alpha, (2, 0), value=_NEVER))
+    last = stack(alphas).gather(0, frames.view(1, batch, 1).expand(1, -1, count + 2))[0]
+    return _log_sum(*last.gather(1, stack([2 * lengths + 1, 2 * lengths + 2], 1)).unbind(1))
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """`log_probs` is (T, N, C) or (T, C), and `targets` is padded rows or the rows joined.
+
+    As in PyTorch, the gradient is the one for logits: it is right once it has passed back through
+    `log_softmax`. A row with no possible alignment has the gradient 0.
+    """
+    if not isinstance(log_probs, Tensor):
+        raise not_a_tensor(_OP, log_probs)
+    same_dtype(_OP, log_probs=log_probs._spec)
+    reduction, labels = reduction_of(None, None, reduction), as_index(_OP, targets)
+    scores = log_probs.unsqueeze(1) if log_probs.ndim == 2 else log_probs
+    if scores.ndim != 3 or not labels.ndim or labels.shape[:-1] not in ((), scores.shape[1:2]):
+        raise ShapeError(
+            f"{_OP}: expected log_probs (T, N, C), and targets (N, S) or joined in one vector, "
+            f"but got {tuple(log_probs.shape)} and {tuple(targets.shape)}. Time comes first."
+        )
+    if not 0 <= blank < scores.shape[2]:
+        raise ArgumentError(f"{_OP}: blank={blank} is not one of the {scores.shape[2]} classes.")
+    scores, labels = scores.to(scores.dtype.compute), labels.to(scores.device)
+    frames = _lengths("input_lengths", input_lengths, len(scores), scores)
+    lengths = _lengths("target_lengths", target_lengths, labels.shape[-1], scores)
+    width = min(labels.shape[-1], len(scores) + 1)  # any longer target is as impossible as this
+    labels = _as_rows(labels, lengths, width) if labels.ndim == 1 else labels[:, :width]
+
+    counted = iota(len(scores), scores.device).view(-1, 1, 1) < frames.unsqueeze(1)
+    scores = where(counted, scores, _NEVER)
+    likelihood = _log_likelihood(scores, labels, frames, lengths.clamp(max=width), blank)
+    mass = scores.exp().sum((0, 2))  # adds nothing, but its gradient is the softmax's share
+    losses = mass - mass.detach() - likelihood
+    losses = where(likelihood < _NEVER / 2, 0 if zero_infinity else math.inf, losses)
+    if reduction == "mean":
+        losses = losses / lengths.clamp(min=1)
+    return reduced(losses.squeeze(0) if log_probs.ndim == 2 else losses, reduction).to(
+        log_probs.dtype
+    )

@@ -1,0 +1,165 @@
+"""Losses that ask for a margin: between scores, between classes, or between embeddings."""
+
+from __future__ import annotations
+
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, ShapeError
+from nnframe.nn.functional.activations import stable_logsigmoid
+from nnframe.nn.functional.classification import check_scores, class_labels
+from nnframe.nn.functional.distances import pairwise_distance, widened
+from nnframe.nn.functional.losses import (
+    binary_cross_entropy_with_logits,
+    check_pair,
+    reduced,
+    reduction_of,
+)
+from nnframe.ops.binary import where
+from nnframe.ops.creation import iota
+from nnframe.ops.gather import Lookup, take
+from nnframe.ops.pointwise import pointwise
+
+
+def _expect_same_dims(op: str, *tensors: Tensor) -> None:
+    if len({x.ndim for x in tensors}) > 1:
+        raise ShapeError(
+            f"{op}: the inputs {', '.join(str(tuple(x.shape)) for x in tensors)} must have "
+            "equally many dims, or the wrong pairs would be compared. Use squeeze or unsqueeze."
+        )
+
+
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The target is 1 where the first input should be the larger, and -1 where the second."""
+    dtype, (a, b, sign) = widened("margin_ranking_loss", input1, input2, target)
+    _expect_same_dims("margin_ranking_loss", input1, input2, target)
+    losses = (margin - sign * (a - b)).clamp(min=0)
+    return reduced(losses, reduction_of(size_average, reduce, reduction)).to(dtype)
+
+
+@pointwise
+def _hinge_embedding(x: Tensor, target: Tensor, margin: float) -> Tensor:
+    return where(target != 1, (margin - x).clamp(min=0), 0) + where(target != -1, x, 0)
+
+
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The input holds distances, and the target is 1 for a like pair and -1 for an unlike one."""
+    check_pair("hinge_embedding_loss", input, target)
+    losses = _hinge_embedding(input, target.detach(), margin)
+    return reduced(losses, reduction_of(size_average, reduce, reduction))
+
+
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    op = "cosine_embedding_loss"
+    dtype, (a, b) = widened(op, input1, input2)
+    if a.ndim not in (1, 2) or not input1.ndim == input2.ndim == target.ndim + 1:
+        raise ShapeError(
+            f"{op}: expected inputs (N, D) with a target (N,), or (D,) with (), but got "
+            f"{tuple(input1.shape)}, {tuple(input2.shape)} and {tuple(target.shape)}."
+        )
+    squares = (a.square().sum(-1) + 1e-12) * (b.square().sum(-1) + 1e-12)
+    cosine = (a * b).sum(-1) * squares.rsqrt()
+    losses = where(target == 1, 1 - cosine, where(target == -1, (cosine - margin).clamp(min=0), 0))
+    return reduced(losses, reduction_of(size_average, reduce, reduction)).to(dtype)
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    op = "triplet_margin_loss"
+    dtype, (x, like, unlike) = widened(op, anchor, positive, negative)
+    _expect_same_dims(op, anchor, positive, negative)
+    if margin <= 0:
+        raise ArgumentError(f"{op}: margin must be above 0, not {margin}.")
+    near, far = pairwise_distance(x, like, p, eps), pairwise_distance(x, unlike, p, eps)
+    if swap:
+        far = far.minimum(pairwise_distance(like, unlike, p, eps))
+    losses = (margin + near - far).clamp(min=0)
+    return reduced(losses, reduction_of(size_average, reduce, reduction)).to(dtype)
+
+
+@pointwise
+def _soft_margin(x: Tensor, target: Tensor) -> Tensor:
+    return -stable_logsigmoid(x * target)
+
+
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    check_pair("soft_margin_loss", input, target)
+    return reduced(_soft_margin(input, target), reduction_of(size_average, reduce, reduction))
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    check_pair("multilabel_soft_margin_loss", input, target)
+    losses = binary_cross_entropy_with_logits(input, target, weight, reduction="none")
+    return reduced(losses.mean(-1), reduction_of(size_average, reduce, reduction))
+
+
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    op = "multi_margin_loss"
+    check_scores(op, input, target, weight)
+    if p not in (1, 2):
+        raise ArgumentError(f"{op}: p must be 1 or 2, not {p}.")
+    if input.ndim > 2:
+        raise ShapeError(f"{op}: expected scores (N, C) or (C,), not {tuple(input.shape)}.")
+    classes = input.shape[-1]
+    labels = class_labels(op, input, target)
+    scores = input.to(input.dtype.compute).reshape(len(labels), classes)
+    every = iota(classes, input.device)
+    right = take(every, 0, labels, Lookup(op)).unsqueeze(1) == every  # the lookup checks the labels
+    shortfalls = (margin - where(right, scores, 0).sum(1, True) + scores).relu()
+    losses = where(right, 0, shortfalls if p == 1 else shortfalls.square()).mean(1)
+    shares = None if weight is None else take(weight, 0, labels, Lookup(op))
+    loss = reduced(losses, reduction_of(size_average, reduce, reduction), shares)
+    return (loss.view(target.shape) if loss.ndim else loss).to(input.dtype)

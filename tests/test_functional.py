@@ -1,0 +1,73 @@
+"""What the op table cannot hold: edge values, random layers, and CTC's own gradient."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import nnframe as nf
+import nnframe.nn.functional as F
+from nnframe import nn
+
+
+def test_ctc_has_pytorchs_gradient_without_a_softmax(device):
+    scores = np.random.default_rng(0).standard_normal((4, 2, 3)).astype(np.float32)
+
+    def gradient(m, device):
+        x = m.tensor(scores, device=device, requires_grad=True)
+        targets = m.tensor([[1, 1], [2, -1]], device=device)  # padding may hold anything
+        m.nn.functional.ctc_loss(x, targets, m.tensor([4, 2]), m.tensor([2, 1])).backward()
+        return x.grad.cpu()
+
+    np.testing.assert_allclose(gradient(nf, device), gradient(torch, "cpu"), atol=1e-5)
+
+
+def test_ctc_of_impossible_classes_and_targets(device):
+    x = nf.tensor([[0.5, 0.5, 0]] * 2, device=device).log().requires_grad_()
+    losses = [F.ctc_loss(x, nf.tensor(y), 2, len(y)) for y in ([1], [2], [1, 1], [1, 2, 1, 2])]
+    assert [y.item() for y in losses] == pytest.approx([-math.log(0.75)] + [math.inf] * 3)
+    sum(losses).backward()
+    assert x.grad.flatten().tolist() == pytest.approx([1 / 6, -1 / 6, 0] * 2, abs=1e-6)
+    assert F.ctc_loss(x, nf.zeros(0).long(), 2, 0).item() == pytest.approx(math.log(4))
+
+
+def test_zeros_give_finite_losses_and_gradients(device):
+    x = nf.zeros(1, 2, device=device, requires_grad=True)
+    masked, certain = x + x.new_tensor([-math.inf, 0]), x.new_tensor([[0, 1]])
+    results = F.kl_div(masked, certain), F.normalize(x), F.cosine_similarity(x, x)
+    sum(y.sum() for y in results).backward()
+    assert not any(y.any() for y in results)
+    assert x.grad.isfinite().all()
+
+
+def test_a_clamped_variance_is_still_trained(device):
+    var = nf.zeros(1, device=device, requires_grad=True)
+    F.gaussian_nll_loss(var.new_ones(1), var.new_zeros(1), var, eps=0.5).backward()
+    assert var.grad.item() == pytest.approx(-1)
+
+
+def test_gumbel_softmax_samples_the_distribution(device):
+    logits = nf.tensor([0.1, 0.6, 0.3], device=device).log().requires_grad_()
+    samples = F.gumbel_softmax(logits.expand(4000, 3), 0.5, hard=True)
+    assert (samples.sum(1) == 1).all()
+    assert samples.mean(0).tolist() == pytest.approx([0.1, 0.6, 0.3], abs=0.03)
+    samples[:, 0].mean().backward()
+    assert logits.grad.sign().tolist() == [1, -1, -1]
+
+
+def test_dropout3d_drops_whole_volumes(device):
+    for shape in ((4, 8, 2, 2, 2), (32, 2, 2, 2)):
+        sums = nn.Dropout3d()(nf.ones(shape, device=device)).sum((-3, -2, -1))
+        assert set(sums.flatten().tolist()) == {0, 16}
+
+
+def test_bilinear_starts_within_pytorchs_bound():
+    layer = nn.Bilinear(4, 25, 3)
+    assert 0.45 < layer.weight.abs().max() <= 0.5
+    assert layer(nf.ones(2, 4), nf.ones(2, 25)).shape == (2, 3)
+
+
+def test_antialiasing_is_refused():
+    with pytest.raises(NotImplementedError, match="antialias"):
+        F.interpolate(nf.ones(1, 1, 4, 4), 2, mode="bilinear", antialias=True)

@@ -56,6 +56,9 @@ LAYERS = [
     (lambda nn: paddings(nn, "1d", (2, 1)), (2, 3)),
     (lambda nn: paddings(nn, "2d", (1, 0, 1, 2)), (2, 2, 4, 3)),
     (lambda nn: paddings(nn, "3d", 1), (1, 2, 3, 2)),
+    (lambda nn: nn.utils.weight_norm(nn.Conv1d(2, 3, 2)), (2, 2, 4)),
+    (lambda nn: nn.utils.weight_norm(nn.GRU(3, 2), "weight_hh_l0", None), (4, 2, 3)),
+    (lambda nn: nn.utils.spectral_norm(nn.ConvTranspose2d(2, 3, 2), "weight", 9), (2, 2, 3, 3)),
 ]
 RETIRED = ("_stacklevel", "min_value", "max_value")  # private or deprecated in PyTorch
 
@@ -70,6 +73,7 @@ def first(result):
     return result[0] if isinstance(result, tuple) else result
 
 
+@pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
 @pytest.mark.parametrize(("make", "shape"), LAYERS)
 def test_layers_follow_pytorch_with_its_weights(make, shape, backend):
     ours, theirs = make(nn).to(backend), make(torch.nn)

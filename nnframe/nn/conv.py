@@ -66,12 +66,13 @@ class _Conv(Affine):
         super().__init__(shape, out_channels, bias, device, dtype)
 
     def _arrange(self) -> None:
-        if (
-            self.weight.is_cuda
-            and self._spatial < 3
-            and not self.weight._spec.is_dense(channels_last)
-        ):
-            self.weight.data = self.weight.detach()._copy_in(channels_last)
+        for weight in self._parameters.values():
+            if (
+                weight.is_cuda
+                and weight.ndim in (3, 4)
+                and not weight._spec.is_dense(channels_last)
+            ):
+                weight.data = weight.detach()._copy_in(channels_last)
 
     def forward(self, input: Tensor) -> Tensor:
         padding = self.padding

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
@@ -21,6 +22,16 @@ from nnframe.nn.tree import Branch, OwnParameters, joined, walk
 from nnframe.ops.copy import destination
 
 
+class Computed(ABC):
+    """An attribute of a module that is computed from its parameters whenever it is read."""
+
+    @abstractmethod
+    def value(self, module: Module) -> Tensor: ...
+
+    def advance(self, module: Module) -> None:  # noqa: B027 (most have no state)
+        """Update any state, once before each call of the module."""
+
+
 class Module(Branch):
     """Subclass it, set layers and parameters as attributes, and define `forward`.
 
@@ -28,11 +39,15 @@ class Module(Branch):
     """
 
     training = True
+    _computed: dict[str, Computed] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.recorder is not None:
             mode.recorder.enters(self)
         try:
+            if self._computed:
+                for computed in self._computed.values():
+                    computed.advance(self)
             return self.forward(*args, **kwargs)
         except Error as error:
             self._locate(error)
@@ -48,6 +63,8 @@ class Module(Branch):
     forward: Callable[..., Any]
 
     def __getattr__(self, name: str) -> Any:
+        if name in self._computed:
+            return self._computed[name].value(self)
         if name == "forward":
             raise NotImplementedError(f"{type(self).__name__} has no forward method. Define one.")
         if isinstance(descriptor := getattr(type(self), name, None), property):
@@ -59,6 +76,11 @@ class Module(Branch):
             raise DTypeError(
                 f"{name} is a Parameter, and would stop training as a {type(value).__name__}. "
                 f"Wrap the value in nn.Parameter, or use {name}.data = value."
+            )
+        if name in self._computed:
+            raise ArgumentError(
+                f"{name} is computed from {list(self._parameters)}, and cannot be set. "
+                "Set one of those, or first call remove_weight_norm or remove_spectral_norm."
             )
         object.__setattr__(self, name, value)
         edits.note()

@@ -3,6 +3,16 @@
 from nnframe.core.missing import explain_missing
 from nnframe.nn.utils import rnn
 from nnframe.nn.utils.clip import clip_grad_norm_, clip_grad_value_
+from nnframe.nn.utils.computed import (
+    remove_spectral_norm,
+    remove_weight_norm,
+    spectral_norm,
+    weight_norm,
+)
+from nnframe.nn.utils.vector import parameters_to_vector, vector_to_parameters
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "rnn"]
+__all__ = [
+    "clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "remove_spectral_norm",
+    "remove_weight_norm", "rnn", "spectral_norm", "vector_to_parameters", "weight_norm",
+]  # fmt: skip
 __getattr__ = explain_missing(__name__, __all__)

@@ -108,6 +108,6 @@ def interpolate(
         same_dtype(_OP, input=input._spec)
         x = input.to(input.dtype.compute)
     for dim, (out, step) in enumerate(zip(outs, steps), 2):
-        if out != x.shape[dim] or (mode == "bicubic" and step != 1):
+        if out != x.shape[dim] or (step != 1 and not mode.endswith("linear")):
             x = _resize(x, dim, out, step, mode, bool(align_corners))
     return x.to(input.dtype, copy=x is input)

@@ -38,14 +38,42 @@ LAYERS = [
         lambda nn: nn.Sequential(nn.Identity(7), nn.AdaptiveMaxPool2d(2), nn.LeakyReLU(0.2, True)),
         (3, 5, 5),
     ),
+    (lambda nn: nn.TransformerEncoderLayer(4, 2, 6, 0.0, nn.PReLU(), bias=False), (3, 2, 4)),
+    (lambda nn: nn.Conv3d(2, 4, (2, 3, 1), 2, 1, padding_mode="replicate"), (2, 3, 4, 3)),
+    (lambda nn: nn.ConvTranspose1d(4, 6, 3, 2, 1, 1, groups=2), (4, 5)),
+    (lambda nn: nn.ConvTranspose2d(3, 2, 4, 2, 1), (2, 3, 3, 4)),
+    (lambda nn: nn.ConvTranspose3d(2, 3, 2, 2, bias=False, dilation=2), (2, 2, 3, 2)),
+    (lambda nn: nn.Sequential(nn.GroupNorm(2, 4), nn.RMSNorm(5), nn.InstanceNorm1d(4)), (2, 4, 5)),
+    (lambda nn: nn.InstanceNorm2d(3, affine=True, track_running_stats=True), (2, 3, 4, 5)),
+    (lambda nn: nn.InstanceNorm3d(2, momentum=0.5, track_running_stats=True), (2, 3, 2, 2)),
+    (lambda nn: nn.Sequential(nn.MaxPool3d(2, 1), nn.AvgPool3d(2, 1, 1)), (2, 3, 4, 3)),
+    (lambda nn: nn.Sequential(nn.AdaptiveMaxPool3d(3), nn.AdaptiveAvgPool3d(2)), (2, 3, 4, 5)),
+    (lambda nn: nn.Sequential(nn.Upsample(5, mode="bicubic"), nn.Unfold(2)), (2, 2, 3, 4)),
+    (lambda nn: nn.Sequential(nn.UpsamplingBilinear2d(4), nn.PixelUnshuffle(2)), (1, 2, 3, 3)),
+    (lambda nn: nn.Sequential(nn.UpsamplingNearest2d(None, 2), nn.PixelShuffle(2)), (1, 4, 2, 3)),
+    (lambda nn: nn.Sequential(nn.Fold(3, 2), nn.Threshold(0.1, 2), nn.Softmin(1)), (2, 8, 4)),
+    (lambda nn: nn.Sequential(nn.Hardshrink(), nn.Softshrink(0.2), nn.Tanhshrink()), (9,)),
+    (lambda nn: paddings(nn, "1d", (2, 1)), (2, 3)),
+    (lambda nn: paddings(nn, "2d", (1, 0, 1, 2)), (2, 2, 4, 3)),
+    (lambda nn: paddings(nn, "3d", 1), (1, 2, 3, 2)),
+    (lambda nn: nn.utils.weight_norm(nn.Conv1d(2, 3, 2)), (2, 2, 4)),
+    (lambda nn: nn.utils.weight_norm(nn.GRU(3, 2), "weight_hh_l0", None), (4, 2, 3)),
+    (lambda nn: nn.utils.spectral_norm(nn.ConvTranspose2d(2, 3, 2), "weight", 9), (2, 2, 3, 3)),
 ]
 RETIRED = ("_stacklevel", "min_value", "max_value")  # private or deprecated in PyTorch
+
+
+def paddings(nn, suffix, widths):
+    kinds = ("Reflection", "Circular", "Replication", "Zero")
+    layers = [getattr(nn, f"{kind}Pad{suffix}")(widths) for kind in kinds]
+    return nn.Sequential(*layers, getattr(nn, f"ConstantPad{suffix}")(widths, 1.5))
 
 
 def first(result):
     return result[0] if isinstance(result, tuple) else result
 
 
+@pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
 @pytest.mark.parametrize(("make", "shape"), LAYERS)
 def test_layers_follow_pytorch_with_its_weights(make, shape, backend):
     ours, theirs = make(nn).to(backend), make(torch.nn)
@@ -60,7 +88,14 @@ def test_layers_follow_pytorch_with_its_weights(make, shape, backend):
         np.testing.assert_allclose(ours.state_dict()[key].cpu(), value, atol=1e-6)
 
 
-@pytest.mark.parametrize("space", ["nn", "nn.functional", "nn.init", "nn.utils", "optim"])
+def default(parameter):
+    """A function, such as an activation, counts by its name."""
+    return getattr(parameter.default, "__name__", parameter.default)
+
+
+@pytest.mark.parametrize(
+    "space", ["nn", "nn.functional", "nn.grad", "nn.init", "nn.utils", "optim"]
+)
 def test_arguments_and_defaults_are_pytorchs(space):
     ours, theirs = (eval(f"{library}.{space}") for library in ("nf", "torch"))
     differences = []
@@ -73,8 +108,8 @@ def test_arguments_and_defaults_are_pytorchs(space):
             p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in (*mine.values(), *wanted.values())
         ):
             continue
-        public = [(key, p.default) for key, p in wanted.items() if key not in RETIRED]
-        if [(key, p.default) for key, p in mine.items()][: len(public)] != public:
+        public = [(key, default(p)) for key, p in wanted.items() if key not in RETIRED]
+        if [(key, default(p)) for key, p in mine.items()][: len(public)] != public:
             differences.append((name, list(mine), list(wanted)))
     assert differences == []
 
@@ -84,6 +119,13 @@ def test_same_padding_with_a_stride(device):
     padded = nn.functional.pad(x, (1, 1, 0, 1))
     assert conv(x).shape == (1, 1, 3, 4)
     assert nf.allclose(conv(x), nn.functional.conv2d(padded, conv.weight, conv.bias, 2), atol=1e-6)
+
+
+def test_output_size_chooses_the_output_padding(device):
+    layer, x = nn.ConvTranspose2d(1, 1, 3, 2, 1, device=device), nf.ones(1, 1, 3, 3, device=device)
+    assert layer(x, output_size=(1, 1, 6, 5)).shape == (1, 1, 6, 5)
+    with pytest.raises(ValueError, match=r"between \(5, 5\) and \(6, 6\)"):
+        layer(x, output_size=(7, 5))
 
 
 def test_embedding_options(device):

@@ -9,6 +9,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError, refuse
 from nnframe.nn import init
 from nnframe.nn.functional.activations import prelu
+from nnframe.nn.functional.bilinear import bilinear
 from nnframe.nn.functional.lookup import embedding, padding_row
 from nnframe.nn.module import Module
 from nnframe.nn.parameter import Parameter
@@ -19,16 +20,21 @@ from nnframe.ops.views import ints
 
 
 class Affine(Module):
-    """A weight whose first axis is the outputs, and perhaps a bias for each."""
+    """A weight, and perhaps a bias for each of the outputs."""
 
-    def __init__(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: Any) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], outputs: int, bias: bool, device: Any, dtype: Any
+    ) -> None:
         self.weight = Parameter(empty(ints(type(self).__name__, shape), device=device, dtype=dtype))
-        self.bias = Parameter(self.weight.new_empty(shape[0])) if bias else None
+        self.bias = Parameter(self.weight.new_empty(outputs)) if bias else None
         self._arrange()
         self.reset_parameters()
 
+    def _fan_in(self) -> int:
+        return math.prod(self.weight.shape[1:])
+
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]) or math.inf)
+        bound = 1 / math.sqrt(self._fan_in() or math.inf)
         init.uniform_(self.weight, -bound, bound)
         if self.bias is not None:
             init.uniform_(self.bias, -bound, bound)
@@ -46,7 +52,7 @@ class Linear(Affine):
         dtype: Any = None,
     ) -> None:
         self.in_features, self.out_features = in_features, out_features
-        super().__init__((out_features, in_features), bias, device, dtype)
+        super().__init__((out_features, in_features), out_features, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
@@ -54,6 +60,33 @@ class Linear(Affine):
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{sizes}, bias={self.bias is not None}"
+
+
+class Bilinear(Affine):
+    """Output k is `input1 @ weight[k] @ input2 + bias[k]`."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        shape = out_features, in1_features, in2_features
+        self.out_features, self.in1_features, self.in2_features = shape
+        super().__init__(shape, out_features, bias, device, dtype)
+
+    def _fan_in(self) -> int:
+        return self.in1_features
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        inputs = f"in1_features={self.in1_features}, in2_features={self.in2_features}"
+        return f"{inputs}, out_features={self.out_features}, bias={self.bias is not None}"
 
 
 class Embedding(Module):

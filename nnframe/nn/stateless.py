@@ -26,7 +26,7 @@ class Stateless(Module):
     def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
         if function is not None:
             cls._function = staticmethod(function)
-        if cls.__module__ == __name__:  # users' subclasses stay ordinary classes
+        if cls.__module__.startswith("nnframe."):  # users' subclasses stay ordinary classes
             declared: Any = dataclass(eq=False, repr=False)(cls)
             cls._options = tuple(field.name for field in fields(declared))
 
@@ -36,7 +36,11 @@ class Stateless(Module):
             raise DTypeError(f"{name} takes options, not tensors. Make it first: {name}()(x).")
 
     def forward(self, input: Tensor) -> Any:
-        return type(self)._function(input, **{name: getattr(self, name) for name in self._options})
+        return self._call(input)
+
+    def _call(self, *inputs: Tensor) -> Any:
+        options = {name: getattr(self, name) for name in self._options}
+        return type(self)._function(*inputs, **options)
 
     def extra_repr(self) -> str:
         changed = (
@@ -138,6 +142,28 @@ class Hardswish(Stateless, function=F.hardswish):
     inplace: bool = False
 
 
+class Threshold(Stateless, function=F.threshold):
+    threshold: float
+    value: float
+    inplace: bool = False
+
+
+class Hardshrink(Stateless, function=F.hardshrink):
+    lambd: float = 0.5
+
+
+class Softshrink(Stateless, function=F.softshrink):
+    lambd: float = 0.5
+
+
+class Tanhshrink(Stateless, function=F.tanhshrink):
+    pass
+
+
+class Softmin(Stateless, function=F.softmin):
+    dim: int | None = None
+
+
 class Softmax(Stateless, function=F.softmax):
     dim: int | None = None
 
@@ -152,6 +178,22 @@ class Unflatten(Stateless):
 
     def forward(self, input: Tensor) -> Tensor:
         return views.unflatten(input, self.dim, self.unflattened_size)
+
+
+class _Pairwise(Stateless):
+    def forward(self, x1: Tensor, x2: Tensor) -> Any:  # type: ignore[override]
+        return self._call(x1, x2)
+
+
+class CosineSimilarity(_Pairwise, function=F.cosine_similarity):
+    dim: int = 1
+    eps: float = 1e-8
+
+
+class PairwiseDistance(_Pairwise, function=F.pairwise_distance):
+    p: float = 2.0
+    eps: float = 1e-6
+    keepdim: bool = False
 
 
 class _Dropout(Stateless):
@@ -208,11 +250,19 @@ class Dropout2d(_Dropout, function=F.dropout2d):
     pass
 
 
+class Dropout3d(_Dropout, function=F.dropout3d):
+    pass
+
+
 class MaxPool1d(_MaxPool, function=F.max_pool1d):
     pass
 
 
 class MaxPool2d(_MaxPool, function=F.max_pool2d):
+    pass
+
+
+class MaxPool3d(_MaxPool, function=F.max_pool3d):
     pass
 
 
@@ -224,6 +274,10 @@ class AvgPool2d(_AvgPool, function=F.avg_pool2d):
     pass
 
 
+class AvgPool3d(_AvgPool, function=F.avg_pool3d):
+    pass
+
+
 class AdaptiveMaxPool1d(_AdaptiveMaxPool, function=F.adaptive_max_pool1d):
     pass
 
@@ -232,9 +286,17 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPool, function=F.adaptive_max_pool2d):
     pass
 
 
+class AdaptiveMaxPool3d(_AdaptiveMaxPool, function=F.adaptive_max_pool3d):
+    pass
+
+
 class AdaptiveAvgPool1d(_AdaptiveAvgPool, function=F.adaptive_avg_pool1d):
     pass
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool, function=F.adaptive_avg_pool2d):
+    pass
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool, function=F.adaptive_avg_pool3d):
     pass

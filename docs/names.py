@@ -25,7 +25,7 @@ def text():
             families[value.__module__].append(name)
     parts = [
         "# Names\n",
-        "Made by `docs/names.py`. First come the functions of `nnframe` itself. Its ops take `out=`.\n",
+        "Made by `docs/names.py`. The first sections are `nnframe` itself, whose ops take `out=`.\n",
     ]
     for module, names in sorted(families.items()):
         summary = inspect.getdoc(sys.modules[module]).splitlines()[0]

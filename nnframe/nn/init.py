@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from statistics import NormalDist
 
 import numpy as np
 
@@ -111,17 +110,13 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Normal values from between `a` and `b`, through a table of the inverse distribution."""
+    """Normal values from between `a` and `b`, through the inverse distribution."""
     if not a < b or std <= 0:
         raise ArgumentError(f"trunc_normal_: expected a < b and std > 0, not {a}, {b} and {std}.")
-    law = NormalDist(mean, std)
-    points = np.linspace(max(a, min(b, mean) - 7 * std), min(b, max(a, mean) + 7 * std), 4097)
-    shares = np.array([law.cdf(point) for point in points])
+    scale = std * math.sqrt(2)
+    low, high = (math.erf((bound - mean) / scale) for bound in (a, b))
     unit = rand(tensor.shape, dtype=dtypes.float64, device=tensor.device, generator=generator)
-    values = np.interp(
-        shares[0] + unit.numpy(force=True) * (shares[-1] - shares[0]), shares, points
-    )
-    return _set(tensor, tensor.new_tensor(values))
+    return _set(tensor, ((low + unit * (high - low)).erfinv() * scale + mean).clamp(a, b))
 
 
 def _xavier_std(tensor: Tensor, gain: float) -> float:

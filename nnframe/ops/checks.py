@@ -47,26 +47,6 @@ def per_axis(op: str, name: str, value: Sizes, count: int, least: int = 1) -> In
     return values * (count // len(values))
 
 
-def as_images(op: str, input: Tensor, spatial: int) -> Tensor:
-    """Signals or images, with or without a batch, as (N, C, H, W)."""
-    if not isinstance(input, Tensor):
-        raise not_a_tensor(op, input)
-    if input.ndim not in (spatial + 1, spatial + 2):
-        axes = "C, H, W" if spatial == 2 else "C, L"
-        raise ShapeError(
-            f"{op}: expected an input of shape (N, {axes}) or ({axes}), but got "
-            f"{tuple(input.shape)}. Add a missing dim with unsqueeze, or reshape it."
-        )
-    batch = input if input.ndim == spatial + 2 else input.unsqueeze(0)
-    return batch if spatial == 2 else batch.unsqueeze(2)
-
-
-def from_images(images: Tensor, input: Tensor, spatial: int) -> Tensor:
-    """Undo `as_images(op, input, spatial)` on a result."""
-    batch = images if spatial == 2 else images.squeeze(2)
-    return batch if input.ndim == spatial + 2 else batch.squeeze(0)
-
-
 def hashable(*arguments: Any) -> list[Any]:
     """Users' sizes as cache keys."""
     return [tuple(value) if isinstance(value, list) else value for value in arguments]

@@ -110,6 +110,11 @@ def _padded_places(mode: str, x: Tensor, axis: int, before: int, after: int) -> 
     return places % size if mode == "circular" else places.clamp(0, size - 1)
 
 
+def _cropped(x: Tensor, axis: int, before: int, after: int) -> Tensor:
+    """Negative widths take elements away."""
+    return x.narrow(axis, max(-before, 0), x.size(axis) + min(before, 0) + min(after, 0))
+
+
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None
 ) -> Tensor:
@@ -124,14 +129,15 @@ def pad(
     axes = list(zip(reversed(range(input.ndim)), widths[::2], widths[1::2]))
     if mode != "constant":
         for axis, before, after in axes:
+            if mode == "circular":  # it wraps around what is left after cropping
+                input = _cropped(input, axis, before, after)
+                before, after = max(before, 0), max(after, 0)
             input = input.index_select(axis, _padded_places(mode, input, axis, before, after))
         return input
     shape, inside = list(input.shape), [slice(None)] * input.ndim
     for axis, before, after in axes:
         shape[axis] += before + after
-        input = input.narrow(
-            axis, max(-before, 0), input.size(axis) + min(before, 0) + min(after, 0)
-        )
+        input = _cropped(input, axis, before, after)
         inside[axis] = slice(max(before, 0), max(before, 0) + input.size(axis))
     order = channels_last if input.ndim == 4 and input._spec.order[-1] == 1 else row_major
     result = allocate(input._spec.new(shape, order=order)).fill_(value or 0)

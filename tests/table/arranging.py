@@ -166,3 +166,8 @@ row(
     ),
     real(N, 3),
 )
+row(
+    "circular cropping",
+    lambda m, x: m.nn.functional.pad(x, (1, 0, -1, 2), "circular"),
+    real(2, 4, 5),
+)

@@ -11,7 +11,7 @@ import nnframe as nf
 PAGE = Path(__file__).with_name("names.md")
 SPACES = """
 linalg nn nn.functional nn.init nn.utils nn.utils.rnn autograd autograd.functional optim
-distributions"""
+distributions sparse"""
 
 
 def _section(title, names):
@@ -25,7 +25,7 @@ def text():
             families[value.__module__].append(name)
     parts = [
         "# Names\n",
-        "Made by `docs/names.py`. The first sections are `nnframe` itself, whose ops take `out=`.\n",
+        "Made by `docs/names.py`. First comes `nnframe` itself, whose ops take `out=`.\n",
     ]
     for module, names in sorted(families.items()):
         summary = inspect.getdoc(sys.modules[module]).splitlines()[0]

@@ -2,7 +2,18 @@
 
 from math import e, inf, nan, pi
 
-from nnframe import accelerator, autograd, backends, cuda, distributions, errors, linalg, nn, optim
+from nnframe import (
+    accelerator,
+    autograd,
+    backends,
+    cuda,
+    distributions,
+    errors,
+    linalg,
+    nn,
+    optim,
+    sparse,
+)
 from nnframe import methods as _methods  # noqa: F401 (gives Tensor its methods)
 from nnframe.autograd.grad_mode import (
     enable_grad,
@@ -311,6 +322,7 @@ from nnframe.ops.views import (
     unflatten,
     unsqueeze,
 )
+from nnframe.sparse.creation import sparse_csr_tensor
 
 __version__ = "0.1.0"
 
@@ -395,7 +407,8 @@ __all__ = [
     "rsub", "scan", "scatter", "scatter_add", "scatter_reduce", "searchsorted", "select",
     "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
     "set_rng_state", "set_tf32", "sgn", "short", "sigmoid", "sign", "signbit", "sin", "sinc",
-    "sinh", "slogdet", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std",
+    "sinh", "slogdet", "softmax", "sort", "sparse",
+    "sparse_csr_tensor", "split", "sqrt", "square", "squeeze", "stack", "std",
     "std_mean", "sub", "subtract", "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim",
     "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose",
     "trapezoid", "trapz", "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc",

@@ -49,6 +49,10 @@ class AutogradError(Error):
     """A gradient that cannot be computed."""
 
 
+class SparseError(Error, TypeError):
+    """A sparse tensor where only a dense one will do."""
+
+
 class LinAlgError(Error):
     """A matrix that is singular, or otherwise unfit for a solver."""
 

@@ -48,6 +48,7 @@ from nnframe.ops import (
     views,
 )
 from nnframe.ops.inplace import direct, through_copy
+from nnframe.sparse import creation as sparse
 
 
 def _operator(op: Callable[..., Tensor], swap: bool = False) -> Callable[[Any, Any], Tensor]:
@@ -227,6 +228,11 @@ class Methods:
     def new(self: Any, *args: Any) -> Tensor:
         return legacy.construct(args, self.dtype, self.device)
 
+    def to_dense(self: Any) -> Any:
+        return self
+
+    to_sparse_csr = sparse.to_sparse_csr
+    _from_scipy = staticmethod(sparse.from_scipy)
     to = copy.to
     clone = copy.clone
     contiguous = copy.contiguous

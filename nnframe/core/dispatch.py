@@ -20,7 +20,7 @@ from nnframe.core.spec import Spec, strided
 from nnframe.core.storage import Storage
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.errors import ArgumentError, DTypeError
+from nnframe.errors import ArgumentError, DTypeError, SparseError
 
 Number = bool | int | float
 
@@ -35,6 +35,9 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | No
         specs = [tensor._spec for tensor in inputs]
     except AttributeError:
         raise not_a_tensor(op.name, *inputs) from None
+    except SparseError:
+        sparse = next(x for x in inputs if x.is_sparse_csr)
+        return sparse._elementwise(op, inputs, in_place=into is not None)
     plan = plan_for(op, attrs, None if into is None else into._spec, *specs)
     if plan.detour:
         return _detour(plan, inputs, into)

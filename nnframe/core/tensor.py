@@ -29,6 +29,7 @@ class Tensor(Methods):
     _base: Tensor | None  # of a view: the tensor whose tape a write through the view changes
     _base_edge: Edge | None = None  # the base's edge when `_edge` was made
     _grad: Tensor | None = None
+    is_sparse_csr = False
 
     @property
     def shape(self) -> Size:

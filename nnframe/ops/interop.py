@@ -115,7 +115,9 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
 def tensor(
     data: Any, *, dtype: DType | None = None, device: DeviceLike | None = None, **flags: bool
 ) -> Tensor:
-    """A tensor with a copy of `data`."""
+    """A tensor with a copy of `data`. One of SciPy's sparse matrices gives a sparse tensor."""
+    if hasattr(data, "tocsr"):
+        return Tensor._from_scipy(data, dtype=dtype, device=device, **flags)
     if (source := _shared_with(data)) is None:
         return finish(as_tensor(data, dtype, device), **flags)
     return finish(source.detach().to(dtype=dtype, device=device, copy=True), **flags)

@@ -73,6 +73,9 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
             f"matmul: the shapes {tuple(input.shape)} and {tuple(other.shape)} do not fit: "
             "the first needs as many columns as the second has rows. Transpose or reshape one."
         )
+    if input.is_sparse_csr or other.is_sparse_csr:
+        result: Tensor = (input if input.is_sparse_csr else other)._product(input, other)
+        return result
     same_dtype("matmul", floating=False, input=input._spec, other=other._spec)
     if other.ndim == 1:
         return matmul(input, other.unsqueeze(1)).squeeze(-1)
@@ -103,6 +106,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     if not isinstance(input, Tensor) or not isinstance(weight, Tensor):
         raise not_a_tensor("linear", input, weight)
+    if input.is_sparse_csr or weight.is_sparse_csr:
+        return matmul(input, weight.t()) if bias is None else matmul(input, weight.t()) + bias
     x, w = input._spec, weight._spec
     if not x.shape or x.shape[-1:] != w.shape[-1:] or len(w.shape) > 2:
         raise ShapeError(

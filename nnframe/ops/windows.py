@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import iota
-from nnframe.ops.gather import Lookup, put, take
+from nnframe.ops.gather import Lookup, Meet, put, take
 from nnframe.ops.join import pad
 from nnframe.ops.pool import Axis
 
@@ -26,5 +26,5 @@ def overlap_add(x: Tensor, dim: int, axis: Axis) -> Tensor:
     """The transpose of `windows`. It sums, and returns, in float32 at least."""
     x = x.to(x.dtype.compute)
     sums = x.new_zeros(*x.shape[:dim], axis.size + 2 * axis.padding, *x.shape[dim + 2 :])
-    put(sums, dim, _places(axis, x), x, Lookup("fold", accumulate=True))
+    put(sums, dim, _places(axis, x), x, Lookup("fold", meet=Meet.ADD))
     return sums.narrow(dim, axis.padding, axis.size).clone() if axis.padding else sums

@@ -26,6 +26,7 @@ from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD
 from nnframe.ops.random import UNIFORM
 from nnframe.ops.recurrence import RECUR, RECUR_GRAD
 from nnframe.ops.reduction import REDUCE
+from nnframe.ops.spmm import SPMM
 
 Describe = Callable[[Call], Recipe | None]
 
@@ -98,6 +99,13 @@ def _matmul(call: Call) -> Recipe | None:
         steps.append((outer, across, down) if flip else (outer, down, across))
     depth = a.shape[-2 if call.attrs.a else -1]
     return floating("matmul", a, batch, rows, columns, depth, steps, bool(bias))
+
+
+@_describes(SPMM, row_major, row_major, row_major, None)
+def _spmm(call: Call) -> Recipe | None:
+    starts, _, values, dense = call.inputs
+    down, across = (stride if n > 1 else 1 for n, stride in zip(dense.shape, dense.strides))
+    return floating("spmm", dense, starts.numel - 1, values.numel, dense.shape, down, across)
 
 
 @_describes(MAX_POOL, channels_last)

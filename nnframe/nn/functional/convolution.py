@@ -124,6 +124,10 @@ def convolve(
     x = as_batch(op, input, spatial)
     if isinstance(padding, str):
         x, padding = _named_padding(op, padding, x, weight.shape[2:], stride, dilation)
+    if x.is_sparse_csr and spatial == 2:
+        axes = geometry_of(op, x.shape, weight.shape, stride, padding, dilation, groups).axes
+        result: Tensor = x._convolved(weight, axes, groups)
+        return result if bias is None else result + bias.view(len(weight), 1, 1)
     specs = x._spec, weight._spec, None if bias is None else bias._spec
     geometry = _checked(op, *specs, groups, *hashable(stride, padding, dilation))
     operands = input_planes(x, geometry), weight_planes(weight)

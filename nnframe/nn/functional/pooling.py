@@ -79,6 +79,8 @@ def _maximum(x: Tensor, axes: Axes) -> Sequence[Tensor]:
 
 
 def _max_result(x: Tensor, axes: Axes, input: Tensor, return_indices: bool) -> Any:
+    if x.is_sparse_csr and len(axes) == 2 and not return_indices:
+        return x._max_pooled(axes)
     y, index = _maximum(x, axes)
     result = like_input(y, input)
     return (result, like_input(index.long(), input)) if return_indices else result

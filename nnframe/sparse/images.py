@@ -1,0 +1,58 @@
+"""Convolution and max-pooling of sparse images, each of which is one row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from nnframe.core.tensor import Tensor
+from nnframe.ops.binary import where
+from nnframe.ops.creation import iota
+from nnframe.ops.pool import Axis
+from nnframe.ops.searching import unique
+from nnframe.sparse.pattern import Matrix, from_keys, summed
+from nnframe.sparse.products import times_dense
+
+
+def _meetings(images: Matrix, axes: Sequence[Axis]) -> tuple[Tensor, ...]:
+    """Each time that a window holds an entry: the entry, its channel, the window, and the tap."""
+    place, windows, inside = images.pattern.columns[:, None, None], [], []
+    for axis, position, shape in zip(axes, (place // axes[1].size, place), ((-1, 1), (1, -1))):
+        taps = iota(axis.kernel, place.device).view(shape)
+        start = position % axis.size + axis.padding - taps * axis.dilation
+        windows.append(start // axis.stride)
+        inside.append((start >= 0) & (start % axis.stride == 0) & (windows[-1] < axis.out))
+    entry, down, across = (inside[0] & inside[1]).nonzero(as_tuple=True)
+    window = windows[0][entry, down, 0] * axes[1].out + windows[1][entry, 0, across]
+    channel = images.pattern.columns[entry] // (axes[0].size * axes[1].size)
+    return entry, channel, window, down * axes[1].kernel + across
+
+
+def convolve(images: Matrix, weight: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """A dense result, as the product of the sparse patches by the filters."""
+    entry, channel, window, tap = _meetings(images, axes)
+    filters, pixels = weight.flatten(1), axes[0].out * axes[1].out
+    patch = images.pattern.rows[entry] * pixels + window
+    keys = patch * filters.shape[1] + channel * math.prod(weight.shape[2:]) + tap
+    patches = summed(keys, images.values[entry], images.pattern.height * pixels, filters.shape[1])
+    result = times_dense(patches, filters.t())
+    return result.view(images.pattern.height, axes[0].out, axes[1].out, len(filters)).movedim(3, 1)
+
+
+def _lengths(axis: Axis, like: Tensor) -> Tensor:
+    """How many places of each window lie inside the image."""
+    return like.new_tensor([sum(0 <= p < axis.size for p in axis.span(i)) for i in range(axis.out)])
+
+
+def max_pool(images: Matrix, channels: int, axes: Sequence[Axis]) -> Matrix:
+    """A window that is not full also holds a zero. Of equal entries, the first wins."""
+    entry, channel, window, _ = _meetings(images, axes)
+    pixels, values = axes[0].out * axes[1].out, images.values.detach()[entry]
+    met = (images.pattern.rows[entry] * channels + channel) * pixels + window
+    keys, slots, counts = unique(met, return_inverse=True, return_counts=True)
+    top = values.new_zeros(len(keys)).scatter_reduce(0, slots, values, "amax", include_self=False)
+    leading = where((values == top[slots]) | values.isnan(), entry, len(images.values))
+    winners = keys.scatter_reduce(0, slots, leading, "amin", include_self=False)
+    room = (_lengths(axes[0], keys)[:, None] * _lengths(axes[1], keys)).flatten()[keys % pixels]
+    result = where((top < 0) & (counts < room), 0, images.values[winners])
+    return Matrix(from_keys(keys, images.pattern.height, channels * pixels), result)

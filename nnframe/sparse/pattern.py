@@ -1,0 +1,67 @@
+"""Where a sparse matrix has its entries: row by row, each row's in order, and none twice."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from nnframe.core.mode import mode, using
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ShapeError
+from nnframe.ops.creation import iota
+from nnframe.ops.searching import searchsorted, unique
+from nnframe.recorder.program import Symbolic
+
+
+class Pattern:
+    """It never changes, so tensors share it, and it keeps its transpose."""
+
+    def __init__(self, rows: Tensor, columns: Tensor, height: int, width: int) -> None:
+        self.rows, self.columns, self.height, self.width = rows, columns, height, width
+        self.starts = searchsorted(rows, iota(height + 1, rows.device))
+        self._transposed: tuple[Pattern, Tensor] | None = None
+
+    @property
+    def keys(self) -> Tensor:
+        """Each entry's place in the flattened matrix."""
+        return self.rows * self.width + self.columns
+
+    def transposed(self) -> tuple[Pattern, Tensor]:
+        """The other pattern, and which of these entries each of its own is."""
+        if self._transposed is None:
+            traced = isinstance(self.starts._storage, Symbolic)
+            with using(recorder=mode.recorder if traced else None):
+                order = self.columns.argsort()
+                other = Pattern(self.columns[order], self.rows[order], self.width, self.height)
+            self._transposed = other, order
+        return self._transposed
+
+
+class Matrix(NamedTuple):
+    pattern: Pattern
+    values: Tensor
+
+    def t(self) -> Matrix:
+        pattern, order = self.pattern.transposed()
+        return Matrix(pattern, self.values[order])
+
+    def dense(self) -> Tensor:
+        pattern, values = self
+        flat = values.new_zeros(pattern.height * pattern.width).index_copy_(0, pattern.keys, values)
+        return flat.view(pattern.height, pattern.width)
+
+
+def from_keys(keys: Tensor, height: int, width: int) -> Pattern:
+    """From places that rise."""
+    if height * width >= 1 << 63:
+        raise ShapeError(f"a sparse tensor has fewer than 2**63 places, not {height} * {width}.")
+    return Pattern(keys // max(width, 1), keys % max(width, 1), height, width)
+
+
+def summed(keys: Tensor, values: Tensor, height: int, width: int) -> Matrix:
+    """From entries in any order. Those at one place add up."""
+    if (keys[1:] > keys[:-1]).all():
+        return Matrix(from_keys(keys, height, width), values)
+    places, slots = unique(keys, return_inverse=True)
+    return Matrix(
+        from_keys(places, height, width), values.new_zeros(len(places)).index_add(0, slots, values)
+    )

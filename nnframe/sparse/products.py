@@ -1,0 +1,64 @@
+"""Products with sparse matrices. The two with a dense operand are each other's gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nnframe.autograd.function import Function
+from nnframe.core.dispatch import apply
+from nnframe.core.tensor import Tensor
+from nnframe.ops.creation import iota
+from nnframe.ops.join import cat
+from nnframe.ops.spmm import SPMM
+from nnframe.sparse.pattern import Matrix, Pattern, summed
+
+PIECE = 1 << 20  # terms of a sampled product that are held at a time
+
+
+class _TimesDense(Function):
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, values: Tensor, dense: Tensor) -> Any:
+        ctx.pattern = pattern
+        ctx.save_for_backward(values, dense)
+        return apply(SPMM, (pattern.starts, pattern.columns, values, dense))
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> Any:
+        (values, dense), (_, of_values, of_dense) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            None,
+            _Sampled.apply(ctx.pattern, g, dense) if of_values else None,
+            times_dense(Matrix(ctx.pattern, values).t(), g) if of_dense else None,
+        )
+
+
+class _Sampled(Function):
+    """`a @ b.T`, at the pattern's places only."""
+
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
+        ctx.pattern, size = pattern, max(PIECE // max(a.shape[1], 1), 1)
+        ctx.save_for_backward(a, b)
+        pieces = zip(pattern.rows.split(size), pattern.columns.split(size))
+        return cat([(a[rows] * b[columns]).sum(1) for rows, columns in pieces])
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> Any:
+        (a, b), matrix = ctx.saved_tensors, Matrix(ctx.pattern, g)
+        return None, times_dense(matrix, b), times_dense(matrix.t(), a)
+
+
+def times_dense(matrix: Matrix, dense: Tensor) -> Tensor:
+    wide = dense.dtype.compute
+    result: Tensor = _TimesDense.apply(matrix.pattern, matrix.values.to(wide), dense.to(wide))
+    return result.to(dense.dtype)
+
+
+def times_sparse(a: Matrix, b: Matrix) -> Matrix:
+    """Each entry of `a` meets one row of `b`, so the memory follows the number of terms."""
+    firsts = b.pattern.starts[a.pattern.columns]
+    counts = b.pattern.starts[a.pattern.columns + 1] - firsts
+    left = counts.repeat_interleave()
+    right = iota(len(left), left.device) + (firsts + counts - counts.cumsum(0))[left]
+    keys = a.pattern.rows[left] * b.pattern.width + b.pattern.columns[right]
+    return summed(keys, a.values[left] * b.values[right], a.pattern.height, b.pattern.width)

@@ -1,0 +1,246 @@
+"""A tensor in compressed sparse rows. It has no storage, so an op that needs one raises."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any, NoReturn
+
+from nnframe.core.dispatch import apply
+from nnframe.core.op import Op
+from nnframe.core.spec import Size, broadcasts_to
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, ShapeError, SparseError, refuse
+from nnframe.ops.binary import where
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.creation import empty
+from nnframe.ops.join import cat
+from nnframe.ops.pool import Axis
+from nnframe.ops.searching import searchsorted
+from nnframe.sparse import images
+from nnframe.sparse.pattern import Matrix, Pattern, summed
+from nnframe.sparse.products import times_dense, times_sparse
+
+FORMAT = 1  # of a pickle
+_KEEP_ZERO = "neg abs sign relu sqrt tanh sin tan asin atan sinh expm1 log1p erf floor ceil trunc"
+
+
+def _dense_only(what: str = "this op") -> NoReturn:
+    raise SparseError(
+        f"{what} takes no sparse tensor. Call .to_dense() on it, if that fits in memory."
+    )
+
+
+def _of_values(name: str) -> Any:
+    return property(lambda self: getattr(self._matrix.values, name))
+
+
+def _on_values(name: str) -> Callable[..., Any]:
+    return lambda self, *args: self._with(getattr(self._matrix.values, name)(*args))
+
+
+class SparseTensor(Tensor):
+    """A matrix. Under a shape of more dims, each of its rows is all that follows the first dim."""
+
+    is_sparse_csr = True
+    _spec = _storage = _offset = _edge = _base = property(lambda self: _dense_only())
+    dtype, device, is_cuda = map(_of_values, ("dtype", "device", "is_cuda"))
+    requires_grad, grad_fn = map(_of_values, ("requires_grad", "grad_fn"))
+    clone, detach, half, bfloat16, float, double = map(
+        _on_values, ("clone", "detach", "half", "bfloat16", "float", "double")
+    )
+
+    def __new__(cls, matrix: Matrix, shape: Sequence[int] | None = None) -> Any:
+        return object.__new__(cls)
+
+    def __init__(self, matrix: Matrix, shape: Sequence[int] | None = None) -> None:
+        self._matrix = matrix
+        self._shape = Size(shape or (matrix.pattern.height, matrix.pattern.width))
+
+    def _with(self, values: Tensor) -> SparseTensor:
+        return SparseTensor(self._matrix._replace(values=values), self._shape)
+
+    @property
+    def shape(self) -> Size:
+        return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def grad(self) -> Tensor | None:
+        grad = self._matrix.values.grad
+        return None if grad is None else self._with(grad)
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        self._matrix.values.grad = None if grad is None else grad.values()
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def numel(self) -> int:
+        return self._shape.numel()
+
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        self._matrix.values.requires_grad_(requires_grad)
+        return self
+
+    def values(self) -> Tensor:
+        return self._matrix.values
+
+    def crow_indices(self) -> Tensor:
+        """A copy, as the kernels rely on the checked indices."""
+        return self._matrix.pattern.starts.clone()
+
+    def col_indices(self) -> Tensor:
+        return self._matrix.pattern.columns.clone()
+
+    def _nnz(self) -> int:
+        return len(self._matrix.values)
+
+    def to_dense(self) -> Tensor:
+        return self._matrix.dense().view(self._shape)
+
+    def to_sparse_csr(self) -> Tensor:
+        return self
+
+    def to_scipy(self) -> Any:
+        """A `csr_array` with a copy of the entries."""
+        pattern, values = self._matrix
+        parts = tuple(x.numpy(force=True) for x in (values, pattern.columns, pattern.starts))
+        return import_module("scipy.sparse").csr_array(
+            parts, (pattern.height, pattern.width), copy=True
+        )
+
+    def to(self, *args: Any, **kwargs: Any) -> Tensor:
+        pattern, values = self._matrix.pattern, self._matrix.values.to(*args, **kwargs)
+        if values.device is not self.device:
+            rows, columns = (x.to(values.device) for x in (pattern.rows, pattern.columns))
+            pattern = Pattern(rows, columns, pattern.height, pattern.width)
+        return SparseTensor(Matrix(pattern, values), self._shape)
+
+    def cpu(self) -> Tensor:
+        return self.to("cpu")
+
+    def cuda(self, device: Any = None, non_blocking: bool = False) -> Tensor:
+        return self.to("cuda" if device is None else device)
+
+    def view(self, *sizes: Any, **named: Any) -> Tensor:
+        shape = empty(()).expand(self._shape).reshape(*sizes, *named.values()).shape
+        if len(shape) < 2 or shape[0] != len(self):
+            _dense_only(
+                f"a reshape from {tuple(self._shape)} to {tuple(shape)}, which changes the rows,"
+            )
+        return SparseTensor(self._matrix, shape)
+
+    reshape = view
+
+    def transpose(self, dim0: int, dim1: int) -> Tensor:
+        if self.ndim > 2 or not {dim0, dim1} <= {0, 1, -1, -2}:
+            _dense_only(f"a transpose of the dims {dim0} and {dim1} of {tuple(self._shape)}")
+        return SparseTensor(self._matrix.t()) if (dim0 - dim1) % 2 else self
+
+    def t(self) -> Tensor:
+        return self.transpose(0, 1)
+
+    T = mT = property(t)
+
+    def __reduce__(self) -> Any:
+        return _restored, (FORMAT, self._matrix.pattern.keys, self.values(), tuple(self._shape))
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self._with(self.values().__deepcopy__(memo))
+
+    def __repr__(self) -> str:
+        return (
+            f"sparse_csr_tensor(size={tuple(self._shape)}, nnz={self._nnz()}, "
+            f"dtype={self.dtype}, device='{self.device}')"
+        )
+
+    # What the ops hand over when they meet a sparse operand.
+
+    def _elementwise(self, op: Op, inputs: Sequence[Tensor], in_place: bool) -> Tensor:
+        """The result is sparse, but for a sum with a dense tensor."""
+        sparse = [x for x in inputs if isinstance(x, SparseTensor)]
+        shapes = [x.shape for x in inputs]
+        if in_place or op.name not in (*_KEEP_ZERO.split(), "add", "sub", "mul", "div"):
+            _dense_only(op.name + "_" * in_place)
+        if any(x.shape != self.shape for x in sparse) or not all(
+            broadcasts_to(s, self.shape) for s in shapes
+        ):
+            raise ShapeError(
+                f"{op}: a sparse tensor does not broadcast, but got {list(map(tuple, shapes))}."
+            )
+        if op.name in ("add", "sub"):
+            return _sum(inputs[0], -inputs[1] if op.name == "sub" else inputs[1])
+        if op.name == "div" and inputs[1].is_sparse_csr:
+            _dense_only("the divisor")
+        return self._with(apply(op, [_at(x, self) for x in inputs]))
+
+    @staticmethod
+    def _product(a: Any, b: Any) -> Tensor:
+        """Of operands whose inner sizes agree."""
+        same_dtype(
+            "matmul",
+            input=a.values()._spec if a.is_sparse_csr else a._spec,
+            other=b.values()._spec if b.is_sparse_csr else b._spec,
+        )
+        if any(x.is_sparse_csr and x.ndim > 2 for x in (a, b)):
+            _dense_only("a batched product")
+        if a.is_sparse_csr and b.is_sparse_csr:
+            return SparseTensor(times_sparse(a._matrix, b._matrix))
+        matrix, axis = (a._matrix, -min(b.ndim, 2)) if a.is_sparse_csr else (b._matrix.t(), -1)
+        dense = (b if a.is_sparse_csr else a).movedim(axis, 0)
+        result = times_dense(matrix, dense.reshape(len(dense), math.prod(dense.shape[1:])))
+        return result.view(len(result), *dense.shape[1:]).movedim(0, axis)
+
+    def _convolved(self, weight: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
+        refuse("conv2d of a sparse input", groups=groups != 1)
+        same_dtype("conv2d", input=self.values()._spec, weight=weight._spec)
+        return images.convolve(self._matrix, weight, axes)
+
+    def _max_pooled(self, axes: Sequence[Axis]) -> Tensor:
+        shape = (*self._shape[:2], *(axis.out for axis in axes))
+        return SparseTensor(images.max_pool(self._matrix, shape[1], axes), shape)
+
+
+def _restored(version: int, keys: Tensor, values: Tensor, shape: Sequence[int]) -> SparseTensor:
+    """Pickles name this function."""
+    if version != FORMAT:
+        raise ArgumentError(f"this sparse tensor has the format {version}. Upgrade nnframe.")
+    return SparseTensor(summed(keys, values, shape[0], math.prod(shape[1:])), shape)
+
+
+def _at(x: Tensor, other: SparseTensor) -> Tensor:
+    """The elements of `x` at the places of another tensor's entries."""
+    pattern = other._matrix.pattern
+    if not isinstance(x, SparseTensor):
+        if not x.ndim:
+            return x
+        rest, index = pattern.columns, list[Tensor]()
+        for size in other.shape[:0:-1]:
+            rest, index = rest // size, [rest % size, *index]
+        places = zip(x.shape, [pattern.rows, *index][-x.ndim :])
+        return x[tuple(place * (size > 1) for size, place in places)]
+    if x._matrix.pattern is pattern:
+        return x.values()
+    keys, wanted = x._matrix.pattern.keys, pattern.keys
+    slots = searchsorted(keys, wanted)
+    found = cat([keys, keys.new_full((1,), -1)])[slots] == wanted
+    return where(found, cat([x.values(), x.values().new_zeros(1)])[slots], 0)
+
+
+def _sum(a: Tensor, b: Tensor) -> Tensor:
+    if not (isinstance(a, SparseTensor) and isinstance(b, SparseTensor)):
+        sparse, dense = (a, b) if a.is_sparse_csr else (b, a)
+        if dense.shape != sparse.shape:
+            _dense_only(f"a sum with the smaller shape {tuple(dense.shape)}")
+        return dense.add(sparse.to_dense())
+    first, second = a._matrix.pattern, b._matrix.pattern
+    if first is second:
+        return a._with(a.values() + b.values())
+    keys, values = cat([first.keys, second.keys]), cat([a.values(), b.values()])
+    return SparseTensor(summed(keys, values, first.height, first.width), a.shape)

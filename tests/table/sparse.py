@@ -1,0 +1,67 @@
+"""Sparse tensors. PyTorch runs the same code on dense ones."""
+
+from table.rows import F, N, distinct, mask, real, row, small
+
+
+def sparse(m, x, kept):
+    """`x` where `kept`."""
+    return (x * kept).to_sparse_csr() if m.__name__ == "nnframe" else x * kept
+
+
+def dense(*results):
+    return [y.to_dense() for y in results]
+
+
+row(
+    "sparse products",
+    lambda m, a, b, i, j: dense(
+        (x := sparse(m, a, i)) @ b,
+        a @ (y := sparse(m, b, j)),
+        m.mm(x, y),
+        y.t() @ x.T,
+        y @ b[0],
+        b.expand(2, -1, -1).mT @ y,
+        x @ b.expand(2, -1, -1),
+        F(m).linear(x, b.t(), b[0]),
+    ),
+    real(N, 6),
+    real(6, 70),
+    mask(N, 6),
+    mask(6, 70),
+    reads_values=True,
+    bad=(lambda m, a, b, i, j: sparse(m, a, i) @ a, "(3, 6) and (3, 6)"),
+)
+row(
+    "sparse arithmetic",
+    lambda m, a, b, i, j: dense(
+        m.add(x := sparse(m, a, i), y := sparse(m, b, j), alpha=2),
+        x - x.tanh(),
+        b - x,
+        x * y,
+        b[:, :1] * x,
+        x / (b.sum(0).square() + 1),
+        F(m).relu(-3 * x),
+    ),
+    real(N, 7),
+    real(N, 7),
+    mask(N, 7),
+    mask(N, 7),
+    reads_values=True,
+    bad=(lambda m, a, b, i, j: sparse(m, a, i).exp(), "exp", "to_dense()"),
+)
+row(
+    "sparse images",
+    lambda m, x, kept, w, b: dense(
+        F(m).conv2d(
+            images := sparse(m, x + 1 / 128, kept).view(len(x), 2, 5, 6), w, b, (2, 1), 1, (1, 2)
+        ),
+        F(m).max_pool2d(images, 2, ceil_mode=True),
+        F(m).max_pool2d(images, (3, 2), 1, 1).flatten(1),
+    ),
+    distinct(N, 60),
+    mask(N, 60),
+    small(4, 2, 3, 2),
+    real(4),
+    reads_values=True,
+    bad=(lambda m, x, kept, w, b: sparse(m, x, kept).view(-1, 30), "changes the rows"),
+)

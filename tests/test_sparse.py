@@ -66,7 +66,7 @@ def test_a_matrix_too_large_to_be_dense(device):
     for call in (
         x.sum,
         x.exp,
-        x.numpy,
+        x.tolist,
         lambda: x + 1,
         lambda: x[0],
         lambda: x.mul_(2),

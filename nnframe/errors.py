@@ -72,6 +72,21 @@ def users_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+def users_call() -> str:
+    """The name of the nnframe function that the user's innermost line has called."""
+    frame, name = sys._getframe(), ""
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        if (own := frame.f_code.co_name.strip("_")) not in (
+            "call",
+            "function",
+            "method",
+            "forward",
+        ):
+            name = own
+        frame = frame.f_back
+    return name
+
+
 def bad_index(op: str, index: int, size: int) -> OutOfRangeError:
     """The error that every back end raises for an index found inside a tensor."""
     return OutOfRangeError(

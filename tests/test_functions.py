@@ -147,6 +147,13 @@ def test_a_product_with_zeros_has_its_gradient(device):
         assert x.grad.tolist() == [0, 10, 0, 0, 0, 0]
 
 
+def test_edge_points(device):
+    x = nf.tensor([0.0, 4], device=device, requires_grad=True)
+    assert nf.autograd.grad(x.norm(0.5), x)[0].tolist() == pytest.approx([0, 1])
+    assert (x / 0).detach()[1:].quantile([1], interpolation="lower").tolist() == [math.inf]
+    assert nf.einsum("ii", nf.eye(3, device=device).bool()).item() == 3
+
+
 def test_take_can_clip_and_wrap(device):
     x, index = nf.arange(4, device=device), nf.tensor([-5, 1, 6], device=device)
     assert (x.take(index, mode="clip").tolist(), x.take(index, mode="wrap").tolist()) == (
@@ -339,6 +346,7 @@ def test_a_numpy_kernel_takes_gpu_tensors_with_one_warning(custom_op):
     [
         ({"numpy": lambda x, y: x.sum()}, r"gives \(2,\), but its kernel returned \(\)"),
         ({"numpy": lambda x, y: np.add(x, y, out=x)}, "read-only"),
+        ({"gradient": lambda g, x: g}, r"\(g, \*inputs, result\)"),
         ({"gradient": None}, "has no gradient"),
         ({"gradient": lambda g, x, y, z: g}, "for each of the inputs"),
         ({"gradient": lambda g, x, y, z: (g, g.sum())}, "for each of the inputs"),

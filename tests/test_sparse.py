@@ -64,7 +64,7 @@ def test_a_matrix_too_large_to_be_dense(device):
     y = F.relu(x @ x.t() - 2 * x) * x
     assert (y @ nf.ones(1_000_000, device=device)).sum().item() == 9
     for call in (
-        x.sum,
+        x.mean,
         x.exp,
         x.tolist,
         lambda: x + 1,
@@ -74,6 +74,11 @@ def test_a_matrix_too_large_to_be_dense(device):
     ):
         with pytest.raises(TypeError, match=r"to_dense\(\)"):
             call()
+
+
+def test_the_op_that_refuses_is_named():
+    with pytest.raises(TypeError, match="mean takes no sparse tensor"):
+        nf.mean(nf.eye(2).to_sparse_csr())
 
 
 def test_layers_take_an_input_of_zeros(device):
@@ -108,3 +113,12 @@ def test_larger_products(width, backend):
     for operand in nf.tensor(dense, device=backend).t(), nf.tensor(dense.T.copy(), device=backend):
         product = nf.tensor(matrix, device=backend) @ operand
         np.testing.assert_allclose(product.cpu(), matrix @ dense.T, atol=1e-12)
+
+
+def test_a_module_moves_and_loads_its_sparse_buffer(device):
+    model, other = nn.Module(), nn.Module()
+    model.register_buffer("graph", nf.eye(3).to_sparse_csr())
+    other.register_buffer("graph", nf.tensor(MATRIX).to_sparse_csr())
+    model.to(device, nf.float64).load_state_dict(other.state_dict())
+    assert (model.graph.dtype, model.graph.device.type) == (nf.float64, device)
+    assert model.graph.to_dense().tolist() == MATRIX

@@ -240,7 +240,7 @@ class Module(Branch):
         tensors += [x.grad for x in tensors if x.grad is not None]
         moved = [x.detach().to(device, dtype if x.is_floating_point() else None) for x in tensors]
         for x, data in zip(tensors, moved):
-            if data._storage is not x._storage:
+            if x.is_sparse_csr or data._storage is not x._storage:
                 x.data = data
         for module in self.modules():
             module._arrange()

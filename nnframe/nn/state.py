@@ -55,7 +55,7 @@ def load(root: Branch, state: Mapping[str, Any], strict: bool, assign: bool) -> 
             + "".join(f"{kind}: {_some(list(map(str, keys)))}. " for kind, keys in kinds if keys)
             + "Pass strict=False to load those that do."
         )
-    storages = {target._storage for target in own.values()}
+    storages = {target._storage for target in own.values() if not target.is_sparse_csr}
     ready = []
     for key in (key for key in own if key in state):
         target, value = own[key], as_tensor(state[key]).detach()
@@ -64,7 +64,9 @@ def load(root: Branch, state: Mapping[str, Any], strict: bool, assign: bool) -> 
                 f"load_state_dict: size mismatch for {key}: it is {tuple(value.shape)} in the dict "
                 f"but {tuple(target.shape)} in the model. Nothing was loaded."
             )
-        if not assign:
+        if target.is_sparse_csr:
+            value = value.to_sparse_csr().to(target.device, target.dtype).clone()
+        elif not assign:
             check_writable(f"load_state_dict: {key}", target)
             value = value.to(target, copy=value._storage in storages)
         elif target.requires_grad and not value.is_floating_point():
@@ -74,7 +76,7 @@ def load(root: Branch, state: Mapping[str, Any], strict: bool, assign: bool) -> 
         ready.append((target, value))
     with using(grad=False):
         for target, value in ready:
-            if assign:
+            if assign or target.is_sparse_csr:
                 target.data, target.grad = value, None
             else:
                 target.copy_(value)

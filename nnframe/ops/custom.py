@@ -81,6 +81,13 @@ def custom_op(
             f"custom_op: {name} has an expression, so it takes no shape and no cuda."
         )
 
+    if gradient:
+        wanted = inspect.signature(gradient).parameters.values()
+        if len(wanted) < 3 and not any(p.kind is p.VAR_POSITIONAL for p in wanted):
+            raise ArgumentError(
+                f"custom_op: the gradient of {name} must take (g, *inputs, result)."
+            )
+
     def shapes(attrs: None, *specs: Spec) -> Spec:
         sizes = [spec.shape for spec in specs]
         result = ints(name, (shape(*sizes),)) if shape else broadcast_shape(name, *sizes)

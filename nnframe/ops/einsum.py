@@ -72,13 +72,13 @@ def _reduced(x: Tensor, labels: Labels, needed: set[str]) -> Term:
             x = x.diagonal(0, *places[:2])
             labels = [other for i, other in enumerate(labels) if i not in places[:2]] + [label]
     spare = [i for i, label in enumerate(labels) if label not in needed]
-    return x.sum(spare, dtype=x.dtype) if spare else x, [
-        label for label in labels if label in needed
-    ]
+    return x.sum(spare) if spare else x, [label for label in labels if label in needed]
 
 
 def _contracted(a: Term, b: Term, needed: set[str], sizes: dict[str, int]) -> Term:
+    dtypes = a[0].dtype, b[0].dtype  # a sum of integers widens them
     a, b = _reduced(*a, needed | {*b[1]}), _reduced(*b, needed | {*a[1]})
+    a, b = (a[0].to(dtypes[0]), a[1]), (b[0].to(dtypes[1]), b[1])
     batch, inner = (
         [x for x in a[1] if x in b[1] and (x in needed) == kept] for kept in (True, False)
     )

@@ -99,6 +99,8 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """A tensor of `data`, on the same memory if the dtype and the device allow."""
+    if hasattr(data, "tocsr"):
+        return tensor(data, dtype=dtype, device=device)
     dtype, result = dtype and dtypes.checked(dtype), _shared_with(data)
     if result is not None:
         return result.to(dtype=dtype, device=device)

@@ -208,6 +208,8 @@ def norm(
         return (amax if order > 0 else amin)(x.abs(), dim, keepdim).to(dtype)
     if order == 1:
         return sum(x.abs(), dim, keepdim).to(dtype)
+    if 0 < order < 1:  # whose slope at 0 would be infinite
+        return root(sum(root(x.abs(), 1 / order), dim, keepdim), order).to(dtype)
     powers = x * x if order == 2 else x.abs() ** order
     return root(sum(powers, dim, keepdim), order).to(dtype)
 

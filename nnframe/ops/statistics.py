@@ -12,6 +12,7 @@ from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError, refuse
 from nnframe.ops.aliases import takes_axis
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
+from nnframe.ops.interop import as_tensor
 from nnframe.ops.reduction import Dims, Ranked, mean, std, var
 
 
@@ -122,6 +123,7 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
 
 def _quantile(op: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, how: str) -> Tensor:
     same_dtype(op, input=input._spec)
+    q = as_tensor(q, dtypes.float64) if isinstance(q, list | tuple) else q
     if how not in ("linear", "midpoint", "lower", "higher", "nearest"):
         raise ArgumentError(
             f"{op}: interpolation is linear, lower, higher, midpoint or nearest, not {how!r}."
@@ -143,7 +145,7 @@ def _quantile(op: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, ho
         ranks = {"lower": ranks.floor, "higher": ranks.ceil, "nearest": ranks.round}[how]()
     below, above = (x.gather(-1, rank.long()) for rank in (ranks.floor(), ranks.ceil()))
     weight = 0.5 if how == "midpoint" else ranks.frac().to(x.dtype)
-    result = below.lerp(above, weight)
+    result = below.lerp(above, weight) if how in ("linear", "midpoint") else below
     if op == "quantile":
         result = where(numbers < x.shape[-1], math.nan, result)
     result = result.movedim(-1, 0)

@@ -78,5 +78,9 @@ def to_sparse_csr(self: Tensor) -> Tensor:
 
 
 def from_scipy(matrix: Any, **options: Any) -> Tensor:
+    if matrix.ndim != 2:
+        raise ShapeError(
+            f"tensor: a sparse array must have 2 dims, but its shape is {matrix.shape}."
+        )
     rows = matrix.tocsr()
     return sparse_csr_tensor(rows.indptr, rows.indices, tensor(rows.data), rows.shape, **options)

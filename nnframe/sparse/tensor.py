@@ -11,7 +11,7 @@ from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
 from nnframe.core.spec import Size, broadcasts_to
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError, SparseError, refuse
+from nnframe.errors import ArgumentError, ShapeError, SparseError, refuse, users_call
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import empty
@@ -26,7 +26,7 @@ FORMAT = 1  # of a pickle
 _KEEP_ZERO = "neg abs sign relu sqrt tanh sin tan asin atan sinh expm1 log1p erf floor ceil trunc"
 
 
-def _dense_only(what: str = "this op") -> NoReturn:
+def _dense_only(what: str) -> NoReturn:
     raise SparseError(
         f"{what} takes no sparse tensor. Call .to_dense() on it, if that fits in memory."
     )
@@ -44,7 +44,7 @@ class SparseTensor(Tensor):
     """A matrix. Under a shape of more dims, each of its rows is all that follows the first dim."""
 
     is_sparse_csr = True
-    _spec = _storage = _offset = _edge = _base = property(lambda self: _dense_only())
+    _spec = _storage = _offset = _edge = _base = property(lambda self: _dense_only(users_call()))
     dtype, device, is_cuda = map(_of_values, ("dtype", "device", "is_cuda"))
     requires_grad, grad_fn = map(_of_values, ("requires_grad", "grad_fn"))
     clone, detach, half, bfloat16, float, double = map(
@@ -78,6 +78,15 @@ class SparseTensor(Tensor):
     def grad(self, grad: Tensor | None) -> None:
         self._matrix.values.grad = None if grad is None else grad.values()
 
+    @property
+    def data(self) -> Tensor:
+        return self._with(self.values().detach())
+
+    @data.setter
+    def data(self, other: Any) -> None:
+        self.values()._storage.rebind()
+        self._matrix, self._shape = other._matrix, other.shape
+
     def dim(self) -> int:
         return self.ndim
 
@@ -90,6 +99,14 @@ class SparseTensor(Tensor):
 
     def values(self) -> Tensor:
         return self._matrix.values
+
+    def sum(self, dim: int | None = None, keepdim: bool = False) -> Tensor:  # type: ignore[override]
+        """A dense result."""
+        if dim is None:
+            return self.values().sum()
+        ones = self.values().new_ones(self.size(dim), 1)
+        sums = (self if dim % 2 else self.t()) @ ones
+        return (sums if dim % 2 else sums.t()) if keepdim else sums[:, 0]
 
     def crow_indices(self) -> Tensor:
         """A copy, as the kernels rely on the checked indices."""
@@ -237,7 +254,7 @@ def _sum(a: Tensor, b: Tensor) -> Tensor:
     if not (isinstance(a, SparseTensor) and isinstance(b, SparseTensor)):
         sparse, dense = (a, b) if a.is_sparse_csr else (b, a)
         if dense.shape != sparse.shape:
-            _dense_only(f"a sum with the smaller shape {tuple(dense.shape)}")
+            _dense_only("adding a number, or a tensor that has to broadcast,")
         return dense.add(sparse.to_dense())
     first, second = a._matrix.pattern, b._matrix.pattern
     if first is second:

@@ -1,0 +1,59 @@
+"""A choice among categories."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnframe.core import dtypes
+from nnframe.core.spec import Size
+from nnframe.core.tensor import Tensor
+from nnframe.distributions.checks import validate
+from nnframe.errors import ArgumentError
+from nnframe.ops.binary import where
+from nnframe.ops.random import draw
+from nnframe.ops.updates import take_along_dim
+
+
+class Categorical:
+    """Over the last dim of `probs` or of `logits`, which need not be normalised."""
+
+    event_shape, has_rsample = Size(), False
+
+    def __init__(
+        self,
+        probs: Tensor | None = None,
+        logits: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        given = logits if probs is None else probs
+        if given is None or (probs is not None and logits is not None) or not given.ndim:
+            raise ArgumentError("Categorical: pass either probs or logits, with at least one dim.")
+        if probs is None:
+            self.logits = given.log_softmax(-1)
+            self.probs = self.logits.exp()
+        else:
+            self.probs = given / given.sum(-1, True)
+            least = 2.0 ** (-52 if self.probs.dtype is dtypes.float64 else -23)
+            self.logits = self.probs.clamp(least, 1 - least).log()
+        self.batch_shape = Size(given.shape[:-1])
+        valid = (self.probs >= 0) & (probs is None or probs >= 0)
+        validate(validate_args, valid, "Categorical: the probabilities must be numbers from 0 to 1")
+
+    @property
+    def mode(self) -> Tensor:
+        return self.probs.argmax(-1)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Each category arrives after an exponential wait, and the first wins."""
+        rates = self.probs.detach().expand((*sample_shape, *self.probs.shape))
+        return (rates / (2.0**-60 - (1 - draw(rates, precise=True)).log())).argmax(-1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        index = value.long().unsqueeze(-1)
+        return take_along_dim(self.logits, index, -1).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return -(where(self.probs == 0, 0, self.logits) * self.probs).sum(-1)
+
+    def __repr__(self) -> str:
+        return f"Categorical(probs: {self.probs.shape})"

@@ -48,7 +48,18 @@ row(
 row(
     "nansum nanmean", lambda m, x: (m.nansum(holes(x), 0), m.nanmean(holes(x), 1, True)), real(N, 5)
 )
-row("aminmax", lambda m, x: (*m.aminmax(x), *x.aminmax(dim=1, keepdim=True)), distinct(3, 5))
+
+
+def extremes(m, x, **options):
+    """Older PyTorch has no gradient for its own aminmax."""
+    return (
+        m.aminmax(x, **options)
+        if m.__name__ == "nnframe"
+        else (x.amin(**options), x.amax(**options))
+    )
+
+
+row("aminmax", lambda m, x: (*extremes(m, x), *extremes(m, x, dim=1, keepdim=True)), distinct(3, 5))
 row("cov corrcoef", lambda m, x: (m.cov(x), m.cov(x[0], correction=0), m.corrcoef(x)), real(3, 9))
 row(
     "median kthvalue",

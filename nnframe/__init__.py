@@ -1,6 +1,7 @@
 """nnframe: an autograd neural-network framework with PyTorch's interface."""
 
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING
 
 from nnframe import (
     accelerator,
@@ -53,7 +54,7 @@ from nnframe.core.dtypes import (
     uint8,
 )
 from nnframe.core.dtypes import bool_ as bool
-from nnframe.core.missing import explain_missing as _explain_missing
+from nnframe.core.missing import import_on_use as _import_on_use
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
 from nnframe.ops.arithmetic import (
@@ -415,5 +416,10 @@ __all__ = [
     "uint8", "unbind", "unflatten", "unique", "unique_consecutive", "unsqueeze", "var", "var_mean",
     "vdot", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip
-__getattr__ = _explain_missing(__name__, __all__)
 _give_out(globals())
+
+# These are imported at first use, which keeps `import nnframe` quick.
+if TYPE_CHECKING:
+    from nnframe import models, onnx, utils, vision
+__all__ += ["models", "onnx", "utils", "vision"]
+__getattr__ = _import_on_use(globals())

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +24,7 @@ from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, DTypeError, SparseError
 
 Number = bool | int | float
+Interceptor = Callable[[Op, Sequence[Tensor], Any, Tensor | None], Any]
 
 
 def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | None = None) -> Any:
@@ -31,6 +33,8 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | No
     Gives a tensor, or a list for an op with several outputs. `into` is for `writes.write` alone: it
     stands for the output, and the result is a second handle on it.
     """
+    if mode.interceptor is not None:
+        return mode.interceptor(op, inputs, attrs, into)
     try:
         specs = [tensor._spec for tensor in inputs]
     except AttributeError:
@@ -55,6 +59,20 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | No
         if any(edges):
             OpNode(plan, edges, inputs, outputs)
     return outputs[0] if plan.single else outputs
+
+
+def intercepting(interceptor: Interceptor) -> AbstractContextManager[None]:
+    """Inside the block, `interceptor` gets the arguments of each `apply` and gives its result.
+
+    It calls `apply` in turn, and is not shown that call or the ops that it consists of.
+    """
+    outer = mode.interceptor
+
+    def intercept(*arguments: Any) -> Any:
+        with using(interceptor=outer):
+            return interceptor(*arguments)
+
+    return using(interceptor=intercept)
 
 
 def _launch(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[Tensor]:

@@ -1,9 +1,38 @@
-"""What a user is told about a name that nnframe lacks."""
+"""Names that are imported at first use, and what a user is told about one that is lacking."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import NoReturn
+from collections.abc import Callable, Iterable, Mapping
+from importlib import import_module
+from typing import Any, NoReturn
+
+
+def import_on_use(scope: dict[str, Any], homes: Mapping[str, str] = {}) -> Callable[[str], Any]:
+    """The `__getattr__` for a package that imports the rest of its `__all__` when asked.
+
+    A name is a subpackage, unless `homes` has the subpackage that defines it.
+    """
+    package, names = scope["__name__"], scope["__all__"]
+
+    def lookup(name: str) -> Any:
+        if name not in names:
+            explain_missing(package, names)(name)
+        module = import_module(f"{package}.{homes.get(name, name)}")
+        return scope.setdefault(name, getattr(module, name) if name in homes else module)
+
+    return lookup
+
+
+def extra(module: str, name: str) -> Any:
+    """An optional dependency, or an error that names the extra which installs it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"this needs the package {error.name}. "
+            f'In a clone of nnframe, run pip install ".[{name}]".',
+            name=error.name,
+        ) from None
 
 
 def explain_missing(owner: str, names: Iterable[str]) -> Callable[[str], NoReturn]:

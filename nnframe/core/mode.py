@@ -38,6 +38,7 @@ class Recorder(Protocol):
 class Mode(threading.local):
     grad: bool = True
     recorder: Recorder | None = None
+    interceptor: Callable[..., Any] | None = None  # takes the calls of `apply`
 
 
 mode = Mode()

@@ -1,0 +1,1 @@
+"""Stored graphs, in and out."""

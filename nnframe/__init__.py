@@ -421,5 +421,6 @@ _give_out(globals())
 # These are imported at first use, which keeps `import nnframe` quick.
 if TYPE_CHECKING:
     from nnframe import models, onnx, utils, vision
-__all__ += ["models", "onnx", "utils", "vision"]
-__getattr__ = _import_on_use(globals())
+    from nnframe.serialization import load, save
+__all__ += ["load", "models", "onnx", "save", "utils", "vision"]
+__getattr__ = _import_on_use(globals(), {"serialization": "load save"})

@@ -57,6 +57,10 @@ class LinAlgError(Error):
     """A matrix that is singular, or otherwise unfit for a solver."""
 
 
+class FileError(Error, ValueError):
+    """A file that is damaged, or is not what it was taken for."""
+
+
 class TraceError(Error):
     """Something that a compiled function cannot do. The message ends with the user's line."""
 

@@ -7,12 +7,13 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 
-def import_on_use(scope: dict[str, Any], homes: Mapping[str, str] = {}) -> Callable[[str], Any]:
+def import_on_use(scope: dict[str, Any], exports: Mapping[str, str] = {}) -> Callable[[str], Any]:
     """The `__getattr__` for a package that imports the rest of its `__all__` when asked.
 
-    A name is a subpackage, unless `homes` has the subpackage that defines it.
+    A name is a subpackage, unless `exports` lists it under the subpackage that defines it.
     """
     package, names = scope["__name__"], scope["__all__"]
+    homes = {name: home for home, listed in exports.items() for name in listed.split()}
 
     def lookup(name: str) -> Any:
         if name not in names:

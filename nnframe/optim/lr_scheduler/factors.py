@@ -1,0 +1,186 @@
+"""Schedules that multiply the rate by a factor which depends on the step."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from nnframe.optim.lr_scheduler.scheduler import LRScheduler
+from nnframe.optim.optimizer import Optimizer
+
+Factor = Callable[[int], float]
+
+
+def half_cosine(progress: float) -> float:
+    """From 1 at the start to 0 at the end."""
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+class _Curve(LRScheduler, ABC):
+    """A step scales the current rate by the change in `_factor`, so that schedules can stack."""
+
+    eta_min = 0.0  # only the part of the rate above it is scaled
+    _in_stairs = False  # made with a `last_epoch`, it takes a stair that is due at once
+
+    @abstractmethod
+    def _factor(self, epoch: int) -> float: ...
+
+    def get_lr(self) -> list[float]:
+        now = self._factor(self.last_epoch)
+        before = self._factor(self.last_epoch - 1) if self.last_epoch else 1
+        if now == before or (self._is_initial and self.last_epoch and not self._in_stairs):
+            return self._rates()
+        if before == 0:
+            pairs = zip(self._rates(), self.base_lrs)
+            return [rate + (base - self.eta_min) * now for rate, base in pairs]
+        return self._scaled(self._rates(), now / before)
+
+    def _get_closed_form_lr(self) -> list[float]:
+        return self._scaled(self.base_lrs, self._factor(self.last_epoch))
+
+    def _scaled(self, rates: list[float], factor: float) -> list[float]:
+        return [self.eta_min + (rate - self.eta_min) * factor for rate in rates]
+
+
+class StepLR(_Curve):
+    """Multiplies the rate by `gamma` every `step_size` steps."""
+
+    _in_stairs = True
+
+    def __init__(
+        self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
+        self._expect(step_size > 0, "step_size", step_size, "positive")
+        self.step_size, self.gamma = step_size, gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return math.pow(self.gamma, epoch // self.step_size)
+
+
+class MultiStepLR(_Curve):
+    """Multiplies the rate by `gamma` at each of the milestones."""
+
+    _in_stairs = True
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        milestones: Iterable[int],
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+    ) -> None:
+        self.milestones, self.gamma = Counter(milestones), gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma ** sum(times for at, times in self.milestones.items() if at <= epoch)
+
+
+class ExponentialLR(_Curve):
+    """Multiplies the rate by `gamma` at each step."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
+        self.gamma = gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma**epoch
+
+
+class ConstantLR(_Curve):
+    """Holds the rate at `factor` times its value for the first `total_iters` steps."""
+
+    _in_stairs = True
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        factor: float = 1 / 3,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        self._expect(0 <= factor <= 1, "factor", factor, "in [0, 1]")
+        self.factor, self.total_iters = factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.factor if epoch < self.total_iters else 1
+
+
+class LinearLR(_Curve):
+    """A straight line from one factor to another over `total_iters` steps; the usual warm-up."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        self._expect(0 < start_factor <= 1, "start_factor", start_factor, "in (0, 1]")
+        self._expect(0 <= end_factor <= 1, "end_factor", end_factor, "in [0, 1]")
+        self.start_factor, self.end_factor = start_factor, end_factor
+        self.total_iters = total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        progress = min(epoch, self.total_iters) / (self.total_iters or 1)
+        return self.start_factor + (self.end_factor - self.start_factor) * progress
+
+
+class PolynomialLR(_Curve):
+    """Falls to 0 over `total_iters` steps, as a power of the share that is left."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
+    ) -> None:
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return math.pow(1 - min(epoch, self.total_iters) / (self.total_iters or 1), self.power)
+
+
+class CosineAnnealingLR(_Curve):
+    """Falls to `eta_min` along a cosine in `T_max` steps, and rises again after them."""
+
+    def __init__(
+        self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
+    ) -> None:
+        self.T_max, self.eta_min = T_max, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        self._expect(self.T_max > 0 or not epoch, "T_max", self.T_max, "positive")
+        return half_cosine(epoch and epoch / self.T_max)
+
+
+class _FromFunctions(LRScheduler):
+    def __init__(
+        self, optimizer: Optimizer, lr_lambda: Factor | Sequence[Factor], last_epoch: int = -1
+    ) -> None:
+        self._attach(optimizer)
+        self.lr_lambdas = self._for_each_group("lr_lambda", lr_lambda)
+        self._expect(all(map(callable, self.lr_lambdas)), "lr_lambda", lr_lambda, "a function")
+        super().__init__(optimizer, last_epoch)
+
+    def _times(self, rates: list[float]) -> list[float]:
+        return [rate * factor(self.last_epoch) for rate, factor in zip(rates, self.lr_lambdas)]
+
+
+class LambdaLR(_FromFunctions):
+    """The first rate times `lr_lambda(step)`."""
+
+    def get_lr(self) -> list[float]:
+        return self._times(self.base_lrs)
+
+
+class MultiplicativeLR(_FromFunctions):
+    """The current rate times `lr_lambda(step)`."""
+
+    def get_lr(self) -> list[float]:
+        return self._rates() if self._is_initial else self._times(self._rates())

@@ -8,13 +8,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from nnframe import cuda as gpu
 from nnframe.autograd import engine, function
 from nnframe.core import dtypes, settings
 from nnframe.core.device import CPU, DeviceLike
 from nnframe.core.dispatch import Number
 from nnframe.core.missing import explain_missing
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.cuda import streams
 from nnframe.ops import (
     arithmetic,
     arrange,
@@ -239,7 +239,7 @@ class Methods:
     _copy_in = copy.copy_in
     pin_memory = interop.pin_memory
     is_pinned = interop.is_pinned
-    record_stream = gpu.record_stream
+    record_stream = streams.record_stream
     type = legacy.type_
     bool = _converter(dtypes.bool_)
     byte = _converter(dtypes.uint8)

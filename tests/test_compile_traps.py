@@ -411,8 +411,8 @@ def test_threads_share_a_compiled_function(device):
 
 
 def test_explain_says_what_splits_a_program(capsys):
-    f = nf.compile(lambda x: (x.long() @ x.long()).half().unsqueeze(0).matmul(x.half()) + 1)
-    f(nf.ones(2, 2))
+    f = nf.compile(lambda x: nf.linalg.inv(x * 2) + 1)
+    f(nf.eye(2))
     f.explain(passes=True)
     text = capsys.readouterr().out
     for words in ("launches", "arena on cpu", "before fuse:", "cannot be captured, and splits"):

@@ -567,7 +567,7 @@ def test_memory_that_another_stream_reads_is_not_reused():
         with side:
             keep_busy()
             total = x.sum()
-        cuda.record_stream(x, side)
+        x.record_stream(side)
         del x
         nf.full((1 << 20,), 2.0, device="cuda")
         side.synchronize()

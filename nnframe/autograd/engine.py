@@ -222,7 +222,7 @@ def backward(
         _edge("backward", "the input", x): x for x in _listed(() if inputs is None else inputs)
     }
     retain = create_graph if retain_graph is None else retain_graph
-    with using(grad=create_graph):
+    with using(grad=create_graph, casts=None):
         found = walk(
             _seeds("backward", tensors, grad_tensors), wanted or None, retain, create_graph
         )
@@ -247,7 +247,7 @@ def grad(
     tensors = _listed(inputs)
     edges = [_edge("grad", "the input", x) for x in tensors]
     retain = create_graph if retain_graph is None else retain_graph
-    with using(grad=create_graph):
+    with using(grad=create_graph, casts=None):
         found = walk(_seeds("grad", outputs, grad_outputs), set(edges), retain, create_graph)
     for i, (x, edge) in enumerate(zip(tensors, edges)):
         if edge not in found and materialize_grads:

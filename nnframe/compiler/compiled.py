@@ -47,7 +47,7 @@ class Compiled:
         arguments: list[Tensor] = []
         parts = [signature(x, arguments) for x in args]
         named = signature(kwargs, arguments) if kwargs else None
-        key = (mode.grad, settings.current, *parts, named)
+        key = (mode.grad, mode.casts, settings.current, *parts, named)
         for step in self._steps.get(key, ()):
             if isinstance(tensors := step.bind(arguments), list):
                 if self._check:
@@ -108,8 +108,9 @@ class Compiled:
             last: Any = max(self._used.values(), key=lambda use: use[0], default=(0, key))[1]
             names = [
                 "grad mode",
+                "autocast",
                 "a setting",
-                *(f"argument {i}" for i in range(len(key) - 3)),
+                *(f"argument {i}" for i in range(len(key) - 4)),
                 "a keyword",
             ]
             changes = (

@@ -164,6 +164,8 @@ class Survey:
             for path, module in value.named_modules(prefix=name):
                 self.guards.watch_module(path, module)
                 self.old[id(module)] = module
+                for hook in module._hooks:
+                    self._hand_on(f"a hook of {path}", hook.function, depth + 1)
                 self.adopt(type(module).__module__)
         elif isinstance(value, MethodType):
             self.old |= {id(part): part for part in (value.__self__, value.__func__)}

@@ -49,7 +49,7 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | No
     if plan.offset is not None:
         outputs = [wrap(inputs[0]._storage, plan.call.outputs[0], inputs[0]._offset + plan.offset)]
     elif op.forward is not None:
-        with using(grad=False):
+        with using(grad=False, casts=None):
             outputs = [op.forward(attrs, *inputs).detach()]
     else:
         outputs = _launch(plan, inputs, into)
@@ -107,8 +107,13 @@ def _launch(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[T
 
 def _detour(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> Any:
     op, attrs = plan.call.op, plan.call.attrs
+    if plan.widen:
+        wide = apply(op, [x.float() if x.is_floating_point() else x for x in inputs], attrs)
+        narrow = [y.to(s.dtype) for y, s in zip([wide] if plan.single else wide, plan.call.outputs)]
+        return narrow[0] if plan.single else narrow
     if plan.fallback and op.definition:
-        return op.definition(attrs, *inputs)
+        with using(casts=None):
+            return op.definition(attrs, *inputs)
     ready = list(inputs)
     for i in plan.strays:
         ready[i] = ready[i].to(plan.device)

@@ -63,6 +63,7 @@ float32 = DType("float32", Kind.FLOAT, 4)
 float64 = DType("float64", Kind.FLOAT, 8)
 
 ALL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
+HALVES = (float16, bfloat16)
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
 
 

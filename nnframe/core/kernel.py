@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -55,6 +55,7 @@ class Kernels:
 
     prepare: dict[Op, Prepare] = field(default_factory=dict)
     layouts: dict[Op, tuple[Order | None, ...]] = field(default_factory=dict)
+    wide_only: Collection[Op] = ()  # `apply` runs these on float32 copies of half precision
 
     def register(self, op: Op, *layouts: Order | None) -> Callable[[Prepare], Prepare]:
         """Decorate the function that prepares `op`.

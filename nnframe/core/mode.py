@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    from nnframe.core.casts import Casts
     from nnframe.core.plan import Plan
     from nnframe.core.storage import Storage
     from nnframe.core.tensor import Tensor
@@ -38,6 +39,7 @@ class Recorder(Protocol):
 class Mode(threading.local):
     grad: bool = True
     recorder: Recorder | None = None
+    casts: Casts | None = None  # set inside `autocast`
     interceptor: Callable[..., Any] | None = None  # takes the calls of `apply`
 
 

@@ -36,9 +36,10 @@ class Plan:
         self.differentiable = has_gradient and outputs[0].dtype.is_floating_point
         self.offset = op.offset and op.offset(attrs, *inputs) * inputs[0].dtype.itemsize
         self.empty = any(spec.numel == 0 for spec in (*inputs, *outputs))
+        self.widen = op in self.backend.kernels.wide_only and inputs[0].dtype in dtypes.HALVES
         self.copies = self._wrong_layouts()  # inputs to copy into the kernel's layout first
         self.fallback = bool(op.definition and not op.forward) and not self._has_kernel()
-        self.detour = bool(self.strays or self.copies or self.fallback)
+        self.detour = bool(self.strays or self.widen or self.copies or self.fallback)
         self.saves: dict[tuple[bool, ...], tuple[int, ...]] = {}
 
     def _wrong_layouts(self) -> dict[int, Order]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnframe.core.mode import mode
@@ -53,6 +53,8 @@ def saved_places(plan: Plan, needs: tuple[bool, ...]) -> tuple[int, ...]:
 
 
 class OpNode(Node):
+    recompute: Callable[[], None] | None = None  # brings `saved` back, in a checkpointed function
+
     def __init__(
         self,
         plan: Plan,
@@ -90,6 +92,8 @@ class OpNode(Node):
 
     def restored(self) -> dict[int, Tensor]:
         """The saved tensors by their place in (*inputs, *outputs)."""
+        if self.recompute is not None:
+            self.recompute()
         if (saved := self.saved) is None:
             raise already_freed(self)
         if not mode.grad:

@@ -17,6 +17,7 @@ from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, Error
 from nnframe.nn import state
+from nnframe.nn.hooks import Hooked
 from nnframe.nn.parameter import Parameter
 from nnframe.nn.tree import Branch, OwnParameters, joined, walk
 from nnframe.ops.copy import destination
@@ -32,7 +33,7 @@ class Computed(ABC):
         """Update any state, once before each call of the module."""
 
 
-class Module(Branch):
+class Module(Branch, Hooked):
     """Subclass it, set layers and parameters as attributes, and define `forward`.
 
     Those held in a plain list, tuple or dict are found too.
@@ -48,6 +49,8 @@ class Module(Branch):
             if self._computed:
                 for computed in self._computed.values():
                     computed.advance(self)
+            if self._hooks:
+                return self._forward_with_hooks(args, kwargs)
             return self.forward(*args, **kwargs)
         except Error as error:
             self._locate(error)
@@ -59,8 +62,6 @@ class Module(Branch):
         kind = type(culprit).__name__
         path = next((path for path, module in self.named_modules() if module is culprit), "")
         error.layer = f"{path} ({kind})" if path else error.layer or kind
-
-    forward: Callable[..., Any]
 
     def __getattr__(self, name: str) -> Any:
         if name in self._computed:

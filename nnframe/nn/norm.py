@@ -14,9 +14,16 @@ from nnframe.nn.functional.normalization import group_norm, instance_norm, layer
 from nnframe.nn.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.checks import Sizes
+from nnframe.ops.copy import assign
 from nnframe.ops.creation import ones, zeros
 from nnframe.ops.norm import batch_norm
 from nnframe.ops.views import ints
+from nnframe.recorder.recorded import Recorded
+
+
+@Recorded
+def _advance(count: Tensor) -> None:
+    assign(count, count + 1)
 
 
 class _Norm(Module):
@@ -98,7 +105,7 @@ class _BatchNorm(_RunningNorm):
             input, mean, variance, self.weight, self.bias, use_batch, momentum, self.eps
         )
         if count is not None:
-            count.add_(1)
+            _advance(count)
         return result
 
 

@@ -6,6 +6,8 @@ import math
 from numbers import Integral
 from typing import Any
 
+from nnframe.core.casts import lowered
+from nnframe.core.mode import mode
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -92,6 +94,7 @@ class Recurrent(Module):
         groups = []
         for shapes in self._shapes:
             weights: list[Any] = [getattr(self, n) if self._has(n) else no_bias for n in shapes]
+            weights = list(map(lowered, weights)) if mode.casts else weights
             for weight, (name, shape) in zip(weights, shapes.items()):
                 if weight._spec.shape != shape:
                     raise ShapeError(

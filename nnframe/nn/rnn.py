@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnframe.core import settings
+from nnframe.core.casts import lowers
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.mode import mode
 from nnframe.core.spec import Ints
@@ -99,6 +100,7 @@ class RNNBase(Recurrent):
             return input._replace(data=y.flatten(0, 1)[places]) if return_sequences else y, hx
         return self._forward(input, self.batch_first, hx, lengths, return_sequences)
 
+    @lowers
     def _forward(
         self, input: Tensor, batch_first: bool, hx: Any, lengths: Any, sequences: bool
     ) -> tuple[Tensor, Any]:

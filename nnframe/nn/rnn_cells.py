@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from nnframe.core import settings
+from nnframe.core.casts import lowers
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
@@ -30,6 +31,7 @@ class RNNCellBase(Recurrent):
         if not bias:
             self.bias_ih = self.bias_hh = None
 
+    @lowers
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         if not isinstance(input, Tensor):
             raise not_a_tensor(type(self).__name__, input)

@@ -9,6 +9,7 @@ from typing import Any, overload
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.casts import widens_on_gpu
 from nnframe.core.dispatch import Number, apply, operand
 from nnframe.core.dtypes import DType
 from nnframe.core.op import Op
@@ -160,6 +161,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     return floored + ((floored < 0) & (floored * other != input))
 
 
+@widens_on_gpu
 def pow(input: Operand, exponent: Operand) -> Tensor:
     if isinstance(input, Tensor) and input.is_floating_point() and not isinstance(exponent, Tensor):
         if exponent == 2:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.casts import widens_on_gpu
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.kernel import Call
@@ -43,6 +44,7 @@ def _result_type(input: Tensor, dtype: DType | None) -> DType:
 
 
 @takes_axis
+@widens_on_gpu
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     dtype, shape = (
         _result_type(input, dtype),
@@ -62,6 +64,7 @@ def _by_doubling(op: str, x: Tensor, dim: int, join: Callable[[Tensor, Tensor], 
 
 
 @takes_axis
+@widens_on_gpu
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     dtype = _result_type(input, dtype)
     return _by_doubling("cumprod", input.to(dtype).to(dtype.compute), dim, mul).to(dtype)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from nnframe.autograd.engine import differentiate
+from nnframe.core.casts import widens
 from nnframe.core.dispatch import apply
 from nnframe.core.kernel import Call
 from nnframe.core.op import Op
@@ -67,6 +68,7 @@ def _shapes(p: float, a: Spec, b: Spec) -> Spec:
 CDIST = Op("cdist", _shapes, forward=_definition, definition=_definition, backward=_backward)
 
 
+@widens
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _MODES[0]) -> Tensor:
     """The p-norm of each difference of rows: Manhattan for 1, and Hamming's count for 0."""
     same_dtype("cdist", x1=x1._spec, x2=x2._spec)
@@ -89,6 +91,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _MODES[0])
     return result.to(x1.dtype)
 
 
+@widens
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The upper triangle of `cdist(input, input)`, row by row."""
     expect_dims("pdist", 2, input=input)

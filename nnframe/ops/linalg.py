@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from nnframe.core.casts import lowers
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.kernel import Call
 from nnframe.core.op import Op
@@ -65,6 +66,7 @@ def product(a: Tensor, b: Tensor, how: Factors, *bias: Tensor) -> Tensor:
     return result
 
 
+@lowers
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     if not isinstance(input, Tensor) or not isinstance(other, Tensor):
         raise not_a_tensor("matmul", input, other)
@@ -102,6 +104,7 @@ def by_rows(x: Tensor, matrix: Tensor, how: Factors, *bias: Tensor) -> Tensor:
     return as_shape(result, (*leading, result.shape[1]))
 
 
+@lowers
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     if not isinstance(input, Tensor) or not isinstance(weight, Tensor):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+from nnframe.core.casts import widens
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
@@ -93,6 +94,7 @@ def matrix_rank(
     return _significant(A, svdvals(A.detach()), atol, rtol).sum(-1)
 
 
+@widens
 def pinv(
     A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
 ) -> Tensor:

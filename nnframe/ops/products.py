@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nnframe.core.casts import lowers
 from nnframe.core.dispatch import Number
 from nnframe.core.spec import broadcasts_to
 from nnframe.core.tensor import Tensor
@@ -29,6 +30,7 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
     return matmul(input, vec)
 
 
+@lowers
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -38,6 +40,7 @@ def addmm(
     return _added("addmm", input, mm(mat1, mat2), beta, alpha)
 
 
+@lowers
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -50,12 +53,14 @@ def addr(
     return _added("addr", input, outer(vec1, vec2), beta, alpha)
 
 
+@lowers
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     return _added("baddbmm", input, bmm(batch1, batch2), beta, alpha)
 
 
+@lowers
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:

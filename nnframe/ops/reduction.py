@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.casts import widens, widens_on_gpu
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.kernel import Call
@@ -117,6 +118,7 @@ def _accumulate(
 
 
 @takes_axis
+@widens_on_gpu
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -124,6 +126,7 @@ def sum(
 
 
 @takes_axis
+@widens
 def prod(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -188,6 +191,7 @@ def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 
 
 @takes_axis
+@widens_on_gpu
 def norm(
     input: Tensor,
     p: float | str | None = 2,
@@ -274,6 +278,7 @@ def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 
 @takes_axis
+@widens_on_gpu
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     x = input * 1.0
     top = amax(x.detach(), dim, True) if x.numel() else sum(x.detach(), dim, True)

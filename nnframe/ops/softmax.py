@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nnframe.core.casts import widens_on_gpu
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.ops.aliases import takes_axis
@@ -19,6 +20,7 @@ def _shifted(op: str, input: Tensor, dim: int | None, dtype: DType | None) -> tu
 
 
 @takes_axis
+@widens_on_gpu
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     x, dim = _shifted("softmax", input, dim, dtype)
     powers = x.exp()
@@ -26,6 +28,7 @@ def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -
 
 
 @takes_axis
+@widens_on_gpu
 def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     x, dim = _shifted("log_softmax", input, dim, dtype)
     return (x - x.exp().sum(dim, True).log()).to(dtype or input.dtype)

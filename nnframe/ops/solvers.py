@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnframe.core.casts import widens
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.kernel import Call
 from nnframe.core.op import Op
@@ -153,6 +154,7 @@ EIGH = _solver(
 SVD_OP = _solver("svd", _svd_shapes, _STUCK, backward=_svd_gradients, keeps=(0, 1, 2))
 
 
+@widens
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """X such that `A @ X == B`, or `X @ A == B` if not `left`. B may be vectors."""
     check_matrices("solve", A)
@@ -170,18 +172,21 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return result
 
 
+@widens
 def inv(A: Tensor) -> Tensor:
     check_matrices("inv", A)
     result: Tensor = _run(INV, A)
     return result
 
 
+@widens
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     check_matrices("cholesky", A)
     lower: Tensor = _run(CHOLESKY, A.mT if upper else A)
     return lower.mT if upper else lower
 
 
+@widens
 def slogdet(A: Tensor) -> LogDeterminant:
     check_matrices("slogdet", A)
     if not A.shape[-1]:
@@ -199,6 +204,7 @@ def logdet(input: Tensor) -> Tensor:
     return where(sign < 0, math.nan, logarithm)
 
 
+@widens
 def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
     check_matrices("eigh", A)
     if UPLO.upper() not in ("L", "U"):
@@ -206,6 +212,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
     return Eigen(*_run(EIGH, A, attrs=(UPLO.upper(),)))
 
 
+@widens
 def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     check_matrices("svd", A, square=False)
     if not A.numel() and full_matrices:

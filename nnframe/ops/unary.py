@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.casts import widens_on_gpu
 from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
 from nnframe.core.storage import Array
@@ -81,11 +82,11 @@ ceil = as_function(CEIL, rounds=True)
 _round = as_function(ROUND, rounds=True)
 trunc = as_function(TRUNC, rounds=True)
 sqrt = as_function(SQRT)
-rsqrt = as_function(RSQRT)
-exp = as_function(EXP)
-expm1 = as_function(EXPM1)
-log = as_function(LOG)
-log1p = as_function(LOG1P)
+rsqrt = widens_on_gpu(as_function(RSQRT))
+exp = widens_on_gpu(as_function(EXP))
+expm1 = widens_on_gpu(as_function(EXPM1))
+log = widens_on_gpu(as_function(LOG))
+log1p = widens_on_gpu(as_function(LOG1P))
 sin = as_function(SIN)
 cos = as_function(COS)
 tanh = as_function(TANH)
@@ -108,6 +109,7 @@ def square(input: Tensor) -> Tensor:
     return input * input
 
 
+@widens_on_gpu
 def reciprocal(input: Tensor) -> Tensor:
     return 1 / input
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from nnframe.backends.cpu import _runtime
-from nnframe.backends.cpu.recipes import LAYOUTS, describe
+from nnframe.backends.cpu.recipes import LAYOUTS, WIDE_ONLY, describe
 from nnframe.backends.cpu.threads import default_threads
 from nnframe.backends.reference import Reference
 from nnframe.core.kernel import Backend, Call, Kernel, Kernels, Launch, Moving, Runner
@@ -20,7 +20,7 @@ class Native(Backend):
 
     def __init__(self, name: str, instruction_set: str) -> None:
         self.name = name
-        self.kernels = Kernels()
+        self.kernels = Kernels(wide_only=WIDE_ONLY)
         self._factory = import_module(f"{__package__}._{instruction_set}").factory
         self._reference = Reference()
         for op, layouts in LAYOUTS.items():

@@ -32,6 +32,7 @@ Describe = Callable[[Call], Recipe | None]
 
 RECIPES: dict[Op, Describe] = {}
 LAYOUTS: dict[Op, tuple[Order | None, ...]] = {}
+WIDE_ONLY = {MATMUL, CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, RECUR, MAX_POOL, SUM_POOL, BATCH_NORM}
 
 
 def _describes(op: Op, *layouts: Order | None) -> Callable[[Describe], Describe]:

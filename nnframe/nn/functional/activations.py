@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from nnframe.core.casts import lowers, widens_on_gpu
 from nnframe.core.dtypes import DType
 from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
@@ -116,6 +117,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return _run(_leaky_relu, inplace, input, negative_slope)
 
 
+@lowers
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     if weight.numel() == 1:
         return _prelu(input, weight.view([1] * input.ndim))
@@ -153,6 +155,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return _run(_mish, inplace, input)
 
 
+@widens_on_gpu
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     return _softplus(input, beta, threshold)
 

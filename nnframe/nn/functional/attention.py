@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from nnframe.core import dtypes
+from nnframe.core.casts import lowers
 from nnframe.core.device import Device
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.dtypes import DType
@@ -60,6 +61,7 @@ def _for_each_head(op: str, x: Tensor, query: Tensor) -> Tensor:
     return x.unsqueeze(-3).expand(*x.shape[:-2], group, -1, -1).flatten(-4, -3)
 
 
+@lowers
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from nnframe.core import dtypes
+from nnframe.core.casts import widens
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
@@ -86,6 +87,7 @@ def _soft(scores: Tensor, target: Tensor, weight: Tensor | None, smoothing: floa
     return 0 - terms.sum(1)
 
 
+@widens
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -103,6 +105,7 @@ def nll_loss(
     return (as_shape(loss, _positions(input)) if loss.ndim else loss).to(input.dtype)
 
 
+@widens
 def cross_entropy(
     input: Tensor,
     target: Tensor,

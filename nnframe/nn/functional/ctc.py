@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+from nnframe.core.casts import widens
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -76,6 +77,7 @@ def _log_likelihood(
     return _log_sum(*last.gather(1, stack([2 * lengths + 1, 2 * lengths + 2], 1)).unbind(1))
 
 
+@widens
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nnframe.core.casts import widens_on_gpu
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
@@ -19,6 +20,7 @@ def widened(op: str, *tensors: Tensor) -> tuple[DType, list[Tensor]]:
     return dtype, [x.to(dtype.compute).expand(shape) for x in tensors]
 
 
+@widens_on_gpu
 def normalize(
     input: Tensor, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
@@ -27,6 +29,7 @@ def normalize(
     return (x / x.norm(p, dim, True).clamp(min=eps)).to(dtype)
 
 
+@widens_on_gpu
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     dtype, (a, b) = widened("cosine_similarity", x1, x2)
     return (normalize(a, 2, dim, eps) * normalize(b, 2, dim, eps)).sum(dim).to(dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from nnframe.core.casts import widens
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.losses import check_pair, reduced, reduction_of
@@ -25,6 +26,7 @@ def _kl_div(x: Tensor, target: Tensor, log_target: bool) -> Tensor:
     return target * where(target == 0, 0, where(target == 0, 1, target).log() - x)
 
 
+@widens
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -52,6 +54,7 @@ def _poisson_nll(x: Tensor, count: Tensor, log_input: bool, full: bool, eps: flo
     return losses + where(count > 1, stirling, 0)
 
 
+@widens
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -73,6 +76,7 @@ def _gaussian_nll(x: Tensor, target: Tensor, var: Tensor, full: bool, eps: float
     return (var.log() + (x - target).square() / var + full * math.log(2 * math.pi)) / 2
 
 
+@widens
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,

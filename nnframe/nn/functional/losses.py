@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nnframe.core.casts import widens
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.mode import mode
@@ -50,6 +51,7 @@ def _regression(losses: Tensor, reduction: str, weight: Tensor | None) -> Tensor
     return reduced(losses, reduction, weight)
 
 
+@widens
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -64,6 +66,7 @@ def mse_loss(
     )
 
 
+@widens
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -109,6 +112,7 @@ def _expect_probabilities(name: str, x: Tensor, advice: str) -> None:
         )
 
 
+@widens
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -131,6 +135,7 @@ def _binary_entropy_of_logits(x: Tensor, target: Tensor, positive: Tensor | floa
     return (target - 1) * stable_logsigmoid(-x) - target * positive * stable_logsigmoid(x)
 
 
+@widens
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -152,6 +157,7 @@ def _huber(x: Tensor, target: Tensor, delta: float, scale: float) -> Tensor:
     return scale * where(error.abs() < delta, error.square() / 2, delta * (error.abs() - delta / 2))
 
 
+@widens
 def huber_loss(
     input: Tensor,
     target: Tensor,
@@ -165,6 +171,7 @@ def huber_loss(
     return reduced(_huber(input, target, delta, 1), reduction_of(None, None, reduction), weight)
 
 
+@widens
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,

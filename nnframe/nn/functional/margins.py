@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nnframe.core.casts import widens
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.activations import stable_logsigmoid
@@ -27,6 +28,7 @@ def _expect_same_dims(op: str, *tensors: Tensor) -> None:
         )
 
 
+@widens
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -48,6 +50,7 @@ def _hinge_embedding(x: Tensor, target: Tensor, margin: float) -> Tensor:
     return where(target != 1, (margin - x).clamp(min=0), 0) + where(target != -1, x, 0)
 
 
+@widens
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -62,6 +65,7 @@ def hinge_embedding_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction))
 
 
+@widens
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -84,6 +88,7 @@ def cosine_embedding_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction)).to(dtype)
 
 
+@widens
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -113,6 +118,7 @@ def _soft_margin(x: Tensor, target: Tensor) -> Tensor:
     return -stable_logsigmoid(x * target)
 
 
+@widens
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -124,6 +130,7 @@ def soft_margin_loss(
     return reduced(_soft_margin(input, target), reduction_of(size_average, reduce, reduction))
 
 
+@widens
 def multilabel_soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -137,6 +144,7 @@ def multilabel_soft_margin_loss(
     return reduced(losses.mean(-1), reduction_of(size_average, reduce, reduction))
 
 
+@widens
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from nnframe.core.casts import widens_on_gpu
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
@@ -47,6 +48,7 @@ def _last_dims(op: str, input: Tensor, normalized_shape: Sizes, *affine: Tensor 
     return tuple(range(-len(shape), 0))
 
 
+@widens_on_gpu
 def layer_norm(
     input: Tensor,
     normalized_shape: Sizes,
@@ -68,6 +70,7 @@ def rms_norm(
     return _affine(x * (x.square().mean(dims, True) + eps).rsqrt(), weight, None).to(input.dtype)
 
 
+@widens_on_gpu
 def group_norm(
     input: Tensor,
     num_groups: int,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from nnframe.core.casts import lowers
 from nnframe.core.dispatch import apply
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -39,6 +40,7 @@ def input_gradient(g: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     return overlap_add(taps, 2, axes[0]).to(g.dtype)
 
 
+@lowers
 def convolve_transposed(
     spatial: int,
     input: Tensor,

@@ -1,0 +1,171 @@
+"""Loss scaling, which keeps small float16 gradients from becoming 0."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+from nnframe.core import dtypes
+from nnframe.core.device import Device, backend_module
+from nnframe.core.dispatch import Interceptor, apply, intercepting
+from nnframe.core.mode import Recorder, mode, using
+from nnframe.core.op import Op
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, AutogradError, DTypeError, TraceError
+from nnframe.ops.binary import where
+from nnframe.ops.copy import assign
+from nnframe.ops.creation import full
+from nnframe.recorder.program import Symbolic
+from nnframe.recorder.recorded import Recorded
+
+if TYPE_CHECKING:
+    from nnframe.optim.optimizer import Optimizer
+
+
+@Recorded
+def _unscale(scale: Tensor, overflowed: Tensor, *grads: Tensor) -> Tensor:
+    """Gives whether any of them is infinite or NaN."""
+    inverse = scale.reciprocal()
+    for grad in grads:
+        grad.mul_(inverse)
+    found = reduce(Tensor.add, [(grad * 0).sum().float() for grad in grads]).isnan()
+    assign(overflowed, overflowed | found)
+    return found
+
+
+@Recorded
+def _adapt(
+    scale: Tensor, streak: Tensor, overflowed: Tensor, growth: float, backoff: float, interval: int
+) -> None:
+    is_due, grown = streak + 1 >= interval, scale * growth
+    assign(
+        scale, where(overflowed, scale * backoff, where(is_due & grown.isfinite(), grown, scale))
+    )
+    assign(streak, where(overflowed | is_due, 0, streak + 1))
+    assign(overflowed, overflowed & False)
+
+
+def _undoing_writes(skipped: Tensor) -> Interceptor:
+    """A trace cannot branch, so each write to lasting state chooses between old and new."""
+
+    def write(op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
+        if into is None or mode.recorder is None or isinstance(into._storage, Symbolic):
+            return apply(op, inputs, attrs, into)
+        old = into.detach().clone()
+        result = apply(op, inputs, attrs, into)
+        assign(into, where(skipped, old, into))
+        return result
+
+    return write
+
+
+class GradScaler:
+    """Multiplies the loss, and skips a step whose gradients overflow. It works when compiled."""
+
+    def __init__(
+        self,
+        device: str = "cuda",
+        init_scale: float = 2.0**16,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+        enabled: bool = True,
+    ) -> None:
+        if enabled and Device(device).type == "cuda" and not backend_module("cuda").device_count():
+            warnings.warn('GradScaler: there is no GPU, so it is off. Pass "cpu".', stacklevel=2)
+            enabled = False
+        self._enabled = enabled
+        self._device = Device(device if enabled else "cpu")
+        self._unscaled: dict[Optimizer, tuple[Recorder | None, Tensor | None]] = {}
+        with using(recorder=None):
+            self._scale, self._streak, self._overflowed = (
+                full((), 0, dtype=dtype, device=self._device)
+                for dtype in (dtypes.float32, dtypes.int64, dtypes.bool_)
+            )
+            self._configure(init_scale, growth_factor, backoff_factor, growth_interval)
+
+    def _configure(self, scale: float, growth: float, backoff: float, interval: int) -> None:
+        if not (scale > 0 and growth > 1 and 0 < backoff < 1 and interval >= 1):
+            raise ArgumentError(
+                "GradScaler: it needs a scale above 0, growth_factor > 1 > backoff_factor > 0 and "
+                f"a growth_interval of at least 1, not {scale}, {growth}, {backoff} and {interval}."
+            )
+        self._scale.fill_(scale)
+        self._policy = (float(growth), float(backoff), interval)
+
+    def scale(self, outputs: Any) -> Any:
+        """The loss, or each of several, times the scale."""
+        if not self._enabled:
+            return outputs
+        if isinstance(outputs, Tensor):
+            return outputs * self._scale.to(outputs.device)
+        return type(outputs)(map(self.scale, outputs))
+
+    def unscale_(self, optimizer: Optimizer) -> None:
+        """Divide the gradients by the scale now, as clipping needs."""
+        if not self._enabled:
+            return
+        if optimizer in self._unscaled and self._unscaled[optimizer][0] is mode.recorder:
+            raise AutogradError("unscale_: these gradients were unscaled already. Call step next.")
+        grads = [p.grad for p in optimizer._parameters() if p.grad is not None]
+        if any(grad.dtype is dtypes.float16 for grad in grads):
+            raise DTypeError(
+                "unscale_: float16 gradients would underflow. Keep the weights in float32, and "
+                "run the model under autocast."
+            )
+        with using(grad=False):
+            found = _unscale(self._scale, self._overflowed, *grads) if grads else None
+        self._unscaled[optimizer] = (mode.recorder, found)
+
+    def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        """Unscale the gradients if that is still to do, and step unless one is not finite."""
+        if not self._enabled:
+            return optimizer.step(*args, **kwargs)
+        if optimizer not in self._unscaled:
+            self.unscale_(optimizer)
+        recorder, found = self._unscaled.pop(optimizer)
+        if recorder is not mode.recorder:
+            raise TraceError("GradScaler: put unscale_ and step in one compiled function, or none.")
+        if recorder is None or found is None:
+            return None if found is not None and found else optimizer.step(*args, **kwargs)
+        with intercepting(_undoing_writes(found)):
+            return optimizer.step(*args, **kwargs)
+
+    def update(self, new_scale: float | Tensor | None = None) -> None:
+        """Back off after an overflow, and grow after `growth_interval` steps without one."""
+        if not self._enabled:
+            return
+        self._unscaled.clear()
+        if mode.recorder is not None:
+            mode.recorder.before_replay(self._current_policy)
+        with using(grad=False):
+            _adapt(self._scale, self._streak, self._overflowed, *self._policy)
+            if new_scale is not None:
+                self._scale.copy_(new_scale)
+
+    def _current_policy(self) -> tuple[float, float, int]:
+        return self._policy
+
+    def get_scale(self) -> float:
+        return float(self._scale) if self._enabled else 1.0
+
+    def is_enabled(self) -> bool:
+        return self._enabled
+
+    def state_dict(self) -> dict[str, Any]:
+        values = (float(self._scale), *self._policy, int(self._streak))
+        return dict(zip(_KEYS, values)) if self._enabled else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if not self._enabled:
+            return
+        if missing := [key for key in _KEYS if key not in state_dict]:
+            raise ArgumentError(f"GradScaler: the state lacks {missing}. Was that scaler off?")
+        *settings, streak = (state_dict[key] for key in _KEYS)
+        self._configure(*settings)
+        self._streak.fill_(streak)
+
+
+_KEYS = ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")

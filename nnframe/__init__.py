@@ -420,13 +420,13 @@ _give_out(globals())
 
 # These are imported at first use, which keeps `import nnframe` quick.
 if TYPE_CHECKING:
-    from nnframe import amp, models, onnx, utils, vision
+    from nnframe import amp, distributed, models, onnx, utils, vision
     from nnframe.amp.casting import autocast, get_autocast_dtype, is_autocast_enabled
     from nnframe.amp.scaler import GradScaler
     from nnframe.serialization import load, save
 __all__ += [
     "GradScaler", "amp", "autocast", "get_autocast_dtype", "is_autocast_enabled", "load", "models",
-    "onnx", "save", "utils", "vision",
+    "distributed", "onnx", "save", "utils", "vision",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),

@@ -1,1 +1,33 @@
 """Data sets and their loaders."""
+
+from nnframe.core.missing import explain_missing
+from nnframe.utils.data.collate import default_collate, default_convert
+from nnframe.utils.data.dataloader import DataLoader
+from nnframe.utils.data.dataset import (
+    ChainDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
+from nnframe.utils.data.distributed import DistributedSampler
+from nnframe.utils.data.sampler import (
+    BatchSampler,
+    LengthBatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+from nnframe.utils.data.workers import get_worker_info
+
+__all__ = [
+    "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler",
+    "IterableDataset", "LengthBatchSampler", "RandomSampler", "Sampler", "SequentialSampler",
+    "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
+    "default_convert", "get_worker_info", "random_split",
+]  # fmt: skip
+__getattr__ = explain_missing(__name__, __all__)

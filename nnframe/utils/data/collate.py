@@ -1,0 +1,98 @@
+"""Items put together as a batch."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnframe.core import dtypes
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.ops.interop import as_tensor, tensor
+from nnframe.ops.join import stack
+
+
+def _like(model: Any, parts: list[Any]) -> Any:
+    """The parts in the model's kind of container. As in PyTorch, a plain tuple becomes a list."""
+    if isinstance(model, MutableMapping):
+        result = copy.copy(model)
+        result.update(zip(model, parts))
+        return result
+    if isinstance(model, Mapping):
+        return dict(zip(model, parts))
+    return getattr(model, "_make", list)(parts)
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "SUO"
+
+
+def _collate(batch: Sequence[Any], where: str) -> Any:
+    def agree(what: str, of: Callable[[Any], Any]) -> None:
+        expected = of(first)
+        for i, item in enumerate(batch):
+            if of(item) != expected:
+                raise (ArgumentError if what == "type" else ShapeError)(
+                    f"default_collate: {where} has the {what} {expected} in the first item of the "
+                    f"batch, but {of(item)} in item {i}. Make the items alike, "
+                    "or pass a collate_fn, such as one that calls pad_sequence."
+                )
+
+    first = batch[0]
+    if any(item is None for item in batch):
+        agree("type", lambda item: type(item).__name__)
+    if isinstance(first, str | bytes):
+        return batch
+    if isinstance(first, Tensor):
+        agree("shape", lambda item: tuple(np.shape(item)))
+        return stack(list(batch))
+    if _is_numeric(first):
+        agree("shape", np.shape)
+        return tensor(np.array(batch))
+    if isinstance(first, int | float):
+        return tensor(list(batch), dtype=dtypes.float64 if isinstance(first, float) else None)
+    if isinstance(first, Mapping):
+        agree("keys", set)
+        parts = [_collate([item[key] for item in batch], f"{where}[{key!r}]") for key in first]
+        return _like(first, parts)
+    if isinstance(first, Sequence):
+        agree("length", len)
+        return _like(first, [_collate(x, f"{where}[{i}]") for i, x in enumerate(zip(*batch))])
+    kind = f"array of {first.dtype}" if isinstance(first, np.ndarray) else type(first).__name__
+    advice = "Add ToTensor() to the transform" if "Image" in kind else "Convert it"
+    raise DTypeError(
+        f"default_collate: {where} is of type {kind}, and not a tensor, an array of numbers, "
+        f"a number, a string, or a list or dict of those. {advice}, or pass a collate_fn."
+    )
+
+
+def default_collate(batch: Sequence[Any]) -> Any:
+    """One item of the same structure, whose tensors have the batch as their first dim."""
+    if not len(batch):
+        raise ArgumentError("default_collate: the batch is empty.")
+    return _collate(batch, "item")
+
+
+def _mapped(change: Callable[[Any], Any], data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return _like(data, [_mapped(change, part) for part in data.values()])
+    if isinstance(data, list | tuple):
+        return _like(data, [_mapped(change, part) for part in data])
+    return change(data)
+
+
+def default_convert(data: Any) -> Any:
+    """An item with tensors for its NumPy arrays."""
+    return _mapped(lambda x: as_tensor(x) if _is_numeric(x) else x, data)
+
+
+def pinned(batch: Any) -> Any:
+    def pin(x: Any) -> Any:
+        if isinstance(x, Tensor) and (x.is_cuda or x.is_sparse_csr):
+            return x
+        return x.pin_memory() if hasattr(x, "pin_memory") else x
+
+    return _mapped(pin, batch)

@@ -1,0 +1,184 @@
+"""Data sets, and ways to cut and join them."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, chain, pairwise
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from nnframe.core.storage import Array
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from nnframe.ops.random import Generator
+from nnframe.utils.data.streams import draw_seed
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Table(NamedTuple):
+    """A data set that lies in tensors, so that a batch is one gather from each."""
+
+    columns: Sequence[Tensor]
+    rows: Array | None = None  # the row of each item, unless item i is row i
+    finish: Callable[..., list[Tensor]] | None = None  # makes the batch of the gathered columns
+
+
+class Dataset(Generic[T_co]):
+    """Items by index. A subclass defines `__getitem__` and `__len__`."""
+
+    def __getitem__(self, index: Any) -> T_co:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
+
+    def __add__(self, other: Dataset[T_co]) -> Dataset[T_co]:
+        return ConcatDataset([self, other])
+
+    def _table(self) -> Table | None:
+        return None
+
+
+def table_of(dataset: Any) -> Table | None:
+    """None for a subclass with a way of its own to get items, which a gather would bypass."""
+    for cls in type(dataset).__mro__:
+        if "_table" in vars(cls):
+            return dataset._table() if isinstance(dataset, Dataset) else None
+        if vars(cls).keys() & {"__getitem__", "__getitems__"}:
+            break
+    return None
+
+
+def items_at(dataset: Any, indices: Sequence[Any]) -> list[Any]:
+    if fetch_many := getattr(dataset, "__getitems__", None):
+        return fetch_many(indices)  # type: ignore[no-any-return]
+    return [dataset[i] for i in indices]
+
+
+def as_indices(values: Any) -> Array:
+    """A sequence, array or tensor of integers, as an array."""
+    array = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+    if array.size and array.dtype.kind not in "iu":
+        raise DTypeError(f"indices must be integers, not {array.dtype.name}.")
+    return array.astype(np.int64, copy=False)
+
+
+class IterableDataset(Dataset[T_co]):
+    """A stream of items. A subclass defines `__iter__`, which each worker of a loader calls."""
+
+    def __iter__(self) -> Iterator[T_co]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
+
+    def __add__(self, other: Any) -> Dataset[T_co]:
+        return ChainDataset([self, other])
+
+
+class TensorDataset(Dataset[tuple[Tensor, ...]]):
+    """Item i holds row i of each tensor."""
+
+    def __init__(self, *tensors: Tensor) -> None:
+        if not tensors or not all(isinstance(x, Tensor) for x in tensors):
+            kinds = ", ".join(type(x).__name__ for x in tensors) or "nothing"
+            raise DTypeError(f"TensorDataset: expected tensors, but got {kinds}. Use nf.tensor().")
+        if len({x.shape[:1] for x in tensors}) > 1 or not tensors[0].ndim:
+            raise ShapeError(
+                "TensorDataset: the tensors must have one number of rows, but their shapes are "
+                f"{', '.join(str(tuple(x.shape)) for x in tensors)}."
+            )
+        self.tensors = tensors
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
+        return tuple(x[index] for x in self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+    def _table(self) -> Table:
+        return Table(self.tensors)
+
+
+class Subset(Dataset[T_co]):
+    """The items of `dataset` at `indices`."""
+
+    def __init__(self, dataset: Dataset[T_co], indices: Sequence[int] | Tensor | Array) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __getitem__(self, index: Any) -> T_co:
+        if isinstance(index, list):
+            return self.dataset[[self.indices[i] for i in index]]
+        return self.dataset[self.indices[index]]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[T_co]:
+        if type(self).__getitem__ is not Subset.__getitem__:
+            return [self[i] for i in indices]
+        return items_at(self.dataset, [self.indices[i] for i in indices])
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def _table(self) -> Table | None:
+        if (table := table_of(self.dataset)) is None:
+            return None
+        chosen = as_indices(self.indices)
+        return table._replace(rows=chosen if table.rows is None else table.rows[chosen])
+
+
+class ConcatDataset(Dataset[T_co]):
+    """Several data sets, one after the other."""
+
+    def __init__(self, datasets: Iterable[Dataset[T_co]]) -> None:
+        self.datasets: list[Any] = list(datasets)
+        if not self.datasets or any(isinstance(x, IterableDataset) for x in self.datasets):
+            raise ArgumentError(
+                "ConcatDataset: expected at least one data set with indices. "
+                "ChainDataset joins IterableDatasets."
+            )
+        self.cumulative_sizes = list(accumulate(map(len, self.datasets)))
+
+    def __getitem__(self, index: int) -> T_co:
+        if not -len(self) <= index < len(self):
+            raise OutOfRangeError(f"ConcatDataset: there is no item {index} among {len(self)}.")
+        index %= len(self)
+        part = bisect_right(self.cumulative_sizes, index)
+        item: T_co = self.datasets[part][index - (self.cumulative_sizes[part - 1] if part else 0)]
+        return item
+
+    def __len__(self) -> int:
+        return self.cumulative_sizes[-1]
+
+
+class ChainDataset(IterableDataset[T_co]):
+    """Several streams, one after the other."""
+
+    def __init__(self, datasets: Iterable[IterableDataset[T_co]]) -> None:
+        self.datasets: list[Any] = list(datasets)
+
+    def __iter__(self) -> Iterator[T_co]:
+        return chain.from_iterable(self.datasets)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datasets))
+
+
+def random_split(
+    dataset: Dataset[T_co], lengths: Sequence[float], generator: Generator | None = None
+) -> list[Subset[T_co]]:
+    """Subsets that do not overlap. `lengths` are counts, or fractions that add up to 1."""
+    total = len(dataset)  # type: ignore[arg-type]
+    counts = [int(n) for n in lengths]
+    fractions = math.isclose(sum(lengths), 1)
+    if fractions:
+        counts = [math.floor(total * share) for share in lengths]
+        for i in range(total - sum(counts)):
+            counts[i % len(counts)] += 1
+    if sum(counts) != total or min(lengths, default=0) < 0:
+        raise ArgumentError(
+            f"random_split: the lengths {list(lengths)} must add up to the data set's {total}, "
+            "or be fractions that add up to 1."
+        )
+    if fractions and 0 in counts:
+        warnings.warn(f"random_split: of {total} items, a part gets none: {counts}.", stacklevel=2)
+    order = np.random.default_rng(draw_seed(generator)).permutation(total).tolist()
+    return [Subset(dataset, order[a:b]) for a, b in pairwise(accumulate(counts, initial=0))]

@@ -1,0 +1,446 @@
+"""Data sets, samplers and the loader."""
+
+import collections
+import copy
+import itertools
+import multiprocessing
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import nnframe as nf
+from nnframe.utils import data
+from nnframe.utils.data import DataLoader, Subset, TensorDataset
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+def plain(value):
+    """Batches of either framework, in a form that `==` compares."""
+    if isinstance(value, nf.Tensor | torch.Tensor):
+        return str(value.dtype).split(".")[1], tuple(value.shape), value.tolist()
+    if isinstance(value, dict):
+        return type(value), {key: plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value), [plain(part) for part in value]
+    return value
+
+
+def epoch(loader):
+    return [plain(batch) for batch in loader]
+
+
+def draws():
+    return nf.rand((), dtype=nf.float64), np.random.random(), random.random()
+
+
+class Noisy(data.Dataset):
+    def __len__(self):
+        return 11
+
+    def __getitem__(self, i):
+        return i, *draws()
+
+
+class Stream(data.IterableDataset):
+    """Worker 0 ends sooner than the others."""
+
+    def __iter__(self):
+        info = data.get_worker_info()
+        for i in range(3 + 4 * info.id if info else 11):
+            yield i, *draws()
+
+
+class Calls(data.Dataset):
+    def __init__(self, function, length=8):
+        self.function, self.length = function, length
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, i):
+        return self.function(i)
+
+
+class OwnSampler(data.Sampler):
+    def __iter__(self):
+        for _ in range(11):
+            yield int(np.random.randint(4) + random.randrange(4) + nf.randint(4, ()))
+
+
+def numbers(count=11):
+    return TensorDataset(nf.arange(count))
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 12), st.none() | st.integers(1, 5), st.booleans(), st.booleans())
+def test_batches_are_pytorchs(count, batch_size, drop_last, subset):
+    def batches(framework):
+        module, x = framework.utils.data, framework.arange(count * 6.0).view(count, 3, 2)
+        dataset = module.TensorDataset(x.transpose(1, 2), x[:, 0, 0].long(), x[:, 1] > 9)
+        if subset:
+            dataset = module.Subset(module.Subset(dataset, range(count)[::-1]), [-1, 0, 0][:count])
+        loader = module.DataLoader(dataset, batch_size, drop_last=drop_last and bool(batch_size))
+        return len(loader), epoch(loader)
+
+    assert batches(nf) == batches(torch)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("batch_size", [None, 3])
+def test_nested_items_are_collated_as_in_pytorch(workers, batch_size):
+    def loader(framework, workers):
+        def item(i):
+            x = framework.full((2, 3), i / 2, dtype=framework.bfloat16).t()
+            arrays = Pair(np.full(2, i, np.float32), np.int16(i))
+            return {"x": x, "none": x[:0], "n": (i, i / 3, i > 1), "name": f"#{i}", "np": arrays}
+
+        return framework.utils.data.DataLoader(Calls(item), batch_size, num_workers=workers)
+
+    assert epoch(loader(nf, workers)) == epoch(loader(torch, 0))
+
+
+@pytest.mark.parametrize(
+    ("items", "words"),
+    [
+        ([{"x": nf.ones(2)}, {"x": nf.ones(3)}], r"item\['x'\] has the shape \(2,\).*\(3,\)"),
+        ([(0, [1]), (0, [1, 2])], r"item\[1\] has the length 1.*pad_sequence"),
+        ([{"a": 1}, {"b": 1}], "has the keys"),
+        ([(1,), None], "NoneType in item 1"),
+        ([[object()]], r"item\[0\] is of type object"),
+        ([np.array(["a"])], "array of <U1"),
+        ([], "empty"),
+    ],
+)
+def test_items_that_make_no_batch(items, words):
+    with pytest.raises(RuntimeError, match=words):
+        data.default_collate(items)
+
+
+def test_tensors_are_gathered_where_they_are(device, monkeypatch):
+    monkeypatch.setattr(TensorDataset, "__getitem__", None)
+    x = nf.arange(40.0, device=device).view(20, 2)
+    part, _ = data.random_split(TensorDataset(x, nf.arange(20)), [0.75, 0.25])
+    for options in {"shuffle": True, "num_workers": 2}, {"sampler": list(range(15))}:
+        batches = list(DataLoader(part, 4, **options))
+        assert all(a.device == x.device and b.device.type == "cpu" for a, b in batches)
+        assert all(nf.equal(a, x[b]) for a, b in batches)
+        assert sorted(nf.cat([b for _, b in batches]).tolist()) == sorted(part.indices)
+    batches[0][0].zero_()
+    assert x.sum() == 780
+
+
+def test_gradients_flow_through_batches():
+    x = nf.ones(5, 2, requires_grad=True)
+    sum(batch.sum() for (batch,) in DataLoader(Subset(TensorDataset(x), [0, 0, 3]), 2)).backward()
+    assert x.grad[:, 0].tolist() == [2, 0, 0, 1, 0]
+
+
+def test_overrides_are_not_bypassed():
+    class Doubled(TensorDataset):
+        def __getitem__(self, i):
+            return super().__getitem__(i)[0] * 2
+
+    class Negated(Subset):
+        def __getitem__(self, i):
+            return -super().__getitem__(i)[0]
+
+    class Backwards(data.SequentialSampler):
+        def __iter__(self):
+            return reversed(range(3))
+
+    class Many(Calls):
+        def __getitems__(self, indices):
+            return [len(indices)] * len(indices)
+
+    def first(dataset, **options):
+        return next(iter(DataLoader(dataset, 3, **options)))
+
+    assert first(Subset(Doubled(nf.arange(3)), [2, 1])).tolist() == [4, 2]
+    assert first(Negated(numbers(), [2, 1])).tolist() == [-2, -1]
+    assert first(numbers(), sampler=Backwards([]))[0].tolist() == [2, 1, 0]
+    assert first(Subset(Many(None), [0, 1])).tolist() == [2, 2]
+    assert first(numbers(), collate_fn=len) == 3
+
+
+def test_joined_data_sets():
+    joined = Calls(int, 2) + Calls(str, 0) + Calls(lambda i: -i, 3)
+    assert (list(joined), joined[-1], len(joined)) == ([0, 1, 0, -1, -2], -2, 5)
+    assert [item[0] for item in Stream() + Stream()] == [*range(11)] * 2
+
+
+@pytest.mark.parametrize("lengths", [[0.3, 0.3, 0.4], [0.5, 0.5], [4, 0, 7]])
+def test_random_split(lengths):
+    def split(seed):
+        parts = data.random_split(range(11), lengths, nf.Generator().manual_seed(seed))
+        return [list(part) for part in parts]
+
+    assert [*map(len, split(1))] == [*map(len, torch.utils.data.random_split(range(11), lengths))]
+    assert sorted(itertools.chain(*split(1))) == [*range(11)]
+    assert split(1) == split(1) != split(2)
+
+
+def test_random_samplers():
+    shuffled = data.RandomSampler(range(20), num_samples=50)
+    assert sorted(collections.Counter(shuffled).values()) == [2] * 10 + [3] * 10
+    assert list(shuffled) != list(shuffled)
+    assert len(set(data.RandomSampler(range(50), replacement=True))) < 45
+    assert sorted(data.SubsetRandomSampler(nf.tensor([9, 4, 7]))) == [4, 7, 9]
+    counts = np.bincount(list(data.WeightedRandomSampler(nf.tensor([1, 0, 3]), 4000)))
+    np.testing.assert_allclose(counts / 4000, [0.25, 0, 0.75], atol=0.03)
+    assert sorted(data.WeightedRandomSampler([1, 0, 99], 2, replacement=False)) == [0, 2]
+
+
+@settings(max_examples=30)
+@given(st.lists(st.integers(0, 9), max_size=30), st.integers(1, 4), st.booleans(), st.booleans())
+def test_batching_by_length_visits_each_item_once(lengths, size, shuffle, drop_last):
+    sampler = data.LengthBatchSampler(lengths, size, shuffle, drop_last, pool=2)
+    batches = list(sampler)
+    seen = list(itertools.chain(*batches))
+    assert len(batches) == len(sampler)
+    assert len(set(seen)) == len(seen) == len(lengths) - drop_last * (len(lengths) % size)
+
+
+def test_batching_by_length_saves_padding():
+    lengths = nf.randint(1, 100, (2000,))
+    sampler = data.LengthBatchSampler(lengths, 16)
+    loader = DataLoader(TensorDataset(lengths), batch_sampler=sampler)
+    assert sum(int(x.max()) * len(x) for (x,) in loader) < 1.05 * int(lengths.sum())
+    assert {*map(frozenset, sampler)} != {*map(frozenset, sampler)}
+
+
+@settings(max_examples=30)
+@given(st.integers(1, 12), st.integers(1, 5), st.booleans())
+def test_distributed_sampler(count, world, drop_last):
+    def parts(module, shuffle, epoch=0):
+        samplers = [
+            module.DistributedSampler(range(count), world, rank, shuffle, drop_last=drop_last)
+            for rank in range(world)
+        ]
+        return [sampler.set_epoch(epoch) or list(sampler) for sampler in samplers]
+
+    assert parts(data, False) == parts(torch.utils.data, False)
+    assert len({*itertools.chain(*parts(data, True))}) == count - drop_last * (count % world)
+    assert count < 8 or parts(data, True) != parts(data, True, 1)
+
+
+@pytest.mark.parametrize("dataset", [Noisy(), Stream()])
+@pytest.mark.parametrize("persistent", [False, True])
+def test_random_streams_never_repeat_and_follow_the_seed(dataset, persistent):
+    def two_epochs():
+        nf.manual_seed(5)
+        loader = DataLoader(dataset, 2, num_workers=4, persistent_workers=persistent)
+        return [x for _ in range(2) for _, *drawn in loader for x in nf.cat(drawn).tolist()]
+
+    values = two_epochs()
+    assert len(set(values)) == len(values) >= 66
+    assert values == two_epochs()
+
+
+def test_workers_change_no_batch_and_leave_the_programs_streams_alone():
+    def run(workers):
+        nf.manual_seed(1), np.random.seed(1), random.seed(1)
+        return epoch(DataLoader(Noisy(), 2, True, num_workers=workers)), plain(draws())
+
+    assert run(0) == run(3)
+
+
+def private():
+    return nf.Generator().manual_seed(3)
+
+
+LOADERS = {
+    "tensors": lambda: DataLoader(numbers(), 3, shuffle=True),
+    "items": lambda: DataLoader(Noisy(), 3, shuffle=True),
+    "workers": lambda: DataLoader(Noisy(), 3, shuffle=True, num_workers=2),
+    "stream": lambda: DataLoader(Stream(), 3),
+    "streams": lambda: DataLoader(Stream(), 3, num_workers=2),
+    "generator": lambda: DataLoader(numbers(), 3, shuffle=True, generator=private()),
+    "sampler's generator": lambda: DataLoader(
+        Noisy(), 3, sampler=data.WeightedRandomSampler(range(11), 10, generator=private())
+    ),
+    "own sampler": lambda: DataLoader(numbers(), 3, sampler=OwnSampler()),
+    "lengths": lambda: DataLoader(
+        Noisy(), batch_sampler=data.LengthBatchSampler([1, 2] * 5, 3, generator=private())
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+@pytest.mark.parametrize("stop", [0, 1, 4, 5])
+def test_resuming_gives_the_unbroken_run(kind, stop, tmp_path):
+    def rest(batches, loader):
+        return [(plain(x), nf.rand(()).item()) for x in batches], epoch(loader), nf.rand(()).item()
+
+    loader = LOADERS[kind]()
+    epoch(loader)
+    batches = iter(loader)
+    list(itertools.islice(batches, stop))
+    nf.save([loader.state_dict(), nf.get_rng_state()], tmp_path / "state")
+    expected = rest(batches, loader)
+    assert len(expected[0]) == max(4 - stop, 0)
+
+    resumed, (state, generator) = LOADERS[kind](), nf.load(tmp_path / "state")
+    resumed.load_state_dict(state)
+    nf.set_rng_state(generator)
+    assert resumed.state_dict() == state
+    assert rest(resumed, resumed) == expected
+
+
+def test_a_state_from_before_the_first_epoch_starts_one():
+    loader = DataLoader(numbers(), 3)
+    loader.load_state_dict(loader.state_dict())
+    assert len(list(loader)) == 4
+
+
+def test_a_state_fits_other_settings_only_between_epochs():
+    loader, other = DataLoader(numbers(), 3), DataLoader(numbers(), 2)
+    next(batches := iter(loader))
+    with pytest.raises(ValueError, match="4 batches in an epoch, and this one has 6"):
+        other.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="format 2"):
+        other.load_state_dict(loader.state_dict() | {"format": 2})
+    list(batches)
+    other.load_state_dict(loader.state_dict())
+    assert (len(list(other)), len(list(other))) == (0, 6)
+
+
+def test_a_stored_state_keeps_its_meaning():
+    loader = DataLoader(numbers(), 3, shuffle=True)
+    state = {"format": 1, "generator": None, "seed": 7, "batches": 2, "length": 4, "streams": 0}
+    loader.load_state_dict(state)
+    assert [x.tolist() for (x,) in loader] == [[8, 7, 2], [5, 9]]
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_shards_make_up_each_batch_and_resume_on_any_number_of_ranks(kind):
+    two = LOADERS[kind]().shard(1, 2)
+    next(iter(two))
+
+    def rest(view):
+        view.load_state_dict(two.state_dict())
+        return [None if batch is None else batch[0].tolist() for batch in view]
+
+    shares = [rest(LOADERS[kind]().shard(rank, 4)) for rank in range(4)]
+    joined = [[x for share in batch if share for x in share] for batch in zip(*shares)]
+    assert joined == rest(LOADERS[kind]())
+    assert all(None in batch and [] not in batch for batch in zip(*shares))
+
+
+def test_worker_info_and_init():
+    seen = []
+
+    def item(i):
+        info = data.get_worker_info()
+        return info.id, info.num_workers, len(info.dataset), nf.get_num_threads(), *seen
+
+    loader = DataLoader(Calls(item, 4), None, num_workers=2, worker_init_fn=seen.append)
+    assert list(loader) == [[0, 2, 4, 1, 0], [1, 2, 4, 1, 1]] * 2
+    assert data.get_worker_info() is None
+
+
+def test_persistent_workers_stay_until_the_loader_goes():
+    loader = DataLoader(Calls(lambda i: os.getpid()), None, num_workers=2, persistent_workers=True)
+    assert set(loader) == set(loader) == {child.pid for child in multiprocessing.active_children()}
+    assert len(list(zip(loader, loader, copy.copy(loader)))) == 8
+    del loader
+    assert not multiprocessing.active_children()
+
+
+def test_spawned_workers_and_large_messages():
+    indices = [list(range(100_000))] * 3
+    loader = DataLoader(
+        range(100_000), batch_sampler=indices, num_workers=1, multiprocessing_context="spawn"
+    )
+    assert [batch.tolist() for batch in loader] == indices
+
+
+class Unpicklable(Exception):
+    def __init__(self, a, b):
+        super().__init__(f"{a} and {b}")
+
+
+def throw(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "words"),
+    [
+        (lambda: {}["label"], KeyError, "(?s)label.*worker 1.*test_data.py"),
+        (lambda: throw(Unpicklable(1, 2)), RuntimeError, "Unpicklable: 1 and 2"),
+        (lambda: throw(BrokenPipeError("of the data")), BrokenPipeError, "of the data"),
+        (lambda: next(iter(())), RuntimeError, "StopIteration"),
+        (threading.Lock, TypeError, "cannot pickle"),
+        (lambda: sys.exit(3), RuntimeError, "worker 1.*with code 3"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), RuntimeError, "signal 9.*out of memory"),
+    ],
+)
+def test_a_workers_fault_reaches_the_user(fault, kind, words):
+    batches = iter(DataLoader(Calls(lambda i: fault() if i == 3 else i), None, num_workers=2))
+    assert list(itertools.islice(batches, 3)) == [0, 1, 2]
+    with pytest.raises(kind, match=words):
+        next(batches)
+    assert not multiprocessing.active_children()
+
+
+def test_a_stuck_worker_times_out_and_a_failing_init_is_reported():
+    with pytest.raises(RuntimeError, match="timed out"):
+        list(DataLoader(Calls(lambda i: time.sleep(600)), num_workers=1, timeout=0.05))
+    with pytest.raises(ZeroDivisionError):
+        list(DataLoader(Noisy(), num_workers=1, worker_init_fn=lambda i: 1 / i))
+    next(iter(DataLoader(Noisy(), num_workers=2)))
+    assert not multiprocessing.active_children()
+
+
+def test_workers_end_with_a_killed_program():
+    program = """
+import os
+from nnframe.utils.data import DataLoader
+for batch in DataLoader(range(99), num_workers=2):
+    os.kill(os.getpid(), 9)
+"""  # `run` returns only when no process is left that holds the pipes
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert (result.returncode, result.stderr) == (-9, b"")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dataset", [Noisy, numbers])
+def test_pinned_batches(dataset):
+    for batch in DataLoader(dataset(), 4, num_workers=2, pin_memory=True):
+        assert all(x.is_pinned() for x in batch)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: DataLoader(numbers(), 0), "batch_size must be an integer of at least 1, not 0"),
+        (lambda: DataLoader(numbers(), num_workers=-1), "num_workers"),
+        (lambda: DataLoader(numbers(), shuffle=True, sampler=[0]), "leave shuffle out"),
+        (lambda: DataLoader(numbers(), 2, batch_sampler=[[0]]), "leave out batch_size"),
+        (lambda: DataLoader(Stream(), shuffle=True), "its own order"),
+        (lambda: DataLoader(iter([1])), "subclass IterableDataset"),
+        (lambda: DataLoader([], shuffle=True), "empty"),
+        (lambda: DataLoader(numbers(), pin_memory_device="cuda"), "pin_memory_device"),
+        (lambda: DataLoader(numbers()).shard(2, 2), "no rank 2"),
+        (lambda: list(DataLoader(Subset(numbers(), [11]))), "index 11 is out of range"),
+        (lambda: list(DataLoader(Subset(numbers(), [0.5]))), "must be integers"),
+        (lambda: TensorDataset(nf.ones(2), nf.ones(3, 1)), r"\(2,\), \(3, 1\)"),
+        (lambda: TensorDataset(np.ones(2)), "ndarray"),
+        (lambda: data.random_split(range(5), [2, 2]), "add up"),
+        (lambda: data.WeightedRandomSampler([1, -1], 1), "none below 0"),
+    ],
+)
+def test_bad_arguments(call, words):
+    with pytest.raises(RuntimeError, match=words):
+        call()

@@ -61,6 +61,10 @@ class FileError(Error, ValueError):
     """A file that is damaged, or is not what it was taken for."""
 
 
+class DistributedError(Error):
+    """Ranks that cannot meet, or that do not do the same thing."""
+
+
 class TraceError(Error):
     """Something that a compiled function cannot do. The message ends with the user's line."""
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 
+from nnframe.autograd.listeners import Audience
 from nnframe.core.dispatch import allocate, not_a_tensor
 from nnframe.core.mode import using
 from nnframe.core.node import Edge, Leaf, Node, Partial
@@ -20,8 +21,9 @@ Gradients = Tensor | Sequence[Tensor | None] | None
 class _Frontier:
     """The nodes that gradients have reached, youngest first, with the sum of what each was sent."""
 
-    def __init__(self) -> None:
-        self.queue: list[tuple[int, Node]] = []
+    def __init__(self, ages: Mapping[Node, float]) -> None:
+        self.ages = ages  # of the nodes that take their turn sooner than their serials say
+        self.queue: list[tuple[float, Node]] = []
         self.sums: dict[Node, list[Tensor | None]] = {}
         self.private: set[Edge] = set()  # sums that nothing else holds, so they may be written
 
@@ -29,7 +31,7 @@ class _Frontier:
         node, i = edge
         if (sums := self.sums.get(node)) is None:
             sums = self.sums[node] = [None] * len(node.outputs)
-            heappush(self.queue, (-node.serial, node))
+            heappush(self.queue, (-self.ages.get(node, node.serial), node))
         spec, total = node.outputs[i], sums[i]
         if isinstance(grad, Partial):
             if total is None:
@@ -92,12 +94,13 @@ def walk(
     retain_graph: bool,
     create_graph: bool,
     beyond: Collection[Node] = (),
+    audience: Audience | None = None,
 ) -> dict[Edge, Tensor]:
     """The gradients at `targets`, or at all leaves and retained tensors.
 
     The nodes in `beyond`, and their hooks, are left to a walk that goes on from there.
     """
-    frontier, found = _Frontier(), {}
+    frontier, found = _Frontier(audience.ages if audience else {}), {}
     useful = _leading_to(targets, [edge for edge, _ in seeds]) if targets else set()
     for edge, seed in seeds:
         frontier.send(edge, seed)
@@ -106,6 +109,8 @@ def walk(
         for i in (node.retained or ()) if targets is None else range(len(grads)):
             if (grad := grads[i]) is not None and (targets is None or (node, i) in targets):
                 found[node, i] = grad.clone() if node.in_place else grad
+                if audience:
+                    audience.tell(node, grad)
         if targets is None:
             needs = tuple([edge is not None for edge in node.edges])
         else:
@@ -223,13 +228,15 @@ def backward(
     }
     retain = create_graph if retain_graph is None else retain_graph
     with using(grad=create_graph, casts=None):
-        found = walk(
-            _seeds("backward", tensors, grad_tensors), wanted or None, retain, create_graph
-        )
+        seeds = _seeds("backward", tensors, grad_tensors)
+        audience = Audience.gather([edge for edge, _ in seeds], wanted)
+        found = walk(seeds, wanted or None, retain, create_graph, (), audience)
         for (node, i), gradient in found.items():
             tensor = wanted[node, i] if wanted else node.retained and node.retained[i]()
             if isinstance(tensor, Tensor) and tensor._edge is not None:
                 _deposit(tensor, gradient, create_graph, isinstance(node, Leaf))
+        if audience:
+            audience.finish()
 
 
 def grad(

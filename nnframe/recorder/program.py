@@ -120,7 +120,8 @@ def remove_dead_code(program: Program) -> Program:
     read: set[Storage] = set()
     kept = []
     for step in reversed(program.instructions):
-        if any(r.storage in read or not program.is_temporary(r.storage) for r in step.outputs):
+        needed = (r.storage in read or not program.is_temporary(r.storage) for r in step.outputs)
+        if step.op.has_effect or any(needed):
             read.update(ref.storage for ref in step.inputs)
             kept.append(step)
     return program.with_(kept[::-1])

@@ -1,10 +1,14 @@
 """Ready-made models. This folder is installed as `nnframe.models`."""
 
 from nnframe.core.missing import explain_missing
+from nnframe.models.classifier import LSTMClassifier
 from nnframe.models.convnet import ConvNet
+from nnframe.models.gpt2 import GPT2
 from nnframe.models.language import LSTMLanguageModel
 from nnframe.models.mlp import MLP
-from nnframe.models.resnet import resnet20
+from nnframe.models.pretrained import from_pretrained
+from nnframe.models.resnet import resnet18, resnet20, resnet34, resnet50
 
-__all__ = ["MLP", "ConvNet", "LSTMLanguageModel", "resnet20"]
+__all__ = ["GPT2", "MLP", "ConvNet", "LSTMClassifier", "LSTMLanguageModel", "from_pretrained"]
+__all__ += ["resnet18", "resnet20", "resnet34", "resnet50"]
 __getattr__ = explain_missing(__name__, __all__)

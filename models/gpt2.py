@@ -1,0 +1,202 @@
+"""GPT-2 (Radford et al., 2019), with the keys and shapes of Hugging Face's checkpoints."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import nnframe as nf
+import nnframe.nn.functional as F
+from nnframe import Tensor, nn
+from nnframe.core.dispatch import not_a_tensor
+from nnframe.errors import ArgumentError, ShapeError
+from nnframe.nn.recurrent import check_sizes
+
+SPREAD = 0.02  # of the first weights
+
+
+class Cache(NamedTuple):
+    """The keys and values so far. No shape changes as it fills, so one trace serves every token."""
+
+    layers: list[tuple[Tensor, Tensor]]  # each (batch, heads, room, head size)
+    position: Tensor  # the number of tokens held
+
+
+class Projection(nn.Module):
+    """A linear layer whose weight is (inputs, outputs)."""
+
+    def __init__(self, inputs: int, outputs: int, spread: float = SPREAD) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nf.empty(inputs, outputs).normal_(0, spread))
+        self.bias = nn.Parameter(nf.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight.t(), self.bias)
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float, spread: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.c_attn = Projection(width, 3 * width)
+        self.c_proj = Projection(width, width, spread)
+
+    def forward(self, x: Tensor, places: Tensor, past: tuple[Tensor, Tensor] | None) -> Tensor:
+        query, key, value = self.c_attn(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        p = self.dropout if self.training else 0.0
+        if past is None:
+            y = F.scaled_dot_product_attention(query, key, value, dropout_p=p, is_causal=True)
+        else:
+            for held, new in zip(past, (key, value)):
+                held.index_copy_(2, places, new.to(held.dtype))
+            visible = nf.arange(past[0].shape[2], device=x.device) <= places[:, None]
+            y = F.scaled_dot_product_attention(query.to(past[0].dtype), *past, visible, p)
+        result: Tensor = self.c_proj(y.transpose(1, 2).flatten(2))
+        return result
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float, eps: float, spread: float) -> None:
+        super().__init__()
+        self.ln_1 = nn.LayerNorm(width, eps)
+        self.attn = Attention(width, heads, dropout, spread)
+        self.ln_2 = nn.LayerNorm(width, eps)
+        self.mlp = nn.Sequential()
+        self.mlp.add_module("c_fc", Projection(width, 4 * width))
+        self.mlp.add_module("act", nn.GELU("tanh"))
+        self.mlp.add_module("c_proj", Projection(4 * width, width, spread))
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, places: Tensor, past: tuple[Tensor, Tensor] | None) -> Tensor:
+        x = x + self.dropout(self.attn(self.ln_1(x), places, past))
+        result: Tensor = x + self.dropout(self.mlp(self.ln_2(x)))
+        return result
+
+
+class Decoder(nn.Module):
+    """Tokens (batch, steps) to their features."""
+
+    def __init__(
+        self, vocabulary: int, positions: int, blocks: list[Block], width: int, p: float, eps: float
+    ) -> None:
+        super().__init__()
+        self.wte, self.wpe = (
+            nn.Embedding.from_pretrained(nf.empty(rows, width).normal_(0, SPREAD), freeze=False)
+            for rows in (vocabulary, positions)
+        )
+        self.drop = nn.Dropout(p)
+        self.h = nn.ModuleList(blocks)
+        self.ln_f = nn.LayerNorm(width, eps)
+
+    def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
+        _check_tokens(tokens, self.wpe.num_embeddings)
+        places = nf.arange(tokens.shape[1], device=tokens.device)
+        if cache is not None:
+            places = places + cache.position
+        x = self.drop(self.wte(tokens) + self.wpe(places))
+        for i, block in enumerate(self.h):
+            x = block(x, places, None if cache is None else cache.layers[i])
+        if cache is not None:
+            cache.position.add_(tokens.shape[1])
+        features: Tensor = self.ln_f(x)
+        return features
+
+
+def _check_tokens(tokens: Tensor, most: int) -> None:
+    if not isinstance(tokens, Tensor):
+        raise not_a_tensor("GPT2", tokens)
+    if tokens.ndim != 2 or not 0 < tokens.shape[1] <= most:
+        raise ShapeError(
+            f"GPT2: expected tokens of shape (batch, steps), with 1 to {most} steps, "
+            f"but got {tuple(tokens.shape)}."
+        )
+
+
+class GPT2(nn.Module):
+    """Tokens (batch, steps) to the logits (batch, steps, vocabulary) of each one's successor."""
+
+    def __init__(
+        self,
+        vocab_size: int = 50257,
+        n_positions: int = 1024,
+        n_embd: int = 768,
+        n_layer: int = 12,
+        n_head: int = 12,
+        dropout: float = 0.1,
+        layer_norm_epsilon: float = 1e-5,
+    ) -> None:
+        super().__init__()
+        check_sizes("GPT2", vocab_size=vocab_size, n_positions=n_positions, n_embd=n_embd)
+        check_sizes("GPT2", n_layer=n_layer, n_head=n_head)
+        if n_embd % n_head:
+            raise ArgumentError(f"GPT2: n_head={n_head} must divide n_embd={n_embd}.")
+        self.n_positions, self.n_head = n_positions, n_head
+        eps, spread = layer_norm_epsilon, SPREAD / math.sqrt(2 * n_layer)
+        blocks = [Block(n_embd, n_head, dropout, eps, spread) for _ in range(n_layer)]
+        self.transformer = Decoder(vocab_size, n_positions, blocks, n_embd, dropout, eps)
+        self.lm_head = nn.Linear(n_embd, 1, bias=False)  # which takes the embedding's table
+        self.lm_head.weight, self.lm_head.out_features = self.transformer.wte.weight, vocab_size
+
+    def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
+        """With a cache, the tokens follow those that it holds, and are added to it."""
+        logits: Tensor = self.lm_head(self.transformer(tokens, cache))
+        return logits
+
+    def new_cache(self, batch: int, room: int) -> Cache:
+        """An empty cache for `batch` rows of up to `room` tokens."""
+        table = self.transformer.wte.weight
+        shape = (batch, self.n_head, room, table.shape[1] // self.n_head)
+        layers = [(table.new_zeros(shape), table.new_zeros(shape)) for _ in self.transformer.h]
+        return Cache(layers, table.new_zeros((), dtype=nf.int64))
+
+    def generate(
+        self,
+        tokens: Tensor,
+        max_new_tokens: int,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        generator: nf.Generator | None = None,
+        compile: bool = True,
+    ) -> Tensor:
+        """The tokens and their continuation, without dropout. A temperature of 0 is greedy."""
+        _check_tokens(tokens, self.n_positions)
+        check_sizes("generate", max_new_tokens=max_new_tokens, top_k=1 if top_k is None else top_k)
+        if not 0 <= temperature < math.inf:
+            raise ArgumentError(f"generate: temperature must be 0 or more, not {temperature}.")
+        if (room := tokens.shape[1] + max_new_tokens - 1) > self.n_positions:
+            raise ArgumentError(
+                f"generate: {tokens.shape[1]} tokens and {max_new_tokens} new ones do not fit the "
+                f"model's {self.n_positions} positions. Shorten the prompt, or ask for fewer."
+            )
+        cache = self.new_cache(len(tokens), room)
+
+        def following(latest: Tensor) -> Tensor:
+            logits = self.lm_head(self.transformer(latest, cache)[:, -1])
+            return _choose(logits.float(), temperature, top_k, generator)
+
+        modes = [(module, module.training) for module in self.modules()]
+        step = nf.compile(following, disable=not compile)
+        try:
+            self.eval()
+            with nf.no_grad():
+                pieces = [tokens, following(tokens)]
+                for _ in range(max_new_tokens - 1):
+                    pieces.append(step(pieces[-1]))
+        finally:
+            for module, training in modes:
+                module.training = training
+        return nf.cat(pieces, 1)
+
+
+def _choose(
+    logits: Tensor, temperature: float, top_k: int | None, generator: nf.Generator | None
+) -> Tensor:
+    """One token for each row of logits, as a column."""
+    if temperature == 0:
+        return logits.argmax(1, keepdim=True)
+    if top_k is not None and top_k < logits.shape[1]:
+        best, tokens = logits.topk(top_k)
+        return tokens.gather(1, _choose(best, temperature, None, generator))
+    weights = ((logits - logits.amax(1, keepdim=True)) / temperature).exp()
+    return nf.multinomial(weights, 1, generator=generator)

@@ -1,0 +1,143 @@
+"""Models with public weights, from Hugging Face or from a folder laid out as there."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import nnframe as nf
+from nnframe import Tensor, nn
+from nnframe.core.files import PathLike
+from nnframe.core.missing import extra
+from nnframe.errors import ArgumentError, Error
+from nnframe.models.gpt2 import GPT2
+from nnframe.models.resnet import resnet18, resnet34, resnet50
+from nnframe.nn.recurrent import check_sizes
+
+Config = dict[str, Any]
+Weights = dict[str, Tensor]
+
+_GPT2_FIXED = {
+    "activation_function": "gelu_new",
+    "add_cross_attention": False,
+    "scale_attn_by_inverse_layer_idx": False,
+    "scale_attn_weights": True,
+    "tie_word_embeddings": True,
+}
+
+
+def _expect(config: Config, key: str, value: object, reason: str) -> None:
+    if config.get(key, value) != value:
+        raise ArgumentError(f"{key} is {config[key]!r}, but {reason} {value!r}.")
+
+
+def _rows(weights: Weights, key: str) -> int:
+    if key not in weights or weights[key].ndim != 2:
+        raise ArgumentError(f"the weights have no matrix {key}.")
+    return len(weights[key])
+
+
+def _resnet(build: Callable[[int], nn.Module], config: Config, weights: Weights) -> nn.Module:
+    _expect(config, "global_pool", "avg", "nnframe only has")
+    _expect(config, "model_args", {}, "nnframe only has")
+    _expect(config, "num_classes", classes := _rows(weights, "fc.weight"), "the weights have")
+    model = build(classes)
+    model.load_state_dict(weights)
+    return model
+
+
+def _gpt2(config: Config, weights: Weights) -> nn.Module:
+    """Checkpoints come with and without the prefix and the tied head. Old ones hold masks too."""
+    own = {
+        key.removeprefix("transformer."): x
+        for key, x in weights.items()
+        if not key.endswith((".attn.bias", ".attn.masked_bias", "lm_head.weight"))
+    }
+    sizes = {
+        "vocab_size": _rows(own, "wte.weight"),
+        "n_positions": _rows(own, "wpe.weight"),
+        "n_embd": own["wte.weight"].shape[1],
+        "n_layer": sum(key.endswith(".ln_1.weight") for key in own),
+    }
+    for key, size in sizes.items():
+        _expect(config, key, size, "the weights have")
+    for key, value in _GPT2_FIXED.items():
+        _expect(config, key, value, "nnframe only has")
+    dropout, eps = config.get("resid_pdrop", 0.1), config.get("layer_norm_epsilon", 1e-5)
+    if not all(isinstance(x, int | float) and 0 <= x < 1 for x in (dropout, eps)):
+        raise ArgumentError(
+            f"resid_pdrop and layer_norm_epsilon must be from 0 to 1, not {dropout!r} and {eps!r}."
+        )
+    model = GPT2(**sizes, n_head=config.get("n_head", 12), dropout=dropout, layer_norm_epsilon=eps)
+    model.transformer.load_state_dict(own)
+    return model
+
+
+# Each with the name of its head.
+_ARCHITECTURES: dict[str, tuple[Callable[[Config, Weights], nn.Module], str]] = {
+    "gpt2": (_gpt2, "lm_head"),
+    "resnet18": (partial(_resnet, resnet18), "fc"),
+    "resnet34": (partial(_resnet, resnet34), "fc"),
+    "resnet50": (partial(_resnet, resnet50), "fc"),
+}
+
+
+def _file(source: PathLike, name: str, revision: str | None) -> Path:
+    if os.path.isdir(source):
+        if not (path := Path(source, name)).is_file():
+            raise FileNotFoundError(f"from_pretrained: the folder {source} has no {name}.")
+        return path
+    if not isinstance(source, str) or os.path.exists(source) or source.startswith((".", "/", "~")):
+        raise FileNotFoundError(
+            f"from_pretrained: {source} is no folder. Pass one that holds config.json and "
+            "model.safetensors, or a name on Hugging Face."
+        )
+    hub = extra("huggingface_hub", "hub")
+    try:
+        return Path(hub.hf_hub_download(source, name, revision=revision))
+    except (OSError, ValueError, hub.errors.EntryNotFoundError) as error:
+        raise FileNotFoundError(
+            f"from_pretrained: {source} is no folder, and Hugging Face gave no {name} for that "
+            f"name: {error}"
+        ) from error
+
+
+def _read_config(path: Path) -> Config:
+    try:
+        config = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(f"from_pretrained: {path} is not valid JSON: {error}.") from None
+    if not isinstance(config, dict):
+        raise ArgumentError(f"from_pretrained: {path} must hold a JSON object.")
+    return config
+
+
+def from_pretrained(
+    name_or_folder: PathLike, *, num_classes: int | None = None, revision: str | None = None
+) -> nn.Module:
+    """A trained model in eval mode. With `num_classes`, its head is a new linear layer."""
+    if num_classes is not None:
+        check_sizes("from_pretrained", num_classes=num_classes)
+    config = _read_config(_file(name_or_folder, "config.json", revision))
+    architecture = str(config.get("architecture", config.get("model_type")))
+    if architecture not in _ARCHITECTURES:
+        raise ArgumentError(
+            f"from_pretrained: the config.json of {name_or_folder} gives {architecture} as its "
+            f'"architecture" or "model_type". nnframe has {", ".join(_ARCHITECTURES)}; '
+            "nnframe.onnx.load runs other models."
+        )
+    build, head = _ARCHITECTURES[architecture]
+    weights = nf.load(_file(name_or_folder, "model.safetensors", revision))
+    try:
+        model = build(config, weights)
+    except Error as error:
+        raise ArgumentError(
+            f"from_pretrained: {name_or_folder} does not hold a {architecture}: {error}"
+        ) from None
+    if num_classes is not None:
+        setattr(model, head, nn.Linear(getattr(model, head).in_features, num_classes))
+    return model.eval()

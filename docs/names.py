@@ -11,7 +11,7 @@ import nnframe as nf
 PAGE = Path(__file__).with_name("names.md")
 SPACES = """
 linalg nn nn.functional nn.init nn.utils nn.utils.rnn autograd autograd.functional optim
-optim.lr_scheduler
+optim.lr_scheduler optim.swa_utils
 distributions sparse"""
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, overload
 
 from nnframe.compiler.explain import describe
 from nnframe.compiler.step import Step, fingerprint
-from nnframe.compiler.tracing import Inputs, Tracing, can_be_input
+from nnframe.compiler.tracing import Inputs, NewOptimizerState, Tracing, can_be_input
 from nnframe.compiler.trees import signature
 from nnframe.core import settings
 from nnframe.core.mode import mode
@@ -56,7 +56,10 @@ class Compiled:
                     )
                 break
         else:
-            step = self._add(key, args, kwargs, arguments)
+            try:
+                step = self._add(key, args, kwargs, arguments)
+            except NewOptimizerState:
+                return self._function(*args, **kwargs)
             if not isinstance(tensors := step.bind(arguments), list):
                 raise TraceError(f"compile: while it was traced, {self._cause(key, arguments)}.")
         self._used[step] = (self._calls, key)

@@ -15,7 +15,7 @@ import sys
 import traceback
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice, takewhile
 from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
@@ -30,6 +30,7 @@ from nnframe.compiler.trees import PLAIN
 from nnframe.core.tensor import Tensor
 from nnframe.errors import TraceError
 from nnframe.nn.module import Module
+from nnframe.optim.optimizer import Optimizer
 
 MAX_ENTRIES = 64  # of a larger container only the length is watched, and a dict's first entries
 MAX_DEPTH = 6
@@ -48,6 +49,8 @@ class Survey:
     def __init__(self, guards: Guards) -> None:
         self.guards = guards
         self.old: dict[int, Any] = {}  # the objects known to be older than the trace
+        self.optimizer_states: set[Hashable] = set()  # the places of their lengths
+        self._whole: set[int] = set()  # containers that are watched however large they are
         self._entered: set[tuple[Any, ...]] = set()
         self._inner: set[CodeType] = set()  # code whose closures the trace itself makes
         self._handed: set[int] = set()
@@ -127,7 +130,7 @@ class Survey:
         """Note an old value, and guard what the path looks up in it."""
         if isinstance(value, (Tensor, *PLAIN)) or value is ABSENT:
             return
-        self.old[id(value)] = value
+        self._note(value)
         if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
             warn_of_randomness()
         elif not path and isinstance(value, Iterator) and not isinstance(value, io.IOBase):
@@ -141,6 +144,13 @@ class Survey:
             self._hand_on(name, value)
         elif not isinstance(value, ModuleType) or self.is_users(value.__name__):
             self._look_up(f"{name}.{path[0].key}", value, path[0].key, path[1:])
+
+    def _note(self, value: Any) -> None:
+        self.old[id(value)] = value
+        if isinstance(value, Optimizer):
+            self.adopt(type(value).__module__)
+            self._whole |= {id(value.state), id(value.param_groups)}
+            self.optimizer_states.add(length("", value.state).key)
 
     def _look_up(self, name: str, owner: Any, key: str, rest: Sequence[Lookup]) -> None:
         own, found = getattr(owner, "__dict__", None), inspect.getattr_static(owner, key, ABSENT)
@@ -159,7 +169,7 @@ class Survey:
         if not has_parts or id(value) in self._handed or depth > MAX_DEPTH:
             return
         self._handed.add(id(value))
-        self.old[id(value)] = value
+        self._note(value)
         if isinstance(value, Module):
             for path, module in value.named_modules(prefix=name):
                 self.guards.watch_module(path, module)
@@ -168,26 +178,28 @@ class Survey:
                     self._hand_on(f"a hook of {path}", hook.function, depth + 1)
                 self.adopt(type(module).__module__)
         elif isinstance(value, MethodType):
-            self.old |= {id(part): part for part in (value.__self__, value.__func__)}
+            self._note(value.__self__)
+            self._note(value.__func__)
         else:
             for label, part in self._parts(name, value):
                 self._hand_on(label, part, depth + 1)
 
     def _parts(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
         is_sequence = isinstance(value, list | deque | set)
-        if isinstance(value, dict) or (is_sequence and len(value) > MAX_ENTRIES):
+        most = len(value) if id(value) in self._whole else MAX_ENTRIES
+        if isinstance(value, dict) or (is_sequence and len(value) > most):
             self.guards.watch(length(name, value))
         elif is_sequence:
             self.guards.watch(contents(name, value))
         if is_sequence or isinstance(value, tuple):
-            yield from ((f"{name}[{i}]", x) for i, x in enumerate(islice(value, MAX_ENTRIES)))
+            yield from ((f"{name}[{i}]", x) for i, x in enumerate(islice(value, most)))
             return
         module = type(value).__module__
         fields = (
             getattr(value, "__dict__", {}) if self.is_users(module) or module in _RECORDS else {}
         )
         holder = value if isinstance(value, dict) else fields
-        for key in list(islice(holder, MAX_ENTRIES)):
+        for key in list(islice(holder, most)):
             shown = repr(key) if isinstance(key, PLAIN) else "..."
             label = f"{name}[{shown}]" if holder is value else f"{name}.{key}"
             self.guards.watch(entry(label, holder, key))

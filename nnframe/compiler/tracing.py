@@ -40,6 +40,10 @@ def unrepeatable(what: str) -> TraceError:
     )
 
 
+class NewOptimizerState(Exception):
+    """A user's optimizer makes its state in this step, which therefore cannot be replayed."""
+
+
 def _outside_randomness() -> Any:
     state: Any = np.random.get_state()
     return random.getstate(), state[1].tobytes(), state[2]
@@ -172,7 +176,10 @@ class Tracing(Watchful):
         """A changed tensor becomes an input, and a module's other attributes are set at each
         replay. No other change can be repeated."""
         repeatable = self._flags | {place.key for place, _ in self.guards.changed_attributes()}
-        for place, old in self.guards.changes():
+        changes = self.guards.changes()
+        if any(place.key in self.survey.optimizer_states for place, _ in changes):
+            raise NewOptimizerState
+        for place, old in changes:
             new = place.get()
             grew = isinstance(old, tuple) and isinstance(new, tuple) and len(old) != len(new)
             is_state = place.key in repeatable or old is None or (can_be_input(old) and not grew)

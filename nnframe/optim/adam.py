@@ -5,14 +5,44 @@ from __future__ import annotations
 from typing import Any
 
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError
 from nnframe.ops.copy import assign
-from nnframe.optim.fused import FusedOptimizer, Numbers
+from nnframe.optim.fused import FusedOptimizer, Numbers, State, counted, decayed, floats
 from nnframe.optim.optimizer import Group, Params
 from nnframe.optim.options import Flags
 
 
-class Adam(FusedOptimizer):
+class WithBetas(FusedOptimizer):
+    """What Adam's family shares."""
+
+    def __init__(
+        self, params: Params, lr: Any, betas: tuple[float, float], eps: float, **options: Any
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps} | options)
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        are_valid = len(betas := group["betas"]) == 2 and all(0 <= beta < 1 for beta in betas)
+        self._expect(are_valid, group, "betas", "two numbers in [0, 1)")
+
+    def _numbers(self, group: Group) -> dict[str, float]:
+        numbers = floats({"weight_decay": 0} | group, "lr eps weight_decay")
+        beta1, beta2 = map(float, group["betas"])
+        numbers |= {"beta1": beta1, "beta2": beta2, "gain1": 1 - beta1, "gain2": 1 - beta2}
+        return numbers | {"shrink": 1 - numbers["lr"] * numbers["weight_decay"]}
+
+    def _slots(self, flags: Flags) -> tuple[str, ...]:
+        return "step", "exp_avg", "exp_avg_sq"
+
+
+def moments(numbers: Numbers, g: Tensor, state: State) -> tuple[Tensor, Tensor]:
+    """Update the running means of the gradient and of its square."""
+    mean, square = state["exp_avg"], state["exp_avg_sq"]
+    assign(mean, mean.lerp(g, numbers.gain1))
+    assign(square, square * numbers.beta2 + g * g * numbers.gain2)
+    return mean, square
+
+
+class Adam(WithBetas):
     """Steps scaled by running means of the gradient and of its square (Kingma and Ba, 2015)."""
 
     def __init__(
@@ -31,43 +61,20 @@ class Adam(FusedOptimizer):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
-        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        decay = {"weight_decay": weight_decay, "decoupled_weight_decay": decoupled_weight_decay}
         flags = {"amsgrad": amsgrad, "maximize": maximize, "differentiable": differentiable}
-        super().__init__(
-            params, defaults | flags | {"decoupled_weight_decay": decoupled_weight_decay}
-        )
-
-    def _check(self, group: Group) -> None:
-        super()._check(group)
-        if len(betas := group["betas"]) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise ArgumentError(
-                f"{type(self).__name__}: betas must be two numbers in [0, 1), not {betas}."
-            )
-
-    def _numbers(self, group: Group) -> dict[str, float]:
-        lr, eps, decay, beta1, beta2 = map(
-            float, (group["lr"], group["eps"], group["weight_decay"], *group["betas"])
-        )
-        given = {"lr": lr, "eps": eps, "decay": decay, "beta1": beta1, "beta2": beta2}
-        return given | {"gain1": 1 - beta1, "gain2": 1 - beta2, "shrink": 1 - lr * decay}
+        super().__init__(params, lr, betas, eps, **decay, **flags)
 
     def _slots(self, flags: Flags) -> tuple[str, ...]:
-        return ("step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * ("amsgrad" in flags))
+        return *super()._slots(flags), *["max_exp_avg_sq"] * ("amsgrad" in flags)
 
     @staticmethod
-    def _rule(
-        flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: dict[str, Tensor]
-    ) -> Tensor:
-        step, mean, square = state["step"], state["exp_avg"], state["exp_avg_sq"]
-        assign(step, step + 1)
+    def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:
+        step = counted(state)
         rate = numbers.lr / (1 - numbers.beta1**step)
         unbias = (1 - numbers.beta2**step).rsqrt()
-        if "weight_decay" in flags and "decoupled_weight_decay" in flags:
-            p = p * numbers.shrink
-        elif "weight_decay" in flags:
-            g = g + p * numbers.decay
-        assign(mean, mean.lerp(g, numbers.gain1))
-        assign(square, square * numbers.beta2 + g * g * numbers.gain2)
+        p, g = decayed(flags, numbers, p, g)
+        mean, square = moments(numbers, g, state)
         if "amsgrad" in flags:
             assign(state["max_exp_avg_sq"], state["max_exp_avg_sq"].maximum(square))
             square = state["max_exp_avg_sq"]
@@ -90,3 +97,8 @@ class AdamW(Adam):
         super().__init__(
             params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True  # also after Adam's state was loaded

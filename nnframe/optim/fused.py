@@ -12,9 +12,11 @@ from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.dispatch import allocate
 from nnframe.core.mode import mode, using
+from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, TraceError, refuse
+from nnframe.errors import ArgumentError, ShapeError, TraceError, refuse
 from nnframe.ops.copy import assign
+from nnframe.ops.interop import as_tensor
 from nnframe.optim.optimizer import Group, Optimizer, Params
 from nnframe.optim.options import Flags, Options
 from nnframe.recorder.recorded import Recorded
@@ -28,7 +30,37 @@ class Numbers(SimpleNamespace):
         def __getattribute__(self, name: str) -> Tensor: ...
 
 
-Rule = Callable[[Flags, Numbers, Tensor, Tensor, dict[str, Tensor]], Tensor]
+State = dict[str, Tensor]
+Rule = Callable[[Flags, Numbers, Tensor, Tensor, State], Tensor]
+
+_SCALARS = ("step", "mu_product")  # all other state has its parameter's shape
+_NOT_NEGATIVE = (
+    "lr weight_decay eps momentum alpha lr_decay momentum_decay initial_accumulator_value"
+)
+
+
+def floats(group: Group, names: str) -> dict[str, float]:
+    return {name: float(group[name]) for name in names.split()}
+
+
+def counted(state: State) -> Tensor:
+    """The number of this step, from 1."""
+    assign(state["step"], state["step"] + 1)
+    return state["step"]
+
+
+def decayed(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
+    """The parameter and its gradient, one of them with the weight decay."""
+    if "weight_decay" not in flags:
+        return p, g
+    if "decoupled_weight_decay" in flags:
+        return p * numbers.shrink, g
+    return p, g + p * numbers.weight_decay
+
+
+def _state_spec(parameter: Tensor, slot: str) -> Spec:
+    like = parameter._spec.like(parameter.dtype.compute)
+    return like.new((), dtypes.float32) if slot in _SCALARS else like
 
 
 @Recorded
@@ -64,18 +96,23 @@ class FusedOptimizer(Optimizer, ABC):
 
     @abstractmethod
     def _slots(self, flags: Flags) -> tuple[str, ...]:
-        """The names of the state. It starts as zeros: "step" 0-d, the others like the parameter."""
+        """The names of the state."""
+
+    def _initial(self, slot: str) -> float:
+        return 0
 
     @staticmethod
     @abstractmethod
-    def _rule(
-        flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: dict[str, Tensor]
-    ) -> Tensor:
+    def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:
         """Assign the new state, and return the new parameter."""
+
+    def _rule_of(self, group: Group) -> Rule:
+        """The same object for as long as a recording of it holds."""
+        return self._rule
 
     def _check(self, group: Group) -> None:
         refuse(type(self).__name__, differentiable=group.get("differentiable"))
-        for name in ("lr", "weight_decay", "eps", "momentum"):
+        for name in _NOT_NEGATIVE.split():
             if not float(group.get(name, 0)) >= 0:
                 raise ArgumentError(
                     f"{type(self).__name__}: {name} must not be negative, but is {group[name]}."
@@ -92,21 +129,35 @@ class FusedOptimizer(Optimizer, ABC):
             if (options := self._options.get(i)) is None:
                 options = self._options[i] = Options(self._made_in)
             options.update(group, self._read)
-            summary += options.flags, len(group["params"])
+            summary += options.flags, self._rule_of(group), len(group["params"])
         return summary
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self._loads += 1
 
+    def _adopted(self, parameter: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
+        state = dict(saved)
+        if saved and (missing := [slot for slot in self._slots(Flags()) if slot not in saved]):
+            raise self._of_another_kind(missing)
+        for slot, value in saved.items():
+            if value is None or not (slot in _SCALARS or hasattr(value, "__dlpack__")):
+                continue
+            spec, value = _state_spec(parameter, slot), as_tensor(value).detach()
+            if value.shape != spec.shape and not value.numel() == spec.numel == 1:
+                raise ShapeError(
+                    f"load_state_dict: the saved {slot} is {tuple(value.shape)}, "
+                    f"but its parameter is {tuple(parameter.shape)}."
+                )
+            state[slot] = allocate(spec).copy_(value.reshape(spec.shape))
+        return state
+
     def _state(self, parameter: Tensor, slots: tuple[str, ...]) -> list[Tensor]:
         state = self.state[parameter]
         for slot in slots:
             if state.get(slot) is None:
-                like = parameter._spec.like(parameter.dtype.compute)
-                spec = like.new((), dtypes.float32) if slot == "step" else like
                 with using(recorder=self._made_in):
-                    state[slot] = allocate(spec).zero_()
+                    state[slot] = allocate(_state_spec(parameter, slot)).fill_(self._initial(slot))
         return [state[slot] for slot in slots]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -118,17 +169,17 @@ class FusedOptimizer(Optimizer, ABC):
         self._synchronize()
         if mode.recorder not in (None, self._made_in):
             mode.recorder.before_replay(self._synchronize)
-        with using(grad=False):
+        with using(grad=False, casts=None):
             for i, group in enumerate(self.param_groups):
-                self._step_group(group["params"], self._options[i])
+                self._step_group(group, self._options[i])
         return loss
 
-    def _step_group(self, parameters: list[Tensor], options: Options) -> None:
-        slots = self._slots(options.flags)
+    def _step_group(self, group: Group, options: Options) -> None:
+        rule, slots = self._rule_of(group), self._slots(options.flags)
         by_device: dict[Device, list[Tensor]] = defaultdict(list)
-        for p in parameters:
+        for p in group["params"]:
             if (grad := p.grad) is not None:
                 by_device[p._spec.device] += p, grad, *self._state(p, slots)
         for device, tensors in by_device.items():
             numbers = options.on(device)
-            _update(self._rule, options.flags, tuple(numbers), slots, *numbers.values(), *tensors)
+            _update(rule, options.flags, tuple(numbers), slots, *numbers.values(), *tensors)

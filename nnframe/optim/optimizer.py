@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import copy
+import reprlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from nnframe.autograd.engine import clear_gradients
 from nnframe.core.dispatch import allocate, not_a_tensor
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.errors import ArgumentError, DTypeError
 from nnframe.ops.interop import as_tensor
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+ParamsT = Params  # PyTorch's name
+
+required: Any = type("Required", (), {"__repr__": lambda self: "<required parameter>"})()
 
 
 class Optimizer:
@@ -44,6 +50,12 @@ class Optimizer:
     def _check(self, group: Group) -> None:
         """Raise if an option is out of range."""
 
+    def _expect(self, holds: Any, group: Group, name: str, rule: str) -> None:
+        if not holds:
+            raise ArgumentError(
+                f"{type(self).__name__}: {name} must be {rule}, not {group[name]!r}."
+            )
+
     def add_param_group(self, param_group: Group) -> None:
         """A parameter that is listed twice is kept, and so stepped, once."""
         given = param_group["params"]
@@ -67,6 +79,8 @@ class Optimizer:
         group |= {
             key: value for key, value in (self.defaults | param_group).items() if key != "params"
         }
+        if missing := [key for key, value in group.items() if value is required]:
+            raise ArgumentError(f"{type(self).__name__}: a parameter group needs {missing[0]}.")
         self._check(group)
         self.param_groups.append(group)
 
@@ -87,26 +101,51 @@ class Optimizer:
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take over a copy of the state and the options. After an error nothing has changed."""
+        if not isinstance(state_dict, Mapping) or {"state", "param_groups"} - state_dict.keys():
+            got = list(state_dict) if isinstance(state_dict, Mapping) else state_dict
+            raise ArgumentError(
+                "load_state_dict: expected an optimizer's state_dict(), whose keys are "
+                f"['state', 'param_groups'], but got {reprlib.repr(got)}."
+            )
         saved = state_dict["param_groups"]
+        groups = self._adopted_groups(saved)
+        parameters = dict(zip((i for group in saved for i in group["params"]), self._parameters()))
+        if strays := [i for i in state_dict["state"] if i not in parameters]:
+            raise ArgumentError(f"load_state_dict: no saved group has the parameter {strays[0]!r}.")
+        state = {
+            parameters[i]: self._adopted(parameters[i], values)
+            for i, values in state_dict["state"].items()
+        }
+        self.__setstate__({"state": defaultdict(dict, state), "param_groups": groups})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def _adopted_groups(self, saved: list[Group]) -> list[Group]:
+        """Flags may be missing, as older releases had fewer."""
         theirs, ours = ([len(g["params"]) for g in groups] for groups in (saved, self.param_groups))
         if theirs != ours:
             raise ArgumentError(
                 f"load_state_dict: the saved groups hold {theirs} parameters, but these {ours}."
             )
-        parameters = dict(zip((i for group in saved for i in group["params"]), self._parameters()))
-        state = {
-            parameters[i]: {
-                key: _adopted(parameters[i], key, value) for key, value in values.items()
-            }
-            for i, values in state_dict["state"].items()
-        }
-        groups = [
-            old | copy.deepcopy(new) | {"params": old["params"]}
-            for old, new in zip(self.param_groups, saved)
-        ]
-        for group in groups:
-            self._check(group)
-        self.state, self.param_groups = defaultdict(dict, state), groups
+        needed = [key for key, x in self.defaults.items() if not isinstance(x, bool | None)]
+        groups = []
+        for old, new in zip(self.param_groups, saved):
+            if missing := [key for key in needed if key not in new]:
+                raise self._of_another_kind(missing)
+            groups.append(old | copy.deepcopy(new) | {"params": old["params"]})
+            self._check(groups[-1])
+        return groups
+
+    def _adopted(self, parameter: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
+        """A copy of one parameter's saved state, or an error if it does not fit."""
+        return {key: _copied(value, parameter) for key, value in saved.items()}
+
+    def _of_another_kind(self, missing: list[str]) -> ArgumentError:
+        return ArgumentError(
+            f"load_state_dict: the saved state lacks {', '.join(missing)}, which "
+            f"{type(self).__name__} needs. Is it from another kind of optimizer?"
+        )
 
     def __repr__(self) -> str:
         lines = []
@@ -116,17 +155,16 @@ class Optimizer:
         return "\n".join([f"{type(self).__name__} (", *lines, ")"])
 
 
-def _adopted(parameter: Tensor, key: str, value: Any) -> Any:
-    if not hasattr(value, "__dlpack__"):
+def _copied(value: Any, parameter: Tensor) -> Any:
+    """Tensors go to the parameter's device, and those of its shape take its dtype or float32."""
+    if isinstance(value, dict):
+        return {key: _copied(x, parameter) for key, x in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_copied(x, parameter) for x in value)
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return copy.deepcopy(value)
     tensor = as_tensor(value).detach()
-    if key == "step" or not tensor.is_floating_point():
+    if tensor.shape != parameter.shape or not tensor.is_floating_point():
         return tensor.to(parameter.device, copy=True)
-    if tensor.shape == parameter.shape:
-        return allocate(parameter._spec.like(parameter.dtype.compute)).copy_(tensor)
-    if tensor.ndim == parameter.ndim and 1 not in tensor.shape:
-        raise ShapeError(
-            f"load_state_dict: the saved {key} is {tuple(tensor.shape)}, "
-            f"but its parameter is {tuple(parameter.shape)}."
-        )
-    return tensor.to(parameter.device, copy=True)
+    dtype = tensor.dtype if tensor.dtype is parameter.dtype.compute else parameter.dtype
+    return allocate(parameter._spec.like(dtype)).copy_(tensor)

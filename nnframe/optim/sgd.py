@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.binary import where
 from nnframe.ops.copy import assign
-from nnframe.optim.fused import FusedOptimizer, Numbers
+from nnframe.optim.fused import FusedOptimizer, Numbers, State, counted, decayed, floats
 from nnframe.optim.optimizer import Group, Params
 from nnframe.optim.options import Flags
 
@@ -43,25 +45,24 @@ class SGD(FusedOptimizer):
             raise ArgumentError("SGD: nesterov needs a momentum above 0 and no dampening.")
 
     def _numbers(self, group: Group) -> dict[str, float]:
-        numbers = {name: float(group[name]) for name in ("lr", "momentum", "weight_decay")}
-        return numbers | {"gain": 1 - float(group["dampening"])}
+        return floats(group, "lr momentum weight_decay") | {"gain": 1 - float(group["dampening"])}
 
     def _slots(self, flags: Flags) -> tuple[str, ...]:
         if "momentum" not in flags:
             return ()
         return ("momentum_buffer", "step") if "dampening" in flags else ("momentum_buffer",)
 
+    def _adopted(self, parameter: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
+        has_begun = saved.get("momentum_buffer") is not None  # PyTorch keeps no count
+        return super()._adopted(parameter, {"step": 1} | saved if has_begun else saved)
+
     @staticmethod
-    def _rule(
-        flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: dict[str, Tensor]
-    ) -> Tensor:
-        if "weight_decay" in flags:
-            g = g + p * numbers.weight_decay
+    def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:
+        p, g = decayed(flags, numbers, p, g)
         if "momentum" in flags:
             velocity, push = state["momentum_buffer"], g
             if "dampening" in flags:  # which spares the first step
-                assign(state["step"], state["step"] + 1)
-                push = g * where(state["step"] == 1, 1, numbers.gain)
+                push = g * where(counted(state) == 1, 1, numbers.gain)
             assign(velocity, velocity * numbers.momentum + push)
             g = g + velocity * numbers.momentum if "nesterov" in flags else velocity
         return p - g * numbers.lr

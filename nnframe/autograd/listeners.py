@@ -31,7 +31,8 @@ listeners: WeakValueDictionary[int, Listener] = WeakValueDictionary()  # by thei
 def _early_ages(roots: Sequence[Edge]) -> dict[Node, float]:
     """For each leaf an age of its own, just beyond that of the oldest node that feeds it."""
     stack = [node for node, _ in roots]
-    seen, ages = set(stack), {node: float(node.serial) for node in stack if isinstance(node, Leaf)}
+    ages: dict[Node, float] = {node: node.serial for node in stack if isinstance(node, Leaf)}
+    seen = set(stack)
     while stack:
         node = stack.pop()
         for i, (target, _) in enumerate(filter(None, node.edges)):

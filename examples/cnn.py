@@ -6,22 +6,20 @@ import argparse
 import time
 from pathlib import Path
 
-from idx import read_split
 from tqdm import tqdm
 
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import optim
 from nnframe.models import ConvNet
+from nnframe.utils.data import read_idx_folder
 
 BATCH, RATE = 64, 1.5e-3
 
 
 def load(folder: Path, train: bool, device: nf.device) -> tuple[nf.Tensor, nf.Tensor]:
-    images, labels = read_split(folder, train)
-    return nf.tensor(images, device=device).unsqueeze(1) / 127.5 - 1, nf.tensor(
-        labels, device=device
-    ).long()
+    images, labels = read_idx_folder(folder, train)
+    return images.to(device).unsqueeze(1) / 127.5 - 1, labels.to(device)
 
 
 @nf.no_grad()
@@ -53,7 +51,7 @@ def main() -> None:
             raise ValueError(
                 f"training and test images must have one size, at least 4x4, not {sizes}."
             )
-    except ValueError as error:
+    except (OSError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
 
     model = ConvNet(images.shape[1:], int(labels.max()) + 1, dropout=0.25).to(device)

@@ -1,14 +1,10 @@
-import gzip
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from idx import read_split
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-SAMPLE = EXAMPLES / "fashion-sample"
 
 
 def run(name, *args):
@@ -62,29 +58,3 @@ def test_lstm_refuses_an_unfit_file(tmp_path, content, words):
     result = run("lstm", "--data", tmp_path / "text")
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert words in result.stderr
-
-
-def test_idx_files_under_other_names(tmp_path):
-    (tmp_path / "raw").mkdir()
-    for path in SAMPLE.glob("t10k*"):
-        name = path.stem.replace("-idx", ".idx").replace("t10k", "test").upper()
-        (tmp_path / "raw" / name).write_bytes(gzip.decompress(path.read_bytes()))
-    for got, want in zip(read_split(tmp_path, False), read_split(SAMPLE, False)):
-        assert (got == want).all()
-
-
-@pytest.mark.parametrize(
-    ("damage", "words"),
-    [
-        (lambda data: data[:-100], "cannot be read"),
-        (lambda data: gzip.compress(gzip.decompress(data)[:-1]), "is damaged"),
-        (lambda data: gzip.compress(b"<html>Not found</html>"), "not an IDX file"),
-        (lambda data: gzip.compress(b"\0\0\x08\x03" + b"\xff" * 12), "4 GiB"),
-    ],
-)
-def test_a_damaged_idx_file_is_named(tmp_path, damage, words):
-    shutil.copytree(SAMPLE, tmp_path, dirs_exist_ok=True)
-    path = tmp_path / "t10k-images-idx3-ubyte.gz"
-    path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(ValueError, match=f"{path.name}.*{words}"):
-        read_split(tmp_path, False)

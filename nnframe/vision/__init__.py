@@ -1,1 +1,7 @@
-"""Image data sets and transforms."""
+"""Image data sets and transforms, with torchvision's names."""
+
+from nnframe.core.missing import explain_missing
+from nnframe.vision import datasets, transforms
+
+__all__ = ["datasets", "transforms"]
+__getattr__ = explain_missing(__name__, __all__)

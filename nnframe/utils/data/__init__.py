@@ -13,6 +13,7 @@ from nnframe.utils.data.dataset import (
     random_split,
 )
 from nnframe.utils.data.distributed import DistributedSampler
+from nnframe.utils.data.idx import read_idx, read_idx_folder
 from nnframe.utils.data.sampler import (
     BatchSampler,
     LengthBatchSampler,
@@ -28,6 +29,6 @@ __all__ = [
     "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler",
     "IterableDataset", "LengthBatchSampler", "RandomSampler", "Sampler", "SequentialSampler",
     "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
-    "default_convert", "get_worker_info", "random_split",
+    "default_convert", "get_worker_info", "random_split", "read_idx", "read_idx_folder",
 ]  # fmt: skip
 __getattr__ = explain_missing(__name__, __all__)

@@ -1,0 +1,8 @@
+"""Data sets of labelled images."""
+
+from nnframe.core.missing import explain_missing
+from nnframe.vision.datasets.folder import ImageFolder
+from nnframe.vision.datasets.public import CIFAR10, MNIST, FashionMNIST
+
+__all__ = ["CIFAR10", "FashionMNIST", "ImageFolder", "MNIST"]
+__getattr__ = explain_missing(__name__, __all__)

@@ -1,0 +1,111 @@
+"""Transforms that treat every image alike. Each is a dataclass of its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, dataclass_transform
+
+from nnframe.core.dtypes import DType
+from nnframe.core.tensor import Tensor
+from nnframe.nn.module import Module
+from nnframe.vision.transforms import functional as F
+from nnframe.vision.transforms.conversion import Picture
+from nnframe.vision.transforms.geometry import Fill, InterpolationMode, Sizes
+
+Step = Callable[[Any], Any]
+
+
+@dataclass_transform(eq_default=False)
+class Transform(Module):
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith(__package__):  # users' subclasses are left as they are written
+            dataclass(eq=False)(cls)
+
+
+class Compose(Transform):
+    transforms: Sequence[Step]
+
+    def forward(self, img: Any) -> Any:
+        for transform in self.transforms:
+            img = transform(img)
+        return img
+
+
+class Lambda(Transform):
+    lambd: Step
+
+    def forward(self, img: Any) -> Any:
+        return self.lambd(img)
+
+
+class ToTensor(Transform):
+    """A (C, H, W) tensor, with bytes scaled to the range from 0 to 1."""
+
+    def forward(self, pic: Any) -> Tensor:
+        return F.to_tensor(pic)
+
+
+class PILToTensor(Transform):
+    """A (C, H, W) tensor, with the values as they are."""
+
+    def forward(self, pic: Any) -> Tensor:
+        return F.pil_to_tensor(pic)
+
+
+class ToPILImage(Transform):
+    mode: str | None = None
+
+    def forward(self, pic: Any) -> Any:
+        return F.to_pil_image(pic, self.mode)
+
+
+class ConvertImageDtype(Transform):
+    dtype: DType
+
+    def forward(self, image: Tensor) -> Tensor:
+        return F.convert_image_dtype(image, self.dtype)
+
+
+class Normalize(Transform):
+    """For one image or a batch, on any device."""
+
+    mean: Sequence[float]
+    std: Sequence[float]
+    inplace: bool = False
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return F.normalize(tensor, self.mean, self.std, self.inplace)
+
+
+class Resize(Transform):
+    size: Sizes
+    interpolation: InterpolationMode | int = InterpolationMode.BILINEAR
+    max_size: int | None = None
+    antialias: bool | None = True
+
+    def forward(self, img: Picture) -> Picture:
+        return F.resize(img, self.size, self.interpolation, self.max_size, self.antialias)
+
+
+class CenterCrop(Transform):
+    size: Sizes
+
+    def forward(self, img: Picture) -> Picture:
+        return F.center_crop(img, self.size)
+
+
+class Pad(Transform):
+    padding: Sizes
+    fill: Fill = 0
+    padding_mode: str = "constant"
+
+    def forward(self, img: Picture) -> Picture:
+        return F.pad(img, self.padding, self.fill, self.padding_mode)
+
+
+class Grayscale(Transform):
+    num_output_channels: int = 1
+
+    def forward(self, img: Picture) -> Picture:
+        return F.rgb_to_grayscale(img, self.num_output_channels)

@@ -1,0 +1,224 @@
+"""Resizing, padding, cropping, flipping and rotating, of Pillow's images and of tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from enum import Enum
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from nnframe.core import dtypes
+from nnframe.core.storage import Array
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, refuse
+from nnframe.nn.functional import interpolate
+from nnframe.ops.interop import tensor
+from nnframe.vision.transforms.conversion import (
+    Picture,
+    is_tensor,
+    per_channel,
+    pil_to_tensor,
+    pillow,
+    size_of,
+    to_pil_image,
+)
+
+Sizes = int | Sequence[int]
+Fill = float | Sequence[float] | None
+
+
+class InterpolationMode(Enum):
+    NEAREST = "nearest"
+    NEAREST_EXACT = "nearest-exact"
+    BILINEAR = "bilinear"
+    BICUBIC = "bicubic"
+    BOX = "box"
+    HAMMING = "hamming"
+    LANCZOS = "lanczos"
+
+    @classmethod
+    def _missing_(cls, value: Any) -> InterpolationMode | None:
+        """Pillow's constants stand for the modes too."""
+        return cls(_FILTERS[value]) if value in range(len(_FILTERS)) else None
+
+
+_FILTERS = ["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]  # by Pillow's numbers
+
+
+def _filter(mode: InterpolationMode | int) -> int:
+    return _FILTERS.index(InterpolationMode(mode).value.removesuffix("-exact"))
+
+
+def _integers(op: str, name: str, value: Any, counts: tuple[int, ...]) -> list[int]:
+    values = list(value) if isinstance(value, Sequence) else [value]
+    if len(values) not in counts or not all(isinstance(n, Integral) for n in values):
+        raise ArgumentError(
+            f"{op}: {name} must be {' or '.join(map(str, counts))} integers, not {value!r}."
+        )
+    return [int(n) for n in values]
+
+
+def pair(op: str, size: Sizes) -> tuple[int, int]:
+    """Height and width, from one number or two."""
+    sizes = _integers(op, "size", size, (1, 2))
+    if min(sizes) < 1:
+        raise ArgumentError(f"{op}: size must be positive, not {size!r}.")
+    return sizes[0], sizes[-1]
+
+
+def as_dtype_of(values: Tensor, img: Tensor) -> Tensor:
+    """Computed floats in the image's dtype again."""
+    if img.dtype is dtypes.uint8:
+        values = values.clamp(0, 255)
+    return (values if img.is_floating_point() else values.round()).to(img.dtype)
+
+
+def _floats(img: Tensor) -> Tensor:
+    return img if img.dtype is dtypes.float64 else img.float()
+
+
+def _smoothing(size: int, out: int, cubic: bool) -> Array:
+    """The (out, size) matrix of a filter that is widened by the factor of shrinking."""
+    step = size / out
+    d = abs(np.arange(size) + 0.5 - (np.arange(out)[:, None] + 0.5) * step) / max(step, 1)
+    if cubic:  # Catmull-Rom
+        near, far = (1.5 * d - 2.5) * d * d + 1, -0.5 * (d - 1) * (d - 2) ** 2
+        weights = np.select([d < 1, d < 2], [near, far])
+    else:
+        weights = np.maximum(1 - d, 0)
+    return weights / weights.sum(1, keepdims=True)  # type: ignore[no-any-return]
+
+
+def resize(
+    img: Picture,
+    size: Sizes,
+    interpolation: InterpolationMode | int = InterpolationMode.BILINEAR,
+    max_size: int | None = None,
+    antialias: bool | None = True,
+) -> Picture:
+    """One number is the size of the shorter side, and `max_size` then bounds the longer."""
+    old, new = size_of("resize", img), pair("resize", size)
+    if max_size is not None and (np.size(size) > 1 or max_size <= new[0]):
+        raise ArgumentError(f"resize: max_size={max_size} needs one smaller size, not {size}.")
+    if np.size(size) == 1:
+        short, long = new[0], new[0] * max(old) // min(old)
+        if max_size is not None and long > max_size:
+            short, long = max(max_size * short // long, 1), max_size
+        new = (long, short) if old[1] <= old[0] else (short, long)
+    if new == old:
+        return img
+    if not isinstance(img, Tensor):
+        return img.resize(new[::-1], _filter(interpolation))
+    x, mode = _floats(img), InterpolationMode(interpolation).value
+    if antialias and mode in ("bilinear", "bicubic"):
+        rows, columns = (x.new_tensor(_smoothing(*n, mode == "bicubic")) for n in zip(old, new))
+        return as_dtype_of(rows @ x @ columns.T, img)
+    planes = interpolate(x.reshape(-1, 1, *old), new, mode=mode)
+    return as_dtype_of(planes.reshape(*img.shape[:-2], *new), img)
+
+
+def _colour(img: Any, fill: Fill) -> Any:
+    values = np.broadcast_to(fill or 0, len(img.getbands()))
+    colour = values.astype(float if img.mode == "F" else int).tolist()
+    return tuple(colour) if len(colour) > 1 else colour[0]
+
+
+def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "constant") -> Picture:
+    """`padding` is for all sides, for (sides, top and bottom), or (left, top, right, bottom)."""
+    left, top, right, bottom = (_integers("pad", "padding", padding, (1, 2, 4)) * 4)[:4]
+    if padding_mode not in (modes := ("constant", "edge", "reflect", "symmetric")):
+        raise ArgumentError(f"pad: padding_mode is one of {modes}, not {padding_mode!r}.")
+    if not is_tensor("pad", img):
+        if padding_mode == "constant":
+            return pillow("ImageOps").expand(img, (left, top, right, bottom), _colour(img, fill))
+        result = to_pil_image(pad(pil_to_tensor(img), padding, fill, padding_mode), img.mode)
+        if img.palette:
+            result.putpalette(img.palette)
+        return result
+    height, width = img.shape[-2:]
+    img = img[..., max(-top, 0) : height + min(bottom, 0), max(-left, 0) : width + min(right, 0)]
+    left, top, right, bottom = (max(n, 0) for n in (left, top, right, bottom))
+    height, width = img.shape[-2:]
+    if padding_mode == "constant":
+        result = img.new_empty((*img.shape[:-2], top + height + bottom, left + width + right))
+        result[...] = per_channel("pad", "fill", fill, img) if np.ndim(fill) else fill or 0  # type: ignore[arg-type]
+        result[..., top : top + height, left : left + width] = img
+        return result
+    for dim, widths in (-2, (top, bottom)), (-1, (left, right)):
+        places = np.pad(np.arange(img.shape[dim]), widths, padding_mode)  # type: ignore[call-overload]
+        img = img.index_select(dim, tensor(places.tolist(), device=img.device))
+    return img
+
+
+def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
+    """What lies outside the image is 0."""
+    if not is_tensor("crop", img):
+        return img.crop((left, top, left + width, top + height))
+    beyond = -left, -top, left + width - img.shape[-1], top + height - img.shape[-2]
+    if max(beyond) > 0:
+        img, top, left = pad(img, [max(n, 0) for n in beyond]), max(top, 0), max(left, 0)
+    return img[..., top : top + height, left : left + width]
+
+
+def center_crop(img: Picture, output_size: Sizes) -> Picture:
+    size = pair("center_crop", output_size)
+    spare = (have - want for have, want in zip(size_of("center_crop", img), size))
+    top, left = (round(n / 2) if n > 0 else -(-n // 2) for n in spare)
+    return crop(img, top, left, *size)
+
+
+def resized_crop(
+    img: Picture,
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    size: Sizes,
+    interpolation: InterpolationMode | int = InterpolationMode.BILINEAR,
+    antialias: bool | None = True,
+) -> Picture:
+    return resize(crop(img, top, left, height, width), size, interpolation, antialias=antialias)
+
+
+def hflip(img: Picture) -> Picture:
+    return img.flip(-1) if is_tensor("hflip", img) else pillow("ImageOps").mirror(img)
+
+
+def vflip(img: Picture) -> Picture:
+    return img.flip(-2) if is_tensor("vflip", img) else pillow("ImageOps").flip(img)
+
+
+def rotate(
+    img: Picture,
+    angle: float,
+    interpolation: InterpolationMode | int = InterpolationMode.NEAREST,
+    expand: bool = False,
+    center: Sequence[float] | None = None,
+    fill: Fill = None,
+) -> Picture:
+    """Counter-clockwise, by degrees, about `center`, which is (x, y)."""
+    kind = _filter(interpolation)
+    if not is_tensor("rotate", img):
+        return img.rotate(angle, kind, expand, center, fillcolor=_colour(img, fill))
+    nearest, bilinear = _FILTERS[kind] == "nearest", _FILTERS[kind] == "bilinear"
+    refuse("rotate of a tensor", expand=expand, interpolation=not (nearest or bilinear))
+    height, width = img.shape[-2:]
+    pivot = complex(*center or (width / 2, height / 2)) - (0.5 + 0.5j)
+    pixels = np.arange(width) + 1j * np.arange(height)[:, None]
+    sources = (pixels - pivot) * np.exp(1j * math.radians(angle)) + pivot
+    framed = pad(img, 1, fill).flatten(-2)
+
+    def at(y: Array, x: Array) -> Tensor:
+        places = (y + 1).clip(0, height + 1) * (width + 2) + (x + 1).clip(0, width + 1)
+        return framed[..., places.astype(np.int64)]  # type: ignore[no-any-return]
+
+    y, x = sources.imag, sources.real
+    if nearest:
+        return at(y.round(), x.round())
+    corners = [_floats(at(y // 1 + i, x // 1 + j)) for i in (0, 1) for j in (0, 1)]
+    down, across = corners[0].new_tensor(y % 1), corners[0].new_tensor(x % 1)
+    upper, lower = corners[0].lerp(corners[1], across), corners[2].lerp(corners[3], across)
+    return as_dtype_of(upper.lerp(lower, down), img)

@@ -26,6 +26,7 @@ from nnframe.autograd.grad_mode import (
 from nnframe.compiler.compiled import compile
 from nnframe.compiler.scan import scan
 from nnframe.config import (
+    are_deterministic_algorithms_enabled,
     channels_last,
     contiguous_format,
     finfo,
@@ -38,6 +39,7 @@ from nnframe.config import (
     set_float32_matmul_precision,
     set_num_threads,
     set_tf32,
+    use_deterministic_algorithms,
 )
 from nnframe.core.device import Device as device
 from nnframe.core.dtypes import DType as dtype
@@ -415,18 +417,20 @@ __all__ = [
     "trapezoid", "trapz", "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc",
     "uint8", "unbind", "unflatten", "unique", "unique_consecutive", "unsqueeze", "var", "var_mean",
     "vdot", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
+    "are_deterministic_algorithms_enabled", "use_deterministic_algorithms",
 ]  # fmt: skip
 _give_out(globals())
 
 # These are imported at first use, which keeps `import nnframe` quick.
 if TYPE_CHECKING:
-    from nnframe import amp, distributed, models, onnx, utils, vision
+    from nnframe import amp, distributed, models, onnx, training, utils, vision
     from nnframe.amp.casting import autocast, get_autocast_dtype, is_autocast_enabled
     from nnframe.amp.scaler import GradScaler
     from nnframe.serialization import load, save
+    from nnframe.training import Trainer
 __all__ += [
     "GradScaler", "amp", "autocast", "get_autocast_dtype", "is_autocast_enabled", "load", "models",
-    "distributed", "onnx", "save", "utils", "vision",
+    "distributed", "onnx", "save", "utils", "vision", "Trainer", "training",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),
@@ -434,5 +438,6 @@ __getattr__ = _import_on_use(
         "amp.casting": "autocast get_autocast_dtype is_autocast_enabled",
         "amp.scaler": "GradScaler",
         "serialization": "load save",
+        "training": "Trainer",
     },
 )

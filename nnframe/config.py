@@ -57,6 +57,15 @@ def set_float32_matmul_precision(precision: str) -> None:
     settings.change(tf32_matmul=precision != "highest")
 
 
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Make a GPU give the same bits at each run, as the CPU always does. No op is refused."""
+    settings.change(deterministic=bool(mode))
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    return settings.current.deterministic
+
+
 class MemoryFormat(Enum):
     """Accepted and ignored: the layout in memory is nnframe's to choose."""
 

@@ -65,6 +65,14 @@ class DistributedError(Error):
     """Ranks that cannot meet, or that do not do the same thing."""
 
 
+class AnomalyError(Error, FloatingPointError):
+    """A NaN or an infinity where there should be a number."""
+
+
+class TraceWarning(UserWarning):
+    """A compiled function that will not do just what it would do eagerly."""
+
+
 class TraceError(Error):
     """Something that a compiled function cannot do. The message ends with the user's line."""
 

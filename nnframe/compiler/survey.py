@@ -28,7 +28,7 @@ from nnframe.compiler.guards import Guards
 from nnframe.compiler.places import ABSENT, Place, attribute, contents, entry, length
 from nnframe.compiler.trees import PLAIN
 from nnframe.core.tensor import Tensor
-from nnframe.errors import TraceError
+from nnframe.errors import TraceError, TraceWarning
 from nnframe.nn.module import Module
 from nnframe.optim.optimizer import Optimizer
 
@@ -41,6 +41,7 @@ def warn_of_randomness() -> None:
     warnings.warn(
         "a compiled or scanned function draws from Python's or NumPy's random numbers, and every "
         "replay will use the same ones. Draw with nnframe.rand, or pass them in.",
+        TraceWarning,
         stacklevel=2,
     )
 

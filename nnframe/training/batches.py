@@ -1,0 +1,101 @@
+"""What a loader yields: its size, its way to the device, and its inputs and target."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from nnframe.compiler.trees import tensors_in
+from nnframe.core.device import Device
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, DTypeError
+from nnframe.nn.module import Module
+from nnframe.ops.interop import as_tensor
+from nnframe.utils.data import Dataset, IterableDataset
+
+TARGET_KEYS = ("target", "targets", "label", "labels", "y")
+_OWN_STEP = "For another form, pass Trainer(step=...)."
+
+
+def check_loader(loader: Any) -> None:
+    are_items = isinstance(loader, Dataset) and not isinstance(loader, IterableDataset)
+    are_columns = isinstance(loader, tuple) and all(hasattr(x, "shape") for x in loader)
+    if are_items or are_columns or hasattr(loader, "shape") or not isinstance(loader, Iterable):
+        raise DTypeError(
+            f"Trainer: expected a loader of batches, not a {type(loader).__name__}. "
+            "Make one with DataLoader(dataset, batch_size=...) or TensorDataset(x, y)."
+        )
+
+
+def moved(batch: Any, device: Device) -> Any:
+    if isinstance(batch, Tensor):
+        return batch if batch.device is device else batch.to(device, non_blocking=True)
+    if isinstance(batch, np.ndarray):
+        return as_tensor(batch, device=device)
+    if hasattr(batch, "to"):
+        return batch.to(device)
+    if isinstance(batch, list | tuple):
+        return getattr(batch, "_make", type(batch))([moved(x, device) for x in batch])
+    if isinstance(batch, Mapping):
+        return {key: moved(x, device) for key, x in batch.items()}
+    return batch
+
+
+def size(batch: Any) -> int:
+    """The length of the last tensor in it, which is the target as a rule."""
+    if not (tensors := [x for x in tensors_in(batch) if x.ndim]):
+        raise DTypeError(
+            f"Trainer: a batch must hold a tensor with a length, unlike {batch!r:.60}."
+        )
+    return len(tensors[-1])
+
+
+def call(model: Module, inputs: Any) -> Any:
+    return model(**inputs) if isinstance(inputs, dict) else model(*inputs)
+
+
+def split(batch: Any) -> tuple[Any, Any]:
+    """The inputs for `call`, and the target."""
+    if isinstance(batch, dict):
+        if len(keys := [key for key in batch if key in TARGET_KEYS]) != 1:
+            raise ArgumentError(
+                f"Trainer: one key of a batch must be among {TARGET_KEYS}, "
+                f"but its keys are {list(batch)}. {_OWN_STEP}"
+            )
+        return _without_target(batch), batch[keys[0]]
+    if not isinstance(batch, list | tuple) or len(batch) < 2:
+        raise ArgumentError(
+            f"Trainer: a batch must be (input, ..., target), but this one has one part. {_OWN_STEP}"
+        )
+    return batch[:-1], batch[-1]
+
+
+def _without_target(batch: dict[str, Any]) -> Any:
+    inputs = {key: x for key, x in batch.items() if key not in TARGET_KEYS}
+    return list(inputs.values()) if len(inputs) == 1 else inputs
+
+
+def inputs_only(model: Module, batch: Any, targets: bool | None) -> Any:
+    """The inputs of a batch that may end with a target. The model's signature usually tells."""
+    if isinstance(batch, dict):
+        return batch if targets is False else _without_target(batch)
+    parts = batch if type(batch) in (list, tuple) else [batch]
+    if targets is None:
+        targets = len(parts) > 1 and _takes(model, len(parts) - 1)
+        if targets and _takes(model, len(parts)):
+            raise ArgumentError(
+                f"predict: the last of a batch's {len(parts)} parts could be a target or an input "
+                f"of {type(model).__name__}. Pass targets=True or targets=False."
+            )
+    return parts[:-1] if targets else parts
+
+
+def _takes(model: Module, count: int) -> bool:
+    try:
+        inspect.signature(model.forward).bind(*range(count))
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,63 @@
+"""Compiling a step where that works and pays, and running it eagerly elsewhere."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from nnframe.compiler.compiled import compile
+from nnframe.compiler.trees import signature
+from nnframe.errors import SparseError, TraceError, TraceWarning
+
+MAX_PROGRAMS = 8  # each takes time to trace, and holds its own memory
+
+
+class CompiledIfPossible:
+    """Calls `function(*fixed, *varying)`. The first few signatures of `varying` are compiled.
+
+    Compiled results may differ from eager ones in the last bit, so those choices are state.
+    """
+
+    def __init__(self, function: Callable[..., Any], fixed: tuple[Any, ...], enabled: bool) -> None:
+        self._function, self._fixed, self._enabled = function, fixed, enabled
+        self._programs: dict[Hashable, Callable[..., Any]] = {}
+        self._chosen: list[str] = []
+        self._failed = self._warned = False
+
+    def __call__(self, *varying: Any) -> Any:
+        args = (*self._fixed, *varying)
+        if self._enabled and not self._failed:
+            try:
+                if program := self._programs.get(key := signature(varying, [])):
+                    return program(*args)
+                if self._choose(repr(key)):
+                    self._programs[key] = compile(self._function)
+                    with warnings.catch_warnings(action="error", category=TraceWarning):
+                        return self._programs[key](*args)
+            except (TraceError, TraceWarning, SparseError) as reason:
+                self._failed, self._programs = True, {}
+                self._notify(f"this model runs eagerly, as it cannot be compiled: {reason}")
+        return self._function(*args)
+
+    def _choose(self, key: str) -> bool:
+        if key not in self._chosen and len(self._chosen) < MAX_PROGRAMS:
+            self._chosen.append(key)
+        if key not in self._chosen:
+            self._notify(
+                f"batches come in more than {MAX_PROGRAMS} forms, and the later ones run eagerly. "
+                "To compile all, pad to a few shapes, and leave text and Python numbers out."
+            )
+        return key in self._chosen
+
+    def _notify(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(f"Trainer: {message}\n  compile=False silences this.", stacklevel=3)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"chosen": list(self._chosen), "failed": self._failed}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._chosen, self._failed = list(state["chosen"]), state["failed"]
+        self._programs = {k: x for k, x in self._programs.items() if repr(k) in self._chosen}

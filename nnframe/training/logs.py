@@ -1,0 +1,65 @@
+"""Callbacks that report: to the terminal, a CSV file or TensorBoard."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Sized
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from tqdm import tqdm
+
+from nnframe.core.files import PathLike
+from nnframe.core.missing import extra
+from nnframe.training.callbacks import Callback, Logs
+
+if TYPE_CHECKING:
+    from nnframe.training.trainer import Trainer
+
+REFRESH = 1.0  # seconds between two reads of the measures, each of which waits for the device
+
+
+def _text(logs: Logs) -> str:
+    return "  ".join(f"{name} {value:.4g}" for name, value in logs.items())
+
+
+class Progress(Callback):
+    """A bar during each epoch if there is a terminal, and a line after it."""
+
+    def __init__(self, loader: Any, epochs: int) -> None:
+        self.epochs, self.bar = epochs, tqdm(disable=True)
+        try:
+            self.length = len(loader) if isinstance(loader, Sized) else None
+        except TypeError:  # its data set has no length
+            self.length = None
+
+    def on_epoch_start(self, trainer: Trainer) -> None:
+        self.title = f"epoch {trainer.epoch + 1}/{self.epochs}"
+        done = trainer._place.batch
+        self.bar = tqdm(desc=self.title, total=self.length, initial=done, leave=False, disable=None)
+        self.began = self.refreshed = time.monotonic()
+
+    def on_step_end(self, trainer: Trainer) -> None:
+        if not self.bar.disable:
+            self.bar.update(trainer._place.batch - self.bar.n)
+            if time.monotonic() > self.refreshed + REFRESH:
+                self.bar.set_postfix_str(_text(trainer._steps.training.means()))
+                self.refreshed = time.monotonic()
+
+    def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
+        self.bar.close()
+        seconds = time.monotonic() - self.began
+        print(f"{self.title}  {_text(logs)}  ({seconds:.1f} s)", file=sys.stderr)
+
+
+class TensorBoardLog(Callback):
+    """Write each epoch's measures where `tensorboard --logdir folder` shows them."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.folder, self._summary = folder, extra("tensorboard.summary", "tensorboard")
+
+    def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
+        with closing(self._summary.Writer(str(self.folder))) as writer:
+            for name, value in logs.items():
+                writer.add_scalar(name, value, trainer.epoch)

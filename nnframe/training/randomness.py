@@ -1,0 +1,34 @@
+"""The state of every default generator: ours on each device, NumPy's and Python's."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+import numpy as np
+
+from nnframe.core.device import CPU, Device, backend_module, resolve
+from nnframe.ops import random as ours
+
+
+class Randomness:
+    def state_dict(self) -> dict[str, Any]:
+        ours.default_generator(CPU)
+        version, words, spare = random.getstate()
+        return {
+            "nnframe": {str(device): x.get_state() for device, x in ours._defaults.items()},
+            "seeds": dict(ours._seeds),
+            "numpy": np.random.get_state(),
+            "python": (version, np.array(words), spare),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, saved in state["nnframe"].items():
+            if (index := Device(name).index) is None or index < backend_module(
+                "cuda"
+            ).device_count():
+                ours.default_generator(resolve(name)).set_state(saved)
+        ours._seeds.update(state["seeds"])
+        np.random.set_state(state["numpy"])
+        version, words, spare = state["python"]
+        random.setstate((version, tuple(words.tolist()), spare))

@@ -1,0 +1,251 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+from nnframe.amp.scaler import GradScaler
+from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe.core import dtypes
+from nnframe.core.dtypes import DType
+from nnframe.core.files import PathLike
+from nnframe.core.mode import using
+from nnframe.errors import AnomalyError, ArgumentError
+from nnframe.nn.module import Module
+from nnframe.ops.join import cat
+from nnframe.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
+from nnframe.optim.optimizer import Optimizer
+from nnframe.training import arguments, batches
+from nnframe.training.callbacks import Callback, Logs, as_callback, monitored
+from nnframe.training.checkpoint import OPTIONAL, Checkpoint, Stateful, deferring_signals
+from nnframe.training.compiling import CompiledIfPossible
+from nnframe.training.history import History
+from nnframe.training.logs import Progress
+from nnframe.training.metrics import Metric, Metrics, Tally, by_name
+from nnframe.training.place import Place
+from nnframe.training.randomness import Randomness
+from nnframe.training.steps import Step, Steps, device_of, supervised
+
+Loader = Iterable[Any]
+
+
+class Trainer:
+    """Fits, evaluates and runs a model on the device that the model is on.
+
+    A batch is `(input, ..., target)`, or a dict with a "target" or "labels". `loss` and each of
+    `metrics` take `(output, target)` and give the batch's mean. Or `step(model, batch)` takes their
+    place, and returns the loss or a dict of it and other measures; without an optimizer, it also
+    has to update the weights.
+
+    `scheduler` steps after each "epoch" or "step", as `schedule` says. `accumulate` batches make
+    one update, `clip` bounds the gradients' norm, and `precision` is a dtype for `autocast`.
+
+    The folder `checkpoint` gets the whole run after each epoch and each `checkpoint_every` updates,
+    with the further objects in `state`. If it holds a run already, `fit` resumes that.
+    """
+
+    def __init__(
+        self,
+        model: Module,
+        loss: Metric | None = None,
+        optimizer: Optimizer | None = None,
+        *,
+        scheduler: LRScheduler | None = None,
+        metrics: Metrics = (),
+        checkpoint: PathLike | None = None,
+        callbacks: Iterable[Callback | Callable[[Trainer, Logs], object]] = (),
+        step: Step | None = None,
+        schedule: str | None = None,
+        accumulate: int = 1,
+        clip: float | None = None,
+        precision: DType | None = None,
+        checkpoint_every: int | None = None,
+        state: Mapping[str, Stateful] = {},
+        compile: bool = True,
+        progress: bool = True,
+    ) -> None:
+        arguments.check(**locals())
+        self.model, self.optimizer, self.scheduler = model, optimizer, scheduler
+        self.history = History()
+        self._callbacks = [as_callback(callback) for callback in callbacks]
+        is_cyclic = isinstance(scheduler, OneCycleLR | CyclicLR)
+        self._schedule = scheduler and (schedule or ("step" if is_cyclic else "epoch"))
+        self._accumulate, self._every, self._progress = accumulate, checkpoint_every, progress
+        self._can_fit = bool(step or (loss and optimizer))
+        self._place, self._is_current = Place(), False  # whether the folder has nothing newer
+
+        step = step or (loss and supervised(loss, by_name(metrics)))
+        scaler = GradScaler(str(device_of(model)), enabled=precision is dtypes.float16)
+        self._steps = steps = Steps(optimizer, scaler, clip, precision, Tally(), Tally())
+        self._train = CompiledIfPossible(steps.train, (model, step), compile)
+        self._evaluate = step and CompiledIfPossible(steps.evaluate, (model, step), compile)
+        self._predict = CompiledIfPossible(steps.predict, (model,), compile)
+
+        parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+        parts |= {f"state {name}": part for name, part in state.items()}
+        for callback in self._callbacks:
+            name = OPTIONAL + type(callback).__name__
+            parts[f"{name} {sum(key.startswith(name) for key in parts) + 1}"] = callback
+        parts |= {"scaler": scaler if scaler.is_enabled() else None, "history": self.history}
+        parts |= {"place": self._place, "tally": steps.training, "randomness": Randomness()}
+        parts |= {"training step": self._train, "evaluation step": self._evaluate}
+        parts = {name: part for name, part in parts.items() if part is not None}
+        self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, parts)
+
+    @property
+    def epoch(self) -> int:
+        """How many epochs are done."""
+        return self._place.epoch
+
+    @property
+    def step(self) -> int:
+        """How many updates are done."""
+        return self._place.step
+
+    def stop(self) -> None:
+        """From a callback: make this epoch the last, and skip the rest of its batches."""
+        self._place.stopped_for = self._epochs
+
+    def fit(self, loader: Loader, epochs: int, validation: Loader | None = None) -> History:
+        """Train until `epochs` are done in all, counting those of earlier calls and runs."""
+        arguments.check_fit(self._can_fit, loader, epochs, validation)
+        place, self._epochs = self._place, epochs
+        if not self._is_current:
+            place.batch = 0
+            if self._checkpoint:
+                self._checkpoint.resume()
+        if (place.epoch, place.batch) > (epochs, 0):
+            self._is_current = not place.batch
+            return self.history
+        if not self.model.training:
+            self.model.train()
+        self._is_current = False
+        listeners = [*self._callbacks, *[Progress(loader, epochs)] * self._progress]
+        with deferring_signals(self._checkpoint is not None) as signals, using(grad=True):
+            for listener in listeners:
+                listener.on_fit_start(self)
+            while place.epoch < epochs and place.stopped_for != epochs and not signals:
+                self._run_epoch(loader, validation, listeners, signals)
+                self._save()
+        if not signals:
+            self._is_current = True
+            for listener in listeners:
+                listener.on_fit_end(self)
+        return self.history
+
+    def _run_epoch(
+        self,
+        loader: Loader,
+        validation: Loader | None,
+        listeners: list[Callback],
+        signals: list[int],
+    ) -> None:
+        place, tally, device = self._place, self._steps.training, device_of(self.model)
+        if not place.batch:
+            tally.load_state_dict({})
+        for listener in listeners:
+            listener.on_epoch_start(self)
+        rest = place.batches(loader)
+        while group := [batches.moved(x, device) for x in islice(rest, self._accumulate)]:
+            self._update(group, device)
+            for listener in listeners:
+                listener.on_step_end(self)
+            if place.stopped_for == self._epochs:
+                break
+            if signals:
+                return
+            if self._every and place.step % self._every == 0:
+                self._save()
+        logs = self._means(tally)
+        if validation is not None:
+            randomness = Randomness().state_dict()  # so that validating does not change training
+            logs |= {f"val_{name}": x for name, x in self.evaluate(validation).items()}
+            Randomness().load_state_dict(randomness)
+        self._end_epoch(logs, listeners)
+
+    def _update(self, group: list[Any], device: Any) -> None:
+        if len(group) == 1:
+            self._train(group[0], device, 1, "first last")
+        else:
+            sizes = [batches.size(batch) for batch in group]
+            ends = ["first", *[""] * (len(group) - 2), "last"]
+            for batch, size, end in zip(group, sizes, ends):
+                self._train(batch, device, size / sum(sizes), end)
+        self._place.batch += len(group)
+        self._place.step += 1
+        if self.scheduler and self._schedule == "step":
+            self.scheduler.step()
+
+    def _end_epoch(self, logs: Logs, listeners: list[Callback]) -> None:
+        if self.optimizer:
+            logs["lr"] = float(self.optimizer.param_groups[0]["lr"])
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(monitored(logs, None))
+        elif self.scheduler and self._schedule == "epoch":
+            self.scheduler.step()
+        self._place.epoch, self._place.batch = self.epoch + 1, 0
+        self.history._add(logs)
+        for listener in listeners:
+            listener.on_epoch_end(self, logs)
+
+    def _save(self) -> None:
+        """Ruined weights end the run here, before they replace a good checkpoint."""
+        loss = self._steps.training.means()["loss"]
+        if self._checkpoint or not math.isfinite(loss):
+            for name, weights in self.model.named_parameters():
+                if weights.detach().isnan().any():
+                    raise AnomalyError(
+                        f"Trainer: {name} holds NaN after {self.step} updates, and the loss is "
+                        f"{loss:.4g}. Run fit inside nnframe.detect_anomaly() to find the cause; "
+                        "often it is the data or too high a learning rate."
+                    )
+        if self._checkpoint:
+            self._checkpoint.save()
+
+    def _means(self, tally: Tally) -> Logs:
+        if not (means := tally.means()):
+            raise ArgumentError(
+                "Trainer: the loader gave no batches. Is the data smaller than a batch with "
+                "drop_last=True, or the loader a generator that an earlier epoch used up?"
+            )
+        return means
+
+    @contextmanager
+    def _evaluating(self, loader: Loader) -> Iterator[Iterator[Any]]:
+        batches.check_loader(loader)
+        modes, device = [(x, x.training) for x in self.model.modules()], device_of(self.model)
+        try:
+            with using(grad=False):
+                self.model.eval()
+                yield ((batches.moved(batch, device), device) for batch in loader)
+        finally:
+            for module, training in modes:
+                module.training = training
+
+    def evaluate(self, loader: Loader) -> Logs:
+        """The loss and the metrics in eval mode, as means over all items."""
+        if self._evaluate is None:
+            raise ArgumentError("evaluate: this Trainer has neither a loss nor a step.")
+        self._steps.evaluation.load_state_dict({})
+        with self._evaluating(loader) as ready:
+            for batch, device in ready:
+                self._evaluate(batch, device)
+        return self._means(self._steps.evaluation)
+
+    def predict(self, loader: Loader, *, targets: bool | None = None) -> Any:
+        """The model's outputs for all batches, joined along dim 0, on the CPU.
+
+        `targets` says whether the batches end with one, where the model's signature does not.
+        """
+        outputs, output = [], None
+        with self._evaluating(loader) as ready:
+            for batch, device in ready:
+                output = self._predict(batches.inputs_only(self.model, batch, targets), device)
+                outputs.append([x.cpu() for x in tensors_in(output)])
+        if not outputs:
+            raise ArgumentError("predict: the loader gave no batches.")
+        return rebuilt(output, (cat(parts) for parts in zip(*outputs)))

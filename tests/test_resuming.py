@@ -1,0 +1,163 @@
+"""Checkpoints: a broken run ends with the bits of an unbroken one, and a bad file harms nothing."""
+
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import trainer_run
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from trainer_run import At, make
+
+import nnframe as nf
+from nnframe import nn, optim
+
+FILE = "checkpoint.safetensors"
+
+
+class Crash(Exception):
+    pass
+
+
+def crash():
+    raise Crash
+
+
+def bits(trainer):
+    weights = {key: x.cpu().numpy().tobytes() for key, x in trainer.model.state_dict().items()}
+    return weights, dict(trainer.history), trainer.step
+
+
+def fitted(folder, *args, epochs=3, **options):
+    trainer, train, validation = make(folder, *args, **options)
+    trainer.fit(train, epochs, validation)
+    return trainer
+
+
+@settings(max_examples=8)
+@given(
+    step=st.integers(1, 9),
+    every=st.sampled_from([None, 1, 2, 3]),
+    accumulate=st.integers(1, 2),
+    compile=st.booleans(),
+)
+def test_a_crash_at_any_step_changes_no_bit(
+    tmp_path_factory, device, step, every, accumulate, compile
+):
+    options = {"accumulate": accumulate, "compile": compile}
+    folder = tmp_path_factory.mktemp("run")
+    with pytest.raises(Crash):
+        fitted(folder, device, [At(step, crash)], checkpoint_every=every, **options)
+    seed = int((folder / FILE).exists())  # all that a seed decides has to come from the file
+    resumed = fitted(folder, device, seed=seed, **options)
+    assert bits(resumed) == bits(fitted(None, device, **options))
+
+
+def test_signals_and_kills_in_other_processes(tmp_path, device):
+    for number, step, saved in (signal.SIGINT, 3, 3), (signal.SIGKILL, 9, 8), (15, 12, 12):
+        command = [sys.executable, trainer_run.__file__, tmp_path, device, f"{number:d}", str(step)]
+        assert subprocess.run(command, capture_output=True, timeout=120).returncode == -number
+        assert nf.load(tmp_path / FILE, "cpu")["place"]["step"] == saved
+    (tmp_path / ".a1.unfinished").write_bytes(b"what a kill during a save leaves")
+    assert bits(fitted(tmp_path, device, seed=1)) == bits(fitted(None, device))
+    assert os.listdir(tmp_path) == [FILE]
+
+
+def test_the_same_trainer_goes_on_after_ctrl_c(tmp_path):
+    once = [signal.SIGINT]
+    trainer, train, validation = make(tmp_path, "cpu", [At(8, lambda: signal.raise_signal(*once))])
+    with pytest.raises(KeyboardInterrupt):
+        trainer.fit(train, 3, validation)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    trainer.fit(train, 3, validation)
+    assert bits(trainer) == bits(fitted(None))
+
+
+def test_a_loader_without_state_is_resumed_too(tmp_path):
+    class Shuffled:
+        def __iter__(self):
+            return ((x[rows], y[rows]) for rows in nf.randperm(22).split(4))
+
+    def run(folder, callbacks=()):
+        trainer = make(folder, "cpu", callbacks, checkpoint_every=folder and 1)[0]
+        trainer.fit(Shuffled(), 2)
+        return bits(trainer)
+
+    x, y = make(None)[2].dataset.tensors
+    with pytest.raises(Crash):
+        run(tmp_path, [At(9, crash)])
+    assert run(tmp_path) == run(None)
+
+
+def test_epochs_is_the_total(tmp_path):
+    assert fitted(tmp_path, epochs=2).history.epochs == 2
+    assert fitted(tmp_path, epochs=1).history.epochs == 2
+    assert bits(fitted(tmp_path)) == bits(fitted(tmp_path)) == bits(fitted(None))
+
+
+def test_a_full_disk_keeps_the_old_checkpoint(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    fitted(tmp_path, epochs=1)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=f"No space.*{FILE}"):
+        patch.setattr(os, "fsync", full)
+        fitted(tmp_path)
+    assert os.listdir(tmp_path) == [FILE]
+    assert bits(fitted(tmp_path)) == bits(fitted(None))
+
+
+def cut_off(path):
+    path.write_bytes(path.read_bytes()[:-9])
+
+
+def edited(edit):
+    def damage(path):
+        edit(states := nf.load(path))
+        nf.save(states, path)
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (cut_off, "cut off or damaged"),
+        (edited(lambda s: s["model"].pop("0.bias")), "its model does not fit.*0.bias"),
+        (edited(lambda s: s["place"].pop("step")), "its place does not fit: it lacks 'step'"),
+        (edited(lambda s: s.pop("scheduler")), "this Trainer has a scheduler, and it has none"),
+        (edited(lambda s: s.update(format=2)), "format 2. Upgrade"),
+        (edited(lambda s: s.pop("format")), "not written by a Trainer"),
+    ],
+)
+def test_a_bad_checkpoint_changes_nothing(tmp_path, damage, words):
+    fitted(tmp_path, epochs=1)
+    damage(tmp_path / FILE)
+    trainer, train, _ = make(tmp_path)
+    before = bits(trainer), (tmp_path / FILE).read_bytes()
+    with pytest.raises(ValueError, match=words):
+        trainer.fit(train, 2)
+    assert (bits(trainer), (tmp_path / FILE).read_bytes()) == before
+    assert not trainer.optimizer.state and trainer.scheduler.last_epoch == 0
+
+
+def test_ruined_weights_do_not_replace_a_good_checkpoint(tmp_path):
+    model = nn.Linear(1, 1)
+    trainer = nf.Trainer(model, nn.MSELoss(), optim.SGD(model.parameters()), checkpoint=tmp_path)
+    trainer.fit([(nf.ones(2, 1), nf.ones(2, 1))], 1)
+    with pytest.raises(FloatingPointError, match="weight holds NaN after 2 updates"):
+        trainer.fit([(nf.ones(2, 1) * nf.nan, nf.ones(2, 1))], 2)
+    assert nf.load(tmp_path / FILE)["model"]["weight"].isfinite().all()
+
+
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    """It was written after 8 updates of `trainer_run.py`."""
+    shutil.copy(Path(__file__).parent / "fixtures/checkpoint-1.safetensors", tmp_path / FILE)
+    resumed, unbroken = fitted(tmp_path, seed=1), fitted(None)
+    assert resumed.history.keys() == unbroken.history.keys() and resumed.step == 18
+    assert resumed.history["loss"] == pytest.approx(unbroken.history["loss"], rel=1e-3)

@@ -1,0 +1,274 @@
+import copy
+import random
+import warnings
+
+import numpy as np
+import pytest
+
+import nnframe as nf
+import nnframe.nn.functional as F
+from nnframe import nn, optim
+from nnframe.training import BestWeights, EarlyStopping, TensorBoardLog, accuracy
+from nnframe.utils.data import DataLoader, TensorDataset
+
+pytestmark = pytest.mark.filterwarnings("error:Trainer")
+both_ways = pytest.mark.parametrize("compile", [False, True])
+
+
+def data(rows=10, batch=4):
+    x = nf.randn(rows, 3)
+    return DataLoader(TensorDataset(x, (x[:, 0] > 0).long()), batch)
+
+
+def trainer_for(model=None, loss=F.cross_entropy, lr=0.1, **options):
+    model = nn.Linear(3, 2) if model is None else model
+    return nf.Trainer(model, loss, optim.SGD(model.parameters(), lr), **options)
+
+
+def assert_same_weights(a, b):
+    for x, y in zip(a.parameters(), b.parameters(), strict=True):
+        np.testing.assert_allclose(x.numpy(force=True), y.numpy(force=True), atol=1e-6)
+
+
+@both_ways
+def test_fit_does_what_a_loop_does(device, compile):
+    model, loader = nn.Linear(3, 2).to(device), data()
+    twin = copy.deepcopy(model)
+    optimizer, ours = (optim.SGD(m.parameters(), 0.5, momentum=0.9) for m in (twin, model))
+    schedule, losses = optim.lr_scheduler.StepLR(optimizer, 1, 0.5), []
+    for _ in range(3):
+        losses.append(0)
+        for x, y in loader:
+            optimizer.zero_grad()
+            (loss := F.cross_entropy(twin(x.to(device)), y.to(device))).backward()
+            nn.utils.clip_grad_norm_(twin.parameters(), 0.2)
+            optimizer.step()
+            losses[-1] += loss.item() * len(x) / 10
+        schedule.step()
+    scheduler = optim.lr_scheduler.StepLR(ours, 1, 0.5)
+    trainer = nf.Trainer(
+        model, F.cross_entropy, ours, scheduler=scheduler, clip=0.2, compile=compile
+    )
+    history = trainer.fit(loader, 3)
+    assert history == {"loss": pytest.approx(losses, rel=1e-5), "lr": [0.5, 0.25, 0.125]}
+    assert (trainer.epoch, trainer.step) == (3, 9)
+    assert_same_weights(model, twin)
+
+
+@both_ways
+def test_averages_are_not_averaged(device, compile):
+    model = nn.Linear(1, 1, bias=False).to(device)
+    nn.init.ones_(model.weight)
+    loader = [(nf.ones(3, 1), nf.zeros(3)), (nf.full((1, 1), 5.0), nf.zeros(1))]
+
+    def mean(output, target):
+        return output.mean()
+
+    trainer = trainer_for(model, mean, metrics=[mean], accumulate=2, compile=compile)
+    assert trainer.evaluate(loader) == {"loss": 2, "mean": 2}
+    assert trainer.fit(loader, 1)["loss"] == [2]
+    assert model.weight.item() == pytest.approx(1 - 0.1 * 2)
+
+
+@both_ways
+def test_accumulation_equals_a_larger_batch(device, compile):
+    small, model = data(15, 2), nn.Linear(3, 2).to(device)
+    twin = copy.deepcopy(model)
+    trainer_for(model, accumulate=3, compile=compile).fit(small, 2)
+    trainer_for(twin, compile=False).fit(DataLoader(small.dataset, 6), 2)
+    assert_same_weights(model, twin)
+
+
+@pytest.mark.parametrize("precision", [nf.bfloat16, nf.float16])
+def test_mixed_precision_learns(device, precision):
+    def is_half(output, target):
+        return output.dtype is precision
+
+    model = nn.Linear(3, 2).to(device)
+    trainer = trainer_for(model, lr=1, metrics=["accuracy", is_half], precision=precision, clip=1)
+    history = trainer.fit(data(64, 16), 8)
+    assert history["accuracy"][-1] > 0.9 and history["is_half"][-1] == 1
+    assert model.weight.dtype is nf.float32
+
+
+class Pair(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 2)
+
+    def forward(self, a, b=None):
+        return self.layer(a if b is None else a - b)
+
+
+@both_ways
+def test_several_inputs_as_tuples_dicts_or_arrays(device, compile):
+    a, b, y = nf.randn(4, 3), nf.randn(4, 3), nf.tensor([0, 1, 1, 0])
+    trainer = trainer_for(Pair().to(device), compile=compile)
+    with nf.no_grad():
+        output = trainer.model(a.to(device), b.to(device)).cpu()
+    for batch in (a, b, y), {"b": b, "a": a, "labels": y}, [a.numpy(), b.numpy(), y.numpy()]:
+        assert trainer.evaluate([batch])["loss"] == pytest.approx(F.cross_entropy(output, y).item())
+        assert nf.allclose(trainer.predict([batch, batch]), nf.cat([output, output]), atol=1e-6)
+    with pytest.raises(ValueError, match="could be a target or an input of Pair"):
+        trainer.predict([(a, b)])
+    assert nf.allclose(trainer.predict([(a, b)], targets=False), output, atol=1e-6)
+    assert trainer.predict([a]).shape == trainer.predict([(a, y)], targets=True).shape == (4, 2)
+
+
+def test_evaluating_leaves_the_model_as_it_was():
+    model = nn.Sequential(nn.BatchNorm1d(3), nn.BatchNorm1d(3).eval(), nn.Linear(3, 2))
+    trainer = trainer_for(model)
+    trainer.evaluate(data())
+    assert not model[0].running_mean.any()
+    trainer.fit(data(), 1, data())
+    assert [x.training for x in model] == [True, False, True]
+    assert model[0].num_batches_tracked == 3 and not model[1].running_mean.any()
+
+
+@both_ways
+def test_a_step_of_ones_own(device, compile, tmp_path):
+    def reconstruct(model, x):
+        return {"loss": F.mse_loss(model(x), x), "largest": x.max()}
+
+    def with_updates(model, x):
+        own.zero_grad()
+        (loss := F.mse_loss(model(x), x)).backward()
+        own.step()
+        return loss
+
+    loader, model = [nf.ones(2, 3), nf.ones(2, 3) * 3], nn.Linear(3, 3).to(device)
+    twin = copy.deepcopy(model)
+    own = optim.SGD(twin.parameters(), 0.1)
+    history = trainer_for(model, None, step=reconstruct, compile=compile).fit(loader, 2)
+    other = nf.Trainer(twin, step=with_updates, state={"own": own}, checkpoint=tmp_path)
+    assert other.fit(loader, 2)["loss"] == pytest.approx(history["loss"], rel=1e-5)
+    assert history["largest"] == [2, 2]
+    assert "state own" in nf.load(tmp_path / "checkpoint.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("scale", "words"),
+    [
+        (lambda x: 1 if x.sum() > 0 else 2, "values cannot be read.*test_trainer.py"),
+        (lambda x: random.choice([1, 1]), "Python's or NumPy's random numbers"),
+    ],
+)
+def test_a_model_that_cannot_be_compiled_runs_with_a_notice(scale, words):
+    class Odd(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * scale(x)
+
+    model, loader = Odd(3, 2), data()
+    twin = copy.deepcopy(model)
+    with pytest.warns(UserWarning, match=f"(?s)runs eagerly.*{words}") as notices:
+        trainer_for(model).fit(loader, 2)
+    trainer_for(twin, compile=False).fit(loader, 2)
+    assert len(notices) == 1
+    assert_same_weights(model, twin)
+
+
+def test_steps_are_replayed_and_many_shapes_are_not_all_traced():
+    model, calls = nn.Linear(3, 2), iter(range(10**6)).__next__
+    model.register_forward_hook(lambda *_: calls() * 0 or None)
+    trainer_for(model).fit(data(40), 3)
+    assert calls() == 1
+    ragged = [next(iter(data(n, n))) for n in range(1, 12)]
+    with pytest.warns(UserWarning, match="more than 8 forms"):
+        trainer_for(model).fit(ragged, 2)
+    assert calls() == 2 + 8 + 3 * 2
+
+
+def test_a_step_reads_nothing_back(monkeypatch):
+    from nnframe.ops import interop
+
+    def reads(rows):
+        count, real = [], interop.values
+        trainer, loader = trainer_for(metrics="accuracy"), list(data(rows))
+        with monkeypatch.context() as patch:
+            patch.setattr(interop, "values", lambda *args: count.append(1) or real(*args))
+            trainer.fit(loader, 1)
+        return len(count)
+
+    assert 0 < reads(8) == reads(80)
+
+
+def test_early_stopping_and_best_weights(tmp_path):
+    train = [(nf.ones(1, 1), nf.full((1, 1), 10.0))]
+    validation = [(nf.ones(1, 1), nf.full((1, 1), 3.6))]  # the weight passes it after 2 epochs
+
+    def run(epochs):
+        model = nn.Linear(1, 1, bias=False)
+        nn.init.zeros_(model.weight)
+        callbacks = [EarlyStopping(patience=2), BestWeights(path=tmp_path / "best")]
+        trainer = trainer_for(model, F.mse_loss, callbacks=callbacks, checkpoint=tmp_path)
+        return trainer.fit(train, epochs, validation).epochs, model.weight.item()
+
+    assert run(20) == run(20) == (4, pytest.approx(3.6))
+    assert run(30) == (5, pytest.approx(3.6))
+    assert nf.load(tmp_path / "best")["weight"].item() == pytest.approx(3.6)
+
+
+def test_the_plateau_schedule_follows_the_validation_loss():
+    model = nn.Linear(1, 1)
+    optimizer = optim.SGD(model.parameters(), 0.01)
+    plateau = optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0)
+    trainer = nf.Trainer(model, F.mse_loss, optimizer, scheduler=plateau)
+    x = nf.ones(1, 1)
+    assert trainer.fit([(x, x * 9)], 3, [(x, x * -9)])["lr"] == pytest.approx([0.01, 0.01, 0.001])
+
+
+def test_logs(tmp_path, capsys):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    seen, odd = [], r"=$\oops$"
+    callbacks = [TensorBoardLog(tmp_path / "board")]
+    callbacks.append(lambda trainer, logs: seen.append(logs["val_loss"]))
+    history = trainer_for(metrics={odd: accuracy}, callbacks=callbacks).fit(data(), 2, data())
+    assert seen == history["val_loss"]
+    assert f"epoch 2/2  loss {history['loss'][1]:.4g}" in capsys.readouterr().err
+
+    events = EventAccumulator(str(tmp_path / "board")).Reload().Tensors("val_loss")
+    assert [event.step for event in events] == [1, 2]
+    assert [event.tensor_proto.float_val[0] for event in events] == pytest.approx(seen)
+
+    with warnings.catch_warnings(action="ignore"):
+        figure = history.plot(tmp_path / "curves.png")
+    assert [panel.get_title() for panel in figure.axes] == ["loss", odd, "lr"]
+    assert list(figure.axes[0].lines[1].get_ydata()) == seen
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_accuracy():
+    logits = nf.tensor([[2.0, 1], [0, 1], [3, 1], [0, 2]])
+    labels = nf.tensor([0, 1, 1, 1])
+    assert accuracy(logits, labels) == accuracy(logits, F.one_hot(labels).float()) == 0.75
+    assert accuracy(logits[:, 1:] - logits[:, :1], labels[:, None].float()) == 0.75
+    with pytest.raises(ValueError, match="classes along dim 1"):
+        accuracy(nf.ones(2, 5, 3), nf.ones(2, 5))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: trainer_for(loss=nn.MSELoss), "instance such as"),
+        (lambda: trainer_for(accumulate=0), "accumulate must be"),
+        (lambda: trainer_for(metrics=["f1"]), "'f1' is neither"),
+        (lambda: trainer_for(callbacks=[EarlyStopping]), "a callback is an instance"),
+        (lambda: trainer_for(checkpoint_every=5), "needs a checkpoint folder"),
+        (lambda: trainer_for(checkpoint=__file__), "must be a folder"),
+        (lambda: nf.Trainer(Pair(), F.l1_loss, trainer_for().optimizer), "another model"),
+        (lambda: nf.Trainer(Pair()).fit(data(), 1), "needs a loss and an optimizer"),
+        (lambda: trainer_for().fit(data().dataset, 1), "not a TensorDataset"),
+        (lambda: trainer_for().fit(data().dataset.tensors, 1), "not a tuple"),
+        (lambda: trainer_for().fit(data(), 1.5), "epochs must be"),
+        (lambda: trainer_for().fit(iter(data()), 2), "an earlier epoch used up"),
+        (lambda: trainer_for().fit([nf.ones(2, 3)], 1), "has one part"),
+        (lambda: trainer_for().fit([{"x": nf.ones(2, 3)}], 1), r"its keys are \['x'\]"),
+        (lambda: trainer_for(loss=nn.CrossEntropyLoss(reduction="none")).fit(data(), 1), "one num"),
+        (lambda: trainer_for(callbacks=[BestWeights("val_loss")]).fit(data(), 1), "is monitored"),
+        (lambda: EarlyStopping("f1"), 'mode="min" or mode="max"'),
+    ],
+)
+def test_mistakes_are_named(mistake, words):
+    with pytest.raises((ValueError, TypeError), match=words):
+        mistake()

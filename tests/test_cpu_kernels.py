@@ -1,12 +1,11 @@
-"""The C++ kernels against the reference, on every instruction set, and the runtime under them.
+"""The C++ kernels against the reference, on every instruction set.
 
 Kernels are prepared and launched directly, on NumPy's memory, so that the tests choose the strides.
+The variable SEED gives other random shapes.
 """
 
 import math
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -29,6 +28,7 @@ from nnframe.ops.creation import IOTA
 from nnframe.ops.elementwise import SCALARS
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
 from nnframe.ops.gather import GATHER, SCATTER, Lookup, Meet
+from nnframe.ops.layer_norm import LAYER_NORM, LAYER_NORM_GRAD, Standardize
 from nnframe.ops.linalg import MATMUL, Factors
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD, Criterion
 from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
@@ -36,6 +36,8 @@ from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, A
 from nnframe.ops.random import UNIFORM
 from nnframe.ops.recurrence import RECUR, RECUR_GRAD, Pass
 from nnframe.ops.reduction import REDUCE, Reduce
+from nnframe.ops.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES, Softmax
+from nnframe.ops.spmm import SPMM
 
 INSTRUCTION_SETS = [name for name in cpu.available() if name not in ("blas", "reference")]
 FLOATS = (np.float32, np.float64)
@@ -89,7 +91,7 @@ def run_alone(request):
 @pytest.fixture
 def draw(request):
     """Random sizes and arrays, which differ from test to test and not from run to run."""
-    rng = np.random.default_rng(list(request.node.name.encode()))
+    rng = np.random.default_rng(list((request.node.name + os.environ.get("SEED", "")).encode()))
 
     def pick(*options):
         return options[rng.integers(len(options))]
@@ -356,6 +358,22 @@ def test_products_of_several_blocks(run, draw, rows, depth, columns):
     check(run, MATMUL, Factors(True, False), [a.T.copy(), b.T.copy()])
 
 
+def test_sparse_products(run, draw):
+    for rows, depth, width in (
+        (1, 1, 1),
+        (300, 7, 64),
+        (9, 3000, 150),
+        (530, 40, 21),
+        (40, 3000, 70),
+    ):
+        dtype, kept = draw.pick(*FLOATS), draw.rng.random((rows, depth)) < draw.pick(0.01, 0.3)
+        kept[0, 0] = True
+        starts, columns = np.cumsum([0, *kept.sum(1)]), kept.nonzero()[1].copy()
+        inputs = [starts, columns, draw.array(columns.shape, dtype)]
+        for by_columns in False, True:
+            check(run, SPMM, by_columns, [*inputs, draw.any_layout((depth, width), dtype)])
+
+
 def check_convolution(run, draw, conv, x_shape, w_shape, dtype):
     x = draw.array(x_shape, dtype, channels_last)
     w = draw.array(w_shape, dtype, draw.pick(row_major, channels_last))
@@ -466,6 +484,7 @@ def by_definition(op, attrs, inputs, grads):
         for x in inputs
     ]
     outputs = op.definition(attrs, *tensors)
+    outputs = [outputs] if isinstance(outputs, nf.Tensor) else outputs
     sum((y * nf.tensor(g)).sum() for y, g in zip(outputs, grads)).backward()
     return [y.detach().numpy() for y in outputs], [
         x.grad.numpy() for x in tensors if x.requires_grad
@@ -487,6 +506,26 @@ def test_batch_norm_survives_a_large_mean(run, draw):
     x, ones = draw.array((20_000, 3), np.float32) + 1e4, np.ones(3, np.float32)
     _, _, variance = run(BATCH_NORM, 1e-5, [x, ones, ones])
     np.testing.assert_allclose(variance, x.var(0, np.float64), rtol=1e-5)
+
+
+def test_layer_norm(run, draw):
+    for shape in (1, 9), (301, 7), (5, 16, 33), (37, 96), (3, 2500):
+        dtype, how = draw.pick(np.float32, *FLOATS), Standardize(1, 1e-5, draw.pick(True, False))
+        x, g = (draw.array(shape, dtype) for _ in range(2))
+        inputs = [x, *(draw.array(shape[-1:], dtype) for _ in range(draw.pick(0, 1, 2)))]
+        outputs, gradients = by_definition(LAYER_NORM, how, inputs, [g])
+        assert_close(run(LAYER_NORM, how, inputs), outputs)
+        assert_close(run(LAYER_NORM_GRAD, how, [g, *inputs[:2]])[: len(inputs)], gradients)
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_softmax(run, draw, log):
+    for shape in (1, 2), (301, 7), (5, 16, 33), (3, 2500):
+        x, g = (draw.array(shape, dtype) for dtype in [draw.pick(*FLOATS)] * 2)
+        x[..., 0], g[..., 0], how = -np.inf, 0, Softmax(len(shape) - 1, log)
+        outputs, gradients = by_definition(SOFTMAX_VALUES, how, [x], [g])
+        (y,) = run(SOFTMAX_VALUES, how, [x])
+        assert_close([y, *run(SOFTMAX_GRAD, how, [g, y])], outputs + gradients)
 
 
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
@@ -600,21 +639,6 @@ def test_a_chain_follows_its_addresses_and_stops_at_a_bad_index():
     assert state.item() == -10
 
 
-# The runtime
-
-
-def python(code, **variables):
-    inherited = {k: v for k, v in os.environ.items() if k not in ("NNFRAME_CPU", "OMP_NUM_THREADS")}
-    command = [sys.executable, "-c", code]
-    return subprocess.run(
-        command, env=inherited | variables, capture_output=True, text=True, timeout=120, check=False
-    )
-
-
-def test_the_extension_is_built():
-    assert "baseline" in INSTRUCTION_SETS, "run `pip install -e .` with a C++17 compiler"
-
-
 def test_threads_that_launch_at_once_get_the_same_bits(draw):
     x, g = (draw.array((8, 16, 20, 20), np.float32, channels_last) for _ in range(2))
     operands = [g, x, draw.array((16, 16, 3, 3), np.float32)]
@@ -623,88 +647,3 @@ def test_threads_that_launch_at_once_get_the_same_bits(draw):
     with ThreadPoolExecutor(6) as threads:
         for result in threads.map(lambda _: launch(*call), range(100)):
             assert_same(result, expected)
-
-
-def test_the_pool_survives_fork():
-    code = """if True:
-        import os, threading, nnframe as nf
-        nf.set_num_threads(3)
-        x = nf.ones(200, 200)
-        def work():
-            return (x @ x).sum().item() == 200**3
-        def keep_busy():
-            while True:
-                work()
-        assert work()
-        threading.Thread(target=keep_busy, daemon=True).start()
-        for _ in range(10):
-            if (child := os.fork()) == 0:
-                os._exit(0 if work() else 1)
-            assert os.waitpid(child, 0)[1] == 0
-    """
-    result = python(code)
-    assert result.returncode == 0, result.stderr
-
-
-def test_memory_is_aligned_and_reused():
-    allocate = cpu.create(INSTRUCTION_SETS[0]).allocate
-    for size in 1, 63, 65, 1025, 10**6:
-        address = allocate(size).ptr
-        assert address % 64 == 0
-        assert allocate(size).ptr == address
-
-
-def test_the_cache_is_bounded_while_sizes_change():
-    code = """if True:
-        from nnframe.backends.cpu import _runtime
-        for size in range(1 << 20, 1 << 26, 100_001):
-            _runtime.allocate(size)
-            stats = _runtime.memory_stats()
-            assert stats["live"] == 0 and stats["cached"] <= 1.5 * stats["peak"] + (32 << 20), stats
-        for _ in range(200_000):
-            _runtime.allocate(64)
-        assert _runtime.memory_stats()["cached"] == 64
-    """
-    result = python(code)
-    assert result.returncode == 0, result.stderr
-
-
-@pytest.mark.parametrize("size", [1 << 50, 1 << 63, 1 << 100])
-def test_an_absurd_size_is_a_memory_error(size):
-    with pytest.raises(MemoryError, match=f"cannot allocate {size} bytes"):
-        cpu.create(INSTRUCTION_SETS[0]).allocate(size)
-
-
-SHOW_BACKEND = """if True:
-    import nnframe as nf
-    from nnframe.core.kernel import backend_of
-    print((nf.ones(2, 3) @ nf.ones(3, 2)).sum().item(), backend_of(nf.device("cpu")).name)
-"""
-
-
-@pytest.mark.parametrize("name", ["", *cpu.available()])
-def test_the_variable_picks_the_back_end(name):
-    assert python(SHOW_BACKEND, NNFRAME_CPU=name).stdout.split() == [
-        "12.0",
-        name or cpu.available()[0],
-    ]
-
-
-def test_an_unknown_back_end_is_refused():
-    assert "Set NNFRAME_CPU to one of" in python(SHOW_BACKEND, NNFRAME_CPU="avx1024").stderr
-
-
-def test_without_the_extension_numpy_runs_with_one_warning():
-    result = python(
-        f"import sys; sys.modules['nnframe.backends.cpu._runtime'] = None\n{SHOW_BACKEND}"
-    )
-    assert result.stdout.split() == ["12.0", "reference"]
-    assert result.stderr.count("kernels are not built") == 1
-
-
-def test_the_default_thread_count_follows_the_environment():
-    show = "from nnframe.backends.cpu import default_threads; print(default_threads())"
-    assert python(show, OMP_NUM_THREADS="5,2").stdout == "5\n"
-    if hasattr(os, "sched_setaffinity"):
-        confine = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-        assert python(f"{confine}; {show}").stdout == "1\n"

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnframe.core.kernel import Call
 from nnframe.core.op import Op
+from nnframe.core.spec import Ints, Spec, row_major
 from nnframe.core.storage import Array
 
 
@@ -17,9 +18,14 @@ def _reference(call: Call, starts: Array, columns: Array, values: Array, dense: 
     return result
 
 
+def _shapes(by_columns: bool, starts: Spec, columns: Spec, values: Spec, dense: Spec) -> Spec:
+    order = _column_major if by_columns else row_major
+    return dense.new((starts.numel - 1, dense.shape[1]), order=order)
+
+
+def _column_major(ndim: int) -> Ints:
+    return 1, 0
+
+
 # In float32 or float64. The indices must be valid, as no kernel checks them.
-SPMM = Op(
-    "spmm",
-    lambda attrs, starts, columns, values, dense: dense.new((starts.numel - 1, dense.shape[1])),
-    _reference,
-)
+SPMM = Op("spmm", _shapes, _reference)

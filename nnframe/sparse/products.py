@@ -17,18 +17,23 @@ PIECE = 1 << 20  # terms of a sampled product that are held at a time
 
 class _TimesDense(Function):
     @staticmethod
-    def forward(ctx: Any, pattern: Pattern, values: Tensor, dense: Tensor) -> Any:
+    def forward(ctx: Any, pattern: Pattern, values: Tensor, dense: Tensor, by_columns: bool) -> Any:
         ctx.pattern = pattern
         ctx.save_for_backward(values, dense)
-        return apply(SPMM, (pattern.starts, pattern.columns, values, dense))
+        return apply(SPMM, (pattern.starts, pattern.columns, values, dense), by_columns)
 
     @staticmethod
     def backward(ctx: Any, g: Tensor) -> Any:
-        (values, dense), (_, of_values, of_dense) = ctx.saved_tensors, ctx.needs_input_grad
+        (values, dense), (_, of_values, of_dense, _) = ctx.saved_tensors, ctx.needs_input_grad
+        by_columns = dense._spec.order == (
+            1,
+            0,
+        )  # a Linear's weight, whose .grad then needs no copy
         return (
             None,
             _Sampled.apply(ctx.pattern, g, dense) if of_values else None,
-            times_dense(Matrix(ctx.pattern, values).t(), g) if of_dense else None,
+            times_dense(Matrix(ctx.pattern, values).t(), g, by_columns) if of_dense else None,
+            None,
         )
 
 
@@ -48,9 +53,12 @@ class _Sampled(Function):
         return None, times_dense(matrix, b), times_dense(matrix.t(), a)
 
 
-def times_dense(matrix: Matrix, dense: Tensor) -> Tensor:
+def times_dense(matrix: Matrix, dense: Tensor, by_columns: bool = False) -> Tensor:
+    """`by_columns` is how the result lies in memory."""
     wide = dense.dtype.compute
-    result: Tensor = _TimesDense.apply(matrix.pattern, matrix.values.to(wide), dense.to(wide))
+    result: Tensor = _TimesDense.apply(
+        matrix.pattern, matrix.values.to(wide), dense.to(wide), by_columns
+    )
     return result.to(dense.dtype)
 
 

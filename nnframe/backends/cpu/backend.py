@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib import import_module
 
 from nnframe.backends.cpu import _runtime
@@ -11,8 +12,34 @@ from nnframe.backends.cpu.recipes import LAYOUTS, WIDE_ONLY, describe
 from nnframe.backends.cpu.threads import default_threads
 from nnframe.backends.reference import Reference
 from nnframe.core.kernel import Backend, Call, Kernel, Kernels, Launch, Moving, Runner
+from nnframe.core.op import MAP
 from nnframe.ops.fused import EPILOGUE
 from nnframe.ops.linalg import MATMUL
+
+TOO_LARGE_TO_PLAN = 1 << 34  # bytes; unless there is the memory
+
+
+@dataclass(frozen=True, slots=True)
+class _Kernel(Kernel):
+    inputs: int = 0
+    float_outputs: tuple[int, ...] = ()  # their places among the words
+    assigns: bool = False  # training state
+
+
+def _before_updates(launches: Sequence[Launch]) -> int:
+    """How many launches come before the first that changes a weight or other state.
+
+    That is an `assign`, or a write in place to floats that no earlier launch has made.
+    """
+    made: set[int] = set()
+    for i, (kernel, words, _) in enumerate(launches):
+        assert isinstance(kernel, _Kernel)
+        written = [words[k] for k in kernel.float_outputs]
+        in_place = {slot for slot, offset in written if (slot, offset) in words[: kernel.inputs]}
+        if kernel.assigns or in_place - made:
+            return i
+        made.update(slot for slot, _ in written)
+    return len(launches)
 
 
 class Native(Backend):
@@ -33,15 +60,27 @@ class Native(Backend):
 
     def chain(self, launches: Sequence[Launch], moving: Sequence[Moving]) -> Runner:
         places = array("Q", (n % 2**64 for step in launches for word in step.words for n in word))
-        return _runtime.chain(tuple(step.kernel.launch for step in launches), places.tobytes())
+        kernels = tuple(step.kernel.launch for step in launches)
+        return _runtime.chain(kernels, places.tobytes(), _before_updates(launches))
 
     def _prepare_native(self, call: Call) -> Kernel | None:
         recipe = describe(call)
         if recipe is None:
             return None
+        if (largest := max(spec.nbytes for spec in call.outputs)) > TOO_LARGE_TO_PLAN:
+            self.allocate(largest)  # fails now, and not after minutes of planning
         operands = len(call.inputs) + len(call.outputs)
         threads = call.settings.threads or default_threads()
         launch = _runtime.prepare(
             self._factory, recipe.kernel, recipe.packed(), operands, threads, recipe.index_error
         )
-        return Kernel(f"{self.name} {recipe.kernel}", launch, launch.workspace, launch.reserve)
+        outputs = enumerate(call.outputs, len(call.inputs))
+        return _Kernel(
+            f"{self.name} {recipe.kernel}",
+            launch,
+            launch.workspace,
+            launch.reserve,
+            inputs=len(call.inputs),
+            float_outputs=tuple(k for k, spec in outputs if spec.dtype.is_floating_point),
+            assigns=call.op is MAP and call.attrs.guarded,
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,13 +13,22 @@ from nnframe.backends.cpu.recipe import Recipe, counted, floating
 from nnframe.core import dtypes
 from nnframe.core.kernel import Call
 from nnframe.core.op import MAP, Op
-from nnframe.core.spec import Order, Spec, channels_last, coalesce, dense_strides, row_major
+from nnframe.core.spec import (
+    Order,
+    Spec,
+    channels_last,
+    coalesce,
+    dense_strides,
+    row_major,
+    same_strides,
+)
 from nnframe.errors import bad_index
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
 from nnframe.ops.creation import IOTA
 from nnframe.ops.cumulative import CUMSUM
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue
 from nnframe.ops.gather import GATHER, SCATTER, Meet
+from nnframe.ops.layer_norm import LAYER_NORM, LAYER_NORM_GRAD
 from nnframe.ops.linalg import MATMUL
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
 from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
@@ -26,6 +36,7 @@ from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD
 from nnframe.ops.random import UNIFORM
 from nnframe.ops.recurrence import RECUR, RECUR_GRAD
 from nnframe.ops.reduction import REDUCE
+from nnframe.ops.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES
 from nnframe.ops.spmm import SPMM
 
 Describe = Callable[[Call], Recipe | None]
@@ -106,7 +117,8 @@ def _matmul(call: Call) -> Recipe | None:
 def _spmm(call: Call) -> Recipe | None:
     starts, _, values, dense = call.inputs
     down, across = (stride if n > 1 else 1 for n, stride in zip(dense.shape, dense.strides))
-    return floating("spmm", dense, starts.numel - 1, values.numel, dense.shape, down, across)
+    sizes = starts.numel - 1, values.numel, dense.shape
+    return floating("spmm", dense, sizes, down, across, call.attrs)
 
 
 @_describes(MAX_POOL, channels_last)
@@ -142,6 +154,25 @@ def _lookup(call: Call) -> Recipe | None:
 def _batch_norm(call: Call) -> Recipe | None:
     x = call.inputs[0]
     return floating(call.op.name, x, x.numel // x.shape[1], x.shape[1], float(call.attrs))
+
+
+@_describes(LAYER_NORM, row_major)
+@_describes(LAYER_NORM_GRAD, row_major)
+def _layer_norm(call: Call) -> Recipe | None:
+    (x, *parameters), how = call.inputs[call.op is LAYER_NORM_GRAD :], call.attrs
+    width, flags = math.prod(x.shape[-how.dims :]), (len(parameters) > 0, len(parameters) > 1)
+    return floating(call.op.name, x, x.numel // width, width, float(how.eps), how.centers, flags)
+
+
+@_describes(SOFTMAX_VALUES)
+@_describes(SOFTMAX_GRAD)
+def _softmax(call: Call) -> Recipe | None:
+    """Only along the axis that is innermost in memory, for operands that lie as the result does."""
+    (y,), (dim, log) = call.outputs, call.attrs
+    alike = all(same_strides(y.shape, x.strides, y.strides) for x in call.inputs)
+    if not (alike and y.ndim and y.strides[dim] == 1):
+        return None
+    return floating(call.op.name, y, y.numel // y.shape[dim], y.shape[dim], log)
 
 
 @_describes(CROSS_ENTROPY, row_major)

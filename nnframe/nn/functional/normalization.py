@@ -7,11 +7,12 @@ import math
 import numpy as np
 
 from nnframe.core.casts import widens_on_gpu
-from nnframe.core.dispatch import not_a_tensor
+from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import Sizes, same_dtype
+from nnframe.ops.layer_norm import LAYER_NORM, Standardize, affine
 from nnframe.ops.norm import batch_norm, by_channel, check_channels, track
 from nnframe.ops.views import as_shape, ints
 
@@ -25,27 +26,30 @@ def _standardized(input: Tensor, dims: Ints, eps: float) -> tuple[Tensor, Tensor
     return centered * (variance + eps).rsqrt(), mean, variance
 
 
-def _affine(y: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    y = y if weight is None else y * weight
-    return y if bias is None else y + bias
-
-
 def _affine_by_channel(y: Tensor, *vectors: Tensor | None) -> Tensor:
-    return _affine(y, *(None if v is None else by_channel(y, v)[0] for v in vectors))
+    return affine(y, *(None if v is None else by_channel(y, v)[0] for v in vectors))
 
 
-def _last_dims(op: str, input: Tensor, normalized_shape: Sizes, *affine: Tensor | None) -> Ints:
+def _last_dims(op: str, input: Tensor, normalized_shape: Sizes, *parameters: Tensor | None) -> int:
     if not isinstance(input, Tensor):
         raise not_a_tensor(op, input)
     same_dtype(op, input=input._spec)
     shape = ints(op, (normalized_shape,))
-    found = [input.shape[-len(shape) :], *(x.shape for x in affine if x is not None)]
+    found = [input.shape[-len(shape) :], *(x.shape for x in parameters if x is not None)]
     if any(each != shape for each in found):
         raise ShapeError(
             f"{op}: the input's last dims, the weight and any bias must all have the "
             f"normalized_shape {shape}, but have {', '.join(str(tuple(each)) for each in found)}."
         )
-    return tuple(range(-len(shape), 0))
+    return len(shape)
+
+
+def _by_rows(how: Standardize, input: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    if weight is None and bias is not None:
+        weight = bias.new_ones(bias.shape)
+    operands = [x.to(input.dtype.compute) for x in (input, weight, bias) if x is not None]
+    result: Tensor = apply(LAYER_NORM, operands, how)
+    return result.to(input.dtype)
 
 
 @widens_on_gpu
@@ -57,7 +61,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     dims = _last_dims("layer_norm", input, normalized_shape, weight, bias)
-    return _affine(_standardized(input, dims, eps)[0], weight, bias).to(input.dtype)
+    return _by_rows(Standardize(dims, eps, centers=True), input, weight, bias)
 
 
 def rms_norm(
@@ -65,9 +69,8 @@ def rms_norm(
 ) -> Tensor:
     """Without `eps`, it is the precision of float32, or of float64 for that dtype."""
     dims = _last_dims("rms_norm", input, normalized_shape, weight)
-    x = input.to(input.dtype.compute)
-    eps = float(np.finfo(x.dtype.numpy).eps) if eps is None else eps
-    return _affine(x * (x.square().mean(dims, True) + eps).rsqrt(), weight, None).to(input.dtype)
+    eps = float(np.finfo(input.dtype.compute.numpy).eps) if eps is None else eps
+    return _by_rows(Standardize(dims, eps, centers=False), input, weight, None)
 
 
 @widens_on_gpu

@@ -87,20 +87,23 @@ def _max_result(x: Tensor, axes: Axes, input: Tensor, return_indices: bool) -> A
 
 
 def _image_average(x: Tensor, window: Window, count_padding: bool, divisor: int | None) -> Tensor:
-    def counts(axis: Axis) -> list[int]:
-        margin = axis.padding if count_padding else 0
-        spans = map(axis.span, range(axis.out))
-        return [min(span.stop, axis.size + margin) - max(span.start, -margin) for span in spans]
+    def count(axis: Axis, i: int) -> int:
+        span, margin = axis.span(i), axis.padding if count_padding else 0
+        return min(span.stop, axis.size + margin) - max(span.start, -margin)
 
-    heights, widths = map(counts, window)
-    if divisor is None and len({*heights}) == len({*widths}) == 1:
-        divisor = heights[0] * widths[0]
+    def is_even(axis: Axis) -> bool:
+        if axis.kernel:
+            return count(axis, 0) == count(axis, axis.out - 1) == axis.kernel
+        return axis.out > 0 and axis.size % axis.out == 0
+
+    if divisor is None and all(map(is_even, window)):
+        divisor = count(window.height, 0) * count(window.width, 0)
     if divisor:
         means: Tensor = apply(SUM_POOL, (x,), (window, 1 / divisor))
         return means
     sums: Tensor = apply(SUM_POOL, (x.to(x.dtype.compute),), (window, 1.0))
-    areas = sums.new_tensor([h * w for h in heights for w in widths])
-    return (sums / areas.view(sums.shape[2:])).to(x.dtype)
+    heights, widths = (sums.new_tensor([count(a, i) for i in range(a.out)]) for a in window)
+    return (sums / heights.outer(widths)).to(x.dtype)
 
 
 def _average(x: Tensor, axes: Axes, count_padding: bool, divisor: int | None = None) -> Tensor:

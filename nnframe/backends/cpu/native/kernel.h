@@ -54,6 +54,7 @@ struct Job {
 // What a kernel is made from: the runtime's services, and the numbers that Python lists for it.
 struct Recipe {
     void (*execute)(const Job&);
+    bool (*stopping)();
     int max_threads;
     const i64* numbers;
 
@@ -73,13 +74,19 @@ using BadIndex = std::optional<i64>;  // the only way in which a launch can fail
 
 class Kernel {
 public:
-    explicit Kernel(const Recipe& recipe) : threads(recipe.max_threads), execute(recipe.execute) {}
+    explicit Kernel(const Recipe& recipe)
+        : stopping(recipe.stopping), threads(recipe.max_threads), execute(recipe.execute) {}
     virtual ~Kernel() = default;
     virtual BadIndex launch(const Word* words) const = 0;
 
     i64 workspace = 0, reserve = 0;  // bytes
     bool flushes = false;            // treats denormals as zero
     bool tiny = false;               // over before releasing the GIL would pay
+
+    // Ctrl-C makes such a kernel skip the rest of its tasks, and long tasks ask `stopping`. It must
+    // write only fresh outputs, and take no index from them.
+    bool stoppable = false;
+    bool (*const stopping)();
 
 protected:
     int threads;

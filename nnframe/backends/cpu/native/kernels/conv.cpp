@@ -18,7 +18,7 @@ public:
         expect_cycles((shape.pixels() + 16) *
                       (packed / MULTIPLIES_PER_CYCLE<T> + panels.count * panels.width));
         set_aside<T>(packed);
-        flushes = true;
+        flushes = stoppable = true;
 
         // Each piece reads all the weights, so large weights call for more images at a time.
         i64 height = tile_rows<T>(std::min(columns, PANEL<T>));
@@ -45,7 +45,7 @@ public:
                 pixels.targets[pixels.count++] = target + to * shape.groups * columns;
             });
             Range own = share(panels.count, splits, task % splits);
-            for (i64 panel = own.begin; panel < own.end; panel++) {
+            for (i64 panel = own.begin; panel < own.end && !stopping(); panel++) {
                 if (shape.depthwise()) multiply_depthwise(regions[piece], pixels, packed, bias);
                 else multiply(regions[piece], pixels, panel, packed, bias, tail, target);
             }

@@ -48,7 +48,7 @@ public:
           panels(shape, shape.outputs), panel_size(shape.taps() * shape.inputs * panels.width) {
         expect_cycles((shape.pixels() + 16) * panels.count *
                       (panel_size / MULTIPLIES_PER_CYCLE<T> + panels.width));
-        flushes = true;
+        flushes = stoppable = true;
 
         // With too few channels to fill a tile, padding the input puts all taps in one patch.
         pads = shape.inputs < MAX_ROWS && !shape.depthwise() &&
@@ -89,7 +89,7 @@ public:
             T* sums = all_sums + task / splits * panels.count * panel_size;
             T* packed = pointer<T>(words[4], scratch) + thread * CHUNK * PANEL<T>;
             std::fill_n(sums + own.begin * panel_size, own.size() * panel_size, T(0));
-            for (i64 i = chunks.begin; i < chunks.end; i++) {
+            for (i64 i = chunks.begin; i < chunks.end && !stopping(); i++) {
                 Chunk chunk{share(shape.images * shape.height.out, chunks_down, i / chunks_across),
                             share(shape.width.out, chunks_across, i % chunks_across)};
                 if (shape.depthwise()) add_depthwise(sums, chunk, g, x);

@@ -129,7 +129,7 @@ public:
         parallel(slices * splits, [&](i64 task, int thread) {
             Range slice = share(squares, slices, task / splits);
             i64 blocks = ceil_div(slice.size(), block);
-            for (i64 i = 0; i < blocks; i++) {
+            for (i64 i = 0; i < blocks && !stopping(); i++) {
                 Range part = share(slice.size(), blocks, i);
                 add(sums + task / splits * panels.count * weights.size(), g, x,
                     {slice.begin + part.begin, slice.begin + part.end},

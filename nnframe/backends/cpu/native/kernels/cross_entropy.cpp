@@ -1,15 +1,9 @@
 // The cross-entropy of class labels.
 #include "registry.h"
-#include "vector_math.h"
+#include "rows.h"
 
 namespace nf {
 namespace {
-
-// Kept apart, since their sum would lose the second next to a large first.
-template <class T>
-struct RowStats {
-    T largest, log_sum;
-};
 
 class Criterion : public Kernel {
 protected:
@@ -49,7 +43,8 @@ public:
         auto* stats = pointer<RowStats<T>>(words[3]);
         if (BadIndex bad = check(labels)) return bad;
         parallel_ranges(rows, [&](Range range) {
-            for (i64 i = range.begin; i < range.end; i++) stats[i] = measure(logits + i * classes);
+            for (i64 i = range.begin; i < range.end; i++)
+                stats[i] = measure(logits + i * classes, classes);
         });
         stats[rows] = {};  // the gradient counts the labels itself, as a float could not
 
@@ -63,28 +58,6 @@ public:
         }
         if (reduction != NONE) *loss = T(total / divisor(labels));
         return {};
-    }
-
-private:
-    RowStats<T> measure(const T* row) const {
-        constexpr T NOTHING = -INFINITY;
-        Vec<T> best = splat(NOTHING);
-        each_vector<T>(classes, [&](auto at) NF_LAMBDA {
-            Vec<T> x = at.load(row, NOTHING);
-            best = x > best ? x : best;  // a NaN shows in the sum
-        });
-        T largest = fold(best, [](auto a, auto b) { return a > b ? a : b; });
-
-        constexpr i64 BLOCK = 1024;
-        double total = 0;
-        for (i64 first = 0; first < classes; first += BLOCK) {
-            Vec<T> sum{};
-            each_vector<T>(std::min(BLOCK, classes - first), [&](auto at) NF_LAMBDA {
-                sum += exp(at.load(row + first, NOTHING) - largest);
-            });
-            total += sum_of_lanes(sum);
-        }
-        return {largest, T(log(total))};
     }
 };
 

@@ -190,6 +190,7 @@ public:
         expect_cycles(group.cycles);
         tasks = task_count(group.blocks);
         set_aside<double>(tasks);
+        stoppable = true;
     }
 
     BadIndex launch(const Word* words) const override {
@@ -197,8 +198,10 @@ public:
         parallel(tasks, [&](i64 task, int) {
             double total = 0;
             Worker worker(group, group.members[0], words);
-            worker.run(share(group.blocks, tasks, task),
-                       [&](i64 count) { total += sum(worker.value(step), count); });
+            const Range own = share(group.blocks, tasks, task);
+            for (i64 first = own.begin; first < own.end && !stopping(); first += 1024)
+                worker.run({first, std::min(own.end, first + 1024)},
+                           [&](i64 count) { total += sum(worker.value(step), count); });
             totals[task] = total;
         });
         *pointer<T>(words[group.inputs]) = T(std::accumulate(totals, totals + tasks, 0.0));

@@ -20,6 +20,41 @@ NF_INLINE void dots(const Product<T>& p, i64 i, i64 first) {
         c[j] = sum_of_lanes(sums[j]) + (p.accumulate ? c[j] : p.bias ? p.bias[first + j] : 0);
 }
 
+// Adds COUNT rows of B, from row k on, to some sums. A's one row has their weights.
+template <int COUNT, class T>
+NF_INLINE void add_rows(T* sums, const Product<T>& p, i64 k, Range columns) {
+    const Matrix<const T> b = p.b.from(k, columns.begin);
+    T weights[COUNT];
+    for (int i = 0; i < COUNT; i++) weights[i] = *p.a.from(0, k + i).data;
+    each_vector<T>(columns.size(), [&](auto at) NF_LAMBDA {
+        Vec<T> sum{};
+        NF_UNROLL
+        for (int i = 0; i < COUNT; i++) sum += weights[i] * at.load(b.row(i));
+        store(sums + at.index, load(sums + at.index) + sum);
+    });
+}
+
+// A vector times a matrix, which is read once, as it lies, and in long runs.
+template <class T>
+void combine_rows(const Product<T>& p, Range across) {
+    constexpr i64 RUN = 2048, SLICE = 4 * DEPTH;  // slices are summed apart, for accuracy
+    alignas(CACHE_LINE) T sums[RUN];
+    for (i64 first = across.begin; first < across.end; first += RUN) {
+        const Range columns{first, std::min(across.end, first + RUN)};
+        T* c = p.c.data + first;
+        const T* start = p.accumulate ? c : p.bias ? p.bias + first : nullptr;
+        for (i64 k = 0; k < p.depth; start = c) {
+            const i64 end = std::min(p.depth, k + SLICE);
+            std::fill_n(sums, packed_width<T>(columns.size()), T(0));
+            for (; k + 8 <= end; k += 8) add_rows<8>(sums, p, k, columns);
+            for (; k < end; k++) add_rows<1>(sums, p, k, columns);
+            each_vector<T>(columns.size(), [&](auto at) NF_LAMBDA {
+                at.store(c, start ? at.load(start) + at.load(sums) : at.load(sums));
+            });
+        }
+    }
+}
+
 // Packs several panels in one sweep, which reads whole runs of cache lines from each row.
 template <class T>
 void pack_strip(T* panels, Matrix<const T> b, i64 rows, i64 columns) {
@@ -43,12 +78,13 @@ bool packs_a(const Product<T>& p, i64 columns) {
 }
 
 template <class T>
-void multiply_by_tiles(const Product<T>& p, Range rows, Range columns, T* scratch) {
+void multiply_by_tiles(const Kernel& kernel, const Product<T>& p, Range rows, Range columns,
+                       T* scratch) {
     i64 step = odd_lines<T>(std::min(p.depth, DEPTH));
     Matrix<T> block{scratch + step * p.STRIP, step};
     i64 strip = p.b.column_step == 1 ? p.STRIP : PANEL<T>, slices = ceil_div(p.depth, DEPTH);
     Tile<T> tile;
-    for (i64 slice = 0; slice < slices; slice++) {
+    for (i64 slice = 0; slice < slices && !kernel.stopping(); slice++) {
         Range k = share(p.depth, slices, slice, LANES<T>);
         Matrix<const T> a = p.a.from(rows.begin, k.begin);
         if (packs_a(p, columns.size())) {
@@ -131,8 +167,10 @@ void Product<T>::run(const Kernel& kernel, int threads, T* scratch) const {
         one.c.data += index * c_step, one.a.data += index * a_step, one.b.data += index * b_step;
         Range down = share(rows, grid.down, block / grid.across, tile_rows<T>(PANEL<T>));
         Range across = share(columns, grid.across, block % grid.across, NARROWEST<T>);
+        T* own_scratch = scratch + thread * scratch_size(rows, depth);
         if (by_dots) one.run_by_dots(down, across);
-        else multiply_by_tiles(one, down, across, scratch + thread * scratch_size(rows, depth));
+        else if (rows == 1 && b.column_step == 1) combine_rows(one, across);
+        else multiply_by_tiles(kernel, one, down, across, own_scratch);
         for (i64 i = down.begin; epilogue && i < down.end; i++)
             epilogue->apply_to(c.data, one.c.row(i) - c.data + across.begin, across.size());
     });
@@ -148,16 +186,23 @@ class MatMul : public Kernel {
 public:
     explicit MatMul(Recipe& recipe)
         : Kernel(recipe), product(read(recipe)), biased(recipe.next()), epilogue(recipe) {
-        const Product<T>& p = product;
+        Product<T>& p = product;
+        // A matrix times a vector runs as its transpose, whose one row has paths of its own.
+        swaps = p.columns == 1 && !biased && (p.a.row_step == 1 || p.a.column_step == 1);
+        if (swaps) {
+            std::swap(p.rows, p.columns), std::swap(p.a_step, p.b_step);
+            p.a = std::exchange(p.b, p.a.transposed()).transposed();
+        }
         expect_cycles(p.batch * product_cycles<T>(p.rows, p.columns, p.depth));
         set_aside<T>(threads * p.scratch_size(p.rows, p.depth));
-        flushes = true;
+        flushes = stoppable = true;
     }
 
     BadIndex launch(const Word* words) const override {
         Product<T> p = product;
         p.a.data = pointer<T>(*words++);
         p.b.data = pointer<T>(*words++);
+        if (swaps) std::swap(p.a.data, p.b.data);
         if (biased) p.bias = pointer<T>(*words++);
         const Epilogue<T> tail = epilogue.bound(words);
         if (!tail.empty()) p.epilogue = &tail;
@@ -168,7 +213,7 @@ public:
 
 private:
     Product<T> product;
-    bool biased;
+    bool biased, swaps;
     Epilogue<T> epilogue;
 
     static Product<T> read(Recipe& recipe) {

@@ -27,7 +27,7 @@ protected:
           ragged(r.next()), training(r.next()) {
         // A step's threads meet again so soon that they pay off at a fraction of the usual work.
         expect_cycles(std::min<i64>(steps, 4) * product_cycles<T>(batch, GATES * hidden, hidden));
-        tiny &= steps <= 4, flushes = true;
+        tiny &= steps <= 4, flushes = stoppable = true;
         width = PANEL<T>;
         while (width > 2 * LANES<T> && ceil_div(hidden, width) < threads) width /= 2;
         blocks = ceil_div(hidden, width);
@@ -54,11 +54,11 @@ protected:
         constexpr i64 ENOUGH_ROWS = 12;  // to hide reading the weights from the shared cache
         if (batch >= ENOUGH_ROWS * threads && GATES * hidden * hidden * sizeof(T) <= 4 << 20)
             return parallel(threads, [&](i64 task, int) {
-                for (i64 step = 0; step < count; step++)
+                for (i64 step = 0; step < count && !stopping(); step++)
                     body(step, {0, blocks}, {0, hidden}, share(batch, threads, task));
             });
         i64 unit_parts = std::min<i64>(blocks, threads);
-        for (i64 step = 0; step < count; step++)
+        for (i64 step = 0; step < count && !stopping(); step++)
             parallel(unit_parts * batch_parts, [&](i64 task, int) {
                 Range own = share(blocks, unit_parts, task / batch_parts);
                 Range units{own.begin * width, std::min(hidden, own.end * width)};

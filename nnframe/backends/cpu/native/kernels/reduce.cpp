@@ -89,6 +89,7 @@ public:
         blocks = product_of(reduced.sizes) * ceil_div(reduced.size, depth);
         expect_cycles(double(strips) * blocks * (20 + strip * depth * (in_place ? 0.2 : 1)));
         slices = ceil_div(task_count(strips * blocks), strips);
+        stoppable = true;
         if (slices > 1) set_aside<Total>(strips * slices * strip);
     }
 
@@ -150,6 +151,7 @@ private:
         i64 start = offset_of(own.outer, kept.sizes, kept.steps) + own.first * kept.step;
         i64 in_line = ceil_div(reduced.size, depth);
         for (i64 block = range.begin; block < range.end; block++) {
+            if (block % 1024 == 1023 && stopping()) return;
             i64 first = block % in_line * depth, count = std::min(depth, reduced.size - first);
             i64 offset = start + offset_of(block / in_line, reduced.sizes, reduced.steps) +
                          first * reduced.step;

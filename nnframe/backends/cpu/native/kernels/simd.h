@@ -64,15 +64,22 @@ NF_INLINE __m256i first_words(int count) {
 }
 #endif
 
+// AddressSanitizer cannot see into masked loads and stores.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool MASKS = false;
+#else
+constexpr bool MASKS = true;
+#endif
+
 // The first `count` lanes, and zeros. It touches no memory beyond them.
 template <class T, int N = LANES<T>>
 NF_INLINE Vec<T, N> load_part(const T* from, int count) {
     using V = Vec<T, N>;
     [[maybe_unused]] int words = count * int(sizeof(T) / 4);
 #if defined(__AVX512F__)
-    if constexpr (sizeof(V) == 64) return V(_mm512_maskz_loadu_ps((1u << words) - 1, from));
+    if constexpr (MASKS && sizeof(V) == 64) return V(_mm512_maskz_loadu_ps((1u << words) - 1, from));
 #elif defined(__AVX2__)
-    if constexpr (sizeof(V) == 32)
+    if constexpr (MASKS && sizeof(V) == 32)
         return V(_mm256_maskload_ps(reinterpret_cast<const float*>(from), first_words(words)));
 #endif
     V value{};
@@ -83,7 +90,7 @@ NF_INLINE Vec<T, N> load_part(const T* from, int count) {
 template <class T, class V>
 NF_INLINE void store_part(T* to, V value, int count) {
 #if defined(__AVX512F__)
-    if constexpr (sizeof(V) == 64)
+    if constexpr (MASKS && sizeof(V) == 64)
         return _mm512_mask_storeu_ps(to, (1u << count * sizeof(T) / 4) - 1, __m512(value));
 #endif
     // In pieces of falling size: AVX2's masked store is very slow on AMD's processors.

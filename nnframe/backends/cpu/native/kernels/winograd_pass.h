@@ -75,7 +75,7 @@ protected:
           weights(source.channels, panels.width) {
         expect_cycles(double(squares) * panels.count * weights.size() / MULTIPLIES_PER_CYCLE<T>);
         scratch = set_aside<T>(threads * (spread.size() + mixed.size()));
-        flushes = true;
+        flushes = stoppable = true;
     }
 
     T* scratch_of(Word space, int thread) const {

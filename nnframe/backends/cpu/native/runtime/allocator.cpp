@@ -47,10 +47,18 @@ void* from_system(i64 size) {
     return address;
 }
 
+// Rounded sizes and reuse would hide bad accesses from AddressSanitizer.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool SANITIZED = true;
+#else
+constexpr bool SANITIZED = false;
+#endif
+
 }  // namespace
 
 Allocator::Block Allocator::take(i64 bytes) {
     if (bytes > largest_request()) return {};
+    if (SANITIZED) return {from_system(bytes), 0};
     if (++clock % SWEEP_EVERY == 0) free_stale();
     int size_class = class_of(bytes);
     i64 size = size_of(size_class);
@@ -68,6 +76,7 @@ Allocator::Block Allocator::take(i64 bytes) {
 }
 
 void Allocator::give(Block block) {
+    if (SANITIZED) return std::free(block.address);
     spares[block.size_class].push_back({block.address, clock});
     live -= size_of(block.size_class);
     cached += size_of(block.size_class);

@@ -7,6 +7,7 @@ namespace {
 struct Chain {
     PyObject* launches;
     std::vector<i64> places;
+    i64 stoppable;
 
     i64 size() const { return PyTuple_GET_SIZE(launches); }
     const Launch& operator[](i64 i) const {
@@ -42,18 +43,23 @@ PyObject* run_chain(PyObject* capsule, PyObject* list) {
     // A bad index ends the run, so nothing after it writes any state.
     BadIndex bad;
     i64 step = 0;
-    PyThreadState* state = PyEval_SaveThread();
-    for (const Word* next = words.data(); step < chain.size(); next += chain[step++].words)
-        if ((bad = chain[step].run(next))) break;
-    PyEval_RestoreThread(state);
+    {
+        Watch watch;
+        for (const Word* next = words.data(); step < chain.size(); next += chain[step++].words) {
+            const bool may_stop = step < chain.stoppable;
+            if (may_stop && watch.stopping()) return nullptr;
+            if ((bad = chain[step].run(next, may_stop ? &watch : nullptr))) break;
+            if (watch.has_stopped()) return nullptr;
+        }
+    }
     if (bad) return chain[step].raise(*bad);
     Py_RETURN_NONE;
 }
 
 }  // namespace
 
-PyObject* make_chain(PyObject* launches, std::vector<i64> places) {
-    Chain chain{launches, std::move(places)};
+PyObject* make_chain(PyObject* launches, std::vector<i64> places, i64 stoppable) {
+    Chain chain{launches, std::move(places), stoppable};
     size_t words = 0;
     for (i64 i = 0; i < chain.size(); i++) words += chain[i].words;
     if (chain.places.size() != 2 * words)

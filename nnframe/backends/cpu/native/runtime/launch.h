@@ -1,8 +1,7 @@
 // A prepared kernel as a Python object.
 #pragma once
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "watch.h"  // with Python.h, which must come first
 
 #include "../kernel.h"
 #include "float_mode.h"
@@ -16,13 +15,14 @@ struct Launch {
     PyObject* index_error;  // makes the exception for a bad index
     i64 words, workspace, reserve;
 
-    // Needs no GIL.
-    BadIndex run(const Word* given) const {
-        if (!kernel->flushes) return kernel->launch(given);
-        auto callers = float_mode();
-        set_float_mode(callers | FLUSH_DENORMALS);
+    // Needs no GIL. Without a watch it runs to its end.
+    BadIndex run(const Word* given, Watch* watch) const {
+        Watch::current = kernel->stoppable && !kernel->tiny ? watch : nullptr;
+        const auto callers = kernel->flushes ? float_mode() : 0;
+        if (kernel->flushes) set_float_mode(callers | FLUSH_DENORMALS);
         BadIndex bad = kernel->launch(given);
-        set_float_mode(callers);
+        if (kernel->flushes) set_float_mode(callers);
+        Watch::current = nullptr;
         return bad;
     }
 
@@ -37,6 +37,7 @@ struct Launch {
 
 // A function that runs a tuple of Launch objects on a list of addresses. `places` has two numbers
 // for each of their words: which address, with -1 for the last, and what to add to it.
-PyObject* make_chain(PyObject* launches, std::vector<i64> places);
+// Ctrl-C can stop the first `stoppable` launches.
+PyObject* make_chain(PyObject* launches, std::vector<i64> places, i64 stoppable);
 
 }  // namespace nf

@@ -1,7 +1,7 @@
 // Each thread starts on its own run of tasks, which keeps its data in its cache from one job to the
 // next, and then helps with the others'. Nobody waits for a worker that has not started, so a job
 // goes on at full speed on the cores that it gets, however few.
-#include "pool.h"
+#include "watch.h"  // with Python.h, which must come first
 
 #include <pthread.h>
 
@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "float_mode.h"
+#include "pool.h"
 
 namespace nf {
 namespace {
@@ -52,8 +53,11 @@ public:
     void dismiss() {
         if (state == INVITED && change(INVITED, IDLE)) return;
         auto limit = Clock::now() + PATIENCE;
-        while (!spin([&] { return state == IDLE; }))
-            if (Clock::now() > limit) std::this_thread::yield();
+        while (!spin([&] { return state == IDLE; })) {
+            if (Clock::now() < limit) continue;
+            stopping();  // only this thread can notice Ctrl-C for the worker
+            std::this_thread::yield();
+        }
     }
 
     void accept() {
@@ -87,13 +91,12 @@ private:
 
 class Pool {
 public:
-    // False if the pool is serving another thread.
+    // False if the pool is taken: by another thread, or by the job that a signal has held up.
     bool try_run(const Job& next) {
-        std::unique_lock<std::mutex> lock(busy, std::try_to_lock);
-        if (!lock) return false;
+        if (busy.exchange(true, std::memory_order_acquire)) return false;
         job = next;
         job.threads = grow(int(std::min<i64>(job.threads, job.tasks)));
-        mode = float_mode();
+        mode = float_mode(), watch = Watch::current;
         for (int i = 0; i < job.threads; i++) {
             Range own = share(job.tasks, job.threads, i);
             queues[i].next.store(own.begin, std::memory_order_relaxed);
@@ -102,6 +105,7 @@ public:
         for (int i = 1; i < job.threads; i++) mailboxes[i].invite();
         drain(0);
         for (int i = 1; i < job.threads; i++) mailboxes[i].dismiss();
+        busy.store(false, std::memory_order_release);
         return true;
     }
 
@@ -115,7 +119,8 @@ private:
     Mailbox mailboxes[MAX_THREADS];
     Job job;
     std::uint64_t mode;
-    std::mutex busy;
+    Watch* watch;
+    std::atomic<bool> busy{false};
     int size = 1;  // the caller counts
 
     // Workers inherit the caller's affinity. Gives the number of threads that there are to use.
@@ -132,6 +137,7 @@ private:
         for (;;) {
             mailboxes[thread].accept();
             set_float_mode(mode);
+            Watch::current = watch;
             drain(thread);
             mailboxes[thread].finish();
         }
@@ -140,7 +146,7 @@ private:
     void drain(int thread) {
         for (int i = 0; i < job.threads; i++) {
             Queue& queue = queues[(thread + i) % job.threads];
-            while (queue.next.load(std::memory_order_relaxed) < queue.end) {
+            while (queue.next.load(std::memory_order_relaxed) < queue.end && !stopping()) {
                 i64 task = queue.next.fetch_add(1, std::memory_order_relaxed);
                 if (task < queue.end) job.run(job.context, task, thread);
             }
@@ -159,7 +165,7 @@ Pool* pool = [] {
 
 void execute(const Job& job) {
     if (job.threads > 1 && job.tasks > 1 && pool->try_run(job)) return;
-    for (i64 task = 0; task < job.tasks; task++) job.run(job.context, task, 0);
+    for (i64 task = 0; task < job.tasks && !stopping(); task++) job.run(job.context, task, 0);
 }
 
 }  // namespace nf

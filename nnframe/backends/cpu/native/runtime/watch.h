@@ -1,0 +1,43 @@
+// How Ctrl-C reaches work that runs without the GIL.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <atomic>
+#include <chrono>
+
+namespace nf {
+
+// Lets go of the GIL for as long as it lives. On the main thread it takes it back now and then to
+// run Python's signal handlers, and once one of them has raised, the work is to stop.
+class Watch {
+public:
+    Watch() : state(PyEval_SaveThread()) {}
+    // As Python exits, it ends a daemon thread here by unwinding its stack.
+    ~Watch() noexcept(false) { PyEval_RestoreThread(state); }
+
+    // Any thread that shares the work may ask.
+    bool stopping();
+    bool has_stopped() const { return raised; }
+
+    // The watch over the work that this thread is doing, if that work may be stopped.
+    static inline thread_local Watch* current = nullptr;
+
+    // Learns which thread Python's handlers run on. False, with an exception set, if it cannot.
+    static bool find_main_thread();
+
+private:
+    using Clock = std::chrono::steady_clock;
+
+    PyThreadState* state;
+    const unsigned long owner = PyThread_get_thread_ident();
+    Clock::time_point next_look{};
+    std::atomic<bool> raised{false};
+
+    void run_handlers();
+};
+
+inline bool stopping() { return Watch::current && Watch::current->stopping(); }
+
+}  // namespace nf

@@ -11,13 +11,18 @@ from workloads import Training
 WARM_UP_STEPS = 3  # a capture must find everything compiled, tuned and initialised
 
 
+def channels_last(training: Training) -> tuple[Any, Any]:
+    """Converts the model, and gives the batch."""
+    x, y = training.batch
+    layout = torch.channels_last_3d if x.ndim == 5 else torch.channels_last
+    training.model.to(memory_format=layout)
+    return x.contiguous(memory_format=layout) if x.ndim >= 4 else x, y
+
+
 def tuned_step(
     training: Training, *, compile_loss: bool = False, compile_optimizer: bool = False
 ) -> Callable[[], Any]:
-    x, y = training.batch
-    model = training.model.to(memory_format=torch.channels_last)
-    if x.ndim == 4:
-        x = x.contiguous(memory_format=torch.channels_last)
+    (x, y), model = channels_last(training), training.model
     # The compiler leaves a fused optimizer alone, and makes its own kernels from a plain one.
     fused = None if compile_optimizer else True
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, fused=fused, capturable=x.is_cuda)

@@ -56,6 +56,7 @@ from nnframe.core.dtypes import (
     uint8,
 )
 from nnframe.core.dtypes import bool_ as bool
+from nnframe.core.layout import Layout as layout
 from nnframe.core.missing import import_on_use as _import_on_use
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
@@ -330,6 +331,7 @@ from nnframe.sparse.creation import sparse_csr_tensor
 __version__ = "0.1.0"
 
 short, int, long = int16, int32, int64
+strided, sparse_coo, sparse_csr = layout
 half, float, double = float16, float32, float64
 clip, concat, numel, detach = clamp, cat, Tensor.numel, Tensor.detach
 arcsin = asin
@@ -411,6 +413,7 @@ __all__ = [
     "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
     "set_rng_state", "set_tf32", "sgn", "short", "sigmoid", "sign", "signbit", "sin", "sinc",
     "sinh", "slogdet", "softmax", "sort", "sparse",
+    "layout", "sparse_coo", "sparse_csr", "strided",
     "sparse_csr_tensor", "split", "sqrt", "square", "squeeze", "stack", "std",
     "std_mean", "sub", "subtract", "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim",
     "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose",

@@ -150,7 +150,7 @@ def test_pickles_of_format_1_open():
         (lambda: nf.set_num_threads(0), ValueError, "1 to 1024"),
         (lambda: nf.nn.Conv2D, AttributeError, "nearest that it has: Conv2d"),
         (lambda: nf.ones(2).unsqeeze, AttributeError, "nearest that it has: unsqueeze"),
-        (lambda: nf.nn.Embedding(1, 2, sparse=True), NotImplementedError, "sparse"),
+        (lambda: nf.zeros(2, layout=nf.sparse_coo), NotImplementedError, "layout"),
     ],
 )
 def test_errors_name_their_cause(call, error, words):

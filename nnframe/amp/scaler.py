@@ -110,6 +110,7 @@ class GradScaler:
         if optimizer in self._unscaled and self._unscaled[optimizer][0] is mode.recorder:
             raise AutogradError("unscale_: these gradients were unscaled already. Call step next.")
         grads = [p.grad for p in optimizer._parameters() if p.grad is not None]
+        grads = [grad.values() if grad.is_sparse else grad for grad in grads]
         if any(grad.dtype is dtypes.float16 for grad in grads):
             raise DTypeError(
                 "unscale_: float16 gradients would underflow. Keep the weights in float32, and "

@@ -33,9 +33,11 @@ class _Frontier:
             sums = self.sums[node] = [None] * len(node.outputs)
             heappush(self.queue, (-self.ages.get(node, node.serial), node))
         spec, total = node.outputs[i], sums[i]
+        if isinstance(grad, Partial) and grad.sparse is not None and isinstance(node, Leaf):
+            sums[i] = grad.sparse if total is None else total + grad.sparse
+            return
         if isinstance(grad, Partial):
-            if total is None:
-                total = allocate(spec.like()).zero_()
+            total = allocate(spec.like()).zero_() if total is None else total.to_dense()
             sums[i] = total = total if sums[i] is None or edge in self.private else total.clone()
             grad.add_to(total)
         else:
@@ -193,7 +195,9 @@ def _seeds(op: str, tensors: Tensors, gradients: Gradients) -> list[tuple[Edge, 
 def _deposit(tensor: Tensor, grad: Tensor, create_graph: bool, is_leaf: bool) -> None:
     spec, storage = tensor._spec, grad._storage
     if (held := tensor.grad) is not None:
-        tensor.grad = held + grad if create_graph else held.add_(grad)
+        tensor.grad = held + grad if create_graph or held.is_sparse else held.add_(grad)
+    elif grad.is_sparse:
+        tensor.grad = grad.clone()
     elif (
         is_leaf
         and not (create_graph or storage.claimed)

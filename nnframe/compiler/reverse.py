@@ -11,7 +11,7 @@ from nnframe.compiler.tracing import Owner, Tracing, unrepeatable
 from nnframe.core import dtypes
 from nnframe.core.dispatch import allocate
 from nnframe.core.mode import mode, using
-from nnframe.core.node import Edge, Leaf, Node, next_serial
+from nnframe.core.node import Edge, Leaf, Node, Partial, next_serial
 from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
 from nnframe.core.tape import already_freed
@@ -20,6 +20,7 @@ from nnframe.errors import AutogradError
 from nnframe.recorder.executable import Executable
 from nnframe.recorder.program import Ref, Symbolic
 from nnframe.recorder.trace import ref
+from nnframe.sparse.rows import Rows, form_of, from_parts, parts_of
 
 
 def _exits(trace: Tracing, output: Tensor) -> dict[Edge, Owner | None]:
@@ -64,14 +65,16 @@ class Reverse:
             edges = [edge for i in reached if (edge := outputs[i]._edge)]
             try:
                 found = walk(list(zip(edges, seeds)), self.exits, False, False, beyond)
+                # A sparse one holds the forward pass's indices, which stay only if they are read.
+                found |= {edge: g.clone() for edge, g in found.items() if g.is_sparse}
             except AutogradError as error:
                 self.error = str(error)  # as in eager mode, it only matters if backward is called
             for place, _ in trace.guards.changes():
                 raise unrepeatable(f"{place.name} in a hook or a backward method")
         self.instructions = [] if self.error else trace.instructions[start:]
         del trace.instructions[start:], trace.lines[start:]
-        self.present = [edge in found for edge in self.exits]
-        self.outputs = [ref(found[edge]) for edge in self.exits if edge in found]
+        self.forms = [form_of(found.get(edge)) for edge in self.exits]
+        self.outputs = [ref(part) for edge in self.exits for part in parts_of(found.get(edge))]
         self.seeds = [seed._storage for seed in seeds]
 
         made = {r.storage for step in trace.instructions for r in step.outputs}
@@ -119,7 +122,9 @@ class CompiledBackward(Node):
     def _storages(self, arguments: Sequence[Tensor], residuals: Sequence[Tensor]) -> list[Storage]:
         return [*(x._storage for x in (*arguments, *residuals)), *self.reverse.captured]
 
-    def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> list[Tensor | None]:
+    def backward(
+        self, grads: list[Tensor | None], needs: tuple[bool, ...]
+    ) -> list[Tensor | Partial | None]:
         reverse = self.reverse
         if self.saved is None:
             raise already_freed(self)
@@ -140,9 +145,10 @@ class CompiledBackward(Node):
             for g, spec in zip(grads, reverse.specs)
         ]
         results = iter(reverse.executable([*self.saved[0], *seeds, *self.saved[1]]))
-        found = [next(results) if present else None for present in reverse.present]
+        found = [from_parts(form, results) for form in reverse.forms]
+        sent = [g._for_the_tape() if isinstance(g, Rows) else g for g in found]
         ways = [way for way, g in zip(reverse.reaches.values(), grads) if g is not None]
-        return [g if any(reached) else None for g, *reached in zip(found, *ways)]
+        return [g if any(reached) else None for g, *reached in zip(sent, *ways)]
 
     def release(self) -> None:
         self.saved = None

@@ -59,7 +59,7 @@ class _BackwardStep:
                 seeds, set(filter(None, targets)), True, False, {node for node, _ in exits}
             )
             for i, edge in enumerate(targets):
-                grad = found.get(edge) if edge else None
+                grad = found[edge].to_dense() if edge in found else None
                 if i < carried and i in live:
                     self.seeds[i].copy_(0 if grad is None else grad)
                 elif grad is not None and i < len(given):

@@ -16,6 +16,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.recorder.executable import Executable
 from nnframe.recorder.program import Symbolic
 from nnframe.recorder.trace import overlaps, ref
+from nnframe.sparse.rows import form_of, from_parts, parts_of
 
 
 def fingerprint(trace: Tracing) -> list[Hashable]:
@@ -57,9 +58,9 @@ class Step:
         self.template = (trace.result, [x[-1] for x in (*trace.stores, *trace.entries)])
         returned = tensors_in(self.template)
         self.count = len(returned)
-        self.set_grads = [(owner, grad is not None) for owner, grad in trace.grads]
+        self.set_grads = [(owner, form_of(grad)) for owner, grad in trace.grads]
         self.reverse = Reverse(trace, returned)
-        grads = [grad for _, grad in trace.grads if grad is not None]
+        grads = [part for _, grad in trace.grads for part in parts_of(grad)]
         outputs = [*map(ref, returned), *self.reverse.residuals, *map(ref, grads)]
         moving = [
             *trace.given[: len(trace.real)],
@@ -77,12 +78,11 @@ class Step:
             return f"{' or '.join(place.name for place in self.inputs)} changed its shape"
         if overlaps(tensors) != self.overlaps:
             return "its arguments share memory in another way"
-        for owner, spec in self.read_grads:
+        for owner, form in self.read_grads:
             grad = (tensors[owner] if isinstance(owner, int) else owner)._grad
-            if (None if grad is None else grad._spec) is not spec:
+            if form_of(grad) != form:
                 return "a .grad that it reads was set or cleared"
-            if grad is not None:
-                tensors.append(grad)
+            tensors += parts_of(grad)
         return self.guards.failure() or tensors
 
     def is_aliased(self, tensors: Sequence[Tensor]) -> bool:
@@ -106,9 +106,8 @@ class Step:
         outputs = self.executable(tensors)
         first_grad = self.count + len(self.reverse.residuals)
         grads = iter(outputs[first_grad:])
-        for owner, (_, present) in zip(owners, self.set_grads):
-            if present:
-                owner._grad = next(grads)
+        for owner, (_, form) in zip(owners, self.set_grads):
+            owner._grad = from_parts(form, grads)
         if self.reverse.reaches:
             CompiledBackward(self.reverse, tensors, outputs, outputs[self.count : first_grad])
         if not self.template[1]:

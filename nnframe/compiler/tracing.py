@@ -23,6 +23,7 @@ from nnframe.nn.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.recorder.program import Instruction, Symbolic
 from nnframe.recorder.trace import Trace
+from nnframe.sparse.rows import Form, form_of, from_parts, parts_of
 
 Inputs = dict[Hashable, Place]  # places whose tensors are passed like arguments
 Owner = Tensor | int  # of a gradient: a tensor that the function found, or which one it was given
@@ -92,7 +93,7 @@ class Tracing(Watchful):
         self.real, self.tensors = list(given), self.stand_ins(given)
         for stand_in, x in zip(self.tensors, given):
             stand_in.requires_grad_(x.requires_grad)._grad = x._grad
-        self.read_grads: list[tuple[Owner, Any]] = []  # each with its spec, or None
+        self.read_grads: list[tuple[Owner, Form]] = []
         self._set_grads: dict[int, tuple[Owner, Tensor]] = {}
         self._old_grads: dict[int, tuple[Tensor, Tensor | None]] = {}
         self._flags: set[Hashable] = set()  # the places of requires_grad that the function sets
@@ -123,8 +124,8 @@ class Tracing(Watchful):
         if id(tensor) not in self._old_grads:
             self._old_grads[id(tensor)] = (tensor, held := tensor._grad)
             if not sets:
-                self.read_grads.append((owner, None if held is None else held._spec))
-                tensor._grad = None if held is None else self.stand_ins([held])[0]
+                self.read_grads.append((owner, form := form_of(held)))
+                tensor._grad = from_parts(form, iter(self.stand_ins(parts_of(held))))
         if sets:
             self._set_grads[id(tensor)] = (owner, tensor)
 

@@ -40,7 +40,7 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | No
     except AttributeError:
         raise not_a_tensor(op.name, *inputs) from None
     except SparseError:
-        sparse = next(x for x in inputs if x.is_sparse_csr)
+        sparse = next(x for x in inputs if x.is_sparse_csr or x.is_sparse)
         return sparse._elementwise(op, inputs, in_place=into is not None)
     plan = plan_for(op, attrs, None if into is None else into._spec, *specs)
     if plan.detour:

@@ -24,6 +24,7 @@ class Partial(NamedTuple):
     """A gradient that is zero but for a part, as behind a slice. It is added in place."""
 
     add_to: Callable[[Tensor], object]
+    sparse: Tensor | None = None  # the same, for a leaf that asked to get it in this form
 
 
 class Node:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 from nnframe.core import edits
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
+from nnframe.core.layout import Layout
 from nnframe.core.mode import mode
 from nnframe.core.node import Edge, Leaf, Node
 from nnframe.core.spec import Ints, Size, Spec, axis_of, dense_strides, same_strides
@@ -29,7 +30,8 @@ class Tensor(Methods):
     _base: Tensor | None  # of a view: the tensor whose tape a write through the view changes
     _base_edge: Edge | None = None  # the base's edge when `_edge` was made
     _grad: Tensor | None = None
-    is_sparse_csr = False
+    is_sparse = is_sparse_csr = False
+    layout = Layout.strided
 
     @property
     def shape(self) -> Size:
@@ -141,7 +143,7 @@ class Tensor(Methods):
 
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
-        if grad is not None and getattr(grad, "_spec", None) is not self._spec:
+        if grad is not None and (getattr(grad, "is_sparse", True) or grad._spec is not self._spec):
             self._check_like(grad)
         if mode.recorder is not None:
             mode.recorder.touches_grad(self, sets=True)

@@ -6,7 +6,7 @@ import math
 from typing import Any, Self
 
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ShapeError, refuse
+from nnframe.errors import ShapeError
 from nnframe.nn import init
 from nnframe.nn.functional.activations import prelu
 from nnframe.nn.functional.bilinear import bilinear
@@ -106,11 +106,10 @@ class Embedding(Module):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        refuse("Embedding", sparse=sparse)
         shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_row(padding_idx, num_embeddings)
         self.max_norm, self.norm_type = max_norm, norm_type
-        self.scale_grad_by_freq = scale_grad_by_freq
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         if _weight is not None and _weight.shape != shape:
             raise ShapeError(f"Embedding: the weight must be {shape}, not {tuple(_weight.shape)}.")
         table = empty(shape, device=device, dtype=dtype) if _weight is None else _weight
@@ -134,11 +133,13 @@ class Embedding(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         options = (self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq)
-        return embedding(input, self.weight, *options)
+        return embedding(input, self.weight, *options, self.sparse)
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+        return (
+            f"{self.num_embeddings}, {self.embedding_dim}{padding}" + ", sparse=True" * self.sparse
+        )
 
 
 class PReLU(Module):

@@ -12,10 +12,11 @@ from nnframe.core import dtypes, settings
 from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, allocate, apply, operand
 from nnframe.core.dtypes import DType
+from nnframe.core.layout import Layout
 from nnframe.core.op import Op
 from nnframe.core.spec import dense
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError
+from nnframe.errors import ArgumentError, refuse
 from nnframe.ops.elementwise import promoted
 from nnframe.ops.views import ints
 
@@ -31,8 +32,11 @@ def iota(n: int, device: Device) -> Tensor:
     return result
 
 
-def finish(result: Tensor, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def finish(
+    result: Tensor, requires_grad: bool = False, pin_memory: bool = False, layout: object = None
+) -> Tensor:
     """Apply the flags that every factory takes."""
+    refuse("a new tensor", layout=layout not in (None, Layout.strided))
     if pin_memory:
         result = result.pin_memory()
     return result.requires_grad_() if requires_grad else result

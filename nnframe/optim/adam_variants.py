@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+
 from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
 from nnframe.ops.binary import where
 from nnframe.ops.copy import assign
 from nnframe.optim.adam import WithBetas, moments
 from nnframe.optim.fused import Numbers, State, counted, decayed, floats
 from nnframe.optim.optimizer import Group, Params
-from nnframe.optim.options import Flags
+from nnframe.optim.options import Flags, Options
 
 
 class Adamax(WithBetas):
@@ -121,3 +124,34 @@ class RAdam(WithBetas):
         p, g = decayed(flags, numbers, p, g)
         mean, square = moments(numbers, g, state)
         return p - mean * rate * where(is_enough, scale / (square.sqrt() + numbers.eps), 1)
+
+
+class SparseAdam(WithBetas):
+    """Adam on those rows of an embedding that have a gradient. The others' means do not fade."""
+
+    _takes_sparse = True
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, maximize=maximize)
+
+    def _updates(self, group: Group, options: Options) -> Iterator[Callable[[], None]]:
+        if dense := [p for p in group["params"] if p.grad is not None and not p.grad.is_sparse]:
+            raise ArgumentError(
+                f"SparseAdam: a {dense[0]._spec} parameter has a dense gradient. Give it to Adam. "
+                "A sparse one needs Embedding(sparse=True), and a table that only lookups use."
+            )
+        return super()._updates(group, options)
+
+    @staticmethod
+    def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:
+        step = counted(state)
+        rate = numbers.lr * (1 - numbers.beta2**step).sqrt() / (1 - numbers.beta1**step)
+        mean, square = moments(numbers, g, state)
+        return p - mean * rate / (square.sqrt() + numbers.eps)

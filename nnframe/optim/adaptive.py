@@ -12,6 +12,8 @@ from nnframe.optim.options import Flags
 class Adagrad(FusedOptimizer):
     """Steps over the root of the sum of all squared gradients (Duchi et al., 2011)."""
 
+    _takes_sparse = True
+
     def __init__(
         self,
         params: Params,

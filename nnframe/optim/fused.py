@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +16,14 @@ from nnframe.core.dispatch import allocate
 from nnframe.core.mode import mode, using
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError, TraceError, refuse
+from nnframe.errors import ArgumentError, ShapeError, SparseError, TraceError, refuse
 from nnframe.ops.copy import assign
+from nnframe.ops.gather import put, take
 from nnframe.ops.interop import as_tensor
 from nnframe.optim.optimizer import Group, Optimizer, Params
 from nnframe.optim.options import Flags, Options
 from nnframe.recorder.recorded import Recorded
+from nnframe.sparse.rows import LOOKUP, Rows, parts_of
 
 
 class Numbers(SimpleNamespace):
@@ -78,11 +82,31 @@ def _update(
         )
 
 
+@Recorded
+def _update_rows(
+    rule: Rule, flags: Flags, names: tuple[str, ...], slots: tuple[str, ...], *tensors: Tensor
+) -> None:
+    """After the numbers come a sparse gradient's parts, its parameter and the state.
+
+    Each lookup of a row works with the row's whole gradient, so all write back the same values.
+    """
+    index, values, *tables = tensors[len(names) :]
+    sums, owners = Rows(index, values, len(tables[0]))._merged()
+    rows = [take(table, 0, index, LOOKUP) if table.ndim else table for table in tables]
+    grad = take(sums, 0, owners, LOOKUP)
+    _update(rule, flags, names, slots, *tensors[: len(names)], rows[0], grad, *rows[1:])
+    for table, new in zip(tables, rows):
+        if table.ndim:
+            put(table, 0, index, new, LOOKUP)
+
+
 class FusedOptimizer(Optimizer, ABC):
     """The options reach the kernels as tensors, so changing one needs no new trace.
 
     State is float32 at least, also for half-precision parameters.
     """
+
+    _takes_sparse = False
 
     def __init__(self, params: Params, defaults: Group) -> None:
         super().__init__(params, defaults)
@@ -170,16 +194,39 @@ class FusedOptimizer(Optimizer, ABC):
         if mode.recorder not in (None, self._made_in):
             mode.recorder.before_replay(self._synchronize)
         with using(grad=False, casts=None):
-            for i, group in enumerate(self.param_groups):
-                self._step_group(group, self._options[i])
+            lists = map(self._updates, self.param_groups, self._options.values())
+            for update in list(chain.from_iterable(lists)):
+                update()
         return loss
 
-    def _step_group(self, group: Group, options: Options) -> None:
+    def _updates(self, group: Group, options: Options) -> Iterator[Callable[[], None]]:
+        """Calls that step the group. Listing them changes no parameter, and may raise."""
         rule, slots = self._rule_of(group), self._slots(options.flags)
+
+        def call(update: Recorded, device: Device, *rest: Any) -> Callable[[], None]:
+            numbers = options.on(device)
+            header = (rule, options.flags, tuple(numbers), slots, *numbers.values())
+            return partial(update, *header, *rest)
+
         by_device: dict[Device, list[Tensor]] = defaultdict(list)
         for p in group["params"]:
-            if (grad := p.grad) is not None:
+            if (grad := p.grad) is None:
+                continue
+            if grad.is_sparse and (grad := self._accepted(grad, options.flags)).is_sparse:
+                yield call(_update_rows, p.device, *parts_of(grad), p, *self._state(p, slots))
+            else:
                 by_device[p._spec.device] += p, grad, *self._state(p, slots)
-        for device, tensors in by_device.items():
-            numbers = options.on(device)
-            _update(rule, options.flags, tuple(numbers), slots, *numbers.values(), *tensors)
+        yield from (call(_update, device, *tensors) for device, tensors in by_device.items())
+
+    def _accepted(self, sparse: Tensor, flags: Flags) -> Tensor:
+        if not self._takes_sparse:
+            raise SparseError(
+                f"{type(self).__name__} takes no sparse gradient. Give that embedding to "
+                "SparseAdam, Adagrad or SGD, or make it without sparse=True."
+            )
+        if "weight_decay" in flags:
+            raise SparseError(
+                f"{type(self).__name__}: weight_decay changes all rows, and a sparse gradient only "
+                "some. Put that embedding in a group with weight_decay=0."
+            )
+        return sparse.to_dense() if "momentum" in flags else sparse  # which moves all rows

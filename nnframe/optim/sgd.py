@@ -16,6 +16,8 @@ from nnframe.optim.options import Flags
 class SGD(FusedOptimizer):
     """Gradient descent, with momentum and weight decay if asked."""
 
+    _takes_sparse = True
+
     def __init__(
         self,
         params: Params,

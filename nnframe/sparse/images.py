@@ -28,15 +28,19 @@ def _meetings(images: Matrix, axes: Sequence[Axis]) -> tuple[Tensor, ...]:
     return entry, channel, window, down * axes[1].kernel + across
 
 
-def convolve(images: Matrix, weight: Tensor, axes: Sequence[Axis]) -> Tensor:
-    """A dense result, as the product of the sparse patches by the filters."""
+def convolve(images: Matrix, weight: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
+    """A dense result, as the product of the sparse patches by the filters.
+
+    A patch is a row for each group, whose entries meet only that group's part of the filters.
+    """
     entry, channel, window, tap = _meetings(images, axes)
-    filters, pixels = weight.flatten(1), axes[0].out * axes[1].out
-    patch = images.pattern.rows[entry] * pixels + window
-    keys = patch * filters.shape[1] + channel * math.prod(weight.shape[2:]) + tap
-    patches = summed(keys, images.values[entry], images.pattern.height * pixels, filters.shape[1])
-    result = times_dense(patches, filters.t())
-    return result.view(images.pattern.height, axes[0].out, axes[1].out, len(filters)).movedim(3, 1)
+    filters = weight.flatten(1).unflatten(0, (groups, len(weight) // groups)).mT.flatten(0, 1)
+    count, pixels = images.pattern.height, axes[0].out * axes[1].out
+    patch = (images.pattern.rows[entry] * pixels + window) * groups + channel // weight.shape[1]
+    keys = patch * len(filters) + channel * math.prod(weight.shape[2:]) + tap
+    patches = summed(keys, images.values[entry], count * pixels * groups, len(filters))
+    result = times_dense(patches, filters)
+    return result.view(count, axes[0].out, axes[1].out, len(weight)).movedim(3, 1)
 
 
 def _lengths(axis: Axis, like: Tensor) -> Tensor:

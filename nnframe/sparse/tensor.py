@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import Any
 
 from nnframe.core.dispatch import apply
+from nnframe.core.layout import Layout
 from nnframe.core.op import Op
 from nnframe.core.spec import Size, broadcasts_to
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError, SparseError, refuse, users_call
+from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import empty
@@ -19,6 +20,7 @@ from nnframe.ops.join import cat
 from nnframe.ops.pool import Axis
 from nnframe.ops.searching import searchsorted
 from nnframe.sparse import images
+from nnframe.sparse.entries import Entries, dense_only
 from nnframe.sparse.pattern import Matrix, Pattern, summed
 from nnframe.sparse.products import times_dense, times_sparse
 
@@ -26,33 +28,10 @@ FORMAT = 1  # of a pickle
 _KEEP_ZERO = "neg abs sign relu sqrt tanh sin tan asin atan sinh expm1 log1p erf floor ceil trunc"
 
 
-def _dense_only(what: str) -> NoReturn:
-    raise SparseError(
-        f"{what} takes no sparse tensor. Call .to_dense() on it, if that fits in memory."
-    )
-
-
-def _of_values(name: str) -> Any:
-    return property(lambda self: getattr(self._matrix.values, name))
-
-
-def _on_values(name: str) -> Callable[..., Any]:
-    return lambda self, *args: self._with(getattr(self._matrix.values, name)(*args))
-
-
-class SparseTensor(Tensor):
+class SparseTensor(Entries):
     """A matrix. Under a shape of more dims, each of its rows is all that follows the first dim."""
 
-    is_sparse_csr = True
-    _spec = _storage = _offset = _edge = _base = property(lambda self: _dense_only(users_call()))
-    dtype, device, is_cuda = map(_of_values, ("dtype", "device", "is_cuda"))
-    requires_grad, grad_fn = map(_of_values, ("requires_grad", "grad_fn"))
-    clone, detach, half, bfloat16, float, double = map(
-        _on_values, ("clone", "detach", "half", "bfloat16", "float", "double")
-    )
-
-    def __new__(cls, matrix: Matrix, shape: Sequence[int] | None = None) -> Any:
-        return object.__new__(cls)
+    is_sparse_csr, layout = True, Layout.sparse_csr
 
     def __init__(self, matrix: Matrix, shape: Sequence[int] | None = None) -> None:
         self._matrix = matrix
@@ -60,14 +39,6 @@ class SparseTensor(Tensor):
 
     def _with(self, values: Tensor) -> SparseTensor:
         return SparseTensor(self._matrix._replace(values=values), self._shape)
-
-    @property
-    def shape(self) -> Size:
-        return self._shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self._shape)
 
     @property
     def grad(self) -> Tensor | None:
@@ -86,12 +57,6 @@ class SparseTensor(Tensor):
     def data(self, other: Any) -> None:
         self.values()._storage.rebind()
         self._matrix, self._shape = other._matrix, other.shape
-
-    def dim(self) -> int:
-        return self.ndim
-
-    def numel(self) -> int:
-        return self._shape.numel()
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
         self._matrix.values.requires_grad_(requires_grad)
@@ -115,9 +80,6 @@ class SparseTensor(Tensor):
     def col_indices(self) -> Tensor:
         return self._matrix.pattern.columns.clone()
 
-    def _nnz(self) -> int:
-        return len(self._matrix.values)
-
     def to_dense(self) -> Tensor:
         return self._matrix.dense().view(self._shape)
 
@@ -139,16 +101,10 @@ class SparseTensor(Tensor):
             pattern = Pattern(rows, columns, pattern.height, pattern.width)
         return SparseTensor(Matrix(pattern, values), self._shape)
 
-    def cpu(self) -> Tensor:
-        return self.to("cpu")
-
-    def cuda(self, device: Any = None, non_blocking: bool = False) -> Tensor:
-        return self.to("cuda" if device is None else device)
-
     def view(self, *sizes: Any, **named: Any) -> Tensor:
         shape = empty(()).expand(self._shape).reshape(*sizes, *named.values()).shape
         if len(shape) < 2 or shape[0] != len(self):
-            _dense_only(
+            dense_only(
                 f"a reshape from {tuple(self._shape)} to {tuple(shape)}, which changes the rows,"
             )
         return SparseTensor(self._matrix, shape)
@@ -157,7 +113,7 @@ class SparseTensor(Tensor):
 
     def transpose(self, dim0: int, dim1: int) -> Tensor:
         if self.ndim > 2 or not {dim0, dim1} <= {0, 1, -1, -2}:
-            _dense_only(f"a transpose of the dims {dim0} and {dim1} of {tuple(self._shape)}")
+            dense_only(f"a transpose of the dims {dim0} and {dim1} of {tuple(self._shape)}")
         return SparseTensor(self._matrix.t()) if (dim0 - dim1) % 2 else self
 
     def t(self) -> Tensor:
@@ -171,12 +127,6 @@ class SparseTensor(Tensor):
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self._with(self.values().__deepcopy__(memo))
 
-    def __repr__(self) -> str:
-        return (
-            f"sparse_csr_tensor(size={tuple(self._shape)}, nnz={self._nnz()}, "
-            f"dtype={self.dtype}, device='{self.device}')"
-        )
-
     # What the ops hand over when they meet a sparse operand.
 
     def _elementwise(self, op: Op, inputs: Sequence[Tensor], in_place: bool) -> Tensor:
@@ -184,7 +134,7 @@ class SparseTensor(Tensor):
         sparse = [x for x in inputs if isinstance(x, SparseTensor)]
         shapes = [x.shape for x in inputs]
         if in_place or op.name not in (*_KEEP_ZERO.split(), "add", "sub", "mul", "div"):
-            _dense_only(op.name + "_" * in_place)
+            dense_only(op.name + "_" * in_place)
         if any(x.shape != self.shape for x in sparse) or not all(
             broadcasts_to(s, self.shape) for s in shapes
         ):
@@ -194,7 +144,7 @@ class SparseTensor(Tensor):
         if op.name in ("add", "sub"):
             return _sum(inputs[0], -inputs[1] if op.name == "sub" else inputs[1])
         if op.name == "div" and inputs[1].is_sparse_csr:
-            _dense_only("the divisor")
+            dense_only("the divisor")
         return self._with(apply(op, [_at(x, self) for x in inputs]))
 
     @staticmethod
@@ -206,7 +156,7 @@ class SparseTensor(Tensor):
             other=b.values()._spec if b.is_sparse_csr else b._spec,
         )
         if any(x.is_sparse_csr and x.ndim > 2 for x in (a, b)):
-            _dense_only("a batched product")
+            dense_only("a batched product")
         if a.is_sparse_csr and b.is_sparse_csr:
             return SparseTensor(times_sparse(a._matrix, b._matrix))
         matrix, axis = (a._matrix, -min(b.ndim, 2)) if a.is_sparse_csr else (b._matrix.t(), -1)
@@ -215,9 +165,8 @@ class SparseTensor(Tensor):
         return result.view(len(result), *dense.shape[1:]).movedim(0, axis)
 
     def _convolved(self, weight: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
-        refuse("conv2d of a sparse input", groups=groups != 1)
         same_dtype("conv2d", input=self.values()._spec, weight=weight._spec)
-        return images.convolve(self._matrix, weight, axes)
+        return images.convolve(self._matrix, weight, axes, groups)
 
     def _max_pooled(self, axes: Sequence[Axis]) -> Tensor:
         shape = (*self._shape[:2], *(axis.out for axis in axes))
@@ -254,7 +203,7 @@ def _sum(a: Tensor, b: Tensor) -> Tensor:
     if not (isinstance(a, SparseTensor) and isinstance(b, SparseTensor)):
         sparse, dense = (a, b) if a.is_sparse_csr else (b, a)
         if dense.shape != sparse.shape:
-            _dense_only("adding a number, or a tensor that has to broadcast,")
+            dense_only("adding a number, or a tensor that has to broadcast,")
         return dense.add(sparse.to_dense())
     first, second = a._matrix.pattern, b._matrix.pattern
     if first is second:

@@ -1,6 +1,6 @@
 """Sparse tensors. PyTorch runs the same code on dense ones."""
 
-from table.rows import F, N, distinct, mask, real, row, small
+from table.rows import F, N, distinct, ints, mask, real, row, small
 
 
 def sparse(m, x, kept):
@@ -58,6 +58,7 @@ row(
         F(m).conv2d(
             images := sparse(m, x + 1 / 128, kept).view(len(x), 2, 5, 6), w, b, (2, 1), 1, (1, 2)
         ),
+        F(m).conv2d(images, w[:, :1], b, groups=2),
         F(m).max_pool2d(images, 2, ceil_mode=True),
         F(m).max_pool2d(images, (3, 2), 1, 1).flatten(1),
     ),
@@ -67,4 +68,11 @@ row(
     real(4),
     reads_values=True,
     bad=(lambda m, x, kept, w, b: sparse(m, x, kept).view(-1, 30), "changes the rows"),
+)
+row(
+    "sparse embedding",
+    lambda m, table, index: F(m).embedding(index, table * 2, sparse=m.__name__ == "nnframe"),
+    real(4, 3),
+    ints(0, 4, N, 2),
+    bad=(lambda m, table, index: F(m).embedding(index + 4, table, sparse=True), "size 4"),
 )

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nnframe.core.dispatch import apply
 from nnframe.core.group import Group, Step
+from nnframe.core.kernel import Call
 from nnframe.core.mode import using
+from nnframe.core.node import Partial
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, refuse
+from nnframe.errors import ArgumentError
 from nnframe.ops.binary import where
 from nnframe.ops.checks import expect_dims
-from nnframe.ops.gather import Lookup, as_index, put, take, write_at
+from nnframe.ops.gather import TAKE, Lookup, as_index, put, take, write_at
+from nnframe.ops.views import as_shape
+from nnframe.sparse.rows import LOOKUP, Rows
 
-_EMBEDDING = Lookup("embedding")
 
+def _sparse_gradient(g: Tensor, call: Call, index: Tensor) -> Partial:
+    height, width = call.inputs[0].shape
+    count = index.numel()
+    return Rows(as_shape(index, (count,)), as_shape(g, (count, width)), height)._for_the_tape()
+
+
+SPARSE_TAKE = replace(TAKE, name="sparse_take", gradients=(_sparse_gradient, None))
 SCALE_GRADIENT = Op(  # a copy, whose gradient is multiplied by `factor`
     "scale_gradient",
     lambda attrs, x, factor: x.like(),
@@ -38,28 +50,27 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    refuse("embedding", sparse=sparse)
     expect_dims("embedding", 2, weight=weight)
     index, padding = as_index("embedding", input), padding_row(padding_idx, len(weight))
     if max_norm is not None:
         with using(grad=False):
-            rows = take(weight, 0, index, _EMBEDDING)
-            norms = rows.norm(norm_type, -1, keepdim=True)
+            used = take(weight, 0, index, LOOKUP)
+            norms = used.norm(norm_type, -1, keepdim=True)
             put(
                 weight,
                 0,
                 index,
-                rows * where(norms > max_norm, max_norm / (norms + 1e-7), 1),
-                _EMBEDDING,
+                used * where(norms > max_norm, max_norm / (norms + 1e-7), 1),
+                LOOKUP,
             )
-    rows = take(weight, 0, index, _EMBEDDING)
+    rows: Tensor = apply(SPARSE_TAKE if sparse else TAKE, (weight, index), (0, LOOKUP))
     if not rows.requires_grad or (padding is None and not scale_grad_by_freq):
         return rows
     factor = (index != (-1 if padding is None else padding)).to(weight.dtype.compute)
     if scale_grad_by_freq:
         counts = factor.new_zeros(len(weight))
         counts.scatter_add_(0, index.flatten(), factor.new_ones(index.numel()))
-        factor = factor / take(counts, 0, index, _EMBEDDING)
+        factor = factor / take(counts, 0, index, LOOKUP)
     result: Tensor = apply(SCALE_GRADIENT, (rows, factor.unsqueeze(-1)))
     return result
 

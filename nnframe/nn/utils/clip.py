@@ -46,12 +46,14 @@ def clip_grad_norm_(
     if not (grads := _gradients(parameters)):
         return zeros(())
     with using(grad=False):
-        total: Tensor = _total_norm(float(norm_type), *grads)
+        total: Tensor = _total_norm(
+            float(norm_type), *[x._merged()[0] if x.is_sparse else x for x in grads]
+        )
         if error_if_nonfinite and not total.isfinite():
             raise AutogradError(
                 f"clip_grad_norm_: the gradients' norm is {total}, so they cannot be scaled."
             )
-        _scale(total, float(max_norm), *grads)
+        _scale(total, float(max_norm), *[x.values() if x.is_sparse else x for x in grads])
     return total
 
 

@@ -1,0 +1,152 @@
+"""The sparse gradient of a table: the rows that were looked up, and what reached each lookup.
+
+Its sizes follow the number of lookups and not their values, so it can be compiled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from nnframe.core.dispatch import apply
+from nnframe.core.layout import Layout
+from nnframe.core.node import Partial
+from nnframe.core.op import Op
+from nnframe.core.spec import Size, Spec
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ShapeError
+from nnframe.ops.creation import iota
+from nnframe.ops.gather import Lookup, Meet, put, take
+from nnframe.ops.join import cat
+from nnframe.ops.searching import unique
+from nnframe.sparse.entries import Entries, dense_only
+
+LOOKUP = Lookup("embedding")
+_ADD = LOOKUP._replace(meet=Meet.ADD)
+
+
+class Rows(Entries):
+    """Row `index[i]` of the matrix has `values[i]`. Those for one row add up."""
+
+    is_sparse, layout = True, Layout.sparse_coo
+    _storage: Any = property(lambda self: self._rows._storage)
+
+    def __init__(self, index: Tensor, values: Tensor, height: int) -> None:
+        self._index, self._rows, self._shape = index, values, Size((height, values.shape[1]))
+
+    def _with(self, values: Tensor) -> Rows:
+        return Rows(self._index, values, len(self))
+
+    def indices(self) -> Tensor:
+        return self._index.unsqueeze(0)
+
+    def values(self) -> Tensor:
+        return self._rows
+
+    _indices, _values = indices, values
+
+    @property
+    def data(self) -> Tensor:
+        return self._with(self._rows.detach())
+
+    @data.setter
+    def data(self, other: Any) -> None:
+        vars(self).update(vars(other))
+
+    def clone(self, *, memory_format: object = None) -> Tensor:
+        return Rows(self._index.clone(), self._rows.clone(), len(self))
+
+    def to(self, *args: Any, **kwargs: Any) -> Tensor:
+        values = self._rows.to(*args, **kwargs)
+        return Rows(self._index.to(values.device), values, len(self))
+
+    def to_dense(self) -> Tensor:
+        return self._add_to(self._rows.new_zeros(self._shape))
+
+    def _for_the_tape(self) -> Partial:
+        return Partial(self._add_to, self)
+
+    def _add_to(self, dense: Tensor) -> Tensor:
+        return put(dense, 0, self._index, self._rows.to(dense.dtype), _ADD)
+
+    def is_coalesced(self) -> bool:
+        return bool((self._index[1:] > self._index[:-1]).all())
+
+    def coalesce(self) -> Rows:
+        """Each row once, in order. This reads the indices, so it cannot be compiled."""
+        index, slots = unique(self._index, return_inverse=True)
+        return Rows(index, Rows(slots, self._rows, len(index)).to_dense(), len(self))
+
+    def _merged(self) -> tuple[Tensor, Tensor]:
+        """Each row's sum at one of its entries, with zeros at the others; and each entry's one.
+
+        The entries write their numbers into a table, and for each row one of them stays.
+        """
+        count, owners = len(self._index), self._index.new_empty(len(self))
+        put(owners, 0, self._index, iota(count, self.device), LOOKUP)
+        slots = take(owners, 0, self._index, LOOKUP)
+        return Rows(slots, self._rows.to(self.dtype.compute), count).to_dense(), slots
+
+    def norm(self, p: float | str = 2) -> Tensor:  # type: ignore[override]
+        return self._merged()[0].norm(p).to(self.dtype)
+
+    def sum(self) -> Tensor:  # type: ignore[override]
+        return self._rows.sum()
+
+    def detach_(self) -> Tensor:
+        self._rows = self._rows.detach()
+        return self
+
+    def zero_(self) -> Tensor:
+        self._index, self._rows = self._index.new_empty(0), self._rows.new_empty(0, self.shape[1])
+        return self
+
+    def mul_(self, other: Any) -> Tensor:
+        self._rows.copy_((self * other).values())
+        return self
+
+    def div_(self, other: Any) -> Tensor:  # type: ignore[override]
+        self._rows.copy_((self / other).values())
+        return self
+
+    __imul__, __itruediv__ = mul_, div_
+
+    def _elementwise(self, op: Op, inputs: Sequence[Tensor], in_place: bool) -> Tensor:
+        """Sums, and scaling by a number. The result is dense only if a term is."""
+        scales = op.name in ("neg", "mul") or (op.name == "div" and inputs[0] is self)
+        if scales and not in_place and sum(x.ndim for x in inputs) == self.ndim:
+            return self._with(apply(op, [self._rows if x is self else x for x in inputs]))
+        if op.name not in ("add", "sub"):
+            dense_only(op.name + "_" * in_place)
+        a, b = inputs[0], -inputs[1] if op.name == "sub" else inputs[1]
+        if a.shape != b.shape:
+            raise ShapeError(
+                f"{op}: a sparse tensor does not broadcast, but got {tuple(a.shape)} and "
+                f"{tuple(b.shape)}."
+            )
+        if a.is_sparse and b.is_sparse:
+            return Rows(cat([a._index, b._index]), cat([a._rows, b._rows]), len(self))
+        dense, sparse = (b, a) if a.is_sparse else (a, b)
+        result: Tensor = sparse._add_to(dense if in_place else dense.clone())
+        return result
+
+
+# A compiled program passes dense tensors only. These take any gradient apart, and put it together.
+
+Form = Spec | tuple[int, Spec, Spec] | None
+
+
+def form_of(grad: Tensor | None) -> Form:
+    if isinstance(grad, Rows):
+        return len(grad), grad._index._spec, grad._rows._spec
+    return None if grad is None else grad._spec
+
+
+def parts_of(grad: Tensor | None) -> list[Tensor]:
+    return [grad._index, grad._rows] if isinstance(grad, Rows) else [] if grad is None else [grad]
+
+
+def from_parts(form: Form, parts: Iterator[Tensor]) -> Tensor | None:
+    if isinstance(form, tuple):
+        return Rows(next(parts), next(parts), form[0])
+    return None if form is None else next(parts)

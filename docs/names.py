@@ -12,7 +12,7 @@ PAGE = Path(__file__).with_name("names.md")
 SPACES = """
 linalg nn nn.functional nn.init nn.utils nn.utils.rnn autograd autograd.functional optim
 optim.lr_scheduler optim.swa_utils
-distributions sparse"""
+distributed distributions sparse"""
 
 
 def _section(title, names):

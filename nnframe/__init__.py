@@ -1,5 +1,6 @@
 """nnframe: an autograd neural-network framework with PyTorch's interface."""
 
+import os as _os
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
@@ -444,3 +445,6 @@ __getattr__ = _import_on_use(
         "training": "Trainer",
     },
 )
+
+if _os.environ.get("PMI_SIZE", "1") != "1":  # MPICH lets ranks wait for one that fails early
+    __getattr__("distributed").faults.end_job_on_exception()

@@ -1,6 +1,8 @@
 import contextlib
 import dataclasses
 import os
+import shutil
+from importlib.util import find_spec
 from unittest import mock
 
 import pytest
@@ -25,9 +27,13 @@ GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def pytest_collection_modifyitems(config, items):
-    if not nf.cuda.is_available():
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("gpu")])
-        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+    present = {
+        "gpu": nf.cuda.is_available(),
+        "spark": find_spec("pyspark") and shutil.which("java"),
+    }
+    for marker in (marker for marker in present if not present[marker]):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
+        items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 def _reset(chosen):

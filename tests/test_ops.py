@@ -181,6 +181,7 @@ def test_every_op_has_a_row(monkeypatch):
     seen = {"map", "epilogue", "map_reduce"}  # under every elementwise row, eager or compiled
     seen |= {"transfer", "rnn_grad"}  # only a GPU has them
     seen |= {"uniform", "loop"}  # test_random and test_scan
+    seen |= {"collective", "wait", "all_sum"}  # test_distributed, on several ranks
 
     def spy(plan_for, op, *key):
         seen.add(op.name)

@@ -1,40 +1,102 @@
-"""This process's place among the ranks of a job."""
+"""Joining a job, and taking this rank's part of its machine."""
 
 from __future__ import annotations
 
 import os
+from datetime import timedelta
 
-# The variables in which MPICH, Open MPI and Slurm give a process its rank and the number of ranks.
-_LAUNCHERS = (
-    ("PMI_RANK", "PMI_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
+from nnframe import cuda
+from nnframe.config import get_num_threads, set_num_threads
+from nnframe.core import settings
+from nnframe.distributed.job import Job
+from nnframe.distributed.place import launched
+from nnframe.errors import ArgumentError, DistributedError, refuse
+
+TIMEOUT = timedelta(minutes=30)
+
+_job: Job | None = None
 _initialized = False
 
 
-def _place() -> tuple[int, int]:
-    for names in _LAUNCHERS:
-        if all(name in os.environ for name in names):
-            return int(os.environ[names[0]]), int(os.environ[names[1]])
-    return 0, 1
+def init(timeout: timedelta | None = None) -> None:
+    """Join the job, if a launcher has started one. All that needs the other ranks calls this.
 
-
-def rank() -> int:
-    """This process's number, from 0."""
-    return _place()[0]
-
-
-def world_size() -> int:
-    """The number of ranks: 1 without a launcher."""
-    return _place()[1]
-
-
-def init() -> None:
-    """Join the job. It may be called again."""
-    global _initialized
+    The rank picks its GPU, and takes its share of the cores unless it has been given a number of
+    threads. `timeout` is the longest that it waits for the others.
+    """
+    global _job, _initialized
+    if timeout is not None and not (isinstance(timeout, timedelta) and timeout > timedelta(0)):
+        raise ArgumentError(f"init: timeout must be a positive timedelta, not {timeout!r}.")
+    if (place := launched()) is None and os.environ.get("WORLD_SIZE", "1") != "1":
+        raise DistributedError(
+            f"WORLD_SIZE is {os.environ['WORLD_SIZE']}, as torchrun sets it, but nnframe's ranks "
+            "find each other through MPI. Start them with mpiexec -n N python SCRIPT, or srun."
+        )
+    if place and _job is None:
+        _job = Job(*place, (timeout or TIMEOUT).total_seconds())
+        _share_cores(_job)
+        if cuda.is_available():
+            cuda.set_device(_job.machine.rank % cuda.device_count())
+    if _job and timeout:
+        _job.timeout = timeout.total_seconds()
     _initialized = True
+
+
+def _share_cores(job: Job) -> None:
+    own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    rivals = sum(not own.isdisjoint(cores) for cores in job.machine.allgather(own))
+    if settings.current.threads is None and "OMP_NUM_THREADS" not in os.environ:
+        set_num_threads(max(1, get_num_threads() // rivals))
+
+
+def joined() -> Job | None:
+    """The job, or None for a process that is on its own."""
+    if not _initialized:
+        init()
+    return _job
+
+
+def local_rank() -> int:
+    """This rank's number among those on its machine."""
+    return int(job.machine.rank) if (job := joined()) else 0
 
 
 def is_initialized() -> bool:
     return _initialized
+
+
+def is_available() -> bool:
+    return True
+
+
+def init_process_group(
+    backend: str | None = None,
+    init_method: str | None = None,
+    timeout: timedelta | None = None,
+    world_size: int = -1,
+    rank: int = -1,
+    store: None = None,
+    group_name: str = "",
+    pg_options: None = None,
+    device_id: object = None,
+) -> None:
+    """PyTorch's spelling of `init`. It also sets the variables that torchrun would have set.
+
+    A tensor's device chooses between MPI and NCCL, whatever `backend` is.
+    """
+    refuse("init_process_group", store=store, pg_options=pg_options)
+    own, count = launched() or (0, 1)
+    if rank not in (-1, own) or world_size not in (-1, count):
+        raise ArgumentError(
+            f"init_process_group: got rank={rank} and world_size={world_size}, but this process is "
+            f"rank {own} of {count}. Start the ranks with mpiexec -n N, and leave both out."
+        )
+    init(timeout)
+    os.environ.update(RANK=str(own), WORLD_SIZE=str(count), LOCAL_RANK=str(local_rank()))
+
+
+def destroy_process_group(group: None = None) -> None:
+    """Only `is_initialized` changes: MPI cannot start twice, so it stays up until the exit."""
+    global _initialized
+    refuse("destroy_process_group", group=group)
+    _initialized = False

@@ -1,6 +1,8 @@
 """Layers, losses and the Module that they are built on."""
 
-from nnframe.core.missing import explain_missing
+from typing import TYPE_CHECKING
+
+from nnframe.core.missing import import_on_use
 from nnframe.nn import functional, grad, init, utils
 from nnframe.nn.attention import MultiheadAttention
 from nnframe.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
@@ -150,4 +152,9 @@ __all__ = [
     "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d", "ZeroPad3d",
     "functional", "grad", "init", "utils",
 ]  # fmt: skip
-__getattr__ = explain_missing(__name__, __all__)
+
+if TYPE_CHECKING:
+    from nnframe.nn import parallel
+    from nnframe.nn.parallel import SyncBatchNorm
+__all__ += ["SyncBatchNorm", "parallel"]
+__getattr__ = import_on_use(globals(), {"parallel": "SyncBatchNorm"})

@@ -101,12 +101,15 @@ class _BatchNorm(_RunningNorm):
         if self.momentum is None and count is not None:
             momentum = 1 / (count + 1).double()  # the plain average of all batches
         use_batch = self.training or mean is None
-        result = batch_norm(
+        result = self._normalize(
             input, mean, variance, self.weight, self.bias, use_batch, momentum, self.eps
         )
         if count is not None:
             _advance(count)
         return result
+
+    def _normalize(self, *arguments: Any) -> Tensor:
+        return batch_norm(*arguments)
 
 
 class BatchNorm1d(_BatchNorm):

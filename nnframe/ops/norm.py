@@ -58,7 +58,7 @@ def track(
     mean: Tensor,
     variance: Tensor,
     momentum: float | Tensor,
-    count: int,
+    count: int | Tensor,
 ) -> None:
     assign(running_mean, running_mean * (1 - momentum) + mean * momentum)
     assign(running_var, running_var * (1 - momentum) + variance * (momentum * count / (count - 1)))

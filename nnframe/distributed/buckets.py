@@ -1,0 +1,124 @@
+"""Many tensors sent as a few buffers: weights from rank 0, and gradients while backward runs."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from nnframe.core.mode import mode
+from nnframe.core.node import Node
+from nnframe.core.spec import Ints, Spec
+from nnframe.core.tensor import Tensor
+from nnframe.distributed.ops import Exchange, buffer_for, communicate, pack, parts, unpack, wait
+from nnframe.distributed.place import rank, world_size
+from nnframe.ops.creation import zeros_like
+from nnframe.recorder.recorded import Recorded
+
+MIB = 1 << 20
+
+
+def buckets(tensors: Iterable[Tensor], first: float, limit: float) -> list[list[Tensor]]:
+    """Runs of one dtype and device, each closed once it holds `limit` bytes; the first, `first`."""
+    closed: list[list[Tensor]] = []
+    filling: dict[object, tuple[list[Tensor], int]] = {}
+    for x in tensors:
+        if x.is_sparse_csr or not x.numel():
+            continue
+        bucket, nbytes = filling.pop(kind := (x.dtype, x.device), ([], 0))
+        bucket.append(x)
+        if (nbytes := nbytes + x.numel() * x.element_size()) >= (limit if closed else first):
+            closed.append(bucket)
+        else:
+            filling[kind] = bucket, nbytes
+    return closed + [bucket for bucket, _ in filling.values()]
+
+
+def _shapes(bucket: Sequence[Tensor]) -> tuple[Ints, ...]:
+    return tuple([x._spec.shape for x in bucket])
+
+
+def copy_from_rank_0(tensors: Iterable[Tensor], limit: float, what: str) -> None:
+    """It does not count as a write, as a tape that is kept for a second backward may hold them."""
+    for bucket in buckets(tensors, limit, limit):
+        flat = communicate(pack(*bucket), Exchange("broadcast", f"the broadcast of {what}"))
+        if rank():
+            versions = [x._storage.version for x in bucket]
+            unpack(flat, _shapes(bucket), *(x.detach() for x in bucket))
+            for x, version in zip(bucket, versions):
+                x._storage.version = version
+
+
+@Recorded
+def _shares(like: Spec, shapes: tuple[Ints, ...], votes: bool, *grads: Tensor | None) -> Tensor:
+    """This rank's part of the averages, and after them a 1 for each gradient that it has."""
+    shapes = (*shapes, (len(grads),))
+    flat = buffer_for(like, shapes)
+    *places, present = parts(flat, shapes)
+    present.fill_(1)
+    for i, (place, grad) in enumerate(zip(places, grads)):
+        place.copy_(0 if grad is None else grad / world_size())
+        if grad is None and not votes:
+            present[i] = 0
+    return flat
+
+
+class Averaging:
+    """Follows one backward. Buckets leave in the same order on all ranks, each when it is full.
+
+    A parameter that only some ranks have used counts as zeros on the others, and one that none has
+    used gets no gradient. A trace cannot wait to hear which it is, so there it is always zeros.
+    """
+
+    def __init__(
+        self,
+        buckets: list[list[Tensor]],
+        leaves: Collection[Node] | None,
+        key: int,
+        then: Callable[[], None],
+    ) -> None:
+        """`key` tells models apart. Without the `leaves` to expect, all waits for the end."""
+        self.key, self.then = key, then
+        self.unsent = deque(buckets)
+        self.sent: list[tuple[list[Tensor], Tensor, bool]] = []  # and whether it lacks a gradient
+        self.due = deque[set[Node]]()  # what each unsent bucket still waits for
+        if leaves is not None:
+            self.due.extend({_leaf(p) for p in bucket}.intersection(leaves) for bucket in buckets)
+        self.grads: dict[Node, Tensor] = {}
+
+    def arrived(self, leaf: Node, grad: Tensor) -> None:
+        self.grads[leaf] = grad
+        for due in self.due:
+            due.discard(leaf)
+        while self.due and not self.due[0]:
+            self.due.popleft()
+            self._send([self._total(p) for p in self.unsent[0]])
+
+    def _total(self, parameter: Tensor) -> Tensor | None:
+        """What `.grad` is going to be."""
+        held, new = parameter.grad, self.grads.pop(_leaf(parameter), None)
+        return new if held is None else held if new is None else held + new
+
+    def _send(self, grads: list[Tensor | None]) -> None:
+        bucket, number = self.unsent.popleft(), len(self.sent)
+        flat = _shares(bucket[0]._spec, _shapes(bucket), mode.recorder is not None, *grads)
+        what = f"backward, with bucket {number} of the gradients"
+        communicate(flat, Exchange("SUM", what, key=(self.key, number)))
+        self.sent.append((bucket, flat, any(grad is None for grad in grads)))
+
+    def finish(self) -> None:
+        while self.unsent:
+            self._send([p.grad for p in self.unsent[0]])
+        for number, (bucket, flat, lacks) in enumerate(self.sent):
+            wait(flat, (self.key, number))
+            if lacks:
+                votes = flat[-len(bucket) :]
+                for p, used in zip(bucket, [1] * len(bucket) if mode.recorder else votes.tolist()):
+                    if used and p.grad is None:
+                        p.grad = zeros_like(p)
+            unpack(flat, _shapes(bucket), *(p.grad for p in bucket))
+        self.then()
+
+
+def _leaf(parameter: Tensor) -> Node:
+    assert parameter._edge is not None
+    return parameter._edge[0]

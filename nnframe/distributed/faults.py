@@ -1,0 +1,37 @@
+"""An exception on one rank ends them all."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+from functools import cache
+from typing import Any
+
+from nnframe.distributed.place import rank
+
+_GRACE = 0.2  # seconds in which the launcher passes on what has been printed
+
+
+def end_job() -> None:
+    """A plain exit would wait for the other ranks, which may be waiting for this one."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    time.sleep(_GRACE)
+    if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized():
+        mpi.COMM_WORLD.Abort(1)
+    os.kill(os.getpid(), signal.SIGKILL)  # before MPI has started, MPICH heeds only a signal
+
+
+@cache
+def end_job_on_exception() -> None:
+    report, process = sys.excepthook, os.getpid()
+
+    def hook(*exception: Any) -> None:
+        report(*exception)
+        if os.getpid() == process:
+            print(f"nnframe: rank {rank()} has failed, which ends the job.", file=sys.stderr)
+            end_job()
+
+    sys.excepthook = hook

@@ -1,0 +1,123 @@
+"""The ranks' common line over MPI.
+
+Before each exchange the ranks meet and compare what they are about to do. A rank that exits comes
+to such a meeting too. So ranks that are out of step get an error that says how, and never hang.
+"""
+
+from __future__ import annotations
+
+import atexit
+import faulthandler
+import os
+import sys
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nnframe.core.missing import extra
+from nnframe.distributed.faults import end_job, end_job_on_exception
+from nnframe.errors import DistributedError
+
+T = TypeVar("T")
+_SPIN, _LONGEST_NAP = 2e-4, 1e-3  # seconds
+
+
+class Job:
+    def __init__(self, rank: int, size: int, timeout: float) -> None:
+        end_job_on_exception()
+        faulthandler.dump_traceback_later(timeout, exit=True, file=2)  # if a rank never joins
+        try:
+            self.mpi = extra("mpi4py.MPI", "mpi")
+            self.line = self.mpi.COMM_WORLD.Dup()
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+        if (found := (self.line.rank, self.line.size)) != (rank, size):
+            raise DistributedError(
+                f"the launcher started this process as rank {rank} of {size}, but MPI takes it for "
+                f"rank {found[0]} of {found[1]}. Use the mpiexec that belongs to the MPI library "
+                f"which mpi4py loads ({self.mpi.get_vendor()[0]}), or give srun its --mpi option."
+            )
+        self.rank, self.size, self.timeout = rank, size, timeout
+        self.machine = self.line.Split_type(self.mpi.COMM_TYPE_SHARED, key=rank)
+        self._background = ThreadPoolExecutor(1, "nnframe-mpi")
+        self._started: dict[Hashable, Future[Any]] = {}
+        self._latest: Future[Any] | None = None
+        self._lost: DistributedError | None = None
+        atexit.register(self._leave, os.getpid())
+
+    def run(self, what: str, exchange: Callable[[], T]) -> T:
+        """Call `exchange` once all ranks are here to do the same, after all that was started."""
+        self._catch_up()
+        self._meet(what, self.timeout)
+        return exchange()
+
+    def start(self, key: Hashable, what: str, exchange: Callable[[], Any]) -> None:
+        """The same on another thread, as MPI moves nothing unless it is called."""
+
+        def in_turn(before: Future[Any] | None) -> Any:
+            if before and (error := before.exception()):
+                raise error
+            self._meet(what, self.timeout)
+            return exchange()
+
+        self._started[key] = self._latest = self._background.submit(in_turn, self._latest)
+
+    def result(self, key: Hashable) -> Any:
+        self._catch_up()
+        return self._started.pop(key).result()
+
+    def _catch_up(self) -> None:
+        latest, self._latest = self._latest, None
+        if latest:
+            latest.result()
+
+    def _meet(self, what: str, patience: float) -> None:
+        if self._lost:
+            raise self._lost
+        code = zlib.crc32(what.encode())
+        extremes = np.array([code, -code], np.int64)
+        request = self.line.Iallreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX)
+        began = time.monotonic()
+        while not request.Test():
+            if (waited := time.monotonic() - began) > patience:
+                self._unfinished = request, extremes
+                self._lost = DistributedError(
+                    f"rank {self.rank} has waited {patience:g} s for the others, at {what}. "
+                    "One of them is stuck; or if it is only slow, give init() a longer timeout."
+                )
+                raise self._lost
+            if waited > _SPIN:
+                time.sleep(min(waited / 10, _LONGEST_NAP))
+        if extremes[0] != -extremes[1]:
+            raise out_of_step(self.line.allgather(what))
+
+    def _leave(self, process: int) -> None:
+        if os.getpid() != process or self.mpi.Is_finalized():
+            return
+        with suppress(DistributedError):  # which has been raised already, or will be again
+            self._catch_up()
+        try:
+            self._meet("the end of its program", float("inf"))
+        except DistributedError as error:
+            print(f"nnframe: {error}", file=sys.stderr)
+            end_job()
+
+
+def out_of_step(doings: list[str]) -> DistributedError:
+    ranks = defaultdict(list)
+    for rank, what in enumerate(doings):
+        ranks[what].append(rank)
+    lines = (
+        f"\n  rank {first}{f' (and {len(more)} more)' if more else ''} is at {what}"
+        for what, (first, *more) in ranks.items()
+    )
+    return DistributedError(
+        "the ranks are out of step. All must take as many training steps, and call the same "
+        f"collectives in the same order:{''.join(lines)}"
+    )

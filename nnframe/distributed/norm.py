@@ -1,0 +1,90 @@
+"""Batch normalisation by the statistics of all ranks' batches together."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nnframe.core.dispatch import apply
+from nnframe.core.mode import mode
+from nnframe.core.op import Op
+from nnframe.core.tensor import Tensor
+from nnframe.distributed.collectives import ReduceOp, reduced
+from nnframe.distributed.place import world_size
+from nnframe.errors import ShapeError, refuse
+from nnframe.nn.module import Module
+from nnframe.nn.norm import _BatchNorm
+from nnframe.ops.join import cat
+from nnframe.ops.norm import batch_norm, by_channel, check_channels, track
+
+ALL_SUM: Op = Op(
+    "all_sum",
+    lambda attrs, x: x.new(x.shape),
+    forward=lambda attrs, x: reduced(x, ReduceOp.SUM, "SyncBatchNorm"),
+    gradients=(lambda g: apply(ALL_SUM, (g,)),),
+)
+
+
+def _moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The count, mean and variance over all ranks. Those of one rank are centred before they are
+    squared, and combined in float64, so a mean far from 0 costs no precision."""
+    dims, own = (0, *range(2, x.ndim)), x.numel() // x.shape[1]
+    mean = x.sum(dims) / max(own, 1)
+    spread = (x - by_channel(x, mean)[0]).square().sum(dims).double()
+    mean = mean.double()
+    sums = cat([mean.new_full((1,), own), own * mean, spread + own * mean.square()])
+    count, total, squares = apply(ALL_SUM, (sums,)).split([1, len(mean), len(mean)])
+    count = count.detach()
+    if own < 2 and mode.recorder is None and count.item() < 2:
+        raise ShapeError(
+            "SyncBatchNorm: training needs more than 1 value per channel on all ranks together. "
+            "Use a larger batch, drop a last batch of one, or call model.eval()."
+        )
+    mean = total / count
+    return count, mean.to(x.dtype), (squares / count - mean.square()).clamp(min=0).to(x.dtype)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """The ranks' batches may differ in size, and some may be empty."""
+
+    _shapes = {2: "(N, C)", 3: "(N, C, L)", 4: "(N, C, H, W)", 5: "(N, C, D, H, W)"}
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: None = None,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        refuse("SyncBatchNorm", process_group=process_group)
+        options = eps, momentum, affine, track_running_stats
+        super().__init__(num_features, *options, device, dtype, bias=bias)
+
+    def _normalize(self, *arguments: Any) -> Tensor:
+        if not self.training or world_size() == 1:
+            return batch_norm(*arguments)
+        input, running_mean, running_var, weight, bias, _, momentum, eps = arguments
+        check_channels("SyncBatchNorm", input, running_mean=running_mean, weight=weight)
+        x = input.to(input.dtype.compute)
+        count, mean, variance = _moments(x)
+        if running_mean is not None:
+            statistics = mean.detach(), variance.detach()
+            track(running_mean, running_var, *statistics, momentum, count.clamp(min=2))
+        scale = (variance + eps).rsqrt()
+        center, scale = by_channel(x, mean, scale if weight is None else scale * weight)
+        y: Tensor = (x - center) * scale
+        return (y if bias is None else y + by_channel(x, bias)[0]).to(input.dtype)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: None = None) -> Module:
+        """Turn the module's batch norms into this class, in place, and return it."""
+        refuse("convert_sync_batchnorm", process_group=process_group)
+        for layer in module.modules():
+            if isinstance(layer, _BatchNorm):
+                layer.__class__ = cls
+        return module

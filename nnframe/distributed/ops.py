@@ -1,0 +1,127 @@
+"""Collectives as ops, which work in place on one flat buffer, and the packing of such buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import cache, partial
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnframe.core.device import CPU, Device, backend_module
+from nnframe.core.dispatch import allocate
+from nnframe.core.kernel import Call, Kernel, backend_of
+from nnframe.core.mode import using
+from nnframe.core.op import Op
+from nnframe.core.spec import Ints, Spec
+from nnframe.core.storage import Array
+from nnframe.core.tensor import Tensor
+from nnframe.core.writes import write
+from nnframe.distributed.job import Job
+from nnframe.distributed.world import joined
+from nnframe.recorder.recorded import Recorded
+
+
+class Exchange(NamedTuple):
+    kind: str  # SUM, PROD, MIN or MAX; "broadcast"; or "gather", where rank i has filled part i
+    what: str  # in words that are the same on all ranks
+    root: int = 0
+    key: Hashable = None  # with one it runs in the background, until `wait` gets the same
+
+
+def _job() -> Job:
+    job = joined()
+    assert job is not None
+    return job
+
+
+def _words(call: Call) -> str:
+    return f"{call.attrs.what} ({call.inputs[0]} on {call.inputs[0].device.type})"
+
+
+def _over_mpi(exchange: Exchange, x: Array) -> Array:
+    line, mpi = _job().line, _job().mpi
+    if exchange.kind == "broadcast":
+        line.Bcast(x.ravel().view(np.uint8), exchange.root)
+    elif exchange.kind == "gather":
+        line.Allgather(mpi.IN_PLACE, x.ravel().view(np.uint8))
+    else:
+        line.Allreduce(mpi.IN_PLACE, x, getattr(mpi, exchange.kind))
+    return x
+
+
+def _reference(call: Call, x: Array) -> Array:
+    if call.attrs.key is None:
+        return _job().run(_words(call), partial(_over_mpi, call.attrs, x))
+    # The thread gets a copy, as an error may free the buffer before anything waits for it.
+    _job().start(call.attrs.key, _words(call), partial(_over_mpi, call.attrs, x.copy()))
+    return x
+
+
+COLLECTIVE = Op("collective", lambda attrs, x: x, _reference, has_effect=True)
+WAIT = Op("wait", lambda key, x: x, lambda call, x: _job().result(call.attrs), has_effect=True)
+
+
+@cache
+def _add_gpu_kernels(device: Device) -> None:
+    """They stay outside CUDA graphs. NCCL needs all ranks to capture and replay the same one,
+    while each rank here traces and captures when its own shapes and addresses call for it."""
+    link = backend_module("cuda").part("nccl").Link(device.index, _job().line)
+
+    def prepare(call: Call) -> Kernel:
+        exchange, words = call.attrs, _words(call)
+
+        def launch(address: int, same: int) -> None:
+            send = partial(link.start, exchange.kind, exchange.root, address, call.inputs[0])
+            _job().run(words, send)
+            if exchange.key is None:
+                link.wait()
+
+        return Kernel(f"NCCL {exchange.kind}", launch, capturable=False)
+
+    kernels, waits = backend_of(device).kernels, Kernel("NCCL wait", link.wait, capturable=False)
+    kernels.register(COLLECTIVE)(prepare)
+    kernels.register(WAIT)(lambda call: waits)
+
+
+def communicate(flat: Tensor, exchange: Exchange) -> Tensor:
+    """Run a collective on a fresh, dense buffer."""
+    if joined():
+        if flat.device is not CPU:
+            _add_gpu_kernels(flat.device)
+        with using(grad=False):
+            write(flat, COLLECTIVE, (flat,), exchange)
+    return flat
+
+
+def wait(flat: Tensor, key: Hashable) -> Tensor:
+    return write(flat, WAIT, (flat,), key)
+
+
+def parts(flat: Tensor, shapes: Sequence[Ints]) -> list[Tensor]:
+    sizes = list(map(math.prod, shapes))
+    starts = accumulate(sizes, initial=0)
+    return [flat[at : at + n].view(shape) for at, n, shape in zip(starts, sizes, shapes)]
+
+
+def buffer_for(like: Spec, shapes: Sequence[Ints]) -> Tensor:
+    return allocate(like.new((sum(map(math.prod, shapes)),)))
+
+
+@Recorded
+def pack(*tensors: Tensor) -> Tensor:
+    shapes = [x.shape for x in tensors]
+    flat = buffer_for(tensors[0]._spec, shapes)
+    for part, x in zip(parts(flat, shapes), tensors):
+        part.copy_(x)
+    return flat
+
+
+@Recorded
+def unpack(flat: Tensor, shapes: tuple[Ints, ...], *targets: Any) -> None:
+    """The parts whose target is None are left out."""
+    for part, target in zip(parts(flat, shapes), targets):
+        if target is not None:
+            target.copy_(part)

@@ -1,0 +1,118 @@
+"""A model of which each rank has a copy, kept the same by averaging the gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import zip_longest
+from typing import Any
+
+from nnframe.autograd.listeners import listeners
+from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe.core.device import DeviceLike
+from nnframe.core.mode import mode
+from nnframe.core.node import Node
+from nnframe.distributed.buckets import MIB, Averaging, buckets, copy_from_rank_0
+from nnframe.distributed.collectives import everyones
+from nnframe.distributed.norm import SyncBatchNorm
+from nnframe.distributed.world import joined
+from nnframe.errors import ArgumentError, DistributedError, DTypeError, refuse
+from nnframe.nn.module import Module
+
+
+def check_same(module: Module) -> None:
+    """Raise on all ranks unless their models have the same tensors."""
+    own = [
+        f"{name}, {x.dtype.name}{list(x.shape)} on {x.device.type}{', trained' * x.requires_grad}"
+        for name, x in (*module.named_parameters(), *module.named_buffers())
+    ]
+    first, *others = everyones(own, "the start of DataParallel")
+    for rank, other in enumerate(others, 1):
+        for ours, theirs in zip_longest(first, other, fillvalue="nothing more"):
+            if ours != theirs:
+                raise DistributedError(
+                    f"DataParallel: the ranks' models differ. Rank 0 has {ours}; "
+                    f"there rank {rank} has {theirs}. Build the same model on all."
+                )
+
+
+class DataParallel(Module):
+    """Starts from rank 0's weights. After each backward, all ranks have the average gradient, and
+    rank 0's buffers. It is PyTorch's DistributedDataParallel, and finds unused parameters itself.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        device_ids: Sequence[DeviceLike] | None = None,
+        output_device: DeviceLike | None = None,
+        dim: int = 0,
+        broadcast_buffers: bool | None = None,
+        init_sync: bool = True,
+        process_group: None = None,
+        bucket_cap_mb: float | None = None,
+        find_unused_parameters: bool = False,
+        check_reduction: bool = False,
+        gradient_as_bucket_view: bool = False,
+        static_graph: bool = False,
+        *,
+        forward_sync_buffers: bool | None = None,
+        **others: Any,
+    ) -> None:
+        refuse("DataParallel", process_group=process_group, **others)
+        if not isinstance(module, Module):
+            raise DTypeError(f"DataParallel: expected a Module, not {type(module).__name__}.")
+        if device_ids and len(device_ids) > 1:
+            raise ArgumentError(
+                f"DataParallel: a rank has one device, not {list(device_ids)}. "
+                "Start a rank for each GPU, with mpiexec."
+            )
+        if bucket_cap_mb is not None and not bucket_cap_mb >= 0:
+            raise ArgumentError(f"DataParallel: bucket_cap_mb cannot be {bucket_cap_mb}.")
+        self.module, self.device_ids = module, device_ids
+        wanted = broadcast_buffers if forward_sync_buffers is None else forward_sync_buffers
+        self.broadcast_buffers = wanted is not False
+        # By default the first bucket is small, so that it leaves early.
+        self._first, self._limit = (
+            (mib if bucket_cap_mb is None else bucket_cap_mb) * MIB for mib in (1, 25)
+        )
+        self.require_backward_grad_sync = self._forward_wanted_sync = True
+        if joined() and init_sync:
+            check_same(module)
+            buffers = () if broadcast_buffers is False else module.buffers()
+            copy_from_rank_0([*module.parameters(), *buffers], self._limit, "the weights")
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if mode.grad and joined():
+            listeners[id(self)] = self
+            if self._forward_wanted_sync != self.require_backward_grad_sync:
+                self._forward_wanted_sync = self.require_backward_grad_sync
+        if self.device_ids:
+            moved = (x.to(self.device_ids[0]) for x in tensors_in((args, kwargs)))
+            args, kwargs = rebuilt((args, kwargs), moved)
+        return self.module(*args, **kwargs)
+
+    @contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Gradients add up on each rank by itself, until the first step outside the block."""
+        before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
+        try:
+            yield
+        finally:
+            self.require_backward_grad_sync = before
+
+    def _follow(self, leaves: Collection[Node]) -> Averaging | None:
+        if not (self.require_backward_grad_sync and self._forward_wanted_sync):
+            return None
+        trained = [p for p in self.module.parameters() if p._edge]
+        if not any(p._edge and p._edge[0] in leaves for p in trained):
+            return None
+        refuse("backward through DataParallel", create_graph=mode.grad)
+        groups = buckets(reversed(trained), self._first, self._limit)
+        # Among a norm's collectives, a bucket's turn would depend on which parameters a rank used.
+        early = not any(isinstance(layer, SyncBatchNorm) for layer in self.module.modules())
+        return Averaging(groups, leaves if early else None, id(self), self._share_buffers)
+
+    def _share_buffers(self) -> None:
+        if self.broadcast_buffers:
+            copy_from_rank_0(self.module.buffers(), self._limit, "the buffers")

@@ -1,0 +1,311 @@
+"""What real MPI ranks run for test_distributed.py: `mpiexec -n 3 python on_ranks.py DEVICE NAME...`
+
+The oracle is the same model in one process, on the whole batch. Each rank works that out too.
+"""
+
+import copy
+import os
+import signal
+import sys
+import time
+from contextlib import nullcontext
+from datetime import timedelta
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import nnframe as nf
+import nnframe.distributed as dist
+import nnframe.nn.functional as F
+from nnframe import nn, optim
+from nnframe.compiler.trees import tensors_in
+from nnframe.distributed import ops
+from nnframe.errors import DistributedError
+from nnframe.nn.parallel import DistributedDataParallel
+from nnframe.utils.checkpoint import checkpoint
+
+RANK, WORLD = dist.rank(), dist.world_size()
+DEVICE = "cpu"
+CHECKS = []
+
+
+def check(function):
+    CHECKS.append(function.__name__)
+    return function
+
+
+def convnet(norm=nn.Identity, seed=0):
+    nf.manual_seed(seed)
+    stem = nn.Conv2d(2, 4, 3, bias=norm is nn.Identity), norm(4), nn.ReLU(), nn.Flatten()
+    return nn.Sequential(*stem, nn.Linear(36, 8), nn.Tanh(), nn.Linear(8, 3)).to(DEVICE)
+
+
+def batch(seed, size=6):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((size, 2, 5, 5), np.float32)
+    return nf.tensor(x, device=DEVICE), nf.tensor(rng.integers(0, 3, size), device=DEVICE)
+
+
+def share(tensors):
+    return [x.tensor_split(WORLD)[RANK] for x in tensors]
+
+
+def stepper(model, compiled=False, **options):
+    optimizer = optim.SGD(model.parameters(), lr=0.1, momentum=0.9, **options)
+
+    def step(x, y, *more):
+        optimizer.zero_grad()
+        F.cross_entropy(model(x, *more), y).backward()
+        optimizer.step()
+
+    return nf.compile(step, disable=not compiled)
+
+
+def assert_close(ours, theirs, tolerance=1e-5):
+    for a, b in zip(tensors_in(ours), tensors_in(theirs), strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        np.testing.assert_allclose(a.tolist(), b.tolist(), rtol=0, atol=tolerance)
+
+
+def assert_agree(model, alone):
+    """As in one process, and the same bits on all ranks."""
+    assert_close(model.state_dict(), alone.state_dict())
+    dist.all_gather_object(everyone := [None] * WORLD, [x.tolist() for x in model.parameters()])
+    assert everyone == everyone[:1] * WORLD
+
+
+def watching_collectives(log):
+    def note(exchange, x, send=ops._over_mpi):
+        log.append(exchange.kind)
+        return send(exchange, x)
+
+    return mock.patch.object(ops, "_over_mpi", note)
+
+
+@check
+def training_equals_one_process():
+    for way in "eager", "compiled step", "compiled wrapper", "compiled module", "mixed":
+        alone, model = convnet(), convnet(seed=RANK)
+        inner = nf.compile(model, disable=way != "compiled module")
+        parallel = dist.DataParallel(inner, bucket_cap_mb=2e-4)
+        parallel = nf.compile(parallel, disable=way != "compiled wrapper")
+        compiled = way == "compiled step" or (way == "mixed" and RANK == 0)
+        own, whole = stepper(parallel, compiled), stepper(alone)
+        for i in range(5):
+            own(*share(batch(i)))
+            whole(*batch(i))
+        assert_agree(model, alone)
+
+
+@check
+def collectives():
+    ranks = nf.arange(WORLD, device=DEVICE)
+
+    def everything(x):
+        results = {op.name: x.clone() for op in dist.ReduceOp}
+        for op in dist.ReduceOp:
+            dist.all_reduce(results[op.name], op)
+        dist.barrier()
+        dist.all_reduce(x * 2)  # nothing reads it, on this rank
+        dist.broadcast(sent := x.clone().t(), WORLD - 1)
+        dist.reduce(kept := x.clone(), 0)
+        dist.all_gather(listed := [nf.empty_like(x) for _ in range(WORLD)], x)
+        dist.all_gather_into_tensor(joined := x.new_empty(2 * WORLD, 3), x)
+        dist.gather(x, few := None if RANK else [nf.empty_like(x) for _ in range(WORLD)])
+        dist.scatter(dealt := nf.empty_like(x), None if RANK else listed)
+        dist.reduce_scatter_tensor(part := nf.empty_like(x), joined)
+        return results, sent, kept, listed, joined, few, dealt, part
+
+    compiled = nf.compile(everything, disable=RANK == 1)
+    for shift in range(4):
+        rows = nf.arange(6.0, device=DEVICE).view(2, 3) + ranks.view(-1, 1, 1) + shift
+        x = rows[RANK].clone()
+        reductions = {"SUM": rows.sum(0), "AVG": rows.mean(0), "PRODUCT": rows.prod(0)}
+        reductions |= {"MIN": rows[0], "MAX": rows[-1]}
+        kept, few = (x, None) if RANK else (rows.sum(0), list(rows))
+        expected = reductions, rows[-1].t(), kept, list(rows), rows.view(-1, 3), few, x, WORLD * x
+        assert_close(compiled(x), expected)
+
+    for dtype in nf.bool, nf.uint8, nf.int8, nf.int16, nf.int64, nf.half, nf.bfloat16, nf.double:
+        values = (ranks + 1).to(dtype)
+        dist.all_reduce(total := values[RANK].clone(), async_op=True).wait()
+        dist.broadcast(first := values[RANK].clone(), 0)
+        dist.all_gather_into_tensor(gathered := nf.empty_like(values), values[RANK])
+        assert_close((total, first, gathered), (values.sum().to(dtype), values[0], values))
+    dist.all_reduce(nf.empty(0, device=DEVICE))
+    dist.broadcast_object_list(objects := [{"rank": RANK}, None], src=WORLD - 1)
+    assert objects == [{"rank": WORLD - 1}, None]
+
+
+@check
+def buckets_leave_while_backward_runs():
+    model, order = dist.DataParallel(convnet(), bucket_cap_mb=0), []
+    x = batch(0)[0].requires_grad_()
+    hidden = x * 1
+    hidden.register_hook(lambda grad: order.append("the input's gradient"))
+    job = dist.world.joined()
+    with mock.patch.object(job, "start", wraps=job.start) as start:
+        model.module[0].weight.register_hook(lambda grad: order.append(start.call_count))
+        model(hidden).sum().backward()
+    assert order[0] >= 4 and start.call_count == 6
+
+
+@check
+def accumulation_communicates_once():
+    for compiled in False, True:
+        alone, model = convnet(), DistributedDataParallel(convnet())
+        add = nf.compile(
+            lambda x, y, model=model: F.cross_entropy(model(x), y).backward(), disable=not compiled
+        )
+        for _ in range(2):
+            for each in alone, model:
+                each.zero_grad(set_to_none=False)
+            with watching_collectives(log := []):
+                for i in range(3):
+                    with model.no_sync() if i < 2 else nullcontext():
+                        add(*share(batch(i)))
+                    F.cross_entropy(alone(batch(i)[0]), batch(i)[1]).backward()
+            assert log == ["SUM"]
+            assert_close(*([p.grad for p in each.parameters()] for each in (model, alone)))
+
+
+class Heads(nn.Module):
+    def __init__(self):
+        self.trunk = convnet()
+        self.heads = nn.ModuleList(nn.Linear(3, 3) for _ in range(WORLD + 1)).to(DEVICE)
+
+    def forward(self, x, head):
+        return self.heads[head](checkpoint(self.trunk, x))
+
+
+@check
+def parameters_that_some_ranks_do_not_use():
+    for compiled in False, True:
+        alone, model = Heads(), dist.DataParallel(Heads(), bucket_cap_mb=0)
+        for each in alone, model.module:
+            each.trunk[0].bias.requires_grad_(False)
+        own, optimizer = stepper(model, compiled), optim.SGD(alone.parameters(), 0.1, 0.9)
+        for i in range(4):
+            own(*share(batch(i)), (RANK + i) % WORLD)
+            optimizer.zero_grad()
+            for r, (x, y) in enumerate(zip(*(x.tensor_split(WORLD) for x in batch(i)))):
+                (F.cross_entropy(alone(x, (r + i) % WORLD), y) / WORLD).backward()
+            optimizer.step()
+        assert_agree(model.module, alone)
+        spare = model.module.heads[-1].weight.grad
+        assert not spare.any() if compiled else spare is None
+
+
+@check
+def two_models_and_two_backward_passes():
+    models = [dist.DataParallel(convnet(seed=seed)) for seed in (0, 1)]
+    models[1] = copy.deepcopy(models[1])
+    alone = [convnet(seed=seed) for seed in (0, 1)]
+    for (a, b), x in (models, share(batch(0))[0]), (alone, batch(0)[0]):
+        y = a(x) * b(x)
+        y.mean().backward(retain_graph=True)
+        y.square().mean().backward(inputs=list(a.parameters()))
+    assert_close(*([p.grad for m in pair for p in m.parameters()] for pair in (models, alone)))
+
+
+@check
+def synchronised_batch_norm():
+    for compiled in False, True:
+        alone = convnet(nn.BatchNorm2d)
+        model = nn.SyncBatchNorm.convert_sync_batchnorm(convnet(nn.BatchNorm2d))
+        parallel = dist.DataParallel(model, bucket_cap_mb=0)
+        whole, optimizer = stepper(alone), optim.SGD(model.parameters(), 0.1, 0.9)
+
+        @nf.compile(disable=not compiled)
+        def own(x, y, size, model=parallel, optimizer=optimizer):
+            optimizer.zero_grad()
+            (F.cross_entropy(model(x), y, reduction="sum") * WORLD / size).backward()
+            optimizer.step()
+
+        for i, size in enumerate([7, 7, 1, 7]):  # uneven, and empty on all ranks but one
+            own(*share(batch(i, size)), size)
+            whole(*batch(i, size))
+        assert_agree(model, alone)
+        if RANK == 0:
+            assert_close(model.eval()(batch(9)[0]), alone.eval()(batch(9)[0]))
+
+    norm, x = nn.SyncBatchNorm(2, device=DEVICE), batch(0)[0] + 1000
+    exact = F.batch_norm(x.double(), None, None, training=True).float()
+    assert_close(norm(*share([x])), share([exact]), 1e-3)  # float32 has steps of 6e-5 there
+    before = norm.state_dict(copy=True)
+    with pytest.raises(ValueError, match="more than 1 value per channel"):
+        norm(nf.ones(int(RANK == 0), 2, device=DEVICE))
+    assert_close(norm.state_dict(), before)
+
+
+@check
+def buffers_follow_rank_0():
+    for compiled in False, True:
+        model, first = dist.DataParallel(convnet(nn.BatchNorm2d)), convnet(nn.BatchNorm2d)
+        stepper(model, compiled)(*share(batch(0)))
+        first(batch(0)[0].tensor_split(WORLD)[0])
+        assert_close(list(model.buffers()), list(first.buffers()))
+    loss = model.eval()(batch(0)[0]).sum()  # which saves the running statistics
+    loss.backward(retain_graph=True)
+    loss.backward()
+
+
+@check
+def differing_models_are_told():
+    with pytest.raises(DistributedError, match=r"Rank 0 has weight, float32\[2, 3\].*\[3, 2\]"):
+        dist.DataParallel(nn.Linear(2, 3) if RANK else nn.Linear(3, 2))
+    with pytest.raises(DistributedError, match=r"has bias.* rank 1 has nothing more"):
+        dist.DataParallel(nn.Linear(2, 3, bias=not RANK))
+
+
+@check
+def ranks_out_of_step_are_told():
+    with pytest.raises(
+        DistributedError, match=r"(?s)rank 0 is at all_reduce.*\[1\].*rank 1.*\[2\]"
+    ):
+        dist.all_reduce(nf.ones(1 + RANK, device=DEVICE))
+    model = dist.DataParallel(convnet(), bucket_cap_mb=0)
+    with pytest.raises(DistributedError, match=r"(?s)rank 0 is at backward.*rank 1 .*at barrier"):
+        dist.barrier() if RANK else model(batch(0)[0]).sum().backward()
+    dist.all_reduce(count := nf.ones((), device=DEVICE))
+    assert count == WORLD
+
+
+@check
+def ranks_share_the_cores():
+    assert nf.get_num_threads() == max(1, nf.backends.cpu.default_threads() // WORLD)
+    assert dist.local_rank() == RANK == int(os.environ["LOCAL_RANK"]) == dist.get_rank()
+
+
+def fault(kind):
+    """Rank 1 fails, and rank 0 goes on training."""
+    if RANK and kind == "early":
+        raise ValueError("no data on this rank")
+    dist.init()
+    step = stepper(dist.DataParallel(convnet()))
+    for i in range(4):
+        if RANK and i == 2:
+            if kind == "raises":
+                step(batch(i)[0], batch(i)[1] + 3)
+            elif kind == "dies":
+                os.kill(os.getpid(), signal.SIGKILL)
+            elif kind == "is stuck":
+                time.sleep(100)
+            return
+        if i == 2 and kind == "is stuck":
+            dist.init(timedelta(seconds=0.3))
+        step(*batch(i))
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "fault":
+        fault(sys.argv[2])
+    else:
+        DEVICE = sys.argv[1]
+        nf.set_tf32(False)
+        dist.init_process_group("gloo")
+        for name in sys.argv[2:]:
+            globals()[name]()
+            os.write(1, f"rank {RANK} passed {name}\n".encode())
+        dist.destroy_process_group()

@@ -12,6 +12,7 @@ from tqdm import tqdm
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
+from nnframe.utils.data import read_text
 from nnframe.models import LSTMLanguageModel
 
 BATCH, STEPS, RATE = 32, 64, 4e-3
@@ -20,10 +21,7 @@ State = tuple[nf.Tensor, nf.Tensor]
 
 
 def read(path: Path | None) -> str:
-    try:
-        text = "\n".join(topics.values()) if path is None else path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+    text = "\n".join(topics.values()) if path is None else read_text(path)
     if len(text) < SHORTEST:
         raise ValueError(f"{path} has {len(text)} characters; training needs at least {SHORTEST}.")
     return text

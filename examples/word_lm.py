@@ -16,6 +16,7 @@ from tqdm import tqdm
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
+from nnframe.utils.data import read_text
 from nnframe.models import LSTMLanguageModel
 
 BATCH, MAX_NORM, SCORED_STEPS = 20, 5.0, 1024
@@ -47,12 +48,7 @@ def read(folder: Path, split: str) -> list[str]:
         raise ValueError(
             f"{folder} needs one file with {split!r} in its name, and has {len(paths)}."
         )
-    try:
-        lines = paths[0].read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{paths[0]} is not UTF-8 (byte {error.start}). Save it as UTF-8."
-        ) from None
+    lines = read_text(paths[0]).splitlines()
     words = [word for line in lines if line.strip() for word in (*line.split(), "<eos>")]
     if len(words) <= BATCH:
         raise ValueError(f"{paths[0]} has {len(words)} words, and needs more than {BATCH}.")

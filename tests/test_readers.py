@@ -1,13 +1,18 @@
 """IDX, text and CSV files."""
 
+import csv
 import gzip
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
 
-from nnframe.utils.data import read_idx, read_idx_folder
+import nnframe as nf
+from nnframe.utils.data import read_csv, read_idx, read_idx_folder, read_text, write_csv
 
 SAMPLE = Path(__file__).parent.parent / "examples/fashion-sample"
 
@@ -43,3 +48,145 @@ def test_a_damaged_idx_file_is_named(tmp_path, damage, words):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ValueError, match=f"{path.name}.*{words}"):
         read_idx_folder(tmp_path, False)
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text, encoding="utf-8"):
+        (tmp_path / "f.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "f.csv"
+
+    return write
+
+
+def test_text(file):
+    assert read_text(file("größe\r\n2\r", "utf-8-sig")) == "größe\n2\n"
+    with pytest.raises(ValueError, match=r"f\.csv is not UTF-8 \(line 2"):
+        read_text(path := file("a\né", "cp1252"))
+    assert read_text(path, "cp1252") == "a\né"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "day,town,sales\n2024-01-02,Köln,1200\n2024-01-13,Oslo,-2.5\n",
+        "\ufeffDAY;Town;Sales\r\n02.01.2024;Köln;1.200\r\n\r\n13.01.2024;Oslo;-2,5\r\n;;\r\n",
+        'Sales, 2024\n\nday,town,sales\n1/2/24,Köln,"1,200"\n1/13/24,Oslo,\N{MINUS SIGN}2.5',
+        "Report\t\t\t\nday\ttown\tsales\t\n2 Jan 2024\tKöln\t1 200\t\nJan 13, 2024\tOslo\t-2.5\t\n",
+        "sep=|\nsales | day | town\n1.2e3 | 2024/01/02 | Köln\n-2.5 | 2024/01/13 | Oslo\n",
+        '"day", "town", "sales"\n2024-01-02T01:00+01:00, "Köln", 1200\n20240113, Oslo, -2.5,,\n',
+        "by,me,today\n\nday,town,sales\n2024-01-02,Köln,1200\n2024-01-13,Oslo,-2.5\n",
+    ],
+)
+def test_one_table_saved_in_many_ways(file, text, device):
+    table = read_csv(file(text))
+    assert table.tensor("sales", device=device).tolist() == [[1200], [-2.5]]
+    assert table.dates("day").astype("M8[h]").astype(str).tolist() == [
+        "2024-01-02T00",
+        "2024-01-13T00",
+    ]
+    assert table.text("town") == ["Köln", "Oslo"]
+    assert [name.lower() for name in table.numeric()] == ["sales"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("1,2\n3,4\n", {}, [[1, 2], [3, 4]]),
+        ("1,2\n3,4\n", {"header": True}, [[3, 4]]),
+        ("id,2020\n3,4\n", {}, [[3, 4]]),
+        (",a\n0,4\n1,\n", {}, [[0, 4], [1, -1]]),
+        ("1,5;2\n3;4,5\n", {}, [[1.5, 2], [3, 4.5]]),
+        ("# from a sensor\nx\n1.125\n\"\"\nN/A\n\n", {}, [[1.125], [-1], [-1]]),
+        ("x\n1,5\n2,5\n", {"delimiter": ";"}, [[1.5], [2.5]]),
+        ("a;b\n1.250;2\n", {"decimal": "."}, [[1.25, 2]]),
+        ("a,b\nc,d\n1,2\n", {"skip": 1}, [[1, 2]]),
+    ],
+)
+def test_layouts_of_numbers(file, text, options, expected):
+    assert read_csv(file(text), **options).tensor(missing=-1).tolist() == expected
+
+
+def test_labels_and_dates(file):
+    table = read_csv(file('pet,n,day\n"dog,\nbig",10,01/02/2024\ncat,9,01/03/2024\n'))
+    assert [(codes.tolist(), names) for codes, names in map(table.labels, ["pet", 1])] == [
+        ([1, 0], ["cat", "dog,\nbig"]),
+        ([1, 0], ["9", "10"]),
+    ]
+    assert (len(table), table.dated()) == (2, ["day"])
+    assert np.diff(table.dates("day", dayfirst=True)) == np.timedelta64(29, "D")
+
+
+def everything(table):
+    return table.tensor()
+
+
+@pytest.mark.parametrize(
+    ("text", "use", "words"),
+    [
+        ("\n \n", everything, "is empty"),
+        ("a,b\n", everything, "no rows"),
+        ("a,b\n1,2\n3,4\n5", everything, "line 4: expected 2 cells, not 1"),
+        ('a,b\n1,2\n"3,4\n5,6\n', everything, "line 3.*quotation marks"),
+        ("a\n" + "1" * 200_000, everything, "line 2.*limit"),
+        ("a,b\n1,2\n\n3,4_0\n", everything, "line 4, column 'b': '4_0' is not a number"),
+        ("a,b\n1,\n2,3\n", everything, "line 2, column 'b'.*`missing`"),
+        ("a;b\n1.250;2\n", everything, "can be 1.25 or 1250.0. Pass decimal"),
+        ("a;b\n1.5;2\n2,5;2\n", everything, "line 3.*like those above"),
+        ("x\n1,5\n2,5\n", everything, "line 2.*`delimiter`"),
+        ("1,cat\n2,dog\n", everything, "header=True or header=False"),
+        ("a\n1e39\n", everything, "float32"),
+        ("a\n1.5\n", lambda t: t.tensor(dtype=nf.int64), "exactly as int64"),
+        ("a,A\n1,2\n", lambda t: t.tensor("b"), r"no column 'b'.*\['a', 'A'\]"),
+        ("a,a\n1,2\n", lambda t: t.tensor("a"), "several columns"),
+        ("a,b\n,2\n", lambda t: t.labels("a"), "a label is needed"),
+        ("d\n01/02/2024\n", lambda t: t.dates(0), "2024-02-01.*2024-01-02.*dayfirst"),
+        ("d\n13/02/2024\n02/13/2024\n", lambda t: t.dates(0), "line 3.*not a date like"),
+        ("d\nMay 3\n", lambda t: t.dates(0), "not a date"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_what_is_damaged_or_in_doubt_is_named(file, text, use, words):
+    with pytest.raises(ValueError, match=rf"f\.csv.*{words}"):
+        use(read_csv(file(text)))
+
+
+@settings(max_examples=30)
+@given(arrays.arrays(st.sampled_from("efdb"), arrays.array_shapes(min_dims=2, max_dims=2)))
+def test_a_written_matrix_reads_back_the_same(tmp_path, matrix):
+    x = nf.tensor(matrix)
+    write_csv(tmp_path / "x.csv", x, [f"c{i}" for i in range(x.shape[1])])
+    back = read_csv(tmp_path / "x.csv").tensor(dtype=x.dtype, missing=nf.nan)
+    np.testing.assert_array_equal(back, matrix)
+
+
+def test_what_is_written(tmp_path, device):
+    path, x = tmp_path / "x.csv", nf.tensor([0.1, -2], device=device, requires_grad=True)
+    write_csv(path, x)
+    assert path.read_bytes() == b"0.1\n-2.0\n"
+    write_csv(path, [["a", x[0], None], np.array([1, 2, 3])])
+    assert path.read_bytes() == b'"a",0.1,""\n1,2,3\n'
+    write_csv(path, {"é": x > 0, "day": np.array(["2024-01-02", "2024-01-03"], "M8[D]")})
+    assert path.read_bytes().decode() == '\ufeff"é","day"\n1,"2024-01-02"\n0,"2024-01-03"\n'
+
+
+def test_text_stays_text_in_a_spreadsheet(tmp_path):
+    texts = ["=1+1", "+1", "-A1", "@SUM(A1)", "\t=1", "\r=1"]
+    write_csv(tmp_path / "x.csv", {"=name": [*texts, 'a",=1']})
+    with open(tmp_path / "x.csv", newline="") as file:
+        assert [*csv.reader(file)] == [["'=name"], *([f"'{x}"] for x in texts), ['a",=1']]
+
+
+@pytest.mark.parametrize(
+    ("data", "header", "words"),
+    [
+        (nf.ones(2, 2, 2), None, "2 dims"),
+        (nf.ones(2, 2), ["a"], "one length"),
+        ({"a": [1], "b": [1, 2]}, None, "different lengths"),
+        ("text", None, "not str"),
+    ],
+)
+def test_a_failed_write_keeps_the_old_file(file, data, header, words):
+    with pytest.raises(RuntimeError, match=words):
+        write_csv(path := file("old"), data, header)
+    assert path.read_text() == "old"

@@ -2,6 +2,8 @@
 
 from nnframe.core.missing import explain_missing
 from nnframe.utils.data.collate import default_collate, default_convert
+from nnframe.utils.data.csv_reader import read_csv
+from nnframe.utils.data.csv_writer import write_csv
 from nnframe.utils.data.dataloader import DataLoader
 from nnframe.utils.data.dataset import (
     ChainDataset,
@@ -23,12 +25,14 @@ from nnframe.utils.data.sampler import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
+from nnframe.utils.data.text import read_text
 from nnframe.utils.data.workers import get_worker_info
 
 __all__ = [
     "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler",
     "IterableDataset", "LengthBatchSampler", "RandomSampler", "Sampler", "SequentialSampler",
     "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
-    "default_convert", "get_worker_info", "random_split", "read_idx", "read_idx_folder",
+    "default_convert", "get_worker_info", "random_split", "read_csv", "read_idx", "read_idx_folder",
+    "read_text", "write_csv",
 ]  # fmt: skip
 __getattr__ = explain_missing(__name__, __all__)

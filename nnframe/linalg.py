@@ -7,6 +7,7 @@ from nnframe.ops import products
 from nnframe.ops.linalg import matmul
 from nnframe.ops.matrices import (
     eigvalsh,
+    lstsq,
     matrix_norm,
     matrix_power,
     matrix_rank,
@@ -17,7 +18,7 @@ from nnframe.ops.matrices import (
     vector_norm,
 )
 from nnframe.ops.out import give_out, with_out
-from nnframe.ops.solvers import cholesky, det, eigh, inv, slogdet, solve, svd
+from nnframe.ops.solvers import cholesky, det, eigh, inv, qr, slogdet, solve, svd
 
 
 @with_out
@@ -31,9 +32,9 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 
 
 __all__ = [
-    "LinAlgError", "cholesky", "cross", "det", "eigh", "eigvalsh", "inv", "matmul", "matrix_norm",
-    "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "slogdet", "solve", "svd",
-    "svdvals", "vecdot", "vector_norm",
+    "LinAlgError", "cholesky", "cross", "det", "eigh", "eigvalsh", "inv", "lstsq", "matmul",
+    "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet",
+    "solve", "svd", "svdvals", "vecdot", "vector_norm",
 ]  # fmt: skip
 __getattr__ = explain_missing(__name__, __all__)
 give_out(globals())

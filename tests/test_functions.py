@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnframe as nf
@@ -358,3 +358,49 @@ def test_a_custom_ops_mistakes_are_named(custom_op, options, words):
     with pytest.raises((ValueError, RuntimeError), match=words):
         custom_op("plus", **{"numpy": np.add} | options)(x, x).sum().backward()
     assert (x.tolist(), x.grad) == ([1, 1], None)
+
+
+@pytest.mark.parametrize("driver", [None, "gels", "gelsd"])
+@pytest.mark.parametrize("shapes", [((5, 3), (5,)), ((2, 5, 3), (2, 5, 4)), ((2, 3), (2, 1))])
+def test_lstsq_fills_in_what_its_driver_would(shapes, driver):
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape) for shape in shapes]
+    ours, theirs = (m.linalg.lstsq(*map(m.tensor, arrays), driver=driver) for m in (nf, torch))
+    for got, want in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-12, strict=True)
+
+
+def test_lstsq_of_a_deficient_matrix_is_the_shortest_solution(device):
+    result = nf.linalg.lstsq(
+        nf.ones(3, 2, device=device), nf.ones(3, device=device), driver="gelsd"
+    )
+    assert result.solution.tolist() == pytest.approx([0.5, 0.5])
+    assert (result.rank.item(), result.residuals.numel()) == (1, 0)
+
+
+def test_pinv_has_its_gradient_at_equal_singular_values(device):
+    x = nf.eye(3, 2, dtype=nf.float64, device=device, requires_grad=True)
+    assert nf.autograd.gradcheck(nf.linalg.pinv, x)
+
+
+@pytest.mark.parametrize("mode", ["complete", "r"])
+@pytest.mark.parametrize("shape", [(4, 2), (3, 0), (0, 3)])
+def test_the_other_modes_of_qr(shape, mode):
+    x = np.random.default_rng(0).standard_normal(shape)
+    for got, want in zip(*(m.linalg.qr(m.tensor(x), mode) for m in (nf, torch))):
+        np.testing.assert_allclose(got, want, atol=1e-12, strict=True)
+
+
+@settings(max_examples=40)
+@given(
+    sizes=st.lists(st.integers(2, 17), min_size=4, max_size=4),
+    mode=st.sampled_from(["bilinear", "bicubic"]),
+    corners=st.booleans(),
+)
+def test_antialiasing_follows_pytorch(sizes, mode, corners):
+    x = np.random.default_rng(0).standard_normal((1, 2, *sizes[:2]))
+    ours, theirs = (
+        m.nn.functional.interpolate(m.tensor(x), sizes[2:], None, mode, corners, antialias=True)
+        for m in (nf, torch)
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-12)

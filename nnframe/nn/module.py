@@ -32,6 +32,12 @@ class Computed(ABC):
     def advance(self, module: Module) -> None:  # noqa: B027 (most have no state)
         """Update any state, once before each call of the module."""
 
+    def set(self, module: Module, name: str, value: Any) -> None:
+        raise ArgumentError(
+            f"{name} is computed from {list(module._parameters)}, and cannot be set. "
+            "Set one of those, or first call remove_weight_norm or remove_spectral_norm."
+        )
+
 
 class Module(Branch, Hooked):
     """Subclass it, set layers and parameters as attributes, and define `forward`.
@@ -79,10 +85,7 @@ class Module(Branch, Hooked):
                 f"Wrap the value in nn.Parameter, or use {name}.data = value."
             )
         if name in self._computed:
-            raise ArgumentError(
-                f"{name} is computed from {list(self._parameters)}, and cannot be set. "
-                "Set one of those, or first call remove_weight_norm or remove_spectral_norm."
-            )
+            return self._computed[name].set(self, name, value)
         object.__setattr__(self, name, value)
         edits.note()
 

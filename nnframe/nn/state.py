@@ -45,6 +45,13 @@ def load(root: Branch, state: Mapping[str, Any], strict: bool, assign: bool) -> 
             f"load_state_dict: expected a dict of tensors, not {type(state).__name__}."
         )
     own = stored(root)
+    renamed = {
+        joined(path, old): joined(path, new)
+        for path, module, _ in walk(root, remove_duplicate=False)
+        for old, new in module._former_keys.items()
+        if joined(path, new) in own
+    }
+    state = {renamed.get(key, key): state[key] for key in state} if renamed else state
     report = IncompatibleKeys(
         [k for k in own if k not in state], [k for k in state if k not in own]
     )

@@ -19,6 +19,7 @@ class Branch:
     """What the search needs of a module: its attributes, and which of them are buffers."""
 
     _persistent: dict[str, bool] = {}
+    _former_keys: dict[str, str] = {}  # names that weights may have in a file, and theirs here
 
 
 Member = Branch | Tensor

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from nnframe.core.dispatch import not_a_tensor
@@ -93,10 +94,23 @@ def _contracted(a: Term, b: Term, needed: set[str], sizes: dict[str, int]) -> Te
     return as_shape(result, tuple(sizes[label] for label in labels)), labels
 
 
-def einsum(equation: str, *operands: Any) -> Tensor:
+def _subscript(sublist: Any) -> str:
+    if not isinstance(sublist, list | tuple) or not all(
+        x is ... or x in range(52) for x in sublist
+    ):
+        raise ArgumentError(
+            "einsum: without an equation, each tensor is followed by a list of numbers from 0 to "
+            f"51 and perhaps ..., not by {sublist!r:.60}."
+        )
+    return "".join("..." if x is ... else (ascii_uppercase + ascii_lowercase)[x] for x in sublist)
+
+
+def einsum(equation: str | Tensor, *operands: Any) -> Tensor:
     """Of several operands, the pair with the smallest result is always taken next."""
     if not isinstance(equation, str):
-        raise NotImplementedError("einsum: nnframe takes the equation only as a string.")
+        given = (equation, *operands)  # tensors and their lists in turn, and perhaps the result's
+        last = f"->{_subscript(given[-1])}" if len(given) % 2 else ""
+        return einsum(",".join(map(_subscript, given[1::2])) + last, *given[:-1:2])
     tensors = (
         operands[0] if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
     )

@@ -1,19 +1,26 @@
-"""Norms, powers and ranks of matrices."""
+"""Norms, powers, ranks and pseudo-inverses of matrices."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from nnframe.core.casts import widens
+from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
+from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError
+from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.binary import where
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.copy import contiguous
 from nnframe.ops.creation import eye
 from nnframe.ops.reduction import Dims, axes
 from nnframe.ops.solvers import check_matrices, eigh, inv, svd
+
+_DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
 
 
 def svdvals(A: Tensor) -> Tensor:
@@ -94,13 +101,71 @@ def matrix_rank(
     return _significant(A, svdvals(A.detach()), atol, rtol).sum(-1)
 
 
+def _pinv(tolerances: tuple[float | None, float | None], a: Tensor) -> Tensor:
+    u, s, vh = svd(a, False)
+    kept = _significant(a, s, *tolerances)
+    return vh.mT * where(kept, 1 / where(kept, s, 1), 0).unsqueeze(-2) @ u.mT
+
+
+def _pinv_gradient(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
+    """After Golub and Pereyra (1973). Unlike the SVD's, it holds at equal singular values."""
+    left, right = g.mT @ out @ out.mT, out.mT @ out @ g.mT
+    return left - a @ (out @ left) + right - right @ out @ a - out.mT @ g @ out.mT
+
+
+PINV = Op(
+    "pinv",
+    lambda _, a: a.new((*a.shape[:-2], a.shape[-1], a.shape[-2])),
+    forward=lambda tolerances, a: contiguous(_pinv(tolerances, a)),
+    operands="a -> out",
+    gradients=(_pinv_gradient,),
+)
+
+
 @widens
 def pinv(
     A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
 ) -> Tensor:
-    u, s, vh = svd(A, False)
-    kept = _significant(A, s.detach(), atol, rtol)
-    return vh.mT * where(kept, 1 / where(kept, s, 1), 0).unsqueeze(-2) @ u.mT
+    check_matrices("pinv", A, square=False)
+    result: Tensor = apply(PINV, (A.to(A.dtype.compute),), (atol, rtol))
+    return result.to(A.dtype)
+
+
+class LeastSquares(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+@widens
+def lstsq(
+    A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> LeastSquares:
+    """The shortest X that makes `A @ X - B` least, by the SVD.
+
+    The driver only says which of the other results are filled in, as it does in PyTorch.
+    """
+    op = "linalg.lstsq"
+    check_matrices("lstsq", A, square=False)
+    same_dtype(op, A=A._spec, B=B._spec)
+    if (driver := driver or ("gels" if A.is_cuda else "gelsy")) not in _DRIVERS:
+        raise ArgumentError(f"{op}: driver is one of {', '.join(_DRIVERS)}, not {driver!r}.")
+    are_vectors = B.ndim == 1 or B.shape == A.shape[:-1]
+    b = B.unsqueeze(-1) if are_vectors else B
+    if b.shape[-2:-1] != A.shape[-2:-1]:
+        raise ShapeError(
+            f"{op}: A is {tuple(A.shape)}, so B needs its rows, but is {tuple(B.shape)}."
+        )
+    x, values = pinv(A, rtol=rcond) @ b, svdvals(A.detach())
+    ranks, (m, n) = _significant(A, values, None, rcond).sum(-1), A.shape[-2:]
+    has_residuals = m > n and driver != "gelsy" and (driver == "gels" or bool((ranks == n).all()))
+    return LeastSquares(
+        x.squeeze(-1) if are_vectors else x,
+        (A @ x - b).square().sum(-2) if has_residuals else A.new_empty(0),
+        ranks.new_empty(0) if driver == "gels" else ranks,
+        values if driver in ("gelsd", "gelss") else A.new_empty(0),
+    )
 
 
 def matrix_power(A: Tensor, n: int) -> Tensor:

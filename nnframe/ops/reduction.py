@@ -252,16 +252,32 @@ def _ranked(kind: str, input: Tensor, dim: int, keepdim: bool) -> Ranked:
 
 
 @takes_axis
-def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def max(
+    input: Tensor,
+    dim: int | Tensor | None = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+) -> Any:
     """The largest element; values and indices along `dim`; or the larger of two tensors."""
+    if other is not None:
+        return maximum(input, other)
     if isinstance(dim, Tensor):
         return maximum(input, dim)
     return amax(input) if dim is None else _ranked("argmax", input, dim, keepdim)
 
 
 @takes_axis
-def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def min(
+    input: Tensor,
+    dim: int | Tensor | None = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+) -> Any:
     """The smallest element; values and indices along `dim`; or the smaller of two tensors."""
+    if other is not None:
+        return minimum(input, other)
     if isinstance(dim, Tensor):
         return minimum(input, dim)
     return amin(input) if dim is None else _ranked("argmin", input, dim, keepdim)

@@ -17,11 +17,12 @@ from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, LinAlgError, ShapeError
+from nnframe.errors import ArgumentError, AutogradError, LinAlgError, ShapeError
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import eye
 from nnframe.ops.elementwise import broadcast_shape
+from nnframe.ops.join import cat
 
 Grads = Sequence[Tensor | None]
 
@@ -35,6 +36,11 @@ class SVD(NamedTuple):
 class Eigen(NamedTuple):
     eigenvalues: Tensor
     eigenvectors: Tensor
+
+
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
 
 
 class LogDeterminant(NamedTuple):
@@ -127,6 +133,26 @@ def _svd_shapes(attrs: tuple[bool], a: Spec) -> list[Spec]:
     return [a.new((*batch, *shape)) for shape in shapes]
 
 
+def _qr_shapes(attrs: tuple[str], a: Spec) -> list[Spec]:
+    *batch, m, n = a.shape
+    k = m if attrs[0] == "complete" else min(m, n)
+    return [a.new((*batch, m, k)), a.new((*batch, k, n))]
+
+
+def _qr_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, q: Tensor, r: Tensor) -> Grads:
+    """After Roberts and Roberts (2020). A wide matrix's other columns are Q times those of R."""
+    if (k := q.shape[-1]) > a.shape[-1]:
+        raise AutogradError(
+            'linalg.qr: the extra columns of mode="complete" are not unique, so it has no '
+            'gradient. Use mode="reduced".'
+        )
+    gq, gr = (x.new_zeros(x.shape) if g is None else g for g, x in zip(grads, (q, r)))
+    gq = gq + a[..., k:] @ gr[..., k:].mT
+    inner = (r[..., :k] @ gr[..., :k].mT - gq.mT @ q).tril()
+    square = solve(r[..., :k].mT, gq + q @ (inner + inner.tril(-1).mT), left=False)
+    return [cat([square, q @ gr[..., k:]], -1)]
+
+
 def _like_last(attrs: Any, *specs: Spec) -> Spec:
     return specs[-1].new(specs[-1].shape)
 
@@ -152,6 +178,7 @@ EIGH = _solver(
     keeps=(0, 1),
 )
 SVD_OP = _solver("svd", _svd_shapes, _STUCK, backward=_svd_gradients, keeps=(0, 1, 2))
+QR_OP = _solver("qr", _qr_shapes, _STUCK, backward=_qr_gradients, keeps=(0, 1))
 
 
 @widens
@@ -212,13 +239,27 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
     return Eigen(*_run(EIGH, A, attrs=(UPLO.upper(),)))
 
 
+def _identities(A: Tensor, n: int) -> Tensor:
+    return eye(n, dtype=A.dtype, device=A.device).expand(*A.shape[:-2], -1, -1).clone()
+
+
 @widens
 def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     check_matrices("svd", A, square=False)
     if not A.numel() and full_matrices:
-        u, vh = (
-            eye(n, dtype=A.dtype, device=A.device).expand(*A.shape[:-2], -1, -1)
-            for n in A.shape[-2:]
-        )
-        return SVD(u.clone(), svd(A, False).S, vh.clone())
+        u, vh = (_identities(A, n) for n in A.shape[-2:])
+        return SVD(u, svd(A, False).S, vh)
     return SVD(*_run(SVD_OP, A, attrs=(bool(full_matrices),)))
+
+
+@widens
+def qr(A: Tensor, mode: str = "reduced") -> QR:
+    """With the mode "r", Q is empty."""
+    check_matrices("qr", A, square=False)
+    if mode not in ("reduced", "complete", "r"):
+        raise ArgumentError(f'linalg.qr: mode is "reduced", "complete" or "r", not {mode!r}.')
+    if mode == "r":
+        return QR(A.new_empty(0), qr(A).R)
+    if not A.numel() and mode == "complete":
+        return QR(_identities(A, A.shape[-2]), A.clone())
+    return QR(*_run(QR_OP, A, attrs=(mode,)))

@@ -142,3 +142,35 @@ row(
     real(2, N, 4),
     real(4, 5),
 )
+row(
+    "einsum with lists",
+    lambda m, a, b: (
+        m.einsum(a, [..., 30], b, [30, 1], [1, ...]),
+        m.einsum(a, [40, 2, 0], b, [0, 27]),
+        m.max(a, other=b[:, 0]),
+        a.min(other=b[:, 1]),
+    ),
+    real(N, 2, 4),
+    real(4, 5),
+    bad=(lambda m, a, b: m.einsum(b, [0, 52]), "from 0 to 51", "[0, 52]"),
+)
+row(
+    "qr",
+    lambda m, x: (
+        *m.linalg.qr(a := regular(m, x)),
+        *m.linalg.qr(a.mT, "complete"),
+        m.linalg.qr(a[..., :2, :]).Q,
+    ),
+    small(N, 3, 2),
+    bad=(lambda m, x: m.linalg.qr(x, "complete").Q.sum().backward(), "no gradient", "reduced"),
+)
+row(
+    "lstsq",
+    lambda m, x, b: (
+        m.linalg.lstsq(a := regular(m, x), b, driver="gels").solution,
+        m.linalg.lstsq(a.mT, b[:, :2, 0]).solution,
+    ),
+    small(2, 3, 2),
+    real(2, 3, 4),
+    bad=(lambda m, x, b: m.linalg.lstsq(x, b.mT), "(2, 3, 2)", "needs its rows"),
+)

@@ -60,3 +60,13 @@ row(
     real(N, 2, 4, 3, 3),
     bad=(lambda m, x: F(m).avg_pool3d(x, 4), "window of 4", "(4, 3, 3)"),
 )
+row(
+    "interpolate antialias",
+    lambda m, x: (
+        F(m).interpolate(x, (2, 3), mode="bilinear", antialias=True),
+        F(m).interpolate(x, scale_factor=(1.7, 0.45), mode="bicubic", antialias=True),
+        F(m).interpolate(x, (5, 4), mode="bicubic", align_corners=True, antialias=True),
+    ),
+    real(2, 1, 5, 9),
+    bad=(lambda m, x: F(m).interpolate(x, 2, antialias=True), "antialias", "'nearest'"),
+)

@@ -52,6 +52,7 @@ from nnframe.nn.functional.margins import (
     soft_margin_loss,
     triplet_margin_loss,
 )
+from nnframe.nn.functional.multihead import multi_head_attention_forward
 from nnframe.nn.functional.normalization import group_norm, instance_norm, layer_norm, rms_norm
 from nnframe.nn.functional.patches import fold, pixel_shuffle, pixel_unshuffle, unfold
 from nnframe.nn.functional.pooling import (
@@ -87,6 +88,7 @@ __all__ = [
     "hinge_embedding_loss", "huber_loss", "instance_norm", "interpolate", "kl_div", "l1_loss",
     "layer_norm", "leaky_relu", "linear", "log_softmax", "logsigmoid", "margin_ranking_loss",
     "max_pool1d", "max_pool2d", "max_pool3d", "mish", "mse_loss", "multi_margin_loss",
+    "multi_head_attention_forward",
     "multilabel_soft_margin_loss", "nll_loss", "normalize", "one_hot", "pad", "pairwise_distance",
     "pixel_shuffle", "pixel_unshuffle", "poisson_nll_loss", "prelu", "relu", "relu6", "rms_norm",
     "scaled_dot_product_attention", "selu", "sigmoid", "silu", "smooth_l1_loss", "soft_margin_loss",

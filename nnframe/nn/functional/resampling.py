@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError, refuse
+from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional import pooling
 from nnframe.ops.binary import where
 from nnframe.ops.checks import Sizes, per_axis, same_dtype
@@ -41,6 +42,21 @@ def _blend(x: Tensor, dim: int, sources: Tensor, cubic: bool) -> Tensor:
         distance = (sources - places).abs().view(-1, *[1] * (x.ndim - 1 - dim))
         terms.append(_at(x, dim, places) * (_cubic(distance) if cubic else 1 - distance))
     return reduce(Tensor.add, terms)
+
+
+def _filtered(x: Tensor, dim: int, out: int, step: float, cubic: bool) -> Tensor:
+    """As Pillow resizes: the kernel widens with the step, and what lies outside does not count."""
+    width = max(step, 1)
+    reach = width * (2 if cubic else 1)
+    centres = (iota(out, x.device).to(x.dtype).unsqueeze(1) + 0.5) * step
+    places = (centres - reach + 0.5).floor() + iota(2 * math.ceil(reach) + 1, x.device)
+    distance = (places + 0.5 - centres).abs() / width
+    weights = _cubic(distance, -0.5) if cubic else 1 - distance
+    weights = where(
+        (distance < reach / width) & (places >= 0) & (places < x.shape[dim]), weights, 0
+    )
+    weights = (weights / weights.sum(1, True)).view(*places.shape, *[1] * (x.ndim - 1 - dim))
+    return (_at(x, dim, places) * weights).sum(dim + 1)
 
 
 def _resize(x: Tensor, dim: int, out: int, step: float, mode: str, align_corners: bool) -> Tensor:
@@ -87,13 +103,14 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor:
     """Resize the one, two or three dims that follow the batch and the channels."""
-    refuse(_OP, antialias=antialias)
     if not isinstance(input, Tensor):
         raise not_a_tensor(_OP, input)
     if mode not in (modes := (*_NEAREST, *_SMOOTH, "area")):
         raise ArgumentError(f"{_OP}: mode is one of {', '.join(modes)}, not {mode!r}.")
     if align_corners is not None and mode not in _SMOOTH:
         raise ArgumentError(f"{_OP}: align_corners has no meaning in mode {mode!r}. Leave it out.")
+    if antialias and _SMOOTH.get(mode) != 2:
+        raise ArgumentError(f'{_OP}: antialias needs mode "bilinear" or "bicubic", not {mode!r}.')
     sizes = input.shape[2:]
     if len(sizes) not in ([_SMOOTH[mode]] if mode in _SMOOTH else [1, 2, 3]) or 0 in sizes:
         raise ShapeError(
@@ -108,6 +125,10 @@ def interpolate(
         same_dtype(_OP, input=input._spec)
         x = input.to(input.dtype.compute)
     for dim, (out, step) in enumerate(zip(outs, steps), 2):
-        if out != x.shape[dim] or (step != 1 and not mode.endswith("linear")):
+        if antialias:
+            span = (x.shape[dim] - 1) / (out - 1) if out > 1 else 0
+            step = span if align_corners else step
+            x = x if out == x.shape[dim] else _filtered(x, dim, out, step, mode == "bicubic")
+        elif out != x.shape[dim] or (step != 1 and not mode.endswith("linear")):
             x = _resize(x, dim, out, step, mode, bool(align_corners))
     return x.to(input.dtype, copy=x is input)

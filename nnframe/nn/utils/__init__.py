@@ -1,7 +1,7 @@
 """Tools that work on a model's parameters, and on batches of sequences."""
 
 from nnframe.core.missing import explain_missing
-from nnframe.nn.utils import rnn
+from nnframe.nn.utils import parametrizations, parametrize, rnn
 from nnframe.nn.utils.clip import clip_grad_norm_, clip_grad_value_
 from nnframe.nn.utils.computed import (
     remove_spectral_norm,
@@ -12,7 +12,8 @@ from nnframe.nn.utils.computed import (
 from nnframe.nn.utils.vector import parameters_to_vector, vector_to_parameters
 
 __all__ = [
-    "clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "remove_spectral_norm",
-    "remove_weight_norm", "rnn", "spectral_norm", "vector_to_parameters", "weight_norm",
+    "clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "parametrizations",
+    "parametrize", "remove_spectral_norm", "remove_weight_norm", "rnn", "spectral_norm",
+    "vector_to_parameters", "weight_norm",
 ]  # fmt: skip
 __getattr__ = explain_missing(__name__, __all__)

@@ -5,23 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeVar
 
-from nnframe.core.mode import using
-from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn.functional.distances import normalize
 from nnframe.nn.module import Computed, Module
 from nnframe.nn.parameter import Parameter
-from nnframe.ops.copy import assign
+from nnframe.nn.utils import norms
 
 M = TypeVar("M", bound=Module)
-
-
-def _lengths(x: Tensor, dim: int | None) -> Tensor:
-    """The norm of each slice along `dim`, or of the whole."""
-    if dim is None:
-        return x.norm()
-    return x.abs() if x.ndim == 1 else x.norm(2, [d for d in range(x.ndim) if d != dim], True)
 
 
 @dataclass
@@ -34,9 +24,7 @@ class _WeightNorm(Computed):
 
     def value(self, module: Module) -> Tensor:
         g, v = (getattr(module, self.name + suffix) for suffix in self.suffixes)
-        wide = v.to(v.dtype.compute)
-        weight: Tensor = wide * (g / _lengths(wide, self.dim))
-        return weight.to(v.dtype)
+        return norms.with_lengths(v, g, self.dim)
 
 
 @dataclass
@@ -51,24 +39,20 @@ class _SpectralNorm(Computed):
     suffixes = ("_orig", "_u", "_v")
 
     def _parts(self, module: Module) -> list[Tensor]:
-        """The weight, the weight as a matrix, and the estimates of its singular vectors."""
-        weight, u, v = (getattr(module, self.name + suffix) for suffix in self.suffixes)
-        matrix = weight.movedim(self.dim, 0).reshape(len(u), len(v))
-        return [weight, matrix, u, v]
+        """The weight, and the estimates of its singular vectors."""
+        return [getattr(module, self.name + suffix) for suffix in self.suffixes]
 
     def advance(self, module: Module) -> None:
         self.started = True
-        with using(grad=False):
-            _, matrix, u, v = self._parts(module)
-            for _step in range(self.iterations if module.training else 0):
-                assign(v, normalize(u @ matrix, dim=0, eps=self.eps))
-                assign(u, normalize(matrix @ v, dim=0, eps=self.eps))
+        weight, u, v = self._parts(module)
+        times = self.iterations if module.training else 0
+        norms.iterate(norms.as_matrix(weight, self.dim), u, v, times, self.eps)
 
     def value(self, module: Module) -> Tensor:
-        weight, matrix, u, v = self._parts(module)
+        weight, u, v = self._parts(module)
         if not self.started:  # so that an initialiser that writes to the weight reaches it
             return weight
-        return weight / (u.clone() @ (matrix @ v.clone()))  # copies, as the next call moves them
+        return norms.over_singular_value(weight, self.dim, u, v)
 
 
 def _parameter(op: str, module: Module, name: str) -> Tensor:
@@ -104,8 +88,8 @@ def _restore(op: str, module: M, name: str, kind: type[_WeightNorm | _SpectralNo
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train the weight's length along `dim` apart from its direction; None or -1 is the whole."""
     weight = _parameter("weight_norm", module, name).detach()
-    axis = None if dim is None or dim == -1 else axis_of("weight_norm", dim, weight.ndim)
-    module.register_parameter(f"{name}_g", Parameter(_lengths(weight, axis)))
+    axis = norms.length_axis(weight, dim)
+    module.register_parameter(f"{name}_g", Parameter(norms.lengths(weight, axis)))
     module.register_parameter(f"{name}_v", Parameter(weight))
     return _replace(module, name, _WeightNorm(name, axis))
 
@@ -118,16 +102,10 @@ def spectral_norm(
     dim: int | None = None,
 ) -> M:
     """Keep the weight's largest singular value at 1. `dim` is that of its outputs."""
-    op = "spectral_norm"
-    weight = _parameter(op, module, name)
-    if n_power_iterations < 1:
-        raise ArgumentError(
-            f"{op}: n_power_iterations must be at least 1, not {n_power_iterations}."
-        )
-    axis = axis_of(op, int(getattr(module, "transposed", 0)) if dim is None else dim, weight.ndim)
+    weight = _parameter("spectral_norm", module, name)
+    axis = norms.spectral_axis(module, weight, dim, n_power_iterations)
     setattr(module, f"{name}_orig", weight)
-    for suffix, size in (("u", weight.shape[axis]), ("v", weight.numel() // weight.shape[axis])):
-        start = normalize(weight.new_empty(size).normal_(), dim=0, eps=eps)
+    for suffix, start in zip("uv", norms.random_vectors(weight, axis, eps)):
         module.register_buffer(f"{name}_{suffix}", start)
     return _replace(module, name, _SpectralNorm(name, axis, n_power_iterations, eps))
 

@@ -61,6 +61,7 @@ from nnframe.core.layout import Layout as layout
 from nnframe.core.missing import import_on_use as _import_on_use
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
+from nnframe.errors import OutOfMemoryError
 from nnframe.ops.arithmetic import (
     atan2,
     bitwise_left_shift,
@@ -430,17 +431,29 @@ if TYPE_CHECKING:
     from nnframe import amp, distributed, models, onnx, training, utils, vision
     from nnframe.amp.casting import autocast, get_autocast_dtype, is_autocast_enabled
     from nnframe.amp.scaler import GradScaler
+    from nnframe.diagnostics import (
+        debug_mode,
+        describe,
+        detect_anomaly,
+        draw,
+        profile,
+        summary,
+        track_tensors,
+    )
     from nnframe.serialization import load, save
     from nnframe.training import Trainer
 __all__ += [
     "GradScaler", "amp", "autocast", "get_autocast_dtype", "is_autocast_enabled", "load", "models",
     "distributed", "onnx", "save", "utils", "vision", "Trainer", "training",
+    "debug_mode", "describe", "detect_anomaly", "draw", "profile", "summary", "track_tensors",
+    "OutOfMemoryError",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),
     {
         "amp.casting": "autocast get_autocast_dtype is_autocast_enabled",
         "amp.scaler": "GradScaler",
+        "diagnostics": "debug_mode describe detect_anomaly draw profile summary track_tensors",
         "serialization": "load save",
         "training": "Trainer",
     },

@@ -65,6 +65,10 @@ class DistributedError(Error):
     """Ranks that cannot meet, or that do not do the same thing."""
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """A device that has no room, even with all that can be moved out gone."""
+
+
 class AnomalyError(Error, FloatingPointError):
     """A NaN or an infinity where there should be a number."""
 

@@ -1,16 +1,22 @@
 """Gradients of any order."""
 
+from typing import TYPE_CHECKING
+
 from nnframe.autograd import functional
 from nnframe.autograd.check import GradcheckError, gradcheck, gradgradcheck
 from nnframe.autograd.engine import backward, grad
 from nnframe.autograd.function import Function
 from nnframe.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
-from nnframe.core.missing import explain_missing
+from nnframe.core.missing import import_on_use
+
+if TYPE_CHECKING:
+    from nnframe.diagnostics import detect_anomaly, set_detect_anomaly
 
 __all__ = [
     "Function",
     "GradcheckError",
     "backward",
+    "detect_anomaly",
     "enable_grad",
     "functional",
     "grad",
@@ -18,6 +24,7 @@ __all__ = [
     "gradgradcheck",
     "inference_mode",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]
-__getattr__ = explain_missing(__name__, __all__)
+__getattr__ = import_on_use(globals(), {".diagnostics": "detect_anomaly set_detect_anomaly"})

@@ -9,6 +9,7 @@ from nnframe.autograd.listeners import Audience
 from nnframe.core.dispatch import allocate, not_a_tensor
 from nnframe.core.mode import using
 from nnframe.core.node import Edge, Leaf, Node, Partial
+from nnframe.core.origin import landmark
 from nnframe.core.spec import same_strides
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor
@@ -90,6 +91,7 @@ def _leading_to(targets: Collection[Edge], roots: Sequence[Edge]) -> set[Node]:
     return useful
 
 
+@landmark("backward")
 def walk(
     seeds: Sequence[tuple[Edge, Tensor]],
     targets: Collection[Edge] | None,

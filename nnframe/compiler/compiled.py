@@ -18,6 +18,7 @@ from nnframe.compiler.trees import signature
 from nnframe.core import settings
 from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
+from nnframe.core.watching import watchers
 from nnframe.errors import ArgumentError, DTypeError, TraceError, refuse
 from nnframe.nn.module import Module
 
@@ -41,7 +42,7 @@ class Compiled:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if mode.recorder is not None:
+        if mode.recorder is not None or (watchers and any(x.unfolds for x in watchers)):
             return self._function(*args, **kwargs)
         self._calls += 1
         arguments: list[Tensor] = []
@@ -134,15 +135,17 @@ class Compiled:
         self._steps.clear()
         self._used.clear()
 
+    def _last_step(self) -> Step | None:
+        return max(self._used, key=lambda step: self._used[step][0], default=None)
+
     def explain(self, passes: bool = False) -> None:
         """Print the program of the last call: its launches, kernels and memory.
 
         With `passes`, print it also as it was before each pass.
         """
-        if not self._used:
+        if (step := self._last_step()) is None:
             print(f"{self._name} has no trace yet. Call it first.")
             return
-        step = max(self._used, key=lambda step: self._used[step][0])
         print(
             f"{self._name}: the last used of {len(self._used)} trace(s)",
             *describe(step.executable, passes),
@@ -170,6 +173,7 @@ def _compiled_module(module: Module, check: bool, cache_size: int) -> Module:
         "__reduce_ex__": lambda self, protocol: (_compiled_module, (module, check, cache_size)),
         "_orig_mod": module,
         "explain": call.explain,
+        "_last_step": call._last_step,
         "clear_cache": call.clear_cache,
     }
     handle: Module = object.__new__(type(type(module).__name__, (type(module),), members))

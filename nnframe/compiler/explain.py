@@ -8,6 +8,7 @@ from nnframe.compiler.passes import PASSES
 from nnframe.core.group import Group
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
+from nnframe.core.watching import Event
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE
 from nnframe.ops.reduction import REDUCE
 from nnframe.recorder.executable import Executable
@@ -20,7 +21,7 @@ def _functions(group: Group) -> str:
     return " ".join(step.fn for step in group.steps if step.fn != "load") or "copy"
 
 
-def title(step: Instruction) -> str:
+def title(step: Instruction | Event) -> str:
     if step.op is MAP:
         count = len(step.outputs) // len(step.attrs.results)
         return f"map[{_functions(step.attrs)}]" + f" x{count}" * (count > 1)

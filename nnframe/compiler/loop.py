@@ -5,16 +5,18 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from nnframe.compiler.passes import optimize
 from nnframe.core import dtypes, settings
 from nnframe.core.kernel import Kernel
 from nnframe.core.op import Op
+from nnframe.core.origin import here, landmark
 from nnframe.core.spec import Spec, dense
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.watching import Event, show, watchers
 from nnframe.core.writes import check_writable
 from nnframe.recorder.program import Instruction, Program, Ref, Symbolic
 from nnframe.recorder.replay import Replay
@@ -91,6 +93,7 @@ def found_by(instructions: Sequence[Instruction], trace: Trace) -> dict[Storage,
     }
 
 
+@landmark("launch")
 def repeat(
     instructions: Sequence[Instruction], operands: Mapping[Storage, Operand], times: range
 ) -> None:
@@ -113,10 +116,11 @@ def repeat(
     for tensor in written:
         check_writable("scan", tensor)
         tensor._storage.version += 1
+    kernel = Kernel(repr(loop), loop, capturable=False)
     if (trace := active_trace()) is None:
-        loop(*(x.data_ptr() for x in tensors))
+        launch = partial(loop, *(x.data_ptr() for x in tensors))
+        show(Event(LOOP, loop, tensors, written, kernel, here()), launch) if watchers else launch()
     else:
-        kernel = Kernel(repr(loop), loop, capturable=False)
         trace.add(
             Instruction(LOOP, loop, tuple(map(ref, tensors)), tuple(map(ref, written)), kernel)
         )

@@ -73,6 +73,7 @@ class Reverse:
                 raise unrepeatable(f"{place.name} in a hook or a backward method")
         self.instructions = [] if self.error else trace.instructions[start:]
         del trace.instructions[start:], trace.lines[start:]
+        self.origins = trace.origins
         self.forms = [form_of(found.get(edge)) for edge in self.exits]
         self.outputs = [ref(part) for edge in self.exits for part in parts_of(found.get(edge))]
         self.seeds = [seed._storage for seed in seeds]
@@ -97,7 +98,7 @@ class Reverse:
     def executable(self) -> Executable:
         moving = [*self.arguments.values(), *self.seeds]
         given = [*moving, *(residual.storage for residual in self.residuals)]
-        return Executable(self.instructions, given, self.outputs, optimize, moving)
+        return Executable(self.instructions, given, self.outputs, optimize, moving, self.origins)
 
 
 class CompiledBackward(Node):

@@ -66,7 +66,9 @@ class Step:
             *trace.given[: len(trace.real)],
             *(x._storage for x in returned if isinstance(x._storage, Symbolic)),
         ]
-        self.executable = Executable(trace.instructions, trace.given, outputs, optimize, moving)
+        self.executable = Executable(
+            trace.instructions, trace.given, outputs, optimize, moving, trace.origins
+        )
         self.captured = set(self.executable.captured)
         self.guards.watch_storages(self.captured)
         self.template = rebuilt(self.template, (x.detach() for x in returned))  # lets the tape go

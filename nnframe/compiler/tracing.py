@@ -17,10 +17,12 @@ from nnframe.compiler.trees import containers, leaves, parts, rebuilt, tensors_i
 from nnframe.core import edits
 from nnframe.core.mode import mode
 from nnframe.core.node import next_serial
+from nnframe.core.origin import here
 from nnframe.core.tensor import Tensor
-from nnframe.errors import TraceError, users_line
+from nnframe.errors import TraceError
 from nnframe.nn.module import Module
 from nnframe.nn.parameter import Parameter
+from nnframe.recorder.origins import Origins
 from nnframe.recorder.program import Instruction, Symbolic
 from nnframe.recorder.trace import Trace
 from nnframe.sparse.rows import Form, form_of, from_parts, parts_of
@@ -90,6 +92,7 @@ class Tracing(Watchful):
         super().__init__(set(inputs))
         self.inputs = dict(inputs)
         self.lines: list[str] = []  # where each instruction came from
+        self.origins = Origins()
         self.real, self.tensors = list(given), self.stand_ins(given)
         for stand_in, x in zip(self.tensors, given):
             stand_in.requires_grad_(x.requires_grad)._grad = x._grad
@@ -101,7 +104,8 @@ class Tracing(Watchful):
 
     def add(self, instruction: Instruction) -> None:
         super().add(instruction)
-        self.lines.append(users_line())
+        self.lines.append((origin := here()).line)
+        self.origins.note(instruction, origin)
 
     def before_replay(self, prepare: Callable[[], Any]) -> None:
         self._optimizers.append(prepare)

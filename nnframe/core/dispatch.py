@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,17 +16,20 @@ from nnframe.core.device import CPU
 from nnframe.core.kernel import backend_of
 from nnframe.core.mode import mode, using
 from nnframe.core.op import Op
+from nnframe.core.origin import here, landmark
 from nnframe.core.plan import Plan, plan_for
 from nnframe.core.spec import Spec, strided
 from nnframe.core.storage import Storage
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.watching import Event, show, watchers
 from nnframe.errors import ArgumentError, DTypeError, SparseError
 
 Number = bool | int | float
 Interceptor = Callable[[Op, Sequence[Tensor], Any, Tensor | None], Any]
 
 
+@landmark("op")
 def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | None = None) -> Any:
     """Check an op's operands, launch or record it, and put it on the tape.
 
@@ -75,6 +78,7 @@ def intercepting(interceptor: Interceptor) -> AbstractContextManager[None]:
     return using(interceptor=intercept)
 
 
+@landmark("launch")
 def _launch(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[Tensor]:
     recorder = mode.recorder
     if into is not None:
@@ -99,7 +103,11 @@ def _launch(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[T
         if kernel.workspace:
             workspace = plan.backend.allocate(kernel.workspace)
             words.append(workspace.ptr)
-        kernel.launch(*words)
+        if watchers:
+            event = Event(plan.call.op, plan.call.attrs, inputs, outputs, kernel, here())
+            show(event, partial(kernel.launch, *words))
+        else:
+            kernel.launch(*words)
     if into is not None:
         into._storage.version += 1
     return outputs

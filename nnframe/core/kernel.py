@@ -13,6 +13,7 @@ from nnframe.core.spec import Order, Spec
 
 if TYPE_CHECKING:
     from nnframe.core.op import Op
+    from nnframe.memory.allocator import Allocator
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +115,7 @@ class Backend(ABC):
 
     name: str
     kernels: Kernels
+    allocator: Allocator | None = None  # a device that can run out of memory has one
     overlap = 0  # for how many steps a launch may still be running beside later ones
 
     @abstractmethod

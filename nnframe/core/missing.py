@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 def import_on_use(scope: dict[str, Any], exports: Mapping[str, str] = {}) -> Callable[[str], Any]:
     """The `__getattr__` for a package that imports the rest of its `__all__` when asked.
 
-    A name is a subpackage, unless `exports` lists it under the subpackage that defines it.
+    A name is a subpackage, unless `exports` lists it under the module that defines it.
     """
     package, names = scope["__name__"], scope["__all__"]
     homes = {name: home for home, listed in exports.items() for name in listed.split()}
@@ -18,7 +18,7 @@ def import_on_use(scope: dict[str, Any], exports: Mapping[str, str] = {}) -> Cal
     def lookup(name: str) -> Any:
         if name not in names:
             explain_missing(package, names)(name)
-        module = import_module(f"{package}.{homes.get(name, name)}")
+        module = import_module(f".{homes.get(name, name)}", package)
         return scope.setdefault(name, getattr(module, name) if name in homes else module)
 
     return lookup

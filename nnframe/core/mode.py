@@ -40,6 +40,7 @@ class Mode(threading.local):
     grad: bool = True
     recorder: Recorder | None = None
     casts: Casts | None = None  # set inside `autocast`
+    watched: bool = True  # False during a watcher's own work
     interceptor: Callable[..., Any] | None = None  # takes the calls of `apply`
 
 

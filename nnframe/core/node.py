@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from nnframe.core.spec import Spec
 
 if TYPE_CHECKING:
+    from nnframe.core.origin import Origin
     from nnframe.core.tensor import Tensor
 
 Edge = tuple["Node", int]  # a node, and which of its outputs
@@ -35,6 +36,7 @@ class Node:
     outputs: Sequence[Spec]
     hooks: dict[int, tuple[int, Callable[[Tensor], Tensor | None]]] | None = None  # by handle
     retained: dict[int, weakref.ref[Tensor]] | None = None  # outputs whose `.grad` is wanted
+    origin: Origin | None = None  # noted while a trace or a watcher wants it
     in_place = False  # `backward` may change its gradient, and returns it as the first result
 
     def backward(

@@ -7,10 +7,12 @@ from typing import Any
 
 from nnframe.core.mode import mode
 from nnframe.core.node import Edge, Node, Partial, next_serial
+from nnframe.core.origin import here
 from nnframe.core.plan import Plan
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.watching import watchers
 from nnframe.errors import AutogradError
 
 Saved = tuple[Storage, Spec, int, int]  # a tensor without its edge, and its version
@@ -74,6 +76,10 @@ class OpNode(Node):
         for i, output in enumerate(outputs):
             if output._spec.dtype.is_floating_point:
                 output._edge = (self, i)
+        if watchers or mode.recorder is not None:
+            self.origin = here()
+            for watcher in tuple(watchers):
+                watcher.taped(self)
 
     def backward(
         self, grads: list[Tensor | None], needs: tuple[bool, ...]

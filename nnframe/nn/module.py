@@ -14,6 +14,7 @@ from nnframe.core.device import DeviceLike
 from nnframe.core.dtypes import DType
 from nnframe.core.missing import explain_missing
 from nnframe.core.mode import mode
+from nnframe.core.origin import landmark
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, Error
 from nnframe.nn import state
@@ -48,6 +49,7 @@ class Module(Branch, Hooked):
     training = True
     _computed: dict[str, Computed] = {}
 
+    @landmark("layer")
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.recorder is not None:
             mode.recorder.enters(self)

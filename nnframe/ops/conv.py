@@ -78,10 +78,15 @@ def _weight_gradient(call: Call, g: Array, x: Array, w: Array) -> Array:
     return dw
 
 
+def _products(y: Spec, w: Spec) -> int:
+    return y.numel * w.numel // w.shape[0]
+
+
 CONV: Op = Op(
     "conv",
     _shapes,
     _forward,
+    products=lambda call: _products(call.outputs[0], call.inputs[1]),
     operands="x w bias -> out",
     gradients=(
         lambda g, call, w: apply(CONV_INPUT_GRAD, (g, w), (call.attrs, call.inputs[0].shape)),
@@ -93,6 +98,7 @@ CONV_INPUT_GRAD: Op = Op(
     "conv_input_grad",
     lambda attrs, g, w: g.new(attrs[1], order=channels_last),
     _input_gradient,
+    products=lambda call: _products(*call.inputs),
     operands="gy w -> out",
     gradients=(
         lambda g, call, w: apply(CONV, (g, w), call.attrs[0]),
@@ -103,6 +109,7 @@ CONV_WEIGHT_GRAD: Op = Op(
     "conv_weight_grad",
     lambda conv, g, x, w: w.like(),
     _weight_gradient,
+    products=lambda call: _products(call.inputs[0], call.outputs[0]),
     operands="gy x w -> out",  # `w` only gives the result its shape and layout
     gradients=(
         lambda g, call, x: apply(CONV, (x, g), call.attrs),

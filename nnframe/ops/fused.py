@@ -39,5 +39,10 @@ class MapReduce(NamedTuple):
     reduce: Reduce
 
 
-EPILOGUE = Op("epilogue", lambda attrs, *specs: ())
+def _products(call: Call) -> int:
+    inner: Call = call.attrs.inner(call)
+    return inner.op.products(inner) if inner.op.products else 0
+
+
+EPILOGUE = Op("epilogue", lambda attrs, *specs: (), products=_products)
 MAP_REDUCE = Op("map_reduce", lambda attrs, *specs: ())

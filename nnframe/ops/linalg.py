@@ -58,6 +58,7 @@ MATMUL = Op(
     _reference,
     operands="a b bias -> out",
     gradients=(_gradient_of_a, _gradient_of_b, lambda g: g.sum(tuple(range(g.ndim - 1)))),
+    products=lambda call: call.inputs[0].numel * call.outputs[0].shape[-1],
 )
 
 

@@ -110,8 +110,15 @@ def _gradient_shapes(how: Pass, slopes: Spec, weight: Spec, gy: Spec, *rest: Spe
     return [dx, *(g.new(g.shape) for g in rest[: how.cell.states]), *[dx] * how.cell.apart]
 
 
-RECUR = Op("recur", _shapes, definition=_definition, backward=_backward, keeps=(-2, -1))
-RECUR_GRAD = Op("recur_grad", _gradient_shapes)
+def _products(call: Call) -> int:
+    (steps, batch, *_), weight = call.inputs[0].shape, call.inputs[1]
+    return steps * batch * weight.numel
+
+
+RECUR = Op(
+    "recur", _shapes, definition=_definition, backward=_backward, keeps=(-2, -1), products=_products
+)
+RECUR_GRAD = Op("recur_grad", _gradient_shapes, products=_products)
 
 
 def is_training(operands: Sequence[Tensor]) -> bool:

@@ -111,9 +111,23 @@ def _gradient_shapes(layer: Layer, *inputs: Spec) -> list[Spec]:
     return [spec.new(spec.shape) for spec in inputs[3 + layer.cell.states :]]
 
 
+def _products(layer: Layer, operands: Sequence[Spec]) -> int:
+    x, _, weights = layer.grouped(operands)
+    return x.shape[0] * x.shape[1] * sum(w.numel for w in weights if w.ndim == 2)
+
+
 # In training, the kernel's reserve follows the outputs and the last states.
-RNN = Op("rnn", _shapes, definition=_definition, backward=_backward, keeps=(0, -1))
-RNN_GRAD = Op("rnn_grad", _gradient_shapes)
+RNN = Op(
+    "rnn",
+    _shapes,
+    definition=_definition,
+    backward=_backward,
+    keeps=(0, -1),
+    products=lambda call: _products(call.attrs, call.inputs),
+)
+RNN_GRAD = Op(
+    "rnn_grad", _gradient_shapes, products=lambda call: 2 * _products(call.attrs, call.outputs)
+)
 
 
 def run_layer(cell: Cell, *operands: Tensor, lengths: Sequence[Tensor] = ()) -> list[Tensor]:

@@ -28,4 +28,9 @@ def _column_major(ndim: int) -> Ints:
 
 
 # In float32 or float64. The indices must be valid, as no kernel checks them.
-SPMM = Op("spmm", _shapes, _reference)
+SPMM = Op(
+    "spmm",
+    _shapes,
+    _reference,
+    products=lambda call: call.inputs[2].numel * call.outputs[0].shape[1],
+)

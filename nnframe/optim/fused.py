@@ -14,6 +14,7 @@ from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.dispatch import allocate
 from nnframe.core.mode import mode, using
+from nnframe.core.origin import landmark
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, SparseError, TraceError, refuse
@@ -184,6 +185,7 @@ class FusedOptimizer(Optimizer, ABC):
                     state[slot] = allocate(_state_spec(parameter, slot)).fill_(self._initial(slot))
         return [state[slot] for slot in slots]
 
+    @landmark("optimizer")
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient."""
         with using(grad=True):

@@ -5,17 +5,22 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from weakref import WeakSet
 
 from nnframe.core import writes
 from nnframe.core.device import Device
 from nnframe.core.kernel import backend_of
 from nnframe.core.mode import using
+from nnframe.core.origin import here, landmark
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.watching import watchers
+from nnframe.recorder.origins import Origins
 from nnframe.recorder.program import Instruction, Program, Ref, Symbolic
 from nnframe.recorder.replay import Replay
 
 SPARE_SETS = 3
+chained: WeakSet[Executable] = WeakSet()  # their graphs hold the addresses of what they captured
 
 
 class _Results:
@@ -54,7 +59,9 @@ class Executable:
         outputs: Sequence[Ref],
         optimize: Callable[[Program], Program],
         moving: Sequence[Storage] | None = None,
+        origins: Origins | None = None,
     ) -> None:
+        self.origins = origins or Origins()
         used = [ref for step in instructions for ref in step.operands if not ref.spec.immediate]
         real = (ref.storage for ref in (*used, *outputs) if not isinstance(ref.storage, Symbolic))
         self.captured = list(dict.fromkeys(real))
@@ -72,7 +79,10 @@ class Executable:
         self.written_given = [slot for slot in self.written if slot < len(given)]
         self.replay = Replay(self.program, slots, moving)
         self.lock = threading.Lock()  # for the arena, and for the results that are reused
+        if moving is not None:
+            chained.add(self)
 
+    @landmark("launch")
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         for slot in self.written_given:
             if tensors[slot]._storage.readonly:
@@ -82,8 +92,12 @@ class Executable:
             storages = [x._storage for x in tensors] + found
             for slot in self.written:
                 storages[slot].version += 1
-            addresses = [x._storage.address + x._offset for x in tensors]
-            self.replay.run(addresses + [storage.address for storage in found])
+            if watchers and (self not in chained or any(x.splits for x in watchers)):
+                offsets = [x._offset for x in tensors] + [0] * len(found)
+                self.replay.show(list(zip(storages, offsets)), self.origins, here())
+            else:
+                addresses = [x._storage.address + x._offset for x in tensors]
+                self.replay.run(addresses + [storage.address for storage in found])
         if writes.live_mirrors:
             with using(grad=False):
                 for slot in self.written:

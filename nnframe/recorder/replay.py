@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 
 from nnframe.core.device import Device
 from nnframe.core.kernel import Launch, Memory, Runner, backend_of, one_by_one
+from nnframe.core.origin import Origin
 from nnframe.core.plan import device_of, prepare
 from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.watching import Event, show
 from nnframe.recorder.memory import Arena, Life
+from nnframe.recorder.origins import Origins
 from nnframe.recorder.program import Program, Ref
 from nnframe.recorder.schedule import extents, waits
 
@@ -46,6 +51,7 @@ class Replay:
         if moving is None:
             self.runners = [one_by_one([self._launch(i, ()) for i in self.parts[0]])]
         else:
+            self._require_room()
             self.owned = self._allocate()
             kinds = groupby(self.parts[0], lambda i: self.kernels[i].capturable and self.devices[i])
             self.parts = [range(part[0], part[-1] + 1) for part in (list(g) for _, g in kinds)]
@@ -92,6 +98,15 @@ class Replay:
         slots = {storage: slot for storage, slot in self.slots.items() if storage in moving}
         return backend_of(self.devices[part.start]).chain(launches, extents(steps, slots))
 
+    def _require_room(self) -> None:
+        needs = Counter({device: arena.nbytes for device, arena in self.arenas.items()})
+        refs = (ref for step in self.program.instructions for ref in step.operands)
+        for storage, device in {ref.storage: ref.spec.device for ref in refs}.items():
+            needs[device] += storage.nbytes * (storage in self.slots)
+        for device, nbytes in needs.items():
+            if allocator := backend_of(device).allocator:
+                allocator.require(nbytes)
+
     def _allocate(self) -> list[Memory]:
         return [backend_of(device).allocate(arena.nbytes) for device, arena in self.arenas.items()]
 
@@ -101,3 +116,20 @@ class Replay:
         addresses.append(0)
         for runner in self.runners:
             runner(addresses)
+
+    def show(self, starts: list[tuple[Storage, int]], origins: Origins, caller: Origin) -> None:
+        """Like `run`, but launch by launch before the watchers. `starts` has each slot's place."""
+        arenas = self._allocate() if self.owned is None else self.owned
+        starts += [(Storage(None, arena.ptr, 0), 0) for arena in arenas]
+        addresses = [*(storage.address + offset for storage, offset in starts), 0]
+
+        def placed(ref: Ref) -> Tensor:
+            slot, offset = self._locate(ref)
+            storage, start = (ref.storage, -offset) if ref.spec.immediate else starts[slot]
+            return wrap(storage, ref.spec, start + offset)
+
+        for i, step in enumerate(self.program.instructions):
+            kernel, words, _ = self._launch(i, ())
+            operands = [*map(placed, step.inputs)], [*map(placed, step.outputs)]
+            event = Event(step.op, step.attrs, *operands, kernel, origins.of(step) or caller)
+            show(event, partial(kernel.launch, *(addresses[slot] + at for slot, at in words)))

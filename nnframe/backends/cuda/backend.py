@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cupy.cuda import alloc
-
 from nnframe.backends.cuda import (  # noqa: F401 (they register their kernels)
     conv,
     device_count,
@@ -24,9 +22,11 @@ from nnframe.backends.cuda import (  # noqa: F401 (they register their kernels)
     rnn,
     transfer,
 )
+from nnframe.backends.cuda.allocator import CupyAllocator
 from nnframe.backends.cuda.chain import Chain, Ordered, Role
 from nnframe.backends.cuda.launch import KERNELS
-from nnframe.backends.cuda.runtime import api, current_device, on_device, properties
+from nnframe.backends.cuda.runtime import current_device, on_device, properties
+from nnframe.core.device import Device
 from nnframe.core.kernel import Backend, Call, Kernel, Launch, Memory, Moving, Runner
 from nnframe.core.op import MAP
 from nnframe.errors import DeviceError
@@ -45,6 +45,7 @@ class Cuda(Backend):
 
     def __init__(self, index: int) -> None:
         self.index = index
+        self.allocator: CupyAllocator = CupyAllocator(Device("cuda", index))
         library.find("nvrtc", "NVRTC")
         card = properties(index)
         if card["major"] < 7:
@@ -57,15 +58,7 @@ class Cuda(Backend):
         if current_device() != self.index:
             with on_device(self.index):
                 return self.allocate(nbytes)
-        try:
-            memory: Memory = alloc(nbytes)
-        except MemoryError:
-            free, total = api.memGetInfo()
-            raise MemoryError(
-                f"cuda:{self.index} is out of memory: {nbytes:,} bytes were asked for, and "
-                f"{free:,} of its {total:,} are free. Use a smaller batch or model."
-            ) from None
-        return memory
+        return self.allocator.allocate(nbytes)
 
     def prepare(self, call: Call) -> Kernel | None:
         prepare = KERNELS.prepare.get(call.op, foreign.prepare)

@@ -1,0 +1,38 @@
+"""CuPy's memory pool as our allocator's. It keeps a cache for each stream, so reuse is safe."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cupy
+
+from nnframe.backends.cuda.runtime import empty_cache, on_device, properties, synchronize
+from nnframe.memory.allocator import Allocator
+
+
+class CupyAllocator(Allocator):
+    take = staticmethod(cupy.cuda.alloc)  # on the current device
+
+    def _pool(self, method: str, *args: int) -> Any:
+        with on_device(self.device.index):
+            return getattr(cupy.get_default_memory_pool(), method)(*args)
+
+    def used(self) -> int:
+        return int(self._pool("used_bytes"))
+
+    def reserved(self) -> int:
+        return int(self._pool("total_bytes"))
+
+    def total(self) -> int:
+        return int(properties(self.device.index)["totalGlobalMem"])
+
+    def restrict(self, nbytes: int | None) -> None:
+        self._pool("set_limit", nbytes or 0)
+
+    def release(self) -> None:
+        with on_device(self.device.index):
+            empty_cache()
+
+    def wait(self) -> None:
+        with on_device(self.device.index):
+            synchronize()

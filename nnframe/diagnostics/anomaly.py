@@ -1,0 +1,110 @@
+"""Stopping at the first NaN or infinity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from weakref import WeakSet
+
+from nnframe.compiler.explain import title
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor
+from nnframe.core.watching import Event, Watcher, watchers
+from nnframe.diagnostics.statistics import describe
+from nnframe.errors import AnomalyError
+
+LISTED = 6  # inputs; an optimizer's launch has hundreds
+
+
+def _value(x: Tensor) -> float:
+    return float(x._storage.owner)  # type: ignore[arg-type]
+
+
+def _is_finite(x: Tensor) -> bool:
+    if x._spec.immediate:
+        return math.isfinite(_value(x))
+    return not x.is_floating_point() or bool(x.isfinite().all())
+
+
+class detect_anomaly(Watcher):
+    """Inside the block, the first op that gives NaN or an infinity raises, and writes nothing.
+
+    An infinity that comes from a mask is let through. Compiled functions run eagerly meanwhile.
+    """
+
+    unfolds = True
+
+    def __init__(self, check_nan: bool = True) -> None:
+        self._checks = check_nan
+        self._masks: WeakSet[Storage] = WeakSet()  # where an infinity stands on purpose
+
+    def see(self, event: Event, launch: Callable[[], object]) -> None:
+        if not self._checks:
+            launch()
+            return
+        is_old = {x._storage for x in event.inputs}.__contains__
+        backups = [
+            (y, y.clone()) for y in event.outputs if is_old(y._storage) or y._storage.trainable
+        ]
+        was_masked = bool(backups) and self._has_mask(event)
+        launch()
+        if not (bad := [y for y in event.outputs if not _is_finite(y)]):
+            return
+        has_nan, result = any(y.isnan().any() for y in bad), describe(bad[0])
+        if not has_nan and (was_masked if backups else self._has_mask(event)):
+            self._masks.update(y._storage for y in bad)
+            return
+        for y, backup in backups:
+            version = y._storage.version
+            y.copy_(backup)
+            y._storage.version = version
+        raise AnomalyError(_report(event, "NaN" if has_nan else "an infinity", result))
+
+    def _has_mask(self, event: Event) -> bool:
+        return any(map(self._is_mask, event.inputs))
+
+    def _is_mask(self, x: Tensor) -> bool:
+        if x._spec.immediate:
+            return math.isinf(_value(x))
+        return x._storage in self._masks or (x.is_floating_point() and bool(x.isneginf().any()))
+
+
+def _report(event: Event, kind: str, result: object) -> str:
+    origin, name = event.origin, title(event)
+    if origin.phase == "backward":
+        name = f"the gradient of {origin.op}" if origin.op else name
+    elif origin.op and event.op.name == "map":
+        name = origin.op
+    inputs: Sequence[tuple[int, Tensor]] = list(enumerate(event.inputs))
+    tainted = [i for i, x in inputs if not x._spec.immediate and not _is_finite(x)]
+    if len(inputs) > LISTED:
+        inputs = sorted(inputs, key=lambda pair: (pair[0] not in tainted, not pair[1].ndim))
+    lines = [f"{name} gave {kind} in {origin}."]
+    lines += [
+        f"  input {i}: {_value(x) if x._spec.immediate else describe(x)}"
+        for i, x in inputs[:LISTED]
+    ]
+    lines.append(f"  result:  {result}")
+    if tainted:
+        lines.append(
+            f"  Input {tainted[0]} was not finite already. Check the data and the weights."
+        )
+    return "\n".join(lines)
+
+
+_standing = detect_anomaly()
+
+
+class set_detect_anomaly:
+    """Switch `detect_anomaly` on or off from now on, or for a `with` block."""
+
+    def __init__(self, mode: bool, check_nan: bool = True) -> None:
+        self._before = _standing in watchers
+        if (wanted := bool(mode and check_nan)) != self._before:
+            (watchers.append if wanted else watchers.remove)(_standing)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        set_detect_anomaly(self._before)

@@ -1,0 +1,76 @@
+"""A tape or a compiled program as a picture."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from nnframe.compiler.explain import title
+from nnframe.core.files import PathLike, replacing
+from nnframe.core.missing import extra
+from nnframe.core.node import Leaf
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, DTypeError
+from nnframe.nn.module import Module
+from nnframe.recorder.executable import Executable
+
+MAX_BOXES = 2000
+Box = tuple[int, list[str], set[int]]  # its number, its lines, and the boxes that lead to it
+
+
+def _tape(tensor: Tensor, names: dict[int, str]) -> Iterator[Box]:
+    if (edge := tensor._current_edge()) is None:
+        raise ArgumentError("draw: this tensor has no tape, as it does not require grad.")
+    stack, seen = [edge[0]], {edge[0]}
+    while stack:
+        node = stack.pop()
+        name = node.name().removesuffix("Backward")
+        if isinstance(node, Leaf) and node.retained:
+            name = names.get(id(node.retained[0]()), name)
+        sources = dict.fromkeys(edge[0] for edge in node.edges if edge)
+        yield node.serial, [name, str(node.outputs[0])], {source.serial for source in sources}
+        stack += (source for source in sources if source not in seen)
+        seen.update(sources)
+
+
+def _program(executable: Executable) -> Iterator[Box]:
+    writers: dict[Storage, int] = {}
+    for i, step in enumerate(executable.program.instructions):
+        layer = getattr(executable.origins.of(step), "layer", "")
+        sources = {writers[ref.storage] for ref in step.inputs if ref.storage in writers}
+        yield i, [title(step)[:40], str(step.outputs[0].spec), *[layer] * bool(layer)], sources
+        writers |= {ref.storage: i for ref in step.outputs}
+
+
+def draw(subject: Any, path: PathLike | None = None, *, model: Module | None = None) -> Any:
+    """A Graphviz graph of a tensor's tape, or of a compiled function's last program.
+
+    `model` gives the parameters their names. The suffix of `path` chooses the format; all but
+    ".dot" need Graphviz's program `dot`. A notebook shows the result as it is.
+    """
+    if isinstance(subject, Tensor):
+        boxes = _tape(
+            subject, {id(x): name for name, x in model.named_parameters()} if model else {}
+        )
+    elif not hasattr(subject, "_last_step"):
+        raise DTypeError(f"draw: expected a tensor or a compiled function, not {subject!r:.60}.")
+    elif (step := subject._last_step()) is None:
+        raise ArgumentError("draw: this function has no program yet. Call it first.")
+    else:
+        boxes = _program(step.executable)
+    if len(listed := list(islice(boxes, MAX_BOXES + 1))) > MAX_BOXES:
+        raise ArgumentError(f"draw: there are more than {MAX_BOXES} ops. Draw a part of the model.")
+    graphviz = extra("graphviz", "plots")
+    graph = graphviz.Digraph(node_attr={"shape": "box", "fontname": "sans-serif", "fontsize": "10"})
+    for number, lines, sources in listed:
+        graph.node(str(number), graphviz.nohtml(r"\n".join(map(graphviz.escape, lines))))
+        graph.edges((str(source), str(number)) for source in sorted(sources))
+    if path is not None:
+        kind = Path(path).suffix[1:].lower()
+        data = graph.source.encode() if kind in ("dot", "gv") else graph.pipe(format=kind)
+        with replacing(path) as file:
+            file.write(data)
+    return graph

@@ -1,0 +1,156 @@
+"""The time that each op and each layer takes."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from typing import Any, NamedTuple
+
+from nnframe import cuda
+from nnframe.compiler.explain import title
+from nnframe.core.device import CPU
+from nnframe.core.files import PathLike, replacing
+from nnframe.core.plan import device_of
+from nnframe.core.watching import Event, Watcher
+from nnframe.diagnostics.tables import Report, count_text, table
+from nnframe.memory.ledger import size_text
+from nnframe.ops.transfer import TRANSFER
+
+MAX_SPANS = 200_000  # a trace keeps the last ones; the tables count all
+MAX_PENDING = 1000  # GPU launches that have not been waited for
+WIDEST = 40  # characters of an op's name
+
+
+@dataclass
+class Totals:
+    calls: int = 0
+    seconds: float = 0
+    flops: int = 0  # of products, convolutions and recurrences
+    nbytes: int = 0  # of the operands
+    workspace: int = 0  # the largest
+
+    def add(self, other: Totals) -> None:
+        self.calls, self.seconds, self.flops, self.nbytes = (
+            a + b for a, b in zip(astuple(self)[:4], astuple(other))
+        )
+        self.workspace = max(self.workspace, other.workspace)
+
+    def cells(self, whole: float) -> list[object]:
+        seconds = self.seconds or 1e-12
+        timing = [self.calls, f"{seconds * 1e3:.2f}", f"{seconds / (whole or 1):.0%}"]
+        sizes = [size_text(n) if n else "" for n in (self.nbytes, self.workspace)]
+        return [*timing, count_text(self.flops / seconds), *sizes]
+
+
+class _Span(NamedTuple):
+    name: str
+    kernel: str
+    layer: str
+    line: str
+    device: str
+    start: float
+    totals: Totals
+
+
+class profile(Watcher, Report):
+    """Times the launches of its block. Print it for the heaviest ops and layers.
+
+    `ops` has the totals by op and kernel, `layers` by layer, and `transfers` those between devices.
+    """
+
+    def __init__(self) -> None:
+        self.ops: dict[tuple[str, str], Totals] = defaultdict(Totals)
+        self.layers: dict[str, Totals] = defaultdict(Totals)
+        self.transfers = Totals()
+        self._spans: deque[_Span] = deque(maxlen=MAX_SPANS)
+        self._pending: list[tuple[_Span, cuda.Event, cuda.Event]] = []
+        self._lock = threading.RLock()
+
+    def see(self, event: Event, launch: Callable[[], object]) -> None:
+        call, origin, kernel = event.call, event.origin, event.kernel
+        specs = [spec for spec in (*call.inputs, *call.outputs) if not spec.immediate]
+        flops = 2 * call.op.products(call) if call.op.products else 0
+        totals = Totals(1, 0, flops, sum(spec.nbytes for spec in specs), kernel.workspace)
+        layer = origin.layer or (origin.op if origin.phase == "optimizer" else "outside any layer")
+        device = device_of(*specs)
+        facts = title(event), kernel.name, layer, origin.line, str(device)
+        span = _Span(*facts, time.perf_counter(), totals)
+        if device is CPU:
+            launch()
+            totals.seconds = time.perf_counter() - span.start
+            self._count(span)
+            return
+        stream, start, end = cuda.current_stream(device), cuda.Event(True), cuda.Event(True)
+        start.record(stream)
+        launch()
+        end.record(stream)
+        self._pending.append((span, start, end))
+        if len(self._pending) > MAX_PENDING:
+            self._settle()
+
+    def _count(self, span: _Span) -> None:
+        with self._lock:
+            self._spans.append(span)
+            self.ops[span.name, span.kernel].add(span.totals)
+            self.layers[span.layer].add(span.totals)
+            if span.name == TRANSFER.name:
+                self.transfers.add(span.totals)
+
+    def _settle(self) -> None:
+        with self._lock:
+            pending, self._pending = self._pending, []
+        for span, start, end in pending:
+            end.synchronize()
+            span.totals.seconds = start.elapsed_time(end) / 1e3
+            self._count(span)
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__()
+        self._settle()
+
+    def table(self, rows: int = 10) -> str:
+        """The heaviest ops, and the heaviest layers with their forward and backward passes."""
+        self._settle()
+        whole = sum(x.seconds for x in self.ops.values())
+        heads = [">calls", ">ms", ">share", ">FLOP/s", ">bytes", ">workspace"]
+
+        def heaviest(totals: dict[Any, Totals]) -> list[tuple[Any, Totals]]:
+            return sorted(totals.items(), key=lambda pair: -pair[1].seconds)[:rows]
+
+        ops = ([op[:WIDEST], *x.cells(whole), kernel] for (op, kernel), x in heaviest(self.ops))
+        layers = ([layer, *x.cells(whole)] for layer, x in heaviest(self.layers))
+        summary = (
+            f"{sum(x.calls for x in self.ops.values()):,} launches took {whole * 1e3:.2f} ms. "
+            f"{self.transfers.calls:,} transfers moved {size_text(self.transfers.nbytes / 2)}."
+        )
+        tables = table(["op", *heads, "kernel"], ops), table(["layer", *heads], layers)
+        return "\n\n".join([*tables, summary])
+
+    def __str__(self) -> str:
+        return self.table()
+
+    def export_chrome_trace(self, path: PathLike) -> None:
+        """Write a timeline that https://ui.perfetto.dev opens, with a track for each device."""
+        self._settle()
+        events: list[dict[str, Any]] = []
+        tracks: dict[str, int] = {}
+        free_at: dict[str, float] = defaultdict(float)  # a GPU starts on an op after the last one
+        began = min((span.start for span in self._spans), default=0)
+        for name, kernel, layer, line, device, start, totals in self._spans:
+            track = {"pid": 1, "tid": tracks.setdefault(device, len(tracks) + 1)}
+            start, length = max((start - began) * 1e6, free_at[device]), totals.seconds * 1e6
+            free_at[device] = start + length + 0.001
+            args = {"kernel": kernel, "layer": layer, "line": line, "flops": totals.flops}
+            events.append(
+                {"ph": "X", "name": name, "ts": start, "dur": length, "args": args} | track
+            )
+        events += [
+            {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": device}}
+            for device, tid in tracks.items()
+        ]
+        with replacing(path) as file:
+            file.write(json.dumps({"traceEvents": events}).encode())

@@ -1,0 +1,123 @@
+"""A model's layers and the memory of its training step, from shapes alone."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from nnframe.autograd.engine import grad
+from nnframe.compiler.tracing import Watchful
+from nnframe.compiler.trees import tensors_in
+from nnframe.core.mode import using
+from nnframe.core.origin import here, layer_name
+from nnframe.core.plan import Plan
+from nnframe.core.storage import Storage
+from nnframe.diagnostics.tables import Report, count_text, table
+from nnframe.errors import DTypeError, TraceError
+from nnframe.memory.ledger import size_text
+from nnframe.nn.module import Module
+
+
+class Row(NamedTuple):
+    layer: str
+    output: tuple[tuple[int, ...], ...]
+    parameters: int
+    flops: int
+
+
+@dataclass(repr=False)
+class Summary(Report):
+    rows: list[Row]
+    parameters: int
+    trainable: int
+    flops: int  # of the forward pass: its products, convolutions and recurrences
+    memory: dict[str, int]  # bytes at the peak of an eager training step with Adam
+
+    @property
+    def peak_bytes(self) -> int:
+        return sum(self.memory.values())
+
+    def __str__(self) -> str:
+        rows = (
+            [layer, ", ".join(map(str, output)), f"{count:,}" * bool(count), count_text(flops)]
+            for layer, output, count, flops in self.rows
+        )
+        parts = ", ".join(f"{name} {size_text(nbytes)}" for name, nbytes in self.memory.items())
+        return (
+            f"{table(['layer', 'output', '>parameters', '>FLOPs'], rows)}\n\n"
+            f"{self.parameters:,} parameters, {self.trainable:,} of them trainable; "
+            f"{count_text(self.flops) or '0 '}FLOP forward.\n"
+            f"A training step needs {size_text(self.peak_bytes)}: {parts}."
+        )
+
+
+class _Rehearsal(Watchful):
+    """It keeps no instruction, so storages die when they would in an eager run."""
+
+    def __init__(self) -> None:
+        super().__init__(())
+        self.alive = self.peak = 0
+        self.flops: Counter[str] = Counter()
+
+    def allocate(self, nbytes: int) -> Storage:
+        weakref.finalize(storage := super().allocate(nbytes), self._free, nbytes).atexit = False
+        self.alive += nbytes
+        return storage
+
+    def _free(self, nbytes: int) -> None:
+        self.alive -= nbytes
+
+    def launch(self, plan: Plan, inputs: Any, outputs: Any) -> None:
+        call = plan.call
+        self.peak = max(self.peak, self.alive + (0 if call.op.lower else plan.kernel.workspace))
+        if call.op.products and (origin := here()).phase == "forward":
+            self.flops[origin.layer] += 2 * call.op.products(call)
+
+
+def _bytes(tensors: Any) -> int:
+    return sum(x.numel() * x.element_size() for x in tensors)
+
+
+def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
+    """Each layer's output, parameters and FLOPs, and the memory that training will need.
+
+    Nothing is computed and the model stays as it is.
+    """
+    if not isinstance(model, Module):
+        raise DTypeError(f"summary: expected a module, not a {type(model).__name__}.")
+    model = getattr(type(model), "_orig_mod", model)
+    trainable = [x for x in model.parameters() if x.requires_grad]
+    rehearsal, shapes = _Rehearsal(), dict[Module, Any]()
+
+    def note(module: Module, args: Any, output: Any) -> None:
+        shapes.setdefault(module, tuple(tuple(y.shape) for y in tensors_in(output)))
+
+    with ExitStack() as hooks, using(grad=True):
+        for module in model.modules():
+            hooks.enter_context(module.register_forward_hook(note))
+        try:
+            with rehearsal.watching(partial(model), (), survey=False):
+                outputs = tensors_in(model(*inputs, **keywords))
+                if losses := [y.square().mean() for y in outputs if y.requires_grad and trainable]:
+                    del outputs
+                    grad(losses, trainable, allow_unused=True)
+        except TraceError as error:
+            error.add_note("summary works on shapes alone, as compile does.")
+            raise
+    rows = []
+    for module in model.modules():
+        name, own = layer_name(model, module), sum(x.numel() for x in module.parameters(False))
+        if own or rehearsal.flops[name] or not any(True for _ in module.children()):
+            rows.append(Row(name, shapes.get(module, ()), own, rehearsal.flops[name]))
+    memory = {
+        "weights": _bytes([*model.parameters(), *model.buffers()]),
+        "Adam's state": sum(2 * x.numel() * x.dtype.compute.itemsize for x in trainable),
+        "inputs": _bytes(tensors_in((inputs, keywords))),
+        "activations and gradients": rehearsal.peak,
+    }
+    counts = (sum(x.numel() for x in tensors) for tensors in (model.parameters(), trainable))
+    return Summary(rows, next(counts), next(counts), rehearsal.flops.total(), memory)

@@ -1,0 +1,1 @@
+"""A device's memory: its figures, its limit, and what happens when it runs out."""

@@ -1,0 +1,150 @@
+"""A device's allocator: a pool's memory, counted, limited, and made room for."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+
+from nnframe.core.device import Device
+from nnframe.core.kernel import Memory
+from nnframe.errors import OutOfMemoryError
+from nnframe.memory import eviction
+from nnframe.memory.ledger import size_text
+
+ROUNDING = 512  # bytes that a pool may add to a request
+LISTED = 5  # tensors in an error
+
+
+class Allocator(ABC):
+    """A back end supplies the pool."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.limit: int | None = None
+        self.caching = True
+        self.peak = self.peak_reserved = 0
+        self.counts = {"num_ooms": 0, "num_evictions": 0, "evicted_bytes": 0}
+        self._most = 0  # `used` is no more than this, so it need seldom be asked
+        self._pressure, self._warned = eviction.Pressure(device), False
+
+    @abstractmethod
+    def take(self, nbytes: int) -> Memory:
+        """Raises MemoryError if there is no room, even after the cache has been freed."""
+
+    @abstractmethod
+    def used(self) -> int: ...
+
+    @abstractmethod
+    def reserved(self) -> int:
+        """The bytes that are used or cached."""
+
+    @abstractmethod
+    def total(self) -> int:
+        """The device's size."""
+
+    @abstractmethod
+    def restrict(self, nbytes: int | None) -> None:
+        """Bound what the pool reserves."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Give the cache back to the device."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Until the work of all streams is done."""
+
+    def allocate(self, nbytes: int) -> Memory:
+        if (memory := self._try(nbytes)) is None:
+            memory = self._make_room(nbytes)
+        self._most += nbytes + ROUNDING
+        if self._most > self.peak:
+            self.measure()
+        return memory if self.caching else _Uncached(memory, self)
+
+    def measure(self) -> None:
+        self._most = self.used()
+        self.peak = max(self.peak, self._most)
+        self.peak_reserved = max(self.peak_reserved, self.reserved())
+
+    def set_limit(self, nbytes: int | None) -> None:
+        self.limit = nbytes
+        self.restrict(nbytes)
+        self.measure()
+        self.release()
+
+    @property
+    def capacity(self) -> int:
+        return min(self.limit or self.total(), self.total())
+
+    def _make_room(self, nbytes: int) -> Memory:
+        with eviction.lock:
+            for look in self._pressure.begin, self._pressure.take_census:
+                if nbytes <= self.capacity:
+                    look()
+                    if (memory := self._evict_for(nbytes)) is not None:
+                        self._warn_once()
+                        return memory
+        raise self._failure(f"{nbytes:,} bytes ({size_text(nbytes)}) were asked for")
+
+    def _evict_for(self, nbytes: int) -> Memory | None:
+        """It frees more than is needed, as a pool is slow to refuse."""
+        self.wait()
+        freed, wanted = 0, max(nbytes, self.capacity // 16)
+        for size in filter(None, self._pressure.evictions()):
+            self.counts["num_evictions"] += 1
+            self.counts["evicted_bytes"] += size
+            if (freed := freed + size) >= wanted:
+                if (memory := self._try(nbytes)) is not None:
+                    return memory
+                freed = 0
+        return self._try(nbytes)
+
+    def _try(self, nbytes: int) -> Memory | None:
+        try:
+            return self.take(nbytes)
+        except MemoryError:
+            return None
+
+    def _warn_once(self) -> None:
+        if self.counts["num_evictions"] and not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"{self.device} is full, so tensors move to the host and back, which is slow. "
+                "A smaller batch, autocast or nnframe.utils.checkpoint needs less memory.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    def require(self, nbytes: int) -> None:
+        """Refuse a compiled program that cannot fit even if all else is moved out."""
+        if nbytes > self.capacity:
+            raise self._failure(
+                f"a compiled function would need {size_text(nbytes)} at once",
+                "Use a smaller batch, or run it eagerly, which can move tensors to the host.",
+            )
+
+    def _failure(self, need: str, advice: str = "Use a smaller batch or model.") -> Exception:
+        self.counts["num_ooms"] += 1
+        self._pressure.take_census()
+        lines = [
+            f"{self.device} is out of memory: {need}. The limit is {size_text(self.capacity)}, "
+            f"of which {size_text(self.used())} are in use. {advice} The largest live tensors:"
+        ]
+        largest = sorted(self._pressure.live(), key=lambda pair: -pair[0].nbytes)[:LISTED]
+        for storage, (spec, origin) in largest:
+            moved = "now on the host" * isinstance(storage, eviction.Evicted)
+            facts = filter(None, [str(spec), origin.op, origin.layer, origin.line, moved])
+            lines.append(f"{size_text(storage.nbytes):>12}  {', '.join(facts)}")
+        return OutOfMemoryError("\n".join(lines) + " none." * (not largest))
+
+
+class _Uncached:
+    """Memory that goes back to the device with its last tensor."""
+
+    def __init__(self, memory: Memory, allocator: Allocator) -> None:
+        self.ptr, self._memory, self._allocator = memory.ptr, memory, allocator
+
+    def __del__(self) -> None:
+        del self._memory
+        self._allocator.release()

@@ -1,0 +1,85 @@
+"""A device with little memory, which stands in for a GPU. NumPy does its work."""
+
+import contextlib
+import ctypes
+
+import numpy as np
+from conftest import _reset
+
+import nnframe as nf
+from nnframe.backends.reference import Reference
+from nnframe.core import kernel, settings, watching
+from nnframe.memory.allocator import Allocator
+from nnframe.ops import random
+from nnframe.ops.transfer import TRANSFER
+
+NAME = "cuda:77"
+
+
+class Block:
+    """It is spoilt when freed, so that a stale address shows."""
+
+    def __init__(self, pool, nbytes):
+        self.pool, self.nbytes = pool, nbytes
+        self.array = np.full(nbytes + 63, 0xFF, np.uint8)
+        self.ptr = -(-self.array.ctypes.data // 64) * 64
+        pool.in_use += nbytes
+        pool.cached = max(pool.cached - nbytes, 0)
+
+    def __del__(self):
+        self.array[:] = 0xFF
+        self.pool.in_use -= self.nbytes
+        self.pool.cached += self.nbytes
+
+
+class Pool(Allocator):
+    in_use = cached = 0
+
+    def take(self, nbytes):
+        if self.in_use + nbytes > self.capacity:
+            raise MemoryError
+        return Block(self, nbytes)
+
+    def used(self):
+        return self.in_use
+
+    def reserved(self):
+        return self.in_use + self.cached
+
+    def total(self):
+        return 1 << 28
+
+    def restrict(self, nbytes):
+        pass
+
+    def release(self):
+        self.cached = 0
+
+    def wait(self):
+        pass
+
+
+class Small(Reference):
+    def __init__(self):
+        self.allocator = Pool(nf.device(NAME))
+
+    def allocate(self, nbytes):
+        return self.allocator.allocate(nbytes)
+
+    def prepare(self, call):
+        if call.op is not TRANSFER:
+            return super().prepare(call)
+        nbytes = call.inputs[0].nbytes
+        return kernel.Kernel("copy", lambda a, b: ctypes.memmove(b, a, nbytes), capturable=False)
+
+
+@contextlib.contextmanager
+def plugged_in():
+    kernel.backends[device := nf.device(NAME)] = Small()
+    try:
+        yield NAME
+    finally:
+        del kernel.backends[device]
+        random._defaults.pop(device, None)
+        watching.watchers.clear()
+        _reset(settings.current)

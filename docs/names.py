@@ -4,6 +4,7 @@ import inspect
 import sys
 import textwrap
 from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
 
 import nnframe as nf
@@ -13,7 +14,7 @@ SPACES = """
 linalg nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
 nn.utils.rnn autograd autograd.functional optim
 optim.lr_scheduler optim.swa_utils
-distributed distributions sparse"""
+distributed distributions sparse cuda amp training utils.data"""
 
 
 def _section(title, names):
@@ -34,7 +35,8 @@ def text():
         parts.append(_section(summary.split(". ")[0].rstrip("."), names))
     parts.append(_section("`Tensor`", (name for name in dir(nf.Tensor) if name[0] != "_")))
     parts += (
-        _section(f"`{space}`", sys.modules[f"nnframe.{space}"].__all__) for space in SPACES.split()
+        _section(f"`{space}`", import_module(f"nnframe.{space}").__all__)
+        for space in SPACES.split()
     )
     return "\n".join(parts)
 

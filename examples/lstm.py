@@ -12,8 +12,8 @@ from tqdm import tqdm
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
-from nnframe.utils.data import read_text
 from nnframe.models import LSTMLanguageModel
+from nnframe.utils.data import read_text
 
 BATCH, STEPS, RATE = 32, 64, 4e-3
 SHORTEST = 20  # characters; a tenth of the text is kept for validation

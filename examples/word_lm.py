@@ -16,8 +16,8 @@ from tqdm import tqdm
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
-from nnframe.utils.data import read_text
 from nnframe.models import LSTMLanguageModel
+from nnframe.utils.data import read_text
 
 BATCH, MAX_NORM, SCORED_STEPS = 20, 5.0, 1024
 State = tuple[nf.Tensor, nf.Tensor]

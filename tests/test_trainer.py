@@ -1,4 +1,5 @@
 import copy
+import csv
 import random
 import warnings
 
@@ -8,7 +9,7 @@ import pytest
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
-from nnframe.training import BestWeights, EarlyStopping, TensorBoardLog, accuracy
+from nnframe.training import BestWeights, CSVLog, EarlyStopping, TensorBoardLog, accuracy
 from nnframe.utils.data import DataLoader, TensorDataset
 
 pytestmark = pytest.mark.filterwarnings("error:Trainer")
@@ -221,11 +222,16 @@ def test_logs(tmp_path, capsys):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     seen, odd = [], r"=$\oops$"
-    callbacks = [TensorBoardLog(tmp_path / "board")]
+    callbacks = [CSVLog(tmp_path / "new/log.csv"), TensorBoardLog(tmp_path / "board")]
     callbacks.append(lambda trainer, logs: seen.append(logs["val_loss"]))
     history = trainer_for(metrics={odd: accuracy}, callbacks=callbacks).fit(data(), 2, data())
     assert seen == history["val_loss"]
     assert f"epoch 2/2  loss {history['loss'][1]:.4g}" in capsys.readouterr().err
+
+    with (tmp_path / "new/log.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [float(row["loss"]) for row in rows] == history["loss"]
+    assert [row["epoch"] for row in rows] == ["1", "2"] and f"'{odd}" in rows[0]
 
     events = EventAccumulator(str(tmp_path / "board")).Reload().Tensors("val_loss")
     assert [event.step for event in events] == [1, 2]

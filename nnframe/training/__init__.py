@@ -3,12 +3,12 @@
 from nnframe.core.missing import explain_missing
 from nnframe.training.callbacks import BestWeights, Callback, EarlyStopping
 from nnframe.training.history import History
-from nnframe.training.logs import TensorBoardLog
+from nnframe.training.logs import CSVLog, TensorBoardLog
 from nnframe.training.metrics import accuracy
 from nnframe.training.trainer import Trainer
 
 __all__ = [
-    "BestWeights", "Callback", "EarlyStopping", "History", "TensorBoardLog", "Trainer",
+    "BestWeights", "CSVLog", "Callback", "EarlyStopping", "History", "TensorBoardLog", "Trainer",
     "accuracy",
 ]  # fmt: skip
 __getattr__ = explain_missing(__name__, __all__)

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sized
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
@@ -13,6 +14,7 @@ from tqdm import tqdm
 from nnframe.core.files import PathLike
 from nnframe.core.missing import extra
 from nnframe.training.callbacks import Callback, Logs
+from nnframe.utils.data import write_csv
 
 if TYPE_CHECKING:
     from nnframe.training.trainer import Trainer
@@ -51,6 +53,20 @@ class Progress(Callback):
         self.bar.close()
         seconds = time.monotonic() - self.began
         print(f"{self.title}  {_text(logs)}  ({seconds:.1f} s)", file=sys.stderr)
+
+
+class CSVLog(Callback):
+    """Keep the history in a file, with a row for each epoch."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+
+    def on_fit_start(self, trainer: Trainer) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+
+    def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
+        history = trainer.history
+        write_csv(self.path, {"epoch": list(range(1, history.epochs + 1)), **history})
 
 
 class TensorBoardLog(Callback):

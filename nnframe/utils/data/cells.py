@@ -13,7 +13,9 @@ from dateutil import parser
 T = TypeVar("T")
 MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
 _GROUPS = {
-    decimal: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}'\u2019\s])\d{{3}}(\1\d{{3}})*(\{decimal}\d*)?")
+    decimal: re.compile(
+        rf"[+-]?[1-9]\d{{0,2}}([{other}'\u2019\s])\d{{3}}(\1\d{{3}})*(\{decimal}\d*)?"
+    )
     for decimal, other in (".,", ",.")
 }
 LONGEST_DATE = 64  # characters

@@ -4,12 +4,16 @@ The oracle is the same model in one process, on the whole batch. Each rank works
 """
 
 import copy
+import io
 import os
 import signal
 import sys
+import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from datetime import timedelta
+from importlib import import_module
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -24,6 +28,7 @@ from nnframe.distributed import ops
 from nnframe.errors import DistributedError
 from nnframe.nn.parallel import DistributedDataParallel
 from nnframe.utils.checkpoint import checkpoint
+from nnframe.utils.data import DataLoader, DistributedSampler, TensorDataset, random_split
 
 RANK, WORLD = dist.rank(), dist.world_size()
 DEVICE = "cpu"
@@ -154,7 +159,9 @@ def buckets_leave_while_backward_runs():
 @check
 def accumulation_communicates_once():
     for compiled in False, True:
-        alone, model = convnet(), DistributedDataParallel(convnet())
+        alone, earlier = convnet(), DistributedDataParallel(convnet())
+        earlier(batch(0)[0])
+        model = DistributedDataParallel(earlier.module)
         add = nf.compile(
             lambda x, y, model=model: F.cross_entropy(model(x), y).backward(), disable=not compiled
         )
@@ -278,11 +285,159 @@ def ranks_share_the_cores():
     assert dist.local_rank() == RANK == int(os.environ["LOCAL_RANK"]) == dist.get_rank()
 
 
-def fault(kind):
+def on_its_own():
+    return mock.patch.dict(os.environ, PMI_RANK="0", PMI_SIZE="1")
+
+
+@contextmanager
+def shared_folder():
+    with tempfile.TemporaryDirectory() as own:
+        dist.broadcast_object_list(names := [own])
+        yield Path(names[0])
+        dist.barrier()
+
+
+class At(nf.training.Callback):
+    def __init__(self, step, action):
+        self.step, self.action = step, action
+
+    def on_step_end(self, trainer):
+        if trainer.step == self.step:
+            self.action(trainer)
+
+
+def trainer_of(model, **options):
+    optimizer = optim.SGD(model.parameters(), 0.05, 0.9)
+    options = {"progress": False, "metrics": "accuracy", "compile": False} | options
+    return nf.Trainer(model, nn.CrossEntropyLoss(), optimizer, **options)
+
+
+def loaders():
+    """Batches of 7, 7, 7 and 1, and of 4 and 1."""
+    train, validation = random_split(TensorDataset(*batch(0, 27)), [22, 5])
+    return DataLoader(train, 7, shuffle=True), DataLoader(validation, 4)
+
+
+def fitted(seed, norm=nn.SyncBatchNorm, wrap=False, **options):
+    trainer = trainer_of(
+        (dist.DataParallel if wrap else lambda x: x)(convnet(norm, seed)), **options
+    )
+    train, validation = loaders()
+    trainer.fit(train, 2, validation)
+    return trainer
+
+
+def assert_same_run(trainer, alone):
+    assert_agree(trainer.model, alone.model)
+    assert trainer.step == alone.step and trainer.history.keys() == alone.history.keys()
+    for name, values in alone.history.items():
+        assert trainer.history[name] == pytest.approx(values, abs=1e-5)
+
+
+@check
+def the_trainer_equals_one_process():
+    for options in {"compile": True}, {"accumulate": 3, "clip": 0.5}:
+        with on_its_own():
+            alone = fitted(0, **options)
+        assert_same_run(trainer := fitted(RANK, **options), alone)
+    if RANK == 0:  # the model is this rank's own again
+        trainer.model.eval()(batch(0)[0]).sum().backward()
+
+
+@check
+def the_trainer_communicates_once_an_update():
+    for wrap in False, True:
+        with watching_collectives(log := []):
+            trainer = fitted(0, nn.Identity, wrap, accumulate=2)
+        assert log.count("SUM") == trainer.step == 4
+
+
+@check
+def the_trainer_takes_other_loaders():
+    data, runs = TensorDataset(*batch(0, 12)), []
+    for loader in (
+        DataLoader(data, 6 // WORLD, sampler=DistributedSampler(data, shuffle=False)),
+        [[x.numpy() for x in data[:6]], data[6:]],
+    ):
+        runs.append(trainer_of(convnet()))
+        runs[-1].fit(loader, 2)
+    with on_its_own():
+        (alone := trainer_of(convnet())).fit(DataLoader(data, 6), 2)
+    for trainer in runs:
+        assert_same_run(trainer, alone)
+
+    seen, generator = [], nf.Generator().manual_seed(RANK)
+    trainer = nf.Trainer(
+        convnet(), step=lambda _, x: seen.extend(x.tolist()) or x.sum(), compile=False
+    )
+    trainer.evaluate(DataLoader(range(11), 5, shuffle=True, generator=generator))
+    dist.all_gather_object(everyone := [None] * WORLD, seen)
+    assert sorted(i for own in everyone for i in own) == list(range(11))
+
+    losses = [(nf.ones(3, 1), nf.zeros(3, 1)), (nf.full((1, 1), 5.0), nf.zeros(1, 1))]
+    assert nf.Trainer(nn.Identity(), nn.L1Loss()).evaluate(losses) == {"loss": 2}
+    with pytest.raises(ValueError, match="cannot share a batch"):
+        trainer.evaluate([(nf.ones(3, 2), nf.ones(2))])
+
+
+def interrupt(trainer):
+    if dist.rank() == dist.world_size() - 1:
+        signal.raise_signal(signal.SIGINT)
+
+
+@check
+def the_trainer_resumes_to_the_same_bits():
+    masks = []
+
+    def dropout(channels):
+        layer = nn.Dropout()
+        layer.register_forward_hook(lambda _, x, y: masks.append((y[0] == 0).tolist()))
+        return layer
+
+    unbroken = fitted(0, dropout)
+    dist.all_gather_object(everyone := [None] * WORLD, masks[0])
+    assert everyone[0] != everyone[1] and masks[0] != masks[1]
+    with shared_folder() as folder:
+        with pytest.raises(KeyboardInterrupt):
+            fitted(0, dropout, checkpoint=folder, callbacks=[At(6, interrupt)])
+        assert nf.load(folder / "checkpoint.safetensors")["place"]["step"] == 6
+        resumed = fitted(0, dropout, checkpoint=folder)
+    assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), 0)
+    assert_same_run(resumed, unbroken)
+
+
+@check
+def the_trainer_resumes_on_another_number_of_ranks():
+    with on_its_own():
+        alone = fitted(0)
+    with shared_folder() as folder:
+        with pytest.raises(KeyboardInterrupt):
+            fitted(0, checkpoint=folder, callbacks=[At(2, interrupt)])
+        if RANK == 0:
+            with on_its_own(), pytest.raises(KeyboardInterrupt):
+                fitted(0, checkpoint=folder, callbacks=[At(5, interrupt)])
+        dist.barrier()
+        assert_same_run(fitted(0, checkpoint=folder), alone)
+        with pytest.raises(DistributedError, match="folder that all their machines can read"):
+            fitted(0, checkpoint=folder / "empty" if RANK else folder)
+
+
+@check
+def rank_0_reports_and_any_rank_stops():
+    with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()) as printed:
+        best = nf.training.BestWeights(path=Path(folder, "best"))
+        stop = At(2, lambda trainer: RANK and trainer.stop())
+        assert fitted(0, checkpoint=folder, callbacks=[best, stop], progress=True).step == 2
+        assert sorted(os.listdir(folder)) == ([] if RANK else ["best", "checkpoint.safetensors"])
+    assert ("epoch 1/2" in printed.getvalue()) == (RANK == 0)
+
+
+def fault(kind, folder=None):
     """Rank 1 fails, and rank 0 goes on training."""
     if RANK and kind == "early":
         raise ValueError("no data on this rank")
-    dist.init()
+    if kind == "in a trainer":
+        fitted(0, checkpoint=folder, callbacks=[At(6, lambda trainer: 1 / (1 - RANK))])
     step = stepper(dist.DataParallel(convnet()))
     for i in range(4):
         if RANK and i == 2:
@@ -300,9 +455,10 @@ def fault(kind):
 
 if __name__ == "__main__":
     if sys.argv[1] == "fault":
-        fault(sys.argv[2])
+        fault(*sys.argv[2:])
     else:
         DEVICE = sys.argv[1]
+        import_module("mpi4py.MPI")  # so that even one rank communicates
         nf.set_tf32(False)
         dist.init_process_group("gloo")
         for name in sys.argv[2:]:

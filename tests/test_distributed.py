@@ -69,6 +69,14 @@ def test_a_fault_on_one_rank_ends_the_job(kind, cause):
     assert job.returncode and cause in job.stdout, job.stdout
 
 
+def test_a_fault_in_a_trainer_leaves_the_last_checkpoint(tmp_path):
+    job = mpiexec(2, on_ranks.__file__, "fault", "in a trainer", tmp_path)
+    assert job.returncode and "ZeroDivisionError" in job.stdout, job.stdout
+    assert nf.load(tmp_path / "checkpoint.safetensors")["place"]["step"] == 4
+    resumed = on_ranks.fitted(0, checkpoint=tmp_path)
+    on_ranks.assert_same_run(resumed, on_ranks.fitted(0))
+
+
 def test_a_process_on_its_own_needs_no_mpi():
     script = """if True:
         import sys

@@ -25,7 +25,7 @@ class Listener(Protocol):
         """A call of `backward` begins, which may reach these leaves."""
 
 
-listeners: WeakValueDictionary[int, Listener] = WeakValueDictionary()  # by their ids
+listeners: WeakValueDictionary[int, Listener] = WeakValueDictionary()  # by the ids of their models
 
 
 def _early_ages(roots: Sequence[Edge]) -> dict[Node, float]:

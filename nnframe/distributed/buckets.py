@@ -38,14 +38,10 @@ def _shapes(bucket: Sequence[Tensor]) -> tuple[Ints, ...]:
 
 
 def copy_from_rank_0(tensors: Iterable[Tensor], limit: float, what: str) -> None:
-    """It does not count as a write, as a tape that is kept for a second backward may hold them."""
     for bucket in buckets(tensors, limit, limit):
         flat = communicate(pack(*bucket), Exchange("broadcast", f"the broadcast of {what}"))
         if rank():
-            versions = [x._storage.version for x in bucket]
             unpack(flat, _shapes(bucket), *(x.detach() for x in bucket))
-            for x, version in zip(bucket, versions):
-                x._storage.version = version
 
 
 @Recorded

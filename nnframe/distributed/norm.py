@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from nnframe.core.dispatch import apply
@@ -24,7 +26,7 @@ ALL_SUM: Op = Op(
 )
 
 
-def _moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _moments(x: Tensor, counts: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The count, mean and variance over all ranks. Those of one rank are centred before they are
     squared, and combined in float64, so a mean far from 0 costs no precision."""
     dims, own = (0, *range(2, x.ndim)), x.numel() // x.shape[1]
@@ -32,9 +34,9 @@ def _moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     spread = (x - by_channel(x, mean)[0]).square().sum(dims).double()
     mean = mean.double()
     sums = cat([mean.new_full((1,), own), own * mean, spread + own * mean.square()])
-    count, total, squares = apply(ALL_SUM, (sums,)).split([1, len(mean), len(mean)])
+    count, total, squares = apply(ALL_SUM, (sums * counts,)).split([1, len(mean), len(mean)])
     count = count.detach()
-    if own < 2 and mode.recorder is None and count.item() < 2:
+    if own * counts < 2 and mode.recorder is None and count.item() < 2:
         raise ShapeError(
             "SyncBatchNorm: training needs more than 1 value per channel on all ranks together. "
             "Use a larger batch, drop a last batch of one, or call model.eval()."
@@ -47,6 +49,7 @@ class SyncBatchNorm(_BatchNorm):
     """The ranks' batches may differ in size, and some may be empty."""
 
     _shapes = {2: "(N, C)", 3: "(N, C, L)", 4: "(N, C, H, W)", 5: "(N, C, D, H, W)"}
+    _counts = True
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class SyncBatchNorm(_BatchNorm):
         input, running_mean, running_var, weight, bias, _, momentum, eps = arguments
         check_channels("SyncBatchNorm", input, running_mean=running_mean, weight=weight)
         x = input.to(input.dtype.compute)
-        count, mean, variance = _moments(x)
+        count, mean, variance = _moments(x, self._counts)
         if running_mean is not None:
             statistics = mean.detach(), variance.detach()
             track(running_mean, running_var, *statistics, momentum, count.clamp(min=2))
@@ -88,3 +91,16 @@ class SyncBatchNorm(_BatchNorm):
             if isinstance(layer, _BatchNorm):
                 layer.__class__ = cls
         return module
+
+
+@contextmanager
+def left_out(module: Module) -> Iterator[None]:
+    """Inside, this rank's batch adds nothing to the statistics of the module's norms."""
+    norms = [layer for layer in module.modules() if isinstance(layer, SyncBatchNorm)]
+    for norm in norms:
+        norm._counts = False
+    try:
+        yield
+    finally:
+        for norm in norms:
+            del norm._counts

@@ -84,7 +84,7 @@ class DataParallel(Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if mode.grad and joined():
-            listeners[id(self)] = self
+            listeners[id(self.module)] = self  # in place of any earlier wrapper
             if self._forward_wanted_sync != self.require_backward_grad_sync:
                 self._forward_wanted_sync = self.require_backward_grad_sync
         if self.device_ids:
@@ -114,5 +114,10 @@ class DataParallel(Module):
         return Averaging(groups, leaves if early else None, id(self), self._share_buffers)
 
     def _share_buffers(self) -> None:
+        """It does not count as a write, as a tape kept for a second backward may hold them."""
         if self.broadcast_buffers:
-            copy_from_rank_0(self.module.buffers(), self._limit, "the buffers")
+            buffers = [x for x in self.module.buffers() if not x.is_sparse_csr]
+            versions = [x._storage.version for x in buffers]
+            copy_from_rank_0(buffers, self._limit, "the buffers")
+            for x, version in zip(buffers, versions):
+                x._storage.version = version

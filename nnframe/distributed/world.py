@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from datetime import timedelta
 
 from nnframe import cuda
@@ -32,7 +33,8 @@ def init(timeout: timedelta | None = None) -> None:
             f"WORLD_SIZE is {os.environ['WORLD_SIZE']}, as torchrun sets it, but nnframe's ranks "
             "find each other through MPI. Start them with mpiexec -n N python SCRIPT, or srun."
         )
-    if place and _job is None:
+    # A single rank, as of a plain `srun`, does without MPI unless the program has loaded it.
+    if place and _job is None and (place[1] > 1 or "mpi4py.MPI" in sys.modules):
         _job = Job(*place, (timeout or TIMEOUT).total_seconds())
         _share_cores(_job)
         if cuda.is_available():

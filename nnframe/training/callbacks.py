@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from nnframe.core.files import PathLike
+from nnframe.distributed import rank
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.serialization import save
 
@@ -121,7 +122,7 @@ class BestWeights(_Monitor):
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
         if self._improves(trainer, logs):
             self.weights = trainer.model.state_dict(copy=True)
-            if self.path is not None:
+            if self.path is not None and not rank():
                 save(self.weights, self.path)
 
     def on_fit_end(self, trainer: Trainer) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from nnframe.compiler.compiled import compile
 from nnframe.compiler.trees import signature
+from nnframe.distributed import rank, world_size
 from nnframe.errors import SparseError, TraceError, TraceWarning
 
 MAX_PROGRAMS = 8  # each takes time to trace, and holds its own memory
@@ -56,8 +57,10 @@ class CompiledIfPossible:
             warnings.warn(f"Trainer: {message}\n  compile=False silences this.", stacklevel=3)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"chosen": list(self._chosen), "failed": self._failed}
+        return {"chosen": list(self._chosen), "failed": self._failed, "ranks": world_size()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if rank() or state.get("ranks", 1) != world_size():
+            return  # those choices were made for other shares of the batches
         self._chosen, self._failed = list(state["chosen"]), state["failed"]
         self._programs = {k: x for k, x in self._programs.items() if repr(k) in self._chosen}

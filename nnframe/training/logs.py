@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from nnframe.core.files import PathLike
 from nnframe.core.missing import extra
+from nnframe.distributed import rank
 from nnframe.training.callbacks import Callback, Logs
 from nnframe.utils.data import write_csv
 
@@ -76,6 +77,8 @@ class TensorBoardLog(Callback):
         self.folder, self._summary = folder, extra("tensorboard.summary", "tensorboard")
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
+        if rank():
+            return
         with closing(self._summary.Writer(str(self.folder))) as writer:
             for name, value in logs.items():
                 writer.add_scalar(name, value, trainer.epoch)

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.core.device import CPU, Device, backend_module, resolve
+from nnframe import cuda
+from nnframe.core.device import CPU, Device, resolve
+from nnframe.distributed import rank
 from nnframe.ops import random as ours
 
 
@@ -24,9 +26,8 @@ class Randomness:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, saved in state["nnframe"].items():
-            if (index := Device(name).index) is None or index < backend_module(
-                "cuda"
-            ).device_count():
+            index = Device(name).index  # a GPU may be missing here, or be rank 0's
+            if index is None or (index < cuda.device_count() and not rank()):
                 ours.default_generator(resolve(name)).set_state(saved)
         ours._seeds.update(state["seeds"])
         np.random.set_state(state["numpy"])

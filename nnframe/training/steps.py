@@ -50,7 +50,15 @@ class Steps:
     training: Tally
     evaluation: Tally
 
-    def _measure(self, model: Module, step: Step, batch: Any, device: Device, tally: Tally) -> Any:
+    def _measure(
+        self,
+        model: Module,
+        step: Step,
+        batch: Any,
+        device: Device,
+        tally: Tally,
+        counts: bool = True,
+    ) -> Any:
         with autocast(device.type, self.precision, enabled=self.precision is not None):
             result = step(model, batch)
         values = result if isinstance(result, Mapping) else {"loss": result}
@@ -59,7 +67,7 @@ class Steps:
                 "Trainer: the loss must be a Tensor, which a step returns by itself or in a dict "
                 f'under "loss", but it is {loss!r:.60}.'
             )
-        tally.add(values, batches.size(batch), device)
+        tally.add(values, batches.size(batch) * counts, device)
         return loss
 
     def train(
@@ -67,11 +75,11 @@ class Steps:
     ) -> None:
         """`share` is the batch's part of its update; `ends` has "first" and "last" if it is so."""
         if self.optimizer is None:
-            self._measure(model, step, batch, device, self.training)
+            self._measure(model, step, batch, device, self.training, share > 0)
             return
         if "first" in ends:
             self.optimizer.zero_grad()
-        loss = self._measure(model, step, batch, device, self.training)
+        loss = self._measure(model, step, batch, device, self.training, share > 0)
         self.scaler.scale(loss if share == 1 else loss * share).backward()
         if "last" in ends:
             if self.clip is not None:

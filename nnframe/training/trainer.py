@@ -28,6 +28,7 @@ from nnframe.training.logs import Progress
 from nnframe.training.metrics import Metric, Metrics, Tally, by_name
 from nnframe.training.place import Place
 from nnframe.training.randomness import Randomness
+from nnframe.training.ranks import Ranks
 from nnframe.training.steps import Step, Steps, device_of, supervised
 
 Loader = Iterable[Any]
@@ -46,6 +47,8 @@ class Trainer:
 
     The folder `checkpoint` gets the whole run after each epoch and each `checkpoint_every` updates,
     with the further objects in `state`. If it holds a run already, `fit` resumes that.
+
+    Under `mpiexec`, each rank takes a share of each batch, and rank 0 reports and saves.
     """
 
     def __init__(
@@ -77,6 +80,7 @@ class Trainer:
         self._accumulate, self._every, self._progress = accumulate, checkpoint_every, progress
         self._can_fit = bool(step or (loss and optimizer))
         self._place, self._is_current = Place(), False  # whether the folder has nothing newer
+        self._ranks = Ranks((model, loss, *state.values()), optimizer, self._place)
 
         step = step or (loss and supervised(loss, by_name(metrics)))
         scaler = GradScaler(str(device_of(model)), enabled=precision is dtypes.float16)
@@ -124,11 +128,21 @@ class Trainer:
         if not self.model.training:
             self.model.train()
         self._is_current = False
-        listeners = [*self._callbacks, *[Progress(loader, epochs)] * self._progress]
-        with deferring_signals(self._checkpoint is not None) as signals, using(grad=True):
+        ranks = self._ranks
+        reports = self._progress and not ranks.rank
+        listeners = [*self._callbacks, *[Progress(loader, epochs)] * reports]
+        with (
+            deferring_signals(self._checkpoint is not None) as signals,
+            ranks.fitting(self._steps.training),
+            using(grad=True),
+        ):
             for listener in listeners:
                 listener.on_fit_start(self)
-            while place.epoch < epochs and place.stopped_for != epochs and not signals:
+            while (
+                not ranks.interrupted(signals, epochs)
+                and place.epoch < epochs
+                and place.stopped_for != epochs
+            ):
                 self._run_epoch(loader, validation, listeners, signals)
                 self._save()
         if not signals:
@@ -149,14 +163,15 @@ class Trainer:
             tally.load_state_dict({})
         for listener in listeners:
             listener.on_epoch_start(self)
-        rest = place.batches(loader)
+        rest = self._ranks.shares(loader, place.batches)
         while group := [batches.moved(x, device) for x in islice(rest, self._accumulate)]:
             self._update(group, device)
             for listener in listeners:
                 listener.on_step_end(self)
+            interrupted = self._ranks.interrupted(signals, self._epochs)
             if place.stopped_for == self._epochs:
                 break
-            if signals:
+            if interrupted:
                 return
             if self._every and place.step % self._every == 0:
                 self._save()
@@ -168,13 +183,10 @@ class Trainer:
         self._end_epoch(logs, listeners)
 
     def _update(self, group: list[Any], device: Any) -> None:
-        if len(group) == 1:
-            self._train(group[0], device, 1, "first last")
-        else:
-            sizes = [batches.size(batch) for batch in group]
-            ends = ["first", *[""] * (len(group) - 2), "last"]
-            for batch, size, end in zip(group, sizes, ends):
-                self._train(batch, device, size / sum(sizes), end)
+        ends = ["first", *[""] * (len(group) - 2), "last"] if group[1:] else ["first last"]
+        for (batch, share), end in zip(self._ranks.weighted(group, device), ends):
+            with self._ranks.step(share, "last" in end):
+                self._train(batch, device, share, end)
         self._place.batch += len(group)
         self._place.step += 1
         if self.scheduler and self._schedule == "step":
@@ -194,7 +206,7 @@ class Trainer:
 
     def _save(self) -> None:
         """Ruined weights end the run here, before they replace a good checkpoint."""
-        loss = self._steps.training.means()["loss"]
+        loss = self._ranks.means(self._steps.training)["loss"]
         if self._checkpoint or not math.isfinite(loss):
             for name, weights in self.model.named_parameters():
                 if weights.detach().isnan().any():
@@ -203,11 +215,11 @@ class Trainer:
                         f"{loss:.4g}. Run fit inside nnframe.detect_anomaly() to find the cause; "
                         "often it is the data or too high a learning rate."
                     )
-        if self._checkpoint:
+        if self._checkpoint and not self._ranks.rank:
             self._checkpoint.save()
 
     def _means(self, tally: Tally) -> Logs:
-        if not (means := tally.means()):
+        if not (means := self._ranks.means(tally)):
             raise ArgumentError(
                 "Trainer: the loader gave no batches. Is the data smaller than a batch with "
                 "drop_last=True, or the loader a generator that an earlier epoch used up?"
@@ -215,13 +227,13 @@ class Trainer:
         return means
 
     @contextmanager
-    def _evaluating(self, loader: Loader) -> Iterator[Iterator[Any]]:
+    def _evaluating(self, loader: Loader, begin: Callable[[Any], Any]) -> Iterator[Iterator[Any]]:
         batches.check_loader(loader)
         modes, device = [(x, x.training) for x in self.model.modules()], device_of(self.model)
         try:
             with using(grad=False):
                 self.model.eval()
-                yield ((batches.moved(batch, device), device) for batch in loader)
+                yield ((batches.moved(x, device), device) for x in begin(loader) if x is not None)
         finally:
             for module, training in modes:
                 module.training = training
@@ -231,7 +243,8 @@ class Trainer:
         if self._evaluate is None:
             raise ArgumentError("evaluate: this Trainer has neither a loss nor a step.")
         self._steps.evaluation.load_state_dict({})
-        with self._evaluating(loader) as ready:
+        self._ranks.share_weights()
+        with self._evaluating(loader, self._ranks.shares) as ready:
             for batch, device in ready:
                 self._evaluate(batch, device)
         return self._means(self._steps.evaluation)
@@ -242,7 +255,7 @@ class Trainer:
         `targets` says whether the batches end with one, where the model's signature does not.
         """
         outputs, output = [], None
-        with self._evaluating(loader) as ready:
+        with self._evaluating(loader, iter) as ready:
             for batch, device in ready:
                 output = self._predict(batches.inputs_only(self.model, batch, targets), device)
                 outputs.append([x.cpu() for x in tensors_in(output)])

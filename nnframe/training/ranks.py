@@ -1,0 +1,161 @@
+"""What a Trainer does when it is one of several ranks. Together they take the steps of one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+from nnframe import distributed
+from nnframe.autograd.listeners import listeners
+from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe.core.device import CPU, Device
+from nnframe.distributed.collectives import everyones
+from nnframe.distributed.norm import left_out
+from nnframe.errors import ArgumentError, DistributedError
+from nnframe.nn.module import Module
+from nnframe.ops.random import initial_seed, manual_seed
+from nnframe.optim.optimizer import Optimizer
+from nnframe.training import batches
+from nnframe.training.metrics import Tally
+from nnframe.training.place import Place
+from nnframe.training.randomness import Randomness
+from nnframe.training.steps import device_of
+from nnframe.utils.data import DataLoader, Subset
+from nnframe.utils.data.fetch import Share
+
+T = TypeVar("T")
+
+
+class Ranks:
+    """All ranks call each method, in the same order. For one rank the methods change nothing."""
+
+    def __init__(self, parts: Iterable[Any], optimizer: Optimizer | None, place: Place) -> None:
+        self.rank, self.world, self.place = distributed.rank(), distributed.world_size(), place
+        self.modules = [part for part in parts if isinstance(part, Module) and self.world > 1]
+        self.copies: list[distributed.DataParallel] = []
+        known = {p for module in self.modules for p in module.parameters()}
+        if self.modules and optimizer and not known.issuperset(optimizer._parameters()):
+            raise ArgumentError(
+                "Trainer: the optimizer has a parameter that the ranks would not share. Make it "
+                "a part of the model or the loss, or of a module in `state`."
+            )
+        if self.modules and not distributed.is_initialized():
+            distributed.init()
+            for module in self.modules:  # until now, "cuda" was the first GPU on all ranks
+                if device_of(module) is not CPU:
+                    module.cuda()
+
+    def _all(self, value: T, what: str) -> list[T]:
+        return everyones(value, f"the Trainer's {what}") if self.world > 1 else [value]
+
+    def share_weights(self) -> list[distributed.DataParallel]:
+        """Give all ranks rank 0's. A model that the user has wrapped looks after itself."""
+        kind = distributed.DataParallel
+        return [x if isinstance(x, kind) else kind(x) for x in self.modules]
+
+    @contextmanager
+    def fitting(self, tally: Tally) -> Iterator[None]:
+        """Inside, backward averages the gradients. Any checkpoint has been loaded."""
+        if len(set(steps := self._all(self.place.step, "start"))) > 1:
+            raise DistributedError(
+                f"Trainer: the ranks would resume after {steps} updates. "
+                "The checkpoint must be in a folder that all their machines can read."
+            )
+        if self.rank:
+            tally.load_state_dict({})
+        self.copies = self.share_weights()
+        listeners.update((id(copy.module), copy) for copy in self.copies)
+        try:
+            yield
+        finally:
+            for copy in set(self.copies).difference(self.modules):
+                listeners.pop(id(copy.module), None)
+            self.copies = []
+
+    def shares(self, loader: Any, begin: Callable[[Any], Iterator[Any]] = iter) -> Iterator[Any]:
+        """This rank's part of each batch that `begin` gives, or None where that is empty."""
+        if self.world == 1:
+            return begin(loader)
+        self._adopt_draws(loader)
+        batcher = getattr(loader, "batch_sampler", None)
+        samplers = batcher, *(getattr(owner, "sampler", None) for owner in (loader, batcher))
+        if any(getattr(sampler, "num_replicas", 1) > 1 for sampler in samplers):
+            return begin(loader)
+        if isinstance(loader, DataLoader) and loader._batches:
+            return begin(loader.shard(self.rank, self.world))
+        return map(self._cut, begin(loader))
+
+    def _adopt_draws(self, loader: Any) -> None:
+        """Rank 0's random numbers decide the order, and what `random_split` has made."""
+        generator = loader._own_generator() if isinstance(loader, DataLoader) else None
+        subset = getattr(loader, "dataset", None)
+        indices = subset.indices if isinstance(subset, Subset) else None
+        own = Randomness().state_dict(), generator.get_state() if generator else None, indices
+        randomness, state, indices = self._all(None if self.rank else own, "epoch")[0] or own
+        if self.rank:
+            Randomness().load_state_dict(randomness)
+            if generator and state is not None:
+                generator.set_state(state)
+            if isinstance(subset, Subset) and indices is not None:
+                subset.indices = indices
+        self.seed = initial_seed()
+
+    def _cut(self, batch: Any) -> Any:
+        batch = batches.moved(batch, device_of(self.modules[0]))
+        tensors, part = tensors_in(batch), Share(self.rank, self.world).of(batches.size(batch))
+        if len({len(x) for x in tensors if x.ndim}) > 1:
+            raise ArgumentError(
+                f"Trainer: the ranks cannot share a batch of {[x._spec for x in tensors]} along "
+                "dim 0. Use a DataLoader with a batch_size, which shares out the items."
+            )
+        own = rebuilt(batch, (x[part] if x.ndim else x for x in tensors))
+        return own if part.start < part.stop else None
+
+    def weighted(self, group: Sequence[Any], device: Device) -> Iterator[tuple[Any, float]]:
+        """The batches of one update, each with the factor for its loss.
+
+        A rank whose share is empty must still come to each collective, so it borrows rank 0's.
+        """
+        if self.world == len(group) == 1:
+            yield group[0], 1
+            return
+        sizes = self._all([0 if x is None else batches.size(x) for x in group], "next update")
+        if self.rank:  # its dropout is its own, and yet follows from rank 0's checkpoint
+            manual_seed(hash((self.seed, self.place.step, self.rank)))
+        for batch, counts in zip(group, zip(*sizes, strict=True)):
+            if self.world > 1 and 0 in counts:
+                spare = self._all(None if self.rank else batches.moved(batch, CPU), "short batch")
+                batch = batches.moved(spare[0], device) if batch is None else batch
+            yield batch, counts[self.rank] * self.world / sum(map(sum, sizes))
+
+    @contextmanager
+    def step(self, share: float, is_last: bool) -> Iterator[None]:
+        with ExitStack() as stack:
+            for copy in self.copies:
+                if not is_last:
+                    stack.enter_context(copy.no_sync())
+                if not share:
+                    stack.enter_context(left_out(copy))
+            yield
+
+    def means(self, tally: Tally) -> dict[str, float]:
+        """Over all ranks. The sums move to rank 0, whose checkpoint then has them all."""
+        if self.world == 1:
+            return tally.means()
+        sums: dict[str, list[float]] = {}
+        for state in self._all(tally.state_dict(), "measures"):
+            for name, pair in state.items():
+                sums[name] = [a + b for a, b in zip(sums.get(name, (0, 0)), pair)]
+        tally.load_state_dict({} if self.rank else sums)
+        return {name: total / weight for name, (total, weight) in sums.items()}
+
+    def interrupted(self, signals: list[int], epochs: int) -> bool:
+        """Whether any rank has had a signal. All get it then, and likewise a call of `stop`."""
+        news = self._all((signals[:1], self.place.stopped_for), "end of an update")
+        if any(stopped_for == epochs for _, stopped_for in news):
+            self.place.stopped_for = epochs
+        heard = [number for numbers, _ in news for number in numbers]
+        if not signals:
+            signals += heard[:1]
+        return bool(heard)

@@ -1,0 +1,126 @@
+"""One run of a model on shapes alone, noted as values that are never written to."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from nnframe.compiler.tracing import Watchful
+from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe.core import settings
+from nnframe.core.dispatch import allocate, apply, intercepting
+from nnframe.core.kernel import Call
+from nnframe.core.mode import mode, using
+from nnframe.core.op import Op
+from nnframe.core.spec import Spec
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, TraceError, users_call
+from nnframe.nn.module import Module
+from nnframe.onnx.scalars import elementwise
+from nnframe.onnx.translations import TRANSLATIONS, viewed
+from nnframe.onnx.values import Value, iota, node, numbers, refused, reshape
+
+
+class View(NamedTuple):
+    parent: Tensor
+    call: Call
+
+
+def window(x: Tensor) -> Hashable:
+    """Tensors with the same window hold the same elements."""
+    return x._storage, x._offset, x._spec.shape, x._spec.strides
+
+
+class Tracer(Watchful):
+    """A view is derived from its parent when it is read, and a write to it is a new parent."""
+
+    def __init__(self) -> None:
+        super().__init__(())
+        self.wholes: dict[Hashable, Value] = {}
+        self.views: dict[Hashable, View] = {}
+        self.derived: dict[Storage, dict[Hashable, Value]] = {}  # since the storage's last write
+
+    def read(self, x: Tensor) -> Value:
+        if x._spec.immediate:
+            return numbers(x._storage.owner, x.dtype)
+        if view := self.views.get(key := window(x)):
+            derived = self.derived.setdefault(x._storage, {})
+            if key not in derived:
+                derived[key] = viewed(view.call, self.read(view.parent))
+                derived[key].shape = x._spec.shape
+            return derived[key]
+        if key not in self.wholes:
+            self.check_own([x])
+            fresh = node("Expand", numbers(0, x.dtype), x.shape)
+            self.hold(x, fresh if self.owns(x._storage) else Value("tensor", (), {}, x.dtype, x))
+        return self.wholes[key]
+
+    def hold(self, x: Tensor, value: Value) -> None:
+        self.wholes[window(x)], value.shape = value, x._spec.shape
+        self.derived.pop(x._storage, None)
+
+    def write(self, x: Tensor, value: Value) -> None:
+        if not self.owns(x._storage):
+            raise TraceError(
+                "export: the model writes to a tensor that outlives the call, and a graph has no "
+                "state. Pass that tensor in, and return its new value."
+            )
+        while view := self.views.get(window(x)):
+            x, size = view.parent, view.parent.numel()
+            if view.call.op.name != "reshape":
+                places = reshape(viewed(view.call, reshape(iota(size), x.shape)), [-1])
+                old = reshape(self.read(x), [size])
+                value = node("ScatterElements", old, places, reshape(value, [-1]))
+            value = reshape(value, x.shape)
+        self.hold(x, value)
+
+    def intercept(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
+        if mode.recorder is None:  # a constant is being made
+            return apply(op, inputs, attrs, into)
+        if mode.recorder is not self or any(getattr(x, "is_sparse_csr", 0) for x in inputs):
+            what = "sparse tensors" if mode.recorder is self else "scan"
+            raise NotImplementedError(refused(what).data)
+        if op.name == "uniform":
+            raise NotImplementedError(refused(f"random numbers (in {users_call()})").data)
+        result = apply(op, inputs, attrs, into)
+        outputs = [result] if isinstance(result, Tensor) else result
+        given, made = (tuple(x._spec for x in tensors) for tensors in (inputs, outputs))
+        call = Call(op, attrs, given, made, settings.current)
+        if op.offset:
+            self.read(inputs[0])  # so that a tensor that is new here counts as a whole one
+            if (key := window(result)) not in self.wholes:
+                self.views.setdefault(key, View(inputs[0], call))
+            return result
+
+        translate = elementwise if op.lower else TRANSLATIONS.get(op.name)
+        values = translate and translate(call, *map(self.read, inputs))
+        if not values and (plain := op.definition or op.forward):
+            with intercepting(self.intercept):
+                return plain(attrs, *inputs)
+        what = f"the op {op.name} (in {users_call()})"
+        values = values or [refused(what, x.dtype) for x in outputs]
+        for x, value in zip(outputs, [values] if isinstance(values, Value) else values):
+            if into is None:
+                self.hold(x, value)
+            else:
+                fills = any(spec.shape == x.shape for spec in call.inputs)
+                self.write(x, value if fills else node("Expand", value, x.shape))
+        return result
+
+
+def trace(model: Module, arguments: Any, inputs: dict[str, Spec]) -> list[Value]:
+    """The outputs in eval mode, with these inputs in place of the tensors in `(args, kwargs)`."""
+    tracer = Tracer()
+    tracer.enters(model)
+    # With gradients on, a recurrent layer takes its sequence whole, whatever the batch size.
+    with using(grad=True), tracer.watching(model, (), survey=False):
+        tensors = [allocate(spec) for spec in inputs.values()]
+        for name, x in zip(inputs, tensors):
+            tracer.hold(x, Value("input", (), {}, x.dtype, name))
+        args, kwargs = rebuilt(arguments, iter(tensors))
+        with intercepting(tracer.intercept):
+            outputs = tensors_in(model.eval()(*args, **kwargs))
+        if not outputs:
+            raise ArgumentError("export: the model returns no tensor.")
+        return [tracer.read(x) for x in outputs]

@@ -1,0 +1,287 @@
+"""Exported graphs, run by ONNX Runtime at sizes other than the example's, and loaded again."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import nnframe as nf
+import nnframe.nn.functional as F
+from nnframe import models, nn
+from nnframe.compiler.trees import tensors_in
+from nnframe.onnx import exporting
+
+
+class Function(nn.Module):
+    def __init__(self, forward):
+        self.forward = forward
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def check(model, path, make, sizes=(1, 5), example=2, **options):
+    """`make(size)` gives the arguments."""
+    nf.onnx.export(model, make(example), path, **options)
+    onnx.checker.check_model(path, full_check=True)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, settings)
+    loaded = nf.onnx.load(path)
+    for size in sizes:
+        arguments = make(size)
+        inputs = [x.cpu().clone() for x in tensors_in(arguments)]
+        theirs = session.run(None, {k: x.numpy() for k, x in zip(loaded.input_names, inputs)})
+        again = [y.numpy(force=True) for y in tensors_in(loaded(*inputs))]
+        expected = model.eval()(*arguments if isinstance(arguments, tuple) else [arguments])
+        for ours, *others in zip(tensors_in(expected), theirs, again, strict=True):
+            for other in others:
+                np.testing.assert_allclose(other, ours.numpy(force=True), 1e-4, 1e-4, strict=True)
+    return session
+
+
+def images(*shape):
+    return lambda n: nf.randn(n, *shape)
+
+
+def tokens(n):
+    return nf.randint(11, (n, 6))
+
+
+def with_lengths(n):
+    return tokens(n), nf.tensor([3, 0, 6, 1, 4][:n])
+
+
+MODELS = {
+    "MLP": (lambda: models.MLP((12, 8, 3)), images(3, 4)),
+    "ConvNet": (lambda: models.ConvNet((1, 9, 9), hidden_size=8, dropout=0.5), images(1, 9, 9)),
+    "resnet18": (models.resnet18, images(3, 40, 33)),
+    "resnet20": (models.resnet20, images(3, 8, 8)),
+    "resnet34": (models.resnet34, images(3, 16, 16)),
+    "resnet50": (models.resnet50, images(3, 16, 16)),
+    "LSTMLanguageModel": (lambda: models.LSTMLanguageModel(11, 4, 5), tokens),
+    "LSTMClassifier": (lambda: models.LSTMClassifier(11, 3, 4, 5, 2, 0.5, True), with_lengths),
+    "GPT2": (lambda: models.GPT2(11, 8, 8, 2, 2), tokens),
+}
+
+
+def test_the_table_has_every_model():
+    assert {*MODELS, "from_pretrained"} == {*models.__all__}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models(name, path, device):
+    build, make = MODELS[name]
+    model = build().to(device)
+    for key, x in model.state_dict().items():
+        if "bn" in key and x.is_floating_point():
+            x.uniform_(0.1, 0.6)
+
+    def placed(n):
+        return tuple(x.to(device) for x in tensors_in(make(n)))
+
+    session = check(model, path, placed, example=1)
+    assert session.get_inputs()[0].shape[0] == session.get_outputs()[0].shape[0] == "batch"
+    assert {*nf.onnx.load(path).weights} == {key for key, _ in model.named_parameters()}
+
+
+@pytest.mark.parametrize("name", ["GPT2", "LSTMClassifier", "LSTMLanguageModel"])
+def test_free_steps(name, path):
+    free = {"tokens": {0: "batch", 1: "steps"}}
+    check(
+        MODELS[name][0](),
+        path,
+        lambda shape: nf.randint(11, shape),
+        [(1, 1), (3, 8)],
+        (2, 2),
+        input_names=["tokens"],
+        dynamic_axes=free,
+    )
+
+
+def test_free_image_sizes(path):
+    free = {"input": {0: "batch", 2: "height", 3: "width"}}
+    model = nn.Sequential(nn.MaxPool2d(3, 2, 1), models.resnet20())
+    check(model, path, nf.randn, [(1, 3, 21, 8)], (2, 3, 16, 16), dynamic_axes=free)
+
+
+def test_a_state_whose_batch_is_dim_1(path):
+    def make(n):
+        return tokens(n), (nf.randn(2, n, 5), nf.randn(2, n, 5))
+
+    model = MODELS["LSTMLanguageModel"][0]()
+    with pytest.raises(ValueError, match=r"(?s)With batch=4, it fails.*dynamic_axes"):
+        nf.onnx.export(model, make(2), path)
+    free = {"tokens": {0: "n"}, "h": {1: "n"}, "c": {1: "n"}, "logits": {0: "n"}}
+    session = check(
+        model,
+        path,
+        make,
+        input_names=["tokens", "h", "c"],
+        output_names=["logits"],
+        dynamic_axes=free,
+    )
+    assert [(y.name, y.shape) for y in session.get_outputs()[:2]] == [
+        ("logits", ["n", 6, 11]),
+        ("output_1", [2, "n", 5]),
+    ]
+
+
+LAYERS = [
+    (lambda: nn.Conv1d(4, 6, 4, padding="same", groups=2), (4, 9)),
+    (lambda: nn.Conv2d(2, 3, 3, 2, 2, 2, padding_mode="reflect"), (2, 7, 6)),
+    (lambda: nn.Conv3d(2, 3, 2, padding=1), (2, 3, 3, 3)),
+    (lambda: nn.ConvTranspose2d(2, 4, 3, 2, 1, 1, groups=2), (2, 4, 3)),
+    (lambda: nn.MaxPool2d(3, 2, 1, ceil_mode=True), (2, 6, 7)),
+    (lambda: nn.MaxPool3d(2), (2, 4, 4, 4)),
+    (lambda: nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False), (2, 6, 7)),
+    (lambda: nn.AvgPool1d(2), (2, 7)),
+    (lambda: nn.AdaptiveAvgPool2d((3, 2)), (2, 7, 5)),
+    (lambda: nn.AdaptiveMaxPool2d((2, 1)), (2, 4, 5)),
+    (lambda: nn.BatchNorm1d(3, affine=False), (3,)),
+    (lambda: nn.BatchNorm2d(3, track_running_stats=False), (3, 2, 2)),
+    (lambda: nn.Sequential(nn.GroupNorm(2, 4), nn.RMSNorm(3), nn.LayerNorm((4, 3))), (4, 3)),
+    (lambda: nn.Sequential(nn.PReLU(), nn.ELU(), nn.Mish(), nn.Hardswish(), nn.GELU()), (5,)),
+    (lambda: nn.Sequential(nn.SiLU(), nn.GLU(), nn.Softmax(1), nn.LogSoftmax(0)), (6,)),
+    (lambda: nn.Upsample(scale_factor=1.5, mode="bilinear"), (2, 4, 3)),
+    (lambda: nn.Sequential(nn.PixelShuffle(2), nn.Unfold(2)), (4, 2, 2)),
+    (lambda: nn.GRU(3, 4, 2, batch_first=True, bidirectional=True), (5, 3)),
+    (lambda: nn.RNN(3, 4, nonlinearity="relu", bias=False, batch_first=True), (5, 3)),
+    (lambda: nn.LSTM(3, 4, proj_size=2, batch_first=True), (9, 3)),
+    (lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), (5, 8)),
+    (lambda: nn.utils.weight_norm(nn.Linear(3, 2)), (3,)),
+    (lambda: nf.compile(nn.Linear(3, 2)), (3,)),
+]
+
+
+@pytest.mark.parametrize("build, shape", LAYERS)
+def test_layers(build, shape, path):
+    check(build(), path, images(*shape))
+
+
+def writes(x):
+    y = x.new_zeros(len(x), 3, 4)
+    before, column = y + 1, y[:, :, 1]
+    y[:, 1:] = x[:, :2] * 2
+    y.transpose(1, 2)[:, ::2].add_(x[:, :1, :3]).relu_()
+    y.diagonal(0, 1, 2).fill_(7)
+    y[:, [0, 2]] += x[:, 1:]
+    x.mul_(3)
+    return before, column, y, x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        writes,
+        lambda x: {"same": x, "twice": [x.mean(), x.var(0, False), x.flip(0)[-1]]},
+        lambda x: (x.sort(1), x.topk(2), x.max(1), x.argmin(), x.cumsum(0), x.prod(2), x.amin(1)),
+        lambda x: ((x > 0) & ~(x > 1) | (x != x), (x < 0).any(1), x.masked_fill(x < 0, -nf.inf)),
+        lambda x: (x // 0.3, x % -0.7, x.fmod(0.5), x.trunc(), (x * 5).long() // -2, x.int() ^ 3),
+        lambda x: (x.half().float(), x.abs().log1p() ** 1.5, x.clamp(-1, 1).acos(), x.double() + 1),
+        lambda x: (nf.einsum("nij,nkj->ik", x, x), x.unfold(2, 2, 1), x.tril(), x.repeat(2, 1, 2)),
+        lambda x: (x * nf.tensor([1.0, 2, 3, 4]) + len(x), nf.arange(len(x)), nf.tensor(x.shape)),
+        lambda x: (
+            F.one_hot(x.argmax(2), 4),
+            x.scatter_add(1, x.argsort(1), x),
+            x.gather(2, (x > 0).long()),
+        ),
+    ],
+)
+def test_functions(function, path):
+    check(Function(function), path, images(3, 4))
+
+
+@settings(max_examples=25)
+@given(st.lists(st.sampled_from(["t", "cut", "last", "flat", "add", "copy"]), max_size=6))
+def test_any_chain_of_views_and_writes(tmp_path_factory, steps):
+    def function(x):
+        y = whole = x * 1
+        for step in steps:
+            if step == "t":
+                y = y.transpose(1, -1)
+            elif step in ("cut", "last"):
+                y = y[..., ::2] if step == "cut" else y[:, -1, None]
+            else:
+                y = y.flatten(1) if step == "flat" else y.add_(1) if step == "add" else y.clone()
+        y *= 2
+        return whole, y
+
+    check(Function(function), tmp_path_factory.mktemp("chain") / "m.onnx", images(3, 5, 2), [6])
+
+
+def test_the_model_stays_as_it_was(path):
+    class Remembering(nn.Sequential):
+        def forward(self, x, scale):
+            self.last = super().forward(x)
+            return self.last * scale
+
+    model = Remembering(nn.BatchNorm1d(3), nn.Dropout().eval())
+    nf.onnx.export(model, nf.randn(4, 3), path, kwargs={"scale": 2})
+    assert [module.training for module in model.modules()] == [True, True, False]
+    assert not hasattr(model, "last") and not model[0].running_mean.any()
+    assert nf.allclose(nf.onnx.load(path)(nf.ones(1, 3)), nf.full((1, 3), 2.0))
+
+
+@pytest.mark.parametrize(
+    "function, reason",
+    [
+        (lambda x: nf.stack([row * 2 for row in x]), "other ops"),
+        (lambda x: x * 2 if len(x) < 100 else x, "other ops"),
+        (lambda x: x * len(x) ** 2, "no sum of products"),
+        (lambda x: x * (1 / len(x)), "no sum of products"),
+        (lambda x: x * nf.tensor([[1.0]] * len(x)), "another shape"),
+        (lambda x: x.view(6), "it fails"),
+    ],
+)
+def test_what_depends_on_the_batch_size_needs_it_fixed(function, reason, path):
+    with pytest.raises(ValueError, match=reason):
+        nf.onnx.export(Function(function), nf.randn(2, 3), path)
+    assert not path.exists()
+    session = check(Function(function), path, images(3), [2], dynamic_axes={})
+    assert session.get_inputs()[0].shape == [2, 3]
+
+
+STATE = nf.zeros(3)
+
+
+@pytest.mark.parametrize(
+    "function, options, error, message",
+    [
+        (lambda x: x.lgamma(), {}, NotImplementedError, r"lgamma as ONNX.\n.*test_onnx_export.py"),
+        (lambda x: F.dropout(x), {}, NotImplementedError, "in dropout"),
+        (lambda x: nf.scan(lambda c, r: (c + r, c), x[0], x), {}, NotImplementedError, "scan"),
+        (lambda x: x if x.sum() > 0 else -x, {}, RuntimeError, "values cannot be read"),
+        (lambda x: STATE.add_(x[0]), {}, RuntimeError, "no state"),
+        (lambda x: None, {}, ValueError, "returns no tensor"),
+        (lambda x: x, {"input_names": ["a", "b"]}, ValueError, "at most 1 distinct"),
+        (lambda x: x, {"output_names": ["input"]}, ValueError, "named 'input'"),
+        (lambda x: x, {"dynamic_axes": {"x": [0]}}, ValueError, r"inputs are \['input'\]"),
+        (lambda x: x, {"dynamic_axes": {"input": [2]}}, IndexError, "dim 2"),
+        (lambda x: x, {"opset_version": 11}, NotImplementedError, "opset_version"),
+        (lambda x: x, {"dynamo": True}, NotImplementedError, "dynamo"),
+    ],
+)
+def test_a_refusal_keeps_the_old_file(function, options, error, message, path):
+    path.write_text("old")
+    with pytest.raises(error, match=message):
+        nf.onnx.export(Function(function), nf.randn(2, 3), path, **options)
+    assert path.read_text() == "old" and not STATE.any()
+
+
+def test_a_full_disk_and_too_many_weights(path, monkeypatch):
+    def fsync(descriptor):
+        raise OSError(28, "No space left on device")
+
+    path.write_text("old")
+    monkeypatch.setattr("os.fsync", fsync)
+    with pytest.raises(OSError, match="nothing was written"):
+        nf.onnx.export(nn.Linear(3, 2), nf.randn(1, 3), path)
+    monkeypatch.setattr(exporting, "MAX_BYTES", 31)
+    with pytest.raises(ValueError, match="take 32 bytes"):
+        nf.onnx.export(nn.Linear(3, 2), nf.randn(1, 3), path)
+    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]

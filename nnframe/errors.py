@@ -72,6 +72,8 @@ class OutOfMemoryError(Error, MemoryError):
 class AnomalyError(Error, FloatingPointError):
     """A NaN or an infinity where there should be a number."""
 
+    __str__ = RuntimeError.__str__  # the message has the layer already
+
 
 class TraceWarning(UserWarning):
     """A compiled function that will not do just what it would do eagerly."""

@@ -50,7 +50,7 @@ def test_an_anomaly_in_the_forward_pass(device, compile):
     step = step_of(nn.Sequential(nn.Linear(2, 2), nn.Sequential(Log())).to(device), compile)
     with nf.detect_anomaly(), pytest.raises(FloatingPointError) as caught:
         step(nf.ones(3, 2, device=device))
-    first, given, result, _ = str(caught.value).splitlines()
+    first, given, result = str(caught.value).splitlines()
     assert first == f"log gave NaN in the forward pass of 1.0 (Log), at {line_of(Log, 'log()')}."
     assert "6 negative" in given and "6 NaN" in result and not watchers
 

@@ -22,6 +22,10 @@ class Origin(NamedTuple):
     line: str = ""
     phase: str = "forward"
 
+    @property
+    def maker(self) -> str:
+        return f"the gradient of {self.op}" if self.op and self.phase == "backward" else self.op
+
     def __str__(self) -> str:
         layer, line = self.layer and f" of {self.layer}", self.line and f", at {self.line}"
         return f"the {self.phase}{' pass' * (self.phase != 'optimizer')}{layer}{line}"

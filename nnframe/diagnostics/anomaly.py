@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from weakref import WeakSet
 
 from nnframe.compiler.explain import title
+from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
 from nnframe.core.watching import Event, Watcher, watchers
@@ -70,11 +71,9 @@ class detect_anomaly(Watcher):
 
 
 def _report(event: Event, kind: str, result: object) -> str:
-    origin, name = event.origin, title(event)
-    if origin.phase == "backward":
-        name = f"the gradient of {origin.op}" if origin.op else name
-    elif origin.op and event.op.name == "map":
-        name = origin.op
+    origin = event.origin
+    is_inner = origin.phase == "backward" or event.op is MAP  # not an op that the user called
+    name = (is_inner and origin.maker) or title(event)
     inputs: Sequence[tuple[int, Tensor]] = list(enumerate(event.inputs))
     tainted = [i for i, x in inputs if not x._spec.immediate and not _is_finite(x)]
     if len(inputs) > LISTED:

@@ -42,10 +42,8 @@ class track_tensors(Ledger, Report):
         rows = []
         for line in sorted(sizes, key=lambda line: (-growth[line], -sizes[line]))[:LISTED]:
             entries = [entry for _, entry in alive if entry.origin.line == line]
-            spec, (op, layer, _, phase) = entries[0]
-            largest = " ".join(
-                filter(None, [str(spec), f"from {op or phase}", layer and f"in {layer}"])
-            )
+            spec, origin = entries[0]
+            largest = ", ".join(filter(None, [str(spec), origin.maker, origin.layer]))
             grown = f"+{size_text(growth[line])}" * (growth[line] > 0)
             rows.append([grown, size_text(sizes[line]), len(entries), line, largest])
         return table([">grew by", ">alive", ">tensors", "made at", "the largest"], rows)

@@ -14,6 +14,7 @@ from nnframe import cuda
 from nnframe.compiler.explain import title
 from nnframe.core.device import CPU
 from nnframe.core.files import PathLike, replacing
+from nnframe.core.op import MAP
 from nnframe.core.plan import device_of
 from nnframe.core.watching import Event, Watcher
 from nnframe.diagnostics.tables import Report, count_text, table
@@ -77,7 +78,8 @@ class profile(Watcher, Report):
         totals = Totals(1, 0, flops, sum(spec.nbytes for spec in specs), kernel.workspace)
         layer = origin.layer or (origin.op if origin.phase == "optimizer" else "outside any layer")
         device = device_of(*specs)
-        facts = title(event), kernel.name, layer, origin.line, str(device)
+        name = origin.op if origin.phase == "optimizer" and call.op is MAP else title(event)
+        facts = name, kernel.name, layer, origin.line, str(device)
         span = _Span(*facts, time.perf_counter(), totals)
         if device is CPU:
             launch()

@@ -134,7 +134,7 @@ class Allocator(ABC):
         largest = sorted(self._pressure.live(), key=lambda pair: -pair[0].nbytes)[:LISTED]
         for storage, (spec, origin) in largest:
             moved = "now on the host" * isinstance(storage, eviction.Evicted)
-            facts = filter(None, [str(spec), origin.op, origin.layer, origin.line, moved])
+            facts = filter(None, [str(spec), origin.maker, origin.layer, origin.line, moved])
             lines.append(f"{size_text(storage.nbytes):>12}  {', '.join(facts)}")
         return OutOfMemoryError("\n".join(lines) + " none." * (not largest))
 

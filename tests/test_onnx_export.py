@@ -178,6 +178,7 @@ def writes(x):
     "function",
     [
         writes,
+        lambda x: x.sum().softmax(0),
         lambda x: {"same": x, "twice": [x.mean(), x.var(0, False), x.flip(0)[-1]]},
         lambda x: (x.sort(1), x.topk(2), x.max(1), x.argmin(), x.cumsum(0), x.prod(2), x.amin(1)),
         lambda x: ((x > 0) & ~(x > 1) | (x != x), (x < 0).any(1), x.masked_fill(x < 0, -nf.inf)),
@@ -212,6 +213,13 @@ def test_any_chain_of_views_and_writes(tmp_path_factory, steps):
         return whole, y
 
     check(Function(function), tmp_path_factory.mktemp("chain") / "m.onnx", images(3, 5, 2), [6])
+
+
+def test_an_autocast_around_the_export_changes_nothing(path):
+    model, x = nn.Linear(3, 2), nf.randn(4, 3)
+    with nf.autocast("cpu"):
+        nf.onnx.export(model, x, path)
+    assert nf.allclose(nf.onnx.load(path)(x), model(x))
 
 
 def test_the_model_stays_as_it_was(path):

@@ -114,7 +114,7 @@ def trace(model: Module, arguments: Any, inputs: dict[str, Spec]) -> list[Value]
     tracer = Tracer()
     tracer.enters(model)
     # With gradients on, a recurrent layer takes its sequence whole, whatever the batch size.
-    with using(grad=True), tracer.watching(model, (), survey=False):
+    with using(grad=True, casts=None), tracer.watching(model, (), survey=False):
         tensors = [allocate(spec) for spec in inputs.values()]
         for name, x in zip(inputs, tensors):
             tracer.hold(x, Value("input", (), {}, x.dtype, name))

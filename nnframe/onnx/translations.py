@@ -22,7 +22,6 @@ TRANSLATIONS: dict[str, Callable[..., Value | Sequence[Value] | None]] = {
     "gather": lambda call, x, index: node("GatherElements", x, index, axis=1),
     "gelu": lambda call, x: node("Gelu", x, approximate=call.attrs[0]),
     "iota": lambda call: iota(call.attrs[0]),
-    "softmax": lambda call, x: node("Log" * call.attrs.log + "Softmax", x, axis=call.attrs.dim),
     "take": lambda call, x, index: node("Gather", x, index, axis=call.attrs[0]),
     "transfer": lambda call, x: x,
 }
@@ -98,6 +97,12 @@ def _normalize(call: Call, x: Value, *vectors: Value) -> Value | None:
         return None
     mean, variance, weight, bias = (reshape(v, call.inputs[0].shape[1:2]) for v in vectors)
     return node("BatchNormalization", x, weight, bias, mean, variance, epsilon=float(call.attrs[0]))
+
+
+@_translates
+def _softmax(call: Call, x: Value) -> Value | None:
+    op = "LogSoftmax" if call.attrs.log else "Softmax"
+    return node(op, x, axis=call.attrs.dim) if call.inputs[0].ndim else None
 
 
 @_translates

@@ -4,18 +4,7 @@ import os as _os
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
-from nnframe import (
-    accelerator,
-    autograd,
-    backends,
-    cuda,
-    distributions,
-    errors,
-    linalg,
-    nn,
-    optim,
-    sparse,
-)
+from nnframe import autograd, backends, cuda, errors, sparse
 from nnframe import methods as _methods  # noqa: F401 (gives Tensor its methods)
 from nnframe.autograd.grad_mode import (
     enable_grad,
@@ -24,8 +13,6 @@ from nnframe.autograd.grad_mode import (
     no_grad,
     set_grad_enabled,
 )
-from nnframe.compiler.compiled import compile
-from nnframe.compiler.scan import scan
 from nnframe.config import (
     are_deterministic_algorithms_enabled,
     channels_last,
@@ -376,61 +363,74 @@ DoubleTensor = _TYPES["DoubleTensor"]
 
 __all__ = [
     "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor",
-    "Generator", "HalfTensor", "IntTensor", "LongTensor", "ShortTensor", "Size", "Tensor", "abs",
-    "absolute", "accelerator", "acos", "acosh", "add", "addbmm", "addcdiv", "addcmul", "addmm",
+    "Generator", "HalfTensor", "IntTensor", "LongTensor", "OutOfMemoryError", "ShortTensor", "Size",
+    "Tensor", "abs", "absolute", "acos", "acosh", "add", "addbmm", "addcdiv", "addcmul", "addmm",
     "addmv", "addr", "all", "allclose", "amax", "amin", "aminmax", "any", "arange", "arccos",
-    "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort",
-    "argwhere", "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d",
-    "atleast_3d", "autograd", "backends", "baddbmm", "bernoulli", "bfloat16", "bincount",
-    "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
-    "bitwise_xor", "block_diag", "bmm", "bool", "broadcast_shapes", "broadcast_tensors",
-    "broadcast_to", "bucketize", "cartesian_prod", "cat", "cdist", "ceil", "channels_last", "chunk",
-    "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "compile", "concat",
-    "concatenate", "contiguous_format", "copysign", "corrcoef", "cos", "cosh", "count_nonzero",
-    "cov", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum", "custom_op", "deg2rad", "det",
-    "detach", "device", "diag", "diag_embed", "diagflat", "diagonal", "diff", "digamma", "dist",
-    "distributions", "div", "divide", "dot", "double", "dsplit", "dstack", "dtype", "e", "einsum",
-    "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erfc", "erfinv", "errors", "exp",
-    "exp2", "expm1", "eye", "finfo", "fix", "flatten", "flip", "fliplr", "flipud", "float",
-    "float16", "float32", "float64", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod",
-    "frac", "from_dlpack", "from_numpy", "full", "full_like", "gather", "ge", "ger",
+    "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
+    "are_deterministic_algorithms_enabled", "argmax", "argmin", "argsort", "argwhere", "as_tensor",
+    "asin", "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "autograd",
+    "backends", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
+    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm", "bool",
+    "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cartesian_prod", "cat",
+    "cdist", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone",
+    "column_stack", "concat", "concatenate", "contiguous_format", "copysign", "corrcoef", "cos",
+    "cosh", "count_nonzero", "cov", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum",
+    "custom_op", "deg2rad", "det", "detach", "device", "diag", "diag_embed", "diagflat", "diagonal",
+    "diff", "digamma", "dist", "div", "divide", "dot", "double", "dsplit", "dstack", "dtype", "e",
+    "einsum", "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erfc", "erfinv",
+    "errors", "exp", "exp2", "expm1", "eye", "finfo", "fix", "flatten", "flip", "fliplr", "flipud",
+    "float", "float16", "float32", "float64", "float_power", "floor", "floor_divide", "fmax",
+    "fmin", "fmod", "frac", "from_dlpack", "from_numpy", "full", "full_like", "gather", "ge", "ger",
     "get_default_dtype", "get_num_threads", "get_rng_state", "greater", "greater_equal", "gt",
     "half", "heaviside", "histc", "hsplit", "hstack", "hypot", "iinfo", "index_add", "index_copy",
     "index_fill", "index_put", "index_reduce", "index_select", "inf", "inference_mode",
     "initial_seed", "inner", "int", "int16", "int32", "int64", "int8", "inverse",
     "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf",
-    "isnan", "isneginf", "isposinf", "kron", "kthvalue", "ldexp", "le", "lerp", "less",
-    "less_equal", "lgamma", "linalg", "linspace", "log", "log10", "log1p", "log2", "log_softmax",
-    "logaddexp", "logaddexp2", "logcumsumexp", "logdet", "logical_and", "logical_not", "logical_or",
+    "isnan", "isneginf", "isposinf", "kron", "kthvalue", "layout", "ldexp", "le", "lerp", "less",
+    "less_equal", "lgamma", "linspace", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp",
+    "logaddexp2", "logcumsumexp", "logdet", "logical_and", "logical_not", "logical_or",
     "logical_xor", "logit", "logspace", "logsumexp", "long", "lt", "manual_seed", "masked_fill",
     "masked_scatter", "masked_select", "matmul", "matrix_power", "max", "maximum", "mean", "median",
     "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply",
     "mv", "nan", "nan_to_num", "nanmean", "nanmedian", "nanquantile", "nansum", "narrow", "ne",
-    "neg", "negative", "nn", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones",
-    "ones_like", "optim", "outer", "pdist", "permute", "pi", "pinverse", "positive", "pow",
+    "neg", "negative", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones",
+    "ones_like", "outer", "pdist", "permute", "pi", "pinverse", "positive", "pow",
     "preserve_format", "prod", "promote_types", "quantile", "rad2deg", "rand", "rand_like",
     "randint", "randint_like", "randn", "randn_like", "randperm", "ravel", "reciprocal", "relu",
     "remainder", "repeat_interleave", "reshape", "roll", "rot90", "round", "row_stack", "rsqrt",
-    "rsub", "scan", "scatter", "scatter_add", "scatter_reduce", "searchsorted", "select",
+    "rsub", "scatter", "scatter_add", "scatter_reduce", "searchsorted", "select",
     "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
     "set_rng_state", "set_tf32", "sgn", "short", "sigmoid", "sign", "signbit", "sin", "sinc",
-    "sinh", "slogdet", "softmax", "sort", "sparse",
-    "layout", "sparse_coo", "sparse_csr", "strided",
-    "sparse_csr_tensor", "split", "sqrt", "square", "squeeze", "stack", "std",
-    "std_mean", "sub", "subtract", "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim",
-    "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose",
-    "trapezoid", "trapz", "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc",
-    "uint8", "unbind", "unflatten", "unique", "unique_consecutive", "unsqueeze", "var", "var_mean",
+    "sinh", "slogdet", "softmax", "sort", "sparse", "sparse_coo", "sparse_csr", "sparse_csr_tensor",
+    "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "strided", "sub", "subtract",
+    "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor",
+    "tensor_split", "tensordot", "tile", "topk", "trace", "transpose", "trapezoid", "trapz", "tril",
+    "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten",
+    "unique", "unique_consecutive", "unsqueeze", "use_deterministic_algorithms", "var", "var_mean",
     "vdot", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
-    "are_deterministic_algorithms_enabled", "use_deterministic_algorithms",
 ]  # fmt: skip
 _give_out(globals())
 
 # These are imported at first use, which keeps `import nnframe` quick.
 if TYPE_CHECKING:
-    from nnframe import amp, distributed, models, onnx, training, utils, vision
+    from nnframe import (
+        accelerator,
+        amp,
+        distributed,
+        distributions,
+        linalg,
+        models,
+        nn,
+        onnx,
+        optim,
+        training,
+        utils,
+        vision,
+    )
     from nnframe.amp.casting import autocast, get_autocast_dtype, is_autocast_enabled
     from nnframe.amp.scaler import GradScaler
+    from nnframe.compiler.compiled import compile
+    from nnframe.compiler.scan import scan
     from nnframe.diagnostics import (
         debug_mode,
         describe,
@@ -443,16 +443,18 @@ if TYPE_CHECKING:
     from nnframe.serialization import load, save
     from nnframe.training import Trainer
 __all__ += [
-    "GradScaler", "amp", "autocast", "get_autocast_dtype", "is_autocast_enabled", "load", "models",
-    "distributed", "onnx", "save", "utils", "vision", "Trainer", "training",
-    "debug_mode", "describe", "detect_anomaly", "draw", "profile", "summary", "track_tensors",
-    "OutOfMemoryError",
+    "GradScaler", "Trainer", "accelerator", "amp", "autocast", "compile", "debug_mode", "describe",
+    "detect_anomaly", "distributed", "distributions", "draw", "get_autocast_dtype",
+    "is_autocast_enabled", "linalg", "load", "models", "nn", "onnx", "optim", "profile", "save",
+    "scan", "summary", "track_tensors", "training", "utils", "vision",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),
     {
         "amp.casting": "autocast get_autocast_dtype is_autocast_enabled",
         "amp.scaler": "GradScaler",
+        "compiler.compiled": "compile",
+        "compiler.scan": "scan",
         "diagnostics": "debug_mode describe detect_anomaly draw profile summary track_tensors",
         "serialization": "load save",
         "training": "Trainer",

@@ -15,6 +15,8 @@ def import_on_use(scope: dict[str, Any], exports: Mapping[str, str] = {}) -> Cal
     package, names = scope["__name__"], scope["__all__"]
     homes = {name: home for home, listed in exports.items() for name in listed.split()}
 
+    scope["__dir__"] = lambda: sorted({*scope, *names})
+
     def lookup(name: str) -> Any:
         if name not in names:
             explain_missing(package, names)(name)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.kernel import backend_of, backends
 from nnframe.errors import ArgumentError, DeviceError
-from nnframe.memory.allocator import Allocator
+
+if TYPE_CHECKING:
+    from nnframe.memory.allocator import Allocator
 
 
 def _allocator(device: DeviceLike | None) -> Allocator:

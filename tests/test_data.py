@@ -140,6 +140,25 @@ def test_tensors_are_gathered_where_they_are(device, monkeypatch):
     assert x.sum() == 780
 
 
+@pytest.mark.parametrize("block", [32, 100, 1 << 20])
+def test_batches_that_share_a_gather_stay_independent(device, block, monkeypatch):
+    monkeypatch.setattr(data.gather, "BLOCK", block)
+    x, w = nf.arange(30.0, device=device), nf.ones((), device=device, requires_grad=True)
+    sum((batch.mul_(2) * w).sum() for (batch,) in DataLoader(TensorDataset(x), 4)).backward()
+    assert w.grad == 2 * x.sum() == 870
+    firsts = []
+    for (batch,) in DataLoader(TensorDataset(x), 4):
+        firsts.append(batch[0].item())
+        x -= 4
+    assert firsts == [0] * 8
+
+
+def test_sparse_rows_are_gathered():
+    x = nf.eye(5)
+    batches = DataLoader(Subset(TensorDataset(x.to_sparse_csr()), [4, 0, 2]), 2)
+    assert nf.equal(nf.cat([batch.to_dense() for (batch,) in batches]), x[[4, 0, 2]])
+
+
 def test_gradients_flow_through_batches():
     x = nf.ones(5, 2, requires_grad=True)
     sum(batch.sum() for (batch,) in DataLoader(Subset(TensorDataset(x), [0, 0, 3]), 2)).backward()

@@ -1,8 +1,11 @@
 import subprocess
 import sys
+from datetime import date, timedelta
 from pathlib import Path
 
 import pytest
+
+from nnframe.utils.data import read_csv
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -38,6 +41,23 @@ def test_word_lm_learns_a_text(tmp_path, device):
     assert (
         "one file with 'test' in its name, and has 0" in run("word_lm", "--data", tmp_path).stderr
     )
+
+
+def test_forecast_beats_repeating_the_last_value(device):
+    assert last_figure(run("forecast", "--device", device)) < 3  # the noise alone gives 1.6
+
+
+def test_forecast_reads_a_spreadsheets_file(tmp_path):
+    days = [(date(2024, 1, 1) + timedelta(i), i % 5) for i in range(300)]
+    rows = [f"{day:%d.%m.%Y};{level},5;Köln;1" for day, level in days]
+    rows[50] = rows[50].replace("0,5", "")
+    text = "\r\n".join(["Gauge 7", "", "Day;Level;Town;Open", *reversed(rows)])
+    (path := tmp_path / "river.csv").write_text(text, encoding="utf-8-sig")
+    options = "--data", path, "--column", "level", "--horizon", 3, "--output", tmp_path / "next.csv"
+    assert last_figure(run("forecast", *options, "--window", 6)) < 0.1
+    forecast = read_csv(tmp_path / "next.csv").tensor("level").flatten()
+    assert forecast.tolist() == pytest.approx([0.5, 1.5, 2.5], abs=0.1)
+    assert "300 rows are too few" in run("forecast", *options, "--window", 400).stderr
 
 
 def test_the_custom_op_passes_its_checks(device):

@@ -98,6 +98,7 @@ def test_one_table_saved_in_many_ways(file, text, device):
         (",a\n0,4\n1,\n", {}, [[0, 4], [1, -1]]),
         ("1,5;2\n3;4,5\n", {}, [[1.5, 2], [3, 4.5]]),
         ('# from a sensor\nx\n1.125\n""\nN/A\n\n', {}, [[1.125], [-1], [-1]]),
+        ('Report\n""\nx\n1\n', {}, [[1]]),
         ("x\n1,5\n2,5\n", {"delimiter": ";"}, [[1.5], [2.5]]),
         ("a;b\n1.250;2\n", {"decimal": "."}, [[1.25, 2]]),
         ("a,b\nc,d\n1,2\n", {"skip": 1}, [[1, 2]]),

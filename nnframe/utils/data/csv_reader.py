@@ -69,7 +69,8 @@ def _title_rows(rows: list[Row]) -> int:
     data = next((i for i, row in enumerate(rows[:MAX_TITLE]) if i > top and row.has_numbers()), 0)
     if data > top + 1 and not rows[top].has_numbers():
         above, header = rows[data - 2 : data]
-        apart = header.line > above.line + 1 or above.cells[0].startswith(("#", "sep="))
+        apart = header.line > above.line + 1 or above.cells == [""]
+        apart = apart or above.cells[0].startswith(("#", "sep="))
         if apart and header.width >= usual and header.heads(rows[data]):
             return data - 1
     return top

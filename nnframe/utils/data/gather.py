@@ -2,59 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import cache
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import accumulate, groupby, pairwise
 
-from nnframe.core.dispatch import apply
-from nnframe.core.spec import Spec, row_major
+import numpy as np
+
+from nnframe.core.spec import ALIGNMENT
+from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.ops.gather import GATHER, Lookup, around
+from nnframe.ops.gather import Lookup, take
 from nnframe.ops.interop import tensor
 from nnframe.utils.data.dataset import Table
 from nnframe.utils.data.fetch import Share
 from nnframe.utils.data.sampler import Plan
 from nnframe.utils.data.streams import seeded
 
+BLOCK = 2 << 20  # bytes. A launch costs more than a small batch's copy, so such batches share one.
 _LOOKUP = Lookup("DataLoader", wrap=True)
 
 
-def _picker(x: Tensor, order: Tensor) -> Callable[[int, int], Tensor]:
-    """`x[order[start:stop]]`. Making its views anew would cost more than a small batch's copy."""
-    if x.is_sparse_csr or x.requires_grad or not x._spec.is_dense(row_major):
-        return lambda start, stop: x[order[start:stop]]
-    source, step = x.reshape(around(x.shape, 0)), order.element_size()
+def _batches(x: Tensor, order: Tensor, sizes: list[int]) -> Iterator[Tensor]:
+    """`x[indices]` for each run of `order`. Each has its own storage, as a write is to it alone."""
+    if x.is_sparse_csr or x.requires_grad:
+        yield from (x[indices] for indices in order.split(sizes))
+        return
+    start, room = 0, BLOCK
+    for size, equals in groupby(sizes):
+        spec, left = x._spec.new((size, *x.shape[1:])), len(list(equals))
+        while left:
+            count = 1 if spec.nbytes % ALIGNMENT else min(room // (spec.nbytes or 1), left) or 1
+            block = take(x, 0, order[start : start + count * size], _LOOKUP)._storage
+            version = x._storage.version
+            for i in range(count):
+                if x._storage.version != version:  # the data changes during the epoch
+                    room = 0
+                    break
+                start, left = start + size, left - 1
+                yield wrap(Storage(block.owner, block.address + i * spec.nbytes, spec.nbytes), spec)
 
-    @cache
-    def specs(count: int) -> tuple[Spec, Spec]:
-        index = order[:count].view(1, count, 1).expand(1, count, source.shape[2])
-        return index._spec.but(aligned=False), x._spec.new((count, *x.shape[1:]))
 
-    def pick(start: int, stop: int) -> Tensor:
-        index, batch = specs(stop - start)
-        rows = apply(GATHER, (source, wrap(order._storage, index, start * step)), _LOOKUP)
-        rows._spec = batch
-        return rows  # type: ignore[no-any-return]
-
-    return pick
+def _own(plan: Plan, share: Share) -> Plan:
+    if share.world == 1 or len(plan.cuts) == 1:
+        return plan
+    parts = [plan.order[a:b][share.of(b - a)] for a, b in pairwise(plan.cuts)]
+    return Plan(np.concatenate(parts), list(accumulate(map(len, parts), initial=0)))
 
 
 def gathered(
     table: Table, plan: Plan, share: Share, seed: int, first: int
 ) -> Iterator[list[Tensor] | None]:
     """The plan's batches, numbered from `first`. Its order goes to each device once."""
-    rows = plan.order if table.rows is None else table.rows[plan.order]
+    order, cuts = _own(plan, share)
+    order, sizes = order[cuts[0] : cuts[-1]], np.diff(cuts).tolist()
+    rows = order if table.rows is None else table.rows[order]
     orders = {device: tensor(rows, device=device) for device in {x.device for x in table.columns}}
-    pickers = [_picker(x, orders[x.device]) for x in table.columns]
-    for number, (start, stop) in enumerate(pairwise(plan.cuts), first):
-        if share.world > 1:
-            part = share.of(stop - start)
-            start, stop = start + part.start, start + part.stop
-        if start == stop:
-            yield None
-            continue
-        batch = [pick(start, stop) for pick in pickers]
-        if table.finish:
+    columns = [_batches(x, orders[x.device], sizes) for x in table.columns]
+    for number, (size, *batch) in enumerate(zip(sizes, *columns), first):
+        if size and table.finish:
             with seeded(seed, number, None, share.rank):
                 batch = table.finish(*batch)
-        yield batch
+        yield batch if size else None

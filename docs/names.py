@@ -14,7 +14,8 @@ SPACES = """
 linalg nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
 nn.utils.rnn autograd autograd.functional optim
 optim.lr_scheduler optim.swa_utils
-distributed distributions sparse cuda amp training utils.data"""
+distributed distributions sparse cuda amp training utils.data
+vision.datasets vision.transforms vision.transforms.functional"""
 
 
 def _section(title, names):

@@ -112,7 +112,7 @@ def main() -> None:
     add("--time", help="the column of dates; default: the first, or else the order of the rows")
     add("--window", type=int, default=28, help="rows that the model sees")
     add("--horizon", type=int, default=7, help="rows that it predicts")
-    add("--epochs", type=int, default=15)
+    add("--epochs", type=int, default=40)
     add("--output", type=Path, help="a CSV file for the forecast")
     add("--device", default="auto", help="cpu, cuda, cuda:N; default: a GPU if there is one")
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="whether 01/02 is in February")

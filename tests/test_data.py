@@ -154,7 +154,8 @@ def test_batches_that_share_a_gather_stay_independent(device, block, monkeypatch
 
 
 def test_sparse_rows_are_gathered():
-    x = nf.eye(5)
+    x = nf.rand(5, 2, 3) * (nf.rand(5, 2, 3) < 0.4)
+    x[0] = 0
     batches = DataLoader(Subset(TensorDataset(x.to_sparse_csr()), [4, 0, 2]), 2)
     assert nf.equal(nf.cat([batch.to_dense() for (batch,) in batches]), x[[4, 0, 2]])
 
@@ -422,15 +423,17 @@ def test_a_stuck_worker_times_out_and_a_failing_init_is_reported():
     assert not multiprocessing.active_children()
 
 
-def test_workers_end_with_a_killed_program():
-    program = """
-import os
+@pytest.mark.parametrize(("end", "code"), [("os.kill(os.getpid(), 9)", -9), ("break", 0)])
+def test_workers_end_with_the_program(end, code):
+    program = f"""
+import os, signal
 from nnframe.utils.data import DataLoader
-for batch in DataLoader(range(99), num_workers=2):
-    os.kill(os.getpid(), 9)
+signal.signal(signal.SIGTERM, print)
+for batch in (batches := iter(DataLoader(range(99), num_workers=2))):
+    {end}
 """  # `run` returns only when no process is left that holds the pipes
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
-    assert (result.returncode, result.stderr) == (-9, b"")
+    assert (result.returncode, result.stderr) == (code, b"")
 
 
 @pytest.mark.gpu

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import accumulate, groupby, pairwise
+from typing import Any
 
 import numpy as np
 
 from nnframe.core.spec import ALIGNMENT
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.ops.creation import arange
 from nnframe.ops.gather import Lookup, take
 from nnframe.ops.interop import tensor
+from nnframe.ops.join import pad
+from nnframe.sparse.creation import sparse_csr_tensor
+from nnframe.sparse.tensor import SparseTensor
 from nnframe.utils.data.dataset import Table
 from nnframe.utils.data.fetch import Share
 from nnframe.utils.data.sampler import Plan
@@ -23,7 +29,10 @@ _LOOKUP = Lookup("DataLoader", wrap=True)
 
 def _batches(x: Tensor, order: Tensor, sizes: list[int]) -> Iterator[Tensor]:
     """`x[indices]` for each run of `order`. Each has its own storage, as a write is to it alone."""
-    if x.is_sparse_csr or x.requires_grad:
+    if isinstance(x, SparseTensor):
+        yield from _sparse_batches(x, order, sizes)
+        return
+    if x.requires_grad:
         yield from (x[indices] for indices in order.split(sizes))
         return
     start, room = 0, BLOCK
@@ -39,6 +48,18 @@ def _batches(x: Tensor, order: Tensor, sizes: list[int]) -> Iterator[Tensor]:
                     break
                 start, left = start + size, left - 1
                 yield wrap(Storage(block.owner, block.address + i * spec.nbytes, spec.nbytes), spec)
+
+
+def _sparse_batches(x: SparseTensor, order: Tensor, sizes: list[int]) -> Iterator[Tensor]:
+    matrix: Any = x.view(len(x), width := math.prod(x.shape[1:]))
+    bounds, columns, values = matrix.crow_indices(), matrix.col_indices(), matrix.values()
+    for rows in order.split(sizes):
+        starts, stops = bounds[:-1][rows], bounds[1:][rows]
+        ends = pad((stops - starts).cumsum(0), (1, 0))
+        shifts = (starts - ends[:-1]).repeat_interleave(stops - starts)
+        places = shifts + arange(len(shifts), device=x.device)
+        batch = sparse_csr_tensor(ends, columns[places], values[places], (len(rows), width))
+        yield batch.view(len(rows), *x.shape[1:])
 
 
 def _own(plan: Plan, share: Share) -> Plan:

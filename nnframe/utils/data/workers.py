@@ -12,11 +12,11 @@ import socket
 import threading
 import time
 import traceback
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from multiprocessing.util import Finalize
 from typing import Any, NamedTuple
 
 from nnframe.config import set_num_threads
@@ -147,9 +147,7 @@ class _Worker:
         )
 
 
-def _stop(workers: list[_Worker], owner: int) -> None:
-    if os.getpid() != owner:
-        return
+def _stop(workers: list[_Worker]) -> None:
     for worker in workers:
         with suppress(OSError):
             worker.line.shutdown(socket.SHUT_RDWR)
@@ -165,7 +163,8 @@ class Pool:
 
     def __init__(self, fetch: Fetcher, size: int, seed: int, init: Any, context: Any) -> None:
         self.workers: list[_Worker] = []
-        self.stop = weakref.finalize(self, _stop, self.workers, os.getpid())
+        # At exit this runs before multiprocessing waits for its children, who may ignore SIGTERM.
+        self.stop = Finalize(self, _stop, (self.workers,), exitpriority=0)
         for i in range(size):
             info = WorkerInfo(i, size, seed + i, fetch.dataset)
             self.workers.append(_Worker(context or multiprocessing, fetch, info, init))

@@ -127,6 +127,24 @@ def test_items_that_make_no_batch(items, words):
         data.default_collate(items)
 
 
+def test_tensors_of_any_layout_are_collated(device):
+    x = nf.arange(18.0, device=device).view(2, 3, 3)
+    for items in [*x], [x[0], x[1].t()], [x[0].long(), x[1]], [*x[:, 1, 1]], [*x[:, ::2]]:
+        assert plain(data.default_collate(items)) == plain(nf.stack(items))
+    data.default_collate([*x.requires_grad_()]).sum().backward()
+    assert x.grad.min() == 1
+
+
+@settings(max_examples=50)
+@given(st.integers(-5, 4) | st.slices(5).filter(lambda cut: (cut.step or 1) > 0), st.booleans())
+def test_a_row_is_the_view_that_any_other_index_gives(key, transposed):
+    x = nf.arange(30.0)[1:26].view(5, 5) if transposed else nf.arange(15.0).view(5, 3)
+    x = x.t() if transposed else x
+    quick, usual = x[key], x[key, ...]
+    assert (quick._spec, quick._offset) == (usual._spec, usual._offset)
+    assert quick._base is usual._base
+
+
 def test_tensors_are_gathered_where_they_are(device, monkeypatch):
     monkeypatch.setattr(TensorDataset, "__getitem__", None)
     x = nf.arange(40.0, device=device).view(20, 2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ import numpy as np
 from nnframe.core import dtypes
 from nnframe.core.dispatch import Number
 from nnframe.core.mode import mode
-from nnframe.core.spec import broadcasts_to, dense_strides
-from nnframe.core.tensor import Tensor
+from nnframe.core.spec import ALIGNMENT, Spec, broadcasts_to, dense_strides
+from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise import broadcast_shape
@@ -146,7 +147,30 @@ def _advanced(x: Tensor, tensors: dict[int, Tensor]) -> _Advanced:
     return _Advanced(x.permute(*axes, *others), 0, len(axes) - 1, flat)
 
 
+@lru_cache(maxsize=1 << 12)
+def _rows_spec(x: Spec, cut: Cut, aligned: bool) -> Spec:
+    spec: Spec = SLICE.shapes((cut, *map(range, x.shape[1:])), x)
+    return spec.but(aligned=x.aligned and aligned)
+
+
+def _rows(x: Tensor, cut: Cut) -> Tensor:
+    """A cut of dim 0, off the tape. A data set takes too many of them to have a plan for each."""
+    spec = x._spec
+    if isinstance(cut, int):
+        start, cut = cut, 0
+    else:
+        start, cut = cut.start if cut else 0, range(0, len(cut) * cut.step, cut.step)
+    offset = start * spec.strides[0] * spec.dtype.itemsize
+    view = wrap(x._storage, _rows_spec(spec, cut, offset % ALIGNMENT == 0), x._offset + offset)
+    view._base = x if x._base is None else x._base
+    view._base_edge = view._base._edge
+    return view
+
+
 def getitem(self: Tensor, key: Any) -> Tensor:
+    plain = type(key) in (int, slice) and self._spec.shape and mode.interceptor is None
+    if plain and self._current_edge() is None:
+        return _rows(self, _cut(key, 0, self._spec.shape[0]))
     view, tensors = _basic(self, key)
     if not tensors:
         return view

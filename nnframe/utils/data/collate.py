@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.device import CPU
+from nnframe.core.dispatch import allocate
+from nnframe.core.mode import mode
+from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.interop import as_tensor, tensor
@@ -30,6 +35,22 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "SUO"
 
 
+def _copied_together(batch: Sequence[Any]) -> Tensor | None:
+    """`stack` without a launch for each item, if they are alike, plain and on the CPU."""
+    if mode.recorder or any(type(x) is not Tensor or x.requires_grad for x in batch):
+        return None
+    whole = batch[0]._spec.new((len(batch), *batch[0].shape))
+    item, size = (whole.shape[1:], whole.dtype, CPU), whole.nbytes // len(batch)
+    for spec in {x._spec for x in batch}:
+        if (spec.shape, spec.dtype, spec.device) != item or not spec.is_dense(row_major):
+            return None
+    result = allocate(whole)
+    start = result.data_ptr()
+    for i, x in enumerate(batch):
+        ctypes.memmove(start + i * size, x.data_ptr(), size)
+    return result
+
+
 def _collate(batch: Sequence[Any], where: str) -> Any:
     def agree(what: str, of: Callable[[Any], Any]) -> None:
         expected = of(first)
@@ -47,6 +68,8 @@ def _collate(batch: Sequence[Any], where: str) -> Any:
     if isinstance(first, str | bytes):
         return batch
     if isinstance(first, Tensor):
+        if (result := _copied_together(batch)) is not None:
+            return result
         agree("shape", lambda item: tuple(np.shape(item)))
         return stack(list(batch))
     if _is_numeric(first):

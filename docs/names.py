@@ -11,7 +11,7 @@ import nnframe as nf
 
 PAGE = Path(__file__).with_name("names.md")
 SPACES = """
-linalg nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
+linalg special nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
 nn.utils.rnn autograd autograd.functional optim
 optim.lr_scheduler optim.swa_utils
 distributed distributions sparse cuda amp training utils.data

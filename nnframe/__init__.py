@@ -19,6 +19,7 @@ from nnframe.config import (
     contiguous_format,
     finfo,
     get_default_dtype,
+    get_float32_matmul_precision,
     get_num_threads,
     iinfo,
     is_tensor,
@@ -164,9 +165,10 @@ from nnframe.ops.interop import as_tensor, from_dlpack, from_numpy, tensor
 from nnframe.ops.join import cat, flip, stack
 from nnframe.ops.legacy import TYPES as _TYPES
 from nnframe.ops.linalg import bmm, dot, matmul, mm, outer
-from nnframe.ops.matrices import matrix_power
+from nnframe.ops.matrices import matrix_power, renorm
 from nnframe.ops.matrices import pinv as pinverse
 from nnframe.ops.out import give_out as _give_out
+from nnframe.ops.printing import set_printoptions
 from nnframe.ops.products import addbmm, addmm, addmv, addr, baddbmm, cross, inner, kron, mv
 from nnframe.ops.random import (
     Generator,
@@ -249,6 +251,7 @@ from nnframe.ops.statistics import (
     cov,
     kthvalue,
     median,
+    mode,
     nanmean,
     nanmedian,
     nanquantile,
@@ -349,7 +352,8 @@ moveaxis = movedim
 concatenate = cat
 row_stack = vstack
 trapz = trapezoid
-is_floating_point = Tensor.is_floating_point
+is_floating_point, is_complex = Tensor.is_floating_point, Tensor.is_complex
+newaxis = None
 BoolTensor = _TYPES["BoolTensor"]
 ByteTensor = _TYPES["ByteTensor"]
 CharTensor = _TYPES["CharTensor"]
@@ -381,33 +385,34 @@ __all__ = [
     "errors", "exp", "exp2", "expm1", "eye", "finfo", "fix", "flatten", "flip", "fliplr", "flipud",
     "float", "float16", "float32", "float64", "float_power", "floor", "floor_divide", "fmax",
     "fmin", "fmod", "frac", "from_dlpack", "from_numpy", "full", "full_like", "gather", "ge", "ger",
-    "get_default_dtype", "get_num_threads", "get_rng_state", "greater", "greater_equal", "gt",
-    "half", "heaviside", "histc", "hsplit", "hstack", "hypot", "iinfo", "index_add", "index_copy",
-    "index_fill", "index_put", "index_reduce", "index_select", "inf", "inference_mode",
-    "initial_seed", "inner", "int", "int16", "int32", "int64", "int8", "inverse",
-    "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf",
-    "isnan", "isneginf", "isposinf", "kron", "kthvalue", "layout", "ldexp", "le", "lerp", "less",
-    "less_equal", "lgamma", "linspace", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp",
-    "logaddexp2", "logcumsumexp", "logdet", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "logit", "logspace", "logsumexp", "long", "lt", "manual_seed", "masked_fill",
-    "masked_scatter", "masked_select", "matmul", "matrix_power", "max", "maximum", "mean", "median",
-    "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply",
-    "mv", "nan", "nan_to_num", "nanmean", "nanmedian", "nanquantile", "nansum", "narrow", "ne",
-    "neg", "negative", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones",
-    "ones_like", "outer", "pdist", "permute", "pi", "pinverse", "positive", "pow",
-    "preserve_format", "prod", "promote_types", "quantile", "rad2deg", "rand", "rand_like",
-    "randint", "randint_like", "randn", "randn_like", "randperm", "ravel", "reciprocal", "relu",
-    "remainder", "repeat_interleave", "reshape", "roll", "rot90", "round", "row_stack", "rsqrt",
-    "rsub", "scatter", "scatter_add", "scatter_reduce", "searchsorted", "select",
-    "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
-    "set_rng_state", "set_tf32", "sgn", "short", "sigmoid", "sign", "signbit", "sin", "sinc",
-    "sinh", "slogdet", "softmax", "sort", "sparse", "sparse_coo", "sparse_csr", "sparse_csr_tensor",
-    "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "strided", "sub", "subtract",
-    "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor",
-    "tensor_split", "tensordot", "tile", "topk", "trace", "transpose", "trapezoid", "trapz", "tril",
-    "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten",
-    "unique", "unique_consecutive", "unsqueeze", "use_deterministic_algorithms", "var", "var_mean",
-    "vdot", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
+    "get_default_dtype", "get_float32_matmul_precision", "get_num_threads", "get_rng_state",
+    "greater", "greater_equal", "gt", "half", "heaviside", "histc", "hsplit", "hstack", "hypot",
+    "iinfo", "index_add", "index_copy", "index_fill", "index_put", "index_reduce", "index_select",
+    "inf", "inference_mode", "initial_seed", "inner", "int", "int16", "int32", "int64", "int8",
+    "inverse", "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose",
+    "isfinite", "isin", "isinf", "isnan", "isneginf", "isposinf", "kron", "kthvalue", "layout",
+    "ldexp", "le", "lerp", "less", "less_equal", "lgamma", "linspace", "log", "log10", "log1p",
+    "log2", "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp", "logdet", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp", "long", "lt",
+    "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "matrix_power",
+    "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "mode", "moveaxis",
+    "movedim", "mul", "multinomial", "multiply", "mv", "nan", "nan_to_num", "nanmean", "nanmedian",
+    "nanquantile", "nansum", "narrow", "ne", "neg", "negative", "newaxis", "no_grad", "nonzero",
+    "norm", "normal", "not_equal", "numel", "ones", "ones_like", "outer", "pdist", "permute", "pi",
+    "pinverse", "positive", "pow", "preserve_format", "prod", "promote_types", "quantile",
+    "rad2deg", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm",
+    "ravel", "reciprocal", "relu", "remainder", "renorm", "repeat_interleave", "reshape", "roll",
+    "rot90", "round", "row_stack", "rsqrt", "rsub", "scatter", "scatter_add", "scatter_reduce",
+    "searchsorted", "select", "set_default_dtype", "set_float32_matmul_precision",
+    "set_grad_enabled", "set_num_threads", "set_printoptions", "set_rng_state", "set_tf32", "sgn",
+    "short", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "slogdet", "softmax", "sort",
+    "sparse", "sparse_coo", "sparse_csr", "sparse_csr_tensor", "split", "sqrt", "square", "squeeze",
+    "stack", "std", "std_mean", "strided", "sub", "subtract", "sum", "swapaxes", "swapdims", "t",
+    "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk",
+    "trace", "transpose", "trapezoid", "trapz", "tril", "tril_indices", "triu", "triu_indices",
+    "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique", "unique_consecutive",
+    "unsqueeze", "use_deterministic_algorithms", "var", "var_mean", "vdot", "vsplit", "vstack",
+    "where", "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip
 _give_out(globals())
 
@@ -423,6 +428,7 @@ if TYPE_CHECKING:
         nn,
         onnx,
         optim,
+        special,
         training,
         utils,
         vision,
@@ -440,13 +446,15 @@ if TYPE_CHECKING:
         summary,
         track_tensors,
     )
+    from nnframe.nn.functional import conv1d, conv2d, conv3d, cosine_similarity, relu_
     from nnframe.serialization import load, save
     from nnframe.training import Trainer
 __all__ += [
-    "GradScaler", "Trainer", "accelerator", "amp", "autocast", "compile", "debug_mode", "describe",
-    "detect_anomaly", "distributed", "distributions", "draw", "get_autocast_dtype",
-    "is_autocast_enabled", "linalg", "load", "models", "nn", "onnx", "optim", "profile", "save",
-    "scan", "summary", "track_tensors", "training", "utils", "vision",
+    "GradScaler", "Trainer", "accelerator", "amp", "autocast", "compile", "conv1d", "conv2d",
+    "conv3d", "cosine_similarity", "debug_mode", "describe", "detect_anomaly", "distributed",
+    "distributions", "draw", "get_autocast_dtype", "is_autocast_enabled", "linalg", "load",
+    "models", "nn", "onnx", "optim", "profile", "relu_", "save", "scan", "special", "summary",
+    "track_tensors", "training", "utils", "vision",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),
@@ -456,6 +464,7 @@ __getattr__ = _import_on_use(
         "compiler.compiled": "compile",
         "compiler.scan": "scan",
         "diagnostics": "debug_mode describe detect_anomaly draw profile summary track_tensors",
+        "nn.functional": "conv1d conv2d conv3d cosine_similarity relu_",
         "serialization": "load save",
         "training": "Trainer",
     },

@@ -57,6 +57,10 @@ def set_float32_matmul_precision(precision: str) -> None:
     settings.change(tf32_matmul=precision != "highest")
 
 
+def get_float32_matmul_precision() -> str:
+    return "high" if settings.current.tf32_matmul else "highest"
+
+
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
     """Make a GPU give the same bits at each run, as the CPU always does. No op is refused."""
     settings.change(deterministic=bool(mode))

@@ -14,6 +14,7 @@ from nnframe.ops.matrices import (
     multi_dot,
     norm,
     pinv,
+    solve_triangular,
     svdvals,
     vector_norm,
 )
@@ -34,7 +35,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 __all__ = [
     "LinAlgError", "cholesky", "cross", "det", "eigh", "eigvalsh", "inv", "lstsq", "matmul",
     "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet",
-    "solve", "svd", "svdvals", "vecdot", "vector_norm",
+    "solve", "solve_triangular", "svd", "svdvals", "vecdot", "vector_norm",
 ]  # fmt: skip
 __getattr__ = explain_missing(__name__, __all__)
 give_out(globals())

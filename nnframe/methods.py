@@ -172,10 +172,12 @@ class Methods:
     __ge__ = _operator(binary.ge)
 
     # Writes in place
-    add_ = __iadd__ = inplace.add_
-    sub_ = __isub__ = inplace.sub_
-    mul_ = __imul__ = direct(binary.MUL)
-    div_ = __itruediv__ = inplace.div_
+    __iadd__ = inplace.add_
+    __isub__ = inplace.sub_
+    add_ = legacy.factor_first(inplace.add_, "alpha", 1)
+    sub_ = subtract_ = legacy.factor_first(inplace.sub_, "alpha", 1)
+    mul_ = multiply_ = __imul__ = direct(binary.MUL)
+    div_ = divide_ = __itruediv__ = inplace.div_
     pow_ = __ipow__ = through_copy(binary.pow)
     __ifloordiv__ = direct(binary.FLOOR_DIVIDE)
     __imod__ = direct(binary.REMAINDER)
@@ -194,8 +196,8 @@ class Methods:
     round_ = through_copy(unary.round)
     clamp_ = clip_ = through_copy(binary.clamp)
     lerp_ = through_copy(binary.lerp)
-    addcmul_ = through_copy(binary.addcmul)
-    addcdiv_ = through_copy(binary.addcdiv)
+    addcmul_ = legacy.factor_first(through_copy(binary.addcmul), "value", 2)
+    addcdiv_ = legacy.factor_first(through_copy(binary.addcdiv), "value", 2)
     masked_fill_ = through_copy(binary.masked_fill)
     copy_ = copy.copy_
     fill_ = inplace.fill_
@@ -212,6 +214,8 @@ class Methods:
     unsqueeze_ = inplace.reshaping(views.unsqueeze)
     transpose_ = inplace.reshaping(views.transpose)
     t_ = inplace.reshaping(views.t)
+    resize_ = legacy.resize_
+    resize_as_ = _as_other(legacy.resize_)
 
     # Copies and conversions
     def cpu(self: Any) -> Tensor:
@@ -266,6 +270,11 @@ class Methods:
     def mT(self: Any) -> Tensor:
         return views.transpose(self, -2, -1)
 
+    mH = mT
+
+    def split(self: Any, split_size: Any, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        return views.split(self, split_size, dim)
+
     def ndimension(self: Any) -> builtins.int:
         return len(self.shape)
 
@@ -286,7 +295,6 @@ class Methods:
     select = views.select
     narrow = views.narrow
     unbind = views.unbind
-    split = views.split
     chunk = views.chunk
     view_as = _as_other(views.view)
     reshape_as = _as_other(views.reshape)
@@ -302,6 +310,9 @@ class Methods:
     gather = gather.gather
 
     # Elementwise
+    def where(self: Any, condition: Tensor, other: Tensor | Number) -> Tensor:
+        return binary.where(condition, self, other)
+
     neg = unary.neg
     abs = unary.abs
     sign = unary.sign
@@ -452,6 +463,8 @@ class Methods:
     corrcoef = statistics.corrcoef
     kthvalue = statistics.kthvalue
     median = statistics.median
+    mode = statistics.mode
+    renorm = matrices.renorm
     nanmedian = statistics.nanmedian
     quantile = statistics.quantile
     nanquantile = statistics.nanquantile
@@ -560,7 +573,7 @@ acos acosh addbmm addmm addmv addr asin asinh atan atan2 atanh baddbmm bitwise_a
 bitwise_not bitwise_or bitwise_xor ceil clamp_max clamp_min copysign cos cosh cumprod cumsum digamma
 eq erf erfc erfinv exp2 expm1 floor_divide fmod frac ge gt hypot index_reduce le lgamma log10 log1p
 log2 logical_and logical_not logical_or logical_xor logit lt masked_scatter nan_to_num ne reciprocal
-remainder rsqrt sign sin sinc sinh square tan tril triu true_divide trunc xlogy"""
+remainder renorm rsqrt sign sin sinc sinh square tan tril triu true_divide trunc xlogy"""
 
 for _name in _ALSO_IN_PLACE.split():
     setattr(Methods, f"{_name}_", through_copy(getattr(Methods, _name)))

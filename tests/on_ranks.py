@@ -104,6 +104,18 @@ def training_equals_one_process():
 
 
 @check
+def sparse_gradients_are_averaged():
+    alone, model = (nn.EmbeddingBag(5, 3, sparse=True, device=DEVICE) for _ in range(2))
+    parallel = dist.DataParallel(model)
+    alone.load_state_dict(model.state_dict())
+    bags, labels = nf.arange(12, device=DEVICE).view(6, 2) % 5, batch(0)[1]
+    for compiled in False, True:
+        stepper(parallel, compiled)(*share((bags, labels)))
+        stepper(alone)(bags, labels)
+    assert_agree(model, alone)
+
+
+@check
 def collectives():
     ranks = nf.arange(WORLD, device=DEVICE)
 

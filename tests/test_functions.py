@@ -404,3 +404,83 @@ def test_antialiasing_follows_pytorch(sizes, mode, corners):
         for m in (nf, torch)
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+def test_more_distributions_follow_pytorch(device):
+    def results(m, where):
+        d, kl = m.distributions, m.distributions.kl_divergence
+        x = m.tensor([[0.5, -2, 1], [0.1, 0, 3]], device=where, requires_grad=True)
+        matrix = x.t() @ x + m.eye(3, device=where)
+        pairs = [
+            (d.Bernoulli(logits=x), d.Bernoulli(x.flip(0).sigmoid())),
+            (d.Independent(d.Normal(x, 2), 1), d.Independent(d.Normal(x[0], x.exp()), 1)),
+            (d.MultivariateNormal(x, matrix), d.MultivariateNormal(x[1], precision_matrix=matrix)),
+            (d.MultivariateNormal(x[0], scale_tril=matrix.tril()),) * 2,
+        ]
+        found = [kl(p, q) for p, q in pairs]
+        for p in (d.Uniform(x - 5, 4), *sum(pairs, ())):
+            found += (
+                p.log_prob((x > 0.3).float()),
+                p.entropy(),
+                p.mean,
+                p.stddev,
+                p.sample((2,)) * 0,
+            )
+        return [*found, *m.autograd.grad(sum(y.sum() for y in found), x)]
+
+    for ours, theirs in zip(results(nf, device), results(torch, "cpu"), strict=True):
+        assert_close(ours, theirs, 5e-5)
+
+
+def test_more_samples_have_their_distribution(device):
+    d, x = nf.distributions, nf.tensor([0.2, 0.9], device=device)
+    joint = d.MultivariateNormal(x, x.new_tensor([[1, -0.6], [-0.6, 0.5]]))
+    for p in (d.Bernoulli(x), d.Uniform(x, 2), joint):
+        samples = p.sample((20_000,))
+        assert_close(samples.mean(0), p.mean, 0.03)
+        assert_close(samples.var(0), p.variance, 0.03)
+    assert_close(samples.t().cov(), joint.covariance_matrix, 0.03)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.integers(0, 3), min_size=2, max_size=12), st.sampled_from([0, -1]))
+def test_mode_follows_pytorch(numbers, dim):
+    x = np.array([numbers, numbers[::-1]])
+    values, indices = nf.tensor(x).mode(dim, keepdim=True)
+    assert values.tolist() == torch.tensor(x).mode(dim, keepdim=True).values.tolist()
+    assert nf.equal(nf.tensor(x).gather(dim, indices), values)
+
+
+@pytest.mark.filterwarnings("ignore:This overload", "ignore:`nn.functional.upsample`")
+@pytest.mark.parametrize(
+    "idiom",
+    [
+        lambda m, x: x.add_(-0.1, x).addcmul_(0.5, x, x).addcdiv_(2, x, x.exp()).multiply_(2),
+        lambda m, x: m.cat([x.clone().resize_(2, 2)[0], x.new().resize_as_(x).copy_(x)[1]]),
+        lambda m, x: m.special.expit(x.split(split_size=1)[1].where(x > 2, 0).mH[m.newaxis]),
+        lambda m, x: m.nn.functional.upsample(m.nn.functional.leaky_relu_(-x)[None], 5),
+        lambda m, x: m.tensor([x.get_device(), x.is_cpu, x.nbytes, x.itemsize, m.is_complex(x)]),
+        lambda m, x: m.mode(m.relu_(x - 2).clamp(max=1)).values,
+    ],
+)
+def test_idioms_follow_pytorch(idiom):
+    assert_close(*(idiom(m, m.arange(6.0).view(2, 3)) for m in (nf, torch)))
+
+
+@pytest.mark.parametrize(
+    "options", [{"precision": 2}, {"sci_mode": True}, {"threshold": 3, "edgeitems": 1}]
+)
+def test_print_options_follow_pytorch(options):
+    def shown(m):
+        m.set_printoptions(**options)
+        text = repr(m.tensor([0.5, 1.25, 2, 3]))
+        m.set_printoptions(profile="default")
+        return text.replace(" ", "")
+
+    assert shown(nf) == shown(torch)
+
+
+@pytest.mark.parametrize("offsets", [[1, 2], [0, 2, 1], [0, 4]])
+def test_offsets_that_make_no_bags_are_refused(offsets):
+    with pytest.raises(ValueError, match="must rise from 0 to at most 3"):
+        nf.nn.EmbeddingBag(2, 2)(nf.tensor([0, 1, 1]), nf.tensor(offsets))

@@ -53,6 +53,7 @@ LAYERS = [
     (lambda nn: nn.Sequential(nn.UpsamplingNearest2d(None, 2), nn.PixelShuffle(2)), (1, 4, 2, 3)),
     (lambda nn: nn.Sequential(nn.Fold(3, 2), nn.Threshold(0.1, 2), nn.Softmin(1)), (2, 8, 4)),
     (lambda nn: nn.Sequential(nn.Hardshrink(), nn.Softshrink(0.2), nn.Tanhshrink()), (9,)),
+    (lambda nn: nn.Sequential(nn.LocalResponseNorm(3, 0.5), nn.Softmax2d()), (2, 4, 2, 3)),
     (lambda nn: paddings(nn, "1d", (2, 1)), (2, 3)),
     (lambda nn: paddings(nn, "2d", (1, 0, 1, 2)), (2, 2, 4, 3)),
     (lambda nn: paddings(nn, "3d", 1), (1, 2, 3, 2)),
@@ -224,3 +225,32 @@ def test_printing():
         return nn.Sequential(inner, nn.Linear(2, 3), nn.LSTM(3, 4, 2), nn.Embedding(5, 6))
 
     assert repr(make(nn)) == repr(make(torch.nn))
+
+
+def test_members_are_found_and_replaced_by_name():
+    model = nn.Sequential(nn.BatchNorm1d(2), nn.Sequential(nn.ReLU()), nn.ReLU())
+    assert model.get_parameter("0.bias") is model[0].bias
+    assert model.get_buffer("0.running_var") is model[0]._buffers["running_var"]
+    assert list(model[0]._buffers) == list(torch.nn.BatchNorm1d(2)._buffers)
+    step = nf.compile(model.eval())
+    assert step(-nf.ones(1, 2)).tolist() == [[0, 0]]
+    model.set_submodule("1.0", nn.Identity(), strict=True)
+    model._modules["2"] = nn.Hardtanh(-0.5)
+    assert step(-nf.ones(1, 2)).tolist() == [[-0.5, -0.5]]
+    with pytest.raises(AttributeError, match=r"nearest that it has: 0\.bias"):
+        model.get_parameter("0.biass")
+    assert len(nn.ModuleList(model) + nn.ModuleList(model)) == 6
+
+
+def test_a_buffer_registers_itself():
+    module = nn.Module()
+    module.kept, module.spare = nn.Buffer(nf.ones(1)), nn.Buffer(nf.ones(1), persistent=False)
+    module.kept = module.kept + 1
+    module = copy.deepcopy(module).double()
+    assert (list(module.state_dict()), module.spare.dtype) == (["kept"], nf.float64)
+
+
+def test_base_classes_are_where_programs_look_for_them():
+    assert isinstance(nn.BatchNorm2d(1), nn.modules.batchnorm._BatchNorm)
+    assert isinstance(nn.BCELoss(), nn.modules.loss._WeightedLoss)
+    assert list(map(nn.modules.utils._pair, (3, [1, 2]))) == [(3, 3), (1, 2)]

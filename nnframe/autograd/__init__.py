@@ -7,6 +7,7 @@ from nnframe.autograd.check import GradcheckError, gradcheck, gradgradcheck
 from nnframe.autograd.engine import backward, grad
 from nnframe.autograd.function import Function
 from nnframe.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from nnframe.autograd.variable import Variable
 from nnframe.core.missing import import_on_use
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Function",
     "GradcheckError",
+    "Variable",
     "backward",
     "detect_anomaly",
     "enable_grad",

@@ -53,6 +53,14 @@ class Tensor(Methods):
     def is_cuda(self) -> bool:
         return self._spec.device.type == "cuda"
 
+    @property
+    def is_cpu(self) -> bool:
+        return not self.is_cuda
+
+    def get_device(self) -> int:
+        """The GPU's index, or -1."""
+        return self.device.index or 0 if self.is_cuda else -1
+
     @overload
     def size(self, dim: None = None) -> Size: ...
     @overload
@@ -73,6 +81,15 @@ class Tensor(Methods):
 
     def element_size(self) -> int:
         return self.dtype.itemsize
+
+    itemsize = property(element_size)
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel() * self.dtype.itemsize
+
+    def is_complex(self) -> bool:
+        return False
 
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point

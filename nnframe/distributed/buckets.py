@@ -96,6 +96,7 @@ class Averaging:
 
     def _send(self, grads: list[Tensor | None]) -> None:
         bucket, number = self.unsent.popleft(), len(self.sent)
+        grads = [None if grad is None else grad.to_dense() for grad in grads]
         flat = _shares(bucket[0]._spec, _shapes(bucket), mode.recorder is not None, *grads)
         what = f"backward, with bucket {number} of the gradients"
         communicate(flat, Exchange("SUM", what, key=(self.key, number)))
@@ -106,6 +107,8 @@ class Averaging:
             self._send([p.grad for p in self.unsent[0]])
         for number, (bucket, flat, lacks) in enumerate(self.sent):
             wait(flat, (self.key, number))
+            for p in (p for p in bucket if p.grad is not None and p.grad.is_sparse):
+                p.grad = zeros_like(p)  # each rank has other rows, so the average is dense
             if lacks:
                 votes = flat[-len(bucket) :]
                 for p, used in zip(bucket, [1] * len(bucket) if mode.recorder else votes.tolist()):

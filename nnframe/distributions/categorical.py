@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnframe.core import dtypes
-from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
-from nnframe.distributions.checks import validate
+from nnframe.distributions.checks import smallest_probability, validate
+from nnframe.distributions.distribution import Distribution
 from nnframe.errors import ArgumentError
 from nnframe.ops.binary import where
 from nnframe.ops.random import draw
 from nnframe.ops.updates import take_along_dim
 
 
-class Categorical:
+class Categorical(Distribution):
     """Over the last dim of `probs` or of `logits`, which need not be normalised."""
-
-    event_shape, has_rsample = Size(), False
 
     def __init__(
         self,
@@ -33,9 +30,9 @@ class Categorical:
             self.probs = self.logits.exp()
         else:
             self.probs = given / given.sum(-1, True)
-            least = 2.0 ** (-52 if self.probs.dtype is dtypes.float64 else -23)
+            least = smallest_probability(self.probs)
             self.logits = self.probs.clamp(least, 1 - least).log()
-        self.batch_shape = Size(given.shape[:-1])
+        super().__init__(given.shape[:-1])
         valid = (self.probs >= 0) & (probs is None or probs >= 0)
         validate(validate_args, valid, "Categorical: the probabilities must be numbers from 0 to 1")
 

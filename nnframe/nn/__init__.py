@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from nnframe.core.missing import import_on_use
-from nnframe.nn import functional, grad, init, utils
+from nnframe.nn import functional, grad, init, modules, utils
 from nnframe.nn.attention import MultiheadAttention
 from nnframe.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from nnframe.nn.conv import (
@@ -14,7 +14,7 @@ from nnframe.nn.conv import (
     ConvTranspose2d,
     ConvTranspose3d,
 )
-from nnframe.nn.linear import Bilinear, Embedding, Linear, PReLU
+from nnframe.nn.linear import Bilinear, Embedding, EmbeddingBag, Linear, PReLU
 from nnframe.nn.loss import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -65,7 +65,7 @@ from nnframe.nn.padding import (
     ZeroPad2d,
     ZeroPad3d,
 )
-from nnframe.nn.parameter import Parameter
+from nnframe.nn.parameter import Buffer, Parameter
 from nnframe.nn.resizing import (
     Fold,
     PixelShuffle,
@@ -104,11 +104,15 @@ from nnframe.nn.stateless import (
     Hardtanh,
     Identity,
     LeakyReLU,
+    LocalResponseNorm,
     LogSigmoid,
     LogSoftmax,
     MaxPool1d,
     MaxPool2d,
     MaxPool3d,
+    MaxUnpool1d,
+    MaxUnpool2d,
+    MaxUnpool3d,
     Mish,
     PairwiseDistance,
     ReLU,
@@ -116,6 +120,7 @@ from nnframe.nn.stateless import (
     Sigmoid,
     SiLU,
     Softmax,
+    Softmax2d,
     Softmin,
     Softplus,
     Softshrink,
@@ -151,6 +156,8 @@ __all__ = [
     "TransformerEncoderLayer", "TripletMarginLoss", "Unflatten", "Unfold", "Upsample",
     "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d", "ZeroPad3d",
     "functional", "grad", "init", "utils",
+    "Buffer", "EmbeddingBag", "LocalResponseNorm", "MaxUnpool1d", "MaxUnpool2d", "MaxUnpool3d",
+    "Softmax2d", "modules",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

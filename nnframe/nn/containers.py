@@ -122,6 +122,9 @@ class _Dict(_Container):
 class ModuleList(_List):
     """A list of modules, named 0, 1, 2, ..."""
 
+    def __add__(self, other: Iterable[Module]) -> ModuleList:
+        return ModuleList([*self, *other])
+
 
 class ModuleDict(_Dict):
     """A dict of modules."""

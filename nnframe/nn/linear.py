@@ -9,6 +9,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.nn import init
 from nnframe.nn.functional.activations import prelu
+from nnframe.nn.functional.bags import embedding_bag
 from nnframe.nn.functional.bilinear import bilinear
 from nnframe.nn.functional.lookup import embedding, padding_row
 from nnframe.nn.module import Module
@@ -89,8 +90,8 @@ class Bilinear(Affine):
         return f"{inputs}, out_features={self.out_features}, bias={self.bias is not None}"
 
 
-class Embedding(Module):
-    """A table with one trained vector for each index."""
+class _Table(Module):
+    """A trained vector for each index."""
 
     def __init__(
         self,
@@ -121,7 +122,7 @@ class Embedding(Module):
     def from_pretrained(
         cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
     ) -> Self:
-        """A layer on this table. Further arguments are the constructor's, from `padding_idx` on."""
+        """A layer on this table. Further arguments are the constructor's, after the sizes."""
         expect_dims("from_pretrained", 2, embeddings=embeddings)
         kwargs.update(_weight=embeddings, _freeze=freeze)
         return cls(len(embeddings), embeddings.shape[1], *args, **kwargs)
@@ -131,15 +132,50 @@ class Embedding(Module):
         if self.padding_idx is not None:
             self.weight.detach()[self.padding_idx] = 0
 
-    def forward(self, input: Tensor) -> Tensor:
-        options = (self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq)
-        return embedding(input, self.weight, *options, self.sparse)
-
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return (
             f"{self.num_embeddings}, {self.embedding_dim}{padding}" + ", sparse=True" * self.sparse
         )
+
+
+class Embedding(_Table):
+    """Looks up the vector of each index."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        options = (self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq)
+        return embedding(input, self.weight, *options, self.sparse)
+
+
+class EmbeddingBag(_Table):
+    """The sum, the mean or the maximum of the vectors of each bag of indices."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: Any = None,
+        _freeze: bool = False,
+    ) -> None:
+        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+        super().__init__(num_embeddings, embedding_dim, *options, _weight, _freeze, device, dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
+        rest = per_sample_weights, self.include_last_offset, self.padding_idx
+        return embedding_bag(input, self.weight, offsets, *options, *rest)
 
 
 class PReLU(Module):

@@ -6,7 +6,7 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from nnframe.autograd.engine import clear_gradients
 from nnframe.core import dtypes, edits
@@ -19,9 +19,11 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, Error
 from nnframe.nn import state
 from nnframe.nn.hooks import Hooked
-from nnframe.nn.parameter import Parameter
-from nnframe.nn.tree import Branch, OwnParameters, joined, walk
+from nnframe.nn.parameter import Buffer, Parameter
+from nnframe.nn.tree import Branch, OwnMembers, joined, walk
 from nnframe.ops.copy import destination
+
+T = TypeVar("T")
 
 
 class Computed(ABC):
@@ -88,6 +90,8 @@ class Module(Branch, Hooked):
             )
         if name in self._computed:
             return self._computed[name].set(self, name, value)
+        if isinstance(value, Buffer):
+            self._persistent = self._persistent | {name: value.persistent}
         object.__setattr__(self, name, value)
         edits.note()
 
@@ -130,28 +134,52 @@ class Module(Branch, Hooked):
     def modules(self) -> Iterator[Module]:
         return (module for _, module, _ in walk(self))
 
-    @property
-    def _modules(self) -> dict[str, Module]:
-        return {key: x for key, x in next(walk(self))[2].items() if isinstance(x, Module)}
+    def _members_of(self, kind: type) -> dict[str, Any]:
+        return {key: x for key, x in next(walk(self))[2].items() if isinstance(x, kind)}
 
     @property
-    def _parameters(self) -> OwnParameters:
-        return OwnParameters(self)
+    def _modules(self) -> OwnMembers:
+        return OwnMembers(self, lambda: self._members_of(Module))
+
+    @property
+    def _parameters(self) -> OwnMembers:
+        attributes = vars(self).items()
+        return OwnMembers(self, lambda: {k: x for k, x in attributes if isinstance(x, Parameter)})
+
+    @property
+    def _buffers(self) -> OwnMembers:
+        attributes = vars(self).items()
+        return OwnMembers(self, lambda: {k: x for k, x in attributes if k in self._persistent})
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         firsts: dict[int, tuple[str, Module]] = {}
-        for key, child in self._modules.items():
+        for key, child in self._members_of(Module).items():
             firsts.setdefault(id(child), (key, child))
         return iter(firsts.values())
 
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
 
+    def _named_member(self, target: str, named: Iterator[tuple[str, T]]) -> T:
+        if target not in (members := dict(named)):
+            explain_missing(type(self).__name__, members)(target)
+        return members[target]
+
     def get_submodule(self, target: str) -> Module:
-        modules = dict(self.named_modules(remove_duplicate=False))
-        if target not in modules:
-            explain_missing(type(self).__name__, modules)(target)
-        return modules[target]
+        return self._named_member(target, self.named_modules(remove_duplicate=False))
+
+    def get_parameter(self, target: str) -> Parameter:
+        return self._named_member(target, self.named_parameters(remove_duplicate=False))
+
+    def get_buffer(self, target: str) -> Tensor:
+        return self._named_member(target, self.named_buffers(remove_duplicate=False))
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """With `strict`, there must be one to replace."""
+        if strict:
+            self.get_submodule(target)
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
 
     def _tensors(
         self, trained: bool, prefix: str, recurse: bool, unique: bool
@@ -278,7 +306,7 @@ class Module(Branch, Hooked):
         return ""
 
     def __repr__(self) -> str:
-        lines = [f"({key}): {child!r}" for key, child in self._modules.items()]
+        lines = [f"({key}): {child!r}" for key, child in self._members_of(Module).items()]
         if not lines:
             return f"{type(self).__name__}({self.extra_repr()})"
         body = "\n".join(filter(None, [self.extra_repr(), *lines]))

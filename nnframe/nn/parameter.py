@@ -20,3 +20,14 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{as_text(self)}"
+
+
+class Buffer(Tensor):
+    """Setting a module's attribute to one does what `register_buffer` does."""
+
+    persistent: bool
+
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
+        buffer = Parameter.__new__(cls, data, data is not None and data.requires_grad)  # type: ignore[arg-type]
+        buffer.persistent = persistent
+        return buffer

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, ClassVar, dataclass_transform
 
 from nnframe.core.tensor import Tensor
@@ -172,6 +173,10 @@ class LogSoftmax(Stateless, function=F.log_softmax):
     dim: int | None = None
 
 
+class Softmax2d(Stateless, function=partial(F.softmax, dim=-3)):
+    pass
+
+
 class Unflatten(Stateless):
     dim: int
     unflattened_size: Sequence[int]
@@ -300,3 +305,30 @@ class AdaptiveAvgPool2d(_AdaptiveAvgPool, function=F.adaptive_avg_pool2d):
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool, function=F.adaptive_avg_pool3d):
     pass
+
+
+class _MaxUnpool(_Pool):
+    def forward(  # type: ignore[override]
+        self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None
+    ) -> Any:
+        options = self.kernel_size, self.stride, self.padding, output_size
+        return type(self)._function(input, indices, *options)
+
+
+class MaxUnpool1d(_MaxUnpool, function=F.max_unpool1d):
+    pass
+
+
+class MaxUnpool2d(_MaxUnpool, function=F.max_unpool2d):
+    pass
+
+
+class MaxUnpool3d(_MaxUnpool, function=F.max_unpool3d):
+    pass
+
+
+class LocalResponseNorm(Stateless, function=F.local_response_norm):
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from itertools import islice
 from typing import Any
 
 from nnframe.core import edits
 from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
 from nnframe.nn.parameter import Parameter
 
 _CONTAINERS = (list, tuple, dict)
@@ -91,25 +92,27 @@ def joined(path: str, key: str) -> str:
     return f"{path}.{key}" if path and key else path or key
 
 
-class OwnParameters(MutableMapping[str, Any]):
-    """PyTorch's `_parameters`, through which code such as weight dropout swaps a parameter."""
+class OwnMembers(MutableMapping[str, Any]):
+    """PyTorch's `_parameters`, `_buffers` and `_modules`, through which programs swap a member."""
 
-    def __init__(self, module: Branch) -> None:
-        self.attributes = vars(module)
+    def __init__(self, module: Branch, find: Callable[[], dict[str, Any]]) -> None:
+        self.attributes, self.find = vars(module), find
 
     def __iter__(self) -> Iterator[str]:
-        return iter([name for name, x in self.attributes.items() if isinstance(x, Parameter)])
+        return iter(self.find())
 
     def __len__(self) -> int:
-        return sum(1 for _ in self)
+        return len(self.find())
 
     def __contains__(self, name: object) -> bool:
-        return name in list(self)
+        return name in self.find()
 
     def __getitem__(self, name: str) -> Any:
-        return self.attributes[name]
+        return self.attributes[name] if name in self.attributes else self.find()[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
+        if "." in name:
+            raise ArgumentError(f"{name} is held in a list, a tuple or a dict. Replace it there.")
         self.attributes[name] = value
         edits.note()
 

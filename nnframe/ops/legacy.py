@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +15,11 @@ from nnframe.core.device import DeviceLike
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError
+from nnframe.errors import ArgumentError, AutogradError
 from nnframe.ops.creation import zeros
 from nnframe.ops.interop import tensor
+from nnframe.ops.join import pad
+from nnframe.ops.views import ints
 
 
 def construct(args: tuple[Any, ...], dtype: DType, device: DeviceLike | None) -> Tensor:
@@ -62,3 +67,25 @@ def type_(
     if isinstance(dtype, TensorType):
         return self.to(None if dtype.device == self.device.type else dtype.device, dtype.dtype)
     return self.to(dtype=dtype)
+
+
+def factor_first(method: Callable[..., Tensor], keyword: str, count: int) -> Callable[..., Tensor]:
+    """Also take `x.add_(-lr, g)`, as older optimizers write it, before `count` operands."""
+
+    @functools.wraps(method)
+    def call(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if len(args) > count:
+            return method(self, *args[1:], **{keyword: args[0]}, **kwargs)
+        return method(self, *args, **kwargs)
+
+    return call
+
+
+def resize_(self: Tensor, *sizes: Any) -> Tensor:
+    """Keep the first elements, in the new shape. Any more are zeros, in new memory."""
+    shape = ints("resize_", sizes)
+    if self.requires_grad:
+        raise AutogradError("resize_: this tensor requires grad. Use view or reshape.")
+    flat, size = self.flatten(), math.prod(shape)
+    self.data = (flat[:size] if size <= len(flat) else pad(flat, (0, size - len(flat)))).view(shape)
+    return self

@@ -11,14 +11,16 @@ from nnframe.core.casts import widens
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.op import Op
+from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.copy import contiguous
 from nnframe.ops.creation import eye
+from nnframe.ops.elementwise import broadcast_shape
 from nnframe.ops.reduction import Dims, axes
-from nnframe.ops.solvers import check_matrices, eigh, inv, svd
+from nnframe.ops.solvers import check_matrices, eigh, inv, solve, svd
 
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
 
@@ -87,6 +89,27 @@ def norm(
             f"linalg.norm: pass the dims for the order {ord!r} of a {tuple(A.shape)} tensor."
         )
     return A.norm(ord, dim, keepdim, dtype=dtype)
+
+
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Shrink each slice along `dim` whose norm is above `maxnorm`."""
+    check_matrices("renorm", input, square=False)
+    axis = axis_of("renorm", dim, input.ndim)
+    norms = input.norm(p, [i for i in range(input.ndim) if i != axis], True)
+    return input * where(norms > maxnorm, maxnorm / (norms.clamp(min=maxnorm) + 1e-7), 1)
+
+
+def solve_triangular(
+    A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """By the general solver, on the triangle."""
+    check_matrices("solve_triangular", A)
+    check_matrices("solve_triangular", B, square=False)
+    triangle = A.triu(int(unitriangular)) if upper else A.tril(-int(unitriangular))
+    if unitriangular:
+        triangle = triangle + eye(A.shape[-1], dtype=A.dtype, device=A.device)
+    matrices = B.expand(*broadcast_shape("solve_triangular", A.shape[:-2], B.shape[:-2]), -1, -1)
+    return solve(triangle, matrices, left=left)
 
 
 def _significant(A: Tensor, values: Tensor, atol: float | None, rtol: float | None) -> Tensor:

@@ -180,3 +180,19 @@ def nanquantile(
     interpolation: str = "linear",
 ) -> Tensor:
     return _quantile("nanquantile", input, q, dim, keepdim, interpolation)
+
+
+@takes_axis
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Ranked:
+    """The least of the most frequent values, and its last place."""
+    if not input.ndim:
+        return Ranked(input.clone(), input.new_zeros((), dtype=dtypes.int64))
+    if not input.size(dim):
+        raise OutOfRangeError(f"mode: dim {dim} of {tuple(input.shape)} has no elements.")
+    ordered, places = input.detach().sort(dim)
+    runs = (ordered != ordered.roll(1, dim)).cumsum(dim)  # equal values share a number
+    runs = runs - runs.narrow(dim, 0, 1)
+    counts = runs.new_zeros(runs.shape).scatter_add_(dim, runs, runs.new_ones(runs.shape))
+    last = counts.cumsum(dim).gather(dim, counts.argmax(dim, True)) - 1
+    both = input.gather(dim, indices := places.gather(dim, last)), indices
+    return Ranked(*(both if keepdim else (x.squeeze(dim) for x in both)))

@@ -174,3 +174,13 @@ row(
     real(2, 3, 4),
     bad=(lambda m, x, b: m.linalg.lstsq(x, b.mT), "(2, 3, 2)", "needs its rows"),
 )
+row(
+    "solve_triangular",
+    lambda m, x, b: (
+        m.linalg.solve_triangular(regular(m, x), b, upper=True),
+        m.linalg.solve_triangular(x, b.t(), upper=False, left=False, unitriangular=True),
+    ),
+    small(3, 3, 3),
+    real(3, 3),
+    bad=(lambda m, x, b: m.linalg.solve_triangular(x, b[0], upper=True), "matrix", "(3,)"),
+)

@@ -2,6 +2,7 @@
 
 from table.rows import (
     N,
+    distinct,
     ints,
     mask,
     positive,
@@ -83,4 +84,25 @@ row(
     real(N, 4),
     positive(4),
     bad=(lambda m, x, v: v.detach().expand(2, 4).zero_(), "expand"),
+)
+
+
+def bags(m, table, weights):
+    index = m.tensor([1, 0, 0, 3, 2, 1], device=table.device)
+    offsets, bag = index.new_tensor([0, 3, 3, 4, 6]), m.nn.functional.embedding_bag
+    return (
+        bag(index, table, offsets[:-1], padding_idx=3),
+        bag(
+            index, table, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
+        ),
+        bag(index.view(2, 3), table, mode="max"),
+    )
+
+
+row(
+    "embedding_bag",
+    bags,
+    distinct(4, 3),
+    real(6),
+    bad=(lambda m, table, w: m.nn.functional.embedding_bag(w.long(), table), "offsets", "(6,)"),
 )

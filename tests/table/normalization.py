@@ -44,3 +44,13 @@ row(
     real(1, 4),
     bad=(lambda m, x, y: F(m).cosine_similarity(x, y[:, :3]), "cosine_similarity", "(1, 3)"),
 )
+row(
+    "local_response_norm renorm",
+    lambda m, x: (
+        F(m).local_response_norm(x, 2, 0.5),
+        F(m).local_response_norm(x[:, :, 0], 3, 2, 0.5, 2),
+        m.renorm(x, 2, 1, 3.5),
+    ),
+    real(2, 4, 2, 3),
+    bad=(lambda m, x: F(m).local_response_norm(x, 0), "size must be at least 1"),
+)

@@ -1,6 +1,6 @@
 """Interpolation, patches, and the pooling of volumes."""
 
-from table.rows import F, N, distinct, real, row
+from table.rows import F, N, distinct, real, row, small
 
 row(
     "interpolate nearest",
@@ -69,4 +69,36 @@ row(
     ),
     real(2, 1, 5, 9),
     bad=(lambda m, x: F(m).interpolate(x, 2, antialias=True), "antialias", "'nearest'"),
+)
+row(
+    "grid_sample",
+    lambda m, x, grid, deep: (
+        F(m).grid_sample(x, grid, align_corners=False),
+        F(m).grid_sample(x, 3 * grid, padding_mode="reflection", align_corners=False),
+        F(m).grid_sample(x, grid, "nearest", "border", True),
+        F(m).grid_sample(x[:, None], deep, align_corners=True),
+    ),
+    real(2, 2, 3, 4),
+    real(2, 3, 2, 2),
+    small(2, 1, 2, 2, 3),
+    bad=(lambda m, x, grid, deep: F(m).grid_sample(x, x), "(N, H', W', 2)", "(2, 2, 3, 4)"),
+)
+row(
+    "affine_grid",
+    lambda m, theta: (
+        F(m).affine_grid(theta[:, :2, :3], (2, 1, 3, 4), False),
+        F(m).affine_grid(theta, (2, 1, 2, 3, 2), True),
+    ),
+    real(2, 3, 4),
+    bad=(lambda m, theta: F(m).affine_grid(theta, (2, 1, 3, 4)), "(N, 2, 3)", "(2, 3, 4)"),
+)
+row(
+    "max_unpool",
+    lambda m, x: (
+        F(m).max_unpool2d(*F(m).max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape),
+        F(m).max_unpool1d(*F(m).max_pool1d(x[:, 0], 3, 3, 1, return_indices=True), 3, 3, 1),
+        F(m).max_unpool3d(*F(m).max_pool3d(x[:, None], 2, return_indices=True), 2),
+    ),
+    distinct(2, 2, 5, 4),
+    bad=(lambda m, x: F(m).max_unpool2d(x, x.long(), 2, output_size=(3, 3)), "[10, 8]", "[3, 3]"),
 )

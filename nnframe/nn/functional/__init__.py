@@ -12,11 +12,13 @@ from nnframe.nn.functional.activations import (
     hardswish,
     hardtanh,
     leaky_relu,
+    leaky_relu_,
     logsigmoid,
     mish,
     prelu,
     relu,
     relu6,
+    relu_,
     selu,
     silu,
     softmin,
@@ -27,12 +29,14 @@ from nnframe.nn.functional.activations import (
     threshold,
 )
 from nnframe.nn.functional.attention import scaled_dot_product_attention
+from nnframe.nn.functional.bags import embedding_bag
 from nnframe.nn.functional.bilinear import bilinear
 from nnframe.nn.functional.classification import cross_entropy, nll_loss
 from nnframe.nn.functional.convolution import conv1d, conv2d, conv3d
 from nnframe.nn.functional.ctc import ctc_loss
 from nnframe.nn.functional.distances import cosine_similarity, normalize, pairwise_distance
 from nnframe.nn.functional.dropping import dropout, dropout1d, dropout2d, dropout3d
+from nnframe.nn.functional.grids import affine_grid, grid_sample
 from nnframe.nn.functional.likelihoods import gaussian_nll_loss, kl_div, poisson_nll_loss
 from nnframe.nn.functional.lookup import embedding, one_hot
 from nnframe.nn.functional.losses import (
@@ -53,7 +57,13 @@ from nnframe.nn.functional.margins import (
     triplet_margin_loss,
 )
 from nnframe.nn.functional.multihead import multi_head_attention_forward
-from nnframe.nn.functional.normalization import group_norm, instance_norm, layer_norm, rms_norm
+from nnframe.nn.functional.normalization import (
+    group_norm,
+    instance_norm,
+    layer_norm,
+    local_response_norm,
+    rms_norm,
+)
 from nnframe.nn.functional.patches import fold, pixel_shuffle, pixel_unshuffle, unfold
 from nnframe.nn.functional.pooling import (
     adaptive_avg_pool1d,
@@ -69,8 +79,9 @@ from nnframe.nn.functional.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from nnframe.nn.functional.resampling import interpolate
+from nnframe.nn.functional.resampling import interpolate, upsample
 from nnframe.nn.functional.transposed import conv_transpose1d, conv_transpose2d, conv_transpose3d
+from nnframe.nn.functional.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 from nnframe.ops.join import pad
 from nnframe.ops.linalg import linear
 from nnframe.ops.norm import batch_norm
@@ -94,5 +105,7 @@ __all__ = [
     "scaled_dot_product_attention", "selu", "sigmoid", "silu", "smooth_l1_loss", "soft_margin_loss",
     "softmax", "softmin", "softplus", "softshrink", "softsign", "tanh", "tanhshrink", "threshold",
     "triplet_margin_loss", "unfold",
+    "affine_grid", "embedding_bag", "grid_sample", "leaky_relu_", "local_response_norm",
+    "max_unpool1d", "max_unpool2d", "max_unpool3d", "relu_", "upsample",
 ]  # fmt: skip
 __getattr__ = explain_missing(__name__, __all__)

@@ -117,6 +117,14 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return _run(_leaky_relu, inplace, input, negative_slope)
 
 
+def relu_(input: Tensor) -> Tensor:
+    return relu(input, inplace=True)
+
+
+def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    return leaky_relu(input, negative_slope, inplace=True)
+
+
 @lowers
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     if weight.numel() == 1:

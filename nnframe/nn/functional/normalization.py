@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import Sizes, same_dtype
+from nnframe.ops.join import pad
 from nnframe.ops.layer_norm import LAYER_NORM, Standardize, affine
 from nnframe.ops.norm import batch_norm, by_channel, check_channels, track
 from nnframe.ops.views import as_shape, ints
@@ -121,3 +123,16 @@ def instance_norm(
         mean, variance = (x.detach().mean(0).flatten() for x in statistics)
         track(running_mean, running_var, mean, variance, momentum, count)
     return _affine_by_channel(y, weight, bias).to(input.dtype)
+
+
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Each value over a power of the mean square of `size` neighbouring channels."""
+    check_channels("local_response_norm", input)
+    if size < 1:
+        raise ArgumentError(f"local_response_norm: size must be at least 1, not {size}.")
+    x = input.to(input.dtype.compute)
+    squares = pad(x.square(), [0, 0] * (x.ndim - 2) + [size // 2, (size - 1) // 2])
+    sums = reduce(Tensor.add, [squares.narrow(1, i, x.shape[1]) for i in range(size)])
+    return (x / (k + sums * (alpha / size)) ** beta).to(input.dtype)

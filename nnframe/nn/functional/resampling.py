@@ -132,3 +132,14 @@ def interpolate(
         elif out != x.shape[dim] or (step != 1 and not mode.endswith("linear")):
             x = _resize(x, dim, out, step, mode, bool(align_corners))
     return x.to(input.dtype, copy=x is input)
+
+
+def upsample(
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: Factors | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """The older name of `interpolate`."""
+    return interpolate(input, size, scale_factor, mode, align_corners)

@@ -1,0 +1,3 @@
+from nnframe.nn.module import Module
+
+__all__ = ["Module"]

@@ -65,6 +65,16 @@ def test_an_average_resumes_from_a_file():
     assert all(map(nf.equal, first.state_dict().values(), second.state_dict().values()))
 
 
+def test_constant_buffers_stay_as_they_are():
+    model = nn.Module()
+    for name, values in {"mask": [-nf.inf, 0], "places": [3, 7], "flags": [True, False]}.items():
+        model.register_buffer(name, nf.tensor(values))
+    average = swa_utils.AveragedModel(model, avg_fn=swa_utils.get_ema_avg_fn(), use_buffers=True)
+    for _ in range(3):
+        average.update_parameters(model)
+    assert all(map(nf.equal, average.module.buffers(), model.buffers()))
+
+
 def test_another_model_is_not_averaged_in():
     average = averaged(nf, "mean")
     with pytest.raises(ValueError, match="do not have the shapes"):

@@ -132,6 +132,7 @@ def edited(state, **options):
         ("Adam", lambda: nn.Linear(3, 3).state_dict(), "param_groups.*weight"),
         ("Adam", lambda: "optimizer.pt", "but got 'optimizer.pt'"),
         ("Adam", lambda: stepped("Adam")[1].state_dict() | {"state": {7: {}}}, "parameter 7"),
+        ("Adam", lambda: {"state": {}, "param_groups": [{"lr": 1}]}, r"hold \[0\] parameters"),
         ("Adadelta", lambda: edited(stepped("Adadelta")[1].state_dict(), rho=3), "rho"),
     ],
 )
@@ -311,6 +312,25 @@ def lion(m, count=2, lr=0.01, **where):
 def test_a_users_own_optimizer_follows_pytorch(wrap, device):
     ours = descend(*lion(nf, device=device), 4, wrap)
     np.testing.assert_allclose(ours, descend(*lion(torch), 4), atol=1e-12)
+
+
+def test_a_users_counter_is_not_frozen_where_the_library_calls_step():
+    """Only the Trainer names this optimizer. It is also a wrapper, with no state of its own."""
+
+    class Slowing(optim.Optimizer):
+        def __init__(self, inner):
+            self.inner, self.param_groups, self.count = inner, inner.param_groups, 0
+
+        def step(self):
+            self.count += 1
+            self.param_groups[0]["params"][0].grad.div_(self.count)
+            self.inner.step()
+
+    model = nn.Linear(1, 1, bias=False).apply(lambda layer: nn.init.zeros_(layer.weight))
+    trainer = nf.Trainer(model, lambda y, _: y.sum(), Slowing(optim.SGD(model.parameters(), 6)))
+    with pytest.warns(UserWarning, match=r"changes self\.count"):
+        trainer.fit([(nf.ones(1, 1), nf.ones(1))] * 3, 1)
+    assert model.weight.item() == pytest.approx(-11)
 
 
 def test_all_of_a_users_state_is_followed():

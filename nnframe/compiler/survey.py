@@ -71,6 +71,10 @@ class Survey:
                 gc.enable()
 
     def _notice(self, frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and frame.f_code.co_name == "step":  # the library may be its caller
+            stepper = next(iter(frame.f_locals.values()), None)
+            if isinstance(stepper, Optimizer) and stepper._made_in is None:
+                self._note(stepper)
         if event == "call" and self.is_users(frame.f_globals.get("__name__")):
             callers = (caller for caller, _ in traceback.walk_stack(frame))
             inside = takewhile(lambda caller: caller.f_code.co_name != "<module>", callers)
@@ -150,8 +154,9 @@ class Survey:
         self.old[id(value)] = value
         if isinstance(value, Optimizer):
             self.adopt(type(value).__module__)
-            self._whole |= {id(value.state), id(value.param_groups)}
-            self.optimizer_states.add(length("", value.state).key)
+            own = vars(value)  # a wrapper of another optimizer may lack these
+            self._whole |= {id(own[key]) for key in ("state", "param_groups") if key in own}
+            self.optimizer_states.add(length("", own.get("state", ())).key)
 
     def _look_up(self, name: str, owner: Any, key: str, rest: Sequence[Lookup]) -> None:
         own, found = getattr(owner, "__dict__", None), inspect.getattr_static(owner, key, ABSENT)

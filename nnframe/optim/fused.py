@@ -113,7 +113,6 @@ class FusedOptimizer(Optimizer, ABC):
         super().__init__(params, defaults)
         self._options: dict[int, Options] = {}  # by group
         self._loads = 0
-        self._made_in = mode.recorder  # a trace that makes the optimizer makes its state too
 
     @abstractmethod
     def _numbers(self, group: Group) -> dict[str, float]:
@@ -162,11 +161,11 @@ class FusedOptimizer(Optimizer, ABC):
         self._loads += 1
 
     def _adopted(self, parameter: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
-        state = dict(saved)
+        state, known = dict(saved), (*_SCALARS, *self._slots(Flags()))
         if saved and (missing := [slot for slot in self._slots(Flags()) if slot not in saved]):
             raise self._of_another_kind(missing)
         for slot, value in saved.items():
-            if value is None or not (slot in _SCALARS or hasattr(value, "__dlpack__")):
+            if value is None or not (slot in known or hasattr(value, "__dlpack__")):
                 continue
             spec, value = _state_spec(parameter, slot), as_tensor(value).detach()
             if value.shape != spec.shape and not value.numel() == spec.numel == 1:

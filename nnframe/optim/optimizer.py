@@ -12,6 +12,7 @@ import numpy as np
 
 from nnframe.autograd.engine import clear_gradients
 from nnframe.core.dispatch import allocate, not_a_tensor
+from nnframe.core.mode import Recorder, mode
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.ops.interop import as_tensor
@@ -26,13 +27,15 @@ required: Any = type("Required", (), {"__repr__": lambda self: "<required parame
 class Optimizer:
     """Subclass it and define `step`."""
 
+    _made_in: Recorder | None = None  # a trace that makes the optimizer makes its state too
+
     def __init__(self, params: Params, defaults: Group) -> None:
         if isinstance(params, Tensor) or not isinstance(params, Iterable):
             raise DTypeError(
                 f"{type(self).__name__}: expected parameters or groups of them, such as "
                 f"model.parameters() or [tensor], but got a {type(params).__name__}."
             )
-        self.defaults = defaults
+        self.defaults, self._made_in = defaults, mode.recorder
         self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         self.param_groups: list[Group] = []
         given: list[Any] = list(params)
@@ -123,7 +126,9 @@ class Optimizer:
 
     def _adopted_groups(self, saved: list[Group]) -> list[Group]:
         """Flags may be missing, as older releases had fewer."""
-        theirs, ours = ([len(g["params"]) for g in groups] for groups in (saved, self.param_groups))
+        theirs, ours = (
+            [len(g.get("params", ())) for g in groups] for groups in (saved, self.param_groups)
+        )
         if theirs != ours:
             raise ArgumentError(
                 f"load_state_dict: the saved groups hold {theirs} parameters, but these {ours}."

@@ -39,7 +39,8 @@ def _blend(decay: float | None, average: Tensor, value: Tensor, count: Any) -> T
     """Without a decay, all values count alike."""
     wide = average.dtype.compute if average.is_floating_point() else dtypes.float64
     share = 1 / (as_tensor(count).double() + 1) if decay is None else 1 - decay
-    return average.to(wide).lerp(value.to(wide), share).to(average.dtype)
+    blend = average.to(wide).lerp(value.to(wide), share).to(average.dtype)
+    return where(average == value, average, blend)  # a mask's infinities stay
 
 
 @Recorded

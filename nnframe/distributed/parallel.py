@@ -9,6 +9,7 @@ from typing import Any
 
 from nnframe.autograd.listeners import listeners
 from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe.core import edits
 from nnframe.core.device import DeviceLike
 from nnframe.core.mode import mode
 from nnframe.core.node import Node
@@ -34,6 +35,20 @@ def check_same(module: Module) -> None:
                     f"DataParallel: the ranks' models differ. Rank 0 has {ours}; "
                     f"there rank {rank} has {theirs}. Build the same model on all."
                 )
+
+
+class _Members:
+    """What a step needs of the model. Searching it each time would take milliseconds."""
+
+    found_at: int | None = None
+
+    def refresh(self, module: Module, first: float, limit: float) -> None:
+        if self.found_at != edits.count or mode.recorder is not None:
+            self.found_at = None if mode.recorder else edits.count
+            trained = [p for p in module.parameters() if p.requires_grad]
+            self.buckets = buckets(reversed(trained), first, limit)
+            self.buffers = [x for x in module.buffers() if not x.is_sparse_csr]
+            self.has_norms = any(isinstance(layer, SyncBatchNorm) for layer in module.modules())
 
 
 class DataParallel(Module):
@@ -76,6 +91,7 @@ class DataParallel(Module):
         self._first, self._limit = (
             (mib if bucket_cap_mb is None else bucket_cap_mb) * MIB for mib in (1, 25)
         )
+        self._members = _Members()
         self.require_backward_grad_sync = self._forward_wanted_sync = True
         if joined() and init_sync:
             check_same(module)
@@ -104,19 +120,19 @@ class DataParallel(Module):
     def _follow(self, leaves: Collection[Node]) -> Averaging | None:
         if not (self.require_backward_grad_sync and self._forward_wanted_sync):
             return None
-        trained = [p for p in self.module.parameters() if p._edge]
-        if not any(p._edge and p._edge[0] in leaves for p in trained):
+        members = self._members
+        members.refresh(self.module, self._first, self._limit)
+        if not any(p._edge and p._edge[0] in leaves for group in members.buckets for p in group):
             return None
         refuse("backward through DataParallel", create_graph=mode.grad)
-        groups = buckets(reversed(trained), self._first, self._limit)
         # Among a norm's collectives, a bucket's turn would depend on which parameters a rank used.
-        early = not any(isinstance(layer, SyncBatchNorm) for layer in self.module.modules())
-        return Averaging(groups, leaves if early else None, id(self), self._share_buffers)
+        expected = None if members.has_norms else leaves
+        return Averaging(members.buckets, expected, id(self), self._share_buffers)
 
     def _share_buffers(self) -> None:
         """It does not count as a write, as a tape kept for a second backward may hold them."""
         if self.broadcast_buffers:
-            buffers = [x for x in self.module.buffers() if not x.is_sparse_csr]
+            buffers = self._members.buffers
             versions = [x._storage.version for x in buffers]
             copy_from_rank_0(buffers, self._limit, "the buffers")
             for x, version in zip(buffers, versions):

@@ -14,7 +14,9 @@ import sys
 import time
 import traceback
 from concurrent.futures import wait
+from pathlib import Path
 
+import chart
 import numpy as np
 import worker
 from report import machine, parser_for, print_head, print_row
@@ -118,6 +120,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--peers", nargs="+", choices=PEERS, help="in place of the usual ones")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--slice", type=float, default=0.3, help="seconds a turn")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw it, with Matplotlib")
     args = parser.parse_args()
     if args.rounds < 3:
         parser.error("quartiles need at least 3 rounds")
@@ -131,7 +134,7 @@ def main() -> None:
     fields = {"over the best" if len(peers) > 1 else "ratio": peers}
     if (pytorch := [peer for peer in peers if peer.library == "torch"]) not in ([], peers):
         fields["over the best PyTorch"] = pytorch
-    complete = True
+    complete, bars = True, {}
     for index, names in enumerate(batches(args.names or list(WORKLOADS), args.device)):
         races = [Race(name, variants, args) for name in names]
         wait([losses for race in races for losses in race.losses])
@@ -144,8 +147,12 @@ def main() -> None:
             medians = [milliseconds(times.get(variant)) for variant in variants]
             leads = [lead(times, ours, field) for field in fields.values()]
             print_row(race.name, *medians, *leads, f"{race.gap:.0e}")
+            if ours in times:
+                bars[race.name] = {v.label: statistics.median(x) for v, x in times.items()}
             complete &= len(times) == len(variants)
         worker.close_all(entrant for race in races for entrant in race.workers)
+    if args.chart:
+        chart.draw({args.device: bars}, args.chart)
     if not complete:
         sys.exit("Some variants failed, so the ratios leave them out.")
 

@@ -27,6 +27,14 @@ def test_code_blocks_run(page, monkeypatch, tmp_path):
         exec(block, scope)
 
 
-def test_the_list_of_names_is_current():
-    names = runpy.run_path(str(ROOT / "docs/names.py"))
-    assert names["PAGE"].read_text(encoding="utf-8") == names["text"](), "run docs/names.py"
+def test_the_generated_pages_are_current():
+    for page, make in runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"].items():
+        assert page.read_text(encoding="utf-8") == make(), "run docs/generate.py"
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([\w./]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            text = (page.parent / path if path else page).read_text("utf-8")
+            heads = (re.sub(r"[^\w -]", "", x.lower()) for x in re.findall(r"^#+ (.*)", text, re.M))
+            assert not anchor or anchor in (x.replace(" ", "-") for x in heads), (page, path, anchor)

@@ -17,7 +17,9 @@ def draw(panels: dict[str, Milliseconds], path: Path) -> None:
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure = Figure((4.6 * len(panels), 3), layout="constrained")
-    for axes, (title, times) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items()):
+    for axes, (title, times) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels.items()
+    ):
         labels = list(dict.fromkeys(label for row in times.values() for label in row))
         width = 0.84 / len(labels)
         for i, (label, colour) in enumerate(zip(labels, COLOURS)):
@@ -29,7 +31,9 @@ def draw(panels: dict[str, Milliseconds], path: Path) -> None:
         axes.set_xticks(range(len(times)), list(times))
         axes.set(title=title, ylabel="time of a step, over ours")
         axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
+    )
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 

@@ -15,7 +15,7 @@ linalg nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.para
 nn.utils.rnn autograd autograd.functional optim
 optim.lr_scheduler optim.swa_utils
 distributed distributions sparse cuda amp training utils.data utils.checkpoint
-vision.datasets vision.transforms models onnx"""
+vision.datasets vision.transforms vision.transforms.functional models onnx"""
 OURS = """
 compile scan custom_op set_tf32 save load Trainer training.Callback training.EarlyStopping
 training.BestWeights training.CSVLog training.TensorBoardLog training.accuracy

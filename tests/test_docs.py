@@ -34,7 +34,13 @@ def test_the_generated_pages_are_current():
 
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for path, anchor in re.findall(r"\]\((?!http)([\w./]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        for path, anchor in re.findall(
+            r"\]\((?!http)([\w./]*)#?([\w-]*)\)", page.read_text("utf-8")
+        ):
             text = (page.parent / path if path else page).read_text("utf-8")
             heads = (re.sub(r"[^\w -]", "", x.lower()) for x in re.findall(r"^#+ (.*)", text, re.M))
-            assert not anchor or anchor in (x.replace(" ", "-") for x in heads), (page, path, anchor)
+            assert not anchor or anchor in (x.replace(" ", "-") for x in heads), (
+                page,
+                path,
+                anchor,
+            )

@@ -11,11 +11,11 @@ from pathlib import Path
 import nnframe as nf
 
 SPACES = """
-linalg nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
+linalg special nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
 nn.utils.rnn autograd autograd.functional optim
 optim.lr_scheduler optim.swa_utils
 distributed distributions sparse cuda amp training utils.data utils.checkpoint
-vision.datasets vision.transforms vision.transforms.functional models onnx"""
+vision.datasets vision.transforms vision.transforms.functional models onnx testing"""
 OURS = """
 compile scan custom_op set_tf32 save load Trainer training.Callback training.EarlyStopping
 training.BestWeights training.CSVLog training.TensorBoardLog training.accuracy

@@ -429,6 +429,7 @@ if TYPE_CHECKING:
         onnx,
         optim,
         special,
+        testing,
         training,
         utils,
         vision,
@@ -454,7 +455,7 @@ __all__ += [
     "conv3d", "cosine_similarity", "debug_mode", "describe", "detect_anomaly", "distributed",
     "distributions", "draw", "get_autocast_dtype", "is_autocast_enabled", "linalg", "load",
     "models", "nn", "onnx", "optim", "profile", "relu_", "save", "scan", "special", "summary",
-    "track_tensors", "training", "utils", "vision",
+    "track_tensors", "testing", "training", "utils", "vision",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),

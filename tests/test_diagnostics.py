@@ -142,7 +142,9 @@ def test_profile(device, compile, tmp_path):
     assert profile.layers["3 (Linear)"].flops == 2 * 3 * (2 * 8 * 36 * 5)
     assert profile.layers["0 (Conv2d)"].flops == 2 * 2 * (2 * 8 * 36 * 18)
     assert profile.layers["Adam"].seconds > 0 and profile.transfers.calls == 2 * (device != "cpu")
-    assert all(words in profile.table(rows=99) for words in ("conv_weight_grad", "FLOP/s", "0 (Conv2d)"))
+    assert all(
+        words in profile.table(rows=99) for words in ("conv_weight_grad", "FLOP/s", "0 (Conv2d)")
+    )
 
     profile.export_chrome_trace(tmp_path / "trace.json")
     spans = [

@@ -254,3 +254,10 @@ def test_base_classes_are_where_programs_look_for_them():
     assert isinstance(nn.BatchNorm2d(1), nn.modules.batchnorm._BatchNorm)
     assert isinstance(nn.BCELoss(), nn.modules.loss._WeightedLoss)
     assert list(map(nn.modules.utils._pair, (3, [1, 2]))) == [(3, 3), (1, 2)]
+
+
+def test_data_parallel_has_pytorchs_keys_and_the_modules_results():
+    layer, x = nn.Linear(2, 2), nf.ones(3, 2)
+    expected, wrapped = layer(x), nn.DataParallel(layer)
+    assert list(wrapped.state_dict()) == ["module.weight", "module.bias"]
+    nf.testing.assert_close(wrapped(x), expected, check_device=False)

@@ -180,3 +180,29 @@ def test_flags_work_without_a_gpu():
 def test_import_brings_in_nothing_heavy():
     code = "import sys, nnframe; print(*{'torch', 'cupy', 'ml_dtypes', 'tqdm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+@pytest.mark.parametrize(
+    ("pair", "options"),
+    [
+        (lambda m: (m.ones(2), m.ones(2) + 1e-6), {}),
+        (lambda m: (m.ones(2), m.ones(2) + 1e-4), {}),
+        (lambda m: (m.ones(2), m.ones(2) + 1e-4), {"rtol": 0, "atol": 1e-3}),
+        (lambda m: (m.ones(2), m.ones(1)), {}),
+        (lambda m: (m.ones(2), m.ones(2).double()), {}),
+        (lambda m: (m.ones(2) + 0.01, m.ones(2).bfloat16()), {"check_dtype": False}),
+        (lambda m: (m.ones(1) * m.nan,) * 2, {}),
+        (lambda m: (m.ones(1) * m.nan,) * 2, {"equal_nan": True}),
+        (lambda m: ({"a": [m.ones(1), 2]}, {"a": [m.ones(1), 3]}), {}),
+        (lambda m: ({"a": 1.0}, {"b": 1.0}), {}),
+        (lambda m: ([1.0], [1.0 + 1e-6]), {}),
+    ],
+)
+def test_assert_close_judges_as_pytorchs(pair, options):
+    def verdict(m):
+        try:
+            return m.testing.assert_close(*pair(m), **options, msg="differs")
+        except AssertionError as error:
+            return str(error) == "differs" or m is torch
+
+    assert verdict(nf) == verdict(torch)

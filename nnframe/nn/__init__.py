@@ -132,6 +132,7 @@ from nnframe.nn.stateless import (
 )
 from nnframe.nn.transformer import Transformer, TransformerDecoder, TransformerEncoder
 from nnframe.nn.transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
+from nnframe.nn.wrapper import DataParallel
 
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d",
@@ -163,5 +164,5 @@ __all__ = [
 if TYPE_CHECKING:
     from nnframe.nn import parallel
     from nnframe.nn.parallel import SyncBatchNorm
-__all__ += ["SyncBatchNorm", "parallel"]
+__all__ += ["DataParallel", "SyncBatchNorm", "parallel"]
 __getattr__ = import_on_use(globals(), {"parallel": "SyncBatchNorm"})

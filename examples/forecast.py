@@ -51,6 +51,9 @@ def read(path: Path, args: argparse.Namespace) -> tuple[nf.Tensor, str]:
     target = args.column or numeric[-1]
     others = [name for name in numeric if name.casefold() != target.casefold()]
     series = table.tensor(target, *others, dtype=nf.float64, missing=nf.nan)
+    if series.isinf().any():
+        row = int(series.isinf().any(1).nonzero()[0])
+        raise ValueError(f"{path}: row {row + 1} of the data has an infinite value.")
     for name in [args.time] if args.time else table.dated()[:1]:
         times = table.dates(name, args.dayfirst)
         if len(np.unique(times)) < len(times):

@@ -98,12 +98,8 @@ def users_call() -> str:
     """The name of the nnframe function that the user's innermost line has called."""
     frame, name = sys._getframe(), ""
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        if (own := frame.f_code.co_name.strip("_")) not in (
-            "call",
-            "function",
-            "method",
-            "forward",
-        ):
+        own = frame.f_code.co_name.strip("_")
+        if own.isidentifier() and own not in ("call", "function", "method", "forward"):
             name = own
         frame = frame.f_back
     return name

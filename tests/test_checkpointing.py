@@ -89,3 +89,13 @@ def test_a_function_that_cannot_be_repeated_is_named():
     with pytest.raises(ValueError, match="2 layers make no 3 parts"):
         checkpoint_sequential([nf.sin, nf.exp], 3, x)
     assert x.grad is None
+
+
+def test_a_compiled_module_keeps_its_gradients(device):
+    class Body(nn.Linear):
+        def forward(self, x):
+            return checkpoint(lambda x: super(Body, self).forward(x).tanh(), x)
+
+    body, x = Body(3, 3).to(device), nf.randn(2, 3, device=device)
+    eager, compiled = (nf.autograd.grad(f(x).sum(), body.weight) for f in (body, nf.compile(body)))
+    nf.testing.assert_close(compiled, eager)

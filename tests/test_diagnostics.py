@@ -254,3 +254,68 @@ def test_the_environment_report(capsys, monkeypatch):
     assert cuda.is_available() or "is not available:" in report
     monkeypatch.setattr(nn.LSTM, "forward", lambda self, x: F.linear(x, nf.ones(1, 99)))
     assert environment.main() > 0 and "cpu FAILED: ShapeError" in capsys.readouterr().out
+
+
+def test_a_mask_that_reaches_a_loss_or_a_product_is_an_anomaly(device):
+    logits = nf.tensor([[-math.inf, 0.0]], device=device)
+    with nf.detect_anomaly():
+        assert F.cross_entropy(logits, nf.tensor([1], device=device)) == 0
+        with pytest.raises(FloatingPointError, match="gave an infinity"):
+            F.cross_entropy(logits, nf.tensor([0], device=device))
+        with pytest.raises(FloatingPointError, match="matmul gave an infinity"):
+            logits @ nf.ones(2, 2, device=device)
+
+
+def test_no_optimizer_raises_a_false_alarm(device):
+    for kind in optim.RAdam, optim.NAdam, optim.Adamax, optim.Adadelta, optim.RMSprop:
+        model = nn.Linear(2, 2).to(device)
+        with nf.detect_anomaly():
+            step_of(model, False, kind(model.parameters()))(nf.ones(3, 2, device=device))
+        assert model.weight.isfinite().all()
+
+
+class Scanning(nn.Linear):
+    def forward(self, xs):
+        return nf.scan(lambda h, x: (F.linear(h, self.weight).tanh() + x, None), xs[0], xs)[0]
+
+
+def test_scans_and_checkpoints_are_counted(device):
+    class Forgetful(nn.Sequential):
+        def forward(self, x):
+            return nf.utils.checkpoint.checkpoint(self[0], x)
+
+    xs, flops = nf.ones(50, 4, 16, device=device), 2 * 50 * 4 * 16 * 16
+    for model in (
+        nn.Sequential(Scanning(16, 16)).to(device),
+        Forgetful(nn.Linear(16, 16)).to(device),
+    ):
+        assert nf.summary(model, xs).flops == flops
+        with nf.profile() as profile:
+            model(xs).sum().backward()
+        assert [x.flops for x in profile.layers.values() if x.flops] == [3 * flops]
+    with nf.track_tensors() as tracker:
+        kept = Scanning(16, 16).to(device)(xs).sum()
+    assert kept.requires_grad and tracker.live().total() >= xs.numel() * 4
+
+
+def test_profile_tells_models_apart_and_shows_time_in_python(monkeypatch):
+    class Slow(nn.Module):
+        def forward(self, x):
+            clock[0] += 5
+            return x + 1
+
+    clock = [0]
+    monkeypatch.setattr("nnframe.diagnostics.profiler.time.perf_counter", lambda: clock[0])
+    first, second = nn.Sequential(nn.Tanh(), Slow()), nn.Sequential(nn.Tanh())
+    with nf.profile() as profile:
+        second(first(nf.ones(1)))
+    assert profile.layers["1 (Slow)"].python == 5 and "0 (Tanh) of model 2" in profile.layers
+    assert str(profile).split("\n\n")[1].splitlines()[1].startswith("1 (Slow)")
+
+
+def test_summary_leaves_hooks_alone():
+    model, seen = nn.Linear(2, 2), []
+    model.register_forward_hook(lambda *args: seen.append(args))
+    nf.summary(model, nf.ones(2))
+    model(nf.ones(2))
+    assert len(seen) == 1

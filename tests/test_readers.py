@@ -191,3 +191,14 @@ def test_a_failed_write_keeps_the_old_file(file, data, header, words):
     with pytest.raises(RuntimeError, match=words):
         write_csv(path := file("old"), data, header)
     assert path.read_text() == "old"
+
+
+def test_currencies_and_percentages(tmp_path):
+    path = tmp_path / "prices.csv"
+    path.write_text("a;b;c;d\n100.000,50 €;-$3;12,5%;5 €\n7 €;$4;0 %;$5\n", encoding="utf-8")
+    table = read_csv(path)
+    assert table.tensor("a", "b", "c").tolist() == [[100000.5, -3, 0.125], [7, 4, 0]]
+    with pytest.raises(ValueError, match=r"line 3, column 'd'.* another currency"):
+        table.tensor("d")
+    with pytest.raises(TypeError, match="Unpack a list"):
+        table.tensor(["a", "b"])

@@ -161,3 +161,53 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     resumed, unbroken = fitted(tmp_path, seed=1), fitted(None)
     assert resumed.history.keys() == unbroken.history.keys() and resumed.step == 18
     assert resumed.history["loss"] == pytest.approx(unbroken.history["loss"], rel=1e-3)
+
+
+def linear_run(folder, epochs, make_optimizer=optim.SGD, lr=0.1, schedule=None, **options):
+    nf.manual_seed(0)
+    model = options.pop("model", nn.Linear)(1, 1)
+    optimizer = make_optimizer(model.parameters(), lr)
+    scheduler = schedule and optim.lr_scheduler.CosineAnnealingLR(optimizer, schedule)
+    trainer = nf.Trainer(
+        model, nn.MSELoss(), optimizer, scheduler=scheduler, checkpoint=folder, **options
+    )
+    trainer.fit([(nf.ones(1, 1), nf.full((1, 1), 9.0))] * 2, epochs)
+    return trainer
+
+
+def test_an_edited_script_takes_effect_or_is_refused(tmp_path, capsys):
+    linear_run(tmp_path / "plain", 1)
+    assert linear_run(tmp_path / "plain", 2, lr=0.01).history["lr"] == [0.1, 0.01]
+    assert "after 1 epochs and 2 updates" in capsys.readouterr().err
+    assert linear_run(tmp_path / "plain", 3, lr=0.01).history["lr"][-1] == 0.01
+
+    linear_run(tmp_path, 1, optim.Adam, schedule=2)
+    for edit, words in (
+        ({"make_optimizer": optim.AdamW}, "the optimizer was Adam, and is AdamW now"),
+        ({"schedule": 6}, "T_max was 2, and is 6 now"),
+        ({"lr": 0.5}, "initial_lr was 0.1, and is 0.5 now"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            linear_run(tmp_path, 2, **{"make_optimizer": optim.Adam, "schedule": 2} | edit)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_carried_state_is_resumed(tmp_path, compile):
+    class Carrying(nn.Linear):
+        hidden = None
+
+        def forward(self, x):
+            y = super().forward(x if self.hidden is None else x + self.hidden[0] / 9)
+            self.hidden = (y.detach(),)
+            return y
+
+    options = {"model": Carrying, "compile": compile}
+    linear_run(tmp_path, 1, **options)
+    assert bits(linear_run(tmp_path, 3, **options)) == bits(linear_run(None, 3, **options))
+
+
+def test_resume_loads_without_training(tmp_path):
+    fresh, _, validation = make(tmp_path, seed=1)
+    assert not fresh.resume()
+    history = fitted(tmp_path, epochs=1).history
+    assert fresh.resume() and fresh.evaluate(validation)["loss"] == history["val_loss"][0]

@@ -249,8 +249,8 @@ def test_accuracy():
     labels = nf.tensor([0, 1, 1, 1])
     assert accuracy(logits, labels) == accuracy(logits, F.one_hot(labels).float()) == 0.75
     assert accuracy(logits[:, 1:] - logits[:, :1], labels[:, None].float()) == 0.75
-    with pytest.raises(ValueError, match="classes along dim 1"):
-        accuracy(nf.ones(2, 5, 3), nf.ones(2, 5))
+    with pytest.raises(ValueError, match="which dim has the classes"):
+        accuracy(nf.ones(2, 5, 5), nf.ones(2, 5))
 
 
 @pytest.mark.parametrize(
@@ -278,3 +278,52 @@ def test_accuracy():
 def test_mistakes_are_named(mistake, words):
     with pytest.raises((ValueError, TypeError), match=words):
         mistake()
+
+
+def test_best_weights_follow_the_history(tmp_path):
+    one = nf.ones(1, 1)
+
+    def make(*callbacks, folder=tmp_path):
+        model = nn.Linear(1, 1, bias=False)
+        nn.init.zeros_(model.weight)
+        return trainer_for(model, F.mse_loss, callbacks=callbacks, checkpoint=folder)
+
+    def fit(trainer, epochs):
+        return trainer.fit([(one, one * 10)], epochs, [(one, one * 3.6)])
+
+    twice = make(BestWeights(), folder=None)
+    fit(twice, 3)
+    assert fit(twice, 5) == fit(make(), 5) and twice.model.weight.item() == pytest.approx(3.6)
+    with pytest.warns(UserWarning, match="epoch 2 were not kept"):
+        fit(make(BestWeights(path=tmp_path / "best")), 6)
+    assert not (tmp_path / "best").exists()
+    assert fit(make(EarlyStopping("loss", patience=1)), 8).epochs == 8
+
+
+def test_accuracy_knows_probabilities_and_sequences():
+    model, batch = nn.Sequential(nn.Identity(), nn.Sigmoid()), nf.tensor([[-1.0], [1.0]])
+    trainer = nf.Trainer(model, nn.BCELoss(), metrics="accuracy")
+    assert trainer.evaluate([(batch, batch.clamp(0))])["accuracy"] == 1
+    labels = nf.tensor([[0, 2], [1, 1]])
+    assert accuracy(F.one_hot(labels), labels) == accuracy(F.one_hot(labels).mT, labels) == 1
+
+
+def test_a_dict_counts_by_its_target_and_a_plateau_follows_any_measure():
+    batches = [{"y": nf.full((n,), value), "x": nf.ones(7, 3)} for n, value in ((3, 1.0), (1, 5.0))]
+    model = nn.Linear(3, 2)
+    optimizer = optim.SGD(model.parameters(), 1)
+    plateau = optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max", patience=0)
+    options = {"scheduler": plateau, "metrics": {"mean": lambda output, y: y.mean()}}
+    with pytest.raises(ValueError, match="name the measure"):
+        nf.Trainer(model, lambda output, y: output.sum(), optimizer, **options)
+    trainer = nf.Trainer(
+        model, lambda output, y: output.sum(), optimizer, schedule="mean", **options
+    )
+    history = trainer.fit(batches, 3)
+    assert history["mean"] == [2, 2, 2] and history["lr"] == [1, 1, 0.1]
+
+
+def test_a_step_that_updates_nothing_is_noticed():
+    trainer = nf.Trainer(nn.Linear(3, 2), step=lambda model, batch: model(batch[0]).sum())
+    with pytest.raises(ValueError, match="changed no weight"):
+        trainer.fit(data(), 1)

@@ -218,6 +218,7 @@ def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
         tensor.grad = None if held is None else held.detach_().zero_()
 
 
+@landmark("backward")
 def backward(
     tensors: Tensors,
     grad_tensors: Gradients = None,

@@ -14,6 +14,7 @@ from nnframe.core.spec import broadcasts_to
 from nnframe.core.storage import Storage
 from nnframe.core.tape import Saved, already_freed, restore, save
 from nnframe.core.tensor import Tensor
+from nnframe.core.watching import origin_of
 from nnframe.core.writes import rebase
 from nnframe.errors import AutogradError
 
@@ -73,7 +74,7 @@ class _FunctionNode(Node):
     def __init__(
         self, function: type[Function], ctx: FunctionCtx, edges: list[Edge | None]
     ) -> None:
-        self.serial = next_serial()
+        self.serial, self.origin = next_serial(), origin_of(function.__name__)
         self.function, self.ctx, self.edges = function, ctx, edges
         self.saved: list[tuple[Saved, Edge | int | None] | None] | None = []
 

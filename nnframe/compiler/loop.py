@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from nnframe.compiler.passes import optimize
 from nnframe.core import dtypes, settings
-from nnframe.core.kernel import Kernel
+from nnframe.core.kernel import Call, Kernel
 from nnframe.core.op import Op
 from nnframe.core.origin import here, landmark
 from nnframe.core.spec import Spec, dense
@@ -22,7 +22,13 @@ from nnframe.recorder.program import Instruction, Program, Ref, Symbolic
 from nnframe.recorder.replay import Replay
 from nnframe.recorder.trace import Trace, active_trace, ref
 
-LOOP = Op("loop", lambda attrs, *specs: ())
+
+def _products(call: Call) -> int:
+    steps = call.attrs.body.program.instructions
+    return len(call.attrs.times) * sum(x.op.products(x.call) for x in steps if x.op.products)
+
+
+LOOP = Op("loop", lambda attrs, *specs: (), products=_products)
 
 
 class Operand(NamedTuple):
@@ -119,7 +125,11 @@ def repeat(
     kernel = Kernel(repr(loop), loop, capturable=False)
     if (trace := active_trace()) is None:
         launch = partial(loop, *(x.data_ptr() for x in tensors))
-        show(Event(LOOP, loop, tensors, written, kernel, here()), launch) if watchers else launch()
+        if watchers:
+            read = [x for i, x in enumerate(tensors) if i not in loop.body.written]
+            show(Event(LOOP, loop, read, written, kernel, here()), launch)
+        else:
+            launch()
     else:
         trace.add(
             Instruction(LOOP, loop, tuple(map(ref, tensors)), tuple(map(ref, written)), kernel)

@@ -38,7 +38,7 @@ def _exits(trace: Tracing, output: Tensor) -> dict[Edge, Owner | None]:
                 exits[edge] = owner
         elif node.serial < trace.began:
             exits[edge] = None
-        elif getattr(node, "saved", ()) is None:
+        elif getattr(node, "saved", ()) is None and not getattr(node, "recompute", None):
             return {}
         else:
             stack += node.edges

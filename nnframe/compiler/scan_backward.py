@@ -20,6 +20,7 @@ from nnframe.core.spec import dense, row_major
 from nnframe.core.storage import Storage
 from nnframe.core.tape import already_freed
 from nnframe.core.tensor import Tensor
+from nnframe.core.watching import origin_of
 from nnframe.errors import AutogradError, TraceError
 from nnframe.recorder.program import Instruction
 
@@ -74,6 +75,7 @@ class ScanBackward(Node):
     def __init__(self, tape: Tape, inputs: Sequence[Tensor], steps: int) -> None:
         self.serial, self.tape, self.steps = next_serial(), tape, steps
         self.edges = [*(x._current_edge() for x in inputs), *tape.exits]
+        self.origin = origin_of("scan")
         self.tracked = {i for i, x in enumerate(tape.results) if x.requires_grad}
         self.whole = _BackwardStep(tape, tape.live(self.tracked))
 

@@ -21,6 +21,7 @@ class Origin(NamedTuple):
     layer: str = ""
     line: str = ""
     phase: str = "forward"
+    model: int = 0  # the id of the module that the layer's path starts from
 
     @property
     def maker(self) -> str:
@@ -64,13 +65,18 @@ def layer_name(root: Any, module: Any) -> str:
 def here() -> Origin:
     found: dict[Role, list[Any]] = defaultdict(list)
     for role, variables in landmarks(sys._getframe()):
+        found[role].append(variables.get({"op": "op", "backward": "node"}.get(role, "self")))
         if role == "backward" and not found["layer"]:
-            node = variables.get("node")
+            node = found[role][0]
             made = node and (node.origin or Origin(node.name(), line=users_line()))
             return (made or Origin(line=users_line()))._replace(phase=role)
         if role == "optimizer" and not found["layer"]:
-            return Origin(type(variables["self"]).__name__, line=users_line(), phase=role)
-        found[role].append(variables.get("op" if role == "op" else "self"))
-    ops, layers = found["op"], found["layer"]
-    layer = layer_name(layers[-1], layers[0]) if layers else ""
-    return Origin(ops[-1].name if ops else "", layer, users_line())
+            return Origin(type(found[role][0]).__name__, line=users_line(), phase=role)
+    op, layers = found["op"][-1].name if found["op"] else "", found["layer"]
+    if not layers:
+        return Origin(op, "", users_line())
+    root, phase = layers[-1], "forward"
+    if found["backward"]:  # it runs a checkpointed part again, outside the model's own call
+        roots = (model for model, (_, paths) in list(_paths.items()) if paths.get(id(layers[0])))
+        root, phase = next(roots, root), "backward"
+    return Origin(op, layer_name(root, layers[0]), users_line(), phase, id(root))

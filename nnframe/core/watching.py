@@ -10,7 +10,7 @@ from nnframe.core import settings
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.mode import mode, using
 from nnframe.core.op import Op
-from nnframe.core.origin import Origin
+from nnframe.core.origin import Origin, here
 
 if TYPE_CHECKING:
     from nnframe.core.tape import OpNode
@@ -65,3 +65,8 @@ def show(event: Event, launch: Callable[[], object]) -> None:
         launch = partial(watcher.see, event, launch)
     with unwatched():
         launch()
+
+
+def origin_of(op: str) -> Origin | None:
+    """For a node of the tape that is no op's, if a watcher or a trace may ask for it."""
+    return here()._replace(op=op) if watchers or mode.recorder is not None else None

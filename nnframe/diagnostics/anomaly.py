@@ -11,7 +11,7 @@ from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
 from nnframe.core.watching import Event, Watcher, watchers
-from nnframe.diagnostics.statistics import describe
+from nnframe.diagnostics.statistics import Description, describe
 from nnframe.errors import AnomalyError
 
 LISTED = 6  # inputs; an optimizer's launch has hundreds
@@ -27,10 +27,16 @@ def _is_finite(x: Tensor) -> bool:
     return not x.is_floating_point() or bool(x.isfinite().all())
 
 
-class detect_anomaly(Watcher):
-    """Inside the block, the first op that gives NaN or an infinity raises, and writes nothing.
+def _is_constant(x: Tensor) -> bool:
+    """A number that an infinite one may follow from, as in `best = tensor(inf) * 2`."""
+    return x._spec.immediate or (x.ndim == 0 and bool(x > -math.inf))
 
-    An infinity that comes from a mask is let through. Compiled functions run eagerly meanwhile.
+
+class detect_anomaly(Watcher):
+    """Inside the block, the first op that gives NaN or an infinity raises, in any thread.
+
+    An infinity that comes from a mask is let through, unless it reaches a product or a loss.
+    Compiled functions run eagerly meanwhile.
     """
 
     unfolds = True
@@ -49,10 +55,14 @@ class detect_anomaly(Watcher):
         ]
         was_masked = bool(backups) and self._has_mask(event)
         launch()
-        if not (bad := [y for y in event.outputs if not _is_finite(y)]):
+        seen = [y for y in event.outputs if y._storage.nbytes]  # not a fused formula's own parts
+        if not (bad := [y for y in seen if not _is_finite(y)]):
             return
         has_nan, result = any(y.isnan().any() for y in bad), describe(bad[0])
-        if not has_nan and (was_masked if backups else self._has_mask(event)):
+        is_loss = bad[0].ndim == 0 and result.positive and not all(map(_is_constant, event.inputs))
+        if not (has_nan or is_loss or event.op.products) and (
+            was_masked if backups else self._has_mask(event)
+        ):
             self._masks.update(y._storage for y in bad)
             return
         for y, backup in backups:
@@ -70,14 +80,14 @@ class detect_anomaly(Watcher):
         return x._storage in self._masks or (x.is_floating_point() and bool(x.isneginf().any()))
 
 
-def _report(event: Event, kind: str, result: object) -> str:
+def _report(event: Event, kind: str, result: Description) -> str:
     origin = event.origin
     is_inner = origin.phase == "backward" or event.op is MAP  # not an op that the user called
     name = (is_inner and origin.maker) or title(event)
     inputs: Sequence[tuple[int, Tensor]] = list(enumerate(event.inputs))
     tainted = [i for i, x in inputs if not x._spec.immediate and not _is_finite(x)]
     if len(inputs) > LISTED:
-        inputs = sorted(inputs, key=lambda pair: (pair[0] not in tainted, not pair[1].ndim))
+        inputs = [(i, x) for i, x in inputs if i in tainted or str(x._spec) == result.what]
     lines = [f"{name} gave {kind} in {origin}."]
     lines += [
         f"  input {i}: {_value(x) if x._spec.immediate else describe(x)}"
@@ -86,7 +96,7 @@ def _report(event: Event, kind: str, result: object) -> str:
     lines.append(f"  result:  {result}")
     if tainted:
         lines.append(
-            f"  Input {tainted[0]} was not finite already. Check the data and the weights."
+            f"  Input {tainted[0]} was not finite already. Check data, weights and NumPy code."
         )
     return "\n".join(lines)
 

@@ -9,12 +9,15 @@ from typing import TextIO
 from nnframe import cuda
 from nnframe.compiler.explain import LISTED, title
 from nnframe.core.watching import Event, Watcher
+from nnframe.errors import DTypeError
 
 
 class debug_mode(Watcher):
     """Inside the block, each op is written to `file` before it runs, and waited for after it."""
 
     def __init__(self, file: TextIO | None = None) -> None:
+        if file is not None and not hasattr(file, "write"):
+            raise DTypeError(f"debug_mode: expected an open file, not {file!r}.")
         self._file = file
 
     def see(self, event: Event, launch: Callable[[], object]) -> None:

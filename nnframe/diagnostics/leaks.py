@@ -6,9 +6,16 @@ import gc
 from collections import Counter
 
 from nnframe.diagnostics.tables import Report, table
-from nnframe.memory.ledger import Ledger, listed, size_text
+from nnframe.memory.ledger import Entry, Ledger, listed, size_text
 
 LISTED = 10
+
+
+def _by_line(kinds: Counter[Entry]) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for entry, nbytes in kinds.items():
+        sizes[entry.origin.line] += nbytes
+    return sizes
 
 
 class track_tensors(Ledger, Report):
@@ -19,31 +26,34 @@ class track_tensors(Ledger, Report):
 
     def __init__(self) -> None:
         super().__init__()
-        self._marked: Counter[str] | None = None
+        self._marked: Counter[Entry] = Counter()
+
+    def _kinds(self) -> Counter[Entry]:
+        gc.collect()
+        sizes: Counter[Entry] = Counter()
+        for storage, entry in listed(self.entries):
+            sizes[entry] += storage.nbytes
+        return sizes
 
     def live(self) -> Counter[str]:
         """The bytes that are alive, by the line that made them."""
-        gc.collect()
-        sizes: Counter[str] = Counter()
-        for storage, entry in listed(self.entries):
-            sizes[entry.origin.line] += storage.nbytes
-        return sizes
+        return _by_line(self._kinds())
 
     def mark(self) -> None:
-        self._marked = self.live()
+        self._marked = self._kinds()
 
     def growth(self) -> Counter[str]:
         """The bytes that each line has gained since `mark()`, or since the block began."""
-        return self.live() - (self._marked or Counter())
+        return self.live() - _by_line(self._marked)
 
     def __str__(self) -> str:
-        sizes, growth = self.live(), self.growth()
-        alive = sorted(listed(self.entries), key=lambda pair: -pair[0].nbytes)
+        kinds, sizes, growth = self._kinds(), self.live(), self.growth()
+        counts = Counter(entry.origin.line for _, entry in listed(self.entries))
+        ranked = sorted(kinds, key=lambda kind: (self._marked[kind] - kinds[kind], -kinds[kind]))
         rows = []
         for line in sorted(sizes, key=lambda line: (-growth[line], -sizes[line]))[:LISTED]:
-            entries = [entry for _, entry in alive if entry.origin.line == line]
-            spec, origin = entries[0]
-            largest = ", ".join(filter(None, [str(spec), origin.maker, origin.layer]))
+            spec, origin = next(kind for kind in ranked if kind.origin.line == line)
+            most = ", ".join(filter(None, [str(spec), origin.maker, origin.layer]))
             grown = f"+{size_text(growth[line])}" * (growth[line] > 0)
-            rows.append([grown, size_text(sizes[line]), len(entries), line, largest])
-        return table([">grew by", ">alive", ">tensors", "made at", "the largest"], rows)
+            rows.append([grown, size_text(sizes[line]), counts[line], line, most])
+        return table([">grew by", ">alive", ">tensors", "made at", "most of it"], rows)

@@ -7,14 +7,15 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 from nnframe import cuda
 from nnframe.compiler.explain import title
 from nnframe.core.device import CPU
 from nnframe.core.files import PathLike, replacing
 from nnframe.core.op import MAP
+from nnframe.core.origin import Origin
 from nnframe.core.plan import device_of
 from nnframe.core.watching import Event, Watcher
 from nnframe.diagnostics.tables import Report, count_text, table
@@ -29,15 +30,15 @@ WIDEST = 40  # characters of an op's name
 @dataclass
 class Totals:
     calls: int = 0
-    seconds: float = 0
+    seconds: float = 0  # on the device
+    python: float = 0  # seconds on the host since the launch before
     flops: int = 0  # of products, convolutions and recurrences
     nbytes: int = 0  # of the operands
     workspace: int = 0  # the largest
 
     def add(self, other: Totals) -> None:
-        self.calls, self.seconds, self.flops, self.nbytes = (
-            a + b for a, b in zip(astuple(self)[:4], astuple(other))
-        )
+        for name in "calls", "seconds", "python", "flops", "nbytes":
+            vars(self)[name] += getattr(other, name)
         self.workspace = max(self.workspace, other.workspace)
 
     def cells(self, whole: float) -> list[object]:
@@ -69,17 +70,32 @@ class profile(Watcher, Report):
         self.transfers = Totals()
         self._spans: deque[_Span] = deque(maxlen=MAX_SPANS)
         self._pending: list[tuple[_Span, cuda.Event, cuda.Event]] = []
-        self._lock = threading.RLock()
+        self._models: dict[str, dict[int, int]] = defaultdict(dict)  # that have a layer so named
+        self._lock, self._idle_since = threading.RLock(), time.perf_counter()
+
+    def __enter__(self) -> Self:
+        self._idle_since = time.perf_counter()
+        return super().__enter__()
 
     def see(self, event: Event, launch: Callable[[], object]) -> None:
+        self._time(event, launch, max(time.perf_counter() - self._idle_since, 0))
+        self._idle_since = time.perf_counter()
+
+    def _layer(self, origin: Origin) -> str:
+        if not origin.layer:
+            return origin.op if origin.phase == "optimizer" else "outside any layer"
+        models = self._models[origin.layer]
+        number = models.setdefault(origin.model * origin.layer.endswith(")"), len(models) + 1)
+        return origin.layer + f" of model {number}" * (number > 1)
+
+    def _time(self, event: Event, launch: Callable[[], object], python: float) -> None:
         call, origin, kernel = event.call, event.origin, event.kernel
         specs = [spec for spec in (*call.inputs, *call.outputs) if not spec.immediate]
         flops = 2 * call.op.products(call) if call.op.products else 0
-        totals = Totals(1, 0, flops, sum(spec.nbytes for spec in specs), kernel.workspace)
-        layer = origin.layer or (origin.op if origin.phase == "optimizer" else "outside any layer")
+        totals = Totals(1, 0, python, flops, sum(spec.nbytes for spec in specs), kernel.workspace)
         device = device_of(*specs)
         name = origin.op if origin.phase == "optimizer" and call.op is MAP else title(event)
-        facts = name, kernel.name, layer, origin.line, str(device)
+        facts = name, kernel.name, self._layer(origin), origin.line, str(device)
         span = _Span(*facts, time.perf_counter(), totals)
         if device is CPU:
             launch()
@@ -120,16 +136,17 @@ class profile(Watcher, Report):
         whole = sum(x.seconds for x in self.ops.values())
         heads = [">calls", ">ms", ">share", ">FLOP/s", ">bytes", ">workspace"]
 
-        def heaviest(totals: dict[Any, Totals]) -> list[tuple[Any, Totals]]:
-            return sorted(totals.items(), key=lambda pair: -pair[1].seconds)[:rows]
-
-        ops = ([op[:WIDEST], *x.cells(whole), kernel] for (op, kernel), x in heaviest(self.ops))
-        layers = ([layer, *x.cells(whole)] for layer, x in heaviest(self.layers))
+        by_op = sorted(self.ops.items(), key=lambda pair: -pair[1].seconds)
+        by_layer = sorted(self.layers.items(), key=lambda pair: -pair[1].seconds - pair[1].python)
+        ops = ([op[:WIDEST], *x.cells(whole), kernel] for (op, kernel), x in by_op[:rows])
+        layers = ([name, *x.cells(whole), f"{x.python * 1e3:.2f}"] for name, x in by_layer[:rows])
+        calls, python = (sum(vars(x)[key] for _, x in by_op) for key in ("calls", "python"))
+        moved = size_text(self.transfers.nbytes / 2)
         summary = (
-            f"{sum(x.calls for x in self.ops.values()):,} launches took {whole * 1e3:.2f} ms. "
-            f"{self.transfers.calls:,} transfers moved {size_text(self.transfers.nbytes / 2)}."
+            f"{calls:,} launches took {whole * 1e3:.2f} ms, and Python {python * 1e3:.2f} between "
+            f"them. {self.transfers.calls:,} transfers moved {moved}."
         )
-        tables = table(["op", *heads, "kernel"], ops), table(["layer", *heads], layers)
+        tables = table(["op", *heads, "kernel"], ops), table(["layer", *heads, ">Python"], layers)
         return "\n\n".join([*tables, summary])
 
     def __str__(self) -> str:

@@ -42,6 +42,8 @@ def describe(tensor: Tensor) -> Description:
         raise not_a_tensor("describe", tensor)
     if mode.recorder is not None:
         raise TraceError("describe: a compiled function has no values. Describe what it returns.")
+    if tensor.is_sparse_csr:
+        return describe(tensor.values())._replace(what="the stored values")
     if not tensor.numel():
         return Description(str(tensor._spec), math.nan, math.nan, math.nan, math.nan, *[0] * 5)
     with unwatched():

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from nnframe.autograd.engine import grad
 from nnframe.compiler.tracing import Watchful
 from nnframe.compiler.trees import tensors_in
+from nnframe.core.kernel import Call
 from nnframe.core.mode import using
 from nnframe.core.origin import here, layer_name
 from nnframe.core.plan import Plan
@@ -20,6 +21,7 @@ from nnframe.diagnostics.tables import Report, count_text, table
 from nnframe.errors import DTypeError, TraceError
 from nnframe.memory.ledger import size_text
 from nnframe.nn.module import Module
+from nnframe.recorder.program import Instruction
 
 
 class Row(NamedTuple):
@@ -50,7 +52,7 @@ class Summary(Report):
         return (
             f"{table(['layer', 'output', '>parameters', '>FLOPs'], rows)}\n\n"
             f"{self.parameters:,} parameters, {self.trainable:,} of them trainable; "
-            f"{count_text(self.flops) or '0 '}FLOP forward.\n"
+            f"{count_text(self.flops) or 0} FLOPs forward.\n"
             f"A training step needs {size_text(self.peak_bytes)}: {parts}."
         )
 
@@ -74,6 +76,12 @@ class _Rehearsal(Watchful):
     def launch(self, plan: Plan, inputs: Any, outputs: Any) -> None:
         call = plan.call
         self.peak = max(self.peak, self.alive + (0 if call.op.lower else plan.kernel.workspace))
+        self._count(call)
+
+    def add(self, instruction: Instruction) -> None:
+        self._count(instruction.call)  # a scan's loop
+
+    def _count(self, call: Call) -> None:
         if call.op.products and (origin := here()).phase == "forward":
             self.flops[origin.layer] += 2 * call.op.products(call)
 
@@ -98,7 +106,9 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
 
     with ExitStack() as hooks, using(grad=True):
         for module in model.modules():
-            hooks.enter_context(module.register_forward_hook(note))
+            hooks.callback(setattr, module, "_hooks", module._hooks)
+            module._hooks = ()  # the user's would meet tensors without values
+            module.register_forward_hook(note)
         try:
             with rehearsal.watching(partial(model), (), survey=False):
                 outputs = tensors_in(model(*inputs, **keywords))
@@ -106,7 +116,7 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
                     del outputs
                     grad(losses, trainable, allow_unused=True)
         except TraceError as error:
-            error.add_note("summary works on shapes alone, as compile does.")
+            error.add_note("summary traces the model as compile does, and so cannot read values.")
             raise
     rows = []
     for module in model.modules():

@@ -121,7 +121,8 @@ class Allocator(ABC):
         if nbytes > self.capacity:
             raise self._failure(
                 f"a compiled function would need {size_text(nbytes)} at once",
-                "Use a smaller batch, or run it eagerly, which can move tensors to the host.",
+                "Use a smaller batch, or run it eagerly (a Trainer's compile=False), which can "
+                "move tensors to the host.",
             )
 
     def _failure(self, need: str, advice: str = "Use a smaller batch or model.") -> Exception:

@@ -39,7 +39,9 @@ def export(
     The batch size is free: it is dim 0 of the first tensor, and of each that agrees with it there.
     `dynamic_axes`, such as `{"input": {0: "batch", 1: "steps"}}`, names the free axes instead.
     """
-    refuse("export", **dict.fromkeys(unsupported, True))
+    stores_weights = bool(unsupported.get("export_params"))
+    hints = {"verbose", "do_constant_folding", "dynamo", *["export_params"] * stores_weights}
+    refuse("export", **dict.fromkeys(unsupported.keys() - hints, True))
     if opset_version not in (None, OPSET):
         raise NotImplementedError(f"export: the only opset_version is {OPSET}.")
     if not isinstance(model, Module) or not isinstance(path, str | os.PathLike):

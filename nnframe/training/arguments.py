@@ -26,7 +26,6 @@ _RULES: dict[str, tuple[Any, str]] = {
     "step": (_is_function, "a function of (model, batch)"),
     "optimizer": (lambda x: isinstance(x, Optimizer), "one of nnframe.optim"),
     "scheduler": (lambda x: isinstance(x, LRScheduler), "one of nnframe.optim.lr_scheduler"),
-    "schedule": (lambda x: x in ("epoch", "step"), '"epoch" or "step"'),
     "accumulate": (_is_count, "a whole number of at least 1"),
     "checkpoint_every": (_is_count, "a whole number of at least 1"),
     "clip": (lambda x: isinstance(x, int | float) and x > 0, "a number above 0"),
@@ -47,6 +46,7 @@ def check(model: Any, **given: Any) -> None:
     optimizer, scheduler = given["optimizer"], given["scheduler"]
     closure = optimizer and inspect.signature(optimizer.step).parameters.get("closure")
     own_updates = given["step"] and not optimizer
+    is_plateau = isinstance(scheduler, ReduceLROnPlateau)
     conflicts = {
         "a step takes the place of the loss and the metrics, so pass one or the other": (
             given["step"] and (given["loss"] or given["metrics"])
@@ -62,9 +62,13 @@ def check(model: Any, **given: Any) -> None:
         "the scheduler was made for another optimizer": (
             scheduler and optimizer and scheduler.optimizer is not optimizer
         ),
-        "ReduceLROnPlateau follows the loss of whole epochs, with mode='min'": (
-            isinstance(scheduler, ReduceLROnPlateau)
-            and (given["schedule"] == "step" or scheduler.mode != "min")
+        'schedule must be "epoch" or "step"': (
+            not is_plateau and given["schedule"] not in (None, "epoch", "step")
+        ),
+        'name the measure that ReduceLROnPlateau follows, as in schedule="val_accuracy"': (
+            is_plateau
+            and given["schedule"]
+            in (("step",) if scheduler.mode == "min" else (None, "epoch", "step"))
         ),
         "this optimizer needs a closure. Call it in a step of your own, and pass it in `state`": (
             closure and closure.default is closure.empty

@@ -26,7 +26,7 @@ def check_loader(loader: Any) -> None:
     if are_items or are_columns or hasattr(loader, "shape") or not isinstance(loader, Iterable):
         raise DTypeError(
             f"Trainer: expected a loader of batches, not a {type(loader).__name__}. "
-            "Make one with DataLoader(dataset, batch_size=...) or TensorDataset(x, y)."
+            "Use DataLoader(dataset, batch_size=...); tensors make a TensorDataset(x, y) first."
         )
 
 
@@ -45,7 +45,9 @@ def moved(batch: Any, device: Device) -> Any:
 
 
 def size(batch: Any) -> int:
-    """The length of the last tensor in it, which is the target as a rule."""
+    """The length of its target, or else of its last tensor."""
+    if isinstance(batch, dict):
+        batch = [batch, [batch.get(key) for key in TARGET_KEYS]]
     if not (tensors := [x for x in tensors_in(batch) if x.ndim]):
         raise DTypeError(
             f"Trainer: a batch must hold a tensor with a length, unlike {batch!r:.60}."

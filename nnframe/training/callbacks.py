@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from nnframe.core.files import PathLike
+from nnframe.core.tensor import Tensor
 from nnframe.distributed import rank
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.serialization import save
+from nnframe.training.history import History
 
 if TYPE_CHECKING:
     from nnframe.training.trainer import Trainer
@@ -55,14 +58,14 @@ def as_callback(value: Callback | Callable[[Trainer, Logs], object]) -> Callback
     return callback
 
 
-def monitored(logs: Logs, name: str | None) -> float:
-    name = name or ("val_loss" if "val_loss" in logs else "loss")
-    if name not in logs:
+def monitored(measures: Collection[str], name: str | None) -> str:
+    name = name or ("val_loss" if "val_loss" in measures else "loss")
+    if name not in measures:
         raise ArgumentError(
-            f"Trainer: {name!r} is monitored, but an epoch measures {list(logs)}. "
+            f"Trainer: {name!r} is monitored, but an epoch measures {list(measures)}. "
             "Choose one of those, or pass fit a validation loader or the Trainer a metric."
         )
-    return logs[name]
+    return name
 
 
 class _Monitor(Callback):
@@ -75,16 +78,14 @@ class _Monitor(Callback):
                 'or mode="max".'
             )
         self.monitor, self.min_delta, self._sign = monitor, min_delta, 1 if mode == "min" else -1
-        self.best, self.best_epoch = self._sign * math.inf, 0
 
-    def _improves(self, trainer: Trainer, logs: Logs) -> bool:
-        value = monitored(logs, self.monitor)
-        if is_better := self._sign * (self.best - value) > self.min_delta:
-            self.best, self.best_epoch = value, trainer.epoch
-        return is_better
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "best_epoch": self.best_epoch}
+    def _best_epoch(self, history: History) -> int:
+        """It is read off the history, so a resumed run may monitor something else."""
+        best, best_epoch = math.inf, 0
+        for epoch, value in enumerate(history[monitored(history, self.monitor)], 1):
+            if self._sign * value < best - self.min_delta:
+                best, best_epoch = self._sign * value, epoch
+        return best_epoch
 
 
 class EarlyStopping(_Monitor):
@@ -105,29 +106,48 @@ class EarlyStopping(_Monitor):
         self.patience = patience
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
-        if not self._improves(trainer, logs) and trainer.epoch - self.best_epoch >= self.patience:
+        if trainer.epoch - self._best_epoch(trainer.history) >= max(self.patience, 1):
             trainer.stop()
 
 
 class BestWeights(_Monitor):
-    """End `fit` with the weights of the best epoch. With `path`, keep them in that file too."""
+    """End `fit` with the weights of the best epoch. With `path`, keep them in that file too.
+
+    A further `fit` goes on from the last epoch's weights, as a resumed run would.
+    """
 
     def __init__(
         self, monitor: str | None = None, *, path: PathLike | None = None, mode: str | None = None
     ) -> None:
         super().__init__(monitor, mode)
-        self.path = path
-        self.weights: dict[str, Any] = {}
+        self.path, self.epoch = path, 0
+        self.weights: dict[str, Tensor] = {}
+        self._last: dict[str, Tensor] = {}
+
+    def on_fit_start(self, trainer: Trainer) -> None:
+        last, self._last, now = self._last, {}, trainer.model.state_dict()
+        if last and all(key in now and x.equal(now[key].cpu()) for key, x in self.weights.items()):
+            trainer.model.load_state_dict(last)
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
-        if self._improves(trainer, logs):
-            self.weights = trainer.model.state_dict(copy=True)
+        if self._best_epoch(trainer.history) == trainer.epoch:
+            self.weights, self.epoch = _snapshot(trainer), trainer.epoch
             if self.path is not None and not rank():
                 save(self.weights, self.path)
 
     def on_fit_end(self, trainer: Trainer) -> None:
-        if self.weights:
+        if not trainer.epoch or (best := self._best_epoch(trainer.history)) == trainer.epoch:
+            return
+        if best and best == self.epoch:
+            self._last = _snapshot(trainer)
             trainer.model.load_state_dict(self.weights)
+        else:
+            message = f"BestWeights: those of epoch {best} were not kept. The model has its last."
+            warnings.warn(message, stacklevel=3)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"weights": self.weights}
+        return {"epoch": self.epoch, "weights": self.weights}
+
+
+def _snapshot(trainer: Trainer) -> dict[str, Tensor]:
+    return {key: x.to("cpu", copy=True) for key, x in trainer.model.state_dict().items()}

@@ -36,13 +36,13 @@ class Checkpoint:
         states = {name: part.state_dict() for name, part in self.parts.items()}
         save({"format": FORMAT, **states}, self.path)
 
-    def resume(self) -> None:
+    def resume(self) -> bool:
         """Load the run that the folder holds, if any. After an error all parts are as they were."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         for draft in self.path.parent.glob(f".*{UNFINISHED}"):
             draft.unlink(missing_ok=True)
         if not self.path.exists():
-            return
+            return False
         states = self._read()
         loaded: list[tuple[Stateful, Any]] = []
         for name in (name for name in self.parts if name in states):
@@ -54,6 +54,7 @@ class Checkpoint:
                     part.load_state_dict(before)
                 cause = f"it lacks {error}." if isinstance(error, KeyError) else error
                 raise self._unfit(f"its {name} does not fit: {cause}") from error
+        return True
 
     def _read(self) -> dict[str, Any]:
         states = load(self.path, map_location="cpu")
@@ -61,7 +62,7 @@ class Checkpoint:
             raise self._unfit("it was not written by a Trainer.")
         if (version := states.pop("format")) > FORMAT:
             raise self._unfit(f"it is in format {version}. Upgrade nnframe.")
-        for name in states.keys() ^ self.parts.keys():
+        for name in sorted(states.keys() ^ self.parts.keys()):
             if not name.startswith(OPTIONAL):
                 has, lacks = ("it", "this Trainer") if name in states else ("this Trainer", "it")
                 raise self._unfit(f"{has} has a {name}, and {lacks} has none.")
@@ -70,7 +71,7 @@ class Checkpoint:
     def _unfit(self, cause: str) -> FileError:
         return FileError(
             f"Trainer: {self.path} cannot be resumed: {cause}\n  Nothing was changed. "
-            "For a new run, choose another folder."
+            'For a new run, choose another folder; the weights are nnframe.load(path)["model"].'
         )
 
 

@@ -67,7 +67,8 @@ class CSVLog(Callback):
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
         history = trainer.history
-        write_csv(self.path, {"epoch": list(range(1, history.epochs + 1)), **history})
+        if not rank():
+            write_csv(self.path, {"epoch": list(range(1, history.epochs + 1)), **history})
 
 
 class TensorBoardLog(Callback):

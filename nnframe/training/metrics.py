@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from nnframe.core import dtypes
@@ -17,30 +18,44 @@ Metric = Callable[[Any, Any], Any]  # (output, target) -> the mean over the batc
 Metrics = Mapping[str, Metric] | Iterable[Metric | str] | Metric | str
 
 
-def accuracy(output: Tensor, target: Tensor) -> Tensor:
-    """The share of right answers, from logits: for classes along dim 1, or one for yes or no."""
+# One output for yes or no is a probability under these losses, and otherwise a logit.
+_ON_PROBABILITIES = "BCELoss binary_cross_entropy MSELoss mse_loss L1Loss l1_loss".split()
+
+
+def accuracy(output: Tensor, target: Tensor, threshold: float = 0) -> Tensor:
+    """The share of right answers. The classes lie along dim 1 or the last, whichever fits.
+
+    A single output means yes above `threshold`: 0 for a logit, 0.5 for a probability.
+    """
     if output.numel() == target.numel() and (output.ndim == 1 or output.shape[1] == 1):
-        return ((output.flatten() > 0) == (target.flatten() > 0.5)).float().mean()
+        return ((output.flatten() > threshold) == (target.flatten() > 0.5)).float().mean()
     labels = target.argmax(1) if target.shape == output.shape else target
-    if (answers := output.argmax(1)).shape != labels.shape:
+    sizes = tuple(output.shape)
+    dims = {d for d in (1, len(sizes) - 1) if sizes[:d] + sizes[d + 1 :] == labels.shape}
+    if len(dims) != 1:
         raise ShapeError(
-            f"accuracy: the output {tuple(output.shape)} needs its classes along dim 1, and a "
-            f"target of shape {tuple(answers.shape)}, not {tuple(target.shape)}."
+            f"accuracy: the output {sizes} and the target {tuple(target.shape)} do not tell which "
+            "dim has the classes. Pass a metric of your own."
         )
-    return (answers == labels).float().mean()
+    return (output.argmax(dims.pop()) == labels).float().mean()
 
 
-def by_name(metrics: Metrics) -> dict[str, Metric]:
+def _name(function: object) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def by_name(metrics: Metrics, loss: Metric) -> dict[str, Metric]:
     if isinstance(metrics, Mapping):
-        named = dict(metrics)
+        named: dict[str, Any] = dict(metrics)
     else:
         listed = [metrics] if isinstance(metrics, str) or callable(metrics) else list(metrics)
-        functions = [accuracy if x == "accuracy" else x for x in listed]
-        named = {getattr(x, "__name__", type(x).__name__): x for x in functions}
+        named = {x if isinstance(x, str) else _name(x): x for x in listed}
         if len(named) < len(listed):
             raise ArgumentError("Trainer: two metrics have one name. Pass them in a dict.")
     for name, metric in named.items():
-        if name == "loss" or not callable(metric):
+        if metric in ("accuracy", accuracy):
+            named[name] = partial(accuracy, threshold=0.5 * (_name(loss) in _ON_PROBABILITIES))
+        elif name == "loss" or not callable(metric):
             raise ArgumentError(
                 'Trainer: a metric is "accuracy" or a function of (output, target) that is not '
                 f'called "loss"; {metric!r} is neither.'

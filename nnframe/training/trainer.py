@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -14,7 +15,7 @@ from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.files import PathLike
 from nnframe.core.mode import using
-from nnframe.errors import AnomalyError, ArgumentError
+from nnframe.errors import AnomalyError, ArgumentError, AutogradError
 from nnframe.nn.module import Module
 from nnframe.ops.join import cat
 from nnframe.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
@@ -29,6 +30,7 @@ from nnframe.training.metrics import Metric, Metrics, Tally, by_name
 from nnframe.training.place import Place
 from nnframe.training.randomness import Randomness
 from nnframe.training.ranks import Ranks
+from nnframe.training.script import Attributes, Settings
 from nnframe.training.steps import Step, Steps, device_of, supervised
 
 Loader = Iterable[Any]
@@ -42,8 +44,9 @@ class Trainer:
     place, and returns the loss or a dict of it and other measures; without an optimizer, it also
     has to update the weights.
 
-    `scheduler` steps after each "epoch" or "step", as `schedule` says. `accumulate` batches make
-    one update, `clip` bounds the gradients' norm, and `precision` is a dtype for `autocast`.
+    `scheduler` steps after each "epoch" or "step", as `schedule` says; for ReduceLROnPlateau, that
+    names the measure to follow. `accumulate` batches make one update,
+    `clip` bounds the gradients' norm, and `precision` is a dtype for `autocast`.
 
     The folder `checkpoint` gets the whole run after each epoch and each `checkpoint_every` updates,
     with the further objects in `state`. If it holds a run already, `fit` resumes that.
@@ -76,13 +79,13 @@ class Trainer:
         self.history = History()
         self._callbacks = [as_callback(callback) for callback in callbacks]
         is_cyclic = isinstance(scheduler, OneCycleLR | CyclicLR)
-        self._schedule = scheduler and (schedule or ("step" if is_cyclic else "epoch"))
+        self._schedule = schedule or ("step" if is_cyclic else "epoch")
         self._accumulate, self._every, self._progress = accumulate, checkpoint_every, progress
         self._can_fit = bool(step or (loss and optimizer))
         self._place, self._is_current = Place(), False  # whether the folder has nothing newer
         self._ranks = Ranks((model, loss, *state.values()), optimizer, self._place)
 
-        step = step or (loss and supervised(loss, by_name(metrics)))
+        step = step or (loss and supervised(loss, by_name(metrics, loss)))
         scaler = GradScaler(str(device_of(model)), enabled=precision is dtypes.float16)
         self._steps = steps = Steps(optimizer, scaler, clip, precision, Tally(), Tally())
         self._train = CompiledIfPossible(steps.train, (model, step), compile)
@@ -90,6 +93,7 @@ class Trainer:
         self._predict = CompiledIfPossible(steps.predict, (model,), compile)
 
         parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+        parts["setup"] = optimizer and Settings(optimizer, scheduler)
         parts |= {f"state {name}": part for name, part in state.items()}
         for callback in self._callbacks:
             name = OPTIONAL + type(callback).__name__
@@ -97,6 +101,7 @@ class Trainer:
         parts |= {"scaler": scaler if scaler.is_enabled() else None, "history": self.history}
         parts |= {"place": self._place, "tally": steps.training, "randomness": Randomness()}
         parts |= {"training step": self._train, "evaluation step": self._evaluate}
+        parts["model's attributes"] = Attributes(model)
         parts = {name: part for name, part in parts.items() if part is not None}
         self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, parts)
 
@@ -114,14 +119,22 @@ class Trainer:
         """From a callback: make this epoch the last, and skip the rest of its batches."""
         self._place.stopped_for = self._epochs
 
+    def resume(self) -> bool:
+        """Load the run in the checkpoint folder, as `fit` does. Gives whether there is one."""
+        if self._checkpoint is None or not self._checkpoint.resume():
+            return False
+        if self._progress and not self._ranks.rank:
+            done = f"{self.epoch} epochs and {self.step} updates"
+            print(f"resumed {self._checkpoint.path} after {done}", file=sys.stderr)
+        return True
+
     def fit(self, loader: Loader, epochs: int, validation: Loader | None = None) -> History:
         """Train until `epochs` are done in all, counting those of earlier calls and runs."""
         arguments.check_fit(self._can_fit, loader, epochs, validation)
         place, self._epochs = self._place, epochs
         if not self._is_current:
             place.batch = 0
-            if self._checkpoint:
-                self._checkpoint.resume()
+            self.resume()
         if (place.epoch, place.batch) > (epochs, 0):
             self._is_current = not place.batch
             return self.history
@@ -163,6 +176,7 @@ class Trainer:
             tally.load_state_dict({})
         for listener in listeners:
             listener.on_epoch_start(self)
+        versions = self._versions() if self.optimizer is None and not place.batch else None
         rest = self._ranks.shares(loader, place.batches)
         while group := [batches.moved(x, device) for x in islice(rest, self._accumulate)]:
             self._update(group, device)
@@ -176,11 +190,18 @@ class Trainer:
             if self._every and place.step % self._every == 0:
                 self._save()
         logs = self._means(tally)
+        if versions and versions == self._versions():
+            raise ArgumentError(
+                "Trainer: an epoch changed no weight. Pass optimizer=, or update them in the step."
+            )
         if validation is not None:
             randomness = Randomness().state_dict()  # so that validating does not change training
             logs |= {f"val_{name}": x for name, x in self.evaluate(validation).items()}
             Randomness().load_state_dict(randomness)
         self._end_epoch(logs, listeners)
+
+    def _versions(self) -> list[tuple[int, int]]:
+        return [(id(x._storage), x._storage.version) for x in self.model.parameters()]
 
     def _update(self, group: list[Any], device: Any) -> None:
         ends = ["first", *[""] * (len(group) - 2), "last"] if group[1:] else ["first last"]
@@ -196,7 +217,9 @@ class Trainer:
         if self.optimizer:
             logs["lr"] = float(self.optimizer.param_groups[0]["lr"])
         if isinstance(self.scheduler, ReduceLROnPlateau):
-            self.scheduler.step(monitored(logs, None))
+            self.scheduler.step(
+                logs[monitored(logs, None if self._schedule == "epoch" else self._schedule)]
+            )
         elif self.scheduler and self._schedule == "epoch":
             self.scheduler.step()
         self._place.epoch, self._place.batch = self.epoch + 1, 0
@@ -245,8 +268,12 @@ class Trainer:
         self._steps.evaluation.load_state_dict({})
         self._ranks.share_weights()
         with self._evaluating(loader, self._ranks.shares) as ready:
-            for batch, device in ready:
-                self._evaluate(batch, device)
+            try:
+                for batch, device in ready:
+                    self._evaluate(batch, device)
+            except AutogradError as error:
+                error.add_note("The step was evaluating. Update only `if model.training`.")
+                raise
         return self._means(self._steps.evaluation)
 
     def predict(self, loader: Loader, *, targets: bool | None = None) -> Any:

@@ -18,6 +18,10 @@ _GROUPS = {
     )
     for decimal, other in (".,", ",.")
 }
+CURRENCIES = "$€£¥₹"
+_UNIT = re.compile(  # a currency before the number, or a currency or % after it
+    rf"([+-]?)(?:([{CURRENCIES}])\s?)?([+-]?[\d.,'\u2019\s]{{1,40}}?)(?(2)|\s?([{CURRENCIES}%]))"
+)
 LONGEST_DATE = 64  # characters
 _YEAR_FIRST = re.compile(r"\d{4}")
 _NUMBERED = re.compile(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+\d")
@@ -36,6 +40,9 @@ def number(cell: str, decimal: str) -> float | None:
             pass
     if cell.startswith("\N{MINUS SIGN}"):
         return number(f"-{cell[1:]}", decimal)
+    if unit := _UNIT.fullmatch(cell):
+        value = number(unit[1] + unit[3], decimal) if unit[3][-1].isdigit() else None
+        return value and value / (100 if unit[4] == "%" else 1)
     if grouped := _GROUPS[decimal].fullmatch(cell):
         return number(cell.replace(grouped[1], ""), decimal)
     return math.nan if is_gap(cell) else None

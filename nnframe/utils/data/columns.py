@@ -14,9 +14,18 @@ from nnframe.core.device import DeviceLike
 from nnframe.core.dtypes import DType
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
-from nnframe.errors import FileError
+from nnframe.errors import DTypeError, FileError
 from nnframe.ops.interop import tensor
-from nnframe.utils.data.cells import BadCell, date, is_gap, is_text, marks_of, number, read_column
+from nnframe.utils.data.cells import (
+    CURRENCIES,
+    BadCell,
+    date,
+    is_gap,
+    is_text,
+    marks_of,
+    number,
+    read_column,
+)
 
 Key = str | int  # a name in any letter case, or a position
 SAMPLE = 200  # rows by which a file's layout is judged
@@ -37,6 +46,10 @@ class Columns:
         return len(self._rows)
 
     def _position(self, key: Key) -> int:
+        if not isinstance(key, str | int):
+            raise DTypeError(
+                f"a column is a name or a position, not {key!r}. Unpack a list with *."
+            )
         if isinstance(key, int):
             found = [key] if -len(self.names) <= key < len(self.names) else []
         else:
@@ -82,6 +95,10 @@ class Columns:
     def _numbers(self, key: Key, dtype: DType, missing: float | None) -> Array:
         readers = {f'decimal="{mark}"': partial(number, decimal=mark) for mark in self._marks}
         with self._reading(key) as cells:
+            text = "".join(cells)
+            if (signs := sorted((x for x in CURRENCIES if x in text), key=text.index))[1:]:
+                row = next(i for i, cell in enumerate(cells) if signs[1] in cell)
+                raise BadCell(row, f"is in another currency than {signs[0]}.")
             values = np.array(read_column(cells, readers, "a number", self._ranked))
             if (gaps := np.isnan(values)).any():
                 if missing is None:

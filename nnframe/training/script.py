@@ -1,0 +1,84 @@
+"""What the script sets up, which may have been edited since its checkpoint was written."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from nnframe.compiler.trees import leaves, rebuilt, tensors_in
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
+from nnframe.nn.module import Module
+from nnframe.nn.parameter import Parameter
+from nnframe.optim.lr_scheduler import LRScheduler
+from nnframe.optim.optimizer import Optimizer
+from nnframe.training.steps import device_of
+
+
+def _is_plain(value: Any) -> bool:
+    return all(isinstance(x, int | float | str | None) for x in leaves(value))
+
+
+class Settings:
+    """A changed option of the optimizer takes effect. What a schedule builds on may not change."""
+
+    def __init__(self, optimizer: Optimizer, scheduler: LRScheduler | None) -> None:
+        self.optimizer = optimizer
+        self.fixed: dict[str, Any] = {"the optimizer": type(optimizer).__name__}
+        self.options = [
+            {key: x for key, x in group.items() if key != "params" and _is_plain(x)}
+            for group in optimizer.param_groups
+        ]
+        if scheduler is not None:
+            self.fixed["the scheduler"] = type(scheduler).__name__
+            names = set(inspect.signature(type(scheduler)).parameters) - {"last_epoch"}
+            own = scheduler.state_dict().items()
+            self.fixed |= {key: x for key, x in own if key in names and _is_plain(x)}
+            for i, options in enumerate(self.options):
+                for key in {"initial_lr", "max_lr"} & options.keys():
+                    self.fixed[f"group {i}'s {key}"] = options[key]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"fixed": self.fixed, "options": self.options}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The optimizer has been loaded just before."""
+        for key, then in state["fixed"].items():
+            if (now := self.fixed.get(key)) != then:
+                raise ArgumentError(f"{key} was {then}, and is {now} now.")
+        for group, then, now in zip(self.optimizer.param_groups, state["options"], self.options):
+            group.update({key: x for key, x in now.items() if x != then.get(key, x)})
+
+
+class Attributes:
+    """What training has assigned to a model beside its weights, such as a carried hidden state."""
+
+    def __init__(self, model: Module) -> None:
+        self.model, self.first = model, self._now(model)
+
+    @staticmethod
+    def _now(model: Module) -> dict[tuple[str, str], Any]:
+        return {
+            (path, key): value
+            for path, module in model.named_modules()
+            for key, value in vars(module).items()
+            if not hasattr(Module, key)
+            and isinstance(value, Tensor | tuple | int | float | None)
+            and all(map(_is_data, leaves(value)))
+        }
+
+    def state_dict(self) -> dict[Any, Any]:
+        return {
+            place: rebuilt(value, (x.detach() for x in tensors_in(value)))
+            for place, value in self._now(self.model).items()
+            if value is not self.first.get(place, ...)
+        }
+
+    def load_state_dict(self, state: dict[Any, Any]) -> None:
+        modules, device = dict(self.model.named_modules()), device_of(self.model)
+        for (path, key), value in state.items():
+            setattr(modules[path], key, rebuilt(value, (x.to(device) for x in tensors_in(value))))
+
+
+def _is_data(value: Any) -> bool:
+    return not isinstance(value, Parameter) if isinstance(value, Tensor) else _is_plain(value)

@@ -271,7 +271,7 @@ STATE = nf.zeros(3)
         (lambda x: x, {"dynamic_axes": {"x": [0]}}, ValueError, r"inputs are \['input'\]"),
         (lambda x: x, {"dynamic_axes": {"input": [2]}}, IndexError, "dim 2"),
         (lambda x: x, {"opset_version": 11}, NotImplementedError, "opset_version"),
-        (lambda x: x, {"dynamo": True}, NotImplementedError, "dynamo"),
+        (lambda x: x, {"export_params": False}, NotImplementedError, "export_params"),
     ],
 )
 def test_a_refusal_keeps_the_old_file(function, options, error, message, path):

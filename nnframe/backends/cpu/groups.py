@@ -14,28 +14,30 @@ SHORT_LOOP = 16  # elements; too few to repay the setting up of a row
 
 
 def describe_map(call: Call) -> Recipe:
-    group, all_members = _with_copied_results(call.attrs), list(members(call))
+    group, all_members = _loads_first(_with_copied_results(call.attrs)), list(members(call))
     loops = [_loops(member, member.outputs[0]) for member in all_members]
     flushes = group.guarded  # optimizer state decays into denormals, which would slow every step
-    return Recipe("map", (_program(group, all_members[0], loops), flushes))
+    return Recipe("map", (_program(group, all_members, loops), flushes))
 
 
 def describe_map_reduce(call: Call) -> Recipe | None:
     """Only for sums of everything. Others would need the group's blocks to follow their axes."""
     (group, values, _), (total,) = call.attrs, call.outputs
-    (result,) = group.results
+    (result,) = (group := _loads_first(group)).results
     if total.numel > 1 or not group.steps[result].dtype.compute is values.dtype is total.dtype:
         return None
     member = Member(call.inputs, (), tuple(range(group.inputs)))
-    return floating("map_sum", total, _program(group, member, [_loops(member, values)]), result)
+    return floating("map_sum", total, _program(group, [member], [_loops(member, values)]), result)
 
 
-def _program(group: Group, first: Member, loops: Sequence[Any]) -> Sequence[Any]:
+def _program(group: Group, all_members: Sequence[Member], loops: Sequence[Any]) -> Sequence[Any]:
+    first = all_members[0]
+    single = [all(s.numel == 1 for s in specs) for specs in zip(*(m.inputs for m in all_members))]
     operands = (*first.inputs, *first.outputs)
     roles = [(s.dtype.compute if s.immediate else s.dtype, s.immediate) for s in operands]
     steps = [
         (fn, dtype, slot, counted(args))
-        for (fn, dtype, args), slot in zip(group.steps, _slots(group))
+        for (fn, dtype, args), slot in zip(group.steps, _slots(group, single))
     ]
     stored = group.results[: len(first.outputs)]
     return group.inputs, counted(roles), counted(steps), stored, counted(loops)
@@ -53,20 +55,34 @@ def _with_copied_results(group: Group) -> Group:
     return group._replace(steps=tuple(steps), results=tuple(results))
 
 
-def _slots(group: Group) -> list[int]:
-    """Each step's place in the cache. Places are reused, so that blocks can be long."""
+def _loads_first(group: Group) -> Group:
+    """So that none of them interrupts a pipeline."""
+    order = sorted(range(len(group.steps)), key=lambda i: group.steps[i].fn != "load")
+    place = {old: new for new, old in enumerate(order)}.__getitem__
+    steps = (group.steps[i] for i in order)
+    moved = (s if s.fn == "load" else s._replace(args=tuple(map(place, s.args))) for s in steps)
+    return group._replace(steps=tuple(moved), results=tuple(map(place, group.results)))
+
+
+def _slots(group: Group, single: Sequence[bool]) -> list[int]:
+    """Each step's place in the cache. Places are reused, so that blocks can be long.
+
+    An input that is a `single` number needs none, nor does what is computed from those alone.
+    """
     last_use = {i: i for i in range(len(group.steps))}
     for i, step in enumerate(group.steps):
         if step.fn != "load":
             last_use |= dict.fromkeys(step.args, i)
     last_use |= dict.fromkeys(group.results, len(group.steps))
 
-    slots: list[int] = []
-    for i, step in enumerate(group.steps):
-        in_place = step.fn != "cast"  # a cast can change the size of the elements
-        taken = {slot for j, slot in enumerate(slots) if last_use[j] >= i + in_place}
-        slots.append(min(set(range(i + 1)) - taken))
-    return slots
+    slots: dict[int, int] = {}
+    for i, (fn, _, args) in enumerate(group.steps):
+        if single[args[0]] if fn == "load" else slots.keys().isdisjoint(args):
+            continue
+        in_place = fn != "cast"  # a cast can change the size of the elements
+        taken = {slot for j, slot in slots.items() if last_use[j] >= i + in_place}
+        slots[i] = min(set(range(i + 1)) - taken)
+    return [slots.get(i, 0) for i in range(len(group.steps))]
 
 
 def _loops(member: Member, result: Spec) -> Sequence[Any]:

@@ -6,10 +6,12 @@ namespace nf {
 namespace {
 
 template <class T, class Function, size_t... I>
-void loop(void* result, const Value* const* arguments, i64 count) {
-    constexpr int N = LANES<T>, STEP = STRIDE / sizeof(T);
-    T* to = static_cast<T*>(result);
-    const T* from[] = {static_cast<const T*>(arguments[I]->data)...};
+void loop(void* result, const Value* const* arguments, Range elements) {
+    constexpr int N = LANES<T>, STEP = STRIDE / sizeof(T) / 2;
+    i64 count = elements.size();
+    T* to = static_cast<T*>(result) + elements.begin;
+    const T* from[] = {static_cast<const T*>(arguments[I]->data) +
+                       arguments[I]->varies * elements.begin...};
     const i64 steps[] = {(arguments[I]->varies ? STEP : 0)...};
     auto apply = [&](auto at) NF_LAMBDA { at.store(to, Function::call(at.load(from[I])...)); };
     for (; count >= STEP; count -= STEP, to += STEP, ((from[I] += steps[I]), ...))

@@ -6,16 +6,16 @@
 
 namespace nf {
 
-// Loops take this many bytes at a time.
-constexpr int STRIDE = 4 * VECTOR_BYTES;
+// Loops take at most this many bytes at a time.
+constexpr int STRIDE = 8 * VECTOR_BYTES;
 
 // An array, or if it is uniform, one stride of its one value.
 struct Value {
-    const void* data;
+    void* data;
     bool varies;
 };
 
-using Loop = void (*)(void* result, const Value* const* arguments, i64 count);
+using Loop = void (*)(void* result, const Value* const* arguments, Range elements);
 
 // Null if there is no such function on that type.
 Loop loop_of(const std::string& name, DType dtype);

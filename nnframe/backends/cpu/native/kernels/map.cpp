@@ -1,5 +1,6 @@
-// Elementwise groups. A block of elements goes through all the steps, one loop after another, while
-// its registers stay in the first-level cache. A value that is the same all over is computed once.
+// Elementwise groups. A block of elements goes through all the steps, one loop or pipeline after
+// another, while its registers stay in the first-level cache. A value that is the same all over is
+// computed once.
 #include <numeric>
 
 #include "map_program.h"
@@ -14,18 +15,36 @@ struct Block {
     i64 outer, row, column, height, width;
 };
 
+// A step whose register is an operand's own memory.
+struct Home {
+    i64 step, operand;
+};
+
+// A step that has to be computed for each block.
+struct Work {
+    i64 step;
+    const Stage* pipeline;  // if one starts here
+    bool piped;             // if a pipeline does all but the last elements
+};
+
 // One thread's registers, for one member.
 class Worker {
 public:
     Worker(const Program& group, const Member& member, const Word* words)
         : group(group), member(member), words(words) {
         for (size_t i = 0; i < group.steps.size(); i++) {
-            if (is_uniform(group.steps[i])) compute_uniform(i);
-            else values[i].varies = true, varying[varying_count++] = i;
+            const Step& step = group.steps[i];
+            if (is_uniform(step)) {
+                compute_uniform(i);
+                continue;
+            }
+            values[i] = {registers + step.slot * group.slot_bytes, true};
+            if (step.kind == Step::LOAD && is_register(step.args[0], step.dtype))
+                homes[home_count++] = {i64(i), step.args[0]}, at_home[i] = true;
+            else work[work_count++] = {i64(i)};
         }
-        for (size_t r = 0; r < group.results.size(); r++)
-            if (!is_read_after(group.inputs + r, group.results[r].step))
-                outputs[group.results[r].step] = group.inputs + r;
+        for (size_t r = 0; r < group.results.size(); r++) settle(group.inputs + r, group.results[r].step);
+        if (member.height * member.width >= CHUNK) lay_pipelines();
     }
 
     const Value& value(i64 step) const { return values[step]; }
@@ -54,8 +73,11 @@ private:
     const Member& member;
     const Word* words;
     Value values[MAX_STEPS];
-    int outputs[MAX_STEPS] = {};  // the operand that a step may write straight to, if any
-    int varying[MAX_STEPS], varying_count = 0;
+    Home homes[MAX_STEPS];
+    Work work[MAX_STEPS];
+    Stage stages[2 * MAX_STEPS];
+    int home_count = 0, work_count = 0;
+    bool at_home[MAX_STEPS] = {}, settled[MAX_OPERANDS] = {};  // steps, and results
     alignas(CACHE_LINE) char uniforms[MAX_STEPS][STRIDE];
     alignas(CACHE_LINE) char registers[REGISTER_BYTES];
     alignas(CACHE_LINE) char narrow[MAX_BLOCK * sizeof(std::int32_t)];
@@ -66,26 +88,50 @@ private:
                            [&](i64 i) { return !values[i].varies; });
     }
 
-    // Whether an output is also an input that is still needed after a step.
-    bool is_read_after(i64 output, i64 step) const {
+    // Lets a step write straight to an output, unless that is also an input that is needed later.
+    void settle(i64 output, i64 i) {
+        const Step& step = group.steps[i];
+        if (!values[i].varies || at_home[i] || !is_register(output, step.dtype)) return;
         auto address = [&](i64 index) { return words[member.operands[index].word]; };
-        for (i64 i = 0; i < group.inputs; i++)
-            if (address(i) == address(output) && group.last_reads[i] > step) return true;
-        return false;
+        for (i64 input = 0; input < group.inputs; input++)
+            if (address(input) == address(output) && group.last_reads[input] > i) return;
+        homes[home_count++] = {i, output};
+        at_home[i] = settled[output - group.inputs] = true;
+    }
+
+    void lay_pipelines() {
+        Stage* next = stages;
+        const int fetched = group.fetches_ahead ? home_count : 0;  // by the first pipeline
+        auto flows = [&](int n) { return n < work_count && group.steps[work[n].step].stages[0]; };
+        for (int n = 0; n < work_count; n++) {
+            if (!flows(n) || !flows(n + 1)) continue;
+            work[n].pipeline = next;
+            for (; next < stages + fetched; next++)
+                *next = {Stage::PREFETCH, {values + homes[next - stages].step}};
+            for (i64 held = -1; flows(n); held = work[n++].step, next++) {
+                const std::vector<i64>& args = group.steps[work[n].step].args;
+                const size_t place = std::find(args.begin(), args.end(), held) - args.begin();
+                if (place < args.size() && group.steps[held].uses == 1) next[-1].result = nullptr;
+                *next = {group.steps[work[n].step].stages[place], {}, values + work[n].step};
+                for (size_t i = 0; i < args.size(); i++) next->arguments[i] = values + args[i];
+                work[n].piped = true;
+            }
+            *next++ = {Stage::END};
+        }
     }
 
     void compute_uniform(int i) {
         const Step& step = group.steps[i];
-        const void* value = compute(step, {0, 0, 0, 1, 1}, uniforms[i]);
-        if (step.dtype == FLOAT32) repeat<std::int32_t>(uniforms[i], value);
-        else repeat<i64>(uniforms[i], value);
+        compute(step, {0, 0, 0, 1, 1}, uniforms[i]);
+        if (step.dtype == FLOAT32) repeat<std::int32_t>(uniforms[i]);
+        else repeat<i64>(uniforms[i]);
         values[i] = {uniforms[i], false};
     }
 
     template <class Bits>
-    static void repeat(void* stride, const void* value) {
+    static void repeat(void* stride) {
         Bits bits;
-        std::memcpy(&bits, value, sizeof bits);
+        std::memcpy(&bits, stride, sizeof bits);
         std::fill_n(static_cast<Bits*>(stride), STRIDE / sizeof bits, bits);
     }
 
@@ -99,59 +145,40 @@ private:
     }
 
     // Whether an operand's part of a block can serve as a register.
-    bool is_register(i64 index, const Block& block, DType dtype) const {
-        const Operand& o = member.operands[index];
-        return group.roles[index].dtype == dtype && (o.column_step == 1 || block.width == 1) &&
-               (block.height == 1 || o.row_step == block.width);
+    bool is_register(i64 index, DType dtype) const {
+        return group.roles[index].dtype == dtype && member.operands[index].dense;
     }
 
-    // Gives the place of the step's value, which is `to` unless an input can be read in place.
-    const void* compute(const Step& step, const Block& block, void* to) {
+    // A function leaves out the first `done` elements.
+    void compute(const Step& step, const Block& block, void* to, i64 done = 0) {
         i64 count = block.height * block.width;
         if (step.kind == Step::CALL) {
             const Value* arguments[3];
             for (size_t i = 0; i < step.args.size(); i++) arguments[i] = &values[step.args[i]];
-            step.loop(to, arguments, count);
+            step.loop(to, arguments, {done, count});
         } else if (step.kind == Step::LOAD) {
-            Untyped from = locate(step.args[0], block);
-            if (is_register(step.args[0], block, step.dtype)) return from.data;
-            step.convert({to, block.width}, from, block.height, block.width);
+            step.convert({to, block.width}, locate(step.args[0], block), block.height, block.width);
         } else {
-            Untyped from{const_cast<void*>(values[step.args[0]].data), 0};
+            Untyped from{values[step.args[0]].data, 0};
             step.convert({step.widen ? narrow : to, 0}, from, 1, count);
             if (step.widen) step.widen({to, 0}, {narrow, 0}, 1, count);
         }
-        return to;
     }
 
     void run_block(const Block& block) {
-        Lookahead next[MAX_OPERANDS];
-        int streams = 0;
-        for (int i = 0; i < group.inputs && group.fetches_ahead; i++) {
-            DType dtype = group.roles[i].dtype;
-            if (member.operands[i].uniform || !is_register(i, block, dtype)) continue;
-            i64 bytes = block.height * block.width * item_size(dtype);
-            const char* start = static_cast<char*>(locate(i, block).data) + bytes;
-            next[streams++] = Lookahead(start, start + bytes, varying_count);
-        }
-        for (int n = 0; n < varying_count; n++) {
-            for (int s = 0; s < streams; s++) next[s].step();
-            int i = varying[n];
-            const Step& step = group.steps[i];
-            void* to = registers + step.slot * group.slot_bytes;
-            if (i64 output = outputs[i]; output && is_register(output, block, step.dtype))
-                to = locate(output, block).data;
-            values[i].data = compute(step, block, to);
+        const i64 count = block.height * block.width, whole = count / CHUNK * CHUNK;
+        for (int n = 0; n < home_count; n++)
+            values[homes[n].step].data = locate(homes[n].operand, block).data;
+        for (int n = 0; n < work_count; n++) {
+            const auto [i, pipeline, piped] = work[n];
+            if (pipeline) run_stages(pipeline, whole);
+            if (!piped || whole < count) compute(group.steps[i], block, values[i].data, piped * whole);
         }
         for (size_t r = 0; r < group.results.size(); r++) {
-            const Result& result = group.results[r];
-            Value value = values[result.step];
-            Untyped to = locate(group.inputs + r, block);
-            if (to.data == value.data &&
-                is_register(group.inputs + r, block, group.steps[result.step].dtype))
-                continue;
-            Untyped from{const_cast<void*>(value.data), block.width * value.varies, value.varies};
-            result.convert(to, from, block.height, block.width);
+            if (settled[r]) continue;
+            const Value value = values[group.results[r].step];
+            const Untyped from{value.data, block.width * value.varies, value.varies};
+            group.results[r].convert(locate(group.inputs + r, block), from, block.height, block.width);
         }
     }
 };
@@ -187,6 +214,7 @@ template <class T>
 class MapSum : public Kernel {
 public:
     explicit MapSum(Recipe& recipe) : Kernel(recipe), group(recipe), step(recipe.next()) {
+        group.steps[step].uses++;
         expect_cycles(group.cycles);
         tasks = task_count(group.blocks);
         set_aside<double>(tasks);

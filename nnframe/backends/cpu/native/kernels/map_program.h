@@ -3,13 +3,13 @@
 
 #include <stdexcept>
 
-#include "loops.h"
+#include "pipeline.h"
 
 namespace nf::elementwise {
 
 constexpr int MAX_OPERANDS = 24;               // as in nnframe.core.group
 constexpr int MAX_STEPS = 128 + MAX_OPERANDS;  // a group's own, and a copy for each result
-constexpr i64 REGISTER_BYTES = 24 << 10, MAX_BLOCK = 2048;
+constexpr i64 REGISTER_BYTES = 32 << 10, MAX_BLOCK = 2048;
 
 constexpr DType compute_type(DType dtype) {
     return dtype < FLOAT16 ? INT64 : dtype == FLOAT64 ? FLOAT64 : FLOAT32;
@@ -28,6 +28,8 @@ struct Step {
     std::vector<i64> args;                       // an input for a load, and else earlier steps
     Convert convert = nullptr, widen = nullptr;  // a cast to a narrow type needs both
     Loop loop = nullptr;
+    Stage::Run stages[4] = {};  // by the argument that is in the processor's registers
+    i64 uses = 0;
 };
 
 struct Result {
@@ -40,6 +42,7 @@ struct Operand {
     std::vector<i64> outer;
     i64 row_step, column_step;
     bool uniform;
+    bool dense;  // in each block, so that it needs no copy
 };
 
 // Loops over matrices, which are cut into blocks of `height` by `width`.
@@ -76,9 +79,11 @@ public:
         for (size_t i = inputs; i < roles.size(); i++) {
             i64 step = recipe.next();
             results.push_back({step, converter(roles[i].dtype, steps[step].dtype)});
+            steps[step].uses++;
         }
         find_last_reads();
-        slot_bytes = std::min(MAX_BLOCK * widest, REGISTER_BYTES / slots / CACHE_LINE * CACHE_LINE);
+        slot_bytes = std::min(MAX_BLOCK * widest, REGISTER_BYTES / slots);
+        slot_bytes -= slot_bytes % (slot_bytes < STRIDE ? CACHE_LINE : STRIDE);
         double elements = 0;
         for (i64 count = recipe.next(); count--;) {
             members.push_back(read_member(recipe, slot_bytes / widest));
@@ -88,12 +93,11 @@ public:
                 product_of(m.outer) * ceil_div(m.rows, m.height) * ceil_div(m.columns, m.width);
         }
         cycles = elements * (steps.size() + roles.size()) * widest / 48;
-        // A long group reads only now and then, so memory beyond the caches is fetched meanwhile.
-        fetches_ahead = steps.size() >= size_t(inputs + 8) && elements * widest > (2 << 20);
+        fetches_ahead = elements * widest > (4 << 20);  // beyond the nearer caches
     }
 
 private:
-    Step read_step(Recipe& recipe) const {
+    Step read_step(Recipe& recipe) {
         std::string name = recipe.text();
         auto dtype = DType(recipe.next());
         Step step{Step::CALL, compute_type(dtype), recipe.next(), recipe.list(recipe.next())};
@@ -107,6 +111,10 @@ private:
         } else if (!(step.loop = loop_of(name, dtype))) {
             throw std::invalid_argument("scalar.h has no function " + name + " for this type");
         }
+        if (step.kind == Step::LOAD) return step;
+        for (i64 arg : step.args) steps[arg].uses++;
+        for (size_t i = 0; i <= step.args.size() && dtype == FLOAT32; i++)
+            step.stages[i] = Stage::calling(name, i);
         return step;
     }
 
@@ -137,6 +145,9 @@ private:
         m.width = std::min(m.columns, block / least_height);
         m.height = std::min(m.rows, block / m.width);
         m.first_block = blocks;
+        for (Operand& o : m.operands)
+            o.dense = (o.column_step == 1 || m.columns == 1) &&
+                      (m.height == 1 || (m.width == m.columns && o.row_step == m.width));
         return m;
     }
 };

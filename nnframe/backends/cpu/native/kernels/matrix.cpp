@@ -133,6 +133,8 @@ void convert(Matrix<To> to, Matrix<const From> from, i64 rows, i64 columns) {
         const From* source = from.row(i);
         if (to.column_step == 1 && from.column_step == 1) {
             for (i64 j = 0; j < columns; j++) target[j] = cast<To>(source[j]);
+        } else if (to.column_step == 1 && from.column_step == 0) {
+            std::fill_n(target, columns, cast<To>(*source));
         } else {
             for (i64 j = 0; j < columns; j++)
                 target[j * to.column_step] = cast<To>(source[j * from.column_step]);

@@ -2,11 +2,14 @@
 
 Each instruction set gets a module of its own, and nnframe picks one when it first needs the CPU.
 They are optional: without a compiler the install succeeds, and NumPy does the work.
+
+NNFRAME_BUILD_ONLY names the one instruction set to build, and NNFRAME_BUILD_FLAGS adds flags.
 """
 
 import copy
 import os
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -26,6 +29,7 @@ FLAGS = [
     # These two let loops vectorise, and change no result.
     "-fno-math-errno",
     "-fno-trapping-math",
+    *os.environ.get("NNFRAME_BUILD_FLAGS", "").split(),
 ]
 
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
@@ -33,6 +37,8 @@ if sysconfig.get_platform().endswith("x86_64"):
     AVX2 = ["-mavx2", "-mfma"]
     AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
     INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512}
+if only := os.environ.get("NNFRAME_BUILD_ONLY"):
+    INSTRUCTION_SETS = {only: INSTRUCTION_SETS[only]}
 
 
 def extension(name: str, folder: str, flags: list[str]) -> Extension:
@@ -42,22 +48,30 @@ def extension(name: str, folder: str, flags: list[str]) -> Extension:
         depends=sorted(map(str, Path("nnframe/backends").rglob("*.h"))),
         define_macros=[("NF_MODULE", f"_{name}")],
         extra_compile_args=FLAGS + flags,
-        extra_link_args=["-pthread"],
+        extra_link_args=FLAGS,
         language="c++",
         optional=True,
     )
 
 
 class BuildSideBySide(build_ext):
-    """The instruction sets share their sources, so each needs its own folder for object files."""
+    """Compiles a file on each core."""
+
+    cores = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
 
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or len(self.extensions)
 
     def build_extension(self, ext: Extension) -> None:
+        def compile_all(sources: list[str], **options: object) -> list[str]:
+            made = self.cores.map(lambda file: self.compiler.compile([file], **options), sources)
+            return [path for (path,) in made]
+
         own = copy.copy(self)
-        own.build_temp = os.path.join(self.build_temp, ext.name)
+        own.build_temp = os.path.join(self.build_temp, ext.name)  # they share their sources
+        own.compiler = copy.copy(self.compiler)
+        own.compiler.compile = compile_all
         build_ext.build_extension(own, ext)
 
 

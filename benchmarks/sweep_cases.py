@@ -139,7 +139,7 @@ TRAINING = {
     "large-lstm": Workload(partial(recurrent, "LSTM", 300, 1100), (24, 12, 300), 10),
     "cell-loop": Workload(cell_loop, (21, 30, 40), 10),
     "transformer": Workload(partial(transformer, 96, 4, 0.1), (13, 50), 500, tokens=True),
-    "long-causal": Workload(partial(transformer, 128, 4, 0, causal=True), (2, 700), 500, True),
+    "long-causal": Workload(partial(transformer, 128, 4, 0, causal=True), (1, 2000), 500, True),
 }
 
 INFERENCE = {

@@ -23,11 +23,13 @@ from nnframe.core.op import MAP
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Spec, channels_last, row_major, strided
 from nnframe.ops import cells
+from nnframe.ops.attention import ATTENTION, ATTENTION_GRAD, Attention
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.creation import IOTA
 from nnframe.ops.elementwise import SCALARS
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
 from nnframe.ops.gather import GATHER, SCATTER, Lookup, Meet
+from nnframe.ops.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups
 from nnframe.ops.layer_norm import LAYER_NORM, LAYER_NORM_GRAD, Standardize
 from nnframe.ops.linalg import MATMUL, Factors
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD, Criterion
@@ -351,11 +353,19 @@ def test_matrix_products(run, draw):
         check(run, MATMUL, flips, [a, b, *draw.pick([], [draw.array([columns], dtype)])])
 
 
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(2, 70_001, 9), (601, 530, 141)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(2, 70_001, 9), (601, 530, 141), (9, 2100, 600), (270, 3300, 7)]
+)
 def test_products_of_several_blocks(run, draw, rows, depth, columns):
     a, b, bias = (draw.array(s, np.float32) for s in ((rows, depth), (columns, depth), [columns]))
     check(run, MATMUL, Factors(False, True), [a, b, bias])
     check(run, MATMUL, Factors(True, False), [a.T.copy(), b.T.copy()])
+
+
+def test_a_matrix_times_its_transpose(run, draw):
+    for rows, depth in (96, 300), (157, 97), (531, 100):
+        x, flip = draw.any_layout((rows, depth), draw.pick(*FLOATS)), draw.pick(True, False)
+        check(run, MATMUL, Factors(flip, not flip), [x.T if flip else x] * 2)
 
 
 def test_sparse_products(run, draw):
@@ -508,6 +518,39 @@ def test_batch_norm_survives_a_large_mean(run, draw):
     np.testing.assert_allclose(variance, x.var(0, np.float64), rtol=1e-5)
 
 
+def test_group_norm(run, draw):
+    for shape, groups in (
+        ((1, 6, 5), 1),
+        ((5, 20, 9, 33), 4),
+        ((1, 70, 900), 70),
+        ((40, 9, 2, 3), 3),
+    ):
+        dtype, how = draw.pick(np.float32, *FLOATS), Groups(groups, 1e-5)
+        x, g = (draw.array(shape, dtype, channels_last) for _ in range(2))
+        weight, bias = (draw.array(shape[1:2], dtype) for _ in range(2))
+        outputs, gradients = by_definition(GROUP_NORM, how, [x, weight, bias], [g])
+        y, *statistics = run(GROUP_NORM, how, [x, weight, bias])
+        assert_close([y, *statistics], outputs)
+        assert_close(run(GROUP_NORM_GRAD, how, [g, x, weight, *statistics]), gradients)
+
+
+def test_attention(run, draw):
+    for _ in range(8):
+        batch, dtype = draw.pick((), (3,), (2, 2)), draw.pick(np.float32, *FLOATS)
+        queries, keys = draw.pick(4, 17, 64, 150), draw.pick(1, 17, 64, 300)
+        depth, width = (draw.pick(1, 24, 70) for _ in range(2))
+        sizes = (queries, depth), (keys, depth), (keys, width), (queries, width)
+        *inputs, g = (draw.any_layout((*batch, *size), dtype) for size in sizes)
+        if draw.pick(True, False):
+            bias = draw.any_layout([draw.pick(n, n, 1) for n in (*batch, queries, keys)], dtype)
+            bias[bias < -0.5] = -np.inf
+            inputs.append(bias)
+        how = Attention(depth**-0.5, causal=draw.pick(True, False))
+        outputs, gradients = by_definition(ATTENTION, how, inputs, [g])
+        assert_close(run(ATTENTION, how, inputs), outputs)
+        assert_close(run(ATTENTION_GRAD, how, [*inputs, g]), gradients[:3])
+
+
 def test_layer_norm(run, draw):
     for shape in (1, 9), (301, 7), (5, 16, 33), (37, 96), (3, 2500):
         dtype, how = draw.pick(np.float32, *FLOATS), Standardize(1, 1e-5, draw.pick(True, False))
@@ -544,7 +587,14 @@ def test_cross_entropy(run, draw, reduction):
 
 @pytest.mark.parametrize("cell", [cells.LSTM, cells.GRU, cells.RNN_TANH, cells.RNN_RELU], ids=str)
 def test_recurrence(run, draw, cell):
-    for steps, batch, hidden in (1, 1, 1), (4, 1, 37), (3, 7, 16), (5, 37, 150), (2, 9, 270):
+    for steps, batch, hidden in (
+        (1, 1, 1),
+        (1, 21, 70),
+        (4, 1, 37),
+        (3, 7, 16),
+        (5, 37, 150),
+        (2, 9, 270),
+    ):
         dtype, rows = draw.pick(np.float32, *FLOATS), cell.gates * hidden
         how = Pass(cell, False, reverse=draw.pick(True, False), ragged=draw.pick(True, False))
         states = [(1, batch, hidden)] * cell.states
@@ -576,6 +626,7 @@ def producers(draw, dtype):
         return draw.array(shape, dtype)
 
     yield MATMUL, Factors(False, True), [plain(2, 300), plain(37, 300), plain(37)]
+    yield MATMUL, Factors(False, True), [plain(9, 5000), plain(20, 5000), plain(20)]
     yield MATMUL, Factors(False, False), [plain(3, 70, 300), plain(3, 300, 150)]
     yield BATCH_NORM, 1e-5, [images(5, 19, 30, 30), plain(19), plain(19)]
     for stride, groups in (1, 1), (2, 1), (1, 2), (1, 70):  # Winograd's, direct and depthwise

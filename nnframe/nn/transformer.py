@@ -12,7 +12,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.nn import init
 from nnframe.nn.containers import ModuleList
 from nnframe.nn.functional.activations import relu
-from nnframe.nn.functional.attention import as_bias, future
+from nnframe.nn.functional.attention import as_bias
 from nnframe.nn.module import Module
 from nnframe.nn.norm import LayerNorm
 from nnframe.nn.transformer_layers import (
@@ -20,6 +20,7 @@ from nnframe.nn.transformer_layers import (
     TransformerDecoderLayer,
     TransformerEncoderLayer,
 )
+from nnframe.ops.attention import future
 
 
 class _Stack(Module):

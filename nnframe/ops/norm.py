@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.kernel import Call
+from nnframe.core.mode import mode
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec, channels_last
 from nnframe.core.tensor import Tensor
@@ -49,6 +50,13 @@ def _normalize(
     x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
 ) -> Tensor:
     return (x - mean) * (weight * (variance + eps).rsqrt()) + bias
+
+
+def _evaluate(input: Tensor, eps: float, *vectors: Tensor) -> Tensor:
+    return _normalize(input, *by_channel(input, *vectors), eps).to(input.dtype)
+
+
+_evaluate_off_tape = Recorded(_evaluate)  # whose views cost nothing
 
 
 @Recorded
@@ -121,8 +129,9 @@ def batch_norm(
             raise ArgumentError(
                 "batch_norm: outside training it needs running_mean and running_var."
             )
-        vectors = by_channel(input, running_mean, running_var, weight, bias)
-        return _normalize(input, *vectors, eps).to(input.dtype)
+        evaluate = _evaluate if mode.grad else _evaluate_off_tape
+        output: Tensor = evaluate(input, eps, running_mean, running_var, weight, bias)
+        return output
 
     affine = [x if x._spec.dtype is wide else x.to(wide) for x in (weight, bias)]
     result: list[Tensor] = apply(BATCH_NORM, (input, *affine), eps)

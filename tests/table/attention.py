@@ -18,7 +18,7 @@ row(
         attention(m, q, k, v),
         attention(m, q, k, v, is_causal=True, scale=0.3),
     ),
-    real(N, 3, 4),
+    real(N, 6, 4),
     real(N, 5, 4),
     real(N, 5, 2),
     bad=(lambda m, q, k, v: attention(m, q, v, k), "(..., S, E)", "(3, 5, 2)"),

@@ -16,6 +16,7 @@ from nnframe.core.op import MAP, Op
 from nnframe.core.spec import (
     Order,
     Spec,
+    broadcast_strides,
     channels_last,
     coalesce,
     dense_strides,
@@ -23,11 +24,13 @@ from nnframe.core.spec import (
     same_strides,
 )
 from nnframe.errors import bad_index
+from nnframe.ops.attention import ATTENTION, ATTENTION_GRAD
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
 from nnframe.ops.creation import IOTA
 from nnframe.ops.cumulative import CUMSUM
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue
 from nnframe.ops.gather import GATHER, SCATTER, Meet
+from nnframe.ops.group_norm import GROUP_NORM, GROUP_NORM_GRAD
 from nnframe.ops.layer_norm import LAYER_NORM, LAYER_NORM_GRAD
 from nnframe.ops.linalg import MATMUL
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
@@ -43,6 +46,7 @@ Describe = Callable[[Call], Recipe | None]
 
 RECIPES: dict[Op, Describe] = {}
 LAYOUTS: dict[Op, tuple[Order | None, ...]] = {}
+FEWEST_QUERIES = 4  # attention's vectors run along them
 WIDE_ONLY = {MATMUL, CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, RECUR, MAX_POOL, SUM_POOL, BATCH_NORM}
 
 
@@ -154,6 +158,28 @@ def _lookup(call: Call) -> Recipe | None:
 def _batch_norm(call: Call) -> Recipe | None:
     x = call.inputs[0]
     return floating(call.op.name, x, x.numel // x.shape[1], x.shape[1], float(call.attrs))
+
+
+@_describes(GROUP_NORM, channels_last)
+@_describes(GROUP_NORM_GRAD, channels_last)
+def _group_norm(call: Call) -> Recipe | None:
+    x, (groups, eps) = call.inputs[0], call.attrs
+    images, channels, *sizes = x.shape
+    fields = math.prod(sizes), channels, float(eps), images, channels // groups
+    return floating(call.op.name, x, fields) if sizes else None
+
+
+@_describes(ATTENTION)
+@_describes(ATTENTION_GRAD)
+def _attention(call: Call) -> Recipe | None:
+    (q, k, v, *_), (scale, causal) = call.inputs, call.attrs
+    *batch, queries, depth = q.shape
+    if queries < FEWEST_QUERIES:
+        return None
+    biased = len(call.inputs) > 3 + (call.op is ATTENTION_GRAD)
+    steps = [broadcast_strides(x, (*batch, 1, 1)) for x in call.inputs]
+    sizes = counted(batch), queries, k.shape[-2], depth, v.shape[-1]
+    return floating(call.op.name, q, sizes, float(scale), causal, biased, counted(steps))
 
 
 @_describes(LAYER_NORM, row_major)

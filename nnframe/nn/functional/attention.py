@@ -6,21 +6,15 @@ import math
 
 from nnframe.core import dtypes
 from nnframe.core.casts import lowers
-from nnframe.core.device import Device
-from nnframe.core.dispatch import not_a_tensor
+from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
 from nnframe.nn.functional.dropping import dropout
+from nnframe.ops.attention import ATTENTION, Attention, attention_weights
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
-from nnframe.ops.creation import iota
 from nnframe.ops.elementwise import broadcast_shape
-
-
-def future(queries: int, keys: int, device: Device) -> Tensor:
-    """True where a key comes after the query."""
-    return iota(keys, device) > iota(queries, device).unsqueeze(1)
 
 
 def as_bias(op: str, mask: Tensor, dtype: DType, hidden: bool = True) -> Tensor:
@@ -35,19 +29,24 @@ def as_bias(op: str, mask: Tensor, dtype: DType, hidden: bool = True) -> Tensor:
 
 
 def attend(
-    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, p: float, scale: float | None
-) -> tuple[Tensor, Tensor]:
-    """The result, and the weights in float32 at least. A query that may see no key gets zeros."""
-    wide = query.dtype.compute
-    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
-    scores = (query.to(wide) * scale) @ key.to(wide).mT
-    if bias is None:
-        weights = scores.softmax(-1)
-    else:
-        blind = (bias == -math.inf).all(-1, True)
-        weights = where(blind, 0, (scores + where(blind, 0, bias)).softmax(-1))
-    weights = dropout(weights, p)
-    return (weights @ value.to(wide)).to(query.dtype), weights
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    p: float,
+    scale: float | None = None,
+    causal: bool = False,
+    need_weights: bool = False,
+) -> tuple[Tensor, Tensor | None]:
+    """The result, and if they are needed the weights, in float32 at least."""
+    how = Attention(max(query.shape[-1], 1) ** -0.5 if scale is None else scale, causal)
+    q, k, v = (x.to(query.dtype.compute) for x in (query, key, value))
+    fixed = bias is None or not bias.requires_grad
+    if p == 0 and fixed and not need_weights and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
+        result: Tensor = apply(ATTENTION, (q, k, v) if bias is None else (q, k, v, bias), how)
+        return result.to(query.dtype), None
+    weights = dropout(attention_weights(how, q, k, bias), p)
+    return (weights @ v).to(query.dtype), weights if need_weights else None
 
 
 def _for_each_head(op: str, x: Tensor, query: Tensor) -> Tensor:
@@ -96,7 +95,4 @@ def scaled_dot_product_attention(
                 f"{scores}. Give it a dim of size 1 wherever it is shared."
             )
         bias = as_bias(op, attn_mask, wide, hidden=False)
-    if is_causal:
-        causal = as_bias(op, future(q[-2], k[-2], query.device), wide)
-        bias = causal if bias is None else bias + causal
-    return attend(query, key, value, bias, dropout_p, scale)[0]
+    return attend(query, key, value, bias, dropout_p, scale, is_causal)[0]

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, refuse
-from nnframe.nn.functional.attention import as_bias, attend, future
+from nnframe.nn.functional.attention import as_bias, attend
+from nnframe.ops.attention import future
 from nnframe.ops.join import cat, pad
 from nnframe.ops.linalg import linear
 
@@ -99,7 +100,10 @@ class Heads(NamedTuple):
     ) -> tuple[Tensor, Tensor | None]:
         q, k, v = map(self._split, self._project(query, key, value))
         keys, batched = k.shape[2], query.ndim == 3
-        if is_causal and attn_mask is None:
+        # As in PyTorch, is_causal vouches for the mask, so that the future need not be computed.
+        plain = self.bias_k is None and not self.add_zero_attn and key_padding_mask is None
+        causal = is_causal and plain and not need_weights
+        if is_causal and not causal and attn_mask is None:
             attn_mask = future(q.shape[2], keys, q.device)
         bias = _bias(q, keys, attn_mask, key_padding_mask, batched)
         if self.bias_k is not None and self.bias_v is not None:
@@ -110,9 +114,11 @@ class Heads(NamedTuple):
         if bias is not None and k.shape[2] > keys:
             bias = pad(bias, (0, k.shape[2] - keys))
 
-        heads, weights = attend(q, k, v, bias, self.dropout, None)
+        heads, weights = attend(
+            q, k, v, None if causal else bias, self.dropout, None, causal, need_weights
+        )
         merged = heads.transpose(1, 2) if self.batch_first else heads.permute(2, 0, 1, 3)
-        if not need_weights:
+        if weights is None:
             return merged.reshape(query.shape), None
         weights = (weights.mean(1) if average_attn_weights else weights).to(query.dtype)
         return merged.reshape(query.shape), weights if batched else weights.squeeze(0)

@@ -9,27 +9,24 @@ import numpy as np
 
 from nnframe.core.casts import widens_on_gpu
 from nnframe.core.dispatch import apply, not_a_tensor
-from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import Sizes, same_dtype
+from nnframe.ops.group_norm import GROUP_NORM, Groups
 from nnframe.ops.join import pad
-from nnframe.ops.layer_norm import LAYER_NORM, Standardize, affine
-from nnframe.ops.norm import batch_norm, by_channel, check_channels, track
-from nnframe.ops.views import as_shape, ints
+from nnframe.ops.layer_norm import LAYER_NORM, Standardize
+from nnframe.ops.norm import batch_norm, check_channels, track
+from nnframe.ops.views import ints
 
 
-def _standardized(input: Tensor, dims: Ints, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The result in float32 at least, with the mean and the variance."""
-    x = input.to(input.dtype.compute)
-    mean = x.mean(dims, True)
-    centered = x - mean
-    variance = centered.square().mean(dims, True)
-    return centered * (variance + eps).rsqrt(), mean, variance
-
-
-def _affine_by_channel(y: Tensor, *vectors: Tensor | None) -> Tensor:
-    return affine(y, *(None if v is None else by_channel(y, v)[0] for v in vectors))
+def _by_groups(
+    how: Groups, input: Tensor, weight: Tensor | None, bias: Tensor | None
+) -> list[Tensor]:
+    x, channels = input.to(input.dtype.compute), input.shape[1]
+    weight = x.new_ones(channels) if weight is None else weight.to(x.dtype)
+    bias = x.new_zeros(channels) if bias is None else bias.to(x.dtype)
+    y, *statistics = apply(GROUP_NORM, (x, weight, bias), how)
+    return [y.to(input.dtype), *statistics]
 
 
 def _last_dims(op: str, input: Tensor, normalized_shape: Sizes, *parameters: Tensor | None) -> int:
@@ -84,15 +81,13 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     check_channels("group_norm", input, weight=weight, bias=bias)
-    batch, channels, *sizes = input.shape
+    channels = input.shape[1]
     if num_groups < 1 or channels % num_groups:
         raise ArgumentError(
             f"group_norm: num_groups={num_groups} must divide the {channels} channels "
             f"of the input {tuple(input.shape)}."
         )
-    groups = as_shape(input, (batch, num_groups, channels // num_groups, math.prod(sizes)))
-    y = as_shape(_standardized(groups, (2, 3), eps)[0], input.shape)
-    return _affine_by_channel(y, weight, bias).to(input.dtype)
+    return _by_groups(Groups(num_groups, eps), input, weight, bias)[0]
 
 
 def instance_norm(
@@ -118,11 +113,11 @@ def instance_norm(
             f"{op}: each channel of a sample needs more than 1 value, but the input is "
             f"{tuple(input.shape)}. Use a larger input, or layer_norm."
         )
-    y, *statistics = _standardized(input, tuple(range(2, input.ndim)), eps)
+    y, *statistics = _by_groups(Groups(max(input.shape[1], 1), eps), input, weight, bias)
     if running_mean is not None and running_var is not None and input.numel():
-        mean, variance = (x.detach().mean(0).flatten() for x in statistics)
+        mean, variance = (x.detach().mean(0) for x in statistics)
         track(running_mean, running_var, mean, variance, momentum, count)
-    return _affine_by_channel(y, weight, bias).to(input.dtype)
+    return y
 
 
 def local_response_norm(

@@ -57,33 +57,41 @@ def _adaptive(op: str, sizes: Ints, output_size: OutputSize) -> Axes:
     return tuple(map(Axis, sizes, outs))
 
 
+def _planes(x: Tensor) -> Tensor:
+    """The depth of a volume joins the batch, as in its convolution."""
+    return x.transpose(1, 2).flatten(0, 1)
+
+
 def _along_depth(planes: Tensor, x: Tensor, depth: Axis) -> tuple[Tensor, Window]:
     """The pooled planes of `x` as images with one row for each, and the window that is left."""
-    area = planes.shape[2] * planes.shape[3]
-    return planes.reshape(*x.shape[:3], area), Window(depth, Axis(area, area, 1))
+    rows = planes.flatten(2).unflatten(0, (x.shape[0], x.shape[2])).transpose(1, 2)
+    return rows, Window(depth, Axis(rows.shape[3], rows.shape[3], 1))
 
 
-def _maximum(x: Tensor, axes: Axes) -> Sequence[Tensor]:
-    """The maxima of a batch, and their places in its flattened channels."""
+def _maximum(x: Tensor, axes: Axes, indices: bool = True) -> Sequence[Tensor]:
+    """The maxima of a batch, and their places in its flattened channels if `indices` is set."""
     if len(axes) == 2:
         both: Sequence[Tensor] = apply(MAX_POOL, (x,), Window(*axes))
         return both
     if len(axes) == 1:
         return [y.squeeze(2) for y in _maximum(x.unsqueeze(2), (Axis(1, 1, 1), *axes))]
-    planes, within = _maximum(x.flatten(1, 2), axes[1:])
+    planes, within = _maximum(_planes(x), axes[1:])
     rows, window = _along_depth(planes, x, axes[0])
     y, place = _maximum(rows, window)
-    depth = place.long().clamp(min=0) // window.width.size
-    index = depth * (x.shape[3] * x.shape[4]) + within.reshape(rows.shape).gather(2, depth)
-    return [each.unflatten(3, planes.shape[2:]) for each in (y, index)]
+    results = [y]
+    if indices:
+        depth = place.long().clamp(min=0) // window.width.size
+        within = _along_depth(within, x, axes[0])[0]
+        results.append(depth * (x.shape[3] * x.shape[4]) + within.gather(2, depth))
+    return [each.unflatten(3, planes.shape[2:]) for each in results]
 
 
 def _max_result(x: Tensor, axes: Axes, input: Tensor, return_indices: bool) -> Any:
     if x.is_sparse_csr and len(axes) == 2 and not return_indices:
         return x._max_pooled(axes)
-    y, index = _maximum(x, axes)
+    y, *index = _maximum(x, axes, return_indices)
     result = like_input(y, input)
-    return (result, like_input(index.long(), input)) if return_indices else result
+    return (result, like_input(index[0].long(), input)) if return_indices else result
 
 
 def _image_average(x: Tensor, window: Window, count_padding: bool, divisor: int | None) -> Tensor:
@@ -112,7 +120,7 @@ def _average(x: Tensor, axes: Axes, count_padding: bool, divisor: int | None = N
     if len(axes) == 1:
         return _average(x.unsqueeze(2), (Axis(1, 1, 1), *axes), count_padding, divisor).squeeze(2)
     same_dtype("pool", input=x._spec)
-    planes = _average(x.to(x.dtype.compute).flatten(1, 2), axes[1:], count_padding, divisor)
+    planes = _average(_planes(x.to(x.dtype.compute)), axes[1:], count_padding, divisor)
     y = _average(*_along_depth(planes, x, axes[0]), count_padding, 1 if divisor else None)
     return y.unflatten(3, planes.shape[2:]).to(x.dtype)
 

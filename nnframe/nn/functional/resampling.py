@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from functools import reduce
 
 from nnframe.core.dispatch import not_a_tensor
-from nnframe.core.spec import Ints
+from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional import pooling
 from nnframe.ops.binary import where
 from nnframe.ops.checks import Sizes, per_axis, same_dtype
+from nnframe.ops.copy import copy_in
 from nnframe.ops.creation import iota
 from nnframe.ops.gather import Lookup, take
 
@@ -124,13 +125,17 @@ def interpolate(
     if mode in _SMOOTH:
         same_dtype(_OP, input=input._spec)
         x = input.to(input.dtype.compute)
-    for dim, (out, step) in enumerate(zip(outs, steps), 2):
+    interleaved = input.shape[1] > 1 and input._spec.order == channels_last(input.ndim)
+    x = x.movedim(1, -1) if interleaved else x  # so that whole pixels are moved
+    for dim, (out, step) in enumerate(zip(outs, steps), 1 if interleaved else 2):
         if antialias:
             span = (x.shape[dim] - 1) / (out - 1) if out > 1 else 0
             step = span if align_corners else step
             x = x if out == x.shape[dim] else _filtered(x, dim, out, step, mode == "bicubic")
         elif out != x.shape[dim] or (step != 1 and not mode.endswith("linear")):
             x = _resize(x, dim, out, step, mode, bool(align_corners))
+    if interleaved:
+        return copy_in(x.movedim(-1, 1), channels_last, input.dtype)
     return x.to(input.dtype, copy=x is input)
 
 

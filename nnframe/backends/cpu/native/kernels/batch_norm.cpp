@@ -1,6 +1,8 @@
-// Batch normalisation of a matrix with a row for each pixel and a column for each channel.
-// Both ways it is one pass for two sums a channel, and one pass to apply them.
+// Batch and group normalisation of images with a row for each pixel and a column for each channel.
+// To the first, the batch is one image, and each channel a group. Both ways it is one pass for two
+// sums a channel, and one pass to apply them.
 #include "epilogue.h"
+#include "matrix.h"
 #include "registry.h"
 
 namespace nf {
@@ -11,17 +13,19 @@ class Normalizer : public Kernel {
 protected:
     i64 rows, channels;
     double eps;
-    i64 stride;  // between vectors that have an element for each channel
-    i64 block, slices;
+    i64 images, group;  // the second counts channels
+    i64 stride;         // between vectors that have an element for each channel
+    i64 block, slices;  // of an image
     i64 sums, factors;  // offsets in the workspace
 
-    explicit Normalizer(Recipe& r)
+    Normalizer(Recipe& r, bool grouped)
         : Kernel(r), rows(r.next()), channels(r.next()), eps(r.real()),
+          images(grouped ? r.next() : 1), group(grouped ? r.next() : 1),
           stride(round_up(channels, 16)), block(std::clamp<i64>(2048 / channels, 16, 128)) {
-        expect_cycles(0.6 * rows * stride);
-        slices = task_count(ceil_div(rows, block));
-        sums = set_aside<double>(slices * 2 * stride);
-        factors = set_aside<T>(3 * stride);
+        expect_cycles(0.6 * images * rows * stride);
+        slices = ceil_div(task_count(images * ceil_div(rows, block)), images);
+        sums = set_aside<double>(images * slices * 2 * stride);
+        factors = set_aside<T>(4 * images * stride);
         flushes = true;
     }
 
@@ -29,20 +33,33 @@ protected:
         double *first, *second;
     };
 
-    // Calls `add(offset, count, sums)` for blocks of rows, short enough to be summed in T.
+    Sums sums_of(Word space, i64 image, i64 slice = 0) const {
+        double* own = pointer<double>(space, sums) + (image * slices + slice) * 2 * stride;
+        return {own, own + stride};
+    }
+
+    // Room for a number for each image and channel.
+    Matrix<T> factor(Word space, int index) const {
+        return {pointer<T>(space, factors) + index * images * stride, stride};
+    }
+
+    // Calls `add(image, offset, count, sums)` for blocks of rows, short enough to be summed in T.
     template <class Add>
-    Sums sum_blocks(Word space, const Add& add) const {
-        double* all = pointer<double>(space, sums);
-        parallel(slices, [&](i64 slice, int) {
-            double* own = all + slice * 2 * stride;
-            std::fill_n(own, 2 * stride, 0.0);
-            Range range = share(rows, slices, slice, block);
+    void sum_blocks(Word space, const Add& add) const {
+        parallel(images * slices, [&](i64 task, int) {
+            const i64 image = task / slices;
+            const Sums own = sums_of(space, image, task % slices);
+            std::fill_n(own.first, 2 * stride, 0.0);
+            Range range = share(rows, slices, task % slices, block);
             for (i64 row = range.begin; row < range.end; row += block)
-                add(row * channels, std::min(block, range.end - row), Sums{own, own + stride});
+                add(image, (image * rows + row) * channels, std::min(block, range.end - row), own);
         });
-        for (i64 slice = 1; slice < slices; slice++)
-            for (i64 j = 0; j < 2 * stride; j++) all[j] += all[slice * 2 * stride + j];
-        return {all, all + stride};
+        for (i64 image = 0; image < images; image++)
+            for (i64 slice = 1; slice < slices; slice++) {
+                double *to = sums_of(space, image).first,
+                       *from = sums_of(space, image, slice).first;
+                for (i64 j = 0; j < 2 * stride; j++) to[j] += from[j];
+            }
     }
 
     // The sums of a and of a * b over `count` rows, where `terms(offset)` gives a and b.
@@ -58,36 +75,53 @@ protected:
         return {first[0] + first[1], second[0] + second[1]};
     }
 
-    // Calls `body(at, offset)` for each vector of each row.
+    // A block is read column by column, which the processor cannot foresee.
+    NF_INLINE void fetch_next_block(const T* element) const {
+        __builtin_prefetch(element + block * channels);
+    }
+
+    // Calls `body(image, the group's number among all, its channels)`.
+    template <class Body>
+    void each_group(const Body& body) const {
+        for (i64 image = 0, index = 0; image < images; image++)
+            for (i64 c = 0; c < channels; c += group) body(image, index++, Range{c, c + group});
+    }
+
+    // Calls `body(at, image, offset)` for each vector of each row.
     template <class Body>
     void each_row(const Body& body) const {
-        parallel_ranges(rows, [&](Range range) {
+        parallel_ranges(images * rows, [&](Range range) {
             const Body own = body;  // so that stores cannot alias what it has captured
             const i64 width = channels;
-            for (i64 row = range.begin; row < range.end; row++)
-                each_vector<T>(width, [&](auto at) NF_LAMBDA { own(at, row * width); });
+            for (i64 row = range.begin, image = row / rows; row < range.end; image++)
+                for (i64 end = std::min(range.end, (image + 1) * rows); row < end; row++)
+                    each_vector<T>(width, [&](auto at) NF_LAMBDA { own(at, image, row * width); });
         });
     }
 };
 
 template <class T>
 class Forward : public Normalizer<T> {
+    using Normalizer<T>::rows, Normalizer<T>::channels, Normalizer<T>::group;
+
 public:
-    explicit Forward(Recipe& recipe) : Normalizer<T>(recipe), epilogue(recipe) {}
+    Forward(Recipe& recipe, bool grouped) : Normalizer<T>(recipe, grouped), epilogue(recipe) {}
 
     BadIndex launch(const Word* words) const override {
         auto next = [&] { return pointer<T>(*words++); };
         const T *x = next(), *weight = next(), *bias = next();
         const Epilogue<T> tail = epilogue.bound(words);
         T *y = next(), *mean = next(), *variance = next();
-        T* scale = pointer<T>(*words, this->factors);
+        const Matrix<T> center = this->factor(*words, 0), scale = this->factor(*words, 1);
+        const Matrix<const T> corners{x, rows * channels};
 
         // A large mean would swamp the squares. So a block measures from its own first row, and its
-        // sums are then moved, in double precision, to measure from the first row of all.
-        auto sums = this->sum_blocks(*words, [&](i64 offset, i64 count, auto total) {
-            each_vector<T>(this->channels, [&](auto at) NF_LAMBDA {
-                Vec<T> origin = at.load(x + offset), first_row = at.load(x);
+        // sums are then moved, in double precision, to measure from the image's first row.
+        this->sum_blocks(*words, [&](i64 image, i64 offset, i64 count, auto total) {
+            each_vector<T>(channels, [&](auto at) NF_LAMBDA {
+                Vec<T> origin = at.load(x + offset), first_row = at.load(corners.row(image));
                 auto [plain, squares] = this->sum_rows(count, [&](i64 row) NF_LAMBDA {
+                    this->fetch_next_block(x + offset + row + at.index);
                     Vec<T> distance = at.load(x + offset + row) - origin;
                     return std::pair(distance, distance);
                 });
@@ -99,14 +133,24 @@ public:
                 }
             });
         });
-        for (i64 c = 0; c < this->channels; c++) {
-            double shift = sums.first[c] / this->rows;
-            double spread = relu(sums.second[c] / this->rows - shift * shift);
-            mean[c] = T(x[c] + shift), variance[c] = T(spread);
-            scale[c] = T(weight[c] * rsqrt(spread + this->eps));
-        }
-        this->each_row([=](auto at, i64 row) NF_LAMBDA {
-            Vec<T> value = (at.load(x + row) - at.load(mean)) * at.load(scale) + at.load(bias);
+        this->each_group([&](i64 image, i64 index, Range own) {
+            const auto sums = this->sums_of(*words, image);
+            const T* corner = corners.row(image);
+            double middle = 0, spread = 0;
+            for (i64 c = own.begin; c < own.end; c++) middle += corner[c] + sums.first[c] / rows;
+            middle /= group;
+            for (i64 c = own.begin; c < own.end; c++) {
+                double shift = sums.first[c] / rows, apart = corner[c] + shift - middle;
+                spread += relu(sums.second[c] / rows - shift * shift) + apart * apart;
+            }
+            mean[index] = T(middle), variance[index] = T(spread /= group);
+            const double inverse = rsqrt(spread + this->eps);
+            for (i64 c = own.begin; c < own.end; c++)
+                center.row(image)[c] = T(middle), scale.row(image)[c] = T(weight[c] * inverse);
+        });
+        this->each_row([=](auto at, i64 image, i64 row) NF_LAMBDA {
+            Vec<T> distance = at.load(x + row) - at.load(center.row(image));
+            Vec<T> value = distance * at.load(scale.row(image)) + at.load(bias);
             at.store(y + row, tail.apply(at, row, value));
         });
         return {};
@@ -118,21 +162,28 @@ private:
 
 template <class T>
 class Backward : public Normalizer<T> {
+    using Normalizer<T>::rows, Normalizer<T>::channels, Normalizer<T>::group;
+
 public:
-    explicit Backward(Recipe& recipe) : Normalizer<T>(recipe) {}
+    Backward(Recipe& recipe, bool grouped) : Normalizer<T>(recipe, grouped) {}
 
     BadIndex launch(const Word* words) const override {
         auto next = [&] { return pointer<T>(*words++); };
         const T *g = next(), *x = next(), *weight = next(), *mean = next(), *variance = next();
         T *dx = next(), *dweight = next(), *dbias = next();
-        T* scale = pointer<T>(*words, this->factors);
-        T *slope = scale + this->stride, *level = slope + this->stride;
+        const Matrix<T> center = this->factor(*words, 0), scale = this->factor(*words, 1);
+        const Matrix<T> slope = this->factor(*words, 2), level = this->factor(*words, 3);
 
-        auto sums = this->sum_blocks(*words, [&](i64 offset, i64 count, auto total) {
-            each_vector<T>(this->channels, [&](auto at) NF_LAMBDA {
-                Vec<T> center = at.load(mean);
+        this->each_group([&](i64 image, i64 index, Range own) {
+            std::fill_n(center.row(image) + own.begin, group, mean[index]);
+        });
+        this->sum_blocks(*words, [&](i64 image, i64 offset, i64 count, auto total) {
+            each_vector<T>(channels, [&](auto at) NF_LAMBDA {
+                Vec<T> middle = at.load(center.row(image));
                 auto [plain, weighted] = this->sum_rows(count, [&](i64 row) NF_LAMBDA {
-                    return std::pair(at.load(g + offset + row), at.load(x + offset + row) - center);
+                    this->fetch_next_block(g + offset + row + at.index);
+                    this->fetch_next_block(x + offset + row + at.index);
+                    return std::pair(at.load(g + offset + row), at.load(x + offset + row) - middle);
                 });
                 for (int i = 0; i < LANES<T>; i++) {
                     total.first[at.index + i] += plain[i];
@@ -140,23 +191,35 @@ public:
                 }
             });
         });
-        for (i64 c = 0; c < this->channels; c++) {
-            double inverse = rsqrt(variance[c] + this->eps);
-            dbias[c] = T(sums.first[c]), dweight[c] = T(sums.second[c] * inverse);
-            scale[c] = T(weight[c] * inverse);
-            level[c] = T(sums.first[c] / this->rows);
-            slope[c] = T(sums.second[c] * inverse * inverse / this->rows);
-        }
-        this->each_row([=](auto at, i64 row) NF_LAMBDA {
-            Vec<T> explained = at.load(level) + (at.load(x + row) - at.load(mean)) * at.load(slope);
-            at.store(dx + row, (at.load(g + row) - explained) * at.load(scale));
+        std::fill_n(dweight, channels, T(0)), std::fill_n(dbias, channels, T(0));
+        this->each_group([&](i64 image, i64 index, Range own) {
+            const auto sums = this->sums_of(*words, image);
+            const double inverse = rsqrt(variance[index] + this->eps);
+            double plain = 0, weighted = 0;
+            for (i64 c = own.begin; c < own.end; c++) {
+                dbias[c] += T(sums.first[c]), dweight[c] += T(sums.second[c] * inverse);
+                plain += weight[c] * sums.first[c], weighted += weight[c] * sums.second[c];
+            }
+            const double each = inverse / (rows * group);
+            for (i64 c = own.begin; c < own.end; c++) {
+                scale.row(image)[c] = T(weight[c] * inverse);
+                level.row(image)[c] = T(plain * each);
+                slope.row(image)[c] = T(weighted * inverse * inverse * each);
+            }
+        });
+        this->each_row([=](auto at, i64 image, i64 row) NF_LAMBDA {
+            Vec<T> distance = at.load(x + row) - at.load(center.row(image));
+            Vec<T> explained = at.load(level.row(image)) + distance * at.load(slope.row(image));
+            at.store(dx + row, at.load(g + row) * at.load(scale.row(image)) - explained);
         });
         return {};
     }
 };
 
-Register batch_norm("batch_norm", make_floating<Forward>);
-Register batch_norm_grad("batch_norm_grad", make_floating<Backward>);
+Register batch_norm("batch_norm", make_floating<Forward, false>);
+Register batch_norm_grad("batch_norm_grad", make_floating<Backward, false>);
+Register group_norm("group_norm", make_floating<Forward, true>);
+Register group_norm_grad("group_norm_grad", make_floating<Backward, true>);
 
 }  // namespace
 }  // namespace nf

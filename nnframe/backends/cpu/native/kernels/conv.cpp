@@ -109,20 +109,28 @@ private:
     // Channels do not mix, so vectors run along them. A short last step repeats its last pixel.
     void multiply_depthwise(const Region& region, const Pixels& pixels, const T* packed,
                             const T* bias) const {
-        constexpr int STEP = 4;
+        constexpr int STEP = 8;
+        const Span *spans = region.spans.data(), *end = spans + region.spans.size();
         for (i64 first = 0; first < pixels.count; first += STEP) {
-            auto pixel = [&](int i) { return std::min(first + i, pixels.count - 1); };
+            const T* sources[STEP];
+            T* targets[STEP];
+            for (int i = 0; i < STEP; i++) {
+                const i64 pixel = std::min(first + i, pixels.count - 1);
+                sources[i] = pixels.sources[pixel], targets[i] = pixels.targets[pixel];
+            }
             each_vector<T>(shape.groups, [&](auto at) NF_LAMBDA {
                 Vec<T> sums[STEP];
+                NF_UNROLL
                 for (Vec<T>& sum : sums) sum = bias ? at.load(bias) : Vec<T>{};
-                for (Span span : region.spans) {
-                    Vec<T> weights = at.load(packed + span.b);
+                for (const Span* span = spans; span != end; span++) {
+                    const Vec<T> weights = at.load(packed + span->b);
+                    auto tap = at;
+                    tap.index += span->a;
                     NF_UNROLL
-                    for (int i = 0; i < STEP; i++)
-                        sums[i] += weights * at.load(pixels.sources[pixel(i)] + span.a);
+                    for (int i = 0; i < STEP; i++) sums[i] += weights * tap.load(sources[i]);
                 }
                 NF_UNROLL
-                for (int i = 0; i < STEP; i++) at.store(pixels.targets[pixel(i)], sums[i]);
+                for (int i = 0; i < STEP; i++) at.store(targets[i], sums[i]);
             });
         }
     }

@@ -192,23 +192,36 @@ private:
     }
 
     void add_depthwise(T* sums, const Chunk& chunk, const T* g, const T* x) const {
-        const i64 g_step = channels, x_step = shape.width.stride * channels;
         g = pixels_of(g, chunk).data;
         for (const Patch& patch : patches) {
-            Overlap overlap(shape, chunk, patch, g_step);
-            for (Patch::Row row : patch.rows)
-                for (i64 i = 0; i < overlap.count; i++) {
-                    const T *a = x + row.x + overlap.spans[i].a, *b = g + overlap.spans[i].b;
-                    each_vector<T>(channels, [&](auto at) NF_LAMBDA {
-                        Vec<T> even{}, odd{};  // two chains hide some of the latency
-                        for (i64 k = 0; k < overlap.depth; k++) {
-                            even += at.load(a + k * x_step) * at.load(b + k * g_step);
-                            std::swap(even, odd);
-                        }
-                        at.store(sums + row.sum, at.load(sums + row.sum) + (even + odd));
-                    });
-                }
+            Overlap overlap(shape, chunk, patch, channels);
+            const Patch::Row *row = patch.rows.data(), *end = row + patch.rows.size();
+            for (; end - row >= 3; row += 3) add_taps<3>(sums, row, overlap, g, x);
+            for (; row != end; row++) add_taps<1>(sums, row, overlap, g, x);
         }
+    }
+
+    // Several taps at once share their loads of g.
+    template <int COUNT>
+    void add_taps(T* sums, const Patch::Row* taps, const Overlap& overlap, const T* g,
+                  const T* x) const {
+        const i64 g_step = channels, x_step = shape.width.stride * channels;
+        for (i64 i = 0; i < overlap.count; i++)
+            each_vector<T>(channels, [&](auto at) NF_LAMBDA {
+                const T *a = x + overlap.spans[i].a, *b = g + overlap.spans[i].b;
+                Vec<T> even[COUNT] = {}, odd[COUNT] = {};  // two chains hide some of the latency
+                auto add = [&](Vec<T>* chain, i64 k) NF_LAMBDA {
+                    const Vec<T> given = at.load(b + k * g_step);
+                    NF_UNROLL
+                    for (int j = 0; j < COUNT; j++)
+                        chain[j] += at.load(a + k * x_step + taps[j].x) * given;
+                };
+                for (i64 k = 0; k + 1 < overlap.depth; k += 2) add(even, k), add(odd, k + 1);
+                if (overlap.depth % 2) add(even, overlap.depth - 1);
+                NF_UNROLL
+                for (int j = 0; j < COUNT; j++)
+                    at.store(sums + taps[j].sum, at.load(sums + taps[j].sum) + (even[j] + odd[j]));
+            });
     }
 
     // Adds up the slices for one tap of one panel, and lays it out as the weight is.

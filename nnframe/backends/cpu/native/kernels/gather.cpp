@@ -37,13 +37,15 @@ protected:
 
     // Calls `move(table's element, value)` for some of the columns of row (a, i).
     template <class T, class Move>
-    void each_pair(T* entries, const i64* indices, T* others, i64 a, i64 i, Range columns,
-                   const Move& move) const {
+    NF_INLINE void each_pair(T* entries, const i64* indices, T* others, i64 a, i64 i, Range columns,
+                             const Move& move) const {
         entries += a * table.outer, indices += index.of(a, i), others += values.of(a, i);
         auto row = [&](i64 place) {
             return entries + (place < 0 ? place + size : place) * table.middle;
         };
-        if (index.inner == 0 && table.inner == 1 && values.inner == 1) {
+        if (inner == 1) {
+            move(*row(*indices), *others);
+        } else if (index.inner == 0 && table.inner == 1 && values.inner == 1) {
             T* whole = row(*indices);
             for (i64 b = columns.begin; b < columns.end; b++) move(whole[b], others[b]);
         } else {
@@ -62,9 +64,14 @@ public:
         const i64* indices = pointer<i64>(words[1]);
         if (BadIndex bad = check(indices)) return bad;
         parallel_ranges(outer * count, [&](Range rows) {
-            for (i64 row = rows.begin; row < rows.end; row++)
-                each_pair(pointer<T>(words[0]), indices, pointer<T>(words[2]), row / count,
-                          row % count, {0, inner}, [](T entry, T& value) { value = entry; });
+            const Gather own = *this;  // so that stores cannot alias it
+            T *entries = pointer<T>(words[0]), *results = pointer<T>(words[2]);
+            for (i64 a = rows.begin / count; a * count < rows.end; a++) {
+                const i64 end = std::min(count, rows.end - a * count);
+                for (i64 i = std::max<i64>(0, rows.begin - a * count); i < end; i++)
+                    own.each_pair(entries, indices, results, a, i, {0, own.inner},
+                                  [](T entry, T& value) { value = entry; });
+            }
         });
         return {};
     }
@@ -82,12 +89,13 @@ public:
         constexpr i64 UNIT = 4 * CACHE_LINE / sizeof(T);
         i64 parts = std::min(ceil_div(threads, outer), ceil_div(inner, UNIT));
         parallel_ranges(outer * parts, [&](Range range) {
+            const Scatter own = *this;  // so that stores cannot alias it
+            T *entries = pointer<T>(words[3]), *sources = pointer<T>(words[2]);
             for (i64 task = range.begin; task < range.end; task++) {
                 Range columns = share(inner, parts, task % parts, UNIT);
-                for (i64 i = 0; i < count; i++)
-                    each_pair(pointer<T>(words[3]), indices, pointer<T>(words[2]), task / parts, i,
-                              columns,
-                              [](T& entry, T value) { entry = met<MEET>(entry, value); });
+                for (i64 a = task / parts, i = 0; i < own.count; i++)
+                    own.each_pair(entries, indices, sources, a, i, columns,
+                                  [](T& entry, T value) { entry = met<MEET>(entry, value); });
             }
         });
         return {};

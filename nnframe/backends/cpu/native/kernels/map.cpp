@@ -43,7 +43,8 @@ public:
                 homes[home_count++] = {i64(i), step.args[0]}, at_home[i] = true;
             else work[work_count++] = {i64(i)};
         }
-        for (size_t r = 0; r < group.results.size(); r++) settle(group.inputs + r, group.results[r].step);
+        for (size_t r = 0; r < group.results.size(); r++)
+            settle(group.inputs + r, group.results[r].step);
         if (member.height * member.width >= CHUNK) lay_pipelines();
     }
 
@@ -172,13 +173,15 @@ private:
         for (int n = 0; n < work_count; n++) {
             const auto [i, pipeline, piped] = work[n];
             if (pipeline) run_stages(pipeline, whole);
-            if (!piped || whole < count) compute(group.steps[i], block, values[i].data, piped * whole);
+            if (!piped || whole < count)
+                compute(group.steps[i], block, values[i].data, piped * whole);
         }
         for (size_t r = 0; r < group.results.size(); r++) {
             if (settled[r]) continue;
             const Value value = values[group.results[r].step];
             const Untyped from{value.data, block.width * value.varies, value.varies};
-            group.results[r].convert(locate(group.inputs + r, block), from, block.height, block.width);
+            group.results[r].convert(locate(group.inputs + r, block), from, block.height,
+                                     block.width);
         }
     }
 };

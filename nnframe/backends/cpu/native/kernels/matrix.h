@@ -13,6 +13,9 @@ struct Matrix {
     T* row(i64 i) const { return data + i * row_step; }
     Matrix from(i64 i, i64 j) const { return {row(i) + j * column_step, row_step, column_step}; }
     Matrix transposed() const { return {data, column_step, row_step}; }
+    bool operator==(Matrix m) const {
+        return data == m.data && row_step == m.row_step && column_step == m.column_step;
+    }
     operator Matrix<const T>() const { return {data, row_step, column_step}; }
 };
 

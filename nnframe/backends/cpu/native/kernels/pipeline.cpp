@@ -48,7 +48,7 @@ using Eight = Stages<0, 1, 2, 3, 4, 5, 6, 7>;
 template <auto FUNCTION, int... ARGUMENT>
 Stage::Run at_place(size_t place, std::integer_sequence<int, ARGUMENT...>) {
     const Stage::Run all[] = {Eight::call<FUNCTION, ARGUMENT, ARGUMENT...>...,
- Eight::call<FUNCTION, -1, ARGUMENT...>};
+                              Eight::call<FUNCTION, -1, ARGUMENT...>};
     return all[place];
 }
 
@@ -59,7 +59,8 @@ const Stage::Run Stage::PREFETCH = Eight::prefetch, Stage::END = Eight::end;
 // Those of optimizers and activations. The others would gain too little to be worth their code.
 Stage::Run Stage::calling(const std::string& wanted, size_t place) {
 #define NF_STAGE(name, arity) \
-    if (wanted == #name) return at_place<name<Floats>>(place, std::make_integer_sequence<int, arity>());
+    if (wanted == #name)      \
+        return at_place<name<Floats>>(place, std::make_integer_sequence<int, arity>());
     // clang-format off
     NF_STAGE(neg, 1) NF_STAGE(abs, 1) NF_STAGE(relu, 1) NF_STAGE(sqrt, 1) NF_STAGE(rsqrt, 1)
     NF_STAGE(exp, 1) NF_STAGE(tanh, 1) NF_STAGE(sigmoid, 1) NF_STAGE(erf, 1)

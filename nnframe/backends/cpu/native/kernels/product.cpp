@@ -20,6 +20,14 @@ NF_INLINE void dots(const Product<T>& p, i64 i, i64 first) {
         c[j] = sum_of_lanes(sums[j]) + (p.accumulate ? c[j] : p.bias ? p.bias[first + j] : 0);
 }
 
+// c = start + sums, where a null `start` is 0.
+template <class T>
+NF_INLINE void add(T* c, const T* start, const T* sums, i64 count) {
+    each_vector<T>(count, [&](auto at) NF_LAMBDA {
+        at.store(c, start ? at.load(start) + at.load(sums) : at.load(sums));
+    });
+}
+
 // Adds COUNT rows of B, from row k on, to some sums. A's one row has their weights.
 template <int COUNT, class T>
 NF_INLINE void add_rows(T* sums, const Product<T>& p, i64 k, Range columns) {
@@ -48,9 +56,7 @@ void combine_rows(const Product<T>& p, Range across) {
             std::fill_n(sums, packed_width<T>(columns.size()), T(0));
             for (; k + 8 <= end; k += 8) add_rows<8>(sums, p, k, columns);
             for (; k < end; k++) add_rows<1>(sums, p, k, columns);
-            each_vector<T>(columns.size(), [&](auto at) NF_LAMBDA {
-                at.store(c, start ? at.load(start) + at.load(sums) : at.load(sums));
-            });
+            add(c, start, sums, columns.size());
         }
     }
 }
@@ -82,7 +88,9 @@ void multiply_by_tiles(const Kernel& kernel, const Product<T>& p, Range rows, Ra
                        T* scratch) {
     i64 step = odd_lines<T>(std::min(p.depth, DEPTH));
     Matrix<T> block{scratch + step * p.STRIP, step};
-    i64 strip = p.b.column_step == 1 ? p.STRIP : PANEL<T>, slices = ceil_div(p.depth, DEPTH);
+    const bool in_place = p.b.column_step == 1 && rows.size() <= 48;  // too few to repay packing
+    i64 strip = p.b.column_step == 1 && !in_place ? p.STRIP : PANEL<T>;
+    i64 slices = ceil_div(p.depth, DEPTH);
     Tile<T> tile;
     for (i64 slice = 0; slice < slices && !kernel.stopping(); slice++) {
         Range k = share(p.depth, slices, slice, LANES<T>);
@@ -95,12 +103,44 @@ void multiply_by_tiles(const Kernel& kernel, const Product<T>& p, Range rows, Ra
         tile.accumulate = p.accumulate || slice > 0;
         for (i64 j = columns.begin; j < columns.end; j += PANEL<T>) {
             i64 left = columns.end - j, in_strip = (j - columns.begin) % strip;
-            if (in_strip == 0)
-                pack_strip(scratch, p.b.from(k.begin, j), k.size(), std::min(strip, left));
             tile.columns = int(std::min(PANEL<T>, left));
             tile.bias = p.bias ? p.bias + j : nullptr;
-            tile.b = scratch + in_strip * k.size(), tile.b_step = packed_width<T>(tile.columns);
-            tile.multiply(p.c.from(rows.begin, j), a, rows.size());
+            if (in_place && tile.columns % LANES<T> == 0) {
+                tile.b = p.b.from(k.begin, j).data, tile.b_step = p.b.row_step;
+            } else {
+                if (in_strip == 0)
+                    pack_strip(scratch, p.b.from(k.begin, j), k.size(), std::min(strip, left));
+                tile.b = scratch + in_strip * k.size(), tile.b_step = packed_width<T>(tile.columns);
+            }
+            const i64 end = p.upper ? std::min(rows.end, j + PANEL<T>) : rows.end;
+            tile.multiply(p.c.from(rows.begin, j), a, end - rows.begin);
+        }
+    }
+}
+
+// The transpose of C, for a B that lies along the summed axis and an A that fits one panel. So it
+// is A that is packed, and the larger B is read once, where it lies.
+template <class T>
+void multiply_turned(const Kernel& kernel, const Product<T>& p, Range columns, T* scratch) {
+    const i64 width = packed_width<T>(p.rows), slices = ceil_div(p.depth, p.TURNED_DEPTH);
+    const Matrix<T> turned{scratch, width};
+    T *panel = scratch + p.BLOCK_ROWS * width,
+      *block = panel + std::min(p.depth, p.TURNED_DEPTH) * width;
+    Tile<T> tile;
+    tile.b = panel, tile.columns = int(width), tile.b_step = width;
+    for (i64 slice = 0; slice < slices && !kernel.stopping(); slice++) {
+        const Range k = share(p.depth, slices, slice, LANES<T>);
+        pack_panel(panel, p.a.from(0, k.begin).transposed(), k.size(), p.rows);
+        tile.depth = k.size();
+        for (i64 j = columns.begin; j < columns.end; j += p.BLOCK_ROWS) {
+            const i64 count = std::min(p.BLOCK_ROWS, columns.end - j);
+            tile.multiply(turned, p.b.from(k.begin, j).transposed(), count);
+            copy<T>({block, count}, turned.transposed(), p.rows, count);
+            for (i64 i = 0; i < p.rows; i++) {
+                T* c = p.c.row(i) + j;
+                const T* start = p.accumulate || slice ? c : p.bias ? p.bias + j : nullptr;
+                add(c, start, block + i * count, count);
+            }
         }
     }
 }
@@ -138,6 +178,41 @@ Grid choose_grid(const Product<T>& p, int threads) {
     return best;
 }
 
+template <class T>
+bool goes_by_dots(const Product<T>& p) {
+    const i64 fewest = std::min(p.rows, p.columns);
+    return p.a.column_step == 1 && p.b.row_step == 1 && fewest <= FEW_ROWS &&
+           p.depth >= fewest * LANES<T> / 2;
+}
+
+// Whether a task with so many columns should be `multiply_turned`.
+template <class T>
+bool turns(const Product<T>& p, i64 columns) {
+    return p.b.row_step == 1 && p.b.column_step != 1 && !goes_by_dots(p) && p.rows <= PANEL<T> &&
+           std::min(columns, p.depth) >= 2 * p.rows;
+}
+
+// A matrix times its own transpose: one triangle is computed, and copied to the other.
+template <class T>
+void multiply_symmetric(const Kernel& kernel, Product<T> p, int threads, T* scratch) {
+    constexpr i64 SIDE = 16;
+    const i64 n = p.rows,
+              blocks = std::max<i64>(ceil_div(n, p.BLOCK_ROWS - 2 * SIDE), 2 * threads - 1);
+    p.upper = true;
+    kernel.parallel(blocks, [&](i64 block, int thread) {
+        const Range rows = share(n, blocks, block, SIDE);
+        if (!rows.size()) return;
+        multiply_by_tiles(kernel, p, rows, {rows.begin, n},
+                          scratch + thread * p.scratch_size(n, p.depth));
+        for (i64 top = rows.begin; top < rows.end; top += SIDE) {
+            const i64 end = std::min(rows.end, top + SIDE);
+            for (i64 i = top; i < end; i++)
+                for (i64 j = i + 1; j < end; j++) p.c.row(j)[i] = p.c.row(i)[j];
+            copy<T>(p.c.from(end, top), p.c.from(top, end).transposed(), n - end, end - top);
+        }
+    });
+}
+
 }  // namespace
 
 template <class T>
@@ -156,21 +231,29 @@ void Product<T>::run_by_dots(Range down, Range across) const {
 }
 
 template <class T>
+void Product<T>::run_block(const Kernel& kernel, Range down, Range across, T* scratch) const {
+    if (goes_by_dots(*this)) run_by_dots(down, across);
+    else if (rows == 1 && b.column_step == 1) combine_rows(*this, across);
+    else if (turns(*this, across.size()) && down.size() == rows)
+        multiply_turned(kernel, *this, across, scratch);
+    else multiply_by_tiles(kernel, *this, down, across, scratch);
+}
+
+template <class T>
 void Product<T>::run(const Kernel& kernel, int threads, T* scratch) const {
-    Grid grid = choose_grid(*this, threads);
-    bool by_dots = std::min(rows, columns) <= FEW_ROWS && a.column_step == 1 && b.row_step == 1 &&
-                   depth >= 2 * LANES<T>;
-    i64 blocks = grid.down * grid.across;
+    const bool plain = batch == 1 && !bias && !epilogue && !accumulate;
+    if (plain && a == b.transposed() && rows == columns && std::min(rows, depth) >= 96)
+        return multiply_symmetric(kernel, *this, threads, scratch);
+    const i64 parts = ceil_div(threads, batch);
+    const Grid grid = turns(*this, columns / parts) ? Grid{1, parts} : choose_grid(*this, threads);
+    const i64 blocks = grid.down * grid.across;
     kernel.parallel(batch * blocks, [&](i64 task, int thread) {
         i64 index = task / blocks, block = task % blocks;
         Product one = *this;
         one.c.data += index * c_step, one.a.data += index * a_step, one.b.data += index * b_step;
         Range down = share(rows, grid.down, block / grid.across, tile_rows<T>(PANEL<T>));
         Range across = share(columns, grid.across, block % grid.across, NARROWEST<T>);
-        T* own_scratch = scratch + thread * scratch_size(rows, depth);
-        if (by_dots) one.run_by_dots(down, across);
-        else if (rows == 1 && b.column_step == 1) combine_rows(one, across);
-        else multiply_by_tiles(kernel, one, down, across, own_scratch);
+        one.run_block(kernel, down, across, scratch + thread * scratch_size(rows, depth));
         for (i64 i = down.begin; epilogue && i < down.end; i++)
             epilogue->apply_to(c.data, one.c.row(i) - c.data + across.begin, across.size());
     });
@@ -195,6 +278,9 @@ public:
         }
         expect_cycles(p.batch * product_cycles<T>(p.rows, p.columns, p.depth));
         set_aside<T>(threads * p.scratch_size(p.rows, p.depth));
+        const bool is_deep = p.batch == 1 && p.rows * p.columns <= 1 << 15 &&
+                             p.depth >= threads * std::max({DEPTH, 4 * p.rows, 4 * p.columns});
+        if (is_deep && threads > 1) partials = set_aside<T>(threads * partial_size());
         flushes = stoppable = true;
     }
 
@@ -207,7 +293,8 @@ public:
         const Epilogue<T> tail = epilogue.bound(words);
         if (!tail.empty()) p.epilogue = &tail;
         p.c.data = pointer<T>(*words++);
-        p.run(*this, threads, pointer<T>(*words));
+        if (partials) run_by_slices(p, pointer<T>(*words), pointer<T>(*words, partials));
+        else p.run(*this, threads, pointer<T>(*words));
         return {};
     }
 
@@ -215,6 +302,25 @@ private:
     Product<T> product;
     bool biased, swaps;
     Epilogue<T> epilogue;
+    i64 partials = 0;  // an offset in the workspace
+
+    i64 partial_size() const { return odd_lines<T>(product.rows * product.columns); }
+
+    // For a small result of long sums: each thread takes a slice of the summed axis.
+    void run_by_slices(const Product<T>& p, T* scratch, T* sums) const {
+        parallel(threads, [&](i64 slice, int thread) {
+            const Range k = share(p.depth, threads, slice, LANES<T>);
+            Product<T> own = p;
+            own.a = p.a.from(0, k.begin), own.b = p.b.from(k.begin, 0), own.depth = k.size();
+            if (slice) own.c.data = sums + slice * partial_size(), own.bias = nullptr;
+            for (i64 top = 0; top < p.rows; top += p.BLOCK_ROWS)
+                own.run_block(*this, {top, std::min(p.rows, top + p.BLOCK_ROWS)}, {0, p.columns},
+                              scratch + thread * p.scratch_size(p.rows, p.depth));
+        });
+        for (i64 slice = 1; slice < threads; slice++)
+            add(p.c.data, p.c.data, sums + slice * partial_size(), p.rows * p.columns);
+        if (p.epilogue) p.epilogue->apply_to(p.c.data, 0, p.rows * p.columns);
+    }
 
     static Product<T> read(Recipe& recipe) {
         Product<T> p{};

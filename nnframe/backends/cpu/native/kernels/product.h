@@ -19,20 +19,26 @@ struct Product {
     bool accumulate = false;
     i64 batch = 1, c_step = 0, a_step = 0, b_step = 0;
     const Epilogue<T>* epilogue = nullptr;
+    bool upper = false;  // what lies below the diagonal may be left out
 
     // Each thread packs a block of A and a strip of B.
-    static constexpr i64 BLOCK_ROWS = 264, STRIP = 256 / sizeof(T);
+    static constexpr i64 BLOCK_ROWS = 264, STRIP = 256 / sizeof(T), TURNED_DEPTH = 4 * DEPTH;
 
-    // The elements that this takes, for a product of this size or any smaller.
-    static i64 scratch_size(i64 rows = BLOCK_ROWS, i64 depth = DEPTH) {
-        depth = odd_lines<T>(std::min(depth, DEPTH));
-        return (std::min(rows, BLOCK_ROWS) + STRIP) * depth;
+    // The elements that this takes.
+    static i64 scratch_size(i64 rows, i64 depth) {
+        const i64 plain =
+            (std::min(rows, BLOCK_ROWS) + STRIP) * odd_lines<T>(std::min(depth, DEPTH));
+        const i64 turned = packed_width<T>(rows) * (2 * BLOCK_ROWS + std::min(depth, TURNED_DEPTH));
+        return rows <= PANEL<T> ? std::max(plain, turned) : plain;
     }
 
     // `scratch` has that much for each of the kernel's `threads`.
     void run(const Kernel& kernel, int threads, T* scratch) const;
 
-    // A block of C on this thread, unpacked, for operands that both lie along the summed axis.
+    // A block of C on this thread, of at most BLOCK_ROWS rows and without the epilogue.
+    void run_block(const Kernel& kernel, Range down, Range across, T* scratch) const;
+
+    // The same, unpacked, for operands that both lie along the summed axis.
     void run_by_dots(Range down, Range across) const;
 };
 

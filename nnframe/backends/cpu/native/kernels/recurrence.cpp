@@ -20,7 +20,8 @@ protected:
     bool reverse, ragged, training;
     i64 width;  // hidden units in a block, which is a panel of weights
     i64 blocks, batch_parts;
-    i64 packed;  // an offset in the workspace
+    i64 packed;  // an offset in the workspace. A single step is a plain product, with this as
+                 // scratch
 
     explicit Steps(Recipe& r)
         : Kernel(r), steps(r.next()), batch(r.next()), hidden(r.next()), reverse(r.next()),
@@ -32,7 +33,9 @@ protected:
         while (width > 2 * LANES<T> && ceil_div(hidden, width) < threads) width /= 2;
         blocks = ceil_div(hidden, width);
         batch_parts = std::min(ceil_div(threads, blocks), ceil_div(batch, MAX_ROWS));
-        packed = set_aside<T>(blocks * GATES * hidden * width);
+        packed =
+            set_aside<T>(steps > 1 ? blocks * GATES * hidden * width
+                                   : threads * Product<T>::scratch_size(batch, GATES * hidden));
     }
 
     // The next of a launch's words, if the operand is there.
@@ -81,7 +84,9 @@ protected:
     }
 };
 
-#define NF_EACH(i, count) NF_UNROLL for (int i = 0; i < count; i++)
+#define NF_EACH(i, count) \
+    NF_UNROLL             \
+    for (int i = 0; i < count; i++)
 
 template <class T, class Cell>
 class Forward : public Steps<T, Cell> {
@@ -106,7 +111,8 @@ public:
         Operands o;
         o.projected = next(words), o.weight = next(words);
         for (auto& state : o.first) state = next(words);
-        o.bias = next(words, Cell::APART), o.lengths = Base::template next<i64>(words, this->ragged);
+        o.bias = next(words, Cell::APART),
+        o.lengths = Base::template next<i64>(words, this->ragged);
         o.y = next(words);
         for (auto& state : o.last) state = next(words);
         o.previous = next(words, training), o.slopes = next(words, training);
@@ -114,7 +120,10 @@ public:
         Matrix<const T> weight{o.weight, 1, hidden};
         Matrix<T> r{pointer<T>(*words, products), product_step};
         T* panels = pointer<T>(*words, this->packed);
-        if (batch > FEW_ROWS) pack(panels, weight);
+        if (steps == 1)
+            Product<T>{r, {o.first[0], hidden}, weight, batch, GATES * hidden, hidden}.run(
+                *this, this->threads, panels);
+        else if (batch > FEW_ROWS) pack(panels, weight);
         // Other tasks still read h while one writes it, so it alternates between two places.
         auto after = [&](i64 step) {
             return (steps - step) % 2 ? o.last[0] : pointer<T>(*words, spare);
@@ -122,8 +131,8 @@ public:
         this->each_step(steps, [&](i64 step, Range own, Range units, Range part) {
             const T* h = step ? after(step - 1) : o.first[0];
             const T* c = step ? o.last[STATES - 1] : o.first[STATES - 1];
-            if (batch > FEW_ROWS) recur_packed(r, {h, hidden}, panels, own, part);
-            else recur_by_dots(r, {h, hidden}, weight, units);
+            if (steps > 1 && batch > FEW_ROWS) recur_packed(r, {h, hidden}, panels, own, part);
+            else if (steps > 1) recur_by_dots(r, {h, hidden}, weight, units);
             for (i64 n = part.begin; n < part.end; n++)
                 advance(o, this->time_of(step), n, units, r.row(n), {h, c},
                         {after(step), o.last[STATES - 1]});
@@ -209,12 +218,20 @@ public:
 
         const i64 depth = GATES * hidden;
         T* panels = pointer<T>(*words, this->packed);
+        NF_EACH(i, STATES) std::copy_n(o.last[i], batch * hidden, o.first[i]);
+        Matrix<T> dh{o.first[0], hidden}, dr{o.dr, depth};
+        if (steps == 1) {
+            this->parallel_ranges(batch, [&](Range part) {
+                for (i64 n = part.begin; n < part.end; n++) retreat(o, 0, n, {0, hidden});
+            });
+            Product<T>{dh, dr, {o.weight, hidden}, batch, hidden, depth, nullptr, true}.run(
+                *this, this->threads, panels);
+            return {};
+        }
         this->parallel(this->blocks, [&](i64 block, int) {
             pack_panel<T>(panels + block * depth * width, {o.weight + block * width, hidden}, depth,
                           this->units_of(block).size());
         });
-        NF_EACH(i, STATES) std::copy_n(o.last[i], batch * hidden, o.first[i]);
-        Matrix<T> dh{o.first[0], hidden}, dr{o.dr, depth};
         this->each_step(steps + 1, [&](i64 done, Range own, Range units, Range part) {
             const i64 left = steps - done;
             for (i64 block = own.begin; block < own.end && done; block++)

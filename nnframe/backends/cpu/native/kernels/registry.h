@@ -11,16 +11,17 @@ struct Register {
     Register(const char* name, Maker maker);
 };
 
-template <class K>
+template <class K, auto... OPTIONS>
 Kernel* make(Recipe& recipe) {
-    return new K(recipe);
+    return new K(recipe, OPTIONS...);
 }
 
 // For a kernel on floats or on doubles, whose recipe starts with the size of an element.
 // Static, or GCC would take two files' private templates of one name for the same.
-template <template <class> class K>
+template <template <class> class K, auto... OPTIONS>
 static Kernel* make_floating(Recipe& recipe) {
-    return recipe.next() == sizeof(float) ? make<K<float>>(recipe) : make<K<double>>(recipe);
+    return recipe.next() == sizeof(float) ? make<K<float>, OPTIONS...>(recipe)
+                                          : make<K<double>, OPTIONS...>(recipe);
 }
 
 // A launch's word as a pointer, `offset` bytes further on.

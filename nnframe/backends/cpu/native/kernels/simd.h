@@ -77,7 +77,8 @@ NF_INLINE Vec<T, N> load_part(const T* from, int count) {
     using V = Vec<T, N>;
     [[maybe_unused]] int words = count * int(sizeof(T) / 4);
 #if defined(__AVX512F__)
-    if constexpr (MASKS && sizeof(V) == 64) return V(_mm512_maskz_loadu_ps((1u << words) - 1, from));
+    if constexpr (MASKS && sizeof(V) == 64)
+        return V(_mm512_maskz_loadu_ps((1u << words) - 1, from));
 #elif defined(__AVX2__)
     if constexpr (MASKS && sizeof(V) == 32)
         return V(_mm256_maskload_ps(reinterpret_cast<const float*>(from), first_words(words)));

@@ -36,10 +36,10 @@ private:
     static void softmax(T* y, const T* x, i64 n) {
         const T largest = largest_of(x, n);
         const T scale = T(1 / sum_over<T>(n, [&](auto at) NF_LAMBDA {
-            Vec<T> power = exp_of_difference(at.load(x, -T(INFINITY)), largest);
-            at.store(y, power);
-            return power;
-        }));
+                              Vec<T> power = exp_of_difference(at.load(x, -T(INFINITY)), largest);
+                              at.store(y, power);
+                              return power;
+                          }));
         each_vector<T>(n, [&](auto at) NF_LAMBDA { at.store(y, at.load(y) * scale); });
     }
 
@@ -58,7 +58,8 @@ public:
     BadIndex launch(const Word* words) const override {
         parallel_ranges(rows, [&](Range range) {
             for (i64 i = range.begin; i < range.end; i++) {
-                const T *g = pointer<T>(words[0]) + i * width, *y = pointer<T>(words[1]) + i * width;
+                const T *g = pointer<T>(words[0]) + i * width,
+                        *y = pointer<T>(words[1]) + i * width;
                 T* dx = pointer<T>(words[2]) + i * width;
                 if (logarithm) log_softmax(dx, g, y, width);
                 else softmax(dx, g, y, width);
@@ -69,8 +70,10 @@ public:
 
 private:
     static void softmax(T* dx, const T* g, const T* y, i64 n) {
-        const T mean = T(sum_over<T>(n, [&](auto at) NF_LAMBDA { return at.load(g) * at.load(y); }));
-        each_vector<T>(n, [&](auto at) NF_LAMBDA { at.store(dx, (at.load(g) - mean) * at.load(y)); });
+        const T mean =
+            T(sum_over<T>(n, [&](auto at) NF_LAMBDA { return at.load(g) * at.load(y); }));
+        each_vector<T>(n,
+                       [&](auto at) NF_LAMBDA { at.store(dx, (at.load(g) - mean) * at.load(y)); });
     }
 
     static void log_softmax(T* dx, const T* g, const T* y, i64 n) {

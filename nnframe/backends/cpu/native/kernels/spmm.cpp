@@ -57,8 +57,10 @@ public:
                 }
                 const Matrix<T> sums{pointer<T>(words[5], blocks) + thread * BLOCK * strip, strip};
                 multiply(sums, sparse, block, from, count);
-                for (i64 j = 0; j < count; j += 8)  // few columns at a time are written in long runs
-                    copy<T>(to.from(0, j), sums.from(0, j), block.size(), std::min<i64>(8, count - j));
+                for (i64 j = 0; j < count;
+                     j += 8)  // few columns at a time are written in long runs
+                    copy<T>(to.from(0, j), sums.from(0, j), block.size(),
+                            std::min<i64>(8, count - j));
             }
         });
         return {};

@@ -18,7 +18,7 @@ void multiply_tile(const Tile<T>& tile) {
             __builtin_prefetch(tile.c[i] + j, 1);
     }
 
-    const i64 a_step = tile.a_step, b_step = tile.b_step;
+    const i64 a_step = tile.a_step, b_step = tile.b_step, ahead = 24 * b_step;
     for (const Span *span = tile.spans, *last = span + tile.span_count; span != last; span++) {
         const T* b = tile.b + span->b;
         i64 k = span->a;
@@ -26,7 +26,10 @@ void multiply_tile(const Tile<T>& tile) {
         for (i64 left = tile.depth; left > 0; left--) {
             Vec<T> row[VECTORS];
             NF_UNROLL
-            for (int j = 0; j < VECTORS; j++) row[j] = load(b + j * N);
+            for (int j = 0; j < VECTORS; j++) {
+                row[j] = load(b + j * N);
+                if (j * VECTOR_BYTES % CACHE_LINE == 0) __builtin_prefetch(b + ahead + j * N);
+            }
             NF_UNROLL
             for (int i = 0; i < ROWS; i++) {
                 Vec<T> factor = splat(a[i][k]);

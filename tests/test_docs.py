@@ -32,15 +32,13 @@ def test_the_generated_pages_are_current():
         assert page.read_text(encoding="utf-8") == make(), "run docs/generate.py"
 
 
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
+
+
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for path, anchor in re.findall(
-            r"\]\((?!http)([\w./]*)#?([\w-]*)\)", page.read_text("utf-8")
-        ):
-            text = (page.parent / path if path else page).read_text("utf-8")
-            heads = (re.sub(r"[^\w -]", "", x.lower()) for x in re.findall(r"^#+ (.*)", text, re.M))
-            assert not anchor or anchor in (x.replace(" ", "-") for x in heads), (
-                page,
-                path,
-                anchor,
-            )
+        for path, anchor in re.findall(r"\]\((?!http)([\w./]*)#?([\w-]*)\)", prose(page)):
+            heads = re.findall(r"^#+ (.*)", prose(page.parent / path if path else page), re.M)
+            anchors = [re.sub(r"[^\w -]", "", head.lower()).replace(" ", "-") for head in heads]
+            assert not anchor or anchor in anchors, (page, path, anchor)

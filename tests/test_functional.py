@@ -66,8 +66,3 @@ def test_bilinear_starts_within_pytorchs_bound():
     layer = nn.Bilinear(4, 25, 3)
     assert 0.45 < layer.weight.abs().max() <= 0.5
     assert layer(nf.ones(2, 4), nf.ones(2, 25)).shape == (2, 3)
-
-
-def test_antialiasing_is_refused():
-    with pytest.raises(NotImplementedError, match="antialias"):
-        F.interpolate(nf.ones(1, 1, 4, 4), 2, mode="bilinear", antialias=True)

@@ -76,6 +76,24 @@ def unet(m: Any) -> Any:
     return classifier(m, 20, stage(3, 20), high, stage(40, 20))
 
 
+def few_channels(m: Any) -> Any:
+    first, second, third = (m.nn.Conv2d(*pair, 3, padding=1) for pair in ((1, 8), (8, 4), (4, 1)))
+    return classifier(m, 1, first, m.nn.ReLU(), second, m.nn.ReLU(), third)
+
+
+def upscaler(m: Any) -> Any:
+    nn = m.nn
+    first = nn.ReflectionPad2d(4), nn.Conv2d(3, 32, 9), nn.InstanceNorm2d(32), nn.PReLU(32)
+    second = nn.ReflectionPad2d(1), nn.Conv2d(32, 128, 3), nn.PixelShuffle(2)
+    return classifier(m, 32, *first, *second, nn.Upsample(scale_factor=2))
+
+
+def points(m: Any) -> Any:
+    nn = m.nn
+    layers = nn.Conv1d(3, 64, 1), nn.BatchNorm1d(64), nn.ReLU(), nn.Conv1d(64, 256, 1)
+    return nn.Sequential(*layers, module(m, lambda lib, x: x.max(2)[0]), nn.Linear(256, 10))
+
+
 def signals(m: Any) -> Any:
     layers = [m.nn.Conv1d(2, 48, 15, 2)]
     for dilation in 1, 4, 16:
@@ -124,10 +142,14 @@ TRAINING = {
     "tabular": Workload(tabular, (500, 54), 7),
     "odd-cnn": WORKLOADS["oddcnn"],
     "large-images": Workload(lambda m: m.resnet20(), (3, 3, 150, 210), 10),
+    "small-images": Workload(lambda m: m.resnet18(num_classes=10), (9, 3, 32, 32), 10),
+    "few-channels": Workload(few_channels, (8, 1, 128, 128), 10),
     "depthwise": Workload(depthwise, (13, 3, 76, 100), 10),
     "grouped": Workload(grouped, (12, 3, 30, 26), 10),
     "convnext": Workload(convnext, (11, 3, 80, 112), 10),
     "unet": Workload(unet, (5, 3, 72, 88), 10),
+    "upscaler": Workload(upscaler, (2, 3, 64, 80), 10),
+    "points": Workload(points, (16, 3, 1000), 10),
     "conv1d": Workload(signals, (15, 2, 2000), 10),
     "conv3d": Workload(volumes, (3, 1, 20, 36, 28), 10),
     "odd-lstm": WORKLOADS["oddlstm"],

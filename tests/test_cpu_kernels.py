@@ -334,6 +334,14 @@ def test_reductions(run, draw):
         check(run, REDUCE, Reduce(kind, dims, draw.pick(True, False), result), [x])
 
 
+@pytest.mark.parametrize("kind", ["argmax", "argmin"])
+def test_places_of_extremes(run, draw, kind):
+    for shape, dim in ((9, 3), 0), ((3, 300, 40), 2), ((4, 21, 30, 5), 2), ((4, 21, 30, 5), 0):
+        x = np.rint(draw.array(shape, draw.pick(*FLOATS), channels_last))  # with many ties
+        x[x == 3], x[x == -2], x[x == 2] = np.nan, -np.inf, np.inf
+        check(run, REDUCE, Reduce(kind, (dim,), draw.pick(True, False), i64), [x])
+
+
 @pytest.mark.parametrize("shape", [(3_000_000,), (300_000, 10)])
 def test_long_sums_keep_their_digits(run, shape):
     (total,) = run(REDUCE, Reduce("sum", (0,), False, f32), [np.full(shape, 0.1, np.float32)])
@@ -386,7 +394,7 @@ def test_sparse_products(run, draw):
 
 def check_convolution(run, draw, conv, x_shape, w_shape, dtype):
     x = draw.array(x_shape, dtype, channels_last)
-    w = draw.array(w_shape, dtype, draw.pick(row_major, channels_last))
+    w = draw.array(w_shape, dtype, draw.pick(row_major, channels_last, draw.rng.permutation))
     (y,) = check(run, CONV, conv, [x, w, *draw.pick([], [draw.array(w_shape[:1], dtype)])])
     g = draw.array(y.shape, dtype, channels_last)
     check(run, CONV_INPUT_GRAD, (conv, x_shape), [g, w])

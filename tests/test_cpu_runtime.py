@@ -60,7 +60,7 @@ def test_the_pool_survives_fork():
         nf.set_num_threads(3)
         x = nf.ones(200, 200)
         def work():
-            return (x @ x).sum().item() == 200**3
+            return nf.nn.functional.relu6(x @ x).sum().item() == 6 * 200**2
         def keep_busy():
             while True:
                 work()

@@ -16,7 +16,7 @@ from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.kernel import Call
 from nnframe.core.op import Op
-from nnframe.core.spec import Ints, Spec, axis_of
+from nnframe.core.spec import Ints, Spec, axis_of, row_major
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
@@ -247,7 +247,13 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 def _ranked(kind: str, input: Tensor, dim: int, keepdim: bool) -> Ranked:
     indices = _position(kind, input, dim, True)
-    both = (input.gather(dim, indices), indices)
+    order = input._spec.order
+    if order == row_major(input.ndim):
+        values = input.gather(dim, indices)
+    else:  # as it lies, so that neither it nor its gradient is transposed
+        picked = input.permute(order).gather(order.index(dim % input.ndim), indices.permute(order))
+        values = picked.permute([*map(order.index, range(input.ndim))])._copy_in(row_major)
+    both = (values, indices)
     return Ranked(*(both if keepdim else (x.squeeze(dim) for x in both)))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from weakref import WeakSet
 
 from nnframe.core import writes
@@ -78,7 +79,8 @@ class Executable:
         self.written = [slots[storage] for storage in outer if self.program.writers[storage]]
         self.written_given = [slot for slot in self.written if slot < len(given)]
         self.replay = Replay(self.program, slots, moving)
-        self.lock = threading.Lock()  # for the arena, and for the results that are reused
+        # For the arena and the results that are reused, which only a chained program has.
+        self.lock = nullcontext() if moving is None else threading.Lock()
         if moving is not None:
             chained.add(self)
 

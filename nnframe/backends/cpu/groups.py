@@ -102,9 +102,9 @@ def _loop_order(sizes: Ints, steps: list[Ints]) -> list[int]:
     """Columns follow the output's memory, and rows that of any operand that lies across it."""
     *others, columns = range(len(sizes))
     across = [axis for own in steps for axis in others if own[axis] == 1 and own[columns] > 1]
-    if across:
+    if across and sizes[across[0]] * sizes[columns] >= SHORT_LOOP:
         rows = across[0]
-    elif sizes[others[-1]] * sizes[columns] < SHORT_LOOP:
+    elif across or sizes[others[-1]] * sizes[columns] < SHORT_LOOP:
         rows = max(others, key=sizes.__getitem__)
     else:
         rows = others[-1]

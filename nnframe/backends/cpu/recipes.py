@@ -86,15 +86,16 @@ def _generate(call: Call) -> Recipe:
 @_describes(REDUCE)
 def _reduce(call: Call) -> Recipe | None:
     (x,), (y,), (kind, dims, *_) = call.inputs, call.outputs, call.attrs
-    if kind.startswith("arg"):
-        return None
     reduced = tuple(n if axis in dims else 1 for axis, n in enumerate(x.shape))
     kept = tuple(1 if axis in dims else n for axis, n in enumerate(x.shape))
-    fields: list[Any] = [y.dtype.compute, x.dtype, y.dtype]
+    fields: list[Any] = []
     for shape, *strides in ((reduced, x.strides), (kept, x.strides, dense_strides(kept))):
         (*outer, size), (steps, *output_steps) = coalesce(shape, *strides)
         fields += counted(outer), steps[:-1], size, steps[-1], output_steps
-    return Recipe(kind, fields)
+    if not kind.startswith("arg"):
+        return Recipe(kind, (y.dtype.compute, x.dtype, y.dtype, fields))
+    side_by_side = steps[-1] == 1 and math.prod(reduced) < 1 << 31  # NumPy is quick along a row
+    return floating(kind, x, fields) if side_by_side else None
 
 
 @_describes(CUMSUM, row_major)

@@ -33,10 +33,7 @@ public:
         const T* bias = biased ? pointer<T>(*words++) : nullptr;
         const Epilogue<T> tail = epilogue.bound(words);
         T *target = pointer<T>(words[0]), *packed = pointer<T>(words[1]);
-        parallel_ranges(panels.count * shape.taps(), [&](Range range) {
-            for (i64 i = range.begin; i < range.end; i++)
-                pack(packed + i * depth * panels.width, weight, i / shape.taps(), i % shape.taps());
-        });
+        pack(packed, weight);
         parallel(pieces.size() * splits, [&](i64 task, int) {
             const Piece& piece = pieces[task / splits];
             Pixels pixels;
@@ -73,13 +70,26 @@ private:
     std::vector<Piece> pieces;
     i64 splits;  // of the panels, for when there are too few pieces to go round
 
-    void pack(T* to, const T* weight, i64 index, i64 tap) const {
-        if (backward) tap = shape.taps() - 1 - tap;
-        std::fill_n(to, depth * panels.width, T(0));
-        Panel panel = panels[index];
-        Matrix<const T> weights = shape.weights(weight, panel.group, tap);
-        if (backward && !shape.depthwise()) weights = weights.transposed();
-        copy<T>({to, panels.width}, weights.from(0, panel.first), depth, panel.columns);
+    void pack(T* packed, const T* weight) const {
+        const i64 taps = shape.taps(), plane = depth * panels.width;
+        if (shape.has_taps_together())
+            return parallel_ranges(panels.count * depth, [&](Range range) {
+                for (i64 i = range.begin; i < range.end; i++) {
+                    T* to = packed + i / depth * taps * plane + i % depth * panels.width;
+                    shape.pack<T>({to, plane}, weight, panels[i / depth], i % depth, backward);
+                }
+            });
+        parallel_ranges(panels.count * taps, [&](Range range) {
+            for (i64 i = range.begin; i < range.end; i++) {
+                const Panel panel = panels[i / taps];
+                const i64 tap = backward ? taps - 1 - i % taps : i % taps;
+                Matrix<const T> weights = shape.weights(weight, panel.group, tap);
+                if (backward && !shape.depthwise()) weights = weights.transposed();
+                if (panel.columns % LANES<T>) std::fill_n(packed + i * plane, plane, T(0));
+                copy<T>({packed + i * plane, panels.width}, weights.from(0, panel.first), depth,
+                        panel.columns);
+            }
+        });
     }
 
     void multiply(const Region& region, const Pixels& pixels, i64 index, const T* packed,

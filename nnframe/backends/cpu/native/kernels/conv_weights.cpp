@@ -98,11 +98,7 @@ public:
                         add(sums + j * panel_size, chunk, panels[j], g, x, packed);
             }
         });
-        parallel_ranges(panels.count * shape.taps(), [&](Range range) {
-            for (i64 i = range.begin; i < range.end; i++)
-                finish(gradient, all_sums + i * shape.inputs * panels.width,
-                       panels[i / shape.taps()], i % shape.taps());
-        });
+        finish(gradient, all_sums);
         return {};
     }
 
@@ -224,15 +220,33 @@ private:
             });
     }
 
-    // Adds up the slices for one tap of one panel, and lays it out as the weight is.
-    void finish(T* gradient, T* sums, Panel panel, i64 tap) const {
-        for (i64 slice = 1; slice < slices; slice++) {
-            const T* other = sums + slice * panels.count * panel_size;
-            each_vector<T>(shape.inputs * panels.width,
-                           [&](auto at) { at.store(sums, at.load(sums) + at.load(other)); });
-        }
-        Matrix<T> weights = shape.weights(gradient, panel.group, tap).from(0, panel.first);
-        copy<T>(weights, {sums, panels.width}, shape.inputs, panel.columns);
+    // Adds up the slices, and lays the sums out as the weight is.
+    void finish(T* gradient, T* sums) const {
+        const i64 taps = shape.taps(), inputs = shape.inputs, plane = inputs * panels.width;
+        const bool together = shape.has_taps_together();
+        if (slices > 1 || !together)
+            parallel_ranges(panels.count * taps, [&](Range range) {
+                for (i64 i = range.begin; i < range.end; i++) {
+                    T* own = sums + i * plane;
+                    for (i64 slice = 1; slice < slices; slice++) {
+                        const T* other = own + slice * panels.count * panel_size;
+                        each_vector<T>(
+                            plane, [&](auto at) { at.store(own, at.load(own) + at.load(other)); });
+                    }
+                    if (together) continue;
+                    const Panel panel = panels[i / taps];
+                    const Matrix<T> weights = shape.weights(gradient, panel.group, i % taps);
+                    copy<T>(weights.from(0, panel.first), {own, panels.width}, inputs,
+                            panel.columns);
+                }
+            });
+        if (together)
+            parallel_ranges(panels.count * inputs, [&](Range range) {
+                for (i64 i = range.begin; i < range.end; i++) {
+                    const T* own = sums + i / inputs * panel_size + i % inputs * panels.width;
+                    shape.unpack<T>(gradient, {own, plane}, panels[i / inputs], i % inputs);
+                }
+            });
     }
 };
 

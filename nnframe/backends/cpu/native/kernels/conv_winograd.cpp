@@ -67,14 +67,8 @@ private:
 
     void pack(T* filters, const T* weight, i64 index, i64 channel) const {
         Panel panel = panels[index];
-        T taps[KERNEL * KERNEL][PANEL<T>] = {};
-        for (int tap = 0; tap < KERNEL * KERNEL; tap++) {
-            Matrix<const T> all =
-                backward ? shape.weights(weight, 0, KERNEL * KERNEL - 1 - tap).transposed()
-                         : shape.weights(weight, 0, tap);
-            for (i64 j = 0; j < panel.columns; j++)
-                taps[tap][j] = *all.from(channel, panel.first + j).data;
-        }
+        T taps[KERNEL * KERNEL][PANEL<T>];
+        shape.pack<T>({taps[0], PANEL<T>}, weight, panel, channel, backward);
         T* to = filters + index * weights.size() + channel * weights.row_step;
         for (i64 j = 0; j < panel.columns; j += LANES<T>)
             transform<Evaluate<KERNEL>>(
@@ -184,11 +178,7 @@ private:
                                        [&](int y, int x, Vec<T> value)
                                            NF_LAMBDA { store(taps[y * KERNEL + x] + j, value); });
         }
-        for (int tap = 0; tap < KERNEL * KERNEL; tap++) {
-            Matrix<T> all = shape.weights(gradient, 0, tap);
-            for (i64 j = 0; j < panel.columns; j++)
-                *all.from(channel, panel.first + j).data = taps[tap][j];
-        }
+        shape.unpack<T>(gradient, {taps[0], PANEL<T>}, panel, channel);
     }
 };
 

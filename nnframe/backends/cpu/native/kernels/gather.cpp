@@ -35,22 +35,30 @@ protected:
         return {};
     }
 
-    // Calls `move(table's element, value)` for some of the columns of row (a, i).
+    // Calls `move(table's element, value)` for some rows and columns of matrix a.
     template <class T, class Move>
-    NF_INLINE void each_pair(T* entries, const i64* indices, T* others, i64 a, i64 i, Range columns,
-                             const Move& move) const {
-        entries += a * table.outer, indices += index.of(a, i), others += values.of(a, i);
-        auto row = [&](i64 place) {
+    void each_pair(T* entries, const i64* indices, T* others, i64 a, Range rows, Range columns,
+                   const Move& move) const {
+        const Steps table = this->table, index = this->index, values = this->values;  // not aliased
+        entries += a * table.outer, indices += a * index.outer, others += a * values.outer;
+        auto row = [&, size = size](i64 place) {
             return entries + (place < 0 ? place + size : place) * table.middle;
         };
         if (inner == 1) {
-            move(*row(*indices), *others);
-        } else if (index.inner == 0 && table.inner == 1 && values.inner == 1) {
-            T* whole = row(*indices);
-            for (i64 b = columns.begin; b < columns.end; b++) move(whole[b], others[b]);
-        } else {
-            for (i64 b = columns.begin; b < columns.end; b++)
-                move(row(indices[b * index.inner])[b * table.inner], others[b * values.inner]);
+            for (i64 i = rows.begin; i < rows.end; i++)
+                move(*row(indices[i * index.middle]), others[i * values.middle]);
+            return;
+        }
+        for (i64 i = rows.begin; i < rows.end; i++) {
+            const i64* places = indices + i * index.middle;
+            T* own = others + i * values.middle;
+            if (index.inner == 0 && table.inner == 1 && values.inner == 1) {
+                T* whole = row(*places);
+                for (i64 b = columns.begin; b < columns.end; b++) move(whole[b], own[b]);
+            } else {
+                for (i64 b = columns.begin; b < columns.end; b++)
+                    move(row(places[b * index.inner])[b * table.inner], own[b * values.inner]);
+            }
         }
     }
 };
@@ -64,13 +72,11 @@ public:
         const i64* indices = pointer<i64>(words[1]);
         if (BadIndex bad = check(indices)) return bad;
         parallel_ranges(outer * count, [&](Range rows) {
-            const Gather own = *this;  // so that stores cannot alias it
-            T *entries = pointer<T>(words[0]), *results = pointer<T>(words[2]);
             for (i64 a = rows.begin / count; a * count < rows.end; a++) {
-                const i64 end = std::min(count, rows.end - a * count);
-                for (i64 i = std::max<i64>(0, rows.begin - a * count); i < end; i++)
-                    own.each_pair(entries, indices, results, a, i, {0, own.inner},
-                                  [](T entry, T& value) { value = entry; });
+                const Range own{std::max<i64>(0, rows.begin - a * count),
+                                std::min(count, rows.end - a * count)};
+                each_pair(pointer<T>(words[0]), indices, pointer<T>(words[2]), a, own, {0, inner},
+                          [](T entry, T& value) { value = entry; });
             }
         });
         return {};
@@ -89,14 +95,10 @@ public:
         constexpr i64 UNIT = 4 * CACHE_LINE / sizeof(T);
         i64 parts = std::min(ceil_div(threads, outer), ceil_div(inner, UNIT));
         parallel_ranges(outer * parts, [&](Range range) {
-            const Scatter own = *this;  // so that stores cannot alias it
-            T *entries = pointer<T>(words[3]), *sources = pointer<T>(words[2]);
-            for (i64 task = range.begin; task < range.end; task++) {
-                Range columns = share(inner, parts, task % parts, UNIT);
-                for (i64 a = task / parts, i = 0; i < own.count; i++)
-                    own.each_pair(entries, indices, sources, a, i, columns,
-                                  [](T& entry, T value) { entry = met<MEET>(entry, value); });
-            }
+            for (i64 task = range.begin; task < range.end; task++)
+                each_pair(pointer<T>(words[3]), indices, pointer<T>(words[2]), task / parts,
+                          {0, count}, share(inner, parts, task % parts, UNIT),
+                          [](T& entry, T value) { entry = met<MEET>(entry, value); });
         });
         return {};
     }

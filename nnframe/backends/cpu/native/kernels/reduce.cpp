@@ -1,5 +1,5 @@
-// Sums, products and extremes. Short blocks are reduced in vectors and then combined in double
-// precision, which keeps long sums accurate.
+// Sums, products, extremes and their places. Short blocks are reduced in vectors and then combined
+// in double precision, which keeps long sums accurate.
 #include <limits>
 
 #include "matrix.h"
@@ -199,6 +199,54 @@ private:
     }
 };
 
+// The place of the first extreme, or of the first NaN, where neighbouring outputs have neighbouring
+// inputs.
+template <class T>
+class Position : public Kernel {
+public:
+    Position(Recipe& r, bool largest)
+        : Kernel(r), reduced(r), kept(r), output_steps(r.list(kept.sizes.size())),
+          output_step(r.next()), sign(largest ? 1 : -1) {
+        expect_cycles(0.3 * product_of(kept.sizes) * kept.size * reduced.size);
+    }
+
+    BadIndex launch(const Word* words) const override {
+        const i64 strips = ceil_div(kept.size, MAX_STRIP);
+        parallel_ranges(product_of(kept.sizes) * strips, [&](Range range) {
+            for (i64 i = range.begin; i < range.end; i++) {
+                const i64 outer = i / strips, first = i % strips * MAX_STRIP;
+                search(pointer<i64>(words[1]) + offset_of(outer, kept.sizes, output_steps) +
+                           first * output_step,
+                       pointer<T>(words[0]) + offset_of(outer, kept.sizes, kept.steps) + first,
+                       std::min(MAX_STRIP, kept.size - first));
+            }
+        });
+        return {};
+    }
+
+private:
+    Nest reduced, kept;
+    std::vector<i64> output_steps;
+    i64 output_step;
+    T sign;
+
+    void search(i64* places, const T* x, i64 width) const {
+        using Places = decltype(Vec<T>{} < Vec<T>{});
+        constexpr int N = LANES<T>;
+        Vec<T> best[MAX_STRIP / N];
+        Places where[MAX_STRIP / N] = {};
+        for (Vec<T>& each : best) each = splat(-LARGEST<T>);
+        for (int i = 0; i < reduced.size; i++, x += reduced.step)
+            each_vector<T>(width, [&](auto at) NF_LAMBDA {
+                const Vec<T> value = at.load(x) * sign, old = best[at.index / N];
+                const Places wins = ~(value <= old) & (old == old);
+                best[at.index / N] = wins ? value : old;
+                where[at.index / N] = wins ? Places{} + i : where[at.index / N];
+            });
+        for (i64 j = 0; j < width; j++) places[j * output_step] = where[j / N][j % N];
+    }
+};
+
 template <class Op>
 Kernel* make_reduction(Recipe& recipe) {
     auto compute = DType(recipe.next());
@@ -209,6 +257,8 @@ Kernel* make_reduction(Recipe& recipe) {
 
 Register sum("sum", make_reduction<Sum>), prod("prod", make_reduction<Prod>);
 Register max("max", make_reduction<Max>), min("min", make_reduction<Min>);
+Register argmax("argmax", make_floating<Position, true>);
+Register argmin("argmin", make_floating<Position, false>);
 
 }  // namespace
 }  // namespace nf

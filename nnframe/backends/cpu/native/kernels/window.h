@@ -36,6 +36,11 @@ private:
     }
 };
 
+// Neighbouring channels of one group.
+struct Panel {
+    i64 group, first, columns;
+};
+
 struct ConvShape {
     i64 images, groups, inputs, outputs;  // the last two count one group's channels
     Axis height, width;
@@ -56,11 +61,43 @@ struct ConvShape {
         i64 offset = tap / width.kernel * row_step + tap % width.kernel * column_step;
         return {weight + group * outputs * output_step + offset, input_step, output_step};
     }
-};
 
-// Neighbouring channels of one group.
-struct Panel {
-    i64 group, first, columns;
+    // Whether a weight has its taps side by side. If not, it is best moved one tap at a time.
+    bool has_taps_together() const { return taps() >= 4 && tap_step() == 1; }
+
+    // One channel's weights in a panel, as a row for each tap that is filled up to whole vectors.
+    // Backward, the taps come in reverse.
+    template <class T>
+    void pack(Matrix<T> to, const T* weight, Panel panel, i64 channel, bool backward) const {
+        if (backward) to = {to.row(taps() - 1), -to.row_step};
+        for (i64 tap = 0; tap < taps() && panel.columns % LANES<T>; tap++)
+            store(to.row(tap) + panel.columns / LANES<T> * LANES<T>, Vec<T>{});
+        each_run(weight, panel, channel, backward && !depthwise(), [&](Range run, auto from) {
+            copy(to.from(run.begin, 0), from, run.size(), panel.columns);
+        });
+    }
+
+    template <class T>
+    void unpack(T* weight, Matrix<const T> from, Panel panel, i64 input) const {
+        each_run(weight, panel, input, false, [&](Range run, auto to) {
+            copy(to, from.from(run.begin, 0), run.size(), panel.columns);
+        });
+    }
+
+private:
+    i64 tap_step() const { return width.kernel > 1 ? column_step : row_step; }
+
+    // Calls `visit(evenly spaced taps, their weights)`. Those lead from one input to a panel of
+    // outputs or, `turned`, to one output from a panel of inputs.
+    template <class T, class Visit>
+    void each_run(T* weight, Panel panel, i64 channel, bool turned, const Visit& visit) const {
+        const i64 run = row_step == width.kernel * tap_step() ? taps() : width.kernel;
+        for (i64 tap = 0; tap < taps(); tap += run) {
+            const Matrix<T> own = weights(weight, panel.group, tap);
+            const Matrix<T> line = (turned ? own.transposed() : own).from(channel, panel.first);
+            visit(Range{tap, tap + run}, Matrix<T>{line.data, tap_step(), line.column_step});
+        }
+    }
 };
 
 // How the channels that a pass produces are cut into panels. Depthwise, all groups make one.

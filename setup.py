@@ -23,6 +23,7 @@ FLAGS = [
     "-g0",
     "-pthread",
     "-fvisibility=hidden",
+    "-Wno-psabi",  # no vector is passed between modules
     "-fwrapv",  # integer tensors wrap around
     "-fno-strict-aliasing",
     "-ffp-contract=fast",  # fused multiply-adds

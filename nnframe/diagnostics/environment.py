@@ -32,7 +32,7 @@ def bandwidth(device: Device) -> float:
             target.copy_(source)
         target[0].item()
         times.append((time.perf_counter() - start) / repeats)
-    return 2 * source.numel() * source.element_size() / min(times)
+    return 2 * source.nbytes / min(times)
 
 
 def self_test(device: Device) -> None:

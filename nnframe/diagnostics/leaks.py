@@ -47,7 +47,8 @@ class track_tensors(Ledger, Report):
         return self.live() - _by_line(self._marked)
 
     def __str__(self) -> str:
-        kinds, sizes, growth = self._kinds(), self.live(), self.growth()
+        sizes = _by_line(kinds := self._kinds())
+        growth = sizes - _by_line(self._marked)
         counts = Counter(entry.origin.line for _, entry in listed(self.entries))
         ranked = sorted(kinds, key=lambda kind: (self._marked[kind] - kinds[kind], -kinds[kind]))
         rows = []

@@ -87,7 +87,7 @@ class _Rehearsal(Watchful):
 
 
 def _bytes(tensors: Any) -> int:
-    return sum(x.numel() * x.element_size() for x in tensors)
+    return sum(x.nbytes for x in tensors)
 
 
 def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:

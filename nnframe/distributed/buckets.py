@@ -26,7 +26,7 @@ def buckets(tensors: Iterable[Tensor], first: float, limit: float) -> list[list[
             continue
         bucket, nbytes = filling.pop(kind := (x.dtype, x.device), ([], 0))
         bucket.append(x)
-        if (nbytes := nbytes + x.numel() * x.element_size()) >= (limit if closed else first):
+        if (nbytes := nbytes + x.nbytes) >= (limit if closed else first):
             closed.append(bucket)
         else:
             filling[kind] = bucket, nbytes

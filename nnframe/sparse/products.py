@@ -25,10 +25,8 @@ class _TimesDense(Function):
     @staticmethod
     def backward(ctx: Any, g: Tensor) -> Any:
         (values, dense), (_, of_values, of_dense, _) = ctx.saved_tensors, ctx.needs_input_grad
-        by_columns = dense._spec.order == (
-            1,
-            0,
-        )  # a Linear's weight, whose .grad then needs no copy
+        # A Linear's weight lies by columns, and its .grad then needs no copy.
+        by_columns = dense._spec.order == (1, 0)
         return (
             None,
             _Sampled.apply(ctx.pattern, g, dense) if of_values else None,

@@ -81,7 +81,10 @@ def _floats(img: Tensor) -> Tensor:
 
 
 def _smoothing(size: int, out: int, cubic: bool) -> Array:
-    """The (out, size) matrix of a filter that is widened by the factor of shrinking."""
+    """The (out, size) matrix of a filter that is widened by the factor of shrinking.
+
+    It is `interpolate`'s filter, but as a product it is far faster on a batch of small images.
+    """
     step = size / out
     d = abs(np.arange(size) + 0.5 - (np.arange(out)[:, None] + 0.5) * step) / max(step, 1)
     if cubic:  # Catmull-Rom

@@ -22,7 +22,7 @@ import worker
 from report import machine, parser_for, print_head, print_row
 from variants import BEST_PEERS, COMPILED, EAGER, PEERS, Variant
 from worker import Worker, batches, caches_in
-from workloads import WORKLOADS, initial_weights
+from workloads import initial_weights, usual
 
 CHECKED_STEPS = 5
 LOSS_TOLERANCE = 2e-2
@@ -135,7 +135,7 @@ def main() -> None:
     if (pytorch := [peer for peer in peers if peer.library == "torch"]) not in ([], peers):
         fields["over the best PyTorch"] = pytorch
     complete, bars = True, {}
-    for index, names in enumerate(batches(args.names or list(WORKLOADS), args.device)):
+    for index, names in enumerate(batches(args.names or usual(args.device), args.device)):
         races = [Race(name, variants, args) for name in names]
         wait([losses for race in races for losses in race.losses])
         if index == 0:

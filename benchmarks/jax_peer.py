@@ -22,11 +22,11 @@ Model = Callable[[Arrays, Arrays, Array], Array]
 
 
 def linear(p: Arrays, name: str, x: Array) -> Array:
-    return x @ p[f"{name}.weight"] + p[f"{name}.bias"]
+    return x @ p[f"{name}.weight"].astype(x.dtype) + p[f"{name}.bias"].astype(x.dtype)
 
 
 def conv(p: Arrays, name: str, x: Array, stride: int = 1) -> Array:
-    weight = p[f"{name}.weight"]
+    weight = p[f"{name}.weight"].astype(x.dtype)
     padding = [(size // 2, size // 2) for size in weight.shape[:2]]
     layouts = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, weight, (stride, stride), padding, None, None, layouts)
@@ -39,11 +39,13 @@ def max_pool(x: Array) -> Array:
 
 def batch_norm(p: Arrays, stats: Arrays, name: str, x: Array) -> Array:
     """Also updates `stats`. The variance takes one pass, as it does in Flax."""
+    dtype, x = x.dtype, x.astype("float32")
     mean, count = x.mean((0, 1, 2)), x.size // x.shape[-1]
     variance = jnp.maximum((x * x).mean((0, 1, 2)) - mean * mean, 0)
     for key, value in ("running_mean", mean), ("running_var", variance * count / (count - 1)):
         stats[f"{name}.{key}"] = 0.9 * stats[f"{name}.{key}"] + 0.1 * value
-    return (x - mean) * (lax.rsqrt(variance + 1e-5) * p[f"{name}.weight"]) + p[f"{name}.bias"]
+    y = (x - mean) * (lax.rsqrt(variance + 1e-5) * p[f"{name}.weight"]) + p[f"{name}.bias"]
+    return y.astype(dtype)
 
 
 def lstm(p: Arrays, layer: int, x: Array) -> Array:
@@ -88,6 +90,26 @@ def resnet20(p: Arrays, stats: Arrays, x: Array) -> Array:
     return linear(p, "fc", x.mean((1, 2)))
 
 
+def resnet50(p: Arrays, stats: Arrays, x: Array) -> Array:
+    """In bfloat16, with float32 weights."""
+
+    def normed(layer: str, norm: str, x: Array, stride: int = 1) -> Array:
+        return batch_norm(p, stats, norm, conv(p, layer, x, stride))
+
+    x = relu(normed("conv1", "bn1", x.astype("bfloat16"), 2))
+    padding = ((0, 0), (1, 1), (1, 1), (0, 0))
+    x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+    for stage, depth in enumerate((3, 4, 6, 3), 1):
+        for i in range(depth):
+            block, stride = f"layer{stage}.{i}", 2 if stage > 1 and not i else 1
+            y = relu(normed(f"{block}.conv1", f"{block}.bn1", x))
+            y = relu(normed(f"{block}.conv2", f"{block}.bn2", y, stride))
+            if not i:
+                x = normed(f"{block}.downsample.0", f"{block}.downsample.1", x, stride)
+            x = relu(x + normed(f"{block}.conv3", f"{block}.bn3", y))
+    return linear(p, "fc", x.mean((1, 2))).astype("float32")
+
+
 def language_model(p: Arrays, stats: Arrays, tokens: Array) -> Array:
     x = lstm(p, 1, lstm(p, 0, p["embedding.weight"][tokens.T]))
     return linear(p, "decoder", x.swapaxes(0, 1).reshape(tokens.size, -1))
@@ -97,6 +119,7 @@ MODELS: dict[str, Model] = {
     "mlp": mlp,
     "cnn": convnet,
     "resnet20": resnet20,
+    "resnet50": resnet50,
     "charlstm": language_model,
     "wordlstm": language_model,
     "oddcnn": convnet,

@@ -18,6 +18,7 @@ class Workload(NamedTuple):
     inputs: tuple[int, ...]
     classes: int
     tokens: bool = False  # the inputs are class indices, and each has a label
+    half: bool = False  # under autocast in bfloat16, which is timed only on a GPU
 
     def batch(self) -> tuple[Any, Any]:
         """Random inputs and labels, the same at every call."""
@@ -35,12 +36,17 @@ WORKLOADS = {
     "resnet20": Workload(lambda m: m.resnet20(), (64, 3, 32, 32), 10),
     "charlstm": Workload(lambda m: m.LSTMLanguageModel(65), (32, 64), 65, tokens=True),
     "wordlstm": Workload(lambda m: m.LSTMLanguageModel(10_000, 650, 650), (20, 35), 10_000, True),
+    "resnet50": Workload(lambda m: m.resnet50(), (128, 3, 224, 224), 1000, half=True),
     # Sizes that fit no vector width and no tile.
     "oddcnn": Workload(
         lambda m: m.ConvNet((3, 38, 45), 7, channels=(21, 50), hidden_size=150), (37, 3, 38, 45), 7
     ),
     "oddlstm": Workload(lambda m: m.LSTMLanguageModel(83, 50, 150), (37, 45), 83, tokens=True),
 }
+
+
+def usual(device: str) -> list[str]:
+    return [name for name, each in WORKLOADS.items() if device == "cuda" or not each.half]
 
 
 def models_for(library: str) -> SimpleNamespace:
@@ -63,6 +69,8 @@ class Training:
         self.model.to(device)
         self.optimizer = lib.optim.Adam(self.model.parameters(), lr=1e-3)
         self.batch = tuple(lib.tensor(x, device=device) for x in workload.batch())
+        if workload.half:
+            self.loss = lib.autocast(device, lib.bfloat16)(self.loss)
 
     def weights(self) -> dict[str, Any]:
         return {key: x.cpu().numpy().copy() for key, x in self.model.state_dict().items()}

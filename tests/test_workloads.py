@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from workloads import WORKLOADS, Training
+from workloads import WORKLOADS, Training, usual
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", usual("cpu"))
 def test_losses_follow_pytorch(name, device):
     workload = WORKLOADS[name]
     workload = workload._replace(inputs=(8, *workload.inputs[1:]))

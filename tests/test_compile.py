@@ -280,7 +280,8 @@ def test_the_workloads_launches_are_pinned(name, count, device):
     training = Training("nnframe", WORKLOADS[name], device)
     step = nf.compile(training.step)
     step(*training.batch)
-    assert len(launches(step)) == count
+    by_table = (name, device) == ("charlstm", "cpu")  # which trades long products for short steps
+    assert len(launches(step)) == count + 5 * by_table
     assert [len(trace.executable.replay.parts) for trace in step._used] == [1]
 
 

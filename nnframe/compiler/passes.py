@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nnframe.compiler.epilogues import fuse_epilogues
+from nnframe.compiler.lookups import multiply_before_lookup
 from nnframe.compiler.pooling import pool_before_relu, sum_before_unpooling
 from nnframe.compiler.recompute import recompute_activations
 from nnframe.compiler.simplify import postpone_elementwise, separate_values, share_subexpressions
@@ -16,6 +17,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     separate_values,
     share_subexpressions,
     remove_dead_code,
+    multiply_before_lookup,
     pool_before_relu,
     sum_before_unpooling,
     recompute_activations,

@@ -107,10 +107,13 @@ void multiply_by_tiles(const Kernel& kernel, const Product<T>& p, Range rows, Ra
             tile.bias = p.bias ? p.bias + j : nullptr;
             if (in_place && tile.columns % LANES<T> == 0) {
                 tile.b = p.b.from(k.begin, j).data, tile.b_step = p.b.row_step;
+                // Below B's last row there may be no page, which makes each prefetch very slow.
+                tile.ahead = k.end == p.depth ? PANEL<T> : 0;
             } else {
                 if (in_strip == 0)
                     pack_strip(scratch, p.b.from(k.begin, j), k.size(), std::min(strip, left));
                 tile.b = scratch + in_strip * k.size(), tile.b_step = packed_width<T>(tile.columns);
+                tile.ahead = 0;
             }
             const i64 end = p.upper ? std::min(rows.end, j + PANEL<T>) : rows.end;
             tile.multiply(p.c.from(rows.begin, j), a, end - rows.begin);

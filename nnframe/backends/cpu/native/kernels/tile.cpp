@@ -18,7 +18,8 @@ void multiply_tile(const Tile<T>& tile) {
             __builtin_prefetch(tile.c[i] + j, 1);
     }
 
-    const i64 a_step = tile.a_step, b_step = tile.b_step, ahead = 24 * b_step;
+    const i64 a_step = tile.a_step, b_step = tile.b_step;
+    const i64 ahead = tile.ahead ? tile.ahead : 24 * b_step;
     for (const Span *span = tile.spans, *last = span + tile.span_count; span != last; span++) {
         const T* b = tile.b + span->b;
         i64 k = span->a;

@@ -45,6 +45,7 @@ struct Tile {
     const T* b;  // its rows are readable up to a whole number of vectors
     const Span* spans = &WHOLE;
     i64 span_count = 1, depth, a_step = 1, b_step;
+    i64 ahead = 0;            // how far B is prefetched, if not by some rows
     int columns;              // at most PANEL
     bool accumulate = false;  // `start` is c's old value,
     const T* bias = nullptr;  // or else bias[j], or else 0

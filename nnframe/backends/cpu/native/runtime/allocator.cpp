@@ -11,7 +11,7 @@ namespace {
 constexpr i64 SLACK = 32 << 20;       // bytes that may be held beyond 1.5 times the peak in use
 constexpr i64 LIFETIME = 1 << 17;     // requests after which an unused block is given up
 constexpr i64 SWEEP_EVERY = 1 << 12;  // requests
-constexpr i64 HUGE_PAGE = 2 << 20;
+constexpr i64 PAGE = 4 << 10, HUGE_PAGE = 2 << 20;
 
 // Sizes are whole cache lines, with eight classes to each doubling: at most an eighth is wasted.
 // From 32 MiB on, where that would be megabytes, there are 32.
@@ -44,6 +44,10 @@ void* from_system(i64 size) {
     i64 start = round_up(i64(address), HUGE_PAGE), end = (i64(address) + size) & -HUGE_PAGE;
     if (start < end) madvise(reinterpret_cast<void*>(start), end - start, MADV_HUGEPAGE);
 #endif
+    // Kernels prefetch a little beyond the scratch memory that they use. That is very slow, and
+    // stays so, on a page that has never been touched.
+    for (i64 i = 0; i < size && size <= 2 * HUGE_PAGE; i += PAGE)
+        static_cast<char*>(address)[i] = 0;
     return address;
 }
 

@@ -121,6 +121,15 @@ NF_INLINE Floats tanh(Floats x) {
     return math::with_sign_of(x, e / (e + 2));
 }
 
+// As in scalar.h, with both sides of the quotient scaled up so that neither is a denormal.
+template <>
+NF_INLINE Floats sigmoid(Floats x) {
+    constexpr float ONE = 0x1p32f;
+    math::Exponential e(math::at_least(-math::magnitude(x), -104));
+    Floats scale = math::power_of_two(e.exponent + 32), small = e.rest * scale + scale;
+    return (x < 0 ? small : splat(ONE)) / (ONE + small);
+}
+
 template <>
 NF_INLINE Floats erf(Floats x) {
     using namespace math;

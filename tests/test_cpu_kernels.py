@@ -15,6 +15,7 @@ import pytest
 import nnframe as nf
 from nnframe.backends import cpu
 from nnframe.backends.cpu.conv import describe_conv
+from nnframe.backends.cpu.formulas import FORMULAS, with_formulas
 from nnframe.core import dtypes
 from nnframe.core.device import CPU
 from nnframe.core.group import Group, Step
@@ -303,6 +304,54 @@ def test_changes_of_layout(run, draw, dtype):
         for orders in (row_major, channels_last), (channels_last, row_major):
             x, y = (draw.array(shape, dtype, order) for order in orders)
             assert_same(run(MAP, copy, [x], [y]), [x])
+
+
+def spelled_out(pattern, arity, dtype):
+    """A group of training state that computes one of the formulas, function by function."""
+    steps = [Step("load", dtype, (i,)) for i in range(arity)]
+
+    def emit(part):
+        if isinstance(part, int):
+            return part
+        steps.append(Step(part[0], dtype, tuple(map(emit, part[1:]))))
+        return len(steps) - 1
+
+    result = emit(pattern)
+    return Group(arity, tuple(steps), (result,), guarded=True)
+
+
+@pytest.mark.parametrize(("name", "arity"), [*zip(FORMULAS, (3, 4, 6), strict=True)])
+def test_formulas_do_what_their_functions_do(run, draw, name, arity):
+    group = spelled_out(FORMULAS[name], arity, f32)
+    shared = group._replace(results=(*group.results, arity))
+    wide = spelled_out(FORMULAS[name], arity, f64)
+    assert [step.fn for step in with_formulas(group).values()] == ["load"] * arity + [name]
+    for other in shared, wide:
+        assert tuple(with_formulas(other).values()) == other.steps
+
+    def fed(place):
+        """Another function comes first, so that the formula takes its result in a pipeline."""
+        moved = {place: arity} | {i: i + 1 for i in range(arity, len(group.steps))}
+        rest = [
+            s._replace(args=tuple(moved.get(i, i) for i in s.args)) for s in group.steps[arity:]
+        ]
+        steps = (*group.steps[:arity], Step("sqrt", f32, (place,)), *rest)
+        return group._replace(steps=steps, results=(len(steps) - 1,))
+
+    for each in group, shared, *map(fed, range(arity)):
+        inputs = [np.abs(draw.array(draw.pick([5003], [1]), np.float32)) + 1 for _ in range(arity)]
+        got, wanted = ([np.empty(5003, np.float32) for _ in each.results] for _ in range(2))
+        assert_close(run(MAP, each, inputs, got), reference(MAP, each, inputs, wanted))
+
+
+def test_adam_consists_of_formulas():
+    p = nf.ones(3, requires_grad=True)
+    p.grad = nf.ones(3)
+    step = nf.compile(nf.optim.Adam([p]).step)
+    step()
+    group = step._last_step().executable.program.instructions[-1].attrs
+    assert group.guarded
+    assert [s.fn for s in with_formulas(group).values() if s.fn != "load"] == list(FORMULAS)
 
 
 def test_only_training_state_flushes_denormals(run):

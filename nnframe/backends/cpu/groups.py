@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from nnframe.backends.cpu.formulas import with_formulas
 from nnframe.backends.cpu.recipe import Recipe, counted, floating
 from nnframe.core.group import Group, Member, Step, members
 from nnframe.core.kernel import Call
@@ -14,7 +15,7 @@ SHORT_LOOP = 16  # elements; too few to repay the setting up of a row
 
 
 def describe_map(call: Call) -> Recipe:
-    group, all_members = _loads_first(_with_copied_results(call.attrs)), list(members(call))
+    group, all_members = _arranged(_with_copied_results(call.attrs)), list(members(call))
     loops = [_loops(member, member.outputs[0]) for member in all_members]
     flushes = group.guarded  # optimizer state decays into denormals, which would slow every step
     return Recipe("map", (_program(group, all_members, loops), flushes))
@@ -23,7 +24,7 @@ def describe_map(call: Call) -> Recipe:
 def describe_map_reduce(call: Call) -> Recipe | None:
     """Only for sums of everything. Others would need the group's blocks to follow their axes."""
     (group, values, _), (total,) = call.attrs, call.outputs
-    (result,) = (group := _loads_first(group)).results
+    (result,) = (group := _arranged(group)).results
     if total.numel > 1 or not group.steps[result].dtype.compute is values.dtype is total.dtype:
         return None
     member = Member(call.inputs, (), tuple(range(group.inputs)))
@@ -55,11 +56,15 @@ def _with_copied_results(group: Group) -> Group:
     return group._replace(steps=tuple(steps), results=tuple(results))
 
 
-def _loads_first(group: Group) -> Group:
-    """So that none of them interrupts a pipeline."""
-    order = sorted(range(len(group.steps)), key=lambda i: group.steps[i].fn != "load")
+def _arranged(group: Group) -> Group:
+    """Loads come first, so that none of them interrupts a pipeline.
+
+    Formulas fuse their multiplications and additions, so only training state gets them.
+    """
+    kept = with_formulas(group) if group.guarded else dict(enumerate(group.steps))
+    order = sorted(kept, key=lambda i: kept[i].fn != "load")
     place = {old: new for new, old in enumerate(order)}.__getitem__
-    steps = (group.steps[i] for i in order)
+    steps = (kept[i] for i in order)
     moved = (s if s.fn == "load" else s._replace(args=tuple(map(place, s.args))) for s in steps)
     return group._replace(steps=tuple(moved), results=tuple(map(place, group.results)))
 

@@ -1,6 +1,6 @@
 #include "loops.h"
 
-#include "vector_math.h"
+#include "formulas.h"
 
 namespace nf {
 namespace {
@@ -34,6 +34,7 @@ Loop loop_with(std::index_sequence<I...>) {
 NF_FLOAT_FUNCTIONS(NF_WRAP)
 NF_NUMBER_FUNCTIONS(NF_WRAP)
 NF_INTEGER_FUNCTIONS(NF_WRAP)
+NF_FORMULAS(NF_WRAP)
 
 #define NF_MATCH(name, arity) \
     if (wanted == #name) return loop_with<T, name##_function>(std::make_index_sequence<arity>());
@@ -45,6 +46,9 @@ Loop find(const std::string& wanted) {
         NF_INTEGER_FUNCTIONS(NF_MATCH)
     } else {
         NF_FLOAT_FUNCTIONS(NF_MATCH)
+    }
+    if constexpr (std::is_same_v<T, float>) {
+        NF_FORMULAS(NF_MATCH)
     }
     return nullptr;
 }

@@ -9,6 +9,8 @@ namespace nf {
 // Loops take at most this many bytes at a time.
 constexpr int STRIDE = 8 * VECTOR_BYTES;
 
+constexpr int MAX_ARGUMENTS = 6;
+
 // An array, or if it is uniform, one stride of its one value.
 struct Value {
     void* data;

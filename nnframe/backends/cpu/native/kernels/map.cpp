@@ -154,7 +154,7 @@ private:
     void compute(const Step& step, const Block& block, void* to, i64 done = 0) {
         i64 count = block.height * block.width;
         if (step.kind == Step::CALL) {
-            const Value* arguments[3];
+            const Value* arguments[MAX_ARGUMENTS];
             for (size_t i = 0; i < step.args.size(); i++) arguments[i] = &values[step.args[i]];
             step.loop(to, arguments, {done, count});
         } else if (step.kind == Step::LOAD) {

@@ -28,7 +28,8 @@ struct Step {
     std::vector<i64> args;                       // an input for a load, and else earlier steps
     Convert convert = nullptr, widen = nullptr;  // a cast to a narrow type needs both
     Loop loop = nullptr;
-    Stage::Run stages[4] = {};  // by the argument that is in the processor's registers
+    Stage::Run stages[MAX_ARGUMENTS + 1] =
+        {};  // by the argument that is in the processor's registers
     i64 uses = 0;
 };
 

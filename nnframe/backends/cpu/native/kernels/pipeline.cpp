@@ -1,6 +1,6 @@
 #include "pipeline.h"
 
-#include "vector_math.h"
+#include "formulas.h"
 
 namespace nf {
 namespace {
@@ -66,6 +66,7 @@ Stage::Run Stage::calling(const std::string& wanted, size_t place) {
     NF_STAGE(exp, 1) NF_STAGE(tanh, 1) NF_STAGE(sigmoid, 1) NF_STAGE(erf, 1)
     NF_STAGE(add, 2) NF_STAGE(sub, 2) NF_STAGE(mul, 2) NF_STAGE(div, 2) NF_STAGE(gate, 2)
     NF_STAGE(maximum, 2) NF_STAGE(minimum, 2) NF_STAGE(lt, 2) NF_STAGE(le, 2) NF_STAGE(where, 3)
+    NF_FORMULAS(NF_STAGE)
     return nullptr;
     // clang-format on
 }

@@ -12,7 +12,7 @@ struct Stage {
     using Run = void (*)(const Stage*, i64 offset, V, V, V, V, V, V, V, V);
 
     Run run;
-    const Value* arguments[3];
+    const Value* arguments[MAX_ARGUMENTS];
     const Value* result;  // null if only the next stage needs it
 
     // Applies a function whose argument number `place`, if it has so many, is in the registers.

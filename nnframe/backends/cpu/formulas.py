@@ -1,0 +1,40 @@
+"""Finds the formulas of formulas.h in a group, so that each takes one step in place of several."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from nnframe.core import dtypes
+from nnframe.core.group import Group, Step
+
+Pattern = int | tuple[Any, ...]  # a formula's argument by number, or a function and its patterns
+
+FORMULAS: dict[str, Pattern] = {
+    "moved_towards": ("add", 0, ("mul", ("sub", 1, 0), 2)),
+    "mean_square": ("add", ("mul", 0, 1), ("mul", ("mul", 2, 2), 3)),
+    "scaled_descent": ("sub", 0, ("div", ("mul", 1, 2), ("add", ("mul", ("sqrt", 3), 4), 5))),
+}
+
+
+def with_formulas(group: Group) -> dict[int, Step]:
+    """The steps that remain, by number. A formula's inner values must have no other use."""
+    steps = dict(enumerate(group.steps))
+    uses = Counter([*group.results, *(i for s in group.steps if s.fn != "load" for i in s.args)])
+
+    def matches(pattern: Pattern, i: int, arguments: dict[int, int], covered: list[int]) -> bool:
+        if isinstance(pattern, int):
+            return arguments.setdefault(pattern, i) == i
+        (fn, *parts), step = pattern, steps[i]
+        if step.fn != fn or step.dtype is not dtypes.float32 or (covered and uses[i] > 1):
+            return False
+        covered.append(i)
+        return all(matches(*pair, arguments, covered) for pair in zip(parts, step.args))
+
+    for i in range(len(group.steps)):
+        for name, pattern in FORMULAS.items():
+            if matches(pattern, i, arguments := dict[int, int](), covered := list[int]()):
+                steps[i] = Step(name, dtypes.float32, tuple(map(arguments.pop, sorted(arguments))))
+                for inner in covered[1:]:
+                    del steps[inner]
+    return steps

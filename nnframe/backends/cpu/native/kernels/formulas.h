@@ -1,0 +1,25 @@
+// Runs of functions that optimizers share, each as one. formulas.py finds them in a group.
+#pragma once
+
+#include "vector_math.h"
+
+namespace nf {
+
+template <class T>
+NF_INLINE T moved_towards(T mean, T value, T gain) {
+    return mean + (value - mean) * gain;
+}
+
+template <class T>
+NF_INLINE T mean_square(T mean, T decay, T value, T gain) {
+    return mean * decay + value * value * gain;
+}
+
+template <class T>
+NF_INLINE T scaled_descent(T start, T slope, T rate, T square, T scale, T eps) {
+    return start - slope * rate / (sqrt(square) * scale + eps);
+}
+
+#define NF_FORMULAS(X) X(moved_towards, 3) X(mean_square, 4) X(scaled_descent, 6)
+
+}  // namespace nf

@@ -12,7 +12,7 @@ from timing import median_times
 
 import nnframe as nf
 
-SIZES = [(256, 10_000, 256), (2048, 10_000, 256)]  # batch, inputs, outputs
+SIZES = [(256, 10_000, 256), (2048, 10_000, 256), (16_384, 10_000, 256)]  # batch, inputs, outputs
 DENSITY = 0.01
 
 

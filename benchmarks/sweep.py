@@ -1,4 +1,4 @@
-"""Look for cliffs on the CPU: unusual models and sizes, eager and compiled, beside tuned PyTorch.
+"""Look for cliffs: unusual models and sizes, eager and compiled, beside PyTorch.
 
 The method is that of compare.py. Cases whose names start with "one-" are inference on one sample.
 """
@@ -11,49 +11,54 @@ from typing import Any
 
 import numpy as np
 import worker
-from compare import LOSS_TOLERANCE, lead, milliseconds, steps_in, turn
+from compare import CHECKED_STEPS, LOSS_TOLERANCE, lead, milliseconds, steps_in, turn
 from report import machine, print_head, print_row
 from sweep_cases import INFERENCE, TRAINING
 from variants import COMPILED, EAGER, PEERS, Variant
-from workloads import Training
+from workloads import Training, usual
 
-CASES, PEER = TRAINING | INFERENCE, PEERS["tuned"]
+CASES, TUNED = TRAINING | INFERENCE, PEERS["tuned"]
+# Each of ours, and its peer. On a GPU tuned PyTorch is a CUDA graph, which no eager mode can match.
+PAIRS = {"cpu": {EAGER: TUNED, COMPILED: TUNED}, "cuda": {EAGER: PEERS["eager"], COMPILED: TUNED}}
 
 
-def build(variant: Variant, name: str, weights: dict[str, Any]) -> None:
+def build(variant: Variant, name: str, device: str, weights: dict[str, Any]) -> None:
     """Runs in the variant's process."""
-    training = Training(variant.library, CASES[name], "cpu", weights)
+    training = Training(variant.library, CASES[name], device, weights)
     training.model.train(name in TRAINING)
     step = training.step if name in TRAINING else training.lib.inference_mode()(training.loss)
-    if variant != PEER:
+    if variant != TUNED:
         step = training.lib.compile(step) if variant.compiled else step
         worker.step = partial(step, *training.batch)
         return
 
-    from torch_peers import channels_last, tuned_step
+    from torch_peers import Graphed, channels_last, tuned_step
 
-    tuned = tuned_step(training) if name in TRAINING else partial(step, *channels_last(training))
-    worker.step = tuned
+    if name in TRAINING:
+        worker.step = tuned_step(training)
+    else:
+        step = partial(step, *channels_last(training))
+        worker.step = Graphed(step) if device == "cuda" else step
 
 
-def race(name: str, workers: list[worker.Worker], rounds: int, seconds: float) -> None:
+def race(name: str, workers: list[worker.Worker], args: argparse.Namespace) -> None:
     weights = Training("nnframe", CASES[name], "cpu").weights()
-    losses = []
-    for entrant in workers:
-        entrant.ask(build, entrant.variant, name, weights).result()
-        losses.append(entrant.ask(worker.losses, 2).result())
-    if not np.allclose(losses, losses[-1], rtol=LOSS_TOLERANCE):
-        raise ValueError(f"{name}: the losses disagree: {losses}")
-    counts = {entrant: steps_in(seconds, entrant) for entrant in workers}
-    rows = [[turn(*each) * 1e3 for each in counts.items()] for _ in range(rounds)]
+    built = [w.ask(build, w.variant, name, args.device, weights) for w in workers]
+    asked = [w.ask(worker.losses, CHECKED_STEPS) for w in workers]
+    losses = [future.result() for future in built + asked][len(built) :]
+    if not np.allclose(np.array(losses)[:, :2], losses[-1][:2], rtol=LOSS_TOLERANCE):
+        raise ValueError(f"{name}: the first losses disagree: {losses}")
+    counts = {entrant: steps_in(args.slice, entrant) for entrant in workers}
+    rows = [[turn(*each) * 1e3 for each in counts.items()] for _ in range(args.rounds)]
     times = {entrant.variant: list(own) for entrant, own in zip(workers, zip(*rows))}
-    leads = (lead(times, ours, [PEER]) for ours in (EAGER, COMPILED))
+    leads = (lead(times, ours, [peer]) for ours, peer in PAIRS[args.device].items())
     print_row(name, *map(milliseconds, times.values()), *leads)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="case", help=", ".join(CASES))
+    parser.add_argument("--device", choices=PAIRS, default="cpu")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--slice", type=float, default=0.1, help="seconds a turn")
     args = parser.parse_args()
@@ -61,11 +66,12 @@ def main() -> None:
         parser.error(f"no case {unknown[0]}; there are {', '.join(CASES)}")
     if args.rounds < 3:
         parser.error("quartiles need at least 3 rounds")
-    workers = [worker.Worker(v, "cpu", v.environment("cpu")) for v in (EAGER, COMPILED, PEER)]
+    variants = dict.fromkeys([*PAIRS[args.device], *PAIRS[args.device].values()])
+    workers = [worker.Worker(v, args.device, v.environment(args.device)) for v in variants]
     print(machine(entrant.description.result() for entrant in workers))
     print_head("case", *(f"{w.variant.label}, ms" for w in workers), "eager", "compiled")
-    for name in args.names or CASES:
-        race(name, workers, args.rounds, args.slice)
+    for name in args.names or usual(args.device, CASES):
+        race(name, workers, args)
     worker.close_all(workers)
 
 

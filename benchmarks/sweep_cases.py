@@ -125,7 +125,8 @@ def cell_loop(m: Any) -> Any:
 
 def transformer(width: int, heads: int, dropout: float, m: Any, causal: bool = False) -> Any:
     def forward(lib: Any, tokens: Any, embed: Any, encoder: Any, head: Any) -> Any:
-        mask = nn.Transformer.generate_square_subsequent_mask(tokens.shape[1]) if causal else None
+        future = nn.Transformer.generate_square_subsequent_mask
+        mask = future(tokens.shape[1], tokens.device) if causal else None
         return head(encoder(embed(tokens), mask, is_causal=causal)).flatten(0, 1)
 
     nn = m.nn
@@ -162,6 +163,9 @@ TRAINING = {
     "cell-loop": Workload(cell_loop, (21, 30, 40), 10),
     "transformer": Workload(partial(transformer, 96, 4, 0.1), (13, 50), 500, tokens=True),
     "long-causal": Workload(partial(transformer, 128, 4, 0, causal=True), (1, 2000), 500, True),
+    "half-causal": Workload(
+        partial(transformer, 512, 8, 0, causal=True), (8, 1024), 500, tokens=True, half=True
+    ),
 }
 
 INFERENCE = {

@@ -45,8 +45,8 @@ WORKLOADS = {
 }
 
 
-def usual(device: str) -> list[str]:
-    return [name for name, each in WORKLOADS.items() if device == "cuda" or not each.half]
+def usual(device: str, among: dict[str, Workload] = WORKLOADS) -> list[str]:
+    return [name for name, each in among.items() if device == "cuda" or not each.half]
 
 
 def models_for(library: str) -> SimpleNamespace:

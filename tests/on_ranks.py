@@ -12,6 +12,7 @@ import tempfile
 import time
 from contextlib import contextmanager, nullcontext, redirect_stderr
 from datetime import timedelta
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
@@ -25,6 +26,7 @@ import nnframe.nn.functional as F
 from nnframe import nn, optim
 from nnframe.compiler.trees import tensors_in
 from nnframe.distributed import ops
+from nnframe.distributed.job import Job
 from nnframe.errors import DistributedError
 from nnframe.nn.parallel import DistributedDataParallel
 from nnframe.utils.checkpoint import checkpoint
@@ -101,6 +103,40 @@ def training_equals_one_process():
             own(*share(batch(i)))
             whole(*batch(i))
         assert_agree(model, alone)
+
+
+@check
+def ranks_whose_programs_differ():
+    """Their shapes change at different steps, and rank 0 takes some eagerly."""
+    alone, model = convnet(), convnet()
+    parallel, graphs = dist.DataParallel(model, bucket_cap_mb=2e-4), []
+
+    def gradients(model, x, y):
+        model.zero_grad()
+        F.cross_entropy(model(x), y, reduction="sum").backward()
+        return [p.grad for p in model.parameters()]
+
+    def agree(what, number, job=dist.world.joined(), agree=Job.agree):  # noqa: B008
+        graphs.append(agree(job, what, number))
+        return graphs[-1]
+
+    compiled = nf.compile(lambda x, y: gradients(parallel, x, y))
+    with mock.patch.object(dist.world.joined(), "agree", agree):
+        for i in range(40):
+            batches = [batch(i + rank, 2 + (i % (3 + rank) == 0)) for rank in range(WORLD)]
+            step = partial(gradients, parallel) if not RANK and i % 7 == 6 else compiled
+            expected = gradients(alone, *map(nf.cat, zip(*batches)))
+            assert_close(step(*batches[RANK]), [g / WORLD for g in expected])
+    assert DEVICE == "cpu" or sum(map(bool, graphs)) >= 8
+
+
+@check
+def ranks_agree_only_if_all_offer_the_same():
+    job = dist.world.joined()
+    assert job.agree("a", RANK + 1) == np.arange(1, WORLD + 1, dtype=np.int64).tobytes()
+    assert job.agree(str(RANK), 1) is None
+    assert not RANK or job.agree("a", 1) is None
+    assert job.run("the next", lambda: "met") == "met"
 
 
 @check
@@ -469,7 +505,11 @@ if __name__ == "__main__":
     if sys.argv[1] == "fault":
         fault(*sys.argv[2:])
     else:
-        DEVICE = sys.argv[1]
+        DEVICE = sys.argv[1].split()[-1]
+        if "shared" in sys.argv[1]:  # NCCL takes the ranks for machines, and talks over loopback
+            first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+            os.environ.update(CUDA_VISIBLE_DEVICES=first, NCCL_HOSTID=f"rank{RANK}")
+            os.environ.update(NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket", NCCL_IB_DISABLE="1")
         import_module("mpi4py.MPI")  # so that even one rank communicates
         nf.set_tf32(False)
         dist.init_process_group("gloo")

@@ -215,7 +215,7 @@ def test_huge_batches():
 
 @gpu
 @pytest.mark.parametrize("descending", [False, True])
-@pytest.mark.parametrize("length", [1, 2, 37, 1024, 3001])
+@pytest.mark.parametrize("length", [1, 2, 37, 500, 1024, 1025, 3001, 70_000])
 def test_sorting_is_stable(length, descending):
     x = normal(3, length).round()
     x[1, ::5] = nf.nan
@@ -316,6 +316,12 @@ def test_pooling(case, channels):
     assert_agrees(POOLS[case], normal(3, channels, 14, 17))
 
 
+@gpu
+@pytest.mark.parametrize("case", POOLS)
+def test_pooling_in_half_precision(case):
+    assert_agrees(POOLS[case], normal(3, 24, 14, 17), dtype=nf.float16)
+
+
 def batch_norm(x, weight, bias):
     return F.batch_norm(x, None, None, weight, bias, training=True)
 
@@ -329,6 +335,14 @@ def test_batch_norm(shape, dtype):
     assert_agrees(
         batch_norm, normal(*shape), normal(shape[1]), normal(shape[1], seed=2), dtype=dtype
     )
+
+
+@gpu
+@pytest.mark.parametrize("dtype", [nf.float32, nf.float16])
+@pytest.mark.parametrize("shape", [(45, 72, 57, 57), (2_000_000, 5), (9000, 1032)])
+def test_batch_norm_past_the_cache(shape, dtype):
+    vectors = normal(shape[1]), normal(shape[1], seed=2)
+    assert_agrees(batch_norm, normal(*shape), *vectors, dtype=dtype)
 
 
 @gpu
@@ -358,6 +372,35 @@ def test_embeddings(width, in_order, monkeypatch):
     if not in_order:
         monkeypatch.setattr(internals.part("gather"), "CHEAP_SEARCH", 0)
     assert_agrees(F.embedding, integers(11, 3, 25 + in_order), normal(11, width))
+
+
+@gpu
+@pytest.mark.parametrize("rows", [1, 65, 30_000])
+def test_the_gradient_of_a_large_embedding_is_repeatable(rows):
+    tokens = integers(rows, 50_001) * (integers(2, 50_001))  # half of them are padding
+    assert_agrees(F.embedding, tokens, normal(rows, 20))
+    weight, g = (normal(n, 20).float().cuda().requires_grad_() for n in (rows, 50_001))
+    first, *others = (
+        nf.autograd.grad(F.embedding(tokens.cuda(), weight), weight, g) for _ in "abc"
+    )
+    assert all(nf.equal(first[0], other[0]) for other in others)
+
+
+@gpu
+@pytest.mark.parametrize("reduce", ["sum", "prod", "amax", None])
+def test_a_sorted_scatter(reduce, monkeypatch):
+    monkeypatch.setattr(internals.part("gather"), "CHEAP_SEARCH", 0)
+    nf.use_deterministic_algorithms(True)
+
+    def scattered(device):
+        x, index = integers(5, 2, 9, 3).to(device), integers(8, 2, 1300, 3).to(device)
+        source = integers(1000, 2, 1300, 3).to(device) | 1
+        return x.scatter_reduce(1, index, source, reduce) if reduce else x.scatter(1, index, source)
+
+    assert nf.equal(scattered("cuda").cpu(), scattered("cpu"))
+    nf.zeros(3, device="cuda").index_add_(0, nf.arange(200).cuda(), nf.ones(200).cuda())
+    with pytest.raises(IndexError, match="index_add: index"):
+        cuda.synchronize()
 
 
 @gpu

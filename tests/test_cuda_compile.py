@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import on_cpu_backend
 
 import nnframe as nf
 import nnframe.nn.functional as F
@@ -103,7 +104,9 @@ def test_tiles_are_exact_on_small_integers(case, monkeypatch):
         y = function(*inputs)
         return y, *nf.autograd.grad(y, inputs, whole(*y.shape, seed=1).to(device))
 
-    for found, expected in zip(results("cuda"), results("cpu"), strict=True):
+    with on_cpu_backend("reference"):  # the CPU's own kernels round, in Winograd's method
+        exact = results("cpu")
+    for found, expected in zip(results("cuda"), exact, strict=True):
         np.testing.assert_array_equal(array(found), array(expected))
 
 

@@ -38,13 +38,17 @@ def test_on_ranks(ranks, name):
     assert job.stdout.count(f"passed {name}\n") == ranks and not job.returncode, job.stdout
 
 
+ON_GPUS = ["training_equals_one_process", "collectives", "buffers_follow_rank_0"]
+ON_GPUS += ["parameters_that_some_ranks_do_not_use", "synchronised_batch_norm"]
+ON_GPUS += ["ranks_whose_programs_differ"]
+
+
 @pytest.mark.gpu
-def test_nccl_on_each_gpu():
-    names = ["training_equals_one_process", "collectives", "buffers_follow_rank_0"]
-    names += ["parameters_that_some_ranks_do_not_use", "synchronised_batch_norm"]
-    ranks = min(nf.cuda.device_count(), 3)
-    job = mpiexec(ranks, on_ranks.__file__, "cuda", *names)
-    assert job.stdout.count("passed") == ranks * len(names) and not job.returncode, job.stdout
+@pytest.mark.parametrize("device", ["cuda", "one shared cuda"])
+def test_nccl(device):
+    ranks = min(nf.cuda.device_count(), 3) if device == "cuda" else 2
+    job = mpiexec(ranks, on_ranks.__file__, device, *ON_GPUS)
+    assert job.stdout.count("passed") == ranks * len(ON_GPUS) and not job.returncode, job.stdout
 
 
 @pytest.mark.gpu

@@ -127,8 +127,10 @@ def test_what_others_hold_stays(place):
     program = nf.compile(lambda: captured[:2] + 1)
     program()
     allow(place, MIB // 2)
-    kept = [mebibyte(place) for _ in range(3)]
-    assert is_out(free) and is_out(kept[0]) and not is_out(exported) and not is_out(captured)
+    kept = [mebibyte(place)]
+    while not is_out(kept[0]):  # what earlier tests have left on a GPU goes first
+        kept.append(mebibyte(place))
+    assert is_out(free) and not is_out(exported) and not is_out(captured)
     assert program().tolist() == [2, 2]
 
 

@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnframe.core.missing import extra
+from nnframe.core.storage import Array
 from nnframe.distributed.faults import end_job, end_job_on_exception
 from nnframe.errors import DistributedError
 
@@ -72,21 +73,35 @@ class Job:
         self._catch_up()
         return self._started.pop(key).result()
 
+    def agree(self, what: str, number: int) -> bytes | None:
+        """All ranks' numbers, if each brings one for the same work. Else the meeting is void."""
+        self._catch_up()
+        codes, numbers = self._compare(what, number, self.timeout)
+        return numbers.tobytes() if numbers.all() and (codes == codes[0]).all() else None
+
     def _catch_up(self) -> None:
         latest, self._latest = self._latest, None
         if latest:
             latest.result()
 
     def _meet(self, what: str, patience: float) -> None:
+        codes, numbers = self._compare(what, 0, patience)
+        while numbers.any():  # those ranks wanted to `agree`, and will come again
+            codes, numbers = self._compare(what, 0, patience)
+        if (codes != codes[0]).any():
+            raise out_of_step(self.line.allgather(what))
+
+    def _compare(self, what: str, number: int, patience: float) -> Array:
+        """A row with a code for each rank's `what`, and one with the numbers."""
         if self._lost:
             raise self._lost
-        code = zlib.crc32(what.encode())
-        extremes = np.array([code, -code], np.int64)
-        request = self.line.Iallreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX)
+        table = np.empty((self.size, 2), np.int64)
+        table[self.rank] = zlib.crc32(what.encode()), number
+        request = self.line.Iallgather(self.mpi.IN_PLACE, table)
         began = time.monotonic()
         while not request.Test():
             if (waited := time.monotonic() - began) > patience:
-                self._unfinished = request, extremes
+                self._unfinished = request, table
                 self._lost = DistributedError(
                     f"rank {self.rank} has waited {patience:g} s for the others, at {what}. "
                     "One of them is stuck; or if it is only slow, give init() a longer timeout."
@@ -94,8 +109,7 @@ class Job:
                 raise self._lost
             if waited > _SPIN:
                 time.sleep(min(waited / 10, _LONGEST_NAP))
-        if extremes[0] != -extremes[1]:
-            raise out_of_step(self.line.allgather(what))
+        return table.T
 
     def _leave(self, process: int) -> None:
         if os.getpid() != process or self.mpi.Is_finalized():

@@ -66,24 +66,16 @@ WAIT = Op("wait", lambda key, x: x, lambda call, x: _job().result(call.attrs), h
 
 @cache
 def _add_gpu_kernels(device: Device) -> None:
-    """They stay outside CUDA graphs. NCCL needs all ranks to capture and replay the same one,
-    while each rank here traces and captures when its own shapes and addresses call for it."""
-    link = backend_module("cuda").part("nccl").Link(device.index, _job().line)
+    link = backend_module("cuda").part("nccl").Link(device.index, _job())
 
     def prepare(call: Call) -> Kernel:
-        exchange, words = call.attrs, _words(call)
+        kind, _, root, key = call.attrs
+        kernel: Kernel = link.collective(kind, root, call.inputs[0], _words(call), key is None)
+        return kernel
 
-        def launch(address: int, same: int) -> None:
-            send = partial(link.start, exchange.kind, exchange.root, address, call.inputs[0])
-            _job().run(words, send)
-            if exchange.key is None:
-                link.wait()
-
-        return Kernel(f"NCCL {exchange.kind}", launch, capturable=False)
-
-    kernels, waits = backend_of(device).kernels, Kernel("NCCL wait", link.wait, capturable=False)
+    kernels = backend_of(device).kernels
     kernels.register(COLLECTIVE)(prepare)
-    kernels.register(WAIT)(lambda call: waits)
+    kernels.register(WAIT)(lambda call: link.waiting())
 
 
 def communicate(flat: Tensor, exchange: Exchange) -> Tensor:

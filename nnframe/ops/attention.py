@@ -17,7 +17,10 @@ from nnframe.ops.creation import iota
 
 
 class Attention(NamedTuple):
-    """The inputs are q, k and v with the same leading dims, and perhaps a bias with no gradient."""
+    """The inputs are q, k and v with the same leading dims, and perhaps a bias with no gradient.
+
+    The gradient's are those, then g, and then the result and the reserve if there is a reserve.
+    """
 
     scale: float
     causal: bool = False
@@ -29,8 +32,8 @@ def future(queries: int, keys: int, device: Device) -> Tensor:
 
 
 def attention_weights(how: Attention, q: Tensor, k: Tensor, bias: Tensor | None = None) -> Tensor:
-    """A query that may see no key gets zeros."""
-    scores = (q * how.scale) @ k.mT
+    """In float32 at least. A query that may see no key gets zeros."""
+    scores = (q.to(q.dtype.compute) * how.scale) @ k.to(q.dtype.compute).mT
     if how.causal:
         hidden = future(q.shape[-2], k.shape[-2], q.device)
         if bias is None:
@@ -42,10 +45,31 @@ def attention_weights(how: Attention, q: Tensor, k: Tensor, bias: Tensor | None 
     return where(blind, 0, (scores + where(blind, 0, bias)).softmax(-1))
 
 
+def weighted(weights: Tensor, v: Tensor) -> Tensor:
+    return (weights @ v.to(weights.dtype)).to(v.dtype)
+
+
+def _definition(how: Attention, q: Tensor, k: Tensor, v: Tensor, *bias: Tensor) -> Tensor:
+    return weighted(attention_weights(how, q, k, *bias), v)
+
+
+def _gradient_definition(how: Attention, *inputs: Tensor) -> Sequence[Tensor]:
+    """For a kernel that left a reserve, where the back end has none for the gradient."""
+    q, k, v, *bias, g = inputs[:-2]
+    weights = attention_weights(how, q, k, *bias)
+    excess = g.to(weights.dtype) @ v.to(weights.dtype).mT
+    dscores = (excess - (excess * weights).sum(-1, True)) * weights * how.scale
+    return weighted(dscores, k), weighted(dscores.mT, q), weighted(weights.mT, g)
+
+
 def _backward(
     call: Call, needs: tuple[bool, ...], grads: Sequence[Tensor], *saved: Tensor
 ) -> Sequence[Tensor]:
-    results: list[Tensor] = apply(ATTENTION_GRAD, (*saved, grads[0]), call.attrs)
+    g, inputs = grads[0], saved[: len(needs)]
+    kept = saved[len(needs) :] if len(call.outputs) > 1 else ()
+    if kept and (g._spec.strides[-1] != 1 or g._spec.overlaps):
+        g = g.contiguous()
+    results: list[Tensor] = apply(ATTENTION_GRAD, (*inputs, g, *kept), call.attrs)
     return results
 
 
@@ -62,12 +86,14 @@ def _result_shape(how: Attention, q: Spec, k: Spec, v: Spec, *bias: Spec) -> Spe
 ATTENTION = Op(
     "attention",
     _result_shape,
-    definition=lambda how, q, k, v, *bias: attention_weights(how, q, k, *bias) @ v,
+    definition=_definition,
     backward=_backward,
+    keeps=(0, -1),
     products=lambda call: _products(call, 1, 1),
 )
 ATTENTION_GRAD = Op(
     "attention_grad",
     lambda how, *specs: [spec.new(spec.shape) for spec in specs[:3]],
+    definition=_gradient_definition,
     products=lambda call: _products(call, 3, 2),
 )

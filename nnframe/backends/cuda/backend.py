@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from nnframe.backends.cuda import (  # noqa: F401 (they register their kernels)
+    attention,
     conv,
     device_count,
     elementwise,
@@ -20,6 +22,9 @@ from nnframe.backends.cuda import (  # noqa: F401 (they register their kernels)
     recurrence,
     reduction,
     rnn,
+    rows,
+    sorting,
+    sparse,
     transfer,
 )
 from nnframe.backends.cuda.allocator import CupyAllocator
@@ -66,9 +71,10 @@ class Cuda(Backend):
             kernel = prepare(call)
         if kernel is None:
             return None
-        role = Role.GUARDED if call.op is MAP and call.attrs.guarded else _ROLES.get(call.op)
-        role = kernel.role if isinstance(kernel, Ordered) else role
         launch = self._from_any_device(kernel.launch)
+        if isinstance(kernel, Ordered):
+            return replace(kernel, launch=launch)
+        role = Role.GUARDED if call.op is MAP and call.attrs.guarded else _ROLES.get(call.op)
         return Ordered(
             kernel.name, launch, kernel.workspace, kernel.reserve, kernel.capturable, role
         )

@@ -8,10 +8,11 @@ first and last nodes, which are patched at each call, copy in and out.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
+from itertools import count
 from operator import itemgetter
 
 from nnframe.backends.cuda.graph import Graph, Task
@@ -29,12 +30,18 @@ class Role(Enum):
 
     RAISES = auto()  # may set the flag of a bad index
     GUARDED = auto()  # writes nothing once that flag is set
-    EXCLUSIVE = auto()  # needs the whole GPU, or scratch memory inside a library's handle
+    EXCLUSIVE = auto()  # needs the whole GPU, a library's handle, or the line to other ranks
+
+
+# Shows the other ranks what is about to run, and a number for its graph. If all are about to run
+# the same as a graph, it gives something that stands for all their numbers.
+Agree = Callable[[str, int], Hashable | None]
 
 
 @dataclass(frozen=True, slots=True)
 class Ordered(Kernel):
     role: Role | None = None
+    collective: tuple[str, Agree] | None = None  # in words that are the same on all ranks
 
 
 _CONFLICTS = {Role.RAISES: Role.GUARDED, Role.GUARDED: Role.RAISES, Role.EXCLUSIVE: Role.EXCLUSIVE}
@@ -117,6 +124,43 @@ class _Captured:
         self._graph.launch(stream)
 
 
+class _Joint:
+    """Stands for a graph with collectives, which NCCL needs all ranks to capture and run together.
+
+    So it is captured for each combination with the others', and unused if one of them has none.
+    """
+
+    _numbers = count(1)
+
+    def __init__(
+        self, launches: Sequence[Launch], staged: dict[Moving, int], addresses: list[int]
+    ) -> None:
+        words, (self._agree, *_) = zip(*_collectives(launches))
+        self._words, self._one_by_one = "\n".join(words), one_by_one(launches)
+        self._capture = partial(_Captured, launches, dict(staged))
+        self._renew()
+
+    def _renew(self) -> None:
+        """With a new number, no rank can take one of its graphs to have a partner here."""
+        self._number = next(self._numbers)
+        self._graphs: dict[Hashable, _Captured] = {}
+
+    def run(self, addresses: list[int], stream: int) -> None:
+        if (party := self._agree(self._words, self._number)) is None:
+            self._one_by_one(addresses)
+            return
+        if party not in self._graphs:
+            self._graphs[party] = self._capture(addresses)
+        self._graphs[party].run(addresses, stream)
+        if len(self._graphs) > MOST_GRAPHS**2:
+            self._renew()
+
+
+def _collectives(launches: Sequence[Launch]) -> list[tuple[str, Agree]]:
+    kernels = (step.kernel for step in launches)
+    return [each.collective for each in kernels if isinstance(each, Ordered) and each.collective]
+
+
 class Chain:
     """Runs launch by launch on new addresses, and as a graph once they come a second time.
 
@@ -131,12 +175,13 @@ class Chain:
     ) -> None:
         self._launches, self._allocate = launches, allocate
         self._one_by_one = one_by_one(launches)
+        self._kind: type[_Captured | _Joint] = _Joint if _collectives(launches) else _Captured
         self._slots = {slot for step in launches for slot, _ in step.words}
         self._moving = [r for r in moving if r.slot in self._slots and r.stop > r.start]
         self._staged: dict[Moving, int] = {}  # the address that stands in for the slot's
         self._buffers: list[Memory] = []
         self._key = itemgetter(-1, *self._slots)
-        self._graphs: dict[object, _Captured | None] = {}
+        self._graphs: dict[object, _Captured | _Joint | None] = {}
         self._last_miss: list[int] = []
         self._stream, self._changed_streams = get_current_stream(), False
 
@@ -151,7 +196,7 @@ class Chain:
         else:
             self._one_by_one(addresses)
 
-    def _miss(self, addresses: list[int]) -> _Captured | None:
+    def _miss(self, addresses: list[int]) -> _Captured | _Joint | None:
         last, self._last_miss = self._last_miss, list(addresses)
         if self._key(addresses) not in self._graphs and len(self._graphs) >= MOST_GRAPHS:
             if moved := [r for r in self._moving if addresses[r.slot] != last[r.slot]]:
@@ -161,7 +206,7 @@ class Chain:
                 del self._graphs[next(iter(self._graphs))]
         key = self._key(addresses)
         known = key in self._graphs
-        self._graphs[key] = _Captured(self._launches, self._staged, addresses) if known else None
+        self._graphs[key] = self._kind(self._launches, self._staged, addresses) if known else None
         return self._graphs[key]
 
     def _stage(self, regions: Sequence[Moving]) -> None:

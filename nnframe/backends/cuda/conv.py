@@ -7,7 +7,7 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
 
-from nnframe.backends.cuda import engines, epilogue, tiles
+from nnframe.backends.cuda import engines, epilogue, network, tiles
 from nnframe.backends.cuda.elementwise import copies, group_launch
 from nnframe.backends.cuda.launch import KERNELS, Launch, bind, blocks_for, instance, lay_out
 from nnframe.core.group import Group, Member, Step
@@ -31,14 +31,14 @@ class _Pass(NamedTuple):
     operands: Callable[[Conv, Spec, Spec, Spec], tuple[tiles.Operand, tiles.Operand] | None]
     tiled_work: int  # multiplications; cuDNN is faster past it
     narrow: int  # channels; with so few its tiles are half empty, and the limit four times higher
-    engine: engines.Pass
+    engine: network.Operation
     plain: str
 
 
-_FORWARD = _Pass(tiles.forward, 1 << 28, 16, engines.FORWARD, "convolve")
-_INPUT_GRADIENT = _Pass(tiles.input_gradient, 1 << 28, 32, engines.INPUT_GRADIENT, "input_gradient")
+_FORWARD = _Pass(tiles.forward, 1 << 28, 16, network.FORWARD, "convolve")
+_INPUT_GRADIENT = _Pass(tiles.input_gradient, 1 << 28, 32, network.INPUT_GRADIENT, "input_gradient")
 _WEIGHT_GRADIENT = _Pass(
-    tiles.weight_gradient, 1 << 30, 16, engines.WEIGHT_GRADIENT, "weight_gradient"
+    tiles.weight_gradient, 1 << 30, 16, network.WEIGHT_GRADIENT, "weight_gradient"
 )
 
 

@@ -17,6 +17,7 @@ from nnframe.core import dtypes
 from nnframe.errors import DeviceError
 
 TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
+TYPES |= {dtypes.int32: 4, dtypes.bool_: 11}
 
 
 def _explain(status: int) -> str:
@@ -75,6 +76,7 @@ class Type(IntEnum):
 
     HANDLE = 0
     DATA_TYPE = 1
+    BOOLEAN = 2
     INT64 = 3
     FLOAT = 4
     DOUBLE = 5
@@ -82,11 +84,13 @@ class Type(IntEnum):
     CONVOLUTION_MODE = 7
     HEURISTIC_MODE = 8
     NUMERICAL_NOTE = 11
+    POINTWISE_MODE = 14
     DESCRIPTOR = 15
+    REDUCTION = 18
 
 
 # The struct module's letter for each type that is no int.
-_LETTERS = {Type.INT64: "q", Type.FLOAT: "f", Type.DOUBLE: "d"}
+_LETTERS = {Type.BOOLEAN: "?", Type.INT64: "q", Type.FLOAT: "f", Type.DOUBLE: "d"}
 _LETTERS |= dict.fromkeys((Type.HANDLE, Type.POINTER, Type.DESCRIPTOR), "P")
 
 
@@ -102,11 +106,10 @@ class Descriptor(Resource):
         _set(self.address, attribute, type, len(values), data)
         return self
 
-    def link(self, attribute: int, part: Resource) -> Descriptor:
-        self._parts.append(part)
-        return self.set(
-            attribute, Type.HANDLE if isinstance(part, Handle) else Type.DESCRIPTOR, part.address
-        )
+    def link(self, attribute: int, *parts: Resource) -> Descriptor:
+        self._parts += parts
+        type = Type.HANDLE if isinstance(parts[0], Handle) else Type.DESCRIPTOR
+        return self.set(attribute, type, *(part.address for part in parts))
 
     def finalize(self) -> Descriptor:
         _finalize(self)

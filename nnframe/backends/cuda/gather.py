@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 
 from nnframe.backends.cuda import faults
-from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, instance
+from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, instance, lay_out
+from nnframe.backends.cuda.sorting import merge_sort
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides
 from nnframe.ops.gather import GATHER, SCATTER
 
 STRIP = 128  # the columns that a warp of `scatter_in_order` can take
-CHEAP_SEARCH = 1 << 24  # comparisons of indices that a repeatable scatter may cost unasked
+CHEAP_SEARCH = 1 << 24  # comparisons of indices that `scatter_in_order` may cost
+PIECE = 64  # as in gather.cu
 _CARRIERS = {1: "int8", 2: "int16", 4: "int32", 8: "int64", 16: "Pack<int32, 4>"}  # by size
 
 
@@ -47,6 +49,28 @@ def _gather(call: Call) -> Kernel:
     return Kernel("gather", bind(function, blocks_for(math.prod(shape)), 3, *lookup))
 
 
+def _sorted_scatter(call: Call, lookup: Ints, *kinds: object) -> Kernel:
+    target, index, _ = call.inputs
+    outer, count, inner = index.shape
+    lines = inner if _strides(index)[2] else 1
+    places, pieces = index.new((outer * lines, count)), outer * ceil_div(count, PIECE) * inner
+    sort = merge_sort(places)
+    note = bind(instance("gather.cu", "list_places"), blocks_for(places.numel), 2, *lookup, lines)
+    functions = (instance("gather.cu", "scatter_sorted", *kinds, last) for last in (False, True))
+    passes = [bind(function, blocks_for(pieces), 5, *lookup, lines) for function in functions]
+    sizes = places.nbytes, places.nbytes, pieces * target.dtype.compute.itemsize, sort.workspace
+    *starts, end = lay_out(*sizes)
+
+    def launch(_: int, index: int, source: int, target: int, workspace: int) -> None:
+        places, order, sums, spare = [workspace + start for start in starts]
+        note(index, places)
+        sort.launch(places, order, *([spare] if sort.workspace else []))
+        for each in passes:
+            each(places, order, source, sums, target)
+
+    return Kernel("scatter_sorted", launch, end)
+
+
 @KERNELS.register(SCATTER)
 def _scatter(call: Call) -> Kernel:
     target, index, source = call.inputs
@@ -54,9 +78,10 @@ def _scatter(call: Call) -> Kernel:
     lookup = _lookup(call, index.shape, _strides(target), _strides(source))
     width = STRIP if _strides(index)[2] == 0 else 1
     warps = outer * count * ceil_div(inner, width)
-    cheap = warps * max(count, 32) <= CHEAP_SEARCH
-    if count > 1 and (cheap or call.settings.deterministic):
+    if count > 1 and warps * max(count, 32) <= CHEAP_SEARCH:
         name, blocks, lookup = "scatter_in_order", blocks_for(32 * warps), (*lookup, width)
+    elif count > 1 and (call.settings.deterministic or call.attrs.name == "embedding"):
+        return _sorted_scatter(call, lookup, *kinds)
     else:
         name, blocks = "scatter", blocks_for(index.numel)
     scatter = bind(instance("gather.cu", name, *kinds), blocks, 3, *lookup)

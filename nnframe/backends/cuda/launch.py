@@ -22,6 +22,7 @@ from nnframe.backends.cuda.runtime import (
     processors,
 )
 from nnframe.core.kernel import Kernels
+from nnframe.core.spec import Spec
 
 Launch = Callable[..., None]
 
@@ -181,6 +182,11 @@ def team_for(rows: int, length: int) -> int:
     """How many threads share a row. Merging costs time, so a full GPU gets smaller teams."""
     each = 16 if rows * length >= 16 * 4 * THREADS * processors() else 4
     return min(power_of_two(ceil_div(length, each)), THREADS)
+
+
+def channel_lanes(x: Spec) -> int:
+    """How many channels a thread takes at a time: 16 bytes or more, if they divide evenly."""
+    return next(n for n in (max(16 // x.dtype.itemsize, 4), 4, 1) if x.shape[1] % n == 0)
 
 
 def lay_out(*sizes: int) -> list[int]:

@@ -1,50 +1,57 @@
-"""Collectives on GPU memory, through CuPy's binding of NCCL. No test has run this on a GPU."""
+"""Collectives on GPU memory, through CuPy's binding of NCCL."""
 
 from __future__ import annotations
 
+import ctypes
+import os
 import socket
-from functools import cached_property
+from collections.abc import Hashable
+from functools import cached_property, partial
 from typing import Any
 
 from cupy.cuda import nccl
 
+from nnframe.backends.cuda.chain import Ordered, Role
+from nnframe.backends.cuda.launch import Launch
 from nnframe.backends.cuda.runtime import Stream, get_current_stream, mark, on_device
 from nnframe.core.spec import Spec
 from nnframe.errors import DeviceError, DistributedError
 
 
 class Link:
-    """One GPU's end of a communicator. It has a stream of its own, to run beside the kernels.
+    """One GPU's end of a communicator. `job` is the ranks' line over MPI.
 
-    `ranks` is mpi4py's communicator, which introduces the ends to each other.
+    Collectives run beside the kernels: in a graph as a branch, and else on a stream of their own.
     """
 
-    def __init__(self, index: int, ranks: Any) -> None:
+    def __init__(self, index: int, job: Any) -> None:
         if not nccl.available:
             raise DeviceError(
                 "collectives on a GPU need NCCL. Run pip install nvidia-nccl-cu13, "
                 "or nvidia-nccl-cu12 beside cupy-cuda12x."
             )
-        self.index, self.ranks = index, ranks
+        self.index, self.job, self.ranks = index, job, job.line
         with on_device(index):
             self.stream = Stream(non_blocking=True)
 
     @cached_property
     def communicator(self) -> Any:
         """Made at the first collective, when all ranks are known to be there."""
-        cards = self.ranks.allgather((socket.gethostname(), on_device(self.index).pci_bus_id))
+        host = os.environ.get("NCCL_HOSTID", socket.gethostname())  # as NCCL tells machines apart
+        cards = self.ranks.allgather((host, on_device(self.index).pci_bus_id))
         if shared := [rank for rank, card in enumerate(cards) if cards.count(card) > 1]:
             raise DistributedError(
                 f"the ranks {shared} share GPUs, and NCCL needs one for each. Start no more ranks "
                 'on a machine than it has GPUs, and call distributed.init() before using "cuda".'
             )
         name = self.ranks.bcast(None if self.ranks.rank else nccl.get_unique_id())
-        return nccl.NcclCommunicator(self.ranks.size, name, self.ranks.rank)
+        communicator = nccl.NcclCommunicator(self.ranks.size, name, self.ranks.rank)
+        # It is never destroyed, as that would wait for every graph that holds a collective to be.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(communicator))
+        return communicator
 
-    def start(self, kind: str, root: int, address: int, spec: Spec) -> None:
-        """Queue a collective in place, after the work that is now in the current stream."""
-        communicator, stream = self.communicator, self.stream.ptr
-        self.stream.wait_event(mark(get_current_stream()))
+    def _queue(self, kind: str, root: int, spec: Spec, address: int, stream: int) -> None:
+        communicator = self.communicator
         if kind == "broadcast":
             communicator.broadcast(address, address, spec.nbytes, nccl.NCCL_UINT8, root, stream)
         elif kind == "gather":
@@ -55,6 +62,32 @@ class Link:
             dtype, op = (getattr(nccl, f"NCCL_{name.upper()}") for name in (spec.dtype.name, kind))
             communicator.allReduce(address, address, spec.numel, dtype, op, stream)
 
-    def wait(self, *words: int) -> None:
-        """Have the current stream wait for all that has been started."""
-        get_current_stream().wait_event(mark(self.stream))
+    def collective(self, kind: str, root: int, spec: Spec, words: str, waits: bool) -> Ordered:
+        """A kernel that works in place. Unless it `waits`, a `waiting` kernel has to follow."""
+        queue = partial(self._queue, kind, root, spec)
+
+        def launch(address: int, same: int) -> None:
+            if (current := get_current_stream()).is_capturing():
+                queue(address, current.ptr)
+                return
+            self.stream.wait_event(mark(current))
+            self.job.run(words, partial(queue, address, self.stream.ptr))
+            if waits:
+                self._wait()
+
+        return self._kernel(kind, launch, words)
+
+    def waiting(self) -> Ordered:
+        return self._kernel("wait", self._wait, "")
+
+    def _kernel(self, name: str, launch: Launch, words: str) -> Ordered:
+        return Ordered(f"NCCL {name}", launch, role=Role.EXCLUSIVE, collective=(words, self._agree))
+
+    def _wait(self, *words: int) -> None:
+        if not (current := get_current_stream()).is_capturing():
+            current.wait_event(mark(self.stream))
+
+    def _agree(self, words: str, number: int) -> Hashable | None:
+        self._wait()  # for what was started before the graph
+        party: Hashable | None = self.job.agree(words, number)
+        return party

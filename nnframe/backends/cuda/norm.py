@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from nnframe.backends.cuda import epilogue
-from nnframe.backends.cuda.launch import KERNELS, Launch, bind, ceil_div, instance, power_of_two
+from nnframe.backends.cuda.launch import (
+    KERNELS,
+    Launch,
+    bind,
+    ceil_div,
+    channel_lanes,
+    instance,
+    power_of_two,
+)
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import processors
 from nnframe.core.kernel import Call, Kernel
@@ -13,24 +21,33 @@ from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
 
 BATCH = 4  # as in batch_norm.cu
 CACHED = 1 << 23  # bytes of an operand that is likely to be in the L2 cache
+LINE, WAVES, HUGE, FEW = 128, 6, 1 << 24, 64
 
 
 class _Grid:
     """The blocks that both launches of a pass share out a (rows, channels) matrix to."""
 
     def __init__(self, x: Spec) -> None:
-        channels = x.shape[1]
-        lanes = 1 if channels % 4 else 4
+        channels, large = x.shape[1], x.nbytes > CACHED
+        lanes = channel_lanes(x)
         rows, packs = x.numel // channels, channels // lanes
-        widest = 16 if x.nbytes <= CACHED else 32  # channels; whole lines count only in DRAM
+        widest = max(LINE // x.dtype.itemsize, 32) if large else 16  # lines count only in DRAM
         columns = min(power_of_two(packs), widest // lanes)
         tiles = ceil_div(packs, columns)
-        # Each block of the second launch reads every split's sums, so there must not be too many.
-        most = min(processors(), ceil_div(4 * processors(), tiles))
+        # Each block of the second launch reads every split's sums, unless a third adds them up.
+        if x.nbytes > HUGE:
+            most = max(WAVES * processors() // tiles, 1)
+        else:
+            most = min(processors(), ceil_div(4 * processors(), tiles))
         splits = min(ceil_div(rows, BATCH * THREADS // columns), most)
-        self.kinds, self.tiling = (x.dtype, lanes), (rows, packs, columns, splits)
+        parts = 1 if x.nbytes > HUGE and splits > FEW else splits
+        self.kinds, self.tiling = (x.dtype, lanes), (rows, packs, columns, splits, parts)
         self.per_row = 1 / rows
         self.blocks, self.workspace = tiles * splits, splits * channels * 2 * 8
+        self.add_splits: Launch = lambda sums: None
+        if parts < splits:
+            function, tiling = instance("batch_norm.cu", "add_splits"), (1, channels, 4, 1, splits)
+            self.add_splits = bind(function, ceil_div(channels, 4), 1, *tiling)
 
     def bind(self, kernel: str, words: int, *constants: float) -> Launch:
         function = instance("batch_norm.cu", kernel, *self.kinds)
@@ -47,6 +64,7 @@ def _batch_norm(call: Call, then: Epilogue) -> Kernel | None:
 
     def launch(x: int, weight: int, bias: int, addend: int, gate: int, *rest: int) -> None:
         moments(x, rest[-1])
+        grid.add_splits(rest[-1])
         normalize(x, weight, bias, addend, *rest)
 
     return epilogue.kernel("batch_norm", call, then, launch, grid.workspace)
@@ -61,6 +79,7 @@ def _batch_norm_grad(call: Call) -> Kernel:
     def launch(*words: int) -> None:
         g, x, _, mean, *_, sums = words
         add_up(g, x, mean, sums)
+        grid.add_splits(sums)
         gradient(*words)
 
     return Kernel("batch_norm_grad", launch, grid.workspace)

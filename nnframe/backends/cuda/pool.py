@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, instance, power_of_two
+from nnframe.backends.cuda.launch import (
+    KERNELS,
+    bind,
+    blocks_for,
+    ceil_div,
+    channel_lanes,
+    instance,
+    power_of_two,
+)
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import channels_last
@@ -12,16 +20,13 @@ TAPS_A_THREAD = 32  # a larger window's sum is shared out
 LARGEST_TEAM = 64  # leaves a block's teams enough neighbouring channels to read together
 
 
-def _lanes(call: Call) -> int:
-    return 1 if call.outputs[0].shape[1] % 4 else 4
-
-
 def _packs(call: Call) -> int:
-    return call.outputs[0].numel // _lanes(call)
+    return call.outputs[0].numel // channel_lanes(call.outputs[0])
 
 
 def _kernel(call: Call, window: Window, blocks: int, *constants: float, name: str = "") -> Kernel:
-    y, lanes = call.outputs[0], _lanes(call)
+    y = call.outputs[0]
+    lanes = channel_lanes(y)
     function = instance("pool.cu", name or call.op.name, y.dtype, lanes)
     pooling = (y.shape[0], y.shape[1] // lanes, *window.height, *window.width)
     words = len(call.inputs) + len(call.outputs)
@@ -46,7 +51,10 @@ def _max_pool_grad(call: Call) -> Kernel:
         and window.height.kernel * window.width.kernel <= TAPS_A_THREAD
     ):
         return _kernel(
-            call, window, blocks_for(call.inputs[0].numel // _lanes(call)), name="max_unpool"
+            call,
+            window,
+            blocks_for(call.inputs[0].numel // channel_lanes(call.outputs[0])),
+            name="max_unpool",
         )
     return _kernel(call, window, blocks_for(_packs(call)))
 

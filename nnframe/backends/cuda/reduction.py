@@ -1,4 +1,4 @@
-"""Reductions, running sums and sorting."""
+"""Reductions and running sums."""
 
 from __future__ import annotations
 
@@ -29,7 +29,6 @@ from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_str
 from nnframe.ops.cumulative import CUMSUM
 from nnframe.ops.fused import MAP_REDUCE
 from nnframe.ops.reduction import REDUCE, Reduce
-from nnframe.ops.sorting import ARGSORT
 
 SHORT_RUN = 64  # elements a thread; fewer are not worth a second launch
 LONGEST_RUN = 4096  # elements a thread; more would cost a float32 sum its digits
@@ -163,19 +162,3 @@ def _cumsum(call: Call) -> Kernel:
     fields = (lines, length, inner, call.attrs, team)
     function = instance("cumsum.cu", "cumsum", x.dtype, wide)
     return Kernel("cumsum", bind(function, blocks_for(lines * team), 2, *fields))
-
-
-@KERNELS.register(ARGSORT, row_major)
-def _argsort(call: Call) -> Kernel:
-    (x,), (y,) = call.inputs, call.outputs
-    function, blocks = instance("sort.cu", "merge_runs", x.dtype), blocks_for(x.numel)
-    runs = [1 << level for level in range(max((x.shape[1] - 1).bit_length(), 1))]
-    merges = [bind(function, blocks, 3, *x.shape, run, call.attrs) for run in runs]
-
-    def launch(x: int, y: int, spare: int) -> None:
-        source, target = (spare, y) if len(merges) % 2 else (y, spare)
-        for merge in merges:
-            merge(x, source, target)
-            source, target = target, source
-
-    return Kernel("merge sort", launch, y.nbytes)

@@ -11,7 +11,7 @@ from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
 from nnframe.nn.functional.dropping import dropout
-from nnframe.ops.attention import ATTENTION, Attention, attention_weights
+from nnframe.ops.attention import ATTENTION, Attention, attention_weights, weighted
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.elementwise import broadcast_shape
@@ -40,13 +40,14 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """The result, and if they are needed the weights, in float32 at least."""
     how = Attention(max(query.shape[-1], 1) ** -0.5 if scale is None else scale, causal)
-    q, k, v = (x.to(query.dtype.compute) for x in (query, key, value))
+    dtype = query.dtype if query.is_cuda else query.dtype.compute  # which the kernels take
+    q, k, v = (x.to(dtype) for x in (query, key, value))
     fixed = bias is None or not bias.requires_grad
     if p == 0 and fixed and not need_weights and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
         result: Tensor = apply(ATTENTION, (q, k, v) if bias is None else (q, k, v, bias), how)
         return result.to(query.dtype), None
     weights = dropout(attention_weights(how, q, k, bias), p)
-    return (weights @ v).to(query.dtype), weights if need_weights else None
+    return weighted(weights, v).to(query.dtype), weights if need_weights else None
 
 
 def _for_each_head(op: str, x: Tensor, query: Tensor) -> Tensor:

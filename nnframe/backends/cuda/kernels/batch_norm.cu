@@ -5,13 +5,14 @@
 #include "common.cuh"
 
 constexpr int BATCH = 4;    // loads of one operand that a thread has in flight
-constexpr int WIDEST = 32;  // channels of a block
+constexpr int WIDEST = 64;  // channels of a block
 
 using Sums = Pack<double, 2>;
 
 // A block covers `columns` packs of channels, a power of two, and one in `splits` of the rows.
+// The second launch finds `parts` sums for each channel: the splits', or their total.
 struct Tiling {
-    int64 rows, packs, columns, splits;
+    int64 rows, packs, columns, splits, parts;
 };
 
 // One thread's share: a pack of channels, and some of its rows. Between the two launches it
@@ -34,12 +35,14 @@ struct Share : Tiling {
     }
 
     // Calls `use(at, a[at], b[at])` for each row, and `prepare()` while the first are on their way.
-    template <class P, class Prepare, class Use>
+    // The second launch goes BACKWARDS, as what the first read last is still in the cache.
+    template <bool BACKWARDS = false, class P, class Prepare, class Use>
     NF_INLINE void each_row(const P* a, const P* b, Prepare prepare, Use use) const {
         P of_a[BATCH], of_b[BATCH];
+        const auto place = [&](int64 row) { return (BACKWARDS ? rows - 1 - row : row) * packs + pack; };
         const auto load = [&](int64 row) {
             NF_LANES(i, BATCH) {
-                const int64 at = min(row + i * stride, rows - 1) * packs + pack;
+                const int64 at = place(min(row + i * stride, rows - 1));
                 of_a[i] = a[at], of_b[i] = b[at];
             }
         };
@@ -47,7 +50,7 @@ struct Share : Tiling {
         prepare();
         for (int64 row = first_row; !idle; load(row)) {
             NF_LANES(i, BATCH) {
-                if (row < rows) use(row * packs + pack, of_a[i], of_b[i]);
+                if (row < rows) use(place(row), of_a[i], of_b[i]);
                 row += stride;
             }
             if (row >= rows) break;
@@ -63,11 +66,11 @@ struct Share : Tiling {
     NF_INLINE Sums total(const Sums* partial) const {
         const int members = THREADS / width;
         Sums sums = {};
-        for (int first = threadIdx.x / width; first < splits; first += 2 * BATCH * members) {
-            Sums parts[2 * BATCH];
+        for (int first = threadIdx.x / width; first < parts; first += 2 * BATCH * members) {
+            Sums some[2 * BATCH];
             NF_LANES(i, 2 * BATCH)
-                parts[i] = partial[min(first + i * members, int(splits) - 1) * packs * V + channel];
-            NF_LANES(i, 2 * BATCH) if (first + i * members < splits) sums = sums + parts[i];
+                some[i] = partial[min(first + i * members, int(parts) - 1) * packs * V + channel];
+            NF_LANES(i, 2 * BATCH) if (first + i * members < parts) sums = sums + some[i];
         }
         return sum_team(sums, members, width);
     }
@@ -109,6 +112,14 @@ NF_KERNEL moments(const P* x, Pack<Sums, V>* partial, Tiling tiling) {
     share.publish(sums, partial);
 }
 
+// Between the two, where the splits are too many for each block to add up. The total replaces the first.
+NF_KERNEL add_splits(Sums* partial, Tiling tiling) {
+    const Share<1> share(tiling);
+    follow();
+    const Sums sums = share.total(partial);
+    if (share.leads) partial[share.channel] = sums;
+}
+
 // `addend` may be null. The result is rounded before it is added, as separate ops would have it.
 template <class T, int V, class W = Compute<T>, class P = Pack<T, V>>
 NF_KERNEL normalize(const P* x, const W* weight, const W* bias, const P* addend, P* y, W* means,
@@ -130,7 +141,7 @@ NF_KERNEL normalize(const P* x, const W* weight, const W* bias, const P* addend,
         if (share.leads) means[c] = mean, variances[c] = variance;
         lines = share.spread(Line{mean, gain * nf::rsqrt(variance + W(eps)), shift});
     };
-    share.each_row(x, addend ? addend : x, prepare, [&](int64 at, P values, P added) {
+    share.template each_row<true>(x, addend ? addend : x, prepare, [&](int64 at, P values, P added) {
         NF_LANES(i, V) {
             W value = (widen(values[i]) - lines[i].mean) * lines[i].scale + lines[i].shift;
             if (addend) value = widen(convert<T>(value)) + widen(added[i]);
@@ -178,7 +189,7 @@ NF_KERNEL gradient(const P* g, const P* x, const W* weight, const W* means, cons
         const W level = sums[0] * per_row, slope = sums[1] * per_row * inverse * inverse;
         lines = share.spread(Line{mean, gain * inverse, level, slope});
     };
-    share.each_row(g, x, prepare, [&](int64 at, P grads, P values) {
+    share.template each_row<true>(g, x, prepare, [&](int64 at, P grads, P values) {
         NF_LANES(i, V) {
             const auto [mean, scale, level, slope] = lines[i];
             const W explained = level + (widen(values[i]) - mean) * slope;

@@ -38,8 +38,12 @@ struct bfloat16 {
     unsigned short bits;
     bfloat16() = default;
     NF_INLINE explicit bfloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+#else
         uint32 word = __float_as_uint(x);
         bits = x != x ? 0x7fc0 : (word + 0x7fff + (word >> 16 & 1)) >> 16;  // ties go to even
+#endif
     }
 };
 

@@ -117,3 +117,66 @@ NF_KERNEL scatter_in_order(const int64* index, const T* values, T* table, Lookup
         });
     }
 }
+
+// A repeatable scatter of any size. The indices are sorted along each line, of which there is one
+// for each column, or one for all if they share their indices. A run of equal indices is cut at
+// multiples of PIECE, so that even one very frequent index is work for many threads.
+constexpr int PIECE = 64;
+
+struct Sorted : Lookup {
+    int64 lines;  // for each of `outer`
+
+    NF_INLINE int64 line(int64 a, int64 b) const { return (a * lines + (lines > 1 ? b : 0)) * count; }
+    NF_INLINE int64 pieces() const { return (count + PIECE - 1) / PIECE; }
+};
+
+NF_KERNEL list_places(const int64* index, int64* places, Sorted sorted) {
+    follow();
+    NF_EACH(i, sorted.outer * sorted.lines * sorted.count) {
+        int64 a = i;
+        const int64 j = peel(a, sorted.count), b = peel(a, sorted.lines);
+        places[i] = sorted.checked(index[sorted.index(a, j, b)]);
+    }
+}
+
+// Each piece leaves what its first run adds up to, and writes the runs that begin after that.
+// With FIRSTS it then joins the sums of a run, if that is the first piece which the run opens.
+template <class T, nf::Meet MEET, bool FIRSTS, class W = Compute<T>>
+NF_KERNEL scatter_sorted(const int64* places, const int64* order, const T* values, W* sums, T* table,
+                         Sorted sorted) {
+    follow();
+    NF_EACH(i, sorted.outer * sorted.pieces() * sorted.inner) {
+        int64 a = i;
+        const int64 b = peel(a, sorted.inner), piece = peel(a, sorted.pieces());
+        const int64 line = sorted.line(a, b), start = piece * PIECE;
+        const auto place_at = [&](int64 j) { return places[line + order[line + j]]; };
+        const auto write = [&](int64 place, W sum) {
+            T& to = table[sorted.table(a, max(place, 0ll), b)];
+            if (place >= 0) to = convert<T>(nf::met<MEET>(widen(to), sum));
+        };
+        int64 place = place_at(start);
+        if constexpr (FIRSTS) {
+            if (piece && place_at(start - PIECE) == place) continue;
+            W sum = sums[i];
+            for (int64 k = 1; piece + k < sorted.pieces() && place_at(start + k * PIECE) == place; k++)
+                sum = nf::met<MEET>(sum, sums[i + k * sorted.inner]);
+            write(place, sum);
+        } else {
+            const int64 first = place, end = min(start + PIECE, sorted.count);
+            const auto value = [&](int64 j) {
+                return widen(values[sorted.values(a, order[line + j], b)]);
+            };
+            for (int64 j = start; j < end;) {
+                W sum = value(j++);
+                int64 next = -1;
+                while (j < end && (next = place_at(j)) == place) sum = nf::met<MEET>(sum, value(j++));
+                if (place == first) {
+                    sums[i] = sum;
+                } else {
+                    write(place, sum);
+                }
+                place = next;
+            }
+        }
+    }
+}

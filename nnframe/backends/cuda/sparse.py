@@ -1,0 +1,85 @@
+"""The product of compressed rows and a dense matrix, by cuSPARSE."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from ctypes import byref
+from functools import cache
+from typing import Any
+
+from nnframe.backends.cuda import library
+from nnframe.backends.cuda.launch import KERNELS
+from nnframe.backends.cuda.library import Resource
+from nnframe.backends.cuda.runtime import current_device, get_current_stream
+from nnframe.core import dtypes
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.spec import Spec, row_major
+from nnframe.ops.spmm import SPMM
+
+# From cusparse.h.
+BY_COLUMNS, BY_ROWS, INDEX_64, FASTEST, REPEATABLE = 1, 2, 3, 6, 12
+ANYWHERE = 256  # an address for descriptors, until a launch brings the real ones
+_SIGNATURES = {
+    "Create": "p",
+    "Destroy": "p",
+    "SetStream": "pp",
+    "CreateCsr": "p lll ppp iiii",
+    "CsrSetPointers": "pppp",
+    "DestroySpMat": "p",
+    "CreateDnMat": "p lll p ii",
+    "DnMatSetValues": "pp",
+    "DestroyDnMat": "p",
+    "SpMM_bufferSize": "p ii ppppp ii p",
+    "SpMM": "p ii ppppp ii p",
+}
+
+
+@cache
+def _functions() -> dict[str, Any]:
+    """The library is large, so it loads when the first sparse product comes."""
+    found = library.find("cusparse", "cuSPARSE")
+    found.cusparseGetErrorString.restype = ctypes.c_char_p
+    declare = library.declarer(found, lambda status: found.cusparseGetErrorString(status).decode())
+    return {name: declare(f"cusparse{name}", letters) for name, letters in _SIGNATURES.items()}
+
+
+@cache
+def _handle(index: int) -> tuple[Resource, threading.Lock]:
+    return Resource(_functions()["Create"], _functions()["Destroy"]), threading.Lock()
+
+
+def _described(kind: str, destroyed_as: str, *fields: int) -> Resource:
+    api = _functions()
+    return Resource(lambda out: api[f"Create{kind}"](out, *fields), api[f"Destroy{destroyed_as}"])
+
+
+def _dense(spec: Spec, kind: int) -> Resource:
+    lead, order = (
+        (spec.shape[1], BY_ROWS) if spec.is_dense(row_major) else (spec.shape[0], BY_COLUMNS)
+    )
+    return _described("DnMat", "DnMat", *spec.shape, lead, ANYWHERE, kind, order)
+
+
+@KERNELS.register(SPMM, row_major)
+def _spmm(call: Call) -> Kernel:
+    (*_, entries, x), (y,) = call.inputs, call.outputs
+    api, (handle, lock) = _functions(), _handle(current_device())
+    kind, number = (1, ctypes.c_double) if x.dtype is dtypes.float64 else (0, ctypes.c_float)
+    sizes = y.shape[0], x.shape[0], entries.numel
+    a = _described("Csr", "SpMat", *sizes, *[ANYWHERE] * 3, INDEX_64, INDEX_64, 0, kind)
+    b, c = _dense(x, kind), _dense(y, kind)
+    algorithm = REPEATABLE if call.settings.deterministic else FASTEST
+    problem = (handle, 0, 0, byref(number(1)), a, b, byref(number(0)), c, kind, algorithm)
+    with lock:
+        api["SpMM_bufferSize"](*problem, byref(nbytes := ctypes.c_size_t()))
+
+    def launch(starts: int, columns: int, values: int, x: int, y: int, workspace: int = 0) -> None:
+        with lock:
+            api["SetStream"](handle.address, get_current_stream().ptr)
+            api["CsrSetPointers"](a.address, starts, columns, values)
+            api["DnMatSetValues"](b.address, x)
+            api["DnMatSetValues"](c.address, y)
+            api["SpMM"](*problem, workspace)
+
+    return Kernel("cuSPARSE spmm", launch, nbytes.value)

@@ -46,7 +46,9 @@ def race(name: str, workers: list[worker.Worker], args: argparse.Namespace) -> N
     built = [w.ask(build, w.variant, name, args.device, weights) for w in workers]
     asked = [w.ask(worker.losses, CHECKED_STEPS) for w in workers]
     losses = [future.result() for future in built + asked][len(built) :]
-    if not np.allclose(np.array(losses)[:, :2], losses[-1][:2], rtol=LOSS_TOLERANCE):
+    # After one step of Adam in TF32, even PyTorch's two variants can be 3% apart.
+    compared = np.array(losses)[:, : 2 if args.device == "cpu" else 1]
+    if not np.allclose(compared, compared[-1], rtol=LOSS_TOLERANCE):
         raise ValueError(f"{name}: the first losses disagree: {losses}")
     counts = {entrant: steps_in(args.slice, entrant) for entrant in workers}
     rows = [[turn(*each) * 1e3 for each in counts.items()] for _ in range(args.rounds)]

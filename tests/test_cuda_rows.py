@@ -1,14 +1,25 @@
 """The GPU's kernels that work along rows: softmax, layer norm, attention and sparse products."""
 
+import itertools
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
-from test_cuda import TOLERANCES, array, assert_agrees, integers, normal, true_float32  # noqa: F401
+from test_cuda import (  # noqa: F401 (a fixture)
+    TOLERANCES,
+    array,
+    assert_agrees,
+    integers,
+    normal,
+    results_of,
+    true_float32,
+)
 
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe.backends import cuda as internals
+from nnframe.core.plan import plan_for
 from nnframe.core.watching import Watcher
 
 pytestmark = pytest.mark.gpu
@@ -70,12 +81,14 @@ ATTENTIONS = {
     "odd": (attending(scale=0.3), (2, 3, 37, 24), (2, 3, 201, 24), (2, 3, 201, 40)),
     "causal": (attending(is_causal=True), *[(2, 300, 32)] * 3),
     "causal, more keys": (attending(is_causal=True), (50, 16), (77, 16), (77, 16)),
-    "causal, fewer keys": (attending(is_causal=True), (77, 128), (50, 128), (50, 128)),
+    "causal, fewer keys": (attending(is_causal=True), (277, 64), (150, 64), (150, 64)),
     "grouped": (attending(enable_gqa=True), (1, 4, 40, 32), *[(1, 2, 40, 32)] * 2),
     "packed": (packed, (2, 70, 3, 4, 32)),
-    "mask": (masked(64, 128), (2, 3, 64, 32), *[(2, 3, 128, 32)] * 2),
-    "odd mask": (masked(2, 3, 37, 51), (2, 3, 37, 32), *[(2, 3, 51, 32)] * 2),
-    "padding mask": (masked(2, 1, 1, 51), (2, 3, 37, 32), *[(2, 3, 51, 32)] * 2),
+}
+ATTENTIONS |= {
+    f"mask {shape}": (masked(*shape), (2, 3, queries, 32), *[(2, 3, keys, 32)] * 2)
+    for queries, keys in [(37, 51), (192, 256)]
+    for shape in itertools.product((1, 2), (1, 3), (1, queries), (keys,))
 }
 
 
@@ -88,23 +101,67 @@ def test_attention_in_half_precision_is_fused(case, dtype):
     assert {"cuDNN attention", "cuDNN attention_grad"} <= names
 
 
+@pytest.mark.parametrize("tf32", [False, True])
+@pytest.mark.parametrize("case", ATTENTIONS)
+def test_attention_in_float32_is_fused(case, tf32, monkeypatch):
+    nf.set_tf32(tf32)
+    if tf32:  # which has float16's digits
+        monkeypatch.setitem(TOLERANCES, nf.float32, TOLERANCES[nf.float16])
+    function, *shapes = ATTENTIONS[case]
+    with Launched() as names:
+        assert_agrees(function, *(normal(*s, seed=i) for i, s in enumerate(shapes)))
+    assert {"attention", "attention_grad"} <= names
+
+
+@pytest.mark.parametrize("p", [0.3, 1.0])
+@pytest.mark.parametrize("biased", [False, True])
+def test_attention_with_dropout(biased, p):
+    def function(*inputs):
+        nf.manual_seed(1)
+        bias = normal(150, 1).to(inputs[0]) + normal(170).to(inputs[0]) if biased else None
+        return F.scaled_dot_product_attention(*inputs, bias, p, is_causal=not biased)
+
+    with Launched() as names:
+        inputs = normal(2, 150, 20), normal(2, 170, 20), normal(2, 170, 7)
+        found = results_of(function, inputs, "cuda", nf.float32, nf.float32)
+    with mock.patch.object(internals.part("attention"), "WIDEST", 0):
+        plan_for.cache_clear()
+        expected = results_of(function, inputs, "cuda", nf.float32, nf.float32)
+    plan_for.cache_clear()
+    assert {"attention", "attention_grad"} <= names
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(array(ours), array(theirs), atol=TOLERANCES[nf.float32])
+
+
+def test_attention_with_strided_inputs_and_a_mask_that_is_finite():
+    bias = nf.zeros(40, 40, dtype=nf.float64).masked_fill(integers(3, 40, 40) == 0, -1e30)
+    bias[5] = -1e30
+
+    def function(x):
+        return F.scaled_dot_product_attention(x.mT, x.mT, x[:, ::2].mT, bias.to(x.detach()))
+
+    assert_agrees(function, normal(3, 10, 40))
+
+
 def test_attention_where_cudnn_has_only_the_forward_pass(monkeypatch):
-    kernels = internals.part("launch").KERNELS
-    monkeypatch.setitem(kernels.prepare, internals.part("attention").ATTENTION_GRAD, lambda _: None)
+    monkeypatch.setattr(internals.part("cudnn_attention"), "backward", lambda call: None)
     with Launched() as names:
         inputs = (normal(2, 33, 16, seed=i) for i in range(3))
         assert_agrees(attending(is_causal=True), *inputs, dtype=nf.float16)
     assert "cuDNN attention" in names and "cuDNN attention_grad" not in names
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 1, 32), (2, 40, 20), (2, 2, 2, 40, 16), (1, 40, 512)])
-def test_attention_that_is_not_fused(shape):
+@pytest.mark.parametrize(
+    "shape", [(2, 3, 1, 32), (2, 40, 20), (2, 2, 2, 40, 16), (2, 70, 128), (1, 40, 512)]
+)
+def test_attention_at_the_edges_of_cudnns_reach(shape):
     assert_agrees(attending(), *(normal(*shape, seed=i) for i in range(3)), dtype=nf.float16)
 
 
-def test_fused_attention_is_repeatable_compiles_and_holds_no_weights():
+@pytest.mark.parametrize("dtype", [nf.float32, nf.bfloat16])
+def test_fused_attention_is_repeatable_compiles_and_holds_no_weights(dtype):
     nf.use_deterministic_algorithms(True)
-    x = normal(1, 4096, 3, 4, 32).to("cuda", nf.bfloat16).requires_grad_()
+    x = normal(1, 4096, 3, 4, 32).to("cuda", dtype).requires_grad_()
 
     def gradient(x):
         return nf.autograd.grad(packed(x).sum(), x)[0]
@@ -115,7 +172,7 @@ def test_fused_attention_is_repeatable_compiles_and_holds_no_weights():
     nf.cuda.reset_peak_memory_stats()
     before, found = nf.cuda.memory_allocated(), gradient(x)
     assert nf.cuda.max_memory_allocated() - before < 4096**2 * 2
-    bound = TOLERANCES[nf.bfloat16] * np.abs(array(expected)).max()
+    bound = TOLERANCES[dtype] * np.abs(array(expected)).max()
     np.testing.assert_allclose(array(found), array(expected), atol=bound)
 
 

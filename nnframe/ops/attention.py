@@ -17,13 +17,19 @@ from nnframe.ops.creation import iota
 
 
 class Attention(NamedTuple):
-    """The inputs are q, k and v with the same leading dims, and perhaps a bias with no gradient.
+    """The inputs are q, k and v with the same leading dims, perhaps a bias with no gradient, and
+    with `dropout` a mask of the weights that are kept.
 
     The gradient's are those, then g, and then the result and the reserve if there is a reserve.
     """
 
     scale: float
     causal: bool = False
+    dropout: float = 0
+
+    @property
+    def rescale(self) -> float:
+        return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
 
 
 def future(queries: int, keys: int, device: Device) -> Tensor:
@@ -49,12 +55,14 @@ def weighted(weights: Tensor, v: Tensor) -> Tensor:
     return (weights @ v.to(weights.dtype)).to(v.dtype)
 
 
-def _definition(how: Attention, q: Tensor, k: Tensor, v: Tensor, *bias: Tensor) -> Tensor:
-    return weighted(attention_weights(how, q, k, *bias), v)
+def _definition(how: Attention, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor) -> Tensor:
+    if not how.dropout:
+        return weighted(attention_weights(how, q, k, *masks), v)
+    return weighted(attention_weights(how, q, k, *masks[:-1]) * masks[-1], v) * how.rescale
 
 
 def _gradient_definition(how: Attention, *inputs: Tensor) -> Sequence[Tensor]:
-    """For a kernel that left a reserve, where the back end has none for the gradient."""
+    """For a library that takes on the forward pass, without dropout, but refuses this one."""
     q, k, v, *bias, g = inputs[:-2]
     weights = attention_weights(how, q, k, *bias)
     excess = g.to(weights.dtype) @ v.to(weights.dtype).mT
@@ -79,7 +87,7 @@ def _products(call: Call, by_keys: int, by_values: int) -> int:
     return scores * (by_keys * k[-1] + by_values * v[-1])
 
 
-def _result_shape(how: Attention, q: Spec, k: Spec, v: Spec, *bias: Spec) -> Spec:
+def _result_shape(how: Attention, q: Spec, k: Spec, v: Spec, *masks: Spec) -> Spec:
     return q.new((*q.shape[:-1], v.shape[-1]))
 
 

@@ -173,9 +173,9 @@ def _group_norm(call: Call) -> Recipe | None:
 @_describes(ATTENTION)
 @_describes(ATTENTION_GRAD)
 def _attention(call: Call) -> Recipe | None:
-    (q, k, v, *_), (scale, causal) = call.inputs, call.attrs
+    (q, k, v, *_), (scale, causal, dropout) = call.inputs, call.attrs
     *batch, queries, depth = q.shape
-    if queries < FEWEST_QUERIES:
+    if queries < FEWEST_QUERIES or dropout:
         return None
     biased = len(call.inputs) > 3 + (call.op is ATTENTION_GRAD)
     steps = [broadcast_strides(x, (*batch, 1, 1)) for x in call.inputs]

@@ -1,112 +1,74 @@
-"""Attention in half precision. cuDNN knows these two graphs, and has a fused kernel for each."""
+"""Attention: by our own kernels in float32, and by cuDNN's in half precision."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
-from nnframe.backends.cuda import cudnn, engines
-from nnframe.backends.cuda.launch import KERNELS, lay_out
-from nnframe.backends.cuda.network import Function, Network, Reduction, Value, flipped
+from nnframe.backends.cuda import cudnn_attention
+from nnframe.backends.cuda.launch import (
+    KERNELS,
+    Launch,
+    bind,
+    ceil_div,
+    filled,
+    instance,
+    power_of_two,
+)
+from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import capability
 from nnframe.core import dtypes
 from nnframe.core.kernel import Call, Kernel
-from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides
+from nnframe.core.spec import broadcast_strides
 from nnframe.ops.attention import ATTENTION, ATTENTION_GRAD
 
-FEWEST_QUERIES = 16  # so that generating, whose length is new at each token, builds no plans
-OLDEST_CUDNN = 91600  # before it, the gradient is wrong unless the keys come in multiples of 128
+OWN, STATISTICS = THREADS // 2, 16  # as in attention.cu; the second in bytes
+WIDEST = 64  # a head that the registers hold
+FEWEST_QUERIES = 16  # a warp's; with fewer, the weights are small and products are quicker
 
 
-def _four_axes(spec: Spec) -> tuple[Ints, Ints]:
-    """As (batch, heads, rows, columns)."""
-    shape = (1, 1, 1, *spec.shape)[-4:]
-    steps = zip(shape, broadcast_strides(spec, shape), dense_strides(shape))
-    return shape, tuple(own if n > 1 else usual for n, own, usual in steps)
+def _present(call: Call, masks: int) -> tuple[bool, ...]:
+    """Which of q, k, v, the bias and the dropout's mask there are."""
+    drops = bool(call.attrs.dropout)
+    return True, True, True, masks > drops, drops
 
 
-def _suits(spec: Spec) -> bool:
-    """Each row must be dense, and start on a multiple of 16 bytes."""
-    shape, (*outer, inner) = _four_axes(spec)
-    whole = all(n and n % 8 == 0 for n in (shape[-1], *outer))
-    return spec.dtype in dtypes.HALVES and spec.ndim <= 4 and spec.aligned and inner == 1 and whole
-
-
-def _operand(net: Network, spec: Spec, transposed: bool = False) -> Value:
-    shape, strides = (flipped(own) if transposed else own for own in _four_axes(spec))
-    return net.operand(shape, spec.dtype, strides)
-
-
-def _scores(net: Network, call: Call, q: Value, keys: Value, bias: Sequence[Value]) -> Value:
-    scores = net.map(Function.MUL, net.multiply(q, keys), net.constant(call.attrs.scale))
-    return net.map(Function.ADD, scores, *bias) if bias else scores
-
-
-def _without_the_future(net: Network, call: Call, scores: Value) -> Value:
-    if not call.attrs.causal:
-        return scores
-    query, key = (net.map(Function.INDEX, scores, axis=axis) for axis in (2, 3))
-    seen = net.map(Function.AT_LEAST, query, key)
-    return net.map(Function.SELECT, scores, net.constant(-math.inf), seen)
+def _pass(call: Call, kernel: str, present: tuple[bool, ...], *by_keys: bool) -> Launch:
+    (q, _, v, *_), how = call.inputs, call.attrs
+    *batch, queries, depth = shape = (1, 1, *q.shape)[-4:]
+    keys, width = v.shape[-2:]
+    specs, strides = iter(call.inputs), []
+    for there in (*present, bool(by_keys)):
+        strides += broadcast_strides(next(specs), shape) if there else [0] * 4
+    problem = batch[1], queries, keys, depth, width, how.causal, float(how.scale), how.rescale
+    kinds = power_of_two(max(depth, width, 16)), not call.settings.tf32_matmul, *present[3:]
+    blocks = math.prod(batch) * ceil_div(keys if any(by_keys) else queries, OWN)
+    function = instance("attention.cu", kernel, *kinds, *by_keys)
+    return bind(function, blocks, 12 if by_keys else 7, *problem, *strides)
 
 
 @KERNELS.register(ATTENTION)
 def _attention(call: Call) -> Kernel | None:
-    """The reserve is the logarithm of each query's sum of exponentials."""
-    specs, masks = call.inputs[:3], call.inputs[3:]
-    able = capability() >= 80 and cudnn.VERSION >= OLDEST_CUDNN
-    plain = all(x.aligned and x.is_dense() and x.shape[-1:] == specs[1].shape[-2:-1] for x in masks)
-    if not (able and plain and all(map(_suits, specs)) and specs[0].shape[-2] >= FEWEST_QUERIES):
+    q, _, v, *masks = call.inputs
+    if capability() < 80 or q.ndim > 4 or q.shape[-2] < FEWEST_QUERIES:
         return None
-    net = Network()
-    q, keys, v, *bias = (_operand(net, x, i == 1) for i, x in enumerate(call.inputs))
-    y, log_sums = _operand(net, call.outputs[0]), net.operand((*q.shape[:3], 1), dtypes.float32)
-
-    scores = _without_the_future(net, call, _scores(net, call, q, keys, bias))
-    largest = net.reduce(Reduction.MAX, scores)
-    powers = net.map(Function.EXP, net.map(Function.SUB, scores, largest))
-    sums = net.reduce(Reduction.SUM, powers)
-    net.map(Function.ADD, largest, net.map(Function.LOG, sums), into=log_sums)
-    weights = net.map(Function.DIV, powers, sums, into=net.virtual(scores.shape, q.dtype))
-    net.multiply(weights, v, into=y)
-
-    chosen = engines.first(net, call.settings)
-    return chosen and Kernel("cuDNN attention", *chosen, reserve=4 * math.prod(log_sums.shape))
+    if q.dtype in dtypes.HALVES:
+        return cudnn_attention.forward(call)
+    if q.dtype is not dtypes.float32 or max(q.shape[-1], v.shape[-1]) > WIDEST:
+        return None
+    present = _present(call, len(masks))
+    launch = filled((*present, True, True), _pass(call, "attend", present))
+    return Kernel("attention", launch, reserve=STATISTICS * math.prod(q.shape[:-1]))
 
 
 @KERNELS.register(ATTENTION_GRAD)
 def _attention_grad(call: Call) -> Kernel | None:
-    if not _suits(call.inputs[-3]):
-        return None
-    net, repeatable = Network(), call.settings.deterministic
-    operands = (_operand(net, x, i in (1, 2)) for i, x in enumerate(call.inputs[:-1]))
-    q, keys, values, *bias, g, y = operands
-    log_sums = net.operand((*q.shape[:3], 1), dtypes.float32)
-    dq, dk, dv = (_operand(net, spec) for spec in call.outputs)
-    levels = net.operand(log_sums.shape, dtypes.float32)
-
-    dots = net.reduce(Reduction.SUM, net.map(Function.MUL, g, y))
-    net.map(Function.MUL, dots, net.constant(1), into=levels)  # no dropout to make up for
-    shifted = net.map(Function.SUB, _scores(net, call, q, keys, bias), log_sums)
-    weights = net.map(Function.EXP, _without_the_future(net, call, shifted))
-    net.multiply(net.transpose(weights, q.dtype), g, into=dv)
-    excess = net.map(Function.SUB, net.multiply(g, values), levels)
-    unscaled = net.map(Function.MUL, excess, weights)
-    dscores = net.map(Function.MUL, unscaled, net.constant(call.attrs.scale))
-    net.multiply(net.transpose(dscores, q.dtype), q, into=dk)
-    k = net.transpose(keys, dtypes.float32)
-    if repeatable:
-        net.multiply(dscores, k, into=dq)
-    else:  # a float32 sum in memory asks for the faster kernel, which adds atomically
-        wide = net.multiply(dscores, k, into=net.operand(dq.shape, dtypes.float32))
-        net.map(Function.COPY, wide, into=dq)
-
-    if not (chosen := engines.first(net, call.settings)):
-        return None
-    own = [levels] if repeatable else [levels, dq]
-    *starts, end = lay_out(*(4 * math.prod(value.shape) for value in own), chosen[1])
+    if call.inputs[0].dtype in dtypes.HALVES:
+        return cudnn_attention.backward(call)
+    present = _present(call, len(call.inputs) - 6)
+    passes = [_pass(call, "gradient", present, by_keys) for by_keys in (False, True)]
 
     def launch(*words: int) -> None:
-        chosen[0](*words[:-1], *[words[-1] + start for start in starts])
+        for each in passes:
+            each(*words)
 
-    return Kernel("cuDNN attention_grad", launch, end)
+    return Kernel("attention_grad", filled((*present, *[True] * 7), launch), call.inputs[-1].nbytes)

@@ -1,4 +1,4 @@
-"""Batch norm in training, and its gradient: two launches each."""
+"""Batch norm in training, and its gradient: each takes sums, and then applies them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
 
 BATCH = 4  # as in batch_norm.cu
 CACHED = 1 << 23  # bytes of an operand that is likely to be in the L2 cache
-LINE, WAVES, HUGE, FEW = 128, 6, 1 << 24, 64
+LINE = 128  # bytes
+MOST_PARTS = 64  # more of a large operand's sums are added up by a launch in between
 
 
 class _Grid:
@@ -34,13 +35,12 @@ class _Grid:
         widest = max(LINE // x.dtype.itemsize, 32) if large else 16  # lines count only in DRAM
         columns = min(power_of_two(packs), widest // lanes)
         tiles = ceil_div(packs, columns)
-        # Each block of the second launch reads every split's sums, unless a third adds them up.
-        if x.nbytes > HUGE:
-            most = max(WAVES * processors() // tiles, 1)
-        else:
-            most = min(processors(), ceil_div(4 * processors(), tiles))
+        # Each block of the second launch reads every split's sums, so there must not be too many.
+        most = min(processors(), ceil_div(4 * processors(), tiles))
+        if large:  # two blocks fit on a multiprocessor, and each takes a while to begin and end
+            most = max(2 * processors() // tiles, 1)
         splits = min(ceil_div(rows, BATCH * THREADS // columns), most)
-        parts = 1 if x.nbytes > HUGE and splits > FEW else splits
+        parts = 1 if large and splits > MOST_PARTS else splits
         self.kinds, self.tiling = (x.dtype, lanes), (rows, packs, columns, splits, parts)
         self.per_row = 1 / rows
         self.blocks, self.workspace = tiles * splits, splits * channels * 2 * 8

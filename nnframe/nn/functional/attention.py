@@ -10,11 +10,12 @@ from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
-from nnframe.nn.functional.dropping import dropout
+from nnframe.nn.functional.dropping import check_probability, dropout
 from nnframe.ops.attention import ATTENTION, Attention, attention_weights, weighted
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.elementwise import broadcast_shape
+from nnframe.ops.random import draw
 
 
 def as_bias(op: str, mask: Tensor, dtype: DType, hidden: bool = True) -> Tensor:
@@ -39,12 +40,16 @@ def attend(
     need_weights: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
     """The result, and if they are needed the weights, in float32 at least."""
-    how = Attention(max(query.shape[-1], 1) ** -0.5 if scale is None else scale, causal)
-    dtype = query.dtype if query.is_cuda else query.dtype.compute  # which the kernels take
-    q, k, v = (x.to(dtype) for x in (query, key, value))
+    check_probability("dropout", p)
+    how = Attention(max(query.shape[-1], 1) ** -0.5 if scale is None else scale, causal, p)
+    narrow = query.is_cuda and not p  # only cuDNN's kernels take half precision
+    q, k, v = (x.to(query.dtype if narrow else query.dtype.compute) for x in (query, key, value))
     fixed = bias is None or not bias.requires_grad
-    if p == 0 and fixed and not need_weights and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
-        result: Tensor = apply(ATTENTION, (q, k, v) if bias is None else (q, k, v, bias), how)
+    if fixed and not need_weights and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
+        masks = [] if bias is None else [bias]
+        if p:
+            masks.append(draw(q.new_empty(()).expand(*q.shape[:-1], k.shape[-2])) >= p)
+        result: Tensor = apply(ATTENTION, (q, k, v, *masks), how)
         return result.to(query.dtype), None
     weights = dropout(attention_weights(how, q, k, bias), p)
     return weighted(weights, v).to(query.dtype), weights if need_weights else None

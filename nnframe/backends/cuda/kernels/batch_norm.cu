@@ -21,7 +21,7 @@ template <int V>
 struct Share : Tiling {
     int64 pack, channel, first_row, stride;
     int split, team, width;
-    bool idle, leads;
+    bool idle, speaks, leads;
 
     NF_INLINE explicit Share(Tiling tiling) : Tiling(tiling) {
         const int bits = __ffs(columns) - 1;
@@ -30,7 +30,8 @@ struct Share : Tiling {
         first_row = split * team + (threadIdx.x >> bits), stride = splits * team;
         pack = first + (threadIdx.x & (columns - 1));
         channel = first * V + (threadIdx.x & (width - 1));
-        idle = pack >= packs, leads = split == 0 && threadIdx.x < width && channel < packs * V;
+        idle = pack >= packs, speaks = threadIdx.x < width && channel < packs * V;
+        leads = speaks && split == 0;
         pack = min(pack, packs - 1), channel = min(channel, packs * V - 1);
     }
 
@@ -57,9 +58,16 @@ struct Share : Tiling {
         }
     }
 
-    NF_INLINE void publish(Pack<Sums, V> sums, Pack<Sums, V>* partial) const {
-        sums = sum_team(sums, team, columns);
-        if (threadIdx.x < columns && !idle) partial[split * packs + pack] = sums;
+    // From each thread's sums for `pack` to the block's for `channel`.
+    NF_INLINE void publish(Pack<Sums, V> own, Sums* partial) const {
+        __shared__ Sums table[V][THREADS + 1];
+        NF_LANES(i, V) table[i][threadIdx.x] = own[i];
+        __syncthreads();
+        const int members = THREADS / width, lane = threadIdx.x % V, first = threadIdx.x / V;
+        Sums sums = {};
+        NF_LANES(i, V) sums = sums + table[lane][first + i * THREADS / V];
+        sums = sum_team(sums, members, width);
+        if (speaks) partial[split * packs * V + channel] = sums;
     }
 
     // The sums of `channel` over all blocks.
@@ -88,7 +96,7 @@ struct Share : Tiling {
 // The sums of x and its square, measured from the first row. A thread measures from its own first
 // element instead, and moves its sums over in float64, so that a large mean costs no digits.
 template <class T, int V, class P = Pack<T, V>>
-NF_KERNEL moments(const P* x, Pack<Sums, V>* partial, Tiling tiling) {
+NF_KERNEL moments(const P* x, Sums* partial, Tiling tiling) {
     const Share<V> share(tiling);
     follow();
     const P origin = x[share.pack];
@@ -153,7 +161,7 @@ NF_KERNEL normalize(const P* x, const W* weight, const W* bias, const P* addend,
 
 // The sums of g and of g * (x - mean).
 template <class T, int V, class W = Compute<T>, class P = Pack<T, V>>
-NF_KERNEL gradient_sums(const P* g, const P* x, const Pack<W, V>* means, Pack<Sums, V>* partial,
+NF_KERNEL gradient_sums(const P* g, const P* x, const Pack<W, V>* means, Sums* partial,
                         Tiling tiling) {
     const Share<V> share(tiling);
     follow();

@@ -346,6 +346,20 @@ def test_batch_norm_past_the_cache(shape, dtype):
 
 
 @gpu
+@pytest.mark.parametrize("dtype", [nf.float32, nf.float64])
+@pytest.mark.parametrize(
+    ("groups", "shape"),
+    [(3, (5, 6, 9)), (1, (1, 50, 21, 19)), (8, (37, 8, 4, 5)), (4, (2, 40, 199, 201)), (2, (9, 4))],
+)
+def test_group_norm(groups, shape, dtype):
+    def group_norm(x, weight, bias):
+        return F.group_norm(x, groups, weight, bias)
+
+    x = normal(*shape) + normal(shape[1]).view(-1, *[1] * len(shape[2:]))
+    assert_agrees(group_norm, x, normal(shape[1], seed=1), normal(shape[1], seed=2), dtype=dtype)
+
+
+@gpu
 def test_batch_norm_survives_a_large_mean():
     x = (normal(64, 8, 16, 16) + 1e4).float()
     mean, variance = nf.zeros(8, device="cuda"), nf.zeros(8, device="cuda")

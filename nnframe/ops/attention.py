@@ -62,12 +62,13 @@ def _definition(how: Attention, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor)
 
 
 def _gradient_definition(how: Attention, *inputs: Tensor) -> Sequence[Tensor]:
-    """For a library that takes on the forward pass, without dropout, but refuses this one."""
-    q, k, v, *bias, g = inputs[:-2]
-    weights = attention_weights(how, q, k, *bias)
-    excess = g.to(weights.dtype) @ v.to(weights.dtype).mT
+    """For a back end that has left a reserve, but has no kernel for this call."""
+    q, k, v, *masks, g = inputs[:-2]
+    survival = masks.pop() * how.rescale if how.dropout else 1
+    weights = attention_weights(how, q, k, *masks)
+    excess = (g.to(weights.dtype) @ v.to(weights.dtype).mT) * survival
     dscores = (excess - (excess * weights).sum(-1, True)) * weights * how.scale
-    return weighted(dscores, k), weighted(dscores.mT, q), weighted(weights.mT, g)
+    return weighted(dscores, k), weighted(dscores.mT, q), weighted((weights * survival).mT, g)
 
 
 def _backward(

@@ -18,7 +18,7 @@ from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import capability
 from nnframe.core import dtypes
 from nnframe.core.kernel import Call, Kernel
-from nnframe.core.spec import broadcast_strides
+from nnframe.core.spec import Spec, broadcast_strides
 from nnframe.ops.attention import ATTENTION, ATTENTION_GRAD
 
 OWN, STATISTICS = THREADS // 2, 16  # as in attention.cu; the second in bytes
@@ -30,6 +30,11 @@ def _present(call: Call, masks: int) -> tuple[bool, ...]:
     """Which of q, k, v, the bias and the dropout's mask there are."""
     drops = bool(call.attrs.dropout)
     return True, True, True, masks > drops, drops
+
+
+def _is_near(x: Spec) -> bool:
+    """Whether 32 bits reach all of one head's elements."""
+    return sum(n * stride for n, stride in zip(x.shape[-2:], x.strides[-2:])) < 1 << 31
 
 
 def _pass(call: Call, kernel: str, present: tuple[bool, ...], *by_keys: bool) -> Launch:
@@ -55,6 +60,8 @@ def _attention(call: Call) -> Kernel | None:
         return cudnn_attention.forward(call)
     if q.dtype is not dtypes.float32 or max(q.shape[-1], v.shape[-1]) > WIDEST:
         return None
+    if not all(map(_is_near, (*call.inputs, *call.outputs))):
+        return None
     present = _present(call, len(masks))
     launch = filled((*present, True, True), _pass(call, "attend", present))
     return Kernel("attention", launch, reserve=STATISTICS * math.prod(q.shape[:-1]))
@@ -64,6 +71,8 @@ def _attention(call: Call) -> Kernel | None:
 def _attention_grad(call: Call) -> Kernel | None:
     if call.inputs[0].dtype in dtypes.HALVES:
         return cudnn_attention.backward(call)
+    if not _is_near(call.inputs[-3]):
+        return None
     present = _present(call, len(call.inputs) - 6)
     passes = [_pass(call, "gradient", present, by_keys) for by_keys in (False, True)]
 

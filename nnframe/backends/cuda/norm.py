@@ -1,4 +1,4 @@
-"""Batch norm in training, and its gradient: each takes sums, and then applies them."""
+"""Batch norm in training, group norm, and their gradients: each takes sums, then applies them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from nnframe.backends.cuda.launch import (
     ceil_div,
     channel_lanes,
     instance,
+    lay_out,
     power_of_two,
 )
 from nnframe.backends.cuda.nvrtc import THREADS
@@ -17,54 +18,59 @@ from nnframe.backends.cuda.runtime import processors
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Spec, channels_last
 from nnframe.ops.fused import Epilogue
+from nnframe.ops.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups
 from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
 
-BATCH = 4  # as in batch_norm.cu
+BATCH = 4  # as in channels.cuh
 CACHED = 1 << 23  # bytes of an operand that is likely to be in the L2 cache
 LINE = 128  # bytes
 MOST_PARTS = 64  # more of a large operand's sums are added up by a launch in between
+FEWEST_ROWS = 8  # of an image; fewer would leave its blocks nearly idle
 
 
 class _Grid:
-    """The blocks that both launches of a pass share out a (rows, channels) matrix to."""
+    """The blocks that both launches of a pass share out (images, rows, channels) to."""
 
-    def __init__(self, x: Spec) -> None:
-        channels, large = x.shape[1], x.nbytes > CACHED
-        lanes = channel_lanes(x)
-        rows, packs = x.numel // channels, channels // lanes
+    def __init__(self, source: str, x: Spec, images: int = 1) -> None:
+        channels, lanes, large = x.shape[1], channel_lanes(x), x.nbytes > CACHED
+        rows, packs = x.numel // channels // images, channels // lanes
         widest = max(LINE // x.dtype.itemsize, 32) if large else 16  # lines count only in DRAM
         columns = min(power_of_two(packs), widest // lanes)
-        tiles = ceil_div(packs, columns)
+        tiles = images * ceil_div(packs, columns)
         # Each block of the second launch reads every split's sums, so there must not be too many.
         most = min(processors(), ceil_div(4 * processors(), tiles))
         if large:  # two blocks fit on a multiprocessor, and each takes a while to begin and end
             most = max(2 * processors() // tiles, 1)
-        splits = min(ceil_div(rows, BATCH * THREADS // columns), most)
-        parts = 1 if large and splits > MOST_PARTS else splits
-        self.kinds, self.tiling = (x.dtype, lanes), (rows, packs, columns, splits, parts)
-        self.per_row = 1 / rows
-        self.blocks, self.workspace = tiles * splits, splits * channels * 2 * 8
-        self.add_splits: Launch = lambda sums: None
-        if parts < splits:
-            function, tiling = instance("batch_norm.cu", "add_splits"), (1, channels, 4, 1, splits)
-            self.add_splits = bind(function, ceil_div(channels, 4), 1, *tiling)
+        self.splits = min(ceil_div(rows, BATCH * THREADS // columns), most)
+        self.parts = 1 if large and self.splits > MOST_PARTS else self.splits
+        self.source, self.kinds, self.rows, self.channels = source, (x.dtype, lanes), rows, channels
+        self.tiling = images, rows, packs, columns, self.splits, self.parts
+        self.blocks, self.workspace = tiles * self.splits, images * self.splits * channels * 2 * 8
 
     def bind(self, kernel: str, words: int, *constants: float) -> Launch:
-        function = instance("batch_norm.cu", kernel, *self.kinds)
+        function = instance(self.source, kernel, *self.kinds)
         return bind(function, self.blocks, words, *self.tiling, *constants)
+
+
+def _adding_up(grid: _Grid) -> Launch:
+    if grid.parts == grid.splits:
+        return lambda sums: None
+    function, columns = instance(grid.source, "add_splits"), 4
+    tiling = 1, 1, grid.channels, columns, 1, grid.splits
+    return bind(function, ceil_div(grid.channels, columns), 1, *tiling)
 
 
 @epilogue.register(BATCH_NORM, channels_last)
 def _batch_norm(call: Call, then: Epilogue) -> Kernel | None:
     if then.gate:
         return None
-    grid = _Grid(call.inputs[0])
-    moments = grid.bind("moments", 2)
-    normalize = grid.bind("normalize", 8, grid.per_row, float(call.attrs), then.relu)
+    grid = _Grid("batch_norm.cu", call.inputs[0])
+    moments, add_up = grid.bind("moments", 2), _adding_up(grid)
+    normalize = grid.bind("normalize", 8, 1 / grid.rows, float(call.attrs), then.relu)
 
     def launch(x: int, weight: int, bias: int, addend: int, gate: int, *rest: int) -> None:
         moments(x, rest[-1])
-        grid.add_splits(rest[-1])
+        add_up(rest[-1])
         normalize(x, weight, bias, addend, *rest)
 
     return epilogue.kernel("batch_norm", call, then, launch, grid.workspace)
@@ -72,14 +78,59 @@ def _batch_norm(call: Call, then: Epilogue) -> Kernel | None:
 
 @KERNELS.register(BATCH_NORM_GRAD, channels_last)
 def _batch_norm_grad(call: Call) -> Kernel:
-    grid = _Grid(call.inputs[1])
-    add_up = grid.bind("gradient_sums", 4)
-    gradient = grid.bind("gradient", 9, grid.per_row, float(call.attrs))
+    grid = _Grid("batch_norm.cu", call.inputs[1])
+    take_sums, add_up = grid.bind("gradient_sums", 4, 1), _adding_up(grid)
+    gradient = grid.bind("gradient", 9, 1 / grid.rows, float(call.attrs))
 
     def launch(*words: int) -> None:
         g, x, _, mean, *_, sums = words
-        add_up(g, x, mean, sums)
-        grid.add_splits(sums)
+        take_sums(g, x, mean, sums)
+        add_up(sums)
         gradient(*words)
 
     return Kernel("batch_norm_grad", launch, grid.workspace)
+
+
+class _GroupGrid(_Grid):
+    def __init__(self, x: Spec, how: Groups) -> None:
+        super().__init__("group_norm.cu", x, x.shape[0])
+        self.group, self.groups = self.channels // how.number, x.shape[0] * how.number
+        self.fields = self.channels, self.group, 1 / (self.rows * self.group), float(how.eps)
+
+    def by_warps(self, kernel: str, warps: int, words: int) -> Launch:
+        function = instance(self.source, kernel, self.kinds[0])
+        return bind(function, ceil_div(32 * warps, THREADS), words, *self.tiling, *self.fields)
+
+
+@KERNELS.register(GROUP_NORM, channels_last)
+def _group_norm(call: Call) -> Kernel | None:
+    grid = _GroupGrid(call.inputs[0], call.attrs)
+    if grid.rows < FEWEST_ROWS:
+        return None
+    moments, join = grid.bind("moments", 2), grid.by_warps("group_moments", grid.groups, 4)
+    normalize = grid.bind("normalize", 6, *grid.fields)
+
+    def launch(*words: int) -> None:
+        x, *_, means, variances, sums = words
+        moments(x, sums)
+        join(x, sums, means, variances)
+        normalize(*words[:-1])
+
+    return Kernel("group_norm", launch, grid.workspace)
+
+
+@KERNELS.register(GROUP_NORM_GRAD, channels_last)
+def _group_norm_grad(call: Call) -> Kernel:
+    grid = _GroupGrid(call.inputs[1], call.attrs)
+    take_sums = grid.bind("gradient_sums", 4, grid.group)
+    join = grid.by_warps("group_sums", max(grid.groups, grid.channels), 6)
+    gradient = grid.bind("gradient", 7, *grid.fields)
+    _, levels, end = lay_out(grid.workspace, 2 * call.inputs[3].nbytes)
+
+    def launch(*words: int) -> None:
+        g, x, weight, means, variances, dx, dweight, dbias, sums = words
+        take_sums(g, x, means, sums)
+        join(weight, variances, sums, dweight, dbias, sums + levels)
+        gradient(g, x, weight, means, variances, dx, sums + levels)
+
+    return Kernel("group_norm_grad", launch, end)

@@ -17,16 +17,19 @@ struct Problem {
     Strides q, k, v, bias, kept, g;
 };
 
-// One head's part of an operand. It reads as zeros past its ends.
+// One head's part of an operand. It reads as zeros past its ends. No load waits behind a branch.
 template <class T>
 struct Matrix {
     T* data;
-    int64 down, across;
-    int rows, columns;
+    int down, across, rows, columns;
 
     NF_INLINE bool has(int r, int c) const { return r < rows && c < columns; }
     NF_INLINE T& at(int r, int c) const { return data[r * down + c * across]; }
-    NF_INLINE T operator()(int r, int c) const { return has(r, c) ? at(r, c) : T(); }
+    NF_INLINE T nearest(int r, int c) const { return at(min(r, rows - 1), min(c, columns - 1)); }
+    NF_INLINE T operator()(int r, int c) const {
+        const T value = nearest(r, c);
+        return has(r, c) ? value : T();
+    }
 };
 
 // A warp's 16 rows of N columns. Each thread has four elements of every 8 columns.
@@ -133,7 +136,8 @@ struct Pass {
     template <class T>
     NF_INLINE Matrix<T> input(T* data, Strides s, int rows, int columns) const {
         const uint32 heads = problem.heads;
-        return {data + index / heads * s.batch + index % heads * s.head, s.row, s.column, rows, columns};
+        data += index / heads * s.batch + index % heads * s.head;
+        return {data, int(s.row), int(s.column), rows, columns};
     }
 
     template <class T>
@@ -148,7 +152,7 @@ struct Pass {
     }
 
     NF_INLINE bool sees(int query, int key) const {
-        return query < queries && key < keys && (!problem.causal || key <= query);
+        return query < queries & key < keys & (!problem.causal | key <= query);
     }
 
     // Calls `use(start, tile of a, tile of b)` for the tiles that this warp's rows meet.
@@ -181,7 +185,7 @@ NF_INLINE float row_sum(float x) { return along_row(x, [](float a, float b) { re
 
 // A query's weights are exp(score - largest) * factor. `level` is their mean gradient.
 struct alignas(16) Statistics {
-    float largest, factor, level;
+    float largest, factor, level, unused;
 };
 
 // Each kernel reads `bias` only if BIASED, and `kept` only if DROPS.
@@ -200,7 +204,8 @@ NF_KERNEL attend(const float* q, const float* k, const float* v, const float* bi
         Strip<TILE> scores = keys.compared(own);
         float top[2] = {largest[0], largest[1]}, decay[2];
         scores.each(pass.row, start, [&](float& x, int half, int query, int key) {
-            x = pass.sees(query, key) ? fmaf(x, scale, BIASED ? biases.at(query, key) : 0) : none;
+            x = fmaf(x, scale, BIASED ? biases.nearest(query, key) : 0);
+            x = pass.sees(query, key) ? x : none;
             top[half] = fmaxf(top[half], x);
         });
         NF_LANES(half, 2) {
@@ -211,7 +216,7 @@ NF_KERNEL attend(const float* q, const float* k, const float* v, const float* bi
         }
         scores.each(pass.row, start, [&](float& x, int half, int query, int key) {
             total[half] += x = __expf(x - top[half]);
-            if (DROPS) x *= keeps(query, key);
+            if (DROPS) x *= keeps.nearest(query, key);
         });
         sums.each(0, 0, [&](float& x, int half, int, int) { x *= decay[half]; });
         values.mix(scores, sums);
@@ -266,10 +271,10 @@ NF_KERNEL gradient(const float* q, const float* k, const float* v, const float* 
         float* dscore = dscores.patches[0];
         weights.each(pass.row, start, [&](float& x, int half, int r, int c) {
             const int query = BY_KEYS ? c : r, key = BY_KEYS ? r : c;
-            const auto [largest, factor, level] = BY_KEYS ? rows(query, 0) : own[half];
-            const float score = fmaf(x, scale, BIASED ? biases(query, key) : 0);
-            const float weight = pass.sees(query, key) ? __expf(score - largest) * factor : 0;
-            const float survival = DROPS ? keeps(query, key) * rescale : 1;
+            const auto [largest, factor, level, _] = BY_KEYS ? rows.nearest(query, 0) : own[half];
+            const float score = fmaf(x, scale, BIASED ? biases.nearest(query, key) : 0) - largest;
+            const float weight = __expf(pass.sees(query, key) ? score : -infinity<float>()) * factor;
+            const float survival = DROPS ? keeps.nearest(query, key) * rescale : 1;
             *dscore = weight * (*dscore * survival - level), dscore++;
             x = weight * survival;
         });

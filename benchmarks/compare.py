@@ -65,13 +65,14 @@ class Race:
                 passed[entrant], self.gap = actual, max(self.gap, gap)
         return list(passed)
 
-    def run(self, rounds: int, seconds: float) -> Times:
-        counts = {entrant: steps_in(seconds, entrant) for entrant in self.qualified()}
-        times: Times = {entrant.variant: [] for entrant in counts}
-        for _ in range(rounds):
-            for entrant, count in counts.items():
-                times[entrant.variant].append(turn(entrant, count) * 1e3)
-        return times
+
+def measured(workers: list[Worker], rounds: int, seconds: float) -> Times:
+    counts = {entrant: steps_in(seconds, entrant) for entrant in workers}
+    times: Times = {entrant.variant: [] for entrant in counts}
+    for _ in range(rounds):
+        for entrant, count in counts.items():
+            times[entrant.variant].append(turn(entrant, count) * 1e3)
+    return times
 
 
 def turn(entrant: Worker, count: int) -> float:
@@ -143,7 +144,7 @@ def main() -> None:
             print(machine(text.result() for text in loaded if not text.exception()))
             print_head("workload", *(f"{v.label}, ms" for v in variants), *fields, "gap in loss")
         for race in races:
-            times = race.run(args.rounds, args.slice)
+            times = measured(race.qualified(), args.rounds, args.slice)
             medians = [milliseconds(times.get(variant)) for variant in variants]
             leads = [lead(times, ours, field) for field in fields.values()]
             print_row(race.name, *medians, *leads, f"{race.gap:.0e}")

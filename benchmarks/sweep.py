@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import worker
-from compare import CHECKED_STEPS, LOSS_TOLERANCE, lead, milliseconds, steps_in, turn
+from compare import CHECKED_STEPS, LOSS_TOLERANCE, lead, measured, milliseconds
 from report import machine, print_head, print_row
 from sweep_cases import INFERENCE, TRAINING
 from variants import COMPILED, EAGER, PEERS, Variant
@@ -50,9 +50,7 @@ def race(name: str, workers: list[worker.Worker], args: argparse.Namespace) -> N
     compared = np.array(losses)[:, : 2 if args.device == "cpu" else 1]
     if not np.allclose(compared, compared[-1], rtol=LOSS_TOLERANCE):
         raise ValueError(f"{name}: the first losses disagree: {losses}")
-    counts = {entrant: steps_in(args.slice, entrant) for entrant in workers}
-    rows = [[turn(*each) * 1e3 for each in counts.items()] for _ in range(args.rounds)]
-    times = {entrant.variant: list(own) for entrant, own in zip(workers, zip(*rows))}
+    times = measured(workers, args.rounds, args.slice)
     leads = (lead(times, ours, [peer]) for ours, peer in PAIRS[args.device].items())
     print_row(name, *map(milliseconds, times.values()), *leads)
 

@@ -15,6 +15,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx.backend.test.loader import load_model_tests
+from packaging.version import Version
 
 import nnframe as nf
 import nnframe.nn.functional as F
@@ -24,8 +25,10 @@ from nnframe.onnx.operators import OPERATORS
 CLAIMED = {*OPERATORS, "Constant"}
 # These expect the masks of NumPy's generator.
 RANDOM = {f"test_training_dropout{end}" for end in ("", "_mask", "_default", "_default_mask")}
-# This counts the room that ceil_mode adds as padding, as neither ONNX Runtime nor PyTorch does.
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# ONNX Runtime is the oracle for these. The first counts the room that ceil_mode adds as padding.
+DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+if Version(onnx.__version__) < Version("1.24"):  # which corrects them to the specification
+    DISPUTED |= {f"test_resize_downsample_scales_{x}_align_corners" for x in ("linear", "cubic")}
 
 
 @pytest.fixture
@@ -74,13 +77,13 @@ def test_onnxs_node_tests(path, device):
             continue
         for given_inputs, given_outputs in case.data_sets:
             inputs, wanted = [*map(as_array, given_inputs)], map(as_array, given_outputs)
-            wanted = runtime(path, *inputs) if case.name == DISPUTED else wanted
+            wanted = runtime(path, *inputs) if case.name in DISPUTED else wanted
             for got, want in zip(outputs(module, inputs, device), wanted, strict=True):
                 assert (got.dtype, got.shape) == (want.dtype, want.shape), case.name
                 pair = got.astype(float), want.astype(float)
                 np.testing.assert_allclose(*pair, case.rtol, case.atol, err_msg=case.name)
         passed[op] += 1
-    assert passed.keys() == CLAIMED
+    assert passed.keys() == set(filter(onnx.defs.has, CLAIMED))
 
 
 def test_the_manual_lists_the_operators():

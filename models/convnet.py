@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from nnframe import Tensor, nn
+from nnframe.errors import ArgumentError
 
 
 class ConvNet(nn.Module):
@@ -21,6 +22,11 @@ class ConvNet(nn.Module):
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
+        if len(input_shape) != 3 or not channels:
+            raise ArgumentError(
+                "ConvNet: expected an input_shape (colors, height, width) and the channels of at "
+                f"least one stage, not {tuple(input_shape)} and {tuple(channels)}."
+            )
         colors, height, width = input_shape
         self.features = nn.Sequential()
         for inputs, outputs in pairwise((colors, *channels)):

@@ -10,7 +10,7 @@ import nnframe.nn.functional as F
 from nnframe import Tensor, nn
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn.recurrent import check_sizes
+from nnframe.ops.checks import check_counts
 
 SPREAD = 0.02  # of the first weights
 
@@ -126,8 +126,8 @@ class GPT2(nn.Module):
         layer_norm_epsilon: float = 1e-5,
     ) -> None:
         super().__init__()
-        check_sizes("GPT2", vocab_size=vocab_size, n_positions=n_positions, n_embd=n_embd)
-        check_sizes("GPT2", n_layer=n_layer, n_head=n_head)
+        check_counts("GPT2", vocab_size=vocab_size, n_positions=n_positions, n_embd=n_embd)
+        check_counts("GPT2", n_layer=n_layer, n_head=n_head)
         if n_embd % n_head:
             raise ArgumentError(f"GPT2: n_head={n_head} must divide n_embd={n_embd}.")
         self.n_positions, self.n_head = n_positions, n_head
@@ -161,7 +161,7 @@ class GPT2(nn.Module):
     ) -> Tensor:
         """The tokens and their continuation, without dropout. A temperature of 0 is greedy."""
         _check_tokens(tokens, self.n_positions)
-        check_sizes("generate", max_new_tokens=max_new_tokens, top_k=1 if top_k is None else top_k)
+        check_counts("generate", max_new_tokens=max_new_tokens, top_k=1 if top_k is None else top_k)
         if not 0 <= temperature < math.inf:
             raise ArgumentError(f"generate: temperature must be 0 or more, not {temperature}.")
         if (room := tokens.shape[1] + max_new_tokens - 1) > self.n_positions:

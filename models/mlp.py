@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from nnframe import Tensor, nn
+from nnframe.errors import ArgumentError
 
 
 class MLP(nn.Module):
@@ -13,6 +14,8 @@ class MLP(nn.Module):
 
     def __init__(self, sizes: Sequence[int] = (784, 256, 128, 10)) -> None:
         super().__init__()
+        if len(sizes) < 2:
+            raise ArgumentError(f"MLP: sizes needs the input's and the output's, but is {sizes}.")
         self.layers = nn.ModuleList(
             nn.Linear(inputs, outputs) for inputs, outputs in pairwise(sizes)
         )

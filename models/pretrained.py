@@ -16,7 +16,7 @@ from nnframe.core.missing import extra
 from nnframe.errors import ArgumentError, Error
 from nnframe.models.gpt2 import GPT2
 from nnframe.models.resnet import resnet18, resnet34, resnet50
-from nnframe.nn.recurrent import check_sizes
+from nnframe.ops.checks import check_counts
 
 Config = dict[str, Any]
 Weights = dict[str, Tensor]
@@ -121,7 +121,7 @@ def from_pretrained(
 ) -> nn.Module:
     """A trained model in eval mode. With `num_classes`, its head is a new linear layer."""
     if num_classes is not None:
-        check_sizes("from_pretrained", num_classes=num_classes)
+        check_counts("from_pretrained", num_classes=num_classes)
     config = _read_config(_file(name_or_folder, "config.json", revision))
     architecture = str(config.get("architecture", config.get("model_type")))
     if architecture not in _ARCHITECTURES:

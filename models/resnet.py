@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnframe import Tensor, nn
+from nnframe.ops.checks import check_counts
 
 
 def _projection(inputs: int, outputs: int, stride: int) -> nn.Sequential | None:
@@ -77,6 +78,7 @@ class ResNet(nn.Module):
         zero_init_residual: bool = False,
     ) -> None:
         super().__init__()
+        check_counts("ResNet", num_classes=num_classes)
         width = 256 if block is Bottleneck else 64
         self.conv1 = nn.Conv2d(3, 64, 7, 2, padding=3, bias=False)
         self.bn1 = nn.BatchNorm2d(64)

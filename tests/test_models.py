@@ -191,3 +191,17 @@ def test_missing_and_damaged_files(tmp_path):
     (tmp_path / "model.safetensors").unlink()
     with pytest.raises(FileNotFoundError, match=r"no model\.safetensors"):
         models.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: models.resnet18(True), "num_classes must be an integer"),  # once `pretrained`
+        (lambda: models.MLP([4]), "the input's and the output's"),
+        (lambda: models.ConvNet((28, 28)), r"\(colors, height, width\)"),
+        (lambda: models.LSTMLanguageModel(5, 2, 3)(nf.tensor([1, 2, 3])), "must have 2 dims"),
+    ],
+)
+def test_mistakes_are_named(mistake, words):
+    with pytest.raises(ValueError, match=words):
+        mistake()

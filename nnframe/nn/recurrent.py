@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral
 from typing import Any
 
 from nnframe.core.casts import lowered
@@ -15,7 +14,7 @@ from nnframe.nn import init
 from nnframe.nn.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.cells import CELLS, Cell
-from nnframe.ops.checks import same_dtype
+from nnframe.ops.checks import check_counts, same_dtype
 from nnframe.ops.creation import empty
 from nnframe.ops.rnn import WEIGHT_NAMES
 
@@ -36,12 +35,6 @@ def plain_mode(nonlinearity: str) -> str:
     return f"RNN_{nonlinearity.upper()}"
 
 
-def check_sizes(op: str, **sizes: Any) -> None:
-    for name, size in sizes.items():
-        if not isinstance(size, Integral) or size < 1:
-            raise ArgumentError(f"{op}: {name} must be an integer of at least 1, not {size!r}.")
-
-
 class Recurrent(Module):
     """`widths` has the size of the input for each suffix of the parameters' names."""
 
@@ -58,7 +51,7 @@ class Recurrent(Module):
         dtype: Any,
     ) -> None:
         op = type(self).__name__
-        check_sizes(op, input_size=input_size, hidden_size=hidden_size)
+        check_counts(op, input_size=input_size, hidden_size=hidden_size)
         if bias not in (True, False):
             raise ArgumentError(f"{op}: bias is True or False, not {bias!r}. Pass dropout by name.")
         if self.mode not in CELLS:

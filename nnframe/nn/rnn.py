@@ -15,9 +15,10 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn import rnn_layouts
 from nnframe.nn.functional.dropping import check_probability, dropout
-from nnframe.nn.recurrent import Recurrent, check_sizes, plain_mode
+from nnframe.nn.recurrent import Recurrent, plain_mode
 from nnframe.nn.utils.rnn import PackedSequence, checked_lengths, padded
 from nnframe.ops.binary import where
+from nnframe.ops.checks import check_counts
 from nnframe.ops.creation import iota
 from nnframe.ops.join import cat
 from nnframe.ops.recurrence import Pass
@@ -45,7 +46,7 @@ class RNNBase(Recurrent):
     ) -> None:
         name, self.mode = type(self).__name__, mode
         check_probability(name, dropout)
-        check_sizes(name, hidden_size=hidden_size, num_layers=num_layers)
+        check_counts(name, hidden_size=hidden_size, num_layers=num_layers)
         if proj_size and mode != "LSTM":
             raise ArgumentError(f"{name}: only an LSTM takes a proj_size.")
         if not 0 <= proj_size < hidden_size:

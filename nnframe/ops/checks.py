@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 from nnframe.core.dispatch import not_a_tensor
@@ -35,6 +36,14 @@ def expect_dims(op: str, ndim: int, **operands: Tensor) -> None:
             raise not_a_tensor(op, tensor)
         if tensor.ndim != ndim:
             raise ShapeError(f"{op}: {name} must have {ndim} dims, but is {tuple(tensor.shape)}.")
+
+
+def check_counts(op: str, least: int = 1, **counts: Any) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < least:
+            raise ArgumentError(
+                f"{op}: {name} must be an integer of at least {least}, not {count!r}."
+            )
 
 
 def per_axis(op: str, name: str, value: Sizes, count: int, least: int = 1) -> Ints:

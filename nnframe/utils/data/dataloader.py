@@ -11,6 +11,7 @@ from typing import Any, Generic
 
 from nnframe import cuda
 from nnframe.errors import ArgumentError, refuse
+from nnframe.ops.checks import check_counts
 from nnframe.ops.interop import tensor
 from nnframe.ops.random import Generator, default_generator
 from nnframe.utils.data.collate import default_collate, default_convert, pinned
@@ -23,7 +24,6 @@ from nnframe.utils.data.sampler import (
     Plan,
     RandomSampler,
     SequentialSampler,
-    at_least,
     batch_count,
     plan_of,
 )
@@ -70,9 +70,9 @@ class DataLoader(Generic[T_co]):
         in_order: bool = True,
     ) -> None:
         refuse("DataLoader", pin_memory_device=pin_memory_device)
-        at_least("DataLoader", 0, num_workers=num_workers)
+        check_counts("DataLoader", least=0, num_workers=num_workers)
         for name, value in ("batch_size", batch_size), ("prefetch_factor", prefetch_factor):
-            at_least("DataLoader", 1, **{name: 1 if value is None else value})
+            check_counts("DataLoader", **{name: 1 if value is None else value})
         streams = isinstance(dataset, IterableDataset)
         ordered = shuffle or sampler is not None
         faults = {

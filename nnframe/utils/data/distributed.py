@@ -9,7 +9,8 @@ import numpy as np
 from nnframe import distributed
 from nnframe.core.storage import Array
 from nnframe.errors import ArgumentError
-from nnframe.utils.data.sampler import SeededSampler, at_least, batch_count
+from nnframe.ops.checks import check_counts
+from nnframe.utils.data.sampler import SeededSampler, batch_count
 
 
 class DistributedSampler(SeededSampler):
@@ -51,6 +52,6 @@ class DistributedSampler(SeededSampler):
 
 
 def check_rank(op: str, rank: int, world: int) -> None:
-    at_least(op, 0, rank=rank)
+    check_counts(op, least=0, rank=rank)
     if rank >= world:
         raise ArgumentError(f"{op}: there is no rank {rank} among {world} processes.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import accumulate, islice, pairwise
-from numbers import Integral
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -13,18 +12,11 @@ from nnframe.core import dtypes
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
+from nnframe.ops.checks import check_counts
 from nnframe.ops.interop import as_tensor
 from nnframe.ops.random import Generator
 from nnframe.utils.data.dataset import T_co, as_indices
 from nnframe.utils.data.streams import draw_seed
-
-
-def at_least(op: str, least: int, **counts: Any) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < least:
-            raise ArgumentError(
-                f"{op}: {name} must be an integer of at least {least}, not {count!r}."
-            )
 
 
 class Plan(NamedTuple):
@@ -93,7 +85,7 @@ class RandomSampler(SeededSampler):
         self._num_samples = num_samples
         if not len(data_source):
             raise ArgumentError("RandomSampler: the data set is empty.")
-        at_least("RandomSampler", 1, num_samples=self.num_samples)
+        check_counts("RandomSampler", num_samples=self.num_samples)
 
     @property
     def num_samples(self) -> int:
@@ -132,7 +124,7 @@ class WeightedRandomSampler(SeededSampler):
         replacement: bool = True,
         generator: Generator | None = None,
     ) -> None:
-        at_least("WeightedRandomSampler", 1, num_samples=num_samples)
+        check_counts("WeightedRandomSampler", num_samples=num_samples)
         self.weights = as_tensor(weights, dtypes.float64, "cpu").detach()
         self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
         p, needed = self.weights.numpy(), 1 if replacement else num_samples
@@ -155,7 +147,7 @@ class BatchSampler(Sampler[list[int]]):
     """Another sampler's indices, in lists of `batch_size`."""
 
     def __init__(self, sampler: Iterable[int], batch_size: int, drop_last: bool) -> None:
-        at_least("BatchSampler", 1, batch_size=batch_size)
+        check_counts("BatchSampler", batch_size=batch_size)
         self.sampler: Any = sampler
         self.batch_size, self.drop_last = batch_size, drop_last
 
@@ -191,7 +183,7 @@ class LengthBatchSampler(Sampler[list[int]]):
         generator: Generator | None = None,
         pool: int = 50,
     ) -> None:
-        at_least("LengthBatchSampler", 1, batch_size=batch_size, pool=pool)
+        check_counts("LengthBatchSampler", batch_size=batch_size, pool=pool)
         self.lengths = as_tensor(lengths).numpy(force=True)
         if self.lengths.ndim != 1:
             raise ArgumentError("LengthBatchSampler: expected one length for each item.")

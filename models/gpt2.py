@@ -10,6 +10,7 @@ import nnframe.nn.functional as F
 from nnframe import Tensor, nn
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.errors import ArgumentError, ShapeError
+from nnframe.nn.modes import in_mode
 from nnframe.ops.checks import check_counts
 
 SPREAD = 0.02  # of the first weights
@@ -175,17 +176,11 @@ class GPT2(nn.Module):
             logits = self.lm_head(self.transformer(latest, cache)[:, -1])
             return _choose(logits.float(), temperature, top_k, generator)
 
-        modes = [(module, module.training) for module in self.modules()]
         step = nf.compile(following, disable=not compile)
-        try:
-            self.eval()
-            with nf.no_grad():
-                pieces = [tokens, following(tokens)]
-                for _ in range(max_new_tokens - 1):
-                    pieces.append(step(pieces[-1]))
-        finally:
-            for module, training in modes:
-                module.training = training
+        with in_mode(self, training=False), nf.no_grad():
+            pieces = [tokens, following(tokens)]
+            for _ in range(max_new_tokens - 1):
+                pieces.append(step(pieces[-1]))
         return nf.cat(pieces, 1)
 
 

@@ -327,3 +327,20 @@ def test_a_step_that_updates_nothing_is_noticed():
     trainer = nf.Trainer(nn.Linear(3, 2), step=lambda model, batch: model(batch[0]).sum())
     with pytest.raises(ValueError, match="changed no weight"):
         trainer.fit(data(), 1)
+
+
+@both_ways
+def test_a_layer_that_overrides_train_hears_that_validation_is_over(compile):
+    class Merging(nn.Linear):
+        """As a low-rank adapter, which is folded into the weight in eval mode."""
+
+        is_merged = False
+
+        def train(self, mode=True):
+            self.is_merged = not mode
+            return super().train(mode)
+
+    shared = nn.Dropout().eval()
+    model = nn.Sequential(shared, Merging(3, 2), nn.Sequential(shared))
+    trainer_for(model, compile=compile).fit(data(), 1, data())
+    assert model[1].training and not model[1].is_merged and not shared.training

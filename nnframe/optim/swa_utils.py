@@ -14,6 +14,7 @@ from nnframe.core.missing import explain_missing
 from nnframe.core.mode import mode, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
+from nnframe.nn.modes import in_mode
 from nnframe.nn.module import Module
 from nnframe.nn.norm import _BatchNorm
 from nnframe.ops.binary import where
@@ -154,11 +155,10 @@ def update_bn(loader: Iterable[Any], model: Module, device: DeviceLike | None = 
     momenta = {x: x.momentum for x in model.modules() if isinstance(x, _BatchNorm)}
     if not momenta:
         return
-    was_training, batch = model.training, None
+    batch = None
     before = [(x, x.clone()) for layer in momenta for x in layer.buffers()]
-    with using(grad=False):
+    with in_mode(model, training=True), using(grad=False):
         try:
-            model.train()
             for layer in momenta:
                 layer.reset_running_stats()
                 layer.momentum = None
@@ -174,7 +174,6 @@ def update_bn(loader: Iterable[Any], model: Module, device: DeviceLike | None = 
         finally:
             for layer, momentum in momenta.items():
                 layer.momentum = momentum
-            model.train(was_training)
 
 
 class SWALR(LRScheduler):

@@ -16,6 +16,7 @@ from nnframe.core.dtypes import DType
 from nnframe.core.files import PathLike
 from nnframe.core.mode import using
 from nnframe.errors import AnomalyError, ArgumentError, AutogradError
+from nnframe.nn.modes import in_mode
 from nnframe.nn.module import Module
 from nnframe.ops.join import cat
 from nnframe.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
@@ -252,14 +253,9 @@ class Trainer:
     @contextmanager
     def _evaluating(self, loader: Loader, begin: Callable[[Any], Any]) -> Iterator[Iterator[Any]]:
         batches.check_loader(loader)
-        modes, device = [(x, x.training) for x in self.model.modules()], device_of(self.model)
-        try:
-            with using(grad=False):
-                self.model.eval()
-                yield ((batches.moved(x, device), device) for x in begin(loader) if x is not None)
-        finally:
-            for module, training in modes:
-                module.training = training
+        device = device_of(self.model)
+        with in_mode(self.model, training=False), using(grad=False):
+            yield ((batches.moved(x, device), device) for x in begin(loader) if x is not None)
 
     def evaluate(self, loader: Loader) -> Logs:
         """The loss and the metrics in eval mode, as means over all items."""

@@ -1,0 +1,21 @@
+"""Training or eval mode for the length of a block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nnframe.nn.module import Module
+
+
+@contextmanager
+def in_mode(model: Module, *, training: bool) -> Iterator[None]:
+    """Afterwards each layer has its own mode back, by way of `train`, which it may override."""
+    before = [(x, x.training) for _, x in model.named_modules(remove_duplicate=False)]
+    try:
+        model.train(training)
+        yield
+    finally:
+        for module, was_training in before:  # parents first, as each also sets its children
+            if module.training != was_training:
+                module.train(was_training)

@@ -92,6 +92,12 @@ def test_resize_is_pytorchs(size, mode, antialias):
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+def test_resize_keeps_a_missing_pixel_local():
+    depth = nf.ones(1, 16, 16)
+    depth[0, 0, 0] = nf.nan
+    assert F.resize(depth, 8)[0, 2:].isfinite().all()
+
+
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric"])
 def test_pad_is_numpys(mode):
     expected = np.pad(PIXELS, [(2, 4), (1, 3), (0, 0)], mode)
@@ -153,6 +159,7 @@ def test_transforms_print_pickle_and_can_be_subclassed():
         (lambda: T.Pad((1, 2, 3))(picture()), "1 or 2 or 4 integers"),
         (lambda: T.RandomCrop(10)(picture()), "pad_if_needed"),
         (lambda: T.RandomHorizontalFlip(2), "p must be from 0 to 1"),
+        (lambda: T.RandomChoice([T.Resize(2)] * 3, [0.5, 0.5]), "3 transforms need"),
         (lambda: T.ColorJitter(hue=0.7), "hue must be"),
         (lambda: T.BatchRandomCrop(2)(nf.ones(3, 4, 4)), "For one image, use RandomCrop"),
         (lambda: F.rotate(nf.ones(1, 2, 2), 9, expand=True), "`expand`"),

@@ -120,6 +120,12 @@ class RandomChoice(Transform):
     transforms: Sequence[Step]
     p: Sequence[float] | None = None
 
+    def __post_init__(self) -> None:
+        if self.p is not None and len(self.p) != len(self.transforms):
+            raise ArgumentError(
+                f"RandomChoice: {len(self.transforms)} transforms need as many p, not {self.p}."
+            )
+
     def forward(self, img: Any) -> Any:
         weights = tensor(self.p or [1] * len(self.transforms), dtype=dtypes.float64)
         return self.transforms[int(multinomial(weights, 1))](img)

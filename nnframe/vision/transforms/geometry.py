@@ -80,21 +80,6 @@ def _floats(img: Tensor) -> Tensor:
     return img if img.dtype is dtypes.float64 else img.float()
 
 
-def _smoothing(size: int, out: int, cubic: bool) -> Array:
-    """The (out, size) matrix of a filter that is widened by the factor of shrinking.
-
-    It is `interpolate`'s filter, but as a product it is far faster on a batch of small images.
-    """
-    step = size / out
-    d = abs(np.arange(size) + 0.5 - (np.arange(out)[:, None] + 0.5) * step) / max(step, 1)
-    if cubic:  # Catmull-Rom
-        near, far = (1.5 * d - 2.5) * d * d + 1, -0.5 * (d - 1) * (d - 2) ** 2
-        weights = np.select([d < 1, d < 2], [near, far])
-    else:
-        weights = np.maximum(1 - d, 0)
-    return weights / weights.sum(1, keepdims=True)  # type: ignore[no-any-return]
-
-
 def resize(
     img: Picture,
     size: Sizes,
@@ -115,11 +100,9 @@ def resize(
         return img
     if not isinstance(img, Tensor):
         return img.resize(new[::-1], _filter(interpolation))
-    x, mode = _floats(img), InterpolationMode(interpolation).value
-    if antialias and mode in ("bilinear", "bicubic"):
-        rows, columns = (x.new_tensor(_smoothing(*n, mode == "bicubic")) for n in zip(old, new))
-        return as_dtype_of(rows @ x @ columns.T, img)
-    planes = interpolate(x.reshape(-1, 1, *old), new, mode=mode)
+    mode = InterpolationMode(interpolation).value
+    smooths = bool(antialias) and mode in ("bilinear", "bicubic")
+    planes = interpolate(_floats(img).reshape(-1, 1, *old), new, mode=mode, antialias=smooths)
     return as_dtype_of(planes.reshape(*img.shape[:-2], *new), img)
 
 

@@ -272,6 +272,14 @@ def test_accuracy():
         (lambda: trainer_for().fit([{"x": nf.ones(2, 3)}], 1), r"its keys are \['x'\]"),
         (lambda: trainer_for(loss=nn.CrossEntropyLoss(reduction="none")).fit(data(), 1), "one num"),
         (lambda: trainer_for(callbacks=[BestWeights("val_loss")]).fit(data(), 1), "is monitored"),
+        (lambda: trainer_for(callbacks=[lambda logs: None]), r"function of \(trainer, logs\)"),
+        (lambda: trainer_for(callbacks=EarlyStopping()), "callbacks must be a list"),
+        (lambda: trainer_for(checkpoint=True), "checkpoint must be a folder"),
+        (lambda: trainer_for(state=[Pair()]), "state must be a dict"),
+        (lambda: trainer_for(metrics={"lr": "accuracy"}), "cannot be called 'lr'"),
+        (lambda: trainer_for(metrics=lambda output, y: None).fit(data(), 1), "but is None"),
+        (lambda: EarlyStopping(3), "monitor names a measure"),
+        (lambda: EarlyStopping(patience="3"), "patience must be"),
         (lambda: EarlyStopping("f1"), 'mode="min" or mode="max"'),
     ],
 )
@@ -344,3 +352,20 @@ def test_a_layer_that_overrides_train_hears_that_validation_is_over(compile):
     model = nn.Sequential(shared, Merging(3, 2), nn.Sequential(shared))
     trainer_for(model, compile=compile).fit(data(), 1, data())
     assert model[1].training and not model[1].is_merged and not shared.training
+
+
+@both_ways
+@pytest.mark.parametrize("padding", [-100, 0])
+def test_accuracy_leaves_out_the_labels_that_the_loss_ignores(device, compile, padding):
+    labels = nf.tensor([[1, 2, 1, 1], [2, padding, padding, padding], [padding] * 4])
+    logits = F.one_hot(nf.tensor([[1, 2, 1, 2], [2, 0, 0, 1], [0] * 4])).mT.float()
+    loss = nn.CrossEntropyLoss(ignore_index=padding)
+    trainer = nf.Trainer(nn.PReLU().to(device), loss, metrics="accuracy", compile=compile)
+    assert trainer.evaluate(DataLoader(TensorDataset(logits, labels)))["accuracy"] == 0.8
+    assert accuracy(logits, labels, ignore_index=padding).item() == pytest.approx(0.8)
+
+
+def test_best_weights_make_their_folder(tmp_path):
+    path = tmp_path / "runs" / "best.safetensors"
+    trainer_for(callbacks=[BestWeights(path=path)]).fit(data(), 1)
+    assert list(nf.load(path)) == ["weight", "bias"]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nnframe.core import dtypes
@@ -21,6 +23,10 @@ def _is_function(value: Any) -> bool:
     return callable(value) and not isinstance(value, type)
 
 
+def _is_state(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(hasattr(x, "load_state_dict") for x in value.values())
+
+
 _RULES: dict[str, tuple[Any, str]] = {
     "loss": (_is_function, "a function, or an instance such as nn.MSELoss()"),
     "step": (_is_function, "a function of (model, batch)"),
@@ -30,10 +36,9 @@ _RULES: dict[str, tuple[Any, str]] = {
     "checkpoint_every": (_is_count, "a whole number of at least 1"),
     "clip": (lambda x: isinstance(x, int | float) and x > 0, "a number above 0"),
     "precision": (lambda x: x in (*dtypes.HALVES, dtypes.float32), "nnframe.bfloat16 or float16"),
-    "state": (
-        lambda x: all(hasattr(part, "load_state_dict") for part in x.values()),
-        "a dict of objects with state_dict and load_state_dict",
-    ),
+    "checkpoint": (lambda x: isinstance(x, str | os.PathLike), "a folder"),
+    "callbacks": (lambda x: isinstance(x, Iterable), "a list"),
+    "state": (_is_state, "a dict of objects with state_dict and load_state_dict"),
 }
 
 

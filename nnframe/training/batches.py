@@ -86,8 +86,8 @@ def inputs_only(model: Module, batch: Any, targets: bool | None) -> Any:
         return batch if targets is False else _without_target(batch)
     parts = batch if type(batch) in (list, tuple) else [batch]
     if targets is None:
-        targets = len(parts) > 1 and _takes(model, len(parts) - 1)
-        if targets and _takes(model, len(parts)):
+        targets = len(parts) > 1 and takes(model.forward, len(parts) - 1)
+        if targets and takes(model.forward, len(parts)):
             raise ArgumentError(
                 f"predict: the last of a batch's {len(parts)} parts could be a target or an input "
                 f"of {type(model).__name__}. Pass targets=True or targets=False."
@@ -95,9 +95,12 @@ def inputs_only(model: Module, batch: Any, targets: bool | None) -> Any:
     return parts[:-1] if targets else parts
 
 
-def _takes(model: Module, count: int) -> bool:
+def takes(function: Any, count: int) -> bool:
+    """Whether it can be called with so many arguments."""
     try:
-        inspect.signature(model.forward).bind(*range(count))
+        inspect.signature(function).bind(*range(count))
     except TypeError:
         return False
+    except ValueError:  # a built-in function may have no signature
+        pass
     return True

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnframe.core.files import PathLike
 from nnframe.core.tensor import Tensor
 from nnframe.distributed import rank
 from nnframe.errors import ArgumentError, DTypeError
+from nnframe.ops.checks import check_counts
 from nnframe.serialization import save
+from nnframe.training.batches import takes
 from nnframe.training.history import History
 
 if TYPE_CHECKING:
@@ -48,7 +51,7 @@ class Callback:
 def as_callback(value: Callback | Callable[[Trainer, Logs], object]) -> Callback:
     if isinstance(value, Callback):
         return value
-    if isinstance(value, type) or not callable(value):
+    if isinstance(value, type) or not takes(value, 2):
         raise DTypeError(
             "Trainer: a callback is an instance of training.Callback, or a function of "
             f"(trainer, logs), not {value!r}."
@@ -70,6 +73,11 @@ def monitored(measures: Collection[str], name: str | None) -> str:
 
 class _Monitor(Callback):
     def __init__(self, monitor: str | None, mode: str | None, min_delta: float = 0) -> None:
+        if not isinstance(monitor, str | None):
+            raise DTypeError(
+                f'{type(self).__name__}: monitor names a measure, such as "val_loss", and is not '
+                f"{monitor!r}. Pass the other arguments by name."
+            )
         if mode is None and (monitor is None or monitor.endswith(("loss", "accuracy"))):
             mode = "max" if str(monitor).endswith("accuracy") else "min"
         if mode not in ("min", "max"):
@@ -103,6 +111,7 @@ class EarlyStopping(_Monitor):
         mode: str | None = None,
     ) -> None:
         super().__init__(monitor, mode, min_delta)
+        check_counts("EarlyStopping", least=0, patience=patience)
         self.patience = patience
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
@@ -125,6 +134,8 @@ class BestWeights(_Monitor):
         self._last: dict[str, Tensor] = {}
 
     def on_fit_start(self, trainer: Trainer) -> None:
+        if self.path is not None:
+            Path(self.path).parent.mkdir(parents=True, exist_ok=True)
         last, self._last, now = self._last, {}, trainer.model.state_dict()
         if last and all(key in now and x.equal(now[key].cpu()) for key, x in self.weights.items()):
             trainer.model.load_state_dict(last)

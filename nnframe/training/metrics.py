@@ -4,31 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
 from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.mode import using
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError
+from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import full
 
 Metric = Callable[[Any, Any], Any]  # (output, target) -> the mean over the batch
 Metrics = Mapping[str, Metric] | Iterable[Metric | str] | Metric | str
 
-
+IGNORED = -100  # the label that the losses leave out by default
 # One output for yes or no is a probability under these losses, and otherwise a logit.
 _ON_PROBABILITIES = "BCELoss binary_cross_entropy MSELoss mse_loss L1Loss l1_loss".split()
 
 
-def accuracy(output: Tensor, target: Tensor, threshold: float = 0) -> Tensor:
-    """The share of right answers. The classes lie along dim 1 or the last, whichever fits.
+class Ratio(NamedTuple):
+    """A mean whose weight is not the batch's size."""
 
-    A single output means yes above `threshold`: 0 for a logit, 0.5 for a probability.
-    """
+    total: Tensor
+    weight: Tensor | int
+
+
+def _right_answers(output: Tensor, target: Tensor, threshold: float, ignore_index: int) -> Ratio:
     if output.numel() == target.numel() and (output.ndim == 1 or output.shape[1] == 1):
-        return ((output.flatten() > threshold) == (target.flatten() > 0.5)).float().mean()
+        is_right = (output.flatten() > threshold) == (target.flatten() > 0.5)
+        return Ratio(is_right.sum(), len(is_right))
     labels = target.argmax(1) if target.shape == output.shape else target
     sizes = tuple(output.shape)
     dims = {d for d in (1, len(sizes) - 1) if sizes[:d] + sizes[d + 1 :] == labels.shape}
@@ -37,7 +42,19 @@ def accuracy(output: Tensor, target: Tensor, threshold: float = 0) -> Tensor:
             f"accuracy: the output {sizes} and the target {tuple(target.shape)} do not tell which "
             "dim has the classes. Pass a metric of your own."
         )
-    return (output.argmax(dims.pop()) == labels).float().mean()
+    counted = labels != ignore_index
+    return Ratio(((output.argmax(dims.pop()) == labels) & counted).sum(), counted.sum())
+
+
+def accuracy(
+    output: Tensor, target: Tensor, threshold: float = 0, ignore_index: int = IGNORED
+) -> Tensor:
+    """The share of right answers. The classes lie along dim 1 or the last, whichever fits.
+
+    A single output means yes above `threshold`: 0 for a logit, 0.5 for a probability.
+    """
+    right, count = _right_answers(output, target, threshold, ignore_index)
+    return right / count
 
 
 def _name(function: object) -> str:
@@ -52,15 +69,30 @@ def by_name(metrics: Metrics, loss: Metric) -> dict[str, Metric]:
         named = {x if isinstance(x, str) else _name(x): x for x in listed}
         if len(named) < len(listed):
             raise ArgumentError("Trainer: two metrics have one name. Pass them in a dict.")
+    if taken := named.keys() & {"loss", "lr"}:
+        raise ArgumentError(f"Trainer: a metric cannot be called {min(taken)!r}, as that is taken.")
     for name, metric in named.items():
         if metric in ("accuracy", accuracy):
-            named[name] = partial(accuracy, threshold=0.5 * (_name(loss) in _ON_PROBABILITIES))
-        elif name == "loss" or not callable(metric):
+            threshold = 0.5 if _name(loss) in _ON_PROBABILITIES else 0
+            ignored = getattr(loss, "ignore_index", IGNORED)
+            named[name] = partial(_right_answers, threshold=threshold, ignore_index=ignored)
+        elif not callable(metric):
             raise ArgumentError(
-                'Trainer: a metric is "accuracy" or a function of (output, target) that is not '
-                f'called "loss"; {metric!r} is neither.'
+                'Trainer: a metric is "accuracy" or a function of (output, target); '
+                f"{metric!r} is neither."
             )
     return named
+
+
+def _number(name: str, value: Any) -> Any:
+    if isinstance(value, Tensor) and value.numel() == 1:
+        return value.detach().reshape(()).double()
+    if isinstance(value, Real) or getattr(value, "shape", None) == ():
+        return value
+    rule = f"Trainer: {name!r} must be one number, the mean over the batch"
+    if hasattr(value, "shape"):
+        raise ShapeError(f"{rule}, but has the shape {tuple(value.shape)}.")
+    raise DTypeError(f"{rule}, but is {value!r:.60}.")
 
 
 class Tally:
@@ -79,17 +111,15 @@ class Tally:
         return self.sums[name]
 
     def add(self, values: Mapping[str, Any], size: int, device: Device) -> None:
+        """A size of 0 adds nothing."""
         for name, value in values.items():
-            if isinstance(value, Tensor):
-                if value.numel() != 1:
-                    raise ShapeError(
-                        f"Trainer: {name!r} must be one number, the mean over the batch, "
-                        f"but has the shape {tuple(value.shape)}."
-                    )
-                value = value.detach().reshape(()).double()
+            if isinstance(value, Ratio):
+                amount, count = (x * min(size, 1) for x in value)
+            else:
+                amount, count = _number(name, value) * size, size
             total, weight = self._sum(name, device)
-            assign(total, total + value * size)
-            assign(weight, weight + size)
+            assign(total, total + amount)
+            assign(weight, weight + count)
 
     def means(self) -> dict[str, float]:
         return {name: total / weight for name, (total, weight) in self.state_dict().items()}

@@ -71,17 +71,24 @@ class Steps:
         return loss
 
     def train(
-        self, model: Module, step: Step, batch: Any, device: Device, share: float, ends: str
+        self,
+        model: Module,
+        step: Step,
+        batch: Any,
+        device: Device,
+        share: float,
+        is_first: bool,
+        is_last: bool,
     ) -> None:
-        """`share` is the batch's part of its update; `ends` has "first" and "last" if it is so."""
+        """One of an update's batches. `share` is its part of the update's loss."""
         if self.optimizer is None:
             self._measure(model, step, batch, device, self.training, share > 0)
             return
-        if "first" in ends:
+        if is_first:
             self.optimizer.zero_grad()
         loss = self._measure(model, step, batch, device, self.training, share > 0)
         self.scaler.scale(loss if share == 1 else loss * share).backward()
-        if "last" in ends:
+        if is_last:
             if self.clip is not None:
                 self.scaler.unscale_(self.optimizer)
                 clip_grad_norm_(self.optimizer._parameters(), self.clip)

@@ -12,6 +12,7 @@ from typing import Any
 from nnframe.amp.scaler import GradScaler
 from nnframe.compiler.trees import rebuilt, tensors_in
 from nnframe.core import dtypes
+from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
 from nnframe.core.files import PathLike
 from nnframe.core.mode import using
@@ -62,31 +63,32 @@ class Trainer:
         optimizer: Optimizer | None = None,
         *,
         scheduler: LRScheduler | None = None,
-        metrics: Metrics = (),
+        metrics: Metrics | None = None,
         checkpoint: PathLike | None = None,
-        callbacks: Iterable[Callback | Callable[[Trainer, Logs], object]] = (),
+        callbacks: Iterable[Callback | Callable[[Trainer, Logs], object]] | None = None,
         step: Step | None = None,
         schedule: str | None = None,
         accumulate: int = 1,
         clip: float | None = None,
         precision: DType | None = None,
         checkpoint_every: int | None = None,
-        state: Mapping[str, Stateful] = {},
+        state: Mapping[str, Stateful] | None = None,
         compile: bool = True,
         progress: bool = True,
     ) -> None:
         arguments.check(**locals())
         self.model, self.optimizer, self.scheduler = model, optimizer, scheduler
-        self.history = History()
-        self._callbacks = [as_callback(callback) for callback in callbacks]
+        self.history, state = History(), state or {}
+        self._callbacks = [as_callback(callback) for callback in callbacks or ()]
         is_cyclic = isinstance(scheduler, OneCycleLR | CyclicLR)
         self._schedule = schedule or ("step" if is_cyclic else "epoch")
         self._accumulate, self._every, self._progress = accumulate, checkpoint_every, progress
+        self._epochs: int | None = None  # of the latest `fit`
         self._can_fit = bool(step or (loss and optimizer))
         self._place, self._is_current = Place(), False  # whether the folder has nothing newer
         self._ranks = Ranks((model, loss, *state.values()), optimizer, self._place)
 
-        step = step or (loss and supervised(loss, by_name(metrics, loss)))
+        step = step or (loss and supervised(loss, by_name(metrics or (), loss)))
         scaler = GradScaler(str(device_of(model)), enabled=precision is dtypes.float16)
         self._steps = steps = Steps(optimizer, scaler, clip, precision, Tally(), Tally())
         self._train = CompiledIfPossible(steps.train, (model, step), compile)
@@ -157,7 +159,7 @@ class Trainer:
                 and place.epoch < epochs
                 and place.stopped_for != epochs
             ):
-                self._run_epoch(loader, validation, listeners, signals)
+                self._run_epoch(loader, epochs, validation, listeners, signals)
                 self._save()
         if not signals:
             self._is_current = True
@@ -168,6 +170,7 @@ class Trainer:
     def _run_epoch(
         self,
         loader: Loader,
+        epochs: int,
         validation: Loader | None,
         listeners: list[Callback],
         signals: list[int],
@@ -183,8 +186,8 @@ class Trainer:
             self._update(group, device)
             for listener in listeners:
                 listener.on_step_end(self)
-            interrupted = self._ranks.interrupted(signals, self._epochs)
-            if place.stopped_for == self._epochs:
+            interrupted = self._ranks.interrupted(signals, epochs)
+            if place.stopped_for == epochs:
                 break
             if interrupted:
                 return
@@ -204,11 +207,11 @@ class Trainer:
     def _versions(self) -> list[tuple[int, int]]:
         return [(id(x._storage), x._storage.version) for x in self.model.parameters()]
 
-    def _update(self, group: list[Any], device: Any) -> None:
-        ends = ["first", *[""] * (len(group) - 2), "last"] if group[1:] else ["first last"]
-        for (batch, share), end in zip(self._ranks.weighted(group, device), ends):
-            with self._ranks.step(share, "last" in end):
-                self._train(batch, device, share, end)
+    def _update(self, group: list[Any], device: Device) -> None:
+        for i, (batch, share) in enumerate(self._ranks.weighted(group, device)):
+            is_first, is_last = i == 0, i == len(group) - 1
+            with self._ranks.step(share, is_last):
+                self._train(batch, device, share, is_first, is_last)
         self._place.batch += len(group)
         self._place.step += 1
         if self.scheduler and self._schedule == "step":

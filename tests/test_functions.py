@@ -484,3 +484,41 @@ def test_print_options_follow_pytorch(options):
 def test_offsets_that_make_no_bags_are_refused(offsets):
     with pytest.raises(ValueError, match="must rise from 0 to at most 3"):
         nf.nn.EmbeddingBag(2, 2)(nf.tensor([0, 1, 1]), nf.tensor(offsets))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32", "int64"])
+@pytest.mark.parametrize("name", ["bitwise_left_shift", "bitwise_right_shift"])
+def test_shifts_up_to_the_sign_bit_and_past_it(device, name, dtype):
+    limits = np.iinfo(dtype)
+    values = np.array([limits.min, limits.min // 3, 1, 5, limits.max], dtype)
+    x = nf.tensor(values, device=device)
+    for count in 0, 3, limits.bits - 1, limits.bits, 100, -1:
+        wanted = getattr(torch, name)(torch.tensor(values), count).tolist()
+        for other in count, x.new_full(x.shape, count):
+            got = getattr(nf, name)(x, other)
+            assert (got.tolist(), got.dtype) == (wanted, x.dtype)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda m: m.tensor([1, 300], dtype=m.uint8), "300 does not fit uint8"),
+        (lambda m: m.tensor([math.nan], dtype=m.int32), "nan does not fit int32"),
+        (lambda m: m.full((2,), -200, dtype=m.int8), "-200 does not fit int8"),
+        (lambda m: m.randint(300, (2,), dtype=m.uint8), "299 does not fit uint8"),
+        (lambda m: m.ones(2) << 1, "bitwise_left_shift"),
+        (lambda m: m.normal(0.0, -1.0, (2,)), "std must not be negative"),
+        (lambda m: m.ones(3).diff(-1), "n must be"),
+        (lambda m: m.tensordot(m.ones(2), m.ones(2), -1), "dims must be"),
+    ],
+)
+def test_numbers_that_pytorch_refuses_are_refused(mistake, words):
+    with pytest.raises(RuntimeError):
+        mistake(torch)
+    with pytest.raises(RuntimeError, match=words):
+        mistake(nf)
+
+
+def test_the_divergence_from_a_certain_coin_is_infinite():
+    p, q = (nf.distributions.Bernoulli(nf.tensor(x)) for x in ([0.5, 0, 0], [0.0, 1, 0]))
+    assert nf.distributions.kl_divergence(p, q).tolist() == [math.inf, math.inf, 0]

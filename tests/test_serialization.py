@@ -222,3 +222,13 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
         nf.save(1, tmp_path / "absent/b.pt")
     with pytest.raises(TypeError, match=r"expected \(value, path\)"):
         nf.save("a.pt", {})
+
+
+def test_text_files_and_other_libraries_tensors_are_named(tmp_path):
+    nf.save(nf.ones(2), path := tmp_path / "x")
+    with path.open() as file, pytest.raises(TypeError, match='Open it with "rb"'):
+        nf.load(file)
+    with pytest.raises(TypeError, match='Open it with "wb"'):
+        nf.save(1, io.StringIO())
+    with pytest.raises(TypeError, match="another library's"):
+        nf.save({"x": torch.ones(2)}, path)

@@ -9,7 +9,7 @@ from nnframe.distributions.checks import smallest_probability, validate
 from nnframe.distributions.distribution import Distribution
 from nnframe.errors import ArgumentError
 from nnframe.ops.binary import where
-from nnframe.ops.random import draw
+from nnframe.ops.random import race
 from nnframe.ops.updates import take_along_dim
 
 
@@ -41,9 +41,7 @@ class Categorical(Distribution):
         return self.probs.argmax(-1)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Each category arrives after an exponential wait, and the first wins."""
-        rates = self.probs.detach().expand((*sample_shape, *self.probs.shape))
-        return (rates / (2.0**-60 - (1 - draw(rates, precise=True)).log())).argmax(-1)
+        return race(self.probs.detach().expand((*sample_shape, *self.probs.shape))).argmax(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:
         index = value.long().unsqueeze(-1)

@@ -23,7 +23,8 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
         terms = p.probs * where((p.probs == 0) | (q.probs == 0), 0, p.logits - q.logits)
         return where((q.probs == 0) & (p.probs > 0), math.inf, terms).sum(-1)
     if isinstance(p, Bernoulli) and isinstance(q, Bernoulli):
-        return p.log_prob(p.probs) - q.log_prob(p.probs)
+        is_ruled_out = ((q.probs == 0) | (q.probs == 1)) & (p.probs != q.probs)
+        return where(is_ruled_out, math.inf, p.log_prob(p.probs) - q.log_prob(p.probs))
     if isinstance(p, MultivariateNormal) and isinstance(q, MultivariateNormal):
         spread = (inv(q._factor) @ p._factor).square().sum((-2, -1)) - p.event_shape[0]
         return (spread + q._squared_distance(p.loc)) / 2 + q._half_log_det() - p._half_log_det()

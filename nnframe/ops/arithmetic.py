@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from nnframe.core.plan import device_of
 from nnframe.core.tensor import Tensor
 from nnframe.ops.binary import Operand, combine, div, of_pairs, sub, where
 from nnframe.ops.creation import full
-from nnframe.ops.elementwise import elementwise, floating, numeric
+from nnframe.ops.elementwise import elementwise, floating, integral, numeric
 from nnframe.ops.pointwise import pointwise
 
 ATAN2 = elementwise(
@@ -92,12 +93,27 @@ def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     return input.bool() ^ other.bool()
 
 
+def _shift_factors(op: str, input: Operand, other: Operand) -> tuple[Any, Any]:
+    """Two numbers whose product is `2 ** other`, which itself may not fit the dtype."""
+    dtype = integral(op, [operand(op, x)._spec for x in (input, other)])
+    bits = 8 * dtype.itemsize  # a count below 0 or above this shifts everything out
+    if isinstance(other, Tensor):
+        count: Any = where((other < 0) | (other > bits), bits, other).to(dtype)
+    else:
+        count = other if 0 <= other <= bits else bits
+    return 2 ** (count // 2), 2 ** (count - count // 2)
+
+
 def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
-    return input * 2**other  # type: ignore[return-value]
+    low, high = _shift_factors("bitwise_left_shift", input, other)
+    result: Tensor = input * low * high
+    return result
 
 
 def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
-    return input // 2**other  # type: ignore[return-value]
+    low, high = _shift_factors("bitwise_right_shift", input, other)
+    result: Tensor = input // low // high
+    return result
 
 
 @pointwise

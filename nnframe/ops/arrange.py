@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from nnframe.core.spec import Size, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -61,7 +63,7 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
 
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     cuts, size = indices_or_sections, input.size(dim)
-    cuts = cuts.tolist() if isinstance(cuts, Tensor) else cuts
+    cuts = cuts.tolist() if isinstance(cuts, Tensor | np.integer) else cuts
     if isinstance(cuts, int):
         if cuts < 1:
             raise ArgumentError(
@@ -140,7 +142,7 @@ def tile(input: Tensor, *sizes: Any, dims: Sequence[int] | None = None) -> Tenso
 def roll(
     input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None
 ) -> Tensor:
-    if dims is None or dims == ():
+    if dims is None or dims in ((), []):
         return roll(input.flatten(), shifts, 0).view(input.shape)
     steps, axes = ints("roll", (shifts,)), ints("roll", (dims,))
     if len(steps) != len(axes):

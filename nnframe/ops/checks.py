@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from nnframe.core.dispatch import not_a_tensor
+from nnframe.core.dtypes import DType, Kind
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
@@ -44,6 +47,18 @@ def check_counts(op: str, least: int = 1, **counts: Any) -> None:
             raise ArgumentError(
                 f"{op}: {name} must be an integer of at least {least}, not {count!r}."
             )
+
+
+def check_fits(op: str, dtype: DType, *numbers: Any) -> None:
+    """As in PyTorch, uint8 takes a negative number as its complement."""
+    if dtype.kind is Kind.INT and dtype.itemsize < 8:
+        limits = np.iinfo(dtype.numpy)
+        for number in numbers:
+            if not (limits.min or -limits.max) <= number <= limits.max:
+                raise ArgumentError(
+                    f"{op}: {number} does not fit {dtype.name}, which goes from {limits.min} to "
+                    f"{limits.max}. Use a wider dtype."
+                )
 
 
 def per_axis(op: str, name: str, value: Sizes, count: int, least: int = 1) -> Ints:

@@ -18,6 +18,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.ops.aliases import takes_axis
 from nnframe.ops.arithmetic import logaddexp
 from nnframe.ops.binary import mul, where
+from nnframe.ops.checks import check_counts
 from nnframe.ops.creation import iota
 from nnframe.ops.gather import around
 from nnframe.ops.join import cat
@@ -102,6 +103,7 @@ def diff(
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:
+    check_counts("diff", least=0, n=n)
     x = cat([part for part in (prepend, input, append) if part is not None], dim) if n else input
     for _ in range(min(n, x.size(dim))):
         later, earlier = (x.narrow(dim, start, x.size(dim) - 1) for start in (1, 0))

@@ -13,6 +13,7 @@ from typing import Any
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
+from nnframe.ops.checks import check_counts
 from nnframe.ops.views import as_shape
 
 Labels = list[str]  # letters, and for the axes of "...", their negative places
@@ -135,6 +136,8 @@ def einsum(equation: str | Tensor, *operands: Any) -> Tensor:
 
 
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
+    if isinstance(dims, int):
+        check_counts("tensordot", least=0, dims=dims)
     own, theirs = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
     if [a.size(i) for i in own] != [b.size(j) for j in theirs]:
         raise ShapeError(

@@ -13,6 +13,7 @@ from nnframe.core.writes import write
 from nnframe.errors import DTypeError, ShapeError
 from nnframe.ops import binary
 from nnframe.ops.binary import Operand
+from nnframe.ops.checks import check_fits
 
 
 def direct(op: Op) -> Callable[..., Tensor]:
@@ -61,6 +62,8 @@ def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> T
 def fill_(self: Tensor, value: Operand) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise ShapeError(f"fill_: the value must be 0-d, not {tuple(value.shape)}. Use copy_.")
+    if isinstance(value, int | float):
+        check_fits("fill_", self.dtype, value)
     return self.copy_(value)
 
 

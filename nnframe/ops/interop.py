@@ -15,6 +15,7 @@ from nnframe.core.spec import ALIGNMENT, MAX_DIMS, Spec, dense, strided
 from nnframe.core.storage import Array, Storage, host_array
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError, TraceError
+from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import finish
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -90,6 +91,8 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
         first = first[0]
     if dtype is None and array.dtype.kind == "f" and not hasattr(first, "dtype"):
         dtype = settings.current.default_dtype
+    elif dtype is not None and not dtype.is_floating_point and array.size:
+        check_fits("tensor", dtype, array.min(), array.max())
     spec = dense(array.shape, dtype or dtypes.by_name(array.dtype.name), CPU)
     result = allocate(spec)
     with np.errstate(over="ignore", invalid="ignore"):

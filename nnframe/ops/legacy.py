@@ -44,11 +44,11 @@ class TensorType:
         return isinstance(x, Tensor) and (x.dtype, x.device.type) == (self.dtype, self.device)
 
 
-_NAMES = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double")
+STEMS = dict(zip("Bool Byte Char Short Int Long Half BFloat16 Float Double".split(), dtypes.ALL))
 TYPES = {
-    name: TensorType(name, dtype, device)
+    f"{prefix}{stem}Tensor": TensorType(f"{prefix}{stem}Tensor", dtype, device)
     for device, prefix in (("cpu", ""), ("cuda", "cuda."))
-    for name, dtype in zip((f"{prefix}{stem}Tensor" for stem in _NAMES), dtypes.ALL)
+    for stem, dtype in STEMS.items()
 }
 
 

@@ -19,6 +19,7 @@ from nnframe.core.op import Op
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
+from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import empty, filled, finish, like
 from nnframe.ops.join import cat
 from nnframe.recorder.recorded import Recorded
@@ -162,6 +163,7 @@ def random_(
     low, high = (0, low) if high is None else (low, high)
     if low >= high:
         raise ArgumentError(f"randint: low must be less than high, but they are {low} and {high}.")
+    check_fits("randint", self.dtype, low, high - 1)
     bits = (draw(self, generator, precise=True) * 2.0**48).long()
     if high - low > 1 << 32:  # 48 bits would favour some values
         bits = bits * (1 << 15) + (draw(self, generator) * 2.0**15).long()
@@ -230,6 +232,8 @@ def initial_seed() -> int:
 def normal(
     mean: Tensor | Number, std: Tensor | Number, size: Sequence[int] = (), **options: Any
 ) -> Tensor:
+    if not isinstance(std, Tensor) and std < 0:
+        raise ArgumentError(f"normal: std must not be negative, but is {std}.")
     wanted = options.pop("requires_grad", False)
     with using(grad=False):
         model = mean + std
@@ -243,6 +247,11 @@ def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
 
 def randperm(n: int, *, dtype: DType | None = None, **options: Any) -> Tensor:
     return rand(n, dtype=dtypes.float64, **options).argsort().to(dtype or dtypes.int64)
+
+
+def race(weights: Tensor, generator: Generator | None = None) -> Tensor:
+    """Random speeds. Each is the highest of its row with a chance in proportion to its weight."""
+    return weights.double() / (2.0**-60 - (1 - draw(weights, generator, precise=True)).log())
 
 
 def multinomial(
@@ -262,14 +271,10 @@ def multinomial(
             f"multinomial: cannot draw {num_samples} from these weights. They must be finite and "
             f"not negative, with at least {needed} above 0 in each row."
         )
-
-    def race(weights: Tensor) -> Tensor:  # each index arrives after an exponential wait
-        return weights.double() / (2.0**-60 - (1 - draw(weights, generator, precise=True)).log())
-
     if not replacement and num_samples > 1:
-        return race(weights).topk(num_samples).indices
+        return race(weights, generator).topk(num_samples).indices
     rows = weights.unsqueeze(-2)
     batch = max(1, (1 << 22) // weights.numel())  # bounds the memory
     counts = [min(batch, num_samples - start) for start in range(0, num_samples, batch)]
-    draws = [race(rows.expand(*weights.shape[:-1], n, -1)).argmax(-1) for n in counts]
+    draws = [race(rows.expand(*weights.shape[:-1], n, -1), generator).argmax(-1) for n in counts]
     return cat(draws, -1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from collections.abc import Mapping
@@ -26,6 +27,11 @@ FORMAT = 1
 MAX_STRUCTURE = 1 << 25  # characters of JSON; safetensors bounds its header
 
 
+def _expect_binary(op: str, f: object, mode: str) -> None:
+    if isinstance(f, io.TextIOBase):
+        raise DTypeError(f'{op}: the file is open for text. Open it with "{mode}", or pass a path.')
+
+
 def save(obj: Any, f: PathLike | BinaryIO, **pickle_options: Any) -> None:
     """Write tensors, arrays and plain values, in any nesting of containers.
 
@@ -35,6 +41,7 @@ def save(obj: Any, f: PathLike | BinaryIO, **pickle_options: Any) -> None:
     refuse("save", **dict.fromkeys(pickle_options, True))
     if not isinstance(f, str | os.PathLike) and not hasattr(f, "write"):
         raise DTypeError(f"save: expected (value, path), but the path is a {type(f).__name__}.")
+    _expect_binary("save", f, "wb")
     flattener = Flattener()
     structure = json.dumps(flattener.flatten(obj))
     if len(structure) > MAX_STRUCTURE:
@@ -63,6 +70,7 @@ def load(
     refuse("load", **{"map_location=function": callable(map_location)})
     if not isinstance(f, str | os.PathLike) and not hasattr(f, "read"):
         raise DTypeError(f"load: expected a path or an open file, not a {type(f).__name__}.")
+    _expect_binary("load", f, "rb")
     data = Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read()
     name = str(f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file"))
 

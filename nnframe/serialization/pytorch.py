@@ -11,23 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.spec import Size
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import FileError
 from nnframe.nn.parameter import Parameter
+from nnframe.ops.legacy import STEMS
 from nnframe.serialization.structure import Place
 
 ZIP = b"PK\x03\x04"
 _LEGACY = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # opens files from before PyTorch 1.6
-_STORAGES = {
-    f"torch.{name}Storage": dtype
-    for name, dtype in zip(
-        "Bool Byte Char Short Int Long Half BFloat16 Float Double".split(), dtypes.ALL
-    )
-}
+_STORAGES = {f"torch.{stem}Storage": dtype for stem, dtype in STEMS.items()}
 
 
 class _Storage(NamedTuple):

@@ -90,7 +90,9 @@ def _unsavable(value: Any, path: tuple[Any, ...]) -> DTypeError:
     where = "".join(f"[{key!r}]" for key in path) or "the value"
     kind = f"array of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
     advice = "Files hold tensors, arrays of numbers, plain values and containers, and never code."
-    if hasattr(value, "state_dict"):
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        advice = "It is another library's, so convert it with nnframe.as_tensor first."
+    elif hasattr(value, "state_dict"):
         advice = "Save its .state_dict(), and later pass that to load_state_dict of a new one."
     return DTypeError(f"save: {where} cannot be saved: its type is {kind}. {advice}")
 

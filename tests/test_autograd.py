@@ -184,3 +184,34 @@ def test_gradgradcheck_catches_a_first_order_function():
 
     assert gradcheck(Detached.apply, (leaf(1.0), 1))
     assert not gradgradcheck(Detached.apply, (leaf(1.0), 1), raise_exception=False)
+
+
+def test_calls_that_ask_for_nothing_are_refused():
+    x = leaf(1.0)
+    with pytest.raises(ValueError, match="returns no floating-point tensor"):
+        gradcheck(lambda x: {"y": x * x.detach()}, x)
+    with pytest.raises(ValueError, match="`inputs` is empty"):
+        x.sum().backward(inputs=[])
+    with pytest.raises(TypeError, match="got float"):
+        x.sum().backward(1.0)
+    assert x.grad is None
+
+
+def test_a_generator_under_no_grad_catches_returns_and_closes_under_it():
+    seen = []
+
+    @nf.no_grad()
+    def steps():
+        try:
+            yield 1
+        except KeyError:
+            return nf.is_grad_enabled()
+        finally:
+            seen.append(nf.is_grad_enabled())
+
+    next(thrown := steps())
+    with pytest.raises(StopIteration) as end:
+        thrown.throw(KeyError())
+    next(closed := steps())
+    closed.close()
+    assert end.value.value is False and seen == [False, False] and nf.is_grad_enabled()

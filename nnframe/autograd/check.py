@@ -95,7 +95,11 @@ def gradcheck(
         with using(grad=True):
             return _floats(func(*args))
 
-    outputs = run()
+    if not (outputs := run()):
+        raise ArgumentError(
+            "gradcheck: the function returns no floating-point tensor, so there is nothing to "
+            "check. Return one, or several in a tuple."
+        )
     analytical = [_analytical(output, list(variables.values())) for output in outputs]
     for column, (i, x) in enumerate(variables.items()):
         for k, expected in enumerate(_numerical(run, x, eps)):

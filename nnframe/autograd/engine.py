@@ -172,6 +172,8 @@ def _edge(op: str, role: str, tensor: Tensor) -> Edge:
 
 
 def _seeds(op: str, tensors: Tensors, gradients: Gradients) -> list[tuple[Edge, Tensor]]:
+    if not isinstance(gradients, Tensor | Sequence | None):
+        raise not_a_tensor(op, gradients)
     outputs = _listed(tensors)
     given = [gradients] if isinstance(gradients, Tensor) else gradients or [None] * len(outputs)
     if len(given) != len(outputs):
@@ -233,6 +235,8 @@ def backward(
     wanted = {
         _edge("backward", "the input", x): x for x in _listed(() if inputs is None else inputs)
     }
+    if inputs is not None and not wanted:
+        raise ArgumentError("backward: `inputs` is empty. Leave it out to reach every leaf.")
     retain = create_graph if retain_graph is None else retain_graph
     with using(grad=create_graph, casts=None):
         seeds = _seeds("backward", tensors, grad_tensors)

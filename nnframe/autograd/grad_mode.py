@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast, overload
 
 from nnframe.core.mode import mode, using
@@ -33,13 +33,18 @@ class _Switch:
             with using(grad=self.enabled):
                 return function(*args, **kwargs)
 
-        def generate(*args: Any, **kwargs: Any) -> Iterator[Any]:
-            resume, sent = self(function(*args, **kwargs).send), None
-            try:
-                while True:
-                    sent = yield resume(sent)
-            except StopIteration:
-                return
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            inner = function(*args, **kwargs)
+            resume, sent = inner.send, None
+            while True:
+                try:
+                    value = self(resume)(sent)
+                except StopIteration as end:
+                    return end.value
+                try:
+                    resume, sent = inner.send, (yield value)
+                except BaseException as error:
+                    resume, sent = inner.throw, error
 
         wrapper = generate if inspect.isgeneratorfunction(function) else call
         return cast(F, functools.wraps(function)(wrapper))

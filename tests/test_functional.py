@@ -66,3 +66,16 @@ def test_bilinear_starts_within_pytorchs_bound():
     layer = nn.Bilinear(4, 25, 3)
     assert 0.45 < layer.weight.abs().max() <= 0.5
     assert layer(nf.ones(2, 4), nf.ones(2, 25)).shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: F.cross_entropy(x, x, weight=[1.0, 2.0]),
+        lambda x: F.binary_cross_entropy(x, x, weight=2.0),
+        lambda x: F.binary_cross_entropy_with_logits(x, x, pos_weight=2.0),
+    ],
+)
+def test_the_weights_of_a_loss_must_be_a_tensor(mistake):
+    with pytest.raises(TypeError, match="weight: expected an nnframe Tensor"):
+        mistake(nf.ones(1, 2))

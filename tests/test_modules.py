@@ -261,3 +261,10 @@ def test_data_parallel_has_pytorchs_keys_and_the_modules_results():
     expected, wrapped = layer(x), nn.DataParallel(layer)
     assert list(wrapped.state_dict()) == ["module.weight", "module.bias"]
     nf.testing.assert_close(wrapped(x), expected, check_device=False)
+
+
+def test_adding_to_a_slice_of_a_sequential_replaces_no_layer():
+    _, *layers, new = nn.ReLU(), nn.Tanh(), nn.SiLU(), nn.GELU()
+    model = nn.Sequential(_, *layers)
+    assert list(model[1:].append(new)) == [*layers, new]
+    assert list(model[1:].insert(0, new)) == [new, *layers]

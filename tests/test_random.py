@@ -79,3 +79,12 @@ def test_structured_initialisers(device):
     conv, x = nf.nn.Conv2d(4, 4, 3, padding=1, groups=2, bias=False).to(device), nf.randn(4, 5, 5)
     init.dirac_(conv.weight, groups=2)
     assert nf.allclose(conv(x.to(device)).cpu(), x, atol=1e-6)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize("near", [6, 7, 10])
+def test_a_truncated_normal_far_in_its_tail_stays_by_the_nearer_bound(side, near):
+    x = init.trunc_normal_(nf.empty(20_000), 0, 1, *sorted((side * near, side * 20)))
+    mean = math.exp(-(near**2) / 2) * math.sqrt(2 / math.pi) / math.erfc(near / math.sqrt(2))
+    assert (side * x).min() >= near
+    assert (side * x).mean().item() - near == pytest.approx(mean - near, rel=0.05)

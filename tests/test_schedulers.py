@@ -266,3 +266,10 @@ def test_a_schedule_inside_a_compiled_function_raises(build):
 def test_bad_arguments(call, words):
     with pytest.raises(RuntimeError, match=words):
         call(lr_scheduler, make_optimizer())
+
+
+def test_the_optimizers_state_is_no_schedulers():
+    optimizer = optim.SGD([nf.ones(1, requires_grad=True)])
+    for state in optimizer.state_dict(), None:
+        with pytest.raises(ValueError, match="expected a scheduler's state_dict"):
+            lr_scheduler.StepLR(optimizer, 2).load_state_dict(state)

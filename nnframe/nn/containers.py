@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from itertools import count
 from typing import Any, Self
 
 from nnframe.core.tensor import Tensor
@@ -63,8 +64,10 @@ class _List(_Container):
         self._renumber(values)
 
     def extend(self, values: Iterable[Any]) -> Self:
-        for i, value in enumerate(list(values), len(self)):
-            self._put(str(i), value)
+        taken = self._entries()  # a slice of a Sequential keeps its numbers
+        keys = (key for key in map(str, count(len(taken))) if key not in taken)
+        for value, key in zip(list(values), keys):
+            self._put(key, value)
         return self
 
     __iadd__ = extend

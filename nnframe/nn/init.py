@@ -31,6 +31,8 @@ __all__ = [
 ]
 __getattr__ = explain_missing(__name__, __all__)
 
+_TAIL = 4.5  # past it, erf is too near to 1 to be inverted, and Rayleigh's tail stands in
+
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     gains = {"linear": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
@@ -114,9 +116,15 @@ def trunc_normal_(
     if not a < b or std <= 0:
         raise ArgumentError(f"trunc_normal_: expected a < b and std > 0, not {a}, {b} and {std}.")
     scale = std * math.sqrt(2)
-    low, high = (math.erf((bound - mean) / scale) for bound in (a, b))
+    low, high = (a - mean) / scale, (b - mean) / scale
     unit = rand(tensor.shape, dtype=dtypes.float64, device=tensor.device, generator=generator)
-    return _set(tensor, ((low + unit * (high - low)).erfinv() * scale + mean).clamp(a, b))
+    if low > _TAIL or high < -_TAIL:
+        near, far = sorted((abs(low), abs(high)))
+        values = (near**2 - (unit * math.expm1(near**2 - far * far)).log1p()).sqrt()
+        values = values if low > 0 else -values
+    else:
+        values = (math.erf(low) + unit * (math.erf(high) - math.erf(low))).erfinv()
+    return _set(tensor, (values * scale + mean).clamp(a, b))
 
 
 def _xavier_std(tensor: Tensor, gain: float) -> float:
@@ -165,11 +173,8 @@ def kaiming_normal_(
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     columns, _ = _calculate_fan_in_and_fan_out(tensor)
     sizes = sorted((len(tensor), columns), reverse=True)
-    q, r = np.linalg.qr(
-        randn(sizes, dtype=dtypes.float64, device=tensor.device, generator=generator).numpy(
-            force=True
-        )
-    )
+    noise = randn(sizes, dtype=dtypes.float64, device=tensor.device, generator=generator)
+    q, r = np.linalg.qr(noise.numpy(force=True))
     q *= np.sign(np.diag(r)) * gain  # makes every orthogonal matrix equally likely
     return _set(
         tensor, tensor.new_tensor((q.T if len(tensor) < columns else q).reshape(tensor.shape))

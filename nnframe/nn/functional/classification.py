@@ -31,6 +31,8 @@ def _rows(scores: Tensor) -> Tensor:
 def check_scores(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -> None:
     if not isinstance(input, Tensor) or not isinstance(target, Tensor):
         raise not_a_tensor(op, input, target)
+    if weight is not None and not isinstance(weight, Tensor):
+        raise not_a_tensor(f"{op}'s weight", weight)
     if not input.is_floating_point():
         raise DTypeError(
             f"{op}: the scores must be floating-point, not {input.dtype.name}. "

@@ -30,6 +30,8 @@ def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str)
 
 def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
     if weight is not None:
+        if not isinstance(weight, Tensor):
+            raise not_a_tensor("a loss's weight", weight)
         losses = losses * weight.to(losses.dtype).expand(losses.shape)
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
 
@@ -146,6 +148,8 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
 ) -> Tensor:
     check_pair("binary_cross_entropy_with_logits", input, target)
+    if pos_weight is not None and not isinstance(pos_weight, Tensor):
+        raise not_a_tensor("binary_cross_entropy_with_logits's pos_weight", pos_weight)
     positive = 1 if pos_weight is None else pos_weight.to(input).expand(input.shape)
     losses = _binary_entropy_of_logits(input, target, positive)
     return reduced(losses, reduction_of(size_average, reduce, reduction), weight)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Iterable
+import reprlib
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,10 @@ class LRScheduler:
         _restore(self, state_dict)
 
     def _check_state(self, state: dict[str, Any]) -> None:
+        if not isinstance(state, Mapping) or (state and vars(self).keys().isdisjoint(state)):
+            raise ArgumentError(
+                f"load_state_dict: expected a scheduler's state_dict(), not {reprlib.repr(state)}."
+            )
         groups = len(self.optimizer.param_groups)
         if len(rates := state.get("_last_lr", range(groups))) > groups:
             raise ArgumentError(

@@ -1,112 +1,12 @@
-// Batch norm of a (rows, channels) matrix, V channels a thread. Each pass is two launches on one
-// grid: the first leaves two sums for each channel and block, which the second adds up and uses.
-//
-// A layer of a small model is over in a few trips to the L2 cache, so loads go out in batches.
-#include "common.cuh"
+// Batch norm, to which the whole batch is one image.
+#include "channels.cuh"
 
-constexpr int BATCH = 4;    // loads of one operand that a thread has in flight
-constexpr int WIDEST = 32;  // channels of a block
-
-using Sums = Pack<double, 2>;
-
-// A block covers `columns` packs of channels, a power of two, and one in `splits` of the rows.
-struct Tiling {
-    int64 rows, packs, columns, splits;
-};
-
-// One thread's share: a pack of channels, and some of its rows. Between the two launches it
-// stands for a single channel instead. Threads past the last channel repeat it, and store nothing.
-template <int V>
-struct Share : Tiling {
-    int64 pack, channel, first_row, stride;
-    int split, team, width;
-    bool idle, leads;
-
-    NF_INLINE explicit Share(Tiling tiling) : Tiling(tiling) {
-        const int bits = __ffs(columns) - 1;
-        const int64 first = int64(blockIdx.x / uint32(splits)) << bits;
-        split = blockIdx.x % uint32(splits), team = THREADS >> bits, width = V << bits;
-        first_row = split * team + (threadIdx.x >> bits), stride = splits * team;
-        pack = first + (threadIdx.x & (columns - 1));
-        channel = first * V + (threadIdx.x & (width - 1));
-        idle = pack >= packs, leads = split == 0 && threadIdx.x < width && channel < packs * V;
-        pack = min(pack, packs - 1), channel = min(channel, packs * V - 1);
-    }
-
-    // Calls `use(at, a[at], b[at])` for each row, and `prepare()` while the first are on their way.
-    template <class P, class Prepare, class Use>
-    NF_INLINE void each_row(const P* a, const P* b, Prepare prepare, Use use) const {
-        P of_a[BATCH], of_b[BATCH];
-        const auto load = [&](int64 row) {
-            NF_LANES(i, BATCH) {
-                const int64 at = min(row + i * stride, rows - 1) * packs + pack;
-                of_a[i] = a[at], of_b[i] = b[at];
-            }
-        };
-        load(first_row);
-        prepare();
-        for (int64 row = first_row; !idle; load(row)) {
-            NF_LANES(i, BATCH) {
-                if (row < rows) use(row * packs + pack, of_a[i], of_b[i]);
-                row += stride;
-            }
-            if (row >= rows) break;
-        }
-    }
-
-    NF_INLINE void publish(Pack<Sums, V> sums, Pack<Sums, V>* partial) const {
-        sums = sum_team(sums, team, columns);
-        if (threadIdx.x < columns && !idle) partial[split * packs + pack] = sums;
-    }
-
-    // The sums of `channel` over all blocks.
-    NF_INLINE Sums total(const Sums* partial) const {
-        const int members = THREADS / width;
-        Sums sums = {};
-        for (int first = threadIdx.x / width; first < splits; first += 2 * BATCH * members) {
-            Sums parts[2 * BATCH];
-            NF_LANES(i, 2 * BATCH)
-                parts[i] = partial[min(first + i * members, int(splits) - 1) * packs * V + channel];
-            NF_LANES(i, 2 * BATCH) if (first + i * members < splits) sums = sums + parts[i];
-        }
-        return sum_team(sums, members, width);
-    }
-
-    // From a value for `channel` to those for `pack`.
-    template <class Value>
-    NF_INLINE Pack<Value, V> spread(Value value) const {
-        __shared__ Pack<Value, V> table[WIDEST / V];
-        if (threadIdx.x < width) table[threadIdx.x / V][threadIdx.x % V] = value;
-        __syncthreads();
-        return table[threadIdx.x & (columns - 1)];
-    }
-};
-
-// The sums of x and its square, measured from the first row. A thread measures from its own first
-// element instead, and moves its sums over in float64, so that a large mean costs no digits.
-template <class T, int V, class P = Pack<T, V>>
-NF_KERNEL moments(const P* x, Pack<Sums, V>* partial, Tiling tiling) {
-    const Share<V> share(tiling);
+// For splits that are too many for each block to add up. Their total replaces the first.
+NF_KERNEL add_splits(Sums* partial, Tiling tiling) {
+    const Share<1> share(tiling);
     follow();
-    const P origin = x[share.pack];
-    const P own = x[min(share.first_row, share.rows - 1) * share.packs + share.pack];
-    Compute<T> first[V] = {}, second[V] = {};
-    int64 count = 0;
-    share.each_row(x, x, [] {}, [&](int64, P values, P) {
-        NF_LANES(i, V) {
-            const auto deviation = widen(values[i]) - widen(own[i]);
-            first[i] += deviation;
-            second[i] += deviation * deviation;
-        }
-        count++;
-    });
-    Pack<Sums, V> sums;
-    NF_LANES(i, V) {
-        const double shift = double(widen(own[i])) - widen(origin[i]);
-        sums[i][0] = first[i] + count * shift;
-        sums[i][1] = second[i] + shift * (first[i] + sums[i][0]);
-    }
-    share.publish(sums, partial);
+    const Sums sums = share.total(partial);
+    if (share.leads) partial[share.channel] = sums;
 }
 
 // `addend` may be null. The result is rounded before it is added, as separate ops would have it.
@@ -130,7 +30,7 @@ NF_KERNEL normalize(const P* x, const W* weight, const W* bias, const P* addend,
         if (share.leads) means[c] = mean, variances[c] = variance;
         lines = share.spread(Line{mean, gain * nf::rsqrt(variance + W(eps)), shift});
     };
-    share.each_row(x, addend ? addend : x, prepare, [&](int64 at, P values, P added) {
+    share.template each_row<true>(x, addend ? addend : x, prepare, [&](int64 at, P values, P added) {
         NF_LANES(i, V) {
             W value = (widen(values[i]) - lines[i].mean) * lines[i].scale + lines[i].shift;
             if (addend) value = widen(convert<T>(value)) + widen(added[i]);
@@ -138,25 +38,6 @@ NF_KERNEL normalize(const P* x, const W* weight, const W* bias, const P* addend,
         }
         y[at] = values;
     });
-}
-
-// The sums of g and of g * (x - mean).
-template <class T, int V, class W = Compute<T>, class P = Pack<T, V>>
-NF_KERNEL gradient_sums(const P* g, const P* x, const Pack<W, V>* means, Pack<Sums, V>* partial,
-                        Tiling tiling) {
-    const Share<V> share(tiling);
-    follow();
-    const Pack<W, V> mean = means[share.pack];
-    W first[V] = {}, second[V] = {};
-    share.each_row(g, x, [] {}, [&](int64, P grads, P values) {
-        NF_LANES(i, V) {
-            first[i] += widen(grads[i]);
-            second[i] += widen(grads[i]) * (widen(values[i]) - mean[i]);
-        }
-    });
-    Pack<Sums, V> sums;
-    NF_LANES(i, V) sums[i] = {first[i], second[i]};
-    share.publish(sums, partial);
 }
 
 template <class T, int V, class W = Compute<T>, class P = Pack<T, V>>
@@ -178,7 +59,7 @@ NF_KERNEL gradient(const P* g, const P* x, const W* weight, const W* means, cons
         const W level = sums[0] * per_row, slope = sums[1] * per_row * inverse * inverse;
         lines = share.spread(Line{mean, gain * inverse, level, slope});
     };
-    share.each_row(g, x, prepare, [&](int64 at, P grads, P values) {
+    share.template each_row<true>(g, x, prepare, [&](int64 at, P grads, P values) {
         NF_LANES(i, V) {
             const auto [mean, scale, level, slope] = lines[i];
             const W explained = level + (widen(values[i]) - mean) * slope;

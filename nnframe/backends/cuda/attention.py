@@ -1,0 +1,83 @@
+"""Attention: by our own kernels in float32, and by cuDNN's in half precision."""
+
+from __future__ import annotations
+
+import math
+
+from nnframe.backends.cuda import cudnn_attention
+from nnframe.backends.cuda.launch import (
+    KERNELS,
+    Launch,
+    bind,
+    ceil_div,
+    filled,
+    instance,
+    power_of_two,
+)
+from nnframe.backends.cuda.nvrtc import THREADS
+from nnframe.backends.cuda.runtime import capability
+from nnframe.core import dtypes
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.spec import Spec, broadcast_strides
+from nnframe.ops.attention import ATTENTION, ATTENTION_GRAD
+
+OWN, STATISTICS = THREADS // 2, 16  # as in attention.cu; the second in bytes
+WIDEST = 64  # a head that the registers hold
+FEWEST_QUERIES = 16  # a warp's; with fewer, the weights are small and products are quicker
+
+
+def _present(call: Call, masks: int) -> tuple[bool, ...]:
+    """Which of q, k, v, the bias and the dropout's mask there are."""
+    drops = bool(call.attrs.dropout)
+    return True, True, True, masks > drops, drops
+
+
+def _is_near(x: Spec) -> bool:
+    """Whether 32 bits reach all of one head's elements."""
+    return sum(n * stride for n, stride in zip(x.shape[-2:], x.strides[-2:])) < 1 << 31
+
+
+def _pass(call: Call, kernel: str, present: tuple[bool, ...], *by_keys: bool) -> Launch:
+    (q, _, v, *_), how = call.inputs, call.attrs
+    *batch, queries, depth = shape = (1, 1, *q.shape)[-4:]
+    keys, width = v.shape[-2:]
+    specs, strides = iter(call.inputs), []
+    for there in (*present, bool(by_keys)):
+        strides += broadcast_strides(next(specs), shape) if there else [0] * 4
+    problem = batch[1], queries, keys, depth, width, how.causal, float(how.scale), how.rescale
+    kinds = power_of_two(max(depth, width, 16)), not call.settings.tf32_matmul, *present[3:]
+    blocks = math.prod(batch) * ceil_div(keys if any(by_keys) else queries, OWN)
+    function = instance("attention.cu", kernel, *kinds, *by_keys)
+    return bind(function, blocks, 12 if by_keys else 7, *problem, *strides)
+
+
+@KERNELS.register(ATTENTION)
+def _attention(call: Call) -> Kernel | None:
+    q, _, v, *masks = call.inputs
+    if capability() < 80 or q.ndim > 4 or q.shape[-2] < FEWEST_QUERIES:
+        return None
+    if q.dtype in dtypes.HALVES:
+        return cudnn_attention.forward(call)
+    if q.dtype is not dtypes.float32 or max(q.shape[-1], v.shape[-1]) > WIDEST:
+        return None
+    if not all(map(_is_near, (*call.inputs, *call.outputs))):
+        return None
+    present = _present(call, len(masks))
+    launch = filled((*present, True, True), _pass(call, "attend", present))
+    return Kernel("attention", launch, reserve=STATISTICS * math.prod(q.shape[:-1]))
+
+
+@KERNELS.register(ATTENTION_GRAD)
+def _attention_grad(call: Call) -> Kernel | None:
+    if call.inputs[0].dtype in dtypes.HALVES:
+        return cudnn_attention.backward(call)
+    if not _is_near(call.inputs[-3]):
+        return None
+    present = _present(call, len(call.inputs) - 6)
+    passes = [_pass(call, "gradient", present, by_keys) for by_keys in (False, True)]
+
+    def launch(*words: int) -> None:
+        for each in passes:
+            each(*words)
+
+    return Kernel("attention_grad", filled((*present, *[True] * 7), launch), call.inputs[-1].nbytes)

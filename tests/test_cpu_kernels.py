@@ -15,7 +15,7 @@ import pytest
 import nnframe as nf
 from nnframe.backends import cpu
 from nnframe.backends.cpu.conv import describe_conv
-from nnframe.backends.cpu.formulas import FORMULAS, with_formulas
+from nnframe.backends.cpu.formulas import EXACT, FUSED, with_formulas
 from nnframe.core import dtypes
 from nnframe.core.device import CPU
 from nnframe.core.group import Group, Step
@@ -320,13 +320,12 @@ def spelled_out(pattern, arity, dtype):
     return Group(arity, tuple(steps), (result,), guarded=True)
 
 
-@pytest.mark.parametrize(("name", "arity"), [*zip(FORMULAS, (3, 4, 6), strict=True)])
+@pytest.mark.parametrize(("name", "arity"), [*zip(EXACT | FUSED, (4, 4, 3, 4, 6), strict=True)])
 def test_formulas_do_what_their_functions_do(run, draw, name, arity):
-    group = spelled_out(FORMULAS[name], arity, f32)
+    group, wide = (spelled_out((EXACT | FUSED)[name], arity, dtype) for dtype in (f32, f64))
     shared = group._replace(results=(*group.results, arity))
-    wide = spelled_out(FORMULAS[name], arity, f64)
     assert [step.fn for step in with_formulas(group).values()] == ["load"] * arity + [name]
-    for other in shared, wide:
+    for other in shared, wide, *[group._replace(guarded=False)] * (name in FUSED):
         assert tuple(with_formulas(other).values()) == other.steps
 
     def fed(place):
@@ -344,6 +343,26 @@ def test_formulas_do_what_their_functions_do(run, draw, name, arity):
         assert_close(run(MAP, each, inputs, got), reference(MAP, each, inputs, wanted))
 
 
+@pytest.mark.parametrize("name", EXACT)
+def test_exact_formulas_at_the_edges(run_alone, name):
+    group = spelled_out(EXACT[name], 4, f32)._replace(guarded=False)
+    a, b = (x.ravel() for x in np.meshgrid(*[np.float32(EDGES)] * 2))
+    inputs = [a, b, a[::-1].copy(), b[::-1].copy()]
+    assert_same(*(f(MAP, group, inputs, [np.empty_like(a)]) for f in (run_alone, reference)))
+
+
+@pytest.mark.parametrize("shape", [(700, 24), (3, 50, 70), (5, 2500)])
+def test_a_row_that_is_repeated(run, draw, shape):
+    """It is loaded once for all blocks, also where it is itself a result."""
+    loads = tuple(Step("load", f32, (i,)) for i in range(3))
+    scaled = Group(3, (*loads, Step("mul", f32, (0, 1)), Step("sub", f32, (3, 2))), (4,))
+    x = draw.array(shape, np.float32)
+    inputs = [x, draw.any_layout(shape[-1:], np.float32), draw.array(shape[-1:], np.float16)]
+    for group in scaled, scaled._replace(results=(1,)), scaled._replace(results=(4, 2)):
+        got, wanted = ([garbage(spec_of(x)) for _ in group.results] for _ in range(2))
+        assert_same(run(MAP, group, inputs, got), reference(MAP, group, inputs, wanted))
+
+
 def test_adam_consists_of_formulas():
     p = nf.ones(3, requires_grad=True)
     p.grad = nf.ones(3)
@@ -351,7 +370,7 @@ def test_adam_consists_of_formulas():
     step()
     group = step._last_step().executable.program.instructions[-1].attrs
     assert group.guarded
-    assert [s.fn for s in with_formulas(group).values() if s.fn != "load"] == list(FORMULAS)
+    assert [s.fn for s in with_formulas(group).values() if s.fn != "load"] == list(FUSED)
 
 
 def test_only_training_state_flushes_denormals(run):

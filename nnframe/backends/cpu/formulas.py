@@ -10,7 +10,12 @@ from nnframe.core.group import Group, Step
 
 Pattern = int | tuple[Any, ...]  # a formula's argument by number, or a function and its patterns
 
-FORMULAS: dict[str, Pattern] = {
+EXACT: dict[str, Pattern] = {
+    "where_lt": ("where", ("lt", 0, 1), 2, 3),
+    "where_le": ("where", ("le", 0, 1), 2, 3),
+}
+# These fuse multiplications with additions and so round differently, which only training state may.
+FUSED: dict[str, Pattern] = {
     "moved_towards": ("add", 0, ("mul", ("sub", 1, 0), 2)),
     "mean_square": ("add", ("mul", 0, 1), ("mul", ("mul", 2, 2), 3)),
     "scaled_descent": ("sub", 0, ("div", ("mul", 1, 2), ("add", ("mul", ("sqrt", 3), 4), 5))),
@@ -19,7 +24,7 @@ FORMULAS: dict[str, Pattern] = {
 
 def with_formulas(group: Group) -> dict[int, Step]:
     """The steps that remain, by number. A formula's inner values must have no other use."""
-    steps = dict(enumerate(group.steps))
+    steps, formulas = dict(enumerate(group.steps)), EXACT | FUSED if group.guarded else EXACT
     uses = Counter([*group.results, *(i for s in group.steps if s.fn != "load" for i in s.args)])
 
     def matches(pattern: Pattern, i: int, arguments: dict[int, int], covered: list[int]) -> bool:
@@ -32,7 +37,7 @@ def with_formulas(group: Group) -> dict[int, Step]:
         return all(matches(*pair, arguments, covered) for pair in zip(parts, step.args))
 
     for i in range(len(group.steps)):
-        for name, pattern in FORMULAS.items():
+        for name, pattern in formulas.items():
             if matches(pattern, i, arguments := dict[int, int](), covered := list[int]()):
                 steps[i] = Step(name, dtypes.float32, tuple(map(arguments.pop, sorted(arguments))))
                 for inner in covered[1:]:

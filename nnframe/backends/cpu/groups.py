@@ -34,11 +34,12 @@ def describe_map_reduce(call: Call) -> Recipe | None:
 def _program(group: Group, all_members: Sequence[Member], loops: Sequence[Any]) -> Sequence[Any]:
     first = all_members[0]
     single = [all(s.numel == 1 for s in specs) for specs in zip(*(m.inputs for m in all_members))]
+    small = [spec.numel < max(s.numel for s in first.inputs) for spec in first.inputs]
     operands = (*first.inputs, *first.outputs)
     roles = [(s.dtype.compute if s.immediate else s.dtype, s.immediate) for s in operands]
     steps = [
         (fn, dtype, slot, counted(args))
-        for (fn, dtype, args), slot in zip(group.steps, _slots(group, single))
+        for (fn, dtype, args), slot in zip(group.steps, _slots(group, single, small))
     ]
     stored = group.results[: len(first.outputs)]
     return group.inputs, counted(roles), counted(steps), stored, counted(loops)
@@ -57,11 +58,8 @@ def _with_copied_results(group: Group) -> Group:
 
 
 def _arranged(group: Group) -> Group:
-    """Loads come first, so that none of them interrupts a pipeline.
-
-    Formulas fuse their multiplications and additions, so only training state gets them.
-    """
-    kept = with_formulas(group) if group.guarded else dict(enumerate(group.steps))
+    """With formulas, and the loads first, so that none of them interrupts a pipeline."""
+    kept = with_formulas(group)
     order = sorted(kept, key=lambda i: kept[i].fn != "load")
     place = {old: new for new, old in enumerate(order)}.__getitem__
     steps = (kept[i] for i in order)
@@ -69,16 +67,18 @@ def _arranged(group: Group) -> Group:
     return group._replace(steps=tuple(moved), results=tuple(map(place, group.results)))
 
 
-def _slots(group: Group, single: Sequence[bool]) -> list[int]:
+def _slots(group: Group, single: Sequence[bool], small: Sequence[bool]) -> list[int]:
     """Each step's place in the cache. Places are reused, so that blocks can be long.
 
     An input that is a `single` number needs none, nor does what is computed from those alone.
+    A `small` one keeps its place, where it may serve for all blocks.
     """
     last_use = {i: i for i in range(len(group.steps))}
     for i, step in enumerate(group.steps):
         if step.fn != "load":
             last_use |= dict.fromkeys(step.args, i)
-    last_use |= dict.fromkeys(group.results, len(group.steps))
+    kept = [i for i, step in enumerate(group.steps) if step.fn == "load" and small[step.args[0]]]
+    last_use |= dict.fromkeys([*group.results, *kept], len(group.steps))
 
     slots: dict[int, int] = {}
     for i, (fn, _, args) in enumerate(group.steps):
@@ -87,7 +87,7 @@ def _slots(group: Group, single: Sequence[bool]) -> list[int]:
         in_place = fn != "cast"  # a cast can change the size of the elements
         taken = {slot for j, slot in slots.items() if last_use[j] >= i + in_place}
         slots[i] = min(set(range(i + 1)) - taken)
-    return [slots.get(i, 0) for i in range(len(group.steps))]
+    return [slots.get(i, -1) for i in range(len(group.steps))]
 
 
 def _loops(member: Member, result: Spec) -> Sequence[Any]:

@@ -39,9 +39,14 @@ public:
                 continue;
             }
             values[i] = {registers + step.slot * group.slot_bytes, true};
-            if (step.kind == Step::LOAD && is_register(step.args[0], step.dtype))
+            if (step.kind == Step::LOAD && is_register(step.args[0], step.dtype)) {
                 homes[home_count++] = {i64(i), step.args[0]}, at_home[i] = true;
-            else work[work_count++] = {i64(i)};
+            } else if (is_steady(step)) {
+                compute(step, {0, 0, 0, member.height, member.width}, values[i].data);
+                at_home[i] = true;
+            } else {
+                work[work_count++] = {i64(i)};
+            }
         }
         for (size_t r = 0; r < group.results.size(); r++)
             settle(group.inputs + r, group.results[r].step);
@@ -87,6 +92,14 @@ private:
         if (step.kind == Step::LOAD) return member.operands[step.args[0]].uniform;
         return std::all_of(step.args.begin(), step.args.end(),
                            [&](i64 i) { return !values[i].varies; });
+    }
+
+    // Whether it loads the same row over and over, into a register that nothing else writes.
+    bool is_steady(const Step& step) const {
+        if (step.kind != Step::LOAD || member.width != member.columns) return false;
+        auto shares = [&](const Step& other) { return &other != &step && other.slot == step.slot; };
+        return member.operands[step.args[0]].one_row &&
+               std::none_of(group.steps.begin(), group.steps.end(), shares);
     }
 
     // Lets a step write straight to an output, unless that is also an input that is needed later.

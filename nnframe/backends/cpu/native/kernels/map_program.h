@@ -42,8 +42,8 @@ struct Operand {
     i64 word;
     std::vector<i64> outer;
     i64 row_step, column_step;
-    bool uniform;
-    bool dense;  // in each block, so that it needs no copy
+    bool one_row, uniform;  // all its rows are the same, and all its elements
+    bool dense;             // in each block, so that it needs no copy
 };
 
 // Loops over matrices, which are cut into blocks of `height` by `width`.
@@ -136,8 +136,9 @@ private:
         bool transposes = false;
         for (size_t i = 0; i < roles.size(); i++) {
             Operand o{recipe.next(), recipe.list(m.outer.size()), recipe.next(), recipe.next()};
-            o.uniform = !o.row_step && !o.column_step &&
+            o.one_row = !o.row_step &&
                         std::all_of(o.outer.begin(), o.outer.end(), [](i64 step) { return !step; });
+            o.uniform = o.one_row && !o.column_step;
             transposes |= o.row_step && o.row_step < o.column_step;
             m.operands.push_back(std::move(o));
         }

@@ -40,7 +40,10 @@ def from_planes(images: Tensor, batch: int, axes: int, depth: int) -> Tensor:
 
 
 def input_planes(x: Tensor, geometry: Geometry) -> Tensor:
-    return as_planes(windows(x, 2, geometry.axes[0]).flatten(1, 2) if x.ndim == 5 else x)
+    if x.ndim < 5:
+        return as_planes(x)
+    pixels = windows(x, 2, geometry.axes[0]).permute(0, 3, 4, 5, 1, 2)  # one copy, to channels-last
+    return pixels.flatten(4).flatten(0, 1).permute(0, 3, 1, 2)
 
 
 def weight_planes(w: Tensor) -> Tensor:

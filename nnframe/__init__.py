@@ -4,7 +4,7 @@ import os as _os
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
-from nnframe import autograd, backends, cuda, errors, sparse
+from nnframe import autograd, cuda, errors, sparse
 from nnframe import methods as _methods  # noqa: F401 (gives Tensor its methods)
 from nnframe.autograd.grad_mode import (
     enable_grad,
@@ -373,7 +373,7 @@ __all__ = [
     "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
     "are_deterministic_algorithms_enabled", "argmax", "argmin", "argsort", "argwhere", "as_tensor",
     "asin", "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "autograd",
-    "backends", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
+    "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
     "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm", "bool",
     "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cartesian_prod", "cat",
     "cdist", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone",
@@ -421,6 +421,7 @@ if TYPE_CHECKING:
     from nnframe import (
         accelerator,
         amp,
+        backends,
         distributed,
         distributions,
         linalg,
@@ -451,11 +452,11 @@ if TYPE_CHECKING:
     from nnframe.serialization import load, save
     from nnframe.training import Trainer
 __all__ += [
-    "GradScaler", "Trainer", "accelerator", "amp", "autocast", "compile", "conv1d", "conv2d",
-    "conv3d", "cosine_similarity", "debug_mode", "describe", "detect_anomaly", "distributed",
-    "distributions", "draw", "get_autocast_dtype", "is_autocast_enabled", "linalg", "load",
-    "models", "nn", "onnx", "optim", "profile", "relu_", "save", "scan", "special", "summary",
-    "track_tensors", "testing", "training", "utils", "vision",
+    "GradScaler", "Trainer", "accelerator", "amp", "autocast", "backends", "compile", "conv1d",
+    "conv2d", "conv3d", "cosine_similarity", "debug_mode", "describe", "detect_anomaly",
+    "distributed", "distributions", "draw", "get_autocast_dtype", "is_autocast_enabled", "linalg",
+    "load", "models", "nn", "onnx", "optim", "profile", "relu_", "save", "scan", "special",
+    "summary", "track_tensors", "testing", "training", "utils", "vision",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),

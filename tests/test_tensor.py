@@ -178,7 +178,8 @@ def test_flags_work_without_a_gpu():
 
 
 def test_import_brings_in_nothing_heavy():
-    code = "import sys, nnframe; print(*{'torch', 'cupy', 'ml_dtypes', 'tqdm'} & set(sys.modules))"
+    heavy = {"torch", "cupy", "ml_dtypes", "tqdm", "difflib", "nnframe.backends"}
+    code = f"import sys, nnframe; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 

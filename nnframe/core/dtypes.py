@@ -33,11 +33,11 @@ class DType:
             import_module("ml_dtypes")  # teaches NumPy the name; too slow to import for everyone
         return np.dtype(self.name)
 
-    @property
+    @cached_property
     def is_floating_point(self) -> bool:
         return self.kind is Kind.FLOAT
 
-    @property
+    @cached_property
     def compute(self) -> DType:
         """The type that arithmetic on these elements runs in: float32, float64 or int64."""
         if self.kind is not Kind.FLOAT:

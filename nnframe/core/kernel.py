@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from nnframe.core.device import Device, backend_module
@@ -30,7 +30,7 @@ class Call:
     settings: Settings
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Kernel:
     """A prepared call.
 
@@ -50,13 +50,13 @@ class Kernel:
 Prepare = Callable[[Call], Kernel | None]  # None: this back end leaves the call to the fallback
 
 
-@dataclass
 class Kernels:
     """A back end's kernels by op, and the layouts that they need their inputs in."""
 
-    prepare: dict[Op, Prepare] = field(default_factory=dict)
-    layouts: dict[Op, tuple[Order | None, ...]] = field(default_factory=dict)
-    wide_only: Collection[Op] = ()  # `apply` runs these on float32 copies of half precision
+    def __init__(self, wide_only: Collection[Op] = ()) -> None:
+        self.prepare: dict[Op, Prepare] = {}
+        self.layouts: dict[Op, tuple[Order | None, ...]] = {}
+        self.wide_only = wide_only  # `apply` runs these on float32 copies of half precision
 
     def register(self, op: Op, *layouts: Order | None) -> Callable[[Prepare], Prepare]:
         """Decorate the function that prepares `op`.

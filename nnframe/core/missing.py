@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from typing import Any, NoReturn
@@ -42,7 +43,8 @@ def explain_missing(owner: str, names: Iterable[str]) -> Callable[[str], NoRetur
     """The `__getattr__` for a module or a class that offers these names."""
 
     def lookup(name: str) -> NoReturn:
-        if name.startswith("_"):
+        is_importing = sys._getframe(1).f_globals.get("__name__") == "importlib._bootstrap"
+        if name.startswith("_") or is_importing:  # which asks first, and then loads a submodule
             raise AttributeError(f"{owner} has no attribute {name!r}")
         from difflib import get_close_matches
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -47,12 +46,19 @@ class Mode(threading.local):
 mode = Mode()
 
 
-@contextmanager
-def using(**values: Any) -> Iterator[None]:
+class using:
     """Set fields of this thread's mode for the length of a block."""
-    before = {name: getattr(mode, name) for name in values}
-    vars(mode).update(values)
-    try:
-        yield
-    finally:
-        vars(mode).update(before)
+
+    __slots__ = ("before", "values")
+
+    def __init__(self, **values: Any) -> None:
+        self.values = values
+
+    def __enter__(self) -> None:
+        self.before = before = {}
+        for name, value in self.values.items():
+            before[name] = getattr(mode, name)
+            setattr(mode, name, value)
+
+    def __exit__(self, *error: object) -> None:
+        vars(mode).update(self.before)

@@ -9,8 +9,10 @@ from typing import Any
 from nnframe.core.dtypes import DType, float32
 
 
-@dataclass(frozen=True, eq=False)  # part of cache keys, so it hashes by identity
+@dataclass(frozen=True, eq=False)
 class Settings:
+    """Part of cache keys, so it hashes by identity."""
+
     default_dtype: DType = float32
     threads: int | None = None  # None: the CPU back end's own choice
     tf32_matmul: bool = False

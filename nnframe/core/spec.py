@@ -45,7 +45,7 @@ def channels_last(ndim: int) -> Ints:
     return (0, *range(2, ndim), 1) if ndim > 2 else row_major(ndim)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Spec:
     """A shape, a layout, a dtype and a device.
 

@@ -69,8 +69,10 @@ class Instruction(NamedTuple):
         return Call(self.op, self.attrs, inputs, outputs, settings.current)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Program:
+    """Instructions in their order, and which of their storages are seen from outside."""
+
     instructions: list[Instruction]
     outer: frozenset[Storage]  # what exists before it runs: arguments, parameters, state
     results: frozenset[Storage]  # what it makes and hands out. All else is temporary.

@@ -55,9 +55,9 @@ class using:
         self.values = values
 
     def __enter__(self) -> None:
-        self.before = before = {}
+        self.before: dict[str, Any] = {}
         for name, value in self.values.items():
-            before[name] = getattr(mode, name)
+            self.before[name] = getattr(mode, name)
             setattr(mode, name, value)
 
     def __exit__(self, *error: object) -> None:

@@ -62,14 +62,16 @@ NF_INLINE void transpose_block(T* to, i64 to_step, const T* from, i64 from_step)
 template <class T>
 void transpose(T* to, i64 to_step, const T* from, i64 from_step, i64 rows, i64 columns) {
     constexpr i64 LINE = CACHE_LINE / sizeof(T);
+    // Short runs end before the processor fetches ahead by itself, so the next ones are fetched.
+    // Long ones would leave the cache again before their turn.
+    const i64 ahead = rows > 64 * LINE ? 8 * LINE : SIDE<T> * from_step;
     for (i64 column = 0; column < columns; column += SIDE<T>) {
         i64 j = std::min(column, columns - SIDE<T>);
         for (i64 row = 0; row < rows; row += GROUP<T>) {
             i64 i = std::min(row, rows - GROUP<T>);
             const T* block = from + j * from_step + i;
-            // The runs that it reads are too short for the processor to fetch ahead by itself.
             for (int k = 0; row % LINE == 0 && k < SIDE<T>; k++)
-                __builtin_prefetch(block + (SIDE<T> + k) * from_step);
+                __builtin_prefetch(block + ahead + k * from_step);
             transpose_block(to + i * to_step + j, to_step, block, from_step);
         }
     }

@@ -9,8 +9,8 @@ namespace {
 
 template <class T>
 class Spmm : public Kernel {
-    static constexpr int N = LANES<T>, WIDE = 4 * N;
-    static constexpr i64 CACHED = (700 << 10) / sizeof(T), BLOCK = 256;  // elements, and rows
+    static constexpr int N = LANES<T>, WIDE = 4 * N, LINE = CACHE_LINE / sizeof(T);
+    static constexpr i64 CACHED = (700 << 10) / sizeof(T), BLOCK = 512;  // elements, and rows
 
     i64 rows, entries, depth, width, row_step, column_step;
     bool by_columns;  // is how the result lies in memory
@@ -56,7 +56,12 @@ public:
                     continue;
                 }
                 const Matrix<T> sums{pointer<T>(words[5], blocks) + thread * BLOCK * strip, strip};
-                multiply(sums, sparse, block, from, count);
+                for (i64 i = 0; i < block.size();
+                     i += LINE) {  // the result's lines arrive meanwhile
+                    for (i64 j = 0; j < count; j++) __builtin_prefetch(to.from(i, j).data, 1, 2);
+                    const Range some{top + i, std::min(block.end, top + i + LINE)};
+                    multiply(sums.from(i, 0), sparse, some, from, count);
+                }
                 for (i64 j = 0; j < count;
                      j += 8)  // few columns at a time are written in long runs
                     copy<T>(to.from(0, j), sums.from(0, j), block.size(),

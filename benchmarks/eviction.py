@@ -13,7 +13,7 @@ import nnframe as nf
 
 CASES = {
     "resnet20, 1024 images": Workload(lambda m: m.resnet20(), (1024, 3, 32, 32), 10),
-    "resnet50, 16 images": Workload(lambda m: m.resnet50(), (16, 3, 224, 224), 1000),
+    "resnet50, 32 images": Workload(lambda m: m.resnet50(), (32, 3, 224, 224), 1000),
 }
 
 if __name__ == "__main__":

@@ -34,6 +34,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     device = parser.parse_args().device
-    for name, batches in ("mlp", 500), ("cnn", 20):
+    for name, batches in ("mlp", 500), ("cnn", 20 if device == "cpu" else 500):
         loop, fit = (ms / batches for ms in epoch_times(name, batches, device))
         print(f"{name}: loop {loop:.3f} ms a step, Trainer {fit:.3f}, {fit / loop - 1:+.1%}")

@@ -79,3 +79,15 @@ def test_bilinear_starts_within_pytorchs_bound():
 def test_the_weights_of_a_loss_must_be_a_tensor(mistake):
     with pytest.raises(TypeError, match="weight: expected an nnframe Tensor"):
         mistake(nf.ones(1, 2))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_padding_a_convolutions_result(mode, device):
+    def results(lib, device):
+        x = lib.arange(480.0, device=device).view(2, 8, 5, 6).requires_grad_()
+        y = lib.nn.functional.pad(lib.nn.functional.max_pool2d(x, 1), (2, 1, -1, 3), mode).view(
+            2, -1
+        )
+        return y.tolist(), lib.autograd.grad(y.square().sum(), x)[0].tolist()
+
+    assert results(nf, device) == results(torch, "cpu")

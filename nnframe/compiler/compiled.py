@@ -26,6 +26,11 @@ M = TypeVar("M", bound=Module)
 RESTLESS = 8  # this many traces within three times as many calls earn a warning
 
 
+def is_unfolded() -> bool:
+    """Whether compiled functions run as they are written: inside a trace, or for a watcher."""
+    return mode.recorder is not None or bool(watchers and any(x.unfolds for x in watchers))
+
+
 class Compiled:
     """A function that is traced once for each signature and state, and then replayed."""
 
@@ -42,13 +47,19 @@ class Compiled:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if mode.recorder is not None or (watchers and any(x.unfolds for x in watchers)):
+        if is_unfolded():
             return self._function(*args, **kwargs)
-        self._calls += 1
         arguments: list[Tensor] = []
         parts = [signature(x, arguments) for x in args]
-        named = signature(kwargs, arguments) if kwargs else None
-        key = (mode.grad, mode.casts, settings.current, *parts, named)
+        parts.append(signature(kwargs, arguments) if kwargs else None)
+        return self._call(parts, arguments, args, kwargs)
+
+    def _call(
+        self, parts: list[Any], arguments: list[Tensor], args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        """`parts` has the signatures of all that can vary, and `arguments` all their tensors."""
+        self._calls += 1
+        key = (mode.grad, mode.casts, settings.current, *parts)
         for step in self._steps.get(key, ()):
             if isinstance(tensors := step.bind(arguments), list):
                 if self._check:
@@ -66,7 +77,7 @@ class Compiled:
         self._used[step] = (self._calls, key)
         if step.is_aliased(tensors):
             message = "compile: this call runs eagerly: it writes a tensor that it gets twice."
-            warnings.warn(message, stacklevel=2)
+            warnings.warn(message, stacklevel=3)
             return self._function(*args, **kwargs)
         return step.run(tensors, args, kwargs)
 
@@ -98,7 +109,7 @@ class Compiled:
             warnings.warn(
                 f"compile: {self._name} keeps being traced again, which is slower than eager mode. "
                 f"This time, {cause}. Pass changing numbers as tensors, and pad to few shapes.",
-                stacklevel=3,
+                stacklevel=4,
             )
         return step
 

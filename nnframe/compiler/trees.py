@@ -16,13 +16,14 @@ from nnframe.nn.module import Module
 
 MAX_NESTING = 32
 PLAIN = (bool, int, float, str, bytes, type(None), np.generic)
+_SEQUENCES = (list, tuple)
 
 
 def parts(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, _SEQUENCES):
+        return dict(enumerate(value))
     if isinstance(value, dict):
         return value
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type | Module):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return None
@@ -67,6 +68,8 @@ def signature(value: Any, tensors: list[Tensor], depth: int = 0) -> Any:
         tensors.append(value)
         edge = value._current_edge()
         return value._spec, edge and ("leaf" if isinstance(edge[0], Leaf) else "computed")
+    if type(value) in _SEQUENCES and depth < MAX_NESTING:  # a batch, by a shorter way
+        return type(value), *[signature(part, tensors, depth + 1) for part in value]
     if isinstance(value, PLAIN):
         return type(value), repr(value)  # 1 is not 1.0, 0.0 is not -0.0, and NaN is NaN
     if (found := parts(value)) is None:

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 
 from nnframe.core.device import Device
 from nnframe.core.kernel import Memory
+from nnframe.core.tensor import Tensor
 from nnframe.errors import OutOfMemoryError
 from nnframe.memory import eviction
 from nnframe.memory.ledger import size_text
@@ -25,7 +26,7 @@ class Allocator(ABC):
         self.peak = self.peak_reserved = 0
         self.counts = {"num_ooms": 0, "num_evictions": 0, "evicted_bytes": 0}
         self._most = 0  # `used` is no more than this, so it need seldom be asked
-        self._pressure, self._warned = eviction.Pressure(device), False
+        self._pressure, self._warned = eviction.Pressure(device, self.to_host), False
 
     @abstractmethod
     def take(self, nbytes: int) -> Memory:
@@ -53,6 +54,10 @@ class Allocator(ABC):
     @abstractmethod
     def wait(self) -> None:
         """Until the work of all streams is done."""
+
+    def to_host(self, x: Tensor) -> Tensor:
+        """A copy of evicted bytes, which is complete on return."""
+        return x.cpu()
 
     def allocate(self, nbytes: int) -> Memory:
         if (memory := self._try(nbytes)) is None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from weakref import WeakKeyDictionary
 
 from nnframe.core import dtypes
-from nnframe.core.device import CPU, Device
+from nnframe.core.device import Device
 from nnframe.core.origin import landmarks
 from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
@@ -56,8 +56,8 @@ class Pressure(Watcher):
 
     splits = False
 
-    def __init__(self, device: Device) -> None:
-        self.device, self.calm = device, 0
+    def __init__(self, device: Device, to_host: Callable[[Tensor], Tensor]) -> None:
+        self.device, self.to_host, self.calm = device, to_host, 0
         self.saved: Entries = WeakKeyDictionary()  # activations, which backward will need
         self.others: Entries = WeakKeyDictionary()
 
@@ -109,7 +109,7 @@ class Pressure(Watcher):
                 return 0
             with unwatched():
                 spec = dense((storage.nbytes,), dtypes.uint8, self.device)
-                host = transfer(wrap(stand_in, spec), CPU)
+                host = self.to_host(wrap(stand_in, spec))
             vars(storage).update(host=host, device=self.device, owner=None)
             return storage.nbytes
         finally:

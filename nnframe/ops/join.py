@@ -115,6 +115,15 @@ def _cropped(x: Tensor, axis: int, before: int, after: int) -> Tensor:
     return x.narrow(axis, max(-before, 0), x.size(axis) + min(before, 0) + min(after, 0))
 
 
+def _repeating(mode: str, x: Tensor, axes: Sequence[Sequence[int]]) -> Tensor:
+    for axis, before, after in axes:
+        if mode == "circular":  # it wraps around what is left after cropping
+            x = _cropped(x, axis, before, after)
+            before, after = max(before, 0), max(after, 0)
+        x = x.index_select(axis, _padded_places(mode, x, axis, before, after))
+    return x
+
+
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None
 ) -> Tensor:
@@ -127,19 +136,18 @@ def pad(
     if mode not in ("constant", "reflect", "replicate", "circular"):
         raise ArgumentError(f"pad: mode is constant, reflect, replicate or circular, not {mode!r}.")
     axes = list(zip(reversed(range(input.ndim)), widths[::2], widths[1::2]))
+    order = channels_last if input.ndim == 4 and input._spec.order[-1] == 1 else row_major
+    if mode != "constant" and order is channels_last and len(axes) <= 2:  # whole pixels move
+        pixels = _repeating(mode, input.movedim(1, 3), [(axis - 1, *rest) for axis, *rest in axes])
+        result = allocate(input._spec.new(pixels.movedim(3, 1).shape, order=order))
+        return result.copy_(pixels.movedim(3, 1))
     if mode != "constant":
-        for axis, before, after in axes:
-            if mode == "circular":  # it wraps around what is left after cropping
-                input = _cropped(input, axis, before, after)
-                before, after = max(before, 0), max(after, 0)
-            input = input.index_select(axis, _padded_places(mode, input, axis, before, after))
-        return input
+        return _repeating(mode, input, axes)
     shape, inside = list(input.shape), [slice(None)] * input.ndim
     for axis, before, after in axes:
         shape[axis] += before + after
         input = _cropped(input, axis, before, after)
         inside[axis] = slice(max(before, 0), max(before, 0) + input.size(axis))
-    order = channels_last if input.ndim == 4 and input._spec.order[-1] == 1 else row_major
     result = allocate(input._spec.new(shape, order=order)).fill_(value or 0)
     result[tuple(inside)] = input
     return result

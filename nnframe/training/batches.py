@@ -31,6 +31,8 @@ def check_loader(loader: Any) -> None:
 
 
 def moved(batch: Any, device: Device) -> Any:
+    if type(batch) is list:
+        return [x if type(x) is Tensor and x.device is device else moved(x, device) for x in batch]
     if isinstance(batch, Tensor):
         return batch if batch.device is device else batch.to(device, non_blocking=True)
     if isinstance(batch, np.ndarray):

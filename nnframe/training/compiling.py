@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from nnframe.compiler.compiled import compile
-from nnframe.compiler.trees import signature
+from nnframe.compiler.compiled import Compiled, compile, is_unfolded
+from nnframe.compiler.trees import parts, signature
+from nnframe.core.tensor import Tensor
 from nnframe.distributed import rank, world_size
 from nnframe.errors import SparseError, TraceError, TraceWarning
 
@@ -15,27 +16,31 @@ MAX_PROGRAMS = 8  # each takes time to trace, and holds its own memory
 
 
 class CompiledIfPossible:
-    """Calls `function(*fixed, *varying)`. The first few signatures of `varying` are compiled.
+    """Calls `function(*fixed, batch, *options)`. The first few forms of the call are compiled.
 
     Compiled results may differ from eager ones in the last bit, so those choices are state.
     """
 
     def __init__(self, function: Callable[..., Any], fixed: tuple[Any, ...], enabled: bool) -> None:
         self._function, self._fixed, self._enabled = function, fixed, enabled
-        self._programs: dict[Hashable, Callable[..., Any]] = {}
+        self._programs: dict[Hashable, Compiled] = {}
+        self._containers = [x for x in fixed if parts(x) is not None]  # such as a dataclass
         self._chosen: list[str] = []
         self._failed = self._warned = False
 
-    def __call__(self, *varying: Any) -> Any:
-        args = (*self._fixed, *varying)
-        if self._enabled and not self._failed:
+    def __call__(self, batch: Any, *options: Hashable) -> Any:
+        """It looks at the arguments only once, as a small step on a GPU takes 30 microseconds."""
+        args = (*self._fixed, batch, *options)
+        tensors: list[Tensor] = []
+        if self._enabled and not self._failed and not is_unfolded():
             try:
-                if program := self._programs.get(key := signature(varying, [])):
-                    return program(*args)
+                state = [signature(self._containers, tensors)] if self._containers else []
+                if program := self._programs.get(key := (signature(batch, tensors), options)):
+                    return program._call(state, tensors, args, {})
                 if self._choose(repr(key)):
                     self._programs[key] = compile(self._function)
                     with warnings.catch_warnings(action="error", category=TraceWarning):
-                        return self._programs[key](*args)
+                        return self._programs[key]._call(state, tensors, args, {})
             except (TraceError, TraceWarning, SparseError) as reason:
                 self._failed, self._programs = True, {}
                 self._notify(f"this model runs eagerly, as it cannot be compiled: {reason}")

@@ -117,9 +117,6 @@ class Ranks:
 
         A rank whose share is empty must still come to each collective, so it borrows rank 0's.
         """
-        if self.world == len(group) == 1:
-            yield group[0], 1
-            return
         sizes = self._all([0 if x is None else batches.size(x) for x in group], "next update")
         if self.rank:  # its dropout is its own, and yet follows from rank 0's checkpoint
             manual_seed(hash((self.seed, self.place.step, self.rank)))
@@ -152,6 +149,8 @@ class Ranks:
 
     def interrupted(self, signals: list[int], epochs: int) -> bool:
         """Whether any rank has had a signal. All get it then, and likewise a call of `stop`."""
+        if self.world == 1:
+            return bool(signals)
         news = self._all((signals[:1], self.place.stopped_for), "end of an update")
         if any(stopped_for == epochs for _, stopped_for in news):
             self.place.stopped_for = epochs

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from nnframe.amp.casting import autocast
@@ -23,7 +24,7 @@ Step = Callable[[Module, Any], Any]  # gives the loss, or a dict of it and other
 
 
 def device_of(model: Module) -> Device:
-    return next((x.device for x in (*model.parameters(), *model.buffers())), CPU)
+    return next((x.device for x in chain(model.parameters(), model.buffers())), CPU)
 
 
 def supervised(loss: Metric, metrics: Mapping[str, Metric]) -> Step:

@@ -208,10 +208,13 @@ class Trainer:
         return [(id(x._storage), x._storage.version) for x in self.model.parameters()]
 
     def _update(self, group: list[Any], device: Device) -> None:
-        for i, (batch, share) in enumerate(self._ranks.weighted(group, device)):
-            is_first, is_last = i == 0, i == len(group) - 1
-            with self._ranks.step(share, is_last):
-                self._train(batch, device, share, is_first, is_last)
+        if self._ranks.world == len(group) == 1:
+            self._train(group[0], device, 1, True, True)
+        else:
+            for i, (batch, share) in enumerate(self._ranks.weighted(group, device)):
+                is_first, is_last = i == 0, i == len(group) - 1
+                with self._ranks.step(share, is_last):
+                    self._train(batch, device, share, is_first, is_last)
         self._place.batch += len(group)
         self._place.step += 1
         if self.scheduler and self._schedule == "step":

@@ -6,7 +6,11 @@ from typing import Any
 
 import cupy
 
-from nnframe.backends.cuda.runtime import empty_cache, on_device, properties, synchronize
+from nnframe.backends.cuda.runtime import api, empty_cache, on_device, properties, synchronize
+from nnframe.backends.cuda.transfer import Pinned
+from nnframe.core.device import CPU
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor, wrap
 from nnframe.memory.allocator import Allocator
 
 
@@ -36,3 +40,12 @@ class CupyAllocator(Allocator):
     def wait(self) -> None:
         with on_device(self.device.index):
             synchronize()
+
+    def to_host(self, x: Tensor) -> Tensor:
+        """Pinned memory is copied at the bus's speed, and is cached for the next step."""
+        try:
+            memory = Pinned(x.nbytes)
+        except MemoryError:
+            return super().to_host(x)
+        api.memcpy(memory.ptr, x._storage.address, x.nbytes, api.memcpyDeviceToHost)
+        return wrap(Storage(memory, memory.ptr, x.nbytes), x._spec.but(device=CPU))

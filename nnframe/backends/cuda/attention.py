@@ -41,9 +41,8 @@ def _pass(call: Call, kernel: str, present: tuple[bool, ...], *by_keys: bool) ->
     (q, _, v, *_), how = call.inputs, call.attrs
     *batch, queries, depth = shape = (1, 1, *q.shape)[-4:]
     keys, width = v.shape[-2:]
-    specs, strides = iter(call.inputs), []
-    for there in (*present, bool(by_keys)):
-        strides += broadcast_strides(next(specs), shape) if there else [0] * 4
+    each = (broadcast_strides(spec, shape) for spec in call.inputs)
+    strides = [n for there in (*present, bool(by_keys)) for n in (next(each) if there else [0] * 4)]
     problem = batch[1], queries, keys, depth, width, how.causal, float(how.scale), how.rescale
     kinds = power_of_two(max(depth, width, 16)), not call.settings.tf32_matmul, *present[3:]
     blocks = math.prod(batch) * ceil_div(keys if any(by_keys) else queries, OWN)

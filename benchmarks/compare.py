@@ -22,9 +22,10 @@ import worker
 from report import machine, parser_for, print_head, print_row
 from variants import BEST_PEERS, COMPILED, EAGER, PEERS, Variant
 from worker import Worker, batches, caches_in
-from workloads import initial_weights, usual
+from workloads import WORKLOADS, initial_weights, usual
 
 CHECKED_STEPS = 5
+HALF_STEPS = 2  # of those in bfloat16, where each library's rounding soon takes it its own way
 LOSS_TOLERANCE = 2e-2
 PAUSE = 0.02  # seconds in which the last variant's threads stop spinning
 
@@ -53,7 +54,7 @@ class Race:
             try:
                 entrant.description.result()
                 built.result()
-                actual = losses.result()
+                actual = losses.result()[: HALF_STEPS if WORKLOADS[self.name].half else None]
                 expected = next(iter(passed.values()), actual)
                 gap = float(np.abs(np.divide(actual, expected) - 1).max())
                 if not gap <= LOSS_TOLERANCE:

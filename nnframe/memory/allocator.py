@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from nnframe.core.device import Device
 from nnframe.core.kernel import Memory
 from nnframe.core.tensor import Tensor
+from nnframe.core.watching import watchers
 from nnframe.errors import OutOfMemoryError
 from nnframe.memory import eviction
 from nnframe.memory.ledger import size_text
@@ -60,7 +61,7 @@ class Allocator(ABC):
         return x.cpu()
 
     def allocate(self, nbytes: int) -> Memory:
-        if (memory := self._try(nbytes)) is None:
+        if self._is_hopeless(nbytes) or (memory := self._try(nbytes)) is None:
             memory = self._make_room(nbytes)
         self._most += nbytes + ROUNDING
         if self._most > self.peak:
@@ -104,6 +105,10 @@ class Allocator(ABC):
                     return memory
                 freed = 0
         return self._try(nbytes)
+
+    def _is_hopeless(self, nbytes: int) -> bool:
+        """A pool collects garbage before it refuses, which need not be done for each eviction."""
+        return bool(self.limit and self._pressure in watchers and self.used() + nbytes > self.limit)
 
     def _try(self, nbytes: int) -> Memory | None:
         try:

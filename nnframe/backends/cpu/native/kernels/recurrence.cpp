@@ -167,7 +167,6 @@ private:
     }
 
     // Some units of sequence n, at time t.
-    NF_INTERLEAVED
     void advance(const Operands& o, i64 t, i64 n, Range units, const T* product,
                  std::array<const T*, 2> before, std::array<T*, 2> after) const {
         const i64 H = hidden, j = units.begin, row = (t * batch + n) * H, own = n * H + j;

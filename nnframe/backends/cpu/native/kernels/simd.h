@@ -25,14 +25,6 @@
 #define NF_UNROLL _Pragma("GCC unroll 16")
 #define NF_LAMBDA __attribute__((always_inline))
 
-// For a function with several long chains of arithmetic. GCC would leave them one after another,
-// which is further than the processor looks ahead.
-#if defined(__clang__)
-#define NF_INTERLEAVED
-#else
-#define NF_INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure")))
-#endif
-
 namespace nf {
 
 constexpr int VECTOR_BYTES = NF_VECTOR_BYTES;

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnframe import Tensor, nn
-from nnframe.ops.checks import expect_dims
+from nnframe.errors import ShapeError
 
 State = tuple[Tensor, Tensor]
 
@@ -27,6 +27,9 @@ class LSTMLanguageModel(nn.Module):
 
     def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """Also returns the state, from which the next call can go on."""
-        expect_dims("LSTMLanguageModel", 2, tokens=tokens)
+        if tokens.ndim != 2:
+            raise ShapeError(
+                f"LSTMLanguageModel: tokens must have 2 dims, not the shape {tuple(tokens.shape)}."
+            )
         outputs, last = self.lstm(self.dropout(self.embedding(tokens.t())), state)
         return self.decoder(self.dropout(outputs.transpose(0, 1))), last

@@ -338,6 +338,14 @@ def test_batch_norm(shape, dtype):
 
 
 @gpu
+def test_a_large_first_convolution_in_half_precision():
+    def convolve(x, weight):
+        return F.conv2d(x, weight, None, 2, 3)
+
+    assert_agrees(convolve, normal(16, 3, 211, 224), normal(8, 3, 7, 7), dtype=nf.float16)
+
+
+@gpu
 @pytest.mark.parametrize("dtype", [nf.float32, nf.float16])
 @pytest.mark.parametrize("shape", [(45, 72, 57, 57), (2_000_000, 5), (9000, 1032)])
 def test_batch_norm_past_the_cache(shape, dtype):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import on_cpu_backend
+from test_cuda import TOLERANCES
 
 import nnframe as nf
 import nnframe.nn.functional as F
@@ -18,6 +19,7 @@ from nnframe.core.kernel import Call, Launch, Moving, backend_of
 from nnframe.core.op import MAP
 from nnframe.core.plan import plan_for
 from nnframe.core.spec import channels_last
+from nnframe.models.resnet import Bottleneck
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, Conv
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
 from nnframe.ops.gather import GATHER, Lookup
@@ -394,3 +396,28 @@ def test_a_timed_choice_is_kept_on_disk(monkeypatch, tmp_path):
     (entry,) = (tmp_path / "cuda").iterdir()
     entry.write_bytes(entry.read_bytes()[:-1] + b"\xff")
     assert [was_timed(), was_timed()] == [True, False]
+
+
+@pytest.mark.parametrize("dtype", [nf.float32, nf.bfloat16])
+@pytest.mark.parametrize("shape", [(5, 20, 9, 7), (40, 64, 48, 48)])
+def test_relus_gradient_moves_into_batch_norms(shape, dtype, capsys):
+    nf.set_tf32(False)
+    nf.use_deterministic_algorithms(True)
+    width = shape[1]
+    model = nn.Sequential(Bottleneck(width, width), Bottleneck(width, 2 * width, 2)).cuda()
+    for parameter in model.parameters():
+        nn.init.normal_(parameter, std=0.5)
+
+    def gradients(x):
+        with nf.autocast("cuda", nf.bfloat16, enabled=dtype is nf.bfloat16):
+            loss = F.avg_pool2d(model(x), 2).float().sin().sum()
+        return nf.autograd.grad(loss, list(model.parameters()))
+
+    x, compiled = nf.randn(shape, device="cuda", dtype=dtype), nf.compile(gradients)
+    x = x.contiguous(memory_format=nf.channels_last)
+    for found, expected in zip(compiled(x), gradients(x), strict=True):
+        bound = TOLERANCES[dtype] * expected.abs().max().item()
+        np.testing.assert_allclose(array(found), array(expected), rtol=0, atol=bound)
+    compiled.explain()
+    program = capsys.readouterr().out
+    assert "rectified_norm_grad" in program and "gated_norm_grad" in program

@@ -9,6 +9,7 @@ import torch
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn
+from nnframe.nn.functional import convolution
 
 
 def test_ctc_has_pytorchs_gradient_without_a_softmax(device):
@@ -91,3 +92,19 @@ def test_padding_a_convolutions_result(mode, device):
         return y.tolist(), lib.autograd.grad(y.square().sum(), x)[0].tolist()
 
     assert results(nf, device) == results(torch, "cpu")
+
+
+@pytest.mark.parametrize("padding", [(0, 0), (1, 2), (3, 3), (9, 4)])
+@pytest.mark.parametrize("kernel", [(7, 7), (3, 4), (1, 2)])
+def test_a_stem_is_a_convolution_with_stride_2(kernel, padding, device, monkeypatch):
+    shapes = (2, 3, 9, 12), (5, 3, *kernel), (5,)
+    inputs = [nf.randn(s, dtype=nf.float64, device=device, requires_grad=True) for s in shapes]
+
+    def results():
+        y = F.conv2d(*inputs, 2, padding)
+        return y, *nf.autograd.grad(y.sin().sum(), inputs)
+
+    expected = results()
+    monkeypatch.setattr(convolution, "is_stem", lambda *_: True)
+    for ours, theirs in zip(results(), expected, strict=True):
+        np.testing.assert_allclose(ours.tolist(), theirs.tolist(), atol=1e-12)

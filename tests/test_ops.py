@@ -179,7 +179,7 @@ def test_bad_inputs(row, backend):
 
 def test_every_op_has_a_row(monkeypatch):
     seen = {"map", "epilogue", "map_reduce"}  # under every elementwise row, eager or compiled
-    seen |= {"transfer", "rnn_grad"}  # only a GPU has them
+    seen |= {"transfer", "rnn_grad", "rectified_norm_grad", "gated_norm_grad"}  # only on a GPU
     seen |= {"uniform", "loop"}  # test_random and test_scan
     seen |= {"collective", "wait", "all_sum"}  # test_distributed, on several ranks
 

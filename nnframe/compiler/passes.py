@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nnframe.compiler.epilogues import fuse_epilogues
+from nnframe.compiler.gates import gate_norm_gradients, rectify_norm_gradients
 from nnframe.compiler.pooling import pool_before_relu, sum_before_unpooling
 from nnframe.compiler.recompute import recompute_activations
 from nnframe.compiler.simplify import postpone_elementwise, separate_values, share_subexpressions
@@ -18,8 +19,10 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     remove_dead_code,
     pool_before_relu,
     sum_before_unpooling,
+    rectify_norm_gradients,
     recompute_activations,
     fuse_epilogues,
+    gate_norm_gradients,
     postpone_elementwise,
     fuse,
     fuse_into_sums,

@@ -46,3 +46,7 @@ def _products(call: Call) -> int:
 
 EPILOGUE = Op("epilogue", lambda attrs, *specs: (), products=_products)
 MAP_REDUCE = Op("map_reduce", lambda attrs, *specs: ())
+# Batch norm's gradient, for a g that has yet to pass a ReLU. The first also takes the norm's bias.
+# The second also takes the ReLU's result and perhaps a term to add to g, and gives what passed.
+RECTIFIED_NORM_GRAD = Op("rectified_norm_grad", lambda attrs, *specs: ())
+GATED_NORM_GRAD = Op("gated_norm_grad", lambda attrs, *specs: ())

@@ -9,6 +9,7 @@ from nnframe.backends.cuda.launch import (
     bind,
     ceil_div,
     channel_lanes,
+    filled,
     instance,
     lay_out,
     power_of_two,
@@ -17,7 +18,7 @@ from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import processors
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Spec, channels_last
-from nnframe.ops.fused import Epilogue
+from nnframe.ops.fused import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD, Epilogue
 from nnframe.ops.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups
 from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
 
@@ -76,19 +77,55 @@ def _batch_norm(call: Call, then: Epilogue) -> Kernel | None:
     return epilogue.kernel("batch_norm", call, then, launch, grid.workspace)
 
 
+def _second_pass(call: Call, grid: _Grid) -> Launch:
+    """A launch on (g, x, weight, mean, variance, bias, dx, dweight, dbias, sums)."""
+    function = instance(grid.source, "gradient", *grid.kinds, call.op is RECTIFIED_NORM_GRAD)
+    gradient = bind(function, grid.blocks, 10, *grid.tiling, 1 / grid.rows, float(call.attrs))
+    add_up = _adding_up(grid)
+
+    def launch(*words: int) -> None:
+        add_up(words[-1])
+        gradient(*words)
+
+    return launch
+
+
 @KERNELS.register(BATCH_NORM_GRAD, channels_last)
 def _batch_norm_grad(call: Call) -> Kernel:
     grid = _Grid("batch_norm.cu", call.inputs[1])
-    take_sums, add_up = grid.bind("gradient_sums", 4, 1), _adding_up(grid)
-    gradient = grid.bind("gradient", 9, 1 / grid.rows, float(call.attrs))
+    take_sums, finish = grid.bind("gradient_sums", 4, 1), _second_pass(call, grid)
+
+    def launch(g: int, x: int, weight: int, mean: int, variance: int, *rest: int) -> None:
+        take_sums(g, x, mean, rest[-1])
+        finish(g, x, weight, mean, variance, 0, *rest)
+
+    return Kernel(call.op.name, launch, grid.workspace)
+
+
+@KERNELS.register(RECTIFIED_NORM_GRAD)
+def _rectified_norm_grad(call: Call) -> Kernel:
+    grid = _Grid("batch_norm.cu", call.inputs[1])
+    take_sums, finish = grid.bind("rectified_sums", 7, float(call.attrs)), _second_pass(call, grid)
 
     def launch(*words: int) -> None:
-        g, x, _, mean, *_, sums = words
-        take_sums(g, x, mean, sums)
-        add_up(sums)
-        gradient(*words)
+        take_sums(*words[:6], words[-1])
+        finish(*words)
 
-    return Kernel("batch_norm_grad", launch, grid.workspace)
+    return Kernel(call.op.name, launch, grid.workspace)
+
+
+@KERNELS.register(GATED_NORM_GRAD)
+def _gated_norm_grad(call: Call) -> Kernel:
+    grid = _Grid("batch_norm.cu", call.inputs[1])
+    take_sums, finish = grid.bind("gated_sums", 7), _second_pass(call, grid)
+
+    def launch(*words: int) -> None:
+        g, x, weight, mean, variance, gate, addend, *results, gated, sums = words
+        take_sums(g, x, mean, gate, addend, gated, sums)
+        finish(gated, x, weight, mean, variance, 0, *results, sums)
+
+    present = (*[True] * 6, len(call.inputs) > 6, *[True] * 5)
+    return Kernel(call.op.name, filled(present, launch), grid.workspace)
 
 
 class _GroupGrid(_Grid):

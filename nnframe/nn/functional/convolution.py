@@ -16,6 +16,7 @@ from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.batches import as_batch, like_input
+from nnframe.nn.functional.stems import is_stem, stem
 from nnframe.ops.checks import Sizes, expect_dims, hashable, per_axis, same_dtype
 from nnframe.ops.conv import CONV, Conv
 from nnframe.ops.join import pad
@@ -132,6 +133,8 @@ def convolve(
         return result if bias is None else result + bias.view(len(weight), 1, 1)
     specs = x._spec, weight._spec, None if bias is None else bias._spec
     geometry = _checked(op, *specs, groups, *hashable(stride, padding, dilation))
+    if is_stem(specs[0], geometry.conv):
+        return like_input(stem(x, weight, bias, geometry.axes), input)
     operands = input_planes(x, geometry), weight_planes(weight)
     y = apply(CONV, operands if bias is None else (*operands, bias), geometry.conv)
     return like_input(from_planes(y, x.shape[0], spatial, geometry.axes[0].out), input)

@@ -30,7 +30,8 @@ NF_KERNEL normalize(const P* x, const W* weight, const W* bias, const P* addend,
         if (share.leads) means[c] = mean, variances[c] = variance;
         lines = share.spread(Line{mean, gain * nf::rsqrt(variance + W(eps)), shift});
     };
-    share.template each_row<true>(x, addend ? addend : x, prepare, [&](int64 at, P values, P added) {
+    share.template each_row<true>({x, addend ? addend : x}, prepare, [&](int64 at, auto& row) {
+        auto [values, added] = row;
         NF_LANES(i, V) {
             W value = (widen(values[i]) - lines[i].mean) * lines[i].scale + lines[i].shift;
             if (addend) value = widen(convert<T>(value)) + widen(added[i]);
@@ -40,16 +41,57 @@ NF_KERNEL normalize(const P* x, const W* weight, const W* bias, const P* addend,
     });
 }
 
+// The gradient through the ReLU of a result of `normalize`, which is worked out again.
+template <class T, class W>
+NF_INLINE T rectified(T g, T x, W mean, W scale, W shift) {
+    return widen(convert<T>((widen(x) - mean) * scale + shift)) <= 0 ? T() : g;
+}
+
+template <class T, int V, class W = Compute<T>, class P = Pack<T, V>, class Vector = Pack<W, V>>
+NF_KERNEL rectified_sums(const P* g, const P* x, const Vector* weight, const Vector* means,
+                         const Vector* variances, const Vector* bias, Sums* partial, Tiling tiling,
+                         double eps) {
+    const Share<V> share(tiling);
+    follow();
+    const Vector mean = means[share.pack], variance = variances[share.pack], shift = bias[share.pack];
+    Vector scale = weight[share.pack];
+    NF_LANES(i, V) scale[i] *= nf::rsqrt(variance[i] + W(eps));
+    take_sums(share, {x, g}, means->lanes, 1, partial, [&](int64, auto& row) {
+        auto [values, grads] = row;
+        NF_LANES(i, V) grads[i] = rectified(grads[i], values[i], mean[i], scale[i], shift[i]);
+        return grads;
+    });
+}
+
+// Of (g + addend) where `gate` is positive, which it also stores. `addend` may be null.
 template <class T, int V, class W = Compute<T>, class P = Pack<T, V>>
-NF_KERNEL gradient(const P* g, const P* x, const W* weight, const W* means, const W* variances,
-                   P* dx, W* dweight, W* dbias, const Sums* partial, Tiling tiling, double per_row,
-                   double eps) {
+NF_KERNEL gated_sums(const P* g, const P* x, const W* means, const P* gate, const P* addend, P* gated,
+                     Sums* partial, Tiling tiling) {
+    const Share<V> share(tiling);
+    follow();
+    take_sums(share, {x, g, gate, addend ? addend : g}, means, 1, partial, [&](int64 at, auto& row) {
+        auto [_, grads, gates, added] = row;
+        NF_LANES(i, V) {
+            const W sum = addend ? widen(grads[i]) + widen(added[i]) : widen(grads[i]);
+            grads[i] = convert<T>(nf::gate(sum, widen(gates[i])));
+        }
+        return gated[at] = grads;
+    });
+}
+
+// Only if RECTIFIED does it read `bias`.
+template <class T, int V, bool RECTIFIED, class W = Compute<T>, class P = Pack<T, V>>
+__global__ __launch_bounds__(THREADS, 2) void gradient(
+    const P* g, const P* x, const W* weight, const W* means, const W* variances,
+    const Pack<W, V>* bias, P* dx, W* dweight, W* dbias, const Sums* partial, Tiling tiling,
+    double per_row, double eps) {
     struct Line {
         W mean, scale, level, slope;
     };
     const Share<V> share(tiling);
     follow();
     Pack<Line, V> lines;
+    const Pack<W, V> shift = RECTIFIED ? bias[share.pack] : Pack<W, V>();
     const auto prepare = [&] {
         const int64 c = share.channel;
         const W mean = means[c], gain = weight[c], variance = variances[c];
@@ -59,9 +101,11 @@ NF_KERNEL gradient(const P* g, const P* x, const W* weight, const W* means, cons
         const W level = sums[0] * per_row, slope = sums[1] * per_row * inverse * inverse;
         lines = share.spread(Line{mean, gain * inverse, level, slope});
     };
-    share.template each_row<true>(g, x, prepare, [&](int64 at, P grads, P values) {
+    share.template each_row<true>({g, x}, prepare, [&](int64 at, auto& row) {
+        auto [grads, values] = row;
         NF_LANES(i, V) {
             const auto [mean, scale, level, slope] = lines[i];
+            if (RECTIFIED) grads[i] = rectified(grads[i], values[i], mean, scale, shift[i]);
             const W explained = level + (widen(values[i]) - mean) * slope;
             grads[i] = convert<T>((widen(grads[i]) - explained) * scale);
         }

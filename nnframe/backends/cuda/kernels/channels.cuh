@@ -47,23 +47,21 @@ struct Share : Tiling {
         return group == 1 ? own : own / group;
     }
 
-    // Calls `use(at, a[at], b[at])` for each row, and `prepare()` while the first are on their way.
-    // The second launch goes BACKWARDS, as what the first read last is still in the cache.
-    template <bool BACKWARDS = false, class P, class Prepare, class Use>
-    NF_INLINE void each_row(const P* a, const P* b, Prepare prepare, Use use) const {
-        P of_a[BATCH], of_b[BATCH];
+    // Calls `use(at, each source's pack)` for each row, and `prepare()` while the first are on their
+    // way. The second launch goes BACKWARDS, as what the first read last is still in the cache.
+    template <bool BACKWARDS = false, class P, int N, class Prepare, class Use>
+    NF_INLINE void each_row(const P* const (&sources)[N], Prepare prepare, Use use) const {
+        P batch[BATCH][N];
         const auto nth = [&](int64 row) { return place(BACKWARDS ? rows - 1 - row : row); };
         const auto load = [&](int64 row) {
-            NF_LANES(i, BATCH) {
-                const int64 at = nth(min(row + i * stride, rows - 1));
-                of_a[i] = a[at], of_b[i] = b[at];
-            }
+            NF_LANES(i, BATCH) NF_LANES(k, N)
+                batch[i][k] = sources[k][nth(min(row + i * stride, rows - 1))];
         };
         load(first_row);
         prepare();
         for (int64 row = first_row; !idle; load(row)) {
             NF_LANES(i, BATCH) {
-                if (row < rows) use(nth(row), of_a[i], of_b[i]);
+                if (row < rows) use(nth(row), batch[i]);
                 row += stride;
             }
             if (row >= rows) break;
@@ -115,9 +113,9 @@ NF_KERNEL moments(const P* x, Sums* partial, Tiling tiling) {
     const P own = x[share.place(min(share.first_row, share.rows - 1))];
     Compute<T> first[V] = {}, second[V] = {};
     int64 count = 0;
-    share.each_row(x, x, [] {}, [&](int64, P values, P) {
+    share.each_row({x}, [] {}, [&](int64, auto& row) {
         NF_LANES(i, V) {
-            const auto deviation = widen(values[i]) - widen(own[i]);
+            const auto deviation = widen(row[0][i]) - widen(own[i]);
             first[i] += deviation;
             second[i] += deviation * deviation;
         }
@@ -132,21 +130,28 @@ NF_KERNEL moments(const P* x, Sums* partial, Tiling tiling) {
     share.publish(sums, partial);
 }
 
-// The sums of g and of g * (x - mean).
-template <class T, int V, class W = Compute<T>, class P = Pack<T, V>>
-NF_KERNEL gradient_sums(const P* g, const P* x, const W* means, Sums* partial, Tiling tiling,
-                        int64 group) {
-    const Share<V> share(tiling);
-    follow();
+// The sums of g and of g * (x - mean). `sources` begin with x, and `grads_of(at, row)` gives g.
+template <int V, int N, class P, class W, class Grads>
+NF_INLINE void take_sums(const Share<V>& share, const P* const (&sources)[N], const W* means,
+                         int64 group, Sums* partial, Grads grads_of) {
     W mean[V], first[V] = {}, second[V] = {};
     NF_LANES(i, V) mean[i] = means[share.statistic(i, group)];
-    share.each_row(g, x, [] {}, [&](int64, P grads, P values) {
+    share.each_row(sources, [] {}, [&](int64 at, auto& row) {
+        const P grads = grads_of(at, row);
         NF_LANES(i, V) {
             first[i] += widen(grads[i]);
-            second[i] += widen(grads[i]) * (widen(values[i]) - mean[i]);
+            second[i] += widen(grads[i]) * (widen(row[0][i]) - mean[i]);
         }
     });
     Pack<Sums, V> sums;
     NF_LANES(i, V) sums[i] = {first[i], second[i]};
     share.publish(sums, partial);
+}
+
+template <class T, int V, class W = Compute<T>, class P = Pack<T, V>>
+NF_KERNEL gradient_sums(const P* g, const P* x, const W* means, Sums* partial, Tiling tiling,
+                        int64 group) {
+    const Share<V> share(tiling);
+    follow();
+    take_sums(share, {x, g}, means, group, partial, [](int64, auto& row) { return row[1]; });
 }

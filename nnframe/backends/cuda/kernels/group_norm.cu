@@ -48,7 +48,8 @@ NF_KERNEL normalize(const P* x, const P* weight, const P* bias, P* y, const T* m
         const int64 own = share.statistic(i, p.group);
         mean[i] = means[own], scale[i] *= nf::rsqrt(variances[own] + T(p.eps));
     }
-    share.template each_row<true>(x, x, [] {}, [&](int64 at, P values, P) {
+    share.template each_row<true>({x}, [] {}, [&](int64 at, auto& row) {
+        auto [values] = row;
         NF_LANES(i, V) values[i] = (values[i] - mean[i]) * scale[i] + shift[i];
         y[at] = values;
     });
@@ -86,7 +87,8 @@ NF_KERNEL gradient(const P* g, const P* x, const P* weight, const T* means, cons
         mean[i] = means[own], inverse[i] = nf::rsqrt(variances[own] + T(p.eps));
         level[i] = levels[own][0], slope[i] = levels[own][1] * inverse[i] * inverse[i];
     }
-    share.template each_row<true>(g, x, [] {}, [&](int64 at, P grads, P values) {
+    share.template each_row<true>({g, x}, [] {}, [&](int64 at, auto& row) {
+        auto [grads, values] = row;
         NF_LANES(i, V) {
             const T explained = level[i] + (values[i] - mean[i]) * slope[i];
             grads[i] = (grads[i] * gain[i] - explained) * inverse[i];

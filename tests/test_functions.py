@@ -506,6 +506,8 @@ def test_shifts_up_to_the_sign_bit_and_past_it(device, name, dtype):
         (lambda m: m.tensor([math.nan], dtype=m.int32), "nan does not fit int32"),
         (lambda m: m.full((2,), -200, dtype=m.int8), "-200 does not fit int8"),
         (lambda m: m.randint(300, (2,), dtype=m.uint8), "299 does not fit uint8"),
+        (lambda m: m.tensor([1]).masked_fill(m.tensor([True]), -math.inf), "does not fit int64"),
+        (lambda m: m.where(m.tensor([True]), 1), "pass both values"),
         (lambda m: m.ones(2) << 1, "bitwise_left_shift"),
         (lambda m: m.normal(0.0, -1.0, (2,)), "std must not be negative"),
         (lambda m: m.ones(3).diff(-1), "n must be"),
@@ -513,7 +515,7 @@ def test_shifts_up_to_the_sign_bit_and_past_it(device, name, dtype):
     ],
 )
 def test_numbers_that_pytorch_refuses_are_refused(mistake, words):
-    with pytest.raises(RuntimeError):
+    with pytest.raises((RuntimeError, TypeError)):
         mistake(torch)
     with pytest.raises(RuntimeError, match=words):
         mistake(nf)
@@ -522,3 +524,46 @@ def test_numbers_that_pytorch_refuses_are_refused(mistake, words):
 def test_the_divergence_from_a_certain_coin_is_infinite():
     p, q = (nf.distributions.Bernoulli(nf.tensor(x)) for x in ([0.5, 0, 0], [0.0, 1, 0]))
     assert nf.distributions.kl_divergence(p, q).tolist() == [math.inf, math.inf, 0]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda m, n: m.ones(3, 59).sum(n - 1),
+        lambda m, n: m.ones(3, 59).roll(n, n - 1),
+        lambda m, n: m.ones(61).chunk(n)[1],
+        lambda m, n: m.ones(61).tensor_split(n)[1],
+        lambda m, n: m.ones(67).repeat_interleave(n),
+        lambda m, n: m.ones(71, 71).diagonal(n).exp(),
+        lambda m, n: m.ones(73).unfold(0, n, n).exp(),
+        lambda m, n: m.nn.functional.avg_pool1d(m.ones(1, 79), 3, n),
+        lambda m, n: m.nn.GroupNorm(n, 2)(m.ones(1, 2, 83)),
+        lambda m, n: m.nn.CrossEntropyLoss(ignore_index=n)(m.ones(1, 89), m.tensor([0])),
+    ],
+)
+def test_numpys_integers_count_as_integers(call):
+    """The sizes are unusual, so that no plan made for Python's integers is at hand."""
+    ours, theirs = call(nf, np.int64(2)), call(torch, np.int64(2))
+    assert ours.shape == theirs.shape and all(type(n) is int for n in ours.shape)
+    np.testing.assert_allclose(ours.detach(), theirs.detach(), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [nf.float32, nf.float64])
+def test_logarithms_of_whole_powers_are_whole(backend, dtype):
+    for log, base, count in (nf.log2, 2.0, 62), (nf.log10, 10.0, 10):
+        x = nf.tensor([base**i for i in range(count)], dtype=dtype, device=backend)
+        assert log(x).tolist() == list(range(count))
+        assert log(x.new_tensor([0, math.inf])).tolist() == [-math.inf, math.inf]
+
+
+def test_whole_steps_of_linspace_are_exact(device):
+    assert nf.linspace(0, 100, 101, dtype=nf.int64, device=device).tolist() == list(range(101))
+    assert nf.linspace(0.1, 0.7, 4, dtype=nf.float64, device=device).tolist()[::3] == [0.1, 0.7]
+
+
+def test_integers_keep_their_values_beside_floats(device):
+    x = nf.tensor([2**40 + 1, 2], device=device)
+    for zero in 0.0, nf.zeros((), device=device):
+        assert x.masked_fill(x == 2, zero).tolist() == [2**40 + 1, 0]
+    small = nf.tensor([1, 2], dtype=nf.uint8, device=device)
+    assert nf.allclose(small, small.flip(0), atol=1)

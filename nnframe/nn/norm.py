@@ -179,7 +179,7 @@ class GroupNorm(_Norm):
             raise ArgumentError(
                 f"GroupNorm: num_groups={num_groups} must divide num_channels={num_channels}."
             )
-        self.num_groups, self.num_channels = num_groups, num_channels
+        self.num_groups, self.num_channels = ints("GroupNorm", (num_groups, num_channels))
         self.eps, self.affine = eps, affine
         super().__init__(num_channels, affine, bias, device, dtype)
 

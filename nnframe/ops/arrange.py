@@ -142,9 +142,9 @@ def tile(input: Tensor, *sizes: Any, dims: Sequence[int] | None = None) -> Tenso
 def roll(
     input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None
 ) -> Tensor:
-    if dims is None or dims in ((), []):
+    if dims is None or not (axes := ints("roll", (dims,))):
         return roll(input.flatten(), shifts, 0).view(input.shape)
-    steps, axes = ints("roll", (shifts,)), ints("roll", (dims,))
+    steps = ints("roll", (shifts,))
     if len(steps) != len(axes):
         raise ArgumentError(f"roll: expected a shift for each dim, but got {steps} for {axes}.")
     for step, axis in zip(steps, axes):

@@ -17,6 +17,7 @@ from nnframe.core.spec import Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
+from nnframe.ops.checks import check_fits
 from nnframe.ops.elementwise import elementwise, floating, integral, numeric, promoted
 
 Operand = Tensor | Number
@@ -194,12 +195,19 @@ def where(condition: Tensor) -> Any: ...
 @overload
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
 def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
-    if input is None or other is None:
+    if input is None and other is None:
         return condition.nonzero(as_tuple=True)
+    if input is None or other is None:
+        raise ArgumentError("where: pass both values to choose between, or the condition alone.")
     return combine(WHERE, condition, input, other)
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    if isinstance(value, Tensor):
+        value = value.to(input.dtype)
+    elif input.dtype.kind is dtypes.Kind.INT:  # as floats, large elements would be rounded
+        check_fits("masked_fill", input.dtype, value)
+        value = int(value)
     return combine(WHERE, mask, value, input).to(input.dtype)
 
 
@@ -233,6 +241,8 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
+    if not (input.is_floating_point() or other.is_floating_point()):  # a difference could wrap
+        input, other = input.long(), other.long()
     gap = (input - other).abs()
     close = (input == other) | ((gap <= atol + rtol * other.abs()) & (gap < math.inf))
     return close | (input.isnan() & other.isnan()) if equal_nan else close

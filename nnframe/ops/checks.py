@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -51,14 +52,20 @@ def check_counts(op: str, least: int = 1, **counts: Any) -> None:
 
 def check_fits(op: str, dtype: DType, *numbers: Any) -> None:
     """As in PyTorch, uint8 takes a negative number as its complement."""
-    if dtype.kind is Kind.INT and dtype.itemsize < 8:
-        limits = np.iinfo(dtype.numpy)
+    if dtype.kind is Kind.INT:
+        low, high = _limits(dtype)
         for number in numbers:
-            if not (limits.min or -limits.max) <= number <= limits.max:
+            if not (low or -high) <= number <= high:
                 raise ArgumentError(
-                    f"{op}: {number} does not fit {dtype.name}, which goes from {limits.min} to "
-                    f"{limits.max}. Use a wider dtype."
+                    f"{op}: {number} does not fit {dtype.name}, which goes from {low} to {high}. "
+                    "Convert the tensor, or choose another dtype."
                 )
+
+
+@cache
+def _limits(dtype: DType) -> tuple[int, int]:
+    limits = np.iinfo(dtype.numpy)
+    return limits.min, limits.max
 
 
 def per_axis(op: str, name: str, value: Sizes, count: int, least: int = 1) -> Ints:

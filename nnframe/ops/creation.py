@@ -17,6 +17,7 @@ from nnframe.core.op import Op
 from nnframe.core.spec import dense
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, refuse
+from nnframe.ops.binary import where
 from nnframe.ops.elementwise import promoted
 from nnframe.ops.views import ints
 
@@ -28,7 +29,7 @@ IOTA = Op(
 
 
 def iota(n: int, device: Device) -> Tensor:
-    result: Tensor = apply(IOTA, (), (n, device))
+    result: Tensor = apply(IOTA, (), (*ints("size", (n,)), device))
     return result
 
 
@@ -133,8 +134,10 @@ def linspace(
     device: DeviceLike | None = None,
     **flags: bool,
 ) -> Tensor:
-    part = iota(steps, resolve(device)).double() / max(steps - 1, 1)
-    values = start * (1 - part) + end * part
+    """Each half is counted from its own end, so both ends and all whole steps are exact."""
+    places, step = iota(steps, resolve(device)).double(), (end - start) / max(steps - 1, 1)
+    from_end = end - (steps - 1 - places) * step
+    values = where(places < max(steps // 2, 1), start + places * step, from_end)
     return finish(values.to(dtype or settings.current.default_dtype), **flags)
 
 

@@ -17,7 +17,7 @@ from nnframe.ops.creation import iota
 from nnframe.ops.gather import Lookup, Meet, put
 from nnframe.ops.interop import as_tensor
 from nnframe.ops.join import cat, pad
-from nnframe.ops.views import as_view, view_op
+from nnframe.ops.views import as_view, ints, view_op
 
 
 def _start(attrs: Ints, x: Spec) -> int:
@@ -69,14 +69,15 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
             f"unfold: dim {dimension} of {tuple(self.shape)} has no windows of size {size} with "
             f"step {step}. The size must fit, and the step must be positive."
         )
-    return as_view(WINDOWS, self, (axis_of("unfold", dimension, self.ndim), size, step))
+    axis = axis_of("unfold", dimension, self.ndim)
+    return as_view(WINDOWS, self, ints("unfold", (axis, size, step)))
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     down, across = (axis_of("diagonal", dim, input.ndim) for dim in (dim1, dim2))
     if down == across:
         raise ArgumentError(f"diagonal: dim1 and dim2 must differ, but both name dim {down}.")
-    return as_view(DIAGONAL, input, (offset, down, across))
+    return as_view(DIAGONAL, input, ints("diagonal", (offset, down, across)))
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:

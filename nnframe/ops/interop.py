@@ -92,7 +92,7 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
     if dtype is None and array.dtype.kind == "f" and not hasattr(first, "dtype"):
         dtype = settings.current.default_dtype
     elif dtype is not None and not dtype.is_floating_point and array.size:
-        check_fits("tensor", dtype, array.min(), array.max())
+        check_fits("tensor", dtype, array.min().item(), array.max().item())
     spec = dense(array.shape, dtype or dtypes.by_name(array.dtype.name), CPU)
     result = allocate(spec)
     with np.errstate(over="ignore", invalid="ignore"):

@@ -90,9 +90,9 @@ PROD, EXTREME = (
 
 @lru_cache(maxsize=1 << 10)
 def _axes(op: str, dim: Dims, ndim: int) -> Ints:
-    if dim is None or dim == ():
+    if dim is None or not (dims := ints(op, (dim,))):
         return tuple(range(ndim))
-    axes = sorted(axis_of(op, d, ndim) for d in ints(op, (dim,)))
+    axes = sorted(axis_of(op, d, ndim) for d in dims)
     if len(set(axes)) < len(axes):
         raise ArgumentError(f"{op}: the dims {dim} name one axis twice.")
     return tuple(axes) if ndim else ()

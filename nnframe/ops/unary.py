@@ -14,7 +14,9 @@ from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
+from nnframe.ops.binary import where
 from nnframe.ops.elementwise import elementwise, floating, numeric
+from nnframe.ops.pointwise import pointwise
 
 
 def _flat(g: Tensor) -> Tensor:
@@ -114,12 +116,22 @@ def reciprocal(input: Tensor) -> Tensor:
     return 1 / input
 
 
+@pointwise
+def _log_to_base(x: Tensor, base: float) -> Tensor:
+    """Exact at the base's whole powers, where a quotient of logarithms may fall just short."""
+    y = x.log() / math.log(base)
+    whole = y.detach().round()
+    return y + where((base**whole == x) & whole.isfinite(), whole - y.detach(), 0)
+
+
+@widens_on_gpu
 def log2(input: Tensor) -> Tensor:
-    return log(input) / math.log(2)
+    return _log_to_base(input, 2.0)
 
 
+@widens_on_gpu
 def log10(input: Tensor) -> Tensor:
-    return log(input) / math.log(10)
+    return _log_to_base(input, 10.0)
 
 
 def isnan(input: Tensor) -> Tensor:

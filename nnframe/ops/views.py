@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 from nnframe.core.dispatch import allocate, apply
@@ -293,15 +294,16 @@ def split(
     tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
     size, sizes = tensor.size(dim), split_size_or_sections
-    if isinstance(sizes, int):
-        if sizes <= 0 < size:
-            raise ArgumentError(f"split: the size of a piece must be positive, not {sizes}.")
-        sizes = [min(sizes, size - start) for start in range(0, size, sizes)] if size else [0]
+    if not isinstance(sizes, Iterable) or getattr(sizes, "ndim", 1) == 0:
+        (each,) = ints("split", (sizes,))
+        if each <= 0 < size:
+            raise ArgumentError(f"split: the size of a piece must be positive, not {each}.")
+        sizes = [min(each, size - start) for start in range(0, size, each)] if size else [0]
     if sum(sizes) != size:
         raise ShapeError(
             f"split: the sizes {list(sizes)} must add up to {size}, that of dim {dim}."
         )
-    return tuple(narrow(tensor, dim, sum(sizes[:i]), n) for i, n in enumerate(sizes))
+    return tuple(narrow(tensor, dim, *span) for span in zip(accumulate(sizes, initial=0), sizes))
 
 
 @takes_axis

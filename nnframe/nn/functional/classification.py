@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 
 from nnframe.core import dtypes
 from nnframe.core.casts import widens
@@ -100,7 +101,9 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     op = "nll_loss"
-    criterion = Criterion(ignore_index, reduction_of(size_average, reduce, reduction))
+    criterion = Criterion(
+        operator.index(ignore_index), reduction_of(size_average, reduce, reduction)
+    )
     check_scores(op, input, target, weight)
     scores = _rows(input).to(input.dtype.compute)
     loss = _from_log_probabilities(op, scores, class_labels(op, input, target), weight, criterion)
@@ -120,7 +123,9 @@ def cross_entropy(
 ) -> Tensor:
     """Targets are labels, or probabilities in the input's shape. With all ignored, it is 0."""
     op = "cross_entropy"
-    criterion = Criterion(ignore_index, reduction_of(size_average, reduce, reduction))
+    criterion = Criterion(
+        operator.index(ignore_index), reduction_of(size_average, reduce, reduction)
+    )
     check_scores(op, input, target, weight)
     if not 0 <= label_smoothing <= 1:
         raise ArgumentError(

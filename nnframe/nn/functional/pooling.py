@@ -16,6 +16,7 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.batches import as_batch, like_input
 from nnframe.ops.checks import Sizes, hashable, per_axis, same_dtype
 from nnframe.ops.pool import MAX_POOL, SUM_POOL, Axis, Window
+from nnframe.ops.views import ints
 
 Axes = tuple[Axis, ...]
 OutputSize = int | Sequence[int | None]
@@ -24,7 +25,8 @@ OutputSize = int | Sequence[int | None]
 @lru_cache(maxsize=1 << 10)
 def _regular(op: str, sizes: Ints, ceil_mode: bool, *arguments: Any) -> Axes:
     kernel, stride, padding, dilation = arguments
-    named = {"kernel_size": kernel, "stride": kernel if stride in (None, ()) else stride}
+    has_stride = stride is not None and ints(op, (stride,))
+    named = {"kernel_size": kernel, "stride": stride if has_stride else kernel}
     named |= {"padding": padding, "dilation": dilation}
     values = [
         per_axis(op, name, v, len(sizes), least=name != "padding") for name, v in named.items()

@@ -108,3 +108,11 @@ def test_a_stem_is_a_convolution_with_stride_2(kernel, padding, device, monkeypa
     monkeypatch.setattr(convolution, "is_stem", lambda *_: True)
     for ours, theirs in zip(results(), expected, strict=True):
         np.testing.assert_allclose(ours.tolist(), theirs.tolist(), atol=1e-12)
+
+
+def test_numpys_numbers_serve_as_pythons(device):
+    x = nf.randn(2, 4, 20, 8, device=device)
+    assert nf.equal(F.group_norm(x, np.int64(2)), F.group_norm(x, 2))
+    options = {"is_causal": np.True_, "scale": np.float32(0.5)}
+    plain = F.scaled_dot_product_attention(x, x, x, is_causal=True, scale=0.5)
+    assert nf.equal(F.scaled_dot_product_attention(x, x, x, **options), plain)

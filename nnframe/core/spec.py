@@ -115,6 +115,7 @@ def strided(
 
 @lru_cache(maxsize=1 << 16)
 def _shared(shape: Ints, strides: Ints, shown: Ints, dtype: DType, *rest: Any) -> Spec:
+    shape, strides, shown = (tuple(map(int, own)) for own in (shape, strides, shown))  # if NumPy's
     if len(shape) > MAX_DIMS:
         raise ShapeError(f"a tensor has at most {MAX_DIMS} dimensions, not {len(shape)}.")
     if any(n < 0 for n in shape):
@@ -127,7 +128,6 @@ def _shared(shape: Ints, strides: Ints, shown: Ints, dtype: DType, *rest: Any) -
     span = numel and 1 + sum((n - 1) * stride for n, stride in zip(shape, strides))
     device, aligned, immediate = rest
     nbytes = span * dtype.itemsize
-    shape = tuple(shape)
     return Spec(
         shape, Size(shape), strides, shown, dtype, device, aligned, immediate, numel, nbytes
     )

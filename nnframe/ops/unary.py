@@ -121,7 +121,9 @@ def _log_to_base(x: Tensor, base: float) -> Tensor:
     """Exact at the base's whole powers, where a quotient of logarithms may fall just short."""
     y = x.log() / math.log(base)
     whole = y.detach().round()
-    return y + where((base**whole == x) & whole.isfinite(), whole - y.detach(), 0)
+    slack = 2 * float(np.finfo(x.dtype.compute.numpy).eps)  # of a GPU's pow
+    is_power = ((base**whole - x).abs() <= slack * x) & (whole != 0) & whole.isfinite()
+    return y + where(is_power, whole - y.detach(), 0)
 
 
 @widens_on_gpu

@@ -41,7 +41,8 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """The result, and if they are needed the weights, in float32 at least."""
     check_probability("dropout", p)
-    how = Attention(max(query.shape[-1], 1) ** -0.5 if scale is None else scale, causal, p)
+    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
+    how = Attention(float(scale), bool(causal), float(p))
     narrow = query.is_cuda and not p  # only cuDNN's kernels take half precision
     q, k, v = (x.to(query.dtype if narrow else query.dtype.compute) for x in (query, key, value))
     fixed = bias is None or not bias.requires_grad

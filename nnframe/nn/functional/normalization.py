@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from functools import reduce
 
 import numpy as np
@@ -87,7 +88,7 @@ def group_norm(
             f"group_norm: num_groups={num_groups} must divide the {channels} channels "
             f"of the input {tuple(input.shape)}."
         )
-    return _by_groups(Groups(num_groups, eps), input, weight, bias)[0]
+    return _by_groups(Groups(operator.index(num_groups), eps), input, weight, bias)[0]
 
 
 def instance_norm(

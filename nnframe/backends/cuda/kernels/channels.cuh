@@ -51,16 +51,17 @@ struct Share : Tiling {
     // way. The second launch goes BACKWARDS, as what the first read last is still in the cache.
     template <bool BACKWARDS = false, class P, int N, class Prepare, class Use>
     NF_INLINE void each_row(const P* const (&sources)[N], Prepare prepare, Use use) const {
-        P batch[BATCH][N];
+        constexpr int DEPTH = N == 1 && V == 8 ? 2 * BATCH : BATCH;  // to keep the memory busy
+        P batch[DEPTH][N];
         const auto nth = [&](int64 row) { return place(BACKWARDS ? rows - 1 - row : row); };
         const auto load = [&](int64 row) {
-            NF_LANES(i, BATCH) NF_LANES(k, N)
+            NF_LANES(i, DEPTH) NF_LANES(k, N)
                 batch[i][k] = sources[k][nth(min(row + i * stride, rows - 1))];
         };
         load(first_row);
         prepare();
         for (int64 row = first_row; !idle; load(row)) {
-            NF_LANES(i, BATCH) {
+            NF_LANES(i, DEPTH) {
                 if (row < rows) use(nth(row), batch[i]);
                 row += stride;
             }

@@ -203,10 +203,12 @@ def test_the_order_of_use_is_dropped_once_there_is_room(place, monkeypatch):
     monkeypatch.setattr(eviction, "CALM", 5)
     x = mebibyte(place, 1)
     allow(place, MIB // 2)
-    y = mebibyte(place)
+    kept = [mebibyte(place)]
+    while not cuda.memory_stats(place)["num_evictions"]:  # a GPU's pool may have gaps to fill
+        kept.append(mebibyte(place))
     assert watching.watchers
     for _ in range(5):
-        y.add_(1)
+        kept[-1].add_(1)
     assert not watching.watchers and x[0].item() == 1
 
 

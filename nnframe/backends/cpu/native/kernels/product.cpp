@@ -64,14 +64,15 @@ void combine_rows(const Product<T>& p, Range across) {
 // Packs several panels in one sweep, which reads whole runs of cache lines from each row.
 template <class T>
 void pack_strip(T* panels, Matrix<const T> b, i64 rows, i64 columns) {
-    constexpr i64 AHEAD = 4;  // rows
+    constexpr i64 AHEAD = 8;  // rows
     i64 whole = b.column_step == 1 ? columns / PANEL<T> * PANEL<T> : 0;
     for (i64 k = 0; k < rows && whole; k++)
         for (i64 j = 0; j < whole; j += PANEL<T>) {
-            __builtin_prefetch(b.row(k + AHEAD) + j);
             NF_UNROLL
-            for (int i = 0; i < PANEL<T>; i += LANES<T>)
+            for (int i = 0; i < PANEL<T>; i += LANES<T>) {
+                if (i * sizeof(T) % CACHE_LINE == 0) __builtin_prefetch(b.row(k + AHEAD) + j + i);
                 store(panels + j * rows + k * PANEL<T> + i, load(b.row(k) + j + i));
+            }
         }
     for (i64 j = whole; j < columns; j += PANEL<T>)
         pack_panel(panels + j * rows, b.from(0, j), rows, std::min(PANEL<T>, columns - j));

@@ -383,6 +383,20 @@ def test_pinv_has_its_gradient_at_equal_singular_values(device):
     assert nf.autograd.gradcheck(nf.linalg.pinv, x)
 
 
+def test_a_hermitian_matrix_is_read_from_its_lower_triangle(device):
+    def run(m, **place):
+        x = m.tensor([[1.0, 7.0], [2.0, 4.0]], dtype=m.float64, requires_grad=True, **place)
+        inverse = m.linalg.pinv(x, hermitian=True)
+        inverse[0].sum().backward()
+        return inverse.tolist(), x.grad.tolist(), m.linalg.matrix_rank(x, hermitian=True).item()
+
+    for got, want in zip(run(nf, device=device), run(torch)):
+        np.testing.assert_allclose(got, want, atol=1e-12)
+    for function in nf.linalg.pinv, nf.linalg.matrix_rank:
+        with pytest.raises(nf.errors.ShapeError, match=r"square.*\(2, 3\)"):
+            function(nf.ones(2, 3, device=device), hermitian=True)
+
+
 @pytest.mark.parametrize("mode", ["complete", "r"])
 @pytest.mark.parametrize("shape", [(4, 2), (3, 0), (0, 3)])
 def test_the_other_modes_of_qr(shape, mode):

@@ -118,15 +118,22 @@ def _significant(A: Tensor, values: Tensor, atol: float | None, rtol: float | No
     return values > (values[..., :1] * rtol).clamp(min=atol or 0)
 
 
+def _mirrored(a: Tensor) -> Tensor:
+    """The symmetric matrix with this lower triangle, which is all that `hermitian=True` reads."""
+    return a.tril() + a.tril(-1).mT
+
+
 def matrix_rank(
     A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
 ) -> Tensor:
-    return _significant(A, svdvals(A.detach()), atol, rtol).sum(-1)
+    check_matrices("matrix_rank", A, square=hermitian)
+    matrix = _mirrored(A.detach()) if hermitian else A.detach()
+    return _significant(A, svdvals(matrix), atol, rtol).sum(-1)
 
 
-def _pinv(tolerances: tuple[float | None, float | None], a: Tensor) -> Tensor:
-    u, s, vh = svd(a, False)
-    kept = _significant(a, s, *tolerances)
+def _pinv(a: Tensor, atol: float | None, rtol: float | None, hermitian: bool) -> Tensor:
+    u, s, vh = svd(_mirrored(a) if hermitian else a, False)
+    kept = _significant(a, s, atol, rtol)
     return vh.mT * where(kept, 1 / where(kept, s, 1), 0).unsqueeze(-2) @ u.mT
 
 
@@ -139,7 +146,7 @@ def _pinv_gradient(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
 PINV = Op(
     "pinv",
     lambda _, a: a.new((*a.shape[:-2], a.shape[-1], a.shape[-2])),
-    forward=lambda tolerances, a: contiguous(_pinv(tolerances, a)),
+    forward=lambda attrs, a: contiguous(_pinv(a, *attrs)),
     operands="a -> out",
     gradients=(_pinv_gradient,),
 )
@@ -149,8 +156,8 @@ PINV = Op(
 def pinv(
     A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
 ) -> Tensor:
-    check_matrices("pinv", A, square=False)
-    result: Tensor = apply(PINV, (A.to(A.dtype.compute),), (atol, rtol))
+    check_matrices("pinv", A, square=hermitian)
+    result: Tensor = apply(PINV, (A.to(A.dtype.compute),), (atol, rtol, hermitian))
     return result.to(A.dtype)
 
 

@@ -20,7 +20,7 @@ from nnframe.ops.copy import contiguous
 from nnframe.ops.creation import eye
 from nnframe.ops.elementwise import broadcast_shape
 from nnframe.ops.reduction import Dims, axes
-from nnframe.ops.solvers import check_matrices, eigh, inv, solve, svd
+from nnframe.ops.solvers import check_matrices, eigh, inv, mirrored, solve, svd
 
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
 
@@ -118,21 +118,16 @@ def _significant(A: Tensor, values: Tensor, atol: float | None, rtol: float | No
     return values > (values[..., :1] * rtol).clamp(min=atol or 0)
 
 
-def _mirrored(a: Tensor) -> Tensor:
-    """The symmetric matrix with this lower triangle, which is all that `hermitian=True` reads."""
-    return a.tril() + a.tril(-1).mT
-
-
 def matrix_rank(
     A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
 ) -> Tensor:
     check_matrices("matrix_rank", A, square=hermitian)
-    matrix = _mirrored(A.detach()) if hermitian else A.detach()
+    matrix = mirrored(A.detach()) if hermitian else A.detach()
     return _significant(A, svdvals(matrix), atol, rtol).sum(-1)
 
 
 def _pinv(a: Tensor, atol: float | None, rtol: float | None, hermitian: bool) -> Tensor:
-    u, s, vh = svd(_mirrored(a) if hermitian else a, False)
+    u, s, vh = svd(mirrored(a) if hermitian else a, False)
     kept = _significant(a, s, atol, rtol)
     return vh.mT * where(kept, 1 / where(kept, s, 1), 0).unsqueeze(-2) @ u.mT
 

@@ -81,6 +81,11 @@ def _symmetric(x: Tensor) -> Tensor:
     return (x + x.mT) / 2
 
 
+def mirrored(x: Tensor) -> Tensor:
+    """The symmetric matrix that has the lower triangle of x."""
+    return x.tril() + x.tril(-1).mT
+
+
 def _solve_gradients(
     call: Call, needs: Any, grads: Grads, a: Tensor, b: Tensor, x: Tensor
 ) -> Grads:
@@ -89,8 +94,7 @@ def _solve_gradients(
 
 
 def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
-    lower = (out.mT @ g).tril()
-    inner = _symmetric(lower + lower.tril(-1).mT) / 2
+    inner = mirrored(out.mT @ g) / 2
     return solve(out.mT, solve(out.mT, inner).mT)
 
 
@@ -148,8 +152,8 @@ def _qr_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, q: Tensor, r:
         )
     gq, gr = (x.new_zeros(x.shape) if g is None else g for g, x in zip(grads, (q, r)))
     gq = gq + a[..., k:] @ gr[..., k:].mT
-    inner = (r[..., :k] @ gr[..., :k].mT - gq.mT @ q).tril()
-    square = solve(r[..., :k].mT, gq + q @ (inner + inner.tril(-1).mT), left=False)
+    inner = mirrored(r[..., :k] @ gr[..., :k].mT - gq.mT @ q)
+    square = solve(r[..., :k].mT, gq + q @ inner, left=False)
     return [cat([square, q @ gr[..., k:]], -1)]
 
 

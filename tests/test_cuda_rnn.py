@@ -66,7 +66,28 @@ def assert_agrees(cell, inputs, dtype, ragged=False, tf32=False):
 
 def keep_teams(monkeypatch, wanted):
     everything = teams.candidates
+    monkeypatch.setattr(internals.part("narrow"), "MOST_SEQUENCES", 0)
     monkeypatch.setattr(teams, "candidates", lambda *a: list(filter(wanted, everything(*a))))
+
+
+@gpu
+@pytest.mark.parametrize("dtype", ROUNDED, ids=str)
+@pytest.mark.parametrize(
+    ("cell", "steps", "batch", "hidden"),
+    [
+        (cells.LSTM, 1, 3, 5),
+        (cells.LSTM, 8, 21, 64),
+        (cells.GRU, 7, 2, 32),
+        (cells.GRU, 13, 21, 33),
+        (cells.RNN_TANH, 2, 1, 50),
+        (cells.RNN_TANH, 10, 21, 127),
+    ],
+    ids=str,
+)
+def test_a_narrow_layer_stays_in_one_block(cell, steps, batch, hidden, dtype, kernels):
+    inputs = inputs_for(cell, steps, batch, 9, hidden, directions=2)
+    assert_agrees(cell, inputs, dtype, ragged=batch == 21)
+    assert kernels == {"resident in a block"}
 
 
 @gpu
@@ -169,9 +190,10 @@ def test_more_steps_than_cudnn_takes(kernels, monkeypatch):
 
 @gpu
 @pytest.mark.parametrize("tf32", [False, True])
-def test_backward_twice_and_after_a_change_of_settings(tf32):
+@pytest.mark.parametrize("hidden", [64, 80])
+def test_backward_twice_and_after_a_change_of_settings(hidden, tf32):
     nf.set_tf32(tf32)
-    x, h0, c0, *weights = (x.float().cuda() for x in inputs_for(cells.LSTM, 6, 4, 32, 64, 2))
+    x, h0, c0, *weights = (x.float().cuda() for x in inputs_for(cells.LSTM, 6, 4, 32, hidden, 2))
     loss = run_layer(cells.LSTM, x, h0, c0, *(w.requires_grad_() for w in weights))[0].sum()
     first = nf.autograd.grad(loss, weights, retain_graph=True)
     nf.set_tf32(not tf32)
@@ -179,7 +201,7 @@ def test_backward_twice_and_after_a_change_of_settings(tf32):
 
 
 @gpu
-@pytest.mark.parametrize(("hidden", "tf32"), [(16, False), (16, True), (650, True)])
+@pytest.mark.parametrize(("hidden", "tf32"), [(16, False), (80, False), (80, True), (650, True)])
 def test_graphs_give_the_bits_of_eager_mode(hidden, tf32):
     nf.set_tf32(tf32)
     lstm, x = nn.LSTM(8, hidden, 2, bidirectional=True).cuda(), nf.randn(5, 3, 8, device="cuda")
@@ -199,7 +221,7 @@ def test_graphs_give_the_bits_of_eager_mode(hidden, tf32):
 
 
 @gpu
-@pytest.mark.parametrize("hidden", [16, 650])
+@pytest.mark.parametrize("hidden", [16, 80, 650])
 def test_nan_and_infinity_cannot_stall_a_team(hidden):
     gru, x = nn.GRU(4, hidden).cuda(), nf.randn(6, 3, 4, device="cuda")
     x[2, 0], x[3, 1, 0] = nf.nan, nf.inf

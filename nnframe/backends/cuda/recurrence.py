@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda import resident
+from nnframe.backends.cuda import narrow, resident
 from nnframe.backends.cuda.chain import Ordered, Role
 from nnframe.backends.cuda.launch import (
     KERNELS,
@@ -94,6 +94,9 @@ def _steps_backward(call: Call) -> tuple[Launch, int]:
 def _recur(call: Call) -> Kernel:
     (sequence, weight, *_), how, present = call.inputs, call.attrs, _present(call)
     sizes, backward = (*sequence.shape[:2], weight.shape[1]), call.op is RECUR_GRAD
+    if narrow.suits(how, weight.dtype, sizes):
+        launch = narrow.plan(how, weight.dtype, sizes, backward, len(present))
+        return Kernel("resident in a block", filled(present, launch))
     for team in resident.candidates(how, weight.dtype, sizes, backward):
         if found := resident.plan(how, weight.dtype, sizes, team, len(present)):
             launch = filled([*present, bool(found.workspace)], found.launch)

@@ -40,10 +40,14 @@ def card() -> Card:
     return Card(processors(), shared, capability() >= 90)
 
 
+def has_tensor_cores(how: Pass, dtype: DType) -> bool:
+    """Whether they may do the products."""
+    return capability() >= 80 and (dtype.itemsize == 2 or (dtype is dtypes.float32 and how.tf32))
+
+
 def candidates(how: Pass, dtype: DType, sizes: Ints, backward: bool) -> list[Team]:
-    """For (steps, batch, hidden). There are none where tensor cores may not do the products."""
-    rounds = dtype.itemsize == 2 or (dtype is dtypes.float32 and how.tf32)
-    if not rounds or capability() < 80 or sizes[0] < FEWEST_STEPS:
+    """For (steps, batch, hidden)."""
+    if not has_tensor_cores(how, dtype) or sizes[0] < FEWEST_STEPS:
         return []
     return teams.candidates(Problem(sizes[1], sizes[2], dtype.itemsize, backward), card())
 

@@ -9,6 +9,12 @@ struct Sequences {
     NF_INLINE int64 time_of(int64 step) const { return reverse ? steps - 1 - step : step; }
 };
 
+template <class Cell, class T>
+NF_INLINE float weight_at(const T* weight, int hidden, int gate, int unit, int column) {
+    const bool real = gate < Cell::GATES && unit < hidden && column < hidden;
+    return real ? widen(weight[(gate * hidden + unit) * hidden + column]) : 0;
+}
+
 // Where the unit lies. One past the batch or the layer is padding: its length is 0.
 struct Position {
     int64 own, row, rows_a_step, unit, length;

@@ -62,12 +62,6 @@ struct Arguments {
     Sequences all;
 };
 
-template <class Cell, class T>
-NF_INLINE float weight_at(const T* weight, int hidden, int gate, int unit, int column) {
-    const bool real = gate < Cell::GATES && unit < hidden && column < hidden;
-    return real ? widen(weight[(gate * hidden + unit) * hidden + column]) : 0;
-}
-
 // Each block needs all of h. Its warps share out h's units, in chunks of 16, and their partial sums
 // meet in shared memory.
 template <class T, class Cell, class Team>

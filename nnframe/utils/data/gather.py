@@ -35,7 +35,7 @@ def _batches(x: Tensor, order: Tensor, sizes: list[int]) -> Iterator[Tensor]:
     if x.requires_grad:
         yield from (x[indices] for indices in order.split(sizes))
         return
-    start, room = 0, BLOCK
+    start, room = 0, BLOCK * (8 if x.is_cuda else 1)  # a GPU copies that much faster
     for size, equals in groupby(sizes):
         spec, left = x._spec.new((size, *x.shape[1:])), len(list(equals))
         while left:

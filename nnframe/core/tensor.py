@@ -66,7 +66,8 @@ class Tensor(Methods):
     @overload
     def size(self, dim: int) -> int: ...
     def size(self, dim: int | None = None) -> Size | int:
-        return self.shape if dim is None else self.shape[axis_of("size", dim, self.ndim)]
+        shape = self.shape
+        return shape if dim is None else tuple(shape)[axis_of("size", dim, len(shape))]
 
     def stride(self, dim: int | None = None) -> Ints | int:
         """The strides that PyTorch would report. The order in memory is nnframe's to choose."""

@@ -59,7 +59,9 @@ def check_writable(op: str, target: Tensor) -> None:
 def _must_copy(op: Op, inputs: Sequence[Tensor], i: int, target: Tensor) -> bool:
     """Whether the write would spoil input `i`, in its storage, for the kernel or a gradient."""
     x = inputs[i]
-    same = x.shape == target.shape and same_strides(x.shape, x._spec.strides, target._spec.strides)
+    same = x is target or (
+        x.shape == target.shape and same_strides(x.shape, x._spec.strides, target._spec.strides)
+    )
     if not same or x._offset != target._offset or (i > 0 and not op.lower):
         return True
     return mode.grad and any(i in wants and y.requires_grad for wants, y in zip(op.wants, inputs))

@@ -75,6 +75,8 @@ def to(
     memory_format: object = None,
 ) -> Tensor:
     """The tensor on a device, as a dtype, or with both of another tensor; itself if it is so."""
+    if len(args) == 1 and args[0] is self._spec.dtype and device is None and not copy:
+        return self  # the usual case inside layers
     device, dtype, flags = destination(args, device, dtype)
     non_blocking, copy = (*flags, *(non_blocking, copy)[len(flags) :])
     result = self

@@ -56,7 +56,13 @@ def _evaluate(input: Tensor, eps: float, *vectors: Tensor) -> Tensor:
     return _normalize(input, *by_channel(input, *vectors), eps).to(input.dtype)
 
 
-_evaluate_off_tape = Recorded(_evaluate)  # whose views cost nothing
+@Recorded
+def _evaluate_off_tape(input: Tensor, eps: float, *vectors: Tensor) -> Tensor:
+    """Views cost nothing here. On a GPU, a scale for each element may cost less than a launch."""
+    if not input.is_cuda or input.numel() > 1 << 20:
+        return _evaluate(input, eps, *vectors)
+    spread = [vector.expand_as(input) for vector in by_channel(input, *vectors)]
+    return _normalize(input, *spread, eps).to(input.dtype)
 
 
 @Recorded
@@ -112,7 +118,7 @@ def batch_norm(
         weight=weight,
         bias=bias,
     )
-    channels, wide = input.shape[1], input.dtype.compute
+    channels, wide = input._spec.shape[1], input.dtype.compute
     if training and input._spec.numel == channels:
         raise ShapeError(
             f"batch_norm: training needs more than 1 value per channel, but the input is "

@@ -200,7 +200,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> T
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    shape = input.shape
+    shape = tuple(input.shape)
     start, end = (axis_of("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
     if start > end:
         raise ArgumentError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}.")
@@ -208,14 +208,14 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
-    axis = axis_of("unflatten", dim, input.ndim)
-    return view(input, (*input.shape[:axis], *sizes, *input.shape[axis + 1 :]))
+    axis = axis_of("unflatten", dim, len(shape := tuple(input.shape)))
+    return view(input, (*shape[:axis], *sizes, *shape[axis + 1 :]))
 
 
 @takes_axis
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    axis = axis_of("unsqueeze", dim, input.ndim + 1)
-    return as_view(RESHAPE, input, (*input.shape[:axis], 1, *input.shape[axis:]))
+    axis = axis_of("unsqueeze", dim, len(shape := tuple(input.shape)) + 1)
+    return as_view(RESHAPE, input, (*shape[:axis], 1, *shape[axis:]))
 
 
 @takes_axis
@@ -227,13 +227,18 @@ def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
 
 
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
-    axes = ints("permute", order if dims is None else dims)
-    return as_view(PERMUTE, input, tuple(axis_of("permute", dim, input.ndim) for dim in axes))
+    axes, ndim = ints("permute", order if dims is None else dims), input.ndim
+    return as_view(PERMUTE, input, tuple([axis_of("permute", dim, ndim) for dim in axes]))
+
+
+@lru_cache(maxsize=1 << 8, typed=True)
+def _swapped(ndim: int, *dims: int) -> Ints:
+    a, b = (axis_of("transpose", dim, ndim) for dim in dims)
+    return tuple({a: b, b: a}.get(i, i) for i in range(ndim))
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    a, b = (axis_of("transpose", dim, input.ndim) for dim in (dim0, dim1))
-    return as_view(PERMUTE, input, tuple({a: b, b: a}.get(i, i) for i in range(input.ndim)))
+    return as_view(PERMUTE, input, _swapped(input.ndim, dim0, dim1))
 
 
 def t(input: Tensor) -> Tensor:
@@ -260,8 +265,8 @@ def expand(input: Tensor, *sizes: Any) -> Tensor:
 
 
 def _cut(op: str, input: Tensor, dim: int, cut: Cut) -> Tensor:
-    axis = axis_of(op, dim, input.ndim)
-    cuts = (cut if i == axis else range(n) for i, n in enumerate(input.shape))
+    cuts: list[Cut] = list(map(range, input.shape))
+    cuts[axis_of(op, dim, len(cuts))] = cut
     return as_view(SLICE, input, tuple(cuts))
 
 

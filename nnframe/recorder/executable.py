@@ -90,7 +90,9 @@ class Executable:
             if tensors[slot]._storage.readonly:
                 raise writes.read_only("a compiled function")
         with self.lock:
-            found = [*self.captured, *self.fresh.fresh(), *self.steady.reused()]
+            found = self.captured + self.fresh.fresh()
+            if self.steady.sizes:
+                found += self.steady.reused()
             storages = [x._storage for x in tensors] + found
             for slot in self.written:
                 storages[slot].version += 1

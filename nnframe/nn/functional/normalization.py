@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
 from nnframe.core.casts import widens_on_gpu
 from nnframe.core.dispatch import apply, not_a_tensor
+from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import Sizes, same_dtype
@@ -33,9 +34,14 @@ def _by_groups(
 def _last_dims(op: str, input: Tensor, normalized_shape: Sizes, *parameters: Tensor | None) -> int:
     if not isinstance(input, Tensor):
         raise not_a_tensor(op, input)
-    same_dtype(op, input=input._spec)
-    shape = ints(op, (normalized_shape,))
-    found = [input.shape[-len(shape) :], *(x.shape for x in parameters if x is not None)]
+    specs = [x._spec for x in parameters if x is not None]
+    return _checked_dims(op, ints(op, (normalized_shape,)), input._spec, *specs)
+
+
+@lru_cache(maxsize=1 << 10)
+def _checked_dims(op: str, shape: Ints, x: Spec, *parameters: Spec) -> int:
+    same_dtype(op, input=x)
+    found = [x.shape[-len(shape) :], *(spec.shape for spec in parameters)]
     if any(each != shape for each in found):
         raise ShapeError(
             f"{op}: the input's last dims, the weight and any bias must all have the "
@@ -47,9 +53,10 @@ def _last_dims(op: str, input: Tensor, normalized_shape: Sizes, *parameters: Ten
 def _by_rows(how: Standardize, input: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     if weight is None and bias is not None:
         weight = bias.new_ones(bias.shape)
-    operands = [x.to(input.dtype.compute) for x in (input, weight, bias) if x is not None]
+    dtype = input.dtype
+    operands = [x.to(dtype.compute) for x in (input, weight, bias) if x is not None]
     result: Tensor = apply(LAYER_NORM, operands, how)
-    return result.to(input.dtype)
+    return result.to(dtype)
 
 
 @widens_on_gpu

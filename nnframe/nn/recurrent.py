@@ -113,7 +113,8 @@ class Recurrent(Module):
                 f"{' and '.join(map(str, wanted))}, but is {' and '.join(map(str, found))}.{advice}"
             )
         for state in states:
-            same_dtype(type(self).__name__, input=x._spec, state=state._spec)
+            if state._spec.dtype is not x._spec.dtype:
+                same_dtype(type(self).__name__, input=x._spec, state=state._spec)
         return states
 
     @staticmethod

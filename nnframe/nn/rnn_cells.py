@@ -44,10 +44,10 @@ class RNNCellBase(Recurrent):
         states = (
             self._zero_states(input, *batch) if hx is None else self._given_states(input, hx, batch)
         )
-        x, *states = (x.view(1, math.prod(batch), x.shape[-1]) for x in (input, *states))
+        x = input.view(1, math.prod(batch), self.input_size)
         how = Pass(self._cell, settings.current.tf32_matmul)
         _, *states = run_direction(how, x, states, self._weights(x)[0])
-        return self._as_state([state.view(*batch, self.hidden_size) for state in states])
+        return self._as_state(states)
 
 
 class LSTMCell(RNNCellBase):

@@ -1,7 +1,8 @@
 """The part of a recurrent layer that has to go step by step, in one direction.
 
 Whatever does not depend on the previous step is an ordinary product outside this op. States have
-the shape (1, N, H). Past its length, a row keeps its states and its output is zero.
+the shape (1, N, H), and may leave out leading 1s. Past its length, a row keeps its states and its
+output is zero.
 """
 
 from __future__ import annotations
@@ -82,7 +83,9 @@ def _definition(how: Pass, *operands: Tensor) -> list[Tensor]:
         r = by_rows(states[0], weight, Factors(False, True, how.tf32), *bias)
         return how.cell.step(x, r, *states)
 
-    return unrolled(step, how.reverse, projected, states, lengths)
+    first = [as_shape(state, (1, projected.shape[1], weight.shape[1])) for state in states]
+    y, *last = unrolled(step, how.reverse, projected, first, lengths)
+    return [y, *(as_shape(state, states[0].shape) for state in last)]
 
 
 def _backward(

@@ -59,8 +59,8 @@ def _stepwise(call: Call, rows: Spec, flip: bool) -> tuple[Launch, Launch, int]:
 
 
 def _steps_forward(call: Call) -> tuple[Launch, int]:
-    h = call.inputs[2]
-    multiply, cell, workspace = _stepwise(call, h.new(h.shape[1:]), flip=True)
+    y = call.outputs[0]
+    multiply, cell, workspace = _stepwise(call, y.new(y.shape[1:]), flip=True)
 
     def launch(*words: int) -> None:
         for step in range(call.inputs[0].shape[0]):

@@ -135,6 +135,25 @@ def test_an_unused_result_gives_no_gradient(compiled):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("step", "used", "values"),
+    [
+        (lambda h, x: ((x.sqrt(), h[1]), x + h[0]), lambda last, ys: ys, [1, 0]),
+        (lambda h, x: ((x.sqrt(), h[0]), x + h[1]), lambda last, ys: ys, [4, 1, 0, 0]),
+        (lambda h, x: ((x.sqrt(), h[0]), x), lambda last, ys: last[1], [0, 0, 4, 0]),
+        (lambda h, x: ((h[1], h[0] + x.sqrt()), x), lambda last, ys: last[0], [1, 0, 4, 0]),
+    ],
+)
+def test_a_carry_that_nothing_uses_has_no_gradient_not_a_zero_one(step, used, values, compiled):
+    def gradient(scan):
+        xs = nf.tensor(values, dtype=nf.float32, requires_grad=True)
+        return nf.autograd.grad(used(*scan(step, (nf.zeros(()), nf.zeros(())), xs)).sum(), xs)[0]
+
+    got = nf.compile(gradient, disable=not compiled)(nf.scan)
+    assert got.tolist() == gradient(looped).tolist() and got.isfinite().all()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
 def test_state_kept_in_python_is_refused_and_left_as_it_was(compiled):
     class Stateful(nn.Module):
         def __init__(self):

@@ -6,7 +6,7 @@ forward one is stacked, a row for each step.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nnframe.autograd.engine import walk
@@ -36,32 +36,33 @@ class Tape(NamedTuple):
     carried: int
     exits: Sequence[Edge]  # where it reaches tensors from outside
 
-    def live(self, seeded: set[int]) -> set[int]:
-        """These results, and the parts of the carry through which their gradients go on."""
+    def carries_behind(self, seeded: set[int]) -> set[int]:
+        """Return the parts of the carry that the gradients of these results reach in one step."""
         reached = set(self.step.reached(self.results[i] for i in seeded))
-        more = {i for i in range(self.carried) if self.given[i]._edge in reached}
-        return seeded if more <= seeded else self.live(seeded | more)
+        return {i for i in range(self.carried) if self.given[i]._edge in reached}
 
 
 class _BackwardStep:
-    """For the gradients of some results. Zeros for the others could turn into NaN."""
+    """One step's backward pass from the `live` results. Zeros for others could turn into NaN."""
 
     def __init__(self, tape: Tape, live: set[int]) -> None:
         step, given, results, carried, exits = tape
         self.live, self.instructions = live, list[Instruction]()
+        self.reached = tape.carries_behind(live)
         self.seeds = {
-            i: (step.whole if i < carried else step.row)(results[i]._spec) for i in sorted(live)
+            i: (step.whole if i < carried else step.row)(results[i]._spec)
+            for i in sorted(live | self.reached)
         }
         self.sums: dict[int, Tensor] = {}  # by input
         targets, step.instructions = [*(x._edge for x in given), *exits], self.instructions
         with step.recording(grad=False):
-            seeds = [(edge, g.clone()) for i, g in self.seeds.items() if (edge := results[i]._edge)]
+            seeds = [(e, self.seeds[i].clone()) for i in sorted(live) if (e := results[i]._edge)]
             found = walk(
                 seeds, set(filter(None, targets)), True, False, {node for node, _ in exits}
             )
             for i, edge in enumerate(targets):
                 grad = found[edge].to_dense() if edge in found else None
-                if i < carried and i in live:
+                if i in self.reached:
                     self.seeds[i].copy_(0 if grad is None else grad)
                 elif grad is not None and i < len(given):
                     self.sums[i] = step.row(grad._spec).copy_(grad)
@@ -77,7 +78,7 @@ class ScanBackward(Node):
         self.edges = [*(x._current_edge() for x in inputs), *tape.exits]
         self.origin = origin_of("scan")
         self.tracked = {i for i, x in enumerate(tape.results) if x.requires_grad}
-        self.whole = _BackwardStep(tape, tape.live(self.tracked))
+        self.whole = _BackwardStep(tape, self.tracked)
 
     def keep(
         self, forward: Sequence[Instruction], operands: dict[Storage, Operand]
@@ -118,22 +119,43 @@ class ScanBackward(Node):
                 "a tensor that scan's backward needs was modified by an inplace operation after "
                 "the forward pass. Write to a .clone() of it, or write after backward()."
             )
-        tape, results = self.tape, dict[int, Tensor]()
-        live = tape.live({i for i, g in enumerate(grads) if g is not None})
-        back = self.whole if live == self.whole.live else _BackwardStep(tape, live)
-        operands = self.saved | found_by(back.instructions, tape.step)
-        for i, seed in back.seeds.items():
-            if (g := grads[i]) is not None and i >= tape.carried:
-                operands |= sliced([seed], [in_order(g)])
-            else:
-                results[i] = allocate(seed._spec).zero_() if g is None else g._copy_in(row_major)
-                operands |= fixed([seed], [results[i]])
-        for i, own in back.sums.items():
-            is_row = i < len(tape.given)
-            results[i] = stack_for(own, self.steps) if is_row else allocate(own._spec).zero_()
-            operands |= (sliced if is_row else fixed)([own], [results[i]])
-        repeat(back.instructions, operands, range(self.steps)[::-1])
-        return [results.get(i) for i in range(len(needs))]
+        tape, live = self.tape, {i for i, g in enumerate(grads) if g is not None}
+        seeds = {
+            i: g._copy_in(row_major) if i < tape.carried else in_order(g)
+            for i, g in enumerate(grads)
+            if g is not None
+        }
+        sums: dict[int, Tensor] = {}
+        for back, times in self._phases(live):
+            operands = self.saved | found_by(back.instructions, tape.step)
+            for i, own in back.seeds.items():
+                if i not in seeds:
+                    seeds[i] = allocate(own._spec).zero_()
+                operands |= (fixed if i < tape.carried else sliced)([own], [seeds[i]])
+            for i, own in back.sums.items():
+                is_row = i < len(tape.given)
+                if i not in sums:
+                    sums[i] = stack_for(own, self.steps) if is_row else allocate(own._spec)
+                    sums[i].zero_()
+                operands |= (sliced if is_row else fixed)([own], [sums[i]])
+            repeat(back.instructions, operands, times)
+            live = back.reached if times else live | back.reached
+        firsts = {i: seeds[i] for i in live if i < tape.carried}
+        return [(firsts | sums).get(i) for i in range(len(needs))]
+
+    def _phases(self, live: set[int]) -> Iterator[tuple[_BackwardStep, range]]:
+        """Split the steps, last first, into runs in which the same results have a gradient."""
+        of_ys, end = {i for i in live if i >= self.tape.carried}, self.steps
+        known = {frozenset(self.whole.live): self.whole}
+        while True:
+            if (back := known.get(frozenset(live))) is None:
+                back = known[frozenset(live)] = _BackwardStep(self.tape, live)
+            earlier = of_ys | back.reached
+            start = 0 if earlier == live else max(end - 1, 0)
+            yield back, range(start, end)[::-1]
+            if not start or not earlier:
+                return
+            live, end = earlier, start
 
     def release(self) -> None:
         self.saved = None

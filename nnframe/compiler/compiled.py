@@ -27,7 +27,9 @@ RESTLESS = 8  # this many traces within three times as many calls earn a warning
 
 
 def is_unfolded() -> bool:
-    """Whether compiled functions run as they are written: inside a trace, or for a watcher."""
+    """Whether compiled functions run as they are written: where each op has to be seen."""
+    if mode.interceptor is not None:
+        return True
     return mode.recorder is not None or bool(watchers and any(x.unfolds for x in watchers))
 
 

@@ -15,6 +15,7 @@ from nnframe.core import dtypes
 from nnframe.core.device import CPU
 from nnframe.core.kernel import backend_of
 from nnframe.core.mode import mode, using
+from nnframe.core.node import next_serial
 from nnframe.core.op import Op
 from nnframe.core.origin import here, landmark
 from nnframe.core.plan import Plan, plan_for
@@ -135,7 +136,9 @@ def allocate(spec: Spec) -> Tensor:
     if mode.recorder is not None:
         return wrap(mode.recorder.allocate(spec.nbytes), spec)
     memory = backend_of(spec.device).allocate(spec.nbytes or 1)
-    return wrap(Storage(memory, memory.ptr, spec.nbytes), spec)
+    storage = Storage(memory, memory.ptr, spec.nbytes)
+    storage.born = next_serial()
+    return wrap(storage, spec)
 
 
 def operand(op: str, value: Any) -> Tensor:

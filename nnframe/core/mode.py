@@ -41,6 +41,7 @@ class Mode(threading.local):
     casts: Casts | None = None  # set inside `autocast`
     watched: bool = True  # False during a watcher's own work
     interceptor: Callable[..., Any] | None = None  # takes the calls of `apply`
+    rebinding: Callable[..., None] | None = None  # hears of tensors and dicts before they are set
 
 
 mode = Mode()

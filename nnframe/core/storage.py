@@ -26,6 +26,7 @@ class Storage:
     """`address` is read afresh at each launch; nothing else keeps a pointer."""
 
     version = 0  # counts writes, so that the tape notices a change to what it saved
+    born = 0  # the tape's serial number when it was made, where a checkpoint may need to know
     generation = 0  # counts changes to its tensors that a trace cannot follow
     trainable = False  # what requires_grad was last set to, on any of its tensors
     literal: bytes | None = None  # the values, if a traced function made it from Python's

@@ -201,6 +201,8 @@ class Tensor(Methods):
             self._base = None
         elif (other._spec, other._offset) == (self._spec, self._offset):
             return  # as after `p.data -= step`
+        if mode.rebinding:
+            mode.rebinding(self)
         self._storage.rebind()
         self._storage, self._spec, self._offset = other._storage, other._spec, other._offset
         if self._edge is not None and isinstance(self._edge[0], Leaf):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from nnframe.core import settings
 from nnframe.core.kernel import Call, Kernel
+from nnframe.core.node import next_serial
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec, same_strides
 from nnframe.core.storage import Storage
@@ -19,7 +20,7 @@ class Symbolic(Storage):
     """A storage that exists only in a program."""
 
     def __init__(self, nbytes: int, owner: object = None) -> None:
-        self.nbytes, self.owner = nbytes, owner
+        self.nbytes, self.owner, self.born = nbytes, owner, next_serial()
 
     @property
     def address(self) -> NoReturn:  # type: ignore[override]

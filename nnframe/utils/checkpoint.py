@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
 from nnframe.compiler.trees import rebuilt, tensors_in
 from nnframe.core.device import CPU
-from nnframe.core.dispatch import apply, intercepting
 from nnframe.core.mode import mode, using
 from nnframe.core.node import Node, next_serial
-from nnframe.core.op import Op
-from nnframe.core.tape import OpNode
-from nnframe.core.tensor import Tensor
+from nnframe.core.tape import OpNode, Saved, save
+from nnframe.core.tensor import wrap
 from nnframe.errors import ArgumentError, AutogradError, refuse
-from nnframe.ops.copy import ASSIGN
 from nnframe.ops.random import default_generator
+from nnframe.utils.journal import Journal
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
 
@@ -37,43 +34,55 @@ def _run(function: Callable[..., Any], arguments: Any) -> tuple[Any, list[OpNode
     return result, sorted(savers, key=lambda node: node.serial)
 
 
-def _without_state(op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
-    """Running statistics have had their update."""
-    return into.detach() if into is not None and op is ASSIGN else apply(op, inputs, attrs, into)
+def _copied(saved: Saved) -> Saved:
+    """Return a saved tensor in memory of its own. One that a write has spoilt stays an error."""
+    storage, spec, offset, version = saved
+    copy = save(wrap(storage, spec, offset).clone())
+    return copy if version == storage.version else (*copy[:3], -1)
 
 
 class _Segment:
-    """All that it takes to repeat a call."""
+    """All that it takes to repeat a call, from the state in which it began."""
 
     def __init__(self, function: Callable[..., Any], arguments: Any, repeat_draws: bool) -> None:
         self.function, self.arguments, self.casts = function, arguments, mode.casts
-        self.versions = [x._storage.version for x in tensors_in(arguments)]
-        devices = {CPU, *(x.device for x in tensors_in(arguments))} if repeat_draws else ()
-        self.draws = [(s, s.clone()) for s in (default_generator(d)._state for d in devices)]
+        devices = {CPU, *(x.device for x in tensors_in(arguments))}
+        draws = [default_generator(device)._state._storage for device in devices]
+        self.past = Journal(ignored=() if repeat_draws else draws)
         self.nodes: list[weakref.ref[OpNode]] = []
 
-    @contextmanager
-    def _rewound(self) -> Iterator[None]:
-        present = [state.clone() for state, _ in self.draws]
+    def _repeated(self) -> list[OpNode]:
+        """Run the function on the state that it first had, and leave the present state as it is."""
+        past, present = self.past, Journal(self.past.ignored)
         try:
-            for state, past in self.draws:
-                state.copy_(past)
-            yield
+            past.restore(undo=present)
+            with present.recording(), using(grad=True, casts=self.casts):
+                # A compiler would see that the same values give the same results, and keep those.
+                copies = (
+                    x if mode.recorder is None or x._storage in past.written else x.clone()
+                    for x in tensors_in(self.arguments)
+                )
+                twins = _run(self.function, rebuilt(self.arguments, copies))[1]
+            state = past.written | present.written
+            for saved in (twin.saved or {} for twin in twins):
+                saved |= {i: _copied(x) for i, x in saved.items() if x[0] in state}
         finally:
-            for (state, _), value in zip(self.draws, present):
-                state.copy_(value)
+            present.restore()
+        # What only the first call wrote, as a lazy initialisation does, must keep its new values.
+        lasting = [key for key in past.snapshots if key[0] not in present.written]
+        for key in lasting:
+            del past.snapshots[key]
+        return self._repeated() if lasting else twins
 
     def recompute(self) -> None:
-        tensors = tensors_in(self.arguments)
-        if self.versions != [x._storage.version for x in tensors]:
+        past = self.past
+        if any(s.version != version for s, version in past.read.items() if s not in past.written):
             raise AutogradError(
-                "checkpoint: an argument was modified by an inplace operation, so the function "
-                "cannot be run again. Pass a .clone(), or do not start with an in-place layer."
+                "checkpoint: a tensor that the function reads was modified by an inplace operation "
+                "after the call, so it cannot be run again. Pass a .clone(), or write after "
+                "backward()."
             )
-        with self._rewound(), using(grad=True, casts=self.casts), intercepting(_without_state):
-            # A compiler would see that the same values give the same results, and keep those.
-            copies = (x if mode.recorder is None else x.clone() for x in tensors)
-            twins = _run(self.function, rebuilt(self.arguments, copies))[1]
+        twins = self._repeated()
         nodes = [node() for node in self.nodes]
         if len(twins) != len(nodes) or any(
             node and (node.call.op, node.outputs[0].shape) != (twin.call.op, twin.outputs[0].shape)
@@ -96,12 +105,16 @@ def checkpoint(
     context_fn: None = None,
     **kwargs: Any,
 ) -> Any:
-    """Call `function`, but keep only its arguments for backward, which then calls it again."""
+    """Call `function`, but keep only its arguments for backward, which then calls it again.
+
+    The second call sees the buffers and generators as the first did, and leaves no trace in them.
+    """
     refuse("checkpoint", context_fn=context_fn)
     if not mode.grad:
         return function(*args, **kwargs)
     segment = _Segment(function, (args, kwargs), preserve_rng_state)
-    result, nodes = _run(function, segment.arguments)
+    with segment.past.recording():
+        result, nodes = _run(function, segment.arguments)
     segment.nodes = [weakref.ref(node) for node in nodes]
     for node in nodes:
         node.saved, node.recompute = None, segment.recompute

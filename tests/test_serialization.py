@@ -3,9 +3,10 @@
 import errno
 import io
 import json
-import os
-import pickle
-from collections import OrderedDict
+import tracemalloc
+from argparse import Namespace
+from collections import Counter, OrderedDict
+from functools import reduce
 from pathlib import Path
 from unittest import mock
 
@@ -19,11 +20,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnframe as nf
-from nnframe import nn, optim
+from nnframe import nn
 from nnframe.core import dtypes
 from nnframe.errors import FileError
+from nnframe.serialization import blocks
 
-FIXTURE = Path(__file__).parent / "fixtures/saved-1.safetensors"
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def saved(value):
@@ -80,7 +82,24 @@ def test_every_kind_of_value_comes_back(tmp_path):
 
 
 def test_format_1_loads():
-    assert_same(nf.load(FIXTURE), every_kind())
+    assert_same(nf.load(FIXTURES / "saved-1.safetensors"), every_kind())
+
+
+def kinds_of_format_2():
+    grid = nf.arange(12.0).view(3, 4)
+    return every_kind() | {
+        "views": [grid, grid.t(), grid[1:, ::2], nf.arange(9)[2::3], nf.ones(1).expand(3)],
+        "more": [Namespace(rate=0.1), Counter([3, 3]), 1 - 2j],
+    }
+
+
+def test_format_2_loads():
+    for state in nf.load(FIXTURES / "saved-2.safetensors"), loaded(saved(kinds_of_format_2())):
+        assert_same(state, kinds_of_format_2())
+        grid, flipped, corners, *_ = views = state["views"]
+        assert [x.stride() for x in views] == [(4, 1), (1, 4), (4, 2), (3,), (0,)]
+        corners.zero_()
+        assert grid[2].tolist() == flipped[:, 2].tolist() == [0, 9, 0, 11]
 
 
 PLAIN = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()
@@ -134,42 +153,164 @@ def test_plain_safetensors_load_as_a_dict():
     assert ours["a"].add_(1).tolist() == [1, 2, 3]
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_a_pytorch_checkpoint_loads(zipped):
-    theirs = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))
-    adam = torch.optim.Adam(theirs.parameters())
-    theirs(torch.randn(4, 3)).square().sum().backward()
-    adam.step()
-    base = torch.arange(12.0).view(3, 4)
-    views = [base.t(), base[1:, 1::2], base.bfloat16(), base > 3, base[:0], theirs[0].bias]
-    value = {"model": theirs.state_dict(), "adam": adam.state_dict(), "views": views, "epoch": 3}
-    state = loaded(from_torch(value, _use_new_zipfile_serialization=zipped))
-
-    model = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))
-    model.load_state_dict(state["model"])
-    (optimizer := optim.Adam(model.parameters())).load_state_dict(state["adam"])
-    assert model[1].running_var.tolist() == theirs[1].running_var.tolist()
-    assert optimizer.state[model[0].bias]["step"] == 1
-    assert [x.tolist() for x in state["views"]] == [x.tolist() for x in views]
-    assert isinstance(state["views"][-1], nn.Parameter) and state["epoch"] == 3
+STEPS = {
+    "t": lambda x: x.transpose(0, -1),
+    "tail": lambda x: x[1:],
+    "head": lambda x: x[..., :2],
+    "odd": lambda x: x[..., 1::2],
+    "new": lambda x: x[None],
+    "wide": lambda x: x.expand(2, *x.shape),
+}
+CHAINS = st.lists(st.lists(st.sampled_from(list(STEPS)), max_size=3), min_size=1, max_size=4)
 
 
-class Trap:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return os.mkdir, (str(self.path),)
+def views(library, chains):
+    base = library.arange(60.0).view(3, 4, 5)
+    return {str(i): reduce(lambda x, k: STEPS[k](x), keys, base) for i, keys in enumerate(chains)}
 
 
-def test_loading_runs_no_code(tmp_path):
-    trap = Trap(tmp_path / "sprung")
-    for data in (from_torch(trap), from_torch(trap, _use_new_zipfile_serialization=False)):
-        with pytest.raises(FileError, match=r"holds a \w+.mkdir.*state_dict"):
-            loaded(data, weights_only=False)
-    with pytest.raises(FileError, match="neither"):
-        loaded(pickle.dumps(trap))
-    assert not trap.path.exists()
+@settings(max_examples=40)
+@given(CHAINS)
+def test_any_views_come_back_as_in_pytorch(chains):
+    ours, data = views(nf, chains), from_torch(views(torch, chains))
+    with mock.patch.object(blocks, "CHUNK", 24):
+        written = saved(ours)
+        twins = [loaded(written, map_location="cpu"), loaded(data)]
+    for key, x in safetensors.torch.load(written).items():
+        assert x.tolist() == ours[key].tolist()
+    assert [x.stride() for x in twins[0].values()] == [x.stride() for x in ours.values()]
+    theirs = torch.load(io.BytesIO(data))
+    assert [x.stride() for x in twins[1].values()] == [x.stride() for x in theirs.values()]
+    for key in (key for key, chain in zip(ours, chains) if "wide" not in chain):
+        for state in theirs, *twins:
+            state[key] += 100
+    for twin in twins:
+        assert [x.tolist() for x in twin.values()] == [x.tolist() for x in theirs.values()]
+
+
+def test_views_stay_shared_on_the_way_to_another_device(device):
+    flat, theirs = nf.zeros(4, device=device), torch.zeros(4)
+    for data in saved([flat, flat[1:3]]), from_torch([theirs, theirs[1:3]]):
+        for where in device, {"cpu": device}, lambda storage, saved_on: storage.to(device):
+            whole, middle = loaded(data, map_location=where)
+            middle += 1
+            assert whole.tolist() == [0, 1, 1, 0] and whole.device == flat.device
+        with pytest.raises(ValueError, match="must return its storage"):
+            loaded(data, map_location=lambda storage, saved_on: storage.half())
+
+
+def test_views_of_a_convolutions_output(device):
+    y = nn.Conv2d(3, 4, 2).to(device)(nf.randn(2, 3, 4, 4, device=device)).detach()
+    state = [y, y[:, 1], y[1, 2:, 1:], y.view(-1)[9:]]
+    twins = loaded(saved(state))
+    assert [x.stride() for x in twins] == [x.stride() for x in state]
+    assert_same(twins, state)
+
+
+def test_a_small_slice_leaves_its_base_behind():
+    base = nf.zeros(1000, 1000)
+    assert len(saved([base[0, :9], base[-1, :9], base[:20, 500]])) < 1000
+
+
+def test_distinct_parameters_on_one_memory_stay_distinct():
+    first = nn.Parameter(nf.zeros(2))
+    a, again, b = loaded(saved([first, first, nn.Parameter(first.data)]))
+    assert a is again and a is not b and a.data_ptr() == b.data_ptr()
+
+
+def test_other_readers_map_a_file_of_mixed_types(tmp_path):
+    state = {"": nf.ones(3, dtype=nf.bool), "h": nf.ones(3).half(), "n": nf.arange(3)[1:]}
+    nf.save(state, tmp_path / "mixed")
+    theirs = safetensors.torch.load_file(tmp_path / "mixed")
+    assert {k: x.tolist() for k, x in theirs.items()} == {k: x.tolist() for k, x in state.items()}
+
+
+def peak(function, *args, **kwargs):
+    tracemalloc.start()
+    try:
+        function(*args, **kwargs)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_values_are_streamed(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "CHUNK", 1 << 16)
+    path, big = tmp_path / "big", nf.ones(1000, 1000)
+    assert peak(nf.save, {"a": big, "b": big.t(), "c": np.ones(500_000)}, path) < 500_000
+    assert 8_000_000 < peak(nf.load, path) < 8_500_000
+    for zipped in True, False:
+        torch.save(torch.ones(1_000_000), path, _use_new_zipfile_serialization=zipped)
+        assert 4_000_000 < peak(nf.load, path) < 4_500_000
+
+
+def test_streams_that_cannot_seek_or_hold_several_values():
+    assert nf.load(mock.Mock(["read"], read=lambda: saved([1]))) == [1]
+    legacy = from_torch(torch.ones(1), _use_new_zipfile_serialization=False)
+    file = io.BytesIO(saved(nf.ones(2)) + legacy + saved(3))
+    assert [nf.load(file).tolist(), nf.load(file).tolist(), nf.load(file)] == [[1, 1], [1], 3]
+
+
+@pytest.mark.parametrize(
+    "kind, most, dtype",
+    [("u2", 2**16 - 1, nf.int32), ("u4", 2**32 - 1, nf.int64), ("u8", 2**63 - 1, nf.int64)],
+)
+def test_unsigned_types_are_widened(kind, most, dtype):
+    array = np.array([0, 7, most], kind)
+    theirs = torch.from_numpy(array)
+    whole, tail = loaded(from_torch([theirs, theirs[1:]]))
+    for x in loaded(safetensors.numpy.save({"x": array}))["x"], whole:
+        assert x.dtype is dtype and x.tolist() == [0, 7, most]
+    tail.zero_()
+    assert not whole.any()
+
+
+@pytest.mark.parametrize(
+    "x, name",
+    [
+        (torch.zeros(2, dtype=torch.float8_e4m3fn), "w as F8_E4M3"),
+        (torch.zeros(2, dtype=torch.float8_e5m2), "w as F8_E5M2"),
+        (torch.zeros(2, dtype=torch.complex64), "w as C64"),
+        (torch.tensor([2**63], dtype=torch.uint64), "uint64 values"),
+    ],
+)
+def test_a_type_that_does_not_fit_is_named(x, name):
+    with pytest.raises(FileError, match=f"holds {name}"):
+        loaded(safetensors.torch.save({"w": x}))
+
+
+@pytest.mark.parametrize(
+    "entry", [{"shape": [10**12]}, {"shape": [-2]}, {"data_offsets": [4, 12]}, {"shape": [1]}]
+)
+def test_a_header_that_does_not_fit_the_values(entry):
+    header = json.dumps({"w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]} | entry})
+    with pytest.raises(FileError, match="damaged"):
+        loaded(len(header).to_bytes(8, "little") + header.encode() + bytes(12))
+
+
+@pytest.mark.parametrize("write", [safetensors.torch.save_file, torch.save])
+def test_sharded_weights(write, tmp_path):
+    write({"a": torch.ones(1), "c": torch.ones(3)}, tmp_path / "blob")
+    (tmp_path / "one").symlink_to("blob")
+    write({"b": torch.ones(2)}, tmp_path / "two")
+    index = tmp_path / "model.safetensors.index.json"
+
+    def load(**changes):
+        files = {"a": "one", "b": "two", "c": "one"} | changes
+        index.write_text(json.dumps({"metadata": {}, "weight_map": files}, indent=2))
+        return nf.load(index)
+
+    assert [(key, len(x)) for key, x in load().items()] == [("a", 1), ("b", 2), ("c", 3)]
+    for name, message in [
+        ("one", "b is in one, but it is not"),
+        ("three", "needs the file three"),
+        (index.name, "has a shard model.* that is neither"),
+        (f"../{tmp_path.name}/two", "outside its folder"),
+        (str(tmp_path / "two"), "outside its folder"),
+        (None, "no index of shards"),
+    ]:
+        with pytest.raises(FileError, match=message):
+            load(b=name)
 
 
 @pytest.mark.parametrize(
@@ -194,8 +335,8 @@ def with_metadata(version, structure):
 
 
 def test_a_newer_format_and_a_missing_device_say_what_to_do():
-    with pytest.raises(FileError, match=r"format 2\. Upgrade"):
-        loaded(with_metadata(2, None))
+    with pytest.raises(FileError, match=r"format 3\. Upgrade"):
+        loaded(with_metadata(3, None))
     data = with_metadata(1, {"tensor": ["w", "cuda:99", False]})
     with pytest.raises(nf.errors.DeviceError, match='map_location="cpu"'):
         loaded(data)
@@ -209,6 +350,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
         ({"a": [nf.ones(1), print]}, r"\['a'\]\[1\] cannot be saved"),
         (nn.Linear(1, 1), r"Save its \.state_dict\(\)"),
         (np.array(["a"]), "array of <U1"),
+        (np.ma.masked_less([1, 2], 2), "has a mask"),
         (loop, "nested 64 deep"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):

@@ -1,4 +1,4 @@
-"""Saving and loading, in files that cannot hold code."""
+"""Saving and loading. nnframe's own files cannot hold code."""
 
 from nnframe.serialization.files import load, save
 

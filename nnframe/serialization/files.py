@@ -1,30 +1,30 @@
-"""`nf.save` and `nf.load`. A file is safetensors, with the structure as JSON in its metadata."""
+"""`nf.save` and `nf.load`.
+
+A file is safetensors, and every tensor is in it under its own name, with its own values. The
+metadata has the format's version under "nnframe", and two JSON documents: "structure" has the
+containers and plain values, and "views" (from version 2) has the tensors' places in shared memory.
+"""
 
 from __future__ import annotations
 
 import io
 import json
 import os
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
-import numpy as np
-import safetensors.numpy
-
-from nnframe.core import dtypes
-from nnframe.core.device import Device, DeviceLike
+from nnframe.core.device import DeviceLike
 from nnframe.core.files import PathLike, replacing
-from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, DeviceError, DTypeError, FileError, refuse
-from nnframe.ops.interop import from_numpy
-from nnframe.serialization import pytorch
-from nnframe.serialization.structure import ELEMENTS, Flattener, Place, unflatten
+from nnframe.errors import DeviceError, DTypeError, FileError, refuse
+from nnframe.serialization import pytorch, safetensors, shards
+from nnframe.serialization.blocks import Place, views_of
+from nnframe.serialization.structure import Builder, Flattener
 
-FORMAT = 1
-MAX_STRUCTURE = 1 << 25  # characters of JSON; safetensors bounds its header
+FORMAT = 2
+MapLocation = DeviceLike | Mapping[str, DeviceLike] | Callable[[Tensor, str], Tensor | None] | None
 
 
 def _expect_binary(op: str, f: object, mode: str) -> None:
@@ -32,11 +32,12 @@ def _expect_binary(op: str, f: object, mode: str) -> None:
         raise DTypeError(f'{op}: the file is open for text. Open it with "{mode}", or pass a path.')
 
 
-def save(obj: Any, f: PathLike | BinaryIO, **pickle_options: Any) -> None:
+def save(obj: Any, f: PathLike | IO[bytes], **pickle_options: Any) -> None:
     """Write tensors, arrays and plain values, in any nesting of containers.
 
-    A path gets the whole file or keeps its old one. A flat dict of tensors gives a file that
-    other readers of safetensors see under the same keys.
+    Tensors keep their strides, and those that share memory share it again when loaded. A path
+    gets the whole file or keeps its old one. A flat dict of tensors gives a file that other
+    readers of safetensors see under the same keys.
     """
     refuse("save", **dict.fromkeys(pickle_options, True))
     if not isinstance(f, str | os.PathLike) and not hasattr(f, "write"):
@@ -44,69 +45,97 @@ def save(obj: Any, f: PathLike | BinaryIO, **pickle_options: Any) -> None:
     _expect_binary("save", f, "wb")
     flattener = Flattener()
     structure = json.dumps(flattener.flatten(obj))
-    if len(structure) > MAX_STRUCTURE:
-        raise ArgumentError(
-            f"save: the plain values take {len(structure):,} characters, and {MAX_STRUCTURE:,} "
-            "is the limit. Put long lists of numbers in tensors."
-        )
-    metadata = {"format": "pt", "nnframe": str(FORMAT), "structure": structure}
-    data = safetensors.numpy.save(flattener.arrays, metadata)
+    views = views_of({k: x for k, x in flattener.values.items() if isinstance(x, Tensor)})
+    metadata = {"nnframe": str(FORMAT), "structure": structure, "views": json.dumps(views)}
     with replacing(f) if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
-        file.write(data)
+        safetensors.write(file, flattener.values, {"format": "pt", **metadata})
 
 
 def load(
-    f: PathLike | BinaryIO,
-    map_location: DeviceLike | Mapping[str, DeviceLike] | None = None,
+    f: PathLike | IO[bytes],
+    map_location: MapLocation = None,
     *,
     weights_only: bool | None = None,
     mmap: bool | None = None,
 ) -> Any:
-    """Read what `save` wrote, any safetensors file, or the tensors and plain values of a .pt file.
+    """Read what `save` wrote, any safetensors file, a .pt file, or the JSON index of shards.
 
     Tensors return to the device that they were saved from, unless `map_location` names another.
-    No code is ever run, whatever `weights_only` says.
+    No code is run, unless `weights_only` is False and the file is PyTorch's.
     """
-    refuse("load", **{"map_location=function": callable(map_location)})
     if not isinstance(f, str | os.PathLike) and not hasattr(f, "read"):
         raise DTypeError(f"load: expected a path or an open file, not a {type(f).__name__}.")
     _expect_binary("load", f, "rb")
-    data = Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read()
     name = str(f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file"))
 
-    def place(array: Array, device: str) -> Tensor:
+    def place(block: Tensor, device: str) -> Tensor:
         where = map_location.get(device) if isinstance(map_location, Mapping) else map_location
+        if callable(where):
+            if (moved := where(block, device)) is not None:
+                return _checked(moved, block)
+            where = None
         try:
-            return from_numpy(array).to(Device(device if where is None else where))
+            usual = device if device.startswith("cuda") else "cpu"  # there is no "mps" or "xpu"
+            return block.to(device=usual if where is None else where)
         except DeviceError as error:
             hint = ' Pass map_location="cpu".' if where is None else ""
             raise DeviceError(f"load: {name} was saved from {device}.{hint} ({error})") from None
 
+    def read_shard(path: Path) -> Any:
+        with path.open("rb") as file, _naming(f"has a shard {path.name} that"):
+            return _read(file, place, weights_only is False)
+
+    with open(f, "rb") if isinstance(f, str | os.PathLike) else nullcontext(f) as opened:
+        seekable = hasattr(opened, "seekable") and opened.seekable()
+        file = opened if seekable else io.BytesIO(opened.read())
+        with _naming(f"load: {name}"):
+            head = _head(file)
+            if head.lstrip().startswith(b"{") and not safetensors.starts(head):
+                return shards.merged(name, json.load(file), read_shard)
+            return _read(file, place, weights_only is False)
+
+
+def _checked(moved: Any, block: Tensor) -> Tensor:
+    """A `map_location` function gets a storage as a vector of bytes, and may only move it."""
+    same = isinstance(moved, Tensor) and (moved.shape, moved.dtype) == (block.shape, block.dtype)
+    if not same or not moved.is_contiguous():
+        raise DeviceError("load: map_location must return its storage, on any device, or None.")
+    return moved  # type: ignore[no-any-return]
+
+
+@contextmanager
+def _naming(subject: str) -> Iterator[None]:
+    """Put the subject before what the parsers say about a file."""
     try:
-        is_safetensors = data[8:9] == b"{" and not data.startswith(pytorch.ZIP)
-        return _read(data, place) if is_safetensors else pytorch.read(data, place)
+        yield
     except (DeviceError, MemoryError):
         raise
     except FileError as error:
-        raise FileError(f"load: {name} {error}") from None
+        raise FileError(f"{subject} {error}") from None
     except Exception as error:  # damage can surface as anything, in any of the parsers
-        raise FileError(f"load: {name} is cut off or damaged ({error}).") from error
+        raise FileError(f"{subject} is cut off or damaged ({error!r}).") from error
 
 
-def _read(data: bytes, place: Place) -> Any:
-    entries = safetensors.deserialize(data)  # type: ignore[no-untyped-call]
-    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    metadata = header.get("__metadata__") or {}
-    if (version := int(metadata.get("nnframe", 0))) > FORMAT:
+def _head(file: IO[bytes]) -> bytes:
+    start, head = file.tell(), file.read(32)
+    file.seek(start)
+    return head
+
+
+def _read(file: IO[bytes], place: Place, trusting: bool) -> Any:
+    start, head = file.tell(), _head(file)
+    file.seek(0, os.SEEK_END)
+    size = file.tell() - start
+    file.seek(start)
+    if pytorch.starts(head):
+        return pytorch.read(file, size, place, trusting)
+    if not safetensors.starts(head):
+        what = f"starts with {head[:24]!r}" if head else "is empty"
+        raise FileError(f"is neither a safetensors nor a PyTorch file: it {what}.")
+    reader = safetensors.Reader(file, size)
+    if (version := int(reader.metadata.get("nnframe", 0))) > FORMAT:
         raise FileError(f"is in format {version}. Upgrade nnframe to read it.")
-    arrays = {key: _array(key, **entry) for key, entry in entries}
+    entries = reader.read(json.loads(reader.metadata["views"]) if version > 1 else [], place)
     if version:
-        return unflatten(json.loads(metadata["structure"]), arrays, place)
-    return {key: place(arrays[key], "cpu") for key in header if key in arrays}
-
-
-def _array(key: str, dtype: str, shape: list[int], data: bytearray) -> Array:
-    if dtype not in ELEMENTS:
-        raise FileError(f"holds {key} as {dtype}, a type that nnframe lacks.")
-    element = dtypes.bfloat16.numpy if dtype == "BF16" else ELEMENTS[dtype]
-    return np.frombuffer(data, element).reshape(shape)
+        return Builder(entries).build(json.loads(reader.metadata["structure"]))
+    return {key: block.tensor(window, "cpu") for key, (block, window) in entries.items()}

@@ -1,143 +1,272 @@
-"""Reading what `torch.save` wrote, without PyTorch. A file that would run code is refused."""
+"""Reading what `torch.save` wrote, without PyTorch: a pickle, and its tensors' storages."""
 
 from __future__ import annotations
 
 import io
 import pickle
 import zipfile
-from collections import Counter, OrderedDict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from nnframe.core import dtypes
 from nnframe.core.device import Device
+from nnframe.core.dtypes import DType
 from nnframe.core.spec import Size
-from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
-from nnframe.errors import FileError
+from nnframe.errors import DeviceError, FileError
 from nnframe.nn.parameter import Parameter
+from nnframe.ops.interop import tensor
 from nnframe.ops.legacy import STEMS
-from nnframe.serialization.structure import Place
+from nnframe.serialization.blocks import WIDER, Block, Place, Window, read_into
+from nnframe.serialization.unpickling import Unpickler, set_attributes
+from nnframe.sparse.creation import sparse_csr_tensor
 
-ZIP = b"PK\x03\x04"
+_ZIP = b"PK\x03\x04"
 _LEGACY = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # opens files from before PyTorch 1.6
-_STORAGES = {f"torch.{stem}Storage": dtype for stem, dtype in STEMS.items()}
+_STORAGES = {
+    f"torch.{prefix}{stem}Storage": dtype
+    for stem, dtype in STEMS.items()
+    for prefix in ("", "cuda.")
+} | {"torch.storage.UntypedStorage": dtypes.uint8}
 
 
 class _Storage(NamedTuple):
-    elements: Array
+    block: Block
+    dtype: DType
     device: str
+    offset: int  # in elements; early versions had views of storages
+    swapped: set[Block]  # the file's blocks that are still in the other byte order
 
 
-class _Placeholder:
-    """A tensor that waits for its storage's bytes, which follow the pickle."""
+def _tensor_v3(
+    storage: _Storage,
+    offset: int,
+    shape: Any,
+    strides: Any,
+    requires_grad: bool,
+    hooks: Any,
+    dtype: DType | str,
+    bits: Any = None,
+) -> Tensor:
+    if type(storage) is not _Storage or not (isinstance(dtype, DType) or dtype in WIDER):
+        raise ValueError("a tensor has no storage or no type")
+    element = dtype.numpy if isinstance(dtype, DType) else np.dtype(dtype)
+    if storage.block in storage.swapped:
+        storage.swapped.remove(storage.block)
+        storage.block.bytes.view(f"u{element.itemsize}").byteswap(inplace=True)
+    window = Window(element, tuple(shape), storage.offset + offset, tuple(strides))
+    x = storage.block.tensor(window, storage.device)
+    return (-x if bits and bits.get("neg") else x).requires_grad_(requires_grad)
 
-    __slots__ = ("array", "device", "is_parameter", "requires_grad")
 
-    def __init__(
-        self, storage: _Storage, offset: int, shape: Any, strides: Any, *rest: Any
-    ) -> None:
-        elements, size = storage.elements, storage.elements.itemsize
-        if min([offset, *strides]) < 0:
-            raise ValueError("a tensor lies outside its storage")
-        steps = [stride * size for stride in strides]
-        self.array = np.ndarray(
-            shape, elements.dtype, elements.view(np.uint8), offset * size, steps
+def _tensor(
+    storage: _Storage,
+    offset: int,
+    shape: Any,
+    strides: Any,
+    requires_grad: bool = False,
+    hooks: Any = None,
+    bits: Any = None,
+) -> Tensor:
+    return _tensor_v3(storage, offset, shape, strides, requires_grad, hooks, storage.dtype, bits)
+
+
+def _from_host(place: Place, data: Any, dtype: DType, device: str, requires_grad: bool) -> Tensor:
+    """Devices that have no storages, such as XLA's, write a copy that is on the CPU."""
+    return place(tensor(data, dtype=dtype), device).requires_grad_(requires_grad)
+
+
+def _parameter(
+    data: Tensor, requires_grad: bool = True, hooks: Any = None, state: Any = None
+) -> Any:
+    x = data.requires_grad_(requires_grad) if data.is_sparse_csr else Parameter(data, requires_grad)
+    set_attributes(x, state)
+    return x
+
+
+def _with_attributes(rebuild: Callable[..., Any], cls: Any, args: Any, state: Any) -> Tensor:
+    if not isinstance(x := rebuild(*args), Tensor):
+        raise ValueError("a tensor is something else")
+    if cls != "Tensor":
+        raise FileError(f"holds a subclass of PyTorch's Tensor, {cls}. Save plain tensors.")
+    set_attributes(x, state)
+    return x
+
+
+def _sparse(layout: str, parts: Any) -> Tensor:
+    if layout != "torch.sparse_csr" or parts[2].ndim != 1:
+        raise FileError(
+            f"holds a tensor in the layout {layout}, and nnframe only has matrices in CSR. "
+            "In PyTorch, save its .to_sparse_csr() or .to_dense()."
         )
-        self.device, self.requires_grad, self.is_parameter = storage.device, rest[0], False
+    return sparse_csr_tensor(*parts)
 
 
-def _parameter(data: _Placeholder, requires_grad: bool, *rest: Any) -> _Placeholder:
-    data.is_parameter, data.requires_grad = True, requires_grad
-    return data
+def _device(type: str, index: int | None = None) -> Device | str:
+    """A device that nnframe has no back end for, such as "mps", stays a name."""
+    try:
+        return Device(type, index)
+    except DeviceError:
+        return type if index is None else f"{type}:{index}"
 
 
-_ALLOWED: dict[str, Callable[..., Any]] = {
-    "collections.OrderedDict": OrderedDict,
-    "collections.Counter": Counter,
-    "__builtin__.set": set,
+_TORCH: dict[str, Any] = {
+    **_STORAGES,
+    **{f"torch.{dtype.name}": dtype for dtype in dtypes.ALL},
+    **{f"torch.{name}": name for name in (*WIDER, "Tensor")},
     "torch.Size": Size,
-    "torch.device": Device,
-    "torch._utils._rebuild_tensor_v2": _Placeholder,
+    "torch.device": _device,
+    "torch.nn.parameter.Parameter": _parameter,
+    "torch.serialization._get_layout": str,
+    "torch.torch_version.TorchVersion": str,
+    "torch._tensor._rebuild_from_type": _with_attributes,
+    "torch._tensor._rebuild_from_type_v2": _with_attributes,
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor": _from_host,
+    "torch._utils._rebuild_device_tensor_from_numpy": _from_host,
     "torch._utils._rebuild_parameter": _parameter,
+    "torch._utils._rebuild_parameter_with_state": _parameter,
+    "torch._utils._rebuild_sparse_tensor": _sparse,
+    "torch._utils._rebuild_tensor": _tensor,
+    "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch._utils._rebuild_tensor_v3": _tensor_v3,
 }
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, limit: int) -> None:
-        super().__init__(file, encoding="utf-8")
-        self.storages: dict[str, _Storage] = {}
-        self.limit = limit  # the bytes that the storages can still have
+def _lacking(name: str) -> FileError:
+    if name.startswith(("torch.nn.", "torch.optim.")):
+        advice = "In PyTorch, save the .state_dict() of a model, an optimizer or a schedule."
+    else:
+        advice = (
+            "In PyTorch, turn it into plain values or dense tensors of a type that nnframe has."
+        )
+    return FileError(f"holds a {name}, which nnframe cannot make. {advice}")
+
+
+class _TorchUnpickler(Unpickler):
+    """`block(key, nbytes)` reads a storage. A storage's class stands for its dtype."""
+
+    def __init__(
+        self,
+        file: IO[bytes],
+        trusting: bool,
+        place: Place,
+        block: Callable[[str, int], Block],
+        swaps: bool = False,
+    ) -> None:
+        super().__init__(file, trusting)
+        self.place, self.block, self.swaps = place, block, swaps
+        self.blocks: dict[str, Block] = {}
+        self.swapped: set[Block] = set()
 
     def find_class(self, module: str, name: str) -> Any:
-        if (full := f"{module}.{name}") in _STORAGES:
-            return full
-        if full not in _ALLOWED:
-            raise FileError(
-                f"holds a {full}, and only tensors and plain values are read, as anything else "
-                "could run code. In PyTorch, save model.state_dict() instead."
-            )
-        return lambda *args: _ALLOWED[full](*args)  # a pickle can set attributes on what it gets
+        if module.partition(".")[0] != "torch":
+            return super().find_class(module, name)
+        if (full := f"{module}.{name}") not in _TORCH:
+            raise _lacking(full)
+        return partial(_from_host, self.place) if _TORCH[full] is _from_host else _TORCH[full]
 
-    def persistent_load(self, pid: Any) -> _Storage:
-        _, kind, key, device, count = pid[:5]
-        if key not in self.storages:
-            self.limit -= count * _STORAGES[kind].itemsize
-            if self.limit < 0:
-                raise ValueError("its tensors are larger than the file")
-            self.storages[key] = _Storage(np.zeros(count, _STORAGES[kind].numpy), device)
-        return self.storages[key]
-
-
-def read(data: bytes, place: Place) -> Any:
-    if data.startswith(ZIP):
-        return _placed(_read_zip(data), place, {})
-    if _LEGACY in data[:32]:
-        return _placed(_read_legacy(data), place, {})
-    what = f"starts with {data[:24]!r}" if data else "is empty"
-    raise FileError(f"is neither a safetensors nor a PyTorch file: it {what}.")
+    def persistent_load(self, pid: Any) -> Any:
+        if pid[0] == "module":  # the legacy format stores a module's class with its source
+            return pid[1]
+        _, dtype, key, device, count, *view = pid
+        if key not in self.blocks:
+            self.blocks[key] = self.block(key, count * dtype.itemsize)
+            if self.swaps:
+                self.swapped.add(self.blocks[key])
+        offset = view[0][1] if any(view) else 0
+        return _Storage(self.blocks[key], dtype, device, offset, self.swapped)
 
 
-def _read_zip(data: bytes) -> Any:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        members = {name.partition("/")[2]: name for name in archive.namelist()}
-        if "data.pkl" not in members:
-            raise FileError("is a ZIP archive, but not one that torch.save wrote.")
-        with archive.open(members["data.pkl"]) as file:
-            unpickler = _Unpickler(io.BytesIO(file.read(len(data))), len(data))
-        value = unpickler.load()
-        for key, storage in unpickler.storages.items():
-            with archive.open(members[f"data/{key}"]) as file:
-                _fill(storage, file)
-    return value
+class _Inert:
+    """It stands for any object of a pickle, and does nothing."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    __call__ = __setitem__ = append = extend = add = __init__
 
 
-def _read_legacy(data: bytes) -> Any:
-    """Five pickles: the fourth is the value, and the fifth lists the storages that follow."""
-    file = io.BytesIO(data)
-    unpicklers = [_Unpickler(file, len(data)) for _ in range(5)]
-    *_, value, keys = [unpickler.load() for unpickler in unpicklers]
-    for key in keys:
+class _Survey(Unpickler):
+    """A dry run over a pickle. It finds its storages' sizes, and the PyTorch layers in it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.sizes: dict[str, int] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] == "torch" and f"{module}.{name}" not in _TORCH:
+            raise _lacking(f"{module}.{name}")
+        return _STORAGES.get(f"{module}.{name}", _Inert)
+
+    def persistent_load(self, pid: Any) -> Any:
+        if pid[0] == "storage":
+            self.sizes.setdefault(pid[2], pid[4] * pid[1].itemsize)
+        return _Inert
+
+    dispatch = Unpickler.dispatch | {pickle.BUILD[0]: lambda self: self.stack.pop()}
+
+
+def starts(head: bytes) -> bool:
+    """Return whether a file that begins with these bytes is in one of PyTorch's formats."""
+    return head.startswith(_ZIP) or _LEGACY in head
+
+
+def read(file: IO[bytes], size: int, place: Place, trusting: bool) -> Any:
+    """Read a file that has `size` bytes left. Only if `trusting` may its pickle run code."""
+    start, head = file.tell(), file.read(len(_ZIP))
+    file.seek(start)
+    if head == _ZIP:
+        with zipfile.ZipFile(file) as archive:
+            return _read_zip(archive, place, trusting)
+    return _read_legacy(file, size, place, trusting)
+
+
+def _read_zip(archive: zipfile.ZipFile, place: Place, trusting: bool) -> Any:
+    members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
+    if "constants.pkl" in members:
+        raise FileError("is a TorchScript program. Export it to ONNX, or save its state_dict().")
+    if "data.pkl" not in members:
+        raise FileError("is a ZIP archive, but not one that torch.save wrote.")
+    if not members["data.pkl"].CRC:  # PyTorch can be told to leave all checksums at 0
+        for member in members.values():
+            del member.CRC
+
+    def block(key: str, nbytes: int) -> Block:
+        if (member := members[f"data/{key}"]).file_size != nbytes:
+            raise ValueError("a storage is not of the size that its tensors expect")
+        with archive.open(member) as file:
+            read_into((result := Block(nbytes, place)).bytes, file)
+        return result
+
+    swaps = "byteorder" in members and archive.read(members["byteorder"]) == b"big"
+    data = archive.read(members["data.pkl"])
+    try:
+        return _TorchUnpickler(io.BytesIO(data), trusting, place, block, swaps).load()
+    except FileError:
+        _Survey(io.BytesIO(data)).load()  # trust would not help with a whole model, so say that
+        raise
+
+
+def _read_legacy(file: IO[bytes], size: int, place: Place, trusting: bool) -> Any:
+    """Read five pickles, of which the fourth is the value and the fifth lists the storages.
+
+    The storages follow, little-endian on every machine. Only the value tells their sizes.
+    """
+    for _ in range(3):
+        Unpickler(file).load()
+    start, survey = file.tell(), _Survey(file)
+    survey.load()
+    if sum(survey.sizes.values()) > size:
+        raise ValueError("its tensors are larger than the file")
+    blocks = {}
+    for key in Unpickler(file).load():
         file.read(8)  # its length
-        _fill(unpicklers[3].storages[key], file)
+        blocks[key] = Block(survey.sizes[key], place)
+        read_into(blocks[key].bytes, file)
+    end = file.tell()
+    file.seek(start)
+    value = _TorchUnpickler(file, trusting, place, lambda key, nbytes: blocks[key]).load()
+    file.seek(end)
     return value
-
-
-def _fill(storage: _Storage, file: Any) -> None:
-    if file.readinto(storage.elements.view(np.uint8)) != storage.elements.nbytes:
-        raise ValueError("a tensor's values end early")
-
-
-def _placed(value: Any, place: Place, done: dict[int, Any]) -> Any:
-    if id(value) not in done:
-        result = value
-        if isinstance(value, _Placeholder):
-            x: Tensor = place(value.array, value.device).requires_grad_(value.requires_grad)
-            result = Parameter(x, value.requires_grad) if value.is_parameter else x
-        elif isinstance(value, dict):
-            result = type(value)({key: _placed(x, place, done) for key, x in value.items()})
-        elif type(value) in (list, tuple):
-            result = type(value)(_placed(x, place, done) for x in value)
-        done[id(value)] = result
-    return done[id(value)]

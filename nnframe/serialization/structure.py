@@ -6,9 +6,9 @@ JSON's own values and lists stand for themselves. Anything else is {kind: conten
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
-from functools import cache
+from argparse import Namespace
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -21,24 +21,18 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.nn.parameter import Parameter
+from nnframe.serialization.safetensors import ELEMENTS, METADATA, Entries
 from nnframe.sparse.creation import sparse_csr_tensor
 
 MAX_NESTING = 64
-ELEMENTS = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"}  # by safetensors' names
-ELEMENTS |= {f"F{bits}": f"float{bits}" for bits in (16, 32, 64)}
-ELEMENTS |= {
-    f"{t[0].upper()}{bits}": f"{t}{bits}" for t in ("int", "uint") for bits in (8, 16, 32, 64)
-}
-
-Place = Callable[[Array, str], Tensor]  # makes a tensor of an array saved from that device
 _COLLECTIONS: dict[str, type] = {"size": Size, "tuple": tuple, "set": set, "frozenset": frozenset}
-_MAPPINGS: dict[str, Any] = {"ordered": OrderedDict, "dict": Mapping}
+_MAPPINGS: dict[str, Any] = {"ordered": OrderedDict, "counter": Counter, "dict": Mapping}
 
 
 class Flattener:
     def __init__(self) -> None:
-        self.arrays: dict[str, Array] = {}
-        self._firsts: dict[Hashable, str] = {}  # the first name of each tensor, which ties the rest
+        self.values: dict[str, Tensor | Array] = {}
+        self._firsts: dict[int, str] = {}  # the first name of each tensor, by its id
 
     def flatten(self, value: Any, path: tuple[Any, ...] = ()) -> Any:
         if len(path) > MAX_NESTING:
@@ -47,12 +41,19 @@ class Flattener:
             )
         if isinstance(value, Tensor):
             return self._sparse(value, path) if value.is_sparse_csr else self._dense(value, path)
+        if hasattr(value, "mask") and isinstance(value, np.ndarray):
+            raise _unsavable(value, path)
         if isinstance(value, np.ndarray | np.generic) and value.dtype.name in ELEMENTS.values():
-            return {"array" if isinstance(value, np.ndarray) else "scalar": self._add(value, path)}
+            kind = "array" if isinstance(value, np.ndarray) else "scalar"
+            return {kind: self._add(np.asarray(value), path)}
         if isinstance(value, bool | int | float | str | None):
             return value
         if isinstance(value, bytes):
             return {"bytes": self._add(np.frombuffer(value, np.uint8), path)}
+        if isinstance(value, complex):
+            return {"complex": [value.real, value.imag]}
+        if isinstance(value, Namespace):
+            return {"namespace": self.flatten(vars(value), path)}
         if isinstance(value, list):
             return [self.flatten(x, (*path, i)) for i, x in enumerate(value)]
         for kind, cls in _COLLECTIONS.items():
@@ -67,16 +68,16 @@ class Flattener:
             return {"device" if isinstance(value, Device) else "path": str(value)}
         raise _unsavable(value, path)
 
-    def _add(self, array: Any, path: tuple[Any, ...]) -> str:
-        name = ".".join(map(str, path)) or "value"
-        if name in self.arrays or name == "__metadata__":
-            name += f"#{len(self.arrays)}"
-        self.arrays[name] = np.asarray(array, order="C")
+    def _add(self, value: Tensor | Array, path: tuple[Any, ...]) -> str:
+        name = ".".join(map(str, path)) if path else "value"
+        while name in self.values or name == METADATA:
+            name += f"#{len(self.values)}"
+        self.values[name] = value
         return name
 
     def _dense(self, x: Tensor, path: tuple[Any, ...]) -> Any:
-        name = self._add(x.numpy(force=True), path)  # a tied one too, for other readers
-        name = self._firsts.setdefault((x._storage, x._offset, x._spec), name)
+        name = self._add(x, path)  # one that came before too, for other readers
+        name = self._firsts.setdefault(id(x), name)
         kind = "parameter" if isinstance(x, Parameter) else "tensor"
         return {kind: [name, str(x.device), x.requires_grad]}
 
@@ -92,39 +93,55 @@ def _unsavable(value: Any, path: tuple[Any, ...]) -> DTypeError:
     advice = "Files hold tensors, arrays of numbers, plain values and containers, and never code."
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         advice = "It is another library's, so convert it with nnframe.as_tensor first."
+    elif isinstance(value, np.ma.MaskedArray):
+        advice = "It has a mask, so save its .data and its .mask."
     elif hasattr(value, "state_dict"):
         advice = "Save its .state_dict(), and later pass that to load_state_dict of a new one."
     return DTypeError(f"save: {where} cannot be saved: its type is {kind}. {advice}")
 
 
-def unflatten(structure: Any, arrays: Mapping[str, Array], place: Place) -> Any:
-    placed = cache(lambda name, device: place(arrays[name], device))
+class Builder:
+    """It undoes `Flattener`. A tensor that stood in several places is one object again."""
 
-    @cache
-    def tensor(kind: str, name: str, device: str, requires_grad: bool) -> Tensor:
-        x = placed(name, device).detach()
+    def __init__(self, entries: Entries) -> None:
+        self._entries = entries
+        self._tensors: dict[tuple[Any, ...], Tensor] = {}
+
+    def build(self, node: Any) -> Any:
+        if not isinstance(node, dict):
+            return [self.build(x) for x in node] if isinstance(node, list) else node
+        ((kind, contents),) = node.items()
+        if kind in ("tensor", "parameter"):
+            if (key := (kind, *contents)) not in self._tensors:
+                self._tensors[key] = self._tensor(*key)
+            return self._tensors[key]
+        if kind in _FROM_ARRAY:
+            block, window = self._entries[contents]
+            return _FROM_ARRAY[kind](block.array(window))
+        return _FROM_CONTENTS[kind](self.build(contents))
+
+    def _tensor(self, kind: str, name: str, device: str, requires_grad: bool) -> Tensor:
+        block, window = self._entries[name]
+        x = block.tensor(window, device)
         return (
             Parameter(x, requires_grad) if kind == "parameter" else x.requires_grad_(requires_grad)
         )
 
-    def build(node: Any) -> Any:
-        if not isinstance(node, dict):
-            return [build(x) for x in node] if isinstance(node, list) else node
-        ((kind, contents),) = node.items()
-        if kind in ("tensor", "parameter"):
-            return tensor(kind, *contents)
-        return makers[kind](build(contents))
 
-    makers: dict[str, Callable[[Any], Any]] = {
-        **_COLLECTIONS,
-        "dict": dict,
-        "ordered": OrderedDict,
-        "array": arrays.__getitem__,
-        "scalar": lambda name: arrays[name][()],
-        "bytes": lambda name: arrays[name].tobytes(),
-        "csr": lambda parts: sparse_csr_tensor(*parts[:4]).view(parts[4]),
-        "dtype": dtypes.by_name,
-        "device": Device,
-        "path": Path,
-    }
-    return build(structure)
+_FROM_ARRAY: dict[str, Callable[[Array], Any]] = {
+    "array": lambda array: array,
+    "scalar": lambda array: array[()],
+    "bytes": lambda array: array.tobytes(),
+}
+_FROM_CONTENTS: dict[str, Callable[[Any], Any]] = {
+    **_COLLECTIONS,
+    "dict": dict,
+    "ordered": OrderedDict,
+    "counter": lambda items: Counter(dict(items)),
+    "namespace": lambda items: Namespace(**items),
+    "complex": lambda parts: complex(*parts),
+    "csr": lambda parts: sparse_csr_tensor(*parts[:4]).view(parts[4]),
+    "dtype": dtypes.by_name,
+    "device": Device,
+    "path": Path,
+}

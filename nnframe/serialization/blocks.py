@@ -1,0 +1,166 @@
+"""Tensors as windows on blocks of bytes: which ones share memory, and how to restore that.
+
+This is the only part of the package that looks inside a tensor. Files hold the strides that
+`stride()` reports, never the layout that a back end has chosen.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from nnframe.core import dtypes
+from nnframe.core.mode import mode
+from nnframe.core.spec import ALIGNMENT, dense_strides, same_strides, strided
+from nnframe.core.storage import Array, Storage, host_array
+from nnframe.core.tensor import Tensor, wrap
+from nnframe.errors import FileError, TraceError
+from nnframe.ops.interop import from_numpy
+
+CHUNK = 1 << 22  # bytes that are read or written at a time
+WIDER = {"uint16": dtypes.int32, "uint32": dtypes.int64, "uint64": dtypes.int64}
+
+Place = Callable[[Tensor, str], Tensor]  # moves a block that was saved from that device
+Named = dict[str, Tensor]
+Views = dict[str, tuple[int, Sequence[int]]]  # the offset and strides of each tensor on a block
+
+
+class Window(NamedTuple):
+    """Where a tensor lies on its block. The offset and the strides count elements."""
+
+    element: np.dtype[Any]
+    shape: Sequence[int]
+    offset: int
+    strides: Sequence[int]
+
+    def end(self) -> int:
+        """Return the number of bytes that the block must have."""
+        numbers = [*map(operator.index, (*self.shape, self.offset, *self.strides))]
+        if min(numbers) < 0 or len(self.shape) != len(self.strides):
+            raise ValueError("a tensor has an impossible layout")
+        last = self.offset + sum((n - 1) * step for n, step in zip(self.shape, self.strides))
+        return 0 if 0 in self.shape else (last + 1) * self.element.itemsize
+
+
+class Block:
+    """Bytes from a file. The tensors made on them share memory, on whichever device they land."""
+
+    def __init__(self, nbytes: int, place: Place) -> None:
+        self.bytes, self._place = np.zeros(nbytes, np.uint8), place
+        self._placed: dict[str, Tensor] = {}
+
+    def array(self, window: Window) -> Array:
+        size = window.element.itemsize
+        strides = [step * size for step in window.strides]
+        offset = window.offset * size if window.end() else 0
+        return np.ndarray(window.shape, window.element, self.bytes, offset, strides)
+
+    def tensor(self, window: Window, device: str) -> Tensor:
+        """Return a tensor on the block. An unsigned type that nnframe lacks is widened."""
+        if window.end() > len(self.bytes):
+            raise ValueError("a tensor lies outside its storage")
+        name = window.element.name
+        if name == "uint64" and self.array(window).max(initial=0) >> 63:
+            raise FileError("holds uint64 values from 2**63 up, which no type of nnframe's can.")
+        dtype, form = (WIDER[name], name) if name in WIDER else (dtypes.by_name(name), "uint8")
+        if form not in self._placed:
+            data = self.bytes.view(name).astype(dtype.numpy) if name in WIDER else self.bytes
+            self._placed[form] = self._place(from_numpy(data.view(np.uint8)), device)
+        whole, strides = self._placed[form], tuple(window.strides)
+        offset = window.offset * dtype.itemsize if window.end() else 0
+        aligned = whole._spec.aligned and offset % ALIGNMENT == 0
+        spec = strided(tuple(window.shape), strides, strides, dtype, whole.device, aligned)
+        return wrap(whole._storage, spec, whole._offset + offset)
+
+
+def _chunks(x: Any) -> Iterator[Any]:
+    """Cut a tensor or an array into views of at most CHUNK bytes, in C order."""
+    if x.nbytes <= CHUNK:
+        yield x
+    else:
+        for part in [x[0]] if len(x) == 1 else [x[: len(x) // 2], x[len(x) // 2 :]]:
+            yield from _chunks(part)
+
+
+def read_into(array: Array, file: IO[bytes]) -> None:
+    """Fill an array of any layout with the elements that follow in the file, in C order."""
+    for chunk in _chunks(array):
+        if len(data := file.read(chunk.nbytes)) != chunk.nbytes:
+            raise ValueError("a tensor's values end early")
+        chunk[...] = np.frombuffer(data, chunk.dtype).reshape(chunk.shape)
+
+
+def write_from(x: Tensor | Array, file: IO[bytes]) -> None:
+    """Write the elements in C order. A tensor keeps its layout, which `numpy()` would change."""
+    if mode.recorder is not None:
+        raise TraceError("save: a compiled function cannot write tensors. Save them outside it.")
+    for chunk in _chunks(x.detach() if isinstance(x, Tensor) else x):
+        if isinstance(chunk, Tensor):
+            host = chunk.cpu()
+            chunk = host_array(host._storage, host._storage.address + host._offset, host._spec)
+        file.write(chunk.astype(chunk.dtype.newbyteorder("="), copy=False).tobytes())
+
+
+def _origin(x: Tensor) -> tuple[Storage, int]:
+    """Return the storage and the byte at which `x` starts. A mirror counts as its source."""
+    tie = x._storage.mirror
+    if tie is None or tie.source._storage is not tie.source_storage:
+        return x._storage, x._offset
+    storage, start = _origin(tie.source)
+    return storage, start + x._offset
+
+
+def _is_hidden(x: Tensor) -> bool:
+    tie = x._storage.mirror
+    return (
+        _is_hidden(tie.source) if tie else not same_strides(x.shape, x._spec.strides, x._spec.shown)
+    )
+
+
+def _grouped(tensors: Named, key: Callable[[Tensor], Hashable]) -> list[Named]:
+    groups: defaultdict[Hashable, Named] = defaultdict(dict)
+    for name, x in tensors.items():
+        groups[key(x)][name] = x
+    return list(groups.values())
+
+
+def _comparable(tensors: Named) -> Iterator[Named]:
+    """Group the tensors by storage, with offsets that go with the strides that they report."""
+    for group in _grouped(tensors, lambda x: _origin(x)[0]):
+        starts = _grouped(group, lambda x: (x._storage, x._offset))
+        if len(starts) > 1 and any(map(_is_hidden, group.values())):
+            for x in group.values():
+                x.data_ptr()  # moves the storage out of its hidden layout
+        yield from starts if any(map(_is_hidden, group.values())) else [group]
+
+
+def _overlapping(group: Named) -> Iterator[dict[str, int]]:
+    """Split the tensors of a storage into runs whose extents overlap, each with its first byte."""
+    run: dict[str, int] = {}
+    reach = 0
+    for start, name in sorted((_origin(x)[1], name) for name, x in group.items()):
+        if run and start >= reach:
+            yield run
+            run = {}
+        x, run[name] = group[name], start
+        reach = max(reach, start + Window(x.dtype.numpy, x.shape, 0, x._spec.shown).end())
+    yield run
+
+
+def views_of(tensors: Named) -> list[Views]:
+    """Return the blocks that the tensors lie on, except those that hold one row-major tensor."""
+    blocks = []
+    for run in (run for group in _comparable(tensors) for run in _overlapping(group)):
+        first = min(run.values())
+        first -= first % max(tensors[name].itemsize for name in run)
+        views: Views = {
+            name: ((start - first) // tensors[name].itemsize, tensors[name]._spec.shown)
+            for name, start in run.items()
+        }
+        if len(run) > 1 or any(views[k][1] != dense_strides(tensors[k].shape) for k in run):
+            blocks.append(views)
+    return blocks

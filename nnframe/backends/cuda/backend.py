@@ -14,7 +14,6 @@ from nnframe.backends.cuda import (  # noqa: F401 (they register their kernels)
     foreign,
     gather,
     generate,
-    library,
     loss,
     norm,
     pool,
@@ -51,7 +50,6 @@ class Cuda(Backend):
     def __init__(self, index: int) -> None:
         self.index = index
         self.allocator: CupyAllocator = CupyAllocator(Device("cuda", index))
-        library.find("nvrtc", "NVRTC")
         card = properties(index)
         if card["major"] < 7:
             raise DeviceError(

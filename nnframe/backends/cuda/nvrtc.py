@@ -2,21 +2,40 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
 
-from cupy.cuda import nvrtc
-
-from nnframe.backends.cuda import disk
+from nnframe.backends.cuda import disk, library
 from nnframe.backends.cuda.library import LibraryError
 
 THREADS = 256  # of every block
 _FOLDER = Path(__file__).parent
 _compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 12), "nvrtc")  # it releases the GIL
+
+_library = library.find("nvrtc", "NVRTC")
+_library.nvrtcGetErrorString.restype = c_char_p
+_declare = library.declarer(_library, lambda status: _library.nvrtcGetErrorString(status).decode())
+
+
+@cache
+def version() -> tuple[int, int]:
+    major, minor = c_int(), c_int()
+    _declare("nvrtcVersion", "pp")(byref(major), byref(minor))
+    return major.value, minor.value
+
+
+@cache
+def architectures() -> list[int]:
+    """Return the compute capabilities that this NVRTC compiles for, as in 90 for 9.0."""
+    _declare("nvrtcGetNumSupportedArchs", "p")(byref(count := c_int()))
+    _declare("nvrtcGetSupportedArchs", "p")(found := (c_int * count.value)())
+    return list(found)
 
 
 @cache
@@ -42,7 +61,7 @@ def build(source: str, kernel: str, arch: int, *options: str) -> tuple[bytes, by
     """The symbol and the code of `kernel`, which may name an instance of a template."""
     source = _with_headers(source, set())
     options = (*options, "-std=c++17", "-default-device", f"-DTHREADS={THREADS}", _target(arch))
-    key = (source, kernel, options, nvrtc.getVersion())
+    key = (source, kernel, options, version())
     entry = disk.cached(key, lambda: b"\0".join(_compile(source, kernel, options)))
     symbol, _, code = entry.partition(b"\0")
     return symbol, code
@@ -59,18 +78,29 @@ def start(source: str, kernel: str, arch: int, *options: str) -> Callable[[], tu
 @cache
 def _target(arch: int) -> str:
     """A GPU that is newer than NVRTC gets PTX, which its driver translates."""
-    newest = max(nvrtc.getSupportedArchs())
+    newest = max(architectures())
     return f"-arch=sm_{arch}" if arch <= newest else f"-arch=compute_{newest}"
 
 
+def _output(program: c_void_p, kind: str) -> bytes:
+    _declare(f"nvrtcGet{kind}Size", "pp")(program, byref(size := c_size_t()))
+    _declare(f"nvrtcGet{kind}", "pp")(program, data := ctypes.create_string_buffer(size.value))
+    return data.raw
+
+
 def _compile(source: str, kernel: str, options: tuple[str, ...]) -> tuple[bytes, bytes]:
-    program = nvrtc.createProgram(source, "nnframe.cu", (), ())
+    program, symbol, name = c_void_p(), c_char_p(), kernel.encode()
+    flags = (c_char_p * len(options))(*(option.encode() for option in options))
+    _declare("nvrtcCreateProgram", "ppp ipp")(
+        byref(program), source.encode(), b"nnframe.cu", 0, None, None
+    )
     try:
-        nvrtc.addNameExpression(program, kernel)
-        nvrtc.compileProgram(program, options)
-        code = nvrtc.getCUBIN(program) if "sm_" in options[-1] else nvrtc.getPTX(program)
-        return nvrtc.getLoweredName(program, kernel).encode(), code
-    except nvrtc.NVRTCError:
-        raise LibraryError(f"NVRTC failed on {kernel}:\n{nvrtc.getProgramLog(program)}") from None
+        _declare("nvrtcAddNameExpression", "pp")(program, name)
+        _declare("nvrtcCompileProgram", "pip")(program, len(flags), flags)
+        _declare("nvrtcGetLoweredName", "ppp")(program, name, byref(symbol))
+        return symbol.value or b"", _output(program, "CUBIN" if "sm_" in options[-1] else "PTX")
+    except LibraryError as error:
+        log = _output(program, "ProgramLog").rstrip(b"\0").decode()
+        raise LibraryError(f"NVRTC failed on {kernel} ({error}):\n{log}") from None
     finally:
-        nvrtc.destroyProgram(program)
+        _declare("nvrtcDestroyProgram", "p")(byref(program))

@@ -13,6 +13,7 @@ from nnframe.autograd.grad_mode import (
     no_grad,
     set_grad_enabled,
 )
+from nnframe.compat import pickles as _pickles
 from nnframe.config import (
     are_deterministic_algorithms_enabled,
     channels_last,
@@ -472,5 +473,6 @@ __getattr__ = _import_on_use(
     },
 )
 
+_pickles.install()
 if _os.environ.get("PMI_SIZE", "1") != "1":  # MPICH lets ranks wait for one that fails early
     __getattr__("distributed").faults.end_job_on_exception()

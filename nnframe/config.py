@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from enum import Enum
 from importlib import import_module
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from nnframe.core import dtypes, settings
 from nnframe.core.device import backend_module
+from nnframe.core.layout import MemoryFormat
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
@@ -68,14 +68,6 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
 
 def are_deterministic_algorithms_enabled() -> bool:
     return settings.current.deterministic
-
-
-class MemoryFormat(Enum):
-    """Accepted and ignored: the layout in memory is nnframe's to choose."""
-
-    CONTIGUOUS = "contiguous"
-    CHANNELS_LAST = "channels_last"
-    PRESERVE = "preserve"
 
 
 contiguous_format, channels_last, preserve_format = MemoryFormat

@@ -29,6 +29,12 @@ class ArgumentError(Error, ValueError):
     """An argument outside the values that it may take."""
 
 
+class MemberNameError(ArgumentError, KeyError):
+    """A name that a module's parameter, buffer or child cannot have."""
+
+    __str__ = RuntimeError.__str__  # a KeyError would put it in quotes
+
+
 class DTypeError(Error, TypeError):
     """A type of element, or of argument, that the op does not take."""
 
@@ -110,6 +116,14 @@ def bad_index(op: str, index: int, size: int) -> OutOfRangeError:
     return OutOfRangeError(
         f"{op}: index {index} is out of range for size {size}. "
         f"Use values from 0 to {size - 1}, or make that size larger."
+    )
+
+
+def is_pytorchs(value: object) -> bool:
+    """Tell whether the value is one of PyTorch's own tensors or modules."""
+    return any(
+        kind.__name__ in ("Tensor", "Module") and kind.__module__.partition(".")[0] == "torch"
+        for kind in type(value).__mro__
     )
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from nnframe.autograd import engine, function
 from nnframe.core import dtypes, settings
 from nnframe.core.device import CPU, DeviceLike
-from nnframe.core.dispatch import Number
-from nnframe.core.missing import explain_missing
+from nnframe.core.dispatch import Number, not_a_tensor
+from nnframe.core.missing import MissingNameError
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.cuda import streams
+from nnframe.errors import is_pytorchs
 from nnframe.ops import (
     arithmetic,
     arrange,
@@ -54,6 +55,8 @@ from nnframe.sparse import creation as sparse
 def _operator(op: Callable[..., Tensor], swap: bool = False) -> Callable[[Any, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
         if not isinstance(other, _OPERANDS):
+            if is_pytorchs(other):
+                raise not_a_tensor(op.__name__, other)
             if not isinstance(other, np.ndarray):
                 return cast(Tensor, NotImplemented)
             other = interop.from_numpy(other)
@@ -85,7 +88,7 @@ class Methods:
         return wrap(data._storage, data._spec, data._offset, cast(type[Tensor], cls))
 
     def __getattr__(self, name: str) -> Any:
-        explain_missing("Tensor", vars(Tensor))(name)
+        raise MissingNameError("Tensor", name, vars(Tensor).keys)
 
     # Gradients
     def backward(

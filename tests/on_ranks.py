@@ -227,6 +227,7 @@ def accumulation_communicates_once():
 
 class Heads(nn.Module):
     def __init__(self):
+        super().__init__()
         self.trunk = convnet()
         self.heads = nn.ModuleList(nn.Linear(3, 3) for _ in range(WORLD + 1)).to(DEVICE)
 

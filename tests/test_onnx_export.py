@@ -16,6 +16,7 @@ from nnframe.onnx import exporting
 
 class Function(nn.Module):
     def __init__(self, forward):
+        super().__init__()
         self.forward = forward
 
 

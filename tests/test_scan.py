@@ -157,6 +157,7 @@ def test_a_carry_that_nothing_uses_has_no_gradient_not_a_zero_one(step, used, va
 def test_state_kept_in_python_is_refused_and_left_as_it_was(compiled):
     class Stateful(nn.Module):
         def __init__(self):
+            super().__init__()
             self.h = nf.zeros(1)
 
         def forward(self, carry, x):
@@ -196,6 +197,7 @@ def test_running_statistics_advance_at_each_step(device):
 def test_a_compiled_module_with_a_scan_follows_its_mode_and_trains_outside(device):
     class Model(nn.Module):
         def __init__(self):
+            super().__init__()
             self.cell = LayerNormLSTM(nf, 2, 3, 0.5)
 
         def forward(self, xs):

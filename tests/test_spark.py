@@ -41,6 +41,7 @@ def frame_of(spark, values, kind, partitions=1):
 def test_a_cnn_with_null_rows_and_empty_partitions(spark):
     class Network(nn.Module):  # which the executors cannot import
         def __init__(self):
+            super().__init__()
             self.features = nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.Dropout())
             self.head = nn.Linear(4, 3)
 

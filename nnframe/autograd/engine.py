@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 
-from nnframe.autograd.listeners import Audience
+from nnframe.autograd.listeners import Audience, after_backward
 from nnframe.core.dispatch import allocate, not_a_tensor
 from nnframe.core.mode import using
 from nnframe.core.node import Edge, Leaf, Node, Partial
@@ -248,6 +248,8 @@ def backward(
                 _deposit(tensor, gradient, create_graph, isinstance(node, Leaf))
         if audience:
             audience.finish()
+    for check in after_backward:
+        check()
 
 
 def grad(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -26,6 +26,7 @@ class Listener(Protocol):
 
 
 listeners: WeakValueDictionary[int, Listener] = WeakValueDictionary()  # by the ids of their models
+after_backward: list[Callable[[], None]] = []  # called once each `.grad` is set
 
 
 def _early_ages(roots: Sequence[Edge]) -> dict[Node, float]:

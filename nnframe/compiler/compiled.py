@@ -20,7 +20,7 @@ from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
 from nnframe.core.watching import watchers
 from nnframe.errors import ArgumentError, DTypeError, TraceError, refuse
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 
 M = TypeVar("M", bound=Module)
 RESTLESS = 8  # this many traces within three times as many calls earn a warning

@@ -9,7 +9,8 @@ from nnframe.compiler.places import ABSENT, Place, entry
 from nnframe.compiler.trees import PLAIN
 from nnframe.core import edits
 from nnframe.core.storage import Storage
-from nnframe.nn.module import Module
+from nnframe.nn.modules import registry
+from nnframe.nn.modules.module import Module
 
 
 def same(a: Any, b: Any) -> bool:
@@ -29,8 +30,9 @@ class Guards:
         self.values: list[Change] = []
         self.watched: set[Hashable] = set()
         self.conditions: list[tuple[Callable[[], Any], Any]] = []
-        # These two are only looked at after some module or tensor has been edited.
-        self.modules: dict[int, tuple[str, dict[str, Any], dict[str, Any]]] = {}
+        # These are only looked at after some module or tensor has been edited.
+        self.modules: set[int] = set()
+        self.attributes: list[tuple[str, dict[Any, Any], dict[Any, Any]]] = []
         self.storages: list[tuple[Storage, int, bool]] = []
         self.checked_at = -1
 
@@ -40,7 +42,10 @@ class Guards:
             self.values.append((place, place.get()))
 
     def watch_module(self, name: str, module: Module) -> None:
-        self.modules.setdefault(id(module), (name, vars(module), dict(vars(module))))
+        if id(module) not in self.modules:
+            self.modules.add(id(module))
+            holders = [vars(module), *(getattr(module, own) for own in registry.WATCHED)]
+            self.attributes += [(name, holder, dict(holder)) for holder in holders]
 
     def watch_storages(self, storages: Iterable[Storage]) -> None:
         self.storages += [(storage, storage.generation, storage.trainable) for storage in storages]
@@ -55,8 +60,9 @@ class Guards:
     def changed_attributes(self) -> list[Change]:
         return [
             (entry(f"{name}.{key}", now, key), before.get(key, ABSENT))
-            for name, now, before in self.modules.values()
-            for key in now | before
+            for name, now, before in self.attributes
+            if now or before
+            for key in {**now, **before}
             if (value := now.get(key, ABSENT)) is not (old := before.get(key, ABSENT))
             and not same(value, old)
             and (id(now), key) not in self.inputs

@@ -15,7 +15,7 @@ from nnframe.core.spec import ALIGNMENT, Spec, row_major
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import TraceError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.recorder.trace import Trace, active_trace
 
 

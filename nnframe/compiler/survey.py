@@ -29,7 +29,8 @@ from nnframe.compiler.places import ABSENT, Place, attribute, contents, entry, l
 from nnframe.compiler.trees import PLAIN
 from nnframe.core.tensor import Tensor
 from nnframe.errors import TraceError, TraceWarning
-from nnframe.nn.module import Module
+from nnframe.nn.modules import registry
+from nnframe.nn.modules.module import Module
 from nnframe.optim.optimizer import Optimizer
 
 MAX_ENTRIES = 64  # of a larger container only the length is watched, and a dict's first entries
@@ -162,8 +163,9 @@ class Survey:
         own, found = getattr(owner, "__dict__", None), inspect.getattr_static(owner, key, ABSENT)
         if isinstance(owner, Module):  # all its own attributes are watched
             self._hand_on(name.rpartition(".")[0], owner)
-            if key in vars(owner):
-                return self.reach(name, found, rest)
+            for holder in (vars(owner), *(getattr(owner, own) for own in registry.MEMBERS)):
+                if key in holder:
+                    return self.reach(name, holder[key], rest)
         if isinstance(own, dict) and (key in own or found is ABSENT):
             self._follow(entry(name, own, key), rest)
         elif not hasattr(found, "__get__") or inspect.ismemberdescriptor(found):
@@ -180,8 +182,9 @@ class Survey:
             for path, module in value.named_modules(prefix=name):
                 self.guards.watch_module(path, module)
                 self.old[id(module)] = module
-                for hook in module._hooks:
-                    self._hand_on(f"a hook of {path}", hook.function, depth + 1)
+                for own in registry.CALL_HOOKS:
+                    for hook in getattr(module, own).values():
+                        self._hand_on(f"a hook of {path}", hook, depth + 1)
                 self.adopt(type(module).__module__)
         elif isinstance(value, MethodType):
             self._note(value.__self__)

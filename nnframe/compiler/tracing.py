@@ -20,7 +20,7 @@ from nnframe.core.node import next_serial
 from nnframe.core.origin import here
 from nnframe.core.tensor import Tensor
 from nnframe.errors import TraceError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.recorder.origins import Origins
 from nnframe.recorder.program import Instruction, Symbolic

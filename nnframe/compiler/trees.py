@@ -12,7 +12,7 @@ import numpy as np
 from nnframe.core.node import Leaf
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 
 MAX_NESTING = 32
 PLAIN = (bool, int, float, str, bytes, type(None), np.generic)

@@ -24,7 +24,7 @@ from nnframe.core.storage import Storage
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.core.watching import Event, show, watchers
-from nnframe.errors import ArgumentError, DTypeError, SparseError
+from nnframe.errors import ArgumentError, DTypeError, SparseError, is_pytorchs
 
 Number = bool | int | float
 Interceptor = Callable[[Op, Sequence[Tensor], Any, Tensor | None], Any]
@@ -173,6 +173,8 @@ def not_a_tensor(op: str, *values: object) -> DTypeError:
     kind = f"{type(culprit).__module__}.{type(culprit).__name__}".removeprefix("builtins.")
     if isinstance(culprit, tuple) and culprit and isinstance(culprit[0], Tensor):
         advice = "Unpack it first; an LSTM, for one, returns (output, state)."
+    elif is_pytorchs(culprit):
+        advice = "It is PyTorch's: look for a remaining `import torch`, or use nnframe.as_tensor."
     else:
         advice = "nnframe.as_tensor(...) converts arrays, lists and other libraries' tensors."
     return DTypeError(f"{op}: expected an nnframe Tensor, but got {kind}. {advice}")

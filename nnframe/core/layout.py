@@ -12,3 +12,9 @@ class Layout(Enum):
         return f"nnframe.{self.name}"
 
     __str__ = __repr__
+
+
+class MemoryFormat(Enum):
+    CONTIGUOUS = "contiguous"
+    CHANNELS_LAST = "channels_last"
+    PRESERVE = "preserve"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from typing import Any, NoReturn
@@ -39,20 +38,35 @@ def extra(module: str, name: str) -> Any:
         ) from None
 
 
-def explain_missing(owner: str, names: Iterable[str]) -> Callable[[str], NoReturn]:
-    """The `__getattr__` for a module or a class that offers these names."""
+class MissingNameError(AttributeError):
+    """Its arguments are the owner, the name, and a function that lists the names on offer.
 
-    def lookup(name: str) -> NoReturn:
-        is_importing = sys._getframe(1).f_globals.get("__name__") == "importlib._bootstrap"
-        if name.startswith("_") or is_importing:  # which asks first, and then loads a submodule
-            raise AttributeError(f"{owner} has no attribute {name!r}")
+    The message is only worked out when it is read, so `hasattr` pays nothing for it.
+    """
+
+    def __str__(self) -> str:
         from difflib import get_close_matches
 
-        public = {known.lower(): known for known in names if not known.startswith("_")}
-        nearest = [public[match] for match in get_close_matches(name.lower(), public, cutoff=0.5)]
+        owner, name, names = self.args
+        message = f"{owner} has no attribute {name!r}"
+        if name.startswith("_"):
+            return message
+        public = {known.lower(): known for known in names() if not known.startswith("_")}
+        nearest = [public[match] for match in get_close_matches(name.lower(), public, cutoff=0.7)]
         hint = f" The nearest that it has: {', '.join(nearest)}." if nearest else ""
-        raise AttributeError(
-            f"{owner} has no {name!r}. If that is a PyTorch name, nnframe lacks it.{hint}"
-        )
+        return f"{message}. If that is a PyTorch name, nnframe lacks it.{hint}"
+
+    def __repr__(self) -> str:
+        return f"AttributeError({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AttributeError, (str(self),)
+
+
+def explain_missing(owner: str, names: Iterable[str]) -> Callable[[str], NoReturn]:
+    """Return the `__getattr__` for a Python module that offers these names."""
+
+    def lookup(name: str) -> NoReturn:
+        raise MissingNameError(owner, name, names.__iter__)
 
     return lookup

@@ -14,7 +14,7 @@ from nnframe.core.node import Leaf
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.recorder.executable import Executable
 
 MAX_BOXES = 2000

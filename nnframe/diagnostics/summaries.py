@@ -20,7 +20,8 @@ from nnframe.core.storage import Storage
 from nnframe.diagnostics.tables import Report, count_text, table
 from nnframe.errors import DTypeError, TraceError
 from nnframe.memory.ledger import size_text
-from nnframe.nn.module import Module
+from nnframe.nn.modules import registry
+from nnframe.nn.modules.module import Module
 from nnframe.recorder.program import Instruction
 
 
@@ -106,8 +107,9 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
 
     with ExitStack() as hooks, using(grad=True):
         for module in model.modules():
-            hooks.callback(setattr, module, "_hooks", module._hooks)
-            module._hooks = ()  # the user's would meet tensors without values
+            for name in registry.CALL_HOOKS:  # the user's would meet tensors without values
+                hooks.callback(setattr, module, name, getattr(module, name))
+                setattr(module, name, {})
             module.register_forward_hook(note)
         try:
             with rehearsal.watching(partial(model), (), survey=False):

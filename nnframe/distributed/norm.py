@@ -13,7 +13,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.distributed.collectives import ReduceOp, reduced
 from nnframe.distributed.place import world_size
 from nnframe.errors import ShapeError, refuse
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.norm import _BatchNorm
 from nnframe.ops.join import cat
 from nnframe.ops.norm import batch_norm, by_channel, check_channels, track

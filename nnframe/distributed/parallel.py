@@ -18,7 +18,7 @@ from nnframe.distributed.collectives import everyones
 from nnframe.distributed.norm import SyncBatchNorm
 from nnframe.distributed.world import joined
 from nnframe.errors import ArgumentError, DistributedError, DTypeError, refuse
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 
 
 def check_same(module: Module) -> None:
@@ -74,6 +74,7 @@ class DataParallel(Module):
         forward_sync_buffers: bool | None = None,
         **others: Any,
     ) -> None:
+        super().__init__()
         refuse("DataParallel", process_group=process_group, **others)
         if not isinstance(module, Module):
             raise DTypeError(f"DataParallel: expected a Module, not {type(module).__name__}.")

@@ -19,7 +19,7 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.parallel import DataParallel
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.ops.interop import as_tensor
 
 __all__ = ["predict"]

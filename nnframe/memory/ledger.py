@@ -23,7 +23,7 @@ class Entry(NamedTuple):
 
 
 Entries = WeakKeyDictionary[Storage, Entry]
-_MODULE = ("nnframe.nn.module", "Module")
+_MODULE = ("nnframe.nn.modules.module", "Module")
 
 
 def size_text(nbytes: float) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from nnframe.core.missing import import_on_use
 from nnframe.nn import functional, grad, init, modules, utils
 from nnframe.nn.attention import MultiheadAttention
-from nnframe.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from nnframe.nn.modules.container import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from nnframe.nn.conv import (
     Conv1d,
     Conv2d,
@@ -36,7 +36,7 @@ from nnframe.nn.loss import (
     SoftMarginLoss,
     TripletMarginLoss,
 )
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.norm import (
     BatchNorm1d,
     BatchNorm2d,

@@ -9,7 +9,7 @@ from nnframe.nn import init
 from nnframe.nn.functional.dropping import check_probability
 from nnframe.nn.functional.multihead import OP, Heads, check_heads
 from nnframe.nn.linear import Linear
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.creation import empty
 
@@ -31,6 +31,7 @@ class MultiheadAttention(Module):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
+        super().__init__()
         check_heads(embed_dim, num_heads)
         check_probability(OP, dropout)
         self.embed_dim, self.kdim, self.vdim = embed_dim, kdim or embed_dim, vdim or embed_dim

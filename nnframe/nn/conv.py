@@ -65,14 +65,16 @@ class _Conv(Affine):
         shape = (rows, columns // groups, *self.kernel_size)
         super().__init__(shape, out_channels, bias, device, dtype)
 
-    def _arrange(self) -> None:
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)
         for weight in self._parameters.values():
             if (
-                weight.is_cuda
+                weight is not None and weight.is_cuda
                 and weight.ndim in (3, 4)
                 and not weight._spec.is_dense(channels_last)
             ):
                 weight.data = weight.detach()._copy_in(channels_last)
+        return self
 
     def forward(self, input: Tensor) -> Tensor:
         padding = self.padding

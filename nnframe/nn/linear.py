@@ -12,7 +12,7 @@ from nnframe.nn.functional.activations import prelu
 from nnframe.nn.functional.bags import embedding_bag
 from nnframe.nn.functional.bilinear import bilinear
 from nnframe.nn.functional.lookup import embedding, padding_row
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.checks import expect_dims
 from nnframe.ops.creation import empty
@@ -26,9 +26,10 @@ class Affine(Module):
     def __init__(
         self, shape: tuple[int, ...], outputs: int, bias: bool, device: Any, dtype: Any
     ) -> None:
+        super().__init__()
         self.weight = Parameter(empty(ints(type(self).__name__, shape), device=device, dtype=dtype))
         self.bias = Parameter(self.weight.new_empty(outputs)) if bias else None
-        self._arrange()
+        self._apply(lambda x: x)
         self.reset_parameters()
 
     def _fan_in(self) -> int:
@@ -107,6 +108,7 @@ class _Table(Module):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
+        super().__init__()
         shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_row(padding_idx, num_embeddings)
         self.max_norm, self.norm_type = max_norm, norm_type
@@ -184,6 +186,7 @@ class PReLU(Module):
     def __init__(
         self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None
     ) -> None:
+        super().__init__()
         self.num_parameters = num_parameters
         self.weight = Parameter(empty(num_parameters, device=device, dtype=dtype).fill_(init))
 

@@ -7,13 +7,14 @@ from nnframe.nn import functional as F
 from nnframe.nn.functional.ctc import Lengths
 from nnframe.nn.functional.likelihoods import divergence_reduction
 from nnframe.nn.functional.losses import reduction_of
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 
 
 class _Loss(Module):
     def __init__(
         self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
     ) -> None:
+        super().__init__()
         self.reduction = reduction_of(size_average, reduce, reduction)
 
 
@@ -132,6 +133,7 @@ class KLDivLoss(_Loss):
         reduction: str = "mean",
         log_target: bool = False,
     ) -> None:
+        super().__init__()
         self.reduction = divergence_reduction(size_average, reduce, reduction)
         self.log_target = log_target
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 
 
 @contextmanager

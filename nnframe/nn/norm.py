@@ -11,7 +11,7 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn import init
 from nnframe.nn.functional.batches import as_batch, like_input
 from nnframe.nn.functional.normalization import group_norm, instance_norm, layer_norm, rms_norm
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.checks import Sizes
 from nnframe.ops.copy import assign
@@ -30,6 +30,7 @@ class _Norm(Module):
     """A layer that may scale and shift its result. At first it does neither."""
 
     def __init__(self, shape: Sizes, weight: bool, bias: bool, device: Any, dtype: Any) -> None:
+        super().__init__()
         where = {"device": device, "dtype": dtype}
         self.weight = Parameter(ones(shape, **where)) if weight else None
         self.bias = Parameter(zeros(shape, **where)) if weight and bias else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.ops.checks import Sizes
 from nnframe.ops.join import pad
 from nnframe.ops.views import ints
@@ -16,6 +16,7 @@ class _Pad(Module):
     value = 0.0
 
     def __init__(self, padding: Sizes) -> None:
+        super().__init__()
         name, count = type(self).__name__, 2 * self._spatial
         widths = ints(name, (padding,))
         if len(widths) != 1 and len(widths) % 2:

@@ -11,7 +11,7 @@ from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn import init
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.cells import CELLS, Cell
 from nnframe.ops.checks import check_counts, same_dtype
@@ -50,6 +50,7 @@ class Recurrent(Module):
         device: Any,
         dtype: Any,
     ) -> None:
+        super().__init__()
         op = type(self).__name__
         check_counts(op, input_size=input_size, hidden_size=hidden_size)
         if bias not in (True, False):

@@ -12,7 +12,7 @@ from nnframe.errors import DTypeError
 from nnframe.nn import functional as F
 from nnframe.nn.functional.dropping import check_probability
 from nnframe.nn.functional.pooling import OutputSize
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.ops import views
 from nnframe.ops.checks import Sizes
 
@@ -32,6 +32,7 @@ class Stateless(Module):
             cls._options = tuple(field.name for field in fields(declared))
 
     def __post_init__(self) -> None:
+        super().__init__()
         if any(isinstance(getattr(self, name), Tensor) for name in self._options):
             name = type(self).__name__
             raise DTypeError(f"{name} takes options, not tensors. Make it first: {name}()(x).")
@@ -54,7 +55,7 @@ class Identity(Module):
     """Returns its input. It takes any arguments, so that it can stand in for any layer."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
+        super().__init__()
 
     def forward(self, input: Any) -> Any:
         return input

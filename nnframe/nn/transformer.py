@@ -10,10 +10,10 @@ from nnframe.core import settings
 from nnframe.core.device import resolve
 from nnframe.core.tensor import Tensor
 from nnframe.nn import init
-from nnframe.nn.containers import ModuleList
+from nnframe.nn.modules.container import ModuleList
 from nnframe.nn.functional.activations import relu
 from nnframe.nn.functional.attention import as_bias
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.norm import LayerNorm
 from nnframe.nn.transformer_layers import (
     Activation,
@@ -27,6 +27,7 @@ class _Stack(Module):
     """Copies of one layer, which all start from its weights, and perhaps a last norm."""
 
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
+        super().__init__()
         self.layers = ModuleList([deepcopy(layer) for _ in range(num_layers)])
         self.num_layers, self.norm = num_layers, norm
 
@@ -109,6 +110,7 @@ class Transformer(Module):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
+        super().__init__()
         def stack(kind: type[_Stack], layer: Callable[..., Module], depth: int) -> Module:
             sizes = d_model, nhead, dim_feedforward
             options = dropout, activation, layer_norm_eps, batch_first, norm_first

@@ -10,7 +10,7 @@ from nnframe.errors import ArgumentError
 from nnframe.nn.attention import MultiheadAttention
 from nnframe.nn.functional.activations import gelu, relu
 from nnframe.nn.linear import Linear
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.norm import LayerNorm
 from nnframe.nn.stateless import Dropout
 
@@ -37,6 +37,7 @@ class _Layer(Module):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
+        super().__init__()
         if isinstance(activation, str) and activation not in _ACTIVATIONS:
             raise ArgumentError(
                 f'{type(self).__name__}: activation is "relu", "gelu" or a function, '

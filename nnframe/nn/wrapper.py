@@ -9,7 +9,7 @@ from typing import Any
 from nnframe import cuda
 from nnframe.core.device import DeviceLike
 from nnframe.core.tensor import Tensor
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 
 
 class DataParallel(Module):
@@ -22,6 +22,7 @@ class DataParallel(Module):
         output_device: DeviceLike | None = None,
         dim: int = 0,
     ) -> None:
+        super().__init__()
         self.module = module
         self.device_ids = list(device_ids or range(cuda.device_count())) * cuda.is_available()
         if len(self.device_ids) > 1:

@@ -13,7 +13,7 @@ from nnframe.core.missing import extra
 from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, refuse
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.onnx.sizes import MAX_FREE, Shape, Sizes, generalized
 from nnframe.onnx.tracing import trace, window
 from nnframe.onnx.values import OPSET, Value, element_type, in_order

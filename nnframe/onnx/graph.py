@@ -11,7 +11,8 @@ from nnframe.core.dtypes import DType
 from nnframe.core.mode import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.container import ParameterDict
+from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.onnx.operators import OPERATORS
 from nnframe.onnx.operators.table import readers
@@ -80,11 +81,13 @@ class Graph(Module):
         initializers: dict[str, Tensor],
         constants: dict[str, Tensor],
     ) -> None:
+        super().__init__()
         self.input_names, self.output_names = [each.name for each in inputs], outputs
         self._inputs, self._nodes = inputs, nodes
         self._host = _on_host(nodes, {*initializers, *constants})
         statistics = {x for n in nodes if n.op == "BatchNormalization" for x in n.inputs[3:]}
-        self.weights = {
+        self.weights = ParameterDict()
+        self.weights._parameters |= {  # the file's names may have dots
             name: Parameter(x)
             for name, x in initializers.items()
             if x.is_floating_point()

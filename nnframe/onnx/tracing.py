@@ -16,7 +16,7 @@ from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, TraceError, users_call
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.onnx.scalars import elementwise
 from nnframe.onnx.translations import TRANSLATIONS, viewed
 from nnframe.onnx.values import Value, iota, node, numbers, refused, reshape

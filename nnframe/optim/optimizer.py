@@ -15,6 +15,7 @@ from nnframe.core.dispatch import allocate, not_a_tensor
 from nnframe.core.mode import Recorder, mode
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
+from nnframe.nn.modules.unregistered import optimizers
 from nnframe.ops.interop import as_tensor
 
 Group = dict[str, Any]
@@ -36,6 +37,7 @@ class Optimizer:
                 f"model.parameters() or [tensor], but got a {type(params).__name__}."
             )
         self.defaults, self._made_in = defaults, mode.recorder
+        optimizers.add(self)
         self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         self.param_groups: list[Group] = []
         given: list[Any] = list(params)
@@ -123,6 +125,7 @@ class Optimizer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        optimizers.add(self)
 
     def _adopted_groups(self, saved: list[Group]) -> list[Group]:
         """Flags may be missing, as older releases had fewer."""

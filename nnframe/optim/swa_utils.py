@@ -15,7 +15,7 @@ from nnframe.core.mode import mode, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modes import in_mode
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.norm import _BatchNorm
 from nnframe.ops.binary import where
 from nnframe.ops.copy import assign
@@ -98,6 +98,7 @@ class AveragedModel(Module):
         multi_avg_fn: MultiAverage | None = None,
         use_buffers: bool = False,
     ) -> None:
+        super().__init__()
         if avg_fn and multi_avg_fn:
             raise ArgumentError("AveragedModel: pass avg_fn or multi_avg_fn, not both.")
         self.module = copy.deepcopy(model).to(device=device)

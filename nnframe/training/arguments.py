@@ -9,7 +9,7 @@ from typing import Any
 
 from nnframe.core import dtypes
 from nnframe.errors import ArgumentError, DTypeError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training.batches import check_loader

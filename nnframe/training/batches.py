@@ -12,7 +12,7 @@ from nnframe.compiler.trees import tensors_in
 from nnframe.core.device import Device
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.ops.interop import as_tensor
 from nnframe.utils.data import Dataset, IterableDataset
 

@@ -13,7 +13,7 @@ from nnframe.core.device import CPU, Device
 from nnframe.distributed.collectives import everyones
 from nnframe.distributed.norm import left_out
 from nnframe.errors import ArgumentError, DistributedError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.ops.random import initial_seed, manual_seed
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import batches

@@ -8,7 +8,7 @@ from typing import Any
 from nnframe.compiler.trees import leaves, rebuilt, tensors_in
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.optim.lr_scheduler import LRScheduler
 from nnframe.optim.optimizer import Optimizer

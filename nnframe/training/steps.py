@@ -14,7 +14,7 @@ from nnframe.core.dtypes import DType
 from nnframe.core.mode import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.utils.clip import clip_grad_norm_
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import batches

@@ -18,7 +18,7 @@ from nnframe.core.files import PathLike
 from nnframe.core.mode import using
 from nnframe.errors import AnomalyError, ArgumentError, AutogradError
 from nnframe.nn.modes import in_mode
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.ops.join import cat
 from nnframe.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 from nnframe.optim.optimizer import Optimizer

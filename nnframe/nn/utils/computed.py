@@ -2,16 +2,52 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from nnframe.core import edits
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn.module import Computed, Module
+from nnframe.nn.modules.module import COMPUTED, Module
 from nnframe.nn.parameter import Parameter
 from nnframe.nn.utils import norms
 
 M = TypeVar("M", bound=Module)
+
+
+class Computed(ABC):
+    """An attribute of a module that is computed from its parameters whenever it is read."""
+
+    @abstractmethod
+    def value(self, module: Module) -> Tensor: ...
+
+    def set(self, module: Module, name: str, value: Any) -> None:
+        raise ArgumentError(
+            f"{name} is computed from {list(module._parameters)}, and cannot be set. "
+            "Set one of those, or first call remove_weight_norm or remove_spectral_norm."
+        )
+
+
+def computed_of(module: Module) -> dict[str, Computed]:
+    computed: dict[str, Computed] = vars(module).get(COMPUTED, {})
+    return computed
+
+
+def set_computed(module: Module, name: str, computed: Computed | None) -> None:
+    """Make an attribute computed, or with None no longer so."""
+    entries = computed_of(module) | {name: computed}
+    vars(module)[COMPUTED] = {key: x for key, x in entries.items() if x is not None}
+    edits.note()
+
+
+def hold(module: Module, name: str, tensor: Tensor, persistent: bool = True) -> None:
+    """Register a parameter or a buffer, and let the layer choose its layout."""
+    if isinstance(tensor, Parameter):
+        module.register_parameter(name, tensor)
+    else:
+        module.register_buffer(name, tensor, persistent)
+    module._apply(lambda x: x)
 
 
 @dataclass
@@ -27,7 +63,7 @@ class _WeightNorm(Computed):
         return norms.with_lengths(v, g, self.dim)
 
 
-@dataclass
+@dataclass(eq=False)
 class _SpectralNorm(Computed):
     """A weight over its largest singular value, by power iteration (Miyato et al., 2018)."""
 
@@ -42,7 +78,8 @@ class _SpectralNorm(Computed):
         """The weight, and the estimates of its singular vectors."""
         return [getattr(module, self.name + suffix) for suffix in self.suffixes]
 
-    def advance(self, module: Module) -> None:
+    def __call__(self, module: Module, args: Any) -> None:
+        """Improve the estimates, as a hook before each call of the module."""
         self.started = True
         weight, u, v = self._parts(module)
         times = self.iterations if module.training else 0
@@ -56,32 +93,34 @@ class _SpectralNorm(Computed):
 
 
 def _parameter(op: str, module: Module, name: str) -> Tensor:
-    if name not in module._parameters:
+    if module._parameters.get(name) is None:
         raise ArgumentError(
             f"{op}: {type(module).__name__} has no parameter {name!r}, but "
             f"{list(module._parameters)}. Apply it once, to the layer that holds the weight."
         )
-    weight: Tensor = module._parameters[name]
+    weight: Tensor = getattr(module, name)
     return weight
 
 
 def _replace(module: M, name: str, computed: Computed) -> M:
     delattr(module, name)
-    module._computed = module._computed | {name: computed}
+    set_computed(module, name, computed)
+    if isinstance(computed, _SpectralNorm):
+        module.register_forward_pre_hook(computed)
     return module
 
 
 def _restore(op: str, module: M, name: str, kind: type[_WeightNorm | _SpectralNorm]) -> M:
-    computed = module._computed.get(name)
+    computed = computed_of(module).get(name)
     if not isinstance(computed, kind):
         raise ArgumentError(f"remove_{op}: {op} was not applied to {type(module).__name__}.{name}.")
     weight = Parameter(computed.value(module).detach())
-    module._computed = {key: x for key, x in module._computed.items() if key != name}
+    set_computed(module, name, None)
+    for key in [key for key, hook in module._forward_pre_hooks.items() if hook is computed]:
+        del module._forward_pre_hooks[key]
     for suffix in kind.suffixes:
         delattr(module, name + suffix)
-    module._persistent = {key: x for key, x in module._persistent.items() if key in vars(module)}
-    module.register_parameter(name, weight)
-    module._arrange()
+    hold(module, name, weight)
     return module
 
 
@@ -117,6 +156,6 @@ def remove_weight_norm(module: M, name: str = "weight") -> M:
 
 def remove_spectral_norm(module: M, name: str = "weight") -> M:
     """Make the weight, at its present value, a parameter again."""
-    if isinstance(computed := module._computed.get(name), _SpectralNorm):
+    if isinstance(computed := computed_of(module).get(name), _SpectralNorm):
         computed.started = True
     return _restore("spectral_norm", module, name, _SpectralNorm)

@@ -7,7 +7,7 @@ from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn.functional.distances import normalize
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.ops.copy import assign
 
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from nnframe.core.missing import explain_missing
 from nnframe.core.mode import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn.functional.distances import normalize
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.nn.utils import norms
-from nnframe.nn.utils.parametrize import register_parametrization
+from nnframe.nn.utils.parametrize import is_parametrized, register_parametrization
 
 __all__ = ["spectral_norm", "weight_norm"]
 __getattr__ = explain_missing(__name__, __all__)
@@ -21,6 +22,7 @@ M = TypeVar("M", bound=Module)
 
 class _WeightNorm(Module):
     def __init__(self, dim: int | None) -> None:
+        super().__init__()
         self.dim = dim
 
     def forward(self, g: Tensor, v: Tensor) -> Tensor:
@@ -34,6 +36,7 @@ class _SpectralNorm(Module):
     """It improves its estimate at each read in training. A vector needs none."""
 
     def __init__(self, weight: Tensor, n_power_iterations: int, dim: int, eps: float) -> None:
+        super().__init__()
         self.n_power_iterations, self.dim, self.eps = n_power_iterations, dim, eps
         if weight.ndim > 1:
             for name, start in zip(("_u", "_v"), norms.random_vectors(weight, dim, eps)):
@@ -64,13 +67,22 @@ def _weight(op: str, module: Module, name: str) -> Tensor:
     return weight
 
 
+def _rename_keys(name: str, module: Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    for i, old in enumerate([f"{prefix}{name}_g", f"{prefix}{name}_v"]):
+        if old in state and is_parametrized(module, name):
+            state[f"{prefix}parametrizations.{name}.original{i}"] = state.pop(old)
+
+
+def accept_older_keys(module: Module, name: str) -> None:
+    """Let the module load weights that were saved under `nn.utils.weight_norm`."""
+    module.register_load_state_dict_pre_hook(partial(_rename_keys, name))
+
+
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train the weight's length apart from its direction. The older form's weights load too."""
     axis = norms.length_axis(_weight("weight_norm", module, name), dim)
     register_parametrization(module, name, _WeightNorm(axis))
-    module._former_keys = module._former_keys | {
-        f"{name}_{part}": f"parametrizations.{name}.original{i}" for i, part in enumerate("gv")
-    }
+    accept_older_keys(module, name)
     return module
 
 

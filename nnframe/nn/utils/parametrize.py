@@ -12,9 +12,10 @@ from nnframe.core.missing import explain_missing
 from nnframe.core.mode import mode, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.nn.containers import ModuleDict, ModuleList
-from nnframe.nn.module import Computed, Module
+from nnframe.nn.modules.container import ModuleDict, ModuleList
+from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
+from nnframe.nn.utils.computed import Computed, computed_of, hold, set_computed
 
 __all__ = [
     "ParametrizationList", "cached", "is_parametrized", "register_parametrization",
@@ -53,13 +54,6 @@ def _expect_like(new: Any, old: Tensor) -> None:
         )
 
 
-def _hold(module: Module, name: str, tensor: Tensor, persistent: bool = True) -> None:
-    if isinstance(tensor, Parameter):
-        module.register_parameter(name, tensor)
-    else:
-        module.register_buffer(name, tensor, persistent)
-
-
 class ParametrizationList(ModuleList):
     """A tensor's parametrizations in order, and their input: `original`, or `original0` and on."""
 
@@ -82,7 +76,7 @@ class ParametrizationList(ModuleList):
         elif isinstance(original, Parameter):
             parts = [Parameter(x, original.requires_grad) for x in parts]
         for name, part in zip(self._names(), parts):
-            _hold(self, name, part)
+            hold(self, name, part)
 
     def _names(self) -> list[str]:
         return ["original"] if self.is_tensor else [f"original{i}" for i in range(self.ntensors)]
@@ -116,6 +110,7 @@ class ParametrizationList(ModuleList):
 @dataclass
 class _Parametrized(Computed):
     name: str
+    persistent: bool = True  # of a buffer, for when it is one again
 
     def value(self, module: Module) -> Tensor:
         steps: ParametrizationList = module.parametrizations[self.name]
@@ -130,7 +125,7 @@ class _Parametrized(Computed):
 
 
 def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
-    names = [name for name, x in module._computed.items() if isinstance(x, _Parametrized)]
+    names = [name for name, x in computed_of(module).items() if isinstance(x, _Parametrized)]
     return bool(names) if tensor_name is None else tensor_name in names
 
 
@@ -165,8 +160,9 @@ def register_parametrization(
     if not is_parametrized(module):
         module.parametrizations = ModuleDict()
     module.parametrizations[tensor_name] = steps
+    persistent = tensor_name not in module._non_persistent_buffers_set
     delattr(module, tensor_name)
-    module._computed = module._computed | {tensor_name: _Parametrized(tensor_name)}
+    set_computed(module, tensor_name, _Parametrized(tensor_name, persistent))
     return module
 
 
@@ -186,10 +182,10 @@ def remove_parametrizations(module: M, tensor_name: str, leave_parametrized: boo
         else:
             is_parameter = isinstance(tensor, Parameter)
             tensor = Parameter(value, tensor.requires_grad) if is_parameter else value
-    module._computed = {key: x for key, x in module._computed.items() if key != tensor_name}
+    persistent = getattr(computed_of(module)[tensor_name], "persistent", True)
+    set_computed(module, tensor_name, None)
     del module.parametrizations[tensor_name]
     if not is_parametrized(module):
         del module.parametrizations
-    _hold(module, tensor_name, tensor, module._persistent.get(tensor_name, True))
-    module._arrange()
+    hold(module, tensor_name, tensor, persistent)
     return module

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
-from nnframe.nn.module import Module
+from nnframe.nn.modules.module import Module
 from nnframe.vision.transforms import functional as F
 from nnframe.vision.transforms.conversion import Picture
 from nnframe.vision.transforms.geometry import Fill, InterpolationMode, Sizes
@@ -18,6 +18,11 @@ Step = Callable[[Any], Any]
 
 @dataclass_transform(eq_default=False)
 class Transform(Module):
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        Module.__init__(self)  # which a dataclass's own __init__ would not call
+        return self
+
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith(__package__):  # users' subclasses are left as they are written
             dataclass(eq=False)(cls)

@@ -1,0 +1,1 @@
+"""What exists only for compatibility: with PyTorch, and with what earlier releases stored."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from nnframe.core import dtypes, settings
 from nnframe.core.device import backend_module
-from nnframe.core.layout import MemoryFormat
 from nnframe.core.dtypes import DType
+from nnframe.core.layout import MemoryFormat
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 

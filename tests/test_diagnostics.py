@@ -200,7 +200,7 @@ def test_summary_runs_nothing():
     assert not profile.ops and not model[1].running_mean.any() and model[3].weight.grad is None
     assert found.rows[0] == ("0 (Conv2d)", ((10**5, 8, 6, 6),), 224, 2 * 10**5 * 288 * 27)
     assert (found.parameters, found.trainable) == (818, 594) and found.peak_bytes > 2**28
-    assert "818 parameters, 594 of them trainable" in repr(found) and not model._hooks
+    assert "818 parameters, 594 of them trainable" in repr(found) and not model._forward_hooks
     assert nf.summary(nf.compile(model), x).rows == found.rows
 
 

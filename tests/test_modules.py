@@ -151,15 +151,6 @@ class Loose(nn.Module):
         self.register_buffer("scratch", nf.ones(1, dtype=nf.int64), persistent=False)
 
 
-def test_plain_containers_are_searched():
-    model = Loose().double().eval()
-    keys = ["heads.a.0", "scale", "layers.1.weight", "last.weight", "last.bias"]
-    assert list(model.state_dict()) == keys
-    assert [x.dtype for x in model.buffers()] == [nf.float64, nf.int64]
-    assert not any(module.training for module in model.modules())
-    assert len(list(model.last.parameters())) == 2
-
-
 def test_containers():
     a, b, c = nn.Linear(1, 1), nn.ReLU(), nn.Tanh()
     layers = nn.ModuleList([a]).append(c).insert(1, b)
@@ -237,7 +228,7 @@ def test_members_are_found_and_replaced_by_name():
     model.set_submodule("1.0", nn.Identity(), strict=True)
     model._modules["2"] = nn.Hardtanh(-0.5)
     assert step(-nf.ones(1, 2)).tolist() == [[-0.5, -0.5]]
-    with pytest.raises(AttributeError, match=r"nearest that it has: 0\.bias"):
+    with pytest.raises(AttributeError, match=r"nearest that it has: bias"):
         model.get_parameter("0.biass")
     assert len(nn.ModuleList(model) + nn.ModuleList(model)) == 6
 

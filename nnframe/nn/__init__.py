@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from nnframe.core.missing import import_on_use
 from nnframe.nn import functional, grad, init, modules, utils
 from nnframe.nn.attention import MultiheadAttention
-from nnframe.nn.modules.container import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from nnframe.nn.conv import (
     Conv1d,
     Conv2d,
@@ -35,6 +34,13 @@ from nnframe.nn.loss import (
     SmoothL1Loss,
     SoftMarginLoss,
     TripletMarginLoss,
+)
+from nnframe.nn.modules.container import (
+    ModuleDict,
+    ModuleList,
+    ParameterDict,
+    ParameterList,
+    Sequential,
 )
 from nnframe.nn.modules.module import Module
 from nnframe.nn.norm import (

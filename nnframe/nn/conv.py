@@ -69,7 +69,8 @@ class _Conv(Affine):
         super()._apply(fn, recurse)
         for weight in self._parameters.values():
             if (
-                weight is not None and weight.is_cuda
+                weight is not None
+                and weight.is_cuda
                 and weight.ndim in (3, 4)
                 and not weight._spec.is_dense(channels_last)
             ):

@@ -10,9 +10,9 @@ from nnframe.core import settings
 from nnframe.core.device import resolve
 from nnframe.core.tensor import Tensor
 from nnframe.nn import init
-from nnframe.nn.modules.container import ModuleList
 from nnframe.nn.functional.activations import relu
 from nnframe.nn.functional.attention import as_bias
+from nnframe.nn.modules.container import ModuleList
 from nnframe.nn.modules.module import Module
 from nnframe.nn.norm import LayerNorm
 from nnframe.nn.transformer_layers import (
@@ -111,6 +111,7 @@ class Transformer(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
+
         def stack(kind: type[_Stack], layer: Callable[..., Module], depth: int) -> Module:
             sizes = d_model, nhead, dim_feedforward
             options = dropout, activation, layer_norm_eps, batch_first, norm_first

@@ -112,7 +112,7 @@ class Graph(Module):
         values = dict(zip(self.input_names, args)) | kwargs
         for each in self._inputs:
             each.check(values[each.name])
-        values |= self.weights | self._numbers
+        values |= dict(self.weights.items()) | self._numbers
         values |= {name: getattr(self, f"constant_{i}") for i, name in enumerate(self._constants)}
         device = next((x.device for x in values.values() if x.device is not CPU), CPU)
         for i, node in enumerate(self._nodes):

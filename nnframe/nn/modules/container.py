@@ -62,8 +62,9 @@ class _List(Module):
         if isinstance(index, slice):
             return self.__class__(list(self)[index])
         entries = _entries(self)
-        is_numbered = not isinstance(self, Sequential) and type(index) is int
-        return entries[key if is_numbered and (key := str(index)) in entries else _key_at(self, index)]
+        if type(index) is int and not isinstance(self, Sequential) and str(index) in entries:
+            return entries[str(index)]
+        return entries[_key_at(self, index)]
 
     def __setitem__(self, index: int, value: Any) -> None:
         _put(self, _key_at(self, index), value)

@@ -21,7 +21,14 @@ from nnframe.core.missing import MissingNameError
 from nnframe.core.mode import mode, using
 from nnframe.core.origin import landmark, layer_name
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, DTypeError, Error, MemberNameError, ShapeError, is_pytorchs
+from nnframe.errors import (
+    ArgumentError,
+    DTypeError,
+    Error,
+    MemberNameError,
+    ShapeError,
+    is_pytorchs,
+)
 from nnframe.nn.modules import hooks, registry, state, unregistered
 from nnframe.nn.modules.hooks import Hook, RemovableHandle
 from nnframe.nn.parameter import Buffer, Parameter
@@ -35,7 +42,7 @@ def _forward_unimplemented(self: Module, *input: Any) -> None:
 
 
 class Module:
-    """Subclass it, call `super().__init__()`, assign layers and parameters, and define `forward`."""
+    """A subclass calls `super().__init__()`, assigns its members, and defines `forward`."""
 
     dump_patches = False
     call_super_init = False
@@ -325,7 +332,9 @@ class Module:
     def set_extra_state(self, state: Any) -> None:
         raise NotImplementedError(f"{type(self).__name__} has no set_extra_state method.")
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
         for name, x in state.own_tensors(self).items():
             destination[prefix + name] = x if keep_vars else x.detach()
         if state.overrides(self, "get_extra_state"):
@@ -538,7 +547,7 @@ def _expect(module: Module, name: str, value: object, kind: type) -> None:
         hint += " Unpack the list with *." if isinstance(value, list | tuple) else ""
         hint += " It is PyTorch's: look for a remaining `import torch`." * is_pytorchs(value)
         raise DTypeError(
-            f"{type(module).__name__}: entry {name} must be an nnframe {kind.__name__} or None, "
+            f"{type(module).__name__}: entry {name} must be a {kind.__name__} or None, "
             f"not {type(value).__name__}.{hint}"
         )
 

@@ -120,7 +120,9 @@ def _snapshot(module: Module) -> Callable[[], None]:
     """Return a function that gives the module its present tensors and extra state back."""
     registries: list[dict[str, Any]] = [module._parameters, module._buffers]
     members = [dict(registry) for registry in registries]
-    tensors = [(x, x.detach(), x.detach().to("cpu", copy=True)) for x in own_tensors(module).values()]
+    tensors = [
+        (x, x.detach(), x.detach().to("cpu", copy=True)) for x in own_tensors(module).values()
+    ]
     has_extra = overrides(module, "get_extra_state") and overrides(module, "set_extra_state")
     extra = copy.deepcopy(module.get_extra_state()) if has_extra else None
 

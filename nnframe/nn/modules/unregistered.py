@@ -22,7 +22,7 @@ CONTAINERS = (list, tuple, dict)
 
 optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
 _unsearched: dict[tuple[int, str], weakref.ref[Module]] = {}  # attributes, by holder and name
-_suspects: list[tuple[str, weakref.WeakSet[Parameter]]] = []
+_suspects: list[tuple[str, weakref.WeakValueDictionary[int, Parameter]]] = []
 
 
 def note_container(holder: Module, name: str) -> None:
@@ -47,17 +47,16 @@ def _search() -> None:
         (_, name), reference = _unsearched.popitem()
         holder = reference()
         if holder is not None and (found := set(_parameters_in(vars(holder).get(name), holder))):
-            hidden = weakref.WeakSet(found.difference(holder.parameters()))
-            _suspects.append((f"{type(holder).__name__}.{name}", hidden))
+            hidden = {id(x): x for x in found.difference(holder.parameters())}
+            _suspects.append((f"{type(holder).__name__}.{name}", weakref.WeakValueDictionary(hidden)))
 
 
 def _warn_of_unused_gradients() -> None:
     _search()
     for entry in list(_suspects):
         attribute, hidden = entry
-        if reached := {x for x in hidden if x._grad is not None}:
+        if reached := {hidden.pop(id(x)) for x in list(hidden.values()) if x._grad is not None}:
             groups = (group for own in optimizers for group in vars(own).get("param_groups", ()))
-            hidden -= reached
             if reached.difference(*(group["params"] for group in groups)):
                 hidden.clear()
                 warnings.warn(

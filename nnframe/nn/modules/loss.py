@@ -1,3 +1,0 @@
-from nnframe.nn.loss import CrossEntropyLoss, MSELoss, _Loss, _WeightedLoss
-
-__all__ = ["CrossEntropyLoss", "MSELoss", "_Loss", "_WeightedLoss"]

@@ -13,8 +13,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.distributed.collectives import ReduceOp, reduced
 from nnframe.distributed.place import world_size
 from nnframe.errors import ShapeError, refuse
+from nnframe.nn.modules.batchnorm import _BatchNorm
 from nnframe.nn.modules.module import Module
-from nnframe.nn.norm import _BatchNorm
 from nnframe.ops.join import cat
 from nnframe.ops.norm import batch_norm, by_channel, check_channels, track
 

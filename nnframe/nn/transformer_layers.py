@@ -7,12 +7,12 @@ from typing import Any
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn.attention import MultiheadAttention
 from nnframe.nn.functional.activations import gelu, relu
-from nnframe.nn.linear import Linear
+from nnframe.nn.modules.activation import Dropout
+from nnframe.nn.modules.attention import MultiheadAttention
+from nnframe.nn.modules.batchnorm import LayerNorm
+from nnframe.nn.modules.linear import Linear
 from nnframe.nn.modules.module import Module
-from nnframe.nn.norm import LayerNorm
-from nnframe.nn.stateless import Dropout
 
 Activation = str | Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": relu, "gelu": gelu}

@@ -15,8 +15,8 @@ from nnframe.core.mode import mode, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modes import in_mode
+from nnframe.nn.modules.batchnorm import _BatchNorm
 from nnframe.nn.modules.module import Module
-from nnframe.nn.norm import _BatchNorm
 from nnframe.ops.binary import where
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import zeros

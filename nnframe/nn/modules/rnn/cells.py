@@ -10,7 +10,7 @@ from nnframe.core.casts import lowers
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
-from nnframe.nn.recurrent import Recurrent, plain_mode
+from nnframe.nn.modules.rnn.operands import Recurrent, plain_mode
 from nnframe.ops.recurrence import Pass
 from nnframe.ops.rnn import run_direction
 

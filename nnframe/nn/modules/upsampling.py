@@ -6,7 +6,7 @@ from functools import partial
 
 from nnframe.nn import functional as F
 from nnframe.nn.functional.resampling import Factors
-from nnframe.nn.stateless import Stateless
+from nnframe.nn.modules.activation import Stateless
 from nnframe.ops.checks import Sizes
 
 

@@ -13,9 +13,9 @@ from nnframe.core.spec import Ints
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn import rnn_layouts
 from nnframe.nn.functional.dropping import check_probability, dropout
-from nnframe.nn.recurrent import Recurrent, plain_mode
+from nnframe.nn.modules.rnn import layouts
+from nnframe.nn.modules.rnn.operands import Recurrent, plain_mode
 from nnframe.nn.utils.rnn import PackedSequence, checked_lengths, padded
 from nnframe.ops.binary import where
 from nnframe.ops.checks import check_counts
@@ -76,11 +76,11 @@ class RNNBase(Recurrent):
 
     def export_weights(self, layout: str) -> list[Array]:
         """Copies of the weights in the layout "cudnn", "systemml" or "keras"."""
-        return rnn_layouts.export(self, layout)
+        return layouts.export(self, layout)
 
     def import_weights(self, layout: str, arrays: Sequence[Any]) -> None:
         """The inverse of `export_weights`. Nothing changes unless all the arrays fit."""
-        rnn_layouts.load(self, layout, arrays)
+        layouts.load(self, layout, arrays)
 
     def forward(
         self,

@@ -8,7 +8,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.nn import init
 from nnframe.nn.functional.dropping import check_probability
 from nnframe.nn.functional.multihead import OP, Heads, check_heads
-from nnframe.nn.linear import Linear
+from nnframe.nn.modules.linear import Linear
 from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.creation import empty

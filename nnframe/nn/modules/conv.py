@@ -10,7 +10,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.convolution import convolve, same_padding
 from nnframe.nn.functional.transposed import convolve_transposed, transposed_size
-from nnframe.nn.linear import Affine
+from nnframe.nn.modules.linear import Affine
 from nnframe.ops.checks import Sizes, per_axis
 from nnframe.ops.join import pad
 

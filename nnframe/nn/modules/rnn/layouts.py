@@ -10,7 +10,7 @@ import numpy as np
 from nnframe.core.mode import using
 from nnframe.core.storage import Array
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn.recurrent import Recurrent
+from nnframe.nn.modules.rnn.operands import Recurrent
 from nnframe.ops import cells
 from nnframe.ops.interop import as_tensor
 

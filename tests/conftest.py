@@ -29,6 +29,7 @@ GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 def pytest_collection_modifyitems(config, items):
     present = {
         "gpu": nf.cuda.is_available(),
+        "alone": not hasattr(config, "workerinput"),
         "spark": find_spec("pyspark") and shutil.which("java"),
     }
     for marker in (marker for marker in present if not present[marker]):

@@ -129,10 +129,10 @@ class Machine:
 
         from nnframe.backends.cuda import library
 
-        find, stand_in = library.find, Library(self)
+        self.find, stand_in = library.find, Library(self)
         library.find_driver = lambda: stand_in
         library.find = lambda name, title: (
-            find(name, title) if real_nvrtc and name == "nvrtc" else stand_in
+            self.find(name, title) if real_nvrtc and name == "nvrtc" else stand_in
         )
 
         from nnframe.backends.cuda import nvrtc

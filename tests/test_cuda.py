@@ -3,6 +3,7 @@
 import gc
 import sys
 import threading
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -245,10 +246,18 @@ PRODUCTS = {
 }
 
 
-@pytest.fixture(params=["library", "plain"])
+@pytest.fixture(params=["library", "float32 copies", "plain"])
 def kernels(request, monkeypatch):
-    """Run once as usual, and once as if cuBLASLt and cuDNN took no case."""
+    """Run as usual, as if the libraries took no half precision, and as if they took nothing."""
+    if request.param == "float32 copies":
+        cublas, engines = internals.part("cublas"), internals.part("engines")
+        plan, choose = cublas.plan, engines.choose
+        monkeypatch.setattr(cublas, "plan", lambda *a: plan(*a) if a[0].itemsize > 2 else None)
+        monkeypatch.setattr(
+            engines, "choose", lambda *a: choose(*a) if a[2][0].dtype.itemsize > 2 else None
+        )
     if request.param == "plain":
+        warnings.filterwarnings("ignore", ".*a plain kernel runs it")
         monkeypatch.setattr(internals.part("cublas"), "plan", lambda *_: None)
         monkeypatch.setattr(internals.part("engines"), "choose", lambda *_: None)
     else:
@@ -335,6 +344,35 @@ def test_batch_norm(shape, dtype):
     assert_agrees(
         batch_norm, normal(*shape), normal(shape[1]), normal(shape[1], seed=2), dtype=dtype
     )
+
+
+@gpu
+@pytest.mark.parametrize("fill", [float("nan"), 6e4])
+@pytest.mark.parametrize("dtype", [nf.float32, nf.float16, nf.bfloat16])
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride"),
+    [((2, 8, 20, 20), 3, 1), ((2, 3, 21, 21), 5, 2), ((32, 64, 56, 56), 3, 1)]
+    + [((16, 3, 224, 224), kernel, 2) for kernel in (3, 7)],
+)
+def test_a_bad_pixel_stays_within_a_convolutions_reach(shape, kernel, stride, dtype, fill):
+    nf.set_tf32(None)
+    x = nf.randn(shape, device="cuda").to(dtype)
+    weight = (nf.randn(64, shape[1], kernel, kernel, device="cuda") / 20).to(dtype)
+    g = F.conv2d(x, weight, None, stride, kernel // 2)
+
+    def passes(x, g, weight=weight):
+        y = F.conv2d(x := x.detach().requires_grad_(), weight, None, stride, kernel // 2)
+        return y.detach(), *nf.autograd.grad(y, x, g)
+
+    def marked(like, value, rest):
+        pixels = nf.zeros_like(like, dtype=nf.bool)
+        pixels[0, :, 8, 7] = pixels[1, :, 5, 6] = True
+        return nf.where(pixels, value, rest).to(dtype)
+
+    reaches = passes(marked(x, 1, 0), marked(g, 1, 0), nf.ones_like(weight))
+    spoilt = passes(marked(x, fill, x), marked(g, fill, g))
+    for reach, clean, found in zip(reaches, passes(x, g), spoilt):
+        assert (found - clean)[reach == 0].abs().max() <= 0.02 * clean.abs().max()
 
 
 @gpu
@@ -621,6 +659,19 @@ def test_streams_and_events_order_work():
     assert x.sum().item() == 1000
     assert side.query()
     assert start.elapsed_time(end) > 0
+
+
+@gpu
+def test_backward_waits_for_a_forward_pass_on_another_stream():
+    x, side = nf.ones(1000, device="cuda", requires_grad=True), cuda.Stream()
+    for factor in (2, 3, 4):
+        x.grad = None
+        side.wait_stream(cuda.current_stream())
+        with side:
+            keep_busy()
+            loss = (x * factor).square().sum()
+        loss.backward()
+        assert x.grad.unique().tolist() == [2 * factor**2]
 
 
 @gpu

@@ -143,6 +143,30 @@ def test_attention_with_strided_inputs_and_a_mask_that_is_finite():
     assert_agrees(function, normal(3, 10, 40))
 
 
+@pytest.mark.parametrize("mask", ["explicit", "causal", "none"])
+@pytest.mark.parametrize("length", [64, 100, 640, 704])
+def test_attention_with_very_negative_scores_has_finite_gradients(length, mask):
+    q, k, v = (normal(1, 2, length, 64, seed=i).cuda().bfloat16() / 10 for i in range(3))
+    q[..., 0], k[..., 0] = 1, -960
+    seen = nf.ones(length, length, dtype=nf.bool, device="cuda").tril()
+    options = {"attn_mask": seen} if mask == "explicit" else {"is_causal": mask == "causal"}
+    inputs = [x.requires_grad_() for x in (q, k, v)]
+    with Launched() as names:
+        y = F.scaled_dot_product_attention(*inputs, **options)
+        gradients = nf.autograd.grad(y, inputs, nf.randn_like(y))
+    assert all(gradient.isfinite().all() for gradient in gradients)
+    assert "cuDNN attention_grad" in names
+
+
+def test_masked_attention_on_half_a_tile_of_keys():
+    seen = nf.ones(192, 192, dtype=nf.bool).tril()
+
+    def function(*inputs):
+        return F.scaled_dot_product_attention(*inputs, seen.to(inputs[0].device))
+
+    assert_agrees(function, *(normal(2, 192, 32, seed=i) for i in range(3)), dtype=nf.float16)
+
+
 def test_attention_where_cudnn_has_only_the_forward_pass(monkeypatch):
     monkeypatch.setattr(internals.part("cudnn_attention"), "backward", lambda call: None)
     with Launched() as names:

@@ -18,6 +18,9 @@ from nnframe.errors import ArgumentError, AutogradError, ShapeError
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
 
+# Called before and after each backward pass, by a program that has used several streams.
+fences: set[Callable[[], None]] = set()
+
 
 class _Frontier:
     """The nodes that gradients have reached, youngest first, with the sum of what each was sent."""
@@ -106,6 +109,8 @@ def walk(
     """
     frontier, found = _Frontier(audience.ages if audience else {}), {}
     useful = _leading_to(targets, [edge for edge, _ in seeds]) if targets else set()
+    for fence in fences:
+        fence()
     for edge, seed in seeds:
         frontier.send(edge, seed)
     while frontier.queue:
@@ -133,6 +138,8 @@ def walk(
             if target and need and result is not None:
                 frontier.send(target, result, private)
             private = False
+    for fence in fences:
+        fence()
     return found
 
 
@@ -248,6 +255,8 @@ def backward(
                 _deposit(tensor, gradient, create_graph, isinstance(node, Leaf))
         if audience:
             audience.finish()
+        for fence in fences:
+            fence()
     for check in after_backward:
         check()
 

@@ -1,25 +1,49 @@
-"""The flags `allow_tf32`, `benchmark`, `deterministic` and `force_rnn`. `enabled` is ignored."""
+"""cuDNN's flags: `enabled`, `allow_tf32`, `benchmark`, `deterministic` and `force_rnn`."""
 
 from __future__ import annotations
 
-import sys
-from types import ModuleType
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from nnframe.backends.flags import flag
+from nnframe.backends.flags import FlagModule, flag, precision
+from nnframe.core import settings
 from nnframe.core.device import backend_module
-
-enabled = True
 
 
 def is_available() -> bool:
     return bool(backend_module("cuda").device_count())
 
 
-class _Flags(ModuleType):
+def version() -> int | None:
+    """Return cuDNN's version, as in 91900 for 9.19.0, or None without a GPU."""
+    return int(backend_module("cuda").part("cudnn").VERSION) if is_available() else None
+
+
+@contextmanager
+def flags(
+    enabled: bool = False,
+    benchmark: bool = False,
+    *,
+    deterministic: bool = False,
+    allow_tf32: bool = True,
+) -> Iterator[None]:
+    """Set all four flags inside a `with` block. The defaults are PyTorch's."""
+    names, before = ("cudnn", "benchmark", "deterministic", "tf32_cudnn"), settings.current
+    values = map(bool, (enabled, benchmark, deterministic, allow_tf32))
+    settings.change(**dict(zip(names, values)))
+    try:
+        yield
+    finally:
+        settings.change(**{name: getattr(before, name) for name in names})
+
+
+class _Flags(FlagModule):
+    enabled = flag("cudnn")
     allow_tf32 = flag("tf32_cudnn")
+    fp32_precision = precision("tf32_cudnn")
     benchmark = flag("benchmark")
     deterministic = flag("deterministic")
     force_rnn = flag("cudnn_rnn")
 
 
-sys.modules[__name__].__class__ = _Flags
+_Flags(__name__)

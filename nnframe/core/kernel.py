@@ -101,11 +101,11 @@ Runner = Callable[[list[int]], object]
 
 
 def one_by_one(launches: Sequence[Launch]) -> Runner:
-    steps = [(step.kernel.launch, step.words) for step in launches]
+    steps = [(step.kernel, step.words) for step in launches]
 
     def run(addresses: list[int]) -> None:
-        for launch, words in steps:
-            launch(*[addresses[slot] + offset for slot, offset in words])
+        for kernel, words in steps:
+            kernel.launch(*[addresses[slot] + offset for slot, offset in words])
 
     return run
 

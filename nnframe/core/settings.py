@@ -20,6 +20,12 @@ class Settings:
     deterministic: bool = False
     benchmark: bool = False  # time cuDNN's candidates instead of taking its first
     cudnn_rnn: bool = False  # recurrent layers go to cuDNN even where our kernels are faster
+    cudnn: bool = True  # False keeps all work away from cuDNN
+
+    @property
+    def tf32_layers(self) -> bool:
+        """Whether convolutions and recurrences may use TF32. Without cuDNN they are products."""
+        return self.tf32_cudnn if self.cudnn else self.tf32_matmul
 
 
 current = Settings()

@@ -43,7 +43,7 @@ def current_device() -> int:
 def set_device(device: DeviceLike) -> None:
     """Choose what "cuda" means in this thread. A negative index changes nothing."""
     if not (isinstance(device, int) and device < 0):
-        runtime().api.setDevice(gpu_index(device))
+        runtime().set_device(gpu_index(device))
 
 
 @contextmanager
@@ -59,9 +59,10 @@ def device(device: DeviceLike | None) -> Iterator[None]:
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for all streams of a GPU, and raise a bad index that it has met."""
     index = gpu_index(device)
-    with runtime().on_device(index):
-        runtime().synchronize()
-    raise_bad_index(index)
+    if runtime().has_context(index):
+        with runtime().on_device(index):
+            runtime().synchronize()
+        raise_bad_index(index)
 
 
 class DeviceProperties(NamedTuple):
@@ -99,9 +100,11 @@ def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:
 
 
 def empty_cache() -> None:
-    """Give the current GPU's unused cached memory back to the driver."""
-    if is_available():
-        runtime().empty_cache()
+    """Give the GPUs' unused cached memory back to the driver."""
+    for index in range(device_count()):
+        if runtime().has_context(index):
+            with runtime().on_device(index):
+                runtime().empty_cache()
 
 
 def manual_seed(seed: int) -> None:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import count
 from typing import Any
 
+from nnframe.autograd import engine
 from nnframe.core.device import Device, DeviceLike
+from nnframe.core.node import next_serial
 from nnframe.core.tensor import Tensor
 from nnframe.cuda.devices import device, gpu_index, raise_bad_index, runtime, set_device
 from nnframe.errors import ArgumentError, DeviceError, refuse
@@ -133,10 +136,42 @@ def default_stream(device: DeviceLike | None = None) -> Stream:
     return object.__new__(Stream)._stand_for(gpu_index(device), runtime().Stream.null)
 
 
+class _TapedStreams:
+    """Orders a backward pass with the streams on which a forward pass may have run.
+
+    The tape does not note a node's stream. Its serial numbers tell whether it grew while a stream
+    was current, so a stream that only copies batches is never waited for.
+    """
+
+    def __init__(self) -> None:
+        self.streams: set[Stream] = set()
+        self.current: dict[tuple[int, Device], tuple[Stream, int]] = {}  # by thread; since when
+
+    def switch(self, stream: Stream) -> None:
+        key, serial = (threading.get_ident(), stream.device), next_serial()
+        before, since = self.current.get(key) or (default_stream(stream.device), -1)
+        if serial > since + 1:
+            self.streams.add(before)
+        self.current[key] = stream, serial
+        stream._queue.use()
+        engine.fences.add(self.join)
+
+    def join(self) -> None:
+        """Make the current stream and those wait for each other."""
+        for other in self.streams.union(stream for stream, _ in list(self.current.values())):
+            own = current_stream(other.device)
+            if own != other and not own._queue.is_capturing():
+                own.wait_stream(other)
+                other.wait_stream(own)
+
+
+_taped = _TapedStreams()
+
+
 def set_stream(stream: Stream) -> None:
     """Make a stream and its GPU the current ones in this thread."""
     set_device(stream.device)
-    stream._queue.use()
+    _taped.switch(stream)
 
 
 @contextmanager
@@ -147,7 +182,7 @@ def stream(stream: Stream | None) -> Iterator[None]:
         return
     with device(stream.device):
         before = current_stream()
-        stream._queue.use()
+        _taped.switch(stream)
         try:
             yield
         finally:

@@ -29,7 +29,7 @@ __all__ = ["predict"]
 class _Task:
     """What an executor does with a partition. It replaces the last column by the predictions."""
 
-    model: Any  # a broadcast of the pickled model
+    model: bytes  # pickled. Spark broadcasts a large task itself, and Spark Connect cannot
     column: str
     shape: Sequence[int] | None
     batch_size: int
@@ -37,7 +37,7 @@ class _Task:
     dtype: DType
 
     def __call__(self, partition: Iterator[Any]) -> Iterator[Any]:
-        model = pickle.loads(self.model.value).to(self.device)
+        model = pickle.loads(self.model).to(self.device)
         for records in partition:
             last = records.num_columns - 1
             for start in range(0, records.num_rows, self.batch_size):
@@ -137,9 +137,8 @@ def predict(
     snapshot = copy.deepcopy(model.module if isinstance(model, DataParallel) else model).cpu()
     wide = any(p.dtype is dtypes.float64 for p in snapshot.parameters())
     data = extra("pyspark.cloudpickle", "spark").dumps(snapshot.eval())  # takes a script's classes
-    shared = frame.sparkSession.sparkContext.broadcast(data)
     dtype = dtypes.float64 if wide else dtypes.float32
     numbers = sql.types.ArrayType(sql.types.DoubleType() if wide else sql.types.FloatType())
     schema = inputs.schema[:-1].add(inputs.columns[-1], numbers)
-    task = _Task(shared, column, shape, batch_size, device, dtype)
+    task = _Task(data, column, shape, batch_size, device, dtype)
     return inputs.mapInArrow(task, schema).toDF(*names)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from nnframe.core.device import Device
 from nnframe.core.kernel import Memory
@@ -14,11 +16,14 @@ from nnframe.memory import eviction
 from nnframe.memory.ledger import size_text
 
 ROUNDING = 512  # bytes that a pool may add to a request
+HEADROOM = 512 << 20  # bytes, or a sixteenth of a small device, for what lives outside the pool
 LISTED = 5  # tensors in an error
 
 
 class Allocator(ABC):
     """A back end supplies the pool."""
+
+    failures: tuple[type[Exception], ...] = ()  # what its libraries raise if they lack memory
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -43,6 +48,14 @@ class Allocator(ABC):
     @abstractmethod
     def total(self) -> int:
         """The device's size."""
+
+    def free(self) -> int:
+        """Return the bytes of the device that neither the pool nor anything else has taken."""
+        return self.total()
+
+    def can_wait(self) -> bool:
+        """Whether `wait` may be called now."""
+        return True
 
     @abstractmethod
     def restrict(self, nbytes: int | None) -> None:
@@ -93,18 +106,59 @@ class Allocator(ABC):
                         return memory
         raise self._failure(f"{nbytes:,} bytes ({size_text(nbytes)}) were asked for")
 
-    def _evict_for(self, nbytes: int) -> Memory | None:
-        """It frees more than is needed, as a pool is slow to refuse."""
+    @contextmanager
+    def headroom(self) -> Iterator[None]:
+        """Make room for a block that may take memory outside the pool.
+
+        Kernels' code, libraries' handles and graphs live there. The room is made beforehand, as a
+        library that runs out does not always say so, and may not recover.
+        """
+        wanted = min(HEADROOM, self.total() // 16)
+        is_short = self.free() < wanted and self.can_wait() and not self._clear(wanted)
+        try:
+            yield
+        except self.failures as error:
+            if not is_short or isinstance(error, OutOfMemoryError):
+                raise
+            left = size_text(self.free())
+            raise self._failure(f"the {left} that are free do not hold a new kernel") from error
+
+    def _clear(self, nbytes: int) -> bool:
+        """Free the cache, and then evict, until the device has so many bytes free."""
+
+        def has_room() -> bool:
+            self.release()
+            return self.free() >= nbytes
+
+        with eviction.lock:
+            if has_room():
+                return True
+            for look in self._pressure.begin, self._pressure.take_census:
+                look()
+                if any(has_room() for _ in self._evict(nbytes - self.free())):
+                    self._warn_once()
+                    return True
+        self._warn_once()
+        return False
+
+    def _evict(self, portion: int) -> Iterator[None]:
+        """Move tensors out, and pause after each `portion` of bytes and at the end."""
         self.wait()
-        freed, wanted = 0, max(nbytes, self.capacity // 16)
+        freed = 0
         for size in filter(None, self._pressure.evictions()):
             self.counts["num_evictions"] += 1
             self.counts["evicted_bytes"] += size
-            if (freed := freed + size) >= wanted:
-                if (memory := self._try(nbytes)) is not None:
-                    return memory
+            if (freed := freed + size) >= portion:
+                yield
                 freed = 0
-        return self._try(nbytes)
+        yield
+
+    def _evict_for(self, nbytes: int) -> Memory | None:
+        """It frees more than is needed, as a pool is slow to refuse."""
+        for _ in self._evict(max(nbytes, self.capacity // 16)):
+            if (memory := self._try(nbytes)) is not None:
+                return memory
+        return None
 
     def _is_hopeless(self, nbytes: int) -> bool:
         """A pool collects garbage before it refuses, which need not be done for each eviction."""

@@ -32,6 +32,11 @@ class Attention(NamedTuple):
         return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
 
 
+def half_fills_a_tile(keys: int) -> bool:
+    """Whether cuDNN's gradient can be NaN under a mask, for so many keys (pytorch#196678)."""
+    return keys % 128 == 64
+
+
 def future(queries: int, keys: int, device: Device) -> Tensor:
     """True where a key comes after the query."""
     return iota(keys, device) > iota(queries, device).unsqueeze(1)

@@ -88,7 +88,7 @@ def _shapes(layer: Layer, *operands: Spec) -> list[Spec]:
 
 def _definition(layer: Layer, *operands: Tensor, lengths: Sequence[Tensor] = ()) -> list[Tensor]:
     x, states, weights = layer.grouped(operands)
-    how, half = Pass(layer.cell, settings.current.tf32_cudnn), len(weights) // 2
+    how, half = Pass(layer.cell, settings.current.tf32_layers), len(weights) // 2
     if len(states[0]) == 1:
         return run_direction(how, x, states, weights, lengths)
     ahead = run_direction(how, x, [s[:1] for s in states], weights[:half], lengths)

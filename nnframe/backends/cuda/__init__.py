@@ -70,12 +70,13 @@ def part(name: str) -> Any:
 
 
 def current_device() -> int:
-    return int(part("runtime").current_device())
+    return int(part("runtime").chosen_device())
 
 
 def load(device: Device) -> Backend:
     require(device.index or 0)
-    backend: Backend = part("backend").Cuda(device.index or 0)
+    with part("runtime").on_device(device.index):
+        backend: Backend = part("backend").Cuda(device.index or 0)
     return backend
 
 
@@ -92,5 +93,6 @@ def borrow(array: object) -> tuple[object, int, Spec]:
 
 def allocate_pinned(nbytes: int) -> Memory:
     """Page-locked host memory, which a GPU can copy from while the host goes on."""
-    memory: Memory = part("transfer").Pinned(nbytes)
+    with (runtime := part("runtime")).on_device(runtime.device_in_use()):
+        memory: Memory = part("transfer").Pinned(nbytes)
     return memory

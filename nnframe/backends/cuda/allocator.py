@@ -6,7 +6,15 @@ from typing import Any
 
 import cupy
 
-from nnframe.backends.cuda.runtime import api, empty_cache, on_device, properties, synchronize
+from nnframe.backends.cuda.library import LibraryError
+from nnframe.backends.cuda.runtime import (
+    api,
+    empty_cache,
+    get_current_stream,
+    on_device,
+    properties,
+    synchronize,
+)
 from nnframe.backends.cuda.transfer import Pinned
 from nnframe.core.device import CPU
 from nnframe.core.storage import Storage
@@ -16,6 +24,7 @@ from nnframe.memory.allocator import Allocator
 
 class CupyAllocator(Allocator):
     take = staticmethod(cupy.cuda.alloc)  # on the current device
+    failures = MemoryError, LibraryError, api.CUDARuntimeError
 
     def _pool(self, method: str, *args: int) -> Any:
         with on_device(self.device.index):
@@ -29,6 +38,13 @@ class CupyAllocator(Allocator):
 
     def total(self) -> int:
         return int(properties(self.device.index)["totalGlobalMem"])
+
+    def free(self) -> int:
+        with on_device(self.device.index):
+            return int(api.memGetInfo()[0])
+
+    def can_wait(self) -> bool:
+        return not get_current_stream().is_capturing()
 
     def restrict(self, nbytes: int | None) -> None:
         self._pool("set_limit", nbytes or 0)

@@ -56,7 +56,7 @@ def _attention(call: Call) -> Kernel | None:
     if capability() < 80 or q.ndim > 4 or q.shape[-2] < FEWEST_QUERIES:
         return None
     if q.dtype in dtypes.HALVES:
-        return cudnn_attention.forward(call)
+        return cudnn_attention.forward(call) if call.settings.cudnn else None
     if q.dtype is not dtypes.float32 or max(q.shape[-1], v.shape[-1]) > WIDEST:
         return None
     if not all(map(_is_near, (*call.inputs, *call.outputs))):
@@ -69,7 +69,7 @@ def _attention(call: Call) -> Kernel | None:
 @KERNELS.register(ATTENTION_GRAD)
 def _attention_grad(call: Call) -> Kernel | None:
     if call.inputs[0].dtype in dtypes.HALVES:
-        return cudnn_attention.backward(call)
+        return cudnn_attention.backward(call) if call.settings.cudnn else None
     if not _is_near(call.inputs[-3]):
         return None
     present = _present(call, len(call.inputs) - 6)

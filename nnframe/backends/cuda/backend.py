@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,11 +13,14 @@ from nnframe.backends.cuda import (  # noqa: F401 (they register their kernels)
     conv,
     device_count,
     elementwise,
+    faults,
     foreign,
     gather,
     generate,
+    library,
     loss,
     norm,
+    nvrtc,
     pool,
     product,
     recurrence,
@@ -29,7 +34,13 @@ from nnframe.backends.cuda import (  # noqa: F401 (they register their kernels)
 from nnframe.backends.cuda.allocator import CupyAllocator
 from nnframe.backends.cuda.chain import Chain, Ordered, Role
 from nnframe.backends.cuda.launch import KERNELS
-from nnframe.backends.cuda.runtime import current_device, on_device, properties
+from nnframe.backends.cuda.runtime import (
+    capability,
+    current_device,
+    on_device,
+    properties,
+    synchronize,
+)
 from nnframe.core.device import Device
 from nnframe.core.kernel import Backend, Call, Kernel, Launch, Memory, Moving, Runner
 from nnframe.core.op import MAP
@@ -37,6 +48,7 @@ from nnframe.errors import DeviceError
 from nnframe.ops.gather import GATHER, SCATTER
 from nnframe.ops.loss import CROSS_ENTROPY
 from nnframe.ops.rnn import RNN, RNN_GRAD
+from nnframe.ops.transfer import TRANSFER
 
 _ROLES = dict.fromkeys((GATHER, SCATTER, CROSS_ENTROPY), Role.RAISES)
 _ROLES |= dict.fromkeys((RNN, RNN_GRAD), Role.EXCLUSIVE)
@@ -56,6 +68,21 @@ class Cuda(Backend):
                 f"cuda:{index} ({card['name'].decode()}) has compute capability "
                 f"{card['major']}.{card['minor']}, but nnframe needs 7.0 or later."
             )
+        major, minor = nvrtc.version()
+        library.require_driver("NVRTC", "nvidia-cuda-nvrtc", 1000 * major)
+        if capability() < min(nvrtc.architectures()):
+            raise DeviceError(
+                f"cuda:{index} ({card['name'].decode()}) needs CUDA 12, as NVRTC {major}.{minor} "
+                f"does not compile for it. {library.FOR_VOLTA}"
+            )
+        atexit.register(self._report_unread, os.getpid())
+
+    def _report_unread(self, process: int) -> None:
+        """Raise a bad index that no read has met by the end of the program."""
+        if os.getpid() == process:  # CUDA does not work in a forked child
+            with on_device(self.index):
+                synchronize()
+            faults.check(self.index)
 
     def allocate(self, nbytes: int) -> Memory:
         if current_device() != self.index:
@@ -65,10 +92,31 @@ class Cuda(Backend):
 
     def prepare(self, call: Call) -> Kernel | None:
         prepare = KERNELS.prepare.get(call.op, foreign.prepare)
-        with on_device(self.index):
+        if call.op is TRANSFER:  # it loads no code, and eviction itself needs it
+            return self._ordered(call, transfer.prepare(call))
+        with on_device(self.index), self.allocator.headroom():
             kernel = prepare(call)
-        if kernel is None:
-            return None
+        return kernel and self._with_headroom(self._ordered(call, kernel), bool(call.op.cupy))
+
+    def _with_headroom(self, kernel: Kernel, always: bool) -> Kernel:
+        """Make room at the first launch, which loads the code, or `always` if it allocates."""
+        launch, is_loaded = kernel.launch, False
+
+        def guarded(*words: int) -> None:
+            nonlocal is_loaded
+            if is_loaded:
+                launch(*words)
+                return
+            with self.allocator.headroom():
+                launch(*words)
+            if not always:
+                is_loaded = True
+                object.__setattr__(result, "launch", launch)  # later launches pay nothing
+
+        result = replace(kernel, launch=guarded)
+        return result
+
+    def _ordered(self, call: Call, kernel: Kernel) -> Ordered:
         launch = self._from_any_device(kernel.launch)
         if isinstance(kernel, Ordered):
             return replace(kernel, launch=launch)
@@ -79,7 +127,7 @@ class Cuda(Backend):
 
     def chain(self, launches: Sequence[Launch], moving: Sequence[Moving]) -> Runner:
         with on_device(self.index):
-            return self._from_any_device(Chain(launches, moving, self.allocate))
+            return self._from_any_device(Chain(launches, moving, self.allocator))
 
     def _from_any_device(self, function: Callable[..., object]) -> Callable[..., object]:
         def call(*arguments: Any) -> None:

@@ -19,6 +19,7 @@ from nnframe.backends.cuda.graph import Graph, Task
 from nnframe.backends.cuda.launch import bind, blocks_for, ceil_div, instance
 from nnframe.backends.cuda.runtime import get_current_stream, mark
 from nnframe.core.kernel import Kernel, Launch, Memory, Moving, one_by_one
+from nnframe.memory.allocator import Allocator
 
 MOST_GRAPHS = 4  # sets of addresses that a chain remembers
 REGIONS = 16  # of one copying node
@@ -171,9 +172,9 @@ class Chain:
         self,
         launches: Sequence[Launch],
         moving: Sequence[Moving],
-        allocate: Callable[[int], Memory],
+        allocator: Allocator,
     ) -> None:
-        self._launches, self._allocate = launches, allocate
+        self._launches, self._allocator = launches, allocator
         self._one_by_one = one_by_one(launches)
         self._kind: type[_Captured | _Joint] = _Joint if _collectives(launches) else _Captured
         self._slots = {slot for step in launches for slot, _ in step.words}
@@ -205,14 +206,15 @@ class Chain:
             else:
                 del self._graphs[next(iter(self._graphs))]
         key = self._key(addresses)
-        known = key in self._graphs
-        self._graphs[key] = self._kind(self._launches, self._staged, addresses) if known else None
-        return self._graphs[key]
+        if key in self._graphs:
+            with self._allocator.headroom():
+                self._graphs[key] = self._kind(self._launches, self._staged, addresses)
+        return self._graphs.setdefault(key, None)
 
     def _stage(self, regions: Sequence[Moving]) -> None:
         for region in regions:
             start = region.start // ALIGNMENT * ALIGNMENT
-            self._buffers.append(self._allocate(region.stop - start))
+            self._buffers.append(self._allocator.allocate(region.stop - start))
             self._staged[region] = self._buffers[-1].ptr - start
             self._moving.remove(region)
             self._slots.remove(region.slot)

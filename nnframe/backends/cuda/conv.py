@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from nnframe.backends.cuda import engines, epilogue, network, tiles
 from nnframe.backends.cuda.elementwise import copies, group_launch
 from nnframe.backends.cuda.launch import KERNELS, Launch, bind, blocks_for, instance, lay_out
+from nnframe.backends.cuda.upcast import Planned, in_float32
 from nnframe.core.group import Group, Member, Step
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Ints, Spec, channels_last
@@ -44,7 +46,7 @@ _WEIGHT_GRADIENT = _Pass(
 
 def _tiled(call: Call, conv: Conv, which: _Pass, then: Epilogue) -> Kernel | None:
     specs = (*call.inputs[:2], call.outputs[0])
-    suits = call.settings.tf32_cudnn and conv.groups == 1 and tiles.suits(*specs)
+    suits = call.settings.tf32_layers and conv.groups == 1 and tiles.suits(*specs)
     operands = which.operands(conv, *specs) if suits else None
     narrow = min(spec.shape[1] for spec in specs) <= which.narrow
     planned = operands and tiles.plan(*operands, then.relu, which.tiled_work * (4 if narrow else 1))
@@ -53,9 +55,22 @@ def _tiled(call: Call, conv: Conv, which: _Pass, then: Epilogue) -> Kernel | Non
 
 def _bare(call: Call, conv: Conv, which: _Pass, geometry: Ints) -> Kernel:
     """A kernel on the first two inputs and the output, all channels-last."""
-    result = call.outputs[0]
-    if chosen := engines.choose(which.engine, conv, (*call.inputs[:2], result), call.settings):
-        return Kernel(f"cuDNN {call.op}", *chosen)
+    operands = *call.inputs[:2], (result := call.outputs[0])
+
+    def choose(specs: Sequence[Spec]) -> Planned | None:
+        return engines.choose(which.engine, conv, tuple(specs), call.settings)
+
+    if call.settings.cudnn:
+        if chosen := choose(operands):
+            return Kernel(f"cuDNN {call.op}", *chosen)
+        if chosen := in_float32(operands, choose):
+            return Kernel(f"cuDNN {call.op} in float32", *chosen)
+        warnings.warn(
+            f"cuDNN has no engine for {call.op} on {operands[0]} and {operands[1]}, so a plain "
+            "kernel runs it, which is many times slower.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     function = instance("plain.cu", which.plain, result.dtype)
     return Kernel(f"plain {call.op}", bind(function, blocks_for(result.numel), 3, *geometry))
 

@@ -31,6 +31,7 @@ _EPILOGUE_RELU, _EPILOGUE_BIAS, _REDUCE_IN_COMPUTE_TYPE = 2, 4, 2
 _INVALID_VALUE, _NOT_SUPPORTED = 7, 15
 
 _library = library.find("cublasLt", "cuBLAS")
+library.require_driver("cuBLAS", "nvidia-cublas", _library.cublasLtGetCudartVersion())
 _library.cublasLtGetStatusString.restype = ctypes.c_char_p
 _declare = library.declarer(_library, lambda s: _library.cublasLtGetStatusString(s).decode())
 _heuristic = _declare("cublasLtMatmulAlgoGetHeuristic", "pp pppp p ipp")

@@ -12,24 +12,35 @@ from functools import cache, partial
 
 from nnframe.backends.cuda import INSTALL, library
 from nnframe.backends.cuda.library import LibraryError, Resource
-from nnframe.backends.cuda.runtime import current_device, get_current_stream
+from nnframe.backends.cuda.runtime import capability, current_device, get_current_stream
 from nnframe.core import dtypes
 from nnframe.errors import DeviceError
 
 TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
 TYPES |= {dtypes.int32: 4, dtypes.bool_: 11}
+WITHOUT_VOLTA = 91100  # the first version that needs compute capability 7.5
+# Values of cudnnStatus_t: a sub-library is of another version or does not load, the driver or the
+# runtime is too old, or NVRTC or a sub-library is absent.
+_BROKEN_INSTALL = {1002, 1008, 3005, 3006, 3008, 3009}
 
 
 def _explain(status: int) -> str:
     detail = ctypes.create_string_buffer(1024)
     _library.cudnnGetLastErrorString(detail, ctypes.c_size_t(len(detail)))
-    return f"{_library.cudnnGetErrorString(status).decode()} {detail.value.decode()}"
+    text = f"{_library.cudnnGetErrorString(status).decode()} {detail.value.decode()}"
+    if status in _BROKEN_INSTALL:
+        text += (
+            "\nPart of cuDNN is missing, or does not match the rest. Run pip uninstall "
+            f"nvidia-cudnn-cu12 nvidia-cudnn-cu13. {INSTALL}"
+        )
+    return text
 
 
 _library = library.find("cudnn", "cuDNN")
 VERSION: int = _library.cudnnGetVersion()
 if VERSION < 90000:
     raise DeviceError(f"the GPU needs cuDNN 9 or later, but an older one is installed. {INSTALL}")
+library.require_driver("cuDNN", "nvidia-cudnn-cu13", _library.cudnnGetCudartVersion())
 _library.cudnnGetErrorString.restype = ctypes.c_char_p
 declare = library.declarer(_library, _explain)
 _set_stream = declare("cudnnSetStream", "pp")
@@ -42,13 +53,23 @@ _finalize = declare("cudnnBackendFinalize", "p")
 
 def refused(error: LibraryError) -> bool:
     """Whether cuDNN declined the case (BAD_PARAM, NOT_SUPPORTED) rather than failed."""
-    return 2000 <= error.status < 4000
+    return 2000 <= error.status < 4000 and not is_broken(error)
+
+
+def is_broken(error: LibraryError) -> bool:
+    """Whether the installation is at fault."""
+    return error.status in _BROKEN_INSTALL
 
 
 class Handle(Resource):
     """One thread at a time may use it."""
 
     def __init__(self) -> None:
+        if capability() < 75 and VERSION >= WITHOUT_VOLTA:
+            raise DeviceError(
+                "cuDNN 9.11 and later need compute capability 7.5, which this GPU lacks. "
+                f"{library.FOR_VOLTA}"
+            )
         super().__init__(declare("cudnnCreate", "p"), declare("cudnnDestroy", "p"))
         self.lock, self._stream = threading.Lock(), 0
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
+from typing import NamedTuple
 
 from cupy.cuda import alloc
 
-from nnframe.backends.cuda import cudnn, disk
+from nnframe.backends.cuda import cudnn, disk, network
 from nnframe.backends.cuda.cudnn import Descriptor, Type
 from nnframe.backends.cuda.graph import Graph, Task
 from nnframe.backends.cuda.launch import Launch
@@ -20,6 +21,7 @@ from nnframe.backends.cuda.network import Network, Operation
 from nnframe.backends.cuda.runtime import (
     Event,
     api,
+    capability,
     current_device,
     get_current_stream,
     get_elapsed_time,
@@ -37,11 +39,31 @@ SMALL_WORKSPACE = 1 << 28  # bytes that any engine may use; more only in proport
 # From cudnn_graph.h: the kinds of descriptor, their attributes, and values.
 ENGINE, CONFIG, HEURISTIC, PLAN, PACK = 2, 3, 4, 5, 16
 HEURISTIC_MODE, HEURISTIC_GRAPH, HEURISTIC_RESULTS = range(200, 203)
-CONFIG_ENGINE, ENGINE_NOTES = 300, 1303
+CONFIG_ENGINE, ENGINE_INDEX, ENGINE_NOTES = 300, 1301, 1303
 PLAN_HANDLE, PLAN_CONFIG, PLAN_WORKSPACE = range(400, 403)
 PACK_IDS, PACK_POINTERS, PACK_WORKSPACE = 1000, 1001, 1003
 INSTANT, FALLBACK = 0, 2
 TENSOR_CORE, NARROWS_INPUTS, NARROW_SUMS, NONDETERMINISTIC, MOST_NOTES = 0, 1, 2, 4, 32
+FFT, WINOGRAD = 3, range(5, 9)  # they spread a NaN or a huge value beyond a filter's reach
+
+
+class Erratum(NamedTuple):
+    """An engine that is known to be faulty."""
+
+    operation: Operation
+    engine: int
+    versions: range  # of cuDNN
+    capability: int | None = None  # of the only GPUs that are affected
+
+
+# Those of PyTorch's list that concern convolutions in two dimensions.
+_SINCE_9_23 = range(92300, 1 << 31)
+ERRATA = (
+    Erratum(network.FORWARD, 5, range(92301, 92400)),  # its results vary: pytorch#188318
+    Erratum(network.FORWARD, 58, _SINCE_9_23, 120),  # illegal memory accesses: pytorch#191701
+    Erratum(network.INPUT_GRADIENT, 63, _SINCE_9_23, 120),
+    Erratum(network.WEIGHT_GRADIENT, 63, _SINCE_9_23, 120),
+)
 
 Chosen = tuple[Launch, int]  # a launch on a network's operands and a workspace, and that one's size
 
@@ -64,22 +86,45 @@ def _configs(net: Network) -> Iterator[Descriptor]:
             _unless_refused(error)
 
 
+def _faulty(which: Operation) -> list[int]:
+    """Return the engines that must not run a pass with this cuDNN on this GPU."""
+    known = (x for x in ERRATA if x.operation == which and cudnn.VERSION in x.versions)
+    return [x.engine for x in known if x.capability in (None, capability())]
+
+
 def _plans(
-    net: Network, settings: Settings, *banned: int, room: float = math.inf
+    net: Network,
+    settings: Settings,
+    banned: Collection[int] = (),
+    faulty: Collection[int] = (),
+    room: float = math.inf,
 ) -> Iterator[Chosen]:
+    """Yield the engines that have no `banned` numerical note and whose workspace fits in `room`.
+
+    An engine that lacks a sub-library is passed over, but raises if no other can stand in.
+    """
+    broken, found = None, False
     unwanted = {*banned, NONDETERMINISTIC} if settings.deterministic else {*banned}
     for config in _configs(net):
         try:
             (engine,) = config.descriptors(CONFIG_ENGINE, ENGINE)
             if unwanted.intersection(engine.numbers(ENGINE_NOTES, Type.NUMERICAL_NOTE, MOST_NOTES)):
                 continue
+            if faulty and engine.numbers(ENGINE_INDEX, Type.INT64)[0] in faulty:
+                continue
             plan = Descriptor(PLAN).link(PLAN_HANDLE, cudnn.handle()).link(PLAN_CONFIG, config)
             (workspace,) = plan.finalize().numbers(PLAN_WORKSPACE, Type.INT64)
         except LibraryError as error:
-            _unless_refused(error)
+            if cudnn.is_broken(error):
+                broken = error
+            else:
+                _unless_refused(error)
             continue
         if workspace <= room:
+            found = True
             yield _launch(net, plan), workspace
+    if broken and not found:
+        raise broken
 
 
 def _launch(net: Network, plan: Descriptor) -> Launch:
@@ -133,7 +178,7 @@ def choose(
     except LibraryError as error:
         _unless_refused(error)
         return None
-    banned = [NARROWS_INPUTS, NARROW_SUMS]
+    banned, faulty = [NARROWS_INPUTS, NARROW_SUMS, FFT, *WINOGRAD], _faulty(which)
     if a.dtype is dtypes.float32 and not settings.tf32_cudnn:
         banned.append(TENSOR_CORE)
     room = max(SMALL_WORKSPACE, 4 * sum(spec.nbytes for spec in operands))
@@ -145,7 +190,7 @@ def choose(
 
     def candidates(count: int) -> list[Chosen]:
         with cudnn.handle().lock:
-            return list(islice(_plans(net, settings, *banned, room=room), count))
+            return list(islice(_plans(net, settings, banned, faulty, room), count))
 
     def fastest() -> bytes:
         sizes = [spec.nbytes for spec in operands]
@@ -155,6 +200,6 @@ def choose(
     rank = 0
     if timed:  # the heuristics' order is fixed for one card and one cuDNN
         machine = (properties(current_device())["name"], cudnn.VERSION)
-        (rank,) = disk.cached((machine, which, conv, operands, settings.tf32_cudnn), fastest)
+        (rank,) = disk.cached((machine, which, conv, operands, banned, faulty), fastest)
     plans = candidates(rank + 1)
     return plans[-1] if plans else None

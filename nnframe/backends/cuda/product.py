@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
+from operator import itemgetter
+
 from nnframe.backends.cuda import cublas, epilogue, tiles
 from nnframe.backends.cuda.cublas import Matrix
 from nnframe.backends.cuda.elementwise import copies
-from nnframe.backends.cuda.launch import Launch, bind, blocks_for, instance, lay_out
+from nnframe.backends.cuda.launch import bind, blocks_for, filled, instance, lay_out
+from nnframe.backends.cuda.upcast import Planned, in_float32
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, row_major
 from nnframe.ops.fused import Epilogue
@@ -13,7 +17,7 @@ from nnframe.ops.linalg import MATMUL
 
 TILED_WORK = 1 << 27  # multiplications; cuBLASLt is faster past it
 
-Planned = tuple[Launch, int]  # on (a, b, bias, addend, gate, y, workspace), and the last's size
+# Each way to run a product plans a launch on (a, b, bias, addend, gate, y, workspace).
 
 
 def _as_batch(spec: Spec, flip: bool = False) -> Spec:
@@ -79,7 +83,30 @@ def _after_copy(
     return launch, rest + nbytes
 
 
+def _in_float32(call: Call, then: Epilogue, a: Spec, b: Spec, y: Spec) -> Planned | None:
+    """The product without an epilogue, by cuBLASLt on float32 copies."""
+    biased = call.inputs[2:]
+
+    def plan(wide: list[Spec]) -> Planned | None:
+        a, b, y = (_as_batch(spec) for spec in (*wide[:2], wide[-1]))
+        if not (planned := _by_library(call, then, a, b, y)):
+            return None
+        present = True, True, bool(biased), False, False, True, True
+        return filled(present, planned[0]), planned[1]
+
+    if not (planned := in_float32((a, b, *biased, y), plan)):
+        return None
+    pick = itemgetter(0, 1, *[2] * len(biased), 5, 6)
+    return lambda *words: planned[0](*pick(words)), planned[1]
+
+
 def _by_definition(a: Spec, b: Spec, y: Spec) -> Planned:
+    warnings.warn(
+        f"cuBLASLt has no algorithm for the product of {a} and {b}, so a plain kernel runs it, "
+        "which is many times slower.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
     right = (b.strides[0], b.strides[2], b.strides[1])
     function = instance("plain.cu", "product", y.dtype)
     product = bind(function, blocks_for(y.numel), 4, *y.shape, a.shape[2], *a.strides, *right)
@@ -93,6 +120,8 @@ def _matmul(call: Call, then: Epilogue) -> Kernel | None:
         return epilogue.kernel("tiled product", call, then, *planned)
     if not then.gate and (planned := _by_library(call, then, a, b, y)):
         return epilogue.kernel("cuBLASLt product", call, then, *planned)
-    if epilogue.is_empty(then):
-        return epilogue.kernel("plain product", call, then, *_by_definition(a, b, y))
-    return None
+    if not epilogue.is_empty(then):
+        return None
+    if planned := _in_float32(call, then, a, b, y):
+        return epilogue.kernel("cuBLASLt product in float32", call, then, *planned)
+    return epilogue.kernel("plain product", call, then, *_by_definition(a, b, y))

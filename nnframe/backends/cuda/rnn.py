@@ -85,7 +85,9 @@ def _pair(states: list[int]) -> list[int]:
 @KERNELS.register(RNN, row_major)
 def _rnn(call: Call) -> Kernel | None:
     layer: Layer = call.attrs
-    if (not call.settings.cudnn_rnn and _ours_is_faster(call)) or not (described := _network(call)):
+    if not call.settings.cudnn or (not call.settings.cudnn_rnn and _ours_is_faster(call)):
+        return None
+    if not (described := _network(call)):
         return None
     network, math = described
     pack = repacker(network, layer.grouped(call.inputs)[2], unpack=False)

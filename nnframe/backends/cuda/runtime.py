@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import threading
 from collections import deque
@@ -11,15 +12,68 @@ from functools import cache
 from typing import Any
 
 import cupy
-from cupy.cuda import Device as on_device
 from cupy.cuda import Event, Stream, get_current_stream, get_elapsed_time
 from cupy.cuda import runtime as api
 
-__all__ = ["Event", "Stream", "api", "get_current_stream", "get_elapsed_time", "on_device"]
+from nnframe.backends.cuda import device_count, library
 
-current_device = api.getDevice
+__all__ = ["Event", "Stream", "api", "get_current_stream", "get_elapsed_time"]
+
+current_device = api.getDevice  # CUDA's own; the user's is `chosen_device`
 capture_lock = threading.RLock()  # waiting for a whole device would break a capture in any thread
 _held: deque[tuple[Event, object]] = deque()
+_driver = library.find_driver()
+
+
+class _Thread(threading.local):
+    # While the user's device has no context: the device that is current in its stead, and itself.
+    deferred: dict[int, int] = {}
+
+
+_thread = _Thread()
+
+
+def has_context(index: int) -> bool:
+    """Whether this process uses a GPU. A context takes some hundreds of megabytes of it."""
+    active = ctypes.c_int()
+    _driver.cuDevicePrimaryCtxGetState(index, ctypes.byref(ctypes.c_uint()), ctypes.byref(active))
+    return bool(active.value)
+
+
+def chosen_device() -> int:
+    """Return the GPU that "cuda" means in this thread."""
+    index: int = current_device()
+    return _thread.deferred.get(index, index)
+
+
+def set_device(index: int) -> None:
+    api.setDevice(index)
+    _thread.deferred = {}
+
+
+def device_in_use() -> int:
+    """Return a GPU for work that any can do: one that has a context, if there is such a one."""
+    return next(filter(has_context, (chosen_device(), *range(device_count()))), chosen_device())
+
+
+class on_device:
+    """Makes a GPU the current one inside a `with` block.
+
+    Going back to a GPU would make a context there. So if it has none, the way back is only noted.
+    """
+
+    def __init__(self, index: int | None) -> None:
+        self.index = index or 0
+
+    def __enter__(self) -> None:
+        self.before = chosen_device()
+        set_device(self.index)
+
+    def __exit__(self, *error: object) -> None:
+        if self.before == self.index or has_context(self.before):
+            set_device(self.before)
+        else:
+            _thread.deferred = {current_device(): self.before}
 
 
 @cache

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import cupy
 
-from nnframe.backends.cuda import faults
+from nnframe.backends.cuda import device_count, faults
 from nnframe.backends.cuda.launch import KERNELS, Launch, declare
 from nnframe.backends.cuda.library import LibraryError
 from nnframe.backends.cuda.runtime import (
@@ -66,14 +66,15 @@ def _upload(nbytes: int, non_blocking: bool) -> Launch:
     return launch
 
 
-def _download(nbytes: int, index: int) -> Launch:
+def _download(nbytes: int) -> Launch:
     """It always waits: the target is pageable memory, which CUDA cannot fill later."""
 
     def launch(source: int, target: int) -> None:
         stream = get_current_stream()
         api.memcpyAsync(target, source, nbytes, api.memcpyDeviceToHost, stream.ptr)
         stream.synchronize()
-        faults.check(index)
+        for index in range(device_count()):  # the values may have come from another GPU
+            faults.check(index)
 
     return launch
 
@@ -95,13 +96,13 @@ def _between_gpus(nbytes: int, sender: int, receiver: int) -> Launch:
 
 
 @KERNELS.register(TRANSFER)
-def _transfer(call: Call) -> Kernel:
+def prepare(call: Call) -> Kernel:
     (source,), (target,) = call.inputs, call.outputs
     sender, receiver = source.device.index, target.device.index
     if sender is None:
         launch = _upload(source.nbytes, call.attrs.non_blocking)
     elif receiver is None:
-        launch = _download(source.nbytes, sender)
+        launch = _download(source.nbytes)
     else:
         launch = _between_gpus(source.nbytes, sender, receiver)
     return Kernel(f"copy to {target.device}", launch, capturable=False)

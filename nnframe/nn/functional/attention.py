@@ -8,13 +8,21 @@ from nnframe.core import dtypes
 from nnframe.core.casts import lowers
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.dtypes import DType
+from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
 from nnframe.nn.functional.dropping import check_probability, dropout
-from nnframe.ops.attention import ATTENTION, Attention, attention_weights, weighted
+from nnframe.ops.attention import (
+    ATTENTION,
+    Attention,
+    attention_weights,
+    half_fills_a_tile,
+    weighted,
+)
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.elementwise import broadcast_shape
+from nnframe.ops.join import pad
 from nnframe.ops.random import draw
 
 
@@ -27,6 +35,14 @@ def as_bias(op: str, mask: Tensor, dtype: DType, hidden: bool = True) -> Tensor:
             f"{op}: a mask must be bool or floating-point, not {mask.dtype.name}. Call .bool()."
         )
     return mask.to(dtype)
+
+
+def _with_hidden_keys(k: Tensor, v: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Add keys that no query sees, if that lets cuDNN's fused gradient run."""
+    learns = mode.grad and bias.shape[-1:] == k.shape[-2:-1]
+    if not (learns and half_fills_a_tile(k.shape[-2])):
+        return k, v, bias
+    return pad(k, (0, 0, 0, 8)), pad(v, (0, 0, 0, 8)), pad(bias, (0, 8), value=-math.inf)
 
 
 def attend(
@@ -47,6 +63,8 @@ def attend(
     q, k, v = (x.to(query.dtype if narrow else query.dtype.compute) for x in (query, key, value))
     fixed = bias is None or not bias.requires_grad
     if fixed and not need_weights and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
+        if bias is not None and q.dtype in dtypes.HALVES:
+            k, v, bias = _with_hidden_keys(k, v, bias)
         masks = [] if bias is None else [bias]
         if p:
             masks.append(draw(q.new_empty(()).expand(*q.shape[:-1], k.shape[-2])) >= p)

@@ -103,7 +103,7 @@ def _recurrent(
         if step:
             results.append(unrolled(step, reverse, F.linear(x, *weights[::2]), states, lengths))
         else:
-            how = Pass(cell, settings.current.tf32_cudnn, reverse)
+            how = Pass(cell, settings.current.tf32_layers, reverse)
             results.append(run_direction(how, x, states, weights, lengths))
     outputs, *ends = zip(*results)
     y, lasts = nf.stack(outputs, 1), [nf.cat(pair) for pair in ends]

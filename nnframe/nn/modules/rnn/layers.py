@@ -184,7 +184,7 @@ class RNNBase(Recurrent):
         x, lasts = self._whole(x, weights, firsts[:-1], lengths)
         x, ends = self._between(len(lasts), x), []
         for way, own in enumerate(weights[-2:]):
-            how = Pass(self._cell, settings.current.tf32_cudnn, reverse=bool(way))
+            how = Pass(self._cell, settings.current.tf32_layers, reverse=bool(way))
             states = [state[way : way + 1] for state in firsts[-1]]
             for piece, left in pieces(x, how.reverse):
                 _, *states = run_direction(how, piece, states, own, left)

@@ -64,7 +64,9 @@ def test_signals_and_kills_in_other_processes(tmp_path, device):
         assert subprocess.run(command, capture_output=True, timeout=120).returncode == -number
         assert nf.load(tmp_path / FILE, "cpu")["place"]["step"] == saved
     (tmp_path / ".a1.unfinished").write_bytes(b"what a kill during a save leaves")
-    assert bits(fitted(tmp_path, device, seed=1)) == bits(fitted(None, device))
+    assert bits(fitted(tmp_path, device, seed=1, workers=1)) == bits(
+        fitted(None, device, workers=1)
+    )
     assert os.listdir(tmp_path) == [FILE]
 
 
@@ -160,7 +162,8 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     shutil.copy(Path(__file__).parent / "fixtures/checkpoint-1.safetensors", tmp_path / FILE)
     resumed, unbroken = fitted(tmp_path, seed=1), fitted(None)
     assert resumed.history.keys() == unbroken.history.keys() and resumed.step == 18
-    assert resumed.history["loss"] == pytest.approx(unbroken.history["loss"], rel=1e-3)
+    # These are the losses of the run that wrote it, up to the end of the epoch that it was in.
+    assert resumed.history["loss"][:2] == pytest.approx([0.7147300, 0.6836567], rel=1e-5)
 
 
 def linear_run(folder, epochs, make_optimizer=optim.SGD, lr=0.1, schedule=None, **options):

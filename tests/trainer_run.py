@@ -32,7 +32,7 @@ def make(folder, device="cpu", callbacks=(), seed=0, workers=0, **options):
     nf.manual_seed(0)
     x = nf.randn(22, 4)
     y = (x[:, 0] > 0).long()
-    nf.manual_seed(seed)
+    nf.manual_seed(seed), np.random.seed(seed), random.seed(seed)
     model = nn.Sequential(
         nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.3), nn.Linear(8, 2)
     ).to(device)

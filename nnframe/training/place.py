@@ -26,9 +26,11 @@ class Place:
             sampler.set_epoch(self.epoch)  # type: ignore[union-attr]
         if hasattr(loader, "load_state_dict") and (saved is not None or not self.batch):
             if saved is not None:
+                now = Randomness().state_dict()
                 loader.load_state_dict(saved)
                 if not self.batch:
                     deque(loader, maxlen=0)  # the end of the last epoch
+                    Randomness().load_state_dict(now)
             return iter(loader)
         now = Randomness().state_dict()
         if not self.batch:

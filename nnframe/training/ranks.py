@@ -22,6 +22,7 @@ from nnframe.training.place import Place
 from nnframe.training.randomness import Randomness
 from nnframe.training.steps import device_of
 from nnframe.utils.data import DataLoader, Subset
+from nnframe.utils.data.dataloader import Shard
 from nnframe.utils.data.fetch import Share
 
 T = TypeVar("T")
@@ -81,9 +82,12 @@ class Ranks:
         batcher = getattr(loader, "batch_sampler", None)
         samplers = batcher, *(getattr(owner, "sampler", None) for owner in (loader, batcher))
         if any(getattr(sampler, "num_replicas", 1) > 1 for sampler in samplers):
-            return begin(loader)
+            own = Share(self.rank, self.world, is_whole=True)  # for augmentation of its own
+            return begin(Shard(loader, own) if isinstance(loader, DataLoader) else loader)
         if isinstance(loader, DataLoader) and loader._batches:
             return begin(loader.shard(self.rank, self.world))
+        if isinstance(loader, DataLoader):  # all ranks must make rank 0's batches
+            loader = Shard(loader, Share(0, self.world, is_whole=True))
         return map(self._cut, begin(loader))
 
     def _adopt_draws(self, loader: Any) -> None:

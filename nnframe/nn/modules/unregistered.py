@@ -48,7 +48,9 @@ def _search() -> None:
         holder = reference()
         if holder is not None and (found := set(_parameters_in(vars(holder).get(name), holder))):
             hidden = {id(x): x for x in found.difference(holder.parameters())}
-            _suspects.append((f"{type(holder).__name__}.{name}", weakref.WeakValueDictionary(hidden)))
+            _suspects.append(
+                (f"{type(holder).__name__}.{name}", weakref.WeakValueDictionary(hidden))
+            )
 
 
 def _warn_of_unused_gradients() -> None:

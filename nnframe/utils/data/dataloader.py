@@ -1,51 +1,43 @@
-"""The loader: an epoch's seed and order, its place in them, and who makes the batches."""
+"""The loader: its arguments, its state, and the start of each epoch."""
 
 from __future__ import annotations
 
+import copy
 import multiprocessing
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
-from itertools import count, islice
+from contextlib import suppress
 from typing import Any, Generic
 
-from nnframe import cuda
+from nnframe import cuda, distributed
 from nnframe.errors import ArgumentError, refuse
 from nnframe.ops.checks import check_counts
 from nnframe.ops.interop import tensor
 from nnframe.ops.random import Generator, default_generator
-from nnframe.utils.data.collate import default_collate, default_convert, pinned
-from nnframe.utils.data.dataset import Dataset, IterableDataset, T_co, as_indices, table_of
+from nnframe.utils.data.collate import default_collate, default_convert
+from nnframe.utils.data.dataset import Dataset, IterableDataset, T_co
 from nnframe.utils.data.distributed import check_rank
-from nnframe.utils.data.fetch import Fetcher, Share, Task
-from nnframe.utils.data.gather import gathered
+from nnframe.utils.data.epoch import Epoch
+from nnframe.utils.data.fetch import Share
+from nnframe.utils.data.place import Place, place_in, upgraded
 from nnframe.utils.data.sampler import (
     BatchSampler,
-    Plan,
     RandomSampler,
     SequentialSampler,
     batch_count,
-    plan_of,
+    planner_of,
 )
-from nnframe.utils.data.streams import draw_seed, seeded
+from nnframe.utils.data.streams import derived_seed, draw_seed, restore, snapshot
 from nnframe.utils.data.workers import Pool
 
-FORMAT = 1  # of `state_dict`
-
-
-@dataclass
-class _Place:
-    seed: int | None = None  # None before the first epoch
-    batches: int = 0  # handed out so far
-    length: int | None = None  # of the epoch in batches, once it is known
-    streams: int = 0  # the number of workers, if the order depends on it
+_FIXED = "dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"
 
 
 class DataLoader(Generic[T_co]):
-    """Batches of a data set, with PyTorch's arguments.
+    """Batches of a data set, with PyTorch's arguments, and a state from which they resume exactly.
 
-    Each batch is made under its own seed, so it is the same with any number of workers, and after
-    resuming. Data that lies in tensors is gathered in this process, whatever `num_workers` is.
+    Data that lies in tensors is gathered in this process, unless there is a `worker_init_fn`.
     """
 
     def __init__(
@@ -85,6 +77,12 @@ class DataLoader(Generic[T_co]):
             "drop_last": batch_sampler is not None and (batch_size != 1 or ordered or drop_last),
             "drop_last needs a batch_size": drop_last and batch_size is None,
             f"timeout must not be negative, but is {timeout}": timeout < 0,
+            "prefetch_factor, persistent_workers and multiprocessing_context need num_workers "
+            "above 0": not num_workers
+            and (prefetch_factor or persistent_workers or multiprocessing_context),
+            f"drop_last must be True or False, not {drop_last!r}": batch_size is not None
+            and batch_sampler is None
+            and not isinstance(drop_last, bool),
         }
         for fault, found in faults.items():
             if found:
@@ -112,12 +110,21 @@ class DataLoader(Generic[T_co]):
         self.batch_size, self.drop_last, self.generator = batch_size, drop_last, generator
         self._batches = batch_size is not None or batch_sampler is not None
         self.collate_fn = collate_fn or (default_collate if self._batches else default_convert)
-        self.num_workers, self.prefetch_factor = num_workers, prefetch_factor or 2
+        self.num_workers = num_workers
+        self.prefetch_factor = prefetch_factor or (2 if num_workers else None)
         self.pin_memory, self.timeout, self.worker_init_fn = pin_memory, timeout, worker_init_fn
         self.multiprocessing_context = multiprocessing_context
         self.persistent_workers, self.in_order = persistent_workers, in_order
-        self._place, self._resumes = _Place(), False
-        self._pool: Pool | None = None
+        self._pool: Pool | None = None  # of persistent workers
+        self._reader: Callable[[], Epoch | None] | None = None  # the epoch that the pool serves
+        self._resumes = False  # the next iteration is the rest of a loaded epoch
+        self._inherits = False  # the next pool stands in for the workers of a loaded state
+        self._place = Place()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and "_place" in vars(self):
+            raise ArgumentError(f"DataLoader: {name} cannot be changed. Make a new loader.")
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         if isinstance(self.dataset, IterableDataset):
@@ -129,7 +136,7 @@ class DataLoader(Generic[T_co]):
         return self._begin(Share())
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pool": None}
+        return vars(self) | {"_pool": None, "_reader": None}
 
     def shard(self, rank: int, world: int) -> Shard:
         """A view that gives one rank's contiguous share of each batch, or None if that is empty."""
@@ -139,117 +146,105 @@ class DataLoader(Generic[T_co]):
         return Shard(self, Share(rank, world))
 
     def state_dict(self) -> dict[str, Any]:
-        """The place in the latest epoch, as plain values."""
-        own = self._own_generator()
-        state = {"format": FORMAT, "generator": own and own.get_state().tolist()}
-        return state | asdict(self._place)
+        """Return the place in the latest epoch and the generators' states, as plain values."""
+        return self._place.as_state() | {
+            "generators": [x.get_state().tolist() for x in self._generators()],
+            "globals": snapshot() if self._place.uses_globals else None,
+            "rank": distributed.rank(),
+        }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Have the next iteration give the rest of that epoch, which may be nothing."""
-        if state_dict.get("format") != FORMAT or state_dict.keys() != self.state_dict().keys():
-            raise ArgumentError(
-                f"DataLoader: expected what state_dict gives, in format {FORMAT}, but got the keys "
-                f"{list(state_dict)} and the format {state_dict.get('format')}."
-            )
-        place = _Place(**{name: state_dict[name] for name in vars(self._place)})
+        """Have the next iteration give the rest of that epoch, which may be nothing.
+
+        If that epoch could draw from this process's global generators, they are put back too.
+        """
+        place = place_in(state := upgraded(state_dict))
         if place.seed is not None and place.batches != place.length:
-            here = self._new_place(place.seed)
+            here = self._sized_place()
             for what, field in ("batches in an epoch", "length"), ("workers", "streams"):
                 if (then := getattr(place, field)) != (now := getattr(here, field)):
                     raise ArgumentError(
                         f"DataLoader: the state is from the middle of an epoch of a loader with "
                         f"{then} {what}, and this one has {now}. Resume with the same settings."
                     )
-        if state_dict["generator"] and (own := self._own_generator()):
-            own.set_state(tensor(state_dict["generator"]))
-        self._place, self._resumes = place, place.seed is not None
+        is_ours = state["rank"] == distributed.rank() or place.is_sharded
+        fits = is_ours and len(place.worker_states) == self.num_workers
+        if not fits and not (place.streams and place.streams == self.num_workers):
+            # These workers must neither repeat the saved ones' numbers nor share another rank's.
+            rank = 0 if place.is_sharded else distributed.rank()
+            place.worker_seed = derived_seed(place.worker_seed, place.batches, rank)
+            place.worker_states = [None] * self.num_workers
+        for generator, saved in zip(self._generators(), state["generators"]):
+            generator.set_state(tensor(saved))
+        if is_ours:
+            restore(state["globals"] or ())
+        self._place, self._pool = place, None
+        self._resumes = self._inherits = place.seed is not None
 
     def _batcher(self) -> Any:
         """What gives the lists of indices. Without batching, each holds one."""
         return self.batch_sampler if self._batches else BatchSampler(self.sampler, 1, False)
 
-    def _own_generator(self) -> Generator | None:
-        """The source of the epochs' seeds, unless that is a default generator."""
-        inner = getattr(self.batch_sampler, "sampler", self.sampler)
-        for owner in inner, self.batch_sampler, self:
-            if isinstance(found := getattr(owner, "generator", None), Generator):
-                return None if found is default_generator(found.device) else found
-        return None
+    def _generators(self) -> list[Generator]:
+        """List the samplers' generators and then the loader's, without the default ones."""
+        owners = getattr(self.batch_sampler, "sampler", self.sampler), self.batch_sampler, self
+        found = [
+            x for owner in owners if isinstance(x := getattr(owner, "generator", 0), Generator)
+        ]
+        return [x for x in dict.fromkeys(found) if x is not default_generator(x.device)]
 
-    def _new_place(self, seed: int) -> _Place:
+    def _own_generator(self) -> Generator | None:
+        """Return the source of a shard's seeds, unless that is a default generator."""
+        return next(iter(self._generators()), None)
+
+    def _sized_place(self) -> Place:
+        place = Place(worker_states=[None] * self.num_workers)
         if isinstance(self.dataset, IterableDataset):
-            return _Place(seed, streams=self.num_workers)
-        try:
-            return _Place(seed, length=len(self))
-        except (TypeError, NotImplementedError):  # a sampler need not have a length
-            return _Place(seed)
+            place.streams = self.num_workers
+        else:
+            with suppress(TypeError, NotImplementedError):  # a sampler need not have a length
+                place.length = len(self._batcher())
+        return place
+
+    def _new_place(self, share: Share, pool: Pool | None) -> Place:
+        """As in PyTorch, the order follows the sampler's generator and workers the loader's."""
+        place, last = self._sized_place(), self._place
+        planner = None if isinstance(self.dataset, IterableDataset) else planner_of(self._batcher())
+        source = planner.generator if planner is not None and planner._draws else self.generator
+        place.seed = draw_seed(source if share.world == 1 else self._own_generator())
+        is_apart = share.world == 1 and source is not self.generator
+        place.worker_seed = draw_seed(self.generator) if is_apart else place.seed
+        if pool is not None:
+            pool.drain()
+            place.worker_seed, place.worker_age = pool.seed, pool.age + 1
+            place.worker_states = list(pool.states)
+        elif self.persistent_workers and self._inherits and not last.seeds_each_batch:
+            place.worker_seed, place.worker_age = last.worker_seed, last.worker_age + 1
+            place.worker_states = list(last.worker_states)
+        return place
+
+    def _idle_pool(self) -> Pool | None:
+        """Return the persistent workers, unless they have ended or an iteration needs them."""
+        pool, reader = self._pool, self._reader and self._reader()
+        if pool is None or not pool.stop.still_active() or (reader is not None and pool.waiting):
+            return None
+        if reader is not None:
+            reader.close()
+        return pool
 
     def _begin(self, share: Share) -> Iterator[Any]:
+        if self.timeout and not self.num_workers:
+            raise ArgumentError("DataLoader: a timeout needs num_workers above 0.")
         resumes, self._resumes = self._resumes, False
         if resumes and self._place.batches == self._place.length:
             return iter(())
-        self._place = (
-            replace(self._place) if resumes else self._new_place(draw_seed(self._own_generator()))
-        )
-        return self._counted(self._place, share)
-
-    def _counted(self, place: _Place, share: Share) -> Iterator[Any]:
-        assert place.seed is not None
-        pins = self.pin_memory and cuda.is_available()
-        for batch in self._epoch(place.seed, place.batches, share):
-            batch = pinned(batch) if pins else batch
-            place.batches += 1
-            yield batch
-        place.length = place.batches
-
-    def _epoch(self, seed: int, first: int, share: Share) -> Iterator[Any]:
-        """The batches from number `first` on."""
-        readers = range(self.num_workers or 1)
-        if isinstance(self.dataset, IterableDataset):  # a stream can only be read from its start
-
-            def reads(stream: int) -> Iterator[Task]:
-                return (Task(seed, number, share, stream=stream) for number in count())
-
-            return islice(self._fetched([reads(i) for i in readers], seed), first, None)
-        table = table_of(self.dataset) if self.collate_fn is default_collate else None
-        table = table if self._batches else None
-        plan = plan_of(self._batcher(), seed)
-        if plan and table:
-            return gathered(table, plan._replace(cuts=plan.cuts[first:]), share, seed, first)
-        lists = plan.batches(first) if plan else islice(_asked(self._batcher(), seed), first, None)
-        if table:
-            plans = (Plan(as_indices(indices), [0, len(indices)]) for indices in lists)
-            return (next(gathered(table, x, share, seed, i)) for i, x in enumerate(plans, first))
-        tasks = (Task(seed, number, share, indices) for number, indices in enumerate(lists, first))
-        return self._fetched([tasks for _ in readers], seed)
-
-    def _fetched(self, tasks: list[Iterator[Task]], seed: int) -> Iterator[Any]:
-        size = self.batch_size or 1
-        fetch = Fetcher(self.dataset, self.collate_fn, self._batches, size, self.drop_last)
-        if not self.num_workers:
-            yield from fetch.run(tasks[0])
-            return
-        context = self.multiprocessing_context
-        pool = self._pool or Pool(fetch, self.num_workers, seed, self.worker_init_fn, context)
-        self._pool = None  # a second iteration at the same time needs its own
-        try:
-            yield from pool.run(tasks, self.prefetch_factor, self.timeout)
-            self._pool = pool if self.persistent_workers else None
-        finally:
-            if self._pool is not pool:
-                pool.stop()
-
-
-def _asked(sampler: Iterable[Any], seed: int) -> Iterator[Any]:
-    """A user's sampler, whose draws from the global generators follow from the epoch's seed."""
-    with seeded(seed, "order"):
-        batches = iter(sampler)
-    for number in count():
-        with seeded(seed, "order", number):
-            indices = next(batches, None)
-        if indices is None:
-            return
-        yield indices
+        pool = self._idle_pool()
+        self._place = copy.deepcopy(self._place) if resumes else self._new_place(share, pool)
+        self._inherits = False
+        epoch = Epoch(self, self._place, share, pool)
+        if self.persistent_workers:
+            self._pool, self._reader = epoch.pool, weakref.ref(epoch)
+        return epoch
 
 
 class Shard:

@@ -7,6 +7,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
+from operator import attrgetter, is_
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from nnframe.ops.random import Generator
+from nnframe.sparse.tensor import SparseTensor
 from nnframe.utils.data.streams import draw_seed
 
 T_co = TypeVar("T_co", covariant=True)
@@ -24,6 +26,7 @@ class Table(NamedTuple):
     """A data set that lies in tensors, so that a batch is one gather from each."""
 
     columns: Sequence[Tensor]
+    is_current: Callable[[], bool]  # whether the data set still consists of these
     rows: Array | None = None  # the row of each item, unless item i is row i
     finish: Callable[..., list[Tensor]] | None = None  # makes the batch of the gathered columns
 
@@ -37,24 +40,36 @@ class Dataset(Generic[T_co]):
     def __add__(self, other: Dataset[T_co]) -> Dataset[T_co]:
         return ConcatDataset([self, other])
 
-    def _table(self) -> Table | None:
-        return None
-
 
 def table_of(dataset: Any) -> Table | None:
-    """None for a subclass with a way of its own to get items, which a gather would bypass."""
-    for cls in type(dataset).__mro__:
-        if "_table" in vars(cls):
-            return dataset._table() if isinstance(dataset, Dataset) else None
-        if vars(cls).keys() & {"__getitem__", "__getitems__"}:
-            break
-    return None
+    """Return what `_nnframe_table` gives, unless items are got in a way that it does not know."""
+    kind, getters = type(dataset), ("__getitem__", "__getitems__")
+    owner = next((cls for cls in kind.__mro__ if "_nnframe_table" in vars(cls)), None)
+    if owner is None or not vars(dataset).keys().isdisjoint(getters):
+        return None
+    if any(getattr(kind, name, None) is not getattr(owner, name, None) for name in getters):
+        return None
+    return dataset._nnframe_table()  # type: ignore[no-any-return]
+
+
+def unchanged(owner: object, *names: str) -> Callable[[], bool]:
+    """Return a test of whether these attributes are still the objects that they are now."""
+    read = attrgetter("__class__", *names)
+    before = read(owner)
+    return lambda: all(map(is_, read(owner), before))
 
 
 def items_at(dataset: Any, indices: Sequence[Any]) -> list[Any]:
-    if fetch_many := getattr(dataset, "__getitems__", None):
-        return fetch_many(indices)  # type: ignore[no-any-return]
+    """A `__getitems__` that only `__getattr__` finds is a wrapped data set's, and is not used."""
+    name = "__getitems__"
+    is_own = hasattr(type(dataset), name) or name in getattr(dataset, "__dict__", ())
+    if is_own and dataset.__getitems__:
+        return dataset.__getitems__(indices)  # type: ignore[no-any-return]
     return [dataset[i] for i in indices]
+
+
+def are_within(indices: Array, length: int) -> bool:
+    return not indices.size or bool(-length <= indices.min() and indices.max() < length)
 
 
 def as_indices(values: Any) -> Array:
@@ -95,8 +110,13 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     def __len__(self) -> int:
         return len(self.tensors[0])
 
-    def _table(self) -> Table:
-        return Table(self.tensors)
+    def _nnframe_table(self) -> Table | None:
+        columns, getters = self.tensors, (Tensor.__getitem__, SparseTensor.__getitem__)
+        if type(columns) is not tuple or len({len(x) for x in columns}) != 1:
+            return None
+        if any(getattr(type(x), "__getitem__") not in getters for x in columns):  # noqa: B009
+            return None
+        return Table(columns, lambda: self.tensors is columns)
 
 
 class Subset(Dataset[T_co]):
@@ -118,11 +138,17 @@ class Subset(Dataset[T_co]):
     def __len__(self) -> int:
         return len(self.indices)
 
-    def _table(self) -> Table | None:
-        if (table := table_of(self.dataset)) is None:
+    def _nnframe_table(self) -> Table | None:
+        dataset, indices = self.dataset, self.indices
+        if (table := table_of(dataset)) is None:
             return None
-        chosen = as_indices(self.indices)
-        return table._replace(rows=chosen if table.rows is None else table.rows[chosen])
+        rows, is_current = as_indices(indices), table.is_current
+        if table.rows is not None and not are_within(rows, len(table.rows)):
+            return None
+        return table._replace(
+            rows=rows if table.rows is None else table.rows[rows],
+            is_current=lambda: self.dataset is dataset and self.indices is indices and is_current(),
+        )
 
 
 class ConcatDataset(Dataset[T_co]):
@@ -156,6 +182,12 @@ class ChainDataset(IterableDataset[T_co]):
         self.datasets: list[Any] = list(datasets)
 
     def __iter__(self) -> Iterator[T_co]:
+        for dataset in self.datasets:
+            if not isinstance(dataset, IterableDataset):
+                raise ArgumentError(
+                    f"ChainDataset: a {type(dataset).__name__} is not an IterableDataset. "
+                    "ConcatDataset joins data sets with indices."
+                )
         return chain.from_iterable(self.datasets)
 
     def __len__(self) -> int:
@@ -173,7 +205,8 @@ def random_split(
         counts = [math.floor(total * share) for share in lengths]
         for i in range(total - sum(counts)):
             counts[i % len(counts)] += 1
-    if sum(counts) != total or min(lengths, default=0) < 0:
+    are_whole = fractions or counts == list(lengths)
+    if sum(counts) != total or min(lengths, default=0) < 0 or not are_whole:
         raise ArgumentError(
             f"random_split: the lengths {list(lengths)} must add up to the data set's {total}, "
             "or be fractions that add up to 1."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
 
 import numpy as np
 
@@ -41,11 +41,11 @@ class DistributedSampler(SeededSampler):
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def _order(self, seed: int) -> Array:
+    def _order(self, seed: int) -> Iterator[Array]:
         order = np.arange(len(self.dataset))
         if self.shuffle:
             np.random.default_rng((self.seed + self.epoch) % (1 << 64)).shuffle(order)
-        return np.resize(order, self.total_size)[self.rank :: self.num_replicas]
+        yield np.resize(order, self.total_size)[self.rank :: self.num_replicas]
 
     def __len__(self) -> int:
         return self.num_samples

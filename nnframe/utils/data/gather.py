@@ -3,57 +3,108 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
 
+from nnframe.core.device import CPU
+from nnframe.core.mode import mode
+from nnframe.core.plan import plan_for
 from nnframe.core.spec import ALIGNMENT
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.watching import watchers
 from nnframe.ops.creation import arange
-from nnframe.ops.gather import Lookup, take
+from nnframe.ops.gather import GATHER, Lookup, take
 from nnframe.ops.interop import tensor
 from nnframe.ops.join import pad
 from nnframe.sparse.creation import sparse_csr_tensor
 from nnframe.sparse.tensor import SparseTensor
-from nnframe.utils.data.dataset import Table
-from nnframe.utils.data.fetch import Share
+from nnframe.utils.data.dataset import Table, are_within
+from nnframe.utils.data.fetch import Share, Task
 from nnframe.utils.data.sampler import Plan
-from nnframe.utils.data.streams import seeded
 
-BLOCK = 2 << 20  # bytes. A launch costs more than a small batch's copy, so such batches share one.
+BLOCK = 16 << 20  # bytes that a GPU gathers at once, as a launch costs more than a small copy
 _LOOKUP = Lookup("DataLoader", wrap=True)
 
 
 def _batches(x: Tensor, order: Tensor, sizes: list[int]) -> Iterator[Tensor]:
-    """`x[indices]` for each run of `order`. Each has its own storage, as a write is to it alone."""
+    """Yield `x[indices]` for each run of `order`, as `x` is when that batch is asked for."""
     if isinstance(x, SparseTensor):
         yield from _sparse_batches(x, order, sizes)
         return
-    if x.requires_grad:
-        yield from (x[indices] for indices in order.split(sizes))
-        return
-    start, room = 0, BLOCK * (8 if x.is_cuda else 1)  # a GPU copies that much faster
+    start = 0
     for size, equals in groupby(sizes):
-        spec, left = x._spec.new((size, *x.shape[1:])), len(list(equals))
-        while left:
-            count = 1 if spec.nbytes % ALIGNMENT else min(room // (spec.nbytes or 1), left) or 1
-            block = take(x, 0, order[start : start + count * size], _LOOKUP)._storage
-            version = x._storage.version
-            for i in range(count):
-                if x._storage.version != version:  # the data changes during the epoch
-                    room = 0
-                    break
-                start, left = start + size, left - 1
-                yield wrap(Storage(block.owner, block.address + i * spec.nbytes, spec.nbytes), spec)
+        stop = start + size * (count := len(list(equals)))
+        if size and x.numel() and not x.requires_grad:
+            quick = _launched if x.device is CPU else _from_blocks
+            for batch in quick(x, order[start:stop], size):
+                start, count = start + size, count - 1
+                yield batch
+        for _ in range(count):
+            start += size
+            yield _rows(x, order[start - size : start])
+
+
+def _row_step(x: Tensor) -> int | None:
+    """Return the stride within a row, if a row's elements are evenly spaced in their order."""
+    axes = [axis for axis in zip(x.shape[1:], x._spec.strides[1:]) if axis[0] > 1]
+    are_even = all(outer == size * inner for (_, outer), (size, inner) in pairwise(axes))
+    return (axes[-1][1] if axes else 1) if are_even else None
+
+
+def _rows(x: Tensor, indices: Tensor) -> Tensor:
+    """Gather rows at a cost that does not grow with `x`, which `take` may have to copy whole."""
+    if x.requires_grad or not x.numel() or _row_step(x) is not None:
+        return take(x, 0, indices, _LOOKUP)
+    spec, offsets = x._spec, indices * x._spec.strides[0]
+    for size, stride in zip(spec.shape[1:], spec.strides[1:]):
+        offsets = offsets[..., None] + arange(size, device=x.device) * stride
+    span = 1 + sum((size - 1) * stride for size, stride in zip(spec.shape, spec.strides))
+    flat = wrap(x._storage, spec.new((span,)).but(aligned=spec.aligned), x._offset)
+    return take(flat, 0, offsets, _LOOKUP)
+
+
+def _launched(x: Tensor, order: Tensor, size: int) -> Iterator[Tensor]:
+    """Launch the gather's kernel for each batch, for as long as `apply` would do nothing else."""
+    if (step := _row_step(x)) is None:
+        return
+    storage, offset, width = x._storage, x._offset, math.prod(x.shape[1:])
+    strides, generation = (0, x._spec.strides[0], step), storage.generation
+    source = x._spec.but(shape=(1, len(x), width), strides=strides, shown=strides)
+    index = order[:size].view(1, size, 1).expand(1, size, width)._spec.but(aligned=False)
+    plan, spec = plan_for(GATHER, _LOOKUP, None, source, index), x._spec.new((size, *x.shape[1:]))
+    if plan.detour or plan.kernel.workspace:
+        return
+    launch, allocate, nbytes = plan.kernel.launch, plan.allocate, spec.nbytes
+    for place in range(order._offset, order._offset + 8 * len(order), 8 * size):
+        if storage.generation != generation or x._edge or watchers or mode.recorder:
+            return
+        memory = allocate(nbytes)
+        launch(storage.address + offset, order._storage.address + place, memory.ptr)
+        yield wrap(Storage(memory, memory.ptr, nbytes), spec)
+
+
+def _from_blocks(x: Tensor, order: Tensor, size: int) -> Iterator[Tensor]:
+    """Cut batches from one gather, until `x` is written to or another library could do so."""
+    storage, spec = x._storage, x._spec.new((size, *x.shape[1:]))
+    seen, count = (storage.version, storage.generation), BLOCK // spec.nbytes
+    if storage.shared or spec.nbytes % ALIGNMENT or count < 2:
+        return
+    for start in range(0, len(order), count * size):
+        block = _rows(x, indices := order[start : start + count * size])._storage
+        for i in range(len(indices) // size):
+            if (storage.version, storage.generation) != seen or storage.shared or x._edge:
+                return
+            yield wrap(Storage(block.owner, block.address + i * spec.nbytes, spec.nbytes), spec)
 
 
 def _sparse_batches(x: SparseTensor, order: Tensor, sizes: list[int]) -> Iterator[Tensor]:
-    matrix: Any = x.view(len(x), width := math.prod(x.shape[1:]))
-    bounds, columns, values = matrix.crow_indices(), matrix.col_indices(), matrix.values()
     for rows in order.split(sizes):
+        matrix: Any = x.view(len(x), width := math.prod(x.shape[1:]))
+        bounds, columns, values = matrix.crow_indices(), matrix.col_indices(), matrix.values()
         starts, stops = bounds[:-1][rows], bounds[1:][rows]
         ends = pad((stops - starts).cumsum(0), (1, 0))
         shifts = (starts - ends[:-1]).repeat_interleave(stops - starts)
@@ -69,17 +120,30 @@ def _own(plan: Plan, share: Share) -> Plan:
     return Plan(np.concatenate(parts), list(accumulate(map(len, parts), initial=0)))
 
 
-def gathered(
-    table: Table, plan: Plan, share: Share, seed: int, first: int
-) -> Iterator[list[Tensor] | None]:
-    """The plan's batches, numbered from `first`. Its order goes to each device once."""
-    order, cuts = _own(plan, share)
-    order, sizes = order[cuts[0] : cuts[-1]], np.diff(cuts).tolist()
-    rows = order if table.rows is None else table.rows[order]
-    orders = {device: tensor(rows, device=device) for device in {x.device for x in table.columns}}
-    columns = [_batches(x, orders[x.device], sizes) for x in table.columns]
-    for number, (size, *batch) in enumerate(zip(sizes, *columns), first):
-        if size and table.finish:
-            with seeded(seed, number, None, share.rank):
-                batch = table.finish(*batch)
-        yield batch if size else None
+def gathered(table: Table, plans: Iterable[Plan], task: Task) -> Iterator[tuple[int, Any]]:
+    """Yield the plans' batches with their numbers, from the task's on.
+
+    It ends early where only the data set can answer: it has changed, or an index is out of range.
+    """
+    number, is_current, length = task.number, table.is_current, len(table.columns[0])
+    for plan in plans:
+        order, cuts = _own(plan, task.share)
+        order, sizes = order[cuts[0] : cuts[-1]], np.diff(cuts).tolist()
+        if table.rows is not None and are_within(order, len(table.rows)):
+            order = table.rows[order]
+        elif table.rows is not None:
+            return
+        if not are_within(order, length):
+            return
+        order = np.where(order < 0, order + length, order)
+        orders = {x: tensor(order, device=x) for x in {column.device for column in table.columns}}
+        batches = zip(sizes, *(_batches(x, orders[x.device], sizes) for x in table.columns))
+        for _ in sizes:
+            if not is_current():
+                return
+            size, *batch = next(batches)
+            if size and table.finish:
+                with task._replace(number=number).own_streams():
+                    batch = table.finish(*batch)
+            yield number, batch if size else None
+            number += 1

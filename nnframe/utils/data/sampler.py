@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, chain, islice, pairwise
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -11,27 +11,41 @@ import numpy as np
 from nnframe.core import dtypes
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError
+from nnframe.errors import ArgumentError, DTypeError
 from nnframe.ops.checks import check_counts
 from nnframe.ops.interop import as_tensor
 from nnframe.ops.random import Generator
 from nnframe.utils.data.dataset import T_co, as_indices
 from nnframe.utils.data.streams import draw_seed
 
+CHUNK = 1 << 16  # indices that are drawn at once, of an epoch that may be all but endless
+
 
 class Plan(NamedTuple):
-    """All batches of an epoch: batch i is `order[cuts[i]:cuts[i + 1]]`."""
+    """A run of batches: batch i is `order[cuts[i]:cuts[i + 1]]`."""
 
     order: Array
     cuts: list[int]
 
-    def batches(self, first: int = 0) -> Iterator[list[Any]]:
-        return (self.order[a:b].tolist() for a, b in pairwise(self.cuts[first:]))
+    def batches(self) -> Iterator[list[Any]]:
+        return (self.order[a:b].tolist() for a, b in pairwise(self.cuts))
+
+
+def _chunks(count: int, size: int) -> Iterator[range]:
+    return (range(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def _cuts(count: int, batch_size: int, drop_last: bool) -> list[int]:
     cuts = list(range(0, count + 1, batch_size))
     return cuts if drop_last or cuts[-1] == count else [*cuts, count]
+
+
+def _check_flag(op: str, name: str, value: object) -> None:
+    """The errors are of PyTorch's types."""
+    if not isinstance(value, bool):
+        raise (DTypeError if op == "RandomSampler" else ArgumentError)(
+            f"{op}: {name} must be True or False, not {value!r}."
+        )
 
 
 class Sampler(Generic[T_co]):
@@ -50,12 +64,13 @@ class SeededSampler(Sampler[int]):
     generator: Generator | None = None
     _draws = True
 
-    def _order(self, seed: int) -> Array:
+    def _order(self, seed: int) -> Iterator[Array]:
+        """Yield the epoch's indices, a chunk at a time."""
         raise NotImplementedError
 
     def __iter__(self) -> Iterator[int]:
-        order: list[int] = self._order(draw_seed(self.generator) if self._draws else 0).tolist()
-        return iter(order)
+        chunks = self._order(draw_seed(self.generator) if self._draws else 0)
+        return chain.from_iterable(chunk.tolist() for chunk in chunks)
 
 
 class SequentialSampler(SeededSampler):
@@ -64,8 +79,8 @@ class SequentialSampler(SeededSampler):
     def __init__(self, data_source: Sized) -> None:
         self.data_source = data_source
 
-    def _order(self, seed: int) -> Array:
-        return np.arange(len(self))
+    def _order(self, seed: int) -> Iterator[Array]:
+        return (np.arange(x.start, x.stop) for x in _chunks(len(self.data_source), CHUNK))
 
     def __len__(self) -> int:
         return len(self.data_source)
@@ -83,6 +98,7 @@ class RandomSampler(SeededSampler):
     ) -> None:
         self.data_source, self.replacement, self.generator = data_source, replacement, generator
         self._num_samples = num_samples
+        _check_flag("RandomSampler", "replacement", replacement)
         if not len(data_source):
             raise ArgumentError("RandomSampler: the data set is empty.")
         check_counts("RandomSampler", num_samples=self.num_samples)
@@ -91,11 +107,11 @@ class RandomSampler(SeededSampler):
     def num_samples(self) -> int:
         return len(self.data_source) if self._num_samples is None else self._num_samples
 
-    def _order(self, seed: int) -> Array:
+    def _order(self, seed: int) -> Iterator[Array]:
         rng, size, count = np.random.default_rng(seed), len(self.data_source), self.num_samples
         if self.replacement:
-            return rng.integers(size, size=count)
-        return np.concatenate([rng.permutation(size) for _ in range(0, count, size)])[:count]
+            return (rng.integers(size, size=len(x)) for x in _chunks(count, CHUNK))
+        return (rng.permutation(size)[: len(x)] for x in _chunks(count, size))
 
     def __len__(self) -> int:
         return self.num_samples
@@ -107,8 +123,12 @@ class SubsetRandomSampler(SeededSampler):
     ) -> None:
         self.indices, self.generator = indices, generator
 
-    def _order(self, seed: int) -> Array:
-        return np.random.default_rng(seed).permutation(as_indices(self.indices))
+    def _order(self, seed: int) -> Iterator[Array]:
+        keys = self.indices
+        if len(keys) and not hasattr(keys[0], "__index__"):  # such as those of a dict
+            yield np.random.default_rng(seed).permutation(np.fromiter(keys, object))
+        else:
+            yield np.random.default_rng(seed).permutation(as_indices(keys))
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -125,6 +145,7 @@ class WeightedRandomSampler(SeededSampler):
         generator: Generator | None = None,
     ) -> None:
         check_counts("WeightedRandomSampler", num_samples=num_samples)
+        _check_flag("WeightedRandomSampler", "replacement", replacement)
         self.weights = as_tensor(weights, dtypes.float64, "cpu").detach()
         self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
         p, needed = self.weights.numpy(), 1 if replacement else num_samples
@@ -134,10 +155,11 @@ class WeightedRandomSampler(SeededSampler):
                 f"none below 0 and at least {needed} above."
             )
 
-    def _order(self, seed: int) -> Array:
-        p = self.weights.numpy()
-        rng = np.random.default_rng(seed)
-        return rng.choice(len(p), self.num_samples, self.replacement, p / p.sum())
+    def _order(self, seed: int) -> Iterator[Array]:
+        p = as_tensor(self.weights, dtypes.float64).numpy(force=True)
+        rng, p = np.random.default_rng(seed), p / p.sum()
+        for chunk in _chunks(self.num_samples, max(CHUNK, len(p))):
+            yield rng.choice(len(p), len(chunk), self.replacement, p)
 
     def __len__(self) -> int:
         return self.num_samples
@@ -148,19 +170,25 @@ class BatchSampler(Sampler[list[int]]):
 
     def __init__(self, sampler: Iterable[int], batch_size: int, drop_last: bool) -> None:
         check_counts("BatchSampler", batch_size=batch_size)
+        _check_flag("BatchSampler", "drop_last", drop_last)
         self.sampler: Any = sampler
         self.batch_size, self.drop_last = batch_size, drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
-        return batched(iter(self.sampler), self.batch_size, self.drop_last)
+        yield from batched(iter(self.sampler), self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
         return batch_count(len(self.sampler), self.batch_size, self.drop_last)
 
 
 def batched(items: Iterator[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
-    while len(batch := list(islice(items, size))) >= (size if drop_last else 1):
-        yield batch
+    """Cut items into lists. Unlike a generator, it goes on after an error."""
+
+    def cut() -> list[Any]:
+        batch = list(islice(items, size))
+        return [] if drop_last and len(batch) < size else batch
+
+    return iter(cut, [])
 
 
 def batch_count(items: int, size: int, drop_last: bool) -> int:
@@ -190,6 +218,10 @@ class LengthBatchSampler(Sampler[list[int]]):
         self.batch_size, self.shuffle, self.drop_last = batch_size, shuffle, drop_last
         self.generator, self.pool = generator, pool
 
+    @property
+    def _draws(self) -> bool:
+        return self.shuffle
+
     def _plan(self, seed: int) -> Plan:
         cuts = _cuts(len(self.lengths), self.batch_size, self.drop_last)
         if not self.shuffle or not len(self):
@@ -208,15 +240,32 @@ class LengthBatchSampler(Sampler[list[int]]):
         return batch_count(len(self.lengths), self.batch_size, self.drop_last)
 
 
-def plan_of(batches: Any, seed: int) -> Plan | None:
-    """A batch sampler's epoch. None if a user's own `__iter__` must be asked for each batch."""
+def planner_of(batches: Any) -> Any:
+    """Return the sampler of ours that sets the order, or None if a user's `__iter__` does."""
 
     def iterates_as(sampler: Any, cls: Any) -> bool:
         return getattr(type(sampler), "__iter__", None) is cls.__iter__
 
-    if iterates_as(batches, LengthBatchSampler):
-        return LengthBatchSampler._plan(batches, seed)
     if iterates_as(batches, BatchSampler) and iterates_as(batches.sampler, SeededSampler):
-        order = batches.sampler._order(seed)
-        return Plan(order, _cuts(len(order), batches.batch_size, batches.drop_last))
-    return None
+        return batches.sampler
+    return batches if iterates_as(batches, LengthBatchSampler) else None
+
+
+def plans_of(batches: Any, seed: int, first: int) -> Iterator[Plan]:
+    """Yield the epoch of a batch sampler that has a planner, from batch number `first` on."""
+    is_whole = isinstance(batches, LengthBatchSampler)
+    for order, cuts in [batches._plan(seed)] if is_whole else _batched_chunks(batches, seed):
+        if first < len(cuts) - 1:
+            yield Plan(order, cuts[first:])
+        first = max(first - (len(cuts) - 1), 0)
+
+
+def _batched_chunks(batches: BatchSampler, seed: int) -> Iterator[Plan]:
+    parts, count, size = [], 0, batches.batch_size
+    for chunk in batches.sampler._order(seed):
+        parts.append(chunk)
+        if (count := count + len(chunk)) >= max(CHUNK, size):
+            yield Plan(order := np.concatenate(parts), cuts := _cuts(count, size, True))
+            parts, count = [order[cuts[-1] :]], count - cuts[-1]
+    if count:
+        yield Plan(np.concatenate(parts), _cuts(count, size, batches.drop_last))

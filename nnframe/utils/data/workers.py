@@ -26,7 +26,7 @@ from nnframe.errors import Error
 from nnframe.ops.random import default_generator
 from nnframe.utils.data import wire
 from nnframe.utils.data.fetch import Fetcher, Signal, Task
-from nnframe.utils.data.streams import seed_all
+from nnframe.utils.data.streams import State, derived_seed, restore, seed_all, snapshot
 
 GRACE = 0.5  # seconds that a worker has to end by itself, and between looks at its health
 
@@ -47,16 +47,24 @@ def get_worker_info() -> WorkerInfo | None:
 
 
 class _Failure(NamedTuple):
-    error: BaseException | None  # None if it would not survive pickling
+    pickled: bytes | None  # None if the error would not survive pickling
     trace: str
 
     @classmethod
     def of(cls, error: BaseException) -> _Failure:
         trace = "".join(traceback.format_exception(error))
         try:
-            return cls(pickle.loads(pickle.dumps(error)), trace)
+            pickle.loads(pickled := pickle.dumps(error))
+            return cls(pickled, trace)
         except Exception:
             return cls(None, trace)
+
+    def as_error(self, worker: str) -> BaseException:
+        """Return a new error. One that a frame of its traceback held would keep workers alive."""
+        last = self.trace.splitlines()[-1]
+        error = pickle.loads(self.pickled) if self.pickled else Error(f"{worker} failed: {last}")
+        error.add_note(f"In {worker}:\n{self.trace}")
+        return error
 
 
 def _die_with_parent() -> None:
@@ -66,9 +74,13 @@ def _die_with_parent() -> None:
 
 
 def _serve(
-    line: socket.socket, fetch: Fetcher, info: WorkerInfo, init: Callable[[int], None] | None
+    line: socket.socket,
+    fetch: Fetcher,
+    info: WorkerInfo,
+    init: Callable[[int], None] | None,
+    resumed: list[State] | None,
 ) -> None:
-    """A worker's life: it answers each task with a batch or a failure, until the line closes."""
+    """Answer each task with a batch or a failure, and a snapshot, until the line closes."""
     global _info
     _info = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's to handle
@@ -81,26 +93,28 @@ def _serve(
         while True:
             task = wire.receive(line)
             try:
-                if init:
-                    init(info.id)
-                    init = None
-                answer = wire.packed(fetch(wire.unpacked(task)))
+                if fetch.salts is None:
+                    if init:
+                        init(info.id)
+                    fetch.salts = [derived_seed(state) for state in snapshot()]
+                    restore(resumed or ())
+                answer = wire.packed((fetch(wire.unpacked(task)), snapshot()))
             except Exception as error:
-                answer = wire.packed(_Failure.of(error))
+                answer = wire.packed((_Failure.of(error), snapshot()))
             wire.send(line, answer)
 
 
 class _Worker:
     """The main process's end of a worker."""
 
-    def __init__(self, context: Any, fetch: Fetcher, info: WorkerInfo, init: Any) -> None:
+    def __init__(self, context: Any, fetch: Fetcher, info: WorkerInfo, *rest: Any) -> None:
         self.name = f"DataLoader worker {info.id}"
         self.answers = queue.SimpleQueue[list[Array] | Exception]()
         self.line, theirs = socket.socketpair()
         with theirs:
             for end in self.line, theirs:
                 end.settimeout(None)  # whatever the program's default is
-            arguments = theirs, fetch, info, init
+            arguments = theirs, fetch, info, *rest
             self.process = context.Process(target=_serve, args=arguments, daemon=True)
             self.process.start()
 
@@ -130,11 +144,7 @@ class _Worker:
                     raise Error(f"{self.name} timed out: no batch came in {timeout} s.") from None
         if isinstance(parts, Exception):
             raise self._death() if isinstance(parts, OSError) else parts
-        if not isinstance(result := wire.unpacked(parts), _Failure):
-            return result
-        error = result.error or Error(f"{self.name} failed: {result.trace.splitlines()[-1]}")
-        error.add_note(f"In {self.name}:\n{result.trace}")
-        raise error
+        return wire.unpacked(parts)
 
     def _death(self) -> Error:
         self.process.join(GRACE)
@@ -159,30 +169,65 @@ def _stop(workers: list[_Worker]) -> None:
 
 
 class Pool:
-    """Workers that live until `stop` is called, or the pool is dropped."""
+    """Workers that live until `stop` is called, or the pool is dropped.
 
-    def __init__(self, fetch: Fetcher, size: int, seed: int, init: Any, context: Any) -> None:
+    As an iterator it gives the number and the batch of each task, in the order of asking.
+    `states` holds each worker's generators as they were after the last answer that was taken.
+    """
+
+    def __init__(
+        self, fetch: Fetcher, seed: int, states: list[list[State] | None], init: Any, context: Any
+    ) -> None:
         self.workers: list[_Worker] = []
+        self.seed, self.states, self.age = seed, states, 0
+        self.waiting = deque[tuple[int, Task]]()
         # At exit this runs before multiprocessing waits for its children, who may ignore SIGTERM.
         self.stop = Finalize(self, _stop, (self.workers,), exitpriority=0)
-        for i in range(size):
-            info = WorkerInfo(i, size, seed + i, fetch.dataset)
-            self.workers.append(_Worker(context or multiprocessing, fetch, info, init))
+        for i, state in enumerate(states):
+            info = WorkerInfo(i, len(states), seed + i, fetch.dataset)
+            self.workers.append(_Worker(context or multiprocessing, fetch, info, init, state))
         for worker in self.workers:  # after the forks, which threads would endanger
             threading.Thread(target=worker.listen, daemon=True).start()
 
-    def run(self, tasks: Sequence[Iterator[Task]], ahead: int, timeout: float) -> Iterator[Any]:
-        """The batches in the order of asking. Worker i takes from `tasks[i]`, in its turn."""
-        waiting = deque[int]()
+    def begin(
+        self, tasks: Sequence[Iterator[Task]], first: int, ahead: int, timeout: float
+    ) -> None:
+        """Worker i takes from `tasks[i]` in its turn, and turn number `first` is the next."""
+        self.tasks, self.timeout = tasks, timeout
+        for turn in range(first, first + len(self.workers) * ahead):
+            self._ask(turn % len(self.workers))
 
-        def ask(i: int) -> None:
-            for task in islice(tasks[i], 1):
-                self.workers[i].ask(task)
-                waiting.append(i)
+    def drain(self) -> None:
+        """Drop the answers that an abandoned epoch has left."""
+        while self.waiting:
+            self._answer()
 
-        for i in [*range(len(self.workers))] * ahead:
-            ask(i)
-        while waiting:
-            if (batch := self.workers[i := waiting.popleft()].answer(timeout)) is not Signal.END:
-                ask(i)
-                yield batch
+    def __iter__(self) -> Pool:
+        return self
+
+    def __next__(self) -> tuple[int, Any]:
+        while self.waiting:
+            i, task, batch = self._answer()
+            if batch is not Signal.END:
+                self._ask(i)
+                if isinstance(batch, _Failure):
+                    raise batch.as_error(self.workers[i].name)
+                return task.number, batch
+        raise StopIteration
+
+    def _ask(self, i: int) -> None:
+        for task in islice(self.tasks[i], 1):
+            self.workers[i].ask(task)
+            self.waiting.append((i, task))
+
+    def _answer(self) -> tuple[int, Task, Any]:
+        if not self.stop.still_active():
+            raise Error("DataLoader: an earlier error has ended the workers. Iterate anew.")
+        i, task = self.waiting[0]
+        try:
+            batch, self.states[i] = self.workers[i].answer(self.timeout)
+        except BaseException:  # an answer may be lost, and later ones would be taken for it
+            self.stop()
+            raise
+        self.waiting.popleft()
+        return i, task, batch

@@ -13,8 +13,9 @@ from nnframe.core.files import PathLike, replacing
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import FileError
+from nnframe.ops.creation import arange
 from nnframe.ops.interop import as_tensor
-from nnframe.utils.data.dataset import Table
+from nnframe.utils.data.dataset import Table, unchanged
 from nnframe.utils.data.idx import read_idx_folder
 from nnframe.vision.datasets import download as downloads
 from nnframe.vision.datasets.labelled import LabelledImages
@@ -77,16 +78,21 @@ class InMemory(LabelledImages):
     def __len__(self) -> int:
         return len(self.data)
 
-    def _table(self) -> Table | None:
+    def _nnframe_table(self) -> Table | None:
         transform = for_batches(self.transform)
         if transform is None or self.target_transform is not None:
             return None
 
         def finish(pixels: Tensor, targets: Tensor) -> list[Tensor]:
             images = pixels.view(*pixels.shape[:3], -1).permute(0, 3, 1, 2).contiguous()
-            return [transform(images).contiguous(), targets]
+            if is_list:  # which can be edited, so the column holds places in it
+                targets = as_tensor([int(self.targets[i]) for i in targets.tolist()])
+            return [transform(images).contiguous(), targets.long()]
 
-        return Table((as_tensor(self.data), as_tensor(self.targets).long()), finish=finish)
+        is_list = not hasattr(self.targets, "shape")
+        columns = as_tensor(self.data), arange(len(self)) if is_list else as_tensor(self.targets)
+        is_current = unchanged(self, "data", "targets", "transform", "target_transform")
+        return Table(columns, is_current, finish=finish)
 
 
 class MNIST(InMemory):

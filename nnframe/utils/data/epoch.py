@@ -1,0 +1,173 @@
+"""One pass over a loader: where its indices come from, and who makes its batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, count, islice, takewhile
+from typing import TYPE_CHECKING, Any
+
+from nnframe import cuda
+from nnframe.utils.data.collate import default_collate, pinned
+from nnframe.utils.data.dataset import IterableDataset, Table, as_indices, table_of
+from nnframe.utils.data.fetch import Fetcher, Share, Signal, Task
+from nnframe.utils.data.gather import gathered
+from nnframe.utils.data.place import Place
+from nnframe.utils.data.sampler import Plan, planner_of, plans_of
+from nnframe.utils.data.streams import Draws, seeded
+from nnframe.utils.data.workers import Pool
+
+if TYPE_CHECKING:
+    from nnframe.utils.data.dataloader import DataLoader
+
+Numbered = Iterator[tuple[int, Any]]
+
+
+class Epoch:
+    """The iterator of a loader, which keeps `place` up to date.
+
+    As in PyTorch it goes on after an error of the data set. That is why its batches come from
+    `map` and its like: a generator would end.
+    """
+
+    def __init__(
+        self, loader: DataLoader[Any], place: Place, share: Share, pool: Pool | None
+    ) -> None:
+        assert place.seed is not None
+        self.loader, self.place, self.pool = loader, place, pool
+        self.pins = loader.pin_memory and cuda.is_available()
+        self.task = Task(place.seed, place.worker_age, share, place.seeds_each_batch)
+        size = loader.batch_size or 1
+        self.fetch = Fetcher(
+            loader.dataset, loader.collate_fn, loader._batches, size, loader.drop_last
+        )
+        place.is_sharded |= share.world > 1
+        is_stream = isinstance(loader.dataset, IterableDataset)
+        self.batches: Numbered | None = self._streamed() if is_stream else self._indexed()
+        place.uses_globals &= share.world == 1
+
+    def __iter__(self) -> Epoch:
+        return self
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __next__(self) -> Any:
+        if self.batches is None or (pair := next(self.batches, None)) is None:
+            self.close()
+            raise StopIteration
+        batch = pinned(pair[1]) if self.pins else pair[1]
+        self.place.batches = pair[0] + 1
+        return batch
+
+    def close(self) -> None:
+        """End an epoch that has no more batches."""
+        self.place.length, self.batches = self.place.batches, None
+        pool, self.pool = self.pool, None
+        if pool is not None:
+            self.place.worker_states = list(pool.states)
+            if not self.loader.persistent_workers:
+                pool.stop()
+
+    def _draws(self) -> Draws:
+        self.place.uses_globals = True
+        seed = self.place.seed if self.place.is_sharded else None
+        return Draws(self.place.draws, self.loader._generators(), seed)
+
+    def _streamed(self) -> Numbered:
+        """A stream can only be read from its start, so its workers start as they did then."""
+        first, fetch, task = self.place.batches, self.fetch, self.task
+
+        def reads(stream: int) -> Iterator[Task]:
+            return (task._replace(number=number, stream=stream) for number in count())
+
+        def read(task: Task) -> Any:
+            with draws.step():
+                return fetch(task)
+
+        batches: Iterator[Any]
+        if workers := self.loader.num_workers:
+            pool = self._started([reads(i) for i in range(workers)], 0)
+            batches = map(lambda pair: pair[1], pool)  # noqa: C417
+        else:
+            draws = self._draws()
+            if not task.is_seeded:
+                with draws.step():
+                    fetch.opened(task)
+            batches = takewhile(lambda batch: batch is not Signal.END, map(read, reads(0)))
+        return filter(lambda pair: pair[0] >= first, enumerate(batches))
+
+    def _indexed(self) -> Numbered:
+        loader, place, fetch, task = self.loader, self.place, self.fetch, self.task
+        sampler, table, first = loader._batcher(), self._table(), place.batches
+        place.uses_globals = bool(table.finish) if table else not loader.num_workers
+        if planner_of(sampler) is None:
+            tasks = _asked(sampler, task, first, self._draws())
+        elif table:
+
+            def parts() -> Iterator[Numbered]:
+                plans = plans_of(sampler, task.seed, first)
+                yield gathered(table, plans, task._replace(number=first))
+                if place.batches != place.length:
+                    place.uses_globals = task.share.world == 1
+                    yield map(partial(_made, fetch, None), _planned(sampler, task, place.batches))
+
+            return chain.from_iterable(parts())
+        else:
+            tasks = _planned(sampler, task, first)
+        if table or not loader.num_workers:
+            return map(partial(_made, fetch, table), tasks)
+        pool = self._started([tasks] * loader.num_workers, first)
+        place.worker_states = pool.states
+        return pool
+
+    def _table(self) -> Table | None:
+        """A `worker_init_fn` may seed or change the data set, so it gets its workers if it can."""
+        loader = self.loader
+        if not loader._batches or loader.collate_fn is not default_collate:
+            return None
+        table = table_of(loader.dataset)
+        if table and loader.num_workers and loader.worker_init_fn:
+            return table if any(x.is_cuda for x in table.columns) else None
+        return table
+
+    def _started(self, tasks: list[Iterator[Task]], first: int) -> Pool:
+        loader, place = self.loader, self.place
+        if self.pool is None:
+            options = loader.worker_init_fn, loader.multiprocessing_context
+            self.pool = Pool(self.fetch, place.worker_seed, place.worker_states, *options)
+        self.pool.age, self.pool.states = place.worker_age, list(place.worker_states)
+        self.pool.begin(tasks, first, loader.prefetch_factor or 2, loader.timeout)
+        return self.pool
+
+
+def _made(fetch: Fetcher, table: Table | None, task: Task) -> tuple[int, Any]:
+    if table:
+        plan = Plan(as_indices(task.indices), [0, len(task.indices)])
+        for pair in gathered(table, [plan], task):
+            return pair
+    return task.number, fetch(task)
+
+
+def _planned(sampler: Any, task: Task, first: int) -> Iterator[Task]:
+    lists = chain.from_iterable(map(Plan.batches, plans_of(sampler, task.seed, first)))
+    return (task._replace(number=i, indices=x) for i, x in enumerate(lists, first))
+
+
+def _asked(sampler: Any, task: Task, first: int, draws: Draws) -> Iterator[Task]:
+    """Return the tasks from number `first` on, which a user's sampler has to be asked for."""
+
+    def step(*key: int) -> Any:
+        return seeded(task.seed, "order", *key) if task.is_seeded else draws.step()
+
+    def tasks() -> Iterator[Task]:
+        for number in count():
+            with step(number):
+                indices = next(lists, None)
+            if indices is None:
+                return
+            yield task._replace(number=number, indices=indices)
+
+    with step():
+        lists = iter(sampler)
+    return islice(tasks(), first, None)

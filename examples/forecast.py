@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import re
 import tempfile
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +16,12 @@ import nnframe.nn.functional as F
 from nnframe import nn, optim
 from nnframe.training import BestWeights
 from nnframe.utils.data import DataLoader, TensorDataset, read_csv, write_csv
+from nnframe.utils.data.columns import Columns
 
 BATCH, HIDDEN, RATE = 32, 32, 1e-2
 SPLITS = 0.7, 0.85  # in time: training ends at the first, validation at the second
+TIME_NAMES = "year quarter month week date day ds datetime timestamp hour time t".split()
+COUNT = re.compile(r"-?\d+([.,]\d+)?")  # of seconds, steps or years
 
 
 class Forecaster(nn.Module):
@@ -43,23 +48,64 @@ def make_up_sales(path: Path) -> Path:
     return path
 
 
+def time_columns(table: Columns, args: argparse.Namespace) -> list[str]:
+    """The columns that give the rows' order: those asked for, or dates, or else by their names."""
+    if args.time or args.in_order or len(table.names) == 1:
+        return list(args.time or [])
+    dated = table.dated()
+    if len({tuple(order_in_time(table, [name], args)) for name in dated}) > 1:
+        raise ValueError(f"{table.path}: {dated} give different orders. Choose one with --time.")
+    named = [name for unit in TIME_NAMES for name in table.names if name.lower() == unit]
+    if names := dated[:1] or named:
+        return names
+    raise ValueError(
+        f"{table.path}: none of {table.names} is known to hold the time. "
+        "Name it with --time, or pass --in-order if the rows run from oldest to newest."
+    )
+
+
+def order_in_time(table: Columns, names: list[str], args: argparse.Namespace) -> Any:
+    """The rows' numbers from oldest to newest, by columns from the largest unit to the smallest."""
+    keys, all_dates = [], True
+    for name in names:
+        try:
+            times = table.dates(name, args.dayfirst, args.format, args.first_year)
+            if not args.format and times.min() < np.datetime64("1700"):  # 1219 is a December
+                raise ValueError(f"{table.path}: {name!r} has years before 1700. Pass --format.")
+        except ValueError:
+            if args.format or not all(COUNT.fullmatch(cell) for cell in table.text(name)):
+                raise
+            times, all_dates = table.tensor(name, dtype=nf.float64)[:, 0].numpy(), False
+        keys.append(np.unique(times, return_inverse=True)[1])
+    if len(np.unique(keys, axis=1).T) < len(table):
+        raise ValueError(
+            f"{table.path}: a time in {names} repeats. Keep one row for each, or choose --time."
+        )
+    order = np.lexsort(keys[::-1])
+    # A number such as 13012024 need not rise with time, so the file has to bear its order out.
+    if not all_dates and (abs(np.diff(order)) != 1).any():
+        raise ValueError(
+            f"{table.path}: the numbers in {names} neither rise nor fall throughout. "
+            "Sort the rows, or pass the --format of these dates."
+        )
+    return order
+
+
 def read(path: Path, args: argparse.Namespace) -> tuple[nf.Tensor, str]:
     """The numeric columns in the order of time, with the wanted one first, and its name."""
-    table = read_csv(path, decimal=args.decimal, skip=args.skip, encoding=args.encoding)
-    if not (numeric := table.numeric()) and not args.column:
-        raise ValueError(f"{path} has no column of numbers among {table.names}.")
-    target = args.column or numeric[-1]
-    others = [name for name in numeric if name.casefold() != target.casefold()]
-    series = table.tensor(target, *others, dtype=nf.float64, missing=nf.nan)
+    options = "delimiter", "header", "decimal", "skip", "footer", "encoding"
+    table = read_csv(path, **{name: getattr(args, name) for name in options})
+    times = time_columns(table, args)
+    used = {name.casefold() for name in [*times, args.column or ""]}
+    names = [name for name in table.numeric() if name.casefold() not in used]
+    if not names and not args.column:
+        raise ValueError(f"{path} has no column of numbers to forecast among {table.names}.")
+    target = args.column or names.pop()
+    series = table.tensor(target, *names, dtype=nf.float64, missing=nf.nan)
     if series.isinf().any():
         row = int(series.isinf().any(1).nonzero()[0])
         raise ValueError(f"{path}: row {row + 1} of the data has an infinite value.")
-    for name in [args.time] if args.time else table.dated()[:1]:
-        times = table.dates(name, args.dayfirst)
-        if len(np.unique(times)) < len(times):
-            raise ValueError(f"{path}: {name!r} repeats. Keep one row a time, or choose --time.")
-        series = series[times.argsort()]
-    return series, target
+    return series[order_in_time(table, times, args)] if times else series, target
 
 
 def split(series: nf.Tensor, window: int, horizon: int) -> list[TensorDataset]:
@@ -107,22 +153,34 @@ def forecast(series: nf.Tensor, args: argparse.Namespace) -> tuple[nf.Tensor, fl
     return values, error * unit, naive * unit
 
 
-def main() -> None:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--data", type=Path, help="default: made-up daily sales")
     add("--column", help="the one to forecast; default: the last that holds numbers")
-    add("--time", help="the column of dates; default: the first, or else the order of the rows")
+    order = parser.add_mutually_exclusive_group().add_argument
+    order("--time", nargs="+", help="the column of times, or several: year month; default: found")
+    order("--in-order", action="store_true", help="take the rows as they are, oldest first")
     add("--window", type=int, default=28, help="rows that the model sees")
     add("--horizon", type=int, default=7, help="rows that it predicts")
     add("--epochs", type=int, default=40)
     add("--output", type=Path, help="a CSV file for the forecast")
     add("--device", default="auto", help="cpu, cuda, cuda:N; default: a GPU if there is one")
-    add("--dayfirst", action=argparse.BooleanOptionalAction, help="whether 01/02 is in February")
-    add("--decimal", help="the decimal mark, where the file leaves it in doubt")
+    add = parser.add_argument_group("for a file that leaves a doubt").add_argument
+    add("--delimiter", help="one character")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the columns have names")
+    add("--decimal", help="the decimal mark")
     add("--skip", type=int, default=0, help="lines to pass over")
+    add("--footer", type=int, help="rows to leave off the end")
     add("--encoding", default="utf-8-sig")
-    args = parser.parse_args()
+    add("--dayfirst", action=argparse.BooleanOptionalAction, help="whether 01/02 is in February")
+    add("--format", default="", help="of the dates, as for strptime: %%b-%%y reads Dec-19")
+    add("--first-year", type=int, default=0, help="the earliest that two digits can stand for")
+    return parser
+
+
+def main() -> None:
+    args = (parser := make_parser()).parse_args()
     nf.manual_seed(0)
     try:
         if min(args.window, args.horizon, args.epochs) < 1:

@@ -202,3 +202,98 @@ def test_currencies_and_percentages(tmp_path):
         table.tensor("d")
     with pytest.raises(TypeError, match="Unpack a list"):
         table.tensor(["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("text", "header"),
+    [
+        ("5.1,3.5,1.4,0.2,kind-a\n4.9,3.0,1.4,0.2,kind-b\n", False),
+        ("1,cat\n2,dog\n3,cat\n", False),
+        ("red,cat\nblue,dog\nred,emu\n", None),
+        ("2024-01-02,7\n2024-01-03,9\n", False),
+        ("4,2,\n3,4,5\n6,7,8\n", False),
+        ("text,label\n" + "".join(f"{x},pos\n{x * 2},neg\n" for x in "abc"), True),
+        ("town,1/22/20,1/23/20\nOslo,1,2\n", True),
+        ("file,label\n1.png,cat\n2.png,dog\n", True),
+        ("day,town\n2024-01-02,Oslo\n", True),
+        ("red,cat\nblue,dog\n", None),
+        ("0,1,2\n0.5,0.25,0.75\n", None),
+        ("0\n7\n", None),
+        (",0,1\n0,0.5,0.25\n", None),
+        ("0,1,label\n0.5,0.25,cat\n", None),
+        ("1,2,3\n0.5,0.25,0.75\n", None),
+        ("2019,2020\n5,6\n", None),
+        ("town,2020,2019\nOslo,5,6\n", None),
+        ("sample,400.5,401.0\nleaf,0.5,0.25\n", None),
+        ("5.1,<0.1,7.2\n4.9,0.3,7.0\n", None),
+    ],
+)
+def test_a_first_row_is_a_header_or_data_or_in_doubt(file, text, header):
+    if header is None:
+        with pytest.raises(ValueError, match=r"line 1.*header=True or header=False"):
+            read_csv(file(text))
+    else:
+        assert len(read_csv(file(text))) == text.count("\n") - header
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "options"),
+    [
+        ("1 2\n3 4\n", "`delimiter`", {"delimiter": " "}),
+        ("   a    b\n   1    2 \n   3    4\n", "`delimiter`", {"delimiter": " "}),
+        ("# x, y\n1.0 2.0\n3.0 4.0\n", "`delimiter`", {"delimiter": " ", "skip": 1}),
+        ("a,b|c\n1,0|2\n3,0|4\n", "`delimiter`", {"delimiter": "|"}),
+        ("a,b\n1,2\n3,4\nTotal,6\n", "line 4.*footer=1", {"footer": 1}),
+        ("a,b\n1,2\n3,4\nSource: us\n", "line 4.*`footer`", {"footer": 1}),
+    ],
+)
+def test_the_option_that_a_message_names_settles_it(file, text, words, options):
+    with pytest.raises(ValueError, match=words):
+        read_csv(file(text))
+    assert read_csv(file(text), **options).tensor().tolist() == [[1, 2], [3, 4]]
+
+
+def dates(file, cells, **options):
+    table = read_csv(file("d\n" + "".join(f'"{x}"\n' for x in cells)), delimiter=",", header=True)
+    return table.dates("d", **options).astype("M8[m]").astype(str).tolist()
+
+
+@pytest.mark.parametrize(
+    ("cell", "options", "expected"),
+    [
+        ("Sat Jan 13 2024 10:00:00 GMT+0200", {}, "2024-01-13T08:00"),
+        ("Sat Jan 13 2024 10:00:00 GMT-0500 (Eastern Standard Time)", {}, "2024-01-13T15:00"),
+        ("2024-01-13 10:00 UTC+2", {}, "2024-01-13T08:00"),
+        ("Sat, 13 Jan 2024 10:00:00 GMT", {}, "2024-01-13T10:00"),
+        ("Sat Jan 13 10:00:00 2024", {}, "2024-01-13T10:00"),
+        ("1/13/2024 12:30 AM", {}, "2024-01-13T00:30"),
+        ("Sept. 1st, 2024 at 3:05 p.m.", {}, "2024-09-01T15:05"),
+        ("13-Jan-75", {}, "1975-01-13T00:00"),
+        ("13-Jan-55", {"first_year": 1950}, "1955-01-13T00:00"),
+        ("13/01/24", {"dayfirst": True}, "2024-01-13T00:00"),
+        ("2024/01/02", {"dayfirst": True}, "2024-01-02T00:00"),
+        ("2019Q4", {}, "2019-10-01T00:00"),
+        ("12/2019", {}, "2019-12-01T00:00"),
+        ("Dec-19", {"format": "%b-%y"}, "2019-12-01T00:00"),
+    ],
+)
+def test_spellings_of_a_date(file, cell, options, expected):
+    assert dates(file, [cell], **options) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        (["2024-01-13 10:00 EST"], "zone as an offset"),
+        (["2024-01-13 10:00 CET+1"], "zone as an offset"),
+        (["2024-01-13 10:00Z", "2024-01-13 11:00"], "line 3.*zone as an offset"),
+        (["24-01-13", "24-01-14"], "can be 2013-01-24.* or 2024-01-13"),
+        (["13/12/68", "13/01/69"], "line 2.*`first_year`"),
+        (["2024-02-01", "13/01/2024"], "line 3.*like those above"),
+        (["Jan 13, 2024", "Jan 2024"], "line 3.*like those above"),
+        *(([x], "not a date") for x in ("Dec-19", "10:00", "2019.5", "1701011230000", "1500 m")),
+    ],
+)
+def test_dates_in_doubt(file, cells, words):
+    with pytest.raises(ValueError, match=words):
+        dates(file, cells)

@@ -1,109 +1,80 @@
-"""Numbers and dates as people write them. A column is read by one convention throughout."""
+"""Numbers and dates as people write them."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
-from typing import TypeVar
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 
 from dateutil import parser
 
-T = TypeVar("T")
 MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
-_GROUPS = {
-    decimal: re.compile(
-        rf"[+-]?[1-9]\d{{0,2}}([{other}'\u2019\s])\d{{3}}(\1\d{{3}})*(\{decimal}\d*)?"
-    )
-    for decimal, other in (".,", ",.")
-}
 CURRENCIES = "$€£¥₹"
-_UNIT = re.compile(  # a currency before the number, or a currency or % after it
-    rf"([+-]?)(?:([{CURRENCIES}])\s?)?([+-]?[\d.,'\u2019\s]{{1,40}}?)(?(2)|\s?([{CURRENCIES}%]))"
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\u2019\s])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
+_UNIT = re.compile(rf"^([+-]?)[{CURRENCIES}]\s?(?=.*\d)|(?<=\d)\s?[{CURRENCIES}%]$")
+
+# strptime's formats for a date's words. M%m is a month's name or a quarter, moved to the front.
+PLAIN = ["%Y %m %d", "M%m %d %Y", "M%m %d %y", "M%m %Y %d", "M%m %Y", "%Y %m", "%m %Y", "%Y"]
+DAY_FIRST, MONTH_FIRST = ["%d %m %Y", "%d %m %y"], ["%m %d %Y", "%m %d %y"]
+ANY_ORDER = [*PLAIN, *DAY_FIRST, *MONTH_FIRST, "%y %m %d"]
+CLOCK = re.compile(
+    r"T?(?P<time>\d\d?:\d\d[\d:.]*(\s?[AaPp]\.?[Mm]\b)?)\s?"
+    r"((?P<utc>Z|UTC|GMT)|(?P<zone>[A-Z]{2,5}))?\s?((?P<offset>[+-][\d:]+)( \(.*\))?)?"
 )
-LONGEST_DATE = 64  # characters
-_YEAR_FIRST = re.compile(r"\d{4}")
-_NUMBERED = re.compile(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+\d")
-
-
-class BadCell(Exception):
-    """Its arguments are the cell's row, and the rest of a sentence that begins with the cell."""
+_ENGLISH = parser.parserinfo()
+_FILLERS = {x.lower() for day in _ENGLISH.WEEKDAYS for x in day} | {"at", "st", "nd", "rd", "th"}
+_MONTHS = {name.lower(): f"M{i}" for i, names in enumerate(_ENGLISH.MONTHS, 1) for name in names}
+_MONTHS |= {"q1": "M1", "q2": "M4", "q3": "M7", "q4": "M10"}
 
 
 def number(cell: str, decimal: str) -> float | None:
-    """NaN for a value that is missing, and None for what is no number."""
+    """Return NaN for a value that is missing, and None for what is no number."""
     if "_" not in cell and (decimal == "." or "." not in cell):
         try:
             return float(cell.replace(decimal, "."))
         except ValueError:
             pass
-    if cell.startswith("\N{MINUS SIGN}"):
-        return number(f"-{cell[1:]}", decimal)
-    if unit := _UNIT.fullmatch(cell):
-        value = number(unit[1] + unit[3], decimal) if unit[3][-1].isdigit() else None
-        return value and value / (100 if unit[4] == "%" else 1)
-    if grouped := _GROUPS[decimal].fullmatch(cell):
-        return number(cell.replace(grouped[1], ""), decimal)
-    return math.nan if is_gap(cell) else None
-
-
-def is_gap(cell: str) -> bool:
-    return cell.strip().lower() in MISSING
+    digits = _UNIT.sub(r"\1", cell.replace("\N{MINUS SIGN}", "-"), count=1)
+    if (grouped := _GROUPED.fullmatch(digits)) and grouped[1] != decimal:
+        digits = digits.replace(grouped[1], "")
+    if digits != cell and not _UNIT.search(digits):
+        value = number(digits, decimal)
+        return value and value / (100 if cell.endswith("%") else 1)
+    return math.nan if cell.lower() in MISSING else None
 
 
 def marks_of(cell: str) -> str:
-    """The decimal marks with which the cell is a number."""
-    return "".join(m for m in ".," if not is_gap(cell) and number(cell.strip(), m) is not None)
+    """Return the decimal marks with which the cell is a number."""
+    return "".join(m for m in ".," if cell.lower() not in MISSING and number(cell, m) is not None)
 
 
-def is_text(cell: str) -> bool:
-    return not is_gap(cell) and not marks_of(cell)
-
-
-def date(cell: str, dayfirst: bool) -> datetime | None:
-    """A time with a zone is given in UTC. None for what is no date."""
-    if len(cell) > LONGEST_DATE:
+def date(cell: str, form: str) -> datetime | None:
+    """Read a date by one of the formats above, with any separators, weekday and time of day."""
+    if len(cell) > 80 or re.fullmatch(r"\d{9,}|\d{4}[.,]\d+", cell):  # a Unix time, or 2019.5
         return None
-    if (numbered := _NUMBERED.match(cell)) and int(numbered[2 if dayfirst else 1]) > 12:
-        return None  # dateutil would swap day and month for this cell alone
-    try:
-        moment = datetime.fromisoformat(cell)
-    except ValueError:
-        dayfirst = dayfirst and not _YEAR_FIRST.match(cell)
-        try:
-            moment = parser.parse(cell, default=datetime(1, 1, 1), dayfirst=dayfirst)
-        except (ValueError, OverflowError):
-            return None
-    if moment.year < 1000:  # it names no year
-        return None
-    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+    if form == "%Y %m %d":
+        with suppress(ValueError):
+            return datetime.fromisoformat(cell)
+    words = re.findall(r"q[1-4]|\d+|[^\d\s,./-]+", CLOCK.sub(" ", cell, count=1).lower())
+    words = sorted((x for x in words if x not in _FILLERS), key=lambda x: x not in _MONTHS)
+    if len(words) == form.count("%"):
+        with suppress(ValueError, OverflowError):
+            day = datetime.strptime(" ".join(_MONTHS.get(x, x) for x in words), form)
+            if not (clock := CLOCK.search(cell)):
+                return day
+            offset = clock["offset"] or ("+00" if clock["utc"] else "")
+            return parser.parse(f"{clock['time']} {offset}", default=day)
+    return None
 
 
-def read_column(
-    cells: Sequence[str], readers: Mapping[str, Callable[[str], T | None]], kind: str, ranked: bool
-) -> list[T]:
-    """The values by a reader that understands every cell. The keys are the readers' options.
+def kind_of(cell: str) -> str:
+    if marks_of(cell):
+        return "number"
+    return "date" if re.search(r"\d", cell) and any(date(cell, x) for x in ANY_ORDER) else "text"
 
-    Where two do, they must agree, unless they are `ranked`.
-    """
-    readings: dict[str, list[T]] = {}
-    furthest = 0
-    for option, read in readers.items():
-        values: list[T] = []
-        for cell in cells:
-            if (value := read(cell)) is None:
-                furthest = max(furthest, len(values))
-                break
-            values.append(value)
-        else:
-            if ranked:
-                return values
-            readings[option] = values
-    if not readings:
-        raise BadCell(furthest, f"is not {kind}{' like those above it' * bool(furthest)}.")
-    first, *others = readings.values()
-    for row, (one, other) in enumerate(zip(first, *others) if others else ()):
-        if one != other and one == one:
-            raise BadCell(row, f"can be {one} or {other}. Pass {' or '.join(readings)}.")
-    return first
+
+def mostly(kind: str, cells: Sequence[str]) -> bool:
+    kinds = [kind_of(cell) for cell in cells if cell.lower() not in MISSING]
+    return 2 * kinds.count(kind) > len(kinds)

@@ -316,3 +316,30 @@ def test_augmentation_differs_between_images_and_resumes(images, more):
     assert len({*map(tuple, rest.flatten(1).tolist())}) > 10
     loader.load_state_dict(state)
     assert nf.equal(nf.cat([x for x, _ in loader]), rest)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [T.Pad((1, -2, 3, 0), 7.9), T.PILToTensor()],
+        [T.Pad((-1, 2), padding_mode="reflect"), T.CenterCrop((35, 9)), T.ToTensor()],
+        [T.ToTensor(), T.Pad(1, 0.5)],
+        [T.CenterCrop(20), T.RandomCrop(24, 2, padding_mode="edge"), T.ToTensor()],
+        [T.RandomVerticalFlip(1), T.PILToTensor(), T.ConvertImageDtype(nf.float64)],
+        [T.ToTensor(), T.Normalize([0.5], [2], inplace=True), T.CenterCrop(33)],
+    ],
+)
+def test_a_batch_is_what_its_items_are(images, steps):
+    images.transform = T.Compose(steps)
+    ((x, _),) = DataLoader(Subset(images, [4, 1]), 2)
+    expected = nf.stack([images[4][0], images[1][0]])
+    assert x.dtype is expected.dtype
+    np.testing.assert_allclose(x, expected, atol=1e-6)
+
+
+def test_data_that_is_not_bytes_is_batched_like_its_items(tmp_path):
+    shutil.copytree(SAMPLE, tmp_path / "MNIST/raw")
+    digits = datasets.MNIST(tmp_path, False, T.ToTensor())
+    digits.data = digits.data > 127
+    x, _ = next(iter(DataLoader(digits)))
+    assert x.dtype is nf.float32 and nf.equal(x[0], digits[0][0])

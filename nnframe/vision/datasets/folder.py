@@ -9,18 +9,28 @@ from typing import Any
 from nnframe.core.files import PathLike
 from nnframe.errors import FileError
 from nnframe.vision.datasets.labelled import LabelledImages
-from nnframe.vision.transforms.conversion import pillow
 from nnframe.vision.transforms.fixed import Step
+from nnframe.vision.transforms.modes import deep_grey, is_16_bit, is_wide, pillow
 
 IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+BITS_PER_SAMPLE = 258  # the number of TIFF's tag
+
+
+def _white(image: Any) -> int | None:
+    """Return the value of white where the file states it, as Pillow's mode does not always."""
+    if image.format == "TIFF":
+        return 2 ** image.tag_v2[BITS_PER_SAMPLE][0] - 1 if is_16_bit(image) else None
+    return 65535 if image.mode == "I" and image.format in ("PNG", "PPM") else None
 
 
 def default_loader(path: str) -> Any:
-    """The file as one of Pillow's images, in RGB."""
+    """The file as one of Pillow's images, upright and in RGB, or as a deep grey past 8 bits."""
     images = pillow()
     with open(path, "rb") as file:
         try:
-            return images.open(file).convert("RGB")
+            image = images.open(file)
+            pillow("ImageOps").exif_transpose(image, in_place=True)
+            return deep_grey(image, 3, _white(image)) if is_wide(image) else image.convert("RGB")
         except Exception as error:  # each of Pillow's decoders has its own kinds
             unknown = isinstance(error, images.UnidentifiedImageError)
             cause = "it is empty, or in no format that Pillow knows" if unknown else error
@@ -33,7 +43,11 @@ def _is_litter(name: str) -> bool:
 
 
 def _files(folder: str) -> Iterator[str]:
-    for place, folders, names in os.walk(folder, followlinks=True):
+    def fail(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):  # a class without a folder is an empty one
+            raise error
+
+    for place, folders, names in os.walk(folder, onerror=fail, followlinks=True):
         folders[:] = [name for name in folders if not _is_litter(name)]
         yield from (os.path.join(place, name) for name in names if not _is_litter(name))
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nnframe.core import dtypes
 from nnframe.core.device import DeviceLike
 from nnframe.core.files import PathLike, replacing
 from nnframe.core.storage import Array
@@ -20,8 +21,8 @@ from nnframe.utils.data.idx import read_idx_folder
 from nnframe.vision.datasets import download as downloads
 from nnframe.vision.datasets.labelled import LabelledImages
 from nnframe.vision.transforms.batched import for_batches
-from nnframe.vision.transforms.conversion import pillow
 from nnframe.vision.transforms.fixed import Step
+from nnframe.vision.transforms.modes import pillow
 
 
 class InMemory(LabelledImages):
@@ -82,6 +83,8 @@ class InMemory(LabelledImages):
         transform = for_batches(self.transform)
         if transform is None or self.target_transform is not None:
             return None
+        if (data := as_tensor(self.data)).dtype is not dtypes.uint8:  # Pillow would convert it
+            return None
 
         def finish(pixels: Tensor, targets: Tensor) -> list[Tensor]:
             images = pixels.view(*pixels.shape[:3], -1).permute(0, 3, 1, 2).contiguous()
@@ -90,7 +93,7 @@ class InMemory(LabelledImages):
             return [transform(images).contiguous(), targets.long()]
 
         is_list = not hasattr(self.targets, "shape")
-        columns = as_tensor(self.data), arange(len(self)) if is_list else as_tensor(self.targets)
+        columns = data, arange(len(self)) if is_list else as_tensor(self.targets)
         is_current = unchanged(self, "data", "targets", "transform", "target_transform")
         return Table(columns, is_current, finish=finish)
 

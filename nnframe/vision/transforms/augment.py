@@ -12,7 +12,7 @@ from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.interop import tensor
 from nnframe.ops.random import multinomial, rand, randn, randperm
 from nnframe.vision.transforms import functional as F
-from nnframe.vision.transforms.conversion import Picture, per_channel, size_of
+from nnframe.vision.transforms.conversion import Picture, is_tensor, per_channel, size_of
 from nnframe.vision.transforms.fixed import Step, Transform
 from nnframe.vision.transforms.geometry import Fill, InterpolationMode, Sizes, pair
 
@@ -75,8 +75,9 @@ class RandomGrayscale(Sometimes):
     p: float = 0.1
 
     def _change(self, img: Picture) -> Picture:
-        channels = img.shape[-3] if isinstance(img, Tensor) else len(img.getbands())
-        return F.rgb_to_grayscale(img, channels)
+        if is_tensor("RandomGrayscale", img):
+            return F.rgb_to_grayscale(img, img.shape[-3])
+        return F.adjust_saturation(img, 0)
 
 
 class RandomApply(Sometimes):
@@ -101,6 +102,8 @@ class RandomErasing(Sometimes):
     def _change(self, img: Tensor) -> Tensor:
         if not isinstance(img, Tensor):
             raise DTypeError("RandomErasing: expected a tensor. Put ToTensor() before it.")
+        if isinstance(self.value, str) and self.value != "random":
+            raise ArgumentError(f'RandomErasing: value is "random" or numbers, not {self.value!r}.')
         size = size_of("RandomErasing", img)
         for height, width in _shapes(math.prod(size), self.scale, self.ratio):
             if height < size[0] and width < size[1]:
@@ -127,7 +130,8 @@ class RandomChoice(Transform):
             )
 
     def forward(self, img: Any) -> Any:
-        weights = tensor(self.p or [1] * len(self.transforms), dtype=dtypes.float64)
+        p = [1] * len(self.transforms) if self.p is None else self.p
+        weights = tensor(p, dtype=dtypes.float64)
         return self.transforms[int(multinomial(weights, 1))](img)
 
 

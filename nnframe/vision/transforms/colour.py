@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.binary import where
 from nnframe.ops.join import cat
-from nnframe.vision.transforms.conversion import Picture, convert_image_dtype, is_tensor, pillow
+from nnframe.vision.transforms.conversion import Picture, convert_image_dtype, is_tensor, limits
+from nnframe.vision.transforms.modes import (
+    Image,
+    deep_channels,
+    deep_grey,
+    is_wide,
+    pillow,
+    recoloured,
+    with_pixels,
+)
 
 
 def _is_grey(op: str, x: Tensor) -> bool:
@@ -21,11 +32,25 @@ def rgb_to_grayscale(img: Picture, num_output_channels: int = 1) -> Picture:
             f"rgb_to_grayscale: expected 1 or 3 channels, not {num_output_channels}."
         )
     if not is_tensor("rgb_to_grayscale", img):
-        return img.convert("L").convert("L" if num_output_channels == 1 else "RGB")
+        if is_wide(img):
+            unchanged = num_output_channels == (deep_channels(img) or 1)
+            return img if unchanged else deep_grey(img, num_output_channels)
+        if img.mode in ("P", "PA", "LAB"):
+            img = img.convert("RGB" if img.mode == "LAB" else "RGBA")
+        grey = img.convert("L")
+        return grey if num_output_channels == 1 else grey.convert("RGB")
     if not _is_grey("rgb_to_grayscale", img):
         red, green, blue = img.split(1, -3)
         img = (0.2989 * red + 0.587 * green + 0.114 * blue).to(img.dtype)
     return cat([img] * num_output_channels, -3)
+
+
+def _enhanced_grey(img: Image, kind: str, factor: float) -> Image:
+    pixels = np.asarray(img, np.float64)
+    blend = pixels * factor + (np.nanmean(pixels) if kind == "Contrast" else 0) * (1 - factor)
+    if deep_channels(img) and pixels.min() >= 0 and pixels.max() <= 255:  # else it has no white
+        blend = blend.clip(0, 255)
+    return with_pixels(img, blend)
 
 
 def _enhanced(op: str, img: Picture, kind: str, factor: float) -> Picture:
@@ -33,12 +58,16 @@ def _enhanced(op: str, img: Picture, kind: str, factor: float) -> Picture:
     if factor < 0:
         raise ArgumentError(f"{op}: the factor must not be negative, but is {factor}.")
     if not is_tensor(op, img):
-        return getattr(pillow("ImageEnhance"), kind)(img).enhance(factor)
+        if is_wide(img):
+            return img if kind == "Color" else _enhanced_grey(img, kind, factor)
+        return recoloured(img, lambda x: getattr(pillow("ImageEnhance"), kind)(x).enhance(factor))
+    if img.ndim > 2:
+        _is_grey(op, img)  # a fourth channel may be alpha, or may be light
     dull = 0 if kind == "Brightness" else rgb_to_grayscale(img) * 1.0
     if kind == "Contrast":
         dull = dull.mean((-3, -2, -1), keepdim=True)  # type: ignore[union-attr]
     blend = img * float(factor) + dull * (1.0 - factor)
-    return blend.clamp(0, 1 if img.is_floating_point() else 255).to(img.dtype)
+    return blend.clamp(*map(float, limits(img.dtype))).to(img.dtype)
 
 
 def adjust_brightness(img: Picture, brightness_factor: float) -> Picture:
@@ -53,16 +82,20 @@ def adjust_saturation(img: Picture, saturation_factor: float) -> Picture:
     return _enhanced("adjust_saturation", img, "Color", saturation_factor)
 
 
+def _turned(img: Image, hue_factor: float) -> Image:
+    if img.mode == "L":
+        return img
+    hue, *others = img.convert("HSV").split()
+    turned = hue.point(lambda value: (value + int(hue_factor * 255)) % 256)
+    return pillow().merge("HSV", (turned, *others)).convert("RGB")
+
+
 def adjust_hue(img: Picture, hue_factor: float) -> Picture:
     """Turn the hue by a fraction of the colour circle."""
     if abs(hue_factor) > 0.5:
         raise ArgumentError(f"adjust_hue: the factor must be from -0.5 to 0.5, not {hue_factor}.")
     if not is_tensor("adjust_hue", img):
-        if pillow().getmodebase(img.mode) == "L":
-            return img
-        hue, *others = img.convert("HSV").split()
-        turned = hue.point(lambda value: (value + int(hue_factor * 255)) % 256)
-        return pillow().merge("HSV", (turned, *others)).convert(img.mode)
+        return img if is_wide(img) else recoloured(img, lambda x: _turned(x, hue_factor))
     if _is_grey("adjust_hue", img):
         return img
     x = convert_image_dtype(img)

@@ -10,16 +10,12 @@ import numpy as np
 
 from nnframe.core import dtypes, settings
 from nnframe.core.dtypes import DType
-from nnframe.core.missing import extra
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.interop import as_tensor, tensor
+from nnframe.vision.transforms.modes import deep_channels, pillow
 
 Picture = Any  # one of Pillow's images, or a tensor of shape (..., C, H, W)
-
-
-def pillow(module: str = "Image") -> Any:
-    return extra(f"PIL.{module}", "images")
 
 
 def is_tensor(op: str, img: Picture) -> bool:
@@ -47,13 +43,19 @@ def _channels_first(op: str, pic: Any) -> Tensor:
     array = np.asarray(pic)
     if array.ndim not in (2, 3):
         raise ShapeError(f"{op}: an array must be (H, W) or (H, W, C), not {array.shape}.")
-    array = array.astype(np.int32) if array.dtype.name == "uint16" else array
+    if array.dtype.name == "uint16":
+        array = array.astype(np.int32)
+    elif array.dtype.name == "bool":  # Pillow's True is the byte 255
+        array = array.view(np.uint8) != 0
+    elif channels := deep_channels(pic):
+        array = np.dstack([array / np.float32(255)] * channels)
     return as_tensor(np.atleast_3d(array).transpose(2, 0, 1).copy())
 
 
 def pil_to_tensor(pic: Any) -> Tensor:
-    """(C, H, W), with the values as they are."""
-    return _channels_first("pil_to_tensor", pic)
+    """(C, H, W), with the values as they are. A deep grey gives bytes, as RGB does."""
+    x = _channels_first("pil_to_tensor", pic)
+    return (x * 255).round().clamp(0, 255).to(dtypes.uint8) if deep_channels(pic) else x
 
 
 def unit_range(x: Tensor) -> Tensor:
@@ -62,6 +64,8 @@ def unit_range(x: Tensor) -> Tensor:
 
 def to_tensor(pic: Any) -> Tensor:
     """(C, H, W), with bytes scaled to the range from 0 to 1."""
+    if deep_channels(pic):
+        return _channels_first("to_tensor", pic).to(settings.current.default_dtype)
     bilevel = getattr(pic, "mode", None) == "1"
     return unit_range(_channels_first("to_tensor", pic.convert("L") if bilevel else pic))
 
@@ -76,10 +80,19 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Any:
         raise ShapeError(f"to_pil_image: expected one image of 1 to 4 channels, not {array.shape}.")
     if array.dtype.kind == "f" and mode != "F":
         array = (array.clip(0, 1) * 255).astype(np.uint8)
+    if array.dtype.kind in "iu" and array.dtype != np.uint8:
+        whole = array.astype({None: np.int32, "I": np.int32, "I;16": np.uint16}.get(mode, np.uint8))
+        if (whole != array).any() or (whole.dtype != np.uint8 and array.shape[2] > 1):
+            raise ArgumentError(
+                f"to_pil_image: {array.shape[2]} channels of {array.dtype.name} from {array.min()} "
+                f"to {array.max()} do not suit the mode {mode}. Convert them to uint8."
+            )
+        array = whole
     image = pillow().fromarray(array[..., 0] if array.shape[2] == 1 else array)
     if mode in (None, image.mode):
         return image
-    if pillow().getmodebands(mode) != array.shape[2] or mode in ("1", "I", "I;16", "F"):
+    fits = array.dtype == np.uint8 and pillow("ImageMode").getmode(mode).typestr == "|u1"
+    if not fits or pillow().getmodebands(mode) != array.shape[2]:
         raise ArgumentError(f"to_pil_image: these values suit the mode {image.mode}, not {mode}.")
     return pillow().frombytes(mode, image.size, image.tobytes())
 
@@ -93,7 +106,16 @@ def convert_image_dtype(image: Tensor, dtype: DType = dtypes.float32) -> Tensor:
         )
     if image.is_floating_point() == dtype.is_floating_point:
         return image.to(dtype)
-    return image.to(dtype) / 255 if dtype.is_floating_point else (image.float() * 255.999).to(dtype)
+    if dtype.is_floating_point:
+        return image.to(dtype) / 255
+    return (image.float().clamp(0, 1) * 255.999).to(dtype)
+
+
+def limits(dtype: DType) -> tuple[int, int]:
+    """Return the lowest and highest value of a dtype of integers, and 0 and 1 for any other."""
+    if np.dtype(dtype.numpy).kind not in "iu":
+        return 0, 1
+    return np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max
 
 
 def per_channel(op: str, name: str, values: Any, x: Tensor) -> Tensor:

@@ -16,15 +16,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, refuse
 from nnframe.nn.functional import interpolate
 from nnframe.ops.interop import tensor
-from nnframe.vision.transforms.conversion import (
-    Picture,
-    is_tensor,
-    per_channel,
-    pil_to_tensor,
-    pillow,
-    size_of,
-    to_pil_image,
-)
+from nnframe.vision.transforms.conversion import Picture, is_tensor, limits, size_of
+from nnframe.vision.transforms.modes import deep_channels, pillow, resampled, with_pixels
 
 Sizes = int | Sequence[int]
 Fill = float | Sequence[float] | None
@@ -71,13 +64,15 @@ def pair(op: str, size: Sizes) -> tuple[int, int]:
 
 def as_dtype_of(values: Tensor, img: Tensor) -> Tensor:
     """Computed floats in the image's dtype again."""
-    if img.dtype is dtypes.uint8:
-        values = values.clamp(0, 255)
-    return (values if img.is_floating_point() else values.round()).to(img.dtype)
+    if not img.is_floating_point():
+        values = values.round().clamp(*map(float, limits(img.dtype)))
+    return values.to(img.dtype)
 
 
 def _floats(img: Tensor) -> Tensor:
-    return img if img.dtype is dtypes.float64 else img.float()
+    """Return the image in a dtype of floats that holds its values."""
+    wide = img.dtype in (dtypes.float64, dtypes.int32, dtypes.int64)
+    return img.double() if wide else img.float()
 
 
 def resize(
@@ -98,18 +93,38 @@ def resize(
         new = (long, short) if old[1] <= old[0] else (short, long)
     if new == old:
         return img
-    if not isinstance(img, Tensor):
-        return img.resize(new[::-1], _filter(interpolation))
     mode = InterpolationMode(interpolation).value
+    if not isinstance(img, Tensor):
+        shrinks = mode in ("bilinear", "bicubic") and (new[0] < old[0] or new[1] < old[1])
+        if antialias is False and shrinks:
+            raise NotImplementedError(
+                "resize: Pillow always antialiases. For `antialias=False`, put ToTensor() first."
+            )
+        return resampled(img, lambda x, kind: x.resize(new[::-1], kind), _filter(interpolation))
     smooths = bool(antialias) and mode in ("bilinear", "bicubic")
     planes = interpolate(_floats(img).reshape(-1, 1, *old), new, mode=mode, antialias=smooths)
     return as_dtype_of(planes.reshape(*img.shape[:-2], *new), img)
 
 
-def _colour(img: Any, fill: Fill) -> Any:
-    values = np.broadcast_to(fill or 0, len(img.getbands()))
-    colour = values.astype(float if img.mode == "F" else int).tolist()
-    return tuple(colour) if len(colour) > 1 else colour[0]
+def _fill(op: str, img: Picture, fill: Fill) -> Array:
+    """Return one value, or one for each channel, once it is known that the image can hold them."""
+    values = np.ravel(0 if fill is None else fill).astype(float)
+    if isinstance(img, Tensor):
+        channels, dtype = img.shape[-3] if img.ndim > 2 else 1, np.dtype(img.dtype.numpy)
+    else:
+        channels = deep_channels(img) or len(img.getbands())
+        dtype = np.dtype(pillow("ImageMode").getmode(img.mode).typestr)
+    if len(values) not in (1, channels):
+        raise ArgumentError(f"{op}: fill={fill} does not suit an image of {channels} channels.")
+    if dtype.kind in "iu":
+        if not np.iinfo(dtype).min <= values.min() <= values.max() <= np.iinfo(dtype).max:
+            raise ArgumentError(f"{op}: fill={fill} is beyond the range of {dtype.name}.")
+        return values.astype(np.int64)
+    if deep_channels(img):
+        if len(set(values)) > 1:
+            raise ArgumentError(f"{op}: a grey of more than 8 bits cannot take fill={fill}.")
+        return values[:1]
+    return values != 0 if dtype.kind == "b" else values
 
 
 def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "constant") -> Picture:
@@ -117,26 +132,34 @@ def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "const
     left, top, right, bottom = (_integers("pad", "padding", padding, (1, 2, 4)) * 4)[:4]
     if padding_mode not in (modes := ("constant", "edge", "reflect", "symmetric")):
         raise ArgumentError(f"pad: padding_mode is one of {modes}, not {padding_mode!r}.")
-    if not is_tensor("pad", img):
-        if padding_mode == "constant":
-            return pillow("ImageOps").expand(img, (left, top, right, bottom), _colour(img, fill))
-        result = to_pil_image(pad(pil_to_tensor(img), padding, fill, padding_mode), img.mode)
-        if img.palette:
-            result.putpalette(img.palette)
+    height, width = size_of("pad", img)
+    rows, columns = height + min(top, 0) + min(bottom, 0), width + min(left, 0) + min(right, 0)
+    if min(rows, columns) < 0:
+        raise ArgumentError(f"pad: padding={padding} removes more than all of {(height, width)}.")
+    if min(left, top, right, bottom) < 0:
+        img = crop(img, max(-top, 0), max(-left, 0), rows, columns)
+        left, top, right, bottom = (max(n, 0) for n in (left, top, right, bottom))
+    size = top + rows + bottom, left + columns + right
+    if padding_mode != "constant":
+        y = np.pad(np.arange(rows), (top, bottom), padding_mode)  # type: ignore[call-overload]
+        x = np.pad(np.arange(columns), (left, right), padding_mode)  # type: ignore[call-overload]
+        if not isinstance(img, Tensor):
+            return with_pixels(img, np.asarray(img)[y][:, x])
+        img = img.index_select(-2, tensor(y.tolist(), device=img.device))
+        return img.index_select(-1, tensor(x.tolist(), device=img.device))
+    values = _fill("pad", img, fill)
+    if isinstance(img, Tensor):
+        result = img.new_empty((*img.shape[:-2], *size))
+        one = len(values) == 1
+        result[...] = values.item() if one else img.new_tensor(values.tolist()).view(-1, 1, 1)
+        result[..., top : top + rows, left : left + columns] = img
         return result
-    height, width = img.shape[-2:]
-    img = img[..., max(-top, 0) : height + min(bottom, 0), max(-left, 0) : width + min(right, 0)]
-    left, top, right, bottom = (max(n, 0) for n in (left, top, right, bottom))
-    height, width = img.shape[-2:]
-    if padding_mode == "constant":
-        result = img.new_empty((*img.shape[:-2], top + height + bottom, left + width + right))
-        result[...] = per_channel("pad", "fill", fill, img) if np.ndim(fill) else fill or 0  # type: ignore[arg-type]
-        result[..., top : top + height, left : left + width] = img
-        return result
-    for dim, widths in (-2, (top, bottom)), (-1, (left, right)):
-        places = np.pad(np.arange(img.shape[dim]), widths, padding_mode)  # type: ignore[call-overload]
-        img = img.index_select(dim, tensor(places.tolist(), device=img.device))
-    return img
+    if not values.any():
+        return crop(img, -top, -left, *size)
+    pixels = np.asarray(img)
+    framed = np.full((*size, *pixels.shape[2:]), values, pixels.dtype)
+    framed[top : top + rows, left : left + columns] = pixels
+    return with_pixels(img, framed)
 
 
 def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
@@ -177,6 +200,15 @@ def vflip(img: Picture) -> Picture:
     return img.flip(-2) if is_tensor("vflip", img) else pillow("ImageOps").flip(img)
 
 
+def _colour(img: Picture, fill: Fill, premultiplied: bool) -> Any:
+    """Return `fill` as Pillow takes it, which interpolates colours multiplied by their alpha."""
+    values = np.broadcast_to(_fill("rotate", img, fill), len(img.getbands()))
+    colour = (values * 255 if img.mode == "1" else values).tolist()
+    if premultiplied:
+        colour[:-1] = [round(value * colour[-1] / 255) for value in colour[:-1]]
+    return tuple(colour) if len(colour) > 1 else colour[0]
+
+
 def rotate(
     img: Picture,
     angle: float,
@@ -188,7 +220,8 @@ def rotate(
     """Counter-clockwise, by degrees, about `center`, which is (x, y)."""
     kind = _filter(interpolation)
     if not is_tensor("rotate", img):
-        return img.rotate(angle, kind, expand, center, fillcolor=_colour(img, fill))
+        colour = _colour(img, fill, premultiplied=kind > 0 and img.mode in ("LA", "RGBA"))
+        return resampled(img, lambda x, f: x.rotate(angle, f, expand, center, None, colour), kind)
     nearest, bilinear = _FILTERS[kind] == "nearest", _FILTERS[kind] == "bilinear"
     refuse("rotate of a tensor", expand=expand, interpolation=not (nearest or bilinear))
     height, width = img.shape[-2:]

@@ -343,3 +343,10 @@ def test_data_that_is_not_bytes_is_batched_like_its_items(tmp_path):
     digits.data = digits.data > 127
     x, _ = next(iter(DataLoader(digits)))
     assert x.dtype is nf.float32 and nf.equal(x[0], digits[0][0])
+
+
+def test_a_hook_on_a_transform_sees_each_image(images):
+    images.transform = T.ToTensor()
+    images.transform.register_forward_hook(lambda module, args, x: x[0, 0])
+    x, _ = next(iter(DataLoader(images, 2)))
+    assert nf.equal(x, nf.stack([images[0][0], images[1][0]]))

@@ -62,11 +62,14 @@ _TENSORS_ONLY = fixed.Normalize, fixed.ConvertImageDtype
 
 
 def _steps(transform: Any) -> Iterator[Any]:
-    if type(transform) is not fixed.Compose:
+    """Yield the steps in order, and None for one with hooks, which expect single images."""
+    if any(getattr(transform, name, None) for name in ("_forward_hooks", "_forward_pre_hooks")):
+        yield None
+    elif type(transform) is fixed.Compose:
+        for part in transform.transforms:
+            yield from _steps(part)
+    else:
         yield transform
-        return
-    for part in transform.transforms:
-        yield from _steps(part)
 
 
 def for_batches(transform: Any) -> fixed.Compose | None:

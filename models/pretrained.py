@@ -14,13 +14,19 @@ from nnframe import Tensor, nn
 from nnframe.core.files import PathLike
 from nnframe.core.missing import extra
 from nnframe.errors import ArgumentError, Error
-from nnframe.models.gpt2 import GPT2
+from nnframe.models.gpt2 import GPT2, Attention
 from nnframe.models.resnet import resnet18, resnet34, resnet50
 from nnframe.ops.checks import check_counts
+from nnframe.serialization.shards import shard_names
 
 Config = dict[str, Any]
 Weights = dict[str, Tensor]
 
+_WEIGHTS = [
+    name + index
+    for name in ("model.safetensors", "pytorch_model.bin")
+    for index in ("", ".index.json")
+]
 _GPT2_FIXED = {
     "activation_function": "gelu_new",
     "add_cross_attention": False,
@@ -33,6 +39,12 @@ _GPT2_FIXED = {
 def _expect(config: Config, key: str, value: object, reason: str) -> None:
     if config.get(key, value) != value:
         raise ArgumentError(f"{key} is {config[key]!r}, but {reason} {value!r}.")
+
+
+def _fraction(config: Config, key: str, usual: float) -> float:
+    if not isinstance(value := config.get(key, usual), int | float) or not 0 <= value < 1:
+        raise ArgumentError(f"{key} must be from 0 to 1, not {value!r}.")
+    return value
 
 
 def _rows(weights: Weights, key: str) -> int:
@@ -67,12 +79,15 @@ def _gpt2(config: Config, weights: Weights) -> nn.Module:
         _expect(config, key, size, "the weights have")
     for key, value in _GPT2_FIXED.items():
         _expect(config, key, value, "nnframe only has")
-    dropout, eps = config.get("resid_pdrop", 0.1), config.get("layer_norm_epsilon", 1e-5)
-    if not all(isinstance(x, int | float) and 0 <= x < 1 for x in (dropout, eps)):
-        raise ArgumentError(
-            f"resid_pdrop and layer_norm_epsilon must be from 0 to 1, not {dropout!r} and {eps!r}."
-        )
-    model = GPT2(**sizes, n_head=config.get("n_head", 12), dropout=dropout, layer_norm_epsilon=eps)
+    residual, embedding, attention = (
+        _fraction(config, f"{place}_pdrop", 0.1) for place in ("resid", "embd", "attn")
+    )
+    eps = _fraction(config, "layer_norm_epsilon", 1e-5)
+    model = GPT2(**sizes, n_head=config.get("n_head", 12), dropout=residual, layer_norm_epsilon=eps)
+    model.transformer.drop.p = embedding
+    for module in model.modules():
+        if isinstance(module, Attention):
+            module.dropout = attention
     model.transformer.load_state_dict(own)
     return model
 
@@ -116,6 +131,27 @@ def _read_config(path: Path) -> Config:
     return config
 
 
+def _read_weights(source: PathLike, revision: str | None) -> Weights:
+    """Read the first of the usual files that is there. An index needs its shards beside it."""
+    missing = []
+    for name in _WEIGHTS:
+        try:
+            path = _file(source, name, revision)
+        except FileNotFoundError as error:
+            missing.append(error)
+            continue
+        if path.suffix == ".json" and not os.path.isdir(source):
+            for shard in shard_names(_read_config(path)):
+                _file(source, shard, revision)
+        weights = nf.load(path, map_location="cpu")
+        if not isinstance(weights, dict) or not all(
+            isinstance(x, Tensor) for x in weights.values()
+        ):
+            raise ArgumentError(f"from_pretrained: {path} must hold a flat dict of tensors.")
+        return weights
+    raise missing[0]
+
+
 def from_pretrained(
     name_or_folder: PathLike, *, num_classes: int | None = None, revision: str | None = None
 ) -> nn.Module:
@@ -131,7 +167,7 @@ def from_pretrained(
             "nnframe.onnx.load runs other models."
         )
     build, head = _ARCHITECTURES[architecture]
-    weights = nf.load(_file(name_or_folder, "model.safetensors", revision))
+    weights = _read_weights(name_or_folder, revision)
     try:
         model = build(config, weights)
     except Error as error:

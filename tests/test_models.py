@@ -9,6 +9,8 @@ import math
 
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 from fixtures.pretrained import IMAGE, PATH, TOKENS, sampled
 from safetensors.numpy import save_file
 
@@ -146,6 +148,35 @@ def test_folder_with_or_without_the_prefix(tmp_path, part):
     loaded = models.from_pretrained(str(tmp_path))
     assert nf.equal(loaded(tokens), model(tokens))
     assert models.from_pretrained(tmp_path, num_classes=3)(tokens).shape == (2, 5, 3)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_sharded_weights_from_a_folder_or_the_hub(name, tmp_path, monkeypatch):
+    model, tokens = tiny_gpt2(), nf.randint(23, (2, 5))
+    state = {key: torch.tensor(x.tolist()) for key, x in model.state_dict().items()}
+    files = {key: f"part-{i % 2}" for i, key in enumerate(state)}
+    write = torch.save if name.endswith(".bin") else safetensors.torch.save_file
+    for part in set(files.values()):
+        write({key: x for key, x in state.items() if files[key] == part}, tmp_path / part)
+    (tmp_path / f"{name}.index.json").write_text(json.dumps({"weight_map": files}))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2", **TINY}))
+    (snapshot := tmp_path / "snapshot").mkdir()
+
+    def download(repository, file, revision):
+        (snapshot / file).symlink_to((tmp_path / file).resolve(strict=True))
+        return snapshot / file
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    for source in tmp_path, "owner/model":
+        assert nf.equal(models.from_pretrained(source)(tokens), model(tokens))
+
+
+@pytest.mark.parametrize("place", ["", "resid", "embd", "attn"])
+def test_each_dropout_rate_of_the_config_counts(place, tmp_path):
+    rates = {f"{each}_pdrop": 0.5 * (each == place) for each in ("resid", "embd", "attn")}
+    write_folder(tmp_path, tiny_gpt2().state_dict(), model_type="gpt2", **TINY, **rates)
+    model, tokens = models.from_pretrained(tmp_path).train(), nf.randint(23, (2, 5))
+    assert nf.equal(model(tokens), model(tokens)) == (not place)
 
 
 def test_a_new_head_keeps_the_rest(tmp_path):

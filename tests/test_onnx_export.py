@@ -1,5 +1,7 @@
 """Exported graphs, run by ONNX Runtime at sizes other than the example's, and loaded again."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -253,6 +255,99 @@ def test_what_depends_on_the_batch_size_needs_it_fixed(function, reason, path):
     assert not path.exists()
     session = check(Function(function), path, images(3), [2], dynamic_axes={})
     assert session.get_inputs()[0].shape == [2, 3]
+
+
+LIMITS = {"rows": 300}
+
+
+def is_special(n, sizes=(48, 96)):
+    return n in sizes
+
+
+class Branching(nn.Linear):
+    def __init__(self, condition):
+        super().__init__(3, 2)
+        self.condition, self.config = condition, SimpleNamespace(bucket=77)
+
+    def forward(self, x):
+        y = super().forward(x)
+        return y if self.condition(self, x) else y - y.mean(0)
+
+
+@pytest.mark.parametrize("example", [1, 5])
+@pytest.mark.parametrize(
+    "condition, size",
+    [
+        (lambda self, x: len(x) == 1, 1),
+        (lambda self, x: x.numel() == 21, 7),
+        (lambda self, x: x.shape[0] % 64 == 0, 64),
+        (lambda self, x: 100 < x.size(0) < 200, 101),
+        (lambda self, x: len(x) == self.config.bucket, 77),
+        (lambda self, x: len(x) == LIMITS["rows"], 300),
+        (lambda self, x: is_special(len(x)), 48),
+        (lambda self, x: len(x) ** 2 > 10**10, 2**20),
+    ],
+)
+def test_a_branch_on_the_batch_size_is_found(condition, size, example, path):
+    with pytest.raises(ValueError, match=f"With batch={size}, it"):
+        nf.onnx.export(Branching(condition), nf.zeros(example, 3), path)
+    assert not path.exists()
+
+
+TABLE = nf.randn(5000, 3)
+
+
+@pytest.mark.parametrize(
+    "function, reason",
+    [
+        (lambda x: x.squeeze(), r"batch=1, it returns a float32\[3\]"),
+        (lambda x: x / max(len(x) - 1, 1), "batch=1, .* other values"),
+        (lambda x: x * x.max().item() if len(x) == 1 else x, "batch=1, it cannot be traced"),
+        (lambda x: x[:4000], r"returns a float32\[4000, 3\]"),
+        (lambda x: (x + TABLE[: len(x)]) * (1 + (len(x) // 45 > 100)), "batch=4999"),
+        (lambda x: (x, -x, x if len(x) > 1 else -x), "batch=1"),
+    ],
+)
+def test_other_ways_to_depend_on_a_size(function, reason, path):
+    with pytest.raises(ValueError, match=reason):
+        nf.onnx.export(Function(function), nf.randn(2, 3), path)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + TABLE[: len(x)],
+        lambda x: x[0] if len(x) == 1 else x.mean(0),
+        lambda x: x.view(x.size(0), 3, 1) * 1000,
+    ],
+)
+def test_other_ops_with_the_same_values_are_no_obstacle(function, path):
+    check(Function(function), path, images(3), [1, 7, 5000])
+
+
+def test_lengths_need_not_suit_every_size_that_is_tried(path):
+    def make(steps):
+        return nf.randint(11, (2, steps)), nf.tensor([steps, 1])
+
+    free = {"input_0": {0: "batch", 1: "steps"}, "input_1": {0: "batch"}}
+    check(MODELS["LSTMClassifier"][0](), path, make, [1, 9], 6, dynamic_axes=free)
+
+
+def test_log1p_and_expm1_keep_small_values(path):
+    x = nf.tensor([1e-12, -1e-8, 3e-5, 0.4, 0, -1, 30, nf.inf])
+    nf.onnx.export(Function(lambda x: (x.log1p(), x.expm1())), x, path)
+    results = onnxruntime.InferenceSession(path).run(None, {"input": x.numpy()})
+    np.testing.assert_allclose(results, [x.log1p().numpy(), x.expm1().numpy()], 1e-5)
+
+
+def test_free_sizes_that_meet(path):
+    model = Function(lambda a, b: a @ b.t() * (2 if len(a) == len(b) else 1))
+    arguments = nf.randn(30, 3), nf.randn(50, 3)
+    with pytest.raises(ValueError, match="other values"):
+        nf.onnx.export(model, arguments, path, dynamic_axes={"input_0": [0], "input_1": [0]})
+    free = {"input_0": {0: "n"}, "input_1": {0: "n"}}
+    with pytest.raises(ValueError, match=r"input_0 should be of the shape \(50, 3\)"):
+        nf.onnx.export(model, arguments, path, dynamic_axes=free)
 
 
 STATE = nf.zeros(3)

@@ -220,6 +220,27 @@ def test_weights_beside_the_file_and_local_functions(path):
             nf.onnx.load(path)
 
 
+def test_external_data_behind_links_as_in_a_cache(path, tmp_path):
+    text = "g (float[2] x) => (float[2] y) { c = Constant <value = float[1] {0}> ()"
+    model = onnx.load(written(path, text + " s = Add(x, c)  y = Mul(s, x) }"))
+    stored = onnx.numpy_helper.from_array
+    model.graph.initializer.append(stored(np.float32([4, 6]), "w"))
+    model.graph.node[0].attribute[0].t.CopyFrom(stored(np.float32([1])))
+    model.graph.node[2].input[1] = "w"
+    options = {"location": "data", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, path, save_as_external_data=True, **options)
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for name in path.name, "data":
+        (snapshot / name).symlink_to(f"../{name}")
+    assert nf.onnx.load(snapshot / path.name)(nf.ones(2)).tolist() == [8, 12]
+
+    for location in "../data", str(tmp_path / "data"), "..\\data":
+        model.graph.initializer[0].external_data[0].value = location
+        (snapshot / "other.onnx").write_bytes(model.SerializeToString())
+        with pytest.raises(nf.errors.FileError, match="outside its folder"):
+            nf.onnx.load(snapshot / "other.onnx")
+
+
 @pytest.mark.parametrize(
     "body, opset, message",
     [

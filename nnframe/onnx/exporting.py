@@ -14,7 +14,10 @@ from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, refuse
 from nnframe.nn.modules.module import Module
-from nnframe.onnx.sizes import MAX_FREE, Shape, Sizes, generalized
+from nnframe.onnx.comparing import difference
+from nnframe.onnx.landmarks import landmarks
+from nnframe.onnx.loading import as_module
+from nnframe.onnx.sizes import MAX_FREE, GeneralGraph, Shape, Sizes, not_free, special_traces
 from nnframe.onnx.tracing import trace, window
 from nnframe.onnx.values import OPSET, Value, element_type, in_order
 
@@ -34,7 +37,7 @@ def export(
     opset_version: int | None = None,
     **unsupported: Any,
 ) -> None:
-    """Write what `model(*args)` computes in eval mode. Only the shapes of the tensors matter.
+    """Write what `model(*args)` computes in eval mode.
 
     The batch size is free: it is dim 0 of the first tensor, and of each that agrees with it there.
     `dynamic_axes`, such as `{"input": {0: "batch", 1: "steps"}}`, names the free axes instead.
@@ -55,8 +58,17 @@ def export(
     def run(shapes: Mapping[str, Sequence[Any]]) -> list[Value]:
         return trace(model, arguments, {k: x._spec.new(shapes[k]) for k, x in inputs.items()})
 
+    def shapes_at(sizes: Sizes) -> dict[str, list[Any]]:
+        return {k: [sizes.get(str(n), n) for n in shapes[k]] for k in inputs}
+
     def run_at(sizes: Sizes) -> list[Value]:
-        return run({k: [sizes.get(str(n), n) for n in shape] for k, shape in shapes.items()})
+        return run(shapes_at(sizes))
+
+    def runnable(outputs: list[Value]) -> Module:
+        ends = {f"/output_{i}": x for i, x in enumerate(outputs)}
+        return as_module(
+            _proto(model, inputs, ends, shapes | {name: [] for name in ends}).graph, OPSET
+        )
 
     example = run({name: x.shape for name, x in inputs.items()})
     _check_writable(in_order(example))
@@ -66,10 +78,21 @@ def export(
     if len(places) > MAX_FREE:
         raise ArgumentError(f"export: at most {MAX_FREE} sizes can be free, not {list(places)}.")
     given = {size: inputs[name].shape[axis] for size, (name, axis) in places.items()}
-    outputs, output_shapes = generalized(run_at, given, places)
+    for name, shape in shapes_at(given).items():
+        if tuple(shape) != inputs[name].shape:
+            raise ArgumentError(
+                f"export: axes of one name have one size, so {name} should be of the shape "
+                f"{tuple(shape)}, not {tuple(inputs[name].shape)}."
+            )
+    general = GeneralGraph(run_at, given, places)
+    for sizes, outputs in special_traces(run_at, given, landmarks(model, arguments)):
+        if not general.matches(sizes, outputs):  # other ops may still give the same values
+            examples = [(inputs[name], shape) for name, shape in shapes_at(sizes).items()]
+            if reason := difference(general.outputs, outputs, runnable, examples):
+                raise not_free(sizes, reason)
 
-    shapes |= zip(names, output_shapes)
-    data = _proto(model, inputs, dict(zip(names, outputs)), shapes).SerializeToString()
+    shapes |= zip(names, general.shapes)
+    data = _proto(model, inputs, dict(zip(names, general.outputs)), shapes).SerializeToString()
     with replacing(path) as file:
         file.write(data)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import os
 from typing import Any
 
@@ -18,6 +19,7 @@ from nnframe.onnx.graph import Graph, Input, Node
 from nnframe.onnx.operators import OPERATORS
 from nnframe.onnx.operators.table import dtype_of
 from nnframe.ops.interop import tensor
+from nnframe.serialization.shards import beside
 
 OPSETS = range(7, 30)
 _STANDARD = ("", "ai.onnx")
@@ -29,12 +31,15 @@ def load(path: PathLike) -> Graph:
         raise DTypeError(f"load: expected a path, not a {type(path).__name__}.")
     onnx = extra("onnx", "onnx")
     try:
-        model = onnx.load(path, format="protobuf")
+        model = onnx.load(path, format="protobuf", load_external_data=False)
         if model.functions:
             model = extra("onnx.inliner", "onnx").inline_local_functions(model)
         opset = _supported_opset(model)
-        onnx.checker.check_model(os.fspath(path))
-        return _graph(model.graph, opset)
+        weights = _take_weights(model.graph, path)
+        onnx.checker.check_model(model)
+        return _graph(model.graph, weights, opset)
+    except FileError as error:
+        raise FileError(f"load: {path} {error}") from None
     except NotImplementedError as error:
         raise NotImplementedError(f"load: {path}: {error}") from None
     except (OSError, MemoryError):
@@ -52,7 +57,7 @@ def _supported_opset(model: Any) -> int:
     if lacking := sorted(used - OPERATORS.keys() - {"Constant"}):
         raise NotImplementedError(f"nnframe lacks the operator(s) {', '.join(lacking)}.")
     if not versions:
-        raise FileError("it names no opset")
+        raise ValueError("it names no opset")
     if versions[0] not in OPSETS:
         raise NotImplementedError(
             f"it has opset {versions[0]}, and nnframe reads {OPSETS[0]} to {OPSETS[-1]}. "
@@ -64,6 +69,37 @@ def _supported_opset(model: Any) -> int:
 def _array(stored: Any) -> Array:
     dtype = dtype_of(stored.data_type)
     return np.asarray(extra("onnx", "onnx").numpy_helper.to_array(stored), dtype.numpy)
+
+
+def _external(stored: Any, path: PathLike) -> Array:
+    """Read a tensor from a file beside the model. ONNX's own reader refuses symbolic links."""
+    where = {entry.key: entry.value for entry in stored.external_data}
+    file, offset = beside(path, where["location"]), int(where.get("offset", 0))
+    dtype, count = dtype_of(stored.data_type), math.prod(stored.dims)
+    nbytes = count * dtype.itemsize
+    if int(where.get("length", nbytes)) != nbytes or offset + nbytes > file.stat().st_size:
+        raise ValueError(f"{file.name} does not hold all of {stored.name}")
+    if min(offset, *stored.dims, 0) < 0:
+        raise ValueError(f"{stored.name} has a negative size or offset")
+    return np.fromfile(file, dtype.numpy, count, offset=offset).reshape(tuple(stored.dims))
+
+
+def _take_weights(graph: Any, path: PathLike) -> dict[str, Tensor]:
+    """Return the initializers, and leave a graph that has them as inputs and names no file."""
+    if graph.sparse_initializer:
+        raise NotImplementedError("nnframe does not support sparse initializers.")
+    declare = extra("onnx", "onnx").helper.make_tensor_value_info
+    weights, inputs = {}, {end.name for end in graph.input}
+    for x in graph.initializer:
+        weights[x.name] = tensor(_external(x, path) if x.data_location == x.EXTERNAL else _array(x))
+        if x.name not in inputs:
+            graph.input.append(declare(x.name, x.data_type, x.dims))
+    graph.ClearField("initializer")
+    for x in (attribute.t for node in graph.node for attribute in node.attribute):
+        if x.data_location == x.EXTERNAL:
+            x.raw_data, x.data_location = _external(x, path).tobytes(), x.DEFAULT
+            x.ClearField("external_data")
+    return weights
 
 
 def _plain(value: Any) -> Any:
@@ -113,10 +149,12 @@ def _input(end: Any) -> Input:
     return Input(end.name, _dtype(end), shape)
 
 
-def _graph(graph: Any, opset: int) -> Graph:
-    if graph.sparse_initializer:
-        raise NotImplementedError("nnframe does not support sparse initializers.")
-    weights = {stored.name: tensor(_array(stored)) for stored in graph.initializer}
+def as_module(graph: Any, opset: int) -> Graph:
+    """Return the module for a graph that holds all its values itself."""
+    return _graph(graph, _take_weights(graph, ""), opset)
+
+
+def _graph(graph: Any, weights: dict[str, Tensor], opset: int) -> Graph:
     constants = {x.output[0]: _constant(x) for x in graph.node if x.op_type == "Constant"}
     nodes = [_node(node, opset) for node in graph.node if node.op_type != "Constant"]
     inputs = [_input(end) for end in graph.input if end.name not in weights]

@@ -33,15 +33,25 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return node("Round", whole) if a.dtype.is_floating_point else whole
 
 
+def _log1p(x: Value) -> Value:
+    """Near 0, what the sum rounds away is added back to its logarithm."""
+    total = _with("Add", x, 1)
+    lost = node("Div", node("Sub", x, _with("Sub", total, 1)), total)
+    log, small = node("Log", total), _with("Less", node("Abs", x), 0.5)
+    return node("Where", small, node("Add", log, lost), log, dtype=x.dtype)
+
+
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: partial(node, name.capitalize()) for name in _SAME.split()},
     **{name: partial(node, f"Bitwise{op}") for name, op in _LOGIC.items()},
     "eq": partial(node, "Equal", dtype=dtypes.bool_),
-    "expm1": lambda x: _with("Sub", node("Exp", x), 1),
+    "expm1": lambda x: node(
+        "Mul", node("Tanh", _with("Mul", x, 0.5)), _with("Add", node("Exp", x), 1)
+    ),
     "floor_divide": _floor_divide,
     "fmod": partial(node, "Mod", fmod=1),
     "le": partial(node, "LessOrEqual", dtype=dtypes.bool_),
-    "log1p": lambda x: node("Log", _with("Add", x, 1)),
+    "log1p": _log1p,
     "lt": partial(node, "Less", dtype=dtypes.bool_),
     "maximum": partial(node, "Max"),
     "minimum": partial(node, "Min"),

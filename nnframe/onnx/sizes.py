@@ -2,13 +2,13 @@
 
 The graphs may differ only in whole numbers that are sums of products of the sizes, such as
 `12 * batch` or `steps - 1`. Those are fitted to some of the traces, and checked against the rest.
+Then the general graph is tried at the sizes where a model is likely to do something else.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import reduce
 from itertools import compress, product
 from typing import Any
@@ -16,48 +16,91 @@ from typing import Any
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.errors import ArgumentError
+from nnframe.core.storage import Array
+from nnframe.errors import ArgumentError, TraceError
 from nnframe.onnx.tracing import window
 from nnframe.onnx.values import Value, cast, in_order, node, numbers
 
 MAX_FREE = 4  # each doubles the number of traces
+HUGE = 1 << 20  # traces run on shapes alone, so this costs no more than a small size
 Sizes = dict[str, int]
 Shape = list[int | str | None]
 
 
-def _traces(run: Callable[[Sizes], list[Value]], given: Sizes) -> Iterator[tuple[Sizes, Any]]:
+Run = Callable[[Sizes], list[Value]]
+
+
+def _attempt(run: Run, sizes: Sizes) -> list[Value]:
+    """Return no outputs if the model fails, as it may well have a smallest and a largest size."""
+    try:
+        return run(sizes)
+    except (TraceError, NotImplementedError) as error:  # outside a trace it would have worked
+        raise not_free(sizes, f"it cannot be traced: {error}") from error
+    except Exception:
+        return []
+
+
+def _usual(given: Sizes) -> Sizes:
+    return {name: max(size, 4) for name, size in given.items()}
+
+
+def _traces(run: Run, given: Sizes) -> Iterator[tuple[Sizes, Any]]:
     """First those to fit to. A size of 1 is avoided, as broadcasting makes it special."""
-    high = {name: max(size, 4) for name, size in given.items()}
+    high = _usual(given)
     for corner in product(*((size, size - 1) for size in high.values())):
         sizes = dict(zip(high, corner))
         try:
             outputs = run(sizes)
         except Exception as error:
-            raise _not_free(sizes, f"it fails: {error}") from error
+            raise not_free(sizes, f"it fails: {error}") from error
         yield sizes, outputs
     for name, size in high.items():
         for other in sorted({2, size - 2, 4 * size + 1009}):
-            outputs = []
-            with suppress(Exception):  # a model may well have a smallest and a largest size
-                outputs = run(high | {name: other})
-            if outputs:
+            if outputs := _attempt(run, high | {name: other}):
                 yield high | {name: other}, outputs
 
 
-def _not_free(sizes: Sizes, reason: str) -> ArgumentError:
-    listed = ", ".join(f"{name}={size}" for name, size in sizes.items())
+def _nearly_largest(run: Run, sizes: Sizes, name: str) -> int:
+    """Return a size just below the largest at which the model runs, such as a table's length."""
+    works, fails = sizes[name], HUGE
+    if _attempt(run, sizes | {name: HUGE}):
+        return HUGE
+    while fails - works > 1:
+        middle = max(math.isqrt(works * fails), works + 1)
+        works, fails = (middle, fails) if _attempt(run, sizes | {name: middle}) else (works, middle)
+    return works - 1
+
+
+def special_traces(
+    run: Run, given: Sizes, landmarks: Collection[int]
+) -> Iterator[tuple[Sizes, list[Value]]]:
+    """Trace at the example's sizes, at 1, at equal sizes, at the landmarks, and at the largest."""
+    high = _usual(given)
+    special = [given, *(dict(zip(high, at)) for at in product(*((1, n) for n in high.values())))]
+    for size in sorted({*landmarks, *high.values()}):
+        special += [dict.fromkeys(high, size), *(high | {name: size} for name in high)]
+    for sizes in {tuple(sizes.values()): sizes for sizes in special}.values():
+        if outputs := _attempt(run, sizes):
+            yield sizes, outputs
+    for name in high:
+        if outputs := _attempt(run, sizes := high | {name: _nearly_largest(run, high, name)}):
+            yield sizes, outputs
+
+
+def not_free(sizes: Sizes, reason: str) -> ArgumentError:
+    listed = ", ".join(f"{name}={size}" for name, size in sizes.items()) or "the same sizes"
     return ArgumentError(
         f"export: no one graph serves all sizes of this model. With {listed}, {reason}\n"
         "  Name the axes that are free in dynamic_axes; dynamic_axes={} fixes them all."
     )
 
 
-def _outline(values: Sequence[Value]) -> list[Any]:
+def _outline(outputs: Sequence[Value]) -> list[Any]:
     """All about a graph but its arrays."""
-    places: dict[Value | None, int] = {value: i for i, value in enumerate(values)}
-    return [
+    places: dict[Any, int] = {value: i for i, value in enumerate(in_order(outputs))}
+    return [places[x] for x in outputs] + [
         (x.op, x.attrs, x.dtype, [*map(places.get, x.inputs)], x.is_stored or x.data)
-        for x in values
+        for x in places
     ]
 
 
@@ -68,23 +111,42 @@ def _varies(versions: Sequence[Value]) -> bool:
     return first.is_stored and len({(x.shape, x.array().tobytes()) for x in versions}) > 1
 
 
-def _formula(versions: Sequence[Value], probes: Sequence[Sizes], free: dict[str, Value]) -> Value:
-    terms = [list(compress(free, used)) for used in product((0, 1), repeat=len(free))]
-    table = np.array([[math.prod(at[name] for name in term) for term in terms] for at in probes])
+def _terms(names: Collection[str]) -> list[list[str]]:
+    return [list(compress(names, used)) for used in product((0, 1), repeat=len(names))]
+
+
+def _products(sizes: Sizes) -> Array:
+    return np.array([math.prod(map(sizes.__getitem__, term)) for term in _terms(sizes)], float)
+
+
+def _predicts(factors: Array, sizes: Sizes, x: Value) -> bool:
+    with np.errstate(over="ignore", invalid="ignore"):
+        fitted = np.tensordot(_products(sizes), factors, 1).astype(x.dtype.numpy)
+    return np.array_equal(fitted, x.array())
+
+
+def _fitted(versions: Sequence[Value], probes: Sequence[Sizes]) -> Array:
+    """Return the factor of each product of sizes, for each of a stored value's numbers."""
     for sizes, x in zip(probes, versions):
         if x.shape != versions[0].shape:
-            raise _not_free(sizes, "it makes a tensor of another shape from Python's values.")
-    seen = np.array([x.array().reshape(-1) for x in versions], np.float64)
-    factors = np.linalg.solve(table[: len(terms)], seen[: len(terms)]).round()
-    for sizes, fitted, actual in zip(probes, table @ factors, seen):
-        if (fitted != actual).any():
-            raise _not_free(sizes, "it uses a number that is no sum of products of the sizes.")
+            raise not_free(sizes, "it makes a tensor of another shape from Python's values.")
+    count = 2 ** len(probes[0])
+    seen = np.array([x.array() for x in versions[:count]], np.float64)
+    table = np.array([_products(sizes) for sizes in probes[:count]])
+    factors = np.linalg.solve(table, seen.reshape(count, -1)).round().reshape(seen.shape)
+    for sizes, x in zip(probes, versions):
+        if not np.isfinite(factors).all() or not _predicts(factors, sizes, x):
+            raise not_free(sizes, "it uses a number that is no sum of products of the sizes.")
+    return factors
+
+
+def _formula(factors: Array, free: dict[str, Value]) -> Value:
     addends = [
         reduce(lambda x, name: node("Mul", x, free[name]), term, numbers(factor))
-        for term, factor in zip(terms, factors.reshape(len(terms), *versions[0].array().shape))
+        for term, factor in zip(_terms(free), factors)
         if factor.any()
     ]
-    return cast(reduce(lambda a, b: node("Add", a, b), addends), versions[0].dtype)
+    return reduce(lambda a, b: node("Add", a, b), addends)
 
 
 def _open_shape(versions: Sequence[Any]) -> Value | None:
@@ -100,31 +162,45 @@ def _shape(versions: Sequence[Any], probes: Sequence[Sizes]) -> Shape:
     return [seen[0] if len(set(seen)) == 1 else named.get(seen) for seen in axes]
 
 
-def generalized(
-    run: Callable[[Sizes], list[Value]], given: Sizes, places: dict[str, tuple[str, int]]
-) -> tuple[list[Value], list[Shape]]:
-    """The outputs for any sizes, and their shapes. Each size has a place: an input and its axis."""
-    probes, results = zip(*_traces(run, given))
-    graphs = [in_order(outputs) for outputs in results]
-    outline = _outline(graphs[0])
-    for sizes, graph in zip(probes, graphs):
-        if _outline(graph) != outline:
-            raise _not_free(sizes, "it runs other ops.")
-    free = {
-        size: node("Gather", node("Shape", Value("input", (), {}, dtypes.int64, name)), axis)
-        for size, (name, axis) in places.items()
-    }
-    varying = {versions[0]: versions for versions in zip(*graphs) if _varies(versions)}
-    formulas: dict[Value, Value] = {}
+class GeneralGraph:
+    """The `outputs` for any sizes, and their `shapes`. A size's place is an input and its axis."""
 
-    def general(x: Any) -> Any:
-        if x in varying and x not in formulas:
-            formulas[x] = _formula(varying[x], probes, free)
-        return formulas.get(x, x)
+    def __init__(self, run: Run, given: Sizes, places: dict[str, tuple[str, int]]) -> None:
+        probes, results = zip(*_traces(run, given))
+        self._outline = _outline(results[0])
+        for sizes, outputs in zip(probes, results):
+            if _outline(outputs) != self._outline:
+                raise not_free(sizes, "it runs other ops.")
+        free = {
+            size: node("Gather", node("Shape", Value("input", (), {}, dtypes.int64, name)), axis)
+            for size, (name, axis) in places.items()
+        }
+        every = list(zip(*map(in_order, results)))
+        self._values = [versions[0] for versions in every]
+        self._open: dict[Value | None, Value] = {}  # what replaces the shape of a Reshape
+        self._factors: dict[Value, Array] = {}
+        for versions in every:
+            if versions[0].op == "Reshape" and (shape := _open_shape(versions)):
+                self._open[versions[0].inputs[1]] = shape
+        general: dict[Any, Any] = dict(self._open)
+        for versions in every:
+            if (x := versions[0]) not in self._open and _varies(versions):
+                self._factors[x] = _fitted(versions, probes)
+                general[x] = cast(_formula(self._factors[x], free), x.dtype)
+            x.inputs = tuple(general.get(each, each) for each in x.inputs)
+        self.outputs: list[Value] = [general.get(x, x) for x in results[0]]
+        self.shapes = [_shape(each, probes) for each in zip(*results)]
 
-    for versions in zip(*graphs):
-        x = versions[0]
-        if x.op == "Reshape" and (shape := _open_shape(versions)):
-            x.inputs = (x.inputs[0], shape)
-        x.inputs = tuple(map(general, x.inputs))
-    return list(map(general, results[0])), [_shape(each, probes) for each in zip(*results)]
+    def matches(self, sizes: Sizes, outputs: Sequence[Value]) -> bool:
+        """Return whether it has the traced graph's ops and numbers at these sizes."""
+        return _outline(outputs) == self._outline and all(
+            self._holds(own, traced, sizes) for own, traced in zip(self._values, in_order(outputs))
+        )
+
+    def _holds(self, own: Value, traced: Value, sizes: Sizes) -> bool:
+        if own in self._factors:
+            return _predicts(self._factors[own], sizes, traced)
+        if own in self._open:
+            shape = self._open[own].data
+            return len(shape) == len(traced.data) and ((shape == traced.data) | (shape < 0)).all()
+        return not _varies([own, traced])

@@ -123,7 +123,7 @@ class Unpickler(pickle._Unpickler):
         state, target = self.stack.pop(), self.stack[-1]
         if isinstance(target, np.dtype):  # of its state, only the byte order is believed
             vetted: Any = target.newbyteorder(state[1]).__reduce__()
-            target.__setstate__(vetted[2])
+            target.__setstate__(vetted[2])  # type: ignore[attr-defined]
         elif isinstance(target, np.ndarray) and not target.size:
             shape, dtype, fortran, data = state[-4:]
             vetted = _array(data, dtype, shape, "F" if fortran else "C").__reduce__()

@@ -10,6 +10,7 @@ import nnframe as nf
 from nnframe import nn
 from nnframe.backends import cuda as internals
 from nnframe.backends.cuda import teams
+from nnframe.nn.modules.rnn.operands import architecture_of
 from nnframe.ops import cells
 from nnframe.ops.rnn import run_layer
 
@@ -245,8 +246,9 @@ def test_the_exported_layout_is_cudnns(make):
     """The packing follows the offsets that cudnnGetRNNWeightParams gives."""
     rnn, api = make().cuda(), internals.part("cudnn_rnn")
     x = nf.zeros(2, 3, 5, device="cuda")
-    states = [nf.zeros(len(rnn.all_weights), 3, n)._spec for n in rnn._state_sizes]
-    network = api.Network(rnn._cell, x._spec, states, api.Math.EXACT, False, rnn.num_layers)
+    form = architecture_of(rnn)
+    states = [nf.zeros(len(rnn.all_weights), 3, n)._spec for n in form.state_sizes]
+    network = api.Network(form.cell, x._spec, states, api.Math.EXACT, False, rnn.num_layers)
     weights, packed = list(rnn.parameters()), nf.zeros(network.weight_bytes // 4, device="cuda")
     repacker, specs = internals.part("rnn").repacker, [w._spec for w in weights]
     repacker(network, specs, unpack=False)(packed.data_ptr(), *(w.data_ptr() for w in weights))

@@ -84,7 +84,7 @@ def test_lengths_change_without_a_new_trace(kind, device):
 @pytest.mark.parametrize("layers", [1, 2])
 @pytest.mark.parametrize("lengths", [None, [9, 0, 4]])
 def test_without_sequences(kind, bidirectional, layers, lengths, device, monkeypatch):
-    monkeypatch.setattr(nn.modules.rnn.layers, "PIECE", 100)
+    monkeypatch.setattr(nn.modules.rnn.sequence, "PIECE", 100)
     rnn = KINDS[kind](num_layers=layers, bidirectional=bidirectional, batch_first=True).to(device)
     x, width = nf.randn(3, 9, 3, device=device), rnn.proj_size or 4
     first = as_state([nf.randn_like(state) for state in listed(rnn(x)[1])])

@@ -12,9 +12,9 @@ from nnframe.core.tensor import Tensor
 from nnframe.nn import init
 from nnframe.nn.functional.activations import relu
 from nnframe.nn.functional.attention import as_bias
-from nnframe.nn.modules.batchnorm import LayerNorm
 from nnframe.nn.modules.container import ModuleList
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.normalization import LayerNorm
 from nnframe.nn.transformer_layers import (
     Activation,
     TransformerDecoderLayer,

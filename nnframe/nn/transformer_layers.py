@@ -8,20 +8,74 @@ from typing import Any
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn.functional.activations import gelu, relu
-from nnframe.nn.modules.activation import Dropout
-from nnframe.nn.modules.attention import MultiheadAttention
-from nnframe.nn.modules.batchnorm import LayerNorm
+from nnframe.nn.modules.activation import MultiheadAttention
+from nnframe.nn.modules.dropout import Dropout
 from nnframe.nn.modules.linear import Linear
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.normalization import LayerNorm
 
 Activation = str | Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": relu, "gelu": gelu}
 
 
-class _Layer(Module):
-    """Attention blocks and then a feed-forward block, each with its own norm and dropout."""
+def _get_activation_fn(activation: str) -> Callable[[Tensor], Tensor]:
+    if activation not in _ACTIVATIONS:
+        raise ArgumentError(f'activation is "relu", "gelu" or a function, not {activation!r}.')
+    return _ACTIVATIONS[activation]
 
-    _attentions: tuple[str, ...]
+
+def _add_feed_forward_and_norms(
+    layer: Module,
+    blocks: int,
+    d_model: int,
+    dim_feedforward: int,
+    dropout: float,
+    activation: Activation,
+    eps: float,
+    **shared: Any,
+) -> None:
+    """Add the feed-forward network, and a norm and a dropout for each of the layer's blocks."""
+    layer.linear1 = Linear(d_model, dim_feedforward, **shared)
+    layer.dropout = Dropout(dropout)
+    layer.linear2 = Linear(dim_feedforward, d_model, **shared)
+    for i in range(blocks):
+        layer.add_module(f"norm{i + 1}", LayerNorm(d_model, eps, **shared))
+    for i in range(blocks):
+        layer.add_module(f"dropout{i + 1}", Dropout(dropout))
+    layer.activation = _get_activation_fn(activation) if isinstance(activation, str) else activation
+
+
+def _residual(
+    layer: Module, x: Tensor, norm: Module, block: Callable[..., Tensor], *args: Any
+) -> Any:
+    return x + block(norm(x), *args) if layer.norm_first else norm(x + block(x, *args))
+
+
+def _attend(
+    attention: Module,
+    x: Tensor,
+    memory: Tensor,
+    mask: Tensor | None,
+    padding: Tensor | None,
+    is_causal: bool,
+) -> Any:
+    return attention(
+        x,
+        memory,
+        memory,
+        attn_mask=mask,
+        key_padding_mask=padding,
+        need_weights=False,
+        is_causal=is_causal,
+    )[0]
+
+
+def _feed_forward(layer: Module, x: Tensor) -> Any:
+    return layer.linear2(layer.dropout(layer.activation(layer.linear1(x))))
+
+
+class TransformerEncoderLayer(Module):
+    """Self-attention and a feed-forward network."""
 
     def __init__(
         self,
@@ -38,49 +92,13 @@ class _Layer(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        if isinstance(activation, str) and activation not in _ACTIVATIONS:
-            raise ArgumentError(
-                f'{type(self).__name__}: activation is "relu", "gelu" or a function, '
-                f"not {activation!r}."
-            )
         shared = {"bias": bias, "device": device, "dtype": dtype}
-        for name in self._attentions:
-            self.add_module(
-                name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **shared)
-            )
-        self.linear1 = Linear(d_model, dim_feedforward, **shared)
-        self.dropout = Dropout(dropout)
-        self.linear2 = Linear(dim_feedforward, d_model, **shared)
+        self.self_attn = MultiheadAttention(
+            d_model, nhead, dropout, batch_first=batch_first, **shared
+        )
         self.norm_first = norm_first
-        blocks = range(1, len(self._attentions) + 2)
-        for i in blocks:
-            self.add_module(f"norm{i}", LayerNorm(d_model, layer_norm_eps, **shared))
-        for i in blocks:
-            self.add_module(f"dropout{i}", Dropout(dropout))
-        self.activation = _ACTIVATIONS[activation] if isinstance(activation, str) else activation
-
-    def _residual(self, x: Tensor, norm: Module, block: Callable[..., Tensor], *args: Any) -> Any:
-        return x + block(norm(x), *args) if self.norm_first else norm(x + block(x, *args))
-
-    def _sa_block(
-        self,
-        x: Tensor,
-        attn_mask: Tensor | None,
-        key_padding_mask: Tensor | None,
-        is_causal: bool = False,
-    ) -> Any:
-        masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask}
-        y, _ = self.self_attn(x, x, x, **masks, need_weights=False, is_causal=is_causal)
-        return self.dropout1(y)
-
-    def _feed_forward(self, x: Tensor) -> Any:
-        return self.linear2(self.dropout(self.activation(self.linear1(x))))
-
-
-class TransformerEncoderLayer(_Layer):
-    """Self-attention and a feed-forward network."""
-
-    _attentions = ("self_attn",)
+        options = d_model, dim_feedforward, dropout, activation, layer_norm_eps
+        _add_feed_forward_and_norms(self, 2, *options, **shared)
 
     def forward(
         self,
@@ -90,17 +108,50 @@ class TransformerEncoderLayer(_Layer):
         is_causal: bool = False,
     ) -> Any:
         masks = src_mask, src_key_padding_mask, is_causal
-        x = self._residual(src, self.norm1, self._sa_block, *masks)
-        return self._residual(x, self.norm2, self._ff_block)
+        x = _residual(self, src, self.norm1, self._sa_block, *masks)
+        return _residual(self, x, self.norm2, self._ff_block)
+
+    def _sa_block(
+        self,
+        x: Tensor,
+        attn_mask: Tensor | None,
+        key_padding_mask: Tensor | None,
+        is_causal: bool = False,
+    ) -> Any:
+        return self.dropout1(_attend(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal))
 
     def _ff_block(self, x: Tensor) -> Any:
-        return self.dropout2(self._feed_forward(x))
+        return self.dropout2(_feed_forward(self, x))
 
 
-class TransformerDecoderLayer(_Layer):
+class TransformerDecoderLayer(Module):
     """Self-attention, attention to the encoder's output, and a feed-forward network."""
 
-    _attentions = ("self_attn", "multihead_attn")
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: Activation = relu,
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        shared = {"bias": bias, "device": device, "dtype": dtype}
+        self.self_attn = MultiheadAttention(
+            d_model, nhead, dropout, batch_first=batch_first, **shared
+        )
+        self.multihead_attn = MultiheadAttention(
+            d_model, nhead, dropout, batch_first=batch_first, **shared
+        )
+        self.norm_first = norm_first
+        options = d_model, dim_feedforward, dropout, activation, layer_norm_eps
+        _add_feed_forward_and_norms(self, 3, *options, **shared)
 
     def forward(
         self,
@@ -114,10 +165,19 @@ class TransformerDecoderLayer(_Layer):
         memory_is_causal: bool = False,
     ) -> Any:
         masks = tgt_mask, tgt_key_padding_mask, tgt_is_causal
-        x = self._residual(tgt, self.norm1, self._sa_block, *masks)
+        x = _residual(self, tgt, self.norm1, self._sa_block, *masks)
         masks = memory_mask, memory_key_padding_mask, memory_is_causal
-        x = self._residual(x, self.norm2, self._mha_block, memory, *masks)
-        return self._residual(x, self.norm3, self._ff_block)
+        x = _residual(self, x, self.norm2, self._mha_block, memory, *masks)
+        return _residual(self, x, self.norm3, self._ff_block)
+
+    def _sa_block(
+        self,
+        x: Tensor,
+        attn_mask: Tensor | None,
+        key_padding_mask: Tensor | None,
+        is_causal: bool = False,
+    ) -> Any:
+        return self.dropout1(_attend(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal))
 
     def _mha_block(
         self,
@@ -127,9 +187,8 @@ class TransformerDecoderLayer(_Layer):
         key_padding_mask: Tensor | None,
         is_causal: bool = False,
     ) -> Any:
-        masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask}
-        y, _ = self.multihead_attn(x, mem, mem, **masks, need_weights=False, is_causal=is_causal)
+        y = _attend(self.multihead_attn, x, mem, attn_mask, key_padding_mask, is_causal)
         return self.dropout2(y)
 
     def _ff_block(self, x: Tensor) -> Any:
-        return self.dropout3(self._feed_forward(x))
+        return self.dropout3(_feed_forward(self, x))

@@ -1,335 +1,396 @@
-"""Layers without weights: each keeps its arguments and calls one function with them."""
+"""Activations, and attention with several heads."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from functools import partial
-from typing import Any, ClassVar, dataclass_transform
+from functools import cached_property
+from typing import Any
 
 from nnframe.core.tensor import Tensor
-from nnframe.errors import DTypeError
+from nnframe.errors import ArgumentError
 from nnframe.nn import functional as F
+from nnframe.nn import init
 from nnframe.nn.functional.dropping import check_probability
-from nnframe.nn.functional.pooling import OutputSize
+from nnframe.nn.functional.multihead import OP, Heads, check_heads
+from nnframe.nn.modules.linear import NonDynamicallyQuantizableLinear
 from nnframe.nn.modules.module import Module
-from nnframe.ops import views
-from nnframe.ops.checks import Sizes
+from nnframe.nn.modules.utils import check_dims, option, settings
+from nnframe.nn.parameter import Parameter
+from nnframe.ops.creation import empty
 
 
-@dataclass_transform(eq_default=False)
-class Stateless(Module):
-    """A subclass names its `function`, and declares that function's options as fields."""
-
-    _function: ClassVar[Callable[..., Any]]
-    _options: ClassVar[tuple[str, ...]] = ()
-
-    def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
-        if function is not None:
-            cls._function = staticmethod(function)
-        if cls.__module__.startswith("nnframe."):  # users' subclasses stay ordinary classes
-            declared: Any = dataclass(eq=False, repr=False)(cls)
-            cls._options = tuple(field.name for field in fields(declared))
-
-    def __post_init__(self) -> None:
+class ReLU(Module):
+    def __init__(self, inplace: bool = False) -> None:
         super().__init__()
-        if any(isinstance(getattr(self, name), Tensor) for name in self._options):
-            name = type(self).__name__
-            raise DTypeError(f"{name} takes options, not tensors. Make it first: {name}()(x).")
-
-    def forward(self, input: Tensor) -> Any:
-        return self._call(input)
-
-    def _call(self, *inputs: Tensor) -> Any:
-        options = {name: getattr(self, name) for name in self._options}
-        return type(self)._function(*inputs, **options)
-
-    def extra_repr(self) -> str:
-        changed = (
-            name for name in self._options if getattr(self, name) != getattr(type(self), name, ...)
-        )
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in changed)
-
-
-class Identity(Module):
-    """Returns its input. It takes any arguments, so that it can stand in for any layer."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__()
-
-    def forward(self, input: Any) -> Any:
-        return input
-
-
-class Flatten(Stateless, function=views.flatten):
-    start_dim: int = 1
-    end_dim: int = -1
-
-
-class ReLU(Stateless, function=F.relu):
-    inplace: bool = False
-
-
-class ReLU6(Stateless, function=F.relu6):
-    inplace: bool = False
-
-
-class LeakyReLU(Stateless, function=F.leaky_relu):
-    negative_slope: float = 0.01
-    inplace: bool = False
-
-
-class ELU(Stateless, function=F.elu):
-    alpha: float = 1.0
-    inplace: bool = False
-
-
-class CELU(Stateless, function=F.celu):
-    alpha: float = 1.0
-    inplace: bool = False
-
-
-class SELU(Stateless, function=F.selu):
-    inplace: bool = False
-
-
-class GELU(Stateless, function=F.gelu):
-    approximate: str = "none"
-
-
-class SiLU(Stateless, function=F.silu):
-    inplace: bool = False
-
-
-class Mish(Stateless, function=F.mish):
-    inplace: bool = False
-
-
-class GLU(Stateless, function=F.glu):
-    dim: int = -1
-
-
-class Sigmoid(Stateless, function=F.sigmoid):
-    pass
-
-
-class LogSigmoid(Stateless, function=F.logsigmoid):
-    pass
-
-
-class Tanh(Stateless, function=F.tanh):
-    pass
-
-
-class Softsign(Stateless, function=F.softsign):
-    pass
-
-
-class Softplus(Stateless, function=F.softplus):
-    beta: float = 1.0
-    threshold: float = 20.0
-
-
-class Hardtanh(Stateless, function=F.hardtanh):
-    min_val: float = -1.0
-    max_val: float = 1.0
-    inplace: bool = False
-
-
-class Hardsigmoid(Stateless, function=F.hardsigmoid):
-    inplace: bool = False
-
-
-class Hardswish(Stateless, function=F.hardswish):
-    inplace: bool = False
-
-
-class Threshold(Stateless, function=F.threshold):
-    threshold: float
-    value: float
-    inplace: bool = False
-
-
-class Hardshrink(Stateless, function=F.hardshrink):
-    lambd: float = 0.5
-
-
-class Softshrink(Stateless, function=F.softshrink):
-    lambd: float = 0.5
-
-
-class Tanhshrink(Stateless, function=F.tanhshrink):
-    pass
-
-
-class Softmin(Stateless, function=F.softmin):
-    dim: int | None = None
-
-
-class Softmax(Stateless, function=F.softmax):
-    dim: int | None = None
-
-
-class LogSoftmax(Stateless, function=F.log_softmax):
-    dim: int | None = None
-
-
-class Softmax2d(Stateless, function=partial(F.softmax, dim=-3)):
-    pass
-
-
-class Unflatten(Stateless):
-    dim: int
-    unflattened_size: Sequence[int]
+        self.inplace = option(self, inplace)
 
     def forward(self, input: Tensor) -> Tensor:
-        return views.unflatten(input, self.dim, self.unflattened_size)
+        return F.relu(input, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, inplace=False)
 
 
-class _Pairwise(Stateless):
-    def forward(self, x1: Tensor, x2: Tensor) -> Any:  # type: ignore[override]
-        return self._call(x1, x2)
+class LeakyReLU(Module):
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__()
+        self.negative_slope = option(self, negative_slope)
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.leaky_relu(input, self.negative_slope, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, "negative_slope", inplace=False)
 
 
-class CosineSimilarity(_Pairwise, function=F.cosine_similarity):
-    dim: int = 1
-    eps: float = 1e-8
+class PReLU(Module):
+    """A leaky ReLU whose slope is trained: one for all, or one for each channel."""
+
+    init = 0.25
+
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__()
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = Parameter(empty(num_parameters, device=device, dtype=dtype))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        init.constant_(self.weight, self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.prelu(input, self.weight)
+
+    def extra_repr(self) -> str:
+        return settings(self, "num_parameters")
 
 
-class PairwiseDistance(_Pairwise, function=F.pairwise_distance):
-    p: float = 2.0
-    eps: float = 1e-6
-    keepdim: bool = False
+class Threshold(Module):
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__()
+        self.threshold = option(self, threshold)
+        self.value, self.inplace = value, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.threshold(input, self.threshold, self.value, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, "threshold", "value", inplace=False)
 
 
-class _Dropout(Stateless):
-    p: float = 0.5
-    inplace: bool = False
+class Hardtanh(Module):
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        self.min_val = option(self, min_val)
+        self.max_val, self.inplace = max_val, inplace
+        if max_val <= min_val:
+            raise ArgumentError(f"Hardtanh: max_val {max_val} must be above min_val {min_val}.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_probability(type(self).__name__, self.p)
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
 
-    def forward(self, input: Tensor) -> Any:
-        return type(self)._function(input, self.p, self.training, self.inplace)
-
-
-class _Pool(Stateless):
-    kernel_size: Sizes
-    stride: Sizes | None = None
-    padding: Sizes = 0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.stride = self.kernel_size if self.stride is None else self.stride
+    def extra_repr(self) -> str:
+        return settings(self, "min_val", "max_val", inplace=False)
 
 
-class _MaxPool(_Pool):
-    dilation: Sizes = 1
-    return_indices: bool = False
-    ceil_mode: bool = False
+class ReLU6(Hardtanh):
+    min_val, max_val = 0.0, 6.0
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0.0, 6.0, option(self, inplace))
+
+    def extra_repr(self) -> str:
+        return settings(self, inplace=False)
 
 
-class _AvgPool(_Pool):
-    ceil_mode: bool = False
-    count_include_pad: bool = True
-    divisor_override: int | None = None
+class ELU(Module):
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        self.alpha = option(self, alpha)
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.elu(input, self.alpha, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, "alpha", inplace=False)
 
 
-class _AdaptiveAvgPool(Stateless):
-    output_size: OutputSize
+class CELU(Module):
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        self.alpha = option(self, alpha)
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.celu(input, self.alpha, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, "alpha", inplace=False)
 
 
-class _AdaptiveMaxPool(_AdaptiveAvgPool):
-    return_indices: bool = False
+class SELU(Module):
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = option(self, inplace)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.selu(input, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, inplace=False)
 
 
-class Dropout(_Dropout, function=F.dropout):
-    pass
+class GELU(Module):
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__()
+        self.approximate = option(self, approximate)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.gelu(input, self.approximate)
+
+    def extra_repr(self) -> str:
+        return f"approximate={self.approximate!r}"
 
 
-class Dropout1d(_Dropout, function=F.dropout1d):
-    pass
+class SiLU(Module):
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = option(self, inplace)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.silu(input, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, inplace=False)
 
 
-class Dropout2d(_Dropout, function=F.dropout2d):
-    pass
+class Mish(Module):
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = option(self, inplace)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.mish(input, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, inplace=False)
 
 
-class Dropout3d(_Dropout, function=F.dropout3d):
-    pass
+class GLU(Module):
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = option(self, dim)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.glu(input, self.dim)
+
+    def extra_repr(self) -> str:
+        return settings(self, "dim")
 
 
-class MaxPool1d(_MaxPool, function=F.max_pool1d):
-    pass
+class Sigmoid(Module):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.sigmoid(input)
 
 
-class MaxPool2d(_MaxPool, function=F.max_pool2d):
-    pass
+class LogSigmoid(Module):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.logsigmoid(input)
 
 
-class MaxPool3d(_MaxPool, function=F.max_pool3d):
-    pass
+class Tanh(Module):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanh(input)
 
 
-class AvgPool1d(_AvgPool, function=F.avg_pool1d):
-    pass
+class Softsign(Module):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softsign(input)
 
 
-class AvgPool2d(_AvgPool, function=F.avg_pool2d):
-    pass
+class Tanhshrink(Module):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanhshrink(input)
 
 
-class AvgPool3d(_AvgPool, function=F.avg_pool3d):
-    pass
+class Softplus(Module):
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        super().__init__()
+        self.beta = option(self, beta)
+        self.threshold = threshold
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softplus(input, self.beta, self.threshold)
+
+    def extra_repr(self) -> str:
+        return settings(self, "beta", "threshold")
 
 
-class AdaptiveMaxPool1d(_AdaptiveMaxPool, function=F.adaptive_max_pool1d):
-    pass
+class Hardsigmoid(Module):
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = option(self, inplace)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardsigmoid(input, self.inplace)
 
 
-class AdaptiveMaxPool2d(_AdaptiveMaxPool, function=F.adaptive_max_pool2d):
-    pass
+class Hardswish(Module):
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = option(self, inplace)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardswish(input, self.inplace)
 
 
-class AdaptiveMaxPool3d(_AdaptiveMaxPool, function=F.adaptive_max_pool3d):
-    pass
+class Hardshrink(Module):
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = option(self, lambd)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardshrink(input, self.lambd)
+
+    def extra_repr(self) -> str:
+        return str(self.lambd)
 
 
-class AdaptiveAvgPool1d(_AdaptiveAvgPool, function=F.adaptive_avg_pool1d):
-    pass
+class Softshrink(Module):
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = option(self, lambd)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softshrink(input, self.lambd)
+
+    def extra_repr(self) -> str:
+        return str(self.lambd)
 
 
-class AdaptiveAvgPool2d(_AdaptiveAvgPool, function=F.adaptive_avg_pool2d):
-    pass
+class Softmin(Module):
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__()
+        self.dim = option(self, dim)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmin(input, self.dim)
+
+    def extra_repr(self) -> str:
+        return settings(self, "dim")
 
 
-class AdaptiveAvgPool3d(_AdaptiveAvgPool, function=F.adaptive_avg_pool3d):
-    pass
+class Softmax(Module):
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__()
+        self.dim = option(self, dim)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmax(input, self.dim)
+
+    def extra_repr(self) -> str:
+        return settings(self, "dim")
 
 
-class _MaxUnpool(_Pool):
-    def forward(  # type: ignore[override]
-        self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None
-    ) -> Any:
-        options = self.kernel_size, self.stride, self.padding, output_size
-        return type(self)._function(input, indices, *options)
+class LogSoftmax(Module):
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__()
+        self.dim = option(self, dim)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.log_softmax(input, self.dim)
+
+    def extra_repr(self) -> str:
+        return settings(self, "dim")
 
 
-class MaxUnpool1d(_MaxUnpool, function=F.max_unpool1d):
-    pass
+class Softmax2d(Module):
+    """The softmax over the channels of each pixel."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        check_dims(self, input, (3, 4), "(C, H, W) or (N, C, H, W)")
+        return F.softmax(input, -3)
 
 
-class MaxUnpool2d(_MaxUnpool, function=F.max_unpool2d):
-    pass
+class MultiheadAttention(Module):
+    """Attention with several heads, between trained projections.
 
+    A bool mask is True where a query may not look. Any other mask is added to the scores.
+    """
 
-class MaxUnpool3d(_MaxUnpool, function=F.max_unpool3d):
-    pass
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        check_heads(embed_dim, num_heads)
+        check_probability(OP, dropout)
+        self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
+        self.kdim = embed_dim if kdim is None else kdim
+        self.vdim = embed_dim if vdim is None else vdim
+        self.dropout, self.add_zero_attn, self.batch_first = dropout, add_zero_attn, batch_first
 
+        def parameter(wanted: bool, *shape: int) -> Parameter | None:
+            return Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None
 
-class LocalResponseNorm(Stateless, function=F.local_response_norm):
-    size: int
-    alpha: float = 1e-4
-    beta: float = 0.75
-    k: float = 1.0
+        if packed := self.kdim == self.vdim == embed_dim:
+            self.register_parameter("in_proj_weight", parameter(True, 3 * embed_dim, embed_dim))
+        for name, width in zip("qkv", (embed_dim, self.kdim, self.vdim)):
+            self.register_parameter(f"{name}_proj_weight", parameter(not packed, embed_dim, width))
+        if not packed:
+            self.register_parameter("in_proj_weight", None)
+        self.register_parameter("in_proj_bias", parameter(bias, 3 * embed_dim))
+        self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
+        self.bias_k = parameter(add_bias_kv, 1, 1, embed_dim)
+        self.bias_v = parameter(add_bias_kv, 1, 1, embed_dim)
+        self._reset_parameters()
+
+    @cached_property
+    def _qkv_same_embed_dim(self) -> bool:
+        return self.kdim == self.vdim == self.embed_dim
+
+    def _reset_parameters(self) -> None:
+        weights = self.in_proj_weight, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        for fill, tensors in (
+            (init.xavier_uniform_, weights),
+            (init.zeros_, (self.in_proj_bias, self.out_proj.bias)),
+            (init.xavier_normal_, (self.bias_k, self.bias_v)),
+        ):
+            for tensor in tensors:
+                if tensor is not None:
+                    fill(tensor)
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the result and the weights. `is_causal` makes the mask if none is given."""
+        if (weights := self.in_proj_weight) is None:
+            weights = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        biases = self.in_proj_bias, self.bias_k, self.bias_v
+        dropout = self.dropout if self.training else 0
+        heads = Heads(
+            self.num_heads, weights, *biases, self.add_zero_attn, dropout, self.batch_first
+        )
+        options = key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal
+        merged, attention = heads(query, key, value, *options)
+        return self.out_proj(merged), attention

@@ -1,48 +1,30 @@
-"""Normalisation layers."""
+"""Batch normalisation, and the running statistics that instance normalisation shares."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from nnframe.core import dtypes
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn import init
-from nnframe.nn.functional.batches import as_batch, like_input
-from nnframe.nn.functional.normalization import group_norm, instance_norm, layer_norm, rms_norm
 from nnframe.nn.modules.module import Module
-from nnframe.nn.parameter import Parameter
-from nnframe.ops.checks import Sizes
+from nnframe.nn.modules.normalization import add_scale_and_shift, reset_scale_and_shift
+from nnframe.nn.modules.utils import check_dims, settings
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import ones, zeros
 from nnframe.ops.norm import batch_norm
-from nnframe.ops.views import ints
 from nnframe.recorder.recorded import Recorded
 
-
-@Recorded
-def _advance(count: Tensor) -> None:
-    assign(count, count + 1)
+if TYPE_CHECKING:
+    from nnframe.distributed import SyncBatchNorm as SyncBatchNorm
 
 
-class _Norm(Module):
-    """A layer that may scale and shift its result. At first it does neither."""
+class _NormBase(Module):
+    """A norm that may scale and shift each channel, and keep its mean and variance."""
 
-    def __init__(self, shape: Sizes, weight: bool, bias: bool, device: Any, dtype: Any) -> None:
-        super().__init__()
-        where = {"device": device, "dtype": dtype}
-        self.weight = Parameter(ones(shape, **where)) if weight else None
-        self.bias = Parameter(zeros(shape, **where)) if weight and bias else None
-
-    def reset_parameters(self) -> None:
-        for name, parameter in self.named_parameters(recurse=False):
-            init.constant_(parameter, name == "weight")
-
-
-class _RunningNorm(_Norm):
-    """One that may also keep the mean and the variance of each channel."""
-
+    _version = 2  # version 1 of the state dict has no num_batches_tracked
     running_mean: Tensor | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
@@ -59,178 +41,101 @@ class _RunningNorm(_Norm):
         *,
         bias: bool = True,
     ) -> None:
+        super().__init__()
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        super().__init__(num_features, affine, bias, device, dtype)
-        where = {"device": device, "dtype": dtype}
-        statistics = {
-            "running_mean": zeros(num_features, **where),
-            "running_var": ones(num_features, **where),
-            "num_batches_tracked": zeros((), dtype=dtypes.int64, device=device),
-        }
-        for name, tensor in statistics.items():
-            self.register_buffer(name, tensor if track_running_stats else None)
+        add_scale_and_shift(self, num_features, affine, bias, device, dtype)
+        for name, fill, shape, kind in (
+            ("running_mean", zeros, num_features, dtype),
+            ("running_var", ones, num_features, dtype),
+            ("num_batches_tracked", zeros, (), dtypes.int64),
+        ):
+            buffer = fill(shape, device=device, dtype=kind) if track_running_stats else None
+            self.register_buffer(name, buffer)
+        self.reset_parameters()
 
     def reset_running_stats(self) -> None:
-        for name, buffer in self.named_buffers(recurse=False):
-            init.constant_(buffer, name == "running_var")
+        starts = (self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0)
+        for buffer, start in starts if self.track_running_stats else ():
+            if buffer is not None:
+                init.constant_(buffer, start)
 
     def reset_parameters(self) -> None:
         self.reset_running_stats()
-        super().reset_parameters()
+        reset_scale_and_shift(self)
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define _check_input_dim.")
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Keep the count of batches as it is where the state comes without one."""
+        is_old = (local_metadata.get("version") or 1) < 2
+        has_statistics = all(prefix + key in state_dict for key in ("running_mean", "running_var"))
+        if (is_old or has_statistics) and self.num_batches_tracked is not None:
+            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
+        reports = missing_keys, unexpected_keys, error_msgs
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, strict, *reports)
 
     def extra_repr(self) -> str:
-        names = ("eps", "momentum", "affine", "track_running_stats")
-        return ", ".join(
-            [str(self.num_features), *(f"{name}={getattr(self, name)}" for name in names)]
+        return (
+            f"{self.num_features}, {settings(self, 'eps', 'momentum', 'affine')}, "
+            f"bias={self.bias is not None}, {settings(self, 'track_running_stats')}"
         )
 
 
-class _BatchNorm(_RunningNorm):
-    _shapes: dict[int, str]  # of the input, by its number of dims
+@Recorded
+def _advance(count: Tensor) -> None:
+    assign(count, count + 1)
 
+
+def run_batch_norm(norm: _NormBase, input: Tensor, function: Callable[..., Tensor]) -> Tensor:
+    """Call a function like `batch_norm` with the layer's operands, and count the batch."""
+    norm._check_input_dim(input)
+    training, momentum = norm.training, norm.momentum
+    frozen = training and not norm.track_running_stats
+    mean, variance = (None, None) if frozen else (norm.running_mean, norm.running_var)
+    count = norm.num_batches_tracked if training and not frozen else None
+    factor: Tensor | float = 0.0 if momentum is None else momentum
+    if momentum is None and count is not None:
+        factor = 1 / (count + 1).double()  # the plain average of all batches
+    use_batch = training or mean is None
+    result = function(input, mean, variance, norm.weight, norm.bias, use_batch, factor, norm.eps)
+    if count is not None:
+        _advance(count)
+    return result
+
+
+class _BatchNorm(_NormBase):
     def forward(self, input: Tensor) -> Tensor:
-        if isinstance(input, Tensor) and input.ndim not in self._shapes:
-            raise ShapeError(
-                f"{type(self).__name__}: expected an input of shape "
-                f"{' or '.join(self._shapes.values())}, but got {tuple(input.shape)}."
-            )
-        frozen = self.training and not self.track_running_stats
-        mean, variance = (None, None) if frozen else (self.running_mean, self.running_var)
-        count = self.num_batches_tracked if self.training and not frozen else None
-        momentum: Tensor | float = self.momentum or 0.0
-        if self.momentum is None and count is not None:
-            momentum = 1 / (count + 1).double()  # the plain average of all batches
-        use_batch = self.training or mean is None
-        result = self._normalize(
-            input, mean, variance, self.weight, self.bias, use_batch, momentum, self.eps
-        )
-        if count is not None:
-            _advance(count)
-        return result
-
-    def _normalize(self, *arguments: Any) -> Tensor:
-        return batch_norm(*arguments)
+        return run_batch_norm(self, input, batch_norm)
 
 
 class BatchNorm1d(_BatchNorm):
-    _shapes = {2: "(N, C)", 3: "(N, C, L)"}
+    def _check_input_dim(self, input: Tensor) -> None:
+        check_dims(self, input, (2, 3), "(N, C) or (N, C, L)")
 
 
 class BatchNorm2d(_BatchNorm):
-    _shapes = {4: "(N, C, H, W)"}
+    def _check_input_dim(self, input: Tensor) -> None:
+        check_dims(self, input, (4,), "(N, C, H, W)")
 
 
 class BatchNorm3d(_BatchNorm):
-    _shapes = {5: "(N, C, D, H, W)"}
+    def _check_input_dim(self, input: Tensor) -> None:
+        check_dims(self, input, (5,), "(N, C, D, H, W)")
 
 
-class _InstanceNorm(_RunningNorm):
-    _spatial: int
-
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = False,
-        track_running_stats: bool = False,
-        device: Any = None,
-        dtype: Any = None,
-        *,
-        bias: bool = True,
-    ) -> None:
-        options = eps, momentum, affine, track_running_stats
-        super().__init__(num_features, *options, device, dtype, bias=bias)
-
-    def forward(self, input: Tensor) -> Tensor:
-        x = as_batch(type(self).__name__, input, self._spatial)
-        vectors = self.running_mean, self.running_var, self.weight, self.bias
-        use_input = self.training or not self.track_running_stats
-        return like_input(
-            instance_norm(x, *vectors, use_input, self.momentum or 0, self.eps), input
-        )
-
-
-class InstanceNorm1d(_InstanceNorm):
-    _spatial = 1
-
-
-class InstanceNorm2d(_InstanceNorm):
-    _spatial = 2
-
-
-class InstanceNorm3d(_InstanceNorm):
-    _spatial = 3
-
-
-class GroupNorm(_Norm):
-    def __init__(
-        self,
-        num_groups: int,
-        num_channels: int,
-        eps: float = 1e-5,
-        affine: bool = True,
-        device: Any = None,
-        dtype: Any = None,
-        *,
-        bias: bool = True,
-    ) -> None:
-        if num_groups < 1 or num_channels % num_groups:
-            raise ArgumentError(
-                f"GroupNorm: num_groups={num_groups} must divide num_channels={num_channels}."
-            )
-        self.num_groups, self.num_channels = ints("GroupNorm", (num_groups, num_channels))
-        self.eps, self.affine = eps, affine
-        super().__init__(num_channels, affine, bias, device, dtype)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
-
-    def extra_repr(self) -> str:
-        return f"{self.num_groups}, {self.num_channels}, eps={self.eps}, affine={self.affine}"
-
-
-class LayerNorm(_Norm):
-    def __init__(
-        self,
-        normalized_shape: int | Sequence[int],
-        eps: float = 1e-5,
-        elementwise_affine: bool = True,
-        bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
-    ) -> None:
-        self.normalized_shape = shape = ints("LayerNorm", (normalized_shape,))
-        self.eps, self.elementwise_affine = eps, elementwise_affine
-        super().__init__(shape, elementwise_affine, bias, device, dtype)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
-
-    def extra_repr(self) -> str:
-        return (
-            f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
-        )
-
-
-class RMSNorm(_Norm):
-    def __init__(
-        self,
-        normalized_shape: int | Sequence[int],
-        eps: float | None = None,
-        elementwise_affine: bool = True,
-        device: Any = None,
-        dtype: Any = None,
-    ) -> None:
-        self.normalized_shape = shape = ints("RMSNorm", (normalized_shape,))
-        self.eps, self.elementwise_affine = eps, elementwise_affine
-        super().__init__(shape, elementwise_affine, False, device, dtype)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return rms_norm(input, self.normalized_shape, self.weight, self.eps)
-
-    def extra_repr(self) -> str:
-        return (
-            f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
-        )
+def __getattr__(name: str) -> Any:
+    """Import `SyncBatchNorm` at its first use, as it needs `nnframe.distributed`."""
+    if name != "SyncBatchNorm":
+        raise AttributeError(f"{__name__} has no attribute {name!r}")
+    return import_module("nnframe.distributed").SyncBatchNorm

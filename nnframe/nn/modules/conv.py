@@ -2,38 +2,87 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.convolution import convolve, same_padding
 from nnframe.nn.functional.transposed import convolve_transposed, transposed_size
-from nnframe.nn.modules.linear import Affine
+from nnframe.nn.modules.linear import add_weight_and_bias, reset_uniformly
+from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.utils import _reverse_repeat_tuple, settings
 from nnframe.ops.checks import Sizes, per_axis
 from nnframe.ops.join import pad
 
 
-class _Conv(Affine):
-    _spatial: int
+def _geometry(
+    conv: _ConvNd,
+    axes: int,
+    kernel_size: Sizes,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+) -> tuple[Ints, Ints, Ints | str, Ints]:
+    """Check the four sizes, and return each with one entry for each axis."""
+    name = type(conv).__name__
+    return (
+        per_axis(name, "kernel_size", kernel_size, axes),
+        per_axis(name, "stride", stride, axes),
+        padding if isinstance(padding, str) else per_axis(name, "padding", padding, axes, least=0),
+        per_axis(name, "dilation", dilation, axes),
+    )
+
+
+def _pad_widths(conv: _ConvNd, sizes: Ints) -> Sequence[int]:
+    """Return the layer's padding of an input of these sizes, as `pad` takes it."""
+    if conv.padding == "same":
+        return same_padding(sizes, conv.kernel_size, conv.stride, conv.dilation)
+    return (
+        [0, 0] * len(sizes) if conv.padding == "valid" else _reverse_repeat_tuple(conv.padding, 2)
+    )
+
+
+def _store_channels_last(conv: _ConvNd) -> None:
+    """Give weights on a GPU the layout that its kernels read. Their reported strides stay.
+
+    That moves them to new memory, so a weight whose memory or strides a user chose is left alone.
+    """
+    for weight in conv._parameters.values():
+        if weight is None or not weight.is_cuda or weight.ndim not in (3, 4):
+            continue
+        is_ours = not weight.is_sparse_csr and weight.is_contiguous() and not weight._storage.shared
+        if is_ours and not weight._spec.is_dense(channels_last):
+            weight.data = weight.detach()._copy_in(channels_last)
+
+
+class _ConvNd(Module):
+    """The weights and settings of a convolution. Each size has one entry for each axis."""
+
+    weight: Tensor
+    bias: Tensor | None
     transposed = False
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes | str = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        padding_mode: str = "zeros",
+        kernel_size: Ints,
+        stride: Ints,
+        padding: Ints | str,
+        dilation: Ints,
+        transposed: bool,
+        output_padding: Ints,
+        groups: int,
+        bias: bool,
+        padding_mode: str,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        name, axes = type(self).__name__, self._spatial
+        super().__init__()
+        name = type(self).__name__
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ArgumentError(
                 f"{name}: groups={groups} must divide in_channels={in_channels} "
@@ -49,99 +98,193 @@ class _Conv(Affine):
                 f'{name}: padding must be integers, "same" or "valid", not {padding!r}.'
             )
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size = per_axis(name, "kernel_size", kernel_size, axes)
-        self.stride = per_axis(name, "stride", stride, axes)
-        self.padding = (
-            padding
-            if isinstance(padding, str)
-            else per_axis(name, "padding", padding, axes, least=0)
-        )
-        self.dilation = per_axis(name, "dilation", dilation, axes)
+        self.kernel_size, self.stride, self.dilation = kernel_size, stride, dilation
+        self.padding: Any = padding
         self.padding_mode = padding_mode
-        self.output_padding = (0,) * axes
-        rows, columns = (
-            (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
-        )
-        shape = (rows, columns // groups, *self.kernel_size)
-        super().__init__(shape, out_channels, bias, device, dtype)
+        self.transposed, self.output_padding = transposed, output_padding
+        self._reversed_padding_repeated_twice = _pad_widths(self, kernel_size)
+        rows, columns = (in_channels, out_channels) if transposed else (out_channels, in_channels)
+        shape = (rows, columns // groups, *kernel_size)
+        add_weight_and_bias(self, shape, out_channels if bias else None, device, dtype)
+        _store_channels_last(self)
+        self.reset_parameters()
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Read version 1 of the pickle too, which lacks the widths of the padding."""
+        super().__setstate__(state)
+        if "_reversed_padding_repeated_twice" not in state:
+            self._reversed_padding_repeated_twice = _pad_widths(self, self.kernel_size)
+
+    def reset_parameters(self) -> None:
+        reset_uniformly(self, fan_in=math.prod(self.weight.shape[1:]))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
-        for weight in self._parameters.values():
-            if (
-                weight is not None
-                and weight.is_cuda
-                and weight.ndim in (3, 4)
-                and not weight._spec.is_dense(channels_last)
-            ):
-                weight.data = weight.detach()._copy_in(channels_last)
+        _store_channels_last(self)
         return self
 
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        axes, padding = weight.ndim - 2, self.padding
+        if self.padding_mode != "zeros":
+            widths = self._reversed_padding_repeated_twice
+            if padding == "same" and max(self.stride) > 1:  # then they depend on the input
+                widths = _pad_widths(self, input.shape[-axes:])
+            input = pad(input, widths, self.padding_mode) if any(widths) else input
+            padding = 0
+        return convolve(axes, input, weight, bias, self.stride, padding, self.dilation, self.groups)
+
     def forward(self, input: Tensor) -> Tensor:
-        padding = self.padding
-        if self.padding_mode != "zeros" and padding != "valid":
-            if isinstance(padding, str):
-                widths = same_padding(
-                    input.shape[-self._spatial :], self.kernel_size, self.stride, self.dilation
-                )
-            else:
-                widths = [width for width in reversed(padding) for _ in range(2)]
-            input, padding = pad(input, widths, self.padding_mode), "valid"
-        return convolve(
-            self._spatial,
-            input,
-            self.weight,
-            self.bias,
-            self.stride,
-            padding,
-            self.dilation,
-            self.groups,
-        )
+        return self._conv_forward(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
-        ones = (1,) * self._spatial
-        usual = {
-            "padding": (0,) * self._spatial,
-            "dilation": ones,
-            "output_padding": (0,) * self._spatial,
-            "groups": 1,
-            "padding_mode": "zeros",
-        }
-        shown = [
-            "kernel_size",
-            "stride",
-            *(key for key, value in usual.items() if getattr(self, key) != value),
+        zeros, ones = (0,) * len(self.output_padding), (1,) * len(self.output_padding)
+        usual = {"padding": zeros, "dilation": ones, "output_padding": zeros, "groups": 1}
+        parts = [
+            f"{self.in_channels}, {self.out_channels}",
+            settings(self, "kernel_size", "stride", **usual),
+            "bias=False" if self.bias is None else "",
+            settings(self, padding_mode="zeros"),
         ]
-        parts = [f"{key}={getattr(self, key)}" for key in shown] + ["bias=False"] * (
-            self.bias is None
-        )
-        return f"{self.in_channels}, {self.out_channels}, {', '.join(parts)}"
+        return ", ".join(filter(None, parts))
 
 
-class Conv1d(_Conv):
-    """Convolution of signals (N, C, L)."""
+class Conv1d(_ConvNd):
+    """A convolution of signals (N, C, L)."""
 
-    _spatial = 1
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        sizes = _geometry(self, 1, kernel_size, stride, padding, dilation)
+        options = groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *sizes, False, (0,), *options)
 
 
-class Conv2d(_Conv):
-    """Convolution of images (N, C, H, W)."""
+class Conv2d(_ConvNd):
+    """A convolution of images (N, C, H, W)."""
 
-    _spatial = 2
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        sizes = _geometry(self, 2, kernel_size, stride, padding, dilation)
+        options = groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *sizes, False, (0, 0), *options)
 
 
-class Conv3d(_Conv):
-    """Convolution of volumes (N, C, D, H, W)."""
+class Conv3d(_ConvNd):
+    """A convolution of volumes (N, C, D, H, W)."""
 
-    _spatial = 3
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        sizes = _geometry(self, 3, kernel_size, stride, padding, dilation)
+        options = groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *sizes, False, (0, 0, 0), *options)
 
 
-class _ConvTranspose(_Conv):
+class _ConvTransposeNd(_ConvNd):
     """The gradient of a convolution by its input, as a layer: a stride enlarges the result."""
 
     transposed = True
-    padding: Ints
 
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints,
+        padding: Ints | str,
+        dilation: Ints,
+        transposed: bool,
+        output_padding: Ints,
+        groups: int,
+        bias: bool,
+        padding_mode: str,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        if padding_mode != "zeros" or isinstance(padding, str):
+            raise ArgumentError(
+                f'{type(self).__name__}: padding must be integers and padding_mode "zeros", '
+                f"not {padding!r} and {padding_mode!r}."
+            )
+        sizes = kernel_size, stride, padding, dilation
+        options = groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *sizes, transposed, output_padding, *options)
+
+    def _output_padding(
+        self,
+        input: Tensor,
+        output_size: Sequence[int] | None,
+        stride: Sequence[int],
+        padding: Sequence[int],
+        kernel_size: Sequence[int],
+        num_spatial_dims: int,
+        dilation: Sequence[int] | None = None,
+    ) -> Ints:
+        """Return the output padding that gives `output_size`, or without one the layer's own."""
+        if output_size is None:
+            return self.output_padding
+        sizes, wanted = input.shape[-num_spatial_dims:], tuple(output_size)
+        wanted = wanted[-num_spatial_dims:] if len(wanted) == input.ndim else wanted
+        axes = zip(sizes, kernel_size, stride, padding, dilation or [1] * num_spatial_dims)
+        least = tuple(transposed_size(*axis) for axis in axes)
+        most = tuple(n + step - 1 for n, step in zip(least, stride))
+        fits = all(a <= n <= b for a, n, b in zip(least, wanted, most))
+        if len(wanted) != len(least) or not fits:
+            raise ShapeError(
+                f"{type(self).__name__}: for an input of size {tuple(sizes)}, output_size must "
+                f"lie between {least} and {most}, but is {tuple(output_size)}."
+            )
+        return tuple(n - smallest for n, smallest in zip(wanted, least))
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        if self.padding_mode != "zeros":
+            raise ArgumentError(
+                f'{type(self).__name__}: padding_mode must be "zeros", not {self.padding_mode!r}.'
+            )
+        weight, stride, padding, dilation = self.weight, self.stride, self.padding, self.dilation
+        axes = weight.ndim - 2
+        extra = self._output_padding(
+            input, output_size, stride, padding, self.kernel_size, axes, dilation
+        )
+        options = stride, padding, extra, self.groups, dilation
+        return convolve_transposed(axes, input, weight, self.bias, *options)
+
+
+class ConvTranspose1d(_ConvTransposeNd):
     def __init__(
         self,
         in_channels: int,
@@ -157,45 +300,51 @@ class _ConvTranspose(_Conv):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        name = type(self).__name__
-        if padding_mode != "zeros" or isinstance(padding, str):
-            raise ArgumentError(
-                f'{name}: padding must be integers and padding_mode "zeros", '
-                f"not {padding!r} and {padding_mode!r}."
-            )
-        sizes = kernel_size, stride, padding, dilation
-        super().__init__(in_channels, out_channels, *sizes, groups, bias, "zeros", device, dtype)
-        self.output_padding = per_axis(name, "output_padding", output_padding, self._spatial, 0)
-
-    def _padding_for(self, input: Tensor, output_size: Sequence[int]) -> Ints:
-        sizes, wanted = input.shape[-self._spatial :], tuple(output_size)[-self._spatial :]
-        axes = zip(sizes, self.kernel_size, self.stride, self.padding, self.dilation)
-        least = tuple(transposed_size(*axis) for axis in axes)
-        most = tuple(n + stride - 1 for n, stride in zip(least, self.stride))
-        if len(wanted) != len(least) or not all(
-            a <= n <= b for a, n, b in zip(least, wanted, most)
-        ):
-            raise ShapeError(
-                f"{type(self).__name__}: for an input of size {tuple(sizes)}, output_size must "
-                f"lie between {least} and {most}, but is {tuple(output_size)}."
-            )
-        return tuple(n - smallest for n, smallest in zip(wanted, least))
-
-    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        extra = (
-            self.output_padding if output_size is None else self._padding_for(input, output_size)
-        )
-        options = self.stride, self.padding, extra, self.groups, self.dilation
-        return convolve_transposed(self._spatial, input, self.weight, self.bias, *options)
+        sizes = _geometry(self, 1, kernel_size, stride, padding, dilation)
+        extra = per_axis(type(self).__name__, "output_padding", output_padding, 1, least=0)
+        options = groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *sizes, True, extra, *options)
 
 
-class ConvTranspose1d(_ConvTranspose):
-    _spatial = 1
+class ConvTranspose2d(_ConvTransposeNd):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        sizes = _geometry(self, 2, kernel_size, stride, padding, dilation)
+        extra = per_axis(type(self).__name__, "output_padding", output_padding, 2, least=0)
+        options = groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *sizes, True, extra, *options)
 
 
-class ConvTranspose2d(_ConvTranspose):
-    _spatial = 2
-
-
-class ConvTranspose3d(_ConvTranspose):
-    _spatial = 3
+class ConvTranspose3d(_ConvTransposeNd):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        sizes = _geometry(self, 3, kernel_size, stride, padding, dilation)
+        extra = per_axis(type(self).__name__, "output_padding", output_padding, 3, least=0)
+        options = groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *sizes, True, extra, *options)

@@ -1,49 +1,56 @@
-"""Layers that multiply by their weight, or look rows up in it."""
+"""Layers that multiply by their weight."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, Self
+from typing import Any
 
+from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ShapeError
+from nnframe.nn import functional as F
 from nnframe.nn import init
-from nnframe.nn.functional.activations import prelu
-from nnframe.nn.functional.bags import embedding_bag
-from nnframe.nn.functional.bilinear import bilinear
-from nnframe.nn.functional.lookup import embedding, padding_row
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.utils import settings
 from nnframe.nn.parameter import Parameter
-from nnframe.ops.checks import expect_dims
 from nnframe.ops.creation import empty
 from nnframe.ops.linalg import linear
 from nnframe.ops.views import ints
 
 
-class Affine(Module):
-    """A weight, and perhaps a bias for each of the outputs."""
+def add_weight_and_bias(
+    layer: Module, shape: Ints, biases: int | None, device: Any, dtype: Any
+) -> None:
+    """Register an uninitialised weight, and a bias of this length or None."""
+    weight = empty(ints(type(layer).__name__, shape), device=device, dtype=dtype)
+    layer.weight = Parameter(weight)
+    layer.register_parameter(
+        "bias", None if biases is None else Parameter(weight.new_empty(biases))
+    )
 
-    def __init__(
-        self, shape: tuple[int, ...], outputs: int, bias: bool, device: Any, dtype: Any
-    ) -> None:
+
+def reset_uniformly(layer: Module, fan_in: int) -> None:
+    """Draw the weight and the bias uniformly from within 1 / sqrt(fan_in) of zero."""
+    bound = 1 / math.sqrt(fan_in or math.inf)
+    init.uniform_(layer.weight, -bound, bound)
+    if layer.bias is not None:
+        init.uniform_(layer.bias, -bound, bound)
+
+
+class Identity(Module):
+    """Returns its input. It takes any arguments, so that it can stand in for any layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        self.weight = Parameter(empty(ints(type(self).__name__, shape), device=device, dtype=dtype))
-        self.bias = Parameter(self.weight.new_empty(outputs)) if bias else None
-        self._apply(lambda x: x)
-        self.reset_parameters()
 
-    def _fan_in(self) -> int:
-        return math.prod(self.weight.shape[1:])
-
-    def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self._fan_in() or math.inf)
-        init.uniform_(self.weight, -bound, bound)
-        if self.bias is not None:
-            init.uniform_(self.bias, -bound, bound)
+    def forward(self, input: Any) -> Any:
+        return input
 
 
-class Linear(Affine):
-    """`input @ weight.T + bias`."""
+class Linear(Module):
+    """Computes `input @ weight.T + bias`."""
+
+    weight: Tensor
+    bias: Tensor | None
 
     def __init__(
         self,
@@ -53,19 +60,30 @@ class Linear(Affine):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        self.in_features, self.out_features = in_features, out_features
-        super().__init__((out_features, in_features), out_features, bias, device, dtype)
+        super().__init__()
+        shape = self.out_features, self.in_features = out_features, in_features
+        add_weight_and_bias(self, shape, out_features if bias else None, device, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        reset_uniformly(self, fan_in=math.prod(self.weight.shape[1:]))
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
-        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
-        return f"{sizes}, bias={self.bias is not None}"
+        return f"{settings(self, 'in_features', 'out_features')}, bias={self.bias is not None}"
 
 
-class Bilinear(Affine):
+class NonDynamicallyQuantizableLinear(Linear):
+    """Attention's last projection. Code that replaces each `type(m) is Linear` passes it by."""
+
+
+class Bilinear(Module):
     """Output k is `input1 @ weight[k] @ input2 + bias[k]`."""
+
+    weight: Tensor
+    bias: Tensor | None
 
     def __init__(
         self,
@@ -76,122 +94,18 @@ class Bilinear(Affine):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
+        super().__init__()
         shape = out_features, in1_features, in2_features
         self.out_features, self.in1_features, self.in2_features = shape
-        super().__init__(shape, out_features, bias, device, dtype)
-
-    def _fan_in(self) -> int:
-        return self.in1_features
-
-    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        return bilinear(input1, input2, self.weight, self.bias)
-
-    def extra_repr(self) -> str:
-        inputs = f"in1_features={self.in1_features}, in2_features={self.in2_features}"
-        return f"{inputs}, out_features={self.out_features}, bias={self.bias is not None}"
-
-
-class _Table(Module):
-    """A trained vector for each index."""
-
-    def __init__(
-        self,
-        num_embeddings: int,
-        embedding_dim: int,
-        padding_idx: int | None = None,
-        max_norm: float | None = None,
-        norm_type: float = 2.0,
-        scale_grad_by_freq: bool = False,
-        sparse: bool = False,
-        _weight: Tensor | None = None,
-        _freeze: bool = False,
-        device: Any = None,
-        dtype: Any = None,
-    ) -> None:
-        super().__init__()
-        shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = padding_row(padding_idx, num_embeddings)
-        self.max_norm, self.norm_type = max_norm, norm_type
-        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
-        if _weight is not None and _weight.shape != shape:
-            raise ShapeError(f"Embedding: the weight must be {shape}, not {tuple(_weight.shape)}.")
-        table = empty(shape, device=device, dtype=dtype) if _weight is None else _weight
-        self.weight = Parameter(table, requires_grad=not _freeze)
-        if _weight is None:
-            self.reset_parameters()
-
-    @classmethod
-    def from_pretrained(
-        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
-    ) -> Self:
-        """A layer on this table. Further arguments are the constructor's, after the sizes."""
-        expect_dims("from_pretrained", 2, embeddings=embeddings)
-        kwargs.update(_weight=embeddings, _freeze=freeze)
-        return cls(len(embeddings), embeddings.shape[1], *args, **kwargs)
+        add_weight_and_bias(self, shape, out_features if bias else None, device, dtype)
+        self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            self.weight.detach()[self.padding_idx] = 0
+        reset_uniformly(self, fan_in=self.weight.shape[1])
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return F.bilinear(input1, input2, self.weight, self.bias)
 
     def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return (
-            f"{self.num_embeddings}, {self.embedding_dim}{padding}" + ", sparse=True" * self.sparse
-        )
-
-
-class Embedding(_Table):
-    """Looks up the vector of each index."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        options = (self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq)
-        return embedding(input, self.weight, *options, self.sparse)
-
-
-class EmbeddingBag(_Table):
-    """The sum, the mean or the maximum of the vectors of each bag of indices."""
-
-    def __init__(
-        self,
-        num_embeddings: int,
-        embedding_dim: int,
-        max_norm: float | None = None,
-        norm_type: float = 2.0,
-        scale_grad_by_freq: bool = False,
-        mode: str = "mean",
-        sparse: bool = False,
-        _weight: Tensor | None = None,
-        include_last_offset: bool = False,
-        padding_idx: int | None = None,
-        device: Any = None,
-        dtype: Any = None,
-        _freeze: bool = False,
-    ) -> None:
-        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        super().__init__(num_embeddings, embedding_dim, *options, _weight, _freeze, device, dtype)
-        self.mode, self.include_last_offset = mode, include_last_offset
-
-    def forward(
-        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
-    ) -> Tensor:
-        options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
-        rest = per_sample_weights, self.include_last_offset, self.padding_idx
-        return embedding_bag(input, self.weight, offsets, *options, *rest)
-
-
-class PReLU(Module):
-    """A leaky ReLU whose slope is trained: one for all, or one for each channel."""
-
-    def __init__(
-        self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None
-    ) -> None:
-        super().__init__()
-        self.num_parameters = num_parameters
-        self.weight = Parameter(empty(num_parameters, device=device, dtype=dtype).fill_(init))
-
-    def forward(self, input: Tensor) -> Tensor:
-        return prelu(input, self.weight)
-
-    def extra_repr(self) -> str:
-        return f"num_parameters={self.num_parameters}"
+        sizes = settings(self, "in1_features", "in2_features", "out_features")
+        return f"{sizes}, bias={self.bias is not None}"

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
 from nnframe.nn import functional as F
 from nnframe.nn.functional.ctc import Lengths
-from nnframe.nn.functional.likelihoods import divergence_reduction
 from nnframe.nn.functional.losses import reduction_of
 from nnframe.nn.modules.module import Module
+from nnframe.ops.checks import expect_dims
 
 
 class _Loss(Module):
     def __init__(
         self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
     ) -> None:
+        """A subclass may have reductions of its own, so the loss checks the name when called."""
         super().__init__()
-        self.reduction = reduction_of(size_average, reduce, reduction)
+        has_flags = size_average is not None or reduce is not None
+        self.reduction = reduction_of(size_average, reduce, reduction) if has_flags else reduction
 
 
 class _WeightedLoss(_Loss):
@@ -47,7 +50,8 @@ class BCELoss(_WeightedLoss):
         return F.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
 
 
-class BCEWithLogitsLoss(_WeightedLoss):
+class BCEWithLogitsLoss(_Loss):
+    weight: Tensor | None
     pos_weight: Tensor | None
 
     def __init__(
@@ -58,7 +62,8 @@ class BCEWithLogitsLoss(_WeightedLoss):
         reduction: str = "mean",
         pos_weight: Tensor | None = None,
     ) -> None:
-        super().__init__(weight, size_average, reduce, reduction)
+        super().__init__(size_average, reduce, reduction)
+        self.register_buffer("weight", weight)
         self.register_buffer("pos_weight", pos_weight)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
@@ -133,8 +138,7 @@ class KLDivLoss(_Loss):
         reduction: str = "mean",
         log_target: bool = False,
     ) -> None:
-        super().__init__()
-        self.reduction = divergence_reduction(size_average, reduce, reduction)
+        super().__init__(size_average, reduce, reduction)
         self.log_target = log_target
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
@@ -168,7 +172,7 @@ class GaussianNLLLoss(_Loss):
         return F.gaussian_nll_loss(input, target, var, self.full, self.eps, self.reduction)
 
 
-class _PairLoss(_Loss):
+class MarginRankingLoss(_Loss):
     def __init__(
         self,
         margin: float = 0.0,
@@ -179,13 +183,21 @@ class _PairLoss(_Loss):
         super().__init__(size_average, reduce, reduction)
         self.margin = margin
 
-
-class MarginRankingLoss(_PairLoss):
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return F.margin_ranking_loss(input1, input2, target, self.margin, reduction=self.reduction)
 
 
-class CosineEmbeddingLoss(_PairLoss):
+class CosineEmbeddingLoss(_Loss):
+    def __init__(
+        self,
+        margin: float = 0.0,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self.margin = margin
+
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return F.cosine_embedding_loss(
             input1, input2, target, self.margin, reduction=self.reduction
@@ -219,6 +231,8 @@ class TripletMarginLoss(_Loss):
         reduction: str = "mean",
     ) -> None:
         super().__init__(size_average, reduce, reduction)
+        if margin <= 0:
+            raise ArgumentError(f"TripletMarginLoss: margin must be above 0, not {margin}.")
         self.margin, self.p, self.eps, self.swap = margin, p, eps, swap
 
     def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
@@ -247,6 +261,10 @@ class MultiMarginLoss(_WeightedLoss):
         reduction: str = "mean",
     ) -> None:
         super().__init__(weight, size_average, reduce, reduction)
+        if p not in (1, 2):
+            raise ArgumentError(f"MultiMarginLoss: p must be 1 or 2, not {p}.")
+        if weight is not None:
+            expect_dims("MultiMarginLoss", 1, weight=weight)
         self.p, self.margin = p, margin
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:

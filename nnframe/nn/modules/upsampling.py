@@ -1,53 +1,49 @@
-"""Layers that resize images, or trade their pixels for channels."""
+"""Layers that resize signals, images and volumes."""
 
 from __future__ import annotations
 
-from functools import partial
-
+from nnframe.core.tensor import Tensor
 from nnframe.nn import functional as F
 from nnframe.nn.functional.resampling import Factors
-from nnframe.nn.modules.activation import Stateless
+from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.utils import option, settings
 from nnframe.ops.checks import Sizes
 
 
-class Upsample(Stateless, function=F.interpolate):
-    size: Sizes | None = None
-    scale_factor: Factors | None = None
-    mode: str = "nearest"
+class Upsample(Module):
+    mode = "nearest"
     align_corners: bool | None = None
     recompute_scale_factor: bool | None = None
 
+    def __init__(
+        self,
+        size: Sizes | None = None,
+        scale_factor: Factors | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        super().__init__()
+        self.size = option(self, size)
+        self.scale_factor = float(scale_factor) if isinstance(scale_factor, int) else scale_factor
+        self.mode, self.align_corners = mode, align_corners
+        self.recompute_scale_factor = recompute_scale_factor
 
-class UpsamplingNearest2d(Stateless, function=F.interpolate):
-    size: Sizes | None = None
-    scale_factor: Factors | None = None
+    def forward(self, input: Tensor) -> Tensor:
+        options = self.mode, self.align_corners, self.recompute_scale_factor
+        return F.interpolate(input, self.size, self.scale_factor, *options)
 
-
-class UpsamplingBilinear2d(
-    Stateless, function=partial(F.interpolate, mode="bilinear", align_corners=True)
-):
-    size: Sizes | None = None
-    scale_factor: Factors | None = None
-
-
-class PixelShuffle(Stateless, function=F.pixel_shuffle):
-    upscale_factor: int
-
-
-class PixelUnshuffle(Stateless, function=F.pixel_unshuffle):
-    downscale_factor: int
-
-
-class Unfold(Stateless, function=F.unfold):
-    kernel_size: Sizes
-    dilation: Sizes = 1
-    padding: Sizes = 0
-    stride: Sizes = 1
+    def extra_repr(self) -> str:
+        return f"{settings(self, size=None, scale_factor=None)}, mode={self.mode!r}"
 
 
-class Fold(Stateless, function=F.fold):
-    output_size: Sizes
-    kernel_size: Sizes
-    dilation: Sizes = 1
-    padding: Sizes = 0
-    stride: Sizes = 1
+class UpsamplingNearest2d(Upsample):
+    def __init__(self, size: Sizes | None = None, scale_factor: Factors | None = None) -> None:
+        super().__init__(size, scale_factor)
+
+
+class UpsamplingBilinear2d(Upsample):
+    mode, align_corners = "bilinear", True
+
+    def __init__(self, size: Sizes | None = None, scale_factor: Factors | None = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", align_corners=True)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnframe import cuda
-from nnframe.core.device import DeviceLike
+from nnframe.core.device import DeviceLike, resolve
 from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
 from nnframe.nn.modules.module import Module
 
 
@@ -25,7 +26,16 @@ class DataParallel(Module):
         super().__init__()
         self.module = module
         self.device_ids = list(device_ids or range(cuda.device_count())) * cuda.is_available()
+        self.output_device = (
+            self.device_ids[0] if output_device is None and self.device_ids else output_device
+        )
+        self.dim = dim
         if len(self.device_ids) > 1:
+            if resolve(self.output_device) != resolve(self.device_ids[0]):
+                raise ArgumentError(
+                    "nn.DataParallel runs on the first of device_ids and leaves its results there, "
+                    f"so output_device cannot be {output_device!r}."
+                )
             warnings.warn(
                 "nn.DataParallel uses one GPU. For all, see nnframe.distributed.", stacklevel=2
             )

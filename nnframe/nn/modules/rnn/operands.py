@@ -1,9 +1,10 @@
-"""What recurrent layers and their cells share: the parameters, and the checks of the states."""
+"""The weights and states of recurrent layers and cells: their shapes, and the checks of them."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from nnframe.core.casts import lowered
 from nnframe.core.mode import mode
@@ -12,21 +13,57 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn import init
 from nnframe.nn.modules.module import Module
-from nnframe.nn.parameter import Parameter
 from nnframe.ops.cells import CELLS, Cell
-from nnframe.ops.checks import check_counts, same_dtype
-from nnframe.ops.creation import empty
+from nnframe.ops.checks import same_dtype
 from nnframe.ops.rnn import WEIGHT_NAMES
 
-_USUAL = {
-    "proj_size": 0,
-    "num_layers": 1,
-    "bias": True,
-    "batch_first": False,
-    "dropout": 0,
-    "bidirectional": False,
-    "nonlinearity": "tanh",
-}
+States = list[Tensor]  # h, and for an LSTM c
+
+
+class Architecture(NamedTuple):
+    """What follows from a layer's or a cell's settings."""
+
+    cell: Cell
+    state_sizes: Ints
+    shapes: tuple[dict[str, Ints], ...]  # for each layer and direction, with the biases'
+    has_bias: bool
+
+    def has(self, name: str) -> bool:
+        return self.has_bias or name.startswith("weight")
+
+
+@lru_cache(maxsize=1 << 8)
+def architecture(
+    kind: str,
+    input_size: int,
+    hidden_size: int,
+    bias: bool,
+    num_layers: int | None = None,
+    bidirectional: bool = False,
+    proj_size: int = 0,
+) -> Architecture:
+    """Without `num_layers` it is a cell's, whose weights' names have no suffix."""
+    cell, output_size = CELLS[kind], proj_size or hidden_size
+    ways = ("", "_reverse") if bidirectional else ("",)
+    widths = {
+        f"_l{i}{way}": len(ways) * output_size if i else input_size
+        for i in range(num_layers or 0)
+        for way in ways
+    }
+    rows, groups = cell.gates * hidden_size, []
+    for suffix, width in (widths or {"": input_size}).items():
+        shapes = [(rows, width), (rows, output_size), (rows,), (rows,)]
+        shapes += [(proj_size, hidden_size)] * bool(proj_size)
+        groups.append({name + suffix: shape for name, shape in zip(WEIGHT_NAMES, shapes)})
+    return Architecture(cell, (output_size, hidden_size)[: cell.states], tuple(groups), bias)
+
+
+def architecture_of(rnn: Module) -> Architecture:
+    """Return the architecture of an `RNNBase`."""
+    sizes = rnn.input_size, rnn.hidden_size
+    return architecture(
+        rnn.mode, *sizes, rnn.bias, rnn.num_layers, rnn.bidirectional, rnn.proj_size
+    )
 
 
 def plain_mode(nonlinearity: str) -> str:
@@ -35,94 +72,57 @@ def plain_mode(nonlinearity: str) -> str:
     return f"RNN_{nonlinearity.upper()}"
 
 
-class Recurrent(Module):
-    """`widths` has the size of the input for each suffix of the parameters' names."""
+def reset_uniformly(layer: Module) -> None:
+    """Draw all parameters uniformly from within 1 / sqrt(hidden_size) of zero."""
+    bound = 1 / math.sqrt(layer.hidden_size)
+    for parameter in layer.parameters():
+        init.uniform_(parameter, -bound, bound)
 
-    mode: str
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool,
-        widths: dict[str, int],
-        proj_size: int,
-        device: Any,
-        dtype: Any,
-    ) -> None:
-        super().__init__()
-        op = type(self).__name__
-        check_counts(op, input_size=input_size, hidden_size=hidden_size)
-        if bias not in (True, False):
-            raise ArgumentError(f"{op}: bias is True or False, not {bias!r}. Pass dropout by name.")
-        if self.mode not in CELLS:
-            raise ArgumentError(f"{op}: the mode is one of {', '.join(CELLS)}, not {self.mode!r}.")
-        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
-        self._state_sizes = (proj_size or hidden_size, hidden_size)[: self._cell.states]
-        self._shapes: list[dict[str, Ints]] = []  # for each layer and direction
-        rows = self._cell.gates * hidden_size
-        for suffix, width in widths.items():
-            shapes = [(rows, width), (rows, self._state_sizes[0]), (rows,), (rows,)]
-            shapes += [(proj_size, hidden_size)] * bool(proj_size)
-            self._shapes.append({name + suffix: shape for name, shape in zip(WEIGHT_NAMES, shapes)})
-            for name, shape in self._shapes[-1].items():
-                if self._has(name):
-                    setattr(self, name, Parameter(empty(shape, device=device, dtype=dtype)))
-        self.reset_parameters()
+def checked_weights(layer: Module, form: Architecture, x: Tensor) -> list[list[Tensor]]:
+    """Read the weights of each layer and direction afresh. A missing bias is zero."""
+    groups, zeros = [], None
+    for shapes in form.shapes:
+        weights = []
+        for name, shape in shapes.items():
+            weight = getattr(layer, name) if form.has(name) else None
+            if weight is None and name.startswith("bias"):
+                weight = zeros = x.new_zeros(shape) if zeros is None else zeros
+            weight = lowered(weight) if mode.casts else weight
+            if weight._spec.shape != shape:
+                raise ShapeError(
+                    f"{type(layer).__name__}: {name} must have the shape {shape}, "
+                    f"but has {tuple(weight.shape)}."
+                )
+            if weight._spec.dtype is not x._spec.dtype:
+                same_dtype(type(layer).__name__, input=x._spec, weight=weight._spec)
+            weights.append(weight)
+        groups.append(weights)
+    return groups
 
-    @property
-    def _cell(self) -> Cell:
-        return CELLS[self.mode]
 
-    def _has(self, name: str) -> bool:
-        return self.bias or name.startswith("weight")
+def zero_states(form: Architecture, x: Tensor, *leading: int) -> States:
+    zeros = {size: x.new_zeros(*leading, size) for size in set(form.state_sizes)}
+    return [zeros[size] for size in form.state_sizes]
 
-    def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.hidden_size)
-        for parameter in self.parameters():
-            init.uniform_(parameter, -bound, bound)
 
-    def _weights(self, x: Tensor) -> list[list[Tensor]]:
-        """For each layer and direction, checked against the input. A missing bias is zero."""
-        no_bias = None if self.bias else x.new_zeros(self._cell.gates * self.hidden_size)
-        groups = []
-        for shapes in self._shapes:
-            weights: list[Any] = [getattr(self, n) if self._has(n) else no_bias for n in shapes]
-            weights = list(map(lowered, weights)) if mode.casts else weights
-            for weight, (name, shape) in zip(weights, shapes.items()):
-                if weight._spec.shape != shape:
-                    raise ShapeError(
-                        f"{type(self).__name__}: {name} must have the shape {shape}, "
-                        f"but has {tuple(weight.shape)}."
-                    )
-                if weight._spec.dtype is not x._spec.dtype:
-                    same_dtype(type(self).__name__, input=x._spec, weight=weight._spec)
-            groups.append(weights)
-        return groups
+def checked_states(
+    layer: Module, form: Architecture, x: Tensor, hx: Any, leading: Ints, advice: str = ""
+) -> States:
+    states = list(hx) if isinstance(hx, tuple | list) else [hx]
+    found = [tuple(s.shape) if isinstance(s, Tensor) else type(s).__name__ for s in states]
+    if found != (wanted := [(*leading, size) for size in form.state_sizes]):
+        kind = "a pair (h, c)" if len(wanted) == 2 else "one tensor"
+        raise ShapeError(
+            f"{type(layer).__name__}: the state must be {kind} of shape "
+            f"{' and '.join(map(str, wanted))}, but is {' and '.join(map(str, found))}.{advice}"
+        )
+    for state in states:
+        if state._spec.dtype is not x._spec.dtype:
+            same_dtype(type(layer).__name__, input=x._spec, state=state._spec)
+    return states
 
-    def _zero_states(self, x: Tensor, *leading: int) -> list[Tensor]:
-        zeros = {size: x.new_zeros(*leading, size) for size in set(self._state_sizes)}
-        return [zeros[size] for size in self._state_sizes]
 
-    def _given_states(self, x: Tensor, hx: Any, leading: Ints, advice: str = "") -> list[Tensor]:
-        states = list(hx) if isinstance(hx, tuple | list) else [hx]
-        found = [tuple(s.shape) if isinstance(s, Tensor) else type(s).__name__ for s in states]
-        if found != (wanted := [(*leading, size) for size in self._state_sizes]):
-            kind = "a pair (h, c)" if len(wanted) == 2 else "one tensor"
-            raise ShapeError(
-                f"{type(self).__name__}: the state must be {kind} of shape "
-                f"{' and '.join(map(str, wanted))}, but is {' and '.join(map(str, found))}.{advice}"
-            )
-        for state in states:
-            if state._spec.dtype is not x._spec.dtype:
-                same_dtype(type(self).__name__, input=x._spec, state=state._spec)
-        return states
-
-    @staticmethod
-    def _as_state(states: list[Tensor]) -> Any:
-        return tuple(states) if len(states) > 1 else states[0]
-
-    def extra_repr(self) -> str:
-        options = {key: vars(self).get(key, usual) for key, usual in _USUAL.items()}
-        unusual = (f"{key}={value}" for key, value in options.items() if value != _USUAL[key])
-        return ", ".join([str(self.input_size), str(self.hidden_size), *unusual])
+def as_state(states: States) -> Any:
+    """Return the states as users get them: the pair (h, c), or h alone."""
+    return tuple(states) if len(states) > 1 else states[0]

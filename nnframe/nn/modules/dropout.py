@@ -1,0 +1,40 @@
+"""Dropout layers. The numbered ones drop whole channels."""
+
+from __future__ import annotations
+
+from nnframe.core.tensor import Tensor
+from nnframe.nn import functional as F
+from nnframe.nn.functional.dropping import check_probability
+from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.utils import option, settings
+
+
+class _DropoutNd(Module):
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        self.p = option(self, p)
+        self.inplace = inplace
+        check_probability(type(self).__name__, p)
+
+    def extra_repr(self) -> str:
+        return settings(self, "p", "inplace")
+
+
+class Dropout(_DropoutNd):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout(input, self.p, self.training, self.inplace)
+
+
+class Dropout1d(_DropoutNd):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout1d(input, self.p, self.training, self.inplace)
+
+
+class Dropout2d(_DropoutNd):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout2d(input, self.p, self.training, self.inplace)
+
+
+class Dropout3d(_DropoutNd):
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout3d(input, self.p, self.training, self.inplace)

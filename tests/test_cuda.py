@@ -361,8 +361,9 @@ def test_a_bad_pixel_stays_within_a_convolutions_reach(shape, kernel, stride, dt
     g = F.conv2d(x, weight, None, stride, kernel // 2)
 
     def passes(x, g, weight=weight):
-        y = F.conv2d(x := x.detach().requires_grad_(), weight, None, stride, kernel // 2)
-        return y.detach(), *nf.autograd.grad(y, x, g)
+        leaf = x.detach().requires_grad_()
+        y, taped = (F.conv2d(each, weight, None, stride, kernel // 2) for each in (x, leaf))
+        return y, taped.detach(), *nf.autograd.grad(taped, leaf, g)
 
     def marked(like, value, rest):
         pixels = nf.zeros_like(like, dtype=nf.bool)
@@ -378,7 +379,7 @@ def test_a_bad_pixel_stays_within_a_convolutions_reach(shape, kernel, stride, dt
 @gpu
 def test_a_large_first_convolution_in_half_precision():
     def convolve(x, weight):
-        return F.conv2d(x, weight, None, 2, 3)
+        return F.conv2d(x, weight, None, 2, 3), F.conv2d(x.detach(), weight, None, 2, 3)
 
     assert_agrees(convolve, normal(16, 3, 211, 224), normal(8, 3, 7, 7), dtype=nf.float16)
 

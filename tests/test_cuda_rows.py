@@ -21,6 +21,7 @@ import nnframe.nn.functional as F
 from nnframe.backends import cuda as internals
 from nnframe.core.plan import plan_for
 from nnframe.core.watching import Watcher
+from nnframe.nn.functional.attention import as_bias, attend
 
 pytestmark = pytest.mark.gpu
 SHAPES = [(1, 1), (1000, 3), (37, 96), (3, 5, 1001), (9000, 20), (2, 8192), (2, 70_000)]
@@ -143,28 +144,32 @@ def test_attention_with_strided_inputs_and_a_mask_that_is_finite():
     assert_agrees(function, normal(3, 10, 40))
 
 
-@pytest.mark.parametrize("mask", ["explicit", "causal", "none"])
+@pytest.mark.parametrize("mask", ["explicit", "causal", "both", "none"])
 @pytest.mark.parametrize("length", [64, 100, 640, 704])
 def test_attention_with_very_negative_scores_has_finite_gradients(length, mask):
     q, k, v = (normal(1, 2, length, 64, seed=i).cuda().bfloat16() / 10 for i in range(3))
     q[..., 0], k[..., 0] = 1, -960
     seen = nf.ones(length, length, dtype=nf.bool, device="cuda").tril()
-    options = {"attn_mask": seen} if mask == "explicit" else {"is_causal": mask == "causal"}
+    bias = as_bias("attention", seen, q.dtype, False) if mask in ("explicit", "both") else None
     inputs = [x.requires_grad_() for x in (q, k, v)]
     with Launched() as names:
-        y = F.scaled_dot_product_attention(*inputs, **options)
+        y, _ = attend(*inputs, bias, 0, causal=mask in ("causal", "both"))
         gradients = nf.autograd.grad(y, inputs, nf.randn_like(y))
     assert all(gradient.isfinite().all() for gradient in gradients)
     assert "cuDNN attention_grad" in names
 
 
-def test_masked_attention_on_half_a_tile_of_keys():
-    seen = nf.ones(192, 192, dtype=nf.bool).tril()
+@pytest.mark.parametrize("mask", ["explicit", "blind", "causal", "none"])
+@pytest.mark.parametrize("keys", [192, 200])
+def test_attention_on_a_part_of_a_tile_of_keys(keys, mask):
+    seen = nf.ones(256, keys, dtype=nf.bool).tril(-3 if mask == "blind" else 0)
 
     def function(*inputs):
-        return F.scaled_dot_product_attention(*inputs, seen.to(inputs[0].device))
+        given = None if mask in ("causal", "none") else seen.to(inputs[0].device)
+        return F.scaled_dot_product_attention(*inputs, given, is_causal=mask == "causal")
 
-    assert_agrees(function, *(normal(2, 192, 32, seed=i) for i in range(3)), dtype=nf.float16)
+    inputs = (normal(2, length, 32, seed=i) for i, length in enumerate((256, keys, keys)))
+    assert_agrees(function, *inputs, dtype=nf.float16)
 
 
 def test_attention_where_cudnn_has_only_the_forward_pass(monkeypatch):

@@ -110,6 +110,13 @@ def test_a_stem_is_a_convolution_with_stride_2(kernel, padding, device, monkeypa
         np.testing.assert_allclose(ours.tolist(), theirs.tolist(), atol=1e-12)
 
 
+def test_a_stem_keeps_a_nan_within_the_filters_reach(device, monkeypatch):
+    x, weight = nf.ones(1, 3, 12, 12, device=device), nf.ones(2, 3, 3, 3, device=device)
+    x[0, 1, 6, 6] = float("nan")
+    monkeypatch.setattr(convolution, "is_stem", lambda *_: True)
+    assert F.conv2d(x, weight, None, 2, 1)[0, 0].isnan().nonzero().tolist() == [[3, 3]]
+
+
 def test_numpys_numbers_serve_as_pythons(device):
     x = nf.randn(2, 4, 20, 8, device=device)
     assert nf.equal(F.group_norm(x, np.int64(2)), F.group_norm(x, 2))

@@ -32,9 +32,12 @@ class Attention(NamedTuple):
         return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
 
 
-def half_fills_a_tile(keys: int) -> bool:
-    """Whether cuDNN's gradient can be NaN under a mask, for so many keys (pytorch#196678)."""
-    return keys % 128 == 64
+def sees_past_the_keys(how: Attention, queries: int, keys: int) -> bool:
+    """Whether cuDNN's gradient would give a weight to the unused half of its last tile of keys.
+
+    That weight overflows if all real scores are very negative, and gives NaN (pytorch#196678).
+    """
+    return keys % 128 == 64 and not (how.causal and queries <= keys)
 
 
 def future(queries: int, keys: int, device: Device) -> Tensor:

@@ -11,7 +11,7 @@ from nnframe.backends.cuda.network import Function, Network, Reduction, Value, f
 from nnframe.core import dtypes
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides
-from nnframe.ops.attention import half_fills_a_tile
+from nnframe.ops.attention import sees_past_the_keys
 
 OLDEST_CUDNN = 91600  # before it, the gradient is wrong unless the keys come in multiples of 128
 
@@ -80,8 +80,8 @@ def forward(call: Call) -> Kernel | None:
 
 
 def backward(call: Call) -> Kernel | None:
-    is_masked, count = len(call.inputs) > 6, call.inputs[1].shape[-2]
-    if not _suits(call.inputs[-3]) or (is_masked and half_fills_a_tile(count)):
+    lengths = (spec.shape[-2] for spec in call.inputs[:2])
+    if not _suits(call.inputs[-3]) or sees_past_the_keys(call.attrs, *lengths):
         return None
     net, repeatable = Network(), call.settings.deterministic
     q, keys, values = (_operand(net, x, i > 0) for i, x in enumerate(call.inputs[:3]))

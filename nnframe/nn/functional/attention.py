@@ -16,7 +16,7 @@ from nnframe.ops.attention import (
     ATTENTION,
     Attention,
     attention_weights,
-    half_fills_a_tile,
+    sees_past_the_keys,
     weighted,
 )
 from nnframe.ops.binary import where
@@ -37,12 +37,11 @@ def as_bias(op: str, mask: Tensor, dtype: DType, hidden: bool = True) -> Tensor:
     return mask.to(dtype)
 
 
-def _with_hidden_keys(k: Tensor, v: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Add keys that no query sees, if that lets cuDNN's fused gradient run."""
-    learns = mode.grad and bias.shape[-1:] == k.shape[-2:-1]
-    if not (learns and half_fills_a_tile(k.shape[-2])):
-        return k, v, bias
-    return pad(k, (0, 0, 0, 8)), pad(v, (0, 0, 0, 8)), pad(bias, (0, 8), value=-math.inf)
+def _with_hidden_keys(k: Tensor, v: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Add 8 keys that no query sees, which make a length that cuDNN's gradient gets right."""
+    bias = k.new_zeros(1) if bias is None else bias
+    bias = pad(bias.expand(*bias.shape[:-1], k.shape[-2]), (0, 8), value=-math.inf)
+    return pad(k, (0, 0, 0, 8)), pad(v, (0, 0, 0, 8)), bias
 
 
 def attend(
@@ -63,7 +62,8 @@ def attend(
     q, k, v = (x.to(query.dtype if narrow else query.dtype.compute) for x in (query, key, value))
     fixed = bias is None or not bias.requires_grad
     if fixed and not need_weights and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
-        if bias is not None and q.dtype in dtypes.HALVES:
+        trains = q.dtype in dtypes.HALVES and mode.grad and any(x.requires_grad for x in (q, k, v))
+        if trains and sees_past_the_keys(how, q.shape[-2], k.shape[-2]):
             k, v, bias = _with_hidden_keys(k, v, bias)
         masks = [] if bias is None else [bias]
         if p:

@@ -136,8 +136,8 @@ def convolve(
         return result if bias is None else result + bias.view(len(weight), 1, 1)
     specs = x._spec, weight._spec, None if bias is None else bias._spec
     geometry = _checked(op, *specs, groups, *hashable(stride, padding, dilation))
-    if is_stem(specs[0], geometry.conv):
-        return like_input(stem(x, weight, bias, geometry.axes), input)
+    if is_stem(x, geometry.conv):
+        return like_input(stem(x, weight, bias, geometry.conv), input)
     operands = input_planes(x, geometry), weight_planes(weight)
     y = apply(CONV, operands if bias is None else (*operands, bias), geometry.conv)
     return like_input(from_planes(y, x.shape[0], spatial, geometry.axes[0].out), input)

@@ -1,50 +1,44 @@
-"""A first convolution with stride 2 on few channels, as one with stride 1 on 2x2 patches.
+"""A first convolution with stride 2 on few channels, by im2col along the width.
 
 Tensor cores take 16 channels at a time in half precision, of which an image alone would fill 3.
+So the taps of one row of the filter become channels. The channels that are left over are zero in
+both operands: a zero weight never meets a pixel, which would carry a NaN beyond the filter's reach.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import product
-
 from nnframe.core import dtypes
 from nnframe.core.dispatch import allocate, apply
-from nnframe.core.spec import Spec, channels_last
+from nnframe.core.spec import channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.ops.conv import CONV, Conv
-from nnframe.ops.pool import Axis
+from nnframe.ops.join import pad
 
-CHANNELS = 16
-FEWEST_ELEMENTS = 1 << 21  # that repay the launches which gather the patches
+CHANNELS = 16  # that tensor cores take at a time
+FEWEST_ELEMENTS = 1 << 21  # that repay the launches which gather the taps
 
 
-def is_stem(x: Spec, conv: Conv) -> bool:
+def is_stem(images: Tensor, conv: Conv) -> bool:
+    """Images that need a gradient are left out, as theirs would be summed in half precision."""
+    x = images._spec
     if x.dtype not in dtypes.HALVES or x.device.type != "cuda" or x.numel < FEWEST_ELEMENTS:
         return False
     plain = (conv.stride, conv.dilation, conv.groups) == ((2, 2), (1, 1), 1)
-    return plain and x.ndim == 4 and 4 * x.shape[1] <= CHANNELS
+    return plain and x.ndim == 4 and 4 * x.shape[1] <= CHANNELS and not images.requires_grad
 
 
-def _patches(x: Tensor, padding: Sequence[int], sizes: Sequence[int]) -> Tensor:
-    """Each corner of the padded image's patches gets channels of its own. The rest is zeros."""
-    count, channels = x.shape[:2]
-    patches = allocate(x._spec.new((count, CHANNELS, *sizes), order=channels_last)).zero_()
-    for i, corner in enumerate(product((0, 1), repeat=2)):
-        source, target = x, patches.narrow(1, i * channels, channels)
-        for dim, (side, width, size) in enumerate(zip(corner, padding, sizes), 2):
-            skipped = min((width - side + 1) // 2, size)  # patches whose corner is padding
-            first = 2 * skipped + side - width
-            source = source[(*[slice(None)] * dim, slice(first, first + 2 * (size - skipped), 2))]
-            target = target.narrow(dim, skipped, source.shape[dim])
-        target.copy_(source)
-    return patches
+def _taps_as_channels(x: Tensor, taps: int) -> Tensor:
+    windows = x.unfold(3, taps, 2).permute(0, 4, 1, 2, 3)
+    used = taps * x.shape[1]
+    shape = len(x), used + -used % CHANNELS, *windows.shape[3:]
+    result = allocate(x._spec.new(shape, order=channels_last)).zero_()
+    result[:, :used].unflatten(1, windows.shape[1:3]).copy_(windows)
+    return result
 
 
-def stem(x: Tensor, weight: Tensor, bias: Tensor | None, axes: Sequence[Axis]) -> Tensor:
-    taps = [(axis.kernel + 1) // 2 for axis in axes]
-    sizes = [axis.out + n - 1 for axis, n in zip(axes, taps)]
-    operands = _patches(x, [axis.padding for axis in axes], sizes), _patches(weight, (0, 0), taps)
-    plain = Conv((1, 1), (0, 0), (1, 1), 1)
-    y: Tensor = apply(CONV, operands if bias is None else (*operands, bias), plain)
+def stem(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Conv) -> Tensor:
+    (down, across), taps = conv.padding, weight.shape[3]
+    operands = _taps_as_channels(pad(x, (across, across)), taps), _taps_as_channels(weight, taps)
+    by_rows = Conv((2, 1), (down, 0), (1, 1), 1)
+    y: Tensor = apply(CONV, operands if bias is None else (*operands, bias), by_rows)
     return y

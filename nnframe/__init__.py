@@ -165,6 +165,7 @@ from nnframe.ops.indexing import nonzero
 from nnframe.ops.interop import as_tensor, from_dlpack, from_numpy, tensor
 from nnframe.ops.join import cat, flip, stack
 from nnframe.ops.legacy import TYPES as _TYPES
+from nnframe.ops.lengths import norm, std, var
 from nnframe.ops.linalg import bmm, dot, matmul, mm, outer
 from nnframe.ops.matrices import matrix_power, renorm
 from nnframe.ops.matrices import pinv as pinverse
@@ -199,11 +200,8 @@ from nnframe.ops.reduction import (
     max,
     mean,
     min,
-    norm,
     prod,
-    std,
     sum,
-    var,
 )
 from nnframe.ops.searching import (
     argwhere,

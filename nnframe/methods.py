@@ -31,6 +31,7 @@ from nnframe.ops import (
     interop,
     join,
     legacy,
+    lengths,
     linalg,
     matrices,
     pickling,
@@ -384,9 +385,9 @@ class Methods:
     sum = reduction.sum
     prod = reduction.prod
     mean = reduction.mean
-    var = reduction.var
-    std = reduction.std
-    norm = reduction.norm
+    var = lengths.var
+    std = lengths.std
+    norm = lengths.norm
     amax = reduction.amax
     amin = reduction.amin
     max = reduction.max

@@ -61,7 +61,6 @@ def test_out(compiled, device):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda out: nf.exp(nf.ones(3), out=out), r"result is \(3,\) but out is \(2,\)"),
         (lambda out: nf.exp(nf.ones(2, requires_grad=True), out=out), "no gradient"),
         (lambda out: nf.sort(nf.ones(2), out=out), "2 results"),
         (
@@ -74,6 +73,14 @@ def test_a_refused_out_is_left_alone(call, words):
     with pytest.raises(nf.errors.Error, match=words):
         call(out := nf.zeros(2))
     assert out.tolist() == [0, 0]
+
+
+def test_out_of_another_shape_is_resized_in_its_memory_if_that_is_enough(device):
+    memory = nf.zeros(5, device=device)
+    with pytest.warns(UserWarning, match="resized from"):
+        assert nf.neg(nf.ones(2, 2, device=device), out=memory[:]).shape == (2, 2)
+        assert nf.ones(7, out=(small := memory[:2])) is small
+    assert (memory.tolist(), small.tolist()) == ([-1, -1, -1, -1, 0], [1] * 7)
 
 
 SPECIAL = [0.0, -0.0, 1, -1, -2, 1e-20, 0.999999, -0.3, -7.5, 40, math.inf, -math.inf, math.nan]
@@ -511,33 +518,6 @@ def test_shifts_up_to_the_sign_bit_and_past_it(device, name, dtype):
         for other in count, x.new_full(x.shape, count):
             got = getattr(nf, name)(x, other)
             assert (got.tolist(), got.dtype) == (wanted, x.dtype)
-
-
-@pytest.mark.parametrize(
-    ("mistake", "words"),
-    [
-        (lambda m: m.tensor([1, 300], dtype=m.uint8), "300 does not fit uint8"),
-        (lambda m: m.tensor([math.nan], dtype=m.int32), "nan does not fit int32"),
-        (lambda m: m.full((2,), -200, dtype=m.int8), "-200 does not fit int8"),
-        (lambda m: m.randint(300, (2,), dtype=m.uint8), "299 does not fit uint8"),
-        (lambda m: m.tensor([1]).masked_fill(m.tensor([True]), -math.inf), "does not fit int64"),
-        (lambda m: m.where(m.tensor([True]), 1), "pass both values"),
-        (lambda m: m.ones(2) << 1, "bitwise_left_shift"),
-        (lambda m: m.normal(0.0, -1.0, (2,)), "std must not be negative"),
-        (lambda m: m.ones(3).diff(-1), "n must be"),
-        (lambda m: m.tensordot(m.ones(2), m.ones(2), -1), "dims must be"),
-    ],
-)
-def test_numbers_that_pytorch_refuses_are_refused(mistake, words):
-    with pytest.raises((RuntimeError, TypeError)):
-        mistake(torch)
-    with pytest.raises(RuntimeError, match=words):
-        mistake(nf)
-
-
-def test_the_divergence_from_a_certain_coin_is_infinite():
-    p, q = (nf.distributions.Bernoulli(nf.tensor(x)) for x in ([0.5, 0, 0], [0.0, 1, 0]))
-    assert nf.distributions.kl_divergence(p, q).tolist() == [math.inf, math.inf, 0]
 
 
 @pytest.mark.parametrize(

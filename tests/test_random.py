@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nnframe as nf
+from nnframe.core.dispatch import apply, intercepting
 from nnframe.nn import init
 
 
@@ -88,3 +89,32 @@ def test_a_truncated_normal_far_in_its_tail_stays_by_the_nearer_bound(side, near
     mean = math.exp(-(near**2) / 2) * math.sqrt(2 / math.pi) / math.erfc(near / math.sqrt(2))
     assert (side * x).min() >= near
     assert (side * x).mean().item() - near == pytest.approx(mean - near, rel=0.05)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_draws_with_replacement_follow_their_weights(compiled, device):
+    weights = nf.tensor([[0.0, 1, 0, 3, 0], [2, 0, 0, 0, 2]], device=device)
+    drawn = nf.compile(lambda w: nf.multinomial(w, 4000, True), disable=not compiled)(weights)
+    shares = nf.nn.functional.one_hot(drawn, 5).float().mean(1)
+    assert nf.allclose(shares, weights / 4, atol=0.03) and not shares[weights == 0].any()
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        lambda w: nf.multinomial(w, len(w), True),
+        lambda w: nf.distributions.Categorical(w).sample((len(w),)),
+        lambda w: nf.linalg.multi_dot([w[:, None], w[None], w]),
+    ],
+)
+def test_work_grows_with_the_sum_of_the_sizes_not_their_product(sample):
+    sizes = []
+
+    def count(op, inputs, attrs, into):
+        result = apply(op, inputs, attrs, into)
+        sizes.append(result.numel())
+        return result
+
+    with intercepting(count):
+        assert sample(nf.ones(2000)).shape == (2000,)
+    assert max(sizes) <= 2000

@@ -105,3 +105,46 @@ def test_mistakes_are_explained():
         layer(x, x[:, :2], x[:, :2])
     with pytest.raises(ValueError, match="multiple of num_heads=3"):
         nn.MultiheadAttention(4, 3)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested.tensor")
+@pytest.mark.parametrize(
+    "change",
+    [
+        {},
+        {"norm": True},
+        {"activation": "gelu"},
+        {"activation": "tanh"},
+        {"nhead": 1},
+        {"norm_first": True},
+        {"bias": False},
+        {"batch_first": False},
+        {"enable_nested_tensor": False},
+        {"training": True},
+        {"grad": True},
+        {"grad": True, "frozen": True},
+        {"mask": True},
+        {"padding": [[0, 1, 0, 1], [0, 0, 1, 1], [0] * 4, [0] * 4]},
+    ],
+    ids=str,
+)
+def test_padding_in_inference_is_as_in_pytorch(change, device):
+    def run(m, device, state=None):
+        options = {"nhead": 2, "batch_first": True, "dropout": 0.0} | change
+        names = "norm", "training", "grad", "frozen", "mask", "padding"
+        norm, training, grad, frozen, mask, padding = (options.pop(n, False) for n in names)
+        nested = options.pop("enable_nested_tensor", True)
+        if options.get("activation") == "tanh":
+            options["activation"] = m.tanh
+        layer = m.nn.TransformerEncoderLayer(8, dim_feedforward=16, **options)
+        encoder = m.nn.TransformerEncoder(layer, 2, m.nn.Linear(8, 8) if norm else None, nested)
+        encoder.load_state_dict(state or encoder.state_dict())
+        encoder.to(device).train(training).requires_grad_(not frozen)
+        padding = m.tensor(padding or [[0, 0, 1, 1], [0] * 4, [0, 1, 1, 1], [0] * 4]).bool()
+        mask = m.zeros(4, 4, dtype=m.bool, device=device) if mask else None
+        with m.set_grad_enabled(grad):
+            y = encoder(m.arange(128.0).view(4, 4, 8).sin().to(device), mask, padding.to(device))
+        return y.tolist(), encoder.state_dict()
+
+    want, state = run(torch, "cpu")
+    np.testing.assert_allclose(run(nf, device, state)[0], want, atol=1e-4)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from nnframe.core.tensor import Tensor
@@ -9,8 +10,8 @@ from nnframe.distributions.checks import smallest_probability, validate
 from nnframe.distributions.distribution import Distribution
 from nnframe.errors import ArgumentError
 from nnframe.ops.binary import where
-from nnframe.ops.random import race
-from nnframe.ops.updates import take_along_dim
+from nnframe.ops.elementwise import broadcast_shape
+from nnframe.ops.random import choices
 
 
 class Categorical(Distribution):
@@ -32,7 +33,8 @@ class Categorical(Distribution):
             self.probs = given / given.sum(-1, True)
             least = smallest_probability(self.probs)
             self.logits = self.probs.clamp(least, 1 - least).log()
-        super().__init__(given.shape[:-1])
+        super().__init__(given.shape[:-1], validate_args=validate_args)
+        self._from_logits = probs is None
         valid = (self.probs >= 0) & (probs is None or probs >= 0)
         validate(validate_args, valid, "Categorical: the probabilities must be numbers from 0 to 1")
 
@@ -40,12 +42,20 @@ class Categorical(Distribution):
     def mode(self) -> Tensor:
         return self.probs.argmax(-1)
 
+    def _is_impossible(self) -> Tensor:
+        """Return which categories are ruled out, and not only too unlikely for the dtype."""
+        return self.logits == -math.inf if self._from_logits else self.probs == 0
+
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return race(self.probs.detach().expand((*sample_shape, *self.probs.shape))).argmax(-1)
+        drawn = choices(self.probs.detach(), math.prod(sample_shape))
+        return drawn.movedim(-1, 0).contiguous().view(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        index = value.long().unsqueeze(-1)
-        return take_along_dim(self.logits, index, -1).squeeze(-1)
+        if value.is_floating_point():
+            validate(self._validate_args, value % 1 == 0, "Categorical: a value must be an integer")
+        shape = broadcast_shape("Categorical.log_prob", value.shape, self.batch_shape)
+        index = value.long().expand(shape).unsqueeze(-1)
+        return self.logits.expand(*shape, -1).gather(-1, index).squeeze(-1)
 
     def entropy(self) -> Tensor:
         return -(where(self.probs == 0, 0, self.logits) * self.probs).sum(-1)

@@ -15,6 +15,7 @@ class Distribution:
     """A sample has the shape `(*sample_shape, *batch_shape, *event_shape)`."""
 
     batch_shape, event_shape, has_rsample = Size(), Size(), False
+    _validate_args: bool | None = None
 
     def __init__(
         self,
@@ -23,6 +24,7 @@ class Distribution:
         validate_args: bool | None = None,
     ) -> None:
         self.batch_shape, self.event_shape = Size(batch_shape), Size(event_shape)
+        self._validate_args = validate_args
 
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:
         return Size((*sample_shape, *self.batch_shape, *self.event_shape))

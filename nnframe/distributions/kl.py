@@ -15,16 +15,24 @@ from nnframe.ops.binary import where
 from nnframe.ops.solvers import inv
 
 
+def _terms(
+    probs: Tensor, log_p: Tensor, log_q: Tensor, not_in_p: Tensor, not_in_q: Tensor
+) -> Tensor:
+    """Return p log(p / q) for each outcome, given which outcomes each distribution rules out."""
+    terms = probs * where((probs == 0) | not_in_q, 0, log_p - log_q)
+    return where(not_in_q & ~not_in_p, math.inf, terms)
+
+
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     if isinstance(p, Normal) and isinstance(q, Normal):
-        ratio = (p.scale / q.scale).square()
-        return (ratio + ((p.loc - q.loc) / q.scale).square() - 1 - ratio.log()) / 2
+        ratio = p.scale / q.scale
+        return (ratio.square() + ((p.loc - q.loc) / q.scale).square() - 1) / 2 - ratio.log()
     if isinstance(p, Categorical) and isinstance(q, Categorical):
-        terms = p.probs * where((p.probs == 0) | (q.probs == 0), 0, p.logits - q.logits)
-        return where((q.probs == 0) & (p.probs > 0), math.inf, terms).sum(-1)
+        return _terms(p.probs, p.logits, q.logits, p._is_impossible(), q._is_impossible()).sum(-1)
     if isinstance(p, Bernoulli) and isinstance(q, Bernoulli):
-        is_ruled_out = ((q.probs == 0) | (q.probs == 1)) & (p.probs != q.probs)
-        return where(is_ruled_out, math.inf, p.log_prob(p.probs) - q.log_prob(p.probs))
+        sides = zip(p._outcomes(), q._outcomes(), p._is_impossible(), q._is_impossible())
+        failure, success = (_terms(*own, other[1], a, b) for own, other, a, b in sides)
+        return failure + success
     if isinstance(p, MultivariateNormal) and isinstance(q, MultivariateNormal):
         spread = (inv(q._factor) @ p._factor).square().sum((-2, -1)) - p.event_shape[0]
         return (spread + q._squared_distance(p.loc)) / 2 + q._half_log_det() - p._half_log_det()

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from nnframe.core.tensor import Tensor
+from nnframe.distributions.checks import validate
 from nnframe.distributions.distribution import Distribution
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.elementwise import broadcast_shape
@@ -37,7 +38,12 @@ class MultivariateNormal(Distribution):
             )
         super().__init__(broadcast_shape(op, loc.shape[:-1], matrix.shape[:-2]), loc.shape[-1:])
         if scale_tril is None:
+            valid = matrix.detach().isclose(matrix.detach().mT, atol=1e-6)
+            validate(validate_args, valid, f"{op}: the matrix must be symmetric")
             matrix = cholesky(matrix if precision_matrix is None else inv(matrix))
+        else:
+            valid = (matrix.triu(1) == 0).all(-1) & (matrix.diagonal(0, -2, -1) > 0)
+            validate(validate_args, valid, f"{op}: scale_tril must be a Cholesky factor")
         self._factor = matrix.tril()  # with only the batch that it was given
         self.loc = self.mean = self.mode = loc.expand(self._extended_shape())
         self.scale_tril = self._factor.expand(*self.loc.shape, -1)

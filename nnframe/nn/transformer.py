@@ -8,10 +8,12 @@ from typing import Any
 
 from nnframe.core import settings
 from nnframe.core.device import resolve
+from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
 from nnframe.nn import init
-from nnframe.nn.functional.activations import relu
+from nnframe.nn.functional.activations import gelu, relu
 from nnframe.nn.functional.attention import as_bias
+from nnframe.nn.modules.activation import GELU, ReLU
 from nnframe.nn.modules.container import ModuleList
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.normalization import LayerNorm
@@ -34,11 +36,30 @@ class _Stack(Module):
     def _run(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         for layer in self.layers:
             x = layer(x, *args, **kwargs)
+        return x
+
+    def _normed(self, x: Tensor) -> Any:
         return x if self.norm is None else self.norm(x)
 
 
+def _can_drop_padding(layer: Module) -> bool:
+    """Return whether PyTorch would run a stack of such layers on sequences without padding."""
+    return (
+        isinstance(layer, TransformerEncoderLayer)
+        and not layer.norm_first
+        and layer.self_attn.batch_first
+        and layer.self_attn.in_proj_bias is not None
+        and layer.self_attn.num_heads % 2 == 0
+        and (layer.activation in (relu, gelu) or isinstance(layer.activation, ReLU | GELU))
+        and layer.norm1.eps == layer.norm2.eps
+    )
+
+
 class TransformerEncoder(_Stack):
-    """`enable_nested_tensor` and `mask_check` choose among PyTorch's paths; here there is one."""
+    """In inference, padding at the ends is zero before the last norm wherever PyTorch's is.
+
+    `enable_nested_tensor=False` turns that off.
+    """
 
     def __init__(
         self,
@@ -49,6 +70,23 @@ class TransformerEncoder(_Stack):
         mask_check: bool = True,
     ) -> None:
         super().__init__(encoder_layer, num_layers, norm)
+        self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+        self.use_nested_tensor = enable_nested_tensor and _can_drop_padding(encoder_layer)
+
+    def _dropped(self, src: Tensor, mask: Tensor | None, padding: Tensor | None) -> Tensor | None:
+        """Return the positions that PyTorch's nested tensors would leave out, if it used them."""
+        if padding is None or mask is not None or not self.use_nested_tensor:
+            return None
+        first = self.layers[0]
+        if first.training or src.ndim != 3 or padding.shape != src.shape[:2]:
+            return None
+        is_taped = mode.grad and any(x.requires_grad for x in (src, *first.parameters()))
+        if is_taped or (mode.casts is not None and mode.casts.cuda is not None):
+            return None
+        dropped = padding != 0
+        if self.mask_check:  # all of the padding must follow the sequences
+            dropped = dropped & (dropped[:, 1:] | ~dropped[:, :-1]).all()
+        return dropped.unsqueeze(-1)
 
     def forward(
         self,
@@ -57,9 +95,12 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Any:
-        return self._run(
-            src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
+        dropped = self._dropped(src, mask, src_key_padding_mask)
+        x = src if dropped is None else src.masked_fill(dropped, 0)
+        x = self._run(
+            x, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
         )
+        return self._normed(x if dropped is None else x.masked_fill(dropped, 0))
 
 
 class TransformerDecoder(_Stack):
@@ -77,7 +118,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Any:
-        return self._run(
+        x = self._run(
             tgt,
             memory,
             tgt_mask=tgt_mask,
@@ -87,6 +128,7 @@ class TransformerDecoder(_Stack):
             tgt_is_causal=bool(tgt_is_causal),
             memory_is_causal=memory_is_causal,
         )
+        return self._normed(x)
 
 
 class Transformer(Module):

@@ -77,6 +77,18 @@ def _reduce(call: Call, x: Value) -> Value:
 
 
 @_translates
+def _squares(call: Call, x: Value) -> Value:
+    """In the input's dtype, as many runtimes have no float64."""
+    dims, keepdim, divisor, root = call.attrs
+    total = node("ReduceSumSquare", x, dims or None, keepdims=int(keepdim))
+    total = total if divisor == 1 else node("Div", total, numbers(divisor, x.dtype))
+    return node("Sqrt", total) if root else total
+
+
+TRANSLATIONS["root_of_squares"] = _squares
+
+
+@_translates
 def _argsort(call: Call, rows: Value) -> Value:
     ranked = node("TopK", rows, call.inputs[0].shape[1:], largest=int(call.attrs))
     return parts(ranked, rows.dtype, dtypes.int64)[1]

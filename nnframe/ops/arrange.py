@@ -82,12 +82,18 @@ def _split_evenly(op: str, input: Tensor, cuts: Any, dim: int) -> tuple[Tensor, 
     return tensor_split(input, cuts, dim)
 
 
+def _of_dims(op: str, least: int, x: Tensor) -> Tensor:
+    if x.ndim < least:
+        raise ShapeError(f"{op}: expected at least {least} dims, not {tuple(x.shape)}.")
+    return x
+
+
 def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1))
 
 
 def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
-    return _split_evenly("vsplit", input, indices_or_sections, 0)
+    return _split_evenly("vsplit", _of_dims("vsplit", 2, input), indices_or_sections, 0)
 
 
 def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
@@ -123,7 +129,8 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
 
 
 def cartesian_prod(*tensors: Tensor) -> Tensor:
-    return stack([x.flatten() for x in meshgrid(tensors)], 1) if len(tensors) > 1 else tensors[0]
+    grids = meshgrid(tensors)
+    return stack([x.flatten() for x in grids], 1) if len(tensors) > 1 else tensors[0]
 
 
 def ravel(input: Tensor) -> Tensor:
@@ -158,10 +165,12 @@ def fliplr(input: Tensor) -> Tensor:
 
 
 def flipud(input: Tensor) -> Tensor:
-    return input.flip(0)
+    return _of_dims("flipud", 1, input).flip(0)
 
 
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
-    first, second = dims
+    first, second = (axis_of("rot90", dim, input.ndim) for dim in dims)
+    if first == second:
+        raise ArgumentError(f"rot90: the dims {tuple(dims)} name one axis twice.")
     flipped = input.flip([(), (second,), (first, second), (first,)][k % 4])
     return flipped.transpose(first, second) if k % 2 else flipped

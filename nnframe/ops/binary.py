@@ -16,7 +16,7 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, DTypeError
+from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.checks import check_fits
 from nnframe.ops.elementwise import elementwise, floating, integral, numeric, promoted
 
@@ -112,6 +112,13 @@ def combine(op: Op, *values: Operand) -> Tensor:
     return result
 
 
+def _fitting(op: str, result: Tensor, *values: Operand | None) -> Tensor:
+    """Return the result, unless an integer among the values is out of its dtype's range."""
+    if (dtype := result.dtype).kind is dtypes.Kind.INT:
+        check_fits(op, dtype, *(value for value in values if isinstance(value, int)))
+    return result
+
+
 def of_pairs(op: Op) -> Callable[[Operand, Operand], Tensor]:
     def function(input: Operand, other: Operand) -> Tensor:
         return combine(op, input, other)
@@ -171,7 +178,10 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
             return input * input * input
         if exponent == 0.5:
             return input.sqrt()
-    return combine(POW, input, exponent)
+    result = _fitting("pow", combine(POW, input, exponent), exponent)
+    if isinstance(exponent, int) and exponent < 0 and not result.is_floating_point():
+        raise ArgumentError(f"pow: integers have no power {exponent}. Call .float() first.")
+    return result
 
 
 def gt(input: Operand, other: Operand) -> Tensor:
@@ -199,15 +209,18 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
         return condition.nonzero(as_tuple=True)
     if input is None or other is None:
         raise ArgumentError("where: pass both values to choose between, or the condition alone.")
-    return combine(WHERE, condition, input, other)
+    return _fitting("where", combine(WHERE, condition, input, other), input, other)
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     if isinstance(value, Tensor):
+        if value.ndim:
+            raise ShapeError(f"masked_fill: the value is {tuple(value.shape)}, not 0-d. Use where.")
         value = value.to(input.dtype)
-    elif input.dtype.kind is dtypes.Kind.INT:  # as floats, large elements would be rounded
+    else:
         check_fits("masked_fill", input.dtype, value)
-        value = int(value)
+        if input.dtype.kind is dtypes.Kind.INT:  # as floats, large elements would be rounded
+            value = int(value)
     return combine(WHERE, mask, value, input).to(input.dtype)
 
 
@@ -215,7 +228,8 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     if min is None and max is None:
         raise ArgumentError("clamp: pass min, max or both.")
     result = input if min is None else combine(CLAMP_MIN, input, min)
-    return result if max is None else combine(CLAMP_MAX, result, max)
+    result = result if max is None else combine(CLAMP_MAX, result, max)
+    return _fitting("clamp", result, min, max)
 
 
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
@@ -241,6 +255,8 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
+    if rtol < 0 or atol < 0:
+        raise ArgumentError(f"isclose: rtol and atol cannot be negative, but are {rtol}, {atol}.")
     if not (input.is_floating_point() or other.is_floating_point()):  # a difference could wrap
         input, other = input.long(), other.long()
     gap = (input - other).abs()

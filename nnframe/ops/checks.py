@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from numbers import Integral
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from nnframe.core.dispatch import not_a_tensor
-from nnframe.core.dtypes import DType, Kind
+from nnframe.core.dtypes import DType, Kind, bfloat16, float16, float32
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.views import ints
 
 Sizes = int | Sequence[int]
+_LARGEST = {float16: 65504.0, bfloat16: (2 - 2**-7) * 2.0**127, float32: (2 - 2**-23) * 2.0**127}
 
 
 def same_dtype(op: str, floating: bool = True, **operands: Spec | None) -> None:
@@ -51,7 +53,14 @@ def check_counts(op: str, least: int = 1, **counts: Any) -> None:
 
 
 def check_fits(op: str, dtype: DType, *numbers: Any) -> None:
-    """As in PyTorch, uint8 takes a negative number as its complement."""
+    """Refuse numbers out of the dtype's range. As in PyTorch, uint8 takes their complements."""
+    if largest := _LARGEST.get(dtype):
+        for number in numbers:
+            if largest < abs(number) < math.inf:
+                raise ArgumentError(
+                    f"{op}: {number} does not fit {dtype.name}, which goes up to {largest:.5g}. "
+                    "Use infinity or finfo(dtype), or choose another dtype."
+                )
     if dtype.kind is Kind.INT:
         low, high = _limits(dtype)
         for number in numbers:

@@ -18,6 +18,7 @@ from nnframe.core.spec import dense
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, refuse
 from nnframe.ops.binary import where
+from nnframe.ops.checks import check_fits
 from nnframe.ops.elementwise import promoted
 from nnframe.ops.views import ints
 
@@ -115,6 +116,8 @@ def arange(
     start, end, step = (v.item() if isinstance(v, Tensor | np.generic) else v for v in bounds)
     if step == 0 or not math.isfinite(end - start) or (end - start) * step < 0:
         raise ArgumentError(f"arange: steps of {step} do not lead from {start} to {end}.")
+    if dtype is not None and not dtype.is_floating_point and abs(step) < 1:
+        raise ArgumentError(f"arange: a step of {step} is 0 in {dtype.name}.")
     if all(isinstance(value, int) for value in (start, end, step)):
         values, natural = iota(len(range(start, end, step)), resolve(device)), dtypes.int64
     else:
@@ -135,6 +138,8 @@ def linspace(
     **flags: bool,
 ) -> Tensor:
     """Each half is counted from its own end, so both ends and all whole steps are exact."""
+    if dtype is not None:
+        check_fits("linspace", dtype, start, end)
     places, step = iota(steps, resolve(device)).double(), (end - start) / max(steps - 1, 1)
     from_end = end - (steps - 1 - places) * step
     values = where(places < max(steps // 2, 1), start + places * step, from_end)

@@ -15,6 +15,7 @@ from nnframe.core.op import Op
 from nnframe.core.spec import axis_of
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
 from nnframe.ops.aliases import takes_axis
 from nnframe.ops.arithmetic import logaddexp
 from nnframe.ops.binary import mul, where
@@ -112,7 +113,17 @@ def diff(
 
 
 @takes_axis
-def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0, dim: int = -1) -> Tensor:
+def trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
+) -> Tensor:
     y = y.movedim(dim, -1)
-    widths = dx if x is None else diff(x if x.ndim == 1 else x.movedim(dim, -1))
+    widths: Tensor | float = 1.0 if dx is None else dx
+    if x is not None:
+        places = x if x.ndim == 1 else x.movedim(dim, -1)
+        if dx is not None or places.shape[-1] != y.shape[-1]:
+            raise ArgumentError(
+                f"trapezoid: pass either dx, or an x for each of the {y.shape[-1]} points. "
+                f"They are {dx} and {tuple(x.shape)}."
+            )
+        widths = diff(places)
     return ((y[..., 1:] + y[..., :-1]) * widths).sum(-1) / 2

@@ -12,7 +12,7 @@ from nnframe.core.spec import ALIGNMENT, Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.arrange import atleast_2d
-from nnframe.ops.checks import expect_dims
+from nnframe.ops.checks import check_counts, expect_dims
 from nnframe.ops.creation import iota
 from nnframe.ops.gather import Lookup, Meet, put
 from nnframe.ops.interop import as_tensor
@@ -99,9 +99,11 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     return diag_embed(input.flatten(), offset)
 
 
-def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
+def fill_diagonal_(self: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+    """With `wrap`, a tall matrix's diagonal starts again one row below its end."""
     expect_dims("fill_diagonal_", 2, input=self)
-    diagonal(self).fill_(fill_value)
+    for start in range(0, len(self) if wrap else 1, self.shape[1] + 1):
+        diagonal(self, -start).fill_(fill_value)
     return self
 
 
@@ -127,16 +129,20 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
 def tril_indices(
     row: int, col: int, offset: int = 0, *, dtype: DType = int64, device: DeviceLike | None = None
 ) -> Tensor:
+    check_counts("tril_indices", least=0, row=row, col=col)
     return as_tensor(np.stack(np.tril_indices(row, offset, col)), dtype, resolve(device))
 
 
 def triu_indices(
     row: int, col: int, offset: int = 0, *, dtype: DType = int64, device: DeviceLike | None = None
 ) -> Tensor:
+    check_counts("triu_indices", least=0, row=row, col=col)
     return as_tensor(np.stack(np.triu_indices(row, offset, col)), dtype, resolve(device))
 
 
 def block_diag(*tensors: Tensor) -> Tensor:
     blocks = atleast_2d(tensors)
+    for block in blocks:
+        expect_dims("block_diag", 2, block=block)
     widths = [block.shape[1] for block in blocks]
     return cat([pad(x, (sum(widths[:i]), sum(widths[i + 1 :]))) for i, x in enumerate(blocks)])

@@ -17,7 +17,7 @@ from nnframe.ops.checks import expect_dims, same_dtype
 from nnframe.ops.creation import iota, zeros_like
 from nnframe.ops.elementwise import broadcast_shape
 from nnframe.ops.join import cat
-from nnframe.ops.reduction import root
+from nnframe.ops.lengths import root
 from nnframe.ops.searching import searchsorted
 
 PIECE = 1 << 22  # differences that are held at a time

@@ -198,12 +198,14 @@ def scatter_(
     self: Tensor,
     dim: int,
     index: Tensor,
-    src: Tensor | Number = 0,
+    src: Tensor | Number | None = None,
     *,
     value: Number | None = None,
     reduce: str | None = None,
 ) -> Tensor:
     source = src if value is None else value
+    if source is None or (src is not None and value is not None):
+        raise ArgumentError("scatter: pass either src or value.")
     if reduce not in (None, "add", "multiply"):
         raise ArgumentError(f'scatter: reduce is None, "add" or "multiply", not {reduce!r}.')
     if reduce == "multiply":

@@ -15,6 +15,7 @@ from nnframe.core.mode import mode
 from nnframe.core.spec import ALIGNMENT, Spec, broadcasts_to, dense_strides
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
+from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise import broadcast_shape
 from nnframe.ops.gather import Lookup, put, take
@@ -190,12 +191,17 @@ def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def setitem(self: Tensor, key: Any, value: Any) -> None:
     view, tensors = _basic(self, key)
-    if not isinstance(value, Tensor | Number):
+    if isinstance(value, np.number):
+        value = value.item()
+    if isinstance(value, Number):
+        if self.dtype not in (dtypes.float16, dtypes.bfloat16):  # which PyTorch lets overflow here
+            check_fits("an assignment", self.dtype, value)
+    elif not isinstance(value, Tensor):
         value = as_tensor(value, self.dtype, self.device)
     if not tensors:
         view.copy_(_fitted(value, view.shape) if isinstance(value, Tensor) else value)
         return
-    value = value.to(self) if isinstance(value, Tensor) else self.new_full((), value)
+    value = value.to(self) if isinstance(value, Tensor) else self.new_empty(()).copy_(value)
     (axis, mask), *others = tensors.items()
     if mask.dtype is dtypes.bool_ and not others and not value.ndim:  # needs no count of the mask
         _check_mask(view, axis, mask)

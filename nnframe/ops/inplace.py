@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from nnframe.core.dispatch import operand
 from nnframe.core.mode import mode
 from nnframe.core.op import Op
@@ -62,7 +64,7 @@ def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> T
 def fill_(self: Tensor, value: Operand) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise ShapeError(f"fill_: the value must be 0-d, not {tuple(value.shape)}. Use copy_.")
-    if isinstance(value, int | float):
+    if isinstance(value, int | float | np.number):
         check_fits("fill_", self.dtype, value)
     return self.copy_(value)
 

@@ -65,10 +65,13 @@ def _listed(op: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 @takes_axis
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    tensors = [x for x in _listed("cat", tensors) if x.shape != (0,)] or tensors  # as PyTorch does
-    if not tensors[0].ndim:
+    model = next((x for x in _listed("cat", tensors) if x.shape != (0,)), tensors[0])
+    if not model.ndim:
         raise ShapeError("cat: 0-d tensors have no dim to be joined along. Use stack.")
-    result: Tensor = apply(CAT, tensors, axis_of("cat", dim, tensors[0].ndim))
+    axis = axis_of("cat", dim, model.ndim)
+    nothing = (*model.shape[:axis], 0, *model.shape[axis + 1 :])  # an empty vector fits any shape
+    parts = [x.to(model.device).view(nothing) if x.shape == (0,) else x for x in tensors]
+    result: Tensor = apply(CAT, parts, axis)
     return result
 
 
@@ -80,8 +83,10 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
-    result = input
-    for dim in ints("flip", axes if dims is None else dims):
+    result, given = input, ints("flip", axes if dims is None else dims)
+    if len({axis_of("flip", dim, input.ndim) for dim in given}) < len(given):
+        raise ArgumentError(f"flip: the dims {given} name one axis twice.")
+    for dim in given:
         size = input.size(dim) if input.ndim else 1
         result = result.index_select(dim, size - 1 - iota(size, input.device))
     return input.clone() if result is input else result
@@ -135,6 +140,8 @@ def pad(
         )
     if mode not in ("constant", "reflect", "replicate", "circular"):
         raise ArgumentError(f"pad: mode is constant, reflect, replicate or circular, not {mode!r}.")
+    if value and mode != "constant":
+        raise ArgumentError(f"pad: {mode} padding takes no value, but got {value}.")
     axes = list(zip(reversed(range(input.ndim)), widths[::2], widths[1::2]))
     order = channels_last if input.ndim == 4 and input._spec.order[-1] == 1 else row_major
     if mode != "constant" and order is channels_last and len(axes) <= 2:  # whole pixels move

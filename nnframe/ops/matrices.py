@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from nnframe.core.casts import widens
@@ -94,6 +93,8 @@ def norm(
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Shrink each slice along `dim` whose norm is above `maxnorm`."""
     check_matrices("renorm", input, square=False)
+    if not (p > 0 and maxnorm >= 0):
+        raise ArgumentError(f"renorm: expected p > 0 and maxnorm >= 0, not {p} and {maxnorm}.")
     axis = axis_of("renorm", dim, input.ndim)
     norms = input.norm(p, [i for i in range(input.ndim) if i != axis], True)
     return input * where(norms > maxnorm, maxnorm / (norms.clamp(min=maxnorm) + 1e-7), 1)
@@ -195,16 +196,39 @@ def lstsq(
 
 def matrix_power(A: Tensor, n: int) -> Tensor:
     check_matrices("matrix_power", A if A.is_floating_point() else A.float())
+    if n != int(n):
+        raise ArgumentError(f"linalg.matrix_power: n must be an integer, not {n!r}.")
     if n < 0:
         return matrix_power(inv(A), -n)
-    if n < 2:
-        return (
-            A if n else eye(A.shape[-1], dtype=A.dtype, device=A.device).expand(A.shape)
-        ).clone()
+    if n == 0:  # whose gradient is zeros
+        identity = eye(A.shape[-1], dtype=A.dtype, device=A.device)
+        return where(identity >= 0, identity, A)
+    if n == 1:
+        return A.clone()
     half = matrix_power(A, n // 2)
     return half @ half @ A if n % 2 else half @ half
 
 
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
-    """From left to right."""
-    return reduce(Tensor.matmul, tensors)
+    """Multiply a chain of matrices in the order that takes the fewest multiplications."""
+    dims = [x.ndim for x in tensors]
+    if len(dims) < 2 or not {dims[0], dims[-1]} <= {1, 2} or set(dims[1:-1]) - {2}:
+        raise ShapeError(
+            "linalg.multi_dot: expected two or more matrices, of which the outer ones may be "
+            f"vectors, but got {[tuple(x.shape) for x in tensors]}."
+        )
+    sizes = [math.prod(tensors[0].shape[:-1]), *(len(x) for x in tensors[1:])]
+    sizes.append(math.prod(tensors[-1].shape[1:]))
+    best = {(i, i + 1): (0, i) for i in range(len(dims))}  # for a range: its cost, and its cut
+    for span in range(2, len(dims) + 1):
+        for i, j in enumerate(range(span, len(dims) + 1)):
+            best[i, j] = min(
+                (best[i, k][0] + best[k, j][0] + sizes[i] * sizes[k] * sizes[j], k)
+                for k in range(i + 1, j)
+            )
+
+    def product(i: int, j: int) -> Tensor:
+        cut = best[i, j][1]
+        return tensors[i] if j == i + 1 else product(i, cut) @ product(cut, j)
+
+    return product(0, len(dims))

@@ -100,6 +100,11 @@ def check_channels(op: str, input: Tensor, **vectors: Tensor | None) -> None:
         same_dtype(op, input=input._spec)
 
 
+def check_running(op: str, running_mean: Tensor | None, running_var: Tensor | None) -> None:
+    if (running_mean is None) != (running_var is None):
+        raise ArgumentError(f"{op}: pass both running_mean and running_var, or neither.")
+
+
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -118,6 +123,9 @@ def batch_norm(
         weight=weight,
         bias=bias,
     )
+    check_running("batch_norm", running_mean, running_var)
+    if eps < 0 or (training and eps == 0):
+        raise ArgumentError(f"batch_norm: eps must be positive, not {eps}.")
     channels, wide = input._spec.shape[1], input.dtype.compute
     if training and input._spec.numel == channels:
         raise ShapeError(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
-from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError
+from nnframe.errors import AutogradError, DeviceError, DTypeError
 
 
 def _check(op: str, result: Tensor, out: Tensor) -> None:
@@ -19,17 +20,26 @@ def _check(op: str, result: Tensor, out: Tensor) -> None:
         raise AutogradError(
             f"{op}: out= records no gradient. Leave it out, or use nnframe.no_grad()."
         )
-    if out.numel() and out.shape != result.shape:
-        raise ShapeError(
-            f"{op}: the result is {tuple(result.shape)} but out is {tuple(out.shape)}. "
-            "Pass a tensor of that shape, or an empty one."
-        )
     if result.dtype.kind > out.dtype.kind:
         raise DTypeError(
             f"{op}: a {result.dtype.name} result cannot be written into {out.dtype.name}."
         )
     if result.device is not out.device:
         raise DeviceError(f"{op}: the result is on {result.device} but out is on {out.device}.")
+
+
+def _resize(op: str, out: Tensor, result: Tensor) -> None:
+    """Give `out` the result's shape, in the memory that it has if that is enough."""
+    if out.numel():
+        warnings.warn(
+            f"{op}: out was resized from {tuple(out.shape)} to the result's {tuple(result.shape)}. "
+            "Pass a tensor of that shape, or an empty one.",
+            stacklevel=3,
+        )
+    if out.is_contiguous() and out.numel() >= result.numel():
+        out.data = out.detach().view(out.numel())[: result.numel()].view(result.shape)
+    else:
+        out.data = out.new_empty(result.shape)
 
 
 def with_out(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,7 +63,7 @@ def with_out(function: Callable[..., Any]) -> Callable[..., Any]:
             _check(op, value, target)
         for value, target in zip(results, targets):
             if target.shape != value.shape:
-                target.data = target.new_empty(value.shape)
+                _resize(op, target, value)
             target.copy_(value)
         return out if single else getattr(result, "_make", tuple)(targets)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from nnframe.core.casts import lowers
 from nnframe.core.dispatch import Number
+from nnframe.core.dtypes import bool_
 from nnframe.core.spec import broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
@@ -20,6 +21,8 @@ def _added(op: str, input: Tensor, product: Tensor, beta: Number, alpha: Number)
         raise ShapeError(
             f"{op}: the input {tuple(input.shape)} does not fit the product {tuple(product.shape)}."
         )
+    if not product.is_floating_point():  # as in PyTorch, the factors take the tensors' dtype
+        beta, alpha = (bool(n) if product.dtype is bool_ else int(n) for n in (beta, alpha))
     scaled = product if alpha == 1 else product * alpha
     return add(scaled, input, alpha=beta) if beta else scaled
 
@@ -83,9 +86,10 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """Without a dim, along the first of size 3."""
     if dim is None:
         dim = input.shape.index(3) if 3 in input.shape else -1
-    if not input.size(dim) == other.size(dim) == 3:
+    if input.ndim != other.ndim or not input.size(dim) == other.size(dim) == 3:
         raise ShapeError(
-            f"cross: {tuple(input.shape)} and {tuple(other.shape)} need the size 3 in dim {dim}."
+            f"cross: {tuple(input.shape)} and {tuple(other.shape)} need equally many dims, "
+            f"and the size 3 in dim {dim}."
         )
     a, b = input.unbind(dim), other.unbind(dim)
     return stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim)

@@ -21,8 +21,10 @@ from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import empty, filled, finish, like
-from nnframe.ops.join import cat
+from nnframe.ops.searching import searchsorted
 from nnframe.recorder.recorded import Recorded
+
+_DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24}  # bits of the significand
 
 
 def _philox(call: Call, state: Array) -> Array:
@@ -128,9 +130,12 @@ def uniform_(
 ) -> Tensor:
     if a > b:
         raise ArgumentError(f"uniform_: the lower bound {a} is above the upper bound {b}.")
+    if not math.isfinite(b - a):
+        raise ArgumentError(f"uniform_: the bounds must be finite, but are {a} and {b}.")
+    check_fits("uniform_", self.dtype, a, b)
     unit = _draw_for("uniform_", self, generator)
     if self.dtype.itemsize == 2:  # rounding to nearest could reach 1
-        steps = 2.0 ** (11 if self.dtype is dtypes.float16 else 8)
+        steps = 2.0 ** _DIGITS[self.dtype]
         unit = (unit * steps).floor() / steps
     return self.copy_(unit if (a, b) == (0, 1) else unit * (b - a) + a)
 
@@ -143,7 +148,7 @@ def _box_muller(u: Tensor, v: Tensor) -> Tensor:
 def normal_(
     self: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None
 ) -> Tensor:
-    if std < 0:
+    if not std >= 0:
         raise ArgumentError(f"normal_: std must not be negative, but is {std}.")
     unit = _box_muller(*(_draw_for("normal_", self, generator) for _ in range(2)))
     return self.copy_(unit if (mean, std) == (0, 1) else unit * std + mean)
@@ -161,8 +166,10 @@ def random_(
     self: Tensor, low: int, high: int | None = None, *, generator: Generator | None = None
 ) -> Tensor:
     low, high = (0, low) if high is None else (low, high)
-    if low >= high:
-        raise ArgumentError(f"randint: low must be less than high, but they are {low} and {high}.")
+    if low >= high or low % 1 or high % 1:
+        raise ArgumentError(
+            f"randint: low must be less than high, and both whole, but they are {low} and {high}."
+        )
     check_fits("randint", self.dtype, low, high - 1)
     bits = (draw(self, generator, precise=True) * 2.0**48).long()
     if high - low > 1 << 32:  # 48 bits would favour some values
@@ -234,6 +241,8 @@ def normal(
 ) -> Tensor:
     if not isinstance(std, Tensor) and std < 0:
         raise ArgumentError(f"normal: std must not be negative, but is {std}.")
+    if size and (isinstance(mean, Tensor) or isinstance(std, Tensor)):
+        raise ArgumentError("normal: a tensor as mean or std gives the shape, so leave size out.")
     wanted = options.pop("requires_grad", False)
     with using(grad=False):
         model = mean + std
@@ -246,12 +255,25 @@ def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
 
 
 def randperm(n: int, *, dtype: DType | None = None, **options: Any) -> Tensor:
-    return rand(n, dtype=dtypes.float64, **options).argsort().to(dtype or dtypes.int64)
+    dtype = dtype or dtypes.int64
+    check_fits("randperm", dtype, n - 1)
+    if n - 1 > 2 ** _DIGITS.get(dtype, 63):
+        raise ArgumentError(f"randperm: {dtype.name} cannot hold each integer below {n}.")
+    return rand(n, dtype=dtypes.float64, **options).argsort().to(dtype)
 
 
 def race(weights: Tensor, generator: Generator | None = None) -> Tensor:
     """Random speeds. Each is the highest of its row with a chance in proportion to its weight."""
     return weights.double() / (2.0**-60 - (1 - draw(weights, generator, precise=True)).log())
+
+
+def choices(weights: Tensor, count: int, generator: Generator | None = None) -> Tensor:
+    """Draw `count` indices for each row of weights, with replacement."""
+    if count == 1:  # in fewer launches
+        return race(weights, generator).argmax(-1, True)
+    ends = weights.double().cumsum(-1)
+    points = draw(ends.new_empty(*ends.shape[:-1], count), generator, precise=True)
+    return searchsorted(ends[..., :-1], points * ends[..., -1:], right=True)
 
 
 def multinomial(
@@ -273,8 +295,4 @@ def multinomial(
         )
     if not replacement and num_samples > 1:
         return race(weights, generator).topk(num_samples).indices
-    rows = weights.unsqueeze(-2)
-    batch = max(1, (1 << 22) // weights.numel())  # bounds the memory
-    counts = [min(batch, num_samples - start) for start in range(0, num_samples, batch)]
-    draws = [race(rows.expand(*weights.shape[:-1], n, -1), generator).argmax(-1) for n in counts]
-    return cat(draws, -1)
+    return choices(weights, num_samples, generator)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,7 +15,7 @@ from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.kernel import Call
 from nnframe.core.op import Op
-from nnframe.core.spec import Ints, Spec, axis_of, row_major
+from nnframe.core.spec import Ints, Spec, axis_of, broadcasts_to, row_major
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
@@ -43,7 +42,7 @@ def _kept(shape: Ints, dims: Ints) -> Ints:
     return tuple(1 if axis in dims else n for axis, n in enumerate(shape))
 
 
-def _shapes(attrs: Reduce, x: Spec) -> Spec:
+def reduced_spec(attrs: Reduce, x: Spec) -> Spec:
     if attrs.kind not in ("sum", "prod") and 0 in (x.shape[axis] for axis in attrs.dims):
         raise ShapeError(
             f"{attrs.kind}: there is no {attrs.kind} of nothing (shape {tuple(x.shape)})."
@@ -60,7 +59,7 @@ def _reference(call: Call, x: Array) -> Any:
     return getattr(np, kind)(x, dims[0] if kind.startswith("arg") else dims, keepdims=keepdim)
 
 
-def _spread(g: Tensor, call: Call) -> Tensor:
+def spread(g: Tensor, call: Call) -> Tensor:
     shape = call.inputs[0].shape
     return (as_shape(g, _kept(shape, call.attrs.dims)) if g.ndim else g).expand(shape)
 
@@ -72,18 +71,23 @@ def _prod_gradient(g: Tensor, call: Call, x: Tensor) -> Tensor:
     others = sum(zero, dims, True) - zero.long()
     lone = where(others == 1, sum(zeros, dims, True) - zeros, 0)  # 0, but not to a derivative
     rest = _reduce(PROD, "prod", safe, dims, True, x.dtype) / safe
-    return _spread(g, call) * rest * where(others == 0, 1, lone)
+    return spread(g, call) * rest * where(others == 0, 1, lone)
 
 
 def _extreme_gradient(g: Tensor, call: Call, x: Tensor, out: Tensor) -> Tensor:
-    winners = (x == _spread(out, call)) | x.isnan()
-    return where(winners, _spread(g, call) / sum(winners, call.attrs.dims, True), 0)
+    winners = (x == spread(out, call)) | x.isnan()
+    return where(winners, spread(g, call) / sum(winners, call.attrs.dims, True), 0)
 
 
 # One kernel serves all kinds. They differ in their gradients, and so in what they save.
-REDUCE = Op("reduce", _shapes, _reference, gradients=(_spread,))
+REDUCE = Op("reduce", reduced_spec, _reference, gradients=(spread,))
 PROD, EXTREME = (
-    Op(name, _shapes, forward=lambda attrs, x: apply(REDUCE, (x,), attrs), gradients=(gradient,))
+    Op(
+        name,
+        reduced_spec,
+        forward=lambda attrs, x: apply(REDUCE, (x,), attrs),
+        gradients=(gradient,),
+    )
     for name, gradient in (("prod", _prod_gradient), ("extreme", _extreme_gradient))
 )
 
@@ -137,12 +141,15 @@ def prod(
 def sum_to_size(input: Tensor, *size: Any) -> Tensor:
     """Undo a broadcast by summing."""
     shape = ints("sum_to_size", size)
+    if shape != input.shape and not broadcasts_to(shape, input.shape):
+        raise ShapeError(f"sum_to_size: {shape} does not broadcast to {tuple(input.shape)}.")
     padded = (*[1] * (input.ndim - len(shape)), *shape)
     dims = tuple(axis for axis, (n, old) in enumerate(zip(padded, input.shape)) if n == 1 != old)
     return as_shape(sum(input, dims, True) if dims else input, shape)
 
 
-def _count(op: str, input: Tensor, dim: Dims, dtype: DType) -> int:
+def count_of(op: str, input: Tensor, dim: Dims, dtype: DType) -> int:
+    """Return how many elements go into each result of a reduction of floats."""
     if not dtype.is_floating_point:
         raise DTypeError(
             f"{op}: expected a floating-point tensor, not {dtype.name}. Call .float()."
@@ -155,67 +162,8 @@ def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     dtype = dtypes.checked(dtype or input.dtype)
-    count = _count("mean", input, dim, dtype)
+    count = count_of("mean", input, dim, dtype)
     return (sum(input, dim, keepdim, dtype=dtype.compute) / count).to(dtype)
-
-
-@takes_axis
-def var(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool = True,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Tensor:
-    if isinstance(dim, bool):
-        return var(input, None, dim)
-    count = _count("var", input, dim, input.dtype) - (
-        unbiased if correction is None else correction
-    )
-    x = input.to(input.dtype.compute)
-    squares = sum((x - mean(x, dim, True)).square(), dim, keepdim)
-    return (squares / builtins.max(count, 0)).to(input.dtype)
-
-
-def root(x: Tensor, degree: float) -> Tensor:
-    """A root whose gradient at 0 is 0."""
-    zero = x == 0
-    return where(zero, 0, where(zero, 1, x) ** (1 / degree))
-
-
-def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """The root of `var`, with its arguments."""
-    _count("std", input, None, input.dtype)
-    return root(var(input.to(input.dtype.compute), *args, **kwargs), 2).to(input.dtype)
-
-
-@takes_axis
-@widens_on_gpu
-def norm(
-    input: Tensor,
-    p: float | str | None = 2,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    dtype: DType | None = None,
-) -> Tensor:
-    """The vector p-norm."""
-    if p == "nuc":
-        raise NotImplementedError('norm: nnframe has p="nuc" in linalg.matrix_norm.')
-    dtype, order = dtype or input.dtype, 2.0 if p in (None, "fro") else float(p or 0)
-    _count("norm", input, dim, dtype)
-    x = input.to(dtype.compute)
-    if order == 0:
-        return sum(x != 0, dim, keepdim).to(dtype)
-    if math.isinf(order):
-        return (amax if order > 0 else amin)(x.abs(), dim, keepdim).to(dtype)
-    if order == 1:
-        return sum(x.abs(), dim, keepdim).to(dtype)
-    if 0 < order < 1:  # whose slope at 0 would be infinite
-        return root(sum(root(x.abs(), 1 / order), dim, keepdim), order).to(dtype)
-    powers = x * x if order == 2 else x.abs() ** order
-    return root(sum(powers, dim, keepdim), order).to(dtype)
 
 
 @takes_axis
@@ -289,14 +237,20 @@ def min(
     return amin(input) if dim is None else _ranked("argmin", input, dim, keepdim)
 
 
+def _verdict(input: Tensor, dim: Dims, found: Tensor) -> Tensor:
+    """As in PyTorch, an empty list of dims reduces nothing here, and uint8 stays uint8."""
+    found = input != 0 if dim in ((), []) else found
+    return found.to(dtypes.uint8) if input._spec.dtype is dtypes.uint8 else found
+
+
 @takes_axis
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return sum(input.bool(), dim, keepdim) > 0
+    return _verdict(input, dim, sum(input.bool(), dim, keepdim) > 0)
 
 
 @takes_axis
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return sum(input == 0, dim, keepdim) == 0
+    return _verdict(input, dim, sum(input == 0, dim, keepdim) == 0)
 
 
 @takes_axis

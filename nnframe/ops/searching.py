@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from nnframe.core import dtypes
-from nnframe.core.dispatch import Number
+from nnframe.core.dispatch import Number, operand
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.binary import where
-from nnframe.ops.checks import expect_dims
+from nnframe.ops.binary import eq, where
+from nnframe.ops.checks import check_counts, expect_dims
 from nnframe.ops.creation import full, iota
+from nnframe.ops.elementwise import promoted
 from nnframe.ops.gather import Lookup, Meet, as_index, put
 from nnframe.ops.indexing import nonzero
 from nnframe.ops.join import cat
@@ -36,7 +38,17 @@ def searchsorted(
             f'searchsorted: side is "left" or "right", and not {side!r} with right={right}.'
         )
     rows = (sorted_sequence if sorter is None else sorted_sequence.gather(-1, sorter)).detach()
-    values = input.detach() if isinstance(input, Tensor) else full((), input, device=rows.device)
+    if rows.shape != sorted_sequence.shape:
+        raise ShapeError(
+            f"searchsorted: the sorter {tuple(rows.shape)} must have the shape of the sequence, "
+            f"{tuple(sorted_sequence.shape)}."
+        )
+    if not isinstance(input, Tensor):
+        dtype = promoted("searchsorted", [rows._spec, operand("searchsorted", input)._spec])
+        input = full(
+            (), input, dtype=dtype if dtype.is_floating_point else None, device=rows.device
+        )
+    values = input.detach()
     if not rows.ndim or (rows.ndim > 1 and rows.shape[:-1] != values.shape[:-1]):
         raise ShapeError(
             f"searchsorted: the sorted sequence {tuple(rows.shape)} must be a vector, or have the "
@@ -60,14 +72,16 @@ def bucketize(
 
 
 def isin(
-    elements: Tensor,
+    elements: Tensor | Number,
     test_elements: Tensor | Number,
     *,
     assume_unique: bool = False,
     invert: bool = False,
 ) -> Tensor:
     if not isinstance(test_elements, Tensor):
-        return (elements == test_elements) != invert
+        return eq(elements, test_elements) != invert
+    if not isinstance(elements, Tensor):
+        return (test_elements == elements).any() != invert
     known = test_elements.flatten().sort().values
     if not len(known):
         return elements.new_full(elements.shape, invert, dtype=dtypes.bool_)
@@ -79,6 +93,7 @@ def isin(
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     expect_dims("bincount", 1, input=input)
+    check_counts("bincount", least=0, minlength=operator.index(minlength))
     index = as_index("bincount", input)
     if weights is not None and weights.shape != index.shape:
         raise ShapeError(

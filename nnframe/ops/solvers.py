@@ -14,6 +14,7 @@ import numpy as np
 from nnframe.core.casts import widens
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.kernel import Call
+from nnframe.core.mode import mode as thread
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
@@ -108,27 +109,69 @@ def _reciprocal_gaps(values: Tensor) -> Tensor:
     return where(gaps == 0, 0, 1 / where(gaps == 0, 1, gaps))
 
 
+def _undetermined(values: Tensor, g: Tensor | None) -> Tensor | int:
+    """NaN for each pair of equal values that has a gradient, and 0 elsewhere.
+
+    A function of both values and vectors, such as a matrix logarithm, needs its second derivative
+    there, which the first-order gradients do not hold.
+    """
+    if g is None:
+        return 0
+    apart = eye(values.shape[-1], device=values.device) == 0
+    tied = (values.unsqueeze(-2) == values.unsqueeze(-1)) & apart & (g != 0).unsqueeze(-1)
+    return where(tied, math.nan, values.new_zeros(()))
+
+
 def _eigh_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, w: Tensor, v: Tensor) -> Grads:
     gw, gv = grads
     inner: Any = 0 if gw is None else gw.diag_embed()
     if gv is not None:
-        inner = inner + _symmetric(v.mT @ gv * _reciprocal_gaps(w))
+        inner = inner + _symmetric(v.mT @ gv * _reciprocal_gaps(w)) + _undetermined(w, gw)
     return [v @ inner @ v.mT]
 
 
 def _svd_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, *factors: Tensor) -> Grads:
-    """After Townsend (2016). Columns past the singular values' count as constants."""
+    """After Townsend (2016). Columns past the singular values' count as constants.
+
+    Its 1 / (s[j]² - s[i]²) is split into partial fractions, as the one over s[i] + s[j] holds at
+    equal values too.
+    """
     (gu, gs, gvh), (u, s, vh), k = grads, factors, min(a.shape[-2:])
     u, v = u[..., :k], vh[..., :k, :].mT
     result: Any = 0 if gs is None else u * gs.unsqueeze(-2) @ v.mT
     for own, other, g in (u, v, gu), (v, u, None if gvh is None else gvh.mT):
         if g is not None:
-            turn = own.mT @ g[..., :k]
-            part = own @ ((turn - turn.mT) * _reciprocal_gaps(s * s) * s.unsqueeze(-2))
+            turn, sums = own.mT @ g[..., :k], s.unsqueeze(-2) + s.unsqueeze(-1)
+            weights = (_reciprocal_gaps(s) + 1 / where(sums == 0, math.inf, sums)) / 2
+            part = own @ ((turn - turn.mT) * weights + _undetermined(s, gs))
             if own.shape[-2] > k:
                 part = part + (g[..., :k] - own @ turn) / s.unsqueeze(-2)
             result = result + (part @ other.mT if own is u else other @ part.mT)
     return [result]
+
+
+def _cofactors(a: Tensor) -> Tensor:
+    """Return the cofactor matrix by the SVD, which needs no inverse."""
+    u, s, vh = svd(a)
+    others = where(eye(a.shape[-1], device=a.device) == 0, s.unsqueeze(-2), 1).prod(-1)
+    sign = slogdet((u @ vh).detach()).sign
+    return u * (sign.unsqueeze(-1) * others).unsqueeze(-2) @ vh
+
+
+def _det(attrs: None, a: Tensor) -> Tensor:
+    sign, logarithm = slogdet(a)
+    return sign * logarithm.exp()
+
+
+def _det_gradient(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
+    """Jacobi's formula, with the cofactors in place of it for the singular matrices of a batch."""
+    g, out = g[..., None, None], out[..., None, None]
+    singular = out == 0
+    if thread.recorder is None and not singular.any():
+        return g * out * inv(a).mT
+    identity = eye(a.shape[-1], dtype=a.dtype, device=a.device)
+    regular = out * inv(where(singular, identity, a)).mT
+    return g * where(singular, _cofactors(where(singular, a, identity)), regular)
 
 
 def _svd_shapes(attrs: tuple[bool], a: Spec) -> list[Spec]:
@@ -181,6 +224,13 @@ EIGH = _solver(
     backward=_eigh_gradients,
     keeps=(0, 1),
 )
+DET = Op(
+    "det",
+    lambda _, a: a.new(a.shape[:-2]),
+    forward=_det,
+    operands="a -> out",
+    gradients=(_det_gradient,),
+)
 SVD_OP = _solver("svd", _svd_shapes, _STUCK, backward=_svd_gradients, keeps=(0, 1, 2))
 QR_OP = _solver("qr", _qr_shapes, _STUCK, backward=_qr_gradients, keeps=(0, 1))
 
@@ -225,9 +275,11 @@ def slogdet(A: Tensor) -> LogDeterminant:
     return LogDeterminant(*_run(SLOGDET, A))
 
 
+@widens
 def det(A: Tensor) -> Tensor:
-    sign, logarithm = slogdet(A)
-    return sign * logarithm.exp()
+    check_matrices("det", A)
+    result: Tensor = _run(DET, A, attrs=None)
+    return result
 
 
 def logdet(input: Tensor) -> Tensor:

@@ -13,7 +13,8 @@ from nnframe.ops.aliases import takes_axis
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.interop import as_tensor
-from nnframe.ops.reduction import Dims, Ranked, mean, std, var
+from nnframe.ops.lengths import std, var
+from nnframe.ops.reduction import Dims, Ranked, mean
 
 
 class Extremes(NamedTuple):
@@ -101,6 +102,8 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Ran
 
 
 def _median(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
+    if dim is None and not input.numel() and input.is_floating_point():
+        return input.mean()  # NaN
     if dim is None:
         return _median(op, input.flatten(), 0, False).values
     numbers, size = (input == input).sum(dim, True), input.size(dim) if input.ndim else 1

@@ -108,7 +108,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 
 
 def square(input: Tensor) -> Tensor:
-    return input * input
+    return input.long() if input.dtype is dtypes.bool_ else input * input
 
 
 @widens_on_gpu

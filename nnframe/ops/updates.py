@@ -46,6 +46,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
         return input.flatten().gather(0, indices.flatten())
     x, index = input.movedim(dim, -1), indices.movedim(dim, -1)
     rows = broadcast_shape("take_along_dim", x.shape[:-1], index.shape[:-1])
+    index = where(index < 0, index + x.shape[-1], index)
     return x.expand(*rows, -1).gather(-1, index.expand(*rows, -1)).movedim(-1, dim)
 
 
@@ -66,6 +67,8 @@ def index_add_(
     self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
     axis, index = _slices("index_add", self, dim, index, source)
+    if not self.is_floating_point():  # as in PyTorch, alpha takes the tensor's dtype
+        alpha = bool(alpha) if self.dtype is dtypes.bool_ else int(alpha)
     return put(
         self,
         axis,
@@ -81,6 +84,8 @@ def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 
 def index_fill_(self: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
     axis = axis_of("index_fill", dim, self.ndim)
+    if index.ndim > 1:
+        raise ShapeError(f"index_fill: the index must be a vector, not {tuple(index.shape)}.")
     chosen, index = self.new_zeros(self.shape[axis : axis + 1] or 1).bool(), index.flatten()
     put(chosen, 0, index, chosen.new_ones(index.shape), Lookup("index_fill", wrap=True))
     return self.masked_fill_(chosen.view([-1 if i == axis else 1 for i in range(self.ndim)]), value)

@@ -12,7 +12,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops import unary
 from nnframe.ops.binary import where
-from nnframe.ops.checks import same_dtype
+from nnframe.ops.checks import check_fits, same_dtype
 from nnframe.ops.creation import zeros_like
 from nnframe.ops.pointwise import pointwise
 from nnframe.ops.random import draw
@@ -142,6 +142,8 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    if alpha == 0:
+        raise ArgumentError("celu: alpha must not be 0, as the input is divided by it.")
     return _run(_elu, inplace, input, alpha, 1, alpha)
 
 
@@ -181,6 +183,8 @@ def hardtanh(
 ) -> Tensor:
     if min_val > max_val:
         raise ArgumentError(f"hardtanh: min_val {min_val} is above max_val {max_val}.")
+    if isinstance(input, Tensor) and not input.is_floating_point():
+        return _run(Tensor.clamp, inplace, input, int(min_val), int(max_val))
     return _run(_hardtanh, inplace, input, min_val, max_val)
 
 
@@ -204,6 +208,10 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    if isinstance(input, Tensor):
+        check_fits("threshold", input.dtype, value)
+        if not input.is_floating_point():
+            return _run(Tensor.masked_fill, inplace, input, input <= threshold, value)
     return _run(_threshold, inplace, input, threshold, value)
 
 

@@ -46,6 +46,8 @@ def embedding_bag(
     """The sum, mean or maximum of each bag's rows, without padding. An empty bag gives zeros."""
     if mode not in ("sum", "mean", "max"):
         raise ArgumentError(f'{_OP}: mode is "sum", "mean" or "max", not {mode!r}.')
+    if mode == "max" and (scale_grad_by_freq or sparse):
+        raise ArgumentError(f'{_OP}: mode "max" takes neither scale_grad_by_freq nor sparse.')
     index = as_index(_OP, input).flatten()
     bags, count = _bags(input, offsets, include_last_offset)
     rows = embedding(index, weight, None, max_norm, norm_type, scale_grad_by_freq, sparse)

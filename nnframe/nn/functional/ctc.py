@@ -50,8 +50,7 @@ def _lengths(name: str, given: Lengths, most: int, scores: Tensor) -> Tensor:
 
 def _as_rows(targets: Tensor, lengths: Tensor, width: int) -> Tensor:
     """Targets that are joined end to end, as padded rows."""
-    rows, columns = iota(len(lengths), lengths.device), iota(width, lengths.device)
-    starts = where(rows < rows.unsqueeze(1), lengths, 0).sum(1, True)
+    starts, columns = (lengths.cumsum(0) - lengths).unsqueeze(1), iota(width, lengths.device)
     places = where(columns < lengths.unsqueeze(1), starts + columns, 0)
     return take(targets, 0, places, Lookup(f"{_OP}: targets"))
 

@@ -6,9 +6,9 @@ from nnframe.core.casts import widens_on_gpu
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
-from nnframe.errors import refuse
 from nnframe.ops.checks import Sizes
 from nnframe.ops.elementwise import broadcast_shape, floating
+from nnframe.ops.out import with_out
 
 
 def widened(op: str, *tensors: Tensor) -> tuple[DType, list[Tensor]]:
@@ -24,7 +24,9 @@ def widened(op: str, *tensors: Tensor) -> tuple[DType, list[Tensor]]:
 def normalize(
     input: Tensor, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
-    refuse("normalize", out=out is not None)
+    if out is not None:
+        written: Tensor = with_out(normalize)(input, p, dim, eps, out=out)
+        return written
     dtype, (x,) = widened("normalize", input)
     return (x / x.norm(p, dim, True).clamp(min=eps)).to(dtype)
 

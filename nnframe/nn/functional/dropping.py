@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError
+from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.random import draw
 from nnframe.recorder.recorded import Recorded
@@ -38,6 +38,8 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
+    if input.ndim not in (2, 3):
+        raise ShapeError(f"dropout1d: expected (N, C, L) or (C, L), not {tuple(input.shape)}.")
     return _drop(input, 1, p, training, inplace)
 
 
@@ -50,4 +52,4 @@ def dropout2d(
 def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    return _drop(input, 3, p, training, inplace)
+    return _drop(input, max(input.ndim - (2 if input.ndim == 5 else 1), 0), p, training, inplace)

@@ -26,6 +26,8 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
             "affine_grid: expected theta (N, 2, 3) and a size (N, C, H, W), or (N, 3, 4) and "
             f"(N, C, D, H, W), but got {tuple(theta.shape)} and {tuple(size)}."
         )
+    if min(size[2:]) < 1:
+        raise ShapeError(f"affine_grid: the result must have pixels, but size is {tuple(size)}.")
     wide = theta.dtype.compute
     *columns, grid = theta.to(wide).unflatten(0, (len(theta), *[1] * axes)).unbind(-1)
     for i, (column, n) in enumerate(zip(columns, reversed(size))):
@@ -38,9 +40,12 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
 
 def _in_pixels(x: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
     if padding_mode == "reflection":
-        x = 1 - ((x + 1) % 4 - 2).abs()
+        x = where(x.abs() <= 1, x, 1 - ((x + 1) % 4 - 2).abs())
     x = (x + 1) / 2 * (size - 1) if align_corners else ((x + 1) * size - 1) / 2
-    return x if padding_mode == "zeros" else x.clamp(0, size - 1)
+    if padding_mode == "zeros":
+        return x
+    # A place on the border has no gradient: the last pixel has no neighbour to give it a slope.
+    return where(x > 0, where(x < size - 1, x, size - 1), 0)
 
 
 @widens

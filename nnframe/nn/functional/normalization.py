@@ -17,7 +17,7 @@ from nnframe.ops.checks import Sizes, same_dtype
 from nnframe.ops.group_norm import GROUP_NORM, Groups
 from nnframe.ops.join import pad
 from nnframe.ops.layer_norm import LAYER_NORM, Standardize
-from nnframe.ops.norm import batch_norm, check_channels, track
+from nnframe.ops.norm import batch_norm, check_channels, check_running, track
 from nnframe.ops.views import ints
 
 
@@ -110,6 +110,7 @@ def instance_norm(
 ) -> Tensor:
     op, running = "instance_norm", {"running_mean": running_mean, "running_var": running_var}
     check_channels(op, input, **running, weight=weight, bias=bias)
+    check_running(op, running_mean, running_var)
     if not use_input_stats:
         if running_mean is None or running_var is None:
             raise ArgumentError(

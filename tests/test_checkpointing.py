@@ -52,6 +52,16 @@ def with_new_data(layer, y):
     return y * layer.state.clone()
 
 
+def with_new_buffer(layer, y):
+    layer.state = layer.state + y.detach().mean(0)
+    return y * layer.state
+
+
+def with_a_python_counter(layer, y):
+    layer.calls = getattr(layer, "calls", 0) + 1
+    return nn.Softmax(1)(y * layer.calls)
+
+
 def initialised_once(layer, y):
     if not layer.started:
         layer.started.append(layer.state.copy_(y.detach().std(0)))
@@ -82,7 +92,13 @@ BLOCKS = {
 }
 EAGER_BLOCKS = {
     use.__name__: lambda use=use: Stateful(use)
-    for use in (with_new_data, initialised_once, compiled_inside)
+    for use in (
+        with_new_data,
+        with_new_buffer,
+        with_a_python_counter,
+        initialised_once,
+        compiled_inside,
+    )
 }
 
 

@@ -41,7 +41,7 @@ class Mode(threading.local):
     casts: Casts | None = None  # set inside `autocast`
     watched: bool = True  # False during a watcher's own work
     interceptor: Callable[..., Any] | None = None  # takes the calls of `apply`
-    rebinding: Callable[..., None] | None = None  # hears of tensors and dicts before they are set
+    rebinding: Callable[[Any], None] | None = None  # hears of a module or tensor before it is set
 
 
 mode = Mode()

@@ -69,10 +69,7 @@ class _Segment:
         finally:
             present.restore()
         # What only the first call wrote, as a lazy initialisation does, must keep its new values.
-        lasting = [key for key in past.snapshots if key[0] not in present.written]
-        for key in lasting:
-            del past.snapshots[key]
-        return self._repeated() if lasting else twins
+        return self._repeated() if past.forget_unrepeated(present) else twins
 
     def recompute(self) -> None:
         past = self.past

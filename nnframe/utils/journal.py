@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from nnframe.core.dispatch import apply, intercepting
 from nnframe.core.mode import mode, using
@@ -29,6 +29,10 @@ def _storages(values: Sequence[Any]) -> list[Storage]:
     return [x._storage for x in tensors if not (x.is_sparse or x.is_sparse_csr)]
 
 
+def _entries(owner: Any) -> dict[str, Any]:
+    return owner if isinstance(owner, dict) else vars(owner)
+
+
 class Journal:
     """What the block reads and writes, and the state before it. `ignored` storages are left out."""
 
@@ -37,16 +41,18 @@ class Journal:
         self.read: WeakKeyDictionary[Storage, int] = WeakKeyDictionary()  # with their versions
         self.written: set[Storage] = set()
         self.snapshots: dict[tuple[Storage, object, int], _Snapshot] = {}
-        self.bindings: dict[int, tuple[Any, Any]] = {}  # tensors and dicts, with what they held
+        self.rebound: set[int] = set()  # the ids of tensors, modules and registries that are set
+        self.bindings: dict[int, tuple[ref[Any], Any]] = {}  # each of those, with what it held
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         outer = mode.rebinding
 
-        def rebinding(*owners: Any) -> None:
-            self._keep_bindings(*owners)
+        def rebinding(owner: Any) -> None:
+            self.rebound.add(id(owner))
+            self._keep_binding(owner)
             if outer:
-                outer(*owners)
+                outer(owner)
 
         with intercepting(self._intercept), using(rebinding=rebinding):
             yield
@@ -78,11 +84,19 @@ class Journal:
                 values = region.clone()
             self.snapshots[key] = _Snapshot(owner, region, values, owner._edge, storage.version)
 
-    def _keep_bindings(self, *owners: Any) -> None:
-        for owner in owners:
-            if id(owner) not in self.bindings:
-                held = owner.detach() if isinstance(owner, Tensor) else owner.copy()
-                self.bindings[id(owner)] = (owner, held)
+    def _keep_binding(self, owner: Any) -> None:
+        if id(owner) not in self.bindings or self.bindings[id(owner)][0]() is None:
+            held = owner.detach() if isinstance(owner, Tensor) else dict(_entries(owner))
+            self.bindings[id(owner)] = (ref(owner), held)
+
+    def forget_unrepeated(self, again: Journal) -> bool:
+        """Drop the changes that a second run did not make, and return whether there were any."""
+        writes = [key for key in self.snapshots if key[0] not in again.written]
+        for key in writes:
+            del self.snapshots[key]
+        alive = [i for i, (owner, _) in self.bindings.items() if owner() is not None]
+        self.bindings = {i: self.bindings[i] for i in alive if i in again.rebound}
+        return bool(writes) or len(self.bindings) < len(alive)
 
     def restore(self, undo: Journal | None = None) -> None:
         """Put back the state before the block. `undo` gets the state that this replaces."""
@@ -92,11 +106,13 @@ class Journal:
                     undo._keep_values(owner, region)
                 apply(COPY, (values,), (region.dtype, None), region)
                 owner._edge, region._storage.version = edge, version
-            for owner, held in self.bindings.values():
+            for reference, held in self.bindings.values():
+                if (holder := reference()) is None:
+                    continue
                 if undo:
-                    undo._keep_bindings(owner)
-                if isinstance(owner, Tensor):
-                    owner.data = held
+                    undo._keep_binding(holder)
+                if isinstance(holder, Tensor):
+                    holder.data = held
                 else:
-                    owner.clear()
-                    owner.update(held)
+                    _entries(holder).clear()
+                    _entries(holder).update(held)

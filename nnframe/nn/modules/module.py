@@ -575,6 +575,8 @@ def _forget(module: Module, name: str, keep: str = "") -> None:
 
 
 def _set_plain(module: Module, name: str, value: Any) -> None:
+    if mode.rebinding:
+        mode.rebinding(module)
     if name in registry.WATCHED:
         value = value if isinstance(value, registry.Registry) else registry.Registry(value)
     elif isinstance(value, unregistered.CONTAINERS):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -79,7 +80,8 @@ class Cuda(Backend):
 
     def _report_unread(self, process: int) -> None:
         """Raise a bad index that no read has met by the end of the program."""
-        if os.getpid() == process:  # CUDA does not work in a forked child
+        has_failed = hasattr(sys, "last_value")  # then a collective might wait for ever
+        if os.getpid() == process and not has_failed:  # CUDA does not work in a forked child
             with on_device(self.index):
                 synchronize()
             faults.check(self.index)
@@ -93,7 +95,7 @@ class Cuda(Backend):
     def prepare(self, call: Call) -> Kernel | None:
         prepare = KERNELS.prepare.get(call.op, foreign.prepare)
         if call.op is TRANSFER:  # it loads no code, and eviction itself needs it
-            return self._ordered(call, transfer.prepare(call))
+            return (kernel := prepare(call)) and self._ordered(call, kernel)
         with on_device(self.index), self.allocator.headroom():
             kernel = prepare(call)
         return kernel and self._with_headroom(self._ordered(call, kernel), bool(call.op.cupy))

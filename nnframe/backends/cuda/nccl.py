@@ -13,7 +13,7 @@ from cupy.cuda import nccl
 
 from nnframe.backends.cuda.chain import Ordered, Role
 from nnframe.backends.cuda.launch import Launch
-from nnframe.backends.cuda.runtime import Stream, get_current_stream, mark, on_device
+from nnframe.backends.cuda.runtime import Stream, api, get_current_stream, mark, on_device
 from nnframe.core.spec import Spec
 from nnframe.errors import DeviceError, DistributedError
 
@@ -38,7 +38,7 @@ class Link:
     def communicator(self) -> Any:
         """Made at the first collective, when all ranks are known to be there."""
         host = os.environ.get("NCCL_HOSTID", socket.gethostname())  # as NCCL tells machines apart
-        cards = self.ranks.allgather((host, on_device(self.index).pci_bus_id))
+        cards = self.ranks.allgather((host, api.deviceGetPCIBusId(self.index)))
         if shared := [rank for rank, card in enumerate(cards) if cards.count(card) > 1]:
             raise DistributedError(
                 f"the ranks {shared} share GPUs, and NCCL needs one for each. Start no more ranks "

@@ -96,7 +96,7 @@ def _between_gpus(nbytes: int, sender: int, receiver: int) -> Launch:
 
 
 @KERNELS.register(TRANSFER)
-def prepare(call: Call) -> Kernel:
+def _transfer(call: Call) -> Kernel:
     (source,), (target,) = call.inputs, call.outputs
     sender, receiver = source.device.index, target.device.index
     if sender is None:

@@ -220,6 +220,9 @@ def test_pytorchs_other_flags():
     with backends.cudnn.flags(enabled=False, allow_tf32=False):
         assert (backends.cudnn.enabled, backends.cudnn.fp32_precision) == (False, "ieee")
     assert backends.cudnn.enabled and backends.cudnn.allow_tf32
+    nf.use_deterministic_algorithms(True)
+    backends.cudnn.deterministic = False
+    assert nf.core.settings.current.repeatable
     backends.fp32_precision = "ieee"
     assert not backends.cudnn.allow_tf32
     backends.cuda.matmul.fp32_precision = "tf32"

@@ -28,7 +28,7 @@ def flags(
     allow_tf32: bool = True,
 ) -> Iterator[None]:
     """Set all four flags inside a `with` block. The defaults are PyTorch's."""
-    names, before = ("cudnn", "benchmark", "deterministic", "tf32_cudnn"), settings.current
+    names, before = ("cudnn", "benchmark", "cudnn_deterministic", "tf32_cudnn"), settings.current
     values = map(bool, (enabled, benchmark, deterministic, allow_tf32))
     settings.change(**dict(zip(names, values)))
     try:
@@ -42,7 +42,7 @@ class _Flags(FlagModule):
     allow_tf32 = flag("tf32_cudnn")
     fp32_precision = precision("tf32_cudnn")
     benchmark = flag("benchmark")
-    deterministic = flag("deterministic")
+    deterministic = flag("cudnn_deterministic")
     force_rnn = flag("cudnn_rnn")
 
 

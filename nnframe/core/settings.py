@@ -18,9 +18,15 @@ class Settings:
     tf32_matmul: bool = False
     tf32_cudnn: bool = True  # convolutions and recurrent layers
     deterministic: bool = False
+    cudnn_deterministic: bool = False  # a second switch, which cannot turn the first one off
     benchmark: bool = False  # time cuDNN's candidates instead of taking its first
     cudnn_rnn: bool = False  # recurrent layers go to cuDNN even where our kernels are faster
     cudnn: bool = True  # False keeps all work away from cuDNN
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether kernels must give the same bits at each run."""
+        return self.deterministic or self.cudnn_deterministic
 
     @property
     def tf32_layers(self) -> bool:

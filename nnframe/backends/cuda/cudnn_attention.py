@@ -83,7 +83,7 @@ def backward(call: Call) -> Kernel | None:
     lengths = (spec.shape[-2] for spec in call.inputs[:2])
     if not _suits(call.inputs[-3]) or sees_past_the_keys(call.attrs, *lengths):
         return None
-    net, repeatable = Network(), call.settings.deterministic
+    net, repeatable = Network(), call.settings.repeatable
     q, keys, values = (_operand(net, x, i > 0) for i, x in enumerate(call.inputs[:3]))
     bias = [_mask(net, x, q.shape[2]) for x in call.inputs[3:-3]]
     g, y = (_operand(net, x) for x in call.inputs[-3:-1])

@@ -104,7 +104,7 @@ def _plans(
     An engine that lacks a sub-library is passed over, but raises if no other can stand in.
     """
     broken, found = None, False
-    unwanted = {*banned, NONDETERMINISTIC} if settings.deterministic else {*banned}
+    unwanted = {*banned, NONDETERMINISTIC} if settings.repeatable else {*banned}
     for config in _configs(net):
         try:
             (engine,) = config.descriptors(CONFIG_ENGINE, ENGINE)
@@ -183,9 +183,7 @@ def choose(
         banned.append(TENSOR_CORE)
     room = max(SMALL_WORKSPACE, 4 * sum(spec.nbytes for spec in operands))
     timed = (
-        settings.benchmark
-        and not settings.deterministic
-        and not get_current_stream().is_capturing()
+        settings.benchmark and not settings.repeatable and not get_current_stream().is_capturing()
     )
 
     def candidates(count: int) -> list[Chosen]:

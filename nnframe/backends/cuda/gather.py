@@ -80,7 +80,7 @@ def _scatter(call: Call) -> Kernel:
     warps = outer * count * ceil_div(inner, width)
     if count > 1 and warps * max(count, 32) <= CHEAP_SEARCH:
         name, blocks, lookup = "scatter_in_order", blocks_for(32 * warps), (*lookup, width)
-    elif count > 1 and (call.settings.deterministic or call.attrs.name == "embedding"):
+    elif count > 1 and (call.settings.repeatable or call.attrs.name == "embedding"):
         return _sorted_scatter(call, lookup, *kinds)
     else:
         name, blocks = "scatter", blocks_for(index.numel)

@@ -69,7 +69,7 @@ def _spmm(call: Call) -> Kernel:
     sizes = y.shape[0], x.shape[0], entries.numel
     a = _described("Csr", "SpMat", *sizes, *[ANYWHERE] * 3, INDEX_64, INDEX_64, 0, kind)
     b, c = _dense(x, kind), _dense(y, kind)
-    algorithm = REPEATABLE if call.settings.deterministic else FASTEST
+    algorithm = REPEATABLE if call.settings.repeatable else FASTEST
     problem = (handle, 0, 0, byref(number(1)), a, b, byref(number(0)), c, kind, algorithm)
     with lock:
         api["SpMM_bufferSize"](*problem, byref(nbytes := ctypes.c_size_t()))

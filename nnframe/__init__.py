@@ -17,6 +17,7 @@ from nnframe.compat import pickles as _pickles
 from nnframe.config import (
     are_deterministic_algorithms_enabled,
     channels_last,
+    channels_last_3d,
     contiguous_format,
     finfo,
     get_default_dtype,
@@ -375,6 +376,7 @@ __all__ = [
     "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
     "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm", "bool",
     "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cartesian_prod", "cat",
+    "channels_last_3d",
     "cdist", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone",
     "column_stack", "concat", "concatenate", "contiguous_format", "copysign", "corrcoef", "cos",
     "cosh", "count_nonzero", "cov", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum",

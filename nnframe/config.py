@@ -70,7 +70,7 @@ def are_deterministic_algorithms_enabled() -> bool:
     return settings.current.deterministic
 
 
-contiguous_format, channels_last, preserve_format = MemoryFormat
+contiguous_format, channels_last, preserve_format, channels_last_3d = MemoryFormat
 
 
 class FloatInfo(NamedTuple):

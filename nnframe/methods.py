@@ -134,6 +134,8 @@ class Methods:
     __dlpack__ = interop.dlpack
     __dlpack_device__ = interop.dlpack_device
     __cuda_array_interface__ = property(interop.cuda_array_interface)
+    data_ptr = interop.data_ptr
+    storage_offset = interop.storage_offset
     item = interop.item
     tolist = interop.tolist
     numpy = interop.numpy

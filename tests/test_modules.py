@@ -138,19 +138,6 @@ def test_embedding_options(device):
     assert not nn.Embedding(3, 2, padding_idx=-1).weight[2].any()
 
 
-class Loose(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layers = [nf.relu, nn.Linear(2, 2, bias=False)]
-        self.heads = {"a": (nn.Parameter(nf.ones(1)),)}
-        self.last = nn.BatchNorm1d(2, track_running_stats=False)
-        self.also = [self.last]
-        self.last.owner = [self]
-        self.vocabulary = [str(i) for i in range(1000)]
-        self.register_buffer("scale", nf.ones(1))
-        self.register_buffer("scratch", nf.ones(1, dtype=nf.int64), persistent=False)
-
-
 def test_containers():
     a, b, c = nn.Linear(1, 1), nn.ReLU(), nn.Tanh()
     layers = nn.ModuleList([a]).append(c).insert(1, b)

@@ -12,6 +12,7 @@ from table import ROWS, N
 import nnframe as nf
 from nnframe.core import dispatch
 from nnframe.core.op import OPS
+from nnframe.core.spec import channels_last
 
 torch.set_num_threads(1)
 TOLERANCE = {"float64": 1e-9, "float32": 3e-5, "float16": 1e-2, "bfloat16": 8e-2}
@@ -111,6 +112,24 @@ def test_strided_inputs(row, backend):
     arrays = draw(row)
     results = values_and_gradients(nf, row, tensors(nf, arrays, "float32", backend, scattered))
     assert_close(results, oracle(row, arrays, "float32"), "float32")
+
+
+@rows()
+def test_results_are_exported_with_the_strides_that_they_report(row):
+    """Also from inputs in the hidden layout."""
+
+    def hidden(x):
+        return x._copy_in(channels_last)
+
+    arrays = draw(row)
+    results = values_and_gradients(nf, row, tensors(nf, arrays, "float32", "cpu", hidden))
+    assert_close(results, oracle(row, arrays, "float32"), "float32")
+    for y in (y for y in results if y.numel() and y.layout is nf.strided):
+        array = y.detach().numpy()
+        steps = [(step // array.itemsize, own) for step, own in zip(array.strides, y.stride())]
+        assert all(step == own for (step, own), n in zip(steps, y.shape) if n > 1)
+        assert array.flags.writeable and array.ctypes.data == y.data_ptr()
+        np.testing.assert_array_equal(array, y.tolist())
 
 
 @rows(lambda row: any(size is N for x in row.inputs for size in x.shape))

@@ -7,12 +7,13 @@ from heapq import heappop, heappush
 
 from nnframe.autograd.listeners import Audience, after_backward
 from nnframe.core.dispatch import allocate, not_a_tensor
+from nnframe.core.hidden import adopt_layout, logical_place
 from nnframe.core.mode import using
 from nnframe.core.node import Edge, Leaf, Node, Partial
 from nnframe.core.origin import landmark
 from nnframe.core.spec import same_strides
 from nnframe.core.tape import OpNode
-from nnframe.core.tensor import Tensor
+from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, AutogradError, ShapeError
 
 Tensors = Tensor | Sequence[Tensor]
@@ -211,12 +212,12 @@ def _deposit(tensor: Tensor, grad: Tensor, create_graph: bool, is_leaf: bool) ->
         tensor.grad = grad.clone()
     elif (
         is_leaf
-        and not (create_graph or storage.claimed)
+        and not (create_graph or storage.claimed or storage.shared)
         and storage.nbytes == spec.numel * spec.dtype.itemsize == grad._spec.nbytes
         and (grad._spec is spec or same_strides(spec.shape, spec.strides, grad._spec.strides))
     ):
         storage.claimed = True
-        tensor.grad = grad.detach()
+        tensor.grad = adopt_layout(wrap(storage, spec.like()))
     else:
         tensor.grad = allocate(spec.like()).copy_(grad)
 
@@ -261,6 +262,11 @@ def backward(
         check()
 
 
+def _presentable(grad: Tensor | None) -> Tensor | None:
+    """Gradient rules reshape wherever the real strides allow, which no export can express."""
+    return grad if grad is None or grad.is_sparse or logical_place(grad) else grad.clone()
+
+
 def grad(
     outputs: Tensors,
     inputs: Tensors,
@@ -286,4 +292,4 @@ def grad(
                 f"grad: input {i} was not used to compute the outputs. "
                 "Pass allow_unused=True to get None for it."
             )
-    return tuple(map(found.get, edges))
+    return tuple(map(_presentable, map(found.get, edges)))

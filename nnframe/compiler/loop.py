@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from nnframe.compiler.passes import optimize
-from nnframe.core import dtypes, settings
+from nnframe.core import dtypes, hidden, settings
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.op import Op
 from nnframe.core.origin import here, landmark
@@ -124,12 +124,14 @@ def repeat(
         tensor._storage.version += 1
     kernel = Kernel(repr(loop), loop, capturable=False)
     if (trace := active_trace()) is None:
-        launch = partial(loop, *(x.data_ptr() for x in tensors))
+        hidden.fetch(tensors)
+        launch = partial(loop, *(x._storage.address + x._offset for x in tensors))
         if watchers:
             read = [x for i, x in enumerate(tensors) if i not in loop.body.written]
             show(Event(LOOP, loop, read, written, kernel, here()), launch)
         else:
             launch()
+        hidden.store(written)
     else:
         trace.add(
             Instruction(LOOP, loop, tuple(map(ref, tensors)), tuple(map(ref, written)), kernel)

@@ -56,12 +56,12 @@ class StepTrace(Watchful):
     def whole(self, like: Spec) -> Tensor:
         """A stand-in for a tensor that stays in its place."""
         spec = like.new(like.shape)
-        return wrap(self.allocate(spec.nbytes), spec)
+        return wrap(self.allocate(spec), spec)
 
     def row(self, like: Spec) -> Tensor:
         """A stand-in for each row of a stack of such tensors."""
         spec = like.new(like.shape)
-        return wrap(self.allocate(spec.nbytes), spec.but(aligned=not spec.nbytes % ALIGNMENT))
+        return wrap(self.allocate(spec), spec.but(aligned=not spec.nbytes % ALIGNMENT))
 
     def reached(self, outputs: Iterable[Tensor]) -> list[Edge]:
         """Where gradients from the outputs go, as far as the first nodes older than the step."""

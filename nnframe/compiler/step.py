@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from nnframe.compiler.passes import optimize
 from nnframe.compiler.reverse import CompiledBackward, Reverse
 from nnframe.compiler.tracing import Tracing
 from nnframe.compiler.trees import containers, rebuilt, set_part, signature, tensors_in
-from nnframe.core import edits
+from nnframe.core import edits, hidden
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
 from nnframe.recorder.executable import Executable
@@ -57,6 +58,7 @@ class Step:
         self.thawed = trace.thawed
         self.template = (trace.result, [x[-1] for x in (*trace.stores, *trace.entries)])
         returned = tensors_in(self.template)
+        self.aliases, returned = trace.aliases, [*returned, *trace.aliases.take_extras()]
         self.count = len(returned)
         self.set_grads = [(owner, form_of(grad)) for owner, grad in trace.grads]
         self.reverse = Reverse(trace, returned)
@@ -90,6 +92,12 @@ class Step:
     def is_aliased(self, tensors: Sequence[Tensor]) -> bool:
         """Whether the program would write memory that it reaches in two ways which it saw apart."""
         storages = [x._storage for x in tensors]
+        if hidden.live_mirrors:
+            every = [*storages, *self.executable.captured]
+            origins = {storage: hidden.origin(storage) for storage in every}
+            sizes = Counter(origins.values())
+            if any(sizes[origins[every[slot]]] > 1 for slot in self.executable.written):
+                return True
         if self.captured.isdisjoint(storages) and (
             self.overlaps or len(set(storages)) == len(storages)
         ):
@@ -112,6 +120,7 @@ class Step:
             owner._grad = from_parts(form, grads)
         if self.reverse.reaches:
             CompiledBackward(self.reverse, tensors, outputs, outputs[self.count : first_grad])
+        self.aliases.restore(outputs)
         if not self.template[1]:
             return rebuilt(self.template[0], iter(outputs))
         result, values = rebuilt(self.template, iter(outputs))

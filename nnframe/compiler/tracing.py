@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.compiler.aliases import Aliases
 from nnframe.compiler.guards import Guards
 from nnframe.compiler.places import ABSENT, Place, attribute
 from nnframe.compiler.survey import Survey, warn_of_randomness
@@ -175,7 +176,9 @@ class Tracing(Watchful):
             if old.keys() - new.keys() or (isinstance(container, list) and len(new) > len(old)):
                 raise unrepeatable(f"the length of a {type(container).__name__} that it is passed")
             self.entries += [(i, k, x) for k, x in new.items() if x is not old.get(k, ABSENT)]
-        self.check_own(tensors_in((self.result, [x[-1] for x in (*self.stores, *self.entries)])))
+        returned = tensors_in((self.result, [x[-1] for x in (*self.stores, *self.entries)]))
+        self.check_own(returned)
+        self.aliases = Aliases(returned, self.given)
 
     def _sort_changes(self) -> None:
         """A changed tensor becomes an input, and a module's other attributes are set at each

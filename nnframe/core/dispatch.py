@@ -13,6 +13,7 @@ import numpy as np
 
 from nnframe.core import dtypes
 from nnframe.core.device import CPU
+from nnframe.core.hidden import fetch, live_exports, store
 from nnframe.core.kernel import backend_of
 from nnframe.core.mode import mode, using
 from nnframe.core.node import next_serial
@@ -85,12 +86,12 @@ def _launch(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[T
     if into is not None:
         outputs = [wrap(into._storage, into._spec, into._offset)]
     elif recorder is not None:
-        outputs = [wrap(recorder.allocate(spec.nbytes), spec) for spec in plan.call.outputs]
+        outputs = [wrap(recorder.allocate(spec), spec) for spec in plan.call.outputs]
     else:
         outputs = []
         for spec in plan.call.outputs:
             memory = plan.allocate(spec.nbytes or 1)
-            outputs.append(wrap(Storage(memory, memory.ptr, spec.nbytes), spec))
+            outputs.append(wrap(Storage(memory, memory.ptr, spec.nbytes, spec), spec))
 
     if plan.empty:
         if into is None and outputs[0]._spec.numel:
@@ -100,6 +101,8 @@ def _launch(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[T
         recorder.launch(plan, inputs, outputs)
     else:
         kernel = plan.kernel
+        if live_exports:
+            fetch((*inputs, *outputs))
         words = [t._storage.address + t._offset for t in (*inputs, *outputs)]
         if kernel.workspace:
             workspace = plan.backend.allocate(kernel.workspace)
@@ -109,6 +112,8 @@ def _launch(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[T
             show(event, partial(kernel.launch, *words))
         else:
             kernel.launch(*words)
+        if live_exports:
+            store(outputs)
     if into is not None:
         into._storage.version += 1
     return outputs
@@ -134,9 +139,9 @@ def _detour(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> Any:
 def allocate(spec: Spec) -> Tensor:
     """An uninitialised tensor."""
     if mode.recorder is not None:
-        return wrap(mode.recorder.allocate(spec.nbytes), spec)
+        return wrap(mode.recorder.allocate(spec), spec)
     memory = backend_of(spec.device).allocate(spec.nbytes or 1)
-    storage = Storage(memory, memory.ptr, spec.nbytes)
+    storage = Storage(memory, memory.ptr, spec.nbytes, spec)
     storage.born = next_serial()
     return wrap(storage, spec)
 

@@ -1,6 +1,8 @@
-"""Whether a tensor stores all its elements, or how it says which."""
+"""Which of its elements a tensor stores, and in what order it reports them."""
 
 from enum import Enum
+
+from nnframe.core.spec import Ints, channels_last, dense_strides
 
 
 class Layout(Enum):
@@ -18,3 +20,11 @@ class MemoryFormat(Enum):
     CONTIGUOUS = "contiguous"
     CHANNELS_LAST = "channels_last"
     PRESERVE = "preserve"
+    CHANNELS_LAST_3D = "channels_last_3d"
+
+    def strides(self, shape: Ints) -> Ints | None:
+        """Return the strides of a dense tensor, or None if the format has no such rank."""
+        if self is MemoryFormat.CONTIGUOUS:
+            return dense_strides(shape)
+        rank = {MemoryFormat.CHANNELS_LAST: 4, MemoryFormat.CHANNELS_LAST_3D: 5}.get(self)
+        return dense_strides(shape, channels_last(rank)) if rank == len(shape) else None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from nnframe.core.casts import Casts
     from nnframe.core.plan import Plan
+    from nnframe.core.spec import Spec
     from nnframe.core.storage import Storage
     from nnframe.core.tensor import Tensor
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 class Recorder(Protocol):
     """Takes the place of the back ends while a function is traced."""
 
-    def allocate(self, nbytes: int) -> Storage:
+    def allocate(self, spec: Spec) -> Storage:
         """A storage that has no memory yet."""
 
     def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:

@@ -90,8 +90,15 @@ class Spec:
     def new(
         self, shape: Sequence[int], dtype: DType | None = None, order: Order = row_major
     ) -> Spec:
-        """A fresh tensor's spec on the same device."""
-        return dense(tuple(shape), dtype or self.dtype, self.device, order)
+        """A fresh tensor's spec on the same device. Channels-last shows only if it does here."""
+        spec = dense(tuple(shape), dtype or self.dtype, self.device, order)
+        return (
+            spec.but(shown=spec.strides) if order is not row_major and self.shows(order) else spec
+        )
+
+    def shows(self, order: Order) -> bool:
+        """Whether users see an image or a volume whose axes are in this order."""
+        return self.ndim > 3 and order_of(self.shape, self.shown) == order(self.ndim)
 
     def like(self, dtype: DType | None = None) -> Spec:
         """A fresh tensor's spec with the same shape and order of axes."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from nnframe.core.writes import Mirror
+    from nnframe.core.hidden import Mirror
 
     Array = NDArray[Any]
 else:
@@ -36,8 +36,10 @@ class Storage:
     claimed = False  # someone else may hold it, so backward must not hand it out as a `.grad`
     mirror: Mirror | None = None  # set if this is a copy that stands in for a view
     mirrors: WeakSet[Storage] | None = None  # the copies that stand in for views of this
+    export: Storage | None = None  # the copy in logical order that other libraries were given
 
-    def __init__(self, owner: object, address: int, nbytes: int) -> None:
+    def __init__(self, owner: object, address: int, nbytes: int, spec: Spec | None = None) -> None:
+        self.spec = spec  # of the tensor that it was allocated for, which relates the two orders
         self.owner = owner
         self.address = address
         self.nbytes = nbytes

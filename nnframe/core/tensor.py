@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, overload
 from nnframe.core import edits
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
-from nnframe.core.layout import Layout
+from nnframe.core.layout import Layout, MemoryFormat
 from nnframe.core.mode import mode
 from nnframe.core.node import Edge, Leaf, Node
-from nnframe.core.spec import Ints, Size, Spec, axis_of, dense_strides, same_strides
+from nnframe.core.spec import Ints, Size, Spec, axis_of, same_strides
 from nnframe.core.storage import Storage
 from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError, TraceError
 
@@ -95,11 +95,9 @@ class Tensor(Methods):
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
 
-    def is_contiguous(self, memory_format: object = None) -> bool:
-        return same_strides(self.shape, self._spec.shown, dense_strides(self.shape))
-
-    def data_ptr(self) -> int:
-        return self._storage.address + self._offset
+    def is_contiguous(self, memory_format: MemoryFormat = MemoryFormat.CONTIGUOUS) -> bool:
+        wanted = memory_format.strides(self._spec.shape)
+        return wanted is not None and same_strides(self._spec.shape, self._spec.shown, wanted)
 
     def __len__(self) -> int:
         if not self.shape:

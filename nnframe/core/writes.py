@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from nnframe.core.dispatch import allocate, apply
+from nnframe.core.hidden import update_mirrors
 from nnframe.core.mode import mode, using
 from nnframe.core.node import Edge, Leaf, Node, next_serial
 from nnframe.core.op import Op
-from nnframe.core.spec import Spec, same_strides
-from nnframe.core.storage import Storage
-from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.spec import same_strides
+from nnframe.core.tensor import Tensor
 from nnframe.errors import WriteError
 
 
@@ -101,51 +100,3 @@ class Overwrite(Node):
         value = region.clone() if needs[1] else None
         region.zero_()
         return [grad, value]
-
-
-class Mirror(NamedTuple):
-    """Ties a copy to the tensor that it was made from.
-
-    Where PyTorch would make a view but our layout has none, we copy, and then repeat each write to
-    either side on the other.
-    """
-
-    source: Tensor
-    source_storage: Storage
-    copy: weakref.ref[Tensor]
-    spec: Spec
-
-
-live_mirrors: weakref.WeakSet[Storage] = weakref.WeakSet()
-
-
-def mirror(source: Tensor, copy: Tensor) -> Tensor:
-    storage = source._storage
-    copy._storage.mirror = Mirror(source, storage, weakref.ref(copy), copy._spec)
-    if storage.mirrors is None:
-        storage.mirrors = weakref.WeakSet()
-    storage.mirrors.add(copy._storage)
-    live_mirrors.add(copy._storage)
-    return copy
-
-
-def untie(copy: Storage) -> None:
-    if copy.mirror and (others := copy.mirror.source_storage.mirrors):
-        others.discard(copy)
-    copy.mirror = None
-    live_mirrors.discard(copy)
-
-
-def update_mirrors(written: Storage) -> None:
-    for storage in (written, *(written.mirrors or ())):
-        tie = storage.mirror
-        if tie is None or tie.source._storage is not tie.source_storage:
-            continue
-        copy = tie.copy()
-        if copy is None or copy._storage is not storage:
-            copy = wrap(storage, tie.spec)
-        storage.mirror = None  # so that this write does not come back
-        try:
-            tie.source.copy_(copy) if storage is written else copy.copy_(tie.source)
-        finally:
-            storage.mirror = tie

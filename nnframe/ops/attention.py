@@ -10,7 +10,7 @@ from nnframe.core.device import Device
 from nnframe.core.dispatch import apply
 from nnframe.core.kernel import Call
 from nnframe.core.op import Op
-from nnframe.core.spec import Spec
+from nnframe.core.spec import Spec, row_major
 from nnframe.core.tensor import Tensor
 from nnframe.ops.binary import where
 from nnframe.ops.creation import iota
@@ -85,7 +85,7 @@ def _backward(
     g, inputs = grads[0], saved[: len(needs)]
     kept = saved[len(needs) :] if len(call.outputs) > 1 else ()
     if kept and (g._spec.strides[-1] != 1 or g._spec.overlaps):
-        g = g.contiguous()
+        g = g._copy_in(row_major)
     results: list[Tensor] = apply(ATTENTION_GRAD, (*inputs, g, *kept), call.attrs)
     return results
 

@@ -25,7 +25,8 @@ class Conv(NamedTuple):
 def _shapes(conv: Conv, x: Spec, w: Spec, bias: Spec | None = None) -> Spec:
     axes = zip(x.shape[2:], w.shape[2:], conv.stride, conv.padding, conv.dilation)
     sizes = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
-    return x.new((x.shape[0], w.shape[0], *sizes), order=channels_last)
+    like = w if w.shows(channels_last) else x
+    return like.new((x.shape[0], w.shape[0], *sizes), order=channels_last)
 
 
 def _taps(conv: Conv, kernel: Ints, out: Ints) -> Iterator[tuple[Any, Any]]:

@@ -6,16 +6,17 @@ from typing import Any
 
 from nnframe.core import dtypes
 from nnframe.core.device import CPU, Device, DeviceLike, resolve
-from nnframe.core.dispatch import Number, apply, operand
+from nnframe.core.dispatch import Number, allocate, apply, operand
 from nnframe.core.dtypes import DType
 from nnframe.core.group import Group, Step
 from nnframe.core.kernel import Call
+from nnframe.core.layout import MemoryFormat
 from nnframe.core.mode import using
 from nnframe.core.op import Op
 from nnframe.core.spec import Order, Spec, row_major
 from nnframe.core.tensor import Tensor
-from nnframe.core.writes import mirror, write
-from nnframe.errors import ArgumentError, DTypeError
+from nnframe.core.writes import write
+from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.transfer import transfer
 
 
@@ -40,16 +41,29 @@ def copy_in(input: Tensor, order: Order | None, dtype: DType | None = None) -> T
     return result
 
 
-def clone(input: Tensor, *, memory_format: object = None) -> Tensor:
-    return copy_in(input, None)
+def in_format(spec: Spec, memory_format: MemoryFormat | None) -> Spec:
+    """Return the spec of a fresh tensor like this one, in a user's `memory_format`."""
+    if memory_format in (None, MemoryFormat.PRESERVE):
+        return spec.like()
+    if not isinstance(memory_format, MemoryFormat):
+        raise DTypeError(f"memory_format must be one of nnframe's, not {memory_format!r}.")
+    if (strides := memory_format.strides(spec.shape)) is None:
+        raise ShapeError(f"{memory_format.value} is no format for a tensor of {spec.ndim} dims.")
+    return spec.but(strides=strides, shown=strides, aligned=True)
 
 
-def contiguous(input: Tensor, memory_format: object = None) -> Tensor:
-    """The tensor in C order, in memory too, so that its array can be handed to other code."""
-    if input._spec.is_dense(row_major) and input.is_contiguous():
+def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+    if memory_format in (None, MemoryFormat.PRESERVE):
+        return copy_in(input, None)
+    return copy_(allocate(in_format(input._spec, memory_format)), input)
+
+
+def contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.CONTIGUOUS) -> Tensor:
+    if input.is_contiguous(memory_format):
         return input
-    copy = copy_in(input, row_major)
-    return mirror(input, copy) if input.is_contiguous() else copy
+    if memory_format is MemoryFormat.CONTIGUOUS:
+        return copy_in(input, row_major)
+    return clone(input, memory_format=memory_format)
 
 
 def copy_(self: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Tensor:
@@ -72,16 +86,23 @@ def to(
     dtype: DType | None = None,
     non_blocking: bool = False,
     copy: bool = False,
-    memory_format: object = None,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """The tensor on a device, as a dtype, or with both of another tensor; itself if it is so."""
-    if len(args) == 1 and args[0] is self._spec.dtype and device is None and not copy:
+    if (
+        len(args) == 1
+        and args[0] is self._spec.dtype
+        and device is None
+        and not (copy or memory_format)
+    ):
         return self  # the usual case inside layers
     device, dtype, flags = destination(args, device, dtype)
     non_blocking, copy = (*flags, *(non_blocking, copy)[len(flags) :])
     result = self
     if device is not None and device is not self._spec.device:
         result = transfer(result, device, non_blocking and (device is not CPU or dtype is None))
+    if memory_format is not None and memory_format is not MemoryFormat.PRESERVE:
+        result = contiguous(result, memory_format)
     if (dtype is not None and dtype is not self._spec.dtype) or (copy and result is self):
         result = copy_in(result, None, dtype)
     return result

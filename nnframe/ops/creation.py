@@ -12,13 +12,14 @@ from nnframe.core import dtypes, settings
 from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, allocate, apply, operand
 from nnframe.core.dtypes import DType
-from nnframe.core.layout import Layout
+from nnframe.core.layout import Layout, MemoryFormat
 from nnframe.core.op import Op
 from nnframe.core.spec import dense
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, refuse
 from nnframe.ops.binary import where
 from nnframe.ops.checks import check_fits
+from nnframe.ops.copy import in_format
 from nnframe.ops.elementwise import promoted
 from nnframe.ops.views import ints
 
@@ -49,12 +50,13 @@ def empty(
     size: Sequence[int] | None = None,
     dtype: DType | None = None,
     device: DeviceLike | None = None,
-    memory_format: object = None,
+    memory_format: MemoryFormat | None = None,
     **flags: bool,
 ) -> Tensor:
     dtype = settings.current.default_dtype if dtype is None else dtypes.checked(dtype)
     shape = ints("size", sizes if size is None else size)
-    return finish(allocate(dense(shape, dtype, resolve(device))), **flags)
+    spec = dense(shape, dtype, resolve(device))
+    return finish(allocate(in_format(spec, memory_format) if memory_format else spec), **flags)
 
 
 def filled(fill: Callable[[Tensor], Tensor], *sizes: Any, **options: Any) -> Tensor:
@@ -83,10 +85,22 @@ def like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
     return {"dtype": input.dtype, "device": input.device} | given
 
 
-def empty_like(input: Tensor, **options: Any) -> Tensor:
-    if not options:
-        return allocate(input._spec.like())
-    return empty(input.shape, **like(input, options))
+def empty_like(
+    input: Tensor,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    memory_format: MemoryFormat | None = None,
+    **flags: bool,
+) -> Tensor:
+    if input.layout is not Layout.strided:
+        return empty(input.shape, **like(input, {"dtype": dtype, "device": device}), **flags)
+    spec = in_format(input._spec, memory_format)
+    if dtype is not None:
+        spec = spec.but(dtype=dtypes.checked(dtype))
+    if device is not None:
+        spec = spec.but(device=resolve(device))
+    return finish(allocate(spec), **flags)
 
 
 def zeros_like(input: Tensor, **options: Any) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnframe.core import dtypes
+from nnframe.core import dtypes, hidden
 from nnframe.core.dispatch import Number, apply, not_a_tensor
 from nnframe.core.kernel import Call
 from nnframe.core.node import Partial
@@ -143,6 +143,8 @@ TAKE = Op(
 
 def take(x: Tensor, axis: int, index: Tensor, lookup: Lookup) -> Tensor:
     """`x` with `axis` replaced by the slices that `index`, of any shape, names."""
+    if hidden.live_exports and not x.requires_grad:
+        x = hidden.in_export(x)  # or a few rows would cost a fetch of them all
     result: Tensor = apply(TAKE, (x, as_index(lookup.name, index)), (axis, lookup))
     return result
 

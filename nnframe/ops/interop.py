@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.core import dtypes, settings
+from nnframe.core import dtypes, hidden, settings
 from nnframe.core.device import CPU, DeviceLike, backend_module
 from nnframe.core.dispatch import allocate
 from nnframe.core.dtypes import DType
 from nnframe.core.mode import mode, using
-from nnframe.core.spec import ALIGNMENT, MAX_DIMS, Spec, dense, strided
+from nnframe.core.spec import ALIGNMENT, MAX_DIMS, Spec, dense, row_major, strided
 from nnframe.core.storage import Array, Storage, host_array
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError, TraceError
+from nnframe.ops import dlpack as capsules
 from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import finish
 
@@ -52,7 +53,7 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
         )
     if ext_tensor.__dlpack_device__()[0] == _DLPACK_CUDA:
         return _borrowed(*backend_module("cuda").borrow(ext_tensor))
-    return from_numpy(np.from_dlpack(ext_tensor))
+    return from_numpy(capsules.to_array(ext_tensor))
 
 
 def _shared_with(data: Any) -> Tensor | None:
@@ -68,7 +69,7 @@ def _shared_with(data: Any) -> Tensor | None:
 def _plain(data: Any, depth: int = 0) -> Any:
     """Nested sequences, with tensors replaced by their values."""
     if isinstance(data, Tensor):
-        return data.item() if data.numel() == 1 else data.numpy(force=True)
+        return data.item() if data.numel() == 1 else host_values("tensor", data)
     first = data[0] if isinstance(data, list | tuple) and data else None
     if isinstance(first, list | tuple | Tensor) and depth < MAX_DIMS:
         return [_plain(item, depth + 1) for item in data]
@@ -96,7 +97,7 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
     spec = dense(array.shape, dtype or dtypes.by_name(array.dtype.name), CPU)
     result = allocate(spec)
     with np.errstate(over="ignore", invalid="ignore"):
-        host_array(None, result.data_ptr(), spec)[...] = array
+        host_array(None, result._storage.address, spec)[...] = array
     return result
 
 
@@ -138,11 +139,35 @@ def _readable(op: str, x: Tensor) -> Tensor:
     return x
 
 
-def _exported(op: str, x: Tensor) -> tuple[Storage, int, Spec]:
+def _for_others(x: Tensor) -> tuple[Tensor, bool]:
+    """Return `x` on memory that has the strides which it reports, and whether that is read-only.
+
+    It is read-only where a write could not reach a view that PyTorch refuses.
+    """
+    if (result := hidden.exported(x)) is None:
+        return (x.detach()._copy_in(row_major) if hidden.is_hidden(x._spec) else x), True
+    mirrors = hidden.origin(x._storage).mirrors or ()
+    return result, x._storage.readonly or any(s.mirror and not s.mirror.is_view for s in mirrors)
+
+
+def _exported(op: str, x: Tensor) -> tuple[Storage, int, Spec, bool]:
     if _readable(op, x).requires_grad and mode.grad:
         raise AutogradError(f"{op}: this tensor requires grad. Call .detach() on it first.")
+    x, readonly = _for_others(x)
     x._storage.shared = True
-    return x._storage, x.data_ptr(), x._spec
+    return x._storage, x._storage.address + x._offset, x._spec, readonly
+
+
+def data_ptr(self: Tensor) -> int:
+    """Return the address of the first element, in memory that has the strides of `stride()`."""
+    x = hidden.exported(_readable("data_ptr", self))
+    x = self if x is None else x
+    return x._storage.address + x._offset
+
+
+def storage_offset(self: Tensor) -> int:
+    _, offset = hidden.logical_place(self) or (None, self._offset)
+    return offset // self.element_size()
 
 
 def numpy(self: Tensor, *, force: bool = False) -> Array:
@@ -150,20 +175,27 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
     x = self.detach().cpu() if force else self
     if x.device is not CPU:
         raise DeviceError(f"numpy: this tensor is on {x.device}. Call .cpu() on it first.")
-    return host_array(*_exported("numpy", x), x._storage.readonly)
+    return host_array(*_exported("numpy", x))
 
 
 def cupy(self: Tensor) -> Any:
     """A CuPy array on the same memory."""
     if self.device is CPU:
         raise DeviceError("cupy: this tensor is on the CPU. Call .cuda() on it first.")
-    return backend_module("cuda").as_cupy(*_exported("cupy", self))
+    return backend_module("cuda").as_cupy(*_exported("cupy", self)[:3])
+
+
+def host_values(op: str, x: Tensor) -> Array:
+    """Return a tensor's values for reading at once, in whatever layout they have."""
+    x = _readable(op, x) if x._spec.device is CPU else _readable(op, x).detach().cpu()
+    if hidden.live_exports:
+        hidden.fetch([x])
+    return host_array(x._storage, x._storage.address + x._offset, x._spec, readonly=True)
 
 
 def values(op: str, x: Tensor) -> Array:
-    """A tensor's values, for reading at once."""
-    x = _readable(op, x) if x._spec.device is CPU else _readable(op, x).detach().cpu()
-    array = host_array(x._storage, x.data_ptr(), x._spec, readonly=True)
+    """Return them in a dtype that NumPy itself has."""
+    array = host_values(op, x)
     return array.astype(np.float32) if x.dtype is dtypes.bfloat16 else array
 
 
@@ -193,7 +225,9 @@ def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array
 
 
 def dlpack(self: Tensor, **options: Any) -> Any:
-    return (cupy(self) if self.is_cuda else numpy(self)).__dlpack__(**options)
+    if self.is_cuda:
+        return cupy(self).__dlpack__(**options)
+    return capsules.to_capsule(numpy(self), **options)
 
 
 def dlpack_device(self: Tensor) -> tuple[int, int]:

@@ -1,23 +1,27 @@
-"""`pickle` and `copy.deepcopy` of tensors."""
+"""`pickle` and `copy.deepcopy` of tensors. Views of one storage stay views of one storage.
+
+Only a tensor's own elements are copied, so a slice neither costs nor gives away the rest.
+"""
 
 from __future__ import annotations
 
 import copy
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nnframe.core import dtypes
+from nnframe.core import dtypes, hidden
+from nnframe.core.device import Device, resolve
+from nnframe.core.dispatch import allocate
+from nnframe.core.spec import ALIGNMENT, Ints, dense, dense_strides, strided
+from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.errors import ArgumentError, AutogradError
-from nnframe.ops.interop import tensor
+from nnframe.errors import ArgumentError, AutogradError, FileError
+from nnframe.ops.interop import from_numpy, host_values
 
-FORMAT = 1
+FORMAT = 2
 _OWN = ("_storage", "_spec", "_offset", "_edge", "_base", "_base_edge", "_grad")
-
-
-def _rebuilt(cls: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
-    return wrap(data._storage, data._spec, data._offset, cls).requires_grad_(requires_grad)
 
 
 def _users_attributes(x: Tensor) -> dict[str, Any]:
@@ -29,31 +33,84 @@ def _users_attributes(x: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(x).items() if name not in _OWN}
 
 
+def _unexpanded(x: Tensor) -> Tensor:
+    """Return `x` off the tape, with the elements that `expand` repeats only once."""
+    shape = tuple(n if stride else min(n, 1) for n, stride in zip(x._spec.shape, x._spec.strides))
+    return wrap(x._storage, x._spec.but(shape=shape), x._offset)
+
+
+def _new_storage(nbytes: int, device: Device | str) -> Storage:
+    return allocate(dense((nbytes,), dtypes.uint8, resolve(device)))._storage
+
+
+class _PickledStorage:
+    """There is one for each storage, so pickle's memo makes its tensors share it again."""
+
+    def __init__(self, nbytes: int, device: Device) -> None:
+        self.arguments = nbytes, str(device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _new_storage, self.arguments
+
+
+_pickled: WeakKeyDictionary[Storage, _PickledStorage] = WeakKeyDictionary()
+
+
 def reduce(self: Tensor) -> tuple[Any, ...]:
     """The values go as little-endian bytes in C order, whatever their layout here."""
-    array = self.numpy(force=True).view(f"u{self.element_size()}")
-    data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-    header = (FORMAT, type(self), self.dtype.name, tuple(self.shape), str(self.device))
-    return restore, (*header, self.requires_grad, data), _users_attributes(self)
+    attributes = _users_attributes(self)
+    x = self if hidden.logical_place(self) else self.detach().clone()
+    storage, offset = hidden.logical_place(x) or (x._storage, 0)
+    nbytes = hidden.logical_spec(storage.spec, 0).nbytes if storage.spec else storage.nbytes
+    memory = _pickled.setdefault(storage, _PickledStorage(nbytes, x.device))
+    words = host_values("pickle", _unexpanded(x)).view(f"u{x.element_size()}")
+    data = words.astype(words.dtype.newbyteorder("<"), copy=False).tobytes()
+    layout = (x.dtype.name, tuple(x.shape), memory, x._spec.shown, offset)
+    return restore, (FORMAT, type(self), *layout, self.requires_grad, data), attributes
+
+
+def _from_format_1(cls: type, name: str, shape: Ints, device: str, *rest: Any) -> tuple[Any, ...]:
+    return cls, name, shape, _new_storage(len(rest[-1]), device), dense_strides(shape), 0, *rest
 
 
 def restore(version: int, *fields: Any) -> Tensor:
-    """Stored pickles name this function, so it keeps its name and its module."""
+    """Stored pickles name this function and `_new_storage`."""
     if version > FORMAT:
         raise ArgumentError(
             f"this tensor was pickled in format {version}. Upgrade nnframe to read it."
         )
-    cls, name, shape, device, requires_grad, data = fields
+    fields = _from_format_1(*fields) if version == 1 else fields
+    cls, name, shape, storage, strides, offset, requires_grad, data = fields
     dtype = dtypes.by_name(name)
+    spec = strided(shape, strides, strides, dtype, storage.spec.device, offset % ALIGNMENT == 0)
+    if min((offset, *strides)) < 0 or (spec.numel and offset + spec.nbytes > storage.nbytes):
+        raise FileError(f"a pickled {spec} tensor lies outside its storage: the data is damaged.")
+    result = wrap(storage, spec, offset, cls)
     words = np.frombuffer(data, f"<u{dtype.itemsize}").astype(f"u{dtype.itemsize}", copy=False)
-    return _rebuilt(
-        cls, tensor(words.view(dtype.numpy).reshape(shape), device=device), requires_grad
-    )
+    own = _unexpanded(result)
+    own.copy_(from_numpy(words.view(dtype.numpy).reshape(own.shape)))
+    return result.requires_grad_(requires_grad)
 
 
-def deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+def _copied(x: Tensor, memo: dict[Any, Any], cls: type[Tensor] = Tensor) -> Tensor:
+    """Return `x` on this copy's counterpart of its storage, in the same layout."""
+    storage = x._storage
+    if storage not in memo:
+        memo[storage] = twin = _new_storage(storage.nbytes, x.device)
+        twin.spec = storage.spec
+        if tie := storage.mirror:
+            copy = hidden.whole(twin).copy_(hidden.whole(storage).detach())
+            hidden.mirror(_copied(tie.source, memo), copy, tie.is_view)
+    spec = x._spec.but(aligned=x._offset % ALIGNMENT == 0)
+    result = wrap(memo[storage], spec, x._offset, cls)
+    _unexpanded(result).copy_(_unexpanded(x))
+    return result
+
+
+def deepcopy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     attributes = _users_attributes(self)
-    result = memo[id(self)] = _rebuilt(type(self), self.detach().clone(), self.requires_grad)
-    result.grad = None if self.grad is None else self.grad.detach().clone()
+    result = memo[id(self)] = _copied(self, memo, type(self)).requires_grad_(self.requires_grad)
+    if (grad := self.grad) is not None:
+        result.grad = grad.detach().clone() if grad.is_sparse else _copied(grad, memo)
     vars(result).update(copy.deepcopy(attributes, memo))
     return result

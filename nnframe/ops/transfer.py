@@ -18,7 +18,7 @@ class Transfer(NamedTuple):
 
 TRANSFER = Op(
     "transfer",
-    lambda attrs, x: x.but(device=attrs.device, aligned=True),
+    lambda attrs, x: x.like().but(device=attrs.device),
     gradients=(lambda g, call: transfer(g, call.inputs[0].device),),
 )
 

@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 from nnframe.core.dispatch import allocate, apply
+from nnframe.core.hidden import mirror
 from nnframe.core.kernel import Call
 from nnframe.core.mode import using
 from nnframe.core.node import Edge, Partial
@@ -24,7 +25,6 @@ from nnframe.core.spec import (
     row_major,
 )
 from nnframe.core.tensor import Tensor
-from nnframe.core.writes import mirror
 from nnframe.errors import (
     ArgumentError,
     AutogradError,
@@ -188,9 +188,18 @@ def as_shape(x: Tensor, shape: Ints) -> Tensor:
 
 def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
     """The same elements under another shape. Writes to either tensor show in the other."""
-    full, strides, _ = _reshaping(input._spec, ints("view", shape if size is None else size))
-    source = mirror(input, input._copy_in(row_major)) if strides is None else input
-    return as_view(RESHAPE, source, full)
+    full, strides, shown = _reshaping(input._spec, ints("view", shape if size is None else size))
+    if strides is None:
+        if shown is None and input._storage.shared:
+            raise ShapeError(
+                f"view: the strides {input.stride()} allow no view of shape {full}, and a copy "
+                "would not follow the array that shares this tensor's memory. Use reshape."
+            )
+        copy = input._copy_in(row_major)
+        if shown is not None and input._spec.shown != copy._spec.shown:
+            copy._spec = copy._storage.spec = copy._spec.but(shown=input._spec.shown)
+        input = mirror(input, copy, shown is not None)
+    return as_view(RESHAPE, input, full)
 
 
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:

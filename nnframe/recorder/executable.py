@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from weakref import WeakSet
 
-from nnframe.core import writes
+from nnframe.core import hidden, writes
 from nnframe.core.device import Device
 from nnframe.core.kernel import backend_of
 from nnframe.core.mode import using
@@ -28,18 +28,21 @@ class _Results:
     """Makes the storages for some of a program's results."""
 
     def __init__(self, devices: Mapping[Storage, Device]) -> None:
-        self.sizes = [(backend_of(device).allocate, s.nbytes) for s, device in devices.items()]
+        self.sizes = [(backend_of(device).allocate, s) for s, device in devices.items()]
         self.spares: list[tuple[list[Storage], int]] = []
 
     def fresh(self) -> list[Storage]:
-        return [Storage(memory := allocate(n or 1), memory.ptr, n) for allocate, n in self.sizes]
+        return [
+            Storage(memory := allocate(s.nbytes or 1), memory.ptr, s.nbytes, s.spec)
+            for allocate, s in self.sizes
+        ]
 
     def reused(self) -> list[Storage]:
         """Earlier ones if nothing holds them now, so that a graph meets addresses that it knows."""
         for storages, unheld in self.spares:
             if sum(map(sys.getrefcount, storages)) == unheld:
                 for storage in storages:
-                    storage.claimed = storage.shared = False
+                    storage.claimed, storage.shared, storage.export = False, False, None
                 return storages
         storages = self.fresh()
         self.spares[SPARE_SETS - 1 :] = [(storages, sum(map(sys.getrefcount, storages)))]
@@ -89,6 +92,8 @@ class Executable:
         for slot in self.written_given:
             if tensors[slot]._storage.readonly:
                 raise writes.read_only("a compiled function")
+        if hidden.live_exports:
+            hidden.fetch([*tensors, *(hidden.whole(s) for s in self.captured if s.spec)])
         with self.lock:
             found = self.captured + self.fresh.fresh()
             if self.steady.sizes:
@@ -102,11 +107,15 @@ class Executable:
             else:
                 addresses = [x._storage.address + x._offset for x in tensors]
                 self.replay.run(addresses + [storage.address for storage in found])
-        if writes.live_mirrors:
+        given = len(tensors)
+        if hidden.live_exports:
+            wholes = (storages[slot] for slot in self.written if slot >= given)
+            hidden.store([tensors[slot] for slot in self.written_given])
+            hidden.store(hidden.whole(storage) for storage in wholes if storage.spec)
+        if hidden.live_mirrors:
             with using(grad=False):
                 for slot in self.written:
-                    writes.update_mirrors(storages[slot])
-        given = len(tensors)
+                    hidden.update_mirrors(storages[slot])
         return [
             wrap(storages[slot], spec, offset + tensors[slot]._offset if slot < given else offset)
             for slot, spec, offset in self.outputs

@@ -19,8 +19,8 @@ from nnframe.errors import TraceError
 class Symbolic(Storage):
     """A storage that exists only in a program."""
 
-    def __init__(self, nbytes: int, owner: object = None) -> None:
-        self.nbytes, self.owner, self.born = nbytes, owner, next_serial()
+    def __init__(self, nbytes: int, owner: object = None, spec: Spec | None = None) -> None:
+        self.nbytes, self.owner, self.spec, self.born = nbytes, owner, spec, next_serial()
 
     @property
     def address(self) -> NoReturn:  # type: ignore[override]

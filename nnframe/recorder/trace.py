@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from nnframe.core.hidden import live_mirrors, untie
 from nnframe.core.mode import mode, using
 from nnframe.core.op import MAP
 from nnframe.core.plan import Plan
+from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.core.writes import live_mirrors, untie
 from nnframe.recorder.program import Instruction, Ref, Symbolic, escaped
 
 
@@ -38,13 +39,13 @@ class Trace:
 
     def stand_ins(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """One for each tensor that a replay will be given. They overlap as the tensors do."""
-        own = [self.allocate(x._storage.nbytes) for x in tensors]
+        own: list[Storage] = [Symbolic(x._storage.nbytes, self._mark) for x in tensors]
         self.given += own
         places = overlaps(tensors) or [(i, 0) for i in range(len(tensors))]
         return [wrap(own[first], x._spec, offset) for x, (first, offset) in zip(tensors, places)]
 
-    def allocate(self, nbytes: int) -> Storage:
-        return Symbolic(nbytes, self._mark)
+    def allocate(self, spec: Spec) -> Storage:
+        return Symbolic(spec.nbytes, self._mark, spec)
 
     def owns(self, storage: Storage) -> bool:
         return isinstance(storage, Symbolic) and storage.owner is self._mark

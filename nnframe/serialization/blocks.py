@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.hidden import logical_place
 from nnframe.core.mode import mode
-from nnframe.core.spec import ALIGNMENT, dense_strides, same_strides, strided
-from nnframe.core.storage import Array, Storage, host_array
+from nnframe.core.spec import ALIGNMENT, dense_strides, strided
+from nnframe.core.storage import Array, Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import FileError, TraceError
-from nnframe.ops.interop import from_numpy
+from nnframe.ops.interop import from_numpy, host_values
 
 CHUNK = 1 << 22  # bytes that are read or written at a time
 WIDER = {"uint16": dtypes.int32, "uint32": dtypes.int64, "uint64": dtypes.int64}
@@ -95,47 +96,25 @@ def read_into(array: Array, file: IO[bytes]) -> None:
 
 
 def write_from(x: Tensor | Array, file: IO[bytes]) -> None:
-    """Write the elements in C order. A tensor keeps its layout, which `numpy()` would change."""
+    """Write the elements in C order. A tensor is not exported, which could cost a copy."""
     if mode.recorder is not None:
         raise TraceError("save: a compiled function cannot write tensors. Save them outside it.")
     for chunk in _chunks(x.detach() if isinstance(x, Tensor) else x):
         if isinstance(chunk, Tensor):
-            host = chunk.cpu()
-            chunk = host_array(host._storage, host._storage.address + host._offset, host._spec)
+            chunk = host_values("save", chunk)
         file.write(chunk.astype(chunk.dtype.newbyteorder("="), copy=False).tobytes())
 
 
 def _origin(x: Tensor) -> tuple[Storage, int]:
-    """Return the storage and the byte at which `x` starts. A mirror counts as its source."""
-    tie = x._storage.mirror
-    if tie is None or tie.source._storage is not tie.source_storage:
-        return x._storage, x._offset
-    storage, start = _origin(tie.source)
-    return storage, start + x._offset
+    """Return the storage and the byte at which `x` starts, in the order that users see."""
+    return logical_place(x) or (Storage(None, 0, 0), 0)
 
 
-def _is_hidden(x: Tensor) -> bool:
-    tie = x._storage.mirror
-    return (
-        _is_hidden(tie.source) if tie else not same_strides(x.shape, x._spec.strides, x._spec.shown)
-    )
-
-
-def _grouped(tensors: Named, key: Callable[[Tensor], Hashable]) -> list[Named]:
-    groups: defaultdict[Hashable, Named] = defaultdict(dict)
+def _by_storage(tensors: Named) -> Iterable[Named]:
+    groups: defaultdict[Storage, Named] = defaultdict(dict)
     for name, x in tensors.items():
-        groups[key(x)][name] = x
-    return list(groups.values())
-
-
-def _comparable(tensors: Named) -> Iterator[Named]:
-    """Group the tensors by storage, with offsets that go with the strides that they report."""
-    for group in _grouped(tensors, lambda x: _origin(x)[0]):
-        starts = _grouped(group, lambda x: (x._storage, x._offset))
-        if len(starts) > 1 and any(map(_is_hidden, group.values())):
-            for x in group.values():
-                x.data_ptr()  # moves the storage out of its hidden layout
-        yield from starts if any(map(_is_hidden, group.values())) else [group]
+        groups[_origin(x)[0]][name] = x
+    return groups.values()
 
 
 def _overlapping(group: Named) -> Iterator[dict[str, int]]:
@@ -154,7 +133,7 @@ def _overlapping(group: Named) -> Iterator[dict[str, int]]:
 def views_of(tensors: Named) -> list[Views]:
     """Return the blocks that the tensors lie on, except those that hold one row-major tensor."""
     blocks = []
-    for run in (run for group in _comparable(tensors) for run in _overlapping(group)):
+    for run in (run for group in _by_storage(tensors) for run in _overlapping(group)):
         first = min(run.values())
         first -= first % max(tensors[name].itemsize for name in run)
         views: Views = {

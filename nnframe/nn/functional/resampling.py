@@ -6,14 +6,13 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-from nnframe.core.dispatch import not_a_tensor
+from nnframe.core.dispatch import allocate, not_a_tensor
 from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional import pooling
 from nnframe.ops.binary import where
 from nnframe.ops.checks import Sizes, per_axis, same_dtype
-from nnframe.ops.copy import copy_in
 from nnframe.ops.creation import iota
 from nnframe.ops.gather import Lookup, take
 
@@ -135,7 +134,8 @@ def interpolate(
         elif out != x.shape[dim] or (step != 1 and not mode.endswith("linear")):
             x = _resize(x, dim, out, step, mode, bool(align_corners))
     if interleaved:
-        return copy_in(x.movedim(-1, 1), channels_last, input.dtype)
+        x = x.movedim(-1, 1)
+        return allocate(input._spec.new(x.shape, order=channels_last)).copy_(x)
     return x.to(input.dtype, copy=x is input)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from nnframe.core import dtypes
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import allocate
+from nnframe.core.hidden import live_exports
 from nnframe.core.mode import mode
 from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor
@@ -37,7 +38,11 @@ def _is_numeric(value: Any) -> bool:
 
 def _copied_together(batch: Sequence[Any]) -> Tensor | None:
     """`stack` without a launch for each item, if they are alike, plain and on the CPU."""
-    if mode.recorder or any(type(x) is not Tensor or x.requires_grad for x in batch):
+    if (
+        mode.recorder
+        or live_exports
+        or any(type(x) is not Tensor or x.requires_grad for x in batch)
+    ):
         return None
     whole = batch[0]._spec.new((len(batch), *batch[0].shape))
     item, size = (whole.shape[1:], whole.dtype, CPU), whole.nbytes // len(batch)
@@ -45,9 +50,9 @@ def _copied_together(batch: Sequence[Any]) -> Tensor | None:
         if (spec.shape, spec.dtype, spec.device) != item or not spec.is_dense(row_major):
             return None
     result = allocate(whole)
-    start = result.data_ptr()
+    start = result._storage.address
     for i, x in enumerate(batch):
-        ctypes.memmove(start + i * size, x.data_ptr(), size)
+        ctypes.memmove(start + i * size, x._storage.address + x._offset, size)
     return result
 
 

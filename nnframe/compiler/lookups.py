@@ -26,7 +26,7 @@ LAUNCHES = 1 << 19
 def _traced(function: Callable[..., Tensor], result: Ref, *inputs: Ref) -> list[Instruction]:
     """Instructions that leave the function's result in `result`, which must lie as that does."""
     trace = Trace()
-    tensors = [wrap(trace.allocate(x.storage.nbytes), x.spec, x.offset) for x in inputs]
+    tensors = [wrap(trace.placeholder(x.storage.nbytes), x.spec, x.offset) for x in inputs]
     with trace.recording(grad=False):
         tensors.append(function(*tensors))
     names = {x._storage: ref.storage for x, ref in zip(tensors, (*inputs, result))}

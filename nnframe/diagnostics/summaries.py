@@ -16,6 +16,7 @@ from nnframe.core.kernel import Call
 from nnframe.core.mode import using
 from nnframe.core.origin import here, layer_name
 from nnframe.core.plan import Plan
+from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.diagnostics.tables import Report, count_text, table
 from nnframe.errors import DTypeError, TraceError
@@ -66,8 +67,9 @@ class _Rehearsal(Watchful):
         self.alive = self.peak = 0
         self.flops: Counter[str] = Counter()
 
-    def allocate(self, nbytes: int) -> Storage:
-        weakref.finalize(storage := super().allocate(nbytes), self._free, nbytes).atexit = False
+    def allocate(self, spec: Spec) -> Storage:
+        nbytes = spec.nbytes
+        weakref.finalize(storage := super().allocate(spec), self._free, nbytes).atexit = False
         self.alive += nbytes
         return storage
 

@@ -39,10 +39,14 @@ class Trace:
 
     def stand_ins(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """One for each tensor that a replay will be given. They overlap as the tensors do."""
-        own: list[Storage] = [Symbolic(x._storage.nbytes, self._mark) for x in tensors]
+        own = [self.placeholder(x._storage.nbytes) for x in tensors]
         self.given += own
         places = overlaps(tensors) or [(i, 0) for i in range(len(tensors))]
         return [wrap(own[first], x._spec, offset) for x, (first, offset) in zip(tensors, places)]
+
+    def placeholder(self, nbytes: int) -> Storage:
+        """Return a storage that stands for one which a replay is given."""
+        return Symbolic(nbytes, self._mark)
 
     def allocate(self, spec: Spec) -> Storage:
         return Symbolic(spec.nbytes, self._mark, spec)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.core.device import CPU
+from nnframe.core.hidden import in_export, live_exports, origin
 from nnframe.core.mode import mode
 from nnframe.core.plan import plan_for
 from nnframe.core.spec import ALIGNMENT
@@ -57,6 +58,7 @@ def _row_step(x: Tensor) -> int | None:
 
 def _rows(x: Tensor, indices: Tensor) -> Tensor:
     """Gather rows at a cost that does not grow with `x`, which `take` may have to copy whole."""
+    x = x if x.requires_grad else in_export(x)
     if x.requires_grad or not x.numel() or _row_step(x) is not None:
         return take(x, 0, indices, _LOOKUP)
     spec, offsets = x._spec, indices * x._spec.strides[0]
@@ -81,6 +83,8 @@ def _launched(x: Tensor, order: Tensor, size: int) -> Iterator[Tensor]:
     launch, allocate, nbytes = plan.kernel.launch, plan.allocate, spec.nbytes
     for place in range(order._offset, order._offset + 8 * len(order), 8 * size):
         if storage.generation != generation or x._edge or watchers or mode.recorder:
+            return
+        if live_exports and origin(storage).export:
             return
         memory = allocate(nbytes)
         launch(storage.address + offset, order._storage.address + place, memory.ptr)

@@ -385,3 +385,32 @@ def test_clipping_follows_pytorch(order, limit, backend):
         return flat([total, *(p.grad for p in params)])
 
     np.testing.assert_allclose(clipped(nf, device=backend), clipped(torch), rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda o, a, b: o.SGD([a], foreach=True, fused=True),
+        lambda o, a, b: o.AdamW([a], foreach=True, fused=True),
+        lambda o, a, b: o.Adagrad([a], foreach=True, fused=True),
+        lambda o, a, b: o.Adam([a], betas=(0, 0.5)),
+        lambda o, a, b: o.SparseAdam([a], lr=0),
+        lambda o, a, b: o.SparseAdam([a], eps=0),
+        lambda o, a, b: o.SGD([("a", a), b]),
+        lambda o, a, b: o.SGD([{"params": [("a", a)]}, {"params": [b]}]),
+        lambda o, a, b: o.SGD([{"params": [a]}, b]),
+        lambda o, a, b: o.lr_scheduler.StepLR(o.SGD([a]), 1, last_epoch=3),
+    ],
+)
+def test_what_pytorch_refuses_is_refused(call):
+    def error(m):
+        with pytest.raises((RuntimeError, ValueError, TypeError, KeyError)) as caught:
+            call(m.optim, *(m.zeros(1, requires_grad=True) for _ in range(2)))
+        return caught.value
+
+    assert isinstance(ours := error(nf), type(error(torch))) and isinstance(ours, nf.errors.Error)
+
+
+def test_a_group_keeps_the_names_of_its_parameters():
+    optimizer = optim.SGD(nf.nn.Linear(1, 1).named_parameters())
+    assert optimizer.state_dict()["param_groups"][0]["param_names"] == ["weight", "bias"]

@@ -1,3 +1,4 @@
+import copy
 import json
 import math
 from functools import partial
@@ -107,17 +108,16 @@ def test_cycles_move_the_momentum_as_in_pytorch(cycle, name):
     assert_close(*(run(make(m, make_optimizer(m, name), [cycle]), STEPS) for m in (nf, torch)))
 
 
-@given(KINDS, st.lists(st.integers(0, 30), max_size=4), st.integers(0, 8))
-def test_jumps_and_last_epoch_follow_pytorch(one, epochs, last_epoch):
+@given(KINDS, st.lists(st.integers(0, 30), max_size=4))
+def test_jumps_follow_pytorch(one, epochs):
     def rates(m):
-        (scheduler,), seen = make(m, optimizer := make_optimizer(m), [one]), []
+        (scheduler,), seen = make(m, make_optimizer(m), [one]), []
         for epoch in epochs:
             scheduler.step(epoch)
             seen += scheduler.get_last_lr()
-        return seen + run(make(m, optimizer, [(one[0], one[1] | {"last_epoch": last_epoch})]), 3)
+        return seen + run([scheduler], 3)
 
-    if one[0] != "CosineAnnealingWarmRestarts" or last_epoch < one[1]["T_0"]:
-        assert_close(rates(nf), rates(torch))
+    assert_close(rates(nf), rates(torch))
 
 
 def test_warm_restarts_take_fractions():
@@ -149,8 +149,114 @@ def test_resuming_gives_the_same_bits(kinds, combine, stop):
         assert_close(run(third, 8), run(theirs, 8))
 
 
+SWA = kind("SWALR", swa_lr=share, anneal_epochs=st.integers(0, 9))
+
+
+def trees(leaves):
+    def joined(parts):
+        lists = st.lists(parts, min_size=1, max_size=3)
+        milestones = st.lists(st.integers(0, 12), min_size=2, max_size=2, unique=True).map(sorted)
+        return st.tuples(lists, st.none() | milestones)
+
+    return st.recursive(leaves, joined, max_leaves=5)
+
+
+def build(optimizer, tree, outer=-1, inner=-1):
+    """A tree is a kind, or parts with a sequence's milestones or else None for a chain."""
+    parts, arguments = tree
+    if isinstance(parts, str):
+        space = optim.swa_utils if parts == "SWALR" else lr_scheduler
+        return getattr(space, parts)(optimizer, **arguments, last_epoch=outer)
+    if arguments is None:
+        return lr_scheduler.ChainedScheduler([build(optimizer, x, outer, inner) for x in parts])
+    parts = [build(optimizer, x, inner, inner) for x in parts]
+    return lr_scheduler.SequentialLR(optimizer, parts, arguments[: len(parts) - 1], outer)
+
+
+@settings(max_examples=150)
 @given(
-    st.lists(st.floats(-2, 2) | st.just(math.nan), max_size=30),
+    st.lists(trees(KINDS | CYCLES | SWA), min_size=1, max_size=2),
+    st.integers(0, 15),
+    st.sampled_from(["SGD", "Adam"]),
+    flag,
+)
+def test_states_resume_in_any_order(forest, stop, name, with_last_epoch):
+    """B builds the schedulers, O loads the optimizer's state, and S loads theirs."""
+    first = make_optimizer(name=name)
+    run(unbroken := [build(first, tree) for tree in forest], stop)
+    saved, states = copy.deepcopy(first.state_dict()), [x.state_dict() for x in unbroken]
+    expected = run(unbroken, 8)
+    for order in "BOS", "BSO", "OBS", "BS", "OBSO":
+        optimizer = make_optimizer(name=name)
+        for action in order:
+            if action == "B":
+                last = stop - 1 if with_last_epoch and order[0] == "O" else -1
+                resumed = [build(optimizer, tree, last, last) for tree in forest]
+            elif action == "O":
+                optimizer.load_state_dict(saved)
+            else:
+                for scheduler, state in reversed([*zip(resumed, states)]):
+                    scheduler.load_state_dict(state)
+        assert run(resumed, 8) == expected, order
+
+
+@settings(max_examples=150)
+@given(trees(KINDS) | CYCLES | SWA, st.integers(1, 15), st.sampled_from([0, 1, 99]), flag)
+def test_last_epoch_alone_resumes(tree, stop, early, tells_parts):
+    """The optimizer is saved after the scheduler's step, before it, or before all of them."""
+    early = 0 if tree[0] == "SWALR" else min(early, stop)  # which forgets where it began
+    unbroken, optimizer = build(make_optimizer(), tree), make_optimizer()
+    run([unbroken], stop - early)
+    optimizer.load_state_dict(unbroken.optimizer.state_dict())
+    for group in optimizer.param_groups if early == stop else ():
+        group["lr"] = group["initial_lr"]
+    run([unbroken], early)
+    resumed = build(optimizer, tree, stop - 1, stop - 1 if tells_parts else -1)
+    assert_close(run([resumed], 8), run([unbroken], 8))
+
+
+@given(st.lists(KINDS, min_size=1, max_size=3) | st.tuples(CYCLES), COMBINE, st.integers(0, 15))
+def test_pytorchs_state_resumes_after_the_optimizers(kinds, combine, stop):
+    run(theirs := make(torch, make_optimizer(torch), kinds, combine), stop)
+    (optimizer := make_optimizer()).load_state_dict(theirs[0].optimizer.state_dict())
+    for old, new in zip(theirs, ours := make(nf, optimizer, kinds, combine)):
+        new.load_state_dict(old.state_dict())
+    assert_close(run(ours, 8), run(theirs, 8))
+
+
+@pytest.mark.parametrize("order", ["OEBS", "OBES", "BOES", "BOSE", "EBS", "BES"])
+@pytest.mark.parametrize("name", ["ExponentialLR", "ReduceLROnPlateau"])
+def test_a_rate_that_the_user_edits_while_resuming_stays(name, order):
+    def new(optimizer):
+        return getattr(lr_scheduler, name)(optimizer, *[0.5] * (name == "ExponentialLR"))
+
+    old, optimizer = new(make_optimizer()), make_optimizer()
+    old.step(2)
+    for action in order:
+        if action == "O":
+            optimizer.load_state_dict(old.optimizer.state_dict())
+        elif action == "E":
+            optimizer.param_groups[0]["lr"] = 7.0
+        elif action == "B":
+            scheduler = new(optimizer)
+        else:
+            scheduler.load_state_dict(old.state_dict())
+    assert optimizer.param_groups[0]["lr"] == 7
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+@pytest.mark.parametrize("metric", [-2, 0, 2])
+def test_a_flat_metric_of_any_sign_is_a_plateau(mode, metric):
+    old, new = (lr_scheduler.ReduceLROnPlateau(make_optimizer(), mode, 0.5, 1) for _ in range(2))
+    assert [old.step(metric) or old.get_last_lr()[0] for _ in range(3)] == [0.5, 0.5, 0.25]
+    new.load_state_dict(old.state_dict())
+    assert new.optimizer.param_groups[0]["lr"] == 0.25
+    new.step(metric + (1e-3 if mode == "max" else -1e-3))
+    assert new.best != metric
+
+
+@given(
+    st.lists(st.floats(0, 2) | st.just(math.nan), max_size=30),
     st.fixed_dictionaries(
         {
             "mode": st.sampled_from(["min", "max"]),
@@ -248,11 +354,21 @@ def test_a_schedule_inside_a_compiled_function_raises(build):
         (lambda s, o: s.StepLR(make_optimizer(torch), 1), "nnframe optimizer, but got torch"),
         (lambda s, o: s.StepLR(o, 0), "step_size must be positive"),
         (lambda s, o: s.StepLR(o, 1, last_epoch=3), "initial_lr"),
+        (lambda s, o: s.StepLR(o, 2.5), "whole"),
+        (lambda s, o: s.MultiStepLR(o, [5.0, 7.5]), "a milestone must be whole.*7.5"),
+        (lambda s, o: s.ConstantLR(o, total_iters=2.5), "total_iters"),
+        (lambda s, o: s.LinearLR(o, total_iters=-1), "total_iters"),
+        (lambda s, o: s.PolynomialLR(o, -1), "total_iters"),
         (lambda s, o: s.LinearLR(o, 0), "start_factor"),
         (lambda s, o: s.LambdaLR(o, [inverse]), "a list of 2"),
         (lambda s, o: s.LambdaLR(o, 0.5), "a function"),
         (lambda s, o: s.CosineAnnealingLR(o, 0).step(), "T_max"),
         (lambda s, o: s.OneCycleLR(o, 1), "total_steps"),
+        (lambda s, o: s.OneCycleLR(o, 1, 7.5), "positive integers"),
+        (lambda s, o: s.OneCycleLR(o, 1, epochs=-2, steps_per_epoch=-2), "positive integers"),
+        (lambda s, o: s.OneCycleLR(o, 1, 9, pct_start=1), "a float"),
+        (lambda s, o: s.CosineAnnealingWarmRestarts(o, 2.0), "T_0 must be a positive integer"),
+        (lambda s, o: s.CosineAnnealingWarmRestarts(o, 2, eta_min="1e-6"), "eta_min"),
         (lambda s, o: run([s.OneCycleLR(o, 1, 5)], 6), "step 6 of a cycle of 5"),
         (lambda s, o: s.CyclicLR(o, 0, 1, mode="saw"), "triangular"),
         (lambda s, o: s.ReduceLROnPlateau(o, "lowest"), '"min" or "max"'),

@@ -6,7 +6,15 @@ from typing import Any
 
 from nnframe.core.tensor import Tensor
 from nnframe.ops.copy import assign
-from nnframe.optim.fused import FusedOptimizer, Numbers, State, counted, decayed, floats
+from nnframe.optim.fused import (
+    FusedOptimizer,
+    Numbers,
+    State,
+    check_variant,
+    counted,
+    decayed,
+    floats,
+)
 from nnframe.optim.optimizer import Group, Params
 from nnframe.optim.options import Flags
 
@@ -61,9 +69,12 @@ class Adam(WithBetas):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
+        check_variant(foreach, fused)
         decay = {"weight_decay": weight_decay, "decoupled_weight_decay": decoupled_weight_decay}
         flags = {"amsgrad": amsgrad, "maximize": maximize, "differentiable": differentiable}
         super().__init__(params, lr, betas, eps, **decay, **flags)
+        are_alike = any(all(isinstance(x, kind) for x in betas) for kind in (float, Tensor))
+        self._expect(are_alike, self.defaults, "betas", "two floats or two tensors")
 
     def _slots(self, flags: Flags) -> tuple[str, ...]:
         return *super()._slots(flags), *["max_exp_avg_sq"] * ("amsgrad" in flags)

@@ -140,6 +140,8 @@ class SparseAdam(WithBetas):
         maximize: bool = False,
     ) -> None:
         super().__init__(params, lr, betas, eps, maximize=maximize)
+        for name in "lr", "eps":
+            self._expect(self.defaults[name] > 0, self.defaults, name, "positive")
 
     def _updates(self, group: Group, options: Options) -> Iterator[Callable[[], None]]:
         if dense := [p for p in group["params"] if p.grad is not None and not p.grad.is_sparse]:

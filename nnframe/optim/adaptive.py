@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from nnframe.core.tensor import Tensor
 from nnframe.ops.copy import assign
-from nnframe.optim.fused import FusedOptimizer, Numbers, State, counted, decayed, floats
+from nnframe.optim.fused import (
+    FusedOptimizer,
+    Numbers,
+    State,
+    check_variant,
+    counted,
+    decayed,
+    floats,
+)
 from nnframe.optim.optimizer import Group, Params
 from nnframe.optim.options import Flags
 
@@ -28,6 +36,7 @@ class Adagrad(FusedOptimizer):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
+        check_variant(foreach, fused)
         defaults = {"lr": lr, "lr_decay": lr_decay, "eps": eps, "weight_decay": weight_decay}
         defaults["initial_accumulator_value"] = initial_accumulator_value
         flags = {"maximize": maximize, "differentiable": differentiable}

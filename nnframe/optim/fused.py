@@ -48,6 +48,12 @@ def floats(group: Group, names: str) -> dict[str, float]:
     return {name: float(group[name]) for name in names.split()}
 
 
+def check_variant(foreach: bool | None, fused: bool | None) -> None:
+    """Neither argument changes anything here, but PyTorch refuses the two together."""
+    if foreach and fused:
+        raise ArgumentError("an optimizer takes foreach=True or fused=True, not both.")
+
+
 def counted(state: State) -> Tensor:
     """The number of this step, from 1."""
     assign(state["step"], state["step"] + 1)

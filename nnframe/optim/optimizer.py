@@ -6,7 +6,7 @@ import copy
 import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,10 +25,19 @@ ParamsT = Params  # PyTorch's name
 required: Any = type("Required", (), {"__repr__": lambda self: "<required parameter>"})()
 
 
+class RateOrigin(NamedTuple):
+    """How the rates came about before a schedule's first step, which loading its state asks."""
+
+    found: list[float]  # before any scheduler was built
+    left: list[float] | None  # by loading or building; None if the user has changed them since
+    is_built: bool = False  # a scheduler's constructor came last, and not the optimizer's state
+
+
 class Optimizer:
     """Subclass it and define `step`."""
 
     _made_in: Recorder | None = None  # a trace that makes the optimizer makes its state too
+    _rate_origin: RateOrigin | None = None
 
     def __init__(self, params: Params, defaults: Group) -> None:
         if isinstance(params, Tensor) or not isinstance(params, Iterable):
@@ -63,12 +72,18 @@ class Optimizer:
 
     def add_param_group(self, param_group: Group) -> None:
         """A parameter that is listed twice is kept, and so stepped, once."""
+        if not isinstance(param_group, dict):
+            raise DTypeError(f"a parameter group is a dict, not a {type(param_group).__name__}.")
         given = param_group["params"]
         if isinstance(given, set):
             raise DTypeError(
                 "parameters must come in an order, as saved state depends on it; not in a set."
             )
-        given = [given] if isinstance(given, Tensor) else given
+        given = [given] if isinstance(given, Tensor) else list(given)
+        names = {x[1]: x[0] for x in reversed(given) if isinstance(x, tuple)}
+        are_named = {isinstance(x, tuple) for x in given}
+        if len(are_named | {"param_names" in g for g in self.param_groups if g["params"]}) > 1:
+            raise ArgumentError("either all parameters come with their names, or none.")
         listed = [x[1] if isinstance(x, tuple) else x for x in given]  # from named_parameters()
         for x in listed:
             if not isinstance(x, Tensor):
@@ -84,6 +99,8 @@ class Optimizer:
         group |= {
             key: value for key, value in (self.defaults | param_group).items() if key != "params"
         }
+        if names:
+            group["param_names"] = [names[x] for x in group["params"]]
         if missing := [key for key, value in group.items() if value is required]:
             raise ArgumentError(f"{type(self).__name__}: a parameter group needs {missing[0]}.")
         self._check(group)
@@ -122,6 +139,8 @@ class Optimizer:
             for i, values in state_dict["state"].items()
         }
         self.__setstate__({"state": defaultdict(dict, state), "param_groups": groups})
+        rates = [float(x) for g in groups if isinstance(x := g.get("lr"), int | float | Tensor)]
+        self._rate_origin = RateOrigin(rates, rates)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

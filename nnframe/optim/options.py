@@ -34,7 +34,9 @@ class Options:
                 for name in (name for name in numbers if numbers[name] != self.numbers[name]):
                     tensors[name].fill_(numbers[name])
         self.numbers = numbers
-        options: dict[str, Any] = {key: x for key, x in group.items() if key != "params"}
+        options: dict[str, Any] = {
+            key: x for key, x in group.items() if key not in ("params", "param_names")
+        }
         self.flags = frozenset(key for key, x in options.items() if key != "lr" and x)
         can_change_inside = any(isinstance(x, Tensor | list) for x in options.values())
         self.seen = None if can_change_inside else dict(group)

@@ -8,7 +8,15 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.binary import where
 from nnframe.ops.copy import assign
-from nnframe.optim.fused import FusedOptimizer, Numbers, State, counted, decayed, floats
+from nnframe.optim.fused import (
+    FusedOptimizer,
+    Numbers,
+    State,
+    check_variant,
+    counted,
+    decayed,
+    floats,
+)
 from nnframe.optim.optimizer import Group, Params
 from nnframe.optim.options import Flags
 
@@ -32,6 +40,7 @@ class SGD(FusedOptimizer):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
+        check_variant(foreach, fused)
         defaults = {
             "lr": lr,
             "momentum": momentum,

@@ -206,7 +206,7 @@ class SWALR(LRScheduler):
         return half_cosine(progress) if self._anneal_strategy == "cos" else 1 - progress
 
     def get_lr(self) -> list[float]:
-        now = self._remaining(self._step_count - 1)
-        kept = now and now / self._remaining(self._step_count - 2)
+        now = self._remaining(self.last_epoch)
+        kept = now and now / self._remaining(self.last_epoch - (not self._is_initial))
         goals = (group["swa_lr"] for group in self.optimizer.param_groups)
         return [goal + (rate - goal) * kept for goal, rate in zip(goals, self._rates())]

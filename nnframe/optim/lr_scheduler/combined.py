@@ -39,10 +39,28 @@ class _Combined(LRScheduler):
         for scheduler in self._schedulers:
             scheduler._rewind()
 
+    def _reset(self) -> None:
+        self.last_epoch = 0
+        for scheduler in self._schedulers:
+            scheduler._reset()
+
     def _jump(self, epoch: Any) -> None:
-        """Only ever to the start, when its turn comes in a SequentialLR."""
+        """Only ever to the start, as when its turn comes in a SequentialLR."""
+        self._reset()
+        self._start()
+
+    def _start(self) -> None:
         self._set_rates(group["initial_lr"] for group in self.optimizer.param_groups)
         self._begin()
+
+    def _replay(self, steps: int) -> None:
+        """Take every part to where the whole has it after some steps, which no formula gives."""
+        with self._building() as found:
+            self._jump(0)
+            for _ in range(steps):
+                before = self._rates()
+                self.step()
+            self._set_rates(self._caught_up(found, before, self._rates()))
 
 
 class ChainedScheduler(_Combined):
@@ -52,6 +70,10 @@ class ChainedScheduler(_Combined):
         self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None
     ) -> None:
         super().__init__(schedulers, optimizer)
+        steps, *others = {scheduler.last_epoch for scheduler in schedulers}
+        origin = self.optimizer._rate_origin
+        if steps > 0 and not others and origin and origin.is_built:  # with one `last_epoch`
+            self._replay(steps)
 
     def _begin(self) -> None:
         for scheduler in self._schedulers:
@@ -80,9 +102,13 @@ class SequentialLR(_Combined):
         count = len(schedulers) - 1
         fits = len(milestones) == count and sorted(milestones) == list(milestones)
         self._expect(fits, "milestones", milestones, f"{count} step(s) in rising order")
-        self._milestones, self.last_epoch = list(milestones), last_epoch + 1
-        self._rewind()  # each scheduler has set its own first rates
-        self._jump(0)
+        self._milestones = list(milestones)
+        if last_epoch >= 0:
+            self._replay(last_epoch + 1)
+            return
+        with self._building():
+            self._rewind()  # each scheduler has set its own first rates
+            self._start()
 
     def _begin(self) -> None:
         self._schedulers[bisect_right(self._milestones, 0)]._begin()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 from nnframe.errors import ArgumentError
@@ -16,6 +17,10 @@ PerGroup = float | Sequence[float]
 
 def between(start: float, end: float, share: float) -> float:
     return start * (1 - share) + end * share
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and int(value) > 0
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
@@ -33,7 +38,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         last_epoch: int = -1,
     ) -> None:
         for name, value in (("T_0", T_0), ("T_mult", T_mult)):
-            self._expect(value >= 1 and value % 1 == 0, name, value, "a positive integer")
+            self._expect(_is_count(value), name, value, "a positive integer")
+        self._expect(isinstance(eta_min, Real), "eta_min", eta_min, "a number")
         self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
         self.T_i = T_0  # the length of the current fall
         self.T_cur: float = last_epoch  # the place in it
@@ -52,6 +58,10 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     def _rewind(self) -> None:
         super()._rewind()
         self.T_cur -= 1
+
+    def _reset(self) -> None:
+        super()._reset()
+        self.T_cur, self.T_i = -1, self.T_0
 
     def _jump(self, epoch: Any) -> None:
         self._expect(0 <= epoch < math.inf, "epoch", epoch, "0 or more")
@@ -82,6 +92,11 @@ class _WithMomentum(LRScheduler):
         for group, low, high in zip(self.optimizer.param_groups, bases, tops):
             if fresh or "max_momentum" not in group:
                 group.update(base_momentum=float(low), max_momentum=float(high))
+
+    def _resume(self, saved: list[dict[str, Any]]) -> None:
+        if self.last_epoch >= 0:
+            self.get_lr()  # sets the momentum, which a state of PyTorch's lacks
+        super()._resume(saved)
 
     def _set_momentum(self, height: float) -> None:
         for group in self.optimizer.param_groups if self.cycle_momentum else ():
@@ -168,9 +183,12 @@ class OneCycleLR(_WithMomentum):
         last_epoch: int = -1,
     ) -> None:
         self._attach(optimizer)
-        total = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
-        self._expect(total > 0, "total_steps, or epochs times steps_per_epoch,", total, "positive")
-        self._expect(0 <= pct_start <= 1, "pct_start", pct_start, "in [0, 1]")
+        counts = (epochs, steps_per_epoch) if total_steps is None else (total_steps,)
+        name = "total_steps, or else epochs and steps_per_epoch,"
+        self._expect(all(map(_is_count, counts)), name, counts, "positive integers")
+        total = math.prod(int(count or 0) for count in counts)
+        is_share = not isinstance(pct_start, Integral) and 0 <= pct_start <= 1
+        self._expect(is_share, "pct_start", pct_start, "a float in [0, 1]")
         known = anneal_strategy in ("cos", "linear")
         self._expect(known, "anneal_strategy", anneal_strategy, '"cos" or "linear"')
         self.total_steps, self._anneal_func_type = total, anneal_strategy
@@ -178,7 +196,7 @@ class OneCycleLR(_WithMomentum):
         self._corners = [  # the step, the rate there, and how far the momentum has fallen
             (0.0, "initial_lr", 0),
             (peak, "max_lr", 1),
-            *[(2 * peak, "initial_lr", 0)] * three_phase,
+            *[(2 * peak, "initial_lr", 0)] * bool(three_phase),
             (total - 1, "min_lr", 0),
         ]
         tops = [float(x) for x in self._for_each_group("max_lr", max_lr)]

@@ -22,7 +22,6 @@ class _Curve(LRScheduler, ABC):
     """A step scales the current rate by the change in `_factor`, so that schedules can stack."""
 
     eta_min = 0.0  # only the part of the rate above it is scaled
-    _in_stairs = False  # made with a `last_epoch`, it takes a stair that is due at once
 
     @abstractmethod
     def _factor(self, epoch: int) -> float: ...
@@ -30,7 +29,10 @@ class _Curve(LRScheduler, ABC):
     def get_lr(self) -> list[float]:
         now = self._factor(self.last_epoch)
         before = self._factor(self.last_epoch - 1) if self.last_epoch else 1
-        if now == before or (self._is_initial and self.last_epoch and not self._in_stairs):
+        if self._is_initial and self.last_epoch > 0:
+            last, due = (self._scaled(self.base_lrs, factor) for factor in (before, now))
+            return self._caught_up(self._rates(), last, due)
+        if now == before:
             return self._rates()
         if before == 0:
             pairs = zip(self._rates(), self.base_lrs)
@@ -47,12 +49,11 @@ class _Curve(LRScheduler, ABC):
 class StepLR(_Curve):
     """Multiplies the rate by `gamma` every `step_size` steps."""
 
-    _in_stairs = True
-
     def __init__(
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
-        self._expect(step_size > 0, "step_size", step_size, "positive")
+        is_whole = step_size > 0 and step_size % 1 == 0
+        self._expect(is_whole, "step_size", step_size, "positive and whole")
         self.step_size, self.gamma = step_size, gamma
         super().__init__(optimizer, last_epoch)
 
@@ -63,8 +64,6 @@ class StepLR(_Curve):
 class MultiStepLR(_Curve):
     """Multiplies the rate by `gamma` at each of the milestones."""
 
-    _in_stairs = True
-
     def __init__(
         self,
         optimizer: Optimizer,
@@ -73,6 +72,8 @@ class MultiStepLR(_Curve):
         last_epoch: int = -1,
     ) -> None:
         self.milestones, self.gamma = Counter(milestones), gamma
+        for at in self.milestones:  # PyTorch passes over any other without a word
+            self._expect(at >= 0 and at % 1 == 0, "a milestone", at, "whole and 0 or more")
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
@@ -93,8 +94,6 @@ class ExponentialLR(_Curve):
 class ConstantLR(_Curve):
     """Holds the rate at `factor` times its value for the first `total_iters` steps."""
 
-    _in_stairs = True
-
     def __init__(
         self,
         optimizer: Optimizer,
@@ -103,6 +102,8 @@ class ConstantLR(_Curve):
         last_epoch: int = -1,
     ) -> None:
         self._expect(0 <= factor <= 1, "factor", factor, "in [0, 1]")
+        is_whole = total_iters >= 0 and (total_iters % 1 == 0 or total_iters == math.inf)
+        self._expect(is_whole, "total_iters", total_iters, "whole and 0 or more")
         self.factor, self.total_iters = factor, total_iters
         super().__init__(optimizer, last_epoch)
 
@@ -123,6 +124,7 @@ class LinearLR(_Curve):
     ) -> None:
         self._expect(0 < start_factor <= 1, "start_factor", start_factor, "in (0, 1]")
         self._expect(0 <= end_factor <= 1, "end_factor", end_factor, "in [0, 1]")
+        self._expect(total_iters >= 0, "total_iters", total_iters, "0 or more")
         self.start_factor, self.end_factor = start_factor, end_factor
         self.total_iters = total_iters
         super().__init__(optimizer, last_epoch)
@@ -138,6 +140,7 @@ class PolynomialLR(_Curve):
     def __init__(
         self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
     ) -> None:
+        self._expect(total_iters >= 0, "total_iters", total_iters, "0 or more")
         self.total_iters, self.power = total_iters, power
         super().__init__(optimizer, last_epoch)
 
@@ -168,19 +171,24 @@ class _FromFunctions(LRScheduler):
         self._expect(all(map(callable, self.lr_lambdas)), "lr_lambda", lr_lambda, "a function")
         super().__init__(optimizer, last_epoch)
 
-    def _times(self, rates: list[float]) -> list[float]:
-        return [rate * factor(self.last_epoch) for rate, factor in zip(rates, self.lr_lambdas)]
+    def _times(self, rates: list[float], epoch: int) -> list[float]:
+        return [rate * factor(epoch) for rate, factor in zip(rates, self.lr_lambdas)]
 
 
 class LambdaLR(_FromFunctions):
     """The first rate times `lr_lambda(step)`."""
 
     def get_lr(self) -> list[float]:
-        return self._times(self.base_lrs)
+        return self._times(self.base_lrs, self.last_epoch)
 
 
 class MultiplicativeLR(_FromFunctions):
     """The current rate times `lr_lambda(step)`."""
 
     def get_lr(self) -> list[float]:
-        return self._rates() if self._is_initial else self._times(self._rates())
+        if not self._is_initial:
+            return self._times(self._rates(), self.last_epoch)
+        last = due = self.base_lrs
+        for epoch in range(1, self.last_epoch + 1):
+            last, due = due, self._times(due, epoch)
+        return self._caught_up(self._rates(), last, due)

@@ -36,6 +36,8 @@ class ReduceLROnPlateau(LRScheduler):
         self.default_min_lr = None if isinstance(min_lr, Sequence) else min_lr  # for new groups
         self.best = math.inf if mode == "min" else -math.inf
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+        with self._building():
+            self._first_lrs = self._rates()
 
     @property
     def in_cooldown(self) -> bool:
@@ -53,9 +55,14 @@ class ReduceLROnPlateau(LRScheduler):
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
         self._last_lr = self._rates()
 
+    def _saved_options(self, state: dict[str, Any]) -> list[dict[str, Any]] | None:
+        return super()._saved_options(state) if state.get("_first_lrs") == self._first_lrs else None
+
     def _improves(self, value: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        bar = self.best + margin
+        if self.threshold_mode == "rel" and math.isfinite(self.best):
+            bar = self.best * (1 + margin if self.best > 0 else 1 - margin)
         return value < bar if self.mode == "min" else value > bar
 
     def _reduced(self) -> list[float]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import inspect
+import math
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,13 @@ import numpy as np
 from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, TraceError
-from nnframe.optim.optimizer import Optimizer
+from nnframe.optim.optimizer import Optimizer, RateOrigin
+
+
+class _NotResumable(ArgumentError, KeyError):
+    """PyTorch raises a KeyError, which programs catch to start afresh."""
+
+    __str__ = ArgumentError.__str__
 
 
 class LRScheduler:
@@ -26,14 +34,15 @@ class LRScheduler:
         self._attach(optimizer)
         for group, rate in zip(optimizer.param_groups, self._rates()):
             if last_epoch != -1 and "initial_lr" not in group:
-                raise ArgumentError(
+                raise _NotResumable(
                     f"{type(self).__name__}: last_epoch={last_epoch} resumes a schedule, but the "
                     "optimizer has no initial_lr. Load the optimizer's state first."
                 )
             group.setdefault("initial_lr", rate)
         self.base_lrs = [float(group["initial_lr"]) for group in optimizer.param_groups]
         self.last_epoch = last_epoch
-        self._begin()
+        with self._building():
+            self._begin()
 
     def get_lr(self) -> list[float]:
         raise NotImplementedError(f"{type(self).__name__} has no get_lr method. Define one.")
@@ -54,12 +63,60 @@ class LRScheduler:
             self._jump(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy, in plain values. The current rates are part of the optimizer's state."""
-        return {key: _plain(value) for key, value in vars(self).items() if key != "optimizer"}
+        """Return a copy in plain values, with the options that schedules have set."""
+        state = {key: value for key, value in vars(self).items() if key != "optimizer"}
+        state["_scheduled"] = [_scheduled(group) for group in self.optimizer.param_groups]
+        return {key: _plain(value) for key, value in state.items()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take over the state, and its rates if the optimizer has only a new scheduler's."""
         self._check_state(state_dict)
-        _restore(self, state_dict)
+        origin, saved = self.optimizer._rate_origin, self._saved_options(state_dict)
+        _restore(self, {key: x for key, x in state_dict.items() if key != "_scheduled"})
+        if saved and origin and origin.is_built and origin.left == self._rates():
+            with self._building():
+                self._resume(saved)
+
+    def _saved_options(self, state: dict[str, Any]) -> list[dict[str, Any]] | None:
+        """Return each group's options in a state, unless this run starts from other rates."""
+        groups = self.optimizer.param_groups
+        firsts = [_scheduled(group).get("initial_lr") for group in groups]
+        saved: list[dict[str, Any]] = state.get("_scheduled") or [  # PyTorch saves only the rates
+            {"lr": float(rate), "initial_lr": first}
+            for rate, first in zip(state.get("_last_lr", ()), state.get("base_lrs", firsts))
+        ]
+        return saved if [options.get("initial_lr") for options in saved] == firsts else None
+
+    def _resume(self, saved: list[dict[str, Any]]) -> None:
+        for group, options in zip(self.optimizer.param_groups, saved):
+            group.update({key: options[key] for key in _MOMENTA if key in options})
+        _write_rates(self.optimizer, [options["lr"] for options in saved])
+
+    @contextmanager
+    def _building(self) -> Iterator[list[float]]:
+        """Note that a block sets the rates without a step. Give those from before any such."""
+        rates = self._rates()
+        origin = self.optimizer._rate_origin or RateOrigin(rates, rates)
+        is_untouched = origin.left == rates
+        found = origin.found if is_untouched or origin.left is None else rates
+        yield found
+        self.optimizer._rate_origin = RateOrigin(
+            found, self._rates() if is_untouched else None, is_built=True
+        )
+
+    def _caught_up(self, found: list[float], before: list[float], due: list[float]) -> list[float]:
+        """Return the rates to go on with after `last_epoch`, given the schedule's last two.
+
+        The optimizer may be new, or saved before or after the scheduler's step. Any other rate
+        is the work of the user or of a second schedule, and stays.
+        """
+
+        def chosen(group: dict[str, Any], rate: float, last: float, now: float) -> float:
+            first = float(group["initial_lr"])
+            near = [math.isclose(rate, x, abs_tol=1e-12 * first) for x in (now, last, first)]
+            return now if any(near) and not near[0] else rate
+
+        return list(map(chosen, self.optimizer.param_groups, found, before, due))
 
     def _check_state(self, state: dict[str, Any]) -> None:
         if not isinstance(state, Mapping) or (state and vars(self).keys().isdisjoint(state)):
@@ -81,6 +138,10 @@ class LRScheduler:
     def _rewind(self) -> None:
         """Take back the count of `_begin`."""
         self.last_epoch -= 1
+
+    def _reset(self) -> None:
+        """Go back to before the schedule's step 0."""
+        self.last_epoch, self._step_count = -1, 1
 
     def _jump(self, epoch: Any) -> None:
         self.last_epoch = epoch
@@ -109,9 +170,8 @@ class LRScheduler:
                 f"{type(self).__name__}: got {len(rates)} rates for {len(groups)} parameter "
                 "groups. Make the scheduler after the last add_param_group."
             )
-        for group, rate in zip(groups, rates):
-            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
-        self._last_lr = self._rates()
+        _write_rates(self.optimizer, rates)
+        self._last_lr, self.optimizer._rate_origin = self._rates(), None
 
     def _for_each_group(self, name: str, value: Any) -> list[Any]:
         groups = len(self.optimizer.param_groups)
@@ -132,6 +192,18 @@ class LRScheduler:
 
 
 _LRScheduler = LRScheduler
+_MOMENTA = "momentum", "betas"
+
+
+def _write_rates(optimizer: Optimizer, rates: list[float]) -> None:
+    for group, rate in zip(optimizer.param_groups, rates):
+        group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+
+
+def _scheduled(group: dict[str, Any]) -> dict[str, Any]:
+    """Return those of a group's options that schedules set."""
+    options = {key: float(group[key]) for key in ("lr", "initial_lr") if key in group}
+    return options | {key: group[key] for key in _MOMENTA if {key, "max_momentum"} <= group.keys()}
 
 
 def _is_rebuilt(value: Any) -> bool:

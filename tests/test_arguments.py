@@ -58,6 +58,7 @@ MISTAKES = [
     (lambda m: table(m).masked_fill(table(m) > 0, table(m)), "not 0-d"),
     (lambda m: table(m).index_fill(0, table(m).long() % 2, 1), "must be a vector"),
     (lambda m: table(m).scatter(0, table(m).long() % 2), "either src or value"),
+    (lambda m: m.tensordot(table(m), table(m), ([0, 0], [0, 0])), "one axis twice"),
     (lambda m: table(m).flip(0, -2), "one axis twice"),
     (lambda m: table(m).rot90(1, (0, -2)), "one axis twice"),
     (lambda m: table(m).sum().flipud(), "at least 1 dims"),
@@ -76,6 +77,8 @@ MISTAKES = [
     (lambda m: m.trapezoid(table(m), m.ones(3), dx=2), "either dx"),
     (lambda m: m.allclose(table(m), table(m), rtol=-1.0), "cannot be negative"),
     (lambda m: F(m).pad(table(m), (1, 1), "reflect", 2.0), "takes no value"),
+    (lambda m: F(m).binary_cross_entropy(table(m) / 9, m.ones(3)), "must agree"),
+    (lambda m: F(m).binary_cross_entropy_with_logits(table(m), m.ones(3)), "must agree"),
     (lambda m: F(m).celu(table(m), 0.0), "alpha"),
     (lambda m: F(m).dropout1d(table(m)[None, None]), "dropout1d"),
     (lambda m: F(m).affine_grid(table(m)[None], (1, 1, 0, 2), False), "must have pixels"),
@@ -101,7 +104,7 @@ def test_what_pytorch_refuses_is_refused(mistake, words):
         mistake(nf)
 
 
-@pytest.mark.filterwarnings("ignore:Using a target size")
+@pytest.mark.filterwarnings("ignore:size_average")
 @pytest.mark.parametrize(
     "call",
     [
@@ -121,6 +124,7 @@ def test_what_pytorch_refuses_is_refused(mistake, words):
         lambda m: m.searchsorted(m.arange(3).double() / 10, 0.1),
         lambda m: m.isin(2, table(m)),
         lambda m: m.linalg.multi_dot([m.ones(2), table(m), table(m).T, table(m), m.ones(3)]),
+        lambda m: F(m).mse_loss(table(m), table(m) + 1, size_average=0),
         lambda m: F(m).relu6(table(m).long() * 2),
         lambda m: F(m).threshold(table(m).long(), 2, 9),
         lambda m: F(m).normalize(table(m), 1, out=m.ones(2, 3)),
@@ -131,3 +135,24 @@ def test_unusual_calls_mean_what_they_do_in_pytorch(call):
     assert str(got.dtype).split(".")[-1] == str(want.dtype).split(".")[-1]
     np.testing.assert_allclose(np.array(got.tolist(), float), want.tolist(), rtol=1e-6)
     assert tuple(got.shape) == want.shape
+
+
+@pytest.mark.filterwarnings("ignore:Using a target size", "ignore:reduction")
+@pytest.mark.parametrize(
+    "name",
+    "mse_loss l1_loss huber_loss smooth_l1_loss kl_div poisson_nll_loss hinge_embedding_loss "
+    "multilabel_soft_margin_loss".split(),
+)
+def test_a_target_may_broadcast_unless_that_enlarges_the_prediction(name):
+    def run(m, shape, other):
+        x, target = (m.arange(math.prod(s)).float().view(s) for s in (shape, other))
+        loss = getattr(F(m), name)(x.requires_grad_(), (target % 2 + 1) / 2)
+        return [loss.item(), *m.autograd.grad(loss, x)[0].flatten().tolist()]
+
+    for shapes in ((2, 3), (3,)), ((2, 3), (2, 1)), ((3,), ()), ((1, 1), (1,)):
+        assert run(nf, *shapes) == pytest.approx(run(torch, *shapes), rel=1e-5, abs=1e-6)
+    if not name.startswith("multilabel"):  # whose classes PyTorch would then seek in the wrong dim
+        assert run(nf, (3,), (1, 3)) == pytest.approx(run(torch, (3,), (1, 3)), rel=1e-5, abs=1e-6)
+    for shapes in ((3,), (3, 1)), ((3, 1), (3,)), ((1,), (3,)):
+        with pytest.raises(ValueError, match="wrong pairs"):
+            run(nf, *shapes)

@@ -191,3 +191,9 @@ def test_likelihoods_and_entropies_of_extreme_parameters(device):
     assert coins.entropy().tolist() == pytest.approx([0, 0, 0, 21 * math.exp(-20)], rel=1e-5)
     narrow, wide = (Normal(nf.zeros((), device=device), scale) for scale in (1e-30, 1))
     assert kl_divergence(narrow, wide).item() == pytest.approx(30 * math.log(10) - 0.5)
+
+
+def test_lstsq_by_gels_keeps_a_column_of_small_values(device):
+    t = nf.linspace(-1, 1, 1000, device=device)
+    a = nf.stack([t * 0 + 1e5, t], 1)
+    assert nf.linalg.lstsq(a, 3 * t, driver="gels").solution[1].item() == pytest.approx(3)

@@ -144,6 +144,8 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> 
             f"tensordot: the dims {list(own)} of {tuple(a.shape)} and {list(theirs)} of "
             f"{tuple(b.shape)} must have the same sizes."
         )
+    if any(len({i % x.ndim for i in axes}) < len(axes) for x, axes in ((a, own), (b, theirs))):
+        raise ArgumentError(f"tensordot: the dims {dims} name one axis twice.")
     left, right = [f"a{i}" for i in range(a.ndim)], [f"b{j}" for j in range(b.ndim)]
     for i, j in zip(own, theirs):
         right[j] = left[i]

@@ -170,7 +170,8 @@ def lstsq(
 ) -> LeastSquares:
     """The shortest X that makes `A @ X - B` least, by the SVD.
 
-    The driver only says which of the other results are filled in, as it does in PyTorch.
+    As in PyTorch, the driver says which of the other results are filled in, and "gels" has no use
+    for `rcond`.
     """
     op = "linalg.lstsq"
     check_matrices("lstsq", A, square=False)
@@ -183,7 +184,9 @@ def lstsq(
         raise ShapeError(
             f"{op}: A is {tuple(A.shape)}, so B needs its rows, but is {tuple(B.shape)}."
         )
-    x, values = pinv(A, rtol=rcond) @ b, svdvals(A.detach())
+    is_full = driver == "gels"  # which takes A to be of full rank, however ill-conditioned
+    x = (pinv(A.double()) @ b.double()).to(A.dtype) if is_full else pinv(A, rtol=rcond) @ b
+    values = svdvals(A.detach())
     ranks, (m, n) = _significant(A, values, None, rcond).sum(-1), A.shape[-2:]
     has_residuals = m > n and driver != "gelsy" and (driver == "gels" or bool((ranks == n).all()))
     return LeastSquares(

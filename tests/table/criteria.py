@@ -29,7 +29,7 @@ row(
     ),
     real(3, 4),
     unit(3, 4),
-    bad=(lambda m, x, p: F(m).kl_div(x, p[0]), "kl_div", "(3, 4)", "(4,)"),
+    bad=(lambda m, x, p: F(m).kl_div(x[0], p), "kl_div", "(3, 4)", "(4,)"),
 )
 row(
     "likelihoods",

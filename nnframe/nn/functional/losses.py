@@ -1,4 +1,4 @@
-"""Losses that compare an input with a target of its own shape, element by element."""
+"""Losses that compare an input with a target, element by element."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from nnframe.core.device import CPU
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.mode import mode
 from nnframe.core.op import Op
+from nnframe.core.spec import broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.functional.activations import stable_logsigmoid
@@ -22,7 +23,7 @@ def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str)
     if size_average is not None or reduce is not None:
         if isinstance(size_average, Tensor) or isinstance(reduce, Tensor):
             raise DTypeError("a loss class takes options. Make it first: nn.MSELoss()(x, y).")
-        return "none" if reduce is False else "sum" if size_average is False else "mean"
+        return "none" if reduce == 0 else "sum" if size_average == 0 else "mean"
     if reduction not in ("none", "mean", "sum"):
         raise ArgumentError(f'reduction must be "none", "mean" or "sum", not {reduction!r}.')
     return reduction
@@ -36,15 +37,21 @@ def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Ten
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
 
 
-def check_pair(op: str, input: Tensor, target: Tensor) -> None:
+def check_pair(op: str, input: Tensor, target: Tensor, broadcasts: bool = True) -> None:
+    """A target that `broadcasts` may be repeated to meet the input, but never the other way."""
     if not isinstance(input, Tensor) or not isinstance(target, Tensor):
         raise not_a_tensor(op, input, target)
     same_dtype(op, input=input._spec)
-    if input.shape != target.shape:
+    if input.shape == target.shape:
+        return
+    shapes = f"{op}: the input is {tuple(input.shape)} but the target is {tuple(target.shape)}"
+    if not broadcasts_to(target.shape, (*[1] * (target.ndim - input.ndim), *input.shape)):
         raise ShapeError(
-            f"{op}: the input is {tuple(input.shape)} but the target is {tuple(target.shape)}, and "
-            "broadcasting them would compare the wrong pairs. Use squeeze, unsqueeze or view_as."
+            f"{shapes}, and broadcasting them would compare the wrong pairs. "
+            "Use squeeze, unsqueeze or view_as."
         )
+    if not broadcasts:
+        raise ShapeError(f"{shapes}, and they must agree. Use view_as or expand_as.")
 
 
 def _regression(losses: Tensor, reduction: str, weight: Tensor | None) -> Tensor:
@@ -124,7 +131,7 @@ def binary_cross_entropy(
     reduction: str = "mean",
 ) -> Tensor:
     """Values outside [0, 1] raise in eager mode on the CPU. Elsewhere, looking would stall."""
-    check_pair("binary_cross_entropy", input, target)
+    check_pair("binary_cross_entropy", input, target, broadcasts=False)
     if input.device is CPU and mode.recorder is None:
         _expect_probabilities("input", input, "For logits, use binary_cross_entropy_with_logits.")
         _expect_probabilities("target", target, "Scale it, as by dividing pixels by 255.")
@@ -147,7 +154,7 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    check_pair("binary_cross_entropy_with_logits", input, target)
+    check_pair("binary_cross_entropy_with_logits", input, target, broadcasts=False)
     if pos_weight is not None and not isinstance(pos_weight, Tensor):
         raise not_a_tensor("binary_cross_entropy_with_logits's pos_weight", pos_weight)
     positive = 1 if pos_weight is None else pos_weight.to(input).expand(input.shape)

@@ -140,7 +140,8 @@ def multilabel_soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     check_pair("multilabel_soft_margin_loss", input, target)
-    losses = binary_cross_entropy_with_logits(input, target, weight, reduction="none")
+    labels = target.expand(input.shape) if target.ndim <= input.ndim else target
+    losses = binary_cross_entropy_with_logits(input, labels, weight, reduction="none")
     return reduced(losses.mean(-1), reduction_of(size_average, reduce, reduction))
 
 

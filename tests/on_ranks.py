@@ -249,8 +249,7 @@ def parameters_that_some_ranks_do_not_use():
                 (F.cross_entropy(alone(x, (r + i) % WORLD), y) / WORLD).backward()
             optimizer.step()
         assert_agree(model.module, alone)
-        spare = model.module.heads[-1].weight.grad
-        assert not spare.any() if compiled else spare is None
+        assert model.module.heads[-1].weight.grad is None
 
 
 @check
@@ -363,7 +362,9 @@ def trainer_of(model, **options):
 
 def loaders():
     """Batches of 7, 7, 7 and 1, and of 4 and 1."""
-    train, validation = random_split(TensorDataset(*batch(0, 27)), [22, 5])
+    train, validation = random_split(
+        TensorDataset(*batch(0, 27)), [22, 5], nf.Generator().manual_seed(0)
+    )
     return DataLoader(train, 7, shuffle=True), DataLoader(validation, 4)
 
 
@@ -427,6 +428,75 @@ def the_trainer_takes_other_loaders():
     assert nf.Trainer(nn.Identity(), nn.L1Loss()).evaluate(losses) == {"loss": 2}
     with pytest.raises(ValueError, match="cannot share a batch"):
         trainer.evaluate([(nf.ones(3, 2), nf.ones(2))])
+
+
+@check
+def the_trainer_counts_what_the_loss_counts():
+    """The last rank's share of each batch has no label that counts."""
+
+    def two_counts(output, y):
+        return F.cross_entropy(output, y) + output.square().mean().sqrt()
+
+    def run(loss, **options):
+        model = convnet()
+        model.unused = nn.Parameter(
+            nf.ones(1, device=DEVICE), requires_grad=not options.get("compile")
+        )
+        optimizer = optim.SGD(model.parameters(), 0.05, weight_decay=0.1)
+
+        def own_update(model, batch):
+            optimizer.zero_grad()
+            (value := F.cross_entropy(model(batch[0]), batch[1])).backward()
+            optimizer.step()
+            return value
+
+        given = {"loss": loss, "optimizer": optimizer} if loss else {"step": own_update}
+        trainer = nf.Trainer(model, **given, **{"compile": False, "progress": False} | options)
+        trainer.fit(data, 2)
+        assert model.unused.item() == 1
+        return trainer
+
+    data = [batch(0), batch(1), batch(2, 1)]
+    for _, y in data[:2]:
+        y[3:] = -100
+    for loss, options in (
+        (F.cross_entropy, {"accumulate": 2}),
+        (nn.CrossEntropyLoss(reduction="sum"), {}),
+        (two_counts, {"compile": True}),
+        (two_counts, {"accumulate": 2}),
+        (None, {}),
+    ):
+        with on_its_own():
+            alone = run(loss, **options)
+        assert_same_run(run(loss, **options), alone)
+
+    odd = TensorDataset(*batch(0, 7))
+    whole = alone.model(odd.tensors[0])
+    shared = trainer_of(alone.model).evaluate(DataLoader(odd, 2, sampler=DistributedSampler(odd)))
+    assert shared["loss"] == pytest.approx(F.cross_entropy(whole, odd.tensors[1]).item(), abs=1e-5)
+
+
+@check
+def ranks_with_different_splits_are_told():
+    class Wrapped:
+        def __init__(self, part):
+            self.part = part
+
+        def __len__(self):
+            return len(self.part)
+
+        def __getitem__(self, i):
+            return self.part[i]
+
+    same = TensorDataset(*batch(0, 12))
+    own = random_split(same, [8, 4], nf.Generator().manual_seed(RANK))[0]
+    for data in own, Wrapped(own), TensorDataset(*batch(RANK)):
+        with pytest.raises(DistributedError, match="different training data"):
+            trainer_of(convnet()).fit(DataLoader(data, 4), 1)
+    with pytest.raises(DistributedError, match="different validation data"):
+        trainer_of(convnet()).fit(DataLoader(same, 4), 1, DataLoader(own, 4))
+    with pytest.raises(DistributedError, match="different seeds"):
+        trainer_of(convnet()).fit(DataLoader(same, sampler=DistributedSampler(same, seed=RANK)), 1)
 
 
 def interrupt(trainer):

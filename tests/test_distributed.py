@@ -52,6 +52,20 @@ def test_nccl(device):
 
 
 @pytest.mark.gpu
+def test_a_rank_uses_only_its_own_gpu():
+    script = """if True:
+        import nnframe as nf
+        from nnframe.backends.cuda import part
+        model = nf.nn.Linear(1, 1).to("cuda")
+        nf.Trainer(model, nf.nn.L1Loss()).evaluate([(nf.ones(2, 1), nf.ones(2, 1))])
+        used = list(filter(part("runtime").has_context, range(nf.cuda.device_count())))
+        assert used == [nf.distributed.rank()], used
+    """
+    job = mpiexec(min(nf.cuda.device_count(), 2), "-c", script)
+    assert not job.returncode, job.stdout
+
+
+@pytest.mark.gpu
 def test_ranks_cannot_share_a_gpu():
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     job = mpiexec(2, on_ranks.__file__, "cuda", "collectives")

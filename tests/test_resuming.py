@@ -16,6 +16,8 @@ from trainer_run import At, make
 
 import nnframe as nf
 from nnframe import nn, optim
+from nnframe.training.checkpoint import checksum
+from nnframe.utils.data import DataLoader, Subset, TensorDataset
 
 FILE = "checkpoint.safetensors"
 
@@ -118,9 +120,22 @@ def cut_off(path):
     path.write_bytes(path.read_bytes()[:-9])
 
 
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[data.index(nf.load(path)["model"]["0.weight"].numpy().tobytes())] ^= 1
+    path.write_bytes(data)
+
+
+def change_a_digit(path):
+    data, old = path.read_bytes(), rb"[\"step\", 6]"
+    assert old in data
+    path.write_bytes(data.replace(old, old.replace(b"6", b"7")))
+
+
 def edited(edit):
     def damage(path):
         edit(states := nf.load(path))
+        states["checksums"] = {k: checksum(states[k]) for k in states["checksums"] if k in states}
         nf.save(states, path)
 
     return damage
@@ -130,10 +145,12 @@ def edited(edit):
     ("damage", "words"),
     [
         (cut_off, "cut off or damaged"),
+        (flip_a_bit, "damaged"),
+        (change_a_digit, "damaged"),
         (edited(lambda s: s["model"].pop("0.bias")), "its model does not fit.*0.bias"),
         (edited(lambda s: s["place"].pop("step")), "its place does not fit: it lacks 'step'"),
         (edited(lambda s: s.pop("scheduler")), "this Trainer has a scheduler, and it has none"),
-        (edited(lambda s: s.update(format=2)), "format 2. Upgrade"),
+        (edited(lambda s: s.update(format=3)), "format 3. Upgrade"),
         (edited(lambda s: s.pop("format")), "not written by a Trainer"),
     ],
 )
@@ -157,9 +174,12 @@ def test_ruined_weights_do_not_replace_a_good_checkpoint(tmp_path):
     assert nf.load(tmp_path / FILE)["model"]["weight"].isfinite().all()
 
 
-def test_a_checkpoint_of_format_1_resumes(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_each_format_resumes(tmp_path, version):
     """It was written after 8 updates of `trainer_run.py`."""
-    shutil.copy(Path(__file__).parent / "fixtures/checkpoint-1.safetensors", tmp_path / FILE)
+    shutil.copy(
+        Path(__file__).parent / f"fixtures/checkpoint-{version}.safetensors", tmp_path / FILE
+    )
     resumed, unbroken = fitted(tmp_path, seed=1), fitted(None)
     assert resumed.history.keys() == unbroken.history.keys() and resumed.step == 18
     # These are the losses of the run that wrote it, up to the end of the epoch that it was in.
@@ -214,3 +234,85 @@ def test_resume_loads_without_training(tmp_path):
     assert not fresh.resume()
     history = fitted(tmp_path, epochs=1).history
     assert fresh.resume() and fresh.evaluate(validation)["loss"] == history["val_loss"][0]
+
+
+class LearntScale(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.log_scale = nn.Parameter(nf.zeros(()))
+        self.register_buffer("calls", nf.zeros(()))
+
+    def forward(self, output, target):
+        self.calls += 1
+        error = (output - target).square().mean()
+        return error * (-self.log_scale).exp() + self.log_scale * (1 + 1 / self.calls)
+
+
+class Remembering(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(1, 1), nn.Linear(1, 1), nn.Dropout())
+        self.register_buffer("average", nf.zeros(1), persistent=False)
+        self.total, self.recent = nf.zeros(1), [nf.zeros(1)]
+
+    def forward(self, x):
+        y = super().forward(x + (self.average + self.total + self.recent[0]).tanh())
+        self.average.lerp_(y.detach()[0], 0.5)
+        self.total += y.detach()[0]
+        self.recent[0] = y.detach()[0]
+        return y
+
+
+def test_all_that_training_changes_is_resumed(tmp_path):
+    def run(folder, epochs):
+        nf.manual_seed(0)
+        model, criterion, shift = Remembering(), LearntScale(), nf.zeros(1, requires_grad=True)
+        model[0].requires_grad_(False)
+        optimizer = optim.Adam([*model[1].parameters(), *criterion.parameters(), shift], 0.05)
+        model.register_forward_hook(lambda _, x, y: y + shift)
+
+        def thaw(trainer, logs):
+            if trainer.epoch == 1:
+                model[0].requires_grad_(True)
+                optimizer.add_param_group({"params": model[0].parameters(), "lr": 0.01})
+                model[1].bias.requires_grad_(False)
+                model[2].eval()
+
+        options = {"checkpoint": folder, "callbacks": [thaw], "compile": False}
+        trainer = nf.Trainer(model, criterion, optimizer, **options)
+        trainer.fit([(nf.ones(2, 1), nf.full((2, 1), 3.0))] * 2, epochs)
+        return bits(trainer), shift.item(), criterion.log_scale.item()
+
+    run(tmp_path, 2)
+    assert run(tmp_path, 4) == run(None, 4)
+
+
+def test_another_fold_cannot_take_over_a_folder(tmp_path):
+    rows = TensorDataset(nf.randn(12, 1), nf.randn(12, 1))
+
+    def fit(indices, epochs):
+        model = nn.Linear(1, 1)
+        trainer = nf.Trainer(model, nn.L1Loss(), optim.SGD(model.parameters()), checkpoint=tmp_path)
+        try:
+            return trainer.fit(DataLoader(Subset(rows, indices), 4), epochs)
+        except nf.errors.FileError:
+            assert not trainer.epoch
+            raise
+
+    fit(range(8), 1)
+    for epochs in 1, 2:
+        with pytest.raises(nf.errors.FileError, match="other data, or on another split"):
+            fit(range(4, 12), epochs)
+    assert fit(list(range(8)), 2).epochs == 2
+
+
+@pytest.mark.parametrize("step", [3, 7, 12])
+def test_a_script_with_two_stages_resumes_in_either(tmp_path, step):
+    def run(folder, callbacks=()):
+        trainer, train, validation = make(folder, "cpu", callbacks, compile=False)
+        trainer.fit(train, 1, validation)
+        trainer.fit(validation, 4, validation)
+        return bits(trainer)
+
+    with pytest.raises(Crash):
+        run(tmp_path, [At(step, crash)])
+    assert run(tmp_path) == run(tmp_path) == run(None)

@@ -369,3 +369,64 @@ def test_best_weights_make_their_folder(tmp_path):
     path = tmp_path / "runs" / "best.safetensors"
     trainer_for(callbacks=[BestWeights(path=path)]).fit(data(), 1)
     assert list(nf.load(path)) == ["weight", "bias"]
+
+
+def line(slope):
+    x = nf.linspace(-1, 1, 8).view(8, 1)
+    return [(x, slope * x)]
+
+
+def test_a_fit_that_would_train_nothing_on_new_data_raises():
+    trainer = trainer_for(nn.Linear(1, 1), F.mse_loss)
+    trainer.fit(line(1), 3)
+    assert trainer.fit(line(1), 3).epochs == 3
+    for loader, epochs in (line(2), 2), (line(2), 3), (iter(line(2)), 1):
+        with pytest.raises(ValueError, match=r"train nothing.*trainer.epoch \+ n"):
+            trainer.fit(loader, epochs)
+    assert trainer.fit(line(2), 4).epochs == 4
+
+
+@pytest.mark.parametrize("change", ["data", "data without validation", "weights"])
+def test_later_work_is_neither_undone_nor_cut_short(change):
+    callbacks = [BestWeights(), *[EarlyStopping(patience=2)] * (change != "weights")]
+    trainer = trainer_for(nn.Linear(1, 1), F.mse_loss, 0.3, callbacks=callbacks)
+    trainer.fit(line(1), 10, line(1))
+    later = line(1 if change == "weights" else -50)
+    if change == "weights":
+        nn.init.constant_(trainer.model.weight, 50)
+    history = trainer.fit(later, 14, None if "without" in change else later)
+    assert history.epochs == 14
+    assert history["loss"][9] < trainer.evaluate(later)["loss"] < history["loss"][-1]
+
+
+@pytest.mark.parametrize("name", ["model", "loss", "optimizer", "scheduler", "metrics", "clip"])
+def test_a_trainers_parts_cannot_be_replaced(name):
+    with pytest.raises(AttributeError, match=f"{name} cannot be replaced"):
+        setattr(trainer_for(), name, None)
+
+
+def test_many_quick_epochs_are_all_logged_and_none_twice(tmp_path, monkeypatch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    from nnframe.training import logs
+
+    rewrites, write = [], logs.write_csv
+    monkeypatch.setattr(logs, "write_csv", lambda *args: rewrites.append(1) or write(*args))
+    callbacks = [CSVLog(tmp_path / "log.csv"), TensorBoardLog(tmp_path)]
+    trainer = trainer_for(nn.Linear(1, 1), F.mse_loss, callbacks=callbacks, progress=False)
+    trainer.fit(line(1), 100)
+    history = trainer.fit(line(1), 120, line(1))
+    with (tmp_path / "log.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [float(row["loss"]) for row in rows] == history["loss"] and len(rewrites) == 2
+    assert float(rows[-1]["val_loss"]) == history["val_loss"][-1]
+    events = EventAccumulator(str(tmp_path), {"tensors": 0}).Reload().Tensors("loss")
+    assert [event.step for event in events] == list(range(1, 121))
+
+
+@pytest.mark.parametrize("slurm", [{}, {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"}])
+def test_processes_that_would_each_train_alone_are_refused(monkeypatch, slurm):
+    for name, value in {"RANK": "3", "WORLD_SIZE": "4", **slurm}.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(nf.errors.DistributedError, match="would train alone"):
+        trainer_for().fit(data(), 1)

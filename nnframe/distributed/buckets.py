@@ -2,19 +2,40 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
+from nnframe.compiler.tracing import NewOptimizerState
 from nnframe.core.mode import mode
 from nnframe.core.node import Node
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.ops import Exchange, buffer_for, communicate, pack, parts, unpack, wait
 from nnframe.distributed.place import rank, world_size
+from nnframe.errors import TraceWarning
 from nnframe.ops.creation import zeros_like
 from nnframe.recorder.recorded import Recorded
 
 MIB = 1 << 20
+
+_weight = ContextVar[Callable[[], Tensor] | None]("weight", default=None)
+
+
+@contextmanager
+def weighted_by(weight: Callable[[], Tensor] | None) -> Iterator[None]:
+    """Inside, each backward calls `weight` for this rank's factor in the average."""
+    token = _weight.set(weight)
+    try:
+        yield
+    finally:
+        _weight.reset(token)
+
+
+class UnusedParameter(NewOptimizerState):
+    """It ends a trace and has the call run eagerly, as its base class does."""
 
 
 def buckets(tensors: Iterable[Tensor], first: float, limit: float) -> list[list[Tensor]]:
@@ -45,15 +66,17 @@ def copy_from_rank_0(tensors: Iterable[Tensor], limit: float, what: str) -> None
 
 
 @Recorded
-def _shares(like: Spec, shapes: tuple[Ints, ...], votes: bool, *grads: Tensor | None) -> Tensor:
+def _shares(
+    like: Spec, shapes: tuple[Ints, ...], weight: Tensor | int, *grads: Tensor | None
+) -> Tensor:
     """This rank's part of the averages, and after them a 1 for each gradient that it has."""
     shapes = (*shapes, (len(grads),))
     flat = buffer_for(like, shapes)
     *places, present = parts(flat, shapes)
     present.fill_(1)
     for i, (place, grad) in enumerate(zip(places, grads)):
-        place.copy_(0 if grad is None else grad / world_size())
-        if grad is None and not votes:
+        place.copy_(0 if grad is None else grad * weight / world_size())
+        if grad is None:
             present[i] = 0
     return flat
 
@@ -62,7 +85,7 @@ class Averaging:
     """Follows one backward. Buckets leave in the same order on all ranks, each when it is full.
 
     A parameter that only some ranks have used counts as zeros on the others, and one that none has
-    used gets no gradient. A trace cannot wait to hear which it is, so there it is always zeros.
+    used gets no gradient. A trace cannot wait to hear which it is, so such a step runs eagerly.
     """
 
     def __init__(
@@ -74,6 +97,7 @@ class Averaging:
     ) -> None:
         """`key` tells models apart. Without the `leaves` to expect, all waits for the end."""
         self.key, self.then = key, then
+        self.weight = weight() if (weight := _weight.get()) else 1
         self.unsent = deque(buckets)
         self.sent: list[tuple[list[Tensor], Tensor, bool]] = []  # and whether it lacks a gradient
         self.due = deque[set[Node]]()  # what each unsent bucket still waits for
@@ -96,8 +120,16 @@ class Averaging:
 
     def _send(self, grads: list[Tensor | None]) -> None:
         bucket, number = self.unsent.popleft(), len(self.sent)
+        if mode.recorder is not None and any(grad is None for grad in grads):
+            warnings.warn(
+                "DataParallel: the step leaves a parameter unused, and only an eager step can ask "
+                "whether another rank has used it. To compile, freeze it by requires_grad_(False).",
+                TraceWarning,
+                stacklevel=2,
+            )
+            raise UnusedParameter
         grads = [None if grad is None else grad.to_dense() for grad in grads]
-        flat = _shares(bucket[0]._spec, _shapes(bucket), mode.recorder is not None, *grads)
+        flat = _shares(bucket[0]._spec, _shapes(bucket), self.weight, *grads)
         what = f"backward, with bucket {number} of the gradients"
         communicate(flat, Exchange("SUM", what, key=(self.key, number)))
         self.sent.append((bucket, flat, any(grad is None for grad in grads)))
@@ -111,7 +143,7 @@ class Averaging:
                 p.grad = zeros_like(p)  # each rank has other rows, so the average is dense
             if lacks:
                 votes = flat[-len(bucket) :]
-                for p, used in zip(bucket, [1] * len(bucket) if mode.recorder else votes.tolist()):
+                for p, used in zip(bucket, votes.tolist()):
                     if used and p.grad is None:
                         p.grad = zeros_like(p)
             unpack(flat, _shapes(bucket), *(p.grad for p in bucket))

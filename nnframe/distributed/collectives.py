@@ -83,7 +83,8 @@ def reduced(x: Tensor, op: ReduceOp, what: str) -> Tensor:
     return communicate(own, Exchange(op.value, f"{what}, {op.name}")).to(x.dtype)
 
 
-def _gathered(x: Tensor, what: str) -> Tensor:
+def gathered(x: Tensor, what: str) -> Tensor:
+    """Return a new tensor with a row from each rank."""
     rows = x.new_zeros((world_size(), *x.shape))
     rows[rank()] = x.detach()
     return communicate(rows, Exchange("gather", what))
@@ -159,7 +160,7 @@ def all_gather(
     """Copy rank i's tensor into entry i of the list. All have the same shape."""
     _check("all_gather", group, tensor)
     targets = _one_each("all_gather", tensor_list, tensor)
-    for target, row in zip(targets, _gathered(tensor, "all_gather")):
+    for target, row in zip(targets, gathered(tensor, "all_gather")):
         target.detach().copy_(row)
     return _done(async_op)
 
@@ -170,7 +171,7 @@ def all_gather_into_tensor(
     """The same into one tensor, joined or stacked along the first dim."""
     _check("all_gather_into_tensor", group, output_tensor, input_tensor)
     _check_whole("all_gather_into_tensor", output_tensor, input_tensor)
-    rows = _gathered(input_tensor, "all_gather_into_tensor")
+    rows = gathered(input_tensor, "all_gather_into_tensor")
     output_tensor.detach().copy_(rows.view(output_tensor.shape))
     return _done(async_op)
 
@@ -185,7 +186,7 @@ def gather(
     """As `all_gather`, but only rank `dst` has a list."""
     _check("gather", group, tensor, root=dst)
     targets = _one_each("gather", gather_list, tensor) if rank() == dst else []
-    for target, row in zip(targets, _gathered(tensor, f"gather to rank {dst}")):
+    for target, row in zip(targets, gathered(tensor, f"gather to rank {dst}")):
         target.detach().copy_(row)
     return _done(async_op)
 

@@ -10,8 +10,8 @@ from nnframe import cuda
 from nnframe.config import get_num_threads, set_num_threads
 from nnframe.core import settings
 from nnframe.distributed.job import Job
-from nnframe.distributed.place import launched
-from nnframe.errors import ArgumentError, DistributedError, refuse
+from nnframe.distributed.place import check_launcher, launched
+from nnframe.errors import ArgumentError, refuse
 
 TIMEOUT = timedelta(minutes=30)
 
@@ -28,11 +28,8 @@ def init(timeout: timedelta | None = None) -> None:
     global _job, _initialized
     if timeout is not None and not (isinstance(timeout, timedelta) and timeout > timedelta(0)):
         raise ArgumentError(f"init: timeout must be a positive timedelta, not {timeout!r}.")
-    if (place := launched()) is None and os.environ.get("WORLD_SIZE", "1") != "1":
-        raise DistributedError(
-            f"WORLD_SIZE is {os.environ['WORLD_SIZE']}, as torchrun sets it, but nnframe's ranks "
-            "find each other through MPI. Start them with mpiexec -n N python SCRIPT, or srun."
-        )
+    check_launcher()
+    place = launched()
     # A single rank, as of a plain `srun`, does without MPI unless the program has loaded it.
     if place and _job is None and (place[1] > 1 or "mpi4py.MPI" in sys.modules):
         _job = Job(*place, (timeout or TIMEOUT).total_seconds())

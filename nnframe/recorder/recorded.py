@@ -27,7 +27,9 @@ class Recorded:
         self.recordings: dict[Hashable, tuple[Executable, Any]] = {}
 
     def __call__(self, *args: Any) -> Any:
-        if mode.recorder is not None or mode.interceptor is not None:
+        if mode.recorder is not None or (
+            mode.interceptor and not hasattr(mode.interceptor, "fuses")
+        ):
             with using(grad=False, casts=None):
                 return self.function(*args)
         tensors = [x for x in args if isinstance(x, Tensor)]

@@ -46,15 +46,24 @@ def moved(batch: Any, device: Device) -> Any:
     return batch
 
 
-def size(batch: Any) -> int:
-    """The length of its target, or else of its last tensor."""
+def _target(batch: Any) -> Tensor | None:
+    """Return a batch's target, or else its last tensor."""
     if isinstance(batch, dict):
         batch = [batch, [batch.get(key) for key in TARGET_KEYS]]
-    if not (tensors := [x for x in tensors_in(batch) if x.ndim]):
+    return next((x for x in reversed(tensors_in(batch)) if x.ndim), None)
+
+
+def size(batch: Any) -> int:
+    if (target := _target(batch)) is None:
         raise DTypeError(
             f"Trainer: a batch must hold a tensor with a length, unlike {batch!r:.60}."
         )
-    return len(tensors[-1])
+    return len(target)
+
+
+def items(batch: Any) -> int:
+    """Count the target's elements, which holds whichever of its dims is the batch's."""
+    return size(batch) if (target := _target(batch)) is None else target.numel()
 
 
 def call(model: Module, inputs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import warnings
 from collections.abc import Callable, Collection
@@ -12,15 +13,18 @@ from nnframe.core.files import PathLike
 from nnframe.core.tensor import Tensor
 from nnframe.distributed import rank
 from nnframe.errors import ArgumentError, DTypeError
+from nnframe.nn.modules.module import Module
 from nnframe.ops.checks import check_counts
 from nnframe.serialization import save
 from nnframe.training.batches import takes
+from nnframe.training.checkpoint import checksum
 from nnframe.training.history import History
 
 if TYPE_CHECKING:
     from nnframe.training.trainer import Trainer
 
 Logs = dict[str, float]
+Snapshot = tuple[dict[str, Any], dict[str, Any]]  # the states of the model and the loss
 
 
 class Callback:
@@ -86,14 +90,24 @@ class _Monitor(Callback):
                 'or mode="max".'
             )
         self.monitor, self.min_delta, self._sign = monitor, min_delta, 1 if mode == "min" else -1
+        self._search: tuple[Any, int] = None, 0  # which list is searched, and from where
+        self._searched, self._best, self._best_at = 0, math.inf, 0
 
-    def _best_epoch(self, history: History) -> int:
-        """It is read off the history, so a resumed run may monitor something else."""
-        best, best_epoch = math.inf, 0
-        for epoch, value in enumerate(history[monitored(history, self.monitor)], 1):
-            if self._sign * value < best - self.min_delta:
-                best, best_epoch = self._sign * value, epoch
-        return best_epoch
+    def _best_epoch(self, history: History, since: int) -> int:
+        """Return the best epoch after `since`, or else `since`. It is read off the history, so a
+        resumed run may monitor something else."""
+        name = self.monitor
+        if name is None and math.isnan(history.get("val_loss", [0])[-1]):
+            name = "loss" if all(map(math.isnan, history["val_loss"][since : since + 1])) else None
+        values = history[monitored(history, name)]
+        if self._search[0] is not values or self._search[1] != since:
+            self._search = values, since
+            self._searched, self._best, self._best_at = since, math.inf, since
+        for epoch, value in enumerate(values[self._searched :], self._searched + 1):
+            if self._sign * value < self._best - self.min_delta:
+                self._best, self._best_at = self._sign * value, epoch
+        self._searched = len(values)
+        return self._best_at
 
 
 class EarlyStopping(_Monitor):
@@ -115,50 +129,78 @@ class EarlyStopping(_Monitor):
         self.patience = patience
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
-        if trainer.epoch - self._best_epoch(trainer.history) >= max(self.patience, 1):
+        best = self._best_epoch(trainer.history, trainer._stages.first_epoch)
+        if trainer.epoch - best >= max(self.patience, 1):
             trainer.stop()
 
 
 class BestWeights(_Monitor):
     """End `fit` with the weights of the best epoch. With `path`, keep them in that file too.
 
-    A further `fit` goes on from the last epoch's weights, as a resumed run would.
+    A further `fit` on the same data goes on from the last epoch's weights, as a resumed run would.
+    After other data or an edit of the weights, only the later epochs compete.
     """
 
     def __init__(
         self, monitor: str | None = None, *, path: PathLike | None = None, mode: str | None = None
     ) -> None:
         super().__init__(monitor, mode)
-        self.path, self.epoch = path, 0
-        self.weights: dict[str, Tensor] = {}
-        self._last: dict[str, Tensor] = {}
+        self.path, self.epoch, self.since = path, 0, 0
+        self.weights: dict[str, Any] = {}
+        self.loss: dict[str, Any] = {}  # the state of a loss that has parameters
+        self._last: Snapshot | None = None  # the last epoch's, while the model has the best
+        self._left: int | None = None  # the checksum of what the latest `fit` ended with
 
     def on_fit_start(self, trainer: Trainer) -> None:
         if self.path is not None:
             Path(self.path).parent.mkdir(parents=True, exist_ok=True)
-        last, self._last, now = self._last, {}, trainer.model.state_dict()
-        if last and all(key in now and x.equal(now[key].cpu()) for key, x in self.weights.items()):
-            trainer.model.load_state_dict(last)
+        last, left, self._last, self._left = self._last, self._left, None, None
+        if left is not None and left != checksum(_snapshot(trainer)):
+            self.since = trainer.epoch
+        self.since = max(self.since, trainer._stages.first_epoch)
+        if last and self.since < trainer.epoch:
+            _restore(trainer, last)
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
-        if self._best_epoch(trainer.history) == trainer.epoch:
-            self.weights, self.epoch = _snapshot(trainer), trainer.epoch
+        if self._best_epoch(trainer.history, self.since) == trainer.epoch:
+            (self.weights, self.loss), self.epoch = _snapshot(trainer), trainer.epoch
             if self.path is not None and not rank():
                 save(self.weights, self.path)
 
     def on_fit_end(self, trainer: Trainer) -> None:
-        if not trainer.epoch or (best := self._best_epoch(trainer.history)) == trainer.epoch:
+        self._left = checksum(last := _snapshot(trainer))
+        if trainer.epoch <= self.since:
             return
-        if best and best == self.epoch:
-            self._last = _snapshot(trainer)
-            trainer.model.load_state_dict(self.weights)
+        if (best := self._best_epoch(trainer.history, self.since)) == trainer.epoch:
+            return
+        if best == self.epoch > self.since:
+            self._last = last
+            _restore(trainer, (self.weights, self.loss))
+            self._left = checksum(_snapshot(trainer))
         else:
             message = f"BestWeights: those of epoch {best} were not kept. The model has its last."
             warnings.warn(message, stacklevel=3)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"epoch": self.epoch, "weights": self.weights}
+        return {key: getattr(self, key) for key in ("epoch", "since", "weights", "loss")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._last = self._left = None
 
 
-def _snapshot(trainer: Trainer) -> dict[str, Tensor]:
-    return {key: x.to("cpu", copy=True) for key, x in trainer.model.state_dict().items()}
+def _snapshot(trainer: Trainer) -> Snapshot:
+    def copied(module: object) -> dict[str, Any]:
+        state = module.state_dict() if isinstance(module, Module) else {}
+        return {
+            key: x.to("cpu", copy=True) if isinstance(x, Tensor) else copy.deepcopy(x)
+            for key, x in state.items()
+        }
+
+    return copied(trainer.model), copied(trainer.loss)
+
+
+def _restore(trainer: Trainer, snapshot: Snapshot) -> None:
+    trainer.model.load_state_dict(snapshot[0])
+    if snapshot[1] and isinstance(trainer.loss, Module):
+        trainer.loss.load_state_dict(snapshot[1])

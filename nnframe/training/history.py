@@ -6,6 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from nnframe.core.files import PathLike
 from nnframe.core.missing import extra
 
@@ -46,9 +48,9 @@ class History(dict[str, list[float]]):
             pyplot.close(figure)
         return figure
 
-    def state_dict(self) -> dict[str, list[float]]:
-        return dict(self)
+    def state_dict(self) -> dict[str, Any]:
+        return {name: np.array(values) for name, values in self.items()}
 
-    def load_state_dict(self, state: Mapping[str, list[float]]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.clear()
-        self.update(state)
+        self.update({name: np.asarray(values).tolist() for name, values in state.items()})

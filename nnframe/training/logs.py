@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
+import weakref
 from collections.abc import Sized
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -61,14 +61,22 @@ class CSVLog(Callback):
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
+        self._written: tuple[int, list[str]] | None = None  # the rows and columns in the file
 
     def on_fit_start(self, trainer: Trainer) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
+        if rank():
+            return
         history = trainer.history
-        if not rank():
+        if self._written == (history.epochs - 1, list(history)) and self.path.exists():
+            row = [history.epochs, *(values[-1] for values in history.values())]
+            with self.path.open("ab") as file:
+                file.write(f"{','.join(map(str, row))}\n".encode())
+        else:
             write_csv(self.path, {"epoch": list(range(1, history.epochs + 1)), **history})
+        self._written = history.epochs, list(history)
 
 
 class TensorBoardLog(Callback):
@@ -76,10 +84,14 @@ class TensorBoardLog(Callback):
 
     def __init__(self, folder: PathLike) -> None:
         self.folder, self._summary = folder, extra("tensorboard.summary", "tensorboard")
+        self._writer: Any = None  # only one, as TensorBoard misorders files from the same second
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
         if rank():
             return
-        with closing(self._summary.Writer(str(self.folder))) as writer:
-            for name, value in logs.items():
-                writer.add_scalar(name, value, trainer.epoch)
+        if self._writer is None:
+            self._writer = self._summary.Writer(str(self.folder))
+            weakref.finalize(self, self._writer.close)
+        for name, value in logs.items():
+            self._writer.add_scalar(name, value, trainer.epoch)
+        self._writer.flush()

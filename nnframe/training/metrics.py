@@ -1,67 +1,130 @@
-"""Measures of a batch, and their means over many."""
+"""Accuracy, and the checks that a metric's values on batches tell its value on all the data."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
-from nnframe.core import dtypes
-from nnframe.core.device import Device
-from nnframe.core.mode import using
+from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe.core.device import CPU
+from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.ops.copy import assign
-from nnframe.ops.creation import full
+from nnframe.ops.binary import where
+from nnframe.training import batches
+from nnframe.training.ledger import Ledger
+from nnframe.training.tally import Tally
+from nnframe.training.terms import Measure, Term
 
-Metric = Callable[[Any, Any], Any]  # (output, target) -> the mean over the batch
+Metric = Callable[[Any, Any], Any]  # (output, target) -> one number
 Metrics = Mapping[str, Metric] | Iterable[Metric | str] | Metric | str
 
 IGNORED = -100  # the label that the losses leave out by default
-# One output for yes or no is a probability under these losses, and otherwise a logit.
-_ON_PROBABILITIES = "BCELoss binary_cross_entropy MSELoss mse_loss L1Loss l1_loss".split()
+CHECKED_BATCHES = 8
+NO_CLASSES = (
+    "accuracy: the targets are not classes that fit the output, or all are ignored. They must be "
+    "labels, rows that add up to 1, or 0 and 1 for yes or no. Pass a metric of your own."
+)
+_ON_LOGITS = ("sigmoid", "logit", "softplus", "soft_margin")  # parts of ops' names
+_ON_PROBABILITIES = {"binary_cross_entropy", "log", "sub", "huber"}
 
 
-class Ratio(NamedTuple):
-    """A mean whose weight is not the batch's size."""
+def _share(is_right: Tensor, counted: Tensor, is_valid: Tensor | None = None) -> Tensor:
+    """Invalid targets raise where looking costs nothing, and elsewhere give NaN."""
+    right = is_right & counted
+    if is_valid is not None:
+        is_valid = is_valid | ~counted
+        if right.device is CPU and mode.recorder is None and not is_valid.all():
+            raise ArgumentError(NO_CLASSES)
+        right = where(is_valid, right.float(), math.nan)
+    share: Tensor = right.sum() / counted.sum()
+    return share
 
-    total: Tensor
-    weight: Tensor | int
+
+def _counted(labels: Tensor, ignored: Iterable[int]) -> Tensor:
+    counted = labels == labels
+    for label in ignored:
+        counted = counted & (labels.double() != label)
+    return counted
 
 
-def _right_answers(output: Tensor, target: Tensor, threshold: float, ignore_index: int) -> Ratio:
-    if output.numel() == target.numel() and (output.ndim == 1 or output.shape[1] == 1):
-        is_right = (output.flatten() > threshold) == (target.flatten() > 0.5)
-        return Ratio(is_right.sum(), len(is_right))
-    labels = target.argmax(1) if target.shape == output.shape else target
+def _accuracy(output: Tensor, target: Tensor, threshold: float | None, ignored: set[int]) -> Tensor:
+    """With a threshold, each element of an output in the target's shape is a yes or no."""
+    if not isinstance(output, Tensor) or not isinstance(target, Tensor):
+        raise DTypeError("accuracy: the output and the target must be tensors. Pass your own.")
+    if threshold is not None and output.squeeze().shape == target.squeeze().shape:
+        output, target = output.flatten(), target.flatten().float()
+        is_valid = (target >= 0) & (target <= 1) | (target == -1) & (threshold == 0)
+        return _share((output > threshold) == (target > 0.5), _counted(target, ignored), is_valid)
+    if target.shape == output.shape and output.ndim == 2:
+        total = target.float().sum(1)
+        is_valid = ((total - 1).abs() < 0.01) & (target >= 0).all(1)
+        return _share(output.argmax(1) == target.argmax(1), total == total, is_valid)
     sizes = tuple(output.shape)
-    dims = {d for d in (1, len(sizes) - 1) if sizes[:d] + sizes[d + 1 :] == labels.shape}
-    if len(dims) != 1:
+    dims = {d for d in (1, len(sizes) - 1) if sizes[:d] + sizes[d + 1 :] == target.shape}
+    if len(dims) != 1 or sizes[min(dims) :][:1] <= (1,):
         raise ShapeError(
             f"accuracy: the output {sizes} and the target {tuple(target.shape)} do not tell which "
             "dim has the classes. Pass a metric of your own."
         )
-    counted = labels != ignore_index
-    return Ratio(((output.argmax(dims.pop()) == labels) & counted).sum(), counted.sum())
+    is_valid = (target >= 0) & (target.float() < sizes[dim := dims.pop()])
+    return _share(output.argmax(dim) == target, _counted(target, ignored), is_valid)
+
+
+def _is_single(output: Any, target: Any) -> bool:
+    return (
+        isinstance(output, Tensor)
+        and isinstance(target, Tensor)
+        and output.numel() == target.numel()
+        and (output.ndim < 2 or 1 in (output.shape[1], output.shape[-1]))
+    )
 
 
 def accuracy(
-    output: Tensor, target: Tensor, threshold: float = 0, ignore_index: int = IGNORED
+    output: Tensor, target: Tensor, threshold: float | None = None, ignore_index: int = IGNORED
 ) -> Tensor:
     """The share of right answers. The classes lie along dim 1 or the last, whichever fits.
 
-    A single output means yes above `threshold`: 0 for a logit, 0.5 for a probability.
+    With `threshold`, each output means yes above it: 0 for a logit, 0.5 for a probability. A single
+    output is a logit by default.
     """
-    right, count = _right_answers(output, target, threshold, ignore_index)
-    return right / count
+    if threshold is None and _is_single(output, target):
+        threshold = 0
+    return _accuracy(output, target, threshold, {ignore_index})
+
+
+def accuracy_under(loss: Ledger, measure: Measure, output: Any, target: Any) -> Tensor:
+    """Return the accuracy of the output, read as the loss has read it."""
+    is_masked = isinstance(measure, Term) and measure.kind == "mean"
+    is_masked &= isinstance(n := measure.terms[0].count, Tensor) or n != loss.items
+    targets = {x._storage for x in tensors_in(target)}
+    ignored = {label for x, label in loss.exclusions if is_masked and x._storage in targets}
+    ignored |= {x.ignore_index for x in loss.classifications} or {IGNORED}
+    if len(loss.classifications) == 1:
+        scores, labels, _ = loss.classifications[0]
+        return _share(scores.argmax(1) == labels, _counted(labels, ignored))
+    threshold: float | None = None
+    if any(part in name for name in loss.ops for part in _ON_LOGITS):
+        threshold = 0
+    elif "binary_cross_entropy" in loss.ops:
+        threshold = 0.5
+    elif _is_single(output, target):
+        if not loss.ops & _ON_PROBABILITIES or loss.ops & {"relu", "clamp_min", "maximum"}:
+            raise ArgumentError(
+                "accuracy: the loss does not tell whether the output is a logit or a probability. "
+                "Pass metrics={'accuracy': functools.partial(accuracy, threshold=0)}, or 0.5."
+            )
+        threshold = 0.5
+    return _accuracy(output, target, threshold, ignored)
 
 
 def _name(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def by_name(metrics: Metrics, loss: Metric) -> dict[str, Metric]:
+def by_name(metrics: Metrics) -> dict[str, Metric]:
     if isinstance(metrics, Mapping):
         named: dict[str, Any] = dict(metrics)
     else:
@@ -72,10 +135,8 @@ def by_name(metrics: Metrics, loss: Metric) -> dict[str, Metric]:
     if taken := named.keys() & {"loss", "lr"}:
         raise ArgumentError(f"Trainer: a metric cannot be called {min(taken)!r}, as that is taken.")
     for name, metric in named.items():
-        if metric in ("accuracy", accuracy):
-            threshold = 0.5 if _name(loss) in _ON_PROBABILITIES else 0
-            ignored = getattr(loss, "ignore_index", IGNORED)
-            named[name] = partial(_right_answers, threshold=threshold, ignore_index=ignored)
+        if metric == "accuracy":
+            named[name] = accuracy
         elif not callable(metric):
             raise ArgumentError(
                 'Trainer: a metric is "accuracy" or a function of (output, target); '
@@ -84,51 +145,40 @@ def by_name(metrics: Metrics, loss: Metric) -> dict[str, Metric]:
     return named
 
 
-def _number(name: str, value: Any) -> Any:
+def measure_of(name: str, value: Any, ledger: Ledger) -> Measure:
     if isinstance(value, Tensor) and value.numel() == 1:
-        return value.detach().reshape(()).double()
+        return ledger.measure(value)
     if isinstance(value, Real) or getattr(value, "shape", None) == ():
-        return value
-    rule = f"Trainer: {name!r} must be one number, the mean over the batch"
+        return ledger.measure(float(value))
+    rule = f"Trainer: {name!r} must be one number, such as the mean over the batch"
     if hasattr(value, "shape"):
         raise ShapeError(f"{rule}, but has the shape {tuple(value.shape)}.")
     raise DTypeError(f"{rule}, but is {value!r:.60}.")
 
 
-class Tally:
-    """Sums weighted by batch size. They stay on the device, so adding waits for nothing."""
+def followed(name: str, metric: Metric, output: Any, target: Any) -> tuple[Any, Measure, Ledger]:
+    """Call a loss or a metric, and return its value, that value's measure, and the ledger."""
+    with Ledger(tensors_in((output, target)), batches.items((output, target))) as ledger:
+        value = metric(output, target)
+    return value, measure_of(name, value, ledger), ledger
 
-    def __init__(self) -> None:
-        self.sums: dict[str, Tensor] = {}  # each has the weighted sum, and the weight
 
-    def _sum(self, name: str, device: Device) -> Tensor:
-        if name not in self.sums:
-            with using(recorder=None):
-                self.sums[name] = full((2,), 0, dtype=dtypes.float64)
-        if self.sums[name].device is not device:
-            with using(recorder=None):
-                self.sums[name] = self.sums[name].to(device)
-        return self.sums[name]
-
-    def add(self, values: Mapping[str, Any], size: int, device: Device) -> None:
-        """A size of 0 adds nothing."""
-        for name, value in values.items():
-            if isinstance(value, Ratio):
-                amount, count = (x * min(size, 1) for x in value)
-            else:
-                amount, count = _number(name, value) * size, size
-            total, weight = self._sum(name, device)
-            assign(total, total + amount)
-            assign(weight, weight + count)
-
-    def means(self) -> dict[str, float]:
-        return {name: total / weight for name, (total, weight) in self.state_dict().items()}
-
-    def state_dict(self) -> dict[str, list[float]]:
-        return {name: pair for name, x in self.sums.items() if (pair := x.tolist())[1]}
-
-    def load_state_dict(self, state: Mapping[str, list[float]]) -> None:
-        """It writes in place, as compiled steps hold the tensors."""
-        for name in {**self.sums, **state}:
-            held = self.sums.setdefault(name, full((2,), 0, dtype=dtypes.float64))
-            held[0], held[1] = state.get(name, (0, 0))
+def check_pools(name: str, metric: Metric, output: Any, target: Any, whole: float) -> None:
+    """Raise unless the metric's values on two halves of a batch give its value on the whole."""
+    tensors, results = tensors_in((output, target)), []
+    for dim in range(1 + any(x.ndim > 2 for x in tensors)):  # time may come first
+        if len(sizes := {x.shape[dim : dim + 1] for x in tensors}) != 1 or min(sizes) < (2,):
+            continue
+        tally = Tally()
+        for half in zip(*(x.tensor_split(2, dim) for x in tensors)):
+            _, measure, ledger = followed(name, metric, *rebuilt((output, target), iter(half)))
+            tally.add(name, measure, ledger.items, tensors[0].device)
+        results.append(tally.means()[name])
+    tolerance = 1e-4 if all(x.element_size() != 2 for x in tensors) else 2e-2
+    agree = [math.isclose(x, whole, rel_tol=tolerance, abs_tol=1e-6) for x in results]
+    if agree and not any(agree) and not math.isnan(whole):
+        raise ArgumentError(
+            f"Trainer: the metric {name!r} is {whole:.4g} on a batch, but its two halves give "
+            f"{results[0]:.4g}, so batches cannot tell its value on all the data. Write it "
+            "with sums and means of tensors, or compute it from trainer.predict in a callback."
+        )

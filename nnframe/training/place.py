@@ -42,6 +42,10 @@ class Place:
         Randomness().load_state_dict(now)
         return rest
 
+    def leave_loader(self) -> None:
+        """Forget the place in the loader and any early stop, as other data is taking over."""
+        self.batch, self._loader, self._saved, self.stopped_for = 0, None, None, None
+
     def state_dict(self) -> dict[str, Any]:
         has_state = self._saved is None and hasattr(self._loader, "state_dict")
         return {

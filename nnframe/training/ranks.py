@@ -12,16 +12,18 @@ from nnframe.compiler.trees import rebuilt, tensors_in
 from nnframe.core.device import CPU, Device
 from nnframe.distributed.collectives import everyones
 from nnframe.distributed.norm import left_out
+from nnframe.distributed.place import check_launcher
 from nnframe.errors import ArgumentError, DistributedError
 from nnframe.nn.modules.module import Module
 from nnframe.ops.random import initial_seed, manual_seed
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import batches
-from nnframe.training.metrics import Tally
+from nnframe.training.fingerprint import Fingerprint, same_data
 from nnframe.training.place import Place
 from nnframe.training.randomness import Randomness
 from nnframe.training.steps import device_of
-from nnframe.utils.data import DataLoader, Subset
+from nnframe.training.tally import Tally, values_of
+from nnframe.utils.data import DataLoader, DistributedSampler
 from nnframe.utils.data.dataloader import Shard
 from nnframe.utils.data.fetch import Share
 
@@ -32,6 +34,7 @@ class Ranks:
     """All ranks call each method, in the same order. For one rank the methods change nothing."""
 
     def __init__(self, parts: Iterable[Any], optimizer: Optimizer | None, place: Place) -> None:
+        check_launcher()
         self.rank, self.world, self.place = distributed.rank(), distributed.world_size(), place
         self.modules = [part for part in parts if isinstance(part, Module) and self.world > 1]
         self.copies: list[distributed.DataParallel] = []
@@ -43,12 +46,22 @@ class Ranks:
             )
         if self.modules and not distributed.is_initialized():
             distributed.init()
-            for module in self.modules:  # until now, "cuda" was the first GPU on all ranks
+            for module in self.modules:  # "cuda:0" would put all ranks on one GPU
                 if device_of(module) is not CPU:
                     module.cuda()
 
     def _all(self, value: T, what: str) -> list[T]:
         return everyones(value, f"the Trainer's {what}") if self.world > 1 else [value]
+
+    def check_same(self, data: Fingerprint, what: str) -> None:
+        first, *others = self._all(data, f"{what} data")
+        for rank, other in enumerate(others, 1):
+            if not same_data(first, other):
+                raise DistributedError(
+                    f"Trainer: ranks 0 and {rank} have different {what} data, or different splits "
+                    "of it. Pass all ranks the same, and seed whatever makes or splits it alike on "
+                    "all, as with nnframe.manual_seed(0)."
+                )
 
     def share_weights(self) -> list[distributed.DataParallel]:
         """Give all ranks rank 0's. A model that the user has wrapped looks after itself."""
@@ -64,7 +77,7 @@ class Ranks:
                 "The checkpoint must be in a folder that all their machines can read."
             )
         if self.rank:
-            tally.load_state_dict({})
+            tally.clear()
         self.copies = self.share_weights()
         listeners.update((id(copy.module), copy) for copy in self.copies)
         try:
@@ -81,7 +94,12 @@ class Ranks:
         self._adopt_draws(loader)
         batcher = getattr(loader, "batch_sampler", None)
         samplers = batcher, *(getattr(owner, "sampler", None) for owner in (loader, batcher))
-        if any(getattr(sampler, "num_replicas", 1) > 1 for sampler in samplers):
+        if shared := [x for x in samplers if getattr(x, "num_replicas", 1) > 1]:
+            if len(set(self._all(getattr(shared[0], "seed", None), "sampler"))) > 1:
+                raise DistributedError(
+                    "Trainer: the ranks' samplers have different seeds, so their shares would "
+                    "overlap. Give all the same."
+                )
             own = Share(self.rank, self.world, is_whole=True)  # for augmentation of its own
             return begin(Shard(loader, own) if isinstance(loader, DataLoader) else loader)
         if isinstance(loader, DataLoader) and loader._batches:
@@ -90,19 +108,29 @@ class Ranks:
             loader = Shard(loader, Share(0, self.world, is_whole=True))
         return map(self._cut, begin(loader))
 
+    def each_once(self, loader: Any) -> Iterator[Any]:
+        """As `shares`, without the items that a DistributedSampler repeats as padding."""
+        sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
+        rest = self.shares(loader, lambda own: own)
+        if self.world > 1 and isinstance(sampler, DistributedSampler):
+            own = len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))
+            lists = list(loader.batch_sampler)
+            if sum(map(len, lists)) > own:
+                lists = [x for x in (*lists[:-1], lists[-1][:-1]) if x]
+                names = "num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context"
+                options = {name: getattr(loader, name) for name in names}
+                return iter(DataLoader(loader.dataset, batch_sampler=lists, **options))
+        return iter(rest)
+
     def _adopt_draws(self, loader: Any) -> None:
-        """Rank 0's random numbers decide the order, and what `random_split` has made."""
+        """Let rank 0's random numbers decide the order."""
         generator = loader._own_generator() if isinstance(loader, DataLoader) else None
-        subset = getattr(loader, "dataset", None)
-        indices = subset.indices if isinstance(subset, Subset) else None
-        own = Randomness().state_dict(), generator.get_state() if generator else None, indices
-        randomness, state, indices = self._all(None if self.rank else own, "epoch")[0] or own
+        own = Randomness().state_dict(), generator.get_state() if generator else None
+        randomness, state = self._all(None if self.rank else own, "epoch")[0] or own
         if self.rank:
             Randomness().load_state_dict(randomness)
             if generator and state is not None:
                 generator.set_state(state)
-            if isinstance(subset, Subset) and indices is not None:
-                subset.indices = indices
         self.seed = initial_seed()
 
     def _cut(self, batch: Any) -> Any:
@@ -116,27 +144,29 @@ class Ranks:
         own = rebuilt(batch, (x[part] if x.ndim else x for x in tensors))
         return own if part.start < part.stop else None
 
-    def weighted(self, group: Sequence[Any], device: Device) -> Iterator[tuple[Any, float]]:
-        """The batches of one update, each with the factor for its loss.
+    def filled(self, group: Sequence[Any], device: Device) -> list[tuple[Any, bool]]:
+        """Return the batches of one update, each with whether it counts.
 
         A rank whose share is empty must still come to each collective, so it borrows rank 0's.
         """
-        sizes = self._all([0 if x is None else batches.size(x) for x in group], "next update")
+        held = self._all([x is not None for x in group], "next update")
         if self.rank:  # its dropout is its own, and yet follows from rank 0's checkpoint
             manual_seed(hash((self.seed, self.place.step, self.rank)))
-        for batch, counts in zip(group, zip(*sizes, strict=True)):
-            if self.world > 1 and 0 in counts:
+        result = []
+        for batch, have in zip(group, zip(*held, strict=True)):
+            if not all(have):
                 spare = self._all(None if self.rank else batches.moved(batch, CPU), "short batch")
                 batch = batches.moved(spare[0], device) if batch is None else batch
-            yield batch, counts[self.rank] * self.world / sum(map(sum, sizes))
+            result.append((batch, have[self.rank]))
+        return result
 
     @contextmanager
-    def step(self, share: float, is_last: bool) -> Iterator[None]:
+    def step(self, counts: bool, is_last: bool) -> Iterator[None]:
         with ExitStack() as stack:
             for copy in self.copies:
                 if not is_last:
                     stack.enter_context(copy.no_sync())
-                if not share:
+                if not counts:
                     stack.enter_context(left_out(copy))
             yield
 
@@ -146,10 +176,10 @@ class Ranks:
             return tally.means()
         sums: dict[str, list[float]] = {}
         for state in self._all(tally.state_dict(), "measures"):
-            for name, pair in state.items():
-                sums[name] = [a + b for a, b in zip(sums.get(name, (0, 0)), pair)]
+            for key, row in state.items():
+                sums[key] = [a + b for a, b in zip(sums.get(key, [0] * len(row)), row)]
         tally.load_state_dict({} if self.rank else sums)
-        return {name: total / weight for name, (total, weight) in sums.items()}
+        return values_of(sums)
 
     def interrupted(self, signals: list[int], epochs: int) -> bool:
         """Whether any rank has had a signal. All get it then, and likewise a call of `stop`."""

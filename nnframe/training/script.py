@@ -5,14 +5,10 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from nnframe.compiler.trees import leaves, rebuilt, tensors_in
-from nnframe.core.tensor import Tensor
+from nnframe.compiler.trees import leaves
 from nnframe.errors import ArgumentError
-from nnframe.nn.modules.module import Module
-from nnframe.nn.parameter import Parameter
 from nnframe.optim.lr_scheduler import LRScheduler
 from nnframe.optim.optimizer import Optimizer
-from nnframe.training.steps import device_of
 
 
 def _is_plain(value: Any) -> bool:
@@ -48,37 +44,3 @@ class Settings:
                 raise ArgumentError(f"{key} was {then}, and is {now} now.")
         for group, then, now in zip(self.optimizer.param_groups, state["options"], self.options):
             group.update({key: x for key, x in now.items() if x != then.get(key, x)})
-
-
-class Attributes:
-    """What training has assigned to a model beside its weights, such as a carried hidden state."""
-
-    def __init__(self, model: Module) -> None:
-        self.model, self.first = model, self._now(model)
-
-    @staticmethod
-    def _now(model: Module) -> dict[tuple[str, str], Any]:
-        return {
-            (path, key): value
-            for path, module in model.named_modules()
-            for key, value in vars(module).items()
-            if not hasattr(Module, key)
-            and isinstance(value, Tensor | tuple | int | float | None)
-            and all(map(_is_data, leaves(value)))
-        }
-
-    def state_dict(self) -> dict[Any, Any]:
-        return {
-            place: rebuilt(value, (x.detach() for x in tensors_in(value)))
-            for place, value in self._now(self.model).items()
-            if value is not self.first.get(place, ...)
-        }
-
-    def load_state_dict(self, state: dict[Any, Any]) -> None:
-        modules, device = dict(self.model.named_modules()), device_of(self.model)
-        for (path, key), value in state.items():
-            setattr(modules[path], key, rebuilt(value, (x.to(device) for x in tensors_in(value))))
-
-
-def _is_data(value: Any) -> bool:
-    return not isinstance(value, Parameter) if isinstance(value, Tensor) else _is_plain(value)

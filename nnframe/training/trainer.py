@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -23,17 +24,22 @@ from nnframe.ops.join import cat
 from nnframe.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import arguments, batches
+from nnframe.training.accumulation import NeedsTotals, bookmark
 from nnframe.training.callbacks import Callback, Logs, as_callback, monitored
+from nnframe.training.carried import Attributes, Criterion, Parameters
 from nnframe.training.checkpoint import OPTIONAL, Checkpoint, Stateful, deferring_signals
 from nnframe.training.compiling import CompiledIfPossible
+from nnframe.training.fingerprint import Fingerprint, fingerprint
 from nnframe.training.history import History
 from nnframe.training.logs import Progress
-from nnframe.training.metrics import Metric, Metrics, Tally, by_name
+from nnframe.training.metrics import NO_CLASSES, Metric, Metrics, accuracy, by_name
 from nnframe.training.place import Place
 from nnframe.training.randomness import Randomness
 from nnframe.training.ranks import Ranks
-from nnframe.training.script import Attributes, Settings
-from nnframe.training.steps import Step, Steps, device_of, supervised
+from nnframe.training.script import Settings
+from nnframe.training.stages import Stages
+from nnframe.training.steps import Step, Steps, Turn, device_of, supervised
+from nnframe.training.tally import Tally
 
 Loader = Iterable[Any]
 
@@ -42,9 +48,9 @@ class Trainer:
     """Fits, evaluates and runs a model on the device that the model is on.
 
     A batch is `(input, ..., target)`, or a dict with a "target" or "labels". `loss` and each of
-    `metrics` take `(output, target)` and give the batch's mean. Or `step(model, batch)` takes their
+    `metrics` take `(output, target)` and give one number. Or `step(model, batch)` takes their
     place, and returns the loss or a dict of it and other measures; without an optimizer, it also
-    has to update the weights.
+    has to update the weights. Several batches give what one large batch would.
 
     `scheduler` steps after each "epoch" or "step", as `schedule` says; for ReduceLROnPlateau, that
     names the measure to follow. `accumulate` batches make one update,
@@ -77,7 +83,7 @@ class Trainer:
         progress: bool = True,
     ) -> None:
         arguments.check(**locals())
-        self.model, self.optimizer, self.scheduler = model, optimizer, scheduler
+        self.model, self.loss, self.optimizer, self.scheduler = model, loss, optimizer, scheduler
         self.history, state = History(), state or {}
         self._callbacks = [as_callback(callback) for callback in callbacks or ()]
         is_cyclic = isinstance(scheduler, OneCycleLR | CyclicLR)
@@ -86,27 +92,57 @@ class Trainer:
         self._epochs: int | None = None  # of the latest `fit`
         self._can_fit = bool(step or (loss and optimizer))
         self._place, self._is_current = Place(), False  # whether the folder has nothing newer
-        self._ranks = Ranks((model, loss, *state.values()), optimizer, self._place)
+        self._stages = Stages()
+        self._has_fitted = self._has_trained = False  # in this process
+        self._needs_totals: bool | None = None  # whether accumulation takes two passes, once known
+        owners = {"model": model, "criterion": step or loss}
+        owners |= {f"state {name}": part for name, part in state.items()}  # type: ignore[misc]
+        self._modules = modules = {k: x for k, x in owners.items() if isinstance(x, Module)}
+        self._ranks = Ranks(modules.values(), optimizer, self._place)
 
-        step = step or (loss and supervised(loss, by_name(metrics or (), loss)))
+        named = by_name(metrics or ())
+        self._accuracies = [name for name, metric in named.items() if metric is accuracy]
         scaler = GradScaler(str(device_of(model)), enabled=precision is dtypes.float16)
-        self._steps = steps = Steps(optimizer, scaler, clip, precision, Tally(), Tally())
+        self._steps = steps = Steps(optimizer, scaler, clip, precision, step is None)
+        if step is None and loss is not None:
+            step = supervised(loss, named)
         self._train = CompiledIfPossible(steps.train, (model, step), compile)
+        self._count = CompiledIfPossible(steps.count, (model, step), compile)
         self._evaluate = step and CompiledIfPossible(steps.evaluate, (model, step), compile)
         self._predict = CompiledIfPossible(steps.predict, (model,), compile)
 
-        parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
-        parts["setup"] = optimizer and Settings(optimizer, scheduler)
+        if checkpoint is not None:
+            self._checkpoint: Checkpoint | None = Checkpoint(checkpoint, self._parts(state))
+        else:
+            self._checkpoint = None
+
+    def _parts(self, state: Mapping[str, Stateful]) -> dict[str, Stateful]:
+        """Return what a checkpoint holds, in the order in which it is loaded."""
+        model, optimizer, scaler = self.model, self.optimizer, self._steps.scaler
+        parts: dict[str, Any] = {"model": model, "parameters": Parameters(self._modules, optimizer)}
+        parts["criterion"] = Criterion(self._modules.get("criterion", Module()))
+        parts |= {"optimizer": optimizer, "scheduler": self.scheduler}
+        parts["setup"] = optimizer and Settings(optimizer, self.scheduler)
         parts |= {f"state {name}": part for name, part in state.items()}
         for callback in self._callbacks:
             name = OPTIONAL + type(callback).__name__
             parts[f"{name} {sum(key.startswith(name) for key in parts) + 1}"] = callback
         parts |= {"scaler": scaler if scaler.is_enabled() else None, "history": self.history}
-        parts |= {"place": self._place, "tally": steps.training, "randomness": Randomness()}
+        parts |= {"place": self._place, "data": self._stages, "tally": self._steps.training}
         parts |= {"training step": self._train, "evaluation step": self._evaluate}
-        parts["model's attributes"] = Attributes(model)
-        parts = {name: part for name, part in parts.items() if part is not None}
-        self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, parts)
+        parts["randomness"] = Randomness()
+        for name, module in self._modules.items():
+            key = "model's attributes" if module is model else f"attributes of {name}"
+            parts[key] = Attributes(module)
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _ARGUMENTS and "_checkpoint" in vars(self):
+            raise AttributeError(
+                f"Trainer: {name} cannot be replaced, as the compiled steps and the checkpoint are "
+                "built on it. Make a new Trainer; the model keeps its weights."
+            )
+        super().__setattr__(name, value)
 
     @property
     def epoch(self) -> int:
@@ -124,7 +160,14 @@ class Trainer:
 
     def resume(self) -> bool:
         """Load the run in the checkpoint folder, as `fit` does. Gives whether there is one."""
-        if self._checkpoint is None or not self._checkpoint.resume():
+        return self._resume(None)
+
+    def _resume(self, data: Fingerprint | None) -> bool:
+        def belongs(state: Any) -> bool:
+            (stages := Stages()).load_state_dict(state)
+            return data is None or self._has_fitted or stages.knows(data)
+
+        if self._checkpoint is None or not self._checkpoint.resume(belongs):
             return False
         if self._progress and not self._ranks.rank:
             done = f"{self.epoch} epochs and {self.step} updates"
@@ -135,10 +178,7 @@ class Trainer:
         """Train until `epochs` are done in all, counting those of earlier calls and runs."""
         arguments.check_fit(self._can_fit, loader, epochs, validation)
         place, self._epochs = self._place, epochs
-        if not self._is_current:
-            place.batch = 0
-            self.resume()
-        if (place.epoch, place.batch) > (epochs, 0):
+        if not self._take_data(loader, epochs, validation):
             self._is_current = not place.batch
             return self.history
         if not self.model.training:
@@ -167,6 +207,33 @@ class Trainer:
                 listener.on_fit_end(self)
         return self.history
 
+    def _take_data(self, loader: Loader, epochs: int, validation: Loader | None) -> bool:
+        """Resume any run on this data. Return whether `fit` has more to do than to return."""
+        place, stages = self._place, self._stages
+        self._ranks.check_same(data := fingerprint(loader), "training")
+        self._ranks.check_same(held_out := fingerprint(validation), "validation")
+        if not self._is_current:
+            place.batch = 0
+            self._resume(data)
+        is_new = not stages.continues(data) or (self._has_trained and isinstance(loader, Iterator))
+        self._has_fitted = True
+        if is_new and not self._has_trained and stages.covers(data, epochs):
+            return False  # a script that has been started again is catching up
+        if is_new and place.epoch >= epochs:
+            raise ArgumentError(
+                f"fit: epochs={epochs} would train nothing on this data. It is the total of all "
+                f"calls, and {place.epoch} are done. Pass trainer.epoch + n for n more, or make "
+                "a new Trainer."
+            )
+        if (place.epoch, place.batch) > (epochs, 0):
+            return False
+        if not stages.continues(data):
+            place.leave_loader()
+        if place.epoch < epochs and place.stopped_for != epochs:
+            stages.enter(data, held_out, place.epoch, epochs)
+            self._has_trained = True
+        return True
+
     def _run_epoch(
         self,
         loader: Loader,
@@ -177,7 +244,7 @@ class Trainer:
     ) -> None:
         place, tally, device = self._place, self._steps.training, device_of(self.model)
         if not place.batch:
-            tally.load_state_dict({})
+            tally.clear()
         for listener in listeners:
             listener.on_epoch_start(self)
         versions = self._versions() if self.optimizer is None and not place.batch else None
@@ -200,7 +267,7 @@ class Trainer:
             )
         if validation is not None:
             randomness = Randomness().state_dict()  # so that validating does not change training
-            logs |= {f"val_{name}": x for name, x in self.evaluate(validation).items()}
+            logs |= {f"val_{name}": x for name, x in self._evaluated(validation).items()}
             Randomness().load_state_dict(randomness)
         self._end_epoch(logs, listeners)
 
@@ -209,16 +276,37 @@ class Trainer:
 
     def _update(self, group: list[Any], device: Device) -> None:
         if self._ranks.world == len(group) == 1:
-            self._train(group[0], device, 1, True, True)
+            self._train(group[0], device, None)
         else:
-            for i, (batch, share) in enumerate(self._ranks.weighted(group, device)):
-                is_first, is_last = i == 0, i == len(group) - 1
-                with self._ranks.step(share, is_last):
-                    self._train(batch, device, share, is_first, is_last)
+            self._accumulate_over(self._ranks.filled(group, device), device)
         self._place.batch += len(group)
         self._place.step += 1
         if self.scheduler and self._schedule == "step":
             self.scheduler.step()
+
+    def _accumulate_over(self, group: list[tuple[Any, bool]], device: Device) -> None:
+        def each(step: CompiledIfPossible, has_totals: bool) -> None:
+            for i, (batch, counts) in enumerate(group, 1):
+                with self._ranks.step(counts, i == len(group)):
+                    step(batch, device, Turn(i == 1, i == len(group), counts, has_totals))
+
+        totals = self._steps.accumulation.totals
+        totals.clear()
+        if len(group) == 1:
+            return each(self._train, False)
+        if not self._needs_totals:
+            undo = bookmark(self._modules.values()) if self._needs_totals is None else None
+            self._needs_totals = False
+            with suppress(NeedsTotals):
+                return each(self._train, False)
+            self._needs_totals = True
+            totals.clear()
+            if undo:
+                undo()
+        undo = bookmark(self._modules.values())
+        each(self._count, False)
+        undo()
+        each(self._train, True)
 
     def _end_epoch(self, logs: Logs, listeners: list[Callback]) -> None:
         if self.optimizer:
@@ -254,6 +342,8 @@ class Trainer:
                 "Trainer: the loader gave no batches. Is the data smaller than a batch with "
                 "drop_last=True, or the loader a generator that an earlier epoch used up?"
             )
+        if any(math.isnan(means[name]) for name in self._accuracies):
+            raise ArgumentError(NO_CLASSES)
         return means
 
     @contextmanager
@@ -264,12 +354,18 @@ class Trainer:
             yield ((batches.moved(x, device), device) for x in begin(loader) if x is not None)
 
     def evaluate(self, loader: Loader) -> Logs:
-        """The loss and the metrics in eval mode, as means over all items."""
+        """The loss and the metrics in eval mode, as one batch of all the items would give them."""
+        batches.check_loader(loader)
+        if self._ranks.world > 1:
+            self._ranks.check_same(fingerprint(loader), "evaluation")
+        return self._evaluated(loader)
+
+    def _evaluated(self, loader: Loader) -> Logs:
         if self._evaluate is None:
             raise ArgumentError("evaluate: this Trainer has neither a loss nor a step.")
-        self._steps.evaluation.load_state_dict({})
+        self._steps.evaluation.clear()
         self._ranks.share_weights()
-        with self._evaluating(loader, self._ranks.shares) as ready:
+        with self._evaluating(loader, self._ranks.each_once) as ready:
             try:
                 for batch, device in ready:
                     self._evaluate(batch, device)
@@ -291,3 +387,6 @@ class Trainer:
         if not outputs:
             raise ArgumentError("predict: the loader gave no batches.")
         return rebuilt(output, (cat(parts) for parts in zip(*outputs)))
+
+
+_ARGUMENTS = frozenset(inspect.signature(Trainer).parameters)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 import threading
 from collections import deque
@@ -49,6 +50,13 @@ def chosen_device() -> int:
 def set_device(index: int) -> None:
     api.setDevice(index)
     _thread.deferred = {}
+
+
+# Under a launcher, "cuda" means the rank's own GPU from the start, so it leaves GPU 0 alone.
+for _name in ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"):
+    if _name in os.environ:
+        set_device(int(os.environ[_name]) % device_count())
+        break
 
 
 def device_in_use() -> int:

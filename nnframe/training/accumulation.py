@@ -1,0 +1,122 @@
+"""Giving batches of one update, on this rank or on others, the gradient of one large batch.
+
+A loss that is one mean or one sum needs one pass: the gradients so far are scaled down as the count
+grows. Any other formula needs its terms' totals first, from a forward pass over all the batches.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from nnframe.core.device import Device
+from nnframe.core.mode import using
+from nnframe.core.tensor import Tensor
+from nnframe.distributed import world_size
+from nnframe.distributed.collectives import gathered
+from nnframe.nn.modules.module import Module
+from nnframe.ops.binary import where
+from nnframe.training.randomness import Randomness
+from nnframe.training.tally import Tally, key_of
+from nnframe.training.terms import MAX_TERMS, Measure, Term, pooled
+
+_ITEMS = "items"  # the row that counts the items of all formulas
+
+
+class NeedsTotals(Exception):
+    """The loss has turned out to be a formula, so the update must begin again."""
+
+
+class Accumulation:
+    def __init__(self) -> None:
+        self.totals = Tally()
+
+    def add(self, loss: Measure, items: int, device: Device) -> None:
+        self.totals.add("loss", loss, items, device)
+        self.totals.row(_ITEMS, 1, device).add_(items)
+
+    def _row(self, loss: Measure, device: Device) -> Tensor:
+        return self.totals.row(key_of("loss", loss), 1 + 2 * len(loss.terms), device)
+
+    def add_and_rescale(
+        self, loss: Measure, items: int, device: Device, earlier: Sequence[Tensor], is_last: bool
+    ) -> Tensor:
+        """Add a batch, scale the `earlier` batches' gradients, and return what to differentiate."""
+        before = self._row(loss, device)[2].clone()
+        self.add(loss, items, device)
+        row, share = self._sums(loss, device, is_last)
+        if loss.kind != "sum" and earlier:
+            with using(grad=False):
+                factor = (before / where(row[2] == 0, 1, row[2])).float()
+                for grad in earlier:
+                    (grad.values() if grad.is_sparse else grad).mul_(factor.to(grad.device))
+        return _part(loss, row) * share * (world_size() if items else 0)
+
+    def part(self, loss: Measure, items: int, device: Device) -> Tensor:
+        """Return what to differentiate for a batch, once all of the update's have been added."""
+        row, share = self._sums(loss, device, True)
+        return _part(loss, row) * share * (world_size() if items else 0)
+
+    def _sums(self, loss: Measure, device: Device, of_all_ranks: bool) -> tuple[Tensor, Any]:
+        """Return the row of the loss's formula, and that formula's share of the items."""
+        row, items = self._row(loss, device), self.totals.row(_ITEMS, 1, device)[0]
+        if of_all_ranks and world_size() > 1:  # whose formulas may differ
+            own = row.new_zeros(3 + 2 * MAX_TERMS)
+            own[0] = code = zlib.crc32(key_of("loss", loss).encode())
+            own[1], own[2 : 2 + len(row)] = items, row
+            rows = gathered(own, "the Trainer's count of the loss")
+            row = where(rows[:, :1] == code, rows[:, 2 : 2 + len(row)], 0).sum(0)
+            items = rows[:, 1].sum()
+        return row.clone(), 1 if loss.kind == "sum" else row[0] / items.clamp(min=1)
+
+    def rank_weight(self, loss: Measure | None, items: int, device: Device) -> Tensor:
+        """Return the factor for this rank's gradients, where a step runs backward by itself."""
+        if not isinstance(loss, Term):
+            loss = Term("mean", 0, items)
+        own = self.totals.row(_ITEMS, 1, device).new_zeros(()) + (loss.count if items else 0)
+        total = gathered(own.reshape(()), "the Trainer's count of the loss").sum()
+        share: Tensor = own if loss.kind == "sum" else own / where(total == 0, 1, total)
+        return (share * world_size()).float()
+
+
+def _part(loss: Measure, row: Tensor) -> Tensor:
+    """Return the loss of all batches together, with a gradient for this batch's terms alone."""
+    sums = []
+    for term, total, count in zip(loss.terms, row[1::2], row[2::2]):
+        if getattr(term.value, "requires_grad", False):
+            if isinstance(own := term.amount(), Tensor):
+                total = total + (own - own.detach())
+            else:  # a mean of nothing
+                total = total + where(count < 0, term.value.reshape(()), 0)
+        sums += total, count
+    return pooled(loss.tree, iter(sums))
+
+
+def bookmark(modules: Iterable[Module]) -> Callable[[], None]:
+    """Return a function that undoes what forward passes do from now on to the modules' state."""
+    layers = [layer for module in modules for layer in module.modules()]
+    attributes = [dict(vars(layer)) for layer in layers]
+    buffers = [
+        (layer, name, x, x._storage.version, x.detach().clone())
+        for layer in layers
+        for name, x in layer.named_buffers(recurse=False)
+        if not x.is_sparse_csr
+    ]
+    randomness = Randomness().state_dict()
+
+    def undo() -> None:
+        for layer, before in zip(layers, attributes):
+            for name in vars(layer).keys() - before.keys():
+                delattr(layer, name)
+            for name, value in before.items():
+                if vars(layer).get(name) is not value:
+                    setattr(layer, name, value)
+        for layer, name, x, version, old in buffers:
+            if getattr(layer, name) is not x:
+                setattr(layer, name, x)
+            if x._storage.version != version:
+                x.detach().copy_(old)
+        Randomness().load_state_dict(randomness)
+
+    return undo

@@ -1,0 +1,246 @@
+"""Following the ops of a loss or a metric, to learn what it has summed and divided by.
+
+The ledger reads shapes and never values, so it does not wait for a GPU. In a compiled step it runs
+only during the trace.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, WeakSet
+
+from nnframe.core.dispatch import apply
+from nnframe.core.mode import mode, using
+from nnframe.core.op import Op
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor
+from nnframe.training.terms import FUNCTIONS, MAX_TERMS, Count, Formula, Measure, Term
+
+_CLASS_LOSSES = ("cross_entropy", "nll_loss")
+
+
+class Classification(NamedTuple):
+    """The operands of one cross-entropy or NLL loss: a row of scores for each label."""
+
+    scores: Tensor
+    labels: Tensor
+    ignore_index: int
+
+
+def _number(x: Tensor) -> Any:
+    """Return the Python number that an operand stands for, or else the tensor."""
+    return x._storage.owner if x._spec.immediate else x
+
+
+def _is_whole(value: Any) -> bool:
+    return not isinstance(value, Tensor) and value >= 0 and float(value).is_integer()
+
+
+class Ledger:
+    """An interceptor that gives each number computed from the batch its `Measure`.
+
+    `items` is the count of a number about which the ops tell nothing.
+    """
+
+    fuses = True  # the library's fused helpers need not show their ops
+
+    def __init__(self, batch: Iterable[Tensor], items: int) -> None:
+        self.items = items
+        self.is_doubtful = False  # whether some result may depend on how the data is batched
+        self.latest: Measure | None = None  # of the newest number that is on the tape
+        self.ops: set[str] = set()
+        self.classifications: list[Classification] = []
+        self.exclusions: list[tuple[Tensor, int]] = []  # each `labels != number`
+        self._from_batch = WeakSet(x._storage for x in batch if not x.is_sparse_csr)
+        self._numbers: dict[Storage, tuple[Tensor, Measure]] = {}
+        self._stacks: dict[Storage, list[Measure]] = {}
+        # Tensors that have been reduced along dim 0, with their divisors; a sum has none.
+        self._reduced: WeakKeyDictionary[Storage, Count | None] = WeakKeyDictionary()
+
+    def __enter__(self) -> Ledger:
+        self._outer, mode.interceptor = mode.interceptor, self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        mode.interceptor = self._outer
+
+    def __call__(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
+        active, mode.interceptor = mode.interceptor, self._outer
+        try:
+            if into is not None and into._storage in self._numbers:
+                return self._overwrite(op, inputs, attrs, into)
+            result = apply(op, inputs, attrs, into)
+            self._note(op, inputs, attrs, result)
+            return result
+        finally:
+            mode.interceptor = active
+
+    def _overwrite(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor) -> Any:
+        """Run an op such as `loss += more`, after giving the terms a copy of the old value."""
+        held, measure = self._numbers[storage := into._storage]
+        with using(grad=True):
+            old = into.clone()
+        self._numbers[old._storage] = old, measure
+        self._from_batch.add(old._storage)
+        for term in (term for _, known in self._numbers.values() for term in known.terms):
+            for field, x in vars(term).items():
+                if isinstance(x, Tensor) and x._storage is storage:
+                    setattr(term, field, old if x.requires_grad else old.detach())
+        result = apply(op, inputs, attrs, into)
+        del self._numbers[storage]
+        if into.shape == held.shape:
+            self._note(op, [old if x._storage is storage else x for x in inputs], attrs, result)
+        return result
+
+    def _note(self, op: Op, inputs: Sequence[Tensor], attrs: Any, result: Any) -> None:
+        data = [x for x in inputs if not x.is_sparse_csr and x._storage in self._from_batch]
+        outputs = [result] if isinstance(result, Tensor) else result
+        if not data or outputs[0].is_sparse_csr or outputs[0].is_sparse:
+            return
+        self.ops.add(op.name)
+        self._note_labels(op.name, inputs, attrs)
+        output = outputs[0]
+        if output._storage is data[0]._storage and op.name not in FUNCTIONS:
+            return  # a view
+        self._from_batch.update(x._storage for x in outputs)
+        if output._spec.numel == 1 and (measure := self._derive(op.name, inputs, attrs, output)):
+            self._numbers[output._storage] = output, measure
+            self.latest = measure if output.requires_grad else self.latest
+        else:
+            self._note_tensor(op.name, inputs, data, attrs, output)
+
+    def _note_labels(self, name: str, inputs: Sequence[Tensor], attrs: Any) -> None:
+        if name == "cross_entropy":
+            self.classifications.append(Classification(inputs[0], inputs[1], attrs.ignore_index))
+        elif name == "ne" and inputs[1]._spec.immediate:
+            self.exclusions.append((inputs[0], _number(inputs[1])))
+        elif name == "gather" and attrs.name in _CLASS_LOSSES and self.exclusions:
+            self.classifications.append(
+                Classification(inputs[0].flatten(1), *self.exclusions.pop())
+            )
+
+    def _note_tensor(
+        self, name: str, inputs: Sequence[Tensor], data: list[Tensor], attrs: Any, output: Tensor
+    ) -> None:
+        """Follow a sum or a mean that takes several ops, such as `x.mean(0).sum()`."""
+        pooled = [x for x in data if x._storage in self._numbers or x._storage in self._reduced]
+        self.is_doubtful |= bool(pooled) or "sort" in name or name.startswith("cum")
+        if name == "cat" and all(x._storage in self._numbers for x in inputs):
+            self._stacks[output._storage] = [self.measure(x) for x in inputs]
+        elif len(pooled) == len(data):
+            count = next((n for x in data if (n := self._divisor(x)) is not None), None)
+            if name == "div" and count is None:
+                divisor = _number(inputs[1])
+                count = divisor if _is_whole(divisor) else self.items
+            self._reduced[output._storage] = count
+        elif name == "reduce" and 0 in attrs.dims and len(inputs[0]) > 1:
+            self._reduced[output._storage] = None
+        elif name == "div" and inputs[1]._storage in self._numbers:
+            count = self._as_count(self.measure(inputs[1]))
+            self._reduced[output._storage] = self.items if count is None else count
+
+    def _divisor(self, x: Tensor) -> Count | None:
+        if x._storage not in self._numbers:
+            return self._reduced[x._storage]
+        measure = self._numbers[x._storage][1]
+        return None if measure.kind == "sum" else measure.terms[0].count
+
+    def _derive(
+        self, name: str, inputs: Sequence[Tensor], attrs: Any, output: Tensor
+    ) -> Measure | None:
+        """Return the measure of an op's one number, or None if that is a batch's only item."""
+        first = inputs[0]
+        if name == "cross_entropy" and attrs.reduction != "none":
+            if attrs.reduction == "sum":
+                return Term("sum", output)
+            return Term("mean", output, (inputs[1] != attrs.ignore_index).sum())
+        if name == "reduce" and attrs.kind == "sum" and not output.ndim:
+            if len(stack := self._stacks.get(first._storage, ())) == first.numel() > 0:
+                if len(stack) > MAX_TERMS or all(x.kind == "sum" for x in stack):
+                    return Term("sum", output) if stack[0].kind == "sum" else self._guess(output)
+                formula = reduce(lambda a, b: Formula("add", [a, b]), stack)
+                return formula if len(formula.terms) <= MAX_TERMS else self._guess(output)
+            if first._storage in self._numbers:
+                return self._rebound(self.measure(first), output)
+            count = self._reduced.get(first._storage)
+            return Term("sum", output) if count is None else Term("mean", output, count)
+        if not any(x._storage in self._numbers for x in inputs):
+            return None
+        operands = [self.measure(x) for x in inputs]
+        if name == "copy":
+            return self._rebound(operands[0], output)
+        if name == "log_to_base":
+            base = Term("constant", math.log(attrs[0]), self.items)
+            return Formula("div", [Formula("log", operands), base])
+        return self._combine(name, operands, output) if name in FUNCTIONS else None
+
+    @staticmethod
+    def _rebound(measure: Measure, value: Tensor) -> Measure:
+        if isinstance(measure, Formula):
+            return measure
+        return Term(measure.kind, value, measure.count, measure.total)
+
+    def _combine(self, name: str, operands: list[Measure], output: Tensor) -> Measure:
+        """Return one term where that is exact, as accumulation then needs only one pass."""
+        kinds = tuple(x.kind for x in operands)
+        varying = [x for x in operands if x.kind != "constant"]
+        top = operands[0]
+        if name == "div" and isinstance(top, Term):
+            count = self._as_count(operands[1])
+            if top.kind == "sum" and count is not None:
+                return Term("mean", output, count, top.value)
+            if top.kind == "mean" and count is not None and _is_whole(count):
+                return Term("mean", output, top.count * count)  # as in `sum / 2 / len(x)`
+        if name in ("add", "sub") and kinds == ("sum", "sum"):
+            return Term("sum", output)
+        if len(varying) == 1 and isinstance(term := varying[0], Term):
+            scales = name in ("mul", "neg") or (name == "div" and term is top)
+            if scales or (name in ("add", "sub") and term.kind == "mean"):
+                return Term(term.kind, output, term.count)
+        formula = Formula(name, operands)
+        if len(formula.terms) <= MAX_TERMS:
+            return formula
+        return self._guess(output)
+
+    @staticmethod
+    def _as_count(divisor: Measure) -> Count | None:
+        """Return what a divisor counts, seeing through guards against 0 such as `clamp(min=1)`."""
+        if any(getattr(term.value, "requires_grad", False) for term in divisor.terms):
+            return None
+        if isinstance(divisor, Term):
+            value = divisor.value
+            is_count = isinstance(value, Tensor) or _is_whole(value)
+            return value if is_count and divisor.kind != "mean" else None
+        most = {"add": 1e-4, "clamp_min": 1, "maximum": 1, "where": 1}.get(divisor.function, -1)
+        sums = {term.value._storage: term.value for term in divisor.terms if term.kind == "sum"}
+        others = [term.value for term in divisor.terms if term.kind != "sum"]
+        if len(sums) == 1 and all(not isinstance(x, Tensor) and 0 <= x <= most for x in others):
+            return next(iter(sums.values()))  # type: ignore[no-any-return]
+        return None
+
+    def _guess(self, value: Any) -> Term:
+        self.is_doubtful = True
+        return Term("mean", value, self.items)
+
+    def measure(self, value: Any) -> Measure:
+        """Return the measure of an operand or a result, which may have been read by `item()`."""
+        if not isinstance(value, Tensor):
+            recent = [] if mode.recorder else list(self._numbers.values())[-MAX_TERMS:]
+            means = (x for x, measure in reversed(recent) if measure.kind != "sum")
+            found = (x for x in means if x.item() == value)
+            return self._guess(value) if (x := next(found, None)) is None else self.measure(x)
+        if value._storage not in self._from_batch:
+            return Term("constant", _number(value), self.items)
+        if value._storage not in self._numbers:
+            return self._guess(value)
+        made, measure = self._numbers[value._storage]
+        if value.requires_grad == made.requires_grad:
+            return measure
+        if not value.requires_grad:
+            return measure.detached()
+        if isinstance(measure, Term):  # a custom Function has put it on the tape
+            return Term(measure.kind, value, measure.count)
+        return self._guess(value)

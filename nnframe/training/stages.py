@@ -1,0 +1,55 @@
+"""Which data a run has trained on, and from which epoch."""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+from nnframe.training.fingerprint import Fingerprint, same_data
+
+
+class Stage(TypedDict):
+    training: Fingerprint
+    validation: Fingerprint
+    epoch: int  # how many were done before it
+    epochs: int  # the most that a `fit` has asked for
+
+
+class Stages:
+    """A stage is a series of `fit` calls on the same data, such as pretraining or fine-tuning."""
+
+    def __init__(self) -> None:
+        self.all: list[Stage] = []
+
+    def knows(self, training: Fingerprint) -> bool:
+        """Whether the run has trained on this data. One with no stage yet may have any."""
+        return not self.all or any(same_data(x["training"], training) for x in reversed(self.all))
+
+    def continues(self, training: Fingerprint) -> bool:
+        return not self.all or same_data(self.all[-1]["training"], training)
+
+    def covers(self, training: Fingerprint, epochs: int) -> bool:
+        """Whether the run has been through a `fit` on this data for so many epochs."""
+        return any(x["epochs"] >= epochs and same_data(x["training"], training) for x in self.all)
+
+    def enter(
+        self, training: Fingerprint, validation: Fingerprint, epoch: int, epochs: int
+    ) -> None:
+        last = self.all[-1] if self.all and self.continues(training) else None
+        if last and same_data(last["validation"], validation):
+            last["epochs"] = max(last["epochs"], epochs)
+        else:
+            epoch = epoch if self.all else 0
+            self.all.append(
+                Stage(training=training, validation=validation, epoch=epoch, epochs=epochs)
+            )
+
+    @property
+    def first_epoch(self) -> int:
+        """How many epochs were done before the current stage."""
+        return self.all[-1]["epoch"] if self.all else 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"stages": list(self.all)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.all = list(state["stages"])

@@ -1,0 +1,180 @@
+"""However the data is cut into batches, the Trainer gives what one large batch would."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+
+import nnframe as nf
+import nnframe.nn.functional as F
+from nnframe import nn, optim
+from nnframe.training import accuracy
+
+pytestmark = pytest.mark.filterwarnings("error:Trainer")
+CUTS = [5, 1, 2, 3]
+
+
+def rows():
+    """The third batch has only ignored labels."""
+    return nf.randn(11, 4), nf.tensor([0, 1, -100, 2, 1, 2, -100, -100, 0, -100, 1])
+
+
+def masked(out, y, guard=lambda count: count):
+    mask = y >= 0
+    return (out[:, 0].square() * mask).sum() / guard(mask.sum())
+
+
+def in_place(out, y):
+    loss = F.cross_entropy(out, y)
+    loss += out.square().mean()
+    loss *= 2
+    return loss
+
+
+def dice(out, y):
+    p, hit = out[:, 0].sigmoid(), y == 1
+    return 1 - (2 * (p * hit).sum() + 1) / (p.sum() + hit.sum() + 1)
+
+
+LOSSES = {
+    "ignored": F.cross_entropy,
+    "own index": lambda out, y: F.cross_entropy(out, y.clamp(min=0), ignore_index=0),
+    "weights": lambda out, y: F.cross_entropy(out, y, out.new_ones(3).cumsum(0)),
+    "smoothed": nn.CrossEntropyLoss(label_smoothing=0.1),
+    "nll": lambda out, y: F.nll_loss(out.log_softmax(1), y),
+    "sum": nn.CrossEntropyLoss(reduction="sum"),
+    "squares": lambda out, y: 0.5 * out[:, 0].square().sum(),
+    "masked": masked,
+    "clamped": partial(masked, guard=lambda count: count.clamp(min=1)),
+    "by hand": lambda out, y: out.square().sum() / 2 / len(out),
+    "columns": lambda out, y: out.square().mean(0).sum(),
+    "two counts": lambda out, y: F.cross_entropy(out, y) + 0.3 * out.abs().mean(),
+    "stacked": lambda out, y: nf.stack([F.cross_entropy(out, y), out.abs().mean()]).mean(),
+    "in place": in_place,
+    "detached": lambda out, y: F.cross_entropy(out, y) * out.abs().mean().detach(),
+    "root": lambda out, y: out.square().mean().sqrt(),
+    "dice": dice,
+}
+COMPILED = ["ignored", "weights", "in place"]
+
+
+def assert_as_one_batch(model, objective, x, y, **options):
+    twin, batches = copy.deepcopy(model), list(zip(x.split(CUTS), y.split(CUTS)))
+    trainer = nf.Trainer(model, optimizer=optim.SGD(model.parameters(), 1), accumulate=4, **options)
+    for epoch in 1, 2:
+        twin.zero_grad()
+        (loss := objective(twin, (x, y))).backward()
+        optim.SGD(twin.parameters(), 1).step()
+        assert trainer.evaluate(batches)["loss"] == pytest.approx(loss.item(), rel=1e-4)
+        assert trainer.fit(batches, epoch)["loss"][-1] == pytest.approx(loss.item(), rel=1e-4)
+        for ours, theirs in zip(model.parameters(), twin.parameters()):
+            np.testing.assert_allclose(ours.tolist(), theirs.tolist(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "compile"), [(name, False) for name in LOSSES] + [(name, True) for name in COMPILED]
+)
+def test_a_loss_is_pooled_by_what_it_counted(device, name, compile):
+    loss, (x, y) = LOSSES[name], (part.to(device) for part in rows())
+    model = nn.Linear(4, 3).to(device)
+    assert_as_one_batch(model, lambda m, b: loss(m(b[0]), b[1]), x, y, loss=loss, compile=compile)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_a_step_with_a_penalty_on_the_weights(device, reduction):
+    def step(model, batch):
+        penalty = sum(p.square().sum() for p in model.parameters())
+        return F.cross_entropy(model(batch[0]), batch[1], reduction=reduction) + 0.1 * penalty
+
+    x, y = (part.to(device) for part in rows())
+    assert_as_one_batch(nn.Linear(4, 3).to(device), step, x, y, step=step, compile=False)
+
+
+@pytest.mark.parametrize(("name", "passes"), [("weights", 4), ("clamped", 4), ("two counts", 8)])
+def test_only_a_formula_takes_two_passes_and_they_leave_no_trace(name, passes):
+    def make():
+        nf.manual_seed(0)
+        return nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 3))
+
+    batches, plain, calls = [rows()] * 4, make(), []
+    for x, _ in batches * 2:
+        plain(x)
+    draws, model = nf.get_rng_state(), make()
+    optimizer = optim.SGD(model.parameters())
+    trainer = nf.Trainer(model, LOSSES[name], optimizer, accumulate=4, compile=False)
+    trainer.fit(batches, 1)
+    model.register_forward_hook(lambda *_: calls.append(1))
+    trainer.fit(batches, 2)
+    assert len(calls) == passes and nf.equal(draws, nf.get_rng_state())
+    assert nf.allclose(model[0].running_var, plain[0].running_var)
+
+
+def measured(metric, output, target, loss=lambda out, y: out.sum(), dim=0, compile=False):
+    batches = list(zip(output.split(CUTS, dim), target.split(CUTS, dim)))
+    trainer = nf.Trainer(nn.Identity(), loss, metrics={"it": metric}, compile=compile)
+    return trainer.evaluate(batches)["it"]
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [
+        F.mse_loss,
+        lambda out, y: F.mse_loss(out, y).sqrt(),
+        lambda out, y: -10 * F.mse_loss(out, y).log10(),
+        lambda out, y: ((out > 0) & (y > 0)).sum() / (out > 0).sum(),
+        lambda out, y: (out - y)[y > 0].abs().mean().item(),
+        lambda out, y: np.abs(out.numpy() - y.numpy()).mean(),
+        lambda out, y: (out > y).sum(),
+    ],
+)
+@pytest.mark.parametrize("dim", [0, 1])
+def test_metrics_of_batches_that_come_first_or_second(metric, dim):
+    output, target = nf.randn(11, 11, 2), nf.randn(11, 11, 2)
+    expected = float(metric(output, target))
+    assert measured(metric, output, target, dim=dim) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [
+        lambda out, y: (out - y).abs().max(),
+        lambda out, y: 1 - (out - y).square().sum() / (y - y.mean()).square().sum(),
+        lambda out, y: np.corrcoef(out.numpy(), y.numpy())[0, 1],
+    ],
+)
+def test_a_metric_that_batches_cannot_give_is_refused(metric):
+    with pytest.raises(ValueError, match="batches cannot tell its value"):
+        measured(metric, nf.randn(11), nf.randn(11))
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_accuracy_reads_the_output_as_the_loss_does(compile):
+    def of(loss, output, target):
+        return measured("accuracy", output, target, loss, compile=compile)
+
+    yes = (nf.rand(11, 3) > 0.5).float()
+    assert of(nn.BCEWithLogitsLoss(), yes * 0.4 - 0.2, yes) == 1
+    assert of(lambda p, y: F.binary_cross_entropy(p, y), yes * 0.4 + 0.3, yes) == 1
+    assert of(lambda x, y: F.binary_cross_entropy(x.sigmoid(), y), yes * 0.4 - 0.2, yes) == 1
+    words = nf.randint(1, 4, (11, 4))
+    scores, padded = F.one_hot(words, 4).float(), words * (nf.arange(4) < 3)
+    weights = nf.arange(1.0, 5)
+    assert of(lambda x, y: F.cross_entropy(x.mT, y, weights, ignore_index=0), scores, padded) == 1
+    assert of(lambda x, y: F.cross_entropy(x[:, :-1].mT, y[:, 1:]), scores, words.roll(1, 1)) == 1
+
+    def own_mask(x, y):
+        return (F.cross_entropy(x.mT, y, reduction="none") * (y != 0)).sum() / (y != 0).sum()
+
+    assert of(own_mask, scores, padded) == 1
+    with pytest.raises(ValueError, match="not classes"):
+        of(F.mse_loss, yes[:, 0], yes[:, 0] + 2)
+    with pytest.raises(ValueError, match="a logit or a probability"):
+        of(lambda x, y: (1 - x * y).relu().mean(), yes[:, 0], yes[:, 0])
+
+
+def test_accuracy_by_itself_needs_a_threshold_for_several_labels():
+    yes = nf.tensor([[1.0, 1, 0], [0, 0, 0]])
+    assert accuracy(yes - 0.5, yes, threshold=0) == 1
+    with pytest.raises(ValueError, match="not classes"):
+        accuracy(yes - 0.5, yes)

@@ -334,7 +334,7 @@ def ranks_share_the_cores():
 
 
 def on_its_own():
-    return mock.patch.dict(os.environ, PMI_RANK="0", PMI_SIZE="1")
+    return mock.patch.dict(os.environ, PMI_RANK="0", PMI_SIZE="1", WORLD_SIZE="1")
 
 
 @contextmanager

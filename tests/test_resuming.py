@@ -174,16 +174,18 @@ def test_ruined_weights_do_not_replace_a_good_checkpoint(tmp_path):
     assert nf.load(tmp_path / FILE)["model"]["weight"].isfinite().all()
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_checkpoint_of_each_format_resumes(tmp_path, version):
-    """It was written after 8 updates of `trainer_run.py`."""
+@pytest.mark.parametrize(
+    ("version", "losses"), [(1, [0.7147300, 0.6836567]), (2, [0.7157829, 0.6837464])]
+)
+def test_a_checkpoint_of_each_format_resumes(tmp_path, version, losses):
+    """Each was written after 8 updates of `trainer_run.py`."""
     shutil.copy(
         Path(__file__).parent / f"fixtures/checkpoint-{version}.safetensors", tmp_path / FILE
     )
     resumed, unbroken = fitted(tmp_path, seed=1), fitted(None)
     assert resumed.history.keys() == unbroken.history.keys() and resumed.step == 18
     # These are the losses of the run that wrote it, up to the end of the epoch that it was in.
-    assert resumed.history["loss"][:2] == pytest.approx([0.7147300, 0.6836567], rel=1e-5)
+    assert resumed.history["loss"][:2] == pytest.approx(losses, rel=1e-5)
 
 
 def linear_run(folder, epochs, make_optimizer=optim.SGD, lr=0.1, schedule=None, **options):

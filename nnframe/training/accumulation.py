@@ -17,6 +17,7 @@ from nnframe.distributed import world_size
 from nnframe.distributed.collectives import gathered
 from nnframe.nn.modules.module import Module
 from nnframe.ops.binary import where
+from nnframe.ops.random import Generator
 from nnframe.training.randomness import Randomness
 from nnframe.training.tally import Tally, key_of
 from nnframe.training.terms import MAX_TERMS, Measure, Term, pooled
@@ -96,12 +97,14 @@ def _part(loss: Measure, row: Tensor) -> Tensor:
 def bookmark(modules: Iterable[Module]) -> Callable[[], None]:
     """Return a function that undoes what forward passes do from now on to the modules' state."""
     layers = [layer for module in modules for layer in module.modules()]
-    attributes = [dict(vars(layer)) for layer in layers]
-    buffers = [
-        (layer, name, x, x._storage.version, x.detach().clone())
-        for layer in layers
-        for name, x in layer.named_buffers(recurse=False)
-        if not x.is_sparse_csr
+    attributes = [dict(vars(layer)) | dict(layer.named_buffers(recurse=False)) for layer in layers]
+    values = [x for before in attributes for x in before.values()]
+    lists = [(x, x.copy()) for x in values if type(x) is list]
+    held = [y for x in values for y in (x if isinstance(x, list | tuple) else [x])]
+    tensors = [
+        (x, x._storage.version, x.detach().clone())
+        for x in (x._state if isinstance(x, Generator) else x for x in held)
+        if type(x) is Tensor and not x.requires_grad
     ]
     randomness = Randomness().state_dict()
 
@@ -110,13 +113,13 @@ def bookmark(modules: Iterable[Module]) -> Callable[[], None]:
             for name in vars(layer).keys() - before.keys():
                 delattr(layer, name)
             for name, value in before.items():
-                if vars(layer).get(name) is not value:
+                if getattr(layer, name, None) is not value:
                     setattr(layer, name, value)
-        for layer, name, x, version, old in buffers:
-            if getattr(layer, name) is not x:
-                setattr(layer, name, x)
+        for entries, old in lists:
+            entries[:] = old
+        for x, version, copy in tensors:
             if x._storage.version != version:
-                x.detach().copy_(old)
+                x.copy_(copy)
         Randomness().load_state_dict(randomness)
 
     return undo

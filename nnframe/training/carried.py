@@ -18,7 +18,7 @@ from nnframe.ops.random import Generator
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training.steps import device_of
 
-_PLAIN = (int, float, str, type(None))
+_PLAIN = (bool, int, float, str, type(None))
 
 
 def _is_data(value: Any, depth: int = 0) -> bool:
@@ -73,6 +73,7 @@ class Attributes:
             place: rebuilt(value, (x.detach() for x in tensors_in(value)))
             for place, value in self._now()
             if _stamp(value) != self.first.get(place)
+            and not (place[1] == "training" and value)  # loading must not end eval mode
         }
 
     def load_state_dict(self, state: dict[Any, Any]) -> None:

@@ -136,7 +136,7 @@ class Ledger:
                 divisor = _number(inputs[1])
                 count = divisor if _is_whole(divisor) else self.items
             self._reduced[output._storage] = count
-        elif name == "reduce" and 0 in attrs.dims and len(inputs[0]) > 1:
+        elif name == "reduce" and 0 in attrs.dims:
             self._reduced[output._storage] = None
         elif name == "div" and inputs[1]._storage in self._numbers:
             count = self._as_count(self.measure(inputs[1]))

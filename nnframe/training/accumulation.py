@@ -23,6 +23,7 @@ from nnframe.training.tally import Tally, key_of
 from nnframe.training.terms import MAX_TERMS, Measure, Term, pooled
 
 _ITEMS = "items"  # the row that counts the items of all formulas
+_COUNT = "count"  # the row with the count by which the gradients so far have been divided
 
 
 class NeedsTotals(Exception):
@@ -41,35 +42,39 @@ class Accumulation:
         return self.totals.row(key_of("loss", loss), 1 + 2 * len(loss.terms), device)
 
     def add_and_rescale(
-        self, loss: Measure, items: int, device: Device, earlier: Sequence[Tensor], is_last: bool
+        self, loss: Measure, items: int, device: Device, earlier: Sequence[Tensor]
     ) -> Tensor:
         """Add a batch, scale the `earlier` batches' gradients, and return what to differentiate."""
-        before = self._row(loss, device)[2].clone()
         self.add(loss, items, device)
-        row, share = self._sums(loss, device, is_last)
+        row, factor = self._sums(loss, items, device)
+        before = self.totals.row(_COUNT, 1, device)[0]
         if loss.kind != "sum" and earlier:
             with using(grad=False):
-                factor = (before / where(row[2] == 0, 1, row[2])).float()
+                shrink = (before / where(row[2] == 0, 1, row[2])).float()
                 for grad in earlier:
-                    (grad.values() if grad.is_sparse else grad).mul_(factor.to(grad.device))
-        return _part(loss, row) * share * (world_size() if items else 0)
+                    (grad.values() if grad.is_sparse else grad).mul_(shrink.to(grad.device))
+        before.copy_(row[2])
+        return _part(loss, row, factor)
 
     def part(self, loss: Measure, items: int, device: Device) -> Tensor:
         """Return what to differentiate for a batch, once all of the update's have been added."""
-        row, share = self._sums(loss, device, True)
-        return _part(loss, row) * share * (world_size() if items else 0)
+        return _part(loss, *self._sums(loss, items, device))
 
-    def _sums(self, loss: Measure, device: Device, of_all_ranks: bool) -> tuple[Tensor, Any]:
-        """Return the row of the loss's formula, and that formula's share of the items."""
+    def _sums(self, loss: Measure, own_items: int, device: Device) -> tuple[Tensor, Any]:
+        """Return all ranks' row for the loss's formula, and the factor for this rank's gradient.
+
+        The ranks agree at each batch, as SyncBatchNorm's backward mixes their gradients.
+        """
         row, items = self._row(loss, device), self.totals.row(_ITEMS, 1, device)[0]
-        if of_all_ranks and world_size() > 1:  # whose formulas may differ
+        if world_size() > 1:  # whose formulas may differ
             own = row.new_zeros(3 + 2 * MAX_TERMS)
             own[0] = code = zlib.crc32(key_of("loss", loss).encode())
             own[1], own[2 : 2 + len(row)] = items, row
             rows = gathered(own, "the Trainer's count of the loss")
             row = where(rows[:, :1] == code, rows[:, 2 : 2 + len(row)], 0).sum(0)
             items = rows[:, 1].sum()
-        return row.clone(), 1 if loss.kind == "sum" else row[0] / items.clamp(min=1)
+        share = 1 if loss.kind == "sum" else row[0] / items.clamp(min=1)
+        return row.clone(), share * (world_size() if own_items else 0)
 
     def rank_weight(self, loss: Measure | None, items: int, device: Device) -> Tensor:
         """Return the factor for this rank's gradients, where a step runs backward by itself."""
@@ -81,9 +86,9 @@ class Accumulation:
         return (share * world_size()).float()
 
 
-def _part(loss: Measure, row: Tensor) -> Tensor:
+def _part(loss: Measure, row: Tensor, factor: Any) -> Tensor:
     """Return the loss of all batches together, with a gradient for this batch's terms alone."""
-    sums = []
+    sums: list[Tensor] = []
     for term, total, count in zip(loss.terms, row[1::2], row[2::2]):
         if getattr(term.value, "requires_grad", False):
             if isinstance(own := term.amount(), Tensor):
@@ -91,7 +96,7 @@ def _part(loss: Measure, row: Tensor) -> Tensor:
             else:  # a mean of nothing
                 total = total + where(count < 0, term.value.reshape(()), 0)
         sums += total, count
-    return pooled(loss.tree, iter(sums))
+    return pooled(loss.tree, iter(sums)).mul(factor)
 
 
 def bookmark(modules: Iterable[Module]) -> Callable[[], None]:

@@ -158,7 +158,7 @@ class Ledger:
                 return Term("sum", output)
             return Term("mean", output, (inputs[1] != attrs.ignore_index).sum())
         if name == "reduce" and attrs.kind == "sum" and not output.ndim:
-            if len(stack := self._stacks.get(first._storage, ())) == first.numel() > 0:
+            if len(stack := self._stacks.get(first._storage, [])) == first.numel() > 0:
                 if len(stack) > MAX_TERMS or all(x.kind == "sum" for x in stack):
                     return Term("sum", output) if stack[0].kind == "sum" else self._guess(output)
                 formula = reduce(lambda a, b: Formula("add", [a, b]), stack)

@@ -158,7 +158,7 @@ class Steps:
             raise NeedsTotals
         parameters = [] if turn.is_first else self.optimizer._parameters()
         earlier = [p.grad for p in parameters if p.grad is not None]
-        return self.accumulation.add_and_rescale(loss, items, device, earlier, turn.is_last)
+        return self.accumulation.add_and_rescale(loss, items, device, earlier)
 
     def evaluate(self, model: Module, step: Step, batch: Any, device: Device) -> None:
         _add(self.evaluation, self._run(model, step, batch, device), device)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from nnframe.core import dtypes
 from nnframe.core.tensor import Tensor
 from nnframe.ops.binary import where
 
@@ -89,4 +90,4 @@ def pooled(tree: Tree, sums: Iterator[Any]) -> Tensor:
         raise KeyError(function)
     first, *rest = [pooled(x, sums) for x in trees]
     result = where(first != 0, *rest) if function == "where" else getattr(first, function)(*rest)
-    return result.double()
+    return result.to(dtypes.float64)

@@ -166,8 +166,8 @@ class Conv1d(_ConvNd):
         dtype: Any = None,
     ) -> None:
         sizes = _geometry(self, 1, kernel_size, stride, padding, dilation)
-        options = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *sizes, False, (0,), *options)
+        options = *sizes, False, (0,), groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *options)
 
 
 class Conv2d(_ConvNd):
@@ -188,8 +188,8 @@ class Conv2d(_ConvNd):
         dtype: Any = None,
     ) -> None:
         sizes = _geometry(self, 2, kernel_size, stride, padding, dilation)
-        options = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *sizes, False, (0, 0), *options)
+        options = *sizes, False, (0, 0), groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *options)
 
 
 class Conv3d(_ConvNd):
@@ -210,8 +210,8 @@ class Conv3d(_ConvNd):
         dtype: Any = None,
     ) -> None:
         sizes = _geometry(self, 3, kernel_size, stride, padding, dilation)
-        options = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *sizes, False, (0, 0, 0), *options)
+        options = *sizes, False, (0, 0, 0), groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *options)
 
 
 class _ConvTransposeNd(_ConvNd):
@@ -241,8 +241,8 @@ class _ConvTransposeNd(_ConvNd):
                 f"not {padding!r} and {padding_mode!r}."
             )
         sizes = kernel_size, stride, padding, dilation
-        options = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *sizes, transposed, output_padding, *options)
+        options = *sizes, transposed, output_padding, groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *options)
 
     def _output_padding(
         self,
@@ -302,8 +302,8 @@ class ConvTranspose1d(_ConvTransposeNd):
     ) -> None:
         sizes = _geometry(self, 1, kernel_size, stride, padding, dilation)
         extra = per_axis(type(self).__name__, "output_padding", output_padding, 1, least=0)
-        options = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *sizes, True, extra, *options)
+        options = *sizes, True, extra, groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *options)
 
 
 class ConvTranspose2d(_ConvTransposeNd):
@@ -324,8 +324,8 @@ class ConvTranspose2d(_ConvTransposeNd):
     ) -> None:
         sizes = _geometry(self, 2, kernel_size, stride, padding, dilation)
         extra = per_axis(type(self).__name__, "output_padding", output_padding, 2, least=0)
-        options = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *sizes, True, extra, *options)
+        options = *sizes, True, extra, groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *options)
 
 
 class ConvTranspose3d(_ConvTransposeNd):
@@ -346,5 +346,5 @@ class ConvTranspose3d(_ConvTransposeNd):
     ) -> None:
         sizes = _geometry(self, 3, kernel_size, stride, padding, dilation)
         extra = per_axis(type(self).__name__, "output_padding", output_padding, 3, least=0)
-        options = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *sizes, True, extra, *options)
+        options = *sizes, True, extra, groups, bias, padding_mode, device, dtype
+        super().__init__(in_channels, out_channels, *options)

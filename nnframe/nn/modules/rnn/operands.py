@@ -85,7 +85,7 @@ def checked_weights(layer: Module, form: Architecture, x: Tensor) -> list[list[T
     for shapes in form.shapes:
         weights = []
         for name, shape in shapes.items():
-            weight = getattr(layer, name) if form.has(name) else None
+            weight: Any = getattr(layer, name) if form.has(name) else None
             if weight is None and name.startswith("bias"):
                 weight = zeros = x.new_zeros(shape) if zeros is None else zeros
             weight = lowered(weight) if mode.casts else weight

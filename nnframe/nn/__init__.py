@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 from nnframe.core.missing import import_on_use
 from nnframe.nn import functional, grad, init, modules, parallel, utils
 from nnframe.nn.modules import *
-from nnframe.nn.modules.transformer import Transformer, TransformerDecoder, TransformerEncoder
 from nnframe.nn.parallel import DataParallel
 from nnframe.nn.parameter import Buffer, Parameter
-from nnframe.nn.transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
 
 if TYPE_CHECKING:
     from nnframe.distributed import SyncBatchNorm

@@ -253,4 +253,7 @@ private:
 Register conv_weight_grad("conv_weight_grad", make_floating<WeightGradient>);
 
 }  // namespace
+
+Kernel* make_direct_weight_gradient(Recipe recipe) { return make<WeightGradient<float>>(recipe); }
+
 }  // namespace nf

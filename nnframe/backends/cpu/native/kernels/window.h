@@ -123,4 +123,7 @@ struct Panels {
     }
 };
 
+// The direct kernel for the gradient of a float32 weight, whose recipe starts with a ConvShape.
+Kernel* make_direct_weight_gradient(Recipe recipe);
+
 }  // namespace nf

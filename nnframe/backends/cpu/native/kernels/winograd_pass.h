@@ -43,9 +43,18 @@ inline Images source_of(const ConvShape& shape, bool backward) {
 struct Square {
     i64 offset, line_step, pixel_step;
     Word inside;
+    i64 row, column;  // of its first output
 
     bool has(int y, int x) const { return inside >> (y * SIDE + x) & 1; }
     i64 at(int y, int x) const { return offset + y * line_step + x * pixel_step; }
+};
+
+// An observer's Sums are shown a square's pixels as they are read, and it then judges the square.
+struct Unobserved {
+    struct Sums {
+        void add(int, int, Vec<T>) {}
+    };
+    void judge(i64, Square, const Sums&) const {}
 };
 
 class Pass : public Kernel {
@@ -99,7 +108,8 @@ protected:
             i64 y = row * pitch - images.top, x = column * pitch - images.left;
             i64 offset = (image * images.height + y) * line_step + x * images.channels;
             Word inside = bits(y, images.height, SIDE) & bits(x, images.width, 1) * EACH_LINE;
-            visit(i, Square{offset, line_step, images.channels, inside});
+            visit(i,
+                  Square{offset, line_step, images.channels, inside, row * pitch, column * pitch});
             if (++column < across) continue;
             column = 0;
             if (++row == down) row = 0, image++;
@@ -107,19 +117,24 @@ protected:
     }
 
     // Takes some channels of some squares to the points.
-    template <class Transform>
+    template <class Transform, class Observer = Unobserved>
     void to_points(T* to, Planes planes, const T* from, const Images& images, i64 channels,
-                   Range range) const {
+                   Range range, const Observer& observer = {}) const {
         each_square(images, Transform::IN, range, [&](i64 i, Square square) NF_LAMBDA {
+            typename Observer::Sums sums;
             each_vector<T>(channels, [&](auto at) NF_LAMBDA {
                 T* next = to + i * planes.row_step + at.index;
                 transform<Transform>(
                     [&](int y, int x) NF_LAMBDA {
-                        return square.has(y, x) ? at.load(from + square.at(y, x)) : Vec<T>{};
+                        const Vec<T> value =
+                            square.has(y, x) ? at.load(from + square.at(y, x)) : Vec<T>{};
+                        sums.add(y, x, value);
+                        return value;
                     },
                     [&](int, int, Vec<T> value)
                         NF_LAMBDA { store(next, value), next += planes.step; });
             });
+            observer.judge(range.begin + i, square, sums);
         });
     }
 

@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from test_cpu_kernels import INSTRUCTION_SETS, launch
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe.backends import cpu
+from nnframe.backends.cpu import threads
 from nnframe.ops.conv import CONV, Conv
 
 
@@ -52,6 +55,13 @@ TRAINING = """if True:
 
 def test_the_extension_is_built():
     assert "baseline" in INSTRUCTION_SETS, "run `pip install -e .` with a C++17 compiler"
+
+
+@pytest.mark.parametrize("name", ["runtime", *INSTRUCTION_SETS])
+def test_no_module_needs_the_aligned_new_that_old_macos_lacks(name):
+    library = Path(find_spec(f"nnframe.backends.cpu._{name}").origin).read_bytes()
+    assert b"_Znwm" in library  # the plain one, so symbols can be seen
+    assert b"St11align_val_t" not in library
 
 
 def test_the_pool_survives_fork():
@@ -262,3 +272,33 @@ def test_the_default_thread_count_follows_the_environment():
     if hasattr(os, "sched_setaffinity"):
         confine = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
         assert python(f"{confine}; {show}").stdout == "1\n"
+
+
+def version_1(folder, quota):
+    return {
+        f"cpu{folder}/cpu.cfs_quota_us": f"{quota}\n",
+        f"cpu{folder}/cpu.cfs_period_us": "100\n",
+    }
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("", {}, None),
+        ("0::/", {"cpu.max": "max 100\n"}, None),
+        ("0::/", {"cpu.max": "250 100\n"}, 3),
+        ("0::/job/step", {"job/cpu.max": "200 100\n", "job/step/cpu.max": "400 100\n"}, 2),
+        ("3:cpu,cpuacct:/", version_1("", -1), None),
+        ("3:cpu,cpuacct:/docker/1f", version_1("", 50), 1),
+        (
+            "4:cpuset:/a\n3:cpu:/b",
+            version_1("", -1) | version_1("/a", 100) | version_1("/b", 400),
+            4,
+        ),
+    ],
+)
+def test_cpu_quotas_of_both_cgroup_versions(monkeypatch, membership, files, cores):
+    texts = {f"/sys/fs/cgroup/{name}": text for name, text in files.items()}
+    texts["/proc/self/cgroup"] = membership
+    monkeypatch.setattr(threads, "_read", lambda path: texts.get(path, ""))
+    assert threads._quota() == cores

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 
 @cache
@@ -32,7 +32,25 @@ def _core_of(cpu: int) -> str:
     return _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu)
 
 
+def _cgroups() -> set[PurePosixPath]:
+    """Return the process's CPU cgroup and its ancestors. A container sees its own as the root."""
+    groups = {PurePosixPath("/")}
+    for line in _read("/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            groups |= {PurePosixPath(path), *PurePosixPath(path).parents}
+    return groups
+
+
+def _limit(group: PurePosixPath) -> list[str]:
+    """Return a cgroup's allowed time and its period, from the files of version 2 or else 1."""
+    both = _read(f"/sys/fs/cgroup{group / 'cpu.max'}").split()
+    files = (group / f"cpu.cfs_{name}_us" for name in ("quota", "period"))
+    return both or [_read(f"/sys/fs/cgroup/cpu{file}").strip() for file in files]
+
+
 def _quota() -> int | None:
-    """The cores' worth of time that a container is given."""
-    allowed, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
-    return math.ceil(int(allowed) / int(period)) if allowed.isdecimal() else None
+    """Return the cores' worth of time that the tightest cgroup allows. "max" and -1 set none."""
+    limits = map(_limit, _cgroups())
+    cores = (int(allowed) / int(period) for allowed, period in limits if allowed.isdecimal())
+    return min(map(math.ceil, cores), default=None)

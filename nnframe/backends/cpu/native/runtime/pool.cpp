@@ -155,10 +155,11 @@ private:
 };
 
 // Never destroyed, as its workers outlive `main`. A forked child has none of them, so it starts
-// anew.
+// anew. Its storage is static because the oldest macOS that Python targets has no aligned `new`.
 Pool* pool = [] {
-    pthread_atfork(nullptr, nullptr, [] { new (pool) Pool; });
-    return new Pool;
+    alignas(Pool) static unsigned char storage[sizeof(Pool)];
+    pthread_atfork(nullptr, nullptr, [] { new (storage) Pool; });
+    return new (storage) Pool;
 }();
 
 }  // namespace

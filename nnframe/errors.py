@@ -47,6 +47,10 @@ class OutOfRangeError(Error, IndexError):
     """An index, an axis or a class label that points outside its tensor."""
 
 
+class DivisionError(Error, ZeroDivisionError):
+    """An integer division or remainder by zero."""
+
+
 class WriteError(Error):
     """A write in place that would give a wrong result."""
 

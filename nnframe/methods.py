@@ -185,8 +185,8 @@ class Methods:
     mul_ = multiply_ = __imul__ = direct(binary.MUL)
     div_ = divide_ = __itruediv__ = inplace.div_
     pow_ = __ipow__ = through_copy(binary.pow)
-    __ifloordiv__ = direct(binary.FLOOR_DIVIDE)
-    __imod__ = direct(binary.REMAINDER)
+    __ifloordiv__ = binary.checks_divisor(direct(binary.FLOOR_DIVIDE))
+    __imod__ = binary.checks_divisor(direct(binary.REMAINDER))
     __iand__ = direct(binary.BITWISE_AND)
     __ior__ = direct(binary.BITWISE_OR)
     __ixor__ = direct(binary.BITWISE_XOR)

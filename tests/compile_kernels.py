@@ -91,6 +91,7 @@ def exercise():
         q, mask = leaf(2, 4, 100, 64), nf.empty(100, 100, device="cuda")
         both_ways(F.scaled_dot_product_attention(q, q, q, mask, dropout_p=0.1))
         nf.arange(100, device="cuda")
+        F.binary_cross_entropy(leaf(100), leaf(100))
         compiled_step()
 
 

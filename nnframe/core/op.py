@@ -50,7 +50,7 @@ class Op:
     backward: Callable[..., Any] | None = None
     keeps: tuple[int, ...] = ()
     products: Callable[[Call], int] | None = None  # its multiply-adds, where those are its cost
-    has_effect: bool = False  # other processes take part, so it runs even if nothing reads it
+    has_effect: bool = False  # it asserts or communicates, so it runs even if nothing reads it
 
     def __post_init__(self) -> None:
         OPS[self.name] = self

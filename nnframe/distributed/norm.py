@@ -8,7 +8,6 @@ from functools import cache, partial
 from typing import Any
 
 from nnframe.core.dispatch import apply
-from nnframe.core.mode import mode
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.collectives import ReduceOp, reduced
@@ -17,6 +16,7 @@ from nnframe.errors import ShapeError, refuse
 from nnframe.nn.modules.batchnorm import _BatchNorm, run_batch_norm
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.utils import check_dims
+from nnframe.ops.assertion import assert_all
 from nnframe.ops.join import cat
 from nnframe.ops.norm import batch_norm, by_channel, check_channels, track
 
@@ -41,10 +41,12 @@ def _moments(x: Tensor, counts: bool) -> tuple[Tensor, Tensor, Tensor]:
     sums = cat([mean.new_full((1,), own), own * mean, spread + own * mean.square()])
     count, total, squares = apply(ALL_SUM, (sums * counts,)).split([1, len(mean), len(mean)])
     count = count.detach()
-    if own * counts < 2 and mode.recorder is None and count.item() < 2:
-        raise ShapeError(
+    if own * counts < 2:
+        assert_all(
+            count >= 2,
             "SyncBatchNorm: training needs more than 1 value per channel on all ranks together. "
-            "Use a larger batch, drop a last batch of one, or call model.eval()."
+            "Use a larger batch, drop a last batch of one, or call model.eval().",
+            ShapeError,
         )
     mean = total / count
     return count, mean.to(x.dtype), (squares / count - mean.square()).clamp(min=0).to(x.dtype)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError
+from nnframe.ops.assertion import assert_all
 
 
 def validate(wanted: bool | None, valid: Tensor, rule: str) -> None:
-    """It reads a value, so it is left out while tracing."""
-    if wanted is not False and mode.recorder is None and not valid.all():
-        raise ArgumentError(f"{rule}, and {int((~valid).sum())} of the values are not.")
+    """Assert that all of `valid` is true, unless the user passed `validate_args=False`."""
+    if wanted is not False:
+        assert_all(valid, f"{rule}, and some of the values are not.")
 
 
 def smallest_probability(like: Tensor) -> float:

@@ -11,7 +11,7 @@ from nnframe.core import dtypes
 from nnframe.core.dispatch import operand
 from nnframe.core.plan import device_of
 from nnframe.core.tensor import Tensor
-from nnframe.ops.binary import Operand, combine, div, of_pairs, sub, where
+from nnframe.ops.binary import Operand, checks_divisor, combine, div, of_pairs, sub, where
 from nnframe.ops.creation import full
 from nnframe.ops.elementwise import elementwise, floating, integral, numeric
 from nnframe.ops.pointwise import pointwise
@@ -49,7 +49,8 @@ FMOD = elementwise(
     typing=numeric,
 )
 
-atan2, hypot, copysign, fmod = map(of_pairs, (ATAN2, HYPOT, COPYSIGN, FMOD))
+atan2, hypot, copysign = map(of_pairs, (ATAN2, HYPOT, COPYSIGN))
+fmod = checks_divisor(of_pairs(FMOD))
 
 
 def _unless_zero(x: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, overload
@@ -16,7 +17,8 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.errors import ArgumentError, DivisionError, DTypeError, ShapeError
+from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
 from nnframe.ops.elementwise import elementwise, floating, integral, numeric, promoted
 
@@ -128,9 +130,27 @@ def of_pairs(op: Op) -> Callable[[Operand, Operand], Tensor]:
     return function
 
 
+def checks_divisor(divide: Callable[..., Tensor]) -> Callable[[Operand, Operand], Tensor]:
+    """Make a division of integers refuse a zero divisor before it computes or writes anything."""
+    op = divide.__name__
+    message = f"{op}: ZeroDivisionError: an integer is divided by zero. Mask or clamp the divisor."
+
+    @functools.wraps(divide)
+    def function(input: Operand, other: Operand) -> Tensor:
+        a, b = operand(op, input), operand(op, other)
+        if not (a.is_floating_point() or b.is_floating_point()) and a.numel():
+            if isinstance(other, Tensor):
+                assert_all(other != 0, message, DivisionError)
+            elif other == 0:
+                raise DivisionError(message)
+        return divide(a, b)
+
+    return function
+
+
 mul = of_pairs(MUL)
-floor_divide = of_pairs(FLOOR_DIVIDE)
-remainder = of_pairs(REMAINDER)
+floor_divide = checks_divisor(of_pairs(FLOOR_DIVIDE))
+remainder = checks_divisor(of_pairs(REMAINDER))
 maximum = of_pairs(MAXIMUM)
 minimum = of_pairs(MINIMUM)
 eq = of_pairs(EQ)

@@ -14,11 +14,12 @@ from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, apply
 from nnframe.core.dtypes import DType
 from nnframe.core.kernel import Call
-from nnframe.core.mode import mode, using
+from nnframe.core.mode import using
 from nnframe.core.op import Op
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
+from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import empty, filled, finish, like
 from nnframe.ops.searching import searchsorted
@@ -288,11 +289,13 @@ def multinomial(
         raise ShapeError(f"multinomial: expected 1 or 2 dims of weights, not {tuple(input.shape)}.")
     weights, needed = input.detach(), 1 if replacement else num_samples
     valid = ((weights >= 0) & weights.isfinite()).all() & ((weights > 0).sum(-1) >= needed).all()
-    if num_samples < 1 or (mode.recorder is None and not valid):
-        raise ArgumentError(
-            f"multinomial: cannot draw {num_samples} from these weights. They must be finite and "
-            f"not negative, with at least {needed} above 0 in each row."
-        )
+    rule = (
+        f"multinomial: cannot draw {num_samples} from these weights. They must be finite and "
+        f"not negative, with at least {needed} above 0 in each row."
+    )
+    if num_samples < 1 or needed > weights.shape[-1]:
+        raise ArgumentError(rule)
+    assert_all(valid, rule)
     if not replacement and num_samples > 1:
         return race(weights, generator).topk(num_samples).indices
     return choices(weights, num_samples, generator)

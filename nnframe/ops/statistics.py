@@ -73,8 +73,9 @@ def cov(
     if input.ndim > 2:
         raise ShapeError(f"cov: expected at most 2 dims, but the input is {tuple(input.shape)}.")
     x = input * 1.0 if input.ndim == 2 else input.reshape(1, -1) * 1.0
-    x = x - x.mean(1, True)
-    return (x @ x.t() / max(x.shape[1] - correction, 0)).squeeze()
+    wide = x.to(x.dtype.compute)  # the sums of products can overflow half precision
+    wide = wide - wide.mean(1, True)
+    return (wide @ wide.t() / max(x.shape[1] - correction, 0)).squeeze().to(x.dtype)
 
 
 def corrcoef(input: Tensor) -> Tensor:

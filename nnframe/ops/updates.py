@@ -200,8 +200,11 @@ def scatter_reduce(
     counts = index.new_full(x.shape, int(include_self)).scatter_add_(
         dim, index, index.new_ones(index.shape)
     )
-    sums, counts = x.scatter_add(dim, index, src), counts.clamp(min=1)
-    return sums / counts if sums.is_floating_point() else (sums // counts).to(sums.dtype)
+    if not x.is_floating_point():
+        return (x.scatter_add(dim, index, src) // counts.clamp(min=1)).to(x.dtype)
+    same_dtype("scatter_reduce", src=src._spec, input=x._spec)
+    wide = x.dtype.compute  # a sum can overflow half precision where its mean does not
+    return (x.to(wide).scatter_add(dim, index, src.to(wide)) / counts.clamp(min=1)).to(x.dtype)
 
 
 def _neutral(x: Tensor, largest: bool) -> Number:

@@ -24,6 +24,7 @@ from nnframe.core.spec import (
     same_strides,
 )
 from nnframe.errors import bad_index
+from nnframe.ops.assertion import ASSERT
 from nnframe.ops.attention import ATTENTION, ATTENTION_GRAD
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
 from nnframe.ops.creation import IOTA
@@ -81,6 +82,11 @@ _describes(CONV_WEIGHT_GRAD, channels_last, channels_last, None)(describe_conv)
 @_describes(UNIFORM, row_major)
 def _generate(call: Call) -> Recipe:
     return Recipe(call.op.name, [call.outputs[0].numel])
+
+
+@_describes(ASSERT, row_major)
+def _assert(call: Call) -> Recipe:
+    return Recipe("assert", [call.inputs[0].numel], call.attrs.error)
 
 
 @_describes(REDUCE)

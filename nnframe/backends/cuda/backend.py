@@ -46,12 +46,13 @@ from nnframe.core.device import Device
 from nnframe.core.kernel import Backend, Call, Kernel, Launch, Memory, Moving, Runner
 from nnframe.core.op import MAP
 from nnframe.errors import DeviceError
+from nnframe.ops.assertion import ASSERT
 from nnframe.ops.gather import GATHER, SCATTER
 from nnframe.ops.loss import CROSS_ENTROPY
 from nnframe.ops.rnn import RNN, RNN_GRAD
 from nnframe.ops.transfer import TRANSFER
 
-_ROLES = dict.fromkeys((GATHER, SCATTER, CROSS_ENTROPY), Role.RAISES)
+_ROLES = dict.fromkeys((GATHER, SCATTER, CROSS_ENTROPY, ASSERT), Role.RAISES)
 _ROLES |= dict.fromkeys((RNN, RNN_GRAD), Role.EXCLUSIVE)
 
 

@@ -1,4 +1,7 @@
-"""Bad indices. A kernel cannot raise, so it leaves a report, and the next read raises it."""
+"""Bad indices and failed assertions.
+
+A kernel cannot raise, so it leaves a report, and the next read raises it.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import threading
 
 import cupy
 
+from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, instance
 from nnframe.backends.cuda.runtime import (
     api,
     current_device,
@@ -14,9 +18,12 @@ from nnframe.backends.cuda.runtime import (
     release_finished,
     synchronize,
 )
+from nnframe.core.kernel import Call, Kernel
+from nnframe.core.spec import row_major
 from nnframe.errors import bad_index
+from nnframe.ops.assertion import ASSERT, Failure
 
-_names: list[str] = []
+_causes: list[str | Failure] = []
 _lock = threading.Lock()
 
 
@@ -47,16 +54,16 @@ def address() -> int:
     return int(_faults[index].device.ptr)
 
 
-def code(name: str) -> int:
-    """The number under which a kernel reports an op. It is never 0."""
+def code(cause: str | Failure) -> int:
+    """Return the nonzero number under which a kernel reports an op's bad index, or an assertion."""
     with _lock:
-        if name not in _names:
-            _names.append(name)
-    return _names.index(name) + 1
+        if cause not in _causes:
+            _causes.append(cause)
+    return _causes.index(cause) + 1
 
 
 def check(index: int) -> None:
-    """After a wait for a device: raise the bad index that it has met, if any, and forget it."""
+    """After a wait for a device: raise the error that it has met, if any, and forget it."""
     release_finished()
     fault = _faults.get(index)
     if fault is None or not fault.report[0]:
@@ -65,4 +72,12 @@ def check(index: int) -> None:
         synchronize()  # updates still queued on other streams must find the flag set
         op, value, size = fault.report
         fault.clear()
-    raise bad_index(_names[op - 1], value, size)
+    cause = _causes[op - 1]
+    raise bad_index(cause, value, size) if isinstance(cause, str) else cause.error()
+
+
+@KERNELS.register(ASSERT, row_major)
+def _assert(call: Call) -> Kernel:
+    count, function = call.inputs[0].numel, instance("assertion.cu", "assert_all")
+    launch = bind(function, blocks_for(count), 2, count, address(), code(call.attrs))
+    return Kernel("assert", launch)

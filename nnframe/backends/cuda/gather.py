@@ -7,9 +7,10 @@ import math
 from nnframe.backends.cuda import faults
 from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, instance, lay_out
 from nnframe.backends.cuda.sorting import merge_sort
+from nnframe.core.dtypes import HALVES
 from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides
-from nnframe.ops.gather import GATHER, SCATTER
+from nnframe.ops.gather import GATHER, SCATTER, Meet
 
 STRIP = 128  # the columns that a warp of `scatter_in_order` can take
 CHEAP_SEARCH = 1 << 24  # comparisons of indices that `scatter_in_order` may cost
@@ -78,9 +79,10 @@ def _scatter(call: Call) -> Kernel:
     lookup = _lookup(call, index.shape, _strides(target), _strides(source))
     width = STRIP if _strides(index)[2] == 0 else 1
     warps = outer * count * ceil_div(inner, width)
+    rounds = target.dtype in HALVES and call.attrs.meet in (Meet.ADD, Meet.MUL)  # at each atomic
     if count > 1 and warps * max(count, 32) <= CHEAP_SEARCH:
         name, blocks, lookup = "scatter_in_order", blocks_for(32 * warps), (*lookup, width)
-    elif count > 1 and (call.settings.repeatable or call.attrs.name == "embedding"):
+    elif count > 1 and (rounds or call.settings.repeatable or call.attrs.name == "embedding"):
         return _sorted_scatter(call, lookup, *kinds)
     else:
         name, blocks = "scatter", blocks_for(index.numel)

@@ -74,6 +74,7 @@ def _from_log_probabilities(
     counted = labels != criterion.ignore_index
     losses, shares = 0 - at_labels(op, scores, labels, counted), counted
     if weight is not None:
+        weight = weight.to(scores.dtype)  # their sum can be out of half precision's range
         shares = take(weight, 0, where(counted, labels, 0), Lookup(op)) * counted
         losses = losses * shares
     if smoothing:
@@ -83,6 +84,7 @@ def _from_log_probabilities(
 
 
 def _soft(scores: Tensor, target: Tensor, weight: Tensor | None, smoothing: float) -> Tensor:
+    target = target.to(target.dtype.compute)
     if smoothing:
         target = target * (1 - smoothing) + smoothing / scores.shape[1]
     masked = (target == 0) & (scores == -math.inf)  # 0 * -inf counts as 0

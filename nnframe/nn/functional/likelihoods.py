@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
-from nnframe.core.casts import widens
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.losses import check_pair, reduced, reduction_of
+from nnframe.nn.functional.precision import in_full_precision
+from nnframe.ops.assertion import assert_all
 from nnframe.ops.binary import where
 from nnframe.ops.pointwise import pointwise
 
@@ -26,7 +27,7 @@ def _kl_div(x: Tensor, target: Tensor, log_target: bool) -> Tensor:
     return target * where(target == 0, 0, where(target == 0, 1, target).log() - x)
 
 
-@widens
+@in_full_precision
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -41,7 +42,7 @@ def kl_div(
     losses = _kl_div(input, target, log_target)
     if reduction != "batchmean":
         return reduced(losses, reduction)
-    return (losses.sum(dtype=losses.dtype.compute) / math.prod(input.shape[:1])).to(losses.dtype)
+    return losses.sum() / math.prod(input.shape[:1])
 
 
 @pointwise
@@ -54,7 +55,7 @@ def _poisson_nll(x: Tensor, count: Tensor, log_input: bool, full: bool, eps: flo
     return losses + where(count > 1, stirling, 0)
 
 
-@widens
+@in_full_precision
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -76,7 +77,7 @@ def _gaussian_nll(x: Tensor, target: Tensor, var: Tensor, full: bool, eps: float
     return (var.log() + (x - target).square() / var + full * math.log(2 * math.pi)) / 2
 
 
-@widens
+@in_full_precision
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -85,7 +86,7 @@ def gaussian_nll_loss(
     eps: float = 1e-6,
     reduction: str = "mean",
 ) -> Tensor:
-    """Entries of `var` below `eps`, negative ones too, count as `eps`."""
+    """Entries of `var` below `eps` count as `eps`, and negative ones are refused."""
     op = "gaussian_nll_loss"
     check_pair(op, input, target)
     if not isinstance(var, Tensor):
@@ -99,6 +100,7 @@ def gaussian_nll_loss(
             f"{op}: var is {tuple(var.shape)}, but must have the input's shape "
             f"{tuple(input.shape)}, with 1 for a dim that it shares or without the last."
         )
+    assert_all(~(var < 0), f"{op}: var must be at least 0, but has negative entries.")
     return reduced(
         _gaussian_nll(input, target, var, full, eps), reduction_of(None, None, reduction)
     )

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from nnframe.core.casts import widens
-from nnframe.core.device import CPU
 from nnframe.core.dispatch import apply, not_a_tensor
-from nnframe.core.mode import mode
 from nnframe.core.op import Op
 from nnframe.core.spec import broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.functional.activations import stable_logsigmoid
+from nnframe.nn.functional.precision import in_full_precision
+from nnframe.ops.assertion import assert_all
 from nnframe.ops.binary import sub, where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.elementwise import result_spec
@@ -60,7 +59,7 @@ def _regression(losses: Tensor, reduction: str, weight: Tensor | None) -> Tensor
     return reduced(losses, reduction, weight)
 
 
-@widens
+@in_full_precision
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -75,7 +74,7 @@ def mse_loss(
     )
 
 
-@widens
+@in_full_precision
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -97,6 +96,10 @@ def _logs(p: Tensor) -> tuple[Tensor, Tensor]:
 
 @Recorded
 def _binary_entropy(attrs: None, p: Tensor, target: Tensor) -> Tensor:
+    rule = "binary_cross_entropy: the {} must lie between 0 and 1. {}".format
+    valid_input, valid_target = (x.clamp(0, 1) == x for x in (p, target))
+    assert_all(valid_input, rule("input", "For logits, use binary_cross_entropy_with_logits."))
+    assert_all(valid_target, rule("target", "Scale it, as by dividing pixels by 255."))
     yes, no = _logs(p)
     return (target - 1) * no - target * yes
 
@@ -107,21 +110,13 @@ BINARY_ENTROPY = Op(
     forward=_binary_entropy,
     operands="p target -> out",
     gradients=(
-        lambda g, p, target: g * (p - target) / (p * (1 - p)).to(p.dtype.compute).clamp(min=1e-12),
+        lambda g, p, target: g * (p - target) / (p * (1 - p)).clamp(min=1e-12),
         lambda g, p: -g * sub(*_logs(p)),
     ),
 )
 
 
-def _expect_probabilities(name: str, x: Tensor, advice: str) -> None:
-    if ((x < 0) | (x > 1)).any():
-        raise ArgumentError(
-            f"binary_cross_entropy: the {name} must lie between 0 and 1, but runs from "
-            f"{x.min():.4g} to {x.max():.4g}. {advice}"
-        )
-
-
-@widens
+@in_full_precision
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -130,11 +125,7 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Values outside [0, 1] raise in eager mode on the CPU. Elsewhere, looking would stall."""
     check_pair("binary_cross_entropy", input, target, broadcasts=False)
-    if input.device is CPU and mode.recorder is None:
-        _expect_probabilities("input", input, "For logits, use binary_cross_entropy_with_logits.")
-        _expect_probabilities("target", target, "Scale it, as by dividing pixels by 255.")
     losses = apply(BINARY_ENTROPY, (input, target.to(input.dtype)))
     return reduced(losses, reduction_of(size_average, reduce, reduction), weight)
 
@@ -144,7 +135,7 @@ def _binary_entropy_of_logits(x: Tensor, target: Tensor, positive: Tensor | floa
     return (target - 1) * stable_logsigmoid(-x) - target * positive * stable_logsigmoid(x)
 
 
-@widens
+@in_full_precision
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -168,7 +159,7 @@ def _huber(x: Tensor, target: Tensor, delta: float, scale: float) -> Tensor:
     return scale * where(error.abs() < delta, error.square() / 2, delta * (error.abs() - delta / 2))
 
 
-@widens
+@in_full_precision
 def huber_loss(
     input: Tensor,
     target: Tensor,
@@ -182,7 +173,7 @@ def huber_loss(
     return reduced(_huber(input, target, delta, 1), reduction_of(None, None, reduction), weight)
 
 
-@widens
+@in_full_precision
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,

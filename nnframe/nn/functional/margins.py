@@ -14,6 +14,7 @@ from nnframe.nn.functional.losses import (
     reduced,
     reduction_of,
 )
+from nnframe.nn.functional.precision import in_full_precision
 from nnframe.ops.binary import where
 from nnframe.ops.creation import iota
 from nnframe.ops.gather import Lookup, take
@@ -50,7 +51,7 @@ def _hinge_embedding(x: Tensor, target: Tensor, margin: float) -> Tensor:
     return where(target != 1, (margin - x).clamp(min=0), 0) + where(target != -1, x, 0)
 
 
-@widens
+@in_full_precision
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -118,7 +119,7 @@ def _soft_margin(x: Tensor, target: Tensor) -> Tensor:
     return -stable_logsigmoid(x * target)
 
 
-@widens
+@in_full_precision
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -130,7 +131,7 @@ def soft_margin_loss(
     return reduced(_soft_margin(input, target), reduction_of(size_average, reduce, reduction))
 
 
-@widens
+@in_full_precision
 def multilabel_soft_margin_loss(
     input: Tensor,
     target: Tensor,

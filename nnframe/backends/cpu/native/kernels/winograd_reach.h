@@ -57,11 +57,17 @@ private:
                                  lower[3] + lower[4]};
         const Vec<T> rim = sums.top + sums.bottom + (upper[0] + upper[5] + (lower[0] + lower[5]));
         const Vec<T> whole = rim + (blocks[0] + blocks[1] + (blocks[2] + blocks[3]));
+        // With 5x5 taps, pixels mix only into the outputs that they reach.
+        if (KERNEL == 5) return is_finite(sum_of_lanes(whole));
+
+        // Each window holds one of the four 2x2 blocks around the centre, so most squares pass by
+        // the faintest block in each lane, and sparse ones by each block.
+        auto fainter = [](Vec<T> a, Vec<T> b) NF_LAMBDA { return a < b ? a : b; };
+        const Vec<T> faintest =
+            fainter(fainter(blocks[0], blocks[1]), fainter(blocks[2], blocks[3]));
+        if (sum_of_lanes(faintest - whole * (1 / RATIO)) >= 0) return true;
         const T least = sum_of_lanes(whole) / RATIO;
         if (!is_finite(least)) return false;
-        if (KERNEL == 5) return true;  // its pixels mix only into the outputs that they reach
-
-        // The quick test: each window holds one of the four 2x2 blocks around the centre.
         NF_UNROLL
         for (int i = 0; i < 4; i++)
             if (sum_of_lanes(blocks[i]) < least && has_output(square, i / 2 * 2, i % 2 * 2))

@@ -537,6 +537,19 @@ def test_a_fill_value_stays_within_a_convolutions_reach(run_alone, draw, kernel,
         assert_within_reach(run_alone, CONV_WEIGHT_GRAD, conv, [g, sparse_x, w])
 
 
+@pytest.mark.parametrize("fill", [1e9, -9999])
+def test_fills_in_most_channels_do_not_hide_one_at_the_border(run_alone, draw, fill):
+    x, g = (draw.array((3, 32, 16, 16), "f4", channels_last) for _ in range(2))
+    x[0, 1:, 8, 8] = x[1, 0, 0, 5] = fill
+    inputs = [g, x, draw.array((32, 32, 3, 3), "f4")]
+    conv = Conv((1, 1), (1, 1), (1, 1), 1)
+    (got,), (wanted,) = (
+        run_alone(CONV_WEIGHT_GRAD, conv, inputs),
+        reference(CONV_WEIGHT_GRAD, conv, inputs),
+    )
+    assert_close([got[:, 0, 2]], [wanted[:, 0, 2]])  # the taps that the top row never meets
+
+
 def test_winograds_repairs_on_any_threads_with_padding_and_an_epilogue(run, draw):
     conv = Conv((1, 1), (draw.pick(1, 2), draw.pick(1, 5)), (1, 1), 1)
     x, w = draw.array((2, 10, 16, 15), np.float32, channels_last), draw.array((70, 10, 3, 3), "f4")

@@ -211,7 +211,7 @@ public:
             for (i64 i = range.begin; i < range.end; i++)
                 finish(pointer<T>(words[3]), sums, i / source.channels, i % source.channels);
         });
-        const bool spoilt = is_spoilt(sums, pointer<Cancellation>(words[4], cancellations));
+        const bool spoilt = is_spoilt(g, x, sums, pointer<Cancellation>(words[4], cancellations));
         return spoilt ? direct->launch(words) : BadIndex();
     }
 
@@ -270,7 +270,7 @@ private:
     }
 
     // A huge value in x spoils an input channel's gradients, and one in g an output channel's.
-    bool is_spoilt(T* sums, Cancellation* inputs) const {
+    bool is_spoilt(const T* g, const T* x, T* sums, Cancellation* inputs) const {
         Cancellation *outputs = inputs + source.channels, *end = outputs + target.channels;
         std::fill(inputs, end, Cancellation{});
         for (i64 index = 0; index < panels.count; index++, sums += weights.size()) {
@@ -290,7 +290,8 @@ private:
             for (i64 j = 0; j < panel.columns; j++)
                 outputs[panel.first + j] = {energies[j], losses[j]};
         }
-        return Cancellation::spoils(inputs, outputs) || Cancellation::spoils(outputs, end);
+        return are_spoilt(inputs, x, source, shape.images) ||
+               are_spoilt(outputs, g, target, shape.images);
     }
 };
 

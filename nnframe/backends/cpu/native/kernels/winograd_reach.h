@@ -123,29 +123,54 @@ NF_INLINE Vec<T> bits_lost(Vec<T> tap, Vec<T> energy) {
     return bits < 8 ? Vec<T>{} : bits > 24 ? splat<T>(16) : bits - 8;
 }
 
+// Whether a channel's largest value is over 2^10 times the geometric mean of its image's nonzeros.
+inline bool has_outlier(const T* channel, const Images& images, i64 count) {
+    const i64 area = images.height * images.width;
+    auto size = [&](i64 pixel) {  // about 2^23 times the logarithm
+        return bits_as<std::int32_t>(channel[pixel * images.channels]) & 0x7fffffff;
+    };
+    i64 peak = 0, image = 0, sum = 0, nonzeros = 0;
+    for (i64 i = 0; i < count; i++) {
+        std::int32_t own = 0;
+        for (i64 pixel = i * area; pixel < (i + 1) * area; pixel++)
+            own = std::max(own, size(pixel));
+        if (own > peak) peak = own, image = i;
+    }
+    for (i64 pixel = image * area; pixel < (image + 1) * area; pixel++)
+        sum += size(pixel), nonzeros += size(pixel) != 0;
+    return nonzeros && peak - sum / nonzeros > 10 << 23;
+}
+
 // The energy of some gradients' points, and their taps' mean `bits_lost` weighted by that energy.
 struct Cancellation {
-    // Chance and the sparse gradients of real training stay under 0.2 bits.
+    // Over a whole weight, chance and the sparse gradients of real training stay under 0.2 bits.
     static constexpr T TOLERATED = 0.4f;
-    static constexpr T OUTLIER = 1 << 8;
 
     T energy, lost;
 
     bool is_severe() const { return !is_finite(energy) || lost > TOLERATED * energy; }
-
-    // Whether these channels' gradients are spoilt, all together or one that dwarfs most others.
-    static bool spoils(const Cancellation* begin, const Cancellation* end) {
-        Cancellation all{};
-        for (const Cancellation* own = begin; own != end; own++) {
-            all.energy += own->energy, all.lost += own->lost;
-            auto dwarfed = [&](Cancellation other) {
-                return other.energy > 0 && other.energy < own->energy / OUTLIER;
-            };
-            if (own->is_severe() && 2 * std::count_if(begin, end, dwarfed) > end - begin)
-                return true;
-        }
-        return all.is_severe();
-    }
 };
+
+// Whether the gradients are spoilt, by their Cancellation for each channel of `data`, which is x or
+// g. One channel's can be severe from sparsity alone, so it counts only with a sign of a fill
+// value: it dwarfs most others, or it is not faint and its data has an outlier.
+inline bool are_spoilt(const Cancellation* begin, const T* data, const Images& images, i64 count) {
+    constexpr T FAR = 1 << 8;
+    const Cancellation* end = begin + images.channels;
+    Cancellation all{};
+    for (const Cancellation* own = begin; own != end; own++)
+        all.energy += own->energy, all.lost += own->lost;
+    if (all.is_severe()) return true;
+    for (const Cancellation* own = begin; own != end; own++) {
+        if (!own->is_severe()) continue;
+        auto dwarfed = [&](Cancellation other) {
+            return other.energy > 0 && other.energy < own->energy / FAR;
+        };
+        if (2 * std::count_if(begin, end, dwarfed) > images.channels) return true;
+        const bool faint = own->energy < all.energy / images.channels / FAR;
+        if (!faint && has_outlier(data + (own - begin), images, count)) return true;
+    }
+    return false;
+}
 
 }  // namespace nf::winograd

@@ -25,8 +25,10 @@ class _Snapshot(NamedTuple):
 
 
 def _storages(values: Sequence[Any]) -> list[Storage]:
-    tensors = (x for x in values if isinstance(x, Tensor))
-    return [x._storage for x in tensors if not (x.is_sparse or x.is_sparse_csr)]
+    """Return the storages of the dense tensors among the values."""
+    return [
+        x._storage for x in values if isinstance(x, Tensor) and not (x.is_sparse or x.is_sparse_csr)
+    ]
 
 
 def _entries(owner: Any) -> dict[str, Any]:
@@ -64,8 +66,9 @@ class Journal:
         if op.offset is not None:  # a view neither reads nor writes
             return apply(op, inputs, attrs, into)
         storages = _storages(inputs)
-        for storage in filter(self._follows, storages):
-            self.read.setdefault(storage, storage.version)
+        for storage in storages:
+            if self._follows(storage):
+                self.read.setdefault(storage, storage.version)
         if into is not None and self._follows(into._storage):
             base = into._base
             owner = base if base is not None and base._storage is into._storage else into

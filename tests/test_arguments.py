@@ -156,3 +156,28 @@ def test_a_target_may_broadcast_unless_that_enlarges_the_prediction(name):
     for shapes in ((3,), (3, 1)), ((3, 1), (3,)), ((1,), (3,)):
         with pytest.raises(ValueError, match="wrong pairs"):
             run(nf, *shapes)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("call", "values", "words"),
+    [
+        (lambda m, x: m.bernoulli(x), [0.5, 1.5], "between 0 and 1"),
+        (lambda m, x: m.zeros_like(x).bernoulli_(x), [0.5, -1], "between 0 and 1"),
+        (lambda m, x: m.normal(x, x), [1.0, -1], "std must not"),
+        (lambda m, x: m.multinomial(x, 3, True), [1.0, -1], "cannot draw"),
+        (lambda m, x: x.quantile(x, interpolation="lower"), [0.5, 1.1], "each q"),
+        (lambda m, x: x.histc(), [0, math.nan], "must be finite"),
+        (lambda m, x: x.repeat_interleave(x, output_size=3), [2, -1, 2], "negative"),
+        (lambda m, x: x.repeat_interleave(x, output_size=3), [2, 2], "output_size"),
+        (lambda m, x: m.linalg.cholesky(x), [[math.nan]], "positive definite"),
+        (lambda m, x: F(m).embedding_bag(x, x.float()[:, None], x), [1, 1], "offsets"),
+        (lambda m, x: F(m).ctc_loss(x.float().expand(3, 1, 2), x, [3], [1]), [1, 1], "joined"),
+    ],
+)
+def test_values_that_pytorch_refuses_are_refused(call, values, words, compiled, device):
+    with pytest.raises(RuntimeError):
+        call(torch, torch.tensor(values))
+    with pytest.raises(RuntimeError, match=words):
+        x = nf.tensor(values, device=device)
+        nf.compile(lambda x: call(nf, x), disable=not compiled)(x).tolist()

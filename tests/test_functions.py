@@ -503,7 +503,7 @@ def test_print_options_follow_pytorch(options):
 
 @pytest.mark.parametrize("offsets", [[1, 2], [0, 2, 1], [0, 4]])
 def test_offsets_that_make_no_bags_are_refused(offsets):
-    with pytest.raises(ValueError, match="must rise from 0 to at most 3"):
+    with pytest.raises(ValueError, match="must rise from 0 to at most the number"):
         nf.nn.EmbeddingBag(2, 2)(nf.tensor([0, 1, 1]), nf.tensor(offsets))
 
 

@@ -97,7 +97,7 @@ def _dispersion(
     op: str, input: Tensor, dim: Dims, unbiased: bool, keepdim: bool, correction: float | None
 ) -> Tensor:
     if isinstance(dim, bool):
-        dim, unbiased = None, dim
+        return _dispersion(op, input, None, dim, keepdim, correction)
     count, x = count_of(op, input, dim, input.dtype), input.to(input.dtype.compute)
     centre = (x.sum(dim, True, dtype=dtypes.float64) / count).to(x.dtype)
     divisor = max(count - (unbiased if correction is None else correction), 0)

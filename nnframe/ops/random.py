@@ -155,10 +155,16 @@ def normal_(
     return self.copy_(unit if (mean, std) == (0, 1) else unit * std + mean)
 
 
+def _check_chances(op: str, p: Tensor) -> None:
+    assert_all((p >= 0) & (p <= 1), f"{op}: the probabilities must lie between 0 and 1.")
+
+
 def bernoulli_(
     self: Tensor, p: float | Tensor = 0.5, *, generator: Generator | None = None
 ) -> Tensor:
-    if not isinstance(p, Tensor) and not 0 <= p <= 1:
+    if isinstance(p, Tensor):
+        _check_chances("bernoulli_", p)
+    elif not 0 <= p <= 1:
         raise ArgumentError(f"bernoulli_: p must be between 0 and 1, but is {p}.")
     return self.copy_(draw(self, generator) < p)
 
@@ -240,7 +246,9 @@ def initial_seed() -> int:
 def normal(
     mean: Tensor | Number, std: Tensor | Number, size: Sequence[int] = (), **options: Any
 ) -> Tensor:
-    if not isinstance(std, Tensor) and std < 0:
+    if isinstance(std, Tensor):
+        assert_all(std >= 0, "normal: std must not be negative or NaN.")
+    elif not std >= 0:
         raise ArgumentError(f"normal: std must not be negative, but is {std}.")
     if size and (isinstance(mean, Tensor) or isinstance(std, Tensor)):
         raise ArgumentError("normal: a tensor as mean or std gives the shape, so leave size out.")
@@ -252,6 +260,7 @@ def normal(
 
 
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
+    _check_chances("bernoulli", input)
     return (draw(input, generator) < input).to(input.dtype)
 
 

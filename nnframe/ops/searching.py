@@ -9,6 +9,7 @@ from nnframe.core import dtypes
 from nnframe.core.dispatch import Number, operand
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
+from nnframe.ops.assertion import assert_all
 from nnframe.ops.binary import eq, where
 from nnframe.ops.checks import check_counts, expect_dims
 from nnframe.ops.creation import full, iota
@@ -116,6 +117,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
         )
     x = input.detach().flatten().double()
     low, high = x.aminmax() if min == max and len(x) else (x.new_full((), min), x.new_full((), max))
+    assert_all((high - low).isfinite(), "histc: the range must be finite. Pass min and max.")
     low, high = where(low == high, low - 1, low), where(low == high, high + 1, high)
     places = ((x - low) * bins / (high - low)).floor().clamp(max=bins - 1)
     index = where((x >= low) & (x <= high), places, bins).long()
@@ -174,14 +176,15 @@ def repeat_interleave(
         raise ShapeError(
             f"repeat_interleave: {size} elements need 1 or {size} repeats, not {repeats.numel()}."
         )
-    if (
-        (output_size is None and (repeats < 0).any())
-        if isinstance(repeats, Tensor)
-        else repeats < 0
-    ):
-        raise ArgumentError("repeat_interleave: a number of repeats cannot be negative.")
+    negative = "repeat_interleave: a number of repeats cannot be negative."
+    mismatch = "repeat_interleave: output_size must be the sum of the repeats."
     if not isinstance(repeats, Tensor):
-        return x.index_select(dim, iota(size * repeats, x.device) // repeats)
+        if repeats < 0 or output_size not in (None, size * repeats):
+            raise ArgumentError(negative if repeats < 0 else mismatch)
+        return x.index_select(dim, iota(size * repeats, x.device) // max(repeats, 1))
     counts = as_index("repeat_interleave", repeats).flatten().expand(size)
+    assert_all(counts >= 0, negative)
+    if output_size is not None:
+        assert_all(counts.sum() == output_size, mismatch)
     places = iota(int(counts.sum()) if output_size is None else output_size, x.device)
     return x.index_select(dim, searchsorted(counts.cumsum(0), places, right=True))

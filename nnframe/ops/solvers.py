@@ -19,6 +19,7 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError, LinAlgError, ShapeError
+from nnframe.ops.assertion import assert_all
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import eye
@@ -264,6 +265,8 @@ def inv(A: Tensor) -> Tensor:
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     check_matrices("cholesky", A)
     lower: Tensor = _run(CHOLESKY, A.mT if upper else A)
+    failure = "linalg.cholesky: the matrix holds NaN, so it is not positive definite."
+    assert_all(lower == lower, failure, LinAlgError)
     return lower.mT if upper else lower
 
 

@@ -10,6 +10,7 @@ from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError, refuse
 from nnframe.ops.aliases import takes_axis
+from nnframe.ops.assertion import assert_all
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.interop import as_tensor
@@ -142,6 +143,8 @@ def _quantile(op: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, ho
         if isinstance(q, Tensor)
         else input.new_full((), q, dtype=dtypes.float64)
     )
+    if isinstance(q, Tensor):
+        assert_all((q >= 0) & (q <= 1), f"{op}: each q must lie between 0 and 1.")
     x = (input.flatten() if dim is None or not input.ndim else input.movedim(dim, -1)).sort().values
     numbers = (x == x).sum(-1, True)
     ranks = shares.flatten() * (numbers - 1).clamp(min=0)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from nnframe.core.mode import mode as thread
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.lookup import embedding, padding_row
+from nnframe.ops.assertion import assert_all
 from nnframe.ops.binary import where
 from nnframe.ops.creation import iota
 from nnframe.ops.gather import as_index
@@ -23,9 +23,8 @@ def _bags(input: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[Tensor,
             f"but got {tuple(input.shape)} and {None if offsets is None else tuple(offsets.shape)}."
         )
     starts, size = as_index(_OP, offsets), len(input)
-    can_read = thread.recorder is None and not starts.is_cuda and len(starts)
-    if can_read and (starts[0] != 0 or starts[-1] > size or (starts.diff() < 0).any()):
-        raise ArgumentError(f"{_OP}: the offsets must rise from 0 to at most {size}.")
+    valid = (starts[:1] == 0).all() & (starts <= size).all() & (starts[1:] >= starts[:-1]).all()
+    assert_all(valid, f"{_OP}: the offsets must rise from 0 to at most the number of indices.")
     begun = starts.new_zeros(size + 1).index_add_(0, starts[1:], starts.new_ones(starts[1:].shape))
     return begun.cumsum(0)[:size], len(starts) - has_end
 

@@ -14,6 +14,7 @@ from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.losses import reduced, reduction_of
+from nnframe.ops.assertion import assert_all
 from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import iota
@@ -51,6 +52,7 @@ def _lengths(name: str, given: Lengths, most: int, scores: Tensor) -> Tensor:
 def _as_rows(targets: Tensor, lengths: Tensor, width: int) -> Tensor:
     """Targets that are joined end to end, as padded rows."""
     starts, columns = (lengths.cumsum(0) - lengths).unsqueeze(1), iota(width, lengths.device)
+    assert_all(lengths.sum() == len(targets), f"{_OP}: joined targets must total target_lengths.")
     places = where(columns < lengths.unsqueeze(1), starts + columns, 0)
     return take(targets, 0, places, Lookup(f"{_OP}: targets"))
 
@@ -107,7 +109,8 @@ def ctc_loss(
     frames = _lengths("input_lengths", input_lengths, len(scores), scores)
     lengths = _lengths("target_lengths", target_lengths, labels.shape[-1], scores)
     width = min(labels.shape[-1], len(scores) + 1)  # any longer target is as impossible as this
-    labels = _as_rows(labels, lengths, width) if labels.ndim == 1 else labels[:, :width]
+    rows = labels.unsqueeze(0) if log_probs.ndim == 2 and labels.ndim == 1 else labels
+    labels = _as_rows(rows, lengths, width) if rows.ndim == 1 else rows[:, :width]
 
     counted = iota(len(scores), scores.device).view(-1, 1, 1) < frames.unsqueeze(1)
     scores = where(counted, scores, _NEVER)

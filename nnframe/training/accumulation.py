@@ -8,19 +8,18 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from nnframe.core.device import Device
-from nnframe.core.mode import using
 from nnframe.core.tensor import Tensor
 from nnframe.distributed import world_size
 from nnframe.distributed.collectives import gathered
 from nnframe.nn.modules.module import Module
 from nnframe.ops.binary import where
 from nnframe.ops.random import Generator
+from nnframe.recorder.recorded import Recorded
 from nnframe.training.randomness import Randomness
 from nnframe.training.tally import Tally, key_of
-from nnframe.training.terms import MAX_TERMS, Measure, Term, pooled
+from nnframe.training.terms import MAX_TERMS, Measure, Term, amount, pooled, wide
 
 _ITEMS = "items"  # the row that counts the items of all formulas
 _COUNT = "count"  # the row with the count by which the gradients so far have been divided
@@ -34,6 +33,11 @@ class Accumulation:
     def __init__(self) -> None:
         self.totals = Tally()
 
+    def begin(self, loss: Measure, device: Device) -> None:
+        """Clear what an update in one pass uses."""
+        self._row(loss, device).zero_()
+        self.totals.row(_ITEMS, 1, device).zero_()
+
     def add(self, loss: Measure, items: int, device: Device) -> None:
         self.totals.add("loss", loss, items, device)
         self.totals.row(_ITEMS, 1, device).add_(items)
@@ -42,26 +46,33 @@ class Accumulation:
         return self.totals.row(key_of("loss", loss), 1 + 2 * len(loss.terms), device)
 
     def add_and_rescale(
-        self, loss: Measure, items: int, device: Device, earlier: Sequence[Tensor]
+        self, loss: Term, items: int, device: Device, earlier: Sequence[Tensor]
     ) -> Tensor:
         """Add a batch, scale the `earlier` batches' gradients, and return what to differentiate."""
         self.add(loss, items, device)
-        row, factor = self._sums(loss, items, device)
-        before = self.totals.row(_COUNT, 1, device)[0]
-        if loss.kind != "sum" and earlier:
-            with using(grad=False):
-                shrink = (before / where(row[2] == 0, 1, row[2])).float()
-                for grad in earlier:
-                    (grad.values() if grad.is_sparse else grad).mul_(shrink.to(grad.device))
-        before.copy_(row[2])
-        return _part(loss, row, factor)
+        value, count, is_total = loss.operands(device)
+        ranks = world_size() if items else 0
+        if loss.kind == "sum":
+            return value.mul(ranks)
+        grads = [grad.values() if grad.is_sparse else grad for grad in earlier]
+        row, before = self._sums(loss, device)[0], self.totals.row(_COUNT, 1, device)
+        factor = _rescale(row, before, None if is_total else count, ranks, *grads)
+        return value.mul(factor)
 
     def part(self, loss: Measure, items: int, device: Device) -> Tensor:
-        """Return what to differentiate for a batch, once all of the update's have been added."""
-        return _part(loss, *self._sums(loss, items, device))
+        """Return the loss of all the update's batches, with a gradient for this one's terms."""
+        (row, all_items), sums = self._sums(loss, device), list[Tensor]()
+        row = row.clone()
+        for term, total, count in zip(loss.terms, row[1::2], row[2::2]):
+            if getattr(term.value, "requires_grad", False):
+                own = amount(*term.operands(device))
+                total = total + (own - own.detach())
+            sums += total, count
+        share = 1 if loss.kind == "sum" else row[0] / all_items.clamp(min=1)
+        return pooled(loss.tree, iter(sums)).mul(share * (world_size() if items else 0))
 
-    def _sums(self, loss: Measure, own_items: int, device: Device) -> tuple[Tensor, Any]:
-        """Return all ranks' row for the loss's formula, and the factor for this rank's gradient.
+    def _sums(self, loss: Measure, device: Device) -> tuple[Tensor, Tensor]:
+        """Return all ranks' row for the loss's formula, and the items of all formulas.
 
         The ranks agree at each batch, as SyncBatchNorm's backward mixes their gradients.
         """
@@ -73,8 +84,7 @@ class Accumulation:
             rows = gathered(own, "the Trainer's count of the loss")
             row = where(rows[:, :1] == code, rows[:, 2 : 2 + len(row)], 0).sum(0)
             items = rows[:, 1].sum()
-        share = 1 if loss.kind == "sum" else row[0] / items.clamp(min=1)
-        return row.clone(), share * (world_size() if own_items else 0)
+        return row, items
 
     def rank_weight(self, loss: Measure | None, items: int, device: Device) -> Tensor:
         """Return the factor for this rank's gradients, where a step runs backward by itself."""
@@ -86,17 +96,16 @@ class Accumulation:
         return (share * world_size()).float()
 
 
-def _part(loss: Measure, row: Tensor, factor: Any) -> Tensor:
-    """Return the loss of all batches together, with a gradient for this batch's terms alone."""
-    sums: list[Tensor] = []
-    for term, total, count in zip(loss.terms, row[1::2], row[2::2]):
-        if getattr(term.value, "requires_grad", False):
-            if isinstance(own := term.amount(), Tensor):
-                total = total + (own - own.detach())
-            else:  # a mean of nothing
-                total = total + where(count < 0, term.value.reshape(()), 0)
-        sums += total, count
-    return pooled(loss.tree, iter(sums)).mul(factor)
+@Recorded
+def _rescale(row: Tensor, before: Tensor, own: Tensor | None, ranks: int, *grads: Tensor) -> Tensor:
+    """Move the gradients from the count `before` to the row's, and return this batch's factor."""
+    count = where(row[2] == 0, 1, row[2])
+    shrink = before[0] / count
+    for grad in grads:
+        grad.mul_(shrink.to(grad.dtype.compute).to(grad.device))
+    before.copy_(row[2])
+    factor: Tensor = (ranks if own is None else wide(own) * ranks) / count
+    return factor
 
 
 def bookmark(modules: Iterable[Module]) -> Callable[[], None]:

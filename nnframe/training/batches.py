@@ -48,6 +48,8 @@ def moved(batch: Any, device: Device) -> Any:
 
 def _target(batch: Any) -> Tensor | None:
     """Return a batch's target, or else its last tensor."""
+    if type(batch) in (list, tuple) and batch and type(last := batch[-1]) is Tensor and last.ndim:
+        return last
     if isinstance(batch, dict):
         batch = [batch, [batch.get(key) for key in TARGET_KEYS]]
     return next((x for x in reversed(tensors_in(batch)) if x.ndim), None)

@@ -31,8 +31,8 @@ from nnframe.utils.data import (
     TensorDataset,
 )
 
-MAX_ELEMENTS = 1 << 18  # of a larger table, evenly spaced rows are read
-MAX_ENTRIES = 64  # likewise of a list of batches or items
+MAX_ELEMENTS = 1 << 16  # of a larger table, evenly spaced rows are read
+MAX_ENTRIES = 32  # likewise of a list of batches or items
 MAX_DEPTH = 8
 ITEMS = 12  # that are fetched, twice, from a user's data set
 TOLERANCE = 1e-5  # preprocessing may round differently on another machine
@@ -122,12 +122,13 @@ class _Reader:
             table = table[:: _spaced(shape[0], MAX_ELEMENTS // math.prod(shape[1:])).step]
         array = (table.numpy(force=True) if isinstance(table, Tensor) else table).ravel()
         if array.dtype.kind in "OUS":
-            for i in _spaced(len(array), MAX_ENTRIES**2):
+            for i in _spaced(len(array), 4096):
                 self.read(array[i], MAX_DEPTH)
         elif array.dtype.kind in "biumM":
             self._add(zlib.crc32(array.astype("<i8").tobytes()))
         elif array.dtype.names is None:
-            x = np.nan_to_num(array[:MAX_ELEMENTS].real.astype(np.float64), posinf=1, neginf=-1)
+            x = array[:MAX_ELEMENTS].real.astype(np.float64)
+            x[~np.isfinite(x)] = 1
             x = np.copysign(np.sqrt(np.abs(x)), x)  # so that a large column hides no small one
             sums = (x * _direction()[: len(x)]).sum(), np.sqrt(np.square(x).sum())
             self.sketch["floats"].append([float(value) for value in sums])

@@ -15,11 +15,21 @@ from weakref import WeakKeyDictionary, WeakSet
 from nnframe.core.dispatch import apply
 from nnframe.core.mode import mode, using
 from nnframe.core.op import Op
+from nnframe.core.spec import Ints
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
+from nnframe.recorder.recorded import Recorded
 from nnframe.training.terms import FUNCTIONS, MAX_TERMS, Count, Formula, Measure, Term
 
+# For each Python number that scales a sum, in order: its first value, and whether that was a count.
+Divisors = dict[tuple[str, int], tuple[float, bool]]
+
 _CLASS_LOSSES = ("cross_entropy", "nll_loss")
+_SCALED_SUMS = {
+    ("div", ("sum", "constant")),
+    ("mul", ("sum", "constant")),
+    ("mul", ("constant", "sum")),
+}
 
 
 class Classification(NamedTuple):
@@ -35,6 +45,11 @@ def _number(x: Tensor) -> Any:
     return x._storage.owner if x._spec.immediate else x
 
 
+@Recorded
+def _count_labels(labels: Tensor, ignore_index: int) -> Tensor:
+    return (labels != ignore_index).sum()
+
+
 def _is_whole(value: Any) -> bool:
     return not isinstance(value, Tensor) and value >= 0 and float(value).is_integer()
 
@@ -47,8 +62,9 @@ class Ledger:
 
     fuses = True  # the library's fused helpers need not show their ops
 
-    def __init__(self, batch: Iterable[Tensor], items: int) -> None:
-        self.items = items
+    def __init__(self, batch: Iterable[Tensor], items: int, divisors: Divisors) -> None:
+        self.items, self._divisors, self._scalings = items, divisors, 0
+        self._scaled: tuple[Storage, str, float] | None = None  # the latest tensor times a number
         self.is_doubtful = False  # whether some result may depend on how the data is batched
         self.latest: Measure | None = None  # of the newest number that is on the tape
         self.ops: set[str] = set()
@@ -128,6 +144,8 @@ class Ledger:
         """Follow a sum or a mean that takes several ops, such as `x.mean(0).sum()`."""
         pooled = [x for x in data if x._storage in self._numbers or x._storage in self._reduced]
         self.is_doubtful |= bool(pooled) or "sort" in name or name.startswith("cum")
+        if name in ("mul", "div") and (numbers := [x for x in inputs if x._spec.immediate]):
+            self._scaled = output._storage, name, _number(numbers[0])
         if name == "cat" and all(x._storage in self._numbers for x in inputs):
             self._stacks[output._storage] = [self.measure(x) for x in inputs]
         elif len(pooled) == len(data):
@@ -155,8 +173,8 @@ class Ledger:
         first = inputs[0]
         if name == "cross_entropy" and attrs.reduction != "none":
             if attrs.reduction == "sum":
-                return Term("sum", output)
-            return Term("mean", output, (inputs[1] != attrs.ignore_index).sum())
+                return Term("sum", output, shape=inputs[1].shape)
+            return Term("mean", output, _count_labels(inputs[1], attrs.ignore_index))
         if name == "reduce" and attrs.kind == "sum" and not output.ndim:
             if len(stack := self._stacks.get(first._storage, [])) == first.numel() > 0:
                 if len(stack) > MAX_TERMS or all(x.kind == "sum" for x in stack):
@@ -166,7 +184,13 @@ class Ledger:
             if first._storage in self._numbers:
                 return self._rebound(self.measure(first), output)
             count = self._reduced.get(first._storage)
-            return Term("sum", output) if count is None else Term("mean", output, count)
+            if count is None and self._scaled and self._scaled[0] is first._storage:
+                count = self._count_in(*self._scaled[1:], first.shape, is_usual=False)
+            return (
+                Term("sum", output, shape=first.shape)
+                if count is None
+                else Term("mean", output, count)
+            )
         if not any(x._storage in self._numbers for x in inputs):
             return None
         operands = [self.measure(x) for x in inputs]
@@ -181,13 +205,21 @@ class Ledger:
     def _rebound(measure: Measure, value: Tensor) -> Measure:
         if isinstance(measure, Formula):
             return measure
-        return Term(measure.kind, value, measure.count, measure.total)
+        return Term(measure.kind, value, measure.count, measure.total, measure.shape)
 
     def _combine(self, name: str, operands: list[Measure], output: Tensor) -> Measure:
         """Return one term where that is exact, as accumulation then needs only one pass."""
         kinds = tuple(x.kind for x in operands)
         varying = [x for x in operands if x.kind != "constant"]
         top = operands[0]
+        numbers = [
+            x.value for x in operands if isinstance(x, Term) and not isinstance(x.value, Tensor)
+        ]
+        if numbers and (name, kinds) in _SCALED_SUMS and isinstance(total := varying[0], Term):
+            count = self._count_in(name, numbers[0], total.shape, is_usual=name == "div")
+            if count is None:
+                return Term("sum", output, shape=total.shape)
+            return Term("mean", output, count, total.value if name == "div" else None)
         if name == "div" and isinstance(top, Term):
             count = self._as_count(operands[1])
             if top.kind == "sum" and count is not None:
@@ -204,6 +236,20 @@ class Ledger:
         if len(formula.terms) <= MAX_TERMS:
             return formula
         return self._guess(output)
+
+    def _count_in(self, name: str, number: float, shape: Ints, is_usual: bool) -> float | None:
+        """Return the count in `sum / n` or `sum * (1 / n)`, or None where the number only scales.
+
+        A whole divisor `is_usual` for a count, except in `sum / 2`. Any other number must match the
+        summed tensor's size. The first batch decides, as a short one may match by chance.
+        """
+        divisor = number if name == "div" or not number else round(1 / number, 6)
+        place, self._scalings = (name, self._scalings), self._scalings + 1
+        fits = divisor in (*shape[:1], math.prod(shape)) and (divisor > 2 or is_usual)
+        fits |= is_usual and (divisor != 2 or 2 in shape)
+        first, was_count = self._divisors.setdefault(place, (divisor, fits))
+        is_count = was_count or (is_usual and divisor != first)
+        return divisor if is_count and _is_whole(divisor) else None
 
     @staticmethod
     def _as_count(divisor: Measure) -> Count | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
 from numbers import Real
 from typing import Any
 
@@ -13,8 +14,9 @@ from nnframe.core.mode import mode
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.binary import where
+from nnframe.recorder.recorded import Recorded
 from nnframe.training import batches
-from nnframe.training.ledger import Ledger
+from nnframe.training.ledger import Divisors, Ledger
 from nnframe.training.tally import Tally
 from nnframe.training.terms import Measure, Term
 
@@ -31,37 +33,43 @@ _ON_LOGITS = ("sigmoid", "logit", "softplus", "soft_margin")  # parts of ops' na
 _ON_PROBABILITIES = {"binary_cross_entropy", "log", "sub", "huber"}
 
 
-def _share(is_right: Tensor, counted: Tensor, is_valid: Tensor | None = None) -> Tensor:
-    """Invalid targets raise where looking costs nothing, and elsewhere give NaN."""
+def _count_right(is_right: Tensor, counted: Tensor, is_valid: Tensor | None = None) -> list[Tensor]:
+    """Count the right answers and all. Bad targets raise if looking is free, or give NaN."""
     right = is_right & counted
     if is_valid is not None:
         is_valid = is_valid | ~counted
         if right.device is CPU and mode.recorder is None and not is_valid.all():
             raise ArgumentError(NO_CLASSES)
         right = where(is_valid, right.float(), math.nan)
-    share: Tensor = right.sum() / counted.sum()
-    return share
+    return [right.sum(), counted.sum()]
 
 
 def _counted(labels: Tensor, ignored: Iterable[int]) -> Tensor:
-    counted = labels == labels
-    for label in ignored:
-        counted = counted & (labels.double() != label)
-    return counted
+    labels = labels if labels.element_size() > 1 else labels.long()  # which can hold -100
+    return reduce(Tensor.logical_and, [labels != label for label in ignored])
 
 
-def _accuracy(output: Tensor, target: Tensor, threshold: float | None, ignored: set[int]) -> Tensor:
+@Recorded
+def _of_labels(scores: Tensor, labels: Tensor, ignored: frozenset[int]) -> list[Tensor]:
+    return _count_right(scores.argmax(1) == labels, _counted(labels, ignored))
+
+
+def _accuracy(
+    output: Tensor, target: Tensor, threshold: float | None, ignored: set[int]
+) -> list[Tensor]:
     """With a threshold, each element of an output in the target's shape is a yes or no."""
     if not isinstance(output, Tensor) or not isinstance(target, Tensor):
         raise DTypeError("accuracy: the output and the target must be tensors. Pass your own.")
     if threshold is not None and output.squeeze().shape == target.squeeze().shape:
         output, target = output.flatten(), target.flatten().float()
         is_valid = (target >= 0) & (target <= 1) | (target == -1) & (threshold == 0)
-        return _share((output > threshold) == (target > 0.5), _counted(target, ignored), is_valid)
+        return _count_right(
+            (output > threshold) == (target > 0.5), _counted(target, ignored), is_valid
+        )
     if target.shape == output.shape and output.ndim == 2:
         total = target.float().sum(1)
         is_valid = ((total - 1).abs() < 0.01) & (target >= 0).all(1)
-        return _share(output.argmax(1) == target.argmax(1), total == total, is_valid)
+        return _count_right(output.argmax(1) == target.argmax(1), total == total, is_valid)
     sizes = tuple(output.shape)
     dims = {d for d in (1, len(sizes) - 1) if sizes[:d] + sizes[d + 1 :] == target.shape}
     if len(dims) != 1 or sizes[min(dims) :][:1] <= (1,):
@@ -70,7 +78,7 @@ def _accuracy(output: Tensor, target: Tensor, threshold: float | None, ignored: 
             "dim has the classes. Pass a metric of your own."
         )
     is_valid = (target >= 0) & (target.float() < sizes[dim := dims.pop()])
-    return _share(output.argmax(dim) == target, _counted(target, ignored), is_valid)
+    return _count_right(output.argmax(dim) == target, _counted(target, ignored), is_valid)
 
 
 def _is_single(output: Any, target: Any) -> bool:
@@ -92,10 +100,11 @@ def accuracy(
     """
     if threshold is None and _is_single(output, target):
         threshold = 0
-    return _accuracy(output, target, threshold, {ignore_index})
+    right, count = _accuracy(output, target, threshold, {ignore_index})
+    return right.div(count)
 
 
-def accuracy_under(loss: Ledger, measure: Measure, output: Any, target: Any) -> Tensor:
+def accuracy_under(loss: Ledger, measure: Measure, output: Any, target: Any) -> Term:
     """Return the accuracy of the output, read as the loss has read it."""
     is_masked = isinstance(measure, Term) and measure.kind == "mean"
     is_masked &= isinstance(n := measure.terms[0].count, Tensor) or n != loss.items
@@ -104,7 +113,8 @@ def accuracy_under(loss: Ledger, measure: Measure, output: Any, target: Any) -> 
     ignored |= {x.ignore_index for x in loss.classifications} or {IGNORED}
     if len(loss.classifications) == 1:
         scores, labels, _ = loss.classifications[0]
-        return _share(scores.argmax(1) == labels, _counted(labels, ignored))
+        right, count = _of_labels(scores, labels, frozenset(ignored))
+        return Term("mean", None, count, right)
     threshold: float | None = None
     if any(part in name for name in loss.ops for part in _ON_LOGITS):
         threshold = 0
@@ -117,7 +127,8 @@ def accuracy_under(loss: Ledger, measure: Measure, output: Any, target: Any) -> 
                 "Pass metrics={'accuracy': functools.partial(accuracy, threshold=0)}, or 0.5."
             )
         threshold = 0.5
-    return _accuracy(output, target, threshold, ignored)
+    right, count = _accuracy(output, target, threshold, ignored)
+    return Term("mean", None, count, right)
 
 
 def _name(function: object) -> str:
@@ -156,14 +167,19 @@ def measure_of(name: str, value: Any, ledger: Ledger) -> Measure:
     raise DTypeError(f"{rule}, but is {value!r:.60}.")
 
 
-def followed(name: str, metric: Metric, output: Any, target: Any) -> tuple[Any, Measure, Ledger]:
+def followed(
+    name: str, metric: Metric, output: Any, target: Any, divisors: Divisors
+) -> tuple[Any, Measure, Ledger]:
     """Call a loss or a metric, and return its value, that value's measure, and the ledger."""
-    with Ledger(tensors_in((output, target)), batches.items((output, target))) as ledger:
+    tensors = tensors_in((output, target))
+    with Ledger(tensors, batches.items((output, target)), divisors) as ledger:
         value = metric(output, target)
     return value, measure_of(name, value, ledger), ledger
 
 
-def check_pools(name: str, metric: Metric, output: Any, target: Any, whole: float) -> None:
+def check_pools(
+    name: str, metric: Metric, output: Any, target: Any, whole: float, divisors: Divisors
+) -> None:
     """Raise unless the metric's values on two halves of a batch give its value on the whole."""
     tensors, results = tensors_in((output, target)), []
     for dim in range(1 + any(x.ndim > 2 for x in tensors)):  # time may come first
@@ -171,7 +187,9 @@ def check_pools(name: str, metric: Metric, output: Any, target: Any, whole: floa
             continue
         tally = Tally()
         for half in zip(*(x.tensor_split(2, dim) for x in tensors)):
-            _, measure, ledger = followed(name, metric, *rebuilt((output, target), iter(half)))
+            _, measure, ledger = followed(
+                name, metric, *rebuilt((output, target), iter(half)), divisors
+            )
             tally.add(name, measure, ledger.items, tensors[0].device)
         results.append(tally.means()[name])
     tolerance = 1e-4 if all(x.element_size() != 2 for x in tensors) else 2e-2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from nnframe import distributed
@@ -149,6 +149,8 @@ class Ranks:
 
         A rank whose share is empty must still come to each collective, so it borrows rank 0's.
         """
+        if self.world == 1:
+            return [(batch, True) for batch in group]
         held = self._all([x is not None for x in group], "next update")
         if self.rank:  # its dropout is its own, and yet follows from rank 0's checkpoint
             manual_seed(hash((self.seed, self.place.step, self.rank)))
@@ -160,8 +162,11 @@ class Ranks:
             result.append((batch, have[self.rank]))
         return result
 
+    def step(self, counts: bool, is_last: bool) -> AbstractContextManager[None]:
+        return self._step(counts, is_last) if self.copies else nullcontext()
+
     @contextmanager
-    def step(self, counts: bool, is_last: bool) -> Iterator[None]:
+    def _step(self, counts: bool, is_last: bool) -> Iterator[None]:
         with ExitStack() as stack:
             for copy in self.copies:
                 if not is_last:

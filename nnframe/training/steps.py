@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from nnframe.nn.utils.clip import clip_grad_norm_
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import batches
 from nnframe.training.accumulation import Accumulation, NeedsTotals
-from nnframe.training.ledger import Ledger
+from nnframe.training.ledger import Divisors, Ledger
 from nnframe.training.metrics import (
     CHECKED_BATCHES,
     Metric,
@@ -59,21 +58,24 @@ def device_of(model: Module) -> Device:
 
 def supervised(loss: Metric, metrics: Mapping[str, Metric]) -> Step:
     """Return the usual step: the loss and the metrics of the model's output and the target."""
-    checked = Counter[str]()
+    checked, divisors = Counter[str](), defaultdict[str, Divisors](dict)
 
     def step(model: Module, batch: Any) -> Outcome:
         inputs, target = batches.split(batch)
         output = batches.call(model, inputs)
-        value, measure, of_loss = followed("loss", loss, output, target)
+        value, measure, of_loss = followed("loss", loss, output, target, divisors["loss"])
         measures = {"loss": measure}
         with using(grad=False):
             for name, metric in metrics.items():
-                own = partial(accuracy_under, of_loss, measure) if metric is accuracy else metric
-                whole, measures[name], ledger = followed(name, own, output, target)
+                if metric is accuracy:
+                    measures[name] = accuracy_under(of_loss, measure, output, target)
+                    continue
+                whole, measures[name], ledger = followed(
+                    name, metric, output, target, divisors[name]
+                )
                 is_fixed = mode.recorder is not None and not isinstance(whole, Tensor)
-                is_due = own is metric and not is_fixed and checked[name] < CHECKED_BATCHES
-                if ledger.is_doubtful and is_due:
-                    check_pools(name, metric, output, target, float(whole))
+                if ledger.is_doubtful and not is_fixed and checked[name] < CHECKED_BATCHES:
+                    check_pools(name, metric, output, target, float(whole), divisors[name])
                     checked[name] += 1
         return Outcome(value, measures, of_loss.items)
 
@@ -92,7 +94,7 @@ class Steps:
         is_supervised: bool,
     ) -> None:
         self.optimizer, self.scaler, self.clip, self.precision = optimizer, scaler, clip, precision
-        self.is_supervised = is_supervised
+        self.is_supervised, self._divisors = is_supervised, Divisors()
         self.training, self.evaluation, self.accumulation = Tally(), Tally(), Accumulation()
 
     def _run(
@@ -110,7 +112,7 @@ class Steps:
     def _run_users(
         self, model: Module, step: Step, batch: Any, device: Device, turn: Turn | None
     ) -> Outcome:
-        ledger = Ledger(tensors_in(batch), batches.items(batch))
+        ledger = Ledger(tensors_in(batch), batches.items(batch), self._divisors)
 
         def weight() -> Tensor:
             items = ledger.items if turn and turn.counts else 0
@@ -154,8 +156,13 @@ class Steps:
         loss, items = outcome.measures["loss"], outcome.items
         if turn.has_totals:
             return self.accumulation.part(loss, items, device)
-        if isinstance(loss, Formula) and not (turn.is_first and turn.is_last):
-            raise NeedsTotals
+        if turn.is_first:
+            self.accumulation.begin(loss, device)
+        if isinstance(loss, Formula):
+            if not (turn.is_first and turn.is_last):
+                raise NeedsTotals
+            self.accumulation.add(loss, items, device)
+            return self.accumulation.part(loss, items, device)
         parameters = [] if turn.is_first else self.optimizer._parameters()
         earlier = [p.grad for p in parameters if p.grad is not None]
         return self.accumulation.add_and_rescale(loss, items, device, earlier)

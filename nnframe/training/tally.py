@@ -6,6 +6,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from nnframe.core import dtypes
@@ -15,13 +16,28 @@ from nnframe.core.tensor import Tensor
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import full
 from nnframe.ops.interop import tensor
-from nnframe.training.terms import Measure, pooled, wide
+from nnframe.recorder.recorded import Recorded
+from nnframe.training.terms import Measure, amount, as_scalar, pooled, wide
 
 Sums = Mapping[str, list[float]]
 
 
 def key_of(name: str, measure: Measure) -> str:
-    return json.dumps([name, measure.tree])
+    return _key(name, tree) if isinstance(tree := measure.tree, str) else json.dumps([name, tree])
+
+
+@cache
+def _key(name: str, tree: str) -> str:
+    return json.dumps([name, tree])
+
+
+@Recorded
+def _add_to(row: Tensor, items: Tensor, *operands: Any) -> None:
+    amounts = [items]
+    for value, count, is_total in zip(*[iter(operands)] * 3):
+        amounts += amount(value, count, is_total), wide(count)
+    for held, more in zip(row, amounts):
+        assign(held, held + more)
 
 
 class Tally:
@@ -34,6 +50,8 @@ class Tally:
         self.rows: dict[str, Tensor] = {}
 
     def row(self, key: str, length: int, device: Device) -> Tensor:
+        if (row := self.rows.get(key)) is not None and row.device is device:
+            return row
         with using(recorder=None):
             if key not in self.rows:
                 self.rows[key] = full((length,), 0, dtype=dtypes.float64)
@@ -44,10 +62,9 @@ class Tally:
     def add(self, name: str, measure: Measure, items: int, device: Device) -> Tensor:
         """Add a batch, unless it has no items, and return the row."""
         row = self.row(key_of(name, measure), 1 + 2 * len(measure.terms), device)
-        with using(grad=False):
-            amounts = (x for term in measure.terms for x in (term.amount(), wide(term.count)))
-            for held, amount in zip(row, [items, *amounts] if items else ()):
-                assign(held, held + amount)
+        if items:
+            operands = (x for term in measure.terms for x in term.operands(device))
+            _add_to(row, as_scalar(items, device), *operands)
         return row
 
     def clear(self) -> None:

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nnframe.core import dtypes
+from nnframe.core.device import Device
 from nnframe.core.tensor import Tensor
 from nnframe.ops.binary import where
+from nnframe.ops.creation import full
 
 Count = Tensor | float
 Tree = str | list[Any]  # "sum", "mean", or a function's name followed by its operands' trees
@@ -31,6 +33,7 @@ class Term:
     value: Any  # a tensor with one element, or a Python number
     count: Count = 1
     total: Tensor | None = None
+    shape: tuple[int, ...] = ()  # of what a sum has added up
 
     @property
     def tree(self) -> Tree:
@@ -40,16 +43,11 @@ class Term:
     def terms(self) -> list[Term]:
         return [self]
 
-    def amount(self) -> Any:
-        """Return what this batch adds to the pooled sum, in float64 and still on the tape."""
-        if self.total is not None:
-            return wide(self.total)
-        value, count = wide(self.value), wide(self.count)
-        if self.kind == "sum":
-            return value
-        if isinstance(count, Tensor):
-            return where(count == 0, 0, value * count)
-        return value * count if count else 0
+    def operands(self, device: Device) -> tuple[Tensor, Tensor, bool]:
+        """Return a value, the count, and whether the value is already a sum over the batch."""
+        value = self.value if self.total is None else self.total
+        is_total = self.total is not None or self.kind == "sum"
+        return as_scalar(value, device), as_scalar(self.count, device), is_total
 
     def detached(self) -> Term:
         value, total = (
@@ -75,8 +73,18 @@ class Formula:
 Measure = Term | Formula
 
 
-def wide(value: Any) -> Any:
-    return value.reshape(()).double() if isinstance(value, Tensor) else float(value)
+def as_scalar(x: Count, device: Device) -> Tensor:
+    """Return a number as a tensor, so that a fused helper is not recorded anew for each value."""
+    return x if isinstance(x, Tensor) else full((), x, dtype=dtypes.float64, device=device)
+
+
+def wide(x: Tensor) -> Tensor:
+    return x.reshape(()).double()
+
+
+def amount(value: Tensor, count: Tensor, is_total: bool) -> Tensor:
+    """Return what a term adds to its pooled sum. A mean of nothing adds 0, and not NaN."""
+    return wide(value) if is_total else where(wide(count) == 0, 0, wide(value) * wide(count))
 
 
 def pooled(tree: Tree, sums: Iterator[Any]) -> Tensor:

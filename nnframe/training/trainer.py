@@ -290,8 +290,6 @@ class Trainer:
                 with self._ranks.step(counts, i == len(group)):
                     step(batch, device, Turn(i == 1, i == len(group), counts, has_totals))
 
-        totals = self._steps.accumulation.totals
-        totals.clear()
         if len(group) == 1:
             return each(self._train, False)
         if not self._needs_totals:
@@ -300,10 +298,10 @@ class Trainer:
             with suppress(NeedsTotals):
                 return each(self._train, False)
             self._needs_totals = True
-            totals.clear()
             if undo:
                 undo()
         undo = bookmark(self._modules.values())
+        self._steps.accumulation.totals.clear()
         each(self._count, False)
         undo()
         each(self._train, True)

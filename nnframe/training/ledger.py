@@ -216,10 +216,10 @@ class Ledger:
             x.value for x in operands if isinstance(x, Term) and not isinstance(x.value, Tensor)
         ]
         if numbers and (name, kinds) in _SCALED_SUMS and isinstance(total := varying[0], Term):
-            count = self._count_in(name, numbers[0], total.shape, is_usual=name == "div")
-            if count is None:
+            divisor = self._count_in(name, numbers[0], total.shape, is_usual=name == "div")
+            if divisor is None:
                 return Term("sum", output, shape=total.shape)
-            return Term("mean", output, count, total.value if name == "div" else None)
+            return Term("mean", output, divisor, total.value if name == "div" else None)
         if name == "div" and isinstance(top, Term):
             count = self._as_count(operands[1])
             if top.kind == "sum" and count is not None:

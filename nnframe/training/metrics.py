@@ -187,9 +187,8 @@ def check_pools(
             continue
         tally = Tally()
         for half in zip(*(x.tensor_split(2, dim) for x in tensors)):
-            _, measure, ledger = followed(
-                name, metric, *rebuilt((output, target), iter(half)), divisors
-            )
+            outputs, targets = rebuilt((output, target), iter(half))
+            _, measure, ledger = followed(name, metric, outputs, targets, divisors)
             tally.add(name, measure, ledger.items, tensors[0].device)
         results.append(tally.means()[name])
     tolerance = 1e-4 if all(x.element_size() != 2 for x in tensors) else 2e-2

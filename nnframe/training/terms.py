@@ -98,4 +98,5 @@ def pooled(tree: Tree, sums: Iterator[Any]) -> Tensor:
         raise KeyError(function)
     first, *rest = [pooled(x, sums) for x in trees]
     result = where(first != 0, *rest) if function == "where" else getattr(first, function)(*rest)
-    return result.to(dtypes.float64)
+    wider: Tensor = result.double()
+    return wider

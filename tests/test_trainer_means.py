@@ -32,6 +32,19 @@ def in_place(out, y):
     return loss
 
 
+def from_zero(out, y):
+    loss = out.new_zeros(())
+    loss += F.cross_entropy(out, y)
+    loss += out.square().mean()
+    return loss
+
+
+def in_slots(out, y):
+    losses = out.new_zeros(2)
+    losses[0], losses[1] = out.abs().mean(), out.square().mean()
+    return losses.sum()
+
+
 def dice(out, y):
     p, hit = out[:, 0].sigmoid(), y == 1
     return 1 - (2 * (p * hit).sum() + 1) / (p.sum() + hit.sum() + 1)
@@ -55,11 +68,13 @@ LOSSES = {
     "two counts": lambda out, y: F.cross_entropy(out, y) + 0.3 * out.abs().mean(),
     "stacked": lambda out, y: nf.stack([F.cross_entropy(out, y), out.abs().mean()]).mean(),
     "in place": in_place,
+    "from zero": from_zero,
+    "in slots": in_slots,
     "detached": lambda out, y: F.cross_entropy(out, y) * out.abs().mean().detach(),
     "root": lambda out, y: out.square().mean().sqrt(),
     "dice": dice,
 }
-COMPILED = ["ignored", "weights", "in place"]
+COMPILED = ["ignored", "weights", "from zero"]
 
 
 def assert_as_one_batch(model, objective, x, y, **options):

@@ -50,6 +50,11 @@ def _count_labels(labels: Tensor, ignore_index: int) -> Tensor:
     return (labels != ignore_index).sum()
 
 
+def _is_number(x: Tensor) -> bool:
+    """Whether a tensor has one element, and is not a part of a larger one."""
+    return x._storage.nbytes == x._spec.nbytes and x._spec.numel == 1
+
+
 def _is_whole(value: Any) -> bool:
     return not isinstance(value, Tensor) and value >= 0 and float(value).is_integer()
 
@@ -86,7 +91,7 @@ class Ledger:
     def __call__(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
         active, mode.interceptor = mode.interceptor, self._outer
         try:
-            if into is not None and into._storage in self._numbers:
+            if into is not None and _is_number(into):
                 return self._overwrite(op, inputs, attrs, into)
             result = apply(op, inputs, attrs, into)
             self._note(op, inputs, attrs, result)
@@ -96,19 +101,19 @@ class Ledger:
 
     def _overwrite(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor) -> Any:
         """Run an op such as `loss += more`, after giving the terms a copy of the old value."""
-        held, measure = self._numbers[storage := into._storage]
-        with using(grad=True):
+        storage = into._storage
+        with using(grad=into.requires_grad):
             old = into.clone()
-        self._numbers[old._storage] = old, measure
-        self._from_batch.add(old._storage)
+        if storage in self._numbers:
+            self._numbers[old._storage] = old, self._numbers.pop(storage)[1]
+        if storage in self._from_batch:
+            self._from_batch.add(old._storage)
         for term in (term for _, known in self._numbers.values() for term in known.terms):
             for field, x in vars(term).items():
                 if isinstance(x, Tensor) and x._storage is storage:
                     setattr(term, field, old if x.requires_grad else old.detach())
         result = apply(op, inputs, attrs, into)
-        del self._numbers[storage]
-        if into.shape == held.shape:
-            self._note(op, [old if x._storage is storage else x for x in inputs], attrs, result)
+        self._note(op, [old if x._storage is storage else x for x in inputs], attrs, result)
         return result
 
     def _note(self, op: Op, inputs: Sequence[Tensor], attrs: Any, result: Any) -> None:
@@ -122,7 +127,7 @@ class Ledger:
         if output._storage is data[0]._storage and op.name not in FUNCTIONS:
             return  # a view
         self._from_batch.update(x._storage for x in outputs)
-        if output._spec.numel == 1 and (measure := self._derive(op.name, inputs, attrs, output)):
+        if _is_number(output) and (measure := self._derive(op.name, inputs, attrs, output)):
             self._numbers[output._storage] = output, measure
             self.latest = measure if output.requires_grad else self.latest
         else:
@@ -181,7 +186,7 @@ class Ledger:
                     return Term("sum", output) if stack[0].kind == "sum" else self._guess(output)
                 formula = reduce(lambda a, b: Formula("add", [a, b]), stack)
                 return formula if len(formula.terms) <= MAX_TERMS else self._guess(output)
-            if first._storage in self._numbers:
+            if first._storage in self._numbers and first.numel() == 1:
                 return self._rebound(self.measure(first), output)
             count = self._reduced.get(first._storage)
             if count is None and self._scaled and self._scaled[0] is first._storage:

@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 import nnframe as nf
 from nnframe.utils import data
 from nnframe.utils.data import DataLoader, Subset, TensorDataset
-from nnframe.utils.data.streams import restore, snapshot
+from nnframe.utils.data.streams import global_generators, restore, snapshot
 
 FIXTURES = Path(__file__).parent / "fixtures"
 Pair = collections.namedtuple("Pair", "left right")
@@ -506,6 +506,19 @@ class Wrapping(data.Sampler):
         return iter(data.RandomSampler(range(11), generator=self.generator))
 
 
+class Keeping(Noisy):
+    """It draws from generators of its own, as an item or as an index."""
+
+    def __init__(self):
+        self.rngs = np.random.default_rng(1), np.random.RandomState(2), random.Random(3)
+
+    def __getitem__(self, i):
+        return i, *(rng.random() for rng in self.rngs)
+
+    def __iter__(self):
+        return (int(sum(self[i][1:]) * 3) for i in range(11))
+
+
 def private():
     return nf.Generator().manual_seed(3)
 
@@ -533,6 +546,8 @@ LOADERS |= {
     "persistent streams": lambda: DataLoader(Reshuffled(), 3, **PERSISTENT),
     "own sampler, items": lambda: DataLoader(Noisy(), 3, sampler=OwnSampler()),
     "own sampler, workers": lambda: DataLoader(Noisy(), 3, sampler=OwnSampler(), num_workers=1),
+    "kept generators": lambda: DataLoader(Subset(Keeping(), range(11)), 3, sampler=Keeping()),
+    "workers' kept generators": lambda: DataLoader(Keeping(), 3, **PERSISTENT),
     "own sampler's generator": lambda: DataLoader(numbers(), 3, sampler=Wrapping()),
 }
 
@@ -548,13 +563,13 @@ def test_resuming_gives_the_unbroken_run(kind, stop, tmp_path):
     epoch(loader)
     batches = iter(loader)
     trained(itertools.islice(batches, stop))
-    nf.save([loader.state_dict(), snapshot()], tmp_path / "state")
+    nf.save([loader.state_dict(), snapshot(global_generators())], tmp_path / "state")
     expected = trained(batches), trained(loader)
     assert len(expected[0]) == max(4 - stop, 0)
 
     resumed, (state, generators) = LOADERS[kind](), nf.load(tmp_path / "state")
     resumed.load_state_dict(state)
-    restore(generators)
+    restore(global_generators(), generators)
     assert resumed.state_dict() == state
     begun = trained(itertools.islice(resumed, 1))
     again = LOADERS[kind]()  # a run can break twice

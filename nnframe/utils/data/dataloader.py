@@ -28,7 +28,14 @@ from nnframe.utils.data.sampler import (
     batch_count,
     planner_of,
 )
-from nnframe.utils.data.streams import derived_seed, draw_seed, restore, snapshot
+from nnframe.utils.data.streams import (
+    derived_seed,
+    draw_seed,
+    generators_in,
+    global_generators,
+    restore,
+    snapshot,
+)
 from nnframe.utils.data.workers import Pool
 
 _FIXED = "dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"
@@ -127,8 +134,8 @@ class DataLoader(Generic[T_co]):
         super().__setattr__(name, value)
 
     def __len__(self) -> int:
-        if isinstance(self.dataset, IterableDataset):
-            items = len(self.dataset)  # type: ignore[arg-type]
+        if self._is_stream():
+            items = len(self.dataset)
             return batch_count(items, self.batch_size or 1, self.drop_last)
         return len(self._batcher())
 
@@ -147,9 +154,10 @@ class DataLoader(Generic[T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place in the latest epoch and the generators' states, as plain values."""
+        shared = global_generators() if self._place.uses_globals else {}
         return self._place.as_state() | {
             "generators": [x.get_state().tolist() for x in self._generators()],
-            "globals": snapshot() if self._place.uses_globals else None,
+            "states": snapshot(shared | self._kept_generators()),
             "rank": distributed.rank(),
         }
 
@@ -167,19 +175,24 @@ class DataLoader(Generic[T_co]):
                         f"DataLoader: the state is from the middle of an epoch of a loader with "
                         f"{then} {what}, and this one has {now}. Resume with the same settings."
                     )
-        is_ours = state["rank"] == distributed.rank() or place.is_sharded
-        fits = is_ours and len(place.worker_states) == self.num_workers
-        if not fits and not (place.streams and place.streams == self.num_workers):
-            # These workers must neither repeat the saved ones' numbers nor share another rank's.
-            rank = 0 if place.is_sharded else distributed.rank()
-            place.worker_seed = derived_seed(place.worker_seed, place.batches, rank)
-            place.worker_states = [None] * self.num_workers
+        is_same_rank, is_stream = state["rank"] == distributed.rank(), self._is_stream()
+        fits = len(place.worker_states) == self.num_workers
+        if not (fits and (is_same_rank or is_stream)):
+            place.worker_states = [{}] * self.num_workers
+            if not (fits and place.is_sharded):  # so as not to repeat or share the saved numbers
+                rank = 0 if place.is_sharded else distributed.rank()
+                place.worker_seed = derived_seed(place.worker_seed, place.batches, rank)
         for generator, saved in zip(self._generators(), state["generators"]):
             generator.set_state(tensor(saved))
-        if is_ours:
-            restore(state["globals"] or ())
+        if is_same_rank:
+            restore(global_generators() | self._kept_generators(), state["states"])
+        elif place.is_sharded:  # all ranks have one order, but their own augmentation
+            restore(self._kept_generators(of_order=True), state["states"])
         self._place, self._pool = place, None
         self._resumes = self._inherits = place.seed is not None
+
+    def _is_stream(self) -> bool:
+        return isinstance(self.dataset, IterableDataset)
 
     def _batcher(self) -> Any:
         """What gives the lists of indices. Without batching, each holds one."""
@@ -193,13 +206,20 @@ class DataLoader(Generic[T_co]):
         ]
         return [x for x in dict.fromkeys(found) if x is not default_generator(x.device)]
 
+    def _kept_generators(self, of_order: bool = False) -> dict[str, Any]:
+        """Find the generators in the user's objects, or just in those that set the order."""
+        owners = {"sampler": self.sampler, "batch_sampler": self.batch_sampler}
+        if self._is_stream() or not of_order:
+            owners["dataset"] = self.dataset
+        return generators_in(**owners, collate_fn=None if of_order else self.collate_fn)
+
     def _own_generator(self) -> Generator | None:
         """Return the source of a shard's seeds, unless that is a default generator."""
         return next(iter(self._generators()), None)
 
     def _sized_place(self) -> Place:
-        place = Place(worker_states=[None] * self.num_workers)
-        if isinstance(self.dataset, IterableDataset):
+        place = Place(worker_states=[{}] * self.num_workers)
+        if self._is_stream():
             place.streams = self.num_workers
         else:
             with suppress(TypeError, NotImplementedError):  # a sampler need not have a length
@@ -209,7 +229,7 @@ class DataLoader(Generic[T_co]):
     def _new_place(self, share: Share, pool: Pool | None) -> Place:
         """As in PyTorch, the order follows the sampler's generator and workers the loader's."""
         place, last = self._sized_place(), self._place
-        planner = None if isinstance(self.dataset, IterableDataset) else planner_of(self._batcher())
+        planner = None if self._is_stream() else planner_of(self._batcher())
         source = planner.generator if planner is not None and planner._draws else self.generator
         place.seed = draw_seed(source if share.world == 1 else self._own_generator())
         is_apart = share.world == 1 and source is not self.generator

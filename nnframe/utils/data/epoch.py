@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnframe import cuda
 from nnframe.utils.data.collate import default_collate, pinned
-from nnframe.utils.data.dataset import IterableDataset, Table, as_indices, table_of
+from nnframe.utils.data.dataset import Table, as_indices, table_of
 from nnframe.utils.data.fetch import Fetcher, Share, Signal, Task
 from nnframe.utils.data.gather import gathered
 from nnframe.utils.data.place import Place
@@ -42,7 +42,7 @@ class Epoch:
             loader.dataset, loader.collate_fn, loader._batches, size, loader.drop_last
         )
         place.is_sharded |= share.world > 1
-        is_stream = isinstance(loader.dataset, IterableDataset)
+        is_stream = loader._is_stream()
         self.batches: Numbered | None = self._streamed() if is_stream else self._indexed()
         place.uses_globals &= share.world == 1
 
@@ -72,7 +72,7 @@ class Epoch:
     def _draws(self) -> Draws:
         self.place.uses_globals = True
         seed = self.place.seed if self.place.is_sharded else None
-        return Draws(self.place.draws, self.loader._generators(), seed)
+        return Draws(self.place.draws, self.loader._kept_generators(), seed)
 
     def _streamed(self) -> Numbered:
         """A stream can only be read from its start, so its workers start as they did then."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from nnframe.errors import ArgumentError
-from nnframe.utils.data.streams import DrawLog, State
+from nnframe.utils.data.streams import DrawLog, Snapshot
 
 FORMAT = 2
 
@@ -23,7 +23,7 @@ class Place:
 
     worker_seed: int = 0
     worker_age: int = 0  # the epochs that persistent workers have served before this one
-    worker_states: list[list[State] | None] = field(default_factory=list)  # None: as they start
+    worker_states: list[Snapshot] = field(default_factory=list)  # an empty one: as it starts
     draws: DrawLog = field(default_factory=DrawLog)
     is_sharded: bool = False
     uses_globals: bool = False  # the epoch can draw from this process's global generators
@@ -36,7 +36,7 @@ class Place:
 _PLACE = [x.name for x in fields(Place)]
 _KEYS = {
     1: {"format", "generator", *_PLACE[:4]},
-    2: {"format", "generators", "globals", "rank", *_PLACE},
+    2: {"format", "generators", "states", "rank", *_PLACE},
 }
 
 
@@ -51,10 +51,12 @@ def upgraded(state: Mapping[str, Any]) -> dict[str, Any]:
     if version == FORMAT:
         return copy.deepcopy(dict(state))
     place = Place(**{name: state[name] for name in _PLACE[:4]}, seeds_each_batch=True)
-    place.worker_seed, place.worker_states = place.seed or 0, [None] * place.streams
+    place.worker_seed, place.worker_states = place.seed or 0, [{}] * place.streams
     generators = [state["generator"]] if state["generator"] else []
-    return place.as_state() | {"generators": generators, "globals": None, "rank": 0}
+    return place.as_state() | {"generators": generators, "states": {}, "rank": 0}
 
 
 def place_in(state: Mapping[str, Any]) -> Place:
-    return Place(**{name: state[name] for name in _PLACE} | {"draws": DrawLog(**state["draws"])})
+    place = Place(**{name: state[name] for name in _PLACE})
+    place.draws = DrawLog(**state["draws"])
+    return place

@@ -1,14 +1,15 @@
-"""The random generators that a data set can draw from: nnframe's on the CPU, NumPy's and Python's.
+"""The random generators that a data set can draw from, and snapshots of their states.
 
-A snapshot lists their states in that order, and then those of any further generators.
+The global ones are nnframe's on the CPU, NumPy's and Python's. A data set may keep others.
 """
 
 from __future__ import annotations
 
 import hashlib
+import inspect
 import json
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +21,10 @@ from nnframe.ops.interop import tensor
 from nnframe.ops.random import Generator, default_generator, randint
 
 State = list[str]  # a Mersenne Twister's 624 words in hex, which seldom change; the rest in JSON
-GLOBALS = 3
+Snapshot = dict[str, State]
+
+_KINDS = Generator, np.random.Generator, np.random.RandomState, random.Random
+_MAX_DEPTH, _MAX_PARTS = 8, 256  # of the search for generators; a longer or nested list is data
 
 
 def draw_seed(generator: Generator | None) -> int:
@@ -54,29 +58,68 @@ def seeded(*key: object, salts: Sequence[int] = (0, 0, 0)) -> Iterator[None]:
         random.setstate(pythons)
 
 
-def snapshot(further: Sequence[Generator] = ()) -> list[State]:
-    def state(words: Any, rest: Any) -> State:
-        return [np.array(words, "<u4").tobytes().hex(), json.dumps(rest, default=np.ndarray.tolist)]
-
-    ours = [state((), x.get_state().tolist()) for x in (default_generator(CPU), *further)]
-    numpys: Any = np.random.get_state(False)
-    key = numpys["state"].pop("key") if numpys["bit_generator"] == "MT19937" else ()
-    version, words, spare = random.getstate()
-    return [ours[0], state(key, numpys), state(words[:-1], [version, words[-1], spare]), *ours[1:]]
+def global_generators() -> dict[str, Any]:
+    return {"nnframe": default_generator(CPU), "numpy": np.random, "random": random}
 
 
-def restore(states: Sequence[State | None], further: Sequence[Generator] = ()) -> None:
-    """Put the generators back as in a snapshot, except those for which it has None."""
-    for owner, state in zip((default_generator(CPU), np.random, random, *further), states):
-        if state is None:
-            continue
-        words, rest = np.frombuffer(bytes.fromhex(state[0]), "<u4").tolist(), json.loads(state[1])
-        if isinstance(owner, Generator):
-            owner.set_state(tensor(rest))
-        elif owner is random:
-            random.setstate((rest[0], (*words, rest[1]), rest[2]))
+def generators_in(**owners: Any) -> dict[str, Any]:
+    """Find the generators that data sets, samplers and their transforms keep, by path."""
+    found, seen = {}, {id(default_generator(CPU)), id(np.random.mtrand._rand)}
+
+    def search(path: str, x: Any, depth: int) -> None:
+        if id(x) in seen or depth > _MAX_DEPTH or inspect.isclass(x) or inspect.ismodule(x):
+            return
+        seen.add(id(x))
+        parts: Mapping[Any, Any] = {}
+        if type(x) in _KINDS and getattr(x, "device", CPU) is CPU:
+            found[f"{path}: {type(x).__module__}.{type(x).__name__}"] = x
+        elif isinstance(x, list | tuple):
+            is_data = len(x) > _MAX_PARTS or any(isinstance(part, list | tuple) for part in x)
+            parts = {} if is_data else dict(enumerate(x))
+        elif any(hasattr(type(x), name) for name in ("__getitem__", "__iter__", "__call__")):
+            parts = vars(x) if type(x).__dictoffset__ else {}
+        for name, part in parts.items():
+            search(f"{path}.{name}", part, depth + 1)
+
+    for name, owner in owners.items():
+        search(name, owner, 0)
+    return found
+
+
+def _state_of(x: Any) -> State:
+    if isinstance(x, Generator):
+        words, rest = (), x.get_state().tolist()
+    elif x is random or isinstance(x, random.Random):
+        version, (*words, place), spare = x.getstate()
+        rest = [version, place, spare]
+    else:
+        rest = x.bit_generator.state if isinstance(x, np.random.Generator) else x.get_state(False)
+        words = rest["state"].pop("key") if rest["bit_generator"] == "MT19937" else ()
+    return [np.array(words, "<u4").tobytes().hex(), json.dumps(rest, default=np.ndarray.tolist)]
+
+
+def _set_state(x: Any, state: State) -> None:
+    words, rest = np.frombuffer(bytes.fromhex(state[0]), "<u4").tolist(), json.loads(state[1])
+    if isinstance(x, Generator):
+        x.set_state(tensor(rest))
+    elif x is random or isinstance(x, random.Random):
+        x.setstate((rest[0], (*words, rest[1]), rest[2]))
+    else:
+        rest["state"] |= {"key": words} if words else {}
+        if isinstance(x, np.random.Generator):
+            x.bit_generator.state = rest
         else:
-            np.random.set_state(rest | {"state": rest["state"] | ({"key": words} if words else {})})
+            x.set_state(rest)
+
+
+def snapshot(generators: Mapping[str, Any]) -> Snapshot:
+    return {name: _state_of(x) for name, x in generators.items()}
+
+
+def restore(generators: Mapping[str, Any], states: Snapshot) -> None:
+    """Put back those of the generators that the snapshot has."""
+    for name in generators.keys() & states.keys():
+        _set_state(generators[name], states[name])
 
 
 @dataclass
@@ -99,13 +142,14 @@ class Draws:
     draw from private copies of the global generators, which are alike on all ranks.
     """
 
-    def __init__(self, log: DrawLog, further: Sequence[Generator], seed: int | None) -> None:
-        self.log, self.further, self.is_private = log, further, seed is not None
+    def __init__(self, log: DrawLog, kept: Mapping[str, Any], seed: int | None) -> None:
+        self.log, self.generators = log, {**global_generators(), **kept}
         self.number, self.jumps = 0, log.jumps[::-1]
-        self.left: list[Any] = [None] * (GLOBALS + len(further))  # where it left each generator
-        if self.is_private:
+        self.private = {} if seed is None else global_generators()
+        self.left: Snapshot = {}  # where the iteration has left each generator
+        if self.private:
             with seeded(seed, "order"):
-                self.left[:GLOBALS] = snapshot()
+                self.left = snapshot(self.private)
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -113,20 +157,20 @@ class Draws:
         self.number += 1
         self.log.steps = max(self.log.steps, self.number)
         while self.jumps and self.jumps[-1][0] == number:
-            _, i, words, rest = self.jumps.pop()
-            left[i] = [left[i][0] if words is None else words, rest]
-        swapped = len(left) if repeats else GLOBALS * self.is_private
-        outside = snapshot(self.further)
-        restore(left[:swapped], self.further)
-        before = [(i < swapped and left[i]) or state for i, state in enumerate(outside)]
+            _, name, words, rest = self.jumps.pop()
+            left[name] = [left[name][0] if words is None else words, rest]
+        swapped = self.generators if repeats else self.private
+        outside = snapshot(self.generators)
+        restore(swapped, left)
+        before = outside | {name: left[name] for name in swapped.keys() & left.keys()}
         try:
             yield
         finally:
-            for i, (found, after) in enumerate(zip(before, snapshot(self.further))):
-                if after == found:
+            for name, after in snapshot(self.generators).items():
+                if after == (found := before[name]):
                     continue
-                if found != left[i] and not repeats:
-                    words = None if left[i] and left[i][0] == found[0] else found[0]
-                    self.log.jumps.append([number, i, words, found[1]])
-                left[i] = after
-            restore(outside[:swapped], self.further)
+                if found != left.get(name) and not repeats:
+                    words = None if name in left and left[name][0] == found[0] else found[0]
+                    self.log.jumps.append([number, name, words, found[1]])
+                left[name] = after
+            restore(swapped, outside)

@@ -26,7 +26,15 @@ from nnframe.errors import Error
 from nnframe.ops.random import default_generator
 from nnframe.utils.data import wire
 from nnframe.utils.data.fetch import Fetcher, Signal, Task
-from nnframe.utils.data.streams import State, derived_seed, restore, seed_all, snapshot
+from nnframe.utils.data.streams import (
+    Snapshot,
+    derived_seed,
+    generators_in,
+    global_generators,
+    restore,
+    seed_all,
+    snapshot,
+)
 
 GRACE = 0.5  # seconds that a worker has to end by itself, and between looks at its health
 
@@ -78,7 +86,7 @@ def _serve(
     fetch: Fetcher,
     info: WorkerInfo,
     init: Callable[[int], None] | None,
-    resumed: list[State] | None,
+    resumed: Snapshot,
 ) -> None:
     """Answer each task with a batch or a failure, and a snapshot, until the line closes."""
     global _info
@@ -89,6 +97,7 @@ def _serve(
     set_num_threads(1)
     seed_all(info.seed)
     default_generator(CPU).manual_seed(info.seed)
+    generators = global_generators()
     with suppress(ConnectionError):
         while True:
             task = wire.receive(line)
@@ -96,11 +105,12 @@ def _serve(
                 if fetch.salts is None:
                     if init:
                         init(info.id)
-                    fetch.salts = [derived_seed(state) for state in snapshot()]
-                    restore(resumed or ())
-                answer = wire.packed((fetch(wire.unpacked(task)), snapshot()))
+                    fetch.salts = [derived_seed(state) for state in snapshot(generators).values()]
+                    generators |= generators_in(dataset=fetch.dataset, collate_fn=fetch.collate)
+                    restore(generators, resumed)
+                answer = wire.packed((fetch(wire.unpacked(task)), snapshot(generators)))
             except Exception as error:
-                answer = wire.packed((_Failure.of(error), snapshot()))
+                answer = wire.packed((_Failure.of(error), snapshot(generators)))
             wire.send(line, answer)
 
 
@@ -176,7 +186,7 @@ class Pool:
     """
 
     def __init__(
-        self, fetch: Fetcher, seed: int, states: list[list[State] | None], init: Any, context: Any
+        self, fetch: Fetcher, seed: int, states: list[Snapshot], init: Any, context: Any
     ) -> None:
         self.workers: list[_Worker] = []
         self.seed, self.states, self.age = seed, states, 0

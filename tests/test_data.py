@@ -200,7 +200,7 @@ def test_a_write_shows_in_the_next_batch(write, device, block):
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1), (2, 1, 0)])
-def test_a_write_that_no_tensor_sees_shows_in_the_next_batch(axes):
+def test_a_write_that_no_tensor_sees_shows_in_the_next_batch(axes, block):
     array, x, seen = np.zeros((4, 4, 4), "f4"), nf.zeros(4, 4, 4), []
     address, columns = x.data_ptr(), (y.permute(axes) for y in (nf.from_numpy(array), x))
     for a, b in DataLoader(TensorDataset(*columns), 2):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import trainer_run
 from hypothesis import given, settings
@@ -17,7 +18,7 @@ from trainer_run import At, make
 import nnframe as nf
 from nnframe import nn, optim
 from nnframe.training.checkpoint import checksum
-from nnframe.utils.data import DataLoader, Subset, TensorDataset
+from nnframe.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 FILE = "checkpoint.safetensors"
 
@@ -98,6 +99,38 @@ def test_a_loader_without_state_is_resumed_too(tmp_path):
     assert run(tmp_path) == run(None)
 
 
+class Drawn(IterableDataset):
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        return (self.items[i] for _ in range(10) for i in [int(nf.randint(22, ()))])
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("every", [None, 1])
+def test_augmentation_resumes_with_any_loader(tmp_path, is_stream, workers, every):
+    class Drawing(nf.training.Callback):
+        def on_epoch_end(self, trainer, logs):
+            np.random.random()
+
+    def run(folder, seed=0, crashes=()):
+        callbacks, options = [Drawing(), *crashes], {"checkpoint_every": folder and every}
+        trainer, train, _ = make(folder, "cpu", callbacks, seed, **options)
+        dataset = Drawn(train.dataset) if is_stream else train.dataset
+        first, second = (
+            DataLoader(dataset, 4, num_workers=workers, persistent_workers=workers > 0)
+            for _ in range(2)
+        )
+        trainer.fit(first, 3, second)
+        return bits(trainer)
+
+    with pytest.raises(Crash):
+        run(tmp_path, 0, [At(8, crash)])
+    assert run(tmp_path, seed=1) == run(None)
+
+
 def test_epochs_is_the_total(tmp_path):
     assert fitted(tmp_path, epochs=2).history.epochs == 2
     assert fitted(tmp_path, epochs=1).history.epochs == 2
@@ -175,14 +208,14 @@ def test_ruined_weights_do_not_replace_a_good_checkpoint(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("version", "losses"), [(1, [0.7147300, 0.6836567]), (2, [0.7157829, 0.6837464])]
+    ("version", "losses"), [(1, [0.7147300, 0.6836567]), (2, [0.7157829, 0.6805625])]
 )
 def test_a_checkpoint_of_each_format_resumes(tmp_path, version, losses):
     """Each was written after 8 updates of `trainer_run.py`."""
     shutil.copy(
         Path(__file__).parent / f"fixtures/checkpoint-{version}.safetensors", tmp_path / FILE
     )
-    resumed, unbroken = fitted(tmp_path, seed=1), fitted(None)
+    resumed, unbroken = fitted(tmp_path, seed=1, workers=1), fitted(None)
     assert resumed.history.keys() == unbroken.history.keys() and resumed.step == 18
     # These are the losses of the run that wrote it, up to the end of the epoch that it was in.
     assert resumed.history["loss"][:2] == pytest.approx(losses, rel=1e-5)

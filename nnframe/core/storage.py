@@ -32,6 +32,7 @@ class Storage:
     literal: bytes | None = None  # the values, if a traced function made it from Python's
     readonly = False  # borrowed from an array that may not be written
     shared = False  # exported or imported, so it can change behind our back
+    addressed = False  # `data_ptr()` has given it away, so a write may leave `version` as it is
     pinned = False  # page-locked host memory
     claimed = False  # someone else may hold it, so backward must not hand it out as a `.grad`
     mirror: Mirror | None = None  # set if this is a copy that stands in for a view

@@ -162,6 +162,7 @@ def data_ptr(self: Tensor) -> int:
     """Return the address of the first element, in memory that has the strides of `stride()`."""
     x = hidden.exported(_readable("data_ptr", self))
     x = self if x is None else x
+    self._storage.addressed = True
     return x._storage.address + x._offset
 
 

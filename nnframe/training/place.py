@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
 from nnframe.training.randomness import Randomness
+from nnframe.utils.data import DataLoader
 
 
 class Place:
@@ -18,6 +20,8 @@ class Place:
         self._loader: Any = None
         self._saved: Any = None  # the loader's state, if it was loaded and is still to be applied
         self._began: Any = None  # the random state as the epoch began, for a loader without state
+        self._validated: Any = None  # the validation loader's state after its last pass
+        self._validation_resumes = False
 
     def batches(self, loader: Iterable[Any]) -> Iterator[Any]:
         """The rest of this epoch."""
@@ -42,9 +46,23 @@ class Place:
         Randomness().load_state_dict(now)
         return rest
 
+    @contextmanager
+    def validating(self, loader: Any) -> Iterator[None]:
+        """Go on from the validation loader's last pass, and leave training's random state alone."""
+        now, has_state = Randomness().state_dict(), isinstance(loader, DataLoader)
+        resumes, self._validation_resumes = self._validation_resumes, False
+        if has_state and resumes and self._validated and self._validated["seed"] is not None:
+            loader.load_state_dict(self._validated)
+            deque(loader, maxlen=0)
+            Randomness().load_state_dict(now)
+        yield
+        self._validated = loader.state_dict() if has_state else None
+        Randomness().load_state_dict(now)
+
     def leave_loader(self) -> None:
         """Forget the place in the loader and any early stop, as other data is taking over."""
         self.batch, self._loader, self._saved, self.stopped_for = 0, None, None, None
+        self._validated = None
 
     def state_dict(self) -> dict[str, Any]:
         has_state = self._saved is None and hasattr(self._loader, "state_dict")
@@ -52,11 +70,13 @@ class Place:
             **{key: getattr(self, key) for key in _COUNTS},
             "loader": self._loader.state_dict() if has_state else self._saved,
             "began": self._began if self.batch else None,
+            "validation": self._validated,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update({key: state[key] for key in _COUNTS})
         self._saved, self._began = state["loader"], state["began"]
+        self._validated, self._validation_resumes = state.get("validation"), True
 
 
 _COUNTS = ("epoch", "step", "batch", "stopped_for")

@@ -266,9 +266,8 @@ class Trainer:
                 "Trainer: an epoch changed no weight. Pass optimizer=, or update them in the step."
             )
         if validation is not None:
-            randomness = Randomness().state_dict()  # so that validating does not change training
-            logs |= {f"val_{name}": x for name, x in self._evaluated(validation).items()}
-            Randomness().load_state_dict(randomness)
+            with place.validating(validation):
+                logs |= {f"val_{name}": x for name, x in self._evaluated(validation).items()}
         self._end_epoch(logs, listeners)
 
     def _versions(self) -> list[tuple[int, int]]:

@@ -95,12 +95,14 @@ def _from_blocks(x: Tensor, order: Tensor, size: int) -> Iterator[Tensor]:
     """Cut batches from one gather, until `x` is written to or another library could do so."""
     storage, spec = x._storage, x._spec.new((size, *x.shape[1:]))
     seen, count = (storage.version, storage.generation), BLOCK // spec.nbytes
-    if storage.shared or spec.nbytes % ALIGNMENT or count < 2:
+    if storage.shared or storage.addressed or spec.nbytes % ALIGNMENT or count < 2:
         return
     for start in range(0, len(order), count * size):
         block = _rows(x, indices := order[start : start + count * size])._storage
         for i in range(len(indices) // size):
-            if (storage.version, storage.generation) != seen or storage.shared or x._edge:
+            if (storage.version, storage.generation) != seen or x._edge:
+                return
+            if storage.shared or storage.addressed:
                 return
             yield wrap(Storage(block.owner, block.address + i * spec.nbytes, spec.nbytes), spec)
 

@@ -337,6 +337,15 @@ def test_a_batch_is_what_its_items_are(images, steps):
     np.testing.assert_allclose(x, expected, atol=1e-6)
 
 
+def test_an_edit_during_an_epoch_shows_in_the_next_batch(images):
+    images.transform, images.targets = T.ToTensor(), [0] * len(images)
+    next(batches := iter(DataLoader(images, 1)))
+    images.targets[1] = 7
+    assert next(batches)[1].tolist() == [7]
+    images.transform = T.PILToTensor()
+    assert next(batches)[0].dtype is nf.uint8
+
+
 def test_data_that_is_not_bytes_is_batched_like_its_items(tmp_path):
     shutil.copytree(SAMPLE, tmp_path / "MNIST/raw")
     digits = datasets.MNIST(tmp_path, False, T.ToTensor())

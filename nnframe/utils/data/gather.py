@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, groupby, pairwise
+from functools import partial
+from itertools import accumulate, chain, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -34,19 +35,22 @@ _LOOKUP = Lookup("DataLoader", wrap=True)
 def _batches(x: Tensor, order: Tensor, sizes: list[int]) -> Iterator[Tensor]:
     """Yield `x[indices]` for each run of `order`, as `x` is when that batch is asked for."""
     if isinstance(x, SparseTensor):
-        yield from _sparse_batches(x, order, sizes)
-        return
-    start = 0
-    for size, equals in groupby(sizes):
-        stop = start + size * (count := len(list(equals)))
-        if size and x.numel() and not x.requires_grad:
-            quick = _launched if x.device is CPU else _from_blocks
-            for batch in quick(x, order[start:stop], size):
-                start, count = start + size, count - 1
-                yield batch
-        for _ in range(count):
-            start += size
-            yield _rows(x, order[start - size : start])
+        return _sparse_batches(x, order, sizes)
+
+    def parts() -> Iterator[Iterator[Tensor]]:
+        stop, quick = 0, _launched if x.device is CPU else _from_blocks
+        for size, equals in groupby(sizes):
+            count = len(list(equals))
+            starts = iter([stop + i * size for i in range(count)])  # of the batches still to come
+            stop += count * size
+            if size and x.numel() and not x.requires_grad:
+                yield quick(x, order[:stop], size, starts)
+            yield map(partial(slow, size), starts)
+
+    def slow(size: int, start: int) -> Tensor:
+        return _rows(x, order[start : start + size])
+
+    return chain.from_iterable(parts())
 
 
 def _row_step(x: Tensor) -> int | None:
@@ -69,7 +73,7 @@ def _rows(x: Tensor, indices: Tensor) -> Tensor:
     return take(flat, 0, offsets, _LOOKUP)
 
 
-def _launched(x: Tensor, order: Tensor, size: int) -> Iterator[Tensor]:
+def _launched(x: Tensor, order: Tensor, size: int, starts: Iterator[int]) -> Iterator[Tensor]:
     """Launch the gather's kernel for each batch, for as long as `apply` would do nothing else."""
     if (step := _row_step(x)) is None:
         return
@@ -81,30 +85,29 @@ def _launched(x: Tensor, order: Tensor, size: int) -> Iterator[Tensor]:
     if plan.detour or plan.kernel.workspace:
         return
     launch, allocate, nbytes = plan.kernel.launch, plan.allocate, spec.nbytes
-    for place in range(order._offset, order._offset + 8 * len(order), 8 * size):
-        if storage.generation != generation or x._edge or watchers or mode.recorder:
-            return
-        if live_exports and origin(storage).export:
+    indices = order._storage.address + order._offset
+    while storage.generation == generation and not (x._edge or watchers or mode.recorder):
+        if (live_exports and origin(storage).export) or (start := next(starts, None)) is None:
             return
         memory = allocate(nbytes)
-        launch(storage.address + offset, order._storage.address + place, memory.ptr)
+        launch(storage.address + offset, indices + 8 * start, memory.ptr)
         yield wrap(Storage(memory, memory.ptr, nbytes), spec)
 
 
-def _from_blocks(x: Tensor, order: Tensor, size: int) -> Iterator[Tensor]:
+def _from_blocks(x: Tensor, order: Tensor, size: int, starts: Iterator[int]) -> Iterator[Tensor]:
     """Cut batches from one gather, until `x` is written to or another library could do so."""
     storage, spec = x._storage, x._spec.new((size, *x.shape[1:]))
     seen, count = (storage.version, storage.generation), BLOCK // spec.nbytes
-    if storage.shared or storage.addressed or spec.nbytes % ALIGNMENT or count < 2:
+    if spec.nbytes % ALIGNMENT or count < 2:
         return
-    for start in range(0, len(order), count * size):
-        block = _rows(x, indices := order[start : start + count * size])._storage
-        for i in range(len(indices) // size):
-            if (storage.version, storage.generation) != seen or x._edge:
-                return
-            if storage.shared or storage.addressed:
-                return
-            yield wrap(Storage(block.owner, block.address + i * spec.nbytes, spec.nbytes), spec)
+    i = 0
+    while (storage.version, storage.generation) == seen and not x._edge:
+        if storage.shared or storage.addressed or (start := next(starts, None)) is None:
+            return
+        if not i:
+            block = _rows(x, order[start : start + count * size])._storage
+        yield wrap(Storage(block.owner, block.address + i * spec.nbytes, spec.nbytes), spec)
+        i = (i + 1) % count
 
 
 def _sparse_batches(x: SparseTensor, order: Tensor, sizes: list[int]) -> Iterator[Tensor]:
@@ -143,11 +146,11 @@ def gathered(table: Table, plans: Iterable[Plan], task: Task) -> Iterator[tuple[
             return
         order = np.where(order < 0, order + length, order)
         orders = {x: tensor(order, device=x) for x in {column.device for column in table.columns}}
-        batches = zip(sizes, *(_batches(x, orders[x.device], sizes) for x in table.columns))
-        for _ in sizes:
+        batches = zip(*(_batches(x, orders[x.device], sizes) for x in table.columns))
+        for size in sizes:
             if not is_current():
                 return
-            size, *batch = next(batches)
+            batch = [*next(batches)]
             if size and table.finish:
                 with task._replace(number=number).own_streams():
                     batch = table.finish(*batch)

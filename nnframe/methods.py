@@ -11,7 +11,7 @@ import numpy as np
 from nnframe.autograd import engine, function
 from nnframe.core import dtypes, settings
 from nnframe.core.device import CPU, DeviceLike
-from nnframe.core.dispatch import Number, not_a_tensor
+from nnframe.core.dispatch import Number, copy_in, not_a_tensor
 from nnframe.core.missing import MissingNameError
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.cuda import streams
@@ -70,7 +70,7 @@ _OPERANDS = (Tensor, int, float, np.generic)
 
 
 def _converter(dtype: dtypes.DType) -> Callable[[Any], Tensor]:
-    return lambda self: self if self._spec.dtype is dtype else copy.copy_in(self, None, dtype)
+    return lambda self: self if self._spec.dtype is dtype else copy_in(self, None, dtype)
 
 
 def _new(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -246,7 +246,6 @@ class Methods:
     to = copy.to
     clone = copy.clone
     contiguous = copy.contiguous
-    _copy_in = copy.copy_in
     pin_memory = interop.pin_memory
     is_pinned = interop.is_pinned
     record_stream = streams.record_stream
@@ -305,8 +304,6 @@ class Methods:
     view_as = _as_other(views.view)
     reshape_as = _as_other(views.reshape)
     expand_as = _as_other(views.expand)
-    _region = views.region
-    _edge_through = views.edge_through
     flip = join.flip
     repeat = join.repeat
     nonzero = indexing.nonzero

@@ -11,8 +11,8 @@ from hypothesis import settings as hypothesis_settings
 
 import nnframe as nf
 from nnframe.backends import cpu
-from nnframe.core import kernel, settings
-from nnframe.core.kernel import backend_of
+from nnframe.core import settings
+from nnframe.core.backend import backend_of, backends
 
 hypothesis_settings.register_profile(
     "seeded",
@@ -38,7 +38,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _reset(chosen):
-    kernel.backends.pop(nf.device("cpu"), None)
+    backends.pop(nf.device("cpu"), None)
     settings.current = dataclasses.replace(chosen)
     for listener in settings.listeners:
         listener()

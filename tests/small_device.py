@@ -8,10 +8,11 @@ from conftest import _reset
 
 import nnframe as nf
 from nnframe.backends.reference import Reference
-from nnframe.core import kernel, settings, watching
+from nnframe.core import settings
+from nnframe.core.backend import Kernel, backends
+from nnframe.core.primitives import TRANSFER
 from nnframe.memory.allocator import Allocator
 from nnframe.ops import random
-from nnframe.ops.transfer import TRANSFER
 
 NAME = "cuda:77"
 
@@ -70,16 +71,15 @@ class Small(Reference):
         if call.op is not TRANSFER:
             return super().prepare(call)
         nbytes = call.inputs[0].nbytes
-        return kernel.Kernel("copy", lambda a, b: ctypes.memmove(b, a, nbytes), capturable=False)
+        return Kernel("copy", lambda a, b: ctypes.memmove(b, a, nbytes), capturable=False)
 
 
 @contextlib.contextmanager
 def plugged_in():
-    kernel.backends[device := nf.device(NAME)] = Small()
+    backends[device := nf.device(NAME)] = Small()
     try:
         yield NAME
     finally:
-        del kernel.backends[device]
+        del backends[device]
         random._defaults.pop(device, None)
-        watching.watchers.clear()
         _reset(settings.current)

@@ -14,7 +14,7 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
 from nnframe.compiler.explain import title
-from nnframe.core.kernel import one_by_one
+from nnframe.core.backend import one_by_one
 from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import wrap

@@ -17,9 +17,9 @@ from nnframe.backends import cpu
 from nnframe.backends.cpu.conv import describe_conv
 from nnframe.backends.cpu.formulas import EXACT, FUSED, with_formulas
 from nnframe.core import dtypes
+from nnframe.core.backend import Call, Launch
 from nnframe.core.device import CPU
 from nnframe.core.group import Group, Step
-from nnframe.core.kernel import Call, Launch
 from nnframe.core.op import MAP
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Spec, channels_last, row_major, strided

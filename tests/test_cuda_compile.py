@@ -13,9 +13,9 @@ import nnframe.nn.functional as F
 from nnframe import cuda, nn, optim
 from nnframe.backends import cuda as internals
 from nnframe.core import settings
+from nnframe.core.backend import Call, Launch, Moving, backend_of
 from nnframe.core.dispatch import allocate, apply
 from nnframe.core.group import Group, Step
-from nnframe.core.kernel import Call, Launch, Moving, backend_of
 from nnframe.core.op import MAP
 from nnframe.core.plan import plan_for
 from nnframe.core.spec import channels_last

@@ -19,18 +19,18 @@ from test_cuda import (  # noqa: F401 (a fixture)
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe.backends import cuda as internals
+from nnframe.core.modes import Observer
 from nnframe.core.plan import plan_for
-from nnframe.core.watching import Watcher
 from nnframe.nn.functional.attention import as_bias, attend
 
 pytestmark = pytest.mark.gpu
 SHAPES = [(1, 1), (1000, 3), (37, 96), (3, 5, 1001), (9000, 20), (2, 8192), (2, 70_000)]
 
 
-class Launched(Watcher, set):
+class Launched(Observer, set):
     __eq__ = object.__eq__
 
-    def see(self, event, launch):
+    def observe(self, event, launch):
         self.add(event.kernel.name)
         launch()
 

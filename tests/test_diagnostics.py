@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import cuda, models, nn, optim
-from nnframe.core.watching import watchers
+from nnframe.core.modes import observers
 from nnframe.diagnostics import environment
 
 both_ways = pytest.mark.parametrize("compile", [False, True])
@@ -52,7 +52,7 @@ def test_an_anomaly_in_the_forward_pass(device, compile):
         step(nf.ones(3, 2, device=device))
     first, given, result = str(caught.value).splitlines()
     assert first == f"log gave NaN in the forward pass of 1.0 (Log), at {line_of(Log, 'log()')}."
-    assert "6 negative" in given and "6 NaN" in result and not watchers
+    assert "6 negative" in given and "6 NaN" in result and not observers
 
 
 @both_ways
@@ -105,7 +105,7 @@ def test_pytorchs_switch():
     with pytest.raises(FloatingPointError, match="log gave an infinity"):
         nf.zeros(1).log()
     nf.autograd.set_detect_anomaly(False)
-    assert not watchers
+    assert not observers
 
 
 @given(arrays(np.float32, array_shapes(min_dims=0, min_side=0)))
@@ -133,10 +133,10 @@ def test_profile(device, compile, tmp_path):
     model = nn.Sequential(nn.Conv2d(2, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(36, 5)).to(device)
     twin = nn.Sequential(nn.Conv2d(2, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(36, 5)).to(device)
     twin.load_state_dict(model.state_dict())
-    step, unwatched, x = step_of(model, compile), step_of(twin, compile), nf.randn(8, 2, 5, 5)
+    step, unobserved, x = step_of(model, compile), step_of(twin, compile), nf.randn(8, 2, 5, 5)
     with nf.profile() as profile:
         step(x.to(device)), step(x.to(device))
-    unwatched(x.to(device)), unwatched(x.to(device))
+    unobserved(x.to(device)), unobserved(x.to(device))
     assert all(map(nf.equal, model.parameters(), twin.parameters()))
 
     assert profile.layers["3 (Linear)"].flops == 2 * 3 * (2 * 8 * 36 * 5)

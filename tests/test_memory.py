@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import cuda, nn, optim
-from nnframe.core import kernel, watching
-from nnframe.memory import eviction
+from nnframe.core.backend import backend_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is full")
 MIB = 1 << 20
@@ -27,12 +26,11 @@ def place(request):
         small_device.plugged_in() if request.param == "small" else contextlib.nullcontext() as name
     ):
         gc.collect()
-        kernel.backend_of(nf.empty(0, device=name or "cuda:0").device).allocator._warned = False
+        backend_of(nf.empty(0, device=name or "cuda:0").device).allocator._warned = False
         cuda.reset_accumulated_memory_stats(name or "cuda:0")
         yield name or "cuda:0"
         cuda.set_memory_limit(None, name or "cuda:0")
         cuda.set_memory_caching(True, name or "cuda:0")
-        watching.watchers.clear()
 
 
 def allow(place, nbytes):
@@ -46,7 +44,7 @@ def mebibyte(place, value=0.0):
 
 
 def is_out(x):
-    return isinstance(x._storage, eviction.Evicted)
+    return x._storage.evicted is not None
 
 
 def test_figures(place):
@@ -196,20 +194,7 @@ def test_an_absurd_size_moves_nothing(place):
     for device in place, "cpu":
         with pytest.raises(MemoryError):
             nf.empty(1 << 50, device=device)
-    assert not is_out(x) and not watching.watchers
-
-
-def test_the_order_of_use_is_dropped_once_there_is_room(place, monkeypatch):
-    monkeypatch.setattr(eviction, "CALM", 5)
-    x = mebibyte(place, 1)
-    allow(place, MIB // 2)
-    kept = [mebibyte(place)]
-    while not cuda.memory_stats(place)["num_evictions"]:  # a GPU's pool may have gaps to fill
-        kept.append(mebibyte(place))
-    assert watching.watchers
-    for _ in range(5):
-        kept[-1].add_(1)
-    assert not watching.watchers and x[0].item() == 1
+    assert not is_out(x)
 
 
 def test_the_trainer_takes_batches_to_the_models_device(place):

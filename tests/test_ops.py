@@ -11,6 +11,7 @@ from table import ROWS, N
 
 import nnframe as nf
 from nnframe.core import dispatch
+from nnframe.core.dispatch import copy_in
 from nnframe.core.op import OPS
 from nnframe.core.spec import channels_last
 
@@ -119,7 +120,7 @@ def test_results_are_exported_with_the_strides_that_they_report(row):
     """Also from inputs in the hidden layout."""
 
     def hidden(x):
-        return x._copy_in(channels_last)
+        return copy_in(x, channels_last)
 
     arrays = draw(row)
     results = values_and_gradients(nf, row, tensors(nf, arrays, "float32", "cpu", hidden))

@@ -18,7 +18,7 @@ from mock_gpu import H100, RTX_3090, RTX_5090, T4, V100, Machine, in_new_process
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn
-from nnframe.core.watching import Watcher
+from nnframe.core.modes import Observer
 from nnframe.errors import DeviceError
 
 _bodies = {}
@@ -38,11 +38,11 @@ def isolated(test):
     return functools.wraps(test)(lambda **given: in_new_process(_run, test.__name__, given))
 
 
-class Launched(Watcher):
+class Launched(Observer):
     def __init__(self):
         self.names = []
 
-    def see(self, event, launch):
+    def observe(self, event, launch):
         self.names.append(event.kernel.name)
         launch()
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nnframe as nf
-from nnframe.core.dispatch import apply, intercepting
+from nnframe.core.dispatch import apply
+from nnframe.core.modes import Interceptor, using
 from nnframe.nn import init
 
 
@@ -115,6 +116,6 @@ def test_work_grows_with_the_sum_of_the_sizes_not_their_product(sample):
         sizes.append(result.numel())
         return result
 
-    with intercepting(count):
+    with using(Interceptor(count)):
         assert sample(nf.ones(2000)).shape == (2000,)
     assert max(sizes) <= 2000

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from contextlib import ContextDecorator
-from copy import copy
 from dataclasses import replace
 from typing import Self
 
 from nnframe.core import dtypes
-from nnframe.core.casts import Casts
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
-from nnframe.core.mode import mode
+from nnframe.core.modes import Autocast, thread
 from nnframe.errors import DTypeError
 
 _USUAL = {"cpu": dtypes.bfloat16, "cuda": dtypes.float16}
@@ -36,30 +34,23 @@ class autocast(ContextDecorator):
             self._dtype = None
         elif self._dtype not in dtypes.HALVES:
             raise DTypeError(f"autocast: the dtype must be bfloat16 or float16, not {dtype}.")
-        self._outer: list[Casts | None] = []
-
-    def _recreate_cm(self) -> Self:
-        """Each call of a decorated function, in whichever thread, keeps its own outer state."""
-        own = copy(self)
-        own._outer = []
-        return own
 
     def __enter__(self) -> Self:
-        self._outer.append(mode.casts)
-        casts = replace(mode.casts or Casts(), **{self._device: self._dtype})  # type: ignore[arg-type]
-        mode.casts = casts if casts.cpu or casts.cuda else None
+        mode = replace(thread.autocast or Autocast(), **{self._device: self._dtype})  # type: ignore[arg-type]
+        thread.set_stack((*thread.stack, mode))
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._outer[-1] is None and mode.casts is not None:
-            mode.casts.weights.clear()  # a compiled function's cache may go on holding them
-        mode.casts = self._outer.pop()
+        *outer, mode = (mode for mode in thread.stack if isinstance(mode, Autocast))
+        thread.set_stack(tuple(other for other in thread.stack if other is not mode))
+        if not outer:
+            mode.weights.clear()  # a compiled function's cache may go on holding them
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
-    return getattr(mode.casts, Device(device_type).type, None) is not None
+    return getattr(thread.autocast, Device(device_type).type, None) is not None
 
 
 def get_autocast_dtype(device_type: str) -> DType:
     kind = Device(device_type).type
-    return getattr(mode.casts, kind, None) or _USUAL[kind]
+    return getattr(thread.autocast, kind, None) or _USUAL[kind]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from nnframe.core import dtypes
 from nnframe.core.device import Device, backend_module
-from nnframe.core.dispatch import Interceptor, apply, intercepting
-from nnframe.core.mode import Recorder, mode, using
+from nnframe.core.dispatch import apply
+from nnframe.core.modes import Interceptor, Recorder, is_tracing, thread, using
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError, DTypeError, TraceError
@@ -47,11 +47,11 @@ def _adapt(
     assign(overflowed, overflowed & False)
 
 
-def _undoing_writes(skipped: Tensor) -> Interceptor:
+def _undoing_writes(skipped: Tensor) -> Callable[..., Any]:
     """A trace cannot branch, so each write to lasting state chooses between old and new."""
 
     def write(op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
-        if into is None or mode.recorder is None or isinstance(into._storage, Symbolic):
+        if into is None or not is_tracing() or isinstance(into._storage, Symbolic):
             return apply(op, inputs, attrs, into)
         old = into.detach().clone()
         result = apply(op, inputs, attrs, into)
@@ -79,7 +79,7 @@ class GradScaler:
         self._enabled = enabled
         self._device = Device(device if enabled else "cpu")
         self._unscaled: dict[Optimizer, tuple[Recorder | None, Tensor | None]] = {}
-        with using(recorder=None):
+        with using(without=Recorder):
             self._scale, self._streak, self._overflowed = (
                 full((), 0, dtype=dtype, device=self._device)
                 for dtype in (dtypes.float32, dtypes.int64, dtypes.bool_)
@@ -107,7 +107,7 @@ class GradScaler:
         """Divide the gradients by the scale now, as clipping needs."""
         if not self._enabled:
             return
-        if optimizer in self._unscaled and self._unscaled[optimizer][0] is mode.recorder:
+        if optimizer in self._unscaled and self._unscaled[optimizer][0] is thread.recorder:
             raise AutogradError("unscale_: these gradients were unscaled already. Call step next.")
         grads = [p.grad for p in optimizer._parameters() if p.grad is not None]
         grads = [grad.values() if grad.is_sparse else grad for grad in grads]
@@ -118,7 +118,7 @@ class GradScaler:
             )
         with using(grad=False):
             found = _unscale(self._scale, self._overflowed, *grads) if grads else None
-        self._unscaled[optimizer] = (mode.recorder, found)
+        self._unscaled[optimizer] = (thread.recorder, found)
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients if that is still to do, and step unless one is not finite."""
@@ -127,11 +127,11 @@ class GradScaler:
         if optimizer not in self._unscaled:
             self.unscale_(optimizer)
         recorder, found = self._unscaled.pop(optimizer)
-        if recorder is not mode.recorder:
+        if recorder is not thread.recorder:
             raise TraceError("GradScaler: put unscale_ and step in one compiled function, or none.")
         if recorder is None or found is None:
             return None if found is not None and found else optimizer.step(*args, **kwargs)
-        with intercepting(_undoing_writes(found)):
+        with using(Interceptor(_undoing_writes(found))):
             return optimizer.step(*args, **kwargs)
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
@@ -139,8 +139,8 @@ class GradScaler:
         if not self._enabled:
             return
         self._unscaled.clear()
-        if mode.recorder is not None:
-            mode.recorder.before_replay(self._current_policy)
+        if thread.recorder is not None:
+            thread.recorder.before_replay(self._current_policy)
         with using(grad=False):
             _adapt(self._scale, self._streak, self._overflowed, *self._policy)
             if new_scale is not None:

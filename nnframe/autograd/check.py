@@ -10,7 +10,7 @@ import numpy as np
 
 from nnframe.autograd.engine import grad
 from nnframe.core import dtypes
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 
-from nnframe.autograd.listeners import Audience, after_backward
-from nnframe.core.dispatch import allocate, not_a_tensor
+from nnframe.autograd.listeners import GradHooks
+from nnframe.core.dispatch import allocate, not_a_tensor, transfer
 from nnframe.core.hidden import adopt_layout, logical_place
-from nnframe.core.mode import using
+from nnframe.core.modes import Autocast, backward_listeners, using
 from nnframe.core.node import Edge, Leaf, Node, Partial
-from nnframe.core.origin import landmark
+from nnframe.core.scope import Scope
 from nnframe.core.spec import same_strides
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor, wrap
@@ -19,15 +19,14 @@ from nnframe.errors import ArgumentError, AutogradError, ShapeError
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
 
-# Called before and after each backward pass, by a program that has used several streams.
-fences: set[Callable[[], None]] = set()
-
 
 class _Frontier:
     """The nodes that gradients have reached, youngest first, with the sum of what each was sent."""
 
-    def __init__(self, ages: Mapping[Node, float]) -> None:
-        self.ages = ages  # of the nodes that take their turn sooner than their serials say
+    def __init__(self, priorities: Mapping[Node, float]) -> None:
+        self.priorities = (
+            priorities  # of the nodes that take their turn sooner than their serials say
+        )
         self.queue: list[tuple[float, Node]] = []
         self.sums: dict[Node, list[Tensor | None]] = {}
         self.private: set[Edge] = set()  # sums that nothing else holds, so they may be written
@@ -36,7 +35,7 @@ class _Frontier:
         node, i = edge
         if (sums := self.sums.get(node)) is None:
             sums = self.sums[node] = [None] * len(node.outputs)
-            heappush(self.queue, (-self.ages.get(node, node.serial), node))
+            heappush(self.queue, (-self.priorities.get(node, node.serial), node))
         spec, total = node.outputs[i], sums[i]
         if isinstance(grad, Partial) and grad.sparse is not None and isinstance(node, Leaf):
             sums[i] = grad.sparse if total is None else total + grad.sparse
@@ -51,6 +50,8 @@ class _Frontier:
                     grad = grad.sum_to_size(spec.shape)
                 if grad._spec.dtype is not spec.dtype:
                     grad = grad.to(spec.dtype)
+                if grad._spec.device is not spec.device:
+                    grad = transfer(grad, spec.device)
             if total is None:
                 sums[i] = grad
                 if not private:
@@ -95,52 +96,56 @@ def _leading_to(targets: Collection[Edge], roots: Sequence[Edge]) -> set[Node]:
     return useful
 
 
-@landmark("backward")
+def _fence() -> None:
+    for listener in backward_listeners:
+        listener.fence()
+
+
 def walk(
     seeds: Sequence[tuple[Edge, Tensor]],
     targets: Collection[Edge] | None,
     retain_graph: bool,
     create_graph: bool,
     beyond: Collection[Node] = (),
-    audience: Audience | None = None,
+    hooks: GradHooks | None = None,
 ) -> dict[Edge, Tensor]:
-    """The gradients at `targets`, or at all leaves and retained tensors.
+    """Return the gradients at `targets`, or at all leaves and retained tensors.
 
     The nodes in `beyond`, and their hooks, are left to a walk that goes on from there.
     """
-    frontier, found = _Frontier(audience.ages if audience else {}), {}
+    frontier, found = _Frontier(hooks.priorities if hooks else {}), {}
     useful = _leading_to(targets, [edge for edge, _ in seeds]) if targets else set()
-    for fence in fences:
-        fence()
-    for edge, seed in seeds:
-        frontier.send(edge, seed)
-    while frontier.queue:
-        node, grads = frontier.pop(beyond)
-        for i in (node.retained or ()) if targets is None else range(len(grads)):
-            if (grad := grads[i]) is not None and (targets is None or (node, i) in targets):
-                found[node, i] = grad.clone() if node.in_place else grad
-                if audience:
-                    audience.tell(node, grad)
-        if targets is None:
-            needs = tuple([edge is not None for edge in node.edges])
-        else:
-            needs = tuple(bool(e and (e in targets or e[0] in useful)) for e in node.edges)
-        if True not in needs or node in beyond:
-            continue
-        if create_graph and isinstance(node, OpNode) and (definition := node.call.op.definition):
-            saved = list(node.restored().values())[: len(needs)]
-            results = differentiate(definition, node.call.attrs, saved, grads, needs, True)
-        else:
-            results = node.backward(grads, needs)
-        if not retain_graph:
-            node.release()
-        private = node.in_place
-        for target, need, result in zip(node.edges, needs, results):
-            if target and need and result is not None:
-                frontier.send(target, result, private)
-            private = False
-    for fence in fences:
-        fence()
+    _fence()
+    with Scope("backward") as scope:
+        for edge, seed in seeds:
+            frontier.send(edge, seed)
+        while frontier.queue:
+            node, grads = frontier.pop(beyond)
+            scope.subject = node
+            for i in (node.retained or ()) if targets is None else range(len(grads)):
+                if (grad := grads[i]) is not None and (targets is None or (node, i) in targets):
+                    found[node, i] = grad.clone() if node.in_place else grad
+                    for hook in hooks.hooks if hooks else ():
+                        hook.arrived(node, grad)
+            if targets is None:
+                needs = tuple([edge is not None for edge in node.edges])
+            else:
+                needs = tuple(bool(e and (e in targets or e[0] in useful)) for e in node.edges)
+            if True not in needs or node in beyond:
+                continue
+            if create_graph and isinstance(node, OpNode) and (plain := node.call.op.definition):
+                saved = list(node.restored().values())[: len(needs)]
+                results = differentiate(plain, node.call.attrs, saved, grads, needs, True)
+            else:
+                results = node.backward(grads, needs)
+            if not retain_graph:
+                node.release()
+            private = node.in_place
+            for target, need, result in zip(node.edges, needs, results):
+                if target and need and result is not None:
+                    frontier.send(target, result, private)
+                private = False
+    _fence()
     return found
 
 
@@ -228,7 +233,6 @@ def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
         tensor.grad = None if held is None else held.detach_().zero_()
 
 
-@landmark("backward")
 def backward(
     tensors: Tensors,
     grad_tensors: Gradients = None,
@@ -246,20 +250,19 @@ def backward(
     if inputs is not None and not wanted:
         raise ArgumentError("backward: `inputs` is empty. Leave it out to reach every leaf.")
     retain = create_graph if retain_graph is None else retain_graph
-    with using(grad=create_graph, casts=None):
+    with Scope("backward"), using(without=Autocast, grad=create_graph):
         seeds = _seeds("backward", tensors, grad_tensors)
-        audience = Audience.gather([edge for edge, _ in seeds], wanted)
-        found = walk(seeds, wanted or None, retain, create_graph, (), audience)
+        hooks = GradHooks([edge for edge, _ in seeds], wanted)
+        found = walk(seeds, wanted or None, retain, create_graph, (), hooks)
         for (node, i), gradient in found.items():
             tensor = wanted[node, i] if wanted else node.retained and node.retained[i]()
             if isinstance(tensor, Tensor) and tensor._edge is not None:
                 _deposit(tensor, gradient, create_graph, isinstance(node, Leaf))
-        if audience:
-            audience.finish()
-        for fence in fences:
-            fence()
-    for check in after_backward:
-        check()
+        for hook in hooks.hooks:
+            hook.finish()
+        _fence()
+    for listener in backward_listeners:
+        listener.after_backward()
 
 
 def _presentable(grad: Tensor | None) -> Tensor | None:
@@ -282,7 +285,7 @@ def grad(
     tensors = _listed(inputs)
     edges = [_edge("grad", "the input", x) for x in tensors]
     retain = create_graph if retain_graph is None else retain_graph
-    with using(grad=create_graph, casts=None):
+    with using(without=Autocast, grad=create_graph):
         found = walk(_seeds("grad", outputs, grad_outputs), set(edges), retain, create_graph)
     for i, (x, edge) in enumerate(zip(tensors, edges)):
         if edge not in found and materialize_grads:

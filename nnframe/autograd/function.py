@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnframe.core.dispatch import allocate
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import thread, using
 from nnframe.core.node import Edge, Node, next_serial
+from nnframe.core.scope import origin_of
 from nnframe.core.spec import broadcasts_to
 from nnframe.core.storage import Storage
 from nnframe.core.tape import Saved, already_freed, restore, save
 from nnframe.core.tensor import Tensor
-from nnframe.core.watching import origin_of
 from nnframe.core.writes import rebase
 from nnframe.errors import AutogradError
 
@@ -57,7 +57,7 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
-        edges = [x._current_edge() if isinstance(x, Tensor) and mode.grad else None for x in args]
+        edges = [x._current_edge() if isinstance(x, Tensor) and thread.grad else None for x in args]
         ctx = FunctionCtx(tuple(edge is not None for edge in edges))
         with using(grad=False):
             result = cls.forward(*args) if cls.setup_context else cls.forward(ctx, *args)

@@ -8,7 +8,7 @@ from typing import Any
 from nnframe.autograd.engine import grad
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.missing import explain_missing
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError, ShapeError, refuse
 

@@ -7,13 +7,13 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast, overload
 
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import thread, using
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def is_grad_enabled() -> bool:
-    return mode.grad
+    return thread.grad
 
 
 class _Switch:
@@ -22,11 +22,11 @@ class _Switch:
         self.before: list[bool] = []
 
     def __enter__(self) -> None:
-        self.before.append(mode.grad)
-        mode.grad = self.enabled
+        self.before.append(thread.grad)
+        thread.grad = self.enabled
 
     def __exit__(self, *error: object) -> None:
-        mode.grad = self.before.pop()
+        thread.grad = self.before.pop()
 
     def __call__(self, function: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.core.backend import Backend, Call, Kernel, Kernels, Memory
 from nnframe.core.group import Group, members
-from nnframe.core.kernel import Backend, Call, Kernel, Kernels, Memory
 from nnframe.core.op import MAP
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array, host_array

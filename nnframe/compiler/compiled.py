@@ -16,9 +16,8 @@ from nnframe.compiler.step import Step, fingerprint
 from nnframe.compiler.tracing import Inputs, NewOptimizerState, Tracing, can_be_input
 from nnframe.compiler.trees import signature
 from nnframe.core import settings
-from nnframe.core.mode import mode
+from nnframe.core.modes import is_tracing, observers, thread
 from nnframe.core.tensor import Tensor
-from nnframe.core.watching import watchers
 from nnframe.errors import ArgumentError, DTypeError, TraceError, refuse
 from nnframe.nn.modules.module import Module
 
@@ -28,9 +27,9 @@ RESTLESS = 8  # this many traces within three times as many calls earn a warning
 
 def is_unfolded() -> bool:
     """Whether compiled functions run as they are written: where each op has to be seen."""
-    if mode.interceptor is not None:
+    if thread.interceptor is not None:
         return True
-    return mode.recorder is not None or bool(watchers and any(x.unfolds for x in watchers))
+    return is_tracing() or bool(observers and any(x.runs_eagerly for x in observers))
 
 
 class Compiled:
@@ -61,7 +60,7 @@ class Compiled:
     ) -> Any:
         """`parts` has the signatures of all that can vary, and `arguments` all their tensors."""
         self._calls += 1
-        key = (mode.grad, mode.casts, settings.current, *parts)
+        key = (thread.grad, thread.autocast, settings.current, *parts)
         for step in self._steps.get(key, ()):
             if isinstance(tensors := step.bind(arguments), list):
                 if self._check:

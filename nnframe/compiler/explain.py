@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from nnframe.compiler.passes import PASSES
 from nnframe.core.group import Group
+from nnframe.core.modes import LaunchEvent
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
-from nnframe.core.watching import Event
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE
 from nnframe.ops.reduction import REDUCE
 from nnframe.recorder.executable import Executable
@@ -21,7 +21,7 @@ def _functions(group: Group) -> str:
     return " ".join(step.fn for step in group.steps if step.fn != "load") or "copy"
 
 
-def title(step: Instruction | Event) -> str:
+def title(step: Instruction | LaunchEvent) -> str:
     if step.op is MAP:
         count = len(step.outputs) // len(step.attrs.results)
         return f"map[{_functions(step.attrs)}]" + f" x{count}" * (count > 1)

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from nnframe.compiler.passes import optimize
 from nnframe.core import dtypes, hidden, settings
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
+from nnframe.core.dispatch import launch_observed
+from nnframe.core.modes import LaunchEvent, observers
 from nnframe.core.op import Op
-from nnframe.core.origin import here, landmark
+from nnframe.core.scope import current_origin
 from nnframe.core.spec import Spec, dense
-from nnframe.core.storage import Storage
+from nnframe.core.storage import Storage, pin, unpin
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.core.watching import Event, show, watchers
 from nnframe.core.writes import check_writable
 from nnframe.recorder.program import Instruction, Program, Ref, Symbolic
 from nnframe.recorder.replay import Replay
@@ -99,7 +100,6 @@ def found_by(instructions: Sequence[Instruction], trace: Trace) -> dict[Storage,
     }
 
 
-@landmark("launch")
 def repeat(
     instructions: Sequence[Instruction], operands: Mapping[Storage, Operand], times: range
 ) -> None:
@@ -125,12 +125,18 @@ def repeat(
     kernel = Kernel(repr(loop), loop, capturable=False)
     if (trace := active_trace()) is None:
         hidden.fetch(tensors)
-        launch = partial(loop, *(x._storage.address + x._offset for x in tensors))
-        if watchers:
+        pin(storages := [x._storage for x in tensors])
+        try:
+            launch = partial(loop, *(x._storage.address + x._offset for x in tensors))
             read = [x for i, x in enumerate(tensors) if i not in loop.body.written]
-            show(Event(LOOP, loop, read, written, kernel, here()), launch)
-        else:
-            launch()
+            if observers:
+                launch_observed(
+                    LaunchEvent(LOOP, loop, read, written, kernel, current_origin()), launch
+                )
+            else:
+                launch()
+        finally:
+            unpin(storages)
         hidden.store(written)
     else:
         trace.add(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from nnframe.core.kernel import backend_of
+from nnframe.core.backend import backend_of
 from nnframe.core.op import MAP
 from nnframe.core.spec import same_strides
 from nnframe.core.storage import Storage

@@ -10,7 +10,7 @@ from nnframe.compiler.passes import optimize
 from nnframe.compiler.tracing import Owner, Tracing, unrepeatable
 from nnframe.core import dtypes
 from nnframe.core.dispatch import allocate
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import is_tracing, thread, using
 from nnframe.core.node import Edge, Leaf, Node, Partial, next_serial
 from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
@@ -131,7 +131,7 @@ class CompiledBackward(Node):
             raise already_freed(self)
         if reverse.error:
             raise AutogradError(reverse.error)
-        if mode.grad or mode.recorder is not None:
+        if thread.grad or is_tracing():
             raise AutogradError(
                 "a compiled function's backward cannot itself be differentiated or traced. "
                 "Compile the whole step, with that backward inside it."

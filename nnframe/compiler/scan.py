@@ -9,14 +9,15 @@ from nnframe.compiler.loop import found_by, repeat
 from nnframe.compiler.scan_backward import ScanBackward, Tape
 from nnframe.compiler.scan_step import StepTrace, fixed, in_order, sliced, stack_for
 from nnframe.compiler.trees import rebuilt, signature, tensors_in
-from nnframe.core.mode import mode, using
+from nnframe.core.dispatch import copy_in
+from nnframe.core.modes import thread, using
 from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
 
 
 def _tracked(x: Tensor, wanted: bool) -> Tensor:
-    return x.detach().requires_grad_(wanted and mode.grad and x.is_floating_point())
+    return x.detach().requires_grad_(wanted and thread.grad and x.is_floating_point())
 
 
 def _length(sequences: Sequence[Tensor]) -> int:
@@ -59,7 +60,7 @@ def scan(fn: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tupl
     steps, step = _length(sequences), StepTrace()
     states = [step.whole(x._spec) for x in firsts]  # each step overwrites them
     rows = [step.row(x._spec.new(x.shape[1:])) for x in sequences]
-    with step.recording(mode.grad):
+    with step.recording(thread.grad):
         given = [_tracked(x, True) for x in states]
         given += [_tracked(row, x.requires_grad) for row, x in zip(rows, sequences)]
         copies = iter([x.clone() for x in given[: len(states)]] + given[len(states) :])
@@ -72,11 +73,11 @@ def scan(fn: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tupl
 
     forward, node = step.instructions, None
     with using(grad=False):
-        lasts = [x._copy_in(row_major) for x in firsts]
+        lasts = [copy_in(x, row_major) for x in firsts]
         stacks = [stack_for(y, steps) for y in ys]
         operands = sliced(rows, list(map(in_order, sequences))) | found_by(forward, step)
     exits = [edge for edge in step.reached(following + ys) if edge[0].serial < step.began]
-    if mode.grad and (exits or any(x.requires_grad for x in firsts + sequences)):
+    if thread.grad and (exits or any(x.requires_grad for x in firsts + sequences)):
         tape = Tape(step, given, following + ys, len(states), exits)
         node = ScanBackward(tape, firsts + sequences, steps)
         operands |= node.keep(forward, operands)

@@ -13,14 +13,14 @@ from nnframe.autograd.engine import walk
 from nnframe.compiler.loop import Operand, found_by, repeat
 from nnframe.compiler.scan_step import StepTrace, fixed, in_order, sliced, stack_for
 from nnframe.core import dtypes
-from nnframe.core.dispatch import allocate
-from nnframe.core.mode import mode
+from nnframe.core.dispatch import allocate, copy_in
+from nnframe.core.modes import thread
 from nnframe.core.node import Edge, Node, next_serial
+from nnframe.core.scope import origin_of
 from nnframe.core.spec import dense, row_major
 from nnframe.core.storage import Storage
 from nnframe.core.tape import already_freed
 from nnframe.core.tensor import Tensor
-from nnframe.core.watching import origin_of
 from nnframe.errors import AutogradError, TraceError
 from nnframe.recorder.program import Instruction
 
@@ -112,7 +112,7 @@ class ScanBackward(Node):
     def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> list[Tensor | None]:
         if self.saved is None:
             raise already_freed(self)
-        if mode.grad:
+        if thread.grad:
             raise AutogradError("scan has no second derivative. Write the loop in Python for that.")
         if self.versions != self._versions():
             raise AutogradError(
@@ -121,7 +121,7 @@ class ScanBackward(Node):
             )
         tape, live = self.tape, {i for i, g in enumerate(grads) if g is not None}
         seeds = {
-            i: g._copy_in(row_major) if i < tape.carried else in_order(g)
+            i: copy_in(g, row_major) if i < tape.carried else in_order(g)
             for i, g in enumerate(grads)
             if g is not None
         }

@@ -7,8 +7,8 @@ from typing import Any
 
 from nnframe.compiler.loop import Operand
 from nnframe.compiler.tracing import Watchful
-from nnframe.core.dispatch import allocate
-from nnframe.core.mode import mode
+from nnframe.core.dispatch import allocate, copy_in
+from nnframe.core.modes import thread
 from nnframe.core.node import Edge
 from nnframe.core.plan import Plan
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
@@ -36,7 +36,7 @@ class StepTrace(Watchful):
 
     def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         outside = not self.owns(outputs[0]._storage)
-        if outside and mode.grad and any(x.requires_grad for x in (*inputs, *outputs)):
+        if outside and thread.grad and any(x.requires_grad for x in (*inputs, *outputs)):
             raise TraceError(
                 "scan: the step writes to a tensor from outside it, and gradients could not follow "
                 "that. Put the tensor in the carry, or return the value as part of y."
@@ -83,7 +83,7 @@ def sliced(rows: Sequence[Tensor], stacks: Sequence[Tensor]) -> dict[Storage, Op
 
 
 def in_order(x: Tensor) -> Tensor:
-    return x if x._spec.aligned and x._spec.is_dense(row_major) else x._copy_in(row_major)
+    return x if x._spec.aligned and x._spec.is_dense(row_major) else copy_in(x, row_major)
 
 
 def stack_for(row: Tensor, steps: int) -> Tensor:

@@ -16,9 +16,9 @@ from nnframe.compiler.places import ABSENT, Place, attribute
 from nnframe.compiler.survey import Survey, warn_of_randomness
 from nnframe.compiler.trees import containers, leaves, parts, rebuilt, tensors_in
 from nnframe.core import edits
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.node import next_serial
-from nnframe.core.origin import here
+from nnframe.core.scope import current_origin
 from nnframe.core.tensor import Tensor
 from nnframe.errors import TraceError
 from nnframe.nn.modules.module import Module
@@ -76,7 +76,7 @@ class Watchful(Trace):
             self.survey.old |= {id(x): x for x in leaves((function.args, function.keywords))}
         randomness = _outside_randomness()
         try:
-            with self.recording(mode.grad), self.survey.active() if survey else nullcontext():
+            with self.recording(thread.grad), self.survey.active() if survey else nullcontext():
                 yield
         finally:
             for place, value in self.guards.changes():
@@ -105,7 +105,7 @@ class Tracing(Watchful):
 
     def add(self, instruction: Instruction) -> None:
         super().add(instruction)
-        self.lines.append((origin := here()).line)
+        self.lines.append((origin := current_origin()).line)
         self.origins.note(instruction, origin)
 
     def before_replay(self, prepare: Callable[[], Any]) -> None:

@@ -5,143 +5,168 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.device import CPU
+from nnframe.core.backend import backend_of
+from nnframe.core.device import CPU, Device
+from nnframe.core.dtypes import DType
 from nnframe.core.hidden import fetch, live_exports, store
-from nnframe.core.kernel import backend_of
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import Autocast, LaunchEvent, observers, thread, unobserved, using
 from nnframe.core.node import next_serial
 from nnframe.core.op import Op
-from nnframe.core.origin import here, landmark
 from nnframe.core.plan import Plan, plan_for
-from nnframe.core.spec import Spec, strided
-from nnframe.core.storage import Storage
+from nnframe.core.primitives import COPY, TRANSFER, Transfer
+from nnframe.core.scope import Scope, current_origin
+from nnframe.core.spec import Order, Spec, row_major, strided
+from nnframe.core.storage import Storage, pin, unpin
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.core.watching import Event, show, watchers
-from nnframe.errors import ArgumentError, DTypeError, SparseError, is_pytorchs
+from nnframe.errors import ArgumentError, DTypeError, is_pytorchs
 
 Number = bool | int | float
-Interceptor = Callable[[Op, Sequence[Tensor], Any, Tensor | None], Any]
 
 
-@landmark("op")
 def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | None = None) -> Any:
     """Check an op's operands, launch or record it, and put it on the tape.
 
-    Gives a tensor, or a list for an op with several outputs. `into` is for `writes.write` alone: it
-    stands for the output, and the result is a second handle on it.
+    Return a tensor, or a list for an op with several outputs. `into` is for `writes.write` alone:
+    it stands for the output, and the result is a second handle on it.
     """
-    if mode.interceptor is not None:
-        return mode.interceptor(op, inputs, attrs, into)
-    try:
-        specs = [tensor._spec for tensor in inputs]
-    except AttributeError:
-        raise not_a_tensor(op.name, *inputs) from None
-    except SparseError:
-        sparse = next(x for x in inputs if x.is_sparse_csr or x.is_sparse)
-        return sparse._elementwise(op, inputs, in_place=into is not None)
-    plan = plan_for(op, attrs, None if into is None else into._spec, *specs)
-    if plan.detour:
-        return _detour(plan, inputs, into)
+    if (interceptor := thread.interceptor) is not None:
+        with using(without=interceptor):
+            return interceptor.function(op, inputs, attrs, into)
+    if observers or thread.recorder is not None:
+        with Scope("op", op):
+            return _apply(op, inputs, attrs, into)
+    return _apply(op, inputs, attrs, into)
+
+
+def _apply(op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
+    for x in inputs:
+        if not isinstance(x, Tensor):
+            raise not_a_tensor(op.name, x)
+        if x._is_wrapper:
+            return x._dispatch(op, inputs, attrs, into)
+    plan = plan_for(op, attrs, None if into is None else into._spec, *[x._spec for x in inputs])
+    if plan.is_slow:
+        return _slow_path(plan, inputs, into)
 
     if plan.offset is not None:
         outputs = [wrap(inputs[0]._storage, plan.call.outputs[0], inputs[0]._offset + plan.offset)]
     elif op.forward is not None:
-        with using(grad=False, casts=None):
+        with using(without=Autocast, grad=False):
             outputs = [op.forward(attrs, *inputs).detach()]
     else:
-        outputs = _launch(plan, inputs, into)
+        outputs = _run(plan, inputs, into)
 
-    if plan.differentiable and mode.grad:
+    if plan.differentiable and thread.grad:
         edges = [t._edge if t._base is None else t._current_edge() for t in inputs]
         if any(edges):
             OpNode(plan, edges, inputs, outputs)
     return outputs[0] if plan.single else outputs
 
 
-def intercepting(interceptor: Interceptor) -> AbstractContextManager[None]:
-    """Inside the block, `interceptor` gets the arguments of each `apply` and gives its result.
-
-    It calls `apply` in turn, and is not shown that call or the ops that it consists of.
-    """
-    outer = mode.interceptor
-
-    def intercept(*arguments: Any) -> Any:
-        with using(interceptor=outer):
-            return interceptor(*arguments)
-
-    return using(interceptor=intercept)
-
-
-@landmark("launch")
-def _launch(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[Tensor]:
-    recorder = mode.recorder
-    if into is not None:
-        outputs = [wrap(into._storage, into._spec, into._offset)]
-    elif recorder is not None:
-        outputs = [wrap(recorder.allocate(spec), spec) for spec in plan.call.outputs]
-    else:
-        outputs = []
-        for spec in plan.call.outputs:
-            memory = plan.allocate(spec.nbytes or 1)
-            outputs.append(wrap(Storage(memory, memory.ptr, spec.nbytes, spec), spec))
-
-    if plan.empty:
-        if into is None and outputs[0]._spec.numel:
-            with using(grad=False):
-                outputs[0].zero_()  # a sum of nothing
-    elif recorder is not None:
-        recorder.launch(plan, inputs, outputs)
-    else:
-        kernel = plan.kernel
-        if live_exports:
-            fetch((*inputs, *outputs))
-        words = [t._storage.address + t._offset for t in (*inputs, *outputs)]
-        if kernel.workspace:
-            workspace = plan.backend.allocate(kernel.workspace)
-            words.append(workspace.ptr)
-        if watchers:
-            event = Event(plan.call.op, plan.call.attrs, inputs, outputs, kernel, here())
-            show(event, partial(kernel.launch, *words))
+def _run(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[Tensor]:
+    """Allocate the outputs, and launch or record the kernel. No operand is evicted meanwhile."""
+    recorder, pinned = thread.recorder, list[Storage]()
+    try:
+        if plan.pins:
+            pin(pinned := [x._storage for x in (inputs if into is None else (*inputs, into))])
+        outputs = [] if into is None else [wrap(into._storage, into._spec, into._offset)]
+        for spec in plan.call.outputs[len(outputs) :]:
+            storage = plan.new_storage(spec) if recorder is None else recorder.allocate(spec)
+            outputs.append(wrap(storage, spec))
+            if plan.pins:
+                pin([storage])
+                pinned.append(storage)
+        if plan.empty:
+            if into is None and outputs[0]._spec.numel:  # a sum of nothing
+                apply(COPY, (operand("copy", 0),), (outputs[0].dtype, None), outputs[0])
+        elif recorder is not None:
+            recorder.launch(plan, inputs, outputs)
         else:
-            kernel.launch(*words)
-        if live_exports:
-            store(outputs)
+            _launch(plan, inputs, outputs)
+    finally:
+        unpin(pinned)
     if into is not None:
         into._storage.version += 1
     return outputs
 
 
-def _detour(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> Any:
+def _launch(plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    kernel = plan.kernel
+    if live_exports:
+        fetch((*inputs, *outputs))
+    words = [t._storage.address + t._offset for t in (*inputs, *outputs)]
+    if kernel.workspace:
+        workspace = plan.backend.allocate(kernel.workspace)
+        words.append(workspace.ptr)
+    if observers:
+        event = LaunchEvent(
+            plan.call.op, plan.call.attrs, inputs, outputs, kernel, current_origin()
+        )
+        launch_observed(event, partial(kernel.launch, *words))
+    else:
+        kernel.launch(*words)
+    if live_exports:
+        store(outputs)
+
+
+def launch_observed(event: LaunchEvent, launch: Callable[[], object]) -> None:
+    for observer in tuple(observers) if thread.observed else ():
+        launch = partial(observer.observe, event, launch)
+    with unobserved():
+        launch()
+
+
+def _slow_path(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> Any:
+    """Bring the operands into a form that a kernel takes, or run the op's definition."""
     op, attrs = plan.call.op, plan.call.attrs
-    if plan.widen:
-        wide = apply(op, [x.float() if x.is_floating_point() else x for x in inputs], attrs)
-        narrow = [y.to(s.dtype) for y, s in zip([wide] if plan.single else wide, plan.call.outputs)]
+    if plan.upcast:
+        wide = apply(
+            op, [cast(x, dtypes.float32) if x.is_floating_point() else x for x in inputs], attrs
+        )
+        results = zip([wide] if plan.single else wide, plan.call.outputs)
+        narrow = [cast(y, spec.dtype) for y, spec in results]
         return narrow[0] if plan.single else narrow
     if plan.fallback and op.definition:
-        with using(casts=None):
+        with using(without=Autocast):
             return op.definition(attrs, *inputs)
     ready = list(inputs)
-    for i in plan.strays:
-        ready[i] = ready[i].to(plan.device)
+    for i in plan.cpu_scalars:
+        ready[i] = transfer(ready[i], plan.device)
     for i, order in plan.copies.items():
-        ready[i] = ready[i]._copy_in(order)
+        ready[i] = copy_in(ready[i], order)
     return apply(op, ready, attrs, into)
 
 
+def copy_in(input: Tensor, order: Order | None, dtype: DType | None = None) -> Tensor:
+    """Return a copy whose axes lie in memory in this order, or in the input's."""
+    result: Tensor = apply(COPY, (input,), (dtype or input._spec.dtype, order))
+    return result
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x._spec.dtype is dtype else copy_in(x, None, dtype)
+
+
+def transfer(x: Tensor, device: Device, non_blocking: bool = False) -> Tensor:
+    """Copy one block. A layout of our own choosing stays behind, as each device has its own."""
+    if not x._spec.is_dense(row_major):
+        x = copy_in(x, row_major if x.is_contiguous() else None)
+    result: Tensor = apply(TRANSFER, (x,), Transfer(device, bool(non_blocking)))
+    return result
+
+
 def allocate(spec: Spec) -> Tensor:
-    """An uninitialised tensor."""
-    if mode.recorder is not None:
-        return wrap(mode.recorder.allocate(spec), spec)
-    memory = backend_of(spec.device).allocate(spec.nbytes or 1)
-    storage = Storage(memory, memory.ptr, spec.nbytes, spec)
+    """Return an uninitialised tensor."""
+    if thread.recorder is not None:
+        return wrap(thread.recorder.allocate(spec), spec)
+    storage = backend_of(spec.device).new_storage(spec)
     storage.born = next_serial()
     return wrap(storage, spec)
 

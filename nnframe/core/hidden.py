@@ -15,11 +15,12 @@ import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nnframe.core.kernel import backend_of
+from nnframe.core.backend import backend_of
+from nnframe.core.plan import plan_for
+from nnframe.core.primitives import COPY
 from nnframe.core.spec import ALIGNMENT, Spec, same_strides
-from nnframe.core.storage import Storage
+from nnframe.core.storage import Storage, pin, unpin
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.core.watching import unwatched
 
 
 class Mirror(NamedTuple):
@@ -67,16 +68,6 @@ def origin(storage: Storage) -> Storage:
     return origin(storage.mirror.source._storage) if storage.mirror else storage
 
 
-def update_mirrors(written: Storage) -> None:
-    for storage in (written, *(written.mirrors or ())):
-        if (tie := storage.mirror) is not None:
-            copy, storage.mirror = whole(storage), None  # so that this write does not come back
-            try:
-                tie.source.copy_(copy) if storage is written else copy.copy_(tie.source)
-            finally:
-                storage.mirror = tie
-
-
 def is_hidden(spec: Spec | None) -> bool:
     return spec is not None and not same_strides(spec.shape, spec.strides, spec.shown)
 
@@ -122,8 +113,7 @@ def exported(x: Tensor) -> Tensor | None:
         return x
     if storage.export is None:
         spec = logical_spec(root, 0)
-        memory = backend_of(root.device).allocate(spec.nbytes or 1)
-        export = Storage(memory, memory.ptr, spec.nbytes, spec)
+        export = backend_of(root.device).new_storage(spec)
         _copy(whole(export), whole(storage))
         export.shared = storage.shared = True
         key, storage.export = id(storage), export
@@ -137,14 +127,13 @@ def in_export(x: Tensor) -> Tensor:
 
 
 def _copy(target: Tensor, source: Tensor) -> None:
-    """Copy between the bare memories, which counts as no write."""
-
-    def bare(x: Tensor) -> Tensor:
-        address = x._storage.address
-        return wrap(Storage(x._storage.owner, address, x._storage.nbytes), x._spec, x._offset)
-
-    with unwatched():
-        bare(target).copy_(bare(source))
+    """Launch a copy directly, as it counts as no write and no mode may see it."""
+    plan = plan_for(COPY, (target.dtype, None), target._spec, source._spec)
+    pin(storages := [source._storage, target._storage])
+    try:
+        plan.kernel.launch(*[x._storage.address + x._offset for x in (source, target)])
+    finally:
+        unpin(storages)
 
 
 def _rows_around(x: Tensor) -> Tensor:

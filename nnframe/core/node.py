@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from nnframe.core.spec import Spec
 
 if TYPE_CHECKING:
-    from nnframe.core.origin import Origin
+    from nnframe.core.scope import Origin
     from nnframe.core.tensor import Tensor
 
 Edge = tuple["Node", int]  # a node, and which of its outputs

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nnframe.core.backend import Call
     from nnframe.core.group import Group
-    from nnframe.core.kernel import Call
 
 OPS: dict[str, Op] = {}
 

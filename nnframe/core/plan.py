@@ -7,8 +7,8 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from nnframe.core import dtypes, settings
+from nnframe.core.backend import Call, Kernel, backend_of
 from nnframe.core.device import CPU, Device
-from nnframe.core.kernel import Call, Kernel, backend_of
 from nnframe.core.op import MAP, Op
 from nnframe.core.spec import Order, Spec, broadcasts_to, dense
 from nnframe.errors import DeviceError, DTypeError, ShapeError
@@ -16,11 +16,13 @@ from nnframe.errors import DeviceError, DTypeError, ShapeError
 
 class Plan:
     def __init__(self, op: Op, attrs: Any, into: Spec | None, *inputs: Spec) -> None:
-        self.strays = _strays(op, into, inputs)  # inputs to move to the others' device first
-        if self.strays:
+        self.cpu_scalars = _cpu_scalars(
+            op, into, inputs
+        )  # inputs to move to the others' device first
+        if self.cpu_scalars:
             device = device_of(*([into] if into else []), *inputs)
             inputs = tuple(
-                s.but(device=device) if i in self.strays else s for i, s in enumerate(inputs)
+                s.but(device=device) if i in self.cpu_scalars else s for i, s in enumerate(inputs)
             )
         result = op.shapes(attrs, *inputs)
         self.single = isinstance(result, Spec)
@@ -31,15 +33,16 @@ class Plan:
         self.call = Call(op, attrs, inputs, outputs, settings.current)
         self.device = device_of(*outputs, *inputs)
         self.backend = backend_of(self.device)
-        self.allocate = backend_of(outputs[0].device).allocate
+        self.new_storage = backend_of(outputs[0].device).new_storage
+        self.pins = self.backend.allocator is not None  # its device may evict an operand
         has_gradient = bool(op.gradients or op.backward)
         self.differentiable = has_gradient and outputs[0].dtype.is_floating_point
         self.offset = op.offset and op.offset(attrs, *inputs) * inputs[0].dtype.itemsize
         self.empty = any(spec.numel == 0 for spec in (*inputs, *outputs))
-        self.widen = op in self.backend.kernels.wide_only and inputs[0].dtype in dtypes.HALVES
+        self.upcast = op in self.backend.kernels.wide_only and inputs[0].dtype in dtypes.HALVES
         self.copies = self._wrong_layouts()  # inputs to copy into the kernel's layout first
         self.fallback = bool(op.definition and not op.forward) and not self._has_kernel()
-        self.detour = bool(self.strays or self.widen or self.copies or self.fallback)
+        self.is_slow = bool(self.cpu_scalars or self.upcast or self.copies or self.fallback)
         self.saves: dict[tuple[bool, ...], tuple[int, ...]] = {}
 
     def _wrong_layouts(self) -> dict[int, Order]:
@@ -55,7 +58,7 @@ class Plan:
 
     def _has_kernel(self) -> bool:
         """Prepare a fused op's kernel now, as its reserve is one of the outputs."""
-        if self.copies or self.strays:
+        if self.copies or self.cpu_scalars:
             return True  # the plan for the copies will tell
         kernel = None if self.empty else self.backend.prepare(self.call)
         if kernel is None:
@@ -90,19 +93,19 @@ def device_of(*specs: Spec) -> Device:
     return next((spec.device for spec in specs if spec.device is not CPU), CPU)
 
 
-def _strays(op: Op, into: Spec | None, inputs: tuple[Spec, ...]) -> list[int]:
+def _cpu_scalars(op: Op, into: Spec | None, inputs: tuple[Spec, ...]) -> list[int]:
     """The 0-d CPU tensors among GPU operands, which elementwise ops accept. Other mixes raise."""
     specs = [spec for spec in (into, *inputs) if spec and not spec.immediate]
     device = device_of(*specs)
-    strays = [i for i, s in enumerate(inputs) if s.device is not device and not s.immediate]
-    movable = op.lower and all(inputs[i].ndim == 0 and inputs[i].device is CPU for i in strays)
-    if (strays and not movable) or (into and into.device is not device):
+    cpu_scalars = [i for i, s in enumerate(inputs) if s.device is not device and not s.immediate]
+    movable = op.lower and all(inputs[i].ndim == 0 and inputs[i].device is CPU for i in cpu_scalars)
+    if (cpu_scalars and not movable) or (into and into.device is not device):
         places = ", ".join(f"{tuple(spec.shape)} on {spec.device}" for spec in specs)
         raise DeviceError(
             f"{op}: the tensors are on different devices: {places}. "
             f'Move the model and its inputs to one device, as with .to("{device}").'
         )
-    return strays
+    return cpu_scalars
 
 
 def _check_fits(op: Op, result: Spec, into: Spec) -> None:

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.node import Edge, Node, Partial, next_serial
-from nnframe.core.origin import here
 from nnframe.core.plan import Plan
+from nnframe.core.scope import are_scopes_wanted, current_origin
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.core.watching import watchers
 from nnframe.errors import AutogradError
 
 Saved = tuple[Storage, Spec, int, int]  # a tensor without its edge, and its version
 
 
 def save(tensor: Tensor) -> Saved:
+    tensor._storage.is_saved = True
     return tensor._storage, tensor._spec, tensor._offset, tensor._storage.version
 
 
@@ -76,10 +76,8 @@ class OpNode(Node):
         for i, output in enumerate(outputs):
             if output._spec.dtype.is_floating_point:
                 output._edge = (self, i)
-        if watchers or mode.recorder is not None:
-            self.origin = here()
-            for watcher in tuple(watchers):
-                watcher.taped(self)
+        if are_scopes_wanted():
+            self.origin = current_origin()
 
     def backward(
         self, grads: list[Tensor | None], needs: tuple[bool, ...]
@@ -102,7 +100,7 @@ class OpNode(Node):
             self.recompute()
         if (saved := self.saved) is None:
             raise already_freed(self)
-        if not mode.grad:
+        if not thread.grad:
             return {at: restore(self, value, None) for at, value in saved.items()}
         floats = (spec.dtype.is_floating_point for spec in self.outputs)
         edges = [

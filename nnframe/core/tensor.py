@@ -8,7 +8,7 @@ from nnframe.core import edits
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
 from nnframe.core.layout import Layout, MemoryFormat
-from nnframe.core.mode import mode
+from nnframe.core.modes import announce_rebinding, is_tracing, thread
 from nnframe.core.node import Edge, Leaf, Node
 from nnframe.core.spec import Ints, Size, Spec, axis_of, same_strides
 from nnframe.core.storage import Storage
@@ -30,6 +30,7 @@ class Tensor(Methods):
     _base: Tensor | None  # of a view: the tensor whose tape a write through the view changes
     _base_edge: Edge | None = None  # the base's edge when `_edge` was made
     _grad: Tensor | None = None
+    _is_wrapper = False  # it has no storage or spec, and `apply` calls its `_dispatch`
     is_sparse = is_sparse_csr = False
     layout = Layout.strided
 
@@ -109,7 +110,9 @@ class Tensor(Methods):
         base = self._base
         if base is not None and base._edge is not self._base_edge:
             if base._storage is self._storage:
-                self._edge, self._base_edge = self._edge_through(base), base._edge
+                from nnframe.core.writes import edge_through  # which applies an op
+
+                self._edge, self._base_edge = edge_through(self, base), base._edge
             else:
                 self._base = None
         return self._edge
@@ -132,8 +135,8 @@ class Tensor(Methods):
                 f"only floating-point tensors can require a gradient, and this one is "
                 f"{self.dtype.name}. Convert it with .float()."
             )
-        if mode.recorder is not None:
-            mode.recorder.sets_requires_grad(self)
+        if thread.recorder is not None:
+            thread.recorder.sets_requires_grad(self)
         self._edge, self._base = (Leaf(self), 0) if wanted else None, None
         self._storage.trainable = bool(wanted)
         edits.note()
@@ -153,16 +156,16 @@ class Tensor(Methods):
 
     @property
     def grad(self) -> Tensor | None:
-        if mode.recorder is not None:
-            mode.recorder.touches_grad(self, sets=False)
+        if thread.recorder is not None:
+            thread.recorder.touches_grad(self, sets=False)
         return self._grad
 
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
         if grad is not None and (getattr(grad, "is_sparse", True) or grad._spec is not self._spec):
             self._check_like(grad)
-        if mode.recorder is not None:
-            mode.recorder.touches_grad(self, sets=True)
+        if thread.recorder is not None:
+            thread.recorder.touches_grad(self, sets=True)
         self._grad = grad
 
     def _check_like(self, grad: Any) -> None:
@@ -194,13 +197,12 @@ class Tensor(Methods):
         if self.requires_grad and not other.dtype.is_floating_point:
             raise DTypeError(f"a tensor that requires a gradient cannot hold {other.dtype.name}.")
         if other._storage is not self._storage:
-            if mode.recorder is not None:
+            if is_tracing():
                 raise TraceError("a compiled function cannot rebind .data. Use .data.copy_(value).")
             self._base = None
         elif (other._spec, other._offset) == (self._spec, self._offset):
             return  # as after `p.data -= step`
-        if mode.rebinding:
-            mode.rebinding(self)
+        announce_rebinding(self)
         self._storage.rebind()
         self._storage, self._spec, self._offset = other._storage, other._spec, other._offset
         if self._edge is not None and isinstance(self._edge[0], Leaf):

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from nnframe.core.dispatch import allocate, apply
-from nnframe.core.hidden import update_mirrors
-from nnframe.core.mode import mode, using
+from nnframe.core.backend import Call
+from nnframe.core.dispatch import Number, allocate, apply, copy_in, operand
+from nnframe.core.hidden import whole
+from nnframe.core.modes import thread, using
 from nnframe.core.node import Edge, Leaf, Node, next_serial
 from nnframe.core.op import Op
-from nnframe.core.spec import same_strides
+from nnframe.core.primitives import COPY
+from nnframe.core.spec import ALIGNMENT, Spec, same_strides
+from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
-from nnframe.errors import WriteError
+from nnframe.errors import AutogradError, WriteError
 
 
 def write(target: Tensor, op: Op, inputs: Sequence[Tensor], attrs: Any = None) -> Tensor:
@@ -20,23 +24,39 @@ def write(target: Tensor, op: Op, inputs: Sequence[Tensor], attrs: Any = None) -
     storage = target._storage
     base = _base_of(target)
     check_writable(op.name, target)
-    if mode.grad and base._edge is not None and isinstance(base._edge[0], Leaf):
+    if thread.grad and base._edge is not None and isinstance(base._edge[0], Leaf):
         raise WriteError(
             f"{op}: a leaf tensor that requires grad, or a view of one, cannot be changed in place "
             "while gradients are recorded. Do it under `with nnframe.no_grad():`."
         )
     inputs = [
-        x.clone() if x._storage is storage and _must_copy(op, inputs, i, target) else x
+        copy_in(x, None) if x._storage is storage and _must_copy(op, inputs, i, target) else x
         for i, x in enumerate(inputs)
     ]
     edge = apply(op, inputs, attrs, target)._edge
-    taped = mode.grad and (edge is not None or base._edge is not None)
+    taped = thread.grad and (edge is not None or base._edge is not None)
     if taped:
         rebase(target, edge)
     if storage.mirror or storage.mirrors:
         with using(grad=taped):
             update_mirrors(storage)
     return target
+
+
+def copy_into(target: Tensor, source: Tensor | Number) -> Tensor:
+    """Write a number, or a tensor of the same device, into `target`."""
+    return write(target, COPY, (operand("copy_", source),), (target._spec.dtype, None))
+
+
+def update_mirrors(written: Storage) -> None:
+    """Repeat a write on the other side of each mirror that the storage is tied to."""
+    for storage in (written, *(written.mirrors or ())):
+        if (tie := storage.mirror) is not None:
+            copy, storage.mirror = whole(storage), None  # so that this write does not come back
+            try:
+                copy_into(tie.source, copy) if storage is written else copy_into(copy, tie.source)
+            finally:
+                storage.mirror = tie
 
 
 def read_only(op: str) -> WriteError:
@@ -63,7 +83,7 @@ def _must_copy(op: Op, inputs: Sequence[Tensor], i: int, target: Tensor) -> bool
     )
     if not same or x._offset != target._offset or (i > 0 and not op.lower):
         return True
-    return mode.grad and any(i in wants and y.requires_grad for wants, y in zip(op.wants, inputs))
+    return thread.grad and any(i in wants and y.requires_grad for wants, y in zip(op.wants, inputs))
 
 
 def _base_of(tensor: Tensor) -> Tensor:
@@ -95,8 +115,59 @@ class Overwrite(Node):
         (grad,), (spec,) = grads, self.outputs
         assert grad is not None
         if not same_strides(spec.shape, spec.strides, grad._spec.strides):
-            grad = allocate(spec).copy_(grad)
-        region = grad._region(*self.region)
-        value = region.clone() if needs[1] else None
-        region.zero_()
+            grad = copy_into(allocate(spec), grad)
+        written = region(grad, *self.region)
+        value = copy_in(written, None) if needs[1] else None
+        copy_into(written, 0)
         return [grad, value]
+
+
+def as_view(op: Op, x: Tensor, attrs: Any) -> Tensor:
+    """Apply a view op, and link the result to the base whose tape a write through it changes."""
+    result: Tensor = apply(op, (x,), attrs)
+    result._base = base = x if x._base is None else x._base
+    result._base_edge = base._edge
+    return result
+
+
+def _region_gradient(g: Tensor, call: Call) -> Tensor:
+    spec, offset = call.attrs
+    if math.prod(spec.shape) * spec.dtype.itemsize > spec.nbytes:
+        raise AutogradError(
+            "a tensor was changed in place after unfold() made overlapping windows of it. "
+            "Call unfold again after the write."
+        )
+    result = copy_into(allocate(call.inputs[0]), 0)
+    copy_into(region(result, spec, offset), g)
+    return result
+
+
+REGION = Op(  # any chain of views in one step: its spec, and its offset in bytes
+    "region",
+    lambda attrs, x: attrs[0].but(aligned=x.aligned and attrs[1] % ALIGNMENT == 0),
+    offset=lambda attrs, x: attrs[1] // x.dtype.itemsize,
+    gradients=(_region_gradient,),
+)
+
+
+def region(base: Tensor, spec: Spec, offset: int) -> Tensor:
+    return as_view(REGION, base, (spec, offset))
+
+
+def edge_through(view: Tensor, base: Tensor) -> Edge | None:
+    """Return a new edge for a view whose base has been written since the view was made."""
+    spec = view._spec
+    once = tuple(n if stride else min(n, 1) for n, stride in zip(spec.shape, spec.strides))
+    with using(grad=True):
+        edge = region(base, spec.but(shape=once), view._offset - base._offset)._edge
+    return edge if edge is None or once == spec.shape else (Broadcast(edge, spec), 0)
+
+
+class Broadcast(Node):
+    """An expanded view of a region. The engine sums its gradient down to the region's shape."""
+
+    def __init__(self, edge: Edge, spec: Spec) -> None:
+        self.serial, self.edges, self.outputs = next_serial(), (edge,), (spec,)
+
+    def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> list[Tensor | None]:
+        return grads

@@ -9,8 +9,8 @@ from functools import cache
 from itertools import count
 from typing import Any
 
-from nnframe.autograd import engine
 from nnframe.core.device import Device, DeviceLike
+from nnframe.core.modes import BackwardListener
 from nnframe.core.node import next_serial
 from nnframe.core.tensor import Tensor
 from nnframe.cuda.devices import device, gpu_index, raise_bad_index, runtime, set_device
@@ -136,7 +136,7 @@ def default_stream(device: DeviceLike | None = None) -> Stream:
     return object.__new__(Stream)._stand_for(gpu_index(device), runtime().Stream.null)
 
 
-class _TapedStreams:
+class _TapedStreams(BackwardListener):
     """Orders a backward pass with the streams on which a forward pass may have run.
 
     The tape does not note a node's stream. Its serial numbers tell whether it grew while a stream
@@ -154,9 +154,10 @@ class _TapedStreams:
             self.streams.add(before)
         self.current[key] = stream, serial
         stream._queue.use()
-        engine.fences.add(self.join)
+        if self not in self.active:
+            self.__enter__()
 
-    def join(self) -> None:
+    def fence(self) -> None:
         """Make the current stream and those wait for each other."""
         for other in self.streams.union(stream for stream, _ in list(self.current.values())):
             own = current_stream(other.device)

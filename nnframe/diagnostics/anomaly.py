@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from weakref import WeakSet
 
 from nnframe.compiler.explain import title
+from nnframe.core.modes import LaunchEvent, Observer, observers
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
-from nnframe.core.watching import Event, Watcher, watchers
 from nnframe.diagnostics.statistics import Description, describe
 from nnframe.errors import AnomalyError
 
@@ -32,20 +32,20 @@ def _is_constant(x: Tensor) -> bool:
     return x._spec.immediate or (x.ndim == 0 and bool(x > -math.inf))
 
 
-class detect_anomaly(Watcher):
+class detect_anomaly(Observer):
     """Inside the block, the first op that gives NaN or an infinity raises, in any thread.
 
     An infinity that comes from a mask is let through, unless it reaches a product or a loss.
     Compiled functions run eagerly meanwhile.
     """
 
-    unfolds = True
+    runs_eagerly = True
 
     def __init__(self, check_nan: bool = True) -> None:
         self._checks = check_nan
         self._masks: WeakSet[Storage] = WeakSet()  # where an infinity stands on purpose
 
-    def see(self, event: Event, launch: Callable[[], object]) -> None:
+    def observe(self, event: LaunchEvent, launch: Callable[[], object]) -> None:
         if not self._checks:
             launch()
             return
@@ -71,7 +71,7 @@ class detect_anomaly(Watcher):
             y._storage.version = version
         raise AnomalyError(_report(event, "NaN" if has_nan else "an infinity", result))
 
-    def _has_mask(self, event: Event) -> bool:
+    def _has_mask(self, event: LaunchEvent) -> bool:
         return any(map(self._is_mask, event.inputs))
 
     def _is_mask(self, x: Tensor) -> bool:
@@ -80,7 +80,7 @@ class detect_anomaly(Watcher):
         return x._storage in self._masks or (x.is_floating_point() and bool(x.isneginf().any()))
 
 
-def _report(event: Event, kind: str, result: Description) -> str:
+def _report(event: LaunchEvent, kind: str, result: Description) -> str:
     origin = event.origin
     is_inner = origin.phase == "backward" or event.op is MAP  # not an op that the user called
     name = (is_inner and origin.maker) or title(event)
@@ -108,9 +108,9 @@ class set_detect_anomaly:
     """Switch `detect_anomaly` on or off from now on, or for a `with` block."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
-        self._before = _standing in watchers
+        self._before = _standing in observers
         if (wanted := bool(mode and check_nan)) != self._before:
-            (watchers.append if wanted else watchers.remove)(_standing)
+            (observers.append if wanted else observers.remove)(_standing)
 
     def __enter__(self) -> None:
         pass

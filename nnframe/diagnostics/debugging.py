@@ -8,11 +8,11 @@ from typing import TextIO
 
 from nnframe import cuda
 from nnframe.compiler.explain import LISTED, title
-from nnframe.core.watching import Event, Watcher
+from nnframe.core.modes import LaunchEvent, Observer
 from nnframe.errors import DTypeError
 
 
-class debug_mode(Watcher):
+class debug_mode(Observer):
     """Inside the block, each op is written to `file` before it runs, and waited for after it."""
 
     def __init__(self, file: TextIO | None = None) -> None:
@@ -20,7 +20,7 @@ class debug_mode(Watcher):
             raise DTypeError(f"debug_mode: expected an open file, not {file!r}.")
         self._file = file
 
-    def see(self, event: Event, launch: Callable[[], object]) -> None:
+    def observe(self, event: LaunchEvent, launch: Callable[[], object]) -> None:
         inputs, outputs = (
             ", ".join(
                 str(x._storage.owner if x._spec.immediate else x._spec) for x in side[:LISTED]

@@ -10,8 +10,8 @@ from importlib import import_module, metadata
 
 from nnframe import config, cuda, nn, optim
 from nnframe.compiler.compiled import compile
+from nnframe.core.backend import backend_of
 from nnframe.core.device import CPU, Device, backend_module
-from nnframe.core.kernel import backend_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError
 from nnframe.memory.ledger import size_text

@@ -12,15 +12,17 @@ from typing import Any, NamedTuple, Self
 
 from nnframe import cuda
 from nnframe.compiler.explain import title
+from nnframe.core import settings
+from nnframe.core.backend import Call
 from nnframe.core.device import CPU
 from nnframe.core.files import PathLike, replacing
+from nnframe.core.modes import LaunchEvent, Observer
 from nnframe.core.op import MAP
-from nnframe.core.origin import Origin
 from nnframe.core.plan import device_of
-from nnframe.core.watching import Event, Watcher
+from nnframe.core.primitives import TRANSFER
+from nnframe.core.scope import Origin
 from nnframe.diagnostics.tables import Report, count_text, table
 from nnframe.memory.ledger import size_text
-from nnframe.ops.transfer import TRANSFER
 
 MAX_SPANS = 200_000  # a trace keeps the last ones; the tables count all
 MAX_PENDING = 1000  # GPU launches that have not been waited for
@@ -58,7 +60,7 @@ class _Span(NamedTuple):
     totals: Totals
 
 
-class profile(Watcher, Report):
+class profile(Observer, Report):
     """Times the launches of its block. Print it for the heaviest ops and layers.
 
     `ops` has the totals by op and kernel, `layers` by layer, and `transfers` those between devices.
@@ -77,7 +79,7 @@ class profile(Watcher, Report):
         self._idle_since = time.perf_counter()
         return super().__enter__()
 
-    def see(self, event: Event, launch: Callable[[], object]) -> None:
+    def observe(self, event: LaunchEvent, launch: Callable[[], object]) -> None:
         self._time(event, launch, max(time.perf_counter() - self._idle_since, 0))
         self._idle_since = time.perf_counter()
 
@@ -88,8 +90,10 @@ class profile(Watcher, Report):
         number = models.setdefault(origin.model * origin.layer.endswith(")"), len(models) + 1)
         return origin.layer + f" of model {number}" * (number > 1)
 
-    def _time(self, event: Event, launch: Callable[[], object], python: float) -> None:
-        call, origin, kernel = event.call, event.origin, event.kernel
+    def _time(self, event: LaunchEvent, launch: Callable[[], object], python: float) -> None:
+        inputs, outputs = (tuple(x._spec for x in side) for side in (event.inputs, event.outputs))
+        call = Call(event.op, event.attrs, inputs, outputs, settings.current)
+        origin, kernel = event.origin, event.kernel
         specs = [spec for spec in (*call.inputs, *call.outputs) if not spec.immediate]
         flops = 2 * call.op.products(call) if call.op.products else 0
         totals = Totals(1, 0, python, flops, sum(spec.nbytes for spec in specs), kernel.workspace)

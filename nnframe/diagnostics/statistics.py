@@ -6,9 +6,8 @@ import math
 from typing import NamedTuple
 
 from nnframe.core.dispatch import not_a_tensor
-from nnframe.core.mode import mode
+from nnframe.core.modes import is_tracing, unobserved
 from nnframe.core.tensor import Tensor
-from nnframe.core.watching import unwatched
 from nnframe.errors import TraceError
 from nnframe.ops.binary import where
 from nnframe.ops.join import stack
@@ -40,13 +39,13 @@ def describe(tensor: Tensor) -> Description:
     """A tensor's statistics. They are computed on its device, and only they are read from it."""
     if not isinstance(tensor, Tensor):
         raise not_a_tensor("describe", tensor)
-    if mode.recorder is not None:
+    if is_tracing():
         raise TraceError("describe: a compiled function has no values. Describe what it returns.")
     if tensor.is_sparse_csr:
         return describe(tensor.values())._replace(what="the stored values")
     if not tensor.numel():
         return Description(str(tensor._spec), math.nan, math.nan, math.nan, math.nan, *[0] * 5)
-    with unwatched():
+    with unobserved():
         x = tensor.detach().double()
         finite = x.isfinite()
         count = finite.sum()

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from nnframe.autograd.engine import grad
 from nnframe.compiler.tracing import Watchful
 from nnframe.compiler.trees import tensors_in
-from nnframe.core.kernel import Call
-from nnframe.core.mode import using
-from nnframe.core.origin import here, layer_name
+from nnframe.core.backend import Call
+from nnframe.core.modes import using
 from nnframe.core.plan import Plan
+from nnframe.core.scope import current_origin, layer_name
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.diagnostics.tables import Report, count_text, table
@@ -85,7 +85,7 @@ class _Rehearsal(Watchful):
         self._count(instruction.call)  # a scan's loop
 
     def _count(self, call: Call) -> None:
-        if call.op.products and (origin := here()).phase == "forward":
+        if call.op.products and (origin := current_origin()).phase == "forward":
             self.flops[origin.layer] += 2 * call.op.products(call)
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from nnframe.compiler.tracing import NewOptimizerState
-from nnframe.core.mode import mode
+from nnframe.core.modes import is_tracing
 from nnframe.core.node import Node
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
@@ -120,7 +120,7 @@ class Averaging:
 
     def _send(self, grads: list[Tensor | None]) -> None:
         bucket, number = self.unsent.popleft(), len(self.sent)
-        if mode.recorder is not None and any(grad is None for grad in grads):
+        if is_tracing() and any(grad is None for grad in grads):
             warnings.warn(
                 "DataParallel: the step leaves a parameter unused, and only an eager step can ask "
                 "whether another rank has used it. To compile, freeze it by requires_grad_(False).",

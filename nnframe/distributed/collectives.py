@@ -8,8 +8,8 @@ from enum import Enum
 from typing import Any, TypeVar
 
 from nnframe.core import dtypes
-from nnframe.core.dispatch import not_a_tensor
-from nnframe.core.mode import mode
+from nnframe.core.dispatch import copy_in, not_a_tensor
+from nnframe.core.modes import is_tracing
 from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.ops import Exchange, communicate
@@ -79,7 +79,7 @@ def reduced(x: Tensor, op: ReduceOp, what: str) -> Tensor:
             raise DTypeError(f"{what}: an average needs floats, not {x.dtype.name}.")
         return reduced(x.detach() / world_size(), ReduceOp.SUM, what)
     narrow = x.dtype in (dtypes.bool_, dtypes.int16)  # which NCCL cannot add
-    own = x.detach()._copy_in(row_major, dtypes.int32 if narrow else None)
+    own = copy_in(x.detach(), row_major, dtypes.int32 if narrow else None)
     return communicate(own, Exchange(op.value, f"{what}, {op.name}")).to(x.dtype)
 
 
@@ -133,7 +133,7 @@ def broadcast(tensor: Tensor, src: int, group: None = None, async_op: bool = Fal
     """Replace the tensor by rank `src`'s."""
     _check("broadcast", group, tensor, root=src)
     exchange = Exchange("broadcast", f"broadcast from rank {src}", src)
-    result = communicate(tensor.detach()._copy_in(row_major), exchange)
+    result = communicate(copy_in(tensor.detach(), row_major), exchange)
     if rank() != src:
         tensor.detach().copy_(result)
     return _done(async_op)
@@ -150,7 +150,7 @@ def scatter(
     _check("scatter", group, tensor, root=src)
     rows = _one_each("scatter", scatter_list, tensor) if rank() == src else [tensor] * world_size()
     exchange = Exchange("broadcast", f"scatter from rank {src}", src)
-    tensor.detach().copy_(communicate(stack(rows).detach()._copy_in(row_major), exchange)[rank()])
+    tensor.detach().copy_(communicate(copy_in(stack(rows).detach(), row_major), exchange)[rank()])
     return _done(async_op)
 
 
@@ -200,7 +200,7 @@ def barrier(group: None = None, async_op: bool = False, device_ids: object = Non
 
 def everyones(value: T, what: str) -> list[T]:
     """Each rank's Python value, by way of pickle."""
-    if mode.recorder is not None:
+    if is_tracing():
         raise TraceError(f"{what}: a replay cannot send Python values. Send them outside.")
     if not (job := joined()):
         return [value]

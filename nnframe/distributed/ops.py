@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnframe.core.backend import Call, Kernel, backend_of
 from nnframe.core.device import CPU, Device, backend_module
 from nnframe.core.dispatch import allocate
-from nnframe.core.kernel import Call, Kernel, backend_of
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.storage import Array

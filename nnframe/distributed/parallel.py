@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any
+from weakref import WeakValueDictionary
 
-from nnframe.autograd.listeners import listeners
 from nnframe.compiler.trees import rebuilt, tensors_in
 from nnframe.core import edits
 from nnframe.core.device import DeviceLike
-from nnframe.core.mode import mode
+from nnframe.core.modes import BackwardListener, is_tracing, thread
 from nnframe.core.node import Node
 from nnframe.distributed.buckets import MIB, Averaging, buckets, copy_from_rank_0
 from nnframe.distributed.collectives import everyones
@@ -43,12 +43,21 @@ class _Members:
     found_at: int | None = None
 
     def refresh(self, module: Module, first: float, limit: float) -> None:
-        if self.found_at != edits.count or mode.recorder is not None:
-            self.found_at = None if mode.recorder else edits.count
+        if self.found_at != edits.count or is_tracing():
+            self.found_at = None if thread.recorder else edits.count
             trained = [p for p in module.parameters() if p.requires_grad]
             self.buckets = buckets(reversed(trained), first, limit)
             self.buffers = [x for x in module.buffers() if not x.is_sparse_csr]
             self.has_norms = any(isinstance(layer, SyncBatchNorm) for layer in module.modules())
+
+
+class _Listener(BackwardListener):
+    def hooks_for(self, leaves: Callable[[], Collection[Node]]) -> list[Averaging]:
+        return [hook for wrapper in wrappers.values() if (hook := wrapper._follow(leaves()))]
+
+
+wrappers: WeakValueDictionary[int, DataParallel] = WeakValueDictionary()  # by their models' ids
+_Listener().__enter__()
 
 
 class DataParallel(Module):
@@ -100,8 +109,8 @@ class DataParallel(Module):
             copy_from_rank_0([*module.parameters(), *buffers], self._limit, "the weights")
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if mode.grad and joined():
-            listeners[id(self.module)] = self  # in place of any earlier wrapper
+        if thread.grad and joined():
+            wrappers[id(self.module)] = self  # in place of any earlier wrapper
             if self._forward_wanted_sync != self.require_backward_grad_sync:
                 self._forward_wanted_sync = self.require_backward_grad_sync
         if self.device_ids:
@@ -125,7 +134,7 @@ class DataParallel(Module):
         members.refresh(self.module, self._first, self._limit)
         if not any(p._edge and p._edge[0] in leaves for group in members.buckets for p in group):
             return None
-        refuse("backward through DataParallel", create_graph=mode.grad)
+        refuse("backward through DataParallel", create_graph=thread.grad)
         # Among a norm's collectives, a bucket's turn would depend on which parameters a rank used.
         expected = None if members.has_norms else leaves
         return Averaging(members.buckets, expected, id(self), self._share_buffers)

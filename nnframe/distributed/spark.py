@@ -14,7 +14,7 @@ import numpy as np
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.missing import extra
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.parallel import DataParallel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
 from nnframe.ops.arrange import broadcast_tensors

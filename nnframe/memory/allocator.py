@@ -7,13 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nnframe.core.backend import Memory
 from nnframe.core.device import Device
-from nnframe.core.kernel import Memory
 from nnframe.core.tensor import Tensor
-from nnframe.core.watching import watchers
 from nnframe.errors import OutOfMemoryError
 from nnframe.memory import eviction
-from nnframe.memory.ledger import size_text
+from nnframe.memory.ledger import describe_storages, size_text
 
 ROUNDING = 512  # bytes that a pool may add to a request
 HEADROOM = 512 << 20  # bytes, or a sixteenth of a small device, for what lives outside the pool
@@ -32,7 +31,8 @@ class Allocator(ABC):
         self.peak = self.peak_reserved = 0
         self.counts = {"num_ooms": 0, "num_evictions": 0, "evicted_bytes": 0}
         self._most = 0  # `used` is no more than this, so it need seldom be asked
-        self._pressure, self._warned = eviction.Pressure(device, self.to_host), False
+        self._evictor, self._warned = eviction.Evictor(device, self.to_host), False
+        self.register = self._evictor.register
 
     @abstractmethod
     def take(self, nbytes: int) -> Memory:
@@ -98,12 +98,9 @@ class Allocator(ABC):
 
     def _make_room(self, nbytes: int) -> Memory:
         with eviction.lock:
-            for look in self._pressure.begin, self._pressure.take_census:
-                if nbytes <= self.capacity:
-                    look()
-                    if (memory := self._evict_for(nbytes)) is not None:
-                        self._warn_once()
-                        return memory
+            if nbytes <= self.capacity and (memory := self._evict_for(nbytes)) is not None:
+                self._warn_once()
+                return memory
         raise self._failure(f"{nbytes:,} bytes ({size_text(nbytes)}) were asked for")
 
     @contextmanager
@@ -131,21 +128,15 @@ class Allocator(ABC):
             return self.free() >= nbytes
 
         with eviction.lock:
-            if has_room():
-                return True
-            for look in self._pressure.begin, self._pressure.take_census:
-                look()
-                if any(has_room() for _ in self._evict(nbytes - self.free())):
-                    self._warn_once()
-                    return True
+            is_clear = has_room() or any(has_room() for _ in self._evict(nbytes - self.free()))
         self._warn_once()
-        return False
+        return is_clear
 
     def _evict(self, portion: int) -> Iterator[None]:
         """Move tensors out, and pause after each `portion` of bytes and at the end."""
         self.wait()
         freed = 0
-        for size in filter(None, self._pressure.evictions()):
+        for size in self._evictor.evictions():
             self.counts["num_evictions"] += 1
             self.counts["evicted_bytes"] += size
             if (freed := freed + size) >= portion:
@@ -162,7 +153,8 @@ class Allocator(ABC):
 
     def _is_hopeless(self, nbytes: int) -> bool:
         """A pool collects garbage before it refuses, which need not be done for each eviction."""
-        return bool(self.limit and self._pressure in watchers and self.used() + nbytes > self.limit)
+        is_full = self.limit and self.counts["num_evictions"]
+        return bool(is_full and self.used() + nbytes > self.capacity)
 
     def _try(self, nbytes: int) -> Memory | None:
         try:
@@ -191,16 +183,12 @@ class Allocator(ABC):
 
     def _failure(self, need: str, advice: str = "Use a smaller batch or model.") -> Exception:
         self.counts["num_ooms"] += 1
-        self._pressure.take_census()
         lines = [
             f"{self.device} is out of memory: {need}. The limit is {size_text(self.capacity)}, "
             f"of which {size_text(self.used())} are in use. {advice} The largest live tensors:"
         ]
-        largest = sorted(self._pressure.live(), key=lambda pair: -pair[0].nbytes)[:LISTED]
-        for storage, (spec, origin) in largest:
-            moved = "now on the host" * isinstance(storage, eviction.Evicted)
-            facts = filter(None, [str(spec), origin.maker, origin.layer, origin.line, moved])
-            lines.append(f"{size_text(storage.nbytes):>12}  {', '.join(facts)}")
+        largest = sorted(self._evictor.live(), key=lambda storage: -storage.nbytes)[:LISTED]
+        lines += describe_storages(largest)
         return OutOfMemoryError("\n".join(lines) + " none." * (not largest))
 
 

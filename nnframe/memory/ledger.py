@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from nnframe.core.node import Leaf
-from nnframe.core.origin import Origin
+from nnframe.core.modes import LaunchEvent, Observer
+from nnframe.core.scope import Origin
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.core.tape import OpNode
-from nnframe.core.tensor import Tensor
-from nnframe.core.watching import Event, Watcher
-from nnframe.recorder.program import Symbolic
 
 
 class Entry(NamedTuple):
@@ -39,13 +36,13 @@ def listed(entries: Entries) -> list[tuple[Storage, Entry]]:
     return [(storage, entry) for storage in alive if (entry := entries.get(storage))]
 
 
-class Ledger(Watcher):
+class Ledger(Observer):
     """It notes each storage that a launch fills, and keeps none alive."""
 
     def __init__(self) -> None:
         self.entries: Entries = WeakKeyDictionary()
 
-    def see(self, event: Event, launch: Callable[[], object]) -> None:
+    def observe(self, event: LaunchEvent, launch: Callable[[], object]) -> None:
         launch()
         for x in event.outputs:
             is_new = all(x._storage is not source._storage for source in event.inputs)
@@ -53,37 +50,33 @@ class Ledger(Watcher):
                 self.entries.setdefault(x._storage, Entry(x._spec, event.origin))
 
 
-def census() -> Iterator[tuple[Storage, Entry, bool]]:
-    """Those that were made with no ledger open, and whether the tape saved them, oldest first.
+def describe_storages(storages: Sequence[Storage]) -> list[str]:
+    """Return a line on each for an error message, with the weight or the op that it belongs to.
 
-    It searches all of Python's objects, which is slow, but costs nothing beforehand.
+    This searches all of Python's objects, which is slow, but costs nothing beforehand.
     """
-    objects, layers = gc.get_objects(), dict[int, str]()
+    objects, names = gc.get_objects(), dict[Storage, str]()
     models = {kind for kind in set(map(type, objects)) if _is_model(kind)}
-    for model in (x for x in objects if type(x) in models):
+    for model in (x for x in objects if type(x) in models and "_modules" in vars(x)):
         for name, weights in model.named_parameters():
-            if len(name) > len(layers.get(id(weights), "")):
-                layers[id(weights)] = name
-    for node in sorted((x for x in objects if type(x) is OpNode), key=_age):
-        leaves = (edge[0] for edge in vars(node).get("edges", ()) if edge)
-        weights = [x.retained[0]() for x in leaves if isinstance(x, Leaf) and x.retained]
-        layer = layers.get(id(weights[0]), "").rpartition(".")[0] if weights else ""
-        for storage, spec, _, _ in (vars(node).get("saved") or {}).values():
-            if _is_real(storage) and not storage.trainable:
-                yield storage, Entry(spec, node.origin or Origin(node.call.op.name, layer)), True
-    for x in objects:
-        if issubclass(type(x), Tensor) and "_offset" in vars(x) and _is_real(x._storage):
-            yield x._storage, Entry(x._spec, Origin(layer=layers.get(id(x), ""))), False
+            names[weights._storage] = max(name, names.get(weights._storage, ""), key=len)
+    for node in (x for x in objects if type(x) is OpNode):
+        saved = [storage for storage, *_ in (getattr(node, "saved", None) or {}).values()]
+        layers = (names[s].rpartition(".")[0] for s in saved if s.trainable and s in names)
+        origin = node.origin or Origin(node.call.op.name, next(layers, "")) if saved else Origin()
+        for storage in saved:
+            names.setdefault(storage, ", ".join(filter(None, [origin.maker, *origin[1:3]])))
+    return [
+        f"{size_text(storage.nbytes):>12}  "
+        + ", ".join(
+            filter(
+                None, [str(storage.spec), names.get(storage), storage.evicted and "now on the host"]
+            )
+        )
+        for storage in storages
+    ]
 
 
 def _is_model(kind: type) -> bool:
-    """By name, as `nn` is built on top of this package."""
+    """Recognise Module by its name, as `nn` is built on top of this package."""
     return any((base.__module__, base.__name__) == _MODULE for base in kind.__mro__)
-
-
-def _age(node: OpNode) -> int:
-    return int(vars(node).get("serial", 0))
-
-
-def _is_real(storage: Storage) -> bool:
-    return bool(storage.nbytes) and not isinstance(storage, Symbolic)

@@ -13,7 +13,7 @@ import numpy as np
 
 from nnframe.compiler.trees import tensors_in
 from nnframe.core import dtypes
-from nnframe.core.mode import using
+from nnframe.core.modes import Autocast, using
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.nn.modules.module import Module
@@ -57,7 +57,7 @@ def difference(
     if len(general) != len(traced) or largest > MAX_ELEMENTS:
         return "it runs other ops."
     reason: str | None = "it runs other ops."
-    with using(grad=False, casts=None):
+    with using(without=Autocast, grad=False):
         for arrays in _trials(examples):
             inputs = [tensor(np.asarray(a), dtype=x.dtype) for a, (x, _) in zip(arrays, examples)]
             try:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nnframe.core.device import CPU, Device
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.dtypes import DType
-from nnframe.core.mode import using
+from nnframe.core.modes import Recorder, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.modules.container import ParameterDict
@@ -136,7 +136,7 @@ class Graph(Module):
             for i, name in enumerate(node.inputs)
         ]
         attrs = node.attrs | {"device": device} if "device" in node.attrs else node.attrs
-        with using(**{"recorder": None} if at_once else {}):
+        with using(without=Recorder if at_once else None):
             return OPERATORS[node.op](*operands, **attrs)
 
     def _operand(
@@ -146,7 +146,7 @@ class Graph(Module):
             return None
         if name not in self._host:
             return read(values[name]) if read else values[name]
-        with using(recorder=None):
+        with using(without=Recorder):
             return read(values[name]) if read else values[name].to(device)
 
     def extra_repr(self) -> str:

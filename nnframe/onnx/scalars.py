@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from nnframe.core import dtypes
+from nnframe.core.backend import Call
 from nnframe.core.group import Step
-from nnframe.core.kernel import Call
 from nnframe.onnx.values import Value, cast, node, numbers, refused
 
 _SAME = """

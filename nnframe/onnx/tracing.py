@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from nnframe.compiler.tracing import Watchful
 from nnframe.compiler.trees import rebuilt, tensors_in
 from nnframe.core import settings
-from nnframe.core.dispatch import allocate, apply, intercepting
-from nnframe.core.kernel import Call
-from nnframe.core.mode import mode, using
+from nnframe.core.backend import Call
+from nnframe.core.dispatch import allocate, apply
+from nnframe.core.modes import Autocast, Interceptor, is_tracing, thread, using
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
@@ -76,10 +76,10 @@ class Tracer(Watchful):
         self.hold(x, value)
 
     def intercept(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
-        if mode.recorder is None:  # a constant is being made
+        if not is_tracing():  # a constant is being made
             return apply(op, inputs, attrs, into)
-        if mode.recorder is not self or any(getattr(x, "is_sparse_csr", 0) for x in inputs):
-            what = "sparse tensors" if mode.recorder is self else "scan"
+        if thread.recorder is not self or any(getattr(x, "is_sparse_csr", 0) for x in inputs):
+            what = "sparse tensors" if thread.recorder is self else "scan"
             raise NotImplementedError(refused(what).data)
         if op.name == "uniform":
             raise NotImplementedError(refused(f"random numbers (in {users_call()})").data)
@@ -96,7 +96,7 @@ class Tracer(Watchful):
         translate = elementwise if op.lower else TRANSLATIONS.get(op.name)
         values = translate and translate(call, *map(self.read, inputs))
         if not values and (plain := op.definition or op.forward):
-            with intercepting(self.intercept):
+            with using(Interceptor(self.intercept)):
                 return plain(attrs, *inputs)
         what = f"the op {op.name} (in {users_call()})"
         values = values or [refused(what, x.dtype) for x in outputs]
@@ -114,12 +114,12 @@ def trace(model: Module, arguments: Any, inputs: dict[str, Spec]) -> list[Value]
     tracer = Tracer()
     tracer.enters(model)
     # With gradients on, a recurrent layer takes its sequence whole, whatever the batch size.
-    with using(grad=True, casts=None), tracer.watching(model, (), survey=False):
+    with using(without=Autocast, grad=True), tracer.watching(model, (), survey=False):
         tensors = [allocate(spec) for spec in inputs.values()]
         for name, x in zip(inputs, tensors):
             tracer.hold(x, Value("input", (), {}, x.dtype, name))
         args, kwargs = rebuilt(arguments, iter(tensors))
-        with intercepting(tracer.intercept):
+        with using(Interceptor(tracer.intercept)):
             outputs = tensors_in(model.eval()(*args, **kwargs))
         if not outputs:
             raise ArgumentError("export: the model returns no tensor.")

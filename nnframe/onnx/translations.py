@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.kernel import Call
+from nnframe.core.backend import Call
 from nnframe.onnx.values import Value, cast, iota, node, numbers, parts, refused, reshape, source
 from nnframe.ops.pool import Axis
 

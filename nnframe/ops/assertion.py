@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nnframe.core.backend import Call
 from nnframe.core.device import Device
-from nnframe.core.dispatch import apply
-from nnframe.core.kernel import Call
+from nnframe.core.dispatch import apply, copy_in
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec, row_major
 from nnframe.core.tensor import Tensor
@@ -85,7 +85,7 @@ def _backward(
     g, inputs = grads[0], saved[: len(needs)]
     kept = saved[len(needs) :] if len(call.outputs) > 1 else ()
     if kept and (g._spec.strides[-1] != 1 or g._spec.overlaps):
-        g = g._copy_in(row_major)
+        g = copy_in(g, row_major)
     results: list[Tensor] = apply(ATTENTION_GRAD, (*inputs, g, *kept), call.attrs)
     return results
 

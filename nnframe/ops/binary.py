@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.casts import widens_on_gpu
+from nnframe.core.autocast import widens_on_gpu
 from nnframe.core.dispatch import Number, apply, operand
 from nnframe.core.dtypes import DType
 from nnframe.core.op import Op

@@ -6,39 +6,15 @@ from typing import Any
 
 from nnframe.core import dtypes
 from nnframe.core.device import CPU, Device, DeviceLike, resolve
-from nnframe.core.dispatch import Number, allocate, apply, operand
+from nnframe.core.dispatch import Number, allocate, copy_in, operand, transfer
 from nnframe.core.dtypes import DType
-from nnframe.core.group import Group, Step
-from nnframe.core.kernel import Call
 from nnframe.core.layout import MemoryFormat
-from nnframe.core.mode import using
-from nnframe.core.op import Op
-from nnframe.core.spec import Order, Spec, row_major
+from nnframe.core.modes import using
+from nnframe.core.primitives import ASSIGN
+from nnframe.core.spec import Spec, row_major
 from nnframe.core.tensor import Tensor
-from nnframe.core.writes import write
+from nnframe.core.writes import copy_into, write
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.ops.transfer import transfer
-
-
-def _shapes(attrs: tuple[DType, Order | None], x: Spec) -> Spec:
-    dtype, order = attrs
-    return x.new(x.shape, dtype, order) if order else x.like(dtype)
-
-
-def _lower(call: Call) -> Group:
-    source, target = call.inputs[0].dtype, call.outputs[0].dtype
-    load = Step("load", (target if target.is_floating_point else source).compute, (0,))
-    return Group(1, (load,), (0,), guarded=call.op is ASSIGN)
-
-
-COPY = Op("copy", _shapes, lower=_lower, gradients=(lambda g: g,))
-ASSIGN = Op("assign", _shapes, lower=_lower)
-
-
-def copy_in(input: Tensor, order: Order | None, dtype: DType | None = None) -> Tensor:
-    """A copy whose axes lie in memory in this order, or in the input's."""
-    result: Tensor = apply(COPY, (input,), (dtype or input._spec.dtype, order))
-    return result
 
 
 def in_format(spec: Spec, memory_format: MemoryFormat | None) -> Spec:
@@ -70,7 +46,7 @@ def copy_(self: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Ten
     source = operand("copy_", src)
     if source._spec.device is not self._spec.device and not source._spec.immediate:
         source = transfer(source, self.device, non_blocking and self.device is not CPU)
-    return write(self, COPY, (source,), (self._spec.dtype, None))
+    return copy_into(self, source)
 
 
 def assign(state: Tensor, value: Tensor) -> None:

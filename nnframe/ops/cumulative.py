@@ -7,10 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.casts import widens_on_gpu
+from nnframe.core.autocast import widens_on_gpu
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import axis_of
 from nnframe.core.storage import Array

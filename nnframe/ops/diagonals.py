@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnframe.core.backend import Call
 from nnframe.core.device import DeviceLike, resolve
 from nnframe.core.dtypes import DType, int64
-from nnframe.core.kernel import Call
 from nnframe.core.node import Partial
 from nnframe.core.spec import ALIGNMENT, Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
+from nnframe.core.writes import as_view
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.arrange import atleast_2d
 from nnframe.ops.checks import check_counts, expect_dims
@@ -17,7 +18,7 @@ from nnframe.ops.creation import iota
 from nnframe.ops.gather import Lookup, Meet, put
 from nnframe.ops.interop import as_tensor
 from nnframe.ops.join import cat, pad
-from nnframe.ops.views import as_view, ints, view_op
+from nnframe.ops.views import ints, view_op
 
 
 def _start(attrs: Ints, x: Spec) -> int:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from nnframe.autograd.engine import differentiate
-from nnframe.core.casts import widens
+from nnframe.core.autocast import widens
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor

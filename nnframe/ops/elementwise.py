@@ -7,10 +7,10 @@ from functools import reduce
 from typing import Any
 
 from nnframe.core import dtypes, settings
+from nnframe.core.backend import Call
 from nnframe.core.device import CPU
 from nnframe.core.dtypes import DType, Kind
 from nnframe.core.group import Group, Step
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides, order_of, strided
 from nnframe.errors import DTypeError, ShapeError

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from nnframe.core.backend import Call
 from nnframe.core.group import Group
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.ops.reduction import Reduce

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.core import dtypes, hidden
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import Number, apply, not_a_tensor
-from nnframe.core.kernel import Call
 from nnframe.core.node import Partial
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints, Spec, axis_of

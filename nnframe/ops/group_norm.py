@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec, channels_last
 from nnframe.core.tensor import Tensor

@@ -11,9 +11,10 @@ import numpy as np
 
 from nnframe.core import dtypes
 from nnframe.core.dispatch import Number
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.spec import ALIGNMENT, Spec, broadcasts_to, dense_strides
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.writes import as_view
 from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
 from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import iota
@@ -21,7 +22,7 @@ from nnframe.ops.elementwise import broadcast_shape
 from nnframe.ops.gather import Lookup, put, take
 from nnframe.ops.interop import as_tensor
 from nnframe.ops.join import stack
-from nnframe.ops.views import SLICE, Cut, as_view, place
+from nnframe.ops.views import SLICE, Cut, place
 
 _INDEX = Lookup("index", wrap=True)
 
@@ -62,7 +63,7 @@ def _item(x: Tensor, item: Any) -> Any:
         )
     if item.dtype is dtypes.uint8:
         item = item.bool()
-    if not item.ndim and item.dtype is not dtypes.bool_ and not (item.is_cuda or mode.recorder):
+    if not item.ndim and item.dtype is not dtypes.bool_ and not (item.is_cuda or thread.recorder):
         return int(item)
     return item.to(x.device)
 
@@ -169,7 +170,7 @@ def _rows(x: Tensor, cut: Cut) -> Tensor:
 
 
 def getitem(self: Tensor, key: Any) -> Tensor:
-    plain = type(key) in (int, slice) and self._spec.shape and mode.interceptor is None
+    plain = type(key) in (int, slice) and self._spec.shape and thread.interceptor is None
     if plain and self._current_edge() is None:
         return _rows(self, _cut(key, 0, self._spec.shape[0]))
     view, tensors = _basic(self, key)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.core.dispatch import operand
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import write
@@ -32,7 +32,7 @@ def through_copy(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The method that computes `function` and copies the result over its first operand."""
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        result = function(self.clone() if mode.grad else self, *args, **kwargs)  # it may be saved
+        result = function(self.clone() if thread.grad else self, *args, **kwargs)  # it may be saved
         if result.dtype.kind > self.dtype.kind:
             raise DTypeError(
                 f"{method.__name__}: a {result.dtype.name} result cannot be written into a "

@@ -8,9 +8,9 @@ import numpy as np
 
 from nnframe.core import dtypes, hidden, settings
 from nnframe.core.device import CPU, DeviceLike, backend_module
-from nnframe.core.dispatch import allocate
+from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.dtypes import DType
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import Recorder, is_tracing, thread, using
 from nnframe.core.spec import ALIGNMENT, MAX_DIMS, Spec, dense, row_major, strided
 from nnframe.core.storage import Array, Storage, host_array
 from nnframe.core.tensor import Tensor, wrap
@@ -108,10 +108,10 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     dtype, result = dtype and dtypes.checked(dtype), _shared_with(data)
     if result is not None:
         return result.to(dtype=dtype, device=device)
-    if mode.recorder is None:
+    if not is_tracing():
         return _from_values(data, dtype).to(device=device)
     data = _plain(data)
-    with using(recorder=None):  # made once, on its device; each replay starts from a copy of it
+    with using(without=Recorder):  # made once, on its device; each replay starts from a copy of it
         host = _from_values(data, dtype)
         constant = host.to(device=device)
         constant._storage.literal = values("tensor", host).tobytes()
@@ -130,7 +130,7 @@ def tensor(
 
 
 def _readable(op: str, x: Tensor) -> Tensor:
-    if mode.recorder is not None:
+    if is_tracing():
         raise TraceError(
             f"{op}: a tensor's values cannot be read while a compiled or scanned function is "
             "traced. Return the tensor and read it outside, or choose with nnframe.where, not "
@@ -145,13 +145,13 @@ def _for_others(x: Tensor) -> tuple[Tensor, bool]:
     It is read-only where a write could not reach a view that PyTorch refuses.
     """
     if (result := hidden.exported(x)) is None:
-        return (x.detach()._copy_in(row_major) if hidden.is_hidden(x._spec) else x), True
+        return (copy_in(x.detach(), row_major) if hidden.is_hidden(x._spec) else x), True
     mirrors = hidden.origin(x._storage).mirrors or ()
     return result, x._storage.readonly or any(s.mirror and not s.mirror.is_view for s in mirrors)
 
 
 def _exported(op: str, x: Tensor) -> tuple[Storage, int, Spec, bool]:
-    if _readable(op, x).requires_grad and mode.grad:
+    if _readable(op, x).requires_grad and thread.grad:
         raise AutogradError(f"{op}: this tensor requires grad. Call .detach() on it first.")
     x, readonly = _for_others(x)
     x._storage.shared = True
@@ -252,9 +252,9 @@ def pin_memory(self: Tensor) -> Tensor:
     spec = self._spec.new(self.shape)
     memory = backend_module("cuda").allocate_pinned(spec.nbytes or 1)
     result = wrap(Storage(memory, memory.ptr, spec.nbytes), spec)
-    result._storage.pinned = True
+    result._storage.page_locked = True
     return result.copy_(self)
 
 
 def is_pinned(self: Tensor) -> bool:
-    return self._storage.pinned
+    return self._storage.page_locked

@@ -7,9 +7,9 @@ from functools import lru_cache, reduce
 from itertools import accumulate
 from typing import Any
 
-from nnframe.core.dispatch import Number, allocate, apply, not_a_tensor
+from nnframe.core.backend import Call
+from nnframe.core.dispatch import Number, allocate, apply, copy_in, not_a_tensor
 from nnframe.core.dtypes import promote_types
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec, axis_of, channels_last, row_major
 from nnframe.core.tensor import Tensor
@@ -100,7 +100,7 @@ def repeat(self: Tensor, *sizes: Any) -> Tensor:
         )
     pairs = list(zip(counts, (*[1] * (len(counts) - self.ndim), *self.shape)))
     spread = self.view([m for _, n in pairs for m in (1, n)]).expand([m for p in pairs for m in p])
-    return spread._copy_in(row_major).view([count * n for count, n in pairs])
+    return copy_in(spread, row_major).view([count * n for count, n in pairs])
 
 
 def _padded_places(mode: str, x: Tensor, axis: int, before: int, after: int) -> Tensor:

@@ -6,12 +6,12 @@ import math
 from typing import Any, NamedTuple
 
 from nnframe.core import dtypes
-from nnframe.core.casts import widens_on_gpu
+from nnframe.core.autocast import widens_on_gpu
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.group import Group, Step
-from nnframe.core.kernel import Call
-from nnframe.core.mode import mode
+from nnframe.core.modes import is_tracing
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
@@ -41,7 +41,7 @@ def _shapes(how: Squares, x: Spec) -> Spec:
 
 def _float32_sum(how: Squares, x: Tensor) -> Tensor | None:
     """Return the plain sum, which moves fewer bytes, if a cheap look shows that it is in range."""
-    if x.dtype is dtypes.float64 or x.numel() < _MANY or x.is_cuda or mode.recorder is not None:
+    if x.dtype is dtypes.float64 or x.numel() < _MANY or x.is_cuda or is_tracing():
         return None
     total = (x * x).sum(how.dims, how.keepdim)
     return total if total.amin().item() > 2.0**-64 and total.amax().item() < math.inf else None

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from nnframe.core.casts import lowers
+from nnframe.core.autocast import lowers
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply, not_a_tensor
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array

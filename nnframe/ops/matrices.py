@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnframe.core.casts import widens
+from nnframe.core.autocast import widens
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.op import Op

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply, not_a_tensor
-from nnframe.core.kernel import Call
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec, channels_last
 from nnframe.core.tensor import Tensor
@@ -143,7 +143,7 @@ def batch_norm(
             raise ArgumentError(
                 "batch_norm: outside training it needs running_mean and running_var."
             )
-        evaluate = _evaluate if mode.grad else _evaluate_off_tape
+        evaluate = _evaluate if thread.grad else _evaluate_off_tape
         output: Tensor = evaluate(input, eps, running_mean, running_var, weight, bias)
         return output
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnframe.autograd.engine import differentiate
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply, not_a_tensor
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec, channels_last
 from nnframe.core.storage import Array

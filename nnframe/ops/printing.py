@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.core import dtypes, settings
-from nnframe.core.mode import mode
+from nnframe.core.modes import is_tracing
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
@@ -72,8 +72,8 @@ def _numbers(array: Array) -> str:
 
 
 def as_text(self: Tensor) -> str:
-    parts = ["..." if mode.recorder is not None else _numbers(values("repr", self))]
-    if mode.recorder is not None or (not self.numel() and self.ndim > 1):
+    parts = ["..." if is_tracing() else _numbers(values("repr", self))]
+    if is_tracing() or (not self.numel() and self.ndim > 1):
         parts.append(f"size={tuple(self.shape)}")
     if self.is_cuda:
         parts.append(f"device='{self.device}'")

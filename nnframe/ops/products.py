@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnframe.core.casts import lowers
+from nnframe.core.autocast import lowers
 from nnframe.core.dispatch import Number
 from nnframe.core.dtypes import bool_
 from nnframe.core.spec import broadcasts_to

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.backend import Call
 from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, apply
 from nnframe.core.dtypes import DType
-from nnframe.core.kernel import Call
-from nnframe.core.mode import using
+from nnframe.core.modes import Recorder, using
 from nnframe.core.op import Op
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor, wrap
@@ -50,7 +50,7 @@ class Generator:
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = resolve(device)
-        with using(recorder=None):
+        with using(without=Recorder):
             self._state = empty(2, dtype=dtypes.int64, device=self.device)  # seed, draws so far
             self.seed()
 
@@ -84,7 +84,7 @@ def default_generator(device: Device) -> Generator:
     if device not in _defaults:
         _defaults[device] = Generator(device)
         if device.type in _seeds:
-            with using(recorder=None):
+            with using(without=Recorder):
                 _defaults[device].manual_seed(_seeds[device.type])
     return _defaults[device]
 

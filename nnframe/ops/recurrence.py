@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
-from nnframe.core.kernel import Call
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
@@ -125,7 +125,7 @@ RECUR_GRAD = Op("recur_grad", _gradient_shapes, products=_products)
 
 
 def is_training(operands: Sequence[Tensor]) -> bool:
-    return mode.grad and any(x.requires_grad for x in operands)
+    return thread.grad and any(x.requires_grad for x in operands)
 
 
 def recur(how: Pass, *operands: Tensor) -> list[Tensor]:

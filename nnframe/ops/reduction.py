@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.casts import widens, widens_on_gpu
+from nnframe.core.autocast import widens, widens_on_gpu
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints, Spec, axis_of, broadcasts_to, row_major
 from nnframe.core.storage import Array

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from nnframe.core.casts import widens_on_gpu
+from nnframe.core.autocast import widens_on_gpu
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
-from nnframe.core.kernel import Call
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec, axis_of
 from nnframe.core.tensor import Tensor
@@ -39,7 +39,7 @@ def _gradient_definition(how: Softmax, g: Tensor, y: Tensor) -> Tensor:
 
 
 def _gradient(g: Tensor, call: Call, out: Tensor) -> Tensor:
-    if mode.grad:
+    if thread.grad:
         return _gradient_definition(call.attrs, g, out)
     result: Tensor = apply(SOFTMAX_GRAD, (g, out), call.attrs)
     return result

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnframe.core.casts import widens
+from nnframe.core.autocast import widens
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply, not_a_tensor
-from nnframe.core.kernel import Call
-from nnframe.core.mode import mode as thread
+from nnframe.core.modes import is_tracing
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
@@ -168,7 +168,7 @@ def _det_gradient(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
     """Jacobi's formula, with the cofactors in place of it for the singular matrices of a batch."""
     g, out = g[..., None, None], out[..., None, None]
     singular = out == 0
-    if thread.recorder is None and not singular.any():
+    if not is_tracing() and not singular.any():
         return g * out * inv(a).mT
     identity = eye(a.shape[-1], dtype=a.dtype, device=a.device)
     regular = out * inv(where(singular, identity, a)).mT

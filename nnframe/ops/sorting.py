@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
-from nnframe.core.kernel import Call
 from nnframe.core.op import Op
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnframe.core.kernel import Call
+from nnframe.core.backend import Call
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints, Spec, row_major
 from nnframe.core.storage import Array

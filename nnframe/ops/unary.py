@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.casts import widens_on_gpu
+from nnframe.core.autocast import widens_on_gpu
 from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
 from nnframe.core.storage import Array

@@ -9,11 +9,10 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from nnframe.core.dispatch import allocate, apply
+from nnframe.core.backend import Call
+from nnframe.core.dispatch import copy_in
 from nnframe.core.hidden import mirror
-from nnframe.core.kernel import Call
-from nnframe.core.mode import using
-from nnframe.core.node import Edge, Partial
+from nnframe.core.node import Partial
 from nnframe.core.op import Op
 from nnframe.core.spec import (
     ALIGNMENT,
@@ -25,9 +24,9 @@ from nnframe.core.spec import (
     row_major,
 )
 from nnframe.core.tensor import Tensor
+from nnframe.core.writes import as_view
 from nnframe.errors import (
     ArgumentError,
-    AutogradError,
     DTypeError,
     OutOfRangeError,
     ShapeError,
@@ -35,13 +34,6 @@ from nnframe.errors import (
 from nnframe.ops.aliases import takes_axis
 
 Cut = int | range  # what a slice keeps of one axis: one place, without the axis, or several
-
-
-def as_view(op: Op, x: Tensor, attrs: Any) -> Tensor:
-    result: Tensor = apply(op, (x,), attrs)
-    result._base = base = x if x._base is None else x._base
-    result._base_edge = base._edge
-    return result
 
 
 def ints(op: str, values: Sequence[Any]) -> Ints:
@@ -130,19 +122,6 @@ def _slice_gradient(g: Tensor, call: Call) -> Partial:
     return Partial(lambda whole: as_view(SLICE, whole, call.attrs).add_(g))
 
 
-def _region_gradient(g: Tensor, call: Call) -> Tensor:
-    spec, offset = call.attrs
-    once = tuple(n if stride else min(n, 1) for n, stride in zip(spec.shape, spec.strides))
-    if math.prod(once) * spec.dtype.itemsize > spec.nbytes:
-        raise AutogradError(
-            "a tensor was changed in place after unfold() made overlapping windows of it. "
-            "Call unfold again after the write."
-        )
-    whole = allocate(call.inputs[0]).zero_()
-    region(whole, spec.but(shape=once), offset).copy_(g.sum_to_size(once))
-    return whole
-
-
 def view_op(name: str, shapes: Any, gradient: Any, offset: Any = lambda attrs, x: 0) -> Op:
     return Op(name, shapes, offset=offset, gradients=(gradient,))
 
@@ -160,22 +139,6 @@ SLICE: Op = view_op(
     _slice_gradient,
     _slice_start,
 )
-REGION = view_op(  # any chain of views in one step: its spec, and its offset in bytes
-    "region",
-    lambda attrs, x: attrs[0].but(aligned=x.aligned and attrs[1] % ALIGNMENT == 0),
-    _region_gradient,
-    lambda attrs, x: attrs[1] // x.dtype.itemsize,
-)
-
-
-def region(base: Tensor, spec: Spec, offset: int) -> Tensor:
-    return as_view(REGION, base, (spec, offset))
-
-
-def edge_through(view: Tensor, base: Tensor) -> Edge | None:
-    """A new edge for a view whose base has been written since the view was made."""
-    with using(grad=True):
-        return region(base, view._spec, view._offset - base._offset)._edge
 
 
 def as_shape(x: Tensor, shape: Ints) -> Tensor:
@@ -183,7 +146,7 @@ def as_shape(x: Tensor, shape: Ints) -> Tensor:
     shape, strides, _ = _reshaping(x._spec, shape)
     if shape == x._spec.shape:
         return x
-    return as_view(RESHAPE, x._copy_in(row_major) if strides is None else x, shape)
+    return as_view(RESHAPE, copy_in(x, row_major) if strides is None else x, shape)
 
 
 def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
@@ -195,7 +158,7 @@ def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tenso
                 f"view: the strides {input.stride()} allow no view of shape {full}, and a copy "
                 "would not follow the array that shares this tensor's memory. Use reshape."
             )
-        copy = input._copy_in(row_major)
+        copy = copy_in(input, row_major)
         if shown is not None and input._spec.shown != copy._spec.shown:
             copy._spec = copy._storage.spec = copy._spec.but(shown=input._spec.shown)
         input = mirror(input, copy, shown is not None)
@@ -205,7 +168,7 @@ def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tenso
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """A view where PyTorch would give one, and otherwise a copy."""
     full, _, shown = _reshaping(input._spec, ints("reshape", sizes if shape is None else shape))
-    return view(input._copy_in(row_major) if shown is None else input, full)
+    return view(copy_in(input, row_major) if shown is None else input, full)
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:

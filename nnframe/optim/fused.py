@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.dispatch import allocate
-from nnframe.core.mode import mode, using
-from nnframe.core.origin import landmark
+from nnframe.core.modes import Autocast, Recorder, thread, using
+from nnframe.core.scope import Scope
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, SparseError, TraceError, refuse
@@ -186,21 +186,20 @@ class FusedOptimizer(Optimizer, ABC):
         state = self.state[parameter]
         for slot in slots:
             if state.get(slot) is None:
-                with using(recorder=self._made_in):
+                with using(self._made_in, without=Recorder):
                     state[slot] = allocate(_state_spec(parameter, slot)).fill_(self._initial(slot))
         return [state[slot] for slot in slots]
 
-    @landmark("optimizer")
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient."""
         with using(grad=True):
             loss = closure() if closure else None
-        if self._made_in not in (None, mode.recorder):
+        if self._made_in not in (None, thread.recorder):
             raise TraceError("this optimizer was made inside a compiled function. Make it outside.")
         self._synchronize()
-        if mode.recorder not in (None, self._made_in):
-            mode.recorder.before_replay(self._synchronize)
-        with using(grad=False, casts=None):
+        if thread.recorder not in (None, self._made_in):
+            thread.recorder.before_replay(self._synchronize)
+        with Scope("optimizer", self), using(without=Autocast, grad=False):
             lists = map(self._updates, self.param_groups, self._options.values())
             for update in list(chain.from_iterable(lists)):
                 update()

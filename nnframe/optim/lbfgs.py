@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import Autocast, is_tracing, thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, TraceError
 from nnframe.ops.join import cat
@@ -19,7 +19,7 @@ class _Objective:
     """The closure, as a function of all parameters in one vector."""
 
     def __init__(self, parameters: list[Tensor], closure: Callable[[], Any]) -> None:
-        self.parameters, self.closure, self.casts = parameters, closure, mode.casts
+        self.parameters, self.closure, self.casts = parameters, closure, thread.autocast
         self.calls, self.first_loss = 0, None
 
     @staticmethod
@@ -34,7 +34,7 @@ class _Objective:
             p.copy_(part.view(p.shape))
 
     def evaluate(self) -> tuple[float, Tensor]:
-        with using(grad=True, casts=self.casts):
+        with using(self.casts, without=Autocast, grad=True):
             loss = self.closure()
         if loss is None:
             raise ArgumentError("LBFGS: the closure returned None. End it with `return loss`.")
@@ -131,7 +131,7 @@ class LBFGS(Optimizer):
                 "LBFGS: step needs a closure that clears the gradients, calls backward and returns "
                 "the loss."
             )
-        if mode.recorder is not None:
+        if is_tracing():
             raise TraceError(
                 "compile: LBFGS decides by each loss how to go on, which a replay cannot. "
                 "Compile its closure instead, and call step outside."
@@ -140,7 +140,7 @@ class LBFGS(Optimizer):
         objective, holder = _Objective(group["params"], closure), group["params"][0]
         state: dict[str, Any] = {"func_evals": 0, "n_iter": 0, "H_diag": 1}
         state |= {"old_dirs": [], "old_stps": [], "ro": []} | self.state.get(holder, {})
-        with using(grad=False, casts=None):
+        with using(without=Autocast, grad=False):
             before = objective.place()
             try:
                 self._minimize(objective, state, group)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnframe.autograd.engine import clear_gradients
 from nnframe.core.dispatch import allocate, not_a_tensor
-from nnframe.core.mode import Recorder, mode
+from nnframe.core.modes import Recorder, thread
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.nn.modules.unregistered import optimizers
@@ -45,7 +45,7 @@ class Optimizer:
                 f"{type(self).__name__}: expected parameters or groups of them, such as "
                 f"model.parameters() or [tensor], but got a {type(params).__name__}."
             )
-        self.defaults, self._made_in = defaults, mode.recorder
+        self.defaults, self._made_in = defaults, thread.recorder
         optimizers.add(self)
         self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         self.param_groups: list[Group] = []

@@ -7,7 +7,7 @@ from typing import Any
 
 from nnframe.core import dtypes
 from nnframe.core.device import Device
-from nnframe.core.mode import Recorder, using
+from nnframe.core.modes import Recorder, using
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import empty
 from nnframe.optim.optimizer import Group
@@ -28,7 +28,7 @@ class Options:
     def update(self, group: Group, read: Callable[[Group], dict[str, float]]) -> None:
         if group == self.seen:
             return
-        with using(recorder=self.recorder, grad=False):
+        with using(self.recorder, without=Recorder, grad=False):
             numbers = read(group)
             for tensors in self.tensors.values():
                 for name in (name for name in numbers if numbers[name] != self.numbers[name]):
@@ -43,7 +43,7 @@ class Options:
 
     def on(self, device: Device) -> dict[str, Tensor]:
         if device not in self.tensors:
-            with using(recorder=self.recorder, grad=False):
+            with using(self.recorder, without=Recorder, grad=False):
                 self.tensors[device] = {
                     name: empty((), dtype=dtypes.float64, device=device).fill_(number)
                     for name, number in self.numbers.items()

@@ -11,7 +11,7 @@ from typing import Any
 from nnframe.core import dtypes
 from nnframe.core.device import DeviceLike
 from nnframe.core.missing import explain_missing
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import is_tracing, thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modes import in_mode
@@ -111,9 +111,9 @@ class AveragedModel(Module):
 
     def update_parameters(self, model: Module) -> None:
         """Add the model's weights. Its buffers are copied, or with `use_buffers` averaged too."""
-        if mode.recorder is not None:
-            mode.recorder.enters(self)
-            mode.recorder.enters(model)
+        if thread.recorder is not None:
+            thread.recorder.enters(self)
+            thread.recorder.enters(model)
         weights = _paired("parameters", self.module.parameters(), model.parameters())
         buffers = _paired("buffers", self.module.buffers(), model.buffers())
         alike: dict[Any, list[tuple[Tensor, Tensor]]] = defaultdict(list)
@@ -129,7 +129,7 @@ class AveragedModel(Module):
     def _average(self, averages: list[Tensor], values: list[Tensor]) -> None:
         """A trace cannot read the count and a GPU would be held up, so they take both branches."""
         count = self.n_averaged.to(averages[0].device)
-        is_unknown = mode.recorder is not None or count.is_cuda
+        is_unknown = is_tracing() or count.is_cuda
         if is_unknown or count > 0:
             if self.avg_fn is None:
                 (self.multi_avg_fn or get_swa_multi_avg_fn())(averages, values, count)

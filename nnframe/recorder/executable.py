@@ -2,50 +2,57 @@
 
 from __future__ import annotations
 
-import sys
+import operator
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from weakref import WeakSet
+from itertools import zip_longest
 
 from nnframe.core import hidden, writes
+from nnframe.core.backend import Memory, backend_of
 from nnframe.core.device import Device
-from nnframe.core.kernel import backend_of
-from nnframe.core.mode import using
-from nnframe.core.origin import here, landmark
-from nnframe.core.storage import Storage
+from nnframe.core.modes import observers, using
+from nnframe.core.scope import current_origin
+from nnframe.core.storage import Storage, pin, unpin
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.core.watching import watchers
 from nnframe.recorder.origins import Origins
 from nnframe.recorder.program import Instruction, Program, Ref, Symbolic
 from nnframe.recorder.replay import Replay
 
 SPARE_SETS = 3
-chained: WeakSet[Executable] = WeakSet()  # their graphs hold the addresses of what they captured
 
 
 class _Results:
     """Makes the storages for some of a program's results."""
 
     def __init__(self, devices: Mapping[Storage, Device]) -> None:
-        self.sizes = [(backend_of(device).allocate, s) for s, device in devices.items()]
-        self.spares: list[tuple[list[Storage], int]] = []
+        self.kinds = [(backend_of(device), s.nbytes, s.spec) for s, device in devices.items()]
+        # Sets of memory that the program owns, each with the storages that it is lent to.
+        self.spares: list[tuple[list[Memory], list[weakref.ref[Storage]]]] = []
+
+    def _allocate(self) -> list[Memory]:
+        return [backend.allocate(nbytes or 1) for backend, nbytes, _ in self.kinds]
+
+    def _storages(self, blocks: Sequence[Memory]) -> list[Storage]:
+        return [Storage(block, block.ptr, *kind[1:]) for block, kind in zip(blocks, self.kinds)]
 
     def fresh(self) -> list[Storage]:
-        return [
-            Storage(memory := allocate(s.nbytes or 1), memory.ptr, s.nbytes, s.spec)
-            for allocate, s in self.sizes
-        ]
+        storages = self._storages(self._allocate())
+        for storage, (backend, _, _) in zip(storages, self.kinds):
+            if backend.allocator is not None:
+                backend.allocator.register(storage)
+        return storages
 
-    def reused(self) -> list[Storage]:
-        """Earlier ones if nothing holds them now, so that a graph meets addresses that it knows."""
-        for storages, unheld in self.spares:
-            if sum(map(sys.getrefcount, storages)) == unheld:
-                for storage in storages:
-                    storage.claimed, storage.shared, storage.export = False, False, None
-                return storages
-        storages = self.fresh()
-        self.spares[SPARE_SETS - 1 :] = [(storages, sum(map(sys.getrefcount, storages)))]
+    def lent(self) -> list[Storage]:
+        """Lend a set whose borrowers have died, so that a graph meets addresses that it knows."""
+        for spare in self.spares:
+            if not any(map(operator.call, spare[1])):
+                break
+        else:
+            self.spares[SPARE_SETS - 1 :] = [spare := (self._allocate(), [])]
+        storages = self._storages(spare[0])
+        spare[1][:] = map(weakref.ref, storages)
         return storages
 
 
@@ -84,29 +91,32 @@ class Executable:
         self.replay = Replay(self.program, slots, moving)
         # For the arena and the results that are reused, which only a chained program has.
         self.lock = nullcontext() if moving is None else threading.Lock()
-        if moving is not None:
-            chained.add(self)
+        self.pins = any(backend_of(ref.spec.device).allocator for ref in used)
+        if moving is not None:  # its graphs hold the addresses of what it captured
+            pin(self.captured)
+            weakref.finalize(self, unpin, self.captured).atexit = False
+        self.is_chained = moving is not None
 
-    @landmark("launch")
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         for slot in self.written_given:
             if tensors[slot]._storage.readonly:
                 raise writes.read_only("a compiled function")
         if hidden.live_exports:
             hidden.fetch([*tensors, *(hidden.whole(s) for s in self.captured if s.spec)])
-        with self.lock:
-            found = self.captured + self.fresh.fresh()
-            if self.steady.sizes:
-                found += self.steady.reused()
-            storages = [x._storage for x in tensors] + found
-            for slot in self.written:
-                storages[slot].version += 1
-            if watchers and (self not in chained or any(x.splits for x in watchers)):
-                offsets = [x._offset for x in tensors] + [0] * len(found)
-                self.replay.show(list(zip(storages, offsets)), self.origins, here())
-            else:
-                addresses = [x._storage.address + x._offset for x in tensors]
-                self.replay.run(addresses + [storage.address for storage in found])
+        storages = [x._storage for x in tensors] + self.captured
+        pinned = storages[: len(tensors) if self.is_chained else None] if self.pins else []
+        pin(pinned)
+        try:
+            with self.lock:
+                storages += (made := self.fresh.fresh())
+                if self.pins:
+                    pin(made)
+                    pinned += made
+                if self.steady.kinds:
+                    storages += self.steady.lent()
+                self._run(storages, [x._offset for x in tensors])
+        finally:
+            unpin(pinned)
         given = len(tensors)
         if hidden.live_exports:
             wholes = (storages[slot] for slot in self.written if slot >= given)
@@ -115,8 +125,19 @@ class Executable:
         if hidden.live_mirrors:
             with using(grad=False):
                 for slot in self.written:
-                    hidden.update_mirrors(storages[slot])
+                    writes.update_mirrors(storages[slot])
         return [
             wrap(storages[slot], spec, offset + tensors[slot]._offset if slot < given else offset)
             for slot, spec, offset in self.outputs
         ]
+
+    def _run(self, storages: list[Storage], offsets: list[int]) -> None:
+        for slot in self.written:
+            storages[slot].version += 1
+        if observers:
+            starts = list(zip_longest(storages, offsets, fillvalue=0))
+            self.replay.run_observed(starts, self.origins, current_origin())  # type: ignore[arg-type]
+        else:
+            addresses = [storage.resident_address or storage.address for storage in storages]
+            addresses[: len(offsets)] = map(operator.add, addresses, offsets)
+            self.replay.run(addresses)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from nnframe.core.origin import Origin
+from nnframe.core.scope import Origin
 from nnframe.recorder.program import Instruction
 
 

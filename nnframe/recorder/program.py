@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 from nnframe.core import settings
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.node import next_serial
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec, same_strides
@@ -19,11 +19,13 @@ from nnframe.errors import TraceError
 class Symbolic(Storage):
     """A storage that exists only in a program."""
 
+    resident_address = 0
+
     def __init__(self, nbytes: int, owner: object = None, spec: Spec | None = None) -> None:
         self.nbytes, self.owner, self.spec, self.born = nbytes, owner, spec, next_serial()
 
     @property
-    def address(self) -> NoReturn:  # type: ignore[override]
+    def address(self) -> NoReturn:
         raise escaped()
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from nnframe.core import settings
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import Autocast, is_tracing, thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.recorder.executable import Executable
 from nnframe.recorder.fuse import fuse
@@ -27,10 +27,8 @@ class Recorded:
         self.recordings: dict[Hashable, tuple[Executable, Any]] = {}
 
     def __call__(self, *args: Any) -> Any:
-        if mode.recorder is not None or (
-            mode.interceptor and not hasattr(mode.interceptor, "fuses")
-        ):
-            with using(grad=False, casts=None):
+        if is_tracing() or (thread.interceptor and thread.interceptor.sees_fused_ops):
+            with using(without=Autocast, grad=False):
                 return self.function(*args)
         tensors = [x for x in args if isinstance(x, Tensor)]
         signature = [x._spec if isinstance(x, Tensor) else x for x in args]
@@ -48,7 +46,7 @@ class Recorded:
     def _record(self, args: Sequence[Any], tensors: Sequence[Tensor]) -> tuple[Executable, Any]:
         trace = Trace()
         stand_ins = iter(trace.stand_ins(tensors))
-        with trace.recording(grad=False), using(casts=None):
+        with trace.recording(grad=False), using(without=Autocast):
             result = self.function(*[next(stand_ins) if isinstance(x, Tensor) else x for x in args])
         outputs = [
             ref(x) for x in (result if isinstance(result, list) else [result]) if x is not None

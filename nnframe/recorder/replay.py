@@ -7,13 +7,14 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 
+from nnframe.core.backend import Launch, Memory, Runner, backend_of, one_by_one
 from nnframe.core.device import Device
-from nnframe.core.kernel import Launch, Memory, Runner, backend_of, one_by_one
-from nnframe.core.origin import Origin
+from nnframe.core.dispatch import launch_observed
+from nnframe.core.modes import LaunchEvent
 from nnframe.core.plan import device_of, prepare
+from nnframe.core.scope import Origin
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.core.watching import Event, show
 from nnframe.recorder.memory import Arena, Life
 from nnframe.recorder.origins import Origins
 from nnframe.recorder.program import Program, Ref
@@ -117,8 +118,10 @@ class Replay:
         for runner in self.runners:
             runner(addresses)
 
-    def show(self, starts: list[tuple[Storage, int]], origins: Origins, caller: Origin) -> None:
-        """Like `run`, but launch by launch before the watchers. `starts` has each slot's place."""
+    def run_observed(
+        self, starts: list[tuple[Storage, int]], origins: Origins, caller: Origin
+    ) -> None:
+        """Like `run`, but launch by launch before the observers. `starts` has each slot's place."""
         arenas = self._allocate() if self.owned is None else self.owned
         starts += [(Storage(None, arena.ptr, 0), 0) for arena in arenas]
         addresses = [*(storage.address + offset for storage, offset in starts), 0]
@@ -131,5 +134,7 @@ class Replay:
         for i, step in enumerate(self.program.instructions):
             kernel, words, _ = self._launch(i, ())
             operands = [*map(placed, step.inputs)], [*map(placed, step.outputs)]
-            event = Event(step.op, step.attrs, *operands, kernel, origins.of(step) or caller)
-            show(event, partial(kernel.launch, *(addresses[slot] + at for slot, at in words)))
+            event = LaunchEvent(step.op, step.attrs, *operands, kernel, origins.of(step) or caller)
+            launch_observed(
+                event, partial(kernel.launch, *(addresses[slot] + at for slot, at in words))
+            )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from nnframe.core.kernel import Moving
+from nnframe.core.backend import Moving
 from nnframe.core.storage import Storage
 from nnframe.recorder.memory import Arena
 from nnframe.recorder.program import Instruction, Ref

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from nnframe.core.hidden import live_mirrors, untie
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import Recorder, thread, using
 from nnframe.core.op import MAP
 from nnframe.core.plan import Plan
 from nnframe.core.spec import Spec
@@ -29,7 +28,7 @@ def overlaps(tensors: Sequence[Tensor]) -> tuple[tuple[int, int], ...]:
     return tuple((i, x._offset - tensors[i]._offset) for i, x in zip(firsts, tensors))
 
 
-class Trace:
+class Trace(Recorder):
     """Tensors that the function finds by itself appear in it with their real storages."""
 
     def __init__(self) -> None:
@@ -57,7 +56,7 @@ class Trace:
     @contextmanager
     def recording(self, grad: bool) -> Iterator[None]:
         try:
-            with using(recorder=self, grad=grad):
+            with using(self, grad=grad):
                 yield
         finally:
             for copy in list(live_mirrors):  # a later write to a real tensor must not reach these
@@ -80,20 +79,6 @@ class Trace:
     def add(self, instruction: Instruction) -> None:
         self.instructions.append(instruction)
 
-    # The library's own helpers depend on nothing but their arguments, so these are for subclasses.
-
-    def enters(self, module: Any) -> None:
-        pass
-
-    def touches_grad(self, tensor: Tensor, sets: bool) -> None:
-        pass
-
-    def sets_requires_grad(self, tensor: Tensor) -> None:
-        pass
-
-    def before_replay(self, prepare: Callable[[], Any]) -> None:
-        pass
-
 
 def active_trace() -> Trace | None:
-    return mode.recorder if isinstance(mode.recorder, Trace) else None
+    return thread.recorder if isinstance(thread.recorder, Trace) else None

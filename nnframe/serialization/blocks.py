@@ -15,7 +15,7 @@ import numpy as np
 
 from nnframe.core import dtypes
 from nnframe.core.hidden import logical_place
-from nnframe.core.mode import mode
+from nnframe.core.modes import is_tracing
 from nnframe.core.spec import ALIGNMENT, dense_strides, strided
 from nnframe.core.storage import Array, Storage
 from nnframe.core.tensor import Tensor, wrap
@@ -97,7 +97,7 @@ def read_into(array: Array, file: IO[bytes]) -> None:
 
 def write_from(x: Tensor | Array, file: IO[bytes]) -> None:
     """Write the elements in C order. A tensor is not exported, which could cost a copy."""
-    if mode.recorder is not None:
+    if is_tracing():
         raise TraceError("save: a compiled function cannot write tensors. Save them outside it.")
     for chunk in _chunks(x.detach() if isinstance(x, Tensor) else x):
         if isinstance(chunk, Tensor):

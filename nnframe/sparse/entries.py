@@ -27,6 +27,7 @@ def _on_values(name: str) -> Callable[..., Any]:
 class Entries(Tensor):
     """It has no spec, so an op that needs one raises. A subclass has `values` and `_with`."""
 
+    _is_wrapper = True
     _shape: Size
     _spec = _storage = _offset = _edge = _base = property(lambda self: dense_only(users_call()))
     dtype, device, is_cuda = map(_of_values, ("dtype", "device", "is_cuda"))

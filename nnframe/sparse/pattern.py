@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import Recorder, thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.creation import iota
@@ -29,7 +29,7 @@ class Pattern:
         """The other pattern, and which of these entries each of its own is."""
         if self._transposed is None:
             traced = isinstance(self.starts._storage, Symbolic)
-            with using(recorder=mode.recorder if traced else None):
+            with using(thread.recorder if traced else None, without=Recorder):
                 order = self.columns.argsort()
                 other = Pattern(self.columns[order], self.rows[order], self.width, self.height)
             self._transposed = other, order

@@ -111,8 +111,9 @@ class Rows(Entries):
 
     __imul__, __itruediv__ = mul_, div_
 
-    def _elementwise(self, op: Op, inputs: Sequence[Tensor], in_place: bool) -> Tensor:
+    def _dispatch(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
         """Sums, and scaling by a number. The result is dense only if a term is."""
+        in_place = into is not None
         scales = op.name in ("neg", "mul") or (op.name == "div" and inputs[0] is self)
         if scales and not in_place and sum(x.ndim for x in inputs) == self.ndim:
             return self._with(apply(op, [self._rows if x is self else x for x in inputs]))

@@ -129,8 +129,9 @@ class SparseTensor(Entries):
 
     # What the ops hand over when they meet a sparse operand.
 
-    def _elementwise(self, op: Op, inputs: Sequence[Tensor], in_place: bool) -> Tensor:
+    def _dispatch(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
         """The result is sparse, but for a sum with a dense tensor."""
+        in_place = into is not None
         sparse = [x for x in inputs if isinstance(x, SparseTensor)]
         shapes = [x.shape for x in inputs]
         if in_place or op.name not in (*_KEEP_ZERO.split(), "add", "sub", "mul", "div"):

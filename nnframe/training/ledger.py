@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 from nnframe.core.dispatch import apply
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import Interceptor, thread, using
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints
 from nnframe.core.storage import Storage
@@ -65,8 +65,6 @@ class Ledger:
     `items` is the count of a number about which the ops tell nothing.
     """
 
-    fuses = True  # the library's fused helpers need not show their ops
-
     def __init__(self, batch: Iterable[Tensor], items: int, divisors: Divisors) -> None:
         self.items, self._divisors, self._scalings = items, divisors, 0
         self._scaled: tuple[Storage, str, float] | None = None  # the latest tensor times a number
@@ -82,22 +80,20 @@ class Ledger:
         self._reduced: WeakKeyDictionary[Storage, Count | None] = WeakKeyDictionary()
 
     def __enter__(self) -> Ledger:
-        self._outer, mode.interceptor = mode.interceptor, self
+        self._block = using(Interceptor(self._intercept, sees_fused_ops=False))
+        self._block.__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
-        mode.interceptor = self._outer
+        self._block.__exit__()
+        del self._block
 
-    def __call__(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
-        active, mode.interceptor = mode.interceptor, self._outer
-        try:
-            if into is not None and _is_number(into):
-                return self._overwrite(op, inputs, attrs, into)
-            result = apply(op, inputs, attrs, into)
-            self._note(op, inputs, attrs, result)
-            return result
-        finally:
-            mode.interceptor = active
+    def _intercept(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
+        if into is not None and _is_number(into):
+            return self._overwrite(op, inputs, attrs, into)
+        result = apply(op, inputs, attrs, into)
+        self._note(op, inputs, attrs, result)
+        return result
 
     def _overwrite(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor) -> Any:
         """Run an op such as `loss += more`, after giving the terms a copy of the old value."""
@@ -279,7 +275,7 @@ class Ledger:
     def measure(self, value: Any) -> Measure:
         """Return the measure of an operand or a result, which may have been read by `item()`."""
         if not isinstance(value, Tensor):
-            recent = [] if mode.recorder else list(self._numbers.values())[-MAX_TERMS:]
+            recent = [] if thread.recorder else list(self._numbers.values())[-MAX_TERMS:]
             means = (x for x, measure in reversed(recent) if measure.kind != "sum")
             found = (x for x in means if x.item() == value)
             return self._guess(value) if (x := next(found, None)) is None else self.measure(x)

@@ -10,7 +10,7 @@ from typing import Any
 
 from nnframe.compiler.trees import rebuilt, tensors_in
 from nnframe.core.device import CPU
-from nnframe.core.mode import mode
+from nnframe.core.modes import is_tracing
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.binary import where
@@ -38,7 +38,7 @@ def _count_right(is_right: Tensor, counted: Tensor, is_valid: Tensor | None = No
     right = is_right & counted
     if is_valid is not None:
         is_valid = is_valid | ~counted
-        if right.device is CPU and mode.recorder is None and not is_valid.all():
+        if right.device is CPU and not is_tracing() and not is_valid.all():
             raise ArgumentError(NO_CLASSES)
         right = where(is_valid, right.float(), math.nan)
     return [right.sum(), counted.sum()]

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any, TypeVar
 
 from nnframe import distributed
-from nnframe.autograd.listeners import listeners
 from nnframe.compiler.trees import rebuilt, tensors_in
 from nnframe.core.device import CPU, Device
 from nnframe.distributed.collectives import everyones
 from nnframe.distributed.norm import left_out
+from nnframe.distributed.parallel import wrappers
 from nnframe.distributed.place import check_launcher
 from nnframe.errors import ArgumentError, DistributedError
 from nnframe.nn.modules.module import Module
@@ -79,12 +79,12 @@ class Ranks:
         if self.rank:
             tally.clear()
         self.copies = self.share_weights()
-        listeners.update((id(copy.module), copy) for copy in self.copies)
+        wrappers.update((id(copy.module), copy) for copy in self.copies)
         try:
             yield
         finally:
             for copy in set(self.copies).difference(self.modules):
-                listeners.pop(id(copy.module), None)
+                wrappers.pop(id(copy.module), None)
             self.copies = []
 
     def shares(self, loader: Any, begin: Callable[[Any], Iterator[Any]] = iter) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from nnframe.amp.scaler import GradScaler
 from nnframe.compiler.trees import tensors_in
 from nnframe.core.device import CPU, Device
 from nnframe.core.dtypes import DType
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import is_tracing, using
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.buckets import weighted_by
 from nnframe.errors import DTypeError

@@ -11,7 +11,7 @@ from typing import Any
 
 from nnframe.core import dtypes
 from nnframe.core.device import Device
-from nnframe.core.mode import using
+from nnframe.core.modes import Recorder, using
 from nnframe.core.tensor import Tensor
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import full

@@ -16,7 +16,7 @@ from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
 from nnframe.core.files import PathLike
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.errors import AnomalyError, ArgumentError, AutogradError
 from nnframe.nn.modes import in_mode
 from nnframe.nn.modules.module import Module

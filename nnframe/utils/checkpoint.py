@@ -9,7 +9,7 @@ from typing import Any
 
 from nnframe.compiler.trees import rebuilt, tensors_in
 from nnframe.core.device import CPU
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import Autocast, is_tracing, thread, using
 from nnframe.core.node import Node, next_serial
 from nnframe.core.tape import OpNode, Saved, save
 from nnframe.core.tensor import wrap
@@ -45,7 +45,7 @@ class _Segment:
     """All that it takes to repeat a call, from the state in which it began."""
 
     def __init__(self, function: Callable[..., Any], arguments: Any, repeat_draws: bool) -> None:
-        self.function, self.arguments, self.casts = function, arguments, mode.casts
+        self.function, self.arguments, self.casts = function, arguments, thread.autocast
         devices = {CPU, *(x.device for x in tensors_in(arguments))}
         draws = [default_generator(device)._state._storage for device in devices]
         self.past = Journal(ignored=() if repeat_draws else draws)
@@ -56,10 +56,10 @@ class _Segment:
         past, present = self.past, Journal(self.past.ignored)
         try:
             past.restore(undo=present)
-            with present.recording(), using(grad=True, casts=self.casts):
+            with present.recording(), using(self.casts, without=Autocast, grad=True):
                 # A compiler would see that the same values give the same results, and keep those.
                 copies = (
-                    x if mode.recorder is None or x._storage in past.written else x.clone()
+                    x if not is_tracing() or x._storage in past.written else x.clone()
                     for x in tensors_in(self.arguments)
                 )
                 twins = _run(self.function, rebuilt(self.arguments, copies))[1]
@@ -107,7 +107,7 @@ def checkpoint(
     The second call sees the buffers and generators as the first did, and leaves no trace in them.
     """
     refuse("checkpoint", context_fn=context_fn)
-    if not mode.grad:
+    if not thread.grad:
         return function(*args, **kwargs)
     segment = _Segment(function, (args, kwargs), preserve_rng_state)
     with segment.past.recording():

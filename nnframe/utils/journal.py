@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
-from nnframe.core.dispatch import apply, intercepting
-from nnframe.core.mode import mode, using
+from nnframe.core.dispatch import apply
+from nnframe.core.modes import Interceptor, RebindListener, Recorder, thread, using
 from nnframe.core.node import Edge, next_serial
 from nnframe.core.op import Op
+from nnframe.core.primitives import COPY
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
-from nnframe.ops.copy import COPY
 
 
 class _Snapshot(NamedTuple):
@@ -35,11 +35,11 @@ def _entries(owner: Any) -> dict[str, Any]:
     return owner if isinstance(owner, dict) else vars(owner)
 
 
-class Journal:
+class Journal(RebindListener):
     """What the block reads and writes, and the state before it. `ignored` storages are left out."""
 
     def __init__(self, ignored: Collection[Storage] = ()) -> None:
-        self.began, self.recorder, self.ignored = next_serial(), mode.recorder, ignored
+        self.began, self.recorder, self.ignored = next_serial(), thread.recorder, ignored
         self.read: WeakKeyDictionary[Storage, int] = WeakKeyDictionary()  # with their versions
         self.written: set[Storage] = set()
         self.snapshots: dict[tuple[Storage, object, int], _Snapshot] = {}
@@ -48,16 +48,12 @@ class Journal:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        outer = mode.rebinding
-
-        def rebinding(owner: Any) -> None:
-            self.rebound.add(id(owner))
-            self._keep_binding(owner)
-            if outer:
-                outer(owner)
-
-        with intercepting(self._intercept), using(rebinding=rebinding):
+        with using(Interceptor(self._intercept), self):
             yield
+
+    def rebinding(self, owner: Any) -> None:
+        self.rebound.add(id(owner))
+        self._keep_binding(owner)
 
     def _follows(self, storage: Storage) -> bool:
         return storage.born < self.began and storage.nbytes > 0 and storage not in self.ignored
@@ -83,7 +79,7 @@ class Journal:
     def _keep_values(self, owner: Tensor, region: Tensor) -> None:
         storage = region._storage
         if (key := (storage, region._spec, region._offset)) not in self.snapshots:
-            with using(recorder=self.recorder):  # once, and not in each step of a scan
+            with using(self.recorder, without=Recorder):  # once, and not in each step of a scan
                 values = region.clone()
             self.snapshots[key] = _Snapshot(owner, region, values, owner._edge, storage.version)
 
@@ -103,7 +99,7 @@ class Journal:
 
     def restore(self, undo: Journal | None = None) -> None:
         """Put back the state before the block. `undo` gets the state that this replaces."""
-        with using(grad=False, rebinding=None):
+        with using(without=RebindListener, grad=False):
             for owner, region, values, edge, version in reversed(self.snapshots.values()):
                 if undo:
                     undo._keep_values(owner, region)

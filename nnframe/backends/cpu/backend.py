@@ -11,7 +11,7 @@ from nnframe.backends.cpu import _runtime
 from nnframe.backends.cpu.recipes import LAYOUTS, WIDE_ONLY, describe
 from nnframe.backends.cpu.threads import default_threads
 from nnframe.backends.reference import Reference
-from nnframe.core.kernel import Backend, Call, Kernel, Kernels, Launch, Moving, Runner
+from nnframe.core.backend import Backend, Call, Kernel, Kernels, Launch, Moving, Runner
 from nnframe.core.op import MAP
 from nnframe.ops.fused import EPILOGUE
 from nnframe.ops.linalg import MATMUL

@@ -7,8 +7,8 @@ from typing import Any
 
 from nnframe.backends.cpu.formulas import with_formulas
 from nnframe.backends.cpu.recipe import Recipe, counted, floating
+from nnframe.core.backend import Call
 from nnframe.core.group import Group, Member, Step, members
-from nnframe.core.kernel import Call
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 
 SHORT_LOOP = 16  # elements; too few to repay the setting up of a row

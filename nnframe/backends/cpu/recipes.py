@@ -11,7 +11,7 @@ from nnframe.backends.cpu.conv import describe_conv
 from nnframe.backends.cpu.groups import describe_map, describe_map_reduce
 from nnframe.backends.cpu.recipe import Recipe, counted, floating
 from nnframe.core import dtypes
-from nnframe.core.kernel import Call
+from nnframe.core.backend import Call
 from nnframe.core.op import MAP, Op
 from nnframe.core.spec import (
     Order,

@@ -17,7 +17,7 @@ from nnframe.backends.cuda.launch import (
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import capability
 from nnframe.core import dtypes
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, broadcast_strides
 from nnframe.ops.attention import ATTENTION, ATTENTION_GRAD
 

@@ -42,15 +42,15 @@ from nnframe.backends.cuda.runtime import (
     properties,
     synchronize,
 )
+from nnframe.core.backend import Backend, Call, Kernel, Launch, Memory, Moving, Runner
 from nnframe.core.device import Device
-from nnframe.core.kernel import Backend, Call, Kernel, Launch, Memory, Moving, Runner
 from nnframe.core.op import MAP
+from nnframe.core.primitives import TRANSFER
 from nnframe.errors import DeviceError
 from nnframe.ops.assertion import ASSERT
 from nnframe.ops.gather import GATHER, SCATTER
 from nnframe.ops.loss import CROSS_ENTROPY
 from nnframe.ops.rnn import RNN, RNN_GRAD
-from nnframe.ops.transfer import TRANSFER
 
 _ROLES = dict.fromkeys((GATHER, SCATTER, CROSS_ENTROPY, ASSERT), Role.RAISES)
 _ROLES |= dict.fromkeys((RNN, RNN_GRAD), Role.EXCLUSIVE)

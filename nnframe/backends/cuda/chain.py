@@ -18,7 +18,7 @@ from operator import itemgetter
 from nnframe.backends.cuda.graph import Graph, Task
 from nnframe.backends.cuda.launch import bind, blocks_for, ceil_div, instance
 from nnframe.backends.cuda.runtime import get_current_stream, mark
-from nnframe.core.kernel import Kernel, Launch, Memory, Moving, one_by_one
+from nnframe.core.backend import Kernel, Launch, Memory, Moving, one_by_one
 from nnframe.memory.allocator import Allocator
 
 MOST_GRAPHS = 4  # sets of addresses that a chain remembers

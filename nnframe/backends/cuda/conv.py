@@ -12,8 +12,8 @@ from nnframe.backends.cuda import engines, epilogue, network, tiles
 from nnframe.backends.cuda.elementwise import copies, group_launch
 from nnframe.backends.cuda.launch import KERNELS, Launch, bind, blocks_for, instance, lay_out
 from nnframe.backends.cuda.upcast import Planned, in_float32
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.group import Group, Member, Step
-from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Ints, Spec, channels_last
 from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.fused import Epilogue

@@ -9,7 +9,7 @@ from nnframe.backends.cuda import cudnn, engines
 from nnframe.backends.cuda.launch import lay_out
 from nnframe.backends.cuda.network import Function, Network, Reduction, Value, flipped
 from nnframe.core import dtypes
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides
 from nnframe.ops.attention import sees_past_the_keys
 

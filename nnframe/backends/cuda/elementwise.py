@@ -20,8 +20,8 @@ from nnframe.backends.cuda.launch import (
     ceil_div,
     compiled,
 )
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.group import Group, Member, Step, members
-from nnframe.core.kernel import Call, Kernel
 from nnframe.core.op import MAP
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 

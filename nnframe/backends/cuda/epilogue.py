@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nnframe.backends.cuda.launch import KERNELS, Launch, filled
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.op import Op
 from nnframe.core.spec import Order
 from nnframe.ops.fused import EPILOGUE, Epilogue

@@ -18,7 +18,7 @@ from nnframe.backends.cuda.runtime import (
     release_finished,
     synchronize,
 )
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import row_major
 from nnframe.errors import bad_index
 from nnframe.ops.assertion import ASSERT, Failure

@@ -7,8 +7,8 @@ import math
 from nnframe.backends.cuda import faults
 from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, instance, lay_out
 from nnframe.backends.cuda.sorting import merge_sort
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.dtypes import HALVES
-from nnframe.core.kernel import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides
 from nnframe.ops.gather import GATHER, SCATTER, Meet
 

@@ -21,7 +21,7 @@ from nnframe.backends.cuda.runtime import (
     get_current_stream,
     processors,
 )
-from nnframe.core.kernel import Kernels
+from nnframe.core.backend import Kernels
 from nnframe.core.spec import Spec
 
 Launch = Callable[..., None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnframe.backends.cuda import faults
 from nnframe.backends.cuda.launch import KERNELS, bind, ceil_div, instance, team_for
 from nnframe.backends.cuda.nvrtc import THREADS
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, row_major
 from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
 

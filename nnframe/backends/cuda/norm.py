@@ -16,7 +16,7 @@ from nnframe.backends.cuda.launch import (
 )
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import processors
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, channels_last
 from nnframe.ops.fused import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD, Epilogue
 from nnframe.ops.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups

@@ -12,7 +12,7 @@ from nnframe.backends.cuda.launch import (
     power_of_two,
 )
 from nnframe.backends.cuda.nvrtc import THREADS
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import channels_last
 from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
 

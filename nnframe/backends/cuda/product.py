@@ -10,7 +10,7 @@ from nnframe.backends.cuda.cublas import Matrix
 from nnframe.backends.cuda.elementwise import copies
 from nnframe.backends.cuda.launch import bind, blocks_for, filled, instance, lay_out
 from nnframe.backends.cuda.upcast import Planned, in_float32
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, row_major
 from nnframe.ops.fused import Epilogue
 from nnframe.ops.linalg import MATMUL

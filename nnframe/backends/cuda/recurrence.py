@@ -13,7 +13,7 @@ from nnframe.backends.cuda.launch import (
     instance,
     lay_out,
 )
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
 from nnframe.ops.linalg import MATMUL, Factors
 from nnframe.ops.recurrence import RECUR, RECUR_GRAD, Pass

@@ -24,7 +24,7 @@ from nnframe.backends.cuda.launch import (
 )
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import processors
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides, row_major
 from nnframe.ops.cumulative import CUMSUM
 from nnframe.ops.fused import MAP_REDUCE

@@ -15,7 +15,7 @@ from nnframe.backends.cuda.launch import KERNELS, Launch, lay_out
 from nnframe.backends.cuda.library import LibraryError
 from nnframe.backends.cuda.runtime import api, get_current_stream
 from nnframe.core import dtypes
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
 from nnframe.ops.recurrence import Pass
 from nnframe.ops.rnn import FOLDED_STEPS, RNN, RNN_GRAD, Layer

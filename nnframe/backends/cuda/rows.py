@@ -16,7 +16,7 @@ from nnframe.backends.cuda.launch import (
 )
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import processors
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major, same_strides
 from nnframe.ops.layer_norm import LAYER_NORM, LAYER_NORM_GRAD
 from nnframe.ops.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES

@@ -13,7 +13,7 @@ from nnframe.backends.cuda.launch import KERNELS
 from nnframe.backends.cuda.library import Resource
 from nnframe.backends.cuda.runtime import current_device, get_current_stream
 from nnframe.core import dtypes
-from nnframe.core.kernel import Call, Kernel
+from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major
 from nnframe.ops.spmm import SPMM
 

@@ -18,8 +18,8 @@ from nnframe.backends.cuda.runtime import (
     on_device,
     release_finished,
 )
-from nnframe.core.kernel import Call, Kernel
-from nnframe.ops.transfer import TRANSFER
+from nnframe.core.backend import Call, Kernel
+from nnframe.core.primitives import TRANSFER
 
 _RANGE_START = 11  # a CUpointer_attribute
 _pointer_attribute = declare("cuPointerGetAttribute", "pil")

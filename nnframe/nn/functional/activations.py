@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from nnframe.core.casts import lowers, widens_on_gpu
+from nnframe.core.autocast import lowers, widens_on_gpu
 from nnframe.core.dtypes import DType
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops import unary
@@ -23,7 +23,7 @@ def _run(
 ) -> Tensor:
     if not inplace:
         return function(input, *constants)
-    return input.copy_(function(input.clone() if mode.grad else input, *constants))
+    return input.copy_(function(input.clone() if thread.grad else input, *constants))
 
 
 def stable_logsigmoid(x: Tensor) -> Tensor:

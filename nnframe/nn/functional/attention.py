@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from nnframe.core import dtypes
-from nnframe.core.casts import lowers
+from nnframe.core.autocast import lowers
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.dtypes import DType
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
 from nnframe.nn.functional.dropping import check_probability, dropout
@@ -62,7 +62,9 @@ def attend(
     q, k, v = (x.to(query.dtype if narrow else query.dtype.compute) for x in (query, key, value))
     fixed = bias is None or not bias.requires_grad
     if fixed and not need_weights and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
-        trains = q.dtype in dtypes.HALVES and mode.grad and any(x.requires_grad for x in (q, k, v))
+        trains = (
+            q.dtype in dtypes.HALVES and thread.grad and any(x.requires_grad for x in (q, k, v))
+        )
         if trains and sees_past_the_keys(how, q.shape[-2], k.shape[-2]):
             k, v, bias = _with_hidden_keys(k, v, bias)
         masks = [] if bias is None else [bias]

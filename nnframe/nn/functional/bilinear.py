@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnframe.core.casts import lowers
+from nnframe.core.autocast import lowers
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.checks import expect_dims, same_dtype

@@ -6,7 +6,7 @@ import math
 import operator
 
 from nnframe.core import dtypes
-from nnframe.core.casts import widens
+from nnframe.core.autocast import widens
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError

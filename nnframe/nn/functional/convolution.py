@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from nnframe.core.casts import lowers
+from nnframe.core.autocast import lowers
 from nnframe.core.dispatch import apply
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-from nnframe.core.casts import widens
+from nnframe.core.autocast import widens
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError

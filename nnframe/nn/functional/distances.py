@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnframe.core.casts import widens_on_gpu
+from nnframe.core.autocast import widens_on_gpu
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.group import Group, Step
-from nnframe.core.kernel import Call
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.core.node import Partial
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor

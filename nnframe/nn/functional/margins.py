@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnframe.core.casts import widens
+from nnframe.core.autocast import widens
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.activations import stable_logsigmoid

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from nnframe.core.dispatch import copy_in
 from nnframe.core.spec import Ints, row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
@@ -68,7 +69,7 @@ def _rearranged(input: Tensor, parts: Ints, order: Ints, shape: Ints) -> Tensor:
     """A copy with the last three dims split into `parts`, reordered, and joined as `shape`."""
     leading = input.shape[:-3]
     split = input.reshape(math.prod(leading), *parts)
-    return split.permute(0, *order)._copy_in(row_major).view(*leading, *shape)
+    return copy_in(split.permute(0, *order), row_major).view(*leading, *shape)
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:

@@ -6,7 +6,7 @@ import functools
 import inspect
 from typing import Any, cast
 
-from nnframe.core.casts import F, widens
+from nnframe.core.autocast import F, widens
 from nnframe.core.dtypes import HALVES
 from nnframe.core.tensor import Tensor
 from nnframe.ops.elementwise import floating

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nnframe.core.casts import lowers
+from nnframe.core.autocast import lowers
 from nnframe.core.dispatch import apply
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from nnframe.core.dispatch import copy_in
 from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -55,7 +56,7 @@ def _store_channels_last(conv: _ConvNd) -> None:
             continue
         is_ours = not weight.is_sparse_csr and weight.is_contiguous() and not weight._storage.shared
         if is_ours and not weight._spec.is_dense(channels_last):
-            weight.data = weight.detach()._copy_in(channels_last)
+            weight.data = copy_in(weight.detach(), channels_last)
 
 
 class _ConvNd(Module):

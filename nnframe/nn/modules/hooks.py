@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.node import Node, next_serial
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError, DTypeError
@@ -70,7 +70,7 @@ def forward_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, 
                 args, kwargs = hook(module, args, kwargs) or (args, kwargs)
             elif (new := hook(module, args)) is not None:
                 args = _tuple(new)
-        is_tapped = mode.grad and (module._backward_pre_hooks or module._backward_hooks)
+        is_tapped = thread.grad and (module._backward_pre_hooks or module._backward_hooks)
         taps = _Taps(module, args) if is_tapped else None
         args = taps.args if taps else args
         output = module.forward(*args, **kwargs)

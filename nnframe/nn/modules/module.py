@@ -18,8 +18,8 @@ from nnframe.core.device import DeviceLike
 from nnframe.core.dtypes import DType
 from nnframe.core.layout import MemoryFormat
 from nnframe.core.missing import MissingNameError
-from nnframe.core.mode import mode, using
-from nnframe.core.origin import landmark, layer_name
+from nnframe.core.modes import announce_rebinding, observers, thread, using
+from nnframe.core.scope import Scope, layer_name
 from nnframe.core.tensor import Tensor
 from nnframe.errors import (
     ArgumentError,
@@ -72,11 +72,13 @@ class Module:
         if self.call_super_init:
             super().__init__(*args, **kwargs)
 
-    @landmark("layer")
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if mode.recorder is not None:
-            mode.recorder.enters(self)
         try:
+            if observers or thread.recorder is not None:
+                if thread.recorder is not None:
+                    thread.recorder.enters(self)
+                with Scope("layer", self):
+                    return hooks.forward_with_hooks(self, args, kwargs)
             if (
                 self._forward_hooks
                 or self._forward_pre_hooks
@@ -155,7 +157,7 @@ class Module:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_parameters" not in state:
-            from nnframe.compat.pickles import upgrade_module
+            from nnframe.nn.modules.migration import upgrade_module
 
             return upgrade_module(self, state)
         vars(self).update(state)
@@ -575,8 +577,7 @@ def _forget(module: Module, name: str, keep: str = "") -> None:
 
 
 def _set_plain(module: Module, name: str, value: Any) -> None:
-    if mode.rebinding:
-        mode.rebinding(module)
+    announce_rebinding(module)
     if name in registry.WATCHED:
         value = value if isinstance(value, registry.Registry) else registry.Registry(value)
     elif isinstance(value, unregistered.CONTAINERS):

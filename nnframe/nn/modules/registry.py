@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnframe.core import edits
-from nnframe.core.mode import mode
+from nnframe.core.modes import announce_rebinding
 
 MEMBERS = ("_parameters", "_buffers", "_modules")
 CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -25,8 +25,7 @@ OTHERS = (
 
 def _noting(method: Callable[..., Any]) -> Any:
     def edit(*args: Any, **kwargs: Any) -> Any:
-        if mode.rebinding:
-            mode.rebinding(args[0])
+        announce_rebinding(args[0])
         edits.note()
         return method(*args, **kwargs)
 

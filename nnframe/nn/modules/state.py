@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import check_writable
 from nnframe.errors import ArgumentError, DTypeError, ShapeError

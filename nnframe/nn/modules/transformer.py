@@ -8,7 +8,7 @@ from typing import Any
 
 from nnframe.core import settings
 from nnframe.core.device import resolve
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn import init
@@ -229,8 +229,8 @@ def _dropped_positions(
     first = encoder.layers[0]
     if first.training or src.ndim != 3 or padding.shape != src.shape[:2]:
         return None
-    is_taped = mode.grad and any(x.requires_grad for x in (src, *first.parameters()))
-    if is_taped or (mode.casts is not None and mode.casts.cuda is not None):
+    is_taped = thread.grad and any(x.requires_grad for x in (src, *first.parameters()))
+    if is_taped or (thread.autocast is not None and thread.autocast.cuda is not None):
         return None
     dropped = padding != 0
     if encoder.mask_check:  # all of the padding must follow the sequences

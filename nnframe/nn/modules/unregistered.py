@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from nnframe.autograd.listeners import after_backward
+from nnframe.core.modes import BackwardListener
 from nnframe.nn.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -71,4 +71,8 @@ def _warn_of_unused_gradients() -> None:
             _suspects[:] = [other for other in _suspects if other is not entry]
 
 
-after_backward.append(_warn_of_unused_gradients)
+class _Listener(BackwardListener):
+    after_backward = staticmethod(_warn_of_unused_gradients)
+
+
+_Listener().__enter__()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from functools import reduce
 
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError
 from nnframe.ops.creation import zeros

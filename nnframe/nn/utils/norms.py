@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError

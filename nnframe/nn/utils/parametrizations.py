@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from nnframe.core.missing import explain_missing
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn.functional.distances import normalize

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from nnframe.core.missing import explain_missing
-from nnframe.core.mode import mode, using
+from nnframe.core.modes import thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.modules.container import ModuleDict, ModuleList
@@ -116,7 +116,7 @@ class _Parametrized(Computed):
         steps: ParametrizationList = module.parametrizations[self.name]
         if (cache := _cache.get()) is None:
             cache = {}
-        if (key := (steps, mode.recorder)) not in cache:
+        if (key := (steps, thread.recorder)) not in cache:
             cache[key] = steps()
         return cache[key]
 

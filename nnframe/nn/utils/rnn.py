@@ -11,7 +11,7 @@ from nnframe.core import dtypes
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.missing import explain_missing
-from nnframe.core.mode import mode
+from nnframe.core.modes import is_tracing
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError, TraceError
@@ -84,7 +84,7 @@ def _in_range(op: str, lengths: Tensor, least: int, steps: int) -> Array:
 def checked_lengths(op: str, lengths: Any, x: Tensor) -> Tensor:
     """For an input (T, N, ...), on its device. Values that cannot be read now are checked there."""
     values = _one_each(op, lengths, x.shape[1])
-    if values.device is CPU and mode.recorder is None:
+    if values.device is CPU and not is_tracing():
         _in_range(op, values, 0, len(x))
         return values.to(x.device)
     return take(
@@ -96,7 +96,7 @@ def checked_lengths(op: str, lengths: Any, x: Tensor) -> Tensor:
 
 
 def _refuse_tracing() -> None:
-    if mode.recorder is not None:
+    if is_tracing():
         raise TraceError(
             "a PackedSequence's shape depends on its lengths, so it cannot be compiled. Pass the "
             "padded batch to the layer, as in rnn(x, lengths=lengths)."

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.core.mode import mode
+from nnframe.core.modes import is_tracing
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, TraceError
 from nnframe.optim.optimizer import Optimizer, RateOrigin
@@ -184,7 +184,7 @@ class LRScheduler:
             raise ArgumentError(f"{type(self).__name__}: {name} must be {rule}, not {value!r}.")
 
     def _not_compiled(self, method: str) -> None:
-        if mode.recorder is not None:
+        if is_tracing():
             raise TraceError(
                 f"compile: a replay would not repeat {type(self).__name__}.{method}(). Call it "
                 "outside the compiled function, which sees each new rate without another trace."

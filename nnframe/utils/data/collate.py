@@ -13,7 +13,7 @@ from nnframe.core import dtypes
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import allocate
 from nnframe.core.hidden import live_exports
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
@@ -39,7 +39,7 @@ def _is_numeric(value: Any) -> bool:
 def _copied_together(batch: Sequence[Any]) -> Tensor | None:
     """`stack` without a launch for each item, if they are alike, plain and on the CPU."""
     if (
-        mode.recorder
+        thread.recorder
         or live_exports
         or any(type(x) is not Tensor or x.requires_grad for x in batch)
     ):

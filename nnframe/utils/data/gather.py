@@ -12,12 +12,11 @@ import numpy as np
 
 from nnframe.core.device import CPU
 from nnframe.core.hidden import in_export, live_exports, origin
-from nnframe.core.mode import mode
+from nnframe.core.modes import observers, thread
 from nnframe.core.plan import plan_for
 from nnframe.core.spec import ALIGNMENT
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.core.watching import watchers
 from nnframe.ops.creation import arange
 from nnframe.ops.gather import GATHER, Lookup, take
 from nnframe.ops.interop import tensor
@@ -82,7 +81,7 @@ def _launched(x: Tensor, order: Tensor, size: int, starts: Iterator[int]) -> Ite
     source = x._spec.but(shape=(1, len(x), width), strides=strides, shown=strides)
     index = order[:size].view(1, size, 1).expand(1, size, width)._spec.but(aligned=False)
     plan, spec = plan_for(GATHER, _LOOKUP, None, source, index), x._spec.new((size, *x.shape[1:]))
-    if plan.detour or plan.kernel.workspace:
+    if plan.is_slow or plan.kernel.workspace:
         return
     launch, allocate, nbytes = plan.kernel.launch, plan.allocate, spec.nbytes
     indices = order._storage.address + order._offset

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from nnframe.core import settings
-from nnframe.core.casts import lowers
+from nnframe.core.autocast import lowers
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.core.mode import using
+from nnframe.core.modes import using
 from nnframe.core.storage import Array
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modules.module import Module

@@ -6,8 +6,8 @@ import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from nnframe.core.casts import lowered
-from nnframe.core.mode import mode
+from nnframe.core.autocast import lowered
+from nnframe.core.modes import thread
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -88,7 +88,7 @@ def checked_weights(layer: Module, form: Architecture, x: Tensor) -> list[list[T
             weight: Any = getattr(layer, name) if form.has(name) else None
             if weight is None and name.startswith("bias"):
                 weight = zeros = x.new_zeros(shape) if zeros is None else zeros
-            weight = lowered(weight) if mode.casts else weight
+            weight = lowered(weight) if thread.autocast else weight
             if weight._spec.shape != shape:
                 raise ShapeError(
                     f"{type(layer).__name__}: {name} must have the shape {shape}, "

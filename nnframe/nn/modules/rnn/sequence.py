@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from nnframe.core import settings
-from nnframe.core.casts import lowers
+from nnframe.core.autocast import lowers
 from nnframe.core.dispatch import not_a_tensor
-from nnframe.core.mode import mode
+from nnframe.core.modes import thread
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
@@ -41,10 +41,10 @@ def run(
     x, form = _time_major(rnn, input, batch_first), architecture_of(rnn)
     batched = input.ndim == 3
     ragged = [] if lengths is None else [checked_lengths(type(rnn).__name__, lengths, x)]
-    if ragged and mode.grad:  # NaN in the padding would reach the weights' gradients
+    if ragged and thread.grad:  # NaN in the padding would reach the weights' gradients
         x = where(iota(len(x), x.device)[:, None, None] < ragged[0][:, None], x, 0)
     firsts = _first_states(rnn, form, x, hx, batched)
-    layers = _whole if sequences or mode.grad else _in_pieces
+    layers = _whole if sequences or thread.grad else _in_pieces
     y, lasts = layers(rnn, x, checked_weights(rnn, form, x), firsts, ragged)
     if not sequences:
         y = cat(lasts[-1][0].unbind(), 1)

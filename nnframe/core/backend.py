@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from nnframe.core.device import Device, backend_module
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Order, Spec
+from nnframe.core.storage import Storage
 
 if TYPE_CHECKING:
     from nnframe.core.op import Op
@@ -121,6 +122,14 @@ class Backend(ABC):
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
         """Uninitialised memory aligned to at least 64 bytes, or a MemoryError."""
+
+    def new_storage(self, spec: Spec) -> Storage:
+        """Return an uninitialised storage for a tensor."""
+        memory = self.allocate(spec.nbytes or 1)
+        storage = Storage(memory, memory.ptr, spec.nbytes, spec)
+        if self.allocator is not None:
+            self.allocator.register(storage)
+        return storage
 
     @abstractmethod
     def prepare(self, call: Call) -> Kernel | None:

@@ -1,0 +1,63 @@
+"""What `autocast` does: marked functions cast their operands down, or up to float32."""
+
+from __future__ import annotations
+
+import functools
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from nnframe.core import dtypes
+from nnframe.core.dispatch import cast
+from nnframe.core.dtypes import DType
+from nnframe.core.modes import Autocast, is_tracing, thread, using
+from nnframe.core.tensor import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _dtype_for(x: Tensor) -> DType | None:
+    is_eligible = x.dtype.is_floating_point and x.dtype is not dtypes.float64 and not x._is_wrapper
+    return getattr(thread.autocast, x.device.type) if is_eligible else None
+
+
+def lowered(x: Tensor) -> Tensor:
+    """Cast down. A weight is cast once for each value that it has, however often a loop uses it."""
+    if (autocast := thread.autocast) is None or (dtype := _dtype_for(x)) is None:
+        return x
+    if dtype is x.dtype or is_tracing() or not (thread.grad and x.requires_grad and x.is_leaf):
+        return cast(x, dtype)
+    storage, key = x._storage, (x._edge, x._storage, dtype)
+    if key not in autocast.weights or autocast.weights[key][0] != storage.version:
+        autocast.weights[key] = (storage.version, cast(x, dtype))
+    return autocast.weights[key][1]
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x if _dtype_for(x) is None else cast(x, dtypes.float32)
+
+
+def _each(convert: Callable[[Tensor], Tensor], value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_each(convert, part) for part in value)
+    return convert(value) if isinstance(value, Tensor) else value
+
+
+def _marker(convert: Callable[[Tensor], Tensor]) -> Callable[[F], F]:
+    def mark(function: F) -> F:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if thread.autocast is None:
+                return function(*args, **kwargs)
+            args, kwargs = _each(convert, args), {k: _each(convert, x) for k, x in kwargs.items()}
+            with using(without=None if convert is lowered else Autocast):
+                return function(*args, **kwargs)
+
+        return typing.cast(F, call)
+
+    return mark
+
+
+lowers = _marker(lowered)
+widens = _marker(_widened)
+widens_on_gpu = _marker(lambda x: _widened(x) if x.is_cuda else x)

@@ -1,0 +1,219 @@
+"""The stack of dispatch modes: everything that changes what an op does, or looks on.
+
+Each thread has its own stack, above the modes that all threads share. From the top of `apply` down:
+
+    Autocast      marked functions cast their operands
+    Interceptor   gets each call of `apply`, above the tape
+    Recorder      takes the back ends' place, below the tape
+    Observer      wraps each launch, in all threads
+
+A `RebindListener` and a `BackwardListener` hear of what happens beside ops.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+
+if TYPE_CHECKING:
+    from nnframe.core.backend import Kernel
+    from nnframe.core.dtypes import DType
+    from nnframe.core.node import Node
+    from nnframe.core.op import Op
+    from nnframe.core.plan import Plan
+    from nnframe.core.scope import Origin, Scope
+    from nnframe.core.spec import Spec
+    from nnframe.core.storage import Storage
+    from nnframe.core.tensor import Tensor
+
+
+class Mode:
+    """An entry of a thread's stack. Of each kind, the innermost acts."""
+
+
+@dataclass(frozen=True)
+class Autocast(Mode):
+    """The dtype of matrix products on each type of device, or None where nothing is cast."""
+
+    cpu: DType | None = None
+    cuda: DType | None = None
+    weights: dict[Hashable, tuple[int, Tensor]] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Interceptor(Mode):
+    """`function` gets the arguments of each `apply`, and returns its result.
+
+    It calls `apply` in turn, and is shown neither that call nor the ops that it consists of.
+    """
+
+    function: Callable[[Op, Sequence[Tensor], Any, Tensor | None], Any]
+    sees_fused_ops: bool = True  # the library's fused helpers run op by op for it
+
+
+class Recorder(Mode):
+    """Takes the place of the back ends while a function is traced."""
+
+    def allocate(self, spec: Spec) -> Storage:
+        """Return a storage that has no memory yet."""
+        raise NotImplementedError
+
+    def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        """Note a launch instead of making it."""
+        raise NotImplementedError
+
+    def enters(self, module: Any) -> None:
+        """A module is about to run, so its attributes matter."""
+
+    def touches_grad(self, tensor: Tensor, sets: bool) -> None:
+        """A tensor's `.grad` is about to be read or set."""
+
+    def sets_requires_grad(self, tensor: Tensor) -> None:
+        """A tensor is about to be frozen or unfrozen."""
+
+    def before_replay(self, prepare: Callable[[], Any]) -> None:
+        """Call `prepare` before each replay; the trace holds while it returns the same value."""
+
+
+class RebindListener(Mode):
+    def rebinding(self, owner: Any) -> None:
+        """A tensor's `.data`, or an entry of a module, is about to be set. All listeners hear."""
+
+
+class SharedMode(Mode):
+    """A mode that acts in every thread, inside its `with` block."""
+
+    active: list[Any]  # those of its kind
+
+    def __enter__(self) -> Self:
+        self.active.append(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.active.remove(self)
+
+
+class LaunchEvent(NamedTuple):
+    op: Op
+    attrs: Any
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    kernel: Kernel
+    origin: Origin
+
+
+observers: list[Observer] = []
+backward_listeners: list[BackwardListener] = []
+
+
+class Observer(SharedMode):
+    """The base of the profiler, the NaN finder and their like."""
+
+    active = observers
+    runs_eagerly = False  # compiled functions run as written, and not just launch by launch
+
+    def observe(self, event: LaunchEvent, launch: Callable[[], object]) -> None:
+        """Call `launch`. The ops that an observer runs itself are not observed."""
+        launch()
+
+
+class GradHook(Protocol):
+    """Follows one call of `backward`."""
+
+    def arrived(self, leaf: Node, grad: Tensor) -> None:
+        """The leaf's gradient is complete. It is not yet in `.grad`."""
+
+    def finish(self) -> None:
+        """The pass has succeeded, and each `.grad` is set."""
+
+
+class BackwardListener(SharedMode):
+    active = backward_listeners
+
+    def hooks_for(self, leaves: Callable[[], Collection[Node]]) -> Sequence[GradHook]:
+        """A call of `backward` begins. `leaves()` lists those that it may reach."""
+        return ()
+
+    def fence(self) -> None:
+        """A backward pass is about to begin, or has just ended."""
+
+    def after_backward(self) -> None:
+        """A call of `backward` has set each `.grad`."""
+
+
+class ThreadState(threading.local):
+    grad: bool = True
+    observed: bool = True  # False during an observer's own work
+    scope: Scope | None = None  # the innermost
+    stack: tuple[Mode, ...] = ()
+    # The innermost mode of each kind, so that the hot path need not search the stack.
+    autocast: Autocast | None = None
+    interceptor: Interceptor | None = None
+    recorder: Recorder | None = None
+
+    def set_stack(self, stack: tuple[Mode, ...]) -> None:
+        self.stack, self.autocast, self.interceptor, self.recorder = stack, None, None, None
+        for mode in stack:
+            if isinstance(mode, Autocast):
+                self.autocast = mode if mode.cpu or mode.cuda else None
+            elif isinstance(mode, Interceptor):
+                self.interceptor = mode
+            elif isinstance(mode, Recorder):
+                self.recorder = mode
+
+
+thread = ThreadState()
+
+
+def is_tracing() -> bool:
+    """Tell whether ops are being recorded, so that no tensor's values can be read."""
+    return thread.recorder is not None
+
+
+def announce_rebinding(owner: object) -> None:
+    for mode in reversed(thread.stack):
+        if isinstance(mode, RebindListener):
+            mode.rebinding(owner)
+
+
+class using:
+    """Change this thread's state for the length of a block.
+
+    `without` is a mode, or a kind of modes, to suspend. Then `modes` are pushed, except for None.
+    """
+
+    __slots__ = ("before", "grad", "modes", "without")
+
+    def __init__(
+        self,
+        *modes: Mode | None,
+        without: Mode | type[Mode] | None = None,
+        grad: bool | None = None,
+    ) -> None:
+        self.modes, self.without, self.grad = modes, without, grad
+
+    def __enter__(self) -> None:
+        stack, without = thread.stack, self.without
+        self.before = stack, thread.grad, thread.observed
+        if self.grad is not None:
+            thread.grad = self.grad
+        if without is Mode:
+            thread.observed = False
+        if self.modes or (stack and without):
+            kind = without if isinstance(without, type) else ()
+            kept = [mode for mode in stack if mode is not without and not isinstance(mode, kind)]
+            thread.set_stack((*kept, *[mode for mode in self.modes if mode is not None]))
+
+    def __exit__(self, *error: object) -> None:
+        stack, grad, thread.observed = self.before
+        if self.grad is not None:
+            thread.grad = grad
+        if self.modes or (stack and self.without):
+            thread.set_stack(stack)
+
+
+def unobserved() -> using:
+    """Return a block for the library's own looks at tensors, which leave no mark anywhere."""
+    return using(without=Mode, grad=False)

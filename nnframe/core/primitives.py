@@ -1,0 +1,36 @@
+"""The copies that the dispatcher makes by itself: to another layout, dtype or device."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from nnframe.core.backend import Call
+from nnframe.core.device import Device
+from nnframe.core.dtypes import DType
+from nnframe.core.group import Group, Step
+from nnframe.core.op import Op
+from nnframe.core.spec import Order, Spec
+
+
+def _shapes(attrs: tuple[DType, Order | None], x: Spec) -> Spec:
+    dtype, order = attrs
+    return x.new(x.shape, dtype, order) if order else x.like(dtype)
+
+
+def _lower(call: Call) -> Group:
+    source, target = call.inputs[0].dtype, call.outputs[0].dtype
+    load = Step("load", (target if target.is_floating_point else source).compute, (0,))
+    return Group(1, (load,), (0,), guarded=call.op is ASSIGN)
+
+
+class Transfer(NamedTuple):
+    device: Device
+    non_blocking: bool
+
+
+# The engine gives each gradient the dtype and the device of its tensor.
+COPY = Op("copy", _shapes, lower=_lower, gradients=(lambda g: g,))
+ASSIGN = Op("assign", _shapes, lower=_lower)
+TRANSFER = Op(
+    "transfer", lambda attrs, x: x.like().but(device=attrs.device), gradients=(lambda g: g,)
+)

@@ -17,7 +17,7 @@ from nnframe.core.tensor import Tensor, wrap
 lock = threading.RLock()
 
 
-def _turn(storage: Storage) -> tuple[bool, int]:
+def _turn(storage: Storage) -> tuple[bool, float]:
     """Activations that backward will need go first, and then the least recently used."""
     return not storage.is_saved or storage.trainable, storage.last_used
 

@@ -66,15 +66,11 @@ def describe_storages(storages: Sequence[Storage]) -> list[str]:
         origin = node.origin or Origin(node.call.op.name, next(layers, "")) if saved else Origin()
         for storage in saved:
             names.setdefault(storage, ", ".join(filter(None, [origin.maker, *origin[1:3]])))
-    return [
-        f"{size_text(storage.nbytes):>12}  "
-        + ", ".join(
-            filter(
-                None, [str(storage.spec), names.get(storage), storage.evicted and "now on the host"]
-            )
-        )
-        for storage in storages
-    ]
+    lines = []
+    for storage in storages:
+        facts = [str(storage.spec), names.get(storage), "now on the host" * bool(storage.evicted)]
+        lines.append(f"{size_text(storage.nbytes):>12}  {', '.join(filter(None, facts))}")
+    return lines
 
 
 def _is_model(kind: type) -> bool:

@@ -91,7 +91,7 @@ def empty_like(
     dtype: DType | None = None,
     device: DeviceLike | None = None,
     memory_format: MemoryFormat | None = None,
-    **flags: bool,
+    **flags: Any,
 ) -> Tensor:
     if input.layout is not Layout.strided:
         return empty(input.shape, **like(input, {"dtype": dtype, "device": device}), **flags)

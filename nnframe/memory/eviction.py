@@ -50,7 +50,7 @@ class Evictor:
         """A thread that wants it from now on waits for the lock; one that pinned it keeps it."""
         address, storage.resident_address = storage.resident_address, 0
         try:
-            if not (storage.pins or storage.shared):
+            if not (storage.pins or storage.shared or storage.addressed):
                 spec = dense((storage.nbytes,), dtypes.uint8, self.device)
                 with unobserved():
                     bare = Storage(storage.owner, address, storage.nbytes)

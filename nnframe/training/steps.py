@@ -73,7 +73,7 @@ def supervised(loss: Metric, metrics: Mapping[str, Metric]) -> Step:
                 whole, measures[name], ledger = followed(
                     name, metric, output, target, divisors[name]
                 )
-                is_fixed = mode.recorder is not None and not isinstance(whole, Tensor)
+                is_fixed = is_tracing() and not isinstance(whole, Tensor)
                 if ledger.is_doubtful and not is_fixed and checked[name] < CHECKED_BATCHES:
                     check_pools(name, metric, output, target, float(whole), divisors[name])
                     checked[name] += 1

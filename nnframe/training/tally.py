@@ -52,7 +52,7 @@ class Tally:
     def row(self, key: str, length: int, device: Device) -> Tensor:
         if (row := self.rows.get(key)) is not None and row.device is device:
             return row
-        with using(recorder=None):
+        with using(without=Recorder):
             if key not in self.rows:
                 self.rows[key] = full((length,), 0, dtype=dtypes.float64)
             if self.rows[key].device is not device:

@@ -83,9 +83,9 @@ def _launched(x: Tensor, order: Tensor, size: int, starts: Iterator[int]) -> Ite
     plan, spec = plan_for(GATHER, _LOOKUP, None, source, index), x._spec.new((size, *x.shape[1:]))
     if plan.is_slow or plan.kernel.workspace:
         return
-    launch, allocate, nbytes = plan.kernel.launch, plan.allocate, spec.nbytes
+    launch, allocate, nbytes = plan.kernel.launch, plan.backend.allocate, spec.nbytes
     indices = order._storage.address + order._offset
-    while storage.generation == generation and not (x._edge or watchers or mode.recorder):
+    while storage.generation == generation and not (x._edge or observers or thread.recorder):
         if (live_exports and origin(storage).export) or (start := next(starts, None)) is None:
             return
         memory = allocate(nbytes)
@@ -105,7 +105,9 @@ def _from_blocks(x: Tensor, order: Tensor, size: int, starts: Iterator[int]) -> 
             return
         if not i:
             block = _rows(x, order[start : start + count * size])._storage
-        yield wrap(Storage(block.owner, block.address + i * spec.nbytes, spec.nbytes), spec)
+            block.shared = True  # so that it stays where its batches point
+        address = block.address + i * spec.nbytes
+        yield wrap(Storage(block.owner, address, spec.nbytes), spec)
         i = (i + 1) % count
 
 

@@ -1,6 +1,6 @@
 """Ready-made models. This folder is installed as `nnframe.models`."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.models.classifier import LSTMClassifier
 from nnframe.models.convnet import ConvNet
 from nnframe.models.gpt2 import GPT2

@@ -11,8 +11,8 @@ from typing import Any
 
 import nnframe as nf
 from nnframe import Tensor, nn
-from nnframe.core.files import PathLike
-from nnframe.core.missing import extra
+from nnframe._utils.atomic_files import PathLike
+from nnframe._utils.lazy_import import extra
 from nnframe.errors import ArgumentError, Error
 from nnframe.models.gpt2 import GPT2, Attention
 from nnframe.models.resnet import resnet18, resnet34, resnet50

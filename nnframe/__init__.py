@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from nnframe import autograd, cuda, errors, sparse
 from nnframe import methods as _methods  # noqa: F401 (gives Tensor its methods)
+from nnframe._utils.lazy_import import import_on_use as _import_on_use
 from nnframe.autograd.grad_mode import (
     enable_grad,
     inference_mode,
@@ -14,6 +15,7 @@ from nnframe.autograd.grad_mode import (
     set_grad_enabled,
 )
 from nnframe.compat import pickles as _pickles
+from nnframe.compat.legacy import TYPES as _TYPES
 from nnframe.config import (
     are_deterministic_algorithms_enabled,
     channels_last,
@@ -48,56 +50,26 @@ from nnframe.core.dtypes import (
 )
 from nnframe.core.dtypes import bool_ as bool
 from nnframe.core.layout import Layout as layout
-from nnframe.core.missing import import_on_use as _import_on_use
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
 from nnframe.errors import OutOfMemoryError
-from nnframe.ops.arithmetic import (
-    atan2,
-    bitwise_left_shift,
-    bitwise_right_shift,
-    copysign,
-    float_power,
-    fmax,
-    fmin,
-    fmod,
-    heaviside,
-    hypot,
-    ldexp,
-    logaddexp,
-    logaddexp2,
-    logical_xor,
-    rsub,
-    signbit,
-    true_divide,
-    xlogy,
+from nnframe.ops.copy import clone
+from nnframe.ops.creation import (
+    arange,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    linspace,
+    logspace,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
 )
-from nnframe.ops.arrange import (
-    atleast_1d,
-    atleast_2d,
-    atleast_3d,
-    broadcast_shapes,
-    broadcast_tensors,
-    broadcast_to,
-    cartesian_prod,
-    column_stack,
-    dsplit,
-    dstack,
-    fliplr,
-    flipud,
-    hsplit,
-    hstack,
-    meshgrid,
-    ravel,
-    roll,
-    rot90,
-    swapaxes,
-    tensor_split,
-    tile,
-    vsplit,
-    vstack,
-)
-from nnframe.ops.binary import (
+from nnframe.ops.custom import custom_op
+from nnframe.ops.elementwise.binary import (
     add,
     addcdiv,
     addcmul,
@@ -130,137 +102,27 @@ from nnframe.ops.binary import (
     sub,
     where,
 )
-from nnframe.ops.copy import clone
-from nnframe.ops.creation import (
-    arange,
-    empty,
-    empty_like,
-    eye,
-    full,
-    full_like,
-    linspace,
-    logspace,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
+from nnframe.ops.elementwise.binary_special import (
+    atan2,
+    bitwise_left_shift,
+    bitwise_right_shift,
+    copysign,
+    float_power,
+    fmax,
+    fmin,
+    fmod,
+    heaviside,
+    hypot,
+    ldexp,
+    logaddexp,
+    logaddexp2,
+    logical_xor,
+    rsub,
+    signbit,
+    true_divide,
+    xlogy,
 )
-from nnframe.ops.cumulative import cummax, cummin, cumprod, cumsum, diff, logcumsumexp, trapezoid
-from nnframe.ops.custom import custom_op
-from nnframe.ops.diagonals import (
-    block_diag,
-    diag,
-    diag_embed,
-    diagflat,
-    diagonal,
-    trace,
-    tril,
-    tril_indices,
-    triu,
-    triu_indices,
-)
-from nnframe.ops.distance import cdist, dist, pdist
-from nnframe.ops.einsum import einsum, tensordot
-from nnframe.ops.gather import gather, index_select, scatter, scatter_add
-from nnframe.ops.indexing import nonzero
-from nnframe.ops.interop import as_tensor, from_dlpack, from_numpy, tensor
-from nnframe.ops.join import cat, flip, stack
-from nnframe.ops.legacy import TYPES as _TYPES
-from nnframe.ops.lengths import norm, std, var
-from nnframe.ops.linalg import bmm, dot, matmul, mm, outer
-from nnframe.ops.matrices import matrix_power, renorm
-from nnframe.ops.matrices import pinv as pinverse
-from nnframe.ops.out import give_out as _give_out
-from nnframe.ops.printing import set_printoptions
-from nnframe.ops.products import addbmm, addmm, addmv, addr, baddbmm, cross, inner, kron, mv
-from nnframe.ops.random import (
-    Generator,
-    bernoulli,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    multinomial,
-    normal,
-    rand,
-    rand_like,
-    randint,
-    randint_like,
-    randn,
-    randn_like,
-    randperm,
-    set_rng_state,
-)
-from nnframe.ops.reduction import (
-    all,
-    amax,
-    amin,
-    any,
-    argmax,
-    argmin,
-    logsumexp,
-    max,
-    mean,
-    min,
-    prod,
-    sum,
-)
-from nnframe.ops.searching import (
-    argwhere,
-    bincount,
-    bucketize,
-    histc,
-    isin,
-    repeat_interleave,
-    searchsorted,
-    unique,
-    unique_consecutive,
-)
-from nnframe.ops.softmax import log_softmax, softmax
-from nnframe.ops.solvers import det, logdet, slogdet
-from nnframe.ops.solvers import inv as inverse
-from nnframe.ops.sorting import argsort, sort, topk
-from nnframe.ops.special import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atanh,
-    cosh,
-    deg2rad,
-    digamma,
-    erfc,
-    erfinv,
-    exp2,
-    frac,
-    isneginf,
-    isposinf,
-    lgamma,
-    logit,
-    nan_to_num,
-    positive,
-    rad2deg,
-    sinc,
-    sinh,
-    tan,
-)
-from nnframe.ops.statistics import (
-    aminmax,
-    corrcoef,
-    count_nonzero,
-    cov,
-    kthvalue,
-    median,
-    mode,
-    nanmean,
-    nanmedian,
-    nanquantile,
-    nansum,
-    quantile,
-    std_mean,
-    var_mean,
-)
-from nnframe.ops.unary import (
+from nnframe.ops.elementwise.unary import (
     abs,
     bitwise_not,
     ceil,
@@ -290,7 +152,33 @@ from nnframe.ops.unary import (
     tanh,
     trunc,
 )
-from nnframe.ops.updates import (
+from nnframe.ops.elementwise.unary_special import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    cosh,
+    deg2rad,
+    digamma,
+    erfc,
+    erfinv,
+    exp2,
+    frac,
+    isneginf,
+    isposinf,
+    lgamma,
+    logit,
+    nan_to_num,
+    positive,
+    rad2deg,
+    sinc,
+    sinh,
+    tan,
+)
+from nnframe.ops.indexing.gather_scatter import gather, index_select, scatter, scatter_add
+from nnframe.ops.indexing.index_update import (
     index_add,
     index_copy,
     index_fill,
@@ -302,7 +190,127 @@ from nnframe.ops.updates import (
     take,
     take_along_dim,
 )
-from nnframe.ops.views import (
+from nnframe.ops.indexing.search import (
+    argwhere,
+    bincount,
+    bucketize,
+    histc,
+    isin,
+    repeat_interleave,
+    searchsorted,
+    unique,
+    unique_consecutive,
+)
+from nnframe.ops.indexing.sort import argsort, sort, topk
+from nnframe.ops.indexing.subscript import nonzero
+from nnframe.ops.io.interop import as_tensor, from_dlpack, from_numpy, tensor
+from nnframe.ops.io.printing import set_printoptions
+from nnframe.ops.linalg.cdist import cdist, dist, pdist
+from nnframe.ops.linalg.einsum import einsum, tensordot
+from nnframe.ops.linalg.matmul import bmm, dot, matmul, mm, outer
+from nnframe.ops.linalg.matrix_functions import matrix_power, renorm
+from nnframe.ops.linalg.matrix_functions import pinv as pinverse
+from nnframe.ops.linalg.products import addbmm, addmm, addmv, addr, baddbmm, cross, inner, kron, mv
+from nnframe.ops.linalg.solvers import det, logdet, slogdet
+from nnframe.ops.linalg.solvers import inv as inverse
+from nnframe.ops.nn.softmax import log_softmax, softmax
+from nnframe.ops.out import give_out as _give_out
+from nnframe.ops.random import (
+    Generator,
+    bernoulli,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    multinomial,
+    normal,
+    rand,
+    rand_like,
+    randint,
+    randint_like,
+    randn,
+    randn_like,
+    randperm,
+    set_rng_state,
+)
+from nnframe.ops.reduce.cumulative import (
+    cummax,
+    cummin,
+    cumprod,
+    cumsum,
+    diff,
+    logcumsumexp,
+    trapezoid,
+)
+from nnframe.ops.reduce.norms import norm, std, var
+from nnframe.ops.reduce.reduction import (
+    all,
+    amax,
+    amin,
+    any,
+    argmax,
+    argmin,
+    logsumexp,
+    max,
+    mean,
+    min,
+    prod,
+    sum,
+)
+from nnframe.ops.reduce.statistics import (
+    aminmax,
+    corrcoef,
+    count_nonzero,
+    cov,
+    kthvalue,
+    median,
+    mode,
+    nanmean,
+    nanmedian,
+    nanquantile,
+    nansum,
+    quantile,
+    std_mean,
+    var_mean,
+)
+from nnframe.ops.shape.diagonals import (
+    block_diag,
+    diag,
+    diag_embed,
+    diagflat,
+    diagonal,
+    trace,
+    tril,
+    tril_indices,
+    triu,
+    triu_indices,
+)
+from nnframe.ops.shape.join import cat, flip, stack
+from nnframe.ops.shape.rearrange import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    broadcast_shapes,
+    broadcast_tensors,
+    broadcast_to,
+    cartesian_prod,
+    column_stack,
+    dsplit,
+    dstack,
+    fliplr,
+    flipud,
+    hsplit,
+    hstack,
+    meshgrid,
+    ravel,
+    roll,
+    rot90,
+    swapaxes,
+    tensor_split,
+    tile,
+    vsplit,
+    vstack,
+)
+from nnframe.ops.shape.views import (
     chunk,
     flatten,
     movedim,
@@ -438,8 +446,8 @@ if TYPE_CHECKING:
     )
     from nnframe.amp.casting import autocast, get_autocast_dtype, is_autocast_enabled
     from nnframe.amp.scaler import GradScaler
-    from nnframe.compiler.compiled import compile
-    from nnframe.compiler.scan import scan
+    from nnframe.compiler.capture.compiled import compile
+    from nnframe.compiler.scan.api import scan
     from nnframe.diagnostics import (
         debug_mode,
         describe,
@@ -464,8 +472,8 @@ __getattr__ = _import_on_use(
     {
         "amp.casting": "autocast get_autocast_dtype is_autocast_enabled",
         "amp.scaler": "GradScaler",
-        "compiler.compiled": "compile",
-        "compiler.scan": "scan",
+        "compiler.capture.compiled": "compile",
+        "compiler.scan.api": "scan",
         "diagnostics": "debug_mode describe detect_anomaly draw profile summary track_tensors",
         "nn.functional": "conv1d conv2d conv3d cosine_similarity relu_",
         "serialization": "load save",

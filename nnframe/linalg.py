@@ -1,11 +1,11 @@
 """Linear algebra, under PyTorch's names."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.core.tensor import Tensor
 from nnframe.errors import LinAlgError
-from nnframe.ops import products
-from nnframe.ops.linalg import matmul
-from nnframe.ops.matrices import (
+from nnframe.ops.linalg import products
+from nnframe.ops.linalg.matmul import matmul
+from nnframe.ops.linalg.matrix_functions import (
     eigvalsh,
     lstsq,
     matrix_norm,
@@ -18,8 +18,8 @@ from nnframe.ops.matrices import (
     svdvals,
     vector_norm,
 )
+from nnframe.ops.linalg.solvers import cholesky, det, eigh, inv, qr, slogdet, solve, svd
 from nnframe.ops.out import give_out, with_out
-from nnframe.ops.solvers import cholesky, det, eigh, inv, qr, slogdet, solve, svd
 
 
 @with_out

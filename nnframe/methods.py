@@ -8,48 +8,35 @@ from typing import Any, cast
 
 import numpy as np
 
+from nnframe._utils.lazy_import import MissingNameError
 from nnframe.autograd import engine, function
+from nnframe.compat import legacy
 from nnframe.core import dtypes, settings
 from nnframe.core.device import CPU, DeviceLike
 from nnframe.core.dispatch import Number, copy_in, not_a_tensor
-from nnframe.core.missing import MissingNameError
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.cuda import streams
 from nnframe.errors import is_pytorchs
-from nnframe.ops import (
-    arithmetic,
-    arrange,
-    binary,
-    copy,
-    creation,
-    cumulative,
-    diagonals,
-    distance,
-    gather,
-    indexing,
-    inplace,
-    interop,
-    join,
-    legacy,
-    lengths,
-    linalg,
-    matrices,
-    pickling,
-    printing,
-    products,
-    random,
-    reduction,
-    searching,
-    softmax,
-    solvers,
-    sorting,
-    special,
-    statistics,
-    unary,
-    updates,
-    views,
-)
+from nnframe.ops import copy, creation, inplace, random
+from nnframe.ops.elementwise import binary, unary
+from nnframe.ops.elementwise import binary_special as arithmetic
+from nnframe.ops.elementwise import unary_special as special
+from nnframe.ops.indexing import gather_scatter as gather
+from nnframe.ops.indexing import index_update as updates
+from nnframe.ops.indexing import search as searching
+from nnframe.ops.indexing import sort as sorting
+from nnframe.ops.indexing import subscript as indexing
 from nnframe.ops.inplace import direct, through_copy
+from nnframe.ops.io import interop, pickling, printing
+from nnframe.ops.linalg import cdist as distance
+from nnframe.ops.linalg import matmul as linalg
+from nnframe.ops.linalg import matrix_functions as matrices
+from nnframe.ops.linalg import products, solvers
+from nnframe.ops.nn import softmax
+from nnframe.ops.reduce import cumulative, reduction, statistics
+from nnframe.ops.reduce import norms as lengths
+from nnframe.ops.shape import diagonals, join, views
+from nnframe.ops.shape import rearrange as arrange
 from nnframe.sparse import creation as sparse
 
 

@@ -1,14 +1,14 @@
 """Special functions, under the names that `torch.special` has for them."""
 
-from nnframe.core.missing import explain_missing
-from nnframe.ops.arithmetic import xlogy
+from nnframe._utils.lazy_import import explain_missing
+from nnframe.ops.elementwise.binary_special import xlogy
+from nnframe.ops.elementwise.unary import erf, expm1, log1p
+from nnframe.ops.elementwise.unary import sigmoid as expit
+from nnframe.ops.elementwise.unary_special import digamma, erfc, erfinv, exp2, logit, sinc
+from nnframe.ops.elementwise.unary_special import lgamma as gammaln
+from nnframe.ops.nn.softmax import log_softmax, softmax
 from nnframe.ops.out import give_out
-from nnframe.ops.reduction import logsumexp
-from nnframe.ops.softmax import log_softmax, softmax
-from nnframe.ops.special import digamma, erfc, erfinv, exp2, logit, sinc
-from nnframe.ops.special import lgamma as gammaln
-from nnframe.ops.unary import erf, expm1, log1p
-from nnframe.ops.unary import sigmoid as expit
+from nnframe.ops.reduce.reduction import logsumexp
 
 __all__ = [
     "digamma", "erf", "erfc", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p", "log_softmax",

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.core import dtypes
-from nnframe.core.missing import explain_missing
 from nnframe.errors import ArgumentError
-from nnframe.ops.interop import as_tensor, values
+from nnframe.ops.io.interop import as_tensor, values
 
 __all__ = ["assert_close"]
 __getattr__ = explain_missing(__name__, __all__)

@@ -24,7 +24,7 @@ import nnframe as nf
 import nnframe.distributed as dist
 import nnframe.nn.functional as F
 from nnframe import nn, optim
-from nnframe.compiler.trees import tensors_in
+from nnframe._utils.pytree import tensors_in
 from nnframe.distributed import ops
 from nnframe.distributed.job import Job
 from nnframe.errors import DistributedError

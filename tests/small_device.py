@@ -7,11 +7,11 @@ import numpy as np
 from conftest import _reset
 
 import nnframe as nf
-from nnframe.backends.reference import Reference
+from nnframe.backends.common.allocator import Allocator
+from nnframe.backends.common.reference import Reference
 from nnframe.core import settings
 from nnframe.core.backend import Kernel, backends
 from nnframe.core.primitives import TRANSFER
-from nnframe.memory.allocator import Allocator
 from nnframe.ops import random
 
 NAME = "cuda:77"

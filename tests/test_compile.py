@@ -14,13 +14,13 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
 from nnframe.compiler.explain import title
+from nnframe.compiler.memory_plan import Arena, Life
+from nnframe.compiler.replay import Replay
 from nnframe.core.backend import one_by_one
 from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import wrap
 from nnframe.models import ConvNet, LSTMLanguageModel
-from nnframe.recorder.memory import Arena, Life
-from nnframe.recorder.replay import Replay
 
 
 def launches(compiled):

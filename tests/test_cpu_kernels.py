@@ -19,28 +19,28 @@ from nnframe.backends.cpu.formulas import EXACT, FUSED, with_formulas
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Launch
 from nnframe.core.device import CPU
-from nnframe.core.group import Group, Step
+from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import MAP
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Spec, channels_last, row_major, strided
-from nnframe.ops import cells
-from nnframe.ops.attention import ATTENTION, ATTENTION_GRAD, Attention
-from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.creation import IOTA
-from nnframe.ops.elementwise import SCALARS
+from nnframe.ops.elementwise.define import SCALARS
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
-from nnframe.ops.gather import GATHER, SCATTER, Lookup, Meet
-from nnframe.ops.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups
-from nnframe.ops.layer_norm import LAYER_NORM, LAYER_NORM_GRAD, Standardize
-from nnframe.ops.linalg import MATMUL, Factors
-from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD, Criterion
-from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
-from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
+from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, Lookup, ScatterReduce
+from nnframe.ops.linalg.matmul import MATMUL, Factors
+from nnframe.ops.linalg.spmm import SPMM
+from nnframe.ops.nn import rnn_cells as cells
+from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD, Attention
+from nnframe.ops.nn.batch_norm import BATCH_NORM, BATCH_NORM_GRAD
+from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
+from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, CROSS_ENTROPY_GRAD, Criterion
+from nnframe.ops.nn.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups
+from nnframe.ops.nn.layer_norm import LAYER_NORM, LAYER_NORM_GRAD, Standardize
+from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
+from nnframe.ops.nn.recurrence import RECUR, RECUR_GRAD, Pass
+from nnframe.ops.nn.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES, Softmax
 from nnframe.ops.random import UNIFORM
-from nnframe.ops.recurrence import RECUR, RECUR_GRAD, Pass
-from nnframe.ops.reduction import REDUCE, Reduce
-from nnframe.ops.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES, Softmax
-from nnframe.ops.spmm import SPMM
+from nnframe.ops.reduce.reduction import REDUCE, Reduce
 
 INSTRUCTION_SETS = [name for name in cpu.available() if name not in ("blas", "reference")]
 FLOATS = (np.float32, np.float64)
@@ -141,8 +141,8 @@ def check(run, *call):
 
 
 def function(name, dtype, arity):
-    loads = [Step("load", dtype, (i,)) for i in range(arity)]
-    return Group(arity, (*loads, Step(name, dtype, tuple(range(arity)))), (arity,))
+    loads = [ScalarOp("load", dtype, (i,)) for i in range(arity)]
+    return FusionGroup(arity, (*loads, ScalarOp(name, dtype, tuple(range(arity)))), (arity,))
 
 
 def evaluate(run, name, *arrays):
@@ -246,16 +246,16 @@ def test_conversions(run_alone, draw, source):
     x = draw.array([301], source.numpy)
     for target in dtypes.ALL:
         values = np.abs(x) if source.is_floating_point and target is dtypes.uint8 else x
-        load = Step("load", source.compute, (0,))
-        for steps, result in (((load,), target), ((load, Step("cast", target, (0,))), f64)):
-            call = MAP, Group(1, steps, (len(steps) - 1,)), [values]
+        load = ScalarOp("load", source.compute, (0,))
+        for steps, result in (((load,), target), ((load, ScalarOp("cast", target, (0,))), f64)):
+            call = MAP, FusionGroup(1, steps, (len(steps) - 1,)), [values]
             outputs = [[np.empty(301, result.numpy)] for _ in range(2)]
             assert_same(run_alone(*call, outputs[0]), reference(*call, outputs[1]))
 
 
 @pytest.mark.parametrize("half", [dtypes.float16, dtypes.bfloat16], ids=str)
 def test_half_precision_rounds_to_nearest_even(run_alone, half):
-    copy = Group(1, (Step("load", f32, (0,)),), (0,))
+    copy = FusionGroup(1, (ScalarOp("load", f32, (0,)),), (0,))
     every = np.arange(1 << 16).astype(np.uint16).view(half.numpy)
     (wide,) = run_alone(MAP, copy, [every], [np.empty(1 << 16, np.float32)])
     with np.errstate(all="ignore"):
@@ -268,12 +268,12 @@ def test_half_precision_rounds_to_nearest_even(run_alone, half):
 
 
 def random_group(draw, inputs):
-    steps = [Step("load", f32, (i,)) for i in range(inputs)]
+    steps = [ScalarOp("load", f32, (i,)) for i in range(inputs)]
     for _ in range(draw.pick(0, 1, 4, 30)):
         name, arity = draw.pick(("add", 2), ("sub", 2), ("maximum", 2), ("where", 3), ("neg", 1))
-        steps.append(Step(name, f32, tuple(draw.rng.integers(len(steps), size=arity).tolist())))
+        steps.append(ScalarOp(name, f32, tuple(draw.rng.integers(len(steps), size=arity).tolist())))
     others = draw.rng.integers(len(steps), size=draw.pick(0, 0, 2)).tolist()
-    return Group(inputs, tuple(steps), (len(steps) - 1, *others))
+    return FusionGroup(inputs, tuple(steps), (len(steps) - 1, *others))
 
 
 def test_groups_on_any_strides(run, draw):
@@ -299,7 +299,9 @@ def test_groups_load_every_input_before_they_store(run, draw):
 
 @pytest.mark.parametrize("dtype", [*FLOATS, np.int64, np.uint8])
 def test_changes_of_layout(run, draw, dtype):
-    copy = Group(1, (Step("load", dtypes.by_name(np.dtype(dtype).name).compute, (0,)),), (0,))
+    copy = FusionGroup(
+        1, (ScalarOp("load", dtypes.by_name(np.dtype(dtype).name).compute, (0,)),), (0,)
+    )
     for shape in (2, 3, 9, 11), (3, 50, 13, 7), (1, 131, 1, 257):
         for orders in (row_major, channels_last), (channels_last, row_major):
             x, y = (draw.array(shape, dtype, order) for order in orders)
@@ -308,16 +310,16 @@ def test_changes_of_layout(run, draw, dtype):
 
 def spelled_out(pattern, arity, dtype):
     """A group of training state that computes one of the formulas, function by function."""
-    steps = [Step("load", dtype, (i,)) for i in range(arity)]
+    steps = [ScalarOp("load", dtype, (i,)) for i in range(arity)]
 
     def emit(part):
         if isinstance(part, int):
             return part
-        steps.append(Step(part[0], dtype, tuple(map(emit, part[1:]))))
+        steps.append(ScalarOp(part[0], dtype, tuple(map(emit, part[1:]))))
         return len(steps) - 1
 
     result = emit(pattern)
-    return Group(arity, tuple(steps), (result,), guarded=True)
+    return FusionGroup(arity, tuple(steps), (result,), guarded=True)
 
 
 @pytest.mark.parametrize(("name", "arity"), [*zip(EXACT | FUSED, (4, 4, 3, 4, 6), strict=True)])
@@ -334,7 +336,7 @@ def test_formulas_do_what_their_functions_do(run, draw, name, arity):
         rest = [
             s._replace(args=tuple(moved.get(i, i) for i in s.args)) for s in group.steps[arity:]
         ]
-        steps = (*group.steps[:arity], Step("sqrt", f32, (place,)), *rest)
+        steps = (*group.steps[:arity], ScalarOp("sqrt", f32, (place,)), *rest)
         return group._replace(steps=steps, results=(len(steps) - 1,))
 
     for each in group, shared, *map(fed, range(arity)):
@@ -354,8 +356,10 @@ def test_exact_formulas_at_the_edges(run_alone, name):
 @pytest.mark.parametrize("shape", [(700, 24), (3, 50, 70), (5, 2500)])
 def test_a_row_that_is_repeated(run, draw, shape):
     """It is loaded once for all blocks, also where it is itself a result."""
-    loads = tuple(Step("load", f32, (i,)) for i in range(3))
-    scaled = Group(3, (*loads, Step("mul", f32, (0, 1)), Step("sub", f32, (3, 2))), (4,))
+    loads = tuple(ScalarOp("load", f32, (i,)) for i in range(3))
+    scaled = FusionGroup(
+        3, (*loads, ScalarOp("mul", f32, (0, 1)), ScalarOp("sub", f32, (3, 2))), (4,)
+    )
     x = draw.array(shape, np.float32)
     inputs = [x, draw.any_layout(shape[-1:], np.float32), draw.array(shape[-1:], np.float16)]
     for group in scaled, scaled._replace(results=(1,)), scaled._replace(results=(4, 2)):
@@ -620,7 +624,11 @@ def test_gather_and_scatter(run, draw):
     for _ in range(30):
         outer, size, count, inner = (draw.pick(1, 3, 70) for _ in range(4))
         dtype = draw.pick(*FLOATS, np.int64, np.int16, np.uint8)
-        lookup = Lookup("test", wrap=draw.pick(True, False), meet=draw.pick(Meet.ASSIGN, Meet.ADD))
+        lookup = Lookup(
+            "test",
+            wrap=draw.pick(True, False),
+            reduce=draw.pick(ScatterReduce.ASSIGN, ScatterReduce.ADD),
+        )
         index = draw.rng.integers(-size * lookup.wrap, size, (outer, count, draw.pick(1, inner)))
         index = np.broadcast_to(index, (outer, count, inner))
         table = draw.pick(draw.array, draw.any_layout)((outer, size, inner), dtype)

@@ -16,7 +16,7 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe.backends import cpu
 from nnframe.backends.cpu import threads
-from nnframe.ops.conv import CONV, Conv
+from nnframe.ops.nn.conv import CONV, Conv
 
 
 def python(code, **variables):

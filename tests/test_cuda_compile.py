@@ -13,19 +13,19 @@ import nnframe.nn.functional as F
 from nnframe import cuda, nn, optim
 from nnframe.backends import cuda as internals
 from nnframe.core import settings
-from nnframe.core.backend import Call, Launch, Moving, backend_of
+from nnframe.core.backend import Call, DynamicAddress, Launch, backend_of
 from nnframe.core.dispatch import allocate, apply
-from nnframe.core.group import Group, Step
+from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import MAP
 from nnframe.core.plan import plan_for
 from nnframe.core.spec import channels_last
 from nnframe.models.resnet import Bottleneck
-from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, Conv
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
-from nnframe.ops.gather import GATHER, Lookup
-from nnframe.ops.linalg import MATMUL, Factors
-from nnframe.ops.norm import BATCH_NORM
-from nnframe.ops.reduction import Reduce
+from nnframe.ops.indexing.gather_scatter import GATHER, Lookup
+from nnframe.ops.linalg.matmul import MATMUL, Factors
+from nnframe.ops.nn.batch_norm import BATCH_NORM
+from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, Conv
+from nnframe.ops.reduce.reduction import Reduce
 
 pytestmark = pytest.mark.gpu
 
@@ -189,10 +189,14 @@ def test_an_epilogue_equals_the_separate_ops(case, precision):
 def test_a_group_is_summed_without_being_stored(shape, other, dims, dtype):
     x = whole(*shape[::-1]).to("cuda", dtype).permute(tuple(range(len(shape)))[::-1])
     factor = whole(*other, seed=1).to("cuda", nf.int32)
-    steps = (Step("load", dtype, (0,)), Step("load", dtype, (1,)), Step("mul", dtype, (0, 1)))
+    steps = (
+        ScalarOp("load", dtype, (0,)),
+        ScalarOp("load", dtype, (1,)),
+        ScalarOp("mul", dtype, (0, 1)),
+    )
     values = x * factor
     expected = values.sum(dims) if dims else values
-    attrs = MapReduce(Group(2, steps, (2,)), values._spec, Reduce("sum", dims, False, dtype))
+    attrs = MapReduce(FusionGroup(2, steps, (2,)), values._spec, Reduce("sum", dims, False, dtype))
     found = nf.empty(expected.shape, dtype=dtype, device="cuda")
     launch(prepare(MAP_REDUCE, attrs, [x, factor], [found]), x, factor, found)
     np.testing.assert_array_equal(array(found), array(expected))
@@ -204,8 +208,12 @@ def test_a_group_is_summed_without_being_stored(shape, other, dims, dtype):
 def adding(x, guarded=False):
     """The kernel of (a, b) -> a + b on tensors like `x`."""
     wide = x.dtype.compute
-    steps = (Step("load", wide, (0,)), Step("load", wide, (1,)), Step("add", wide, (0, 1)))
-    return prepare(MAP, Group(2, steps, (2,), guarded), [x, x], [x])
+    steps = (
+        ScalarOp("load", wide, (0,)),
+        ScalarOp("load", wide, (1,)),
+        ScalarOp("add", wide, (0, 1)),
+    )
+    return prepare(MAP, FusionGroup(2, steps, (2,), guarded), [x, x], [x])
 
 
 def on(*slots):
@@ -236,7 +244,8 @@ def diamond(x):
     ]
     nbytes = x._spec.nbytes
     return backend().chain(
-        launches, [Moving(0, 0, nbytes, True, False), Moving(4, 0, nbytes, False, True)]
+        launches,
+        [DynamicAddress(0, 0, nbytes, True, False), DynamicAddress(4, 0, nbytes, False, True)],
     )
 
 
@@ -284,7 +293,7 @@ def test_other_addresses_may_change_too(captures):
 def test_more_moving_operands_than_one_node_copies():
     rounds = [[nf.full((50,), float(i), device="cuda") for i in range(40)] for _ in range(8)]
     add = adding(rounds[0][0])
-    moving = [Moving(i, 0, 200, True, True) for i in range(40)]
+    moving = [DynamicAddress(i, 0, 200, True, True) for i in range(40)]
     chain = backend().chain([Launch(add, on(i, i, i)) for i in range(40)], moving)
     for tensors in rounds:
         run(chain, *tensors)

@@ -11,8 +11,8 @@ from nnframe import nn
 from nnframe.backends import cuda as internals
 from nnframe.backends.cuda import teams
 from nnframe.nn.modules.rnn.operands import architecture_of
-from nnframe.ops import cells
-from nnframe.ops.rnn import run_layer
+from nnframe.ops.nn import rnn_cells as cells
+from nnframe.ops.nn.rnn import run_layer
 
 gpu = pytest.mark.gpu
 CELLS = [cells.LSTM, cells.GRU, cells.RNN_TANH]

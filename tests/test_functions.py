@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import nnframe as nf
 from nnframe.core import op
-from nnframe.ops import distance
+from nnframe.ops.linalg import cdist as distance
 
 gpu = pytest.mark.gpu
 

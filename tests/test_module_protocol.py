@@ -11,7 +11,7 @@ import torch
 
 import nnframe as nf
 from nnframe import nn, optim
-from nnframe.core import missing
+from nnframe._utils import lazy_import as missing
 
 
 def same_as_pytorch(program):

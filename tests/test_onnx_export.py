@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import models, nn
-from nnframe.compiler.trees import tensors_in
+from nnframe._utils.pytree import tensors_in
 from nnframe.onnx import exporting
 
 

@@ -10,8 +10,8 @@ from scan import LayerNormLSTM
 
 import nnframe as nf
 from nnframe import nn
-from nnframe.compiler import loop
-from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe._utils.pytree import rebuilt, tensors_in
+from nnframe.compiler.scan import loop
 
 
 def looped(fn, carry, xs):

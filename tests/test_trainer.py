@@ -180,7 +180,7 @@ def test_steps_are_replayed_and_many_shapes_are_not_all_traced():
 
 
 def test_a_step_reads_nothing_back(monkeypatch):
-    from nnframe.ops import interop
+    from nnframe.ops.io import interop
 
     def reads(rows):
         count, real = [], interop.values

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
+from nnframe.compiler.ir import Symbolic
+from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.device import Device, backend_module
 from nnframe.core.dispatch import apply
@@ -14,11 +16,9 @@ from nnframe.core.modes import Interceptor, Recorder, is_tracing, thread, using
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError, DTypeError, TraceError
-from nnframe.ops.binary import where
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import full
-from nnframe.recorder.program import Symbolic
-from nnframe.recorder.recorded import Recorded
+from nnframe.ops.elementwise.binary import where
 
 if TYPE_CHECKING:
     from nnframe.optim.optimizer import Optimizer

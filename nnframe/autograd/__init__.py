@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from nnframe._utils.lazy_import import import_on_use
 from nnframe.autograd import functional
 from nnframe.autograd.check import GradcheckError, gradcheck, gradgradcheck
 from nnframe.autograd.engine import backward, grad
 from nnframe.autograd.function import Function
 from nnframe.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
-from nnframe.autograd.variable import Variable
-from nnframe.core.missing import import_on_use
+from nnframe.compat.variable import Variable
 
 if TYPE_CHECKING:
     from nnframe.diagnostics import detect_anomaly, set_detect_anomaly

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 
-from nnframe.autograd.listeners import GradHooks
+from nnframe.autograd.hooks import GradHooks
 from nnframe.core.dispatch import allocate, not_a_tensor, transfer
 from nnframe.core.hidden import adopt_layout, logical_place
 from nnframe.core.modes import Autocast, backward_listeners, using

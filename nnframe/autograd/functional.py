@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.autograd.engine import grad
 from nnframe.core.dispatch import not_a_tensor
-from nnframe.core.missing import explain_missing
 from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError, ShapeError, refuse

@@ -7,17 +7,30 @@ import hook answers with a stand-in that finds the name in its present home.
 from __future__ import annotations
 
 import sys
+from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_LAYERS = """attention containers conv linear loss module norm padding resizing rnn rnn_cells
-stateless transformer transformer_layers wrapper"""
-
-MOVED = {f"nnframe.nn.{name}": "nnframe.nn" for name in _LAYERS.split()} | {
-    "nnframe.nn.hooks": "nnframe.nn.modules.migration",
+# Former modules, by the module in which their names can be found.
+_FORMER = {
+    "nnframe.nn": """nn.attention nn.containers nn.conv nn.linear nn.loss nn.module nn.norm
+        nn.padding nn.resizing nn.rnn nn.rnn_cells nn.stateless nn.transformer
+        nn.transformer_layers nn.wrapper""",
+    "nnframe.nn.functional": "ops.join ops.norm ops.softmax ops.unary",
+    "nnframe.nn.modules.migration": "nn.hooks",
+    "nnframe.ops.io.pickling": "ops.pickling",
+    "nnframe.autograd": "autograd.variable",
+    "nnframe": "compiler.compiled",
 }
+MOVED = {f"nnframe.{old}": home for home, names in _FORMER.items() for old in names.split()}
+
+
+def _find(home: str, name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(import_module(home), name)
 
 
 class _MovedModules:
@@ -30,9 +43,10 @@ class _MovedModules:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        home = import_module(MOVED[module.__name__])
-        vars(module)["__getattr__"] = lambda name: getattr(home, name)
+        vars(module)["__getattr__"] = partial(_find, MOVED[module.__name__])
 
 
 def install() -> None:
     sys.meta_path.append(_MovedModules())
+    linalg = import_module("nnframe.ops.linalg")  # which was a module, with `linear` in it
+    vars(linalg)["linear"] = import_module("nnframe.ops.linalg.matmul").linear

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nnframe.compiler.passes import PASSES
-from nnframe.core.group import Group
+from nnframe.compiler.executor import Executable
+from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
+from nnframe.compiler.passes.pipeline import PASSES
+from nnframe.core.fusion_group import FusionGroup
 from nnframe.core.modes import LaunchEvent
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
 from nnframe.ops.fused import EPILOGUE, MAP_REDUCE
-from nnframe.ops.reduction import REDUCE
-from nnframe.recorder.executable import Executable
-from nnframe.recorder.program import Instruction, Program, Ref, Symbolic
+from nnframe.ops.reduce.reduction import REDUCE
 
 LISTED = 6  # operands; an optimizer's launch has hundreds
 
 
-def _functions(group: Group) -> str:
+def _functions(group: FusionGroup) -> str:
     return " ".join(step.fn for step in group.steps if step.fn != "load") or "copy"
 
 

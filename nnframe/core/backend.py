@@ -13,8 +13,8 @@ from nnframe.core.spec import Order, Spec
 from nnframe.core.storage import Storage
 
 if TYPE_CHECKING:
+    from nnframe.backends.common.allocator import Allocator
     from nnframe.core.op import Op
-    from nnframe.memory.allocator import Allocator
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +88,7 @@ class Launch(NamedTuple):
     after: tuple[int, ...] = ()  # the earlier steps that it has to wait for, directly
 
 
-class Moving(NamedTuple):
+class DynamicAddress(NamedTuple):
     """An address that is likely to be another at each replay: an argument's or a result's."""
 
     slot: int
@@ -135,7 +135,7 @@ class Backend(ABC):
     def prepare(self, call: Call) -> Kernel | None:
         """The kernel for a call, or None for a fused op that should run as its definition."""
 
-    def chain(self, launches: Sequence[Launch], moving: Sequence[Moving]) -> Runner:
+    def chain(self, launches: Sequence[Launch], moving: Sequence[DynamicAddress]) -> Runner:
         """Capturable launches as one call, which takes a list of addresses whose last is 0.
 
         Addresses that are not `moving` seldom change from one call to the next, but they may.

@@ -69,7 +69,7 @@ def origin(storage: Storage) -> Storage:
 
 
 def is_hidden(spec: Spec | None) -> bool:
-    return spec is not None and not same_strides(spec.shape, spec.strides, spec.shown)
+    return spec is not None and not same_strides(spec.shape, spec.strides, spec.logical_strides)
 
 
 def _logical_offset(storage: Storage, offset: int) -> int:
@@ -79,7 +79,7 @@ def _logical_offset(storage: Storage, offset: int) -> int:
     for axis in root.order:
         if root.shape[axis] > 1:
             index, left = divmod(left, root.strides[axis])
-            result += index * root.shown[axis]
+            result += index * root.logical_strides[axis]
     return result * root.dtype.itemsize
 
 
@@ -90,9 +90,11 @@ def logical_place(x: Tensor) -> tuple[Storage, int] | None:
     """
     storage, spec, size = x._storage, x._spec, x._spec.dtype.itemsize
     start = _logical_offset(storage, x._offset)
-    for n, real, shown in zip(spec.shape, spec.strides, spec.shown) if spec.numel else ():
+    for n, real, logical in (
+        zip(spec.shape, spec.strides, spec.logical_strides) if spec.numel else ()
+    ):
         for k in {min(1, n - 1), n - 1}:
-            if _logical_offset(storage, x._offset + k * real * size) != start + k * shown * size:
+            if _logical_offset(storage, x._offset + k * real * size) != start + k * logical * size:
                 return None
     if storage.mirror is None:
         return storage, start
@@ -101,7 +103,7 @@ def logical_place(x: Tensor) -> tuple[Storage, int] | None:
 
 
 def logical_spec(spec: Spec, offset: int) -> Spec:
-    return spec.but(strides=spec.shown, aligned=offset % ALIGNMENT == 0)
+    return spec.but(strides=spec.logical_strides, aligned=offset % ALIGNMENT == 0)
 
 
 def exported(x: Tensor) -> Tensor | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nnframe.core.backend import Call
-    from nnframe.core.group import Group
+    from nnframe.core.fusion_group import FusionGroup
 
 OPS: dict[str, Op] = {}
 
@@ -41,7 +41,7 @@ class Op:
     shapes: Callable[..., Any]
     reference: Callable[..., Any] | None = None
     cupy: Callable[..., Any] | None = None
-    lower: Callable[[Call], Group] | None = None
+    lower: Callable[[Call], FusionGroup] | None = None
     offset: Callable[..., int] | None = None
     forward: Callable[..., Any] | None = None
     definition: Callable[..., Any] | None = None
@@ -72,5 +72,5 @@ class Op:
         return self.name
 
 
-# Runs a `Group`. Elementwise ops are lowered to it, so it needs no rules of its own.
+# Runs a `FusionGroup`. Elementwise ops are lowered to it, so it needs no rules of its own.
 MAP = Op("map", shapes=lambda group, *specs: ())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nnframe.core.backend import Call
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
-from nnframe.core.group import Group, Step
+from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import Op
 from nnframe.core.spec import Order, Spec
 
@@ -17,10 +17,10 @@ def _shapes(attrs: tuple[DType, Order | None], x: Spec) -> Spec:
     return x.new(x.shape, dtype, order) if order else x.like(dtype)
 
 
-def _lower(call: Call) -> Group:
+def _lower(call: Call) -> FusionGroup:
     source, target = call.inputs[0].dtype, call.outputs[0].dtype
-    load = Step("load", (target if target.is_floating_point else source).compute, (0,))
-    return Group(1, (load,), (0,), guarded=call.op is ASSIGN)
+    load = ScalarOp("load", (target if target.is_floating_point else source).compute, (0,))
+    return FusionGroup(1, (load,), (0,), guarded=call.op is ASSIGN)
 
 
 class Transfer(NamedTuple):

@@ -56,7 +56,7 @@ class Spec:
     shape: Ints
     size: Size  # the shape as users get it, which is slower to index
     strides: Ints  # in elements, never negative; meaningless along an axis of size 1
-    shown: Ints  # the strides that PyTorch would have here, which decide what is a view
+    logical_strides: Ints  # the strides that PyTorch would have here, which decide what is a view
     dtype: DType
     device: Device
     aligned: bool  # the first element's address is a multiple of ALIGNMENT
@@ -84,7 +84,7 @@ class Spec:
 
     def but(self, **changes: Any) -> Spec:
         """A spec that differs in the named fields."""
-        fields = ("shape", "strides", "shown", "dtype", "device", "aligned")
+        fields = ("shape", "strides", "logical_strides", "dtype", "device", "aligned")
         return strided(*(changes.get(name, getattr(self, name)) for name in fields))
 
     def new(
@@ -93,12 +93,14 @@ class Spec:
         """A fresh tensor's spec on the same device. Channels-last shows only if it does here."""
         spec = dense(tuple(shape), dtype or self.dtype, self.device, order)
         return (
-            spec.but(shown=spec.strides) if order is not row_major and self.shows(order) else spec
+            spec.but(logical_strides=spec.strides)
+            if order is not row_major and self.shows(order)
+            else spec
         )
 
     def shows(self, order: Order) -> bool:
         """Whether users see an image or a volume whose axes are in this order."""
-        return self.ndim > 3 and order_of(self.shape, self.shown) == order(self.ndim)
+        return self.ndim > 3 and order_of(self.shape, self.logical_strides) == order(self.ndim)
 
     def like(self, dtype: DType | None = None) -> Spec:
         """A fresh tensor's spec with the same shape and order of axes."""
@@ -111,18 +113,20 @@ class Spec:
 def strided(
     shape: Ints,
     strides: Ints,
-    shown: Ints,
+    logical_strides: Ints,
     dtype: DType,
     device: Device,
     aligned: bool = True,
     immediate: bool = False,
 ) -> Spec:
-    return _shared(shape, strides, shown, dtype, device, aligned, immediate)
+    return _shared(shape, strides, logical_strides, dtype, device, aligned, immediate)
 
 
 @lru_cache(maxsize=1 << 16)
-def _shared(shape: Ints, strides: Ints, shown: Ints, dtype: DType, *rest: Any) -> Spec:
-    shape, strides, shown = (tuple(map(int, own)) for own in (shape, strides, shown))  # if NumPy's
+def _shared(shape: Ints, strides: Ints, logical_strides: Ints, dtype: DType, *rest: Any) -> Spec:
+    shape, strides, logical_strides = (
+        tuple(map(int, own)) for own in (shape, strides, logical_strides)
+    )  # if NumPy's
     if len(shape) > MAX_DIMS:
         raise ShapeError(f"a tensor has at most {MAX_DIMS} dimensions, not {len(shape)}.")
     if any(n < 0 for n in shape):
@@ -136,7 +140,16 @@ def _shared(shape: Ints, strides: Ints, shown: Ints, dtype: DType, *rest: Any) -
     device, aligned, immediate = rest
     nbytes = span * dtype.itemsize
     return Spec(
-        shape, Size(shape), strides, shown, dtype, device, aligned, immediate, numel, nbytes
+        shape,
+        Size(shape),
+        strides,
+        logical_strides,
+        dtype,
+        device,
+        aligned,
+        immediate,
+        numel,
+        nbytes,
     )
 
 
@@ -150,8 +163,8 @@ def dense(shape: Ints, dtype: DType, device: Device, order: Order = row_major) -
 @lru_cache(maxsize=1 << 12)
 def _like(spec: Spec, dtype: DType) -> Spec:
     strides = dense_strides(spec.shape, spec.order)
-    shown = dense_strides(spec.shape, order_of(spec.shape, spec.shown))
-    return strided(spec.shape, strides, shown, dtype, spec.device)
+    logical_strides = dense_strides(spec.shape, order_of(spec.shape, spec.logical_strides))
+    return strided(spec.shape, strides, logical_strides, dtype, spec.device)
 
 
 def dense_strides(shape: Ints, order: Ints | None = None) -> Ints:

@@ -72,7 +72,7 @@ class Tensor(Methods):
 
     def stride(self, dim: int | None = None) -> Ints | int:
         """The strides that PyTorch would report. The order in memory is nnframe's to choose."""
-        shown = self._spec.shown
+        shown = self._spec.logical_strides
         return shown if dim is None else shown[axis_of("stride", dim, self.ndim)]
 
     def dim(self) -> int:
@@ -98,7 +98,9 @@ class Tensor(Methods):
 
     def is_contiguous(self, memory_format: MemoryFormat = MemoryFormat.CONTIGUOUS) -> bool:
         wanted = memory_format.strides(self._spec.shape)
-        return wanted is not None and same_strides(self._spec.shape, self._spec.shown, wanted)
+        return wanted is not None and same_strides(
+            self._spec.shape, self._spec.logical_strides, wanted
+        )
 
     def __len__(self) -> int:
         if not self.shape:

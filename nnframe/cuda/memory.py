@@ -9,7 +9,7 @@ from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.errors import ArgumentError, DeviceError
 
 if TYPE_CHECKING:
-    from nnframe.memory.allocator import Allocator
+    from nnframe.backends.common.allocator import Allocator
 
 
 def _allocator(device: DeviceLike | None) -> Allocator:

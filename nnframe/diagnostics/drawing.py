@@ -7,15 +7,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from nnframe._utils.atomic_files import PathLike, replacing
+from nnframe._utils.lazy_import import extra
+from nnframe.compiler.executor import Executable
 from nnframe.compiler.explain import title
-from nnframe.core.files import PathLike, replacing
-from nnframe.core.missing import extra
 from nnframe.core.node import Leaf
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.nn.modules.module import Module
-from nnframe.recorder.executable import Executable
 
 MAX_BOXES = 2000
 Box = tuple[int, list[str], set[int]]  # its number, its lines, and the boxes that lead to it

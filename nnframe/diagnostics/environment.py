@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from importlib import import_module, metadata
 
 from nnframe import config, cuda, nn, optim
-from nnframe.compiler.compiled import compile
+from nnframe.backends.common.memory_report import size_text
+from nnframe.compiler.capture.compiled import compile
 from nnframe.core.backend import backend_of
 from nnframe.core.device import CPU, Device, backend_module
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError
-from nnframe.memory.ledger import size_text
 from nnframe.ops.creation import empty, ones
 from nnframe.ops.random import randn
 

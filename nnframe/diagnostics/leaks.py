@@ -5,8 +5,8 @@ from __future__ import annotations
 import gc
 from collections import Counter
 
+from nnframe.backends.common.memory_report import Entry, Ledger, listed, size_text
 from nnframe.diagnostics.tables import Report, table
-from nnframe.memory.ledger import Entry, Ledger, listed, size_text
 
 LISTED = 10
 

@@ -11,18 +11,18 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from nnframe import cuda
+from nnframe._utils.atomic_files import PathLike, replacing
+from nnframe.backends.common.memory_report import size_text
 from nnframe.compiler.explain import title
 from nnframe.core import settings
 from nnframe.core.backend import Call
 from nnframe.core.device import CPU
-from nnframe.core.files import PathLike, replacing
 from nnframe.core.modes import LaunchEvent, Observer
 from nnframe.core.op import MAP
 from nnframe.core.plan import device_of
 from nnframe.core.primitives import TRANSFER
 from nnframe.core.scope import Origin
 from nnframe.diagnostics.tables import Report, count_text, table
-from nnframe.memory.ledger import size_text
 
 MAX_SPANS = 200_000  # a trace keeps the last ones; the tables count all
 MAX_PENDING = 1000  # GPU launches that have not been waited for

@@ -9,8 +9,8 @@ from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.modes import is_tracing, unobserved
 from nnframe.core.tensor import Tensor
 from nnframe.errors import TraceError
-from nnframe.ops.binary import where
-from nnframe.ops.join import stack
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.shape.join import stack
 
 
 class Description(NamedTuple):

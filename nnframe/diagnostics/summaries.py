@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from nnframe._utils.pytree import tensors_in
 from nnframe.autograd.engine import grad
-from nnframe.compiler.tracing import Watchful
-from nnframe.compiler.trees import tensors_in
+from nnframe.backends.common.memory_report import size_text
+from nnframe.compiler.capture.tracing import Watchful
+from nnframe.compiler.ir import Instruction
 from nnframe.core.backend import Call
 from nnframe.core.modes import using
 from nnframe.core.plan import Plan
@@ -20,10 +22,8 @@ from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.diagnostics.tables import Report, count_text, table
 from nnframe.errors import DTypeError, TraceError
-from nnframe.memory.ledger import size_text
 from nnframe.nn.modules import registry
 from nnframe.nn.modules.module import Module
-from nnframe.recorder.program import Instruction
 
 
 class Row(NamedTuple):

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from nnframe.compiler.tracing import NewOptimizerState
+from nnframe.compiler.capture.tracing import NewOptimizerState
+from nnframe.compiler.recorded import Recorded
 from nnframe.core.modes import is_tracing
 from nnframe.core.node import Node
 from nnframe.core.spec import Ints, Spec
@@ -17,7 +18,6 @@ from nnframe.distributed.ops import Exchange, buffer_for, communicate, pack, par
 from nnframe.distributed.place import rank, world_size
 from nnframe.errors import TraceWarning
 from nnframe.ops.creation import zeros_like
-from nnframe.recorder.recorded import Recorded
 
 MIB = 1 << 20
 

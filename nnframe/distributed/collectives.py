@@ -17,7 +17,7 @@ from nnframe.distributed.place import rank, world_size
 from nnframe.distributed.world import joined
 from nnframe.errors import ArgumentError, DTypeError, ShapeError, TraceError, refuse
 from nnframe.ops.creation import zeros
-from nnframe.ops.join import stack
+from nnframe.ops.shape.join import stack
 
 T = TypeVar("T")
 

@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nnframe.core.missing import extra
+from nnframe._utils.lazy_import import extra
 from nnframe.core.storage import Array
 from nnframe.distributed.faults import end_job, end_job_on_exception
 from nnframe.errors import DistributedError

@@ -17,8 +17,8 @@ from nnframe.nn.modules.batchnorm import _BatchNorm, run_batch_norm
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.utils import check_dims
 from nnframe.ops.assertion import assert_all
-from nnframe.ops.join import cat
-from nnframe.ops.norm import batch_norm, by_channel, check_channels, track
+from nnframe.ops.nn.batch_norm import batch_norm, by_channel, check_channels, track
+from nnframe.ops.shape.join import cat
 
 ALL_SUM: Op = Op(
     "all_sum",

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnframe.compiler.recorded import Recorded
 from nnframe.core.backend import Call, Kernel, backend_of
 from nnframe.core.device import CPU, Device, backend_module
 from nnframe.core.dispatch import allocate
@@ -21,7 +22,6 @@ from nnframe.core.tensor import Tensor
 from nnframe.core.writes import write
 from nnframe.distributed.job import Job
 from nnframe.distributed.world import joined
-from nnframe.recorder.recorded import Recorded
 
 
 class Exchange(NamedTuple):

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any
 from weakref import WeakValueDictionary
 
-from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe._utils.pytree import rebuilt, tensors_in
 from nnframe.core import edits
 from nnframe.core.device import DeviceLike
 from nnframe.core.modes import BackwardListener, is_tracing, thread

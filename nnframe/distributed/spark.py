@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from nnframe._utils.lazy_import import extra
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
-from nnframe.core.missing import extra
 from nnframe.core.modes import using
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.parallel import DataParallel
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.modules.module import Module
-from nnframe.ops.interop import as_tensor
+from nnframe.ops.io.interop import as_tensor
 
 __all__ = ["predict"]
 

@@ -1,6 +1,6 @@
 """Probability distributions, with PyTorch's interface."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.distributions.bernoulli import Bernoulli
 from nnframe.distributions.categorical import Categorical
 from nnframe.distributions.distribution import Distribution

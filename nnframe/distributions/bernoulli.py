@@ -9,7 +9,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.distributions.checks import smallest_probability, validate
 from nnframe.distributions.distribution import Distribution, parameters
 from nnframe.errors import ArgumentError
-from nnframe.ops.binary import where
+from nnframe.ops.elementwise.binary import where
 from nnframe.ops.random import draw
 
 

@@ -9,8 +9,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.distributions.checks import smallest_probability, validate
 from nnframe.distributions.distribution import Distribution
 from nnframe.errors import ArgumentError
-from nnframe.ops.binary import where
-from nnframe.ops.elementwise import broadcast_shape
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.random import choices
 
 

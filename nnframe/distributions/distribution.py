@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from nnframe.core.modes import using
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
-from nnframe.ops.arrange import broadcast_tensors
 from nnframe.ops.creation import full
+from nnframe.ops.shape.rearrange import broadcast_tensors
 
 
 class Distribution:

@@ -11,8 +11,8 @@ from nnframe.distributions.distribution import Distribution
 from nnframe.distributions.independent import Independent
 from nnframe.distributions.multivariate_normal import MultivariateNormal
 from nnframe.distributions.normal import Normal
-from nnframe.ops.binary import where
-from nnframe.ops.solvers import inv
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.linalg.solvers import inv
 
 
 def _terms(

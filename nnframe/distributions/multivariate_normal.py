@@ -9,9 +9,9 @@ from nnframe.core.tensor import Tensor
 from nnframe.distributions.checks import validate
 from nnframe.distributions.distribution import Distribution
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.elementwise import broadcast_shape
+from nnframe.ops.elementwise.define import broadcast_shape
+from nnframe.ops.linalg.solvers import cholesky, inv
 from nnframe.ops.random import randn_like
-from nnframe.ops.solvers import cholesky, inv
 
 
 class MultivariateNormal(Distribution):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from nnframe.core.tensor import Tensor
 from nnframe.distributions.checks import validate
 from nnframe.distributions.distribution import Distribution, parameters
-from nnframe.ops.binary import where
+from nnframe.ops.elementwise.binary import where
 from nnframe.ops.random import rand_like
 
 

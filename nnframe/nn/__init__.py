@@ -3,7 +3,7 @@
 # ruff: noqa: F403, F405 (the layers are those of nn.modules.__all__)
 from typing import TYPE_CHECKING
 
-from nnframe.core.missing import import_on_use
+from nnframe._utils.lazy_import import import_on_use
 from nnframe.nn import functional, grad, init, modules, parallel, utils
 from nnframe.nn.modules import *
 from nnframe.nn.parallel import DataParallel

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.core.dispatch import apply
-from nnframe.core.missing import explain_missing
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.nn.functional.convolution import (
@@ -18,7 +18,7 @@ from nnframe.nn.functional.convolution import (
 )
 from nnframe.nn.functional.transposed import input_gradient
 from nnframe.ops.checks import Sizes, expect_dims, same_dtype
-from nnframe.ops.conv import CONV_WEIGHT_GRAD
+from nnframe.ops.nn.conv import CONV_WEIGHT_GRAD
 
 
 def _checked(op: str, x: Sequence[int], w: Sequence[int], g: Tensor, *options: Any) -> Geometry:

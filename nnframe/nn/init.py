@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.core import dtypes
-from nnframe.core.missing import explain_missing
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.creation import eye

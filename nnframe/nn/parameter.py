@@ -6,7 +6,7 @@ from typing import Any
 
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.ops.printing import as_text
+from nnframe.ops.io.printing import as_text
 
 
 class Parameter(Tensor):

@@ -1,6 +1,6 @@
 """Stored graphs, in and out."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.onnx.exporting import export
 from nnframe.onnx.loading import load
 

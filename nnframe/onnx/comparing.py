@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from nnframe.compiler.trees import tensors_in
+from nnframe._utils.pytree import tensors_in
 from nnframe.core import dtypes
 from nnframe.core.modes import Autocast, using
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.nn.modules.module import Module
 from nnframe.onnx.values import Value, in_order
-from nnframe.ops.interop import tensor, values
+from nnframe.ops.io.interop import tensor, values
 
 MAX_ELEMENTS = 1 << 28  # of any one tensor in a graph that is run
 MASKED = 1e3  # a larger value may be a fill value, which must not set the tolerance

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import nnframe
-from nnframe.compiler.trees import tensors_in
-from nnframe.core.files import PathLike, replacing
-from nnframe.core.missing import extra
+from nnframe._utils.atomic_files import PathLike, replacing
+from nnframe._utils.lazy_import import extra
+from nnframe._utils.pytree import tensors_in
 from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, refuse

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from nnframe._utils.atomic_files import PathLike
+from nnframe._utils.lazy_import import extra
 from nnframe.core.dtypes import DType
-from nnframe.core.files import PathLike
-from nnframe.core.missing import extra
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, FileError
 from nnframe.onnx.graph import Graph, Input, Node
 from nnframe.onnx.operators import OPERATORS
 from nnframe.onnx.operators.table import dtype_of
-from nnframe.ops.interop import tensor
+from nnframe.ops.io.interop import tensor
 from nnframe.serialization.shards import beside
 
 OPSETS = range(7, 30)

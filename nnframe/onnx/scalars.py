@@ -7,7 +7,7 @@ from functools import partial
 
 from nnframe.core import dtypes
 from nnframe.core.backend import Call
-from nnframe.core.group import Step
+from nnframe.core.fusion_group import ScalarOp
 from nnframe.onnx.values import Value, cast, node, numbers, refused
 
 _SAME = """
@@ -63,7 +63,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-def _function(step: Step, operands: list[Value]) -> Value:
+def _function(step: ScalarOp, operands: list[Value]) -> Value:
     if step.fn in _LOGIC and all(x.dtype is dtypes.bool_ for x in operands):
         return node(_LOGIC[step.fn], *operands)
     converted = [cast(x, step.dtype) for x in operands]

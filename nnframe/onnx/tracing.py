@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from nnframe.compiler.tracing import Watchful
-from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe._utils.pytree import rebuilt, tensors_in
+from nnframe.compiler.capture.tracing import Watchful
 from nnframe.core import settings
 from nnframe.core.backend import Call
 from nnframe.core.dispatch import allocate, apply

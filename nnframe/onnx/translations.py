@@ -11,7 +11,7 @@ import numpy as np
 from nnframe.core import dtypes
 from nnframe.core.backend import Call
 from nnframe.onnx.values import Value, cast, iota, node, numbers, parts, refused, reshape, source
-from nnframe.ops.pool import Axis
+from nnframe.ops.nn.pool import Axis
 
 GATES = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2)}  # ONNX's gates, by their places among ours
 TRANSLATIONS: dict[str, Callable[..., Value | Sequence[Value] | None]] = {
@@ -62,7 +62,7 @@ def viewed(call: Call, x: Value) -> Value:
 
 @_translates
 def _scatter(call: Call, target: Value, index: Value, values: Value) -> Value:
-    reduction = call.attrs.meet.name.lower().replace("assign", "none")
+    reduction = call.attrs.reduce.name.lower().replace("assign", "none")
     return node("ScatterElements", target, index, values, axis=1, reduction=reduction)
 
 

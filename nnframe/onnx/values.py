@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from nnframe._utils.lazy_import import extra
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
-from nnframe.core.missing import extra
 from nnframe.core.spec import Ints
 from nnframe.errors import users_line
 

@@ -15,7 +15,7 @@ from nnframe.core.dtypes import DType, Kind, bfloat16, float16, float32
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.ops.views import ints
+from nnframe.ops.shape.views import ints
 
 Sizes = int | Sequence[int]
 _LARGEST = {float16: 65504.0, bfloat16: (2 - 2**-7) * 2.0**127, float32: (2 - 2**-23) * 2.0**127}

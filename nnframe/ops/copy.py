@@ -25,7 +25,7 @@ def in_format(spec: Spec, memory_format: MemoryFormat | None) -> Spec:
         raise DTypeError(f"memory_format must be one of nnframe's, not {memory_format!r}.")
     if (strides := memory_format.strides(spec.shape)) is None:
         raise ShapeError(f"{memory_format.value} is no format for a tensor of {spec.ndim} dims.")
-    return spec.but(strides=strides, shown=strides, aligned=True)
+    return spec.but(strides=strides, logical_strides=strides, aligned=True)
 
 
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:

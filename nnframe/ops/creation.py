@@ -17,11 +17,11 @@ from nnframe.core.op import Op
 from nnframe.core.spec import dense
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, refuse
-from nnframe.ops.binary import where
 from nnframe.ops.checks import check_fits
 from nnframe.ops.copy import in_format
-from nnframe.ops.elementwise import promoted
-from nnframe.ops.views import ints
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.elementwise.define import promoted
+from nnframe.ops.shape.views import ints
 
 IOTA = Op(
     "iota",

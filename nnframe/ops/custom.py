@@ -17,8 +17,8 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Spec, broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError, ShapeError
-from nnframe.ops.elementwise import broadcast_shape, elementwise, floating
-from nnframe.ops.views import ints
+from nnframe.ops.elementwise.define import broadcast_shape, elementwise, floating
+from nnframe.ops.shape.views import ints
 
 
 def _kernel(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nnframe.core.backend import Call
-from nnframe.core.group import Group
+from nnframe.core.fusion_group import FusionGroup
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
-from nnframe.ops.reduction import Reduce
+from nnframe.ops.reduce.reduction import Reduce
 
 
 class Epilogue(NamedTuple):
@@ -34,7 +34,7 @@ class Epilogue(NamedTuple):
 class MapReduce(NamedTuple):
     """A sum of a group's one result, which is never stored. The inputs are the group's."""
 
-    group: Group
+    group: FusionGroup
     values: Spec  # what the stored result would have been; its dtype is float32 or float64
     reduce: Reduce
 

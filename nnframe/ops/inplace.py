@@ -13,9 +13,9 @@ from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import write
 from nnframe.errors import DTypeError, ShapeError
-from nnframe.ops import binary
-from nnframe.ops.binary import Operand
 from nnframe.ops.checks import check_fits
+from nnframe.ops.elementwise import binary
+from nnframe.ops.elementwise.binary import Operand
 
 
 def direct(op: Op) -> Callable[..., Tensor]:

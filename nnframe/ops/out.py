@@ -74,5 +74,7 @@ def give_out(namespace: dict[str, Any]) -> None:
     """Wrap each op among a module's exports."""
     for name in namespace["__all__"]:
         value = namespace[name]
-        if isinstance(value, FunctionType) and value.__module__.startswith(__package__):
+        if isinstance(value, FunctionType) and value.__module__.startswith(
+            ("nnframe.ops", "nnframe.compat")
+        ):
             namespace[name] = with_out(value)

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnframe.autograd.engine import differentiate
+from nnframe.compiler.recorded import Recorded
 from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
-from nnframe.ops.elementwise import floating, result_spec
-from nnframe.recorder.recorded import Recorded
+from nnframe.ops.elementwise.define import floating, result_spec
 
 
 def pointwise(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:

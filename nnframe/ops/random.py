@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.backend import Call
 from nnframe.core.device import Device, DeviceLike, resolve
@@ -22,8 +23,7 @@ from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import empty, filled, finish, like
-from nnframe.ops.searching import searchsorted
-from nnframe.recorder.recorded import Recorded
+from nnframe.ops.indexing.search import searchsorted
 
 _DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24}  # bits of the significand
 

@@ -1,6 +1,6 @@
 """Optimizers."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.optim import lr_scheduler, swa_utils
 from nnframe.optim.adam import Adam, AdamW
 from nnframe.optim.adam_variants import Adamax, NAdam, RAdam, SparseAdam

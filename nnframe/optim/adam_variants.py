@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.ops.binary import where
 from nnframe.ops.copy import assign
+from nnframe.ops.elementwise.binary import where
 from nnframe.optim.adam import WithBetas, moments
 from nnframe.optim.fused import Numbers, State, counted, decayed, floats
 from nnframe.optim.optimizer import Group, Params

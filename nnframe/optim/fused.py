@@ -10,6 +10,7 @@ from itertools import chain
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.dispatch import allocate
@@ -19,11 +20,10 @@ from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, SparseError, TraceError, refuse
 from nnframe.ops.copy import assign
-from nnframe.ops.gather import put, take
-from nnframe.ops.interop import as_tensor
+from nnframe.ops.indexing.gather_scatter import put, take
+from nnframe.ops.io.interop import as_tensor
 from nnframe.optim.optimizer import Group, Optimizer, Params
 from nnframe.optim.options import Flags, Options
-from nnframe.recorder.recorded import Recorded
 from nnframe.sparse.rows import LOOKUP, Rows, parts_of
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from nnframe.core.modes import Autocast, is_tracing, thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, TraceError
-from nnframe.ops.join import cat
+from nnframe.ops.shape.join import cat
 from nnframe.optim.line_search import Point, strong_wolfe
 from nnframe.optim.optimizer import Group, Optimizer, Params
 

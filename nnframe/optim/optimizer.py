@@ -16,7 +16,7 @@ from nnframe.core.modes import Recorder, thread
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.nn.modules.unregistered import optimizers
-from nnframe.ops.interop import as_tensor
+from nnframe.ops.io.interop import as_tensor
 
 Group = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]

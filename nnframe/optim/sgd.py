@@ -6,8 +6,8 @@ from typing import Any
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.ops.binary import where
 from nnframe.ops.copy import assign
+from nnframe.ops.elementwise.binary import where
 from nnframe.optim.fused import (
     FusedOptimizer,
     Numbers,

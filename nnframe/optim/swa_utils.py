@@ -8,23 +8,23 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from nnframe._utils.lazy_import import explain_missing
+from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.device import DeviceLike
-from nnframe.core.missing import explain_missing
 from nnframe.core.modes import is_tracing, thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modes import in_mode
 from nnframe.nn.modules.batchnorm import _BatchNorm
 from nnframe.nn.modules.module import Module
-from nnframe.ops.binary import where
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import zeros
-from nnframe.ops.interop import as_tensor
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.io.interop import as_tensor
 from nnframe.optim.lr_scheduler.factors import half_cosine
 from nnframe.optim.lr_scheduler.scheduler import LRScheduler
 from nnframe.optim.optimizer import Optimizer
-from nnframe.recorder.recorded import Recorded
 
 __all__ = [
     "AveragedModel", "SWALR", "get_ema_avg_fn", "get_ema_multi_avg_fn", "get_swa_avg_fn",

@@ -20,7 +20,7 @@ from nnframe.core.spec import ALIGNMENT, dense_strides, strided
 from nnframe.core.storage import Array, Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import FileError, TraceError
-from nnframe.ops.interop import from_numpy, host_values
+from nnframe.ops.io.interop import from_numpy, host_values
 
 CHUNK = 1 << 22  # bytes that are read or written at a time
 WIDER = {"uint16": dtypes.int32, "uint32": dtypes.int64, "uint64": dtypes.int64}
@@ -126,7 +126,7 @@ def _overlapping(group: Named) -> Iterator[dict[str, int]]:
             yield run
             run = {}
         x, run[name] = group[name], start
-        reach = max(reach, start + Window(x.dtype.numpy, x.shape, 0, x._spec.shown).end())
+        reach = max(reach, start + Window(x.dtype.numpy, x.shape, 0, x._spec.logical_strides).end())
     yield run
 
 
@@ -137,7 +137,7 @@ def views_of(tensors: Named) -> list[Views]:
         first = min(run.values())
         first -= first % max(tensors[name].itemsize for name in run)
         views: Views = {
-            name: ((start - first) // tensors[name].itemsize, tensors[name]._spec.shown)
+            name: ((start - first) // tensors[name].itemsize, tensors[name]._spec.logical_strides)
             for name, start in run.items()
         }
         if len(run) > 1 or any(views[k][1] != dense_strides(tensors[k].shape) for k in run):

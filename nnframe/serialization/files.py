@@ -15,8 +15,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
+from nnframe._utils.atomic_files import PathLike, replacing
 from nnframe.core.device import DeviceLike
-from nnframe.core.files import PathLike, replacing
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError, DTypeError, FileError, refuse
 from nnframe.serialization import pytorch, safetensors, shards

@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from nnframe.compat.legacy import STEMS
 from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
@@ -18,8 +19,7 @@ from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError, FileError
 from nnframe.nn.parameter import Parameter
-from nnframe.ops.interop import tensor
-from nnframe.ops.legacy import STEMS
+from nnframe.ops.io.interop import tensor
 from nnframe.serialization.blocks import WIDER, Block, Place, Window, read_into
 from nnframe.serialization.unpickling import Unpickler, set_attributes
 from nnframe.sparse.creation import sparse_csr_tensor

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from nnframe.core.files import PathLike
+from nnframe._utils.atomic_files import PathLike
 from nnframe.errors import FileError
 
 

@@ -10,9 +10,9 @@ from nnframe.core.device import DeviceLike
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.gather import as_index
-from nnframe.ops.interop import as_tensor, tensor
-from nnframe.ops.views import ints
+from nnframe.ops.indexing.gather_scatter import as_index
+from nnframe.ops.io.interop import as_tensor, tensor
+from nnframe.ops.shape.views import ints
 from nnframe.sparse.pattern import Matrix, from_keys, summed
 from nnframe.sparse.tensor import SparseTensor
 

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 
 from nnframe.core.tensor import Tensor
-from nnframe.ops.binary import where
 from nnframe.ops.creation import iota
-from nnframe.ops.pool import Axis
-from nnframe.ops.searching import unique
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.indexing.search import unique
+from nnframe.ops.nn.pool import Axis
 from nnframe.sparse.pattern import Matrix, from_keys, summed
 from nnframe.sparse.products import times_dense
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from nnframe.compiler.ir import Symbolic
 from nnframe.core.modes import Recorder, thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.creation import iota
-from nnframe.ops.searching import searchsorted, unique
-from nnframe.recorder.program import Symbolic
+from nnframe.ops.indexing.search import searchsorted, unique
 
 
 class Pattern:

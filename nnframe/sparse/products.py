@@ -8,8 +8,8 @@ from nnframe.autograd.function import Function
 from nnframe.core.dispatch import apply
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import iota
-from nnframe.ops.join import cat
-from nnframe.ops.spmm import SPMM
+from nnframe.ops.linalg.spmm import SPMM
+from nnframe.ops.shape.join import cat
 from nnframe.sparse.pattern import Matrix, Pattern, summed
 
 PIECE = 1 << 20  # terms of a sampled product that are held at a time

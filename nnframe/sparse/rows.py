@@ -16,13 +16,13 @@ from nnframe.core.spec import Size, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.creation import iota
-from nnframe.ops.gather import Lookup, Meet, put, take
-from nnframe.ops.join import cat
-from nnframe.ops.searching import unique
+from nnframe.ops.indexing.gather_scatter import Lookup, ScatterReduce, put, take
+from nnframe.ops.indexing.search import unique
+from nnframe.ops.shape.join import cat
 from nnframe.sparse.entries import Entries, dense_only
 
 LOOKUP = Lookup("embedding")
-_ADD = LOOKUP._replace(meet=Meet.ADD)
+_ADD = LOOKUP._replace(reduce=ScatterReduce.ADD)
 
 
 class Rows(Entries):

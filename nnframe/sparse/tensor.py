@@ -13,12 +13,12 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Size, broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import empty
-from nnframe.ops.join import cat
-from nnframe.ops.pool import Axis
-from nnframe.ops.searching import searchsorted
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.indexing.search import searchsorted
+from nnframe.ops.nn.pool import Axis
+from nnframe.ops.shape.join import cat
 from nnframe.sparse import images
 from nnframe.sparse.entries import Entries, dense_only
 from nnframe.sparse.pattern import Matrix, Pattern, summed

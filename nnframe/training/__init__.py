@@ -1,6 +1,6 @@
 """The training loop, and what can be hung on it."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.training.callbacks import BestWeights, Callback, EarlyStopping
 from nnframe.training.history import History
 from nnframe.training.logs import CSVLog, TensorBoardLog

@@ -9,14 +9,14 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 
+from nnframe.compiler.recorded import Recorded
 from nnframe.core.device import Device
 from nnframe.core.tensor import Tensor
 from nnframe.distributed import world_size
 from nnframe.distributed.collectives import gathered
 from nnframe.nn.modules.module import Module
-from nnframe.ops.binary import where
+from nnframe.ops.elementwise.binary import where
 from nnframe.ops.random import Generator
-from nnframe.recorder.recorded import Recorded
 from nnframe.training.randomness import Randomness
 from nnframe.training.tally import Tally, key_of
 from nnframe.training.terms import MAX_TERMS, Measure, Term, amount, pooled, wide

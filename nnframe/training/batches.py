@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.compiler.trees import tensors_in
+from nnframe._utils.pytree import tensors_in
 from nnframe.core.device import Device
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.nn.modules.module import Module
-from nnframe.ops.interop import as_tensor
+from nnframe.ops.io.interop import as_tensor
 from nnframe.utils.data import Dataset, IterableDataset
 
 TARGET_KEYS = ("target", "targets", "label", "labels", "y")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnframe.core.files import PathLike
+from nnframe._utils.atomic_files import PathLike
 from nnframe.core.tensor import Tensor
 from nnframe.distributed import rank
 from nnframe.errors import ArgumentError, DTypeError

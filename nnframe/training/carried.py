@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.compiler.trees import leaves, parts, rebuilt, tensors_in
+from nnframe._utils.pytree import leaves, parts, rebuilt, tensors_in
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
-from nnframe.ops.interop import from_numpy
+from nnframe.ops.io.interop import from_numpy
 from nnframe.ops.random import Generator
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training.steps import device_of

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnframe.core.files import UNFINISHED, PathLike
+from nnframe._utils.atomic_files import UNFINISHED, PathLike
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, FileError
 from nnframe.serialization import load, save

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from nnframe.compiler.compiled import Compiled, compile, is_unfolded
-from nnframe.compiler.trees import parts, signature
+from nnframe._utils.pytree import parts, signature
+from nnframe.compiler.capture.compiled import Compiled, compile, is_unfolded
 from nnframe.core.tensor import Tensor
 from nnframe.distributed import rank, world_size
 from nnframe.errors import SparseError, TraceError, TraceWarning

@@ -17,7 +17,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from nnframe.compiler.trees import leaves
+from nnframe._utils.pytree import leaves
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.ops.random import Generator, manual_seed

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.core.files import PathLike
-from nnframe.core.missing import extra
+from nnframe._utils.atomic_files import PathLike
+from nnframe._utils.lazy_import import extra
 
 
 class History(dict[str, list[float]]):

@@ -12,13 +12,13 @@ from functools import reduce
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
+from nnframe.compiler.recorded import Recorded
 from nnframe.core.dispatch import apply
 from nnframe.core.modes import Interceptor, thread, using
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
-from nnframe.recorder.recorded import Recorded
 from nnframe.training.terms import FUNCTIONS, MAX_TERMS, Count, Formula, Measure, Term
 
 # For each Python number that scales a sum, in order: its first value, and whether that was a count.

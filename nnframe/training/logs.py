@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from nnframe.core.files import PathLike
-from nnframe.core.missing import extra
+from nnframe._utils.atomic_files import PathLike
+from nnframe._utils.lazy_import import extra
 from nnframe.distributed import rank
 from nnframe.training.callbacks import Callback, Logs
 from nnframe.utils.data import write_csv

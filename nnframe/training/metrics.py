@@ -8,13 +8,13 @@ from functools import reduce
 from numbers import Real
 from typing import Any
 
-from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe._utils.pytree import rebuilt, tensors_in
+from nnframe.compiler.recorded import Recorded
 from nnframe.core.device import CPU
 from nnframe.core.modes import is_tracing
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.ops.binary import where
-from nnframe.recorder.recorded import Recorded
+from nnframe.ops.elementwise.binary import where
 from nnframe.training import batches
 from nnframe.training.ledger import Divisors, Ledger
 from nnframe.training.tally import Tally

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any, TypeVar
 
 from nnframe import distributed
-from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe._utils.pytree import rebuilt, tensors_in
 from nnframe.core.device import CPU, Device
 from nnframe.distributed.collectives import everyones
 from nnframe.distributed.norm import left_out

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from nnframe.compiler.trees import leaves
+from nnframe._utils.pytree import leaves
 from nnframe.errors import ArgumentError
 from nnframe.optim.lr_scheduler import LRScheduler
 from nnframe.optim.optimizer import Optimizer

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
+from nnframe._utils.pytree import tensors_in
 from nnframe.amp.casting import autocast
 from nnframe.amp.scaler import GradScaler
-from nnframe.compiler.trees import tensors_in
 from nnframe.core.device import CPU, Device
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import is_tracing, using

@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.modes import Recorder, using
 from nnframe.core.tensor import Tensor
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import full
-from nnframe.ops.interop import tensor
-from nnframe.recorder.recorded import Recorded
+from nnframe.ops.io.interop import tensor
 from nnframe.training.terms import Measure, amount, as_scalar, pooled, wide
 
 Sums = Mapping[str, list[float]]

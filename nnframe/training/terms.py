@@ -9,8 +9,8 @@ from typing import Any, Literal
 from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.tensor import Tensor
-from nnframe.ops.binary import where
 from nnframe.ops.creation import full
+from nnframe.ops.elementwise.binary import where
 
 Count = Tensor | float
 Tree = str | list[Any]  # "sum", "mean", or a function's name followed by its operands' trees

@@ -10,17 +10,17 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
+from nnframe._utils.atomic_files import PathLike
+from nnframe._utils.pytree import rebuilt, tensors_in
 from nnframe.amp.scaler import GradScaler
-from nnframe.compiler.trees import rebuilt, tensors_in
 from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
-from nnframe.core.files import PathLike
 from nnframe.core.modes import using
 from nnframe.errors import AnomalyError, ArgumentError, AutogradError
 from nnframe.nn.modes import in_mode
 from nnframe.nn.modules.module import Module
-from nnframe.ops.join import cat
+from nnframe.ops.shape.join import cat
 from nnframe.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import arguments, batches

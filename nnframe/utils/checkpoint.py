@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from nnframe.compiler.trees import rebuilt, tensors_in
+from nnframe._utils.pytree import rebuilt, tensors_in
 from nnframe.core.device import CPU
 from nnframe.core.modes import Autocast, is_tracing, thread, using
 from nnframe.core.node import Node, next_serial

@@ -1,6 +1,6 @@
 """Image data sets and transforms, with torchvision's names."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.vision import datasets, transforms
 
 __all__ = ["datasets", "transforms"]

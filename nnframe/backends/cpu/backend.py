@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
+from nnframe.backends.common.reference import Reference
 from nnframe.backends.cpu import _runtime
-from nnframe.backends.cpu.recipes import LAYOUTS, WIDE_ONLY, describe
+from nnframe.backends.cpu.registry import LAYOUTS, WIDE_ONLY, describe
 from nnframe.backends.cpu.threads import default_threads
-from nnframe.backends.reference import Reference
-from nnframe.core.backend import Backend, Call, Kernel, Kernels, Launch, Moving, Runner
+from nnframe.core.backend import Backend, Call, DynamicAddress, Kernel, Kernels, Launch, Runner
 from nnframe.core.op import MAP
 from nnframe.ops.fused import EPILOGUE
-from nnframe.ops.linalg import MATMUL
+from nnframe.ops.linalg.matmul import MATMUL
 
 TOO_LARGE_TO_PLAN = 1 << 34  # bytes; unless there is the memory
 
@@ -58,7 +58,7 @@ class Native(Backend):
         native = self.kernels.prepare.get(call.attrs.op if call.op is EPILOGUE else call.op)
         return (native and native(call)) or self._reference.prepare(call)
 
-    def chain(self, launches: Sequence[Launch], moving: Sequence[Moving]) -> Runner:
+    def chain(self, launches: Sequence[Launch], moving: Sequence[DynamicAddress]) -> Runner:
         places = array("Q", (n % 2**64 for step in launches for word in step.words for n in word))
         kernels = tuple(step.kernel.launch for step in launches)
         return _runtime.chain(kernels, places.tobytes(), _before_updates(launches))

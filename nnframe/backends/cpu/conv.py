@@ -9,8 +9,8 @@ from nnframe.backends.cpu.threads import default_threads
 from nnframe.core import dtypes
 from nnframe.core.backend import Call
 from nnframe.core.spec import Spec
-from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
-from nnframe.ops.pool import Axis
+from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
+from nnframe.ops.nn.pool import Axis
 
 SIDE = 6  # of the squares of inputs that Winograd's method works on
 LEAST_CHANNELS = 8  # to repay the transforms of the images

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from nnframe.core import dtypes
-from nnframe.core.group import Group, Step
+from nnframe.core.fusion_group import FusionGroup, ScalarOp
 
 Pattern = int | tuple[Any, ...]  # a formula's argument by number, or a function and its patterns
 
@@ -22,7 +22,7 @@ FUSED: dict[str, Pattern] = {
 }
 
 
-def with_formulas(group: Group) -> dict[int, Step]:
+def with_formulas(group: FusionGroup) -> dict[int, ScalarOp]:
     """The steps that remain, by number. A formula's inner values must have no other use."""
     steps, formulas = dict(enumerate(group.steps)), EXACT | FUSED if group.guarded else EXACT
     uses = Counter([*group.results, *(i for s in group.steps if s.fn != "load" for i in s.args)])
@@ -39,7 +39,9 @@ def with_formulas(group: Group) -> dict[int, Step]:
     for i in range(len(group.steps)):
         for name, pattern in formulas.items():
             if matches(pattern, i, arguments := dict[int, int](), covered := list[int]()):
-                steps[i] = Step(name, dtypes.float32, tuple(map(arguments.pop, sorted(arguments))))
+                steps[i] = ScalarOp(
+                    name, dtypes.float32, tuple(map(arguments.pop, sorted(arguments)))
+                )
                 for inner in covered[1:]:
                     del steps[inner]
     return steps

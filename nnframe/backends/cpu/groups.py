@@ -8,7 +8,7 @@ from typing import Any
 from nnframe.backends.cpu.formulas import with_formulas
 from nnframe.backends.cpu.recipe import Recipe, counted, floating
 from nnframe.core.backend import Call
-from nnframe.core.group import Group, Member, Step, members
+from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 
 SHORT_LOOP = 16  # elements; too few to repay the setting up of a row
@@ -31,7 +31,9 @@ def describe_map_reduce(call: Call) -> Recipe | None:
     return floating("map_sum", total, _program(group, [member], [_loops(member, values)]), result)
 
 
-def _program(group: Group, all_members: Sequence[Member], loops: Sequence[Any]) -> Sequence[Any]:
+def _program(
+    group: FusionGroup, all_members: Sequence[Member], loops: Sequence[Any]
+) -> Sequence[Any]:
     first = all_members[0]
     single = [all(s.numel == 1 for s in specs) for specs in zip(*(m.inputs for m in all_members))]
     small = [spec.numel < max(s.numel for s in first.inputs) for spec in first.inputs]
@@ -45,7 +47,7 @@ def _program(group: Group, all_members: Sequence[Member], loops: Sequence[Any]) 
     return group.inputs, counted(roles), counted(steps), stored, counted(loops)
 
 
-def _with_copied_results(group: Group) -> Group:
+def _with_copied_results(group: FusionGroup) -> FusionGroup:
     """Inputs are read in place, so one that is a result must be saved from the other stores."""
     if len(group.results) == 1:
         return group
@@ -53,11 +55,11 @@ def _with_copied_results(group: Group) -> Group:
     for i, register in enumerate(group.results):
         if steps[register].fn == "load":
             results[i] = len(steps)
-            steps.append(Step("cast", steps[register].dtype, (register,)))
+            steps.append(ScalarOp("cast", steps[register].dtype, (register,)))
     return group._replace(steps=tuple(steps), results=tuple(results))
 
 
-def _arranged(group: Group) -> Group:
+def _arranged(group: FusionGroup) -> FusionGroup:
     """With formulas, and the loads first, so that none of them interrupts a pipeline."""
     kept = with_formulas(group)
     order = sorted(kept, key=lambda i: kept[i].fn != "load")
@@ -67,7 +69,7 @@ def _arranged(group: Group) -> Group:
     return group._replace(steps=tuple(moved), results=tuple(map(place, group.results)))
 
 
-def _slots(group: Group, single: Sequence[bool], small: Sequence[bool]) -> list[int]:
+def _slots(group: FusionGroup, single: Sequence[bool], small: Sequence[bool]) -> list[int]:
     """Each step's place in the cache. Places are reused, so that blocks can be long.
 
     An input that is a `single` number needs none, nor does what is computed from those alone.

@@ -6,6 +6,7 @@ from typing import Any
 
 import cupy
 
+from nnframe.backends.common.allocator import Allocator
 from nnframe.backends.cuda.library import LibraryError
 from nnframe.backends.cuda.runtime import (
     api,
@@ -19,7 +20,6 @@ from nnframe.backends.cuda.transfer import Pinned
 from nnframe.core.device import CPU
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.memory.allocator import Allocator
 
 
 class CupyAllocator(Allocator):

@@ -19,7 +19,7 @@ from nnframe.backends.cuda.runtime import capability
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, broadcast_strides
-from nnframe.ops.attention import ATTENTION, ATTENTION_GRAD
+from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
 
 OWN, STATISTICS = THREADS // 2, 16  # as in attention.cu; the second in bytes
 WIDEST = 64  # a head that the registers hold

@@ -42,15 +42,15 @@ from nnframe.backends.cuda.runtime import (
     properties,
     synchronize,
 )
-from nnframe.core.backend import Backend, Call, Kernel, Launch, Memory, Moving, Runner
+from nnframe.core.backend import Backend, Call, DynamicAddress, Kernel, Launch, Memory, Runner
 from nnframe.core.device import Device
 from nnframe.core.op import MAP
 from nnframe.core.primitives import TRANSFER
 from nnframe.errors import DeviceError
 from nnframe.ops.assertion import ASSERT
-from nnframe.ops.gather import GATHER, SCATTER
-from nnframe.ops.loss import CROSS_ENTROPY
-from nnframe.ops.rnn import RNN, RNN_GRAD
+from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER
+from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY
+from nnframe.ops.nn.rnn import RNN, RNN_GRAD
 
 _ROLES = dict.fromkeys((GATHER, SCATTER, CROSS_ENTROPY, ASSERT), Role.RAISES)
 _ROLES |= dict.fromkeys((RNN, RNN_GRAD), Role.EXCLUSIVE)
@@ -128,7 +128,7 @@ class Cuda(Backend):
             kernel.name, launch, kernel.workspace, kernel.reserve, kernel.capturable, role
         )
 
-    def chain(self, launches: Sequence[Launch], moving: Sequence[Moving]) -> Runner:
+    def chain(self, launches: Sequence[Launch], moving: Sequence[DynamicAddress]) -> Runner:
         with on_device(self.index):
             return self._from_any_device(Chain(launches, moving, self.allocator))
 

@@ -15,11 +15,11 @@ from functools import partial
 from itertools import count
 from operator import itemgetter
 
+from nnframe.backends.common.allocator import Allocator
 from nnframe.backends.cuda.graph import Graph, Task
 from nnframe.backends.cuda.launch import bind, blocks_for, ceil_div, instance
 from nnframe.backends.cuda.runtime import get_current_stream, mark
-from nnframe.core.backend import Kernel, Launch, Memory, Moving, one_by_one
-from nnframe.memory.allocator import Allocator
+from nnframe.core.backend import DynamicAddress, Kernel, Launch, Memory, one_by_one
 
 MOST_GRAPHS = 4  # sets of addresses that a chain remembers
 REGIONS = 16  # of one copying node
@@ -62,7 +62,9 @@ def dependencies(launches: Sequence[Launch]) -> Iterator[list[int]]:
 class _Copies:
     """One node that copies regions between their addresses of the moment and their buffers."""
 
-    def __init__(self, regions: Sequence[Moving], homes: dict[int, int], inward: bool) -> None:
+    def __init__(
+        self, regions: Sequence[DynamicAddress], homes: dict[int, int], inward: bool
+    ) -> None:
         self.slots = {region.slot for region in regions}
         self._ends = [(r.slot, r.start, homes[r.slot] + r.start) for r in regions]
         self._inward = inward
@@ -88,11 +90,11 @@ class _Captured:
     """The graph for one set of addresses, apart from those of the staged regions."""
 
     def __init__(
-        self, launches: Sequence[Launch], staged: dict[Moving, int], addresses: list[int]
+        self, launches: Sequence[Launch], staged: dict[DynamicAddress, int], addresses: list[int]
     ) -> None:
         homes = {region.slot: home for region, home in staged.items()}
 
-        def copies(regions: list[Moving], inward: bool) -> list[_Copies]:
+        def copies(regions: list[DynamicAddress], inward: bool) -> list[_Copies]:
             starts = range(0, len(regions), REGIONS)
             return [_Copies(regions[i : i + REGIONS], homes, inward) for i in starts]
 
@@ -134,7 +136,7 @@ class _Joint:
     _numbers = count(1)
 
     def __init__(
-        self, launches: Sequence[Launch], staged: dict[Moving, int], addresses: list[int]
+        self, launches: Sequence[Launch], staged: dict[DynamicAddress, int], addresses: list[int]
     ) -> None:
         words, (self._agree, *_) = zip(*_collectives(launches))
         self._words, self._one_by_one = "\n".join(words), one_by_one(launches)
@@ -171,7 +173,7 @@ class Chain:
     def __init__(
         self,
         launches: Sequence[Launch],
-        moving: Sequence[Moving],
+        moving: Sequence[DynamicAddress],
         allocator: Allocator,
     ) -> None:
         self._launches, self._allocator = launches, allocator
@@ -179,7 +181,7 @@ class Chain:
         self._kind: type[_Captured | _Joint] = _Joint if _collectives(launches) else _Captured
         self._slots = {slot for step in launches for slot, _ in step.words}
         self._moving = [r for r in moving if r.slot in self._slots and r.stop > r.start]
-        self._staged: dict[Moving, int] = {}  # the address that stands in for the slot's
+        self._staged: dict[DynamicAddress, int] = {}  # the address that stands in for the slot's
         self._buffers: list[Memory] = []
         self._key = itemgetter(-1, *self._slots)
         self._graphs: dict[object, _Captured | _Joint | None] = {}
@@ -211,7 +213,7 @@ class Chain:
                 self._graphs[key] = self._kind(self._launches, self._staged, addresses)
         return self._graphs.setdefault(key, None)
 
-    def _stage(self, regions: Sequence[Moving]) -> None:
+    def _stage(self, regions: Sequence[DynamicAddress]) -> None:
         for region in regions:
             start = region.start // ALIGNMENT * ALIGNMENT
             self._buffers.append(self._allocator.allocate(region.stop - start))

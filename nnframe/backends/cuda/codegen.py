@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nnframe.core.dtypes import DType
-from nnframe.core.group import Group
+from nnframe.core.fusion_group import FusionGroup
 
 
 class Access(Enum):
@@ -63,7 +63,7 @@ NF_KERNEL map_reduce(Inputs<{inputs}> walk, {out}* y, Reduction<{shape}> reducti
 """
 
 
-def _statements(group: Group, variant: Variant, where: str = "") -> tuple[list[str], ...]:
+def _statements(group: FusionGroup, variant: Variant, where: str = "") -> tuple[list[str], ...]:
     """What runs once, the loads, and what runs for each element. `where` is passed to the loads."""
     once: list[str] = []
     loads: list[str] = []
@@ -92,7 +92,7 @@ def _statements(group: Group, variant: Variant, where: str = "") -> tuple[list[s
 
 
 @lru_cache(maxsize=1 << 10)
-def source(group: Group, variant: Variant, capacity: int) -> str:
+def source(group: FusionGroup, variant: Variant, capacity: int) -> str:
     """A kernel for up to `capacity` members. What all elements share is computed once."""
     once, loads, each = _statements(group, variant)
     stores: list[str] = []
@@ -113,7 +113,7 @@ def source(group: Group, variant: Variant, capacity: int) -> str:
     )
 
 
-def reducing_source(group: Group, variant: Variant, kept: int, state: str, out: str) -> str:
+def reducing_source(group: FusionGroup, variant: Variant, kept: int, state: str, out: str) -> str:
     """A kernel that reduces the group's one result, over `variant.rank` loops for each output."""
     once, loads, each = _statements(group, variant, ", at")
     stored = f"convert<{variant.dtypes[-1].name}>(r{group.results[0]})"

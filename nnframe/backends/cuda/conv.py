@@ -13,10 +13,10 @@ from nnframe.backends.cuda.elementwise import copies, group_launch
 from nnframe.backends.cuda.launch import KERNELS, Launch, bind, blocks_for, instance, lay_out
 from nnframe.backends.cuda.upcast import Planned, in_float32
 from nnframe.core.backend import Call, Kernel
-from nnframe.core.group import Group, Member, Step
+from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp
 from nnframe.core.spec import Ints, Spec, channels_last
-from nnframe.ops.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.fused import Epilogue
+from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 
 
 def _geometry(conv: Conv, x: Spec, w: Spec, y: Spec) -> Ints:
@@ -78,23 +78,23 @@ def _bare(call: Call, conv: Conv, which: _Pass, geometry: Ints) -> Kernel:
 def _bias_pass(y: Spec, then: Epilogue) -> Launch:
     """A launch on (y, bias, addend, gate, y) that adds the bias and goes on with the epilogue."""
     wide, inputs, words = y.dtype.compute, [y], [0]
-    steps = [Step("load", wide, (0,))]
+    steps = [ScalarOp("load", wide, (0,))]
 
     def combine(fn: str, spec: Spec, word: int) -> None:
-        steps.append(Step("load", wide, (len(inputs),)))
-        steps.append(Step(fn, wide, (len(steps) - 2, len(steps) - 1)))
+        steps.append(ScalarOp("load", wide, (len(inputs),)))
+        steps.append(ScalarOp(fn, wide, (len(steps) - 2, len(steps) - 1)))
         inputs.append(spec)
         words.append(word)
 
     combine("add", y.new((y.shape[1], 1, 1)), 1)
     if then.add:
-        steps.append(Step("cast", y.dtype, (len(steps) - 1,)))
+        steps.append(ScalarOp("cast", y.dtype, (len(steps) - 1,)))
         combine("add", y, 2)
     if then.relu:
-        steps.append(Step("relu", wide, (len(steps) - 1,)))
+        steps.append(ScalarOp("relu", wide, (len(steps) - 1,)))
     if then.gate:
         combine("gate", y, 3)
-    group = Group(len(inputs), tuple(steps), (len(steps) - 1,))
+    group = FusionGroup(len(inputs), tuple(steps), (len(steps) - 1,))
     launch = group_launch(group, [Member(tuple(inputs), (y,), tuple(range(len(inputs) + 1)))])
     pick = itemgetter(*words, 4)
     return lambda *words: launch(*pick(words))

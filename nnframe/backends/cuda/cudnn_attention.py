@@ -11,7 +11,7 @@ from nnframe.backends.cuda.network import Function, Network, Reduction, Value, f
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides
-from nnframe.ops.attention import sees_past_the_keys
+from nnframe.ops.nn.attention import sees_past_the_keys
 
 OLDEST_CUDNN = 91600  # before it, the gradient is wrong unless the keys come in multiples of 128
 

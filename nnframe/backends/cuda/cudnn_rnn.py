@@ -12,7 +12,7 @@ from nnframe.backends.cuda import cudnn
 from nnframe.backends.cuda.cudnn import TYPES, declare
 from nnframe.backends.cuda.library import Resource
 from nnframe.core.spec import Spec, dense_strides
-from nnframe.ops.cells import Cell
+from nnframe.ops.nn.rnn_cells import Cell
 
 # From cudnn_adv.h.
 STANDARD, TWO_BIASES, LINEAR_INPUT, UNPADDED, TIME_MAJOR, ADD = 0, 2, 0, 0, 1, 0

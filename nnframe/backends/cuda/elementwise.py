@@ -21,7 +21,7 @@ from nnframe.backends.cuda.launch import (
     compiled,
 )
 from nnframe.core.backend import Call, Kernel
-from nnframe.core.group import Group, Member, Step, members
+from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
 from nnframe.core.op import MAP
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 
@@ -64,7 +64,9 @@ def _plan(member: Member) -> tuple[Variant, _Walk]:
     return variant, _Walk(member.words, blocks_for(ceil_div(first.numel, lanes)), layout)
 
 
-def _launches(group: Group, variant: Variant, walks: list[_Walk]) -> Iterator[tuple[Launch, Ints]]:
+def _launches(
+    group: FusionGroup, variant: Variant, walks: list[_Walk]
+) -> Iterator[tuple[Launch, Ints]]:
     """The members travel in the kernel's parameters, so a launch uploads nothing."""
     operands, fields = len(variant.dtypes), 1 + len(walks[0].layout)
     capacity = 1 if len(walks) == 1 else max((PARAMETER_BYTES // 8 - 1) // (operands + fields), 1)
@@ -82,7 +84,7 @@ def _launches(group: Group, variant: Variant, walks: list[_Walk]) -> Iterator[tu
         yield bind(function, blocks, len(words), *table, faults.address()), words
 
 
-def group_launch(group: Group, applications: Iterable[Member]) -> Launch:
+def group_launch(group: FusionGroup, applications: Iterable[Member]) -> Launch:
     alike: dict[Variant, list[_Walk]] = defaultdict(list)
     for variant, walk in map(_plan, applications):
         alike[variant].append(walk)
@@ -103,7 +105,7 @@ def group_launch(group: Group, applications: Iterable[Member]) -> Launch:
 
 def copies(pairs: Sequence[tuple[Spec, Spec]]) -> Launch:
     """A launch on (source, target, source, target, ...), all of one dtype."""
-    group = Group(1, (Step("load", pairs[0][0].dtype.compute, (0,)),), (0,))
+    group = FusionGroup(1, (ScalarOp("load", pairs[0][0].dtype.compute, (0,)),), (0,))
     return group_launch(
         group, (Member((x,), (y,), (2 * i, 2 * i + 1)) for i, (x, y) in enumerate(pairs))
     )

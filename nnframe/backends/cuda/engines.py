@@ -30,7 +30,7 @@ from nnframe.backends.cuda.runtime import (
 from nnframe.core import dtypes
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Spec, channels_last, dense_strides
-from nnframe.ops.conv import Conv
+from nnframe.ops.nn.conv import Conv
 
 CANDIDATES = 64  # asked of each heuristic
 TIMED = 10  # of them, under `settings.benchmark`

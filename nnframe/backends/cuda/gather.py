@@ -10,7 +10,7 @@ from nnframe.backends.cuda.sorting import merge_sort
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.dtypes import HALVES
 from nnframe.core.spec import Ints, Spec, broadcast_strides
-from nnframe.ops.gather import GATHER, SCATTER, Meet
+from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce
 
 STRIP = 128  # the columns that a warp of `scatter_in_order` can take
 CHEAP_SEARCH = 1 << 24  # comparisons of indices that `scatter_in_order` may cost
@@ -75,11 +75,14 @@ def _sorted_scatter(call: Call, lookup: Ints, *kinds: object) -> Kernel:
 @KERNELS.register(SCATTER)
 def _scatter(call: Call) -> Kernel:
     target, index, source = call.inputs
-    (outer, count, inner), kinds = index.shape, (target.dtype, f"nf::{call.attrs.meet.name}")
+    (outer, count, inner), kinds = index.shape, (target.dtype, f"nf::{call.attrs.reduce.name}")
     lookup = _lookup(call, index.shape, _strides(target), _strides(source))
     width = STRIP if _strides(index)[2] == 0 else 1
     warps = outer * count * ceil_div(inner, width)
-    rounds = target.dtype in HALVES and call.attrs.meet in (Meet.ADD, Meet.MUL)  # at each atomic
+    rounds = target.dtype in HALVES and call.attrs.reduce in (
+        ScatterReduce.ADD,
+        ScatterReduce.MUL,
+    )  # at each atomic
     if count > 1 and warps * max(count, 32) <= CHEAP_SEARCH:
         name, blocks, lookup = "scatter_in_order", blocks_for(32 * warps), (*lookup, width)
     elif count > 1 and (rounds or call.settings.repeatable or call.attrs.name == "embedding"):

@@ -7,7 +7,7 @@ from nnframe.backends.cuda.launch import KERNELS, bind, ceil_div, instance, team
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, row_major
-from nnframe.ops.loss import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
+from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
 
 SOURCE = "cross_entropy.cu"
 

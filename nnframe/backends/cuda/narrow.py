@@ -9,7 +9,7 @@ from nnframe.backends.cuda.runtime import processors
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Ints
-from nnframe.ops.recurrence import Pass
+from nnframe.ops.nn.recurrence import Pass
 
 MOST_WEIGHTS = 64 * nvrtc.THREADS  # in a block's registers
 MOST_SEQUENCES = 2  # for each multiprocessor, beside tensor cores; without them, 4 times as many

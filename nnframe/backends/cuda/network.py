@@ -12,7 +12,7 @@ from nnframe.backends.cuda.cudnn import Descriptor, Type
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Ints, dense_strides
-from nnframe.ops.conv import Conv
+from nnframe.ops.nn.conv import Conv
 
 # Kinds of descriptor, each with its attributes.
 GRAPH, GRAPH_HANDLE, GRAPH_OPERATIONS = 15, 800, 801

@@ -19,8 +19,8 @@ from nnframe.backends.cuda.runtime import processors
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, channels_last
 from nnframe.ops.fused import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD, Epilogue
-from nnframe.ops.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups
-from nnframe.ops.norm import BATCH_NORM, BATCH_NORM_GRAD
+from nnframe.ops.nn.batch_norm import BATCH_NORM, BATCH_NORM_GRAD
+from nnframe.ops.nn.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups
 
 BATCH = 4  # as in channels.cuh
 CACHED = 1 << 23  # bytes of an operand that is likely to be in the L2 cache

@@ -42,7 +42,9 @@ def architectures() -> list[int]:
 def read(name: str) -> str:
     """A file of kernels, or one of the .h files that the CPU shares."""
     return (
-        (_FOLDER.parent if name.endswith(".h") else _FOLDER / "kernels").joinpath(name).read_text()
+        (_FOLDER.parent / "common" if name.endswith(".h") else _FOLDER / "kernels")
+        .joinpath(name)
+        .read_text()
     )
 
 

@@ -14,7 +14,7 @@ from nnframe.backends.cuda.launch import (
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import channels_last
-from nnframe.ops.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
+from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
 
 TAPS_A_THREAD = 32  # a larger window's sum is shared out
 LARGEST_TEAM = 64  # leaves a block's teams enough neighbouring channels to read together

@@ -13,7 +13,7 @@ from nnframe.backends.cuda.upcast import Planned, in_float32
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, row_major
 from nnframe.ops.fused import Epilogue
-from nnframe.ops.linalg import MATMUL
+from nnframe.ops.linalg.matmul import MATMUL
 
 TILED_WORK = 1 << 27  # multiplications; cuBLASLt is faster past it
 
@@ -28,7 +28,7 @@ def _as_batch(spec: Spec, flip: bool = False) -> Spec:
         return (batch, columns, rows) if flip else (batch, rows, columns)
 
     strides = arranged(broadcast_strides(spec, spec.shape), 0)
-    return spec.but(shape=arranged(spec.shape, 1), strides=strides, shown=strides)
+    return spec.but(shape=arranged(spec.shape, 1), strides=strides, logical_strides=strides)
 
 
 def _matrix(spec: Spec) -> Matrix | None:

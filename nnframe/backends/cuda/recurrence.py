@@ -15,8 +15,8 @@ from nnframe.backends.cuda.launch import (
 )
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
-from nnframe.ops.linalg import MATMUL, Factors
-from nnframe.ops.recurrence import RECUR, RECUR_GRAD, Pass
+from nnframe.ops.linalg.matmul import MATMUL, Factors
+from nnframe.ops.nn.recurrence import RECUR, RECUR_GRAD, Pass
 
 # Places among the operands of recurrence.cuh.
 WEIGHT, FIRST_H, LAST_H = 1, 2, 7  # forward

@@ -26,9 +26,9 @@ from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import processors
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides, row_major
-from nnframe.ops.cumulative import CUMSUM
 from nnframe.ops.fused import MAP_REDUCE
-from nnframe.ops.reduction import REDUCE, Reduce
+from nnframe.ops.reduce.cumulative import CUMSUM
+from nnframe.ops.reduce.reduction import REDUCE, Reduce
 
 SHORT_RUN = 64  # elements a thread; fewer are not worth a second launch
 LONGEST_RUN = 4096  # elements a thread; more would cost a float32 sum its digits

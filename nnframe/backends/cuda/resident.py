@@ -22,7 +22,7 @@ from nnframe.backends.cuda.teams import Card, Problem, Team
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Ints
-from nnframe.ops.recurrence import Pass
+from nnframe.ops.nn.recurrence import Pass
 
 FEWEST_STEPS = 3  # that repay loading the weights
 

@@ -17,8 +17,8 @@ from nnframe.backends.cuda.runtime import api, get_current_stream
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
-from nnframe.ops.recurrence import Pass
-from nnframe.ops.rnn import FOLDED_STEPS, RNN, RNN_GRAD, Layer
+from nnframe.ops.nn.recurrence import Pass
+from nnframe.ops.nn.rnn import FOLDED_STEPS, RNN, RNN_GRAD, Layer
 
 MAX_STEPS = 65535
 MAX_ELEMENTS = (1 << 31) - 1

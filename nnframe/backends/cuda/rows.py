@@ -18,8 +18,8 @@ from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import processors
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major, same_strides
-from nnframe.ops.layer_norm import LAYER_NORM, LAYER_NORM_GRAD
-from nnframe.ops.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES
+from nnframe.ops.nn.layer_norm import LAYER_NORM, LAYER_NORM_GRAD
+from nnframe.ops.nn.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES
 
 LONG_ROW = 1 << 16  # elements
 COLUMNS, LEAST_ROWS = 32, 64  # of a block of `column_sums`

@@ -6,7 +6,7 @@ from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, in
 from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major
-from nnframe.ops.sorting import ARGSORT
+from nnframe.ops.indexing.sort import ARGSORT
 
 TILE = 4 * THREADS  # as in sort.cu
 

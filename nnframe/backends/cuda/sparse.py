@@ -15,7 +15,7 @@ from nnframe.backends.cuda.runtime import current_device, get_current_stream
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major
-from nnframe.ops.spmm import SPMM
+from nnframe.ops.linalg.spmm import SPMM
 
 # From cusparse.h.
 BY_COLUMNS, BY_ROWS, INDEX_64, FASTEST, REPEATABLE = 1, 2, 3, 6, 12

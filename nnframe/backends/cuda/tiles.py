@@ -13,7 +13,7 @@ from nnframe.backends.cuda.nvrtc import THREADS
 from nnframe.backends.cuda.runtime import capability, processors
 from nnframe.core import dtypes
 from nnframe.core.spec import Ints, Spec
-from nnframe.ops.conv import Conv
+from nnframe.ops.nn.conv import Conv
 
 MOST_ELEMENTS = 1 << 24  # that an operand spans; offsets then fit in 32 bits
 CHUNK, WARPS = 16, THREADS // 32

@@ -1,6 +1,6 @@
 """The layers and losses, as functions."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.nn.functional.activations import (
     celu,
     elu,
@@ -82,11 +82,11 @@ from nnframe.nn.functional.pooling import (
 from nnframe.nn.functional.resampling import interpolate, upsample
 from nnframe.nn.functional.transposed import conv_transpose1d, conv_transpose2d, conv_transpose3d
 from nnframe.nn.functional.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
-from nnframe.ops.join import pad
-from nnframe.ops.linalg import linear
-from nnframe.ops.norm import batch_norm
-from nnframe.ops.softmax import log_softmax, softmax
-from nnframe.ops.unary import sigmoid, tanh
+from nnframe.ops.elementwise.unary import sigmoid, tanh
+from nnframe.ops.linalg.matmul import linear
+from nnframe.ops.nn.batch_norm import batch_norm
+from nnframe.ops.nn.softmax import log_softmax, softmax
+from nnframe.ops.shape.join import pad
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",

@@ -10,10 +10,10 @@ from nnframe.core.dtypes import DType
 from nnframe.core.modes import thread
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops import unary
-from nnframe.ops.binary import where
 from nnframe.ops.checks import check_fits, same_dtype
 from nnframe.ops.creation import zeros_like
+from nnframe.ops.elementwise import unary
+from nnframe.ops.elementwise.binary import where
 from nnframe.ops.pointwise import pointwise
 from nnframe.ops.random import draw
 

@@ -12,18 +12,18 @@ from nnframe.core.modes import thread
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
 from nnframe.nn.functional.dropping import check_probability, dropout
-from nnframe.ops.attention import (
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.elementwise.define import broadcast_shape
+from nnframe.ops.nn.attention import (
     ATTENTION,
     Attention,
     attention_weights,
     sees_past_the_keys,
     weighted,
 )
-from nnframe.ops.binary import where
-from nnframe.ops.checks import same_dtype
-from nnframe.ops.elementwise import broadcast_shape
-from nnframe.ops.join import pad
 from nnframe.ops.random import draw
+from nnframe.ops.shape.join import pad
 
 
 def as_bias(op: str, mask: Tensor, dtype: DType, hidden: bool = True) -> Tensor:

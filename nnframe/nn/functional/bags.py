@@ -6,9 +6,9 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.lookup import embedding, padding_row
 from nnframe.ops.assertion import assert_all
-from nnframe.ops.binary import where
 from nnframe.ops.creation import iota
-from nnframe.ops.gather import as_index
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.indexing.gather_scatter import as_index
 
 _OP = "embedding_bag"
 

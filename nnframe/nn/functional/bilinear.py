@@ -6,7 +6,7 @@ from nnframe.core.autocast import lowers
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.checks import expect_dims, same_dtype
-from nnframe.ops.linalg import linear
+from nnframe.ops.linalg.matmul import linear
 
 
 @lowers

@@ -11,10 +11,10 @@ from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.functional.losses import reduced, reduction_of
-from nnframe.ops.binary import where
-from nnframe.ops.gather import Lookup, take
-from nnframe.ops.loss import CROSS_ENTROPY, Criterion, at_labels, weighted_total
-from nnframe.ops.views import as_shape
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.indexing.gather_scatter import Lookup, take
+from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, Criterion, at_labels, weighted_total
+from nnframe.ops.shape.views import as_shape
 
 
 def _positions(scores: Tensor) -> tuple[int, ...]:

@@ -18,10 +18,10 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.batches import as_batch, like_input
 from nnframe.nn.functional.stems import is_stem, stem
 from nnframe.ops.checks import Sizes, expect_dims, hashable, per_axis, same_dtype
-from nnframe.ops.conv import CONV, Conv
-from nnframe.ops.join import pad
-from nnframe.ops.pool import Axis
-from nnframe.ops.windows import windows
+from nnframe.ops.nn.conv import CONV, Conv
+from nnframe.ops.nn.pool import Axis
+from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.windows import windows
 
 
 class Geometry(NamedTuple):

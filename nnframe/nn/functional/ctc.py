@@ -15,13 +15,13 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.losses import reduced, reduction_of
 from nnframe.ops.assertion import assert_all
-from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import iota
-from nnframe.ops.gather import Lookup, as_index, take
-from nnframe.ops.interop import as_tensor
-from nnframe.ops.join import pad, stack
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.indexing.gather_scatter import Lookup, as_index, take
+from nnframe.ops.io.interop import as_tensor
 from nnframe.ops.pointwise import pointwise
+from nnframe.ops.shape.join import pad, stack
 
 Lengths = Tensor | Sequence[int]
 _OP = "ctc_loss"

@@ -7,7 +7,7 @@ from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.ops.checks import Sizes
-from nnframe.ops.elementwise import broadcast_shape, floating
+from nnframe.ops.elementwise.define import broadcast_shape, floating
 from nnframe.ops.out import with_out
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from nnframe.compiler.recorded import Recorded
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.random import draw
-from nnframe.recorder.recorded import Recorded
 
 
 def check_probability(op: str, p: float) -> None:

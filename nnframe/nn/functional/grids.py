@@ -10,10 +10,10 @@ from nnframe.core.autocast import widens
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, refuse
-from nnframe.ops.binary import where
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import iota
-from nnframe.ops.gather import Lookup, take
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.indexing.gather_scatter import Lookup, take
 
 _OP = "grid_sample"
 

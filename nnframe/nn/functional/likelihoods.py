@@ -9,7 +9,7 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.losses import check_pair, reduced, reduction_of
 from nnframe.nn.functional.precision import in_full_precision
 from nnframe.ops.assertion import assert_all
-from nnframe.ops.binary import where
+from nnframe.ops.elementwise.binary import where
 from nnframe.ops.pointwise import pointwise
 
 

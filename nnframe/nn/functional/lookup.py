@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
-from nnframe.core.group import Group, Step
+from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.modes import using
 from nnframe.core.node import Partial
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.ops.binary import where
 from nnframe.ops.checks import expect_dims
-from nnframe.ops.gather import TAKE, Lookup, as_index, put, take, write_at
-from nnframe.ops.views import as_shape
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.indexing.gather_scatter import TAKE, Lookup, as_index, put, take, write_at
+from nnframe.ops.shape.views import as_shape
 from nnframe.sparse.rows import LOOKUP, Rows
 
 
@@ -29,7 +29,9 @@ SPARSE_TAKE = replace(TAKE, name="sparse_take", gradients=(_sparse_gradient, Non
 SCALE_GRADIENT = Op(  # a copy, whose gradient is multiplied by `factor`
     "scale_gradient",
     lambda attrs, x, factor: x.like(),
-    lower=lambda call: Group(2, (Step("load", call.inputs[0].dtype.compute, (0,)),), (0,)),
+    lower=lambda call: FusionGroup(
+        2, (ScalarOp("load", call.inputs[0].dtype.compute, (0,)),), (0,)
+    ),
     operands="x factor -> out",
     gradients=(lambda g, factor: g * factor, None),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nnframe.compiler.recorded import Recorded
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.op import Op
 from nnframe.core.spec import broadcasts_to
@@ -10,11 +11,10 @@ from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.functional.activations import stable_logsigmoid
 from nnframe.nn.functional.precision import in_full_precision
 from nnframe.ops.assertion import assert_all
-from nnframe.ops.binary import sub, where
 from nnframe.ops.checks import same_dtype
-from nnframe.ops.elementwise import result_spec
+from nnframe.ops.elementwise.binary import sub, where
+from nnframe.ops.elementwise.define import result_spec
 from nnframe.ops.pointwise import pointwise
-from nnframe.recorder.recorded import Recorded
 
 
 def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str) -> str:

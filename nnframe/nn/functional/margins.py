@@ -15,9 +15,9 @@ from nnframe.nn.functional.losses import (
     reduction_of,
 )
 from nnframe.nn.functional.precision import in_full_precision
-from nnframe.ops.binary import where
 from nnframe.ops.creation import iota
-from nnframe.ops.gather import Lookup, take
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.indexing.gather_scatter import Lookup, take
 from nnframe.ops.pointwise import pointwise
 
 

@@ -9,9 +9,9 @@ from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, refuse
 from nnframe.nn.functional.attention import as_bias, attend
-from nnframe.ops.attention import future
-from nnframe.ops.join import cat, pad
-from nnframe.ops.linalg import linear
+from nnframe.ops.linalg.matmul import linear
+from nnframe.ops.nn.attention import future
+from nnframe.ops.shape.join import cat, pad
 
 OP = "MultiheadAttention"
 

@@ -14,11 +14,11 @@ from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import Sizes, same_dtype
-from nnframe.ops.group_norm import GROUP_NORM, Groups
-from nnframe.ops.join import pad
-from nnframe.ops.layer_norm import LAYER_NORM, Standardize
-from nnframe.ops.norm import batch_norm, check_channels, check_running, track
-from nnframe.ops.views import ints
+from nnframe.ops.nn.batch_norm import batch_norm, check_channels, check_running, track
+from nnframe.ops.nn.group_norm import GROUP_NORM, Groups
+from nnframe.ops.nn.layer_norm import LAYER_NORM, Standardize
+from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.views import ints
 
 
 def _by_groups(

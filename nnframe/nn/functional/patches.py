@@ -10,8 +10,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.nn.functional.batches import as_batch
 from nnframe.ops.checks import Sizes, per_axis
-from nnframe.ops.pool import Axis
-from nnframe.ops.windows import overlap_add, windows
+from nnframe.ops.nn.pool import Axis
+from nnframe.ops.shape.windows import overlap_add, windows
 
 
 def _axes(

@@ -15,8 +15,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.batches import as_batch, like_input
 from nnframe.ops.checks import Sizes, hashable, per_axis, same_dtype
-from nnframe.ops.pool import MAX_POOL, SUM_POOL, Axis, Window
-from nnframe.ops.views import ints
+from nnframe.ops.nn.pool import MAX_POOL, SUM_POOL, Axis, Window
+from nnframe.ops.shape.views import ints
 
 Axes = tuple[Axis, ...]
 OutputSize = int | Sequence[int | None]

@@ -9,7 +9,7 @@ from typing import Any, cast
 from nnframe.core.autocast import F, widens
 from nnframe.core.dtypes import HALVES
 from nnframe.core.tensor import Tensor
-from nnframe.ops.elementwise import floating
+from nnframe.ops.elementwise.define import floating
 
 
 def _is_half(value: Any) -> bool:

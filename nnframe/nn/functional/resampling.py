@@ -11,10 +11,10 @@ from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional import pooling
-from nnframe.ops.binary import where
 from nnframe.ops.checks import Sizes, per_axis, same_dtype
 from nnframe.ops.creation import iota
-from nnframe.ops.gather import Lookup, take
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.indexing.gather_scatter import Lookup, take
 
 Factors = float | Sequence[float]
 _OP = "interpolate"

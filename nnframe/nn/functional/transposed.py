@@ -17,10 +17,10 @@ from nnframe.nn.functional.convolution import (
     weight_planes,
 )
 from nnframe.ops.checks import Sizes, expect_dims, per_axis, same_dtype
-from nnframe.ops.conv import CONV_INPUT_GRAD
-from nnframe.ops.join import pad
-from nnframe.ops.norm import by_channel
-from nnframe.ops.windows import overlap_add
+from nnframe.ops.nn.batch_norm import by_channel
+from nnframe.ops.nn.conv import CONV_INPUT_GRAD
+from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.windows import overlap_add
 
 
 def transposed_size(size: int, kernel: int, stride: int, padding: int, dilation: int) -> int:

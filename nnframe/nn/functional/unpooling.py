@@ -9,7 +9,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.nn.functional.batches import as_batch, like_input
 from nnframe.ops.checks import Sizes, per_axis
-from nnframe.ops.gather import Lookup, scatter_into
+from nnframe.ops.indexing.gather_scatter import Lookup, scatter_into
 
 
 def _max_unpool(spatial: int) -> Callable[..., Tensor]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.tensor import Tensor
 from nnframe.nn import init
@@ -14,8 +15,7 @@ from nnframe.nn.modules.normalization import add_scale_and_shift, reset_scale_an
 from nnframe.nn.modules.utils import check_dims, settings
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import ones, zeros
-from nnframe.ops.norm import batch_norm
-from nnframe.recorder.recorded import Recorded
+from nnframe.ops.nn.batch_norm import batch_norm
 
 if TYPE_CHECKING:
     from nnframe.distributed import SyncBatchNorm as SyncBatchNorm

@@ -8,7 +8,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.utils import option, settings
-from nnframe.ops.views import flatten, unflatten
+from nnframe.ops.shape.views import flatten, unflatten
 
 
 class Flatten(Module):

@@ -13,8 +13,8 @@ from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.utils import settings
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.creation import empty
-from nnframe.ops.linalg import linear
-from nnframe.ops.views import ints
+from nnframe.ops.linalg.matmul import linear
+from nnframe.ops.shape.views import ints
 
 
 def add_weight_and_bias(

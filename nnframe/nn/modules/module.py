@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, Self, TypeVar
 
+from nnframe._utils.lazy_import import MissingNameError
 from nnframe.autograd.engine import clear_gradients
 from nnframe.core import dtypes, edits
 from nnframe.core.device import DeviceLike
 from nnframe.core.dtypes import DType
 from nnframe.core.layout import MemoryFormat
-from nnframe.core.missing import MissingNameError
 from nnframe.core.modes import announce_rebinding, observers, thread, using
 from nnframe.core.scope import Scope, layer_name
 from nnframe.core.tensor import Tensor

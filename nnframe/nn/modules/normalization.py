@@ -13,7 +13,7 @@ from nnframe.nn.modules.utils import option, settings
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.checks import Sizes
 from nnframe.ops.creation import ones, zeros
-from nnframe.ops.views import ints
+from nnframe.ops.shape.views import ints
 
 
 def add_scale_and_shift(

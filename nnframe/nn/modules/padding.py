@@ -8,8 +8,8 @@ from nnframe.errors import ArgumentError
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.utils import check_dims, settings
 from nnframe.ops.checks import Sizes
-from nnframe.ops.join import pad
-from nnframe.ops.views import ints
+from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.views import ints
 
 
 def _widths(layer: Module, padding: Sizes, axes: int) -> Ints:

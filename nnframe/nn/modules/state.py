@@ -13,7 +13,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.core.writes import check_writable
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.parameter import Parameter
-from nnframe.ops.interop import as_tensor
+from nnframe.ops.io.interop import as_tensor
 
 if TYPE_CHECKING:
     from nnframe.nn.modules.module import Module

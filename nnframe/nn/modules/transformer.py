@@ -20,7 +20,7 @@ from nnframe.nn.modules.dropout import Dropout
 from nnframe.nn.modules.linear import Linear
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.normalization import LayerNorm
-from nnframe.ops.attention import future
+from nnframe.ops.nn.attention import future
 
 Activation = str | Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": relu, "gelu": gelu}

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from nnframe.core.missing import import_on_use
+from nnframe._utils.lazy_import import import_on_use
 from nnframe.nn.parallel.data_parallel import DataParallel
 
 if TYPE_CHECKING:

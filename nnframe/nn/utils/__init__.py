@@ -1,6 +1,6 @@
 """Tools that work on a model's parameters, and on batches of sequences."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.nn.utils import parametrizations, parametrize, rnn
 from nnframe.nn.utils.clip import clip_grad_norm_, clip_grad_value_
 from nnframe.nn.utils.computed import (

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable
 from functools import reduce
 
+from nnframe.compiler.recorded import Recorded
 from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError
 from nnframe.ops.creation import zeros
-from nnframe.recorder.recorded import Recorded
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:

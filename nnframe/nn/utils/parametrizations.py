@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, TypeVar
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.core.modes import thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.core import dtypes
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import not_a_tensor
-from nnframe.core.missing import explain_missing
 from nnframe.core.modes import is_tracing
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from nnframe.ops.creation import iota
-from nnframe.ops.gather import Lookup, put, take
-from nnframe.ops.interop import as_tensor
+from nnframe.ops.indexing.gather_scatter import Lookup, put, take
+from nnframe.ops.io.interop import as_tensor
 
 __all__ = [
     "PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence",

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.checks import expect_dims
-from nnframe.ops.join import cat
+from nnframe.ops.shape.join import cat
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:

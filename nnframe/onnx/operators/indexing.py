@@ -8,7 +8,7 @@ import nnframe as nf
 from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.onnx.operators.table import OPERATORS, choice, operator
-from nnframe.ops.gather import Lookup, take
+from nnframe.ops.indexing.gather_scatter import Lookup, take
 
 _REDUCTIONS = {
     "none": None,

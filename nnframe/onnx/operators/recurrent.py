@@ -14,10 +14,10 @@ from nnframe.errors import ShapeError
 from nnframe.nn.utils.rnn import checked_lengths
 from nnframe.onnx.operators.table import OPERATORS, choice
 from nnframe.onnx.translations import GATES
-from nnframe.ops import cells
 from nnframe.ops.checks import same_dtype
-from nnframe.ops.recurrence import Pass, unrolled
-from nnframe.ops.rnn import run_direction
+from nnframe.ops.nn import rnn_cells as cells
+from nnframe.ops.nn.recurrence import Pass, unrolled
+from nnframe.ops.nn.rnn import run_direction
 
 _CELLS = {  # by their activations; the first is the default
     "GRU": {"sigmoid tanh": cells.GRU},

@@ -15,9 +15,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
+from nnframe._utils.lazy_import import extra
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
-from nnframe.core.missing import extra
 from nnframe.core.tensor import Tensor
 from nnframe.onnx.values import element_type
 

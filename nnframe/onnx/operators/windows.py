@@ -14,7 +14,7 @@ from nnframe.nn.functional.convolution import convolve
 from nnframe.nn.functional.transposed import convolve_transposed
 from nnframe.onnx.operators.table import Ints, choice, operator
 from nnframe.ops.checks import per_axis
-from nnframe.ops.norm import by_channel
+from nnframe.ops.nn.batch_norm import by_channel
 
 
 class Slide(NamedTuple):

@@ -1,6 +1,6 @@
 """Schedules for the learning rate."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.optim.lr_scheduler.combined import ChainedScheduler, SequentialLR
 from nnframe.optim.lr_scheduler.cycles import CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
 from nnframe.optim.lr_scheduler.factors import (

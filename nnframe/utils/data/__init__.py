@@ -1,6 +1,6 @@
 """Data sets and their loaders."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.utils.data.collate import default_collate, default_convert
 from nnframe.utils.data.csv_reader import read_csv
 from nnframe.utils.data.csv_writer import write_csv

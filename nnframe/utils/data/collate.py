@@ -17,8 +17,8 @@ from nnframe.core.modes import thread
 from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.ops.interop import as_tensor, tensor
-from nnframe.ops.join import stack
+from nnframe.ops.io.interop import as_tensor, tensor
+from nnframe.ops.shape.join import stack
 
 
 def _like(model: Any, parts: list[Any]) -> Any:

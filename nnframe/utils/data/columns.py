@@ -17,7 +17,7 @@ from nnframe.core.dtypes import DType
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, FileError
-from nnframe.ops.interop import tensor
+from nnframe.ops.io.interop import tensor
 from nnframe.utils.data import cells as formats
 
 Key = str | int  # a name in any letter case, or a position

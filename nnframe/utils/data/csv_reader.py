@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from nnframe.core.files import PathLike
+from nnframe._utils.atomic_files import PathLike
 from nnframe.errors import ArgumentError, FileError
 from nnframe.utils.data.cells import MISSING, kind_of, marks_of, mostly, number
 from nnframe.utils.data.columns import SAMPLE, Columns

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.core.files import PathLike, replacing
+from nnframe._utils.atomic_files import PathLike, replacing
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
-from nnframe.ops.interop import values
+from nnframe.ops.io.interop import values
 
 _FORMULA_STARTS = tuple("=+-@")
 

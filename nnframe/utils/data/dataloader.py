@@ -13,7 +13,7 @@ from typing import Any, Generic
 from nnframe import cuda, distributed
 from nnframe.errors import ArgumentError, refuse
 from nnframe.ops.checks import check_counts
-from nnframe.ops.interop import tensor
+from nnframe.ops.io.interop import tensor
 from nnframe.ops.random import Generator, default_generator
 from nnframe.utils.data.collate import default_collate, default_convert
 from nnframe.utils.data.dataset import Dataset, IterableDataset, T_co

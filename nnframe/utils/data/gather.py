@@ -18,9 +18,9 @@ from nnframe.core.spec import ALIGNMENT
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.ops.creation import arange
-from nnframe.ops.gather import GATHER, Lookup, take
-from nnframe.ops.interop import tensor
-from nnframe.ops.join import pad
+from nnframe.ops.indexing.gather_scatter import GATHER, Lookup, take
+from nnframe.ops.io.interop import tensor
+from nnframe.ops.shape.join import pad
 from nnframe.sparse.creation import sparse_csr_tensor
 from nnframe.sparse.tensor import SparseTensor
 from nnframe.utils.data.dataset import Table, are_within
@@ -78,7 +78,7 @@ def _launched(x: Tensor, order: Tensor, size: int, starts: Iterator[int]) -> Ite
         return
     storage, offset, width = x._storage, x._offset, math.prod(x.shape[1:])
     strides, generation = (0, x._spec.strides[0], step), storage.generation
-    source = x._spec.but(shape=(1, len(x), width), strides=strides, shown=strides)
+    source = x._spec.but(shape=(1, len(x), width), strides=strides, logical_strides=strides)
     index = order[:size].view(1, size, 1).expand(1, size, width)._spec.but(aligned=False)
     plan, spec = plan_for(GATHER, _LOOKUP, None, source, index), x._spec.new((size, *x.shape[1:]))
     if plan.is_slow or plan.kernel.workspace:

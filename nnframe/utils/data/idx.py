@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from nnframe.core.files import PathLike
+from nnframe._utils.atomic_files import PathLike
 from nnframe.core.spec import MAX_DIMS
 from nnframe.core.tensor import Tensor
 from nnframe.errors import FileError
-from nnframe.ops.interop import tensor
+from nnframe.ops.io.interop import tensor
 
 MAX_BYTES = 1 << 32  # of one array
 _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}

@@ -13,7 +13,7 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.ops.checks import check_counts
-from nnframe.ops.interop import as_tensor
+from nnframe.ops.io.interop import as_tensor
 from nnframe.ops.random import Generator
 from nnframe.utils.data.dataset import T_co, as_indices
 from nnframe.utils.data.streams import draw_seed

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.core.device import CPU
-from nnframe.ops.interop import tensor
+from nnframe.ops.io.interop import tensor
 from nnframe.ops.random import Generator, default_generator, randint
 
 State = list[str]  # a Mersenne Twister's 624 words in hex, which seldom change; the rest in JSON

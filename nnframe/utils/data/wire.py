@@ -17,7 +17,7 @@ from nnframe.core import dtypes
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import empty
-from nnframe.ops.interop import from_numpy
+from nnframe.ops.io.interop import from_numpy
 
 
 def _restored(data: Any, dtype: str, shape: tuple[int, ...]) -> Tensor:

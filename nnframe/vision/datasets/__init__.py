@@ -1,6 +1,6 @@
 """Data sets of labelled images."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.vision.datasets.folder import ImageFolder
 from nnframe.vision.datasets.public import CIFAR10, MNIST, FashionMNIST
 

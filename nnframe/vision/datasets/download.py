@@ -9,7 +9,7 @@ from urllib.request import urlopen
 
 from tqdm import tqdm
 
-from nnframe.core.files import replacing
+from nnframe._utils.atomic_files import replacing
 from nnframe.errors import FileError
 
 TIMEOUT = 60  # seconds of silence

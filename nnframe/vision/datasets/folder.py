@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from nnframe.core.files import PathLike
+from nnframe._utils.atomic_files import PathLike
 from nnframe.errors import FileError
 from nnframe.vision.datasets.labelled import LabelledImages
 from nnframe.vision.transforms.fixed import Step

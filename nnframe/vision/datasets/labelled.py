@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from nnframe.core.files import PathLike
+from nnframe._utils.atomic_files import PathLike
 from nnframe.utils.data.dataset import Dataset
 from nnframe.vision.transforms.fixed import Step
 

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from nnframe._utils.atomic_files import PathLike, replacing
 from nnframe.core import dtypes
 from nnframe.core.device import DeviceLike
-from nnframe.core.files import PathLike, replacing
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import FileError
 from nnframe.ops.creation import arange
-from nnframe.ops.interop import as_tensor
+from nnframe.ops.io.interop import as_tensor
 from nnframe.utils.data.dataset import Table, unchanged
 from nnframe.utils.data.idx import read_idx_folder
 from nnframe.vision.datasets import download as downloads

@@ -1,6 +1,6 @@
 """Transforms of Pillow's images and of tensors."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.vision.transforms import functional
 from nnframe.vision.transforms.augment import (
     ColorJitter,

@@ -9,7 +9,7 @@ from typing import Any
 from nnframe.core import dtypes
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.ops.interop import tensor
+from nnframe.ops.io.interop import tensor
 from nnframe.ops.random import multinomial, rand, randn, randperm
 from nnframe.vision.transforms import functional as F
 from nnframe.vision.transforms.conversion import Picture, is_tensor, per_channel, size_of

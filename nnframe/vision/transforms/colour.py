@@ -6,8 +6,8 @@ import numpy as np
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.binary import where
-from nnframe.ops.join import cat
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.shape.join import cat
 from nnframe.vision.transforms.conversion import Picture, convert_image_dtype, is_tensor, limits
 from nnframe.vision.transforms.modes import (
     Image,

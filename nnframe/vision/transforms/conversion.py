@@ -12,7 +12,7 @@ from nnframe.core import dtypes, settings
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.ops.interop import as_tensor, tensor
+from nnframe.ops.io.interop import as_tensor, tensor
 from nnframe.vision.transforms.modes import deep_channels, pillow
 
 Picture = Any  # one of Pillow's images, or a tensor of shape (..., C, H, W)

@@ -1,6 +1,6 @@
 """The transforms as functions, which draw no random numbers."""
 
-from nnframe.core.missing import explain_missing
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.vision.transforms.colour import (
     adjust_brightness,
     adjust_contrast,

@@ -15,7 +15,7 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, refuse
 from nnframe.nn.functional import interpolate
-from nnframe.ops.interop import tensor
+from nnframe.ops.io.interop import tensor
 from nnframe.vision.transforms.conversion import Picture, is_tensor, limits, size_of
 from nnframe.vision.transforms.modes import deep_channels, pillow, resampled, with_pixels
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.core.missing import extra
+from nnframe._utils.lazy_import import extra
 from nnframe.core.storage import Array
 
 Image = Any  # one of Pillow's

@@ -23,8 +23,8 @@ from nnframe.nn.modules.rnn.operands import (
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.checks import check_counts
 from nnframe.ops.creation import empty
-from nnframe.ops.recurrence import Pass
-from nnframe.ops.rnn import run_direction
+from nnframe.ops.nn.recurrence import Pass
+from nnframe.ops.nn.rnn import run_direction
 
 
 class RNNCellBase(Module):

@@ -19,9 +19,9 @@ from nnframe.nn.modules.rnn.operands import (
 from nnframe.nn.modules.utils import settings
 from nnframe.nn.parameter import Parameter
 from nnframe.nn.utils.rnn import PackedSequence, padded
-from nnframe.ops.cells import CELLS
 from nnframe.ops.checks import check_counts
 from nnframe.ops.creation import empty
+from nnframe.ops.nn.rnn_cells import CELLS
 
 
 class RNNBase(Module):

@@ -12,8 +12,8 @@ from nnframe.core.storage import Array
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.rnn.operands import architecture_of, checked_weights
-from nnframe.ops.cells import CELLS
-from nnframe.ops.interop import as_tensor
+from nnframe.ops.io.interop import as_tensor
+from nnframe.ops.nn.rnn_cells import CELLS
 
 Weights = dict[str, Array]  # by our names
 

@@ -13,9 +13,9 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn import init
 from nnframe.nn.modules.module import Module
-from nnframe.ops.cells import CELLS, Cell
 from nnframe.ops.checks import same_dtype
-from nnframe.ops.rnn import WEIGHT_NAMES
+from nnframe.ops.nn.rnn import WEIGHT_NAMES
+from nnframe.ops.nn.rnn_cells import CELLS, Cell
 
 States = list[Tensor]  # h, and for an LSTM c
 

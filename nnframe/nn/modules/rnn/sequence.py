@@ -23,12 +23,12 @@ from nnframe.nn.modules.rnn.operands import (
     zero_states,
 )
 from nnframe.nn.utils.rnn import checked_lengths
-from nnframe.ops.binary import where
-from nnframe.ops.cells import CELLS
 from nnframe.ops.creation import iota
-from nnframe.ops.join import cat
-from nnframe.ops.recurrence import Pass
-from nnframe.ops.rnn import run_direction, run_layer
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.nn.recurrence import Pass
+from nnframe.ops.nn.rnn import run_direction, run_layer
+from nnframe.ops.nn.rnn_cells import CELLS
+from nnframe.ops.shape.join import cat
 
 PIECE = 1 << 22  # elements of gates that are held at a time where no sequence is kept
 

@@ -1,6 +1,6 @@
 // Reading and writing along the middle axis of a table (A, n, B), at indices (A, m, B).
 // Every index is checked before the first write.
-#include "../../../scalar.h"
+#include "../../../common/scalar.h"
 #include "registry.h"
 
 namespace nf {

@@ -3,7 +3,7 @@
 // weights stay in its cache, and the threads meet after each step.
 #include <array>
 
-#include "../../../cells.h"
+#include "../../../common/cells.h"
 #include "product.h"
 #include "registry.h"
 #include "vector_math.h"

@@ -4,7 +4,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "../../../scalar.h"
+#include "../../../common/scalar.h"
 #include "../kernel.h"
 
 #if defined(__x86_64__)

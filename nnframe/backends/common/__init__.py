@@ -1,0 +1,1 @@
+"""What the back ends share: scalar functions, the NumPy reference, and device memory."""

@@ -1,0 +1,81 @@
+"""The back end that runs each op's NumPy reference: the oracle, and the CPU's fallback."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnframe.core.backend import Backend, Call, Kernel, Kernels, Memory
+from nnframe.core.fusion_group import FusionGroup, members
+from nnframe.core.op import MAP
+from nnframe.core.spec import Spec
+from nnframe.core.storage import Array, host_array
+from nnframe.ops.elementwise.define import SCALARS
+
+
+@dataclass(frozen=True, slots=True)
+class _Block:
+    array: Array
+    ptr: int
+
+
+class Reference(Backend):
+    name = "reference"
+    kernels = Kernels()
+
+    def allocate(self, nbytes: int) -> Memory:
+        array = np.empty(nbytes + 63, np.uint8)
+        return _Block(array, -(-array.ctypes.data // 64) * 64)
+
+    def prepare(self, call: Call) -> Kernel | None:
+        if call.op is not MAP and call.op.reference is None:
+            return None
+
+        def launch(*words: int) -> None:
+            arrays = list(map(_array, words, (*call.inputs, *call.outputs)))
+            with np.errstate(all="ignore"):
+                (_run_groups if call.op is MAP else _run_primitive)(call, arrays)
+
+        return Kernel(f"numpy {call.op}", launch, capturable=False)
+
+
+def _array(word: int, spec: Spec) -> Array:
+    if spec.immediate:
+        return np.array(word, np.uint64).view(spec.dtype.compute.numpy)
+    return host_array(None, word, spec)
+
+
+def _run_primitive(call: Call, arrays: list[Array]) -> None:
+    assert call.op.reference is not None
+    inputs = [
+        array.astype(spec.dtype.compute.numpy, copy=False)
+        if spec.dtype.is_floating_point
+        else array
+        for array, spec in zip(arrays, call.inputs)
+    ]
+    results = call.op.reference(call, *inputs)
+    for output, result in zip(
+        arrays[len(inputs) :], results if len(call.outputs) > 1 else [results]
+    ):
+        if result is not output:
+            output[...] = result
+
+
+def _run_groups(call: Call, arrays: list[Array]) -> None:
+    group: FusionGroup = call.attrs
+    for member in members(call):
+        operands = [arrays[i] for i in member.words]
+        registers: list[Array] = []
+        for fn, dtype, args in group.steps:
+            value: Any
+            if fn == "load":
+                value = operands[args[0]].astype(dtype.numpy)  # a copy: a store may land on it
+            elif fn == "cast":
+                value = registers[args[0]].astype(dtype.numpy)
+            else:
+                value = SCALARS[fn](*(registers[arg] for arg in args))
+            registers.append(np.asarray(value, dtype.compute.numpy))
+        for output, register in zip(operands[group.inputs :], group.results):
+            output[...] = registers[register].astype(output.dtype, copy=False)

@@ -1,0 +1,226 @@
+"""Which C++ kernel runs each op, and what it is told. None leaves a call to NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from nnframe.backends.cpu.conv import describe_conv
+from nnframe.backends.cpu.groups import describe_map, describe_map_reduce
+from nnframe.backends.cpu.recipe import Recipe, counted, floating
+from nnframe.core import dtypes
+from nnframe.core.backend import Call
+from nnframe.core.op import MAP, Op
+from nnframe.core.spec import (
+    Order,
+    Spec,
+    broadcast_strides,
+    channels_last,
+    coalesce,
+    dense_strides,
+    row_major,
+    same_strides,
+)
+from nnframe.errors import bad_index
+from nnframe.ops.assertion import ASSERT
+from nnframe.ops.creation import IOTA
+from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue
+from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce
+from nnframe.ops.linalg.matmul import MATMUL
+from nnframe.ops.linalg.spmm import SPMM
+from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
+from nnframe.ops.nn.batch_norm import BATCH_NORM, BATCH_NORM_GRAD
+from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
+from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
+from nnframe.ops.nn.group_norm import GROUP_NORM, GROUP_NORM_GRAD
+from nnframe.ops.nn.layer_norm import LAYER_NORM, LAYER_NORM_GRAD
+from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD
+from nnframe.ops.nn.recurrence import RECUR, RECUR_GRAD
+from nnframe.ops.nn.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES
+from nnframe.ops.random import UNIFORM
+from nnframe.ops.reduce.cumulative import CUMSUM
+from nnframe.ops.reduce.reduction import REDUCE
+
+Describe = Callable[[Call], Recipe | None]
+
+RECIPES: dict[Op, Describe] = {}
+LAYOUTS: dict[Op, tuple[Order | None, ...]] = {}
+FEWEST_QUERIES = 4  # attention's vectors run along them
+WIDE_ONLY = {MATMUL, CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, RECUR, MAX_POOL, SUM_POOL, BATCH_NORM}
+
+
+def _describes(op: Op, *layouts: Order | None) -> Callable[[Describe], Describe]:
+    def add(describe: Describe) -> Describe:
+        RECIPES[op], LAYOUTS[op] = describe, layouts
+        return describe
+
+    return add
+
+
+def describe(call: Call) -> Recipe | None:
+    """Recipes end with an epilogue's flags, which only the kernels that can have one read."""
+    tail = call.attrs if call.op is EPILOGUE else Epilogue(call.op, call.attrs)
+    recipe = RECIPES[tail.op](tail.inner(call))
+    return recipe and recipe._replace(fields=(recipe.fields, tail.add, tail.relu, tail.gate))
+
+
+def _steps(spec: Spec) -> list[int]:
+    """Strides, with 0 for those that mean nothing."""
+    return [stride if n > 1 else 0 for n, stride in zip(spec.shape, spec.strides)]
+
+
+_describes(MAP)(describe_map)
+_describes(MAP_REDUCE)(describe_map_reduce)
+_describes(CONV, channels_last, None, row_major)(describe_conv)
+_describes(CONV_INPUT_GRAD, channels_last, None)(describe_conv)
+_describes(CONV_WEIGHT_GRAD, channels_last, channels_last, None)(describe_conv)
+
+
+@_describes(IOTA)
+@_describes(UNIFORM, row_major)
+def _generate(call: Call) -> Recipe:
+    return Recipe(call.op.name, [call.outputs[0].numel])
+
+
+@_describes(ASSERT, row_major)
+def _assert(call: Call) -> Recipe:
+    return Recipe("assert", [call.inputs[0].numel], call.attrs.error)
+
+
+@_describes(REDUCE)
+def _reduce(call: Call) -> Recipe | None:
+    (x,), (y,), (kind, dims, *_) = call.inputs, call.outputs, call.attrs
+    reduced = tuple(n if axis in dims else 1 for axis, n in enumerate(x.shape))
+    kept = tuple(1 if axis in dims else n for axis, n in enumerate(x.shape))
+    fields: list[Any] = []
+    for shape, *strides in ((reduced, x.strides), (kept, x.strides, dense_strides(kept))):
+        (*outer, size), (steps, *output_steps) = coalesce(shape, *strides)
+        fields += counted(outer), steps[:-1], size, steps[-1], output_steps
+    if not kind.startswith("arg"):
+        return Recipe(kind, (y.dtype.compute, x.dtype, y.dtype, fields))
+    side_by_side = steps[-1] == 1 and math.prod(reduced) < 1 << 31  # NumPy is quick along a row
+    return floating(kind, x, fields) if side_by_side else None
+
+
+@_describes(CUMSUM, row_major)
+def _cumsum(call: Call) -> Recipe:
+    (x,) = call.inputs
+    return floating("cumsum", x, x.shape, call.attrs) or Recipe(
+        "cumsum_integers", (x.shape, call.attrs)
+    )
+
+
+@_describes(MATMUL, None, None, row_major)
+def _matmul(call: Call) -> Recipe | None:
+    a, b, *bias = call.inputs
+    batch, rows, columns = (1, *call.outputs[0].shape)[-3:]
+    steps = []
+    for spec, flip in zip((a, b), call.attrs):
+        outer, down, across = (0, *spec.strides)[-3:]
+        steps.append((outer, across, down) if flip else (outer, down, across))
+    depth = a.shape[-2 if call.attrs.a else -1]
+    return floating("matmul", a, batch, rows, columns, depth, steps, bool(bias))
+
+
+@_describes(SPMM, row_major, row_major, row_major, None)
+def _spmm(call: Call) -> Recipe | None:
+    starts, _, values, dense = call.inputs
+    down, across = (stride if n > 1 else 1 for n, stride in zip(dense.shape, dense.strides))
+    sizes = starts.numel - 1, values.numel, dense.shape
+    return floating("spmm", dense, sizes, down, across, call.attrs)
+
+
+@_describes(MAX_POOL, channels_last)
+@_describes(MAX_POOL_GRAD, channels_last)
+@_describes(SUM_POOL, channels_last)
+@_describes(SUM_POOL_GRAD, channels_last)
+def _pool(call: Call) -> Recipe | None:
+    window, scale = call.attrs if call.op in (SUM_POOL, SUM_POOL_GRAD) else (call.attrs, 1)
+    x = call.inputs[0]
+    return floating(call.op.name, x, x.shape[:2], window, float(scale))
+
+
+@_describes(GATHER)
+@_describes(SCATTER)
+def _lookup(call: Call) -> Recipe | None:
+    table, index, values = (*call.inputs, *call.outputs)[:3]
+    lookup, size, dtype = call.attrs, table.shape[1], table.dtype
+    kernel = call.op.name
+    if call.op is SCATTER and lookup.reduce:
+        if dtype in (dtypes.float32, dtypes.float64):
+            kernel = f"scatter_{lookup.reduce.name.lower()}_floats"
+        elif lookup.reduce is ScatterReduce.ADD and dtype.kind is dtypes.Kind.INT:
+            kernel = "scatter_add_integers"
+        else:
+            return None
+    steps = [_steps(spec) for spec in (table, index, values)]
+    fields = (dtype.itemsize, index.shape, size, lookup.wrap, steps)
+    return Recipe(kernel, fields, partial(bad_index, lookup.name, size=size))
+
+
+@_describes(BATCH_NORM, channels_last)
+@_describes(BATCH_NORM_GRAD, channels_last)
+def _batch_norm(call: Call) -> Recipe | None:
+    x = call.inputs[0]
+    return floating(call.op.name, x, x.numel // x.shape[1], x.shape[1], float(call.attrs))
+
+
+@_describes(GROUP_NORM, channels_last)
+@_describes(GROUP_NORM_GRAD, channels_last)
+def _group_norm(call: Call) -> Recipe | None:
+    x, (groups, eps) = call.inputs[0], call.attrs
+    images, channels, *sizes = x.shape
+    fields = math.prod(sizes), channels, float(eps), images, channels // groups
+    return floating(call.op.name, x, fields) if sizes else None
+
+
+@_describes(ATTENTION)
+@_describes(ATTENTION_GRAD)
+def _attention(call: Call) -> Recipe | None:
+    (q, k, v, *_), (scale, causal, dropout) = call.inputs, call.attrs
+    *batch, queries, depth = q.shape
+    if queries < FEWEST_QUERIES or dropout:
+        return None
+    biased = len(call.inputs) > 3 + (call.op is ATTENTION_GRAD)
+    steps = [broadcast_strides(x, (*batch, 1, 1)) for x in call.inputs]
+    sizes = counted(batch), queries, k.shape[-2], depth, v.shape[-1]
+    return floating(call.op.name, q, sizes, float(scale), causal, biased, counted(steps))
+
+
+@_describes(LAYER_NORM, row_major)
+@_describes(LAYER_NORM_GRAD, row_major)
+def _layer_norm(call: Call) -> Recipe | None:
+    (x, *parameters), how = call.inputs[call.op is LAYER_NORM_GRAD :], call.attrs
+    width, flags = math.prod(x.shape[-how.dims :]), (len(parameters) > 0, len(parameters) > 1)
+    return floating(call.op.name, x, x.numel // width, width, float(how.eps), how.centers, flags)
+
+
+@_describes(SOFTMAX_VALUES)
+@_describes(SOFTMAX_GRAD)
+def _softmax(call: Call) -> Recipe | None:
+    """Only along the axis that is innermost in memory, for operands that lie as the result does."""
+    (y,), (dim, log) = call.outputs, call.attrs
+    alike = all(same_strides(y.shape, x.strides, y.strides) for x in call.inputs)
+    if not (alike and y.ndim and y.strides[dim] == 1):
+        return None
+    return floating(call.op.name, y, y.numel // y.shape[dim], y.shape[dim], log)
+
+
+@_describes(CROSS_ENTROPY, row_major)
+@_describes(CROSS_ENTROPY_GRAD, row_major)
+def _cross_entropy(call: Call) -> Recipe | None:
+    logits, (ignore_index, reduction) = call.inputs[call.op is CROSS_ENTROPY_GRAD], call.attrs
+    mode = ("none", "sum", "mean").index(reduction)
+    recipe = floating(call.op.name, logits, logits.shape, ignore_index, mode)
+    error = partial(bad_index, "cross_entropy", size=logits.shape[1])
+    return recipe and recipe._replace(index_error=error)
+
+
+@_describes(RECUR, row_major)
+@_describes(RECUR_GRAD, row_major)
+def _recur(call: Call) -> Recipe | None:
+    (sequence, weight, *_), how = call.inputs, call.attrs
+    sizes, flags = (*sequence.shape[:2], weight.shape[1]), (how.reverse, how.ragged, how.training)
+    return floating(call.op.name, weight, how.cell.name, sizes, flags)

@@ -1,0 +1,1 @@
+"""Tracing a user's function, and deciding when its trace still holds."""

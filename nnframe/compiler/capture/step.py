@@ -1,0 +1,133 @@
+"""A trace made ready to run: its program, its guards, and what it sets and returns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from nnframe._utils.pytree import containers, rebuilt, set_part, signature, tensors_in
+from nnframe.compiler.capture.backward import CompiledBackward, Reverse
+from nnframe.compiler.capture.guards import Change
+from nnframe.compiler.capture.tracing import Tracing
+from nnframe.compiler.executor import Executable
+from nnframe.compiler.ir import Symbolic
+from nnframe.compiler.passes.pipeline import optimize
+from nnframe.compiler.recorder import overlaps, ref
+from nnframe.core import edits, hidden
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor
+from nnframe.sparse.rows import form_of, from_parts, parts_of
+
+
+def fingerprint(trace: Tracing) -> list[Hashable]:
+    """What two traces must agree in: each instruction, and last what they return."""
+    numbers: dict[Storage, int] = {storage: i for i, storage in enumerate(trace.given)}
+
+    def identity(storage: Storage) -> Hashable:
+        if isinstance(storage, Symbolic):
+            return numbers.setdefault(storage, len(numbers))
+        return storage.literal or (storage.address, storage.nbytes)
+
+    steps = [
+        (
+            step.op,
+            step.attrs,
+            *(
+                (identity(s), at, spec.shape, spec.strides, spec.dtype)
+                for s, at, spec in step.operands
+            ),
+        )
+        for step in trace.instructions
+    ]
+    outputs = tensors_in(trace.result)
+    layout = rebuilt(trace.result, iter([None] * len(outputs)))
+    return [*steps, (signature(layout, []), *(identity(x._storage) for x in outputs))]
+
+
+class Step:
+    def __init__(self, trace: Tracing, keep_fingerprint: bool) -> None:
+        self.fingerprint = fingerprint(trace) if keep_fingerprint else []
+        self.guards, self.read_grads = trace.guards, trace.read_grads
+        self.inputs = list(trace.inputs.values())
+        self.state = signature([place.get() for place in self.inputs], [])
+        self.overlaps = overlaps(trace.real)
+
+        self.places = [place for place, _ in trace.stores]
+        self.entries = [(i, key) for i, key, _ in trace.entries]
+        self.thawed = trace.thawed
+        self.template = (trace.result, [x[-1] for x in (*trace.stores, *trace.entries)])
+        returned = tensors_in(self.template)
+        self.aliases, returned = trace.aliases, [*returned, *trace.aliases.take_extras()]
+        self.count = len(returned)
+        self.set_grads = [(owner, form_of(grad)) for owner, grad in trace.grads]
+        self.reverse = Reverse(trace, returned)
+        grads = [part for _, grad in trace.grads for part in parts_of(grad)]
+        outputs = [*map(ref, returned), *self.reverse.residuals, *map(ref, grads)]
+        moving = [
+            *trace.given[: len(trace.real)],
+            *(x._storage for x in returned if isinstance(x._storage, Symbolic)),
+        ]
+        self.executable = Executable(
+            trace.instructions, trace.given, outputs, optimize, moving, trace.origins
+        )
+        self.captured = set(self.executable.captured)
+        self.guards.watch_storages(self.captured)
+        self.template = rebuilt(self.template, (x.detach() for x in returned))  # lets the tape go
+
+    def bind(self, arguments: list[Tensor]) -> list[Tensor] | str | Change:
+        """The tensors to run on; or why this trace does not fit the call."""
+        tensors = list(arguments)
+        if self.inputs and signature([place.get() for place in self.inputs], tensors) != self.state:
+            return f"{' or '.join(place.name for place in self.inputs)} changed its shape"
+        if overlaps(tensors) != self.overlaps:
+            return "its arguments share memory in another way"
+        for owner, form in self.read_grads:
+            grad = (tensors[owner] if isinstance(owner, int) else owner)._grad
+            if form_of(grad) != form:
+                return "a .grad that it reads was set or cleared"
+            tensors += parts_of(grad)
+        return self.guards.failure() or tensors
+
+    def is_aliased(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether the program would write memory that it reaches in two ways which it saw apart."""
+        storages = [x._storage for x in tensors]
+        if hidden.live_mirrors:
+            every = [*storages, *self.executable.captured]
+            origins = {storage: hidden.origin(storage) for storage in every}
+            sizes = Counter(origins.values())
+            if any(sizes[origins[every[slot]]] > 1 for slot in self.executable.written):
+                return True
+        if self.captured.isdisjoint(storages) and (
+            self.overlaps or len(set(storages)) == len(storages)
+        ):
+            return False
+        storages += self.executable.captured
+        return any(storages.count(storages[slot]) > 1 for slot in self.executable.written)
+
+    def run(self, tensors: Sequence[Tensor], args: Any, kwargs: dict[str, Any]) -> Any:
+        for i in self.thawed:
+            tensors[i].requires_grad_()
+        owners = [
+            tensors[owner] if isinstance(owner, int) else owner for owner, _ in self.set_grads
+        ]
+        for owner in owners:
+            owner._grad = None  # so that its memory can take the new one
+        outputs = self.executable(tensors)
+        first_grad = self.count + len(self.reverse.residuals)
+        grads = iter(outputs[first_grad:])
+        for owner, (_, form) in zip(owners, self.set_grads):
+            owner._grad = from_parts(form, grads)
+        if self.reverse.reaches:
+            CompiledBackward(self.reverse, tensors, outputs, outputs[self.count : first_grad])
+        self.aliases.restore(outputs)
+        if not self.template[1]:
+            return rebuilt(self.template[0], iter(outputs))
+        result, values = rebuilt(self.template, iter(outputs))
+        for place, value in zip(self.places, values):
+            place.set(value)
+        passed = containers([args, kwargs]) if self.entries else []
+        for (i, key), value in zip(self.entries, values[len(self.places) :]):
+            set_part(passed[i], key, value)
+        edits.note()
+        return result

@@ -1,0 +1,146 @@
+"""Fusion: elementwise instructions become as few passes over memory as their order allows."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from nnframe.compiler.ir import Instruction, Program, Ref
+from nnframe.core.dtypes import DType
+from nnframe.core.fusion_group import MAX_OPERANDS, MAX_STEPS, FusionGroup, ScalarOp
+from nnframe.core.op import MAP
+from nnframe.core.storage import Storage
+
+COMPARISONS = ("eq", "ne", "lt", "le")  # their 0 or 1 is the same in every dtype
+
+
+def fuse(program: Program) -> Program:
+    reads = Counter(ref.storage for step in program.instructions for ref in step.inputs)
+
+    def merge(chain: Sequence[Instruction]) -> Instruction:
+        inside = Counter(ref.storage for step in chain for ref in step.inputs)
+        return _merge(chain, lambda s: not program.is_temporary(s) or reads[s] > inside[s])
+
+    fused: list[Instruction] = []
+    for is_map, run in groupby(program.instructions, key=lambda step: step.op is MAP):
+        if not is_map:
+            fused += run
+            continue
+        for stage in _stages(list(run)):
+            groups = [group for chain in stage for group in _within_limits(chain, merge)]
+            was_cut = len(groups) > len(stage)  # the parts of a chain depend on each other
+            fused += groups if was_cut else side_by_side(groups)
+    return program.with_(fused)
+
+
+def _dependencies(run: Sequence[Instruction]) -> Iterator[tuple[int, int, bool]]:
+    """(earlier, later, whether one pass can hold both), for each pair whose order matters."""
+    writer: dict[Storage, tuple[int, Ref]] = {}
+    readers: dict[Storage, list[tuple[int, Ref]]] = defaultdict(list)
+    for later, step in enumerate(run):
+        before = [(writer[ref.storage], ref) for ref in step.operands if ref.storage in writer]
+        before += [(read, ref) for ref in step.outputs for read in readers.pop(ref.storage, ())]
+        for (earlier, theirs), ours in before:
+            same_shape = run[earlier].outputs[0].spec.shape == step.outputs[0].spec.shape
+            yield earlier, later, same_shape and theirs.coincides(ours)
+        for ref in step.inputs:
+            readers[ref.storage].append((later, ref))
+        writer.update((ref.storage, (later, ref)) for ref in step.outputs)
+
+
+def _stages(run: Sequence[Instruction]) -> list[list[list[Instruction]]]:
+    """Stages that run in order, each a list of independent chains that can each be one pass.
+
+    Every instruction goes in the latest stage that it can, which is where its consumers are.
+    """
+    edges = sorted(_dependencies(run), reverse=True)
+    depth = [0] * len(run)  # how many stages must follow
+    for earlier, later, together in edges:
+        depth[earlier] = max(depth[earlier], depth[later] + (not together))
+    leader = list(range(len(run)))
+
+    def find(i: int) -> int:
+        while leader[i] != i:
+            leader[i] = leader[leader[i]]
+            i = leader[i]
+        return i
+
+    for earlier, later, _ in edges:
+        if depth[earlier] == depth[later]:
+            leader[find(earlier)] = find(later)
+    stages: list[dict[int, list[Instruction]]] = [defaultdict(list) for _ in range(max(depth) + 1)]
+    for i, step in enumerate(run):
+        stages[depth[i]][find(i)].append(step)
+    return [list(stage.values()) for stage in reversed(stages)]
+
+
+def _merge(chain: Sequence[Instruction], is_needed: Callable[[Storage], bool]) -> Instruction:
+    """One group for a chain. Values pass in registers, rounded as a store would round them."""
+    steps: dict[ScalarOp, int] = {}
+    types: list[DType] = []
+    inputs: list[Ref] = []
+    written: dict[Storage, tuple[Ref, int, bool]] = {}  # the register, and if it needs no rounding
+
+    def emit(step: ScalarOp) -> int:
+        if step not in steps:
+            steps[step] = len(types)
+            types.append(step.dtype.compute)
+        return steps[step]
+
+    def convert(register: int, dtype: DType) -> int:
+        return register if types[register] is dtype else emit(ScalarOp("cast", dtype, (register,)))
+
+    def load(ref: Ref, dtype: DType) -> int:
+        if ref.storage in written:
+            _, register, exact = written[ref.storage]
+            return convert(register if exact else convert(register, ref.spec.dtype), dtype)
+        if ref.spec.immediate or ref not in inputs:
+            inputs.append(ref)
+            return emit(ScalarOp("load", dtype, (len(inputs) - 1,)))
+        return emit(ScalarOp("load", dtype, (inputs.index(ref),)))
+
+    for instruction in chain:
+        registers: list[int] = []
+        for fn, dtype, args in instruction.attrs.steps:
+            if fn == "load":
+                registers.append(load(instruction.inputs[args[0]], dtype))
+            else:
+                registers.append(emit(ScalarOp(fn, dtype, tuple(registers[arg] for arg in args))))
+        (output,) = instruction.outputs
+        written[output.storage] = (output, registers[-1], fn in COMPARISONS)
+
+    outputs, results, _ = zip(*(entry for storage, entry in written.items() if is_needed(storage)))
+    guarded = any(instruction.attrs.guarded for instruction in chain)
+    return Instruction(
+        MAP, FusionGroup(len(inputs), tuple(steps), results, guarded), tuple(inputs), outputs
+    )
+
+
+def _within_limits(
+    chain: Sequence[Instruction], merge: Callable[[Sequence[Instruction]], Instruction]
+) -> list[Instruction]:
+    if len(chain) <= MAX_STEPS:
+        merged = merge(chain)
+        if len(merged.operands) <= MAX_OPERANDS and len(merged.attrs.steps) <= MAX_STEPS:
+            return [merged]
+    half = len(chain) // 2
+    return _within_limits(chain[:half], merge) + _within_limits(chain[half:], merge)
+
+
+def side_by_side(stage: list[Instruction]) -> list[Instruction]:
+    """Independent instructions with the same group share one launch."""
+    alike: dict[Any, list[Instruction]] = defaultdict(list)
+    for step in stage:
+        kinds = tuple((spec.dtype, spec.device, spec.immediate) for _, _, spec in step.operands)
+        alike[step.attrs, kinds].append(step)
+    return [
+        Instruction(
+            MAP,
+            group,
+            tuple(ref for step in members for ref in step.inputs),
+            tuple(ref for step in members for ref in step.outputs),
+        )
+        for (group, _), members in alike.items()
+    ]

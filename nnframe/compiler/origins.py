@@ -1,0 +1,25 @@
+"""Where a program's instructions came from, also after the passes have rewritten them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from nnframe.compiler.ir import Instruction
+from nnframe.core.scope import Origin
+
+
+class Origins:
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Origin] = {}
+
+    def note(self, step: Instruction, origin: Origin) -> None:
+        self._known |= {ref.storage: origin for ref in step.outputs}
+        if len(step.inputs) > 1:
+            self._known[step.op, step.attrs, step.inputs[1].storage] = origin
+
+    def of(self, step: Instruction) -> Origin | None:
+        """A product that took in its neighbours is known by its weight; all else by storages."""
+        keys: list[Hashable] = [ref.storage for ref in (*step.outputs, *step.inputs)]
+        if hasattr(step.attrs, "inner"):
+            keys.insert(0, (step.attrs.op, step.attrs.attrs, step.inputs[1].storage))
+        return next((self._known[key] for key in keys if key in self._known), None)

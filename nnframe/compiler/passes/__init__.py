@@ -1,0 +1,1 @@
+"""Rewrites from a program to a program."""

@@ -1,0 +1,53 @@
+"""What the passes share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from nnframe.compiler.ir import Instruction, Program, Ref
+from nnframe.core.backend import backend_of
+from nnframe.core.op import MAP
+from nnframe.core.spec import same_strides
+from nnframe.core.storage import Storage
+from nnframe.ops.reduce.reduction import REDUCE
+
+Edits = dict[int, list[Instruction]]  # what takes the place of the instruction at each position
+
+
+def scalar_of(step: Instruction) -> str | None:
+    """The one function that an elementwise instruction applies, if its tensors are of one dtype."""
+    plain = all(
+        ref.spec.dtype is step.outputs[0].spec.dtype and not ref.spec.immediate
+        for ref in step.inputs
+    )
+    return step.attrs.steps[-1].fn if step.op is MAP and plain else None
+
+
+def is_sum_of(step: Instruction, value: Ref) -> bool:
+    return step.op is REDUCE and step.attrs.kind == "sum" and step.inputs[0].coincides(value)
+
+
+def in_step(a: Ref, b: Ref) -> bool:
+    """Whether `a` is aligned, and equal indices lie equally far into both."""
+    x, y = a.spec, b.spec
+    return x.aligned and x.shape == y.shape and same_strides(x.shape, x.strides, y.strides)
+
+
+def offered(step: Instruction) -> Instruction | None:
+    """The instruction with its kernel, if the back end has one and thinks that it pays."""
+    kernel = backend_of(step.outputs[0].spec.device).prepare(step.call)
+    return step._replace(kernel=kernel) if kernel else None
+
+
+def renamed(step: Instruction, names: Mapping[Storage, Storage]) -> Instruction:
+    inputs, outputs = (
+        tuple(ref._replace(storage=names.get(ref.storage, ref.storage)) for ref in refs)
+        for refs in (step.inputs, step.outputs)
+    )
+    return step._replace(inputs=inputs, outputs=outputs)
+
+
+def edited(program: Program, edits: Edits) -> Program:
+    return program.with_(
+        [new for i, old in enumerate(program.instructions) for new in edits.get(i, [old])]
+    )

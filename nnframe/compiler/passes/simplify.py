@@ -1,0 +1,79 @@
+"""Passes that remove work or reorder it, and know no op by name."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+
+from nnframe.compiler.ir import Instruction, Program, Symbolic
+from nnframe.compiler.passes.patterns import renamed
+from nnframe.core.op import MAP
+from nnframe.core.storage import Storage
+
+SMALL = 1 << 14  # bytes that may be kept alive for the sake of a shared launch
+
+
+def separate_values(program: Program) -> Program:
+    """A tensor that is overwritten whole, as by `relu_`, gets another storage for its old value."""
+    names: dict[Storage, Storage] = {}
+    steps = []
+    for i, step in reversed(list(enumerate(program.instructions))):
+        outputs, target = renamed(step, names).outputs, step.outputs[0]
+        own = step.op is MAP and target.storage not in program.outer
+        if own and target.is_whole and program.is_written(target, 0, i):
+            names[target.storage] = Symbolic(target.storage.nbytes)
+        steps.append(renamed(step, names)._replace(outputs=outputs))
+    return program.with_(steps[::-1])
+
+
+def share_subexpressions(program: Program) -> Program:
+    """An instruction that repeats an earlier one on the same values takes its results."""
+    versions: Counter[Storage] = Counter()
+    known: dict[Hashable, Instruction] = {}
+    names: dict[Storage, Storage] = {}
+    steps = []
+    for original in program.instructions:
+        step = renamed(original, names)
+        if all(map(program.is_private, step.outputs)):
+            operands = tuple((ref, versions[ref.storage]) for ref in step.inputs)
+            twin = known.setdefault((step.op, step.attrs, operands, step.call.outputs), step)
+            if twin is not step:
+                names.update((a.storage, b.storage) for a, b in zip(step.outputs, twin.outputs))
+                continue
+        versions.update(ref.storage for ref in step.outputs)
+        steps.append(step)
+    return program.with_(steps)
+
+
+def postpone_elementwise(program: Program) -> Program:
+    """Elementwise work waits until it is needed, where it meets more of its kind to fuse with.
+
+    Running statistics and counters end up beside the optimizer. Nothing moves that would keep
+    much more memory alive than it saves.
+    """
+    end = next_kernel = len(program.instructions)
+    next_use: dict[Storage, int] = {}
+    next_write: dict[Storage, int] = {}
+    last_read: dict[Storage, int] = {}
+    places = {}
+    for i, step in reversed(list(enumerate(program.instructions))):
+        read, written = ({ref.storage for ref in refs} for refs in (step.inputs, step.outputs))
+        latest = min(
+            [next_use.get(s, end) for s in written] + [next_write.get(s, end) for s in read]
+        )
+        held = sum(
+            s.nbytes for s in read if program.is_temporary(s) and last_read.get(s, 0) < latest
+        )
+        saved = sum(s.nbytes for s in written if program.is_temporary(s))
+        if step.op is not MAP:
+            place = next_kernel = i
+        else:
+            place = latest if held <= saved + SMALL else min(latest, next_kernel)
+        places[i] = place
+        for storage in read | written:
+            next_use[storage] = min(next_use.get(storage, end), place)
+        next_write.update(dict.fromkeys(written, place))
+        last_read.update({storage: max(last_read.get(storage, 0), place) for storage in read})
+    return program.with_(
+        [program.instructions[i] for i in sorted(places, key=lambda i: (places[i], i))]
+    )

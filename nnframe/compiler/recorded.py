@@ -1,0 +1,56 @@
+"""The library's own elementwise helpers, traced once for each signature and replayed fused."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from nnframe.compiler.executor import Executable
+from nnframe.compiler.fusion.elementwise import fuse
+from nnframe.compiler.ir import remove_dead_code
+from nnframe.compiler.recorder import Trace, overlaps, ref
+from nnframe.core import settings
+from nnframe.core.modes import Autocast, is_tracing, thread, using
+from nnframe.core.tensor import Tensor
+
+MAX_SIGNATURES = 256
+
+
+class Recorded:
+    """A function of its arguments alone, which are tensors or hashable; it has no other guards.
+
+    It returns a tensor, a list of tensors and Nones, or None. Tensors pass off the tape.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.recordings: dict[Hashable, tuple[Executable, Any]] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        if is_tracing() or (thread.interceptor and thread.interceptor.sees_fused_ops):
+            with using(without=Autocast, grad=False):
+                return self.function(*args)
+        tensors = [x for x in args if isinstance(x, Tensor)]
+        signature = [x._spec if isinstance(x, Tensor) else x for x in args]
+        key = (settings.current, overlaps(tensors), *signature)
+        if (recording := self.recordings.get(key)) is None:
+            if len(self.recordings) >= MAX_SIGNATURES:
+                self.recordings.clear()
+            recording = self.recordings[key] = self._record(args, tensors)
+        executable, template = recording
+        outputs = executable(tensors)
+        if isinstance(template, list):
+            return [None if x is None else outputs.pop(0) for x in template]
+        return outputs[0] if outputs else None
+
+    def _record(self, args: Sequence[Any], tensors: Sequence[Tensor]) -> tuple[Executable, Any]:
+        trace = Trace()
+        stand_ins = iter(trace.stand_ins(tensors))
+        with trace.recording(grad=False), using(without=Autocast):
+            result = self.function(*[next(stand_ins) if isinstance(x, Tensor) else x for x in args])
+        outputs = [
+            ref(x) for x in (result if isinstance(result, list) else [result]) if x is not None
+        ]
+        return Executable(
+            trace.instructions, trace.given, outputs, lambda p: fuse(remove_dead_code(p))
+        ), result

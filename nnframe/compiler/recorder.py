@@ -1,0 +1,84 @@
+"""The recorder: it takes the back ends' place, and notes what a function would launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from nnframe.compiler.ir import Instruction, Ref, Symbolic, escaped
+from nnframe.core.hidden import live_mirrors, untie
+from nnframe.core.modes import Recorder, thread, using
+from nnframe.core.op import MAP
+from nnframe.core.plan import Plan
+from nnframe.core.spec import Spec
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor, wrap
+
+
+def ref(tensor: Tensor) -> Ref:
+    return Ref(tensor._storage, tensor._offset, tensor._spec)
+
+
+def overlaps(tensors: Sequence[Tensor]) -> tuple[tuple[int, int], ...]:
+    """If any share a storage: for each, the first tensor in its storage and the distance to it."""
+    if len({x._storage for x in tensors}) == len(tensors):
+        return ()
+    first: dict[Storage, int] = {}
+    firsts = [first.setdefault(x._storage, i) for i, x in enumerate(tensors)]
+    return tuple((i, x._offset - tensors[i]._offset) for i, x in zip(firsts, tensors))
+
+
+class Trace(Recorder):
+    """Tensors that the function finds by itself appear in it with their real storages."""
+
+    def __init__(self) -> None:
+        self.instructions: list[Instruction] = []
+        self.given: list[Storage] = []  # one for each stand-in
+        self._mark = object()
+
+    def stand_ins(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """One for each tensor that a replay will be given. They overlap as the tensors do."""
+        own = [self.placeholder(x._storage.nbytes) for x in tensors]
+        self.given += own
+        places = overlaps(tensors) or [(i, 0) for i in range(len(tensors))]
+        return [wrap(own[first], x._spec, offset) for x, (first, offset) in zip(tensors, places)]
+
+    def placeholder(self, nbytes: int) -> Storage:
+        """Return a storage that stands for one which a replay is given."""
+        return Symbolic(nbytes, self._mark)
+
+    def allocate(self, spec: Spec) -> Storage:
+        return Symbolic(spec.nbytes, self._mark, spec)
+
+    def owns(self, storage: Storage) -> bool:
+        return isinstance(storage, Symbolic) and storage.owner is self._mark
+
+    @contextmanager
+    def recording(self, grad: bool) -> Iterator[None]:
+        try:
+            with using(self, grad=grad):
+                yield
+        finally:
+            for copy in list(live_mirrors):  # a later write to a real tensor must not reach these
+                if self.owns(copy):
+                    untie(copy)
+
+    def check_own(self, tensors: Sequence[Tensor]) -> None:
+        if any(isinstance(x._storage, Symbolic) and not self.owns(x._storage) for x in tensors):
+            raise escaped()
+
+    def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self.check_own([*inputs, *outputs])
+        call, operands = plan.call, (tuple(map(ref, inputs)), tuple(map(ref, outputs)))
+        if call.op.lower:
+            self.add(Instruction(MAP, call.op.lower(call), *operands))
+        else:
+            kernel = plan.kernel if call.op.definition else None  # which sized the reserve
+            self.add(Instruction(call.op, call.attrs, *operands, kernel))
+
+    def add(self, instruction: Instruction) -> None:
+        self.instructions.append(instruction)
+
+
+def active_trace() -> Trace | None:
+    return thread.recorder if isinstance(thread.recorder, Trace) else None

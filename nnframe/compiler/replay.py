@@ -1,0 +1,140 @@
+"""A program with its kernels prepared and its memory planned, ready to run on any addresses."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+
+from nnframe.compiler.ir import Program, Ref
+from nnframe.compiler.memory_plan import Arena, Life
+from nnframe.compiler.origins import Origins
+from nnframe.compiler.schedule import extents, waits
+from nnframe.core.backend import Launch, Memory, Runner, backend_of, one_by_one
+from nnframe.core.device import Device
+from nnframe.core.dispatch import launch_observed
+from nnframe.core.modes import LaunchEvent
+from nnframe.core.plan import device_of, prepare
+from nnframe.core.scope import Origin
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor, wrap
+
+TINY = 512  # bytes
+
+
+class Replay:
+    """`slots` numbers the storages that are no temporaries, in the order of `run`'s addresses.
+
+    A plain replay borrows its arena for each run, and launches one by one. With `moving`, the
+    storages whose addresses change at each call, it owns its arena and the back ends chain it.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        slots: Mapping[Storage, int],
+        moving: Collection[Storage] | None = None,
+    ) -> None:
+        self.program, self.slots = program, slots
+        steps = program.instructions
+        self.kernels = [step.kernel or prepare(step.call) for step in steps]
+        self.devices = [device_of(*(ref.spec for ref in step.operands)) for step in steps]
+        self.arenas = {d: Arena(lives) for d, lives in self._lives(moving is not None).items()}
+
+        # Where each storage, and each step's workspace, starts: (which address, offset).
+        self.homes: dict[Hashable, tuple[int, int]] = {s: (slot, 0) for s, slot in slots.items()}
+        for slot, arena in enumerate(self.arenas.values(), len(slots)):
+            self.homes.update((key, (slot, offset)) for key, offset in arena.offsets.items())
+
+        self.owned: list[Memory] | None = None
+        self.parts = [range(len(steps))]
+        if moving is None:
+            self.runners = [one_by_one([self._launch(i, ()) for i in self.parts[0]])]
+        else:
+            self._require_room()
+            self.owned = self._allocate()
+            kinds = groupby(self.parts[0], lambda i: self.kernels[i].capturable and self.devices[i])
+            self.parts = [range(part[0], part[-1] + 1) for part in (list(g) for _, g in kinds)]
+            order = waits(steps, self.arenas.values())
+            self.runners = [self._chain(part, order, moving) for part in self.parts]
+
+    def _lives(self, overlapping: bool) -> dict[Device, list[Life]]:
+        program = self.program
+        lives: dict[Device, dict[Hashable, Life]] = defaultdict(dict)
+        for i, (step, kernel) in enumerate(zip(program.instructions, self.kernels)):
+            last = i
+            if overlapping:  # it may go on running until something needs its results
+                readers = (j for ref in step.outputs for j in program.readers[ref.storage] if j > i)
+                last = min([i + backend_of(self.devices[i]).overlap, *(j - 1 for j in readers)])
+            for storage, _, spec in step.operands:
+                if program.is_temporary(storage):
+                    known = lives[spec.device].get(storage, Life(storage, storage.nbytes, i, last))
+                    lives[spec.device][storage] = known._replace(last=max(known.last, last))
+            if kernel.workspace:
+                lives[self.devices[i]][i] = Life(i, kernel.workspace, i, last)
+        for device, held in lives.items():
+            if overlapping and backend_of(device).overlap:  # sharing would order them, to no gain
+                tiny = [life for life in held.values() if life.nbytes <= TINY]
+                held.update({x.key: x._replace(first=0, last=len(self.kernels)) for x in tiny})
+        return {device: list(held.values()) for device, held in lives.items()}
+
+    def _locate(self, ref: Ref) -> tuple[int, int]:
+        if ref.spec.immediate:
+            return -1, ref.storage.address
+        slot, start = self.homes[ref.storage]
+        return slot, start + ref.offset
+
+    def _launch(self, i: int, after: tuple[int, ...]) -> Launch:
+        workspace = [self.homes[i]] if self.kernels[i].workspace else []
+        words = (*map(self._locate, self.program.instructions[i].operands), *workspace)
+        return Launch(self.kernels[i], words, after)
+
+    def _chain(self, part: range, order: Sequence[set[int]], moving: Collection[Storage]) -> Runner:
+        after = (tuple(j - part.start for j in sorted(order[i]) if j in part) for i in part)
+        launches = list(map(self._launch, part, after))
+        if not launches[0].kernel.capturable:
+            return one_by_one(launches)
+        steps = self.program.instructions[part.start : part.stop]
+        slots = {storage: slot for storage, slot in self.slots.items() if storage in moving}
+        return backend_of(self.devices[part.start]).chain(launches, extents(steps, slots))
+
+    def _require_room(self) -> None:
+        needs = Counter({device: arena.nbytes for device, arena in self.arenas.items()})
+        refs = (ref for step in self.program.instructions for ref in step.operands)
+        for storage, device in {ref.storage: ref.spec.device for ref in refs}.items():
+            needs[device] += storage.nbytes * (storage in self.slots)
+        for device, nbytes in needs.items():
+            if allocator := backend_of(device).allocator:
+                allocator.require(nbytes)
+
+    def _allocate(self) -> list[Memory]:
+        return [backend_of(device).allocate(arena.nbytes) for device, arena in self.arenas.items()]
+
+    def run(self, addresses: list[int]) -> None:
+        arenas = self._allocate() if self.owned is None else self.owned
+        addresses += [arena.ptr for arena in arenas]
+        addresses.append(0)
+        for runner in self.runners:
+            runner(addresses)
+
+    def run_observed(
+        self, starts: list[tuple[Storage, int]], origins: Origins, caller: Origin
+    ) -> None:
+        """Like `run`, but launch by launch before the observers. `starts` has each slot's place."""
+        arenas = self._allocate() if self.owned is None else self.owned
+        starts += [(Storage(None, arena.ptr, 0), 0) for arena in arenas]
+        addresses = [*(storage.address + offset for storage, offset in starts), 0]
+
+        def placed(ref: Ref) -> Tensor:
+            slot, offset = self._locate(ref)
+            storage, start = (ref.storage, -offset) if ref.spec.immediate else starts[slot]
+            return wrap(storage, ref.spec, start + offset)
+
+        for i, step in enumerate(self.program.instructions):
+            kernel, words, _ = self._launch(i, ())
+            operands = [*map(placed, step.inputs)], [*map(placed, step.outputs)]
+            event = LaunchEvent(step.op, step.attrs, *operands, kernel, origins.of(step) or caller)
+            launch_observed(
+                event, partial(kernel.launch, *(addresses[slot] + at for slot, at in words))
+            )

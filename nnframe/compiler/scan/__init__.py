@@ -1,0 +1,1 @@
+"""`nf.scan`: a loop whose body is traced once."""

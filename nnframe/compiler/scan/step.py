@@ -1,0 +1,90 @@
+"""The trace of a scan's step, and the stand-ins that tie it to whole sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from nnframe.compiler.capture.tracing import Watchful
+from nnframe.compiler.recorder import Trace, active_trace
+from nnframe.compiler.scan.loop import Operand
+from nnframe.core.dispatch import allocate, copy_in
+from nnframe.core.modes import thread
+from nnframe.core.node import Edge
+from nnframe.core.plan import Plan
+from nnframe.core.spec import ALIGNMENT, Spec, row_major
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor, wrap
+from nnframe.errors import TraceError
+from nnframe.nn.modules.module import Module
+
+
+class StepTrace(Watchful):
+    """It may use the tensors of a trace around it."""
+
+    def __init__(self) -> None:
+        super().__init__(())
+        self.around = active_trace()
+
+    def check_own(self, tensors: Sequence[Tensor]) -> None:
+        (self.around or Trace()).check_own([x for x in tensors if not self.owns(x._storage)])
+
+    def enters(self, module: Module) -> None:
+        super().enters(module)
+        if self.around:
+            self.around.enters(module)
+
+    def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        outside = not self.owns(outputs[0]._storage)
+        if outside and thread.grad and any(x.requires_grad for x in (*inputs, *outputs)):
+            raise TraceError(
+                "scan: the step writes to a tensor from outside it, and gradients could not follow "
+                "that. Put the tensor in the carry, or return the value as part of y."
+            )
+        super().launch(plan, inputs, outputs)
+
+    def run(self, fn: Callable[..., Any], *args: Any) -> Any:
+        with self.watching(fn, args, survey=self.around is None):
+            result = fn(*args)
+            for place, _ in self.guards.changes():
+                raise TraceError(
+                    f"scan: the step changes {place.name}, but is called only once. Put what "
+                    "changes in the carry, as a tensor, and return what is collected as y."
+                )
+        return result
+
+    def whole(self, like: Spec) -> Tensor:
+        """A stand-in for a tensor that stays in its place."""
+        spec = like.new(like.shape)
+        return wrap(self.allocate(spec), spec)
+
+    def row(self, like: Spec) -> Tensor:
+        """A stand-in for each row of a stack of such tensors."""
+        spec = like.new(like.shape)
+        return wrap(self.allocate(spec), spec.but(aligned=not spec.nbytes % ALIGNMENT))
+
+    def reached(self, outputs: Iterable[Tensor]) -> list[Edge]:
+        """Where gradients from the outputs go, as far as the first nodes older than the step."""
+        seen: dict[Edge, None] = {}
+        stack = [x._current_edge() for x in outputs]
+        while stack:
+            if (edge := stack.pop()) and edge not in seen:
+                seen[edge] = None
+                stack += edge[0].edges if edge[0].serial > self.began else ()
+        return list(seen)
+
+
+def fixed(stand_ins: Sequence[Tensor], tensors: Sequence[Tensor]) -> dict[Storage, Operand]:
+    return {own._storage: Operand(x) for own, x in zip(stand_ins, tensors)}
+
+
+def sliced(rows: Sequence[Tensor], stacks: Sequence[Tensor]) -> dict[Storage, Operand]:
+    return {row._storage: Operand(x, row._spec.nbytes) for row, x in zip(rows, stacks)}
+
+
+def in_order(x: Tensor) -> Tensor:
+    return x if x._spec.aligned and x._spec.is_dense(row_major) else copy_in(x, row_major)
+
+
+def stack_for(row: Tensor, steps: int) -> Tensor:
+    return allocate(row._spec.new((steps, *row.shape)))

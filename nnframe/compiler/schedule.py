@@ -1,0 +1,52 @@
+"""What a back end needs to chain a program: which steps wait for which, and which bytes move."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from nnframe.compiler.ir import Instruction, Ref
+from nnframe.compiler.memory_plan import Arena
+from nnframe.core.backend import DynamicAddress
+from nnframe.core.storage import Storage
+
+
+def waits(steps: Sequence[Instruction], arenas: Iterable[Arena]) -> list[set[int]]:
+    """For each step, the earlier ones that wrote what it touches or used what it writes.
+
+    A step's workspace goes by the step's number.
+    """
+    tenants = {key: before for arena in arenas for key, before in arena.tenants().items()}
+    writer: dict[Hashable, int] = {}
+    users: dict[Hashable, set[int]] = defaultdict(set)  # the last writer, and readers since
+    result = []
+    for i, step in enumerate(steps):
+        read: list[Hashable] = [ref.storage for ref in step.inputs]
+        written: list[Hashable] = [*(ref.storage for ref in step.outputs), i]
+        evicted = [old for key in read + written for old in tenants.pop(key, ())]
+        earlier = {writer[key] for key in read if key in writer}
+        result.append(earlier.union(*(users[key] for key in written + evicted)))
+        for key in read:
+            users[key].add(i)
+        for key in written:
+            writer[key], users[key] = i, {i}
+    return result
+
+
+def extents(steps: Sequence[Instruction], slots: Mapping[Storage, int]) -> list[DynamicAddress]:
+    """How the steps use each of these storages."""
+    uses: dict[Storage, list[tuple[Ref, bool]]] = defaultdict(list)  # in order; True for a write
+    for step in steps:
+        for k, ref in enumerate(step.operands):
+            if ref.storage in slots:
+                uses[ref.storage].append((ref, k >= len(step.inputs)))
+    return [
+        DynamicAddress(
+            slots[storage],
+            start=min(ref.offset for ref, _ in used),
+            stop=max(ref.offset + ref.spec.nbytes for ref, _ in used),
+            read=not (used[0][1] and used[0][0].is_whole),
+            written=any(writes for _, writes in used),
+        )
+        for storage, used in uses.items()
+    ]

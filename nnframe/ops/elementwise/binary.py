@@ -1,0 +1,294 @@
+"""Elementwise functions of several operands, each a tensor or a number."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from nnframe.core import dtypes
+from nnframe.core.autocast import widens_on_gpu
+from nnframe.core.dispatch import Number, apply, operand
+from nnframe.core.dtypes import DType
+from nnframe.core.op import Op
+from nnframe.core.spec import Spec
+from nnframe.core.storage import Array
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, DivisionError, DTypeError, ShapeError
+from nnframe.ops.assertion import assert_all
+from nnframe.ops.checks import check_fits
+from nnframe.ops.elementwise.define import elementwise, floating, integral, numeric, promoted
+
+Operand = Tensor | Number
+
+
+def _binary(name: str, reference: Callable[..., Any], *gradients: Any, **options: Any) -> Op:
+    return elementwise(name, reference, *gradients, operands="a b", **options)
+
+
+def _power(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        return np.power(a, b)
+    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.abs(b)))
+
+
+def _pow_by_base(g: Tensor, a: Tensor, b: Operand) -> Tensor:
+    if isinstance(b, Tensor):
+        return g * b * where((b == 0) & (a == 0), 1, a) ** (b - 1)
+    return g * b * a ** (b - 1) if b else g.new_zeros(g.shape)
+
+
+def _pow_by_exponent(g: Tensor, a: Operand, out: Tensor) -> Tensor:
+    base = a if isinstance(a, Tensor) else g.new_full((), a)
+    return g * out * where(base == 0, 1, base).log()
+
+
+def _share(g: Tensor, larger: Operand, smaller: Operand) -> Tensor:
+    """The gradient of the operand that wins; a tie is split evenly."""
+    return where(lt(larger, smaller), 0, where(eq(larger, smaller), g / 2, g))
+
+
+def _of_branches(op: str, specs: Sequence[Spec]) -> DType:
+    if specs[0].dtype is not dtypes.bool_:
+        raise DTypeError(
+            f"{op}: the condition must be a bool tensor, not {specs[0].dtype.name}. "
+            "Compare it with something, or call .bool()."
+        )
+    return promoted(op, specs[1:])
+
+
+ADD = _binary("add", np.add, lambda g: g, lambda g: g)
+SUB = _binary("sub", np.subtract, lambda g: g, lambda g: -g, typing=numeric)
+MUL = _binary("mul", np.multiply, lambda g, b: g * b, lambda g, a: g * a)
+DIV = _binary(
+    "div", np.divide, lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), typing=floating
+)
+FLOOR_DIVIDE = _binary("floor_divide", np.floor_divide, typing=numeric)
+REMAINDER = _binary(
+    "remainder", np.remainder, lambda g: g, lambda g, a, b: -g * (a // b), typing=numeric
+)
+POW = _binary("pow", _power, _pow_by_base, _pow_by_exponent)
+MAXIMUM = _binary(
+    "maximum", np.maximum, lambda g, a, b: _share(g, a, b), lambda g, a, b: _share(g, b, a)
+)
+MINIMUM = _binary(
+    "minimum", np.minimum, lambda g, a, b: _share(g, b, a), lambda g, a, b: _share(g, a, b)
+)
+CLAMP_MIN = _binary(
+    "clamp_min",
+    np.maximum,
+    lambda g, a, b: where(a >= b, g, 0),
+    lambda g, a, b: where(a < b, g, 0),
+    scalar="maximum",
+)
+CLAMP_MAX = _binary(
+    "clamp_max",
+    np.minimum,
+    lambda g, a, b: where(a <= b, g, 0),
+    lambda g, a, b: where(a > b, g, 0),
+    scalar="minimum",
+)
+EQ = _binary("eq", np.equal, compares=True)
+NE = _binary("ne", np.not_equal, compares=True)
+LT = _binary("lt", np.less, compares=True)
+LE = _binary("le", np.less_equal, compares=True)
+BITWISE_AND = _binary("bitwise_and", np.bitwise_and, typing=integral)
+BITWISE_OR = _binary("bitwise_or", np.bitwise_or, typing=integral)
+BITWISE_XOR = _binary("bitwise_xor", np.bitwise_xor, typing=integral)
+WHERE = elementwise(
+    "where",
+    np.where,
+    None,
+    lambda g, c: where(c, g, 0),
+    lambda g, c: where(c, 0, g),
+    operands="c a b",
+    typing=_of_branches,
+)
+
+
+def combine(op: Op, *values: Operand) -> Tensor:
+    result: Tensor = apply(op, [operand(op.name, value) for value in values])
+    return result
+
+
+def _fitting(op: str, result: Tensor, *values: Operand | None) -> Tensor:
+    """Return the result, unless an integer among the values is out of its dtype's range."""
+    if (dtype := result.dtype).kind is dtypes.Kind.INT:
+        check_fits(op, dtype, *(value for value in values if isinstance(value, int)))
+    return result
+
+
+def of_pairs(op: Op) -> Callable[[Operand, Operand], Tensor]:
+    def function(input: Operand, other: Operand) -> Tensor:
+        return combine(op, input, other)
+
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = f"The {op.name} of each pair of elements, with broadcasting."
+    return function
+
+
+def checks_divisor(divide: Callable[..., Tensor]) -> Callable[[Operand, Operand], Tensor]:
+    """Make a division of integers refuse a zero divisor before it computes or writes anything."""
+    op = divide.__name__
+    message = f"{op}: ZeroDivisionError: an integer is divided by zero. Mask or clamp the divisor."
+
+    @functools.wraps(divide)
+    def function(input: Operand, other: Operand) -> Tensor:
+        a, b = operand(op, input), operand(op, other)
+        if not (a.is_floating_point() or b.is_floating_point()) and a.numel():
+            if isinstance(other, Tensor):
+                assert_all(other != 0, message, DivisionError)
+            elif other == 0:
+                raise DivisionError(message)
+        return divide(a, b)
+
+    return function
+
+
+mul = of_pairs(MUL)
+floor_divide = checks_divisor(of_pairs(FLOOR_DIVIDE))
+remainder = checks_divisor(of_pairs(REMAINDER))
+maximum = of_pairs(MAXIMUM)
+minimum = of_pairs(MINIMUM)
+eq = of_pairs(EQ)
+ne = of_pairs(NE)
+lt = of_pairs(LT)
+le = of_pairs(LE)
+bitwise_and = of_pairs(BITWISE_AND)
+bitwise_or = of_pairs(BITWISE_OR)
+bitwise_xor = of_pairs(BITWISE_XOR)
+
+
+def scaled(other: Operand, alpha: Operand) -> Operand:
+    return other if not isinstance(alpha, Tensor) and alpha == 1 else other * alpha
+
+
+def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    return combine(ADD, input, scaled(other, alpha))
+
+
+def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    return combine(SUB, input, scaled(other, alpha))
+
+
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode is None:
+        return combine(DIV, input, other)
+    if rounding_mode not in ("floor", "trunc"):
+        raise ArgumentError(
+            f'div: rounding_mode is None, "floor" or "trunc", not {rounding_mode!r}.'
+        )
+    floored = floor_divide(input, other)
+    if rounding_mode == "floor":
+        return floored
+    if floored.is_floating_point():
+        return combine(DIV, input, other).trunc()
+    return floored + ((floored < 0) & (floored * other != input))
+
+
+@widens_on_gpu
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    if isinstance(input, Tensor) and input.is_floating_point() and not isinstance(exponent, Tensor):
+        if exponent == 2:
+            return input * input
+        if exponent == 3:
+            return input * input * input
+        if exponent == 0.5:
+            return input.sqrt()
+    result = _fitting("pow", combine(POW, input, exponent), exponent)
+    if isinstance(exponent, int) and exponent < 0 and not result.is_floating_point():
+        raise ArgumentError(f"pow: integers have no power {exponent}. Call .float() first.")
+    return result
+
+
+def gt(input: Operand, other: Operand) -> Tensor:
+    return lt(other, input)
+
+
+def ge(input: Operand, other: Operand) -> Tensor:
+    return le(other, input)
+
+
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    return input.bool() & other.bool()
+
+
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    return input.bool() | other.bool()
+
+
+@overload
+def where(condition: Tensor) -> Any: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    if input is None or other is None:
+        raise ArgumentError("where: pass both values to choose between, or the condition alone.")
+    return _fitting("where", combine(WHERE, condition, input, other), input, other)
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    if isinstance(value, Tensor):
+        if value.ndim:
+            raise ShapeError(f"masked_fill: the value is {tuple(value.shape)}, not 0-d. Use where.")
+        value = value.to(input.dtype)
+    else:
+        check_fits("masked_fill", input.dtype, value)
+        if input.dtype.kind is dtypes.Kind.INT:  # as floats, large elements would be rounded
+            value = int(value)
+    return combine(WHERE, mask, value, input).to(input.dtype)
+
+
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    if min is None and max is None:
+        raise ArgumentError("clamp: pass min, max or both.")
+    result = input if min is None else combine(CLAMP_MIN, input, min)
+    result = result if max is None else combine(CLAMP_MAX, result, max)
+    return _fitting("clamp", result, min, max)
+
+
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    return clamp(input, min=min)
+
+
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    return clamp(input, max=max)
+
+
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    return input + (end - input) * weight
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    return add(input, tensor1 * tensor2, alpha=value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    return add(input, tensor1 / tensor2, alpha=value)
+
+
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    if rtol < 0 or atol < 0:
+        raise ArgumentError(f"isclose: rtol and atol cannot be negative, but are {rtol}, {atol}.")
+    if not (input.is_floating_point() or other.is_floating_point()):  # a difference could wrap
+        input, other = input.long(), other.long()
+    gap = (input - other).abs()
+    close = (input == other) | ((gap <= atol + rtol * other.abs()) & (gap < math.inf))
+    return close | (input.isnan() & other.isnan()) if equal_nan else close
+
+
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    return input.shape == other.shape and bool((input == other).all())

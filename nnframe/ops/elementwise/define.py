@@ -1,0 +1,114 @@
+"""What all elementwise ops share: broadcasting, promotion, the result's layout, and lowering."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from nnframe.core import dtypes, settings
+from nnframe.core.backend import Call
+from nnframe.core.device import CPU
+from nnframe.core.dtypes import DType, Kind
+from nnframe.core.fusion_group import FusionGroup, ScalarOp
+from nnframe.core.op import Op
+from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides, order_of, strided
+from nnframe.errors import DTypeError, ShapeError
+
+SCALARS: dict[str, Callable[..., Any]] = {}  # each function of scalar.h, in NumPy
+Typing = Callable[[str, Sequence[Spec]], DType]  # the type that an op's operands are brought to
+
+
+def broadcast_shape(op: str, *shapes: Ints) -> Ints:
+    ndim = max(map(len, shapes))
+    sizes = []
+    for axis in range(-ndim, 0):
+        seen = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
+        if len(seen) > 1:
+            listed = " and ".join(str(tuple(shape)) for shape in shapes if shape)
+            raise ShapeError(
+                f"{op}: the shapes {listed} do not broadcast: along dim {axis} they have the sizes "
+                f"{sorted(seen)}. Sizes must be equal or 1; reshape or unsqueeze an operand."
+            )
+        sizes.append(seen.pop() if seen else 1)
+    return tuple(sizes)
+
+
+def promoted(op: str, specs: Sequence[Spec]) -> DType:
+    """PyTorch's rule: a 0-d tensor, and then a number, counts only if it is of a higher kind."""
+    default = settings.current.default_dtype
+    tiers = (
+        [spec.dtype for spec in specs if spec.ndim],
+        [spec.dtype for spec in specs if not spec.ndim and not spec.immediate],
+        [default if s.dtype.is_floating_point else s.dtype for s in specs if s.immediate],
+    )
+    return max((reduce(dtypes.promote_types, t) for t in tiers if t), key=lambda dtype: dtype.kind)
+
+
+def floating(op: str, specs: Sequence[Spec]) -> DType:
+    dtype = promoted(op, specs)
+    return dtype if dtype.is_floating_point else settings.current.default_dtype
+
+
+def numeric(op: str, specs: Sequence[Spec]) -> DType:
+    if (dtype := promoted(op, specs)).kind is Kind.BOOL:
+        raise DTypeError(
+            f"{op}: bool tensors have no {op}. Use ~, & or ^, or convert with .long()."
+        )
+    return dtype
+
+
+def integral(op: str, specs: Sequence[Spec]) -> DType:
+    if (dtype := promoted(op, specs)).is_floating_point:
+        raise DTypeError(f"{op}: expected integer or bool tensors, but got {dtype.name}.")
+    return dtype
+
+
+def result_spec(op: str, specs: Sequence[Spec], dtype: DType) -> Spec:
+    """The broadcast shape, laid out like the operands, so that a kernel walks all in step."""
+    shape = broadcast_shape(op, *(spec.shape for spec in specs))
+
+    def extent(spec: Spec) -> int:
+        return sum(n > 1 and stride > 0 for n, stride in zip(spec.shape, spec.strides))
+
+    def follow(spec: Spec, strides: Ints) -> Ints:
+        return dense_strides(shape, order_of(shape, broadcast_strides(spec, shape, strides)))
+
+    seen = max(specs, key=extent)
+    real = max(specs, key=lambda spec: (extent(spec), spec.strides != spec.logical_strides))
+    device = next((spec.device for spec in specs if spec.device is not CPU), CPU)
+    return strided(
+        shape, follow(real, real.strides), follow(seen, seen.logical_strides), dtype, device
+    )
+
+
+def elementwise(
+    name: str,
+    reference: Callable[..., Any] | None,
+    *gradients: Callable[..., Any] | None,
+    operands: str = "x",
+    typing: Typing = promoted,
+    compares: bool = False,
+    scalar: str | None = None,
+) -> Op:
+    """The record of an op that is one function of scalar.h: `scalar`, or the one of its name."""
+    if reference:
+        SCALARS[scalar or name] = reference
+
+    def shapes(attrs: None, *specs: Spec) -> Spec:
+        dtype = typing(name, specs)
+        return result_spec(name, specs, dtypes.bool_ if compares else dtype)
+
+    def lower(call: Call) -> FusionGroup:
+        dtype = typing(name, call.inputs)
+        steps = [ScalarOp("load", dtype.compute, (i,)) for i in range(len(call.inputs))]
+        args = list(range(len(steps)))
+        rounds = compares and dtype in (dtypes.float16, dtypes.bfloat16)
+        for i, spec in enumerate(call.inputs):
+            if rounds and spec.dtype is not dtype:
+                args[i] = len(steps)  # or a half-precision 0.1 would not equal 0.1
+                steps.append(ScalarOp("cast", dtype, (i,)))
+        steps.append(ScalarOp(scalar or name, dtype.compute, tuple(args)))
+        return FusionGroup(len(call.inputs), tuple(steps), (len(steps) - 1,))
+
+    return Op(name, shapes, lower=lower, operands=f"{operands} -> out", gradients=gradients)

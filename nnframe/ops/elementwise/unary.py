@@ -1,0 +1,156 @@
+"""Elementwise functions of one tensor."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from nnframe.core import dtypes
+from nnframe.core.autocast import widens_on_gpu
+from nnframe.core.dispatch import apply
+from nnframe.core.op import Op
+from nnframe.core.storage import Array
+from nnframe.core.tensor import Tensor
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.elementwise.define import elementwise, floating, numeric
+from nnframe.ops.pointwise import pointwise
+
+
+def _flat(g: Tensor) -> Tensor:
+    return g.new_zeros(g.shape)
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -x.astype(np.float64)))
+
+
+NEG = elementwise("neg", np.negative, lambda g: -g, typing=numeric)
+ABS = elementwise("abs", np.abs, lambda g, x: g * x.sign(), typing=numeric)
+SIGN = elementwise("sign", lambda x: (x > 0) * 1 - (x < 0), _flat)
+FLOOR = elementwise("floor", np.floor, _flat)
+CEIL = elementwise("ceil", np.ceil, _flat)
+ROUND = elementwise("round", np.rint, _flat)
+TRUNC = elementwise("trunc", np.trunc, _flat)
+SQRT = elementwise("sqrt", np.sqrt, lambda g, out: g / (2 * out), typing=floating)
+RSQRT = elementwise(
+    "rsqrt", lambda x: 1 / np.sqrt(x), lambda g, out: -0.5 * g * out**3, typing=floating
+)
+EXP = elementwise("exp", np.exp, lambda g, out: g * out, typing=floating)
+EXPM1 = elementwise("expm1", np.expm1, lambda g, out: g * (out + 1), typing=floating)
+LOG = elementwise("log", np.log, lambda g, x: g / x, typing=floating)
+LOG1P = elementwise("log1p", np.log1p, lambda g, x: g / (x + 1), typing=floating)
+SIN = elementwise("sin", np.sin, lambda g, x: g * x.cos(), typing=floating)
+COS = elementwise("cos", np.cos, lambda g, x: -g * x.sin(), typing=floating)
+TANH = elementwise("tanh", np.tanh, lambda g, out: g * (1 - out * out), typing=floating)
+SIGMOID = elementwise("sigmoid", _sigmoid, lambda g, out: g * out * (1 - out), typing=floating)
+ERF = elementwise(
+    "erf",
+    np.vectorize(math.erf, otypes=[float]),
+    lambda g, x: g * (-x * x).exp() * (2 / math.sqrt(math.pi)),
+    typing=floating,
+)
+RELU = elementwise(
+    "relu", lambda x: np.maximum(x, 0), lambda g, out: apply(GATE, (g, out)), typing=numeric
+)
+GATE: Op = elementwise(  # ReLU's gradient
+    "gate",
+    lambda g, y: np.where(y <= 0, 0, g),
+    lambda g, y: apply(GATE, (g, y)),
+    None,
+    operands="x y",
+)
+
+
+def as_function(op: Op, rounds: bool = False) -> Callable[[Tensor], Tensor]:
+    def function(input: Tensor) -> Tensor:
+        if rounds and not input.is_floating_point():
+            return input.clone()
+        result: Tensor = apply(op, (input,))
+        return result
+
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = f"The {op.name} of each element."
+    return function
+
+
+neg = as_function(NEG)
+abs = as_function(ABS)
+sign = as_function(SIGN)
+floor = as_function(FLOOR, rounds=True)
+ceil = as_function(CEIL, rounds=True)
+_round = as_function(ROUND, rounds=True)
+trunc = as_function(TRUNC, rounds=True)
+sqrt = as_function(SQRT)
+rsqrt = widens_on_gpu(as_function(RSQRT))
+exp = widens_on_gpu(as_function(EXP))
+expm1 = widens_on_gpu(as_function(EXPM1))
+log = widens_on_gpu(as_function(LOG))
+log1p = widens_on_gpu(as_function(LOG1P))
+sin = as_function(SIN)
+cos = as_function(COS)
+tanh = as_function(TANH)
+sigmoid = as_function(SIGMOID)
+erf = as_function(ERF)
+relu = as_function(RELU)
+
+
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Halves go to the even neighbour."""
+    if not decimals:
+        return _round(input)
+    x, scale = input.to(input.dtype.compute), 10.0 ** builtins.abs(decimals)
+    return (_round(x * scale) / scale if decimals > 0 else _round(x / scale) * scale).to(
+        input.dtype
+    )
+
+
+def square(input: Tensor) -> Tensor:
+    return input.long() if input.dtype is dtypes.bool_ else input * input
+
+
+@widens_on_gpu
+def reciprocal(input: Tensor) -> Tensor:
+    return 1 / input
+
+
+@pointwise
+def _log_to_base(x: Tensor, base: float) -> Tensor:
+    """Exact at the base's whole powers, where a quotient of logarithms may fall just short."""
+    y = x.log() / math.log(base)
+    whole = y.detach().round()
+    slack = 2 * float(np.finfo(x.dtype.compute.numpy).eps)  # of a GPU's pow
+    is_power = ((base**whole - x).abs() <= slack * x) & (whole != 0) & whole.isfinite()
+    return y + where(is_power, whole - y.detach(), 0)
+
+
+@widens_on_gpu
+def log2(input: Tensor) -> Tensor:
+    return _log_to_base(input, 2.0)
+
+
+@widens_on_gpu
+def log10(input: Tensor) -> Tensor:
+    return _log_to_base(input, 10.0)
+
+
+def isnan(input: Tensor) -> Tensor:
+    return input != input
+
+
+def isinf(input: Tensor) -> Tensor:
+    return (input == math.inf) | (input == -math.inf)
+
+
+def isfinite(input: Tensor) -> Tensor:
+    return (input < math.inf) & (input > -math.inf)
+
+
+def logical_not(input: Tensor) -> Tensor:
+    return input == 0
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    return input ^ (True if input.dtype is dtypes.bool_ else -1)

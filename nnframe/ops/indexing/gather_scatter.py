@@ -1,0 +1,237 @@
+"""Reading and writing at the places that an index tensor names."""
+
+from __future__ import annotations
+
+import math
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnframe.core import dtypes, hidden
+from nnframe.core.backend import Call
+from nnframe.core.dispatch import Number, apply, not_a_tensor
+from nnframe.core.node import Partial
+from nnframe.core.op import Op
+from nnframe.core.spec import Ints, Spec, axis_of
+from nnframe.core.storage import Array
+from nnframe.core.tensor import Tensor
+from nnframe.core.writes import write
+from nnframe.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, bad_index
+from nnframe.ops.aliases import takes_axis
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.shape.views import as_shape
+
+
+class ScatterReduce(IntEnum):
+    """What a scatter does with the value that it finds. Only the first two have a gradient here."""
+
+    ASSIGN = 0
+    ADD = 1
+    MUL = 2
+    MAX = 3
+    MIN = 4
+
+
+_UFUNCS = {
+    ScatterReduce.ADD: np.add,
+    ScatterReduce.MUL: np.multiply,
+    ScatterReduce.MAX: np.maximum,
+    ScatterReduce.MIN: np.minimum,
+}
+
+
+class Lookup(NamedTuple):
+    name: str  # of the op that the user called, for errors
+    wrap: bool = False  # negative indices count from the end
+    reduce: ScatterReduce = ScatterReduce.ASSIGN
+
+
+def _checked(lookup: Lookup, x: Spec, index: Spec) -> Spec:
+    if index.numel and not x.numel:
+        raise OutOfRangeError(f"{lookup.name}: no index is in range for size 0.")
+    return x.new(index.shape)
+
+
+def _places(call: Call, index: Array) -> tuple[Any, ...]:
+    """The NumPy index for axis 1 of an (A, n, B) array."""
+    (outer, n, inner), lookup = call.inputs[0].shape, call.attrs
+    rows = index.strides[2] == 0 or inner == 1
+    index = index[:, :, 0] if rows else index
+    if (bad := (index >= n) | (index < (-n if lookup.wrap else 0))).any():
+        raise bad_index(lookup.name, int(index[bad][0]), n)
+    if rows:
+        return np.arange(outer)[:, None], index
+    return np.arange(outer)[:, None, None], index, np.arange(inner)
+
+
+def _scatter(call: Call, target: Array, index: Array, source: Array) -> Array:
+    if call.attrs.reduce:
+        _UFUNCS[call.attrs.reduce].at(target, _places(call, index), source)
+    else:
+        target[_places(call, index)] = source
+    return target
+
+
+def write_at(target: Tensor, index: Tensor, source: Tensor, lookup: Lookup) -> Tensor:
+    return write(target, SCATTER, (target, index, source), lookup)
+
+
+def _target_gradient(g: Tensor, call: Call, index: Tensor) -> Tensor:
+    if call.attrs.reduce:
+        return g
+    return write_at(g.clone(), index, g.new_zeros(()).expand(index.shape), call.attrs)
+
+
+GATHER = Op(
+    "gather",
+    _checked,
+    lambda call, x, index: x[_places(call, index)],
+    operands="x index -> out",
+    gradients=(
+        lambda g, call, index: Partial(
+            lambda whole: write_at(whole, index, g, call.attrs._replace(reduce=ScatterReduce.ADD))
+        ),
+        None,
+    ),
+)
+SCATTER = Op(
+    "scatter",
+    lambda lookup, target, index, source: _checked(lookup, target, index) and target,
+    _scatter,
+    operands="target index source -> out",
+    gradients=(
+        _target_gradient,
+        None,
+        lambda g, call, index: apply(GATHER, (g, index), call.attrs),
+    ),
+)
+
+
+def around(shape: Ints, axis: int) -> Ints:
+    return math.prod(shape[:axis]), math.prod(shape[axis : axis + 1]), math.prod(shape[axis + 1 :])
+
+
+def as_index(op: str, index: Tensor) -> Tensor:
+    if not isinstance(index, Tensor):
+        raise not_a_tensor(op, index)
+    if index.dtype.kind is not dtypes.Kind.INT:
+        raise DTypeError(f"{op}: indices must be integers, not {index.dtype.name}. Call .long().")
+    return index if index.dtype is dtypes.int64 else index.long()
+
+
+def _whole_slices(shape: Ints, axis: int, index: Tensor) -> Tensor:
+    outer, _, inner = around(shape, axis)
+    return as_shape(index, (1, index.numel(), 1)).expand(outer, -1, inner)
+
+
+def _taken(attrs: tuple[int, Lookup], x: Spec, index: Spec) -> Spec:
+    return x.new((*x.shape[: attrs[0]], *index.shape, *x.shape[attrs[0] + 1 :]))
+
+
+def _take(attrs: tuple[int, Lookup], x: Tensor, index: Tensor) -> Tensor:
+    axis, lookup = attrs
+    operands = (as_shape(x, around(x.shape, axis)), _whole_slices(x.shape, axis, index))
+    return as_shape(apply(GATHER, operands, lookup), _taken(attrs, x._spec, index._spec).shape)
+
+
+def _take_gradient(g: Tensor, call: Call, index: Tensor) -> Partial:
+    axis, lookup = call.attrs
+    return Partial(
+        lambda whole: put(whole, axis, index, g, lookup._replace(reduce=ScatterReduce.ADD))
+    )
+
+
+# An op of its own, so that many lookups in one table add to one gradient.
+TAKE = Op(
+    "take", _taken, forward=_take, operands="x index -> out", gradients=(_take_gradient, None)
+)
+
+
+def take(x: Tensor, axis: int, index: Tensor, lookup: Lookup) -> Tensor:
+    """`x` with `axis` replaced by the slices that `index`, of any shape, names."""
+    if hidden.live_exports and not x.requires_grad:
+        x = hidden.in_export(x)  # or a few rows would cost a fetch of them all
+    result: Tensor = apply(TAKE, (x, as_index(lookup.name, index)), (axis, lookup))
+    return result
+
+
+def put(x: Tensor, axis: int, index: Tensor, source: Tensor, lookup: Lookup) -> Tensor:
+    """Write what `take` would read."""
+    places = _whole_slices(x.shape, axis, as_index(lookup.name, index))
+    write_at(x.view(around(x.shape, axis)), places, as_shape(source, places.shape), lookup)
+    return x
+
+
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    axis = axis_of("index_select", dim, input.ndim)
+    if index.ndim > 1:
+        raise ShapeError(f"index_select: the index must be a vector, not {tuple(index.shape)}.")
+    return take(input, axis, index.reshape((-1,) if input.ndim else ()), Lookup("index_select"))
+
+
+def cropped(op: str, x: Tensor, index: Tensor, axis: int | None) -> Tensor:
+    """The corner of `x` that has the index's sizes, except along `axis`."""
+    sizes = [n if i == axis else m for i, (n, m) in enumerate(zip(x.shape, index.shape))]
+    if x.ndim != index.ndim or any(m > n for m, n in zip(sizes, x.shape)):
+        raise ShapeError(
+            f"{op}: an index of shape {tuple(index.shape)} does not fit a tensor of shape "
+            f"{tuple(x.shape)}. It needs the same number of dims, and no larger sizes."
+        )
+    return x if tuple(sizes) == x.shape else x[tuple(map(slice, sizes))]
+
+
+@takes_axis
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    axis, index = axis_of("gather", dim, input.ndim), as_index("gather", index)
+    operands = [
+        as_shape(x, around(x.shape, axis)) for x in (cropped("gather", input, index, axis), index)
+    ]
+    return as_shape(apply(GATHER, operands, Lookup("gather")), index.shape)
+
+
+def scatter_into(
+    x: Tensor, dim: int, index: Tensor, src: Tensor | Number, lookup: Lookup
+) -> Tensor:
+    op = lookup.name
+    axis, index = axis_of(op, dim, x.ndim), as_index(op, index)
+    source = src if isinstance(src, Tensor) else x.new_full((), src).expand(index.shape)
+    same_dtype(op, floating=False, src=source._spec, input=x._spec)
+    target, shape = cropped(op, x, index, axis), around(index.shape, axis)
+    values = as_shape(cropped(op, source, index, None), shape)
+    write_at(target.view(around(target.shape, axis)), as_shape(index, shape), values, lookup)
+    return x
+
+
+def scatter_(
+    self: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Number | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    source = src if value is None else value
+    if source is None or (src is not None and value is not None):
+        raise ArgumentError("scatter: pass either src or value.")
+    if reduce not in (None, "add", "multiply"):
+        raise ArgumentError(f'scatter: reduce is None, "add" or "multiply", not {reduce!r}.')
+    if reduce == "multiply":
+        factors = source if isinstance(source, Tensor) else self.new_full(index.shape, source)
+        return self.scatter_reduce_(dim, index, factors, "prod")
+    return scatter_into(
+        self, dim, index, source, Lookup("scatter", reduce=ScatterReduce(reduce == "add"))
+    )
+
+
+def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return scatter_into(self, dim, index, src, Lookup("scatter_add", reduce=ScatterReduce.ADD))
+
+
+def scatter(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return scatter_(input.clone(), *args, **kwargs)
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return scatter_add_(input.clone(), dim, index, src)

@@ -1,0 +1,215 @@
+"""`x[...]` and `x[...] = value`, by NumPy's and PyTorch's rules."""
+
+from __future__ import annotations
+
+import math
+import operator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnframe.core import dtypes
+from nnframe.core.dispatch import Number
+from nnframe.core.modes import thread
+from nnframe.core.spec import ALIGNMENT, Spec, broadcasts_to, dense_strides
+from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.writes import as_view
+from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
+from nnframe.ops.checks import check_fits
+from nnframe.ops.creation import iota
+from nnframe.ops.elementwise.define import broadcast_shape
+from nnframe.ops.indexing.gather_scatter import Lookup, put, take
+from nnframe.ops.io.interop import as_tensor
+from nnframe.ops.shape.join import stack
+from nnframe.ops.shape.views import SLICE, Cut, place
+
+_INDEX = Lookup("index", wrap=True)
+
+
+def _compacted(mask: Tensor) -> Tensor:
+    """`argwhere` in ops. The places of zeros all go to a spare first entry."""
+    flat, steps = mask.flatten(), dense_strides(mask.shape)
+    slots, places = flat.cumsum(0) * flat, flat.new_zeros(int(flat.sum()) + 1, dtype=dtypes.int64)
+    put(places, 0, slots, iota(len(flat), mask.device) * flat, Lookup("nonzero"))
+    return stack([places[1:] // step % n for step, n in zip(steps, mask.shape)], 1)
+
+
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The indices of the elements that are not 0. Their number has to be read on the host."""
+    mask = input.bool().view(input.shape or [1] * as_tuple)
+    found = (
+        _compacted(mask)
+        if mask.is_cuda and mask.ndim
+        else as_tensor(np.argwhere(mask.numpy(force=True)), device=input.device)
+    )
+    return found.unbind(1) if as_tuple else found
+
+
+def _item(x: Tensor, item: Any) -> Any:
+    """One entry of an index, as an int, a slice, None, Ellipsis or a tensor on `x`'s device."""
+    if item is None or item is ... or type(item) in (int, slice):
+        return item
+    if isinstance(item, np.integer):
+        return int(item)
+    if isinstance(item, list | tuple | range | np.ndarray | np.bool_ | bool):
+        item = as_tensor(item, device=x.device)
+        item = item.long() if not item.numel() and item.is_floating_point() else item
+    if not isinstance(item, Tensor) or item.is_floating_point():
+        kind = f"a {item.dtype.name} tensor" if isinstance(item, Tensor) else type(item).__name__
+        raise OutOfRangeError(
+            f"an index must be an integer, a slice, None, ..., "
+            f"or a tensor of integers or bools, not {kind}."
+        )
+    if item.dtype is dtypes.uint8:
+        item = item.bool()
+    if not item.ndim and item.dtype is not dtypes.bool_ and not (item.is_cuda or thread.recorder):
+        return int(item)
+    return item.to(x.device)
+
+
+def _axes_taken(item: Any) -> int:
+    if isinstance(item, Tensor) and item.dtype is dtypes.bool_:
+        return item.ndim
+    return item is not None and item is not ...
+
+
+def _cut(item: Any, axis: int, size: int) -> Cut:
+    if not isinstance(item, slice):
+        return place(item, axis, size)
+    if item.step is not None and operator.index(item.step) <= 0:
+        raise ArgumentError(
+            f"a slice's step must be positive, not {item.step}. To reverse, use flip."
+        )
+    return range(*item.indices(size))
+
+
+def _basic(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that the ints and slices give, and the index tensors by their first axis in it."""
+    items = [_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    shape = x._spec.shape
+    spare = len(shape) - sum(map(_axes_taken, items))
+    ellipses = [i for i, item in enumerate(items) if item is ...] or [len(items)]
+    if spare < 0 or len(ellipses) > 1:
+        raise OutOfRangeError(f"too many indices for a tensor of shape {tuple(shape)}.")
+    items[ellipses[0] : ellipses[0] + 1] = [slice(None)] * spare
+    cuts: list[Cut] = []
+    sizes: list[int] = []
+    tensors = {}
+    for item in items:
+        if isinstance(item, Tensor):
+            tensors[len(sizes)] = item if _axes_taken(item) else item.view(1)
+            covered = shape[len(cuts) : len(cuts) + _axes_taken(item)]
+            cuts += map(range, covered)
+            sizes += covered or [1]
+        elif item is None:
+            sizes.append(1)
+        else:
+            cuts.append(cut := _cut(item, len(cuts), shape[len(cuts)]))
+            sizes += [len(cut)] if isinstance(cut, range) else []
+    view = as_view(SLICE, x, tuple(cuts))
+    return view if view.ndim == len(sizes) else view.view(sizes), tensors
+
+
+class _Advanced(NamedTuple):
+    """Index tensors, as one lookup along the axes from `start` to `end` of `source`, flattened."""
+
+    source: Tensor
+    start: int
+    end: int
+    places: Tensor
+
+
+def _check_mask(x: Tensor, axis: int, mask: Tensor) -> None:
+    if mask.shape != x.shape[axis : axis + mask.ndim]:
+        raise OutOfRangeError(
+            f"a mask of shape {tuple(mask.shape)} does not match the dims from {axis} on "
+            f"of a tensor of shape {tuple(x.shape)}."
+        )
+
+
+def _advanced(x: Tensor, tensors: dict[int, Tensor]) -> _Advanced:
+    indices: dict[int, Tensor] = {}
+    for axis, tensor in tensors.items():
+        if tensor.dtype is dtypes.bool_:
+            _check_mask(x, axis, tensor)
+            indices.update(enumerate(nonzero(tensor, as_tuple=True), axis))
+        else:
+            indices[axis] = tensor
+    axes = list(indices)
+    if len(axes) == 1:
+        return _Advanced(x, axes[0], axes[0], indices[axes[0]])
+    broadcast_shape("index", *(index.shape for index in indices.values()))
+    flat: Any = 0
+    for axis, index in indices.items():  # looking each up in 0, 1, 2, ... checks and wraps it
+        flat = flat * x.shape[axis] + take(iota(x.shape[axis], x.device), 0, index, _INDEX)
+    if axes[-1] - axes[0] == len(axes) - 1:
+        return _Advanced(x, axes[0], axes[-1], flat)
+    others = [axis for axis in range(x.ndim) if axis not in indices]
+    return _Advanced(x.permute(*axes, *others), 0, len(axes) - 1, flat)
+
+
+@lru_cache(maxsize=1 << 12)
+def _rows_spec(x: Spec, cut: Cut, aligned: bool) -> Spec:
+    spec: Spec = SLICE.shapes((cut, *map(range, x.shape[1:])), x)
+    return spec.but(aligned=x.aligned and aligned)
+
+
+def _rows(x: Tensor, cut: Cut) -> Tensor:
+    """A cut of dim 0, off the tape. A data set takes too many of them to have a plan for each."""
+    spec = x._spec
+    if isinstance(cut, int):
+        start, cut = cut, 0
+    else:
+        start, cut = cut.start if cut else 0, range(0, len(cut) * cut.step, cut.step)
+    offset = start * spec.strides[0] * spec.dtype.itemsize
+    view = wrap(x._storage, _rows_spec(spec, cut, offset % ALIGNMENT == 0), x._offset + offset)
+    view._base = x if x._base is None else x._base
+    view._base_edge = view._base._edge
+    return view
+
+
+def getitem(self: Tensor, key: Any) -> Tensor:
+    plain = type(key) in (int, slice) and self._spec.shape and thread.interceptor is None
+    if plain and self._current_edge() is None:
+        return _rows(self, _cut(key, 0, self._spec.shape[0]))
+    view, tensors = _basic(self, key)
+    if not tensors:
+        return view
+    source, start, end, index = _advanced(view, tensors)
+    return take(source if start == end else source.flatten(start, end), start, index, _INDEX)
+
+
+def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    extra = max(value.ndim - len(shape), 0)
+    if math.prod(value.shape[:extra]) != 1 or not broadcasts_to(value.shape[extra:], shape):
+        raise ShapeError(
+            f"a value of shape {tuple(value.shape)} cannot be assigned "
+            f"to elements of shape {tuple(shape)}."
+        )
+    return value.view(value.shape[extra:]) if extra else value
+
+
+def setitem(self: Tensor, key: Any, value: Any) -> None:
+    view, tensors = _basic(self, key)
+    if isinstance(value, np.number):
+        value = value.item()
+    if isinstance(value, Number):
+        if self.dtype not in (dtypes.float16, dtypes.bfloat16):  # which PyTorch lets overflow here
+            check_fits("an assignment", self.dtype, value)
+    elif not isinstance(value, Tensor):
+        value = as_tensor(value, self.dtype, self.device)
+    if not tensors:
+        view.copy_(_fitted(value, view.shape) if isinstance(value, Tensor) else value)
+        return
+    value = value.to(self) if isinstance(value, Tensor) else self.new_empty(()).copy_(value)
+    (axis, mask), *others = tensors.items()
+    if mask.dtype is dtypes.bool_ and not others and not value.ndim:  # needs no count of the mask
+        _check_mask(view, axis, mask)
+        view.masked_fill_(mask.view(*mask.shape, *[1] * (view.ndim - axis - mask.ndim)), value)
+        return
+    source, start, end, index = _advanced(view, tensors)
+    before, after = source.shape[:start], source.shape[end + 1 :]
+    shape = (*before, *index.shape, *after)
+    target = source.view(*before, math.prod(source.shape[start : end + 1]), *after)
+    put(target, start, index, _fitted(value, shape).expand(shape), _INDEX)

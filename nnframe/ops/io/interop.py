@@ -1,0 +1,260 @@
+"""Python values, NumPy, CuPy and DLPack, in and out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nnframe.core import dtypes, hidden, settings
+from nnframe.core.device import CPU, DeviceLike, backend_module
+from nnframe.core.dispatch import allocate, copy_in
+from nnframe.core.dtypes import DType
+from nnframe.core.modes import Recorder, is_tracing, thread, using
+from nnframe.core.spec import ALIGNMENT, MAX_DIMS, Spec, dense, row_major, strided
+from nnframe.core.storage import Array, Storage, host_array
+from nnframe.core.tensor import Tensor, wrap
+from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError, TraceError
+from nnframe.ops.checks import check_fits
+from nnframe.ops.creation import finish
+from nnframe.ops.io import dlpack as capsules
+
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+
+
+def _borrowed(owner: object, address: int, spec: Spec, readonly: bool = False) -> Tensor:
+    storage = Storage(owner, address, spec.nbytes)
+    storage.shared, storage.readonly = True, readonly
+    return wrap(storage, spec)
+
+
+def from_numpy(array: Array) -> Tensor:
+    """A tensor on the array's memory. Only a flipped, byte-swapped or unaligned array is copied."""
+    if not isinstance(array, np.ndarray):
+        raise DTypeError(
+            f"from_numpy: expected a NumPy array, not {type(array).__name__}. Use tensor()."
+        )
+    dtype = dtypes.by_name(array.dtype.name)
+    odd_strides = any(stride < 0 or stride % dtype.itemsize for stride in array.strides)
+    if odd_strides or not array.dtype.isnative or not array.flags.aligned:
+        array = array.astype(dtype.numpy, order="C")
+    address, strides = array.ctypes.data, tuple(s // dtype.itemsize for s in array.strides)
+    spec = strided(array.shape, strides, strides, dtype, CPU, address % ALIGNMENT == 0)
+    return _borrowed(array, address, spec, not array.flags.writeable)
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A tensor on the memory of another library's array, on the CPU or a GPU."""
+    if isinstance(ext_tensor, Tensor):
+        return ext_tensor.detach()
+    if not hasattr(ext_tensor, "__dlpack_device__"):
+        raise DTypeError(
+            f"from_dlpack: {type(ext_tensor).__name__} has no __dlpack__. Pass the array itself."
+        )
+    if ext_tensor.__dlpack_device__()[0] == _DLPACK_CUDA:
+        return _borrowed(*backend_module("cuda").borrow(ext_tensor))
+    return from_numpy(capsules.to_array(ext_tensor))
+
+
+def _shared_with(data: Any) -> Tensor | None:
+    if isinstance(data, Tensor):
+        return data
+    if isinstance(data, np.ndarray | np.generic):
+        return from_numpy(np.asarray(data))
+    if hasattr(data, "__cuda_array_interface__"):
+        return _borrowed(*backend_module("cuda").borrow(data))
+    return from_dlpack(data) if hasattr(data, "__dlpack__") else None
+
+
+def _plain(data: Any, depth: int = 0) -> Any:
+    """Nested sequences, with tensors replaced by their values."""
+    if isinstance(data, Tensor):
+        return data.item() if data.numel() == 1 else host_values("tensor", data)
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    if isinstance(first, list | tuple | Tensor) and depth < MAX_DIMS:
+        return [_plain(item, depth + 1) for item in data]
+    return data
+
+
+def _from_values(data: Any, dtype: DType | None) -> Tensor:
+    data = first = _plain(data)
+    try:
+        array = np.array(data)
+    except ValueError as error:
+        raise ShapeError(
+            f"tensor: the rows must all have one length. NumPy says: {error}"
+        ) from None
+    if array.dtype.kind not in "biuf" or array.dtype == np.uint64:
+        raise DTypeError(
+            f"tensor: expected numbers that fit 64 bits, but the data holds {array.dtype.name}."
+        )
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if dtype is None and array.dtype.kind == "f" and not hasattr(first, "dtype"):
+        dtype = settings.current.default_dtype
+    elif dtype is not None and not dtype.is_floating_point and array.size:
+        check_fits("tensor", dtype, array.min().item(), array.max().item())
+    spec = dense(array.shape, dtype or dtypes.by_name(array.dtype.name), CPU)
+    result = allocate(spec)
+    with np.errstate(over="ignore", invalid="ignore"):
+        host_array(None, result._storage.address, spec)[...] = array
+    return result
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
+    """A tensor of `data`, on the same memory if the dtype and the device allow."""
+    if hasattr(data, "tocsr"):
+        return tensor(data, dtype=dtype, device=device)
+    dtype, result = dtype and dtypes.checked(dtype), _shared_with(data)
+    if result is not None:
+        return result.to(dtype=dtype, device=device)
+    if not is_tracing():
+        return _from_values(data, dtype).to(device=device)
+    data = _plain(data)
+    with using(without=Recorder):  # made once, on its device; each replay starts from a copy of it
+        host = _from_values(data, dtype)
+        constant = host.to(device=device)
+        constant._storage.literal = values("tensor", host).tobytes()
+    return constant.clone()
+
+
+def tensor(
+    data: Any, *, dtype: DType | None = None, device: DeviceLike | None = None, **flags: bool
+) -> Tensor:
+    """A tensor with a copy of `data`. One of SciPy's sparse matrices gives a sparse tensor."""
+    if hasattr(data, "tocsr"):
+        return Tensor._from_scipy(data, dtype=dtype, device=device, **flags)
+    if (source := _shared_with(data)) is None:
+        return finish(as_tensor(data, dtype, device), **flags)
+    return finish(source.detach().to(dtype=dtype, device=device, copy=True), **flags)
+
+
+def _readable(op: str, x: Tensor) -> Tensor:
+    if is_tracing():
+        raise TraceError(
+            f"{op}: a tensor's values cannot be read while a compiled or scanned function is "
+            "traced. Return the tensor and read it outside, or choose with nnframe.where, not "
+            "`if` or a mask."
+        )
+    return x
+
+
+def _for_others(x: Tensor) -> tuple[Tensor, bool]:
+    """Return `x` on memory that has the strides which it reports, and whether that is read-only.
+
+    It is read-only where a write could not reach a view that PyTorch refuses.
+    """
+    if (result := hidden.exported(x)) is None:
+        return (copy_in(x.detach(), row_major) if hidden.is_hidden(x._spec) else x), True
+    mirrors = hidden.origin(x._storage).mirrors or ()
+    return result, x._storage.readonly or any(s.mirror and not s.mirror.is_view for s in mirrors)
+
+
+def _exported(op: str, x: Tensor) -> tuple[Storage, int, Spec, bool]:
+    if _readable(op, x).requires_grad and thread.grad:
+        raise AutogradError(f"{op}: this tensor requires grad. Call .detach() on it first.")
+    x, readonly = _for_others(x)
+    x._storage.shared = True
+    return x._storage, x._storage.address + x._offset, x._spec, readonly
+
+
+def data_ptr(self: Tensor) -> int:
+    """Return the address of the first element, in memory that has the strides of `stride()`."""
+    x = hidden.exported(_readable("data_ptr", self))
+    x = self if x is None else x
+    self._storage.addressed = True
+    return x._storage.address + x._offset
+
+
+def storage_offset(self: Tensor) -> int:
+    _, offset = hidden.logical_place(self) or (None, self._offset)
+    return offset // self.element_size()
+
+
+def numpy(self: Tensor, *, force: bool = False) -> Array:
+    """An array on the same memory. With `force`, the tensor is detached and on the CPU first."""
+    x = self.detach().cpu() if force else self
+    if x.device is not CPU:
+        raise DeviceError(f"numpy: this tensor is on {x.device}. Call .cpu() on it first.")
+    return host_array(*_exported("numpy", x))
+
+
+def cupy(self: Tensor) -> Any:
+    """A CuPy array on the same memory."""
+    if self.device is CPU:
+        raise DeviceError("cupy: this tensor is on the CPU. Call .cuda() on it first.")
+    return backend_module("cuda").as_cupy(*_exported("cupy", self)[:3])
+
+
+def host_values(op: str, x: Tensor) -> Array:
+    """Return a tensor's values for reading at once, in whatever layout they have."""
+    x = _readable(op, x) if x._spec.device is CPU else _readable(op, x).detach().cpu()
+    if hidden.live_exports:
+        hidden.fetch([x])
+    return host_array(x._storage, x._storage.address + x._offset, x._spec, readonly=True)
+
+
+def values(op: str, x: Tensor) -> Array:
+    """Return them in a dtype that NumPy itself has."""
+    array = host_values(op, x)
+    return array.astype(np.float32) if x.dtype is dtypes.bfloat16 else array
+
+
+def item(self: Tensor) -> Any:
+    if self.numel() != 1:
+        raise ShapeError(
+            f"a tensor of shape {tuple(self.shape)} is not one value. "
+            "Reduce it first, as with .sum(), .any() or .all(), or use .tolist()."
+        )
+    return values("item", self).item()
+
+
+def tolist(self: Tensor) -> Any:
+    return values("tolist", self).tolist()
+
+
+def as_integer(self: Tensor) -> int:
+    if self.is_floating_point() or self.numel() != 1:
+        raise DTypeError(
+            f"only a tensor of one integer can stand for an int, not a {self._spec} one."
+        )
+    return int(item(self))
+
+
+def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    return np.array(numpy(self), dtype=dtype, copy=copy)
+
+
+def dlpack(self: Tensor, **options: Any) -> Any:
+    if self.is_cuda:
+        return cupy(self).__dlpack__(**options)
+    return capsules.to_capsule(numpy(self), **options)
+
+
+def dlpack_device(self: Tensor) -> tuple[int, int]:
+    return (_DLPACK_CUDA if self.is_cuda else _DLPACK_CPU, self.device.index or 0)
+
+
+def cuda_array_interface(self: Tensor) -> Any:
+    if not self.is_cuda:
+        raise AttributeError("only a tensor on a GPU has __cuda_array_interface__")
+    return cupy(self).__cuda_array_interface__
+
+
+def pin_memory(self: Tensor) -> Tensor:
+    """A copy in page-locked memory, from which a GPU can copy asynchronously."""
+    if self.device is not CPU:
+        raise DeviceError(
+            f"pin_memory: only a CPU tensor can be pinned; this one is on {self.device}."
+        )
+    if is_pinned(self):
+        return self
+    spec = self._spec.new(self.shape)
+    memory = backend_module("cuda").allocate_pinned(spec.nbytes or 1)
+    result = wrap(Storage(memory, memory.ptr, spec.nbytes), spec)
+    result._storage.page_locked = True
+    return result.copy_(self)
+
+
+def is_pinned(self: Tensor) -> bool:
+    return self._storage.page_locked

@@ -1,0 +1,150 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from nnframe.core.autocast import lowers
+from nnframe.core.backend import Call
+from nnframe.core.dispatch import apply, not_a_tensor
+from nnframe.core.op import Op
+from nnframe.core.spec import Spec
+from nnframe.core.storage import Array
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ShapeError
+from nnframe.ops.checks import expect_dims, same_dtype
+from nnframe.ops.elementwise.define import broadcast_shape
+from nnframe.ops.shape.views import as_shape
+
+
+class Factors(NamedTuple):
+    """Which operands have their last two axes swapped before they are multiplied."""
+
+    a: bool
+    b: bool
+    tf32: bool | None = None  # None: as the setting for matrix products says
+
+
+PLAIN, LINEAR = Factors(False, False), Factors(False, True)
+
+
+def _shapes(flip: Factors, a: Spec, b: Spec, bias: Spec | None = None) -> Spec:
+    return a.new((*a.shape[:-2], a.shape[-1 if flip.a else -2], b.shape[-2 if flip.b else -1]))
+
+
+def _reference(call: Call, a: Array, b: Array, bias: Array | None = None) -> Array:
+    a, b = (x.swapaxes(-1, -2) if flip else x for x, flip in zip((a, b), call.attrs))
+    return a @ b if bias is None else a @ b + bias
+
+
+def _gradient_of_a(g: Tensor, call: Call, b: Tensor) -> Tensor:
+    flip_a, flip_b, tf32 = call.attrs
+    if flip_a:
+        return product(b, g, Factors(flip_b, True, tf32))
+    return product(g, b, Factors(False, not flip_b, tf32))
+
+
+def _gradient_of_b(g: Tensor, call: Call, a: Tensor) -> Tensor:
+    flip_a, flip_b, tf32 = call.attrs
+    if flip_b:
+        return product(g, a, Factors(True, flip_a, tf32))
+    return product(a, g, Factors(not flip_a, False, tf32))
+
+
+MATMUL = Op(
+    "matmul",
+    _shapes,
+    _reference,
+    operands="a b bias -> out",
+    gradients=(_gradient_of_a, _gradient_of_b, lambda g: g.sum(tuple(range(g.ndim - 1)))),
+    products=lambda call: call.inputs[0].numel * call.outputs[0].shape[-1],
+)
+
+
+def product(a: Tensor, b: Tensor, how: Factors, *bias: Tensor) -> Tensor:
+    result: Tensor = apply(MATMUL, (a, b, *bias), how)
+    return result
+
+
+@lowers
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    if not isinstance(input, Tensor) or not isinstance(other, Tensor):
+        raise not_a_tensor("matmul", input, other)
+    if not input.ndim or not other.ndim or input.shape[-1] != other.shape[-2:][0]:
+        raise ShapeError(
+            f"matmul: the shapes {tuple(input.shape)} and {tuple(other.shape)} do not fit: "
+            "the first needs as many columns as the second has rows. Transpose or reshape one."
+        )
+    if input.is_sparse_csr or other.is_sparse_csr:
+        result: Tensor = (input if input.is_sparse_csr else other)._product(input, other)
+        return result
+    same_dtype("matmul", floating=False, input=input._spec, other=other._spec)
+    if other.ndim == 1:
+        return matmul(input, other.unsqueeze(1)).squeeze(-1)
+    if input.ndim == 1:
+        return matmul(input.unsqueeze(0), other).squeeze(-2)
+    if not input.is_floating_point():
+        return (input.unsqueeze(-1) * other.unsqueeze(-3)).sum(-2).to(input.dtype)
+    if other.ndim == 2:
+        return by_rows(input, other, PLAIN)
+    batch = broadcast_shape("matmul", input.shape[:-2], other.shape[:-2])
+    a, b = (
+        as_shape(x.expand(*batch, -1, -1), (math.prod(batch), *x.shape[-2:]))
+        for x in (input, other)
+    )
+    return as_shape(product(a, b, PLAIN), (*batch, input.shape[-2], other.shape[-1]))
+
+
+def by_rows(x: Tensor, matrix: Tensor, how: Factors, *bias: Tensor) -> Tensor:
+    """One product for all of `x`'s leading axes."""
+    *leading, width = x._spec.shape
+    if len(leading) == 1:
+        return product(x, matrix, how, *bias)
+    result = product(as_shape(x, (math.prod(leading), width)), matrix, how, *bias)
+    return as_shape(result, (*leading, result.shape[1]))
+
+
+@lowers
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`."""
+    if not isinstance(input, Tensor) or not isinstance(weight, Tensor):
+        raise not_a_tensor("linear", input, weight)
+    if input.is_sparse_csr or weight.is_sparse_csr:
+        return matmul(input, weight.t()) if bias is None else matmul(input, weight.t()) + bias
+    x, w = input._spec, weight._spec
+    if not x.shape or x.shape[-1:] != w.shape[-1:] or len(w.shape) > 2:
+        raise ShapeError(
+            f"linear: the input's last dim must equal the weight's in_features, but the input is "
+            f"{tuple(x.shape)} and the weight {tuple(w.shape)}. "
+            f"Pass in_features={x.shape[-1] if x.shape else 1}, or flatten the input first."
+        )
+    if x.dtype is not w.dtype or (bias is not None and bias._spec.dtype is not w.dtype):
+        same_dtype("linear", input=x, weight=w, bias=None if bias is None else bias._spec)
+    if len(w.shape) == 2 and x.numel and x.dtype.is_floating_point:
+        if bias is None:
+            return by_rows(input, weight, LINEAR)
+        if bias._spec.shape == w.shape[:1]:
+            return by_rows(input, weight, LINEAR, bias)
+    result = matmul(input, weight.t())
+    return result if bias is None else result + bias
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    expect_dims("mm", 2, input=input, mat2=mat2)
+    return matmul(input, mat2)
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    expect_dims("bmm", 3, input=input, mat2=mat2)
+    return matmul(input, mat2)
+
+
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    expect_dims("dot", 1, input=input, tensor=tensor)
+    return matmul(input, tensor)
+
+
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    expect_dims("outer", 1, input=input, vec2=vec2)
+    return input.unsqueeze(1) * vec2

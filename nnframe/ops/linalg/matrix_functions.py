@@ -1,0 +1,237 @@
+"""Norms, powers, ranks and pseudo-inverses of matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nnframe.core.autocast import widens
+from nnframe.core.dispatch import apply
+from nnframe.core.dtypes import DType
+from nnframe.core.op import Op
+from nnframe.core.spec import axis_of
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, ShapeError
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.copy import contiguous
+from nnframe.ops.creation import eye
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.elementwise.define import broadcast_shape
+from nnframe.ops.linalg.solvers import check_matrices, eigh, inv, mirrored, solve, svd
+from nnframe.ops.reduce.reduction import Dims, axes
+
+_DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
+
+
+def svdvals(A: Tensor) -> Tensor:
+    return svd(A, False).S
+
+
+def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
+    return eigh(A, UPLO).eigenvalues
+
+
+def vector_norm(
+    x: Tensor,
+    ord: float = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    return x.norm(ord, dim, keepdim, dtype=dtype)
+
+
+def matrix_norm(
+    A: Tensor,
+    ord: float | str = "fro",
+    dim: Sequence[int] = (-2, -1),
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    check_matrices("matrix_norm", A, square=False)
+    if ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf) or len(dim) != 2:
+        raise ArgumentError(
+            f'linalg.matrix_norm: expected two dims and the order "fro", "nuc", ±1, ±2 or ±inf, '
+            f"not {dim} and {ord!r}."
+        )
+    x = A.to(dtype=dtype).movedim(dim, (-2, -1))
+    if isinstance(ord, str):
+        result = x.norm(2, (-2, -1)) if ord == "fro" else svdvals(x).sum(-1)
+    else:
+        sizes = svdvals(x) if abs(ord) == 2 else x.abs().sum(-2 if abs(ord) == 1 else -1)
+        result = sizes.amax(-1) if ord > 0 else sizes.amin(-1)
+    gone = axes("matrix_norm", tuple(dim), A)
+    return (
+        result.reshape([1 if i in gone else n for i, n in enumerate(A.shape)])
+        if keepdim
+        else result
+    )
+
+
+def norm(
+    A: Tensor,
+    ord: float | str | None = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """A matrix norm over two dims, and otherwise a vector norm."""
+    pair = (0, 1) if dim is None and A.ndim == 2 else dim
+    if ord is not None and isinstance(pair, Sequence) and len(pair) == 2:
+        return matrix_norm(A, ord, pair, keepdim, dtype=dtype)
+    if isinstance(ord, str) or (ord is not None and dim is None and A.ndim != 1):
+        raise ArgumentError(
+            f"linalg.norm: pass the dims for the order {ord!r} of a {tuple(A.shape)} tensor."
+        )
+    return A.norm(ord, dim, keepdim, dtype=dtype)
+
+
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Shrink each slice along `dim` whose norm is above `maxnorm`."""
+    check_matrices("renorm", input, square=False)
+    if not (p > 0 and maxnorm >= 0):
+        raise ArgumentError(f"renorm: expected p > 0 and maxnorm >= 0, not {p} and {maxnorm}.")
+    axis = axis_of("renorm", dim, input.ndim)
+    norms = input.norm(p, [i for i in range(input.ndim) if i != axis], True)
+    return input * where(norms > maxnorm, maxnorm / (norms.clamp(min=maxnorm) + 1e-7), 1)
+
+
+def solve_triangular(
+    A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """By the general solver, on the triangle."""
+    check_matrices("solve_triangular", A)
+    check_matrices("solve_triangular", B, square=False)
+    triangle = A.triu(int(unitriangular)) if upper else A.tril(-int(unitriangular))
+    if unitriangular:
+        triangle = triangle + eye(A.shape[-1], dtype=A.dtype, device=A.device)
+    matrices = B.expand(*broadcast_shape("solve_triangular", A.shape[:-2], B.shape[:-2]), -1, -1)
+    return solve(triangle, matrices, left=left)
+
+
+def _significant(A: Tensor, values: Tensor, atol: float | None, rtol: float | None) -> Tensor:
+    if rtol is None:
+        rtol = 0 if atol else 2.0 ** (-52 if A.dtype.itemsize == 8 else -23) * max(A.shape[-2:])
+    return values > (values[..., :1] * rtol).clamp(min=atol or 0)
+
+
+def matrix_rank(
+    A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
+) -> Tensor:
+    check_matrices("matrix_rank", A, square=hermitian)
+    matrix = mirrored(A.detach()) if hermitian else A.detach()
+    return _significant(A, svdvals(matrix), atol, rtol).sum(-1)
+
+
+def _pinv(a: Tensor, atol: float | None, rtol: float | None, hermitian: bool) -> Tensor:
+    u, s, vh = svd(mirrored(a) if hermitian else a, False)
+    kept = _significant(a, s, atol, rtol)
+    return vh.mT * where(kept, 1 / where(kept, s, 1), 0).unsqueeze(-2) @ u.mT
+
+
+def _pinv_gradient(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
+    """After Golub and Pereyra (1973). Unlike the SVD's, it holds at equal singular values."""
+    left, right = g.mT @ out @ out.mT, out.mT @ out @ g.mT
+    return left - a @ (out @ left) + right - right @ out @ a - out.mT @ g @ out.mT
+
+
+PINV = Op(
+    "pinv",
+    lambda _, a: a.new((*a.shape[:-2], a.shape[-1], a.shape[-2])),
+    forward=lambda attrs, a: contiguous(_pinv(a, *attrs)),
+    operands="a -> out",
+    gradients=(_pinv_gradient,),
+)
+
+
+@widens
+def pinv(
+    A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
+) -> Tensor:
+    check_matrices("pinv", A, square=hermitian)
+    result: Tensor = apply(PINV, (A.to(A.dtype.compute),), (atol, rtol, hermitian))
+    return result.to(A.dtype)
+
+
+class LeastSquares(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+@widens
+def lstsq(
+    A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> LeastSquares:
+    """The shortest X that makes `A @ X - B` least, by the SVD.
+
+    As in PyTorch, the driver says which of the other results are filled in, and "gels" has no use
+    for `rcond`.
+    """
+    op = "linalg.lstsq"
+    check_matrices("lstsq", A, square=False)
+    same_dtype(op, A=A._spec, B=B._spec)
+    if (driver := driver or ("gels" if A.is_cuda else "gelsy")) not in _DRIVERS:
+        raise ArgumentError(f"{op}: driver is one of {', '.join(_DRIVERS)}, not {driver!r}.")
+    are_vectors = B.ndim == 1 or B.shape == A.shape[:-1]
+    b = B.unsqueeze(-1) if are_vectors else B
+    if b.shape[-2:-1] != A.shape[-2:-1]:
+        raise ShapeError(
+            f"{op}: A is {tuple(A.shape)}, so B needs its rows, but is {tuple(B.shape)}."
+        )
+    is_full = driver == "gels"  # which takes A to be of full rank, however ill-conditioned
+    x = (pinv(A.double()) @ b.double()).to(A.dtype) if is_full else pinv(A, rtol=rcond) @ b
+    values = svdvals(A.detach())
+    ranks, (m, n) = _significant(A, values, None, rcond).sum(-1), A.shape[-2:]
+    has_residuals = m > n and driver != "gelsy" and (driver == "gels" or bool((ranks == n).all()))
+    return LeastSquares(
+        x.squeeze(-1) if are_vectors else x,
+        (A @ x - b).square().sum(-2) if has_residuals else A.new_empty(0),
+        ranks.new_empty(0) if driver == "gels" else ranks,
+        values if driver in ("gelsd", "gelss") else A.new_empty(0),
+    )
+
+
+def matrix_power(A: Tensor, n: int) -> Tensor:
+    check_matrices("matrix_power", A if A.is_floating_point() else A.float())
+    if n != int(n):
+        raise ArgumentError(f"linalg.matrix_power: n must be an integer, not {n!r}.")
+    if n < 0:
+        return matrix_power(inv(A), -n)
+    if n == 0:  # whose gradient is zeros
+        identity = eye(A.shape[-1], dtype=A.dtype, device=A.device)
+        return where(identity >= 0, identity, A)
+    if n == 1:
+        return A.clone()
+    half = matrix_power(A, n // 2)
+    return half @ half @ A if n % 2 else half @ half
+
+
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """Multiply a chain of matrices in the order that takes the fewest multiplications."""
+    dims = [x.ndim for x in tensors]
+    if len(dims) < 2 or not {dims[0], dims[-1]} <= {1, 2} or set(dims[1:-1]) - {2}:
+        raise ShapeError(
+            "linalg.multi_dot: expected two or more matrices, of which the outer ones may be "
+            f"vectors, but got {[tuple(x.shape) for x in tensors]}."
+        )
+    sizes = [math.prod(tensors[0].shape[:-1]), *(len(x) for x in tensors[1:])]
+    sizes.append(math.prod(tensors[-1].shape[1:]))
+    best = {(i, i + 1): (0, i) for i in range(len(dims))}  # for a range: its cost, and its cut
+    for span in range(2, len(dims) + 1):
+        for i, j in enumerate(range(span, len(dims) + 1)):
+            best[i, j] = min(
+                (best[i, k][0] + best[k, j][0] + sizes[i] * sizes[k] * sizes[j], k)
+                for k in range(i + 1, j)
+            )
+
+    def product(i: int, j: int) -> Tensor:
+        cut = best[i, j][1]
+        return tensors[i] if j == i + 1 else product(i, cut) @ product(cut, j)
+
+    return product(0, len(dims))

@@ -1,0 +1,324 @@
+"""Systems of equations and factorisations, by NumPy's solvers and by CuPy's.
+
+Each takes a matrix or a batch of them. A GPU waits for these, so that a singular matrix can raise.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnframe.core.autocast import widens
+from nnframe.core.backend import Call
+from nnframe.core.dispatch import apply, not_a_tensor
+from nnframe.core.modes import is_tracing
+from nnframe.core.op import Op
+from nnframe.core.spec import Spec
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, AutogradError, LinAlgError, ShapeError
+from nnframe.ops.assertion import assert_all
+from nnframe.ops.checks import same_dtype
+from nnframe.ops.creation import eye
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.elementwise.define import broadcast_shape
+from nnframe.ops.shape.join import cat
+
+Grads = Sequence[Tensor | None]
+
+
+class SVD(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+class Eigen(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class LogDeterminant(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def _solver(name: str, shapes: Callable[..., Any], failure: str, **rules: Any) -> Op:
+    """The op for the function of this name in both libraries. Its attributes are more arguments."""
+
+    def run(call: Call, *arrays: Any) -> Any:
+        try:
+            return getattr(np.linalg, name)(*arrays, *call.attrs)  # which hands CuPy's to CuPy
+        except np.linalg.LinAlgError:
+            raise LinAlgError(f"linalg.{name}: the {call.inputs[0]} matrix {failure}.") from None
+
+    return Op(name, shapes, run, cupy=run, **rules)
+
+
+def _run(op: Op, a: Tensor, *others: Tensor, attrs: Any = ()) -> Any:
+    """In float32 at least."""
+    results = apply(op, [x.to(x.dtype.compute) for x in (a, *others)], attrs)
+    return results.to(a.dtype) if isinstance(results, Tensor) else [x.to(a.dtype) for x in results]
+
+
+def check_matrices(op: str, a: Tensor, square: bool = True) -> None:
+    if not isinstance(a, Tensor):
+        raise not_a_tensor(f"linalg.{op}", a)
+    same_dtype(f"linalg.{op}", A=a._spec)
+    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
+        kind = "square matrix" if square else "matrix"
+        raise ShapeError(
+            f"linalg.{op}: expected a {kind} or a batch of them, not {tuple(a.shape)}."
+        )
+
+
+def _symmetric(x: Tensor) -> Tensor:
+    return (x + x.mT) / 2
+
+
+def mirrored(x: Tensor) -> Tensor:
+    """The symmetric matrix that has the lower triangle of x."""
+    return x.tril() + x.tril(-1).mT
+
+
+def _solve_gradients(
+    call: Call, needs: Any, grads: Grads, a: Tensor, b: Tensor, x: Tensor
+) -> Grads:
+    db = apply(SOLVE, (a.mT, grads[0]), ())  # type: ignore[arg-type]
+    return -db @ x.mT, db
+
+
+def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
+    inner = mirrored(out.mT @ g) / 2
+    return solve(out.mT, solve(out.mT, inner).mT)
+
+
+def _slogdet_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, *_: Tensor) -> Grads:
+    return [None if grads[1] is None else grads[1][..., None, None] * inv(a).mT]
+
+
+def _reciprocal_gaps(values: Tensor) -> Tensor:
+    """1 / (values[j] - values[i]), and 0 where they are equal."""
+    gaps = values.unsqueeze(-2) - values.unsqueeze(-1)
+    return where(gaps == 0, 0, 1 / where(gaps == 0, 1, gaps))
+
+
+def _undetermined(values: Tensor, g: Tensor | None) -> Tensor | int:
+    """NaN for each pair of equal values that has a gradient, and 0 elsewhere.
+
+    A function of both values and vectors, such as a matrix logarithm, needs its second derivative
+    there, which the first-order gradients do not hold.
+    """
+    if g is None:
+        return 0
+    apart = eye(values.shape[-1], device=values.device) == 0
+    tied = (values.unsqueeze(-2) == values.unsqueeze(-1)) & apart & (g != 0).unsqueeze(-1)
+    return where(tied, math.nan, values.new_zeros(()))
+
+
+def _eigh_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, w: Tensor, v: Tensor) -> Grads:
+    gw, gv = grads
+    inner: Any = 0 if gw is None else gw.diag_embed()
+    if gv is not None:
+        inner = inner + _symmetric(v.mT @ gv * _reciprocal_gaps(w)) + _undetermined(w, gw)
+    return [v @ inner @ v.mT]
+
+
+def _svd_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, *factors: Tensor) -> Grads:
+    """After Townsend (2016). Columns past the singular values' count as constants.
+
+    Its 1 / (s[j]² - s[i]²) is split into partial fractions, as the one over s[i] + s[j] holds at
+    equal values too.
+    """
+    (gu, gs, gvh), (u, s, vh), k = grads, factors, min(a.shape[-2:])
+    u, v = u[..., :k], vh[..., :k, :].mT
+    result: Any = 0 if gs is None else u * gs.unsqueeze(-2) @ v.mT
+    for own, other, g in (u, v, gu), (v, u, None if gvh is None else gvh.mT):
+        if g is not None:
+            turn, sums = own.mT @ g[..., :k], s.unsqueeze(-2) + s.unsqueeze(-1)
+            weights = (_reciprocal_gaps(s) + 1 / where(sums == 0, math.inf, sums)) / 2
+            part = own @ ((turn - turn.mT) * weights + _undetermined(s, gs))
+            if own.shape[-2] > k:
+                part = part + (g[..., :k] - own @ turn) / s.unsqueeze(-2)
+            result = result + (part @ other.mT if own is u else other @ part.mT)
+    return [result]
+
+
+def _cofactors(a: Tensor) -> Tensor:
+    """Return the cofactor matrix by the SVD, which needs no inverse."""
+    u, s, vh = svd(a)
+    others = where(eye(a.shape[-1], device=a.device) == 0, s.unsqueeze(-2), 1).prod(-1)
+    sign = slogdet((u @ vh).detach()).sign
+    return u * (sign.unsqueeze(-1) * others).unsqueeze(-2) @ vh
+
+
+def _det(attrs: None, a: Tensor) -> Tensor:
+    sign, logarithm = slogdet(a)
+    return sign * logarithm.exp()
+
+
+def _det_gradient(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
+    """Jacobi's formula, with the cofactors in place of it for the singular matrices of a batch."""
+    g, out = g[..., None, None], out[..., None, None]
+    singular = out == 0
+    if not is_tracing() and not singular.any():
+        return g * out * inv(a).mT
+    identity = eye(a.shape[-1], dtype=a.dtype, device=a.device)
+    regular = out * inv(where(singular, identity, a)).mT
+    return g * where(singular, _cofactors(where(singular, a, identity)), regular)
+
+
+def _svd_shapes(attrs: tuple[bool], a: Spec) -> list[Spec]:
+    (*batch, m, n), k = a.shape, min(a.shape[-2:])
+    shapes = [(m, m), (k,), (n, n)] if attrs[0] else [(m, k), (k,), (k, n)]
+    return [a.new((*batch, *shape)) for shape in shapes]
+
+
+def _qr_shapes(attrs: tuple[str], a: Spec) -> list[Spec]:
+    *batch, m, n = a.shape
+    k = m if attrs[0] == "complete" else min(m, n)
+    return [a.new((*batch, m, k)), a.new((*batch, k, n))]
+
+
+def _qr_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, q: Tensor, r: Tensor) -> Grads:
+    """After Roberts and Roberts (2020). A wide matrix's other columns are Q times those of R."""
+    if (k := q.shape[-1]) > a.shape[-1]:
+        raise AutogradError(
+            'linalg.qr: the extra columns of mode="complete" are not unique, so it has no '
+            'gradient. Use mode="reduced".'
+        )
+    gq, gr = (x.new_zeros(x.shape) if g is None else g for g, x in zip(grads, (q, r)))
+    gq = gq + a[..., k:] @ gr[..., k:].mT
+    inner = mirrored(r[..., :k] @ gr[..., :k].mT - gq.mT @ q)
+    square = solve(r[..., :k].mT, gq + q @ inner, left=False)
+    return [cat([square, q @ gr[..., k:]], -1)]
+
+
+def _like_last(attrs: Any, *specs: Spec) -> Spec:
+    return specs[-1].new(specs[-1].shape)
+
+
+_SINGULAR, _STUCK = "is singular", "holds NaN or infinity, or is too ill-conditioned"
+SOLVE: Op = _solver("solve", _like_last, _SINGULAR, backward=_solve_gradients, keeps=(0,))
+INV = _solver("inv", _like_last, _SINGULAR, gradients=(lambda g, out: -out.mT @ g @ out.mT,))
+CHOLESKY = _solver(
+    "cholesky", _like_last, "is not positive definite", gradients=(_cholesky_gradient,)
+)
+SLOGDET = _solver(
+    "slogdet",
+    lambda _, a: [a.new(a.shape[:-2])] * 2,
+    _STUCK,
+    backward=_slogdet_gradients,
+    keeps=(0,),
+)
+EIGH = _solver(
+    "eigh",
+    lambda _, a: [a.new(a.shape[:-1]), a.new(a.shape)],
+    _STUCK,
+    backward=_eigh_gradients,
+    keeps=(0, 1),
+)
+DET = Op(
+    "det",
+    lambda _, a: a.new(a.shape[:-2]),
+    forward=_det,
+    operands="a -> out",
+    gradients=(_det_gradient,),
+)
+SVD_OP = _solver("svd", _svd_shapes, _STUCK, backward=_svd_gradients, keeps=(0, 1, 2))
+QR_OP = _solver("qr", _qr_shapes, _STUCK, backward=_qr_gradients, keeps=(0, 1))
+
+
+@widens
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """X such that `A @ X == B`, or `X @ A == B` if not `left`. B may be vectors."""
+    check_matrices("solve", A)
+    same_dtype("linalg.solve", A=A._spec, B=B._spec)
+    if not left:
+        return solve(A.mT, B.mT).mT
+    if B.ndim == 1 or B.shape == A.shape[:-1]:
+        return solve(A, B.unsqueeze(-1).expand(*A.shape[:-2], -1, 1)).squeeze(-1)
+    if B.shape[-2:-1] != A.shape[-1:]:
+        raise ShapeError(
+            f"linalg.solve: A is {tuple(A.shape)}, so B needs its rows, but is {tuple(B.shape)}."
+        )
+    batch = broadcast_shape("linalg.solve", A.shape[:-2], B.shape[:-2])
+    result: Tensor = _run(SOLVE, A.expand(*batch, -1, -1), B.expand(*batch, -1, -1))
+    return result
+
+
+@widens
+def inv(A: Tensor) -> Tensor:
+    check_matrices("inv", A)
+    result: Tensor = _run(INV, A)
+    return result
+
+
+@widens
+def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
+    check_matrices("cholesky", A)
+    lower: Tensor = _run(CHOLESKY, A.mT if upper else A)
+    failure = "linalg.cholesky: the matrix holds NaN, so it is not positive definite."
+    assert_all(lower == lower, failure, LinAlgError)
+    return lower.mT if upper else lower
+
+
+@widens
+def slogdet(A: Tensor) -> LogDeterminant:
+    check_matrices("slogdet", A)
+    if not A.shape[-1]:
+        return LogDeterminant(A.new_ones(A.shape[:-2]), A.sum((-2, -1)))
+    return LogDeterminant(*_run(SLOGDET, A))
+
+
+@widens
+def det(A: Tensor) -> Tensor:
+    check_matrices("det", A)
+    result: Tensor = _run(DET, A, attrs=None)
+    return result
+
+
+def logdet(input: Tensor) -> Tensor:
+    sign, logarithm = slogdet(input)
+    return where(sign < 0, math.nan, logarithm)
+
+
+@widens
+def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
+    check_matrices("eigh", A)
+    if UPLO.upper() not in ("L", "U"):
+        raise ArgumentError(f'linalg.eigh: UPLO is "L" or "U", not {UPLO!r}.')
+    return Eigen(*_run(EIGH, A, attrs=(UPLO.upper(),)))
+
+
+def _identities(A: Tensor, n: int) -> Tensor:
+    return eye(n, dtype=A.dtype, device=A.device).expand(*A.shape[:-2], -1, -1).clone()
+
+
+@widens
+def svd(A: Tensor, full_matrices: bool = True) -> SVD:
+    check_matrices("svd", A, square=False)
+    if not A.numel() and full_matrices:
+        u, vh = (_identities(A, n) for n in A.shape[-2:])
+        return SVD(u, svd(A, False).S, vh)
+    return SVD(*_run(SVD_OP, A, attrs=(bool(full_matrices),)))
+
+
+@widens
+def qr(A: Tensor, mode: str = "reduced") -> QR:
+    """With the mode "r", Q is empty."""
+    check_matrices("qr", A, square=False)
+    if mode not in ("reduced", "complete", "r"):
+        raise ArgumentError(f'linalg.qr: mode is "reduced", "complete" or "r", not {mode!r}.')
+    if mode == "r":
+        return QR(A.new_empty(0), qr(A).R)
+    if not A.numel() and mode == "complete":
+        return QR(_identities(A, A.shape[-2]), A.clone())
+    return QR(*_run(QR_OP, A, attrs=(mode,)))

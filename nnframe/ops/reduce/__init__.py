@@ -1,0 +1,1 @@
+"""Reductions and prefix scans along axes."""

@@ -1,0 +1,176 @@
+"""Vector norms, variances and standard deviations, which overflow only if their result does."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from nnframe.core import dtypes
+from nnframe.core.autocast import widens_on_gpu
+from nnframe.core.backend import Call
+from nnframe.core.dispatch import apply
+from nnframe.core.dtypes import DType
+from nnframe.core.fusion_group import FusionGroup, ScalarOp
+from nnframe.core.modes import is_tracing
+from nnframe.core.op import Op
+from nnframe.core.spec import Ints, Spec
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
+from nnframe.ops.aliases import takes_axis
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.elementwise.define import result_spec
+from nnframe.ops.reduce.reduction import Dims, Reduce, axes, count_of, reduced_spec, spread
+from nnframe.ops.shape.views import as_shape
+
+_MANY = 1 << 16  # elements, from which memory costs more than a look at the result
+_FAR = 2.0**480  # sums of float64 squares are safe for values between this and its reciprocal
+
+
+class Squares(NamedTuple):
+    """A sum of squares over `dims`, divided by `divisor`, or the square root of that."""
+
+    dims: Ints
+    keepdim: bool
+    divisor: float
+    root: bool
+
+
+def _shapes(how: Squares, x: Spec) -> Spec:
+    return reduced_spec(Reduce("sum", how.dims, how.keepdim, x.dtype), x)
+
+
+def _float32_sum(how: Squares, x: Tensor) -> Tensor | None:
+    """Return the plain sum, which moves fewer bytes, if a cheap look shows that it is in range."""
+    if x.dtype is dtypes.float64 or x.numel() < _MANY or x.is_cuda or is_tracing():
+        return None
+    total = (x * x).sum(how.dims, how.keepdim)
+    return total if total.amin().item() > 2.0**-64 and total.amax().item() < math.inf else None
+
+
+def _squares(how: Squares, x: Tensor) -> Tensor:
+    """Sum in float64, which holds the square of any float32. Float64 is scaled into range."""
+    scale: Any = None
+    if x.dtype is dtypes.float64 and x.numel():
+        top = x.abs().amax(how.dims, True)
+        scale = where(top > _FAR, _FAR * 2.0**80, top.new_ones(()))
+        scale = where(top < 1 / _FAR, 2.0**-120 / _FAR, scale)
+        x = x / scale
+    if (total := _float32_sum(how, x)) is None:
+        total = apply(WIDE_SQUARE, (x,)).sum(how.dims, how.keepdim)
+    total = total if how.divisor == 1 else total / how.divisor
+    total = total.sqrt() if how.root else total
+    if scale is not None:
+        scale = as_shape(scale, total.shape)
+        total = total * scale if how.root else total * scale * scale
+    return total.to(x.dtype)
+
+
+def _root_gradient(g: Tensor, call: Call, x: Tensor, out: Tensor) -> Tensor:
+    """It is 0 where the result is."""
+    share = g if call.attrs.divisor == 1 else g / call.attrs.divisor
+    return x / spread(where(out == 0, math.inf, out), call) * spread(share, call)
+
+
+WIDE_SQUARE = Op(
+    "wide_square",
+    lambda _, x: result_spec("wide_square", [x], dtypes.float64),
+    lower=lambda call: FusionGroup(
+        1, (ScalarOp("load", dtypes.float64, (0,)), ScalarOp("mul", dtypes.float64, (0, 0))), (1,)
+    ),
+)
+# They differ in what they save: a variance may be changed in place before backward.
+ROOT_OF_SQUARES = Op("root_of_squares", _shapes, forward=_squares, gradients=(_root_gradient,))
+SQUARES = Op(
+    "squares",
+    _shapes,
+    forward=_squares,
+    gradients=(lambda g, call, x: x * spread(2 * g / call.attrs.divisor, call),),
+)
+
+
+def _of_squares(x: Tensor, how: Squares, dtype: DType) -> Tensor:
+    result: Tensor = apply(ROOT_OF_SQUARES if how.root else SQUARES, (x,), how)
+    return result.to(dtype)
+
+
+def _dispersion(
+    op: str, input: Tensor, dim: Dims, unbiased: bool, keepdim: bool, correction: float | None
+) -> Tensor:
+    if isinstance(dim, bool):
+        return _dispersion(op, input, None, dim, keepdim, correction)
+    count, x = count_of(op, input, dim, input.dtype), input.to(input.dtype.compute)
+    centre = (x.sum(dim, True, dtype=dtypes.float64) / count).to(x.dtype)
+    divisor = max(count - (unbiased if correction is None else correction), 0)
+    how = Squares(axes(op, dim, x), bool(keepdim), divisor, root=op == "std")
+    return _of_squares(x - centre, how, input.dtype)
+
+
+@takes_axis
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    return _dispersion("var", input, dim, unbiased, keepdim, correction)
+
+
+@takes_axis
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    return _dispersion("std", input, dim, unbiased, keepdim, correction)
+
+
+def root(x: Tensor, degree: float) -> Tensor:
+    """Return a root whose gradient at 0 is 0."""
+    zero = x == 0
+    return where(zero, 0, where(zero, 1, x) ** (1 / degree))
+
+
+def _general_norm(sizes: Tensor, order: float, dim: Dims, keepdim: bool) -> Tensor:
+    """The element with the largest power is scaled to 1. Where that element is 0, so is all."""
+    if not sizes.numel() and order > 0:
+        return sizes.sum(dim, keepdim)
+    lead = (sizes.detach().amax if order > 0 else sizes.detach().amin)(dim, True)
+    scale = where((lead > 0) & (lead < math.inf), lead, 1)
+    ratios = sizes / scale
+    powers = ratios**order if order > 1 else root(ratios, 1 / order)  # no infinite slope at 0
+    total = root(powers.sum(dim, keepdim), order)
+    return total * as_shape(where(lead == 0, 0, scale), total.shape)
+
+
+@takes_axis
+@widens_on_gpu
+def norm(
+    input: Tensor,
+    p: float | str | None = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """The vector p-norm."""
+    if p == "nuc":
+        raise NotImplementedError('norm: nnframe has p="nuc" in linalg.matrix_norm.')
+    if isinstance(p, str) and p != "fro":
+        raise ArgumentError(f'norm: p is a number or "fro", not {p!r}.')
+    dtype, order = dtype or input.dtype, 2.0 if p in (None, "fro") else float(p or 0)
+    count_of("norm", input, dim, dtype)
+    x = input.to(dtype.compute)
+    if order == 2:
+        return _of_squares(x, Squares(axes("norm", dim, x), bool(keepdim), 1, root=True), dtype)
+    if order == 0:
+        return where(x == 0, x * 0, 1).sum(dim, keepdim).to(dtype)
+    if math.isinf(order):
+        return (x.abs().amax if order > 0 else x.abs().amin)(dim, keepdim).to(dtype)
+    if order == 1:
+        return x.abs().sum(dim, keepdim).to(dtype)
+    return _general_norm(x.abs(), order, dim, keepdim).to(dtype)

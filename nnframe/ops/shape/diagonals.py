@@ -1,0 +1,151 @@
+"""Diagonals, triangles and sliding windows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnframe.core.backend import Call
+from nnframe.core.device import DeviceLike, resolve
+from nnframe.core.dtypes import DType, int64
+from nnframe.core.node import Partial
+from nnframe.core.spec import ALIGNMENT, Ints, Spec, axis_of
+from nnframe.core.tensor import Tensor
+from nnframe.core.writes import as_view
+from nnframe.errors import ArgumentError, ShapeError
+from nnframe.ops.checks import check_counts, expect_dims
+from nnframe.ops.creation import iota
+from nnframe.ops.indexing.gather_scatter import Lookup, ScatterReduce, put
+from nnframe.ops.io.interop import as_tensor
+from nnframe.ops.shape.join import cat, pad
+from nnframe.ops.shape.rearrange import atleast_2d
+from nnframe.ops.shape.views import ints, view_op
+
+
+def _start(attrs: Ints, x: Spec) -> int:
+    offset, down, across = attrs
+    inside = -x.shape[down] < offset < x.shape[across]
+    return inside * (offset * x.strides[across] if offset > 0 else -offset * x.strides[down])
+
+
+def _diagonal(attrs: Ints, x: Spec) -> Spec:
+    offset, down, across = attrs
+    length = max(min(x.shape[down] + min(offset, 0), x.shape[across] - max(offset, 0)), 0)
+    others = [axis for axis in range(x.ndim) if axis not in (down, across)]
+    strides, logical = (
+        (*(s[i] for i in others), s[down] + s[across]) for s in (x.strides, x.logical_strides)
+    )
+    aligned = x.aligned and not _start(attrs, x) * x.dtype.itemsize % ALIGNMENT
+    shape = (*(x.shape[i] for i in others), length)
+    return x.but(shape=shape, strides=strides, logical_strides=logical, aligned=aligned)
+
+
+def _diagonal_gradient(g: Tensor, call: Call) -> Partial:
+    return Partial(lambda whole: diagonal(whole, *call.attrs).add_(g))
+
+
+def _windows(attrs: Ints, x: Spec) -> Spec:
+    axis, size, step = attrs
+
+    def changed(values: Ints, along: int, last: int) -> Ints:
+        return (*values[:axis], along, *values[axis + 1 :], last)
+
+    strides, logical = (changed(s, s[axis] * step, s[axis]) for s in (x.strides, x.logical_strides))
+    shape = changed(x.shape, (x.shape[axis] - size) // step + 1, size)
+    return x.but(shape=shape, strides=strides, logical_strides=logical)
+
+
+def _windows_gradient(g: Tensor, call: Call) -> Partial:
+    axis, size, step = call.attrs
+    places = iota(g.shape[axis], g.device)[:, None] * step + iota(size, g.device)
+    lookup = Lookup("unfold", reduce=ScatterReduce.ADD)
+    return Partial(lambda whole: put(whole, axis, places, g.movedim(-1, axis + 1), lookup))
+
+
+DIAGONAL = view_op("diagonal", _diagonal, _diagonal_gradient, _start)
+WINDOWS = view_op("unfold", _windows, _windows_gradient)
+
+
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A view of the windows along one dim, with each window's elements in a new last dim."""
+    if not 0 <= size <= self.size(dimension) or step < 1:
+        raise ArgumentError(
+            f"unfold: dim {dimension} of {tuple(self.shape)} has no windows of size {size} with "
+            f"step {step}. The size must fit, and the step must be positive."
+        )
+    axis = axis_of("unfold", dimension, self.ndim)
+    return as_view(WINDOWS, self, ints("unfold", (axis, size, step)))
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    down, across = (axis_of("diagonal", dim, input.ndim) for dim in (dim1, dim2))
+    if down == across:
+        raise ArgumentError(f"diagonal: dim1 and dim2 must differ, but both name dim {down}.")
+    return as_view(DIAGONAL, input, ints("diagonal", (offset, down, across)))
+
+
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    shape, size = list(input.shape[:-1]), input.size(-1) + abs(offset)
+    for axis in sorted(axis_of("diag_embed", dim, input.ndim + 1) for dim in (dim1, dim2)):
+        shape.insert(axis, size)
+    result = input.new_zeros(shape)
+    diagonal(result, offset, dim1, dim2).copy_(input)
+    return result
+
+
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    if input.ndim not in (1, 2):
+        raise ShapeError(f"diag: expected a vector or a matrix, not {tuple(input.shape)}.")
+    return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
+
+
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    return diag_embed(input.flatten(), offset)
+
+
+def fill_diagonal_(self: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+    """With `wrap`, a tall matrix's diagonal starts again one row below its end."""
+    expect_dims("fill_diagonal_", 2, input=self)
+    for start in range(0, len(self) if wrap else 1, self.shape[1] + 1):
+        diagonal(self, -start).fill_(fill_value)
+    return self
+
+
+def trace(input: Tensor) -> Tensor:
+    expect_dims("trace", 2, input=input)
+    return diagonal(input).sum()
+
+
+def _height_above_diagonal(op: str, x: Tensor) -> Tensor:
+    if x.ndim < 2:
+        raise ShapeError(f"{op}: expected at least 2 dims, but the input is {tuple(x.shape)}.")
+    return iota(x.shape[-1], x.device) - iota(x.shape[-2], x.device)[:, None]
+
+
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    return input.masked_fill(_height_above_diagonal("tril", input) > diagonal, False)
+
+
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return input.masked_fill(_height_above_diagonal("triu", input) < diagonal, False)
+
+
+def tril_indices(
+    row: int, col: int, offset: int = 0, *, dtype: DType = int64, device: DeviceLike | None = None
+) -> Tensor:
+    check_counts("tril_indices", least=0, row=row, col=col)
+    return as_tensor(np.stack(np.tril_indices(row, offset, col)), dtype, resolve(device))
+
+
+def triu_indices(
+    row: int, col: int, offset: int = 0, *, dtype: DType = int64, device: DeviceLike | None = None
+) -> Tensor:
+    check_counts("triu_indices", least=0, row=row, col=col)
+    return as_tensor(np.stack(np.triu_indices(row, offset, col)), dtype, resolve(device))
+
+
+def block_diag(*tensors: Tensor) -> Tensor:
+    blocks = atleast_2d(tensors)
+    for block in blocks:
+        expect_dims("block_diag", 2, block=block)
+    widths = [block.shape[1] for block in blocks]
+    return cat([pad(x, (sum(widths[:i]), sum(widths[i + 1 :]))) for i, x in enumerate(blocks)])

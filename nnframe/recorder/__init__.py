@@ -1,1 +1,0 @@
-"""Functions recorded as flat programs, fused, given their memory and replayed."""

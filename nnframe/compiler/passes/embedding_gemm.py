@@ -97,7 +97,7 @@ class _Rewriter:
         T too is made anew like this, so that a NaN in a row that nobody looks up reaches nothing.
         """
         if (table := self.tables.get((picks, rows, reduce))) is None:
-            table = self.tables[picks, rows, meet] = picks.table_for(rows)
+            table = self.tables[picks, rows, reduce] = picks.table_for(rows)
             self.emit(at, *picks.scatter(table, rows, reduce))
         return table
 

@@ -74,7 +74,7 @@ def reference():
     return "\n".join([head, *map(_entry, OURS.split())])
 
 
-PAGES = {Path(__file__).with_name(f"{make.__name__}.md"): make for make in (names, reference)}
+PAGES = {Path(__file__).parent / f"guide/{make.__name__}.md": make for make in (names, reference)}
 
 if __name__ == "__main__":
     for page, make in PAGES.items():

@@ -11,7 +11,7 @@ from nnframe.core import op
 ROOT = Path(__file__).parent.parent
 PAGES = [
     str(page.relative_to(ROOT))
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
     if "```python" in page.read_text(encoding="utf-8") and page.name != "gpu.md"
 ]
 
@@ -37,7 +37,7 @@ def prose(page):
 
 
 def test_links_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([\w./]*)#?([\w-]*)\)", prose(page)):
             heads = re.findall(r"^#+ (.*)", prose(page.parent / path if path else page), re.M)
             anchors = [re.sub(r"[^\w -]", "", head.lower()).replace(" ", "-") for head in heads]

@@ -87,7 +87,7 @@ def test_onnxs_node_tests(path, device):
 
 
 def test_the_manual_lists_the_operators():
-    page = (Path(__file__).parent.parent / "docs" / "models.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parent.parent / "docs/guide/models.md").read_text(encoding="utf-8")
     assert re.findall(r"\w+", page.split("### Operators\n\n")[1].split("\n\n")[0]) == sorted(
         CLAIMED
     )

@@ -15,7 +15,9 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-NATIVE = Path("nnframe/backends/cpu/native")
+CSRC = Path("nnframe/backends/cpu/csrc")
+RUNTIME = set(CSRC.glob("runtime/*.cpp"))
+KERNELS = set(CSRC.rglob("*.cpp")) - RUNTIME
 
 FLAGS = [
     "-std=c++17",
@@ -42,10 +44,10 @@ if only := os.environ.get("NNFRAME_BUILD_ONLY"):
     INSTRUCTION_SETS = {only: INSTRUCTION_SETS[only]}
 
 
-def extension(name: str, folder: str, flags: list[str]) -> Extension:
+def extension(name: str, sources: set[Path], flags: list[str]) -> Extension:
     return Extension(
         f"nnframe.backends.cpu._{name}",
-        sources=sorted(map(str, (NATIVE / folder).glob("*.cpp"))),
+        sources=sorted(map(str, sources)),
         depends=sorted(map(str, Path("nnframe/backends").rglob("*.h"))),
         define_macros=[("NF_MODULE", f"_{name}")],
         extra_compile_args=FLAGS + flags,
@@ -78,8 +80,8 @@ class BuildSideBySide(build_ext):
 
 setup(
     ext_modules=[
-        extension("runtime", "runtime", []),
-        *(extension(name, "kernels", flags) for name, flags in INSTRUCTION_SETS.items()),
+        extension("runtime", RUNTIME, []),
+        *(extension(name, KERNELS, flags) for name, flags in INSTRUCTION_SETS.items()),
     ],
     cmdclass={"build_ext": BuildSideBySide},
 )

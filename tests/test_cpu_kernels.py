@@ -15,7 +15,7 @@ import pytest
 import nnframe as nf
 from nnframe.backends import cpu
 from nnframe.backends.cpu.conv import describe_conv
-from nnframe.backends.cpu.formulas import EXACT, FUSED, with_formulas
+from nnframe.backends.cpu.superinstructions import EXACT, FUSED, with_formulas
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Launch
 from nnframe.core.device import CPU

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from nnframe.backends.cpu.recipe import Recipe, floating
+from nnframe.backends.cpu.descriptor import Recipe, floating
 from nnframe.backends.cpu.threads import default_threads
 from nnframe.core import dtypes
 from nnframe.core.backend import Call

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from nnframe.backends.cpu.conv import describe_conv
-from nnframe.backends.cpu.groups import describe_map, describe_map_reduce
-from nnframe.backends.cpu.recipe import Recipe, counted, floating
+from nnframe.backends.cpu.descriptor import Recipe, counted, floating
+from nnframe.backends.cpu.elementwise import describe_map, describe_map_reduce
 from nnframe.core import dtypes
 from nnframe.core.backend import Call
 from nnframe.core.op import MAP, Op

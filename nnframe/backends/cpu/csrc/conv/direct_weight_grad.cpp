@@ -1,0 +1,259 @@
+// The gradient of a convolution's weight. A tile's rows are taps and input channels, its columns
+// output channels, and the sum runs over pixels. Slices of the batch are summed apart, then added.
+#include "../registry.h"
+#include "../gemm/microkernel.h"
+#include "geometry.h"
+
+namespace nf {
+namespace {
+
+// Pixels summed at a time: few enough for both x and g to stay in the first-level cache.
+constexpr i64 CHUNK = 128;
+
+// Neighbouring taps of one axis that meet real inputs from the same outputs.
+struct Band {
+    Range taps, outputs;
+};
+
+std::vector<Band> bands_of(const Axis& axis) {
+    std::vector<Band> bands;
+    for (i64 tap = 0; tap < axis.kernel; tap++) {
+        Range outputs = axis.outputs_inside(tap);
+        if (tap && bands.back().outputs == outputs) bands.back().taps.end++;
+        else bands.push_back({{tap, tap + 1}, outputs});
+    }
+    return bands;
+}
+
+// The taps of two bands, which are all summed over one rectangle of outputs.
+struct Patch {
+    struct Row {
+        i64 x, sum;  // offsets; the first is for an output at the origin
+    };
+
+    Range down, across;
+    std::vector<Row> rows;  // for each tap and input channel
+};
+
+// At most CHUNK output pixels. Lines are numbered on through the images.
+struct Chunk {
+    Range lines, across;
+};
+
+template <class T>
+class WeightGradient : public Kernel {
+public:
+    explicit WeightGradient(Recipe& recipe)
+        : Kernel(recipe), given(recipe), shape(given), channels(shape.groups * shape.inputs),
+          panels(shape, shape.outputs), panel_size(shape.taps() * shape.inputs * panels.width) {
+        expect_cycles((shape.pixels() + 16) * panels.count *
+                      (panel_size / MULTIPLIES_PER_CYCLE<T> + panels.width));
+        flushes = stoppable = true;
+
+        // With too few channels to fill a tile, padding the input puts all taps in one patch.
+        pads = shape.inputs < MAX_ROWS && !shape.depthwise() &&
+               (given.height.padding || given.width.padding);
+        if (pads) {
+            shape.height = given.height.padded(), shape.width = given.width.padded();
+            padded = set_aside<T>(shape.images * shape.height.size * shape.width.size * channels);
+        }
+        for (const Band& down : bands_of(shape.height))
+            for (const Band& across : bands_of(shape.width))
+                patches.push_back(patch_of(down, across));
+
+        chunks_across = ceil_div(shape.width.out, CHUNK);
+        chunks_down =
+            ceil_div(shape.images * shape.height.out, std::max<i64>(1, CHUNK / shape.width.out));
+
+        // A task uses each chunk of x for several panels, as long as their sums fit in the cache,
+        // and as long as there are chunks enough that adding up the slices stays a small part.
+        constexpr i64 CACHED = (160 << 10) / sizeof(T), CHUNKS_IN_SLICE = 8;
+        i64 chunks = chunks_down * chunks_across, tasks = task_count(panels.count * chunks);
+        splits =
+            std::max(ceil_div(panels.count * panel_size, CACHED), tasks * CHUNKS_IN_SLICE / chunks);
+        splits = std::min(splits, panels.count);
+        slices = std::min(ceil_div(tasks, splits),
+                          std::max(ceil_div(threads, splits), chunks / CHUNKS_IN_SLICE));
+        slices = std::min(slices, chunks);
+        partials = set_aside<T>(slices * panels.count * panel_size);
+        scratch = set_aside<T>(threads * CHUNK * PANEL<T>);
+    }
+
+    BadIndex launch(const Word* words) const override {
+        const T *g = pointer<T>(words[0]), *x = pointer<T>(words[1]);
+        T *gradient = pointer<T>(words[3]), *all_sums = pointer<T>(words[4], partials);
+        if (pads) x = pad(pointer<T>(words[4], padded), x);
+        parallel(slices * splits, [&](i64 task, int thread) {
+            Range own = share(panels.count, splits, task % splits);
+            Range chunks = share(chunks_down * chunks_across, slices, task / splits);
+            T* sums = all_sums + task / splits * panels.count * panel_size;
+            T* packed = pointer<T>(words[4], scratch) + thread * CHUNK * PANEL<T>;
+            std::fill_n(sums + own.begin * panel_size, own.size() * panel_size, T(0));
+            for (i64 i = chunks.begin; i < chunks.end && !stopping(); i++) {
+                Chunk chunk{share(shape.images * shape.height.out, chunks_down, i / chunks_across),
+                            share(shape.width.out, chunks_across, i % chunks_across)};
+                if (shape.depthwise()) add_depthwise(sums, chunk, g, x);
+                else
+                    for (i64 j = own.begin; j < own.end; j++)
+                        add(sums + j * panel_size, chunk, panels[j], g, x, packed);
+            }
+        });
+        finish(gradient, all_sums);
+        return {};
+    }
+
+private:
+    ConvShape given, shape;  // the second after padding
+    i64 channels;
+    Panels<T> panels;
+    i64 panel_size;  // sums are [slice][panel][tap][input][width]
+    bool pads;
+    std::vector<Patch> patches;
+    i64 chunks_down, chunks_across, slices, splits;
+    i64 padded = 0, partials, scratch;  // offsets in the workspace
+
+    Patch patch_of(const Band& down, const Band& across) const {
+        Patch patch{down.outputs, across.outputs, {}};
+        for (i64 y = down.taps.begin; y < down.taps.end; y++)
+            for (i64 x = across.taps.begin; x < across.taps.end; x++) {
+                i64 pixel = shape.height.input(0, y) * shape.width.size + shape.width.input(0, x);
+                i64 tap = y * shape.width.kernel + x;
+                for (i64 i = 0; i < shape.inputs; i++)
+                    patch.rows.push_back(
+                        {pixel * channels + i, (tap * shape.inputs + i) * panels.width});
+            }
+        return patch;
+    }
+
+    const T* pad(T* to, const T* x) const {
+        i64 line = given.width.size * channels, padded_line = shape.width.size * channels;
+        i64 corner = given.height.padding * padded_line + given.width.padding * channels;
+        parallel_ranges(shape.images, [&](Range images) {
+            for (i64 n = images.begin; n < images.end; n++) {
+                T* image = to + n * shape.height.size * padded_line;
+                std::fill_n(image, shape.height.size * padded_line, T(0));
+                Matrix<const T> lines{x + n * given.height.size * line, line};
+                copy<T>({image + corner, padded_line}, lines, given.height.size, line);
+            }
+        });
+        return to;
+    }
+
+    // The pixels that a chunk has in a patch, as spans of x and of a matrix with a row for each of
+    // the chunk's pixels.
+    struct Overlap {
+        Span spans[CHUNK];
+        i64 count = 0, depth;
+
+        Overlap(const ConvShape& shape, const Chunk& chunk, const Patch& patch, i64 row_step) {
+            const Axis &height = shape.height, &width = shape.width;
+            i64 first = std::max(patch.across.begin, chunk.across.begin);
+            depth = std::min(patch.across.end, chunk.across.end) - first;
+            i64 image = chunk.lines.begin / height.out, y = chunk.lines.begin % height.out;
+            for (i64 line = 0; depth > 0 && line < chunk.lines.size(); line++) {
+                i64 input =
+                    (image * height.size + y * height.stride) * width.size + first * width.stride;
+                i64 row = line * chunk.across.size() + first - chunk.across.begin;
+                if (patch.down.begin <= y && y < patch.down.end)
+                    spans[count++] = {input * shape.groups * shape.inputs, row * row_step};
+                if (++y == height.out) y = 0, image++;
+            }
+        }
+    };
+
+    Matrix<const T> pixels_of(const T* g, const Chunk& chunk) const {
+        Matrix<const T> all{g, shape.groups * shape.outputs};
+        return all.from(chunk.lines.begin * shape.width.out + chunk.across.begin, 0);
+    }
+
+    void add(T* sums, const Chunk& chunk, Panel panel, const T* g, const T* x, T* packed) const {
+        Matrix<const T> pixels =
+            pixels_of(g, chunk).from(0, panel.group * shape.outputs + panel.first);
+        pack_panel(packed, pixels, chunk.lines.size() * chunk.across.size(), panel.columns);
+        x += panel.group * shape.inputs;
+
+        Tile<T> tile;
+        tile.b = packed, tile.b_step = packed_width<T>(panel.columns);
+        tile.a_step = shape.width.stride * channels;
+        tile.columns = int(tile.b_step), tile.accumulate = true;
+        for (const Patch& patch : patches) {
+            Overlap overlap(shape, chunk, patch, tile.b_step);
+            tile.spans = overlap.spans, tile.span_count = overlap.count, tile.depth = overlap.depth;
+            const Patch::Row* row = patch.rows.data();
+            tile.each_height(patch.rows.size(), [&](int i) NF_LAMBDA {
+                tile.a[i] = x + row->x, tile.c[i] = sums + row->sum;
+                row++;
+            });
+        }
+    }
+
+    void add_depthwise(T* sums, const Chunk& chunk, const T* g, const T* x) const {
+        g = pixels_of(g, chunk).data;
+        for (const Patch& patch : patches) {
+            Overlap overlap(shape, chunk, patch, channels);
+            const Patch::Row *row = patch.rows.data(), *end = row + patch.rows.size();
+            for (; end - row >= 3; row += 3) add_taps<3>(sums, row, overlap, g, x);
+            for (; row != end; row++) add_taps<1>(sums, row, overlap, g, x);
+        }
+    }
+
+    // Several taps at once share their loads of g.
+    template <int COUNT>
+    void add_taps(T* sums, const Patch::Row* taps, const Overlap& overlap, const T* g,
+                  const T* x) const {
+        const i64 g_step = channels, x_step = shape.width.stride * channels;
+        for (i64 i = 0; i < overlap.count; i++)
+            each_vector<T>(channels, [&](auto at) NF_LAMBDA {
+                const T *a = x + overlap.spans[i].a, *b = g + overlap.spans[i].b;
+                Vec<T> even[COUNT] = {}, odd[COUNT] = {};  // two chains hide some of the latency
+                auto add = [&](Vec<T>* chain, i64 k) NF_LAMBDA {
+                    const Vec<T> given = at.load(b + k * g_step);
+                    NF_UNROLL
+                    for (int j = 0; j < COUNT; j++)
+                        chain[j] += at.load(a + k * x_step + taps[j].x) * given;
+                };
+                for (i64 k = 0; k + 1 < overlap.depth; k += 2) add(even, k), add(odd, k + 1);
+                if (overlap.depth % 2) add(even, overlap.depth - 1);
+                NF_UNROLL
+                for (int j = 0; j < COUNT; j++)
+                    at.store(sums + taps[j].sum, at.load(sums + taps[j].sum) + (even[j] + odd[j]));
+            });
+    }
+
+    // Adds up the slices, and lays the sums out as the weight is.
+    void finish(T* gradient, T* sums) const {
+        const i64 taps = shape.taps(), inputs = shape.inputs, plane = inputs * panels.width;
+        const bool together = shape.has_taps_together();
+        if (slices > 1 || !together)
+            parallel_ranges(panels.count * taps, [&](Range range) {
+                for (i64 i = range.begin; i < range.end; i++) {
+                    T* own = sums + i * plane;
+                    for (i64 slice = 1; slice < slices; slice++) {
+                        const T* other = own + slice * panels.count * panel_size;
+                        each_vector<T>(
+                            plane, [&](auto at) { at.store(own, at.load(own) + at.load(other)); });
+                    }
+                    if (together) continue;
+                    const Panel panel = panels[i / taps];
+                    const Matrix<T> weights = shape.weights(gradient, panel.group, i % taps);
+                    copy<T>(weights.from(0, panel.first), {own, panels.width}, inputs,
+                            panel.columns);
+                }
+            });
+        if (together)
+            parallel_ranges(panels.count * inputs, [&](Range range) {
+                for (i64 i = range.begin; i < range.end; i++) {
+                    const T* own = sums + i / inputs * panel_size + i % inputs * panels.width;
+                    shape.unpack<T>(gradient, {own, plane}, panels[i / inputs], i % inputs);
+                }
+            });
+    }
+};
+
+Register conv_weight_grad("conv_weight_grad", make_floating<WeightGradient>);
+
+}  // namespace
+
+Kernel* make_direct_weight_gradient(Recipe recipe) { return make<WeightGradient<float>>(recipe); }
+
+}  // namespace nf

@@ -1,0 +1,129 @@
+// How the windows of a convolution or a pooling lie on images, which are all channels-last.
+#pragma once
+
+#include "../gemm/microkernel.h"
+
+namespace nf {
+
+// As nnframe.ops.pool.Axis.
+struct Axis {
+    i64 size, out, kernel, stride, padding, dilation;
+
+    explicit Axis(Recipe& r)
+        : size(r.next()), out(r.next()), kernel(r.next()), stride(r.next()), padding(r.next()),
+          dilation(r.next()) {}
+
+    // The input that a tap of an output's window meets, which may lie in the padding.
+    i64 input(i64 output, i64 tap) const { return output * stride + tap * dilation - padding; }
+
+    // The taps of an output, and the outputs of a tap, that meet a real input.
+    Range taps_inside(i64 output) const { return inside(input(output, 0), dilation, kernel); }
+    Range outputs_inside(i64 tap) const { return inside(input(0, tap), stride, out); }
+
+    // The same windows, on an input that includes its padding.
+    Axis padded() const {
+        Axis result = *this;
+        result.size += 2 * padding, result.padding = 0;
+        return result;
+    }
+
+private:
+    Range inside(i64 start, i64 step, i64 count) const {
+        auto reaching = [&](i64 place) {
+            return std::min(count, ceil_div(std::max<i64>(place - start, 0), step));
+        };
+        return {reaching(0), reaching(size)};
+    }
+};
+
+// Neighbouring channels of one group.
+struct Panel {
+    i64 group, first, columns;
+};
+
+struct ConvShape {
+    i64 images, groups, inputs, outputs;  // the last two count one group's channels
+    Axis height, width;
+    i64 output_step, input_step, row_step, column_step;  // of the weight
+
+    explicit ConvShape(Recipe& r)
+        : images(r.next()), groups(r.next()), inputs(r.next()), outputs(r.next()), height(r),
+          width(r), output_step(r.next()), input_step(r.next()), row_step(r.next()),
+          column_step(r.next()) {}
+
+    i64 taps() const { return height.kernel * width.kernel; }
+    bool depthwise() const { return inputs == 1 && outputs == 1; }
+    double pixels() const { return double(images) * height.out * width.out; }
+
+    // One tap's weights in one group, from inputs to outputs.
+    template <class T>
+    Matrix<T> weights(T* weight, i64 group, i64 tap) const {
+        i64 offset = tap / width.kernel * row_step + tap % width.kernel * column_step;
+        return {weight + group * outputs * output_step + offset, input_step, output_step};
+    }
+
+    // Whether a weight has its taps side by side. If not, it is best moved one tap at a time.
+    bool has_taps_together() const { return taps() >= 4 && tap_step() == 1; }
+
+    // One channel's weights in a panel, as a row for each tap that is filled up to whole vectors.
+    // Backward, the taps come in reverse.
+    template <class T>
+    void pack(Matrix<T> to, const T* weight, Panel panel, i64 channel, bool backward) const {
+        if (backward) to = {to.row(taps() - 1), -to.row_step};
+        for (i64 tap = 0; tap < taps() && panel.columns % LANES<T>; tap++)
+            store(to.row(tap) + panel.columns / LANES<T> * LANES<T>, Vec<T>{});
+        each_run(weight, panel, channel, backward && !depthwise(), [&](Range run, auto from) {
+            copy(to.from(run.begin, 0), from, run.size(), panel.columns);
+        });
+    }
+
+    template <class T>
+    void unpack(T* weight, Matrix<const T> from, Panel panel, i64 input) const {
+        each_run(weight, panel, input, false, [&](Range run, auto to) {
+            copy(to, from.from(run.begin, 0), run.size(), panel.columns);
+        });
+    }
+
+private:
+    i64 tap_step() const { return width.kernel > 1 ? column_step : row_step; }
+
+    // Calls `visit(evenly spaced taps, their weights)`. Those lead from one input to a panel of
+    // outputs or, `turned`, to one output from a panel of inputs.
+    template <class T, class Visit>
+    void each_run(T* weight, Panel panel, i64 channel, bool turned, const Visit& visit) const {
+        const i64 run = row_step == width.kernel * tap_step() ? taps() : width.kernel;
+        for (i64 tap = 0; tap < taps(); tap += run) {
+            const Matrix<T> own = weights(weight, panel.group, tap);
+            const Matrix<T> line = (turned ? own.transposed() : own).from(channel, panel.first);
+            visit(Range{tap, tap + run}, Matrix<T>{line.data, tap_step(), line.column_step});
+        }
+    }
+};
+
+// How the channels that a pass produces are cut into panels. Depthwise, all groups make one.
+template <class T>
+struct Panels {
+    i64 channels, widest, in_group, count, width;
+
+    Panels(const ConvShape& shape, i64 group_channels)
+        : channels(shape.depthwise() ? shape.groups : group_channels),
+          widest(shape.depthwise() ? channels : std::min(channels, PANEL<T>)),
+          in_group(ceil_div(channels, widest)),
+          count(shape.depthwise() ? 1 : shape.groups * in_group), width(packed_width<T>(widest)) {}
+
+    Panel operator[](i64 index) const {
+        i64 first = index % in_group * widest;
+        return {index / in_group, first, std::min(widest, channels - first)};
+    }
+
+    // Counted through all groups.
+    Range channels_of(Range panels) const {
+        auto start = [&](Panel panel) { return panel.group * channels + panel.first; };
+        return {start((*this)[panels.begin]), start((*this)[panels.end])};
+    }
+};
+
+// The direct kernel for the gradient of a float32 weight, whose recipe starts with a ConvShape.
+Kernel* make_direct_weight_gradient(Recipe recipe);
+
+}  // namespace nf

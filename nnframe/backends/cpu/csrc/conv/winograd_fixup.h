@@ -1,0 +1,176 @@
+// Finds the results that Winograd's method gets wrong, so that they can be summed directly.
+//
+// The method mixes all of a square's values and cancels them again, so a result carries the
+// rounding error of the largest, even if its own sum does not contain that one. Sizes are compared
+// as energies, which are sums of squares. An energy is not finite for a NaN, an infinity, or a
+// value that could overflow a transform. Short of that, scaling the data changes no verdict.
+#pragma once
+
+#include <limits>
+
+#include "winograd_tiling.h"
+
+namespace nf::winograd {
+
+inline bool is_finite(T energy) { return energy <= std::numeric_limits<T>::max(); }
+
+// Marks the squares of the source in which some output's window is faint beside the whole square.
+template <int KERNEL>
+struct Windows {
+    // A square usually has 4 times a window's energy. This allows 128 times that, which is about 11
+    // times the usual rounding error.
+    static constexpr T RATIO = 1 << 9;
+
+    // Energies: of rows 1 and 2 and of rows 3 and 4 in each column, and of the outer rows.
+    struct Sums {
+        Vec<T> upper[SIDE], lower[SIDE], top{}, bottom{};
+
+        NF_INLINE Sums() {
+            NF_UNROLL
+            for (int x = 0; x < SIDE; x++) upper[x] = lower[x] = Vec<T>{};
+        }
+
+        NF_INLINE void add(int y, int x, Vec<T> value) {
+            if (y == 0) top += value * value;
+            else if (y < 3) upper[x] += value * value;
+            else if (y < 5) lower[x] += value * value;
+            else bottom += value * value;
+        }
+    };
+
+    const T* pixels;
+    Images source, target;
+    bool* spoilt;
+
+    NF_INLINE void judge(i64 index, Square square, const Sums& sums) const {
+        if (!are_even(square, sums)) spoilt[index] = true;
+    }
+
+private:
+    bool has_output(Square square, int y, int x) const {
+        return square.row + y < target.height && square.column + x < target.width;
+    }
+
+    NF_INLINE bool are_even(Square square, const Sums& sums) const {
+        const auto &upper = sums.upper, &lower = sums.lower;
+        const Vec<T> blocks[] = {upper[1] + upper[2], upper[3] + upper[4], lower[1] + lower[2],
+                                 lower[3] + lower[4]};
+        const Vec<T> rim = sums.top + sums.bottom + (upper[0] + upper[5] + (lower[0] + lower[5]));
+        const Vec<T> whole = rim + (blocks[0] + blocks[1] + (blocks[2] + blocks[3]));
+        // With 5x5 taps, pixels mix only into the outputs that they reach.
+        if (KERNEL == 5) return is_finite(sum_of_lanes(whole));
+
+        // Each window holds one of the four 2x2 blocks around the centre, so most squares pass by
+        // the faintest block in each lane, and sparse ones by each block.
+        auto fainter = [](Vec<T> a, Vec<T> b) NF_LAMBDA { return a < b ? a : b; };
+        const Vec<T> faintest =
+            fainter(fainter(blocks[0], blocks[1]), fainter(blocks[2], blocks[3]));
+        if (sum_of_lanes(faintest - whole * (1 / RATIO)) >= 0) return true;
+        const T least = sum_of_lanes(whole) / RATIO;
+        if (!is_finite(least)) return false;
+        NF_UNROLL
+        for (int i = 0; i < 4; i++)
+            if (sum_of_lanes(blocks[i]) < least && has_output(square, i / 2 * 2, i % 2 * 2))
+                return windows_reach(square, least);
+        return true;
+    }
+
+    __attribute__((noinline)) bool windows_reach(Square square, T least) const {
+        T energies[SIDE][SIDE] = {};
+        for (int y = 0; y < SIDE; y++)
+            for (int x = 0; x < SIDE; x++) {
+                if (!square.has(y, x)) continue;
+                const T* pixel = pixels + square.at(y, x);
+                Vec<T> sum{};
+                each_vector<T>(source.channels,
+                               [&](auto at) { sum += at.load(pixel) * at.load(pixel); });
+                energies[y][x] = sum_of_lanes(sum);
+            }
+        for (int y = 0; y + KERNEL <= SIDE; y++)
+            for (int x = 0; x + KERNEL <= SIDE; x++) {
+                T window = 0;
+                for (int i = 0; i < KERNEL * KERNEL; i++)
+                    window += energies[y + i / KERNEL][x + i % KERNEL];
+                if (window < least && has_output(square, y, x)) return false;
+            }
+        return true;
+    }
+};
+
+// The energies of a kernel's taps. A tap of zeros, as in a masked convolution, narrows its reach,
+// and a huge one does not reach the outputs for which it lies in the padding.
+template <int KERNEL>
+struct Taps {
+    static constexpr T RATIO = 1 << 16;
+
+    Vec<T> energies[KERNEL * KERNEL] = {};
+
+    bool are_even() const {
+        T whole = 0, least = std::numeric_limits<T>::max();
+        for (Vec<T> lanes : energies) {
+            const T energy = sum_of_lanes(lanes);
+            whole += energy, least = std::min(least, energy);
+        }
+        return is_finite(whole) && least >= whole / RATIO;
+    }
+};
+
+// The weights' gradient sums over all squares, so it is judged afterwards, by how much cancelled
+// between the points and the taps. This gives the bits that a tap has lost beyond the first 8.
+NF_INLINE Vec<T> bits_lost(Vec<T> tap, Vec<T> energy) {
+    using Bits = Vec<std::int32_t>;  // those of a float are about 2^23 times its logarithm
+    const Vec<T> bits = __builtin_convertvector(Bits(energy) - Bits(tap * tap), Vec<T>) / (1 << 24);
+    return bits < 8 ? Vec<T>{} : bits > 24 ? splat<T>(16) : bits - 8;
+}
+
+// Whether a channel's largest value is over 2^10 times the geometric mean of its image's nonzeros.
+inline bool has_outlier(const T* channel, const Images& images, i64 count) {
+    const i64 area = images.height * images.width;
+    auto size = [&](i64 pixel) {  // about 2^23 times the logarithm
+        return bits_as<std::int32_t>(channel[pixel * images.channels]) & 0x7fffffff;
+    };
+    i64 peak = 0, image = 0, sum = 0, nonzeros = 0;
+    for (i64 i = 0; i < count; i++) {
+        std::int32_t own = 0;
+        for (i64 pixel = i * area; pixel < (i + 1) * area; pixel++)
+            own = std::max(own, size(pixel));
+        if (own > peak) peak = own, image = i;
+    }
+    for (i64 pixel = image * area; pixel < (image + 1) * area; pixel++)
+        sum += size(pixel), nonzeros += size(pixel) != 0;
+    return nonzeros && peak - sum / nonzeros > 10 << 23;
+}
+
+// The energy of some gradients' points, and their taps' mean `bits_lost` weighted by that energy.
+struct Cancellation {
+    // Over a whole weight, chance and the sparse gradients of real training stay under 0.2 bits.
+    static constexpr T TOLERATED = 0.4f;
+
+    T energy, lost;
+
+    bool is_severe() const { return !is_finite(energy) || lost > TOLERATED * energy; }
+};
+
+// Whether the gradients are spoilt, by their Cancellation for each channel of `data`, which is x or
+// g. One channel's can be severe from sparsity alone, so it counts only with a sign of a fill
+// value: it dwarfs most others, or it is not faint and its data has an outlier.
+inline bool are_spoilt(const Cancellation* begin, const T* data, const Images& images, i64 count) {
+    constexpr T FAR = 1 << 8;
+    const Cancellation* end = begin + images.channels;
+    Cancellation all{};
+    for (const Cancellation* own = begin; own != end; own++)
+        all.energy += own->energy, all.lost += own->lost;
+    if (all.is_severe()) return true;
+    for (const Cancellation* own = begin; own != end; own++) {
+        if (!own->is_severe()) continue;
+        auto dwarfed = [&](Cancellation other) {
+            return other.energy > 0 && other.energy < own->energy / FAR;
+        };
+        if (2 * std::count_if(begin, end, dwarfed) > images.channels) return true;
+        const bool faint = own->energy < all.energy / images.channels / FAR;
+        if (!faint && has_outlier(data + (own - begin), images, count)) return true;
+    }
+    return false;
+}
+
+}  // namespace nf::winograd

@@ -1,0 +1,274 @@
+// Elementwise groups. A block of elements goes through all the steps, one loop or pipeline after
+// another, while its registers stay in the first-level cache. A value that is the same all over is
+// computed once.
+#include <numeric>
+
+#include "map_program.h"
+#include "../registry.h"
+
+namespace nf {
+namespace {
+
+using namespace elementwise;
+
+struct Block {
+    i64 outer, row, column, height, width;
+};
+
+// A step whose register is an operand's own memory.
+struct Home {
+    i64 step, operand;
+};
+
+// A step that has to be computed for each block.
+struct Work {
+    i64 step;
+    const Stage* pipeline;  // if one starts here
+    bool piped;             // if a pipeline does all but the last elements
+};
+
+// One thread's registers, for one member.
+class Worker {
+public:
+    Worker(const Program& group, const Member& member, const Word* words)
+        : group(group), member(member), words(words) {
+        for (size_t i = 0; i < group.steps.size(); i++) {
+            const Step& step = group.steps[i];
+            if (is_uniform(step)) {
+                compute_uniform(i);
+                continue;
+            }
+            values[i] = {registers + step.slot * group.slot_bytes, true};
+            if (step.kind == Step::LOAD && is_register(step.args[0], step.dtype)) {
+                homes[home_count++] = {i64(i), step.args[0]}, at_home[i] = true;
+            } else if (is_steady(step)) {
+                compute(step, {0, 0, 0, member.height, member.width}, values[i].data);
+                at_home[i] = true;
+            } else {
+                work[work_count++] = {i64(i)};
+            }
+        }
+        for (size_t r = 0; r < group.results.size(); r++)
+            settle(group.inputs + r, group.results[r].step);
+        if (member.height * member.width >= CHUNK) lay_pipelines();
+    }
+
+    const Value& value(i64 step) const { return values[step]; }
+
+    // Computes and stores blocks, calling `visit(its number of elements)` after each. The range may
+    // reach past the member's last block.
+    template <class Visit>
+    void run(Range range, const Visit& visit) {
+        const Member& m = member;
+        i64 down = ceil_div(m.rows, m.height), across = ceil_div(m.columns, m.width);
+        i64 line = range.begin / across, matrices = product_of(m.outer);
+        Block block{line / down, line % down * m.height, range.begin % across * m.width};
+        for (i64 left = range.size(); left && block.outer < matrices; left--) {
+            block.height = std::min(m.height, m.rows - block.row);
+            block.width = std::min(m.width, m.columns - block.column);
+            run_block(block);
+            visit(block.height * block.width);
+            if ((block.column += m.width) < m.columns) continue;
+            block.column = 0;
+            if ((block.row += m.height) >= m.rows) block.row = 0, block.outer++;
+        }
+    }
+
+private:
+    const Program& group;
+    const Member& member;
+    const Word* words;
+    Value values[MAX_STEPS];
+    Home homes[MAX_STEPS];
+    Work work[MAX_STEPS];
+    Stage stages[2 * MAX_STEPS];
+    int home_count = 0, work_count = 0;
+    bool at_home[MAX_STEPS] = {}, settled[MAX_OPERANDS] = {};  // steps, and results
+    alignas(CACHE_LINE) char uniforms[MAX_STEPS][STRIDE];
+    alignas(CACHE_LINE) char registers[REGISTER_BYTES];
+    alignas(CACHE_LINE) char narrow[MAX_BLOCK * sizeof(std::int32_t)];
+
+    bool is_uniform(const Step& step) const {
+        if (step.kind == Step::LOAD) return member.operands[step.args[0]].uniform;
+        return std::all_of(step.args.begin(), step.args.end(),
+                           [&](i64 i) { return !values[i].varies; });
+    }
+
+    // Whether it loads the same row over and over, into a register that nothing else writes.
+    bool is_steady(const Step& step) const {
+        if (step.kind != Step::LOAD || member.width != member.columns) return false;
+        auto shares = [&](const Step& other) { return &other != &step && other.slot == step.slot; };
+        return member.operands[step.args[0]].one_row &&
+               std::none_of(group.steps.begin(), group.steps.end(), shares);
+    }
+
+    // Lets a step write straight to an output, unless that is also an input that is needed later.
+    void settle(i64 output, i64 i) {
+        const Step& step = group.steps[i];
+        if (!values[i].varies || at_home[i] || !is_register(output, step.dtype)) return;
+        auto address = [&](i64 index) { return words[member.operands[index].word]; };
+        for (i64 input = 0; input < group.inputs; input++)
+            if (address(input) == address(output) && group.last_reads[input] > i) return;
+        homes[home_count++] = {i, output};
+        at_home[i] = settled[output - group.inputs] = true;
+    }
+
+    void lay_pipelines() {
+        Stage* next = stages;
+        const int fetched = group.fetches_ahead ? home_count : 0;  // by the first pipeline
+        auto flows = [&](int n) { return n < work_count && group.steps[work[n].step].stages[0]; };
+        for (int n = 0; n < work_count; n++) {
+            if (!flows(n) || !flows(n + 1)) continue;
+            work[n].pipeline = next;
+            for (; next < stages + fetched; next++)
+                *next = {Stage::PREFETCH, {values + homes[next - stages].step}};
+            for (i64 held = -1; flows(n); held = work[n++].step, next++) {
+                const std::vector<i64>& args = group.steps[work[n].step].args;
+                const size_t place = std::find(args.begin(), args.end(), held) - args.begin();
+                if (place < args.size() && group.steps[held].uses == 1) next[-1].result = nullptr;
+                *next = {group.steps[work[n].step].stages[place], {}, values + work[n].step};
+                for (size_t i = 0; i < args.size(); i++) next->arguments[i] = values + args[i];
+                work[n].piped = true;
+            }
+            *next++ = {Stage::END};
+        }
+    }
+
+    void compute_uniform(int i) {
+        const Step& step = group.steps[i];
+        compute(step, {0, 0, 0, 1, 1}, uniforms[i]);
+        if (step.dtype == FLOAT32) repeat<std::int32_t>(uniforms[i]);
+        else repeat<i64>(uniforms[i]);
+        values[i] = {uniforms[i], false};
+    }
+
+    template <class Bits>
+    static void repeat(void* stride) {
+        Bits bits;
+        std::memcpy(&bits, stride, sizeof bits);
+        std::fill_n(static_cast<Bits*>(stride), STRIDE / sizeof bits, bits);
+    }
+
+    Untyped locate(i64 index, const Block& block) const {
+        const Operand& o = member.operands[index];
+        const Role& role = group.roles[index];
+        i64 offset = offset_of(block.outer, member.outer, o.outer) + block.row * o.row_step +
+                     block.column * o.column_step;
+        Word start = role.immediate ? Word(words + o.word) : words[o.word];
+        return {pointer<char>(start, offset * item_size(role.dtype)), o.row_step, o.column_step};
+    }
+
+    // Whether an operand's part of a block can serve as a register.
+    bool is_register(i64 index, DType dtype) const {
+        return group.roles[index].dtype == dtype && member.operands[index].dense;
+    }
+
+    // A function leaves out the first `done` elements.
+    void compute(const Step& step, const Block& block, void* to, i64 done = 0) {
+        i64 count = block.height * block.width;
+        if (step.kind == Step::CALL) {
+            const Value* arguments[MAX_ARGUMENTS];
+            for (size_t i = 0; i < step.args.size(); i++) arguments[i] = &values[step.args[i]];
+            step.loop(to, arguments, {done, count});
+        } else if (step.kind == Step::LOAD) {
+            step.convert({to, block.width}, locate(step.args[0], block), block.height, block.width);
+        } else {
+            Untyped from{values[step.args[0]].data, 0};
+            step.convert({step.widen ? narrow : to, 0}, from, 1, count);
+            if (step.widen) step.widen({to, 0}, {narrow, 0}, 1, count);
+        }
+    }
+
+    void run_block(const Block& block) {
+        const i64 count = block.height * block.width, whole = count / CHUNK * CHUNK;
+        for (int n = 0; n < home_count; n++)
+            values[homes[n].step].data = locate(homes[n].operand, block).data;
+        for (int n = 0; n < work_count; n++) {
+            const auto [i, pipeline, piped] = work[n];
+            if (pipeline) run_stages(pipeline, whole);
+            if (!piped || whole < count)
+                compute(group.steps[i], block, values[i].data, piped * whole);
+        }
+        for (size_t r = 0; r < group.results.size(); r++) {
+            if (settled[r]) continue;
+            const Value value = values[group.results[r].step];
+            const Untyped from{value.data, block.width * value.varies, value.varies};
+            group.results[r].convert(locate(group.inputs + r, block), from, block.height,
+                                     block.width);
+        }
+    }
+};
+
+class Map : public Kernel {
+public:
+    explicit Map(Recipe& recipe) : Kernel(recipe), group(recipe) {
+        flushes = recipe.next();
+        expect_cycles(group.cycles);
+    }
+
+    BadIndex launch(const Word* words) const override {
+        parallel_ranges(group.blocks, [&](Range range) {
+            auto starts_after = [](i64 block, const Member& m) { return block < m.first_block; };
+            auto end = group.members.end();
+            auto member =
+                std::upper_bound(group.members.begin(), end, range.begin, starts_after) - 1;
+            for (; member != end && member->first_block < range.end; member++) {
+                i64 first = member->first_block;
+                Range own{std::max<i64>(range.begin - first, 0), range.end - first};
+                Worker(group, *member, words).run(own, [](i64) {});
+            }
+        });
+        return {};
+    }
+
+private:
+    Program group;
+};
+
+// The sum of all the elements of one step, for a group with one member and no outputs.
+template <class T>
+class MapSum : public Kernel {
+public:
+    explicit MapSum(Recipe& recipe) : Kernel(recipe), group(recipe), step(recipe.next()) {
+        group.steps[step].uses++;
+        expect_cycles(group.cycles);
+        tasks = task_count(group.blocks);
+        set_aside<double>(tasks);
+        stoppable = true;
+    }
+
+    BadIndex launch(const Word* words) const override {
+        double* totals = pointer<double>(words[group.inputs + 1]);
+        parallel(tasks, [&](i64 task, int) {
+            double total = 0;
+            Worker worker(group, group.members[0], words);
+            const Range own = share(group.blocks, tasks, task);
+            for (i64 first = own.begin; first < own.end && !stopping(); first += 1024)
+                worker.run({first, std::min(own.end, first + 1024)},
+                           [&](i64 count) { total += sum(worker.value(step), count); });
+            totals[task] = total;
+        });
+        *pointer<T>(words[group.inputs]) = T(std::accumulate(totals, totals + tasks, 0.0));
+        return {};
+    }
+
+private:
+    Program group;
+    i64 step, tasks;
+
+    static double sum(Value value, i64 count) {
+        const T* data = static_cast<const T*>(value.data);
+        if (!value.varies) return double(*data) * count;
+        Vec<T> a{}, b{}, c{}, d{};  // four chains in turn hide the latency of each
+        each_vector<T>(count, [&](auto at) NF_LAMBDA {
+            Vec<T> next = a + at.load(data);
+            a = b, b = c, c = d, d = next;
+        });
+        return sum_of_lanes(a + b + (c + d));
+    }
+};
+
+Register map("map", make<Map>), map_sum("map_sum", make_floating<MapSum>);
+
+}  // namespace
+}  // namespace nf

@@ -1,0 +1,157 @@
+// An elementwise group and its members, as groups.py describes them, cut into blocks.
+#pragma once
+
+#include <stdexcept>
+
+#include "threaded_code.h"
+
+namespace nf::elementwise {
+
+constexpr int MAX_OPERANDS = 24;               // as in nnframe.core.group
+constexpr int MAX_STEPS = 128 + MAX_OPERANDS;  // a group's own, and a copy for each result
+constexpr i64 REGISTER_BYTES = 32 << 10, MAX_BLOCK = 2048;
+
+constexpr DType compute_type(DType dtype) {
+    return dtype < FLOAT16 ? INT64 : dtype == FLOAT64 ? FLOAT64 : FLOAT32;
+}
+
+// What one operand has in common over all the members.
+struct Role {
+    DType dtype;
+    bool immediate;
+};
+
+struct Step {
+    enum Kind { LOAD, CAST, CALL } kind;
+    DType dtype;                                 // of its register
+    i64 slot;                                    // where that lies
+    std::vector<i64> args;                       // an input for a load, and else earlier steps
+    Convert convert = nullptr, widen = nullptr;  // a cast to a narrow type needs both
+    Loop loop = nullptr;
+    Stage::Run stages[MAX_ARGUMENTS + 1] =
+        {};  // by the argument that is in the processor's registers
+    i64 uses = 0;
+};
+
+struct Result {
+    i64 step;
+    Convert convert;
+};
+
+struct Operand {
+    i64 word;
+    std::vector<i64> outer;
+    i64 row_step, column_step;
+    bool one_row, uniform;  // all its rows are the same, and all its elements
+    bool dense;             // in each block, so that it needs no copy
+};
+
+// Loops over matrices, which are cut into blocks of `height` by `width`.
+struct Member {
+    std::vector<i64> outer;
+    i64 rows, columns, height, width;
+    std::vector<Operand> operands;
+    i64 first_block;
+};
+
+class Program {
+public:
+    i64 inputs;
+    std::vector<Role> roles;  // the inputs, then the outputs
+    std::vector<Step> steps;
+    std::vector<i64> last_reads;  // for each input, the last step that needs its memory
+    std::vector<Result> results;
+    std::vector<Member> members;
+    i64 slot_bytes, blocks = 0;
+    double cycles;
+    bool fetches_ahead;
+
+    explicit Program(Recipe& recipe) : inputs(recipe.next()) {
+        for (i64 count = recipe.next(); count--;)
+            roles.push_back({DType(recipe.next()), bool(recipe.next())});
+        i64 slots = 1, widest = 0;
+        for (i64 count = recipe.next(); count--;) {
+            steps.push_back(read_step(recipe));
+            slots = std::max(slots, steps.back().slot + 1);
+            widest = std::max(widest, item_size(steps.back().dtype));
+        }
+        if (steps.size() > MAX_STEPS || inputs > MAX_OPERANDS)
+            throw std::invalid_argument("the group is too large");
+        for (size_t i = inputs; i < roles.size(); i++) {
+            i64 step = recipe.next();
+            results.push_back({step, converter(roles[i].dtype, steps[step].dtype)});
+            steps[step].uses++;
+        }
+        find_last_reads();
+        slot_bytes = std::min(MAX_BLOCK * widest, REGISTER_BYTES / slots);
+        slot_bytes -= slot_bytes % (slot_bytes < STRIDE ? CACHE_LINE : STRIDE);
+        double elements = 0;
+        for (i64 count = recipe.next(); count--;) {
+            members.push_back(read_member(recipe, slot_bytes / widest));
+            const Member& m = members.back();
+            elements += double(product_of(m.outer)) * m.rows * m.columns;
+            blocks +=
+                product_of(m.outer) * ceil_div(m.rows, m.height) * ceil_div(m.columns, m.width);
+        }
+        cycles = elements * (steps.size() + roles.size()) * widest / 48;
+        fetches_ahead = elements * widest > (4 << 20);  // beyond the nearer caches
+    }
+
+private:
+    Step read_step(Recipe& recipe) {
+        std::string name = recipe.text();
+        auto dtype = DType(recipe.next());
+        Step step{Step::CALL, compute_type(dtype), recipe.next(), recipe.list(recipe.next())};
+        if (name == "load") {
+            step.kind = Step::LOAD;
+            step.convert = converter(dtype, roles[step.args[0]].dtype);
+        } else if (name == "cast") {
+            step.kind = Step::CAST;
+            step.convert = converter(dtype, steps[step.args[0]].dtype);
+            if (dtype != step.dtype) step.widen = converter(step.dtype, dtype);
+        } else if (!(step.loop = loop_of(name, dtype))) {
+            throw std::invalid_argument("scalar.h has no function " + name + " for this type");
+        }
+        if (step.kind == Step::LOAD) return step;
+        for (i64 arg : step.args) steps[arg].uses++;
+        for (size_t i = 0; i <= step.args.size() && dtype == FLOAT32; i++)
+            step.stages[i] = Stage::calling(name, i);
+        return step;
+    }
+
+    void find_last_reads() {
+        last_reads.resize(inputs);
+        auto note = [&](const Step& read, size_t by) {
+            if (read.kind == Step::LOAD) last_reads[read.args[0]] = by;
+        };
+        for (size_t i = 0; i < steps.size(); i++) {
+            note(steps[i], i);
+            if (steps[i].kind == Step::LOAD) continue;
+            for (i64 arg : steps[i].args) note(steps[arg], i);
+        }
+    }
+
+    Member read_member(Recipe& recipe, i64 block) const {
+        Member m{recipe.list(recipe.next()), recipe.next(), recipe.next()};
+        bool transposes = false;
+        for (size_t i = 0; i < roles.size(); i++) {
+            Operand o{recipe.next(), recipe.list(m.outer.size()), recipe.next(), recipe.next()};
+            o.one_row = !o.row_step &&
+                        std::all_of(o.outer.begin(), o.outer.end(), [](i64 step) { return !step; });
+            o.uniform = o.one_row && !o.column_step;
+            transposes |= o.row_step && o.row_step < o.column_step;
+            m.operands.push_back(std::move(o));
+        }
+        // A transposing block is some cache lines long both ways.
+        i64 least_height = transposes ? std::min<i64>({m.rows, 32, block}) : 1;
+        m.width = std::min(m.columns, block / least_height);
+        m.height = std::min(m.rows, block / m.width);
+        m.first_block = blocks;
+        for (Operand& o : m.operands)
+            o.dense = (o.column_step == 1 || m.columns == 1) &&
+                      (m.height == 1 || (m.width == m.columns && o.row_step == m.width));
+        return m;
+    }
+};
+
+}  // namespace nf::elementwise

@@ -1,0 +1,108 @@
+// Compressed rows times a dense matrix. A task takes a strip of the dense matrix's columns, which
+// stays in its cache, and keeps a row's sums in registers.
+#include "../common/matrix.h"
+#include "../registry.h"
+#include "../common/simd.h"
+
+namespace nf {
+namespace {
+
+template <class T>
+class Spmm : public Kernel {
+    static constexpr int N = LANES<T>, WIDE = 4 * N, LINE = CACHE_LINE / sizeof(T);
+    static constexpr i64 CACHED = (700 << 10) / sizeof(T), BLOCK = 512;  // elements, and rows
+
+    i64 rows, entries, depth, width, row_step, column_step;
+    bool by_columns;  // is how the result lies in memory
+    bool packs;
+    i64 strip, packed = 0, blocks = 0;  // the last two are offsets in the workspace
+
+    struct Sparse {
+        const i64 *starts, *columns;
+        const T* values;
+    };
+
+public:
+    explicit Spmm(Recipe& r)
+        : Kernel(r), rows(r.next()), entries(r.next()), depth(r.next()), width(r.next()),
+          row_step(r.next()), column_step(r.next()), by_columns(r.next()),
+          packs(column_step != 1 || entries > 4 * depth),
+          strip(packs && depth * WIDE > CACHED && entries > 8 * rows ? N : WIDE) {
+        expect_cycles(double(entries + rows + packs * depth) * width / N);
+        stoppable = true;
+        if (packs) packed = set_aside<T>(threads * depth * strip);
+        if (by_columns) blocks = set_aside<T>(threads * BLOCK * strip);
+    }
+
+    BadIndex launch(const Word* words) const override {
+        const Sparse sparse{pointer<i64>(words[0]), pointer<i64>(words[1]), pointer<T>(words[2])};
+        const Matrix<const T> dense{pointer<T>(words[3]), row_step, column_step};
+        const Matrix<T> result{pointer<T>(words[4]), by_columns ? 1 : width, by_columns ? rows : 1};
+        const i64 strips = ceil_div(width, strip), parts = ceil_div(threads, strips);
+        parallel(strips * parts, [&](i64 task, int thread) {
+            const i64 first = task / parts * strip, count = std::min(strip, width - first);
+            Matrix<const T> from = dense.from(0, first);
+            if (packs) {
+                const Matrix<T> own{pointer<T>(words[5], packed) + thread * depth * strip, strip};
+                copy(own, from, depth, count);
+                from = own;
+            }
+            const Range own = share(rows, parts, task % parts);
+            for (i64 top = own.begin; top < own.end; top += BLOCK) {
+                const Range block{top, std::min(own.end, top + BLOCK)};
+                const Matrix<T> to = result.from(top, first);
+                if (!by_columns) {
+                    multiply(to, sparse, block, from, count);
+                    continue;
+                }
+                const Matrix<T> sums{pointer<T>(words[5], blocks) + thread * BLOCK * strip, strip};
+                for (i64 i = 0; i < block.size();
+                     i += LINE) {  // the result's lines arrive meanwhile
+                    for (i64 j = 0; j < count; j++) __builtin_prefetch(to.from(i, j).data, 1, 2);
+                    const Range some{top + i, std::min(block.end, top + i + LINE)};
+                    multiply(sums.from(i, 0), sparse, some, from, count);
+                }
+                for (i64 j = 0; j < count;
+                     j += 8)  // few columns at a time are written in long runs
+                    copy<T>(to.from(0, j), sums.from(0, j), block.size(),
+                            std::min<i64>(8, count - j));
+            }
+        });
+        return {};
+    }
+
+private:
+    static void multiply(Matrix<T> to, Sparse a, Range block, Matrix<const T> b, i64 count) {
+        for (i64 row = block.begin; row < block.end; row++) {
+            T* result = to.row(row - block.begin);
+            const Range own{a.starts[row], a.starts[row + 1]};
+            auto term = [&](i64 k, auto at)
+                            NF_LAMBDA { return a.values[k] * at.load(b.row(a.columns[k])); };
+            if (count == WIDE) {
+                Vec<T> sums[4] = {};
+                for (i64 k = own.begin; k < own.end; k++) {
+                    NF_UNROLL
+                    for (int j = 0; j < 4; j++) sums[j] += term(k, Place<N, true>{j * N, N});
+                }
+                NF_UNROLL
+                for (int j = 0; j < 4; j++) store(result + j * N, sums[j]);
+                continue;
+            }
+            each_vector<T>(count, [&](auto at) NF_LAMBDA {
+                Vec<T> sums[4] = {};  // four chains hide the latency of each
+                i64 k = own.begin;
+                for (; k + 4 <= own.end; k += 4) {
+                    NF_UNROLL
+                    for (int j = 0; j < 4; j++) sums[j] += term(k + j, at);
+                }
+                for (; k < own.end; k++) sums[0] += term(k, at);
+                at.store(result, sums[0] + sums[1] + (sums[2] + sums[3]));
+            });
+        }
+    }
+};
+
+Register spmm("spmm", make_floating<Spmm>);
+
+}  // namespace
+}  // namespace nf

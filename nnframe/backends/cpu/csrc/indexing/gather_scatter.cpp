@@ -1,0 +1,137 @@
+// Reading and writing along the middle axis of a table (A, n, B), at indices (A, m, B).
+// Every index is checked before the first write.
+#include "../../../common/scalar.h"
+#include "../registry.h"
+
+namespace nf {
+namespace {
+
+struct Steps {
+    i64 outer, middle, inner;
+
+    explicit Steps(Recipe& r) : outer(r.next()), middle(r.next()), inner(r.next()) {}
+    i64 of(i64 a, i64 i) const { return a * outer + i * middle; }
+};
+
+class Lookup : public Kernel {
+protected:
+    i64 outer, count, inner, size;
+    bool wraps;
+    Steps table, index, values;
+
+    explicit Lookup(Recipe& r)
+        : Kernel(r), outer(r.next()), count(r.next()), inner(r.next()), size(r.next()),
+          wraps(r.next()), table(r), index(r), values(r) {
+        expect_cycles(double(outer) * count * (10 + inner * (index.inner ? 2 : 0.25)));
+    }
+
+    BadIndex check(const i64* indices) const {
+        for (i64 a = 0; a < (index.outer ? outer : 1); a++)
+            for (i64 i = 0; i < count; i++)
+                for (i64 b = 0; b < (index.inner ? inner : 1); b++) {
+                    i64 place = indices[index.of(a, i) + b * index.inner];
+                    if (place >= size || place < (wraps ? -size : 0)) return place;
+                }
+        return {};
+    }
+
+    // Calls `move(table's element, value)` for some rows and columns of matrix a.
+    template <class T, class Move>
+    void each_pair(T* entries, const i64* indices, T* others, i64 a, Range rows, Range columns,
+                   const Move& move) const {
+        const Steps table = this->table, index = this->index, values = this->values;  // not aliased
+        entries += a * table.outer, indices += a * index.outer, others += a * values.outer;
+        auto row = [&, size = size](i64 place) {
+            return entries + (place < 0 ? place + size : place) * table.middle;
+        };
+        if (inner == 1) {
+            for (i64 i = rows.begin; i < rows.end; i++)
+                move(*row(indices[i * index.middle]), others[i * values.middle]);
+            return;
+        }
+        for (i64 i = rows.begin; i < rows.end; i++) {
+            const i64* places = indices + i * index.middle;
+            T* own = others + i * values.middle;
+            if (index.inner == 0 && table.inner == 1 && values.inner == 1) {
+                T* whole = row(*places);
+                for (i64 b = columns.begin; b < columns.end; b++) move(whole[b], own[b]);
+            } else {
+                for (i64 b = columns.begin; b < columns.end; b++)
+                    move(row(places[b * index.inner])[b * table.inner], own[b * values.inner]);
+            }
+        }
+    }
+};
+
+template <class T>
+class Gather : public Lookup {
+public:
+    explicit Gather(Recipe& recipe) : Lookup(recipe) {}
+
+    BadIndex launch(const Word* words) const override {
+        const i64* indices = pointer<i64>(words[1]);
+        if (BadIndex bad = check(indices)) return bad;
+        parallel_ranges(outer * count, [&](Range rows) {
+            for (i64 a = rows.begin / count; a * count < rows.end; a++) {
+                const Range own{std::max<i64>(0, rows.begin - a * count),
+                                std::min(count, rows.end - a * count)};
+                each_pair(pointer<T>(words[0]), indices, pointer<T>(words[2]), a, own, {0, inner},
+                          [](T entry, T& value) { value = entry; });
+            }
+        });
+        return {};
+    }
+};
+
+// Tasks own columns of the table, so repeated indices are met in their order.
+template <class T, Meet MEET>
+class Scatter : public Lookup {
+public:
+    explicit Scatter(Recipe& recipe) : Lookup(recipe) {}
+
+    BadIndex launch(const Word* words) const override {
+        const i64* indices = pointer<i64>(words[1]);
+        if (BadIndex bad = check(indices)) return bad;
+        constexpr i64 UNIT = 4 * CACHE_LINE / sizeof(T);
+        i64 parts = std::min(ceil_div(threads, outer), ceil_div(inner, UNIT));
+        parallel_ranges(outer * parts, [&](Range range) {
+            for (i64 task = range.begin; task < range.end; task++)
+                each_pair(pointer<T>(words[3]), indices, pointer<T>(words[2]), task / parts,
+                          {0, count}, share(inner, parts, task % parts, UNIT),
+                          [](T& entry, T value) { entry = met<MEET>(entry, value); });
+        });
+        return {};
+    }
+};
+
+template <Meet MEET>
+struct By {
+    template <class T>
+    using Kernel = Scatter<T, MEET>;
+};
+
+// The recipe starts with the size of an element, which is all that moving or wrapping sums need.
+template <template <class> class K>
+Kernel* make_by_size(Recipe& recipe) {
+    switch (recipe.next()) {
+        case 1:
+            return make<K<std::uint8_t>>(recipe);
+        case 2:
+            return make<K<std::uint16_t>>(recipe);
+        case 4:
+            return make<K<std::uint32_t>>(recipe);
+        default:
+            return make<K<std::uint64_t>>(recipe);
+    }
+}
+
+Register gather("gather", make_by_size<Gather>);
+Register assign("scatter", make_by_size<By<ASSIGN>::Kernel>);
+Register add_integers("scatter_add_integers", make_by_size<By<ADD>::Kernel>);
+Register add_floats("scatter_add_floats", make_floating<By<ADD>::Kernel>);
+Register mul_floats("scatter_mul_floats", make_floating<By<MUL>::Kernel>);
+Register max_floats("scatter_max_floats", make_floating<By<MAX>::Kernel>);
+Register min_floats("scatter_min_floats", make_floating<By<MIN>::Kernel>);
+
+}  // namespace
+}  // namespace nf

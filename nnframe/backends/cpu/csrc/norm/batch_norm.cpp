@@ -1,0 +1,225 @@
+// Batch and group normalisation of images with a row for each pixel and a column for each channel.
+// To the first, the batch is one image, and each channel a group. Both ways it is one pass for two
+// sums a channel, and one pass to apply them.
+#include "../common/epilogue.h"
+#include "../common/matrix.h"
+#include "../registry.h"
+
+namespace nf {
+namespace {
+
+template <class T>
+class Normalizer : public Kernel {
+protected:
+    i64 rows, channels;
+    double eps;
+    i64 images, group;  // the second counts channels
+    i64 stride;         // between vectors that have an element for each channel
+    i64 block, slices;  // of an image
+    i64 sums, factors;  // offsets in the workspace
+
+    Normalizer(Recipe& r, bool grouped)
+        : Kernel(r), rows(r.next()), channels(r.next()), eps(r.real()),
+          images(grouped ? r.next() : 1), group(grouped ? r.next() : 1),
+          stride(round_up(channels, 16)), block(std::clamp<i64>(2048 / channels, 16, 128)) {
+        expect_cycles(0.6 * images * rows * stride);
+        slices = ceil_div(task_count(images * ceil_div(rows, block)), images);
+        sums = set_aside<double>(images * slices * 2 * stride);
+        factors = set_aside<T>(4 * images * stride);
+        flushes = true;
+    }
+
+    struct Sums {
+        double *first, *second;
+    };
+
+    Sums sums_of(Word space, i64 image, i64 slice = 0) const {
+        double* own = pointer<double>(space, sums) + (image * slices + slice) * 2 * stride;
+        return {own, own + stride};
+    }
+
+    // Room for a number for each image and channel.
+    Matrix<T> factor(Word space, int index) const {
+        return {pointer<T>(space, factors) + index * images * stride, stride};
+    }
+
+    // Calls `add(image, offset, count, sums)` for blocks of rows, short enough to be summed in T.
+    template <class Add>
+    void sum_blocks(Word space, const Add& add) const {
+        parallel(images * slices, [&](i64 task, int) {
+            const i64 image = task / slices;
+            const Sums own = sums_of(space, image, task % slices);
+            std::fill_n(own.first, 2 * stride, 0.0);
+            Range range = share(rows, slices, task % slices, block);
+            for (i64 row = range.begin; row < range.end; row += block)
+                add(image, (image * rows + row) * channels, std::min(block, range.end - row), own);
+        });
+        for (i64 image = 0; image < images; image++)
+            for (i64 slice = 1; slice < slices; slice++) {
+                double *to = sums_of(space, image).first,
+                       *from = sums_of(space, image, slice).first;
+                for (i64 j = 0; j < 2 * stride; j++) to[j] += from[j];
+            }
+    }
+
+    // The sums of a and of a * b over `count` rows, where `terms(offset)` gives a and b.
+    template <class Terms>
+    NF_INLINE std::pair<Vec<T>, Vec<T>> sum_rows(i64 count, const Terms& terms) const {
+        Vec<T> first[2] = {}, second[2] = {};
+        auto add = [&](int chain, i64 row) NF_LAMBDA {
+            auto [a, b] = terms(row * channels);
+            first[chain] += a, second[chain] += a * b;
+        };
+        for (i64 row = 0; row + 1 < count; row += 2) add(0, row), add(1, row + 1);
+        if (count % 2) add(0, count - 1);
+        return {first[0] + first[1], second[0] + second[1]};
+    }
+
+    // A block is read column by column, which the processor cannot foresee.
+    NF_INLINE void fetch_next_block(const T* element) const {
+        __builtin_prefetch(element + block * channels);
+    }
+
+    // Calls `body(image, the group's number among all, its channels)`.
+    template <class Body>
+    void each_group(const Body& body) const {
+        for (i64 image = 0, index = 0; image < images; image++)
+            for (i64 c = 0; c < channels; c += group) body(image, index++, Range{c, c + group});
+    }
+
+    // Calls `body(at, image, offset)` for each vector of each row.
+    template <class Body>
+    void each_row(const Body& body) const {
+        parallel_ranges(images * rows, [&](Range range) {
+            const Body own = body;  // so that stores cannot alias what it has captured
+            const i64 width = channels;
+            for (i64 row = range.begin, image = row / rows; row < range.end; image++)
+                for (i64 end = std::min(range.end, (image + 1) * rows); row < end; row++)
+                    each_vector<T>(width, [&](auto at) NF_LAMBDA { own(at, image, row * width); });
+        });
+    }
+};
+
+template <class T>
+class Forward : public Normalizer<T> {
+    using Normalizer<T>::rows, Normalizer<T>::channels, Normalizer<T>::group;
+
+public:
+    Forward(Recipe& recipe, bool grouped) : Normalizer<T>(recipe, grouped), epilogue(recipe) {}
+
+    BadIndex launch(const Word* words) const override {
+        auto next = [&] { return pointer<T>(*words++); };
+        const T *x = next(), *weight = next(), *bias = next();
+        const Epilogue<T> tail = epilogue.bound(words);
+        T *y = next(), *mean = next(), *variance = next();
+        const Matrix<T> center = this->factor(*words, 0), scale = this->factor(*words, 1);
+        const Matrix<const T> corners{x, rows * channels};
+
+        // A large mean would swamp the squares. So a block measures from its own first row, and its
+        // sums are then moved, in double precision, to measure from the image's first row.
+        this->sum_blocks(*words, [&](i64 image, i64 offset, i64 count, auto total) {
+            each_vector<T>(channels, [&](auto at) NF_LAMBDA {
+                Vec<T> origin = at.load(x + offset), first_row = at.load(corners.row(image));
+                auto [plain, squares] = this->sum_rows(count, [&](i64 row) NF_LAMBDA {
+                    this->fetch_next_block(x + offset + row + at.index);
+                    Vec<T> distance = at.load(x + offset + row) - origin;
+                    return std::pair(distance, distance);
+                });
+                for (int i = 0; i < LANES<T>; i++) {
+                    double shift = double(origin[i]) - first_row[i];
+                    total.first[at.index + i] += plain[i] + count * shift;
+                    total.second[at.index + i] +=
+                        squares[i] + shift * (2.0 * plain[i] + count * shift);
+                }
+            });
+        });
+        this->each_group([&](i64 image, i64 index, Range own) {
+            const auto sums = this->sums_of(*words, image);
+            const T* corner = corners.row(image);
+            double middle = 0, spread = 0;
+            for (i64 c = own.begin; c < own.end; c++) middle += corner[c] + sums.first[c] / rows;
+            middle /= group;
+            for (i64 c = own.begin; c < own.end; c++) {
+                double shift = sums.first[c] / rows, apart = corner[c] + shift - middle;
+                spread += relu(sums.second[c] / rows - shift * shift) + apart * apart;
+            }
+            mean[index] = T(middle), variance[index] = T(spread /= group);
+            const double inverse = rsqrt(spread + this->eps);
+            for (i64 c = own.begin; c < own.end; c++)
+                center.row(image)[c] = T(middle), scale.row(image)[c] = T(weight[c] * inverse);
+        });
+        this->each_row([=](auto at, i64 image, i64 row) NF_LAMBDA {
+            Vec<T> distance = at.load(x + row) - at.load(center.row(image));
+            Vec<T> value = distance * at.load(scale.row(image)) + at.load(bias);
+            at.store(y + row, tail.apply(at, row, value));
+        });
+        return {};
+    }
+
+private:
+    Epilogue<T> epilogue;
+};
+
+template <class T>
+class Backward : public Normalizer<T> {
+    using Normalizer<T>::rows, Normalizer<T>::channels, Normalizer<T>::group;
+
+public:
+    Backward(Recipe& recipe, bool grouped) : Normalizer<T>(recipe, grouped) {}
+
+    BadIndex launch(const Word* words) const override {
+        auto next = [&] { return pointer<T>(*words++); };
+        const T *g = next(), *x = next(), *weight = next(), *mean = next(), *variance = next();
+        T *dx = next(), *dweight = next(), *dbias = next();
+        const Matrix<T> center = this->factor(*words, 0), scale = this->factor(*words, 1);
+        const Matrix<T> slope = this->factor(*words, 2), level = this->factor(*words, 3);
+
+        this->each_group([&](i64 image, i64 index, Range own) {
+            std::fill_n(center.row(image) + own.begin, group, mean[index]);
+        });
+        this->sum_blocks(*words, [&](i64 image, i64 offset, i64 count, auto total) {
+            each_vector<T>(channels, [&](auto at) NF_LAMBDA {
+                Vec<T> middle = at.load(center.row(image));
+                auto [plain, weighted] = this->sum_rows(count, [&](i64 row) NF_LAMBDA {
+                    this->fetch_next_block(g + offset + row + at.index);
+                    this->fetch_next_block(x + offset + row + at.index);
+                    return std::pair(at.load(g + offset + row), at.load(x + offset + row) - middle);
+                });
+                for (int i = 0; i < LANES<T>; i++) {
+                    total.first[at.index + i] += plain[i];
+                    total.second[at.index + i] += weighted[i];
+                }
+            });
+        });
+        std::fill_n(dweight, channels, T(0)), std::fill_n(dbias, channels, T(0));
+        this->each_group([&](i64 image, i64 index, Range own) {
+            const auto sums = this->sums_of(*words, image);
+            const double inverse = rsqrt(variance[index] + this->eps);
+            double plain = 0, weighted = 0;
+            for (i64 c = own.begin; c < own.end; c++) {
+                dbias[c] += T(sums.first[c]), dweight[c] += T(sums.second[c] * inverse);
+                plain += weight[c] * sums.first[c], weighted += weight[c] * sums.second[c];
+            }
+            const double each = inverse / (rows * group);
+            for (i64 c = own.begin; c < own.end; c++) {
+                scale.row(image)[c] = T(weight[c] * inverse);
+                level.row(image)[c] = T(plain * each);
+                slope.row(image)[c] = T(weighted * inverse * inverse * each);
+            }
+        });
+        this->each_row([=](auto at, i64 image, i64 row) NF_LAMBDA {
+            Vec<T> distance = at.load(x + row) - at.load(center.row(image));
+            Vec<T> explained = at.load(level.row(image)) + distance * at.load(slope.row(image));
+            at.store(dx + row, at.load(g + row) * at.load(scale.row(image)) - explained);
+        });
+        return {};
+    }
+};
+
+Register batch_norm("batch_norm", make_floating<Forward, false>);
+Register batch_norm_grad("batch_norm_grad", make_floating<Backward, false>);
+Register group_norm("group_norm", make_floating<Forward, true>);
+Register group_norm_grad("group_norm_grad", make_floating<Backward, true>);
+
+}  // namespace
+}  // namespace nf

@@ -1,0 +1,99 @@
+// The cross-entropy of class labels.
+#include "../registry.h"
+#include "row_stats.h"
+
+namespace nf {
+namespace {
+
+class Criterion : public Kernel {
+protected:
+    enum Reduction { NONE, SUM, MEAN };
+
+    i64 rows, classes, ignored;
+    Reduction reduction;
+
+    explicit Criterion(Recipe& r)
+        : Kernel(r), rows(r.next()), classes(r.next()), ignored(r.next()),
+          reduction(Reduction(r.next())) {
+        expect_cycles(rows * (60 + 1.5 * classes));
+        flushes = true;
+    }
+
+    BadIndex check(const i64* labels) const {
+        for (i64 i = 0; i < rows; i++)
+            if (labels[i] != ignored && (labels[i] < 0 || labels[i] >= classes)) return labels[i];
+        return {};
+    }
+
+    double divisor(const i64* labels) const {
+        if (reduction != MEAN) return 1;
+        return double(std::max<i64>(1, rows - std::count(labels, labels + rows, ignored)));
+    }
+};
+
+template <class T>
+class Forward : public Criterion {
+public:
+    explicit Forward(Recipe& recipe) : Criterion(recipe) {}
+
+    BadIndex launch(const Word* words) const override {
+        const T* logits = pointer<T>(words[0]);
+        const i64* labels = pointer<i64>(words[1]);
+        T* loss = pointer<T>(words[2]);
+        auto* stats = pointer<RowStats<T>>(words[3]);
+        if (BadIndex bad = check(labels)) return bad;
+        parallel_ranges(rows, [&](Range range) {
+            for (i64 i = range.begin; i < range.end; i++)
+                stats[i] = measure(logits + i * classes, classes);
+        });
+        stats[rows] = {};  // the gradient counts the labels itself, as a float could not
+
+        double total = 0;
+        for (i64 i = 0; i < rows; i++) {
+            T own = labels[i] == ignored
+                        ? 0
+                        : stats[i].largest - logits[i * classes + labels[i]] + stats[i].log_sum;
+            if (reduction == NONE) loss[i] = own;
+            total += own;
+        }
+        if (reduction != NONE) *loss = T(total / divisor(labels));
+        return {};
+    }
+};
+
+template <class T>
+class Backward : public Criterion {
+public:
+    explicit Backward(Recipe& recipe) : Criterion(recipe) {}
+
+    BadIndex launch(const Word* words) const override {
+        const T *g = pointer<T>(words[0]), *logits = pointer<T>(words[1]);
+        const i64* labels = pointer<i64>(words[2]);
+        const auto* stats = pointer<RowStats<T>>(words[3]);
+        if (BadIndex bad = check(labels)) return bad;  // an exported array can have changed since
+        double count = divisor(labels);
+        parallel_ranges(rows, [&](Range range) {
+            for (i64 i = range.begin; i < range.end; i++) {
+                const T* row = logits + i * classes;
+                T* gradient = pointer<T>(words[4]) + i * classes;
+                if (labels[i] == ignored) {
+                    std::fill_n(gradient, classes, T(0));
+                    continue;
+                }
+                T scale = T(g[reduction == NONE ? i : 0] / count);
+                RowStats<T> own = stats[i];
+                each_vector<T>(classes, [&](auto at) NF_LAMBDA {
+                    at.store(gradient, exp(at.load(row) - own.largest - own.log_sum) * scale);
+                });
+                gradient[labels[i]] -= scale;
+            }
+        });
+        return {};
+    }
+};
+
+Register cross_entropy("cross_entropy", make_floating<Forward>);
+Register cross_entropy_grad("cross_entropy_grad", make_floating<Backward>);
+
+}  // namespace
+}  // namespace nf

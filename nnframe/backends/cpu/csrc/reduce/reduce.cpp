@@ -1,0 +1,264 @@
+// Sums, products, extremes and their places. Short blocks are reduced in vectors and then combined
+// in double precision, which keeps long sums accurate.
+#include <limits>
+
+#include "../common/matrix.h"
+#include "../registry.h"
+#include "../common/simd.h"
+
+namespace nf {
+namespace {
+
+template <class T>
+constexpr T LARGEST =
+    std::is_integral_v<T> ? std::numeric_limits<T>::max() : std::numeric_limits<T>::infinity();
+
+struct Sum {
+    template <class T>
+    static constexpr T START = 0;
+    template <class T>
+    static NF_INLINE T of(T a, T b) {
+        return a + b;
+    }
+};
+
+struct Prod {
+    template <class T>
+    static constexpr T START = 1;
+    template <class T>
+    static NF_INLINE T of(T a, T b) {
+        return a * b;
+    }
+};
+
+struct Max {
+    template <class T>
+    static constexpr T START = -LARGEST<T> - 1;
+    template <class T>
+    static NF_INLINE T of(T a, T b) {
+        return maximum(a, b);
+    }
+};
+
+struct Min {
+    template <class T>
+    static constexpr T START = LARGEST<T>;
+    template <class T>
+    static NF_INLINE T of(T a, T b) {
+        return minimum(a, b);
+    }
+};
+
+constexpr i64 BLOCK = 4096, MAX_STRIP = 256;  // elements, and outputs
+constexpr i64 MAX_TERMS = 128;                // that one lane takes in a block
+
+// Nested loops over the input, with the innermost apart.
+struct Nest {
+    std::vector<i64> sizes, steps;
+    i64 size, step;
+
+    explicit Nest(Recipe& r)
+        : sizes(r.list(r.next())), steps(r.list(sizes.size())), size(r.next()), step(r.next()) {}
+};
+
+template <class T, class Op>
+class Reduction : public Kernel {
+    using Total = std::conditional_t<std::is_integral_v<T>, i64, double>;
+    static constexpr DType TOTAL = std::is_integral_v<T> ? INT64 : FLOAT64;
+    static constexpr T START = Op::template START<T>;
+
+public:
+    Reduction(Recipe& r, DType compute)
+        : Kernel(r), input(DType(r.next())), output(DType(r.next())), reduced(r), kept(r),
+          output_steps(r.list(kept.sizes.size())), output_step(r.next()),
+          read(converter(compute, input)), write(converter(output, TOTAL)) {
+        // Vectors run along the axis that is the denser in memory, unless it cannot fill them.
+        bool reduced_is_denser = reduced.step < kept.step || kept.size == 1;
+        along = reduced_is_denser ? reduced.size >= 2 * LANES<T> || reduced.size > kept.size
+                                  : kept.size <= LANES<T> / 2 && reduced.size > kept.size;
+        in_place = input == compute && (along ? reduced.step : kept.step) == 1;
+        if (along) {
+            i64 room = BLOCK / (reduced_is_denser ? 1 : kept.size);
+            depth = std::min({reduced.size, room, MAX_TERMS * LANES<T>});
+            strip = std::min({kept.size, BLOCK / depth, MAX_STRIP});
+        } else {
+            strip = std::min(kept.size, MAX_STRIP);
+            depth = std::min({reduced.size, BLOCK / strip, MAX_TERMS});
+        }
+        strips = product_of(kept.sizes) * ceil_div(kept.size, strip);
+        blocks = product_of(reduced.sizes) * ceil_div(reduced.size, depth);
+        expect_cycles(double(strips) * blocks * (20 + strip * depth * (in_place ? 0.2 : 1)));
+        slices = ceil_div(task_count(strips * blocks), strips);
+        stoppable = true;
+        if (slices > 1) set_aside<Total>(strips * slices * strip);
+    }
+
+    BadIndex launch(const Word* words) const override {
+        Total* partials = slices > 1 ? pointer<Total>(words[2]) : nullptr;
+        parallel_ranges(strips * slices, [&](Range range) {
+            for (i64 i = range.begin; i < range.end; i++) {
+                Total totals[MAX_STRIP];
+                Strip own = strip_at(i / slices);
+                reduce(totals, words[0], own, share(blocks, slices, i % slices));
+                if (partials) std::copy_n(totals, own.width, partials + i * strip);
+                else finish(words[1], own, totals);
+            }
+        });
+        for (i64 i = 0; partials && i < strips; i++) {
+            Total* totals = partials + i * slices * strip;
+            Strip own = strip_at(i);
+            for (i64 slice = 1; slice < slices; slice++)
+                combine(totals, totals + slice * strip, own.width);
+            finish(words[1], own, totals);
+        }
+        return {};
+    }
+
+private:
+    // Neighbouring outputs.
+    struct Strip {
+        i64 outer, first, width;
+    };
+
+    DType input, output;
+    Nest reduced, kept;
+    std::vector<i64> output_steps;
+    i64 output_step;
+    Convert read, write;
+    bool along, in_place;
+    i64 strip, depth;  // a block's outputs, and its inputs to each
+    i64 strips, blocks, slices;
+
+    Strip strip_at(i64 index) const {
+        i64 in_line = ceil_div(kept.size, strip), first = index % in_line * strip;
+        return {index / in_line, first, std::min(strip, kept.size - first)};
+    }
+
+    template <class Part>
+    static void combine(Total* totals, const Part* parts, i64 count) {
+        for (i64 j = 0; j < count; j++) totals[j] = Op::of(totals[j], Total(parts[j]));
+    }
+
+    void finish(Word y, Strip own, Total* totals) const {
+        i64 offset = offset_of(own.outer, kept.sizes, output_steps) + own.first * output_step;
+        write({pointer<char>(y, offset * item_size(output)), 0, output_step}, {totals, 0}, 1,
+              own.width);
+    }
+
+    void reduce(Total* totals, Word x, Strip own, Range range) const {
+        alignas(CACHE_LINE) T buffer[BLOCK], parts[MAX_STRIP];
+        std::fill_n(totals, own.width, Total(START));
+        i64 start = offset_of(own.outer, kept.sizes, kept.steps) + own.first * kept.step;
+        i64 in_line = ceil_div(reduced.size, depth);
+        for (i64 block = range.begin; block < range.end; block++) {
+            if (block % 1024 == 1023 && stopping()) return;
+            i64 first = block % in_line * depth, count = std::min(depth, reduced.size - first);
+            i64 offset = start + offset_of(block / in_line, reduced.sizes, reduced.steps) +
+                         first * reduced.step;
+            Untyped from{pointer<char>(x, offset * item_size(input)), reduced.step, kept.step};
+            i64 rows = count, columns = own.width;
+            if (along) std::swap(from.row_step, from.column_step), std::swap(rows, columns);
+            Matrix<const T> values{static_cast<T*>(from.data), from.row_step};
+            if (!in_place) {
+                read({buffer, columns}, from, rows, columns);
+                values = {buffer, columns};
+            }
+            if (along)
+                for (i64 i = 0; i < rows; i++) parts[i] = reduce_row(values.row(i), columns);
+            else reduce_columns(parts, values, rows, columns);
+            combine(totals, parts, own.width);
+        }
+    }
+
+    // Four chains at once hide the latency of each.
+    template <class Load>
+    static NF_INLINE Vec<T> reduce_vectors(i64 count, const Load& load) {
+        Vec<T> a = splat(START), b = a, c = a, d = a;
+        i64 i = 0;
+        for (; i + 4 <= count; i += 4) {
+            a = Op::of(a, load(i)), b = Op::of(b, load(i + 1));
+            c = Op::of(c, load(i + 2)), d = Op::of(d, load(i + 3));
+        }
+        for (; i < count; i++) a = Op::of(a, load(i));
+        return Op::of(Op::of(a, b), Op::of(c, d));
+    }
+
+    static T reduce_row(const T* row, i64 count) {
+        constexpr int N = LANES<T>;
+        Vec<T> all = reduce_vectors(count / N, [&](i64 i) NF_LAMBDA { return load(row + i * N); });
+        if (int rest = count % N)
+            all = Op::of(all, Place<N, false>{count - rest, rest}.load(row, START));
+        return fold(all, [](auto a, auto b) { return Op::of(a, b); });
+    }
+
+    static void reduce_columns(T* parts, Matrix<const T> values, i64 rows, i64 columns) {
+        each_vector<T>(columns, [&](auto at) NF_LAMBDA {
+            store(parts + at.index,
+                  reduce_vectors(rows, [&](i64 i) NF_LAMBDA { return at.load(values.row(i)); }));
+        });
+    }
+};
+
+// The place of the first extreme, or of the first NaN, where neighbouring outputs have neighbouring
+// inputs.
+template <class T>
+class Position : public Kernel {
+public:
+    Position(Recipe& r, bool largest)
+        : Kernel(r), reduced(r), kept(r), output_steps(r.list(kept.sizes.size())),
+          output_step(r.next()), sign(largest ? 1 : -1) {
+        expect_cycles(0.3 * product_of(kept.sizes) * kept.size * reduced.size);
+    }
+
+    BadIndex launch(const Word* words) const override {
+        const i64 strips = ceil_div(kept.size, MAX_STRIP);
+        parallel_ranges(product_of(kept.sizes) * strips, [&](Range range) {
+            for (i64 i = range.begin; i < range.end; i++) {
+                const i64 outer = i / strips, first = i % strips * MAX_STRIP;
+                search(pointer<i64>(words[1]) + offset_of(outer, kept.sizes, output_steps) +
+                           first * output_step,
+                       pointer<T>(words[0]) + offset_of(outer, kept.sizes, kept.steps) + first,
+                       std::min(MAX_STRIP, kept.size - first));
+            }
+        });
+        return {};
+    }
+
+private:
+    Nest reduced, kept;
+    std::vector<i64> output_steps;
+    i64 output_step;
+    T sign;
+
+    void search(i64* places, const T* x, i64 width) const {
+        using Places = decltype(Vec<T>{} < Vec<T>{});
+        constexpr int N = LANES<T>;
+        Vec<T> best[MAX_STRIP / N];
+        Places where[MAX_STRIP / N] = {};
+        for (Vec<T>& each : best) each = splat(-LARGEST<T>);
+        for (int i = 0; i < reduced.size; i++, x += reduced.step)
+            each_vector<T>(width, [&](auto at) NF_LAMBDA {
+                const Vec<T> value = at.load(x) * sign, old = best[at.index / N];
+                const Places wins = ~(value <= old) & (old == old);
+                best[at.index / N] = wins ? value : old;
+                where[at.index / N] = wins ? Places{} + i : where[at.index / N];
+            });
+        for (i64 j = 0; j < width; j++) places[j * output_step] = where[j / N][j % N];
+    }
+};
+
+template <class Op>
+Kernel* make_reduction(Recipe& recipe) {
+    auto compute = DType(recipe.next());
+    if (compute == FLOAT32) return new Reduction<float, Op>(recipe, compute);
+    if (compute == FLOAT64) return new Reduction<double, Op>(recipe, compute);
+    return new Reduction<i64, Op>(recipe, compute);
+}
+
+Register sum("sum", make_reduction<Sum>), prod("prod", make_reduction<Prod>);
+Register max("max", make_reduction<Max>), min("min", make_reduction<Min>);
+Register argmax("argmax", make_floating<Position, true>);
+Register argmin("argmin", make_floating<Position, false>);
+
+}  // namespace
+}  // namespace nf

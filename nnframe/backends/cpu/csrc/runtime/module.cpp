@@ -1,0 +1,205 @@
+// The Python module `_runtime`: memory, and prepared kernels as callable objects.
+#include "launch.h"
+
+#include <structmember.h>
+
+#include <stdexcept>
+
+#include "allocator.h"
+#include "thread_pool.h"
+
+namespace nf {
+namespace {
+
+Allocator& allocator = *new Allocator;  // outlives every tensor
+
+struct Memory {
+    PyObject_HEAD
+    PyObject* ptr;
+    Allocator::Block block;
+};
+
+void free_memory(PyObject* object) {
+    auto* self = reinterpret_cast<Memory*>(object);
+    allocator.give(self->block);
+    Py_XDECREF(self->ptr);
+    PyObject_Free(self);
+}
+
+PyMemberDef memory_members[] = {{"ptr", T_OBJECT, offsetof(Memory, ptr), READONLY, nullptr}, {}};
+
+PyTypeObject memory_type = [] {
+    PyTypeObject type{PyVarObject_HEAD_INIT(nullptr, 0) "nnframe.backends.cpu._runtime.Memory"};
+    type.tp_basicsize = sizeof(Memory);
+    type.tp_dealloc = free_memory;
+    type.tp_members = memory_members;
+    return type;
+}();
+
+PyObject* allocate(PyObject*, PyObject* size) {
+    int overflow;
+    i64 bytes = PyLong_AsLongLongAndOverflow(size, &overflow);
+    if (bytes == -1 && PyErr_Occurred()) return nullptr;
+    Allocator::Block block = bytes < 0 ? Allocator::Block{} : allocator.take(bytes);
+    if (!block.address)
+        return PyErr_Format(PyExc_MemoryError,
+                            "cannot allocate %S bytes on the CPU, where tensors hold %lld already. "
+                            "Check the shape, or use a smaller batch.",
+                            size, allocator.live);
+    Memory* self = PyObject_New(Memory, &memory_type);
+    if (!self) {
+        allocator.give(block);
+        return nullptr;
+    }
+    self->block = block;
+    if (!(self->ptr = PyLong_FromVoidPtr(block.address))) Py_CLEAR(self);
+    return reinterpret_cast<PyObject*>(self);
+}
+
+PyObject* memory_stats(PyObject*, PyObject*) {
+    return Py_BuildValue("{sLsLsL}", "live", allocator.live, "cached", allocator.cached, "peak",
+                         allocator.peak);
+}
+
+PyObject* empty_cache(PyObject*, PyObject*) {
+    allocator.empty_cache();
+    Py_RETURN_NONE;
+}
+
+PyObject* call_launch(PyObject* object, PyObject* const* args, size_t flags, PyObject* keywords) {
+    auto* self = reinterpret_cast<Launch*>(object);
+    if (keywords || PyVectorcall_NARGS(flags) != self->words)
+        return PyErr_Format(PyExc_TypeError, "this kernel takes %lld words, by position, not %zd.",
+                            self->words, PyVectorcall_NARGS(flags));
+    Word few[32];
+    std::vector<Word> many(self->words > 32 ? self->words : 0);
+    Word* words = many.empty() ? few : many.data();
+    for (i64 i = 0; i < self->words; i++) words[i] = PyLong_AsUnsignedLongLongMask(args[i]);
+    if (PyErr_Occurred()) return nullptr;
+
+    BadIndex bad;
+    if (self->kernel->tiny) {
+        bad = self->run(words, nullptr);
+    } else {
+        Watch watch;
+        bad = self->run(words, &watch);
+        if (watch.has_stopped()) return nullptr;
+    }
+    if (bad) return self->raise(*bad);
+    Py_RETURN_NONE;
+}
+
+void free_launch(PyObject* object) {
+    auto* self = reinterpret_cast<Launch*>(object);
+    delete self->kernel;
+    Py_DECREF(self->index_error);
+    PyObject_Free(self);
+}
+
+PyMemberDef launch_members[] = {
+    {"workspace", T_LONGLONG, offsetof(Launch, workspace), READONLY, nullptr},
+    {"reserve", T_LONGLONG, offsetof(Launch, reserve), READONLY, nullptr},
+    {},
+};
+
+PyTypeObject launch_type = [] {
+    PyTypeObject type{PyVarObject_HEAD_INIT(nullptr, 0) "nnframe.backends.cpu._runtime.Launch"};
+    type.tp_basicsize = sizeof(Launch);
+    type.tp_dealloc = free_launch;
+    type.tp_members = launch_members;
+    type.tp_flags = Py_TPFLAGS_HAVE_VECTORCALL;
+    type.tp_vectorcall_offset = offsetof(Launch, call);
+    type.tp_call = PyVectorcall_Call;
+    return type;
+}();
+
+std::vector<i64> unpack(const char* packed, size_t bytes) {
+    std::vector<i64> numbers(bytes / sizeof(i64));
+    std::copy_n(packed, numbers.size() * sizeof(i64), reinterpret_cast<char*>(numbers.data()));
+    return numbers;
+}
+
+PyObject* prepare(PyObject*, PyObject* args) {
+    PyObject *capsule, *index_error;
+    const char *name, *packed;
+    Py_ssize_t bytes, operands, threads;
+    if (!PyArg_ParseTuple(args, "Osy#nnO", &capsule, &name, &packed, &bytes, &operands, &threads,
+                          &index_error))
+        return nullptr;
+    auto factory = reinterpret_cast<Factory>(PyCapsule_GetPointer(capsule, FACTORY_CAPSULE));
+    if (!factory) return nullptr;
+
+    Kernel* kernel;
+    try {
+        std::vector<i64> numbers = unpack(packed, bytes);
+        Recipe recipe{execute, stopping, int(std::clamp<i64>(threads, 1, MAX_THREADS)),
+                      numbers.data()};
+        kernel = factory(name, recipe);
+    } catch (const std::invalid_argument& error) {
+        return PyErr_Format(PyExc_ValueError, "%s: %s.", name, error.what());
+    } catch (const std::exception&) {
+        return PyErr_Format(PyExc_MemoryError, "%s: no memory to plan a call this large.", name);
+    }
+    if (!kernel) return PyErr_Format(PyExc_LookupError, "there is no CPU kernel named %s.", name);
+
+    Launch* self = PyObject_New(Launch, &launch_type);
+    if (!self) {
+        delete kernel;
+        return nullptr;
+    }
+    Py_INCREF(index_error);
+    self->call = call_launch;
+    self->kernel = kernel;
+    self->index_error = index_error;
+    self->words = operands + (kernel->reserve > 0) + (kernel->workspace > 0);
+    self->workspace = kernel->workspace;
+    self->reserve = kernel->reserve;
+    return reinterpret_cast<PyObject*>(self);
+}
+
+PyObject* chain(PyObject*, PyObject* args) {
+    PyObject* launches;
+    const char* packed;
+    Py_ssize_t bytes, stoppable = 0;
+    if (!PyArg_ParseTuple(args, "O!y#|n", &PyTuple_Type, &launches, &packed, &bytes, &stoppable))
+        return nullptr;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(launches); i++)
+        if (Py_TYPE(PyTuple_GET_ITEM(launches, i)) != &launch_type)
+            return PyErr_Format(PyExc_TypeError, "only native kernels can be chained.");
+    return make_chain(launches, unpack(packed, bytes), stoppable);
+}
+
+PyObject* instruction_sets(PyObject*, PyObject*) {
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+        if (avx512) return Py_BuildValue("[sss]", "avx512", "avx2", "baseline");
+        return Py_BuildValue("[ss]", "avx2", "baseline");
+    }
+#endif
+    return Py_BuildValue("[s]", "baseline");
+}
+
+PyMethodDef functions[] = {
+    {"allocate", allocate, METH_O, nullptr},
+    {"memory_stats", memory_stats, METH_NOARGS, nullptr},
+    {"empty_cache", empty_cache, METH_NOARGS, nullptr},
+    {"prepare", prepare, METH_VARARGS, nullptr},
+    {"chain", chain, METH_VARARGS, nullptr},
+    {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
+    {},
+};
+
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_runtime", nullptr, -1, functions};
+
+}  // namespace
+}  // namespace nf
+
+PyMODINIT_FUNC PyInit__runtime() {
+    if (!nf::Watch::find_main_thread()) return nullptr;
+    PyObject* module = PyModule_Create(&nf::definition);
+    for (PyTypeObject* type : {&nf::memory_type, &nf::launch_type})
+        if (module && PyModule_AddType(module, type)) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,119 @@
+"""Turns an elementwise group into the program and the loops that map.cpp runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from nnframe.backends.cpu.descriptor import Recipe, counted, floating
+from nnframe.backends.cpu.superinstructions import with_formulas
+from nnframe.core.backend import Call
+from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
+from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
+
+SHORT_LOOP = 16  # elements; too few to repay the setting up of a row
+
+
+def describe_map(call: Call) -> Recipe:
+    group, all_members = _arranged(_with_copied_results(call.attrs)), list(members(call))
+    loops = [_loops(member, member.outputs[0]) for member in all_members]
+    flushes = group.guarded  # optimizer state decays into denormals, which would slow every step
+    return Recipe("map", (_program(group, all_members, loops), flushes))
+
+
+def describe_map_reduce(call: Call) -> Recipe | None:
+    """Only for sums of everything. Others would need the group's blocks to follow their axes."""
+    (group, values, _), (total,) = call.attrs, call.outputs
+    (result,) = (group := _arranged(group)).results
+    if total.numel > 1 or not group.steps[result].dtype.compute is values.dtype is total.dtype:
+        return None
+    member = Member(call.inputs, (), tuple(range(group.inputs)))
+    return floating("map_sum", total, _program(group, [member], [_loops(member, values)]), result)
+
+
+def _program(
+    group: FusionGroup, all_members: Sequence[Member], loops: Sequence[Any]
+) -> Sequence[Any]:
+    first = all_members[0]
+    single = [all(s.numel == 1 for s in specs) for specs in zip(*(m.inputs for m in all_members))]
+    small = [spec.numel < max(s.numel for s in first.inputs) for spec in first.inputs]
+    operands = (*first.inputs, *first.outputs)
+    roles = [(s.dtype.compute if s.immediate else s.dtype, s.immediate) for s in operands]
+    steps = [
+        (fn, dtype, slot, counted(args))
+        for (fn, dtype, args), slot in zip(group.steps, _slots(group, single, small))
+    ]
+    stored = group.results[: len(first.outputs)]
+    return group.inputs, counted(roles), counted(steps), stored, counted(loops)
+
+
+def _with_copied_results(group: FusionGroup) -> FusionGroup:
+    """Inputs are read in place, so one that is a result must be saved from the other stores."""
+    if len(group.results) == 1:
+        return group
+    steps, results = list(group.steps), list(group.results)
+    for i, register in enumerate(group.results):
+        if steps[register].fn == "load":
+            results[i] = len(steps)
+            steps.append(ScalarOp("cast", steps[register].dtype, (register,)))
+    return group._replace(steps=tuple(steps), results=tuple(results))
+
+
+def _arranged(group: FusionGroup) -> FusionGroup:
+    """With formulas, and the loads first, so that none of them interrupts a pipeline."""
+    kept = with_formulas(group)
+    order = sorted(kept, key=lambda i: kept[i].fn != "load")
+    place = {old: new for new, old in enumerate(order)}.__getitem__
+    steps = (kept[i] for i in order)
+    moved = (s if s.fn == "load" else s._replace(args=tuple(map(place, s.args))) for s in steps)
+    return group._replace(steps=tuple(moved), results=tuple(map(place, group.results)))
+
+
+def _slots(group: FusionGroup, single: Sequence[bool], small: Sequence[bool]) -> list[int]:
+    """Each step's place in the cache. Places are reused, so that blocks can be long.
+
+    An input that is a `single` number needs none, nor does what is computed from those alone.
+    A `small` one keeps its place, where it may serve for all blocks.
+    """
+    last_use = {i: i for i in range(len(group.steps))}
+    for i, step in enumerate(group.steps):
+        if step.fn != "load":
+            last_use |= dict.fromkeys(step.args, i)
+    kept = [i for i, step in enumerate(group.steps) if step.fn == "load" and small[step.args[0]]]
+    last_use |= dict.fromkeys([*group.results, *kept], len(group.steps))
+
+    slots: dict[int, int] = {}
+    for i, (fn, _, args) in enumerate(group.steps):
+        if single[args[0]] if fn == "load" else slots.keys().isdisjoint(args):
+            continue
+        in_place = fn != "cast"  # a cast can change the size of the elements
+        taken = {slot for j, slot in slots.items() if last_use[j] >= i + in_place}
+        slots[i] = min(set(range(i + 1)) - taken)
+    return [slots.get(i, -1) for i in range(len(group.steps))]
+
+
+def _loops(member: Member, result: Spec) -> Sequence[Any]:
+    """Outer loops over matrices, and how each operand steps through them."""
+    shape = result.shape
+    strides = [broadcast_strides(spec, shape) for spec in (*member.inputs, *member.outputs)]
+    sizes, (_, *steps) = coalesce(shape, result.strides, *strides)
+    if len(sizes) == 1:
+        sizes, steps = (1, *sizes), [(0, *own) for own in steps]
+    order = _loop_order(sizes, steps)
+    operands = [(word, [own[axis] for axis in order]) for word, own in zip(member.words, steps)]
+    *outer, rows, columns = (sizes[axis] for axis in order)
+    return counted(outer), rows, columns, operands
+
+
+def _loop_order(sizes: Ints, steps: list[Ints]) -> list[int]:
+    """Columns follow the output's memory, and rows that of any operand that lies across it."""
+    *others, columns = range(len(sizes))
+    across = [axis for own in steps for axis in others if own[axis] == 1 and own[columns] > 1]
+    if across and sizes[across[0]] * sizes[columns] >= SHORT_LOOP:
+        rows = across[0]
+    elif across or sizes[others[-1]] * sizes[columns] < SHORT_LOOP:
+        rows = max(others, key=sizes.__getitem__)
+    else:
+        rows = others[-1]
+    others.remove(rows)
+    return [*others, rows, columns]

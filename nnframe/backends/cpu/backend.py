@@ -64,19 +64,19 @@ class Native(Backend):
         return _runtime.chain(kernels, places.tobytes(), _before_updates(launches))
 
     def _prepare_native(self, call: Call) -> Kernel | None:
-        recipe = describe(call)
-        if recipe is None:
+        desc = describe(call)
+        if desc is None:
             return None
         if (largest := max(spec.nbytes for spec in call.outputs)) > TOO_LARGE_TO_PLAN:
             self.allocate(largest)  # fails now, and not after minutes of planning
         operands = len(call.inputs) + len(call.outputs)
         threads = call.settings.threads or default_threads()
         launch = _runtime.prepare(
-            self._factory, recipe.kernel, recipe.packed(), operands, threads, recipe.index_error
+            self._factory, desc.kernel, desc.packed(), operands, threads, desc.index_error
         )
         outputs = enumerate(call.outputs, len(call.inputs))
         return _Kernel(
-            f"{self.name} {recipe.kernel}",
+            f"{self.name} {desc.kernel}",
             launch,
             launch.workspace,
             launch.reserve,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from nnframe.backends.cpu.descriptor import Recipe, floating
+from nnframe.backends.cpu.descriptor import Descriptor, floating
 from nnframe.backends.cpu.threads import default_threads
 from nnframe.core import dtypes
 from nnframe.core.backend import Call
@@ -17,7 +17,7 @@ LEAST_CHANNELS = 8  # to repay the transforms of the images
 LEAST_SQUARES = 24  # to repay a transform of the weight
 
 
-def describe_conv(call: Call) -> Recipe | None:
+def describe_conv(call: Call) -> Descriptor | None:
     conv, (result,), backward = call.attrs, call.outputs, call.op is CONV_INPUT_GRAD
     if call.op is CONV:
         (x, w, *_), y = call.inputs, result
@@ -34,7 +34,7 @@ def describe_conv(call: Call) -> Recipe | None:
     if call.op is CONV_WEIGHT_GRAD:  # each thread sums weights of its own
         kernel, weights = "conv_weight_grad", call.settings.threads or default_threads()
     if _winograd_squares(conv, w, x if backward else y) >= LEAST_SQUARES * weights:
-        return Recipe(f"winograd_{kernel}", (w.shape[2], fields))
+        return Descriptor(f"winograd_{kernel}", (w.shape[2], fields))
     return floating(kernel, x, fields)
 
 

@@ -10,7 +10,7 @@ from nnframe.core import dtypes
 from nnframe.core.spec import Spec
 
 
-class Recipe(NamedTuple):
+class Descriptor(NamedTuple):
     """A kernel's name, and what its constructor reads, in that order."""
 
     kernel: str
@@ -26,11 +26,11 @@ def counted(items: Sequence[Any]) -> Sequence[Any]:
     return len(items), items
 
 
-def floating(kernel: str, like: Spec, *fields: Any) -> Recipe | None:
+def floating(kernel: str, like: Spec, *fields: Any) -> Descriptor | None:
     """For a kernel that is built for float32 and for float64."""
     if like.dtype not in (dtypes.float32, dtypes.float64):
         return None
-    return Recipe(kernel, (like.dtype.itemsize, *fields))
+    return Descriptor(kernel, (like.dtype.itemsize, *fields))
 
 
 def _words(fields: Sequence[Any]) -> Iterator[bytes]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from nnframe.backends.cpu.descriptor import Recipe, counted, floating
+from nnframe.backends.cpu.descriptor import Descriptor, counted, floating
 from nnframe.backends.cpu.superinstructions import with_formulas
 from nnframe.core.backend import Call
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
@@ -14,14 +14,16 @@ from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 SHORT_LOOP = 16  # elements; too few to repay the setting up of a row
 
 
-def describe_map(call: Call) -> Recipe:
+def describe_map(call: Call) -> Descriptor:
     group, all_members = _arranged(_with_copied_results(call.attrs)), list(members(call))
     loops = [_loops(member, member.outputs[0]) for member in all_members]
-    flushes = group.guarded  # optimizer state decays into denormals, which would slow every step
-    return Recipe("map", (_program(group, all_members, loops), flushes))
+    flush_denormals = (
+        group.guarded
+    )  # optimizer state decays into denormals, which would slow every step
+    return Descriptor("map", (_program(group, all_members, loops), flush_denormals))
 
 
-def describe_map_reduce(call: Call) -> Recipe | None:
+def describe_map_reduce(call: Call) -> Descriptor | None:
     """Only for sums of everything. Others would need the group's blocks to follow their axes."""
     (group, values, _), (total,) = call.attrs, call.outputs
     (result,) = (group := _arranged(group)).results

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from nnframe.backends.cpu.conv import describe_conv
-from nnframe.backends.cpu.descriptor import Recipe, counted, floating
+from nnframe.backends.cpu.descriptor import Descriptor, counted, floating
 from nnframe.backends.cpu.elementwise import describe_map, describe_map_reduce
 from nnframe.core import dtypes
 from nnframe.core.backend import Call
@@ -43,9 +43,9 @@ from nnframe.ops.random import UNIFORM
 from nnframe.ops.reduce.cumulative import CUMSUM
 from nnframe.ops.reduce.reduction import REDUCE
 
-Describe = Callable[[Call], Recipe | None]
+Describe = Callable[[Call], Descriptor | None]
 
-RECIPES: dict[Op, Describe] = {}
+DESCRIBERS: dict[Op, Describe] = {}
 LAYOUTS: dict[Op, tuple[Order | None, ...]] = {}
 FEWEST_QUERIES = 4  # attention's vectors run along them
 WIDE_ONLY = {MATMUL, CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, RECUR, MAX_POOL, SUM_POOL, BATCH_NORM}
@@ -53,17 +53,17 @@ WIDE_ONLY = {MATMUL, CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, RECUR, MAX_POOL, S
 
 def _describes(op: Op, *layouts: Order | None) -> Callable[[Describe], Describe]:
     def add(describe: Describe) -> Describe:
-        RECIPES[op], LAYOUTS[op] = describe, layouts
+        DESCRIBERS[op], LAYOUTS[op] = describe, layouts
         return describe
 
     return add
 
 
-def describe(call: Call) -> Recipe | None:
-    """Recipes end with an epilogue's flags, which only the kernels that can have one read."""
+def describe(call: Call) -> Descriptor | None:
+    """Descriptors end with an epilogue's flags, which only the kernels that can have one read."""
     tail = call.attrs if call.op is EPILOGUE else Epilogue(call.op, call.attrs)
-    recipe = RECIPES[tail.op](tail.inner(call))
-    return recipe and recipe._replace(fields=(recipe.fields, tail.add, tail.relu, tail.gate))
+    desc = DESCRIBERS[tail.op](tail.inner(call))
+    return desc and desc._replace(fields=(desc.fields, tail.add, tail.relu, tail.gate))
 
 
 def _steps(spec: Spec) -> list[int]:
@@ -80,17 +80,17 @@ _describes(CONV_WEIGHT_GRAD, channels_last, channels_last, None)(describe_conv)
 
 @_describes(IOTA)
 @_describes(UNIFORM, row_major)
-def _generate(call: Call) -> Recipe:
-    return Recipe(call.op.name, [call.outputs[0].numel])
+def _generate(call: Call) -> Descriptor:
+    return Descriptor(call.op.name, [call.outputs[0].numel])
 
 
 @_describes(ASSERT, row_major)
-def _assert(call: Call) -> Recipe:
-    return Recipe("assert", [call.inputs[0].numel], call.attrs.error)
+def _assert(call: Call) -> Descriptor:
+    return Descriptor("assert", [call.inputs[0].numel], call.attrs.error)
 
 
 @_describes(REDUCE)
-def _reduce(call: Call) -> Recipe | None:
+def _reduce(call: Call) -> Descriptor | None:
     (x,), (y,), (kind, dims, *_) = call.inputs, call.outputs, call.attrs
     reduced = tuple(n if axis in dims else 1 for axis, n in enumerate(x.shape))
     kept = tuple(1 if axis in dims else n for axis, n in enumerate(x.shape))
@@ -99,21 +99,21 @@ def _reduce(call: Call) -> Recipe | None:
         (*outer, size), (steps, *output_steps) = coalesce(shape, *strides)
         fields += counted(outer), steps[:-1], size, steps[-1], output_steps
     if not kind.startswith("arg"):
-        return Recipe(kind, (y.dtype.compute, x.dtype, y.dtype, fields))
+        return Descriptor(kind, (y.dtype.compute, x.dtype, y.dtype, fields))
     side_by_side = steps[-1] == 1 and math.prod(reduced) < 1 << 31  # NumPy is quick along a row
     return floating(kind, x, fields) if side_by_side else None
 
 
 @_describes(CUMSUM, row_major)
-def _cumsum(call: Call) -> Recipe:
+def _cumsum(call: Call) -> Descriptor:
     (x,) = call.inputs
-    return floating("cumsum", x, x.shape, call.attrs) or Recipe(
+    return floating("cumsum", x, x.shape, call.attrs) or Descriptor(
         "cumsum_integers", (x.shape, call.attrs)
     )
 
 
 @_describes(MATMUL, None, None, row_major)
-def _matmul(call: Call) -> Recipe | None:
+def _matmul(call: Call) -> Descriptor | None:
     a, b, *bias = call.inputs
     batch, rows, columns = (1, *call.outputs[0].shape)[-3:]
     steps = []
@@ -125,7 +125,7 @@ def _matmul(call: Call) -> Recipe | None:
 
 
 @_describes(SPMM, row_major, row_major, row_major, None)
-def _spmm(call: Call) -> Recipe | None:
+def _spmm(call: Call) -> Descriptor | None:
     starts, _, values, dense = call.inputs
     down, across = (stride if n > 1 else 1 for n, stride in zip(dense.shape, dense.strides))
     sizes = starts.numel - 1, values.numel, dense.shape
@@ -136,7 +136,7 @@ def _spmm(call: Call) -> Recipe | None:
 @_describes(MAX_POOL_GRAD, channels_last)
 @_describes(SUM_POOL, channels_last)
 @_describes(SUM_POOL_GRAD, channels_last)
-def _pool(call: Call) -> Recipe | None:
+def _pool(call: Call) -> Descriptor | None:
     window, scale = call.attrs if call.op in (SUM_POOL, SUM_POOL_GRAD) else (call.attrs, 1)
     x = call.inputs[0]
     return floating(call.op.name, x, x.shape[:2], window, float(scale))
@@ -144,7 +144,7 @@ def _pool(call: Call) -> Recipe | None:
 
 @_describes(GATHER)
 @_describes(SCATTER)
-def _lookup(call: Call) -> Recipe | None:
+def _lookup(call: Call) -> Descriptor | None:
     table, index, values = (*call.inputs, *call.outputs)[:3]
     lookup, size, dtype = call.attrs, table.shape[1], table.dtype
     kernel = call.op.name
@@ -157,19 +157,19 @@ def _lookup(call: Call) -> Recipe | None:
             return None
     steps = [_steps(spec) for spec in (table, index, values)]
     fields = (dtype.itemsize, index.shape, size, lookup.wrap, steps)
-    return Recipe(kernel, fields, partial(bad_index, lookup.name, size=size))
+    return Descriptor(kernel, fields, partial(bad_index, lookup.name, size=size))
 
 
 @_describes(BATCH_NORM, channels_last)
 @_describes(BATCH_NORM_GRAD, channels_last)
-def _batch_norm(call: Call) -> Recipe | None:
+def _batch_norm(call: Call) -> Descriptor | None:
     x = call.inputs[0]
     return floating(call.op.name, x, x.numel // x.shape[1], x.shape[1], float(call.attrs))
 
 
 @_describes(GROUP_NORM, channels_last)
 @_describes(GROUP_NORM_GRAD, channels_last)
-def _group_norm(call: Call) -> Recipe | None:
+def _group_norm(call: Call) -> Descriptor | None:
     x, (groups, eps) = call.inputs[0], call.attrs
     images, channels, *sizes = x.shape
     fields = math.prod(sizes), channels, float(eps), images, channels // groups
@@ -178,7 +178,7 @@ def _group_norm(call: Call) -> Recipe | None:
 
 @_describes(ATTENTION)
 @_describes(ATTENTION_GRAD)
-def _attention(call: Call) -> Recipe | None:
+def _attention(call: Call) -> Descriptor | None:
     (q, k, v, *_), (scale, causal, dropout) = call.inputs, call.attrs
     *batch, queries, depth = q.shape
     if queries < FEWEST_QUERIES or dropout:
@@ -191,7 +191,7 @@ def _attention(call: Call) -> Recipe | None:
 
 @_describes(LAYER_NORM, row_major)
 @_describes(LAYER_NORM_GRAD, row_major)
-def _layer_norm(call: Call) -> Recipe | None:
+def _layer_norm(call: Call) -> Descriptor | None:
     (x, *parameters), how = call.inputs[call.op is LAYER_NORM_GRAD :], call.attrs
     width, flags = math.prod(x.shape[-how.dims :]), (len(parameters) > 0, len(parameters) > 1)
     return floating(call.op.name, x, x.numel // width, width, float(how.eps), how.centers, flags)
@@ -199,7 +199,7 @@ def _layer_norm(call: Call) -> Recipe | None:
 
 @_describes(SOFTMAX_VALUES)
 @_describes(SOFTMAX_GRAD)
-def _softmax(call: Call) -> Recipe | None:
+def _softmax(call: Call) -> Descriptor | None:
     """Only along the axis that is innermost in memory, for operands that lie as the result does."""
     (y,), (dim, log) = call.outputs, call.attrs
     alike = all(same_strides(y.shape, x.strides, y.strides) for x in call.inputs)
@@ -210,17 +210,17 @@ def _softmax(call: Call) -> Recipe | None:
 
 @_describes(CROSS_ENTROPY, row_major)
 @_describes(CROSS_ENTROPY_GRAD, row_major)
-def _cross_entropy(call: Call) -> Recipe | None:
+def _cross_entropy(call: Call) -> Descriptor | None:
     logits, (ignore_index, reduction) = call.inputs[call.op is CROSS_ENTROPY_GRAD], call.attrs
     mode = ("none", "sum", "mean").index(reduction)
-    recipe = floating(call.op.name, logits, logits.shape, ignore_index, mode)
+    desc = floating(call.op.name, logits, logits.shape, ignore_index, mode)
     error = partial(bad_index, "cross_entropy", size=logits.shape[1])
-    return recipe and recipe._replace(index_error=error)
+    return desc and desc._replace(index_error=error)
 
 
 @_describes(RECUR, row_major)
 @_describes(RECUR_GRAD, row_major)
-def _recur(call: Call) -> Recipe | None:
+def _recur(call: Call) -> Descriptor | None:
     (sequence, weight, *_), how = call.inputs, call.attrs
     sizes, flags = (*sequence.shape[:2], weight.shape[1]), (how.reverse, how.ragged, how.training)
     return floating(call.op.name, weight, how.cell.name, sizes, flags)

@@ -22,7 +22,7 @@ constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 constexpr i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
 
 template <class To, class From>
-To bits_as(const From& from) {
+To bit_cast(const From& from) {
     static_assert(sizeof(To) == sizeof(From));
     To to;
     std::memcpy(&to, &from, sizeof to);
@@ -36,7 +36,7 @@ struct Range {
 };
 
 // Part number `part` of [0, n), cut into `parts` nearly equal ones at multiples of `unit`.
-inline Range share(i64 n, i64 parts, i64 part, i64 unit = 1) {
+inline Range partition_range(i64 n, i64 parts, i64 part, i64 unit = 1) {
     i64 units = ceil_div(n, unit), each = units / parts, longer = units % parts;
     auto start = [&](i64 i) { return std::min(n, (i * each + std::min(i, longer)) * unit); };
     return {start(part), start(part + 1)};
@@ -52,14 +52,14 @@ struct Job {
 };
 
 // What a kernel is made from: the runtime's services, and the numbers that Python lists for it.
-struct Recipe {
+struct Descriptor {
     void (*execute)(const Job&);
-    bool (*stopping)();
+    bool (*interrupted)();
     int max_threads;
     const i64* numbers;
 
     i64 next() { return *numbers++; }
-    double real() { return bits_as<double>(next()); }
+    double real() { return bit_cast<double>(next()); }
     std::string text() {
         std::vector<i64> letters = list(next());
         return {letters.begin(), letters.end()};
@@ -74,19 +74,19 @@ using BadIndex = std::optional<i64>;  // the only way in which a launch can fail
 
 class Kernel {
 public:
-    explicit Kernel(const Recipe& recipe)
-        : stopping(recipe.stopping), threads(recipe.max_threads), execute(recipe.execute) {}
+    explicit Kernel(const Descriptor& desc)
+        : interrupted(desc.interrupted), threads(desc.max_threads), execute(desc.execute) {}
     virtual ~Kernel() = default;
     virtual BadIndex launch(const Word* words) const = 0;
 
     i64 workspace = 0, reserve = 0;  // bytes
-    bool flushes = false;            // treats denormals as zero
+    bool flush_denormals = false;            // treats denormals as zero
     bool tiny = false;               // over before releasing the GIL would pay
 
-    // Ctrl-C makes such a kernel skip the rest of its tasks, and long tasks ask `stopping`. It must
+    // Ctrl-C makes such a kernel skip the rest of its tasks, and long tasks ask `interrupted`. It must
     // write only fresh outputs, and take no index from them.
-    bool stoppable = false;
-    bool (*const stopping)();
+    bool interruptible = false;
+    bool (*const interrupted)();
 
 protected:
     int threads;
@@ -100,7 +100,7 @@ protected:
 
     // Sets aside a part of the workspace, and gives its offset.
     template <class T>
-    i64 set_aside(i64 count) {
+    i64 add_workspace(i64 count) {
         i64 offset = workspace;
         workspace += round_up(count * sizeof(T), CACHE_LINE);
         return offset;
@@ -122,7 +122,7 @@ public:
     template <class Body>
     void parallel_ranges(i64 n, const Body& body) const {
         i64 tasks = task_count(n);
-        parallel(tasks, [&](i64 task, int) { body(share(n, tasks, task)); });
+        parallel(tasks, [&](i64 task, int) { body(partition_range(n, tasks, task)); });
     }
 
 private:
@@ -130,7 +130,7 @@ private:
 };
 
 // What a module of kernels exports, in a capsule. It gives null for a name that it lacks.
-using Factory = Kernel* (*)(const char* name, Recipe&);
+using Factory = Kernel* (*)(const char* name, Descriptor&);
 constexpr const char* FACTORY_CAPSULE = "nnframe.kernel_factory";
 
 }  // namespace nf

@@ -15,9 +15,9 @@ static std::map<std::string, Maker>& makers() {
 
 Register::Register(const char* name, Maker maker) { makers()[name] = maker; }
 
-static Kernel* factory(const char* name, Recipe& recipe) {
+static Kernel* factory(const char* name, Descriptor& desc) {
     auto found = makers().find(name);
-    return found == makers().end() ? nullptr : found->second(recipe);
+    return found == makers().end() ? nullptr : found->second(desc);
 }
 
 }  // namespace nf

@@ -15,7 +15,7 @@ struct Stack {
     std::vector<i64> steps;
     i64 row_step, column_step;
 
-    Stack(Recipe& r, i64 axes) : steps(r.list(axes)), row_step(r.next()), column_step(r.next()) {}
+    Stack(Descriptor& r, i64 axes) : steps(r.list(axes)), row_step(r.next()), column_step(r.next()) {}
 };
 
 template <class T>
@@ -31,7 +31,7 @@ protected:
     std::vector<Stack> stacks;  // of the inputs
     i64 blocks, tall, small;    // the last two are sizes of scratch matrices
 
-    explicit Attention(Recipe& r)
+    explicit Attention(Descriptor& r)
         : Kernel(r), batch(r.list(r.next())), heads(product_of(batch)), queries(r.next()),
           keys(r.next()), depth(r.next()), width(r.next()), scale(r.real()), causal(r.next()),
           biased(r.next()), blocks(ceil_div(queries, BLOCK)), tall(keys * BLOCK),
@@ -39,7 +39,7 @@ protected:
         for (i64 count = r.next(); count--;) stacks.emplace_back(r, batch.size());
         expect_cycles(double(heads) * queries * keys * (depth + width + 40) /
                       MULTIPLIES_PER_CYCLE<T>);
-        flushes = stoppable = true;
+        flush_denormals = interruptible = true;
     }
 
     View input(const Word* words, int index, i64 head) const {
@@ -122,8 +122,8 @@ class Forward : public Attention<T> {
     using Base::blocks, Base::small, Base::tall, Base::width;
 
 public:
-    explicit Forward(Recipe& recipe) : Base(recipe) {
-        this->template set_aside<T>(this->threads * (tall + small));
+    explicit Forward(Descriptor& desc) : Base(desc) {
+        this->template add_workspace<T>(this->threads * (tall + small));
     }
 
     BadIndex launch(const Word* words) const override {
@@ -151,8 +151,8 @@ class Backward : public Attention<T> {
     using Base::input, Base::multiply, Base::packed;
 
 public:
-    explicit Backward(Recipe& recipe) : Base(recipe) {
-        this->template set_aside<T>(this->threads * (2 * tall + small));
+    explicit Backward(Descriptor& desc) : Base(desc) {
+        this->template add_workspace<T>(this->threads * (2 * tall + small));
     }
 
     BadIndex launch(const Word* words) const override {
@@ -163,7 +163,7 @@ public:
             const Matrix<T> dv{pointer<T>(outputs[2]) + head * keys * width, width};
             std::fill_n(dk.data, keys * depth, T(0)), std::fill_n(dv.data, keys * width, T(0));
             T* scratch = pointer<T>(outputs[3]) + thread * (2 * tall + small);
-            for (i64 i = 0; i < this->blocks && !this->stopping(); i++)
+            for (i64 i = 0; i < this->blocks && !this->interrupted(); i++)
                 retreat(words, head, this->block_at(i), dq, dk, dv, scratch);
         });
         return {};

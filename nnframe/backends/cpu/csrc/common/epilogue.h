@@ -10,7 +10,7 @@ namespace nf {
 template <class T>
 class Epilogue {
 public:
-    explicit Epilogue(Recipe& r) : adds(r.next()), rectifies(r.next()), gates(r.next()) {}
+    explicit Epilogue(Descriptor& r) : adds(r.next()), rectifies(r.next()), gates(r.next()) {}
 
     // A copy for one launch, which takes its operands from the next words.
     Epilogue bound(const Word*& words) const {

@@ -90,10 +90,10 @@ struct BFloat16 {
 
     template <class T>
     explicit BFloat16(T value) {
-        auto wide = bits_as<std::uint32_t>(float(value));
+        auto wide = bit_cast<std::uint32_t>(float(value));
         bits = value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
     }
-    float value() const { return bits_as<float>(std::uint32_t(bits) << 16); }
+    float value() const { return bit_cast<float>(std::uint32_t(bits) << 16); }
 };
 
 // Without branches, so that loops over it vectorise, and without denormal floats on the way.
@@ -103,21 +103,21 @@ struct Float16 {
 
     template <class T>
     explicit Float16(T value) {
-        auto wide = bits_as<std::uint32_t>(float(value)), size = wide & 0x7fffffff;
-        float magnitude = bits_as<float>(size);
+        auto wide = bit_cast<std::uint32_t>(float(value)), size = wide & 0x7fffffff;
+        float magnitude = bit_cast<float>(size);
         std::uint32_t normal = (size - REBIAS + 0xfff + (size >> 13 & 1)) >> 13;
         // Floats near 0.5 are as far apart as float16's denormals.
         std::uint32_t small =
-            bits_as<std::uint32_t>(magnitude + 0.5f) - bits_as<std::uint32_t>(0.5f);
+            bit_cast<std::uint32_t>(magnitude + 0.5f) - bit_cast<std::uint32_t>(0.5f);
         std::uint32_t result = magnitude < 0x1p-14f ? small : std::min(normal, 0x7c00u);
         bits = (magnitude != magnitude ? 0x7e00 : result) | (wide >> 16 & 0x8000);
     }
 
     float value() const {
         std::uint32_t size = bits & 0x7fff, normal = (size << 13) + REBIAS;
-        auto small = bits_as<std::uint32_t>(float(int(size)) * 0x1p-24f);
+        auto small = bit_cast<std::uint32_t>(float(int(size)) * 0x1p-24f);
         std::uint32_t result = size < 0x400 ? small : size < 0x7c00 ? normal : normal + REBIAS;
-        return bits_as<float>(result | std::uint32_t(bits & 0x8000) << 16);
+        return bit_cast<float>(result | std::uint32_t(bits & 0x8000) << 16);
     }
 };
 

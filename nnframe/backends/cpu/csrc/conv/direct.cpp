@@ -9,16 +9,16 @@ namespace {
 template <class T>
 class Convolution : public Kernel {
 public:
-    explicit Convolution(Recipe& recipe)
-        : Kernel(recipe), shape(recipe), backward(recipe.next()), biased(recipe.next()),
-          epilogue(recipe), depth(backward ? shape.outputs : shape.inputs),
+    explicit Convolution(Descriptor& desc)
+        : Kernel(desc), shape(desc), backward(desc.next()), biased(desc.next()),
+          epilogue(desc), depth(backward ? shape.outputs : shape.inputs),
           columns(backward ? shape.inputs : shape.outputs), panels(shape, columns),
           regions(shape, backward, shape.groups * depth, depth, depth * panels.width) {
         i64 packed = panels.count * shape.taps() * depth * panels.width;
         expect_cycles((shape.pixels() + 16) *
                       (packed / MULTIPLIES_PER_CYCLE<T> + panels.count * panels.width));
-        set_aside<T>(packed);
-        flushes = stoppable = true;
+        add_workspace<T>(packed);
+        flush_denormals = interruptible = true;
 
         // Each piece reads all the weights, so large weights call for more images at a time.
         i64 height = tile_rows<T>(std::min(columns, PANEL<T>));
@@ -41,8 +41,8 @@ public:
                 pixels.sources[pixels.count] = source + from * shape.groups * depth;
                 pixels.targets[pixels.count++] = target + to * shape.groups * columns;
             });
-            Range own = share(panels.count, splits, task % splits);
-            for (i64 panel = own.begin; panel < own.end && !stopping(); panel++) {
+            Range own = partition_range(panels.count, splits, task % splits);
+            for (i64 panel = own.begin; panel < own.end && !interrupted(); panel++) {
                 if (shape.depthwise()) multiply_depthwise(regions[piece], pixels, packed, bias);
                 else multiply(regions[piece], pixels, panel, packed, bias, tail, target);
             }
@@ -103,7 +103,7 @@ private:
         i64 spans = region.spans.size();
         i64 slices = std::max<i64>(1, std::min(spans, spans * region.depth / DEPTH));
         for (i64 slice = 0; slice < slices; slice++) {
-            Range own = share(spans, slices, slice);
+            Range own = partition_range(spans, slices, slice);
             tile.spans = region.spans.data() + own.begin, tile.span_count = own.size();
             tile.accumulate = slice > 0;
             const bool prefetches = slice == 0 && !tail.empty();

@@ -43,19 +43,19 @@ struct Chunk {
 template <class T>
 class WeightGradient : public Kernel {
 public:
-    explicit WeightGradient(Recipe& recipe)
-        : Kernel(recipe), given(recipe), shape(given), channels(shape.groups * shape.inputs),
+    explicit WeightGradient(Descriptor& desc)
+        : Kernel(desc), given(desc), shape(given), channels(shape.groups * shape.inputs),
           panels(shape, shape.outputs), panel_size(shape.taps() * shape.inputs * panels.width) {
         expect_cycles((shape.pixels() + 16) * panels.count *
                       (panel_size / MULTIPLIES_PER_CYCLE<T> + panels.width));
-        flushes = stoppable = true;
+        flush_denormals = interruptible = true;
 
         // With too few channels to fill a tile, padding the input puts all taps in one patch.
         pads = shape.inputs < MAX_ROWS && !shape.depthwise() &&
                (given.height.padding || given.width.padding);
         if (pads) {
             shape.height = given.height.padded(), shape.width = given.width.padded();
-            padded = set_aside<T>(shape.images * shape.height.size * shape.width.size * channels);
+            padded = add_workspace<T>(shape.images * shape.height.size * shape.width.size * channels);
         }
         for (const Band& down : bands_of(shape.height))
             for (const Band& across : bands_of(shape.width))
@@ -75,8 +75,8 @@ public:
         slices = std::min(ceil_div(tasks, splits),
                           std::max(ceil_div(threads, splits), chunks / CHUNKS_IN_SLICE));
         slices = std::min(slices, chunks);
-        partials = set_aside<T>(slices * panels.count * panel_size);
-        scratch = set_aside<T>(threads * CHUNK * PANEL<T>);
+        partials = add_workspace<T>(slices * panels.count * panel_size);
+        scratch = add_workspace<T>(threads * CHUNK * PANEL<T>);
     }
 
     BadIndex launch(const Word* words) const override {
@@ -84,14 +84,14 @@ public:
         T *gradient = pointer<T>(words[3]), *all_sums = pointer<T>(words[4], partials);
         if (pads) x = pad(pointer<T>(words[4], padded), x);
         parallel(slices * splits, [&](i64 task, int thread) {
-            Range own = share(panels.count, splits, task % splits);
-            Range chunks = share(chunks_down * chunks_across, slices, task / splits);
+            Range own = partition_range(panels.count, splits, task % splits);
+            Range chunks = partition_range(chunks_down * chunks_across, slices, task / splits);
             T* sums = all_sums + task / splits * panels.count * panel_size;
             T* packed = pointer<T>(words[4], scratch) + thread * CHUNK * PANEL<T>;
             std::fill_n(sums + own.begin * panel_size, own.size() * panel_size, T(0));
-            for (i64 i = chunks.begin; i < chunks.end && !stopping(); i++) {
-                Chunk chunk{share(shape.images * shape.height.out, chunks_down, i / chunks_across),
-                            share(shape.width.out, chunks_across, i % chunks_across)};
+            for (i64 i = chunks.begin; i < chunks.end && !interrupted(); i++) {
+                Chunk chunk{partition_range(shape.images * shape.height.out, chunks_down, i / chunks_across),
+                            partition_range(shape.width.out, chunks_across, i % chunks_across)};
                 if (shape.depthwise()) add_depthwise(sums, chunk, g, x);
                 else
                     for (i64 j = own.begin; j < own.end; j++)
@@ -254,6 +254,6 @@ Register conv_weight_grad("conv_weight_grad", make_floating<WeightGradient>);
 
 }  // namespace
 
-Kernel* make_direct_weight_gradient(Recipe recipe) { return make<WeightGradient<float>>(recipe); }
+Kernel* make_direct_weight_gradient(Descriptor desc) { return make<WeightGradient<float>>(desc); }
 
 }  // namespace nf

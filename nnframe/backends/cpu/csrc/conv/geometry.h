@@ -9,7 +9,7 @@ namespace nf {
 struct Axis {
     i64 size, out, kernel, stride, padding, dilation;
 
-    explicit Axis(Recipe& r)
+    explicit Axis(Descriptor& r)
         : size(r.next()), out(r.next()), kernel(r.next()), stride(r.next()), padding(r.next()),
           dilation(r.next()) {}
 
@@ -46,7 +46,7 @@ struct ConvShape {
     Axis height, width;
     i64 output_step, input_step, row_step, column_step;  // of the weight
 
-    explicit ConvShape(Recipe& r)
+    explicit ConvShape(Descriptor& r)
         : images(r.next()), groups(r.next()), inputs(r.next()), outputs(r.next()), height(r),
           width(r), output_step(r.next()), input_step(r.next()), row_step(r.next()),
           column_step(r.next()) {}
@@ -124,6 +124,6 @@ struct Panels {
 };
 
 // The direct kernel for the gradient of a float32 weight, whose recipe starts with a ConvShape.
-Kernel* make_direct_weight_gradient(Recipe recipe);
+Kernel* make_direct_weight_gradient(Descriptor desc);
 
 }  // namespace nf

@@ -108,7 +108,7 @@ public:
                 i64 pixels = std::min(together, images - first) * area,
                     parts = ceil_div(pixels, PIECE);
                 for (i64 part = 0; part < parts; part++) {
-                    Range own = share(pixels, parts, part, tile_height);
+                    Range own = partition_range(pixels, parts, part, tile_height);
                     result.push_back({i, {first * area + own.begin, first * area + own.end}});
                 }
             }

@@ -27,7 +27,7 @@ protected:
     Windows height, width;
     double scale;
 
-    explicit Pooling(Recipe& r)
+    explicit Pooling(Descriptor& r)
         : Kernel(r), images(r.next()), channels(r.next()), height(Axis(r)), width(Axis(r)),
           scale(r.real()) {
         expect_cycles(0.5 * images * height.size * width.size * (channels + 16));
@@ -56,7 +56,7 @@ protected:
 template <class T>
 class MaxPool : public Pooling {
 public:
-    explicit MaxPool(Recipe& recipe) : Pooling(recipe) {}
+    explicit MaxPool(Descriptor& desc) : Pooling(desc) {}
 
     BadIndex launch(const Word* words) const override {
         using Places = decltype(Vec<T>{} < Vec<T>{});
@@ -86,7 +86,7 @@ public:
 template <class T>
 class SumPool : public Pooling {
 public:
-    explicit SumPool(Recipe& recipe) : Pooling(recipe) {}
+    explicit SumPool(Descriptor& desc) : Pooling(desc) {}
 
     BadIndex launch(const Word* words) const override {
         const T* x = pointer<T>(words[0]);
@@ -110,7 +110,7 @@ public:
 template <class T, bool MAX>
 class Gradient : public Pooling {
 public:
-    explicit Gradient(Recipe& recipe) : Pooling(recipe), covering(height.size) {
+    explicit Gradient(Descriptor& desc) : Pooling(desc), covering(height.size) {
         for (i64 o = 0; o < height.out; o++)
             for (i64 y = height.inputs[o].begin; y < height.inputs[o].end; y += height.step)
                 covering[y].push_back(o);

@@ -19,9 +19,9 @@ class Filter : public Pass {
     static constexpr i64 BLOCK = 24;  // whole tiles of any height
 
 public:
-    explicit Filter(Recipe& recipe)
-        : Pass(recipe, BLOCK, BLOCK), biased(recipe.next()), epilogue(recipe),
-          packed(set_aside<T>(panels.count * weights.size())), verdicts(set_aside<bool>(squares)) {
+    explicit Filter(Descriptor& desc)
+        : Pass(desc, BLOCK, BLOCK), biased(desc.next()), epilogue(desc),
+          packed(add_workspace<T>(panels.count * weights.size())), verdicts(add_workspace<bool>(squares)) {
         // Idle threads get panels of their own, and then smaller blocks.
         blocks = ceil_div(squares, block);
         splits = std::clamp<i64>(threads / blocks, 1, panels.count);
@@ -45,8 +45,8 @@ public:
         std::fill_n(spoilt, squares, all_spoilt.load());
         const Windows<KERNEL> windows{x, source, target, spoilt};
         parallel(all_spoilt ? 0 : blocks * splits, [&](i64 task, int thread) {
-            Range range = share(squares, blocks, task / splits, tile_rows<T>(panels.width));
-            Range own = share(panels.count, splits, task % splits);
+            Range range = partition_range(squares, blocks, task / splits, tile_rows<T>(panels.width));
+            Range own = partition_range(panels.count, splits, task % splits);
             T *inputs = scratch_of(words[1], thread), *products = inputs + spread.size();
             if (own.begin) to_points<Spread>(inputs, spread, x, source, source.channels, range);
             else to_points<Spread>(inputs, spread, x, source, source.channels, range, windows);
@@ -175,11 +175,11 @@ class FilterGradient : public Pass {
     static constexpr i64 BLOCK = 96;  // the depth of a tile's sum
 
 public:
-    explicit FilterGradient(Recipe& recipe) : FilterGradient(recipe, recipe) {}
+    explicit FilterGradient(Descriptor& desc) : FilterGradient(desc, desc) {}
 
     // The direct kernel reads a copy of the same recipe, and shares the workspace.
-    FilterGradient(Recipe recipe, const Recipe& unread)
-        : Pass(recipe, BLOCK / 2, BLOCK), direct(make_direct_weight_gradient(unread)) {
+    FilterGradient(Descriptor desc, const Descriptor& unread)
+        : Pass(desc, BLOCK / 2, BLOCK), direct(make_direct_weight_gradient(unread)) {
         // Large weights are shared out by panels rather than summed by each thread.
         constexpr i64 LARGE = (1 << 20) / sizeof(T);
         splits =
@@ -188,8 +188,8 @@ public:
         // Where there is work enough, several slices a thread even out the cores.
         i64 each = threads > 1 ? std::clamp<i64>(squares / (4 * BLOCK * threads), 1, 4) : 1;
         slices = std::min(threads / splits * (splits == 1 ? each : 1), squares);
-        partials = set_aside<T>(slices * panels.count * weights.size());
-        cancellations = set_aside<Cancellation>(source.channels + target.channels);
+        partials = add_workspace<T>(slices * panels.count * weights.size());
+        cancellations = add_workspace<Cancellation>(source.channels + target.channels);
         workspace = std::max(workspace, direct->workspace);
     }
 
@@ -197,13 +197,13 @@ public:
         const T *g = pointer<T>(words[0]), *x = pointer<T>(words[1]);
         T* sums = pointer<T>(words[4], partials);
         parallel(slices * splits, [&](i64 task, int thread) {
-            Range slice = share(squares, slices, task / splits);
+            Range slice = partition_range(squares, slices, task / splits);
             i64 blocks = ceil_div(slice.size(), block);
-            for (i64 i = 0; i < blocks && !stopping(); i++) {
-                Range part = share(slice.size(), blocks, i);
+            for (i64 i = 0; i < blocks && !interrupted(); i++) {
+                Range part = partition_range(slice.size(), blocks, i);
                 add(sums + task / splits * panels.count * weights.size(), g, x,
                     {slice.begin + part.begin, slice.begin + part.end},
-                    share(panels.count, splits, task % splits), i > 0,
+                    partition_range(panels.count, splits, task % splits), i > 0,
                     scratch_of(words[4], thread));
             }
         });
@@ -297,8 +297,8 @@ private:
 
 // The recipe starts with the kernel's size.
 template <template <int> class K>
-static Kernel* make_sized(Recipe& recipe) {
-    return recipe.next() == 3 ? make<K<3>>(recipe) : make<K<5>>(recipe);
+static Kernel* make_sized(Descriptor& desc) {
+    return desc.next() == 3 ? make<K<3>>(desc) : make<K<5>>(desc);
 }
 
 Register conv("winograd_conv", make_sized<Filter>);

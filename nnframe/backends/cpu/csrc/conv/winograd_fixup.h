@@ -127,7 +127,7 @@ NF_INLINE Vec<T> bits_lost(Vec<T> tap, Vec<T> energy) {
 inline bool has_outlier(const T* channel, const Images& images, i64 count) {
     const i64 area = images.height * images.width;
     auto size = [&](i64 pixel) {  // about 2^23 times the logarithm
-        return bits_as<std::int32_t>(channel[pixel * images.channels]) & 0x7fffffff;
+        return bit_cast<std::int32_t>(channel[pixel * images.channels]) & 0x7fffffff;
     };
     i64 peak = 0, image = 0, sum = 0, nonzeros = 0;
     for (i64 i = 0; i < count; i++) {

@@ -73,8 +73,8 @@ protected:
     i64 scratch;           // an offset in the workspace
 
     // A block has from `least` to `most` squares, by how many fit in a thread's cache.
-    Pass(Recipe& recipe, i64 least, i64 most)
-        : Kernel(recipe), shape(recipe), backward(recipe.next()),
+    Pass(Descriptor& desc, i64 least, i64 most)
+        : Kernel(desc), shape(desc), backward(desc.next()),
           pitch(SIDE + 1 - shape.width.kernel), source(source_of(shape, backward)),
           target(target_of(shape, backward)), down(ceil_div(target.height, pitch)),
           across(ceil_div(target.width, pitch)), squares(shape.images * down * across),
@@ -83,8 +83,8 @@ protected:
           spread(block, source.channels), mixed(block, panels.width),
           weights(source.channels, panels.width) {
         expect_cycles(double(squares) * panels.count * weights.size() / MULTIPLIES_PER_CYCLE<T>);
-        scratch = set_aside<T>(threads * (spread.size() + mixed.size()));
-        flushes = stoppable = true;
+        scratch = add_workspace<T>(threads * (spread.size() + mixed.size()));
+        flush_denormals = interruptible = true;
     }
 
     T* scratch_of(Word space, int thread) const {

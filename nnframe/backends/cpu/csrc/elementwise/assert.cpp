@@ -6,7 +6,7 @@ namespace {
 
 class Assertion : public Kernel {
 public:
-    explicit Assertion(Recipe& recipe) : Kernel(recipe), count(recipe.next()) {
+    explicit Assertion(Descriptor& desc) : Kernel(desc), count(desc.next()) {
         expect_cycles(count / 16.0);
     }
 

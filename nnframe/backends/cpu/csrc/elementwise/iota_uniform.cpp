@@ -6,7 +6,7 @@ namespace {
 
 class Iota : public Kernel {
 public:
-    explicit Iota(Recipe& recipe) : Kernel(recipe), count(recipe.next()) {
+    explicit Iota(Descriptor& desc) : Kernel(desc), count(desc.next()) {
         expect_cycles(0.4 * count);
     }
 
@@ -25,7 +25,7 @@ private:
 // Philox4x32-10 (Salmon and others, 2011), which turns a counter into four random words.
 class Uniform : public Kernel {
 public:
-    explicit Uniform(Recipe& recipe) : Kernel(recipe), count(recipe.next()) {
+    explicit Uniform(Descriptor& desc) : Kernel(desc), count(desc.next()) {
         expect_cycles(3.0 * count);
     }
 

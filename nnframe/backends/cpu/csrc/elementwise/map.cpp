@@ -201,8 +201,8 @@ private:
 
 class Map : public Kernel {
 public:
-    explicit Map(Recipe& recipe) : Kernel(recipe), group(recipe) {
-        flushes = recipe.next();
+    explicit Map(Descriptor& desc) : Kernel(desc), group(desc) {
+        flush_denormals = desc.next();
         expect_cycles(group.cycles);
     }
 
@@ -229,12 +229,12 @@ private:
 template <class T>
 class MapSum : public Kernel {
 public:
-    explicit MapSum(Recipe& recipe) : Kernel(recipe), group(recipe), step(recipe.next()) {
+    explicit MapSum(Descriptor& desc) : Kernel(desc), group(desc), step(desc.next()) {
         group.steps[step].uses++;
         expect_cycles(group.cycles);
         tasks = task_count(group.blocks);
-        set_aside<double>(tasks);
-        stoppable = true;
+        add_workspace<double>(tasks);
+        interruptible = true;
     }
 
     BadIndex launch(const Word* words) const override {
@@ -242,8 +242,8 @@ public:
         parallel(tasks, [&](i64 task, int) {
             double total = 0;
             Worker worker(group, group.members[0], words);
-            const Range own = share(group.blocks, tasks, task);
-            for (i64 first = own.begin; first < own.end && !stopping(); first += 1024)
+            const Range own = partition_range(group.blocks, tasks, task);
+            for (i64 first = own.begin; first < own.end && !interrupted(); first += 1024)
                 worker.run({first, std::min(own.end, first + 1024)},
                            [&](i64 count) { total += sum(worker.value(step), count); });
             totals[task] = total;

@@ -66,19 +66,19 @@ public:
     double cycles;
     bool fetches_ahead;
 
-    explicit Program(Recipe& recipe) : inputs(recipe.next()) {
-        for (i64 count = recipe.next(); count--;)
-            roles.push_back({DType(recipe.next()), bool(recipe.next())});
+    explicit Program(Descriptor& desc) : inputs(desc.next()) {
+        for (i64 count = desc.next(); count--;)
+            roles.push_back({DType(desc.next()), bool(desc.next())});
         i64 slots = 1, widest = 0;
-        for (i64 count = recipe.next(); count--;) {
-            steps.push_back(read_step(recipe));
+        for (i64 count = desc.next(); count--;) {
+            steps.push_back(read_step(desc));
             slots = std::max(slots, steps.back().slot + 1);
             widest = std::max(widest, item_size(steps.back().dtype));
         }
         if (steps.size() > MAX_STEPS || inputs > MAX_OPERANDS)
             throw std::invalid_argument("the group is too large");
         for (size_t i = inputs; i < roles.size(); i++) {
-            i64 step = recipe.next();
+            i64 step = desc.next();
             results.push_back({step, converter(roles[i].dtype, steps[step].dtype)});
             steps[step].uses++;
         }
@@ -86,8 +86,8 @@ public:
         slot_bytes = std::min(MAX_BLOCK * widest, REGISTER_BYTES / slots);
         slot_bytes -= slot_bytes % (slot_bytes < STRIDE ? CACHE_LINE : STRIDE);
         double elements = 0;
-        for (i64 count = recipe.next(); count--;) {
-            members.push_back(read_member(recipe, slot_bytes / widest));
+        for (i64 count = desc.next(); count--;) {
+            members.push_back(read_member(desc, slot_bytes / widest));
             const Member& m = members.back();
             elements += double(product_of(m.outer)) * m.rows * m.columns;
             blocks +=
@@ -98,10 +98,10 @@ public:
     }
 
 private:
-    Step read_step(Recipe& recipe) {
-        std::string name = recipe.text();
-        auto dtype = DType(recipe.next());
-        Step step{Step::CALL, compute_type(dtype), recipe.next(), recipe.list(recipe.next())};
+    Step read_step(Descriptor& desc) {
+        std::string name = desc.text();
+        auto dtype = DType(desc.next());
+        Step step{Step::CALL, compute_type(dtype), desc.next(), desc.list(desc.next())};
         if (name == "load") {
             step.kind = Step::LOAD;
             step.convert = converter(dtype, roles[step.args[0]].dtype);
@@ -131,11 +131,11 @@ private:
         }
     }
 
-    Member read_member(Recipe& recipe, i64 block) const {
-        Member m{recipe.list(recipe.next()), recipe.next(), recipe.next()};
+    Member read_member(Descriptor& desc, i64 block) const {
+        Member m{desc.list(desc.next()), desc.next(), desc.next()};
         bool transposes = false;
         for (size_t i = 0; i < roles.size(); i++) {
-            Operand o{recipe.next(), recipe.list(m.outer.size()), recipe.next(), recipe.next()};
+            Operand o{desc.next(), desc.list(m.outer.size()), desc.next(), desc.next()};
             o.one_row = !o.row_step &&
                         std::all_of(o.outer.begin(), o.outer.end(), [](i64 step) { return !step; });
             o.uniform = o.one_row && !o.column_step;

@@ -93,8 +93,8 @@ void multiply_by_tiles(const Kernel& kernel, const Product<T>& p, Range rows, Ra
     i64 strip = p.b.column_step == 1 && !in_place ? p.STRIP : PANEL<T>;
     i64 slices = ceil_div(p.depth, DEPTH);
     Tile<T> tile;
-    for (i64 slice = 0; slice < slices && !kernel.stopping(); slice++) {
-        Range k = share(p.depth, slices, slice, LANES<T>);
+    for (i64 slice = 0; slice < slices && !kernel.interrupted(); slice++) {
+        Range k = partition_range(p.depth, slices, slice, LANES<T>);
         Matrix<const T> a = p.a.from(rows.begin, k.begin);
         if (packs_a(p, columns.size())) {
             copy(block, a, rows.size(), k.size());
@@ -132,8 +132,8 @@ void multiply_turned(const Kernel& kernel, const Product<T>& p, Range columns, T
       *block = panel + std::min(p.depth, p.TURNED_DEPTH) * width;
     Tile<T> tile;
     tile.b = panel, tile.columns = int(width), tile.b_step = width;
-    for (i64 slice = 0; slice < slices && !kernel.stopping(); slice++) {
-        const Range k = share(p.depth, slices, slice, LANES<T>);
+    for (i64 slice = 0; slice < slices && !kernel.interrupted(); slice++) {
+        const Range k = partition_range(p.depth, slices, slice, LANES<T>);
         pack_panel(panel, p.a.from(0, k.begin).transposed(), k.size(), p.rows);
         tile.depth = k.size();
         for (i64 j = columns.begin; j < columns.end; j += p.BLOCK_ROWS) {
@@ -204,7 +204,7 @@ void multiply_symmetric(const Kernel& kernel, Product<T> p, int threads, T* scra
               blocks = std::max<i64>(ceil_div(n, p.BLOCK_ROWS - 2 * SIDE), 2 * threads - 1);
     p.upper = true;
     kernel.parallel(blocks, [&](i64 block, int thread) {
-        const Range rows = share(n, blocks, block, SIDE);
+        const Range rows = partition_range(n, blocks, block, SIDE);
         if (!rows.size()) return;
         multiply_by_tiles(kernel, p, rows, {rows.begin, n},
                           scratch + thread * p.scratch_size(n, p.depth));
@@ -255,8 +255,8 @@ void Product<T>::run(const Kernel& kernel, int threads, T* scratch) const {
         i64 index = task / blocks, block = task % blocks;
         Product one = *this;
         one.c.data += index * c_step, one.a.data += index * a_step, one.b.data += index * b_step;
-        Range down = share(rows, grid.down, block / grid.across, tile_rows<T>(PANEL<T>));
-        Range across = share(columns, grid.across, block % grid.across, NARROWEST<T>);
+        Range down = partition_range(rows, grid.down, block / grid.across, tile_rows<T>(PANEL<T>));
+        Range across = partition_range(columns, grid.across, block % grid.across, NARROWEST<T>);
         one.run_block(kernel, down, across, scratch + thread * scratch_size(rows, depth));
         for (i64 i = down.begin; epilogue && i < down.end; i++)
             epilogue->apply_to(c.data, one.c.row(i) - c.data + across.begin, across.size());
@@ -271,8 +271,8 @@ namespace {
 template <class T>
 class MatMul : public Kernel {
 public:
-    explicit MatMul(Recipe& recipe)
-        : Kernel(recipe), product(read(recipe)), biased(recipe.next()), epilogue(recipe) {
+    explicit MatMul(Descriptor& desc)
+        : Kernel(desc), product(read(desc)), biased(desc.next()), epilogue(desc) {
         Product<T>& p = product;
         // A matrix times a vector runs as its transpose, whose one row has paths of its own.
         swaps = p.columns == 1 && !biased && (p.a.row_step == 1 || p.a.column_step == 1);
@@ -281,11 +281,11 @@ public:
             p.a = std::exchange(p.b, p.a.transposed()).transposed();
         }
         expect_cycles(p.batch * product_cycles<T>(p.rows, p.columns, p.depth));
-        set_aside<T>(threads * p.scratch_size(p.rows, p.depth));
+        add_workspace<T>(threads * p.scratch_size(p.rows, p.depth));
         const bool is_deep = p.batch == 1 && p.rows * p.columns <= 1 << 15 &&
                              p.depth >= threads * std::max({DEPTH, 4 * p.rows, 4 * p.columns});
-        if (is_deep && threads > 1) partials = set_aside<T>(threads * partial_size());
-        flushes = stoppable = true;
+        if (is_deep && threads > 1) partials = add_workspace<T>(threads * partial_size());
+        flush_denormals = interruptible = true;
     }
 
     BadIndex launch(const Word* words) const override {
@@ -313,7 +313,7 @@ private:
     // For a small result of long sums: each thread takes a slice of the summed axis.
     void run_by_slices(const Product<T>& p, T* scratch, T* sums) const {
         parallel(threads, [&](i64 slice, int thread) {
-            const Range k = share(p.depth, threads, slice, LANES<T>);
+            const Range k = partition_range(p.depth, threads, slice, LANES<T>);
             Product<T> own = p;
             own.a = p.a.from(0, k.begin), own.b = p.b.from(k.begin, 0), own.depth = k.size();
             if (slice) own.c.data = sums + slice * partial_size(), own.bias = nullptr;
@@ -326,11 +326,11 @@ private:
         if (p.epilogue) p.epilogue->apply_to(p.c.data, 0, p.rows * p.columns);
     }
 
-    static Product<T> read(Recipe& recipe) {
+    static Product<T> read(Descriptor& desc) {
         Product<T> p{};
         for (i64* field : {&p.batch, &p.rows, &p.columns, &p.depth, &p.a_step, &p.a.row_step,
                            &p.a.column_step, &p.b_step, &p.b.row_step, &p.b.column_step})
-            *field = recipe.next();
+            *field = desc.next();
         p.c.row_step = p.columns, p.c_step = p.rows * p.columns;
         return p;
     }

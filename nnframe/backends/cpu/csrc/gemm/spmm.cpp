@@ -23,15 +23,15 @@ class Spmm : public Kernel {
     };
 
 public:
-    explicit Spmm(Recipe& r)
+    explicit Spmm(Descriptor& r)
         : Kernel(r), rows(r.next()), entries(r.next()), depth(r.next()), width(r.next()),
           row_step(r.next()), column_step(r.next()), by_columns(r.next()),
           packs(column_step != 1 || entries > 4 * depth),
           strip(packs && depth * WIDE > CACHED && entries > 8 * rows ? N : WIDE) {
         expect_cycles(double(entries + rows + packs * depth) * width / N);
-        stoppable = true;
-        if (packs) packed = set_aside<T>(threads * depth * strip);
-        if (by_columns) blocks = set_aside<T>(threads * BLOCK * strip);
+        interruptible = true;
+        if (packs) packed = add_workspace<T>(threads * depth * strip);
+        if (by_columns) blocks = add_workspace<T>(threads * BLOCK * strip);
     }
 
     BadIndex launch(const Word* words) const override {
@@ -47,7 +47,7 @@ public:
                 copy(own, from, depth, count);
                 from = own;
             }
-            const Range own = share(rows, parts, task % parts);
+            const Range own = partition_range(rows, parts, task % parts);
             for (i64 top = own.begin; top < own.end; top += BLOCK) {
                 const Range block{top, std::min(own.end, top + BLOCK)};
                 const Matrix<T> to = result.from(top, first);

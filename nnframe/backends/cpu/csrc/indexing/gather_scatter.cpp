@@ -9,7 +9,7 @@ namespace {
 struct Steps {
     i64 outer, middle, inner;
 
-    explicit Steps(Recipe& r) : outer(r.next()), middle(r.next()), inner(r.next()) {}
+    explicit Steps(Descriptor& r) : outer(r.next()), middle(r.next()), inner(r.next()) {}
     i64 of(i64 a, i64 i) const { return a * outer + i * middle; }
 };
 
@@ -19,7 +19,7 @@ protected:
     bool wraps;
     Steps table, index, values;
 
-    explicit Lookup(Recipe& r)
+    explicit Lookup(Descriptor& r)
         : Kernel(r), outer(r.next()), count(r.next()), inner(r.next()), size(r.next()),
           wraps(r.next()), table(r), index(r), values(r) {
         expect_cycles(double(outer) * count * (10 + inner * (index.inner ? 2 : 0.25)));
@@ -66,7 +66,7 @@ protected:
 template <class T>
 class Gather : public Lookup {
 public:
-    explicit Gather(Recipe& recipe) : Lookup(recipe) {}
+    explicit Gather(Descriptor& desc) : Lookup(desc) {}
 
     BadIndex launch(const Word* words) const override {
         const i64* indices = pointer<i64>(words[1]);
@@ -87,7 +87,7 @@ public:
 template <class T, Meet MEET>
 class Scatter : public Lookup {
 public:
-    explicit Scatter(Recipe& recipe) : Lookup(recipe) {}
+    explicit Scatter(Descriptor& desc) : Lookup(desc) {}
 
     BadIndex launch(const Word* words) const override {
         const i64* indices = pointer<i64>(words[1]);
@@ -97,7 +97,7 @@ public:
         parallel_ranges(outer * parts, [&](Range range) {
             for (i64 task = range.begin; task < range.end; task++)
                 each_pair(pointer<T>(words[3]), indices, pointer<T>(words[2]), task / parts,
-                          {0, count}, share(inner, parts, task % parts, UNIT),
+                          {0, count}, partition_range(inner, parts, task % parts, UNIT),
                           [](T& entry, T value) { entry = met<MEET>(entry, value); });
         });
         return {};
@@ -112,16 +112,16 @@ struct By {
 
 // The recipe starts with the size of an element, which is all that moving or wrapping sums need.
 template <template <class> class K>
-Kernel* make_by_size(Recipe& recipe) {
-    switch (recipe.next()) {
+Kernel* make_by_size(Descriptor& desc) {
+    switch (desc.next()) {
         case 1:
-            return make<K<std::uint8_t>>(recipe);
+            return make<K<std::uint8_t>>(desc);
         case 2:
-            return make<K<std::uint16_t>>(recipe);
+            return make<K<std::uint16_t>>(desc);
         case 4:
-            return make<K<std::uint32_t>>(recipe);
+            return make<K<std::uint32_t>>(desc);
         default:
-            return make<K<std::uint64_t>>(recipe);
+            return make<K<std::uint64_t>>(desc);
     }
 }
 

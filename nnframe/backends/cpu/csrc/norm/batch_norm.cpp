@@ -18,15 +18,15 @@ protected:
     i64 block, slices;  // of an image
     i64 sums, factors;  // offsets in the workspace
 
-    Normalizer(Recipe& r, bool grouped)
+    Normalizer(Descriptor& r, bool grouped)
         : Kernel(r), rows(r.next()), channels(r.next()), eps(r.real()),
           images(grouped ? r.next() : 1), group(grouped ? r.next() : 1),
           stride(round_up(channels, 16)), block(std::clamp<i64>(2048 / channels, 16, 128)) {
         expect_cycles(0.6 * images * rows * stride);
         slices = ceil_div(task_count(images * ceil_div(rows, block)), images);
-        sums = set_aside<double>(images * slices * 2 * stride);
-        factors = set_aside<T>(4 * images * stride);
-        flushes = true;
+        sums = add_workspace<double>(images * slices * 2 * stride);
+        factors = add_workspace<T>(4 * images * stride);
+        flush_denormals = true;
     }
 
     struct Sums {
@@ -50,7 +50,7 @@ protected:
             const i64 image = task / slices;
             const Sums own = sums_of(space, image, task % slices);
             std::fill_n(own.first, 2 * stride, 0.0);
-            Range range = share(rows, slices, task % slices, block);
+            Range range = partition_range(rows, slices, task % slices, block);
             for (i64 row = range.begin; row < range.end; row += block)
                 add(image, (image * rows + row) * channels, std::min(block, range.end - row), own);
         });
@@ -105,7 +105,7 @@ class Forward : public Normalizer<T> {
     using Normalizer<T>::rows, Normalizer<T>::channels, Normalizer<T>::group;
 
 public:
-    Forward(Recipe& recipe, bool grouped) : Normalizer<T>(recipe, grouped), epilogue(recipe) {}
+    Forward(Descriptor& desc, bool grouped) : Normalizer<T>(desc, grouped), epilogue(desc) {}
 
     BadIndex launch(const Word* words) const override {
         auto next = [&] { return pointer<T>(*words++); };
@@ -165,7 +165,7 @@ class Backward : public Normalizer<T> {
     using Normalizer<T>::rows, Normalizer<T>::channels, Normalizer<T>::group;
 
 public:
-    Backward(Recipe& recipe, bool grouped) : Normalizer<T>(recipe, grouped) {}
+    Backward(Descriptor& desc, bool grouped) : Normalizer<T>(desc, grouped) {}
 
     BadIndex launch(const Word* words) const override {
         auto next = [&] { return pointer<T>(*words++); };

@@ -12,11 +12,11 @@ protected:
     i64 rows, classes, ignored;
     Reduction reduction;
 
-    explicit Criterion(Recipe& r)
+    explicit Criterion(Descriptor& r)
         : Kernel(r), rows(r.next()), classes(r.next()), ignored(r.next()),
           reduction(Reduction(r.next())) {
         expect_cycles(rows * (60 + 1.5 * classes));
-        flushes = true;
+        flush_denormals = true;
     }
 
     BadIndex check(const i64* labels) const {
@@ -34,7 +34,7 @@ protected:
 template <class T>
 class Forward : public Criterion {
 public:
-    explicit Forward(Recipe& recipe) : Criterion(recipe) {}
+    explicit Forward(Descriptor& desc) : Criterion(desc) {}
 
     BadIndex launch(const Word* words) const override {
         const T* logits = pointer<T>(words[0]);
@@ -64,7 +64,7 @@ public:
 template <class T>
 class Backward : public Criterion {
 public:
-    explicit Backward(Recipe& recipe) : Criterion(recipe) {}
+    explicit Backward(Descriptor& desc) : Criterion(desc) {}
 
     BadIndex launch(const Word* words) const override {
         const T *g = pointer<T>(words[0]), *logits = pointer<T>(words[1]);

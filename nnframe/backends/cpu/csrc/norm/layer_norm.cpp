@@ -14,7 +14,7 @@ protected:
     double eps;
     bool centers, weighted, biased;
 
-    explicit Normalizer(Recipe& r)
+    explicit Normalizer(Descriptor& r)
         : Kernel(r), rows(r.next()), width(r.next()), eps(r.real()), centers(r.next()),
           weighted(r.next()), biased(r.next()) {
         expect_cycles(rows * (80 + 0.6 * width));
@@ -35,7 +35,7 @@ protected:
 template <class T>
 class Forward : public Normalizer<T> {
 public:
-    explicit Forward(Recipe& recipe) : Normalizer<T>(recipe) {}
+    explicit Forward(Descriptor& desc) : Normalizer<T>(desc) {}
 
     BadIndex launch(const Word* words) const override {
         auto next = [&](bool present = true) { return present ? pointer<T>(*words++) : nullptr; };
@@ -67,11 +67,11 @@ class Backward : public Normalizer<T> {
     static constexpr i64 BLOCK = 128;  // rows; few enough to be summed in T
 
     i64 slices = this->task_count(ceil_div(rows, 16)), stride = round_up(2 * width, 16);
-    i64 totals = this->template set_aside<double>(slices * stride);
-    i64 parts = this->template set_aside<T>(this->threads * stride);
+    i64 totals = this->template add_workspace<double>(slices * stride);
+    i64 parts = this->template add_workspace<T>(this->threads * stride);
 
 public:
-    explicit Backward(Recipe& recipe) : Normalizer<T>(recipe) {}
+    explicit Backward(Descriptor& desc) : Normalizer<T>(desc) {}
 
     BadIndex launch(const Word* words) const override {
         auto next = [&](bool present = true) { return present ? pointer<T>(*words++) : nullptr; };
@@ -82,7 +82,7 @@ public:
             double* total = all + slice * stride;
             T* part = pointer<T>(*words, parts) + thread * stride;
             std::fill_n(total, stride, 0.0);
-            const Range own = share(rows, slices, slice);
+            const Range own = partition_range(rows, slices, slice);
             for (i64 first = own.begin; first < own.end; first += BLOCK) {
                 std::fill_n(part, stride, T(0));
                 for (i64 i = first; i < std::min(own.end, first + BLOCK); i++)

@@ -10,7 +10,7 @@ protected:
     i64 rows, width;
     bool logarithm;
 
-    explicit Rows(Recipe& r) : Kernel(r), rows(r.next()), width(r.next()), logarithm(r.next()) {
+    explicit Rows(Descriptor& r) : Kernel(r), rows(r.next()), width(r.next()), logarithm(r.next()) {
         expect_cycles(rows * (60 + 1.5 * width));
     }
 };
@@ -18,7 +18,7 @@ protected:
 template <class T>
 class Forward : public Rows {
 public:
-    explicit Forward(Recipe& recipe) : Rows(recipe) {}
+    explicit Forward(Descriptor& desc) : Rows(desc) {}
 
     BadIndex launch(const Word* words) const override {
         parallel_ranges(rows, [&](Range range) {
@@ -53,7 +53,7 @@ private:
 template <class T>
 class Backward : public Rows {
 public:
-    explicit Backward(Recipe& recipe) : Rows(recipe) {}
+    explicit Backward(Descriptor& desc) : Rows(desc) {}
 
     BadIndex launch(const Word* words) const override {
         parallel_ranges(rows, [&](Range range) {

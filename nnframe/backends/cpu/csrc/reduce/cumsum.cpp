@@ -13,7 +13,7 @@ class Cumsum : public Kernel {
     bool backwards;
 
 public:
-    explicit Cumsum(Recipe& r)
+    explicit Cumsum(Descriptor& r)
         : Kernel(r), outer(r.next()), length(r.next()), inner(r.next()), backwards(r.next()) {
         expect_cycles(double(outer) * length * (3 + inner / 2));
     }

@@ -57,7 +57,7 @@ struct Nest {
     std::vector<i64> sizes, steps;
     i64 size, step;
 
-    explicit Nest(Recipe& r)
+    explicit Nest(Descriptor& r)
         : sizes(r.list(r.next())), steps(r.list(sizes.size())), size(r.next()), step(r.next()) {}
 };
 
@@ -68,7 +68,7 @@ class Reduction : public Kernel {
     static constexpr T START = Op::template START<T>;
 
 public:
-    Reduction(Recipe& r, DType compute)
+    Reduction(Descriptor& r, DType compute)
         : Kernel(r), input(DType(r.next())), output(DType(r.next())), reduced(r), kept(r),
           output_steps(r.list(kept.sizes.size())), output_step(r.next()),
           read(converter(compute, input)), write(converter(output, TOTAL)) {
@@ -89,8 +89,8 @@ public:
         blocks = product_of(reduced.sizes) * ceil_div(reduced.size, depth);
         expect_cycles(double(strips) * blocks * (20 + strip * depth * (in_place ? 0.2 : 1)));
         slices = ceil_div(task_count(strips * blocks), strips);
-        stoppable = true;
-        if (slices > 1) set_aside<Total>(strips * slices * strip);
+        interruptible = true;
+        if (slices > 1) add_workspace<Total>(strips * slices * strip);
     }
 
     BadIndex launch(const Word* words) const override {
@@ -99,7 +99,7 @@ public:
             for (i64 i = range.begin; i < range.end; i++) {
                 Total totals[MAX_STRIP];
                 Strip own = strip_at(i / slices);
-                reduce(totals, words[0], own, share(blocks, slices, i % slices));
+                reduce(totals, words[0], own, partition_range(blocks, slices, i % slices));
                 if (partials) std::copy_n(totals, own.width, partials + i * strip);
                 else finish(words[1], own, totals);
             }
@@ -151,7 +151,7 @@ private:
         i64 start = offset_of(own.outer, kept.sizes, kept.steps) + own.first * kept.step;
         i64 in_line = ceil_div(reduced.size, depth);
         for (i64 block = range.begin; block < range.end; block++) {
-            if (block % 1024 == 1023 && stopping()) return;
+            if (block % 1024 == 1023 && interrupted()) return;
             i64 first = block % in_line * depth, count = std::min(depth, reduced.size - first);
             i64 offset = start + offset_of(block / in_line, reduced.sizes, reduced.steps) +
                          first * reduced.step;
@@ -204,7 +204,7 @@ private:
 template <class T>
 class Position : public Kernel {
 public:
-    Position(Recipe& r, bool largest)
+    Position(Descriptor& r, bool largest)
         : Kernel(r), reduced(r), kept(r), output_steps(r.list(kept.sizes.size())),
           output_step(r.next()), sign(largest ? 1 : -1) {
         expect_cycles(0.3 * product_of(kept.sizes) * kept.size * reduced.size);
@@ -248,11 +248,11 @@ private:
 };
 
 template <class Op>
-Kernel* make_reduction(Recipe& recipe) {
-    auto compute = DType(recipe.next());
-    if (compute == FLOAT32) return new Reduction<float, Op>(recipe, compute);
-    if (compute == FLOAT64) return new Reduction<double, Op>(recipe, compute);
-    return new Reduction<i64, Op>(recipe, compute);
+Kernel* make_reduction(Descriptor& desc) {
+    auto compute = DType(desc.next());
+    if (compute == FLOAT32) return new Reduction<float, Op>(desc, compute);
+    if (compute == FLOAT64) return new Reduction<double, Op>(desc, compute);
+    return new Reduction<i64, Op>(desc, compute);
 }
 
 Register sum("sum", make_reduction<Sum>), prod("prod", make_reduction<Prod>);

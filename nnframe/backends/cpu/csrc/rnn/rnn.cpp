@@ -23,18 +23,18 @@ protected:
     i64 packed;  // an offset in the workspace. A single step is a plain product, with this as
                  // scratch
 
-    explicit Steps(Recipe& r)
+    explicit Steps(Descriptor& r)
         : Kernel(r), steps(r.next()), batch(r.next()), hidden(r.next()), reverse(r.next()),
           ragged(r.next()), training(r.next()) {
         // A step's threads meet again so soon that they pay off at a fraction of the usual work.
         expect_cycles(std::min<i64>(steps, 4) * product_cycles<T>(batch, GATES * hidden, hidden));
-        tiny &= steps <= 4, flushes = stoppable = true;
+        tiny &= steps <= 4, flush_denormals = interruptible = true;
         width = PANEL<T>;
         while (width > 2 * LANES<T> && ceil_div(hidden, width) < threads) width /= 2;
         blocks = ceil_div(hidden, width);
         batch_parts = std::min(ceil_div(threads, blocks), ceil_div(batch, MAX_ROWS));
         packed =
-            set_aside<T>(steps > 1 ? blocks * GATES * hidden * width
+            add_workspace<T>(steps > 1 ? blocks * GATES * hidden * width
                                    : threads * Product<T>::scratch_size(batch, GATES * hidden));
     }
 
@@ -57,15 +57,15 @@ protected:
         constexpr i64 ENOUGH_ROWS = 12;  // to hide reading the weights from the shared cache
         if (batch >= ENOUGH_ROWS * threads && GATES * hidden * hidden * sizeof(T) <= 4 << 20)
             return parallel(threads, [&](i64 task, int) {
-                for (i64 step = 0; step < count && !stopping(); step++)
-                    body(step, {0, blocks}, {0, hidden}, share(batch, threads, task));
+                for (i64 step = 0; step < count && !interrupted(); step++)
+                    body(step, {0, blocks}, {0, hidden}, partition_range(batch, threads, task));
             });
         i64 unit_parts = std::min<i64>(blocks, threads);
-        for (i64 step = 0; step < count && !stopping(); step++)
+        for (i64 step = 0; step < count && !interrupted(); step++)
             parallel(unit_parts * batch_parts, [&](i64 task, int) {
-                Range own = share(blocks, unit_parts, task / batch_parts);
+                Range own = partition_range(blocks, unit_parts, task / batch_parts);
                 Range units{own.begin * width, std::min(hidden, own.end * width)};
-                body(step, own, units, share(batch, batch_parts, task % batch_parts));
+                body(step, own, units, partition_range(batch, batch_parts, task % batch_parts));
             });
     }
 
@@ -76,7 +76,7 @@ protected:
         tile.columns = int(columns), tile.b_step = packed_width<T>(columns);
         i64 slices = ceil_div(depth, DEPTH);
         for (i64 slice = 0; slice < slices; slice++) {
-            Range k = share(depth, slices, slice);
+            Range k = partition_range(depth, slices, slice);
             tile.b = panel + k.begin * tile.b_step, tile.depth = k.size();
             tile.accumulate = accumulate || slice > 0;
             tile.multiply(c, a.from(0, k.begin), rows);
@@ -101,11 +101,11 @@ class Forward : public Steps<T, Cell> {
     };
 
     i64 product_step = odd_lines<T>(GATES * hidden);
-    i64 products = this->template set_aside<T>(batch * product_step);
-    i64 spare = this->template set_aside<T>(batch * hidden);
+    i64 products = this->template add_workspace<T>(batch * product_step);
+    i64 spare = this->template add_workspace<T>(batch * hidden);
 
 public:
-    explicit Forward(Recipe& recipe) : Base(recipe) {}
+    explicit Forward(Descriptor& desc) : Base(desc) {}
 
     BadIndex launch(const Word* words) const override {
         Operands o;
@@ -206,7 +206,7 @@ class Backward : public Steps<T, Cell> {
     };
 
 public:
-    explicit Backward(Recipe& recipe) : Base(recipe) {}
+    explicit Backward(Descriptor& desc) : Base(desc) {}
 
     BadIndex launch(const Word* words) const override {
         Operands o;
@@ -267,17 +267,17 @@ private:
 };
 
 template <template <class, class> class K, class T>
-Kernel* make_for_cell(Recipe& recipe) {
-    const std::string cell = recipe.text();
-    if (cell == "LSTM") return make<K<T, LSTM>>(recipe);
-    if (cell == "GRU") return make<K<T, GRU>>(recipe);
-    return cell == "RNN_TANH" ? make<K<T, RNN_TANH>>(recipe) : make<K<T, RNN_RELU>>(recipe);
+Kernel* make_for_cell(Descriptor& desc) {
+    const std::string cell = desc.text();
+    if (cell == "LSTM") return make<K<T, LSTM>>(desc);
+    if (cell == "GRU") return make<K<T, GRU>>(desc);
+    return cell == "RNN_TANH" ? make<K<T, RNN_TANH>>(desc) : make<K<T, RNN_RELU>>(desc);
 }
 
 template <template <class, class> class K>
-Kernel* make_steps(Recipe& recipe) {
-    return recipe.next() == sizeof(float) ? make_for_cell<K, float>(recipe)
-                                          : make_for_cell<K, double>(recipe);
+Kernel* make_steps(Descriptor& desc) {
+    return desc.next() == sizeof(float) ? make_for_cell<K, float>(desc)
+                                          : make_for_cell<K, double>(desc);
 }
 
 Register recur("recur", make_steps<Forward>), recur_grad("recur_grad", make_steps<Backward>);

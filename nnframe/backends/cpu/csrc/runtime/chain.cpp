@@ -6,8 +6,8 @@ namespace {
 
 struct Chain {
     PyObject* launches;
-    std::vector<i64> places;
-    i64 stoppable;
+    std::vector<i64> operands;
+    i64 interruptible;
 
     i64 size() const { return PyTuple_GET_SIZE(launches); }
     const Launch& operator[](i64 i) const {
@@ -29,27 +29,27 @@ PyObject* run_chain(PyObject* capsule, PyObject* list) {
     const Chain& chain = *chain_in(capsule);
     if (!PyList_Check(list))
         return PyErr_Format(PyExc_TypeError, "a chain takes a list of addresses.");
-    std::vector<Word> addresses(PyList_GET_SIZE(list)), words(chain.places.size() / 2);
+    std::vector<Word> addresses(PyList_GET_SIZE(list)), words(chain.operands.size() / 2);
     for (size_t i = 0; i < addresses.size(); i++)
         addresses[i] = PyLong_AsUnsignedLongLongMask(PyList_GET_ITEM(list, i));
     if (PyErr_Occurred()) return nullptr;
     for (size_t i = 0; i < words.size(); i++) {
-        size_t slot = chain.places[2 * i] < 0 ? addresses.size() - 1 : chain.places[2 * i];
+        size_t slot = chain.operands[2 * i] < 0 ? addresses.size() - 1 : chain.operands[2 * i];
         if (slot >= addresses.size())
             return PyErr_Format(PyExc_ValueError, "this chain needs more addresses.");
-        words[i] = addresses[slot] + chain.places[2 * i + 1];
+        words[i] = addresses[slot] + chain.operands[2 * i + 1];
     }
 
     // A bad index ends the run, so nothing after it writes any state.
     BadIndex bad;
     i64 step = 0;
     {
-        Watch watch;
+        InterruptScope scope;
         for (const Word* next = words.data(); step < chain.size(); next += chain[step++].words) {
-            const bool may_stop = step < chain.stoppable;
-            if (may_stop && watch.stopping()) return nullptr;
-            if ((bad = chain[step].run(next, may_stop ? &watch : nullptr))) break;
-            if (watch.has_stopped()) return nullptr;
+            const bool may_stop = step < chain.interruptible;
+            if (may_stop && scope.interrupted()) return nullptr;
+            if ((bad = chain[step].run(next, may_stop ? &scope : nullptr))) break;
+            if (scope.was_interrupted()) return nullptr;
         }
     }
     if (bad) return chain[step].raise(*bad);
@@ -58,13 +58,13 @@ PyObject* run_chain(PyObject* capsule, PyObject* list) {
 
 }  // namespace
 
-PyObject* make_chain(PyObject* launches, std::vector<i64> places, i64 stoppable) {
-    Chain chain{launches, std::move(places), stoppable};
+PyObject* make_chain(PyObject* launches, std::vector<i64> operands, i64 interruptible) {
+    Chain chain{launches, std::move(operands), interruptible};
     size_t words = 0;
     for (i64 i = 0; i < chain.size(); i++) words += chain[i].words;
-    if (chain.places.size() != 2 * words)
+    if (chain.operands.size() != 2 * words)
         return PyErr_Format(PyExc_ValueError, "these kernels take %zu words, not %zu.", words,
-                            chain.places.size() / 2);
+                            chain.operands.size() / 2);
 
     PyObject* capsule = PyCapsule_New(new Chain(std::move(chain)), nullptr, free_chain);
     if (!capsule) return nullptr;

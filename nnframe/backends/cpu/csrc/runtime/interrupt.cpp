@@ -16,7 +16,7 @@ unsigned long main_thread;
 
 }  // namespace
 
-bool Watch::find_main_thread() {
+bool InterruptScope::find_main_thread() {
     PyObject* threading = PyImport_ImportModule("threading");
     PyObject* thread = threading ? PyObject_CallMethod(threading, "main_thread", nullptr) : nullptr;
     PyObject* ident = thread ? PyObject_GetAttrString(thread, "ident") : nullptr;
@@ -26,25 +26,25 @@ bool Watch::find_main_thread() {
     return !PyErr_Occurred();
 }
 
-bool Watch::stopping() {
+bool InterruptScope::interrupted() {
     if (raised || owner != main_thread || owner != PyThread_get_thread_ident()) return raised;
-    if (auto now = Clock::now(); now >= next_look) {
-        if (next_look != Clock::time_point{}) run_handlers();  // the first look starts the clock
-        next_look = now + INTERVAL;
+    if (auto now = Clock::now(); now >= next_poll) {
+        if (next_poll != Clock::time_point{}) run_handlers();  // the first poll starts the clock
+        next_poll = now + INTERVAL;
     }
     return raised;
 }
 
 // A handler is any Python code, which may launch kernels of its own.
-void Watch::run_handlers() {
-    Watch* watch = std::exchange(current, nullptr);
+void InterruptScope::run_handlers() {
+    InterruptScope* scope = std::exchange(current, nullptr);
     auto mode = float_mode();
     set_float_mode(mode & ~FLUSH_DENORMALS);
     PyEval_RestoreThread(state);
     raised = PyErr_CheckSignals() < 0;
     state = PyEval_SaveThread();
     set_float_mode(mode);
-    current = watch;
+    current = scope;
 }
 
 }  // namespace nf

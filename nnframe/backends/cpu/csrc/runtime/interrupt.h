@@ -11,18 +11,18 @@ namespace nf {
 
 // Lets go of the GIL for as long as it lives. On the main thread it takes it back now and then to
 // run Python's signal handlers, and once one of them has raised, the work is to stop.
-class Watch {
+class InterruptScope {
 public:
-    Watch() : state(PyEval_SaveThread()) {}
+    InterruptScope() : state(PyEval_SaveThread()) {}
     // As Python exits, it ends a daemon thread here by unwinding its stack.
-    ~Watch() noexcept(false) { PyEval_RestoreThread(state); }
+    ~InterruptScope() noexcept(false) { PyEval_RestoreThread(state); }
 
     // Any thread that shares the work may ask.
-    bool stopping();
-    bool has_stopped() const { return raised; }
+    bool interrupted();
+    bool was_interrupted() const { return raised; }
 
-    // The watch over the work that this thread is doing, if that work may be stopped.
-    static inline thread_local Watch* current = nullptr;
+    // The scope of the work that this thread is doing, if that work may be stopped.
+    static inline thread_local InterruptScope* current = nullptr;
 
     // Learns which thread Python's handlers run on. False, with an exception set, if it cannot.
     static bool find_main_thread();
@@ -32,12 +32,12 @@ private:
 
     PyThreadState* state;
     const unsigned long owner = PyThread_get_thread_ident();
-    Clock::time_point next_look{};
+    Clock::time_point next_poll{};
     std::atomic<bool> raised{false};
 
     void run_handlers();
 };
 
-inline bool stopping() { return Watch::current && Watch::current->stopping(); }
+inline bool interrupted() { return InterruptScope::current && InterruptScope::current->interrupted(); }
 
 }  // namespace nf

@@ -15,14 +15,14 @@ struct Launch {
     PyObject* index_error;  // makes the exception for a bad index
     i64 words, workspace, reserve;
 
-    // Needs no GIL. Without a watch it runs to its end.
-    BadIndex run(const Word* given, Watch* watch) const {
-        Watch::current = kernel->stoppable && !kernel->tiny ? watch : nullptr;
-        const auto callers = kernel->flushes ? float_mode() : 0;
-        if (kernel->flushes) set_float_mode(callers | FLUSH_DENORMALS);
+    // Needs no GIL. Without a scope it runs to its end.
+    BadIndex run(const Word* given, InterruptScope* scope) const {
+        InterruptScope::current = kernel->interruptible && !kernel->tiny ? scope : nullptr;
+        const auto callers = kernel->flush_denormals ? float_mode() : 0;
+        if (kernel->flush_denormals) set_float_mode(callers | FLUSH_DENORMALS);
         BadIndex bad = kernel->launch(given);
-        if (kernel->flushes) set_float_mode(callers);
-        Watch::current = nullptr;
+        if (kernel->flush_denormals) set_float_mode(callers);
+        InterruptScope::current = nullptr;
         return bad;
     }
 
@@ -35,9 +35,9 @@ struct Launch {
     }
 };
 
-// A function that runs a tuple of Launch objects on a list of addresses. `places` has two numbers
+// A function that runs a tuple of Launch objects on a list of addresses. `operands` has two numbers
 // for each of their words: which address, with -1 for the last, and what to add to it.
-// Ctrl-C can stop the first `stoppable` launches.
-PyObject* make_chain(PyObject* launches, std::vector<i64> places, i64 stoppable);
+// Ctrl-C can stop the first `interruptible` launches.
+PyObject* make_chain(PyObject* launches, std::vector<i64> operands, i64 interruptible);
 
 }  // namespace nf

@@ -81,9 +81,9 @@ PyObject* call_launch(PyObject* object, PyObject* const* args, size_t flags, PyO
     if (self->kernel->tiny) {
         bad = self->run(words, nullptr);
     } else {
-        Watch watch;
-        bad = self->run(words, &watch);
-        if (watch.has_stopped()) return nullptr;
+        InterruptScope scope;
+        bad = self->run(words, &scope);
+        if (scope.was_interrupted()) return nullptr;
     }
     if (bad) return self->raise(*bad);
     Py_RETURN_NONE;
@@ -132,9 +132,9 @@ PyObject* prepare(PyObject*, PyObject* args) {
     Kernel* kernel;
     try {
         std::vector<i64> numbers = unpack(packed, bytes);
-        Recipe recipe{execute, stopping, int(std::clamp<i64>(threads, 1, MAX_THREADS)),
+        Descriptor desc{execute, interrupted, int(std::clamp<i64>(threads, 1, MAX_THREADS)),
                       numbers.data()};
-        kernel = factory(name, recipe);
+        kernel = factory(name, desc);
     } catch (const std::invalid_argument& error) {
         return PyErr_Format(PyExc_ValueError, "%s: %s.", name, error.what());
     } catch (const std::exception&) {
@@ -160,13 +160,13 @@ PyObject* prepare(PyObject*, PyObject* args) {
 PyObject* chain(PyObject*, PyObject* args) {
     PyObject* launches;
     const char* packed;
-    Py_ssize_t bytes, stoppable = 0;
-    if (!PyArg_ParseTuple(args, "O!y#|n", &PyTuple_Type, &launches, &packed, &bytes, &stoppable))
+    Py_ssize_t bytes, interruptible = 0;
+    if (!PyArg_ParseTuple(args, "O!y#|n", &PyTuple_Type, &launches, &packed, &bytes, &interruptible))
         return nullptr;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(launches); i++)
         if (Py_TYPE(PyTuple_GET_ITEM(launches, i)) != &launch_type)
             return PyErr_Format(PyExc_TypeError, "only native kernels can be chained.");
-    return make_chain(launches, unpack(packed, bytes), stoppable);
+    return make_chain(launches, unpack(packed, bytes), interruptible);
 }
 
 PyObject* instruction_sets(PyObject*, PyObject*) {
@@ -197,7 +197,7 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_runtime", nullptr, -1, functi
 }  // namespace nf
 
 PyMODINIT_FUNC PyInit__runtime() {
-    if (!nf::Watch::find_main_thread()) return nullptr;
+    if (!nf::InterruptScope::find_main_thread()) return nullptr;
     PyObject* module = PyModule_Create(&nf::definition);
     for (PyTypeObject* type : {&nf::memory_type, &nf::launch_type})
         if (module && PyModule_AddType(module, type)) Py_CLEAR(module);

@@ -55,7 +55,7 @@ public:
         auto limit = Clock::now() + PATIENCE;
         while (!spin([&] { return state == IDLE; })) {
             if (Clock::now() < limit) continue;
-            stopping();  // only this thread can notice Ctrl-C for the worker
+            interrupted();  // only this thread can notice Ctrl-C for the worker
             std::this_thread::yield();
         }
     }
@@ -96,9 +96,9 @@ public:
         if (busy.exchange(true, std::memory_order_acquire)) return false;
         job = next;
         job.threads = grow(int(std::min<i64>(job.threads, job.tasks)));
-        mode = float_mode(), watch = Watch::current;
+        mode = float_mode(), scope = InterruptScope::current;
         for (int i = 0; i < job.threads; i++) {
-            Range own = share(job.tasks, job.threads, i);
+            Range own = partition_range(job.tasks, job.threads, i);
             queues[i].next.store(own.begin, std::memory_order_relaxed);
             queues[i].end = own.end;
         }
@@ -119,7 +119,7 @@ private:
     Mailbox mailboxes[MAX_THREADS];
     Job job;
     std::uint64_t mode;
-    Watch* watch;
+    InterruptScope* scope;
     std::atomic<bool> busy{false};
     int size = 1;  // the caller counts
 
@@ -137,7 +137,7 @@ private:
         for (;;) {
             mailboxes[thread].accept();
             set_float_mode(mode);
-            Watch::current = watch;
+            InterruptScope::current = scope;
             drain(thread);
             mailboxes[thread].finish();
         }
@@ -146,7 +146,7 @@ private:
     void drain(int thread) {
         for (int i = 0; i < job.threads; i++) {
             Queue& queue = queues[(thread + i) % job.threads];
-            while (queue.next.load(std::memory_order_relaxed) < queue.end && !stopping()) {
+            while (queue.next.load(std::memory_order_relaxed) < queue.end && !interrupted()) {
                 i64 task = queue.next.fetch_add(1, std::memory_order_relaxed);
                 if (task < queue.end) job.run(job.context, task, thread);
             }
@@ -166,7 +166,7 @@ Pool* pool = [] {
 
 void execute(const Job& job) {
     if (job.threads > 1 && job.tasks > 1 && pool->try_run(job)) return;
-    for (i64 task = 0; task < job.tasks && !stopping(); task++) job.run(job.context, task, 0);
+    for (i64 task = 0; task < job.tasks && !interrupted(); task++) job.run(job.context, task, 0);
 }
 
 }  // namespace nf

@@ -5,7 +5,6 @@ import functools
 
 import numpy as np
 import pytest
-from conftest import on_cpu_backend
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from workloads import WORKLOADS, Training
@@ -21,6 +20,7 @@ from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import wrap
 from nnframe.models import ConvNet, LSTMLanguageModel
+from tests.conftest import on_cpu_backend
 
 
 def launches(compiled):

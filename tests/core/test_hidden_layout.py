@@ -4,7 +4,6 @@ import copy
 import ctypes
 import io
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn
 from nnframe.core import hidden
+from tests.support.paths import FIXTURES
 
 IMAGES = np.arange(72, dtype=np.float32).reshape(2, 3, 3, 4)
 VIEWS = [
@@ -182,7 +182,7 @@ def test_the_pickle_of_a_slice_holds_nothing_else():
 
 
 def test_pickles_of_format_2_open():
-    flat, part = pickle.loads((Path(__file__).parent / "fixtures/pickle-2.pkl").read_bytes())
+    flat, part = pickle.loads((FIXTURES / "pickle-2.pkl").read_bytes())
     flat += 1
     assert part.tolist() == [[2, 5], [3, 6]] and flat.dtype is nf.bfloat16
 

@@ -3,11 +3,12 @@
 import json
 import pickle
 import pkgutil
-from pathlib import Path
 
 import pytest
 
-PLACES = json.loads((Path(__file__).parent / "fixtures/names-1.json").read_text())
+from tests.support.paths import FIXTURES
+
+PLACES = json.loads((FIXTURES / "names-1.json").read_text())
 PLACES.pop("nnframe.compiler.scan")  # `nf.scan` itself, which no model holds
 
 

@@ -6,7 +6,6 @@ import itertools
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ import torch
 
 import nnframe as nf
 from nnframe.core import dtypes
+from tests.support.paths import FIXTURES
 
 NAMES = [dtype.name for dtype in dtypes.ALL]
 
@@ -116,7 +116,7 @@ def test_copies(dtype, duplicate, device):
 
 
 def test_pickles_of_format_1_open():
-    stored = pickle.loads((Path(__file__).parent / "fixtures" / "pickle-1.pkl").read_bytes())
+    stored = pickle.loads((FIXTURES / "pickle-1.pkl").read_bytes())
     assert stored["tensor"].dtype is nf.bfloat16
     assert stored["tensor"].tolist() == [[0, 3], [1, 4], [2, 5]]
     assert stored["model"](nf.ones(1, 1, 2, 2)).tolist() == [[2.5]]

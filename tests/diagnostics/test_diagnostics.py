@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-import small_device
 from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 
@@ -15,6 +14,7 @@ import nnframe.nn.functional as F
 from nnframe import cuda, models, nn, optim
 from nnframe.core.modes import observers
 from nnframe.diagnostics import environment
+from tests.support import small_device
 
 both_ways = pytest.mark.parametrize("compile", [False, True])
 

@@ -6,11 +6,9 @@ import subprocess
 import sys
 from datetime import timedelta
 
-import on_ranks
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from launcher import mpiexec
 
 import nnframe as nf
 import nnframe.distributed as dist
@@ -18,6 +16,8 @@ from nnframe import nn
 from nnframe.distributed import world
 from nnframe.distributed.buckets import buckets
 from nnframe.errors import DistributedError
+from tests.distributed import on_ranks
+from tests.distributed.launcher import mpiexec
 
 
 @pytest.fixture(autouse=True)

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from fixtures.pretrained import IMAGE, PATH, TOKENS, sampled
 from safetensors.numpy import save_file
 
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import models
+from tests.fixtures.pretrained import IMAGE, PATH, TOKENS, sampled
 
 REFERENCE = json.loads(PATH.read_text())
 TINY = {"vocab_size": 23, "n_positions": 16, "n_embd": 8, "n_layer": 2, "n_head": 2}

@@ -2,12 +2,10 @@
 
 import pickle
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from layer_samples import result, samples
 
 import nnframe as nf
 from nnframe import nn
@@ -15,6 +13,8 @@ from nnframe.core.spec import channels_last
 from nnframe.nn.modules.batchnorm import _BatchNorm
 from nnframe.nn.modules.conv import _ConvNd
 from nnframe.nn.modules.utils import _pair
+from tests.support.layer_samples import result, samples
+from tests.support.paths import FIXTURES
 
 F = nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor is True")
@@ -86,7 +86,7 @@ def test_each_argument_reaches_the_result(name, arguments, inputs):
 
 
 def test_every_layer_pickled_in_version_1_runs():
-    stored = pickle.loads((Path(__file__).parent / "fixtures/layers-1.pkl").read_bytes())
+    stored = pickle.loads((FIXTURES / "layers-1.pkl").read_bytes())
     assert len(stored) > 100
     for layer, inputs, expected in stored:
         found = result(layer, inputs, lambda x: x)
@@ -94,7 +94,7 @@ def test_every_layer_pickled_in_version_1_runs():
 
 
 def test_an_encoder_pickled_in_version_1_takes_a_padding_mask():
-    stored = pickle.loads((Path(__file__).parent / "fixtures/modules-1.pkl").read_bytes())
+    stored = pickle.loads((FIXTURES / "modules-1.pkl").read_bytes())
     encoder, padding = stored["model"].image[9], nf.tensor([[False, False, True]])
     with nf.no_grad():
         assert encoder(nf.randn(1, 3, 4), src_key_padding_mask=padding).isfinite().all()

@@ -4,7 +4,6 @@ import copy
 import pickle
 import warnings
 from collections import OrderedDict
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +11,7 @@ import torch
 import nnframe as nf
 from nnframe import nn, optim
 from nnframe._utils import lazy_import as missing
+from tests.support.paths import FIXTURES
 
 
 def same_as_pytorch(program):
@@ -241,7 +241,7 @@ def test_a_failed_hasattr_searches_for_no_near_name(monkeypatch):
 
 
 def test_a_model_that_the_first_release_pickled_opens():
-    stored = pickle.loads((Path(__file__).parent / "fixtures/modules-1.pkl").read_bytes())
+    stored = pickle.loads((FIXTURES / "modules-1.pkl").read_bytes())
     for model in stored["model"], copy.deepcopy(stored["model"]):
         assert sorted(model.state_dict()) == sorted(stored["keys"])
         nf.testing.assert_close(model.image(stored["x"])[0].detach(), stored["y"])

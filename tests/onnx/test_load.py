@@ -21,6 +21,7 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import models
 from nnframe.onnx.operators import OPERATORS
+from tests.support.paths import ROOT
 
 CLAIMED = {*OPERATORS, "Constant"}
 # These expect the masks of NumPy's generator.
@@ -87,7 +88,7 @@ def test_onnxs_node_tests(path, device):
 
 
 def test_the_manual_lists_the_operators():
-    page = (Path(__file__).parent.parent / "docs/guide/models.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/guide/models.md").read_text(encoding="utf-8")
     assert re.findall(r"\w+", page.split("### Operators\n\n")[1].split("\n\n")[0]) == sorted(
         CLAIMED
     )

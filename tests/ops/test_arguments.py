@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 import torch
-from table.rows import F
 
 import nnframe as nf
+from tests.ops.table.rows import F
 
 
 def octets(m):

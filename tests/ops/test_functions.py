@@ -4,7 +4,6 @@ import inspect
 import math
 import re
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from hypothesis import strategies as st
 import nnframe as nf
 from nnframe.core import op
 from nnframe.ops.linalg import cdist as distance
+from tests.support.paths import ROOT
 
 gpu = pytest.mark.gpu
 
@@ -28,7 +28,7 @@ def test_every_function_is_named_in_a_test():
     """Under one of its spellings."""
     words = {
         w
-        for path in Path(__file__).parent.rglob("*.py")
+        for path in (ROOT / "tests").rglob("*.py")
         for w in re.findall(r"\w+", path.read_text("utf-8"))
     }
     functions = [(name, getattr(m, name)) for m in (nf, nf.linalg) for name in m.__all__]

@@ -7,13 +7,13 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from table import ROWS, N
 
 import nnframe as nf
 from nnframe.core import dispatch
 from nnframe.core.dispatch import copy_in
 from nnframe.core.op import OPS
 from nnframe.core.spec import channels_last
+from tests.ops.table import ROWS, N
 
 torch.set_num_threads(1)
 TOLERANCE = {"float64": 1e-9, "float32": 3e-5, "float16": 1e-2, "bfloat16": 8e-2}

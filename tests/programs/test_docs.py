@@ -2,13 +2,12 @@
 
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 
 from nnframe.core import op
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [
     str(page.relative_to(ROOT))
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))

@@ -5,10 +5,10 @@ import sys
 import finetune
 import pytest
 from PIL import Image
-from test_examples import EXAMPLES
 
 import nnframe as nf
 from nnframe.utils.data import read_idx_folder
+from tests.support.paths import EXAMPLES
 
 
 def write_images(root, count):

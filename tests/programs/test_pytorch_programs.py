@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-SOURCE = Path(__file__).with_name("programs.py")
+SOURCE = Path(__file__).with_name("pytorch_programs.py")
 NAMES = "gan vae seq2seq language_model reinforce unet vit text_classifier"
 
 

@@ -15,11 +15,11 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from test_serialization import assert_same, from_torch, loaded
 
 import nnframe as nf
 from nnframe import nn, optim
 from nnframe.errors import FileError
+from tests.serialization.test_save_load import assert_same, from_torch, loaded
 
 
 @pytest.fixture(params=["zip", "legacy"])

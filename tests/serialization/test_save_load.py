@@ -24,8 +24,7 @@ from nnframe import nn
 from nnframe.core import dtypes
 from nnframe.errors import FileError
 from nnframe.serialization import blocks
-
-FIXTURES = Path(__file__).parent / "fixtures"
+from tests.support.paths import FIXTURES
 
 
 def saved(value):

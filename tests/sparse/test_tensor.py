@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ import scipy.sparse
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn
+from tests.support.paths import FIXTURES
 
 MATRIX = [[0.0, 2, 0], [0, 0, 0], [-1, 0, 3]]
 
@@ -49,7 +49,7 @@ def test_from_and_to_scipy(kind, device):
 
 
 def test_a_stored_pickle_loads():
-    stored = (Path(__file__).parent / "fixtures/sparse-1.pkl").read_bytes()
+    stored = (FIXTURES / "sparse-1.pkl").read_bytes()
     assert pickle.loads(stored).to_dense().tolist() == MATRIX
 
 

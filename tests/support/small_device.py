@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 
 import numpy as np
-from conftest import _reset
 
 import nnframe as nf
 from nnframe.backends.common.allocator import Allocator
@@ -13,6 +12,7 @@ from nnframe.core import settings
 from nnframe.core.backend import Kernel, backends
 from nnframe.core.primitives import TRANSFER
 from nnframe.ops import random
+from tests.conftest import _reset
 
 NAME = "cuda:77"
 

@@ -6,19 +6,19 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-import trainer_run
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from trainer_run import At, make
 
 import nnframe as nf
 from nnframe import nn, optim
 from nnframe.training.checkpoint import checksum
 from nnframe.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
+from tests.support.paths import FIXTURES
+from tests.training import trainer_run
+from tests.training.trainer_run import At, make
 
 FILE = "checkpoint.safetensors"
 
@@ -212,9 +212,7 @@ def test_ruined_weights_do_not_replace_a_good_checkpoint(tmp_path):
 )
 def test_a_checkpoint_of_each_format_resumes(tmp_path, version, losses):
     """Each was written after 8 updates of `trainer_run.py`."""
-    shutil.copy(
-        Path(__file__).parent / f"fixtures/checkpoint-{version}.safetensors", tmp_path / FILE
-    )
+    shutil.copy(FIXTURES / f"checkpoint-{version}.safetensors", tmp_path / FILE)
     resumed, unbroken = fitted(tmp_path, seed=1, workers=1), fitted(None)
     assert resumed.history.keys() == unbroken.history.keys() and resumed.step == 18
     # These are the losses of the run that wrote it, up to the end of the epoch that it was in.

@@ -23,8 +23,9 @@ from nnframe.vision import datasets
 from nnframe.vision import transforms as T
 from nnframe.vision.datasets import download
 from nnframe.vision.transforms import functional as F
+from tests.support.paths import EXAMPLES
 
-SAMPLE = Path(__file__).parent.parent / "examples/fashion-sample"
+SAMPLE = EXAMPLES / "fashion-sample"
 PIXELS = np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8)
 
 

@@ -6,8 +6,6 @@ import threading
 
 import numpy as np
 import pytest
-import small_device
-from conftest import GPU
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +13,8 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import cuda, nn, optim
 from nnframe.core.backend import backend_of
+from tests.conftest import GPU
+from tests.support import small_device
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is full")
 MIB = 1 << 20

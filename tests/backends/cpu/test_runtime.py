@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_cpu_kernels import INSTRUCTION_SETS, launch
 
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe.backends import cpu
 from nnframe.backends.cpu import threads
 from nnframe.ops.nn.conv import CONV, Conv
+from tests.backends.cpu.test_kernels import INSTRUCTION_SETS, launch
 
 
 def python(code, **variables):

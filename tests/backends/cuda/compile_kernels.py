@@ -1,6 +1,6 @@
 """Compiles a sample of every CUDA kernel for five generations of GPU. It needs only NVRTC.
 
-    python tests/compile_kernels.py [--all] [--arch 90] [PART OF A KERNEL'S NAME]
+    python -m tests.backends.cuda.compile_kernels [--all] [--arch 90] [PART OF A KERNEL'S NAME]
 
 `exercise` runs ordinary ops on a mock of each card, so the samples are what the back end would
 choose there. A new kernel needs an op in it that reaches the kernel.
@@ -16,11 +16,10 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from mock_gpu import A100, H100, RTX_3090, RTX_5090, T4, Machine, in_new_process
-
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn
+from tests.backends.cuda.mock_gpu import A100, H100, RTX_3090, RTX_5090, T4, Machine, in_new_process
 
 CARDS = [T4, A100, RTX_3090, H100, RTX_5090]
 BACK_END = Path(nf.__file__).parent / "backends" / "cuda"

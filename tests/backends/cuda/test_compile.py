@@ -5,8 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import on_cpu_backend
-from test_cuda import TOLERANCES
 
 import nnframe as nf
 import nnframe.nn.functional as F
@@ -26,6 +24,8 @@ from nnframe.ops.linalg.matmul import MATMUL, Factors
 from nnframe.ops.nn.batch_norm import BATCH_NORM
 from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, Conv
 from nnframe.ops.reduce.reduction import Reduce
+from tests.backends.cuda.test_cuda import TOLERANCES
+from tests.conftest import on_cpu_backend
 
 pytestmark = pytest.mark.gpu
 

@@ -11,15 +11,24 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-import compile_kernels
 import pytest
-from mock_gpu import H100, RTX_3090, RTX_5090, T4, V100, Machine, in_new_process, put
 
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn
 from nnframe.core.modes import Observer
 from nnframe.errors import DeviceError
+from tests.backends.cuda import compile_kernels
+from tests.backends.cuda.mock_gpu import (
+    H100,
+    RTX_3090,
+    RTX_5090,
+    T4,
+    V100,
+    Machine,
+    in_new_process,
+    put,
+)
 
 _bodies = {}
 

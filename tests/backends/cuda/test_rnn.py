@@ -4,7 +4,6 @@ import copy
 
 import numpy as np
 import pytest
-from test_cuda import FLOATS, TOLERANCES, array, captured, normal, results_of
 
 import nnframe as nf
 from nnframe import nn
@@ -13,6 +12,7 @@ from nnframe.backends.cuda import teams
 from nnframe.nn.modules.rnn.operands import architecture_of
 from nnframe.ops.nn import rnn_cells as cells
 from nnframe.ops.nn.rnn import run_layer
+from tests.backends.cuda.test_cuda import FLOATS, TOLERANCES, array, captured, normal, results_of
 
 gpu = pytest.mark.gpu
 CELLS = [cells.LSTM, cells.GRU, cells.RNN_TANH]

@@ -6,7 +6,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from test_cuda import (  # noqa: F401 (a fixture)
+
+import nnframe as nf
+import nnframe.nn.functional as F
+from nnframe.backends import cuda as internals
+from nnframe.core.modes import Observer
+from nnframe.core.plan import plan_for
+from nnframe.nn.functional.attention import as_bias, attend
+from tests.backends.cuda.test_cuda import (  # noqa: F401 (a fixture)
     TOLERANCES,
     array,
     assert_agrees,
@@ -15,13 +22,6 @@ from test_cuda import (  # noqa: F401 (a fixture)
     results_of,
     true_float32,
 )
-
-import nnframe as nf
-import nnframe.nn.functional as F
-from nnframe.backends import cuda as internals
-from nnframe.core.modes import Observer
-from nnframe.core.plan import plan_for
-from nnframe.nn.functional.attention import as_bias, attend
 
 pytestmark = pytest.mark.gpu
 SHAPES = [(1, 1), (1000, 3), (37, 96), (3, 5, 1001), (9000, 20), (2, 8192), (2, 70_000)]

@@ -3,9 +3,9 @@
 import importlib
 import pkgutil
 
-from table.rows import ROWS, N
+from tests.ops.table.rows import ROWS, N
 
 __all__ = ["ROWS", "N"]
 
 for family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"table.{family.name}")
+    importlib.import_module(f"{__name__}.{family.name}")

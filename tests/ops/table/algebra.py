@@ -2,7 +2,7 @@
 
 import math
 
-from table.rows import N, real, row, small
+from tests.ops.table.rows import N, real, row, small
 
 EQUATIONS = {
     "bij,jk->bik": "ab",

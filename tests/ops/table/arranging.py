@@ -1,6 +1,6 @@
 """More views, joins and writes at indices."""
 
-from table.rows import N, distinct, ints, mask, real, row, written
+from tests.ops.table.rows import N, distinct, ints, mask, real, row, written
 
 row(
     "stacks",

@@ -1,6 +1,6 @@
 """Attention."""
 
-from table.rows import F, N, mask, real, row, small
+from tests.ops.table.rows import F, N, mask, real, row, small
 
 
 def attention(m, *args, **options):

@@ -1,6 +1,6 @@
 """Convolution and pooling."""
 
-from table.rows import (
+from tests.ops.table.rows import (
     F,
     N,
     distinct,

@@ -1,6 +1,6 @@
 """Transposed and 3-D convolution, and a convolution's gradients as functions."""
 
-from table.rows import F, N, real, row, small
+from tests.ops.table.rows import F, N, real, row, small
 
 row(
     "conv_transpose",

@@ -1,6 +1,6 @@
 """Robust, probabilistic and margin losses, each as a function and as a module, and CTC."""
 
-from table.rows import F, N, ints, mask, positive, real, row, unit
+from tests.ops.table.rows import F, N, ints, mask, positive, real, row, unit
 
 
 def signs(like):

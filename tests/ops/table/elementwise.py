@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from table.rows import (
+from tests.ops.table.rows import (
     N,
     ints,
     mask,

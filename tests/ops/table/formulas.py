@@ -2,7 +2,7 @@
 
 import math
 
-from table.rows import N, distinct, ints, mask, positive, real, row, unit, wide, written
+from tests.ops.table.rows import N, distinct, ints, mask, positive, real, row, unit, wide, written
 
 
 def each(names, *inputs, **options):

@@ -1,6 +1,6 @@
 """Indexing and writes."""
 
-from table.rows import (
+from tests.ops.table.rows import (
     N,
     distinct,
     ints,

@@ -1,6 +1,6 @@
 """Layers."""
 
-from table.rows import (
+from tests.ops.table.rows import (
     F,
     N,
     ints,

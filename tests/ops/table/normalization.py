@@ -1,6 +1,6 @@
 """Normalisation of single samples, and distances."""
 
-from table.rows import F, N, real, row, wide
+from tests.ops.table.rows import F, N, real, row, wide
 
 row(
     "group_norm",

@@ -1,6 +1,6 @@
 """Products."""
 
-from table.rows import (
+from tests.ops.table.rows import (
     F,
     N,
     real,

@@ -3,7 +3,7 @@
 import copy
 import functools
 
-from table.rows import (
+from tests.ops.table.rows import (
     F,
     N,
     real,

@@ -1,6 +1,6 @@
 """Reductions."""
 
-from table.rows import (
+from tests.ops.table.rows import (
     N,
     distinct,
     mask,

@@ -1,6 +1,6 @@
 """Interpolation, patches, and the pooling of volumes."""
 
-from table.rows import F, N, distinct, real, row, small
+from tests.ops.table.rows import F, N, distinct, real, row, small
 
 row(
     "interpolate nearest",

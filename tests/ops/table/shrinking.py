@@ -1,6 +1,6 @@
 """Activations that cut or shrink, and the bilinear product."""
 
-from table.rows import F, N, real, row
+from tests.ops.table.rows import F, N, real, row
 
 row(
     "shrinking activations",

@@ -1,6 +1,6 @@
 """Sparse tensors. PyTorch runs the same code on dense ones."""
 
-from table.rows import F, N, distinct, ints, mask, real, row, small
+from tests.ops.table.rows import F, N, distinct, ints, mask, real, row, small
 
 
 def sparse(m, x, kept):

@@ -2,7 +2,7 @@
 
 import math
 
-from table.rows import N, distinct, ints, positive, real, row
+from tests.ops.table.rows import N, distinct, ints, positive, real, row
 
 
 def holes(x):

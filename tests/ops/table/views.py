@@ -1,6 +1,6 @@
 """Views and joins."""
 
-from table.rows import (
+from tests.ops.table.rows import (
     F,
     N,
     real,

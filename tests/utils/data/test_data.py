@@ -12,7 +12,6 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,8 +23,8 @@ import nnframe as nf
 from nnframe.utils import data
 from nnframe.utils.data import DataLoader, Subset, TensorDataset
 from nnframe.utils.data.streams import global_generators, restore, snapshot
+from tests.support.paths import FIXTURES
 
-FIXTURES = Path(__file__).parent / "fixtures"
 Pair = collections.namedtuple("Pair", "left right")
 
 

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,8 +12,9 @@ from hypothesis.extra import numpy as arrays
 
 import nnframe as nf
 from nnframe.utils.data import read_csv, read_idx, read_idx_folder, read_text, write_csv
+from tests.support.paths import EXAMPLES
 
-SAMPLE = Path(__file__).parent.parent / "examples/fashion-sample"
+SAMPLE = EXAMPLES / "fashion-sample"
 
 
 def test_idx_of_wider_numbers(tmp_path):

@@ -82,3 +82,9 @@ def backend(request):
     else:
         with on_cpu_backend(request.param):
             yield "cpu"
+
+
+@pytest.fixture(params=[lambda f: f, nf.compile], ids=["eager", "compiled"])
+def maybe_compile(request):
+    """A decorator: first one that does nothing, then `nf.compile`."""
+    return request.param

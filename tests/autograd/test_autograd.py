@@ -1,8 +1,11 @@
+import gc
 import threading
+import weakref
 
 import pytest
 
 import nnframe as nf
+from nnframe import nn
 from nnframe.autograd import Function, GradcheckError, grad, gradcheck, gradgradcheck
 
 
@@ -215,3 +218,42 @@ def test_a_generator_under_no_grad_catches_returns_and_closes_under_it():
     next(closed := steps())
     closed.close()
     assert end.value.value is False and seen == [False, False] and nf.is_grad_enabled()
+
+
+@pytest.mark.parametrize("handle", [lambda x: x.data, nf.detach, lambda x: x.detach().view(1)])
+def test_a_value_edited_after_use(handle, device):
+    x = nf.tensor(3.0, device=device, requires_grad=True)
+    y = x * x
+    handle(x).fill_(5)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+    assert x.grad is None
+
+
+@pytest.mark.parametrize("backward", [True, False])
+def test_deep_graphs(backward):
+    y = x = nf.zeros((), requires_grad=True)
+    for _ in range(100_000):
+        y = y + 1
+    if backward:
+        y.backward()
+        assert x.grad.item() == 1
+    last = weakref.ref(y.grad_fn)
+    del y
+    assert last() is None
+
+
+def test_graphs_are_not_kept_alive(device):
+    layer, total = nn.Linear(4, 4, device=device), 0
+    gc.disable()
+    try:
+        for _ in range(1000):
+            hidden = layer(nf.ones(2, 4, device=device)).tanh()
+            activation, loss = weakref.ref(hidden._storage), hidden.sum()
+            del hidden
+            assert activation() is not None
+            loss.backward()
+            total += loss
+            assert activation() is None
+    finally:
+        gc.enable()

@@ -301,3 +301,26 @@ def test_a_gradient_leaves_a_compiled_function_once_by_each_way():
     doubled = w * 2
     nf.compile(lambda x: x * w + x * doubled)(nf.ones(2)).sum().backward()
     assert w.grad.tolist() == [3, 3]
+
+
+def test_nothing_is_frozen_by_capture(maybe_compile, backend):
+    x = nf.zeros((), device=backend, requires_grad=True)
+    optimizer = optim.SGD([x], lr=0.1)
+
+    @maybe_compile
+    def step():
+        optimizer.zero_grad()
+        x.backward()
+        optimizer.step()
+
+    step()
+    optimizer.param_groups[0]["lr"] = 0.01
+    step()
+    assert x.item() == pytest.approx(-0.11)
+
+
+def test_nothing_is_overwritten_by_replay(maybe_compile, backend):
+    increment = maybe_compile(lambda x: x + 1)
+    first = increment(nf.tensor([1.0], device=backend))
+    increment(nf.tensor([5.0], device=backend))
+    assert first.tolist() == [2]

@@ -192,3 +192,18 @@ def test_bfloat16_is_shared_through_dlpack():
     torch.from_dlpack(ours).add_(1.5)
     nf.from_dlpack(theirs).add_(2.5)
     assert (ours.tolist(), theirs.tolist()) == ([1.5, 1.5], [2.5, 2.5])
+
+
+def test_the_layout_never_shows(maybe_compile, backend):
+    conv = nn.Conv2d(2, 3, 2, device=backend).requires_grad_(False)
+    x = nf.randn(2, 2, 4, 5, device=backend)
+    y = conv(x)
+    in_order = np.array(y.tolist(), np.float32)
+    assert y.is_contiguous()
+    assert y.stride() == (36, 12, 4, 1)
+    assert (
+        maybe_compile(lambda x: conv(x).view(2, -1))(x).tolist() == in_order.reshape(2, -1).tolist()
+    )
+    assert y.contiguous().cpu().numpy().flags.c_contiguous
+    assert conv.weight.cpu().numpy().flags.c_contiguous
+    assert in_order.tobytes() in pickle.dumps(y)

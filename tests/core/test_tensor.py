@@ -207,3 +207,33 @@ def test_assert_close_judges_as_pytorchs(pair, options):
             return str(error) == "differs" or m is torch
 
     assert verdict(nf) == verdict(torch)
+
+
+@pytest.mark.parametrize(
+    "options", [{"precision": 2}, {"sci_mode": True}, {"threshold": 3, "edgeitems": 1}]
+)
+def test_print_options_follow_pytorch(options):
+    def shown(m):
+        m.set_printoptions(**options)
+        text = repr(m.tensor([0.5, 1.25, 2, 3]))
+        m.set_printoptions(profile="default")
+        return text.replace(" ", "")
+
+    assert shown(nf) == shown(torch)
+
+
+@pytest.mark.parametrize("convert", [nf.from_numpy, nf.as_tensor, nf.tensor])
+def test_odd_arrays(convert, device):
+    frozen = np.frombuffer(np.float32([1, 2, 3]).tobytes(), np.float32)
+    unaligned = np.frombuffer(b"." + frozen.tobytes(), np.float32, offset=1)
+    for array in (np.array([1, 2, 3], ">f4"), np.float32([3, 2, 1])[::-1], frozen, unaligned):
+        assert (convert(array).to(device) * 1).tolist() == [1, 2, 3]
+
+
+def test_a_read_only_source_is_never_written(maybe_compile):
+    source = bytes(12)
+    x = nf.from_numpy(np.frombuffer(source, np.float32))
+    with pytest.raises(RuntimeError, match="read-only"):
+        maybe_compile(lambda x: x[1:].add_(1))(x)
+    assert source == bytes(12)
+    assert not x.numpy().flags.writeable

@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import nnframe as nf
 import nnframe.nn.functional as F
@@ -123,3 +125,24 @@ def test_numpys_numbers_serve_as_pythons(device):
     options = {"is_causal": np.True_, "scale": np.float32(0.5)}
     plain = F.scaled_dot_product_attention(x, x, x, is_causal=True, scale=0.5)
     assert nf.equal(F.scaled_dot_product_attention(x, x, x, **options), plain)
+
+
+@settings(max_examples=40)
+@given(
+    sizes=st.lists(st.integers(2, 17), min_size=4, max_size=4),
+    mode=st.sampled_from(["bilinear", "bicubic"]),
+    corners=st.booleans(),
+)
+def test_antialiasing_follows_pytorch(sizes, mode, corners):
+    x = np.random.default_rng(0).standard_normal((1, 2, *sizes[:2]))
+    ours, theirs = (
+        m.nn.functional.interpolate(m.tensor(x), sizes[2:], None, mode, corners, antialias=True)
+        for m in (nf, torch)
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+@pytest.mark.parametrize("offsets", [[1, 2], [0, 2, 1], [0, 4]])
+def test_offsets_that_make_no_bags_are_refused(offsets):
+    with pytest.raises(ValueError, match="must rise from 0 to at most the number"):
+        nf.nn.EmbeddingBag(2, 2)(nf.tensor([0, 1, 1]), nf.tensor(offsets))

@@ -1,5 +1,6 @@
 import copy
 import inspect
+import pickle
 from collections import OrderedDict
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import torch
 
 import nnframe as nf
-from nnframe import nn
+from nnframe import nn, optim
 
 LAYERS = [
     (lambda nn: nn.Linear(5, 3, bias=False), (2, 4, 5)),
@@ -246,3 +247,17 @@ def test_adding_to_a_slice_of_a_sequential_replaces_no_layer():
     model = nn.Sequential(_, *layers)
     assert list(model[1:].append(new)) == [*layers, new]
     assert list(model[1:].insert(0, new)) == [new, *layers]
+
+
+def test_tied_weights(maybe_compile, backend):
+    x = nf.zeros((), device=backend, requires_grad=True)
+    x.backward()
+    maybe_compile(optim.SGD([x, x], lr=0.1).step)()
+    assert x.item() == pytest.approx(-0.1)
+
+    model = nn.Sequential(nn.Embedding(3, 2), nn.Linear(2, 3))
+    model[1].weight = model[0].weight
+    model.to(backend).load_state_dict(model.state_dict(copy=True))
+    for tied in (model, pickle.loads(pickle.dumps(model))):
+        assert tied[1].weight is tied[0].weight
+        assert list(tied.state_dict()) == ["0.weight", "1.weight", "1.bias"]

@@ -181,3 +181,25 @@ def test_values_that_pytorch_refuses_are_refused(call, values, words, compiled, 
     with pytest.raises(RuntimeError, match=words):
         x = nf.tensor(values, device=device)
         nf.compile(lambda x: call(nf, x), disable=not compiled)(x).tolist()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda m, n: m.ones(3, 59).sum(n - 1),
+        lambda m, n: m.ones(3, 59).roll(n, n - 1),
+        lambda m, n: m.ones(61).chunk(n)[1],
+        lambda m, n: m.ones(61).tensor_split(n)[1],
+        lambda m, n: m.ones(67).repeat_interleave(n),
+        lambda m, n: m.ones(71, 71).diagonal(n).exp(),
+        lambda m, n: m.ones(73).unfold(0, n, n).exp(),
+        lambda m, n: m.nn.functional.avg_pool1d(m.ones(1, 79), 3, n),
+        lambda m, n: m.nn.GroupNorm(n, 2)(m.ones(1, 2, 83)),
+        lambda m, n: m.nn.CrossEntropyLoss(ignore_index=n)(m.ones(1, 89), m.tensor([0])),
+    ],
+)
+def test_numpys_integers_count_as_integers(call):
+    """The sizes are unusual, so that no plan made for Python's integers is at hand."""
+    ours, theirs = call(nf, np.int64(2)), call(torch, np.int64(2))
+    assert ours.shape == theirs.shape and all(type(n) is int for n in ours.shape)
+    np.testing.assert_allclose(ours.detach(), theirs.detach(), rtol=1e-5, atol=1e-4)

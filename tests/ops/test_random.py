@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nnframe as nf
+from nnframe import nn
 from nnframe.core.dispatch import apply
 from nnframe.core.modes import Interceptor, using
 from nnframe.nn import init
@@ -119,3 +120,21 @@ def test_work_grows_with_the_sum_of_the_sizes_not_their_product(sample):
     with using(Interceptor(count)):
         assert sample(nf.ones(2000)).shape == (2000,)
     assert max(sizes) <= 2000
+
+
+def test_more_random_numbers_and_their_state():
+    state, waits = nf.get_rng_state(), nf.empty(20_000).exponential_(4)
+    assert (waits.min() > 0, round(waits.mean().item(), 2), nf.initial_seed()) == (True, 0.25, 0)
+    nf.set_rng_state(state)
+    assert nf.equal(waits, nf.empty(20_000).exponential_(4))
+    assert nf.rand_like(waits).mean().item() == pytest.approx(0.5, abs=0.01)
+    assert nf.randint_like(waits, 2, 5).unique().tolist() == [2, 3, 4]
+
+
+def test_seeding(maybe_compile, backend):
+    lstm, x = nn.LSTM(4, 5, 3, dropout=0.5, device=backend), nf.randn(6, 2, 4, device=backend)
+    forward, outputs = maybe_compile(lambda x: lstm(x)[0]), []
+    for seed in (1, 1, 2):
+        nf.manual_seed(seed)
+        outputs.append(forward(x).tolist())
+    assert outputs[0] == outputs[1] != outputs[2] != forward(x).tolist()

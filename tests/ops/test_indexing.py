@@ -1,0 +1,60 @@
+"""Scatters, lookups and searches, on inputs that the op table does not draw."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nnframe as nf
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "float16", "float32", "float64"])
+@pytest.mark.parametrize("reduce", ["amax", "amin", "prod", "sum"])
+def test_many_values_meet_at_few_places(reduce, dtype, device):
+    rng = np.random.default_rng(0)
+    index = rng.integers(0, 99, 6000)
+    values = rng.integers(-99, 99, 6000) if reduce[0] == "a" else rng.choice([-1, 1], 6000)
+    ours, theirs = (
+        m.ones(101, device=where)
+        .to(x.dtype)
+        .scatter_reduce(0, m.tensor(index, device=where), x, reduce, include_self=False)
+        for m, where in ((nf, device), (torch, "cpu"))
+        for x in [m.tensor(values, device=where).to(getattr(m, dtype))]
+    )
+    assert ours.tolist() == theirs.tolist()
+
+
+def test_a_product_with_zeros_has_its_gradient(device):
+    for m, where in (torch, "cpu"), (nf, device):
+        x = m.tensor([2.0, 0, 3, 0, 0, 5], device=where, requires_grad=True)
+        index = m.tensor([0, 0, 1, 1, 1], device=where)
+        m.scatter_reduce(x[5:].expand(2), 0, index, x[:5], "prod").sum().backward()
+        assert x.grad.tolist() == [0, 10, 0, 0, 0, 0]
+
+
+def test_take_can_clip_and_wrap(device):
+    x, index = nf.arange(4, device=device), nf.tensor([-5, 1, 6], device=device)
+    assert (x.take(index, mode="clip").tolist(), x.take(index, mode="wrap").tolist()) == (
+        [0, 1, 3],
+        [3, 1, 2],
+    )
+
+
+@given(st.lists(st.integers(-4, 4), max_size=12), st.integers(-5, 5))
+def test_searching_agrees_with_numpy(values, wanted):
+    x, array = nf.tensor(values, dtype=nf.long), np.array(values, np.int64)
+    for ours, theirs in zip(
+        x.unique(True, True, True), np.unique(array, False, True, True), strict=True
+    ):
+        assert ours.tolist() == theirs.tolist()
+    assert nf.searchsorted(x.sort().values, wanted) == np.searchsorted(np.sort(array), wanted)
+    assert nf.isin(nf.tensor(wanted), x) == (wanted in values)
+
+
+def test_windows_of_a_tensor_written_later_refuse_a_wrong_gradient():
+    y = nf.ones(4, requires_grad=True) * 1
+    windows = y.unfold(0, 2, 1)
+    y.mul_(2)
+    with pytest.raises(nf.errors.AutogradError, match="unfold again"):
+        windows.sum().backward()

@@ -1,0 +1,83 @@
+"""Einsum, distances and solvers, in the modes that the op table does not cover."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nnframe as nf
+from nnframe.ops.linalg import cdist as distance
+from tests.support.compare import assert_close
+
+
+def test_cdist_holds_few_differences_at_a_time(monkeypatch):
+    monkeypatch.setattr(distance, "PIECE", 3 * 50 * 128)
+
+    def arena(rows):
+        a, b = (nf.randn(n, 128, requires_grad=True) for n in (rows, 50))
+        both = nf.compile(lambda: nf.autograd.grad(nf.cdist(a, b, 1).sum(), (a, b)))
+        for ours, whole in zip(both(), nf.autograd.grad((a[:, None] - b).abs().sum(), (a, b))):
+            assert_close(ours, whole)
+        (step,) = both._used
+        return step.executable.replay.arenas[a.device].nbytes
+
+    assert arena(80) - arena(20) < 60 * 50 * 128 * 4 / 8  # an eighth of the added differences
+
+
+@given(
+    st.lists(st.text("ijkl", max_size=3), min_size=1, max_size=4),
+    st.permutations("ijkl"),
+    st.integers(0, 4),
+)
+def test_einsum_agrees_with_numpy(subscripts, order, kept):
+    sizes, rng = dict(zip("ijkl", (2, 3, 1, 4))), np.random.default_rng(0)
+    arrays = [rng.standard_normal([sizes[letter] for letter in each]) for each in subscripts]
+    left = ",".join(subscripts)
+    for equation in left, left + "->" + "".join(x for x in order[:kept] if x in left):
+        assert_close(nf.einsum(equation, *map(nf.tensor, arrays)), np.einsum(equation, *arrays))
+
+
+@pytest.mark.parametrize("driver", [None, "gels", "gelsd"])
+@pytest.mark.parametrize("shapes", [((5, 3), (5,)), ((2, 5, 3), (2, 5, 4)), ((2, 3), (2, 1))])
+def test_lstsq_fills_in_what_its_driver_would(shapes, driver):
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape) for shape in shapes]
+    ours, theirs = (m.linalg.lstsq(*map(m.tensor, arrays), driver=driver) for m in (nf, torch))
+    for got, want in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-12, strict=True)
+
+
+def test_lstsq_of_a_deficient_matrix_is_the_shortest_solution(device):
+    result = nf.linalg.lstsq(
+        nf.ones(3, 2, device=device), nf.ones(3, device=device), driver="gelsd"
+    )
+    assert result.solution.tolist() == pytest.approx([0.5, 0.5])
+    assert (result.rank.item(), result.residuals.numel()) == (1, 0)
+
+
+def test_pinv_has_its_gradient_at_equal_singular_values(device):
+    x = nf.eye(3, 2, dtype=nf.float64, device=device, requires_grad=True)
+    assert nf.autograd.gradcheck(nf.linalg.pinv, x)
+
+
+def test_a_hermitian_matrix_is_read_from_its_lower_triangle(device):
+    def run(m, **place):
+        x = m.tensor([[1.0, 7.0], [2.0, 4.0]], dtype=m.float64, requires_grad=True, **place)
+        inverse = m.linalg.pinv(x, hermitian=True)
+        inverse[0].sum().backward()
+        return inverse.tolist(), x.grad.tolist(), m.linalg.matrix_rank(x, hermitian=True).item()
+
+    for got, want in zip(run(nf, device=device), run(torch)):
+        np.testing.assert_allclose(got, want, atol=1e-12)
+    for function in nf.linalg.pinv, nf.linalg.matrix_rank:
+        with pytest.raises(nf.errors.ShapeError, match=r"square.*\(2, 3\)"):
+            function(nf.ones(2, 3, device=device), hermitian=True)
+
+
+@pytest.mark.parametrize("mode", ["complete", "r"])
+@pytest.mark.parametrize("shape", [(4, 2), (3, 0), (0, 3)])
+def test_the_other_modes_of_qr(shape, mode):
+    x = np.random.default_rng(0).standard_normal(shape)
+    for got, want in zip(*(m.linalg.qr(m.tensor(x), mode) for m in (nf, torch))):
+        np.testing.assert_allclose(got, want, atol=1e-12, strict=True)

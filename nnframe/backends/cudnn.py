@@ -16,7 +16,7 @@ def is_available() -> bool:
 
 def version() -> int | None:
     """Return cuDNN's version, as in 91900 for 9.19.0, or None without a GPU."""
-    return int(backend_module("cuda").part("cudnn").VERSION) if is_available() else None
+    return int(backend_module("cuda").part("libs.cudnn.api").VERSION) if is_available() else None
 
 
 @contextmanager

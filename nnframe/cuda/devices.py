@@ -13,7 +13,7 @@ from nnframe.ops.random import default_generator, seed_devices
 
 
 def runtime() -> Any:
-    return backend_module("cuda").part("runtime")
+    return backend_module("cuda").part("runtime.device")
 
 
 def gpu_index(device: DeviceLike | None) -> int:
@@ -25,7 +25,7 @@ def gpu_index(device: DeviceLike | None) -> int:
 
 
 def raise_bad_index(index: int) -> None:
-    backend_module("cuda").part("faults").check(index)
+    backend_module("cuda").part("runtime.device_assert").check(index)
 
 
 def device_count() -> int:

@@ -66,7 +66,7 @@ WAIT = Op("wait", lambda key, x: x, lambda call, x: _job().result(call.attrs), h
 
 @cache
 def _add_gpu_kernels(device: Device) -> None:
-    link = backend_module("cuda").part("nccl").Link(device.index, _job())
+    link = backend_module("cuda").part("libs.nccl").Link(device.index, _job())
 
     def prepare(call: Call) -> Kernel:
         kind, _, root, key = call.attrs

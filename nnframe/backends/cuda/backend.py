@@ -1,5 +1,7 @@
 """One GPU's memory and kernels."""
 
+# ruff: noqa: F401 (importing a module of kernels registers them)
+
 from __future__ import annotations
 
 import atexit
@@ -9,39 +11,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nnframe.backends.cuda import (  # noqa: F401 (they register their kernels)
-    attention,
-    conv,
-    device_count,
-    elementwise,
-    faults,
-    foreign,
-    gather,
-    generate,
-    library,
-    loss,
-    norm,
-    nvrtc,
-    pool,
-    product,
-    recurrence,
-    reduction,
-    rnn,
-    rows,
-    sorting,
-    sparse,
-    transfer,
-)
-from nnframe.backends.cuda.allocator import CupyAllocator
-from nnframe.backends.cuda.chain import Chain, Ordered, Role
-from nnframe.backends.cuda.launch import KERNELS
-from nnframe.backends.cuda.runtime import (
+from nnframe.backends.cuda import device_count
+from nnframe.backends.cuda.libs import cusparse
+from nnframe.backends.cuda.ops import creation, cross_entropy, cupy_fallback, pool
+from nnframe.backends.cuda.ops.attention import flash_attention
+from nnframe.backends.cuda.ops.conv import convolution
+from nnframe.backends.cuda.ops.elementwise import map
+from nnframe.backends.cuda.ops.indexing import gather_scatter, sort
+from nnframe.backends.cuda.ops.matmul import gemm
+from nnframe.backends.cuda.ops.norm import channel_norm, row_norm
+from nnframe.backends.cuda.ops.reduce import reduction
+from nnframe.backends.cuda.ops.rnn import layer, recurrence
+from nnframe.backends.cuda.runtime import device_assert, library, nvrtc, transfer
+from nnframe.backends.cuda.runtime.allocator import CupyAllocator
+from nnframe.backends.cuda.runtime.device import (
     capability,
     current_device,
     on_device,
     properties,
     synchronize,
 )
+from nnframe.backends.cuda.runtime.graph_cache import Chain, Ordered, Role
+from nnframe.backends.cuda.runtime.launch import KERNELS
 from nnframe.core.backend import Backend, Call, DynamicAddress, Kernel, Launch, Memory, Runner
 from nnframe.core.device import Device
 from nnframe.core.op import MAP
@@ -85,7 +76,7 @@ class Cuda(Backend):
         if os.getpid() == process and not has_failed:  # CUDA does not work in a forked child
             with on_device(self.index):
                 synchronize()
-            faults.check(self.index)
+            device_assert.check(self.index)
 
     def allocate(self, nbytes: int) -> Memory:
         if current_device() != self.index:
@@ -94,7 +85,7 @@ class Cuda(Backend):
         return self.allocator.allocate(nbytes)
 
     def prepare(self, call: Call) -> Kernel | None:
-        prepare = KERNELS.prepare.get(call.op, foreign.prepare)
+        prepare = KERNELS.prepare.get(call.op, cupy_fallback.prepare)
         if call.op is TRANSFER:  # it loads no code, and eviction itself needs it
             return (kernel := prepare(call)) and self._ordered(call, kernel)
         with on_device(self.index), self.allocator.headroom():

@@ -23,7 +23,7 @@ from tests.backends.cuda.mock_gpu import A100, H100, RTX_3090, RTX_5090, T4, Mac
 
 CARDS = [T4, A100, RTX_3090, H100, RTX_5090]
 BACK_END = Path(nf.__file__).parent / "backends" / "cuda"
-NEEDS_TF32 = {"attention.cu", "resident.cu", "tiles.cu"}  # and so compute capability 8.0
+NEEDS_TF32 = {"flash_attention.cu", "persistent.cu", "implicit_gemm.cu"}  # sm_80 or later
 _ENTRY = re.compile(r"^(?:NF_KERNEL|__global__ .*void) (\w+)\(", re.MULTILINE)
 
 
@@ -96,14 +96,14 @@ def exercise():
 
 def entry_points(card):
     """Return (file, name) for each kernel in the sources that this card can run."""
-    files = [*BACK_END.glob("*.py"), *BACK_END.glob("kernels/*")]
+    files = [*BACK_END.rglob("*.py"), *BACK_END.rglob("*.cu*")]
     usable = (file for file in files if card.capability >= 80 or file.name not in NEEDS_TF32)
     return {(file.name, name) for file in usable for name in _ENTRY.findall(file.read_text())}
 
 
 def grouped(requests):
     """Group requests by the entry point, and by whether they use thread block clusters."""
-    files = {file.read_text(): file.name for file in BACK_END.glob("kernels/*.cu")}
+    files = {file.read_text(): file.name for file in BACK_END.rglob("*.cu")}
     groups = defaultdict(list)
     for request in requests:
         name = request.kernel.partition("<")[0]
@@ -122,7 +122,7 @@ def without_sample(card, requests):
         for file, name in wanted - sampled
         if file.endswith(".cu") or all(name != other for _, other in sampled)
     }
-    files = {file.name for file in BACK_END.glob("kernels/*.cu")} - NEEDS_TF32
+    files = {file.name for file in BACK_END.rglob("*.cu")} - NEEDS_TF32
     return sorted(missing) + sorted(files - {file for file, _ in sampled})
 
 
@@ -141,7 +141,7 @@ def check(card, turn, pattern, everything):
     """Compile for one card, and return the problems. Each `turn` takes other instances."""
     machine = Machine(card, real_nvrtc=True)
     exercise()
-    from nnframe.backends.cuda import library, nvrtc
+    from nnframe.backends.cuda.runtime import library, nvrtc
 
     def problem(request):
         try:

@@ -127,7 +127,7 @@ class Machine:
         self.handles, self.thread = itertools.count(1), threading.local()
         self._install_cupy()
 
-        from nnframe.backends.cuda import library
+        from nnframe.backends.cuda.runtime import library
 
         self.find, stand_in = library.find, Library(self)
         library.find_driver = lambda: stand_in
@@ -135,7 +135,7 @@ class Machine:
             self.find(name, title) if real_nvrtc and name == "nvrtc" else stand_in
         )
 
-        from nnframe.backends.cuda import nvrtc
+        from nnframe.backends.cuda.runtime import nvrtc
 
         nvrtc.start = self._note
 

@@ -97,8 +97,8 @@ TILED = {
 @pytest.mark.parametrize("case", TILED)
 def test_tiles_are_exact_on_small_integers(case, monkeypatch):
     nf.set_tf32(True)
-    monkeypatch.setattr(internals.part("cublas"), "plan", None)
-    monkeypatch.setattr(internals.part("engines"), "choose", None)
+    monkeypatch.setattr(internals.part("libs.cublaslt"), "plan", None)
+    monkeypatch.setattr(internals.part("libs.cudnn.engines"), "choose", None)
     function, *shapes = TILED[case]
 
     def results(device):
@@ -227,7 +227,7 @@ def run(chain, *tensors):
 @pytest.fixture
 def captures(monkeypatch):
     """The graphs that have been made."""
-    chain, made = internals.part("chain"), []
+    chain, made = internals.part("runtime.graph_cache"), []
     make = chain.Graph
     monkeypatch.setattr(chain, "Graph", lambda tasks: made.append(make(tasks)) or made[-1])
     return made
@@ -287,7 +287,7 @@ def test_other_addresses_may_change_too(captures):
             run(chain, x, total, left, right, y)
     assert nf.stack(totals).eq(3).all()
     assert len(captures) == 20
-    assert len(chain._graphs) == internals.part("chain").MOST_GRAPHS
+    assert len(chain._graphs) == internals.part("runtime.graph_cache").MOST_GRAPHS
 
 
 def test_more_moving_operands_than_one_node_copies():
@@ -391,7 +391,7 @@ def test_a_timed_choice_is_kept_on_disk(monkeypatch, tmp_path):
     x, w = (whole(*shape).cuda() for shape in ((8, 16, 20, 20), (16, 16, 3, 3)))
     expected = array(F.conv2d(x, w))  # and our own kernels are loaded
     monkeypatch.setenv("NNFRAME_CACHE", str(tmp_path))
-    engines, timed = internals.part("engines"), []
+    engines, timed = internals.part("libs.cudnn.engines"), []
     time = engines._time
     monkeypatch.setattr(engines, "_time", lambda *args: timed.append(1) or time(*args))
 

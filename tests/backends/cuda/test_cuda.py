@@ -250,7 +250,7 @@ PRODUCTS = {
 def kernels(request, monkeypatch):
     """Run as usual, as if the libraries took no half precision, and as if they took nothing."""
     if request.param == "float32 copies":
-        cublas, engines = internals.part("cublas"), internals.part("engines")
+        cublas, engines = internals.part("libs.cublaslt"), internals.part("libs.cudnn.engines")
         plan, choose = cublas.plan, engines.choose
         monkeypatch.setattr(cublas, "plan", lambda *a: plan(*a) if a[0].itemsize > 2 else None)
         monkeypatch.setattr(
@@ -258,11 +258,11 @@ def kernels(request, monkeypatch):
         )
     if request.param == "plain":
         warnings.filterwarnings("ignore", ".*a plain kernel runs it")
-        monkeypatch.setattr(internals.part("cublas"), "plan", lambda *_: None)
-        monkeypatch.setattr(internals.part("engines"), "choose", lambda *_: None)
+        monkeypatch.setattr(internals.part("libs.cublaslt"), "plan", lambda *_: None)
+        monkeypatch.setattr(internals.part("libs.cudnn.engines"), "choose", lambda *_: None)
     else:
-        monkeypatch.setattr(internals.part("product"), "_by_definition", None)
-        monkeypatch.setattr(internals.part("conv"), "instance", None)
+        monkeypatch.setattr(internals.part("ops.matmul.gemm"), "_by_definition", None)
+        monkeypatch.setattr(internals.part("ops.conv.convolution"), "instance", None)
     plan_for.cache_clear()
     yield
     plan_for.cache_clear()
@@ -431,7 +431,7 @@ def test_cross_entropy(rows, classes, reduction):
 @pytest.mark.parametrize("width", [1, 64, 150])
 def test_embeddings(width, in_order, monkeypatch):
     if not in_order:
-        monkeypatch.setattr(internals.part("gather"), "CHEAP_SEARCH", 0)
+        monkeypatch.setattr(internals.part("ops.indexing.gather_scatter"), "CHEAP_SEARCH", 0)
     assert_agrees(F.embedding, integers(11, 3, 25 + in_order), normal(11, width))
 
 
@@ -450,7 +450,7 @@ def test_the_gradient_of_a_large_embedding_is_repeatable(rows):
 @gpu
 @pytest.mark.parametrize("reduce", ["sum", "prod", "amax", None])
 def test_a_sorted_scatter(reduce, monkeypatch):
-    monkeypatch.setattr(internals.part("gather"), "CHEAP_SEARCH", 0)
+    monkeypatch.setattr(internals.part("ops.indexing.gather_scatter"), "CHEAP_SEARCH", 0)
     nf.use_deterministic_algorithms(True)
 
     def scattered(device):
@@ -467,7 +467,7 @@ def test_a_sorted_scatter(reduce, monkeypatch):
 @gpu
 @pytest.mark.parametrize("dtype", [nf.uint8, nf.int16, nf.int32, nf.int64, nf.float16, nf.bfloat16])
 def test_atomic_additions_of_any_type(dtype, monkeypatch):
-    monkeypatch.setattr(internals.part("gather"), "CHEAP_SEARCH", 0)
+    monkeypatch.setattr(internals.part("ops.indexing.gather_scatter"), "CHEAP_SEARCH", 0)
     index, counts = integers(7, 500), nf.zeros(7, dtype=dtype, device="cuda")
     counts.scatter_add_(0, index.cuda(), nf.ones(500, dtype=dtype, device="cuda"))
     assert counts.tolist() == np.bincount(index.numpy()).tolist()
@@ -556,8 +556,8 @@ def test_a_bad_scatter_writes_nothing_outside():
 @gpu
 def test_a_damaged_kernel_cache_is_rebuilt(monkeypatch, tmp_path):
     monkeypatch.setenv("NNFRAME_CACHE", str(tmp_path))
-    nvrtc = internals.part("nvrtc")
-    request = (nvrtc.read("generate.cu"), "iota", 80)
+    nvrtc = internals.part("runtime.nvrtc")
+    request = (nvrtc.read("creation.cu"), "iota", 80)
     built = nvrtc.build(*request)
     (entry,) = (tmp_path / "cuda").iterdir()
     entry.write_bytes(entry.read_bytes()[:-100])
@@ -569,7 +569,7 @@ def test_a_damaged_kernel_cache_is_rebuilt(monkeypatch, tmp_path):
 @gpu
 def test_new_sizes_and_numbers_need_no_new_kernel(monkeypatch):
     (nf.ones(100, device="cuda") * 2).sum()
-    monkeypatch.setattr(internals.part("nvrtc"), "build", None)
+    monkeypatch.setattr(internals.part("runtime.nvrtc"), "build", None)
     for size in (7, 101, 1003):
         assert (nf.ones(size, device="cuda") * size).sum().item() == size * size
 
@@ -583,7 +583,7 @@ def test_running_out_of_memory():
 
 @gpu
 def test_a_missing_library_is_explained(monkeypatch):
-    library = internals.part("library")
+    library = internals.part("runtime.library")
 
     def load(name):
         raise library.pathfinder.DynamicLibNotFoundError(name)
@@ -624,7 +624,7 @@ def test_the_paths_for_several_gpus_run_on_one(monkeypatch):
     monkeypatch.setattr(internals.part("backend"), "device_count", lambda: 2)
     plan_for.cache_clear()
     source, target = nf.arange(5, device="cuda:0"), nf.zeros(5, dtype=nf.int64, device="cuda:0")
-    internals.part("transfer")._between_gpus(40, 0, 0)(source.data_ptr(), target.data_ptr())
+    internals.part("runtime.transfer")._between_gpus(40, 0, 0)(source.data_ptr(), target.data_ptr())
     assert target.tolist() == [0, 1, 2, 3, 4]
 
 
@@ -706,7 +706,7 @@ def test_the_source_of_an_asynchronous_copy_may_be_dropped(pinned):
 
 @gpu
 def test_a_copy_from_pinned_memory_holds_it_instead_of_waiting():
-    source, held = nf.ones(1000).pin_memory(), internals.part("runtime")._held
+    source, held = nf.ones(1000).pin_memory(), internals.part("runtime.device")._held
     source[5:].to("cuda", non_blocking=True)
     assert held[-1][1] is source._storage.owner
     cuda.synchronize()
@@ -759,7 +759,7 @@ def captured(function):
     """
     with cuda.Stream():
         function()
-        queue = internals.part("runtime").get_current_stream()
+        queue = internals.part("runtime.device").get_current_stream()
         queue.begin_capture()
         results = function()
         graph = queue.end_capture()

@@ -116,7 +116,7 @@ def test_every_kernel_has_a_sample_for_ci_to_compile(card):
     compile_kernels.exercise()
     assert compile_kernels.without_sample(card, machine.requests) == []
     others = [request for request in machine.requests if request.kernel != "iota"]
-    assert compile_kernels.without_sample(card, others) == [("generate.cu", "iota")]
+    assert compile_kernels.without_sample(card, others) == [("creation.cu", "iota")]
 
 
 @isolated
@@ -143,10 +143,10 @@ def test_a_v100_is_told_which_versions_work():
     with pytest.raises(DeviceError, match=r"needs CUDA 12.*nvidia-cudnn-cu12<9\.11"):
         nf.ones(1, device="cuda")
     machine.cuda = 12090
-    nf.backends.cuda.part("nvrtc").architectures.cache_clear()
+    nf.backends.cuda.part("runtime.nvrtc").architectures.cache_clear()
     with pytest.raises(DeviceError, match=r"cuDNN 9\.11 and later.*nvidia-cudnn-cu12<9\.11"):
         convolve()
-    nf.backends.cuda.part("cudnn").VERSION = 91002
+    nf.backends.cuda.part("libs.cudnn.api").VERSION = 91002
     assert convolve()[0] == "cuDNN conv"
 
 

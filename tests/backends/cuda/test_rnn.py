@@ -8,7 +8,7 @@ import pytest
 import nnframe as nf
 from nnframe import nn
 from nnframe.backends import cuda as internals
-from nnframe.backends.cuda import teams
+from nnframe.backends.cuda.ops.rnn import persistent_config
 from nnframe.nn.modules.rnn.operands import architecture_of
 from nnframe.ops.nn import rnn_cells as cells
 from nnframe.ops.nn.rnn import run_layer
@@ -17,7 +17,7 @@ from tests.backends.cuda.test_cuda import FLOATS, TOLERANCES, array, captured, n
 gpu = pytest.mark.gpu
 CELLS = [cells.LSTM, cells.GRU, cells.RNN_TANH]
 ROUNDED = [nf.float32, nf.float16, nf.bfloat16]  # with TF32, which has the digits of float16
-H100 = teams.Card(132, 232448, has_clusters=True)
+H100 = persistent_config.Card(132, 232448, has_clusters=True)
 
 
 @pytest.fixture
@@ -66,9 +66,11 @@ def assert_agrees(cell, inputs, dtype, ragged=False, tf32=False):
 
 
 def keep_teams(monkeypatch, wanted):
-    everything = teams.candidates
-    monkeypatch.setattr(internals.part("narrow"), "MOST_SEQUENCES", 0)
-    monkeypatch.setattr(teams, "candidates", lambda *a: list(filter(wanted, everything(*a))))
+    everything = persistent_config.candidates
+    monkeypatch.setattr(internals.part("ops.rnn.single_block"), "MOST_SEQUENCES", 0)
+    monkeypatch.setattr(
+        persistent_config, "candidates", lambda *a: list(filter(wanted, everything(*a)))
+    )
 
 
 @gpu
@@ -124,7 +126,9 @@ def test_shapes_of_team(batch, hidden, units, tiles, clustered, dtype, kernels, 
 
 @gpu
 def test_a_team_that_would_not_be_resident_is_never_launched(kernels, monkeypatch):
-    monkeypatch.setattr(internals.part("resident"), "card", lambda: H100._replace(processors=9999))
+    monkeypatch.setattr(
+        internals.part("ops.rnn.persistent"), "card", lambda: H100._replace(processors=9999)
+    )
     keep_teams(monkeypatch, lambda team: team[1:] == (8, 1, False))
     inputs = inputs_for(cells.GRU, 3, 2, 4, 1600)
     assert_agrees(cells.GRU, inputs, nf.float32, ragged=True, tf32=True)
@@ -183,7 +187,7 @@ def test_a_batch_larger_than_a_grids_second_axis(steps):
 
 @gpu
 def test_more_steps_than_cudnn_takes(kernels, monkeypatch):
-    monkeypatch.setattr(internals.part("rnn"), "MAX_STEPS", 5)
+    monkeypatch.setattr(internals.part("ops.rnn.layer"), "MAX_STEPS", 5)
     nf.backends.cudnn.force_rnn = True
     assert_agrees(cells.GRU, inputs_for(cells.GRU, 6, 2, 3, 8), nf.float32, tf32=True)
     assert all(name.startswith("resident") for name in kernels)
@@ -244,13 +248,13 @@ def test_nan_and_infinity_cannot_stall_a_team(hidden):
 )
 def test_the_exported_layout_is_cudnns(make):
     """The packing follows the offsets that cudnnGetRNNWeightParams gives."""
-    rnn, api = make().cuda(), internals.part("cudnn_rnn")
+    rnn, api = make().cuda(), internals.part("libs.cudnn.rnn")
     x = nf.zeros(2, 3, 5, device="cuda")
     form = architecture_of(rnn)
     states = [nf.zeros(len(rnn.all_weights), 3, n)._spec for n in form.state_sizes]
     network = api.Network(form.cell, x._spec, states, api.Math.EXACT, False, rnn.num_layers)
     weights, packed = list(rnn.parameters()), nf.zeros(network.weight_bytes // 4, device="cuda")
-    repacker, specs = internals.part("rnn").repacker, [w._spec for w in weights]
+    repacker, specs = internals.part("ops.rnn.layer").repacker, [w._spec for w in weights]
     repacker(network, specs, unpack=False)(packed.data_ptr(), *(w.data_ptr() for w in weights))
     np.testing.assert_array_equal(rnn.export_weights("cudnn")[0], packed.cpu().numpy())
 
@@ -260,12 +264,15 @@ def test_the_exported_layout_is_cudnns(make):
 
 
 @pytest.mark.parametrize(
-    "card", [H100, teams.Card(108, 166912, False), teams.Card(20, 101376, False)]
+    "card",
+    [H100, persistent_config.Card(108, 166912, False), persistent_config.Card(20, 101376, False)],
 )
 @pytest.mark.parametrize("itemsize", [2, 4])
 def test_proposed_teams_fit_the_card(card, itemsize):
     for batch, hidden in (1, 1), (37, 150), (20, 650), (5000, 256), (64, 1024), (3, 9000):
-        found = teams.candidates(teams.Problem(batch, hidden, itemsize, backward=batch % 2), card)
+        found = persistent_config.candidates(
+            persistent_config.Problem(batch, hidden, itemsize, backward=batch % 2), card
+        )
         assert found or hidden > 256
         for team in found:
             assert team.blocks * team.units >= hidden

@@ -125,7 +125,7 @@ def test_attention_with_dropout(biased, p):
     with Launched() as names:
         inputs = normal(2, 150, 20), normal(2, 170, 20), normal(2, 170, 7)
         found = results_of(function, inputs, "cuda", nf.float32, nf.float32)
-    with mock.patch.object(internals.part("attention"), "WIDEST", 0):
+    with mock.patch.object(internals.part("ops.attention.flash_attention"), "WIDEST", 0):
         plan_for.cache_clear()
         expected = results_of(function, inputs, "cuda", nf.float32, nf.float32)
     plan_for.cache_clear()
@@ -173,7 +173,7 @@ def test_attention_on_a_part_of_a_tile_of_keys(keys, mask):
 
 
 def test_attention_where_cudnn_has_only_the_forward_pass(monkeypatch):
-    monkeypatch.setattr(internals.part("cudnn_attention"), "backward", lambda call: None)
+    monkeypatch.setattr(internals.part("libs.cudnn.attention"), "backward", lambda call: None)
     with Launched() as names:
         inputs = (normal(2, 33, 16, seed=i) for i in range(3))
         assert_agrees(attending(is_causal=True), *inputs, dtype=nf.float16)

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from cupy.cuda import alloc
 
-from nnframe.backends.cuda import library
-from nnframe.backends.cuda.launch import Launch
-from nnframe.backends.cuda.library import LibraryError, Resource
-from nnframe.backends.cuda.runtime import api, current_device, get_current_stream
+from nnframe.backends.cuda.runtime import library
+from nnframe.backends.cuda.runtime.device import api, current_device, get_current_stream
+from nnframe.backends.cuda.runtime.launch import Launch
+from nnframe.backends.cuda.runtime.library import LibraryError, Resource
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 

@@ -8,10 +8,10 @@ from ctypes import byref
 from functools import cache
 from typing import Any
 
-from nnframe.backends.cuda import library
-from nnframe.backends.cuda.launch import KERNELS
-from nnframe.backends.cuda.library import Resource
-from nnframe.backends.cuda.runtime import current_device, get_current_stream
+from nnframe.backends.cuda.runtime import library
+from nnframe.backends.cuda.runtime.device import current_device, get_current_stream
+from nnframe.backends.cuda.runtime.launch import KERNELS
+from nnframe.backends.cuda.runtime.library import Resource
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major

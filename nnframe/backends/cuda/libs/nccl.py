@@ -11,9 +11,9 @@ from typing import Any
 
 from cupy.cuda import nccl
 
-from nnframe.backends.cuda.chain import Ordered, Role
-from nnframe.backends.cuda.launch import Launch
-from nnframe.backends.cuda.runtime import Stream, api, get_current_stream, mark, on_device
+from nnframe.backends.cuda.runtime.device import Stream, api, get_current_stream, mark, on_device
+from nnframe.backends.cuda.runtime.graph_cache import Ordered, Role
+from nnframe.backends.cuda.runtime.launch import Launch
 from nnframe.core.spec import Spec
 from nnframe.errors import DeviceError, DistributedError
 

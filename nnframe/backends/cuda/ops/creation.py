@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, instance
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, blocks_for, ceil_div, instance
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import row_major
 from nnframe.ops.creation import IOTA
@@ -12,11 +12,11 @@ from nnframe.ops.random import UNIFORM
 @KERNELS.register(IOTA)
 def _iota(call: Call) -> Kernel:
     count = call.outputs[0].numel
-    return Kernel("iota", bind(instance("generate.cu", "iota"), blocks_for(count), 1, count))
+    return Kernel("iota", bind(instance("creation.cu", "iota"), blocks_for(count), 1, count))
 
 
 @KERNELS.register(UNIFORM, row_major)
 def _uniform(call: Call) -> Kernel:
     count = call.outputs[0].numel
     blocks = blocks_for(ceil_div(count, 4))
-    return Kernel("philox", bind(instance("generate.cu", "uniform"), blocks, 2, count))
+    return Kernel("philox", bind(instance("creation.cu", "uniform"), blocks, 2, count))

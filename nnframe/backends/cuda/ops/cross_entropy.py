@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda import faults
-from nnframe.backends.cuda.launch import KERNELS, bind, ceil_div, instance, team_for
-from nnframe.backends.cuda.nvrtc import THREADS
+from nnframe.backends.cuda.runtime import device_assert
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, ceil_div, instance, team_for
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, row_major
 from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
@@ -23,7 +23,7 @@ def _rows(call: Call, logits: Spec) -> tuple[int, Ints]:
 def _cross_entropy(call: Call) -> Kernel:
     logits, reduction = call.inputs[0], call.attrs.reduction
     blocks, rows = _rows(call, logits)
-    reporting = (*rows, faults.address(), faults.code("cross_entropy"))
+    reporting = (*rows, device_assert.address(), device_assert.code("cross_entropy"))
     if blocks == 1 and reduction != "none":
         function = instance(SOURCE, "small_loss", logits.dtype)
         return Kernel("cross_entropy", bind(function, 1, 4, *reporting, reduction == "mean"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cupyx
 
-from nnframe.backends.cuda.interop import as_array
+from nnframe.backends.cuda.runtime.interop import as_array
 from nnframe.core.backend import Call, Kernel
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nnframe.backends.cuda.launch import KERNELS, Launch, filled
+from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, filled
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.op import Op
 from nnframe.core.spec import Order

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda.launch import (
+from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     bind,
     blocks_for,
@@ -11,7 +11,7 @@ from nnframe.backends.cuda.launch import (
     instance,
     power_of_two,
 )
-from nnframe.backends.cuda.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import channels_last
 from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window

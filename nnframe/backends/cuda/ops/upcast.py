@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from nnframe.backends.cuda.elementwise import copies
-from nnframe.backends.cuda.launch import Launch, lay_out
+from nnframe.backends.cuda.ops.elementwise.map import copies
+from nnframe.backends.cuda.runtime.launch import Launch, lay_out
 from nnframe.core import dtypes
 from nnframe.core.spec import Spec
 

@@ -7,8 +7,7 @@ from typing import Any
 import cupy
 
 from nnframe.backends.common.allocator import Allocator
-from nnframe.backends.cuda.library import LibraryError
-from nnframe.backends.cuda.runtime import (
+from nnframe.backends.cuda.runtime.device import (
     api,
     empty_cache,
     get_current_stream,
@@ -16,7 +15,8 @@ from nnframe.backends.cuda.runtime import (
     properties,
     synchronize,
 )
-from nnframe.backends.cuda.transfer import Pinned
+from nnframe.backends.cuda.runtime.library import LibraryError
+from nnframe.backends.cuda.runtime.transfer import Pinned
 from nnframe.core.device import CPU
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap

@@ -9,9 +9,14 @@ from ctypes import byref, c_size_t, c_void_p
 from functools import cache
 from typing import NamedTuple
 
-from nnframe.backends.cuda.launch import declare, overlapping
-from nnframe.backends.cuda.library import Resource
-from nnframe.backends.cuda.runtime import Stream, capture_lock, current_device, get_current_stream
+from nnframe.backends.cuda.runtime.device import (
+    Stream,
+    capture_lock,
+    current_device,
+    get_current_stream,
+)
+from nnframe.backends.cuda.runtime.launch import declare, overlapping
+from nnframe.backends.cuda.runtime.library import Resource
 
 _RELAXED, _REPLACE_DEPENDENCIES = 2, 1  # from cuda.h
 

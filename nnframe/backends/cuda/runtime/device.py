@@ -16,7 +16,8 @@ import cupy
 from cupy.cuda import Event, Stream, get_current_stream, get_elapsed_time
 from cupy.cuda import runtime as api
 
-from nnframe.backends.cuda import device_count, library
+from nnframe.backends.cuda import device_count
+from nnframe.backends.cuda.runtime import library
 
 __all__ = ["Event", "Stream", "api", "get_current_stream", "get_elapsed_time"]
 

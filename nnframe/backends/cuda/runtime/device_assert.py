@@ -10,14 +10,14 @@ import threading
 
 import cupy
 
-from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, instance
-from nnframe.backends.cuda.runtime import (
+from nnframe.backends.cuda.runtime.device import (
     api,
     current_device,
     on_device,
     release_finished,
     synchronize,
 )
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, blocks_for, instance
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import row_major
 from nnframe.errors import bad_index
@@ -78,6 +78,6 @@ def check(index: int) -> None:
 
 @KERNELS.register(ASSERT, row_major)
 def _assert(call: Call) -> Kernel:
-    count, function = call.inputs[0].numel, instance("assertion.cu", "assert_all")
+    count, function = call.inputs[0].numel, instance("device_assert.cu", "assert_all")
     launch = bind(function, blocks_for(count), 2, count, address(), code(call.attrs))
     return Kernel("assert", launch)

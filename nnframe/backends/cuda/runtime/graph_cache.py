@@ -16,9 +16,9 @@ from itertools import count
 from operator import itemgetter
 
 from nnframe.backends.common.allocator import Allocator
-from nnframe.backends.cuda.graph import Graph, Task
-from nnframe.backends.cuda.launch import bind, blocks_for, ceil_div, instance
-from nnframe.backends.cuda.runtime import get_current_stream, mark
+from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
+from nnframe.backends.cuda.runtime.device import get_current_stream, mark
+from nnframe.backends.cuda.runtime.launch import bind, blocks_for, ceil_div, instance
 from nnframe.core.backend import DynamicAddress, Kernel, Launch, Memory, one_by_one
 
 MOST_GRAPHS = 4  # sets of addresses that a chain remembers
@@ -74,7 +74,7 @@ class _Copies:
         for region in regions:
             blocks += blocks_for(ceil_div(region.stop - region.start, 16))
             extents += (blocks, region.stop - region.start)
-        function = instance("stage.cu", "stage", REGIONS)
+        function = instance("staging_copy.cu", "stage", REGIONS)
         self.constants = (*unused, *extents, *unused)
         self.launch = bind(function, blocks, 2 * len(regions), *self.constants)
 
@@ -171,10 +171,7 @@ class Chain:
     """
 
     def __init__(
-        self,
-        launches: Sequence[Launch],
-        moving: Sequence[DynamicAddress],
-        allocator: Allocator,
+        self, launches: Sequence[Launch], moving: Sequence[DynamicAddress], allocator: Allocator
     ) -> None:
         self._launches, self._allocator = launches, allocator
         self._one_by_one = one_by_one(launches)

@@ -6,8 +6,8 @@ from typing import Any
 
 import cupy
 
-from nnframe.backends.cuda import faults
-from nnframe.backends.cuda.runtime import get_current_stream, on_device
+from nnframe.backends.cuda.runtime import device_assert
+from nnframe.backends.cuda.runtime.device import get_current_stream, on_device
 from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.spec import ALIGNMENT, Spec, dense_strides, strided
@@ -19,7 +19,7 @@ def as_cupy(owner: object, address: int, spec: Spec) -> Any:
         stream = get_current_stream()
         if not stream.is_capturing():
             stream.synchronize()  # or what follows a bad index would leave unnoticed
-            faults.check(index)
+            device_assert.check(index)
         return as_array(owner, address, spec)
 
 

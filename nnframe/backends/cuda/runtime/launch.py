@@ -12,15 +12,15 @@ from functools import cache, cached_property
 from operator import itemgetter
 from typing import NamedTuple
 
-from nnframe.backends.cuda import library, nvrtc
-from nnframe.backends.cuda.nvrtc import THREADS
-from nnframe.backends.cuda.runtime import (
+from nnframe.backends.cuda.runtime import library, nvrtc
+from nnframe.backends.cuda.runtime.device import (
     api,
     capability,
     current_device,
     get_current_stream,
     processors,
 )
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Kernels
 from nnframe.core.spec import Spec
 

@@ -11,11 +11,11 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
 
-from nnframe.backends.cuda import disk, library
-from nnframe.backends.cuda.library import LibraryError
+from nnframe.backends.cuda.runtime import kernel_cache, library
+from nnframe.backends.cuda.runtime.library import LibraryError
 
 THREADS = 256  # of every block
-_FOLDER = Path(__file__).parent
+_BACKENDS = Path(__file__).parents[2]
 _compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 12), "nvrtc")  # it releases the GIL
 
 _library = library.find("nvrtc", "NVRTC")
@@ -39,13 +39,15 @@ def architectures() -> list[int]:
 
 
 @cache
+def sources() -> dict[str, Path]:
+    """Return the CUDA files and the headers shared with the CPU, by their unique names."""
+    files = *_BACKENDS.glob("cuda/**/*.cu*"), *_BACKENDS.glob("common/*.h")
+    return {file.name: file for file in files}
+
+
+@cache
 def read(name: str) -> str:
-    """A file of kernels, or one of the .h files that the CPU shares."""
-    return (
-        (_FOLDER.parent / "common" if name.endswith(".h") else _FOLDER / "kernels")
-        .joinpath(name)
-        .read_text()
-    )
+    return sources()[name].read_text()
 
 
 def _with_headers(source: str, seen: set[str]) -> str:
@@ -64,7 +66,7 @@ def build(source: str, kernel: str, arch: int, *options: str) -> tuple[bytes, by
     source = _with_headers(source, set())
     options = (*options, "-std=c++17", "-default-device", f"-DTHREADS={THREADS}", _target(arch))
     key = (source, kernel, options, version())
-    entry = disk.cached(key, lambda: b"\0".join(_compile(source, kernel, options)))
+    entry = kernel_cache.cached(key, lambda: b"\0".join(_compile(source, kernel, options)))
     symbol, _, code = entry.partition(b"\0")
     return symbol, code
 

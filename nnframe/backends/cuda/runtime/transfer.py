@@ -7,10 +7,9 @@ from weakref import WeakValueDictionary
 
 import cupy
 
-from nnframe.backends.cuda import device_count, faults
-from nnframe.backends.cuda.launch import KERNELS, Launch, declare
-from nnframe.backends.cuda.library import LibraryError
-from nnframe.backends.cuda.runtime import (
+from nnframe.backends.cuda import device_count
+from nnframe.backends.cuda.runtime import device_assert
+from nnframe.backends.cuda.runtime.device import (
     api,
     get_current_stream,
     hold,
@@ -18,6 +17,8 @@ from nnframe.backends.cuda.runtime import (
     on_device,
     release_finished,
 )
+from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, declare
+from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.primitives import TRANSFER
 
@@ -74,7 +75,7 @@ def _download(nbytes: int) -> Launch:
         api.memcpyAsync(target, source, nbytes, api.memcpyDeviceToHost, stream.ptr)
         stream.synchronize()
         for index in range(device_count()):  # the values may have come from another GPU
-            faults.check(index)
+            device_assert.check(index)
 
     return launch
 

@@ -10,9 +10,10 @@ from ctypes import byref
 from enum import IntEnum
 from functools import cache, partial
 
-from nnframe.backends.cuda import INSTALL, library
-from nnframe.backends.cuda.library import LibraryError, Resource
-from nnframe.backends.cuda.runtime import capability, current_device, get_current_stream
+from nnframe.backends.cuda import INSTALL
+from nnframe.backends.cuda.runtime import library
+from nnframe.backends.cuda.runtime.device import capability, current_device, get_current_stream
+from nnframe.backends.cuda.runtime.library import LibraryError, Resource
 from nnframe.core import dtypes
 from nnframe.errors import DeviceError
 

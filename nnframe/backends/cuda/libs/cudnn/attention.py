@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from nnframe.backends.cuda import cudnn, engines
-from nnframe.backends.cuda.launch import lay_out
-from nnframe.backends.cuda.network import Function, Network, Reduction, Value, flipped
+from nnframe.backends.cuda.libs.cudnn import api as cudnn
+from nnframe.backends.cuda.libs.cudnn import engines
+from nnframe.backends.cuda.libs.cudnn.graph import Function, Network, Reduction, Value, flipped
+from nnframe.backends.cuda.runtime.launch import lay_out
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides

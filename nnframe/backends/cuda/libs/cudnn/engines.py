@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from cupy.cuda import alloc
 
-from nnframe.backends.cuda import cudnn, disk, network
-from nnframe.backends.cuda.cudnn import Descriptor, Type
-from nnframe.backends.cuda.graph import Graph, Task
-from nnframe.backends.cuda.launch import Launch
-from nnframe.backends.cuda.library import LibraryError
-from nnframe.backends.cuda.network import Network, Operation
-from nnframe.backends.cuda.runtime import (
+from nnframe.backends.cuda.libs.cudnn import api as cudnn
+from nnframe.backends.cuda.libs.cudnn import graph
+from nnframe.backends.cuda.libs.cudnn.api import Descriptor, Type
+from nnframe.backends.cuda.libs.cudnn.graph import Network, Operation
+from nnframe.backends.cuda.runtime import kernel_cache
+from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
+from nnframe.backends.cuda.runtime.device import (
     Event,
     api,
     capability,
@@ -27,6 +27,8 @@ from nnframe.backends.cuda.runtime import (
     get_elapsed_time,
     properties,
 )
+from nnframe.backends.cuda.runtime.launch import Launch
+from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.core import dtypes
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Spec, channels_last, dense_strides
@@ -59,10 +61,10 @@ class Erratum(NamedTuple):
 # Those of PyTorch's list that concern convolutions in two dimensions.
 _SINCE_9_23 = range(92300, 1 << 31)
 ERRATA = (
-    Erratum(network.FORWARD, 5, range(92301, 92400)),  # its results vary: pytorch#188318
-    Erratum(network.FORWARD, 58, _SINCE_9_23, 120),  # illegal memory accesses: pytorch#191701
-    Erratum(network.INPUT_GRADIENT, 63, _SINCE_9_23, 120),
-    Erratum(network.WEIGHT_GRADIENT, 63, _SINCE_9_23, 120),
+    Erratum(graph.FORWARD, 5, range(92301, 92400)),  # its results vary: pytorch#188318
+    Erratum(graph.FORWARD, 58, _SINCE_9_23, 120),  # illegal memory accesses: pytorch#191701
+    Erratum(graph.INPUT_GRADIENT, 63, _SINCE_9_23, 120),
+    Erratum(graph.WEIGHT_GRADIENT, 63, _SINCE_9_23, 120),
 )
 
 Chosen = tuple[Launch, int]  # a launch on a network's operands and a workspace, and that one's size
@@ -198,6 +200,6 @@ def choose(
     rank = 0
     if timed:  # the heuristics' order is fixed for one card and one cuDNN
         machine = (properties(current_device())["name"], cudnn.VERSION)
-        (rank,) = disk.cached((machine, which, conv, operands, banned, faulty), fastest)
+        (rank,) = kernel_cache.cached((machine, which, conv, operands, banned, faulty), fastest)
     plans = candidates(rank + 1)
     return plans[-1] if plans else None

@@ -7,8 +7,8 @@ from enum import IntEnum
 from itertools import count
 from typing import NamedTuple
 
-from nnframe.backends.cuda import cudnn
-from nnframe.backends.cuda.cudnn import Descriptor, Type
+from nnframe.backends.cuda.libs.cudnn import api as cudnn
+from nnframe.backends.cuda.libs.cudnn.api import Descriptor, Type
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Ints, dense_strides

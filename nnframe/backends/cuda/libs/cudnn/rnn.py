@@ -8,9 +8,9 @@ from ctypes import byref, c_size_t, c_void_p
 from enum import IntEnum
 from typing import Any
 
-from nnframe.backends.cuda import cudnn
-from nnframe.backends.cuda.cudnn import TYPES, declare
-from nnframe.backends.cuda.library import Resource
+from nnframe.backends.cuda.libs.cudnn import api as cudnn
+from nnframe.backends.cuda.libs.cudnn.api import TYPES, declare
+from nnframe.backends.cuda.runtime.library import Resource
 from nnframe.core.spec import Spec, dense_strides
 from nnframe.ops.nn.rnn_cells import Cell
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from nnframe.backends.cuda import cudnn_attention
-from nnframe.backends.cuda.launch import (
+from nnframe.backends.cuda.libs.cudnn import attention as cudnn_attention
+from nnframe.backends.cuda.runtime.device import capability
+from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Launch,
     bind,
@@ -14,14 +15,13 @@ from nnframe.backends.cuda.launch import (
     instance,
     power_of_two,
 )
-from nnframe.backends.cuda.nvrtc import THREADS
-from nnframe.backends.cuda.runtime import capability
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, broadcast_strides
 from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
 
-OWN, STATISTICS = THREADS // 2, 16  # as in attention.cu; the second in bytes
+OWN, STATISTICS = THREADS // 2, 16  # as in flash_attention.cu; the second in bytes
 WIDEST = 64  # a head that the registers hold
 FEWEST_QUERIES = 16  # a warp's; with fewer, the weights are small and products are quicker
 
@@ -46,7 +46,7 @@ def _pass(call: Call, kernel: str, present: tuple[bool, ...], *by_keys: bool) ->
     problem = batch[1], queries, keys, depth, width, how.causal, float(how.scale), how.rescale
     kinds = power_of_two(max(depth, width, 16)), not call.settings.tf32_matmul, *present[3:]
     blocks = math.prod(batch) * ceil_div(keys if any(by_keys) else queries, OWN)
-    function = instance("attention.cu", kernel, *kinds, *by_keys)
+    function = instance("flash_attention.cu", kernel, *kinds, *by_keys)
     return bind(function, blocks, 12 if by_keys else 7, *problem, *strides)
 
 

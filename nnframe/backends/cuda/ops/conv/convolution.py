@@ -8,10 +8,19 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import NamedTuple
 
-from nnframe.backends.cuda import engines, epilogue, network, tiles
-from nnframe.backends.cuda.elementwise import copies, group_launch
-from nnframe.backends.cuda.launch import KERNELS, Launch, bind, blocks_for, instance, lay_out
-from nnframe.backends.cuda.upcast import Planned, in_float32
+from nnframe.backends.cuda.libs.cudnn import engines, graph
+from nnframe.backends.cuda.ops import epilogue
+from nnframe.backends.cuda.ops.elementwise.map import copies, group_launch
+from nnframe.backends.cuda.ops.matmul import implicit_gemm
+from nnframe.backends.cuda.ops.upcast import Planned, in_float32
+from nnframe.backends.cuda.runtime.launch import (
+    KERNELS,
+    Launch,
+    bind,
+    blocks_for,
+    instance,
+    lay_out,
+)
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp
 from nnframe.core.spec import Ints, Spec, channels_last
@@ -20,7 +29,7 @@ from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 
 
 def _geometry(conv: Conv, x: Spec, w: Spec, y: Spec) -> Ints:
-    """A `Convolution` of plain.cu."""
+    """A `Convolution` of naive_conv.cu."""
     height, width = zip(
         x.shape[2:], y.shape[2:], w.shape[2:], conv.stride, conv.padding, conv.dilation
     )
@@ -30,26 +39,32 @@ def _geometry(conv: Conv, x: Spec, w: Spec, y: Spec) -> Ints:
 class _Pass(NamedTuple):
     """One of the three, as each of the ways to run it knows it."""
 
-    operands: Callable[[Conv, Spec, Spec, Spec], tuple[tiles.Operand, tiles.Operand] | None]
+    operands: Callable[
+        [Conv, Spec, Spec, Spec], tuple[implicit_gemm.Operand, implicit_gemm.Operand] | None
+    ]
     tiled_work: int  # multiplications; cuDNN is faster past it
     narrow: int  # channels; with so few its tiles are half empty, and the limit four times higher
-    engine: network.Operation
+    engine: graph.Operation
     plain: str
 
 
-_FORWARD = _Pass(tiles.forward, 1 << 28, 16, network.FORWARD, "convolve")
-_INPUT_GRADIENT = _Pass(tiles.input_gradient, 1 << 28, 32, network.INPUT_GRADIENT, "input_gradient")
+_FORWARD = _Pass(implicit_gemm.forward, 1 << 28, 16, graph.FORWARD, "convolve")
+_INPUT_GRADIENT = _Pass(
+    implicit_gemm.input_gradient, 1 << 28, 32, graph.INPUT_GRADIENT, "input_gradient"
+)
 _WEIGHT_GRADIENT = _Pass(
-    tiles.weight_gradient, 1 << 30, 16, network.WEIGHT_GRADIENT, "weight_gradient"
+    implicit_gemm.weight_gradient, 1 << 30, 16, graph.WEIGHT_GRADIENT, "weight_gradient"
 )
 
 
 def _tiled(call: Call, conv: Conv, which: _Pass, then: Epilogue) -> Kernel | None:
     specs = (*call.inputs[:2], call.outputs[0])
-    suits = call.settings.tf32_layers and conv.groups == 1 and tiles.suits(*specs)
+    suits = call.settings.tf32_layers and conv.groups == 1 and implicit_gemm.suits(*specs)
     operands = which.operands(conv, *specs) if suits else None
     narrow = min(spec.shape[1] for spec in specs) <= which.narrow
-    planned = operands and tiles.plan(*operands, then.relu, which.tiled_work * (4 if narrow else 1))
+    planned = operands and implicit_gemm.plan(
+        *operands, then.relu, which.tiled_work * (4 if narrow else 1)
+    )
     return epilogue.kernel(f"tiled {call.op}", call, then, *planned) if planned else None
 
 
@@ -71,7 +86,7 @@ def _bare(call: Call, conv: Conv, which: _Pass, geometry: Ints) -> Kernel:
             RuntimeWarning,
             stacklevel=2,
         )
-    function = instance("plain.cu", which.plain, result.dtype)
+    function = instance("naive_conv.cu", which.plain, result.dtype)
     return Kernel(f"plain {call.op}", bind(function, blocks_for(result.numel), 3, *geometry))
 
 

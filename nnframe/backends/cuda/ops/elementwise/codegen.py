@@ -50,7 +50,7 @@ NF_KERNEL map(const __grid_constant__ Members<{shape}> members) {{
 """
 
 
-_REDUCING_TEMPLATE = """#include "reduce.cuh"
+_REDUCING_TEMPLATE = """#include "reduction.cuh"
 
 NF_KERNEL map_reduce(Inputs<{inputs}> walk, {out}* y, Reduction<{shape}> reduction) {{
     follow();

@@ -9,9 +9,10 @@ from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
 
-from nnframe.backends.cuda import codegen, faults
-from nnframe.backends.cuda.codegen import Access, Variant
-from nnframe.backends.cuda.launch import (
+from nnframe.backends.cuda.ops.elementwise import codegen
+from nnframe.backends.cuda.ops.elementwise.codegen import Access, Variant
+from nnframe.backends.cuda.runtime import device_assert
+from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     PARAMETER_BYTES,
     Launch,
@@ -81,7 +82,7 @@ def _launches(
             table += (blocks, *walk.layout)
         table += [0] * (unused * fields)
         words = tuple(chain(*(walk.words for walk in batch)))
-        yield bind(function, blocks, len(words), *table, faults.address()), words
+        yield bind(function, blocks, len(words), *table, device_assert.address()), words
 
 
 def group_launch(group: FusionGroup, applications: Iterable[Member]) -> Launch:

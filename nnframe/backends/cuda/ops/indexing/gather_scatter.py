@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import math
 
-from nnframe.backends.cuda import faults
-from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, instance, lay_out
-from nnframe.backends.cuda.sorting import merge_sort
+from nnframe.backends.cuda.ops.indexing.sort import merge_sort
+from nnframe.backends.cuda.runtime import device_assert
+from nnframe.backends.cuda.runtime.launch import (
+    KERNELS,
+    bind,
+    blocks_for,
+    ceil_div,
+    instance,
+    lay_out,
+)
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.dtypes import HALVES
 from nnframe.core.spec import Ints, Spec, broadcast_strides
@@ -14,7 +21,7 @@ from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce
 
 STRIP = 128  # the columns that a warp of `scatter_in_order` can take
 CHEAP_SEARCH = 1 << 24  # comparisons of indices that `scatter_in_order` may cost
-PIECE = 64  # as in gather.cu
+PIECE = 64  # as in gather_scatter.cu
 _CARRIERS = {1: "int8", 2: "int16", 4: "int32", 8: "int64", 16: "Pack<int32, 4>"}  # by size
 
 
@@ -23,14 +30,14 @@ def _strides(spec: Spec) -> Ints:
 
 
 def _lookup(call: Call, shape: Ints, table: Ints, values: Ints) -> Ints:
-    """A `Lookup` of gather.cu."""
+    """A `Lookup` of gather_scatter.cu."""
     size, index, attrs = call.inputs[0].shape[1], _strides(call.inputs[1]), call.attrs
     return (
         *shape,
         size,
         attrs.wrap,
-        faults.code(attrs.name),
-        faults.address(),
+        device_assert.code(attrs.name),
+        device_assert.address(),
         *table,
         *index,
         *values,
@@ -45,7 +52,7 @@ def _gather(call: Call) -> Kernel:
     if not (rows and x.aligned) or any(n % lanes for n in (inner, *table[:2])):
         lanes = 1
     shape, table = (outer, count, inner // lanes), (table[0] // lanes, table[1] // lanes, table[2])
-    function = instance("gather.cu", "gather", _CARRIERS[lanes * x.dtype.itemsize])
+    function = instance("gather_scatter.cu", "gather", _CARRIERS[lanes * x.dtype.itemsize])
     lookup = _lookup(call, shape, table, (0, 0, 0))
     return Kernel("gather", bind(function, blocks_for(math.prod(shape)), 3, *lookup))
 
@@ -56,8 +63,12 @@ def _sorted_scatter(call: Call, lookup: Ints, *kinds: object) -> Kernel:
     lines = inner if _strides(index)[2] else 1
     places, pieces = index.new((outer * lines, count)), outer * ceil_div(count, PIECE) * inner
     sort = merge_sort(places)
-    note = bind(instance("gather.cu", "list_places"), blocks_for(places.numel), 2, *lookup, lines)
-    functions = (instance("gather.cu", "scatter_sorted", *kinds, last) for last in (False, True))
+    note = bind(
+        instance("gather_scatter.cu", "list_places"), blocks_for(places.numel), 2, *lookup, lines
+    )
+    functions = (
+        instance("gather_scatter.cu", "scatter_sorted", *kinds, last) for last in (False, True)
+    )
     passes = [bind(function, blocks_for(pieces), 5, *lookup, lines) for function in functions]
     sizes = places.nbytes, places.nbytes, pieces * target.dtype.compute.itemsize, sort.workspace
     *starts, end = lay_out(*sizes)
@@ -89,5 +100,5 @@ def _scatter(call: Call) -> Kernel:
         return _sorted_scatter(call, lookup, *kinds)
     else:
         name, blocks = "scatter", blocks_for(index.numel)
-    scatter = bind(instance("gather.cu", name, *kinds), blocks, 3, *lookup)
+    scatter = bind(instance("gather_scatter.cu", name, *kinds), blocks, 3, *lookup)
     return Kernel(name, lambda _, index, source, target: scatter(index, source, target))

@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda.launch import KERNELS, bind, blocks_for, ceil_div, instance, power_of_two
-from nnframe.backends.cuda.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.launch import (
+    KERNELS,
+    bind,
+    blocks_for,
+    ceil_div,
+    instance,
+    power_of_two,
+)
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major
 from nnframe.ops.indexing.sort import ARGSORT

@@ -5,11 +5,13 @@ from __future__ import annotations
 import warnings
 from operator import itemgetter
 
-from nnframe.backends.cuda import cublas, epilogue, tiles
-from nnframe.backends.cuda.cublas import Matrix
-from nnframe.backends.cuda.elementwise import copies
-from nnframe.backends.cuda.launch import bind, blocks_for, filled, instance, lay_out
-from nnframe.backends.cuda.upcast import Planned, in_float32
+from nnframe.backends.cuda.libs import cublaslt
+from nnframe.backends.cuda.libs.cublaslt import Matrix
+from nnframe.backends.cuda.ops import epilogue
+from nnframe.backends.cuda.ops.elementwise.map import copies
+from nnframe.backends.cuda.ops.matmul import implicit_gemm
+from nnframe.backends.cuda.ops.upcast import Planned, in_float32
+from nnframe.backends.cuda.runtime.launch import bind, blocks_for, filled, instance, lay_out
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, row_major
 from nnframe.ops.fused import Epilogue
@@ -46,10 +48,12 @@ def _allows_tf32(call: Call) -> bool:
 
 
 def _by_tiles(call: Call, then: Epilogue, a: Spec, b: Spec, y: Spec) -> Planned | None:
-    if not (_allows_tf32(call) and y.shape[0] == 1 and tiles.suits(a, b, y)):
+    if not (_allows_tf32(call) and y.shape[0] == 1 and implicit_gemm.suits(a, b, y)):
         return None
-    left, right = (tiles.matrix(x.shape[1], x.shape[2], x.strides[1:], x.aligned) for x in (a, b))
-    return tiles.plan(left, right.transposed(), then.relu, TILED_WORK)
+    left, right = (
+        implicit_gemm.matrix(x.shape[1], x.shape[2], x.strides[1:], x.aligned) for x in (a, b)
+    )
+    return implicit_gemm.plan(left, right.transposed(), then.relu, TILED_WORK)
 
 
 def _by_library(call: Call, then: Epilogue, a: Spec, b: Spec, y: Spec) -> Planned | None:
@@ -58,8 +62,8 @@ def _by_library(call: Call, then: Epilogue, a: Spec, b: Spec, y: Spec) -> Planne
         return _after_copy(call, then, a, b, y, 0 if left is None else 1)
     assert result is not None
     tf32, bias = _allows_tf32(call), len(call.inputs) == 3
-    return cublas.plan(
-        y.dtype, tf32, y.shape[0], right, left, result, cublas.Extras(bias, then.add, then.relu)
+    return cublaslt.plan(
+        y.dtype, tf32, y.shape[0], right, left, result, cublaslt.Extras(bias, then.add, then.relu)
     )
 
 
@@ -108,7 +112,7 @@ def _by_definition(a: Spec, b: Spec, y: Spec) -> Planned:
         stacklevel=2,
     )
     right = (b.strides[0], b.strides[2], b.strides[1])
-    function = instance("plain.cu", "product", y.dtype)
+    function = instance("naive_gemm.cu", "product", y.dtype)
     product = bind(function, blocks_for(y.numel), 4, *y.shape, a.shape[2], *a.strides, *right)
     return lambda a, b, bias, addend, gate, y, workspace: product(a, b, bias, y), 0
 

@@ -1,6 +1,6 @@
 """Small TF32 products and convolutions, for which the libraries' tiles are too large.
 
-Each is one matrix product whose operands are described by nested loops; see tiles.cu.
+Each is one matrix product whose operands are described by nested loops; see implicit_gemm.cu.
 """
 
 from __future__ import annotations
@@ -8,9 +8,9 @@ from __future__ import annotations
 from itertools import chain
 from typing import NamedTuple
 
-from nnframe.backends.cuda.launch import Launch, bind, ceil_div, instance, power_of_two
-from nnframe.backends.cuda.nvrtc import THREADS
-from nnframe.backends.cuda.runtime import capability, processors
+from nnframe.backends.cuda.runtime.device import capability, processors
+from nnframe.backends.cuda.runtime.launch import Launch, bind, ceil_div, instance, power_of_two
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core import dtypes
 from nnframe.core.spec import Ints, Spec
 from nnframe.ops.nn.conv import Conv
@@ -50,7 +50,7 @@ def _line(size: int, stride: int) -> Axis:
 class Operand(NamedTuple):
     rows: Axis
     depth: Axis
-    kind: str = "MATRIX"  # a `Kind` of tiles.cu
+    kind: str = "MATRIX"  # a `Kind` of implicit_gemm.cu
     image: Ints = (0, 0)
     aligned: bool = True
 
@@ -66,7 +66,7 @@ class Operand(NamedTuple):
         return not any(jump[0] % lanes for jump in jumps)
 
     def reader(self, rows: int) -> str:
-        """The `Reader` of tiles.cu for `rows` rows a thread."""
+        """The `Reader` of implicit_gemm.cu for `rows` rows a thread."""
         run = "ROWS" if self._runs(self.rows, self.depth, rows) else "NONE"
         if self._runs(self.depth, self.rows, 4):
             run = "DEPTH"
@@ -159,7 +159,7 @@ def plan(a: Operand, b: Operand, relu: bool, most_work: int) -> tuple[Launch, in
     length = ceil_div(k, splits * CHUNK) * CHUNK
     splits, across, lanes = ceil_div(k, length), ceil_div(n, 8 * columns), 1 if n % 4 else 4
     blocks = ceil_div(ceil_div(m, 8 * rows) * across * team, WARPS) * splits
-    function = instance("tiles.cu", "tiles", a.reader(rows), b.reader(columns), lanes)
+    function = instance("implicit_gemm.cu", "tiles", a.reader(rows), b.reader(columns), lanes)
     sharing = (*_divisor(splits), *_divisor(across), length, team.bit_length() - 1)
     depth = (b if a.kind == "MATRIX" else a).depth
     fields = (m, n, *a.fields(), *b.fields(), *depth.loops(), *sharing)
@@ -169,7 +169,9 @@ def plan(a: Operand, b: Operand, relu: bool, most_work: int) -> tuple[Launch, in
 
     team = min(power_of_two(ceil_div(splits, 4)), 32)
     blocks = ceil_div(m * n // lanes * team, THREADS)
-    gather = bind(instance("tiles.cu", "gather_parts", lanes), blocks, 5, relu, m, n, splits, team)
+    gather = bind(
+        instance("implicit_gemm.cu", "gather_parts", lanes), blocks, 5, relu, m, n, splits, team
+    )
 
     def launch(a: int, b: int, bias: int, addend: int, gate: int, y: int, parts: int) -> None:
         multiply(a, b, 0, 0, 0, parts)

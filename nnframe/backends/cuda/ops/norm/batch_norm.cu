@@ -1,5 +1,5 @@
 // Batch norm, to which the whole batch is one image.
-#include "channels.cuh"
+#include "channel_norm.cuh"
 
 // For splits that are too many for each block to add up. Their total replaces the first.
 NF_KERNEL add_splits(Sums* partial, Tiling tiling) {

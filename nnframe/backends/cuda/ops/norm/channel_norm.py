@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda import epilogue
-from nnframe.backends.cuda.launch import (
+from nnframe.backends.cuda.ops import epilogue
+from nnframe.backends.cuda.runtime.device import processors
+from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Launch,
     bind,
@@ -14,15 +15,14 @@ from nnframe.backends.cuda.launch import (
     lay_out,
     power_of_two,
 )
-from nnframe.backends.cuda.nvrtc import THREADS
-from nnframe.backends.cuda.runtime import processors
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, channels_last
 from nnframe.ops.fused import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD, Epilogue
 from nnframe.ops.nn.batch_norm import BATCH_NORM, BATCH_NORM_GRAD
 from nnframe.ops.nn.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups
 
-BATCH = 4  # as in channels.cuh
+BATCH = 4  # as in channel_norm.cuh
 CACHED = 1 << 23  # bytes of an operand that is likely to be in the L2 cache
 LINE = 128  # bytes
 MOST_PARTS = 64  # more of a large operand's sums are added up by a launch in between

@@ -1,5 +1,5 @@
 // Group norm. Between the sums and their use, a warp works out what a group's channels share.
-#include "channels.cuh"
+#include "channel_norm.cuh"
 
 struct Groups : Tiling {
     int64 channels, group;  // the second: channels in one

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from nnframe.backends.cuda.launch import (
+from nnframe.backends.cuda.runtime.device import processors
+from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Launch,
     bind,
@@ -14,8 +15,7 @@ from nnframe.backends.cuda.launch import (
     lay_out,
     team_for,
 )
-from nnframe.backends.cuda.nvrtc import THREADS
-from nnframe.backends.cuda.runtime import processors
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major, same_strides
 from nnframe.ops.nn.layer_norm import LAYER_NORM, LAYER_NORM_GRAD
@@ -34,7 +34,7 @@ def _by_rows(call: Call, width: int, words: int, *constants: float) -> Launch:
     y = call.outputs[0]
     rows, lanes = y.numel // width, 1 if width % 4 or not all(x.aligned for x in call.inputs) else 4
     team = team_for(rows, width)
-    function = instance("rows.cu", call.op.name, y.dtype, lanes)
+    function = instance("row_norm.cu", call.op.name, y.dtype, lanes)
     return bind(
         function, ceil_div(rows * team, THREADS), words, rows, width // lanes, team, *constants
     )
@@ -69,7 +69,7 @@ def _layer_norm_grad(call: Call) -> Kernel:
     rows, tiles = x.numel // width, ceil_div(width, COLUMNS)
     of_input = _standardizing(call, width, 5)
     splits = min(ceil_div(rows, LEAST_ROWS), ceil_div(8 * processors(), tiles))
-    function = instance("rows.cu", "column_sums", x.dtype)
+    function = instance("row_norm.cu", "column_sums", x.dtype)
     begin = bind(function, tiles * splits, 5, rows, width, splits)
     finish = bind(function, tiles, 5, splits, width, 1)
     _, weights, biases, end = lay_out(

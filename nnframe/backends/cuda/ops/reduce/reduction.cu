@@ -1,5 +1,5 @@
 // The reduction of a tensor, or of the partial states that a first launch has left.
-#include "reduce.cuh"
+#include "reduction.cuh"
 
 template <class State, class In, class Out, int KEPT, int REDUCED>
 NF_KERNEL reduce(const In* x, Out* y, Reduction<KEPT, REDUCED, 1> reduction) {

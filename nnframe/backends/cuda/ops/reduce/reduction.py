@@ -8,9 +8,10 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from nnframe.backends.cuda import codegen
-from nnframe.backends.cuda.codegen import Access, Variant
-from nnframe.backends.cuda.launch import (
+from nnframe.backends.cuda.ops.elementwise import codegen
+from nnframe.backends.cuda.ops.elementwise.codegen import Access, Variant
+from nnframe.backends.cuda.runtime.device import processors
+from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Function,
     Launch,
@@ -22,8 +23,7 @@ from nnframe.backends.cuda.launch import (
     power_of_two,
     team_for,
 )
-from nnframe.backends.cuda.nvrtc import THREADS
-from nnframe.backends.cuda.runtime import processors
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides, row_major
 from nnframe.ops.fused import MAP_REDUCE
@@ -41,7 +41,7 @@ class _Loops(NamedTuple):
 
 
 class _Division(NamedTuple):
-    """As in reduce.cuh."""
+    """As in reduction.cuh."""
 
     outputs: int
     length: int
@@ -76,7 +76,7 @@ Compile = Callable[[str, str, int, int], Function]  # of state, output's type, l
 
 
 def _of_tensor(kind: str) -> Compile:
-    return lambda state, out, *ranks: instance("reduce.cu", "reduce", state, kind, out, *ranks)
+    return lambda state, out, *ranks: instance("reduction.cu", "reduce", state, kind, out, *ranks)
 
 
 def _reduction(attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: Compile) -> Kernel:

@@ -5,7 +5,7 @@
 // synchronises its threads between receiving one round and sending the next.
 #pragma once
 
-#include "weights.cuh"
+#include "weight_fragments.cuh"
 
 // A cluster's blocks write into each other's shared memory, where a barrier counts the bytes.
 // A box has SIZE floats, of which SENT arrive in a round.

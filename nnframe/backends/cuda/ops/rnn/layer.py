@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnframe.backends.cuda import cudnn, narrow, resident
-from nnframe.backends.cuda.cudnn_rnn import Math, Network
-from nnframe.backends.cuda.elementwise import copies
-from nnframe.backends.cuda.launch import KERNELS, Launch, lay_out
-from nnframe.backends.cuda.library import LibraryError
-from nnframe.backends.cuda.runtime import api, get_current_stream
+from nnframe.backends.cuda.libs.cudnn import api as cudnn
+from nnframe.backends.cuda.libs.cudnn.rnn import Math, Network
+from nnframe.backends.cuda.ops.elementwise.map import copies
+from nnframe.backends.cuda.ops.rnn import persistent, single_block
+from nnframe.backends.cuda.runtime.device import api, get_current_stream
+from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, lay_out
+from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
@@ -47,17 +48,17 @@ def _ours_is_faster(call: Call) -> bool:
     how, sizes = Pass(layer.cell, call.settings.tf32_cudnn), (*x.shape[:2], states[-1].shape[2])
     if states[0].shape != states[-1].shape and x.shape[0] < FOLDED_STEPS:
         return False  # we would run a projection as plain ops
-    if narrow.suits(how, x.dtype, sizes):
+    if single_block.suits(how, x.dtype, sizes):
         for backward in {False, layer.training}:  # so that they compile side by side
-            narrow.function_for(how, x.dtype, sizes[2], backward)
+            single_block.function_for(how, x.dtype, sizes[2], backward)
         return True
-    if x.shape[0] < resident.FEWEST_STEPS:
+    if x.shape[0] < persistent.FEWEST_STEPS:
         return True  # packing would cost as much as the steps
-    passes = [resident.candidates(how, x.dtype, sizes, back) for back in {False, layer.training}]
+    passes = [persistent.candidates(how, x.dtype, sizes, back) for back in {False, layer.training}]
     if not all(passes):
         return False
     for best, *_ in passes:
-        resident.function_for(how, x.dtype, best)
+        persistent.function_for(how, x.dtype, best)
     return True
 
 

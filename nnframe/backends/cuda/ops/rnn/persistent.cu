@@ -4,7 +4,7 @@
 // block owns UNITS hidden units: their states, and the four rows of weights of each, one a gate.
 // An item is one of those units in one sequence. All of a team must be running at once, which a
 // cluster or a cooperative launch guarantees.
-#include "mail.cuh"
+#include "block_exchange.cuh"
 #include "recurrence.cuh"
 
 constexpr int WARPS = THREADS / 32;

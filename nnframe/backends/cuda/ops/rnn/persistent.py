@@ -1,4 +1,4 @@
-"""Launching resident.cu, whose blocks wait for each other and so must all be running at once."""
+"""Launching persistent.cu, whose blocks wait for each other and so must all be running at once."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import struct
 from ctypes import byref
 from typing import NamedTuple
 
-from nnframe.backends.cuda import nvrtc, teams
-from nnframe.backends.cuda.launch import Function, Launch, Together, bind, compiled, declare
-from nnframe.backends.cuda.library import LibraryError
-from nnframe.backends.cuda.runtime import (
+from nnframe.backends.cuda.ops.rnn import persistent_config
+from nnframe.backends.cuda.ops.rnn.persistent_config import Card, Problem, Team
+from nnframe.backends.cuda.runtime import nvrtc
+from nnframe.backends.cuda.runtime.device import (
     api,
     capability,
     current_device,
@@ -18,7 +18,8 @@ from nnframe.backends.cuda.runtime import (
     processors,
     properties,
 )
-from nnframe.backends.cuda.teams import Card, Problem, Team
+from nnframe.backends.cuda.runtime.launch import Function, Launch, Together, bind, compiled, declare
+from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Ints
@@ -49,13 +50,15 @@ def candidates(how: Pass, dtype: DType, sizes: Ints, backward: bool) -> list[Tea
     """For (steps, batch, hidden)."""
     if not has_tensor_cores(how, dtype) or sizes[0] < FEWEST_STEPS:
         return []
-    return teams.candidates(Problem(sizes[1], sizes[2], dtype.itemsize, backward), card())
+    return persistent_config.candidates(
+        Problem(sizes[1], sizes[2], dtype.itemsize, backward), card()
+    )
 
 
 def function_for(how: Pass, dtype: DType, team: Team) -> Function:
     name = "resident_backward" if team.problem.backward else "resident_forward"
     kernel = f"{name}<{dtype.name}, nf::{how.cell.name}, {team.spelled()}>"
-    return compiled(nvrtc.read("resident.cu"), kernel, "--prec-div=false")
+    return compiled(nvrtc.read("persistent.cu"), kernel, "--prec-div=false")
 
 
 def _together(team: Team) -> Together:

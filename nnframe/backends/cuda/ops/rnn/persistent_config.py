@@ -1,4 +1,4 @@
-"""The ways to cut a recurrence into teams of blocks, as in resident.cu, and what each costs."""
+"""The ways to cut a recurrence into teams of blocks, as in persistent.cu, and what each costs."""
 
 from __future__ import annotations
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda import narrow, resident
-from nnframe.backends.cuda.chain import Ordered, Role
-from nnframe.backends.cuda.launch import (
+from nnframe.backends.cuda.ops.rnn import persistent, single_block
+from nnframe.backends.cuda.runtime.graph_cache import Ordered, Role
+from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Launch,
     bind,
@@ -94,11 +94,11 @@ def _steps_backward(call: Call) -> tuple[Launch, int]:
 def _recur(call: Call) -> Kernel:
     (sequence, weight, *_), how, present = call.inputs, call.attrs, _present(call)
     sizes, backward = (*sequence.shape[:2], weight.shape[1]), call.op is RECUR_GRAD
-    if narrow.suits(how, weight.dtype, sizes):
-        launch = narrow.plan(how, weight.dtype, sizes, backward, len(present))
+    if single_block.suits(how, weight.dtype, sizes):
+        launch = single_block.plan(how, weight.dtype, sizes, backward, len(present))
         return Kernel("resident in a block", filled(present, launch))
-    for team in resident.candidates(how, weight.dtype, sizes, backward):
-        if found := resident.plan(how, weight.dtype, sizes, team, len(present)):
+    for team in persistent.candidates(how, weight.dtype, sizes, backward):
+        if found := persistent.plan(how, weight.dtype, sizes, team, len(present)):
             launch = filled([*present, bool(found.workspace)], found.launch)
             if team.clustered:
                 return Kernel("resident in clusters", launch)

@@ -1,11 +1,11 @@
-"""Launching narrow.cu: recurrences of few units, with a block for each sequence."""
+"""Launching single_block.cu: recurrences of few units, with a block for each sequence."""
 
 from __future__ import annotations
 
-from nnframe.backends.cuda import nvrtc
-from nnframe.backends.cuda.launch import Function, Launch, bind, compiled, power_of_two
-from nnframe.backends.cuda.resident import has_tensor_cores
-from nnframe.backends.cuda.runtime import processors
+from nnframe.backends.cuda.ops.rnn.persistent import has_tensor_cores
+from nnframe.backends.cuda.runtime import nvrtc
+from nnframe.backends.cuda.runtime.device import processors
+from nnframe.backends.cuda.runtime.launch import Function, Launch, bind, compiled, power_of_two
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Ints
@@ -30,7 +30,7 @@ def suits(how: Pass, dtype: DType, sizes: Ints) -> bool:
 def function_for(how: Pass, dtype: DType, hidden: int, backward: bool) -> Function:
     name = "narrow_backward" if backward else "narrow_forward"
     kernel = f"{name}<{dtype.name}, nf::{how.cell.name}, {_width(hidden)}>"
-    return compiled(nvrtc.read("narrow.cu"), kernel, "--prec-div=false")
+    return compiled(nvrtc.read("single_block.cu"), kernel, "--prec-div=false")
 
 
 def plan(how: Pass, dtype: DType, sizes: Ints, backward: bool, words: int) -> Launch:

@@ -1,0 +1,1 @@
+"""Bindings of NVIDIA's libraries: cuBLASLt, cuDNN, cuSPARSE and NCCL."""

@@ -1,0 +1,1 @@
+"""The binding of cuDNN: its graph API for convolution and attention, and its RNN API."""

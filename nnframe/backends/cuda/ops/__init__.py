@@ -1,0 +1,1 @@
+"""The ops' kernels. Each module plans launches of the CUDA source that lies beside it."""

@@ -1,0 +1,1 @@
+"""Fused elementwise kernels, whose source is generated."""

@@ -1,0 +1,1 @@
+"""What all kernels run on: devices, memory, compilation, launches and CUDA graphs."""

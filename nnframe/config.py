@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnframe.core import dtypes, settings
-from nnframe.core.device import backend_module
+from nnframe.core.device import cpu_package
 from nnframe.core.dtypes import DType
 from nnframe.core.layout import MemoryFormat
 from nnframe.core.tensor import Tensor
@@ -32,7 +32,7 @@ def set_default_dtype(d: DType) -> None:
 
 
 def get_num_threads() -> int:
-    return settings.current.threads or int(backend_module("cpu").default_threads())
+    return settings.current.threads or cpu_package().default_threads()
 
 
 def set_num_threads(count: int) -> None:

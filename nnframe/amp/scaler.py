@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from nnframe.compiler.ir import Symbolic
 from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
-from nnframe.core.device import Device, backend_module
+from nnframe.core.device import Device, cuda_package
 from nnframe.core.dispatch import apply
 from nnframe.core.modes import Interceptor, Recorder, is_tracing, thread, using
 from nnframe.core.op import Op
@@ -73,7 +73,7 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        if enabled and Device(device).type == "cuda" and not backend_module("cuda").device_count():
+        if enabled and Device(device).type == "cuda" and not cuda_package().device_count():
             warnings.warn('GradScaler: there is no GPU, so it is off. Pass "cpu".', stacklevel=2)
             enabled = False
         self._enabled = enabled

@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nnframe.backends import cuda
 from nnframe.backends.flags import FlagModule, flag, precision
 from nnframe.core import settings
-from nnframe.core.device import backend_module
 
 
 def is_available() -> bool:
-    return bool(backend_module("cuda").device_count())
+    return cuda.device_count() > 0
 
 
 def version() -> int | None:
     """Return cuDNN's version, as in 91900 for 9.19.0, or None without a GPU."""
-    return int(backend_module("cuda").part("libs.cudnn.api").VERSION) if is_available() else None
+    if not is_available():
+        return None
+    from nnframe.backends.cuda.libs.cudnn.api import VERSION
+
+    return VERSION
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from nnframe.core.device import Device, backend_module
+from nnframe.core.device import Device, cpu_package, cuda_package
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Order, Spec
 from nnframe.core.storage import Storage
@@ -119,6 +119,13 @@ class Backend(ABC):
     allocator: Allocator | None = None  # a device that can run out of memory has one
     overlap = 0  # for how many steps a launch may still be running beside later ones
 
+    # Traits, which let ops and layers choose a formulation without naming a device.
+    is_asynchronous = False  # launches are queued, so reading a value stalls the queue
+    has_costly_launches = False  # a launch costs more than redundant arithmetic on a small tensor
+    has_half_attention = False  # fused attention takes half precision, if there is no dropout
+    prefers_channels_last_weights = False  # convolutions would copy weights of any other layout
+    prefers_wide_channels = False  # half-precision convolutions are slow on very few channels
+
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
         """Uninitialised memory aligned to at least 64 bytes, or a MemoryError."""
@@ -149,5 +156,6 @@ backends: dict[Device, Backend] = {}
 def backend_of(device: Device) -> Backend:
     """The back end of a resolved device. Its package's `load` says why if there is none."""
     if device not in backends:
-        backends.setdefault(device, backend_module(device.type).load(device))
+        package = cuda_package() if device.type == "cuda" else cpu_package()
+        backends.setdefault(device, package.load(device))
     return backends[device]

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from nnframe.errors import DeviceError
+
+if TYPE_CHECKING:
+    from nnframe.backends import cpu, cuda
+    from nnframe.core.backend import Backend, Memory
+    from nnframe.core.spec import Spec
 
 
 class Device:
@@ -26,7 +32,7 @@ class Device:
         if index is not None:
             name += f":{index}"
         if name == "auto":
-            name = "cuda" if backend_module("cuda").device_count() else "cpu"
+            name = "cuda" if cuda_package().device_count() else "cpu"
         if name not in _DEVICES:
             match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", name)
             if match is None:
@@ -54,9 +60,36 @@ _DEVICES: dict[str, Device] = {}
 CPU = Device("cpu")
 
 
-def backend_module(type: str) -> Any:
-    """The package that drives a type of device, imported at first use."""
-    return import_module(f"nnframe.backends.{type}")
+class CpuPackage(Protocol):
+    """The functions of `nnframe.backends.cpu`, for the layers below it, which cannot import it."""
+
+    def load(self, device: Device) -> Backend: ...
+    def default_threads(self) -> int: ...
+
+
+class CudaPackage(Protocol):
+    """The functions of `nnframe.backends.cuda`, for the layers below it, which cannot import it."""
+
+    def load(self, device: Device) -> Backend: ...
+    def device_count(self) -> int: ...
+    def current_device(self) -> int: ...
+    def allocate_pinned(self, nbytes: int) -> Memory: ...
+    def as_cupy(self, owner: object, address: int, spec: Spec) -> Any: ...
+    def borrow(self, array: object) -> tuple[object, int, Spec]: ...
+
+
+@cache
+def cpu_package() -> CpuPackage:
+    if TYPE_CHECKING:  # so that mypy compares the package with the protocol
+        return cpu
+    return import_module("nnframe.backends.cpu")
+
+
+@cache
+def cuda_package() -> CudaPackage:
+    if TYPE_CHECKING:
+        return cuda
+    return import_module("nnframe.backends.cuda")
 
 
 def resolve(device: DeviceLike | None) -> Device:
@@ -65,5 +98,5 @@ def resolve(device: DeviceLike | None) -> Device:
     if device.type == "cpu":
         return CPU
     if device.index is None:
-        return Device("cuda", backend_module("cuda").current_device())
+        return Device("cuda", cuda_package().current_device())
     return device

@@ -4,32 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from nnframe.core.device import Device, DeviceLike, backend_module, resolve
+from nnframe.backends import cuda
+from nnframe.backends.cuda import runtime
+from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError
 from nnframe.ops.random import default_generator, seed_devices
-
-
-def runtime() -> Any:
-    return backend_module("cuda").part("runtime.device")
 
 
 def gpu_index(device: DeviceLike | None) -> int:
     place = resolve("cuda" if device is None else device)
     if place.index is None:
         raise DeviceError(f'expected a GPU, such as "cuda" or "cuda:0", but got "{place}".')
-    backend_module("cuda").require(place.index)
+    cuda.require(place.index)
     return place.index
 
 
-def raise_bad_index(index: int) -> None:
-    backend_module("cuda").part("runtime.device_assert").check(index)
+def check_device_asserts(index: int) -> None:
+    runtime.device_assert.check(index)
 
 
 def device_count() -> int:
-    return int(backend_module("cuda").device_count())
+    return cuda.device_count()
 
 
 def is_available() -> bool:
@@ -43,7 +41,7 @@ def current_device() -> int:
 def set_device(device: DeviceLike) -> None:
     """Choose what "cuda" means in this thread. A negative index changes nothing."""
     if not (isinstance(device, int) and device < 0):
-        runtime().set_device(gpu_index(device))
+        runtime.device.set_device(gpu_index(device))
 
 
 @contextmanager
@@ -52,17 +50,17 @@ def device(device: DeviceLike | None) -> Iterator[None]:
     if device is None or (isinstance(device, int) and device < 0):
         yield
     else:
-        with runtime().on_device(gpu_index(device)):
+        with runtime.device.on_device(gpu_index(device)):
             yield
 
 
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for all streams of a GPU, and raise a bad index that it has met."""
     index = gpu_index(device)
-    if runtime().has_context(index):
-        with runtime().on_device(index):
-            runtime().synchronize()
-        raise_bad_index(index)
+    if runtime.device.has_context(index):
+        with runtime.device.on_device(index):
+            runtime.device.synchronize()
+        check_device_asserts(index)
 
 
 class DeviceProperties(NamedTuple):
@@ -74,7 +72,7 @@ class DeviceProperties(NamedTuple):
 
 
 def get_device_properties(device: DeviceLike | None = None) -> DeviceProperties:
-    card = runtime().properties(gpu_index(device))
+    card = runtime.device.properties(gpu_index(device))
     numbers = (card[key] for key in ("major", "minor", "totalGlobalMem", "multiProcessorCount"))
     return DeviceProperties(card["name"].decode(), *numbers)
 
@@ -94,17 +92,17 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
 
 def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:
     """A GPU's free and total bytes. What our allocator has cached does not count as free."""
-    with runtime().on_device(gpu_index(device)):
-        free, total = runtime().api.memGetInfo()
+    with runtime.device.on_device(gpu_index(device)):
+        free, total = runtime.device.api.memGetInfo()
     return free, total
 
 
 def empty_cache() -> None:
     """Give the GPUs' unused cached memory back to the driver."""
     for index in range(device_count()):
-        if runtime().has_context(index):
-            with runtime().on_device(index):
-                runtime().empty_cache()
+        if runtime.device.has_context(index):
+            with runtime.device.on_device(index):
+                runtime.device.empty_cache()
 
 
 def manual_seed(seed: int) -> None:

@@ -9,11 +9,12 @@ from functools import cache
 from itertools import count
 from typing import Any
 
+from nnframe.backends.cuda import runtime
 from nnframe.core.device import Device, DeviceLike
 from nnframe.core.modes import BackwardListener
 from nnframe.core.node import next_serial
 from nnframe.core.tensor import Tensor
-from nnframe.cuda.devices import device, gpu_index, raise_bad_index, runtime, set_device
+from nnframe.cuda.devices import check_device_asserts, device, gpu_index, set_device
 from nnframe.errors import ArgumentError, DeviceError, refuse
 
 POOLED_STREAMS = 32  # for each device and priority
@@ -23,7 +24,7 @@ POOLED_STREAMS = 32  # for each device and priority
 def _pooled(index: int, priority: int, slot: int) -> Any:
     """Streams are never destroyed, as the allocator caches memory for each of them."""
     with device(index):
-        return runtime().Stream(non_blocking=True, priority=priority)
+        return runtime.device.Stream(non_blocking=True, priority=priority)
 
 
 _slots = count()
@@ -50,7 +51,7 @@ class Stream:
     def synchronize(self) -> None:
         with device(self.device):
             self._queue.synchronize()
-        raise_bad_index(self.device_index)
+        check_device_asserts(self.device_index)
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
@@ -98,7 +99,7 @@ class Event:
         stream = stream or current_stream()
         with device(stream.device):
             if self.device is not stream.device:
-                self._event = runtime().Event(self._blocking, not self._timing)
+                self._event = runtime.device.Event(self._blocking, not self._timing)
                 self.device = stream.device
             stream._queue.record(self._event)
 
@@ -115,7 +116,7 @@ class Event:
     def synchronize(self) -> None:
         if self.device is not None:
             self._event.synchronize()
-            raise_bad_index(gpu_index(self.device))
+            check_device_asserts(gpu_index(self.device))
 
     def elapsed_time(self, end_event: Event) -> float:
         """The milliseconds from this event to another."""
@@ -124,16 +125,16 @@ class Event:
                 "elapsed_time: both events need enable_timing=True, and must have been recorded "
                 "and reached. Call synchronize() on the later one first."
             )
-        return float(runtime().get_elapsed_time(self._event, end_event._event))
+        return float(runtime.device.get_elapsed_time(self._event, end_event._event))
 
 
 def current_stream(device: DeviceLike | None = None) -> Stream:
     index = gpu_index(device)
-    return object.__new__(Stream)._stand_for(index, runtime().get_current_stream(index))
+    return object.__new__(Stream)._stand_for(index, runtime.device.get_current_stream(index))
 
 
 def default_stream(device: DeviceLike | None = None) -> Stream:
-    return object.__new__(Stream)._stand_for(gpu_index(device), runtime().Stream.null)
+    return object.__new__(Stream)._stand_for(gpu_index(device), runtime.device.Stream.null)
 
 
 class _TapedStreams(BackwardListener):
@@ -194,7 +195,7 @@ def record_stream(self: Tensor, stream: Stream) -> None:
     """Say that `stream` uses this tensor, so that its memory is not reused before that is over."""
     if not self.is_cuda:
         raise DeviceError("record_stream: this tensor is on the CPU, which has no streams.")
-    storage, lent = self._storage, runtime().Lent
+    storage, lent = self._storage, runtime.device.Lent
     owner = storage.owner
     while isinstance(owner, lent):
         if (owner.index, owner.stream) == (stream.device_index, stream._queue):

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from importlib import import_module, metadata
 
 from nnframe import config, cuda, nn, optim
+from nnframe.backends import cpu
 from nnframe.backends.common.memory_report import size_text
+from nnframe.backends.cuda import require as require_gpu
 from nnframe.compiler.capture.compiled import compile
 from nnframe.core.backend import backend_of
-from nnframe.core.device import CPU, Device, backend_module
+from nnframe.core.device import CPU, Device
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError
 from nnframe.ops.creation import empty, ones
@@ -60,7 +62,7 @@ def facts() -> Iterator[str]:
     }
     yield ", ".join(f"{name} {version}" for name, version in sorted(found.items()))
     try:
-        backend_module("cuda").require()
+        require_gpu()
     except DeviceError as error:
         yield f"cuda: {error}"
 
@@ -73,7 +75,7 @@ def describe_device(device: Device) -> str:
     memory = ""
     if hasattr(os, "sysconf"):
         memory = ", " + size_text(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    kernels = f"{backend_of(CPU).name} kernels (of {', '.join(backend_module('cpu').available())})"
+    kernels = f"{backend_of(CPU).name} kernels (of {', '.join(cpu.available())})"
     return f"{platform.machine()}, {kernels}, {config.get_num_threads()} threads{memory}"
 
 

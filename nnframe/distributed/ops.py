@@ -12,7 +12,7 @@ import numpy as np
 
 from nnframe.compiler.recorded import Recorded
 from nnframe.core.backend import Call, Kernel, backend_of
-from nnframe.core.device import CPU, Device, backend_module
+from nnframe.core.device import CPU, Device
 from nnframe.core.dispatch import allocate
 from nnframe.core.modes import using
 from nnframe.core.op import Op
@@ -66,7 +66,9 @@ WAIT = Op("wait", lambda key, x: x, lambda call, x: _job().result(call.attrs), h
 
 @cache
 def _add_gpu_kernels(device: Device) -> None:
-    link = backend_module("cuda").part("libs.nccl").Link(device.index, _job())
+    from nnframe.backends.cuda.libs.nccl import Link  # it needs CuPy
+
+    link = Link(device.index or 0, _job())
 
     def prepare(call: Call) -> Kernel:
         kind, _, root, key = call.attrs

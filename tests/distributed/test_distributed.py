@@ -55,10 +55,10 @@ def test_nccl(device):
 def test_a_rank_uses_only_its_own_gpu():
     script = """if True:
         import nnframe as nf
-        from nnframe.backends.cuda import part
+        from nnframe.backends.cuda import runtime
         model = nf.nn.Linear(1, 1).to("cuda")
         nf.Trainer(model, nf.nn.L1Loss()).evaluate([(nf.ones(2, 1), nf.ones(2, 1))])
-        used = list(filter(part("runtime.device").has_context, range(nf.cuda.device_count())))
+        used = list(filter(runtime.device.has_context, range(nf.cuda.device_count())))
         assert used == [nf.distributed.rank()], used
     """
     job = mpiexec(min(nf.cuda.device_count(), 2), "-c", script)

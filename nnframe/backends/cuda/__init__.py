@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from functools import cache
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from nnframe.backends.cuda import runtime
 from nnframe.backends.flags import Matmul
 from nnframe.errors import DeviceError
 
@@ -24,18 +24,18 @@ _OLD_DRIVER, _NO_DEVICE = 35, 100  # values of cudaError_t
 
 @cache
 def _survey() -> tuple[int, str]:
-    """The number of GPUs, and the reason if it is 0."""
+    """Return the number of GPUs, and the reason if it is 0."""
     try:
         import cupy
     except ImportError as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             return 0, f"CuPy is not installed. {INSTALL}"
         return 0, f"CuPy is installed but cannot be imported ({str(error).strip()}). {INSTALL}"
-    runtime = cupy.cuda.runtime
+    api = cupy.cuda.runtime
     try:
-        return runtime.getDeviceCount(), ""
-    except runtime.CUDARuntimeError as error:
-        driver = runtime.driverGetVersion()
+        return api.getDeviceCount(), ""
+    except api.CUDARuntimeError as error:
+        driver = api.driverGetVersion()
         if not driver:
             return 0, "no NVIDIA driver is installed. Install one, until nvidia-smi lists the GPU."
         if error.status == _OLD_DRIVER:
@@ -62,37 +62,39 @@ def require(index: int = 0) -> None:
         raise DeviceError(f'there is no device "cuda:{index}". This machine has {names}.')
 
 
-@cache
-def part(name: str) -> Any:
-    """A module of this package. They all need CuPy and a GPU."""
-    require()
-    return import_module(f"{__name__}.{name}")
-
-
 def current_device() -> int:
-    return int(part("runtime").chosen_device())
+    """Return the index of the GPU that "cuda" means in this thread."""
+    return runtime.device.chosen_device()
 
 
 def load(device: Device) -> Backend:
+    """Create the back end of one GPU."""
     require(device.index or 0)
-    with part("runtime").on_device(device.index):
-        backend: Backend = part("backend").Cuda(device.index or 0)
-    return backend
+    with runtime.device.on_device(device.index):
+        from nnframe.backends.cuda.backend import Cuda
+
+        return Cuda(device.index or 0)
 
 
 def as_cupy(owner: object, address: int, spec: Spec) -> Any:
-    """Device memory as a CuPy array that keeps `owner` alive. It counts as a read."""
-    return part("interop").as_cupy(owner, address, spec)
+    """Wrap device memory in a CuPy array that keeps `owner` alive, after waiting for the stream."""
+    require()
+    from nnframe.backends.cuda.runtime import interop
+
+    return interop.as_cupy(owner, address, spec)
 
 
 def borrow(array: object) -> tuple[object, int, Spec]:
-    """The owner, address and spec of another library's array on a GPU."""
-    result: tuple[object, int, Spec] = part("interop").borrow(array)
-    return result
+    """Return the owner, address and spec of another library's array on a GPU."""
+    require()
+    from nnframe.backends.cuda.runtime import interop
+
+    return interop.borrow(array)
 
 
 def allocate_pinned(nbytes: int) -> Memory:
-    """Page-locked host memory, which a GPU can copy from while the host goes on."""
-    with (runtime := part("runtime")).on_device(runtime.device_in_use()):
-        memory: Memory = part("transfer").Pinned(nbytes)
-    return memory
+    """Allocate page-locked host memory, which a GPU can copy from asynchronously."""
+    with runtime.device.on_device(runtime.device.device_in_use()):
+        from nnframe.backends.cuda.runtime.transfer import Pinned
+
+        return Pinned(nbytes)

@@ -51,6 +51,8 @@ class Cuda(Backend):
     name = "cuda"
     kernels = KERNELS
     overlap = 4
+    is_asynchronous = has_costly_launches = has_half_attention = True
+    prefers_channels_last_weights = prefers_wide_channels = True
 
     def __init__(self, index: int) -> None:
         self.index = index

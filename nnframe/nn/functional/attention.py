@@ -6,6 +6,7 @@ import math
 
 from nnframe.core import dtypes
 from nnframe.core.autocast import lowers
+from nnframe.core.backend import backend_of
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import thread
@@ -58,7 +59,7 @@ def attend(
     check_probability("dropout", p)
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
     how = Attention(float(scale), bool(causal), float(p))
-    narrow = query.is_cuda and not p  # only cuDNN's kernels take half precision
+    narrow = not p and backend_of(query.device).has_half_attention
     q, k, v = (x.to(query.dtype if narrow else query.dtype.compute) for x in (query, key, value))
     fixed = bias is None or not bias.requires_grad
     if fixed and not need_weights and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:

@@ -8,6 +8,7 @@ both operands: a zero weight never meets a pixel, which would carry a NaN beyond
 from __future__ import annotations
 
 from nnframe.core import dtypes
+from nnframe.core.backend import backend_of
 from nnframe.core.dispatch import allocate, apply
 from nnframe.core.spec import channels_last
 from nnframe.core.tensor import Tensor
@@ -21,7 +22,9 @@ FEWEST_ELEMENTS = 1 << 21  # that repay the launches which gather the taps
 def is_stem(images: Tensor, conv: Conv) -> bool:
     """Images that need a gradient are left out, as theirs would be summed in half precision."""
     x = images._spec
-    if x.dtype not in dtypes.HALVES or x.device.type != "cuda" or x.numel < FEWEST_ELEMENTS:
+    if x.dtype not in dtypes.HALVES or x.numel < FEWEST_ELEMENTS:
+        return False
+    if not backend_of(x.device).prefers_wide_channels:
         return False
     plain = (conv.stride, conv.dilation, conv.groups) == ((2, 2), (1, 1), 1)
     return plain and x.ndim == 4 and 4 * x.shape[1] <= CHANNELS and not images.requires_grad

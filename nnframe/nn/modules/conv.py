@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from nnframe.core.backend import backend_of
 from nnframe.core.dispatch import copy_in
 from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor
@@ -52,7 +53,9 @@ def _store_channels_last(conv: _ConvNd) -> None:
     That moves them to new memory, so a weight whose memory or strides a user chose is left alone.
     """
     for weight in conv._parameters.values():
-        if weight is None or not weight.is_cuda or weight.ndim not in (3, 4):
+        if weight is None or weight.ndim not in (3, 4):
+            continue
+        if not backend_of(weight.device).prefers_channels_last_weights:
             continue
         is_ours = not weight.is_sparse_csr and weight.is_contiguous() and not weight._storage.shared
         if is_ours and not weight._spec.is_dense(channels_last):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.core import dtypes, hidden, settings
-from nnframe.core.device import CPU, DeviceLike, backend_module
+from nnframe.core.device import CPU, DeviceLike, cuda_package
 from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import Recorder, is_tracing, thread, using
@@ -52,7 +52,7 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
             f"from_dlpack: {type(ext_tensor).__name__} has no __dlpack__. Pass the array itself."
         )
     if ext_tensor.__dlpack_device__()[0] == _DLPACK_CUDA:
-        return _borrowed(*backend_module("cuda").borrow(ext_tensor))
+        return _borrowed(*cuda_package().borrow(ext_tensor))
     return from_numpy(capsules.to_array(ext_tensor))
 
 
@@ -62,7 +62,7 @@ def _shared_with(data: Any) -> Tensor | None:
     if isinstance(data, np.ndarray | np.generic):
         return from_numpy(np.asarray(data))
     if hasattr(data, "__cuda_array_interface__"):
-        return _borrowed(*backend_module("cuda").borrow(data))
+        return _borrowed(*cuda_package().borrow(data))
     return from_dlpack(data) if hasattr(data, "__dlpack__") else None
 
 
@@ -183,7 +183,7 @@ def cupy(self: Tensor) -> Any:
     """A CuPy array on the same memory."""
     if self.device is CPU:
         raise DeviceError("cupy: this tensor is on the CPU. Call .cuda() on it first.")
-    return backend_module("cuda").as_cupy(*_exported("cupy", self)[:3])
+    return cuda_package().as_cupy(*_exported("cupy", self)[:3])
 
 
 def host_values(op: str, x: Tensor) -> Array:
@@ -250,7 +250,7 @@ def pin_memory(self: Tensor) -> Tensor:
     if is_pinned(self):
         return self
     spec = self._spec.new(self.shape)
-    memory = backend_module("cuda").allocate_pinned(spec.nbytes or 1)
+    memory = cuda_package().allocate_pinned(spec.nbytes or 1)
     result = wrap(Storage(memory, memory.ptr, spec.nbytes), spec)
     result._storage.page_locked = True
     return result.copy_(self)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnframe.compiler.recorded import Recorded
-from nnframe.core.backend import Call
+from nnframe.core.backend import Call, backend_of
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.modes import thread
 from nnframe.core.op import Op
@@ -59,7 +59,7 @@ def _evaluate(input: Tensor, eps: float, *vectors: Tensor) -> Tensor:
 @Recorded
 def _evaluate_off_tape(input: Tensor, eps: float, *vectors: Tensor) -> Tensor:
     """Views cost nothing here. On a GPU, a scale for each element may cost less than a launch."""
-    if not input.is_cuda or input.numel() > 1 << 20:
+    if not backend_of(input.device).has_costly_launches or input.numel() > 1 << 20:
         return _evaluate(input, eps, *vectors)
     spread = [vector.expand_as(input) for vector in by_channel(input, *vectors)]
     return _normalize(input, *spread, eps).to(input.dtype)

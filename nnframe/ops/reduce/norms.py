@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from nnframe.core import dtypes
 from nnframe.core.autocast import widens_on_gpu
-from nnframe.core.backend import Call
+from nnframe.core.backend import Call, backend_of
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
@@ -41,7 +41,9 @@ def _shapes(how: Squares, x: Spec) -> Spec:
 
 def _float32_sum(how: Squares, x: Tensor) -> Tensor | None:
     """Return the plain sum, which moves fewer bytes, if a cheap look shows that it is in range."""
-    if x.dtype is dtypes.float64 or x.numel() < _MANY or x.is_cuda or is_tracing():
+    if x.dtype is dtypes.float64 or x.numel() < _MANY or is_tracing():
+        return None
+    if backend_of(x.device).is_asynchronous:
         return None
     total = (x * x).sum(how.dims, how.keepdim)
     return total if total.amin().item() > 2.0**-64 and total.amax().item() < math.inf else None

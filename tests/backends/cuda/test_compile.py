@@ -96,9 +96,12 @@ TILED = {
 
 @pytest.mark.parametrize("case", TILED)
 def test_tiles_are_exact_on_small_integers(case, monkeypatch):
+    from nnframe.backends.cuda.libs import cublaslt
+    from nnframe.backends.cuda.libs.cudnn import engines
+
     nf.set_tf32(True)
-    monkeypatch.setattr(internals.part("libs.cublaslt"), "plan", None)
-    monkeypatch.setattr(internals.part("libs.cudnn.engines"), "choose", None)
+    monkeypatch.setattr(cublaslt, "plan", None)
+    monkeypatch.setattr(engines, "choose", None)
     function, *shapes = TILED[case]
 
     def results(device):
@@ -227,9 +230,10 @@ def run(chain, *tensors):
 @pytest.fixture
 def captures(monkeypatch):
     """The graphs that have been made."""
-    chain, made = internals.part("runtime.graph_cache"), []
-    make = chain.Graph
-    monkeypatch.setattr(chain, "Graph", lambda tasks: made.append(make(tasks)) or made[-1])
+    from nnframe.backends.cuda.runtime import graph_cache
+
+    make, made = graph_cache.Graph, []
+    monkeypatch.setattr(graph_cache, "Graph", lambda tasks: made.append(make(tasks)) or made[-1])
     return made
 
 
@@ -279,6 +283,8 @@ def test_operands_that_stay_or_alternate_are_not_copied(captures):
 
 
 def test_other_addresses_may_change_too(captures):
+    from nnframe.backends.cuda.runtime import graph_cache
+
     x, left, right, y = (nf.ones(100, device="cuda") for _ in range(4))
     totals = [nf.zeros(100, device="cuda") for _ in range(20)]
     chain = diamond(x)
@@ -287,7 +293,7 @@ def test_other_addresses_may_change_too(captures):
             run(chain, x, total, left, right, y)
     assert nf.stack(totals).eq(3).all()
     assert len(captures) == 20
-    assert len(chain._graphs) == internals.part("runtime.graph_cache").MOST_GRAPHS
+    assert len(chain._graphs) == graph_cache.MOST_GRAPHS
 
 
 def test_more_moving_operands_than_one_node_copies():
@@ -340,7 +346,7 @@ def test_a_guarded_write_waits_for_a_bad_index_on_another_branch():
 def test_every_kernel_waits_for_its_predecessors():
     """One that did not would start early in a graph, and race only now and then."""
     folder = Path(internals.__file__).parent
-    for path in [*folder.glob("kernels/*.cu"), folder / "codegen.py"]:
+    for path in [*folder.rglob("*.cu"), folder / "ops/elementwise/codegen.py"]:
         for kernel in path.read_text().split("NF_KERNEL")[1:]:
             assert "follow();" in kernel.partition("\n}")[0], path.name
 
@@ -387,12 +393,13 @@ def test_branches_of_library_calls_train_as_in_eager_mode(captures):
 
 
 def test_a_timed_choice_is_kept_on_disk(monkeypatch, tmp_path):
+    from nnframe.backends.cuda.libs.cudnn import engines
+
     settings.change(benchmark=True, tf32_cudnn=False)
     x, w = (whole(*shape).cuda() for shape in ((8, 16, 20, 20), (16, 16, 3, 3)))
     expected = array(F.conv2d(x, w))  # and our own kernels are loaded
     monkeypatch.setenv("NNFRAME_CACHE", str(tmp_path))
-    engines, timed = internals.part("libs.cudnn.engines"), []
-    time = engines._time
+    time, timed = engines._time, []
     monkeypatch.setattr(engines, "_time", lambda *args: timed.append(1) or time(*args))
 
     def was_timed():

@@ -93,7 +93,7 @@ def pretend_cupy(monkeypatch):
         module = SimpleNamespace(cuda=SimpleNamespace(runtime=runtime))
         monkeypatch.setitem(sys.modules, "cupy", None if driver is None else module)
         monkeypatch.setattr(internals, "_survey", internals._survey.__wrapped__)
-        monkeypatch.setattr(internals, "part", internals.part.__wrapped__)
+        monkeypatch.delitem(vars(internals.runtime), "device", raising=False)
 
     return install
 
@@ -249,20 +249,24 @@ PRODUCTS = {
 @pytest.fixture(params=["library", "float32 copies", "plain"])
 def kernels(request, monkeypatch):
     """Run as usual, as if the libraries took no half precision, and as if they took nothing."""
+    from nnframe.backends.cuda.libs import cublaslt
+    from nnframe.backends.cuda.libs.cudnn import engines
+    from nnframe.backends.cuda.ops.conv import convolution
+    from nnframe.backends.cuda.ops.matmul import gemm
+
     if request.param == "float32 copies":
-        cublas, engines = internals.part("libs.cublaslt"), internals.part("libs.cudnn.engines")
-        plan, choose = cublas.plan, engines.choose
-        monkeypatch.setattr(cublas, "plan", lambda *a: plan(*a) if a[0].itemsize > 2 else None)
+        plan, choose = cublaslt.plan, engines.choose
+        monkeypatch.setattr(cublaslt, "plan", lambda *a: plan(*a) if a[0].itemsize > 2 else None)
         monkeypatch.setattr(
             engines, "choose", lambda *a: choose(*a) if a[2][0].dtype.itemsize > 2 else None
         )
     if request.param == "plain":
         warnings.filterwarnings("ignore", ".*a plain kernel runs it")
-        monkeypatch.setattr(internals.part("libs.cublaslt"), "plan", lambda *_: None)
-        monkeypatch.setattr(internals.part("libs.cudnn.engines"), "choose", lambda *_: None)
+        monkeypatch.setattr(cublaslt, "plan", lambda *_: None)
+        monkeypatch.setattr(engines, "choose", lambda *_: None)
     else:
-        monkeypatch.setattr(internals.part("ops.matmul.gemm"), "_by_definition", None)
-        monkeypatch.setattr(internals.part("ops.conv.convolution"), "instance", None)
+        monkeypatch.setattr(gemm, "_by_definition", None)
+        monkeypatch.setattr(convolution, "instance", None)
     plan_for.cache_clear()
     yield
     plan_for.cache_clear()
@@ -430,8 +434,10 @@ def test_cross_entropy(rows, classes, reduction):
 @pytest.mark.parametrize("in_order", [True, False])
 @pytest.mark.parametrize("width", [1, 64, 150])
 def test_embeddings(width, in_order, monkeypatch):
+    from nnframe.backends.cuda.ops.indexing import gather_scatter
+
     if not in_order:
-        monkeypatch.setattr(internals.part("ops.indexing.gather_scatter"), "CHEAP_SEARCH", 0)
+        monkeypatch.setattr(gather_scatter, "CHEAP_SEARCH", 0)
     assert_agrees(F.embedding, integers(11, 3, 25 + in_order), normal(11, width))
 
 
@@ -450,7 +456,9 @@ def test_the_gradient_of_a_large_embedding_is_repeatable(rows):
 @gpu
 @pytest.mark.parametrize("reduce", ["sum", "prod", "amax", None])
 def test_a_sorted_scatter(reduce, monkeypatch):
-    monkeypatch.setattr(internals.part("ops.indexing.gather_scatter"), "CHEAP_SEARCH", 0)
+    from nnframe.backends.cuda.ops.indexing import gather_scatter
+
+    monkeypatch.setattr(gather_scatter, "CHEAP_SEARCH", 0)
     nf.use_deterministic_algorithms(True)
 
     def scattered(device):
@@ -467,7 +475,9 @@ def test_a_sorted_scatter(reduce, monkeypatch):
 @gpu
 @pytest.mark.parametrize("dtype", [nf.uint8, nf.int16, nf.int32, nf.int64, nf.float16, nf.bfloat16])
 def test_atomic_additions_of_any_type(dtype, monkeypatch):
-    monkeypatch.setattr(internals.part("ops.indexing.gather_scatter"), "CHEAP_SEARCH", 0)
+    from nnframe.backends.cuda.ops.indexing import gather_scatter
+
+    monkeypatch.setattr(gather_scatter, "CHEAP_SEARCH", 0)
     index, counts = integers(7, 500), nf.zeros(7, dtype=dtype, device="cuda")
     counts.scatter_add_(0, index.cuda(), nf.ones(500, dtype=dtype, device="cuda"))
     assert counts.tolist() == np.bincount(index.numpy()).tolist()
@@ -555,8 +565,9 @@ def test_a_bad_scatter_writes_nothing_outside():
 
 @gpu
 def test_a_damaged_kernel_cache_is_rebuilt(monkeypatch, tmp_path):
+    from nnframe.backends.cuda.runtime import nvrtc
+
     monkeypatch.setenv("NNFRAME_CACHE", str(tmp_path))
-    nvrtc = internals.part("runtime.nvrtc")
     request = (nvrtc.read("creation.cu"), "iota", 80)
     built = nvrtc.build(*request)
     (entry,) = (tmp_path / "cuda").iterdir()
@@ -568,8 +579,10 @@ def test_a_damaged_kernel_cache_is_rebuilt(monkeypatch, tmp_path):
 
 @gpu
 def test_new_sizes_and_numbers_need_no_new_kernel(monkeypatch):
+    from nnframe.backends.cuda.runtime import nvrtc
+
     (nf.ones(100, device="cuda") * 2).sum()
-    monkeypatch.setattr(internals.part("runtime.nvrtc"), "build", None)
+    monkeypatch.setattr(nvrtc, "build", None)
     for size in (7, 101, 1003):
         assert (nf.ones(size, device="cuda") * size).sum().item() == size * size
 
@@ -583,7 +596,7 @@ def test_running_out_of_memory():
 
 @gpu
 def test_a_missing_library_is_explained(monkeypatch):
-    library = internals.part("runtime.library")
+    from nnframe.backends.cuda.runtime import library
 
     def load(name):
         raise library.pathfinder.DynamicLibNotFoundError(name)
@@ -621,10 +634,13 @@ def test_every_gpu_works_from_every_other():
 
 @gpu
 def test_the_paths_for_several_gpus_run_on_one(monkeypatch):
-    monkeypatch.setattr(internals.part("backend"), "device_count", lambda: 2)
+    from nnframe.backends.cuda import backend
+    from nnframe.backends.cuda.runtime import transfer
+
+    monkeypatch.setattr(backend, "device_count", lambda: 2)
     plan_for.cache_clear()
     source, target = nf.arange(5, device="cuda:0"), nf.zeros(5, dtype=nf.int64, device="cuda:0")
-    internals.part("runtime.transfer")._between_gpus(40, 0, 0)(source.data_ptr(), target.data_ptr())
+    transfer._between_gpus(40, 0, 0)(source.data_ptr(), target.data_ptr())
     assert target.tolist() == [0, 1, 2, 3, 4]
 
 
@@ -706,7 +722,7 @@ def test_the_source_of_an_asynchronous_copy_may_be_dropped(pinned):
 
 @gpu
 def test_a_copy_from_pinned_memory_holds_it_instead_of_waiting():
-    source, held = nf.ones(1000).pin_memory(), internals.part("runtime.device")._held
+    source, held = nf.ones(1000).pin_memory(), internals.runtime.device._held
     source[5:].to("cuda", non_blocking=True)
     assert held[-1][1] is source._storage.owner
     cuda.synchronize()
@@ -759,7 +775,7 @@ def captured(function):
     """
     with cuda.Stream():
         function()
-        queue = internals.part("runtime.device").get_current_stream()
+        queue = internals.runtime.device.get_current_stream()
         queue.begin_capture()
         results = function()
         graph = queue.end_capture()

@@ -143,10 +143,13 @@ def test_a_v100_is_told_which_versions_work():
     with pytest.raises(DeviceError, match=r"needs CUDA 12.*nvidia-cudnn-cu12<9\.11"):
         nf.ones(1, device="cuda")
     machine.cuda = 12090
-    nf.backends.cuda.part("runtime.nvrtc").architectures.cache_clear()
+    from nnframe.backends.cuda.libs.cudnn import api
+    from nnframe.backends.cuda.runtime import nvrtc
+
+    nvrtc.architectures.cache_clear()
     with pytest.raises(DeviceError, match=r"cuDNN 9\.11 and later.*nvidia-cudnn-cu12<9\.11"):
         convolve()
-    nf.backends.cuda.part("libs.cudnn.api").VERSION = 91002
+    api.VERSION = 91002
     assert convolve()[0] == "cuDNN conv"
 
 

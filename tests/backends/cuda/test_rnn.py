@@ -7,7 +7,6 @@ import pytest
 
 import nnframe as nf
 from nnframe import nn
-from nnframe.backends import cuda as internals
 from nnframe.backends.cuda.ops.rnn import persistent_config
 from nnframe.nn.modules.rnn.operands import architecture_of
 from nnframe.ops.nn import rnn_cells as cells
@@ -23,8 +22,10 @@ H100 = persistent_config.Card(132, 232448, has_clusters=True)
 @pytest.fixture
 def kernels(monkeypatch):
     """The names of the recurrent kernels that the test has prepared."""
-    backend, names = internals.part("backend").Cuda, set()
-    prepare = backend.prepare
+    from nnframe.backends.cuda.backend import Cuda
+
+    names = set()
+    prepare = Cuda.prepare
 
     def spy(self, call):
         kernel = prepare(self, call)
@@ -32,7 +33,7 @@ def kernels(monkeypatch):
             names.add(kernel.name)
         return kernel
 
-    monkeypatch.setattr(backend, "prepare", spy)
+    monkeypatch.setattr(Cuda, "prepare", spy)
     nf.core.plan.plan_for.cache_clear()
     yield names
     nf.core.plan.plan_for.cache_clear()
@@ -66,8 +67,10 @@ def assert_agrees(cell, inputs, dtype, ragged=False, tf32=False):
 
 
 def keep_teams(monkeypatch, wanted):
+    from nnframe.backends.cuda.ops.rnn import single_block
+
     everything = persistent_config.candidates
-    monkeypatch.setattr(internals.part("ops.rnn.single_block"), "MOST_SEQUENCES", 0)
+    monkeypatch.setattr(single_block, "MOST_SEQUENCES", 0)
     monkeypatch.setattr(
         persistent_config, "candidates", lambda *a: list(filter(wanted, everything(*a)))
     )
@@ -126,9 +129,9 @@ def test_shapes_of_team(batch, hidden, units, tiles, clustered, dtype, kernels, 
 
 @gpu
 def test_a_team_that_would_not_be_resident_is_never_launched(kernels, monkeypatch):
-    monkeypatch.setattr(
-        internals.part("ops.rnn.persistent"), "card", lambda: H100._replace(processors=9999)
-    )
+    from nnframe.backends.cuda.ops.rnn import persistent
+
+    monkeypatch.setattr(persistent, "card", lambda: H100._replace(processors=9999))
     keep_teams(monkeypatch, lambda team: team[1:] == (8, 1, False))
     inputs = inputs_for(cells.GRU, 3, 2, 4, 1600)
     assert_agrees(cells.GRU, inputs, nf.float32, ragged=True, tf32=True)
@@ -187,7 +190,9 @@ def test_a_batch_larger_than_a_grids_second_axis(steps):
 
 @gpu
 def test_more_steps_than_cudnn_takes(kernels, monkeypatch):
-    monkeypatch.setattr(internals.part("ops.rnn.layer"), "MAX_STEPS", 5)
+    from nnframe.backends.cuda.ops.rnn import layer
+
+    monkeypatch.setattr(layer, "MAX_STEPS", 5)
     nf.backends.cudnn.force_rnn = True
     assert_agrees(cells.GRU, inputs_for(cells.GRU, 6, 2, 3, 8), nf.float32, tf32=True)
     assert all(name.startswith("resident") for name in kernels)
@@ -248,13 +253,16 @@ def test_nan_and_infinity_cannot_stall_a_team(hidden):
 )
 def test_the_exported_layout_is_cudnns(make):
     """The packing follows the offsets that cudnnGetRNNWeightParams gives."""
-    rnn, api = make().cuda(), internals.part("libs.cudnn.rnn")
+    from nnframe.backends.cuda.libs.cudnn import rnn as api
+    from nnframe.backends.cuda.ops.rnn import layer
+
+    rnn = make().cuda()
     x = nf.zeros(2, 3, 5, device="cuda")
     form = architecture_of(rnn)
     states = [nf.zeros(len(rnn.all_weights), 3, n)._spec for n in form.state_sizes]
     network = api.Network(form.cell, x._spec, states, api.Math.EXACT, False, rnn.num_layers)
     weights, packed = list(rnn.parameters()), nf.zeros(network.weight_bytes // 4, device="cuda")
-    repacker, specs = internals.part("ops.rnn.layer").repacker, [w._spec for w in weights]
+    repacker, specs = layer.repacker, [w._spec for w in weights]
     repacker(network, specs, unpack=False)(packed.data_ptr(), *(w.data_ptr() for w in weights))
     np.testing.assert_array_equal(rnn.export_weights("cudnn")[0], packed.cpu().numpy())
 

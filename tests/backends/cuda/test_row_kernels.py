@@ -9,7 +9,6 @@ import pytest
 
 import nnframe as nf
 import nnframe.nn.functional as F
-from nnframe.backends import cuda as internals
 from nnframe.core.modes import Observer
 from nnframe.core.plan import plan_for
 from nnframe.nn.functional.attention import as_bias, attend
@@ -117,6 +116,8 @@ def test_attention_in_float32_is_fused(case, tf32, monkeypatch):
 @pytest.mark.parametrize("p", [0.3, 1.0])
 @pytest.mark.parametrize("biased", [False, True])
 def test_attention_with_dropout(biased, p):
+    from nnframe.backends.cuda.ops.attention import flash_attention
+
     def function(*inputs):
         nf.manual_seed(1)
         bias = normal(150, 1).to(inputs[0]) + normal(170).to(inputs[0]) if biased else None
@@ -125,7 +126,7 @@ def test_attention_with_dropout(biased, p):
     with Launched() as names:
         inputs = normal(2, 150, 20), normal(2, 170, 20), normal(2, 170, 7)
         found = results_of(function, inputs, "cuda", nf.float32, nf.float32)
-    with mock.patch.object(internals.part("ops.attention.flash_attention"), "WIDEST", 0):
+    with mock.patch.object(flash_attention, "WIDEST", 0):
         plan_for.cache_clear()
         expected = results_of(function, inputs, "cuda", nf.float32, nf.float32)
     plan_for.cache_clear()
@@ -173,7 +174,9 @@ def test_attention_on_a_part_of_a_tile_of_keys(keys, mask):
 
 
 def test_attention_where_cudnn_has_only_the_forward_pass(monkeypatch):
-    monkeypatch.setattr(internals.part("libs.cudnn.attention"), "backward", lambda call: None)
+    from nnframe.backends.cuda.libs.cudnn import attention
+
+    monkeypatch.setattr(attention, "backward", lambda call: None)
     with Launched() as names:
         inputs = (normal(2, 33, 16, seed=i) for i in range(3))
         assert_agrees(attending(is_causal=True), *inputs, dtype=nf.float16)

@@ -1,101 +1,174 @@
-"""Nested containers of tensors, taken apart and put together again."""
+"""Pytrees: values in nested lists, tuples, dicts and dataclasses.
+
+Those four and their subclasses, named tuples among them, are the containers. Any other value is a
+leaf, None included. Children are visited in the container's own order, so dict keys are not sorted.
+Where a function takes `only`, a type, it passes over the leaves of other types.
+"""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
-import numpy as np
-
-from nnframe.core.node import Leaf
-from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn.modules.module import Module
 
+T = TypeVar("T")
 MAX_NESTING = 32
-PLAIN = (bool, int, float, str, bytes, type(None), np.generic)
+
 _SEQUENCES = (list, tuple)
+_SCALARS = frozenset({bool, int, float, str, bytes, type(None)})  # known to be leaves at a glance
+_leaf_classes: list[type] = []
 
 
-def parts(value: Any) -> dict[Any, Any] | None:
-    if isinstance(value, _SEQUENCES):
-        return dict(enumerate(value))
-    if isinstance(value, dict):
-        return value
-    if dataclasses.is_dataclass(value) and not isinstance(value, type | Module):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+def register_leaf(cls: type[T]) -> type[T]:
+    """Keep instances of a class whole, even where a subclass makes it a dataclass."""
+    _leaf_classes.append(cls)
+    return cls
+
+
+def children(node: Any) -> dict[Any, Any] | None:
+    """Return a container's children by index, key or field name, and None for a leaf."""
+    if isinstance(node, _SEQUENCES):
+        return dict(enumerate(node))
+    if isinstance(node, dict):
+        return node
+    if hasattr(type(node), "__dataclass_fields__") and not isinstance(node, tuple(_leaf_classes)):
+        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
     return None
 
 
-def set_part(container: Any, key: Any, value: Any) -> None:
-    if isinstance(container, dict | list):
-        container[key] = value
+def set_child(node: Any, key: Any, value: Any) -> None:
+    """Replace one child of a list, a dict or a dataclass, frozen or not, in place."""
+    if isinstance(node, dict | list):
+        node[key] = value
     else:
-        object.__setattr__(container, key, value)
+        object.__setattr__(node, key, value)
 
 
-def containers(value: Any) -> list[Any]:
-    """The value and all below it that have parts, outermost first."""
-    found = parts(value)
-    return (
-        [] if found is None else [value, *(x for part in found.values() for x in containers(part))]
-    )
-
-
-def leaves(value: Any) -> list[Any]:
-    found = parts(value)
-    return [value] if found is None else [x for part in found.values() for x in leaves(part)]
-
-
-class _Same:
-    """Stands in a key for an object that cannot be hashed."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
-
-
-def signature(value: Any, tensors: list[Tensor], depth: int = 0) -> Any:
-    """All about a value but its tensors' contents. The tensors are added to `tensors`."""
-    if isinstance(value, Tensor):
-        tensors.append(value)
-        edge = value._current_edge()
-        return value._spec, edge and ("leaf" if isinstance(edge[0], Leaf) else "computed")
-    if type(value) in _SEQUENCES and depth < MAX_NESTING:  # a batch, by a shorter way
-        return type(value), *[signature(part, tensors, depth + 1) for part in value]
-    if isinstance(value, PLAIN):
-        return type(value), repr(value)  # 1 is not 1.0, 0.0 is not -0.0, and NaN is NaN
-    if (found := parts(value)) is None:
-        return value if isinstance(value, Hashable) else _Same(value)
-    if depth >= MAX_NESTING:
-        raise ArgumentError(
-            f"compile: containers may be nested {MAX_NESTING} deep, and not hold themselves."
-        )
-    return type(value), *[(key, signature(part, tensors, depth + 1)) for key, part in found.items()]
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    signature(value, tensors := list[Tensor]())
-    return tensors
-
-
-def rebuilt(template: Any, tensors: Iterator[Any]) -> Any:
-    """`template` in new containers, with each of its tensors replaced by the next of `tensors`."""
-    if isinstance(template, Tensor):
-        return next(tensors)
-    if template is None or (found := parts(template)) is None:
-        return template
-    values = [rebuilt(part, tensors) for part in found.values()]
-    if isinstance(template, list | tuple):
-        return getattr(template, "_make", type(template))(values)
-    result = copy.copy(template)
-    for key, value in zip(found, values):
-        set_part(result, key, value)
+def with_children(node: Any, values: list[Any]) -> Any:
+    """Return a new container of the node's type and keys that holds these values."""
+    if isinstance(node, _SEQUENCES):
+        return getattr(node, "_make", type(node))(values)
+    result = copy.copy(node)
+    for key, value in zip(children(node) or (), values):
+        set_child(result, key, value)
     return result
+
+
+def too_deep() -> ArgumentError:
+    """Return the error for a tree past `MAX_NESTING`, which is also where a cycle ends up."""
+    return ArgumentError(f"Containers may be nested {MAX_NESTING} deep, and not hold themselves.")
+
+
+def _values(node: Any, depth: int) -> Iterable[Any] | None:
+    """Return the children of a container at this depth without their keys, or None for a leaf."""
+    values: Iterable[Any]
+    if type(node) in _SCALARS:
+        return None
+    if isinstance(node, _SEQUENCES):
+        values = node
+    elif (found := children(node)) is not None:
+        values = found.values()
+    else:
+        return None
+    if depth >= MAX_NESTING:
+        raise too_deep()
+    return values
+
+
+def _collect(node: Any, only: type | None, leaves: list[Any], depth: int) -> None:
+    if only is not None and isinstance(node, only):
+        leaves.append(node)
+    elif (values := _values(node, depth)) is not None:
+        for child in values:
+            _collect(child, only, leaves, depth + 1)
+    elif only is None:
+        leaves.append(node)
+
+
+def tree_leaves(tree: Any, only: type | None = None) -> list[Any]:
+    """Return the leaves, depth first."""
+    _collect(tree, only, leaves := list[Any](), 0)
+    return leaves
+
+
+def tree_containers(tree: Any, _depth: int = 0) -> list[Any]:
+    """Return the containers, each before those that it holds."""
+    if (values := _values(tree, _depth)) is None:
+        return []
+    return [tree, *(node for child in values for node in tree_containers(child, _depth + 1))]
+
+
+def tree_map(
+    function: Callable[[Any], Any],
+    tree: Any,
+    is_leaf: Callable[[Any], bool] | None = None,
+    rebuild: Callable[[Any, list[Any]], Any] = with_children,
+    _depth: int = 0,
+) -> Any:
+    """Return the tree in new containers, with `function` applied to each leaf.
+
+    A container for which `is_leaf` is true goes to `function` whole. `rebuild` makes each new
+    container from the old one and its new children.
+    """
+    if (is_leaf and is_leaf(tree)) or (values := _values(tree, _depth)) is None:
+        return function(tree)
+    return rebuild(tree, [tree_map(function, x, is_leaf, rebuild, _depth + 1) for x in values])
+
+
+def tree_map_only(only: type[T], function: Callable[[T], Any], tree: Any, _depth: int = 0) -> Any:
+    """Return the tree in new containers, with `function` applied to the leaves of one type."""
+    if isinstance(tree, only):
+        return function(tree)
+    if (values := _values(tree, _depth)) is None:
+        return tree
+    return with_children(tree, [tree_map_only(only, function, x, _depth + 1) for x in values])
+
+
+class TreeSpec:
+    """The structure of a tree, from which `tree_unflatten` builds others like it.
+
+    It keeps the leaves that `only` passed over. It also keeps a shallow copy of each container as
+    the pattern for new ones, and so keeps the other leaves alive too.
+    """
+
+    __slots__ = ("children", "node", "num_leaves")
+
+    def __init__(self, node: Any, children: list[TreeSpec] | None, num_leaves: int) -> None:
+        self.node, self.children, self.num_leaves = node, children, num_leaves
+
+    def build(self, leaves: Iterator[Any]) -> Any:
+        """Build a tree from the next `num_leaves` values, and leave the rest in the iterator."""
+        if self.children is None:
+            return next(leaves) if self.num_leaves else self.node
+        return with_children(self.node, [child.build(leaves) for child in self.children])
+
+
+_LEAF = TreeSpec(None, None, 1)
+
+
+def tree_structure(tree: Any, only: type | None = None, _depth: int = 0) -> TreeSpec:
+    """Return the structure, with a gap for each leaf that `tree_leaves` gives."""
+    if only is not None and isinstance(tree, only):
+        return _LEAF
+    if (values := _values(tree, _depth)) is None:
+        return _LEAF if only is None else TreeSpec(tree, None, 0)
+    specs = [tree_structure(child, only, _depth + 1) for child in values]
+    pattern = tree if isinstance(tree, tuple) else copy.copy(tree)
+    return TreeSpec(pattern, specs, sum(spec.num_leaves for spec in specs))
+
+
+def tree_flatten(tree: Any, only: type | None = None) -> tuple[list[Any], TreeSpec]:
+    """Return the leaves and the structure."""
+    return tree_leaves(tree, only), tree_structure(tree, only)
+
+
+def tree_unflatten(leaves: Iterable[Any], spec: TreeSpec) -> Any:
+    """Return the tree of this structure that holds these leaves."""
+    if len(given := list(leaves)) != spec.num_leaves:
+        raise ArgumentError(
+            f"tree_unflatten: the structure has {spec.num_leaves} leaves, not {len(given)}."
+        )
+    return spec.build(iter(given))

@@ -7,6 +7,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from nnframe._utils.pytree import tree_map_only
 from nnframe.core import dtypes
 from nnframe.core.dispatch import cast
 from nnframe.core.dtypes import DType
@@ -37,19 +38,14 @@ def _widened(x: Tensor) -> Tensor:
     return x if _dtype_for(x) is None else cast(x, dtypes.float32)
 
 
-def _each(convert: Callable[[Tensor], Tensor], value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)(_each(convert, part) for part in value)
-    return convert(value) if isinstance(value, Tensor) else value
-
-
 def _marker(convert: Callable[[Tensor], Tensor]) -> Callable[[F], F]:
     def mark(function: F) -> F:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             if thread.autocast is None:
                 return function(*args, **kwargs)
-            args, kwargs = _each(convert, args), {k: _each(convert, x) for k, x in kwargs.items()}
+            args = tree_map_only(Tensor, convert, args)
+            kwargs = {key: tree_map_only(Tensor, convert, x) for key, x in kwargs.items()}
             with using(without=None if convert is lowered else Autocast):
                 return function(*args, **kwargs)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from nnframe._utils.pytree import tensors_in
+from nnframe._utils.pytree import tree_leaves
 from nnframe.autograd.engine import grad
 from nnframe.backends.common.memory_report import size_text
 from nnframe.compiler.capture.tracing import Watchful
@@ -20,6 +20,7 @@ from nnframe.core.plan import Plan
 from nnframe.core.scope import current_origin, layer_name
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor
 from nnframe.diagnostics.tables import Report, count_text, table
 from nnframe.errors import DTypeError, TraceError
 from nnframe.nn.modules import registry
@@ -105,7 +106,7 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
     rehearsal, shapes = _Rehearsal(), dict[Module, Any]()
 
     def note(module: Module, args: Any, output: Any) -> None:
-        shapes.setdefault(module, tuple(tuple(y.shape) for y in tensors_in(output)))
+        shapes.setdefault(module, tuple(tuple(y.shape) for y in tree_leaves(output, Tensor)))
 
     with ExitStack() as hooks, using(grad=True):
         for module in model.modules():
@@ -115,7 +116,7 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
             module.register_forward_hook(note)
         try:
             with rehearsal.watching(partial(model), (), survey=False):
-                outputs = tensors_in(model(*inputs, **keywords))
+                outputs = tree_leaves(model(*inputs, **keywords), Tensor)
                 if losses := [y.square().mean() for y in outputs if y.requires_grad and trainable]:
                     del outputs
                     grad(losses, trainable, allow_unused=True)
@@ -130,7 +131,7 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
     memory = {
         "weights": _bytes([*model.parameters(), *model.buffers()]),
         "Adam's state": sum(2 * x.numel() * x.dtype.compute.itemsize for x in trainable),
-        "inputs": _bytes(tensors_in((inputs, keywords))),
+        "inputs": _bytes(tree_leaves((inputs, keywords), Tensor)),
         "activations and gradients": rehearsal.peak,
     }
     counts = (sum(x.numel() for x in tensors) for tensors in (model.parameters(), trainable))

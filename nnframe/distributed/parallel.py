@@ -8,11 +8,12 @@ from itertools import zip_longest
 from typing import Any
 from weakref import WeakValueDictionary
 
-from nnframe._utils.pytree import rebuilt, tensors_in
+from nnframe._utils.pytree import tree_map_only
 from nnframe.core import edits
 from nnframe.core.device import DeviceLike
 from nnframe.core.modes import BackwardListener, is_tracing, thread
 from nnframe.core.node import Node
+from nnframe.core.tensor import Tensor
 from nnframe.distributed.buckets import MIB, Averaging, buckets, copy_from_rank_0
 from nnframe.distributed.collectives import everyones
 from nnframe.distributed.norm import SyncBatchNorm
@@ -114,8 +115,8 @@ class DataParallel(Module):
             if self._forward_wanted_sync != self.require_backward_grad_sync:
                 self._forward_wanted_sync = self.require_backward_grad_sync
         if self.device_ids:
-            moved = (x.to(self.device_ids[0]) for x in tensors_in((args, kwargs)))
-            args, kwargs = rebuilt((args, kwargs), moved)
+            device = self.device_ids[0]
+            args, kwargs = tree_map_only(Tensor, lambda x: x.to(device), (args, kwargs))
         return self.module(*args, **kwargs)
 
     @contextmanager

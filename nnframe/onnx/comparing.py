@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from nnframe._utils.pytree import tensors_in
+from nnframe._utils.pytree import tree_leaves
 from nnframe.core import dtypes
 from nnframe.core.modes import Autocast, using
 from nnframe.core.storage import Array
@@ -61,11 +61,11 @@ def difference(
         for arrays in _trials(examples):
             inputs = [tensor(np.asarray(a), dtype=x.dtype) for a, (x, _) in zip(arrays, examples)]
             try:
-                expected = tensors_in(runnable(traced)(*inputs))
+                expected = tree_leaves(runnable(traced)(*inputs), Tensor)
             except Exception:  # the values do not suit these sizes, as lengths may not
                 continue
             try:
-                actual = tensors_in(runnable(general)(*inputs))
+                actual = tree_leaves(runnable(general)(*inputs), Tensor)
             except Exception as error:
                 return f"it runs other ops, and the usual ones fail: {error}"
             if reason := _departure(expected, actual):

@@ -9,7 +9,7 @@ from typing import Any
 import nnframe
 from nnframe._utils.atomic_files import PathLike, replacing
 from nnframe._utils.lazy_import import extra
-from nnframe._utils.pytree import tensors_in
+from nnframe._utils.pytree import tree_leaves
 from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, refuse
@@ -51,7 +51,7 @@ def export(
         kinds = ", ".join(type(x).__name__ for x in (model, args, path))
         raise DTypeError(f"export: expected (module, arguments, path), but got ({kinds}).")
     arguments = (args if isinstance(args, tuple) else (args,), kwargs or {})
-    if not (tensors := tensors_in(arguments)):
+    if not (tensors := tree_leaves(arguments, Tensor)):
         raise DTypeError("export: the arguments hold no nnframe tensor. Pass an example input.")
     inputs = dict(zip(_names("input", input_names, len(tensors)), tensors))
 

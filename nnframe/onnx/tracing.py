@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from nnframe._utils.pytree import rebuilt, tensors_in
+from nnframe._utils.pytree import tree_leaves, tree_structure, tree_unflatten
 from nnframe.compiler.capture.tracing import Watchful
 from nnframe.core import settings
 from nnframe.core.backend import Call
@@ -118,9 +118,9 @@ def trace(model: Module, arguments: Any, inputs: dict[str, Spec]) -> list[Value]
         tensors = [allocate(spec) for spec in inputs.values()]
         for name, x in zip(inputs, tensors):
             tracer.hold(x, Value("input", (), {}, x.dtype, name))
-        args, kwargs = rebuilt(arguments, iter(tensors))
+        args, kwargs = tree_unflatten(tensors, tree_structure(arguments, Tensor))
         with using(Interceptor(tracer.intercept)):
-            outputs = tensors_in(model.eval()(*args, **kwargs))
+            outputs = tree_leaves(model.eval()(*args, **kwargs), Tensor)
         if not outputs:
             raise ArgumentError("export: the model returns no tensor.")
         return [tracer.read(x) for x in outputs]

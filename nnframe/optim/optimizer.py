@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnframe._utils.pytree import tree_map
 from nnframe.autograd.engine import clear_gradients
 from nnframe.core.dispatch import allocate, not_a_tensor
 from nnframe.core.modes import Recorder, thread
@@ -166,7 +167,7 @@ class Optimizer:
 
     def _adopted(self, parameter: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
         """A copy of one parameter's saved state, or an error if it does not fit."""
-        return {key: _copied(value, parameter) for key, value in saved.items()}
+        return tree_map(lambda value: _copied(value, parameter), dict(saved))
 
     def _of_another_kind(self, missing: list[str]) -> ArgumentError:
         return ArgumentError(
@@ -183,11 +184,7 @@ class Optimizer:
 
 
 def _copied(value: Any, parameter: Tensor) -> Any:
-    """Tensors go to the parameter's device, and those of its shape take its dtype or float32."""
-    if isinstance(value, dict):
-        return {key: _copied(x, parameter) for key, x in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_copied(x, parameter) for x in value)
+    """Copy state to the device of its parameter. If of its shape, it takes its dtype or float32."""
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return copy.deepcopy(value)
     tensor = as_tensor(value).detach()

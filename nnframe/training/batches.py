@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe._utils.pytree import tensors_in
+from nnframe._utils.pytree import tree_leaves, tree_map
 from nnframe.core.device import Device
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
@@ -31,19 +31,20 @@ def check_loader(loader: Any) -> None:
 
 
 def moved(batch: Any, device: Device) -> Any:
-    if type(batch) is list:
-        return [x if type(x) is Tensor and x.device is device else moved(x, device) for x in batch]
-    if isinstance(batch, Tensor):
-        return batch if batch.device is device else batch.to(device, non_blocking=True)
-    if isinstance(batch, np.ndarray):
-        return as_tensor(batch, device=device)
-    if hasattr(batch, "to"):
-        return batch.to(device)
-    if isinstance(batch, list | tuple):
-        return getattr(batch, "_make", type(batch))([moved(x, device) for x in batch])
-    if isinstance(batch, Mapping):
-        return {key: moved(x, device) for key, x in batch.items()}
-    return batch
+    """Return the batch with its tensors and arrays on the device. Any object with `to` moves."""
+    if type(batch) is list and {*map(type, batch)} == {Tensor}:  # the usual batch, in fewer calls
+        return [x if x.device is device else x.to(device, non_blocking=True) for x in batch]
+
+    def move(x: Any) -> Any:
+        if isinstance(x, Tensor):
+            return x if x.device is device else x.to(device, non_blocking=True)
+        if isinstance(x, np.ndarray):
+            return as_tensor(x, device=device)
+        if hasattr(x, "to"):
+            return x.to(device)
+        return moved(dict(x), device) if isinstance(x, Mapping) else x
+
+    return tree_map(move, batch, is_leaf=lambda x: hasattr(x, "to"))
 
 
 def _target(batch: Any) -> Tensor | None:
@@ -52,7 +53,7 @@ def _target(batch: Any) -> Tensor | None:
         return last
     if isinstance(batch, dict):
         batch = [batch, [batch.get(key) for key in TARGET_KEYS]]
-    return next((x for x in reversed(tensors_in(batch)) if x.ndim), None)
+    return next((x for x in reversed(tree_leaves(batch, Tensor)) if x.ndim), None)
 
 
 def size(batch: Any) -> int:

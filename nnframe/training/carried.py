@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe._utils.pytree import leaves, parts, rebuilt, tensors_in
+from nnframe._utils.pytree import children, tree_leaves, tree_map_only
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn.modules.module import Module
@@ -40,7 +40,7 @@ def _stamp(value: Any) -> list[Any]:
             return x._storage, x._storage.version
         return zlib.crc32(x.tobytes()) if isinstance(x, np.ndarray) else repr(x)
 
-    return [list(parts(value) or ()), *map(of, leaves(value))]
+    return [list(children(value) or ()), *map(of, tree_leaves(value))]
 
 
 class Attributes:
@@ -56,7 +56,11 @@ class Attributes:
 
     def _now(self) -> Iterator[tuple[tuple[str, str], Any]]:
         own = vars(Module()).keys() - {"training"}
-        saved = {id(x._storage) for x in tensors_in(self.model.state_dict()) if not x.is_sparse_csr}
+        saved = {
+            id(x._storage)
+            for x in tree_leaves(self.model.state_dict(), Tensor)
+            if not x.is_sparse_csr
+        }
         for path, module in self.model.named_modules():
             for key, value in (vars(module) | dict(module.named_buffers(recurse=False))).items():
                 if isinstance(value, Generator):
@@ -70,7 +74,7 @@ class Attributes:
 
     def state_dict(self) -> dict[Any, Any]:
         return {
-            place: rebuilt(value, (x.detach() for x in tensors_in(value)))
+            place: tree_map_only(Tensor, lambda x: x.detach(), value)
             for place, value in self._now()
             if _stamp(value) != self.first.get(place)
             and not (place[1] == "training" and value)  # loading must not end eval mode
@@ -82,8 +86,7 @@ class Attributes:
             if isinstance(held := getattr(modules[path], key, None), Generator):
                 held.set_state(from_numpy(value.copy()))
             else:
-                moved = (x.to(device) for x in tensors_in(value))
-                setattr(modules[path], key, rebuilt(value, moved))
+                setattr(modules[path], key, tree_map_only(Tensor, lambda x: x.to(device), value))
 
 
 class Criterion:

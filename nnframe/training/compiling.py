@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from nnframe._utils.pytree import parts, signature
+from nnframe._utils.pytree import children
 from nnframe.compiler.capture.compiled import Compiled, compile, is_unfolded
+from nnframe.compiler.capture.signature import signature
 from nnframe.core.tensor import Tensor
 from nnframe.distributed import rank, world_size
 from nnframe.errors import SparseError, TraceError, TraceWarning
@@ -24,7 +25,7 @@ class CompiledIfPossible:
     def __init__(self, function: Callable[..., Any], fixed: tuple[Any, ...], enabled: bool) -> None:
         self._function, self._fixed, self._enabled = function, fixed, enabled
         self._programs: dict[Hashable, Compiled] = {}
-        self._containers = [x for x in fixed if parts(x) is not None]  # such as a dataclass
+        self._containers = [x for x in fixed if children(x) is not None]  # such as a dataclass
         self._chosen: list[str] = []
         self._failed = self._warned = False
 

@@ -17,7 +17,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from nnframe._utils.pytree import leaves
+from nnframe._utils.pytree import tree_leaves
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.ops.random import Generator, manual_seed
@@ -179,7 +179,7 @@ def _items(dataset: Any) -> list[list[Sketch] | None]:
         for seed in range(2):
             for reseed in manual_seed, np.random.seed, random.seed:
                 reseed(seed)
-            items = [leaves(dataset[i]) for i in _spaced(len(dataset), ITEMS)]
+            items = [tree_leaves(dataset[i]) for i in _spaced(len(dataset), ITEMS)]
             draws.append([[_Reader().read(x) for x in part] for part in zip(*items)])
     except Exception:  # it may need a worker or its sampler's keys; the loader reports real faults
         return []

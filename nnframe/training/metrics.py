@@ -8,7 +8,7 @@ from functools import reduce
 from numbers import Real
 from typing import Any
 
-from nnframe._utils.pytree import rebuilt, tensors_in
+from nnframe._utils.pytree import tree_flatten, tree_leaves, tree_unflatten
 from nnframe.compiler.recorded import Recorded
 from nnframe.core.device import CPU
 from nnframe.core.modes import is_tracing
@@ -108,7 +108,7 @@ def accuracy_under(loss: Ledger, measure: Measure, output: Any, target: Any) -> 
     """Return the accuracy of the output, read as the loss has read it."""
     is_masked = isinstance(measure, Term) and measure.kind == "mean"
     is_masked &= isinstance(n := measure.terms[0].count, Tensor) or n != loss.items
-    targets = {x._storage for x in tensors_in(target)}
+    targets = {x._storage for x in tree_leaves(target, Tensor)}
     ignored = {label for x, label in loss.exclusions if is_masked and x._storage in targets}
     ignored |= {x.ignore_index for x in loss.classifications} or {IGNORED}
     if len(loss.classifications) == 1:
@@ -171,7 +171,7 @@ def followed(
     name: str, metric: Metric, output: Any, target: Any, divisors: Divisors
 ) -> tuple[Any, Measure, Ledger]:
     """Call a loss or a metric, and return its value, that value's measure, and the ledger."""
-    tensors = tensors_in((output, target))
+    tensors = tree_leaves((output, target), Tensor)
     with Ledger(tensors, batches.items((output, target)), divisors) as ledger:
         value = metric(output, target)
     return value, measure_of(name, value, ledger), ledger
@@ -181,13 +181,13 @@ def check_pools(
     name: str, metric: Metric, output: Any, target: Any, whole: float, divisors: Divisors
 ) -> None:
     """Raise unless the metric's values on two halves of a batch give its value on the whole."""
-    tensors, results = tensors_in((output, target)), []
+    (tensors, structure), results = tree_flatten((output, target), Tensor), []
     for dim in range(1 + any(x.ndim > 2 for x in tensors)):  # time may come first
         if len(sizes := {x.shape[dim : dim + 1] for x in tensors}) != 1 or min(sizes) < (2,):
             continue
         tally = Tally()
         for half in zip(*(x.tensor_split(2, dim) for x in tensors)):
-            outputs, targets = rebuilt((output, target), iter(half))
+            outputs, targets = tree_unflatten(half, structure)
             _, measure, ledger = followed(name, metric, outputs, targets, divisors)
             tally.add(name, measure, ledger.items, tensors[0].device)
         results.append(tally.means()[name])

@@ -7,8 +7,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any, TypeVar
 
 from nnframe import distributed
-from nnframe._utils.pytree import rebuilt, tensors_in
+from nnframe._utils.pytree import tree_leaves, tree_map_only
 from nnframe.core.device import CPU, Device
+from nnframe.core.tensor import Tensor
 from nnframe.distributed.collectives import everyones
 from nnframe.distributed.norm import left_out
 from nnframe.distributed.parallel import wrappers
@@ -135,13 +136,16 @@ class Ranks:
 
     def _cut(self, batch: Any) -> Any:
         batch = batches.moved(batch, device_of(self.modules[0]))
-        tensors, part = tensors_in(batch), Share(self.rank, self.world).of(batches.size(batch))
+        tensors, part = (
+            tree_leaves(batch, Tensor),
+            Share(self.rank, self.world).of(batches.size(batch)),
+        )
         if len({len(x) for x in tensors if x.ndim}) > 1:
             raise ArgumentError(
                 f"Trainer: the ranks cannot share a batch of {[x._spec for x in tensors]} along "
                 "dim 0. Use a DataLoader with a batch_size, which shares out the items."
             )
-        own = rebuilt(batch, (x[part] if x.ndim else x for x in tensors))
+        own = tree_map_only(Tensor, lambda x: x[part] if x.ndim else x, batch)
         return own if part.start < part.stop else None
 
     def filled(self, group: Sequence[Any], device: Device) -> list[tuple[Any, bool]]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from nnframe._utils.pytree import leaves
+from nnframe._utils.pytree import tree_leaves
 from nnframe.errors import ArgumentError
 from nnframe.optim.lr_scheduler import LRScheduler
 from nnframe.optim.optimizer import Optimizer
 
 
 def _is_plain(value: Any) -> bool:
-    return all(isinstance(x, int | float | str | None) for x in leaves(value))
+    return all(isinstance(x, int | float | str | None) for x in tree_leaves(value))
 
 
 class Settings:

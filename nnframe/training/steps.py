@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
-from nnframe._utils.pytree import tensors_in
+from nnframe._utils.pytree import tree_leaves
 from nnframe.amp.casting import autocast
 from nnframe.amp.scaler import GradScaler
 from nnframe.core.device import CPU, Device
@@ -112,7 +112,7 @@ class Steps:
     def _run_users(
         self, model: Module, step: Step, batch: Any, device: Device, turn: Turn | None
     ) -> Outcome:
-        ledger = Ledger(tensors_in(batch), batches.items(batch), self._divisors)
+        ledger = Ledger(tree_leaves(batch, Tensor), batches.items(batch), self._divisors)
 
         def weight() -> Tensor:
             items = ledger.items if turn and turn.counts else 0

@@ -11,12 +11,13 @@ from itertools import islice
 from typing import Any
 
 from nnframe._utils.atomic_files import PathLike
-from nnframe._utils.pytree import rebuilt, tensors_in
+from nnframe._utils.pytree import tree_leaves, tree_structure, tree_unflatten
 from nnframe.amp.scaler import GradScaler
 from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import using
+from nnframe.core.tensor import Tensor
 from nnframe.errors import AnomalyError, ArgumentError, AutogradError
 from nnframe.nn.modes import in_mode
 from nnframe.nn.modules.module import Module
@@ -380,10 +381,10 @@ class Trainer:
         with self._evaluating(loader, iter) as ready:
             for batch, device in ready:
                 output = self._predict(batches.inputs_only(self.model, batch, targets), device)
-                outputs.append([x.cpu() for x in tensors_in(output)])
+                outputs.append([x.cpu() for x in tree_leaves(output, Tensor)])
         if not outputs:
             raise ArgumentError("predict: the loader gave no batches.")
-        return rebuilt(output, (cat(parts) for parts in zip(*outputs)))
+        return tree_unflatten(map(cat, zip(*outputs)), tree_structure(output, Tensor))
 
 
 _ARGUMENTS = frozenset(inspect.signature(Trainer).parameters)

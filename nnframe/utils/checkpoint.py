@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from nnframe._utils.pytree import rebuilt, tensors_in
+from nnframe._utils.pytree import tree_leaves, tree_map_only
 from nnframe.core.device import CPU
 from nnframe.core.modes import Autocast, is_tracing, thread, using
 from nnframe.core.node import Node, next_serial
 from nnframe.core.tape import OpNode, Saved, save
-from nnframe.core.tensor import wrap
+from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, AutogradError, refuse
 from nnframe.ops.random import default_generator
 from nnframe.utils.journal import Journal
@@ -24,7 +24,7 @@ def _run(function: Callable[..., Any], arguments: Any) -> tuple[Any, list[OpNode
     """The result, and in order the nodes behind it that the call has made and that save tensors."""
     began, (args, kwargs) = next_serial(), arguments
     result = function(*args, **kwargs)
-    edges = [x._current_edge() for x in tensors_in(result)]
+    edges = [x._current_edge() for x in tree_leaves(result, Tensor)]
     nodes: set[Node] = set()
     while edges:
         if (edge := edges.pop()) and edge[0].serial > began and edge[0] not in nodes:
@@ -46,7 +46,7 @@ class _Segment:
 
     def __init__(self, function: Callable[..., Any], arguments: Any, repeat_draws: bool) -> None:
         self.function, self.arguments, self.casts = function, arguments, thread.autocast
-        devices = {CPU, *(x.device for x in tensors_in(arguments))}
+        devices = {CPU, *(x.device for x in tree_leaves(arguments, Tensor))}
         draws = [default_generator(device)._state._storage for device in devices]
         self.past = Journal(ignored=() if repeat_draws else draws)
         self.nodes: list[weakref.ref[OpNode]] = []
@@ -58,11 +58,12 @@ class _Segment:
             past.restore(undo=present)
             with present.recording(), using(self.casts, without=Autocast, grad=True):
                 # A compiler would see that the same values give the same results, and keep those.
-                copies = (
-                    x if not is_tracing() or x._storage in past.written else x.clone()
-                    for x in tensors_in(self.arguments)
+                arguments = tree_map_only(
+                    Tensor,
+                    lambda x: x if not is_tracing() or x._storage in past.written else x.clone(),
+                    self.arguments,
                 )
-                twins = _run(self.function, rebuilt(self.arguments, copies))[1]
+                twins = _run(self.function, arguments)[1]
             state = past.written | present.written
             for saved in (twin.saved or {} for twin in twins):
                 saved |= {i: _copied(x) for i, x in saved.items() if x[0] in state}

@@ -10,23 +10,24 @@ from scan import LayerNormLSTM
 
 import nnframe as nf
 from nnframe import nn
-from nnframe._utils.pytree import rebuilt, tensors_in
+from nnframe._utils.pytree import tree_leaves, tree_structure, tree_unflatten
 from nnframe.compiler.scan import loop
 
 
 def looped(fn, carry, xs):
     ys = []
-    for row in zip(*(x.unbind() for x in tensors_in(xs))):
-        carry, y = fn(carry, rebuilt(xs, iter(row)))
+    for row in zip(*(x.unbind() for x in tree_leaves(xs, nf.Tensor))):
+        carry, y = fn(carry, tree_unflatten(row, tree_structure(xs, nf.Tensor)))
         ys.append(y)
-    return carry, rebuilt(y, (nf.stack(column) for column in zip(*map(tensors_in, ys))))
+    stacks = [nf.stack(column) for column in zip(*(tree_leaves(y, nf.Tensor) for y in ys))]
+    return carry, tree_unflatten(stacks, tree_structure(y, nf.Tensor))
 
 
 def assert_as_the_loop(run, variables, compiled=False, tolerance=1e-9):
     """`run(scan)` gives some tensors. Twice, as the second call meets the caches."""
 
     def both_passes(scan):
-        outputs = tensors_in(run(scan))
+        outputs = tree_leaves(run(scan), nf.Tensor)
         loss = sum((y.sin() * (i + 1)).sum() for i, y in enumerate(outputs) if y.requires_grad)
         return outputs + list(nf.autograd.grad(loss, variables, materialize_grads=True))
 

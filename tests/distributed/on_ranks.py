@@ -24,7 +24,7 @@ import nnframe as nf
 import nnframe.distributed as dist
 import nnframe.nn.functional as F
 from nnframe import nn, optim
-from nnframe._utils.pytree import tensors_in
+from nnframe._utils.pytree import tree_leaves
 from nnframe.distributed import ops
 from nnframe.distributed.job import Job
 from nnframe.errors import DistributedError
@@ -70,7 +70,7 @@ def stepper(model, compiled=False, **options):
 
 
 def assert_close(ours, theirs, tolerance=1e-5):
-    for a, b in zip(tensors_in(ours), tensors_in(theirs), strict=True):
+    for a, b in zip(tree_leaves(ours, nf.Tensor), tree_leaves(theirs, nf.Tensor), strict=True):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         np.testing.assert_allclose(a.tolist(), b.tolist(), rtol=0, atol=tolerance)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import models, nn
-from nnframe._utils.pytree import tensors_in
+from nnframe._utils.pytree import tree_leaves
 from nnframe.onnx import exporting
 
 
@@ -37,11 +37,11 @@ def check(model, path, make, sizes=(1, 5), example=2, **options):
     loaded = nf.onnx.load(path)
     for size in sizes:
         arguments = make(size)
-        inputs = [x.cpu().clone() for x in tensors_in(arguments)]
+        inputs = [x.cpu().clone() for x in tree_leaves(arguments, nf.Tensor)]
         theirs = session.run(None, {k: x.numpy() for k, x in zip(loaded.input_names, inputs)})
-        again = [y.numpy(force=True) for y in tensors_in(loaded(*inputs))]
+        again = [y.numpy(force=True) for y in tree_leaves(loaded(*inputs), nf.Tensor)]
         expected = model.eval()(*arguments if isinstance(arguments, tuple) else [arguments])
-        for ours, *others in zip(tensors_in(expected), theirs, again, strict=True):
+        for ours, *others in zip(tree_leaves(expected, nf.Tensor), theirs, again, strict=True):
             for other in others:
                 np.testing.assert_allclose(other, ours.numpy(force=True), 1e-4, 1e-4, strict=True)
     return session
@@ -85,7 +85,7 @@ def test_models(name, path, device):
             x.uniform_(0.1, 0.6)
 
     def placed(n):
-        return tuple(x.to(device) for x in tensors_in(make(n)))
+        return tuple(x.to(device) for x in tree_leaves(make(n), nf.Tensor))
 
     session = check(model, path, placed, example=1)
     assert session.get_inputs()[0].shape[0] == session.get_outputs()[0].shape[0] == "batch"

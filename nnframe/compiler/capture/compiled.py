@@ -11,7 +11,7 @@ from itertools import zip_longest
 from types import MethodType
 from typing import Any, TypeVar, overload
 
-from nnframe._utils.pytree import signature
+from nnframe.compiler.capture.signature import signature
 from nnframe.compiler.capture.step import Step, fingerprint
 from nnframe.compiler.capture.tracing import Inputs, NewOptimizerState, Tracing, can_be_input
 from nnframe.compiler.explain import describe

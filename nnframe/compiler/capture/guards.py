@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
 
-from nnframe._utils.pytree import PLAIN
 from nnframe.compiler.capture.places import ABSENT, Place, entry
+from nnframe.compiler.capture.signature import PLAIN
 from nnframe.core import edits
 from nnframe.core.storage import Storage
 from nnframe.nn.modules import registry

@@ -6,9 +6,16 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from nnframe._utils.pytree import containers, rebuilt, set_part, signature, tensors_in
+from nnframe._utils.pytree import (
+    set_child,
+    tree_containers,
+    tree_leaves,
+    tree_map_only,
+    tree_structure,
+)
 from nnframe.compiler.capture.backward import CompiledBackward, Reverse
 from nnframe.compiler.capture.guards import Change
+from nnframe.compiler.capture.signature import signature
 from nnframe.compiler.capture.tracing import Tracing
 from nnframe.compiler.executor import Executable
 from nnframe.compiler.ir import Symbolic
@@ -40,8 +47,8 @@ def fingerprint(trace: Tracing) -> list[Hashable]:
         )
         for step in trace.instructions
     ]
-    outputs = tensors_in(trace.result)
-    layout = rebuilt(trace.result, iter([None] * len(outputs)))
+    outputs = tree_leaves(trace.result, Tensor)
+    layout = tree_map_only(Tensor, lambda _: None, trace.result)
     return [*steps, (signature(layout, []), *(identity(x._storage) for x in outputs))]
 
 
@@ -56,8 +63,8 @@ class Step:
         self.places = [place for place, _ in trace.stores]
         self.entries = [(i, key) for i, key, _ in trace.entries]
         self.thawed = trace.thawed
-        self.template = (trace.result, [x[-1] for x in (*trace.stores, *trace.entries)])
-        returned = tensors_in(self.template)
+        produced = (trace.result, [x[-1] for x in (*trace.stores, *trace.entries)])
+        returned = tree_leaves(produced, Tensor)
         self.aliases, returned = trace.aliases, [*returned, *trace.aliases.take_extras()]
         self.count = len(returned)
         self.set_grads = [(owner, form_of(grad)) for owner, grad in trace.grads]
@@ -73,7 +80,9 @@ class Step:
         )
         self.captured = set(self.executable.captured)
         self.guards.watch_storages(self.captured)
-        self.template = rebuilt(self.template, (x.detach() for x in returned))  # lets the tape go
+        result, stored = tree_map_only(Tensor, lambda x: x.detach(), produced)  # lets the tape go
+        self.result_structure = tree_structure(result, Tensor)
+        self.stored_structure = tree_structure(stored, Tensor) if stored else None
 
     def bind(self, arguments: list[Tensor]) -> list[Tensor] | str | Change:
         """The tensors to run on; or why this trace does not fit the call."""
@@ -121,13 +130,14 @@ class Step:
         if self.reverse.reaches:
             CompiledBackward(self.reverse, tensors, outputs, outputs[self.count : first_grad])
         self.aliases.restore(outputs)
-        if not self.template[1]:
-            return rebuilt(self.template[0], iter(outputs))
-        result, values = rebuilt(self.template, iter(outputs))
+        result = self.result_structure.build(leaves := iter(outputs))
+        if self.stored_structure is None:
+            return result
+        values = self.stored_structure.build(leaves)
         for place, value in zip(self.places, values):
             place.set(value)
-        passed = containers([args, kwargs]) if self.entries else []
+        passed = tree_containers([args, kwargs]) if self.entries else []
         for (i, key), value in zip(self.entries, values[len(self.places) :]):
-            set_part(passed[i], key, value)
+            set_child(passed[i], key, value)
         edits.note()
         return result

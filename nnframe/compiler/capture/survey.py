@@ -23,10 +23,10 @@ from typing import Any
 
 import numpy as np
 
-from nnframe._utils.pytree import PLAIN
 from nnframe.compiler.capture.bytecode import Lookup, nested, paths
 from nnframe.compiler.capture.guards import Guards
 from nnframe.compiler.capture.places import ABSENT, Place, attribute, contents, entry, length
+from nnframe.compiler.capture.signature import PLAIN
 from nnframe.core.tensor import Tensor
 from nnframe.errors import TraceError, TraceWarning
 from nnframe.nn.modules import registry

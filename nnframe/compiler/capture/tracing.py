@@ -10,7 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from nnframe._utils.pytree import containers, leaves, parts, rebuilt, tensors_in
+from nnframe._utils.pytree import (
+    children,
+    tree_containers,
+    tree_leaves,
+    tree_structure,
+    tree_unflatten,
+)
 from nnframe.compiler.capture.aliases import Aliases
 from nnframe.compiler.capture.guards import Guards
 from nnframe.compiler.capture.places import ABSENT, Place, attribute
@@ -33,7 +39,7 @@ Owner = Tensor | int  # of a gradient: a tensor that the function found, or whic
 
 
 def can_be_input(value: Any) -> bool:
-    tensors = tensors_in(value)
+    tensors = tree_leaves(value, Tensor)
     return bool(tensors) and not any(isinstance(x, Parameter) for x in tensors)
 
 
@@ -70,10 +76,10 @@ class Watchful(Trace):
     def watching(self, function: Any, args: Any, survey: bool = True) -> Iterator[None]:
         """Record the user's code, and afterwards set back all the Python values that it changed."""
         self.survey.adopt(getattr(function, "__module__", None))
-        for value in (function, *leaves(args)):
+        for value in (function, *tree_leaves(args)):
             self.survey.reach(getattr(value, "__name__", type(value).__name__), value)
         if isinstance(function, partial):
-            self.survey.old |= {id(x): x for x in leaves((function.args, function.keywords))}
+            self.survey.old |= {id(x): x for x in tree_leaves((function.args, function.keywords))}
         randomness = _outside_randomness()
         try:
             with self.recording(thread.grad), self.survey.active() if survey else nullcontext():
@@ -142,8 +148,11 @@ class Tracing(Watchful):
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
         """Afterwards `result` and what `_collect` sets say what a replay must return and change."""
         held = [(place, place.get()) for place in self.inputs.values()]
-        *call, passed = rebuilt((args, kwargs, [value for _, value in held]), iter(self.tensors))
-        before = [(container, dict(parts(container) or {})) for container in containers(call)]
+        structure = tree_structure((args, kwargs, [value for _, value in held]), Tensor)
+        *call, passed = tree_unflatten(self.tensors, structure)
+        before = [
+            (container, dict(children(container) or {})) for container in tree_containers(call)
+        ]
         try:
             for (place, _), value in zip(held, passed):
                 place.set(value)
@@ -172,11 +181,13 @@ class Tracing(Watchful):
 
         self.entries: list[tuple[int, Any, Any]] = []  # which container among the arguments, where
         for i, (container, old) in enumerate(before):
-            new = parts(container) or {}
+            new = children(container) or {}
             if old.keys() - new.keys() or (isinstance(container, list) and len(new) > len(old)):
                 raise unrepeatable(f"the length of a {type(container).__name__} that it is passed")
             self.entries += [(i, k, x) for k, x in new.items() if x is not old.get(k, ABSENT)]
-        returned = tensors_in((self.result, [x[-1] for x in (*self.stores, *self.entries)]))
+        returned = tree_leaves(
+            (self.result, [x[-1] for x in (*self.stores, *self.entries)]), Tensor
+        )
         self.check_own(returned)
         self.aliases = Aliases(returned, self.given)
 
@@ -193,7 +204,7 @@ class Tracing(Watchful):
             is_state = place.key in repeatable or old is None or (can_be_input(old) and not grew)
             if can_be_input(new) and is_state:
                 self.new_inputs[place.key] = place
-            elif place.key in repeatable and not tensors_in(new):
+            elif place.key in repeatable and not tree_leaves(new, Tensor):
                 self.stores.append((place, new))
             else:
                 raise unrepeatable(place.name)

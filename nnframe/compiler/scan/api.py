@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nnframe._utils.pytree import rebuilt, signature, tensors_in
+from nnframe._utils.pytree import (
+    tree_flatten,
+    tree_leaves,
+    tree_map_only,
+    tree_structure,
+    tree_unflatten,
+)
+from nnframe.compiler.capture.signature import signature
 from nnframe.compiler.scan.backward import ScanBackward, Tape
 from nnframe.compiler.scan.loop import found_by, repeat
 from nnframe.compiler.scan.step import StepTrace, fixed, in_order, sliced, stack_for
@@ -39,7 +46,7 @@ def _checked(result: Any, carry: Any) -> tuple[list[Tensor], list[Tensor]]:
             "y may be None."
         )
     old, new = (
-        rebuilt(tree, (f"{x._spec} on {x.device}" for x in tensors_in(tree)))
+        tree_map_only(Tensor, lambda x: f"{x._spec} on {x.device}", tree)
         for tree in (carry, result[0])
     )
     if signature(old, []) != signature(new, []):
@@ -47,7 +54,7 @@ def _checked(result: Any, carry: Any) -> tuple[list[Tensor], list[Tensor]]:
             f"scan: the step gets the carry {old} but returns {new}. They must have the same "
             "structure, shapes and dtypes, and what changes must be a tensor."
         )
-    return tensors_in(result[0]), tensors_in(result[1])
+    return tree_leaves(result[0], Tensor), tree_leaves(result[1], Tensor)
 
 
 def scan(fn: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
@@ -56,15 +63,15 @@ def scan(fn: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tupl
     Each of them may be tensors in tuples, lists and dicts. `fn` is called once, on shapes alone,
     and compiles once whatever the length. Gradients also reach the tensors that it finds by itself.
     """
-    firsts, sequences = tensors_in(carry), tensors_in(xs)
+    (firsts, carry_structure), sequences = tree_flatten(carry, Tensor), tree_leaves(xs, Tensor)
     steps, step = _length(sequences), StepTrace()
     states = [step.whole(x._spec) for x in firsts]  # each step overwrites them
     rows = [step.row(x._spec.new(x.shape[1:])) for x in sequences]
     with step.recording(thread.grad):
         given = [_tracked(x, True) for x in states]
         given += [_tracked(row, x.requires_grad) for row, x in zip(rows, sequences)]
-        copies = iter([x.clone() for x in given[: len(states)]] + given[len(states) :])
-        result = step.run(fn, *rebuilt((carry, xs), copies))
+        copies = [x.clone() for x in given[: len(states)]] + given[len(states) :]
+        result = step.run(fn, *tree_unflatten(copies, tree_structure((carry, xs), Tensor)))
         following, ys = _checked(result, carry)
         y_rows = [step.row(y._spec) for y in ys]
         with using(grad=False):
@@ -84,4 +91,5 @@ def scan(fn: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tupl
     repeat(forward, operands | fixed(states, lasts) | sliced(y_rows, stacks), range(steps))
     if node:
         node.attach(lasts + stacks)
-    return rebuilt(carry, iter(lasts)), rebuilt(result[1], iter(stacks))
+    y_structure = tree_structure(result[1], Tensor)
+    return tree_unflatten(lasts, carry_structure), tree_unflatten(stacks, y_structure)

@@ -13,6 +13,7 @@ from copy import deepcopy
 from typing import Any, Self, TypeVar
 
 from nnframe._utils.lazy_import import MissingNameError
+from nnframe._utils.pytree import register_leaf
 from nnframe.autograd.engine import clear_gradients
 from nnframe.core import dtypes, edits
 from nnframe.core.device import DeviceLike
@@ -41,6 +42,7 @@ def _forward_unimplemented(self: Module, *input: Any) -> None:
     raise NotImplementedError(f"{type(self).__name__} has no forward method. Define one.")
 
 
+@register_leaf
 class Module:
     """A subclass calls `super().__init__()`, assigns its members, and defines `forward`."""
 

@@ -8,10 +8,12 @@ import math
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
 
+from nnframe._utils.pytree import tree_map
 from nnframe.core.modes import is_tracing
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, TraceError
@@ -211,18 +213,25 @@ def _is_rebuilt(value: Any) -> bool:
     return inspect.isroutine(value) or isinstance(value, Optimizer | type)
 
 
-def _plain(value: Any) -> Any:
+def _plain(state: Any) -> Any:
+    """Return a copy of some state that holds only built-in containers and no code."""
+    return tree_map(_plain_leaf, state, lambda x: _is_object(x) or is_dataclass(x), _built_in)
+
+
+def _plain_leaf(value: Any) -> Any:
     if isinstance(value, LRScheduler):
         return value.state_dict()
     if _is_rebuilt(value):
         return None
     if callable(value):
         return _plain(getattr(value, "__dict__", {}))
-    if isinstance(value, dict):
-        return {_plain(key): _plain(x) for key, x in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_plain, value))
     return value.item() if isinstance(value, np.generic) else copy.deepcopy(value)
+
+
+def _built_in(container: Any, values: list[Any]) -> Any:
+    if isinstance(container, dict):
+        return dict(zip(map(_plain, container), values))
+    return values if isinstance(container, list) else tuple(values)
 
 
 def _restore(owner: object, state: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnframe._utils.pytree import tree_map
 from nnframe.core import dtypes
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import allocate
@@ -105,11 +106,12 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 
 def _mapped(change: Callable[[Any], Any], data: Any) -> Any:
-    if isinstance(data, Mapping):
-        return _like(data, [_mapped(change, part) for part in data.values()])
-    if isinstance(data, list | tuple):
-        return _like(data, [_mapped(change, part) for part in data])
-    return change(data)
+    """Apply `change` to each leaf. As in PyTorch, any mapping is opened, but no dataclass."""
+
+    def leaf(x: Any) -> Any:
+        return _like(x, _mapped(change, [*x.values()])) if isinstance(x, Mapping) else change(x)
+
+    return tree_map(leaf, data, lambda x: not isinstance(x, list | tuple | dict), rebuild=_like)
 
 
 def default_convert(data: Any) -> Any:

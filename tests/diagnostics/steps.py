@@ -12,7 +12,8 @@ both_ways = pytest.mark.parametrize("compile", [False, True])
 
 def line_of(function, text):
     lines, first = inspect.getsourcelines(function)
-    return f"{inspect.getsourcefile(function)}:{first + next(i for i, line in enumerate(lines) if text in line)}"
+    offset = next(i for i, line in enumerate(lines) if text in line)
+    return f"{inspect.getsourcefile(function)}:{first + offset}"
 
 
 def step_of(model, compile, optimizer=None):

@@ -1,32 +1,32 @@
 """Every row of the table, on every back end."""
 
 import functools
-import warnings
-import zlib
 
 import numpy as np
 import pytest
-import torch
 
 import nnframe as nf
 from nnframe.core import dispatch
 from nnframe.core.dispatch import copy_in
 from nnframe.core.op import OPS
 from nnframe.core.spec import channels_last
+from tests.ops.oracle import (
+    assert_close,
+    draw,
+    expected,
+    listed,
+    oracle,
+    plain,
+    tensors,
+    values_and_gradients,
+    weights_for,
+)
 from tests.ops.table import ROWS, N
-
-torch.set_num_threads(1)
-TOLERANCE = {"float64": 1e-9, "float32": 3e-5, "float16": 1e-2, "bfloat16": 8e-2}
 
 
 def rows(keep=lambda row: True):
     kept = [row for row in ROWS if keep(row)]
     return pytest.mark.parametrize("row", kept, ids=[row.name for row in kept])
-
-
-def draw(row, n=3):
-    rng = np.random.default_rng(zlib.crc32(row.name.encode()))
-    return [x.array(rng, n) for x in row.inputs]
 
 
 def scattered(x):
@@ -35,62 +35,13 @@ def scattered(x):
     return room[(*[slice(1, None, 2)] * x.ndim, 1)].T.copy_(x).detach()
 
 
-def tensors(m, arrays, dtype, device="cpu", layout=lambda x: x):
-    made = [
-        m.tensor(a, dtype=getattr(m, dtype) if a.dtype.kind == "f" else None, device=device)
-        for a in arrays
-    ]
-    return [layout(x).requires_grad_(x.is_floating_point()) for x in made]
-
-
-def weights_for(y):
-    return y.new_tensor(np.cos(np.arange(y.numel()) * 1.7 + 1).round(1).reshape(tuple(y.shape)))
-
-
-def listed(result):
-    return list(result) if isinstance(result, tuple | list) else [result]
-
-
-def values_and_gradients(m, row, inputs):
-    outputs = listed(row.call(m, *inputs))
-    tracked = [y for y in outputs if y.requires_grad]
-    variables = [x for x in inputs if x.requires_grad]
-    if not tracked:
-        return outputs
-    seeds = [weights_for(y) for y in tracked]
-    return outputs + list(m.autograd.grad(tracked, variables, seeds, materialize_grads=True))
-
-
-def plain(x):
-    return str(x.dtype).split(".")[1], np.array(x.detach().double().tolist()).reshape(
-        tuple(x.shape)
-    )
-
-
-def oracle(row, arrays, dtype):
-    with warnings.catch_warnings(action="ignore"):
-        return [plain(y) for y in values_and_gradients(torch, row, tensors(torch, arrays, dtype))]
-
-
-def assert_close(results, expected, dtype):
-    assert len(results) == len(expected)
-    for i, (result, (kind, want)) in enumerate(zip(results, expected)):
-        name, got = plain(result)
-        assert (i, name, got.shape) == (i, kind, want.shape)
-        tolerance = max(TOLERANCE[dtype], TOLERANCE.get(kind, 0))
-        scale = np.abs(want[np.isfinite(want)]).max(initial=1)
-        np.testing.assert_allclose(
-            got, want, rtol=tolerance, atol=tolerance * scale, err_msg=f"result {i}"
-        )
-
-
 @rows()
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_values_and_gradients(row, dtype, backend):
     arrays = draw(row)
     results = values_and_gradients(nf, row, tensors(nf, arrays, dtype, backend))
     assert all(y.device.type == backend for y in results)
-    assert_close(results, oracle(row, arrays, dtype), dtype)
+    assert_close(results, expected(row, dtype), dtype)
 
 
 @rows(lambda row: row.name not in ("casts", "creation", "integers"))  # these name their dtypes
@@ -102,17 +53,17 @@ def test_half_precision(row, dtype, device):
         x.detach().cpu().double().numpy() if x.is_floating_point() else x.cpu().numpy()
         for x in inputs
     ]
-    expected = [
+    wanted = [
         (dtype if kind == "float32" else kind, y) for kind, y in oracle(row, rounded, "float32")
     ]
-    assert_close(values_and_gradients(nf, row, inputs), expected, dtype)
+    assert_close(values_and_gradients(nf, row, inputs), wanted, dtype)
 
 
 @rows()
 def test_strided_inputs(row, backend):
     arrays = draw(row)
     results = values_and_gradients(nf, row, tensors(nf, arrays, "float32", backend, scattered))
-    assert_close(results, oracle(row, arrays, "float32"), "float32")
+    assert_close(results, expected(row, "float32"), "float32")
 
 
 @rows()
@@ -124,7 +75,7 @@ def test_results_are_exported_with_the_strides_that_they_report(row):
 
     arrays = draw(row)
     results = values_and_gradients(nf, row, tensors(nf, arrays, "float32", "cpu", hidden))
-    assert_close(results, oracle(row, arrays, "float32"), "float32")
+    assert_close(results, expected(row, "float32"), "float32")
     for y in (y for y in results if y.numel() and y.layout is nf.strided):
         array = y.detach().numpy()
         steps = [(step // array.itemsize, own) for step, own in zip(array.strides, y.stride())]
@@ -137,7 +88,7 @@ def test_results_are_exported_with_the_strides_that_they_report(row):
 def test_empty_inputs(row, backend):
     arrays = draw(row, n=0)
     results = values_and_gradients(nf, row, tensors(nf, arrays, "float64", backend))
-    assert_close(results, oracle(row, arrays, "float64"), "float64")
+    assert_close(results, expected(row, "float64", n=0), "float64")
 
 
 @rows(lambda row: row.name not in ("integers", "bitwise"))  # these have no float input
@@ -178,10 +129,10 @@ def test_compiled(row, backend):
         )
 
     arrays, compiled = draw(row), nf.compile(both_passes)
-    expected = oracle(row, arrays, "float32")
+    wanted = expected(row, "float32")
     both_passes(*tensors(nf, arrays, "float32", backend))
     for _ in range(2):
-        assert_close(compiled(*tensors(nf, arrays, "float32", backend)), expected, "float32")
+        assert_close(compiled(*tensors(nf, arrays, "float32", backend)), wanted, "float32")
     assert len(compiled._used) == 1
 
 
@@ -192,9 +143,7 @@ def test_bad_inputs(row, backend):
     with pytest.raises(nf.errors.Error) as caught:
         call(nf, *inputs).tolist()
     assert [word for word in words if word not in str(caught.value)] == []
-    assert_close(
-        values_and_gradients(nf, row, inputs), oracle(row, draw(row), "float32"), "float32"
-    )
+    assert_close(values_and_gradients(nf, row, inputs), expected(row, "float32"), "float32")
 
 
 def test_every_op_has_a_row(monkeypatch):

@@ -58,7 +58,7 @@ def mask(*shape):
     return Input(shape, lambda rng, shape: rng.random(shape) < 0.5)
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
     name: str
     call: object

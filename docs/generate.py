@@ -1,14 +1,18 @@
-"""Writes names.md and reference.md from the code. A test checks that they are current."""
+"""Write names.md, reference.md and the type stubs from the code. A test keeps them current."""
 
 import inspect
+import symtable
 import sys
 import textwrap
 from collections import defaultdict
+from functools import cache, partial
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
 
 import nnframe as nf
+from nnframe.methods import Methods
+from nnframe.ops.registry import NAMESPACES
 
 SPACES = """
 linalg special nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
@@ -29,11 +33,28 @@ def _section(title, names):
     return f"## {title}\n\n{textwrap.fill(', '.join(f'`{name}`' for name in sorted(names)), 100)}\n"
 
 
+@cache
+def _homes():
+    """Map each function in `nnframe.ops` to the module that defines it, and its name there."""
+    homes = {}
+    for name, module in list(sys.modules.items()):
+        if name.startswith("nnframe.ops."):
+            for symbol in symtable.symtable(inspect.getsource(module), name, "exec").get_symbols():
+                value = vars(module).get(symbol.get_name())
+                if symbol.is_assigned() and inspect.isfunction(value):
+                    homes[inspect.unwrap(value)] = name, symbol.get_name()
+    return homes
+
+
+def _home(function):
+    return _homes().get(inspect.unwrap(function), (None, None))
+
+
 def names():
     families = defaultdict(list)
     for name in nf.__all__:
         if inspect.isfunction(value := getattr(nf, name)):
-            families[value.__module__].append(name)
+            families[_home(value)[0] or value.__module__].append(name)
     parts = [
         "# Names\n",
         "Made by `docs/generate.py`. First comes `nnframe` itself, whose ops take `out=`.\n",
@@ -74,7 +95,53 @@ def reference():
     return "\n".join([head, *map(_entry, OURS.split())])
 
 
-PAGES = {Path(__file__).parent / f"guide/{make.__name__}.md": make for make in (names, reference)}
+STUB = '''"""What the ops export to `{}`, for type checkers alone. Made by docs/generate.py."""
+
+# ruff: noqa
+# fmt: off
+'''
+
+
+def function_stubs(namespace):
+    import_module("nnframe.linalg")
+    homes = {name: _home(value) for name, value in sorted(NAMESPACES[namespace].items())}
+    modules = defaultdict(list)
+    for name, (module, own) in homes.items():
+        if module:
+            modules[module].append(own if own == name else f"{own} as {name}")
+    lines = [f"from {module} import {', '.join(modules[module])}" for module in sorted(modules)]
+    lines.append(f"__all__ = {[name for name, (module, _) in homes.items() if module]}")
+    return STUB.format(namespace) + "\n".join(lines) + "\n"
+
+
+def method_stubs():
+    """Operators and in-place forms have no definition to point to, so they get a signature."""
+    imports, lines = set(), []
+    for name, value in sorted(NAMESPACES["Tensor"].items()):
+        if name in vars(Methods):
+            continue
+        module, own = _home(value)
+        if module:
+            imports.add(f"import {module}")
+            lines.append(f"    {name} = {module}.{own}")
+        else:
+            operands = "other: Any" if name.startswith("__") else "*args: Any, **kwargs: Any"
+            ignore = "  # type: ignore[override]" * (name in ("__eq__", "__ne__"))
+            lines.append(f"    def {name}(self, {operands}) -> Tensor: ...{ignore}")
+    head = ["from typing import Any", "from nnframe.core.tensor import Tensor", *sorted(imports)]
+    return STUB.format("Tensor") + "\n".join([*head, "", "class Exported:", *lines]) + "\n"
+
+
+DOCS = Path(__file__).parent
+STUBS = DOCS.parent / "nnframe/_stubs"
+PAGES = {
+    DOCS / "guide/names.md": names,
+    DOCS / "guide/reference.md": reference,
+    STUBS / "functions.pyi": partial(function_stubs, "nnframe"),
+    STUBS / "linalg.pyi": partial(function_stubs, "linalg"),
+    STUBS / "special.pyi": partial(function_stubs, "special"),
+    STUBS / "methods.pyi": method_stubs,
+}
 
 if __name__ == "__main__":
     for page, make in PAGES.items():

@@ -1,41 +1,27 @@
 """Linear algebra, under PyTorch's names."""
 
+from typing import TYPE_CHECKING
+
 from nnframe._utils.lazy_import import explain_missing
 from nnframe.core.tensor import Tensor
-from nnframe.errors import LinAlgError
-from nnframe.ops.linalg import products
-from nnframe.ops.linalg.matmul import matmul
-from nnframe.ops.linalg.matrix_functions import (
-    eigvalsh,
-    lstsq,
-    matrix_norm,
-    matrix_power,
-    matrix_rank,
-    multi_dot,
-    norm,
-    pinv,
-    solve_triangular,
-    svdvals,
-    vector_norm,
-)
-from nnframe.ops.linalg.solvers import cholesky, det, eigh, inv, qr, slogdet, solve, svd
-from nnframe.ops.out import give_out, with_out
+from nnframe.errors import LinAlgError as LinAlgError
+from nnframe.ops.linalg import blas
+from nnframe.ops.registry import NAMESPACES, export
 
 
-@with_out
+@export(only="linalg")
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
-    return products.cross(input, other, dim)
+    return blas.cross(input, other, dim)
 
 
-@with_out
+@export(only="linalg")
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     return (x * y).sum(dim)
 
 
-__all__ = [
-    "LinAlgError", "cholesky", "cross", "det", "eigh", "eigvalsh", "inv", "lstsq", "matmul",
-    "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet",
-    "solve", "solve_triangular", "svd", "svdvals", "vecdot", "vector_norm",
-]  # fmt: skip
-__getattr__ = explain_missing(__name__, __all__)
-give_out(globals())
+if TYPE_CHECKING:
+    from nnframe._stubs.linalg import *  # noqa: F403
+else:
+    globals().update(NAMESPACES["linalg"])
+    __all__ = ["LinAlgError", *NAMESPACES["linalg"]]
+    __getattr__ = explain_missing(__name__, __all__)

@@ -18,7 +18,11 @@ _FORMER = {
     "nnframe.nn": """nn.attention nn.containers nn.conv nn.linear nn.loss nn.module nn.norm
         nn.padding nn.resizing nn.rnn nn.rnn_cells nn.stateless nn.transformer
         nn.transformer_layers nn.wrapper""",
-    "nnframe.nn.functional": "ops.join ops.norm ops.softmax ops.unary",
+    "nnframe.nn.functional": """ops.join ops.norm ops.softmax ops.unary nn.functional.activations
+        nn.functional.bags nn.functional.classification nn.functional.ctc nn.functional.distances
+        nn.functional.dropping nn.functional.grids nn.functional.likelihoods nn.functional.lookup
+        nn.functional.losses nn.functional.margins nn.functional.multihead nn.functional.patches
+        nn.functional.resampling nn.functional.unpooling""",
     "nnframe.nn.modules.migration": "nn.hooks",
     "nnframe.ops.io.pickling": "ops.pickling",
     "nnframe.autograd": "autograd.variable",

@@ -11,7 +11,7 @@ from nnframe.core.fusion_group import FusionGroup
 from nnframe.core.modes import LaunchEvent
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
-from nnframe.ops.fused import EPILOGUE, MAP_REDUCE
+from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE
 from nnframe.ops.reduce.reduction import REDUCE
 
 LISTED = 6  # operands; an optimizer's launch has hundreds

@@ -9,14 +9,14 @@ from nnframe._utils.lazy_import import explain_missing
 from nnframe.core.dispatch import apply
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
-from nnframe.nn.functional.convolution import (
+from nnframe.nn.functional.conv import (
     Geometry,
     as_planes,
     geometry_of,
     input_planes,
     weight_planes,
 )
-from nnframe.nn.functional.transposed import input_gradient
+from nnframe.nn.functional.conv_transpose import input_gradient
 from nnframe.ops.checks import Sizes, expect_dims, same_dtype
 from nnframe.ops.nn.conv import CONV_WEIGHT_GRAD
 

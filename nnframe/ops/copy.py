@@ -15,6 +15,7 @@ from nnframe.core.spec import Spec, row_major
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import copy_into, write
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.ops.registry import export
 
 
 def in_format(spec: Spec, memory_format: MemoryFormat | None) -> Spec:
@@ -28,12 +29,14 @@ def in_format(spec: Spec, memory_format: MemoryFormat | None) -> Spec:
     return spec.but(strides=strides, logical_strides=strides, aligned=True)
 
 
+@export(method=True)
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     if memory_format in (None, MemoryFormat.PRESERVE):
         return copy_in(input, None)
     return copy_(allocate(in_format(input._spec, memory_format)), input)
 
 
+@export(only="Tensor")
 def contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.CONTIGUOUS) -> Tensor:
     if input.is_contiguous(memory_format):
         return input
@@ -42,6 +45,7 @@ def contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.CONTIGU
     return clone(input, memory_format=memory_format)
 
 
+@export(only="Tensor")
 def copy_(self: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Tensor:
     source = operand("copy_", src)
     if source._spec.device is not self._spec.device and not source._spec.immediate:
@@ -55,6 +59,7 @@ def assign(state: Tensor, value: Tensor) -> None:
         write(state, ASSIGN, (value,), (state.dtype, None))
 
 
+@export(only="Tensor")
 def to(
     self: Tensor,
     *args: Any,

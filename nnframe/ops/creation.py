@@ -21,6 +21,7 @@ from nnframe.ops.checks import check_fits
 from nnframe.ops.copy import in_format
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import promoted
+from nnframe.ops.registry import export
 from nnframe.ops.shape.views import ints
 
 IOTA = Op(
@@ -45,6 +46,7 @@ def finish(
     return result.requires_grad_() if requires_grad else result
 
 
+@export
 def empty(
     *sizes: Any,
     size: Sequence[int] | None = None,
@@ -64,14 +66,17 @@ def filled(fill: Callable[[Tensor], Tensor], *sizes: Any, **options: Any) -> Ten
     return finish(fill(empty(*sizes, **options)), wanted)
 
 
+@export
 def zeros(*sizes: Any, **options: Any) -> Tensor:
     return filled(lambda x: x.zero_(), *sizes, **options)
 
 
+@export
 def ones(*sizes: Any, **options: Any) -> Tensor:
     return filled(lambda x: x.fill_(1), *sizes, **options)
 
 
+@export
 def full(
     size: Sequence[int], fill_value: Number | Tensor, *, dtype: DType | None = None, **options: Any
 ) -> Tensor:
@@ -85,6 +90,7 @@ def like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
     return {"dtype": input.dtype, "device": input.device} | given
 
 
+@export
 def empty_like(
     input: Tensor,
     *,
@@ -103,20 +109,24 @@ def empty_like(
     return finish(allocate(spec), **flags)
 
 
+@export
 def zeros_like(input: Tensor, **options: Any) -> Tensor:
     return full_like(input, 0, **options)
 
 
+@export
 def ones_like(input: Tensor, **options: Any) -> Tensor:
     return full_like(input, 1, **options)
 
 
+@export
 def full_like(
     input: Tensor, fill_value: Number, *, requires_grad: bool = False, **options: Any
 ) -> Tensor:
     return finish(empty_like(input, **options).fill_(fill_value), requires_grad)
 
 
+@export
 def arange(
     start: Any = 0,
     end: Any = None,
@@ -142,6 +152,7 @@ def arange(
     return finish(values.to(dtype or natural), **flags)
 
 
+@export
 def linspace(
     start: float,
     end: float,
@@ -160,6 +171,7 @@ def linspace(
     return finish(values.to(dtype or settings.current.default_dtype), **flags)
 
 
+@export
 def eye(
     n: int,
     m: int | None = None,
@@ -172,6 +184,7 @@ def eye(
     return finish((rows[:, None] == columns).to(dtype or settings.current.default_dtype), **flags)
 
 
+@export
 def logspace(start: float, end: float, steps: int, base: float = 10.0, **options: Any) -> Tensor:
     exponents = linspace(
         start, end, steps, dtype=dtypes.float64, device=options.pop("device", None)

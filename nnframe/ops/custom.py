@@ -18,6 +18,7 @@ from nnframe.core.spec import Spec, broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError, ShapeError
 from nnframe.ops.elementwise.define import broadcast_shape, elementwise, floating
+from nnframe.ops.registry import export
 from nnframe.ops.shape.views import ints
 
 
@@ -60,6 +61,7 @@ def _backward(name: str, gradient: Callable[..., Any] | None) -> Callable[..., A
     return backward
 
 
+@export
 def custom_op(
     name: str,
     numpy: Callable[..., Any],

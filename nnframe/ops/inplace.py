@@ -1,4 +1,4 @@
-"""The methods that end in an underscore."""
+"""The in-place methods that take more than `export(inplace=...)` gives."""
 
 from __future__ import annotations
 
@@ -7,60 +7,33 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.core.dispatch import operand
-from nnframe.core.modes import thread
-from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
-from nnframe.core.writes import write
-from nnframe.errors import DTypeError, ShapeError
+from nnframe.errors import ShapeError
 from nnframe.ops.checks import check_fits
 from nnframe.ops.elementwise import binary
-from nnframe.ops.elementwise.binary import Operand
+from nnframe.ops.registry import Operand, export, inplace_by_copy, inplace_op
+
+_add_, _sub_, _div_ = inplace_op(binary.ADD), inplace_op(binary.SUB), inplace_op(binary.DIV)
 
 
-def direct(op: Op) -> Callable[..., Tensor]:
-    """The method that runs an elementwise op straight into its first operand."""
-
-    def method(self: Tensor, *others: Operand) -> Tensor:
-        return write(self, op, (self, *[operand(op.name, other) for other in others]))
-
-    method.__name__ = f"{op.name}_"
-    return method
-
-
-def through_copy(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The method that computes `function` and copies the result over its first operand."""
-
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        result = function(self.clone() if thread.grad else self, *args, **kwargs)  # it may be saved
-        if result.dtype.kind > self.dtype.kind:
-            raise DTypeError(
-                f"{method.__name__}: a {result.dtype.name} result cannot be written into a "
-                f"{self.dtype.name} tensor. Use the form that is not in place."
-            )
-        return self.copy_(result)
-
-    method.__name__ = f"{function.__name__}_"
-    return method
-
-
-_add_, _sub_, _div_ = direct(binary.ADD), direct(binary.SUB), direct(binary.DIV)
-
-
+@export(only="Tensor", name="__iadd__")
 def add_(self: Tensor, other: Operand, *, alpha: Operand = 1) -> Tensor:
     return _add_(self, binary.scaled(other, alpha))
 
 
+@export(only="Tensor", name="__isub__")
 def sub_(self: Tensor, other: Operand, *, alpha: Operand = 1) -> Tensor:
     return _sub_(self, binary.scaled(other, alpha))
 
 
+@export(only="Tensor", aliases="divide_ __itruediv__")
 def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return _div_(self, other)
-    return through_copy(binary.div)(self, other, rounding_mode=rounding_mode)
+    return inplace_by_copy(binary.div)(self, other, rounding_mode=rounding_mode)
 
 
+@export(only="Tensor")
 def fill_(self: Tensor, value: Operand) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise ShapeError(f"fill_: the value must be 0-d, not {tuple(value.shape)}. Use copy_.")
@@ -69,6 +42,7 @@ def fill_(self: Tensor, value: Operand) -> Tensor:
     return self.copy_(value)
 
 
+@export(only="Tensor")
 def zero_(self: Tensor) -> Tensor:
     return self.copy_(0)
 

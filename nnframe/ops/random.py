@@ -24,6 +24,7 @@ from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import empty, filled, finish, like
 from nnframe.ops.indexing.search import searchsorted
+from nnframe.ops.registry import export
 
 _DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24}  # bits of the significand
 
@@ -97,6 +98,7 @@ def seed_devices(type: str, seed: int) -> None:
             generator.manual_seed(seed)
 
 
+@export
 def manual_seed(seed: int) -> Generator:
     """Seed the default generator of every device."""
     for type in ("cpu", "cuda"):
@@ -126,6 +128,7 @@ def _draw_for(op: str, x: Tensor, generator: Generator | None) -> Tensor:
     return draw(x, generator, precise=x.dtype is dtypes.float64)
 
 
+@export(only="Tensor")
 def uniform_(
     self: Tensor, a: float = 0, b: float = 1, *, generator: Generator | None = None
 ) -> Tensor:
@@ -146,6 +149,7 @@ def _box_muller(u: Tensor, v: Tensor) -> Tensor:
     return (-2 * (1 - u).log()).sqrt() * (2 * math.pi * v).cos()
 
 
+@export(only="Tensor")
 def normal_(
     self: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None
 ) -> Tensor:
@@ -159,6 +163,7 @@ def _check_chances(op: str, p: Tensor) -> None:
     assert_all((p >= 0) & (p <= 1), f"{op}: the probabilities must lie between 0 and 1.")
 
 
+@export(only="Tensor")
 def bernoulli_(
     self: Tensor, p: float | Tensor = 0.5, *, generator: Generator | None = None
 ) -> Tensor:
@@ -169,6 +174,7 @@ def bernoulli_(
     return self.copy_(draw(self, generator) < p)
 
 
+@export(only="Tensor")
 def random_(
     self: Tensor, low: int, high: int | None = None, *, generator: Generator | None = None
 ) -> Tensor:
@@ -184,14 +190,17 @@ def random_(
     return self.copy_(bits % (high - low) + low)
 
 
+@export
 def rand(*sizes: Any, generator: Generator | None = None, **options: Any) -> Tensor:
     return filled(lambda x: uniform_(x, generator=generator), *sizes, **options)
 
 
+@export
 def randn(*sizes: Any, generator: Generator | None = None, **options: Any) -> Tensor:
     return filled(lambda x: normal_(x, generator=generator), *sizes, **options)
 
 
+@export
 def randint(
     *args: Any,
     low: int = 0,
@@ -212,37 +221,45 @@ def randint(
     return filled(lambda x: random_(x, *bounds, generator=generator), shape, **options)
 
 
+@export
 def rand_like(input: Tensor, **options: Any) -> Tensor:
     return rand(input.shape, **like(input, options))
 
 
+@export
 def randn_like(input: Tensor, **options: Any) -> Tensor:
     return randn(input.shape, **like(input, options))
 
 
+@export
 def randint_like(input: Tensor, *bounds: int, **options: Any) -> Tensor:
     return randint(*bounds, size=input.shape, **like(input, options))
 
 
+@export(only="Tensor")
 def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
     if not lambd > 0:
         raise ArgumentError(f"exponential_: lambd must be positive, but is {lambd}.")
     return self.copy_((2.0**-60 - (-_draw_for("exponential_", self, generator)).log1p()) / lambd)
 
 
+@export
 def get_rng_state() -> Tensor:
     """Of the CPU's default generator."""
     return default_generator(resolve("cpu")).get_state()
 
 
+@export
 def set_rng_state(new_state: Tensor) -> None:
     default_generator(resolve("cpu")).set_state(new_state)
 
 
+@export
 def initial_seed() -> int:
     return default_generator(resolve("cpu")).initial_seed()
 
 
+@export
 def normal(
     mean: Tensor | Number, std: Tensor | Number, size: Sequence[int] = (), **options: Any
 ) -> Tensor:
@@ -259,11 +276,13 @@ def normal(
         return finish(unit * std + mean, wanted)
 
 
+@export(method=True)
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
     _check_chances("bernoulli", input)
     return (draw(input, generator) < input).to(input.dtype)
 
 
+@export
 def randperm(n: int, *, dtype: DType | None = None, **options: Any) -> Tensor:
     dtype = dtype or dtypes.int64
     check_fits("randperm", dtype, n - 1)
@@ -286,6 +305,7 @@ def choices(weights: Tensor, count: int, generator: Generator | None = None) -> 
     return searchsorted(ends[..., :-1], points * ends[..., -1:], right=True)
 
 
+@export(method=True)
 def multinomial(
     input: Tensor,
     num_samples: int,

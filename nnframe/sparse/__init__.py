@@ -1,8 +1,8 @@
 """Tensors in compressed sparse rows. The usual operators and functions take them."""
 
 from nnframe._utils.lazy_import import explain_missing
+from nnframe.ops.linalg.blas import addmm
 from nnframe.ops.linalg.matmul import mm
-from nnframe.ops.linalg.products import addmm
 
 __all__ = ["addmm", "mm"]
 __getattr__ = explain_missing(__name__, __all__)

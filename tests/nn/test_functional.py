@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn
-from nnframe.nn.functional import convolution
+from nnframe.nn.functional import conv
 
 
 def test_ctc_has_pytorchs_gradient_without_a_softmax(device):
@@ -107,7 +107,7 @@ def test_a_stem_is_a_convolution_with_stride_2(kernel, padding, device, monkeypa
         return y, *nf.autograd.grad(y.sin().sum(), inputs)
 
     expected = results()
-    monkeypatch.setattr(convolution, "is_stem", lambda *_: True)
+    monkeypatch.setattr(conv, "is_stem", lambda *_: True)
     for ours, theirs in zip(results(), expected, strict=True):
         np.testing.assert_allclose(ours.tolist(), theirs.tolist(), atol=1e-12)
 
@@ -115,7 +115,7 @@ def test_a_stem_is_a_convolution_with_stride_2(kernel, padding, device, monkeypa
 def test_a_stem_keeps_a_nan_within_the_filters_reach(device, monkeypatch):
     x, weight = nf.ones(1, 3, 12, 12, device=device), nf.ones(2, 3, 3, 3, device=device)
     x[0, 1, 6, 6] = float("nan")
-    monkeypatch.setattr(convolution, "is_stem", lambda *_: True)
+    monkeypatch.setattr(conv, "is_stem", lambda *_: True)
     assert F.conv2d(x, weight, None, 2, 1)[0, 0].isnan().nonzero().tolist() == [[3, 3]]
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnframe as nf
-from nnframe.ops.linalg import cdist as distance
+from nnframe.ops.linalg import distance
 from tests.support.compare import assert_close
 
 

@@ -13,7 +13,7 @@ from nnframe.backends.cpu.registry import LAYOUTS, WIDE_ONLY, describe
 from nnframe.backends.cpu.threads import default_threads
 from nnframe.core.backend import Backend, Call, DynamicAddress, Kernel, Kernels, Launch, Runner
 from nnframe.core.op import MAP
-from nnframe.ops.fused import EPILOGUE
+from nnframe.ops.compiler_ops import EPILOGUE
 from nnframe.ops.linalg.matmul import MATMUL
 
 TOO_LARGE_TO_PLAN = 1 << 34  # bytes; unless there is the memory

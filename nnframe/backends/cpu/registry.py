@@ -25,8 +25,8 @@ from nnframe.core.spec import (
 )
 from nnframe.errors import bad_index
 from nnframe.ops.assertion import ASSERT
+from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, Epilogue
 from nnframe.ops.creation import IOTA
-from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce
 from nnframe.ops.linalg.matmul import MATMUL
 from nnframe.ops.linalg.spmm import SPMM

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from nnframe.compiler.ir import Instruction, Program, Ref
 from nnframe.compiler.passes.patterns import Edits, edited, in_step, offered, scalar_of
 from nnframe.core.spec import broadcast_strides
-from nnframe.ops.fused import EPILOGUE, Epilogue
+from nnframe.ops.compiler_ops import EPILOGUE, Epilogue
 from nnframe.ops.linalg.matmul import MATMUL
 from nnframe.ops.nn.batch_norm import BATCH_NORM
 from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from nnframe.compiler.ir import Instruction, Program, Ref
 from nnframe.compiler.passes.patterns import Edits, edited, in_step, offered, scalar_of
-from nnframe.ops.fused import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD
+from nnframe.ops.compiler_ops import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD
 from nnframe.ops.nn.batch_norm import BATCH_NORM, BATCH_NORM_GRAD
 
 

@@ -8,7 +8,7 @@ from nnframe.compiler.passes.patterns import Edits, edited, is_sum_of, offered
 from nnframe.core import dtypes
 from nnframe.core.fusion_group import members
 from nnframe.core.op import MAP
-from nnframe.ops.fused import MAP_REDUCE, MapReduce
+from nnframe.ops.compiler_ops import MAP_REDUCE, MapReduce
 
 
 def _apart(step: Instruction) -> list[Instruction]:

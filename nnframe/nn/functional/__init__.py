@@ -1,7 +1,7 @@
 """The layers and losses, as functions."""
 
 from nnframe._utils.lazy_import import explain_missing
-from nnframe.nn.functional.activations import (
+from nnframe.nn.functional.activation import (
     celu,
     elu,
     gelu,
@@ -31,15 +31,18 @@ from nnframe.nn.functional.activations import (
 from nnframe.nn.functional.attention import scaled_dot_product_attention
 from nnframe.nn.functional.bags import embedding_bag
 from nnframe.nn.functional.bilinear import bilinear
-from nnframe.nn.functional.classification import cross_entropy, nll_loss
-from nnframe.nn.functional.convolution import conv1d, conv2d, conv3d
-from nnframe.nn.functional.ctc import ctc_loss
-from nnframe.nn.functional.distances import cosine_similarity, normalize, pairwise_distance
-from nnframe.nn.functional.dropping import dropout, dropout1d, dropout2d, dropout3d
-from nnframe.nn.functional.grids import affine_grid, grid_sample
-from nnframe.nn.functional.likelihoods import gaussian_nll_loss, kl_div, poisson_nll_loss
-from nnframe.nn.functional.lookup import embedding, one_hot
-from nnframe.nn.functional.losses import (
+from nnframe.nn.functional.conv import conv1d, conv2d, conv3d
+from nnframe.nn.functional.conv_transpose import (
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from nnframe.nn.functional.distance import cosine_similarity, normalize, pairwise_distance
+from nnframe.nn.functional.dropout import dropout, dropout1d, dropout2d, dropout3d
+from nnframe.nn.functional.embedding import embedding, one_hot
+from nnframe.nn.functional.fold import fold, pixel_shuffle, pixel_unshuffle, unfold
+from nnframe.nn.functional.grid_sampler import affine_grid, grid_sample
+from nnframe.nn.functional.loss import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     huber_loss,
@@ -47,7 +50,10 @@ from nnframe.nn.functional.losses import (
     mse_loss,
     smooth_l1_loss,
 )
-from nnframe.nn.functional.margins import (
+from nnframe.nn.functional.loss_classification import cross_entropy, nll_loss
+from nnframe.nn.functional.loss_ctc import ctc_loss
+from nnframe.nn.functional.loss_likelihood import gaussian_nll_loss, kl_div, poisson_nll_loss
+from nnframe.nn.functional.loss_margin import (
     cosine_embedding_loss,
     hinge_embedding_loss,
     margin_ranking_loss,
@@ -56,7 +62,7 @@ from nnframe.nn.functional.margins import (
     soft_margin_loss,
     triplet_margin_loss,
 )
-from nnframe.nn.functional.multihead import multi_head_attention_forward
+from nnframe.nn.functional.multi_head_attention import multi_head_attention_forward
 from nnframe.nn.functional.normalization import (
     group_norm,
     instance_norm,
@@ -64,7 +70,6 @@ from nnframe.nn.functional.normalization import (
     local_response_norm,
     rms_norm,
 )
-from nnframe.nn.functional.patches import fold, pixel_shuffle, pixel_unshuffle, unfold
 from nnframe.nn.functional.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -79,9 +84,8 @@ from nnframe.nn.functional.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from nnframe.nn.functional.resampling import interpolate, upsample
-from nnframe.nn.functional.transposed import conv_transpose1d, conv_transpose2d, conv_transpose3d
 from nnframe.nn.functional.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
+from nnframe.nn.functional.upsampling import interpolate, upsample
 from nnframe.ops.elementwise.unary import sigmoid, tanh
 from nnframe.ops.linalg.matmul import linear
 from nnframe.ops.nn.batch_norm import batch_norm

@@ -12,7 +12,7 @@ from nnframe.core.dtypes import DType
 from nnframe.core.modes import thread
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
-from nnframe.nn.functional.dropping import check_probability, dropout
+from nnframe.nn.functional.dropout import check_probability, dropout
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn.functional.lookup import embedding, padding_row
+from nnframe.nn.functional.embedding import embedding, padding_row
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where

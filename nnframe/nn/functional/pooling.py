@@ -13,7 +13,7 @@ from nnframe.core.dispatch import apply
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn.functional.batches import as_batch, like_input
+from nnframe.nn.functional.batching import as_batch, like_input
 from nnframe.ops.checks import Sizes, hashable, per_axis, same_dtype
 from nnframe.ops.nn.pool import MAX_POOL, SUM_POOL, Axis, Window
 from nnframe.ops.shape.views import ints

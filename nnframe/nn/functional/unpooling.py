@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
-from nnframe.nn.functional.batches import as_batch, like_input
+from nnframe.nn.functional.batching import as_batch, like_input
 from nnframe.ops.checks import Sizes, per_axis
 from nnframe.ops.indexing.gather_scatter import Lookup, scatter_into
 

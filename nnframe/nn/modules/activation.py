@@ -9,8 +9,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn import functional as F
 from nnframe.nn import init
-from nnframe.nn.functional.dropping import check_probability
-from nnframe.nn.functional.multihead import OP, Heads, check_heads
+from nnframe.nn.functional.dropout import check_probability
+from nnframe.nn.functional.multi_head_attention import OP, Heads, check_heads
 from nnframe.nn.modules.linear import NonDynamicallyQuantizableLinear
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.utils import check_dims, option, settings

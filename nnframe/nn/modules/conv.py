@@ -11,8 +11,8 @@ from nnframe.core.dispatch import copy_in
 from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn.functional.convolution import convolve, same_padding
-from nnframe.nn.functional.transposed import convolve_transposed, transposed_size
+from nnframe.nn.functional.conv import convolve, same_padding
+from nnframe.nn.functional.conv_transpose import convolve_transposed, transposed_size
 from nnframe.nn.modules.linear import add_weight_and_bias, reset_uniformly
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.utils import _reverse_repeat_tuple, settings

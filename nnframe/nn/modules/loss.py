@@ -5,8 +5,8 @@ from __future__ import annotations
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn import functional as F
-from nnframe.nn.functional.ctc import Lengths
-from nnframe.nn.functional.losses import reduction_of
+from nnframe.nn.functional.loss import reduction_of
+from nnframe.nn.functional.loss_ctc import Lengths
 from nnframe.nn.modules.module import Module
 from nnframe.ops.checks import expect_dims
 

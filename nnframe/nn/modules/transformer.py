@@ -12,7 +12,7 @@ from nnframe.core.modes import thread
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn import init
-from nnframe.nn.functional.activations import gelu, relu
+from nnframe.nn.functional.activation import gelu, relu
 from nnframe.nn.functional.attention import as_bias
 from nnframe.nn.modules.activation import GELU, MultiheadAttention, ReLU
 from nnframe.nn.modules.container import ModuleList

@@ -6,7 +6,7 @@ from nnframe.core.modes import using
 from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn.functional.distances import normalize
+from nnframe.nn.functional.distance import normalize
 from nnframe.nn.modules.module import Module
 from nnframe.ops.copy import assign
 

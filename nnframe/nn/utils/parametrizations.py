@@ -9,7 +9,7 @@ from nnframe._utils.lazy_import import explain_missing
 from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn.functional.distances import normalize
+from nnframe.nn.functional.distance import normalize
 from nnframe.nn.modules.module import Module
 from nnframe.nn.utils import norms
 from nnframe.nn.utils.parametrize import is_parametrized, register_parametrization

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnframe.core import dtypes
 from nnframe.core.autocast import widens_on_gpu
-from nnframe.core.dispatch import Number, apply, operand
+from nnframe.core.dispatch import apply, operand
 from nnframe.core.dtypes import DType
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
@@ -21,8 +21,7 @@ from nnframe.errors import ArgumentError, DivisionError, DTypeError, ShapeError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
 from nnframe.ops.elementwise.define import elementwise, floating, integral, numeric, promoted
-
-Operand = Tensor | Number
+from nnframe.ops.registry import Operand, export
 
 
 def _binary(name: str, reference: Callable[..., Any], *gradients: Any, **options: Any) -> Op:
@@ -125,7 +124,8 @@ def of_pairs(op: Op) -> Callable[[Operand, Operand], Tensor]:
     def function(input: Operand, other: Operand) -> Tensor:
         return combine(op, input, other)
 
-    function.__name__ = function.__qualname__ = op.name
+    function.__name__ = op.name
+    function.__module__, function.__qualname__ = "nnframe", f"Tensor.{op.name}"  # for pickle
     function.__doc__ = f"The {op.name} of each pair of elements, with broadcasting."
     return function
 
@@ -148,32 +148,48 @@ def checks_divisor(divide: Callable[..., Tensor]) -> Callable[[Operand, Operand]
     return function
 
 
-mul = of_pairs(MUL)
-floor_divide = checks_divisor(of_pairs(FLOOR_DIVIDE))
-remainder = checks_divisor(of_pairs(REMAINDER))
-maximum = of_pairs(MAXIMUM)
-minimum = of_pairs(MINIMUM)
-eq = of_pairs(EQ)
-ne = of_pairs(NE)
-lt = of_pairs(LT)
-le = of_pairs(LE)
-bitwise_and = of_pairs(BITWISE_AND)
-bitwise_or = of_pairs(BITWISE_OR)
-bitwise_xor = of_pairs(BITWISE_XOR)
+mul = export(
+    of_pairs(MUL),
+    method=True,
+    inplace=MUL,
+    aliases="multiply multiply_",
+    operators="__mul__ __rmul__ __imul__",
+)
+floor_divide = export(
+    checks_divisor(of_pairs(FLOOR_DIVIDE)),
+    method=True,
+    inplace=True,
+    operators="__floordiv__ __rfloordiv__",
+)
+remainder = export(
+    checks_divisor(of_pairs(REMAINDER)), method=True, inplace=True, operators="__mod__ __rmod__"
+)
+maximum = export(of_pairs(MAXIMUM), method=True)
+minimum = export(of_pairs(MINIMUM), method=True)
+eq = export(of_pairs(EQ), method=True, inplace=True, operators="__eq__")
+ne = export(of_pairs(NE), method=True, inplace=True, aliases="not_equal", operators="__ne__")
+lt = export(of_pairs(LT), method=True, inplace=True, aliases="less", operators="__lt__")
+le = export(of_pairs(LE), method=True, inplace=True, aliases="less_equal", operators="__le__")
+bitwise_and = export(of_pairs(BITWISE_AND), method=True, inplace=True, operators="__and__ __rand__")
+bitwise_or = export(of_pairs(BITWISE_OR), method=True, inplace=True, operators="__or__ __ror__")
+bitwise_xor = export(of_pairs(BITWISE_XOR), method=True, inplace=True, operators="__xor__ __rxor__")
 
 
 def scaled(other: Operand, alpha: Operand) -> Operand:
     return other if not isinstance(alpha, Tensor) and alpha == 1 else other * alpha
 
 
+@export(method=True, operators="__add__ __radd__")
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     return combine(ADD, input, scaled(other, alpha))
 
 
+@export(method=True, aliases="subtract", operators="__sub__ __rsub__")
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     return combine(SUB, input, scaled(other, alpha))
 
 
+@export(method=True, aliases="divide", operators="__truediv__ __rtruediv__")
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return combine(DIV, input, other)
@@ -189,6 +205,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     return floored + ((floored < 0) & (floored * other != input))
 
 
+@export(method=True, inplace=True, operators="__pow__ __rpow__ __ipow__")
 @widens_on_gpu
 def pow(input: Operand, exponent: Operand) -> Tensor:
     if isinstance(input, Tensor) and input.is_floating_point() and not isinstance(exponent, Tensor):
@@ -204,18 +221,22 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     return result
 
 
+@export(method=True, inplace=True, aliases="greater", operators="__gt__")
 def gt(input: Operand, other: Operand) -> Tensor:
     return lt(other, input)
 
 
+@export(method=True, inplace=True, aliases="greater_equal", operators="__ge__")
 def ge(input: Operand, other: Operand) -> Tensor:
     return le(other, input)
 
 
+@export(method=True, inplace=True)
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     return input.bool() & other.bool()
 
 
+@export(method=True, inplace=True)
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     return input.bool() | other.bool()
 
@@ -224,6 +245,7 @@ def logical_or(input: Tensor, other: Tensor) -> Tensor:
 def where(condition: Tensor) -> Any: ...
 @overload
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+@export
 def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
@@ -232,6 +254,7 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
     return _fitting("where", combine(WHERE, condition, input, other), input, other)
 
 
+@export(method=True, inplace=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     if isinstance(value, Tensor):
         if value.ndim:
@@ -244,6 +267,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return combine(WHERE, mask, value, input).to(input.dtype)
 
 
+@export(method=True, inplace=True, aliases="clip clip_")
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     if min is None and max is None:
         raise ArgumentError("clamp: pass min, max or both.")
@@ -252,26 +276,32 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     return _fitting("clamp", result, min, max)
 
 
+@export(method=True, inplace=True)
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     return clamp(input, min=min)
 
 
+@export(method=True, inplace=True)
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     return clamp(input, max=max)
 
 
+@export(method=True, inplace=True)
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return input + (end - input) * weight
 
 
+@export(method=True)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     return add(input, tensor1 * tensor2, alpha=value)
 
 
+@export(method=True)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     return add(input, tensor1 / tensor2, alpha=value)
 
 
+@export(method=True)
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
@@ -284,11 +314,13 @@ def isclose(
     return close | (input.isnan() & other.isnan()) if equal_nan else close
 
 
+@export(method=True)
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
+@export(method=True)
 def equal(input: Tensor, other: Tensor) -> bool:
     return input.shape == other.shape and bool((input == other).all())

@@ -13,7 +13,6 @@ from nnframe.core.plan import device_of
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import full
 from nnframe.ops.elementwise.binary import (
-    Operand,
     checks_divisor,
     combine,
     div,
@@ -23,6 +22,7 @@ from nnframe.ops.elementwise.binary import (
 )
 from nnframe.ops.elementwise.define import elementwise, floating, integral, numeric
 from nnframe.ops.pointwise import pointwise
+from nnframe.ops.registry import Operand, export
 
 ATAN2 = elementwise(
     "atan2",
@@ -57,47 +57,58 @@ FMOD = elementwise(
     typing=numeric,
 )
 
-atan2, hypot, copysign = map(of_pairs, (ATAN2, HYPOT, COPYSIGN))
-fmod = checks_divisor(of_pairs(FMOD))
+atan2 = export(of_pairs(ATAN2), method=True, inplace=True, aliases="arctan2")
+hypot = export(of_pairs(HYPOT), method=True, inplace=True)
+copysign = export(of_pairs(COPYSIGN), method=True, inplace=True)
+fmod = export(checks_divisor(of_pairs(FMOD)), method=True, inplace=True)
 
 
 def _unless_zero(x: Tensor) -> Tensor:
     return where(x == 0, 1, x)
 
 
+@export(method=True)
 def signbit(input: Tensor) -> Tensor:
     return combine(COPYSIGN, 1.0, input.detach()) < 0
 
 
+@export
 def rsub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     return sub(other, input, alpha=alpha)
 
 
+@export(method=True, inplace=True)
 def true_divide(input: Operand, other: Operand) -> Tensor:
     return div(input, other)
 
 
+@export(method=True)
 def float_power(input: Operand, exponent: Operand) -> Tensor:
     a, b = (x.to(dtypes.float64) if isinstance(x, Tensor) else x for x in (input, exponent))
     return a**b  # type: ignore[return-value]
 
 
+@export(method=True)
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     return input * 2.0 ** other.to(floating("ldexp", [input._spec, other._spec]))
 
 
+@export(method=True)
 def fmax(input: Tensor, other: Tensor) -> Tensor:
     return where((input >= other) | other.isnan(), input, other)
 
 
+@export(method=True)
 def fmin(input: Tensor, other: Tensor) -> Tensor:
     return where((input <= other) | other.isnan(), input, other)
 
 
+@export(method=True)
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
     return where(input == 0, values, (input > 0).to(input.dtype))
 
 
+@export(method=True, inplace=True)
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     return input.bool() ^ other.bool()
 
@@ -113,18 +124,21 @@ def _shift_factors(op: str, input: Operand, other: Operand) -> tuple[Any, Any]:
     return 2 ** (count // 2), 2 ** (count - count // 2)
 
 
+@export(method=True, operators="__lshift__")
 def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
     low, high = _shift_factors("bitwise_left_shift", input, other)
     result: Tensor = input * low * high
     return result
 
 
+@export(method=True, operators="__rshift__")
 def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
     low, high = _shift_factors("bitwise_right_shift", input, other)
     result: Tensor = input // low // high
     return result
 
 
+@export(method=True)
 @pointwise
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     first = input >= other
@@ -132,6 +146,7 @@ def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     return top + (low - where(top.isinf(), 0, top)).clamp(max=0).exp().log1p()
 
 
+@export(method=True)
 @pointwise
 def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     return logaddexp(input * math.log(2), other * math.log(2)) / math.log(2)
@@ -142,6 +157,7 @@ def _xlogy(x: Tensor, y: Tensor) -> Tensor:
     return x * where((x == 0) & ((y <= 0) | y.isinf()), 1, y).log()
 
 
+@export(method=True, inplace=True, also="special")
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """`input * log(other)`, and 0 where `input` is 0."""
     operands = [operand("xlogy", x) for x in (input, other)]

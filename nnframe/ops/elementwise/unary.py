@@ -17,6 +17,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import elementwise, floating, numeric
 from nnframe.ops.pointwise import pointwise
+from nnframe.ops.registry import export
 
 
 def _flat(g: Tensor) -> Tensor:
@@ -71,32 +72,34 @@ def as_function(op: Op, rounds: bool = False) -> Callable[[Tensor], Tensor]:
         result: Tensor = apply(op, (input,))
         return result
 
-    function.__name__ = function.__qualname__ = op.name
+    function.__name__ = op.name
+    function.__module__, function.__qualname__ = "nnframe", f"Tensor.{op.name}"  # for pickle
     function.__doc__ = f"The {op.name} of each element."
     return function
 
 
-neg = as_function(NEG)
-abs = as_function(ABS)
-sign = as_function(SIGN)
-floor = as_function(FLOOR, rounds=True)
-ceil = as_function(CEIL, rounds=True)
+neg = export(as_function(NEG), method=True, inplace=NEG, aliases="negative __neg__")
+abs = export(as_function(ABS), method=True, inplace=ABS, aliases="absolute __abs__")
+sign = export(as_function(SIGN), method=True, inplace=True, aliases="sgn")
+floor = export(as_function(FLOOR, rounds=True), method=True, inplace=True)
+ceil = export(as_function(CEIL, rounds=True), method=True, inplace=True)
 _round = as_function(ROUND, rounds=True)
-trunc = as_function(TRUNC, rounds=True)
-sqrt = as_function(SQRT)
-rsqrt = widens_on_gpu(as_function(RSQRT))
-exp = widens_on_gpu(as_function(EXP))
-expm1 = widens_on_gpu(as_function(EXPM1))
-log = widens_on_gpu(as_function(LOG))
-log1p = widens_on_gpu(as_function(LOG1P))
-sin = as_function(SIN)
-cos = as_function(COS)
-tanh = as_function(TANH)
-sigmoid = as_function(SIGMOID)
-erf = as_function(ERF)
-relu = as_function(RELU)
+trunc = export(as_function(TRUNC, rounds=True), method=True, inplace=True, aliases="fix")
+sqrt = export(as_function(SQRT), method=True, inplace=SQRT)
+rsqrt = export(widens_on_gpu(as_function(RSQRT)), method=True, inplace=True)
+exp = export(widens_on_gpu(as_function(EXP)), method=True, inplace=EXP)
+expm1 = export(widens_on_gpu(as_function(EXPM1)), method=True, inplace=True, also="special")
+log = export(widens_on_gpu(as_function(LOG)), method=True, inplace=LOG)
+log1p = export(widens_on_gpu(as_function(LOG1P)), method=True, inplace=True, also="special")
+sin = export(as_function(SIN), method=True, inplace=True)
+cos = export(as_function(COS), method=True, inplace=True)
+tanh = export(as_function(TANH), method=True, inplace=TANH)
+sigmoid = export(as_function(SIGMOID), method=True, inplace=SIGMOID, also="special.expit")
+erf = export(as_function(ERF), method=True, inplace=True, also="special")
+relu = export(as_function(RELU), method=True, inplace=RELU)
 
 
+@export(method=True, inplace=True)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Halves go to the even neighbour."""
     if not decimals:
@@ -107,10 +110,12 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     )
 
 
+@export(method=True, inplace=True)
 def square(input: Tensor) -> Tensor:
     return input.long() if input.dtype is dtypes.bool_ else input * input
 
 
+@export(method=True, inplace=True)
 @widens_on_gpu
 def reciprocal(input: Tensor) -> Tensor:
     return 1 / input
@@ -126,31 +131,38 @@ def _log_to_base(x: Tensor, base: float) -> Tensor:
     return y + where(is_power, whole - y.detach(), 0)
 
 
+@export(method=True, inplace=True)
 @widens_on_gpu
 def log2(input: Tensor) -> Tensor:
     return _log_to_base(input, 2.0)
 
 
+@export(method=True, inplace=True)
 @widens_on_gpu
 def log10(input: Tensor) -> Tensor:
     return _log_to_base(input, 10.0)
 
 
+@export(method=True)
 def isnan(input: Tensor) -> Tensor:
     return input != input
 
 
+@export(method=True)
 def isinf(input: Tensor) -> Tensor:
     return (input == math.inf) | (input == -math.inf)
 
 
+@export(method=True)
 def isfinite(input: Tensor) -> Tensor:
     return (input < math.inf) & (input > -math.inf)
 
 
+@export(method=True, inplace=True)
 def logical_not(input: Tensor) -> Tensor:
     return input == 0
 
 
+@export(method=True, inplace=True, aliases="__invert__")
 def bitwise_not(input: Tensor) -> Tensor:
     return input ^ (True if input.dtype is dtypes.bool_ else -1)

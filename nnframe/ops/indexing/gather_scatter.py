@@ -18,8 +18,8 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import write
 from nnframe.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, bad_index
-from nnframe.ops.aliases import takes_axis
 from nnframe.ops.checks import same_dtype
+from nnframe.ops.registry import export
 from nnframe.ops.shape.views import as_shape
 
 
@@ -163,6 +163,7 @@ def put(x: Tensor, axis: int, index: Tensor, source: Tensor, lookup: Lookup) -> 
     return x
 
 
+@export(method=True)
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     axis = axis_of("index_select", dim, input.ndim)
     if index.ndim > 1:
@@ -181,7 +182,7 @@ def cropped(op: str, x: Tensor, index: Tensor, axis: int | None) -> Tensor:
     return x if tuple(sizes) == x.shape else x[tuple(map(slice, sizes))]
 
 
-@takes_axis
+@export(method=True, axis=True)
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     axis, index = axis_of("gather", dim, input.ndim), as_index("gather", index)
     operands = [
@@ -203,6 +204,7 @@ def scatter_into(
     return x
 
 
+@export(only="Tensor")
 def scatter_(
     self: Tensor,
     dim: int,
@@ -225,13 +227,16 @@ def scatter_(
     )
 
 
+@export(only="Tensor")
 def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return scatter_into(self, dim, index, src, Lookup("scatter_add", reduce=ScatterReduce.ADD))
 
 
+@export(method=True)
 def scatter(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return scatter_(input.clone(), *args, **kwargs)
 
 
+@export(method=True)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return scatter_add_(input.clone(), dim, index, src)

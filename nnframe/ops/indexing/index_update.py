@@ -27,6 +27,7 @@ from nnframe.ops.indexing.gather_scatter import (
     put,
     scatter_into,
 )
+from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
 
 _MEETINGS = {
@@ -38,6 +39,7 @@ _MEETINGS = {
 }
 
 
+@export(method=True)
 def take(input: Tensor, index: Tensor, *, mode: str = "raise") -> Tensor:
     """From the flattened input. As in NumPy, `mode` may "clip" or "wrap" an index out of range."""
     if mode not in ("raise", "clip", "wrap"):
@@ -48,6 +50,7 @@ def take(input: Tensor, index: Tensor, *, mode: str = "raise") -> Tensor:
     return gather.take(input.reshape(size), 0, index, Lookup("take", wrap=True))
 
 
+@export(method=True)
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     if dim is None:
         return input.flatten().gather(0, indices.flatten())
@@ -70,6 +73,7 @@ def _slices(op: str, x: Tensor, dim: int, index: Tensor, source: Tensor) -> tupl
     return axis, index.flatten()
 
 
+@export(only="Tensor")
 def index_add_(
     self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
@@ -85,10 +89,12 @@ def index_add_(
     )
 
 
+@export(only="Tensor")
 def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return put(self, *_slices("index_copy", self, dim, index, source), source, Lookup("index_copy"))
 
 
+@export(only="Tensor")
 def index_fill_(self: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
     axis = axis_of("index_fill", dim, self.ndim)
     if index.ndim > 1:
@@ -98,6 +104,7 @@ def index_fill_(self: Tensor, dim: int, index: Tensor, value: Tensor | Number) -
     return self.masked_fill_(chosen.view([-1 if i == axis else 1 for i in range(self.ndim)]), value)
 
 
+@export(only="Tensor")
 def index_put_(
     self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
@@ -113,20 +120,24 @@ def index_put_(
     )
 
 
+@export(method=True)
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
     return index_add_(input.clone(), dim, index, source, alpha=alpha)
 
 
+@export(method=True)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return index_copy_(input.clone(), dim, index, source)
 
 
+@export(method=True)
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
     return index_fill_(input.clone(), dim, index, value)
 
 
+@export(method=True)
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
@@ -140,11 +151,13 @@ def _checked_mask(op: str, input: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]
     return input.expand(shape), mask.expand(shape)
 
 
+@export(method=True)
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     x, mask = _checked_mask("masked_select", input, mask)
     return x.flatten()[mask.flatten()]
 
 
+@export(method=True, inplace=True)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = _checked_mask("masked_scatter", input, mask)
     same_dtype("masked_scatter", floating=False, source=source._spec, input=x._spec)
@@ -189,6 +202,7 @@ MET = Op(
 )
 
 
+@export(method=True, inplace=True)
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -223,6 +237,7 @@ def _neutral(x: Tensor, largest: bool) -> Number:
     return limits.max if largest else limits.min
 
 
+@export(method=True, inplace=True)
 def index_reduce(
     input: Tensor,
     dim: int,

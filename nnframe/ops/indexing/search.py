@@ -16,14 +16,17 @@ from nnframe.ops.elementwise.binary import eq, where
 from nnframe.ops.elementwise.define import promoted
 from nnframe.ops.indexing.gather_scatter import Lookup, ScatterReduce, as_index, put
 from nnframe.ops.indexing.subscript import nonzero
+from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
 
 
+@export(method=True)
 def argwhere(input: Tensor) -> Tensor:
     found: Tensor = nonzero(input)
     return found
 
 
+@export
 def searchsorted(
     sorted_sequence: Tensor,
     input: Tensor | Number,
@@ -65,6 +68,7 @@ def searchsorted(
     return found.view(values.shape).to(dtypes.int32 if out_int32 else dtypes.int64)
 
 
+@export
 def bucketize(
     input: Tensor | Number, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
@@ -72,6 +76,7 @@ def bucketize(
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
 
+@export
 def isin(
     elements: Tensor | Number,
     test_elements: Tensor | Number,
@@ -92,6 +97,7 @@ def isin(
     ) != invert
 
 
+@export(method=True)
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     expect_dims("bincount", 1, input=input)
     check_counts("bincount", least=0, minlength=operator.index(minlength))
@@ -114,6 +120,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     )
 
 
+@export(method=True)
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     if bins < 1 or min > max:
         raise ArgumentError(
@@ -148,6 +155,7 @@ def _distinct(input: Tensor, dim: int | None, sorts: bool, inverse: bool, counts
     return (values, *extras) if extras else values
 
 
+@export(method=True)
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -158,12 +166,14 @@ def unique(
     return _distinct(input, dim, True, return_inverse, return_counts)
 
 
+@export(method=True)
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
     return _distinct(input, dim, False, return_inverse, return_counts)
 
 
+@export(method=True)
 def repeat_interleave(
     input: Tensor,
     repeats: Tensor | int | None = None,

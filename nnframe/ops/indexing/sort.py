@@ -13,8 +13,8 @@ from nnframe.core.op import Op
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import OutOfRangeError
-from nnframe.ops.aliases import takes_axis
 from nnframe.ops.reduce.reduction import Ranked
+from nnframe.ops.registry import export
 from nnframe.ops.shape.views import as_shape
 
 
@@ -28,20 +28,20 @@ def _reference(call: Call, rows: Array) -> Array:
 ARGSORT = Op("argsort", lambda descending, rows: rows.new(rows.shape, dtypes.int64), _reference)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     x = input.transpose(dim, -1)
     rows = as_shape(x, (math.prod(x.shape[:-1]), math.prod(x.shape[-1:])))
     return as_shape(apply(ARGSORT, (rows,), bool(descending)), x.shape).transpose(dim, -1)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Ranked:
     indices = argsort(input, dim, descending)
     return Ranked(input.gather(dim, indices), indices)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Ranked:
     size = input.size(dim) if input.ndim else 1
     if not 0 <= k <= size:

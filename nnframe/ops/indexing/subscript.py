@@ -21,6 +21,7 @@ from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.indexing.gather_scatter import Lookup, put, take
 from nnframe.ops.io.interop import as_tensor
+from nnframe.ops.registry import export
 from nnframe.ops.shape.join import stack
 from nnframe.ops.shape.views import SLICE, Cut, place
 
@@ -35,6 +36,7 @@ def _compacted(mask: Tensor) -> Tensor:
     return stack([places[1:] // step % n for step, n in zip(steps, mask.shape)], 1)
 
 
+@export(method=True)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not 0. Their number has to be read on the host."""
     mask = input.bool().view(input.shape or [1] * as_tuple)

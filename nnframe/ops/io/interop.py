@@ -18,6 +18,7 @@ from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError, T
 from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import finish
 from nnframe.ops.io import dlpack as capsules
+from nnframe.ops.registry import export
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
@@ -28,6 +29,7 @@ def _borrowed(owner: object, address: int, spec: Spec, readonly: bool = False) -
     return wrap(storage, spec)
 
 
+@export
 def from_numpy(array: Array) -> Tensor:
     """A tensor on the array's memory. Only a flipped, byte-swapped or unaligned array is copied."""
     if not isinstance(array, np.ndarray):
@@ -43,6 +45,7 @@ def from_numpy(array: Array) -> Tensor:
     return _borrowed(array, address, spec, not array.flags.writeable)
 
 
+@export
 def from_dlpack(ext_tensor: Any) -> Tensor:
     """A tensor on the memory of another library's array, on the CPU or a GPU."""
     if isinstance(ext_tensor, Tensor):
@@ -101,6 +104,7 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
     return result
 
 
+@export
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """A tensor of `data`, on the same memory if the dtype and the device allow."""
     if hasattr(data, "tocsr"):
@@ -118,6 +122,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     return constant.clone()
 
 
+@export
 def tensor(
     data: Any, *, dtype: DType | None = None, device: DeviceLike | None = None, **flags: bool
 ) -> Tensor:
@@ -158,6 +163,7 @@ def _exported(op: str, x: Tensor) -> tuple[Storage, int, Spec, bool]:
     return x._storage, x._storage.address + x._offset, x._spec, readonly
 
 
+@export(only="Tensor")
 def data_ptr(self: Tensor) -> int:
     """Return the address of the first element, in memory that has the strides of `stride()`."""
     x = hidden.exported(_readable("data_ptr", self))
@@ -166,11 +172,13 @@ def data_ptr(self: Tensor) -> int:
     return x._storage.address + x._offset
 
 
+@export(only="Tensor")
 def storage_offset(self: Tensor) -> int:
     _, offset = hidden.logical_place(self) or (None, self._offset)
     return offset // self.element_size()
 
 
+@export(only="Tensor")
 def numpy(self: Tensor, *, force: bool = False) -> Array:
     """An array on the same memory. With `force`, the tensor is detached and on the CPU first."""
     x = self.detach().cpu() if force else self
@@ -179,6 +187,7 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
     return host_array(*_exported("numpy", x))
 
 
+@export(only="Tensor")
 def cupy(self: Tensor) -> Any:
     """A CuPy array on the same memory."""
     if self.device is CPU:
@@ -200,6 +209,7 @@ def values(op: str, x: Tensor) -> Array:
     return array.astype(np.float32) if x.dtype is dtypes.bfloat16 else array
 
 
+@export(only="Tensor")
 def item(self: Tensor) -> Any:
     if self.numel() != 1:
         raise ShapeError(
@@ -209,6 +219,7 @@ def item(self: Tensor) -> Any:
     return values("item", self).item()
 
 
+@export(only="Tensor")
 def tolist(self: Tensor) -> Any:
     return values("tolist", self).tolist()
 
@@ -241,6 +252,7 @@ def cuda_array_interface(self: Tensor) -> Any:
     return cupy(self).__cuda_array_interface__
 
 
+@export(only="Tensor")
 def pin_memory(self: Tensor) -> Tensor:
     """A copy in page-locked memory, from which a GPU can copy asynchronously."""
     if self.device is not CPU:
@@ -256,5 +268,6 @@ def pin_memory(self: Tensor) -> Tensor:
     return result.copy_(self)
 
 
+@export(only="Tensor")
 def is_pinned(self: Tensor) -> bool:
     return self._storage.page_locked

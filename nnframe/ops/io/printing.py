@@ -13,6 +13,7 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.io.interop import values
+from nnframe.ops.registry import export
 
 _DEFAULT = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
 _PROFILES: dict[str, dict[str, int]] = {
@@ -23,6 +24,7 @@ _PROFILES: dict[str, dict[str, int]] = {
 _options: dict[str, Any] = dict(_DEFAULT)
 
 
+@export
 def set_printoptions(
     precision: int | None = None,
     threshold: float | None = None,

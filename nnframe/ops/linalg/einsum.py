@@ -14,6 +14,7 @@ from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import check_counts
+from nnframe.ops.registry import export
 from nnframe.ops.shape.views import as_shape
 
 Labels = list[str]  # letters, and for the axes of "...", their negative places
@@ -106,6 +107,7 @@ def _subscript(sublist: Any) -> str:
     return "".join("..." if x is ... else (ascii_uppercase + ascii_lowercase)[x] for x in sublist)
 
 
+@export
 def einsum(equation: str | Tensor, *operands: Any) -> Tensor:
     """Of several operands, the pair with the smallest result is always taken next."""
     if not isinstance(equation, str):
@@ -135,6 +137,7 @@ def einsum(equation: str | Tensor, *operands: Any) -> Tensor:
     return result.permute([labels.index(label) for label in output])
 
 
+@export
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
     if isinstance(dims, int):
         check_counts("tensordot", least=0, dims=dims)

@@ -15,6 +15,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.checks import expect_dims, same_dtype
 from nnframe.ops.elementwise.define import broadcast_shape
+from nnframe.ops.registry import export
 from nnframe.ops.shape.views import as_shape
 
 
@@ -67,6 +68,7 @@ def product(a: Tensor, b: Tensor, how: Factors, *bias: Tensor) -> Tensor:
     return result
 
 
+@export(method=True, operators="__matmul__ __rmatmul__", also="linalg")
 @lowers
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     if not isinstance(input, Tensor) or not isinstance(other, Tensor):
@@ -130,21 +132,25 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return result if bias is None else result + bias
 
 
+@export(method=True)
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     expect_dims("mm", 2, input=input, mat2=mat2)
     return matmul(input, mat2)
 
 
+@export(method=True)
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     expect_dims("bmm", 3, input=input, mat2=mat2)
     return matmul(input, mat2)
 
 
+@export(method=True, aliases="vdot")
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     expect_dims("dot", 1, input=input, tensor=tensor)
     return matmul(input, tensor)
 
 
+@export(method=True, aliases="ger")
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     expect_dims("outer", 1, input=input, vec2=vec2)
     return input.unsqueeze(1) * vec2

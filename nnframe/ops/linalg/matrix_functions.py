@@ -20,18 +20,22 @@ from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.linalg.solvers import check_matrices, eigh, inv, mirrored, solve, svd
 from nnframe.ops.reduce.reduction import Dims, axes
+from nnframe.ops.registry import export
 
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
 
 
+@export(only="linalg")
 def svdvals(A: Tensor) -> Tensor:
     return svd(A, False).S
 
 
+@export(only="linalg")
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     return eigh(A, UPLO).eigenvalues
 
 
+@export(only="linalg")
 def vector_norm(
     x: Tensor,
     ord: float = 2,
@@ -43,6 +47,7 @@ def vector_norm(
     return x.norm(ord, dim, keepdim, dtype=dtype)
 
 
+@export(only="linalg")
 def matrix_norm(
     A: Tensor,
     ord: float | str = "fro",
@@ -71,6 +76,7 @@ def matrix_norm(
     )
 
 
+@export(only="linalg")
 def norm(
     A: Tensor,
     ord: float | str | None = None,
@@ -90,6 +96,7 @@ def norm(
     return A.norm(ord, dim, keepdim, dtype=dtype)
 
 
+@export(method=True, inplace=True)
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Shrink each slice along `dim` whose norm is above `maxnorm`."""
     check_matrices("renorm", input, square=False)
@@ -100,6 +107,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     return input * where(norms > maxnorm, maxnorm / (norms.clamp(min=maxnorm) + 1e-7), 1)
 
 
+@export(only="linalg")
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
@@ -119,6 +127,7 @@ def _significant(A: Tensor, values: Tensor, atol: float | None, rtol: float | No
     return values > (values[..., :1] * rtol).clamp(min=atol or 0)
 
 
+@export(only="linalg")
 def matrix_rank(
     A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
 ) -> Tensor:
@@ -148,6 +157,7 @@ PINV = Op(
 )
 
 
+@export(name="pinverse", method=True, also="linalg.pinv")
 @widens
 def pinv(
     A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
@@ -164,6 +174,7 @@ class LeastSquares(NamedTuple):
     singular_values: Tensor
 
 
+@export(only="linalg")
 @widens
 def lstsq(
     A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
@@ -197,6 +208,7 @@ def lstsq(
     )
 
 
+@export(method=True, also="linalg")
 def matrix_power(A: Tensor, n: int) -> Tensor:
     check_matrices("matrix_power", A if A.is_floating_point() else A.float())
     if n != int(n):
@@ -212,6 +224,7 @@ def matrix_power(A: Tensor, n: int) -> Tensor:
     return half @ half @ A if n % 2 else half @ half
 
 
+@export(only="linalg")
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     """Multiply a chain of matrices in the order that takes the fewest multiplications."""
     dims = [x.ndim for x in tensors]

@@ -24,6 +24,7 @@ from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import eye
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape
+from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
 
 Grads = Sequence[Tensor | None]
@@ -236,6 +237,7 @@ SVD_OP = _solver("svd", _svd_shapes, _STUCK, backward=_svd_gradients, keeps=(0, 
 QR_OP = _solver("qr", _qr_shapes, _STUCK, backward=_qr_gradients, keeps=(0, 1))
 
 
+@export(only="linalg")
 @widens
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """X such that `A @ X == B`, or `X @ A == B` if not `left`. B may be vectors."""
@@ -254,6 +256,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return result
 
 
+@export(name="inverse", method=True, also="linalg.inv")
 @widens
 def inv(A: Tensor) -> Tensor:
     check_matrices("inv", A)
@@ -261,6 +264,7 @@ def inv(A: Tensor) -> Tensor:
     return result
 
 
+@export(only="linalg")
 @widens
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     check_matrices("cholesky", A)
@@ -270,6 +274,7 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     return lower.mT if upper else lower
 
 
+@export(method=True, also="linalg")
 @widens
 def slogdet(A: Tensor) -> LogDeterminant:
     check_matrices("slogdet", A)
@@ -278,6 +283,7 @@ def slogdet(A: Tensor) -> LogDeterminant:
     return LogDeterminant(*_run(SLOGDET, A))
 
 
+@export(method=True, also="linalg")
 @widens
 def det(A: Tensor) -> Tensor:
     check_matrices("det", A)
@@ -285,11 +291,13 @@ def det(A: Tensor) -> Tensor:
     return result
 
 
+@export(method=True)
 def logdet(input: Tensor) -> Tensor:
     sign, logarithm = slogdet(input)
     return where(sign < 0, math.nan, logarithm)
 
 
+@export(only="linalg")
 @widens
 def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
     check_matrices("eigh", A)
@@ -302,6 +310,7 @@ def _identities(A: Tensor, n: int) -> Tensor:
     return eye(n, dtype=A.dtype, device=A.device).expand(*A.shape[:-2], -1, -1).clone()
 
 
+@export(only="linalg")
 @widens
 def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     check_matrices("svd", A, square=False)
@@ -311,6 +320,7 @@ def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     return SVD(*_run(SVD_OP, A, attrs=(bool(full_matrices),)))
 
 
+@export(only="linalg")
 @widens
 def qr(A: Tensor, mode: str = "reduced") -> QR:
     """With the mode "r", Q is empty."""

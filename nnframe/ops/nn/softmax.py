@@ -12,8 +12,8 @@ from nnframe.core.modes import thread
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec, axis_of
 from nnframe.core.tensor import Tensor
-from nnframe.ops.aliases import takes_axis
 from nnframe.ops.checks import same_dtype
+from nnframe.ops.registry import export
 
 
 class Softmax(NamedTuple):
@@ -67,13 +67,13 @@ def _softmax(op: str, input: Tensor, dim: int | None, dtype: DType | None, log: 
     return result.to(x.dtype)
 
 
-@takes_axis
+@export(method=True, also="special", axis=True)
 @widens_on_gpu
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     return _softmax("softmax", input, dim, dtype, log=False)
 
 
-@takes_axis
+@export(method=True, also="special", axis=True)
 @widens_on_gpu
 def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     return _softmax("log_softmax", input, dim, dtype, log=True)

@@ -16,13 +16,13 @@ from nnframe.core.spec import axis_of
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.ops.aliases import takes_axis
 from nnframe.ops.checks import check_counts
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import mul, where
 from nnframe.ops.elementwise.binary_special import logaddexp
 from nnframe.ops.indexing.gather_scatter import around
 from nnframe.ops.reduce.reduction import Ranked
+from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
 from nnframe.ops.shape.views import as_shape
 
@@ -45,7 +45,7 @@ def _result_type(input: Tensor, dtype: DType | None) -> DType:
     return dtype or (input.dtype if input.is_floating_point() else dtypes.int64)
 
 
-@takes_axis
+@export(method=True, inplace=True, axis=True)
 @widens_on_gpu
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     dtype, shape = (
@@ -65,14 +65,14 @@ def _by_doubling(op: str, x: Tensor, dim: int, join: Callable[[Tensor, Tensor], 
     return x
 
 
-@takes_axis
+@export(method=True, inplace=True, axis=True)
 @widens_on_gpu
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     dtype = _result_type(input, dtype)
     return _by_doubling("cumprod", input.to(dtype).to(dtype.compute), dim, mul).to(dtype)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     x = input * 1.0
     return _by_doubling("logcumsumexp", x.to(x.dtype.compute), dim, logaddexp).to(x.dtype)
@@ -86,17 +86,17 @@ def _running(op: str, input: Tensor, dim: int, join: Callable[[Tensor, Tensor], 
     return Ranked(input.gather(dim, indices), indices)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def cummax(input: Tensor, dim: int) -> Ranked:
     return _running("cummax", input, dim, Tensor.maximum)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def cummin(input: Tensor, dim: int) -> Ranked:
     return _running("cummin", input, dim, Tensor.minimum)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def diff(
     input: Tensor,
     n: int = 1,
@@ -112,7 +112,7 @@ def diff(
     return x
 
 
-@takes_axis
+@export(aliases="trapz", axis=True)
 def trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
 ) -> Tensor:

@@ -16,10 +16,10 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.ops.aliases import takes_axis
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import result_spec
 from nnframe.ops.reduce.reduction import Dims, Reduce, axes, count_of, reduced_spec, spread
+from nnframe.ops.registry import export
 from nnframe.ops.shape.views import as_shape
 
 _MANY = 1 << 16  # elements, from which memory costs more than a look at the result
@@ -107,7 +107,7 @@ def _dispersion(
     return _of_squares(x - centre, how, input.dtype)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def var(
     input: Tensor,
     dim: Dims = None,
@@ -119,7 +119,7 @@ def var(
     return _dispersion("var", input, dim, unbiased, keepdim, correction)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def std(
     input: Tensor,
     dim: Dims = None,
@@ -149,7 +149,7 @@ def _general_norm(sizes: Tensor, order: float, dim: Dims, keepdim: bool) -> Tens
     return total * as_shape(where(lead == 0, 0, scale), total.shape)
 
 
-@takes_axis
+@export(method=True, axis=True)
 @widens_on_gpu
 def norm(
     input: Tensor,

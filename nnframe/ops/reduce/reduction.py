@@ -19,8 +19,8 @@ from nnframe.core.spec import Ints, Spec, axis_of, broadcasts_to, row_major
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.ops.aliases import takes_axis
 from nnframe.ops.elementwise.binary import maximum, minimum, where
+from nnframe.ops.registry import export
 from nnframe.ops.shape.views import as_shape, ints
 
 Dims = int | Sequence[int] | None
@@ -121,7 +121,7 @@ def _accumulate(
     return _reduce(op, kind, x, dim, keepdim, dtype or natural)
 
 
-@takes_axis
+@export(method=True, axis=True)
 @widens_on_gpu
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
@@ -129,7 +129,7 @@ def sum(
     return _accumulate(REDUCE, "sum", input, dim, keepdim, dtype)
 
 
-@takes_axis
+@export(method=True, axis=True)
 @widens
 def prod(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
@@ -138,6 +138,7 @@ def prod(
     return result if input.numel() else result + 1
 
 
+@export(only="Tensor")
 def sum_to_size(input: Tensor, *size: Any) -> Tensor:
     """Undo a broadcast by summing."""
     shape = ints("sum_to_size", size)
@@ -157,7 +158,7 @@ def count_of(op: str, input: Tensor, dim: Dims, dtype: DType) -> int:
     return math.prod(input.shape[axis] for axis in axes(op, dim, input))
 
 
-@takes_axis
+@export(method=True, axis=True)
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -166,12 +167,12 @@ def mean(
     return (sum(input, dim, keepdim, dtype=dtype.compute) / count).to(dtype)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduce(EXTREME, "max", input, dim, keepdim, input.dtype)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduce(EXTREME, "min", input, dim, keepdim, input.dtype)
 
@@ -183,12 +184,12 @@ def _position(kind: str, input: Tensor, dim: int | None, keepdim: bool) -> Tenso
     return flat.view([1] * input.ndim) if keepdim else flat
 
 
-@takes_axis
+@export(method=True, axis=True)
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     return _position("argmax", input, dim, keepdim)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     return _position("argmin", input, dim, keepdim)
 
@@ -205,7 +206,7 @@ def _ranked(kind: str, input: Tensor, dim: int, keepdim: bool) -> Ranked:
     return Ranked(*(both if keepdim else (x.squeeze(dim) for x in both)))
 
 
-@takes_axis
+@export(method=True, axis=True)
 def max(
     input: Tensor,
     dim: int | Tensor | None = None,
@@ -221,7 +222,7 @@ def max(
     return amax(input) if dim is None else _ranked("argmax", input, dim, keepdim)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def min(
     input: Tensor,
     dim: int | Tensor | None = None,
@@ -243,17 +244,17 @@ def _verdict(input: Tensor, dim: Dims, found: Tensor) -> Tensor:
     return found.to(dtypes.uint8) if input._spec.dtype is dtypes.uint8 else found
 
 
-@takes_axis
+@export(method=True, axis=True)
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _verdict(input, dim, sum(input.bool(), dim, keepdim) > 0)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _verdict(input, dim, sum(input == 0, dim, keepdim) == 0)
 
 
-@takes_axis
+@export(method=True, also="special", axis=True)
 @widens_on_gpu
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     x = input * 1.0

@@ -9,13 +9,13 @@ from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError, refuse
-from nnframe.ops.aliases import takes_axis
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.io.interop import as_tensor
 from nnframe.ops.reduce.norms import std, var
 from nnframe.ops.reduce.reduction import Dims, Ranked, mean
+from nnframe.ops.registry import export
 
 
 class Extremes(NamedTuple):
@@ -23,24 +23,24 @@ class Extremes(NamedTuple):
     max: Tensor
 
 
-@takes_axis
+@export(method=True, axis=True)
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
     return Extremes(input.amin(dim, keepdim), input.amax(dim, keepdim))
 
 
-@takes_axis
+@export(method=True, axis=True)
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return (input != 0).sum(dim)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def nansum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def nanmean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -50,7 +50,7 @@ def nanmean(
     return (total / (input == input).sum(dim, keepdim)).to(dtype)
 
 
-@takes_axis
+@export(axis=True)
 def var_mean(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, **options: Any
 ) -> tuple[Tensor, Tensor]:
@@ -58,7 +58,7 @@ def var_mean(
     return var(input, dim, unbiased, keepdim, **options), center
 
 
-@takes_axis
+@export(axis=True)
 def std_mean(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, **options: Any
 ) -> tuple[Tensor, Tensor]:
@@ -66,6 +66,7 @@ def std_mean(
     return std(input, dim, unbiased, keepdim, **options), center
 
 
+@export(method=True)
 def cov(
     input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None
 ) -> Tensor:
@@ -79,6 +80,7 @@ def cov(
     return (wide @ wide.t() / max(x.shape[1] - correction, 0)).squeeze().to(x.dtype)
 
 
+@export(method=True)
 def corrcoef(input: Tensor) -> Tensor:
     c = cov(input)
     if not c.ndim:
@@ -96,7 +98,7 @@ def _at_rank(op: str, input: Tensor, dim: int, keepdim: bool, rank: Tensor | int
     return Ranked(*(both if keepdim else (x.squeeze(dim) for x in both)))
 
 
-@takes_axis
+@export(method=True, axis=True)
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Ranked:
     if not 1 <= k <= (size := input.size(dim) if input.ndim else 1):
         raise OutOfRangeError(f"kthvalue: k is {k}, but must be from 1 to {size}, the dim's size.")
@@ -115,13 +117,13 @@ def _median(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
     )
 
 
-@takes_axis
+@export(method=True, axis=True)
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of two middle values; along a dim, with its index."""
     return _median("median", input, dim, keepdim)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     return _median("nanmedian", input, dim, keepdim)
 
@@ -165,7 +167,7 @@ def _quantile(op: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, ho
     return result if shares.ndim else result[0]
 
 
-@takes_axis
+@export(method=True, axis=True)
 def quantile(
     input: Tensor,
     q: Any,
@@ -177,7 +179,7 @@ def quantile(
     return _quantile("quantile", input, q, dim, keepdim, interpolation)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def nanquantile(
     input: Tensor,
     q: Any,
@@ -189,7 +191,7 @@ def nanquantile(
     return _quantile("nanquantile", input, q, dim, keepdim, interpolation)
 
 
-@takes_axis
+@export(method=True, axis=True)
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Ranked:
     """The least of the most frequent values, and its last place."""
     if not input.ndim:

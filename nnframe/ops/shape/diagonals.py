@@ -16,6 +16,7 @@ from nnframe.ops.checks import check_counts, expect_dims
 from nnframe.ops.creation import iota
 from nnframe.ops.indexing.gather_scatter import Lookup, ScatterReduce, put
 from nnframe.ops.io.interop import as_tensor
+from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat, pad
 from nnframe.ops.shape.rearrange import atleast_2d
 from nnframe.ops.shape.views import ints, view_op
@@ -65,6 +66,7 @@ DIAGONAL = view_op("diagonal", _diagonal, _diagonal_gradient, _start)
 WINDOWS = view_op("unfold", _windows, _windows_gradient)
 
 
+@export(only="Tensor")
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """A view of the windows along one dim, with each window's elements in a new last dim."""
     if not 0 <= size <= self.size(dimension) or step < 1:
@@ -76,6 +78,7 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     return as_view(WINDOWS, self, ints("unfold", (axis, size, step)))
 
 
+@export(method=True)
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     down, across = (axis_of("diagonal", dim, input.ndim) for dim in (dim1, dim2))
     if down == across:
@@ -83,6 +86,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return as_view(DIAGONAL, input, ints("diagonal", (offset, down, across)))
 
 
+@export(method=True)
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     shape, size = list(input.shape[:-1]), input.size(-1) + abs(offset)
     for axis in sorted(axis_of("diag_embed", dim, input.ndim + 1) for dim in (dim1, dim2)):
@@ -92,16 +96,19 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return result
 
 
+@export(method=True)
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     if input.ndim not in (1, 2):
         raise ShapeError(f"diag: expected a vector or a matrix, not {tuple(input.shape)}.")
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
 
 
+@export(method=True)
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     return diag_embed(input.flatten(), offset)
 
 
+@export(only="Tensor")
 def fill_diagonal_(self: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
     """With `wrap`, a tall matrix's diagonal starts again one row below its end."""
     expect_dims("fill_diagonal_", 2, input=self)
@@ -110,6 +117,7 @@ def fill_diagonal_(self: Tensor, fill_value: float, wrap: bool = False) -> Tenso
     return self
 
 
+@export(method=True)
 def trace(input: Tensor) -> Tensor:
     expect_dims("trace", 2, input=input)
     return diagonal(input).sum()
@@ -121,14 +129,17 @@ def _height_above_diagonal(op: str, x: Tensor) -> Tensor:
     return iota(x.shape[-1], x.device) - iota(x.shape[-2], x.device)[:, None]
 
 
+@export(method=True, inplace=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     return input.masked_fill(_height_above_diagonal("tril", input) > diagonal, False)
 
 
+@export(method=True, inplace=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     return input.masked_fill(_height_above_diagonal("triu", input) < diagonal, False)
 
 
+@export
 def tril_indices(
     row: int, col: int, offset: int = 0, *, dtype: DType = int64, device: DeviceLike | None = None
 ) -> Tensor:
@@ -136,6 +147,7 @@ def tril_indices(
     return as_tensor(np.stack(np.tril_indices(row, offset, col)), dtype, resolve(device))
 
 
+@export
 def triu_indices(
     row: int, col: int, offset: int = 0, *, dtype: DType = int64, device: DeviceLike | None = None
 ) -> Tensor:
@@ -143,6 +155,7 @@ def triu_indices(
     return as_tensor(np.stack(np.triu_indices(row, offset, col)), dtype, resolve(device))
 
 
+@export
 def block_diag(*tensors: Tensor) -> Tensor:
     blocks = atleast_2d(tensors)
     for block in blocks:

@@ -14,8 +14,8 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Spec, axis_of, channels_last, row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.aliases import takes_axis
 from nnframe.ops.creation import iota
+from nnframe.ops.registry import export
 from nnframe.ops.shape.views import ints
 
 
@@ -63,7 +63,7 @@ def _listed(op: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return tensors
 
 
-@takes_axis
+@export(aliases="concat concatenate", axis=True)
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     model = next((x for x in _listed("cat", tensors) if x.shape != (0,)), tensors[0])
     if not model.ndim:
@@ -75,13 +75,14 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return result
 
 
-@takes_axis
+@export(axis=True)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     if len(shapes := {tuple(x.shape) for x in _listed("stack", tensors)}) > 1:
         raise ShapeError(f"stack: the tensors must have one shape, but they have {sorted(shapes)}.")
     return cat([x.unsqueeze(dim) for x in tensors], dim)
 
 
+@export(method=True)
 def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
     result, given = input, ints("flip", axes if dims is None else dims)
     if len({axis_of("flip", dim, input.ndim) for dim in given}) < len(given):
@@ -92,6 +93,7 @@ def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor
     return input.clone() if result is input else result
 
 
+@export(only="Tensor")
 def repeat(self: Tensor, *sizes: Any) -> Tensor:
     counts = ints("repeat", sizes)
     if len(counts) < self.ndim:

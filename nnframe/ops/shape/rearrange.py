@@ -12,6 +12,7 @@ from nnframe.core.spec import Size, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.elementwise.define import broadcast_shape
+from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat, stack
 from nnframe.ops.shape.views import ints
 
@@ -32,35 +33,43 @@ def _at_least(tensors: Sequence[Any], ndim: int) -> Any:
     return results[0] if len(tensors) == 1 and isinstance(tensors[0], Tensor) else results
 
 
+@export
 def atleast_1d(*tensors: Any) -> Any:
     return _at_least(tensors, 1)
 
 
+@export
 def atleast_2d(*tensors: Any) -> Any:
     return _at_least(tensors, 2)
 
 
+@export
 def atleast_3d(*tensors: Any) -> Any:
     return _at_least(tensors, 3)
 
 
+@export
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     parts = atleast_1d(tensors)
     return cat(parts, int(any(x.ndim > 1 for x in parts)))
 
 
+@export(aliases="row_stack")
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     return cat(atleast_2d(tensors), 0)
 
 
+@export
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     return cat(atleast_3d(tensors), 2)
 
 
+@export
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     return cat([x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in tensors], 1)
 
 
+@export(method=True)
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     cuts, size = indices_or_sections, input.size(dim)
     cuts = cuts.tolist() if isinstance(cuts, Tensor | np.integer) else cuts
@@ -88,33 +97,40 @@ def _of_dims(op: str, least: int, x: Tensor) -> Tensor:
     return x
 
 
+@export(method=True)
 def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1))
 
 
+@export(method=True)
 def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     return _split_evenly("vsplit", _of_dims("vsplit", 2, input), indices_or_sections, 0)
 
 
+@export(method=True)
 def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     return _split_evenly("dsplit", input, indices_or_sections, 2)
 
 
+@export
 def broadcast_shapes(*shapes: Any) -> Size:
     return Size(
         broadcast_shape("broadcast_shapes", (), *(ints("broadcast_shapes", (s,)) for s in shapes))
     )
 
 
+@export(method=True)
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     return input.expand(size)
 
 
+@export
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     shape = broadcast_shape("broadcast_tensors", (), *(x.shape for x in tensors))
     return tuple(x.expand(shape) for x in tensors)
 
 
+@export
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     vectors = _listed(tensors)
     if indexing not in (None, "ij", "xy") or any(x.ndim > 1 for x in vectors):
@@ -128,24 +144,29 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     return tuple(x.transpose(0, 1) if swapped else x for x in broadcast_tensors(*lines))
 
 
+@export
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     grids = meshgrid(tensors)
     return stack([x.flatten() for x in grids], 1) if len(tensors) > 1 else tensors[0]
 
 
+@export(method=True)
 def ravel(input: Tensor) -> Tensor:
     return input.contiguous().flatten()
 
 
+@export(method=True, aliases="swapdims")
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     return input.transpose(axis0, axis1)
 
 
+@export(method=True)
 def tile(input: Tensor, *sizes: Any, dims: Sequence[int] | None = None) -> Tensor:
     counts = ints("tile", sizes if dims is None else dims)
     return input.repeat((*[1] * (input.ndim - len(counts)), *counts))
 
 
+@export(method=True)
 def roll(
     input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None
 ) -> Tensor:
@@ -160,14 +181,17 @@ def roll(
     return input
 
 
+@export(method=True)
 def fliplr(input: Tensor) -> Tensor:
     return input.flip(1)
 
 
+@export(method=True)
 def flipud(input: Tensor) -> Tensor:
     return _of_dims("flipud", 1, input).flip(0)
 
 
+@export(method=True)
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     first, second = (axis_of("rot90", dim, input.ndim) for dim in dims)
     if first == second:

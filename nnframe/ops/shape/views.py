@@ -31,7 +31,7 @@ from nnframe.errors import (
     OutOfRangeError,
     ShapeError,
 )
-from nnframe.ops.aliases import takes_axis
+from nnframe.ops.registry import export
 
 Cut = int | range  # what a slice keeps of one axis: one place, without the axis, or several
 
@@ -153,6 +153,7 @@ def as_shape(x: Tensor, shape: Ints) -> Tensor:
     return as_view(RESHAPE, copy_in(x, row_major) if strides is None else x, shape)
 
 
+@export(only="Tensor")
 def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
     """The same elements under another shape. Writes to either tensor show in the other."""
     full, strides, logical = _reshaping(input._spec, ints("view", shape if size is None else size))
@@ -171,12 +172,14 @@ def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tenso
     return as_view(RESHAPE, input, full)
 
 
+@export(method=True)
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """A view where PyTorch would give one, and otherwise a copy."""
     full, _, logical = _reshaping(input._spec, ints("reshape", sizes if shape is None else shape))
     return view(copy_in(input, row_major) if logical is None else input, full)
 
 
+@export(method=True)
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     shape = tuple(input.shape)
     start, end = (axis_of("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
@@ -187,18 +190,19 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return input.reshape((*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
+@export(method=True)
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     axis = axis_of("unflatten", dim, len(shape := tuple(input.shape)))
     return view(input, (*shape[:axis], *sizes, *shape[axis + 1 :]))
 
 
-@takes_axis
+@export(method=True, axis=True)
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     axis = axis_of("unsqueeze", dim, len(shape := tuple(input.shape)) + 1)
     return as_view(RESHAPE, input, (*shape[:axis], 1, *shape[axis:]))
 
 
-@takes_axis
+@export(method=True, axis=True)
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     dims = range(input.ndim) if dim is None else ints("squeeze", (dim,))
     axes = {axis_of("squeeze", dim, input.ndim) for dim in dims}
@@ -206,6 +210,7 @@ def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     return as_view(RESHAPE, input, shape)
 
 
+@export(method=True)
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
     axes, ndim = ints("permute", order if dims is None else dims), input.ndim
     return as_view(PERMUTE, input, tuple([axis_of("permute", dim, ndim) for dim in axes]))
@@ -217,16 +222,19 @@ def _swapped(ndim: int, *dims: int) -> Ints:
     return tuple({a: b, b: a}.get(i, i) for i in range(ndim))
 
 
+@export(method=True)
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return as_view(PERMUTE, input, _swapped(input.ndim, dim0, dim1))
 
 
+@export(method=True)
 def t(input: Tensor) -> Tensor:
     if input.ndim > 2:
         raise ShapeError(f"t: expected at most 2 dims, but got {input.ndim}. Use transpose(a, b).")
     return transpose(input, 0, -1)
 
 
+@export(method=True, aliases="moveaxis")
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     old, new = (
         [axis_of("movedim", dim, input.ndim) for dim in ints("movedim", (dims,))]
@@ -240,6 +248,7 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
     return as_view(PERMUTE, input, tuple(order))
 
 
+@export(only="Tensor")
 def expand(input: Tensor, *sizes: Any) -> Tensor:
     return as_view(EXPAND, input, ints("expand", sizes))
 
@@ -256,10 +265,12 @@ def place(index: int, axis: int, size: int) -> int:
     return index % size
 
 
+@export(method=True)
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     return _cut("select", input, dim, place(operator.index(index), dim, input.size(dim)))
 
 
+@export(method=True)
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     size, (start, length) = input.size(dim), ints("narrow", (start, length))
     first = start + size if start < 0 else start
@@ -270,11 +281,12 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return _cut("narrow", input, dim, range(first, first + length))
 
 
-@takes_axis
+@export(method=True, axis=True)
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(select(input, dim, i) for i in range(input.size(dim)))
 
 
+@export
 def split(
     tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
@@ -291,7 +303,7 @@ def split(
     return tuple(narrow(tensor, dim, *span) for span in zip(accumulate(sizes, initial=0), sizes))
 
 
-@takes_axis
+@export(method=True, axis=True)
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if chunks <= 0:
         raise ArgumentError(f"chunk: the number of chunks must be positive, not {chunks}.")

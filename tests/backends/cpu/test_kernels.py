@@ -23,9 +23,9 @@ from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import MAP
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Spec, channels_last, row_major, strided
+from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
 from nnframe.ops.creation import IOTA
 from nnframe.ops.elementwise.define import SCALARS
-from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, Lookup, ScatterReduce
 from nnframe.ops.linalg.matmul import MATMUL, Factors
 from nnframe.ops.linalg.spmm import SPMM

@@ -18,7 +18,7 @@ from nnframe.core.op import MAP
 from nnframe.core.plan import plan_for
 from nnframe.core.spec import channels_last
 from nnframe.models.resnet import Bottleneck
-from nnframe.ops.fused import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
+from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
 from nnframe.ops.indexing.gather_scatter import GATHER, Lookup
 from nnframe.ops.linalg.matmul import MATMUL, Factors
 from nnframe.ops.nn.batch_norm import BATCH_NORM

@@ -8,7 +8,7 @@ from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, filled
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.op import Op
 from nnframe.core.spec import Order
-from nnframe.ops.fused import EPILOGUE, Epilogue
+from nnframe.ops.compiler_ops import EPILOGUE, Epilogue
 
 Prepare = Callable[[Call, Epilogue], Kernel | None]
 _prepare: dict[Op, Prepare] = {}

@@ -8,7 +8,7 @@ from typing import Any
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
-from nnframe.nn.functional.dropping import check_probability
+from nnframe.nn.functional.dropout import check_probability
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.rnn import layouts, sequence
 from nnframe.nn.modules.rnn.operands import (

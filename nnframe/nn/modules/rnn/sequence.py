@@ -11,7 +11,7 @@ from nnframe.core.modes import thread
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
-from nnframe.nn.functional.dropping import dropout
+from nnframe.nn.functional.dropout import dropout
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.rnn.operands import (
     Architecture,

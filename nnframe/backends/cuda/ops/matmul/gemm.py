@@ -14,7 +14,7 @@ from nnframe.backends.cuda.ops.upcast import Planned, in_float32
 from nnframe.backends.cuda.runtime.launch import bind, blocks_for, filled, instance, lay_out
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, row_major
-from nnframe.ops.fused import Epilogue
+from nnframe.ops.compiler_ops import Epilogue
 from nnframe.ops.linalg.matmul import MATMUL
 
 TILED_WORK = 1 << 27  # multiplications; cuBLASLt is faster past it

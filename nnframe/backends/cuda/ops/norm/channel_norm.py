@@ -18,7 +18,7 @@ from nnframe.backends.cuda.runtime.launch import (
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, channels_last
-from nnframe.ops.fused import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD, Epilogue
+from nnframe.ops.compiler_ops import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD, Epilogue
 from nnframe.ops.nn.batch_norm import BATCH_NORM, BATCH_NORM_GRAD
 from nnframe.ops.nn.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups
 

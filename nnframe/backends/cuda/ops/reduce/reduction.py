@@ -26,7 +26,7 @@ from nnframe.backends.cuda.runtime.launch import (
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides, row_major
-from nnframe.ops.fused import MAP_REDUCE
+from nnframe.ops.compiler_ops import MAP_REDUCE
 from nnframe.ops.reduce.cumulative import CUMSUM
 from nnframe.ops.reduce.reduction import REDUCE, Reduce
 

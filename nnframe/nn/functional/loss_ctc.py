@@ -13,7 +13,7 @@ from nnframe.core.autocast import widens
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn.functional.losses import reduced, reduction_of
+from nnframe.nn.functional.loss import reduced, reduction_of
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import iota

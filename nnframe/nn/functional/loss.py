@@ -8,7 +8,7 @@ from nnframe.core.op import Op
 from nnframe.core.spec import broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.nn.functional.activations import stable_logsigmoid
+from nnframe.nn.functional.activation import stable_logsigmoid
 from nnframe.nn.functional.precision import in_full_precision
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import same_dtype

@@ -8,7 +8,7 @@ from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.ops.checks import Sizes
 from nnframe.ops.elementwise.define import broadcast_shape, floating
-from nnframe.ops.out import with_out
+from nnframe.ops.keywords import with_out
 
 
 def widened(op: str, *tensors: Tensor) -> tuple[DType, list[Tensor]]:

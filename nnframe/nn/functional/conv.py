@@ -15,8 +15,8 @@ from nnframe.core.dispatch import apply
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn.functional.batches import as_batch, like_input
-from nnframe.nn.functional.stems import is_stem, stem
+from nnframe.nn.functional.batching import as_batch, like_input
+from nnframe.nn.functional.conv_stem import is_stem, stem
 from nnframe.ops.checks import Sizes, expect_dims, hashable, per_axis, same_dtype
 from nnframe.ops.nn.conv import CONV, Conv
 from nnframe.ops.nn.pool import Axis

@@ -18,6 +18,7 @@ from nnframe.ops.creation import iota, zeros_like
 from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.indexing.search import searchsorted
 from nnframe.ops.reduce.norms import root
+from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
 
 PIECE = 1 << 22  # differences that are held at a time
@@ -68,6 +69,7 @@ def _shapes(p: float, a: Spec, b: Spec) -> Spec:
 CDIST = Op("cdist", _shapes, forward=_definition, definition=_definition, backward=_backward)
 
 
+@export
 @widens
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _MODES[0]) -> Tensor:
     """The p-norm of each difference of rows: Manhattan for 1, and Hamming's count for 0."""
@@ -91,6 +93,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _MODES[0])
     return result.to(x1.dtype)
 
 
+@export
 @widens
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The upper triangle of `cdist(input, input)`, row by row."""
@@ -102,5 +105,6 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     return distances[row, places - ends[row] + n]
 
 
+@export(method=True)
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return (input - other).norm(p)

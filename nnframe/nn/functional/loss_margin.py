@@ -5,15 +5,15 @@ from __future__ import annotations
 from nnframe.core.autocast import widens
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn.functional.activations import stable_logsigmoid
-from nnframe.nn.functional.classification import check_scores, class_labels
-from nnframe.nn.functional.distances import pairwise_distance, widened
-from nnframe.nn.functional.losses import (
+from nnframe.nn.functional.activation import stable_logsigmoid
+from nnframe.nn.functional.distance import pairwise_distance, widened
+from nnframe.nn.functional.loss import (
     binary_cross_entropy_with_logits,
     check_pair,
     reduced,
     reduction_of,
 )
+from nnframe.nn.functional.loss_classification import check_scores, class_labels
 from nnframe.nn.functional.precision import in_full_precision
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where

@@ -10,7 +10,7 @@ from nnframe.core.autocast import widens
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.nn.functional.losses import reduced, reduction_of
+from nnframe.nn.functional.loss import reduced, reduction_of
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.gather_scatter import Lookup, take
 from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, Criterion, at_labels, weighted_total

@@ -8,7 +8,7 @@ from nnframe.core.dispatch import copy_in
 from nnframe.core.spec import Ints, row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
-from nnframe.nn.functional.batches import as_batch
+from nnframe.nn.functional.batching import as_batch
 from nnframe.ops.checks import Sizes, per_axis
 from nnframe.ops.nn.pool import Axis
 from nnframe.ops.shape.windows import overlap_add, windows

@@ -12,6 +12,7 @@ from nnframe.ops.checks import expect_dims
 from nnframe.ops.elementwise.binary import add
 from nnframe.ops.linalg.einsum import tensordot
 from nnframe.ops.linalg.matmul import bmm, linear, matmul, mm, outer
+from nnframe.ops.registry import export
 from nnframe.ops.shape.join import stack
 
 
@@ -27,12 +28,14 @@ def _added(op: str, input: Tensor, product: Tensor, beta: Number, alpha: Number)
     return add(scaled, input, alpha=beta) if beta else scaled
 
 
+@export(method=True)
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     expect_dims("mv", 2, input=input)
     expect_dims("mv", 1, vec=vec)
     return matmul(input, vec)
 
 
+@export(method=True, inplace=True)
 @lowers
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -43,6 +46,7 @@ def addmm(
     return _added("addmm", input, mm(mat1, mat2), beta, alpha)
 
 
+@export(method=True, inplace=True)
 @lowers
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -50,12 +54,14 @@ def addmv(
     return _added("addmv", input, mv(mat, vec), beta, alpha)
 
 
+@export(method=True, inplace=True)
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     return _added("addr", input, outer(vec1, vec2), beta, alpha)
 
 
+@export(method=True, inplace=True)
 @lowers
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -63,6 +69,7 @@ def baddbmm(
     return _added("baddbmm", input, bmm(batch1, batch2), beta, alpha)
 
 
+@export(method=True, inplace=True)
 @lowers
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -71,10 +78,12 @@ def addbmm(
     return _added("addbmm", input, tensordot(batch1, batch2, ([0, 2], [0, 1])), beta, alpha)
 
 
+@export(method=True)
 def inner(input: Tensor, other: Tensor) -> Tensor:
     return tensordot(input, other, ([-1], [-1])) if input.ndim and other.ndim else input * other
 
 
+@export(method=True)
 def kron(input: Tensor, other: Tensor) -> Tensor:
     ndim = max(input.ndim, other.ndim)
     a, b = ((*[1] * (ndim - x.ndim), *x.shape) for x in (input, other))
@@ -82,6 +91,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return (input.reshape(left) * other.reshape(right)).reshape([m * n for m, n in zip(a, b)])
 
 
+@export(method=True)
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """Without a dim, along the first of size 3."""
     if dim is None:

@@ -1,16 +1,17 @@
-"""PyTorch's `out=`."""
+"""The keywords that many ops share: PyTorch's `out=`, and NumPy's `axis=` and `keepdims=`."""
 
 from __future__ import annotations
 
 import functools
 import warnings
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError, DeviceError, DTypeError
+
+_FROM_NUMPY = {"axis": "dim", "keepdims": "keepdim"}
 
 
 def _check(op: str, result: Tensor, out: Tensor) -> None:
@@ -42,12 +43,29 @@ def _resize(op: str, out: Tensor, result: Tensor) -> None:
         out.data = out.new_empty(result.shape)
 
 
-def with_out(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The result is computed as usual and then copied; `nf.compile` can fuse that copy away."""
+def with_axis(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a function take `axis` and `keepdims` for `dim` and `keepdim`."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            return function(*args, **{_FROM_NUMPY.get(key, key): x for key, x in kwargs.items()})
+        return function(*args)
+
+    return call
+
+
+def with_out(function: Callable[..., Any], axis: bool = False) -> Callable[..., Any]:
+    """Make a function take `out`, and with `axis` NumPy's keywords too, in the same frame.
+
+    The result is computed as usual and then copied. `nf.compile` can fuse that copy away.
+    """
     op, is_factory = function.__name__, function.__module__.endswith(("creation", "random"))
 
     @functools.wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if axis and kwargs:
+            kwargs = {_FROM_NUMPY.get(key, key): x for key, x in kwargs.items()}
         if out is None:
             return function(*args, **kwargs)
         if is_factory and not any(isinstance(x, Tensor) for x in args):
@@ -68,13 +86,3 @@ def with_out(function: Callable[..., Any]) -> Callable[..., Any]:
         return out if single else getattr(result, "_make", tuple)(targets)
 
     return call
-
-
-def give_out(namespace: dict[str, Any]) -> None:
-    """Wrap each op among a module's exports."""
-    for name in namespace["__all__"]:
-        value = namespace[name]
-        if isinstance(value, FunctionType) and value.__module__.startswith(
-            ("nnframe.ops", "nnframe.compat")
-        ):
-            namespace[name] = with_out(value)

@@ -8,8 +8,8 @@ from nnframe.core.autocast import lowers
 from nnframe.core.dispatch import apply
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn.functional.batches import as_batch, like_input
-from nnframe.nn.functional.convolution import (
+from nnframe.nn.functional.batching import as_batch, like_input
+from nnframe.nn.functional.conv import (
     Geometry,
     as_planes,
     from_planes,

@@ -16,6 +16,7 @@ from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import elementwise, floating, result_spec
 from nnframe.ops.elementwise.unary import as_function
 from nnframe.ops.pointwise import pointwise
+from nnframe.ops.registry import export
 
 _ROOT_PI = math.sqrt(math.pi)
 
@@ -28,23 +29,64 @@ def _lgamma(x: float) -> float:
     return math.inf if x > 2.5e305 or (x <= 0 and x == np.floor(x)) else math.lgamma(x)
 
 
-tan = _real("tan", np.tan, lambda g, out: g * (1 + out * out))
-asin = _real("asin", np.arcsin, lambda g, x: g * (1 - x * x).rsqrt())
-acos = _real("acos", np.arccos, lambda g, x: -g * (1 - x * x).rsqrt())
-atan = _real("atan", np.arctan, lambda g, x: g / (1 + x * x))
-sinh = _real("sinh", np.sinh, lambda g, x: g * x.cosh())
-cosh = _real("cosh", np.cosh, lambda g, x: g * x.sinh())
-asinh = _real("asinh", np.arcsinh, lambda g, x: g * (x * x + 1).rsqrt())
-acosh = _real("acosh", np.arccosh, lambda g, x: g * (x * x - 1).rsqrt())
-atanh = _real("atanh", np.arctanh, lambda g, x: g / (1 - x * x))
-lgamma = _real("lgamma", np.vectorize(_lgamma, otypes=[float]), lambda g, x: g * x.digamma())
-erfc = _real(
-    "erfc",
-    np.vectorize(math.erfc, otypes=[float]),
-    lambda g, x: g * (-x * x).exp() * (-2 / _ROOT_PI),
+tan = export(_real("tan", np.tan, lambda g, out: g * (1 + out * out)), method=True, inplace=True)
+asin = export(
+    _real("asin", np.arcsin, lambda g, x: g * (1 - x * x).rsqrt()),
+    method=True,
+    inplace=True,
+    aliases="arcsin",
+)
+acos = export(
+    _real("acos", np.arccos, lambda g, x: -g * (1 - x * x).rsqrt()),
+    method=True,
+    inplace=True,
+    aliases="arccos",
+)
+atan = export(
+    _real("atan", np.arctan, lambda g, x: g / (1 + x * x)),
+    method=True,
+    inplace=True,
+    aliases="arctan",
+)
+sinh = export(_real("sinh", np.sinh, lambda g, x: g * x.cosh()), method=True, inplace=True)
+cosh = export(_real("cosh", np.cosh, lambda g, x: g * x.sinh()), method=True, inplace=True)
+asinh = export(
+    _real("asinh", np.arcsinh, lambda g, x: g * (x * x + 1).rsqrt()),
+    method=True,
+    inplace=True,
+    aliases="arcsinh",
+)
+acosh = export(
+    _real("acosh", np.arccosh, lambda g, x: g * (x * x - 1).rsqrt()),
+    method=True,
+    inplace=True,
+    aliases="arccosh",
+)
+atanh = export(
+    _real("atanh", np.arctanh, lambda g, x: g / (1 - x * x)),
+    method=True,
+    inplace=True,
+    aliases="arctanh",
+)
+lgamma = export(
+    _real("lgamma", np.vectorize(_lgamma, otypes=[float]), lambda g, x: g * x.digamma()),
+    method=True,
+    inplace=True,
+    also="special.gammaln",
+)
+erfc = export(
+    _real(
+        "erfc",
+        np.vectorize(math.erfc, otypes=[float]),
+        lambda g, x: g * (-x * x).exp() * (-2 / _ROOT_PI),
+    ),
+    method=True,
+    inplace=True,
+    also="special",
 )
 
 
+@export(method=True, inplace=True, also="special")
 @pointwise
 def digamma(input: Tensor) -> Tensor:
     """Reflected to the right of 0, moved on by 8, and there the asymptotic series."""
@@ -76,16 +118,22 @@ def _erfinv(attrs: None, input: Tensor) -> Tensor:
     return (where(x == 1, math.inf, y) * where(input < 0, -1, 1)).to(dtype)
 
 
-erfinv = as_function(
-    Op(
-        "erfinv",
-        lambda attrs, x: result_spec("erfinv", [x], floating("erfinv", [x])),
-        forward=_erfinv,
-        gradients=(lambda g, out: g * (out * out).exp() * (_ROOT_PI / 2),),
-    )
+erfinv = export(
+    as_function(
+        Op(
+            "erfinv",
+            lambda attrs, x: result_spec("erfinv", [x], floating("erfinv", [x])),
+            forward=_erfinv,
+            gradients=(lambda g, out: g * (out * out).exp() * (_ROOT_PI / 2),),
+        )
+    ),
+    method=True,
+    inplace=True,
+    also="special",
 )
 
 
+@export(method=True, inplace=True, also="special")
 @pointwise
 def sinc(input: Tensor) -> Tensor:
     small = input.abs() < 1e-4
@@ -99,38 +147,47 @@ def _logit(x: Tensor, eps: float | None) -> Tensor:
     return (x / (1 - x)).log()
 
 
+@export(method=True, inplace=True, also="special")
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return _logit(input, eps)
 
 
+@export(method=True, inplace=True, also="special")
 def exp2(input: Tensor) -> Tensor:
     return 2.0**input
 
 
+@export(method=True, inplace=True)
 def frac(input: Tensor) -> Tensor:
     return input - input.trunc()
 
 
+@export(method=True)
 def deg2rad(input: Tensor) -> Tensor:
     return input * (math.pi / 180)
 
 
+@export(method=True)
 def rad2deg(input: Tensor) -> Tensor:
     return input * (180 / math.pi)
 
 
+@export(method=True, aliases="__pos__")
 def positive(input: Tensor) -> Tensor:
     return input
 
 
+@export(method=True)
 def isposinf(input: Tensor) -> Tensor:
     return input == math.inf
 
 
+@export(method=True)
 def isneginf(input: Tensor) -> Tensor:
     return input == -math.inf
 
 
+@export(method=True, inplace=True)
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:

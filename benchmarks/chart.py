@@ -1,8 +1,7 @@
-"""The comparison as bars. As a script, it draws docs/speed.svg from the table in the docs."""
+"""The comparison as bars. As a script, it draws docs/speed.svg from the tables in the docs."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -37,15 +36,13 @@ def draw(panels: dict[str, Milliseconds], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
-def documented() -> dict[str, Milliseconds]:
-    section = (DOCS / "benchmarks.md").read_text(encoding="utf-8").split("## Compiled")[1]
-    lines = [line for line in section.split("\n## ")[0].splitlines() if line.startswith("| ")]
-    head, *rows = ([cell.strip(" `") for cell in line.split("|")[1:7]] for line in lines)
-    panels: dict[str, Milliseconds] = defaultdict(dict)
-    for device, workload, *times in rows:
-        panels[device][workload] = dict(zip(head[2:], map(float, times)))
-    return panels
+def documented(device: str) -> Milliseconds:
+    page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
+    section = page.split(f"## Compiled on the {device}")[1].split("\n## ")[0]
+    lines = [line for line in section.splitlines() if line.startswith("| ")]
+    head, *rows = ([cell.strip(" `") for cell in line.split("|")[1:6]] for line in lines)
+    return {workload: dict(zip(head[1:], map(float, times))) for workload, *times in rows}
 
 
 if __name__ == "__main__":
-    draw(documented(), DOCS / "speed.svg")
+    draw({device: documented(device) for device in ("CPU", "GPU")}, DOCS / "speed.svg")

@@ -15,7 +15,7 @@ from nnframe.core.dispatch import Number, copy_in
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.cuda import streams
 from nnframe.ops import copy, creation, inplace
-from nnframe.ops.elementwise import binary
+from nnframe.ops.elementwise import binary, bitwise
 from nnframe.ops.indexing import subscript as indexing
 from nnframe.ops.io import interop, pickling, printing
 from nnframe.ops.registry import inplace_by_copy, inplace_op, publish
@@ -97,9 +97,9 @@ class Methods(Exported):
     # Writes in place
     add_ = legacy.factor_first(inplace.add_, "alpha", 1)
     sub_ = subtract_ = legacy.factor_first(inplace.sub_, "alpha", 1)
-    __iand__ = inplace_op(binary.BITWISE_AND)
-    __ior__ = inplace_op(binary.BITWISE_OR)
-    __ixor__ = inplace_op(binary.BITWISE_XOR)
+    __iand__ = inplace_op(bitwise.BITWISE_AND)
+    __ior__ = inplace_op(bitwise.BITWISE_OR)
+    __ixor__ = inplace_op(bitwise.BITWISE_XOR)
     __ifloordiv__ = binary.checks_divisor(inplace_op(binary.FLOOR_DIVIDE))
     __imod__ = binary.checks_divisor(inplace_op(binary.REMAINDER))
     addcmul_ = legacy.factor_first(inplace_by_copy(binary.addcmul), "value", 2)

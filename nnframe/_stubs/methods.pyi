@@ -6,8 +6,10 @@ from typing import Any
 from nnframe.core.tensor import Tensor
 import nnframe.ops.copy
 import nnframe.ops.elementwise.binary
-import nnframe.ops.elementwise.binary_special
+import nnframe.ops.elementwise.bitwise
+import nnframe.ops.elementwise.comparison
 import nnframe.ops.elementwise.special
+import nnframe.ops.elementwise.trigonometric
 import nnframe.ops.elementwise.unary
 import nnframe.ops.indexing.gather_scatter
 import nnframe.ops.indexing.index_update
@@ -28,9 +30,9 @@ import nnframe.ops.reduce.norms
 import nnframe.ops.reduce.reduction
 import nnframe.ops.reduce.statistics
 import nnframe.ops.shape.diagonals
-import nnframe.ops.shape.join
 import nnframe.ops.shape.rearrange
 import nnframe.ops.shape.views
+import nnframe.ops.shape.windows
 
 class Exported:
     __abs__ = nnframe.ops.elementwise.unary.abs
@@ -42,7 +44,7 @@ class Exported:
     def __gt__(self, other: Any) -> Tensor: ...
     __iadd__ = nnframe.ops.inplace.add_
     def __imul__(self, other: Any) -> Tensor: ...
-    __invert__ = nnframe.ops.elementwise.unary.bitwise_not
+    __invert__ = nnframe.ops.elementwise.bitwise.bitwise_not
     def __ipow__(self, other: Any) -> Tensor: ...
     __isub__ = nnframe.ops.inplace.sub_
     __itruediv__ = nnframe.ops.inplace.div_
@@ -55,7 +57,7 @@ class Exported:
     def __ne__(self, other: Any) -> Tensor: ...  # type: ignore[override]
     __neg__ = nnframe.ops.elementwise.unary.neg
     def __or__(self, other: Any) -> Tensor: ...
-    __pos__ = nnframe.ops.elementwise.special.positive
+    __pos__ = nnframe.ops.elementwise.unary.positive
     def __pow__(self, other: Any) -> Tensor: ...
     def __radd__(self, other: Any) -> Tensor: ...
     def __rand__(self, other: Any) -> Tensor: ...
@@ -75,9 +77,9 @@ class Exported:
     abs = nnframe.ops.elementwise.unary.abs
     def abs_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     absolute = nnframe.ops.elementwise.unary.abs
-    acos = nnframe.ops.elementwise.special.acos
+    acos = nnframe.ops.elementwise.trigonometric.acos
     def acos_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    acosh = nnframe.ops.elementwise.special.acosh
+    acosh = nnframe.ops.elementwise.trigonometric.acosh
     def acosh_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     add = nnframe.ops.elementwise.binary.add
     addbmm = nnframe.ops.linalg.blas.addbmm
@@ -91,46 +93,46 @@ class Exported:
     addr = nnframe.ops.linalg.blas.addr
     def addr_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     all = nnframe.ops.reduce.reduction.all
-    allclose = nnframe.ops.elementwise.binary.allclose
+    allclose = nnframe.ops.elementwise.comparison.allclose
     amax = nnframe.ops.reduce.reduction.amax
     amin = nnframe.ops.reduce.reduction.amin
     aminmax = nnframe.ops.reduce.statistics.aminmax
     any = nnframe.ops.reduce.reduction.any
-    arccos = nnframe.ops.elementwise.special.acos
-    arccosh = nnframe.ops.elementwise.special.acosh
-    arcsin = nnframe.ops.elementwise.special.asin
-    arcsinh = nnframe.ops.elementwise.special.asinh
-    arctan = nnframe.ops.elementwise.special.atan
-    arctan2 = nnframe.ops.elementwise.binary_special.atan2
-    arctanh = nnframe.ops.elementwise.special.atanh
+    arccos = nnframe.ops.elementwise.trigonometric.acos
+    arccosh = nnframe.ops.elementwise.trigonometric.acosh
+    arcsin = nnframe.ops.elementwise.trigonometric.asin
+    arcsinh = nnframe.ops.elementwise.trigonometric.asinh
+    arctan = nnframe.ops.elementwise.trigonometric.atan
+    arctan2 = nnframe.ops.elementwise.trigonometric.atan2
+    arctanh = nnframe.ops.elementwise.trigonometric.atanh
     argmax = nnframe.ops.reduce.reduction.argmax
     argmin = nnframe.ops.reduce.reduction.argmin
     argsort = nnframe.ops.indexing.sort.argsort
     argwhere = nnframe.ops.indexing.search.argwhere
-    asin = nnframe.ops.elementwise.special.asin
+    asin = nnframe.ops.elementwise.trigonometric.asin
     def asin_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    asinh = nnframe.ops.elementwise.special.asinh
+    asinh = nnframe.ops.elementwise.trigonometric.asinh
     def asinh_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    atan = nnframe.ops.elementwise.special.atan
-    atan2 = nnframe.ops.elementwise.binary_special.atan2
+    atan = nnframe.ops.elementwise.trigonometric.atan
+    atan2 = nnframe.ops.elementwise.trigonometric.atan2
     def atan2_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def atan_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    atanh = nnframe.ops.elementwise.special.atanh
+    atanh = nnframe.ops.elementwise.trigonometric.atanh
     def atanh_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     baddbmm = nnframe.ops.linalg.blas.baddbmm
     def baddbmm_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     bernoulli = nnframe.ops.random.bernoulli
     bernoulli_ = nnframe.ops.random.bernoulli_
     bincount = nnframe.ops.indexing.search.bincount
-    bitwise_and = nnframe.ops.elementwise.binary.bitwise_and
+    bitwise_and = nnframe.ops.elementwise.bitwise.bitwise_and
     def bitwise_and_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    bitwise_left_shift = nnframe.ops.elementwise.binary_special.bitwise_left_shift
-    bitwise_not = nnframe.ops.elementwise.unary.bitwise_not
+    bitwise_left_shift = nnframe.ops.elementwise.bitwise.bitwise_left_shift
+    bitwise_not = nnframe.ops.elementwise.bitwise.bitwise_not
     def bitwise_not_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    bitwise_or = nnframe.ops.elementwise.binary.bitwise_or
+    bitwise_or = nnframe.ops.elementwise.bitwise.bitwise_or
     def bitwise_or_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    bitwise_right_shift = nnframe.ops.elementwise.binary_special.bitwise_right_shift
-    bitwise_xor = nnframe.ops.elementwise.binary.bitwise_xor
+    bitwise_right_shift = nnframe.ops.elementwise.bitwise.bitwise_right_shift
+    bitwise_xor = nnframe.ops.elementwise.bitwise.bitwise_xor
     def bitwise_xor_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     bmm = nnframe.ops.linalg.matmul.bmm
     broadcast_to = nnframe.ops.shape.rearrange.broadcast_to
@@ -148,12 +150,12 @@ class Exported:
     clone = nnframe.ops.copy.clone
     contiguous = nnframe.ops.copy.contiguous
     copy_ = nnframe.ops.copy.copy_
-    copysign = nnframe.ops.elementwise.binary_special.copysign
+    copysign = nnframe.ops.elementwise.binary.copysign
     def copysign_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     corrcoef = nnframe.ops.reduce.statistics.corrcoef
-    cos = nnframe.ops.elementwise.unary.cos
+    cos = nnframe.ops.elementwise.trigonometric.cos
     def cos_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    cosh = nnframe.ops.elementwise.special.cosh
+    cosh = nnframe.ops.elementwise.trigonometric.cosh
     def cosh_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     count_nonzero = nnframe.ops.reduce.statistics.count_nonzero
     cov = nnframe.ops.reduce.statistics.cov
@@ -166,7 +168,7 @@ class Exported:
     def cumsum_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     cupy = nnframe.ops.io.interop.cupy
     data_ptr = nnframe.ops.io.interop.data_ptr
-    deg2rad = nnframe.ops.elementwise.special.deg2rad
+    deg2rad = nnframe.ops.elementwise.trigonometric.deg2rad
     det = nnframe.ops.linalg.solvers.det
     diag = nnframe.ops.shape.diagonals.diag
     diag_embed = nnframe.ops.shape.diagonals.diag_embed
@@ -182,9 +184,9 @@ class Exported:
     divide_ = nnframe.ops.inplace.div_
     dot = nnframe.ops.linalg.matmul.dot
     dsplit = nnframe.ops.shape.rearrange.dsplit
-    eq = nnframe.ops.elementwise.binary.eq
+    eq = nnframe.ops.elementwise.comparison.eq
     def eq_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    equal = nnframe.ops.elementwise.binary.equal
+    equal = nnframe.ops.elementwise.comparison.equal
     erf = nnframe.ops.elementwise.unary.erf
     def erf_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     erfc = nnframe.ops.elementwise.special.erfc
@@ -192,7 +194,7 @@ class Exported:
     erfinv = nnframe.ops.elementwise.special.erfinv
     def erfinv_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     exp = nnframe.ops.elementwise.unary.exp
-    exp2 = nnframe.ops.elementwise.special.exp2
+    exp2 = nnframe.ops.elementwise.unary.exp2
     def exp2_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def exp_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     expand = nnframe.ops.shape.views.expand
@@ -203,32 +205,32 @@ class Exported:
     fill_diagonal_ = nnframe.ops.shape.diagonals.fill_diagonal_
     fix = nnframe.ops.elementwise.unary.trunc
     flatten = nnframe.ops.shape.views.flatten
-    flip = nnframe.ops.shape.join.flip
+    flip = nnframe.ops.shape.rearrange.flip
     fliplr = nnframe.ops.shape.rearrange.fliplr
     flipud = nnframe.ops.shape.rearrange.flipud
-    float_power = nnframe.ops.elementwise.binary_special.float_power
+    float_power = nnframe.ops.elementwise.binary.float_power
     floor = nnframe.ops.elementwise.unary.floor
     def floor_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     floor_divide = nnframe.ops.elementwise.binary.floor_divide
     def floor_divide_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    fmax = nnframe.ops.elementwise.binary_special.fmax
-    fmin = nnframe.ops.elementwise.binary_special.fmin
-    fmod = nnframe.ops.elementwise.binary_special.fmod
+    fmax = nnframe.ops.elementwise.binary.fmax
+    fmin = nnframe.ops.elementwise.binary.fmin
+    fmod = nnframe.ops.elementwise.binary.fmod
     def fmod_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    frac = nnframe.ops.elementwise.special.frac
+    frac = nnframe.ops.elementwise.unary.frac
     def frac_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     gather = nnframe.ops.indexing.gather_scatter.gather
-    ge = nnframe.ops.elementwise.binary.ge
+    ge = nnframe.ops.elementwise.comparison.ge
     def ge_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     ger = nnframe.ops.linalg.matmul.outer
-    greater = nnframe.ops.elementwise.binary.gt
-    greater_equal = nnframe.ops.elementwise.binary.ge
-    gt = nnframe.ops.elementwise.binary.gt
+    greater = nnframe.ops.elementwise.comparison.gt
+    greater_equal = nnframe.ops.elementwise.comparison.ge
+    gt = nnframe.ops.elementwise.comparison.gt
     def gt_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    heaviside = nnframe.ops.elementwise.binary_special.heaviside
+    heaviside = nnframe.ops.elementwise.binary.heaviside
     histc = nnframe.ops.indexing.search.histc
     hsplit = nnframe.ops.shape.rearrange.hsplit
-    hypot = nnframe.ops.elementwise.binary_special.hypot
+    hypot = nnframe.ops.elementwise.trigonometric.hypot
     def hypot_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     index_add = nnframe.ops.indexing.index_update.index_add
     index_add_ = nnframe.ops.indexing.index_update.index_add_
@@ -244,22 +246,22 @@ class Exported:
     inner = nnframe.ops.linalg.blas.inner
     inverse = nnframe.ops.linalg.solvers.inv
     is_pinned = nnframe.ops.io.interop.is_pinned
-    isclose = nnframe.ops.elementwise.binary.isclose
-    isfinite = nnframe.ops.elementwise.unary.isfinite
-    isinf = nnframe.ops.elementwise.unary.isinf
-    isnan = nnframe.ops.elementwise.unary.isnan
-    isneginf = nnframe.ops.elementwise.special.isneginf
-    isposinf = nnframe.ops.elementwise.special.isposinf
+    isclose = nnframe.ops.elementwise.comparison.isclose
+    isfinite = nnframe.ops.elementwise.comparison.isfinite
+    isinf = nnframe.ops.elementwise.comparison.isinf
+    isnan = nnframe.ops.elementwise.comparison.isnan
+    isneginf = nnframe.ops.elementwise.comparison.isneginf
+    isposinf = nnframe.ops.elementwise.comparison.isposinf
     item = nnframe.ops.io.interop.item
     kron = nnframe.ops.linalg.blas.kron
     kthvalue = nnframe.ops.reduce.statistics.kthvalue
-    ldexp = nnframe.ops.elementwise.binary_special.ldexp
-    le = nnframe.ops.elementwise.binary.le
+    ldexp = nnframe.ops.elementwise.binary.ldexp
+    le = nnframe.ops.elementwise.comparison.le
     def le_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     lerp = nnframe.ops.elementwise.binary.lerp
     def lerp_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    less = nnframe.ops.elementwise.binary.lt
-    less_equal = nnframe.ops.elementwise.binary.le
+    less = nnframe.ops.elementwise.comparison.lt
+    less_equal = nnframe.ops.elementwise.comparison.le
     lgamma = nnframe.ops.elementwise.special.lgamma
     def lgamma_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     log = nnframe.ops.elementwise.unary.log
@@ -271,22 +273,22 @@ class Exported:
     def log2_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def log_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     log_softmax = nnframe.ops.nn.softmax.log_softmax
-    logaddexp = nnframe.ops.elementwise.binary_special.logaddexp
-    logaddexp2 = nnframe.ops.elementwise.binary_special.logaddexp2
+    logaddexp = nnframe.ops.elementwise.special.logaddexp
+    logaddexp2 = nnframe.ops.elementwise.special.logaddexp2
     logcumsumexp = nnframe.ops.reduce.cumulative.logcumsumexp
     logdet = nnframe.ops.linalg.solvers.logdet
-    logical_and = nnframe.ops.elementwise.binary.logical_and
+    logical_and = nnframe.ops.elementwise.bitwise.logical_and
     def logical_and_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    logical_not = nnframe.ops.elementwise.unary.logical_not
+    logical_not = nnframe.ops.elementwise.bitwise.logical_not
     def logical_not_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    logical_or = nnframe.ops.elementwise.binary.logical_or
+    logical_or = nnframe.ops.elementwise.bitwise.logical_or
     def logical_or_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    logical_xor = nnframe.ops.elementwise.binary_special.logical_xor
+    logical_xor = nnframe.ops.elementwise.bitwise.logical_xor
     def logical_xor_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     logit = nnframe.ops.elementwise.special.logit
     def logit_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     logsumexp = nnframe.ops.reduce.reduction.logsumexp
-    lt = nnframe.ops.elementwise.binary.lt
+    lt = nnframe.ops.elementwise.comparison.lt
     def lt_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     masked_fill = nnframe.ops.elementwise.binary.masked_fill
     def masked_fill_(self, *args: Any, **kwargs: Any) -> Tensor: ...
@@ -311,14 +313,14 @@ class Exported:
     multiply = nnframe.ops.elementwise.binary.mul
     def multiply_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     mv = nnframe.ops.linalg.blas.mv
-    nan_to_num = nnframe.ops.elementwise.special.nan_to_num
+    nan_to_num = nnframe.ops.elementwise.unary.nan_to_num
     def nan_to_num_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     nanmean = nnframe.ops.reduce.statistics.nanmean
     nanmedian = nnframe.ops.reduce.statistics.nanmedian
     nanquantile = nnframe.ops.reduce.statistics.nanquantile
     nansum = nnframe.ops.reduce.statistics.nansum
     narrow = nnframe.ops.shape.views.narrow
-    ne = nnframe.ops.elementwise.binary.ne
+    ne = nnframe.ops.elementwise.comparison.ne
     def ne_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     neg = nnframe.ops.elementwise.unary.neg
     def neg_(self, *args: Any, **kwargs: Any) -> Tensor: ...
@@ -326,18 +328,18 @@ class Exported:
     nonzero = nnframe.ops.indexing.subscript.nonzero
     norm = nnframe.ops.reduce.norms.norm
     normal_ = nnframe.ops.random.normal_
-    not_equal = nnframe.ops.elementwise.binary.ne
+    not_equal = nnframe.ops.elementwise.comparison.ne
     numpy = nnframe.ops.io.interop.numpy
     outer = nnframe.ops.linalg.matmul.outer
     permute = nnframe.ops.shape.views.permute
     pin_memory = nnframe.ops.io.interop.pin_memory
     pinverse = nnframe.ops.linalg.matrix_functions.pinv
-    positive = nnframe.ops.elementwise.special.positive
+    positive = nnframe.ops.elementwise.unary.positive
     pow = nnframe.ops.elementwise.binary.pow
     def pow_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     prod = nnframe.ops.reduce.reduction.prod
     quantile = nnframe.ops.reduce.statistics.quantile
-    rad2deg = nnframe.ops.elementwise.special.rad2deg
+    rad2deg = nnframe.ops.elementwise.trigonometric.rad2deg
     random_ = nnframe.ops.random.random_
     ravel = nnframe.ops.shape.rearrange.ravel
     reciprocal = nnframe.ops.elementwise.unary.reciprocal
@@ -346,9 +348,9 @@ class Exported:
     def relu_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     remainder = nnframe.ops.elementwise.binary.remainder
     def remainder_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    renorm = nnframe.ops.linalg.matrix_functions.renorm
+    renorm = nnframe.ops.reduce.norms.renorm
     def renorm_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    repeat = nnframe.ops.shape.join.repeat
+    repeat = nnframe.ops.shape.rearrange.repeat
     repeat_interleave = nnframe.ops.indexing.search.repeat_interleave
     reshape = nnframe.ops.shape.views.reshape
     roll = nnframe.ops.shape.rearrange.roll
@@ -369,12 +371,12 @@ class Exported:
     def sigmoid_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     sign = nnframe.ops.elementwise.unary.sign
     def sign_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    signbit = nnframe.ops.elementwise.binary_special.signbit
-    sin = nnframe.ops.elementwise.unary.sin
+    signbit = nnframe.ops.elementwise.binary.signbit
+    sin = nnframe.ops.elementwise.trigonometric.sin
     def sin_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     sinc = nnframe.ops.elementwise.special.sinc
     def sinc_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    sinh = nnframe.ops.elementwise.special.sinh
+    sinh = nnframe.ops.elementwise.trigonometric.sinh
     def sinh_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     slogdet = nnframe.ops.linalg.solvers.slogdet
     softmax = nnframe.ops.nn.softmax.softmax
@@ -395,7 +397,7 @@ class Exported:
     t = nnframe.ops.shape.views.t
     take = nnframe.ops.indexing.index_update.take
     take_along_dim = nnframe.ops.indexing.index_update.take_along_dim
-    tan = nnframe.ops.elementwise.special.tan
+    tan = nnframe.ops.elementwise.trigonometric.tan
     def tan_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     tanh = nnframe.ops.elementwise.unary.tanh
     def tanh_(self, *args: Any, **kwargs: Any) -> Tensor: ...
@@ -410,13 +412,13 @@ class Exported:
     def tril_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     triu = nnframe.ops.shape.diagonals.triu
     def triu_(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    true_divide = nnframe.ops.elementwise.binary_special.true_divide
+    true_divide = nnframe.ops.elementwise.binary.true_divide
     def true_divide_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     trunc = nnframe.ops.elementwise.unary.trunc
     def trunc_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     unbind = nnframe.ops.shape.views.unbind
     unflatten = nnframe.ops.shape.views.unflatten
-    unfold = nnframe.ops.shape.diagonals.unfold
+    unfold = nnframe.ops.shape.windows.unfold
     uniform_ = nnframe.ops.random.uniform_
     unique = nnframe.ops.indexing.search.unique
     unique_consecutive = nnframe.ops.indexing.search.unique_consecutive
@@ -425,6 +427,6 @@ class Exported:
     vdot = nnframe.ops.linalg.matmul.dot
     view = nnframe.ops.shape.views.view
     vsplit = nnframe.ops.shape.rearrange.vsplit
-    xlogy = nnframe.ops.elementwise.binary_special.xlogy
+    xlogy = nnframe.ops.elementwise.special.xlogy
     def xlogy_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     zero_ = nnframe.ops.inplace.zero_

@@ -18,7 +18,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError
 from nnframe.ops.creation import zeros
 from nnframe.ops.io.interop import tensor
-from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.pad import pad
 from nnframe.ops.shape.views import ints
 
 

@@ -29,7 +29,6 @@ from nnframe.nn.functional.activation import (
     threshold,
 )
 from nnframe.nn.functional.attention import scaled_dot_product_attention
-from nnframe.nn.functional.bags import embedding_bag
 from nnframe.nn.functional.bilinear import bilinear
 from nnframe.nn.functional.conv import conv1d, conv2d, conv3d
 from nnframe.nn.functional.conv_transpose import (
@@ -39,7 +38,7 @@ from nnframe.nn.functional.conv_transpose import (
 )
 from nnframe.nn.functional.distance import cosine_similarity, normalize, pairwise_distance
 from nnframe.nn.functional.dropout import dropout, dropout1d, dropout2d, dropout3d
-from nnframe.nn.functional.embedding import embedding, one_hot
+from nnframe.nn.functional.embedding import embedding, embedding_bag, one_hot
 from nnframe.nn.functional.fold import fold, pixel_shuffle, pixel_unshuffle, unfold
 from nnframe.nn.functional.grid_sampler import affine_grid, grid_sample
 from nnframe.nn.functional.loss import (
@@ -83,14 +82,16 @@ from nnframe.nn.functional.pooling import (
     max_pool1d,
     max_pool2d,
     max_pool3d,
+    max_unpool1d,
+    max_unpool2d,
+    max_unpool3d,
 )
-from nnframe.nn.functional.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 from nnframe.nn.functional.upsampling import interpolate, upsample
 from nnframe.ops.elementwise.unary import sigmoid, tanh
 from nnframe.ops.linalg.matmul import linear
 from nnframe.ops.nn.batch_norm import batch_norm
 from nnframe.ops.nn.softmax import log_softmax, softmax
-from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.pad import pad
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",

@@ -24,7 +24,7 @@ from nnframe.ops.nn.attention import (
     weighted,
 )
 from nnframe.ops.random import draw
-from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.pad import pad
 
 
 def as_bias(op: str, mask: Tensor, dtype: DType, hidden: bool = True) -> Tensor:

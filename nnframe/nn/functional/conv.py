@@ -20,7 +20,7 @@ from nnframe.nn.functional.conv_stem import is_stem, stem
 from nnframe.ops.checks import Sizes, expect_dims, hashable, per_axis, same_dtype
 from nnframe.ops.nn.conv import CONV, Conv
 from nnframe.ops.nn.pool import Axis
-from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.pad import pad
 from nnframe.ops.shape.windows import windows
 
 

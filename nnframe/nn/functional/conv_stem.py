@@ -13,7 +13,7 @@ from nnframe.core.dispatch import allocate, apply
 from nnframe.core.spec import channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.ops.nn.conv import CONV, Conv
-from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.pad import pad
 
 CHANNELS = 16  # that tensor cores take at a time
 FEWEST_ELEMENTS = 1 << 21  # that repay the launches which gather the taps

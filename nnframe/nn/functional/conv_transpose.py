@@ -19,7 +19,7 @@ from nnframe.nn.functional.conv import (
 from nnframe.ops.checks import Sizes, expect_dims, per_axis, same_dtype
 from nnframe.ops.nn.batch_norm import by_channel
 from nnframe.ops.nn.conv import CONV_INPUT_GRAD
-from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.pad import pad
 from nnframe.ops.shape.windows import overlap_add
 
 

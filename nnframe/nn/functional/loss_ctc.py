@@ -21,7 +21,8 @@ from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.gather_scatter import Lookup, as_index, take
 from nnframe.ops.io.interop import as_tensor
 from nnframe.ops.pointwise import pointwise
-from nnframe.ops.shape.join import pad, stack
+from nnframe.ops.shape.join import stack
+from nnframe.ops.shape.pad import pad
 
 Lengths = Tensor | Sequence[int]
 _OP = "ctc_loss"

@@ -6,8 +6,7 @@ import math
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn.functional.loss import check_pair, reduced, reduction_of
-from nnframe.nn.functional.precision import in_full_precision
+from nnframe.nn.functional.loss import check_pair, in_full_precision, reduced, reduction_of
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.pointwise import pointwise

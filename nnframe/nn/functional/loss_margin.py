@@ -10,11 +10,11 @@ from nnframe.nn.functional.distance import pairwise_distance, widened
 from nnframe.nn.functional.loss import (
     binary_cross_entropy_with_logits,
     check_pair,
+    in_full_precision,
     reduced,
     reduction_of,
 )
 from nnframe.nn.functional.loss_classification import check_scores, class_labels
-from nnframe.nn.functional.precision import in_full_precision
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.gather_scatter import Lookup, take

@@ -11,7 +11,8 @@ from nnframe.errors import ArgumentError, ShapeError, refuse
 from nnframe.nn.functional.attention import as_bias, attend
 from nnframe.ops.linalg.matmul import linear
 from nnframe.ops.nn.attention import future
-from nnframe.ops.shape.join import cat, pad
+from nnframe.ops.shape.join import cat
+from nnframe.ops.shape.pad import pad
 
 OP = "MultiheadAttention"
 

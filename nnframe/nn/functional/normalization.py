@@ -17,7 +17,7 @@ from nnframe.ops.checks import Sizes, same_dtype
 from nnframe.ops.nn.batch_norm import batch_norm, check_channels, check_running, track
 from nnframe.ops.nn.group_norm import GROUP_NORM, Groups
 from nnframe.ops.nn.layer_norm import LAYER_NORM, Standardize
-from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.pad import pad
 from nnframe.ops.shape.views import ints
 
 

@@ -5,6 +5,7 @@ The ops pool images. A volume has its planes pooled, and then its depth.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -15,6 +16,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.batching import as_batch, like_input
 from nnframe.ops.checks import Sizes, hashable, per_axis, same_dtype
+from nnframe.ops.indexing.gather_scatter import Lookup, scatter_into
 from nnframe.ops.nn.pool import MAX_POOL, SUM_POOL, Axis, Window
 from nnframe.ops.shape.views import ints
 
@@ -196,3 +198,40 @@ max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
 avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
+
+
+def _max_unpool(spatial: int) -> Callable[..., Tensor]:
+    op = f"max_unpool{spatial}d"
+
+    def max_unpool(
+        input: Tensor,
+        indices: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Tensor:
+        x = as_batch(op, input, spatial)
+        if indices.shape != input.shape:
+            raise ShapeError(
+                f"{op}: the indices are {tuple(indices.shape)}, but the input {tuple(input.shape)}."
+            )
+        kernel = per_axis(op, "kernel_size", kernel_size, spatial)
+        steps = per_axis(op, "stride", stride or kernel, spatial)
+        pads = per_axis(op, "padding", padding, spatial, least=0)
+        usual = [(n - 1) * s + k - 2 * p for n, s, k, p in zip(x.shape[2:], steps, kernel, pads)]
+        sizes = usual if output_size is None else list(output_size)[-spatial:]
+        if len(sizes) != spatial or any(abs(a - b) >= s for a, b, s in zip(sizes, usual, steps)):
+            raise ShapeError(
+                f"{op}: output_size must be less than a stride from {usual}, but is {sizes}."
+            )
+        values = x.flatten(2)
+        result = x.new_zeros(*x.shape[:2], math.prod(sizes))
+        scatter_into(result, 2, indices.reshape(values.shape), values, Lookup(op))
+        return like_input(result.unflatten(2, sizes), input)
+
+    max_unpool.__name__ = max_unpool.__qualname__ = op
+    return max_unpool
+
+
+max_unpool1d, max_unpool2d, max_unpool3d = map(_max_unpool, (1, 2, 3))

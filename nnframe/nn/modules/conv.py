@@ -17,7 +17,7 @@ from nnframe.nn.modules.linear import add_weight_and_bias, reset_uniformly
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.utils import _reverse_repeat_tuple, settings
 from nnframe.ops.checks import Sizes, per_axis
-from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.pad import pad
 
 
 def _geometry(

@@ -8,7 +8,7 @@ from nnframe.errors import ArgumentError
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.utils import check_dims, settings
 from nnframe.ops.checks import Sizes
-from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.pad import pad
 from nnframe.ops.shape.views import ints
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
@@ -11,21 +10,25 @@ import numpy as np
 
 from nnframe.core import dtypes
 from nnframe.core.autocast import widens_on_gpu
-from nnframe.core.dispatch import apply, operand
+from nnframe.core.dispatch import operand
 from nnframe.core.dtypes import DType
-from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DivisionError, DTypeError, ShapeError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
-from nnframe.ops.elementwise.define import elementwise, floating, integral, numeric, promoted
+from nnframe.ops.elementwise.comparison import eq, lt
+from nnframe.ops.elementwise.define import (
+    binary_function,
+    binary_op,
+    combine,
+    elementwise,
+    floating,
+    numeric,
+    promoted,
+)
 from nnframe.ops.registry import Operand, export
-
-
-def _binary(name: str, reference: Callable[..., Any], *gradients: Any, **options: Any) -> Op:
-    return elementwise(name, reference, *gradients, operands="a b", **options)
 
 
 def _power(a: Array, b: Array) -> Array:
@@ -59,44 +62,37 @@ def _of_branches(op: str, specs: Sequence[Spec]) -> DType:
     return promoted(op, specs[1:])
 
 
-ADD = _binary("add", np.add, lambda g: g, lambda g: g)
-SUB = _binary("sub", np.subtract, lambda g: g, lambda g: -g, typing=numeric)
-MUL = _binary("mul", np.multiply, lambda g, b: g * b, lambda g, a: g * a)
-DIV = _binary(
+ADD = binary_op("add", np.add, lambda g: g, lambda g: g)
+SUB = binary_op("sub", np.subtract, lambda g: g, lambda g: -g, typing=numeric)
+MUL = binary_op("mul", np.multiply, lambda g, b: g * b, lambda g, a: g * a)
+DIV = binary_op(
     "div", np.divide, lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), typing=floating
 )
-FLOOR_DIVIDE = _binary("floor_divide", np.floor_divide, typing=numeric)
-REMAINDER = _binary(
+FLOOR_DIVIDE = binary_op("floor_divide", np.floor_divide, typing=numeric)
+REMAINDER = binary_op(
     "remainder", np.remainder, lambda g: g, lambda g, a, b: -g * (a // b), typing=numeric
 )
-POW = _binary("pow", _power, _pow_by_base, _pow_by_exponent)
-MAXIMUM = _binary(
+POW = binary_op("pow", _power, _pow_by_base, _pow_by_exponent)
+MAXIMUM = binary_op(
     "maximum", np.maximum, lambda g, a, b: _share(g, a, b), lambda g, a, b: _share(g, b, a)
 )
-MINIMUM = _binary(
+MINIMUM = binary_op(
     "minimum", np.minimum, lambda g, a, b: _share(g, b, a), lambda g, a, b: _share(g, a, b)
 )
-CLAMP_MIN = _binary(
+CLAMP_MIN = binary_op(
     "clamp_min",
     np.maximum,
     lambda g, a, b: where(a >= b, g, 0),
     lambda g, a, b: where(a < b, g, 0),
     scalar="maximum",
 )
-CLAMP_MAX = _binary(
+CLAMP_MAX = binary_op(
     "clamp_max",
     np.minimum,
     lambda g, a, b: where(a <= b, g, 0),
     lambda g, a, b: where(a > b, g, 0),
     scalar="minimum",
 )
-EQ = _binary("eq", np.equal, compares=True)
-NE = _binary("ne", np.not_equal, compares=True)
-LT = _binary("lt", np.less, compares=True)
-LE = _binary("le", np.less_equal, compares=True)
-BITWISE_AND = _binary("bitwise_and", np.bitwise_and, typing=integral)
-BITWISE_OR = _binary("bitwise_or", np.bitwise_or, typing=integral)
-BITWISE_XOR = _binary("bitwise_xor", np.bitwise_xor, typing=integral)
 WHERE = elementwise(
     "where",
     np.where,
@@ -108,26 +104,11 @@ WHERE = elementwise(
 )
 
 
-def combine(op: Op, *values: Operand) -> Tensor:
-    result: Tensor = apply(op, [operand(op.name, value) for value in values])
-    return result
-
-
 def _fitting(op: str, result: Tensor, *values: Operand | None) -> Tensor:
     """Return the result, unless an integer among the values is out of its dtype's range."""
     if (dtype := result.dtype).kind is dtypes.Kind.INT:
         check_fits(op, dtype, *(value for value in values if isinstance(value, int)))
     return result
-
-
-def of_pairs(op: Op) -> Callable[[Operand, Operand], Tensor]:
-    def function(input: Operand, other: Operand) -> Tensor:
-        return combine(op, input, other)
-
-    function.__name__ = op.name
-    function.__module__, function.__qualname__ = "nnframe", f"Tensor.{op.name}"  # for pickle
-    function.__doc__ = f"The {op.name} of each pair of elements, with broadcasting."
-    return function
 
 
 def checks_divisor(divide: Callable[..., Tensor]) -> Callable[[Operand, Operand], Tensor]:
@@ -149,30 +130,26 @@ def checks_divisor(divide: Callable[..., Tensor]) -> Callable[[Operand, Operand]
 
 
 mul = export(
-    of_pairs(MUL),
+    binary_function(MUL),
     method=True,
     inplace=MUL,
     aliases="multiply multiply_",
     operators="__mul__ __rmul__ __imul__",
 )
 floor_divide = export(
-    checks_divisor(of_pairs(FLOOR_DIVIDE)),
+    checks_divisor(binary_function(FLOOR_DIVIDE)),
     method=True,
     inplace=True,
     operators="__floordiv__ __rfloordiv__",
 )
 remainder = export(
-    checks_divisor(of_pairs(REMAINDER)), method=True, inplace=True, operators="__mod__ __rmod__"
+    checks_divisor(binary_function(REMAINDER)),
+    method=True,
+    inplace=True,
+    operators="__mod__ __rmod__",
 )
-maximum = export(of_pairs(MAXIMUM), method=True)
-minimum = export(of_pairs(MINIMUM), method=True)
-eq = export(of_pairs(EQ), method=True, inplace=True, operators="__eq__")
-ne = export(of_pairs(NE), method=True, inplace=True, aliases="not_equal", operators="__ne__")
-lt = export(of_pairs(LT), method=True, inplace=True, aliases="less", operators="__lt__")
-le = export(of_pairs(LE), method=True, inplace=True, aliases="less_equal", operators="__le__")
-bitwise_and = export(of_pairs(BITWISE_AND), method=True, inplace=True, operators="__and__ __rand__")
-bitwise_or = export(of_pairs(BITWISE_OR), method=True, inplace=True, operators="__or__ __ror__")
-bitwise_xor = export(of_pairs(BITWISE_XOR), method=True, inplace=True, operators="__xor__ __rxor__")
+maximum = export(binary_function(MAXIMUM), method=True)
+minimum = export(binary_function(MINIMUM), method=True)
 
 
 def scaled(other: Operand, alpha: Operand) -> Operand:
@@ -219,26 +196,6 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     if isinstance(exponent, int) and exponent < 0 and not result.is_floating_point():
         raise ArgumentError(f"pow: integers have no power {exponent}. Call .float() first.")
     return result
-
-
-@export(method=True, inplace=True, aliases="greater", operators="__gt__")
-def gt(input: Operand, other: Operand) -> Tensor:
-    return lt(other, input)
-
-
-@export(method=True, inplace=True, aliases="greater_equal", operators="__ge__")
-def ge(input: Operand, other: Operand) -> Tensor:
-    return le(other, input)
-
-
-@export(method=True, inplace=True)
-def logical_and(input: Tensor, other: Tensor) -> Tensor:
-    return input.bool() & other.bool()
-
-
-@export(method=True, inplace=True)
-def logical_or(input: Tensor, other: Tensor) -> Tensor:
-    return input.bool() | other.bool()
 
 
 @overload
@@ -301,26 +258,66 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
     return add(input, tensor1 / tensor2, alpha=value)
 
 
-@export(method=True)
-def isclose(
-    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> Tensor:
-    if rtol < 0 or atol < 0:
-        raise ArgumentError(f"isclose: rtol and atol cannot be negative, but are {rtol}, {atol}.")
-    if not (input.is_floating_point() or other.is_floating_point()):  # a difference could wrap
-        input, other = input.long(), other.long()
-    gap = (input - other).abs()
-    close = (input == other) | ((gap <= atol + rtol * other.abs()) & (gap < math.inf))
-    return close | (input.isnan() & other.isnan()) if equal_nan else close
+COPYSIGN = elementwise(
+    "copysign",
+    np.copysign,
+    lambda g, a, out: g * a.sign() * out.sign(),
+    lambda g: g.new_zeros(g.shape),
+    operands="a b",
+    typing=floating,
+)
+
+
+FMOD = elementwise(
+    "fmod",
+    np.fmod,
+    lambda g: g,
+    lambda g, a, b: -g * div(a, b, rounding_mode="trunc"),
+    operands="a b",
+    typing=numeric,
+)
+
+
+copysign = export(binary_function(COPYSIGN), method=True, inplace=True)
+fmod = export(checks_divisor(binary_function(FMOD)), method=True, inplace=True)
 
 
 @export(method=True)
-def allclose(
-    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> bool:
-    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+def signbit(input: Tensor) -> Tensor:
+    return combine(COPYSIGN, 1.0, input.detach()) < 0
+
+
+@export
+def rsub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    return sub(other, input, alpha=alpha)
+
+
+@export(method=True, inplace=True)
+def true_divide(input: Operand, other: Operand) -> Tensor:
+    return div(input, other)
 
 
 @export(method=True)
-def equal(input: Tensor, other: Tensor) -> bool:
-    return input.shape == other.shape and bool((input == other).all())
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    a, b = (x.to(dtypes.float64) if isinstance(x, Tensor) else x for x in (input, exponent))
+    return a**b  # type: ignore[return-value]
+
+
+@export(method=True)
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    return input * 2.0 ** other.to(floating("ldexp", [input._spec, other._spec]))
+
+
+@export(method=True)
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    return where((input >= other) | other.isnan(), input, other)
+
+
+@export(method=True)
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    return where((input <= other) | other.isnan(), input, other)
+
+
+@export(method=True)
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    return where(input == 0, values, (input > 0).to(input.dtype))

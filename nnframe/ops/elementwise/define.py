@@ -9,11 +9,14 @@ from typing import Any
 from nnframe.core import dtypes, settings
 from nnframe.core.backend import Call
 from nnframe.core.device import CPU
+from nnframe.core.dispatch import apply, operand
 from nnframe.core.dtypes import DType, Kind
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides, order_of, strided
+from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
+from nnframe.ops.registry import Operand
 
 SCALARS: dict[str, Callable[..., Any]] = {}  # each function of scalar.h, in NumPy
 Typing = Callable[[str, Sequence[Spec]], DType]  # the type that an op's operands are brought to
@@ -112,3 +115,41 @@ def elementwise(
         return FusionGroup(len(call.inputs), tuple(steps), (len(steps) - 1,))
 
     return Op(name, shapes, lower=lower, operands=f"{operands} -> out", gradients=gradients)
+
+
+def binary_op(name: str, reference: Callable[..., Any], *gradients: Any, **options: Any) -> Op:
+    return elementwise(name, reference, *gradients, operands="a b", **options)
+
+
+def combine(op: Op, *values: Operand) -> Tensor:
+    result: Tensor = apply(op, [operand(op.name, value) for value in values])
+    return result
+
+
+def binary_function(op: Op) -> Callable[[Operand, Operand], Tensor]:
+    def function(input: Operand, other: Operand) -> Tensor:
+        return combine(op, input, other)
+
+    function.__name__ = op.name
+    function.__module__, function.__qualname__ = "nnframe", f"Tensor.{op.name}"  # for pickle
+    function.__doc__ = f"The {op.name} of each pair of elements, with broadcasting."
+    return function
+
+
+def unary_function(op: Op, rounds: bool = False) -> Callable[[Tensor], Tensor]:
+    def function(input: Tensor) -> Tensor:
+        if rounds and not input.is_floating_point():
+            return input.clone()
+        result: Tensor = apply(op, (input,))
+        return result
+
+    function.__name__ = op.name
+    function.__module__, function.__qualname__ = "nnframe", f"Tensor.{op.name}"  # for pickle
+    function.__doc__ = f"The {op.name} of each element."
+    return function
+
+
+def floating_function(
+    name: str, reference: Callable[..., Any], gradient: Any
+) -> Callable[[Tensor], Tensor]:
+    return unary_function(elementwise(name, reference, gradient, typing=floating))

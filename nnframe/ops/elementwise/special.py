@@ -3,79 +3,43 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from importlib import import_module
-from typing import Any
 
 import numpy as np
 
 from nnframe.compiler.recorded import Recorded
+from nnframe.core.dispatch import operand
 from nnframe.core.op import Op
+from nnframe.core.plan import device_of
 from nnframe.core.tensor import Tensor
+from nnframe.ops.creation import full
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.elementwise.define import elementwise, floating, result_spec
-from nnframe.ops.elementwise.unary import as_function
+from nnframe.ops.elementwise.define import (
+    floating,
+    floating_function,
+    result_spec,
+    unary_function,
+)
+from nnframe.ops.elementwise.trigonometric import tan
 from nnframe.ops.pointwise import pointwise
-from nnframe.ops.registry import export
+from nnframe.ops.registry import Operand, export
 
 _ROOT_PI = math.sqrt(math.pi)
-
-
-def _real(name: str, reference: Callable[..., Any], gradient: Any) -> Callable[[Tensor], Tensor]:
-    return as_function(elementwise(name, reference, gradient, typing=floating))
 
 
 def _lgamma(x: float) -> float:
     return math.inf if x > 2.5e305 or (x <= 0 and x == np.floor(x)) else math.lgamma(x)
 
 
-tan = export(_real("tan", np.tan, lambda g, out: g * (1 + out * out)), method=True, inplace=True)
-asin = export(
-    _real("asin", np.arcsin, lambda g, x: g * (1 - x * x).rsqrt()),
-    method=True,
-    inplace=True,
-    aliases="arcsin",
-)
-acos = export(
-    _real("acos", np.arccos, lambda g, x: -g * (1 - x * x).rsqrt()),
-    method=True,
-    inplace=True,
-    aliases="arccos",
-)
-atan = export(
-    _real("atan", np.arctan, lambda g, x: g / (1 + x * x)),
-    method=True,
-    inplace=True,
-    aliases="arctan",
-)
-sinh = export(_real("sinh", np.sinh, lambda g, x: g * x.cosh()), method=True, inplace=True)
-cosh = export(_real("cosh", np.cosh, lambda g, x: g * x.sinh()), method=True, inplace=True)
-asinh = export(
-    _real("asinh", np.arcsinh, lambda g, x: g * (x * x + 1).rsqrt()),
-    method=True,
-    inplace=True,
-    aliases="arcsinh",
-)
-acosh = export(
-    _real("acosh", np.arccosh, lambda g, x: g * (x * x - 1).rsqrt()),
-    method=True,
-    inplace=True,
-    aliases="arccosh",
-)
-atanh = export(
-    _real("atanh", np.arctanh, lambda g, x: g / (1 - x * x)),
-    method=True,
-    inplace=True,
-    aliases="arctanh",
-)
 lgamma = export(
-    _real("lgamma", np.vectorize(_lgamma, otypes=[float]), lambda g, x: g * x.digamma()),
+    floating_function(
+        "lgamma", np.vectorize(_lgamma, otypes=[float]), lambda g, x: g * x.digamma()
+    ),
     method=True,
     inplace=True,
     also="special.gammaln",
 )
 erfc = export(
-    _real(
+    floating_function(
         "erfc",
         np.vectorize(math.erfc, otypes=[float]),
         lambda g, x: g * (-x * x).exp() * (-2 / _ROOT_PI),
@@ -119,7 +83,7 @@ def _erfinv(attrs: None, input: Tensor) -> Tensor:
 
 
 erfinv = export(
-    as_function(
+    unary_function(
         Op(
             "erfinv",
             lambda attrs, x: result_spec("erfinv", [x], floating("erfinv", [x])),
@@ -152,48 +116,35 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return _logit(input, eps)
 
 
+@export(method=True)
+@pointwise
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    first = input >= other
+    top, low = where(first, input, other), where(first, other, input)
+    return top + (low - where(top.isinf(), 0, top)).clamp(max=0).exp().log1p()
+
+
+@export(method=True)
+@pointwise
+def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    return logaddexp(input * math.log(2), other * math.log(2)) / math.log(2)
+
+
+@pointwise
+def _xlogy(x: Tensor, y: Tensor) -> Tensor:
+    return x * where((x == 0) & ((y <= 0) | y.isinf()), 1, y).log()
+
+
 @export(method=True, inplace=True, also="special")
-def exp2(input: Tensor) -> Tensor:
-    return 2.0**input
-
-
-@export(method=True, inplace=True)
-def frac(input: Tensor) -> Tensor:
-    return input - input.trunc()
-
-
-@export(method=True)
-def deg2rad(input: Tensor) -> Tensor:
-    return input * (math.pi / 180)
-
-
-@export(method=True)
-def rad2deg(input: Tensor) -> Tensor:
-    return input * (180 / math.pi)
-
-
-@export(method=True, aliases="__pos__")
-def positive(input: Tensor) -> Tensor:
-    return input
-
-
-@export(method=True)
-def isposinf(input: Tensor) -> Tensor:
-    return input == math.inf
-
-
-@export(method=True)
-def isneginf(input: Tensor) -> Tensor:
-    return input == -math.inf
-
-
-@export(method=True, inplace=True)
-def nan_to_num(
-    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
-) -> Tensor:
-    if not input.is_floating_point():
-        return input.clone()
-    largest = float(import_module("ml_dtypes").finfo(input.dtype.numpy).max)
-    result = where(input.isnan(), nan or 0.0, input)
-    result = where(isposinf(input), largest if posinf is None else posinf, result)
-    return where(isneginf(input), -largest if neginf is None else neginf, result)
+def xlogy(input: Operand, other: Operand) -> Tensor:
+    """`input * log(other)`, and 0 where `input` is 0."""
+    operands = [operand("xlogy", x) for x in (input, other)]
+    device, dtype = (
+        device_of(*(x._spec for x in operands)),
+        floating("xlogy", [x._spec for x in operands]),
+    )
+    x, y = (
+        x if isinstance(x, Tensor) else full((), x, dtype=dtype, device=device)
+        for x in (input, other)
+    )
+    return _xlogy(x, y)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable
+from importlib import import_module
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from nnframe.core.op import Op
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.elementwise.define import elementwise, floating, numeric
+from nnframe.ops.elementwise.comparison import isneginf, isposinf
+from nnframe.ops.elementwise.define import elementwise, floating, numeric, unary_function
 from nnframe.ops.pointwise import pointwise
 from nnframe.ops.registry import export
 
@@ -43,8 +44,6 @@ EXP = elementwise("exp", np.exp, lambda g, out: g * out, typing=floating)
 EXPM1 = elementwise("expm1", np.expm1, lambda g, out: g * (out + 1), typing=floating)
 LOG = elementwise("log", np.log, lambda g, x: g / x, typing=floating)
 LOG1P = elementwise("log1p", np.log1p, lambda g, x: g / (x + 1), typing=floating)
-SIN = elementwise("sin", np.sin, lambda g, x: g * x.cos(), typing=floating)
-COS = elementwise("cos", np.cos, lambda g, x: -g * x.sin(), typing=floating)
 TANH = elementwise("tanh", np.tanh, lambda g, out: g * (1 - out * out), typing=floating)
 SIGMOID = elementwise("sigmoid", _sigmoid, lambda g, out: g * out * (1 - out), typing=floating)
 ERF = elementwise(
@@ -65,38 +64,23 @@ GATE: Op = elementwise(  # ReLU's gradient
 )
 
 
-def as_function(op: Op, rounds: bool = False) -> Callable[[Tensor], Tensor]:
-    def function(input: Tensor) -> Tensor:
-        if rounds and not input.is_floating_point():
-            return input.clone()
-        result: Tensor = apply(op, (input,))
-        return result
-
-    function.__name__ = op.name
-    function.__module__, function.__qualname__ = "nnframe", f"Tensor.{op.name}"  # for pickle
-    function.__doc__ = f"The {op.name} of each element."
-    return function
-
-
-neg = export(as_function(NEG), method=True, inplace=NEG, aliases="negative __neg__")
-abs = export(as_function(ABS), method=True, inplace=ABS, aliases="absolute __abs__")
-sign = export(as_function(SIGN), method=True, inplace=True, aliases="sgn")
-floor = export(as_function(FLOOR, rounds=True), method=True, inplace=True)
-ceil = export(as_function(CEIL, rounds=True), method=True, inplace=True)
-_round = as_function(ROUND, rounds=True)
-trunc = export(as_function(TRUNC, rounds=True), method=True, inplace=True, aliases="fix")
-sqrt = export(as_function(SQRT), method=True, inplace=SQRT)
-rsqrt = export(widens_on_gpu(as_function(RSQRT)), method=True, inplace=True)
-exp = export(widens_on_gpu(as_function(EXP)), method=True, inplace=EXP)
-expm1 = export(widens_on_gpu(as_function(EXPM1)), method=True, inplace=True, also="special")
-log = export(widens_on_gpu(as_function(LOG)), method=True, inplace=LOG)
-log1p = export(widens_on_gpu(as_function(LOG1P)), method=True, inplace=True, also="special")
-sin = export(as_function(SIN), method=True, inplace=True)
-cos = export(as_function(COS), method=True, inplace=True)
-tanh = export(as_function(TANH), method=True, inplace=TANH)
-sigmoid = export(as_function(SIGMOID), method=True, inplace=SIGMOID, also="special.expit")
-erf = export(as_function(ERF), method=True, inplace=True, also="special")
-relu = export(as_function(RELU), method=True, inplace=RELU)
+neg = export(unary_function(NEG), method=True, inplace=NEG, aliases="negative __neg__")
+abs = export(unary_function(ABS), method=True, inplace=ABS, aliases="absolute __abs__")
+sign = export(unary_function(SIGN), method=True, inplace=True, aliases="sgn")
+floor = export(unary_function(FLOOR, rounds=True), method=True, inplace=True)
+ceil = export(unary_function(CEIL, rounds=True), method=True, inplace=True)
+_round = unary_function(ROUND, rounds=True)
+trunc = export(unary_function(TRUNC, rounds=True), method=True, inplace=True, aliases="fix")
+sqrt = export(unary_function(SQRT), method=True, inplace=SQRT)
+rsqrt = export(widens_on_gpu(unary_function(RSQRT)), method=True, inplace=True)
+exp = export(widens_on_gpu(unary_function(EXP)), method=True, inplace=EXP)
+expm1 = export(widens_on_gpu(unary_function(EXPM1)), method=True, inplace=True, also="special")
+log = export(widens_on_gpu(unary_function(LOG)), method=True, inplace=LOG)
+log1p = export(widens_on_gpu(unary_function(LOG1P)), method=True, inplace=True, also="special")
+tanh = export(unary_function(TANH), method=True, inplace=TANH)
+sigmoid = export(unary_function(SIGMOID), method=True, inplace=SIGMOID, also="special.expit")
+erf = export(unary_function(ERF), method=True, inplace=True, also="special")
+relu = export(unary_function(RELU), method=True, inplace=RELU)
 
 
 @export(method=True, inplace=True)
@@ -143,26 +127,28 @@ def log10(input: Tensor) -> Tensor:
     return _log_to_base(input, 10.0)
 
 
-@export(method=True)
-def isnan(input: Tensor) -> Tensor:
-    return input != input
-
-
-@export(method=True)
-def isinf(input: Tensor) -> Tensor:
-    return (input == math.inf) | (input == -math.inf)
-
-
-@export(method=True)
-def isfinite(input: Tensor) -> Tensor:
-    return (input < math.inf) & (input > -math.inf)
+@export(method=True, inplace=True, also="special")
+def exp2(input: Tensor) -> Tensor:
+    return 2.0**input
 
 
 @export(method=True, inplace=True)
-def logical_not(input: Tensor) -> Tensor:
-    return input == 0
+def frac(input: Tensor) -> Tensor:
+    return input - input.trunc()
 
 
-@export(method=True, inplace=True, aliases="__invert__")
-def bitwise_not(input: Tensor) -> Tensor:
-    return input ^ (True if input.dtype is dtypes.bool_ else -1)
+@export(method=True, aliases="__pos__")
+def positive(input: Tensor) -> Tensor:
+    return input
+
+
+@export(method=True, inplace=True)
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    if not input.is_floating_point():
+        return input.clone()
+    largest = float(import_module("ml_dtypes").finfo(input.dtype.numpy).max)
+    result = where(input.isnan(), nan or 0.0, input)
+    result = where(isposinf(input), largest if posinf is None else posinf, result)
+    return where(isneginf(input), -largest if neginf is None else neginf, result)

@@ -12,7 +12,8 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_counts, expect_dims
 from nnframe.ops.creation import full, iota
-from nnframe.ops.elementwise.binary import eq, where
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.elementwise.comparison import eq
 from nnframe.ops.elementwise.define import promoted
 from nnframe.ops.indexing.gather_scatter import Lookup, ScatterReduce, as_index, put
 from nnframe.ops.indexing.subscript import nonzero

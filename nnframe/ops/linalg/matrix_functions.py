@@ -10,7 +10,6 @@ from nnframe.core.autocast import widens
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.op import Op
-from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import same_dtype
@@ -94,17 +93,6 @@ def norm(
             f"linalg.norm: pass the dims for the order {ord!r} of a {tuple(A.shape)} tensor."
         )
     return A.norm(ord, dim, keepdim, dtype=dtype)
-
-
-@export(method=True, inplace=True)
-def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
-    """Shrink each slice along `dim` whose norm is above `maxnorm`."""
-    check_matrices("renorm", input, square=False)
-    if not (p > 0 and maxnorm >= 0):
-        raise ArgumentError(f"renorm: expected p > 0 and maxnorm >= 0, not {p} and {maxnorm}.")
-    axis = axis_of("renorm", dim, input.ndim)
-    norms = input.norm(p, [i for i in range(input.ndim) if i != axis], True)
-    return input * where(norms > maxnorm, maxnorm / (norms.clamp(min=maxnorm) + 1e-7), 1)
 
 
 @export(only="linalg")

@@ -19,7 +19,7 @@ from nnframe.errors import ArgumentError
 from nnframe.ops.checks import check_counts
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import mul, where
-from nnframe.ops.elementwise.binary_special import logaddexp
+from nnframe.ops.elementwise.special import logaddexp
 from nnframe.ops.indexing.gather_scatter import around
 from nnframe.ops.reduce.reduction import Ranked
 from nnframe.ops.registry import export

@@ -13,11 +13,12 @@ from nnframe.core.dtypes import DType
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.modes import is_tracing
 from nnframe.core.op import Op
-from nnframe.core.spec import Ints, Spec
+from nnframe.core.spec import Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import result_spec
+from nnframe.ops.linalg.solvers import check_matrices
 from nnframe.ops.reduce.reduction import Dims, Reduce, axes, count_of, reduced_spec, spread
 from nnframe.ops.registry import export
 from nnframe.ops.shape.views import as_shape
@@ -176,3 +177,14 @@ def norm(
     if order == 1:
         return x.abs().sum(dim, keepdim).to(dtype)
     return _general_norm(x.abs(), order, dim, keepdim).to(dtype)
+
+
+@export(method=True, inplace=True)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Shrink each slice along `dim` whose norm is above `maxnorm`."""
+    check_matrices("renorm", input, square=False)
+    if not (p > 0 and maxnorm >= 0):
+        raise ArgumentError(f"renorm: expected p > 0 and maxnorm >= 0, not {p} and {maxnorm}.")
+    axis = axis_of("renorm", dim, input.ndim)
+    norms = input.norm(p, [i for i in range(input.ndim) if i != axis], True)
+    return input * where(norms > maxnorm, maxnorm / (norms.clamp(min=maxnorm) + 1e-7), 1)

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.core.spec import Size, axis_of
+from nnframe.core.dispatch import copy_in
+from nnframe.core.spec import Size, axis_of, row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
+from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat, stack
@@ -198,3 +200,26 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
         raise ArgumentError(f"rot90: the dims {tuple(dims)} name one axis twice.")
     flipped = input.flip([(), (second,), (first, second), (first,)][k % 4])
     return flipped.transpose(first, second) if k % 2 else flipped
+
+
+@export(method=True)
+def flip(input: Tensor, *axes: Any, dims: Sequence[int] | None = None) -> Tensor:
+    result, given = input, ints("flip", axes if dims is None else dims)
+    if len({axis_of("flip", dim, input.ndim) for dim in given}) < len(given):
+        raise ArgumentError(f"flip: the dims {given} name one axis twice.")
+    for dim in given:
+        size = input.size(dim) if input.ndim else 1
+        result = result.index_select(dim, size - 1 - iota(size, input.device))
+    return input.clone() if result is input else result
+
+
+@export(only="Tensor")
+def repeat(self: Tensor, *sizes: Any) -> Tensor:
+    counts = ints("repeat", sizes)
+    if len(counts) < self.ndim:
+        raise ShapeError(
+            f"repeat: a {tuple(self.shape)} tensor needs {self.ndim} counts, not {counts}."
+        )
+    pairs = list(zip(counts, (*[1] * (len(counts) - self.ndim), *self.shape)))
+    spread = self.view([m for _, n in pairs for m in (1, n)]).expand([m for p in pairs for m in p])
+    return copy_in(spread, row_major).view([count * n for count, n in pairs])

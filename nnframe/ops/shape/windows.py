@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+from nnframe.core.backend import Call
+from nnframe.core.node import Partial
+from nnframe.core.spec import Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
+from nnframe.core.writes import as_view
+from nnframe.errors import ArgumentError
 from nnframe.ops.creation import iota
 from nnframe.ops.indexing.gather_scatter import Lookup, ScatterReduce, put, take
 from nnframe.ops.nn.pool import Axis
-from nnframe.ops.shape.join import pad
+from nnframe.ops.registry import export
+from nnframe.ops.shape.pad import pad
+from nnframe.ops.shape.views import ints, view_op
 
 
 def _places(axis: Axis, x: Tensor) -> Tensor:
@@ -28,3 +35,36 @@ def overlap_add(x: Tensor, dim: int, axis: Axis) -> Tensor:
     sums = x.new_zeros(*x.shape[:dim], axis.size + 2 * axis.padding, *x.shape[dim + 2 :])
     put(sums, dim, _places(axis, x), x, Lookup("fold", reduce=ScatterReduce.ADD))
     return sums.narrow(dim, axis.padding, axis.size).clone() if axis.padding else sums
+
+
+def _windows(attrs: Ints, x: Spec) -> Spec:
+    axis, size, step = attrs
+
+    def changed(values: Ints, along: int, last: int) -> Ints:
+        return (*values[:axis], along, *values[axis + 1 :], last)
+
+    strides, logical = (changed(s, s[axis] * step, s[axis]) for s in (x.strides, x.logical_strides))
+    shape = changed(x.shape, (x.shape[axis] - size) // step + 1, size)
+    return x.but(shape=shape, strides=strides, logical_strides=logical)
+
+
+def _windows_gradient(g: Tensor, call: Call) -> Partial:
+    axis, size, step = call.attrs
+    places = iota(g.shape[axis], g.device)[:, None] * step + iota(size, g.device)
+    lookup = Lookup("unfold", reduce=ScatterReduce.ADD)
+    return Partial(lambda whole: put(whole, axis, places, g.movedim(-1, axis + 1), lookup))
+
+
+WINDOWS = view_op("unfold", _windows, _windows_gradient)
+
+
+@export(only="Tensor")
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A view of the windows along one dim, with each window's elements in a new last dim."""
+    if not 0 <= size <= self.size(dimension) or step < 1:
+        raise ArgumentError(
+            f"unfold: dim {dimension} of {tuple(self.shape)} has no windows of size {size} with "
+            f"step {step}. The size must fit, and the step must be positive."
+        )
+    axis = axis_of("unfold", dimension, self.ndim)
+    return as_view(WINDOWS, self, ints("unfold", (axis, size, step)))

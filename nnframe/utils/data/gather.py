@@ -20,7 +20,7 @@ from nnframe.core.tensor import Tensor, wrap
 from nnframe.ops.creation import arange
 from nnframe.ops.indexing.gather_scatter import GATHER, Lookup, take
 from nnframe.ops.io.interop import tensor
-from nnframe.ops.shape.join import pad
+from nnframe.ops.shape.pad import pad
 from nnframe.sparse.creation import sparse_csr_tensor
 from nnframe.sparse.tensor import SparseTensor
 from nnframe.utils.data.dataset import Table, are_within

@@ -1,0 +1,83 @@
+"""Comparisons, and the tests for NaN and infinity."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
+from nnframe.ops.elementwise.define import binary_function, binary_op
+from nnframe.ops.registry import Operand, export
+
+EQ = binary_op("eq", np.equal, compares=True)
+NE = binary_op("ne", np.not_equal, compares=True)
+LT = binary_op("lt", np.less, compares=True)
+LE = binary_op("le", np.less_equal, compares=True)
+eq = export(binary_function(EQ), method=True, inplace=True, operators="__eq__")
+ne = export(binary_function(NE), method=True, inplace=True, aliases="not_equal", operators="__ne__")
+lt = export(binary_function(LT), method=True, inplace=True, aliases="less", operators="__lt__")
+le = export(
+    binary_function(LE), method=True, inplace=True, aliases="less_equal", operators="__le__"
+)
+
+
+@export(method=True, inplace=True, aliases="greater", operators="__gt__")
+def gt(input: Operand, other: Operand) -> Tensor:
+    return lt(other, input)
+
+
+@export(method=True, inplace=True, aliases="greater_equal", operators="__ge__")
+def ge(input: Operand, other: Operand) -> Tensor:
+    return le(other, input)
+
+
+@export(method=True)
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    if rtol < 0 or atol < 0:
+        raise ArgumentError(f"isclose: rtol and atol cannot be negative, but are {rtol}, {atol}.")
+    if not (input.is_floating_point() or other.is_floating_point()):  # a difference could wrap
+        input, other = input.long(), other.long()
+    gap = (input - other).abs()
+    close = (input == other) | ((gap <= atol + rtol * other.abs()) & (gap < math.inf))
+    return close | (input.isnan() & other.isnan()) if equal_nan else close
+
+
+@export(method=True)
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+@export(method=True)
+def equal(input: Tensor, other: Tensor) -> bool:
+    return input.shape == other.shape and bool((input == other).all())
+
+
+@export(method=True)
+def isnan(input: Tensor) -> Tensor:
+    return input != input
+
+
+@export(method=True)
+def isinf(input: Tensor) -> Tensor:
+    return (input == math.inf) | (input == -math.inf)
+
+
+@export(method=True)
+def isfinite(input: Tensor) -> Tensor:
+    return (input < math.inf) & (input > -math.inf)
+
+
+@export(method=True)
+def isposinf(input: Tensor) -> Tensor:
+    return input == math.inf
+
+
+@export(method=True)
+def isneginf(input: Tensor) -> Tensor:
+    return input == -math.inf

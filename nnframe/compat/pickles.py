@@ -25,6 +25,12 @@ _FORMER = {
         nn.functional.resampling nn.functional.unpooling""",
     "nnframe.nn.modules.migration": "nn.hooks",
     "nnframe.ops.io.pickling": "ops.pickling",
+    "nnframe.ops.linalg.matrix_functions": "ops.matrices",
+    "nnframe.ops.linalg.solvers": "ops.solvers",
+    "nnframe.ops.nn.rnn_cells": "ops.cells",
+    "nnframe.ops.reduce.reduction": "ops.reduction",
+    "nnframe.ops.reduce.statistics": "ops.statistics",
+    "nnframe.compat.legacy": "ops.legacy",
     "nnframe.autograd": "autograd.variable",
     "nnframe": "compiler.compiled",
 }

@@ -17,7 +17,7 @@ from nnframe.nn.modules.batchnorm import _BatchNorm, run_batch_norm
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.utils import check_dims
 from nnframe.ops.assertion import assert_all
-from nnframe.ops.nn.batch_norm import batch_norm, by_channel, check_channels, track
+from nnframe.ops.nn.batch_norm import batch_norm, by_channel, check_channels, update_running_stats
 from nnframe.ops.shape.join import cat
 
 ALL_SUM: Op = Op(
@@ -60,7 +60,7 @@ def _synchronized(counts: bool, *arguments: Any) -> Tensor:
     count, mean, variance = _moments(x, counts)
     if running_mean is not None:
         statistics = mean.detach(), variance.detach()
-        track(running_mean, running_var, *statistics, momentum, count.clamp(min=2))
+        update_running_stats(running_mean, running_var, *statistics, momentum, count.clamp(min=2))
     scale = (variance + eps).rsqrt()
     center, scale = by_channel(x, mean, scale if weight is None else scale * weight)
     y: Tensor = (x - center) * scale

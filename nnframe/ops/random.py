@@ -291,7 +291,7 @@ def randperm(n: int, *, dtype: DType | None = None, **options: Any) -> Tensor:
     return rand(n, dtype=dtypes.float64, **options).argsort().to(dtype)
 
 
-def race(weights: Tensor, generator: Generator | None = None) -> Tensor:
+def exponential_race(weights: Tensor, generator: Generator | None = None) -> Tensor:
     """Random speeds. Each is the highest of its row with a chance in proportion to its weight."""
     return weights.double() / (2.0**-60 - (1 - draw(weights, generator, precise=True)).log())
 
@@ -299,7 +299,7 @@ def race(weights: Tensor, generator: Generator | None = None) -> Tensor:
 def choices(weights: Tensor, count: int, generator: Generator | None = None) -> Tensor:
     """Draw `count` indices for each row of weights, with replacement."""
     if count == 1:  # in fewer launches
-        return race(weights, generator).argmax(-1, True)
+        return exponential_race(weights, generator).argmax(-1, True)
     ends = weights.double().cumsum(-1)
     points = draw(ends.new_empty(*ends.shape[:-1], count), generator, precise=True)
     return searchsorted(ends[..., :-1], points * ends[..., -1:], right=True)
@@ -326,5 +326,5 @@ def multinomial(
         raise ArgumentError(rule)
     assert_all(valid, rule)
     if not replacement and num_samples > 1:
-        return race(weights, generator).topk(num_samples).indices
+        return exponential_race(weights, generator).topk(num_samples).indices
     return choices(weights, num_samples, generator)

@@ -24,7 +24,7 @@ from nnframe.ops.indexing.gather_scatter import put, take
 from nnframe.ops.io.interop import as_tensor
 from nnframe.optim.optimizer import Group, Optimizer, Params
 from nnframe.optim.options import Flags, Options
-from nnframe.sparse.rows import LOOKUP, Rows, parts_of
+from nnframe.sparse.coo import EMBEDDING_INDEX, SparseCOOTensor, parts_of
 
 
 class Numbers(SimpleNamespace):
@@ -98,13 +98,13 @@ def _update_rows(
     Each lookup of a row works with the row's whole gradient, so all write back the same values.
     """
     index, values, *tables = tensors[len(names) :]
-    sums, owners = Rows(index, values, len(tables[0]))._merged()
-    rows = [take(table, 0, index, LOOKUP) if table.ndim else table for table in tables]
-    grad = take(sums, 0, owners, LOOKUP)
+    sums, owners = SparseCOOTensor(index, values, len(tables[0]))._merged()
+    rows = [take(table, 0, index, EMBEDDING_INDEX) if table.ndim else table for table in tables]
+    grad = take(sums, 0, owners, EMBEDDING_INDEX)
     _update(rule, flags, names, slots, *tensors[: len(names)], rows[0], grad, *rows[1:])
     for table, new in zip(tables, rows):
         if table.ndim:
-            put(table, 0, index, new, LOOKUP)
+            put(table, 0, index, new, EMBEDDING_INDEX)
 
 
 class FusedOptimizer(Optimizer, ABC):

@@ -13,7 +13,7 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.indexing.gather_scatter import as_index
 from nnframe.ops.io.interop import as_tensor, tensor
 from nnframe.ops.shape.views import ints
-from nnframe.sparse.pattern import Matrix, from_keys, summed
+from nnframe.sparse.pattern import CSRMatrix, coalesced, from_keys
 from nnframe.sparse.tensor import SparseTensor
 
 _OP = "sparse_csr_tensor"
@@ -61,7 +61,7 @@ def sparse_csr_tensor(
             f"{_OP}: column {least if least < 0 else most} is outside the width {shape[1]}."
         )
     rows = starts.diff().repeat_interleave(output_size=len(values))
-    matrix = summed(rows * shape[1] + columns, values, *shape)
+    matrix = coalesced(rows * shape[1] + columns, values, *shape)
     result = SparseTensor(matrix)
     return (
         result.detach().requires_grad_() if requires_grad and not values.requires_grad else result
@@ -74,7 +74,7 @@ def to_sparse_csr(self: Tensor) -> Tensor:
         raise ShapeError(f"to_sparse_csr: expected at least 2 dims, not {tuple(self.shape)}.")
     keys = self.flatten().nonzero()[:, 0]
     pattern = from_keys(keys, len(self), math.prod(self.shape[1:]))
-    return SparseTensor(Matrix(pattern, self.flatten()[keys]), self.shape)
+    return SparseTensor(CSRMatrix(pattern, self.flatten()[keys]), self.shape)
 
 
 def from_scipy(matrix: Any, **options: Any) -> Tensor:

@@ -36,13 +36,13 @@ class Pattern:
         return self._transposed
 
 
-class Matrix(NamedTuple):
+class CSRMatrix(NamedTuple):
     pattern: Pattern
     values: Tensor
 
-    def t(self) -> Matrix:
+    def t(self) -> CSRMatrix:
         pattern, order = self.pattern.transposed()
-        return Matrix(pattern, self.values[order])
+        return CSRMatrix(pattern, self.values[order])
 
     def dense(self) -> Tensor:
         pattern, values = self
@@ -57,11 +57,11 @@ def from_keys(keys: Tensor, height: int, width: int) -> Pattern:
     return Pattern(keys // max(width, 1), keys % max(width, 1), height, width)
 
 
-def summed(keys: Tensor, values: Tensor, height: int, width: int) -> Matrix:
+def coalesced(keys: Tensor, values: Tensor, height: int, width: int) -> CSRMatrix:
     """From entries in any order. Those at one place add up."""
     if (keys[1:] > keys[:-1]).all():
-        return Matrix(from_keys(keys, height, width), values)
+        return CSRMatrix(from_keys(keys, height, width), values)
     places, slots = unique(keys, return_inverse=True)
-    return Matrix(
+    return CSRMatrix(
         from_keys(places, height, width), values.new_zeros(len(places)).index_add(0, slots, values)
     )

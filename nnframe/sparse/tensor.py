@@ -13,27 +13,23 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Size, broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import empty
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.search import searchsorted
-from nnframe.ops.nn.pool import Axis
 from nnframe.ops.shape.join import cat
-from nnframe.sparse import images
-from nnframe.sparse.entries import Entries, dense_only
-from nnframe.sparse.pattern import Matrix, Pattern, summed
-from nnframe.sparse.products import times_dense, times_sparse
+from nnframe.sparse.base import SparseBase, dense_only
+from nnframe.sparse.pattern import CSRMatrix, Pattern, coalesced
 
 FORMAT = 1  # of a pickle
 _KEEP_ZERO = "neg abs sign relu sqrt tanh sin tan asin atan sinh expm1 log1p erf floor ceil trunc"
 
 
-class SparseTensor(Entries):
+class SparseTensor(SparseBase):
     """A matrix. Under a shape of more dims, each of its rows is all that follows the first dim."""
 
     is_sparse_csr, layout = True, Layout.sparse_csr
 
-    def __init__(self, matrix: Matrix, shape: Sequence[int] | None = None) -> None:
+    def __init__(self, matrix: CSRMatrix, shape: Sequence[int] | None = None) -> None:
         self._matrix = matrix
         self._shape = Size(shape or (matrix.pattern.height, matrix.pattern.width))
 
@@ -99,7 +95,7 @@ class SparseTensor(Entries):
         if values.device is not self.device:
             rows, columns = (x.to(values.device) for x in (pattern.rows, pattern.columns))
             pattern = Pattern(rows, columns, pattern.height, pattern.width)
-        return SparseTensor(Matrix(pattern, values), self._shape)
+        return SparseTensor(CSRMatrix(pattern, values), self._shape)
 
     def view(self, *sizes: Any, **named: Any) -> Tensor:
         shape = empty(()).expand(self._shape).reshape(*sizes, *named.values()).shape
@@ -127,8 +123,6 @@ class SparseTensor(Entries):
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self._with(self.values().__deepcopy__(memo))
 
-    # What the ops hand over when they meet a sparse operand.
-
     def _dispatch(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
         """The result is sparse, but for a sum with a dense tensor."""
         in_place = into is not None
@@ -148,37 +142,12 @@ class SparseTensor(Entries):
             dense_only("the divisor")
         return self._with(apply(op, [_at(x, self) for x in inputs]))
 
-    @staticmethod
-    def _product(a: Any, b: Any) -> Tensor:
-        """Of operands whose inner sizes agree."""
-        same_dtype(
-            "matmul",
-            input=a.values()._spec if a.is_sparse_csr else a._spec,
-            other=b.values()._spec if b.is_sparse_csr else b._spec,
-        )
-        if any(x.is_sparse_csr and x.ndim > 2 for x in (a, b)):
-            dense_only("a batched product")
-        if a.is_sparse_csr and b.is_sparse_csr:
-            return SparseTensor(times_sparse(a._matrix, b._matrix))
-        matrix, axis = (a._matrix, -min(b.ndim, 2)) if a.is_sparse_csr else (b._matrix.t(), -1)
-        dense = (b if a.is_sparse_csr else a).movedim(axis, 0)
-        result = times_dense(matrix, dense.reshape(len(dense), math.prod(dense.shape[1:])))
-        return result.view(len(result), *dense.shape[1:]).movedim(0, axis)
-
-    def _convolved(self, weight: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
-        same_dtype("conv2d", input=self.values()._spec, weight=weight._spec)
-        return images.convolve(self._matrix, weight, axes, groups)
-
-    def _max_pooled(self, axes: Sequence[Axis]) -> Tensor:
-        shape = (*self._shape[:2], *(axis.out for axis in axes))
-        return SparseTensor(images.max_pool(self._matrix, shape[1], axes), shape)
-
 
 def _restored(version: int, keys: Tensor, values: Tensor, shape: Sequence[int]) -> SparseTensor:
     """Pickles name this function."""
     if version != FORMAT:
         raise ArgumentError(f"this sparse tensor has the format {version}. Upgrade nnframe.")
-    return SparseTensor(summed(keys, values, shape[0], math.prod(shape[1:])), shape)
+    return SparseTensor(coalesced(keys, values, shape[0], math.prod(shape[1:])), shape)
 
 
 def _at(x: Tensor, other: SparseTensor) -> Tensor:
@@ -210,4 +179,4 @@ def _sum(a: Tensor, b: Tensor) -> Tensor:
     if first is second:
         return a._with(a.values() + b.values())
     keys, values = cat([first.keys, second.keys]), cat([a.values(), b.values()])
-    return SparseTensor(summed(keys, values, first.height, first.width), a.shape)
+    return SparseTensor(coalesced(keys, values, first.height, first.width), a.shape)

@@ -12,7 +12,7 @@ from tests.support.compare import assert_close
 
 
 def test_cdist_holds_few_differences_at_a_time(monkeypatch):
-    monkeypatch.setattr(distance, "PIECE", 3 * 50 * 128)
+    monkeypatch.setattr(distance, "CHUNK", 3 * 50 * 128)
 
     def arena(rows):
         a, b = (nf.randn(n, 128, requires_grad=True) for n in (rows, 50))

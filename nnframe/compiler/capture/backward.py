@@ -20,7 +20,7 @@ from nnframe.core.storage import Storage
 from nnframe.core.tape import already_freed
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError
-from nnframe.sparse.rows import Rows, form_of, from_parts, parts_of
+from nnframe.sparse.coo import SparseCOOTensor, form_of, from_parts, parts_of
 
 
 def _exits(trace: Tracing, output: Tensor) -> dict[Edge, Owner | None]:
@@ -147,7 +147,7 @@ class CompiledBackward(Node):
         ]
         results = iter(reverse.executable([*self.saved[0], *seeds, *self.saved[1]]))
         found = [from_parts(form, results) for form in reverse.forms]
-        sent = [g._for_the_tape() if isinstance(g, Rows) else g for g in found]
+        sent = [g._for_the_tape() if isinstance(g, SparseCOOTensor) else g for g in found]
         ways = [way for way, g in zip(reverse.reaches.values(), grads) if g is not None]
         return [g if any(reached) else None for g, *reached in zip(sent, *ways)]
 

@@ -24,7 +24,7 @@ from nnframe.compiler.recorder import overlaps, ref
 from nnframe.core import edits, hidden
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
-from nnframe.sparse.rows import form_of, from_parts, parts_of
+from nnframe.sparse.coo import form_of, from_parts, parts_of
 
 
 def fingerprint(trace: Tracing) -> list[Hashable]:

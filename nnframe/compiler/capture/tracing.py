@@ -32,7 +32,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import TraceError
 from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
-from nnframe.sparse.rows import Form, form_of, from_parts, parts_of
+from nnframe.sparse.coo import Form, form_of, from_parts, parts_of
 
 Inputs = dict[Hashable, Place]  # places whose tensors are passed like arguments
 Owner = Tensor | int  # of a gradient: a tensor that the function found, or which one it was given

@@ -15,7 +15,14 @@ from nnframe.compiler.recorder import Trace
 from nnframe.core.device import CPU
 from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, Lookup, ScatterReduce, put, take
+from nnframe.ops.indexing.gather_scatter import (
+    GATHER,
+    SCATTER,
+    IndexOptions,
+    ScatterReduce,
+    put,
+    take,
+)
 from nnframe.ops.linalg.matmul import MATMUL
 
 # Costs on the CPU, counted in a product's multiplications.
@@ -38,7 +45,7 @@ class _Picks(NamedTuple):
 
     indices: Ref  # a vector
     height: int  # of the table
-    lookup: Lookup
+    lookup: IndexOptions
 
     def table_for(self, rows: Ref) -> Ref:
         spec = rows.spec.new((self.height, rows.spec.shape[1]))

@@ -20,7 +20,7 @@ from nnframe.ops.nn.attention import (
     ATTENTION,
     Attention,
     attention_weights,
-    sees_past_the_keys,
+    cudnn_overreads_keys,
     weighted,
 )
 from nnframe.ops.random import draw
@@ -66,7 +66,7 @@ def attend(
         trains = (
             q.dtype in dtypes.HALVES and thread.grad and any(x.requires_grad for x in (q, k, v))
         )
-        if trains and sees_past_the_keys(how, q.shape[-2], k.shape[-2]):
+        if trains and cudnn_overreads_keys(how, q.shape[-2], k.shape[-2]):
             k, v, bias = _with_hidden_keys(k, v, bias)
         masks = [] if bias is None else [bias]
         if p:

@@ -20,6 +20,7 @@ from nnframe.nn.functional.conv_stem import is_stem, stem
 from nnframe.ops.checks import Sizes, expect_dims, hashable, per_axis, same_dtype
 from nnframe.ops.nn.conv import CONV, Conv
 from nnframe.ops.nn.pool import Axis
+from nnframe.ops.overrides import call_override
 from nnframe.ops.shape.pad import pad
 from nnframe.ops.shape.windows import windows
 
@@ -130,10 +131,9 @@ def convolve(
     x = as_batch(op, input, spatial)
     if isinstance(padding, str):
         x, padding = _named_padding(op, padding, x, weight.shape[2:], stride, dilation)
-    if x.is_sparse_csr and spatial == 2:
+    if x._is_wrapper:
         axes = geometry_of(op, x.shape, weight.shape, stride, padding, dilation, groups).axes
-        result: Tensor = x._convolved(weight, axes, groups)
-        return result if bias is None else result + bias.view(len(weight), 1, 1)
+        return call_override(op, x, weight, bias, axes, groups)
     specs = x._spec, weight._spec, None if bias is None else bias._spec
     geometry = _checked(op, *specs, groups, *hashable(stride, padding, dilation))
     if is_stem(x, geometry.conv):

@@ -16,18 +16,20 @@ from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import expect_dims
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.indexing.gather_scatter import TAKE, Lookup, as_index, put, take, write_at
+from nnframe.ops.indexing.gather_scatter import TAKE, IndexOptions, as_index, put, scatter_3d, take
 from nnframe.ops.shape.views import as_shape
-from nnframe.sparse.rows import LOOKUP, Rows
+from nnframe.sparse.coo import EMBEDDING_INDEX, SparseCOOTensor
 
 
-def _sparse_gradient(g: Tensor, call: Call, index: Tensor) -> Partial:
+def _sparse_vjp(g: Tensor, call: Call, index: Tensor) -> Partial:
     height, width = call.inputs[0].shape
     count = index.numel()
-    return Rows(as_shape(index, (count,)), as_shape(g, (count, width)), height)._for_the_tape()
+    return SparseCOOTensor(
+        as_shape(index, (count,)), as_shape(g, (count, width)), height
+    )._for_the_tape()
 
 
-SPARSE_TAKE = replace(TAKE, name="sparse_take", gradients=(_sparse_gradient, None))
+SPARSE_TAKE = replace(TAKE, name="sparse_take", gradients=(_sparse_vjp, None))
 SCALE_GRADIENT = Op(  # a copy, whose gradient is multiplied by `factor`
     "scale_gradient",
     lambda attrs, x, factor: x.like(),
@@ -58,23 +60,23 @@ def embedding(
     index, padding = as_index("embedding", input), padding_row(padding_idx, len(weight))
     if max_norm is not None:
         with using(grad=False):
-            used = take(weight, 0, index, LOOKUP)
+            used = take(weight, 0, index, EMBEDDING_INDEX)
             norms = used.norm(norm_type, -1, keepdim=True)
             put(
                 weight,
                 0,
                 index,
                 used * where(norms > max_norm, max_norm / (norms + 1e-7), 1),
-                LOOKUP,
+                EMBEDDING_INDEX,
             )
-    rows: Tensor = apply(SPARSE_TAKE if sparse else TAKE, (weight, index), (0, LOOKUP))
+    rows: Tensor = apply(SPARSE_TAKE if sparse else TAKE, (weight, index), (0, EMBEDDING_INDEX))
     if not rows.requires_grad or (padding is None and not scale_grad_by_freq):
         return rows
     factor = (index != (-1 if padding is None else padding)).to(weight.dtype.compute)
     if scale_grad_by_freq:
         counts = factor.new_zeros(len(weight))
         counts.scatter_add_(0, index.flatten(), factor.new_ones(index.numel()))
-        factor = factor / take(counts, 0, index, LOOKUP)
+        factor = factor / take(counts, 0, index, EMBEDDING_INDEX)
     result: Tensor = apply(SCALE_GRADIENT, (rows, factor.unsqueeze(-1)))
     return result
 
@@ -85,7 +87,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         index.numel(), int(index.max()) + 1 if num_classes == -1 else num_classes
     )
     places = index.reshape(index.numel(), 1, 1)
-    write_at(result.unsqueeze(2), places, places.new_ones(places.shape), Lookup("one_hot"))
+    scatter_3d(result.unsqueeze(2), places, places.new_ones(places.shape), IndexOptions("one_hot"))
     return result.view(*index.shape, result.shape[1])
 
 

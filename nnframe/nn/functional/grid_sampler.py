@@ -13,7 +13,7 @@ from nnframe.errors import ArgumentError, ShapeError, refuse
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.indexing.gather_scatter import Lookup, take
+from nnframe.ops.indexing.gather_scatter import IndexOptions, take
 
 _OP = "grid_sample"
 
@@ -91,5 +91,7 @@ def grid_sample(
             row = row * size + place.long().clamp(0, size - 1)
             inside = (place >= 0) & (place < size) & inside
         weight = reduce(Tensor.mul, [weight for _, weight in corner]).unsqueeze(-1)
-        terms.append(where(inside.unsqueeze(-1), take(pixels, 0, row, Lookup(_OP)) * weight, 0))
+        terms.append(
+            where(inside.unsqueeze(-1), take(pixels, 0, row, IndexOptions(_OP)) * weight, 0)
+        )
     return reduce(Tensor.add, terms).movedim(-1, 1).to(input.dtype)

@@ -12,8 +12,13 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.nn.functional.loss import reduced, reduction_of
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.indexing.gather_scatter import Lookup, take
-from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, Criterion, at_labels, weighted_total
+from nnframe.ops.indexing.gather_scatter import IndexOptions, take
+from nnframe.ops.nn.cross_entropy import (
+    CROSS_ENTROPY,
+    CrossEntropyOptions,
+    at_labels,
+    weighted_total,
+)
 from nnframe.ops.shape.views import as_shape
 
 
@@ -68,14 +73,14 @@ def _from_log_probabilities(
     scores: Tensor,
     labels: Tensor,
     weight: Tensor | None,
-    criterion: Criterion,
+    criterion: CrossEntropyOptions,
     smoothing: float = 0,
 ) -> Tensor:
     counted = labels != criterion.ignore_index
     losses, shares = 0 - at_labels(op, scores, labels, counted), counted
     if weight is not None:
         weight = weight.to(scores.dtype)  # their sum can be out of half precision's range
-        shares = take(weight, 0, where(counted, labels, 0), Lookup(op)) * counted
+        shares = take(weight, 0, where(counted, labels, 0), IndexOptions(op)) * counted
         losses = losses * shares
     if smoothing:
         spread = (scores if weight is None else scores * weight).mean(1)
@@ -103,7 +108,7 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     op = "nll_loss"
-    criterion = Criterion(
+    criterion = CrossEntropyOptions(
         operator.index(ignore_index), reduction_of(size_average, reduce, reduction)
     )
     check_scores(op, input, target, weight)
@@ -125,7 +130,7 @@ def cross_entropy(
 ) -> Tensor:
     """Targets are labels, or probabilities in the input's shape. With all ignored, it is 0."""
     op = "cross_entropy"
-    criterion = Criterion(
+    criterion = CrossEntropyOptions(
         operator.index(ignore_index), reduction_of(size_average, reduce, reduction)
     )
     check_scores(op, input, target, weight)

@@ -18,7 +18,7 @@ from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.indexing.gather_scatter import Lookup, as_index, take
+from nnframe.ops.indexing.gather_scatter import IndexOptions, as_index, take
 from nnframe.ops.io.interop import as_tensor
 from nnframe.ops.pointwise import pointwise
 from nnframe.ops.shape.join import stack
@@ -47,7 +47,7 @@ def _lengths(name: str, given: Lengths, most: int, scores: Tensor) -> Tensor:
             f"{_OP}: the batch, dim 1 of log_probs, has {scores.shape[1]} rows, but {name} has "
             f"{len(lengths)}. Time comes first: transpose a batch-first input."
         )
-    return take(iota(most + 1, scores.device), 0, lengths, Lookup(f"{_OP}: {name}"))
+    return take(iota(most + 1, scores.device), 0, lengths, IndexOptions(f"{_OP}: {name}"))
 
 
 def _as_rows(targets: Tensor, lengths: Tensor, width: int) -> Tensor:
@@ -55,7 +55,7 @@ def _as_rows(targets: Tensor, lengths: Tensor, width: int) -> Tensor:
     starts, columns = (lengths.cumsum(0) - lengths).unsqueeze(1), iota(width, lengths.device)
     assert_all(lengths.sum() == len(targets), f"{_OP}: joined targets must total target_lengths.")
     places = where(columns < lengths.unsqueeze(1), starts + columns, 0)
-    return take(targets, 0, places, Lookup(f"{_OP}: targets"))
+    return take(targets, 0, places, IndexOptions(f"{_OP}: targets"))
 
 
 def _log_likelihood(
@@ -64,7 +64,7 @@ def _log_likelihood(
     (_, batch, classes), count = scores.shape, 2 * labels.shape[1] + 1
     states = labels.new_full((batch, count), blank)
     states[:, 1::2] = where(iota(labels.shape[1], labels.device) < lengths[:, None], labels, blank)
-    states = take(iota(classes, states.device), 0, states, Lookup(_OP))  # checks the labels
+    states = take(iota(classes, states.device), 0, states, IndexOptions(_OP))  # checks the labels
     emitted = scores.gather(2, states.expand(len(scores), -1, -1)).clamp(min=_NEVER)
     # A path may skip a blank only between two labels that differ.
     barrier = (states == pad(states, (2, 0), value=blank)[:, :count]).to(scores.dtype) * _NEVER

@@ -17,7 +17,7 @@ from nnframe.nn.functional.loss import (
 from nnframe.nn.functional.loss_classification import check_scores, class_labels
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.indexing.gather_scatter import Lookup, take
+from nnframe.ops.indexing.gather_scatter import IndexOptions, take
 from nnframe.ops.pointwise import pointwise
 
 
@@ -167,9 +167,11 @@ def multi_margin_loss(
     labels = class_labels(op, input, target)
     scores = input.to(input.dtype.compute).reshape(len(labels), classes)
     every = iota(classes, input.device)
-    right = take(every, 0, labels, Lookup(op)).unsqueeze(1) == every  # the lookup checks the labels
+    right = (
+        take(every, 0, labels, IndexOptions(op)).unsqueeze(1) == every
+    )  # the lookup checks the labels
     shortfalls = (margin - where(right, scores, 0).sum(1, True) + scores).relu()
     losses = where(right, 0, shortfalls if p == 1 else shortfalls.square()).mean(1)
-    shares = None if weight is None else take(weight, 0, labels, Lookup(op))
+    shares = None if weight is None else take(weight, 0, labels, IndexOptions(op))
     loss = reduced(losses, reduction_of(size_average, reduce, reduction), shares)
     return (loss.view(target.shape) if loss.ndim else loss).to(input.dtype)

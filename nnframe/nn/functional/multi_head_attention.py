@@ -10,7 +10,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, refuse
 from nnframe.nn.functional.attention import as_bias, attend
 from nnframe.ops.linalg.matmul import linear
-from nnframe.ops.nn.attention import future
+from nnframe.ops.nn.attention import causal_mask
 from nnframe.ops.shape.join import cat
 from nnframe.ops.shape.pad import pad
 
@@ -105,7 +105,7 @@ class Heads(NamedTuple):
         plain = self.bias_k is None and not self.add_zero_attn and key_padding_mask is None
         causal = is_causal and plain and not need_weights
         if is_causal and not causal and attn_mask is None:
-            attn_mask = future(q.shape[2], keys, q.device)
+            attn_mask = causal_mask(q.shape[2], keys, q.device)
         bias = _bias(q, keys, attn_mask, key_padding_mask, batched)
         if self.bias_k is not None and self.bias_v is not None:
             k = cat([k, self._split(self.bias_k).expand(len(k), -1, -1, -1)], 2)

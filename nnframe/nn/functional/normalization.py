@@ -14,15 +14,20 @@ from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import Sizes, same_dtype
-from nnframe.ops.nn.batch_norm import batch_norm, check_channels, check_running, track
-from nnframe.ops.nn.group_norm import GROUP_NORM, Groups
-from nnframe.ops.nn.layer_norm import LAYER_NORM, Standardize
+from nnframe.ops.nn.batch_norm import (
+    batch_norm,
+    check_channels,
+    check_running,
+    update_running_stats,
+)
+from nnframe.ops.nn.group_norm import GROUP_NORM, GroupNormOptions
+from nnframe.ops.nn.layer_norm import LAYER_NORM, LayerNormOptions
 from nnframe.ops.shape.pad import pad
 from nnframe.ops.shape.views import ints
 
 
 def _by_groups(
-    how: Groups, input: Tensor, weight: Tensor | None, bias: Tensor | None
+    how: GroupNormOptions, input: Tensor, weight: Tensor | None, bias: Tensor | None
 ) -> list[Tensor]:
     x, channels = input.to(input.dtype.compute), input.shape[1]
     weight = x.new_ones(channels) if weight is None else weight.to(x.dtype)
@@ -50,7 +55,9 @@ def _checked_dims(op: str, shape: Ints, x: Spec, *parameters: Spec) -> int:
     return len(shape)
 
 
-def _by_rows(how: Standardize, input: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+def _by_rows(
+    how: LayerNormOptions, input: Tensor, weight: Tensor | None, bias: Tensor | None
+) -> Tensor:
     if weight is None and bias is not None:
         weight = bias.new_ones(bias.shape)
     dtype = input.dtype
@@ -68,7 +75,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     dims = _last_dims("layer_norm", input, normalized_shape, weight, bias)
-    return _by_rows(Standardize(dims, eps, centers=True), input, weight, bias)
+    return _by_rows(LayerNormOptions(dims, eps, centers=True), input, weight, bias)
 
 
 def rms_norm(
@@ -77,7 +84,7 @@ def rms_norm(
     """Without `eps`, it is the precision of float32, or of float64 for that dtype."""
     dims = _last_dims("rms_norm", input, normalized_shape, weight)
     eps = float(np.finfo(input.dtype.compute.numpy).eps) if eps is None else eps
-    return _by_rows(Standardize(dims, eps, centers=False), input, weight, None)
+    return _by_rows(LayerNormOptions(dims, eps, centers=False), input, weight, None)
 
 
 @widens_on_gpu
@@ -95,7 +102,7 @@ def group_norm(
             f"group_norm: num_groups={num_groups} must divide the {channels} channels "
             f"of the input {tuple(input.shape)}."
         )
-    return _by_groups(Groups(operator.index(num_groups), eps), input, weight, bias)[0]
+    return _by_groups(GroupNormOptions(operator.index(num_groups), eps), input, weight, bias)[0]
 
 
 def instance_norm(
@@ -122,10 +129,10 @@ def instance_norm(
             f"{op}: each channel of a sample needs more than 1 value, but the input is "
             f"{tuple(input.shape)}. Use a larger input, or layer_norm."
         )
-    y, *statistics = _by_groups(Groups(max(input.shape[1], 1), eps), input, weight, bias)
+    y, *statistics = _by_groups(GroupNormOptions(max(input.shape[1], 1), eps), input, weight, bias)
     if running_mean is not None and running_var is not None and input.numel():
         mean, variance = (x.detach().mean(0) for x in statistics)
-        track(running_mean, running_var, mean, variance, momentum, count)
+        update_running_stats(running_mean, running_var, mean, variance, momentum, count)
     return y
 
 

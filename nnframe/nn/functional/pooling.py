@@ -16,8 +16,9 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.batching import as_batch, like_input
 from nnframe.ops.checks import Sizes, hashable, per_axis, same_dtype
-from nnframe.ops.indexing.gather_scatter import Lookup, scatter_into
+from nnframe.ops.indexing.gather_scatter import IndexOptions, scatter_into
 from nnframe.ops.nn.pool import MAX_POOL, SUM_POOL, Axis, Window
+from nnframe.ops.overrides import call_override
 from nnframe.ops.shape.views import ints
 
 Axes = tuple[Axis, ...]
@@ -91,8 +92,8 @@ def _maximum(x: Tensor, axes: Axes, indices: bool = True) -> Sequence[Tensor]:
 
 
 def _max_result(x: Tensor, axes: Axes, input: Tensor, return_indices: bool) -> Any:
-    if x.is_sparse_csr and len(axes) == 2 and not return_indices:
-        return x._max_pooled(axes)
+    if x._is_wrapper:
+        return call_override(f"max_pool{len(axes)}d", x, axes, return_indices)
     y, *index = _maximum(x, axes, return_indices)
     result = like_input(y, input)
     return (result, like_input(index[0].long(), input)) if return_indices else result
@@ -227,7 +228,7 @@ def _max_unpool(spatial: int) -> Callable[..., Tensor]:
             )
         values = x.flatten(2)
         result = x.new_zeros(*x.shape[:2], math.prod(sizes))
-        scatter_into(result, 2, indices.reshape(values.shape), values, Lookup(op))
+        scatter_into(result, 2, indices.reshape(values.shape), values, IndexOptions(op))
         return like_input(result.unflatten(2, sizes), input)
 
     max_unpool.__name__ = max_unpool.__qualname__ = op

@@ -14,7 +14,7 @@ from nnframe.nn.functional import pooling
 from nnframe.ops.checks import Sizes, per_axis, same_dtype
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.indexing.gather_scatter import Lookup, take
+from nnframe.ops.indexing.gather_scatter import IndexOptions, take
 
 Factors = float | Sequence[float]
 _OP = "interpolate"
@@ -25,7 +25,7 @@ _AREA = pooling.adaptive_avg_pool1d, pooling.adaptive_avg_pool2d, pooling.adapti
 
 def _at(x: Tensor, dim: int, places: Tensor) -> Tensor:
     """Places outside the axis repeat its ends."""
-    return take(x, dim, places.long().clamp(0, x.shape[dim] - 1), Lookup(_OP))
+    return take(x, dim, places.long().clamp(0, x.shape[dim] - 1), IndexOptions(_OP))
 
 
 def _cubic(distance: Tensor, a: float = -0.75) -> Tensor:

@@ -20,7 +20,7 @@ from nnframe.nn.modules.dropout import Dropout
 from nnframe.nn.modules.linear import Linear
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.normalization import LayerNorm
-from nnframe.ops.nn.attention import future
+from nnframe.ops.nn.attention import causal_mask
 
 Activation = str | Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": relu, "gelu": gelu}
@@ -385,5 +385,5 @@ class Transformer(Module):
     @staticmethod
     def generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Tensor:
         """Return a mask that hides later positions: -inf above the diagonal, and 0 elsewhere."""
-        hidden = future(sz, sz, resolve(device))
+        hidden = causal_mask(sz, sz, resolve(device))
         return as_bias("Transformer", hidden, dtype or settings.current.default_dtype)

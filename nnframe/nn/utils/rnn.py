@@ -16,7 +16,7 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from nnframe.ops.creation import iota
-from nnframe.ops.indexing.gather_scatter import Lookup, put, take
+from nnframe.ops.indexing.gather_scatter import IndexOptions, put, take
 from nnframe.ops.io.interop import as_tensor
 
 __all__ = [
@@ -91,7 +91,7 @@ def checked_lengths(op: str, lengths: Any, x: Tensor) -> Tensor:
         iota(len(x) + 1, x.device),
         0,
         values.to(x.device),
-        Lookup(f"{op}'s lengths, for {len(x)} steps"),
+        IndexOptions(f"{op}'s lengths, for {len(x)} steps"),
     )
 
 
@@ -149,7 +149,7 @@ def padded(
     places = _places(sizes, np.arange(batch) if ranking is None else ranking.cpu().numpy())
     index = as_tensor(places, device=data.device)
     rows = put(
-        data.new_full((steps * batch, *data.shape[1:]), value), 0, index, data, Lookup("pad")
+        data.new_full((steps * batch, *data.shape[1:]), value), 0, index, data, IndexOptions("pad")
     )
     return rows.unflatten(0, (steps, batch)), as_tensor(np.bincount(places % batch)), index
 

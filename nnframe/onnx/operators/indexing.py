@@ -8,7 +8,7 @@ import nnframe as nf
 from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.onnx.operators.table import OPERATORS, choice, operator
-from nnframe.ops.indexing.gather_scatter import Lookup, take
+from nnframe.ops.indexing.gather_scatter import IndexOptions, take
 
 _REDUCTIONS = {
     "none": None,
@@ -28,7 +28,7 @@ def _wrapped(indices: Tensor, size: int) -> Tensor:
 
 @operator("Gather")
 def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    return take(x, axis_of("Gather", axis, x.ndim), indices, Lookup("Gather", wrap=True))
+    return take(x, axis_of("Gather", axis, x.ndim), indices, IndexOptions("Gather", wrap=True))
 
 
 @operator("GatherElements")

@@ -20,9 +20,9 @@ from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
 from nnframe.ops.elementwise.comparison import eq, lt
 from nnframe.ops.elementwise.define import (
+    apply_elementwise,
     binary_function,
     binary_op,
-    combine,
     elementwise,
     floating,
     numeric,
@@ -37,23 +37,23 @@ def _power(a: Array, b: Array) -> Array:
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.abs(b)))
 
 
-def _pow_by_base(g: Tensor, a: Tensor, b: Operand) -> Tensor:
+def _pow_base_vjp(g: Tensor, a: Tensor, b: Operand) -> Tensor:
     if isinstance(b, Tensor):
         return g * b * where((b == 0) & (a == 0), 1, a) ** (b - 1)
     return g * b * a ** (b - 1) if b else g.new_zeros(g.shape)
 
 
-def _pow_by_exponent(g: Tensor, a: Operand, out: Tensor) -> Tensor:
+def _pow_exponent_vjp(g: Tensor, a: Operand, out: Tensor) -> Tensor:
     base = a if isinstance(a, Tensor) else g.new_full((), a)
     return g * out * where(base == 0, 1, base).log()
 
 
-def _share(g: Tensor, larger: Operand, smaller: Operand) -> Tensor:
+def _extremum_vjp(g: Tensor, larger: Operand, smaller: Operand) -> Tensor:
     """The gradient of the operand that wins; a tie is split evenly."""
     return where(lt(larger, smaller), 0, where(eq(larger, smaller), g / 2, g))
 
 
-def _of_branches(op: str, specs: Sequence[Spec]) -> DType:
+def _where_dtype(op: str, specs: Sequence[Spec]) -> DType:
     if specs[0].dtype is not dtypes.bool_:
         raise DTypeError(
             f"{op}: the condition must be a bool tensor, not {specs[0].dtype.name}. "
@@ -72,12 +72,18 @@ FLOOR_DIVIDE = binary_op("floor_divide", np.floor_divide, typing=numeric)
 REMAINDER = binary_op(
     "remainder", np.remainder, lambda g: g, lambda g, a, b: -g * (a // b), typing=numeric
 )
-POW = binary_op("pow", _power, _pow_by_base, _pow_by_exponent)
+POW = binary_op("pow", _power, _pow_base_vjp, _pow_exponent_vjp)
 MAXIMUM = binary_op(
-    "maximum", np.maximum, lambda g, a, b: _share(g, a, b), lambda g, a, b: _share(g, b, a)
+    "maximum",
+    np.maximum,
+    lambda g, a, b: _extremum_vjp(g, a, b),
+    lambda g, a, b: _extremum_vjp(g, b, a),
 )
 MINIMUM = binary_op(
-    "minimum", np.minimum, lambda g, a, b: _share(g, b, a), lambda g, a, b: _share(g, a, b)
+    "minimum",
+    np.minimum,
+    lambda g, a, b: _extremum_vjp(g, b, a),
+    lambda g, a, b: _extremum_vjp(g, a, b),
 )
 CLAMP_MIN = binary_op(
     "clamp_min",
@@ -100,11 +106,11 @@ WHERE = elementwise(
     lambda g, c: where(c, g, 0),
     lambda g, c: where(c, 0, g),
     operands="c a b",
-    typing=_of_branches,
+    typing=_where_dtype,
 )
 
 
-def _fitting(op: str, result: Tensor, *values: Operand | None) -> Tensor:
+def _check_range(op: str, result: Tensor, *values: Operand | None) -> Tensor:
     """Return the result, unless an integer among the values is out of its dtype's range."""
     if (dtype := result.dtype).kind is dtypes.Kind.INT:
         check_fits(op, dtype, *(value for value in values if isinstance(value, int)))
@@ -158,18 +164,18 @@ def scaled(other: Operand, alpha: Operand) -> Operand:
 
 @export(method=True, operators="__add__ __radd__")
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
-    return combine(ADD, input, scaled(other, alpha))
+    return apply_elementwise(ADD, input, scaled(other, alpha))
 
 
 @export(method=True, aliases="subtract", operators="__sub__ __rsub__")
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
-    return combine(SUB, input, scaled(other, alpha))
+    return apply_elementwise(SUB, input, scaled(other, alpha))
 
 
 @export(method=True, aliases="divide", operators="__truediv__ __rtruediv__")
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
-        return combine(DIV, input, other)
+        return apply_elementwise(DIV, input, other)
     if rounding_mode not in ("floor", "trunc"):
         raise ArgumentError(
             f'div: rounding_mode is None, "floor" or "trunc", not {rounding_mode!r}.'
@@ -178,7 +184,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     if rounding_mode == "floor":
         return floored
     if floored.is_floating_point():
-        return combine(DIV, input, other).trunc()
+        return apply_elementwise(DIV, input, other).trunc()
     return floored + ((floored < 0) & (floored * other != input))
 
 
@@ -192,7 +198,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
             return input * input * input
         if exponent == 0.5:
             return input.sqrt()
-    result = _fitting("pow", combine(POW, input, exponent), exponent)
+    result = _check_range("pow", apply_elementwise(POW, input, exponent), exponent)
     if isinstance(exponent, int) and exponent < 0 and not result.is_floating_point():
         raise ArgumentError(f"pow: integers have no power {exponent}. Call .float() first.")
     return result
@@ -208,7 +214,7 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
         return condition.nonzero(as_tuple=True)
     if input is None or other is None:
         raise ArgumentError("where: pass both values to choose between, or the condition alone.")
-    return _fitting("where", combine(WHERE, condition, input, other), input, other)
+    return _check_range("where", apply_elementwise(WHERE, condition, input, other), input, other)
 
 
 @export(method=True, inplace=True)
@@ -221,16 +227,16 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
         check_fits("masked_fill", input.dtype, value)
         if input.dtype.kind is dtypes.Kind.INT:  # as floats, large elements would be rounded
             value = int(value)
-    return combine(WHERE, mask, value, input).to(input.dtype)
+    return apply_elementwise(WHERE, mask, value, input).to(input.dtype)
 
 
 @export(method=True, inplace=True, aliases="clip clip_")
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     if min is None and max is None:
         raise ArgumentError("clamp: pass min, max or both.")
-    result = input if min is None else combine(CLAMP_MIN, input, min)
-    result = result if max is None else combine(CLAMP_MAX, result, max)
-    return _fitting("clamp", result, min, max)
+    result = input if min is None else apply_elementwise(CLAMP_MIN, input, min)
+    result = result if max is None else apply_elementwise(CLAMP_MAX, result, max)
+    return _check_range("clamp", result, min, max)
 
 
 @export(method=True, inplace=True)
@@ -284,7 +290,7 @@ fmod = export(checks_divisor(binary_function(FMOD)), method=True, inplace=True)
 
 @export(method=True)
 def signbit(input: Tensor) -> Tensor:
-    return combine(COPYSIGN, 1.0, input.detach()) < 0
+    return apply_elementwise(COPYSIGN, 1.0, input.detach()) < 0
 
 
 @export

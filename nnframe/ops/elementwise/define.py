@@ -121,14 +121,14 @@ def binary_op(name: str, reference: Callable[..., Any], *gradients: Any, **optio
     return elementwise(name, reference, *gradients, operands="a b", **options)
 
 
-def combine(op: Op, *values: Operand) -> Tensor:
+def apply_elementwise(op: Op, *values: Operand) -> Tensor:
     result: Tensor = apply(op, [operand(op.name, value) for value in values])
     return result
 
 
 def binary_function(op: Op) -> Callable[[Operand, Operand], Tensor]:
     def function(input: Operand, other: Operand) -> Tensor:
-        return combine(op, input, other)
+        return apply_elementwise(op, input, other)
 
     function.__name__ = op.name
     function.__module__, function.__qualname__ = "nnframe", f"Tensor.{op.name}"  # for pickle

@@ -21,7 +21,7 @@ from nnframe.ops.pointwise import pointwise
 from nnframe.ops.registry import export
 
 
-def _flat(g: Tensor) -> Tensor:
+def _zero_vjp(g: Tensor) -> Tensor:
     return g.new_zeros(g.shape)
 
 
@@ -31,11 +31,11 @@ def _sigmoid(x: Array) -> Array:
 
 NEG = elementwise("neg", np.negative, lambda g: -g, typing=numeric)
 ABS = elementwise("abs", np.abs, lambda g, x: g * x.sign(), typing=numeric)
-SIGN = elementwise("sign", lambda x: (x > 0) * 1 - (x < 0), _flat)
-FLOOR = elementwise("floor", np.floor, _flat)
-CEIL = elementwise("ceil", np.ceil, _flat)
-ROUND = elementwise("round", np.rint, _flat)
-TRUNC = elementwise("trunc", np.trunc, _flat)
+SIGN = elementwise("sign", lambda x: (x > 0) * 1 - (x < 0), _zero_vjp)
+FLOOR = elementwise("floor", np.floor, _zero_vjp)
+CEIL = elementwise("ceil", np.ceil, _zero_vjp)
+ROUND = elementwise("round", np.rint, _zero_vjp)
+TRUNC = elementwise("trunc", np.trunc, _zero_vjp)
 SQRT = elementwise("sqrt", np.sqrt, lambda g, out: g / (2 * out), typing=floating)
 RSQRT = elementwise(
     "rsqrt", lambda x: 1 / np.sqrt(x), lambda g, out: -0.5 * g * out**3, typing=floating
@@ -53,12 +53,12 @@ ERF = elementwise(
     typing=floating,
 )
 RELU = elementwise(
-    "relu", lambda x: np.maximum(x, 0), lambda g, out: apply(GATE, (g, out)), typing=numeric
+    "relu", lambda x: np.maximum(x, 0), lambda g, out: apply(RELU_GRAD, (g, out)), typing=numeric
 )
-GATE: Op = elementwise(  # ReLU's gradient
+RELU_GRAD: Op = elementwise(  # ReLU's gradient
     "gate",
     lambda g, y: np.where(y <= 0, 0, g),
-    lambda g, y: apply(GATE, (g, y)),
+    lambda g, y: apply(RELU_GRAD, (g, y)),
     None,
     operands="x y",
 )

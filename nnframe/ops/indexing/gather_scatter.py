@@ -41,25 +41,25 @@ _UFUNCS = {
 }
 
 
-class Lookup(NamedTuple):
+class IndexOptions(NamedTuple):
     name: str  # of the op that the user called, for errors
     wrap: bool = False  # negative indices count from the end
     reduce: ScatterReduce = ScatterReduce.ASSIGN
 
 
-def _checked(lookup: Lookup, x: Spec, index: Spec) -> Spec:
+def _gather_shapes(options: IndexOptions, x: Spec, index: Spec) -> Spec:
     if index.numel and not x.numel:
-        raise OutOfRangeError(f"{lookup.name}: no index is in range for size 0.")
+        raise OutOfRangeError(f"{options.name}: no index is in range for size 0.")
     return x.new(index.shape)
 
 
-def _places(call: Call, index: Array) -> tuple[Any, ...]:
+def _numpy_index(call: Call, index: Array) -> tuple[Any, ...]:
     """The NumPy index for axis 1 of an (A, n, B) array."""
-    (outer, n, inner), lookup = call.inputs[0].shape, call.attrs
+    (outer, n, inner), options = call.inputs[0].shape, call.attrs
     rows = index.strides[2] == 0 or inner == 1
     index = index[:, :, 0] if rows else index
-    if (bad := (index >= n) | (index < (-n if lookup.wrap else 0))).any():
-        raise bad_index(lookup.name, int(index[bad][0]), n)
+    if (bad := (index >= n) | (index < (-n if options.wrap else 0))).any():
+        raise bad_index(options.name, int(index[bad][0]), n)
     if rows:
         return np.arange(outer)[:, None], index
     return np.arange(outer)[:, None, None], index, np.arange(inner)
@@ -67,48 +67,48 @@ def _places(call: Call, index: Array) -> tuple[Any, ...]:
 
 def _scatter(call: Call, target: Array, index: Array, source: Array) -> Array:
     if call.attrs.reduce:
-        _UFUNCS[call.attrs.reduce].at(target, _places(call, index), source)
+        _UFUNCS[call.attrs.reduce].at(target, _numpy_index(call, index), source)
     else:
-        target[_places(call, index)] = source
+        target[_numpy_index(call, index)] = source
     return target
 
 
-def write_at(target: Tensor, index: Tensor, source: Tensor, lookup: Lookup) -> Tensor:
-    return write(target, SCATTER, (target, index, source), lookup)
+def scatter_3d(target: Tensor, index: Tensor, source: Tensor, options: IndexOptions) -> Tensor:
+    return write(target, SCATTER, (target, index, source), options)
 
 
-def _target_gradient(g: Tensor, call: Call, index: Tensor) -> Tensor:
+def _target_vjp(g: Tensor, call: Call, index: Tensor) -> Tensor:
     if call.attrs.reduce:
         return g
-    return write_at(g.clone(), index, g.new_zeros(()).expand(index.shape), call.attrs)
+    return scatter_3d(g.clone(), index, g.new_zeros(()).expand(index.shape), call.attrs)
 
 
 GATHER = Op(
     "gather",
-    _checked,
-    lambda call, x, index: x[_places(call, index)],
+    _gather_shapes,
+    lambda call, x, index: x[_numpy_index(call, index)],
     operands="x index -> out",
     gradients=(
         lambda g, call, index: Partial(
-            lambda whole: write_at(whole, index, g, call.attrs._replace(reduce=ScatterReduce.ADD))
+            lambda whole: scatter_3d(whole, index, g, call.attrs._replace(reduce=ScatterReduce.ADD))
         ),
         None,
     ),
 )
 SCATTER = Op(
     "scatter",
-    lambda lookup, target, index, source: _checked(lookup, target, index) and target,
+    lambda options, target, index, source: _gather_shapes(options, target, index) and target,
     _scatter,
     operands="target index source -> out",
     gradients=(
-        _target_gradient,
+        _target_vjp,
         None,
         lambda g, call, index: apply(GATHER, (g, index), call.attrs),
     ),
 )
 
 
-def around(shape: Ints, axis: int) -> Ints:
+def collapse_around(shape: Ints, axis: int) -> Ints:
     return math.prod(shape[:axis]), math.prod(shape[axis : axis + 1]), math.prod(shape[axis + 1 :])
 
 
@@ -121,45 +121,49 @@ def as_index(op: str, index: Tensor) -> Tensor:
 
 
 def _whole_slices(shape: Ints, axis: int, index: Tensor) -> Tensor:
-    outer, _, inner = around(shape, axis)
+    outer, _, inner = collapse_around(shape, axis)
     return as_shape(index, (1, index.numel(), 1)).expand(outer, -1, inner)
 
 
-def _taken(attrs: tuple[int, Lookup], x: Spec, index: Spec) -> Spec:
+def _take_shapes(attrs: tuple[int, IndexOptions], x: Spec, index: Spec) -> Spec:
     return x.new((*x.shape[: attrs[0]], *index.shape, *x.shape[attrs[0] + 1 :]))
 
 
-def _take(attrs: tuple[int, Lookup], x: Tensor, index: Tensor) -> Tensor:
-    axis, lookup = attrs
-    operands = (as_shape(x, around(x.shape, axis)), _whole_slices(x.shape, axis, index))
-    return as_shape(apply(GATHER, operands, lookup), _taken(attrs, x._spec, index._spec).shape)
+def _take(attrs: tuple[int, IndexOptions], x: Tensor, index: Tensor) -> Tensor:
+    axis, options = attrs
+    operands = (as_shape(x, collapse_around(x.shape, axis)), _whole_slices(x.shape, axis, index))
+    return as_shape(
+        apply(GATHER, operands, options), _take_shapes(attrs, x._spec, index._spec).shape
+    )
 
 
-def _take_gradient(g: Tensor, call: Call, index: Tensor) -> Partial:
-    axis, lookup = call.attrs
+def _take_vjp(g: Tensor, call: Call, index: Tensor) -> Partial:
+    axis, options = call.attrs
     return Partial(
-        lambda whole: put(whole, axis, index, g, lookup._replace(reduce=ScatterReduce.ADD))
+        lambda whole: put(whole, axis, index, g, options._replace(reduce=ScatterReduce.ADD))
     )
 
 
 # An op of its own, so that many lookups in one table add to one gradient.
 TAKE = Op(
-    "take", _taken, forward=_take, operands="x index -> out", gradients=(_take_gradient, None)
+    "take", _take_shapes, forward=_take, operands="x index -> out", gradients=(_take_vjp, None)
 )
 
 
-def take(x: Tensor, axis: int, index: Tensor, lookup: Lookup) -> Tensor:
+def take(x: Tensor, axis: int, index: Tensor, options: IndexOptions) -> Tensor:
     """`x` with `axis` replaced by the slices that `index`, of any shape, names."""
     if hidden.live_exports and not x.requires_grad:
         x = hidden.in_export(x)  # or a few rows would cost a fetch of them all
-    result: Tensor = apply(TAKE, (x, as_index(lookup.name, index)), (axis, lookup))
+    result: Tensor = apply(TAKE, (x, as_index(options.name, index)), (axis, options))
     return result
 
 
-def put(x: Tensor, axis: int, index: Tensor, source: Tensor, lookup: Lookup) -> Tensor:
+def put(x: Tensor, axis: int, index: Tensor, source: Tensor, options: IndexOptions) -> Tensor:
     """Write what `take` would read."""
-    places = _whole_slices(x.shape, axis, as_index(lookup.name, index))
-    write_at(x.view(around(x.shape, axis)), places, as_shape(source, places.shape), lookup)
+    places = _whole_slices(x.shape, axis, as_index(options.name, index))
+    scatter_3d(
+        x.view(collapse_around(x.shape, axis)), places, as_shape(source, places.shape), options
+    )
     return x
 
 
@@ -168,7 +172,9 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     axis = axis_of("index_select", dim, input.ndim)
     if index.ndim > 1:
         raise ShapeError(f"index_select: the index must be a vector, not {tuple(index.shape)}.")
-    return take(input, axis, index.reshape((-1,) if input.ndim else ()), Lookup("index_select"))
+    return take(
+        input, axis, index.reshape((-1,) if input.ndim else ()), IndexOptions("index_select")
+    )
 
 
 def cropped(op: str, x: Tensor, index: Tensor, axis: int | None) -> Tensor:
@@ -186,21 +192,24 @@ def cropped(op: str, x: Tensor, index: Tensor, axis: int | None) -> Tensor:
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     axis, index = axis_of("gather", dim, input.ndim), as_index("gather", index)
     operands = [
-        as_shape(x, around(x.shape, axis)) for x in (cropped("gather", input, index, axis), index)
+        as_shape(x, collapse_around(x.shape, axis))
+        for x in (cropped("gather", input, index, axis), index)
     ]
-    return as_shape(apply(GATHER, operands, Lookup("gather")), index.shape)
+    return as_shape(apply(GATHER, operands, IndexOptions("gather")), index.shape)
 
 
 def scatter_into(
-    x: Tensor, dim: int, index: Tensor, src: Tensor | Number, lookup: Lookup
+    x: Tensor, dim: int, index: Tensor, src: Tensor | Number, options: IndexOptions
 ) -> Tensor:
-    op = lookup.name
+    op = options.name
     axis, index = axis_of(op, dim, x.ndim), as_index(op, index)
     source = src if isinstance(src, Tensor) else x.new_full((), src).expand(index.shape)
     same_dtype(op, floating=False, src=source._spec, input=x._spec)
-    target, shape = cropped(op, x, index, axis), around(index.shape, axis)
+    target, shape = cropped(op, x, index, axis), collapse_around(index.shape, axis)
     values = as_shape(cropped(op, source, index, None), shape)
-    write_at(target.view(around(target.shape, axis)), as_shape(index, shape), values, lookup)
+    scatter_3d(
+        target.view(collapse_around(target.shape, axis)), as_shape(index, shape), values, options
+    )
     return x
 
 
@@ -223,13 +232,15 @@ def scatter_(
         factors = source if isinstance(source, Tensor) else self.new_full(index.shape, source)
         return self.scatter_reduce_(dim, index, factors, "prod")
     return scatter_into(
-        self, dim, index, source, Lookup("scatter", reduce=ScatterReduce(reduce == "add"))
+        self, dim, index, source, IndexOptions("scatter", reduce=ScatterReduce(reduce == "add"))
     )
 
 
 @export(only="Tensor")
 def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    return scatter_into(self, dim, index, src, Lookup("scatter_add", reduce=ScatterReduce.ADD))
+    return scatter_into(
+        self, dim, index, src, IndexOptions("scatter_add", reduce=ScatterReduce.ADD)
+    )
 
 
 @export(method=True)

@@ -20,7 +20,7 @@ from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.indexing import gather_scatter as gather
 from nnframe.ops.indexing.gather_scatter import (
-    Lookup,
+    IndexOptions,
     ScatterReduce,
     as_index,
     cropped,
@@ -30,7 +30,7 @@ from nnframe.ops.indexing.gather_scatter import (
 from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
 
-_MEETINGS = {
+_REDUCTIONS = {
     "sum": ScatterReduce.ADD,
     "mean": ScatterReduce.ADD,
     "prod": ScatterReduce.MUL,
@@ -47,7 +47,7 @@ def take(input: Tensor, index: Tensor, *, mode: str = "raise") -> Tensor:
     index, size = as_index("take", index), input.numel()
     if mode != "raise":
         index = index.clamp(0, size - 1) if mode == "clip" else index % size
-    return gather.take(input.reshape(size), 0, index, Lookup("take", wrap=True))
+    return gather.take(input.reshape(size), 0, index, IndexOptions("take", wrap=True))
 
 
 @export(method=True)
@@ -85,13 +85,15 @@ def index_add_(
         axis,
         index,
         source if alpha == 1 else source * alpha,
-        Lookup("index_add", reduce=ScatterReduce.ADD),
+        IndexOptions("index_add", reduce=ScatterReduce.ADD),
     )
 
 
 @export(only="Tensor")
 def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return put(self, *_slices("index_copy", self, dim, index, source), source, Lookup("index_copy"))
+    return put(
+        self, *_slices("index_copy", self, dim, index, source), source, IndexOptions("index_copy")
+    )
 
 
 @export(only="Tensor")
@@ -100,7 +102,7 @@ def index_fill_(self: Tensor, dim: int, index: Tensor, value: Tensor | Number) -
     if index.ndim > 1:
         raise ShapeError(f"index_fill: the index must be a vector, not {tuple(index.shape)}.")
     chosen, index = self.new_zeros(self.shape[axis : axis + 1] or 1).bool(), index.flatten()
-    put(chosen, 0, index, chosen.new_ones(index.shape), Lookup("index_fill", wrap=True))
+    put(chosen, 0, index, chosen.new_ones(index.shape), IndexOptions("index_fill", wrap=True))
     return self.masked_fill_(chosen.view([-1 if i == axis else 1 for i in range(self.ndim)]), value)
 
 
@@ -163,28 +165,32 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     same_dtype("masked_scatter", floating=False, source=source._spec, input=x._spec)
     counts = mask.flatten().cumsum(0).view(mask.shape)
     pool = cat([source.new_zeros(1), source.flatten()])
-    return where(mask, gather.take(pool, 0, counts, Lookup("masked_scatter's source")), x)
+    return where(mask, gather.take(pool, 0, counts, IndexOptions("masked_scatter's source")), x)
 
 
-def _met(attrs: tuple[int, ScatterReduce], x: Tensor, index: Tensor, source: Tensor) -> Tensor:
+def _scatter_reduce(
+    attrs: tuple[int, ScatterReduce], x: Tensor, index: Tensor, source: Tensor
+) -> Tensor:
     return scatter_into(
-        x.clone(), attrs[0], index, source, Lookup("scatter_reduce", reduce=attrs[1])
+        x.clone(), attrs[0], index, source, IndexOptions("scatter_reduce", reduce=attrs[1])
     )
 
 
-def _met_gradients(
+def _scatter_reduce_vjp(
     call: Call, needs: tuple[bool, ...], grads: Sequence[Tensor], *saved: Tensor
 ) -> list[Tensor | None]:
-    (x, index, source, out), (g,), (dim, meet) = saved, grads, call.attrs
+    (x, index, source, out), (g,), (dim, kind) = saved, grads, call.attrs
 
     def total(own: Tensor, others: Tensor) -> Tensor:
         return own.scatter_add(dim, index, others)
 
-    if meet is not ScatterReduce.MUL:  # ties share the gradient
+    if kind is not ScatterReduce.MUL:  # ties share the gradient
         own, others = (x == out).to(g.dtype), (source == out.gather(dim, index)).to(g.dtype)
         share = g / total(own, others).clamp(min=1)
         return [share * own, None, share.gather(dim, index) * others]
-    safe = apply(MET, (where(x == 0, 1, x), index, where(source == 0, 1, source)), call.attrs)
+    safe = apply(
+        SCATTER_REDUCE, (where(x == 0, 1, x), index, where(source == 0, 1, source)), call.attrs
+    )
     sums = (g * safe, total((x == 0).long(), (source == 0).long()))
 
     def by_factor(factor: Tensor, scaled: Tensor, zeros: Tensor) -> Tensor:
@@ -193,11 +199,11 @@ def _met_gradients(
     return [by_factor(x, *sums), None, by_factor(source, *(s.gather(dim, index) for s in sums))]
 
 
-MET = Op(
+SCATTER_REDUCE = Op(
     "scatter_reduce",
     lambda attrs, x, *_: x.like(),
-    forward=_met,
-    backward=_met_gradients,
+    forward=_scatter_reduce,
+    backward=_scatter_reduce_vjp,
     keeps=(0,),
 )
 
@@ -206,17 +212,17 @@ MET = Op(
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    if reduce not in _MEETINGS:
+    if reduce not in _REDUCTIONS:
         raise ArgumentError(
-            f"scatter_reduce: reduce is one of {', '.join(_MEETINGS)}, not {reduce!r}."
+            f"scatter_reduce: reduce is one of {', '.join(_REDUCTIONS)}, not {reduce!r}."
         )
-    meet, src, x = _MEETINGS[reduce], cropped("scatter_reduce", src, index, None), input
-    if not include_self and meet in (ScatterReduce.ADD, ScatterReduce.MUL):
-        x = x.scatter(dim, index, int(meet is ScatterReduce.MUL))
+    kind, src, x = _REDUCTIONS[reduce], cropped("scatter_reduce", src, index, None), input
+    if not include_self and kind in (ScatterReduce.ADD, ScatterReduce.MUL):
+        x = x.scatter(dim, index, int(kind is ScatterReduce.MUL))
     elif not include_self:
-        x = x.scatter(dim, index, _neutral(x, largest=meet is ScatterReduce.MIN))
-    if meet is not ScatterReduce.ADD:
-        result: Tensor = apply(MET, (x, index, src), (dim, meet))
+        x = x.scatter(dim, index, _identity(x, largest=kind is ScatterReduce.MIN))
+    if kind is not ScatterReduce.ADD:
+        result: Tensor = apply(SCATTER_REDUCE, (x, index, src), (dim, kind))
         return result
     if reduce == "sum":
         return x.scatter_add(dim, index, src)
@@ -230,7 +236,7 @@ def scatter_reduce(
     return (x.to(wide).scatter_add(dim, index, src.to(wide)) / counts.clamp(min=1)).to(x.dtype)
 
 
-def _neutral(x: Tensor, largest: bool) -> Number:
+def _identity(x: Tensor, largest: bool) -> Number:
     if x.is_floating_point() or x.dtype is dtypes.bool_:
         return (math.inf if largest else -math.inf) if x.is_floating_point() else largest
     limits = np.iinfo(x.dtype.numpy)

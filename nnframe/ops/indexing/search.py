@@ -15,7 +15,7 @@ from nnframe.ops.creation import full, iota
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.comparison import eq
 from nnframe.ops.elementwise.define import promoted
-from nnframe.ops.indexing.gather_scatter import Lookup, ScatterReduce, as_index, put
+from nnframe.ops.indexing.gather_scatter import IndexOptions, ScatterReduce, as_index, put
 from nnframe.ops.indexing.subscript import nonzero
 from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
@@ -117,7 +117,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         0,
         index,
         weights.detach(),
-        Lookup("bincount", reduce=ScatterReduce.ADD),
+        IndexOptions("bincount", reduce=ScatterReduce.ADD),
     )
 
 

@@ -19,20 +19,20 @@ from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
 from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.define import broadcast_shape
-from nnframe.ops.indexing.gather_scatter import Lookup, put, take
+from nnframe.ops.indexing.gather_scatter import IndexOptions, put, take
 from nnframe.ops.io.interop import as_tensor
 from nnframe.ops.registry import export
 from nnframe.ops.shape.join import stack
-from nnframe.ops.shape.views import SLICE, Cut, place
+from nnframe.ops.shape.views import SLICE, AxisIndex, wrap_index
 
-_INDEX = Lookup("index", wrap=True)
+_INDEX = IndexOptions("index", wrap=True)
 
 
 def _compacted(mask: Tensor) -> Tensor:
     """`argwhere` in ops. The places of zeros all go to a spare first entry."""
     flat, steps = mask.flatten(), dense_strides(mask.shape)
     slots, places = flat.cumsum(0) * flat, flat.new_zeros(int(flat.sum()) + 1, dtype=dtypes.int64)
-    put(places, 0, slots, iota(len(flat), mask.device) * flat, Lookup("nonzero"))
+    put(places, 0, slots, iota(len(flat), mask.device) * flat, IndexOptions("nonzero"))
     return stack([places[1:] // step % n for step, n in zip(steps, mask.shape)], 1)
 
 
@@ -48,7 +48,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     return found.unbind(1) if as_tuple else found
 
 
-def _item(x: Tensor, item: Any) -> Any:
+def _normalize_index(x: Tensor, item: Any) -> Any:
     """One entry of an index, as an int, a slice, None, Ellipsis or a tensor on `x`'s device."""
     if item is None or item is ... or type(item) in (int, slice):
         return item
@@ -76,9 +76,9 @@ def _axes_taken(item: Any) -> int:
     return item is not None and item is not ...
 
 
-def _cut(item: Any, axis: int, size: int) -> Cut:
+def _axis_index(item: Any, axis: int, size: int) -> AxisIndex:
     if not isinstance(item, slice):
-        return place(item, axis, size)
+        return wrap_index(item, axis, size)
     if item.step is not None and operator.index(item.step) <= 0:
         raise ArgumentError(
             f"a slice's step must be positive, not {item.step}. To reverse, use flip."
@@ -88,28 +88,28 @@ def _cut(item: Any, axis: int, size: int) -> Cut:
 
 def _basic(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the ints and slices give, and the index tensors by their first axis in it."""
-    items = [_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    items = [_normalize_index(x, item) for item in (key if isinstance(key, tuple) else (key,))]
     shape = x._spec.shape
     spare = len(shape) - sum(map(_axes_taken, items))
     ellipses = [i for i, item in enumerate(items) if item is ...] or [len(items)]
     if spare < 0 or len(ellipses) > 1:
         raise OutOfRangeError(f"too many indices for a tensor of shape {tuple(shape)}.")
     items[ellipses[0] : ellipses[0] + 1] = [slice(None)] * spare
-    cuts: list[Cut] = []
+    basic: list[AxisIndex] = []
     sizes: list[int] = []
     tensors = {}
     for item in items:
         if isinstance(item, Tensor):
             tensors[len(sizes)] = item if _axes_taken(item) else item.view(1)
-            covered = shape[len(cuts) : len(cuts) + _axes_taken(item)]
-            cuts += map(range, covered)
+            covered = shape[len(basic) : len(basic) + _axes_taken(item)]
+            basic += map(range, covered)
             sizes += covered or [1]
         elif item is None:
             sizes.append(1)
         else:
-            cuts.append(cut := _cut(item, len(cuts), shape[len(cuts)]))
-            sizes += [len(cut)] if isinstance(cut, range) else []
-    view = as_view(SLICE, x, tuple(cuts))
+            basic.append(axis_index := _axis_index(item, len(basic), shape[len(basic)]))
+            sizes += [len(axis_index)] if isinstance(axis_index, range) else []
+    view = as_view(SLICE, x, tuple(basic))
     return view if view.ndim == len(sizes) else view.view(sizes), tensors
 
 
@@ -152,20 +152,25 @@ def _advanced(x: Tensor, tensors: dict[int, Tensor]) -> _Advanced:
 
 
 @lru_cache(maxsize=1 << 12)
-def _rows_spec(x: Spec, cut: Cut, aligned: bool) -> Spec:
-    spec: Spec = SLICE.shapes((cut, *map(range, x.shape[1:])), x)
+def _rows_spec(x: Spec, axis_index: AxisIndex, aligned: bool) -> Spec:
+    spec: Spec = SLICE.shapes((axis_index, *map(range, x.shape[1:])), x)
     return spec.but(aligned=x.aligned and aligned)
 
 
-def _rows(x: Tensor, cut: Cut) -> Tensor:
+def _slice_rows(x: Tensor, axis_index: AxisIndex) -> Tensor:
     """A cut of dim 0, off the tape. A data set takes too many of them to have a plan for each."""
     spec = x._spec
-    if isinstance(cut, int):
-        start, cut = cut, 0
+    if isinstance(axis_index, int):
+        start, axis_index = axis_index, 0
     else:
-        start, cut = cut.start if cut else 0, range(0, len(cut) * cut.step, cut.step)
+        start, axis_index = (
+            axis_index.start if axis_index else 0,
+            range(0, len(axis_index) * axis_index.step, axis_index.step),
+        )
     offset = start * spec.strides[0] * spec.dtype.itemsize
-    view = wrap(x._storage, _rows_spec(spec, cut, offset % ALIGNMENT == 0), x._offset + offset)
+    view = wrap(
+        x._storage, _rows_spec(spec, axis_index, offset % ALIGNMENT == 0), x._offset + offset
+    )
     view._base = x if x._base is None else x._base
     view._base_edge = view._base._edge
     return view
@@ -174,7 +179,7 @@ def _rows(x: Tensor, cut: Cut) -> Tensor:
 def getitem(self: Tensor, key: Any) -> Tensor:
     plain = type(key) in (int, slice) and self._spec.shape and thread.interceptor is None
     if plain and self._current_edge() is None:
-        return _rows(self, _cut(key, 0, self._spec.shape[0]))
+        return _slice_rows(self, _axis_index(key, 0, self._spec.shape[0]))
     view, tensors = _basic(self, key)
     if not tensors:
         return view
@@ -182,7 +187,7 @@ def getitem(self: Tensor, key: Any) -> Tensor:
     return take(source if start == end else source.flatten(start, end), start, index, _INDEX)
 
 
-def _fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _broadcast_value(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     extra = max(value.ndim - len(shape), 0)
     if math.prod(value.shape[:extra]) != 1 or not broadcasts_to(value.shape[extra:], shape):
         raise ShapeError(
@@ -202,7 +207,7 @@ def setitem(self: Tensor, key: Any, value: Any) -> None:
     elif not isinstance(value, Tensor):
         value = as_tensor(value, self.dtype, self.device)
     if not tensors:
-        view.copy_(_fitted(value, view.shape) if isinstance(value, Tensor) else value)
+        view.copy_(_broadcast_value(value, view.shape) if isinstance(value, Tensor) else value)
         return
     value = value.to(self) if isinstance(value, Tensor) else self.new_empty(()).copy_(value)
     (axis, mask), *others = tensors.items()
@@ -214,4 +219,4 @@ def setitem(self: Tensor, key: Any, value: Any) -> None:
     before, after = source.shape[:start], source.shape[end + 1 :]
     shape = (*before, *index.shape, *after)
     target = source.view(*before, math.prod(source.shape[start : end + 1]), *after)
-    put(target, start, index, _fitted(value, shape).expand(shape), _INDEX)
+    put(target, start, index, _broadcast_value(value, shape).expand(shape), _INDEX)

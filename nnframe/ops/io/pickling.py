@@ -111,6 +111,6 @@ def deepcopy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     attributes = _users_attributes(self)
     result = memo[id(self)] = _copied(self, memo, type(self)).requires_grad_(self.requires_grad)
     if (grad := self.grad) is not None:
-        result.grad = grad.detach().clone() if grad.is_sparse else _copied(grad, memo)
+        result.grad = grad.detach().clone() if grad._is_wrapper else _copied(grad, memo)
     vars(result).update(copy.deepcopy(attributes, memo))
     return result

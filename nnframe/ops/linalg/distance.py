@@ -21,7 +21,7 @@ from nnframe.ops.reduce.norms import root
 from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
 
-PIECE = 1 << 22  # differences that are held at a time
+CHUNK = 1 << 22  # differences that are held at a time
 MANY_ROWS = 25  # past this, as in PyTorch, Euclidean distances come from a matrix product
 _MODES = (
     "use_mm_for_euclid_dist_if_necessary",
@@ -30,32 +30,34 @@ _MODES = (
 )
 
 
-def _between(p: float, a: Tensor, b: Tensor) -> Tensor:
+def _distances(p: float, a: Tensor, b: Tensor) -> Tensor:
     return (a.unsqueeze(-2) - b.unsqueeze(-3)).norm(p, -1)
 
 
-def _again(p: float, a: Tensor, b: Tensor) -> Tensor:
+def _recomputed(p: float, a: Tensor, b: Tensor) -> Tensor:
     """The same from `b - a`, or the compiler would keep all the forward pass's differences."""
     return (b.unsqueeze(-3) - a.unsqueeze(-2)).norm(p, -1)
 
 
-def _pieces(a: Tensor, b: Tensor) -> Iterator[tuple[object, slice, slice]]:
+def _chunks(a: Tensor, b: Tensor) -> Iterator[tuple[object, slice, slice]]:
     """Indices of some rows of `a`, which meet all of `b`."""
-    rows = max(PIECE // max(b.numel(), 1), 1)
+    rows = max(CHUNK // max(b.numel(), 1), 1)
     return ((..., slice(i, i + rows), slice(None)) for i in range(0, max(a.shape[-2], 1), rows))
 
 
 def _definition(p: float, a: Tensor, b: Tensor) -> Tensor:
-    return cat([_between(p, a[piece], b) for piece in _pieces(a, b)], -2)
+    return cat([_distances(p, a[piece], b) for piece in _chunks(a, b)], -2)
 
 
 def _backward(
     call: Call, needs: tuple[bool, ...], grads: Sequence[Tensor], a: Tensor, b: Tensor
 ) -> list[Tensor]:
     da, db = zeros_like(a), zeros_like(b)
-    for piece in _pieces(a, b):
+    for piece in _chunks(a, b):
         leaves = [x.detach().requires_grad_() for x in (a[piece], b)]
-        found = differentiate(_again, call.attrs, leaves, [grads[0][piece]], (True, True), False)
+        found = differentiate(
+            _recomputed, call.attrs, leaves, [grads[0][piece]], (True, True), False
+        )
         for total, part in zip((da[piece], db), found):
             if isinstance(part, Tensor):
                 total.add_(part)

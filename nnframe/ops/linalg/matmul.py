@@ -15,11 +15,12 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.checks import expect_dims, same_dtype
 from nnframe.ops.elementwise.define import broadcast_shape
+from nnframe.ops.overrides import call_override
 from nnframe.ops.registry import export
 from nnframe.ops.shape.views import as_shape
 
 
-class Factors(NamedTuple):
+class Gemm(NamedTuple):
     """Which operands have their last two axes swapped before they are multiplied."""
 
     a: bool
@@ -27,10 +28,10 @@ class Factors(NamedTuple):
     tf32: bool | None = None  # None: as the setting for matrix products says
 
 
-PLAIN, LINEAR = Factors(False, False), Factors(False, True)
+PLAIN, LINEAR = Gemm(False, False), Gemm(False, True)
 
 
-def _shapes(flip: Factors, a: Spec, b: Spec, bias: Spec | None = None) -> Spec:
+def _shapes(flip: Gemm, a: Spec, b: Spec, bias: Spec | None = None) -> Spec:
     return a.new((*a.shape[:-2], a.shape[-1 if flip.a else -2], b.shape[-2 if flip.b else -1]))
 
 
@@ -39,18 +40,18 @@ def _reference(call: Call, a: Array, b: Array, bias: Array | None = None) -> Arr
     return a @ b if bias is None else a @ b + bias
 
 
-def _gradient_of_a(g: Tensor, call: Call, b: Tensor) -> Tensor:
+def _vjp_a(g: Tensor, call: Call, b: Tensor) -> Tensor:
     flip_a, flip_b, tf32 = call.attrs
     if flip_a:
-        return product(b, g, Factors(flip_b, True, tf32))
-    return product(g, b, Factors(False, not flip_b, tf32))
+        return gemm(b, g, Gemm(flip_b, True, tf32))
+    return gemm(g, b, Gemm(False, not flip_b, tf32))
 
 
-def _gradient_of_b(g: Tensor, call: Call, a: Tensor) -> Tensor:
+def _vjp_b(g: Tensor, call: Call, a: Tensor) -> Tensor:
     flip_a, flip_b, tf32 = call.attrs
     if flip_b:
-        return product(g, a, Factors(True, flip_a, tf32))
-    return product(a, g, Factors(not flip_a, False, tf32))
+        return gemm(g, a, Gemm(True, flip_a, tf32))
+    return gemm(a, g, Gemm(not flip_a, False, tf32))
 
 
 MATMUL = Op(
@@ -58,12 +59,12 @@ MATMUL = Op(
     _shapes,
     _reference,
     operands="a b bias -> out",
-    gradients=(_gradient_of_a, _gradient_of_b, lambda g: g.sum(tuple(range(g.ndim - 1)))),
+    gradients=(_vjp_a, _vjp_b, lambda g: g.sum(tuple(range(g.ndim - 1)))),
     products=lambda call: call.inputs[0].numel * call.outputs[0].shape[-1],
 )
 
 
-def product(a: Tensor, b: Tensor, how: Factors, *bias: Tensor) -> Tensor:
+def gemm(a: Tensor, b: Tensor, how: Gemm, *bias: Tensor) -> Tensor:
     result: Tensor = apply(MATMUL, (a, b, *bias), how)
     return result
 
@@ -78,9 +79,8 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
             f"matmul: the shapes {tuple(input.shape)} and {tuple(other.shape)} do not fit: "
             "the first needs as many columns as the second has rows. Transpose or reshape one."
         )
-    if input.is_sparse_csr or other.is_sparse_csr:
-        result: Tensor = (input if input.is_sparse_csr else other)._product(input, other)
-        return result
+    if input._is_wrapper or other._is_wrapper:
+        return call_override("matmul", input, other)
     same_dtype("matmul", floating=False, input=input._spec, other=other._spec)
     if other.ndim == 1:
         return matmul(input, other.unsqueeze(1)).squeeze(-1)
@@ -89,21 +89,21 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     if not input.is_floating_point():
         return (input.unsqueeze(-1) * other.unsqueeze(-3)).sum(-2).to(input.dtype)
     if other.ndim == 2:
-        return by_rows(input, other, PLAIN)
+        return flat_gemm(input, other, PLAIN)
     batch = broadcast_shape("matmul", input.shape[:-2], other.shape[:-2])
     a, b = (
         as_shape(x.expand(*batch, -1, -1), (math.prod(batch), *x.shape[-2:]))
         for x in (input, other)
     )
-    return as_shape(product(a, b, PLAIN), (*batch, input.shape[-2], other.shape[-1]))
+    return as_shape(gemm(a, b, PLAIN), (*batch, input.shape[-2], other.shape[-1]))
 
 
-def by_rows(x: Tensor, matrix: Tensor, how: Factors, *bias: Tensor) -> Tensor:
+def flat_gemm(x: Tensor, matrix: Tensor, how: Gemm, *bias: Tensor) -> Tensor:
     """One product for all of `x`'s leading axes."""
     *leading, width = x._spec.shape
     if len(leading) == 1:
-        return product(x, matrix, how, *bias)
-    result = product(as_shape(x, (math.prod(leading), width)), matrix, how, *bias)
+        return gemm(x, matrix, how, *bias)
+    result = gemm(as_shape(x, (math.prod(leading), width)), matrix, how, *bias)
     return as_shape(result, (*leading, result.shape[1]))
 
 
@@ -112,8 +112,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     if not isinstance(input, Tensor) or not isinstance(weight, Tensor):
         raise not_a_tensor("linear", input, weight)
-    if input.is_sparse_csr or weight.is_sparse_csr:
-        return matmul(input, weight.t()) if bias is None else matmul(input, weight.t()) + bias
+    if input._is_wrapper or weight._is_wrapper:
+        return call_override("linear", input, weight, bias)
     x, w = input._spec, weight._spec
     if not x.shape or x.shape[-1:] != w.shape[-1:] or len(w.shape) > 2:
         raise ShapeError(
@@ -125,9 +125,9 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         same_dtype("linear", input=x, weight=w, bias=None if bias is None else bias._spec)
     if len(w.shape) == 2 and x.numel and x.dtype.is_floating_point:
         if bias is None:
-            return by_rows(input, weight, LINEAR)
+            return flat_gemm(input, weight, LINEAR)
         if bias._spec.shape == w.shape[:1]:
-            return by_rows(input, weight, LINEAR, bias)
+            return flat_gemm(input, weight, LINEAR, bias)
     result = matmul(input, weight.t())
     return result if bias is None else result + bias
 

@@ -130,7 +130,7 @@ def _pinv(a: Tensor, atol: float | None, rtol: float | None, hermitian: bool) ->
     return vh.mT * where(kept, 1 / where(kept, s, 1), 0).unsqueeze(-2) @ u.mT
 
 
-def _pinv_gradient(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
+def _pinv_vjp(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
     """After Golub and Pereyra (1973). Unlike the SVD's, it holds at equal singular values."""
     left, right = g.mT @ out @ out.mT, out.mT @ out @ g.mT
     return left - a @ (out @ left) + right - right @ out @ a - out.mT @ g @ out.mT
@@ -141,7 +141,7 @@ PINV = Op(
     lambda _, a: a.new((*a.shape[:-2], a.shape[-1], a.shape[-2])),
     forward=lambda attrs, a: contiguous(_pinv(a, *attrs)),
     operands="a -> out",
-    gradients=(_pinv_gradient,),
+    gradients=(_pinv_vjp,),
 )
 
 

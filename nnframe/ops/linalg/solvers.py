@@ -89,19 +89,17 @@ def mirrored(x: Tensor) -> Tensor:
     return x.tril() + x.tril(-1).mT
 
 
-def _solve_gradients(
-    call: Call, needs: Any, grads: Grads, a: Tensor, b: Tensor, x: Tensor
-) -> Grads:
+def _solve_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, b: Tensor, x: Tensor) -> Grads:
     db = apply(SOLVE, (a.mT, grads[0]), ())  # type: ignore[arg-type]
     return -db @ x.mT, db
 
 
-def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
+def _cholesky_vjp(g: Tensor, out: Tensor) -> Tensor:
     inner = mirrored(out.mT @ g) / 2
     return solve(out.mT, solve(out.mT, inner).mT)
 
 
-def _slogdet_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, *_: Tensor) -> Grads:
+def _slogdet_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, *_: Tensor) -> Grads:
     return [None if grads[1] is None else grads[1][..., None, None] * inv(a).mT]
 
 
@@ -124,7 +122,7 @@ def _undetermined(values: Tensor, g: Tensor | None) -> Tensor | int:
     return where(tied, math.nan, values.new_zeros(()))
 
 
-def _eigh_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, w: Tensor, v: Tensor) -> Grads:
+def _eigh_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, w: Tensor, v: Tensor) -> Grads:
     gw, gv = grads
     inner: Any = 0 if gw is None else gw.diag_embed()
     if gv is not None:
@@ -132,7 +130,7 @@ def _eigh_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, w: Tensor, 
     return [v @ inner @ v.mT]
 
 
-def _svd_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, *factors: Tensor) -> Grads:
+def _svd_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, *factors: Tensor) -> Grads:
     """After Townsend (2016). Columns past the singular values' count as constants.
 
     Its 1 / (s[j]² - s[i]²) is split into partial fractions, as the one over s[i] + s[j] holds at
@@ -165,7 +163,7 @@ def _det(attrs: None, a: Tensor) -> Tensor:
     return sign * logarithm.exp()
 
 
-def _det_gradient(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
+def _det_vjp(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
     """Jacobi's formula, with the cofactors in place of it for the singular matrices of a batch."""
     g, out = g[..., None, None], out[..., None, None]
     singular = out == 0
@@ -188,7 +186,7 @@ def _qr_shapes(attrs: tuple[str], a: Spec) -> list[Spec]:
     return [a.new((*batch, m, k)), a.new((*batch, k, n))]
 
 
-def _qr_gradients(call: Call, needs: Any, grads: Grads, a: Tensor, q: Tensor, r: Tensor) -> Grads:
+def _qr_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, q: Tensor, r: Tensor) -> Grads:
     """After Roberts and Roberts (2020). A wide matrix's other columns are Q times those of R."""
     if (k := q.shape[-1]) > a.shape[-1]:
         raise AutogradError(
@@ -207,23 +205,21 @@ def _like_last(attrs: Any, *specs: Spec) -> Spec:
 
 
 _SINGULAR, _STUCK = "is singular", "holds NaN or infinity, or is too ill-conditioned"
-SOLVE: Op = _solver("solve", _like_last, _SINGULAR, backward=_solve_gradients, keeps=(0,))
+SOLVE: Op = _solver("solve", _like_last, _SINGULAR, backward=_solve_vjp, keeps=(0,))
 INV = _solver("inv", _like_last, _SINGULAR, gradients=(lambda g, out: -out.mT @ g @ out.mT,))
-CHOLESKY = _solver(
-    "cholesky", _like_last, "is not positive definite", gradients=(_cholesky_gradient,)
-)
+CHOLESKY = _solver("cholesky", _like_last, "is not positive definite", gradients=(_cholesky_vjp,))
 SLOGDET = _solver(
     "slogdet",
     lambda _, a: [a.new(a.shape[:-2])] * 2,
     _STUCK,
-    backward=_slogdet_gradients,
+    backward=_slogdet_vjp,
     keeps=(0,),
 )
 EIGH = _solver(
     "eigh",
     lambda _, a: [a.new(a.shape[:-1]), a.new(a.shape)],
     _STUCK,
-    backward=_eigh_gradients,
+    backward=_eigh_vjp,
     keeps=(0, 1),
 )
 DET = Op(
@@ -231,10 +227,10 @@ DET = Op(
     lambda _, a: a.new(a.shape[:-2]),
     forward=_det,
     operands="a -> out",
-    gradients=(_det_gradient,),
+    gradients=(_det_vjp,),
 )
-SVD_OP = _solver("svd", _svd_shapes, _STUCK, backward=_svd_gradients, keeps=(0, 1, 2))
-QR_OP = _solver("qr", _qr_shapes, _STUCK, backward=_qr_gradients, keeps=(0, 1))
+SVD_OP = _solver("svd", _svd_shapes, _STUCK, backward=_svd_vjp, keeps=(0, 1, 2))
+QR_OP = _solver("qr", _qr_shapes, _STUCK, backward=_qr_vjp, keeps=(0, 1))
 
 
 @export(only="linalg")

@@ -32,7 +32,7 @@ class Attention(NamedTuple):
         return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
 
 
-def sees_past_the_keys(how: Attention, queries: int, keys: int) -> bool:
+def cudnn_overreads_keys(how: Attention, queries: int, keys: int) -> bool:
     """Whether cuDNN's gradient would give a weight to the unused half of its last tile of keys.
 
     That weight overflows if all real scores are very negative, and gives NaN (pytorch#196678).
@@ -40,7 +40,7 @@ def sees_past_the_keys(how: Attention, queries: int, keys: int) -> bool:
     return keys % 128 == 64 and not (how.causal and queries <= keys)
 
 
-def future(queries: int, keys: int, device: Device) -> Tensor:
+def causal_mask(queries: int, keys: int, device: Device) -> Tensor:
     """True where a key comes after the query."""
     return iota(keys, device) > iota(queries, device).unsqueeze(1)
 
@@ -49,7 +49,7 @@ def attention_weights(how: Attention, q: Tensor, k: Tensor, bias: Tensor | None 
     """In float32 at least. A query that may see no key gets zeros."""
     scores = (q.to(q.dtype.compute) * how.scale) @ k.to(q.dtype.compute).mT
     if how.causal:
-        hidden = future(q.shape[-2], k.shape[-2], q.device)
+        hidden = causal_mask(q.shape[-2], k.shape[-2], q.device)
         if bias is None:
             return where(hidden, -math.inf, scores).softmax(-1)
         bias = where(hidden, -math.inf, bias)

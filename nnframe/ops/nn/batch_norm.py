@@ -66,7 +66,7 @@ def _evaluate_off_tape(input: Tensor, eps: float, *vectors: Tensor) -> Tensor:
 
 
 @Recorded
-def track(
+def update_running_stats(
     running_mean: Tensor,
     running_var: Tensor,
     mean: Tensor,
@@ -150,5 +150,7 @@ def batch_norm(
     affine = [x if x._spec.dtype is wide else x.to(wide) for x in (weight, bias)]
     result: list[Tensor] = apply(BATCH_NORM, (input, *affine), eps)
     if running_mean is not None and running_var is not None:
-        track(running_mean, running_var, result[1], result[2], momentum, input.numel() // channels)
+        update_running_stats(
+            running_mean, running_var, result[1], result[2], momentum, input.numel() // channels
+        )
     return result[0]

@@ -62,7 +62,7 @@ def _forward(call: Call, x: Array, w: Array, bias: Array | None = None) -> Array
     return y if bias is None else y + bias[:, None, None]
 
 
-def _input_gradient(call: Call, g: Array, w: Array) -> Array:
+def _dgrad(call: Call, g: Array, w: Array) -> Array:
     conv, shape = call.attrs
     dx, rows = _padded(conv, np.zeros(shape, g.dtype)), _rows(conv, g)
     for tap, at in _taps(conv, w.shape, g.shape):
@@ -71,7 +71,7 @@ def _input_gradient(call: Call, g: Array, w: Array) -> Array:
     return dx[:, :, top : top + height, left : left + width]
 
 
-def _weight_gradient(call: Call, g: Array, x: Array, w: Array) -> Array:
+def _wgrad(call: Call, g: Array, x: Array, w: Array) -> Array:
     conv, dw = call.attrs, np.empty_like(w)
     x, columns = _padded(conv, x), _rows(conv, g).swapaxes(1, 2)
     for tap, at in _taps(conv, w.shape, g.shape):
@@ -79,7 +79,7 @@ def _weight_gradient(call: Call, g: Array, x: Array, w: Array) -> Array:
     return dw
 
 
-def _products(y: Spec, w: Spec) -> int:
+def _multiply_adds(y: Spec, w: Spec) -> int:
     return y.numel * w.numel // w.shape[0]
 
 
@@ -87,7 +87,7 @@ CONV: Op = Op(
     "conv",
     _shapes,
     _forward,
-    products=lambda call: _products(call.outputs[0], call.inputs[1]),
+    products=lambda call: _multiply_adds(call.outputs[0], call.inputs[1]),
     operands="x w bias -> out",
     gradients=(
         lambda g, call, w: apply(CONV_INPUT_GRAD, (g, w), (call.attrs, call.inputs[0].shape)),
@@ -98,8 +98,8 @@ CONV: Op = Op(
 CONV_INPUT_GRAD: Op = Op(
     "conv_input_grad",
     lambda attrs, g, w: g.new(attrs[1], order=channels_last),
-    _input_gradient,
-    products=lambda call: _products(*call.inputs),
+    _dgrad,
+    products=lambda call: _multiply_adds(*call.inputs),
     operands="gy w -> out",
     gradients=(
         lambda g, call, w: apply(CONV, (g, w), call.attrs[0]),
@@ -109,8 +109,8 @@ CONV_INPUT_GRAD: Op = Op(
 CONV_WEIGHT_GRAD: Op = Op(
     "conv_weight_grad",
     lambda conv, g, x, w: w.like(),
-    _weight_gradient,
-    products=lambda call: _products(call.inputs[0], call.outputs[0]),
+    _wgrad,
+    products=lambda call: _multiply_adds(call.inputs[0], call.outputs[0]),
     operands="gy x w -> out",  # `w` only gives the result its shape and layout
     gradients=(
         lambda g, call, x: apply(CONV, (x, g), call.attrs),

@@ -11,12 +11,12 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.indexing.gather_scatter import GATHER, Lookup
+from nnframe.ops.indexing.gather_scatter import GATHER, IndexOptions
 from nnframe.ops.nn.softmax import log_softmax
 from nnframe.ops.shape.views import as_shape
 
 
-class Criterion(NamedTuple):
+class CrossEntropyOptions(NamedTuple):
     ignore_index: int
     reduction: str
 
@@ -24,7 +24,7 @@ class Criterion(NamedTuple):
 def at_labels(op: str, scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
     """Each row's score at its label, or 0 where the row does not count."""
     index = as_shape(where(counted, labels, 0), (len(labels), 1, 1))
-    picked = apply(GATHER, (scores.unsqueeze(2), index), Lookup(op))
+    picked = apply(GATHER, (scores.unsqueeze(2), index), IndexOptions(op))
     return where(counted, as_shape(picked, labels.shape), 0)
 
 
@@ -36,12 +36,12 @@ def weighted_total(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
     return losses.sum() / where(total == 0, 1, total)
 
 
-def _shapes(criterion: Criterion, logits: Spec, labels: Spec) -> tuple[Spec, Spec]:
+def _shapes(criterion: CrossEntropyOptions, logits: Spec, labels: Spec) -> tuple[Spec, Spec]:
     loss = logits.new(labels.shape if criterion.reduction == "none" else ())
     return loss, logits.new((labels.numel + 1, 2), logits.dtype.compute)
 
 
-def _definition(criterion: Criterion, logits: Tensor, labels: Tensor) -> tuple[Tensor]:
+def _definition(criterion: CrossEntropyOptions, logits: Tensor, labels: Tensor) -> tuple[Tensor]:
     counted = labels != criterion.ignore_index
     scores = log_softmax(logits, 1, dtype=logits.dtype.compute)
     losses = 0 - at_labels("cross_entropy", scores, labels, counted)

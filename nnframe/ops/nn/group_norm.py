@@ -16,19 +16,19 @@ from nnframe.ops.nn.layer_norm import affine
 from nnframe.ops.shape.views import as_shape
 
 
-class Groups(NamedTuple):
+class GroupNormOptions(NamedTuple):
     """From x, a weight and a bias come the result, and each sample's means and variances."""
 
     number: int
     eps: float
 
 
-def _shapes(how: Groups, x: Spec, *parameters: Spec) -> tuple[Spec, ...]:
+def _shapes(how: GroupNormOptions, x: Spec, *parameters: Spec) -> tuple[Spec, ...]:
     each = x.new((x.shape[0], how.number))
     return x.new(x.shape, order=channels_last), each, each
 
 
-def _definition(how: Groups, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
+def _definition(how: GroupNormOptions, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
     batch, channels, *sizes = x.shape
     groups = as_shape(x, (batch, how.number, channels // how.number, math.prod(sizes)))
     mean = groups.mean((2, 3), True)
@@ -46,7 +46,9 @@ def _backward(
     return results
 
 
-def _gradient_shapes(how: Groups, g: Spec, x: Spec, weight: Spec, *_: Spec) -> tuple[Spec, ...]:
+def _gradient_shapes(
+    how: GroupNormOptions, g: Spec, x: Spec, weight: Spec, *_: Spec
+) -> tuple[Spec, ...]:
     return x.new(x.shape, order=channels_last), x.new(weight.shape), x.new(weight.shape)
 
 

@@ -12,7 +12,7 @@ from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 
 
-class Standardize(NamedTuple):
+class LayerNormOptions(NamedTuple):
     """The inputs are x, then perhaps a weight, and after a weight perhaps a bias."""
 
     dims: int  # how many of the last ones
@@ -25,7 +25,7 @@ def affine(y: Tensor, weight: Tensor | None = None, bias: Tensor | None = None) 
     return y if bias is None else y + bias
 
 
-def _definition(how: Standardize, x: Tensor, *parameters: Tensor) -> Tensor:
+def _definition(how: LayerNormOptions, x: Tensor, *parameters: Tensor) -> Tensor:
     dims = tuple(range(-how.dims, 0))
     if how.centers:
         x = x - x.mean(dims, True)
@@ -39,7 +39,7 @@ def _backward(
     return results[: len(saved)]
 
 
-def _gradient_shapes(how: Standardize, g: Spec, x: Spec, *weight: Spec) -> tuple[Spec, ...]:
+def _gradient_shapes(how: LayerNormOptions, g: Spec, x: Spec, *weight: Spec) -> tuple[Spec, ...]:
     row = x.new(x.shape[-how.dims :])
     return x.new(x.shape), row, row
 

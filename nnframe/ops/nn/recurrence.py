@@ -18,7 +18,7 @@ from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import zeros_like
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.linalg.matmul import Factors, by_rows, product
+from nnframe.ops.linalg.matmul import Gemm, flat_gemm, gemm
 from nnframe.ops.nn.rnn_cells import Cell
 from nnframe.ops.shape.join import cat
 from nnframe.ops.shape.views import as_shape
@@ -80,7 +80,7 @@ def _definition(how: Pass, *operands: Tensor) -> list[Tensor]:
         return [y.to(dtype) for y in recur(how, *wide, *lengths)]
 
     def step(x: Tensor, *states: Tensor) -> list[Tensor]:
-        r = by_rows(states[0], weight, Factors(False, True, how.tf32), *bias)
+        r = flat_gemm(states[0], weight, Gemm(False, True, how.tf32), *bias)
         return how.cell.step(x, r, *states)
 
     first = [as_shape(state, (1, projected.shape[1], weight.shape[1])) for state in states]
@@ -103,7 +103,7 @@ def _backward(
     dx, *first = apply(RECUR_GRAD, (slopes, weight, *incoming, *lengths), how)
     dr = as_shape(first.pop() if how.cell.apart else dx, (-1, len(weight)))
     h = as_shape(previous, (len(dr), -1))
-    dw = product(dr, h, Factors(True, False, how.tf32)) if needs[1] else None
+    dw = gemm(dr, h, Gemm(True, False, how.tf32)) if needs[1] else None
     return [dx, dw, *first, *([dr.sum(0)] if how.cell.apart else [])]
 
 

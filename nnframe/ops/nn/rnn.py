@@ -16,7 +16,7 @@ from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import iota, zeros_like
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.linalg.matmul import Factors, by_rows, product
+from nnframe.ops.linalg.matmul import Gemm, flat_gemm, gemm
 from nnframe.ops.nn.recurrence import Pass, is_training, recur, unrolled
 from nnframe.ops.nn.rnn_cells import Cell
 from nnframe.ops.shape.join import cat
@@ -37,7 +37,7 @@ def run_direction(
     """(T, N, I) to the outputs and the last states. `lengths` holds one tensor or none."""
     w_ih, w_hh, b_ih, b_hh, *w_hr = weights
     how, apart = how._replace(ragged=bool(lengths)), how.cell.apart
-    projected = by_rows(x, w_ih, Factors(False, True, how.tf32), b_ih if apart else b_ih + b_hh)
+    projected = flat_gemm(x, w_ih, Gemm(False, True, how.tf32), b_ih if apart else b_ih + b_hh)
     if w_hr:
         return _with_projection(how, projected, w_hh, w_hr[0], states, lengths)
     return recur(how, projected, w_hh, *states, *[b_hh] * apart, *lengths)
@@ -52,21 +52,21 @@ def _with_projection(
     lengths: Sequence[Tensor],
 ) -> list[Tensor]:
     """An LSTM whose h is projected is a plain one with the weights `w_hh @ w_hr`."""
-    (h0, c0), steps, linear = states, len(projected), Factors(False, True, how.tf32)
+    (h0, c0), steps, linear = states, len(projected), Gemm(False, True, how.tf32)
 
     def step(x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        h, c = how.cell.step(x, by_rows(h, w_hh, linear), h, c)
-        return [by_rows(h, w_hr, linear), c]
+        h, c = how.cell.step(x, flat_gemm(h, w_hh, linear), h, c)
+        return [flat_gemm(h, w_hr, linear), c]
 
     if steps < FOLDED_STEPS:
         return unrolled(step, how.reverse, projected, states, lengths)
     # h0 need not be a projection of anything, so it enters with each row's first input.
     first = (lengths[0][:, None] if lengths else steps) - 1 if how.reverse else 0
     is_first = iota(steps, h0.device)[:, None, None] == first
-    projected = where(is_first, projected + by_rows(h0, w_hh, linear), projected)
-    folded = product(w_hh, w_hr, Factors(False, False, how.tf32))
+    projected = where(is_first, projected + flat_gemm(h0, w_hh, linear), projected)
+    folded = gemm(w_hh, w_hr, Gemm(False, False, how.tf32))
     y, h, c = recur(how, projected, folded, zeros_like(c0), c0, *lengths)
-    y, h = by_rows(y, w_hr, linear), by_rows(h, w_hr, linear)
+    y, h = flat_gemm(y, w_hr, linear), flat_gemm(h, w_hr, linear)
     return [y, where(lengths[0][:, None] == 0, h0, h) if lengths else h, c]
 
 

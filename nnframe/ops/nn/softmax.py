@@ -38,7 +38,7 @@ def _gradient_definition(how: Softmax, g: Tensor, y: Tensor) -> Tensor:
     return (g - (g * y).sum(how.dim, True)) * y
 
 
-def _gradient(g: Tensor, call: Call, out: Tensor) -> Tensor:
+def _vjp(g: Tensor, call: Call, out: Tensor) -> Tensor:
     if thread.grad:
         return _gradient_definition(call.attrs, g, out)
     result: Tensor = apply(SOFTMAX_GRAD, (g, out), call.attrs)
@@ -52,7 +52,7 @@ SOFTMAX = Op(
     "softmax",
     _shapes,
     forward=lambda how, x: apply(SOFTMAX_VALUES, (x,), how),
-    gradients=(_gradient,),
+    gradients=(_vjp,),
 )
 
 

@@ -20,7 +20,7 @@ from nnframe.ops.checks import check_counts
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import mul, where
 from nnframe.ops.elementwise.special import logaddexp
-from nnframe.ops.indexing.gather_scatter import around
+from nnframe.ops.indexing.gather_scatter import collapse_around
 from nnframe.ops.reduce.reduction import Ranked
 from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
@@ -50,13 +50,15 @@ def _result_type(input: Tensor, dtype: DType | None) -> DType:
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     dtype, shape = (
         _result_type(input, dtype),
-        around(input.shape, axis_of("cumsum", dim, input.ndim)),
+        collapse_around(input.shape, axis_of("cumsum", dim, input.ndim)),
     )
     sums = apply(CUMSUM, (as_shape(input.to(dtype).to(dtype.compute), shape),), False)
     return as_shape(sums, input.shape).to(dtype)
 
 
-def _by_doubling(op: str, x: Tensor, dim: int, join: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+def _hillis_steele(
+    op: str, x: Tensor, dim: int, join: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
     """An associative function's running values, in log2(n) passes that autograd can follow."""
     axis, span, x = axis_of(op, dim, x.ndim), 1, x.clone()
     while x.ndim and (rest := x.shape[axis] - span) > 0:
@@ -69,31 +71,33 @@ def _by_doubling(op: str, x: Tensor, dim: int, join: Callable[[Tensor, Tensor], 
 @widens_on_gpu
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     dtype = _result_type(input, dtype)
-    return _by_doubling("cumprod", input.to(dtype).to(dtype.compute), dim, mul).to(dtype)
+    return _hillis_steele("cumprod", input.to(dtype).to(dtype.compute), dim, mul).to(dtype)
 
 
 @export(method=True, axis=True)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     x = input * 1.0
-    return _by_doubling("logcumsumexp", x.to(x.dtype.compute), dim, logaddexp).to(x.dtype)
+    return _hillis_steele("logcumsumexp", x.to(x.dtype.compute), dim, logaddexp).to(x.dtype)
 
 
-def _running(op: str, input: Tensor, dim: int, join: Callable[[Tensor, Tensor], Tensor]) -> Ranked:
+def _cumulative_extreme(
+    op: str, input: Tensor, dim: int, join: Callable[[Tensor, Tensor], Tensor]
+) -> Ranked:
     x = input.detach().transpose(dim, -1)
-    leads = (x == _by_doubling(op, x, -1, join)) | x.isnan()
+    leads = (x == _hillis_steele(op, x, -1, join)) | x.isnan()
     places = where(leads, iota(x.shape[-1], x.device) if x.ndim else 0, 0)
-    indices = _by_doubling(op, places, -1, Tensor.maximum).transpose(dim, -1)
+    indices = _hillis_steele(op, places, -1, Tensor.maximum).transpose(dim, -1)
     return Ranked(input.gather(dim, indices), indices)
 
 
 @export(method=True, axis=True)
 def cummax(input: Tensor, dim: int) -> Ranked:
-    return _running("cummax", input, dim, Tensor.maximum)
+    return _cumulative_extreme("cummax", input, dim, Tensor.maximum)
 
 
 @export(method=True, axis=True)
 def cummin(input: Tensor, dim: int) -> Ranked:
-    return _running("cummin", input, dim, Tensor.minimum)
+    return _cumulative_extreme("cummin", input, dim, Tensor.minimum)
 
 
 @export(method=True, axis=True)

@@ -19,7 +19,14 @@ from nnframe.errors import ArgumentError
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import result_spec
 from nnframe.ops.linalg.solvers import check_matrices
-from nnframe.ops.reduce.reduction import Dims, Reduce, axes, count_of, reduced_spec, spread
+from nnframe.ops.reduce.reduction import (
+    Dims,
+    Reduce,
+    axes,
+    expand_reduced,
+    reduced_count,
+    reduced_spec,
+)
 from nnframe.ops.registry import export
 from nnframe.ops.shape.views import as_shape
 
@@ -68,10 +75,10 @@ def _squares(how: Squares, x: Tensor) -> Tensor:
     return total.to(x.dtype)
 
 
-def _root_gradient(g: Tensor, call: Call, x: Tensor, out: Tensor) -> Tensor:
+def _root_vjp(g: Tensor, call: Call, x: Tensor, out: Tensor) -> Tensor:
     """It is 0 where the result is."""
     share = g if call.attrs.divisor == 1 else g / call.attrs.divisor
-    return x / spread(where(out == 0, math.inf, out), call) * spread(share, call)
+    return x / expand_reduced(where(out == 0, math.inf, out), call) * expand_reduced(share, call)
 
 
 WIDE_SQUARE = Op(
@@ -82,12 +89,12 @@ WIDE_SQUARE = Op(
     ),
 )
 # They differ in what they save: a variance may be changed in place before backward.
-ROOT_OF_SQUARES = Op("root_of_squares", _shapes, forward=_squares, gradients=(_root_gradient,))
+ROOT_OF_SQUARES = Op("root_of_squares", _shapes, forward=_squares, gradients=(_root_vjp,))
 SQUARES = Op(
     "squares",
     _shapes,
     forward=_squares,
-    gradients=(lambda g, call, x: x * spread(2 * g / call.attrs.divisor, call),),
+    gradients=(lambda g, call, x: x * expand_reduced(2 * g / call.attrs.divisor, call),),
 )
 
 
@@ -96,12 +103,12 @@ def _of_squares(x: Tensor, how: Squares, dtype: DType) -> Tensor:
     return result.to(dtype)
 
 
-def _dispersion(
+def _var_or_std(
     op: str, input: Tensor, dim: Dims, unbiased: bool, keepdim: bool, correction: float | None
 ) -> Tensor:
     if isinstance(dim, bool):
-        return _dispersion(op, input, None, dim, keepdim, correction)
-    count, x = count_of(op, input, dim, input.dtype), input.to(input.dtype.compute)
+        return _var_or_std(op, input, None, dim, keepdim, correction)
+    count, x = reduced_count(op, input, dim, input.dtype), input.to(input.dtype.compute)
     centre = (x.sum(dim, True, dtype=dtypes.float64) / count).to(x.dtype)
     divisor = max(count - (unbiased if correction is None else correction), 0)
     how = Squares(axes(op, dim, x), bool(keepdim), divisor, root=op == "std")
@@ -117,7 +124,7 @@ def var(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    return _dispersion("var", input, dim, unbiased, keepdim, correction)
+    return _var_or_std("var", input, dim, unbiased, keepdim, correction)
 
 
 @export(method=True, axis=True)
@@ -129,7 +136,7 @@ def std(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    return _dispersion("std", input, dim, unbiased, keepdim, correction)
+    return _var_or_std("std", input, dim, unbiased, keepdim, correction)
 
 
 def root(x: Tensor, degree: float) -> Tensor:
@@ -166,7 +173,7 @@ def norm(
     if isinstance(p, str) and p != "fro":
         raise ArgumentError(f'norm: p is a number or "fro", not {p!r}.')
     dtype, order = dtype or input.dtype, 2.0 if p in (None, "fro") else float(p or 0)
-    count_of("norm", input, dim, dtype)
+    reduced_count("norm", input, dim, dtype)
     x = input.to(dtype.compute)
     if order == 2:
         return _of_squares(x, Squares(axes("norm", dim, x), bool(keepdim), 1, root=True), dtype)

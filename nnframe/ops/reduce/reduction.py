@@ -59,28 +59,28 @@ def _reference(call: Call, x: Array) -> Any:
     return getattr(np, kind)(x, dims[0] if kind.startswith("arg") else dims, keepdims=keepdim)
 
 
-def spread(g: Tensor, call: Call) -> Tensor:
+def expand_reduced(g: Tensor, call: Call) -> Tensor:
     shape = call.inputs[0].shape
     return (as_shape(g, _kept(shape, call.attrs.dims)) if g.ndim else g).expand(shape)
 
 
-def _prod_gradient(g: Tensor, call: Call, x: Tensor) -> Tensor:
+def _prod_vjp(g: Tensor, call: Call, x: Tensor) -> Tensor:
     """The product of the others, without dividing by zero."""
     dims, zero = call.attrs.dims, x == 0
     safe, zeros = where(zero, 1, x), where(zero, x, 0)
     others = sum(zero, dims, True) - zero.long()
     lone = where(others == 1, sum(zeros, dims, True) - zeros, 0)  # 0, but not to a derivative
     rest = _reduce(PROD, "prod", safe, dims, True, x.dtype) / safe
-    return spread(g, call) * rest * where(others == 0, 1, lone)
+    return expand_reduced(g, call) * rest * where(others == 0, 1, lone)
 
 
-def _extreme_gradient(g: Tensor, call: Call, x: Tensor, out: Tensor) -> Tensor:
-    winners = (x == spread(out, call)) | x.isnan()
-    return where(winners, spread(g, call) / sum(winners, call.attrs.dims, True), 0)
+def _extreme_vjp(g: Tensor, call: Call, x: Tensor, out: Tensor) -> Tensor:
+    winners = (x == expand_reduced(out, call)) | x.isnan()
+    return where(winners, expand_reduced(g, call) / sum(winners, call.attrs.dims, True), 0)
 
 
 # One kernel serves all kinds. They differ in their gradients, and so in what they save.
-REDUCE = Op("reduce", reduced_spec, _reference, gradients=(spread,))
+REDUCE = Op("reduce", reduced_spec, _reference, gradients=(expand_reduced,))
 PROD, EXTREME = (
     Op(
         name,
@@ -88,7 +88,7 @@ PROD, EXTREME = (
         forward=lambda attrs, x: apply(REDUCE, (x,), attrs),
         gradients=(gradient,),
     )
-    for name, gradient in (("prod", _prod_gradient), ("extreme", _extreme_gradient))
+    for name, gradient in (("prod", _prod_vjp), ("extreme", _extreme_vjp))
 )
 
 
@@ -149,7 +149,7 @@ def sum_to_size(input: Tensor, *size: Any) -> Tensor:
     return as_shape(sum(input, dims, True) if dims else input, shape)
 
 
-def count_of(op: str, input: Tensor, dim: Dims, dtype: DType) -> int:
+def reduced_count(op: str, input: Tensor, dim: Dims, dtype: DType) -> int:
     """Return how many elements go into each result of a reduction of floats."""
     if not dtype.is_floating_point:
         raise DTypeError(
@@ -163,7 +163,7 @@ def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     dtype = dtypes.checked(dtype or input.dtype)
-    count = count_of("mean", input, dim, dtype)
+    count = reduced_count("mean", input, dim, dtype)
     return (sum(input, dim, keepdim, dtype=dtype.compute) / count).to(dtype)
 
 
@@ -177,7 +177,7 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _reduce(EXTREME, "min", input, dim, keepdim, input.dtype)
 
 
-def _position(kind: str, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+def _arg_extreme(kind: str, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     if dim is not None and input.ndim:
         return _reduce(REDUCE, kind, input, axis_of(kind, dim, input.ndim), keepdim, dtypes.int64)
     flat = _reduce(REDUCE, kind, as_shape(input, (input.numel(),)), 0, False, dtypes.int64)
@@ -186,16 +186,16 @@ def _position(kind: str, input: Tensor, dim: int | None, keepdim: bool) -> Tenso
 
 @export(method=True, axis=True)
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    return _position("argmax", input, dim, keepdim)
+    return _arg_extreme("argmax", input, dim, keepdim)
 
 
 @export(method=True, axis=True)
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    return _position("argmin", input, dim, keepdim)
+    return _arg_extreme("argmin", input, dim, keepdim)
 
 
-def _ranked(kind: str, input: Tensor, dim: int, keepdim: bool) -> Ranked:
-    indices = _position(kind, input, dim, True)
+def _extreme_with_indices(kind: str, input: Tensor, dim: int, keepdim: bool) -> Ranked:
+    indices = _arg_extreme(kind, input, dim, True)
     order = input._spec.order
     if order == row_major(input.ndim):
         values = input.gather(dim, indices)
@@ -219,7 +219,7 @@ def max(
         return maximum(input, other)
     if isinstance(dim, Tensor):
         return maximum(input, dim)
-    return amax(input) if dim is None else _ranked("argmax", input, dim, keepdim)
+    return amax(input) if dim is None else _extreme_with_indices("argmax", input, dim, keepdim)
 
 
 @export(method=True, axis=True)
@@ -235,10 +235,10 @@ def min(
         return minimum(input, other)
     if isinstance(dim, Tensor):
         return minimum(input, dim)
-    return amin(input) if dim is None else _ranked("argmin", input, dim, keepdim)
+    return amin(input) if dim is None else _extreme_with_indices("argmin", input, dim, keepdim)
 
 
-def _verdict(input: Tensor, dim: Dims, found: Tensor) -> Tensor:
+def _any_all_result(input: Tensor, dim: Dims, found: Tensor) -> Tensor:
     """As in PyTorch, an empty list of dims reduces nothing here, and uint8 stays uint8."""
     found = input != 0 if dim in ((), []) else found
     return found.to(dtypes.uint8) if input._spec.dtype is dtypes.uint8 else found
@@ -246,12 +246,12 @@ def _verdict(input: Tensor, dim: Dims, found: Tensor) -> Tensor:
 
 @export(method=True, axis=True)
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return _verdict(input, dim, sum(input.bool(), dim, keepdim) > 0)
+    return _any_all_result(input, dim, sum(input.bool(), dim, keepdim) > 0)
 
 
 @export(method=True, axis=True)
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return _verdict(input, dim, sum(input == 0, dim, keepdim) == 0)
+    return _any_all_result(input, dim, sum(input == 0, dim, keepdim) == 0)
 
 
 @export(method=True, also="special", axis=True)

@@ -40,11 +40,11 @@ def _diagonal(attrs: Ints, x: Spec) -> Spec:
     return x.but(shape=shape, strides=strides, logical_strides=logical, aligned=aligned)
 
 
-def _diagonal_gradient(g: Tensor, call: Call) -> Partial:
+def _diagonal_vjp(g: Tensor, call: Call) -> Partial:
     return Partial(lambda whole: diagonal(whole, *call.attrs).add_(g))
 
 
-DIAGONAL = view_op("diagonal", _diagonal, _diagonal_gradient, _start)
+DIAGONAL = view_op("diagonal", _diagonal, _diagonal_vjp, _start)
 
 
 @export(method=True)

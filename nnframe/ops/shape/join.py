@@ -17,7 +17,7 @@ from nnframe.ops.registry import export
 
 
 @lru_cache(maxsize=256)
-def _joined(axis: int, first: Spec, *others: Spec) -> Spec:
+def _cat_shapes(axis: int, first: Spec, *others: Spec) -> Spec:
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for i, other in enumerate(others, 1):
         around = other.shape[:axis], other.shape[axis + 1 :]
@@ -37,19 +37,19 @@ def _pieces(whole: Tensor, axis: int, specs: Sequence[Spec]) -> list[Tensor]:
     return [whole.narrow(axis, start, n) for start, n in zip(accumulate(sizes, initial=0), sizes)]
 
 
-def _join(axis: int, *tensors: Tensor) -> Tensor:
+def _cat(axis: int, *tensors: Tensor) -> Tensor:
     specs = [x._spec for x in tensors]
-    whole = allocate(_joined(axis, *specs))
+    whole = allocate(_cat_shapes(axis, *specs))
     for piece, x in zip(_pieces(whole, axis, specs), tensors):
         piece.copy_(x)
     return whole
 
 
-def _split(call: Call, needs: tuple[bool, ...], grads: Sequence[Tensor]) -> list[Tensor]:
+def _cat_vjp(call: Call, needs: tuple[bool, ...], grads: Sequence[Tensor]) -> list[Tensor]:
     return _pieces(grads[0], call.attrs, call.inputs)
 
 
-CAT = Op("cat", _joined, forward=_join, backward=_split)
+CAT = Op("cat", _cat_shapes, forward=_cat, backward=_cat_vjp)
 
 
 def _listed(op: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -33,7 +33,7 @@ from nnframe.errors import (
 )
 from nnframe.ops.registry import export
 
-Cut = int | range  # what a slice keeps of one axis: one place, without the axis, or several
+AxisIndex = int | range  # what a slice keeps of one axis: one place, without the axis, or several
 
 
 def ints(op: str, values: Sequence[Any]) -> Ints:
@@ -48,7 +48,7 @@ def ints(op: str, values: Sequence[Any]) -> Ints:
         ) from None
 
 
-def _regroup(old: Ints, strides: Ints, new: Ints) -> Ints | None:
+def _view_strides(old: Ints, strides: Ints, new: Ints) -> Ints | None:
     """Strides that walk the same elements in the same order under a new shape, if there are any."""
     if math.prod(old) <= 1:
         return dense_strides(new)
@@ -76,7 +76,11 @@ def _reshaping(x: Spec, shape: Ints) -> tuple[Ints, Ints | None, Ints | None]:
             f"reshape: a tensor of shape {tuple(x.shape)} has {x.numel} elements, which do not fit "
             f"the shape {shape}. The sizes must multiply to that; one of them may be -1."
         )
-    return full, _regroup(x.shape, x.strides, full), _regroup(x.shape, x.logical_strides, full)
+    return (
+        full,
+        _view_strides(x.shape, x.strides, full),
+        _view_strides(x.shape, x.logical_strides, full),
+    )
 
 
 def _reshaped(shape: Ints, x: Spec) -> Spec:
@@ -105,24 +109,34 @@ def _expanded(sizes: Ints, x: Spec) -> Spec:
     return x.but(shape=shape, strides=strides, logical_strides=logical)
 
 
-def _slice_start(cuts: tuple[Cut, ...], x: Spec) -> int:
-    starts = (cut if isinstance(cut, int) else cut.start if cut else 0 for cut in cuts)
+def _slice_start(indices: tuple[AxisIndex, ...], x: Spec) -> int:
+    starts = (
+        axis_index if isinstance(axis_index, int) else axis_index.start if axis_index else 0
+        for axis_index in indices
+    )
     return sum(start * stride for start, stride in zip(starts, x.strides))
 
 
-def _sliced(cuts: tuple[Cut, ...], x: Spec) -> Spec:
-    kept = [(axis, cut) for axis, cut in enumerate(cuts) if isinstance(cut, range)]
+def _sliced(indices: tuple[AxisIndex, ...], x: Spec) -> Spec:
+    kept = [
+        (axis, axis_index)
+        for axis, axis_index in enumerate(indices)
+        if isinstance(axis_index, range)
+    ]
     return x.but(
-        shape=tuple(len(cut) for _, cut in kept),
-        strides=tuple(x.strides[axis] * min(cut.step, x.shape[axis]) for axis, cut in kept),
-        logical_strides=tuple(
-            x.logical_strides[axis] * min(cut.step, x.shape[axis]) for axis, cut in kept
+        shape=tuple(len(axis_index) for _, axis_index in kept),
+        strides=tuple(
+            x.strides[axis] * min(axis_index.step, x.shape[axis]) for axis, axis_index in kept
         ),
-        aligned=x.aligned and _slice_start(cuts, x) * x.dtype.itemsize % ALIGNMENT == 0,
+        logical_strides=tuple(
+            x.logical_strides[axis] * min(axis_index.step, x.shape[axis])
+            for axis, axis_index in kept
+        ),
+        aligned=x.aligned and _slice_start(indices, x) * x.dtype.itemsize % ALIGNMENT == 0,
     )
 
 
-def _slice_gradient(g: Tensor, call: Call) -> Partial:
+def _slice_vjp(g: Tensor, call: Call) -> Partial:
     return Partial(lambda whole: as_view(SLICE, whole, call.attrs).add_(g))
 
 
@@ -140,7 +154,7 @@ EXPAND = view_op("expand", _expanded, lambda g: g)
 SLICE: Op = view_op(
     "slice",
     _sliced,
-    _slice_gradient,
+    _slice_vjp,
     _slice_start,
 )
 
@@ -243,8 +257,8 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
     if not len(old) == len({*old}) == len({*new}) == len(new):
         raise ArgumentError(f"movedim: {source} and {destination} must name as many distinct dims.")
     order = [axis for axis in range(input.ndim) if axis not in old]
-    for place, axis in sorted(zip(new, old)) if input.ndim else ():
-        order.insert(place, axis)
+    for wrap_index, axis in sorted(zip(new, old)) if input.ndim else ():
+        order.insert(wrap_index, axis)
     return as_view(PERMUTE, input, tuple(order))
 
 
@@ -253,13 +267,13 @@ def expand(input: Tensor, *sizes: Any) -> Tensor:
     return as_view(EXPAND, input, ints("expand", sizes))
 
 
-def _cut(op: str, input: Tensor, dim: int, cut: Cut) -> Tensor:
-    cuts: list[Cut] = list(map(range, input.shape))
-    cuts[axis_of(op, dim, len(cuts))] = cut
-    return as_view(SLICE, input, tuple(cuts))
+def _slice_axis(op: str, input: Tensor, dim: int, axis_index: AxisIndex) -> Tensor:
+    indices: list[AxisIndex] = list(map(range, input.shape))
+    indices[axis_of(op, dim, len(indices))] = axis_index
+    return as_view(SLICE, input, tuple(indices))
 
 
-def place(index: int, axis: int, size: int) -> int:
+def wrap_index(index: int, axis: int, size: int) -> int:
     if not -size <= index < size:
         raise OutOfRangeError(f"index {index} is out of range for dim {axis}, of size {size}.")
     return index % size
@@ -267,7 +281,9 @@ def place(index: int, axis: int, size: int) -> int:
 
 @export(method=True)
 def select(input: Tensor, dim: int, index: int) -> Tensor:
-    return _cut("select", input, dim, place(operator.index(index), dim, input.size(dim)))
+    return _slice_axis(
+        "select", input, dim, wrap_index(operator.index(index), dim, input.size(dim))
+    )
 
 
 @export(method=True)
@@ -278,7 +294,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
         raise OutOfRangeError(
             f"narrow: {length} elements from {start} on do not fit in dim {dim}, of size {size}."
         )
-    return _cut("narrow", input, dim, range(first, first + length))
+    return _slice_axis("narrow", input, dim, range(first, first + length))
 
 
 @export(method=True, axis=True)

@@ -9,7 +9,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.core.writes import as_view
 from nnframe.errors import ArgumentError
 from nnframe.ops.creation import iota
-from nnframe.ops.indexing.gather_scatter import Lookup, ScatterReduce, put, take
+from nnframe.ops.indexing.gather_scatter import IndexOptions, ScatterReduce, put, take
 from nnframe.ops.nn.pool import Axis
 from nnframe.ops.registry import export
 from nnframe.ops.shape.pad import pad
@@ -26,14 +26,14 @@ def windows(x: Tensor, dim: int, axis: Axis) -> Tensor:
     """`x` with `dim`, of `axis.size`, replaced by the two dims (kernel, out)."""
     if axis.padding:
         x = pad(x, [0, 0] * (x.ndim - 1 - dim) + [axis.padding] * 2)
-    return take(x, dim, _places(axis, x), Lookup("unfold"))
+    return take(x, dim, _places(axis, x), IndexOptions("unfold"))
 
 
 def overlap_add(x: Tensor, dim: int, axis: Axis) -> Tensor:
     """The transpose of `windows`. It sums, and returns, in float32 at least."""
     x = x.to(x.dtype.compute)
     sums = x.new_zeros(*x.shape[:dim], axis.size + 2 * axis.padding, *x.shape[dim + 2 :])
-    put(sums, dim, _places(axis, x), x, Lookup("fold", reduce=ScatterReduce.ADD))
+    put(sums, dim, _places(axis, x), x, IndexOptions("fold", reduce=ScatterReduce.ADD))
     return sums.narrow(dim, axis.padding, axis.size).clone() if axis.padding else sums
 
 
@@ -48,14 +48,14 @@ def _windows(attrs: Ints, x: Spec) -> Spec:
     return x.but(shape=shape, strides=strides, logical_strides=logical)
 
 
-def _windows_gradient(g: Tensor, call: Call) -> Partial:
+def _windows_vjp(g: Tensor, call: Call) -> Partial:
     axis, size, step = call.attrs
     places = iota(g.shape[axis], g.device)[:, None] * step + iota(size, g.device)
-    lookup = Lookup("unfold", reduce=ScatterReduce.ADD)
+    lookup = IndexOptions("unfold", reduce=ScatterReduce.ADD)
     return Partial(lambda whole: put(whole, axis, places, g.movedim(-1, axis + 1), lookup))
 
 
-WINDOWS = view_op("unfold", _windows, _windows_gradient)
+WINDOWS = view_op("unfold", _windows, _windows_vjp)
 
 
 @export(only="Tensor")

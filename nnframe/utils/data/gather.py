@@ -18,7 +18,7 @@ from nnframe.core.spec import ALIGNMENT
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.ops.creation import arange
-from nnframe.ops.indexing.gather_scatter import GATHER, Lookup, take
+from nnframe.ops.indexing.gather_scatter import GATHER, IndexOptions, take
 from nnframe.ops.io.interop import tensor
 from nnframe.ops.shape.pad import pad
 from nnframe.sparse.creation import sparse_csr_tensor
@@ -28,7 +28,7 @@ from nnframe.utils.data.fetch import Share, Task
 from nnframe.utils.data.sampler import Plan
 
 BLOCK = 16 << 20  # bytes that a GPU gathers at once, as a launch costs more than a small copy
-_LOOKUP = Lookup("DataLoader", wrap=True)
+_LOOKUP = IndexOptions("DataLoader", wrap=True)
 
 
 def _batches(x: Tensor, order: Tensor, sizes: list[int]) -> Iterator[Tensor]:

@@ -26,16 +26,16 @@ from nnframe.core.spec import Spec, channels_last, row_major, strided
 from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
 from nnframe.ops.creation import IOTA
 from nnframe.ops.elementwise.define import SCALARS
-from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, Lookup, ScatterReduce
-from nnframe.ops.linalg.matmul import MATMUL, Factors
+from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, IndexOptions, ScatterReduce
+from nnframe.ops.linalg.matmul import MATMUL, Gemm
 from nnframe.ops.linalg.spmm import SPMM
 from nnframe.ops.nn import rnn_cells as cells
 from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD, Attention
 from nnframe.ops.nn.batch_norm import BATCH_NORM, BATCH_NORM_GRAD
 from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
-from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, CROSS_ENTROPY_GRAD, Criterion
-from nnframe.ops.nn.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups
-from nnframe.ops.nn.layer_norm import LAYER_NORM, LAYER_NORM_GRAD, Standardize
+from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, CROSS_ENTROPY_GRAD, CrossEntropyOptions
+from nnframe.ops.nn.group_norm import GROUP_NORM, GROUP_NORM_GRAD, GroupNormOptions
+from nnframe.ops.nn.layer_norm import LAYER_NORM, LAYER_NORM_GRAD, LayerNormOptions
 from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
 from nnframe.ops.nn.recurrence import RECUR, RECUR_GRAD, Pass
 from nnframe.ops.nn.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES, Softmax
@@ -424,7 +424,7 @@ def test_matrix_products(run, draw):
     for _ in range(40):
         rows, columns, depth = (draw.pick(1, 2, 5, 17, 50, 64, 203, 270) for _ in range(3))
         batch, dtype = draw.pick((), (), (3,)), draw.pick(*FLOATS)
-        flips = Factors(draw.pick(True, False), draw.pick(True, False))
+        flips = Gemm(draw.pick(True, False), draw.pick(True, False))
         make = draw.pick(draw.array, draw.array, draw.any_layout)
         a = make((*batch, *(rows, depth)[:: -1 if flips.a else 1]), dtype)
         b = make((*batch, *(depth, columns)[:: -1 if flips.b else 1]), dtype)
@@ -438,14 +438,14 @@ def test_matrix_products(run, draw):
 )
 def test_products_of_several_blocks(run, draw, rows, depth, columns):
     a, b, bias = (draw.array(s, np.float32) for s in ((rows, depth), (columns, depth), [columns]))
-    check(run, MATMUL, Factors(False, True), [a, b, bias])
-    check(run, MATMUL, Factors(True, False), [a.T.copy(), b.T.copy()])
+    check(run, MATMUL, Gemm(False, True), [a, b, bias])
+    check(run, MATMUL, Gemm(True, False), [a.T.copy(), b.T.copy()])
 
 
 def test_a_matrix_times_its_transpose(run, draw):
     for rows, depth in (96, 300), (157, 97), (531, 100):
         x, flip = draw.any_layout((rows, depth), draw.pick(*FLOATS)), draw.pick(True, False)
-        check(run, MATMUL, Factors(flip, not flip), [x.T if flip else x] * 2)
+        check(run, MATMUL, Gemm(flip, not flip), [x.T if flip else x] * 2)
 
 
 def test_sparse_products(run, draw):
@@ -624,7 +624,7 @@ def test_gather_and_scatter(run, draw):
     for _ in range(30):
         outer, size, count, inner = (draw.pick(1, 3, 70) for _ in range(4))
         dtype = draw.pick(*FLOATS, np.int64, np.int16, np.uint8)
-        lookup = Lookup(
+        lookup = IndexOptions(
             "test",
             wrap=draw.pick(True, False),
             reduce=draw.pick(ScatterReduce.ASSIGN, ScatterReduce.ADD),
@@ -642,10 +642,14 @@ def test_gather_and_scatter(run, draw):
 def test_a_bad_index_raises_before_any_write(run_alone, bad):
     table, index = np.zeros((1, 4, 1), np.float32), np.array([0, bad]).reshape(1, 2, 1)
     with pytest.raises(IndexError, match=f"test: index {bad} is out of range for size 4"):
-        run_alone(SCATTER, Lookup("test"), [table, index, np.ones((1, 2, 1), np.float32)], [table])
+        run_alone(
+            SCATTER, IndexOptions("test"), [table, index, np.ones((1, 2, 1), np.float32)], [table]
+        )
     assert not table.any()
     with pytest.raises(IndexError, match=f"cross_entropy: index {bad} is out of range for size 4"):
-        run_alone(CROSS_ENTROPY, Criterion(-100, "mean"), [np.zeros((2, 4)), index.ravel()])
+        run_alone(
+            CROSS_ENTROPY, CrossEntropyOptions(-100, "mean"), [np.zeros((2, 4)), index.ravel()]
+        )
 
 
 @pytest.mark.parametrize("count", [1, 7, 256, 100_003])
@@ -696,7 +700,7 @@ def test_group_norm(run, draw):
         ((1, 70, 900), 70),
         ((40, 9, 2, 3), 3),
     ):
-        dtype, how = draw.pick(np.float32, *FLOATS), Groups(groups, 1e-5)
+        dtype, how = draw.pick(np.float32, *FLOATS), GroupNormOptions(groups, 1e-5)
         x, g = (draw.array(shape, dtype, channels_last) for _ in range(2))
         weight, bias = (draw.array(shape[1:2], dtype) for _ in range(2))
         outputs, gradients = by_definition(GROUP_NORM, how, [x, weight, bias], [g])
@@ -724,7 +728,10 @@ def test_attention(run, draw):
 
 def test_layer_norm(run, draw):
     for shape in (1, 9), (301, 7), (5, 16, 33), (37, 96), (3, 2500):
-        dtype, how = draw.pick(np.float32, *FLOATS), Standardize(1, 1e-5, draw.pick(True, False))
+        dtype, how = (
+            draw.pick(np.float32, *FLOATS),
+            LayerNormOptions(1, 1e-5, draw.pick(True, False)),
+        )
         x, g = (draw.array(shape, dtype) for _ in range(2))
         inputs = [x, *(draw.array(shape[-1:], dtype) for _ in range(draw.pick(0, 1, 2)))]
         outputs, gradients = by_definition(LAYER_NORM, how, inputs, [g])
@@ -744,7 +751,7 @@ def test_softmax(run, draw, log):
 
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
 def test_cross_entropy(run, draw, reduction):
-    criterion = Criterion(1, reduction)
+    criterion = CrossEntropyOptions(1, reduction)
     for rows, classes in (1, 2), (37, 10), (300, 65), (5, 2500):
         logits = 5 * draw.array((rows, classes), draw.pick(*FLOATS))
         logits[:, 1] = -np.inf
@@ -796,9 +803,9 @@ def producers(draw, dtype):
     def plain(*shape):
         return draw.array(shape, dtype)
 
-    yield MATMUL, Factors(False, True), [plain(2, 300), plain(37, 300), plain(37)]
-    yield MATMUL, Factors(False, True), [plain(9, 5000), plain(20, 5000), plain(20)]
-    yield MATMUL, Factors(False, False), [plain(3, 70, 300), plain(3, 300, 150)]
+    yield MATMUL, Gemm(False, True), [plain(2, 300), plain(37, 300), plain(37)]
+    yield MATMUL, Gemm(False, True), [plain(9, 5000), plain(20, 5000), plain(20)]
+    yield MATMUL, Gemm(False, False), [plain(3, 70, 300), plain(3, 300, 150)]
     yield BATCH_NORM, 1e-5, [images(5, 19, 30, 30), plain(19), plain(19)]
     for stride, groups in (1, 1), (2, 1), (1, 2), (1, 70):  # Winograd's, direct and depthwise
         conv, w = Conv((stride, stride), (1, 1), (1, 1), groups), plain(70, 70 // groups, 3, 3)
@@ -848,7 +855,13 @@ def test_a_chain_follows_its_addresses_and_stops_at_a_bad_index():
         return Launch(backend.prepare(Call(op, attrs, inputs, (output,), Settings())), words)
 
     one = spec_of(picked)
-    lookup = GATHER, Lookup("test"), (spec_of(table), spec_of(index)), one, ((0, 0), (1, 8), (2, 0))
+    lookup = (
+        GATHER,
+        IndexOptions("test"),
+        (spec_of(table), spec_of(index)),
+        one,
+        ((0, 0), (1, 8), (2, 0)),
+    )
     scale = MAP, function("mul", f32, 2), (one, number), one, ((2, 0), (-1, minus_two), (3, 0))
     run = backend.chain([step(*lookup), step(*scale)], [])
     for place, expected in (2, -14), (0, -10):

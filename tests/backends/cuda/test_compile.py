@@ -19,8 +19,8 @@ from nnframe.core.plan import plan_for
 from nnframe.core.spec import channels_last
 from nnframe.models.resnet import Bottleneck
 from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
-from nnframe.ops.indexing.gather_scatter import GATHER, Lookup
-from nnframe.ops.linalg.matmul import MATMUL, Factors
+from nnframe.ops.indexing.gather_scatter import GATHER, IndexOptions
+from nnframe.ops.linalg.matmul import MATMUL, Gemm
 from nnframe.ops.nn.batch_norm import BATCH_NORM
 from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, Conv
 from nnframe.ops.reduce.reduction import Reduce
@@ -127,8 +127,8 @@ def test_tiles_round_to_nearest_and_keep_what_is_not_finite():
 
 PADDED = Conv((1, 1), (1, 1), (1, 1), 1)
 INNER = {
-    "product": (MATMUL, Factors(False, True), (37, 44), (52, 44), (52,)),
-    "deep product": (MATMUL, Factors(False, False), (9, 4000), (4000, 7)),
+    "product": (MATMUL, Gemm(False, True), (37, 44), (52, 44), (52,)),
+    "deep product": (MATMUL, Gemm(False, False), (9, 4000), (4000, 7)),
     "conv": (CONV, PADDED, (3, 8, 9, 7), (12, 8, 3, 3), (12,)),
     "input gradient": (CONV_INPUT_GRAD, (PADDED, (3, 5, 9, 7)), (3, 12, 9, 7), (12, 5, 3, 3)),
     "batch norm": (BATCH_NORM, 1e-5, (9, 12, 7, 5), (12,), (12,)),
@@ -325,7 +325,7 @@ def test_a_guarded_write_waits_for_a_bad_index_on_another_branch():
     slow, table = nf.zeros(1 << 26, device="cuda"), nf.zeros(1, 5, 1, device="cuda")
     index, picked = nf.zeros(1, 1, 1, dtype=nf.int64, device="cuda"), nf.zeros(1, 1, 1).cuda()
     before, after, one = nf.zeros_like(slow), nf.zeros(8, device="cuda"), nf.ones_like(slow)
-    gather = prepare(GATHER, Lookup("embedding"), [table, index], [picked])
+    gather = prepare(GATHER, IndexOptions("embedding"), [table, index], [picked])
     launches = [
         Launch(adding(before, guarded=True), on(4, 6, 4)),
         Launch(adding(slow), on(0, 0, 0)),

@@ -12,7 +12,7 @@ from nnframe.backends.cuda.runtime.launch import lay_out
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides
-from nnframe.ops.nn.attention import sees_past_the_keys
+from nnframe.ops.nn.attention import cudnn_overreads_keys
 
 OLDEST_CUDNN = 91600  # before it, the gradient is wrong unless the keys come in multiples of 128
 
@@ -82,7 +82,7 @@ def forward(call: Call) -> Kernel | None:
 
 def backward(call: Call) -> Kernel | None:
     lengths = (spec.shape[-2] for spec in call.inputs[:2])
-    if not _suits(call.inputs[-3]) or sees_past_the_keys(call.attrs, *lengths):
+    if not _suits(call.inputs[-3]) or cudnn_overreads_keys(call.attrs, *lengths):
         return None
     net, repeatable = Network(), call.settings.repeatable
     q, keys, values = (_operand(net, x, i > 0) for i, x in enumerate(call.inputs[:3]))

@@ -20,7 +20,7 @@ from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, channels_last
 from nnframe.ops.compiler_ops import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD, Epilogue
 from nnframe.ops.nn.batch_norm import BATCH_NORM, BATCH_NORM_GRAD
-from nnframe.ops.nn.group_norm import GROUP_NORM, GROUP_NORM_GRAD, Groups
+from nnframe.ops.nn.group_norm import GROUP_NORM, GROUP_NORM_GRAD, GroupNormOptions
 
 BATCH = 4  # as in channel_norm.cuh
 CACHED = 1 << 23  # bytes of an operand that is likely to be in the L2 cache
@@ -129,7 +129,7 @@ def _gated_norm_grad(call: Call) -> Kernel:
 
 
 class _GroupGrid(_Grid):
-    def __init__(self, x: Spec, how: Groups) -> None:
+    def __init__(self, x: Spec, how: GroupNormOptions) -> None:
         super().__init__("group_norm.cu", x, x.shape[0])
         self.group, self.groups = self.channels // how.number, x.shape[0] * how.number
         self.fields = self.channels, self.group, 1 / (self.rows * self.group), float(how.eps)

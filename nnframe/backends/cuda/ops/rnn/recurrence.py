@@ -15,7 +15,7 @@ from nnframe.backends.cuda.runtime.launch import (
 )
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
-from nnframe.ops.linalg.matmul import MATMUL, Factors
+from nnframe.ops.linalg.matmul import MATMUL, Gemm
 from nnframe.ops.nn.recurrence import RECUR, RECUR_GRAD, Pass
 
 # Places among the operands of recurrence.cuh.
@@ -39,7 +39,7 @@ def _stepwise(call: Call, rows: Spec, flip: bool) -> tuple[Launch, Launch, int]:
     """
     how: Pass = call.attrs
     (steps, batch, *_), weight = call.inputs[0].shape, call.inputs[1]
-    hidden, factors = weight.shape[1], Factors(False, flip, how.tf32)
+    hidden, factors = weight.shape[1], Gemm(False, flip, how.tf32)
     result = MATMUL.shapes(factors, rows, weight)
     product = KERNELS.prepare[MATMUL](
         Call(MATMUL, factors, (rows, weight), (result,), call.settings)

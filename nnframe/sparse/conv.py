@@ -10,11 +10,11 @@ from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.search import unique
 from nnframe.ops.nn.pool import Axis
-from nnframe.sparse.pattern import Matrix, from_keys, summed
-from nnframe.sparse.products import times_dense
+from nnframe.sparse.matmul import spmm
+from nnframe.sparse.pattern import CSRMatrix, coalesced, from_keys
 
 
-def _meetings(images: Matrix, axes: Sequence[Axis]) -> tuple[Tensor, ...]:
+def _window_hits(images: CSRMatrix, axes: Sequence[Axis]) -> tuple[Tensor, ...]:
     """Each time that a window holds an entry: the entry, its channel, the window, and the tap."""
     place, windows, inside = images.pattern.columns[:, None, None], [], []
     for axis, position, shape in zip(axes, (place // axes[1].size, place), ((-1, 1), (1, -1))):
@@ -28,18 +28,18 @@ def _meetings(images: Matrix, axes: Sequence[Axis]) -> tuple[Tensor, ...]:
     return entry, channel, window, down * axes[1].kernel + across
 
 
-def convolve(images: Matrix, weight: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
+def convolve(images: CSRMatrix, weight: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
     """A dense result, as the product of the sparse patches by the filters.
 
     A patch is a row for each group, whose entries meet only that group's part of the filters.
     """
-    entry, channel, window, tap = _meetings(images, axes)
+    entry, channel, window, tap = _window_hits(images, axes)
     filters = weight.flatten(1).unflatten(0, (groups, len(weight) // groups)).mT.flatten(0, 1)
     count, pixels = images.pattern.height, axes[0].out * axes[1].out
     patch = (images.pattern.rows[entry] * pixels + window) * groups + channel // weight.shape[1]
     keys = patch * len(filters) + channel * math.prod(weight.shape[2:]) + tap
-    patches = summed(keys, images.values[entry], count * pixels * groups, len(filters))
-    result = times_dense(patches, filters)
+    patches = coalesced(keys, images.values[entry], count * pixels * groups, len(filters))
+    result = spmm(patches, filters)
     return result.view(count, axes[0].out, axes[1].out, len(weight)).movedim(3, 1)
 
 
@@ -48,9 +48,9 @@ def _lengths(axis: Axis, like: Tensor) -> Tensor:
     return like.new_tensor([sum(0 <= p < axis.size for p in axis.span(i)) for i in range(axis.out)])
 
 
-def max_pool(images: Matrix, channels: int, axes: Sequence[Axis]) -> Matrix:
+def max_pool(images: CSRMatrix, channels: int, axes: Sequence[Axis]) -> CSRMatrix:
     """A window that is not full also holds a zero. Of equal entries, the first wins."""
-    entry, channel, window, _ = _meetings(images, axes)
+    entry, channel, window, _ = _window_hits(images, axes)
     pixels, values = axes[0].out * axes[1].out, images.values.detach()[entry]
     met = (images.pattern.rows[entry] * channels + channel) * pixels + window
     keys, slots, counts = unique(met, return_inverse=True, return_counts=True)
@@ -59,4 +59,4 @@ def max_pool(images: Matrix, channels: int, axes: Sequence[Axis]) -> Matrix:
     winners = keys.scatter_reduce(0, slots, leading, "amin", include_self=False)
     room = (_lengths(axes[0], keys)[:, None] * _lengths(axes[1], keys)).flatten()[keys % pixels]
     result = where((top < 0) & (counts < room), 0, images.values[winners])
-    return Matrix(from_keys(keys, images.pattern.height, channels * pixels), result)
+    return CSRMatrix(from_keys(keys, images.pattern.height, channels * pixels), result)

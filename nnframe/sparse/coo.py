@@ -16,16 +16,16 @@ from nnframe.core.spec import Size, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.creation import iota
-from nnframe.ops.indexing.gather_scatter import Lookup, ScatterReduce, put, take
+from nnframe.ops.indexing.gather_scatter import IndexOptions, ScatterReduce, put, take
 from nnframe.ops.indexing.search import unique
 from nnframe.ops.shape.join import cat
-from nnframe.sparse.entries import Entries, dense_only
+from nnframe.sparse.base import SparseBase, dense_only
 
-LOOKUP = Lookup("embedding")
-_ADD = LOOKUP._replace(reduce=ScatterReduce.ADD)
+EMBEDDING_INDEX = IndexOptions("embedding")
+_ADD = EMBEDDING_INDEX._replace(reduce=ScatterReduce.ADD)
 
 
-class Rows(Entries):
+class SparseCOOTensor(SparseBase):
     """Row `index[i]` of the matrix has `values[i]`. Those for one row add up."""
 
     is_sparse, layout = True, Layout.sparse_coo
@@ -34,8 +34,8 @@ class Rows(Entries):
     def __init__(self, index: Tensor, values: Tensor, height: int) -> None:
         self._index, self._rows, self._shape = index, values, Size((height, values.shape[1]))
 
-    def _with(self, values: Tensor) -> Rows:
-        return Rows(self._index, values, len(self))
+    def _with(self, values: Tensor) -> SparseCOOTensor:
+        return SparseCOOTensor(self._index, values, len(self))
 
     def indices(self) -> Tensor:
         return self._index.unsqueeze(0)
@@ -54,11 +54,11 @@ class Rows(Entries):
         vars(self).update(vars(other))
 
     def clone(self, *, memory_format: object = None) -> Tensor:
-        return Rows(self._index.clone(), self._rows.clone(), len(self))
+        return SparseCOOTensor(self._index.clone(), self._rows.clone(), len(self))
 
     def to(self, *args: Any, **kwargs: Any) -> Tensor:
         values = self._rows.to(*args, **kwargs)
-        return Rows(self._index.to(values.device), values, len(self))
+        return SparseCOOTensor(self._index.to(values.device), values, len(self))
 
     def to_dense(self) -> Tensor:
         return self._add_to(self._rows.new_zeros(self._shape))
@@ -72,10 +72,12 @@ class Rows(Entries):
     def is_coalesced(self) -> bool:
         return bool((self._index[1:] > self._index[:-1]).all())
 
-    def coalesce(self) -> Rows:
+    def coalesce(self) -> SparseCOOTensor:
         """Each row once, in order. This reads the indices, so it cannot be compiled."""
         index, slots = unique(self._index, return_inverse=True)
-        return Rows(index, Rows(slots, self._rows, len(index)).to_dense(), len(self))
+        return SparseCOOTensor(
+            index, SparseCOOTensor(slots, self._rows, len(index)).to_dense(), len(self)
+        )
 
     def _merged(self) -> tuple[Tensor, Tensor]:
         """Each row's sum at one of its entries, with zeros at the others; and each entry's one.
@@ -83,9 +85,9 @@ class Rows(Entries):
         The entries write their numbers into a table, and for each row one of them stays.
         """
         count, owners = len(self._index), self._index.new_empty(len(self))
-        put(owners, 0, self._index, iota(count, self.device), LOOKUP)
-        slots = take(owners, 0, self._index, LOOKUP)
-        return Rows(slots, self._rows.to(self.dtype.compute), count).to_dense(), slots
+        put(owners, 0, self._index, iota(count, self.device), EMBEDDING_INDEX)
+        slots = take(owners, 0, self._index, EMBEDDING_INDEX)
+        return SparseCOOTensor(slots, self._rows.to(self.dtype.compute), count).to_dense(), slots
 
     def norm(self, p: float | str = 2) -> Tensor:  # type: ignore[override]
         return self._merged()[0].norm(p).to(self.dtype)
@@ -126,7 +128,7 @@ class Rows(Entries):
                 f"{tuple(b.shape)}."
             )
         if a.is_sparse and b.is_sparse:
-            return Rows(cat([a._index, b._index]), cat([a._rows, b._rows]), len(self))
+            return SparseCOOTensor(cat([a._index, b._index]), cat([a._rows, b._rows]), len(self))
         dense, sparse = (b, a) if a.is_sparse else (a, b)
         result: Tensor = sparse._add_to(dense if in_place else dense.clone())
         return result
@@ -138,16 +140,22 @@ Form = Spec | tuple[int, Spec, Spec] | None
 
 
 def form_of(grad: Tensor | None) -> Form:
-    if isinstance(grad, Rows):
+    if isinstance(grad, SparseCOOTensor):
         return len(grad), grad._index._spec, grad._rows._spec
     return None if grad is None else grad._spec
 
 
 def parts_of(grad: Tensor | None) -> list[Tensor]:
-    return [grad._index, grad._rows] if isinstance(grad, Rows) else [] if grad is None else [grad]
+    return (
+        [grad._index, grad._rows]
+        if isinstance(grad, SparseCOOTensor)
+        else []
+        if grad is None
+        else [grad]
+    )
 
 
 def from_parts(form: Form, parts: Iterator[Tensor]) -> Tensor | None:
     if isinstance(form, tuple):
-        return Rows(next(parts), next(parts), form[0])
+        return SparseCOOTensor(next(parts), next(parts), form[0])
     return None if form is None else next(parts)

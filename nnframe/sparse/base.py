@@ -24,11 +24,12 @@ def _on_values(name: str) -> Callable[..., Any]:
     return lambda self, *args: self._with(getattr(self.values(), name)(*args))
 
 
-class Entries(Tensor):
+class SparseBase(Tensor):
     """It has no spec, so an op that needs one raises. A subclass has `values` and `_with`."""
 
     _is_wrapper = True
     _shape: Size
+    _overrides: dict[str, Callable[..., Tensor]] = {}
     _spec = _storage = _offset = _edge = _base = property(lambda self: dense_only(users_call()))
     dtype, device, is_cuda = map(_of_values, ("dtype", "device", "is_cuda"))
     requires_grad, grad_fn = map(_of_values, ("requires_grad", "grad_fn"))
@@ -38,6 +39,12 @@ class Entries(Tensor):
 
     def __new__(cls, *parts: Any) -> Any:
         return object.__new__(cls)
+
+    def _dispatch_function(self, name: str, *args: Any) -> Tensor:
+        """Run this layout's override of a function, for `ops.overrides.call_override`."""
+        if name not in self._overrides:
+            dense_only(users_call())
+        return self._overrides[name](*args)
 
     @property
     def shape(self) -> Size:

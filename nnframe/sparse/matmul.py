@@ -10,12 +10,12 @@ from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import iota
 from nnframe.ops.linalg.spmm import SPMM
 from nnframe.ops.shape.join import cat
-from nnframe.sparse.pattern import Matrix, Pattern, summed
+from nnframe.sparse.pattern import CSRMatrix, Pattern, coalesced
 
-PIECE = 1 << 20  # terms of a sampled product that are held at a time
+CHUNK = 1 << 20  # terms of a sampled product that are held at a time
 
 
-class _TimesDense(Function):
+class _SpMM(Function):
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, values: Tensor, dense: Tensor, by_columns: bool) -> Any:
         ctx.pattern = pattern
@@ -29,42 +29,40 @@ class _TimesDense(Function):
         by_columns = dense._spec.order == (1, 0)
         return (
             None,
-            _Sampled.apply(ctx.pattern, g, dense) if of_values else None,
-            times_dense(Matrix(ctx.pattern, values).t(), g, by_columns) if of_dense else None,
+            _SDDMM.apply(ctx.pattern, g, dense) if of_values else None,
+            spmm(CSRMatrix(ctx.pattern, values).t(), g, by_columns) if of_dense else None,
             None,
         )
 
 
-class _Sampled(Function):
+class _SDDMM(Function):
     """`a @ b.T`, at the pattern's places only."""
 
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
-        ctx.pattern, size = pattern, max(PIECE // max(a.shape[1], 1), 1)
+        ctx.pattern, size = pattern, max(CHUNK // max(a.shape[1], 1), 1)
         ctx.save_for_backward(a, b)
         pieces = zip(pattern.rows.split(size), pattern.columns.split(size))
         return cat([(a[rows] * b[columns]).sum(1) for rows, columns in pieces])
 
     @staticmethod
     def backward(ctx: Any, g: Tensor) -> Any:
-        (a, b), matrix = ctx.saved_tensors, Matrix(ctx.pattern, g)
-        return None, times_dense(matrix, b), times_dense(matrix.t(), a)
+        (a, b), matrix = ctx.saved_tensors, CSRMatrix(ctx.pattern, g)
+        return None, spmm(matrix, b), spmm(matrix.t(), a)
 
 
-def times_dense(matrix: Matrix, dense: Tensor, by_columns: bool = False) -> Tensor:
+def spmm(matrix: CSRMatrix, dense: Tensor, by_columns: bool = False) -> Tensor:
     """`by_columns` is how the result lies in memory."""
     wide = dense.dtype.compute
-    result: Tensor = _TimesDense.apply(
-        matrix.pattern, matrix.values.to(wide), dense.to(wide), by_columns
-    )
+    result: Tensor = _SpMM.apply(matrix.pattern, matrix.values.to(wide), dense.to(wide), by_columns)
     return result.to(dense.dtype)
 
 
-def times_sparse(a: Matrix, b: Matrix) -> Matrix:
+def spgemm(a: CSRMatrix, b: CSRMatrix) -> CSRMatrix:
     """Each entry of `a` meets one row of `b`, so the memory follows the number of terms."""
     firsts = b.pattern.starts[a.pattern.columns]
     counts = b.pattern.starts[a.pattern.columns + 1] - firsts
     left = counts.repeat_interleave()
     right = iota(len(left), left.device) + (firsts + counts - counts.cumsum(0))[left]
     keys = a.pattern.rows[left] * b.pattern.width + b.pattern.columns[right]
-    return summed(keys, a.values[left] * b.values[right], a.pattern.height, b.pattern.width)
+    return coalesced(keys, a.values[left] * b.values[right], a.pattern.height, b.pattern.width)

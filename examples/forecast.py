@@ -16,7 +16,7 @@ import nnframe.nn.functional as F
 from nnframe import nn, optim
 from nnframe.training import BestWeights
 from nnframe.utils.data import DataLoader, TensorDataset, read_csv, write_csv
-from nnframe.utils.data.columns import Columns
+from nnframe.utils.data.csv.columns import Columns
 
 BATCH, HIDDEN, RATE = 32, 32, 1e-2
 SPLITS = 0.7, 0.85  # in time: training ends at the first, validation at the second

@@ -97,7 +97,7 @@ class TraceError(Error):
 
 
 def users_line() -> str:
-    """The innermost line on the stack that is not nnframe's own."""
+    """Return the innermost line on the stack that is not nnframe's own, for a message."""
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
@@ -105,7 +105,7 @@ def users_line() -> str:
 
 
 def users_call() -> str:
-    """The name of the nnframe function that the user's innermost line has called."""
+    """Return the name of the nnframe function that the user's line called, for a message."""
     frame, name = sys._getframe(), ""
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         own = frame.f_code.co_name.strip("_")
@@ -116,7 +116,7 @@ def users_call() -> str:
 
 
 def bad_index(op: str, index: int, size: int) -> OutOfRangeError:
-    """The error that every back end raises for an index found inside a tensor."""
+    """Return the error that every back end raises for an index found inside a tensor."""
     return OutOfRangeError(
         f"{op}: index {index} is out of range for size {size}. "
         f"Use values from 0 to {size - 1}, or make that size larger."

@@ -15,7 +15,7 @@ UNFINISHED = ".unfinished"  # the suffix of what a killed process leaves behind
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` once the block has ended and it is on disk."""
+    """Yield a new file, which replaces `path` once the block has ended and it is on disk."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():  # a device must not be replaced
         with target.open("wb") as file:

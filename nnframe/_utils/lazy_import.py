@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 
 def import_on_use(scope: dict[str, Any], exports: Mapping[str, str] = {}) -> Callable[[str], Any]:
-    """The `__getattr__` for a package that imports the rest of its `__all__` when asked.
+    """Return the `__getattr__` of a package that imports the rest of its `__all__` lazily.
 
     A name is a subpackage, unless `exports` lists it under the module that defines it.
     """
@@ -27,7 +27,7 @@ def import_on_use(scope: dict[str, Any], exports: Mapping[str, str] = {}) -> Cal
 
 
 def extra(module: str, name: str) -> Any:
-    """An optional dependency, or an error that names the extra which installs it."""
+    """Import an optional dependency, or raise an error that names the extra which installs it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
@@ -39,7 +39,7 @@ def extra(module: str, name: str) -> Any:
 
 
 class MissingNameError(AttributeError):
-    """Its arguments are the owner, the name, and a function that lists the names on offer.
+    """The error for a missing name, made of the owner, the name and a function that lists names.
 
     The message is only worked out when it is read, so `hasattr` pays nothing for it.
     """

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @Recorded
 def _unscale(scale: Tensor, overflowed: Tensor, *grads: Tensor) -> Tensor:
-    """Gives whether any of them is infinite or NaN."""
+    """Unscale the gradients, and return whether any of them is infinite or NaN."""
     inverse = scale.reciprocal()
     for grad in grads:
         grad.mul_(inverse)
@@ -96,7 +96,7 @@ class GradScaler:
         self._policy = (float(growth), float(backoff), interval)
 
     def scale(self, outputs: Any) -> Any:
-        """The loss, or each of several, times the scale."""
+        """Return the loss, or each of several, times the scale."""
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):

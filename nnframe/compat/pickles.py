@@ -33,6 +33,12 @@ _FORMER = {
     "nnframe.compat.legacy": "ops.legacy",
     "nnframe.autograd": "autograd.variable",
     "nnframe": "compiler.compiled",
+    "nnframe.distributed.sync_batch_norm": "distributed.norm",
+    "nnframe.distributed": "distributed.place distributed.world",
+    "nnframe.training": "training.logs training.metrics",
+    "nnframe.utils.data.csv.reader": "utils.data.csv_reader",
+    "nnframe.utils.data.csv.writer": "utils.data.csv_writer",
+    "nnframe.utils.data.csv.columns": "utils.data.columns",
 }
 MOVED = {f"nnframe.{old}": home for home, names in _FORMER.items() for old in names.split()}
 

@@ -1,4 +1,4 @@
-"""Programs as text."""
+"""The text that `explain()` prints for a compiled program."""
 
 from __future__ import annotations
 
@@ -34,7 +34,11 @@ def title(step: Instruction | LaunchEvent) -> str:
 
 
 def listing(program: Program) -> list[str]:
-    """Storages are `in` if given, `w` if found, `out` if handed out, and otherwise `t`."""
+    """Return a line for each instruction.
+
+    A storage is named `in` if it is an argument, `w` if it is captured, `out` if it is returned,
+    and `t` if it is a temporary.
+    """
     numbers: dict[Storage, int] = {}
 
     def name(ref: Ref) -> str:
@@ -66,10 +70,10 @@ def describe(executable: Executable, passes: bool) -> Iterator[str]:
     for device, arena in replay.arenas.items():
         yield f"arena on {device}: {arena.nbytes / 2**20:.2f} MiB for {len(arena.keys)} temporaries"
     yield f"results: {sum(storage.nbytes for storage in program.results) / 2**20:.2f} MiB"
-    for improve in PASSES if passes else ():
-        yield f"before {improve.__name__}:"
+    for run_pass in PASSES if passes else ():
+        yield f"before {run_pass.__name__}:"
         yield from (f"  {line}" for line in listing(program))
-        program = improve(program)
+        program = run_pass(program)
     lines = listing(executable.program)
     for part in replay.parts:
         kernel = replay.kernels[part.start]

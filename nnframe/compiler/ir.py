@@ -1,4 +1,7 @@
-"""A recorded function: a list of launches on storages. Views leave no trace in it."""
+"""The compiler's IR: a program is a list of instructions that read and write storages.
+
+Views are not instructions: an operand carries its own offset, shape and strides.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from nnframe.errors import TraceError
 
 
 class Symbolic(Storage):
-    """A storage that exists only in a program."""
+    """A storage that has no memory until its program runs."""
 
     resident_address = 0
 
@@ -37,25 +40,27 @@ def escaped() -> TraceError:
 
 
 class Ref(NamedTuple):
-    """Some elements of a storage."""
+    """An operand: a strided view of a storage."""
 
     storage: Storage
     offset: int
     spec: Spec
 
     def coincides(self, other: Ref) -> bool:
-        """Whether both name the same elements in the same places."""
+        """Return whether both views cover the same elements in the same order."""
         a, b = self.spec, other.spec
         same_start = self.storage is other.storage and self.offset == other.offset
         return same_start and a.shape == b.shape and same_strides(a.shape, a.strides, b.strides)
 
     @property
     def is_whole(self) -> bool:
-        """Whether it names each element of its storage once."""
+        """Return whether the view covers each element of its storage once."""
         return self.offset == 0 and self.spec.nbytes == self.storage.nbytes and self.spec.is_dense()
 
 
 class Instruction(NamedTuple):
+    """One launch of an op, with its attributes and operands."""
+
     op: Op
     attrs: Any
     inputs: tuple[Ref, ...]
@@ -74,7 +79,7 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """Instructions in their order, and which of their storages are seen from outside."""
+    """A sequence of instructions, and which of its storages are visible from outside."""
 
     instructions: list[Instruction]
     outer: frozenset[Storage]  # what exists before it runs: arguments, parameters, state
@@ -103,16 +108,16 @@ class Program:
         return self._positions("outputs")
 
     def is_value(self, ref: Ref) -> bool:
-        """Whether `ref` is all of a storage that the program makes, and writes just once."""
+        """Return whether `ref` is in SSA form: all of a storage that the program writes once."""
         written_once = len(self.writers[ref.storage]) == 1
         return written_once and ref.storage not in self.outer and ref.is_whole
 
     def is_private(self, ref: Ref) -> bool:
-        """Whether it is such a value, and nothing outside the program sees it."""
+        """Return whether `ref` is in SSA form and invisible from outside the program."""
         return self.is_temporary(ref.storage) and self.is_value(ref)
 
     def sole_reader(self, ref: Ref) -> int | None:
-        """Where a private value is read, if that is in one place."""
+        """Return the position of a private value's only reader, or None."""
         readers = self.readers[ref.storage]
         return readers[0] if self.is_private(ref) and len(readers) == 1 else None
 
@@ -120,8 +125,8 @@ class Program:
         return any(start <= i < stop for i in self.writers[ref.storage])
 
 
-def remove_dead_code(program: Program) -> Program:
-    """Drop the instructions that write only temporaries which nothing reads."""
+def eliminate_dead_code(program: Program) -> Program:
+    """Dead code elimination (DCE): drop instructions whose results nothing reads."""
     read: set[Storage] = set()
     kept = []
     for step in reversed(program.instructions):

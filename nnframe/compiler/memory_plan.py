@@ -1,4 +1,4 @@
-"""The memory plan: temporaries whose lives do not overlap share a place in one arena."""
+"""Memory planning: temporaries whose live ranges do not overlap share bytes of one arena."""
 
 from __future__ import annotations
 
@@ -10,21 +10,23 @@ import numpy as np
 ALIGNMENT = 256  # bytes; what cuDNN and cuBLASLt ask of a workspace
 
 
-class Life(NamedTuple):
+class LiveRange(NamedTuple):
+    """The instructions during which a temporary or a workspace must keep its bytes."""
+
     key: Hashable
     nbytes: int
-    first: int  # the first and the last step during which it is held
+    first: int  # the positions of the first and the last of those instructions
     last: int
 
 
 class Arena:
-    """The largest temporaries choose first, each the lowest gap that is free all its life."""
+    """An offset for each temporary. Largest first, each takes the lowest gap that it fits."""
 
-    def __init__(self, lives: Sequence[Life]) -> None:
-        self.keys = [life.key for life in lives]
-        sizes, self.first, self.last = np.array([life[1:] for life in lives]).reshape(-1, 3).T
+    def __init__(self, ranges: Sequence[LiveRange]) -> None:
+        self.keys = [live.key for live in ranges]
+        sizes, self.first, self.last = np.array([live[1:] for live in ranges]).reshape(-1, 3).T
         sizes = -(-sizes // ALIGNMENT) * ALIGNMENT
-        self.start, self.stop = np.zeros((2, len(lives)), np.int64)
+        self.start, self.stop = np.zeros((2, len(ranges)), np.int64)
         for i in np.argsort(-sizes, kind="stable"):
             beside = (self.first <= self.last[i]) & (self.last >= self.first[i]) & (self.stop > 0)
             start = 0
@@ -36,8 +38,8 @@ class Arena:
         self.offsets: dict[Hashable, int] = dict(zip(self.keys, self.start.tolist()))
         self.nbytes = int(self.stop.max(initial=0))
 
-    def tenants(self) -> dict[Hashable, list[Hashable]]:
-        """For each temporary, those that held some of its bytes last before it."""
+    def previous_occupants(self) -> dict[Hashable, list[Hashable]]:
+        """Return, for each temporary, those that last held some of its bytes."""
         edges = np.unique([*self.start, *self.stop])
         holder, result = np.full(len(edges), -1), {}
         for i in np.argsort(self.first, kind="stable"):

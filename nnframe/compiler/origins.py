@@ -1,4 +1,4 @@
-"""Where a program's instructions came from, also after the passes have rewritten them."""
+"""The layer and source line of each instruction, which survive the passes' rewrites."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Origins:
             self._known[step.op, step.attrs, step.inputs[1].storage] = origin
 
     def of(self, step: Instruction) -> Origin | None:
-        """A product that took in its neighbours is known by its weight; all else by storages."""
+        """Look a fused GEMM or convolution up by its weight, and any other by its storages."""
         keys: list[Hashable] = [ref.storage for ref in (*step.outputs, *step.inputs)]
         if hasattr(step.attrs, "inner"):
             keys.insert(0, (step.attrs.op, step.attrs.attrs, step.inputs[1].storage))

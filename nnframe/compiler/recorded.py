@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from nnframe.compiler.executor import Executable
-from nnframe.compiler.fusion.elementwise import fuse
-from nnframe.compiler.ir import remove_dead_code
+from nnframe.compiler.fusion.elementwise import fuse_elementwise
+from nnframe.compiler.ir import eliminate_dead_code
 from nnframe.compiler.recorder import Trace, overlaps, ref
 from nnframe.core import settings
 from nnframe.core.modes import Autocast, is_tracing, thread, using
@@ -52,5 +52,8 @@ class Recorded:
             ref(x) for x in (result if isinstance(result, list) else [result]) if x is not None
         ]
         return Executable(
-            trace.instructions, trace.given, outputs, lambda p: fuse(remove_dead_code(p))
+            trace.instructions,
+            trace.given,
+            outputs,
+            lambda p: fuse_elementwise(eliminate_dead_code(p)),
         ), result

@@ -1,4 +1,4 @@
-"""The recorder: it takes the back ends' place, and notes what a function would launch."""
+"""The dispatch mode that records launches as instructions instead of running them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ def ref(tensor: Tensor) -> Ref:
 
 
 def overlaps(tensors: Sequence[Tensor]) -> tuple[tuple[int, int], ...]:
-    """If any share a storage: for each, the first tensor in its storage and the distance to it."""
+    """Return how tensors alias each other, or () if no two share a storage.
+
+    Each entry is the index of the first tensor in the same storage, and the bytes from it.
+    """
     if len({x._storage for x in tensors}) == len(tensors):
         return ()
     first: dict[Storage, int] = {}
@@ -29,7 +32,7 @@ def overlaps(tensors: Sequence[Tensor]) -> tuple[tuple[int, int], ...]:
 
 
 class Trace(Recorder):
-    """Tensors that the function finds by itself appear in it with their real storages."""
+    """A recording. Tensors that are captured, and not passed in, keep their real storages."""
 
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
@@ -37,7 +40,7 @@ class Trace(Recorder):
         self._mark = object()
 
     def stand_ins(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """One for each tensor that a replay will be given. They overlap as the tensors do."""
+        """Return a placeholder for each argument. They alias each other as the arguments do."""
         own = [self.placeholder(x._storage.nbytes) for x in tensors]
         self.given += own
         places = overlaps(tensors) or [(i, 0) for i in range(len(tensors))]

@@ -8,9 +8,9 @@ from functools import partial
 from itertools import groupby
 
 from nnframe.compiler.ir import Program, Ref
-from nnframe.compiler.memory_plan import Arena, Life
+from nnframe.compiler.memory_plan import Arena, LiveRange
 from nnframe.compiler.origins import Origins
-from nnframe.compiler.schedule import extents, waits
+from nnframe.compiler.schedule import dependencies, extents
 from nnframe.core.backend import Launch, Memory, Runner, backend_of, one_by_one
 from nnframe.core.device import Device
 from nnframe.core.dispatch import launch_observed
@@ -24,10 +24,11 @@ TINY = 512  # bytes
 
 
 class Replay:
-    """`slots` numbers the storages that are no temporaries, in the order of `run`'s addresses.
+    """A program that is ready to launch. `slots` gives the order of `run`'s addresses.
 
-    A plain replay borrows its arena for each run, and launches one by one. With `moving`, the
-    storages whose addresses change at each call, it owns its arena and the back ends chain it.
+    A plain replay allocates its arena for each run, and launches kernel by kernel. Given `moving`,
+    the storages whose addresses change between calls, it keeps its arena, and each back end joins
+    the launches into one call, such as a CUDA graph.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class Replay:
         steps = program.instructions
         self.kernels = [step.kernel or prepare(step.call) for step in steps]
         self.devices = [device_of(*(ref.spec for ref in step.operands)) for step in steps]
-        self.arenas = {d: Arena(lives) for d, lives in self._lives(moving is not None).items()}
+        self.arenas = {d: Arena(ranges) for d, ranges in self._liveness(moving is not None).items()}
 
         # Where each storage, and each step's workspace, starts: (which address, offset).
         self.homes: dict[Hashable, tuple[int, int]] = {s: (slot, 0) for s, slot in slots.items()}
@@ -56,12 +57,13 @@ class Replay:
             self.owned = self._allocate()
             kinds = groupby(self.parts[0], lambda i: self.kernels[i].capturable and self.devices[i])
             self.parts = [range(part[0], part[-1] + 1) for part in (list(g) for _, g in kinds)]
-            order = waits(steps, self.arenas.values())
+            order = dependencies(steps, self.arenas.values())
             self.runners = [self._chain(part, order, moving) for part in self.parts]
 
-    def _lives(self, overlapping: bool) -> dict[Device, list[Life]]:
+    def _liveness(self, overlapping: bool) -> dict[Device, list[LiveRange]]:
+        """Return each device's live ranges, which are longer if launches may overlap."""
         program = self.program
-        lives: dict[Device, dict[Hashable, Life]] = defaultdict(dict)
+        ranges: dict[Device, dict[Hashable, LiveRange]] = defaultdict(dict)
         for i, (step, kernel) in enumerate(zip(program.instructions, self.kernels)):
             last = i
             if overlapping:  # it may go on running until something needs its results
@@ -69,15 +71,17 @@ class Replay:
                 last = min([i + backend_of(self.devices[i]).overlap, *(j - 1 for j in readers)])
             for storage, _, spec in step.operands:
                 if program.is_temporary(storage):
-                    known = lives[spec.device].get(storage, Life(storage, storage.nbytes, i, last))
-                    lives[spec.device][storage] = known._replace(last=max(known.last, last))
+                    known = ranges[spec.device].get(
+                        storage, LiveRange(storage, storage.nbytes, i, last)
+                    )
+                    ranges[spec.device][storage] = known._replace(last=max(known.last, last))
             if kernel.workspace:
-                lives[self.devices[i]][i] = Life(i, kernel.workspace, i, last)
-        for device, held in lives.items():
+                ranges[self.devices[i]][i] = LiveRange(i, kernel.workspace, i, last)
+        for device, held in ranges.items():
             if overlapping and backend_of(device).overlap:  # sharing would order them, to no gain
-                tiny = [life for life in held.values() if life.nbytes <= TINY]
+                tiny = [live for live in held.values() if live.nbytes <= TINY]
                 held.update({x.key: x._replace(first=0, last=len(self.kernels)) for x in tiny})
-        return {device: list(held.values()) for device, held in lives.items()}
+        return {device: list(held.values()) for device, held in ranges.items()}
 
     def _locate(self, ref: Ref) -> tuple[int, int]:
         if ref.spec.immediate:
@@ -121,7 +125,7 @@ class Replay:
     def run_observed(
         self, starts: list[tuple[Storage, int]], origins: Origins, caller: Origin
     ) -> None:
-        """Like `run`, but launch by launch before the observers. `starts` has each slot's place."""
+        """Run launch by launch, for observers. `starts` has each slot's storage and offset."""
         arenas = self._allocate() if self.owned is None else self.owned
         starts += [(Storage(None, arena.ptr, 0), 0) for arena in arenas]
         addresses = [*(storage.address + offset for storage, offset in starts), 0]

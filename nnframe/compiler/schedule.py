@@ -1,4 +1,4 @@
-"""What a back end needs to chain a program: which steps wait for which, and which bytes move."""
+"""What a back end needs to build a graph of launches: dependencies, and dynamic addresses."""
 
 from __future__ import annotations
 
@@ -11,19 +11,22 @@ from nnframe.core.backend import DynamicAddress
 from nnframe.core.storage import Storage
 
 
-def waits(steps: Sequence[Instruction], arenas: Iterable[Arena]) -> list[set[int]]:
-    """For each step, the earlier ones that wrote what it touches or used what it writes.
+def dependencies(steps: Sequence[Instruction], arenas: Iterable[Arena]) -> list[set[int]]:
+    """Return, for each instruction, the earlier ones that must finish first.
 
-    A step's workspace goes by the step's number.
+    These are its read-after-write, write-after-read and write-after-write hazards, including those
+    from the reuse of arena bytes. An instruction's workspace is keyed by its position.
     """
-    tenants = {key: before for arena in arenas for key, before in arena.tenants().items()}
+    previous_occupants = {
+        key: before for arena in arenas for key, before in arena.previous_occupants().items()
+    }
     writer: dict[Hashable, int] = {}
     users: dict[Hashable, set[int]] = defaultdict(set)  # the last writer, and readers since
     result = []
     for i, step in enumerate(steps):
         read: list[Hashable] = [ref.storage for ref in step.inputs]
         written: list[Hashable] = [*(ref.storage for ref in step.outputs), i]
-        evicted = [old for key in read + written for old in tenants.pop(key, ())]
+        evicted = [old for key in read + written for old in previous_occupants.pop(key, ())]
         earlier = {writer[key] for key in read if key in writer}
         result.append(earlier.union(*(users[key] for key in written + evicted)))
         for key in read:
@@ -34,7 +37,7 @@ def waits(steps: Sequence[Instruction], arenas: Iterable[Arena]) -> list[set[int
 
 
 def extents(steps: Sequence[Instruction], slots: Mapping[Storage, int]) -> list[DynamicAddress]:
-    """How the steps use each of these storages."""
+    """Return the bytes of each storage that are used, and whether they are read or written."""
     uses: dict[Storage, list[tuple[Ref, bool]]] = defaultdict(list)  # in order; True for a write
     for step in steps:
         for k, ref in enumerate(step.operands):

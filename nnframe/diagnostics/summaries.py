@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from nnframe._utils.pytree import tree_leaves
 from nnframe.autograd.engine import grad
 from nnframe.backends.common.memory_report import size_text
-from nnframe.compiler.capture.tracing import Watchful
+from nnframe.compiler.capture.tracing import GuardedTrace
 from nnframe.compiler.ir import Instruction
 from nnframe.core.backend import Call
 from nnframe.core.modes import using
@@ -60,7 +60,7 @@ class Summary(Report):
         )
 
 
-class _Rehearsal(Watchful):
+class _Rehearsal(GuardedTrace):
     """It keeps no instruction, so storages die when they would in an eager run."""
 
     def __init__(self) -> None:

@@ -17,10 +17,9 @@ from nnframe.distributed.collectives import (
     reduce_scatter_tensor,
     scatter,
 )
-from nnframe.distributed.norm import SyncBatchNorm
+from nnframe.distributed.launcher import rank, world_size
 from nnframe.distributed.parallel import DataParallel
-from nnframe.distributed.place import rank, world_size
-from nnframe.distributed.world import (
+from nnframe.distributed.process_group import (
     destroy_process_group,
     init,
     init_process_group,
@@ -28,6 +27,7 @@ from nnframe.distributed.world import (
     is_initialized,
     local_rank,
 )
+from nnframe.distributed.sync_batch_norm import SyncBatchNorm
 
 if TYPE_CHECKING:
     from nnframe.distributed import spark

@@ -1,4 +1,4 @@
-"""An exception on one rank ends them all."""
+"""Aborting the whole job when one rank fails."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import time
 from functools import cache
 from typing import Any
 
-from nnframe.distributed.place import rank
+from nnframe.distributed.launcher import rank
 
 _GRACE = 0.2  # seconds in which the launcher passes on what has been printed
 
 
-def end_job() -> None:
-    """A plain exit would wait for the other ranks, which may be waiting for this one."""
+def abort_job() -> None:
+    """End all ranks. A plain exit would wait for the others, which may wait for this one."""
     sys.stdout.flush()
     sys.stderr.flush()
     time.sleep(_GRACE)
@@ -25,13 +25,13 @@ def end_job() -> None:
 
 
 @cache
-def end_job_on_exception() -> None:
+def abort_on_exception() -> None:
     report, process = sys.excepthook, os.getpid()
 
     def hook(*exception: Any) -> None:
         report(*exception)
         if os.getpid() == process:
             print(f"nnframe: rank {rank()} has failed, which ends the job.", file=sys.stderr)
-            end_job()
+            abort_job()
 
     sys.excepthook = hook

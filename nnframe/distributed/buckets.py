@@ -1,4 +1,4 @@
-"""Many tensors sent as a few buffers: weights from rank 0, and gradients while backward runs."""
+"""Bucketed collectives: the broadcast of weights, and an all-reduce that overlaps backward."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from nnframe.core.modes import is_tracing
 from nnframe.core.node import Node
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
+from nnframe.distributed.launcher import rank, world_size
 from nnframe.distributed.ops import Exchange, buffer_for, communicate, pack, parts, unpack, wait
-from nnframe.distributed.place import rank, world_size
 from nnframe.errors import TraceWarning
 from nnframe.ops.creation import zeros_like
 
@@ -35,11 +35,11 @@ def weighted_by(weight: Callable[[], Tensor] | None) -> Iterator[None]:
 
 
 class UnusedParameter(NewOptimizerState):
-    """It ends a trace and has the call run eagerly, as its base class does."""
+    """A signal that ends a trace and has the call run eagerly, as its base class does."""
 
 
 def buckets(tensors: Iterable[Tensor], first: float, limit: float) -> list[list[Tensor]]:
-    """Runs of one dtype and device, each closed once it holds `limit` bytes; the first, `first`."""
+    """Group tensors by dtype and device. A bucket closes at `limit` bytes, the first at `first`."""
     closed: list[list[Tensor]] = []
     filling: dict[object, tuple[list[Tensor], int]] = {}
     for x in tensors:
@@ -69,7 +69,7 @@ def copy_from_rank_0(tensors: Iterable[Tensor], limit: float, what: str) -> None
 def _shares(
     like: Spec, shapes: tuple[Ints, ...], weight: Tensor | int, *grads: Tensor | None
 ) -> Tensor:
-    """This rank's part of the averages, and after them a 1 for each gradient that it has."""
+    """Pack this rank's part of the averages, followed by a 1 for each gradient that it has."""
     shapes = (*shapes, (len(grads),))
     flat = buffer_for(like, shapes)
     *places, present = parts(flat, shapes)
@@ -81,8 +81,8 @@ def _shares(
     return flat
 
 
-class Averaging:
-    """Follows one backward. Buckets leave in the same order on all ranks, each when it is full.
+class Reducer:
+    """The all-reduce of one backward pass. All ranks send full buckets in the same order.
 
     A parameter that only some ranks have used counts as zeros on the others, and one that none has
     used gets no gradient. A trace cannot wait to hear which it is, so such a step runs eagerly.
@@ -114,7 +114,7 @@ class Averaging:
             self._send([self._total(p) for p in self.unsent[0]])
 
     def _total(self, parameter: Tensor) -> Tensor | None:
-        """What `.grad` is going to be."""
+        """Return what `.grad` will be once this backward has accumulated into it."""
         held, new = parameter.grad, self.grads.pop(_leaf(parameter), None)
         return new if held is None else held if new is None else held + new
 

@@ -12,9 +12,9 @@ from nnframe.core.dispatch import copy_in, not_a_tensor
 from nnframe.core.modes import is_tracing
 from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor
+from nnframe.distributed.launcher import rank, world_size
 from nnframe.distributed.ops import Exchange, communicate
-from nnframe.distributed.place import rank, world_size
-from nnframe.distributed.world import joined
+from nnframe.distributed.process_group import current_communicator
 from nnframe.errors import ArgumentError, DTypeError, ShapeError, TraceError, refuse
 from nnframe.ops.creation import zeros
 from nnframe.ops.shape.join import stack
@@ -31,7 +31,7 @@ class ReduceOp(Enum):
 
 
 class Work:
-    """What `async_op=True` gives. Later ops see the result whether or not it is waited for."""
+    """The handle that `async_op=True` returns. Later ops see the result even without `wait`."""
 
     def wait(self, timeout: object = None) -> bool:
         return True
@@ -71,7 +71,7 @@ def _check_whole(name: str, whole: Tensor, part: Tensor) -> None:
 
 
 def reduced(x: Tensor, op: ReduceOp, what: str) -> Tensor:
-    """A new tensor that combines those of all ranks."""
+    """Return a new tensor that combines those of all ranks."""
     if not isinstance(op, ReduceOp):
         raise ArgumentError(f"{what}: op must be a ReduceOp, such as ReduceOp.SUM, not {op!r}.")
     if op is ReduceOp.AVG:
@@ -106,7 +106,7 @@ def reduce(
     group: None = None,
     async_op: bool = False,
 ) -> Work | None:
-    """The same on rank `dst` alone."""
+    """Do as `all_reduce`, but change only the tensor on rank `dst`."""
     _check("reduce", group, tensor, root=dst)
     result = reduced(tensor, op, f"reduce to rank {dst}")
     if rank() == dst:
@@ -168,7 +168,7 @@ def all_gather(
 def all_gather_into_tensor(
     output_tensor: Tensor, input_tensor: Tensor, group: None = None, async_op: bool = False
 ) -> Work | None:
-    """The same into one tensor, joined or stacked along the first dim."""
+    """Gather all ranks' tensors into one, joined or stacked along the first dim."""
     _check("all_gather_into_tensor", group, output_tensor, input_tensor)
     _check_whole("all_gather_into_tensor", output_tensor, input_tensor)
     rows = gathered(input_tensor, "all_gather_into_tensor")
@@ -198,21 +198,21 @@ def barrier(group: None = None, async_op: bool = False, device_ids: object = Non
     return _done(async_op)
 
 
-def everyones(value: T, what: str) -> list[T]:
-    """Each rank's Python value, by way of pickle."""
+def gathered_objects(value: T, what: str) -> list[T]:
+    """Return each rank's Python value, sent as a pickle."""
     if is_tracing():
         raise TraceError(f"{what}: a replay cannot send Python values. Send them outside.")
-    if not (job := joined()):
+    if not (communicator := current_communicator()):
         return [value]
     own = pickle.dumps(value)  # before the meeting, after which nothing may fail
-    return list(map(pickle.loads, job.run(what, lambda: job.line.allgather(own))))
+    return list(map(pickle.loads, communicator.run(what, lambda: communicator.comm.allgather(own))))
 
 
 def all_gather_object(object_list: list[Any], obj: Any, group: None = None) -> None:
     """Put rank i's object in entry i of the list."""
     _check("all_gather_object", group)
     _one_each("all_gather_object", object_list)
-    object_list[:] = everyones(obj, "all_gather_object")
+    object_list[:] = gathered_objects(obj, "all_gather_object")
 
 
 def broadcast_object_list(
@@ -221,4 +221,4 @@ def broadcast_object_list(
     """Replace the list's entries by those of rank `src`'s."""
     _check("broadcast_object_list", group, root=src)
     own = object_list if rank() == src else None
-    object_list[:] = everyones(own, f"broadcast_object_list from rank {src}")[src] or []
+    object_list[:] = gathered_objects(own, f"broadcast_object_list from rank {src}")[src] or []

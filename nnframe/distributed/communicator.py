@@ -1,7 +1,8 @@
-"""The ranks' common line over MPI.
+"""The MPI communicator.
 
-Before each exchange the ranks meet and compare what they are about to do. A rank that exits comes
-to such a meeting too. So ranks that are out of step get an error that says how, and never hang.
+Each collective starts with a rendezvous, at which the ranks compare what they are about to do. A
+rank that exits comes to one too. So ranks that are out of step get an error that says how, and
+never hang.
 """
 
 from __future__ import annotations
@@ -22,30 +23,32 @@ import numpy as np
 
 from nnframe._utils.lazy_import import extra
 from nnframe.core.storage import Array
-from nnframe.distributed.faults import end_job, end_job_on_exception
+from nnframe.distributed.abort import abort_job, abort_on_exception
 from nnframe.errors import DistributedError
 
 T = TypeVar("T")
-_SPIN, _LONGEST_NAP = 2e-4, 1e-3  # seconds
+_SPIN, _LONGEST_SLEEP = 2e-4, 1e-3  # seconds
 
 
-class Job:
+class Communicator:
+    """A duplicate of COMM_WORLD, with a timeout and a thread for asynchronous collectives."""
+
     def __init__(self, rank: int, size: int, timeout: float) -> None:
-        end_job_on_exception()
+        abort_on_exception()
         faulthandler.dump_traceback_later(timeout, exit=True, file=2)  # if a rank never joins
         try:
             self.mpi = extra("mpi4py.MPI", "mpi")
-            self.line = self.mpi.COMM_WORLD.Dup()
+            self.comm = self.mpi.COMM_WORLD.Dup()
         finally:
             faulthandler.cancel_dump_traceback_later()
-        if (found := (self.line.rank, self.line.size)) != (rank, size):
+        if (found := (self.comm.rank, self.comm.size)) != (rank, size):
             raise DistributedError(
                 f"the launcher started this process as rank {rank} of {size}, but MPI takes it for "
                 f"rank {found[0]} of {found[1]}. Use the mpiexec that belongs to the MPI library "
                 f"which mpi4py loads ({self.mpi.get_vendor()[0]}), or give srun its --mpi option."
             )
         self.rank, self.size, self.timeout = rank, size, timeout
-        self.machine = self.line.Split_type(self.mpi.COMM_TYPE_SHARED, key=rank)
+        self.local_comm = self.comm.Split_type(self.mpi.COMM_TYPE_SHARED, key=rank)
         self._background = ThreadPoolExecutor(1, "nnframe-mpi")
         self._started: dict[Hashable, Future[Any]] = {}
         self._latest: Future[Any] | None = None
@@ -53,74 +56,74 @@ class Job:
         atexit.register(self._leave, os.getpid())
 
     def run(self, what: str, exchange: Callable[[], T]) -> T:
-        """Call `exchange` once all ranks are here to do the same, after all that was started."""
-        self._catch_up()
-        self._meet(what, self.timeout)
+        """Call `exchange` after all pending collectives, once every rank is here to do the same."""
+        self._drain()
+        self._rendezvous(what, self.timeout)
         return exchange()
 
     def start(self, key: Hashable, what: str, exchange: Callable[[], Any]) -> None:
-        """The same on another thread, as MPI moves nothing unless it is called."""
+        """Do as `run` on another thread, since MPI makes no progress unless it is called."""
 
         def in_turn(before: Future[Any] | None) -> Any:
             if before and (error := before.exception()):
                 raise error
-            self._meet(what, self.timeout)
+            self._rendezvous(what, self.timeout)
             return exchange()
 
         self._started[key] = self._latest = self._background.submit(in_turn, self._latest)
 
     def result(self, key: Hashable) -> Any:
-        self._catch_up()
+        self._drain()
         return self._started.pop(key).result()
 
     def agree(self, what: str, number: int) -> bytes | None:
-        """All ranks' numbers, if each brings one for the same work. Else the meeting is void."""
-        self._catch_up()
+        """Return all ranks' numbers if each brings one, not 0, for the same `what`, or None."""
+        self._drain()
         codes, numbers = self._compare(what, number, self.timeout)
         return numbers.tobytes() if numbers.all() and (codes == codes[0]).all() else None
 
-    def _catch_up(self) -> None:
+    def _drain(self) -> None:
         latest, self._latest = self._latest, None
         if latest:
             latest.result()
 
-    def _meet(self, what: str, patience: float) -> None:
-        codes, numbers = self._compare(what, 0, patience)
+    def _rendezvous(self, what: str, timeout: float) -> None:
+        codes, numbers = self._compare(what, 0, timeout)
         while numbers.any():  # those ranks wanted to `agree`, and will come again
-            codes, numbers = self._compare(what, 0, patience)
+            codes, numbers = self._compare(what, 0, timeout)
         if (codes != codes[0]).any():
-            raise out_of_step(self.line.allgather(what))
+            raise out_of_step(self.comm.allgather(what))
 
-    def _compare(self, what: str, number: int, patience: float) -> Array:
-        """A row with a code for each rank's `what`, and one with the numbers."""
+    def _compare(self, what: str, number: int, timeout: float) -> Array:
+        """All-gather a hash of `what` and the number, and return them as two rows."""
         if self._lost:
             raise self._lost
         table = np.empty((self.size, 2), np.int64)
         table[self.rank] = zlib.crc32(what.encode()), number
-        request = self.line.Iallgather(self.mpi.IN_PLACE, table)
+        request = self.comm.Iallgather(self.mpi.IN_PLACE, table)
         began = time.monotonic()
         while not request.Test():
-            if (waited := time.monotonic() - began) > patience:
+            if (waited := time.monotonic() - began) > timeout:
                 self._unfinished = request, table
                 self._lost = DistributedError(
-                    f"rank {self.rank} has waited {patience:g} s for the others, at {what}. "
+                    f"rank {self.rank} has waited {timeout:g} s for the others, at {what}. "
                     "One of them is stuck; or if it is only slow, give init() a longer timeout."
                 )
                 raise self._lost
             if waited > _SPIN:
-                time.sleep(min(waited / 10, _LONGEST_NAP))
+                time.sleep(min(waited / 10, _LONGEST_SLEEP))
         return table.T
 
     def _leave(self, process: int) -> None:
         if os.getpid() != process or self.mpi.Is_finalized():
             return
         with suppress(DistributedError):  # which has been raised already, or will be again
-            self._catch_up()
+            self._drain()
         try:
-            self._meet("the end of its program", float("inf"))
+            self._rendezvous("the end of its program", float("inf"))
         except DistributedError as error:
             print(f"nnframe: {error}", file=sys.stderr)
-            end_job()
+            abort_job()
 
 
 def out_of_step(doings: list[str]) -> DistributedError:

@@ -1,4 +1,4 @@
-"""This process's place among the ranks of a job, as its launcher has told it."""
+"""The rank and the world size, as the launcher's environment variables give them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LAUNCHERS = (
 
 
 def launched() -> tuple[int, int] | None:
-    """The rank and the number of ranks, or None without a launcher."""
+    """Return the rank and the world size, or None without a launcher."""
     for own, count in _LAUNCHERS:
         if own in os.environ and count in os.environ:
             return int(os.environ[own]), int(os.environ[count])
@@ -36,12 +36,12 @@ def check_launcher() -> None:
 
 
 def rank(group: None = None) -> int:
-    """This process's number, from 0."""
+    """Return this process's number, from 0."""
     refuse("rank", group=group)
     return (launched() or (0, 1))[0]
 
 
 def world_size(group: None = None) -> int:
-    """The number of ranks: 1 without a launcher."""
+    """Return the number of ranks, which is 1 without a launcher."""
     refuse("world_size", group=group)
     return (launched() or (0, 1))[1]

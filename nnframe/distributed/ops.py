@@ -20,59 +20,67 @@ from nnframe.core.spec import Ints, Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import write
-from nnframe.distributed.job import Job
-from nnframe.distributed.world import joined
+from nnframe.distributed.communicator import Communicator
+from nnframe.distributed.process_group import current_communicator
 
 
 class Exchange(NamedTuple):
+    """The attributes of a collective op."""
+
     kind: str  # SUM, PROD, MIN or MAX; "broadcast"; or "gather", where rank i has filled part i
     what: str  # in words that are the same on all ranks
     root: int = 0
     key: Hashable = None  # with one it runs in the background, until `wait` gets the same
 
 
-def _job() -> Job:
-    job = joined()
-    assert job is not None
-    return job
+def _communicator() -> Communicator:
+    communicator = current_communicator()
+    assert communicator is not None
+    return communicator
 
 
-def _words(call: Call) -> str:
+def _description(call: Call) -> str:
     return f"{call.attrs.what} ({call.inputs[0]} on {call.inputs[0].device.type})"
 
 
 def _over_mpi(exchange: Exchange, x: Array) -> Array:
-    line, mpi = _job().line, _job().mpi
+    comm, mpi = _communicator().comm, _communicator().mpi
     if exchange.kind == "broadcast":
-        line.Bcast(x.ravel().view(np.uint8), exchange.root)
+        comm.Bcast(x.ravel().view(np.uint8), exchange.root)
     elif exchange.kind == "gather":
-        line.Allgather(mpi.IN_PLACE, x.ravel().view(np.uint8))
+        comm.Allgather(mpi.IN_PLACE, x.ravel().view(np.uint8))
     else:
-        line.Allreduce(mpi.IN_PLACE, x, getattr(mpi, exchange.kind))
+        comm.Allreduce(mpi.IN_PLACE, x, getattr(mpi, exchange.kind))
     return x
 
 
 def _reference(call: Call, x: Array) -> Array:
     if call.attrs.key is None:
-        return _job().run(_words(call), partial(_over_mpi, call.attrs, x))
+        return _communicator().run(_description(call), partial(_over_mpi, call.attrs, x))
     # The thread gets a copy, as an error may free the buffer before anything waits for it.
-    _job().start(call.attrs.key, _words(call), partial(_over_mpi, call.attrs, x.copy()))
+    _communicator().start(
+        call.attrs.key, _description(call), partial(_over_mpi, call.attrs, x.copy())
+    )
     return x
 
 
 COLLECTIVE = Op("collective", lambda attrs, x: x, _reference, has_effect=True)
-WAIT = Op("wait", lambda key, x: x, lambda call, x: _job().result(call.attrs), has_effect=True)
+WAIT = Op(
+    "wait", lambda key, x: x, lambda call, x: _communicator().result(call.attrs), has_effect=True
+)
 
 
 @cache
 def _add_gpu_kernels(device: Device) -> None:
     from nnframe.backends.cuda.libs.nccl import Link  # it needs CuPy
 
-    link = Link(device.index or 0, _job())
+    link = Link(device.index or 0, _communicator())
 
     def prepare(call: Call) -> Kernel:
         kind, _, root, key = call.attrs
-        kernel: Kernel = link.collective(kind, root, call.inputs[0], _words(call), key is None)
+        kernel: Kernel = link.collective(
+            kind, root, call.inputs[0], _description(call), key is None
+        )
         return kernel
 
     kernels = backend_of(device).kernels
@@ -82,7 +90,7 @@ def _add_gpu_kernels(device: Device) -> None:
 
 def communicate(flat: Tensor, exchange: Exchange) -> Tensor:
     """Run a collective on a fresh, dense buffer."""
-    if joined():
+    if current_communicator():
         if flat.device is not CPU:
             _add_gpu_kernels(flat.device)
         with using(grad=False):
@@ -115,7 +123,7 @@ def pack(*tensors: Tensor) -> Tensor:
 
 @Recorded
 def unpack(flat: Tensor, shapes: tuple[Ints, ...], *targets: Any) -> None:
-    """The parts whose target is None are left out."""
+    """Copy each part of a flat buffer to its target, unless that is None."""
     for part, target in zip(parts(flat, shapes), targets):
         if target is not None:
             target.copy_(part)

@@ -14,10 +14,10 @@ from nnframe.core.device import DeviceLike
 from nnframe.core.modes import BackwardListener, is_tracing, thread
 from nnframe.core.node import Node
 from nnframe.core.tensor import Tensor
-from nnframe.distributed.buckets import MIB, Averaging, buckets, copy_from_rank_0
-from nnframe.distributed.collectives import everyones
-from nnframe.distributed.norm import SyncBatchNorm
-from nnframe.distributed.world import joined
+from nnframe.distributed.buckets import MIB, Reducer, buckets, copy_from_rank_0
+from nnframe.distributed.collectives import gathered_objects
+from nnframe.distributed.process_group import current_communicator
+from nnframe.distributed.sync_batch_norm import SyncBatchNorm
 from nnframe.errors import ArgumentError, DistributedError, DTypeError, refuse
 from nnframe.nn.modules.module import Module
 
@@ -28,7 +28,7 @@ def check_same(module: Module) -> None:
         f"{name}, {x.dtype.name}{list(x.shape)} on {x.device.type}{', trained' * x.requires_grad}"
         for name, x in (*module.named_parameters(), *module.named_buffers())
     ]
-    first, *others = everyones(own, "the start of DataParallel")
+    first, *others = gathered_objects(own, "the start of DataParallel")
     for rank, other in enumerate(others, 1):
         for ours, theirs in zip_longest(first, other, fillvalue="nothing more"):
             if ours != theirs:
@@ -39,7 +39,7 @@ def check_same(module: Module) -> None:
 
 
 class _Members:
-    """What a step needs of the model. Searching it each time would take milliseconds."""
+    """A cache of the model's buckets and buffers, which take milliseconds to find."""
 
     found_at: int | None = None
 
@@ -53,7 +53,7 @@ class _Members:
 
 
 class _Listener(BackwardListener):
-    def hooks_for(self, leaves: Callable[[], Collection[Node]]) -> list[Averaging]:
+    def hooks_for(self, leaves: Callable[[], Collection[Node]]) -> list[Reducer]:
         return [hook for wrapper in wrappers.values() if (hook := wrapper._follow(leaves()))]
 
 
@@ -104,13 +104,13 @@ class DataParallel(Module):
         )
         self._members = _Members()
         self.require_backward_grad_sync = self._forward_wanted_sync = True
-        if joined() and init_sync:
+        if current_communicator() and init_sync:
             check_same(module)
             buffers = () if broadcast_buffers is False else module.buffers()
             copy_from_rank_0([*module.parameters(), *buffers], self._limit, "the weights")
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if thread.grad and joined():
+        if thread.grad and current_communicator():
             wrappers[id(self.module)] = self  # in place of any earlier wrapper
             if self._forward_wanted_sync != self.require_backward_grad_sync:
                 self._forward_wanted_sync = self.require_backward_grad_sync
@@ -128,7 +128,7 @@ class DataParallel(Module):
         finally:
             self.require_backward_grad_sync = before
 
-    def _follow(self, leaves: Collection[Node]) -> Averaging | None:
+    def _follow(self, leaves: Collection[Node]) -> Reducer | None:
         if not (self.require_backward_grad_sync and self._forward_wanted_sync):
             return None
         members = self._members
@@ -138,10 +138,10 @@ class DataParallel(Module):
         refuse("backward through DataParallel", create_graph=thread.grad)
         # Among a norm's collectives, a bucket's turn would depend on which parameters a rank used.
         expected = None if members.has_norms else leaves
-        return Averaging(members.buckets, expected, id(self), self._share_buffers)
+        return Reducer(members.buckets, expected, id(self), self._share_buffers)
 
     def _share_buffers(self) -> None:
-        """It does not count as a write, as a tape kept for a second backward may hold them."""
+        """Broadcast the buffers, but keep their versions: a retained tape may have saved them."""
         if self.broadcast_buffers:
             buffers = self._members.buffers
             versions = [x._storage.version for x in buffers]

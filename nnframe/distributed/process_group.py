@@ -1,4 +1,4 @@
-"""Joining a job, and taking this rank's part of its machine."""
+"""The default process group: joining it, and sharing a machine's cores and GPUs."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from datetime import timedelta
 from nnframe import cuda
 from nnframe.config import get_num_threads, set_num_threads
 from nnframe.core import settings
-from nnframe.distributed.job import Job
-from nnframe.distributed.place import check_launcher, launched
+from nnframe.distributed.communicator import Communicator
+from nnframe.distributed.launcher import check_launcher, launched
 from nnframe.errors import ArgumentError, refuse
 
 TIMEOUT = timedelta(minutes=30)
 
-_job: Job | None = None
+_communicator: Communicator | None = None
 _initialized = False
 
 
@@ -25,39 +25,39 @@ def init(timeout: timedelta | None = None) -> None:
     The rank picks its GPU, and takes its share of the cores unless it has been given a number of
     threads. `timeout` is the longest that it waits for the others.
     """
-    global _job, _initialized
+    global _communicator, _initialized
     if timeout is not None and not (isinstance(timeout, timedelta) and timeout > timedelta(0)):
         raise ArgumentError(f"init: timeout must be a positive timedelta, not {timeout!r}.")
     check_launcher()
     place = launched()
     # A single rank, as of a plain `srun`, does without MPI unless the program has loaded it.
-    if place and _job is None and (place[1] > 1 or "mpi4py.MPI" in sys.modules):
-        _job = Job(*place, (timeout or TIMEOUT).total_seconds())
-        _share_cores(_job)
+    if place and _communicator is None and (place[1] > 1 or "mpi4py.MPI" in sys.modules):
+        _communicator = Communicator(*place, (timeout or TIMEOUT).total_seconds())
+        _share_cores(_communicator)
         if cuda.is_available():
-            cuda.set_device(_job.machine.rank % cuda.device_count())
-    if _job and timeout:
-        _job.timeout = timeout.total_seconds()
+            cuda.set_device(_communicator.local_comm.rank % cuda.device_count())
+    if _communicator and timeout:
+        _communicator.timeout = timeout.total_seconds()
     _initialized = True
 
 
-def _share_cores(job: Job) -> None:
+def _share_cores(communicator: Communicator) -> None:
     own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-    rivals = sum(not own.isdisjoint(cores) for cores in job.machine.allgather(own))
+    rivals = sum(not own.isdisjoint(cores) for cores in communicator.local_comm.allgather(own))
     if settings.current.threads is None and "OMP_NUM_THREADS" not in os.environ:
         set_num_threads(max(1, get_num_threads() // rivals))
 
 
-def joined() -> Job | None:
-    """The job, or None for a process that is on its own."""
+def current_communicator() -> Communicator | None:
+    """Return the communicator, made at first use, or None for a process that is on its own."""
     if not _initialized:
         init()
-    return _job
+    return _communicator
 
 
 def local_rank() -> int:
-    """This rank's number among those on its machine."""
-    return int(job.machine.rank) if (job := joined()) else 0
+    """Return this rank's number among those on its machine."""
+    return int(communicator.local_comm.rank) if (communicator := current_communicator()) else 0
 
 
 def is_initialized() -> bool:

@@ -87,7 +87,7 @@ class _Task:
 
 
 def _numbers(frame: Any, column: str) -> Any:
-    """The column as numbers, or as arrays of them."""
+    """Return the column as numbers, or as arrays of them."""
     types = extra("pyspark.sql.types", "spark")
     if column not in frame.columns:
         raise ArgumentError(f"spark.predict: there is no column {column!r} in {frame.columns}.")
@@ -116,7 +116,7 @@ def predict(
     batch_size: int = 256,
     device: str = "cpu",
 ) -> Any:
-    """`frame` with one more column: the model's result for each row, as a flat array.
+    """Return `frame` with one more column: the model's result for each row, as a flat array.
 
     The model is copied as it is now, and runs in eval mode. A row of `column` is one input, which
     gets `shape` if that is given. A null gives a null.

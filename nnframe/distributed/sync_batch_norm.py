@@ -11,7 +11,7 @@ from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.collectives import ReduceOp, reduced
-from nnframe.distributed.place import world_size
+from nnframe.distributed.launcher import world_size
 from nnframe.errors import ShapeError, refuse
 from nnframe.nn.modules.batchnorm import _BatchNorm, run_batch_norm
 from nnframe.nn.modules.module import Module
@@ -68,7 +68,7 @@ def _synchronized(counts: bool, *arguments: Any) -> Tensor:
 
 
 class SyncBatchNorm(_BatchNorm):
-    """The ranks' batches may differ in size, and some may be empty."""
+    """Batch norm by the statistics of all ranks, whose batches may differ in size or be empty."""
 
     process_group = None
     __counts = True  # whether this rank's batch enters the statistics; see `left_out`

@@ -45,7 +45,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
-    """Private in PyTorch too, but many models call it."""
+    """Return a weight's fan-in and fan-out. Many models call this private name of PyTorch's."""
     if tensor.ndim < 2:
         raise ShapeError(f"fan-in and fan-out need at least 2 dims, not {tuple(tensor.shape)}.")
     taps = math.prod(tensor.shape[2:])
@@ -81,7 +81,7 @@ def eye_(tensor: Tensor) -> Tensor:
 
 
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
-    """The convolution weight that passes its input through."""
+    """Fill a convolution's weight so that it passes its input through."""
     if tensor.ndim < 3 or len(tensor) % groups:
         raise ShapeError(
             f"dirac_: {tuple(tensor.shape)} is no weight of a convolution in {groups} groups."
@@ -112,7 +112,7 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Normal values from between `a` and `b`, through the inverse distribution."""
+    """Fill with normal values between `a` and `b`, drawn through the inverse CDF."""
     if not a < b or std <= 0:
         raise ArgumentError(f"trunc_normal_: expected a < b and std > 0, not {a}, {b} and {std}.")
     scale = std * math.sqrt(2)

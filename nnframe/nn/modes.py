@@ -10,7 +10,7 @@ from nnframe.nn.modules.module import Module
 
 @contextmanager
 def in_mode(model: Module, *, training: bool) -> Iterator[None]:
-    """Afterwards each layer has its own mode back, by way of `train`, which it may override."""
+    """Set the mode for a block, then restore each layer's by `train`, which it may override."""
     before = [(x, x.training) for _, x in model.named_modules(remove_duplicate=False)]
     try:
         model.train(training)

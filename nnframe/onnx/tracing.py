@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from nnframe._utils.pytree import tree_leaves, tree_structure, tree_unflatten
-from nnframe.compiler.capture.tracing import Watchful
+from nnframe.compiler.capture.tracing import GuardedTrace
 from nnframe.core import settings
 from nnframe.core.backend import Call
 from nnframe.core.dispatch import allocate, apply
@@ -32,7 +32,7 @@ def window(x: Tensor) -> Hashable:
     return x._storage, x._offset, x._spec.shape, x._spec.strides
 
 
-class Tracer(Watchful):
+class Tracer(GuardedTrace):
     """A view is derived from its parent when it is read, and a write to it is a new parent."""
 
     def __init__(self) -> None:

@@ -15,24 +15,24 @@ from nnframe.optim.fused import (
     decayed,
     floats,
 )
-from nnframe.optim.optimizer import Group, Params
+from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags
 
 
 class WithBetas(FusedOptimizer):
-    """What Adam's family shares."""
+    """The base class of Adam and its variants."""
 
     def __init__(
         self, params: Params, lr: Any, betas: tuple[float, float], eps: float, **options: Any
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps} | options)
 
-    def _check(self, group: Group) -> None:
+    def _check(self, group: ParamGroup) -> None:
         super()._check(group)
         are_valid = len(betas := group["betas"]) == 2 and all(0 <= beta < 1 for beta in betas)
         self._expect(are_valid, group, "betas", "two numbers in [0, 1)")
 
-    def _numbers(self, group: Group) -> dict[str, float]:
+    def _numbers(self, group: ParamGroup) -> dict[str, float]:
         numbers = floats({"weight_decay": 0} | group, "lr eps weight_decay")
         beta1, beta2 = map(float, group["betas"])
         numbers |= {"beta1": beta1, "beta2": beta2, "gain1": 1 - beta1, "gain2": 1 - beta2}

@@ -10,7 +10,7 @@ from nnframe.ops.copy import assign
 from nnframe.ops.elementwise.binary import where
 from nnframe.optim.adam import WithBetas, moments
 from nnframe.optim.fused import Numbers, State, counted, decayed, floats
-from nnframe.optim.optimizer import Group, Params
+from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags, Options
 
 
@@ -68,7 +68,7 @@ class NAdam(WithBetas):
         flags = {"decoupled_weight_decay": decoupled_weight_decay, "maximize": maximize}
         super().__init__(params, lr, betas, eps, **decays, **flags, differentiable=differentiable)
 
-    def _numbers(self, group: Group) -> dict[str, float]:
+    def _numbers(self, group: ParamGroup) -> dict[str, float]:
         return super()._numbers(group) | floats(group, "momentum_decay")
 
     def _slots(self, flags: Flags) -> tuple[str, ...]:
@@ -143,7 +143,7 @@ class SparseAdam(WithBetas):
         for name in "lr", "eps":
             self._expect(self.defaults[name] > 0, self.defaults, name, "positive")
 
-    def _updates(self, group: Group, options: Options) -> Iterator[Callable[[], None]]:
+    def _updates(self, group: ParamGroup, options: Options) -> Iterator[Callable[[], None]]:
         if dense := [p for p in group["params"] if p.grad is not None and not p.grad.is_sparse]:
             raise ArgumentError(
                 f"SparseAdam: a {dense[0]._spec} parameter has a dense gradient. Give it to Adam. "

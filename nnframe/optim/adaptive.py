@@ -13,7 +13,7 @@ from nnframe.optim.fused import (
     decayed,
     floats,
 )
-from nnframe.optim.optimizer import Group, Params
+from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags
 
 
@@ -42,7 +42,7 @@ class Adagrad(FusedOptimizer):
         flags = {"maximize": maximize, "differentiable": differentiable}
         super().__init__(params, defaults | flags)
 
-    def _numbers(self, group: Group) -> dict[str, float]:
+    def _numbers(self, group: ParamGroup) -> dict[str, float]:
         return floats(group, "lr lr_decay eps weight_decay")
 
     def _slots(self, flags: Flags) -> tuple[str, ...]:
@@ -80,7 +80,7 @@ class RMSprop(FusedOptimizer):
         flags = {"centered": centered, "maximize": maximize, "differentiable": differentiable}
         super().__init__(params, defaults | {"weight_decay": weight_decay} | flags)
 
-    def _numbers(self, group: Group) -> dict[str, float]:
+    def _numbers(self, group: ParamGroup) -> dict[str, float]:
         numbers = floats(group, "lr momentum alpha eps weight_decay")
         return numbers | {"gain": 1 - numbers["alpha"]}
 
@@ -123,11 +123,11 @@ class Adadelta(FusedOptimizer):
         flags = {"maximize": maximize, "differentiable": differentiable}
         super().__init__(params, defaults | flags)
 
-    def _check(self, group: Group) -> None:
+    def _check(self, group: ParamGroup) -> None:
         super()._check(group)
         self._expect(0 <= group["rho"] <= 1, group, "rho", "from 0 to 1")
 
-    def _numbers(self, group: Group) -> dict[str, float]:
+    def _numbers(self, group: ParamGroup) -> dict[str, float]:
         numbers = floats(group, "lr rho eps weight_decay")
         return numbers | {"gain": 1 - numbers["rho"]}
 

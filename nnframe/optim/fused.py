@@ -1,4 +1,4 @@
-"""Optimizers written as plain tensor code for one parameter, and run as one pass over all."""
+"""Fused optimizers: an update rule for one parameter, compiled into one multi-tensor kernel."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from nnframe.errors import ArgumentError, ShapeError, SparseError, TraceError, r
 from nnframe.ops.copy import assign
 from nnframe.ops.indexing.gather_scatter import put, take
 from nnframe.ops.io.interop import as_tensor
-from nnframe.optim.optimizer import Group, Optimizer, Params
+from nnframe.optim.optimizer import Optimizer, ParamGroup, Params
 from nnframe.optim.options import Flags, Options
 from nnframe.sparse.coo import EMBEDDING_INDEX, SparseCOOTensor, parts_of
 
@@ -44,7 +44,7 @@ _NOT_NEGATIVE = (
 )
 
 
-def floats(group: Group, names: str) -> dict[str, float]:
+def floats(group: ParamGroup, names: str) -> dict[str, float]:
     return {name: float(group[name]) for name in names.split()}
 
 
@@ -55,13 +55,13 @@ def check_variant(foreach: bool | None, fused: bool | None) -> None:
 
 
 def counted(state: State) -> Tensor:
-    """The number of this step, from 1."""
+    """Increment the state's step, and return it. The first step is 1."""
     assign(state["step"], state["step"] + 1)
     return state["step"]
 
 
 def decayed(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
-    """The parameter and its gradient, one of them with the weight decay."""
+    """Return the parameter and its gradient, with the weight decay applied to one of them."""
     if "weight_decay" not in flags:
         return p, g
     if "decoupled_weight_decay" in flags:
@@ -78,7 +78,7 @@ def _state_spec(parameter: Tensor, slot: str) -> Spec:
 def _update(
     rule: Rule, flags: Flags, names: tuple[str, ...], slots: tuple[str, ...], *tensors: Tensor
 ) -> None:
-    """`tensors` holds the numbers, and then each parameter with its gradient and its state."""
+    """Apply the rule. `tensors` has the options, then each parameter, its gradient and state."""
     numbers = Numbers(**dict(zip(names, tensors)))
     for start in range(len(names), len(tensors), 2 + len(slots)):
         parameter, grad, *state = tensors[start : start + 2 + len(slots)]
@@ -108,25 +108,25 @@ def _update_rows(
 
 
 class FusedOptimizer(Optimizer, ABC):
-    """The options reach the kernels as tensors, so changing one needs no new trace.
+    """An optimizer whose options reach its kernel as tensors, so a change needs no new trace.
 
     State is float32 at least, also for half-precision parameters.
     """
 
     _takes_sparse = False
 
-    def __init__(self, params: Params, defaults: Group) -> None:
+    def __init__(self, params: Params, defaults: ParamGroup) -> None:
         super().__init__(params, defaults)
         self._options: dict[int, Options] = {}  # by group
         self._loads = 0
 
     @abstractmethod
-    def _numbers(self, group: Group) -> dict[str, float]:
-        """The numbers that `_rule` reads."""
+    def _numbers(self, group: ParamGroup) -> dict[str, float]:
+        """Return the group's options that `_rule` reads."""
 
     @abstractmethod
     def _slots(self, flags: Flags) -> tuple[str, ...]:
-        """The names of the state."""
+        """Return the names of each parameter's state tensors."""
 
     def _initial(self, slot: str) -> float:
         return 0
@@ -136,11 +136,11 @@ class FusedOptimizer(Optimizer, ABC):
     def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:
         """Assign the new state, and return the new parameter."""
 
-    def _rule_of(self, group: Group) -> Rule:
-        """The same object for as long as a recording of it holds."""
+    def _rule_of(self, group: ParamGroup) -> Rule:
+        """Return the group's rule. It keys the recordings, so it must stay the same object."""
         return self._rule
 
-    def _check(self, group: Group) -> None:
+    def _check(self, group: ParamGroup) -> None:
         refuse(type(self).__name__, differentiable=group.get("differentiable"))
         for name in _NOT_NEGATIVE.split():
             if not float(group.get(name, 0)) >= 0:
@@ -148,12 +148,12 @@ class FusedOptimizer(Optimizer, ABC):
                     f"{type(self).__name__}: {name} must not be negative, but is {group[name]}."
                 )
 
-    def _read(self, group: Group) -> dict[str, float]:
+    def _read(self, group: ParamGroup) -> dict[str, float]:
         self._check(group)
         return self._numbers(group)
 
     def _synchronize(self) -> list[Any]:
-        """Copy the options that have changed to their tensors. Gives what a trace depends on."""
+        """Copy changed options to their tensors, and return the values that a trace guards on."""
         summary: list[Any] = [self._loads, id(self.state), len(self.state)]
         for i, group in enumerate(self.param_groups):
             if (options := self._options.get(i)) is None:
@@ -205,8 +205,8 @@ class FusedOptimizer(Optimizer, ABC):
                 update()
         return loss
 
-    def _updates(self, group: Group, options: Options) -> Iterator[Callable[[], None]]:
-        """Calls that step the group. Listing them changes no parameter, and may raise."""
+    def _updates(self, group: ParamGroup, options: Options) -> Iterator[Callable[[], None]]:
+        """Yield the calls that step the group. Listing them may raise, but changes no parameter."""
         rule, slots = self._rule_of(group), self._slots(options.flags)
 
         def call(update: Recorded, device: Device, *rest: Any) -> Callable[[], None]:

@@ -10,7 +10,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, TraceError
 from nnframe.ops.shape.join import cat
 from nnframe.optim.line_search import Point, strong_wolfe
-from nnframe.optim.optimizer import Group, Optimizer, Params
+from nnframe.optim.optimizer import Optimizer, ParamGroup, Params
 
 _VECTORS = ("d", "prev_flat_grad", "old_dirs", "old_stps")  # in the state, alone or in lists
 
@@ -42,7 +42,7 @@ class _Objective:
         grads = [p.new_zeros(p.shape) if p.grad is None else p.grad for p in self.parameters]
         return float(loss), self._joined([grad.to_dense() for grad in grads])
 
-    def search(self, start: Point, direction: Tensor, t: float, group: Group) -> Point:
+    def search(self, start: Point, direction: Tensor, t: float, group: ParamGroup) -> Point:
         """Move to a good point in this direction."""
         origin = self.place()
 
@@ -71,7 +71,7 @@ def _remember(state: dict[str, Any], grad: Tensor, size: int) -> None:
 
 
 def _direction(state: dict[str, Any], grad: Tensor) -> Tensor:
-    """Minus the gradient, times the estimate of the inverse Hessian."""
+    """Return minus the gradient, times the estimate of the inverse Hessian."""
     history = list(zip(state["old_dirs"], state["old_stps"], state["ro"]))
     direction, weights = -grad, []
     for change, step, inverse in reversed(history):
@@ -102,12 +102,12 @@ class LBFGS(Optimizer):
         tolerances = {"tolerance_grad": tolerance_grad, "tolerance_change": tolerance_change}
         super().__init__(params, {"lr": lr, "line_search_fn": line_search_fn} | limits | tolerances)
 
-    def add_param_group(self, param_group: Group) -> None:
+    def add_param_group(self, param_group: ParamGroup) -> None:
         if self.param_groups:
             raise ArgumentError("LBFGS treats all parameters as one vector, so it takes one group.")
         super().add_param_group(param_group)
 
-    def _check(self, group: Group) -> None:
+    def _check(self, group: ParamGroup) -> None:
         self._expect(group["lr"] >= 0, group, "lr", "0 or more")
         self._expect(group["history_size"] >= 1, group, "history_size", "1 or more")
         is_known = group["line_search_fn"] in (None, "strong_wolfe")
@@ -125,7 +125,7 @@ class LBFGS(Optimizer):
         return state
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Gives the closure's first loss. If it raises, parameters and state are as they were."""
+        """Optimize, and return the closure's first loss. If it raises, nothing has changed."""
         if closure is None:
             raise ArgumentError(
                 "LBFGS: step needs a closure that clears the gradients, calls backward and returns "
@@ -151,7 +151,7 @@ class LBFGS(Optimizer):
         return objective.first_loss
 
     @staticmethod
-    def _minimize(objective: _Objective, state: dict[str, Any], group: Group) -> None:
+    def _minimize(objective: _Objective, state: dict[str, Any], group: ParamGroup) -> None:
         loss, grad = objective.evaluate()
         for left in reversed(range(group["max_iter"])):
             if _largest(grad) <= group["tolerance_grad"]:

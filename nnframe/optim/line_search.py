@@ -13,7 +13,7 @@ FLATNESS = 0.9  # and the slope must shrink to this share of the first
 
 
 class Point(NamedTuple):
-    """What was found at a distance `t` along the line."""
+    """The loss and the gradient at a distance `t` along the line."""
 
     t: float
     loss: float
@@ -22,7 +22,7 @@ class Point(NamedTuple):
 
 
 def _cubic_minimum(a: Point, b: Point, least: float, most: float) -> float:
-    """Of the cubic with the losses and slopes of two points. Without one, the bounds' middle."""
+    """Return the minimum of the cubic through two points, or else the middle of the bounds."""
     a, b = (a, b) if a.t <= b.t else (b, a)
     try:
         mixed = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.t - b.t)

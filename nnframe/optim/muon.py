@@ -10,7 +10,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.copy import assign
 from nnframe.optim.fused import FusedOptimizer, Numbers, Rule, State, floats
-from nnframe.optim.optimizer import Group, Params
+from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags
 
 _RATIOS: dict[str, Callable[[int, int], float]] = {  # of a matrix's rate to `lr`
@@ -57,7 +57,7 @@ class Muon(FusedOptimizer):
         forms = {"nesterov": nesterov, "adjust_lr_fn": adjust_lr_fn}
         super().__init__(params, defaults | iteration | forms)
 
-    def _check(self, group: Group) -> None:
+    def _check(self, group: ParamGroup) -> None:
         super()._check(group)
         self._expect(group["ns_steps"] in range(100), group, "ns_steps", "an integer below 100")
         self._expect(len(group["ns_coefficients"]) == 3, group, "ns_coefficients", "three numbers")
@@ -69,7 +69,7 @@ class Muon(FusedOptimizer):
                 "p.ndim == 2, and the others to a second optimizer such as AdamW."
             )
 
-    def _numbers(self, group: Group) -> dict[str, float]:
+    def _numbers(self, group: ParamGroup) -> dict[str, float]:
         numbers = floats(group, "lr momentum eps")
         numbers |= zip("abc", map(float, group["ns_coefficients"]))
         shrink = 1 - numbers["lr"] * float(group["weight_decay"])
@@ -78,7 +78,7 @@ class Muon(FusedOptimizer):
     def _slots(self, flags: Flags) -> tuple[str, ...]:
         return ("momentum_buffer",)
 
-    def _rule_of(self, group: Group) -> Rule:
+    def _rule_of(self, group: ParamGroup) -> Rule:
         return _rule_with(int(group["ns_steps"]), group["adjust_lr_fn"] or "original")
 
     @staticmethod

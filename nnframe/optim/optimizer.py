@@ -19,8 +19,8 @@ from nnframe.errors import ArgumentError, DTypeError
 from nnframe.nn.modules.unregistered import optimizers
 from nnframe.ops.io.interop import as_tensor
 
-Group = dict[str, Any]
-Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+ParamGroup = dict[str, Any]
+Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[ParamGroup]
 ParamsT = Params  # PyTorch's name
 
 required: Any = type("Required", (), {"__repr__": lambda self: "<required parameter>"})()
@@ -35,12 +35,12 @@ class RateOrigin(NamedTuple):
 
 
 class Optimizer:
-    """Subclass it and define `step`."""
+    """The base class of optimizers. A subclass defines `step`."""
 
     _made_in: Recorder | None = None  # a trace that makes the optimizer makes its state too
     _rate_origin: RateOrigin | None = None
 
-    def __init__(self, params: Params, defaults: Group) -> None:
+    def __init__(self, params: Params, defaults: ParamGroup) -> None:
         if isinstance(params, Tensor) or not isinstance(params, Iterable):
             raise DTypeError(
                 f"{type(self).__name__}: expected parameters or groups of them, such as "
@@ -49,7 +49,7 @@ class Optimizer:
         self.defaults, self._made_in = defaults, thread.recorder
         optimizers.add(self)
         self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
-        self.param_groups: list[Group] = []
+        self.param_groups: list[ParamGroup] = []
         given: list[Any] = list(params)
         if not given:
             raise ArgumentError(
@@ -62,17 +62,17 @@ class Optimizer:
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
-    def _check(self, group: Group) -> None:
+    def _check(self, group: ParamGroup) -> None:
         """Raise if an option is out of range."""
 
-    def _expect(self, holds: Any, group: Group, name: str, rule: str) -> None:
+    def _expect(self, holds: Any, group: ParamGroup, name: str, rule: str) -> None:
         if not holds:
             raise ArgumentError(
                 f"{type(self).__name__}: {name} must be {rule}, not {group[name]!r}."
             )
 
-    def add_param_group(self, param_group: Group) -> None:
-        """A parameter that is listed twice is kept, and so stepped, once."""
+    def add_param_group(self, param_group: ParamGroup) -> None:
+        """Add a group of parameters. One that is listed twice is kept, and so stepped, once."""
         if not isinstance(param_group, dict):
             raise DTypeError(f"a parameter group is a dict, not a {type(param_group).__name__}.")
         given = param_group["params"]
@@ -147,8 +147,8 @@ class Optimizer:
         vars(self).update(state)
         optimizers.add(self)
 
-    def _adopted_groups(self, saved: list[Group]) -> list[Group]:
-        """Flags may be missing, as older releases had fewer."""
+    def _adopted_groups(self, saved: list[ParamGroup]) -> list[ParamGroup]:
+        """Return the saved options as this optimizer's groups. Flags may be missing from them."""
         theirs, ours = (
             [len(g.get("params", ())) for g in groups] for groups in (saved, self.param_groups)
         )
@@ -166,8 +166,8 @@ class Optimizer:
         return groups
 
     def _adopted(self, parameter: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
-        """A copy of one parameter's saved state, or an error if it does not fit."""
-        return tree_map(lambda value: _copied(value, parameter), dict(saved))
+        """Return a copy of one parameter's saved state, or raise if it does not fit."""
+        return {key: tree_map(lambda x: _copied(x, parameter), tree) for key, tree in saved.items()}
 
     def _of_another_kind(self, missing: list[str]) -> ArgumentError:
         return ArgumentError(
@@ -184,7 +184,7 @@ class Optimizer:
 
 
 def _copied(value: Any, parameter: Tensor) -> Any:
-    """Copy state to the device of its parameter. If of its shape, it takes its dtype or float32."""
+    """Copy state to its parameter's device. If it has that shape, it gets its dtype or float32."""
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return copy.deepcopy(value)
     tensor = as_tensor(value).detach()

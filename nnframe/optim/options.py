@@ -10,22 +10,22 @@ from nnframe.core.device import Device
 from nnframe.core.modes import Recorder, using
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import empty
-from nnframe.optim.optimizer import Group
+from nnframe.optim.optimizer import ParamGroup
 
 Flags = frozenset[str]  # the options that are on, and so decide which formula runs
 
 
 class Options:
-    """Those of one parameter group."""
+    """The numeric options of one parameter group, as 0-d tensors on each device."""
 
     def __init__(self, recorder: Recorder | None) -> None:
         self.recorder = recorder
-        self.seen: Group | None = None
+        self.seen: ParamGroup | None = None
         self.flags: Flags = frozenset()
         self.numbers: dict[str, float] = {}
         self.tensors: dict[Device, dict[str, Tensor]] = {}
 
-    def update(self, group: Group, read: Callable[[Group], dict[str, float]]) -> None:
+    def update(self, group: ParamGroup, read: Callable[[ParamGroup], dict[str, float]]) -> None:
         if group == self.seen:
             return
         with using(self.recorder, without=Recorder, grad=False):

@@ -17,7 +17,7 @@ from nnframe.optim.fused import (
     decayed,
     floats,
 )
-from nnframe.optim.optimizer import Group, Params
+from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags
 
 
@@ -50,12 +50,12 @@ class SGD(FusedOptimizer):
         flags = {"nesterov": nesterov, "maximize": maximize, "differentiable": differentiable}
         super().__init__(params, defaults | flags)
 
-    def _check(self, group: Group) -> None:
+    def _check(self, group: ParamGroup) -> None:
         super()._check(group)
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ArgumentError("SGD: nesterov needs a momentum above 0 and no dampening.")
 
-    def _numbers(self, group: Group) -> dict[str, float]:
+    def _numbers(self, group: ParamGroup) -> dict[str, float]:
         return floats(group, "lr momentum weight_decay") | {"gain": 1 - float(group["dampening"])}
 
     def _slots(self, flags: Flags) -> tuple[str, ...]:

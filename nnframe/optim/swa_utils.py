@@ -37,7 +37,7 @@ MultiAverage = Callable[[list[Tensor], list[Tensor], Any], None]  # the same, fo
 
 
 def _blend(decay: float | None, average: Tensor, value: Tensor, count: Any) -> Tensor:
-    """Without a decay, all values count alike."""
+    """Move the averages towards the values. Without a decay, all values count alike."""
     wide = average.dtype.compute if average.is_floating_point() else dtypes.float64
     share = 1 / (as_tensor(count).double() + 1) if decay is None else 1 - decay
     blend = average.to(wide).lerp(value.to(wide), share).to(average.dtype)
@@ -141,7 +141,7 @@ class AveragedModel(Module):
 
 
 def _paired(kind: str, *sides: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
-    """The dense tensors of the average and of the model, off the tape and on one device."""
+    """Return the dense tensors of the average and the model, detached and on one device."""
     ours, theirs = ([x.detach() for x in side if not x.is_sparse_csr] for side in sides)
     if [x.shape for x in ours] != [x.shape for x in theirs]:
         raise ShapeError(
@@ -199,7 +199,7 @@ class SWALR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def _remaining(self, steps: int) -> float:
-        """The share of the way that is left."""
+        """Return the share of the annealing that is left."""
         if steps >= self.anneal_epochs:
             return 0
         progress = max(steps, 0) / max(self.anneal_epochs, 1)

@@ -3,8 +3,8 @@
 from nnframe._utils.lazy_import import explain_missing
 from nnframe.training.callbacks import BestWeights, Callback, EarlyStopping
 from nnframe.training.history import History
-from nnframe.training.logs import CSVLog, TensorBoardLog
-from nnframe.training.metrics import accuracy
+from nnframe.training.loggers import CSVLog, TensorBoardLog
+from nnframe.training.measures.metrics import accuracy
 from nnframe.training.trainer import Trainer
 
 __all__ = [

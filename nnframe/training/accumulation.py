@@ -1,4 +1,4 @@
-"""Giving batches of one update, on this rank or on others, the gradient of one large batch.
+"""Gradient accumulation: micro-batches, on any rank, give the gradient of one large batch.
 
 A loss that is one mean or one sum needs one pass: the gradients so far are scaled down as the count
 grows. Any other formula needs its terms' totals first, from a forward pass over all the batches.
@@ -17,9 +17,9 @@ from nnframe.distributed.collectives import gathered
 from nnframe.nn.modules.module import Module
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.random import Generator
-from nnframe.training.randomness import Randomness
-from nnframe.training.tally import Tally, key_of
-from nnframe.training.terms import MAX_TERMS, Measure, Term, amount, pooled, wide
+from nnframe.training.checkpoint.rng_state import RngState
+from nnframe.training.measures.running_sums import RunningSums, key_of
+from nnframe.training.measures.terms import MAX_TERMS, Measure, Term, amount, pooled, wide
 
 _ITEMS = "items"  # the row that counts the items of all formulas
 _COUNT = "count"  # the row with the count by which the gradients so far have been divided
@@ -30,8 +30,10 @@ class NeedsTotals(Exception):
 
 
 class Accumulation:
+    """The running sums of one update's loss, from which each micro-batch's weight follows."""
+
     def __init__(self) -> None:
-        self.totals = Tally()
+        self.totals = RunningSums()
 
     def begin(self, loss: Measure, device: Device) -> None:
         """Clear what an update in one pass uses."""
@@ -120,7 +122,7 @@ def bookmark(modules: Iterable[Module]) -> Callable[[], None]:
         for x in (x._state if isinstance(x, Generator) else x for x in held)
         if type(x) is Tensor and not x.requires_grad
     ]
-    randomness = Randomness().state_dict()
+    randomness = RngState().state_dict()
 
     def undo() -> None:
         for layer, before in zip(layers, attributes):
@@ -134,6 +136,6 @@ def bookmark(modules: Iterable[Module]) -> Callable[[], None]:
         for x, version, copy in tensors:
             if x._storage.version != version:
                 x.copy_(copy)
-        Randomness().load_state_dict(randomness)
+        RngState().load_state_dict(randomness)
 
     return undo

@@ -74,7 +74,7 @@ def call(model: Module, inputs: Any) -> Any:
 
 
 def split(batch: Any) -> tuple[Any, Any]:
-    """The inputs for `call`, and the target."""
+    """Return the inputs for `call`, and the target."""
     if isinstance(batch, dict):
         if len(keys := [key for key in batch if key in TARGET_KEYS]) != 1:
             raise ArgumentError(
@@ -95,7 +95,7 @@ def _without_target(batch: dict[str, Any]) -> Any:
 
 
 def inputs_only(model: Module, batch: Any, targets: bool | None) -> Any:
-    """The inputs of a batch that may end with a target. The model's signature usually tells."""
+    """Return the inputs of a batch that may end with a target, as the model's signature tells."""
     if isinstance(batch, dict):
         return batch if targets is False else _without_target(batch)
     parts = batch if type(batch) in (list, tuple) else [batch]
@@ -110,7 +110,7 @@ def inputs_only(model: Module, batch: Any, targets: bool | None) -> Any:
 
 
 def takes(function: Any, count: int) -> bool:
-    """Whether it can be called with so many arguments."""
+    """Return whether the function can be called with this many arguments."""
     try:
         inspect.signature(function).bind(*range(count))
     except TypeError:

@@ -17,7 +17,7 @@ from nnframe.nn.modules.module import Module
 from nnframe.ops.checks import check_counts
 from nnframe.serialization import save
 from nnframe.training.batches import takes
-from nnframe.training.checkpoint import checksum
+from nnframe.training.checkpoint.file import checksum
 from nnframe.training.history import History
 
 if TYPE_CHECKING:
@@ -31,19 +31,19 @@ class Callback:
     """Subclass it and define what you need. With `state_dict`, checkpoints hold its state."""
 
     def on_fit_start(self, trainer: Trainer) -> None:
-        """The checkpoint has been loaded, if there is one."""
+        """Called at the start of `fit`, after any checkpoint has been loaded."""
 
     def on_epoch_start(self, trainer: Trainer) -> None:
-        """It is also called when a run resumes in the middle of an epoch."""
+        """Called before each epoch, and when a run resumes in the middle of one."""
 
     def on_step_end(self, trainer: Trainer) -> None:
-        """The weights have been updated."""
+        """Called after each update of the weights."""
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
-        """Validation is done, and `logs` is the history's newest row."""
+        """Called after validation. `logs` is the history's newest row."""
 
     def on_fit_end(self, trainer: Trainer) -> None:
-        """The last checkpoint has been written."""
+        """Called at the end of `fit`, after the last checkpoint has been written."""
 
     def state_dict(self) -> dict[str, Any]:
         return {}

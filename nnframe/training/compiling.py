@@ -30,7 +30,7 @@ class CompiledIfPossible:
         self._failed = self._warned = False
 
     def __call__(self, batch: Any, *options: Hashable) -> Any:
-        """It looks at the arguments only once, as a small step on a GPU takes 30 microseconds."""
+        """Run one call. The arguments are walked only once, as a small GPU step takes 30 µs."""
         args = (*self._fixed, batch, *options)
         tensors: list[Tensor] = []
         if self._enabled and not self._failed and not is_unfolded():

@@ -39,15 +39,15 @@ class Progress(Callback):
 
     def on_epoch_start(self, trainer: Trainer) -> None:
         self.title = f"epoch {trainer.epoch + 1}/{self.epochs}"
-        done = trainer._place.batch
+        done = trainer._loop.batch
         self.bar = tqdm(desc=self.title, total=self.length, initial=done, leave=False, disable=None)
         self.began = self.refreshed = time.monotonic()
 
     def on_step_end(self, trainer: Trainer) -> None:
         if not self.bar.disable:
-            self.bar.update(trainer._place.batch - self.bar.n)
+            self.bar.update(trainer._loop.batch - self.bar.n)
             if time.monotonic() > self.refreshed + REFRESH:
-                self.bar.set_postfix_str(_text(trainer._steps.training.means()))
+                self.bar.set_postfix_str(_text(trainer._runner.training.means()))
                 self.refreshed = time.monotonic()
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:

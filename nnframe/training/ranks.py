@@ -1,4 +1,4 @@
-"""What a Trainer does when it is one of several ranks. Together they take the steps of one."""
+"""Data-parallel training in the Trainer: all ranks together take the steps that one would."""
 
 from __future__ import annotations
 
@@ -10,20 +10,20 @@ from nnframe import distributed
 from nnframe._utils.pytree import tree_leaves, tree_map_only
 from nnframe.core.device import CPU, Device
 from nnframe.core.tensor import Tensor
-from nnframe.distributed.collectives import everyones
-from nnframe.distributed.norm import left_out
+from nnframe.distributed.collectives import gathered_objects
+from nnframe.distributed.launcher import check_launcher
 from nnframe.distributed.parallel import wrappers
-from nnframe.distributed.place import check_launcher
+from nnframe.distributed.sync_batch_norm import left_out
 from nnframe.errors import ArgumentError, DistributedError
 from nnframe.nn.modules.module import Module
 from nnframe.ops.random import initial_seed, manual_seed
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import batches
-from nnframe.training.fingerprint import Fingerprint, same_data
-from nnframe.training.place import Place
-from nnframe.training.randomness import Randomness
+from nnframe.training.checkpoint.fingerprint import Fingerprint, same_data
+from nnframe.training.checkpoint.loop_state import LoopState
+from nnframe.training.checkpoint.rng_state import RngState
+from nnframe.training.measures.running_sums import RunningSums, values_of
 from nnframe.training.steps import device_of
-from nnframe.training.tally import Tally, values_of
 from nnframe.utils.data import DataLoader, DistributedSampler
 from nnframe.utils.data.dataloader import Shard
 from nnframe.utils.data.fetch import Share
@@ -32,11 +32,11 @@ T = TypeVar("T")
 
 
 class Ranks:
-    """All ranks call each method, in the same order. For one rank the methods change nothing."""
+    """The Trainer's collectives. All ranks call each in the same order; one rank skips them."""
 
-    def __init__(self, parts: Iterable[Any], optimizer: Optimizer | None, place: Place) -> None:
+    def __init__(self, parts: Iterable[Any], optimizer: Optimizer | None, loop: LoopState) -> None:
         check_launcher()
-        self.rank, self.world, self.place = distributed.rank(), distributed.world_size(), place
+        self.rank, self.world, self.loop = distributed.rank(), distributed.world_size(), loop
         self.modules = [part for part in parts if isinstance(part, Module) and self.world > 1]
         self.copies: list[distributed.DataParallel] = []
         known = {p for module in self.modules for p in module.parameters()}
@@ -52,7 +52,7 @@ class Ranks:
                     module.cuda()
 
     def _all(self, value: T, what: str) -> list[T]:
-        return everyones(value, f"the Trainer's {what}") if self.world > 1 else [value]
+        return gathered_objects(value, f"the Trainer's {what}") if self.world > 1 else [value]
 
     def check_same(self, data: Fingerprint, what: str) -> None:
         first, *others = self._all(data, f"{what} data")
@@ -65,20 +65,20 @@ class Ranks:
                 )
 
     def share_weights(self) -> list[distributed.DataParallel]:
-        """Give all ranks rank 0's. A model that the user has wrapped looks after itself."""
+        """Broadcast rank 0's weights, except for a model that the user has wrapped already."""
         kind = distributed.DataParallel
         return [x if isinstance(x, kind) else kind(x) for x in self.modules]
 
     @contextmanager
-    def fitting(self, tally: Tally) -> Iterator[None]:
+    def fitting(self, running: RunningSums) -> Iterator[None]:
         """Inside, backward averages the gradients. Any checkpoint has been loaded."""
-        if len(set(steps := self._all(self.place.step, "start"))) > 1:
+        if len(set(steps := self._all(self.loop.step, "start"))) > 1:
             raise DistributedError(
                 f"Trainer: the ranks would resume after {steps} updates. "
                 "The checkpoint must be in a folder that all their machines can read."
             )
         if self.rank:
-            tally.clear()
+            running.clear()
         self.copies = self.share_weights()
         wrappers.update((id(copy.module), copy) for copy in self.copies)
         try:
@@ -89,7 +89,7 @@ class Ranks:
             self.copies = []
 
     def shares(self, loader: Any, begin: Callable[[Any], Iterator[Any]] = iter) -> Iterator[Any]:
-        """This rank's part of each batch that `begin` gives, or None where that is empty."""
+        """Yield this rank's part of each batch that `begin` gives, or None where that is empty."""
         if self.world == 1:
             return begin(loader)
         self._adopt_draws(loader)
@@ -110,7 +110,7 @@ class Ranks:
         return map(self._cut, begin(loader))
 
     def each_once(self, loader: Any) -> Iterator[Any]:
-        """As `shares`, without the items that a DistributedSampler repeats as padding."""
+        """Do as `shares`, without the items that a DistributedSampler repeats as padding."""
         sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
         rest = self.shares(loader, lambda own: own)
         if self.world > 1 and isinstance(sampler, DistributedSampler):
@@ -126,20 +126,18 @@ class Ranks:
     def _adopt_draws(self, loader: Any) -> None:
         """Let rank 0's random numbers decide the order."""
         generator = loader._own_generator() if isinstance(loader, DataLoader) else None
-        own = Randomness().state_dict(), generator.get_state() if generator else None
+        own = RngState().state_dict(), generator.get_state() if generator else None
         randomness, state = self._all(None if self.rank else own, "epoch")[0] or own
         if self.rank:
-            Randomness().load_state_dict(randomness)
+            RngState().load_state_dict(randomness)
             if generator and state is not None:
                 generator.set_state(state)
         self.seed = initial_seed()
 
     def _cut(self, batch: Any) -> Any:
         batch = batches.moved(batch, device_of(self.modules[0]))
-        tensors, part = (
-            tree_leaves(batch, Tensor),
-            Share(self.rank, self.world).of(batches.size(batch)),
-        )
+        tensors = tree_leaves(batch, Tensor)
+        part = Share(self.rank, self.world).of(batches.size(batch))
         if len({len(x) for x in tensors if x.ndim}) > 1:
             raise ArgumentError(
                 f"Trainer: the ranks cannot share a batch of {[x._spec for x in tensors]} along "
@@ -157,7 +155,7 @@ class Ranks:
             return [(batch, True) for batch in group]
         held = self._all([x is not None for x in group], "next update")
         if self.rank:  # its dropout is its own, and yet follows from rank 0's checkpoint
-            manual_seed(hash((self.seed, self.place.step, self.rank)))
+            manual_seed(hash((self.seed, self.loop.step, self.rank)))
         result = []
         for batch, have in zip(group, zip(*held, strict=True)):
             if not all(have):
@@ -179,24 +177,24 @@ class Ranks:
                     stack.enter_context(left_out(copy))
             yield
 
-    def means(self, tally: Tally) -> dict[str, float]:
-        """Over all ranks. The sums move to rank 0, whose checkpoint then has them all."""
+    def means(self, running: RunningSums) -> dict[str, float]:
+        """Return the measures over all ranks. The sums move to rank 0, which saves them."""
         if self.world == 1:
-            return tally.means()
+            return running.means()
         sums: dict[str, list[float]] = {}
-        for state in self._all(tally.state_dict(), "measures"):
+        for state in self._all(running.state_dict(), "measures"):
             for key, row in state.items():
                 sums[key] = [a + b for a, b in zip(sums.get(key, [0] * len(row)), row)]
-        tally.load_state_dict({} if self.rank else sums)
+        running.load_state_dict({} if self.rank else sums)
         return values_of(sums)
 
     def interrupted(self, signals: list[int], epochs: int) -> bool:
-        """Whether any rank has had a signal. All get it then, and likewise a call of `stop`."""
+        """Return whether any rank has had a signal, and pass signals and `stop` on to all ranks."""
         if self.world == 1:
             return bool(signals)
-        news = self._all((signals[:1], self.place.stopped_for), "end of an update")
+        news = self._all((signals[:1], self.loop.stopped_for), "end of an update")
         if any(stopped_for == epochs for _, stopped_for in news):
-            self.place.stopped_for = epochs
+            self.loop.stopped_for = epochs
         heard = [number for numbers, _ in news for number in numbers]
         if not signals:
             signals += heard[:1]

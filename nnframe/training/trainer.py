@@ -27,20 +27,20 @@ from nnframe.optim.optimizer import Optimizer
 from nnframe.training import arguments, batches
 from nnframe.training.accumulation import NeedsTotals, bookmark
 from nnframe.training.callbacks import Callback, Logs, as_callback, monitored
-from nnframe.training.carried import Attributes, Criterion, Parameters
-from nnframe.training.checkpoint import OPTIONAL, Checkpoint, Stateful, deferring_signals
+from nnframe.training.checkpoint.extra_state import CriterionState, ModuleAttributes, ParameterState
+from nnframe.training.checkpoint.file import OPTIONAL, Checkpoint, Stateful, deferring_signals
+from nnframe.training.checkpoint.fingerprint import Fingerprint, fingerprint
+from nnframe.training.checkpoint.hyperparameters import Hyperparameters
+from nnframe.training.checkpoint.loop_state import LoopState
+from nnframe.training.checkpoint.rng_state import RngState
+from nnframe.training.checkpoint.stages import Stages
 from nnframe.training.compiling import CompiledIfPossible
-from nnframe.training.fingerprint import Fingerprint, fingerprint
 from nnframe.training.history import History
-from nnframe.training.logs import Progress
-from nnframe.training.metrics import NO_CLASSES, Metric, Metrics, accuracy, by_name
-from nnframe.training.place import Place
-from nnframe.training.randomness import Randomness
+from nnframe.training.loggers import Progress
+from nnframe.training.measures.metrics import NO_CLASSES, Metric, Metrics, accuracy, by_name
+from nnframe.training.measures.running_sums import RunningSums
 from nnframe.training.ranks import Ranks
-from nnframe.training.script import Settings
-from nnframe.training.stages import Stages
-from nnframe.training.steps import Step, Steps, Turn, device_of, supervised
-from nnframe.training.tally import Tally
+from nnframe.training.steps import BatchRunner, MicroBatch, StepFunction, device_of, supervised
 
 Loader = Iterable[Any]
 
@@ -73,7 +73,7 @@ class Trainer:
         metrics: Metrics | None = None,
         checkpoint: PathLike | None = None,
         callbacks: Iterable[Callback | Callable[[Trainer, Logs], object]] | None = None,
-        step: Step | None = None,
+        step: StepFunction | None = None,
         schedule: str | None = None,
         accumulate: int = 1,
         clip: float | None = None,
@@ -92,19 +92,19 @@ class Trainer:
         self._accumulate, self._every, self._progress = accumulate, checkpoint_every, progress
         self._epochs: int | None = None  # of the latest `fit`
         self._can_fit = bool(step or (loss and optimizer))
-        self._place, self._is_current = Place(), False  # whether the folder has nothing newer
+        self._loop, self._is_current = LoopState(), False  # whether the folder has nothing newer
         self._stages = Stages()
         self._has_fitted = self._has_trained = False  # in this process
         self._needs_totals: bool | None = None  # whether accumulation takes two passes, once known
         owners = {"model": model, "criterion": step or loss}
         owners |= {f"state {name}": part for name, part in state.items()}  # type: ignore[misc]
         self._modules = modules = {k: x for k, x in owners.items() if isinstance(x, Module)}
-        self._ranks = Ranks(modules.values(), optimizer, self._place)
+        self._ranks = Ranks(modules.values(), optimizer, self._loop)
 
         named = by_name(metrics or ())
         self._accuracies = [name for name, metric in named.items() if metric is accuracy]
         scaler = GradScaler(str(device_of(model)), enabled=precision is dtypes.float16)
-        self._steps = steps = Steps(optimizer, scaler, clip, precision, step is None)
+        self._runner = steps = BatchRunner(optimizer, scaler, clip, precision, step is None)
         if step is None and loss is not None:
             step = supervised(loss, named)
         self._train = CompiledIfPossible(steps.train, (model, step), compile)
@@ -119,22 +119,25 @@ class Trainer:
 
     def _parts(self, state: Mapping[str, Stateful]) -> dict[str, Stateful]:
         """Return what a checkpoint holds, in the order in which it is loaded."""
-        model, optimizer, scaler = self.model, self.optimizer, self._steps.scaler
-        parts: dict[str, Any] = {"model": model, "parameters": Parameters(self._modules, optimizer)}
-        parts["criterion"] = Criterion(self._modules.get("criterion", Module()))
+        model, optimizer, scaler = self.model, self.optimizer, self._runner.scaler
+        parts: dict[str, Any] = {
+            "model": model,
+            "parameters": ParameterState(self._modules, optimizer),
+        }
+        parts["criterion"] = CriterionState(self._modules.get("criterion", Module()))
         parts |= {"optimizer": optimizer, "scheduler": self.scheduler}
-        parts["setup"] = optimizer and Settings(optimizer, self.scheduler)
+        parts["setup"] = optimizer and Hyperparameters(optimizer, self.scheduler)
         parts |= {f"state {name}": part for name, part in state.items()}
         for callback in self._callbacks:
             name = OPTIONAL + type(callback).__name__
             parts[f"{name} {sum(key.startswith(name) for key in parts) + 1}"] = callback
         parts |= {"scaler": scaler if scaler.is_enabled() else None, "history": self.history}
-        parts |= {"place": self._place, "data": self._stages, "tally": self._steps.training}
+        parts |= {"place": self._loop, "data": self._stages, "tally": self._runner.training}
         parts |= {"training step": self._train, "evaluation step": self._evaluate}
-        parts["randomness"] = Randomness()
+        parts["randomness"] = RngState()
         for name, module in self._modules.items():
             key = "model's attributes" if module is model else f"attributes of {name}"
-            parts[key] = Attributes(module)
+            parts[key] = ModuleAttributes(module)
         return {name: part for name, part in parts.items() if part is not None}
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -148,19 +151,19 @@ class Trainer:
     @property
     def epoch(self) -> int:
         """How many epochs are done."""
-        return self._place.epoch
+        return self._loop.epoch
 
     @property
     def step(self) -> int:
         """How many updates are done."""
-        return self._place.step
+        return self._loop.step
 
     def stop(self) -> None:
         """From a callback: make this epoch the last, and skip the rest of its batches."""
-        self._place.stopped_for = self._epochs
+        self._loop.stopped_for = self._epochs
 
     def resume(self) -> bool:
-        """Load the run in the checkpoint folder, as `fit` does. Gives whether there is one."""
+        """Load the run in the checkpoint folder, as `fit` does, and return whether there is one."""
         return self._resume(None)
 
     def _resume(self, data: Fingerprint | None) -> bool:
@@ -178,9 +181,9 @@ class Trainer:
     def fit(self, loader: Loader, epochs: int, validation: Loader | None = None) -> History:
         """Train until `epochs` are done in all, counting those of earlier calls and runs."""
         arguments.check_fit(self._can_fit, loader, epochs, validation)
-        place, self._epochs = self._place, epochs
+        loop, self._epochs = self._loop, epochs
         if not self._take_data(loader, epochs, validation):
-            self._is_current = not place.batch
+            self._is_current = not loop.batch
             return self.history
         if not self.model.training:
             self.model.train()
@@ -190,15 +193,15 @@ class Trainer:
         listeners = [*self._callbacks, *[Progress(loader, epochs)] * reports]
         with (
             deferring_signals(self._checkpoint is not None) as signals,
-            ranks.fitting(self._steps.training),
+            ranks.fitting(self._runner.training),
             using(grad=True),
         ):
             for listener in listeners:
                 listener.on_fit_start(self)
             while (
                 not ranks.interrupted(signals, epochs)
-                and place.epoch < epochs
-                and place.stopped_for != epochs
+                and loop.epoch < epochs
+                and loop.stopped_for != epochs
             ):
                 self._run_epoch(loader, epochs, validation, listeners, signals)
                 self._save()
@@ -210,28 +213,28 @@ class Trainer:
 
     def _take_data(self, loader: Loader, epochs: int, validation: Loader | None) -> bool:
         """Resume any run on this data. Return whether `fit` has more to do than to return."""
-        place, stages = self._place, self._stages
+        loop, stages = self._loop, self._stages
         self._ranks.check_same(data := fingerprint(loader), "training")
         self._ranks.check_same(held_out := fingerprint(validation), "validation")
         if not self._is_current:
-            place.batch = 0
+            loop.batch = 0
             self._resume(data)
         is_new = not stages.continues(data) or (self._has_trained and isinstance(loader, Iterator))
         self._has_fitted = True
         if is_new and not self._has_trained and stages.covers(data, epochs):
             return False  # a script that has been started again is catching up
-        if is_new and place.epoch >= epochs:
+        if is_new and loop.epoch >= epochs:
             raise ArgumentError(
                 f"fit: epochs={epochs} would train nothing on this data. It is the total of all "
-                f"calls, and {place.epoch} are done. Pass trainer.epoch + n for n more, or make "
+                f"calls, and {loop.epoch} are done. Pass trainer.epoch + n for n more, or make "
                 "a new Trainer."
             )
-        if (place.epoch, place.batch) > (epochs, 0):
+        if (loop.epoch, loop.batch) > (epochs, 0):
             return False
         if not stages.continues(data):
-            place.leave_loader()
-        if place.epoch < epochs and place.stopped_for != epochs:
-            stages.enter(data, held_out, place.epoch, epochs)
+            loop.leave_loader()
+        if loop.epoch < epochs and loop.stopped_for != epochs:
+            stages.enter(data, held_out, loop.epoch, epochs)
             self._has_trained = True
         return True
 
@@ -243,31 +246,31 @@ class Trainer:
         listeners: list[Callback],
         signals: list[int],
     ) -> None:
-        place, tally, device = self._place, self._steps.training, device_of(self.model)
-        if not place.batch:
-            tally.clear()
+        loop, running, device = self._loop, self._runner.training, device_of(self.model)
+        if not loop.batch:
+            running.clear()
         for listener in listeners:
             listener.on_epoch_start(self)
-        versions = self._versions() if self.optimizer is None and not place.batch else None
-        rest = self._ranks.shares(loader, place.batches)
+        versions = self._versions() if self.optimizer is None and not loop.batch else None
+        rest = self._ranks.shares(loader, loop.batches)
         while group := [batches.moved(x, device) for x in islice(rest, self._accumulate)]:
             self._update(group, device)
             for listener in listeners:
                 listener.on_step_end(self)
             interrupted = self._ranks.interrupted(signals, epochs)
-            if place.stopped_for == epochs:
+            if loop.stopped_for == epochs:
                 break
             if interrupted:
                 return
-            if self._every and place.step % self._every == 0:
+            if self._every and loop.step % self._every == 0:
                 self._save()
-        logs = self._means(tally)
+        logs = self._means(running)
         if versions and versions == self._versions():
             raise ArgumentError(
                 "Trainer: an epoch changed no weight. Pass optimizer=, or update them in the step."
             )
         if validation is not None:
-            with place.validating(validation):
+            with loop.validating(validation):
                 logs |= {f"val_{name}": x for name, x in self._evaluated(validation).items()}
         self._end_epoch(logs, listeners)
 
@@ -279,8 +282,8 @@ class Trainer:
             self._train(group[0], device, None)
         else:
             self._accumulate_over(self._ranks.filled(group, device), device)
-        self._place.batch += len(group)
-        self._place.step += 1
+        self._loop.batch += len(group)
+        self._loop.step += 1
         if self.scheduler and self._schedule == "step":
             self.scheduler.step()
 
@@ -288,7 +291,7 @@ class Trainer:
         def each(step: CompiledIfPossible, has_totals: bool) -> None:
             for i, (batch, counts) in enumerate(group, 1):
                 with self._ranks.step(counts, i == len(group)):
-                    step(batch, device, Turn(i == 1, i == len(group), counts, has_totals))
+                    step(batch, device, MicroBatch(i == 1, i == len(group), counts, has_totals))
 
         if len(group) == 1:
             return each(self._train, False)
@@ -301,7 +304,7 @@ class Trainer:
             if undo:
                 undo()
         undo = bookmark(self._modules.values())
-        self._steps.accumulation.totals.clear()
+        self._runner.accumulation.totals.clear()
         each(self._count, False)
         undo()
         each(self._train, True)
@@ -315,14 +318,14 @@ class Trainer:
             )
         elif self.scheduler and self._schedule == "epoch":
             self.scheduler.step()
-        self._place.epoch, self._place.batch = self.epoch + 1, 0
+        self._loop.epoch, self._loop.batch = self.epoch + 1, 0
         self.history._add(logs)
         for listener in listeners:
             listener.on_epoch_end(self, logs)
 
     def _save(self) -> None:
-        """Ruined weights end the run here, before they replace a good checkpoint."""
-        loss = self._ranks.means(self._steps.training)["loss"]
+        """Write the checkpoint, but raise before weights with NaN can replace a good one."""
+        loss = self._ranks.means(self._runner.training)["loss"]
         if self._checkpoint or not math.isfinite(loss):
             for name, weights in self.model.named_parameters():
                 if weights.detach().isnan().any():
@@ -334,8 +337,8 @@ class Trainer:
         if self._checkpoint and not self._ranks.rank:
             self._checkpoint.save()
 
-    def _means(self, tally: Tally) -> Logs:
-        if not (means := self._ranks.means(tally)):
+    def _means(self, running: RunningSums) -> Logs:
+        if not (means := self._ranks.means(running)):
             raise ArgumentError(
                 "Trainer: the loader gave no batches. Is the data smaller than a batch with "
                 "drop_last=True, or the loader a generator that an earlier epoch used up?"
@@ -352,7 +355,7 @@ class Trainer:
             yield ((batches.moved(x, device), device) for x in begin(loader) if x is not None)
 
     def evaluate(self, loader: Loader) -> Logs:
-        """The loss and the metrics in eval mode, as one batch of all the items would give them."""
+        """Return the loss and metrics in eval mode, as one batch of all items would give them."""
         batches.check_loader(loader)
         if self._ranks.world > 1:
             self._ranks.check_same(fingerprint(loader), "evaluation")
@@ -361,7 +364,7 @@ class Trainer:
     def _evaluated(self, loader: Loader) -> Logs:
         if self._evaluate is None:
             raise ArgumentError("evaluate: this Trainer has neither a loss nor a step.")
-        self._steps.evaluation.clear()
+        self._runner.evaluation.clear()
         self._ranks.share_weights()
         with self._evaluating(loader, self._ranks.each_once) as ready:
             try:
@@ -370,7 +373,7 @@ class Trainer:
             except AutogradError as error:
                 error.add_note("The step was evaluating. Update only `if model.training`.")
                 raise
-        return self._means(self._steps.evaluation)
+        return self._means(self._runner.evaluation)
 
     def predict(self, loader: Loader, *, targets: bool | None = None) -> Any:
         """The model's outputs for all batches, joined along dim 0, on the CPU.

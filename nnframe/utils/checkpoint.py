@@ -1,4 +1,4 @@
-"""Activation checkpointing: a part of a model forgets what it saved, and backward runs it again."""
+"""Activation checkpointing: a segment drops its saved tensors, and backward recomputes them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ __all__ = ["checkpoint", "checkpoint_sequential"]
 
 
 def _run(function: Callable[..., Any], arguments: Any) -> tuple[Any, list[OpNode]]:
-    """The result, and in order the nodes behind it that the call has made and that save tensors."""
+    """Call the function, and return its result and, in order, its nodes that save tensors."""
     began, (args, kwargs) = next_serial(), arguments
     result = function(*args, **kwargs)
     edges = [x._current_edge() for x in tree_leaves(result, Tensor)]
@@ -42,7 +42,7 @@ def _copied(saved: Saved) -> Saved:
 
 
 class _Segment:
-    """All that it takes to repeat a call, from the state in which it began."""
+    """A checkpointed call, with all that it takes to repeat it from its first state."""
 
     def __init__(self, function: Callable[..., Any], arguments: Any, repeat_draws: bool) -> None:
         self.function, self.arguments, self.casts = function, arguments, thread.autocast

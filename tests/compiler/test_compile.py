@@ -13,7 +13,7 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
 from nnframe.compiler.explain import title
-from nnframe.compiler.memory_plan import Arena, Life
+from nnframe.compiler.memory_plan import Arena, LiveRange
 from nnframe.compiler.replay import Replay
 from nnframe.core.backend import one_by_one
 from nnframe.core.spec import dense
@@ -134,7 +134,9 @@ def test_a_long_chain_is_cut_to_size(backend):
 
 @given(st.lists(st.tuples(st.integers(1, 2000), st.integers(0, 9), st.integers(0, 4)), max_size=20))
 def test_live_temporaries_never_overlap(entries):
-    lives = [Life(i, size, first, first + span) for i, (size, first, span) in enumerate(entries)]
+    lives = [
+        LiveRange(i, size, first, first + span) for i, (size, first, span) in enumerate(entries)
+    ]
     arena = Arena(lives)
     offsets, total = arena.offsets, arena.nbytes
     for moment in range(14):

@@ -26,7 +26,7 @@ import nnframe.nn.functional as F
 from nnframe import nn, optim
 from nnframe._utils.pytree import tree_leaves
 from nnframe.distributed import ops
-from nnframe.distributed.job import Job
+from nnframe.distributed.communicator import Communicator
 from nnframe.errors import DistributedError
 from nnframe.nn.parallel import DistributedDataParallel
 from nnframe.utils.checkpoint import checkpoint
@@ -116,12 +116,12 @@ def ranks_whose_programs_differ():
         F.cross_entropy(model(x), y, reduction="sum").backward()
         return [p.grad for p in model.parameters()]
 
-    def agree(what, number, job=dist.world.joined(), agree=Job.agree):  # noqa: B008
-        graphs.append(agree(job, what, number))
+    def agree(what, number):
+        graphs.append(Communicator.agree(dist.process_group.current_communicator(), what, number))
         return graphs[-1]
 
     compiled = nf.compile(lambda x, y: gradients(parallel, x, y))
-    with mock.patch.object(dist.world.joined(), "agree", agree):
+    with mock.patch.object(dist.process_group.current_communicator(), "agree", agree):
         for i in range(40):
             batches = [batch(i + rank, 2 + (i % (3 + rank) == 0)) for rank in range(WORLD)]
             step = partial(gradients, parallel) if not RANK and i % 7 == 6 else compiled
@@ -132,11 +132,11 @@ def ranks_whose_programs_differ():
 
 @check
 def ranks_agree_only_if_all_offer_the_same():
-    job = dist.world.joined()
-    assert job.agree("a", RANK + 1) == np.arange(1, WORLD + 1, dtype=np.int64).tobytes()
-    assert job.agree(str(RANK), 1) is None
-    assert not RANK or job.agree("a", 1) is None
-    assert job.run("the next", lambda: "met") == "met"
+    communicator = dist.process_group.current_communicator()
+    assert communicator.agree("a", RANK + 1) == np.arange(1, WORLD + 1, dtype=np.int64).tobytes()
+    assert communicator.agree(str(RANK), 1) is None
+    assert not RANK or communicator.agree("a", 1) is None
+    assert communicator.run("the next", lambda: "met") == "met"
 
 
 @check
@@ -197,8 +197,8 @@ def buckets_leave_while_backward_runs():
     x = batch(0)[0].requires_grad_()
     hidden = x * 1
     hidden.register_hook(lambda grad: order.append("the input's gradient"))
-    job = dist.world.joined()
-    with mock.patch.object(job, "start", wraps=job.start) as start:
+    communicator = dist.process_group.current_communicator()
+    with mock.patch.object(communicator, "start", wraps=communicator.start) as start:
         model.module[0].weight.register_hook(lambda grad: order.append(start.call_count))
         model(hidden).sum().backward()
     assert order[0] >= 4 and start.call_count == 6

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import nnframe as nf
 import nnframe.distributed as dist
 from nnframe import nn
-from nnframe.distributed import world
+from nnframe.distributed import process_group
 from nnframe.distributed.buckets import buckets
 from nnframe.errors import DistributedError
 from tests.distributed import on_ranks
@@ -22,7 +22,7 @@ from tests.distributed.launcher import mpiexec
 
 @pytest.fixture(autouse=True)
 def not_joined(monkeypatch):
-    monkeypatch.setattr(world, "_initialized", False)
+    monkeypatch.setattr(process_group, "_initialized", False)
     monkeypatch.setattr(os, "environ", os.environ.copy())
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnframe as nf
-from nnframe.training.fingerprint import fingerprint, same_data
+from nnframe.training.checkpoint.fingerprint import fingerprint, same_data
 from nnframe.utils.data import (
     ConcatDataset,
     DataLoader,

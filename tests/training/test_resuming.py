@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import nnframe as nf
 from nnframe import nn, optim
-from nnframe.training.checkpoint import checksum
+from nnframe.training.checkpoint.file import checksum
 from nnframe.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 from tests.support.paths import FIXTURES
 from tests.training import trainer_run

@@ -408,10 +408,10 @@ def test_a_trainers_parts_cannot_be_replaced(name):
 def test_many_quick_epochs_are_all_logged_and_none_twice(tmp_path, monkeypatch):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    from nnframe.training import logs
+    from nnframe.training import loggers
 
-    rewrites, write = [], logs.write_csv
-    monkeypatch.setattr(logs, "write_csv", lambda *args: rewrites.append(1) or write(*args))
+    rewrites, write = [], loggers.write_csv
+    monkeypatch.setattr(loggers, "write_csv", lambda *args: rewrites.append(1) or write(*args))
     callbacks = [CSVLog(tmp_path / "log.csv"), TensorBoardLog(tmp_path)]
     trainer = trainer_for(nn.Linear(1, 1), F.mse_loss, callbacks=callbacks, progress=False)
     trainer.fit(line(1), 100)

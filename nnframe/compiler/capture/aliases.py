@@ -12,7 +12,7 @@ from nnframe.core.tensor import Tensor
 
 
 class Aliases:
-    """The views' bases and the mirrors' sources become further outputs, to be linked up again."""
+    """The aliasing among results. Their bases become further outputs, for `restore` to link."""
 
     def __init__(self, returned: Sequence[Tensor], given: Collection[Storage]) -> None:
         self.outputs, self.count = list(returned), len(returned)

@@ -24,7 +24,7 @@ from nnframe.sparse.coo import SparseCOOTensor, form_of, from_parts, parts_of
 
 
 def _exits(trace: Tracing, output: Tensor) -> dict[Edge, Owner | None]:
-    """Where gradients from `output` leave the trace. Nowhere, if a backward has freed the way."""
+    """Return the edges by which gradients of `output` leave the trace; none if it is freed."""
     exits: dict[Edge, Owner | None] = {}
     seen, stack = set(), [output._current_edge()]
     while stack:
@@ -45,8 +45,8 @@ def _exits(trace: Tracing, output: Tensor) -> dict[Edge, Owner | None]:
     return exits
 
 
-class Reverse:
-    """Made straight after the forward trace, by going on with it along its tape."""
+class BackwardProgram:
+    """The VJP of a traced function, recorded by running its tape right after the trace."""
 
     def __init__(self, trace: Tracing, outputs: Sequence[Tensor]) -> None:
         reached = {i: exits for i, x in enumerate(outputs) if (exits := _exits(trace, x))}
@@ -102,9 +102,11 @@ class Reverse:
 
 
 class CompiledBackward(Node):
+    """The tape's node for one call of a compiled function."""
+
     def __init__(
         self,
-        reverse: Reverse,
+        reverse: BackwardProgram,
         given: Sequence[Tensor],
         outputs: Sequence[Tensor],
         residuals: Sequence[Tensor],

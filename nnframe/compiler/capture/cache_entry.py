@@ -1,4 +1,4 @@
-"""A trace made ready to run: its program, its guards, and what it sets and returns."""
+"""One entry in a compiled function's cache: a program, its guards and its side effects."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nnframe._utils.pytree import (
     tree_map_only,
     tree_structure,
 )
-from nnframe.compiler.capture.backward import CompiledBackward, Reverse
+from nnframe.compiler.capture.backward import BackwardProgram, CompiledBackward
 from nnframe.compiler.capture.guards import Change
 from nnframe.compiler.capture.signature import signature
 from nnframe.compiler.capture.tracing import Tracing
@@ -28,7 +28,7 @@ from nnframe.sparse.coo import form_of, from_parts, parts_of
 
 
 def fingerprint(trace: Tracing) -> list[Hashable]:
-    """What two traces must agree in: each instruction, and last what they return."""
+    """Return what two traces must agree in: each instruction, and last what they return."""
     numbers: dict[Storage, int] = {storage: i for i, storage in enumerate(trace.given)}
 
     def identity(storage: Storage) -> Hashable:
@@ -52,7 +52,9 @@ def fingerprint(trace: Tracing) -> list[Hashable]:
     return [*steps, (signature(layout, []), *(identity(x._storage) for x in outputs))]
 
 
-class Step:
+class CacheEntry:
+    """An optimized trace, with what it takes to check a call against it and to replay it."""
+
     def __init__(self, trace: Tracing, keep_fingerprint: bool) -> None:
         self.fingerprint = fingerprint(trace) if keep_fingerprint else []
         self.guards, self.read_grads = trace.guards, trace.read_grads
@@ -68,7 +70,7 @@ class Step:
         self.aliases, returned = trace.aliases, [*returned, *trace.aliases.take_extras()]
         self.count = len(returned)
         self.set_grads = [(owner, form_of(grad)) for owner, grad in trace.grads]
-        self.reverse = Reverse(trace, returned)
+        self.reverse = BackwardProgram(trace, returned)
         grads = [part for _, grad in trace.grads for part in parts_of(grad)]
         outputs = [*map(ref, returned), *self.reverse.residuals, *map(ref, grads)]
         moving = [
@@ -85,7 +87,7 @@ class Step:
         self.stored_structure = tree_structure(stored, Tensor) if stored else None
 
     def bind(self, arguments: list[Tensor]) -> list[Tensor] | str | Change:
-        """The tensors to run on; or why this trace does not fit the call."""
+        """Return the tensors to run on, or else the reason why this entry does not fit the call."""
         tensors = list(arguments)
         if self.inputs and signature([place.get() for place in self.inputs], tensors) != self.state:
             return f"{' or '.join(place.name for place in self.inputs)} changed its shape"
@@ -99,7 +101,7 @@ class Step:
         return self.guards.failure() or tensors
 
     def is_aliased(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether the program would write memory that it reaches in two ways which it saw apart."""
+        """Return whether the program would write memory with an alias that it did not trace."""
         storages = [x._storage for x in tensors]
         if hidden.live_mirrors:
             every = [*storages, *self.executable.captured]

@@ -11,8 +11,8 @@ from itertools import zip_longest
 from types import MethodType
 from typing import Any, TypeVar, overload
 
+from nnframe.compiler.capture.cache_entry import CacheEntry, fingerprint
 from nnframe.compiler.capture.signature import signature
-from nnframe.compiler.capture.step import Step, fingerprint
 from nnframe.compiler.capture.tracing import Inputs, NewOptimizerState, Tracing, can_be_input
 from nnframe.compiler.explain import describe
 from nnframe.core import settings
@@ -26,7 +26,7 @@ RECOMPILE_LIMIT = 8  # this many traces within three times as many calls earn a 
 
 
 def is_unfolded() -> bool:
-    """Whether compiled functions run as they are written: where each op has to be seen."""
+    """Return whether compiled functions run eagerly, as some mode has to see each op."""
     if thread.interceptor is not None:
         return True
     return is_tracing() or bool(observers and any(x.runs_eagerly for x in observers))
@@ -38,8 +38,8 @@ class Compiled:
     def __init__(self, function: Callable[..., Any], check: bool, cache_size: int) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._check, self._cache_size = function, check, cache_size
-        self._steps: dict[Hashable, list[Step]] = {}
-        self._used: dict[Step, tuple[int, Hashable]] = {}  # each one's last call, and its key
+        self._entries: dict[Hashable, list[CacheEntry]] = {}
+        self._used: dict[CacheEntry, tuple[int, Hashable]] = {}  # each one's last call, and its key
         self._inputs: Inputs = {}
         self._calls = 0
         self._traced_at: deque[int] = deque(maxlen=RECOMPILE_LIMIT)
@@ -58,29 +58,30 @@ class Compiled:
     def _call(
         self, parts: list[Any], arguments: list[Tensor], args: Any, kwargs: dict[str, Any]
     ) -> Any:
-        """`parts` has the signatures of all that can vary, and `arguments` all their tensors."""
+        """Run a call, given the signatures of all that can vary and the tensors in it."""
         self._calls += 1
         key = (thread.grad, thread.autocast, settings.current, *parts)
-        for step in self._steps.get(key, ()):
-            if isinstance(tensors := step.bind(arguments), list):
+        for entry in self._entries.get(key, ()):
+            if isinstance(tensors := entry.bind(arguments), list):
                 if self._check:
                     _compare(
-                        step, self._trace(args, kwargs, {place.key: place for place in step.inputs})
+                        entry,
+                        self._trace(args, kwargs, {place.key: place for place in entry.inputs}),
                     )
                 break
         else:
             try:
-                step = self._add(key, args, kwargs, arguments)
+                entry = self._add(key, args, kwargs, arguments)
             except NewOptimizerState:
                 return self._function(*args, **kwargs)
-            if not isinstance(tensors := step.bind(arguments), list):
+            if not isinstance(tensors := entry.bind(arguments), list):
                 raise TraceError(f"compile: while it was traced, {self._cause(key, arguments)}.")
-        self._used[step] = (self._calls, key)
-        if step.is_aliased(tensors):
+        self._used[entry] = (self._calls, key)
+        if entry.is_aliased(tensors):
             message = "compile: this call runs eagerly: it writes a tensor that it gets twice."
             warnings.warn(message, stacklevel=3)
             return self._function(*args, **kwargs)
-        return step.run(tensors, args, kwargs)
+        return entry.run(tensors, args, kwargs)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: Inputs) -> Tracing:
         signature(
@@ -92,18 +93,18 @@ class Compiled:
 
     def _add(
         self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any], arguments: list[Tensor]
-    ) -> Step:
+    ) -> CacheEntry:
         cause = self._cause(key, arguments)
         while (trace := self._trace(args, kwargs, self._inputs)).new_inputs:
             self._inputs |= trace.new_inputs
-        step = Step(trace, self._check)
+        entry = CacheEntry(trace, self._check)
         if len(self._used) >= self._cache_size:
-            oldest = min(self._used, key=lambda step: self._used[step][0])
-            self._steps[old_key := self._used.pop(oldest)[1]].remove(oldest)
-            if not self._steps[old_key]:
-                del self._steps[old_key]
-        self._steps.setdefault(key, []).insert(0, step)
-        self._used[step] = (self._calls, key)
+            oldest = min(self._used, key=lambda entry: self._used[entry][0])
+            self._entries[old_key := self._used.pop(oldest)[1]].remove(oldest)
+            if not self._entries[old_key]:
+                del self._entries[old_key]
+        self._entries.setdefault(key, []).insert(0, entry)
+        self._used[entry] = (self._calls, key)
         self._traced_at.append(self._calls)
         if (
             len(self._traced_at) == RECOMPILE_LIMIT
@@ -115,15 +116,15 @@ class Compiled:
                 f"This time, {cause}. Pass changing numbers as tensors, and pad to few shapes.",
                 stacklevel=4,
             )
-        return step
+        return entry
 
     @property
     def _name(self) -> str:
         return getattr(self._function, "__name__", type(self._function).__name__)
 
     def _cause(self, key: Any, arguments: list[Tensor]) -> str:
-        """Why no trace fits. A tensor that was swapped for another becomes an input from now on."""
-        if key not in self._steps:
+        """Return why no trace fits. A tensor that was swapped for another becomes an input."""
+        if key not in self._entries:
             last: Any = max(self._used.values(), key=lambda use: use[0], default=(0, key))[1]
             names = [
                 "grad mode",
@@ -136,7 +137,7 @@ class Compiled:
                 f"{name} went from {a} to {b}" for name, a, b in zip(names, last, key) if a != b
             )
             return next(changes, "it has other arguments")
-        failure = self._steps[key][0].bind(arguments)
+        failure = self._entries[key][0].bind(arguments)
         if not isinstance(failure, tuple):
             return str(failure)
         place, old = failure
@@ -147,31 +148,31 @@ class Compiled:
 
     def clear_cache(self) -> None:
         """Forget all traces, and free their memory."""
-        self._steps.clear()
+        self._entries.clear()
         self._used.clear()
 
-    def _last_step(self) -> Step | None:
-        return max(self._used, key=lambda step: self._used[step][0], default=None)
+    def _last_step(self) -> CacheEntry | None:
+        return max(self._used, key=lambda entry: self._used[entry][0], default=None)
 
     def explain(self, passes: bool = False) -> None:
         """Print the program of the last call: its launches, kernels and memory.
 
         With `passes`, print it also as it was before each pass.
         """
-        if (step := self._last_step()) is None:
+        if (entry := self._last_step()) is None:
             print(f"{self._name} has no trace yet. Call it first.")
             return
         print(
             f"{self._name}: the last used of {len(self._used)} trace(s)",
-            *describe(step.executable, passes),
+            *describe(entry.executable, passes),
             sep="\n",
         )
-        if step.reverse.reaches:
-            print("its backward:", *describe(step.reverse.executable, passes), sep="\n")
+        if entry.reverse.reaches:
+            print("its backward:", *describe(entry.reverse.executable, passes), sep="\n")
 
 
-def _compare(step: Step, trace: Tracing) -> None:
-    for i, (old, new) in enumerate(zip_longest(step.fingerprint, fingerprint(trace))):
+def _compare(entry: CacheEntry, trace: Tracing) -> None:
+    for i, (old, new) in enumerate(zip_longest(entry.fingerprint, fingerprint(trace))):
         if old != new:
             where = f"at {trace.lines[i]}" if i < len(trace.lines) else "in what it returns"
             raise TraceError(
@@ -181,7 +182,7 @@ def _compare(step: Step, trace: Tracing) -> None:
 
 
 def _compiled_module(module: Module, check: bool, cache_size: int) -> Module:
-    """A second handle on the module's own attributes, whose call is compiled."""
+    """Return a module that shares this one's attributes, and whose call is compiled."""
     call = Compiled(module, check, cache_size)
     members = {
         "__call__": staticmethod(call),

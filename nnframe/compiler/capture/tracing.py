@@ -1,4 +1,4 @@
-"""One run of a user's function on shapes alone, after which everything is as it was."""
+"""Tracing: a user's function runs once on shapes alone, and its side effects are undone."""
 
 from __future__ import annotations
 
@@ -59,8 +59,8 @@ def _outside_randomness() -> Any:
     return random.getstate(), state[1].tobytes(), state[2]
 
 
-class Watchful(Trace):
-    """Besides launches, it notes the Python values that a user's function reads."""
+class GuardedTrace(Trace):
+    """A trace that also guards on the Python values which the user's function reads."""
 
     def __init__(self, inputs: Collection[Hashable]) -> None:
         super().__init__()
@@ -92,8 +92,8 @@ class Watchful(Trace):
             warn_of_randomness()
 
 
-class Tracing(Watchful):
-    """It also notes what the function rebinds, so that a replay can do the same."""
+class Tracing(GuardedTrace):
+    """The trace of `nf.compile`, which also notes side effects for a replay to repeat."""
 
     def __init__(self, inputs: Inputs, given: Sequence[Tensor]) -> None:
         super().__init__(set(inputs))
@@ -118,7 +118,7 @@ class Tracing(Watchful):
         self._optimizers.append(prepare)
 
     def owner(self, tensor: Tensor) -> Owner | None:
-        """How a replay finds the tensor; None if the function made it."""
+        """Return how a replay finds the tensor, or None if the function made it."""
         if isinstance(tensor._storage, Symbolic):
             return next((i for i, x in enumerate(self.tensors) if x is tensor), None)
         is_new = tensor._edge is not None and tensor._edge[0].serial > self.began
@@ -146,7 +146,7 @@ class Tracing(Watchful):
             self._flags.add(place.key)
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
-        """Afterwards `result` and what `_collect` sets say what a replay must return and change."""
+        """Trace one call. `result` and what `_collect` sets say what a replay must do."""
         held = [(place, place.get()) for place in self.inputs.values()]
         structure = tree_structure((args, kwargs, [value for _, value in held]), Tensor)
         *call, passed = tree_unflatten(self.tensors, structure)

@@ -1,4 +1,4 @@
-"""Fusion: elementwise instructions become as few passes over memory as their order allows."""
+"""Elementwise fusion: chains become one kernel, and independent equal chains share a launch."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from nnframe.core.storage import Storage
 COMPARISONS = ("eq", "ne", "lt", "le")  # their 0 or 1 is the same in every dtype
 
 
-def fuse(program: Program) -> Program:
+def fuse_elementwise(program: Program) -> Program:
     reads = Counter(ref.storage for step in program.instructions for ref in step.inputs)
 
     def merge(chain: Sequence[Instruction]) -> Instruction:
@@ -31,12 +31,12 @@ def fuse(program: Program) -> Program:
         for stage in _stages(list(run)):
             groups = [group for chain in stage for group in _within_limits(chain, merge)]
             was_cut = len(groups) > len(stage)  # the parts of a chain depend on each other
-            fused += groups if was_cut else side_by_side(groups)
+            fused += groups if was_cut else fuse_horizontally(groups)
     return program.with_(fused)
 
 
 def _dependencies(run: Sequence[Instruction]) -> Iterator[tuple[int, int, bool]]:
-    """(earlier, later, whether one pass can hold both), for each pair whose order matters."""
+    """Yield (earlier, later, whether they may fuse) for each pair whose order matters."""
     writer: dict[Storage, tuple[int, Ref]] = {}
     readers: dict[Storage, list[tuple[int, Ref]]] = defaultdict(list)
     for later, step in enumerate(run):
@@ -51,7 +51,7 @@ def _dependencies(run: Sequence[Instruction]) -> Iterator[tuple[int, int, bool]]
 
 
 def _stages(run: Sequence[Instruction]) -> list[list[list[Instruction]]]:
-    """Stages that run in order, each a list of independent chains that can each be one pass.
+    """Split a run into ordered stages of independent chains, each of which can be one kernel.
 
     Every instruction goes in the latest stage that it can, which is where its consumers are.
     """
@@ -77,7 +77,7 @@ def _stages(run: Sequence[Instruction]) -> list[list[list[Instruction]]]:
 
 
 def _merge(chain: Sequence[Instruction], is_needed: Callable[[Storage], bool]) -> Instruction:
-    """One group for a chain. Values pass in registers, rounded as a store would round them."""
+    """Fuse a chain into one group. Values pass in registers, rounded as a store would round."""
     steps: dict[ScalarOp, int] = {}
     types: list[DType] = []
     inputs: list[Ref] = []
@@ -129,8 +129,8 @@ def _within_limits(
     return _within_limits(chain[:half], merge) + _within_limits(chain[half:], merge)
 
 
-def side_by_side(stage: list[Instruction]) -> list[Instruction]:
-    """Independent instructions with the same group share one launch."""
+def fuse_horizontally(stage: list[Instruction]) -> list[Instruction]:
+    """Merge independent instructions that have the same group into one multi-tensor launch."""
     alike: dict[Any, list[Instruction]] = defaultdict(list)
     for step in stage:
         kinds = tuple((spec.dtype, spec.device, spec.immediate) for _, _, spec in step.operands)

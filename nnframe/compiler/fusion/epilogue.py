@@ -1,11 +1,17 @@
-"""Biases, residual adds, ReLU and its gradient move into the kernel that makes their input."""
+"""Epilogue fusion: bias, residual add, ReLU and ReLU backward ("gate") join their producer."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from nnframe.compiler.ir import Instruction, Program, Ref
-from nnframe.compiler.passes.patterns import Edits, edited, in_step, offered, scalar_of
+from nnframe.compiler.passes.patterns import (
+    Edits,
+    edited,
+    same_layout,
+    scalar_function,
+    with_kernel,
+)
 from nnframe.core.spec import broadcast_strides
 from nnframe.ops.compiler_ops import EPILOGUE, Epilogue
 from nnframe.ops.linalg.matmul import MATMUL
@@ -17,7 +23,7 @@ CHANNEL_AXIS = {MATMUL: -1, CONV: 1}  # of those that take a bias
 
 
 def _as_bias(step: Instruction, result: Ref, addend: Ref) -> Ref | None:
-    """The addend as the step's bias, if it has none yet and this varies by channel alone."""
+    """Return the addend as a bias, if the instruction has none and it varies by channel alone."""
     if step.op not in CHANNEL_AXIS or len(step.inputs) > 2 or not addend.spec.aligned:
         return None
     channels, shape = step.outputs[0].spec.shape[CHANNEL_AXIS[step.op]], result.spec.shape
@@ -28,20 +34,20 @@ def _as_bias(step: Instruction, result: Ref, addend: Ref) -> Ref | None:
 
 
 def _absorb(step: Instruction, follower: Instruction) -> Instruction | None:
-    """`step` doing its elementwise follower's work too, if an epilogue can."""
+    """Return `step` with its elementwise consumer as an epilogue, or None if it cannot be one."""
     tail: Epilogue = step.attrs if step.op is EPILOGUE else Epilogue(step.op, step.attrs)
-    kind, value, result = scalar_of(follower), step.outputs[0], follower.outputs[0]
+    kind, value, result = scalar_function(follower), step.outputs[0], follower.outputs[0]
     if kind not in ("add", "relu", "gate") or tail.relu or tail.gate or getattr(tail, kind):
         return None
     swapped = kind == "add" and follower.inputs[1].storage is value.storage
     first, *others = follower.inputs[::-1] if swapped else follower.inputs
-    if first.storage is not value.storage or not (first.is_whole and in_step(first, result)):
+    if first.storage is not value.storage or not (first.is_whole and same_layout(first, result)):
         return None
     # The follower may see the memory under another shape, as behind a Linear on sequences.
     step = step._replace(outputs=(result._replace(spec=value.spec), *step.outputs[1:]))
     if kind == "add" and (bias := _as_bias(step, result, others[0])):
         return step._replace(inputs=(*step.inputs, bias))
-    if not all(in_step(other, result) for other in others):
+    if not all(same_layout(other, result) for other in others):
         return None
     inputs = (*step.inputs, *(other._replace(spec=value.spec) for other in others))
     tail = tail._replace(add=tail.add or kind == "add", relu=kind == "relu", gate=kind == "gate")
@@ -49,7 +55,7 @@ def _absorb(step: Instruction, follower: Instruction) -> Instruction | None:
 
 
 def _fusions(program: Program, at: int) -> Iterator[tuple[int, Instruction]]:
-    """Ever longer fusions of the step at `at`, each with the follower that it took in last."""
+    """Yield ever longer fusions of the instruction at `at`, each with its last consumer."""
     step = program.instructions[at]
     while (i := program.sole_reader(step.outputs[0])) is not None:
         follower = program.instructions[i]
@@ -66,7 +72,7 @@ def fuse_epilogues(program: Program) -> Program:
     for at, step in enumerate(program.instructions):
         options = list(_fusions(program, at)) if step.op in PRODUCERS else []
         while options:
-            if chosen := offered(options[-1][1]):
+            if chosen := with_kernel(options[-1][1]):
                 edits |= {at: [chosen]} | {i: [] for i, _ in options}
                 break
             options.pop()

@@ -1,26 +1,34 @@
-"""ReLU's gradient moves into the gradient of the batch norm before it, which reads it anyway."""
+"""Fusion of ReLU backward ("gate") into the backward of the batch norm before the ReLU."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from nnframe.compiler.ir import Instruction, Program, Ref
-from nnframe.compiler.passes.patterns import Edits, edited, in_step, offered, scalar_of
+from nnframe.compiler.passes.patterns import (
+    Edits,
+    edited,
+    same_layout,
+    scalar_function,
+    with_kernel,
+)
 from nnframe.ops.compiler_ops import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD
 from nnframe.ops.nn.batch_norm import BATCH_NORM, BATCH_NORM_GRAD
 
 
 def _source(program: Program, value: Ref, kind: str, until: int) -> int | None:
-    """Where an elementwise `kind` makes the value, from inputs that lie alike and last so long."""
+    """Return where an elementwise `kind` makes the value, if its inputs are intact `until`."""
     if not program.is_private(value):
         return None
     step = program.instructions[i := program.writers[value.storage][0]]
-    alike = all(in_step(x, value) and not program.is_written(x, i, until) for x in step.inputs)
-    return i if scalar_of(step) == kind and step.outputs[0].coincides(value) and alike else None
+    alike = all(same_layout(x, value) and not program.is_written(x, i, until) for x in step.inputs)
+    return (
+        i if scalar_function(step) == kind and step.outputs[0].coincides(value) and alike else None
+    )
 
 
 def _rectified(program: Program, at: int, gate: int) -> Edits:
-    """If the ReLU came straight after the norm, the norm's input tells which elements passed."""
+    """Fuse where the ReLU directly follows the norm, whose input then gives the ReLU's mask."""
     gradient, (g, activation) = program.instructions[at], program.instructions[gate].inputs
     relu = _source(program, activation, "relu", at)
     if relu is None or program.sole_reader(gradient.inputs[0]) != at:
@@ -34,12 +42,12 @@ def _rectified(program: Program, at: int, gate: int) -> Edits:
     if not norm.outputs[0].coincides(normalized) or program.is_written(norm.inputs[2], i, at):
         return {}
     inputs = (g, *gradient.inputs[1:], norm.inputs[2])
-    fused = offered(Instruction(RECTIFIED_NORM_GRAD, gradient.attrs, inputs, gradient.outputs))
+    fused = with_kernel(Instruction(RECTIFIED_NORM_GRAD, gradient.attrs, inputs, gradient.outputs))
     return {gate: [], at: [fused]} if fused else {}
 
 
 def _gated(program: Program, at: int, gate: int) -> Edits:
-    """After a residual sum, others need the gated gradient too, so it becomes a last output."""
+    """Fuse after a residual add. Others read the gated gradient, so it becomes a last output."""
     gradient, (g, activation) = program.instructions[at], program.instructions[gate].inputs
     if program.readers[gradient.inputs[0].storage][0] != at:
         return {}
@@ -47,7 +55,7 @@ def _gated(program: Program, at: int, gate: int) -> Edits:
     first, *more = (g,) if add is None else program.instructions[add].inputs
     inputs = (first, *gradient.inputs[1:], activation, *more)
     outputs = (*gradient.outputs, gradient.inputs[0])
-    fused = offered(Instruction(GATED_NORM_GRAD, gradient.attrs, inputs, outputs))
+    fused = with_kernel(Instruction(GATED_NORM_GRAD, gradient.attrs, inputs, outputs))
     return {i: [] for i in (gate, add) if i is not None} | {at: [fused]} if fused else {}
 
 
@@ -60,10 +68,10 @@ def _fuse(program: Program, edits_for: Callable[[Program, int, int], Edits]) -> 
     return edited(program, edits)
 
 
-def rectify_norm_gradients(program: Program) -> Program:
+def fuse_relu_norm_backward(program: Program) -> Program:
     return _fuse(program, _rectified)
 
 
-def gate_norm_gradients(program: Program) -> Program:
-    """For the gates that no epilogue has taken."""
+def fuse_residual_norm_backward(program: Program) -> Program:
+    """Fuse the ReLU backwards that epilogue fusion has left."""
     return _fuse(program, _gated)

@@ -1,10 +1,10 @@
-"""A group whose one result is only summed is computed inside the sum, and never stored."""
+"""Reduction fusion: an elementwise result that is only summed is computed inside the sum."""
 
 from __future__ import annotations
 
-from nnframe.compiler.fusion.elementwise import side_by_side
+from nnframe.compiler.fusion.elementwise import fuse_horizontally
 from nnframe.compiler.ir import Instruction, Program
-from nnframe.compiler.passes.patterns import Edits, edited, is_sum_of, offered
+from nnframe.compiler.passes.patterns import Edits, edited, is_sum_of, with_kernel
 from nnframe.core import dtypes
 from nnframe.core.fusion_group import members
 from nnframe.core.op import MAP
@@ -12,7 +12,7 @@ from nnframe.ops.compiler_ops import MAP_REDUCE, MapReduce
 
 
 def _apart(step: Instruction) -> list[Instruction]:
-    """One instruction for each member of a launch whose group has one result."""
+    """Split a multi-tensor launch, whose group has one result, into its members."""
     operands = (tuple(step.operands[k] for k in member.words) for member in members(step.call))
     return [step._replace(inputs=refs[:-1], outputs=refs[-1:]) for refs in operands]
 
@@ -23,10 +23,10 @@ def _summed(program: Program, step: Instruction, total: Instruction) -> Instruct
     if not (wide and is_sum_of(total, value) and program.is_value(result)):
         return None
     attrs = MapReduce(step.attrs, value.spec, total.attrs)
-    return offered(Instruction(MAP_REDUCE, attrs, step.inputs, total.outputs))
+    return with_kernel(Instruction(MAP_REDUCE, attrs, step.inputs, total.outputs))
 
 
-def fuse_into_sums(program: Program) -> Program:
+def fuse_reductions(program: Program) -> Program:
     edits: Edits = {}
     for at, step in enumerate(program.instructions):
         if step.op is not MAP or len(step.attrs.results) > 1 or step.attrs.guarded:
@@ -39,5 +39,5 @@ def fuse_into_sums(program: Program) -> Program:
                 edits[i] = []
             else:
                 others.append(member)
-        edits[at] = sums + side_by_side(others)
+        edits[at] = sums + fuse_horizontally(others)
     return edited(program, edits)

@@ -1,7 +1,7 @@
-"""A product with many rows that were looked up in a short table is made with the table instead.
+"""A GEMM on many rows of a short embedding table is done on the table, before the lookup.
 
-If S is the matrix that picks the rows, (S T) W is S (T W). The gradients of W, of T and of the bias
-all follow from S.T @ G, which adds up the rows of G that have the same index.
+If S is the one-hot matrix that picks the rows, (S T) W is S (T W). The gradients of W, of T and of
+the bias all follow from S.T @ G, which adds up the rows of G that have the same index.
 """
 
 from __future__ import annotations
@@ -25,13 +25,13 @@ from nnframe.ops.indexing.gather_scatter import (
 )
 from nnframe.ops.linalg.matmul import MATMUL
 
-# Costs on the CPU, counted in a product's multiplications.
+# Costs on the CPU, counted in a GEMM's multiplications.
 MOVE = 24  # of gathering or scattering an element
 LAUNCHES = 1 << 19
 
 
 def _traced(function: Callable[..., Tensor], result: Ref, *inputs: Ref) -> list[Instruction]:
-    """Instructions that leave the function's result in `result`, which must lie as that does."""
+    """Return instructions that write the function's result to `result`, of the same layout."""
     trace = Trace()
     tensors = [wrap(trace.placeholder(x.storage.nbytes), x.spec, x.offset) for x in inputs]
     with trace.recording(grad=False):
@@ -41,7 +41,7 @@ def _traced(function: Callable[..., Tensor], result: Ref, *inputs: Ref) -> list[
 
 
 class _Picks(NamedTuple):
-    """The matrix S."""
+    """The one-hot matrix S, as the indices of its ones."""
 
     indices: Ref  # a vector
     height: int  # of the table
@@ -63,13 +63,13 @@ class _Picks(NamedTuple):
         return _traced(scattered, table, rows, self.indices)
 
     def pays(self, *matrices: Ref) -> bool:
-        """In a product, two of whose three matrices have a row for each index."""
+        """Return whether the rewrite saves time. These two matrices have a row for each index."""
         (count, first), (_, second) = (x.spec.shape for x in matrices)
         return (count - self.height) * first * second > MOVE * count * (first + second) + LAUNCHES
 
 
 def _picks(program: Program, step: Instruction, rows: Ref, at: int) -> _Picks | None:
-    """If a gather or a scatter moves just these rows, by an index that stays as it is at `at`."""
+    """Return S if a gather or scatter moves just these rows, by an index that is final at `at`."""
     table, index, values = step.operands[:3]
     alike = values.spec.shape == (1, *rows.spec.shape) and values.storage is rows.storage
     plain = all(program.is_value(x) and x.spec.is_dense(row_major) for x in (values, rows))
@@ -112,7 +112,7 @@ class _Rewriter:
         self.edits.setdefault(at, []).extend(steps)
 
     def forward(self, at: int, step: Instruction) -> None:
-        """(S T) W."""
+        """Rewrite (S T) W."""
         (rows, *others), (result,) = step.inputs, step.outputs
         if (picks := self.source(rows)) and picks.pays(rows, result) and result.is_whole:
             table, short = (
@@ -123,7 +123,7 @@ class _Rewriter:
             self.emit(at, product, *picks.gather(result, short))
 
     def weight_gradient(self, at: int, step: Instruction) -> None:
-        """G.T @ (S T), or its transpose."""
+        """Rewrite G.T @ (S T), or its transpose."""
         a, b, *bias = step.inputs
         for rows, g, order in (a, b, 1), (b, a, -1):
             if (picks := self.source(rows)) and picks.pays(a, b) and _is_final(self.program, g, at):
@@ -134,7 +134,7 @@ class _Rewriter:
                 return self.emit(at, step._replace(inputs=(*pair[::order], *bias)))
 
     def table_gradient(self, at: int, step: Instruction) -> None:
-        """S.T @ (G W), which a scatter adds to its target."""
+        """Rewrite S.T @ (G W), which a scatter adds to its target."""
         (g, weight, *bias), (rows,) = step.inputs, step.outputs
         i = self.program.sole_reader(rows)
         if i is None or bias or (scatter := self.steps[i]).op is not SCATTER:
@@ -150,14 +150,14 @@ class _Rewriter:
             self.emit(i, *_traced(Tensor.add_, scatter.outputs[0], scatter.outputs[0], short))
 
     def bias_gradient(self, at: int, step: Instruction) -> None:
-        """The sum of G's rows, where S.T @ G is there already."""
+        """Sum the rows of S.T @ G instead of those of G, if it is computed already."""
         for (_, g, reduce), sums in self.tables.items():
             if reduce is ScatterReduce.ADD and is_sum_of(step, g) and 0 in step.attrs.dims:
                 return self.emit(at, step._replace(inputs=(sums,)))
 
 
-def multiply_before_lookup(program: Program) -> Program:
-    """Only on the CPU: the costs are its own, and its scatters add in a fixed order."""
+def hoist_gemm_over_embedding(program: Program) -> Program:
+    """Rewrite the CPU's GEMMs. The costs are the CPU's, and its scatters are deterministic."""
     rewriter = _Rewriter(program)
     for at, step in enumerate(program.instructions):
         result = step.outputs[0].spec

@@ -1,4 +1,4 @@
-"""What the passes share."""
+"""Helpers with which passes match and rewrite instructions."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from nnframe.ops.reduce.reduction import REDUCE
 Edits = dict[int, list[Instruction]]  # what takes the place of the instruction at each position
 
 
-def scalar_of(step: Instruction) -> str | None:
-    """The one function that an elementwise instruction applies, if its tensors are of one dtype."""
+def scalar_function(step: Instruction) -> str | None:
+    """Return an unfused elementwise instruction's function, if its tensors share a dtype."""
     plain = all(
         ref.spec.dtype is step.outputs[0].spec.dtype and not ref.spec.immediate
         for ref in step.inputs
@@ -27,14 +27,14 @@ def is_sum_of(step: Instruction, value: Ref) -> bool:
     return step.op is REDUCE and step.attrs.kind == "sum" and step.inputs[0].coincides(value)
 
 
-def in_step(a: Ref, b: Ref) -> bool:
-    """Whether `a` is aligned, and equal indices lie equally far into both."""
+def same_layout(a: Ref, b: Ref) -> bool:
+    """Return whether `a` is aligned and has the shape and strides of `b`."""
     x, y = a.spec, b.spec
     return x.aligned and x.shape == y.shape and same_strides(x.shape, x.strides, y.strides)
 
 
-def offered(step: Instruction) -> Instruction | None:
-    """The instruction with its kernel, if the back end has one and thinks that it pays."""
+def with_kernel(step: Instruction) -> Instruction | None:
+    """Return the instruction with its kernel, or None if the back end declines it."""
     kernel = backend_of(step.outputs[0].spec.device).prepare(step.call)
     return step._replace(kernel=kernel) if kernel else None
 

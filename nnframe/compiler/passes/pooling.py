@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
-from nnframe.compiler.passes.patterns import Edits, edited, in_step, is_sum_of, scalar_of
+from nnframe.compiler.passes.patterns import Edits, edited, is_sum_of, same_layout, scalar_function
 from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, Window
 
 
@@ -24,10 +24,10 @@ def _swap_forward(program: Program, at: int) -> Edits:
         return {}
     (source,) = program.writers[rectified.storage]
     relu = program.instructions[source]
-    if scalar_of(relu) != "relu" or not relu.outputs[0].coincides(rectified):
+    if scalar_function(relu) != "relu" or not relu.outputs[0].coincides(rectified):
         return {}
     raw, peaks = relu.inputs[0], _like(pooled)
-    if not in_step(raw, rectified) or program.is_written(raw, source, at):
+    if not same_layout(raw, rectified) or program.is_written(raw, source, at):
         return {}
     first = pool._replace(inputs=(raw,), outputs=(peaks, index))
     return {source: [], at: [first, relu._replace(inputs=(peaks,), outputs=(pooled,))]}
@@ -37,11 +37,11 @@ def _swap_backward(program: Program, at: int, pool: Instruction) -> Edits:
     """Turn gate(unpool(g), relu(x)) into unpool(gate(g, pooled))."""
     unpool = program.instructions[at]
     i = program.sole_reader(unpool.outputs[0]) if unpool.op is MAX_POOL_GRAD else None
-    if i is None or scalar_of(gate := program.instructions[i]) != "gate":
+    if i is None or scalar_function(gate := program.instructions[i]) != "gate":
         return {}
     (rectified,), (pooled, index), (result,) = pool.inputs, pool.outputs, gate.outputs
     matches = all(map(Ref.coincides, gate.inputs, (unpool.outputs[0], rectified)))
-    if not (matches and program.is_value(result) and in_step(result, rectified)):
+    if not (matches and program.is_value(result) and same_layout(result, rectified)):
         return {}
     gated = _like(pooled)
     first = gate._replace(inputs=(unpool.inputs[0], pooled), outputs=(gated,))
@@ -49,7 +49,7 @@ def _swap_backward(program: Program, at: int, pool: Instruction) -> Edits:
 
 
 def pool_before_relu(program: Program) -> Program:
-    """Only where nothing else reads the rectified tensor, or the pool's indices."""
+    """Swap ReLU and max-pooling where nothing else reads the ReLU or the pool's indices."""
     for index in [step.outputs[1] for step in program.instructions if step.op is MAX_POOL]:
         at = program.writers[index.storage][0]
         pool, edits = program.instructions[at], _swap_forward(program, at)

@@ -1,7 +1,7 @@
-"""A normalised, rectified activation is made again for backward instead of being kept.
+"""Rematerialization: relu(batch_norm(x)) is recomputed for backward instead of being kept.
 
-Batch norm's gradient holds on to the norm's input anyway, and the activation is one cheap pass
-away from that. In a residual network this frees a quarter of the memory.
+Batch norm's gradient keeps x anyway, and the activation is one cheap pass away from that. In a
+residual network this frees a quarter of the memory.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from collections import defaultdict
 from itertools import pairwise
 
 from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
-from nnframe.compiler.passes.patterns import edited, renamed, scalar_of
+from nnframe.compiler.passes.patterns import edited, renamed, scalar_function
 from nnframe.compiler.recorder import Trace
 from nnframe.core.tensor import wrap
 from nnframe.ops.nn.batch_norm import BATCH_NORM, by_channel
@@ -20,9 +20,9 @@ LEAST_GAP = 32  # instructions for which the activation would lie unused
 
 
 def _activation(program: Program, norm: Instruction) -> Ref | None:
-    """The output of the ReLU that alone reads a batch norm's."""
+    """Return the output of the ReLU that is a batch norm's only reader, if it is large."""
     i = program.sole_reader(norm.outputs[0]) if norm.op is BATCH_NORM else None
-    if i is None or scalar_of(relu := program.instructions[i]) != "relu":
+    if i is None or scalar_function(relu := program.instructions[i]) != "relu":
         return None
     (value,) = relu.outputs
     fits = relu.inputs[0].coincides(norm.outputs[0]) and program.is_private(value)
@@ -30,21 +30,23 @@ def _activation(program: Program, norm: Instruction) -> Ref | None:
 
 
 def _producer(program: Program, gradient: Ref, before: int) -> int:
-    """Where a gradient, or the last term of it, is computed."""
+    """Return the position at which a gradient, or its last term, is computed."""
     at = max((i for i in program.writers[gradient.storage] if i < before), default=before)
-    if at < before and scalar_of(step := program.instructions[at]) == "add":
+    if at < before and scalar_function(step := program.instructions[at]) == "add":
         return _producer(program, step.inputs[1], at)
     return at
 
 
 def _needed_again(program: Program, value: Ref) -> int | None:
-    """Where the value has to be back after a long rest, if it has one."""
+    """Return where the value is needed after a long gap in its uses, or None."""
     uses = program.writers[value.storage] + program.readers[value.storage]
     early, late = max(pairwise(uses), key=lambda pair: pair[1] - pair[0])
     if late - early < LEAST_GAP:
         return None
     for i in uses[uses.index(late) :]:
-        if scalar_of(gate := program.instructions[i]) == "gate":  # which wants to be an epilogue
+        if (
+            scalar_function(gate := program.instructions[i]) == "gate"
+        ):  # which wants to be an epilogue
             late = min(late, _producer(program, gate.inputs[0], i))
     return max(late, early + 1)
 
@@ -59,7 +61,7 @@ def _again(norm: Instruction, sources: tuple[Ref, ...], target: Ref) -> list[Ins
     return [renamed(step, names) for step in trace.instructions]
 
 
-def recompute_activations(program: Program) -> Program:
+def rematerialize_activations(program: Program) -> Program:
     steps = list(program.instructions)
     inserted: dict[int, list[Instruction]] = defaultdict(list)
     for at, norm in enumerate(program.instructions):

@@ -1,4 +1,4 @@
-"""Passes that remove work or reorder it, and know no op by name."""
+"""General passes: functionalization, CSE, and the sinking of elementwise instructions."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from nnframe.core.storage import Storage
 SMALL = 1 << 14  # bytes that may be kept alive for the sake of a shared launch
 
 
-def separate_values(program: Program) -> Program:
-    """A tensor that is overwritten whole, as by `relu_`, gets another storage for its old value."""
+def functionalize(program: Program) -> Program:
+    """Turn each in-place write of a whole tensor, such as `relu_`, into a new value."""
     names: dict[Storage, Storage] = {}
     steps = []
     for i, step in reversed(list(enumerate(program.instructions))):
@@ -26,8 +26,8 @@ def separate_values(program: Program) -> Program:
     return program.with_(steps[::-1])
 
 
-def share_subexpressions(program: Program) -> Program:
-    """An instruction that repeats an earlier one on the same values takes its results."""
+def eliminate_common_subexpressions(program: Program) -> Program:
+    """Common subexpression elimination (CSE): reuse an equal instruction's results."""
     versions: Counter[Storage] = Counter()
     known: dict[Hashable, Instruction] = {}
     names: dict[Storage, Storage] = {}
@@ -45,11 +45,11 @@ def share_subexpressions(program: Program) -> Program:
     return program.with_(steps)
 
 
-def postpone_elementwise(program: Program) -> Program:
-    """Elementwise work waits until it is needed, where it meets more of its kind to fuse with.
+def sink_elementwise(program: Program) -> Program:
+    """Move elementwise instructions down to their first use, where more of them can fuse.
 
-    Running statistics and counters end up beside the optimizer. Nothing moves that would keep
-    much more memory alive than it saves.
+    Running statistics and counters end up beside the optimizer. Nothing moves that would keep much
+    more memory alive than it saves.
     """
     end = next_kernel = len(program.instructions)
     next_use: dict[Storage, int] = {}

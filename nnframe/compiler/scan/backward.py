@@ -71,7 +71,7 @@ class _BackwardStep:
 
 
 class ScanBackward(Node):
-    """Its inputs are the first carry, xs, and the tape's exits."""
+    """The tape's node for a scan. Its inputs are the first carry, xs, and the tape's exits."""
 
     def __init__(self, tape: Tape, inputs: Sequence[Tensor], steps: int) -> None:
         self.serial, self.tape, self.steps = next_serial(), tape, steps
@@ -83,7 +83,7 @@ class ScanBackward(Node):
     def keep(
         self, forward: Sequence[Instruction], operands: dict[Storage, Operand]
     ) -> dict[Storage, Operand]:
-        """Note what the backward step reads, and give the stacks for the forward one's part."""
+        """Save what the backward step reads, and return the stacks that the forward loop fills."""
         step, backward = self.tape.step, self.whole.instructions
         written = {ref.storage for launch in forward for ref in launch.outputs}
         read = {ref.storage: ref.spec for launch in backward for ref in launch.inputs}

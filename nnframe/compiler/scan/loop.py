@@ -1,4 +1,4 @@
-"""Recorded instructions that run many times over, each time on the next slice of some tensors."""
+"""The loop op: a recorded body that runs once for each slice of some tensors."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ LOOP = Op("loop", lambda attrs, *specs: (), products=_products)
 
 
 class Operand(NamedTuple):
-    """What one of the body's storages stands for: at step t, this tensor from `t * stride` on."""
+    """The tensor behind one of the body's storages. Step t reads it from byte `t * stride`."""
 
     tensor: Tensor
     stride: int = 0  # in bytes
@@ -91,7 +91,7 @@ class Loop:
 
 
 def found_by(instructions: Sequence[Instruction], trace: Trace) -> dict[Storage, Operand]:
-    """The storages in a trace's instructions that are older than it."""
+    """Return the captured storages of some instructions: those that the trace did not make."""
     refs = (r for step in instructions for r in step.operands if not r.spec.immediate)
     return {
         storage: Operand(wrap(storage, dense((storage.nbytes,), dtypes.uint8, spec.device)))

@@ -1,11 +1,11 @@
-"""The trace of a scan's step, and the stand-ins that tie it to whole sequences."""
+"""The trace of a scan's step, and the placeholders that tie it to whole sequences."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from nnframe.compiler.capture.tracing import Watchful
+from nnframe.compiler.capture.tracing import GuardedTrace
 from nnframe.compiler.recorder import Trace, active_trace
 from nnframe.compiler.scan.loop import Operand
 from nnframe.core.dispatch import allocate, copy_in
@@ -19,8 +19,8 @@ from nnframe.errors import TraceError
 from nnframe.nn.modules.module import Module
 
 
-class StepTrace(Watchful):
-    """It may use the tensors of a trace around it."""
+class StepTrace(GuardedTrace):
+    """The trace of one step. It may use the tensors of an enclosing trace."""
 
     def __init__(self) -> None:
         super().__init__(())
@@ -54,17 +54,17 @@ class StepTrace(Watchful):
         return result
 
     def whole(self, like: Spec) -> Tensor:
-        """A stand-in for a tensor that stays in its place."""
+        """Return a placeholder for a tensor that has the same address in every step."""
         spec = like.new(like.shape)
         return wrap(self.allocate(spec), spec)
 
     def row(self, like: Spec) -> Tensor:
-        """A stand-in for each row of a stack of such tensors."""
+        """Return a placeholder for the current row of a stack of such tensors."""
         spec = like.new(like.shape)
         return wrap(self.allocate(spec), spec.but(aligned=not spec.nbytes % ALIGNMENT))
 
     def reached(self, outputs: Iterable[Tensor]) -> list[Edge]:
-        """Where gradients from the outputs go, as far as the first nodes older than the step."""
+        """Return the edges that the outputs' gradients reach, up to the first outside the step."""
         seen: dict[Edge, None] = {}
         stack = [x._current_edge() for x in outputs]
         while stack:

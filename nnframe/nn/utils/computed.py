@@ -75,7 +75,7 @@ class _SpectralNorm(Computed):
     suffixes = ("_orig", "_u", "_v")
 
     def _parts(self, module: Module) -> list[Tensor]:
-        """The weight, and the estimates of its singular vectors."""
+        """Return the weight, and the estimates of its singular vectors."""
         return [getattr(module, self.name + suffix) for suffix in self.suffixes]
 
     def __call__(self, module: Module, args: Any) -> None:

@@ -16,7 +16,7 @@ def length_axis(weight: Tensor, dim: int | None) -> int | None:
 
 
 def lengths(x: Tensor, dim: int | None) -> Tensor:
-    """The norm of each slice along `dim`, or of the whole."""
+    """Return the norm of each slice along `dim`, or of the whole."""
     if dim is None:
         return x.norm()
     return x.abs() if x.ndim == 1 else x.norm(2, [d for d in range(x.ndim) if d != dim], True)
@@ -41,7 +41,7 @@ def as_matrix(weight: Tensor, dim: int) -> Tensor:
 
 
 def random_vectors(weight: Tensor, dim: int, eps: float) -> list[Tensor]:
-    """The first estimates of the left and the right singular vector."""
+    """Return the first estimates of the left and the right singular vector."""
     sizes = as_matrix(weight.detach(), dim).shape
     return [normalize(weight.new_empty(size).normal_(), dim=0, eps=eps) for size in sizes]
 
@@ -55,5 +55,5 @@ def iterate(matrix: Tensor, u: Tensor, v: Tensor, times: int, eps: float) -> Non
 
 
 def over_singular_value(weight: Tensor, dim: int, u: Tensor, v: Tensor) -> Tensor:
-    """It saves copies of the vectors, as the next call moves them."""
+    """Divide by the largest singular value. Backward saves copies of the vectors, which change."""
     return weight / (u.clone() @ (as_matrix(weight, dim) @ v.clone()))

@@ -33,7 +33,7 @@ class _WeightNorm(Module):
 
 
 class _SpectralNorm(Module):
-    """It improves its estimate at each read in training. A vector needs none."""
+    """Spectral norm, whose estimate improves at each read in training. A vector needs none."""
 
     def __init__(self, weight: Tensor, n_power_iterations: int, dim: int, eps: float) -> None:
         super().__init__()

@@ -130,7 +130,7 @@ def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
 
 
 def type_before_parametrizations(module: Module) -> type:
-    """Its own, as a parametrized module keeps its class."""
+    """Return the module's class, which a parametrization does not change."""
     return type(module)
 
 

@@ -104,7 +104,7 @@ def _refuse_tracing() -> None:
 
 
 def _places(batch_sizes: Array, order: Array) -> Array:
-    """Where each row of the packed data lies in the padded (T * N, ...)."""
+    """Return where each row of the packed data lies in the padded (T * N, ...)."""
     steps, ranks = np.nonzero(np.arange(len(order)) < batch_sizes[:, None])
     places: Array = steps * len(order) + order[ranks]
     return places
@@ -137,7 +137,7 @@ def pack_padded_sequence(
 def padded(
     sequence: PackedSequence, value: float = 0, steps: int | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The batch (T, N, ...) in its first order, its lengths, and each packed row's place in it."""
+    """Return the batch (T, N, ...) in its first order, its lengths, and each packed row's index."""
     _refuse_tracing()
     data, sizes = sequence.data, sequence.batch_sizes.cpu().numpy()
     if not sizes.size or sizes.sum() != len(data) or (np.diff(sizes, append=1) > 0).any():

@@ -45,7 +45,7 @@ class _Combined(LRScheduler):
             scheduler._reset()
 
     def _jump(self, epoch: Any) -> None:
-        """Only ever to the start, as when its turn comes in a SequentialLR."""
+        """Go back to step 0, as when its turn comes in a SequentialLR. Other jumps are refused."""
         self._reset()
         self._start()
 

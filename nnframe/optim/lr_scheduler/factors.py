@@ -14,7 +14,7 @@ Factor = Callable[[int], float]
 
 
 def half_cosine(progress: float) -> float:
-    """From 1 at the start to 0 at the end."""
+    """Return a cosine that falls from 1 at the start to 0 at the end."""
     return (1 + math.cos(math.pi * progress)) / 2
 
 

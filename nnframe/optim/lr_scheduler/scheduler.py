@@ -50,7 +50,7 @@ class LRScheduler:
         raise NotImplementedError(f"{type(self).__name__} has no get_lr method. Define one.")
 
     def get_last_lr(self) -> list[float]:
-        """The rates that the last step set."""
+        """Return the rates that the last step set."""
         self._not_compiled("get_last_lr")
         return self._last_lr
 
@@ -150,7 +150,7 @@ class LRScheduler:
         self._set_rates(self._get_closed_form_lr())
 
     def _get_closed_form_lr(self) -> list[float]:
-        """The rates from `last_epoch` alone, where `get_lr` builds on the current ones."""
+        """Return the rates from `last_epoch` alone, where `get_lr` builds on the current ones."""
         return self.get_lr()
 
     def _attach(self, optimizer: Optimizer) -> None:
@@ -209,7 +209,7 @@ def _scheduled(group: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_rebuilt(value: Any) -> bool:
-    """Whether the program that resumes makes this anew, so that none of it is saved."""
+    """Return whether the resuming program makes this anew, so that none of it is saved."""
     return inspect.isroutine(value) or isinstance(value, Optimizer | type)
 
 

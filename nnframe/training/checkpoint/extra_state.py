@@ -1,4 +1,4 @@
-"""What training changes that neither the model's nor the optimizer's `state_dict` holds."""
+"""State that training changes, but that neither the model's nor the optimizer's dict holds."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _stamp(value: Any) -> list[Any]:
     return [list(children(value) or ()), *map(of, tree_leaves(value))]
 
 
-class Attributes:
+class ModuleAttributes:
     """What has changed in a module's attributes since the Trainer was made.
 
     That is a carried hidden state, a counter, a layer's mode, or a buffer that is not persistent.
@@ -89,7 +89,7 @@ class Attributes:
                 setattr(modules[path], key, tree_map_only(Tensor, lambda x: x.to(device), value))
 
 
-class Criterion:
+class CriterionState:
     """A loss or a step that is a module. Buffers that training has not changed are left out."""
 
     def __init__(self, module: Module) -> None:
@@ -106,7 +106,7 @@ class Criterion:
         self.module.load_state_dict({**unchanged, **state})
 
 
-class Parameters:
+class ParameterState:
     """Parameters that training has frozen or thawed, groups that it has added to the optimizer, and
     the values of the optimizer's parameters that belong to no module."""
 

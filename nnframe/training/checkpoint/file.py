@@ -1,4 +1,4 @@
-"""A run's whole state in one file, and the signals that ask for it."""
+"""The checkpoint file, and the signals that ask for it to be written."""
 
 from __future__ import annotations
 
@@ -47,6 +47,8 @@ def checksum(value: Any) -> int:
 
 
 class Checkpoint:
+    """One safetensors file with the state of each named part, and a checksum for each."""
+
     def __init__(self, folder: PathLike, parts: Mapping[str, Stateful]) -> None:
         self.path, self.parts = Path(folder) / "checkpoint.safetensors", parts
         if self.path.parent.is_file():
@@ -124,7 +126,7 @@ def _upgrade(states: dict[str, Any]) -> None:
 
 @contextmanager
 def deferring_signals(wanted: bool) -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM go into a list, and take effect after the block. A second does at once."""
+    """Collect Ctrl-C and SIGTERM in a list until the block ends. A second one acts at once."""
     caught: list[int] = []
     can_catch = wanted and threading.current_thread() is threading.main_thread()
     numbers: list[int] = [signal.SIGINT, signal.SIGTERM] if can_catch else []

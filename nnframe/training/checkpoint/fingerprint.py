@@ -21,7 +21,7 @@ from nnframe._utils.pytree import tree_leaves
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.ops.random import Generator, manual_seed
-from nnframe.training.randomness import Randomness
+from nnframe.training.checkpoint.rng_state import RngState
 from nnframe.utils.data import (
     ConcatDataset,
     DataLoader,
@@ -174,7 +174,7 @@ def _stand_in(dataset: Any, depth: int = 0) -> Any:
 
 def _items(dataset: Any) -> list[list[Sketch] | None]:
     """Fetch a few items under two seeds, and sketch the parts that come out the same."""
-    dataset, before, draws = _stand_in(dataset), Randomness().state_dict(), []
+    dataset, before, draws = _stand_in(dataset), RngState().state_dict(), []
     try:
         for seed in range(2):
             for reseed in manual_seed, np.random.seed, random.seed:
@@ -184,7 +184,7 @@ def _items(dataset: Any) -> list[list[Sketch] | None]:
     except Exception:  # it may need a worker or its sampler's keys; the loader reports real faults
         return []
     finally:
-        Randomness().load_state_dict(before)
+        RngState().load_state_dict(before)
     return [first if first == second else None for first, second in zip(*draws)]
 
 

@@ -1,4 +1,4 @@
-"""What the script sets up, which may have been edited since its checkpoint was written."""
+"""The optimizer's and scheduler's options, which a script may change before it resumes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def _is_plain(value: Any) -> bool:
     return all(isinstance(x, int | float | str | None) for x in tree_leaves(value))
 
 
-class Settings:
+class Hyperparameters:
     """A changed option of the optimizer takes effect. What a schedule builds on may not change."""
 
     def __init__(self, optimizer: Optimizer, scheduler: LRScheduler | None) -> None:
@@ -38,7 +38,7 @@ class Settings:
         return {"fixed": self.fixed, "options": self.options}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The optimizer has been loaded just before."""
+        """Apply the changed options to the optimizer, which has been loaded just before."""
         for key, then in state["fixed"].items():
             if (now := self.fixed.get(key)) != then:
                 raise ArgumentError(f"{key} was {then}, and is {now} now.")

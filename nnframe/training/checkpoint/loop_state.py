@@ -1,4 +1,4 @@
-"""How far a run has come, and how a loader gets back there."""
+"""The training loop's counters, and the fast-forwarding of a loader to them."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from nnframe.training.randomness import Randomness
+from nnframe.training.checkpoint.rng_state import RngState
 from nnframe.utils.data import DataLoader
 
 
-class Place:
+class LoopState:
+    """The epochs, updates and batches that are done, and the loaders' states."""
+
     def __init__(self) -> None:
         self.epoch = self.step = 0  # epochs and updates that are done
         self.batch = 0  # batches of this epoch that are done
@@ -24,43 +26,43 @@ class Place:
         self._validation_resumes = False
 
     def batches(self, loader: Iterable[Any]) -> Iterator[Any]:
-        """The rest of this epoch."""
+        """Return an iterator over the rest of this epoch."""
         saved, self._saved, self._loader = self._saved, None, loader
         if hasattr(sampler := getattr(loader, "sampler", None), "set_epoch"):
             sampler.set_epoch(self.epoch)  # type: ignore[union-attr]
         if hasattr(loader, "load_state_dict") and (saved is not None or not self.batch):
             if saved is not None:
-                now = Randomness().state_dict()
+                now = RngState().state_dict()
                 loader.load_state_dict(saved)
                 if not self.batch:
                     deque(loader, maxlen=0)  # the end of the last epoch
-                    Randomness().load_state_dict(now)
+                    RngState().load_state_dict(now)
             return iter(loader)
-        now = Randomness().state_dict()
+        now = RngState().state_dict()
         if not self.batch:
             self._began = now
             return iter(loader)
-        Randomness().load_state_dict(self._began or now)
+        RngState().load_state_dict(self._began or now)
         rest = iter(loader)
         next(islice(rest, self.batch, self.batch), None)
-        Randomness().load_state_dict(now)
+        RngState().load_state_dict(now)
         return rest
 
     @contextmanager
     def validating(self, loader: Any) -> Iterator[None]:
         """Go on from the validation loader's last pass, and leave training's random state alone."""
-        now, has_state = Randomness().state_dict(), isinstance(loader, DataLoader)
+        now, has_state = RngState().state_dict(), isinstance(loader, DataLoader)
         resumes, self._validation_resumes = self._validation_resumes, False
         if has_state and resumes and self._validated and self._validated["seed"] is not None:
             loader.load_state_dict(self._validated)
             deque(loader, maxlen=0)
-            Randomness().load_state_dict(now)
+            RngState().load_state_dict(now)
         yield
         self._validated = loader.state_dict() if has_state else None
-        Randomness().load_state_dict(now)
+        RngState().load_state_dict(now)
 
     def leave_loader(self) -> None:
-        """Forget the place in the loader and any early stop, as other data is taking over."""
+        """Forget the position in the loader and any early stop, as other data is taking over."""
         self.batch, self._loader, self._saved, self.stopped_for = 0, None, None, None
         self._validated = None
 

@@ -13,7 +13,7 @@ from nnframe.distributed import rank
 from nnframe.ops import random as ours
 
 
-class Randomness:
+class RngState:
     def state_dict(self) -> dict[str, Any]:
         ours.default_generator(CPU)
         version, words, spare = random.getstate()

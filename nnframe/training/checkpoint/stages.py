@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypedDict
 
-from nnframe.training.fingerprint import Fingerprint, same_data
+from nnframe.training.checkpoint.fingerprint import Fingerprint, same_data
 
 
 class Stage(TypedDict):
@@ -21,14 +21,14 @@ class Stages:
         self.all: list[Stage] = []
 
     def knows(self, training: Fingerprint) -> bool:
-        """Whether the run has trained on this data. One with no stage yet may have any."""
+        """Return whether the run has trained on this data, or has no stage yet."""
         return not self.all or any(same_data(x["training"], training) for x in reversed(self.all))
 
     def continues(self, training: Fingerprint) -> bool:
         return not self.all or same_data(self.all[-1]["training"], training)
 
     def covers(self, training: Fingerprint, epochs: int) -> bool:
-        """Whether the run has been through a `fit` on this data for so many epochs."""
+        """Return whether the run has been through a `fit` on this data for so many epochs."""
         return any(x["epochs"] >= epochs and same_data(x["training"], training) for x in self.all)
 
     def enter(
@@ -45,7 +45,7 @@ class Stages:
 
     @property
     def first_epoch(self) -> int:
-        """How many epochs were done before the current stage."""
+        """The number of epochs that were done before the current stage."""
         return self.all[-1]["epoch"] if self.all else 0
 
     def state_dict(self) -> dict[str, Any]:

@@ -16,9 +16,9 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.elementwise.binary import where
 from nnframe.training import batches
-from nnframe.training.ledger import Divisors, Ledger
-from nnframe.training.tally import Tally
-from nnframe.training.terms import Measure, Term
+from nnframe.training.measures.reductions import Divisors, ReductionTracker
+from nnframe.training.measures.running_sums import RunningSums
+from nnframe.training.measures.terms import Measure, Term
 
 Metric = Callable[[Any, Any], Any]  # (output, target) -> one number
 Metrics = Mapping[str, Metric] | Iterable[Metric | str] | Metric | str
@@ -34,7 +34,7 @@ _ON_PROBABILITIES = {"binary_cross_entropy", "log", "sub", "huber"}
 
 
 def _count_right(is_right: Tensor, counted: Tensor, is_valid: Tensor | None = None) -> list[Tensor]:
-    """Count the right answers and all. Bad targets raise if looking is free, or give NaN."""
+    """Count right and all answers. Bad targets raise if no sync is needed, or give NaN."""
     right = is_right & counted
     if is_valid is not None:
         is_valid = is_valid | ~counted
@@ -104,7 +104,7 @@ def accuracy(
     return right.div(count)
 
 
-def accuracy_under(loss: Ledger, measure: Measure, output: Any, target: Any) -> Term:
+def accuracy_under(loss: ReductionTracker, measure: Measure, output: Any, target: Any) -> Term:
     """Return the accuracy of the output, read as the loss has read it."""
     is_masked = isinstance(measure, Term) and measure.kind == "mean"
     is_masked &= isinstance(n := measure.terms[0].count, Tensor) or n != loss.items
@@ -156,25 +156,25 @@ def by_name(metrics: Metrics) -> dict[str, Metric]:
     return named
 
 
-def measure_of(name: str, value: Any, ledger: Ledger) -> Measure:
+def measure_of(name: str, value: Any, tracker: ReductionTracker) -> Measure:
     if isinstance(value, Tensor) and value.numel() == 1:
-        return ledger.measure(value)
+        return tracker.measure(value)
     if isinstance(value, Real) or getattr(value, "shape", None) == ():
-        return ledger.measure(float(value))
+        return tracker.measure(float(value))
     rule = f"Trainer: {name!r} must be one number, such as the mean over the batch"
     if hasattr(value, "shape"):
         raise ShapeError(f"{rule}, but has the shape {tuple(value.shape)}.")
     raise DTypeError(f"{rule}, but is {value!r:.60}.")
 
 
-def followed(
+def call_tracked(
     name: str, metric: Metric, output: Any, target: Any, divisors: Divisors
-) -> tuple[Any, Measure, Ledger]:
-    """Call a loss or a metric, and return its value, that value's measure, and the ledger."""
+) -> tuple[Any, Measure, ReductionTracker]:
+    """Call a loss or a metric, and return its value, that value's measure, and the tracker."""
     tensors = tree_leaves((output, target), Tensor)
-    with Ledger(tensors, batches.items((output, target)), divisors) as ledger:
+    with ReductionTracker(tensors, batches.items((output, target)), divisors) as tracker:
         value = metric(output, target)
-    return value, measure_of(name, value, ledger), ledger
+    return value, measure_of(name, value, tracker), tracker
 
 
 def check_pools(
@@ -185,12 +185,12 @@ def check_pools(
     for dim in range(1 + any(x.ndim > 2 for x in tensors)):  # time may come first
         if len(sizes := {x.shape[dim : dim + 1] for x in tensors}) != 1 or min(sizes) < (2,):
             continue
-        tally = Tally()
+        running = RunningSums()
         for half in zip(*(x.tensor_split(2, dim) for x in tensors)):
             outputs, targets = tree_unflatten(half, structure)
-            _, measure, ledger = followed(name, metric, outputs, targets, divisors)
-            tally.add(name, measure, ledger.items, tensors[0].device)
-        results.append(tally.means()[name])
+            _, measure, tracker = call_tracked(name, metric, outputs, targets, divisors)
+            running.add(name, measure, tracker.items, tensors[0].device)
+        results.append(running.means()[name])
     tolerance = 1e-4 if all(x.element_size() != 2 for x in tensors) else 2e-2
     agree = [math.isclose(x, whole, rel_tol=tolerance, abs_tol=1e-6) for x in results]
     if agree and not any(agree) and not math.isnan(whole):

@@ -1,6 +1,6 @@
-"""Following the ops of a loss or a metric, to learn what it has summed and divided by.
+"""Tracking the reductions in a loss or a metric, to learn what it sums and divides by.
 
-The ledger reads shapes and never values, so it does not wait for a GPU. In a compiled step it runs
+The tracker reads shapes and never values, so it does not wait for a GPU. In a compiled step it runs
 only during the trace.
 """
 
@@ -19,7 +19,7 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Ints
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
-from nnframe.training.terms import FUNCTIONS, MAX_TERMS, Count, Formula, Measure, Term
+from nnframe.training.measures.terms import FUNCTIONS, MAX_TERMS, Count, Formula, Measure, Term
 
 # For each Python number that scales a sum, in order: its first value, and whether that was a count.
 Divisors = dict[tuple[str, int], tuple[float, bool]]
@@ -51,7 +51,7 @@ def _count_labels(labels: Tensor, ignore_index: int) -> Tensor:
 
 
 def _is_number(x: Tensor) -> bool:
-    """Whether a tensor has one element, and is not a part of a larger one."""
+    """Return whether a tensor has one element, and is not a part of a larger one."""
     return x._storage.nbytes == x._spec.nbytes and x._spec.numel == 1
 
 
@@ -59,7 +59,7 @@ def _is_whole(value: Any) -> bool:
     return not isinstance(value, Tensor) and value >= 0 and float(value).is_integer()
 
 
-class Ledger:
+class ReductionTracker:
     """An interceptor that gives each number computed from the batch its `Measure`.
 
     `items` is the count of a number about which the ops tell nothing.
@@ -79,7 +79,7 @@ class Ledger:
         # Tensors that have been reduced along dim 0, with their divisors; a sum has none.
         self._reduced: WeakKeyDictionary[Storage, Count | None] = WeakKeyDictionary()
 
-    def __enter__(self) -> Ledger:
+    def __enter__(self) -> ReductionTracker:
         self._block = using(Interceptor(self._intercept, sees_fused_ops=False))
         self._block.__enter__()
         return self

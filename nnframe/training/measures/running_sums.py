@@ -17,7 +17,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import full
 from nnframe.ops.io.interop import tensor
-from nnframe.training.terms import Measure, amount, as_scalar, pooled, wide
+from nnframe.training.measures.terms import Measure, amount, as_scalar, pooled, wide
 
 Sums = Mapping[str, list[float]]
 
@@ -40,7 +40,7 @@ def _add_to(row: Tensor, items: Tensor, *operands: Any) -> None:
         assign(held, held + more)
 
 
-class Tally:
+class RunningSums:
     """A row for each name and formula: the number of items, then each term's total and count.
 
     The rows stay on the device, so adding waits for nothing.

@@ -2,8 +2,8 @@
 
 from nnframe._utils.lazy_import import explain_missing
 from nnframe.utils.data.collate import default_collate, default_convert
-from nnframe.utils.data.csv_reader import read_csv
-from nnframe.utils.data.csv_writer import write_csv
+from nnframe.utils.data.csv.reader import read_csv
+from nnframe.utils.data.csv.writer import write_csv
 from nnframe.utils.data.dataloader import DataLoader
 from nnframe.utils.data.dataset import (
     ChainDataset,

@@ -1,4 +1,4 @@
-"""Items put together as a batch."""
+"""Collation of items into a batch, and the conversion and pinning of batches."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from nnframe.ops.shape.join import stack
 
 
 def _like(model: Any, parts: list[Any]) -> Any:
-    """The parts in the model's kind of container. As in PyTorch, a plain tuple becomes a list."""
+    """Return the parts in the model's kind of container. As in PyTorch, a tuple becomes a list."""
     if isinstance(model, MutableMapping):
         result = copy.copy(model)
         result.update(zip(model, parts))
@@ -38,7 +38,7 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _copied_together(batch: Sequence[Any]) -> Tensor | None:
-    """`stack` without a launch for each item, if they are alike, plain and on the CPU."""
+    """Stack plain CPU tensors of one spec without a launch for each, or else return None."""
     if (
         thread.recorder
         or live_exports
@@ -99,7 +99,7 @@ def _collate(batch: Sequence[Any], where: str) -> Any:
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
-    """One item of the same structure, whose tensors have the batch as their first dim."""
+    """Return one item of the same structure, whose tensors have the batch as their first dim."""
     if not len(batch):
         raise ArgumentError("default_collate: the batch is empty.")
     return _collate(batch, "item")
@@ -115,7 +115,7 @@ def _mapped(change: Callable[[Any], Any], data: Any) -> Any:
 
 
 def default_convert(data: Any) -> Any:
-    """An item with tensors for its NumPy arrays."""
+    """Return the item with its NumPy arrays converted to tensors."""
     return _mapped(lambda x: as_tensor(x) if _is_numeric(x) else x, data)
 
 

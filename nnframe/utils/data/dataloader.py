@@ -19,22 +19,22 @@ from nnframe.utils.data.collate import default_collate, default_convert
 from nnframe.utils.data.dataset import Dataset, IterableDataset, T_co
 from nnframe.utils.data.distributed import check_rank
 from nnframe.utils.data.epoch import Epoch
+from nnframe.utils.data.epoch_state import EpochState, epoch_state_in, upgraded
 from nnframe.utils.data.fetch import Share
-from nnframe.utils.data.place import Place, place_in, upgraded
-from nnframe.utils.data.sampler import (
-    BatchSampler,
-    RandomSampler,
-    SequentialSampler,
-    batch_count,
-    planner_of,
-)
-from nnframe.utils.data.streams import (
+from nnframe.utils.data.rng_state import (
     derived_seed,
     draw_seed,
     generators_in,
     global_generators,
     restore,
     snapshot,
+)
+from nnframe.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    SequentialSampler,
+    batch_count,
+    planner_of,
 )
 from nnframe.utils.data.workers import Pool
 
@@ -126,7 +126,7 @@ class DataLoader(Generic[T_co]):
         self._reader: Callable[[], Epoch | None] | None = None  # the epoch that the pool serves
         self._resumes = False  # the next iteration is the rest of a loaded epoch
         self._inherits = False  # the next pool stands in for the workers of a loaded state
-        self._place = Place()
+        self._place = EpochState()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and "_place" in vars(self):
@@ -146,14 +146,14 @@ class DataLoader(Generic[T_co]):
         return vars(self) | {"_pool": None, "_reader": None}
 
     def shard(self, rank: int, world: int) -> Shard:
-        """A view that gives one rank's contiguous share of each batch, or None if that is empty."""
+        """Return a view that yields one rank's contiguous share of each batch, or None if empty."""
         check_rank("shard", rank, world)
         if not self._batches and world > 1:
             raise ArgumentError("shard: with batch_size=None there are no batches to share.")
         return Shard(self, Share(rank, world))
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the place in the latest epoch and the generators' states, as plain values."""
+        """Return the position in the latest epoch and the generators' states, as plain values."""
         shared = global_generators() if self._place.uses_globals else {}
         return self._place.as_state() | {
             "generators": [x.get_state().tolist() for x in self._generators()],
@@ -166,36 +166,36 @@ class DataLoader(Generic[T_co]):
 
         If that epoch could draw from this process's global generators, they are put back too.
         """
-        place = place_in(state := upgraded(state_dict))
-        if place.seed is not None and place.batches != place.length:
-            here = self._sized_place()
+        position = epoch_state_in(state := upgraded(state_dict))
+        if position.seed is not None and position.batches != position.length:
+            here = self._sized_state()
             for what, field in ("batches in an epoch", "length"), ("workers", "streams"):
-                if (then := getattr(place, field)) != (now := getattr(here, field)):
+                if (then := getattr(position, field)) != (now := getattr(here, field)):
                     raise ArgumentError(
                         f"DataLoader: the state is from the middle of an epoch of a loader with "
                         f"{then} {what}, and this one has {now}. Resume with the same settings."
                     )
         is_same_rank, is_stream = state["rank"] == distributed.rank(), self._is_stream()
-        fits = len(place.worker_states) == self.num_workers
+        fits = len(position.worker_states) == self.num_workers
         if not (fits and (is_same_rank or is_stream)):
-            place.worker_states = [{}] * self.num_workers
-            if not (fits and place.is_sharded):  # so as not to repeat or share the saved numbers
-                rank = 0 if place.is_sharded else distributed.rank()
-                place.worker_seed = derived_seed(place.worker_seed, place.batches, rank)
+            position.worker_states = [{}] * self.num_workers
+            if not (fits and position.is_sharded):  # so as not to repeat or share the saved numbers
+                rank = 0 if position.is_sharded else distributed.rank()
+                position.worker_seed = derived_seed(position.worker_seed, position.batches, rank)
         for generator, saved in zip(self._generators(), state["generators"]):
             generator.set_state(tensor(saved))
         if is_same_rank:
             restore(global_generators() | self._kept_generators(), state["states"])
-        elif place.is_sharded:  # all ranks have one order, but their own augmentation
+        elif position.is_sharded:  # all ranks have one order, but their own augmentation
             restore(self._kept_generators(of_order=True), state["states"])
-        self._place, self._pool = place, None
-        self._resumes = self._inherits = place.seed is not None
+        self._place, self._pool = position, None
+        self._resumes = self._inherits = position.seed is not None
 
     def _is_stream(self) -> bool:
         return isinstance(self.dataset, IterableDataset)
 
     def _batcher(self) -> Any:
-        """What gives the lists of indices. Without batching, each holds one."""
+        """Return the sampler of lists of indices. Without batching, each list holds one."""
         return self.batch_sampler if self._batches else BatchSampler(self.sampler, 1, False)
 
     def _generators(self) -> list[Generator]:
@@ -217,31 +217,31 @@ class DataLoader(Generic[T_co]):
         """Return the source of a shard's seeds, unless that is a default generator."""
         return next(iter(self._generators()), None)
 
-    def _sized_place(self) -> Place:
-        place = Place(worker_states=[{}] * self.num_workers)
+    def _sized_state(self) -> EpochState:
+        position = EpochState(worker_states=[{}] * self.num_workers)
         if self._is_stream():
-            place.streams = self.num_workers
+            position.streams = self.num_workers
         else:
             with suppress(TypeError, NotImplementedError):  # a sampler need not have a length
-                place.length = len(self._batcher())
-        return place
+                position.length = len(self._batcher())
+        return position
 
-    def _new_place(self, share: Share, pool: Pool | None) -> Place:
+    def _new_state(self, share: Share, pool: Pool | None) -> EpochState:
         """As in PyTorch, the order follows the sampler's generator and workers the loader's."""
-        place, last = self._sized_place(), self._place
+        position, last = self._sized_state(), self._place
         planner = None if self._is_stream() else planner_of(self._batcher())
         source = planner.generator if planner is not None and planner._draws else self.generator
-        place.seed = draw_seed(source if share.world == 1 else self._own_generator())
+        position.seed = draw_seed(source if share.world == 1 else self._own_generator())
         is_apart = share.world == 1 and source is not self.generator
-        place.worker_seed = draw_seed(self.generator) if is_apart else place.seed
+        position.worker_seed = draw_seed(self.generator) if is_apart else position.seed
         if pool is not None:
             pool.drain()
-            place.worker_seed, place.worker_age = pool.seed, pool.age + 1
-            place.worker_states = list(pool.states)
+            position.worker_seed, position.worker_age = pool.seed, pool.age + 1
+            position.worker_states = list(pool.states)
         elif self.persistent_workers and self._inherits and not last.seeds_each_batch:
-            place.worker_seed, place.worker_age = last.worker_seed, last.worker_age + 1
-            place.worker_states = list(last.worker_states)
-        return place
+            position.worker_seed, position.worker_age = last.worker_seed, last.worker_age + 1
+            position.worker_states = list(last.worker_states)
+        return position
 
     def _idle_pool(self) -> Pool | None:
         """Return the persistent workers, unless they have ended or an iteration needs them."""
@@ -259,7 +259,7 @@ class DataLoader(Generic[T_co]):
         if resumes and self._place.batches == self._place.length:
             return iter(())
         pool = self._idle_pool()
-        self._place = copy.deepcopy(self._place) if resumes else self._new_place(share, pool)
+        self._place = copy.deepcopy(self._place) if resumes else self._new_state(share, pool)
         self._inherits = False
         epoch = Epoch(self, self._place, share, pool)
         if self.persistent_workers:

@@ -17,7 +17,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from nnframe.ops.random import Generator
 from nnframe.sparse.tensor import SparseTensor
-from nnframe.utils.data.streams import draw_seed
+from nnframe.utils.data.rng_state import draw_seed
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -60,7 +60,10 @@ def unchanged(owner: object, *names: str) -> Callable[[], bool]:
 
 
 def items_at(dataset: Any, indices: Sequence[Any]) -> list[Any]:
-    """A `__getitems__` that only `__getattr__` finds is a wrapped data set's, and is not used."""
+    """Fetch several items. A `__getitems__` that only `__getattr__` finds is not used.
+
+    That one belongs to a wrapped data set, and would bypass the wrapper.
+    """
     name = "__getitems__"
     is_own = hasattr(type(dataset), name) or name in getattr(dataset, "__dict__", ())
     if is_own and dataset.__getitems__:
@@ -73,7 +76,7 @@ def are_within(indices: Array, length: int) -> bool:
 
 
 def as_indices(values: Any) -> Array:
-    """A sequence, array or tensor of integers, as an array."""
+    """Return a sequence, array or tensor of integers as an array."""
     array = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
     if array.size and array.dtype.kind not in "iu":
         raise DTypeError(f"indices must be integers, not {array.dtype.name}.")

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from nnframe import cuda
 from nnframe.utils.data.collate import default_collate, pinned
 from nnframe.utils.data.dataset import Table, as_indices, table_of
+from nnframe.utils.data.epoch_state import EpochState
 from nnframe.utils.data.fetch import Fetcher, Share, Signal, Task
 from nnframe.utils.data.gather import gathered
-from nnframe.utils.data.place import Place
-from nnframe.utils.data.sampler import Plan, planner_of, plans_of
-from nnframe.utils.data.streams import Draws, seeded
+from nnframe.utils.data.rng_state import Draws, seeded
+from nnframe.utils.data.sampler import BatchIndices, planner_of, plans_of
 from nnframe.utils.data.workers import Pool
 
 if TYPE_CHECKING:
@@ -24,27 +24,27 @@ Numbered = Iterator[tuple[int, Any]]
 
 
 class Epoch:
-    """The iterator of a loader, which keeps `place` up to date.
+    """The iterator of a loader, which keeps `position` up to date.
 
     As in PyTorch it goes on after an error of the data set. That is why its batches come from
     `map` and its like: a generator would end.
     """
 
     def __init__(
-        self, loader: DataLoader[Any], place: Place, share: Share, pool: Pool | None
+        self, loader: DataLoader[Any], position: EpochState, share: Share, pool: Pool | None
     ) -> None:
-        assert place.seed is not None
-        self.loader, self.place, self.pool = loader, place, pool
+        assert position.seed is not None
+        self.loader, self.position, self.pool = loader, position, pool
         self.pins = loader.pin_memory and cuda.is_available()
-        self.task = Task(place.seed, place.worker_age, share, place.seeds_each_batch)
+        self.task = Task(position.seed, position.worker_age, share, position.seeds_each_batch)
         size = loader.batch_size or 1
         self.fetch = Fetcher(
             loader.dataset, loader.collate_fn, loader._batches, size, loader.drop_last
         )
-        place.is_sharded |= share.world > 1
+        position.is_sharded |= share.world > 1
         is_stream = loader._is_stream()
         self.batches: Numbered | None = self._streamed() if is_stream else self._indexed()
-        place.uses_globals &= share.world == 1
+        position.uses_globals &= share.world == 1
 
     def __iter__(self) -> Epoch:
         return self
@@ -57,26 +57,26 @@ class Epoch:
             self.close()
             raise StopIteration
         batch = pinned(pair[1]) if self.pins else pair[1]
-        self.place.batches = pair[0] + 1
+        self.position.batches = pair[0] + 1
         return batch
 
     def close(self) -> None:
         """End an epoch that has no more batches."""
-        self.place.length, self.batches = self.place.batches, None
+        self.position.length, self.batches = self.position.batches, None
         pool, self.pool = self.pool, None
         if pool is not None:
-            self.place.worker_states = list(pool.states)
+            self.position.worker_states = list(pool.states)
             if not self.loader.persistent_workers:
                 pool.stop()
 
     def _draws(self) -> Draws:
-        self.place.uses_globals = True
-        seed = self.place.seed if self.place.is_sharded else None
-        return Draws(self.place.draws, self.loader._kept_generators(), seed)
+        self.position.uses_globals = True
+        seed = self.position.seed if self.position.is_sharded else None
+        return Draws(self.position.draws, self.loader._kept_generators(), seed)
 
     def _streamed(self) -> Numbered:
         """A stream can only be read from its start, so its workers start as they did then."""
-        first, fetch, task = self.place.batches, self.fetch, self.task
+        first, fetch, task = self.position.batches, self.fetch, self.task
 
         def reads(stream: int) -> Iterator[Task]:
             return (task._replace(number=number, stream=stream) for number in count())
@@ -98,9 +98,9 @@ class Epoch:
         return filter(lambda pair: pair[0] >= first, enumerate(batches))
 
     def _indexed(self) -> Numbered:
-        loader, place, fetch, task = self.loader, self.place, self.fetch, self.task
-        sampler, table, first = loader._batcher(), self._table(), place.batches
-        place.uses_globals = bool(table.finish) if table else not loader.num_workers
+        loader, position, fetch, task = self.loader, self.position, self.fetch, self.task
+        sampler, table, first = loader._batcher(), self._table(), position.batches
+        position.uses_globals = bool(table.finish) if table else not loader.num_workers
         if planner_of(sampler) is None:
             tasks = _asked(sampler, task, first, self._draws())
         elif table:
@@ -108,9 +108,11 @@ class Epoch:
             def parts() -> Iterator[Numbered]:
                 plans = plans_of(sampler, task.seed, first)
                 yield gathered(table, plans, task._replace(number=first))
-                if place.batches != place.length:
-                    place.uses_globals = task.share.world == 1
-                    yield map(partial(_made, fetch, None), _planned(sampler, task, place.batches))
+                if position.batches != position.length:
+                    position.uses_globals = task.share.world == 1
+                    yield map(
+                        partial(_made, fetch, None), _planned(sampler, task, position.batches)
+                    )
 
             return chain.from_iterable(parts())
         else:
@@ -118,7 +120,7 @@ class Epoch:
         if table or not loader.num_workers:
             return map(partial(_made, fetch, table), tasks)
         pool = self._started([tasks] * loader.num_workers, first)
-        place.worker_states = pool.states
+        position.worker_states = pool.states
         return pool
 
     def _table(self) -> Table | None:
@@ -132,25 +134,25 @@ class Epoch:
         return table
 
     def _started(self, tasks: list[Iterator[Task]], first: int) -> Pool:
-        loader, place = self.loader, self.place
+        loader, position = self.loader, self.position
         if self.pool is None:
             options = loader.worker_init_fn, loader.multiprocessing_context
-            self.pool = Pool(self.fetch, place.worker_seed, place.worker_states, *options)
-        self.pool.age, self.pool.states = place.worker_age, list(place.worker_states)
+            self.pool = Pool(self.fetch, position.worker_seed, position.worker_states, *options)
+        self.pool.age, self.pool.states = position.worker_age, list(position.worker_states)
         self.pool.begin(tasks, first, loader.prefetch_factor or 2, loader.timeout)
         return self.pool
 
 
 def _made(fetch: Fetcher, table: Table | None, task: Task) -> tuple[int, Any]:
     if table:
-        plan = Plan(as_indices(task.indices), [0, len(task.indices)])
+        plan = BatchIndices(as_indices(task.indices), [0, len(task.indices)])
         for pair in gathered(table, [plan], task):
             return pair
     return task.number, fetch(task)
 
 
 def _planned(sampler: Any, task: Task, first: int) -> Iterator[Task]:
-    lists = chain.from_iterable(map(Plan.batches, plans_of(sampler, task.seed, first)))
+    lists = chain.from_iterable(map(BatchIndices.batches, plans_of(sampler, task.seed, first)))
     return (task._replace(number=i, indices=x) for i, x in enumerate(lists, first))
 
 

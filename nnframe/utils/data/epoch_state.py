@@ -1,4 +1,4 @@
-"""A loader's place in an epoch, which is what its state stores."""
+"""A loader's position in an epoch, which is what its `state_dict` stores."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from nnframe.errors import ArgumentError
-from nnframe.utils.data.streams import DrawLog, Snapshot
+from nnframe.utils.data.rng_state import DrawLog, Snapshot
 
 FORMAT = 2
 
 
 @dataclass
-class Place:
+class EpochState:
+    """The seeds and counters from which the rest of an epoch can be repeated exactly."""
+
     seed: int | None = None  # of the epoch's order; None before the first epoch
     batches: int = 0  # handed out so far
     length: int | None = None  # of the epoch in batches, once it is known
@@ -33,7 +35,7 @@ class Place:
         return copy.deepcopy({"format": FORMAT, **vars(self), "draws": vars(self.draws)})
 
 
-_PLACE = [x.name for x in fields(Place)]
+_PLACE = [x.name for x in fields(EpochState)]
 _KEYS = {
     1: {"format", "generator", *_PLACE[:4]},
     2: {"format", "generators", "states", "rank", *_PLACE},
@@ -50,13 +52,13 @@ def upgraded(state: Mapping[str, Any]) -> dict[str, Any]:
         )
     if version == FORMAT:
         return copy.deepcopy(dict(state))
-    place = Place(**{name: state[name] for name in _PLACE[:4]}, seeds_each_batch=True)
-    place.worker_seed, place.worker_states = place.seed or 0, [{}] * place.streams
+    position = EpochState(**{name: state[name] for name in _PLACE[:4]}, seeds_each_batch=True)
+    position.worker_seed, position.worker_states = position.seed or 0, [{}] * position.streams
     generators = [state["generator"]] if state["generator"] else []
-    return place.as_state() | {"generators": generators, "states": {}, "rank": 0}
+    return position.as_state() | {"generators": generators, "states": {}, "rank": 0}
 
 
-def place_in(state: Mapping[str, Any]) -> Place:
-    place = Place(**{name: state[name] for name in _PLACE})
-    place.draws = DrawLog(**state["draws"])
-    return place
+def epoch_state_in(state: Mapping[str, Any]) -> EpochState:
+    position = EpochState(**{name: state[name] for name in _PLACE})
+    position.draws = DrawLog(**state["draws"])
+    return position

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from nnframe.errors import Error
 from nnframe.utils.data.dataset import items_at
+from nnframe.utils.data.rng_state import seeded
 from nnframe.utils.data.sampler import batched
-from nnframe.utils.data.streams import seeded
 
 
 class Share(NamedTuple):
@@ -27,6 +27,8 @@ class Share(NamedTuple):
 
 
 class Task(NamedTuple):
+    """The request for one batch."""
+
     seed: int  # of the epoch
     age: int  # the epochs that the workers have served before
     share: Share
@@ -54,6 +56,8 @@ class Signal(Enum):
 
 @dataclass
 class Fetcher:
+    """Fetches and collates the items of a task."""
+
     dataset: Any
     collate: Callable[[Any], Any]
     batches: bool  # or else single items

@@ -25,7 +25,7 @@ from nnframe.sparse.creation import sparse_csr_tensor
 from nnframe.sparse.tensor import SparseTensor
 from nnframe.utils.data.dataset import Table, are_within
 from nnframe.utils.data.fetch import Share, Task
-from nnframe.utils.data.sampler import Plan
+from nnframe.utils.data.sampler import BatchIndices
 
 BLOCK = 16 << 20  # bytes that a GPU gathers at once, as a launch costs more than a small copy
 _LOOKUP = IndexOptions("DataLoader", wrap=True)
@@ -123,14 +123,14 @@ def _sparse_batches(x: SparseTensor, order: Tensor, sizes: list[int]) -> Iterato
         yield batch.view(len(rows), *x.shape[1:])
 
 
-def _own(plan: Plan, share: Share) -> Plan:
+def _own(plan: BatchIndices, share: Share) -> BatchIndices:
     if share.world == 1 or len(plan.cuts) == 1:
         return plan
     parts = [plan.order[a:b][share.of(b - a)] for a, b in pairwise(plan.cuts)]
-    return Plan(np.concatenate(parts), list(accumulate(map(len, parts), initial=0)))
+    return BatchIndices(np.concatenate(parts), list(accumulate(map(len, parts), initial=0)))
 
 
-def gathered(table: Table, plans: Iterable[Plan], task: Task) -> Iterator[tuple[int, Any]]:
+def gathered(table: Table, plans: Iterable[BatchIndices], task: Task) -> Iterator[tuple[int, Any]]:
     """Yield the plans' batches with their numbers, from the task's on.
 
     It ends early where only the data set can answer: it has changed, or an index is out of range.

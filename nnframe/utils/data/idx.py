@@ -22,7 +22,7 @@ _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 def read_idx(path: PathLike) -> Tensor:
-    """The array in a plain or gzipped IDX file."""
+    """Read the array in a plain or gzipped IDX file."""
     opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
     try:
         with opener(path, "rb") as file:
@@ -43,7 +43,7 @@ def read_idx(path: PathLike) -> Tensor:
 
 
 def _find(folder: Path, split: str, kind: str) -> Path:
-    """Copies of these data sets differ in separators, in letter case, and in a subfolder."""
+    """Find a file, whatever its separators and letter case, and in a subfolder too."""
     name = re.compile(rf"(.*[-_.])?({split})[-_.]{kind}[-_.]idx\d[-_.]ubyte(\.gz)?", re.IGNORECASE)
     for pattern in ("*", "*/*"):
         found = [
@@ -60,7 +60,7 @@ def _find(folder: Path, split: str, kind: str) -> Path:
 
 
 def read_idx_folder(folder: PathLike, train: bool = True) -> tuple[Tensor, Tensor]:
-    """The images (N, H, W) and the int64 labels (N,) of the training or the test set."""
+    """Read the images (N, H, W) and the int64 labels (N,) of the training or the test set."""
     if not Path(folder).is_dir():
         raise FileError(f"{folder} is not a folder.")
     split = "train" if train else "t10k|test"

@@ -33,7 +33,7 @@ class _Pickler(pickle.Pickler):
 
 
 def packed(value: Any) -> list[memoryview]:
-    """The pickle, and the large buffers that it refers to."""
+    """Return the value's pickle, and the out-of-band buffers that it refers to."""
     file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
     _Pickler(file, 5, buffer_callback=buffers.append).dump(value)
     return [file.getbuffer(), *(buffer.raw() for buffer in buffers)]

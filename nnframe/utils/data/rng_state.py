@@ -90,8 +90,8 @@ def _state_of(x: Any) -> State:
     if isinstance(x, Generator):
         words, rest = (), x.get_state().tolist()
     elif x is random or isinstance(x, random.Random):
-        version, (*words, place), spare = x.getstate()
-        rest = [version, place, spare]
+        version, (*words, position), spare = x.getstate()
+        rest = [version, position, spare]
     else:
         rest = x.bit_generator.state if isinstance(x, np.random.Generator) else x.get_state(False)
         words = rest["state"].pop("key") if rest["bit_generator"] == "MT19937" else ()

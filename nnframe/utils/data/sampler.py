@@ -16,12 +16,12 @@ from nnframe.ops.checks import check_counts
 from nnframe.ops.io.interop import as_tensor
 from nnframe.ops.random import Generator
 from nnframe.utils.data.dataset import T_co, as_indices
-from nnframe.utils.data.streams import draw_seed
+from nnframe.utils.data.rng_state import draw_seed
 
 CHUNK = 1 << 16  # indices that are drawn at once, of an epoch that may be all but endless
 
 
-class Plan(NamedTuple):
+class BatchIndices(NamedTuple):
     """A run of batches: batch i is `order[cuts[i]:cuts[i + 1]]`."""
 
     order: Array
@@ -41,7 +41,7 @@ def _cuts(count: int, batch_size: int, drop_last: bool) -> list[int]:
 
 
 def _check_flag(op: str, name: str, value: object) -> None:
-    """The errors are of PyTorch's types."""
+    """Raise for a flag that is no bool, with the type of error that PyTorch raises."""
     if not isinstance(value, bool):
         raise (DTypeError if op == "RandomSampler" else ArgumentError)(
             f"{op}: {name} must be True or False, not {value!r}."
@@ -87,7 +87,7 @@ class SequentialSampler(SeededSampler):
 
 
 class RandomSampler(SeededSampler):
-    """Without replacement, more samples than items are several shuffles in a row."""
+    """A random order. Without replacement, more samples than items take several shuffles."""
 
     def __init__(
         self,
@@ -222,16 +222,16 @@ class LengthBatchSampler(Sampler[list[int]]):
     def _draws(self) -> bool:
         return self.shuffle
 
-    def _plan(self, seed: int) -> Plan:
+    def _plan(self, seed: int) -> BatchIndices:
         cuts = _cuts(len(self.lengths), self.batch_size, self.drop_last)
         if not self.shuffle or not len(self):
-            return Plan(self.lengths.argsort(kind="stable"), cuts)
+            return BatchIndices(self.lengths.argsort(kind="stable"), cuts)
         rng = np.random.default_rng(seed)
         order = rng.permutation(len(self.lengths))[: cuts[-1]]
         pools = np.arange(len(order)) // (self.pool * self.batch_size)
         batches = np.split(order[np.lexsort((self.lengths[order], pools))], cuts[1:-1])
         rng.shuffle(batches)
-        return Plan(np.concatenate(batches), list(accumulate(map(len, batches), initial=0)))
+        return BatchIndices(np.concatenate(batches), list(accumulate(map(len, batches), initial=0)))
 
     def __iter__(self) -> Iterator[list[int]]:
         return self._plan(draw_seed(self.generator) if self.shuffle else 0).batches()
@@ -251,21 +251,21 @@ def planner_of(batches: Any) -> Any:
     return batches if iterates_as(batches, LengthBatchSampler) else None
 
 
-def plans_of(batches: Any, seed: int, first: int) -> Iterator[Plan]:
+def plans_of(batches: Any, seed: int, first: int) -> Iterator[BatchIndices]:
     """Yield the epoch of a batch sampler that has a planner, from batch number `first` on."""
     is_whole = isinstance(batches, LengthBatchSampler)
     for order, cuts in [batches._plan(seed)] if is_whole else _batched_chunks(batches, seed):
         if first < len(cuts) - 1:
-            yield Plan(order, cuts[first:])
+            yield BatchIndices(order, cuts[first:])
         first = max(first - (len(cuts) - 1), 0)
 
 
-def _batched_chunks(batches: BatchSampler, seed: int) -> Iterator[Plan]:
+def _batched_chunks(batches: BatchSampler, seed: int) -> Iterator[BatchIndices]:
     parts, count, size = [], 0, batches.batch_size
     for chunk in batches.sampler._order(seed):
         parts.append(chunk)
         if (count := count + len(chunk)) >= max(CHUNK, size):
-            yield Plan(order := np.concatenate(parts), cuts := _cuts(count, size, True))
+            yield BatchIndices(order := np.concatenate(parts), cuts := _cuts(count, size, True))
             parts, count = [order[cuts[-1] :]], count - cuts[-1]
     if count:
-        yield Plan(np.concatenate(parts), _cuts(count, size, batches.drop_last))
+        yield BatchIndices(np.concatenate(parts), _cuts(count, size, batches.drop_last))

@@ -24,9 +24,9 @@ from nnframe.core.device import CPU
 from nnframe.core.storage import Array
 from nnframe.errors import Error
 from nnframe.ops.random import default_generator
-from nnframe.utils.data import wire
+from nnframe.utils.data import ipc
 from nnframe.utils.data.fetch import Fetcher, Signal, Task
-from nnframe.utils.data.streams import (
+from nnframe.utils.data.rng_state import (
     Snapshot,
     derived_seed,
     generators_in,
@@ -50,7 +50,7 @@ _info: WorkerInfo | None = None
 
 
 def get_worker_info() -> WorkerInfo | None:
-    """Which of a loader's workers this process is, or None if it is not one."""
+    """Return which of a loader's workers this process is, or None if it is not one."""
     return _info
 
 
@@ -82,13 +82,13 @@ def _die_with_parent() -> None:
 
 
 def _serve(
-    line: socket.socket,
+    connection: socket.socket,
     fetch: Fetcher,
     info: WorkerInfo,
     init: Callable[[int], None] | None,
     resumed: Snapshot,
 ) -> None:
-    """Answer each task with a batch or a failure, and a snapshot, until the line closes."""
+    """Answer each task with a batch or a failure, and a snapshot, until the socket closes."""
     global _info
     _info = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's to handle
@@ -100,7 +100,7 @@ def _serve(
     generators = global_generators()
     with suppress(ConnectionError):
         while True:
-            task = wire.receive(line)
+            task = ipc.receive(connection)
             try:
                 if fetch.salts is None:
                     if init:
@@ -108,10 +108,10 @@ def _serve(
                     fetch.salts = [derived_seed(state) for state in snapshot(generators).values()]
                     generators |= generators_in(dataset=fetch.dataset, collate_fn=fetch.collate)
                     restore(generators, resumed)
-                answer = wire.packed((fetch(wire.unpacked(task)), snapshot(generators)))
+                answer = ipc.packed((fetch(ipc.unpacked(task)), snapshot(generators)))
             except Exception as error:
-                answer = wire.packed((_Failure.of(error), snapshot(generators)))
-            wire.send(line, answer)
+                answer = ipc.packed((_Failure.of(error), snapshot(generators)))
+            ipc.send(connection, answer)
 
 
 class _Worker:
@@ -120,9 +120,9 @@ class _Worker:
     def __init__(self, context: Any, fetch: Fetcher, info: WorkerInfo, *rest: Any) -> None:
         self.name = f"DataLoader worker {info.id}"
         self.answers = queue.SimpleQueue[list[Array] | Exception]()
-        self.line, theirs = socket.socketpair()
+        self.connection, theirs = socket.socketpair()
         with theirs:
-            for end in self.line, theirs:
+            for end in self.connection, theirs:
                 end.settimeout(None)  # whatever the program's default is
             arguments = theirs, fetch, info, *rest
             self.process = context.Process(target=_serve, args=arguments, daemon=True)
@@ -130,17 +130,17 @@ class _Worker:
 
     def listen(self) -> None:
         """Runs in a thread, so that answers arrive while the model trains."""
-        with self.line:
+        with self.connection:
             try:
                 while True:
-                    self.answers.put(wire.receive(self.line))
+                    self.answers.put(ipc.receive(self.connection))
             except Exception as error:
                 self.answers.put(error)
 
     def ask(self, task: Task) -> None:
-        parts = wire.packed(task)
+        parts = ipc.packed(task)
         with suppress(OSError):  # `answer` reports a death
-            wire.send(self.line, parts)
+            ipc.send(self.connection, parts)
 
     def answer(self, timeout: float) -> Any:
         began, parts = time.monotonic(), None
@@ -154,7 +154,7 @@ class _Worker:
                     raise Error(f"{self.name} timed out: no batch came in {timeout} s.") from None
         if isinstance(parts, Exception):
             raise self._death() if isinstance(parts, OSError) else parts
-        return wire.unpacked(parts)
+        return ipc.unpacked(parts)
 
     def _death(self) -> Error:
         self.process.join(GRACE)
@@ -170,7 +170,7 @@ class _Worker:
 def _stop(workers: list[_Worker]) -> None:
     for worker in workers:
         with suppress(OSError):
-            worker.line.shutdown(socket.SHUT_RDWR)
+            worker.connection.shutdown(socket.SHUT_RDWR)
     deadline = time.monotonic() + GRACE
     for worker in workers:
         worker.process.join(max(deadline - time.monotonic(), 0))

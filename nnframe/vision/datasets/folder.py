@@ -9,7 +9,7 @@ from typing import Any
 from nnframe._utils.atomic_files import PathLike
 from nnframe.errors import FileError
 from nnframe.vision.datasets.labelled import LabelledImages
-from nnframe.vision.transforms.fixed import Step
+from nnframe.vision.transforms.fixed import TransformFunction
 from nnframe.vision.transforms.modes import deep_grey, is_16_bit, is_wide, pillow
 
 IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
@@ -58,8 +58,8 @@ class ImageFolder(LabelledImages):
     def __init__(
         self,
         root: PathLike,
-        transform: Step | None = None,
-        target_transform: Step | None = None,
+        transform: TransformFunction | None = None,
+        target_transform: TransformFunction | None = None,
         loader: Callable[[str], Any] = default_loader,
         is_valid_file: Callable[[str], bool] | None = None,
         allow_empty: bool = False,

@@ -8,13 +8,18 @@ from typing import Any
 
 from nnframe._utils.atomic_files import PathLike
 from nnframe.utils.data.dataset import Dataset
-from nnframe.vision.transforms.fixed import Step
+from nnframe.vision.transforms.fixed import TransformFunction
 
 
 class LabelledImages(Dataset[tuple[Any, Any]]):
     classes: Sequence[str]
 
-    def __init__(self, root: PathLike, transform: Step | None, target_transform: Step | None):
+    def __init__(
+        self,
+        root: PathLike,
+        transform: TransformFunction | None,
+        target_transform: TransformFunction | None,
+    ):
         self.root = os.path.expanduser(root)
         self.transform, self.target_transform = transform, target_transform
 

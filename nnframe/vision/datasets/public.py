@@ -21,7 +21,7 @@ from nnframe.utils.data.idx import read_idx_folder
 from nnframe.vision.datasets import download as downloads
 from nnframe.vision.datasets.labelled import LabelledImages
 from nnframe.vision.transforms.batched import for_batches
-from nnframe.vision.transforms.fixed import Step
+from nnframe.vision.transforms.fixed import TransformFunction
 from nnframe.vision.transforms.modes import pillow
 
 
@@ -40,8 +40,8 @@ class InMemory(LabelledImages):
         self,
         root: PathLike,
         train: bool = True,
-        transform: Step | None = None,
-        target_transform: Step | None = None,
+        transform: TransformFunction | None = None,
+        target_transform: TransformFunction | None = None,
         download: bool = False,
     ) -> None:
         super().__init__(root, transform, target_transform)

@@ -13,7 +13,7 @@ from nnframe.ops.io.interop import tensor
 from nnframe.ops.random import multinomial, rand, randn, randperm
 from nnframe.vision.transforms import functional as F
 from nnframe.vision.transforms.conversion import Picture, is_tensor, per_channel, size_of
-from nnframe.vision.transforms.fixed import Step, Transform
+from nnframe.vision.transforms.fixed import Transform, TransformFunction
 from nnframe.vision.transforms.geometry import Fill, InterpolationMode, Sizes, pair
 
 Range = float | Sequence[float]
@@ -81,7 +81,7 @@ class RandomGrayscale(Sometimes):
 
 
 class RandomApply(Sometimes):
-    transforms: Sequence[Step]
+    transforms: Sequence[TransformFunction]
     p: float = 0.5
 
     def _change(self, img: Any) -> Any:
@@ -120,7 +120,7 @@ class RandomErasing(Sometimes):
 class RandomChoice(Transform):
     """One of the transforms, chosen in proportion to `p`."""
 
-    transforms: Sequence[Step]
+    transforms: Sequence[TransformFunction]
     p: Sequence[float] | None = None
 
     def __post_init__(self) -> None:

@@ -74,7 +74,7 @@ def _steps(transform: Any) -> Iterator[Any]:
 
 def for_batches(transform: Any) -> fixed.Compose | None:
     """What does to a batch of bytes what `transform` does to each PIL image, if that is known."""
-    steps: list[fixed.Step] = []
+    steps: list[fixed.TransformFunction] = []
     converted = False
     for step in _steps(transform):
         kind = type(step)

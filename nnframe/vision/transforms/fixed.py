@@ -13,7 +13,7 @@ from nnframe.vision.transforms import functional as F
 from nnframe.vision.transforms.conversion import Picture
 from nnframe.vision.transforms.geometry import Fill, InterpolationMode, Sizes
 
-Step = Callable[[Any], Any]
+TransformFunction = Callable[[Any], Any]
 
 
 @dataclass_transform(eq_default=False)
@@ -29,7 +29,7 @@ class Transform(Module):
 
 
 class Compose(Transform):
-    transforms: Sequence[Step]
+    transforms: Sequence[TransformFunction]
 
     def forward(self, img: Any) -> Any:
         for transform in self.transforms:
@@ -38,7 +38,7 @@ class Compose(Transform):
 
 
 class Lambda(Transform):
-    lambd: Step
+    lambd: TransformFunction
 
     def forward(self, img: Any) -> Any:
         return self.lambd(img)

@@ -9,7 +9,7 @@ import pytest
 import nnframe as nf
 from nnframe.utils import data
 from nnframe.utils.data import DataLoader, Subset
-from nnframe.utils.data.streams import global_generators, restore, snapshot
+from nnframe.utils.data.rng_state import global_generators, restore, snapshot
 from tests.support.paths import FIXTURES
 from tests.utils.data.datasets import Noisy, Stream, draws, epoch, numbers, plain, seed_foreign
 

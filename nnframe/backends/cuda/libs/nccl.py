@@ -19,18 +19,18 @@ from nnframe.errors import DeviceError, DistributedError
 
 
 class Link:
-    """One GPU's end of a communicator. `job` is the ranks' line over MPI.
+    """One GPU's end of an NCCL communicator. `mpi` is the MPI `Communicator` of the same ranks.
 
     Collectives run beside the kernels: in a graph as a branch, and else on a stream of their own.
     """
 
-    def __init__(self, index: int, job: Any) -> None:
+    def __init__(self, index: int, mpi: Any) -> None:
         if not nccl.available:
             raise DeviceError(
                 "collectives on a GPU need NCCL. Run pip install nvidia-nccl-cu13, "
                 "or nvidia-nccl-cu12 beside cupy-cuda12x."
             )
-        self.index, self.job, self.ranks = index, job, job.line
+        self.index, self.mpi, self.ranks = index, mpi, mpi.comm
         with on_device(index):
             self.stream = Stream(non_blocking=True)
 
@@ -71,7 +71,7 @@ class Link:
                 queue(address, current.ptr)
                 return
             self.stream.wait_event(mark(current))
-            self.job.run(words, partial(queue, address, self.stream.ptr))
+            self.mpi.run(words, partial(queue, address, self.stream.ptr))
             if waits:
                 self._wait()
 
@@ -89,5 +89,5 @@ class Link:
 
     def _agree(self, words: str, number: int) -> Hashable | None:
         self._wait()  # for what was started before the graph
-        party: Hashable | None = self.job.agree(words, number)
+        party: Hashable | None = self.mpi.agree(words, number)
         return party

@@ -18,7 +18,7 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, FileError
 from nnframe.ops.io.interop import tensor
-from nnframe.utils.data import cells as formats
+from nnframe.utils.data.csv import cells as formats
 
 Key = str | int  # a name in any letter case, or a position
 SAMPLE = 200  # rows by which a file's layout is judged
@@ -75,7 +75,7 @@ class Columns:
         return values, form
 
     def text(self, key: Key) -> list[str]:
-        """A column's cells, without the spaces around them."""
+        """Return a column's cells, without the spaces around them."""
         i = self._position(key)
         return [row[i] for row in self._rows]
 
@@ -116,13 +116,13 @@ class Columns:
         device: DeviceLike | None = None,
         missing: float | None = None,
     ) -> Tensor:
-        """These columns, or else all, as (rows, columns). Gaps are errors, or become `missing`."""
+        """Return these columns, or all, as (rows, columns). Gaps raise, or become `missing`."""
         dtype = dtypes.checked(dtype or settings.current.default_dtype)
         columns = [self._numbers(key, dtype, missing) for key in keys or range(len(self.names))]
         return tensor(np.stack(columns, 1), device=device)
 
     def labels(self, key: Key) -> tuple[Tensor, list[str]]:
-        """Each row's class as a number, and the classes' names, sorted."""
+        """Return each row's class as a number, and the classes' names, sorted."""
         if "" in (cells := self.text(key)):
             raise self._fault(key, cells.index(""), "is a gap, where a label is needed")
         classes = sorted(set(cells))
@@ -133,7 +133,7 @@ class Columns:
     def dates(
         self, key: Key, dayfirst: bool | None = None, format: str = "", first_year: int = 0
     ) -> Array:
-        """A NumPy array of datetime64, by the one format that fits the column, or strptime's.
+        """Return a datetime64 array, read by the one format that fits the column, or by strptime's.
 
         `dayfirst` settles 01/02/2024. Years of two digits lie in the hundred from `first_year` on.
         """

@@ -12,8 +12,8 @@ from itertools import islice
 
 from nnframe._utils.atomic_files import PathLike
 from nnframe.errors import ArgumentError, FileError
-from nnframe.utils.data.cells import MISSING, kind_of, marks_of, mostly, number
-from nnframe.utils.data.columns import SAMPLE, Columns
+from nnframe.utils.data.csv.cells import MISSING, kind_of, marks_of, mostly, number
+from nnframe.utils.data.csv.columns import SAMPLE, Columns
 from nnframe.utils.data.text import read_text
 
 Row = list[str]
@@ -112,7 +112,7 @@ def read_csv(
     footer: int | None = None,
     encoding: str = "utf-8-sig",
 ) -> Columns:
-    """The table in a file, below any title. What is None is found out, or raises if in doubt.
+    """Read the table in a file, below any title. An option left as None is detected, or raises.
 
     `skip` is a number of lines to pass over first, and `footer` of rows to leave off the end.
     """

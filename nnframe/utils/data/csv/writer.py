@@ -18,7 +18,7 @@ _FORMULA_STARTS = tuple("=+-@")
 
 
 def _listed(data: Any) -> Any:
-    """Python's values. A float32 keeps its shortest digits."""
+    """Return the values as Python's own. A float32 keeps its shortest digits."""
     data = values("write_csv", data) if isinstance(data, Tensor) else data
     if not isinstance(data, np.ndarray | np.generic):
         return data

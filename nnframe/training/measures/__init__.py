@@ -1,0 +1,1 @@
+"""Losses and metrics, pooled exactly over batches and ranks."""

@@ -415,7 +415,12 @@ def test_explain_says_what_splits_a_program(capsys):
     f(nf.eye(2))
     f.explain(passes=True)
     text = capsys.readouterr().out
-    for words in ("launches", "arena on cpu", "before fuse:", "cannot be captured, and splits"):
+    for words in (
+        "launches",
+        "arena on cpu",
+        "before fuse_elementwise:",
+        "cannot be captured, and splits",
+    ):
         assert words in text
 
 

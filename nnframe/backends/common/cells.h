@@ -1,8 +1,9 @@
 // The recurrent cells, for the CPU's compiler and for NVRTC. V is a number or a vector of them.
 //
-// `forward` takes the gates' two products, x of the input and r of h, and advances the states. It
-// leaves slopes, with which `backward` is only a few multiplications. That turns the gradients of
-// the new states into those of x, of r, and of the old states apart from what passes through r.
+// `forward` takes the gates' pre-activations in two parts, x from the input and r from the hidden
+// state, and updates the states. It saves SLOPES local derivatives, so that `backward` needs only a
+// few multiplications. `backward` turns the gradients of the new states into those of x, of r, and
+// of the old states, leaving out the part that flows through r.
 #pragma once
 
 #include "scalar.h"
@@ -17,10 +18,10 @@ struct LSTM {
     static NF_INLINE void forward(const V* x, const V* r, V* state, V* slopes) {
         const V i = sigmoid(x[0] + r[0]), f = sigmoid(x[1] + r[1]);
         const V g = tanh(x[2] + r[2]), o = sigmoid(x[3] + r[3]);
-        const V kept = f * state[1], added = i * g, squashed = tanh(kept + added);
-        state[0] = o * squashed, state[1] = kept + added;
-        slopes[0] = added * (1 - i), slopes[1] = kept * (1 - f), slopes[2] = i - added * g;
-        slopes[3] = state[0] * (1 - o), slopes[4] = o - state[0] * squashed, slopes[5] = f;
+        const V retained = f * state[1], added = i * g, tanh_c = tanh(retained + added);
+        state[0] = o * tanh_c, state[1] = retained + added;
+        slopes[0] = added * (1 - i), slopes[1] = retained * (1 - f), slopes[2] = i - added * g;
+        slopes[3] = state[0] * (1 - o), slopes[4] = o - state[0] * tanh_c, slopes[5] = f;
     }
 
     template <class V>
@@ -38,11 +39,12 @@ struct GRU {
 
     template <class V>
     static NF_INLINE void forward(const V* x, const V* r, V* state, V* slopes) {
-        const V reset = sigmoid(x[0] + r[0]), keep = sigmoid(x[1] + r[1]);
-        const V fresh = tanh(x[2] + reset * r[2]), kept = keep * (state[0] - fresh);
-        state[0] = fresh + kept;
-        slopes[2] = (1 - keep) * (1 - fresh * fresh), slopes[3] = slopes[2] * reset;
-        slopes[0] = slopes[3] * r[2] * (1 - reset), slopes[1] = kept * (1 - keep), slopes[4] = keep;
+        const V reset = sigmoid(x[0] + r[0]), update = sigmoid(x[1] + r[1]);
+        const V candidate = tanh(x[2] + reset * r[2]), retained = update * (state[0] - candidate);
+        state[0] = candidate + retained;
+        slopes[2] = (1 - update) * (1 - candidate * candidate), slopes[3] = slopes[2] * reset;
+        slopes[0] = slopes[3] * r[2] * (1 - reset), slopes[1] = retained * (1 - update);
+        slopes[4] = update;
     }
 
     template <class V>
@@ -54,7 +56,7 @@ struct GRU {
 };
 
 template <bool RELU>
-struct Plain {
+struct Elman {
     static constexpr int GATES = 1, STATES = 1, SLOPES = 1;
     static constexpr bool APART = false;
 
@@ -71,7 +73,7 @@ struct Plain {
     }
 };
 
-using RNN_TANH = Plain<false>;
-using RNN_RELU = Plain<true>;
+using RNN_TANH = Elman<false>;
+using RNN_RELU = Elman<true>;
 
 }  // namespace nf

@@ -1,4 +1,4 @@
-"""The back end that runs each op's NumPy reference: the oracle, and the CPU's fallback."""
+"""The back end that runs each op's NumPy reference: the tests' oracle and the CPU's fallback."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Reference(Backend):
         def launch(*words: int) -> None:
             arrays = list(map(_array, words, (*call.inputs, *call.outputs)))
             with np.errstate(all="ignore"):
-                (_run_groups if call.op is MAP else _run_primitive)(call, arrays)
+                (_run_fusion_group if call.op is MAP else _run_primitive)(call, arrays)
 
         return Kernel(f"numpy {call.op}", launch, capturable=False)
 
@@ -63,7 +63,7 @@ def _run_primitive(call: Call, arrays: list[Array]) -> None:
             output[...] = result
 
 
-def _run_groups(call: Call, arrays: list[Array]) -> None:
+def _run_fusion_group(call: Call, arrays: list[Array]) -> None:
     group: FusionGroup = call.attrs
     for member in members(call):
         operands = [arrays[i] for i in member.words]

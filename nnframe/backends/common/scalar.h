@@ -1,7 +1,8 @@
-// The functions that elementwise groups are made of, for the CPU's compiler and for NVRTC.
+// The scalar functions of fused elementwise kernels, for the CPU's compiler and for NVRTC.
 //
 // T is float, double or long long, and on the CPU also a vector of them, which is why choices are
-// written with `?:`. To add a function, define it and name it in one of the lists at the end.
+// written with `?:`. To add a function of the C math library, name it in the list below. To add any
+// other, name it there and define it with NF_FUNCTION. No other C++ or CUDA needs to change.
 #pragma once
 
 #ifdef __CUDACC_RTC__
@@ -13,49 +14,44 @@
 #define NF_INLINE inline __attribute__((always_inline))
 #endif
 
+// Every function with its arity, by the types that it takes. LIBM marks those of the math library.
+#define NF_FLOAT_TABLE(X, LIBM)                                                               \
+    LIBM(sqrt, 1) X(rsqrt, 1) LIBM(exp, 1) LIBM(expm1, 1) LIBM(log, 1) LIBM(log1p, 1)         \
+    LIBM(sin, 1) LIBM(cos, 1) LIBM(tanh, 1) X(sigmoid, 1) LIBM(erf, 1) LIBM(floor, 1)         \
+    LIBM(ceil, 1) X(round, 1) LIBM(trunc, 1) X(div, 2) LIBM(tan, 1) LIBM(asin, 1)             \
+    LIBM(acos, 1) LIBM(atan, 1) LIBM(sinh, 1) LIBM(cosh, 1) LIBM(asinh, 1) LIBM(acosh, 1)     \
+    LIBM(atanh, 1) LIBM(erfc, 1) LIBM(lgamma, 1) LIBM(atan2, 2) LIBM(hypot, 2) LIBM(copysign, 2)
+
+#define NF_FLOAT_FUNCTIONS(X) NF_FLOAT_TABLE(X, X)
+
+#define NF_NUMBER_FUNCTIONS(X)                                                                 \
+    X(neg, 1) X(abs, 1) X(sign, 1) X(relu, 1) X(add, 2) X(sub, 2) X(mul, 2) X(floor_divide, 2) \
+    X(remainder, 2) X(pow, 2) X(maximum, 2) X(minimum, 2) X(eq, 2) X(ne, 2) X(lt, 2) X(le, 2)  \
+    X(fmod, 2) X(gate, 2) X(where, 3)
+
+#define NF_INTEGER_FUNCTIONS(X) X(bitwise_and, 2) X(bitwise_or, 2) X(bitwise_xor, 2)
+
+#define NF_SKIP(name, arity)
+
 namespace nf {
 
 // Functions that branch or call the math library, and so take one number at a time.
 namespace lane {
 
-#define NF_LIBRARY(name, library)                            \
-    NF_INLINE float name(float x) { return ::library##f(x); } \
-    NF_INLINE double name(double x) { return ::library(x); }
-NF_LIBRARY(sqrt, sqrt)
-NF_LIBRARY(exp, exp)
-NF_LIBRARY(expm1, expm1)
-NF_LIBRARY(log, log)
-NF_LIBRARY(log1p, log1p)
-NF_LIBRARY(sin, sin)
-NF_LIBRARY(cos, cos)
-NF_LIBRARY(tanh, tanh)
-NF_LIBRARY(erf, erf)
-NF_LIBRARY(floor, floor)
-NF_LIBRARY(ceil, ceil)
-NF_LIBRARY(round, rint)
-NF_LIBRARY(trunc, trunc)
-NF_LIBRARY(tan, tan)
-NF_LIBRARY(asin, asin)
-NF_LIBRARY(acos, acos)
-NF_LIBRARY(atan, atan)
-NF_LIBRARY(sinh, sinh)
-NF_LIBRARY(cosh, cosh)
-NF_LIBRARY(asinh, asinh)
-NF_LIBRARY(acosh, acosh)
-NF_LIBRARY(atanh, atanh)
-NF_LIBRARY(erfc, erfc)
-NF_LIBRARY(lgamma, lgamma)
-#undef NF_LIBRARY
-
-#define NF_LIBRARY(name)                                               \
+#define NF_LIBM_1(name)                                    \
+    NF_INLINE float name(float x) { return ::name##f(x); } \
+    NF_INLINE double name(double x) { return ::name(x); }
+#define NF_LIBM_2(name)                                                \
     NF_INLINE float name(float a, float b) { return ::name##f(a, b); } \
     NF_INLINE double name(double a, double b) { return ::name(a, b); }
-NF_LIBRARY(atan2)
-NF_LIBRARY(hypot)
-NF_LIBRARY(copysign)
-NF_LIBRARY(fmod)
-#undef NF_LIBRARY
+#define NF_LIBM(name, arity) NF_LIBM_##arity(name)
+NF_FLOAT_TABLE(NF_SKIP, NF_LIBM)
 
+// Halves round to even, as in PyTorch.
+NF_INLINE float round(float x) { return ::rintf(x); }
+NF_INLINE double round(double x) { return ::rint(x); }
+
+NF_LIBM(fmod, 2)
 NF_INLINE long long fmod(long long a, long long b) { return b == 0 || b == -1 ? 0 : a % b; }
 
 template <class T>
@@ -114,37 +110,13 @@ NF_INLINE long long pow(long long base, long long exponent) {
         }                                                         \
     }
 #endif
-NF_BY_LANE(sqrt)
-NF_BY_LANE(exp)
-NF_BY_LANE(expm1)
-NF_BY_LANE(log)
-NF_BY_LANE(log1p)
-NF_BY_LANE(sin)
-NF_BY_LANE(cos)
-NF_BY_LANE(tanh)
-NF_BY_LANE(erf)
-NF_BY_LANE(floor)
-NF_BY_LANE(ceil)
+#define NF_LIBM_BY_LANE(name, arity) NF_BY_LANE(name)
+NF_FLOAT_TABLE(NF_SKIP, NF_LIBM_BY_LANE)
 NF_BY_LANE(round)
-NF_BY_LANE(trunc)
-NF_BY_LANE(floor_divide)
-NF_BY_LANE(remainder)
-NF_BY_LANE(pow)
-NF_BY_LANE(tan)
-NF_BY_LANE(asin)
-NF_BY_LANE(acos)
-NF_BY_LANE(atan)
-NF_BY_LANE(sinh)
-NF_BY_LANE(cosh)
-NF_BY_LANE(asinh)
-NF_BY_LANE(acosh)
-NF_BY_LANE(atanh)
-NF_BY_LANE(erfc)
-NF_BY_LANE(lgamma)
-NF_BY_LANE(atan2)
-NF_BY_LANE(hypot)
-NF_BY_LANE(copysign)
 NF_BY_LANE(fmod)
+NF_BY_LANE(remainder)
+NF_BY_LANE(floor_divide)
+NF_BY_LANE(pow)
 #undef NF_BY_LANE
 
 // `T{}` is zero, in every lane.
@@ -169,7 +141,7 @@ NF_FUNCTION eq(T a, T b) { return a == b ? T{} + 1 : T{}; }
 NF_FUNCTION ne(T a, T b) { return a != b ? T{} + 1 : T{}; }
 NF_FUNCTION lt(T a, T b) { return a < b ? T{} + 1 : T{}; }
 NF_FUNCTION le(T a, T b) { return a <= b ? T{} + 1 : T{}; }
-NF_FUNCTION gate(T g, T y) { return y <= 0 ? T{} : g; }
+NF_FUNCTION gate(T g, T y) { return y <= 0 ? T{} : g; }  // ReLU backward, from its output y
 NF_FUNCTION where(T c, T a, T b) { return c != 0 ? a : b; }
 NF_FUNCTION bitwise_and(T a, T b) { return a & b; }
 NF_FUNCTION bitwise_or(T a, T b) { return a | b; }
@@ -187,17 +159,3 @@ NF_INLINE T met(T old, T value) {
 }
 
 }  // namespace nf
-
-// X(name, number of arguments), by the types that the function takes.
-#define NF_FLOAT_FUNCTIONS(X)                                                                  \
-    X(sqrt, 1) X(rsqrt, 1) X(exp, 1) X(expm1, 1) X(log, 1) X(log1p, 1) X(sin, 1) X(cos, 1)     \
-    X(tanh, 1) X(sigmoid, 1) X(erf, 1) X(floor, 1) X(ceil, 1) X(round, 1) X(trunc, 1) X(div, 2) \
-    X(tan, 1) X(asin, 1) X(acos, 1) X(atan, 1) X(sinh, 1) X(cosh, 1) X(asinh, 1) X(acosh, 1)   \
-    X(atanh, 1) X(erfc, 1) X(lgamma, 1) X(atan2, 2) X(hypot, 2) X(copysign, 2)
-
-#define NF_NUMBER_FUNCTIONS(X)                                                                 \
-    X(neg, 1) X(abs, 1) X(sign, 1) X(relu, 1) X(add, 2) X(sub, 2) X(mul, 2) X(floor_divide, 2) \
-    X(remainder, 2) X(pow, 2) X(maximum, 2) X(minimum, 2) X(eq, 2) X(ne, 2) X(lt, 2) X(le, 2)  \
-    X(fmod, 2) X(gate, 2) X(where, 3)
-
-#define NF_INTEGER_FUNCTIONS(X) X(bitwise_and, 2) X(bitwise_or, 2) X(bitwise_xor, 2)

@@ -1,4 +1,4 @@
-"""The CPU back end: C++ kernels on one thread pool, with NumPy for what they leave."""
+"""The CPU back end: C++ kernels on one thread pool, with NumPy as the fallback."""
 
 from nnframe.backends.cpu.isa import available, create, load
 from nnframe.backends.cpu.threads import default_threads

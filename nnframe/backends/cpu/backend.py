@@ -1,4 +1,4 @@
-"""The back end over one build of the C++ kernels."""
+"""The back end that runs the C++ kernels of one instruction set."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ from nnframe.core.op import MAP
 from nnframe.ops.compiler_ops import EPILOGUE
 from nnframe.ops.linalg.matmul import MATMUL
 
-TOO_LARGE_TO_PLAN = 1 << 34  # bytes; unless there is the memory
+TOO_LARGE_TO_PLAN = 1 << 34  # bytes; a larger output is first checked to fit in memory
 
 
 @dataclass(frozen=True, slots=True)
 class _Kernel(Kernel):
     inputs: int = 0
-    float_outputs: tuple[int, ...] = ()  # their places among the words
-    assigns: bool = False  # training state
+    float_outputs: tuple[int, ...] = ()  # their indices in the launch's arguments
+    assigns: bool = False  # whether it writes training state
 
 
-def _before_updates(launches: Sequence[Launch]) -> int:
-    """How many launches come before the first that changes a weight or other state.
+def _interruptible_launches(launches: Sequence[Launch]) -> int:
+    """Count the launches before the first that changes a weight or other state.
 
     That is an `assign`, or a write in place to floats that no earlier launch has made.
     """
@@ -59,9 +59,9 @@ class Native(Backend):
         return (native and native(call)) or self._reference.prepare(call)
 
     def chain(self, launches: Sequence[Launch], moving: Sequence[DynamicAddress]) -> Runner:
-        places = array("Q", (n % 2**64 for step in launches for word in step.words for n in word))
+        operands = array("Q", (n % 2**64 for step in launches for word in step.words for n in word))
         kernels = tuple(step.kernel.launch for step in launches)
-        return _runtime.chain(kernels, places.tobytes(), _before_updates(launches))
+        return _runtime.chain(kernels, operands.tobytes(), _interruptible_launches(launches))
 
     def _prepare_native(self, call: Call) -> Kernel | None:
         desc = describe(call)

@@ -1,4 +1,4 @@
-"""Describes the three passes of a convolution, and chooses between direct and Winograd's."""
+"""Descriptors for convolution and its gradients, and the choice between direct and Winograd."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from nnframe.core.spec import Spec
 from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.nn.pool import Axis
 
-SIDE = 6  # of the squares of inputs that Winograd's method works on
-LEAST_CHANNELS = 8  # to repay the transforms of the images
-LEAST_SQUARES = 24  # to repay a transform of the weight
+TILE_SIZE = 6  # the side of a Winograd input tile
+MIN_CHANNELS = 8  # to amortise the transforms of the images
+MIN_TILES = 24  # to amortise a transform of the weight
 
 
 def describe_conv(call: Call) -> Descriptor | None:
@@ -33,17 +33,17 @@ def describe_conv(call: Call) -> Descriptor | None:
     kernel, weights = "conv", 1
     if call.op is CONV_WEIGHT_GRAD:  # each thread sums weights of its own
         kernel, weights = "conv_weight_grad", call.settings.threads or default_threads()
-    if _winograd_squares(conv, w, x if backward else y) >= LEAST_SQUARES * weights:
+    if _winograd_tiles(conv, w, x if backward else y) >= MIN_TILES * weights:
         return Descriptor(f"winograd_{kernel}", (w.shape[2], fields))
     return floating(kernel, x, fields)
 
 
-def _winograd_squares(conv: Conv, w: Spec, target: Spec) -> int:
-    """How many squares cover the target, or 0 if they would not save half of the products."""
+def _winograd_tiles(conv: Conv, w: Spec, target: Spec) -> int:
+    """Count the tiles that cover the target, or return 0 unless they halve the multiplications."""
     if w.dtype is not dtypes.float32 or w.shape[2:] not in ((3, 3), (5, 5)):
         return 0
-    if {*conv.stride, *conv.dilation, conv.groups} != {1} or min(w.shape[:2]) < LEAST_CHANNELS:
+    if {*conv.stride, *conv.dilation, conv.groups} != {1} or min(w.shape[:2]) < MIN_CHANNELS:
         return 0
     (images, _, height, width), kernel = target.shape, w.shape[2]
-    squares = math.prod(math.ceil(size / (SIDE + 1 - kernel)) for size in (height, width))
-    return images * squares if 2 * squares * SIDE**2 <= height * width * kernel**2 else 0
+    tiles = math.prod(math.ceil(size / (TILE_SIZE + 1 - kernel)) for size in (height, width))
+    return images * tiles if 2 * tiles * TILE_SIZE**2 <= height * width * kernel**2 else 0

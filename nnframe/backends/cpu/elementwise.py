@@ -1,4 +1,4 @@
-"""Turns an elementwise group into the program and the loops that map.cpp runs."""
+"""Lowers a fusion group to the program and the loop nests that map.cpp interprets."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnframe.backends.cpu.descriptor import Descriptor, counted, floating
-from nnframe.backends.cpu.superinstructions import with_formulas
+from nnframe.backends.cpu.superinstructions import with_superinstructions
 from nnframe.core.backend import Call
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 
-SHORT_LOOP = 16  # elements; too few to repay the setting up of a row
+SHORT_LOOP = 16  # elements; too few to amortise a row's set-up
 
 
 def describe_map(call: Call) -> Descriptor:
-    group, all_members = _arranged(_with_copied_results(call.attrs)), list(members(call))
+    group, all_members = _scheduled(_with_copied_results(call.attrs)), list(members(call))
     loops = [_loops(member, member.outputs[0]) for member in all_members]
     flush_denormals = (
         group.guarded
@@ -24,9 +24,9 @@ def describe_map(call: Call) -> Descriptor:
 
 
 def describe_map_reduce(call: Call) -> Descriptor | None:
-    """Only for sums of everything. Others would need the group's blocks to follow their axes."""
+    """Describe a fused sum of all elements. A sum over only some axes has no fused kernel."""
     (group, values, _), (total,) = call.attrs, call.outputs
-    (result,) = (group := _arranged(group)).results
+    (result,) = (group := _scheduled(group)).results
     if total.numel > 1 or not group.steps[result].dtype.compute is values.dtype is total.dtype:
         return None
     member = Member(call.inputs, (), tuple(range(group.inputs)))
@@ -40,17 +40,17 @@ def _program(
     single = [all(s.numel == 1 for s in specs) for specs in zip(*(m.inputs for m in all_members))]
     small = [spec.numel < max(s.numel for s in first.inputs) for spec in first.inputs]
     operands = (*first.inputs, *first.outputs)
-    roles = [(s.dtype.compute if s.immediate else s.dtype, s.immediate) for s in operands]
+    operand_types = [(s.dtype.compute if s.immediate else s.dtype, s.immediate) for s in operands]
     steps = [
         (fn, dtype, slot, counted(args))
-        for (fn, dtype, args), slot in zip(group.steps, _slots(group, single, small))
+        for (fn, dtype, args), slot in zip(group.steps, _allocate_registers(group, single, small))
     ]
     stored = group.results[: len(first.outputs)]
-    return group.inputs, counted(roles), counted(steps), stored, counted(loops)
+    return group.inputs, counted(operand_types), counted(steps), stored, counted(loops)
 
 
 def _with_copied_results(group: FusionGroup) -> FusionGroup:
-    """Inputs are read in place, so one that is a result must be saved from the other stores."""
+    """Inputs are read in new_index, so one that is a result must be saved from the other stores."""
     if len(group.results) == 1:
         return group
     steps, results = list(group.steps), list(group.results)
@@ -61,21 +61,23 @@ def _with_copied_results(group: FusionGroup) -> FusionGroup:
     return group._replace(steps=tuple(steps), results=tuple(results))
 
 
-def _arranged(group: FusionGroup) -> FusionGroup:
-    """With formulas, and the loads first, so that none of them interrupts a pipeline."""
-    kept = with_formulas(group)
+def _scheduled(group: FusionGroup) -> FusionGroup:
+    """Form superinstructions and hoist the loads, so that none interrupts threaded code."""
+    kept = with_superinstructions(group)
     order = sorted(kept, key=lambda i: kept[i].fn != "load")
-    place = {old: new for new, old in enumerate(order)}.__getitem__
+    new_index = {old: new for new, old in enumerate(order)}.__getitem__
     steps = (kept[i] for i in order)
-    moved = (s if s.fn == "load" else s._replace(args=tuple(map(place, s.args))) for s in steps)
-    return group._replace(steps=tuple(moved), results=tuple(map(place, group.results)))
+    moved = (s if s.fn == "load" else s._replace(args=tuple(map(new_index, s.args))) for s in steps)
+    return group._replace(steps=tuple(moved), results=tuple(map(new_index, group.results)))
 
 
-def _slots(group: FusionGroup, single: Sequence[bool], small: Sequence[bool]) -> list[int]:
-    """Each step's place in the cache. Places are reused, so that blocks can be long.
+def _allocate_registers(
+    group: FusionGroup, single: Sequence[bool], small: Sequence[bool]
+) -> list[int]:
+    """Assign each step a virtual register by liveness. Fewer registers allow longer blocks.
 
     An input that is a `single` number needs none, nor does what is computed from those alone.
-    A `small` one keeps its place, where it may serve for all blocks.
+    A `small` one keeps its register, so that one load may serve all blocks.
     """
     last_use = {i: i for i in range(len(group.steps))}
     for i, step in enumerate(group.steps):
@@ -95,7 +97,7 @@ def _slots(group: FusionGroup, single: Sequence[bool], small: Sequence[bool]) ->
 
 
 def _loops(member: Member, result: Spec) -> Sequence[Any]:
-    """Outer loops over matrices, and how each operand steps through them."""
+    """Return a member's loop nest (outer sizes, rows, columns) and each operand's strides."""
     shape = result.shape
     strides = [broadcast_strides(spec, shape) for spec in (*member.inputs, *member.outputs)]
     sizes, (_, *steps) = coalesce(shape, result.strides, *strides)
@@ -108,7 +110,7 @@ def _loops(member: Member, result: Spec) -> Sequence[Any]:
 
 
 def _loop_order(sizes: Ints, steps: list[Ints]) -> list[int]:
-    """Columns follow the output's memory, and rows that of any operand that lies across it."""
+    """Order the loops: columns are contiguous in the output, and rows in a transposed operand."""
     *others, columns = range(len(sizes))
     across = [axis for own in steps for axis in others if own[axis] == 1 and own[columns] > 1]
     if across and sizes[across[0]] * sizes[columns] >= SHORT_LOOP:

@@ -1,4 +1,4 @@
-"""Which of the CPU's back ends runs."""
+"""Selects the CPU back end by the processor's instruction set, or by NNFRAME_CPU."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ NAMES = ("avx512", "avx2", "baseline", "blas", "reference")
 
 
 def _instruction_sets() -> list[str]:
-    """Those that this processor has and that were built, the best first."""
+    """Return the instruction sets that this processor has and that were built, best first."""
     try:
         runtime = import_module(f"{__package__}._runtime")
     except ImportError:
@@ -27,7 +27,7 @@ def _instruction_sets() -> list[str]:
 
 
 def available() -> list[str]:
-    """The back ends that can run here, the best first."""
+    """Return the names of the back ends that can run here, best first."""
     native = _instruction_sets()
     return [*native, "blas", "reference"] if native else ["reference"]
 

@@ -1,4 +1,4 @@
-"""Which C++ kernel runs each op, and what it is told. None leaves a call to NumPy."""
+"""Maps each op to a C++ kernel's descriptor. A describer returns None to fall back to NumPy."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ Describe = Callable[[Call], Descriptor | None]
 
 DESCRIBERS: dict[Op, Describe] = {}
 LAYOUTS: dict[Op, tuple[Order | None, ...]] = {}
-FEWEST_QUERIES = 4  # attention's vectors run along them
+MIN_QUERIES = 4  # attention's vectors run along them
 WIDE_ONLY = {MATMUL, CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, RECUR, MAX_POOL, SUM_POOL, BATCH_NORM}
 
 
@@ -60,14 +60,14 @@ def _describes(op: Op, *layouts: Order | None) -> Callable[[Describe], Describe]
 
 
 def describe(call: Call) -> Descriptor | None:
-    """Descriptors end with an epilogue's flags, which only the kernels that can have one read."""
-    tail = call.attrs if call.op is EPILOGUE else Epilogue(call.op, call.attrs)
-    desc = DESCRIBERS[tail.op](tail.inner(call))
-    return desc and desc._replace(fields=(desc.fields, tail.add, tail.relu, tail.gate))
+    """Describe a call, ending with the epilogue's flags, which kernels without one ignore."""
+    epilogue = call.attrs if call.op is EPILOGUE else Epilogue(call.op, call.attrs)
+    desc = DESCRIBERS[epilogue.op](epilogue.inner(call))
+    return desc and desc._replace(fields=(desc.fields, epilogue.add, epilogue.relu, epilogue.gate))
 
 
-def _steps(spec: Spec) -> list[int]:
-    """Strides, with 0 for those that mean nothing."""
+def _strides(spec: Spec) -> list[int]:
+    """Return the strides, with 0 for each axis of size 1."""
     return [stride if n > 1 else 0 for n, stride in zip(spec.shape, spec.strides)]
 
 
@@ -96,12 +96,13 @@ def _reduce(call: Call) -> Descriptor | None:
     kept = tuple(1 if axis in dims else n for axis, n in enumerate(x.shape))
     fields: list[Any] = []
     for shape, *strides in ((reduced, x.strides), (kept, x.strides, dense_strides(kept))):
-        (*outer, size), (steps, *output_steps) = coalesce(shape, *strides)
-        fields += counted(outer), steps[:-1], size, steps[-1], output_steps
+        (*outer, size), (input_strides, *output_strides) = coalesce(shape, *strides)
+        fields += counted(outer), input_strides[:-1], size, input_strides[-1], output_strides
     if not kind.startswith("arg"):
         return Descriptor(kind, (y.dtype.compute, x.dtype, y.dtype, fields))
-    side_by_side = steps[-1] == 1 and math.prod(reduced) < 1 << 31  # NumPy is quick along a row
-    return floating(kind, x, fields) if side_by_side else None
+    # The kernel vectorises across outputs. Along a contiguous row, NumPy is already fast.
+    contiguous_outputs = input_strides[-1] == 1 and math.prod(reduced) < 1 << 31
+    return floating(kind, x, fields) if contiguous_outputs else None
 
 
 @_describes(CUMSUM, row_major)
@@ -116,12 +117,12 @@ def _cumsum(call: Call) -> Descriptor:
 def _matmul(call: Call) -> Descriptor | None:
     a, b, *bias = call.inputs
     batch, rows, columns = (1, *call.outputs[0].shape)[-3:]
-    steps = []
+    strides = []
     for spec, flip in zip((a, b), call.attrs):
         outer, down, across = (0, *spec.strides)[-3:]
-        steps.append((outer, across, down) if flip else (outer, down, across))
+        strides.append((outer, across, down) if flip else (outer, down, across))
     depth = a.shape[-2 if call.attrs.a else -1]
-    return floating("matmul", a, batch, rows, columns, depth, steps, bool(bias))
+    return floating("matmul", a, batch, rows, columns, depth, strides, bool(bias))
 
 
 @_describes(SPMM, row_major, row_major, row_major, None)
@@ -155,8 +156,8 @@ def _lookup(call: Call) -> Descriptor | None:
             kernel = "scatter_add_integers"
         else:
             return None
-    steps = [_steps(spec) for spec in (table, index, values)]
-    fields = (dtype.itemsize, index.shape, size, lookup.wrap, steps)
+    strides = [_strides(spec) for spec in (table, index, values)]
+    fields = (dtype.itemsize, index.shape, size, lookup.wrap, strides)
     return Descriptor(kernel, fields, partial(bad_index, lookup.name, size=size))
 
 
@@ -181,12 +182,12 @@ def _group_norm(call: Call) -> Descriptor | None:
 def _attention(call: Call) -> Descriptor | None:
     (q, k, v, *_), (scale, causal, dropout) = call.inputs, call.attrs
     *batch, queries, depth = q.shape
-    if queries < FEWEST_QUERIES or dropout:
+    if queries < MIN_QUERIES or dropout:
         return None
     biased = len(call.inputs) > 3 + (call.op is ATTENTION_GRAD)
-    steps = [broadcast_strides(x, (*batch, 1, 1)) for x in call.inputs]
+    strides = [broadcast_strides(x, (*batch, 1, 1)) for x in call.inputs]
     sizes = counted(batch), queries, k.shape[-2], depth, v.shape[-1]
-    return floating(call.op.name, q, sizes, float(scale), causal, biased, counted(steps))
+    return floating(call.op.name, q, sizes, float(scale), causal, biased, counted(strides))
 
 
 @_describes(LAYER_NORM, row_major)
@@ -200,7 +201,7 @@ def _layer_norm(call: Call) -> Descriptor | None:
 @_describes(SOFTMAX_VALUES)
 @_describes(SOFTMAX_GRAD)
 def _softmax(call: Call) -> Descriptor | None:
-    """Only along the axis that is innermost in memory, for operands that lie as the result does."""
+    """Describe a softmax along the contiguous axis, if all operands have the result's strides."""
     (y,), (dim, log) = call.outputs, call.attrs
     alike = all(same_strides(y.shape, x.strides, y.strides) for x in call.inputs)
     if not (alike and y.ndim and y.strides[dim] == 1):

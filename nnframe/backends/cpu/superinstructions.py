@@ -1,4 +1,4 @@
-"""Finds the formulas of formulas.h in a group, so that each takes one step in place of several."""
+"""Matches the superinstructions of superinstructions.h in a fusion group."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from nnframe.core import dtypes
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 
-Pattern = int | tuple[Any, ...]  # a formula's argument by number, or a function and its patterns
+Pattern = int | tuple[Any, ...]  # an argument's index, or a function and its operands' patterns
 
 EXACT: dict[str, Pattern] = {
     "where_lt": ("where", ("lt", 0, 1), 2, 3),
@@ -22,9 +22,9 @@ FUSED: dict[str, Pattern] = {
 }
 
 
-def with_formulas(group: FusionGroup) -> dict[int, ScalarOp]:
-    """The steps that remain, by number. A formula's inner values must have no other use."""
-    steps, formulas = dict(enumerate(group.steps)), EXACT | FUSED if group.guarded else EXACT
+def with_superinstructions(group: FusionGroup) -> dict[int, ScalarOp]:
+    """Return the remaining steps by index. A match's intermediates must have no other use."""
+    steps, patterns = dict(enumerate(group.steps)), EXACT | FUSED if group.guarded else EXACT
     uses = Counter([*group.results, *(i for s in group.steps if s.fn != "load" for i in s.args)])
 
     def matches(pattern: Pattern, i: int, arguments: dict[int, int], covered: list[int]) -> bool:
@@ -37,7 +37,7 @@ def with_formulas(group: FusionGroup) -> dict[int, ScalarOp]:
         return all(matches(*pair, arguments, covered) for pair in zip(parts, step.args))
 
     for i in range(len(group.steps)):
-        for name, pattern in formulas.items():
+        for name, pattern in patterns.items():
             if matches(pattern, i, arguments := dict[int, int](), covered := list[int]()):
                 steps[i] = ScalarOp(
                     name, dtypes.float32, tuple(map(arguments.pop, sorted(arguments)))

@@ -1,4 +1,4 @@
-"""How many threads the kernels use unless they are told."""
+"""The default number of threads, from the environment, the CPU affinity and the cgroup quota."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 @cache
 def default_threads() -> int:
-    """OMP_NUM_THREADS, or else one for each physical core that this process may use."""
+    """Return OMP_NUM_THREADS, or else the number of physical cores that this process may use."""
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
         return int(asked)
@@ -28,7 +28,7 @@ def _read(path: str) -> str:
 
 
 def _core_of(cpu: int) -> str:
-    """The same for hyperthreads of one core, which share the units that the kernels keep busy."""
+    """Identify a CPU's physical core. Hyperthreads share the vector units, so they count once."""
     return _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu)
 
 

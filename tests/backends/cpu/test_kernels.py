@@ -15,7 +15,7 @@ import pytest
 import nnframe as nf
 from nnframe.backends import cpu
 from nnframe.backends.cpu.conv import describe_conv
-from nnframe.backends.cpu.superinstructions import EXACT, FUSED, with_formulas
+from nnframe.backends.cpu.superinstructions import EXACT, FUSED, with_superinstructions
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Launch
 from nnframe.core.device import CPU
@@ -326,9 +326,9 @@ def spelled_out(pattern, arity, dtype):
 def test_formulas_do_what_their_functions_do(run, draw, name, arity):
     group, wide = (spelled_out((EXACT | FUSED)[name], arity, dtype) for dtype in (f32, f64))
     shared = group._replace(results=(*group.results, arity))
-    assert [step.fn for step in with_formulas(group).values()] == ["load"] * arity + [name]
+    assert [step.fn for step in with_superinstructions(group).values()] == ["load"] * arity + [name]
     for other in shared, wide, *[group._replace(guarded=False)] * (name in FUSED):
-        assert tuple(with_formulas(other).values()) == other.steps
+        assert tuple(with_superinstructions(other).values()) == other.steps
 
     def fed(place):
         """Another function comes first, so that the formula takes its result in a pipeline."""
@@ -374,7 +374,7 @@ def test_adam_consists_of_formulas():
     step()
     group = step._last_step().executable.program.instructions[-1].attrs
     assert group.guarded
-    assert [s.fn for s in with_formulas(group).values() if s.fn != "load"] == list(FUSED)
+    assert [s.fn for s in with_superinstructions(group).values() if s.fn != "load"] == list(FUSED)
 
 
 def test_only_training_state_flushes_denormals(run):

@@ -35,7 +35,7 @@ struct Range {
     bool operator==(Range other) const { return begin == other.begin && end == other.end; }
 };
 
-// Part number `part` of [0, n), cut into `parts` nearly equal ones at multiples of `unit`.
+// Splits [0, n) into `parts` nearly equal ranges at multiples of `unit`, and returns one.
 inline Range partition_range(i64 n, i64 parts, i64 part, i64 unit = 1) {
     i64 units = ceil_div(n, unit), each = units / parts, longer = units % parts;
     auto start = [&](i64 i) { return std::min(n, (i * each + std::min(i, longer)) * unit); };
@@ -51,7 +51,8 @@ struct Job {
     int threads;
 };
 
-// What a kernel is made from: the runtime's services, and the numbers that Python lists for it.
+// The argument of a kernel's constructor: the runtime's services, and a reader for the fields that
+// Python packed (see descriptor.py).
 struct Descriptor {
     void (*execute)(const Job&);
     bool (*interrupted)();
@@ -80,25 +81,25 @@ public:
     virtual BadIndex launch(const Word* words) const = 0;
 
     i64 workspace = 0, reserve = 0;  // bytes
-    bool flush_denormals = false;            // treats denormals as zero
-    bool tiny = false;               // over before releasing the GIL would pay
+    bool flush_denormals = false;    // treats denormals as zero
+    bool tiny = false;               // too short to be worth releasing the GIL
 
-    // Ctrl-C makes such a kernel skip the rest of its tasks, and long tasks ask `interrupted`. It must
-    // write only fresh outputs, and take no index from them.
+    // Ctrl-C makes such a kernel skip the rest of its tasks, and long tasks ask `interrupted`. It
+    // must write only fresh outputs, and take no index from them.
     bool interruptible = false;
     bool (*const interrupted)();
 
 protected:
     int threads;
 
-    // Keeps only as many threads as this much work repays.
+    // Limits the number of threads to what this much work can keep busy.
     void expect_cycles(double cycles) {
         constexpr double CYCLES_PER_THREAD = 12'000;
         threads = int(std::clamp<double>(cycles / CYCLES_PER_THREAD, 1, threads));
         tiny = cycles < CYCLES_PER_THREAD;
     }
 
-    // Sets aside a part of the workspace, and gives its offset.
+    // Grows the workspace by `count` elements, and returns their offset in bytes.
     template <class T>
     i64 add_workspace(i64 count) {
         i64 offset = workspace;
@@ -106,7 +107,7 @@ protected:
         return offset;
     }
 
-    // Several tasks for each thread, so that the others can make up for one that is held up.
+    // Returns several tasks for each thread, so that work stealing can balance the load.
     i64 task_count(i64 most) const { return threads == 1 ? 1 : std::min<i64>(most, threads * 4); }
 
 public:
@@ -129,7 +130,7 @@ private:
     void (*execute)(const Job&);
 };
 
-// What a module of kernels exports, in a capsule. It gives null for a name that it lacks.
+// Each module of kernels exports this function in a capsule. It returns null for an unknown name.
 using Factory = Kernel* (*)(const char* name, Descriptor&);
 constexpr const char* FACTORY_CAPSULE = "nnframe.kernel_factory";
 

@@ -8,16 +8,18 @@
 
 namespace nf {
 
-static std::map<std::string, Maker>& makers() {
-    static std::map<std::string, Maker> all;
+static std::map<std::string, Constructor>& constructors() {
+    static std::map<std::string, Constructor> all;
     return all;
 }
 
-Register::Register(const char* name, Maker maker) { makers()[name] = maker; }
+Register::Register(const char* name, Constructor constructor) {
+    constructors()[name] = constructor;
+}
 
 static Kernel* factory(const char* name, Descriptor& desc) {
-    auto found = makers().find(name);
-    return found == makers().end() ? nullptr : found->second(desc);
+    auto found = constructors().find(name);
+    return found == constructors().end() ? nullptr : found->second(desc);
 }
 
 }  // namespace nf

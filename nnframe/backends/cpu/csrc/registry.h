@@ -1,14 +1,14 @@
-// How a kernel gets the name that Python asks for it by.
+// The kernel registry. A static `Register` object binds a name to a kernel's constructor.
 #pragma once
 
 #include "kernel.h"
 
 namespace nf {
 
-using Maker = Kernel* (*)(Descriptor&);
+using Constructor = Kernel* (*)(Descriptor&);
 
 struct Register {
-    Register(const char* name, Maker maker);
+    Register(const char* name, Constructor constructor);
 };
 
 template <class K, auto... OPTIONS>
@@ -16,15 +16,15 @@ Kernel* make(Descriptor& desc) {
     return new K(desc, OPTIONS...);
 }
 
-// For a kernel on floats or on doubles, whose recipe starts with the size of an element.
-// Static, or GCC would take two files' private templates of one name for the same.
+// Constructs K<float> or K<double>, by the element size that the descriptor starts with. It is
+// static, or GCC would merge the instances for same-named templates in two anonymous namespaces.
 template <template <class> class K, auto... OPTIONS>
 static Kernel* make_floating(Descriptor& desc) {
     return desc.next() == sizeof(float) ? make<K<float>, OPTIONS...>(desc)
-                                          : make<K<double>, OPTIONS...>(desc);
+                                        : make<K<double>, OPTIONS...>(desc);
 }
 
-// A launch's word as a pointer, `offset` bytes further on.
+// Converts a launch argument to a pointer, `offset` bytes further on.
 template <class T>
 T* pointer(Word word, i64 offset = 0) {
     return reinterpret_cast<T*>(word + offset);

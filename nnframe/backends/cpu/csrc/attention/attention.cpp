@@ -1,21 +1,25 @@
-// Scaled dot-product attention. Scores exist for one block of queries at a time, and the gradient
-// computes them again. They have a row for each key and a column for each query: so the softmax has
-// a query in each lane, and the products read the keys and the values where they lie.
+// Scaled dot-product attention and its gradient, in float32 and float64.
+//
+// Scores exist for one block of 64 queries at a time, and the gradient recomputes them. They are
+// stored transposed, as keys by queries, so that the softmax has one query in each lane and the
+// GEMMs read K and V in place. A forward task is one block of one head, and a backward task one
+// head. It takes any strides, an additive bias and a causal mask, but no dropout.
 #include <limits>
 
-#include "../registry.h"
-#include "../gemm/microkernel.h"
 #include "../common/vector_math.h"
+#include "../gemm/microkernel.h"
+#include "../registry.h"
 
 namespace nf {
 namespace {
 
-// A matrix for each head.
-struct Stack {
-    std::vector<i64> steps;
-    i64 row_step, column_step;
+// The strides of an input, which has a matrix for each head.
+struct HeadStrides {
+    std::vector<i64> batch_strides;
+    i64 row_stride, column_stride;
 
-    Stack(Descriptor& r, i64 axes) : steps(r.list(axes)), row_step(r.next()), column_step(r.next()) {}
+    HeadStrides(Descriptor& r, i64 axes)
+        : batch_strides(r.list(axes)), row_stride(r.next()), column_stride(r.next()) {}
 };
 
 template <class T>
@@ -28,24 +32,24 @@ protected:
     i64 heads, queries, keys, depth, width;  // the last two are the sizes of a key and of a value
     T scale;
     bool causal, biased;
-    std::vector<Stack> stacks;  // of the inputs
-    i64 blocks, tall, small;    // the last two are sizes of scratch matrices
+    std::vector<HeadStrides> strides;     // of the inputs
+    i64 blocks, scores_size, spare_size;  // the last two are sizes of scratch matrices
 
     explicit Attention(Descriptor& r)
         : Kernel(r), batch(r.list(r.next())), heads(product_of(batch)), queries(r.next()),
           keys(r.next()), depth(r.next()), width(r.next()), scale(r.real()), causal(r.next()),
-          biased(r.next()), blocks(ceil_div(queries, BLOCK)), tall(keys * BLOCK),
-          small(packed_width<T>(std::max(depth, width)) * BLOCK) {
-        for (i64 count = r.next(); count--;) stacks.emplace_back(r, batch.size());
+          biased(r.next()), blocks(ceil_div(queries, BLOCK)), scores_size(keys * BLOCK),
+          spare_size(packed_width<T>(std::max(depth, width)) * BLOCK) {
+        for (i64 count = r.next(); count--;) strides.emplace_back(r, batch.size());
         expect_cycles(double(heads) * queries * keys * (depth + width + 40) /
                       MULTIPLIES_PER_CYCLE<T>);
         flush_denormals = interruptible = true;
     }
 
     View input(const Word* words, int index, i64 head) const {
-        const Stack& s = stacks[index];
-        return {pointer<T>(words[index]) + offset_of(head, batch, s.steps), s.row_step,
-                s.column_step};
+        const HeadStrides& s = strides[index];
+        return {pointer<T>(words[index]) + offset_of(head, batch, s.batch_strides), s.row_stride,
+                s.column_stride};
     }
 
     Range block_at(i64 index) const {
@@ -55,13 +59,13 @@ protected:
 
     // c = (c +) a b, where b's rows are readable up to a whole number of vectors.
     static void multiply(Matrix<T> c, View a, View b, i64 rows, i64 columns, i64 depth, bool add) {
-        Tile<T> tile;
-        tile.b_step = b.row_step;
-        for (i64 k = 0; k < depth; k += DEPTH)
+        Microkernel<T> micro;
+        micro.b_stride = b.row_stride;
+        for (i64 k = 0; k < depth; k += KC)
             for (i64 j = 0; j < columns; j += PANEL<T>) {
-                tile.b = b.from(k, j).data, tile.columns = int(std::min(PANEL<T>, columns - j));
-                tile.depth = std::min(DEPTH, depth - k), tile.accumulate = add || k > 0;
-                tile.multiply(c.from(0, j), a.from(0, k), rows);
+                micro.b = b.from(k, j).data, micro.columns = int(std::min(PANEL<T>, columns - j));
+                micro.depth = std::min(KC, depth - k), micro.accumulate = add || k > 0;
+                micro.multiply(c.from(0, j), a.from(0, k), rows);
             }
     }
 
@@ -73,15 +77,15 @@ protected:
         return {to, step};
     }
 
-    // The weights of a block of queries. The words start with q, k, v and any bias.
-    Matrix<T> weigh(const Word* words, i64 head, Range block, T* scores, T* spare) const {
+    // Computes softmax(scores) for a block of queries. The words start with q, k, v and any bias.
+    Matrix<T> probabilities(const Word* words, i64 head, Range block, T* scores, T* spare) const {
         const i64 count = block.size(), seen = visible(block);
         const View q = input(words, 0, head).from(block.begin, 0).transposed();
         const Matrix<T> p{scores, packed_width<T>(count)};
         if (biased)
             packed(scores, input(words, 3, head).from(block.begin, 0).transposed(), seen, count);
-        multiply(p, input(words, 1, head), packed(spare, q, depth, count, scale), seen, p.row_step,
-                 depth, biased);
+        multiply(p, input(words, 1, head), packed(spare, q, depth, count, scale), seen,
+                 p.row_stride, depth, biased);
         for (i64 key = block.begin + 1; causal && key < seen; key++)
             std::fill_n(p.row(key), key - block.begin, -T(INFINITY));
         for (i64 j = 0; j < count; j += LANES<T>) softmax(p.from(0, j), seen);
@@ -101,7 +105,7 @@ protected:
     }
 
 private:
-    // Of one vector's columns. A query that sees no key gets zeros.
+    // Takes the softmax down the columns of one vector. A query that sees no key gets zeros.
     static void softmax(Matrix<T> p, i64 rows) {
         Vec<T> largest = splat(std::numeric_limits<T>::lowest());
         for (i64 i = 0; i < rows; i++)
@@ -119,22 +123,23 @@ private:
 template <class T>
 class Forward : public Attention<T> {
     using Base = Attention<T>;
-    using Base::blocks, Base::small, Base::tall, Base::width;
+    using Base::blocks, Base::spare_size, Base::scores_size, Base::width;
 
 public:
     explicit Forward(Descriptor& desc) : Base(desc) {
-        this->template add_workspace<T>(this->threads * (tall + small));
+        this->template add_workspace<T>(this->threads * (scores_size + spare_size));
     }
 
     BadIndex launch(const Word* words) const override {
-        const Word* outputs = words + this->stacks.size();
+        const Word* outputs = words + this->strides.size();
         this->parallel(this->heads * blocks, [&](i64 task, int thread) {
-            T *scores = pointer<T>(outputs[1]) + thread * (tall + small), *spare = scores + tall;
+            T *scores = pointer<T>(outputs[1]) + thread * (scores_size + spare_size),
+              *spare = scores + scores_size;
             const i64 head = task / blocks;
             const Range block = this->block_at(task % blocks);
-            const Matrix<T> p = this->weigh(words, head, block, scores, spare),
-                            sums{spare, p.row_step};
-            this->multiply(sums, this->input(words, 2, head).transposed(), p, width, p.row_step,
+            const Matrix<T> p = this->probabilities(words, head, block, scores, spare),
+                            sums{spare, p.row_stride};
+            this->multiply(sums, this->input(words, 2, head).transposed(), p, width, p.row_stride,
                            this->visible(block), false);
             T* y = pointer<T>(outputs[0]) + (head * this->queries + block.begin) * width;
             copy<T>({y, width}, sums.transposed(), block.size(), width);
@@ -147,42 +152,42 @@ public:
 template <class T>
 class Backward : public Attention<T> {
     using Base = Attention<T>;
-    using Base::depth, Base::keys, Base::small, Base::tall, Base::width;
+    using Base::depth, Base::keys, Base::spare_size, Base::scores_size, Base::width;
     using Base::input, Base::multiply, Base::packed;
 
 public:
     explicit Backward(Descriptor& desc) : Base(desc) {
-        this->template add_workspace<T>(this->threads * (2 * tall + small));
+        this->template add_workspace<T>(this->threads * (2 * scores_size + spare_size));
     }
 
     BadIndex launch(const Word* words) const override {
-        const Word* outputs = words + this->stacks.size();
+        const Word* outputs = words + this->strides.size();
         this->parallel(this->heads, [&](i64 head, int thread) {
             const Matrix<T> dq{pointer<T>(outputs[0]) + head * this->queries * depth, depth};
             const Matrix<T> dk{pointer<T>(outputs[1]) + head * keys * depth, depth};
             const Matrix<T> dv{pointer<T>(outputs[2]) + head * keys * width, width};
             std::fill_n(dk.data, keys * depth, T(0)), std::fill_n(dv.data, keys * width, T(0));
-            T* scratch = pointer<T>(outputs[3]) + thread * (2 * tall + small);
+            T* scratch = pointer<T>(outputs[3]) + thread * (2 * scores_size + spare_size);
             for (i64 i = 0; i < this->blocks && !this->interrupted(); i++)
-                retreat(words, head, this->block_at(i), dq, dk, dv, scratch);
+                backward_block(words, head, this->block_at(i), dq, dk, dv, scratch);
         });
         return {};
     }
 
 private:
-    void retreat(const Word* words, i64 head, Range block, Matrix<T> dq, Matrix<T> dk, Matrix<T> dv,
-                 T* scratch) const {
+    void backward_block(const Word* words, i64 head, Range block, Matrix<T> dq, Matrix<T> dk,
+                        Matrix<T> dv, T* scratch) const {
         const i64 count = block.size(), seen = this->visible(block);
         const auto q = input(words, 0, head).from(block.begin, 0);
         const auto g = input(words, 3 + this->biased, head).from(block.begin, 0);
-        T* spare = scratch + 2 * tall;
-        const Matrix<T> p = this->weigh(words, head, block, scratch, spare);
-        const Matrix<T> ds{scratch + tall, p.row_step}, sums{spare, p.row_step};
+        T* spare = scratch + 2 * scores_size;
+        const Matrix<T> p = this->probabilities(words, head, block, scratch, spare);
+        const Matrix<T> ds{scratch + scores_size, p.row_stride}, sums{spare, p.row_stride};
 
         multiply(dv, p, packed(spare, g, count, width), seen, width, count, true);
         multiply(ds, input(words, 2, head),
-                 packed(spare, g.transposed(), width, count, this->scale), seen, p.row_step, width,
-                 false);
+                 packed(spare, g.transposed(), width, count, this->scale), seen, p.row_stride,
+                 width, false);
         for (i64 j = 0; j < count; j += LANES<T>) {
             const Vec<T> mean = this->sum_down(
                 seen, [&](i64 i) NF_LAMBDA { return load(p.row(i) + j) * load(ds.row(i) + j); });
@@ -190,7 +195,7 @@ private:
                 store(ds.row(i) + j, (load(ds.row(i) + j) - mean) * load(p.row(i) + j));
         }
         multiply(dk, ds, packed(spare, q, count, depth), seen, depth, count, true);
-        multiply(sums, input(words, 1, head).transposed(), ds, depth, p.row_step, seen, false);
+        multiply(sums, input(words, 1, head).transposed(), ds, depth, p.row_stride, seen, false);
         copy<T>(dq.from(block.begin, 0), sums.transposed(), count, depth);
     }
 };

@@ -1,4 +1,5 @@
-// Elementwise work on a kernel's output, while that is still in registers or in the cache.
+// Epilogue fusion: add, ReLU and ReLU backward on a kernel's output, while it is in registers or in
+// the cache.
 #pragma once
 
 #include "../registry.h"
@@ -6,37 +7,38 @@
 
 namespace nf {
 
-// As nnframe.ops.fused.Epilogue. Offsets count from the start of the output.
+// This mirrors nnframe.ops.fused.Epilogue. Offsets count from the start of the output.
 template <class T>
 class Epilogue {
 public:
-    explicit Epilogue(Descriptor& r) : adds(r.next()), rectifies(r.next()), gates(r.next()) {}
+    explicit Epilogue(Descriptor& r)
+        : has_add(r.next()), has_relu(r.next()), has_relu_backward(r.next()) {}
 
-    // A copy for one launch, which takes its operands from the next words.
+    // Returns a copy for one launch, which takes its operands from the next launch arguments.
     Epilogue bound(const Word*& words) const {
         Epilogue result = *this;
-        if (adds) result.addend = pointer<T>(*words++);
-        if (gates) result.keeper = pointer<T>(*words++);
+        if (has_add) result.addend = pointer<T>(*words++);
+        if (has_relu_backward) result.relu_output = pointer<T>(*words++);
         return result;
     }
 
-    bool empty() const { return !adds && !rectifies && !gates; }
+    bool empty() const { return !has_add && !has_relu && !has_relu_backward; }
 
     template <class At>
     NF_INLINE Vec<T> apply(At at, i64 offset, Vec<T> value) const {
-        if (adds) value += at.load(addend + offset);
-        if (rectifies) value = relu(value);
-        return gates ? gate(value, at.load(keeper + offset)) : value;
+        if (has_add) value += at.load(addend + offset);
+        if (has_relu) value = relu(value);
+        return has_relu_backward ? gate(value, at.load(relu_output + offset)) : value;
     }
 
     void prefetch(i64 offset, i64 count) const {
         for (i64 i = offset; i < offset + count; i += CACHE_LINE / sizeof(T)) {
-            if (adds) __builtin_prefetch(addend + i, 0, 2);
-            if (gates) __builtin_prefetch(keeper + i, 0, 2);
+            if (has_add) __builtin_prefetch(addend + i, 0, 2);
+            if (has_relu_backward) __builtin_prefetch(relu_output + i, 0, 2);
         }
     }
 
-    // For elements that are stored already.
+    // Applies the epilogue in place, to elements that are already stored.
     void apply_to(T* output, i64 offset, i64 count) const {
         const Epilogue own = *this;  // so that stores cannot alias it
         each_vector<T>(count, [&](auto at) NF_LAMBDA {
@@ -44,10 +46,10 @@ public:
         });
     }
 
-    const T *addend = nullptr, *keeper = nullptr;
+    const T *addend = nullptr, *relu_output = nullptr;
 
 private:
-    bool adds, rectifies, gates;
+    bool has_add, has_relu, has_relu_backward;
 };
 
 }  // namespace nf

@@ -37,13 +37,13 @@ NF_INLINE Vec<T, SIDE<T>> load_groups(const T* first, [[maybe_unused]] const T* 
 
 // Turns SIDE rows of GROUP elements into GROUP rows of SIDE elements.
 template <class T>
-NF_INLINE void transpose_block(T* to, i64 to_step, const T* from, i64 from_step) {
+NF_INLINE void transpose_block(T* to, i64 to_stride, const T* from, i64 from_stride) {
     constexpr int G = GROUP<T>;
     constexpr auto lanes = std::make_integer_sequence<int, SIDE<T>>();
     Vec<T, SIDE<T>> rows[G], mixed[G];
     NF_UNROLL
     for (int i = 0; i < G; i++)
-        rows[i] = load_groups(from + i * from_step, from + (i + G) * from_step);
+        rows[i] = load_groups(from + i * from_stride, from + (i + G) * from_stride);
     NF_UNROLL
     for (int round = 1; round < G; round *= 2) {
         NF_UNROLL
@@ -55,24 +55,24 @@ NF_INLINE void transpose_block(T* to, i64 to_step, const T* from, i64 from_step)
         for (int i = 0; i < G; i++) rows[i] = mixed[i];
     }
     NF_UNROLL
-    for (int i = 0; i < G; i++) store(to + i * to_step, rows[i]);
+    for (int i = 0; i < G; i++) store(to + i * to_stride, rows[i]);
 }
 
 // Ragged edges are covered by blocks that overlap their neighbours.
 template <class T>
-void transpose(T* to, i64 to_step, const T* from, i64 from_step, i64 rows, i64 columns) {
+void transpose(T* to, i64 to_stride, const T* from, i64 from_stride, i64 rows, i64 columns) {
     constexpr i64 LINE = CACHE_LINE / sizeof(T);
-    // Short runs end before the processor fetches ahead by itself, so the next ones are fetched.
-    // Long ones would leave the cache again before their turn.
-    const i64 ahead = rows > 64 * LINE ? 8 * LINE : SIDE<T> * from_step;
+    // Short rows end before the hardware prefetcher starts, so prefetch the next rows. Long rows
+    // would be evicted again before their turn, so prefetch along them.
+    const i64 ahead = rows > 64 * LINE ? 8 * LINE : SIDE<T> * from_stride;
     for (i64 column = 0; column < columns; column += SIDE<T>) {
         i64 j = std::min(column, columns - SIDE<T>);
         for (i64 row = 0; row < rows; row += GROUP<T>) {
             i64 i = std::min(row, rows - GROUP<T>);
-            const T* block = from + j * from_step + i;
+            const T* block = from + j * from_stride + i;
             for (int k = 0; row % LINE == 0 && k < SIDE<T>; k++)
-                __builtin_prefetch(block + ahead + k * from_step);
-            transpose_block(to + i * to_step + j, to_step, block, from_step);
+                __builtin_prefetch(block + ahead + k * from_stride);
+            transpose_block(to + i * to_stride + j, to_stride, block, from_stride);
         }
     }
 }
@@ -133,25 +133,26 @@ void convert(Matrix<To> to, Matrix<const From> from, i64 rows, i64 columns) {
     for (i64 i = 0; i < rows; i++) {
         To* target = to.row(i);
         const From* source = from.row(i);
-        if (to.column_step == 1 && from.column_step == 1) {
+        if (to.column_stride == 1 && from.column_stride == 1) {
             for (i64 j = 0; j < columns; j++) target[j] = cast<To>(source[j]);
-        } else if (to.column_step == 1 && from.column_step == 0) {
+        } else if (to.column_stride == 1 && from.column_stride == 0) {
             std::fill_n(target, columns, cast<To>(*source));
         } else {
             for (i64 j = 0; j < columns; j++)
-                target[j * to.column_step] = cast<To>(source[j * from.column_step]);
+                target[j * to.column_stride] = cast<To>(source[j * from.column_stride]);
         }
     }
 }
 
 template <class To, class From>
-void convert_untyped(Untyped to, Untyped from, i64 rows, i64 columns) {
+void convert_untyped(UntypedMatrix to, UntypedMatrix from, i64 rows, i64 columns) {
     // Copying moves bits, so integers can pass for doubles.
     if constexpr (std::is_same_v<To, i64> && std::is_same_v<From, i64>) {
         convert_untyped<double, double>(to, from, rows, columns);
     } else {
-        Matrix<To> target{static_cast<To*>(to.data), to.row_step, to.column_step};
-        Matrix<const From> source{static_cast<From*>(from.data), from.row_step, from.column_step};
+        Matrix<To> target{static_cast<To*>(to.data), to.row_stride, to.column_stride};
+        Matrix<const From> source{static_cast<From*>(from.data), from.row_stride,
+                                  from.column_stride};
         if constexpr (std::is_same_v<To, From>) copy(target, source, rows, columns);
         else convert(target, source, rows, columns);
     }
@@ -173,17 +174,17 @@ Convert converter_with(DType any, bool to_wide) {
 }  // namespace
 
 template <class T>
-void copy(Matrix<T> to, Matrix<const typename Exactly<T>::type> from, i64 rows, i64 columns) {
-    if (to.column_step != 1 && to.row_step == 1 && rows > 1)
+void copy(Matrix<T> to, Matrix<const typename TypeIdentity<T>::type> from, i64 rows, i64 columns) {
+    if (to.column_stride != 1 && to.row_stride == 1 && rows > 1)
         return copy(to.transposed(), from.transposed(), columns, rows);
-    if (to.column_step == 1 && from.column_step == 1) {
+    if (to.column_stride == 1 && from.column_stride == 1) {
         for (i64 i = 0; i < rows; i++)
             each_vector<T>(columns, [&](auto at) { at.store(to.row(i), at.load(from.row(i))); });
-    } else if (to.column_step == 1 && from.column_step == 0) {
+    } else if (to.column_stride == 1 && from.column_stride == 0) {
         for (i64 i = 0; i < rows; i++) std::fill_n(to.row(i), columns, T(*from.row(i)));
-    } else if (to.column_step == 1 && from.row_step == 1 && rows >= GROUP<T> &&
+    } else if (to.column_stride == 1 && from.row_stride == 1 && rows >= GROUP<T> &&
                columns >= SIDE<T>) {
-        transpose(to.data, to.row_step, from.data, from.column_step, rows, columns);
+        transpose(to.data, to.row_stride, from.data, from.column_stride, rows, columns);
     } else if (rows > columns && columns < SIDE<T>) {
         convert(to.transposed(), from.transposed(), columns, rows);
     } else {

@@ -1,4 +1,4 @@
-// Strided matrices, and copies between them: the way into and out of every kernel's own layout.
+// Strided matrix views, and the copies, transposes and dtype conversions that kernels pack with.
 #pragma once
 
 #include "../kernel.h"
@@ -8,30 +8,32 @@ namespace nf {
 template <class T>
 struct Matrix {
     T* data;
-    i64 row_step, column_step = 1;  // in elements
+    i64 row_stride, column_stride = 1;  // in elements
 
-    T* row(i64 i) const { return data + i * row_step; }
-    Matrix from(i64 i, i64 j) const { return {row(i) + j * column_step, row_step, column_step}; }
-    Matrix transposed() const { return {data, column_step, row_step}; }
-    bool operator==(Matrix m) const {
-        return data == m.data && row_step == m.row_step && column_step == m.column_step;
+    T* row(i64 i) const { return data + i * row_stride; }
+    Matrix from(i64 i, i64 j) const {
+        return {row(i) + j * column_stride, row_stride, column_stride};
     }
-    operator Matrix<const T>() const { return {data, row_step, column_step}; }
+    Matrix transposed() const { return {data, column_stride, row_stride}; }
+    bool operator==(Matrix m) const {
+        return data == m.data && row_stride == m.row_stride && column_stride == m.column_stride;
+    }
+    operator Matrix<const T>() const { return {data, row_stride, column_stride}; }
 };
 
-// At least `count` elements. Rows this far apart do not crowd into a few of the cache's sets.
+// Rounds a row's length up to an odd number of cache lines, which avoids cache set conflicts.
 template <class T>
-constexpr i64 odd_lines(i64 count) {
+constexpr i64 padded_stride(i64 count) {
     constexpr i64 LINE = CACHE_LINE / sizeof(T);
     return (ceil_div(count, LINE) | 1) * LINE;
 }
 
-// Brings memory that will be needed next towards the cache, a little at each of some steps, so that
-// waiting for it overlaps with arithmetic. The addresses need not be valid.
-class Lookahead {
+// Prefetches a range of memory, a part at each of `steps` calls, so that the latency overlaps with
+// arithmetic. The addresses need not be valid.
+class Prefetcher {
 public:
-    Lookahead() = default;
-    Lookahead(const void* begin, const void* end, i64 steps)
+    Prefetcher() = default;
+    Prefetcher(const void* begin, const void* end, i64 steps)
         : next(Word(begin)), lines(ceil_div(Word(end) - Word(begin), CACHE_LINE * steps)) {}
 
     void step() {
@@ -45,13 +47,13 @@ private:
 };
 
 template <class T>
-struct Exactly {
+struct TypeIdentity {
     using type = T;
 };
 
-// For float and double. Quick where each side has unit steps along either axis.
+// Copies floats or doubles. It is vectorised if each side has unit stride along one of its axes.
 template <class T>
-void copy(Matrix<T> to, Matrix<const typename Exactly<T>::type> from, i64 rows, i64 columns);
+void copy(Matrix<T> to, Matrix<const typename TypeIdentity<T>::type> from, i64 rows, i64 columns);
 
 // In the order of nnframe.core.dtypes.ALL.
 enum DType { BOOL, UINT8, INT8, INT16, INT32, INT64, FLOAT16, BFLOAT16, FLOAT32, FLOAT64 };
@@ -62,18 +64,18 @@ constexpr i64 item_size(DType dtype) {
 }
 
 // A matrix whose type of element is only known at run time.
-struct Untyped {
+struct UntypedMatrix {
     void* data;
-    i64 row_step, column_step = 1;
+    i64 row_stride, column_stride = 1;
 };
 
-using Convert = void (*)(Untyped to, Untyped from, i64 rows, i64 columns);
+using Convert = void (*)(UntypedMatrix to, UntypedMatrix from, i64 rows, i64 columns);
 
-// Where the element numbered `index` in C order lies, in an array of these sizes and steps.
-inline i64 offset_of(i64 index, const std::vector<i64>& sizes, const std::vector<i64>& steps) {
+// Returns the offset of the element with this row-major `index` in a strided array.
+inline i64 offset_of(i64 index, const std::vector<i64>& sizes, const std::vector<i64>& strides) {
     i64 offset = 0;
     for (size_t axis = sizes.size(); axis--; index /= sizes[axis])
-        offset += index % sizes[axis] * steps[axis];
+        offset += index % sizes[axis] * strides[axis];
     return offset;
 }
 
@@ -83,7 +85,7 @@ inline i64 product_of(const std::vector<i64>& sizes) {
     return product;
 }
 
-// One of the two must be FLOAT32, FLOAT64 or INT64.
+// Returns the function that converts between two dtypes, of which one is FLOAT32, FLOAT64 or INT64.
 Convert converter(DType to, DType from);
 
 }  // namespace nf

@@ -1,4 +1,4 @@
-// Vectors of the width that this build has, and loops over arrays of any length.
+// Portable SIMD vectors (GCC's vector extensions) of this build's width, with masked loop tails.
 #pragma once
 
 #include <type_traits>
@@ -71,7 +71,7 @@ constexpr bool MASKS = false;
 constexpr bool MASKS = true;
 #endif
 
-// The first `count` lanes, and zeros. It touches no memory beyond them.
+// Loads the first `count` lanes and zeroes the rest. It touches no memory beyond them.
 template <class T, int N = LANES<T>>
 NF_INLINE Vec<T, N> load_part(const T* from, int count) {
     using V = Vec<T, N>;
@@ -94,7 +94,7 @@ NF_INLINE void store_part(T* to, V value, int count) {
     if constexpr (MASKS && sizeof(V) == 64)
         return _mm512_mask_storeu_ps(to, (1u << count * sizeof(T) / 4) - 1, __m512(value));
 #endif
-    // In pieces of falling size: AVX2's masked store is very slow on AMD's processors.
+    // Stores in pieces of halving size, as AVX2's masked store is very slow on AMD's processors.
     T lanes[sizeof(V) / sizeof(T)];
     store(lanes, value);
     int done = 0;
@@ -106,9 +106,10 @@ NF_INLINE void store_part(T* to, V value, int count) {
     }
 }
 
-// A place in some arrays: N lanes from `index` on, or only `count` of them at the arrays' end.
+// One vector's position in a loop over arrays: N lanes from `index` on, or `count` lanes in the
+// tail.
 template <int N, bool WHOLE>
-struct Place {
+struct VecSlice {
     i64 index;
     int count;
 
@@ -134,16 +135,16 @@ struct Place {
     }
 };
 
-// Calls `body` with each Place in arrays of `n` elements of T.
+// Calls `body` with each VecSlice of an array of `n` elements of T.
 template <class T, class Body>
 NF_INLINE void each_vector(i64 n, const Body& body) {
     constexpr int N = LANES<T>;
     i64 i = 0;
-    for (; i + N <= n; i += N) body(Place<N, true>{i, N});
-    if (i < n) body(Place<N, false>{i, int(n - i)});
+    for (; i + N <= n; i += N) body(VecSlice<N, true>{i, N});
+    if (i < n) body(VecSlice<N, false>{i, int(n - i)});
 }
 
-// Combines a vector's lanes into one number, by halves.
+// Reduces a vector horizontally to one number, as a tree.
 template <class V, class Combine>
 NF_INLINE auto fold(V value, const Combine& combine) {
     using T = std::decay_t<decltype(value[0])>;

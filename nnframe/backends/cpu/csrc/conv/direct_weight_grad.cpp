@@ -1,7 +1,11 @@
-// The gradient of a convolution's weight. A tile's rows are taps and input channels, its columns
-// output channels, and the sum runs over pixels. Slices of the batch are summed apart, then added.
-#include "../registry.h"
+// The weight's gradient of a direct 2-D convolution, as indirect GEMM over channels-last images.
+//
+// M is the taps times the input channels, N the output channels, and K the output pixels, taken in
+// chunks of CHUNK. Taps are grouped by the outputs at which they read no padding. Split-K: each
+// slice of the chunks has its own partial sums, which are added at the end. It takes any stride,
+// padding, dilation and groups, in float32 and float64. `g` is the output's gradient.
 #include "../gemm/microkernel.h"
+#include "../registry.h"
 #include "geometry.h"
 
 namespace nf {
@@ -11,22 +15,22 @@ namespace {
 constexpr i64 CHUNK = 128;
 
 // Neighbouring taps of one axis that meet real inputs from the same outputs.
-struct Band {
+struct TapRange {
     Range taps, outputs;
 };
 
-std::vector<Band> bands_of(const Axis& axis) {
-    std::vector<Band> bands;
+std::vector<TapRange> tap_ranges_of(const Axis& axis) {
+    std::vector<TapRange> ranges;
     for (i64 tap = 0; tap < axis.kernel; tap++) {
         Range outputs = axis.outputs_inside(tap);
-        if (tap && bands.back().outputs == outputs) bands.back().taps.end++;
-        else bands.push_back({{tap, tap + 1}, outputs});
+        if (tap && ranges.back().outputs == outputs) ranges.back().taps.end++;
+        else ranges.push_back({{tap, tap + 1}, outputs});
     }
-    return bands;
+    return ranges;
 }
 
-// The taps of two bands, which are all summed over one rectangle of outputs.
-struct Patch {
+// A rectangle of taps, which are all summed over the same rectangle of outputs.
+struct TapGroup {
     struct Row {
         i64 x, sum;  // offsets; the first is for an output at the origin
     };
@@ -35,7 +39,7 @@ struct Patch {
     std::vector<Row> rows;  // for each tap and input channel
 };
 
-// At most CHUNK output pixels. Lines are numbered on through the images.
+// At most CHUNK output pixels. Image rows (lines) are numbered consecutively across the batch.
 struct Chunk {
     Range lines, across;
 };
@@ -50,16 +54,17 @@ public:
                       (panel_size / MULTIPLIES_PER_CYCLE<T> + panels.width));
         flush_denormals = interruptible = true;
 
-        // With too few channels to fill a tile, padding the input puts all taps in one patch.
+        // With too few channels to fill a tile, padding the input puts all taps in one group.
         pads = shape.inputs < MAX_ROWS && !shape.depthwise() &&
                (given.height.padding || given.width.padding);
         if (pads) {
             shape.height = given.height.padded(), shape.width = given.width.padded();
-            padded = add_workspace<T>(shape.images * shape.height.size * shape.width.size * channels);
+            padded =
+                add_workspace<T>(shape.images * shape.height.size * shape.width.size * channels);
         }
-        for (const Band& down : bands_of(shape.height))
-            for (const Band& across : bands_of(shape.width))
-                patches.push_back(patch_of(down, across));
+        for (const TapRange& down : tap_ranges_of(shape.height))
+            for (const TapRange& across : tap_ranges_of(shape.width))
+                tap_groups.push_back(tap_group_of(down, across));
 
         chunks_across = ceil_div(shape.width.out, CHUNK);
         chunks_down =
@@ -90,7 +95,8 @@ public:
             T* packed = pointer<T>(words[4], scratch) + thread * CHUNK * PANEL<T>;
             std::fill_n(sums + own.begin * panel_size, own.size() * panel_size, T(0));
             for (i64 i = chunks.begin; i < chunks.end && !interrupted(); i++) {
-                Chunk chunk{partition_range(shape.images * shape.height.out, chunks_down, i / chunks_across),
+                Chunk chunk{partition_range(shape.images * shape.height.out, chunks_down,
+                                            i / chunks_across),
                             partition_range(shape.width.out, chunks_across, i % chunks_across)};
                 if (shape.depthwise()) add_depthwise(sums, chunk, g, x);
                 else
@@ -108,21 +114,21 @@ private:
     Panels<T> panels;
     i64 panel_size;  // sums are [slice][panel][tap][input][width]
     bool pads;
-    std::vector<Patch> patches;
+    std::vector<TapGroup> tap_groups;
     i64 chunks_down, chunks_across, slices, splits;
     i64 padded = 0, partials, scratch;  // offsets in the workspace
 
-    Patch patch_of(const Band& down, const Band& across) const {
-        Patch patch{down.outputs, across.outputs, {}};
+    TapGroup tap_group_of(const TapRange& down, const TapRange& across) const {
+        TapGroup tap_group{down.outputs, across.outputs, {}};
         for (i64 y = down.taps.begin; y < down.taps.end; y++)
             for (i64 x = across.taps.begin; x < across.taps.end; x++) {
                 i64 pixel = shape.height.input(0, y) * shape.width.size + shape.width.input(0, x);
                 i64 tap = y * shape.width.kernel + x;
                 for (i64 i = 0; i < shape.inputs; i++)
-                    patch.rows.push_back(
+                    tap_group.rows.push_back(
                         {pixel * channels + i, (tap * shape.inputs + i) * panels.width});
             }
-        return patch;
+        return tap_group;
     }
 
     const T* pad(T* to, const T* x) const {
@@ -139,23 +145,24 @@ private:
         return to;
     }
 
-    // The pixels that a chunk has in a patch, as spans of x and of a matrix with a row for each of
-    // the chunk's pixels.
+    // The intersection of a chunk with the outputs of a tap group, as spans of x and of the packed
+    // g.
     struct Overlap {
         Span spans[CHUNK];
         i64 count = 0, depth;
 
-        Overlap(const ConvShape& shape, const Chunk& chunk, const Patch& patch, i64 row_step) {
+        Overlap(const ConvShape& shape, const Chunk& chunk, const TapGroup& tap_group,
+                i64 row_stride) {
             const Axis &height = shape.height, &width = shape.width;
-            i64 first = std::max(patch.across.begin, chunk.across.begin);
-            depth = std::min(patch.across.end, chunk.across.end) - first;
+            i64 first = std::max(tap_group.across.begin, chunk.across.begin);
+            depth = std::min(tap_group.across.end, chunk.across.end) - first;
             i64 image = chunk.lines.begin / height.out, y = chunk.lines.begin % height.out;
             for (i64 line = 0; depth > 0 && line < chunk.lines.size(); line++) {
                 i64 input =
                     (image * height.size + y * height.stride) * width.size + first * width.stride;
                 i64 row = line * chunk.across.size() + first - chunk.across.begin;
-                if (patch.down.begin <= y && y < patch.down.end)
-                    spans[count++] = {input * shape.groups * shape.inputs, row * row_step};
+                if (tap_group.down.begin <= y && y < tap_group.down.end)
+                    spans[count++] = {input * shape.groups * shape.inputs, row * row_stride};
                 if (++y == height.out) y = 0, image++;
             }
         }
@@ -172,16 +179,17 @@ private:
         pack_panel(packed, pixels, chunk.lines.size() * chunk.across.size(), panel.columns);
         x += panel.group * shape.inputs;
 
-        Tile<T> tile;
-        tile.b = packed, tile.b_step = packed_width<T>(panel.columns);
-        tile.a_step = shape.width.stride * channels;
-        tile.columns = int(tile.b_step), tile.accumulate = true;
-        for (const Patch& patch : patches) {
-            Overlap overlap(shape, chunk, patch, tile.b_step);
-            tile.spans = overlap.spans, tile.span_count = overlap.count, tile.depth = overlap.depth;
-            const Patch::Row* row = patch.rows.data();
-            tile.each_height(patch.rows.size(), [&](int i) NF_LAMBDA {
-                tile.a[i] = x + row->x, tile.c[i] = sums + row->sum;
+        Microkernel<T> micro;
+        micro.b = packed, micro.b_stride = packed_width<T>(panel.columns);
+        micro.a_stride = shape.width.stride * channels;
+        micro.columns = int(micro.b_stride), micro.accumulate = true;
+        for (const TapGroup& tap_group : tap_groups) {
+            Overlap overlap(shape, chunk, tap_group, micro.b_stride);
+            micro.spans = overlap.spans, micro.span_count = overlap.count,
+            micro.depth = overlap.depth;
+            const TapGroup::Row* row = tap_group.rows.data();
+            micro.multiply_indirect(tap_group.rows.size(), [&](int i) NF_LAMBDA {
+                micro.a[i] = x + row->x, micro.c[i] = sums + row->sum;
                 row++;
             });
         }
@@ -189,9 +197,9 @@ private:
 
     void add_depthwise(T* sums, const Chunk& chunk, const T* g, const T* x) const {
         g = pixels_of(g, chunk).data;
-        for (const Patch& patch : patches) {
-            Overlap overlap(shape, chunk, patch, channels);
-            const Patch::Row *row = patch.rows.data(), *end = row + patch.rows.size();
+        for (const TapGroup& tap_group : tap_groups) {
+            Overlap overlap(shape, chunk, tap_group, channels);
+            const TapGroup::Row *row = tap_group.rows.data(), *end = row + tap_group.rows.size();
             for (; end - row >= 3; row += 3) add_taps<3>(sums, row, overlap, g, x);
             for (; row != end; row++) add_taps<1>(sums, row, overlap, g, x);
         }
@@ -199,18 +207,18 @@ private:
 
     // Several taps at once share their loads of g.
     template <int COUNT>
-    void add_taps(T* sums, const Patch::Row* taps, const Overlap& overlap, const T* g,
+    void add_taps(T* sums, const TapGroup::Row* taps, const Overlap& overlap, const T* g,
                   const T* x) const {
-        const i64 g_step = channels, x_step = shape.width.stride * channels;
+        const i64 g_stride = channels, x_stride = shape.width.stride * channels;
         for (i64 i = 0; i < overlap.count; i++)
             each_vector<T>(channels, [&](auto at) NF_LAMBDA {
                 const T *a = x + overlap.spans[i].a, *b = g + overlap.spans[i].b;
                 Vec<T> even[COUNT] = {}, odd[COUNT] = {};  // two chains hide some of the latency
                 auto add = [&](Vec<T>* chain, i64 k) NF_LAMBDA {
-                    const Vec<T> given = at.load(b + k * g_step);
+                    const Vec<T> given = at.load(b + k * g_stride);
                     NF_UNROLL
                     for (int j = 0; j < COUNT; j++)
-                        chain[j] += at.load(a + k * x_step + taps[j].x) * given;
+                        chain[j] += at.load(a + k * x_stride + taps[j].x) * given;
                 };
                 for (i64 k = 0; k + 1 < overlap.depth; k += 2) add(even, k), add(odd, k + 1);
                 if (overlap.depth % 2) add(even, overlap.depth - 1);
@@ -223,8 +231,8 @@ private:
     // Adds up the slices, and lays the sums out as the weight is.
     void finish(T* gradient, T* sums) const {
         const i64 taps = shape.taps(), inputs = shape.inputs, plane = inputs * panels.width;
-        const bool together = shape.has_taps_together();
-        if (slices > 1 || !together)
+        const bool contiguous_taps = shape.has_contiguous_taps();
+        if (slices > 1 || !contiguous_taps)
             parallel_ranges(panels.count * taps, [&](Range range) {
                 for (i64 i = range.begin; i < range.end; i++) {
                     T* own = sums + i * plane;
@@ -233,14 +241,14 @@ private:
                         each_vector<T>(
                             plane, [&](auto at) { at.store(own, at.load(own) + at.load(other)); });
                     }
-                    if (together) continue;
+                    if (contiguous_taps) continue;
                     const Panel panel = panels[i / taps];
                     const Matrix<T> weights = shape.weights(gradient, panel.group, i % taps);
                     copy<T>(weights.from(0, panel.first), {own, panels.width}, inputs,
                             panel.columns);
                 }
             });
-        if (together)
+        if (contiguous_taps)
             parallel_ranges(panels.count * inputs, [&](Range range) {
                 for (i64 i = range.begin; i < range.end; i++) {
                     const T* own = sums + i / inputs * panel_size + i % inputs * panels.width;

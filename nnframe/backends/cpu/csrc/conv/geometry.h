@@ -1,11 +1,12 @@
-// How the windows of a convolution or a pooling lie on images, which are all channels-last.
+// The geometry of convolution and pooling windows over channels-last (NHWC) images, and weight
+// packing. A tap is one spatial position of a filter.
 #pragma once
 
 #include "../gemm/microkernel.h"
 
 namespace nf {
 
-// As nnframe.ops.pool.Axis.
+// This mirrors nnframe.ops.nn.pool.Axis.
 struct Axis {
     i64 size, out, kernel, stride, padding, dilation;
 
@@ -13,10 +14,10 @@ struct Axis {
         : size(r.next()), out(r.next()), kernel(r.next()), stride(r.next()), padding(r.next()),
           dilation(r.next()) {}
 
-    // The input that a tap of an output's window meets, which may lie in the padding.
+    // Returns the input position that a tap of an output reads, which may lie in the padding.
     i64 input(i64 output, i64 tap) const { return output * stride + tap * dilation - padding; }
 
-    // The taps of an output, and the outputs of a tap, that meet a real input.
+    // These return the taps of an output, and the outputs of a tap, that do not read padding.
     Range taps_inside(i64 output) const { return inside(input(output, 0), dilation, kernel); }
     Range outputs_inside(i64 tap) const { return inside(input(0, tap), stride, out); }
 
@@ -44,12 +45,12 @@ struct Panel {
 struct ConvShape {
     i64 images, groups, inputs, outputs;  // the last two count one group's channels
     Axis height, width;
-    i64 output_step, input_step, row_step, column_step;  // of the weight
+    i64 output_stride, input_stride, row_stride, column_stride;  // of the weight
 
     explicit ConvShape(Descriptor& r)
         : images(r.next()), groups(r.next()), inputs(r.next()), outputs(r.next()), height(r),
-          width(r), output_step(r.next()), input_step(r.next()), row_step(r.next()),
-          column_step(r.next()) {}
+          width(r), output_stride(r.next()), input_stride(r.next()), row_stride(r.next()),
+          column_stride(r.next()) {}
 
     i64 taps() const { return height.kernel * width.kernel; }
     bool depthwise() const { return inputs == 1 && outputs == 1; }
@@ -58,18 +59,18 @@ struct ConvShape {
     // One tap's weights in one group, from inputs to outputs.
     template <class T>
     Matrix<T> weights(T* weight, i64 group, i64 tap) const {
-        i64 offset = tap / width.kernel * row_step + tap % width.kernel * column_step;
-        return {weight + group * outputs * output_step + offset, input_step, output_step};
+        i64 offset = tap / width.kernel * row_stride + tap % width.kernel * column_stride;
+        return {weight + group * outputs * output_stride + offset, input_stride, output_stride};
     }
 
-    // Whether a weight has its taps side by side. If not, it is best moved one tap at a time.
-    bool has_taps_together() const { return taps() >= 4 && tap_step() == 1; }
+    // Returns whether the taps are innermost in the weight. If not, it is best packed tap by tap.
+    bool has_contiguous_taps() const { return taps() >= 4 && tap_stride() == 1; }
 
-    // One channel's weights in a panel, as a row for each tap that is filled up to whole vectors.
-    // Backward, the taps come in reverse.
+    // Packs one channel's weights in a panel, as a zero-padded row for each tap. The input's
+    // gradient takes the taps in reverse.
     template <class T>
     void pack(Matrix<T> to, const T* weight, Panel panel, i64 channel, bool backward) const {
-        if (backward) to = {to.row(taps() - 1), -to.row_step};
+        if (backward) to = {to.row(taps() - 1), -to.row_stride};
         for (i64 tap = 0; tap < taps() && panel.columns % LANES<T>; tap++)
             store(to.row(tap) + panel.columns / LANES<T> * LANES<T>, Vec<T>{});
         each_run(weight, panel, channel, backward && !depthwise(), [&](Range run, auto from) {
@@ -85,22 +86,24 @@ struct ConvShape {
     }
 
 private:
-    i64 tap_step() const { return width.kernel > 1 ? column_step : row_step; }
+    i64 tap_stride() const { return width.kernel > 1 ? column_stride : row_stride; }
 
-    // Calls `visit(evenly spaced taps, their weights)`. Those lead from one input to a panel of
-    // outputs or, `turned`, to one output from a panel of inputs.
+    // Calls `visit(evenly spaced taps, their weights)`. The weights connect one input channel to a
+    // panel of outputs or, if `transposed_weights`, one output channel to a panel of inputs.
     template <class T, class Visit>
-    void each_run(T* weight, Panel panel, i64 channel, bool turned, const Visit& visit) const {
-        const i64 run = row_step == width.kernel * tap_step() ? taps() : width.kernel;
+    void each_run(T* weight, Panel panel, i64 channel, bool transposed_weights,
+                  const Visit& visit) const {
+        const i64 run = row_stride == width.kernel * tap_stride() ? taps() : width.kernel;
         for (i64 tap = 0; tap < taps(); tap += run) {
             const Matrix<T> own = weights(weight, panel.group, tap);
-            const Matrix<T> line = (turned ? own.transposed() : own).from(channel, panel.first);
-            visit(Range{tap, tap + run}, Matrix<T>{line.data, tap_step(), line.column_step});
+            const Matrix<T> line =
+                (transposed_weights ? own.transposed() : own).from(channel, panel.first);
+            visit(Range{tap, tap + run}, Matrix<T>{line.data, tap_stride(), line.column_stride});
         }
     }
 };
 
-// How the channels that a pass produces are cut into panels. Depthwise, all groups make one.
+// The partition of the produced channels into panels. A depthwise convolution has one panel.
 template <class T>
 struct Panels {
     i64 channels, widest, in_group, count, width;
@@ -116,14 +119,14 @@ struct Panels {
         return {index / in_group, first, std::min(widest, channels - first)};
     }
 
-    // Counted through all groups.
+    // Returns the channels of these panels, numbered across all groups.
     Range channels_of(Range panels) const {
         auto start = [&](Panel panel) { return panel.group * channels + panel.first; };
         return {start((*this)[panels.begin]), start((*this)[panels.end])};
     }
 };
 
-// The direct kernel for the gradient of a float32 weight, whose recipe starts with a ConvShape.
+// Constructs the direct float32 weight-gradient kernel. The descriptor starts with a ConvShape.
 Kernel* make_direct_weight_gradient(Descriptor desc);
 
 }  // namespace nf

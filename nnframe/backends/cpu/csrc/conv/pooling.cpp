@@ -1,6 +1,10 @@
-// Max and sum pooling, with vectors along the channels. Each task owns the lines that it writes.
-#include "../registry.h"
+// 2-D max and sum pooling and their gradients, over channels-last images in float32 and float64.
+//
+// Vectors run along the channels. A task owns whole image rows of its result, so the gradients need
+// no atomics. A kernel size of 0 means adaptive pooling. Max pooling propagates NaN, and stores
+// 32-bit indices within the image plane.
 #include "../common/simd.h"
+#include "../registry.h"
 #include "geometry.h"
 
 namespace nf {
@@ -47,7 +51,7 @@ protected:
     }
 
     template <class Body>
-    NF_INLINE void each_place(Range down, Range across, const Body& body) const {
+    NF_INLINE void each_position(Range down, Range across, const Body& body) const {
         for (i64 y = down.begin; y < down.end; y += height.step)
             for (i64 x = across.begin; x < across.end; x += width.step) body(y * width.size + x);
     }
@@ -59,7 +63,7 @@ public:
     explicit MaxPool(Descriptor& desc) : Pooling(desc) {}
 
     BadIndex launch(const Word* words) const override {
-        using Places = decltype(Vec<T>{} < Vec<T>{});
+        using Indices = decltype(Vec<T>{} < Vec<T>{});
         const T* x = pointer<T>(words[0]);
         T* y = pointer<T>(words[1]);
         int* index = pointer<int>(words[2]);
@@ -68,12 +72,12 @@ public:
                 down.size() && across.size() ? int(down.begin * width.size + across.begin) : -1;
             each_vector<T>(channels, [&](auto at) NF_LAMBDA {
                 Vec<T> best = splat(T(-INFINITY));
-                Places where = Places{} + first;
-                each_place(down, across, [&](i64 place) NF_LAMBDA {
-                    Vec<T> value = at.load(x + image + place * channels);
-                    Places wins = (value > best) | (value != value);
+                Indices where = Indices{} + first;
+                each_position(down, across, [&](i64 position) NF_LAMBDA {
+                    Vec<T> value = at.load(x + image + position * channels);
+                    Indices wins = (value > best) | (value != value);
                     best = wins ? value : best;
-                    where = wins ? Places{} + int(place) : where;
+                    where = wins ? Indices{} + int(position) : where;
                 });
                 at.store(y + output, best);
                 at.store(index + output, __builtin_convertvector(where, Vec<int, LANES<T>>));
@@ -95,8 +99,8 @@ public:
                 Vec<T> total{};
                 for (i64 y = down.begin; y < down.end; y += height.step) {
                     Vec<T> line{};  // summed apart, so that a global pooling stays accurate
-                    each_place({y, y + 1}, across, [&](i64 place) NF_LAMBDA {
-                        line += at.load(x + image + place * channels);
+                    each_position({y, y + 1}, across, [&](i64 position) NF_LAMBDA {
+                        line += at.load(x + image + position * channels);
                     });
                     total += line;
                 }
@@ -124,8 +128,8 @@ public:
                 std::fill_n(dx, width.size * channels, T(0));
                 for (i64 o : covering[y]) {
                     i64 offset = (image * height.out + o) * width.out * channels;
-                    spread(dx, y, pointer<T>(words[0]) + offset,
-                           MAX ? pointer<int>(words[1]) + offset : nullptr);
+                    accumulate_row(dx, y, pointer<T>(words[0]) + offset,
+                                   MAX ? pointer<int>(words[1]) + offset : nullptr);
                 }
             }
         });
@@ -133,12 +137,11 @@ public:
     }
 
 private:
-    std::vector<std::vector<i64>>
-        covering;  // for each line of the input, the output lines that use it
+    std::vector<std::vector<i64>> covering;  // for each input row, the output rows that read it
 
     // Adds what one line of outputs gives to line y of the input.
-    void spread(T* dx, i64 y, const T* g, const int* index) const {
-        using Places = decltype(Vec<T>{} < Vec<T>{});
+    void accumulate_row(T* dx, i64 y, const T* g, const int* index) const {
+        using Indices = decltype(Vec<T>{} < Vec<T>{});
         const i64 count = channels, step = width.step, first = y * width.size;
         for (i64 o = 0; o < width.out; o++) {
             Range across = width.inputs[o];
@@ -146,7 +149,7 @@ private:
                 each_vector<T>(count, [&](auto at) NF_LAMBDA {
                     Vec<T> part = at.load(g + o * count);
                     if constexpr (MAX)
-                        part = __builtin_convertvector(at.load(index + o * count), Places) ==
+                        part = __builtin_convertvector(at.load(index + o * count), Indices) ==
                                        int(first + x)
                                    ? part
                                    : Vec<T>{};

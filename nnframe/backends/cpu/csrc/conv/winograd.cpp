@@ -1,6 +1,9 @@
-// The three passes of a 3x3 or 5x5 convolution with unit steps, by Winograd's method. A block of
-// squares is taken to the 36 points, multiplied there by the microkernel, and brought back, all
-// within one thread's cache. What winograd_reach.h finds spoilt is then summed again, directly.
+// Winograd convolution, F(4x4, 3x3) and F(2x2, 5x5), and both of its gradients.
+//
+// A task transforms a block of 6x6 tiles, runs one GEMM over the channels at each of the 36 points,
+// and transforms the result back, all within its core's cache. Results that winograd_fixup.h finds
+// inaccurate are recomputed directly. It takes channels-last float32 images, with no stride,
+// dilation or groups; conv.py decides when it pays.
 #include <atomic>
 #include <memory>
 
@@ -14,87 +17,97 @@ namespace {
 using namespace winograd;
 
 template <int KERNEL>
-class Filter : public Pass {
-    static constexpr int PITCH = SIDE + 1 - KERNEL;
-    static constexpr i64 BLOCK = 24;  // whole tiles of any height
+class Convolution : public Pass {
+    static constexpr int OUTPUT_SIZE = TILE_SIZE + 1 - KERNEL;
+    static constexpr i64 BLOCK = 24;  // a multiple of every register tile's height
 
 public:
-    explicit Filter(Descriptor& desc)
+    explicit Convolution(Descriptor& desc)
         : Pass(desc, BLOCK, BLOCK), biased(desc.next()), epilogue(desc),
-          packed(add_workspace<T>(panels.count * weights.size())), verdicts(add_workspace<bool>(squares)) {
+          packed(add_workspace<T>(panels.count * weights.size())),
+          inaccurate_flags(add_workspace<bool>(tiles)) {
         // Idle threads get panels of their own, and then smaller blocks.
-        blocks = ceil_div(squares, block);
+        blocks = ceil_div(tiles, block);
         splits = std::clamp<i64>(threads / blocks, 1, panels.count);
         blocks = std::min(round_up(blocks, threads / splits),
-                          ceil_div(squares, tile_rows<T>(panels.width)));
+                          ceil_div(tiles, microkernel_rows<T>(panels.width)));
     }
 
     BadIndex launch(const Word* words) const override {
         const T *x = pointer<T>(*words++), *weight = pointer<T>(*words++);
         const T* bias = biased ? pointer<T>(*words++) : nullptr;
-        const Epilogue<T> tail = epilogue.bound(words);
+        const Epilogue<T> fused = epilogue.bound(words);
         T *y = pointer<T>(words[0]), *filters = pointer<T>(words[1], packed);
-        bool* spoilt = pointer<bool>(words[1], verdicts);
-        std::atomic<bool> all_spoilt{false};
+        bool* inaccurate = pointer<bool>(words[1], inaccurate_flags);
+        std::atomic<bool> all_inaccurate{false};
         parallel_ranges(panels.count * source.channels, [&](Range range) {
-            Taps<KERNEL> taps;
+            FilterCheck<KERNEL> taps;
             for (i64 i = range.begin; i < range.end; i++)
                 pack(filters, weight, i / source.channels, i % source.channels, taps);
-            if (!taps.are_even()) all_spoilt = true;
+            if (!taps.is_balanced()) all_inaccurate = true;
         });
-        std::fill_n(spoilt, squares, all_spoilt.load());
-        const Windows<KERNEL> windows{x, source, target, spoilt};
-        parallel(all_spoilt ? 0 : blocks * splits, [&](i64 task, int thread) {
-            Range range = partition_range(squares, blocks, task / splits, tile_rows<T>(panels.width));
+        std::fill_n(inaccurate, tiles, all_inaccurate.load());
+        const TileCheck<KERNEL> tile_check{x, source, target, inaccurate};
+        parallel(all_inaccurate ? 0 : blocks * splits, [&](i64 task, int thread) {
+            Range range =
+                partition_range(tiles, blocks, task / splits, microkernel_rows<T>(panels.width));
             Range own = partition_range(panels.count, splits, task % splits);
-            T *inputs = scratch_of(words[1], thread), *products = inputs + spread.size();
-            if (own.begin) to_points<Spread>(inputs, spread, x, source, source.channels, range);
-            else to_points<Spread>(inputs, spread, x, source, source.channels, range, windows);
+            T *inputs = scratch_of(words[1], thread), *products = inputs + input_planes.size();
+            if (own.begin)
+                transform_tiles<InputTransform>(inputs, input_planes, x, source, source.channels,
+                                                range);
+            else
+                transform_tiles<InputTransform>(inputs, input_planes, x, source, source.channels,
+                                                range, tile_check);
             i64 steps = own.size() * POINTS;
-            Lookahead next[] = {after(x, source, range, steps), after(y, target, range, steps),
-                                after(tail.addend, target, range, steps),
-                                after(tail.keeper, target, range, steps)};
+            Prefetcher next[] = {prefetch_after(x, source, range, steps),
+                                 prefetch_after(y, target, range, steps),
+                                 prefetch_after(fused.addend, target, range, steps),
+                                 prefetch_after(fused.relu_output, target, range, steps)};
             for (i64 i = own.begin; i < own.end; i++) {
-                Tile<T> tile;
-                tile.columns = int(packed_width<T>(panels[i].columns));
-                tile.depth = source.channels, tile.b_step = weights.row_step;
+                Microkernel<T> micro;
+                micro.columns = int(packed_width<T>(panels[i].columns));
+                micro.depth = source.channels, micro.b_stride = weights.row_stride;
                 for (int point = 0; point < POINTS; point++) {
-                    tile.b = weights.of(filters + i * weights.size(), point).data;
-                    tile.multiply(mixed.of(products, point), spread.of(inputs, point),
-                                  range.size());
-                    for (Lookahead& stream : next) stream.step();
+                    micro.b = weights.of(filters + i * weights.size(), point).data;
+                    micro.multiply(output_planes.of(products, point),
+                                   input_planes.of(inputs, point), range.size());
+                    for (Prefetcher& stream : next) stream.step();
                 }
-                from_points(y, products, bias, tail, panels[i], range);
+                transform_outputs(y, products, bias, fused, panels[i], range);
             }
         });
-        if (std::memchr(spoilt, true, squares)) sum_directly(y, x, weight, bias, tail, words[1]);
+        if (std::memchr(inaccurate, true, tiles))
+            recompute_directly(y, x, weight, bias, fused, words[1]);
         return {};
     }
 
 private:
     bool biased;
     Epilogue<T> epilogue;
-    i64 packed, verdicts, blocks, splits;
+    i64 packed, inaccurate_flags, blocks, splits;
 
-    void pack(T* filters, const T* weight, i64 index, i64 channel, Taps<KERNEL>& seen) const {
+    void pack(T* filters, const T* weight, i64 index, i64 channel,
+              FilterCheck<KERNEL>& seen) const {
         Panel panel = panels[index];
         T taps[KERNEL * KERNEL][PANEL<T>];
         shape.pack<T>({taps[0], PANEL<T>}, weight, panel, channel, backward);
         for (i64 j = 0; j < panel.columns; j += LANES<T>)
             for (int tap = 0; tap < KERNEL * KERNEL; tap++)
                 seen.energies[tap] += load(taps[tap] + j) * load(taps[tap] + j);
-        T* to = filters + index * weights.size() + channel * weights.row_step;
+        T* to = filters + index * weights.size() + channel * weights.row_stride;
         for (i64 j = 0; j < panel.columns; j += LANES<T>)
-            transform<Evaluate<KERNEL>>(
+            transform<FilterTransform<KERNEL>>(
                 [&](int y, int x) NF_LAMBDA { return load(taps[y * KERNEL + x] + j); },
                 [&](int y, int x, Vec<T> value) NF_LAMBDA {
-                    store(weights.of(to, y * SIDE + x).data + j, value * scale(y, x));
+                    store(weights.of(to, y * TILE_SIZE + x).data + j, value * scale(y, x));
                 });
     }
 
-    // Overwrites the spoilt squares. The weights take the filters' place, as [panel][tap][channel].
-    void sum_directly(T* y, const T* x, const T* weight, const T* bias, Epilogue<T> tail,
-                      Word space) const {
+    // Recomputes the flagged tiles. It repacks the weights over the transformed filters, as
+    // [panel][tap][channel].
+    void recompute_directly(T* y, const T* x, const T* weight, const T* bias, Epilogue<T> fused,
+                            Word space) const {
         const i64 channels = source.channels, plane = channels * panels.width;
         T* taps = pointer<T>(space, packed);
         parallel_ranges(panels.count * channels, [&](Range range) {
@@ -103,82 +116,83 @@ private:
                 shape.pack<T>({to, plane}, weight, panels[i / channels], i % channels, backward);
             }
         });
-        parallel(ceil_div(squares, BLOCK), [&](i64 task, int thread) {
+        parallel(ceil_div(tiles, BLOCK), [&](i64 task, int thread) {
             T* patch = scratch_of(space, thread);
-            for (i64 i = task * BLOCK; i < std::min(squares, (task + 1) * BLOCK); i++) {
-                if (!pointer<bool>(space, verdicts)[i]) continue;
-                each_square(source, SIDE, {i, i + 1}, [&](i64, Square square) {
+            for (i64 i = task * BLOCK; i < std::min(tiles, (task + 1) * BLOCK); i++) {
+                if (!pointer<bool>(space, inaccurate_flags)[i]) continue;
+                each_tile(source, TILE_SIZE, {i, i + 1}, [&](i64, Tile tile) {
                     for (int point = 0; point < POINTS; point++) {
-                        const int down = point / SIDE, across = point % SIDE;
+                        const int down = point / TILE_SIZE, across = point % TILE_SIZE;
                         T* to = patch + point * channels;
-                        if (!square.has(down, across)) std::fill_n(to, channels, T(0));
-                        else std::copy_n(x + square.at(down, across), channels, to);
+                        if (!tile.has(down, across)) std::fill_n(to, channels, T(0));
+                        else std::copy_n(x + tile.at(down, across), channels, to);
                     }
                 });
-                each_square(target, PITCH, {i, i + 1}, [&](i64, Square square) {
-                    sum_square(y, square, patch, taps, bias, tail);
+                each_tile(target, OUTPUT_SIZE, {i, i + 1}, [&](i64, Tile tile) {
+                    recompute_tile(y, tile, patch, taps, bias, fused);
                 });
             }
         });
     }
 
-    // `patch` holds the square's 36 pixels of the source, with zeros for the padding.
-    void sum_square(T* y, Square square, const T* patch, const T* taps, const T* bias,
-                    Epilogue<T> tail) const {
+    // `patch` holds the tile's 36 pixels of the source, with zeros for the padding.
+    void recompute_tile(T* y, Tile tile, const T* patch, const T* taps, const T* bias,
+                        Epilogue<T> fused) const {
         const i64 channels = source.channels, plane = channels * panels.width;
-        i64 sources[PITCH * PITCH], targets[PITCH * PITCH], count = 0;
-        for (int i = 0; i < PITCH * PITCH; i++)
-            if (const int down = i / PITCH, across = i % PITCH; square.has(down, across)) {
-                sources[count] = (down * SIDE + across) * channels;
-                targets[count++] = square.at(down, across);
+        i64 sources[OUTPUT_SIZE * OUTPUT_SIZE], targets[OUTPUT_SIZE * OUTPUT_SIZE], count = 0;
+        for (int i = 0; i < OUTPUT_SIZE * OUTPUT_SIZE; i++)
+            if (const int down = i / OUTPUT_SIZE, across = i % OUTPUT_SIZE;
+                tile.has(down, across)) {
+                sources[count] = (down * TILE_SIZE + across) * channels;
+                targets[count++] = tile.at(down, across);
             }
         Span lines[KERNEL];
-        for (int i = 0; i < KERNEL; i++) lines[i] = {i * SIDE * channels, i * KERNEL * plane};
-        Tile<T> tile;
-        tile.spans = lines, tile.span_count = KERNEL, tile.depth = KERNEL * channels;
+        for (int i = 0; i < KERNEL; i++) lines[i] = {i * TILE_SIZE * channels, i * KERNEL * plane};
+        Microkernel<T> micro;
+        micro.spans = lines, micro.span_count = KERNEL, micro.depth = KERNEL * channels;
         for (i64 index = 0; index < panels.count; index++) {
             const Panel panel = panels[index];
-            tile.b = taps + index * shape.taps() * plane, tile.b_step = panels.width;
-            tile.columns = int(panel.columns), tile.bias = bias ? bias + panel.first : nullptr;
+            micro.b = taps + index * shape.taps() * plane, micro.b_stride = panels.width;
+            micro.columns = int(panel.columns), micro.bias = bias ? bias + panel.first : nullptr;
             i64 next = 0;
-            tile.each_height(count, [&](int i) {
-                tile.a[i] = patch + sources[next], tile.c[i] = y + targets[next++] + panel.first;
+            micro.multiply_indirect(count, [&](int i) {
+                micro.a[i] = patch + sources[next], micro.c[i] = y + targets[next++] + panel.first;
             });
         }
-        for (i64 i = 0; i < count; i++) tail.apply_to(y, targets[i], target.channels);
+        for (i64 i = 0; i < count; i++) fused.apply_to(y, targets[i], target.channels);
     }
 
-    void from_points(T* to, const T* products, const T* bias, Epilogue<T> tail, Panel panel,
-                     Range range) const {
-        const Planes planes = mixed;
-        each_square(target, PITCH, range, [&](i64 i, Square square) NF_LAMBDA {
+    void transform_outputs(T* to, const T* products, const T* bias, Epilogue<T> fused, Panel panel,
+                           Range range) const {
+        const Planes planes = output_planes;
+        each_tile(target, OUTPUT_SIZE, range, [&](i64 i, Tile tile) NF_LAMBDA {
             each_vector<T>(panel.columns, [&](auto at) NF_LAMBDA {
-                const T* from = products + i * planes.row_step + at.index;
+                const T* from = products + i * planes.row_stride + at.index;
                 Vec<T> start = bias ? at.load(bias + panel.first) : Vec<T>{};
-                transform<Collect<PITCH>>(
+                transform<OutputTransform<OUTPUT_SIZE>>(
                     [&](int y, int x)
-                        NF_LAMBDA { return load(from + (y * SIDE + x) * planes.step); },
+                        NF_LAMBDA { return load(from + (y * TILE_SIZE + x) * planes.step); },
                     [&](int y, int x, Vec<T> value) NF_LAMBDA {
-                        i64 offset = panel.first + square.at(y, x);
-                        if (square.has(y, x))
-                            at.store(to + offset, tail.apply(at, offset, value + start));
+                        i64 offset = panel.first + tile.at(y, x);
+                        if (tile.has(y, x))
+                            at.store(to + offset, fused.apply(at, offset, value + start));
                     });
             });
         });
     }
 };
 
-// At each point, the weights' gradient is a product summed over the squares, in slices of them.
+// At each point, the weight's gradient is a GEMM whose K is the tiles, with split-K.
 template <int KERNEL>
-class FilterGradient : public Pass {
-    static constexpr int PITCH = SIDE + 1 - KERNEL;
-    static constexpr i64 BLOCK = 96;  // the depth of a tile's sum
+class WeightGradient : public Pass {
+    static constexpr int OUTPUT_SIZE = TILE_SIZE + 1 - KERNEL;
+    static constexpr i64 BLOCK = 96;  // tiles, which are the microkernel's K
 
 public:
-    explicit FilterGradient(Descriptor& desc) : FilterGradient(desc, desc) {}
+    explicit WeightGradient(Descriptor& desc) : WeightGradient(desc, desc) {}
 
-    // The direct kernel reads a copy of the same recipe, and shares the workspace.
-    FilterGradient(Descriptor desc, const Descriptor& unread)
+    // The direct kernel reads a copy of the same descriptor, and shares the workspace.
+    WeightGradient(Descriptor desc, const Descriptor& unread)
         : Pass(desc, BLOCK / 2, BLOCK), direct(make_direct_weight_gradient(unread)) {
         // Large weights are shared out by panels rather than summed by each thread.
         constexpr i64 LARGE = (1 << 20) / sizeof(T);
@@ -186,8 +200,8 @@ public:
             std::min<i64>({panels.count, threads, ceil_div(panels.count * weights.size(), LARGE)});
         while (threads % splits) splits--;
         // Where there is work enough, several slices a thread even out the cores.
-        i64 each = threads > 1 ? std::clamp<i64>(squares / (4 * BLOCK * threads), 1, 4) : 1;
-        slices = std::min(threads / splits * (splits == 1 ? each : 1), squares);
+        i64 each = threads > 1 ? std::clamp<i64>(tiles / (4 * BLOCK * threads), 1, 4) : 1;
+        slices = std::min(threads / splits * (splits == 1 ? each : 1), tiles);
         partials = add_workspace<T>(slices * panels.count * weights.size());
         cancellations = add_workspace<Cancellation>(source.channels + target.channels);
         workspace = std::max(workspace, direct->workspace);
@@ -197,7 +211,7 @@ public:
         const T *g = pointer<T>(words[0]), *x = pointer<T>(words[1]);
         T* sums = pointer<T>(words[4], partials);
         parallel(slices * splits, [&](i64 task, int thread) {
-            Range slice = partition_range(squares, slices, task / splits);
+            Range slice = partition_range(tiles, slices, task / splits);
             i64 blocks = ceil_div(slice.size(), block);
             for (i64 i = 0; i < blocks && !interrupted(); i++) {
                 Range part = partition_range(slice.size(), blocks, i);
@@ -211,8 +225,9 @@ public:
             for (i64 i = range.begin; i < range.end; i++)
                 finish(pointer<T>(words[3]), sums, i / source.channels, i % source.channels);
         });
-        const bool spoilt = is_spoilt(g, x, sums, pointer<Cancellation>(words[4], cancellations));
-        return spoilt ? direct->launch(words) : BadIndex();
+        const bool inaccurate =
+            is_inaccurate(g, x, sums, pointer<Cancellation>(words[4], cancellations));
+        return inaccurate ? direct->launch(words) : BadIndex();
     }
 
 private:
@@ -221,21 +236,21 @@ private:
 
     void add(T* sums, const T* g, const T* x, Range range, Range own, bool accumulate,
              T* inputs) const {
-        T* gradients = inputs + spread.size();
-        to_points<Spread>(inputs, spread, x, source, source.channels, range);
-        Lookahead next_x = after(x, source, range, own.size() * POINTS);
-        Lookahead next_g = after(g, target, range, own.size() * POINTS);
+        T* gradients = inputs + input_planes.size();
+        transform_tiles<InputTransform>(inputs, input_planes, x, source, source.channels, range);
+        Prefetcher next_x = prefetch_after(x, source, range, own.size() * POINTS);
+        Prefetcher next_g = prefetch_after(g, target, range, own.size() * POINTS);
         for (i64 i = own.begin; i < own.end; i++) {
             Panel panel = panels[i];
-            to_points<Evaluate<PITCH>>(gradients, mixed, g + panel.first, target, panel.columns,
-                                       range);
-            Tile<T> tile;
-            tile.columns = int(packed_width<T>(panel.columns)), tile.accumulate = accumulate;
-            tile.depth = range.size(), tile.b_step = mixed.row_step;
+            transform_tiles<FilterTransform<OUTPUT_SIZE>>(gradients, output_planes, g + panel.first,
+                                                          target, panel.columns, range);
+            Microkernel<T> micro;
+            micro.columns = int(packed_width<T>(panel.columns)), micro.accumulate = accumulate;
+            micro.depth = range.size(), micro.b_stride = output_planes.row_stride;
             for (int point = 0; point < POINTS; point++) {
-                tile.b = mixed.of(gradients, point).data;
-                tile.multiply(weights.of(sums + i * weights.size(), point),
-                              spread.of(inputs, point).transposed(), source.channels);
+                micro.b = output_planes.of(gradients, point).data;
+                micro.multiply(weights.of(sums + i * weights.size(), point),
+                               input_planes.of(inputs, point).transposed(), source.channels);
                 next_x.step(), next_g.step();
             }
         }
@@ -245,17 +260,17 @@ private:
     void finish(T* gradient, T* sums, i64 index, i64 channel) const {
         Panel panel = panels[index];
         T taps[KERNEL * KERNEL][PANEL<T>];
-        sums += index * weights.size() + channel * weights.row_step;
+        sums += index * weights.size() + channel * weights.row_stride;
         for (i64 j = 0; j < panel.columns; j += LANES<T>) {
             Vec<T> totals[POINTS] = {};
             for (i64 slice = 0; slice < slices; slice++)
                 for (int point = 0; point < POINTS; point++)
                     totals[point] += load(
                         weights.of(sums + slice * panels.count * weights.size(), point).data + j);
-            Vec<T> energies[SIDE] = {}, energy{}, lost{};
-            transform<Collect<KERNEL>>(
+            Vec<T> energies[TILE_SIZE] = {}, energy{}, lost{};
+            transform<OutputTransform<KERNEL>>(
                 [&](int y, int x) NF_LAMBDA {
-                    const Vec<T> total = totals[y * SIDE + x] * scale(y, x);
+                    const Vec<T> total = totals[y * TILE_SIZE + x] * scale(y, x);
                     energies[y] += total * total;
                     return total;
                 },
@@ -269,8 +284,8 @@ private:
         shape.unpack<T>(gradient, {taps[0], PANEL<T>}, panel, channel);
     }
 
-    // A huge value in x spoils an input channel's gradients, and one in g an output channel's.
-    bool is_spoilt(const T* g, const T* x, T* sums, Cancellation* inputs) const {
+    // A huge value in x corrupts an input channel's gradients, and one in g an output channel's.
+    bool is_inaccurate(const T* g, const T* x, T* sums, Cancellation* inputs) const {
         Cancellation *outputs = inputs + source.channels, *end = outputs + target.channels;
         std::fill(inputs, end, Cancellation{});
         for (i64 index = 0; index < panels.count; index++, sums += weights.size()) {
@@ -290,19 +305,19 @@ private:
             for (i64 j = 0; j < panel.columns; j++)
                 outputs[panel.first + j] = {energies[j], losses[j]};
         }
-        return are_spoilt(inputs, x, source, shape.images) ||
-               are_spoilt(outputs, g, target, shape.images);
+        return are_inaccurate(inputs, x, source, shape.images) ||
+               are_inaccurate(outputs, g, target, shape.images);
     }
 };
 
-// The recipe starts with the kernel's size.
+// The descriptor starts with the filter's size.
 template <template <int> class K>
 static Kernel* make_sized(Descriptor& desc) {
     return desc.next() == 3 ? make<K<3>>(desc) : make<K<5>>(desc);
 }
 
-Register conv("winograd_conv", make_sized<Filter>);
-Register conv_weight_grad("winograd_conv_weight_grad", make_sized<FilterGradient>);
+Register conv("winograd_conv", make_sized<Convolution>);
+Register conv_weight_grad("winograd_conv_weight_grad", make_sized<WeightGradient>);
 
 }  // namespace
 }  // namespace nf

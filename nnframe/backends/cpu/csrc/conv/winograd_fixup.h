@@ -1,9 +1,9 @@
-// Finds the results that Winograd's method gets wrong, so that they can be summed directly.
+// Detects where Winograd convolution loses accuracy, so that those results are computed directly.
 //
-// The method mixes all of a square's values and cancels them again, so a result carries the
-// rounding error of the largest, even if its own sum does not contain that one. Sizes are compared
-// as energies, which are sums of squares. An energy is not finite for a NaN, an infinity, or a
-// value that could overflow a transform. Short of that, scaling the data changes no verdict.
+// The transforms mix all of a tile's values and cancel them again, so each result carries the
+// rounding error of the largest, even if its own window does not contain that one. Magnitudes are
+// compared as energies, which are sums of squares. An energy is not finite for a NaN, an infinity,
+// or a value that could overflow a transform. Otherwise the checks are invariant to scaling.
 #pragma once
 
 #include <limits>
@@ -14,20 +14,20 @@ namespace nf::winograd {
 
 inline bool is_finite(T energy) { return energy <= std::numeric_limits<T>::max(); }
 
-// Marks the squares of the source in which some output's window is faint beside the whole square.
+// Flags the source tiles in which some output's window is tiny compared with the whole tile.
 template <int KERNEL>
-struct Windows {
-    // A square usually has 4 times a window's energy. This allows 128 times that, which is about 11
+struct TileCheck {
+    // A tile usually has 4 times a window's energy. This allows 128 times that, which is about 11
     // times the usual rounding error.
     static constexpr T RATIO = 1 << 9;
 
     // Energies: of rows 1 and 2 and of rows 3 and 4 in each column, and of the outer rows.
     struct Sums {
-        Vec<T> upper[SIDE], lower[SIDE], top{}, bottom{};
+        Vec<T> upper[TILE_SIZE], lower[TILE_SIZE], top{}, bottom{};
 
         NF_INLINE Sums() {
             NF_UNROLL
-            for (int x = 0; x < SIDE; x++) upper[x] = lower[x] = Vec<T>{};
+            for (int x = 0; x < TILE_SIZE; x++) upper[x] = lower[x] = Vec<T>{};
         }
 
         NF_INLINE void add(int y, int x, Vec<T> value) {
@@ -40,72 +40,73 @@ struct Windows {
 
     const T* pixels;
     Images source, target;
-    bool* spoilt;
+    bool* inaccurate;
 
-    NF_INLINE void judge(i64 index, Square square, const Sums& sums) const {
-        if (!are_even(square, sums)) spoilt[index] = true;
+    NF_INLINE void check(i64 index, Tile tile, const Sums& sums) const {
+        if (!is_balanced(tile, sums)) inaccurate[index] = true;
     }
 
 private:
-    bool has_output(Square square, int y, int x) const {
-        return square.row + y < target.height && square.column + x < target.width;
+    bool has_output(Tile tile, int y, int x) const {
+        return tile.row + y < target.height && tile.column + x < target.width;
     }
 
-    NF_INLINE bool are_even(Square square, const Sums& sums) const {
+    NF_INLINE bool is_balanced(Tile tile, const Sums& sums) const {
         const auto &upper = sums.upper, &lower = sums.lower;
         const Vec<T> blocks[] = {upper[1] + upper[2], upper[3] + upper[4], lower[1] + lower[2],
                                  lower[3] + lower[4]};
-        const Vec<T> rim = sums.top + sums.bottom + (upper[0] + upper[5] + (lower[0] + lower[5]));
-        const Vec<T> whole = rim + (blocks[0] + blocks[1] + (blocks[2] + blocks[3]));
+        const Vec<T> border =
+            sums.top + sums.bottom + (upper[0] + upper[5] + (lower[0] + lower[5]));
+        const Vec<T> whole = border + (blocks[0] + blocks[1] + (blocks[2] + blocks[3]));
         // With 5x5 taps, pixels mix only into the outputs that they reach.
         if (KERNEL == 5) return is_finite(sum_of_lanes(whole));
 
-        // Each window holds one of the four 2x2 blocks around the centre, so most squares pass by
-        // the faintest block in each lane, and sparse ones by each block.
-        auto fainter = [](Vec<T> a, Vec<T> b) NF_LAMBDA { return a < b ? a : b; };
-        const Vec<T> faintest =
-            fainter(fainter(blocks[0], blocks[1]), fainter(blocks[2], blocks[3]));
-        if (sum_of_lanes(faintest - whole * (1 / RATIO)) >= 0) return true;
+        // Each window contains one of the four 2x2 blocks around the centre. Most tiles pass a
+        // quick test of the smallest block in each lane, and sparse ones a test of each block.
+        auto smaller = [](Vec<T> a, Vec<T> b) NF_LAMBDA { return a < b ? a : b; };
+        const Vec<T> smallest =
+            smaller(smaller(blocks[0], blocks[1]), smaller(blocks[2], blocks[3]));
+        if (sum_of_lanes(smallest - whole * (1 / RATIO)) >= 0) return true;
         const T least = sum_of_lanes(whole) / RATIO;
         if (!is_finite(least)) return false;
         NF_UNROLL
         for (int i = 0; i < 4; i++)
-            if (sum_of_lanes(blocks[i]) < least && has_output(square, i / 2 * 2, i % 2 * 2))
-                return windows_reach(square, least);
+            if (sum_of_lanes(blocks[i]) < least && has_output(tile, i / 2 * 2, i % 2 * 2))
+                return all_windows_reach(tile, least);
         return true;
     }
 
-    __attribute__((noinline)) bool windows_reach(Square square, T least) const {
-        T energies[SIDE][SIDE] = {};
-        for (int y = 0; y < SIDE; y++)
-            for (int x = 0; x < SIDE; x++) {
-                if (!square.has(y, x)) continue;
-                const T* pixel = pixels + square.at(y, x);
+    __attribute__((noinline)) bool all_windows_reach(Tile tile, T least) const {
+        T energies[TILE_SIZE][TILE_SIZE] = {};
+        for (int y = 0; y < TILE_SIZE; y++)
+            for (int x = 0; x < TILE_SIZE; x++) {
+                if (!tile.has(y, x)) continue;
+                const T* pixel = pixels + tile.at(y, x);
                 Vec<T> sum{};
                 each_vector<T>(source.channels,
                                [&](auto at) { sum += at.load(pixel) * at.load(pixel); });
                 energies[y][x] = sum_of_lanes(sum);
             }
-        for (int y = 0; y + KERNEL <= SIDE; y++)
-            for (int x = 0; x + KERNEL <= SIDE; x++) {
+        for (int y = 0; y + KERNEL <= TILE_SIZE; y++)
+            for (int x = 0; x + KERNEL <= TILE_SIZE; x++) {
                 T window = 0;
                 for (int i = 0; i < KERNEL * KERNEL; i++)
                     window += energies[y + i / KERNEL][x + i % KERNEL];
-                if (window < least && has_output(square, y, x)) return false;
+                if (window < least && has_output(tile, y, x)) return false;
             }
         return true;
     }
 };
 
-// The energies of a kernel's taps. A tap of zeros, as in a masked convolution, narrows its reach,
-// and a huge one does not reach the outputs for which it lies in the padding.
+// Checks the energies of a filter's taps. A tap of zeros, as in a masked convolution, narrows the
+// window, and a huge tap must not disturb the outputs for which it lies in the padding.
 template <int KERNEL>
-struct Taps {
+struct FilterCheck {
     static constexpr T RATIO = 1 << 16;
 
     Vec<T> energies[KERNEL * KERNEL] = {};
 
-    bool are_even() const {
+    bool is_balanced() const {
         T whole = 0, least = std::numeric_limits<T>::max();
         for (Vec<T> lanes : energies) {
             const T energy = sum_of_lanes(lanes);
@@ -115,7 +116,7 @@ struct Taps {
     }
 };
 
-// The weights' gradient sums over all squares, so it is judged afterwards, by how much cancelled
+// The weights' gradient sums over all tiles, so it is checked afterwards, by how much cancelled
 // between the points and the taps. This gives the bits that a tap has lost beyond the first 8.
 NF_INLINE Vec<T> bits_lost(Vec<T> tap, Vec<T> energy) {
     using Bits = Vec<std::int32_t>;  // those of a float are about 2^23 times its logarithm
@@ -151,10 +152,12 @@ struct Cancellation {
     bool is_severe() const { return !is_finite(energy) || lost > TOLERATED * energy; }
 };
 
-// Whether the gradients are spoilt, by their Cancellation for each channel of `data`, which is x or
-// g. One channel's can be severe from sparsity alone, so it counts only with a sign of a fill
-// value: it dwarfs most others, or it is not faint and its data has an outlier.
-inline bool are_spoilt(const Cancellation* begin, const T* data, const Images& images, i64 count) {
+// Returns whether the weight's gradient is inaccurate, from its Cancellation for each channel of
+// `data`, which is x or g. Sparsity alone can make one channel's severe, so that counts only with
+// evidence of a huge fill value: the channel dwarfs most others, or it is not negligible and its
+// data has an outlier.
+inline bool are_inaccurate(const Cancellation* begin, const T* data, const Images& images,
+                           i64 count) {
     constexpr T FAR = 1 << 8;
     const Cancellation* end = begin + images.channels;
     Cancellation all{};
@@ -167,8 +170,8 @@ inline bool are_spoilt(const Cancellation* begin, const T* data, const Images& i
             return other.energy > 0 && other.energy < own->energy / FAR;
         };
         if (2 * std::count_if(begin, end, dwarfed) > images.channels) return true;
-        const bool faint = own->energy < all.energy / images.channels / FAR;
-        if (!faint && has_outlier(data + (own - begin), images, count)) return true;
+        const bool negligible = own->energy < all.energy / images.channels / FAR;
+        if (!negligible && has_outlier(data + (own - begin), images, count)) return true;
     }
     return false;
 }

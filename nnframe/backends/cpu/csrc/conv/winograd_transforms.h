@@ -1,7 +1,8 @@
-// Winograd's minimal filtering (Lavin and Gray, 2016), on squares of 6 by 6 inputs.
+// The transforms of Winograd's minimal filtering (Lavin and Gray, 2016), for 6x6 input tiles.
 //
-// Treated as polynomials, a square and a kernel are multiplied at six points an axis. That takes 36
-// products for 16 outputs of a 3x3 kernel instead of 144, or for 4 of a 5x5 instead of 100.
+// A tile and a filter are treated as polynomials, and multiplied at six interpolation points on
+// each axis. F(4x4, 3x3) takes 36 multiplications instead of 144, and F(2x2, 5x5) 36 instead of
+// 100.
 #pragma once
 
 #include <array>
@@ -10,24 +11,24 @@
 
 namespace nf::winograd {
 
-constexpr int SIDE = 6, POINTS = SIDE * SIDE;
+constexpr int TILE_SIZE = 6, POINTS = TILE_SIZE * TILE_SIZE;
 
 // The points are 0, +-A, +-B and infinity. These keep the constants, and so the errors, small.
 constexpr float A = 0.625f, B = 1.5f, A2 = A * A, B2 = B * B;
 constexpr float A_TO[] = {1, A, A2, A2 * A, A2 * A2}, B_TO[] = {1, B, B2, B2 * B, B2 * B2};
 
-// One over the product of a point's distances to the others, which `Spread` leaves out.
+// One over the product of a point's distances to the others, which `InputTransform` leaves out.
 constexpr double SCALE_A = 1 / (2.0 * A2 * (A2 - B2)), SCALE_B = 1 / (2.0 * B2 * (B2 - A2));
-constexpr double SCALES[SIDE] = {1.0 / (A2 * B2), SCALE_A, SCALE_A, SCALE_B, SCALE_B, 1};
+constexpr double SCALES[TILE_SIZE] = {1.0 / (A2 * B2), SCALE_A, SCALE_A, SCALE_B, SCALE_B, 1};
 
 constexpr float scale(int y, int x) { return float(SCALES[y] * SCALES[x]); }
 
 template <int N>
 using Line = std::array<Vec<float>, N>;
 
-// From inputs to the points: the transpose of Lagrange's interpolation.
-struct Spread {
-    static constexpr int IN = SIDE, OUT = SIDE;
+// The input transform, B^T: the transpose of Lagrange interpolation.
+struct InputTransform {
+    static constexpr int IN = TILE_SIZE, OUT = TILE_SIZE;
 
     static NF_INLINE Line<OUT> apply(const Line<IN>& d) {
         Vec<float> even_a = d[4] - B2 * d[2], odd_a = d[3] - B2 * d[1];
@@ -41,10 +42,11 @@ struct Spread {
     }
 };
 
-// From N coefficients to their polynomial's values at the points.
+// The filter transform, G without its scales: it evaluates a polynomial of N coefficients at the
+// points.
 template <int N>
-struct Evaluate {
-    static constexpr int IN = N, OUT = SIDE;
+struct FilterTransform {
+    static constexpr int IN = N, OUT = TILE_SIZE;
 
     static NF_INLINE Line<OUT> apply(const Line<IN>& c) {
         Vec<float> a[2] = {c[0], A * c[1]}, b[2] = {c[0], B * c[1]};  // even and odd terms
@@ -54,10 +56,10 @@ struct Evaluate {
     }
 };
 
-// From the points to N results: the transpose of Evaluate.
+// The output transform, A^T, from the points to N results: the transpose of FilterTransform.
 template <int N>
-struct Collect {
-    static constexpr int IN = SIDE, OUT = N;
+struct OutputTransform {
+    static constexpr int IN = TILE_SIZE, OUT = N;
 
     static NF_INLINE Line<OUT> apply(const Line<IN>& m) {
         Vec<float> a[2] = {m[1] + m[2], m[1] - m[2]}, b[2] = {m[3] + m[4], m[3] - m[4]};

@@ -1,4 +1,5 @@
-// Kernels that make numbers from their places: counting, and random numbers.
+// Kernels whose elements depend only on their index: int64 iota, and uniform float32 in [0, 1). The
+// result is dense, and the same for any number of threads.
 #include "../registry.h"
 
 namespace nf {

@@ -7,7 +7,7 @@ namespace {
 
 template <class T, class Function, size_t... I>
 void loop(void* result, const Value* const* arguments, Range elements) {
-    constexpr int N = LANES<T>, STEP = STRIDE / sizeof(T) / 2;
+    constexpr int N = LANES<T>, STEP = CHUNK_BYTES / sizeof(T) / 2;
     i64 count = elements.size();
     T* to = static_cast<T*>(result) + elements.begin;
     const T* from[] = {static_cast<const T*>(arguments[I]->data) +
@@ -15,7 +15,7 @@ void loop(void* result, const Value* const* arguments, Range elements) {
     const i64 steps[] = {(arguments[I]->varies ? STEP : 0)...};
     auto apply = [&](auto at) NF_LAMBDA { at.store(to, Function::call(at.load(from[I])...)); };
     for (; count >= STEP; count -= STEP, to += STEP, ((from[I] += steps[I]), ...))
-        for (int i = 0; i < STEP; i += N) apply(Place<N, true>{i, N});
+        for (int i = 0; i < STEP; i += N) apply(VecSlice<N, true>{i, N});
     each_vector<T>(count, apply);
 }
 
@@ -34,7 +34,7 @@ Loop loop_with(std::index_sequence<I...>) {
 NF_FLOAT_FUNCTIONS(NF_WRAP)
 NF_NUMBER_FUNCTIONS(NF_WRAP)
 NF_INTEGER_FUNCTIONS(NF_WRAP)
-NF_FORMULAS(NF_WRAP)
+NF_SUPERINSTRUCTIONS(NF_WRAP)
 
 #define NF_MATCH(name, arity) \
     if (wanted == #name) return loop_with<T, name##_function>(std::make_index_sequence<arity>());
@@ -48,7 +48,7 @@ Loop find(const std::string& wanted) {
         NF_FLOAT_FUNCTIONS(NF_MATCH)
     }
     if constexpr (std::is_same_v<T, float>) {
-        NF_FORMULAS(NF_MATCH)
+        NF_SUPERINSTRUCTIONS(NF_MATCH)
     }
     return nullptr;
 }

@@ -6,12 +6,12 @@
 
 namespace nf {
 
-// Loops take at most this many bytes at a time.
-constexpr int STRIDE = 8 * VECTOR_BYTES;
+// A chunk is the most that one iteration of a loop, or of threaded code, processes.
+constexpr int CHUNK_BYTES = 8 * VECTOR_BYTES;
 
 constexpr int MAX_ARGUMENTS = 6;
 
-// An array, or if it is uniform, one stride of its one value.
+// An array or, if it does not vary, one chunk filled with its value.
 struct Value {
     void* data;
     bool varies;
@@ -19,7 +19,7 @@ struct Value {
 
 using Loop = void (*)(void* result, const Value* const* arguments, Range elements);
 
-// Null if there is no such function on that type.
+// Returns null if there is no such function for that dtype.
 Loop loop_of(const std::string& name, DType dtype);
 
 }  // namespace nf

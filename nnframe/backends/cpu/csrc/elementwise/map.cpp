@@ -1,10 +1,15 @@
-// Elementwise groups. A block of elements goes through all the steps, one loop or pipeline after
-// another, while its registers stay in the first-level cache. A value that is the same all over is
-// computed once.
+// Fused elementwise kernels, run by a vectorised interpreter, so that no compiler is needed at run
+// time.
+//
+// The operands are cut into 2-D blocks of at most MAX_BLOCK elements. A block goes through every
+// step of the program, each a precompiled loop (loops.h) or part of a run of threaded code
+// (threaded_code.h), while its virtual registers stay in the L1 cache. Dense operands are read and
+// written in place, and values that do not vary are computed once. It takes any strides and dtypes,
+// within MAX_OPERANDS and MAX_STEPS.
 #include <numeric>
 
-#include "map_program.h"
 #include "../registry.h"
+#include "map_program.h"
 
 namespace nf {
 namespace {
@@ -16,21 +21,21 @@ struct Block {
 };
 
 // A step whose register is an operand's own memory.
-struct Home {
+struct Alias {
     i64 step, operand;
 };
 
 // A step that has to be computed for each block.
 struct Work {
     i64 step;
-    const Stage* pipeline;  // if one starts here
-    bool piped;             // if a pipeline does all but the last elements
+    const Instruction* code;  // if a run of threaded code starts here
+    bool threaded;            // if threaded code computes all but the tail
 };
 
-// One thread's registers, for one member.
-class Worker {
+// Runs the program on one member's blocks, with one thread's virtual registers.
+class Interpreter {
 public:
-    Worker(const Program& group, const Member& member, const Word* words)
+    Interpreter(const Program& group, const Member& member, const Word* words)
         : group(group), member(member), words(words) {
         for (size_t i = 0; i < group.steps.size(); i++) {
             const Step& step = group.steps[i];
@@ -40,17 +45,17 @@ public:
             }
             values[i] = {registers + step.slot * group.slot_bytes, true};
             if (step.kind == Step::LOAD && is_register(step.args[0], step.dtype)) {
-                homes[home_count++] = {i64(i), step.args[0]}, at_home[i] = true;
-            } else if (is_steady(step)) {
+                aliases[alias_count++] = {i64(i), step.args[0]}, is_placed[i] = true;
+            } else if (is_loop_invariant(step)) {
                 compute(step, {0, 0, 0, member.height, member.width}, values[i].data);
-                at_home[i] = true;
+                is_placed[i] = true;
             } else {
                 work[work_count++] = {i64(i)};
             }
         }
         for (size_t r = 0; r < group.results.size(); r++)
-            settle(group.inputs + r, group.results[r].step);
-        if (member.height * member.width >= CHUNK) lay_pipelines();
+            alias_output(group.inputs + r, group.results[r].step);
+        if (member.height * member.width >= CHUNK) emit_threaded_code();
     }
 
     const Value& value(i64 step) const { return values[step]; }
@@ -79,12 +84,12 @@ private:
     const Member& member;
     const Word* words;
     Value values[MAX_STEPS];
-    Home homes[MAX_STEPS];
+    Alias aliases[MAX_STEPS];
     Work work[MAX_STEPS];
-    Stage stages[2 * MAX_STEPS];
-    int home_count = 0, work_count = 0;
-    bool at_home[MAX_STEPS] = {}, settled[MAX_OPERANDS] = {};  // steps, and results
-    alignas(CACHE_LINE) char uniforms[MAX_STEPS][STRIDE];
+    Instruction instructions[2 * MAX_STEPS];
+    int alias_count = 0, work_count = 0;
+    bool is_placed[MAX_STEPS] = {}, stored_directly[MAX_OPERANDS] = {};  // steps, and results
+    alignas(CACHE_LINE) char uniforms[MAX_STEPS][CHUNK_BYTES];
     alignas(CACHE_LINE) char registers[REGISTER_BYTES];
     alignas(CACHE_LINE) char narrow[MAX_BLOCK * sizeof(std::int32_t)];
 
@@ -95,7 +100,7 @@ private:
     }
 
     // Whether it loads the same row over and over, into a register that nothing else writes.
-    bool is_steady(const Step& step) const {
+    bool is_loop_invariant(const Step& step) const {
         if (step.kind != Step::LOAD || member.width != member.columns) return false;
         auto shares = [&](const Step& other) { return &other != &step && other.slot == step.slot; };
         return member.operands[step.args[0]].one_row &&
@@ -103,34 +108,37 @@ private:
     }
 
     // Lets a step write straight to an output, unless that is also an input that is needed later.
-    void settle(i64 output, i64 i) {
+    void alias_output(i64 output, i64 i) {
         const Step& step = group.steps[i];
-        if (!values[i].varies || at_home[i] || !is_register(output, step.dtype)) return;
+        if (!values[i].varies || is_placed[i] || !is_register(output, step.dtype)) return;
         auto address = [&](i64 index) { return words[member.operands[index].word]; };
         for (i64 input = 0; input < group.inputs; input++)
             if (address(input) == address(output) && group.last_reads[input] > i) return;
-        homes[home_count++] = {i, output};
-        at_home[i] = settled[output - group.inputs] = true;
+        aliases[alias_count++] = {i, output};
+        is_placed[i] = stored_directly[output - group.inputs] = true;
     }
 
-    void lay_pipelines() {
-        Stage* next = stages;
-        const int fetched = group.fetches_ahead ? home_count : 0;  // by the first pipeline
-        auto flows = [&](int n) { return n < work_count && group.steps[work[n].step].stages[0]; };
+    void emit_threaded_code() {
+        Instruction* next = instructions;
+        const int fetched = group.prefetches ? alias_count : 0;  // by the first run
+        auto has_handler = [&](int n) {
+            return n < work_count && group.steps[work[n].step].handlers[0];
+        };
         for (int n = 0; n < work_count; n++) {
-            if (!flows(n) || !flows(n + 1)) continue;
-            work[n].pipeline = next;
-            for (; next < stages + fetched; next++)
-                *next = {Stage::PREFETCH, {values + homes[next - stages].step}};
-            for (i64 held = -1; flows(n); held = work[n++].step, next++) {
+            if (!has_handler(n) || !has_handler(n + 1)) continue;
+            work[n].code = next;
+            for (; next < instructions + fetched; next++)
+                *next = {Instruction::PREFETCH, {values + aliases[next - instructions].step}};
+            for (i64 held = -1; has_handler(n); held = work[n++].step, next++) {
                 const std::vector<i64>& args = group.steps[work[n].step].args;
-                const size_t place = std::find(args.begin(), args.end(), held) - args.begin();
-                if (place < args.size() && group.steps[held].uses == 1) next[-1].result = nullptr;
-                *next = {group.steps[work[n].step].stages[place], {}, values + work[n].step};
+                const size_t position = std::find(args.begin(), args.end(), held) - args.begin();
+                if (position < args.size() && group.steps[held].uses == 1)
+                    next[-1].result = nullptr;
+                *next = {group.steps[work[n].step].handlers[position], {}, values + work[n].step};
                 for (size_t i = 0; i < args.size(); i++) next->arguments[i] = values + args[i];
-                work[n].piped = true;
+                work[n].threaded = true;
             }
-            *next++ = {Stage::END};
+            *next++ = {Instruction::END};
         }
     }
 
@@ -143,27 +151,28 @@ private:
     }
 
     template <class Bits>
-    static void repeat(void* stride) {
+    static void repeat(void* chunk) {
         Bits bits;
-        std::memcpy(&bits, stride, sizeof bits);
-        std::fill_n(static_cast<Bits*>(stride), STRIDE / sizeof bits, bits);
+        std::memcpy(&bits, chunk, sizeof bits);
+        std::fill_n(static_cast<Bits*>(chunk), CHUNK_BYTES / sizeof bits, bits);
     }
 
-    Untyped locate(i64 index, const Block& block) const {
+    UntypedMatrix locate(i64 index, const Block& block) const {
         const Operand& o = member.operands[index];
-        const Role& role = group.roles[index];
-        i64 offset = offset_of(block.outer, member.outer, o.outer) + block.row * o.row_step +
-                     block.column * o.column_step;
-        Word start = role.immediate ? Word(words + o.word) : words[o.word];
-        return {pointer<char>(start, offset * item_size(role.dtype)), o.row_step, o.column_step};
+        const OperandType& type = group.types[index];
+        i64 offset = offset_of(block.outer, member.outer, o.outer) + block.row * o.row_stride +
+                     block.column * o.column_stride;
+        Word start = type.immediate ? Word(words + o.word) : words[o.word];
+        return {pointer<char>(start, offset * item_size(type.dtype)), o.row_stride,
+                o.column_stride};
     }
 
     // Whether an operand's part of a block can serve as a register.
     bool is_register(i64 index, DType dtype) const {
-        return group.roles[index].dtype == dtype && member.operands[index].dense;
+        return group.types[index].dtype == dtype && member.operands[index].dense;
     }
 
-    // A function leaves out the first `done` elements.
+    // A function call skips the first `done` elements, which threaded code has computed.
     void compute(const Step& step, const Block& block, void* to, i64 done = 0) {
         i64 count = block.height * block.width;
         if (step.kind == Step::CALL) {
@@ -173,7 +182,7 @@ private:
         } else if (step.kind == Step::LOAD) {
             step.convert({to, block.width}, locate(step.args[0], block), block.height, block.width);
         } else {
-            Untyped from{values[step.args[0]].data, 0};
+            UntypedMatrix from{values[step.args[0]].data, 0};
             step.convert({step.widen ? narrow : to, 0}, from, 1, count);
             if (step.widen) step.widen({to, 0}, {narrow, 0}, 1, count);
         }
@@ -181,18 +190,18 @@ private:
 
     void run_block(const Block& block) {
         const i64 count = block.height * block.width, whole = count / CHUNK * CHUNK;
-        for (int n = 0; n < home_count; n++)
-            values[homes[n].step].data = locate(homes[n].operand, block).data;
+        for (int n = 0; n < alias_count; n++)
+            values[aliases[n].step].data = locate(aliases[n].operand, block).data;
         for (int n = 0; n < work_count; n++) {
-            const auto [i, pipeline, piped] = work[n];
-            if (pipeline) run_stages(pipeline, whole);
-            if (!piped || whole < count)
-                compute(group.steps[i], block, values[i].data, piped * whole);
+            const auto [i, code, threaded] = work[n];
+            if (code) run_threaded_code(code, whole);
+            if (!threaded || whole < count)
+                compute(group.steps[i], block, values[i].data, threaded * whole);
         }
         for (size_t r = 0; r < group.results.size(); r++) {
-            if (settled[r]) continue;
+            if (stored_directly[r]) continue;
             const Value value = values[group.results[r].step];
-            const Untyped from{value.data, block.width * value.varies, value.varies};
+            const UntypedMatrix from{value.data, block.width * value.varies, value.varies};
             group.results[r].convert(locate(group.inputs + r, block), from, block.height,
                                      block.width);
         }
@@ -215,7 +224,7 @@ public:
             for (; member != end && member->first_block < range.end; member++) {
                 i64 first = member->first_block;
                 Range own{std::max<i64>(range.begin - first, 0), range.end - first};
-                Worker(group, *member, words).run(own, [](i64) {});
+                Interpreter(group, *member, words).run(own, [](i64) {});
             }
         });
         return {};
@@ -241,11 +250,11 @@ public:
         double* totals = pointer<double>(words[group.inputs + 1]);
         parallel(tasks, [&](i64 task, int) {
             double total = 0;
-            Worker worker(group, group.members[0], words);
+            Interpreter interpreter(group, group.members[0], words);
             const Range own = partition_range(group.blocks, tasks, task);
             for (i64 first = own.begin; first < own.end && !interrupted(); first += 1024)
-                worker.run({first, std::min(own.end, first + 1024)},
-                           [&](i64 count) { total += sum(worker.value(step), count); });
+                interpreter.run({first, std::min(own.end, first + 1024)},
+                                [&](i64 count) { total += sum(interpreter.value(step), count); });
             totals[task] = total;
         });
         *pointer<T>(words[group.inputs]) = T(std::accumulate(totals, totals + tasks, 0.0));

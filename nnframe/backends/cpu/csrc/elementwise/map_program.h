@@ -1,4 +1,5 @@
-// An elementwise group and its members, as groups.py describes them, cut into blocks.
+// A fusion group, decoded from the descriptor that elementwise.py packs, and cut into blocks. A
+// member is one set of operands that the program runs on; a multi-tensor op has several.
 #pragma once
 
 #include <stdexcept>
@@ -7,7 +8,7 @@
 
 namespace nf::elementwise {
 
-constexpr int MAX_OPERANDS = 24;               // as in nnframe.core.group
+constexpr int MAX_OPERANDS = 24;               // as in nnframe.core.fusion_group
 constexpr int MAX_STEPS = 128 + MAX_OPERANDS;  // a group's own, and a copy for each result
 constexpr i64 REGISTER_BYTES = 32 << 10, MAX_BLOCK = 2048;
 
@@ -16,7 +17,7 @@ constexpr DType compute_type(DType dtype) {
 }
 
 // What one operand has in common over all the members.
-struct Role {
+struct OperandType {
     DType dtype;
     bool immediate;
 };
@@ -24,12 +25,11 @@ struct Role {
 struct Step {
     enum Kind { LOAD, CAST, CALL } kind;
     DType dtype;                                 // of its register
-    i64 slot;                                    // where that lies
+    i64 slot;                                    // its register's index in the scratch memory
     std::vector<i64> args;                       // an input for a load, and else earlier steps
     Convert convert = nullptr, widen = nullptr;  // a cast to a narrow type needs both
     Loop loop = nullptr;
-    Stage::Run stages[MAX_ARGUMENTS + 1] =
-        {};  // by the argument that is in the processor's registers
+    Instruction::Handler handlers[MAX_ARGUMENTS + 1] = {};  // by which argument is the accumulator
     i64 uses = 0;
 };
 
@@ -41,7 +41,7 @@ struct Result {
 struct Operand {
     i64 word;
     std::vector<i64> outer;
-    i64 row_step, column_step;
+    i64 row_stride, column_stride;
     bool one_row, uniform;  // all its rows are the same, and all its elements
     bool dense;             // in each block, so that it needs no copy
 };
@@ -57,18 +57,18 @@ struct Member {
 class Program {
 public:
     i64 inputs;
-    std::vector<Role> roles;  // the inputs, then the outputs
+    std::vector<OperandType> types;  // the inputs, then the outputs
     std::vector<Step> steps;
     std::vector<i64> last_reads;  // for each input, the last step that needs its memory
     std::vector<Result> results;
     std::vector<Member> members;
     i64 slot_bytes, blocks = 0;
     double cycles;
-    bool fetches_ahead;
+    bool prefetches;
 
     explicit Program(Descriptor& desc) : inputs(desc.next()) {
         for (i64 count = desc.next(); count--;)
-            roles.push_back({DType(desc.next()), bool(desc.next())});
+            types.push_back({DType(desc.next()), bool(desc.next())});
         i64 slots = 1, widest = 0;
         for (i64 count = desc.next(); count--;) {
             steps.push_back(read_step(desc));
@@ -77,14 +77,14 @@ public:
         }
         if (steps.size() > MAX_STEPS || inputs > MAX_OPERANDS)
             throw std::invalid_argument("the group is too large");
-        for (size_t i = inputs; i < roles.size(); i++) {
+        for (size_t i = inputs; i < types.size(); i++) {
             i64 step = desc.next();
-            results.push_back({step, converter(roles[i].dtype, steps[step].dtype)});
+            results.push_back({step, converter(types[i].dtype, steps[step].dtype)});
             steps[step].uses++;
         }
         find_last_reads();
         slot_bytes = std::min(MAX_BLOCK * widest, REGISTER_BYTES / slots);
-        slot_bytes -= slot_bytes % (slot_bytes < STRIDE ? CACHE_LINE : STRIDE);
+        slot_bytes -= slot_bytes % (slot_bytes < CHUNK_BYTES ? CACHE_LINE : CHUNK_BYTES);
         double elements = 0;
         for (i64 count = desc.next(); count--;) {
             members.push_back(read_member(desc, slot_bytes / widest));
@@ -93,8 +93,8 @@ public:
             blocks +=
                 product_of(m.outer) * ceil_div(m.rows, m.height) * ceil_div(m.columns, m.width);
         }
-        cycles = elements * (steps.size() + roles.size()) * widest / 48;
-        fetches_ahead = elements * widest > (4 << 20);  // beyond the nearer caches
+        cycles = elements * (steps.size() + types.size()) * widest / 48;
+        prefetches = elements * widest > (4 << 20);  // beyond the nearer caches
     }
 
 private:
@@ -104,7 +104,7 @@ private:
         Step step{Step::CALL, compute_type(dtype), desc.next(), desc.list(desc.next())};
         if (name == "load") {
             step.kind = Step::LOAD;
-            step.convert = converter(dtype, roles[step.args[0]].dtype);
+            step.convert = converter(dtype, types[step.args[0]].dtype);
         } else if (name == "cast") {
             step.kind = Step::CAST;
             step.convert = converter(dtype, steps[step.args[0]].dtype);
@@ -115,7 +115,7 @@ private:
         if (step.kind == Step::LOAD) return step;
         for (i64 arg : step.args) steps[arg].uses++;
         for (size_t i = 0; i <= step.args.size() && dtype == FLOAT32; i++)
-            step.stages[i] = Stage::calling(name, i);
+            step.handlers[i] = Instruction::handler_for(name, i);
         return step;
     }
 
@@ -134,12 +134,12 @@ private:
     Member read_member(Descriptor& desc, i64 block) const {
         Member m{desc.list(desc.next()), desc.next(), desc.next()};
         bool transposes = false;
-        for (size_t i = 0; i < roles.size(); i++) {
+        for (size_t i = 0; i < types.size(); i++) {
             Operand o{desc.next(), desc.list(m.outer.size()), desc.next(), desc.next()};
-            o.one_row = !o.row_step &&
+            o.one_row = !o.row_stride &&
                         std::all_of(o.outer.begin(), o.outer.end(), [](i64 step) { return !step; });
-            o.uniform = o.one_row && !o.column_step;
-            transposes |= o.row_step && o.row_step < o.column_step;
+            o.uniform = o.one_row && !o.column_stride;
+            transposes |= o.row_stride && o.row_stride < o.column_stride;
             m.operands.push_back(std::move(o));
         }
         // A transposing block is some cache lines long both ways.
@@ -148,8 +148,8 @@ private:
         m.height = std::min(m.rows, block / m.width);
         m.first_block = blocks;
         for (Operand& o : m.operands)
-            o.dense = (o.column_step == 1 || m.columns == 1) &&
-                      (m.height == 1 || (m.width == m.columns && o.row_step == m.width));
+            o.dense = (o.column_stride == 1 || m.columns == 1) &&
+                      (m.height == 1 || (m.width == m.columns && o.row_stride == m.width));
         return m;
     }
 };

@@ -1,4 +1,5 @@
-// Runs of functions that optimizers or activations share, each as one. formulas.py finds them.
+// Superinstructions: sequences of scalar functions that are common in optimizers and activations,
+// each fused into one. superinstructions.py matches them.
 #pragma once
 
 #include "../common/vector_math.h"
@@ -15,6 +16,7 @@ NF_INLINE T where_le(T a, T b, T then, T otherwise) {
     return a <= b ? then : otherwise;
 }
 
+// This is lerp, as in Adam's first moment. The next two are its second moment and its update.
 template <class T>
 NF_INLINE T moved_towards(T mean, T value, T gain) {
     return mean + (value - mean) * gain;
@@ -30,7 +32,7 @@ NF_INLINE T scaled_descent(T start, T slope, T rate, T square, T scale, T eps) {
     return start - slope * rate / (sqrt(square) * scale + eps);
 }
 
-#define NF_FORMULAS(X) \
+#define NF_SUPERINSTRUCTIONS(X) \
     X(where_lt, 4) X(where_le, 4) X(moved_towards, 3) X(mean_square, 4) X(scaled_descent, 6)
 
 }  // namespace nf

@@ -1,32 +1,33 @@
-// Several float32 functions in one pass. Storing each one's result would cost more than computing
-// it, so eight vectors stay in the processor's registers: they are the arguments with which each
-// stage jumps to the next.
+// A threaded-code interpreter that runs consecutive float32 functions in one pass.
+//
+// Storing each intermediate would cost more than computing it. So an accumulator of eight vectors
+// stays in machine registers, as the arguments with which each handler tail-calls the next.
 #pragma once
 
 #include "loops.h"
 
 namespace nf {
 
-struct Stage {
+struct Instruction {
     using V = Vec<float>;
-    using Run = void (*)(const Stage*, i64 offset, V, V, V, V, V, V, V, V);
+    using Handler = void (*)(const Instruction*, i64 offset, V, V, V, V, V, V, V, V);
 
-    Run run;
+    Handler run;
     const Value* arguments[MAX_ARGUMENTS];
-    const Value* result;  // null if only the next stage needs it
+    const Value* result;  // null if only the next instruction needs it
 
-    // Applies a function whose argument number `place`, if it has so many, is in the registers.
-    // Null for a function that has no stage.
-    static Run calling(const std::string& name, size_t place);
-    static const Run PREFETCH, END;
+    // Returns the handler of a function whose argument number `position` is the accumulator. If
+    // `position` equals its arity, all come from memory. Returns null if it has no handler.
+    static Handler handler_for(const std::string& name, size_t position);
+    static const Handler PREFETCH, END;
 };
 
-// The elements that go through the stages at a time.
-constexpr i64 CHUNK = STRIDE / sizeof(float);
+// The number of elements in the accumulator.
+constexpr i64 CHUNK = CHUNK_BYTES / sizeof(float);
 
-// For a whole number of chunks.
-inline void run_stages(const Stage* first, i64 count) {
-    constexpr Stage::V O{};
+// `count` must be a multiple of CHUNK.
+inline void run_threaded_code(const Instruction* first, i64 count) {
+    constexpr Instruction::V O{};
     for (i64 i = 0; i < count; i += CHUNK) first->run(first, i, O, O, O, O, O, O, O, O);
 }
 

@@ -1,3 +1,10 @@
+// Batched GEMM in float32 and float64, with a bias and an epilogue.
+//
+// C is cut into a grid of blocks with at most MC rows, one for each task. A task walks K in steps
+// of KC, packs its own block of A and strips of B where that pays, and calls the microkernel.
+// Special shapes have their own paths: dot products for up to FEW_ROWS rows or columns, GEMV for
+// one row, the transposed problem where A fits one panel, SYRK for A times its own transpose, and
+// split-K for a small C with a long K. A and B may have any strides; C is dense.
 #include "gemm.h"
 
 #include "../registry.h"
@@ -5,9 +12,9 @@
 namespace nf {
 namespace {
 
-// Dot products of one row with COUNT columns, for operands that both lie along the summed axis.
+// Computes the dot products of row i with COUNT columns. A and B are contiguous along K.
 template <int COUNT, class T>
-NF_INLINE void dots(const Product<T>& p, i64 i, i64 first) {
+NF_INLINE void dots(const Gemm<T>& p, i64 i, i64 first) {
     Vec<T> sums[COUNT] = {};
     each_vector<T>(p.depth, [&](auto at) NF_LAMBDA {
         Vec<T> a = at.load(p.a.row(i));
@@ -30,7 +37,7 @@ NF_INLINE void add(T* c, const T* start, const T* sums, i64 count) {
 
 // Adds COUNT rows of B, from row k on, to some sums. A's one row has their weights.
 template <int COUNT, class T>
-NF_INLINE void add_rows(T* sums, const Product<T>& p, i64 k, Range columns) {
+NF_INLINE void add_rows(T* sums, const Gemm<T>& p, i64 k, Range columns) {
     const Matrix<const T> b = p.b.from(k, columns.begin);
     T weights[COUNT];
     for (int i = 0; i < COUNT; i++) weights[i] = *p.a.from(0, k + i).data;
@@ -42,10 +49,10 @@ NF_INLINE void add_rows(T* sums, const Product<T>& p, i64 k, Range columns) {
     });
 }
 
-// A vector times a matrix, which is read once, as it lies, and in long runs.
+// Multiplies a row vector by B, which is streamed once, without packing.
 template <class T>
-void combine_rows(const Product<T>& p, Range across) {
-    constexpr i64 RUN = 2048, SLICE = 4 * DEPTH;  // slices are summed apart, for accuracy
+void gemv(const Gemm<T>& p, Range across) {
+    constexpr i64 RUN = 2048, SLICE = 4 * KC;  // slices are summed apart, for accuracy
     alignas(CACHE_LINE) T sums[RUN];
     for (i64 first = across.begin; first < across.end; first += RUN) {
         const Range columns{first, std::min(across.end, first + RUN)};
@@ -65,7 +72,7 @@ void combine_rows(const Product<T>& p, Range across) {
 template <class T>
 void pack_strip(T* panels, Matrix<const T> b, i64 rows, i64 columns) {
     constexpr i64 AHEAD = 8;  // rows
-    i64 whole = b.column_step == 1 ? columns / PANEL<T> * PANEL<T> : 0;
+    i64 whole = b.column_stride == 1 ? columns / PANEL<T> * PANEL<T> : 0;
     for (i64 k = 0; k < rows && whole; k++)
         for (i64 j = 0; j < whole; j += PANEL<T>) {
             NF_UNROLL
@@ -78,21 +85,20 @@ void pack_strip(T* panels, Matrix<const T> b, i64 rows, i64 columns) {
         pack_panel(panels + j * rows, b.from(0, j), rows, std::min(PANEL<T>, columns - j));
 }
 
-// Whether so many columns use A often enough to repay packing it.
+// Returns whether this many columns reuse A often enough to pay for packing it.
 template <class T>
-bool packs_a(const Product<T>& p, i64 columns) {
-    return columns > (p.a.column_step == 1 ? 8 : 1) * PANEL<T>;
+bool packs_a(const Gemm<T>& p, i64 columns) {
+    return columns > (p.a.column_stride == 1 ? 8 : 1) * PANEL<T>;
 }
 
 template <class T>
-void multiply_by_tiles(const Kernel& kernel, const Product<T>& p, Range rows, Range columns,
-                       T* scratch) {
-    i64 step = odd_lines<T>(std::min(p.depth, DEPTH));
+void gemm_blocked(const Kernel& kernel, const Gemm<T>& p, Range rows, Range columns, T* scratch) {
+    i64 step = padded_stride<T>(std::min(p.depth, KC));
     Matrix<T> block{scratch + step * p.STRIP, step};
-    const bool in_place = p.b.column_step == 1 && rows.size() <= 48;  // too few to repay packing
-    i64 strip = p.b.column_step == 1 && !in_place ? p.STRIP : PANEL<T>;
-    i64 slices = ceil_div(p.depth, DEPTH);
-    Tile<T> tile;
+    const bool in_place = p.b.column_stride == 1 && rows.size() <= 48;  // too few to repay packing
+    i64 strip = p.b.column_stride == 1 && !in_place ? p.STRIP : PANEL<T>;
+    i64 slices = ceil_div(p.depth, KC);
+    Microkernel<T> micro;
     for (i64 slice = 0; slice < slices && !kernel.interrupted(); slice++) {
         Range k = partition_range(p.depth, slices, slice, LANES<T>);
         Matrix<const T> a = p.a.from(rows.begin, k.begin);
@@ -100,46 +106,46 @@ void multiply_by_tiles(const Kernel& kernel, const Product<T>& p, Range rows, Ra
             copy(block, a, rows.size(), k.size());
             a = block;
         }
-        tile.depth = k.size();
-        tile.accumulate = p.accumulate || slice > 0;
+        micro.depth = k.size();
+        micro.accumulate = p.accumulate || slice > 0;
         for (i64 j = columns.begin; j < columns.end; j += PANEL<T>) {
             i64 left = columns.end - j, in_strip = (j - columns.begin) % strip;
-            tile.columns = int(std::min(PANEL<T>, left));
-            tile.bias = p.bias ? p.bias + j : nullptr;
-            if (in_place && tile.columns % LANES<T> == 0) {
-                tile.b = p.b.from(k.begin, j).data, tile.b_step = p.b.row_step;
+            micro.columns = int(std::min(PANEL<T>, left));
+            micro.bias = p.bias ? p.bias + j : nullptr;
+            if (in_place && micro.columns % LANES<T> == 0) {
+                micro.b = p.b.from(k.begin, j).data, micro.b_stride = p.b.row_stride;
                 // Below B's last row there may be no page, which makes each prefetch very slow.
-                tile.ahead = k.end == p.depth ? PANEL<T> : 0;
+                micro.ahead = k.end == p.depth ? PANEL<T> : 0;
             } else {
                 if (in_strip == 0)
                     pack_strip(scratch, p.b.from(k.begin, j), k.size(), std::min(strip, left));
-                tile.b = scratch + in_strip * k.size(), tile.b_step = packed_width<T>(tile.columns);
-                tile.ahead = 0;
+                micro.b = scratch + in_strip * k.size(),
+                micro.b_stride = packed_width<T>(micro.columns);
+                micro.ahead = 0;
             }
             const i64 end = p.upper ? std::min(rows.end, j + PANEL<T>) : rows.end;
-            tile.multiply(p.c.from(rows.begin, j), a, end - rows.begin);
+            micro.multiply(p.c.from(rows.begin, j), a, end - rows.begin);
         }
     }
 }
 
-// The transpose of C, for a B that lies along the summed axis and an A that fits one panel. So it
-// is A that is packed, and the larger B is read once, where it lies.
+// Computes the transpose of C, for a B that is contiguous along K and an A that fits one panel.
+// Only A is packed, and the larger B is read once, in place.
 template <class T>
-void multiply_turned(const Kernel& kernel, const Product<T>& p, Range columns, T* scratch) {
-    const i64 width = packed_width<T>(p.rows), slices = ceil_div(p.depth, p.TURNED_DEPTH);
-    const Matrix<T> turned{scratch, width};
-    T *panel = scratch + p.BLOCK_ROWS * width,
-      *block = panel + std::min(p.depth, p.TURNED_DEPTH) * width;
-    Tile<T> tile;
-    tile.b = panel, tile.columns = int(width), tile.b_step = width;
+void gemm_transposed(const Kernel& kernel, const Gemm<T>& p, Range columns, T* scratch) {
+    const i64 width = packed_width<T>(p.rows), slices = ceil_div(p.depth, p.TRANSPOSED_KC);
+    const Matrix<T> c_transposed{scratch, width};
+    T *panel = scratch + p.MC * width, *block = panel + std::min(p.depth, p.TRANSPOSED_KC) * width;
+    Microkernel<T> micro;
+    micro.b = panel, micro.columns = int(width), micro.b_stride = width;
     for (i64 slice = 0; slice < slices && !kernel.interrupted(); slice++) {
         const Range k = partition_range(p.depth, slices, slice, LANES<T>);
         pack_panel(panel, p.a.from(0, k.begin).transposed(), k.size(), p.rows);
-        tile.depth = k.size();
-        for (i64 j = columns.begin; j < columns.end; j += p.BLOCK_ROWS) {
-            const i64 count = std::min(p.BLOCK_ROWS, columns.end - j);
-            tile.multiply(turned, p.b.from(k.begin, j).transposed(), count);
-            copy<T>({block, count}, turned.transposed(), p.rows, count);
+        micro.depth = k.size();
+        for (i64 j = columns.begin; j < columns.end; j += p.MC) {
+            const i64 count = std::min(p.MC, columns.end - j);
+            micro.multiply(c_transposed, p.b.from(k.begin, j).transposed(), count);
+            copy<T>({block, count}, c_transposed.transposed(), p.rows, count);
             for (i64 i = 0; i < p.rows; i++) {
                 T* c = p.c.row(i) + j;
                 const T* start = p.accumulate || slice ? c : p.bias ? p.bias + j : nullptr;
@@ -157,15 +163,15 @@ struct Grid {
     i64 down, across;
 };
 
-// The cut of C into blocks with which the last thread should finish first. Each block packs its own
-// operands, which needs no barrier, and costs as much as a few more rows and columns. Cores seldom
-// run evenly, so some of a block's time is also lost in waiting for the last.
+// Chooses the grid of blocks with the least estimated makespan. Each block packs its own operands,
+// which needs no barrier and costs as much as PACKING more rows and columns. Cores seldom run at
+// equal speed, so a fraction of a block is added for load imbalance.
 template <class T>
-Grid choose_grid(const Product<T>& p, int threads) {
-    constexpr i64 HEIGHT = tile_rows<T>(PANEL<T>), PACKING = LANES<T>;
+Grid choose_grid(const Gemm<T>& p, int threads) {
+    constexpr i64 HEIGHT = microkernel_rows<T>(PANEL<T>), PACKING = LANES<T>;
     constexpr i64 CACHED = (256 << 10) / sizeof(T);
-    const double waiting = threads > 1 ? 0.25 : 0;
-    i64 fewest = ceil_div(p.rows, p.BLOCK_ROWS), panels = ceil_div(p.columns, NARROWEST<T>);
+    const double imbalance = threads > 1 ? 0.25 : 0;
+    i64 fewest = ceil_div(p.rows, p.MC), panels = ceil_div(p.columns, NARROWEST<T>);
     i64 tiles = ceil_div(p.rows, HEIGHT);
     Grid best{fewest, 1};
     double least = INFINITY;
@@ -173,7 +179,7 @@ Grid choose_grid(const Product<T>& p, int threads) {
         for (i64 across = 1; across <= std::min<i64>(panels, 4 * threads); across++) {
             i64 height = ceil_div(tiles, down) * HEIGHT,
                 width = ceil_div(panels, across) * NARROWEST<T>;
-            double rounds = ceil_div(p.batch * down * across, threads) + waiting;
+            double rounds = ceil_div(p.batch * down * across, threads) + imbalance;
             bool reads_a_cheaply = !packs_a(p, width) && p.rows * p.depth <= CACHED;
             double cost =
                 rounds * (height + PACKING) * (width + (reads_a_cheaply ? PACKING / 4 : PACKING));
@@ -183,31 +189,30 @@ Grid choose_grid(const Product<T>& p, int threads) {
 }
 
 template <class T>
-bool goes_by_dots(const Product<T>& p) {
+bool use_dots(const Gemm<T>& p) {
     const i64 fewest = std::min(p.rows, p.columns);
-    return p.a.column_step == 1 && p.b.row_step == 1 && fewest <= FEW_ROWS &&
+    return p.a.column_stride == 1 && p.b.row_stride == 1 && fewest <= FEW_ROWS &&
            p.depth >= fewest * LANES<T> / 2;
 }
 
-// Whether a task with so many columns should be `multiply_turned`.
+// Whether a task with so many columns should be `gemm_transposed`.
 template <class T>
-bool turns(const Product<T>& p, i64 columns) {
-    return p.b.row_step == 1 && p.b.column_step != 1 && !goes_by_dots(p) && p.rows <= PANEL<T> &&
+bool use_transposed(const Gemm<T>& p, i64 columns) {
+    return p.b.row_stride == 1 && p.b.column_stride != 1 && !use_dots(p) && p.rows <= PANEL<T> &&
            std::min(columns, p.depth) >= 2 * p.rows;
 }
 
-// A matrix times its own transpose: one triangle is computed, and copied to the other.
+// Multiplies a matrix by its own transpose: it computes the upper triangle and mirrors it.
 template <class T>
-void multiply_symmetric(const Kernel& kernel, Product<T> p, int threads, T* scratch) {
+void syrk(const Kernel& kernel, Gemm<T> p, int threads, T* scratch) {
     constexpr i64 SIDE = 16;
-    const i64 n = p.rows,
-              blocks = std::max<i64>(ceil_div(n, p.BLOCK_ROWS - 2 * SIDE), 2 * threads - 1);
+    const i64 n = p.rows, blocks = std::max<i64>(ceil_div(n, p.MC - 2 * SIDE), 2 * threads - 1);
     p.upper = true;
     kernel.parallel(blocks, [&](i64 block, int thread) {
         const Range rows = partition_range(n, blocks, block, SIDE);
         if (!rows.size()) return;
-        multiply_by_tiles(kernel, p, rows, {rows.begin, n},
-                          scratch + thread * p.scratch_size(n, p.depth));
+        gemm_blocked(kernel, p, rows, {rows.begin, n},
+                     scratch + thread * p.scratch_size(n, p.depth));
         for (i64 top = rows.begin; top < rows.end; top += SIDE) {
             const i64 end = std::min(rows.end, top + SIDE);
             for (i64 i = top; i < end; i++)
@@ -220,42 +225,46 @@ void multiply_symmetric(const Kernel& kernel, Product<T> p, int threads, T* scra
 }  // namespace
 
 template <class T>
-void Product<T>::run_by_dots(Range down, Range across) const {
-    constexpr i64 SLICE = DEPTH * LANES<T>;  // summed apart, for accuracy
+void Gemm<T>::run_by_dots(Range row_range, Range column_range) const {
+    constexpr i64 SLICE = KC * LANES<T>;  // summed apart, for accuracy
     for (i64 k = 0; k < depth; k += SLICE) {
-        Product slice = *this;
+        Gemm slice = *this;
         slice.a = a.from(0, k), slice.b = b.from(k, 0);
         slice.depth = std::min(SLICE, depth - k), slice.accumulate |= k > 0;
-        i64 j = across.begin;
-        for (; j + 8 <= across.end; j += 8)
-            for (i64 i = down.begin; i < down.end; i++) dots<8>(slice, i, j);
-        for (; j < across.end; j++)
-            for (i64 i = down.begin; i < down.end; i++) dots<1>(slice, i, j);
+        i64 j = column_range.begin;
+        for (; j + 8 <= column_range.end; j += 8)
+            for (i64 i = row_range.begin; i < row_range.end; i++) dots<8>(slice, i, j);
+        for (; j < column_range.end; j++)
+            for (i64 i = row_range.begin; i < row_range.end; i++) dots<1>(slice, i, j);
     }
 }
 
 template <class T>
-void Product<T>::run_block(const Kernel& kernel, Range down, Range across, T* scratch) const {
-    if (goes_by_dots(*this)) run_by_dots(down, across);
-    else if (rows == 1 && b.column_step == 1) combine_rows(*this, across);
-    else if (turns(*this, across.size()) && down.size() == rows)
-        multiply_turned(kernel, *this, across, scratch);
-    else multiply_by_tiles(kernel, *this, down, across, scratch);
+void Gemm<T>::run_block(const Kernel& kernel, Range row_range, Range column_range,
+                        T* scratch) const {
+    if (use_dots(*this)) run_by_dots(row_range, column_range);
+    else if (rows == 1 && b.column_stride == 1) gemv(*this, column_range);
+    else if (use_transposed(*this, column_range.size()) && row_range.size() == rows)
+        gemm_transposed(kernel, *this, column_range, scratch);
+    else gemm_blocked(kernel, *this, row_range, column_range, scratch);
 }
 
 template <class T>
-void Product<T>::run(const Kernel& kernel, int threads, T* scratch) const {
+void Gemm<T>::run(const Kernel& kernel, int threads, T* scratch) const {
     const bool plain = batch == 1 && !bias && !epilogue && !accumulate;
     if (plain && a == b.transposed() && rows == columns && std::min(rows, depth) >= 96)
-        return multiply_symmetric(kernel, *this, threads, scratch);
+        return syrk(kernel, *this, threads, scratch);
     const i64 parts = ceil_div(threads, batch);
-    const Grid grid = turns(*this, columns / parts) ? Grid{1, parts} : choose_grid(*this, threads);
+    const Grid grid =
+        use_transposed(*this, columns / parts) ? Grid{1, parts} : choose_grid(*this, threads);
     const i64 blocks = grid.down * grid.across;
     kernel.parallel(batch * blocks, [&](i64 task, int thread) {
         i64 index = task / blocks, block = task % blocks;
-        Product one = *this;
-        one.c.data += index * c_step, one.a.data += index * a_step, one.b.data += index * b_step;
-        Range down = partition_range(rows, grid.down, block / grid.across, tile_rows<T>(PANEL<T>));
+        Gemm one = *this;
+        one.c.data += index * c_stride, one.a.data += index * a_stride,
+            one.b.data += index * b_stride;
+        Range down =
+            partition_range(rows, grid.down, block / grid.across, microkernel_rows<T>(PANEL<T>));
         Range across = partition_range(columns, grid.across, block % grid.across, NARROWEST<T>);
         one.run_block(kernel, down, across, scratch + thread * scratch_size(rows, depth));
         for (i64 i = down.begin; epilogue && i < down.end; i++)
@@ -263,8 +272,8 @@ void Product<T>::run(const Kernel& kernel, int threads, T* scratch) const {
     });
 }
 
-template struct Product<float>;
-template struct Product<double>;
+template struct Gemm<float>;
+template struct Gemm<double>;
 
 namespace {
 
@@ -272,53 +281,53 @@ template <class T>
 class MatMul : public Kernel {
 public:
     explicit MatMul(Descriptor& desc)
-        : Kernel(desc), product(read(desc)), biased(desc.next()), epilogue(desc) {
-        Product<T>& p = product;
+        : Kernel(desc), gemm(read(desc)), biased(desc.next()), epilogue(desc) {
+        Gemm<T>& p = gemm;
         // A matrix times a vector runs as its transpose, whose one row has paths of its own.
-        swaps = p.columns == 1 && !biased && (p.a.row_step == 1 || p.a.column_step == 1);
+        swaps = p.columns == 1 && !biased && (p.a.row_stride == 1 || p.a.column_stride == 1);
         if (swaps) {
-            std::swap(p.rows, p.columns), std::swap(p.a_step, p.b_step);
+            std::swap(p.rows, p.columns), std::swap(p.a_stride, p.b_stride);
             p.a = std::exchange(p.b, p.a.transposed()).transposed();
         }
-        expect_cycles(p.batch * product_cycles<T>(p.rows, p.columns, p.depth));
+        expect_cycles(p.batch * gemm_cycles<T>(p.rows, p.columns, p.depth));
         add_workspace<T>(threads * p.scratch_size(p.rows, p.depth));
-        const bool is_deep = p.batch == 1 && p.rows * p.columns <= 1 << 15 &&
-                             p.depth >= threads * std::max({DEPTH, 4 * p.rows, 4 * p.columns});
-        if (is_deep && threads > 1) partials = add_workspace<T>(threads * partial_size());
+        const bool split_k = p.batch == 1 && p.rows * p.columns <= 1 << 15 &&
+                             p.depth >= threads * std::max({KC, 4 * p.rows, 4 * p.columns});
+        if (split_k && threads > 1) partials = add_workspace<T>(threads * partial_size());
         flush_denormals = interruptible = true;
     }
 
     BadIndex launch(const Word* words) const override {
-        Product<T> p = product;
+        Gemm<T> p = gemm;
         p.a.data = pointer<T>(*words++);
         p.b.data = pointer<T>(*words++);
         if (swaps) std::swap(p.a.data, p.b.data);
         if (biased) p.bias = pointer<T>(*words++);
-        const Epilogue<T> tail = epilogue.bound(words);
-        if (!tail.empty()) p.epilogue = &tail;
+        const Epilogue<T> fused = epilogue.bound(words);
+        if (!fused.empty()) p.epilogue = &fused;
         p.c.data = pointer<T>(*words++);
-        if (partials) run_by_slices(p, pointer<T>(*words), pointer<T>(*words, partials));
+        if (partials) run_split_k(p, pointer<T>(*words), pointer<T>(*words, partials));
         else p.run(*this, threads, pointer<T>(*words));
         return {};
     }
 
 private:
-    Product<T> product;
+    Gemm<T> gemm;
     bool biased, swaps;
     Epilogue<T> epilogue;
     i64 partials = 0;  // an offset in the workspace
 
-    i64 partial_size() const { return odd_lines<T>(product.rows * product.columns); }
+    i64 partial_size() const { return padded_stride<T>(gemm.rows * gemm.columns); }
 
-    // For a small result of long sums: each thread takes a slice of the summed axis.
-    void run_by_slices(const Product<T>& p, T* scratch, T* sums) const {
+    // Split-K: each thread computes a partial C over a slice of K, and the partials are then added.
+    void run_split_k(const Gemm<T>& p, T* scratch, T* sums) const {
         parallel(threads, [&](i64 slice, int thread) {
             const Range k = partition_range(p.depth, threads, slice, LANES<T>);
-            Product<T> own = p;
+            Gemm<T> own = p;
             own.a = p.a.from(0, k.begin), own.b = p.b.from(k.begin, 0), own.depth = k.size();
             if (slice) own.c.data = sums + slice * partial_size(), own.bias = nullptr;
-            for (i64 top = 0; top < p.rows; top += p.BLOCK_ROWS)
-                own.run_block(*this, {top, std::min(p.rows, top + p.BLOCK_ROWS)}, {0, p.columns},
+            for (i64 top = 0; top < p.rows; top += p.MC)
+                own.run_block(*this, {top, std::min(p.rows, top + p.MC)}, {0, p.columns},
                               scratch + thread * p.scratch_size(p.rows, p.depth));
         });
         for (i64 slice = 1; slice < threads; slice++)
@@ -326,12 +335,12 @@ private:
         if (p.epilogue) p.epilogue->apply_to(p.c.data, 0, p.rows * p.columns);
     }
 
-    static Product<T> read(Descriptor& desc) {
-        Product<T> p{};
-        for (i64* field : {&p.batch, &p.rows, &p.columns, &p.depth, &p.a_step, &p.a.row_step,
-                           &p.a.column_step, &p.b_step, &p.b.row_step, &p.b.column_step})
+    static Gemm<T> read(Descriptor& desc) {
+        Gemm<T> p{};
+        for (i64* field : {&p.batch, &p.rows, &p.columns, &p.depth, &p.a_stride, &p.a.row_stride,
+                           &p.a.column_stride, &p.b_stride, &p.b.row_stride, &p.b.column_stride})
             *field = desc.next();
-        p.c.row_step = p.columns, p.c_step = p.rows * p.columns;
+        p.c.row_stride = p.columns, p.c_stride = p.rows * p.columns;
         return p;
     }
 };

@@ -6,25 +6,25 @@ namespace nf {
 namespace {
 
 template <class T, int ROWS, int VECTORS>
-void multiply_tile(const Tile<T>& tile) {
+void multiply_tile(const Microkernel<T>& micro) {
     constexpr int N = LANES<T>;
     Vec<T> sums[ROWS][VECTORS] = {};
     const T* a[ROWS];
     NF_UNROLL
     for (int i = 0; i < ROWS; i++) {
-        a[i] = tile.a[i];
+        a[i] = micro.a[i];
         NF_UNROLL
         for (int j = 0; j < VECTORS * N; j += CACHE_LINE / sizeof(T))
-            __builtin_prefetch(tile.c[i] + j, 1);
+            __builtin_prefetch(micro.c[i] + j, 1);
     }
 
-    const i64 a_step = tile.a_step, b_step = tile.b_step;
-    const i64 ahead = tile.ahead ? tile.ahead : 24 * b_step;
-    for (const Span *span = tile.spans, *last = span + tile.span_count; span != last; span++) {
-        const T* b = tile.b + span->b;
+    const i64 a_stride = micro.a_stride, b_stride = micro.b_stride;
+    const i64 ahead = micro.ahead ? micro.ahead : 24 * b_stride;
+    for (const Span *span = micro.spans, *last = span + micro.span_count; span != last; span++) {
+        const T* b = micro.b + span->b;
         i64 k = span->a;
 #pragma GCC unroll 2
-        for (i64 left = tile.depth; left > 0; left--) {
+        for (i64 left = micro.depth; left > 0; left--) {
             Vec<T> row[VECTORS];
             NF_UNROLL
             for (int j = 0; j < VECTORS; j++) {
@@ -37,28 +37,28 @@ void multiply_tile(const Tile<T>& tile) {
                 NF_UNROLL
                 for (int j = 0; j < VECTORS; j++) sums[i][j] += factor * row[j];
             }
-            k += a_step, b += b_step;
+            k += a_stride, b += b_stride;
         }
     }
 
-    const T* bias = tile.bias;
-    const bool accumulate = tile.accumulate;
+    const T* bias = micro.bias;
+    const bool accumulate = micro.accumulate;
     auto finish = [&](int j, auto at) NF_LAMBDA {
         Vec<T> start = bias ? at.load(bias) : Vec<T>{};
         NF_UNROLL
         for (int i = 0; i < ROWS; i++)
-            at.store(tile.c[i], sums[i][j] + (accumulate ? at.load(tile.c[i]) : start));
+            at.store(micro.c[i], sums[i][j] + (accumulate ? at.load(micro.c[i]) : start));
     };
     constexpr int LAST = VECTORS - 1;
-    const int rest = tile.columns - LAST * N;
+    const int rest = micro.columns - LAST * N;
     NF_UNROLL
-    for (int j = 0; j < LAST; j++) finish(j, Place<N, true>{j * N, N});
-    if (rest == N) finish(LAST, Place<N, true>{LAST * N, N});
-    else finish(LAST, Place<N, false>{LAST * N, rest});
+    for (int j = 0; j < LAST; j++) finish(j, VecSlice<N, true>{j * N, N});
+    if (rest == N) finish(LAST, VecSlice<N, true>{LAST * N, N});
+    else finish(LAST, VecSlice<N, false>{LAST * N, rest});
 }
 
 template <class T>
-using Multiply = void (*)(const Tile<T>&);
+using Multiply = void (*)(const Microkernel<T>&);
 
 template <class T, int ROWS, int VECTORS>
 constexpr Multiply<T> if_it_fits() {
@@ -74,13 +74,13 @@ constexpr std::array<Multiply<T>, sizeof...(I)> all_sizes(std::integer_sequence<
 }  // namespace
 
 template <class T>
-void Tile<T>::multiply(int rows) const {
+void Microkernel<T>::multiply(int rows) const {
     static constexpr auto sizes =
         all_sizes<T>(std::make_integer_sequence<int, MAX_ROWS * PANEL_VECTORS>());
     sizes[(columns - 1) / LANES<T> * MAX_ROWS + rows - 1](*this);
 }
 
-template struct Tile<float>;
-template struct Tile<double>;
+template struct Microkernel<float>;
+template struct Microkernel<double>;
 
 }  // namespace nf

@@ -1,8 +1,12 @@
-// Compressed rows times a dense matrix. A task takes a strip of the dense matrix's columns, which
-// stays in its cache, and keeps a row's sums in registers.
+// SpMM: a CSR matrix times a dense matrix, in float32 and float64.
+//
+// A task takes a range of rows and a strip of the dense matrix, four vectors wide, or one if four
+// would overflow the cache. It packs the strip if that is strided or often reused, and accumulates
+// each output row in registers. A column-major result is transposed out of scratch, BLOCK rows at a
+// time. The indices are not checked here.
 #include "../common/matrix.h"
-#include "../registry.h"
 #include "../common/simd.h"
+#include "../registry.h"
 
 namespace nf {
 namespace {
@@ -12,32 +16,33 @@ class Spmm : public Kernel {
     static constexpr int N = LANES<T>, WIDE = 4 * N, LINE = CACHE_LINE / sizeof(T);
     static constexpr i64 CACHED = (700 << 10) / sizeof(T), BLOCK = 512;  // elements, and rows
 
-    i64 rows, entries, depth, width, row_step, column_step;
-    bool by_columns;  // is how the result lies in memory
+    i64 rows, nnz, depth, width, row_stride, column_stride;
+    bool column_major;  // the result's layout
     bool packs;
     i64 strip, packed = 0, blocks = 0;  // the last two are offsets in the workspace
 
-    struct Sparse {
+    struct Csr {
         const i64 *starts, *columns;
         const T* values;
     };
 
 public:
     explicit Spmm(Descriptor& r)
-        : Kernel(r), rows(r.next()), entries(r.next()), depth(r.next()), width(r.next()),
-          row_step(r.next()), column_step(r.next()), by_columns(r.next()),
-          packs(column_step != 1 || entries > 4 * depth),
-          strip(packs && depth * WIDE > CACHED && entries > 8 * rows ? N : WIDE) {
-        expect_cycles(double(entries + rows + packs * depth) * width / N);
+        : Kernel(r), rows(r.next()), nnz(r.next()), depth(r.next()), width(r.next()),
+          row_stride(r.next()), column_stride(r.next()), column_major(r.next()),
+          packs(column_stride != 1 || nnz > 4 * depth),
+          strip(packs && depth * WIDE > CACHED && nnz > 8 * rows ? N : WIDE) {
+        expect_cycles(double(nnz + rows + packs * depth) * width / N);
         interruptible = true;
         if (packs) packed = add_workspace<T>(threads * depth * strip);
-        if (by_columns) blocks = add_workspace<T>(threads * BLOCK * strip);
+        if (column_major) blocks = add_workspace<T>(threads * BLOCK * strip);
     }
 
     BadIndex launch(const Word* words) const override {
-        const Sparse sparse{pointer<i64>(words[0]), pointer<i64>(words[1]), pointer<T>(words[2])};
-        const Matrix<const T> dense{pointer<T>(words[3]), row_step, column_step};
-        const Matrix<T> result{pointer<T>(words[4]), by_columns ? 1 : width, by_columns ? rows : 1};
+        const Csr sparse{pointer<i64>(words[0]), pointer<i64>(words[1]), pointer<T>(words[2])};
+        const Matrix<const T> dense{pointer<T>(words[3]), row_stride, column_stride};
+        const Matrix<T> result{pointer<T>(words[4]), column_major ? 1 : width,
+                               column_major ? rows : 1};
         const i64 strips = ceil_div(width, strip), parts = ceil_div(threads, strips);
         parallel(strips * parts, [&](i64 task, int thread) {
             const i64 first = task / parts * strip, count = std::min(strip, width - first);
@@ -51,19 +56,18 @@ public:
             for (i64 top = own.begin; top < own.end; top += BLOCK) {
                 const Range block{top, std::min(own.end, top + BLOCK)};
                 const Matrix<T> to = result.from(top, first);
-                if (!by_columns) {
+                if (!column_major) {
                     multiply(to, sparse, block, from, count);
                     continue;
                 }
                 const Matrix<T> sums{pointer<T>(words[5], blocks) + thread * BLOCK * strip, strip};
-                for (i64 i = 0; i < block.size();
-                     i += LINE) {  // the result's lines arrive meanwhile
+                for (i64 i = 0; i < block.size(); i += LINE) {
                     for (i64 j = 0; j < count; j++) __builtin_prefetch(to.from(i, j).data, 1, 2);
                     const Range some{top + i, std::min(block.end, top + i + LINE)};
                     multiply(sums.from(i, 0), sparse, some, from, count);
                 }
-                for (i64 j = 0; j < count;
-                     j += 8)  // few columns at a time are written in long runs
+                // Writing a few columns at a time keeps the stores in long runs.
+                for (i64 j = 0; j < count; j += 8)
                     copy<T>(to.from(0, j), sums.from(0, j), block.size(),
                             std::min<i64>(8, count - j));
             }
@@ -72,7 +76,7 @@ public:
     }
 
 private:
-    static void multiply(Matrix<T> to, Sparse a, Range block, Matrix<const T> b, i64 count) {
+    static void multiply(Matrix<T> to, Csr a, Range block, Matrix<const T> b, i64 count) {
         for (i64 row = block.begin; row < block.end; row++) {
             T* result = to.row(row - block.begin);
             const Range own{a.starts[row], a.starts[row + 1]};
@@ -82,7 +86,7 @@ private:
                 Vec<T> sums[4] = {};
                 for (i64 k = own.begin; k < own.end; k++) {
                     NF_UNROLL
-                    for (int j = 0; j < 4; j++) sums[j] += term(k, Place<N, true>{j * N, N});
+                    for (int j = 0; j < 4; j++) sums[j] += term(k, VecSlice<N, true>{j * N, N});
                 }
                 NF_UNROLL
                 for (int j = 0; j < 4; j++) store(result + j * N, sums[j]);

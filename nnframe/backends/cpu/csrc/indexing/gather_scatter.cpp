@@ -1,15 +1,17 @@
-// Reading and writing along the middle axis of a table (A, n, B), at indices (A, m, B).
-// Every index is checked before the first write.
+// Gather and scatter along the middle axis of a strided table (A, n, B), at indices (A, m, B).
+//
+// Gather's tasks take rows of the indices. Scatter's take columns of the table, so it needs no
+// atomics and is deterministic. Every index is checked before the first write.
 #include "../../../common/scalar.h"
 #include "../registry.h"
 
 namespace nf {
 namespace {
 
-struct Steps {
+struct Strides {
     i64 outer, middle, inner;
 
-    explicit Steps(Descriptor& r) : outer(r.next()), middle(r.next()), inner(r.next()) {}
+    explicit Strides(Descriptor& r) : outer(r.next()), middle(r.next()), inner(r.next()) {}
     i64 of(i64 a, i64 i) const { return a * outer + i * middle; }
 };
 
@@ -17,7 +19,7 @@ class Lookup : public Kernel {
 protected:
     i64 outer, count, inner, size;
     bool wraps;
-    Steps table, index, values;
+    Strides table, index, values;
 
     explicit Lookup(Descriptor& r)
         : Kernel(r), outer(r.next()), count(r.next()), inner(r.next()), size(r.next()),
@@ -29,8 +31,8 @@ protected:
         for (i64 a = 0; a < (index.outer ? outer : 1); a++)
             for (i64 i = 0; i < count; i++)
                 for (i64 b = 0; b < (index.inner ? inner : 1); b++) {
-                    i64 place = indices[index.of(a, i) + b * index.inner];
-                    if (place >= size || place < (wraps ? -size : 0)) return place;
+                    i64 position = indices[index.of(a, i) + b * index.inner];
+                    if (position >= size || position < (wraps ? -size : 0)) return position;
                 }
         return {};
     }
@@ -39,10 +41,11 @@ protected:
     template <class T, class Move>
     void each_pair(T* entries, const i64* indices, T* others, i64 a, Range rows, Range columns,
                    const Move& move) const {
-        const Steps table = this->table, index = this->index, values = this->values;  // not aliased
+        const Strides table = this->table, index = this->index,
+                      values = this->values;  // not aliased
         entries += a * table.outer, indices += a * index.outer, others += a * values.outer;
-        auto row = [&, size = size](i64 place) {
-            return entries + (place < 0 ? place + size : place) * table.middle;
+        auto row = [&, size = size](i64 position) {
+            return entries + (position < 0 ? position + size : position) * table.middle;
         };
         if (inner == 1) {
             for (i64 i = rows.begin; i < rows.end; i++)
@@ -50,14 +53,14 @@ protected:
             return;
         }
         for (i64 i = rows.begin; i < rows.end; i++) {
-            const i64* places = indices + i * index.middle;
+            const i64* positions = indices + i * index.middle;
             T* own = others + i * values.middle;
             if (index.inner == 0 && table.inner == 1 && values.inner == 1) {
-                T* whole = row(*places);
+                T* whole = row(*positions);
                 for (i64 b = columns.begin; b < columns.end; b++) move(whole[b], own[b]);
             } else {
                 for (i64 b = columns.begin; b < columns.end; b++)
-                    move(row(places[b * index.inner])[b * table.inner], own[b * values.inner]);
+                    move(row(positions[b * index.inner])[b * table.inner], own[b * values.inner]);
             }
         }
     }
@@ -83,7 +86,7 @@ public:
     }
 };
 
-// Tasks own columns of the table, so repeated indices are met in their order.
+// Repeated indices are applied in their order.
 template <class T, Meet MEET>
 class Scatter : public Lookup {
 public:
@@ -110,7 +113,7 @@ struct By {
     using Kernel = Scatter<T, MEET>;
 };
 
-// The recipe starts with the size of an element, which is all that moving or wrapping sums need.
+// Dispatches on the element size alone, which suffices for copies and for wrapping integer sums.
 template <template <class> class K>
 Kernel* make_by_size(Descriptor& desc) {
     switch (desc.next()) {

@@ -1,6 +1,9 @@
-// Batch and group normalisation of images with a row for each pixel and a column for each channel.
-// To the first, the batch is one image, and each channel a group. Both ways it is one pass for two
-// sums a channel, and one pass to apply them.
+// Batch norm in training mode, group norm, and their gradients, in float32 and float64.
+//
+// An image is a matrix of pixels by channels (channels-last). Batch norm is group norm of one image
+// that holds the whole batch, with one channel in each group. Each kernel makes two passes: the
+// first reduces two sums for each channel, over blocks of 16 to 128 rows that are then combined in
+// double precision, and the second applies them. Vectors run along the channels.
 #include "../common/epilogue.h"
 #include "../common/matrix.h"
 #include "../registry.h"
@@ -75,8 +78,8 @@ protected:
         return {first[0] + first[1], second[0] + second[1]};
     }
 
-    // A block is read column by column, which the processor cannot foresee.
-    NF_INLINE void fetch_next_block(const T* element) const {
+    // A block is read column by column, which defeats the hardware prefetcher.
+    NF_INLINE void prefetch_next_block(const T* element) const {
         __builtin_prefetch(element + block * channels);
     }
 
@@ -110,18 +113,18 @@ public:
     BadIndex launch(const Word* words) const override {
         auto next = [&] { return pointer<T>(*words++); };
         const T *x = next(), *weight = next(), *bias = next();
-        const Epilogue<T> tail = epilogue.bound(words);
+        const Epilogue<T> fused = epilogue.bound(words);
         T *y = next(), *mean = next(), *variance = next();
         const Matrix<T> center = this->factor(*words, 0), scale = this->factor(*words, 1);
-        const Matrix<const T> corners{x, rows * channels};
+        const Matrix<const T> first_rows{x, rows * channels};
 
-        // A large mean would swamp the squares. So a block measures from its own first row, and its
-        // sums are then moved, in double precision, to measure from the image's first row.
+        // Shifted sums avoid cancellation under a large mean. Each block subtracts its own first
+        // row, and its sums are then rebased, in double precision, to the image's first row.
         this->sum_blocks(*words, [&](i64 image, i64 offset, i64 count, auto total) {
             each_vector<T>(channels, [&](auto at) NF_LAMBDA {
-                Vec<T> origin = at.load(x + offset), first_row = at.load(corners.row(image));
+                Vec<T> origin = at.load(x + offset), first_row = at.load(first_rows.row(image));
                 auto [plain, squares] = this->sum_rows(count, [&](i64 row) NF_LAMBDA {
-                    this->fetch_next_block(x + offset + row + at.index);
+                    this->prefetch_next_block(x + offset + row + at.index);
                     Vec<T> distance = at.load(x + offset + row) - origin;
                     return std::pair(distance, distance);
                 });
@@ -135,23 +138,25 @@ public:
         });
         this->each_group([&](i64 image, i64 index, Range own) {
             const auto sums = this->sums_of(*words, image);
-            const T* corner = corners.row(image);
-            double middle = 0, spread = 0;
-            for (i64 c = own.begin; c < own.end; c++) middle += corner[c] + sums.first[c] / rows;
-            middle /= group;
-            for (i64 c = own.begin; c < own.end; c++) {
-                double shift = sums.first[c] / rows, apart = corner[c] + shift - middle;
-                spread += relu(sums.second[c] / rows - shift * shift) + apart * apart;
-            }
-            mean[index] = T(middle), variance[index] = T(spread /= group);
-            const double inverse = rsqrt(spread + this->eps);
+            const T* reference = first_rows.row(image);
+            double group_mean = 0, group_variance = 0;
             for (i64 c = own.begin; c < own.end; c++)
-                center.row(image)[c] = T(middle), scale.row(image)[c] = T(weight[c] * inverse);
+                group_mean += reference[c] + sums.first[c] / rows;
+            group_mean /= group;
+            for (i64 c = own.begin; c < own.end; c++) {
+                double shift = sums.first[c] / rows, deviation = reference[c] + shift - group_mean;
+                group_variance +=
+                    relu(sums.second[c] / rows - shift * shift) + deviation * deviation;
+            }
+            mean[index] = T(group_mean), variance[index] = T(group_variance /= group);
+            const double rstd = rsqrt(group_variance + this->eps);
+            for (i64 c = own.begin; c < own.end; c++)
+                center.row(image)[c] = T(group_mean), scale.row(image)[c] = T(weight[c] * rstd);
         });
         this->each_row([=](auto at, i64 image, i64 row) NF_LAMBDA {
             Vec<T> distance = at.load(x + row) - at.load(center.row(image));
             Vec<T> value = distance * at.load(scale.row(image)) + at.load(bias);
-            at.store(y + row, tail.apply(at, row, value));
+            at.store(y + row, fused.apply(at, row, value));
         });
         return {};
     }
@@ -179,11 +184,12 @@ public:
         });
         this->sum_blocks(*words, [&](i64 image, i64 offset, i64 count, auto total) {
             each_vector<T>(channels, [&](auto at) NF_LAMBDA {
-                Vec<T> middle = at.load(center.row(image));
+                Vec<T> group_mean = at.load(center.row(image));
                 auto [plain, weighted] = this->sum_rows(count, [&](i64 row) NF_LAMBDA {
-                    this->fetch_next_block(g + offset + row + at.index);
-                    this->fetch_next_block(x + offset + row + at.index);
-                    return std::pair(at.load(g + offset + row), at.load(x + offset + row) - middle);
+                    this->prefetch_next_block(g + offset + row + at.index);
+                    this->prefetch_next_block(x + offset + row + at.index);
+                    return std::pair(at.load(g + offset + row),
+                                     at.load(x + offset + row) - group_mean);
                 });
                 for (int i = 0; i < LANES<T>; i++) {
                     total.first[at.index + i] += plain[i];
@@ -194,23 +200,23 @@ public:
         std::fill_n(dweight, channels, T(0)), std::fill_n(dbias, channels, T(0));
         this->each_group([&](i64 image, i64 index, Range own) {
             const auto sums = this->sums_of(*words, image);
-            const double inverse = rsqrt(variance[index] + this->eps);
+            const double rstd = rsqrt(variance[index] + this->eps);
             double plain = 0, weighted = 0;
             for (i64 c = own.begin; c < own.end; c++) {
-                dbias[c] += T(sums.first[c]), dweight[c] += T(sums.second[c] * inverse);
+                dbias[c] += T(sums.first[c]), dweight[c] += T(sums.second[c] * rstd);
                 plain += weight[c] * sums.first[c], weighted += weight[c] * sums.second[c];
             }
-            const double each = inverse / (rows * group);
+            const double each = rstd / (rows * group);
             for (i64 c = own.begin; c < own.end; c++) {
-                scale.row(image)[c] = T(weight[c] * inverse);
+                scale.row(image)[c] = T(weight[c] * rstd);
                 level.row(image)[c] = T(plain * each);
-                slope.row(image)[c] = T(weighted * inverse * inverse * each);
+                slope.row(image)[c] = T(weighted * rstd * rstd * each);
             }
         });
         this->each_row([=](auto at, i64 image, i64 row) NF_LAMBDA {
             Vec<T> distance = at.load(x + row) - at.load(center.row(image));
-            Vec<T> explained = at.load(level.row(image)) + distance * at.load(slope.row(image));
-            at.store(dx + row, at.load(g + row) * at.load(scale.row(image)) - explained);
+            Vec<T> correction = at.load(level.row(image)) + distance * at.load(slope.row(image));
+            at.store(dx + row, at.load(g + row) * at.load(scale.row(image)) - correction);
         });
         return {};
     }

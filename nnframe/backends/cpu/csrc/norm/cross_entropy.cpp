@@ -1,4 +1,8 @@
-// The cross-entropy of class labels.
+// Cross-entropy of dense logits (rows, classes) against class labels, and its gradient.
+//
+// Tasks take whole rows. The forward pass saves each row's maximum and log-sum-exp, from which the
+// gradient recomputes the softmax. Labels are checked before any write. It takes float32 and
+// float64, with `ignore_index`, but no class weights or label smoothing.
 #include "../registry.h"
 #include "row_stats.h"
 
@@ -44,7 +48,7 @@ public:
         if (BadIndex bad = check(labels)) return bad;
         parallel_ranges(rows, [&](Range range) {
             for (i64 i = range.begin; i < range.end; i++)
-                stats[i] = measure(logits + i * classes, classes);
+                stats[i] = softmax_stats(logits + i * classes, classes);
         });
         stats[rows] = {};  // the gradient counts the labels itself, as a float could not
 

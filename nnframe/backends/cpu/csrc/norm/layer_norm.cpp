@@ -1,4 +1,7 @@
-// Layer and RMS normalisation of dense rows. The gradient measures each row again, in the cache.
+// Layer norm and RMS norm of dense rows, and their gradients, in float32 and float64.
+//
+// Tasks take whole rows, and compute the mean and the variance in two passes while the row is in
+// the cache. The gradient recomputes them, so nothing but the input is saved.
 #include <tuple>
 
 #include "../registry.h"
@@ -20,7 +23,7 @@ protected:
         expect_cycles(rows * (80 + 0.6 * width));
     }
 
-    // The mean, and one over the deviation.
+    // Returns the mean and the reciprocal of the standard deviation.
     NF_INLINE std::pair<T, T> moments(const T* x) const {
         auto value = [&](auto at) NF_LAMBDA { return at.load(x); };
         const T mean = centers ? T(sum_over<T>(width, value) / width) : 0;
@@ -60,7 +63,7 @@ private:
     }
 };
 
-// Slices of the rows sum the gradients of the weight and the bias apart.
+// Each slice of the rows has its own partial sums for the gradients of the weight and the bias.
 template <class T>
 class Backward : public Normalizer<T> {
     using Normalizer<T>::rows, Normalizer<T>::width;
@@ -86,7 +89,7 @@ public:
             for (i64 first = own.begin; first < own.end; first += BLOCK) {
                 std::fill_n(part, stride, T(0));
                 for (i64 i = first; i < std::min(own.end, first + BLOCK); i++)
-                    retreat(dx + i * width, part, g + i * width, x + i * width, weight);
+                    backward_row(dx + i * width, part, g + i * width, x + i * width, weight);
                 for (i64 j = 0; j < stride; j++) total[j] += part[j];
             }
         });
@@ -98,18 +101,18 @@ public:
 
 private:
     // `sums` has a row for the weight and one for the bias.
-    void retreat(T* dx, T* sums, const T* g, const T* x, const T* weight) const {
+    void backward_row(T* dx, T* sums, const T* g, const T* x, const T* weight) const {
         const i64 n = width;
         T mean, scale;
         std::tie(mean, scale) = this->moments(x);
-        auto standard = [&](auto at) NF_LAMBDA { return (at.load(x, mean) - mean) * scale; };
+        auto normalized = [&](auto at) NF_LAMBDA { return (at.load(x, mean) - mean) * scale; };
         auto inner = [&](auto at)
                          NF_LAMBDA { return weight ? at.load(g) * at.load(weight) : at.load(g); };
-        auto along = [&](auto at) NF_LAMBDA { return inner(at) * standard(at); };
+        auto along = [&](auto at) NF_LAMBDA { return inner(at) * normalized(at); };
         const T level = this->centers ? T(sum_over<T>(n, inner) / n) : 0;
         const T slope = T(sum_over<T>(n, along) / n);
         each_vector<T>(n, [&](auto at) NF_LAMBDA {
-            const Vec<T> given = at.load(g), value = standard(at);
+            const Vec<T> given = at.load(g), value = normalized(at);
             at.store(dx, (inner(at) - level - value * slope) * scale);
             at.store(sums, at.load(sums) + given * value);
             at.store(sums + n, at.load(sums + n) + given);

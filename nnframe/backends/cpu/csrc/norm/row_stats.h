@@ -5,7 +5,7 @@
 
 namespace nf {
 
-// The sum of `term(at)` over the places of `n` elements. Lanes past the end must come out as 0.
+// The sum of `term(at)` over the vectors of `n` elements. Lanes past the end must come out as 0.
 template <class T, class Term>
 NF_INLINE double sum_over(i64 n, const Term& term) {
     constexpr int N = LANES<T>;
@@ -14,14 +14,14 @@ NF_INLINE double sum_over(i64 n, const Term& term) {
     for (i64 i = 0; i < n;) {
         const i64 end = std::min(n, i + BLOCK);
         Vec<T> even{}, odd{};  // two chains hide some of the latency
-        for (; i + N <= end; i += N) even += term(Place<N, true>{i, N}), std::swap(even, odd);
-        if (i < end) even += term(Place<N, false>{i, int(end - i)}), i = end;
+        for (; i + N <= end; i += N) even += term(VecSlice<N, true>{i, N}), std::swap(even, odd);
+        if (i < end) even += term(VecSlice<N, false>{i, int(end - i)}), i = end;
         total += sum_of_lanes(even + odd);
     }
     return total;
 }
 
-// It passes over NaN, which shows in the sum that follows.
+// Returns a row's maximum. It ignores NaN, which shows in the sum that follows.
 template <class T>
 NF_INLINE T largest_of(const T* row, i64 n) {
     constexpr T NOTHING = -INFINITY;
@@ -42,14 +42,14 @@ NF_INLINE V exp_of_difference(V x, T largest) {
     return vanishes ? V{} : exp(vanishes ? V{} : difference);
 }
 
-// Kept apart, since their sum would lose the second next to a large first.
+// The two terms of log-sum-exp. Adding them would round the second away next to a large first.
 template <class T>
 struct RowStats {
     T largest, log_sum;
 };
 
 template <class T>
-RowStats<T> measure(const T* row, i64 n) {
+RowStats<T> softmax_stats(const T* row, i64 n) {
     const T largest = largest_of(row, n);
     const double total = sum_over<T>(n, [&](auto at) NF_LAMBDA {
         return exp_of_difference(at.load(row, -T(INFINITY)), largest);

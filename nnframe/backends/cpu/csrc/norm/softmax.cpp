@@ -1,4 +1,7 @@
-// Softmax and its logarithm along dense rows, and their gradients.
+// Softmax and log-softmax along dense rows, and their gradients, in float32 and float64.
+//
+// Tasks take whole rows, in three passes while the row is in the cache: the maximum, the sum of
+// exponentials, and the result. The gradients need only the output.
 #include "../registry.h"
 #include "row_stats.h"
 
@@ -44,7 +47,7 @@ private:
     }
 
     static void log_softmax(T* y, const T* x, i64 n) {
-        const RowStats<T> row = measure(x, n);
+        const RowStats<T> row = softmax_stats(x, n);
         each_vector<T>(
             n, [&](auto at) NF_LAMBDA { at.store(y, at.load(x) - row.largest - row.log_sum); });
     }

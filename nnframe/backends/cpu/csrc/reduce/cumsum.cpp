@@ -1,4 +1,8 @@
-// Running sums along the middle axis of (outer, length, inner), in 64 bits.
+// Cumulative sums along the middle axis of a dense (outer, length, inner) array, in either
+// direction.
+//
+// A task scans a strip of up to STRIP columns from end to end, accumulating in double or int64. The
+// scanned axis itself is not split between threads.
 #include "../registry.h"
 
 namespace nf {
@@ -30,7 +34,8 @@ public:
                 std::fill_n(sums, width, 0);
                 for (i64 i = 0; i < length; i++, at += step) {
                     if (width == 1) y[at] = T(sum += x[at]);
-                    else for (i64 j = 0; j < width; j++) y[at + j] = T(sums[j] += x[at + j]);
+                    else
+                        for (i64 j = 0; j < width; j++) y[at + j] = T(sums[j] += x[at + j]);
                 }
             }
         });

@@ -1,10 +1,14 @@
-// Sums, products, extremes and their places. Short blocks are reduced in vectors and then combined
-// in double precision, which keeps long sums accurate.
+// Reductions over any axes of a strided array: sum, prod, max, min, argmax and argmin.
+//
+// The input is cut into blocks of at most BLOCK elements, for a strip of at most MAX_STRIP outputs.
+// A block is reduced in vectors, along the reduced or the kept axis, and the blocks are combined in
+// 64 bits, which keeps long sums accurate. With few outputs, threads split the reduced axes too.
+// argmax and argmin take floats only, with unit stride along the innermost kept axis.
 #include <limits>
 
 #include "../common/matrix.h"
-#include "../registry.h"
 #include "../common/simd.h"
+#include "../registry.h"
 
 namespace nf {
 namespace {
@@ -52,13 +56,14 @@ struct Min {
 constexpr i64 BLOCK = 4096, MAX_STRIP = 256;  // elements, and outputs
 constexpr i64 MAX_TERMS = 128;                // that one lane takes in a block
 
-// Nested loops over the input, with the innermost apart.
-struct Nest {
-    std::vector<i64> sizes, steps;
-    i64 size, step;
+// Nested loops over the input. `size` and `stride` describe the innermost.
+struct LoopNest {
+    std::vector<i64> sizes, strides;
+    i64 size, stride;
 
-    explicit Nest(Descriptor& r)
-        : sizes(r.list(r.next())), steps(r.list(sizes.size())), size(r.next()), step(r.next()) {}
+    explicit LoopNest(Descriptor& r)
+        : sizes(r.list(r.next())), strides(r.list(sizes.size())), size(r.next()), stride(r.next()) {
+    }
 };
 
 template <class T, class Op>
@@ -70,14 +75,14 @@ class Reduction : public Kernel {
 public:
     Reduction(Descriptor& r, DType compute)
         : Kernel(r), input(DType(r.next())), output(DType(r.next())), reduced(r), kept(r),
-          output_steps(r.list(kept.sizes.size())), output_step(r.next()),
+          output_strides(r.list(kept.sizes.size())), output_stride(r.next()),
           read(converter(compute, input)), write(converter(output, TOTAL)) {
         // Vectors run along the axis that is the denser in memory, unless it cannot fill them.
-        bool reduced_is_denser = reduced.step < kept.step || kept.size == 1;
-        along = reduced_is_denser ? reduced.size >= 2 * LANES<T> || reduced.size > kept.size
-                                  : kept.size <= LANES<T> / 2 && reduced.size > kept.size;
-        in_place = input == compute && (along ? reduced.step : kept.step) == 1;
-        if (along) {
+        bool reduced_is_denser = reduced.stride < kept.stride || kept.size == 1;
+        along_reduced = reduced_is_denser ? reduced.size >= 2 * LANES<T> || reduced.size > kept.size
+                                          : kept.size <= LANES<T> / 2 && reduced.size > kept.size;
+        in_place = input == compute && (along_reduced ? reduced.stride : kept.stride) == 1;
+        if (along_reduced) {
             i64 room = BLOCK / (reduced_is_denser ? 1 : kept.size);
             depth = std::min({reduced.size, room, MAX_TERMS * LANES<T>});
             strip = std::min({kept.size, BLOCK / depth, MAX_STRIP});
@@ -121,11 +126,11 @@ private:
     };
 
     DType input, output;
-    Nest reduced, kept;
-    std::vector<i64> output_steps;
-    i64 output_step;
+    LoopNest reduced, kept;
+    std::vector<i64> output_strides;
+    i64 output_stride;
     Convert read, write;
-    bool along, in_place;
+    bool along_reduced, in_place;
     i64 strip, depth;  // a block's outputs, and its inputs to each
     i64 strips, blocks, slices;
 
@@ -140,30 +145,32 @@ private:
     }
 
     void finish(Word y, Strip own, Total* totals) const {
-        i64 offset = offset_of(own.outer, kept.sizes, output_steps) + own.first * output_step;
-        write({pointer<char>(y, offset * item_size(output)), 0, output_step}, {totals, 0}, 1,
+        i64 offset = offset_of(own.outer, kept.sizes, output_strides) + own.first * output_stride;
+        write({pointer<char>(y, offset * item_size(output)), 0, output_stride}, {totals, 0}, 1,
               own.width);
     }
 
     void reduce(Total* totals, Word x, Strip own, Range range) const {
         alignas(CACHE_LINE) T buffer[BLOCK], parts[MAX_STRIP];
         std::fill_n(totals, own.width, Total(START));
-        i64 start = offset_of(own.outer, kept.sizes, kept.steps) + own.first * kept.step;
+        i64 start = offset_of(own.outer, kept.sizes, kept.strides) + own.first * kept.stride;
         i64 in_line = ceil_div(reduced.size, depth);
         for (i64 block = range.begin; block < range.end; block++) {
             if (block % 1024 == 1023 && interrupted()) return;
             i64 first = block % in_line * depth, count = std::min(depth, reduced.size - first);
-            i64 offset = start + offset_of(block / in_line, reduced.sizes, reduced.steps) +
-                         first * reduced.step;
-            Untyped from{pointer<char>(x, offset * item_size(input)), reduced.step, kept.step};
+            i64 offset = start + offset_of(block / in_line, reduced.sizes, reduced.strides) +
+                         first * reduced.stride;
+            UntypedMatrix from{pointer<char>(x, offset * item_size(input)), reduced.stride,
+                               kept.stride};
             i64 rows = count, columns = own.width;
-            if (along) std::swap(from.row_step, from.column_step), std::swap(rows, columns);
-            Matrix<const T> values{static_cast<T*>(from.data), from.row_step};
+            if (along_reduced)
+                std::swap(from.row_stride, from.column_stride), std::swap(rows, columns);
+            Matrix<const T> values{static_cast<T*>(from.data), from.row_stride};
             if (!in_place) {
                 read({buffer, columns}, from, rows, columns);
                 values = {buffer, columns};
             }
-            if (along)
+            if (along_reduced)
                 for (i64 i = 0; i < rows; i++) parts[i] = reduce_row(values.row(i), columns);
             else reduce_columns(parts, values, rows, columns);
             combine(totals, parts, own.width);
@@ -187,7 +194,7 @@ private:
         constexpr int N = LANES<T>;
         Vec<T> all = reduce_vectors(count / N, [&](i64 i) NF_LAMBDA { return load(row + i * N); });
         if (int rest = count % N)
-            all = Op::of(all, Place<N, false>{count - rest, rest}.load(row, START));
+            all = Op::of(all, VecSlice<N, false>{count - rest, rest}.load(row, START));
         return fold(all, [](auto a, auto b) { return Op::of(a, b); });
     }
 
@@ -199,14 +206,13 @@ private:
     }
 };
 
-// The place of the first extreme, or of the first NaN, where neighbouring outputs have neighbouring
-// inputs.
+// Finds the index of the first extreme, or of the first NaN. Vectors run along the outputs.
 template <class T>
-class Position : public Kernel {
+class ArgReduction : public Kernel {
 public:
-    Position(Descriptor& r, bool largest)
-        : Kernel(r), reduced(r), kept(r), output_steps(r.list(kept.sizes.size())),
-          output_step(r.next()), sign(largest ? 1 : -1) {
+    ArgReduction(Descriptor& r, bool largest)
+        : Kernel(r), reduced(r), kept(r), output_strides(r.list(kept.sizes.size())),
+          output_stride(r.next()), sign(largest ? 1 : -1) {
         expect_cycles(0.3 * product_of(kept.sizes) * kept.size * reduced.size);
     }
 
@@ -215,9 +221,9 @@ public:
         parallel_ranges(product_of(kept.sizes) * strips, [&](Range range) {
             for (i64 i = range.begin; i < range.end; i++) {
                 const i64 outer = i / strips, first = i % strips * MAX_STRIP;
-                search(pointer<i64>(words[1]) + offset_of(outer, kept.sizes, output_steps) +
-                           first * output_step,
-                       pointer<T>(words[0]) + offset_of(outer, kept.sizes, kept.steps) + first,
+                search(pointer<i64>(words[1]) + offset_of(outer, kept.sizes, output_strides) +
+                           first * output_stride,
+                       pointer<T>(words[0]) + offset_of(outer, kept.sizes, kept.strides) + first,
                        std::min(MAX_STRIP, kept.size - first));
             }
         });
@@ -225,25 +231,25 @@ public:
     }
 
 private:
-    Nest reduced, kept;
-    std::vector<i64> output_steps;
-    i64 output_step;
+    LoopNest reduced, kept;
+    std::vector<i64> output_strides;
+    i64 output_stride;
     T sign;
 
-    void search(i64* places, const T* x, i64 width) const {
-        using Places = decltype(Vec<T>{} < Vec<T>{});
+    void search(i64* indices, const T* x, i64 width) const {
+        using Indices = decltype(Vec<T>{} < Vec<T>{});
         constexpr int N = LANES<T>;
         Vec<T> best[MAX_STRIP / N];
-        Places where[MAX_STRIP / N] = {};
+        Indices where[MAX_STRIP / N] = {};
         for (Vec<T>& each : best) each = splat(-LARGEST<T>);
-        for (int i = 0; i < reduced.size; i++, x += reduced.step)
+        for (int i = 0; i < reduced.size; i++, x += reduced.stride)
             each_vector<T>(width, [&](auto at) NF_LAMBDA {
                 const Vec<T> value = at.load(x) * sign, old = best[at.index / N];
-                const Places wins = ~(value <= old) & (old == old);
+                const Indices wins = ~(value <= old) & (old == old);
                 best[at.index / N] = wins ? value : old;
-                where[at.index / N] = wins ? Places{} + i : where[at.index / N];
+                where[at.index / N] = wins ? Indices{} + i : where[at.index / N];
             });
-        for (i64 j = 0; j < width; j++) places[j * output_step] = where[j / N][j % N];
+        for (i64 j = 0; j < width; j++) indices[j * output_stride] = where[j / N][j % N];
     }
 };
 
@@ -257,8 +263,8 @@ Kernel* make_reduction(Descriptor& desc) {
 
 Register sum("sum", make_reduction<Sum>), prod("prod", make_reduction<Prod>);
 Register max("max", make_reduction<Max>), min("min", make_reduction<Min>);
-Register argmax("argmax", make_floating<Position, true>);
-Register argmin("argmin", make_floating<Position, false>);
+Register argmax("argmax", make_floating<ArgReduction, true>);
+Register argmin("argmin", make_floating<ArgReduction, false>);
 
 }  // namespace
 }  // namespace nf

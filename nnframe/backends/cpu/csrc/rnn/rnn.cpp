@@ -1,18 +1,22 @@
-// A recurrent layer's steps in one direction, and their gradients. Where the batch is large, each
-// thread takes some sequences through all steps. Otherwise it owns some hidden units, so that its
-// weights stay in its cache, and the threads meet after each step.
+// All time steps of one direction of an LSTM, GRU or Elman layer, and their gradients.
+//
+// The input's projection is computed beforehand. Each step is a GEMM of the hidden state with the
+// recurrent weights, which are packed once, followed by the cell of cells.h. With a large batch,
+// each thread takes some sequences through all steps. Otherwise a thread owns some hidden units, so
+// that its weights stay in its cache, and there is a barrier after each step. It takes dense,
+// time-major float32 and float64 operands, and optional lengths of the sequences.
 #include <array>
 
 #include "../../../common/cells.h"
+#include "../common/vector_math.h"
 #include "../gemm/gemm.h"
 #include "../registry.h"
-#include "../common/vector_math.h"
 
 namespace nf {
 namespace {
 
 template <class T, class Cell>
-class Steps : public Kernel {
+class Recurrence : public Kernel {
 protected:
     static constexpr int GATES = Cell::GATES, STATES = Cell::STATES, SLOPES = Cell::SLOPES;
 
@@ -20,14 +24,13 @@ protected:
     bool reverse, ragged, training;
     i64 width;  // hidden units in a block, which is a panel of weights
     i64 blocks, batch_parts;
-    i64 packed;  // an offset in the workspace. A single step is a plain product, with this as
-                 // scratch
+    i64 packed;  // an offset in the workspace: the packed weights, or a single step's GEMM scratch
 
-    explicit Steps(Descriptor& r)
+    explicit Recurrence(Descriptor& r)
         : Kernel(r), steps(r.next()), batch(r.next()), hidden(r.next()), reverse(r.next()),
           ragged(r.next()), training(r.next()) {
-        // A step's threads meet again so soon that they pay off at a fraction of the usual work.
-        expect_cycles(std::min<i64>(steps, 4) * product_cycles<T>(batch, GATES * hidden, hidden));
+        // The threads stay awake between steps, so they pay off at a fraction of the usual work.
+        expect_cycles(std::min<i64>(steps, 4) * gemm_cycles<T>(batch, GATES * hidden, hidden));
         tiny &= steps <= 4, flush_denormals = interruptible = true;
         width = PANEL<T>;
         while (width > 2 * LANES<T> && ceil_div(hidden, width) < threads) width /= 2;
@@ -35,7 +38,7 @@ protected:
         batch_parts = std::min(ceil_div(threads, blocks), ceil_div(batch, MAX_ROWS));
         packed =
             add_workspace<T>(steps > 1 ? blocks * GATES * hidden * width
-                                   : threads * Product<T>::scratch_size(batch, GATES * hidden));
+                                       : threads * Gemm<T>::scratch_size(batch, GATES * hidden));
     }
 
     // The next of a launch's words, if the operand is there.
@@ -72,14 +75,14 @@ protected:
     // c = (c +) a times a packed panel.
     static void multiply(Matrix<T> c, Matrix<const T> a, const T* panel, i64 rows, i64 columns,
                          i64 depth, bool accumulate) {
-        Tile<T> tile;
-        tile.columns = int(columns), tile.b_step = packed_width<T>(columns);
-        i64 slices = ceil_div(depth, DEPTH);
+        Microkernel<T> micro;
+        micro.columns = int(columns), micro.b_stride = packed_width<T>(columns);
+        i64 slices = ceil_div(depth, KC);
         for (i64 slice = 0; slice < slices; slice++) {
             Range k = partition_range(depth, slices, slice);
-            tile.b = panel + k.begin * tile.b_step, tile.depth = k.size();
-            tile.accumulate = accumulate || slice > 0;
-            tile.multiply(c, a.from(0, k.begin), rows);
+            micro.b = panel + k.begin * micro.b_stride, micro.depth = k.size();
+            micro.accumulate = accumulate || slice > 0;
+            micro.multiply(c, a.from(0, k.begin), rows);
         }
     }
 };
@@ -89,8 +92,8 @@ protected:
     for (int i = 0; i < count; i++)
 
 template <class T, class Cell>
-class Forward : public Steps<T, Cell> {
-    using Base = Steps<T, Cell>;
+class Forward : public Recurrence<T, Cell> {
+    using Base = Recurrence<T, Cell>;
     using Base::batch, Base::hidden, Base::steps, Base::width, Base::training, Base::next;
     using Base::GATES, Base::SLOPES, Base::STATES;
 
@@ -100,8 +103,8 @@ class Forward : public Steps<T, Cell> {
         T *y, *last[STATES], *previous, *slopes;
     };
 
-    i64 product_step = odd_lines<T>(GATES * hidden);
-    i64 products = this->template add_workspace<T>(batch * product_step);
+    i64 product_stride = padded_stride<T>(GATES * hidden);
+    i64 products = this->template add_workspace<T>(batch * product_stride);
     i64 spare = this->template add_workspace<T>(batch * hidden);
 
 public:
@@ -118,13 +121,13 @@ public:
         o.previous = next(words, training), o.slopes = next(words, training);
 
         Matrix<const T> weight{o.weight, 1, hidden};
-        Matrix<T> r{pointer<T>(*words, products), product_step};
+        Matrix<T> r{pointer<T>(*words, products), product_stride};
         T* panels = pointer<T>(*words, this->packed);
         if (steps == 1)
-            Product<T>{r, {o.first[0], hidden}, weight, batch, GATES * hidden, hidden}.run(
+            Gemm<T>{r, {o.first[0], hidden}, weight, batch, GATES * hidden, hidden}.run(
                 *this, this->threads, panels);
         else if (batch > FEW_ROWS) pack(panels, weight);
-        // Other tasks still read h while one writes it, so it alternates between two places.
+        // Other tasks still read h while one writes it, so it is double-buffered.
         auto after = [&](i64 step) {
             return (steps - step) % 2 ? o.last[0] : pointer<T>(*words, spare);
         };
@@ -134,8 +137,8 @@ public:
             if (steps > 1 && batch > FEW_ROWS) recur_packed(r, {h, hidden}, panels, own, part);
             else if (steps > 1) recur_by_dots(r, {h, hidden}, weight, units);
             for (i64 n = part.begin; n < part.end; n++)
-                advance(o, this->time_of(step), n, units, r.row(n), {h, c},
-                        {after(step), o.last[STATES - 1]});
+                forward_step(o, this->time_of(step), n, units, r.row(n), {h, c},
+                             {after(step), o.last[STATES - 1]});
         });
         return {};
     }
@@ -159,16 +162,16 @@ private:
         }
     }
 
-    // A few rows read the weights best as they lie.
+    // With few rows, dot products over the unpacked weights are faster.
     void recur_by_dots(Matrix<T> r, Matrix<const T> h, Matrix<const T> weight, Range units) const {
-        Product<T> product{r, h, weight, batch, GATES * hidden, hidden};
+        Gemm<T> product{r, h, weight, batch, GATES * hidden, hidden};
         for (i64 first = 0; first < GATES * hidden; first += hidden)
             product.run_by_dots({0, batch}, {first + units.begin, first + units.end});
     }
 
-    // Some units of sequence n, at time t.
-    void advance(const Operands& o, i64 t, i64 n, Range units, const T* product,
-                 std::array<const T*, 2> before, std::array<T*, 2> after) const {
+    // Applies the cell to some units of sequence n, at time t.
+    void forward_step(const Operands& o, i64 t, i64 n, Range units, const T* product,
+                      std::array<const T*, 2> before, std::array<T*, 2> after) const {
         const i64 H = hidden, j = units.begin, row = (t * batch + n) * H, own = n * H + j;
         const bool running = !o.lengths || t < o.lengths[n];
         each_vector<T>(units.size(), [&, o](auto at) NF_LAMBDA {
@@ -193,8 +196,8 @@ private:
 };
 
 template <class T, class Cell>
-class Backward : public Steps<T, Cell> {
-    using Base = Steps<T, Cell>;
+class Backward : public Recurrence<T, Cell> {
+    using Base = Recurrence<T, Cell>;
     using Base::batch, Base::hidden, Base::steps, Base::width, Base::next;
     using Base::GATES, Base::SLOPES, Base::STATES;
 
@@ -222,9 +225,9 @@ public:
         Matrix<T> dh{o.first[0], hidden}, dr{o.dr, depth};
         if (steps == 1) {
             this->parallel_ranges(batch, [&](Range part) {
-                for (i64 n = part.begin; n < part.end; n++) retreat(o, 0, n, {0, hidden});
+                for (i64 n = part.begin; n < part.end; n++) backward_step(o, 0, n, {0, hidden});
             });
-            Product<T>{dh, dr, {o.weight, hidden}, batch, hidden, depth, nullptr, true}.run(
+            Gemm<T>{dh, dr, {o.weight, hidden}, batch, hidden, depth, nullptr, true}.run(
                 *this, this->threads, panels);
             return {};
         }
@@ -240,13 +243,13 @@ public:
                                panels + block * depth * width, part.size(),
                                this->units_of(block).size(), depth, true);
             for (i64 n = part.begin; n < part.end && left; n++)
-                retreat(o, this->time_of(left - 1), n, units);
+                backward_step(o, this->time_of(left - 1), n, units);
         });
         return {};
     }
 
 private:
-    void retreat(const Operands& o, i64 t, i64 n, Range units) const {
+    void backward_step(const Operands& o, i64 t, i64 n, Range units) const {
         const i64 H = hidden, j = units.begin, row = (t * batch + n) * H, own = n * H + j;
         const bool running = !o.lengths || t < o.lengths[n];
         each_vector<T>(units.size(), [&, o](auto at) NF_LAMBDA {
@@ -275,12 +278,13 @@ Kernel* make_for_cell(Descriptor& desc) {
 }
 
 template <template <class, class> class K>
-Kernel* make_steps(Descriptor& desc) {
+Kernel* make_recurrence(Descriptor& desc) {
     return desc.next() == sizeof(float) ? make_for_cell<K, float>(desc)
-                                          : make_for_cell<K, double>(desc);
+                                        : make_for_cell<K, double>(desc);
 }
 
-Register recur("recur", make_steps<Forward>), recur_grad("recur_grad", make_steps<Backward>);
+Register recur("recur", make_recurrence<Forward>),
+    recur_grad("recur_grad", make_recurrence<Backward>);
 
 }  // namespace
 }  // namespace nf

@@ -1,4 +1,4 @@
-// A whole program's launches as one call.
+// Runs the launches of a compiled program in one native call, without the GIL.
 #include "launch.h"
 
 namespace nf {

@@ -9,8 +9,8 @@
 
 namespace nf {
 
-// Lets go of the GIL for as long as it lives. On the main thread it takes it back now and then to
-// run Python's signal handlers, and once one of them has raised, the work is to stop.
+// Releases the GIL for its lifetime. On the main thread it periodically reacquires the GIL to run
+// Python's signal handlers. Once a handler has raised, the work should stop.
 class InterruptScope {
 public:
     InterruptScope() : state(PyEval_SaveThread()) {}

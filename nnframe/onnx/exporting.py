@@ -14,12 +14,19 @@ from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, refuse
 from nnframe.nn.modules.module import Module
-from nnframe.onnx.comparing import difference
-from nnframe.onnx.landmarks import landmarks
+from nnframe.onnx.branch_sizes import landmarks
+from nnframe.onnx.dynamic_shapes import (
+    MAX_FREE,
+    GeneralGraph,
+    Shape,
+    Sizes,
+    not_free,
+    special_traces,
+)
+from nnframe.onnx.equivalence import difference
+from nnframe.onnx.ir import OPSET, Value, element_type, in_order
 from nnframe.onnx.loading import as_module
-from nnframe.onnx.sizes import MAX_FREE, GeneralGraph, Shape, Sizes, not_free, special_traces
 from nnframe.onnx.tracing import trace, window
-from nnframe.onnx.values import OPSET, Value, element_type, in_order
 
 MAX_BYTES = 2_000_000_000  # of weights, which leaves the nodes room in a protobuf's 2 GiB
 Axes = Mapping[str, Mapping[int, str] | Sequence[int]]

@@ -15,7 +15,7 @@ from nnframe.nn.modules.container import ParameterDict
 from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.onnx.operators import OPERATORS
-from nnframe.onnx.operators.table import readers
+from nnframe.onnx.operators.registry import readers
 
 
 class Input(NamedTuple):

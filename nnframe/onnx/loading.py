@@ -17,7 +17,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, FileError
 from nnframe.onnx.graph import Graph, Input, Node
 from nnframe.onnx.operators import OPERATORS
-from nnframe.onnx.operators.table import dtype_of
+from nnframe.onnx.operators.registry import dtype_of
 from nnframe.ops.io.interop import tensor
 from nnframe.serialization.shards import beside
 

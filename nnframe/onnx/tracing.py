@@ -17,9 +17,9 @@ from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, TraceError, users_call
 from nnframe.nn.modules.module import Module
-from nnframe.onnx.scalars import elementwise
+from nnframe.onnx.elementwise import elementwise
+from nnframe.onnx.ir import Value, iota, node, numbers, refused, reshape
 from nnframe.onnx.translations import TRANSLATIONS, viewed
-from nnframe.onnx.values import Value, iota, node, numbers, refused, reshape
 
 
 class View(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnframe.core import dtypes
 from nnframe.core.backend import Call
-from nnframe.onnx.values import Value, cast, iota, node, numbers, parts, refused, reshape, source
+from nnframe.onnx.ir import Value, cast, iota, node, numbers, parts, refused, reshape, source
 from nnframe.ops.nn.pool import Axis
 
 GATES = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2)}  # ONNX's gates, by their places among ours

@@ -20,7 +20,7 @@ from nnframe.core.device import DeviceLike
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError, DTypeError, FileError, refuse
 from nnframe.serialization import pytorch, safetensors, shards
-from nnframe.serialization.blocks import Place, views_of
+from nnframe.serialization.storages import Place, views_of
 from nnframe.serialization.structure import Builder, Flattener
 
 FORMAT = 2

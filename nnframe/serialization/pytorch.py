@@ -20,7 +20,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError, FileError
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.io.interop import tensor
-from nnframe.serialization.blocks import WIDER, Block, Place, Window, read_into
+from nnframe.serialization.storages import WIDER, Block, Place, Window, read_into
 from nnframe.serialization.unpickling import Unpickler, set_attributes
 from nnframe.sparse.creation import sparse_csr_tensor
 

@@ -17,7 +17,7 @@ from nnframe.core.spec import dense_strides
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, FileError
-from nnframe.serialization.blocks import Block, Place, Views, Window, read_into, write_from
+from nnframe.serialization.storages import Block, Place, Views, Window, read_into, write_from
 
 MAX_HEADER = 100_000_000  # bytes, as the format prescribes
 METADATA = "__metadata__"

@@ -1,15 +1,15 @@
 """ONNX's operators in Tensor ops. Importing a family adds it to the table."""
 
 from nnframe.onnx.operators import (  # noqa: F401
-    arithmetic,
+    conv_pool,
+    elementwise,
     indexing,
     layers,
     recurrent,
     reductions,
     resize,
     shapes,
-    windows,
 )
-from nnframe.onnx.operators.table import OPERATORS
+from nnframe.onnx.operators.registry import OPERATORS
 
 __all__ = ["OPERATORS"]

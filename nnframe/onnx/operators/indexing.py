@@ -7,7 +7,7 @@ from typing import Any
 import nnframe as nf
 from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
-from nnframe.onnx.operators.table import OPERATORS, choice, operator
+from nnframe.onnx.operators.registry import OPERATORS, choice, operator
 from nnframe.ops.indexing.gather_scatter import IndexOptions, take
 
 _REDUCTIONS = {

@@ -10,7 +10,7 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
-from nnframe.onnx.operators.table import OPERATORS, choice, operator
+from nnframe.onnx.operators.registry import OPERATORS, choice, operator
 
 
 @operator("Gemm")

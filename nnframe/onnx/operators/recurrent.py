@@ -12,7 +12,7 @@ from nnframe.core import settings
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.nn.utils.rnn import checked_lengths
-from nnframe.onnx.operators.table import OPERATORS, choice
+from nnframe.onnx.operators.registry import OPERATORS, choice
 from nnframe.onnx.translations import GATES
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.nn import rnn_cells as cells

@@ -9,7 +9,7 @@ from typing import Any
 
 import nnframe as nf
 from nnframe.core.tensor import Tensor
-from nnframe.onnx.operators.table import OPERATORS, Ints
+from nnframe.onnx.operators.registry import OPERATORS, Ints
 
 
 def _extreme(largest: bool, x: Tensor, axes: list[int]) -> Tensor:

@@ -14,7 +14,7 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.onnx.operators.indexing import gather
-from nnframe.onnx.operators.table import Floats, Ints, choice, operator
+from nnframe.onnx.operators.registry import Floats, Ints, choice, operator
 
 # Where the outputs `i` lie in an axis of `size` that is scaled to `size * scale`.
 _SOURCES: dict[str, Callable[[Array, int, float], Array]] = {

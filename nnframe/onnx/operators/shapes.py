@@ -14,7 +14,7 @@ from nnframe.core.dtypes import by_name
 from nnframe.core.spec import axis_of
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
-from nnframe.onnx.operators.table import OPERATORS, Ints, choice, dtype_of, operator
+from nnframe.onnx.operators.registry import OPERATORS, Ints, choice, dtype_of, operator
 
 _ZERO = np.zeros(1, np.float32)
 

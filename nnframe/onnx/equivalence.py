@@ -17,7 +17,7 @@ from nnframe.core.modes import Autocast, using
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.nn.modules.module import Module
-from nnframe.onnx.values import Value, in_order
+from nnframe.onnx.ir import Value, in_order
 from nnframe.ops.io.interop import tensor, values
 
 MAX_ELEMENTS = 1 << 28  # of any one tensor in a graph that is run

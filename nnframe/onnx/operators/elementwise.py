@@ -8,7 +8,7 @@ from functools import reduce
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe.core.tensor import Tensor
-from nnframe.onnx.operators.table import OPERATORS, dtype_of, operator
+from nnframe.onnx.operators.registry import OPERATORS, dtype_of, operator
 
 _SAME = """
 Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Neg

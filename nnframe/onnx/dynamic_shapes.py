@@ -18,8 +18,8 @@ import numpy as np
 from nnframe.core import dtypes
 from nnframe.core.storage import Array
 from nnframe.errors import ArgumentError, TraceError
+from nnframe.onnx.ir import Value, cast, in_order, node, numbers
 from nnframe.onnx.tracing import window
-from nnframe.onnx.values import Value, cast, in_order, node, numbers
 
 MAX_FREE = 4  # each doubles the number of traces
 HUGE = 1 << 20  # traces run on shapes alone, so this costs no more than a small size

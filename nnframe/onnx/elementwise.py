@@ -8,7 +8,7 @@ from functools import partial
 from nnframe.core import dtypes
 from nnframe.core.backend import Call
 from nnframe.core.fusion_group import ScalarOp
-from nnframe.onnx.values import Value, cast, node, numbers, refused
+from nnframe.onnx.ir import Value, cast, node, numbers, refused
 
 _SAME = """
 abs acos acosh add asin asinh atan atanh ceil cos cosh div erf exp floor log mul neg pow round

@@ -12,7 +12,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.nn.functional.conv import convolve
 from nnframe.nn.functional.conv_transpose import convolve_transposed
-from nnframe.onnx.operators.table import Ints, choice, operator
+from nnframe.onnx.operators.registry import Ints, choice, operator
 from nnframe.ops.checks import per_axis
 from nnframe.ops.nn.batch_norm import by_channel
 

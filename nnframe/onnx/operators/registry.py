@@ -19,7 +19,7 @@ from nnframe._utils.lazy_import import extra
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
-from nnframe.onnx.values import element_type
+from nnframe.onnx.ir import element_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Floats = list[float] | None

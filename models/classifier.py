@@ -8,7 +8,7 @@ from nnframe import Tensor, nn
 
 
 class LSTMClassifier(nn.Module):
-    """Tokens (batch, steps) to logits (batch, classes), from each row's last state."""
+    """The model maps tokens (batch, steps) to logits (batch, classes), by each row's last state."""
 
     def __init__(
         self,

@@ -13,11 +13,11 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modes import in_mode
 from nnframe.ops.checks import check_counts
 
-SPREAD = 0.02  # of the first weights
+INIT_STD = 0.02  # of the initial weights
 
 
 class Cache(NamedTuple):
-    """The keys and values so far. No shape changes as it fills, so one trace serves every token."""
+    """The KV cache. No shape changes as it fills, so one trace serves every token."""
 
     layers: list[tuple[Tensor, Tensor]]  # each (batch, heads, room, head size)
     position: Tensor  # the number of tokens held
@@ -26,9 +26,9 @@ class Cache(NamedTuple):
 class Projection(nn.Module):
     """A linear layer whose weight is (inputs, outputs)."""
 
-    def __init__(self, inputs: int, outputs: int, spread: float = SPREAD) -> None:
+    def __init__(self, inputs: int, outputs: int, std: float = INIT_STD) -> None:
         super().__init__()
-        self.weight = nn.Parameter(nf.empty(inputs, outputs).normal_(0, spread))
+        self.weight = nn.Parameter(nf.empty(inputs, outputs).normal_(0, std))
         self.bias = nn.Parameter(nf.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -36,11 +36,11 @@ class Projection(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, dropout: float, spread: float) -> None:
+    def __init__(self, width: int, heads: int, dropout: float, std: float) -> None:
         super().__init__()
         self.heads, self.dropout = heads, dropout
         self.c_attn = Projection(width, 3 * width)
-        self.c_proj = Projection(width, width, spread)
+        self.c_proj = Projection(width, width, std)
 
     def forward(self, x: Tensor, places: Tensor, past: tuple[Tensor, Tensor] | None) -> Tensor:
         query, key, value = self.c_attn(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
@@ -57,15 +57,15 @@ class Attention(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, heads: int, dropout: float, eps: float, spread: float) -> None:
+    def __init__(self, width: int, heads: int, dropout: float, eps: float, std: float) -> None:
         super().__init__()
         self.ln_1 = nn.LayerNorm(width, eps)
-        self.attn = Attention(width, heads, dropout, spread)
+        self.attn = Attention(width, heads, dropout, std)
         self.ln_2 = nn.LayerNorm(width, eps)
         self.mlp = nn.Sequential()
         self.mlp.add_module("c_fc", Projection(width, 4 * width))
         self.mlp.add_module("act", nn.GELU("tanh"))
-        self.mlp.add_module("c_proj", Projection(4 * width, width, spread))
+        self.mlp.add_module("c_proj", Projection(4 * width, width, std))
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, places: Tensor, past: tuple[Tensor, Tensor] | None) -> Tensor:
@@ -75,14 +75,14 @@ class Block(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Tokens (batch, steps) to their features."""
+    """The decoder maps tokens (batch, steps) to their hidden states."""
 
     def __init__(
         self, vocabulary: int, positions: int, blocks: list[Block], width: int, p: float, eps: float
     ) -> None:
         super().__init__()
         self.wte, self.wpe = (
-            nn.Embedding.from_pretrained(nf.empty(rows, width).normal_(0, SPREAD), freeze=False)
+            nn.Embedding.from_pretrained(nf.empty(rows, width).normal_(0, INIT_STD), freeze=False)
             for rows in (vocabulary, positions)
         )
         self.drop = nn.Dropout(p)
@@ -114,7 +114,7 @@ def _check_tokens(tokens: Tensor, most: int) -> None:
 
 
 class GPT2(nn.Module):
-    """Tokens (batch, steps) to the logits (batch, steps, vocabulary) of each one's successor."""
+    """GPT-2 maps tokens (batch, steps) to next-token logits (batch, steps, vocabulary)."""
 
     def __init__(
         self,
@@ -132,10 +132,10 @@ class GPT2(nn.Module):
         if n_embd % n_head:
             raise ArgumentError(f"GPT2: n_head={n_head} must divide n_embd={n_embd}.")
         self.n_positions, self.n_head = n_positions, n_head
-        eps, spread = layer_norm_epsilon, SPREAD / math.sqrt(2 * n_layer)
-        blocks = [Block(n_embd, n_head, dropout, eps, spread) for _ in range(n_layer)]
+        eps, std = layer_norm_epsilon, INIT_STD / math.sqrt(2 * n_layer)
+        blocks = [Block(n_embd, n_head, dropout, eps, std) for _ in range(n_layer)]
         self.transformer = Decoder(vocab_size, n_positions, blocks, n_embd, dropout, eps)
-        self.lm_head = nn.Linear(n_embd, 1, bias=False)  # which takes the embedding's table
+        self.lm_head = nn.Linear(n_embd, 1, bias=False)  # tied to the embedding
         self.lm_head.weight, self.lm_head.out_features = self.transformer.wte.weight, vocab_size
 
     def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
@@ -144,7 +144,7 @@ class GPT2(nn.Module):
         return logits
 
     def new_cache(self, batch: int, room: int) -> Cache:
-        """An empty cache for `batch` rows of up to `room` tokens."""
+        """Return an empty KV cache for `batch` rows of up to `room` tokens."""
         table = self.transformer.wte.weight
         shape = (batch, self.n_head, room, table.shape[1] // self.n_head)
         layers = [(table.new_zeros(shape), table.new_zeros(shape)) for _ in self.transformer.h]
@@ -160,7 +160,7 @@ class GPT2(nn.Module):
         generator: nf.Generator | None = None,
         compile: bool = True,
     ) -> Tensor:
-        """The tokens and their continuation, without dropout. A temperature of 0 is greedy."""
+        """Return the tokens and their continuation, without dropout. Temperature 0 is greedy."""
         _check_tokens(tokens, self.n_positions)
         check_counts("generate", max_new_tokens=max_new_tokens, top_k=1 if top_k is None else top_k)
         if not 0 <= temperature < math.inf:
@@ -174,7 +174,7 @@ class GPT2(nn.Module):
 
         def following(latest: Tensor) -> Tensor:
             logits = self.lm_head(self.transformer(latest, cache)[:, -1])
-            return _choose(logits.float(), temperature, top_k, generator)
+            return _sample(logits.float(), temperature, top_k, generator)
 
         step = nf.compile(following, disable=not compile)
         with in_mode(self, training=False), nf.no_grad():
@@ -184,14 +184,14 @@ class GPT2(nn.Module):
         return nf.cat(pieces, 1)
 
 
-def _choose(
+def _sample(
     logits: Tensor, temperature: float, top_k: int | None, generator: nf.Generator | None
 ) -> Tensor:
-    """One token for each row of logits, as a column."""
+    """Sample one token for each row of logits, as a column."""
     if temperature == 0:
         return logits.argmax(1, keepdim=True)
     if top_k is not None and top_k < logits.shape[1]:
         best, tokens = logits.topk(top_k)
-        return tokens.gather(1, _choose(best, temperature, None, generator))
+        return tokens.gather(1, _sample(best, temperature, None, generator))
     weights = ((logits - logits.amax(1, keepdim=True)) / temperature).exp()
     return nf.multinomial(weights, 1, generator=generator)

@@ -9,7 +9,7 @@ State = tuple[Tensor, Tensor]
 
 
 class LSTMLanguageModel(nn.Module):
-    """Tokens (batch, steps) to the logits (batch, steps, vocabulary) of each one's successor."""
+    """The model maps tokens (batch, steps) to next-token logits (batch, steps, vocabulary)."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class LSTMLanguageModel(nn.Module):
         self.decoder = nn.Linear(hidden_size, vocab_size)
 
     def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        """Also returns the state, from which the next call can go on."""
+        """Return the logits, and the state from which the next call can continue."""
         if tokens.ndim != 2:
             raise ShapeError(
                 f"LSTMLanguageModel: tokens must have 2 dims, not the shape {tuple(tokens.shape)}."

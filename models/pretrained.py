@@ -155,7 +155,7 @@ def _read_weights(source: PathLike, revision: str | None) -> Weights:
 def from_pretrained(
     name_or_folder: PathLike, *, num_classes: int | None = None, revision: str | None = None
 ) -> nn.Module:
-    """A trained model in eval mode. With `num_classes`, its head is a new linear layer."""
+    """Load a pretrained model in eval mode. With `num_classes`, its head is a new linear layer."""
     if num_classes is not None:
         check_counts("from_pretrained", num_classes=num_classes)
     config = _read_config(_file(name_or_folder, "config.json", revision))

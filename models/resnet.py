@@ -133,7 +133,7 @@ def resnet50(num_classes: int = 1000, **options: Any) -> ResNet:
 
 
 def resnet20(num_classes: int = 10) -> nn.Module:
-    """The network for small images such as CIFAR's: three stages of 16, 32 and 64 channels."""
+    """Build ResNet-20, for small images such as CIFAR's: stages of 16, 32 and 64 channels."""
     return nn.Sequential(
         OrderedDict(
             conv1=nn.Conv2d(3, 16, 3, padding=1, bias=False),

@@ -1,4 +1,4 @@
-"""Stopping at the first NaN or infinity."""
+"""Anomaly detection, which raises at the first op that gives NaN or an infinity."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.diagnostics.statistics import Description, describe
 from nnframe.errors import AnomalyError
 
-LISTED = 6  # inputs; an optimizer's launch has hundreds
+MAX_INPUTS = 6  # inputs; an optimizer's launch has hundreds
 
 
 def _value(x: Tensor) -> float:
@@ -28,14 +28,14 @@ def _is_finite(x: Tensor) -> bool:
 
 
 def _is_constant(x: Tensor) -> bool:
-    """A number that an infinite one may follow from, as in `best = tensor(inf) * 2`."""
+    """Return whether `x` is a scalar that may be infinite on purpose, as `tensor(inf)` is."""
     return x._spec.immediate or (x.ndim == 0 and bool(x > -math.inf))
 
 
 class detect_anomaly(Observer):
     """Inside the block, the first op that gives NaN or an infinity raises, in any thread.
 
-    An infinity that comes from a mask is let through, unless it reaches a product or a loss.
+    An infinity that comes from a mask is let through, unless it reaches a matmul or a loss.
     Compiled functions run eagerly meanwhile.
     """
 
@@ -55,7 +55,9 @@ class detect_anomaly(Observer):
         ]
         was_masked = bool(backups) and self._has_mask(event)
         launch()
-        seen = [y for y in event.outputs if y._storage.nbytes]  # not a fused formula's own parts
+        seen = [
+            y for y in event.outputs if y._storage.nbytes
+        ]  # a fused op's intermediates have none
         if not (bad := [y for y in seen if not _is_finite(y)]):
             return
         has_nan, result = any(y.isnan().any() for y in bad), describe(bad[0])
@@ -86,12 +88,12 @@ def _report(event: LaunchEvent, kind: str, result: Description) -> str:
     name = (is_inner and origin.maker) or title(event)
     inputs: Sequence[tuple[int, Tensor]] = list(enumerate(event.inputs))
     tainted = [i for i, x in inputs if not x._spec.immediate and not _is_finite(x)]
-    if len(inputs) > LISTED:
+    if len(inputs) > MAX_INPUTS:
         inputs = [(i, x) for i, x in inputs if i in tainted or str(x._spec) == result.what]
     lines = [f"{name} gave {kind} in {origin}."]
     lines += [
         f"  input {i}: {_value(x) if x._spec.immediate else describe(x)}"
-        for i, x in inputs[:LISTED]
+        for i, x in inputs[:MAX_INPUTS]
     ]
     lines.append(f"  result:  {result}")
     if tainted:
@@ -101,16 +103,16 @@ def _report(event: LaunchEvent, kind: str, result: Description) -> str:
     return "\n".join(lines)
 
 
-_standing = detect_anomaly()
+_global_detector = detect_anomaly()
 
 
 class set_detect_anomaly:
     """Switch `detect_anomaly` on or off from now on, or for a `with` block."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
-        self._before = _standing in observers
+        self._before = _global_detector in observers
         if (wanted := bool(mode and check_nan)) != self._before:
-            (observers.append if wanted else observers.remove)(_standing)
+            (observers.append if wanted else observers.remove)(_global_detector)
 
     def __enter__(self) -> None:
         pass

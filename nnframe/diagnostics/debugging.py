@@ -1,4 +1,4 @@
-"""Logging each op and waiting for it, so that a fault on the device names its op."""
+"""Debug mode logs each op and waits for it, so that an error on the device names its op."""
 
 from __future__ import annotations
 

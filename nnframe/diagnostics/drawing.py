@@ -1,4 +1,4 @@
-"""A tape or a compiled program as a picture."""
+"""Graphviz drawings of an autograd graph or a compiled program."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.nn.modules.module import Module
 
-MAX_BOXES = 2000
-Box = tuple[int, list[str], set[int]]  # its number, its lines, and the boxes that lead to it
+MAX_VERTICES = 2000
+Vertex = tuple[int, list[str], set[int]]  # its id, its label's lines and its predecessors
 
 
-def _tape(tensor: Tensor, names: dict[int, str]) -> Iterator[Box]:
+def _tape(tensor: Tensor, names: dict[int, str]) -> Iterator[Vertex]:
     if (edge := tensor._current_edge()) is None:
         raise ArgumentError("draw: this tensor has no tape, as it does not require grad.")
     stack, seen = [edge[0]], {edge[0]}
@@ -36,7 +36,7 @@ def _tape(tensor: Tensor, names: dict[int, str]) -> Iterator[Box]:
         seen.update(sources)
 
 
-def _program(executable: Executable) -> Iterator[Box]:
+def _program(executable: Executable) -> Iterator[Vertex]:
     writers: dict[Storage, int] = {}
     for i, step in enumerate(executable.program.instructions):
         layer = getattr(executable.origins.of(step), "layer", "")
@@ -46,13 +46,13 @@ def _program(executable: Executable) -> Iterator[Box]:
 
 
 def draw(subject: Any, path: PathLike | None = None, *, model: Module | None = None) -> Any:
-    """A Graphviz graph of a tensor's tape, or of a compiled function's last program.
+    """Return a Graphviz graph of a tensor's tape, or of a compiled function's last program.
 
     `model` gives the parameters their names. The suffix of `path` chooses the format; all but
     ".dot" need Graphviz's program `dot`. A notebook shows the result as it is.
     """
     if isinstance(subject, Tensor):
-        boxes = _tape(
+        vertices = _tape(
             subject, {id(x): name for name, x in model.named_parameters()} if model else {}
         )
     elif not hasattr(subject, "_last_step"):
@@ -60,9 +60,11 @@ def draw(subject: Any, path: PathLike | None = None, *, model: Module | None = N
     elif (step := subject._last_step()) is None:
         raise ArgumentError("draw: this function has no program yet. Call it first.")
     else:
-        boxes = _program(step.executable)
-    if len(listed := list(islice(boxes, MAX_BOXES + 1))) > MAX_BOXES:
-        raise ArgumentError(f"draw: there are more than {MAX_BOXES} ops. Draw a part of the model.")
+        vertices = _program(step.executable)
+    if len(listed := list(islice(vertices, MAX_VERTICES + 1))) > MAX_VERTICES:
+        raise ArgumentError(
+            f"draw: there are more than {MAX_VERTICES} ops. Draw a part of the model."
+        )
     graphviz = extra("graphviz", "plots")
     graph = graphviz.Digraph(node_attr={"shape": "box", "fontname": "sans-serif", "fontsize": "10"})
     for number, lines, sources in listed:

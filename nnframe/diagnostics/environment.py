@@ -25,7 +25,7 @@ PACKAGES = ("numpy", "safetensors", "cupy", "nvidia-cudnn", "nvidia-cublas", "mp
 
 
 def bandwidth(device: Device) -> float:
-    """Bytes read and written in a second, by the fastest of some large copies."""
+    """Return the bytes read and written per second by the fastest of some large copies."""
     source, target = ones(COPIED // 4, device=device), empty(COPIED // 4, device=device)
     times = []
     for _ in range(5):

@@ -26,7 +26,7 @@ from nnframe.diagnostics.tables import Report, count_text, table
 
 MAX_SPANS = 200_000  # a trace keeps the last ones; the tables count all
 MAX_PENDING = 1000  # GPU launches that have not been waited for
-WIDEST = 40  # characters of an op's name
+MAX_NAME_WIDTH = 40  # characters of an op's name
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Totals:
     calls: int = 0
     seconds: float = 0  # on the device
     python: float = 0  # seconds on the host since the launch before
-    flops: int = 0  # of products, convolutions and recurrences
+    flops: int = 0  # of matmuls, convolutions and recurrences
     nbytes: int = 0  # of the operands
     workspace: int = 0  # the largest
 
@@ -61,7 +61,7 @@ class _Span(NamedTuple):
 
 
 class profile(Observer, Report):
-    """Times the launches of its block. Print it for the heaviest ops and layers.
+    """Time the launches in a `with` block. Printing it lists the slowest ops and layers.
 
     `ops` has the totals by op and kernel, `layers` by layer, and `transfers` those between devices.
     """
@@ -72,7 +72,7 @@ class profile(Observer, Report):
         self.transfers = Totals()
         self._spans: deque[_Span] = deque(maxlen=MAX_SPANS)
         self._pending: list[tuple[_Span, cuda.Event, cuda.Event]] = []
-        self._models: dict[str, dict[int, int]] = defaultdict(dict)  # that have a layer so named
+        self._models: dict[str, dict[int, int]] = defaultdict(dict)  # numbered, by layer name
         self._lock, self._idle_since = threading.RLock(), time.perf_counter()
 
     def __enter__(self) -> Self:
@@ -112,7 +112,7 @@ class profile(Observer, Report):
         end.record(stream)
         self._pending.append((span, start, end))
         if len(self._pending) > MAX_PENDING:
-            self._settle()
+            self._wait_for_pending()
 
     def _count(self, span: _Span) -> None:
         with self._lock:
@@ -122,7 +122,7 @@ class profile(Observer, Report):
             if span.name == TRANSFER.name:
                 self.transfers.add(span.totals)
 
-    def _settle(self) -> None:
+    def _wait_for_pending(self) -> None:
         with self._lock:
             pending, self._pending = self._pending, []
         for span, start, end in pending:
@@ -132,17 +132,17 @@ class profile(Observer, Report):
 
     def __exit__(self, *error: object) -> None:
         super().__exit__()
-        self._settle()
+        self._wait_for_pending()
 
     def table(self, rows: int = 10) -> str:
-        """The heaviest ops, and the heaviest layers with their forward and backward passes."""
-        self._settle()
+        """Return tables of the slowest ops and layers. A layer's time includes its backward."""
+        self._wait_for_pending()
         whole = sum(x.seconds for x in self.ops.values())
-        heads = [">calls", ">ms", ">share", ">FLOP/s", ">bytes", ">workspace"]
+        headers = [">calls", ">ms", ">share", ">FLOP/s", ">bytes", ">workspace"]
 
         by_op = sorted(self.ops.items(), key=lambda pair: -pair[1].seconds)
         by_layer = sorted(self.layers.items(), key=lambda pair: -pair[1].seconds - pair[1].python)
-        ops = ([op[:WIDEST], *x.cells(whole), kernel] for (op, kernel), x in by_op[:rows])
+        ops = ([op[:MAX_NAME_WIDTH], *x.cells(whole), kernel] for (op, kernel), x in by_op[:rows])
         layers = ([name, *x.cells(whole), f"{x.python * 1e3:.2f}"] for name, x in by_layer[:rows])
         calls, python = (sum(vars(x)[key] for _, x in by_op) for key in ("calls", "python"))
         moved = size_text(self.transfers.nbytes / 2)
@@ -150,7 +150,10 @@ class profile(Observer, Report):
             f"{calls:,} launches took {whole * 1e3:.2f} ms, and Python {python * 1e3:.2f} between "
             f"them. {self.transfers.calls:,} transfers moved {moved}."
         )
-        tables = table(["op", *heads, "kernel"], ops), table(["layer", *heads, ">Python"], layers)
+        tables = (
+            table(["op", *headers, "kernel"], ops),
+            table(["layer", *headers, ">Python"], layers),
+        )
         return "\n\n".join([*tables, summary])
 
     def __str__(self) -> str:
@@ -158,7 +161,7 @@ class profile(Observer, Report):
 
     def export_chrome_trace(self, path: PathLike) -> None:
         """Write a timeline that https://ui.perfetto.dev opens, with a track for each device."""
-        self._settle()
+        self._wait_for_pending()
         events: list[dict[str, Any]] = []
         tracks: dict[str, int] = {}
         free_at: dict[str, float] = defaultdict(float)  # a GPU starts on an op after the last one

@@ -1,4 +1,4 @@
-"""What a tensor holds, in one line."""
+"""Summary statistics of a tensor's values."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Description(NamedTuple):
 
 
 def describe(tensor: Tensor) -> Description:
-    """A tensor's statistics. They are computed on its device, and only they are read from it."""
+    """Return a tensor's statistics, which are computed on its device."""
     if not isinstance(tensor, Tensor):
         raise not_a_tensor("describe", tensor)
     if is_tracing():

@@ -39,7 +39,7 @@ class Summary(Report):
     rows: list[Row]
     parameters: int
     trainable: int
-    flops: int  # of the forward pass: its products, convolutions and recurrences
+    flops: int  # of the forward pass: its matmuls, convolutions and recurrences
     memory: dict[str, int]  # bytes at the peak of an eager training step with Adam
 
     @property
@@ -60,8 +60,8 @@ class Summary(Report):
         )
 
 
-class _Rehearsal(GuardedTrace):
-    """It keeps no instruction, so storages die when they would in an eager run."""
+class _DryRun(GuardedTrace):
+    """This recorder counts FLOPs and peak memory. It keeps no storage alive, like eager mode."""
 
     def __init__(self) -> None:
         super().__init__(())
@@ -95,7 +95,7 @@ def _bytes(tensors: Any) -> int:
 
 
 def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
-    """Each layer's output, parameters and FLOPs, and the memory that training will need.
+    """Return each layer's output, parameters and FLOPs, and the memory that training will need.
 
     Nothing is computed and the model stays as it is.
     """
@@ -103,7 +103,7 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
         raise DTypeError(f"summary: expected a module, not a {type(model).__name__}.")
     model = getattr(type(model), "_orig_mod", model)
     trainable = [x for x in model.parameters() if x.requires_grad]
-    rehearsal, shapes = _Rehearsal(), dict[Module, Any]()
+    dry_run, shapes = _DryRun(), dict[Module, Any]()
 
     def note(module: Module, args: Any, output: Any) -> None:
         shapes.setdefault(module, tuple(tuple(y.shape) for y in tree_leaves(output, Tensor)))
@@ -115,7 +115,7 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
                 setattr(module, name, {})
             module.register_forward_hook(note)
         try:
-            with rehearsal.watching(partial(model), (), survey=False):
+            with dry_run.watching(partial(model), (), survey=False):
                 outputs = tree_leaves(model(*inputs, **keywords), Tensor)
                 if losses := [y.square().mean() for y in outputs if y.requires_grad and trainable]:
                     del outputs
@@ -126,13 +126,13 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
     rows = []
     for module in model.modules():
         name, own = layer_name(model, module), sum(x.numel() for x in module.parameters(False))
-        if own or rehearsal.flops[name] or not any(True for _ in module.children()):
-            rows.append(Row(name, shapes.get(module, ()), own, rehearsal.flops[name]))
+        if own or dry_run.flops[name] or not any(True for _ in module.children()):
+            rows.append(Row(name, shapes.get(module, ()), own, dry_run.flops[name]))
     memory = {
         "weights": _bytes([*model.parameters(), *model.buffers()]),
         "Adam's state": sum(2 * x.numel() * x.dtype.compute.itemsize for x in trainable),
         "inputs": _bytes(tree_leaves((inputs, keywords), Tensor)),
-        "activations and gradients": rehearsal.peak,
+        "activations and gradients": dry_run.peak,
     }
     counts = (sum(x.numel() for x in tensors) for tensors in (model.parameters(), trainable))
-    return Summary(rows, next(counts), next(counts), rehearsal.flops.total(), memory)
+    return Summary(rows, next(counts), next(counts), dry_run.flops.total(), memory)

@@ -1,15 +1,15 @@
-"""Rows as aligned text."""
+"""Plain-text tables for the reports."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A column whose head starts with ">" is set to the right."""
-    cells = [[head.lstrip(">") for head in heads], *([str(x) for x in row] for row in rows)]
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Format rows as aligned text. A column whose header starts with ">" is right-aligned."""
+    cells = [[header.lstrip(">") for header in headers], *([str(x) for x in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells)]
-    sides = [">" if head.startswith(">") else "<" for head in heads]
+    sides = [">" if header.startswith(">") else "<" for header in headers]
     lines = ("  ".join(f"{x:{s}{w}}" for x, s, w in zip(row, sides, widths)) for row in cells)
     return "\n".join(line.rstrip() for line in lines)
 
@@ -22,7 +22,7 @@ def count_text(count: float) -> str:
 
 
 class Report:
-    """It shows as its text, in a notebook too."""
+    """A report's repr is its text, so that a notebook shows it too."""
 
     def __repr__(self) -> str:
         return str(self)

@@ -1,4 +1,4 @@
-"""A choice between 0 and 1."""
+"""The Bernoulli distribution."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A choice among categories."""
+"""The categorical distribution."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nnframe.ops.random import choices
 
 
 class Categorical(Distribution):
-    """Over the last dim of `probs` or of `logits`, which need not be normalised."""
+    """Categories lie along the last dim of `probs` or `logits`, which need not be normalised."""
 
     def __init__(
         self,

@@ -13,5 +13,5 @@ def validate(wanted: bool | None, valid: Tensor, rule: str) -> None:
 
 
 def smallest_probability(like: Tensor) -> float:
-    """How far a probability is kept from 0 and 1, so that its logarithms are finite."""
+    """Return how far a probability is kept from 0 and 1, so that its logarithms are finite."""
     return 2.0 ** (-52 if like.dtype.itemsize == 8 else -23)

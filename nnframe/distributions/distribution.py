@@ -1,4 +1,4 @@
-"""What every distribution has."""
+"""The base class of the distributions."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Distribution:
             return self.rsample(sample_shape)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """A sample that gradients pass through."""
+        """Draw a reparameterised sample, through which gradients flow."""
         raise NotImplementedError(f"{type(self).__name__} has no rsample. Use sample and log_prob.")
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ class Distribution:
 
 
 def parameters(*values: Tensor | float) -> Sequence[Tensor]:
-    """Tensors of one shape. Numbers take a tensor's dtype and device."""
+    """Broadcast parameters to tensors of one shape. Numbers take a tensor's dtype and device."""
     like = next((x for x in values if isinstance(x, Tensor)), full((), 0.0))
     return broadcast_tensors(
         *(x if isinstance(x, Tensor) else like.new_full((), x) for x in values)

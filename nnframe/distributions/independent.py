@@ -1,4 +1,4 @@
-"""Several draws, joined into one event."""
+"""Independent draws that count as one event."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from nnframe.errors import ArgumentError
 
 
 class Independent(Distribution):
-    """Another distribution, with the last dims of its batch counted as part of an event."""
+    """This reinterprets the last batch dims of another distribution as event dims."""
 
     def __init__(
         self,

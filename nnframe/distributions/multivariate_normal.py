@@ -1,4 +1,4 @@
-"""The normal distribution of vectors."""
+"""The multivariate normal distribution."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class MultivariateNormal(Distribution):
         else:
             valid = (matrix.triu(1) == 0).all(-1) & (matrix.diagonal(0, -2, -1) > 0)
             validate(validate_args, valid, f"{op}: scale_tril must be a Cholesky factor")
-        self._factor = matrix.tril()  # with only the batch that it was given
+        self._factor = matrix.tril()  # not broadcast to the batch shape
         self.loc = self.mean = self.mode = loc.expand(self._extended_shape())
         self.scale_tril = self._factor.expand(*self.loc.shape, -1)
 

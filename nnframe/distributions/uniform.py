@@ -1,4 +1,4 @@
-"""All values of an interval alike."""
+"""The uniform distribution on an interval."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ _ENTRIES = {"forward", "__call__", "__wrapped__", "_forward_hooks", "_forward_pr
 _SIZE_READERS = {"len", "shape", "size", "numel", "nelement", "nbytes"}
 _LIBRARIES = {"nnframe", "numpy", *sys.stdlib_module_names} - {"__main__"}
 _NUMBERS = (int, float, np.integer)
-MAX_CHOICES = 100  # a longer container holds data, so only its length can be a landmark
+MAX_CHOICES = 100  # a longer container holds data, so only its length can matter
 LARGEST = 1 << 24
 SMALL = range(1, 17)  # these also meet sums and products of sizes, as in `x.numel() == 12`
 
@@ -75,7 +75,7 @@ def _variables(x: Any) -> Mapping[str, Any]:
     return dict(vars(x))
 
 
-def landmarks(model: Module, arguments: Any) -> set[int]:
+def branch_sizes(model: Module, arguments: Any) -> set[int]:
     """Return the whole numbers that the forward pass can reach, each with its neighbours."""
     names = set(_ENTRIES)
     seen: dict[int, Any] = {}

@@ -1,4 +1,4 @@
-"""Free sizes, found by tracing at several and comparing the graphs.
+"""Dynamic shapes, found by tracing at several sizes and comparing the graphs.
 
 The graphs may differ only in whole numbers that are sums of products of the sizes, such as
 `12 * batch` or `steps - 1`. Those are fitted to some of the traces, and checked against the rest.
@@ -18,10 +18,10 @@ import numpy as np
 from nnframe.core import dtypes
 from nnframe.core.storage import Array
 from nnframe.errors import ArgumentError, TraceError
-from nnframe.onnx.ir import Value, cast, in_order, node, numbers
-from nnframe.onnx.tracing import window
+from nnframe.onnx.ir import Value, cast, node, numbers, topological_order
+from nnframe.onnx.tracing import view_key
 
-MAX_FREE = 4  # each doubles the number of traces
+MAX_DYNAMIC = 4  # each doubles the number of traces
 HUGE = 1 << 20  # traces run on shapes alone, so this costs no more than a small size
 Sizes = dict[str, int]
 Shape = list[int | str | None]
@@ -35,7 +35,7 @@ def _attempt(run: Run, sizes: Sizes) -> list[Value]:
     try:
         return run(sizes)
     except (TraceError, NotImplementedError) as error:  # outside a trace it would have worked
-        raise not_free(sizes, f"it cannot be traced: {error}") from error
+        raise not_dynamic(sizes, f"it cannot be traced: {error}") from error
     except Exception:
         return []
 
@@ -45,14 +45,14 @@ def _usual(given: Sizes) -> Sizes:
 
 
 def _traces(run: Run, given: Sizes) -> Iterator[tuple[Sizes, Any]]:
-    """First those to fit to. A size of 1 is avoided, as broadcasting makes it special."""
+    """Yield the traces to fit, then those to check. Size 1 is avoided, as it broadcasts."""
     high = _usual(given)
     for corner in product(*((size, size - 1) for size in high.values())):
         sizes = dict(zip(high, corner))
         try:
             outputs = run(sizes)
         except Exception as error:
-            raise not_free(sizes, f"it fails: {error}") from error
+            raise not_dynamic(sizes, f"it fails: {error}") from error
         yield sizes, outputs
     for name, size in high.items():
         for other in sorted({2, size - 2, 4 * size + 1009}):
@@ -71,13 +71,13 @@ def _nearly_largest(run: Run, sizes: Sizes, name: str) -> int:
     return works - 1
 
 
-def special_traces(
-    run: Run, given: Sizes, landmarks: Collection[int]
+def edge_case_traces(
+    run: Run, given: Sizes, branch_sizes: Collection[int]
 ) -> Iterator[tuple[Sizes, list[Value]]]:
-    """Trace at the example's sizes, at 1, at equal sizes, at the landmarks, and at the largest."""
+    """Trace at the example's sizes, at 1, at equal sizes, at `branch_sizes`, and at the largest."""
     high = _usual(given)
     special = [given, *(dict(zip(high, at)) for at in product(*((1, n) for n in high.values())))]
-    for size in sorted({*landmarks, *high.values()}):
+    for size in sorted({*branch_sizes, *high.values()}):
         special += [dict.fromkeys(high, size), *(high | {name: size} for name in high)]
     for sizes in {tuple(sizes.values()): sizes for sizes in special}.values():
         if outputs := _attempt(run, sizes):
@@ -87,7 +87,7 @@ def special_traces(
             yield sizes, outputs
 
 
-def not_free(sizes: Sizes, reason: str) -> ArgumentError:
+def not_dynamic(sizes: Sizes, reason: str) -> ArgumentError:
     listed = ", ".join(f"{name}={size}" for name, size in sizes.items()) or "the same sizes"
     return ArgumentError(
         f"export: no one graph serves all sizes of this model. With {listed}, {reason}\n"
@@ -95,9 +95,9 @@ def not_free(sizes: Sizes, reason: str) -> ArgumentError:
     )
 
 
-def _outline(outputs: Sequence[Value]) -> list[Any]:
-    """All about a graph but its arrays."""
-    places: dict[Any, int] = {value: i for i, value in enumerate(in_order(outputs))}
+def _structure(outputs: Sequence[Value]) -> list[Any]:
+    """Return everything about a graph except its arrays, for comparison."""
+    places: dict[Any, int] = {value: i for i, value in enumerate(topological_order(outputs))}
     return [places[x] for x in outputs] + [
         (x.op, x.attrs, x.dtype, [*map(places.get, x.inputs)], x.is_stored or x.data)
         for x in places
@@ -106,7 +106,7 @@ def _outline(outputs: Sequence[Value]) -> list[Any]:
 
 def _varies(versions: Sequence[Value]) -> bool:
     first = versions[0]
-    if first.op == "tensor" and len({window(x.data) for x in versions}) == 1:
+    if first.op == "tensor" and len({view_key(x.data) for x in versions}) == 1:
         return False
     return first.is_stored and len({(x.shape, x.array().tobytes()) for x in versions}) > 1
 
@@ -115,42 +115,42 @@ def _terms(names: Collection[str]) -> list[list[str]]:
     return [list(compress(names, used)) for used in product((0, 1), repeat=len(names))]
 
 
-def _products(sizes: Sizes) -> Array:
+def _monomials(sizes: Sizes) -> Array:
     return np.array([math.prod(map(sizes.__getitem__, term)) for term in _terms(sizes)], float)
 
 
-def _predicts(factors: Array, sizes: Sizes, x: Value) -> bool:
+def _predicts(coefficients: Array, sizes: Sizes, x: Value) -> bool:
     with np.errstate(over="ignore", invalid="ignore"):
-        fitted = np.tensordot(_products(sizes), factors, 1).astype(x.dtype.numpy)
+        fitted = np.tensordot(_monomials(sizes), coefficients, 1).astype(x.dtype.numpy)
     return np.array_equal(fitted, x.array())
 
 
-def _fitted(versions: Sequence[Value], probes: Sequence[Sizes]) -> Array:
-    """Return the factor of each product of sizes, for each of a stored value's numbers."""
+def _fit_coefficients(versions: Sequence[Value], probes: Sequence[Sizes]) -> Array:
+    """Fit each element of a stored value as a multilinear polynomial in the sizes."""
     for sizes, x in zip(probes, versions):
         if x.shape != versions[0].shape:
-            raise not_free(sizes, "it makes a tensor of another shape from Python's values.")
+            raise not_dynamic(sizes, "it makes a tensor of another shape from Python's values.")
     count = 2 ** len(probes[0])
     seen = np.array([x.array() for x in versions[:count]], np.float64)
-    table = np.array([_products(sizes) for sizes in probes[:count]])
-    factors = np.linalg.solve(table, seen.reshape(count, -1)).round().reshape(seen.shape)
+    table = np.array([_monomials(sizes) for sizes in probes[:count]])
+    coefficients = np.linalg.solve(table, seen.reshape(count, -1)).round().reshape(seen.shape)
     for sizes, x in zip(probes, versions):
-        if not np.isfinite(factors).all() or not _predicts(factors, sizes, x):
-            raise not_free(sizes, "it uses a number that is no sum of products of the sizes.")
-    return factors
+        if not np.isfinite(coefficients).all() or not _predicts(coefficients, sizes, x):
+            raise not_dynamic(sizes, "it uses a number that is no sum of products of the sizes.")
+    return coefficients
 
 
-def _formula(factors: Array, free: dict[str, Value]) -> Value:
+def _polynomial(coefficients: Array, free: dict[str, Value]) -> Value:
     addends = [
         reduce(lambda x, name: node("Mul", x, free[name]), term, numbers(factor))
-        for term, factor in zip(_terms(free), factors)
+        for term, factor in zip(_terms(free), coefficients)
         if factor.any()
     ]
     return reduce(lambda a, b: node("Add", a, b), addends)
 
 
 def _open_shape(versions: Sequence[Any]) -> Value | None:
-    """The shape for a Reshape, if -1 can stand for all that varies in it."""
+    """Return a Reshape's shape with -1 for the one size that varies, or None."""
     seen = np.array([x.inputs[1].data for x in versions])
     varies = (seen != seen[0]).any(0)
     return numbers(np.where(varies, -1, seen[0])) if varies.sum() == 1 and seen.min() > 0 else None
@@ -162,44 +162,45 @@ def _shape(versions: Sequence[Any], probes: Sequence[Sizes]) -> Shape:
     return [seen[0] if len(set(seen)) == 1 else named.get(seen) for seen in axes]
 
 
-class GeneralGraph:
-    """The `outputs` for any sizes, and their `shapes`. A size's place is an input and its axis."""
+class DynamicGraph:
+    """This graph's `outputs` hold for any sizes. `places` gives each size's input and axis."""
 
     def __init__(self, run: Run, given: Sizes, places: dict[str, tuple[str, int]]) -> None:
         probes, results = zip(*_traces(run, given))
-        self._outline = _outline(results[0])
+        self._structure = _structure(results[0])
         for sizes, outputs in zip(probes, results):
-            if _outline(outputs) != self._outline:
-                raise not_free(sizes, "it runs other ops.")
+            if _structure(outputs) != self._structure:
+                raise not_dynamic(sizes, "it runs other ops.")
         free = {
             size: node("Gather", node("Shape", Value("input", (), {}, dtypes.int64, name)), axis)
             for size, (name, axis) in places.items()
         }
-        every = list(zip(*map(in_order, results)))
+        every = list(zip(*map(topological_order, results)))
         self._values = [versions[0] for versions in every]
         self._open: dict[Value | None, Value] = {}  # what replaces the shape of a Reshape
-        self._factors: dict[Value, Array] = {}
+        self._coefficients: dict[Value, Array] = {}
         for versions in every:
             if versions[0].op == "Reshape" and (shape := _open_shape(versions)):
                 self._open[versions[0].inputs[1]] = shape
         general: dict[Any, Any] = dict(self._open)
         for versions in every:
             if (x := versions[0]) not in self._open and _varies(versions):
-                self._factors[x] = _fitted(versions, probes)
-                general[x] = cast(_formula(self._factors[x], free), x.dtype)
+                self._coefficients[x] = _fit_coefficients(versions, probes)
+                general[x] = cast(_polynomial(self._coefficients[x], free), x.dtype)
             x.inputs = tuple(general.get(each, each) for each in x.inputs)
         self.outputs: list[Value] = [general.get(x, x) for x in results[0]]
         self.shapes = [_shape(each, probes) for each in zip(*results)]
 
     def matches(self, sizes: Sizes, outputs: Sequence[Value]) -> bool:
         """Return whether it has the traced graph's ops and numbers at these sizes."""
-        return _outline(outputs) == self._outline and all(
-            self._holds(own, traced, sizes) for own, traced in zip(self._values, in_order(outputs))
+        return _structure(outputs) == self._structure and all(
+            self._holds(own, traced, sizes)
+            for own, traced in zip(self._values, topological_order(outputs))
         )
 
     def _holds(self, own: Value, traced: Value, sizes: Sizes) -> bool:
-        if own in self._factors:
-            return _predicts(self._factors[own], sizes, traced)
+        if own in self._coefficients:
+            return _predicts(self._coefficients[own], sizes, traced)
         if own in self._open:
             shape = self._open[own].data
             return len(shape) == len(traced.data) and ((shape == traced.data) | (shape < 0)).all()

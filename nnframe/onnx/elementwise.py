@@ -1,4 +1,4 @@
-"""Elementwise ops as ONNX nodes, by way of the groups that they are lowered to."""
+"""Translates elementwise ops to ONNX nodes, through the fusion groups that they lower to."""
 
 from __future__ import annotations
 

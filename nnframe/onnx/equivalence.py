@@ -1,4 +1,4 @@
-"""Whether two graphs with different ops compute the same, found by running both.
+"""Tests whether two graphs with different ops compute the same, by running both.
 
 At a size of 1, or one that fills a table, a trace lacks the broadcasts and slices that other sizes
 need. That alone is no reason to refuse a model.
@@ -17,7 +17,7 @@ from nnframe.core.modes import Autocast, using
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.nn.modules.module import Module
-from nnframe.onnx.ir import Value, in_order
+from nnframe.onnx.ir import Value, topological_order
 from nnframe.ops.io.interop import tensor, values
 
 MAX_ELEMENTS = 1 << 28  # of any one tensor in a graph that is run
@@ -52,7 +52,7 @@ def difference(
     examples: Examples,
 ) -> str | None:
     """Return how the traced graph departs from the general one, or None if it does not."""
-    nodes = in_order(traced)
+    nodes = topological_order(traced)
     largest = max(math.prod(x.shape or ()) for x in nodes if x.op != "tensor")
     if len(general) != len(traced) or largest > MAX_ELEMENTS:
         return "it runs other ops."
@@ -68,12 +68,12 @@ def difference(
                 actual = tree_leaves(runnable(general)(*inputs), Tensor)
             except Exception as error:
                 return f"it runs other ops, and the usual ones fail: {error}"
-            if reason := _departure(expected, actual):
+            if reason := _mismatch(expected, actual):
                 break
     return reason
 
 
-def _departure(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> str | None:
+def _mismatch(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> str | None:
     for a, b in zip(expected, actual):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             hint = " Does a squeeze() lack its dim?" * (a.ndim < b.ndim)

@@ -1,4 +1,4 @@
-"""A model to an ONNX file."""
+"""Exports a model to an ONNX file."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, refuse
 from nnframe.nn.modules.module import Module
-from nnframe.onnx.branch_sizes import landmarks
+from nnframe.onnx.branch_sizes import branch_sizes
 from nnframe.onnx.dynamic_shapes import (
-    MAX_FREE,
-    GeneralGraph,
+    MAX_DYNAMIC,
+    DynamicGraph,
     Shape,
     Sizes,
-    not_free,
-    special_traces,
+    edge_case_traces,
+    not_dynamic,
 )
 from nnframe.onnx.equivalence import difference
-from nnframe.onnx.ir import OPSET, Value, element_type, in_order
+from nnframe.onnx.ir import OPSET, Value, element_type, topological_order
 from nnframe.onnx.loading import as_module
-from nnframe.onnx.tracing import trace, window
+from nnframe.onnx.tracing import trace, view_key
 
 MAX_BYTES = 2_000_000_000  # of weights, which leaves the nodes room in a protobuf's 2 GiB
 Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
@@ -78,12 +78,12 @@ def export(
         )
 
     example = run({name: x.shape for name, x in inputs.items()})
-    _check_writable(in_order(example))
+    _check_writable(topological_order(example))
     names = _names("output", output_names, len(example))
     shapes = _input_shapes(inputs, names, dynamic_axes)
     places = {n: (k, i) for k, s in shapes.items() for i, n in enumerate(s) if isinstance(n, str)}
-    if len(places) > MAX_FREE:
-        raise ArgumentError(f"export: at most {MAX_FREE} sizes can be free, not {list(places)}.")
+    if len(places) > MAX_DYNAMIC:
+        raise ArgumentError(f"export: at most {MAX_DYNAMIC} sizes can be free, not {list(places)}.")
     given = {size: inputs[name].shape[axis] for size, (name, axis) in places.items()}
     for name, shape in shapes_at(given).items():
         if tuple(shape) != inputs[name].shape:
@@ -91,12 +91,12 @@ def export(
                 f"export: axes of one name have one size, so {name} should be of the shape "
                 f"{tuple(shape)}, not {tuple(inputs[name].shape)}."
             )
-    general = GeneralGraph(run_at, given, places)
-    for sizes, outputs in special_traces(run_at, given, landmarks(model, arguments)):
+    general = DynamicGraph(run_at, given, places)
+    for sizes, outputs in edge_case_traces(run_at, given, branch_sizes(model, arguments)):
         if not general.matches(sizes, outputs):  # other ops may still give the same values
             examples = [(inputs[name], shape) for name, shape in shapes_at(sizes).items()]
             if reason := difference(general.outputs, outputs, runnable, examples):
-                raise not_free(sizes, reason)
+                raise not_dynamic(sizes, reason)
 
     shapes |= zip(names, general.shapes)
     data = _proto(model, inputs, dict(zip(names, general.outputs)), shapes).SerializeToString()
@@ -117,7 +117,7 @@ def _names(kind: str, given: Sequence[str], count: int) -> list[str]:
 def _input_shapes(
     inputs: dict[str, Tensor], outputs: list[str], free: Axes | None
 ) -> dict[str, Shape]:
-    """With the free sizes by name. Those of the outputs follow from them."""
+    """Return the inputs' shapes, with a name in place of each dynamic size."""
     if free is None:
         batch = next((x.shape[:1] for x in inputs.values() if x.ndim), None)
         free = {name: {0: "batch"} for name, x in inputs.items() if x.shape[:1] == batch}
@@ -147,10 +147,10 @@ def _check_writable(values: Sequence[Value]) -> None:
 def _proto(
     model: Module, inputs: dict[str, Tensor], outputs: dict[str, Value], shapes: dict[str, Shape]
 ) -> Any:
-    """Parameters become initializers under their keys. All other tensors are Constant nodes."""
+    """Build the ModelProto. Parameters become initializers, and other tensors Constant nodes."""
     onnx = extra("onnx", "onnx")
     helper, from_array = onnx.helper, onnx.numpy_helper.from_array
-    keys: dict[Hashable, str] = {window(x): key for key, x in model.named_parameters()}
+    keys: dict[Hashable, str] = {view_key(x): key for key, x in model.named_parameters()}
     if taken := inputs.keys() & outputs.keys() or shapes.keys() & keys.values():
         raise ArgumentError(f"export: two inputs, outputs or weights are named {min(taken)!r}.")
     opsets = [helper.make_opsetid("", OPSET)]
@@ -162,14 +162,14 @@ def _proto(
     )
     graph = proto.graph
     names: dict[Value | None, str] = {None: ""}
-    for x in in_order(list(outputs.values())):
+    for x in topological_order(list(outputs.values())):
         name = f"/{x.op}_{len(names)}"
         if x.op == "input":
             name = x.data
         elif x.op == "part":
             name = f"{names[x.inputs[0]]}:{x.data}"
-        elif x.op == "tensor" and window(x.data) in keys:
-            name = keys[window(x.data)]
+        elif x.op == "tensor" and view_key(x.data) in keys:
+            name = keys[view_key(x.data)]
             graph.initializer.append(from_array(x.array(), name))
         elif x.is_stored:
             graph.node.append(helper.make_node("Constant", [], [name], value=from_array(x.array())))

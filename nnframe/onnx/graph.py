@@ -47,7 +47,7 @@ class Node(NamedTuple):
 
 
 def _on_host(nodes: Sequence[Node], stored: set[str]) -> set[str]:
-    """The values that operators need in Python, and that follow from shapes and stored tensors.
+    """Find the values that operators need in Python, which follow from shapes and constants.
 
     They are computed at once, on the CPU, even while `nf.compile` traces the graph.
     """
@@ -67,7 +67,7 @@ def _on_host(nodes: Sequence[Node], stored: set[str]) -> set[str]:
 
 
 class Graph(Module):
-    """It takes the inputs in order or by name, and returns the output, or a tuple of several.
+    """An ONNX graph takes inputs in order or by name, and returns an output or a tuple of them.
 
     `weights` has the parameters under the file's names. Batch norms' statistics, scalars and
     integers are constants.

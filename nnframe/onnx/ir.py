@@ -1,4 +1,4 @@
-"""The graph that an export builds. Only what its outputs lead back to is written."""
+"""The IR that an export builds. Only the values that the outputs depend on are written."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Value:
 
 
 def node(op: str, *inputs: Any, dtype: DType | None = None, **attrs: Any) -> Value:
-    """It has the dtype of its first input, unless told. Integers and lists of them are int64."""
+    """Make a node, by default of its first input's dtype. Integer arguments become int64."""
     values = tuple(x if isinstance(x, Value | None) else numbers(x) for x in inputs)
     first: Any = values[0]
     return Value(op, values, attrs, dtype or first.dtype)
@@ -79,7 +79,7 @@ def cast(x: Value, dtype: DType) -> Value:
 
 
 def source(x: Value) -> Value:
-    """What `x` is a reshape of."""
+    """Return the input of `x` if it is a Reshape, and else `x`."""
     return x.inputs[0] if x.op == "Reshape" and x.inputs[0] else x
 
 
@@ -92,8 +92,8 @@ def iota(n: int) -> Value:
     return node("Range", 0, n, 1)
 
 
-def in_order(outputs: Sequence[Value]) -> list[Value]:
-    """All that the outputs need, each after its inputs."""
+def topological_order(outputs: Sequence[Value]) -> list[Value]:
+    """Return the values that the outputs depend on, each after its inputs."""
     done: dict[Value, None] = {}
     stack = list(outputs)
     while stack:

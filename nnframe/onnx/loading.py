@@ -1,4 +1,4 @@
-"""An ONNX file to a module."""
+"""Loads an ONNX file as a module."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from nnframe.onnx.graph import Graph, Input, Node
 from nnframe.onnx.operators import OPERATORS
 from nnframe.onnx.operators.registry import dtype_of
 from nnframe.ops.io.interop import tensor
-from nnframe.serialization.shards import beside
+from nnframe.serialization.shards import sibling_path
 
 OPSETS = range(7, 30)
 _STANDARD = ("", "ai.onnx")
 
 
 def load(path: PathLike) -> Graph:
-    """A stored graph as a module, whose parameters are the graph's weights."""
+    """Load an ONNX file as a module, whose parameters are the graph's weights."""
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"load: expected a path, not a {type(path).__name__}.")
     onnx = extra("onnx", "onnx")
@@ -74,7 +74,7 @@ def _array(stored: Any) -> Array:
 def _external(stored: Any, path: PathLike) -> Array:
     """Read a tensor from a file beside the model. ONNX's own reader refuses symbolic links."""
     where = {entry.key: entry.value for entry in stored.external_data}
-    file, offset = beside(path, where["location"]), int(where.get("offset", 0))
+    file, offset = sibling_path(path, where["location"]), int(where.get("offset", 0))
     dtype, count = dtype_of(stored.data_type), math.prod(stored.dims)
     nbytes = count * dtype.itemsize
     if int(where.get("length", nbytes)) != nbytes or offset + nbytes > file.stat().st_size:

@@ -1,4 +1,4 @@
-"""One run of a model on shapes alone, noted as values that are never written to."""
+"""Traces a model on shapes alone into the export's IR, with writes and views functionalised."""
 
 from __future__ import annotations
 
@@ -27,37 +27,37 @@ class View(NamedTuple):
     call: Call
 
 
-def window(x: Tensor) -> Hashable:
-    """Tensors with the same window hold the same elements."""
+def view_key(x: Tensor) -> Hashable:
+    """Return a key that is equal for tensors that view the same elements."""
     return x._storage, x._offset, x._spec.shape, x._spec.strides
 
 
 class Tracer(GuardedTrace):
-    """A view is derived from its parent when it is read, and a write to it is a new parent."""
+    """The tracer derives a view from its parent when read, and turns a write into a new parent."""
 
     def __init__(self) -> None:
         super().__init__(())
-        self.wholes: dict[Hashable, Value] = {}
+        self.bases: dict[Hashable, Value] = {}
         self.views: dict[Hashable, View] = {}
         self.derived: dict[Storage, dict[Hashable, Value]] = {}  # since the storage's last write
 
     def read(self, x: Tensor) -> Value:
         if x._spec.immediate:
             return numbers(x._storage.owner, x.dtype)
-        if view := self.views.get(key := window(x)):
+        if view := self.views.get(key := view_key(x)):
             derived = self.derived.setdefault(x._storage, {})
             if key not in derived:
                 derived[key] = viewed(view.call, self.read(view.parent))
                 derived[key].shape = x._spec.shape
             return derived[key]
-        if key not in self.wholes:
+        if key not in self.bases:
             self.check_own([x])
             fresh = node("Expand", numbers(0, x.dtype), x.shape)
-            self.hold(x, fresh if self.owns(x._storage) else Value("tensor", (), {}, x.dtype, x))
-        return self.wholes[key]
+            self.bind(x, fresh if self.owns(x._storage) else Value("tensor", (), {}, x.dtype, x))
+        return self.bases[key]
 
-    def hold(self, x: Tensor, value: Value) -> None:
-        self.wholes[window(x)], value.shape = value, x._spec.shape
+    def bind(self, x: Tensor, value: Value) -> None:
+        self.bases[view_key(x)], value.shape = value, x._spec.shape
         self.derived.pop(x._storage, None)
 
     def write(self, x: Tensor, value: Value) -> None:
@@ -66,14 +66,14 @@ class Tracer(GuardedTrace):
                 "export: the model writes to a tensor that outlives the call, and a graph has no "
                 "state. Pass that tensor in, and return its new value."
             )
-        while view := self.views.get(window(x)):
+        while view := self.views.get(view_key(x)):
             x, size = view.parent, view.parent.numel()
             if view.call.op.name != "reshape":
                 places = reshape(viewed(view.call, reshape(iota(size), x.shape)), [-1])
                 old = reshape(self.read(x), [size])
                 value = node("ScatterElements", old, places, reshape(value, [-1]))
             value = reshape(value, x.shape)
-        self.hold(x, value)
+        self.bind(x, value)
 
     def intercept(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
         if not is_tracing():  # a constant is being made
@@ -88,8 +88,8 @@ class Tracer(GuardedTrace):
         given, made = (tuple(x._spec for x in tensors) for tensors in (inputs, outputs))
         call = Call(op, attrs, given, made, settings.current)
         if op.offset:
-            self.read(inputs[0])  # so that a tensor that is new here counts as a whole one
-            if (key := window(result)) not in self.wholes:
+            self.read(inputs[0])  # so that a tensor that is new here is registered as a base
+            if (key := view_key(result)) not in self.bases:
                 self.views.setdefault(key, View(inputs[0], call))
             return result
 
@@ -102,7 +102,7 @@ class Tracer(GuardedTrace):
         values = values or [refused(what, x.dtype) for x in outputs]
         for x, value in zip(outputs, [values] if isinstance(values, Value) else values):
             if into is None:
-                self.hold(x, value)
+                self.bind(x, value)
             else:
                 fills = any(spec.shape == x.shape for spec in call.inputs)
                 self.write(x, value if fills else node("Expand", value, x.shape))
@@ -110,14 +110,14 @@ class Tracer(GuardedTrace):
 
 
 def trace(model: Module, arguments: Any, inputs: dict[str, Spec]) -> list[Value]:
-    """The outputs in eval mode, with these inputs in place of the tensors in `(args, kwargs)`."""
+    """Return the outputs in eval mode, with `inputs` for the tensors in `(args, kwargs)`."""
     tracer = Tracer()
     tracer.enters(model)
     # With gradients on, a recurrent layer takes its sequence whole, whatever the batch size.
     with using(without=Autocast, grad=True), tracer.watching(model, (), survey=False):
         tensors = [allocate(spec) for spec in inputs.values()]
         for name, x in zip(inputs, tensors):
-            tracer.hold(x, Value("input", (), {}, x.dtype, name))
+            tracer.bind(x, Value("input", (), {}, x.dtype, name))
         args, kwargs = tree_unflatten(tensors, tree_structure(arguments, Tensor))
         with using(Interceptor(tracer.intercept)):
             outputs = tree_leaves(model.eval()(*args, **kwargs), Tensor)

@@ -1,4 +1,4 @@
-"""nnframe's ops as ONNX nodes. One that is not here, or that gives None, is taken apart."""
+"""Translates nnframe's ops to ONNX nodes. An op without a translation is decomposed."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def _reduce(call: Call, x: Value) -> Value:
 
 @_translates
 def _squares(call: Call, x: Value) -> Value:
-    """In the input's dtype, as many runtimes have no float64."""
+    """Sum the squares in the input's dtype, as many runtimes have no float64."""
     dims, keepdim, divisor, root = call.attrs
     total = node("ReduceSumSquare", x, dims or None, keepdims=int(keepdim))
     total = total if divisor == 1 else node("Div", total, numbers(divisor, x.dtype))
@@ -144,12 +144,12 @@ def _conv_input_grad(call: Call, x: Value, w: Value) -> Value:
 
 
 def _overhang(axis: Axis) -> int:
-    """How far the last window reaches past the input."""
+    """Return how far the last window reaches past the input."""
     return axis.span(axis.out - 1)[-1] + 1 - axis.size
 
 
 def _pooling(window: Sequence[Axis]) -> dict[str, Any] | None:
-    """The attributes, unless the windows are adaptive and differ in size."""
+    """Return a pooling's attributes, or None if its windows are adaptive and differ in size."""
     if any(not axis.kernel and axis.size % axis.out for axis in window):
         return None
     return {
@@ -194,7 +194,7 @@ def _sum_pool(call: Call, x: Value) -> Value:
 
 @_translates
 def _recur(call: Call, *operands: Value) -> list[Value] | None:
-    """ONNX's recurrences include the input's product, so that is looked for before this op."""
+    """Translate a recurrence, with the input's Gemm before it, which ONNX's operators include."""
     how, cell = call.attrs, call.attrs.cell
     projected, w_hh, states, b_hh, lengths = how.grouped(operands)
     if (product := source(projected)).op != "Gemm":

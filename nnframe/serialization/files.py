@@ -20,8 +20,8 @@ from nnframe.core.device import DeviceLike
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError, DTypeError, FileError, refuse
 from nnframe.serialization import pytorch, safetensors, shards
-from nnframe.serialization.storages import Place, views_of
-from nnframe.serialization.structure import Builder, Flattener
+from nnframe.serialization.storages import MoveStorage, views_of
+from nnframe.serialization.structure import Flattener, Unflattener
 
 FORMAT = 2
 MapLocation = DeviceLike | Mapping[str, DeviceLike] | Callable[[Tensor, str], Tensor | None] | None
@@ -68,43 +68,43 @@ def load(
     _expect_binary("load", f, "rb")
     name = str(f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file"))
 
-    def place(block: Tensor, device: str) -> Tensor:
+    def move(buffer: Tensor, device: str) -> Tensor:
         where = map_location.get(device) if isinstance(map_location, Mapping) else map_location
         if callable(where):
-            if (moved := where(block, device)) is not None:
-                return _checked(moved, block)
+            if (moved := where(buffer, device)) is not None:
+                return _checked(moved, buffer)
             where = None
         try:
             usual = device if device.startswith("cuda") else "cpu"  # there is no "mps" or "xpu"
-            return block.to(device=usual if where is None else where)
+            return buffer.to(device=usual if where is None else where)
         except DeviceError as error:
             hint = ' Pass map_location="cpu".' if where is None else ""
             raise DeviceError(f"load: {name} was saved from {device}.{hint} ({error})") from None
 
     def read_shard(path: Path) -> Any:
-        with path.open("rb") as file, _naming(f"has a shard {path.name} that"):
-            return _read(file, place, weights_only is False)
+        with path.open("rb") as file, _error_context(f"has a shard {path.name} that"):
+            return _read(file, move, weights_only is False)
 
     with open(f, "rb") if isinstance(f, str | os.PathLike) else nullcontext(f) as opened:
         seekable = hasattr(opened, "seekable") and opened.seekable()
         file = opened if seekable else io.BytesIO(opened.read())
-        with _naming(f"load: {name}"):
+        with _error_context(f"load: {name}"):
             head = _head(file)
-            if head.lstrip().startswith(b"{") and not safetensors.starts(head):
-                return shards.merged(name, json.load(file), read_shard)
-            return _read(file, place, weights_only is False)
+            if head.lstrip().startswith(b"{") and not safetensors.has_signature(head):
+                return shards.merge_shards(name, json.load(file), read_shard)
+            return _read(file, move, weights_only is False)
 
 
-def _checked(moved: Any, block: Tensor) -> Tensor:
+def _checked(moved: Any, buffer: Tensor) -> Tensor:
     """A `map_location` function gets a storage as a vector of bytes, and may only move it."""
-    same = isinstance(moved, Tensor) and (moved.shape, moved.dtype) == (block.shape, block.dtype)
+    same = isinstance(moved, Tensor) and (moved.shape, moved.dtype) == (buffer.shape, buffer.dtype)
     if not same or not moved.is_contiguous():
         raise DeviceError("load: map_location must return its storage, on any device, or None.")
     return moved  # type: ignore[no-any-return]
 
 
 @contextmanager
-def _naming(subject: str) -> Iterator[None]:
+def _error_context(subject: str) -> Iterator[None]:
     """Put the subject before what the parsers say about a file."""
     try:
         yield
@@ -122,20 +122,20 @@ def _head(file: IO[bytes]) -> bytes:
     return head
 
 
-def _read(file: IO[bytes], place: Place, trusting: bool) -> Any:
+def _read(file: IO[bytes], move: MoveStorage, trusted: bool) -> Any:
     start, head = file.tell(), _head(file)
     file.seek(0, os.SEEK_END)
     size = file.tell() - start
     file.seek(start)
-    if pytorch.starts(head):
-        return pytorch.read(file, size, place, trusting)
-    if not safetensors.starts(head):
+    if pytorch.has_signature(head):
+        return pytorch.read(file, size, move, trusted)
+    if not safetensors.has_signature(head):
         what = f"starts with {head[:24]!r}" if head else "is empty"
         raise FileError(f"is neither a safetensors nor a PyTorch file: it {what}.")
     reader = safetensors.Reader(file, size)
     if (version := int(reader.metadata.get("nnframe", 0))) > FORMAT:
         raise FileError(f"is in format {version}. Upgrade nnframe to read it.")
-    entries = reader.read(json.loads(reader.metadata["views"]) if version > 1 else [], place)
+    entries = reader.read(json.loads(reader.metadata["views"]) if version > 1 else [], move)
     if version:
-        return Builder(entries).build(json.loads(reader.metadata["structure"]))
-    return {key: block.tensor(window, "cpu") for key, (block, window) in entries.items()}
+        return Unflattener(entries).build(json.loads(reader.metadata["structure"]))
+    return {key: buffer.tensor(layout, "cpu") for key, (buffer, layout) in entries.items()}

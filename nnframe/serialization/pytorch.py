@@ -20,7 +20,13 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError, FileError
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.io.interop import tensor
-from nnframe.serialization.storages import WIDER, Block, Place, Window, read_into
+from nnframe.serialization.storages import (
+    WIDENED,
+    MoveStorage,
+    StorageBuffer,
+    TensorLayout,
+    read_into,
+)
 from nnframe.serialization.unpickling import Unpickler, set_attributes
 from nnframe.sparse.creation import sparse_csr_tensor
 
@@ -34,11 +40,11 @@ _STORAGES = {
 
 
 class _Storage(NamedTuple):
-    block: Block
+    buffer: StorageBuffer
     dtype: DType
     device: str
     offset: int  # in elements; early versions had views of storages
-    swapped: set[Block]  # the file's blocks that are still in the other byte order
+    swapped: set[StorageBuffer]  # the file's buffers that are still in the other byte order
 
 
 def _tensor_v3(
@@ -51,14 +57,14 @@ def _tensor_v3(
     dtype: DType | str,
     bits: Any = None,
 ) -> Tensor:
-    if type(storage) is not _Storage or not (isinstance(dtype, DType) or dtype in WIDER):
+    if type(storage) is not _Storage or not (isinstance(dtype, DType) or dtype in WIDENED):
         raise ValueError("a tensor has no storage or no type")
     element = dtype.numpy if isinstance(dtype, DType) else np.dtype(dtype)
-    if storage.block in storage.swapped:
-        storage.swapped.remove(storage.block)
-        storage.block.bytes.view(f"u{element.itemsize}").byteswap(inplace=True)
-    window = Window(element, tuple(shape), storage.offset + offset, tuple(strides))
-    x = storage.block.tensor(window, storage.device)
+    if storage.buffer in storage.swapped:
+        storage.swapped.remove(storage.buffer)
+        storage.buffer.bytes.view(f"u{element.itemsize}").byteswap(inplace=True)
+    layout = TensorLayout(element, tuple(shape), storage.offset + offset, tuple(strides))
+    x = storage.buffer.tensor(layout, storage.device)
     return (-x if bits and bits.get("neg") else x).requires_grad_(requires_grad)
 
 
@@ -74,9 +80,11 @@ def _tensor(
     return _tensor_v3(storage, offset, shape, strides, requires_grad, hooks, storage.dtype, bits)
 
 
-def _from_host(place: Place, data: Any, dtype: DType, device: str, requires_grad: bool) -> Tensor:
+def _from_host(
+    move: MoveStorage, data: Any, dtype: DType, device: str, requires_grad: bool
+) -> Tensor:
     """Devices that have no storages, such as XLA's, write a copy that is on the CPU."""
-    return place(tensor(data, dtype=dtype), device).requires_grad_(requires_grad)
+    return move(tensor(data, dtype=dtype), device).requires_grad_(requires_grad)
 
 
 def _parameter(
@@ -116,7 +124,7 @@ def _device(type: str, index: int | None = None) -> Device | str:
 _TORCH: dict[str, Any] = {
     **_STORAGES,
     **{f"torch.{dtype.name}": dtype for dtype in dtypes.ALL},
-    **{f"torch.{name}": name for name in (*WIDER, "Tensor")},
+    **{f"torch.{name}": name for name in (*WIDENED, "Tensor")},
     "torch.Size": Size,
     "torch.device": _device,
     "torch.nn.parameter.Parameter": _parameter,
@@ -135,7 +143,7 @@ _TORCH: dict[str, Any] = {
 }
 
 
-def _lacking(name: str) -> FileError:
+def _unsupported(name: str) -> FileError:
     if name.startswith(("torch.nn.", "torch.optim.")):
         advice = "In PyTorch, save the .state_dict() of a model, an optimizer or a schedule."
     else:
@@ -146,50 +154,50 @@ def _lacking(name: str) -> FileError:
 
 
 class _TorchUnpickler(Unpickler):
-    """`block(key, nbytes)` reads a storage. A storage's class stands for its dtype."""
+    """`buffer(key, nbytes)` reads a storage. A storage's class stands for its dtype."""
 
     def __init__(
         self,
         file: IO[bytes],
-        trusting: bool,
-        place: Place,
-        block: Callable[[str, int], Block],
+        trusted: bool,
+        move: MoveStorage,
+        buffer: Callable[[str, int], StorageBuffer],
         swaps: bool = False,
     ) -> None:
-        super().__init__(file, trusting)
-        self.place, self.block, self.swaps = place, block, swaps
-        self.blocks: dict[str, Block] = {}
-        self.swapped: set[Block] = set()
+        super().__init__(file, trusted)
+        self.move, self.buffer, self.swaps = move, buffer, swaps
+        self.buffers: dict[str, StorageBuffer] = {}
+        self.swapped: set[StorageBuffer] = set()
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] != "torch":
             return super().find_class(module, name)
         if (full := f"{module}.{name}") not in _TORCH:
-            raise _lacking(full)
-        return partial(_from_host, self.place) if _TORCH[full] is _from_host else _TORCH[full]
+            raise _unsupported(full)
+        return partial(_from_host, self.move) if _TORCH[full] is _from_host else _TORCH[full]
 
     def persistent_load(self, pid: Any) -> Any:
         if pid[0] == "module":  # the legacy format stores a module's class with its source
             return pid[1]
         _, dtype, key, device, count, *view = pid
-        if key not in self.blocks:
-            self.blocks[key] = self.block(key, count * dtype.itemsize)
+        if key not in self.buffers:
+            self.buffers[key] = self.buffer(key, count * dtype.itemsize)
             if self.swaps:
-                self.swapped.add(self.blocks[key])
+                self.swapped.add(self.buffers[key])
         offset = view[0][1] if any(view) else 0
-        return _Storage(self.blocks[key], dtype, device, offset, self.swapped)
+        return _Storage(self.buffers[key], dtype, device, offset, self.swapped)
 
 
-class _Inert:
-    """It stands for any object of a pickle, and does nothing."""
+class _Placeholder:
+    """A placeholder stands for any object of a pickle, and does nothing."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
     __call__ = __setitem__ = append = extend = add = __init__
 
 
-class _Survey(Unpickler):
-    """A dry run over a pickle. It finds its storages' sizes, and the PyTorch layers in it."""
+class _DryRun(Unpickler):
+    """A dry run over a pickle finds its storages' sizes, and any unsupported PyTorch class."""
 
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
@@ -197,33 +205,33 @@ class _Survey(Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "torch" and f"{module}.{name}" not in _TORCH:
-            raise _lacking(f"{module}.{name}")
-        return _STORAGES.get(f"{module}.{name}", _Inert)
+            raise _unsupported(f"{module}.{name}")
+        return _STORAGES.get(f"{module}.{name}", _Placeholder)
 
     def persistent_load(self, pid: Any) -> Any:
         if pid[0] == "storage":
             self.sizes.setdefault(pid[2], pid[4] * pid[1].itemsize)
-        return _Inert
+        return _Placeholder
 
     dispatch = Unpickler.dispatch | {pickle.BUILD[0]: lambda self: self.stack.pop()}
 
 
-def starts(head: bytes) -> bool:
+def has_signature(head: bytes) -> bool:
     """Return whether a file that begins with these bytes is in one of PyTorch's formats."""
     return head.startswith(_ZIP) or _LEGACY in head
 
 
-def read(file: IO[bytes], size: int, place: Place, trusting: bool) -> Any:
-    """Read a file that has `size` bytes left. Only if `trusting` may its pickle run code."""
+def read(file: IO[bytes], size: int, move: MoveStorage, trusted: bool) -> Any:
+    """Read a file that has `size` bytes left. Only if `trusted` may its pickle run code."""
     start, head = file.tell(), file.read(len(_ZIP))
     file.seek(start)
     if head == _ZIP:
         with zipfile.ZipFile(file) as archive:
-            return _read_zip(archive, place, trusting)
-    return _read_legacy(file, size, place, trusting)
+            return _read_zip(archive, move, trusted)
+    return _read_legacy(file, size, move, trusted)
 
 
-def _read_zip(archive: zipfile.ZipFile, place: Place, trusting: bool) -> Any:
+def _read_zip(archive: zipfile.ZipFile, move: MoveStorage, trusted: bool) -> Any:
     members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
     if "constants.pkl" in members:
         raise FileError("is a TorchScript program. Export it to ONNX, or save its state_dict().")
@@ -233,40 +241,40 @@ def _read_zip(archive: zipfile.ZipFile, place: Place, trusting: bool) -> Any:
         for member in members.values():
             del member.CRC
 
-    def block(key: str, nbytes: int) -> Block:
+    def buffer(key: str, nbytes: int) -> StorageBuffer:
         if (member := members[f"data/{key}"]).file_size != nbytes:
             raise ValueError("a storage is not of the size that its tensors expect")
         with archive.open(member) as file:
-            read_into((result := Block(nbytes, place)).bytes, file)
+            read_into((result := StorageBuffer(nbytes, move)).bytes, file)
         return result
 
     swaps = "byteorder" in members and archive.read(members["byteorder"]) == b"big"
     data = archive.read(members["data.pkl"])
     try:
-        return _TorchUnpickler(io.BytesIO(data), trusting, place, block, swaps).load()
+        return _TorchUnpickler(io.BytesIO(data), trusted, move, buffer, swaps).load()
     except FileError:
-        _Survey(io.BytesIO(data)).load()  # trust would not help with a whole model, so say that
+        _DryRun(io.BytesIO(data)).load()  # trust would not help with a whole model, so say that
         raise
 
 
-def _read_legacy(file: IO[bytes], size: int, place: Place, trusting: bool) -> Any:
+def _read_legacy(file: IO[bytes], size: int, move: MoveStorage, trusted: bool) -> Any:
     """Read five pickles, of which the fourth is the value and the fifth lists the storages.
 
     The storages follow, little-endian on every machine. Only the value tells their sizes.
     """
     for _ in range(3):
         Unpickler(file).load()
-    start, survey = file.tell(), _Survey(file)
-    survey.load()
-    if sum(survey.sizes.values()) > size:
+    start, dry_run = file.tell(), _DryRun(file)
+    dry_run.load()
+    if sum(dry_run.sizes.values()) > size:
         raise ValueError("its tensors are larger than the file")
-    blocks = {}
+    buffers = {}
     for key in Unpickler(file).load():
         file.read(8)  # its length
-        blocks[key] = Block(survey.sizes[key], place)
-        read_into(blocks[key].bytes, file)
+        buffers[key] = StorageBuffer(dry_run.sizes[key], move)
+        read_into(buffers[key].bytes, file)
     end = file.tell()
     file.seek(start)
-    value = _TorchUnpickler(file, trusting, place, lambda key, nbytes: blocks[key]).load()
+    value = _TorchUnpickler(file, trusted, move, lambda key, nbytes: buffers[key]).load()
     file.seek(end)
     return value

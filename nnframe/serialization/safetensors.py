@@ -17,7 +17,14 @@ from nnframe.core.spec import dense_strides
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, FileError
-from nnframe.serialization.storages import Block, Place, Views, Window, read_into, write_from
+from nnframe.serialization.storages import (
+    MoveStorage,
+    StorageBuffer,
+    TensorLayout,
+    Views,
+    read_into,
+    write_from,
+)
 
 MAX_HEADER = 100_000_000  # bytes, as the format prescribes
 METADATA = "__metadata__"
@@ -28,10 +35,10 @@ ELEMENTS |= {
 }
 _CODES = {name: code for code, name in ELEMENTS.items()}
 
-Entries = dict[str, tuple[Block, Window]]
+Entries = dict[str, tuple[StorageBuffer, TensorLayout]]
 
 
-def starts(head: bytes) -> bool:
+def has_signature(head: bytes) -> bool:
     """Return whether a file that begins with these bytes is in this format."""
     return head[7:9] == b"\0{"
 
@@ -62,7 +69,7 @@ def write(file: IO[bytes], values: Mapping[str, Tensor | Array], metadata: dict[
 
 
 class Reader:
-    """It reads the header at once, and the values on request. The file has `size` bytes left."""
+    """A reader parses the header at once, and the values on request. `size` bytes are left."""
 
     def __init__(self, file: IO[bytes], size: int) -> None:
         length = int.from_bytes(file.read(8), "little")
@@ -72,28 +79,28 @@ class Reader:
         self._header = json.loads(file.read(length))
         self.metadata: dict[str, str] = self._header.pop(METADATA, None) or {}
 
-    def read(self, blocks: Sequence[Views], place: Place) -> Entries:
-        """Read each tensor to its place on one of `blocks`, or else onto a block of its own."""
+    def read(self, buffers: Sequence[Views], move: MoveStorage) -> Entries:
+        """Read each tensor to its place on one of `buffers`, or else onto a buffer of its own."""
         order = sorted(self._header, key=lambda name: self._header[name]["data_offsets"])
-        windows, end = {}, 0
+        layouts, end = {}, 0
         for name in order:
-            windows[name], start = self._window(name), end
-            end += math.prod(windows[name].shape) * windows[name].element.itemsize
+            layouts[name], start = self._layout(name), end
+            end += math.prod(layouts[name].shape) * layouts[name].element.itemsize
             if self._header[name]["data_offsets"] != [start, end] or end > self._room:
                 raise ValueError(f"the values of {name} are not where its header says")
         entries: Entries = {}
-        for views in blocks:
-            moved = {k: Window(*windows[k][:2], *layout) for k, layout in views.items()}
-            block = Block(max(map(Window.end, moved.values())), place)
-            entries |= {name: (block, window) for name, window in moved.items()}
+        for views in buffers:
+            moved = {k: TensorLayout(*layouts[k][:2], *view) for k, view in views.items()}
+            buffer = StorageBuffer(max(map(TensorLayout.end, moved.values())), move)
+            entries |= {name: (buffer, layout) for name, layout in moved.items()}
         for name in order:
             if name not in entries:
-                entries[name] = Block(windows[name].end(), place), windows[name]
-            block, window = entries[name]
-            read_into(block.array(window), self._file)
+                entries[name] = StorageBuffer(layouts[name].end(), move), layouts[name]
+            buffer, layout = entries[name]
+            read_into(buffer.array(layout), self._file)
         return {name: entries[name] for name in self._header}
 
-    def _window(self, name: str) -> Window:
+    def _layout(self, name: str) -> TensorLayout:
         code, shape = self._header[name]["dtype"], tuple(self._header[name]["shape"])
         if code not in ELEMENTS or (code == "C64" and "nnframe" not in self.metadata):
             raise FileError(
@@ -101,4 +108,4 @@ class Reader:
                 "Convert it where the file was written, or get the model in another precision."
             )
         element = dtypes.bfloat16.numpy if code == "BF16" else np.dtype(ELEMENTS[code])
-        return Window(element, shape, 0, dense_strides(shape))
+        return TensorLayout(element, shape, 0, dense_strides(shape))

@@ -10,7 +10,7 @@ from nnframe._utils.atomic_files import PathLike
 from nnframe.errors import FileError
 
 
-def beside(path: PathLike, name: str) -> Path:
+def sibling_path(path: PathLike, name: str) -> Path:
     """Return the file that the one at `path` refers to, by a name that stays within its folder.
 
     Symbolic links are the user's own, as in Hugging Face's cache, so they may lead anywhere.
@@ -31,9 +31,9 @@ def shard_names(index: Any) -> list[str]:
     return list(dict.fromkeys(files.values()))
 
 
-def merged(path: PathLike, index: Any, load: Callable[[Path], Any]) -> dict[str, Any]:
+def merge_shards(path: PathLike, index: Any, load: Callable[[Path], Any]) -> dict[str, Any]:
     """Return the weights of all the shards in one dict, in the order of the index."""
-    paths = {name: beside(path, name) for name in shard_names(index)}
+    paths = {name: sibling_path(path, name) for name in shard_names(index)}
     shards = {name: load(shard) for name, shard in paths.items()}
     weights = {}
     for key, name in index["weight_map"].items():

@@ -1,6 +1,6 @@
-"""Tensors as windows on blocks of bytes: which ones share memory, and how to restore that.
+"""Tensors as views of storages: finding those that share memory, and restoring that sharing.
 
-This is the only part of the package that looks inside a tensor. Files hold the strides that
+This is the only serialization module that looks inside a tensor. Files hold the strides that
 `stride()` reports, never the layout that a back end has chosen.
 """
 
@@ -23,15 +23,15 @@ from nnframe.errors import FileError, TraceError
 from nnframe.ops.io.interop import from_numpy, host_values
 
 CHUNK = 1 << 22  # bytes that are read or written at a time
-WIDER = {"uint16": dtypes.int32, "uint32": dtypes.int64, "uint64": dtypes.int64}
+WIDENED = {"uint16": dtypes.int32, "uint32": dtypes.int64, "uint64": dtypes.int64}
 
-Place = Callable[[Tensor, str], Tensor]  # moves a block that was saved from that device
+MoveStorage = Callable[[Tensor, str], Tensor]  # moves a buffer that was saved from that device
 Named = dict[str, Tensor]
-Views = dict[str, tuple[int, Sequence[int]]]  # the offset and strides of each tensor on a block
+Views = dict[str, tuple[int, Sequence[int]]]  # the offset and strides of each tensor on a buffer
 
 
-class Window(NamedTuple):
-    """Where a tensor lies on its block. The offset and the strides count elements."""
+class TensorLayout(NamedTuple):
+    """A layout places a tensor in its buffer. The offset and the strides count elements."""
 
     element: np.dtype[Any]
     shape: Sequence[int]
@@ -39,7 +39,7 @@ class Window(NamedTuple):
     strides: Sequence[int]
 
     def end(self) -> int:
-        """Return the number of bytes that the block must have."""
+        """Return the number of bytes that the buffer must have."""
         numbers = [*map(operator.index, (*self.shape, self.offset, *self.strides))]
         if min(numbers) < 0 or len(self.shape) != len(self.strides):
             raise ValueError("a tensor has an impossible layout")
@@ -47,34 +47,34 @@ class Window(NamedTuple):
         return 0 if 0 in self.shape else (last + 1) * self.element.itemsize
 
 
-class Block:
-    """Bytes from a file. The tensors made on them share memory, on whichever device they land."""
+class StorageBuffer:
+    """A storage's bytes, read from a file. Its tensors share memory, on any device."""
 
-    def __init__(self, nbytes: int, place: Place) -> None:
-        self.bytes, self._place = np.zeros(nbytes, np.uint8), place
-        self._placed: dict[str, Tensor] = {}
+    def __init__(self, nbytes: int, move: MoveStorage) -> None:
+        self.bytes, self._move = np.zeros(nbytes, np.uint8), move
+        self._moved: dict[str, Tensor] = {}
 
-    def array(self, window: Window) -> Array:
-        size = window.element.itemsize
-        strides = [step * size for step in window.strides]
-        offset = window.offset * size if window.end() else 0
-        return np.ndarray(window.shape, window.element, self.bytes, offset, strides)
+    def array(self, layout: TensorLayout) -> Array:
+        size = layout.element.itemsize
+        strides = [step * size for step in layout.strides]
+        offset = layout.offset * size if layout.end() else 0
+        return np.ndarray(layout.shape, layout.element, self.bytes, offset, strides)
 
-    def tensor(self, window: Window, device: str) -> Tensor:
-        """Return a tensor on the block. An unsigned type that nnframe lacks is widened."""
-        if window.end() > len(self.bytes):
+    def tensor(self, layout: TensorLayout, device: str) -> Tensor:
+        """Return a tensor on the buffer. An unsigned type that nnframe lacks is widened."""
+        if layout.end() > len(self.bytes):
             raise ValueError("a tensor lies outside its storage")
-        name = window.element.name
-        if name == "uint64" and self.array(window).max(initial=0) >> 63:
+        name = layout.element.name
+        if name == "uint64" and self.array(layout).max(initial=0) >> 63:
             raise FileError("holds uint64 values from 2**63 up, which no type of nnframe's can.")
-        dtype, form = (WIDER[name], name) if name in WIDER else (dtypes.by_name(name), "uint8")
-        if form not in self._placed:
-            data = self.bytes.view(name).astype(dtype.numpy) if name in WIDER else self.bytes
-            self._placed[form] = self._place(from_numpy(data.view(np.uint8)), device)
-        whole, strides = self._placed[form], tuple(window.strides)
-        offset = window.offset * dtype.itemsize if window.end() else 0
+        dtype, form = (WIDENED[name], name) if name in WIDENED else (dtypes.by_name(name), "uint8")
+        if form not in self._moved:
+            data = self.bytes.view(name).astype(dtype.numpy) if name in WIDENED else self.bytes
+            self._moved[form] = self._move(from_numpy(data.view(np.uint8)), device)
+        whole, strides = self._moved[form], tuple(layout.strides)
+        offset = layout.offset * dtype.itemsize if layout.end() else 0
         aligned = whole._spec.aligned and offset % ALIGNMENT == 0
-        spec = strided(tuple(window.shape), strides, strides, dtype, whole.device, aligned)
+        spec = strided(tuple(layout.shape), strides, strides, dtype, whole.device, aligned)
         return wrap(whole._storage, spec, whole._offset + offset)
 
 
@@ -126,13 +126,15 @@ def _overlapping(group: Named) -> Iterator[dict[str, int]]:
             yield run
             run = {}
         x, run[name] = group[name], start
-        reach = max(reach, start + Window(x.dtype.numpy, x.shape, 0, x._spec.logical_strides).end())
+        reach = max(
+            reach, start + TensorLayout(x.dtype.numpy, x.shape, 0, x._spec.logical_strides).end()
+        )
     yield run
 
 
 def views_of(tensors: Named) -> list[Views]:
-    """Return the blocks that the tensors lie on, except those that hold one row-major tensor."""
-    blocks = []
+    """Return the buffers that the tensors lie on, except those that hold one row-major tensor."""
+    buffers = []
     for run in (run for group in _by_storage(tensors) for run in _overlapping(group)):
         first = min(run.values())
         first -= first % max(tensors[name].itemsize for name in run)
@@ -141,5 +143,5 @@ def views_of(tensors: Named) -> list[Views]:
             for name, start in run.items()
         }
         if len(run) > 1 or any(views[k][1] != dense_strides(tensors[k].shape) for k in run):
-            blocks.append(views)
-    return blocks
+            buffers.append(views)
+    return buffers

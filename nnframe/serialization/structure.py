@@ -1,4 +1,4 @@
-"""Nested values as JSON and named arrays, and back.
+"""Flattens nested values to a JSON structure and named arrays, and rebuilds them.
 
 JSON's own values and lists stand for themselves. Anything else is {kind: contents}.
 """
@@ -76,7 +76,7 @@ class Flattener:
         return name
 
     def _dense(self, x: Tensor, path: tuple[Any, ...]) -> Any:
-        name = self._add(x, path)  # one that came before too, for other readers
+        name = self._add(x, path)  # even a repeat is stored, for other readers
         name = self._firsts.setdefault(id(x), name)
         kind = "parameter" if isinstance(x, Parameter) else "tensor"
         return {kind: [name, str(x.device), x.requires_grad]}
@@ -100,8 +100,8 @@ def _unsavable(value: Any, path: tuple[Any, ...]) -> DTypeError:
     return DTypeError(f"save: {where} cannot be saved: its type is {kind}. {advice}")
 
 
-class Builder:
-    """It undoes `Flattener`. A tensor that stood in several places is one object again."""
+class Unflattener:
+    """This undoes `Flattener`. A tensor that appeared in several places is one object again."""
 
     def __init__(self, entries: Entries) -> None:
         self._entries = entries
@@ -116,13 +116,13 @@ class Builder:
                 self._tensors[key] = self._tensor(*key)
             return self._tensors[key]
         if kind in _FROM_ARRAY:
-            block, window = self._entries[contents]
-            return _FROM_ARRAY[kind](block.array(window))
+            buffer, layout = self._entries[contents]
+            return _FROM_ARRAY[kind](buffer.array(layout))
         return _FROM_CONTENTS[kind](self.build(contents))
 
     def _tensor(self, kind: str, name: str, device: str, requires_grad: bool) -> Tensor:
-        block, window = self._entries[name]
-        x = block.tensor(window, device)
+        buffer, layout = self._entries[name]
+        x = buffer.tensor(layout, device)
         return (
             Parameter(x, requires_grad) if kind == "parameter" else x.requires_grad_(requires_grad)
         )

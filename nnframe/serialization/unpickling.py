@@ -87,7 +87,7 @@ _MOVED = {
 
 
 class Unpickler(pickle._Unpickler):
-    """Unless it is `trusting`, it calls only the functions above.
+    """Unless the file is `trusted`, this unpickler calls only the functions listed above.
 
     It is the unpickler written in Python, because the one in C lets a file set any attribute of
     any object that it can name.
@@ -96,7 +96,7 @@ class Unpickler(pickle._Unpickler):
     dispatch = dict(pickle._Unpickler.dispatch)
     stack: list[Any]
 
-    def __init__(self, file: IO[bytes], trusting: bool = False) -> None:
+    def __init__(self, file: IO[bytes], trusted: bool = False) -> None:
         def readline() -> bytes:
             if not (line := file.readline()).endswith(b"\n"):  # half a name is no unknown name
                 raise EOFError("its pickle ends early")
@@ -104,10 +104,10 @@ class Unpickler(pickle._Unpickler):
 
         source = types.SimpleNamespace(read=file.read, readline=readline)
         super().__init__(source, encoding="utf-8", errors="surrogateescape")
-        self.trusting = trusting
+        self.trusted = trusted
 
     def find_class(self, module: str, name: str) -> Any:
-        if self.trusting:
+        if self.trusted:
             try:
                 return super().find_class(module, name)
             except (ImportError, AttributeError) as error:
@@ -118,7 +118,7 @@ class Unpickler(pickle._Unpickler):
 
     def _build(self: Any) -> None:
         """Give the object on the stack its state, as the opcode BUILD asks."""
-        if self.trusting:
+        if self.trusted:
             return pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
         state, target = self.stack.pop(), self.stack[-1]
         if isinstance(target, np.dtype):  # of its state, only the byte order is believed

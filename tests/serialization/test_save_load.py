@@ -23,7 +23,7 @@ import nnframe as nf
 from nnframe import nn
 from nnframe.core import dtypes
 from nnframe.errors import FileError
-from nnframe.serialization import blocks
+from nnframe.serialization import storages
 from tests.support.paths import FIXTURES
 
 
@@ -172,7 +172,7 @@ def views(library, chains):
 @given(CHAINS)
 def test_any_views_come_back_as_in_pytorch(chains):
     ours, data = views(nf, chains), from_torch(views(torch, chains))
-    with mock.patch.object(blocks, "CHUNK", 24):
+    with mock.patch.object(storages, "CHUNK", 24):
         written = saved(ours)
         twins = [loaded(written, map_location="cpu"), loaded(data)]
     for key, x in safetensors.torch.load(written).items():
@@ -234,7 +234,7 @@ def peak(function, *args, **kwargs):
 
 
 def test_values_are_streamed(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "CHUNK", 1 << 16)
+    monkeypatch.setattr(storages, "CHUNK", 1 << 16)
     path, big = tmp_path / "big", nf.ones(1000, 1000)
     assert peak(nf.save, {"a": big, "b": big.t(), "c": np.ones(500_000)}, path) < 500_000
     assert 8_000_000 < peak(nf.load, path) < 8_500_000

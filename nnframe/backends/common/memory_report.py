@@ -1,25 +1,14 @@
-"""Which tensors are alive, and where they were made."""
+"""The text of out-of-memory errors: sizes, and what each large storage belongs to."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Sequence
 
-from nnframe.core.modes import LaunchEvent, Observer
 from nnframe.core.scope import Origin
-from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.core.tape import OpNode
 
-
-class Entry(NamedTuple):
-    spec: Spec
-    origin: Origin
-
-
-Entries = WeakKeyDictionary[Storage, Entry]
 _MODULE = ("nnframe.nn.modules.module", "Module")
 
 
@@ -28,26 +17,6 @@ def size_text(nbytes: float) -> str:
         if abs(nbytes) >= size:
             return f"{nbytes / size:,.1f} {unit}"
     return f"{nbytes:.0f} B"
-
-
-def listed(entries: Entries) -> list[tuple[Storage, Entry]]:
-    """A copy that other threads cannot disturb."""
-    alive = (storage for ref in entries.keyrefs() if (storage := ref()))
-    return [(storage, entry) for storage in alive if (entry := entries.get(storage))]
-
-
-class Ledger(Observer):
-    """It notes each storage that a launch fills, and keeps none alive."""
-
-    def __init__(self) -> None:
-        self.entries: Entries = WeakKeyDictionary()
-
-    def observe(self, event: LaunchEvent, launch: Callable[[], object]) -> None:
-        launch()
-        for x in event.outputs:
-            is_new = all(x._storage is not source._storage for source in event.inputs)
-            if is_new and x._storage.nbytes:
-                self.entries.setdefault(x._storage, Entry(x._spec, event.origin))
 
 
 def describe_storages(storages: Sequence[Storage]) -> list[str]:

@@ -17,9 +17,8 @@ SHORT_LOOP = 16  # elements; too few to amortise a row's set-up
 def describe_map(call: Call) -> Descriptor:
     group, all_members = _scheduled(_with_copied_results(call.attrs)), list(members(call))
     loops = [_loops(member, member.outputs[0]) for member in all_members]
-    flush_denormals = (
-        group.guarded
-    )  # optimizer state decays into denormals, which would slow every step
+    # Optimizer state decays into denormals, which would slow every step.
+    flush_denormals = group.guarded
     return Descriptor("map", (_program(group, all_members, loops), flush_denormals))
 
 
@@ -50,7 +49,7 @@ def _program(
 
 
 def _with_copied_results(group: FusionGroup) -> FusionGroup:
-    """Inputs are read in new_index, so one that is a result must be saved from the other stores."""
+    """Copy each result that is just an input, which another output's store could overwrite."""
     if len(group.results) == 1:
         return group
     steps, results = list(group.steps), list(group.results)

@@ -1,4 +1,4 @@
-"""ONNX's operators in Tensor ops. Importing a family adds it to the table."""
+"""ONNX's operators in Tensor ops. Importing a family adds it to the registry."""
 
 from nnframe.onnx.operators import (  # noqa: F401
     conv_pool,

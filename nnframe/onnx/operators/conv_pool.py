@@ -17,8 +17,8 @@ from nnframe.ops.checks import per_axis
 from nnframe.ops.nn.batch_norm import by_channel
 
 
-class Slide(NamedTuple):
-    """How windows move along one axis."""
+class WindowAxis(NamedTuple):
+    """This describes how windows slide along one axis."""
 
     size: int
     kernel: int
@@ -31,25 +31,25 @@ class Slide(NamedTuple):
     def reach(self) -> int:
         return self.dilation * (self.kernel - 1) + 1
 
-    def padded_by(self, total: int, auto_pad: str) -> Slide:
+    def padded_by(self, total: int, auto_pad: str) -> WindowAxis:
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         return self._replace(before=before, after=total - before)
 
     def overhang(self, ceil_mode: int) -> int:
-        """The room that rounding up adds, for a last window that starts before the end."""
+        """Return the padding that ceil_mode adds, for a last window that starts before the end."""
         missing = (self.reach - self.size - self.before - self.after) % self.stride
         return missing if ceil_mode and self.after + missing < self.reach else 0
 
 
 def _slides(
     x: Tensor, kernel: Sequence[int], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
-) -> list[Slide]:
+) -> list[WindowAxis]:
     if not 3 <= x.ndim <= 5:
         raise ShapeError(f"expected (N, C) and 1 to 3 more dims, not {tuple(x.shape)}.")
     n, named = x.ndim - 2, {"kernel_shape": kernel, "strides": strides, "dilations": dilations}
     spacing = [per_axis("window", name, value or 1, n) for name, value in named.items()]
     widths = per_axis("window", "pads", pads or 0, 2 * n, least=0)
-    slides = list(map(Slide, x.shape[2:], *spacing, widths[:n], widths[n:]))
+    slides = list(map(WindowAxis, x.shape[2:], *spacing, widths[:n], widths[n:]))
     if not choice(
         "auto_pad", auto_pad, {"NOTSET": 0, "VALID": 0, "SAME_UPPER": 1, "SAME_LOWER": 1}
     ):
@@ -110,8 +110,10 @@ def conv_transpose(
     return y if bias is None else y + by_channel(y, bias)[0]
 
 
-def _taps(x: Tensor, slides: Sequence[Slide], ceil_mode: int, value: float, past: float) -> Tensor:
-    """A last axis lists each window: `value` in the padding, and `past` beyond that."""
+def _taps(
+    x: Tensor, slides: Sequence[WindowAxis], ceil_mode: int, value: float, past: float
+) -> Tensor:
+    """Unfold the windows into a last axis, with `value` in the padding and `past` beyond it."""
     x = _padded(x, [(s.before, s.after) for s in slides], value)
     x = _padded(x, [(0, s.overhang(ceil_mode)) for s in slides], past)
     for axis, s in enumerate(slides, 2):
@@ -119,8 +121,8 @@ def _taps(x: Tensor, slides: Sequence[Slide], ceil_mode: int, value: float, past
     return x.flatten(-len(slides))
 
 
-def _as_ours(x: Tensor, slides: Sequence[Slide]) -> list[Any] | None:
-    """The kernel, the stride and the padding, if nnframe's pooling takes such."""
+def _native_pool_args(x: Tensor, slides: Sequence[WindowAxis]) -> list[Any] | None:
+    """Return the kernel size, stride and padding, if nnframe's pooling can express them."""
     fits = x.is_floating_point() and all(s.before == s.after <= s.kernel // 2 for s in slides)
     return list(zip(*((s.kernel, s.stride, s.before) for s in slides))) if fits else None
 
@@ -140,7 +142,7 @@ def max_pool(
 ) -> Any:
     slides = _slides(x, kernel_shape, strides, dilations, pads, auto_pad)
     ceil_mode = ceil_mode and auto_pad == "NOTSET"
-    if outputs == 1 and (ours := _as_ours(x, slides)):
+    if outputs == 1 and (ours := _native_pool_args(x, slides)):
         return getattr(F, f"max_pool{len(slides)}d")(x, *ours, dilations or 1, bool(ceil_mode))
     lowest = -math.inf if x.is_floating_point() else nf.iinfo(x.dtype).min
     y, tap = _taps(x, slides, ceil_mode, lowest, lowest).max(-1, True)
@@ -165,7 +167,7 @@ def average_pool(
 ) -> Any:
     slides = _slides(x, kernel_shape, strides, dilations, pads, auto_pad)
     ceil_mode = ceil_mode and auto_pad == "NOTSET"
-    if all(s.dilation == 1 for s in slides) and (ours := _as_ours(x, slides)):
+    if all(s.dilation == 1 for s in slides) and (ours := _native_pool_args(x, slides)):
         return getattr(F, f"avg_pool{len(slides)}d")(x, *ours, ceil_mode, bool(count_include_pad))
     counts = _taps(x.new_ones(1, 1, *x.shape[2:]), slides, ceil_mode, count_include_pad, 0).sum(-1)
     return _taps(x, slides, ceil_mode, 0, 0).sum(-1) / counts

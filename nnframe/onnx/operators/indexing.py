@@ -1,4 +1,4 @@
-"""Operators that read and write at the places that a tensor names."""
+"""Gather, scatter and other operators that take a tensor of indices."""
 
 from __future__ import annotations
 

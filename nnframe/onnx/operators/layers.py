@@ -1,4 +1,4 @@
-"""Products, normalisations, softmax and dropout."""
+"""Matrix multiplication, normalisation, softmax and dropout."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def gemm(
 def _along(
     function: Callable[[Tensor, int], Tensor], x: Tensor, *, axis: int | None = None, opset: int
 ) -> Tensor:
-    """Before opset 13, the axis stands for all from there on."""
+    """Apply a softmax along an axis. Before opset 13, that spans all the following axes too."""
     if opset >= 13:
         return function(x, -1 if axis is None else axis)
     return function(x.flatten(1 if axis is None else axis), -1).reshape(x.shape)

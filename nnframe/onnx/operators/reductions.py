@@ -13,7 +13,7 @@ from nnframe.onnx.operators.registry import OPERATORS, Ints
 
 
 def _extreme(largest: bool, x: Tensor, axes: list[int]) -> Tensor:
-    """That of nothing is the other end of the type's range."""
+    """Reduce by max or min. An empty input gives the opposite end of the dtype's range."""
     if x.numel():
         return x.amax(axes, True) if largest else x.amin(axes, True)
     ends: Any = (-math.inf, math.inf) if x.is_floating_point() else (False, True)

@@ -1,4 +1,4 @@
-"""The table of operators.
+"""The registry of ONNX operators.
 
 An operator's function takes the node's inputs in order, and its attributes by name; so what later
 opsets moved from an attribute to an input is one parameter. An input arrives as its annotation
@@ -37,7 +37,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 @cache
 def readers(op: str) -> dict[int, Callable[[Tensor], Any]]:
-    """By their places, how to read the inputs that an operator does not take as tensors."""
+    """Return a converter for each input that an operator does not take as a tensor, by position."""
     parameters = inspect.signature(OPERATORS[op]).parameters.values()
     kinds = [re.split(r"\W", str(p.annotation))[0] for p in parameters]
     return {i: _READERS[kind] for i, kind in enumerate(kinds) if kind in _READERS}

@@ -1,4 +1,4 @@
-"""Resize, one axis after another. The places and their weights are worked out on the host."""
+"""Resize, one axis at a time. Source indices and their weights are computed on the host."""
 
 from __future__ import annotations
 
@@ -55,8 +55,8 @@ def _blend(
     weights = weights * (places == inside) if only_inside else weights
     weights /= np.where((total := weights.sum(0)) == 0, 1, total)
     taps = gather(x, nf.tensor(inside.tolist(), device=x.device), axis)
-    factors = x.new_tensor(weights.tolist()).view(*weights.shape, *[1] * (x.ndim - 1 - axis))
-    return (taps * factors).sum(axis)
+    coefficients = x.new_tensor(weights.tolist()).view(*weights.shape, *[1] * (x.ndim - 1 - axis))
+    return (taps * coefficients).sum(axis)
 
 
 @operator("Resize")
@@ -83,16 +83,16 @@ def resize(
     old = [x.size(axis) for axis in axes]
     if len(given := sizes or scales or []) != len(axes) or min(given) <= 0:
         raise ArgumentError(f"Resize: expected {len(axes)} positive scales or sizes, not {given}.")
-    factors = [new / n for new, n in zip(sizes, old)] if sizes else given
+    coefficients = [new / n for new, n in zip(sizes, old)] if sizes else given
     policies = {"stretch": None, "not_larger": min, "not_smaller": max}
     if (pick := choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, policies)) and sizes:
-        factors = [pick(factors)] * len(axes)
-    counts = [int(n * factor + (0.5 if sizes else 0)) for n, factor in zip(old, factors)]
+        coefficients = [pick(coefficients)] * len(axes)
+    counts = [int(n * factor + (0.5 if sizes else 0)) for n, factor in zip(old, coefficients)]
     cubic = choice("mode", mode, {"nearest": None, "linear": None, "cubic": cubic_coeff_a})
     crops, roi = coordinate_transformation_mode == "tf_crop_and_resize", roi or []
 
     y = x if mode == "nearest" or x.is_floating_point() else x.float()
-    for i, (axis, size, count, factor) in enumerate(zip(axes, old, counts, factors)):
+    for i, (axis, size, count, factor) in enumerate(zip(axes, old, counts, coefficients)):
         if crops:
             locate = partial(_cropping, roi[i], roi[i + len(axes)])
         else:

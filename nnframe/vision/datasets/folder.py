@@ -24,7 +24,7 @@ def _white(image: Any) -> int | None:
 
 
 def default_loader(path: str) -> Any:
-    """The file as one of Pillow's images, upright and in RGB, or as a deep grey past 8 bits."""
+    """Load a file as an upright RGB PIL image. A grey of more than 8 bits keeps its precision."""
     images = pillow()
     with open(path, "rb") as file:
         try:
@@ -37,8 +37,8 @@ def default_loader(path: str) -> Any:
             raise FileError(f"{path} cannot be read as an image: {cause}") from None
 
 
-def _is_litter(name: str) -> bool:
-    """What file managers, archivers and notebooks leave in folders."""
+def _is_ignored(name: str) -> bool:
+    """Return whether this is a file that file managers, archivers or notebooks leave behind."""
     return name.startswith(".") or name == "__MACOSX"
 
 
@@ -48,12 +48,12 @@ def _files(folder: str) -> Iterator[str]:
             raise error
 
     for place, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = [name for name in folders if not _is_litter(name)]
-        yield from (os.path.join(place, name) for name in names if not _is_litter(name))
+        folders[:] = [name for name in folders if not _is_ignored(name)]
+        yield from (os.path.join(place, name) for name in names if not _is_ignored(name))
 
 
 class ImageFolder(LabelledImages):
-    """The images at any depth below `root/CLASS`. Classes are numbered by their sorted names."""
+    """Images lie at any depth below `root/CLASS`. Classes are numbered by sorted name."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class ImageFolder(LabelledImages):
 
     def find_classes(self, directory: str) -> tuple[list[str], dict[str, int]]:
         names = sorted(
-            x.name for x in os.scandir(directory) if x.is_dir() and not _is_litter(x.name)
+            x.name for x in os.scandir(directory) if x.is_dir() and not _is_ignored(x.name)
         )
         if not names:
             raise FileNotFoundError(

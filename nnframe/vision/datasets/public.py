@@ -26,7 +26,7 @@ from nnframe.vision.transforms.modes import pillow
 
 
 class InMemory(LabelledImages):
-    """`data` holds bytes, (N, H, W) or (N, H, W, C). An item is one of Pillow's images and an int.
+    """`data` holds bytes, (N, H, W) or (N, H, W, C). An item is a PIL image and an int.
 
     Where it knows the transform, a loader makes each batch in one go, on the data's device.
     """
@@ -88,7 +88,7 @@ class InMemory(LabelledImages):
 
         def finish(pixels: Tensor, targets: Tensor) -> list[Tensor]:
             images = pixels.view(*pixels.shape[:3], -1).permute(0, 3, 1, 2).contiguous()
-            if is_list:  # which can be edited, so the column holds places in it
+            if is_list:  # which can be edited, so the column holds indices into it
                 targets = as_tensor([int(self.targets[i]) for i in targets.tolist()])
             return [transform(images).contiguous(), targets.long()]
 

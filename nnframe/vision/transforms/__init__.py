@@ -1,4 +1,4 @@
-"""Transforms of Pillow's images and of tensors."""
+"""Transforms of PIL images and of tensors."""
 
 from nnframe._utils.lazy_import import explain_missing
 from nnframe.vision.transforms import functional

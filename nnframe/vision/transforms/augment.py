@@ -31,7 +31,7 @@ def _placed(size: Sequence[int], height: int, width: int) -> Box:
 
 
 def _shapes(area: int, scale: Sequence[float], ratio: Sequence[float]) -> Iterator[tuple[int, int]]:
-    """Heights and widths. `scale` bounds their share of the area, and `ratio` width over height."""
+    """Draw heights and widths. `scale` bounds their share of the area, and `ratio` their aspect."""
     for _ in range(ATTEMPTS):
         part, aspect = area * _uniform(*scale), math.exp(_uniform(*map(math.log, ratio)))
         yield round(math.sqrt(part / aspect)), round(math.sqrt(part * aspect))
@@ -40,7 +40,7 @@ def _shapes(area: int, scale: Sequence[float], ratio: Sequence[float]) -> Iterat
 def _bounds(
     op: str, name: str, value: Range, centre: float, low: float, high: float
 ) -> list[float]:
-    """A range as it is, or the one that reaches so far to both sides of `centre`."""
+    """Return a range as given, or `centre` plus and minus a number."""
     ends = [*value] if isinstance(value, Sequence) else [max(centre - value, low), centre + value]
     if len(ends) != 2 or not low <= ends[0] <= ends[1] <= high:
         raise ArgumentError(
@@ -50,7 +50,7 @@ def _bounds(
     return ends
 
 
-class Sometimes(Transform):
+class WithProbability(Transform):
     """A transform that is applied with the probability `p`."""
 
     def __post_init__(self) -> None:
@@ -61,17 +61,17 @@ class Sometimes(Transform):
         return self._change(img) if _uniform() < self.p else img
 
 
-class RandomHorizontalFlip(Sometimes):
+class RandomHorizontalFlip(WithProbability):
     p: float = 0.5
     _change = staticmethod(F.hflip)
 
 
-class RandomVerticalFlip(Sometimes):
+class RandomVerticalFlip(WithProbability):
     p: float = 0.5
     _change = staticmethod(F.vflip)
 
 
-class RandomGrayscale(Sometimes):
+class RandomGrayscale(WithProbability):
     p: float = 0.1
 
     def _change(self, img: Picture) -> Picture:
@@ -80,7 +80,7 @@ class RandomGrayscale(Sometimes):
         return F.adjust_saturation(img, 0)
 
 
-class RandomApply(Sometimes):
+class RandomApply(WithProbability):
     transforms: Sequence[TransformFunction]
     p: float = 0.5
 
@@ -90,8 +90,8 @@ class RandomApply(Sometimes):
         return img
 
 
-class RandomErasing(Sometimes):
-    """Fills a box of a tensor with `value`: a number, one for each channel, or "random"."""
+class RandomErasing(WithProbability):
+    """Fill a random box of a tensor with `value`: a number, one for each channel, or "random"."""
 
     p: float = 0.5
     scale: Sequence[float] = (0.02, 0.33)
@@ -118,7 +118,7 @@ class RandomErasing(Sometimes):
 
 
 class RandomChoice(Transform):
-    """One of the transforms, chosen in proportion to `p`."""
+    """Apply one of the transforms, chosen with the weights `p`."""
 
     transforms: Sequence[TransformFunction]
     p: Sequence[float] | None = None
@@ -180,7 +180,7 @@ class RandomResizedCrop(Transform):
 
     @staticmethod
     def get_params(img: Picture, scale: Sequence[float], ratio: Sequence[float]) -> Box:
-        """If no random box fits, the largest one in the middle whose ratio is allowed."""
+        """Draw a crop box. If none fits, return the largest central one with an allowed ratio."""
         rows, columns = size = size_of("RandomResizedCrop", img)
         for height, width in _shapes(rows * columns, scale, ratio):
             if 0 < height <= rows and 0 < width <= columns:
@@ -213,7 +213,7 @@ class RandomRotation(Transform):
 
 
 class ColorJitter(Transform):
-    """Each of the four changes by a random factor, in a random order."""
+    """Change brightness, contrast, saturation and hue by random amounts, in a random order."""
 
     brightness: Range = 0
     contrast: Range = 0

@@ -25,7 +25,7 @@ def _checked(transform: object, batch: Any) -> Tensor:
     return batch
 
 
-class _SomeImages(augment.Sometimes):
+class _SomeImages(augment.WithProbability):
     def forward(self, img: Tensor) -> Tensor:
         chosen = rand(len(_checked(self, img)), 1, 1, 1, device=img.device) < self.p
         return where(chosen, self._change(img), img)
@@ -73,7 +73,7 @@ def _steps(transform: Any) -> Iterator[Any]:
 
 
 def for_batches(transform: Any) -> fixed.Compose | None:
-    """What does to a batch of bytes what `transform` does to each PIL image, if that is known."""
+    """Return the equivalent of a PIL `transform` for a batch of bytes, if one is known."""
     steps: list[fixed.TransformFunction] = []
     converted = False
     for step in _steps(transform):

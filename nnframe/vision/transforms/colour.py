@@ -1,4 +1,4 @@
-"""Changes of colour, of Pillow's images and of tensors."""
+"""Changes of colour, of PIL images and of tensors."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _enhanced_grey(img: Image, kind: str, factor: float) -> Image:
 
 
 def _enhanced(op: str, img: Picture, kind: str, factor: float) -> Picture:
-    """The image at factor 1, and at 0 a dull one: black, one grey, or without colour."""
+    """Blend the image (factor 1) with a degenerate one (0): black, one grey, or greyscale."""
     if factor < 0:
         raise ArgumentError(f"{op}: the factor must not be negative, but is {factor}.")
     if not is_tensor(op, img):

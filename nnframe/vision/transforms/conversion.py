@@ -1,4 +1,4 @@
-"""Between Pillow's images and tensors, and between ranges of values."""
+"""Conversions between PIL images and tensors, and between ranges of values."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.io.interop import as_tensor, tensor
 from nnframe.vision.transforms.modes import deep_channels, pillow
 
-Picture = Any  # one of Pillow's images, or a tensor of shape (..., C, H, W)
+Picture = Any  # a PIL image, or a tensor of shape (..., C, H, W)
 
 
 def is_tensor(op: str, img: Picture) -> bool:
-    """True for a tensor and False for one of Pillow's images. Anything else raises."""
+    """Return True for a tensor and False for a PIL image. Anything else raises."""
     if isinstance(img, Tensor):
         if img.ndim < 2:
             raise ShapeError(f"{op}: an image is (..., C, H, W), not {tuple(img.shape)}.")
@@ -33,7 +33,7 @@ def is_tensor(op: str, img: Picture) -> bool:
 
 
 def size_of(op: str, img: Picture) -> tuple[int, int]:
-    """Height and width."""
+    """Return the image's height and width."""
     return (img.shape[-2], img.shape[-1]) if is_tensor(op, img) else (img.height, img.width)
 
 
@@ -53,7 +53,7 @@ def _channels_first(op: str, pic: Any) -> Tensor:
 
 
 def pil_to_tensor(pic: Any) -> Tensor:
-    """(C, H, W), with the values as they are. A deep grey gives bytes, as RGB does."""
+    """Convert a PIL image to (C, H, W) without scaling. A deep grey gives bytes, as RGB does."""
     x = _channels_first("pil_to_tensor", pic)
     return (x * 255).round().clamp(0, 255).to(dtypes.uint8) if deep_channels(pic) else x
 
@@ -63,7 +63,7 @@ def unit_range(x: Tensor) -> Tensor:
 
 
 def to_tensor(pic: Any) -> Tensor:
-    """(C, H, W), with bytes scaled to the range from 0 to 1."""
+    """Convert an image to a (C, H, W) tensor, with bytes scaled to the range from 0 to 1."""
     if deep_channels(pic):
         return _channels_first("to_tensor", pic).to(settings.current.default_dtype)
     bilevel = getattr(pic, "mode", None) == "1"
@@ -71,7 +71,7 @@ def to_tensor(pic: Any) -> Tensor:
 
 
 def to_pil_image(pic: Any, mode: str | None = None) -> Any:
-    """From a (C, H, W) tensor or an (H, W, C) array. Floats go from 0 to 1, unless `mode` is F."""
+    """Convert a (C, H, W) tensor or (H, W, C) array. Floats span 0 to 1, unless `mode` is F."""
     if isinstance(pic, Tensor):
         pic = pic.float() if pic.is_floating_point() else pic
         pic = (pic.permute(1, 2, 0) if pic.ndim == 3 else pic).numpy(force=True)
@@ -98,7 +98,7 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Any:
 
 
 def convert_image_dtype(image: Tensor, dtype: DType = dtypes.float32) -> Tensor:
-    """Between floats, from 0 to 1, and bytes, from 0 to 255."""
+    """Convert between floats, from 0 to 1, and bytes, from 0 to 255."""
     if any(not (t.is_floating_point or t is dtypes.uint8) for t in (image.dtype, dtype)):
         raise NotImplementedError(
             f"convert_image_dtype: `dtype` and the image must be floats or uint8, "
@@ -119,7 +119,7 @@ def limits(dtype: DType) -> tuple[int, int]:
 
 
 def per_channel(op: str, name: str, values: Any, x: Tensor) -> Tensor:
-    """One number, or one for each channel, ready to be broadcast over `x`."""
+    """Return one number, or one for each channel, shaped to broadcast over `x`."""
     result = tensor(values, dtype=x.dtype, device=x.device).reshape(-1, 1, 1)
     if x.ndim < 3 or len(result) not in (1, x.shape[-3]):
         raise ShapeError(

@@ -1,4 +1,4 @@
-"""Transforms that treat every image alike. Each is a dataclass of its arguments."""
+"""Deterministic transforms. Each is a dataclass of its arguments."""
 
 from __future__ import annotations
 
@@ -45,14 +45,14 @@ class Lambda(Transform):
 
 
 class ToTensor(Transform):
-    """A (C, H, W) tensor, with bytes scaled to the range from 0 to 1."""
+    """Convert an image to a (C, H, W) tensor, with bytes scaled to the range from 0 to 1."""
 
     def forward(self, pic: Any) -> Tensor:
         return F.to_tensor(pic)
 
 
 class PILToTensor(Transform):
-    """A (C, H, W) tensor, with the values as they are."""
+    """Convert a PIL image to a (C, H, W) tensor, without scaling its values."""
 
     def forward(self, pic: Any) -> Tensor:
         return F.pil_to_tensor(pic)
@@ -73,7 +73,7 @@ class ConvertImageDtype(Transform):
 
 
 class Normalize(Transform):
-    """For one image or a batch, on any device."""
+    """Subtract `mean` and divide by `std` in each channel of an image or a batch."""
 
     mean: Sequence[float]
     std: Sequence[float]

@@ -1,4 +1,4 @@
-"""Resizing, padding, cropping, flipping and rotating, of Pillow's images and of tensors."""
+"""Resizing, padding, cropping, flipping and rotating, of PIL images and of tensors."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _integers(op: str, name: str, value: Any, counts: tuple[int, ...]) -> list[i
 
 
 def pair(op: str, size: Sizes) -> tuple[int, int]:
-    """Height and width, from one number or two."""
+    """Return a height and a width, from one number or two."""
     sizes = _integers(op, "size", size, (1, 2))
     if min(sizes) < 1:
         raise ArgumentError(f"{op}: size must be positive, not {size!r}.")
@@ -63,7 +63,7 @@ def pair(op: str, size: Sizes) -> tuple[int, int]:
 
 
 def as_dtype_of(values: Tensor, img: Tensor) -> Tensor:
-    """Computed floats in the image's dtype again."""
+    """Convert computed floats back to the image's dtype."""
     if not img.is_floating_point():
         values = values.round().clamp(*map(float, limits(img.dtype)))
     return values.to(img.dtype)
@@ -82,7 +82,7 @@ def resize(
     max_size: int | None = None,
     antialias: bool | None = True,
 ) -> Picture:
-    """One number is the size of the shorter side, and `max_size` then bounds the longer."""
+    """Resize an image. One number sets the shorter side, and `max_size` then bounds the longer."""
     old, new = size_of("resize", img), pair("resize", size)
     if max_size is not None and (np.size(size) > 1 or max_size <= new[0]):
         raise ArgumentError(f"resize: max_size={max_size} needs one smaller size, not {size}.")
@@ -128,7 +128,7 @@ def _fill(op: str, img: Picture, fill: Fill) -> Array:
 
 
 def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "constant") -> Picture:
-    """`padding` is for all sides, for (sides, top and bottom), or (left, top, right, bottom)."""
+    """Pad all sides alike, or by (horizontal, vertical), or by (left, top, right, bottom)."""
     left, top, right, bottom = (_integers("pad", "padding", padding, (1, 2, 4)) * 4)[:4]
     if padding_mode not in (modes := ("constant", "edge", "reflect", "symmetric")):
         raise ArgumentError(f"pad: padding_mode is one of {modes}, not {padding_mode!r}.")
@@ -163,7 +163,7 @@ def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "const
 
 
 def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
-    """What lies outside the image is 0."""
+    """Crop an image. Pixels outside it are 0."""
     if not is_tensor("crop", img):
         return img.crop((left, top, left + width, top + height))
     beyond = -left, -top, left + width - img.shape[-1], top + height - img.shape[-2]
@@ -217,7 +217,7 @@ def rotate(
     center: Sequence[float] | None = None,
     fill: Fill = None,
 ) -> Picture:
-    """Counter-clockwise, by degrees, about `center`, which is (x, y)."""
+    """Rotate an image counter-clockwise, by degrees, about `center`, which is (x, y)."""
     kind = _filter(interpolation)
     if not is_tensor("rotate", img):
         colour = _colour(img, fill, premultiplied=kind > 0 and img.mode in ("LA", "RGBA"))

@@ -14,7 +14,7 @@ import numpy as np
 from nnframe._utils.lazy_import import extra
 from nnframe.core.storage import Array
 
-Image = Any  # one of Pillow's
+Image = Any  # a PIL image
 _CHANNELS = "nnframe.channels"
 
 

@@ -38,6 +38,8 @@ private:
     void run_handlers();
 };
 
-inline bool interrupted() { return InterruptScope::current && InterruptScope::current->interrupted(); }
+inline bool interrupted() {
+    return InterruptScope::current && InterruptScope::current->interrupted();
+}
 
 }  // namespace nf

@@ -153,4 +153,4 @@ __getattr__ = _import_on_use(
 
 _pickles.install()
 if _os.environ.get("PMI_SIZE", "1") != "1":  # MPICH lets ranks wait for one that fails early
-    __getattr__("distributed").faults.end_job_on_exception()
+    __getattr__("distributed").abort.abort_on_exception()

@@ -76,6 +76,11 @@ def monitored(measures: Collection[str], name: str | None) -> str:
 
 
 class _Monitor(Callback):
+    """The base class of callbacks that look for the best epoch by one measure."""
+
+    _search: tuple[Any, int] = None, 0  # which list is searched, and from where
+    _searched, _best, _best_at = 0, math.inf, 0
+
     def __init__(self, monitor: str | None, mode: str | None, min_delta: float = 0) -> None:
         if not isinstance(monitor, str | None):
             raise DTypeError(
@@ -90,8 +95,6 @@ class _Monitor(Callback):
                 'or mode="max".'
             )
         self.monitor, self.min_delta, self._sign = monitor, min_delta, 1 if mode == "min" else -1
-        self._search: tuple[Any, int] = None, 0  # which list is searched, and from where
-        self._searched, self._best, self._best_at = 0, math.inf, 0
 
     def _best_epoch(self, history: History, since: int) -> int:
         """Return the best epoch after `since`, or else `since`. It is read off the history, so a
@@ -141,15 +144,22 @@ class BestWeights(_Monitor):
     After other data or an edit of the weights, only the later epochs compete.
     """
 
+    since = 0  # the epochs up to this one do not compete
+    _left: int | None = None  # the checksum of what the latest `fit` ended with
+
     def __init__(
         self, monitor: str | None = None, *, path: PathLike | None = None, mode: str | None = None
     ) -> None:
         super().__init__(monitor, mode)
-        self.path, self.epoch, self.since = path, 0, 0
+        self.path, self.epoch = path, 0
         self.weights: dict[str, Any] = {}
         self.loss: dict[str, Any] = {}  # the state of a loss that has parameters
         self._last: Snapshot | None = None  # the last epoch's, while the model has the best
-        self._left: int | None = None  # the checksum of what the latest `fit` ended with
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "loss" not in state:  # pickled by the first release
+            self.loss, self._last = {}, (state["_last"], {}) if state["_last"] else None
 
     def on_fit_start(self, trainer: Trainer) -> None:
         if self.path is not None:

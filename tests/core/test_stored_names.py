@@ -6,6 +6,7 @@ import pkgutil
 
 import pytest
 
+import nnframe as nf
 from tests.support.paths import FIXTURES
 
 PLACES = json.loads((FIXTURES / "names-1.json").read_text())
@@ -20,3 +21,13 @@ def test_the_first_releases_names_resolve(module):
             name,
             public,
         )
+
+
+def test_the_first_releases_loader_and_callbacks_train():
+    loader, callbacks = pickle.loads((FIXTURES / "training-1.pkl").read_bytes())
+    assert sorted(nf.cat([x for x, _ in loader]).flatten().tolist()) == list(range(6))
+    model = nf.nn.Linear(1, 1)
+    optimizer = nf.optim.SGD(model.parameters(), lr=0.01)
+    trainer = nf.Trainer(model, nf.nn.MSELoss(), optimizer, callbacks=callbacks, progress=False)
+    trainer.fit(loader, 2)
+    assert trainer.step == 4 and callbacks[1].weights.keys() == {"weight", "bias"}

@@ -45,7 +45,7 @@ class _Combined(LRScheduler):
             scheduler._reset()
 
     def _jump(self, epoch: Any) -> None:
-        """Go back to step 0, as when its turn comes in a SequentialLR. Other jumps are refused."""
+        """Go back to step 0, as when its turn comes in a SequentialLR. `epoch` is not read."""
         self._reset()
         self._start()
 

@@ -41,6 +41,9 @@ from nnframe.utils.data.workers import Pool
 _FIXED = "dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers"
 
 
+_Place = EpochState  # the name under which the first release pickled it
+
+
 class DataLoader(Generic[T_co]):
     """Batches of a data set, with PyTorch's arguments, and a state from which they resume exactly.
 
@@ -144,6 +147,12 @@ class DataLoader(Generic[T_co]):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pool": None, "_reader": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_reader": None, "_inherits": False} | state)
+        if "draws" not in vars(self._place):  # pickled by the first release
+            old = {"format": 1, "generator": None, **vars(self._place)}
+            self._place = epoch_state_in(upgraded(old))
 
     def shard(self, rank: int, world: int) -> Shard:
         """Return a view that yields one rank's contiguous share of each batch, or None if empty."""

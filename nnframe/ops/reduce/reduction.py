@@ -12,7 +12,7 @@ import numpy as np
 from nnframe.core import dtypes
 from nnframe.core.autocast import widens, widens_on_gpu
 from nnframe.core.backend import Call
-from nnframe.core.dispatch import apply
+from nnframe.core.dispatch import apply, copy_in
 from nnframe.core.dtypes import DType
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints, Spec, axis_of, broadcasts_to, row_major
@@ -201,7 +201,7 @@ def _extreme_with_indices(kind: str, input: Tensor, dim: int, keepdim: bool) -> 
         values = input.gather(dim, indices)
     else:  # as it lies, so that neither it nor its gradient is transposed
         picked = input.permute(order).gather(order.index(dim % input.ndim), indices.permute(order))
-        values = picked.permute([*map(order.index, range(input.ndim))])._copy_in(row_major)
+        values = copy_in(picked.permute([*map(order.index, range(input.ndim))]), row_major)
     both = (values, indices)
     return Ranked(*(both if keepdim else (x.squeeze(dim) for x in both)))
 

@@ -58,3 +58,8 @@ row(
     wide(N, 4, 5),
     bad=(lambda m, x: x.long().softmax(1), "floating-point"),
 )
+row(
+    "max and min of a permuted tensor",
+    lambda m, x: (*x.permute(2, 0, 1).max(1), *x.transpose(0, 1).min(-1, True)),
+    distinct(2, 3, 4),
+)

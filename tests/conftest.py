@@ -2,6 +2,7 @@ import contextlib
 import dataclasses
 import os
 import shutil
+import sys
 from importlib.util import find_spec
 from unittest import mock
 
@@ -48,6 +49,8 @@ def _reset(chosen):
 def clean_state():
     before = settings.current
     nf.manual_seed(0)
+    if torch := sys.modules.get("torch"):  # so that no result depends on the order of the tests
+        torch.default_generator.manual_seed(0)
     yield
     if settings.current is not before:
         _reset(before)

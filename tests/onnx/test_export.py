@@ -356,7 +356,7 @@ STATE = nf.zeros(3)
 @pytest.mark.parametrize(
     "function, options, error, message",
     [
-        (lambda x: x.lgamma(), {}, NotImplementedError, r"lgamma as ONNX.\n.*test_onnx_export.py"),
+        (lambda x: x.lgamma(), {}, NotImplementedError, r"lgamma as ONNX.\n.*test_export.py"),
         (lambda x: F.dropout(x), {}, NotImplementedError, "in dropout"),
         (lambda x: nf.scan(lambda c, r: (c + r, c), x[0], x), {}, NotImplementedError, "scan"),
         (lambda x: x if x.sum() > 0 else -x, {}, RuntimeError, "values cannot be read"),

@@ -1,4 +1,4 @@
-"""Process-wide switches, and facts about types."""
+"""Process-wide settings, and the numerical limits of dtypes."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ from nnframe.ops.shape.views import ints
 
 
 def construct(args: tuple[Any, ...], dtype: DType, device: DeviceLike | None) -> Tensor:
-    """Integers are sizes; anything else is data."""
+    """Make a tensor as `Tensor(...)` does: integers are sizes, and anything else is data."""
     if len(args) == 1 and not isinstance(args[0], int | np.integer | Size):
         return tensor(args[0], dtype=dtype, device=device)
     return zeros(*args or (0,), dtype=dtype, device=device)
@@ -55,7 +55,7 @@ TYPES = {
 def type_(
     self: Tensor, dtype: DType | TensorType | str | None = None, non_blocking: bool = False
 ) -> Any:
-    """The name of the tensor's type; or the tensor as a dtype or a type like `FloatTensor`."""
+    """Return the name of the tensor's type, or convert to a dtype or a type like `FloatTensor`."""
     if dtype is None:
         return next(
             f"nnframe.{name}" for name, kind in TYPES.items() if kind.__instancecheck__(self)

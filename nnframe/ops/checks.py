@@ -22,7 +22,7 @@ _LARGEST = {float16: 65504.0, bfloat16: (2 - 2**-7) * 2.0**127, float32: (2 - 2*
 
 
 def same_dtype(op: str, floating: bool = True, **operands: Spec | None) -> None:
-    """Products do not promote: a silent float64 would make the whole model slow."""
+    """Require one dtype. Matmuls do not promote: a silent float64 would slow the whole model."""
     (first, spec), *others = ((name, spec) for name, spec in operands.items() if spec)
     for name, other in others:
         if other.dtype is not spec.dtype:
@@ -78,7 +78,7 @@ def _limits(dtype: DType) -> tuple[int, int]:
 
 
 def per_axis(op: str, name: str, value: Sizes, count: int, least: int = 1) -> Ints:
-    """An argument such as `stride`, given once or for each of `count` axes."""
+    """Expand an argument such as `stride`, given once or for each axis, to `count` values."""
     values = ints(f"{op}: {name}", (value,))
     if len(values) not in (1, count) or min(values) < least:
         raise ArgumentError(
@@ -88,5 +88,5 @@ def per_axis(op: str, name: str, value: Sizes, count: int, least: int = 1) -> In
 
 
 def hashable(*arguments: Any) -> list[Any]:
-    """Users' sizes as cache keys."""
+    """Turn the lists among the arguments into tuples, so that they can be cache keys."""
     return [tuple(value) if isinstance(value, list) else value for value in arguments]

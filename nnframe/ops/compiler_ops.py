@@ -1,4 +1,4 @@
-"""Ops that only the compiler makes. A back end that gains nothing from one prepares None."""
+"""Fused ops that only the compiler creates. A back end that gains nothing by one declines it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nnframe.ops.reduce.reduction import Reduce
 
 
 class Epilogue(NamedTuple):
-    """`op`, with elementwise work on its first output before that is stored, in this order.
+    """An op whose first output gets an add, a ReLU or ReLU's backward before it is stored.
 
     The inputs are `op`'s, then the addend, then the gate's tensor. Those two are aligned, have the
     output's shape, strides and dtype, and do not overlap it.
@@ -26,13 +26,13 @@ class Epilogue(NamedTuple):
     gate: bool = False  # 0 wherever the gate's tensor is <= 0; never together with `relu`
 
     def inner(self, call: Call) -> Call:
-        """The call of `op` alone."""
+        """Return the call of `op` without its epilogue."""
         own = call.inputs[: len(call.inputs) - self.add - self.gate]
         return replace(call, op=self.op, attrs=self.attrs, inputs=own)
 
 
 class MapReduce(NamedTuple):
-    """A sum of a group's one result, which is never stored. The inputs are the group's."""
+    """A sum fused with the elementwise group before it. The inputs are the group's."""
 
     group: FusionGroup
     values: Spec  # what the stored result would have been; its dtype is float32 or float64

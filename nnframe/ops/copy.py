@@ -69,7 +69,7 @@ def to(
     copy: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """The tensor on a device, as a dtype, or with both of another tensor; itself if it is so."""
+    """Convert to a device, a dtype, or those of another tensor. Return `self` if it has them."""
     if (
         len(args) == 1
         and args[0] is self._spec.dtype

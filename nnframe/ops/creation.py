@@ -1,4 +1,4 @@
-"""New tensors, from a shape or from data."""
+"""Factories: tensors of a given shape, ranges and identity matrices."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def full(
 
 
 def like(input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
-    """A factory's options, with the dtype and the device of `input` as defaults."""
+    """Return a factory's options, with the dtype and the device of `input` as defaults."""
     given = {name: value for name, value in options.items() if value is not None}
     return {"dtype": input.dtype, "device": input.device} | given
 
@@ -162,7 +162,7 @@ def linspace(
     device: DeviceLike | None = None,
     **flags: bool,
 ) -> Tensor:
-    """Each half is counted from its own end, so both ends and all whole steps are exact."""
+    """Count each half from its own end, so that both ends and all whole steps are exact."""
     if dtype is not None:
         check_fits("linspace", dtype, start, end)
     places, step = iota(steps, resolve(device)).double(), (end - start) / max(steps - 1, 1)

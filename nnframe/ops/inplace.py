@@ -48,7 +48,7 @@ def zero_(self: Tensor) -> Tensor:
 
 
 def reshaping(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The method that turns a tensor into a view of itself, as `unsqueeze_` does."""
+    """Return the method that turns a tensor into a view of itself, as `unsqueeze_` does."""
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         before = self.detach()

@@ -30,7 +30,7 @@ _DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24}  # bits o
 
 
 def _philox(call: Call, state: Array) -> Array:
-    """Philox4x32-10 (Salmon et al., 2011), keyed by the seed, on (block, draw)."""
+    """Run Philox4x32-10 (Salmon et al., 2011), keyed by the seed, on (block, draw) counters."""
     low = 0xFFFFFFFF
     seed, draw = map(int, state.view(np.uint64))
     block = np.arange(-(-call.attrs // 4), dtype=np.uint64)
@@ -107,7 +107,7 @@ def manual_seed(seed: int) -> Generator:
 
 
 def draw(model: Tensor, generator: Generator | None = None, precise: bool = False) -> Tensor:
-    """Uniform numbers in [0, 1), laid out like `model`: 24 bits as float32, or 48 as float64."""
+    """Draw uniforms in [0, 1), laid out like `model`: 24 bits as float32, or 48 as float64."""
     generator = generator or default_generator(model.device)
     if generator.device is not model.device:
         raise DeviceError(
@@ -210,7 +210,7 @@ def randint(
     dtype: DType | None = None,
     **options: Any,
 ) -> Tensor:
-    """`randint(high, size)` or `randint(low, high, size)`."""
+    """Draw integers, called as `randint(high, size)` or `randint(low, high, size)`."""
     values: list[Any] = [*args, *(value for value in (high, size) if value is not None)]
     if len(values) not in (2, 3) or not isinstance(values[-1], Sequence):
         raise ArgumentError(
@@ -245,7 +245,7 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None 
 
 @export
 def get_rng_state() -> Tensor:
-    """Of the CPU's default generator."""
+    """Return the state of the CPU's default generator."""
     return default_generator(resolve("cpu")).get_state()
 
 
@@ -292,7 +292,7 @@ def randperm(n: int, *, dtype: DType | None = None, **options: Any) -> Tensor:
 
 
 def exponential_race(weights: Tensor, generator: Generator | None = None) -> Tensor:
-    """Random speeds. Each is the highest of its row with a chance in proportion to its weight."""
+    """Divide weights by Exp(1) noise. Each is its row's largest in proportion to its weight."""
     return weights.double() / (2.0**-60 - (1 - draw(weights, generator, precise=True)).log())
 
 
@@ -313,7 +313,7 @@ def multinomial(
     *,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Indices drawn in proportion to the weights along the last axis."""
+    """Draw indices in proportion to the weights along the last axis."""
     if input.ndim not in (1, 2):
         raise ShapeError(f"multinomial: expected 1 or 2 dims of weights, not {tuple(input.shape)}.")
     weights, needed = input.detach(), 1 if replacement else num_samples

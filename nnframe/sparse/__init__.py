@@ -1,4 +1,4 @@
-"""Tensors in compressed sparse rows. The usual operators and functions take them."""
+"""Sparse tensors in CSR format. The usual operators and functions take them."""
 
 from nnframe._utils.lazy_import import explain_missing
 from nnframe.ops.linalg.blas import addmm

@@ -1,4 +1,4 @@
-"""What the sparse tensors share: their elements are a dense tensor of values, placed somehow."""
+"""The base class of sparse tensors, which wrap a dense tensor of values and its indices."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _on_values(name: str) -> Callable[..., Any]:
 
 
 class SparseBase(Tensor):
-    """It has no spec, so an op that needs one raises. A subclass has `values` and `_with`."""
+    """A wrapper with no spec, so ops that need one raise. Subclasses add `values` and `_with`."""
 
     _is_wrapper = True
     _shape: Size

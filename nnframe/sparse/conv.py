@@ -15,7 +15,7 @@ from nnframe.sparse.pattern import CSRMatrix, coalesced, from_keys
 
 
 def _window_hits(images: CSRMatrix, axes: Sequence[Axis]) -> tuple[Tensor, ...]:
-    """Each time that a window holds an entry: the entry, its channel, the window, and the tap."""
+    """Return entry, channel, window and tap for each pair of a window and an entry in it."""
     place, windows, inside = images.pattern.columns[:, None, None], [], []
     for axis, position, shape in zip(axes, (place // axes[1].size, place), ((-1, 1), (1, -1))):
         taps = iota(axis.kernel, place.device).view(shape)
@@ -29,7 +29,7 @@ def _window_hits(images: CSRMatrix, axes: Sequence[Axis]) -> tuple[Tensor, ...]:
 
 
 def convolve(images: CSRMatrix, weight: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
-    """A dense result, as the product of the sparse patches by the filters.
+    """Convolve by sparse im2col and SpMM with the filters. The result is dense.
 
     A patch is a row for each group, whose entries meet only that group's part of the filters.
     """
@@ -44,12 +44,12 @@ def convolve(images: CSRMatrix, weight: Tensor, axes: Sequence[Axis], groups: in
 
 
 def _lengths(axis: Axis, like: Tensor) -> Tensor:
-    """How many places of each window lie inside the image."""
+    """Count how many taps of each window lie inside the image."""
     return like.new_tensor([sum(0 <= p < axis.size for p in axis.span(i)) for i in range(axis.out)])
 
 
 def max_pool(images: CSRMatrix, channels: int, axes: Sequence[Axis]) -> CSRMatrix:
-    """A window that is not full also holds a zero. Of equal entries, the first wins."""
+    """Pool the entries. A window that is not full also holds a zero, and the first tie wins."""
     entry, channel, window, _ = _window_hits(images, axes)
     pixels, values = axes[0].out * axes[1].out, images.values.detach()[entry]
     met = (images.pattern.rows[entry] * channels + channel) * pixels + window

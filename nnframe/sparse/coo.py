@@ -26,7 +26,7 @@ _ADD = EMBEDDING_INDEX._replace(reduce=ScatterReduce.ADD)
 
 
 class SparseCOOTensor(SparseBase):
-    """Row `index[i]` of the matrix has `values[i]`. Those for one row add up."""
+    """A matrix whose row `index[i]` is `values[i]`. Values for the same row add up."""
 
     is_sparse, layout = True, Layout.sparse_coo
     _storage: Any = property(lambda self: self._rows._storage)
@@ -73,14 +73,16 @@ class SparseCOOTensor(SparseBase):
         return bool((self._index[1:] > self._index[:-1]).all())
 
     def coalesce(self) -> SparseCOOTensor:
-        """Each row once, in order. This reads the indices, so it cannot be compiled."""
+        """List each row once, in order. This reads the indices, so it cannot be compiled."""
         index, slots = unique(self._index, return_inverse=True)
         return SparseCOOTensor(
             index, SparseCOOTensor(slots, self._rows, len(index)).to_dense(), len(self)
         )
 
     def _merged(self) -> tuple[Tensor, Tensor]:
-        """Each row's sum at one of its entries, with zeros at the others; and each entry's one.
+        """Coalesce at a fixed size. Return the sums, and for each entry the slot of its row's sum.
+
+        One entry of each row holds the sum, and the others hold zeros.
 
         The entries write their numbers into a table, and for each row one of them stays.
         """
@@ -114,7 +116,7 @@ class SparseCOOTensor(SparseBase):
     __imul__, __itruediv__ = mul_, div_
 
     def _dispatch(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
-        """Sums, and scaling by a number. The result is dense only if a term is."""
+        """Add, subtract, or scale by a number. The result is dense only if a term is."""
         in_place = into is not None
         scales = op.name in ("neg", "mul") or (op.name == "div" and inputs[0] is self)
         if scales and not in_place and sum(x.ndim for x in inputs) == self.ndim:

@@ -1,4 +1,4 @@
-"""Sparse tensors from their parts, from dense ones and from SciPy's. All are checked here."""
+"""Validated construction of CSR tensors from their parts, from dense tensors and from SciPy."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def sparse_csr_tensor(
 
 
 def to_sparse_csr(self: Tensor) -> Tensor:
-    """The elements that are not 0. Each row is all that follows the first dim."""
+    """Keep the elements that are not 0. All dims after the first form one CSR row."""
     if self.ndim < 2:
         raise ShapeError(f"to_sparse_csr: expected at least 2 dims, not {tuple(self.shape)}.")
     keys = self.flatten().nonzero()[:, 0]

@@ -1,4 +1,4 @@
-"""Products with sparse matrices. The two with a dense operand are each other's gradients."""
+"""SpMM, SDDMM and SpGEMM. The first two are each other's VJPs."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class _SpMM(Function):
 
 
 class _SDDMM(Function):
-    """`a @ b.T`, at the pattern's places only."""
+    """Computes `a @ b.T` only at the entries of a pattern."""
 
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
@@ -52,14 +52,14 @@ class _SDDMM(Function):
 
 
 def spmm(matrix: CSRMatrix, dense: Tensor, by_columns: bool = False) -> Tensor:
-    """`by_columns` is how the result lies in memory."""
+    """Multiply a CSR matrix by a dense one. With `by_columns` the result is column-major."""
     wide = dense.dtype.compute
     result: Tensor = _SpMM.apply(matrix.pattern, matrix.values.to(wide), dense.to(wide), by_columns)
     return result.to(dense.dtype)
 
 
 def spgemm(a: CSRMatrix, b: CSRMatrix) -> CSRMatrix:
-    """Each entry of `a` meets one row of `b`, so the memory follows the number of terms."""
+    """Multiply two CSR matrices by expanding and coalescing, with memory for every term."""
     firsts = b.pattern.starts[a.pattern.columns]
     counts = b.pattern.starts[a.pattern.columns + 1] - firsts
     left = counts.repeat_interleave()

@@ -1,4 +1,4 @@
-"""Where a sparse matrix has its entries: row by row, each row's in order, and none twice."""
+"""The sparsity pattern of a CSR matrix, with sorted columns and no duplicates."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nnframe.ops.indexing.search import searchsorted, unique
 
 
 class Pattern:
-    """It never changes, so tensors share it, and it keeps its transpose."""
+    """An immutable sparsity pattern. Tensors share it, and it caches its transpose."""
 
     def __init__(self, rows: Tensor, columns: Tensor, height: int, width: int) -> None:
         self.rows, self.columns, self.height, self.width = rows, columns, height, width
@@ -22,11 +22,11 @@ class Pattern:
 
     @property
     def keys(self) -> Tensor:
-        """Each entry's place in the flattened matrix."""
+        """Each entry's index in the flattened matrix."""
         return self.rows * self.width + self.columns
 
     def transposed(self) -> tuple[Pattern, Tensor]:
-        """The other pattern, and which of these entries each of its own is."""
+        """Return the transposed pattern, and the permutation from these entries to its own."""
         if self._transposed is None:
             traced = isinstance(self.starts._storage, Symbolic)
             with using(thread.recorder if traced else None, without=Recorder):
@@ -51,14 +51,14 @@ class CSRMatrix(NamedTuple):
 
 
 def from_keys(keys: Tensor, height: int, width: int) -> Pattern:
-    """From places that rise."""
+    """Build a pattern from ascending indices into the flattened matrix."""
     if height * width >= 1 << 63:
         raise ShapeError(f"a sparse tensor has fewer than 2**63 places, not {height} * {width}.")
     return Pattern(keys // max(width, 1), keys % max(width, 1), height, width)
 
 
 def coalesced(keys: Tensor, values: Tensor, height: int, width: int) -> CSRMatrix:
-    """From entries in any order. Those at one place add up."""
+    """Build a matrix from entries in any order. Duplicates add up."""
     if (keys[1:] > keys[:-1]).all():
         return CSRMatrix(from_keys(keys, height, width), values)
     places, slots = unique(keys, return_inverse=True)

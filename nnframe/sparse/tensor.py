@@ -1,4 +1,4 @@
-"""A tensor in compressed sparse rows. It has no storage, so an op that needs one raises."""
+"""The CSR tensor. It has no storage, so an op that needs one raises."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _KEEP_ZERO = "neg abs sign relu sqrt tanh sin tan asin atan sinh expm1 log1p erf
 
 
 class SparseTensor(SparseBase):
-    """A matrix. Under a shape of more dims, each of its rows is all that follows the first dim."""
+    """A CSR matrix. With more than two dims, all dims after the first form one CSR row."""
 
     is_sparse_csr, layout = True, Layout.sparse_csr
 
@@ -62,7 +62,7 @@ class SparseTensor(SparseBase):
         return self._matrix.values
 
     def sum(self, dim: int | None = None, keepdim: bool = False) -> Tensor:  # type: ignore[override]
-        """A dense result."""
+        """Sum all elements, or along a dim. The result is dense."""
         if dim is None:
             return self.values().sum()
         ones = self.values().new_ones(self.size(dim), 1)
@@ -70,7 +70,7 @@ class SparseTensor(SparseBase):
         return (sums if dim % 2 else sums.t()) if keepdim else sums[:, 0]
 
     def crow_indices(self) -> Tensor:
-        """A copy, as the kernels rely on the checked indices."""
+        """Return a copy of the row offsets, as the kernels rely on the checked ones."""
         return self._matrix.pattern.starts.clone()
 
     def col_indices(self) -> Tensor:
@@ -83,7 +83,7 @@ class SparseTensor(SparseBase):
         return self
 
     def to_scipy(self) -> Any:
-        """A `csr_array` with a copy of the entries."""
+        """Return a `csr_array` with a copy of the entries."""
         pattern, values = self._matrix
         parts = tuple(x.numpy(force=True) for x in (values, pattern.columns, pattern.starts))
         return import_module("scipy.sparse").csr_array(
@@ -124,7 +124,7 @@ class SparseTensor(SparseBase):
         return self._with(self.values().__deepcopy__(memo))
 
     def _dispatch(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
-        """The result is sparse, but for a sum with a dense tensor."""
+        """Apply an elementwise op. The result is sparse, except for a sum with a dense tensor."""
         in_place = into is not None
         sparse = [x for x in inputs if isinstance(x, SparseTensor)]
         shapes = [x.shape for x in inputs]
@@ -144,14 +144,14 @@ class SparseTensor(SparseBase):
 
 
 def _restored(version: int, keys: Tensor, values: Tensor, shape: Sequence[int]) -> SparseTensor:
-    """Pickles name this function."""
+    """Rebuild a pickled CSR tensor. Stored pickles name this function."""
     if version != FORMAT:
         raise ArgumentError(f"this sparse tensor has the format {version}. Upgrade nnframe.")
     return SparseTensor(coalesced(keys, values, shape[0], math.prod(shape[1:])), shape)
 
 
 def _at(x: Tensor, other: SparseTensor) -> Tensor:
-    """The elements of `x` at the places of another tensor's entries."""
+    """Return the elements of `x` at the positions of another tensor's entries."""
     pattern = other._matrix.pattern
     if not isinstance(x, SparseTensor):
         if not x.ndim:

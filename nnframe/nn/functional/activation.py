@@ -33,7 +33,7 @@ def stable_logsigmoid(x: Tensor) -> Tensor:
 
 
 def _between(x: Tensor, low: float, high: float) -> Tensor:
-    """A clamp whose gradient at the bounds is 0."""
+    """Clamp `x`, with a gradient of 0 at the bounds themselves."""
     return where(x <= low, low, where(x >= high, high, x))
 
 
@@ -236,7 +236,7 @@ def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -
 def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:
-    """A relaxed sample of the classes. A `hard` one is one-hot, with the relaxed one's gradient."""
+    """Draw a relaxed sample. A `hard` one is one-hot, with a straight-through gradient."""
     same_dtype("gumbel_softmax", logits=logits._spec)
     uniform = draw(logits).clamp(min=2**-25)  # half a step, as 0 has no logarithm
     soft = ((logits.to(logits.dtype.compute) - (-uniform.log()).log()) / tau).softmax(dim)

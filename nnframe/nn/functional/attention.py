@@ -28,7 +28,7 @@ from nnframe.ops.shape.pad import pad
 
 
 def as_bias(op: str, mask: Tensor, dtype: DType, hidden: bool = True) -> Tensor:
-    """A mask as a term for the scores. In a bool mask, the value `hidden` becomes -inf."""
+    """Convert a mask to an additive bias. In a bool mask, the value `hidden` becomes -inf."""
     if mask.dtype is dtypes.bool_:
         return where(mask == hidden, -math.inf, 0.0).to(dtype)
     if not mask.is_floating_point():
@@ -55,7 +55,7 @@ def attend(
     causal: bool = False,
     need_weights: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """The result, and if they are needed the weights, in float32 at least."""
+    """Return attention's result and, if they are needed, its weights in float32 at least."""
     check_probability("dropout", p)
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
     how = Attention(float(scale), bool(causal), float(p))
@@ -78,7 +78,7 @@ def attend(
 
 
 def _for_each_head(op: str, x: Tensor, query: Tensor) -> Tensor:
-    """Keys or values, each repeated for the group of query heads that shares it."""
+    """Repeat each key or value head for the group of query heads that shares it."""
     if min(x.ndim, query.ndim) < 3 or query.shape[-3] % x.shape[-3]:
         raise ShapeError(
             f"{op}: with enable_gqa, the heads (dim -3) of the keys and values {tuple(x.shape)} "

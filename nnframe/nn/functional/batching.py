@@ -10,7 +10,7 @@ _AXES = {1: "C, L", 2: "C, H, W", 3: "C, D, H, W"}
 
 
 def as_batch(op: str, input: Tensor, spatial: int) -> Tensor:
-    """The input as (N, C, ...), with `spatial` dims after the channels."""
+    """Return the input as (N, C, ...), with `spatial` dims after the channels."""
     if not isinstance(input, Tensor):
         raise not_a_tensor(op, input)
     if input.ndim == spatial + 2:

@@ -31,7 +31,7 @@ class Geometry(NamedTuple):
 
 
 def as_planes(x: Tensor) -> Tensor:
-    """(N, C, ...) as images. The depth of a volume joins the batch."""
+    """Reshape (N, C, ...) to 2-d images. The depth of a volume joins the batch."""
     return x if x.ndim == 4 else x.unsqueeze(2) if x.ndim == 3 else x.transpose(1, 2).flatten(0, 1)
 
 
@@ -53,7 +53,7 @@ def weight_planes(w: Tensor) -> Tensor:
 
 
 def same_padding(sizes: Ints, kernel: Ints, stride: Ints, dilation: Ints) -> list[int]:
-    """The widths, as `pad` takes them, that give outputs of ceil(size / stride)."""
+    """Return the widths, as `pad` takes them, that give outputs of ceil(size / stride)."""
     axes = zip(sizes, kernel, stride, dilation)
     totals = [max((-(-n // s) - 1) * s + d * (k - 1) + 1 - n, 0) for n, k, s, d in axes]
     return [width for total in reversed(totals) for width in (total // 2, total - total // 2)]
@@ -101,7 +101,7 @@ def _checked(op: str, x: Spec, w: Spec, bias: Spec | None, groups: int, *sizes: 
 def _named_padding(
     op: str, name: str, x: Tensor, kernel: Ints, stride: Sizes, dilation: Sizes
 ) -> tuple[Tensor, Sizes]:
-    """The input with what one side needs more than the other, and the padding of both sides."""
+    """Resolve "same" or "valid" to symmetric padding. Any odd rest is padded onto the input."""
     if name == "valid":
         return x, 0
     if name != "same":

@@ -20,7 +20,10 @@ FEWEST_ELEMENTS = 1 << 21  # that repay the launches which gather the taps
 
 
 def is_stem(images: Tensor, conv: Conv) -> bool:
-    """Images that need a gradient are left out, as theirs would be summed in half precision."""
+    """Tell whether this path pays. It is not for images that need a gradient.
+
+    Their gradient would be summed in half precision.
+    """
     x = images._spec
     if x.dtype not in dtypes.HALVES or x.numel < FEWEST_ELEMENTS:
         return False

@@ -1,4 +1,4 @@
-"""Transposed convolution, which is a convolution's gradient by its input."""
+"""Transposed convolution, which is a convolution's gradient by its input (dgrad)."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from nnframe.ops.shape.windows import overlap_add
 
 
 def transposed_size(size: int, kernel: int, stride: int, padding: int, dilation: int) -> int:
-    """The smallest size that a convolution takes to `size`."""
+    """Return the smallest input size for which a convolution's output has `size`."""
     return (size - 1) * stride - 2 * padding + dilation * (kernel - 1) + 1
 
 

@@ -1,4 +1,4 @@
-"""Lengths of vectors, and the angles and distances between them."""
+"""Vector normalisation, cosine similarity and pairwise distance."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nnframe.ops.keywords import with_out
 
 
 def widened(op: str, *tensors: Tensor) -> tuple[DType, list[Tensor]]:
-    """The dtype of a result, and the tensors in its compute type, broadcast to one shape."""
+    """Return the result's dtype, and the tensors broadcast and in its compute type."""
     if not all(isinstance(x, Tensor) for x in tensors):
         raise not_a_tensor(op, *tensors)
     dtype = floating(op, [x._spec for x in tensors])

@@ -21,7 +21,7 @@ def _mask(uniform: Tensor, p: float, dtype: DType) -> Tensor:
 
 
 def _drop(input: Tensor, whole_axes: int, p: float, training: bool, inplace: bool) -> Tensor:
-    """The last `whole_axes` axes are kept or dropped together."""
+    """Apply dropout, with one draw for all of the last `whole_axes` axes."""
     check_probability("dropout", p)
     if not training or p == 0:
         return input

@@ -1,4 +1,4 @@
-"""Integers to vectors."""
+"""Embedding lookups, embedding bags and one-hot vectors."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ _OP = "embedding_bag"
 
 
 def _bags(input: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[Tensor, int]:
-    """Each index's bag, and their number. Indices past the last bag's end get that number."""
+    """Return each index's bag, and the count of bags. Indices in no bag get that count."""
     if input.ndim == 2 and offsets is None:
         return iota(input.numel(), input.device) // max(input.shape[1], 1), len(input)
     if input.ndim != 1 or offsets is None or offsets.ndim != 1 or len(offsets) < has_end:
@@ -123,7 +123,10 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor:
-    """The sum, mean or maximum of each bag's rows, without padding. An empty bag gives zeros."""
+    """Return the sum, mean or maximum of each bag's rows. An empty bag gives zeros.
+
+    Rows at `padding_idx` are left out.
+    """
     if mode not in ("sum", "mean", "max"):
         raise ArgumentError(f'{_OP}: mode is "sum", "mean" or "max", not {mode!r}.')
     if mode == "max" and (scale_grad_by_freq or sparse):

@@ -1,4 +1,4 @@
-"""Patches of an image moved into its channels, and back."""
+"""`unfold` and `fold` (im2col and col2im), and pixel shuffles."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _axes(
 def unfold(
     input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:
-    """Images (N, C, H, W) as columns (N, C * patch height * patch width, patches)."""
+    """Turn images (N, C, H, W) into columns (N, C * patch height * patch width, patches)."""
     x = as_batch("unfold", input, 2)
     height, width = _axes("unfold", x.shape[2:], kernel_size, dilation, padding, stride)
     patches = windows(windows(x, 2, height), 4, width).transpose(3, 4)
@@ -50,7 +50,7 @@ def fold(
     padding: Sizes = 0,
     stride: Sizes = 1,
 ) -> Tensor:
-    """Columns as `unfold` gives them, summed into images."""
+    """Sum columns, as `unfold` gives them, back into images."""
     x, sizes = as_batch("fold", input, 1), per_axis("fold", "output_size", output_size, 2)
     height, width = _axes("fold", sizes, kernel_size, dilation, padding, stride)
     channels, rest = divmod(x.shape[1], height.kernel * width.kernel)
@@ -66,14 +66,14 @@ def fold(
 
 
 def _rearranged(input: Tensor, parts: Ints, order: Ints, shape: Ints) -> Tensor:
-    """A copy with the last three dims split into `parts`, reordered, and joined as `shape`."""
+    """Copy with the last three dims split into `parts`, reordered, and joined as `shape`."""
     leading = input.shape[:-3]
     split = input.reshape(math.prod(leading), *parts)
     return copy_in(split.permute(0, *order), row_major).view(*leading, *shape)
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """(..., C * r * r, H, W) as (..., C, H * r, W * r)."""
+    """Rearrange (..., C * r * r, H, W) to (..., C, H * r, W * r)."""
     (r,) = per_axis("pixel_shuffle", "upscale_factor", upscale_factor, 1)
     if input.ndim < 3 or input.shape[-3] % r**2:
         raise ShapeError(
@@ -85,7 +85,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    """(..., C, H * r, W * r) as (..., C * r * r, H, W)."""
+    """Rearrange (..., C, H * r, W * r) to (..., C * r * r, H, W)."""
     (r,) = per_axis("pixel_unshuffle", "downscale_factor", downscale_factor, 1)
     if input.ndim < 3 or input.shape[-2] % r or input.shape[-1] % r:
         raise ShapeError(

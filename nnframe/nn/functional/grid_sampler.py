@@ -1,4 +1,4 @@
-"""Images and volumes, read at the places that a grid names. Its coordinates run from -1 to 1."""
+"""Sampling of images and volumes at a grid of coordinates, which run from -1 to 1."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _OP = "grid_sample"
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
-    """The grid for a result of this size, under a batch of affine maps."""
+    """Return the sampling grid of a batch of affine maps, for a result of this size."""
     same_dtype("affine_grid", theta=theta._spec)
     if (axes := len(size) - 2) not in (2, 3) or theta.shape != (size[0], axes, axes + 1):
         raise ShapeError(

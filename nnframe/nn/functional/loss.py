@@ -1,4 +1,4 @@
-"""Losses that compare an input with a target, element by element."""
+"""What all losses share, and those that compare an input with a target element by element."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def in_full_precision(loss: F) -> F:
 
 
 def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
-    """PyTorch's two older flags take precedence where either is given."""
+    """Return the reduction's name. PyTorch's two older flags win where either is given."""
     if size_average is not None or reduce is not None:
         if isinstance(size_average, Tensor) or isinstance(reduce, Tensor):
             raise DTypeError("a loss class takes options. Make it first: nn.MSELoss()(x, y).")
@@ -69,7 +69,7 @@ def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Ten
 
 
 def check_pair(op: str, input: Tensor, target: Tensor, broadcasts: bool = True) -> None:
-    """A target that `broadcasts` may be repeated to meet the input, but never the other way."""
+    """Check an input and its target. Only the target may broadcast, and only if `broadcasts`."""
     if not isinstance(input, Tensor) or not isinstance(target, Tensor):
         raise not_a_tensor(op, input, target)
     same_dtype(op, input=input._spec)
@@ -122,7 +122,7 @@ def l1_loss(
 
 
 def _logs(p: Tensor) -> tuple[Tensor, Tensor]:
-    """log p and log (1 - p), cut off so that a certain mistake has a finite loss."""
+    """Return log p and log (1 - p), clamped so that a certain mistake has a finite loss."""
     return p.log().clamp(min=-100), (-p).log1p().clamp(min=-100)
 
 

@@ -23,7 +23,7 @@ from nnframe.ops.shape.views import as_shape
 
 
 def _positions(scores: Tensor) -> tuple[int, ...]:
-    """The shape of the labels for scores of shape (C,), (N, C) or (N, C, ...)."""
+    """Return the shape of the labels for scores of shape (C,), (N, C) or (N, C, ...)."""
     return (scores.shape[0], *scores.shape[2:]) if scores.ndim > 1 else ()
 
 
@@ -128,7 +128,7 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """Targets are labels, or probabilities in the input's shape. With all ignored, it is 0."""
+    """Take labels, or probabilities in the input's shape. If all are ignored, the loss is 0."""
     op = "cross_entropy"
     criterion = CrossEntropyOptions(
         operator.index(ignore_index), reduction_of(size_average, reduce, reduction)

@@ -40,7 +40,7 @@ def _ctc_step(stay: Tensor, step: Tensor, skip: Tensor, barrier: Tensor, score: 
 
 
 def _lengths(name: str, given: Lengths, most: int, scores: Tensor) -> Tensor:
-    """A length for each row, on the scores' device. A lookup checks that each is in range."""
+    """Return a length for each row, on the scores' device. A gather checks their range."""
     lengths = as_index(_OP, as_tensor(given, device=scores.device)).flatten()
     if len(lengths) != scores.shape[1]:
         raise ShapeError(
@@ -51,7 +51,7 @@ def _lengths(name: str, given: Lengths, most: int, scores: Tensor) -> Tensor:
 
 
 def _as_rows(targets: Tensor, lengths: Tensor, width: int) -> Tensor:
-    """Targets that are joined end to end, as padded rows."""
+    """Split concatenated targets into padded rows."""
     starts, columns = (lengths.cumsum(0) - lengths).unsqueeze(1), iota(width, lengths.device)
     assert_all(lengths.sum() == len(targets), f"{_OP}: joined targets must total target_lengths.")
     places = where(columns < lengths.unsqueeze(1), starts + columns, 0)

@@ -13,7 +13,7 @@ from nnframe.ops.pointwise import pointwise
 
 
 def divergence_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
-    """As `reduction_of`, with "batchmean" too."""
+    """Return the reduction's name as `reduction_of` does, and accept "batchmean" too."""
     if reduction == "batchmean" and size_average is None and reduce is None:
         return reduction
     return reduction_of(size_average, reduce, reduction)

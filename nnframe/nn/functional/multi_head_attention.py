@@ -35,7 +35,7 @@ def _expect_mask(name: str, mask: Tensor, *shapes: Ints) -> None:
 def _bias(
     q: Tensor, keys: int, mask: Tensor | None, padding: Tensor | None, batched: bool
 ) -> Tensor | None:
-    """Both masks, as one term for the scores."""
+    """Merge the attention mask and the padding mask into one additive bias."""
     (batch, heads, queries, _), bias = q.shape, None
     if mask is not None:
         _expect_mask("attn_mask", mask, (queries, keys), (batch * heads, queries, keys))
@@ -49,7 +49,7 @@ def _bias(
 
 
 class Heads(NamedTuple):
-    """A layer's weights and settings, but for the last projection."""
+    """Multi-head attention up to the output projection, with its weights and settings."""
 
     number: int
     weights: Tensor | Sequence[Tensor]  # for the query, the key and the value, perhaps stacked
@@ -84,7 +84,7 @@ class Heads(NamedTuple):
         return list(map(linear, (query, key, value), weights, biases))
 
     def _split(self, x: Tensor) -> Tensor:
-        """As (N, heads, length, head_dim)."""
+        """Reshape a projection to (N, heads, length, head_dim)."""
         batch = x.unsqueeze(0) if x.ndim == 2 else x if self.batch_first else x.transpose(0, 1)
         return batch.unflatten(2, (self.number, x.shape[-1] // self.number)).transpose(1, 2)
 
@@ -152,7 +152,7 @@ def multi_head_attention_forward(
     average_attn_weights: bool = True,
     is_causal: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """What `nn.MultiheadAttention` computes, with the batch in dim 1."""
+    """Compute what `nn.MultiheadAttention` does, with the batch in dim 1."""
     op = "multi_head_attention_forward"
     refuse(op, static_k=static_k is not None, static_v=static_v is not None)
     check_heads(embed_dim_to_check, num_heads)

@@ -81,7 +81,7 @@ def layer_norm(
 def rms_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
-    """Without `eps`, it is the precision of float32, or of float64 for that dtype."""
+    """Normalise by the root mean square. The default `eps` is the compute type's epsilon."""
     dims = _last_dims("rms_norm", input, normalized_shape, weight)
     eps = float(np.finfo(input.dtype.compute.numpy).eps) if eps is None else eps
     return _by_rows(LayerNormOptions(dims, eps, centers=False), input, weight, None)
@@ -139,7 +139,7 @@ def instance_norm(
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
-    """Each value over a power of the mean square of `size` neighbouring channels."""
+    """Divide each value by a power of the mean square of `size` neighbouring channels."""
     check_channels("local_response_norm", input)
     if size < 1:
         raise ArgumentError(f"local_response_norm: size must be at least 1, not {size}.")

@@ -63,18 +63,18 @@ def _adaptive(op: str, sizes: Ints, output_size: OutputSize) -> Axes:
 
 
 def _planes(x: Tensor) -> Tensor:
-    """The depth of a volume joins the batch, as in its convolution."""
+    """Fold the depth of a volume into the batch, as its convolution does."""
     return x.transpose(1, 2).flatten(0, 1)
 
 
 def _along_depth(planes: Tensor, x: Tensor, depth: Axis) -> tuple[Tensor, Window]:
-    """The pooled planes of `x` as images with one row for each, and the window that is left."""
+    """Return images with a row for each pooled plane of `x`, and the window over those rows."""
     rows = planes.flatten(2).unflatten(0, (x.shape[0], x.shape[2])).transpose(1, 2)
     return rows, Window(depth, Axis(rows.shape[3], rows.shape[3], 1))
 
 
 def _maximum(x: Tensor, axes: Axes, indices: bool = True) -> Sequence[Tensor]:
-    """The maxima of a batch, and their places in its flattened channels if `indices` is set."""
+    """Return a batch's maxima and, with `indices`, their flat positions in each channel."""
     if len(axes) == 2:
         both: Sequence[Tensor] = apply(MAX_POOL, (x,), Window(*axes))
         return both

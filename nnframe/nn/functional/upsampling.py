@@ -24,18 +24,18 @@ _AREA = pooling.adaptive_avg_pool1d, pooling.adaptive_avg_pool2d, pooling.adapti
 
 
 def _at(x: Tensor, dim: int, places: Tensor) -> Tensor:
-    """Places outside the axis repeat its ends."""
+    """Gather along `dim`, with positions outside the axis clamped to its ends."""
     return take(x, dim, places.long().clamp(0, x.shape[dim] - 1), IndexOptions(_OP))
 
 
 def _cubic(distance: Tensor, a: float = -0.75) -> Tensor:
-    """The cubic convolution kernel (Keys, 1981), up to a distance of 2."""
+    """Evaluate the cubic convolution kernel (Keys, 1981), for distances up to 2."""
     inner = ((a + 2) * distance - (a + 3)) * distance.square() + 1
     return where(distance <= 1, inner, a * (distance - 1) * (distance - 2).square())
 
 
 def _blend(x: Tensor, dim: int, sources: Tensor, cubic: bool) -> Tensor:
-    """The values at fractional places, as weighted sums of their 2 or 4 neighbours."""
+    """Interpolate at fractional positions, by weighted sums of their 2 or 4 neighbours."""
     terms = []
     for offset in (-1, 0, 1, 2) if cubic else (0, 1):
         places = sources.floor() + offset
@@ -45,7 +45,10 @@ def _blend(x: Tensor, dim: int, sources: Tensor, cubic: bool) -> Tensor:
 
 
 def _filtered(x: Tensor, dim: int, out: int, step: float, cubic: bool) -> Tensor:
-    """As Pillow resizes: the kernel widens with the step, and what lies outside does not count."""
+    """Resize with antialiasing, as Pillow does. The kernel widens with the step.
+
+    Taps outside the input are left out of the weights.
+    """
     width = max(step, 1)
     reach = width * (2 if cubic else 1)
     centres = (iota(out, x.device).to(x.dtype).unsqueeze(1) + 0.5) * step
@@ -60,7 +63,7 @@ def _filtered(x: Tensor, dim: int, out: int, step: float, cubic: bool) -> Tensor
 
 
 def _resize(x: Tensor, dim: int, out: int, step: float, mode: str, align_corners: bool) -> Tensor:
-    """`step` is the distance between outputs, in inputs."""
+    """Resize one axis. `step` is the distance between outputs, measured in inputs."""
     pixels = iota(out, x.device)
     if mode in _NEAREST:  # in float32, which decides the ties as in PyTorch
         return _at(x, dim, (pixels.float() + _NEAREST[mode]) * step)
@@ -74,7 +77,7 @@ def _resize(x: Tensor, dim: int, out: int, step: float, mode: str, align_corners
 def _targets(
     sizes: Ints, size: Sizes | None, scale_factor: Factors | None, recompute: bool | None
 ) -> tuple[Ints, list[float]]:
-    """For each axis, the size of the result and the distance between its elements."""
+    """Return, for each axis, the size of the result and the distance between its elements."""
     if size is not None and scale_factor is None and not recompute:
         outs = per_axis(_OP, "size", size, len(sizes))
         return outs, [n / out for n, out in zip(sizes, outs)]
@@ -146,5 +149,5 @@ def upsample(
     mode: str = "nearest",
     align_corners: bool | None = None,
 ) -> Tensor:
-    """The older name of `interpolate`."""
+    """Call `interpolate`, of which this is PyTorch's older name."""
     return interpolate(input, size, scale_factor, mode, align_corners)

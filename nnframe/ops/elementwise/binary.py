@@ -1,4 +1,4 @@
-"""Elementwise functions of several operands, each a tensor or a number."""
+"""Arithmetic on several operands, each a tensor or a number, and `where` and `clamp`."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _pow_exponent_vjp(g: Tensor, a: Operand, out: Tensor) -> Tensor:
 
 
 def _extremum_vjp(g: Tensor, larger: Operand, smaller: Operand) -> Tensor:
-    """The gradient of the operand that wins; a tie is split evenly."""
+    """Pass the gradient to the operand that wins, and split it evenly at a tie."""
     return where(lt(larger, smaller), 0, where(eq(larger, smaller), g / 2, g))
 
 

@@ -43,7 +43,7 @@ def logical_xor(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _shift_factors(op: str, input: Operand, other: Operand) -> tuple[Any, Any]:
-    """Two numbers whose product is `2 ** other`, which itself may not fit the dtype."""
+    """Return two factors of `2 ** other`, which itself may not fit the dtype."""
     dtype = integral(op, [operand(op, x)._spec for x in (input, other)])
     bits = 8 * dtype.itemsize  # a count below 0 or above this shifts everything out
     if isinstance(other, Tensor):

@@ -38,7 +38,7 @@ def broadcast_shape(op: str, *shapes: Ints) -> Ints:
 
 
 def promoted(op: str, specs: Sequence[Spec]) -> DType:
-    """PyTorch's rule: a 0-d tensor, and then a number, counts only if it is of a higher kind."""
+    """Promote as PyTorch does: a 0-d tensor, then a number, counts only if of a higher kind."""
     default = settings.current.default_dtype
     tiers = (
         [spec.dtype for spec in specs if spec.ndim],
@@ -68,7 +68,7 @@ def integral(op: str, specs: Sequence[Spec]) -> DType:
 
 
 def result_spec(op: str, specs: Sequence[Spec], dtype: DType) -> Spec:
-    """The broadcast shape, laid out like the operands, so that a kernel walks all in step."""
+    """Broadcast the shapes, and lay the result out like the operands so all are read in order."""
     shape = broadcast_shape(op, *(spec.shape for spec in specs))
 
     def extent(spec: Spec) -> int:
@@ -94,7 +94,10 @@ def elementwise(
     compares: bool = False,
     scalar: str | None = None,
 ) -> Op:
-    """The record of an op that is one function of scalar.h: `scalar`, or the one of its name."""
+    """Make the record of an op that is one function of scalar.h, named `scalar` or `name`.
+
+    `reference` computes it in NumPy, and `gradients` has the VJP for each of `operands`.
+    """
     if reference:
         SCALARS[scalar or name] = reference
 
@@ -132,7 +135,7 @@ def binary_function(op: Op) -> Callable[[Operand, Operand], Tensor]:
 
     function.__name__ = op.name
     function.__module__, function.__qualname__ = "nnframe", f"Tensor.{op.name}"  # for pickle
-    function.__doc__ = f"The {op.name} of each pair of elements, with broadcasting."
+    function.__doc__ = f"Return the {op.name} of each pair of elements, with broadcasting."
     return function
 
 
@@ -145,7 +148,7 @@ def unary_function(op: Op, rounds: bool = False) -> Callable[[Tensor], Tensor]:
 
     function.__name__ = op.name
     function.__module__, function.__qualname__ = "nnframe", f"Tensor.{op.name}"  # for pickle
-    function.__doc__ = f"The {op.name} of each element."
+    function.__doc__ = f"Return the {op.name} of each element."
     return function
 
 

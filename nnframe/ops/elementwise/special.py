@@ -1,4 +1,4 @@
-"""Trigonometric, hyperbolic and special functions, and other formulas of one tensor."""
+"""Special functions: gamma, error, logit and log-sum functions, as in `torch.special`."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ erfc = export(
 @export(method=True, inplace=True, also="special")
 @pointwise
 def digamma(input: Tensor) -> Tensor:
-    """Reflected to the right of 0, moved on by 8, and there the asymptotic series."""
+    """Reflect negative arguments, apply the recurrence 8 times, and sum the asymptotic series."""
     left = input < 0
     x = where(left, 1 - input, input)
     square = 1 / (x + 8).square()
@@ -70,7 +70,7 @@ def digamma(input: Tensor) -> Tensor:
 
 @Recorded
 def _erfinv(attrs: None, input: Tensor) -> Tensor:
-    """Winitzki's approximation (2008), and three steps of Newton's method."""
+    """Refine Winitzki's approximation (2008) by three steps of Newton's method."""
     dtype = floating("erfinv", [input._spec])
     x = input.to(dtype.compute).abs()
     logarithm = ((1 - x) * (1 + x)).log()
@@ -137,7 +137,7 @@ def _xlogy(x: Tensor, y: Tensor) -> Tensor:
 
 @export(method=True, inplace=True, also="special")
 def xlogy(input: Operand, other: Operand) -> Tensor:
-    """`input * log(other)`, and 0 where `input` is 0."""
+    """Return `input * log(other)`, and 0 where `input` is 0."""
     operands = [operand("xlogy", x) for x in (input, other)]
     device, dtype = (
         device_of(*(x._spec for x in operands)),

@@ -1,4 +1,4 @@
-"""Elementwise functions of one tensor."""
+"""Signs, rounding, powers, logarithms and the basic activations of one tensor."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ relu = export(unary_function(RELU), method=True, inplace=RELU)
 
 @export(method=True, inplace=True)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
-    """Halves go to the even neighbour."""
+    """Round to the nearest value, with ties to even."""
     if not decimals:
         return _round(input)
     x, scale = input.to(input.dtype.compute), 10.0 ** builtins.abs(decimals)
@@ -107,7 +107,7 @@ def reciprocal(input: Tensor) -> Tensor:
 
 @pointwise
 def _log_to_base(x: Tensor, base: float) -> Tensor:
-    """Exact at the base's whole powers, where a quotient of logarithms may fall just short."""
+    """Take a logarithm that is exact at whole powers, where a quotient may fall just short."""
     y = x.log() / math.log(base)
     whole = y.detach().round()
     slack = 2 * float(np.finfo(x.dtype.compute.numpy).eps)  # of a GPU's pow

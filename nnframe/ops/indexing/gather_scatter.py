@@ -1,4 +1,7 @@
-"""Reading and writing at the places that an index tensor names."""
+"""Gather and scatter, on which all indexing by tensors is built.
+
+The kernels index axis 1 of an (outer, n, inner) view, to which any tensor and dim collapse.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ from nnframe.ops.shape.views import as_shape
 
 
 class ScatterReduce(IntEnum):
-    """What a scatter does with the value that it finds. Only the first two have a gradient here."""
+    """How a scatter combines a value with the one in place. Only the first two have a VJP."""
 
     ASSIGN = 0
     ADD = 1
@@ -54,7 +57,7 @@ def _gather_shapes(options: IndexOptions, x: Spec, index: Spec) -> Spec:
 
 
 def _numpy_index(call: Call, index: Array) -> tuple[Any, ...]:
-    """The NumPy index for axis 1 of an (A, n, B) array."""
+    """Check the indices, and return the NumPy index for axis 1 of an (outer, n, inner) array."""
     (outer, n, inner), options = call.inputs[0].shape, call.attrs
     rows = index.strides[2] == 0 or inner == 1
     index = index[:, :, 0] if rows else index
@@ -151,7 +154,7 @@ TAKE = Op(
 
 
 def take(x: Tensor, axis: int, index: Tensor, options: IndexOptions) -> Tensor:
-    """`x` with `axis` replaced by the slices that `index`, of any shape, names."""
+    """Return `x` with `axis` replaced by the slices that `index`, of any shape, selects."""
     if hidden.live_exports and not x.requires_grad:
         x = hidden.in_export(x)  # or a few rows would cost a fetch of them all
     result: Tensor = apply(TAKE, (x, as_index(options.name, index)), (axis, options))
@@ -159,7 +162,7 @@ def take(x: Tensor, axis: int, index: Tensor, options: IndexOptions) -> Tensor:
 
 
 def put(x: Tensor, axis: int, index: Tensor, source: Tensor, options: IndexOptions) -> Tensor:
-    """Write what `take` would read."""
+    """Write `source` into the slices of `x` that `take` would read."""
     places = _whole_slices(x.shape, axis, as_index(options.name, index))
     scatter_3d(
         x.view(collapse_around(x.shape, axis)), places, as_shape(source, places.shape), options
@@ -178,7 +181,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 def cropped(op: str, x: Tensor, index: Tensor, axis: int | None) -> Tensor:
-    """The corner of `x` that has the index's sizes, except along `axis`."""
+    """Crop `x` to the index's sizes, except along `axis`."""
     sizes = [n if i == axis else m for i, (n, m) in enumerate(zip(x.shape, index.shape))]
     if x.ndim != index.ndim or any(m > n for m, n in zip(sizes, x.shape)):
         raise ShapeError(

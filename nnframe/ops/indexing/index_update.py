@@ -1,4 +1,4 @@
-"""Reads and writes at indices or under a mask, beyond gather and scatter."""
+"""The `index_*`, `masked_*` and `take` functions, and scatters that reduce."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _REDUCTIONS = {
 
 @export(method=True)
 def take(input: Tensor, index: Tensor, *, mode: str = "raise") -> Tensor:
-    """From the flattened input. As in NumPy, `mode` may "clip" or "wrap" an index out of range."""
+    """Index the flattened input. As in NumPy, `mode` may "clip" or "wrap" a bad index."""
     if mode not in ("raise", "clip", "wrap"):
         raise ArgumentError(f'take: mode is "raise", "clip" or "wrap", not {mode!r}.')
     index, size = as_index("take", index), input.numel()
@@ -61,7 +61,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 
 
 def _slices(op: str, x: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[int, Tensor]:
-    """The axis and the indices, if `source` has one of `x`'s slices for each."""
+    """Check that `source` has a slice of `x` for each index. Return the axis and the indices."""
     axis, index = axis_of(op, dim, x.ndim), as_index(op, index)
     same_dtype(op, floating=False, source=source._spec, input=x._spec)
     wanted = tuple(index.numel() if i == axis else n for i, n in enumerate(x.shape))

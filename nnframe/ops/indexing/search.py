@@ -1,4 +1,4 @@
-"""Finding, counting and grouping values. A result whose size depends on them reads that size."""
+"""Searching, counting and `unique`. A result of data-dependent size synchronises a GPU."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """How many of each sorted row's elements come before each value."""
+    """Count, by binary search, how many elements of each sorted row come before each value."""
     if side not in (None, "left", "right") or (right and side == "left"):
         raise ArgumentError(
             f'searchsorted: side is "left" or "right", and not {side!r} with right={right}.'
@@ -138,7 +138,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
 
 
 def _runs(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For runs of equal rows: where each starts, each row's run, and each run's length."""
+    """Run-length encode rows. Return each run's start, each row's run and each run's length."""
     differs = (rows[1:] != rows[:-1]).any(1)
     starts = cat([differs.new_ones(len(rows[:1])), differs])
     firsts = nonzero(starts)[:, 0]
@@ -182,7 +182,7 @@ def repeat_interleave(
     *,
     output_size: int | None = None,
 ) -> Tensor:
-    """With repeats in a tensor, `output_size` saves reading their sum, and lets it compile."""
+    """Repeat each element. `output_size` spares a read of the repeats, so that it compiles."""
     if repeats is None:
         return repeat_interleave(iota(input.numel(), input.device), input, output_size=output_size)
     x, dim = (input.flatten(), 0) if dim is None else (input, dim)

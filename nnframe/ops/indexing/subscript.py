@@ -29,7 +29,7 @@ _INDEX = IndexOptions("index", wrap=True)
 
 
 def _compacted(mask: Tensor) -> Tensor:
-    """`argwhere` in ops. The places of zeros all go to a spare first entry."""
+    """Compute `argwhere` on the device by stream compaction. Zeros go to a spare first slot."""
     flat, steps = mask.flatten(), dense_strides(mask.shape)
     slots, places = flat.cumsum(0) * flat, flat.new_zeros(int(flat.sum()) + 1, dtype=dtypes.int64)
     put(places, 0, slots, iota(len(flat), mask.device) * flat, IndexOptions("nonzero"))
@@ -38,7 +38,7 @@ def _compacted(mask: Tensor) -> Tensor:
 
 @export(method=True)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """The indices of the elements that are not 0. Their number has to be read on the host."""
+    """Return the indices of the elements that are not 0. Their count is read on the host."""
     mask = input.bool().view(input.shape or [1] * as_tuple)
     found = (
         _compacted(mask)
@@ -49,7 +49,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 
 
 def _normalize_index(x: Tensor, item: Any) -> Any:
-    """One entry of an index, as an int, a slice, None, Ellipsis or a tensor on `x`'s device."""
+    """Convert an index entry to an int, a slice, None, Ellipsis or a tensor on `x`'s device."""
     if item is None or item is ... or type(item) in (int, slice):
         return item
     if isinstance(item, np.integer):
@@ -87,7 +87,7 @@ def _axis_index(item: Any, axis: int, size: int) -> AxisIndex:
 
 
 def _basic(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
-    """The view that the ints and slices give, and the index tensors by their first axis in it."""
+    """Apply basic indexing. Return the view, and the index tensors by their first axis in it."""
     items = [_normalize_index(x, item) for item in (key if isinstance(key, tuple) else (key,))]
     shape = x._spec.shape
     spare = len(shape) - sum(map(_axes_taken, items))
@@ -114,7 +114,7 @@ def _basic(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
 
 
 class _Advanced(NamedTuple):
-    """Index tensors, as one lookup along the axes from `start` to `end` of `source`, flattened."""
+    """Advanced indices as one flat index into the axes `start` to `end` of `source`."""
 
     source: Tensor
     start: int
@@ -158,7 +158,7 @@ def _rows_spec(x: Spec, axis_index: AxisIndex, aligned: bool) -> Spec:
 
 
 def _slice_rows(x: Tensor, axis_index: AxisIndex) -> Tensor:
-    """A cut of dim 0, off the tape. A data set takes too many of them to have a plan for each."""
+    """Slice dim 0 without dispatch or tape. A data set takes too many slices to plan each."""
     spec = x._spec
     if isinstance(axis_index, int):
         start, axis_index = axis_index, 0

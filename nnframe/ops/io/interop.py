@@ -1,4 +1,4 @@
-"""Python values, NumPy, CuPy and DLPack, in and out."""
+"""Conversion between tensors and Python values, NumPy, CuPy and DLPack."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _borrowed(owner: object, address: int, spec: Spec, readonly: bool = False) -
 
 @export
 def from_numpy(array: Array) -> Tensor:
-    """A tensor on the array's memory. Only a flipped, byte-swapped or unaligned array is copied."""
+    """Share the array's memory. Only a flipped, byte-swapped or unaligned array is copied."""
     if not isinstance(array, np.ndarray):
         raise DTypeError(
             f"from_numpy: expected a NumPy array, not {type(array).__name__}. Use tensor()."
@@ -47,7 +47,7 @@ def from_numpy(array: Array) -> Tensor:
 
 @export
 def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor on the memory of another library's array, on the CPU or a GPU."""
+    """Return a tensor on the memory of another library's array, on the CPU or a GPU."""
     if isinstance(ext_tensor, Tensor):
         return ext_tensor.detach()
     if not hasattr(ext_tensor, "__dlpack_device__"):
@@ -70,7 +70,7 @@ def _shared_with(data: Any) -> Tensor | None:
 
 
 def _plain(data: Any, depth: int = 0) -> Any:
-    """Nested sequences, with tensors replaced by their values."""
+    """Replace the tensors in nested sequences by their values."""
     if isinstance(data, Tensor):
         return data.item() if data.numel() == 1 else host_values("tensor", data)
     first = data[0] if isinstance(data, list | tuple) and data else None
@@ -106,7 +106,7 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
 
 @export
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
-    """A tensor of `data`, on the same memory if the dtype and the device allow."""
+    """Convert `data` to a tensor, on the same memory if the dtype and the device allow."""
     if hasattr(data, "tocsr"):
         return tensor(data, dtype=dtype, device=device)
     dtype, result = dtype and dtypes.checked(dtype), _shared_with(data)
@@ -126,7 +126,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
 def tensor(
     data: Any, *, dtype: DType | None = None, device: DeviceLike | None = None, **flags: bool
 ) -> Tensor:
-    """A tensor with a copy of `data`. One of SciPy's sparse matrices gives a sparse tensor."""
+    """Copy `data` into a new tensor. One of SciPy's sparse matrices gives a sparse tensor."""
     if hasattr(data, "tocsr"):
         return Tensor._from_scipy(data, dtype=dtype, device=device, **flags)
     if (source := _shared_with(data)) is None:
@@ -180,7 +180,7 @@ def storage_offset(self: Tensor) -> int:
 
 @export(only="Tensor")
 def numpy(self: Tensor, *, force: bool = False) -> Array:
-    """An array on the same memory. With `force`, the tensor is detached and on the CPU first."""
+    """Return an array on the same memory. `force` first detaches and moves to the CPU."""
     x = self.detach().cpu() if force else self
     if x.device is not CPU:
         raise DeviceError(f"numpy: this tensor is on {x.device}. Call .cpu() on it first.")
@@ -189,7 +189,7 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
 
 @export(only="Tensor")
 def cupy(self: Tensor) -> Any:
-    """A CuPy array on the same memory."""
+    """Return a CuPy array on the same memory."""
     if self.device is CPU:
         raise DeviceError("cupy: this tensor is on the CPU. Call .cuda() on it first.")
     return cuda_package().as_cupy(*_exported("cupy", self)[:3])
@@ -204,7 +204,7 @@ def host_values(op: str, x: Tensor) -> Array:
 
 
 def values(op: str, x: Tensor) -> Array:
-    """Return them in a dtype that NumPy itself has."""
+    """Return a tensor's values for reading at once, with bfloat16 widened to float32."""
     array = host_values(op, x)
     return array.astype(np.float32) if x.dtype is dtypes.bfloat16 else array
 
@@ -254,7 +254,7 @@ def cuda_array_interface(self: Tensor) -> Any:
 
 @export(only="Tensor")
 def pin_memory(self: Tensor) -> Tensor:
-    """A copy in page-locked memory, from which a GPU can copy asynchronously."""
+    """Return a copy in page-locked memory, from which a GPU can copy asynchronously."""
     if self.device is not CPU:
         raise DeviceError(
             f"pin_memory: only a CPU tensor can be pinned; this one is on {self.device}."

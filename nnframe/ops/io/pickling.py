@@ -57,7 +57,7 @@ _pickled: WeakKeyDictionary[Storage, _PickledStorage] = WeakKeyDictionary()
 
 
 def reduce(self: Tensor) -> tuple[Any, ...]:
-    """The values go as little-endian bytes in C order, whatever their layout here."""
+    """Pickle the values as little-endian bytes in C order, whatever their layout in memory."""
     attributes = _users_attributes(self)
     x = self if hidden.logical_place(self) else self.detach().clone()
     storage, offset = hidden.logical_place(x) or (x._storage, 0)
@@ -74,7 +74,7 @@ def _from_format_1(cls: type, name: str, shape: Ints, device: str, *rest: Any) -
 
 
 def restore(version: int, *fields: Any) -> Tensor:
-    """Stored pickles name this function and `_new_storage`."""
+    """Rebuild a pickled tensor. Stored pickles name this function and `_new_storage`."""
     if version > FORMAT:
         raise ArgumentError(
             f"this tensor was pickled in format {version}. Upgrade nnframe to read it."

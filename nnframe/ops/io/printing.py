@@ -45,7 +45,7 @@ def set_printoptions(
 
 
 def _numbers(array: Array) -> str:
-    """All floats of a tensor share one style: whole, with decimals, or scientific."""
+    """Format an array. All its floats share one style: whole, decimal or scientific."""
     pattern, digits, scientific = "{}", _options["precision"], _options["sci_mode"]
     shown = {name: _options[name] for name in ("threshold", "edgeitems")}
     if array.dtype.kind == "f":

@@ -1,4 +1,4 @@
-"""The other products, over `matmul`."""
+"""BLAS-style products built on `matmul`: `addmm`, `mv` and their kin, `kron` and `cross`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from nnframe.ops.shape.join import stack
 
 
 def _added(op: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
-    """With a `beta` of 0 the input is ignored, NaN and all."""
+    """Return `beta * input + alpha * product`. A `beta` of 0 ignores the input, even its NaN."""
     if not broadcasts_to(input.shape, product.shape):
         raise ShapeError(
             f"{op}: the input {tuple(input.shape)} does not fit the product {tuple(product.shape)}."
@@ -93,7 +93,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 @export(method=True)
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
-    """Without a dim, along the first of size 3."""
+    """Take the cross product along `dim`, or along the first dim of size 3."""
     if dim is None:
         dim = input.shape.index(3) if 3 in input.shape else -1
     if input.ndim != other.ndim or not input.size(dim) == other.size(dim) == 3:

@@ -35,12 +35,12 @@ def _distances(p: float, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _recomputed(p: float, a: Tensor, b: Tensor) -> Tensor:
-    """The same from `b - a`, or the compiler would keep all the forward pass's differences."""
+    """Compute the distances from `b - a`, or CSE would keep the forward pass's differences."""
     return (b.unsqueeze(-3) - a.unsqueeze(-2)).norm(p, -1)
 
 
 def _chunks(a: Tensor, b: Tensor) -> Iterator[tuple[object, slice, slice]]:
-    """Indices of some rows of `a`, which meet all of `b`."""
+    """Yield indices of as many rows of `a` at a time as can be compared with all of `b`."""
     rows = max(CHUNK // max(b.numel(), 1), 1)
     return ((..., slice(i, i + rows), slice(None)) for i in range(0, max(a.shape[-2], 1), rows))
 
@@ -74,7 +74,7 @@ CDIST = Op("cdist", _shapes, forward=_definition, definition=_definition, backwa
 @export
 @widens
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _MODES[0]) -> Tensor:
-    """The p-norm of each difference of rows: Manhattan for 1, and Hamming's count for 0."""
+    """Return the p-norm of each difference of rows. With p = 0 it is the Hamming distance."""
     same_dtype("cdist", x1=x1._spec, x2=x2._spec)
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
         raise ShapeError(
@@ -98,7 +98,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _MODES[0])
 @export
 @widens
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
-    """The upper triangle of `cdist(input, input)`, row by row."""
+    """Return the upper triangle of `cdist(input, input)`, row by row."""
     expect_dims("pdist", 2, input=input)
     n, distances = len(input), cdist(input, input, p, _MODES[2])
     rows, places = iota(n, input.device), iota(math.comb(n, 2), input.device)

@@ -1,4 +1,4 @@
-"""Contractions of named axes, as batched matrix products."""
+"""`einsum` and `tensordot`, lowered to batched GEMMs."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def _sizes(inputs: Sequence[Labels], operands: Sequence[Tensor]) -> dict[str, in
 
 
 def _reduced(x: Tensor, labels: Labels, needed: set[str]) -> Term:
-    """Without repeated labels, or any that are not needed."""
+    """Take the diagonals of repeated labels, and sum over the labels that are not needed."""
     for label in dict.fromkeys(labels):
         while len(places := [i for i, other in enumerate(labels) if other == label]) > 1:
             x = x.diagonal(0, *places[:2])
@@ -109,7 +109,7 @@ def _subscript(sublist: Any) -> str:
 
 @export
 def einsum(equation: str | Tensor, *operands: Any) -> Tensor:
-    """Of several operands, the pair with the smallest result is always taken next."""
+    """Contract the operands greedily: the pair with the smallest result is always next."""
     if not isinstance(equation, str):
         given = (equation, *operands)  # tensors and their lists in turn, and perhaps the result's
         last = f"->{_subscript(given[-1])}" if len(given) % 2 else ""

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""The GEMM op, and `matmul` and `linear` on top of it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from nnframe.ops.shape.views import as_shape
 
 
 class Gemm(NamedTuple):
-    """Which operands have their last two axes swapped before they are multiplied."""
+    """The attributes of a GEMM: whether each operand is transposed, and whether TF32 is allowed."""
 
     a: bool
     b: bool
@@ -99,7 +99,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 def flat_gemm(x: Tensor, matrix: Tensor, how: Gemm, *bias: Tensor) -> Tensor:
-    """One product for all of `x`'s leading axes."""
+    """Flatten the leading axes of `x` into rows, so that one GEMM serves them all."""
     *leading, width = x._spec.shape
     if len(leading) == 1:
         return gemm(x, matrix, how, *bias)
@@ -109,7 +109,7 @@ def flat_gemm(x: Tensor, matrix: Tensor, how: Gemm, *bias: Tensor) -> Tensor:
 
 @lowers
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input @ weight.T + bias`."""
+    """Return `input @ weight.T + bias`."""
     if not isinstance(input, Tensor) or not isinstance(weight, Tensor):
         raise not_a_tensor("linear", input, weight)
     if input._is_wrapper or weight._is_wrapper:

@@ -84,7 +84,7 @@ def norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    """A matrix norm over two dims, and otherwise a vector norm."""
+    """Return a matrix norm over two dims, and otherwise a vector norm."""
     pair = (0, 1) if dim is None and A.ndim == 2 else dim
     if ord is not None and isinstance(pair, Sequence) and len(pair) == 2:
         return matrix_norm(A, ord, pair, keepdim, dtype=dtype)
@@ -99,7 +99,7 @@ def norm(
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
-    """By the general solver, on the triangle."""
+    """Solve a triangular system by running the general solver on the triangle."""
     check_matrices("solve_triangular", A)
     check_matrices("solve_triangular", B, square=False)
     triangle = A.triu(int(unitriangular)) if upper else A.tril(-int(unitriangular))
@@ -131,7 +131,7 @@ def _pinv(a: Tensor, atol: float | None, rtol: float | None, hermitian: bool) ->
 
 
 def _pinv_vjp(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
-    """After Golub and Pereyra (1973). Unlike the SVD's, it holds at equal singular values."""
+    """Follow Golub and Pereyra (1973). Unlike the SVD's VJP, it holds at equal singular values."""
     left, right = g.mT @ out @ out.mT, out.mT @ out @ g.mT
     return left - a @ (out @ left) + right - right @ out @ a - out.mT @ g @ out.mT
 
@@ -167,7 +167,7 @@ class LeastSquares(NamedTuple):
 def lstsq(
     A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> LeastSquares:
-    """The shortest X that makes `A @ X - B` least, by the SVD.
+    """Find the minimum-norm least-squares solution of `A @ X = B`, by the SVD.
 
     As in PyTorch, the driver says which of the other results are filled in, and "gels" has no use
     for `rcond`.

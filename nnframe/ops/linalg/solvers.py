@@ -52,7 +52,7 @@ class LogDeterminant(NamedTuple):
 
 
 def _solver(name: str, shapes: Callable[..., Any], failure: str, **rules: Any) -> Op:
-    """The op for the function of this name in both libraries. Its attributes are more arguments."""
+    """Make the op for NumPy's and CuPy's function `name`. Its attributes are more arguments."""
 
     def run(call: Call, *arrays: Any) -> Any:
         try:
@@ -64,7 +64,7 @@ def _solver(name: str, shapes: Callable[..., Any], failure: str, **rules: Any) -
 
 
 def _run(op: Op, a: Tensor, *others: Tensor, attrs: Any = ()) -> Any:
-    """In float32 at least."""
+    """Apply a solver in float32 at least, and convert the results back."""
     results = apply(op, [x.to(x.dtype.compute) for x in (a, *others)], attrs)
     return results.to(a.dtype) if isinstance(results, Tensor) else [x.to(a.dtype) for x in results]
 
@@ -85,7 +85,7 @@ def _symmetric(x: Tensor) -> Tensor:
 
 
 def mirrored(x: Tensor) -> Tensor:
-    """The symmetric matrix that has the lower triangle of x."""
+    """Return the symmetric matrix that has the lower triangle of `x`."""
     return x.tril() + x.tril(-1).mT
 
 
@@ -104,13 +104,13 @@ def _slogdet_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, *_: Tensor) ->
 
 
 def _reciprocal_gaps(values: Tensor) -> Tensor:
-    """1 / (values[j] - values[i]), and 0 where they are equal."""
+    """Return 1 / (values[j] - values[i]), and 0 where they are equal."""
     gaps = values.unsqueeze(-2) - values.unsqueeze(-1)
     return where(gaps == 0, 0, 1 / where(gaps == 0, 1, gaps))
 
 
 def _undetermined(values: Tensor, g: Tensor | None) -> Tensor | int:
-    """NaN for each pair of equal values that has a gradient, and 0 elsewhere.
+    """Return NaN for each pair of equal values that has a gradient, and 0 elsewhere.
 
     A function of both values and vectors, such as a matrix logarithm, needs its second derivative
     there, which the first-order gradients do not hold.
@@ -131,7 +131,7 @@ def _eigh_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, w: Tensor, v: Ten
 
 
 def _svd_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, *factors: Tensor) -> Grads:
-    """After Townsend (2016). Columns past the singular values' count as constants.
+    """Follow Townsend (2016). Columns beyond the singular values count as constants.
 
     Its 1 / (s[j]² - s[i]²) is split into partial fractions, as the one over s[i] + s[j] holds at
     equal values too.
@@ -164,7 +164,7 @@ def _det(attrs: None, a: Tensor) -> Tensor:
 
 
 def _det_vjp(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
-    """Jacobi's formula, with the cofactors in place of it for the singular matrices of a batch."""
+    """Use Jacobi's formula, and the cofactors for the singular matrices of a batch."""
     g, out = g[..., None, None], out[..., None, None]
     singular = out == 0
     if not is_tracing() and not singular.any():
@@ -187,7 +187,7 @@ def _qr_shapes(attrs: tuple[str], a: Spec) -> list[Spec]:
 
 
 def _qr_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, q: Tensor, r: Tensor) -> Grads:
-    """After Roberts and Roberts (2020). A wide matrix's other columns are Q times those of R."""
+    """Follow Roberts and Roberts (2020). A wide matrix's other columns are Q times R's."""
     if (k := q.shape[-1]) > a.shape[-1]:
         raise AutogradError(
             'linalg.qr: the extra columns of mode="complete" are not unique, so it has no '
@@ -236,7 +236,7 @@ QR_OP = _solver("qr", _qr_shapes, _STUCK, backward=_qr_vjp, keeps=(0, 1))
 @export(only="linalg")
 @widens
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
-    """X such that `A @ X == B`, or `X @ A == B` if not `left`. B may be vectors."""
+    """Solve `A @ X == B`, or `X @ A == B` if not `left`. B may hold vectors."""
     check_matrices("solve", A)
     same_dtype("linalg.solve", A=A._spec, B=B._spec)
     if not left:
@@ -319,7 +319,7 @@ def svd(A: Tensor, full_matrices: bool = True) -> SVD:
 @export(only="linalg")
 @widens
 def qr(A: Tensor, mode: str = "reduced") -> QR:
-    """With the mode "r", Q is empty."""
+    """Return the QR decomposition. With the mode "r", Q is empty."""
     check_matrices("qr", A, square=False)
     if mode not in ("reduced", "complete", "r"):
         raise ArgumentError(f'linalg.qr: mode is "reduced", "complete" or "r", not {mode!r}.')

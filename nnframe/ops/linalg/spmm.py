@@ -1,4 +1,4 @@
-"""The one primitive of sparse tensors: compressed rows times a dense matrix."""
+"""SpMM, the one primitive of sparse tensors: a CSR matrix times a dense one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The fused op under attention, which never holds all the weights at once."""
+"""Fused attention, whose kernels never hold the whole matrix of weights."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Attention(NamedTuple):
 
 
 def cudnn_overreads_keys(how: Attention, queries: int, keys: int) -> bool:
-    """Whether cuDNN's gradient would give a weight to the unused half of its last tile of keys.
+    """Tell whether cuDNN's backward would weight the unused half of its last tile of keys.
 
     That weight overflows if all real scores are very negative, and gives NaN (pytorch#196678).
     """
@@ -41,12 +41,12 @@ def cudnn_overreads_keys(how: Attention, queries: int, keys: int) -> bool:
 
 
 def causal_mask(queries: int, keys: int, device: Device) -> Tensor:
-    """True where a key comes after the query."""
+    """Return a mask that is True where a key comes after the query."""
     return iota(keys, device) > iota(queries, device).unsqueeze(1)
 
 
 def attention_weights(how: Attention, q: Tensor, k: Tensor, bias: Tensor | None = None) -> Tensor:
-    """In float32 at least. A query that may see no key gets zeros."""
+    """Return the softmax of the scores, in float32 at least. A fully masked row gets zeros."""
     scores = (q.to(q.dtype.compute) * how.scale) @ k.to(q.dtype.compute).mT
     if how.causal:
         hidden = causal_mask(q.shape[-2], k.shape[-2], q.device)
@@ -70,7 +70,7 @@ def _definition(how: Attention, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor)
 
 
 def _gradient_definition(how: Attention, *inputs: Tensor) -> Sequence[Tensor]:
-    """For a back end that has left a reserve, but has no kernel for this call."""
+    """Compute the backward pass in plain ops, where only the forward pass had a kernel."""
     q, k, v, *masks, g = inputs[:-2]
     survival = masks.pop() * how.rescale if how.dropout else 1
     weights = attention_weights(how, q, k, *masks)

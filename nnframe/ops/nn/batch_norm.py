@@ -58,7 +58,10 @@ def _evaluate(input: Tensor, eps: float, *vectors: Tensor) -> Tensor:
 
 @Recorded
 def _evaluate_off_tape(input: Tensor, eps: float, *vectors: Tensor) -> Tensor:
-    """Views cost nothing here. On a GPU, a scale for each element may cost less than a launch."""
+    """Normalise in one recorded program. A small GPU input recomputes its scales per element.
+
+    That costs less than a separate launch for them.
+    """
     if not backend_of(input.device).has_costly_launches or input.numel() > 1 << 20:
         return _evaluate(input, eps, *vectors)
     spread = [vector.expand_as(input) for vector in by_channel(input, *vectors)]
@@ -79,7 +82,7 @@ def update_running_stats(
 
 
 def check_channels(op: str, input: Tensor, **vectors: Tensor | None) -> None:
-    """The input is (N, C, ...), and each vector has an entry for each channel."""
+    """Check that the input is (N, C, ...), and that each vector has C entries."""
     if not isinstance(input, Tensor):
         raise not_a_tensor(op, input)
     shape, dtype = input._spec.shape, input._spec.dtype

@@ -1,4 +1,4 @@
-"""Convolution. It is bilinear, so its three passes are each other's gradients to any order."""
+"""2-d convolution. It is bilinear, so fprop, dgrad and wgrad are each other's VJPs."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _shapes(conv: Conv, x: Spec, w: Spec, bias: Spec | None = None) -> Spec:
 
 
 def _taps(conv: Conv, kernel: Ints, out: Ints) -> Iterator[tuple[Any, Any]]:
-    """For each tap: its index in the weight, and what it meets of the padded input."""
+    """Yield each filter tap's index in the weight, and its slice of the padded input."""
     for tap in product(*map(range, kernel[2:])):
         axes = zip(tap, conv.dilation, conv.stride, out[2:])
         yield (..., *tap), (..., *(slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in axes))
@@ -41,7 +41,7 @@ def _padded(conv: Conv, x: Array) -> Array:
 
 
 def _rows(conv: Conv, images: Array) -> Array:
-    """(N, C, H, W) as (groups, pixels, channels of a group)."""
+    """Reshape (N, C, H, W) to (groups, pixels, channels of a group)."""
     pixels = images.transpose(0, 2, 3, 1)
     return pixels.reshape(-1, conv.groups, images.shape[1] // conv.groups).swapaxes(0, 1)
 

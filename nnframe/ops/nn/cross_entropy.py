@@ -22,7 +22,7 @@ class CrossEntropyOptions(NamedTuple):
 
 
 def at_labels(op: str, scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
-    """Each row's score at its label, or 0 where the row does not count."""
+    """Return each row's score at its label, or 0 where the row is ignored."""
     index = as_shape(where(counted, labels, 0), (len(labels), 1, 1))
     picked = apply(GATHER, (scores.unsqueeze(2), index), IndexOptions(op))
     return where(counted, as_shape(picked, labels.shape), 0)

@@ -17,7 +17,7 @@ from nnframe.ops.shape.views import as_shape
 
 
 class GroupNormOptions(NamedTuple):
-    """From x, a weight and a bias come the result, and each sample's means and variances."""
+    """The attributes of the op from (x, weight, bias) to (result, means, variances)."""
 
     number: int
     eps: float

@@ -18,7 +18,7 @@ from nnframe.ops.elementwise.binary import where
 
 
 class Axis(NamedTuple):
-    """How `out` windows lie along `size` inputs. With kernel 0 they share the inputs out evenly."""
+    """The windows along one axis: `out` of them over `size` inputs. Kernel 0 means adaptive."""
 
     size: int
     out: int
@@ -28,7 +28,7 @@ class Axis(NamedTuple):
     dilation: int = 1
 
     def span(self, i: int) -> range:
-        """The places that window `i` covers, some of which may lie outside the input."""
+        """Return the positions that window `i` covers. Some may lie outside the input."""
         if self.kernel == 0:
             return range(i * self.size // self.out, -(-(i + 1) * self.size // self.out))
         start = i * self.stride - self.padding
@@ -50,7 +50,7 @@ def _unpooled(window: Window, g: Spec) -> Spec:
 
 
 def _places(window: Window) -> Array:
-    """(out height, out width, taps): each tap's h * W + w, or -1 outside the input."""
+    """Return each tap's h * W + w, or -1 in the padding, as (out height, out width, taps)."""
 
     def along(axis: Axis) -> Array:
         spans = [[i for i in axis.span(o) if 0 <= i < axis.size] for o in range(axis.out)]

@@ -34,7 +34,7 @@ class Pass(NamedTuple):
     training: bool = False
 
     def grouped(self, operands: Sequence[T]) -> tuple[T, T, list[T], list[T], list[T]]:
-        """The input's product, the weight, the states, and the bias and the lengths if any.
+        """Split the operands into projected input, weight, states, and any bias and lengths.
 
         Only a cell that keeps its products apart has a bias here. The others' is in the input's.
         """
@@ -44,7 +44,7 @@ class Pass(NamedTuple):
 
 
 def _shapes(how: Pass, *operands: Spec) -> list[Spec]:
-    """The outputs and the last states. Training adds each step's previous h, and its slopes."""
+    """Give the outputs and last states. Training adds each step's previous h and derivatives."""
     projected, weight, states, _, _ = how.grouped(operands)
     (steps, batch, _), hidden = projected.shape, weight.shape[1]
     y = projected.new((steps, batch, hidden))
@@ -59,7 +59,7 @@ def unrolled(
     states: list[Tensor],
     lengths: Sequence[Tensor],
 ) -> list[Tensor]:
-    """The outputs and the last states of `step(x, *states)`, in plain ops."""
+    """Unroll `step(x, *states)` in plain ops, and return the outputs and the last states."""
     order, outputs = slice(None, None, -1 if reverse else 1), []
     for t in range(len(projected))[order]:
         following = step(projected[t : t + 1], *states)
@@ -108,7 +108,7 @@ def _backward(
 
 
 def _gradient_shapes(how: Pass, slopes: Spec, weight: Spec, gy: Spec, *rest: Spec) -> list[Spec]:
-    """For the input's product, the first states and, if that is another, the product of h."""
+    """Give the gradients of the projected input, the first states and, if apart, h's GEMM."""
     dx = gy.new((*gy.shape[:2], weight.shape[0]))
     return [dx, *(g.new(g.shape) for g in rest[: how.cell.states]), *[dx] * how.cell.apart]
 
@@ -129,6 +129,6 @@ def is_training(operands: Sequence[Tensor]) -> bool:
 
 
 def recur(how: Pass, *operands: Tensor) -> list[Tensor]:
-    """The outputs (T, N, H) and the last states, from what `Pass.grouped` lists."""
+    """Return the outputs (T, N, H) and the last states. `Pass.grouped` lists the operands."""
     results: list[Tensor] = apply(RECUR, operands, how._replace(training=is_training(operands)))
     return results[: 1 + how.cell.states]

@@ -34,7 +34,7 @@ def run_direction(
     weights: Sequence[Tensor],
     lengths: Sequence[Tensor] = (),
 ) -> list[Tensor]:
-    """(T, N, I) to the outputs and the last states. `lengths` holds one tensor or none."""
+    """Run (T, N, I) to the outputs and last states. `lengths` holds one tensor or none."""
     w_ih, w_hh, b_ih, b_hh, *w_hr = weights
     how, apart = how._replace(ragged=bool(lengths)), how.cell.apart
     projected = flat_gemm(x, w_ih, Gemm(False, True, how.tf32), b_ih if apart else b_ih + b_hh)
@@ -75,7 +75,7 @@ class Layer(NamedTuple):
     training: bool = False
 
     def grouped(self, operands: Sequence[T]) -> tuple[T, list[T], list[T]]:
-        """The input, the states, each (directions, N, H), and all directions' weights."""
+        """Split the operands into input, states (directions, N, H) and all directions' weights."""
         x, *rest = operands
         return x, rest[: self.cell.states], rest[self.cell.states :]
 
@@ -131,7 +131,7 @@ RNN_GRAD = Op(
 
 
 def run_layer(cell: Cell, *operands: Tensor, lengths: Sequence[Tensor] = ()) -> list[Tensor]:
-    """The outputs (T, N, directions * H) and the last states, from what `Layer.grouped` lists."""
+    """Return the outputs (T, N, directions * H) and last states. See `Layer.grouped`."""
     if lengths:  # cuDNN has to know them in advance
         return _definition(Layer(cell), *operands, lengths=lengths)
     results: list[Tensor] = apply(RNN, operands, Layer(cell, is_training(operands)))

@@ -1,4 +1,4 @@
-"""The kinds of recurrent cell. `backends/cells.h` has the same equations for the kernels."""
+"""The recurrent cells in plain ops. `cells.h` has the same equations for the kernels."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Softmax and its logarithm. Their gradients need only the result."""
+"""Softmax and log-softmax. Their VJPs need only the result."""
 
 from __future__ import annotations
 

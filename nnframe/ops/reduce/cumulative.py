@@ -59,7 +59,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 def _hillis_steele(
     op: str, x: Tensor, dim: int, join: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
-    """An associative function's running values, in log2(n) passes that autograd can follow."""
+    """Compute an associative prefix scan in log2(n) passes that autograd can follow."""
     axis, span, x = axis_of(op, dim, x.ndim), 1, x.clone()
     while x.ndim and (rest := x.shape[axis] - span) > 0:
         joined = join(x.narrow(axis, 0, rest), x.narrow(axis, span, rest))

@@ -76,7 +76,7 @@ def _squares(how: Squares, x: Tensor) -> Tensor:
 
 
 def _root_vjp(g: Tensor, call: Call, x: Tensor, out: Tensor) -> Tensor:
-    """It is 0 where the result is."""
+    """Return the VJP of the root of a sum of squares, which is 0 where the result is 0."""
     share = g if call.attrs.divisor == 1 else g / call.attrs.divisor
     return x / expand_reduced(where(out == 0, math.inf, out), call) * expand_reduced(share, call)
 
@@ -146,7 +146,7 @@ def root(x: Tensor, degree: float) -> Tensor:
 
 
 def _general_norm(sizes: Tensor, order: float, dim: Dims, keepdim: bool) -> Tensor:
-    """The element with the largest power is scaled to 1. Where that element is 0, so is all."""
+    """Compute a p-norm with the dominant element scaled to 1, so that no power overflows."""
     if not sizes.numel() and order > 0:
         return sizes.sum(dim, keepdim)
     lead = (sizes.detach().amax if order > 0 else sizes.detach().amin)(dim, True)
@@ -167,7 +167,7 @@ def norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    """The vector p-norm."""
+    """Return the vector p-norm."""
     if p == "nuc":
         raise NotImplementedError('norm: nnframe has p="nuc" in linalg.matrix_norm.')
     if isinstance(p, str) and p != "fro":

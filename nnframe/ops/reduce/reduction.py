@@ -1,4 +1,4 @@
-"""Sums, extremes and statistics over axes."""
+"""Sums, products, means and extremes over axes."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def expand_reduced(g: Tensor, call: Call) -> Tensor:
 
 
 def _prod_vjp(g: Tensor, call: Call, x: Tensor) -> Tensor:
-    """The product of the others, without dividing by zero."""
+    """Give each element the product of the others, without dividing by zero."""
     dims, zero = call.attrs.dims, x == 0
     safe, zeros = where(zero, 1, x), where(zero, x, 0)
     others = sum(zero, dims, True) - zero.long()
@@ -214,7 +214,7 @@ def max(
     *,
     other: Tensor | None = None,
 ) -> Any:
-    """The largest element; values and indices along `dim`; or the larger of two tensors."""
+    """Return the largest element, values and indices along `dim`, or the larger of two tensors."""
     if other is not None:
         return maximum(input, other)
     if isinstance(dim, Tensor):
@@ -230,7 +230,7 @@ def min(
     *,
     other: Tensor | None = None,
 ) -> Any:
-    """The smallest element; values and indices along `dim`; or the smaller of two tensors."""
+    """Return the least element, values and indices along `dim`, or the lesser of two tensors."""
     if other is not None:
         return minimum(input, other)
     if isinstance(dim, Tensor):

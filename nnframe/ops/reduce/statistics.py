@@ -70,7 +70,7 @@ def std_mean(
 def cov(
     input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None
 ) -> Tensor:
-    """Between the rows, each of which is a variable."""
+    """Return the covariance matrix of the rows, each of which is a variable."""
     refuse("cov", fweights=fweights is not None, aweights=aweights is not None)
     if input.ndim > 2:
         raise ShapeError(f"cov: expected at most 2 dims, but the input is {tuple(input.shape)}.")
@@ -119,7 +119,7 @@ def _median(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
 
 @export(method=True, axis=True)
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The lower of two middle values; along a dim, with its index."""
+    """Return the lower of the two middle values, and along a dim its index too."""
     return _median("median", input, dim, keepdim)
 
 
@@ -193,7 +193,7 @@ def nanquantile(
 
 @export(method=True, axis=True)
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Ranked:
-    """The least of the most frequent values, and its last place."""
+    """Return the least of the most frequent values, and its last index."""
     if not input.ndim:
         return Ranked(input.clone(), input.new_zeros((), dtype=dtypes.int64))
     if not input.size(dim):

@@ -1,4 +1,4 @@
-"""Diagonals, triangles and sliding windows."""
+"""Diagonals and triangles of matrices."""
 
 from __future__ import annotations
 

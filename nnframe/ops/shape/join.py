@@ -1,4 +1,4 @@
-"""Tensors put together from pieces: joined, padded, flipped, repeated."""
+"""Concatenation: `cat` and `stack`."""
 
 from __future__ import annotations
 

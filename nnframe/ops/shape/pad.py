@@ -13,7 +13,7 @@ from nnframe.ops.shape.views import ints
 
 
 def _padded_places(mode: str, x: Tensor, axis: int, before: int, after: int) -> Tensor:
-    """Where along one axis each element of the padded tensor comes from."""
+    """Return the source index, along one axis, of each element of the padded tensor."""
     size = x.size(axis)
     most = {"reflect": size - 1, "circular": size}.get(mode)
     if most is not None and max(before, after) > most:
@@ -25,7 +25,7 @@ def _padded_places(mode: str, x: Tensor, axis: int, before: int, after: int) -> 
 
 
 def _cropped(x: Tensor, axis: int, before: int, after: int) -> Tensor:
-    """Negative widths take elements away."""
+    """Crop an axis by those of the two widths that are negative."""
     return x.narrow(axis, max(-before, 0), x.size(axis) + min(before, 0) + min(after, 0))
 
 

@@ -1,4 +1,4 @@
-"""Rearranging elements: more ways to stack, split, broadcast, roll and tile."""
+"""More ways to stack, split and broadcast, and `flip`, `roll`, `repeat` and `tile`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from nnframe.ops.shape.views import ints
 
 
 def _listed(tensors: Sequence[Any]) -> Sequence[Tensor]:
-    """Tensors given one by one or as a single sequence."""
+    """Accept tensors one by one or as a single sequence."""
     return tensors[0] if len(tensors) == 1 and not isinstance(tensors[0], Tensor) else tensors
 
 

@@ -1,4 +1,4 @@
-"""Ops that give another window on the same storage, and launch nothing."""
+"""View ops, which share their input's storage and launch no kernel."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ from nnframe.errors import (
 )
 from nnframe.ops.registry import export
 
-AxisIndex = int | range  # what a slice keeps of one axis: one place, without the axis, or several
+AxisIndex = int | range  # an int drops its axis; a range keeps it
 
 
 def ints(op: str, values: Sequence[Any]) -> Ints:
-    """Sizes or axes given one by one or as a single sequence."""
+    """Accept sizes or axes one by one or as a single sequence, and return them as ints."""
     if len(values) == 1 and isinstance(values[0], tuple | list | range):
         values = values[0]
     try:
@@ -49,7 +49,7 @@ def ints(op: str, values: Sequence[Any]) -> Ints:
 
 
 def _view_strides(old: Ints, strides: Ints, new: Ints) -> Ints | None:
-    """Strides that walk the same elements in the same order under a new shape, if there are any."""
+    """Return the strides of a view with the new shape, or None if there is no such view."""
     if math.prod(old) <= 1:
         return dense_strides(new)
     axes = [(n, stride) for n, stride in zip(old, strides) if n > 1]
@@ -68,7 +68,7 @@ def _view_strides(old: Ints, strides: Ints, new: Ints) -> Ints | None:
 
 @lru_cache(maxsize=1 << 12)
 def _reshaping(x: Spec, shape: Ints) -> tuple[Ints, Ints | None, Ints | None]:
-    """The shape with -1 filled in, and the real and the logical strides of a view of that shape."""
+    """Return the shape with -1 filled in, and the real and logical strides of that view."""
     known = math.prod(n for n in shape if n != -1)
     full = tuple(x.numel // known if n == -1 and known else n for n in shape)
     if shape.count(-1) > 1 or min(full, default=0) < 0 or math.prod(full) != x.numel:
@@ -160,7 +160,7 @@ SLICE: Op = view_op(
 
 
 def as_shape(x: Tensor, shape: Ints) -> Tensor:
-    """A reshape for results that nobody writes to, so that view or copy makes no difference."""
+    """Reshape a tensor that nobody writes to, so that a view and a copy serve alike."""
     shape, strides, _ = _reshaping(x._spec, shape)
     if shape == x._spec.shape:
         return x
@@ -169,7 +169,7 @@ def as_shape(x: Tensor, shape: Ints) -> Tensor:
 
 @export(only="Tensor")
 def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
-    """The same elements under another shape. Writes to either tensor show in the other."""
+    """Return the same elements under another shape. Writes to either tensor show in the other."""
     full, strides, logical = _reshaping(input._spec, ints("view", shape if size is None else size))
     if strides is None:
         if logical is None and input._storage.shared:
@@ -188,7 +188,7 @@ def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tenso
 
 @export(method=True)
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
-    """A view where PyTorch would give one, and otherwise a copy."""
+    """Return a view where PyTorch would give one, and otherwise a copy."""
     full, _, logical = _reshaping(input._spec, ints("reshape", sizes if shape is None else shape))
     return view(copy_in(input, row_major) if logical is None else input, full)
 

@@ -1,4 +1,4 @@
-"""Sliding windows along one axis, laid out as data, and their sum back into that axis."""
+"""Sliding windows along one axis: as a view (`unfold`), as im2col, and back by col2im."""
 
 from __future__ import annotations
 
@@ -17,20 +17,20 @@ from nnframe.ops.shape.views import ints, view_op
 
 
 def _places(axis: Axis, x: Tensor) -> Tensor:
-    """(kernel, out): where each tap of each window lies in the padded axis."""
+    """Return each window's taps as indices into the padded axis, shaped (kernel, out)."""
     taps, starts = iota(axis.kernel, x.device), iota(axis.out, x.device)
     return taps.unsqueeze(1) * axis.dilation + starts * axis.stride
 
 
 def windows(x: Tensor, dim: int, axis: Axis) -> Tensor:
-    """`x` with `dim`, of `axis.size`, replaced by the two dims (kernel, out)."""
+    """Copy `x` with `dim` replaced by the two dims (kernel, out): im2col along one axis."""
     if axis.padding:
         x = pad(x, [0, 0] * (x.ndim - 1 - dim) + [axis.padding] * 2)
     return take(x, dim, _places(axis, x), IndexOptions("unfold"))
 
 
 def overlap_add(x: Tensor, dim: int, axis: Axis) -> Tensor:
-    """The transpose of `windows`. It sums, and returns, in float32 at least."""
+    """Sum windows back into their axis (col2im). The sum and result are float32 at least."""
     x = x.to(x.dtype.compute)
     sums = x.new_zeros(*x.shape[:dim], axis.size + 2 * axis.padding, *x.shape[dim + 2 :])
     put(sums, dim, _places(axis, x), x, IndexOptions("fold", reduce=ScatterReduce.ADD))
@@ -60,7 +60,7 @@ WINDOWS = view_op("unfold", _windows, _windows_vjp)
 
 @export(only="Tensor")
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """A view of the windows along one dim, with each window's elements in a new last dim."""
+    """Return a view of the windows along a dim, with their elements in a new last dim."""
     if not 0 <= size <= self.size(dimension) or step < 1:
         raise ArgumentError(
             f"unfold: dim {dimension} of {tuple(self.shape)} has no windows of size {size} with "

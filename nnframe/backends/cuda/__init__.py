@@ -19,7 +19,7 @@ INSTALL = (
     'or ".[cuda12]" if nvidia-smi shows a CUDA version below 13.'
 )
 matmul = Matmul()
-_OLD_DRIVER, _NO_DEVICE = 35, 100  # values of cudaError_t
+_INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # cudaErrorInsufficientDriver and cudaErrorNoDevice
 
 
 @cache
@@ -38,7 +38,7 @@ def _survey() -> tuple[int, str]:
         driver = api.driverGetVersion()
         if not driver:
             return 0, "no NVIDIA driver is installed. Install one, until nvidia-smi lists the GPU."
-        if error.status == _OLD_DRIVER:
+        if error.status == _INSUFFICIENT_DRIVER:
             return 0, (
                 f"the NVIDIA driver is for CUDA {driver // 1000}, too old for this CuPy. "
                 f"Update the driver, or uninstall CuPy and install another. {INSTALL}"

@@ -260,7 +260,7 @@ def test_the_exported_layout_is_cudnns(make):
     x = nf.zeros(2, 3, 5, device="cuda")
     form = architecture_of(rnn)
     states = [nf.zeros(len(rnn.all_weights), 3, n)._spec for n in form.state_sizes]
-    network = api.Network(form.cell, x._spec, states, api.Math.EXACT, False, rnn.num_layers)
+    network = api.Network(form.cell, x._spec, states, api.Math.FMA, False, rnn.num_layers)
     weights, packed = list(rnn.parameters()), nf.zeros(network.weight_bytes // 4, device="cuda")
     repacker, specs = layer.repacker, [w._spec for w in weights]
     repacker(network, specs, unpack=False)(packed.data_ptr(), *(w.data_ptr() for w in weights))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from cupy.cuda import alloc
 
+from nnframe.backends.cuda.libs.data_types import DATA_TYPES
 from nnframe.backends.cuda.runtime import library
 from nnframe.backends.cuda.runtime.device import api, current_device, get_current_stream
 from nnframe.backends.cuda.runtime.launch import Launch
@@ -21,14 +22,24 @@ from nnframe.core.dtypes import DType
 
 MAX_WORKSPACE = 32 << 20  # bytes; what NVIDIA recommends for its recent GPUs
 
-# From cublasLt.h, cublas_api.h and library_types.h.
-_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
-_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
-_BATCH_COUNT, _BATCH_STRIDE = 5, 6
-_TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
-_WORKSPACE_BYTES, _REDUCTION_SCHEMES, _ALIGNMENT_A = 1, 3, 5  # those of B, C and D follow
-_EPILOGUE_RELU, _EPILOGUE_BIAS, _REDUCE_IN_COMPUTE_TYPE = 2, 4, 2
-_INVALID_VALUE, _NOT_SUPPORTED = 7, 15
+# From cublas_api.h and cublasLt.h.
+CUBLAS_COMPUTE_32F = 68
+CUBLAS_COMPUTE_64F = 70
+CUBLAS_COMPUTE_32F_FAST_TF32 = 77
+CUBLAS_STATUS_INVALID_VALUE = 7
+CUBLAS_STATUS_NOT_SUPPORTED = 15
+CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT = 5
+CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET = 6
+CUBLASLT_MATMUL_DESC_TRANSA = 3
+CUBLASLT_MATMUL_DESC_TRANSB = 4
+CUBLASLT_MATMUL_DESC_EPILOGUE = 7
+CUBLASLT_MATMUL_DESC_BIAS_POINTER = 8
+CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES = 1
+CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK = 3
+CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES = 5  # those of B, C and D follow
+CUBLASLT_EPILOGUE_RELU = 2
+CUBLASLT_EPILOGUE_BIAS = 4
+CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2
 
 _library = library.find("cublasLt", "cuBLAS")
 library.require_driver("cuBLAS", "nvidia-cublas", _library.cublasLtGetCudartVersion())
@@ -75,10 +86,10 @@ class Matrix(NamedTuple):
     transposed: bool = False
 
     def describe(self, dtype: DType, batch: int) -> _Descriptor:
-        layout = _Descriptor("MatrixLayout", "illl", _TYPES[dtype], *self[:3])
+        layout = _Descriptor("MatrixLayout", "illl", DATA_TYPES[dtype], *self[:3])
         if batch > 1:
-            layout.set(_BATCH_COUNT, "i", batch)
-            layout.set(_BATCH_STRIDE, "q", self.batch_stride)
+            layout.set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, "i", batch)
+            layout.set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, "q", self.batch_stride)
         return layout
 
     def alignment(self, dtype: DType) -> int:
@@ -94,24 +105,28 @@ class Extras(NamedTuple):
 
 
 def _operation(dtype: DType, tf32: bool, a: Matrix, b: Matrix, extras: Extras) -> _Descriptor:
-    compute = _COMPUTE_64F if dtype is dtypes.float64 else _COMPUTE_32F
+    compute = CUBLAS_COMPUTE_64F if dtype is dtypes.float64 else CUBLAS_COMPUTE_32F
     if tf32 and dtype is dtypes.float32:
-        compute = _COMPUTE_TF32
-    operation = _Descriptor("MatmulDesc", "ii", compute, _TYPES[dtype.compute])
-    operation.set(_TRANSPOSE_A, "i", a.transposed)
-    operation.set(_TRANSPOSE_B, "i", b.transposed)
-    if epilogue := extras.bias * _EPILOGUE_BIAS | extras.relu * _EPILOGUE_RELU:
-        operation.set(_EPILOGUE, "i", epilogue)
+        compute = CUBLAS_COMPUTE_32F_FAST_TF32
+    operation = _Descriptor("MatmulDesc", "ii", compute, DATA_TYPES[dtype.compute])
+    operation.set(CUBLASLT_MATMUL_DESC_TRANSA, "i", a.transposed)
+    operation.set(CUBLASLT_MATMUL_DESC_TRANSB, "i", b.transposed)
+    if epilogue := extras.bias * CUBLASLT_EPILOGUE_BIAS | extras.relu * CUBLASLT_EPILOGUE_RELU:
+        operation.set(CUBLASLT_MATMUL_DESC_EPILOGUE, "i", epilogue)
     if extras.bias:
-        operation.set(_BIAS_POINTER, "Q", 16)  # the heuristic looks at its alignment
+        operation.set(
+            CUBLASLT_MATMUL_DESC_BIAS_POINTER, "Q", 16
+        )  # the heuristic looks at its alignment
     return operation
 
 
 def _preference(dtype: DType, *matrices: Matrix) -> _Descriptor:
     preference = _Descriptor("MatmulPreference")
-    preference.set(_WORKSPACE_BYTES, "Q", MAX_WORKSPACE)
-    preference.set(_REDUCTION_SCHEMES, "I", _REDUCE_IN_COMPUTE_TYPE)
-    for attribute, matrix in enumerate(matrices, _ALIGNMENT_A):
+    preference.set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, "Q", MAX_WORKSPACE)
+    preference.set(
+        CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, "I", CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+    )
+    for attribute, matrix in enumerate(matrices, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES):
         preference.set(attribute, "I", matrix.alignment(dtype))
     return preference
 
@@ -129,7 +144,9 @@ class Product:
         problem = (self._operation, *self._layouts, _preference(dtype, a, b, y, y))
         _heuristic(self._handle, *problem, 1, byref(self._choice), byref(found))
         if not found.value:
-            raise LibraryError("cuBLASLt has no algorithm for this product.", _NOT_SUPPORTED)
+            raise LibraryError(
+                "cuBLASLt has no algorithm for this product.", CUBLAS_STATUS_NOT_SUPPORTED
+            )
         self.workspace: int = self._choice.workspace
 
         letter = "d" if dtype is dtypes.float64 else "f"
@@ -147,7 +164,7 @@ class Product:
         operands = (one, a, of_a, b, of_b, beta, addend or y, of_y, y, of_y)
         with self._lock:  # the bias's address is part of the descriptor
             if bias != self._bias:
-                self._operation.set(_BIAS_POINTER, "Q", bias)
+                self._operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, "Q", bias)
                 self._bias = bias
             _matmul(handle, operation, *operands, algorithm, workspace, self.workspace, stream)
 
@@ -182,7 +199,7 @@ def plan(
         if extras.relu and not product.keeps_nan(dtype, a, b, y, batch=batch):
             return None
     except LibraryError as error:
-        if error.status in (_INVALID_VALUE, _NOT_SUPPORTED):
+        if error.status in (CUBLAS_STATUS_INVALID_VALUE, CUBLAS_STATUS_NOT_SUPPORTED):
             return None
         raise
     return product.launch, product.workspace

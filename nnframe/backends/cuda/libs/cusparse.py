@@ -8,6 +8,7 @@ from ctypes import byref
 from functools import cache
 from typing import Any
 
+from nnframe.backends.cuda.libs.data_types import CUDA_R_32F, CUDA_R_64F
 from nnframe.backends.cuda.runtime import library
 from nnframe.backends.cuda.runtime.device import current_device, get_current_stream
 from nnframe.backends.cuda.runtime.launch import KERNELS
@@ -18,8 +19,15 @@ from nnframe.core.spec import Spec, row_major
 from nnframe.ops.linalg.spmm import SPMM
 
 # From cusparse.h.
-BY_COLUMNS, BY_ROWS, INDEX_64, FASTEST, REPEATABLE = 1, 2, 3, 6, 12
-ANYWHERE = 256  # an address for descriptors, until a launch brings the real ones
+CUSPARSE_ORDER_COL = 1
+CUSPARSE_ORDER_ROW = 2
+CUSPARSE_INDEX_64I = 3
+CUSPARSE_INDEX_BASE_ZERO = 0
+CUSPARSE_OPERATION_NON_TRANSPOSE = 0
+CUSPARSE_SPMM_CSR_ALG2 = 6  # the fastest
+CUSPARSE_SPMM_CSR_ALG3 = 12  # deterministic
+
+PLACEHOLDER = 256  # an address for descriptors, until a launch brings the real ones
 _SIGNATURES = {
     "Create": "p",
     "Destroy": "p",
@@ -55,22 +63,26 @@ def _described(kind: str, destroyed_as: str, *fields: int) -> Resource:
 
 
 def _dense(spec: Spec, kind: int) -> Resource:
+    rows, columns = spec.shape
     lead, order = (
-        (spec.shape[1], BY_ROWS) if spec.is_dense(row_major) else (spec.shape[0], BY_COLUMNS)
+        (columns, CUSPARSE_ORDER_ROW) if spec.is_dense(row_major) else (rows, CUSPARSE_ORDER_COL)
     )
-    return _described("DnMat", "DnMat", *spec.shape, lead, ANYWHERE, kind, order)
+    return _described("DnMat", "DnMat", *spec.shape, lead, PLACEHOLDER, kind, order)
 
 
 @KERNELS.register(SPMM, row_major)
 def _spmm(call: Call) -> Kernel:
     (*_, entries, x), (y,) = call.inputs, call.outputs
     api, (handle, lock) = _functions(), _handle(current_device())
-    kind, number = (1, ctypes.c_double) if x.dtype is dtypes.float64 else (0, ctypes.c_float)
+    wide = x.dtype is dtypes.float64
+    kind, number = (CUDA_R_64F, ctypes.c_double) if wide else (CUDA_R_32F, ctypes.c_float)
     sizes = y.shape[0], x.shape[0], entries.numel
-    a = _described("Csr", "SpMat", *sizes, *[ANYWHERE] * 3, INDEX_64, INDEX_64, 0, kind)
+    indexing = CUSPARSE_INDEX_64I, CUSPARSE_INDEX_64I, CUSPARSE_INDEX_BASE_ZERO
+    a = _described("Csr", "SpMat", *sizes, *[PLACEHOLDER] * 3, *indexing, kind)
     b, c = _dense(x, kind), _dense(y, kind)
-    algorithm = REPEATABLE if call.settings.repeatable else FASTEST
-    problem = (handle, 0, 0, byref(number(1)), a, b, byref(number(0)), c, kind, algorithm)
+    algorithm = CUSPARSE_SPMM_CSR_ALG3 if call.settings.repeatable else CUSPARSE_SPMM_CSR_ALG2
+    transposes = [CUSPARSE_OPERATION_NON_TRANSPOSE] * 2
+    problem = (handle, *transposes, byref(number(1)), a, b, byref(number(0)), c, kind, algorithm)
     with lock:
         api["SpMM_bufferSize"](*problem, byref(nbytes := ctypes.c_size_t()))
 

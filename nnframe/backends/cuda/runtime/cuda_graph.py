@@ -18,7 +18,10 @@ from nnframe.backends.cuda.runtime.device import (
 from nnframe.backends.cuda.runtime.launch import declare, overlapping
 from nnframe.backends.cuda.runtime.library import Resource
 
-_RELAXED, _REPLACE_DEPENDENCIES = 2, 1  # from cuda.h
+# From cuda.h.
+CU_STREAM_CAPTURE_MODE_RELAXED = 2
+CU_STREAM_SET_CAPTURE_DEPENDENCIES = 1
+_KERNEL_PARAMS, _EXTRA = 5, 6  # fields of a CUDA_KERNEL_NODE_PARAMS, counted in words
 
 _begin = declare("cuStreamBeginCapture_v2", "pi")
 _end = declare("cuStreamEndCapture", "pp")
@@ -73,7 +76,7 @@ class Graph:
         self._ends: list[list[int]] = []
         stream, current = _capture_stream(current_device()), get_current_stream()
         with capture_lock, overlapping():
-            _begin(stream.ptr, _RELAXED)
+            _begin(stream.ptr, CU_STREAM_CAPTURE_MODE_RELAXED)
             try:
                 stream.use()
                 for task, after in zip(tasks, _direct(tasks)):
@@ -90,7 +93,7 @@ class Graph:
     def _wait_for(self, stream: int, tasks: Iterable[int]) -> None:
         nodes = list({node: None for task in tasks for node in self._ends[task]})
         array = (c_void_p * len(nodes))(*nodes)
-        _set_dependencies(stream, array, len(nodes), _REPLACE_DEPENDENCIES)
+        _set_dependencies(stream, array, len(nodes), CU_STREAM_SET_CAPTURE_DEPENDENCIES)
 
     def launch(self, stream: int) -> None:
         _launch(self._executable.address, stream)
@@ -109,7 +112,7 @@ class Graph:
         def patch(first: list[int]) -> None:
             if first != current[: len(first)]:
                 struct.pack_into(f"{len(first)}Q", parameter, 0, *first)
-                description[5], description[6] = ctypes.addressof(pointers), None
+                description[_KERNEL_PARAMS], description[_EXTRA] = ctypes.addressof(pointers), None
                 _set_parameters(executable.address, node, description)
                 current[: len(first)] = first
 

@@ -29,7 +29,12 @@ Launch = Callable[..., None]
 KERNELS = Kernels()
 PARAMETER_BYTES = 4096  # what every driver allows a launch
 _CONFIG_BYTES = 56  # of a CUlaunchConfig
-_EARLY_START = 6  # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+
+# From cuda.h.
+CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+CU_LAUNCH_PARAM_END = 0
+CU_LAUNCH_PARAM_BUFFER_POINTER = 1
+CU_LAUNCH_PARAM_BUFFER_SIZE = 2
 
 
 def _explain(status: int) -> str:
@@ -51,7 +56,8 @@ class _Scratch(threading.local):
     def __init__(self) -> None:
         buffer = ctypes.create_string_buffer(8 * PARAMETER_BYTES)
         size = ctypes.addressof(buffer) + _CONFIG_BYTES
-        self.extra = (c_void_p * 5)(1, size + 8, 2, size, 0)  # CU_LAUNCH_PARAM_BUFFER_*
+        extra = CU_LAUNCH_PARAM_BUFFER_POINTER, size + 8, CU_LAUNCH_PARAM_BUFFER_SIZE, size
+        self.extra = (c_void_p * 5)(*extra, CU_LAUNCH_PARAM_END)
         self.single = (c_void_p * 1)(size + 8)  # the same bytes, as a list of one parameter
         self.parts = buffer, ctypes.addressof(buffer), ctypes.addressof(self.extra)
         self.attributes = b""  # the end of the configuration
@@ -64,7 +70,7 @@ _scratch = _Scratch()
 @contextmanager
 def overlapping() -> Iterator[None]:
     """Let this thread's kernels start before their predecessors end; see `follow` in common.cuh."""
-    attribute = (ctypes.c_int64 * 9)(_EARLY_START, 1)
+    attribute = (ctypes.c_int64 * 9)(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
     possible = capability() >= 90 and api.driverGetVersion() >= 12030
     _scratch.attributes = struct.pack("2Q", ctypes.addressof(attribute), possible)
     try:

@@ -1,4 +1,8 @@
-"""NVIDIA's C libraries, called through ctypes, which costs less host time than any wrapper."""
+"""NVIDIA's C libraries, called through ctypes, which costs less host time than any wrapper.
+
+`cuda-bindings` and `nvmath.bindings` would be two more dependencies, and could take over only the
+cold calls, as launches pass buffers that are packed in advance.
+"""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.primitives import TRANSFER
 
-_RANGE_START = 11  # a CUpointer_attribute
+CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11  # from cuda.h
 _pointer_attribute = declare("cuPointerGetAttribute", "pil")
 _pinned: WeakValueDictionary[int, Pinned] = WeakValueDictionary()
 
@@ -46,7 +46,7 @@ def _pinned_start(address: int) -> int | None:
     """Where the page-locked allocation around a host address starts, if it is in one."""
     start = ctypes.c_uint64()
     try:
-        _pointer_attribute(ctypes.byref(start), _RANGE_START, address)
+        _pointer_attribute(ctypes.byref(start), CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, address)
     except LibraryError:
         return None
     return start.value

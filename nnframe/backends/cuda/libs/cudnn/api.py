@@ -7,22 +7,33 @@ import struct
 import threading
 from collections.abc import Callable
 from ctypes import byref
-from enum import IntEnum
 from functools import cache, partial
 
 from nnframe.backends.cuda import INSTALL
+from nnframe.backends.cuda.libs.cudnn.enums import Attr, DataType, Kind, OpAttr, Status, Type
 from nnframe.backends.cuda.runtime import library
 from nnframe.backends.cuda.runtime.device import capability, current_device, get_current_stream
 from nnframe.backends.cuda.runtime.library import LibraryError, Resource
 from nnframe.core import dtypes
 from nnframe.errors import DeviceError
 
-TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
-TYPES |= {dtypes.int32: 4, dtypes.bool_: 11}
+TYPES = {
+    dtypes.float32: DataType.FLOAT,
+    dtypes.float64: DataType.DOUBLE,
+    dtypes.float16: DataType.HALF,
+    dtypes.bfloat16: DataType.BFLOAT16,
+    dtypes.int32: DataType.INT32,
+    dtypes.bool_: DataType.BOOLEAN,
+}
 WITHOUT_VOLTA = 91100  # the first version that needs compute capability 7.5
-# Values of cudnnStatus_t: a sub-library is of another version or does not load, the driver or the
-# runtime is too old, or NVRTC or a sub-library is absent.
-_BROKEN_INSTALL = {1002, 1008, 3005, 3006, 3008, 3009}
+_BROKEN_INSTALL = {
+    Status.SUBLIBRARY_VERSION_MISMATCH,
+    Status.SUBLIBRARY_LOADING_FAILED,
+    Status.NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER,
+    Status.NOT_SUPPORTED_INCOMPATIBLE_CUDART,
+    Status.NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING,
+    Status.NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE,
+}
 
 
 def _explain(status: int) -> str:
@@ -54,7 +65,7 @@ _finalize = declare("cudnnBackendFinalize", "p")
 
 def refused(error: LibraryError) -> bool:
     """Whether cuDNN declined the case (BAD_PARAM, NOT_SUPPORTED) rather than failed."""
-    return 2000 <= error.status < 4000 and not is_broken(error)
+    return Status.BAD_PARAM <= error.status < Status.INTERNAL_ERROR and not is_broken(error)
 
 
 def is_broken(error: LibraryError) -> bool:
@@ -93,59 +104,41 @@ def handle() -> Handle:
     return _handle(current_device())
 
 
-class Type(IntEnum):
-    """Values of cudnnBackendAttributeType_t."""
-
-    HANDLE = 0
-    DATA_TYPE = 1
-    BOOLEAN = 2
-    INT64 = 3
-    FLOAT = 4
-    DOUBLE = 5
-    POINTER = 6
-    CONVOLUTION_MODE = 7
-    HEURISTIC_MODE = 8
-    NUMERICAL_NOTE = 11
-    POINTWISE_MODE = 14
-    DESCRIPTOR = 15
-    REDUCTION = 18
-
-
 # The struct module's letter for each type that is no int.
 _LETTERS = {Type.BOOLEAN: "?", Type.INT64: "q", Type.FLOAT: "f", Type.DOUBLE: "d"}
-_LETTERS |= dict.fromkeys((Type.HANDLE, Type.POINTER, Type.DESCRIPTOR), "P")
+_LETTERS |= dict.fromkeys((Type.HANDLE, Type.VOID_PTR, Type.BACKEND_DESCRIPTOR), "P")
 
 
 class Descriptor(Resource):
     """A node of the graph API. It keeps alive the descriptors that it refers to."""
 
-    def __init__(self, kind: int) -> None:
+    def __init__(self, kind: Kind) -> None:
         super().__init__(partial(_create, kind), _destroy)
         self._parts: list[Resource] = []
 
-    def set(self, attribute: int, type: Type, *values: float) -> Descriptor:
+    def set(self, attribute: Attr | OpAttr, type: Type, *values: float) -> Descriptor:
         data = struct.pack(f"{len(values)}{_LETTERS.get(type, 'i')}", *values)
         _set(self.address, attribute, type, len(values), data)
         return self
 
-    def link(self, attribute: int, *parts: Resource) -> Descriptor:
+    def link(self, attribute: Attr | OpAttr, *parts: Resource) -> Descriptor:
         self._parts += parts
-        type = Type.HANDLE if isinstance(parts[0], Handle) else Type.DESCRIPTOR
+        type = Type.HANDLE if isinstance(parts[0], Handle) else Type.BACKEND_DESCRIPTOR
         return self.set(attribute, type, *(part.address for part in parts))
 
     def finalize(self) -> Descriptor:
         _finalize(self)
         return self
 
-    def numbers(self, attribute: int, type: Type, most: int = 1) -> tuple[int, ...]:
+    def numbers(self, attribute: Attr | OpAttr, type: Type, most: int = 1) -> tuple[int, ...]:
         data, count = ctypes.create_string_buffer(8 * most), ctypes.c_int64()
         _get(self, attribute, type, most, byref(count), data)
         return struct.unpack_from(f"{min(count.value, most)}{_LETTERS.get(type, 'i')}", data)
 
-    def descriptors(self, attribute: int, kind: int, most: int = 1) -> list[Descriptor]:
+    def descriptors(self, attribute: Attr | OpAttr, kind: Kind, most: int = 1) -> list[Descriptor]:
         found, count = [Descriptor(kind) for _ in range(most)], ctypes.c_int64()
         addresses = (ctypes.c_void_p * most)(*(descriptor.address for descriptor in found))
-        _get(self, attribute, Type.DESCRIPTOR, most, byref(count), addresses)
+        _get(self, attribute, Type.BACKEND_DESCRIPTOR, most, byref(count), addresses)
         for descriptor in found:
             descriptor._parts.append(self)
         return found[: count.value]

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from nnframe.backends.cuda.libs.cudnn import api as cudnn
 from nnframe.backends.cuda.libs.cudnn import engines
-from nnframe.backends.cuda.libs.cudnn.graph import Function, Network, Reduction, Value, flipped
+from nnframe.backends.cuda.libs.cudnn.enums import Pointwise, Reduction
+from nnframe.backends.cuda.libs.cudnn.graph import Network, Value, flipped
 from nnframe.backends.cuda.runtime.launch import lay_out
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
@@ -45,16 +46,16 @@ def _mask(net: Network, spec: Spec, queries: int) -> Value:
 
 
 def _scores(net: Network, call: Call, q: Value, keys: Value, bias: Sequence[Value]) -> Value:
-    scores = net.map(Function.MUL, net.multiply(q, keys), net.constant(call.attrs.scale))
-    return net.map(Function.ADD, scores, *bias) if bias else scores
+    scores = net.map(Pointwise.MUL, net.multiply(q, keys), net.constant(call.attrs.scale))
+    return net.map(Pointwise.ADD, scores, *bias) if bias else scores
 
 
 def _without_the_future(net: Network, call: Call, scores: Value) -> Value:
     if not call.attrs.causal:
         return scores
-    query, key = (net.map(Function.INDEX, scores, axis=axis) for axis in (2, 3))
-    seen = net.map(Function.AT_LEAST, query, key)
-    return net.map(Function.SELECT, scores, net.constant(-math.inf), seen)
+    query, key = (net.map(Pointwise.GEN_INDEX, scores, axis=axis) for axis in (2, 3))
+    seen = net.map(Pointwise.CMP_GE, query, key)
+    return net.map(Pointwise.BINARY_SELECT, scores, net.constant(-math.inf), seen)
 
 
 def forward(call: Call) -> Kernel | None:
@@ -70,10 +71,10 @@ def forward(call: Call) -> Kernel | None:
 
     scores = _without_the_future(net, call, _scores(net, call, q, keys, bias))
     largest = net.reduce(Reduction.MAX, scores)
-    powers = net.map(Function.EXP, net.map(Function.SUB, scores, largest))
-    sums = net.reduce(Reduction.SUM, powers)
-    net.map(Function.ADD, largest, net.map(Function.LOG, sums), into=log_sums)
-    weights = net.map(Function.DIV, powers, sums, into=net.virtual(scores.shape, q.dtype))
+    powers = net.map(Pointwise.EXP, net.map(Pointwise.SUB, scores, largest))
+    sums = net.reduce(Reduction.ADD, powers)
+    net.map(Pointwise.ADD, largest, net.map(Pointwise.LOG, sums), into=log_sums)
+    weights = net.map(Pointwise.DIV, powers, sums, into=net.virtual(scores.shape, q.dtype))
     net.multiply(weights, v, into=y)
 
     chosen = engines.first(net, call.settings)
@@ -92,21 +93,21 @@ def backward(call: Call) -> Kernel | None:
     dq, dk, dv = (_operand(net, spec) for spec in call.outputs)
     levels = net.operand(log_sums.shape, dtypes.float32)
 
-    dots = net.reduce(Reduction.SUM, net.map(Function.MUL, g, y))
-    net.map(Function.MUL, dots, net.constant(1), into=levels)  # no dropout to make up for
-    shifted = net.map(Function.SUB, _scores(net, call, q, keys, bias), log_sums)
-    weights = net.map(Function.EXP, _without_the_future(net, call, shifted))
+    dots = net.reduce(Reduction.ADD, net.map(Pointwise.MUL, g, y))
+    net.map(Pointwise.MUL, dots, net.constant(1), into=levels)  # no dropout to make up for
+    shifted = net.map(Pointwise.SUB, _scores(net, call, q, keys, bias), log_sums)
+    weights = net.map(Pointwise.EXP, _without_the_future(net, call, shifted))
     net.multiply(net.transpose(weights, q.dtype), g, into=dv)
-    excess = net.map(Function.SUB, net.multiply(g, values), levels)
-    unscaled = net.map(Function.MUL, excess, weights)
-    dscores = net.map(Function.MUL, unscaled, net.constant(call.attrs.scale))
+    excess = net.map(Pointwise.SUB, net.multiply(g, values), levels)
+    unscaled = net.map(Pointwise.MUL, excess, weights)
+    dscores = net.map(Pointwise.MUL, unscaled, net.constant(call.attrs.scale))
     net.multiply(net.transpose(dscores, q.dtype), q, into=dk)
     k = net.transpose(keys, dtypes.float32)
     if repeatable:
         net.multiply(dscores, k, into=dq)
     else:  # a float32 sum in memory asks for the faster kernel, which adds atomically
         wide = net.multiply(dscores, k, into=net.operand(dq.shape, dtypes.float32))
-        net.map(Function.COPY, wide, into=dq)
+        net.map(Pointwise.IDENTITY, wide, into=dq)
 
     if not (chosen := engines.first(net, call.settings)):
         return None

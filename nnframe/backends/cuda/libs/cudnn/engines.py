@@ -14,7 +14,8 @@ from cupy.cuda import alloc
 
 from nnframe.backends.cuda.libs.cudnn import api as cudnn
 from nnframe.backends.cuda.libs.cudnn import graph
-from nnframe.backends.cuda.libs.cudnn.api import Descriptor, Type
+from nnframe.backends.cuda.libs.cudnn.api import Descriptor
+from nnframe.backends.cuda.libs.cudnn.enums import Attr, HeurMode, Kind, NumericalNote, Type
 from nnframe.backends.cuda.libs.cudnn.graph import Network, Operation
 from nnframe.backends.cuda.runtime import kernel_cache
 from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
@@ -37,16 +38,19 @@ from nnframe.ops.nn.conv import Conv
 CANDIDATES = 64  # asked of each heuristic
 TIMED = 10  # of them, under `settings.benchmark`
 SMALL_WORKSPACE = 1 << 28  # bytes that any engine may use; more only in proportion to its operands
+MOST_NOTES = 32  # room for an engine's numerical notes
 
-# From cudnn_graph.h: the kinds of descriptor, their attributes, and values.
-ENGINE, CONFIG, HEURISTIC, PLAN, PACK = 2, 3, 4, 5, 16
-HEURISTIC_MODE, HEURISTIC_GRAPH, HEURISTIC_RESULTS = range(200, 203)
-CONFIG_ENGINE, ENGINE_INDEX, ENGINE_NOTES = 300, 1301, 1303
-PLAN_HANDLE, PLAN_CONFIG, PLAN_WORKSPACE = range(400, 403)
-PACK_IDS, PACK_POINTERS, PACK_WORKSPACE = 1000, 1001, 1003
-INSTANT, FALLBACK = 0, 2
-TENSOR_CORE, NARROWS_INPUTS, NARROW_SUMS, NONDETERMINISTIC, MOST_NOTES = 0, 1, 2, 4, 32
-FFT, WINOGRAD = 3, range(5, 9)  # they spread a NaN or a huge value beyond a filter's reach
+# Of convolution engines. The first two lose precision. FFT and Winograd spread a NaN or a huge
+# value beyond the filter's reach.
+_BANNED_NOTES = (
+    NumericalNote.DOWN_CONVERT_INPUTS,
+    NumericalNote.REDUCED_PRECISION_REDUCTION,
+    NumericalNote.FFT,
+    NumericalNote.WINOGRAD,
+    NumericalNote.WINOGRAD_TILE_4x4,
+    NumericalNote.WINOGRAD_TILE_6x6,
+    NumericalNote.WINOGRAD_TILE_13x13,
+)
 
 
 class Erratum(NamedTuple):
@@ -79,11 +83,12 @@ def _unless_refused(error: LibraryError) -> None:
 
 def _configs(net: Network) -> Iterator[Descriptor]:
     """The engines' configurations, the most promising first."""
-    for mode in (INSTANT, FALLBACK):
+    for mode in (HeurMode.INSTANT, HeurMode.FALLBACK):
         try:
-            heuristic = Descriptor(HEURISTIC).link(HEURISTIC_GRAPH, net.finalize())
-            heuristic.set(HEURISTIC_MODE, Type.HEURISTIC_MODE, mode).finalize()
-            yield from heuristic.descriptors(HEURISTIC_RESULTS, CONFIG, CANDIDATES)
+            heuristic = Descriptor(Kind.ENGINEHEUR)
+            heuristic.link(Attr.ENGINEHEUR_OPERATION_GRAPH, net.finalize())
+            heuristic.set(Attr.ENGINEHEUR_MODE, Type.HEUR_MODE, mode).finalize()
+            yield from heuristic.descriptors(Attr.ENGINEHEUR_RESULTS, Kind.ENGINECFG, CANDIDATES)
         except LibraryError as error:
             _unless_refused(error)
 
@@ -106,16 +111,18 @@ def _plans(
     An engine that lacks a sub-library is passed over, but raises if no other can stand in.
     """
     broken, found = None, False
-    unwanted = {*banned, NONDETERMINISTIC} if settings.repeatable else {*banned}
+    unwanted = {*banned, NumericalNote.NONDETERMINISTIC} if settings.repeatable else {*banned}
     for config in _configs(net):
         try:
-            (engine,) = config.descriptors(CONFIG_ENGINE, ENGINE)
-            if unwanted.intersection(engine.numbers(ENGINE_NOTES, Type.NUMERICAL_NOTE, MOST_NOTES)):
+            (engine,) = config.descriptors(Attr.ENGINECFG_ENGINE, Kind.ENGINE)
+            notes = engine.numbers(Attr.ENGINE_NUMERICAL_NOTE, Type.NUMERICAL_NOTE, MOST_NOTES)
+            if unwanted.intersection(notes):
                 continue
-            if faulty and engine.numbers(ENGINE_INDEX, Type.INT64)[0] in faulty:
+            if faulty and engine.numbers(Attr.ENGINE_GLOBAL_INDEX, Type.INT64)[0] in faulty:
                 continue
-            plan = Descriptor(PLAN).link(PLAN_HANDLE, cudnn.handle()).link(PLAN_CONFIG, config)
-            (workspace,) = plan.finalize().numbers(PLAN_WORKSPACE, Type.INT64)
+            plan = Descriptor(Kind.EXECUTION_PLAN).link(Attr.EXECUTION_PLAN_HANDLE, cudnn.handle())
+            plan.link(Attr.EXECUTION_PLAN_ENGINE_CONFIG, config)
+            (workspace,) = plan.finalize().numbers(Attr.EXECUTION_PLAN_WORKSPACE_SIZE, Type.INT64)
         except LibraryError as error:
             if cudnn.is_broken(error):
                 broken = error
@@ -135,9 +142,11 @@ def _launch(net: Network, plan: Descriptor) -> Launch:
     @lru_cache(maxsize=64)  # a training loop gets the same few addresses again and again
     def pack(*words: int) -> Descriptor:
         constants = map(ctypes.addressof, net.constants.values())
-        pack = Descriptor(PACK).set(PACK_IDS, Type.INT64, *net.operands, *net.constants)
-        pack.set(PACK_POINTERS, Type.POINTER, *words[:count], *constants)
-        return pack.set(PACK_WORKSPACE, Type.POINTER, *words[count:] or [0]).finalize()
+        pack = Descriptor(Kind.VARIANT_PACK)
+        pack.set(Attr.VARIANT_PACK_UNIQUE_IDS, Type.INT64, *net.operands, *net.constants)
+        pack.set(Attr.VARIANT_PACK_DATA_POINTERS, Type.VOID_PTR, *words[:count], *constants)
+        pack.set(Attr.VARIANT_PACK_WORKSPACE, Type.VOID_PTR, *words[count:] or [0])
+        return pack.finalize()
 
     def launch(*words: int) -> None:
         operands = pack(*words)
@@ -180,9 +189,9 @@ def choose(
     except LibraryError as error:
         _unless_refused(error)
         return None
-    banned, faulty = [NARROWS_INPUTS, NARROW_SUMS, FFT, *WINOGRAD], _faulty(which)
+    banned, faulty = list(_BANNED_NOTES), _faulty(which)
     if a.dtype is dtypes.float32 and not settings.tf32_cudnn:
-        banned.append(TENSOR_CORE)
+        banned.append(NumericalNote.TENSOR_CORE)
     room = max(SMALL_WORKSPACE, 4 * sum(spec.nbytes for spec in operands))
     timed = (
         settings.benchmark and not settings.repeatable and not get_current_stream().is_capturing()

@@ -3,63 +3,73 @@
 from __future__ import annotations
 
 import ctypes
-from enum import IntEnum
 from itertools import count
 from typing import NamedTuple
 
 from nnframe.backends.cuda.libs.cudnn import api as cudnn
-from nnframe.backends.cuda.libs.cudnn.api import Descriptor, Type
+from nnframe.backends.cuda.libs.cudnn.api import Descriptor
+from nnframe.backends.cuda.libs.cudnn.enums import Attr, Kind, OpAttr, Pointwise, Reduction, Type
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Ints, dense_strides
 from nnframe.ops.nn.conv import Conv
 
-# Kinds of descriptor, each with its attributes.
-GRAPH, GRAPH_HANDLE, GRAPH_OPERATIONS = 15, 800, 801
-TENSOR, ALIGNMENT, DTYPE, SHAPE, STRIDES = 17, *range(900, 904)
-IDENTITY, VIRTUAL, BY_VALUE = range(906, 909)
-CONVOLUTION, CONVOLUTION_TYPE, MODE, DILATION, STRIDE, AFTER, BEFORE, RANK = 1, *range(100, 107)
-POINTWISE, FUNCTION, POINTWISE_TYPE, AXIS = 0, 0, 1, 9
-PRODUCT, PRODUCT_TYPE = 18, 1500
-REDUCTION, OPERATOR, REDUCTION_TYPE = 21, 1600, 1601
-CROSS_CORRELATION = 1
+CUDNN_CROSS_CORRELATION = 1
 
 
 class Operation(NamedTuple):
-    """A kind of descriptor, and its attributes."""
+    """A kind of operation descriptor, and the attributes through which it is filled in."""
 
-    kind: int
-    inputs: Ints  # in our ops' order
-    output: int
-    details: int = 0  # holds a descriptor that says more
-    factors: Ints = ()  # alpha, and a convolution's beta
-
-
-FORWARD = Operation(10, (704, 703), 705, 702, (700, 701))
-INPUT_GRADIENT = Operation(12, (711, 709), 710, 708, (706, 707))
-WEIGHT_GRADIENT = Operation(11, (717, 716), 715, 714, (712, 713))
-_MAP = Operation(13, (751, 752, 758), 753, 750, (754,))
-_MULTIPLY = Operation(19, (1520, 1521), 1522, 1523)
-_REDUCE = Operation(22, (1610,), 1611, 1612)
-_RESHAPE = Operation(31, (2200,), 2201)
+    kind: Kind
+    inputs: tuple[OpAttr, ...]  # in the order of our op's inputs
+    output: OpAttr
+    details: OpAttr | None = None  # takes a convolution, pointwise, matmul or reduction descriptor
+    factors: tuple[OpAttr, ...] = ()  # alpha, and a convolution's beta
 
 
-class Function(IntEnum):
-    ADD = 0
-    MUL = 1
-    DIV = 6
-    SUB = 9
-    EXP = 13
-    LOG = 15
-    COPY = 21
-    AT_LEAST = 303
-    INDEX = 501
-    SELECT = 601  # the first operand where the third is true, else the second
-
-
-class Reduction(IntEnum):
-    SUM = 0
-    MAX = 3
+FORWARD = Operation(
+    Kind.OPERATION_CONVOLUTION_FORWARD,
+    inputs=(OpAttr.CONVOLUTION_FORWARD_X, OpAttr.CONVOLUTION_FORWARD_W),
+    output=OpAttr.CONVOLUTION_FORWARD_Y,
+    details=OpAttr.CONVOLUTION_FORWARD_CONV_DESC,
+    factors=(OpAttr.CONVOLUTION_FORWARD_ALPHA, OpAttr.CONVOLUTION_FORWARD_BETA),
+)
+INPUT_GRADIENT = Operation(
+    Kind.OPERATION_CONVOLUTION_BACKWARD_DATA,
+    inputs=(OpAttr.CONVOLUTION_BWD_DATA_DY, OpAttr.CONVOLUTION_BWD_DATA_W),
+    output=OpAttr.CONVOLUTION_BWD_DATA_DX,
+    details=OpAttr.CONVOLUTION_BWD_DATA_CONV_DESC,
+    factors=(OpAttr.CONVOLUTION_BWD_DATA_ALPHA, OpAttr.CONVOLUTION_BWD_DATA_BETA),
+)
+WEIGHT_GRADIENT = Operation(
+    Kind.OPERATION_CONVOLUTION_BACKWARD_FILTER,
+    inputs=(OpAttr.CONVOLUTION_BWD_FILTER_DY, OpAttr.CONVOLUTION_BWD_FILTER_X),
+    output=OpAttr.CONVOLUTION_BWD_FILTER_DW,
+    details=OpAttr.CONVOLUTION_BWD_FILTER_CONV_DESC,
+    factors=(OpAttr.CONVOLUTION_BWD_FILTER_ALPHA, OpAttr.CONVOLUTION_BWD_FILTER_BETA),
+)
+_POINTWISE = Operation(
+    Kind.OPERATION_POINTWISE,
+    inputs=(OpAttr.POINTWISE_XDESC, OpAttr.POINTWISE_BDESC, OpAttr.POINTWISE_TDESC),
+    output=OpAttr.POINTWISE_YDESC,
+    details=OpAttr.POINTWISE_PW_DESCRIPTOR,
+    factors=(OpAttr.POINTWISE_ALPHA1,),
+)
+_MATMUL = Operation(
+    Kind.OPERATION_MATMUL,
+    inputs=(OpAttr.MATMUL_ADESC, OpAttr.MATMUL_BDESC),
+    output=OpAttr.MATMUL_CDESC,
+    details=OpAttr.MATMUL_DESC,
+)
+_REDUCTION = Operation(
+    Kind.OPERATION_REDUCTION,
+    inputs=(OpAttr.REDUCTION_XDESC,),
+    output=OpAttr.REDUCTION_YDESC,
+    details=OpAttr.REDUCTION_DESC,
+)
+_RESHAPE = Operation(
+    Kind.OPERATION_RESHAPE, inputs=(OpAttr.RESHAPE_XDESC,), output=OpAttr.RESHAPE_YDESC
+)
 
 
 class Value(NamedTuple):
@@ -87,11 +97,16 @@ class Network:
 
     def _value(self, identity: int, shape: Ints, strides: Ints, dtype: DType) -> Value:
         constant = identity in self.constants
-        tensor = Descriptor(TENSOR).set(IDENTITY, Type.INT64, identity)
-        tensor.set(DTYPE, Type.DATA_TYPE, cudnn.TYPES[dtype]).set(ALIGNMENT, Type.INT64, 16)
-        tensor.set(SHAPE, Type.INT64, *shape).set(STRIDES, Type.INT64, *strides)
-        tensor.set(VIRTUAL, Type.BOOLEAN, not constant and identity not in self.operands)
-        return Value(tensor.set(BY_VALUE, Type.BOOLEAN, constant).finalize(), shape, strides, dtype)
+        tensor = Descriptor(Kind.TENSOR).set(Attr.TENSOR_UNIQUE_ID, Type.INT64, identity)
+        tensor.set(Attr.TENSOR_DATA_TYPE, Type.DATA_TYPE, cudnn.TYPES[dtype])
+        tensor.set(Attr.TENSOR_BYTE_ALIGNMENT, Type.INT64, 16)
+        tensor.set(Attr.TENSOR_DIMENSIONS, Type.INT64, *shape)
+        tensor.set(Attr.TENSOR_STRIDES, Type.INT64, *strides)
+        tensor.set(
+            Attr.TENSOR_IS_VIRTUAL, Type.BOOLEAN, not constant and identity not in self.operands
+        )
+        tensor.set(Attr.TENSOR_IS_BY_VALUE, Type.BOOLEAN, constant)
+        return Value(tensor.finalize(), shape, strides, dtype)
 
     def operand(self, shape: Ints, dtype: DType, strides: Ints = ()) -> Value:
         self.operands.append(identity := next(self._identities))
@@ -106,7 +121,7 @@ class Network:
 
     def _add(self, which: Operation, details: Descriptor | None, *values: Value) -> Value:
         operation, (*inputs, output) = Descriptor(which.kind), values
-        if details:
+        if details and which.details:
             operation.link(which.details, details.finalize())
         for attribute, value in (*zip(which.inputs, inputs), (which.output, output)):
             operation.link(attribute, value.descriptor)
@@ -118,41 +133,50 @@ class Network:
 
     def convolve(self, which: Operation, conv: Conv, a: Value, b: Value, into: Value) -> Value:
         """cuDNN reads the number of groups off the shapes."""
-        details = _computing(CONVOLUTION, CONVOLUTION_TYPE, a.dtype.compute)
-        details.set(RANK, Type.INT64, 2).set(MODE, Type.CONVOLUTION_MODE, CROSS_CORRELATION)
-        details.set(STRIDE, Type.INT64, *conv.stride).set(DILATION, Type.INT64, *conv.dilation)
-        details.set(BEFORE, Type.INT64, *conv.padding).set(AFTER, Type.INT64, *conv.padding)
+        details = _computing(Kind.CONVOLUTION, Attr.CONVOLUTION_COMP_TYPE, a.dtype.compute)
+        details.set(Attr.CONVOLUTION_SPATIAL_DIMS, Type.INT64, 2)
+        details.set(Attr.CONVOLUTION_CONV_MODE, Type.CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
+        details.set(Attr.CONVOLUTION_FILTER_STRIDES, Type.INT64, *conv.stride)
+        details.set(Attr.CONVOLUTION_DILATIONS, Type.INT64, *conv.dilation)
+        details.set(Attr.CONVOLUTION_PRE_PADDINGS, Type.INT64, *conv.padding)
+        details.set(Attr.CONVOLUTION_POST_PADDINGS, Type.INT64, *conv.padding)
         return self._add(which, details, a, b, into)
 
     def map(
-        self, function: Function, x: Value, *others: Value, into: Value | None = None, axis: int = 0
+        self,
+        function: Pointwise,
+        x: Value,
+        *others: Value,
+        into: Value | None = None,
+        axis: int = 0,
     ) -> Value:
         """The others broadcast to `x`."""
-        compute = dtypes.bool_ if function is Function.AT_LEAST else dtypes.float32
-        details = _computing(POINTWISE, POINTWISE_TYPE, compute)
-        details.set(FUNCTION, Type.POINTWISE_MODE, function)
-        if function is Function.INDEX:
-            details.set(AXIS, Type.INT64, axis)
+        compute = dtypes.bool_ if function is Pointwise.CMP_GE else dtypes.float32
+        details = _computing(Kind.POINTWISE, Attr.POINTWISE_MATH_PREC, compute)
+        details.set(Attr.POINTWISE_MODE, Type.POINTWISE_MODE, function)
+        if function is Pointwise.GEN_INDEX:
+            details.set(Attr.POINTWISE_AXIS, Type.INT64, axis)
             into = self.virtual(x.shape, dtypes.int32)
-        return self._add(_MAP, details, x, *others, into or self.virtual(x.shape, compute))
+        return self._add(_POINTWISE, details, x, *others, into or self.virtual(x.shape, compute))
 
     def multiply(self, a: Value, b: Value, into: Value | None = None) -> Value:
         into = into or self.virtual((*a.shape[:-1], b.shape[-1]))
-        return self._add(_MULTIPLY, _computing(PRODUCT, PRODUCT_TYPE), a, b, into)
+        return self._add(_MATMUL, _computing(Kind.MATMUL, Attr.MATMUL_COMP_TYPE), a, b, into)
 
     def reduce(self, how: Reduction, x: Value) -> Value:
         """Along the last axis."""
-        details = _computing(REDUCTION, REDUCTION_TYPE).set(OPERATOR, Type.REDUCTION, how)
-        return self._add(_REDUCE, details, x, self.virtual((*x.shape[:-1], 1)))
+        details = _computing(Kind.REDUCTION, Attr.REDUCTION_COMP_TYPE)
+        details.set(Attr.REDUCTION_OPERATOR, Type.REDUCTION_OPERATOR_TYPE, how)
+        return self._add(_REDUCTION, details, x, self.virtual((*x.shape[:-1], 1)))
 
     def transpose(self, x: Value, dtype: DType) -> Value:
         into = self.virtual(flipped(x.shape), dtype, flipped(x.strides))
         return self._add(_RESHAPE, None, x, into)
 
     def finalize(self) -> Descriptor:
-        graph = Descriptor(GRAPH).link(GRAPH_HANDLE, cudnn.handle())
-        return graph.link(GRAPH_OPERATIONS, *self._operations).finalize()
+        graph = Descriptor(Kind.OPERATIONGRAPH).link(Attr.OPERATIONGRAPH_HANDLE, cudnn.handle())
+        return graph.link(Attr.OPERATIONGRAPH_OPS, *self._operations).finalize()
 
 
-def _computing(kind: int, attribute: int, dtype: DType = dtypes.float32) -> Descriptor:
+def _computing(kind: Kind, attribute: Attr, dtype: DType = dtypes.float32) -> Descriptor:
     return Descriptor(kind).set(attribute, Type.DATA_TYPE, cudnn.TYPES[dtype])

@@ -5,18 +5,22 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from ctypes import byref, c_size_t, c_void_p
-from enum import IntEnum
 from typing import Any
 
 from nnframe.backends.cuda.libs.cudnn import api as cudnn
 from nnframe.backends.cuda.libs.cudnn.api import TYPES, declare
+from nnframe.backends.cuda.libs.cudnn.enums import Math, RnnMode
 from nnframe.backends.cuda.runtime.library import Resource
 from nnframe.core.spec import Spec, dense_strides
 from nnframe.ops.nn.rnn_cells import Cell
 
 # From cudnn_adv.h.
-STANDARD, TWO_BIASES, LINEAR_INPUT, UNPADDED, TIME_MAJOR, ADD = 0, 2, 0, 0, 1, 0
-MODES = {"RNN_RELU": 0, "RNN_TANH": 1, "LSTM": 2, "GRU": 3}
+CUDNN_RNN_ALGO_STANDARD = 0
+CUDNN_RNN_DOUBLE_BIAS = 2
+CUDNN_LINEAR_INPUT = 0
+CUDNN_RNN_PADDED_IO_DISABLED = 0
+CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED = 1
+CUDNN_WGRAD_MODE_ADD = 0
 
 _set_dropout = declare("cudnnSetDropoutDescriptor", "pp f pl l")
 _set_layer = declare("cudnnSetRNNDescriptor_v8", "p iiiii iii iiii p i")
@@ -28,14 +32,6 @@ _spaces = declare("cudnnGetRNNTempSpaceSizes", "pp ip pp")
 _forward = declare("cudnnRNNForward", "pp ip pp pp ppp ppp lp lp lp")
 _backward_data = declare("cudnnRNNBackwardData_v8", "pp p ppp pp pppp pppp lp lp lp")
 _backward_weights = declare("cudnnRNNBackwardWeights_v8", "pp ip pp pp pp lp lp lp")
-
-
-class Math(IntEnum):
-    """Values of cudnnMathType_t."""
-
-    DEFAULT = 0  # allows TF32
-    TENSOR_CORES = 1
-    EXACT = 3
 
 
 def _new(kind: str) -> Resource:
@@ -51,7 +47,16 @@ def _ints(*values: int) -> Any:
 def _sequence(x: Spec, width: int) -> Resource:
     descriptor, (steps, batch, _) = _new("RNNData"), x.shape
     lengths = _ints(*[steps] * batch)
-    _set_sequence(descriptor, TYPES[x.dtype], TIME_MAJOR, steps, batch, width, lengths, None)
+    _set_sequence(
+        descriptor,
+        TYPES[x.dtype],
+        CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED,
+        steps,
+        batch,
+        width,
+        lengths,
+        None,
+    )
     return descriptor
 
 
@@ -83,10 +88,16 @@ class Network:
 
         self.layer, self.dropout = _new("RNN"), _new("Dropout")
         self.handle.run(lambda handle: _set_dropout(self.dropout, handle, 0, None, 0, 0))
-        kind = (STANDARD, MODES[cell.name], TWO_BIASES, directions - 1, LINEAR_INPUT)
+        kind = (
+            CUDNN_RNN_ALGO_STANDARD,
+            RnnMode[cell.name],
+            CUDNN_RNN_DOUBLE_BIAS,
+            directions - 1,
+            CUDNN_LINEAR_INPUT,
+        )
         types = (TYPES[x.dtype], TYPES[x.dtype.compute], math)
         sizes = (x.shape[2], hidden, width, layers)
-        _set_layer(self.layer, *kind, *types, *sizes, self.dropout, UNPADDED)
+        _set_layer(self.layer, *kind, *types, *sizes, self.dropout, CUDNN_RNN_PADDED_IO_DISABLED)
 
         weights, workspace, reserve = c_size_t(), c_size_t(), c_size_t()
         self.handle.run(_weight_space, self.layer, byref(weights))
@@ -139,4 +150,11 @@ class Network:
     def backward_weights(self, x: int, h0: int, y: int, *spaces: int) -> None:
         """Add to packed gradients, given in the weights' place, after `backward_data`."""
         operands = (self.x, x, self.h, h0, self.y, y)
-        self.handle.run(_backward_weights, self.layer, ADD, None, *operands, *self._spaces(*spaces))
+        self.handle.run(
+            _backward_weights,
+            self.layer,
+            CUDNN_WGRAD_MODE_ADD,
+            None,
+            *operands,
+            *self._spaces(*spaces),
+        )

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnframe.backends.cuda.libs.cudnn import api as cudnn
-from nnframe.backends.cuda.libs.cudnn.rnn import Math, Network
+from nnframe.backends.cuda.libs.cudnn.enums import Math
+from nnframe.backends.cuda.libs.cudnn.rnn import Network
 from nnframe.backends.cuda.ops.elementwise.map import copies
 from nnframe.backends.cuda.ops.rnn import persistent, single_block
 from nnframe.backends.cuda.runtime.device import api, get_current_stream
@@ -68,9 +69,9 @@ def _network(call: Call) -> tuple[Network, Math] | None:
     gates = layer.cell.gates * x.shape[0] * states[-1].numel
     if x.shape[0] > MAX_STEPS or max(x.numel, gates, sum(w.numel for w in weights)) > MAX_ELEMENTS:
         return None
-    math = Math.TENSOR_CORES if x.dtype.itemsize == 2 else Math.DEFAULT
+    math = Math.TENSOR_OP if x.dtype.itemsize == 2 else Math.DEFAULT  # which allows TF32
     if x.dtype is dtypes.float32 and not call.settings.tf32_cudnn:
-        math = Math.EXACT
+        math = Math.FMA
     try:
         return Network(layer.cell, x, states, math, layer.training), math
     except LibraryError as error:

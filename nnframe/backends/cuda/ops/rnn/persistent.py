@@ -27,9 +27,11 @@ from nnframe.ops.nn.recurrence import Pass
 
 FEWEST_STEPS = 3  # that repay loading the weights
 
-# From cuda.h: attributes of a launch, and of a function.
-_COOPERATIVE, _CLUSTER_SIZE = 2, 4
-_MOST_SHARED_BYTES, _LARGE_CLUSTERS = 8, 14
+# From cuda.h.
+CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2
+CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4
+CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
 
 _set_attribute = declare("cuFuncSetAttribute", "pii")
 _count_blocks = declare("cuOccupancyMaxActiveBlocksPerMultiprocessor", "ppil")
@@ -62,7 +64,10 @@ def function_for(how: Pass, dtype: DType, team: Team) -> Function:
 
 
 def _together(team: Team) -> Together:
-    attribute = (_CLUSTER_SIZE, team.blocks, 1, 1) if team.clustered else (_COOPERATIVE, 1, 0, 0)
+    if team.clustered:
+        attribute = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, team.blocks, 1, 1
+    else:
+        attribute = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1, 0, 0
     return Together(
         team.shared_bytes, ctypes.create_string_buffer(struct.pack("q3I52x", *attribute))
     )
@@ -71,11 +76,13 @@ def _together(team: Team) -> Together:
 def room_for(team: Team, function: Function) -> int:
     """How many such teams the driver says that the GPU runs at once."""
     count, together = ctypes.c_int(), _together(team)
-    _set_attribute(function.address, _MOST_SHARED_BYTES, team.shared_bytes)
+    _set_attribute(
+        function.address, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, team.shared_bytes
+    )
     if not team.clustered:
         _count_blocks(byref(count), function.address, nvrtc.THREADS, team.shared_bytes)
         return count.value * processors() // team.blocks
-    _set_attribute(function.address, _LARGE_CLUSTERS, 1)
+    _set_attribute(function.address, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
     config = together.geometry(team.blocks) + struct.pack("Q", 0) + together.attributes()
     try:
         _count_clusters(byref(count), function.address, config)

@@ -1,0 +1,205 @@
+"""The enumerations of cudnn_graph.h and cudnn_adv.h, as far as we use them."""
+
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    """Values of cudnnStatus_t, named CUDNN_STATUS_* in the header."""
+
+    SUBLIBRARY_VERSION_MISMATCH = 1002
+    SUBLIBRARY_LOADING_FAILED = 1008
+    BAD_PARAM = 2000
+    NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER = 3005
+    NOT_SUPPORTED_INCOMPATIBLE_CUDART = 3006
+    NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING = 3008
+    NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE = 3009
+    INTERNAL_ERROR = 4000
+
+
+class DataType(IntEnum):
+    """Values of cudnnDataType_t, named CUDNN_DATA_* in the header."""
+
+    FLOAT = 0
+    DOUBLE = 1
+    HALF = 2
+    INT32 = 4
+    BFLOAT16 = 9
+    BOOLEAN = 11
+
+
+class Kind(IntEnum):
+    """Values of cudnnBackendDescriptorType_t, named CUDNN_BACKEND_*_DESCRIPTOR in the header."""
+
+    POINTWISE = 0
+    CONVOLUTION = 1
+    ENGINE = 2
+    ENGINECFG = 3
+    ENGINEHEUR = 4
+    EXECUTION_PLAN = 5
+    OPERATION_CONVOLUTION_FORWARD = 10
+    OPERATION_CONVOLUTION_BACKWARD_FILTER = 11
+    OPERATION_CONVOLUTION_BACKWARD_DATA = 12
+    OPERATION_POINTWISE = 13
+    OPERATIONGRAPH = 15
+    VARIANT_PACK = 16
+    TENSOR = 17
+    MATMUL = 18
+    OPERATION_MATMUL = 19
+    REDUCTION = 21
+    OPERATION_REDUCTION = 22
+    OPERATION_RESHAPE = 31
+
+
+class Attr(IntEnum):
+    """Values of cudnnBackendAttributeName_t, named CUDNN_ATTR_* in the header."""
+
+    POINTWISE_MODE = 0
+    POINTWISE_MATH_PREC = 1
+    POINTWISE_AXIS = 9
+    CONVOLUTION_COMP_TYPE = 100
+    CONVOLUTION_CONV_MODE = 101
+    CONVOLUTION_DILATIONS = 102
+    CONVOLUTION_FILTER_STRIDES = 103
+    CONVOLUTION_POST_PADDINGS = 104
+    CONVOLUTION_PRE_PADDINGS = 105
+    CONVOLUTION_SPATIAL_DIMS = 106
+    ENGINEHEUR_MODE = 200
+    ENGINEHEUR_OPERATION_GRAPH = 201
+    ENGINEHEUR_RESULTS = 202
+    ENGINECFG_ENGINE = 300
+    EXECUTION_PLAN_HANDLE = 400
+    EXECUTION_PLAN_ENGINE_CONFIG = 401
+    EXECUTION_PLAN_WORKSPACE_SIZE = 402
+    OPERATIONGRAPH_HANDLE = 800
+    OPERATIONGRAPH_OPS = 801
+    TENSOR_BYTE_ALIGNMENT = 900
+    TENSOR_DATA_TYPE = 901
+    TENSOR_DIMENSIONS = 902
+    TENSOR_STRIDES = 903
+    TENSOR_UNIQUE_ID = 906
+    TENSOR_IS_VIRTUAL = 907
+    TENSOR_IS_BY_VALUE = 908
+    VARIANT_PACK_UNIQUE_IDS = 1000
+    VARIANT_PACK_DATA_POINTERS = 1001
+    VARIANT_PACK_WORKSPACE = 1003
+    ENGINE_GLOBAL_INDEX = 1301
+    ENGINE_NUMERICAL_NOTE = 1303
+    MATMUL_COMP_TYPE = 1500
+    REDUCTION_OPERATOR = 1600
+    REDUCTION_COMP_TYPE = 1601
+
+
+class OpAttr(IntEnum):
+    """Values of cudnnBackendAttributeName_t, named CUDNN_ATTR_OPERATION_* in the header."""
+
+    CONVOLUTION_FORWARD_ALPHA = 700
+    CONVOLUTION_FORWARD_BETA = 701
+    CONVOLUTION_FORWARD_CONV_DESC = 702
+    CONVOLUTION_FORWARD_W = 703
+    CONVOLUTION_FORWARD_X = 704
+    CONVOLUTION_FORWARD_Y = 705
+    CONVOLUTION_BWD_DATA_ALPHA = 706
+    CONVOLUTION_BWD_DATA_BETA = 707
+    CONVOLUTION_BWD_DATA_CONV_DESC = 708
+    CONVOLUTION_BWD_DATA_W = 709
+    CONVOLUTION_BWD_DATA_DX = 710
+    CONVOLUTION_BWD_DATA_DY = 711
+    CONVOLUTION_BWD_FILTER_ALPHA = 712
+    CONVOLUTION_BWD_FILTER_BETA = 713
+    CONVOLUTION_BWD_FILTER_CONV_DESC = 714
+    CONVOLUTION_BWD_FILTER_DW = 715
+    CONVOLUTION_BWD_FILTER_X = 716
+    CONVOLUTION_BWD_FILTER_DY = 717
+    POINTWISE_PW_DESCRIPTOR = 750
+    POINTWISE_XDESC = 751
+    POINTWISE_BDESC = 752
+    POINTWISE_YDESC = 753
+    POINTWISE_ALPHA1 = 754
+    POINTWISE_TDESC = 758
+    MATMUL_ADESC = 1520
+    MATMUL_BDESC = 1521
+    MATMUL_CDESC = 1522
+    MATMUL_DESC = 1523
+    REDUCTION_XDESC = 1610
+    REDUCTION_YDESC = 1611
+    REDUCTION_DESC = 1612
+    RESHAPE_XDESC = 2200
+    RESHAPE_YDESC = 2201
+
+
+class Type(IntEnum):
+    """Values of cudnnBackendAttributeType_t, named CUDNN_TYPE_* in the header."""
+
+    HANDLE = 0
+    DATA_TYPE = 1
+    BOOLEAN = 2
+    INT64 = 3
+    FLOAT = 4
+    DOUBLE = 5
+    VOID_PTR = 6
+    CONVOLUTION_MODE = 7
+    HEUR_MODE = 8
+    NUMERICAL_NOTE = 11
+    POINTWISE_MODE = 14
+    BACKEND_DESCRIPTOR = 15
+    REDUCTION_OPERATOR_TYPE = 18
+
+
+class Pointwise(IntEnum):
+    """Values of cudnnPointwiseMode_t, named CUDNN_POINTWISE_* in the header."""
+
+    ADD = 0
+    MUL = 1
+    DIV = 6
+    SUB = 9
+    EXP = 13
+    LOG = 15
+    IDENTITY = 21
+    CMP_GE = 303
+    GEN_INDEX = 501
+    BINARY_SELECT = 601
+
+
+class Reduction(IntEnum):
+    """Values of cudnnReduceTensorOp_t, named CUDNN_REDUCE_TENSOR_* in the header."""
+
+    ADD = 0
+    MAX = 3
+
+
+class HeurMode(IntEnum):
+    """Values of cudnnBackendHeurMode_t, named CUDNN_HEUR_MODE_* in the header."""
+
+    INSTANT = 0
+    FALLBACK = 2
+
+
+class NumericalNote(IntEnum):
+    """Values of cudnnBackendNumericalNote_t, named CUDNN_NUMERICAL_NOTE_* in the header."""
+
+    TENSOR_CORE = 0
+    DOWN_CONVERT_INPUTS = 1
+    REDUCED_PRECISION_REDUCTION = 2
+    FFT = 3
+    NONDETERMINISTIC = 4
+    WINOGRAD = 5
+    WINOGRAD_TILE_4x4 = 6
+    WINOGRAD_TILE_6x6 = 7
+    WINOGRAD_TILE_13x13 = 8
+
+
+class RnnMode(IntEnum):
+    """Values of cudnnRNNMode_t, named CUDNN_* in the header."""
+
+    RNN_RELU = 0
+    RNN_TANH = 1
+    LSTM = 2
+    GRU = 3
+
+
+class Math(IntEnum):
+    """Values of cudnnMathType_t, named CUDNN_*_MATH in the header."""
+
+    DEFAULT = 0
+    TENSOR_OP = 1
+    FMA = 3

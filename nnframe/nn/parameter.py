@@ -6,6 +6,7 @@ from typing import Any
 
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.ops.io.pickling import deepcopy
 from nnframe.ops.io.printing import as_text
 
 
@@ -17,6 +18,10 @@ class Parameter(Tensor):
         if not isinstance(data, Tensor):
             raise not_a_tensor("Parameter", data)
         return wrap(data._storage, data._spec, data._offset, cls).requires_grad_(requires_grad)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor:
+        """Copy the parameter without its gradient, as PyTorch does."""
+        return deepcopy(self, memo, with_grad=False)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{as_text(self)}"

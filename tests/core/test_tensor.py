@@ -115,6 +115,13 @@ def test_copies(dtype, duplicate, device):
     assert x.any()
 
 
+def test_a_deep_copy_has_the_gradient_of_a_tensor_but_not_of_a_parameter():
+    x, layer = nf.ones(2, requires_grad=True), nf.nn.Linear(2, 1)
+    layer(x).backward()
+    twin_x, twin = copy.deepcopy((x, layer))
+    assert nf.equal(twin_x.grad, x.grad) and twin.weight.grad is None
+
+
 def test_pickles_of_format_1_open():
     stored = pickle.loads((FIXTURES / "pickle-1.pkl").read_bytes())
     assert stored["tensor"].dtype is nf.bfloat16

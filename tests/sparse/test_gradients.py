@@ -143,7 +143,9 @@ def test_sums_of_gradients_equal_the_dense_ones(losses, wrap, device):
         for loss in losses:
             backward(loss, nf.tensor(BATCHES[0], device=device))
         norm = nn.utils.clip_grad_norm_(layer.parameters(), 0.5)
-        return (copy.deepcopy(layer).weight.grad.to_dense() + norm).tolist()
+        holder = layer.weight.detach().requires_grad_()
+        holder.grad = layer.weight.grad
+        return (copy.deepcopy(holder).grad.to_dense() + norm).tolist()
 
     np.testing.assert_allclose(
         gradient(table(nf, device)), gradient(table(nf, device, sparse=False))

@@ -107,10 +107,10 @@ def _copied(x: Tensor, memo: dict[Any, Any], cls: type[Tensor] = Tensor) -> Tens
     return result
 
 
-def deepcopy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
+def deepcopy(self: Tensor, memo: dict[Any, Any], with_grad: bool = True) -> Tensor:
     attributes = _users_attributes(self)
     result = memo[id(self)] = _copied(self, memo, type(self)).requires_grad_(self.requires_grad)
-    if (grad := self.grad) is not None:
+    if with_grad and (grad := self.grad) is not None:
         result.grad = grad.detach().clone() if grad._is_wrapper else _copied(grad, memo)
     vars(result).update(copy.deepcopy(attributes, memo))
     return result

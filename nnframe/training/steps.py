@@ -15,7 +15,7 @@ from nnframe.core.dtypes import DType
 from nnframe.core.modes import is_tracing, using
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.buckets import weighted_by
-from nnframe.errors import DTypeError
+from nnframe.errors import ArgumentError, DTypeError
 from nnframe.nn.modules.module import Module
 from nnframe.nn.utils.clip import clip_grad_norm_
 from nnframe.optim.optimizer import Optimizer
@@ -139,6 +139,8 @@ class BatchRunner:
         values = result if isinstance(result, Mapping) else {"loss": result}
         _check_loss(values.get("loss"))
         measures = {name: measure_of(name, x, tracker) for name, x in values.items()}
+        if self.optimizer or not model.training:  # or else it may be a gradient's norm
+            _check_measures(values, tracker)
         return StepOutput(values["loss"], measures, tracker.items)
 
     def count(
@@ -201,6 +203,16 @@ class BatchRunner:
 def _add(running: RunningSums, outcome: StepOutput, device: Device) -> None:
     for name, measure in outcome.measures.items():
         running.add(name, measure, outcome.items, device)
+
+
+def _check_measures(values: Mapping[str, Any], tracker: ReductionTracker) -> None:
+    for name, value in values.items():
+        if name != "loss" and tracker.is_unpoolable(value):
+            raise ArgumentError(
+                f"Trainer: the step's {name!r} comes from a maximum, a median, a norm or a "
+                "variance of the whole batch, so batches cannot tell its value on all the data. "
+                "Write it with sums and means, or add .mean() to get the mean over the batches."
+            )
 
 
 def _check_loss(loss: object) -> None:

@@ -61,6 +61,8 @@ LOSSES = {
     "masked": masked,
     "clamped": partial(masked, guard=lambda count: count.clamp(min=1)),
     "by hand": lambda out, y: out.square().sum() / 2 / len(out),
+    "guarded": lambda out, y: out.square().sum() / (len(out) + 1e-8),
+    "softened": lambda out, y: out.square().mean().log1p(),
     "halved": lambda out, y: out.square().sum() / 2,
     "reciprocal": lambda out, y: out.square().sum() * (1 / len(out)),
     "divided first": lambda out, y: (out.square() / out.numel()).sum(),
@@ -144,6 +146,7 @@ def measured(metric, output, target, loss=lambda out, y: out.sum(), dim=0, compi
         lambda out, y: (out - y)[y > 0].abs().mean().item(),
         lambda out, y: np.abs(out.numpy() - y.numpy()).mean(),
         lambda out, y: (out > y).sum(),
+        lambda out, y: (out > y).sum().item(),
     ],
 )
 @pytest.mark.parametrize("dim", [0, 1])
@@ -158,12 +161,52 @@ def test_metrics_of_batches_that_come_first_or_second(metric, dim):
     [
         lambda out, y: (out - y).abs().max(),
         lambda out, y: 1 - (out - y).square().sum() / (y - y.mean()).square().sum(),
+        lambda out, y: nf.tensor(np.abs(out.numpy() - y.numpy()).max()),
         lambda out, y: np.corrcoef(out.numpy(), y.numpy())[0, 1],
     ],
 )
 def test_a_metric_that_batches_cannot_give_is_refused(metric):
     with pytest.raises(ValueError, match="batches cannot tell its value"):
         measured(metric, nf.randn(11), nf.randn(11))
+
+
+def measured_in_a_step(measure, x):
+    def step(model, batch):
+        return {"loss": batch[0].max(), "it": measure(batch[0])}
+
+    trainer = nf.Trainer(nn.Identity(), step=step, compile=False)
+    return trainer.evaluate([(part,) for part in x.split(CUTS)])["it"]
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [nf.max, nf.median, nf.std, nf.norm, lambda x: 100 * x.var(), lambda x: x.min().item()],
+)
+def test_a_steps_measure_that_batches_cannot_give_is_refused(measure):
+    with pytest.raises(ValueError, match="batches cannot tell its value"):
+        measured_in_a_step(measure, nf.randn(11, 3))
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda x: x.amax(1).mean(),
+        lambda x: x.norm(dim=1).mean().item(),
+        lambda x: x.norm() ** 2 / len(x),
+        lambda x: x.softmax(1)[:, 0].mean(),
+        lambda x: (x > 0).sum().item(),
+        lambda x: x.sum().item() / len(x),
+    ],
+)
+def test_a_steps_measure_of_each_item_is_pooled(measure):
+    x = nf.randn(11, 3)
+    assert measured_in_a_step(measure, x) == pytest.approx(float(measure(x)), rel=1e-4)
+
+
+def test_a_steps_maximum_may_be_averaged_on_purpose():
+    x = nf.randn(11, 3)
+    expected = sum(part.max().item() for part in x.split(CUTS)) / len(CUTS)
+    assert measured_in_a_step(lambda x: x.max().mean(), x) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("compile", [False, True])

@@ -129,7 +129,7 @@ def test_evaluating_leaves_the_model_as_it_was():
 @both_ways
 def test_a_step_of_ones_own(device, compile, tmp_path):
     def reconstruct(model, x):
-        return {"loss": F.mse_loss(model(x), x), "largest": x.max()}
+        return {"loss": F.mse_loss(model(x), x), "largest": x.amax(1).mean()}
 
     def with_updates(model, x):
         own.zero_grad()

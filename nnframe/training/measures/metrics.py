@@ -160,7 +160,7 @@ def measure_of(name: str, value: Any, tracker: ReductionTracker) -> Measure:
     if isinstance(value, Tensor) and value.numel() == 1:
         return tracker.measure(value)
     if isinstance(value, Real) or getattr(value, "shape", None) == ():
-        return tracker.measure(float(value))
+        return tracker.measure(value if type(value) is int else float(value))
     rule = f"Trainer: {name!r} must be one number, such as the mean over the batch"
     if hasattr(value, "shape"):
         raise ShapeError(f"{rule}, but has the shape {tuple(value.shape)}.")
@@ -174,7 +174,9 @@ def call_tracked(
     tensors = tree_leaves((output, target), Tensor)
     with ReductionTracker(tensors, batches.items((output, target)), divisors) as tracker:
         value = metric(output, target)
-    return value, measure_of(name, value, tracker), tracker
+    measure = measure_of(name, value, tracker)
+    tracker.is_doubtful |= measure.kind == "constant" and not is_tracing()  # made from item()
+    return value, measure, tracker
 
 
 def check_pools(

@@ -25,6 +25,7 @@ from nnframe.training.measures.terms import FUNCTIONS, MAX_TERMS, Count, Formula
 Divisors = dict[tuple[str, int], tuple[float, bool]]
 
 _CLASS_LOSSES = ("cross_entropy", "nll_loss")
+_UNPOOLABLE = ("extreme", "prod", "squares", "root_of_squares")  # a median has an extreme too
 _SCALED_SUMS = {
     ("div", ("sum", "constant")),
     ("mul", ("sum", "constant")),
@@ -59,6 +60,15 @@ def _is_whole(value: Any) -> bool:
     return not isinstance(value, Tensor) and value >= 0 and float(value).is_integer()
 
 
+def _could_be(measure: Measure, x: Tensor, value: float) -> bool:
+    """Whether a Python number that equals `x` was read from it. A mean can equal its own sum."""
+    if not isinstance(measure, Term) or measure.kind != "sum":
+        return True
+    if isinstance(value, int):
+        return not x.is_floating_point()
+    return not value.is_integer() and min(measure.shape[:2], default=1) > 1
+
+
 class ReductionTracker:
     """An interceptor that gives each number computed from the batch its `Measure`.
 
@@ -75,6 +85,7 @@ class ReductionTracker:
         self.exclusions: list[tuple[Tensor, int]] = []  # each `labels != number`
         self._from_batch = WeakSet(x._storage for x in batch if not x.is_sparse_csr)
         self._numbers: dict[Storage, tuple[Tensor, Measure]] = {}
+        self._unpoolable: dict[Storage, Tensor] = {}
         self._stacks: dict[Storage, list[Measure]] = {}
         # Tensors that have been reduced along dim 0, with their divisors; a sum has none.
         self._reduced: WeakKeyDictionary[Storage, Count | None] = WeakKeyDictionary()
@@ -123,11 +134,36 @@ class ReductionTracker:
         if output._storage is data[0]._storage and op.name not in FUNCTIONS:
             return  # a view
         self._from_batch.update(x._storage for x in outputs)
+        self._note_unpoolable(op.name, data, output)
         if _is_number(output) and (measure := self._derive(op.name, inputs, attrs, output)):
             self._numbers[output._storage] = output, measure
             self.latest = measure if output.requires_grad else self.latest
         else:
             self._note_tensor(op.name, inputs, data, attrs, output)
+
+    def _note_unpoolable(self, name: str, data: list[Tensor], output: Tensor) -> None:
+        """Follow a maximum, a median, a norm or a variance that leaves only one number.
+
+        A later sum shows that it was one item's, and a square turns a norm into a sum.
+        """
+        known = [x._storage for x in data if x._storage in self._unpoolable]
+        is_square = name == "pow" or len(set(known)) < len(known)
+        is_sum = name == "reduce" or (name == "add" and len(known) == 2)
+        if _is_number(output) and (name in _UNPOOLABLE or (known and not (is_square or is_sum))):
+            self._unpoolable[output._storage] = output
+        else:
+            self._unpoolable.pop(output._storage, None)
+
+    def is_unpoolable(self, value: Any) -> bool:
+        """Whether the ops show that a result's values on batches cannot give it for all data."""
+        if isinstance(value, Tensor):
+            return value._storage in self._unpoolable
+        if thread.recorder or float(value).is_integer():  # which could be equal by chance
+            return False
+        if not any(x.item() == value for x in list(self._unpoolable.values())[-MAX_TERMS:]):
+            return False
+        others = [x for x, _ in self._numbers.values() if x._storage not in self._unpoolable]
+        return all(x.item() != value for x in others[-MAX_TERMS:])  # as the mean of one item is
 
     def _note_labels(self, name: str, inputs: Sequence[Tensor], attrs: Any) -> None:
         if name == "cross_entropy":
@@ -245,6 +281,8 @@ class ReductionTracker:
         summed tensor's size. The first batch decides, as a short one may match by chance.
         """
         divisor = number if name == "div" or not number else round(1 / number, 6)
+        if divisor > 1 and divisor % 1 <= 1e-4:  # a guard against 0, as in `n + 1e-8`
+            divisor = round(divisor)
         place, self._scalings = (name, self._scalings), self._scalings + 1
         fits = divisor in (*shape[:1], math.prod(shape)) and (divisor > 2 or is_usual)
         fits |= is_usual and (divisor != 2 or 2 in shape)
@@ -276,8 +314,8 @@ class ReductionTracker:
         """Return the measure of an operand or a result, which may have been read by `item()`."""
         if not isinstance(value, Tensor):
             recent = [] if thread.recorder else list(self._numbers.values())[-MAX_TERMS:]
-            means = (x for x, measure in reversed(recent) if measure.kind != "sum")
-            found = (x for x in means if x.item() == value)
+            fitting = (x for x, measure in reversed(recent) if _could_be(measure, x, value))
+            found = (x for x in fitting if x.item() == value)
             return self._guess(value) if (x := next(found, None)) is None else self.measure(x)
         if value._storage not in self._from_batch:
             return Term("constant", _number(value), self.items)

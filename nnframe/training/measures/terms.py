@@ -18,7 +18,7 @@ Tree = str | list[Any]  # "sum", "mean", or a function's name followed by its op
 MAX_TERMS = 32  # a longer formula, as of a loop over time, is treated as one mean
 FUNCTIONS = frozenset(
     "add sub mul div neg abs sqrt exp log pow maximum minimum clamp_min clamp_max "
-    "eq ne lt le where".split()
+    "eq ne lt le where log1p expm1 tanh sigmoid".split()
 )
 
 

@@ -8,6 +8,7 @@ import pytest
 import nnframe as nf
 from nnframe.training.checkpoint.fingerprint import fingerprint, same_data
 from nnframe.utils.data import (
+    BatchSampler,
     ConcatDataset,
     DataLoader,
     Dataset,
@@ -15,6 +16,7 @@ from nnframe.utils.data import (
     Subset,
     SubsetRandomSampler,
     TensorDataset,
+    WeightedRandomSampler,
 )
 
 X = np.random.default_rng(0).standard_normal((40, 3), np.float32)
@@ -53,6 +55,19 @@ class Stream(IterableDataset):
         self.start = rows[0]
 
 
+class Filtered(IterableDataset):
+    def __init__(self, **settings):
+        vars(self).update(settings)
+
+
+class Shuffling:
+    def __init__(self, rows):
+        self.rows = random.sample(rows, len(rows))
+
+    def __iter__(self):
+        return iter(self.rows)
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -63,6 +78,15 @@ class Stream(IterableDataset):
         lambda rows: DataLoader(ConcatDataset([table(), Augmented(table(rows))])),
         lambda rows: DataLoader(Computed(rows)),
         lambda rows: DataLoader(Stream(rows)),
+        lambda rows: DataLoader(Filtered(kept=set(rows))),
+        lambda rows: DataLoader(Filtered(start=rows[0] / 40)),
+        lambda rows: DataLoader(Filtered(split_seed=rows[0])),
+        lambda rows: DataLoader(table(), sampler=Shuffling(rows)),
+        lambda rows: DataLoader(table(), sampler=np.random.permutation(rows)),
+        lambda rows: DataLoader(table(), sampler=nf.tensor(rows)),
+        lambda rows: DataLoader(table(), batch_sampler=[rows[:7], rows[7:]]),
+        lambda rows: DataLoader(table(), None, sampler=BatchSampler(rows, 4, False)),
+        lambda rows: DataLoader(table(), sampler=WeightedRandomSampler(np.bincount(rows), 9)),
         lambda rows: DataLoader([(f"/{random.random()}/{i}.png", 0) for i in rows]),
         lambda rows: [{"x": X[rows[:10]], "y": 0}, {"x": X[rows[10:]], "y": 0}],
     ],

@@ -29,6 +29,7 @@ from nnframe.utils.data import (
     IterableDataset,
     Subset,
     TensorDataset,
+    WeightedRandomSampler,
 )
 
 MAX_ELEMENTS = 1 << 16  # of a larger table, evenly spaced rows are read
@@ -36,6 +37,7 @@ MAX_ENTRIES = 32  # likewise of a list of batches or items
 MAX_DEPTH = 8
 ITEMS = 12  # that are fetched, twice, from a user's data set
 TOLERANCE = 1e-5  # preprocessing may round differently on another machine
+_SETTINGS = (str, os.PathLike, int, float, set, frozenset)
 _PASSING = ("cache", "seed", "epoch", "batch_size", "shuffle", "worker")  # in attributes' names
 
 
@@ -67,6 +69,29 @@ def _is_dataset(value: Any) -> bool:
     )
 
 
+def _indices_in(sampler: Any, dataset: Any, depth: int = 0) -> list[Array]:
+    """Return the lists of indices that a sampler draws from, sorted, as it may shuffle them."""
+    is_one_ranks = getattr(sampler, "num_replicas", 1) > 1
+    if sampler is dataset or is_one_ranks or depth > 3:
+        return []
+    if isinstance(sampler, WeightedRandomSampler):
+        drawn = sampler.weights.numpy(force=True) > 0
+        return [] if drawn.all() else [np.flatnonzero(drawn)]
+    if isinstance(sampler, Tensor | np.ndarray):
+        array = sampler.numpy(force=True) if isinstance(sampler, Tensor) else sampler
+        return [np.sort(array, axis=None)] if array.dtype.kind in "iu" else []
+    if isinstance(sampler, list | tuple | range):
+        if all(isinstance(x, int | np.integer) for x in sampler):
+            return [np.sort(np.array(sampler, np.int64))] if sampler else []
+        batches = [x for batch in sampler for x in _indices_in(batch, dataset, depth + 1)]
+        return [np.sort(np.concatenate(batches))] if batches else []
+    if not hasattr(sampler, "__iter__") or _is_dataset(sampler):
+        return []
+    named = sorted(getattr(sampler, "__dict__", {}).items())
+    lasting = (x for name, x in named if not any(word in name for word in _PASSING))
+    return [x for value in lasting for x in _indices_in(value, dataset, depth + 1)]
+
+
 class _Reader:
     def __init__(self) -> None:
         self.sketch = Sketch(code=0, floats=[])
@@ -90,12 +115,12 @@ class _Reader:
             self._read_all([value[key] for key in sorted(value, key=str)[:MAX_ENTRIES]], depth)
         elif isinstance(value, list | tuple | range):
             self._read_all(value, depth)
+        elif isinstance(value, set | frozenset):
+            self._read_all(sorted(value, key=str), depth)
         elif isinstance(value, DataLoader):
-            sampler = getattr(value.batch_sampler, "sampler", value.sampler)
-            indices = (
-                sampler if isinstance(sampler, Sequence) else getattr(sampler, "indices", None)
-            )
-            self._read_all([value.dataset, indices], depth)
+            sampler = value.sampler if value.batch_sampler is None else value.batch_sampler
+            found = _indices_in(sampler, value.dataset)
+            self._read_all([value.dataset, np.concatenate(found) if found else None], depth)
         elif type(value) is Subset:
             self._read_all([value.dataset, value.indices], depth)
         elif type(value) is ConcatDataset:
@@ -140,7 +165,7 @@ class _Reader:
         length = len(owner) if has_items and hasattr(owner, "__len__") else None
         self._add(length)
         for name, value in sorted(getattr(owner, "__dict__", {}).items()):
-            if any(word in name for word in _PASSING):
+            if "split" not in name and any(word in name for word in _PASSING):
                 continue
             if _is_dataset(value) or isinstance(value, DataLoader):
                 matters = True
@@ -150,7 +175,7 @@ class _Reader:
             elif isinstance(shape := getattr(value, "shape", None), tuple):
                 matters = length is None or shape[:1] == (length,)
             else:  # a stream cannot be sampled, so its settings stand for it
-                matters = not has_items and isinstance(value, str | os.PathLike | int)
+                matters = not has_items and isinstance(value, _SETTINGS)
             if matters:
                 self.read(value, depth + 1)
 

@@ -28,7 +28,7 @@ Snapshot = tuple[dict[str, Any], dict[str, Any]]  # the states of the model and 
 
 
 class Callback:
-    """Subclass it and define what you need. With `state_dict`, checkpoints hold its state."""
+    """Subclass it and define what you need. Checkpoints hold its `state_dict` or its attributes."""
 
     def on_fit_start(self, trainer: Trainer) -> None:
         """Called at the start of `fit`, after any checkpoint has been loaded."""

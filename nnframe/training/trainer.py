@@ -27,7 +27,12 @@ from nnframe.optim.optimizer import Optimizer
 from nnframe.training import arguments, batches
 from nnframe.training.accumulation import NeedsTotals, bookmark
 from nnframe.training.callbacks import Callback, Logs, as_callback, monitored
-from nnframe.training.checkpoint.extra_state import CriterionState, ModuleAttributes, ParameterState
+from nnframe.training.checkpoint.extra_state import (
+    ChangedAttributes,
+    CriterionState,
+    ParameterState,
+    may_hold_state,
+)
 from nnframe.training.checkpoint.file import OPTIONAL, Checkpoint, Stateful, deferring_signals
 from nnframe.training.checkpoint.fingerprint import Fingerprint, fingerprint
 from nnframe.training.checkpoint.hyperparameters import Hyperparameters
@@ -113,11 +118,13 @@ class Trainer:
         self._predict = CompiledIfPossible(steps.predict, (model,), compile)
 
         if checkpoint is not None:
-            self._checkpoint: Checkpoint | None = Checkpoint(checkpoint, self._parts(state))
+            self._checkpoint: Checkpoint | None = Checkpoint(
+                checkpoint, self._parts(state, owners["criterion"])
+            )
         else:
             self._checkpoint = None
 
-    def _parts(self, state: Mapping[str, Stateful]) -> dict[str, Stateful]:
+    def _parts(self, state: Mapping[str, Stateful], criterion: object) -> dict[str, Stateful]:
         """Return what a checkpoint holds, in the order in which it is loaded."""
         model, optimizer, scaler = self.model, self.optimizer, self._runner.scaler
         parts: dict[str, Any] = {
@@ -128,16 +135,24 @@ class Trainer:
         parts |= {"optimizer": optimizer, "scheduler": self.scheduler}
         parts["setup"] = optimizer and Hyperparameters(optimizer, self.scheduler)
         parts |= {f"state {name}": part for name, part in state.items()}
+        owners: dict[str, object] = dict(self._modules)
+        known = [x for module in self._modules.values() for x in module.modules()]
+        known += [*state.values(), *self._callbacks]
+        criterion = getattr(criterion, "__self__", criterion)
+        if may_hold_state(criterion) and not any(criterion is x for x in known):
+            owners["criterion"] = criterion
         for callback in self._callbacks:
             name = OPTIONAL + type(callback).__name__
-            parts[f"{name} {sum(key.startswith(name) for key in parts) + 1}"] = callback
+            parts[name := f"{name} {sum(key.startswith(name) for key in parts) + 1}"] = callback
+            if may_hold_state(callback) and type(callback).state_dict is Callback.state_dict:
+                owners[name] = callback
         parts |= {"scaler": scaler if scaler.is_enabled() else None, "history": self.history}
         parts |= {"place": self._loop, "data": self._stages, "tally": self._runner.training}
         parts |= {"training step": self._train, "evaluation step": self._evaluate}
         parts["randomness"] = RngState()
-        for name, module in self._modules.items():
-            key = "model's attributes" if module is model else f"attributes of {name}"
-            parts[key] = ModuleAttributes(module)
+        for name, owner in owners.items():
+            key = "model's attributes" if owner is model else f"attributes of {name}"
+            parts[key] = ChangedAttributes(owner, model, known)
         return {name: part for name, part in parts.items() if part is not None}
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -2,10 +2,13 @@
 
 import errno
 import os
+import random
 import shutil
 import signal
 import subprocess
 import sys
+from collections import defaultdict, deque
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -317,6 +320,56 @@ def test_all_that_training_changes_is_resumed(tmp_path):
 
     run(tmp_path, 2)
     assert run(tmp_path, 4) == run(None, 4)
+
+
+class Keeping(nn.Linear):
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.recent, self.counts = deque(maxlen=3), defaultdict(int)
+        self.memory, self.teacher = SimpleNamespace(mean=None), [nn.Linear(*sizes)]
+        self.numpy, self.python = np.random.default_rng(0), random.Random(0)
+
+    def forward(self, x):
+        y = super().forward(x + self.numpy.random() + self.python.random())
+        self.counts[len(self.recent)] += 1
+        self.recent.append(y.detach())
+        before, self.memory.mean = self.memory.mean, y.detach().mean()
+        more = sum(self.recent) + sum(self.counts.values()) + (0 if before is None else before)
+        return y + (more + self.teacher[0](x).detach()) / 10
+
+
+class Centred:
+    def __init__(self):
+        self.centre = nf.zeros(())
+
+    def __call__(self, output, target):
+        self.centre.lerp_(output.detach().mean(), 0.5)
+        return (output - self.centre / 10 - target).square().mean()
+
+
+class Following(nf.training.Callback):
+    def __init__(self, teacher):
+        self.steps, self.weights = 0, list(teacher.state_dict().values())
+
+    def on_step_end(self, trainer):
+        self.steps += 1
+        for average, weight in zip(self.weights, trainer.model.parameters()):
+            average.lerp_(weight.detach(), 1 / (1 + self.steps))
+
+
+def test_state_in_plain_objects_and_callbacks_is_resumed(tmp_path, device):
+    def run(folder, epochs):
+        nf.manual_seed(0)
+        model, loss = Keeping(1, 1).to(device), Centred()
+        loss.centre, follow = loss.centre.to(device), Following(model.teacher[0].to(device))
+        options = {"checkpoint": folder, "callbacks": [follow], "compile": False}
+        trainer = nf.Trainer(model, loss, optim.SGD(model.parameters(), 0.01), **options)
+        trainer.fit([(nf.ones(1, 1), nf.full((1, 1), 3.0))] * 2, epochs)
+        return bits(trainer), follow.steps, model.teacher[0].weight.item()
+
+    run(tmp_path, 1)
+    run(tmp_path, 3)
+    assert run(tmp_path, 5) == run(None, 5)
 
 
 def test_another_fold_cannot_take_over_a_folder(tmp_path):

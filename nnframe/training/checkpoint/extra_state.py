@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
+import inspect
+import random
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from operator import methodcaller
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from nnframe._utils.pytree import children, tree_leaves, tree_map_only
+from nnframe.core.device import CPU
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn.modules.module import Module
@@ -17,8 +25,11 @@ from nnframe.ops.io.interop import from_numpy
 from nnframe.ops.random import Generator
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training.steps import device_of
+from nnframe.utils.data.rng_state import restore, snapshot
 
 _PLAIN = (bool, int, float, str, type(None))
+_MODULES_OWN = vars(Module()).keys() - {"training"}
+_MAX_HELD = 256  # of a longer list, which is data, only the start is searched for objects
 
 
 def _is_data(value: Any, depth: int = 0) -> bool:
@@ -32,6 +43,17 @@ def _is_data(value: Any, depth: int = 0) -> bool:
     return type(value) in _PLAIN
 
 
+def _as_data(value: Any) -> tuple[tuple[str, ...], Any]:
+    """Return words for how to load an attribute, and the form in which a file can hold it."""
+    if isinstance(value, Generator):
+        return (), value.get_state().numpy()
+    if type(value) in (np.random.Generator, np.random.RandomState, random.Random):
+        return ("generator",), snapshot({"": value})
+    if type(value) is deque:
+        return ("deque",), (list(value), value.maxlen)
+    return (), dict(value) if type(value) in (defaultdict, OrderedDict, Counter) else value
+
+
 def _stamp(value: Any) -> list[Any]:
     """Return something that changes when the value is replaced or written to."""
 
@@ -43,50 +65,110 @@ def _stamp(value: Any) -> list[Any]:
     return [list(children(value) or ()), *map(of, tree_leaves(value))]
 
 
-class ModuleAttributes:
-    """What has changed in a module's attributes since the Trainer was made.
+def may_hold_state(x: Any) -> bool:
+    """Whether it is an object of a user's or a library's class, other than a source of data."""
+    is_code = inspect.isclass(x) or inspect.ismodule(x) or inspect.isroutine(x)
+    is_data = isinstance(x, Tensor) or hasattr(type(x), "__len__") or hasattr(type(x), "__iter__")
+    is_ours = type(x).__module__.startswith("nnframe.")
+    return bool(type(x).__dictoffset__) and not (is_code or is_data or is_ours)
 
-    That is a carried hidden state, a counter, a layer's mode, or a buffer that is not persistent.
-    What has not changed is left to the script, which may have been edited.
+
+def _is_record(x: Any) -> bool:
+    """Whether an object holds a run's state, unlike a logger or a client, which are left alone."""
+    if isinstance(x, Module | SimpleNamespace) or dataclasses.is_dataclass(x):
+        return True
+    values = [value for value in vars(x).values() if _is_data(value)]
+    return bool(tree_leaves(values, Tensor) or tree_leaves(values, np.ndarray))
+
+
+def _unregistered(owners: Mapping[str, Any], seen: set[int], depth: int = 0) -> dict[str, Any]:
+    """Find by path the modules and other objects that these hold, such as a teacher in a list."""
+    found: dict[str, Any] = {}
+    for path, owner in owners.items():
+        for key in sorted(vars(owner).keys() - _MODULES_OWN):
+            value = vars(owner)[key]
+            held = children(value) if type(value) in (list, tuple, dict) else None
+            for i, x in enumerate(islice(held.values(), _MAX_HELD) if held else [value]):
+                inner = x.named_modules() if isinstance(x, Module) else [("", x)]
+                for name, y in inner:
+                    if id(y) not in seen and (isinstance(y, Module) or may_hold_state(y)):
+                        seen.add(id(y))
+                        found[f"{path}/{key}/{i}/{name}"] = y
+    records = {path: x for path, x in found.items() if _is_record(x)}
+    return found | (_unregistered(records, seen, depth + 1) if records and depth < 4 else {})
+
+
+class ChangedAttributes:
+    """What has changed, since the Trainer was made, in a module, a loss or a callback.
+
+    That is a carried hidden state, a counter, a generator, a layer's mode, a buffer that is not
+    persistent, or any of those in an object that it holds. What has not changed is left to the
+    script, which may have been edited. The objects in `elsewhere` are saved by other parts.
+
+    A key of the state is an owner's path, an attribute's name, and words for how to load it.
     """
 
-    def __init__(self, model: Module) -> None:
-        self.model = model
-        self.first = {place: _stamp(value) for place, value in self._now()}
-
-    def _now(self) -> Iterator[tuple[tuple[str, str], Any]]:
-        own = vars(Module()).keys() - {"training"}
-        saved = {
-            id(x._storage)
-            for x in tree_leaves(self.model.state_dict(), Tensor)
-            if not x.is_sparse_csr
+    def __init__(self, root: Any, model: Module, elsewhere: Iterable[object]) -> None:
+        self.root, self.model = root, model
+        owners = self._registered()
+        self.hidden = _unregistered(owners, set(map(id, [*owners.values(), *elsewhere])))
+        self.first = {
+            place[:2]: (_stamp(value), tree_leaves(value, Tensor)) for place, value in self._now()
         }
-        for path, module in self.model.named_modules():
-            for key, value in (vars(module) | dict(module.named_buffers(recurse=False))).items():
-                if isinstance(value, Generator):
-                    yield (path, key), value.get_state().numpy()
-                elif (
-                    key not in own
-                    and _is_data(value)
-                    and id(getattr(value, "_storage", None)) not in saved
-                ):
-                    yield (path, key), value
+
+    def _registered(self) -> dict[str, Any]:
+        return dict(self.root.named_modules()) if isinstance(self.root, Module) else {"": self.root}
+
+    def _now(self) -> Iterator[tuple[tuple[str, ...], Any]]:
+        state = self.root.state_dict() if isinstance(self.root, Module) else {}
+        saved = {id(x._storage) for x in tree_leaves(state, Tensor) if not x.is_sparse_csr}
+        hidden = {path: x for path, x in self.hidden.items() if _is_record(x)}
+        for path, owner in (self._registered() | hidden).items():
+            values = {key: x for key, x in vars(owner).items() if key not in _MODULES_OWN}
+            if isinstance(owner, Module):
+                values |= owner.named_buffers(recurse=False)
+                if path in hidden:
+                    for key, weight in owner.named_parameters(recurse=False):
+                        yield (path, key, "in place"), weight.detach()
+            for key, value in values.items():
+                how, data = _as_data(value)
+                if _is_data(data) and id(getattr(data, "_storage", None)) not in saved:
+                    yield (path, key, *how), data
 
     def state_dict(self) -> dict[Any, Any]:
-        return {
-            place: tree_map_only(Tensor, lambda x: x.detach(), value)
-            for place, value in self._now()
-            if _stamp(value) != self.first.get(place)
-            and not (place[1] == "training" and value)  # loading must not end eval mode
-        }
+        state, is_on_gpu = {}, device_of(self.model) is not CPU
+        for place, value in self._now():
+            stamp, before = self.first.get(place[:2], (None, []))
+            if _stamp(value) == stamp or (place[1] == "training" and value is True):
+                continue  # loading must not end eval mode
+            tensors = tree_leaves(value, Tensor)
+            if before and list(map(id, tree_leaves(value))) == list(map(id, before)):
+                place += ("in place",)
+            elif is_on_gpu and tensors and all(x.device is CPU for x in tensors):
+                place += ("cpu",)
+            state[place] = tree_map_only(Tensor, lambda x: x.detach(), value)
+        return state
 
     def load_state_dict(self, state: dict[Any, Any]) -> None:
-        modules, device = dict(self.model.named_modules()), device_of(self.model)
-        for (path, key), value in state.items():
-            if isinstance(held := getattr(modules[path], key, None), Generator):
+        owners = self._registered() | self.hidden
+        for (path, key, *how), value in state.items():
+            held = getattr(owners[path], key, None)
+            if isinstance(held, Generator):
                 held.set_state(from_numpy(value.copy()))
+            elif "generator" in how:
+                restore({"": held} if held else {}, value)  # or else the script will make it anew
+            elif "in place" in how:
+                pairs = zip(tree_leaves(held, Tensor), tree_leaves(value, Tensor), strict=True)
+                for x, saved in pairs:
+                    x.detach().copy_(saved)
             else:
-                setattr(modules[path], key, tree_map_only(Tensor, lambda x: x.to(device), value))
+                device = CPU if "cpu" in how else device_of(self.model)
+                value = tree_map_only(Tensor, methodcaller("to", device), value)
+                if isinstance(held, dict) and isinstance(value, dict) and type(held) is not dict:
+                    held.clear()
+                    held.update(value)
+                else:
+                    setattr(owners[path], key, deque(*value) if "deque" in how else value)
 
 
 class CriterionState:

@@ -1,6 +1,8 @@
 """Write names.md, reference.md and the type stubs from the code. A test keeps them current."""
 
+import ast
 import inspect
+import re
 import symtable
 import sys
 import textwrap
@@ -114,22 +116,34 @@ def function_stubs(namespace):
     return STUB.format(namespace) + "\n".join(lines) + "\n"
 
 
+@cache
+def _sources(module):
+    """Map each name that a module imports to the module that it comes from."""
+    body = ast.parse(inspect.getsource(sys.modules[module])).body
+    return {a.name: x.module for x in body if isinstance(x, ast.ImportFrom) for a in x.names}
+
+
+def _method_stub(name, function, imports):
+    """Return a method's line, and add the imports that its annotations need."""
+    if name.startswith("__i") and name != "__invert__":  # mypy wants `+=` to match `+`
+        return f"    def {name}(self, other: Any) -> Tensor: ..."
+    first, *others = (signature := inspect.signature(function)).parameters.values()
+    scope = inspect.unwrap(function).__globals__
+    annotations = " ".join([*(x.annotation for x in others), signature.return_annotation])
+    for word in scope.keys() & re.findall(r"\w+", annotations):
+        source = _sources(scope["__name__"]).get(word, scope["__name__"])
+        imports.add(f"from {source} import {word}")
+    parameters = [first.replace(name="self", annotation=first.empty)]
+    parameters += (x if x.default is x.empty else x.replace(default=...) for x in others)
+    text = str(signature.replace(parameters=parameters)).replace("'", "").replace("Ellipsis", "...")
+    ignore = "  # type: ignore[override]" * (name in ("__eq__", "__ne__"))
+    return f"    def {name}{text}: ...{ignore}"
+
+
 def method_stubs():
-    """Operators and in-place forms have no definition to point to, so they get a signature."""
-    imports, lines = set(), []
-    for name, value in sorted(NAMESPACES["Tensor"].items()):
-        if name in vars(Methods):
-            continue
-        module, own = _home(value)
-        if module:
-            imports.add(f"import {module}")
-            lines.append(f"    {name} = {module}.{own}")
-        else:
-            operands = "other: Any" if name.startswith("__") else "*args: Any, **kwargs: Any"
-            ignore = "  # type: ignore[override]" * (name in ("__eq__", "__ne__"))
-            lines.append(f"    def {name}(self, {operands}) -> Tensor: ...{ignore}")
-    head = ["from typing import Any", "from nnframe.core.tensor import Tensor", *sorted(imports)]
-    return STUB.format("Tensor") + "\n".join([*head, "", "class Exported:", *lines]) + "\n"
+    imports, methods = set(), sorted(NAMESPACES["Tensor"].items())
+    lines = [_method_stub(name, x, imports) for name, x in methods if name not in vars(Methods)]
+    return STUB.format("Tensor") + "\n".join([*sorted(imports), "", "class Exported:", *lines, ""])
 
 
 DOCS = Path(__file__).parent

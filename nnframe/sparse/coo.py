@@ -105,7 +105,7 @@ class SparseCOOTensor(SparseBase):
         self._index, self._rows = self._index.new_empty(0), self._rows.new_empty(0, self.shape[1])
         return self
 
-    def mul_(self, other: Any) -> Tensor:
+    def mul_(self, other: Any) -> Tensor:  # type: ignore[override]
         self._rows.copy_((self * other).values())
         return self
 

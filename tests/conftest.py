@@ -1,10 +1,6 @@
-import contextlib
-import dataclasses
-import os
 import shutil
 import sys
 from importlib.util import find_spec
-from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck
@@ -13,8 +9,11 @@ from hypothesis import settings as hypothesis_settings
 import nnframe as nf
 from nnframe.backends import cpu
 from nnframe.core import settings
-from nnframe.core.backend import backend_of, backends
+from tests.support.backends import GPU, on_cpu_backend, reset_settings
 
+pytest.register_assert_rewrite(
+    "tests.ops.oracle", "tests.support.compare", "tests.backends.cpu.kernels"
+)
 hypothesis_settings.register_profile(
     "seeded",
     derandomize=True,
@@ -23,8 +22,6 @@ hypothesis_settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 hypothesis_settings.load_profile("seeded")
-
-GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -38,13 +35,6 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
-def _reset(chosen):
-    backends.pop(nf.device("cpu"), None)
-    settings.current = dataclasses.replace(chosen)
-    for listener in settings.listeners:
-        listener()
-
-
 @pytest.fixture(autouse=True)
 def clean_state():
     before = settings.current
@@ -53,7 +43,7 @@ def clean_state():
         torch.default_generator.manual_seed(0)
     yield
     if settings.current is not before:
-        _reset(before)
+        reset_settings(before)
 
 
 @pytest.fixture(params=["cpu", GPU])
@@ -62,18 +52,6 @@ def device(request):
     if request.param == "cuda":
         nf.set_tf32(False)
     return request.param
-
-
-@contextlib.contextmanager
-def on_cpu_backend(name):
-    """Run on one of the CPU's back ends, as NNFRAME_CPU would choose it."""
-    try:
-        with mock.patch.dict(os.environ, NNFRAME_CPU=name):
-            _reset(settings.current)
-            assert backend_of(nf.device("cpu")).name == name
-            yield
-    finally:
-        _reset(settings.current)
 
 
 @pytest.fixture(params=[*cpu.available(), GPU])

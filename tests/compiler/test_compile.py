@@ -20,7 +20,7 @@ from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import wrap
 from nnframe.models import ConvNet, LSTMLanguageModel
-from tests.conftest import on_cpu_backend
+from tests.support.backends import on_cpu_backend
 
 
 def launches(compiled):

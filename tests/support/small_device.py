@@ -12,7 +12,7 @@ from nnframe.core import settings
 from nnframe.core.backend import Kernel, backends
 from nnframe.core.primitives import TRANSFER
 from nnframe.ops import random
-from tests.conftest import _reset
+from tests.support.backends import reset_settings
 
 NAME = "cuda:77"
 
@@ -82,4 +82,4 @@ def plugged_in():
     finally:
         del backends[device]
         random._defaults.pop(device, None)
-        _reset(settings.current)
+        reset_settings(settings.current)

@@ -13,8 +13,8 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import cuda, nn, optim
 from nnframe.core.backend import backend_of
-from tests.conftest import GPU
 from tests.support import small_device
+from tests.support.backends import GPU
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is full")
 MIB = 1 << 20

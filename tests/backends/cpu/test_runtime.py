@@ -16,7 +16,7 @@ import nnframe.nn.functional as F
 from nnframe.backends import cpu
 from nnframe.backends.cpu import threads
 from nnframe.ops.nn.conv import CONV, Conv
-from tests.backends.cpu.test_kernels import INSTRUCTION_SETS, launch
+from tests.backends.cpu.kernels import INSTRUCTION_SETS, launch
 
 
 def python(code, **variables):

@@ -24,8 +24,8 @@ from nnframe.ops.linalg.matmul import MATMUL, Gemm
 from nnframe.ops.nn.batch_norm import BATCH_NORM
 from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, Conv
 from nnframe.ops.reduce.reduction import Reduce
-from tests.backends.cuda.test_cuda import TOLERANCES
-from tests.conftest import on_cpu_backend
+from tests.backends.cuda.compare import TOLERANCES
+from tests.support.backends import on_cpu_backend
 
 pytestmark = pytest.mark.gpu
 

@@ -11,7 +11,7 @@ from nnframe.backends.cuda.ops.rnn import persistent_config
 from nnframe.nn.modules.rnn.operands import architecture_of
 from nnframe.ops.nn import rnn_cells as cells
 from nnframe.ops.nn.rnn import run_layer
-from tests.backends.cuda.test_cuda import FLOATS, TOLERANCES, array, captured, normal, results_of
+from tests.backends.cuda.compare import FLOATS, TOLERANCES, array, captured, normal, results_of
 
 gpu = pytest.mark.gpu
 CELLS = [cells.LSTM, cells.GRU, cells.RNN_TANH]

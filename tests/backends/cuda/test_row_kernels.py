@@ -12,17 +12,16 @@ import nnframe.nn.functional as F
 from nnframe.core.modes import Observer
 from nnframe.core.plan import plan_for
 from nnframe.nn.functional.attention import as_bias, attend
-from tests.backends.cuda.test_cuda import (  # noqa: F401 (a fixture)
+from tests.backends.cuda.compare import (
     TOLERANCES,
     array,
     assert_agrees,
     integers,
     normal,
     results_of,
-    true_float32,
 )
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("true_float32")]
 SHAPES = [(1, 1), (1000, 3), (37, 96), (3, 5, 1001), (9000, 20), (2, 8192), (2, 70_000)]
 
 

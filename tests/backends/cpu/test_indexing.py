@@ -1,0 +1,56 @@
+"""The C++ gather and scatter, and the kernels that generate numbers."""
+
+import numpy as np
+import pytest
+
+from nnframe.core.device import CPU
+from nnframe.ops.creation import IOTA
+from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, IndexOptions, ScatterReduce
+from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, CrossEntropyOptions
+from nnframe.ops.random import UNIFORM
+from tests.backends.cpu.kernels import (
+    FLOATS,
+    assert_close,
+    assert_same,
+    check,
+    reference,
+)
+
+
+def test_gather_and_scatter(run, draw):
+    for _ in range(30):
+        outer, size, count, inner = (draw.pick(1, 3, 70) for _ in range(4))
+        dtype = draw.pick(*FLOATS, np.int64, np.int16, np.uint8)
+        lookup = IndexOptions(
+            "test",
+            wrap=draw.pick(True, False),
+            reduce=draw.pick(ScatterReduce.ASSIGN, ScatterReduce.ADD),
+        )
+        index = draw.rng.integers(-size * lookup.wrap, size, (outer, count, draw.pick(1, inner)))
+        index = np.broadcast_to(index, (outer, count, inner))
+        table = draw.pick(draw.array, draw.any_layout)((outer, size, inner), dtype)
+        (picked,) = check(run, GATHER, lookup, [table, index])
+        source, expected = picked + 1, table.copy()
+        reference(SCATTER, lookup, [expected, index, source], [expected])
+        assert_close(run(SCATTER, lookup, [table, index, source], [table]), [expected])
+
+
+@pytest.mark.parametrize("bad", [4, -1, -(2**63)])
+def test_a_bad_index_raises_before_any_write(run_alone, bad):
+    table, index = np.zeros((1, 4, 1), np.float32), np.array([0, bad]).reshape(1, 2, 1)
+    with pytest.raises(IndexError, match=f"test: index {bad} is out of range for size 4"):
+        run_alone(
+            SCATTER, IndexOptions("test"), [table, index, np.ones((1, 2, 1), np.float32)], [table]
+        )
+    assert not table.any()
+    with pytest.raises(IndexError, match=f"cross_entropy: index {bad} is out of range for size 4"):
+        run_alone(
+            CROSS_ENTROPY, CrossEntropyOptions(-100, "mean"), [np.zeros((2, 4)), index.ravel()]
+        )
+
+
+@pytest.mark.parametrize("count", [1, 7, 256, 100_003])
+def test_generators(run, count):
+    state = np.array([-(2**40) - 5, 2**33 + 1])
+    assert_same(run(UNIFORM, count, [state]), reference(UNIFORM, count, [state]))
+    assert_same(run(IOTA, (count, CPU), []), [np.arange(count)])

@@ -1,0 +1,39 @@
+"""Fixtures for the tests of the CUDA back end."""
+
+import warnings
+
+import pytest
+
+import nnframe as nf
+from nnframe.core.plan import plan_for
+
+
+@pytest.fixture(params=["library", "float32 copies", "plain"])
+def kernels(request, monkeypatch):
+    """Run as usual, as if the libraries took no half precision, and as if they took nothing."""
+    from nnframe.backends.cuda.libs import cublaslt
+    from nnframe.backends.cuda.libs.cudnn import engines
+    from nnframe.backends.cuda.ops.conv import convolution
+    from nnframe.backends.cuda.ops.matmul import gemm
+
+    if request.param == "float32 copies":
+        plan, choose = cublaslt.plan, engines.choose
+        monkeypatch.setattr(cublaslt, "plan", lambda *a: plan(*a) if a[0].itemsize > 2 else None)
+        monkeypatch.setattr(
+            engines, "choose", lambda *a: choose(*a) if a[2][0].dtype.itemsize > 2 else None
+        )
+    if request.param == "plain":
+        warnings.filterwarnings("ignore", ".*a plain kernel runs it")
+        monkeypatch.setattr(cublaslt, "plan", lambda *_: None)
+        monkeypatch.setattr(engines, "choose", lambda *_: None)
+    else:
+        monkeypatch.setattr(gemm, "_by_definition", None)
+        monkeypatch.setattr(convolution, "instance", None)
+    plan_for.cache_clear()
+    yield
+    plan_for.cache_clear()
+
+
+@pytest.fixture
+def true_float32():
+    nf.set_tf32(False)

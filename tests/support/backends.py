@@ -1,0 +1,33 @@
+"""Chooses the back end that a test runs on."""
+
+import contextlib
+import dataclasses
+import os
+from unittest import mock
+
+import pytest
+
+import nnframe as nf
+from nnframe.core import settings
+from nnframe.core.backend import backend_of, backends
+
+GPU = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+def reset_settings(chosen):
+    backends.pop(nf.device("cpu"), None)
+    settings.current = dataclasses.replace(chosen)
+    for listener in settings.listeners:
+        listener()
+
+
+@contextlib.contextmanager
+def on_cpu_backend(name):
+    """Run on one of the CPU's back ends, as NNFRAME_CPU would choose it."""
+    try:
+        with mock.patch.dict(os.environ, NNFRAME_CPU=name):
+            reset_settings(settings.current)
+            assert backend_of(nf.device("cpu")).name == name
+            yield
+    finally:
+        reset_settings(settings.current)

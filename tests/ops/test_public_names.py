@@ -70,7 +70,8 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
     "amp/test_amp.py": "get_autocast_dtype is_autocast_enabled",
     "autograd/test_autograd.py": """backward enable_grad inference_mode is_grad_enabled no_grad
         register_hook retain_grad set_grad_enabled""",
-    "backends/cuda/test_streams.py": "cuda cupy pin_memory record_stream",
+    "backends/cuda/test_streams.py": "cupy pin_memory record_stream",
+    "backends/cuda/test_compile.py": "cuda",
     "compat/test_idioms.py": "new resize_ resize_as_",
     "compiler/test_scan.py": "compile scan",
     "core/test_settings.py": """are_deterministic_algorithms_enabled get_default_dtype

@@ -99,6 +99,7 @@ class Trainer:
         self._can_fit = bool(step or (loss and optimizer))
         self._loop, self._is_current = LoopState(), False  # whether the folder has nothing newer
         self._stages = Stages()
+        self._resumed_rng: dict[str, Any] | None = None  # as `resume` left it, until the next `fit`
         self._has_fitted = self._has_trained = False  # in this process
         self._needs_totals: bool | None = None  # whether accumulation takes two passes, once known
         owners = {"model": model, "criterion": step or loss}
@@ -178,8 +179,13 @@ class Trainer:
         self._loop.stopped_for = self._epochs
 
     def resume(self) -> bool:
-        """Load the run in the checkpoint folder, as `fit` does, and return whether there is one."""
-        return self._resume(None)
+        """Load the run in the checkpoint folder, as `fit` does, and return whether there is one.
+
+        The next `fit` keeps any edit that is made in between, such as a frozen layer.
+        """
+        if found := self._resume(None):
+            self._is_current, self._resumed_rng = True, RngState().state_dict()
+        return found
 
     def _resume(self, data: Fingerprint | None) -> bool:
         def belongs(state: Any) -> bool:
@@ -198,7 +204,9 @@ class Trainer:
         arguments.check_fit(self._can_fit, loader, epochs, validation)
         loop, self._epochs = self._loop, epochs
         if not self._take_data(loader, epochs, validation):
-            self._is_current = not loop.batch
+            # A script that is catching up repeats its edits between fits, which the checkpoint has
+            # already. Loading it again in the next `fit` keeps them from counting twice.
+            self._is_current = self._has_trained and not loop.batch
             return self.history
         if not self.model.training:
             self.model.train()
@@ -231,9 +239,12 @@ class Trainer:
         loop, stages = self._loop, self._stages
         self._ranks.check_same(data := fingerprint(loader), "training")
         self._ranks.check_same(held_out := fingerprint(validation), "validation")
-        if not self._is_current:
+        rng, self._resumed_rng = self._resumed_rng, None
+        if not self._is_current or not (self._has_fitted or stages.knows(data)):
             loop.batch = 0
             self._resume(data)
+        elif rng is not None:
+            RngState().load_state_dict(rng)
         is_new = not stages.continues(data) or (self._has_trained and isinstance(loader, Iterator))
         self._has_fitted = True
         if is_new and not self._has_trained and stages.covers(data, epochs):

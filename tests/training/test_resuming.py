@@ -272,6 +272,42 @@ def test_resume_loads_without_training(tmp_path):
     assert fresh.resume() and fresh.evaluate(validation)["loss"] == history["val_loss"][0]
 
 
+def test_fit_keeps_an_edit_made_after_resume(tmp_path):
+    fitted(tmp_path, epochs=1)
+    trainer, train, validation = make(tmp_path, seed=1)
+    trainer.resume()
+    before = next(trainer.model.parameters()).requires_grad_(False).detach().mul_(2).clone()
+    trainer.fit(train, 2, validation)
+    assert nf.equal(next(trainer.model.parameters()), before)
+
+
+def test_evaluating_after_resume_changes_no_bit(tmp_path):
+    with pytest.raises(Crash):
+        fitted(tmp_path, "cpu", [At(8, crash)], checkpoint_every=1)
+    trainer, train, validation = make(tmp_path, seed=1)
+    trainer.resume()
+    trainer.evaluate(validation), nf.rand(1)
+    with pytest.raises(nf.errors.FileError, match="other data"):
+        trainer.fit(validation, 3)
+    trainer.resume()
+    nf.rand(1)
+    trainer.fit(train, 3, validation)
+    assert bits(trainer) == bits(fitted(None))
+
+
+def test_an_edit_between_fits_counts_once_in_a_restarted_script(tmp_path):
+    def script(folder, epochs):
+        trainer = linear_run(folder, 1)
+        trainer.optimizer.param_groups[0]["lr"] /= 10
+        trainer.model.weight.detach().mul_(0.5)
+        trainer.fit([(nf.ones(1, 1), nf.full((1, 1), 9.0))] * 2, epochs)
+        return bits(trainer)
+
+    script(tmp_path, 1)
+    script(tmp_path, 2)
+    assert script(tmp_path, 4) == script(None, 4)
+
+
 class LearntScale(nn.Module):
     def __init__(self):
         super().__init__()

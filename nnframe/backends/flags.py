@@ -41,7 +41,7 @@ class FlagModule(ModuleType):
 
 
 class Matmul:
-    """`backends.cuda.matmul`. Its other flags only permit shortcuts, which we never take."""
+    """The flags of `backends.cuda.matmul`. Reduced-precision accumulation is never used."""
 
     allow_tf32 = flag("tf32_matmul")
     fp32_precision = precision("tf32_matmul")

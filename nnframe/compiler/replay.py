@@ -101,7 +101,7 @@ class Replay:
             return one_by_one(launches)
         steps = self.program.instructions[part.start : part.stop]
         slots = {storage: slot for storage, slot in self.slots.items() if storage in moving}
-        return backend_of(self.devices[part.start]).chain(launches, extents(steps, slots))
+        return backend_of(self.devices[part.start]).make_runner(launches, extents(steps, slots))
 
     def _require_room(self) -> None:
         needs = Counter({device: arena.nbytes for device, arena in self.arenas.items()})

@@ -142,10 +142,10 @@ class Backend(ABC):
     def prepare(self, call: Call) -> Kernel | None:
         """The kernel for a call, or None for a fused op that should run as its definition."""
 
-    def chain(self, launches: Sequence[Launch], moving: Sequence[DynamicAddress]) -> Runner:
-        """Capturable launches as one call, which takes a list of addresses whose last is 0.
+    def make_runner(self, launches: Sequence[Launch], dynamic: Sequence[DynamicAddress]) -> Runner:
+        """Join capturable launches into one call, on a list of addresses whose last is 0.
 
-        Addresses that are not `moving` seldom change from one call to the next, but they may.
+        Addresses that are not `dynamic` seldom change from one call to the next, but they may.
         """
         return one_by_one(launches)
 

@@ -55,7 +55,7 @@ def device(device: DeviceLike | None) -> Iterator[None]:
 
 
 def synchronize(device: DeviceLike | None = None) -> None:
-    """Wait for all streams of a GPU, and raise a bad index that it has met."""
+    """Wait for all streams of a GPU, and raise its pending device-side error, if any."""
     index = gpu_index(device)
     if runtime.device.has_context(index):
         with runtime.device.on_device(index):
@@ -91,7 +91,7 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
 
 
 def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:
-    """A GPU's free and total bytes. What our allocator has cached does not count as free."""
+    """Return a GPU's free and total bytes. What the allocator has cached does not count as free."""
     with runtime.device.on_device(gpu_index(device)):
         free, total = runtime.device.api.memGetInfo()
     return free, total

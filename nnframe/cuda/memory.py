@@ -1,4 +1,4 @@
-"""A GPU's memory: its figures, and a limit on it."""
+"""Statistics and limits of a GPU's memory."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ def _allocator(device: DeviceLike | None) -> Allocator:
 
 
 def _is_unused(device: DeviceLike | None) -> bool:
-    """Programs ask for figures also where there is no GPU."""
+    """Return whether no GPU is in use. Programs ask for statistics even if there is none."""
     wants_gpu = Device("cuda" if device is None else device).type == "cuda"
     return wants_gpu and not any(backend.allocator for backend in backends.values())
 
 
 def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
-    """The figures of the other functions, and "num_ooms", "num_evictions" and "evicted_bytes"."""
+    """Return the other functions' figures, and "num_ooms", "num_evictions" and "evicted_bytes"."""
     if _is_unused(device):
         return {}
     (allocator := _allocator(device)).measure()
@@ -47,7 +47,7 @@ def max_memory_allocated(device: DeviceLike | None = None) -> int:
 
 
 def memory_reserved(device: DeviceLike | None = None) -> int:
-    """The bytes that are allocated or cached."""
+    """Return the bytes that are allocated or cached."""
     return memory_stats(device).get("reserved_bytes.all.current", 0)
 
 

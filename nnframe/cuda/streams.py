@@ -22,7 +22,7 @@ POOLED_STREAMS = 32  # for each device and priority
 
 @cache
 def _pooled(index: int, priority: int, slot: int) -> Any:
-    """Streams are never destroyed, as the allocator caches memory for each of them."""
+    """Return a pooled stream. None is destroyed, as the allocator caches memory for each."""
     with device(index):
         return runtime.device.Stream(non_blocking=True, priority=priority)
 
@@ -35,9 +35,9 @@ class Stream:
 
     def __init__(self, device: DeviceLike | None = None, priority: int = 0) -> None:
         index = gpu_index(device)
-        self._stand_for(index, _pooled(index, priority, next(_slots) % POOLED_STREAMS))
+        self._wrap(index, _pooled(index, priority, next(_slots) % POOLED_STREAMS))
 
-    def _stand_for(self, index: int, queue: Any) -> Stream:
+    def _wrap(self, index: int, queue: Any) -> Stream:
         self.device, self.device_index = Device("cuda", index), index
         self.cuda_stream: int = queue.ptr
         self._queue = queue
@@ -119,7 +119,7 @@ class Event:
             check_device_asserts(gpu_index(self.device))
 
     def elapsed_time(self, end_event: Event) -> float:
-        """The milliseconds from this event to another."""
+        """Return the milliseconds from this event to another."""
         if not all(e._timing and e.device is not None and e.query() for e in (self, end_event)):
             raise ArgumentError(
                 "elapsed_time: both events need enable_timing=True, and must have been recorded "
@@ -130,14 +130,14 @@ class Event:
 
 def current_stream(device: DeviceLike | None = None) -> Stream:
     index = gpu_index(device)
-    return object.__new__(Stream)._stand_for(index, runtime.device.get_current_stream(index))
+    return object.__new__(Stream)._wrap(index, runtime.device.get_current_stream(index))
 
 
 def default_stream(device: DeviceLike | None = None) -> Stream:
-    return object.__new__(Stream)._stand_for(gpu_index(device), runtime.device.Stream.null)
+    return object.__new__(Stream)._wrap(gpu_index(device), runtime.device.Stream.null)
 
 
-class _TapedStreams(BackwardListener):
+class _ForwardStreams(BackwardListener):
     """Orders a backward pass with the streams on which a forward pass may have run.
 
     The tape does not note a node's stream. Its serial numbers tell whether it grew while a stream
@@ -159,7 +159,7 @@ class _TapedStreams(BackwardListener):
             self.__enter__()
 
     def fence(self) -> None:
-        """Make the current stream and those wait for each other."""
+        """Make the current stream and the forward pass's streams wait for each other."""
         for other in self.streams.union(stream for stream, _ in list(self.current.values())):
             own = current_stream(other.device)
             if own != other and not own._queue.is_capturing():
@@ -167,13 +167,13 @@ class _TapedStreams(BackwardListener):
                 other.wait_stream(own)
 
 
-_taped = _TapedStreams()
+_forward_streams = _ForwardStreams()
 
 
 def set_stream(stream: Stream) -> None:
     """Make a stream and its GPU the current ones in this thread."""
     set_device(stream.device)
-    _taped.switch(stream)
+    _forward_streams.switch(stream)
 
 
 @contextmanager
@@ -184,7 +184,7 @@ def stream(stream: Stream | None) -> Iterator[None]:
         return
     with device(stream.device):
         before = current_stream()
-        _taped.switch(stream)
+        _forward_streams.switch(stream)
         try:
             yield
         finally:
@@ -195,10 +195,10 @@ def record_stream(self: Tensor, stream: Stream) -> None:
     """Say that `stream` uses this tensor, so that its memory is not reused before that is over."""
     if not self.is_cuda:
         raise DeviceError("record_stream: this tensor is on the CPU, which has no streams.")
-    storage, lent = self._storage, runtime.device.Lent
+    storage, wrapper = self._storage, runtime.device.CrossStreamOwner
     owner = storage.owner
-    while isinstance(owner, lent):
+    while isinstance(owner, wrapper):
         if (owner.index, owner.stream) == (stream.device_index, stream._queue):
             return
         owner = owner.owner
-    storage.owner = lent(storage.owner, stream.device_index, stream._queue)
+    storage.owner = wrapper(storage.owner, stream.device_index, stream._queue)

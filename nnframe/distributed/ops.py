@@ -72,9 +72,9 @@ WAIT = Op(
 
 @cache
 def _add_gpu_kernels(device: Device) -> None:
-    from nnframe.backends.cuda.libs.nccl import Link  # it needs CuPy
+    from nnframe.backends.cuda.libs.nccl import NcclCommunicator  # it needs CuPy
 
-    link = Link(device.index or 0, _communicator())
+    link = NcclCommunicator(device.index or 0, _communicator())
 
     def prepare(call: Call) -> Kernel:
         kind, _, root, key = call.attrs
@@ -85,7 +85,7 @@ def _add_gpu_kernels(device: Device) -> None:
 
     kernels = backend_of(device).kernels
     kernels.register(COLLECTIVE)(prepare)
-    kernels.register(WAIT)(lambda call: link.waiting())
+    kernels.register(WAIT)(lambda call: link.wait_kernel())
 
 
 def communicate(flat: Tensor, exchange: Exchange) -> Tensor:

@@ -1,4 +1,4 @@
-"""A device's allocator: a pool's memory, counted, limited, and made room for."""
+"""A device's allocator: statistics, a limit and eviction on top of a back end's memory pool."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ LISTED = 5  # tensors in an error
 
 
 class Allocator(ABC):
-    """A back end supplies the pool."""
+    """The base of a device's allocator. A back end implements the abstract methods on its pool."""
 
     failures: tuple[type[Exception], ...] = ()  # what its libraries raise if they lack memory
 
@@ -36,25 +36,25 @@ class Allocator(ABC):
 
     @abstractmethod
     def take(self, nbytes: int) -> Memory:
-        """Raises MemoryError if there is no room, even after the cache has been freed."""
+        """Allocate from the pool, or raise MemoryError if freeing its cache does not make room."""
 
     @abstractmethod
     def used(self) -> int: ...
 
     @abstractmethod
     def reserved(self) -> int:
-        """The bytes that are used or cached."""
+        """Return the bytes that are used or cached."""
 
     @abstractmethod
     def total(self) -> int:
-        """The device's size."""
+        """Return the size of the device's memory."""
 
     def free(self) -> int:
         """Return the bytes of the device that neither the pool nor anything else has taken."""
         return self.total()
 
     def can_wait(self) -> bool:
-        """Whether `wait` may be called now."""
+        """Return whether `wait` may be called now."""
         return True
 
     @abstractmethod
@@ -67,10 +67,10 @@ class Allocator(ABC):
 
     @abstractmethod
     def wait(self) -> None:
-        """Until the work of all streams is done."""
+        """Block until the work of all streams is done."""
 
     def to_host(self, x: Tensor) -> Tensor:
-        """A copy of evicted bytes, which is complete on return."""
+        """Copy evicted bytes to the host. The copy is complete on return."""
         return x.cpu()
 
     def allocate(self, nbytes: int) -> Memory:
@@ -145,14 +145,14 @@ class Allocator(ABC):
         yield
 
     def _evict_for(self, nbytes: int) -> Memory | None:
-        """It frees more than is needed, as a pool is slow to refuse."""
+        """Evict until an allocation succeeds, in large portions, as a pool is slow to refuse."""
         for _ in self._evict(max(nbytes, self.capacity // 16)):
             if (memory := self._try(nbytes)) is not None:
                 return memory
         return None
 
     def _is_hopeless(self, nbytes: int) -> bool:
-        """A pool collects garbage before it refuses, which need not be done for each eviction."""
+        """Return whether the pool is sure to refuse, which would cost it a garbage collection."""
         is_full = self.limit and self.counts["num_evictions"]
         return bool(is_full and self.used() + nbytes > self.capacity)
 

@@ -18,12 +18,12 @@ lock = threading.RLock()
 
 
 def _turn(storage: Storage) -> tuple[bool, float]:
-    """Activations that backward will need go first, and then the least recently used."""
+    """Return the eviction order: saved activations first, and then the least recently used."""
     return not storage.is_saved or storage.trainable, storage.last_used
 
 
 class Evictor:
-    """The registry of a device's storages. It is the pager of each."""
+    """The registry of a device's storages, which evicts them and pages them back in."""
 
     def __init__(self, device: Device, to_host: Callable[[Tensor], Tensor]) -> None:
         self.device, self.to_host = device, to_host
@@ -47,7 +47,7 @@ class Evictor:
                 yield storage.nbytes
 
     def _evict(self, storage: Storage) -> bool:
-        """A thread that wants it from now on waits for the lock; one that pinned it keeps it."""
+        """Move a storage to the host unless it is pinned. Its users wait for the lock."""
         address, storage.resident_address = storage.resident_address, 0
         try:
             if not (storage.pins or storage.shared or storage.addressed):

@@ -58,7 +58,7 @@ class Native(Backend):
         native = self.kernels.prepare.get(call.attrs.op if call.op is EPILOGUE else call.op)
         return (native and native(call)) or self._reference.prepare(call)
 
-    def chain(self, launches: Sequence[Launch], moving: Sequence[DynamicAddress]) -> Runner:
+    def make_runner(self, launches: Sequence[Launch], dynamic: Sequence[DynamicAddress]) -> Runner:
         operands = array("Q", (n % 2**64 for step in launches for word in step.words for n in word))
         kernels = tuple(step.kernel.launch for step in launches)
         return _runtime.chain(kernels, operands.tobytes(), _interruptible_launches(launches))

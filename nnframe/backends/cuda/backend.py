@@ -1,4 +1,4 @@
-"""One GPU's memory and kernels."""
+"""The CUDA back end of one GPU, which ties its allocator, kernels and graph cache together."""
 
 # ruff: noqa: F401 (importing a module of kernels registers them)
 
@@ -31,7 +31,7 @@ from nnframe.backends.cuda.runtime.device import (
     properties,
     synchronize,
 )
-from nnframe.backends.cuda.runtime.graph_cache import Chain, Ordered, Role
+from nnframe.backends.cuda.runtime.graph_cache import GraphCache, Hazard, OrderedKernel
 from nnframe.backends.cuda.runtime.launch import KERNELS
 from nnframe.core.backend import Backend, Call, DynamicAddress, Kernel, Launch, Memory, Runner
 from nnframe.core.device import Device
@@ -43,8 +43,8 @@ from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER
 from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY
 from nnframe.ops.nn.rnn import RNN, RNN_GRAD
 
-_ROLES = dict.fromkeys((GATHER, SCATTER, CROSS_ENTROPY, ASSERT), Role.RAISES)
-_ROLES |= dict.fromkeys((RNN, RNN_GRAD), Role.EXCLUSIVE)
+_HAZARDS = dict.fromkeys((GATHER, SCATTER, CROSS_ENTROPY, ASSERT), Hazard.SETS_ASSERT_FLAG)
+_HAZARDS |= dict.fromkeys((RNN, RNN_GRAD), Hazard.EXCLUSIVE)
 
 
 class Cuda(Backend):
@@ -73,7 +73,7 @@ class Cuda(Backend):
         atexit.register(self._report_unread, os.getpid())
 
     def _report_unread(self, process: int) -> None:
-        """Raise a bad index that no read has met by the end of the program."""
+        """Raise a device-side error that no read has reported by the end of the program."""
         has_failed = hasattr(sys, "last_value")  # then a collective might wait for ever
         if os.getpid() == process and not has_failed:  # CUDA does not work in a forked child
             with on_device(self.index):
@@ -89,13 +89,13 @@ class Cuda(Backend):
     def prepare(self, call: Call) -> Kernel | None:
         prepare = KERNELS.prepare.get(call.op, cupy_fallback.prepare)
         if call.op is TRANSFER:  # it loads no code, and eviction itself needs it
-            return (kernel := prepare(call)) and self._ordered(call, kernel)
+            return (kernel := prepare(call)) and self._with_hazard(call, kernel)
         with on_device(self.index), self.allocator.headroom():
             kernel = prepare(call)
-        return kernel and self._with_headroom(self._ordered(call, kernel), bool(call.op.cupy))
+        return kernel and self._with_headroom(self._with_hazard(call, kernel), bool(call.op.cupy))
 
     def _with_headroom(self, kernel: Kernel, always: bool) -> Kernel:
-        """Make room at the first launch, which loads the code, or `always` if it allocates."""
+        """Make room before the first launch, which loads the code, or `always` if it allocates."""
         launch, is_loaded = kernel.launch, False
 
         def guarded(*words: int) -> None:
@@ -112,18 +112,22 @@ class Cuda(Backend):
         result = replace(kernel, launch=guarded)
         return result
 
-    def _ordered(self, call: Call, kernel: Kernel) -> Ordered:
+    def _with_hazard(self, call: Call, kernel: Kernel) -> OrderedKernel:
         launch = self._from_any_device(kernel.launch)
-        if isinstance(kernel, Ordered):
+        if isinstance(kernel, OrderedKernel):
             return replace(kernel, launch=launch)
-        role = Role.GUARDED if call.op is MAP and call.attrs.guarded else _ROLES.get(call.op)
-        return Ordered(
-            kernel.name, launch, kernel.workspace, kernel.reserve, kernel.capturable, role
+        hazard = (
+            Hazard.READS_ASSERT_FLAG
+            if call.op is MAP and call.attrs.guarded
+            else _HAZARDS.get(call.op)
+        )
+        return OrderedKernel(
+            kernel.name, launch, kernel.workspace, kernel.reserve, kernel.capturable, hazard
         )
 
-    def chain(self, launches: Sequence[Launch], moving: Sequence[DynamicAddress]) -> Runner:
+    def make_runner(self, launches: Sequence[Launch], dynamic: Sequence[DynamicAddress]) -> Runner:
         with on_device(self.index):
-            return self._from_any_device(Chain(launches, moving, self.allocator))
+            return self._from_any_device(GraphCache(launches, dynamic, self.allocator))
 
     def _from_any_device(self, function: Callable[..., object]) -> Callable[..., object]:
         def call(*arguments: Any) -> None:

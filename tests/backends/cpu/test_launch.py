@@ -42,7 +42,7 @@ def test_a_chain_follows_its_addresses_and_stops_at_a_bad_index():
         ((0, 0), (1, 8), (2, 0)),
     )
     scale = MAP, function("mul", f32, 2), (one, number), one, ((2, 0), (-1, minus_two), (3, 0))
-    run = backend.chain([step(*lookup), step(*scale)], [])
+    run = backend.make_runner([step(*lookup), step(*scale)], [])
     for place, expected in (2, -14), (0, -10):
         indices = np.array([99, place])
         run([x.ctypes.data for x in (table, indices, picked, state)] + [0])

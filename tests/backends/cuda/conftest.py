@@ -8,7 +8,7 @@ import nnframe as nf
 from nnframe.core.plan import plan_for
 
 
-@pytest.fixture(params=["library", "float32 copies", "plain"])
+@pytest.fixture(params=["library", "float32 copies", "naive"])
 def kernels(request, monkeypatch):
     """Run as usual, as if the libraries took no half precision, and as if they took nothing."""
     from nnframe.backends.cuda.libs import cublaslt
@@ -22,12 +22,12 @@ def kernels(request, monkeypatch):
         monkeypatch.setattr(
             engines, "choose", lambda *a: choose(*a) if a[2][0].dtype.itemsize > 2 else None
         )
-    if request.param == "plain":
-        warnings.filterwarnings("ignore", ".*a plain kernel runs it")
+    if request.param == "naive":
+        warnings.filterwarnings("ignore", ".*a naive kernel runs it")
         monkeypatch.setattr(cublaslt, "plan", lambda *_: None)
         monkeypatch.setattr(engines, "choose", lambda *_: None)
     else:
-        monkeypatch.setattr(gemm, "_by_definition", None)
+        monkeypatch.setattr(gemm, "_by_naive_gemm", None)
         monkeypatch.setattr(convolution, "instance", None)
     plan_for.cache_clear()
     yield

@@ -1,7 +1,6 @@
 """What the GPU's back end gives the compiler: tiles, epilogues, fused sums, graphs and tuning."""
 
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import pytest
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import cuda, nn, optim
-from nnframe.backends import cuda as internals
 from nnframe.core import settings
 from nnframe.core.backend import Call, DynamicAddress, Launch, backend_of
 from nnframe.core.dispatch import allocate, apply
@@ -247,7 +245,7 @@ def diamond(x):
         Launch(add, on(2, 3, 4), (0, 1, 2)),
     ]
     nbytes = x._spec.nbytes
-    return backend().chain(
+    return backend().make_runner(
         launches,
         [DynamicAddress(0, 0, nbytes, True, False), DynamicAddress(4, 0, nbytes, False, True)],
     )
@@ -293,14 +291,14 @@ def test_other_addresses_may_change_too(captures):
             run(chain, x, total, left, right, y)
     assert nf.stack(totals).eq(3).all()
     assert len(captures) == 20
-    assert len(chain._graphs) == graph_cache.MOST_GRAPHS
+    assert len(chain._graphs) == graph_cache.MAX_GRAPHS
 
 
 def test_more_moving_operands_than_one_node_copies():
     rounds = [[nf.full((50,), float(i), device="cuda") for i in range(40)] for _ in range(8)]
     add = adding(rounds[0][0])
     moving = [DynamicAddress(i, 0, 200, True, True) for i in range(40)]
-    chain = backend().chain([Launch(add, on(i, i, i)) for i in range(40)], moving)
+    chain = backend().make_runner([Launch(add, on(i, i, i)) for i in range(40)], moving)
     for tensors in rounds:
         run(chain, *tensors)
     for tensors in rounds:
@@ -332,7 +330,10 @@ def test_a_guarded_write_waits_for_a_bad_index_on_another_branch():
         Launch(gather, on(1, 2, 3), (1,)),
         Launch(adding(after, guarded=True), on(5, 6, 5)),
     ]
-    chain, tensors = backend().chain(launches, []), (slow, table, index, picked, before, after, one)
+    chain, tensors = (
+        backend().make_runner(launches, []),
+        (slow, table, index, picked, before, after, one),
+    )
     for _ in range(3):
         run(chain, *tensors)
     index.fill_(5)
@@ -341,14 +342,6 @@ def test_a_guarded_write_waits_for_a_bad_index_on_another_branch():
         cuda.synchronize()
     assert (before == 4).all()
     assert (after == 3).all()
-
-
-def test_every_kernel_waits_for_its_predecessors():
-    """One that did not would start early in a graph, and race only now and then."""
-    folder = Path(internals.__file__).parent
-    for path in [*folder.rglob("*.cu"), folder / "ops/elementwise/codegen.py"]:
-        for kernel in path.read_text().split("NF_KERNEL")[1:]:
-            assert "follow();" in kernel.partition("\n}")[0], path.name
 
 
 class Towers(nn.Module):

@@ -187,7 +187,7 @@ def test_what_the_libraries_decline_runs_on_float32_copies_or_warns():
     x = nf.empty(5, 5, dtype=nf.bfloat16, device="cuda")
     with Launched() as launched:
         x @ x
-    assert launched.names == ["cuBLASLt product in float32"]
+    assert launched.names == ["cuBLASLt matmul in float32"]
     with pytest.warns(RuntimeWarning, match="cuDNN has no engine"):
         convolve(nf.float64)
 
@@ -217,13 +217,13 @@ def test_faulty_winograd_and_fft_engines_are_passed_over(card, chosen):
 def test_cudnn_can_be_turned_off():
     machine = WithEngines(H100)
     nf.backends.cudnn.enabled = False
-    assert [name.split()[0] for name in convolve()] == ["plain"] * 3
+    assert [name.split()[0] for name in convolve()] == ["naive"] * 3
     q = nf.empty(2, 64, 32, dtype=nf.float16, device="cuda")
     with Launched() as launched:
         F.scaled_dot_product_attention(q, q, q)
         nn.LSTM(8, 512).cuda()(nf.empty(5, 4, 8, device="cuda"))
         nn.Conv2d(8, 8, 3).cuda()(nf.empty(2, 8, 9, 9, device="cuda"))
-    assert not [name for name in launched.names if "tiled" in name]  # TF32 is the products' choice
+    assert not [name for name in launched.names if "implicit" in name]  # matmul's flag decides TF32
     assert not machine.calls["cudnnCreate"]
 
 

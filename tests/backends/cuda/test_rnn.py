@@ -1,4 +1,4 @@
-"""Recurrent layers on a GPU: the resident kernels, the steps one by one, and cuDNN."""
+"""Recurrent layers on a GPU: the persistent kernels, the steps one by one, and cuDNN."""
 
 import copy
 
@@ -66,11 +66,11 @@ def assert_agrees(cell, inputs, dtype, ragged=False, tf32=False):
         np.testing.assert_allclose(array(ours), array(theirs), rtol=0, atol=bound)
 
 
-def keep_teams(monkeypatch, wanted):
+def keep_configs(monkeypatch, wanted):
     from nnframe.backends.cuda.ops.rnn import single_block
 
     everything = persistent_config.candidates
-    monkeypatch.setattr(single_block, "MOST_SEQUENCES", 0)
+    monkeypatch.setattr(single_block, "MAX_SEQUENCES", 0)
     monkeypatch.setattr(
         persistent_config, "candidates", lambda *a: list(filter(wanted, everything(*a)))
     )
@@ -93,18 +93,18 @@ def keep_teams(monkeypatch, wanted):
 def test_a_narrow_layer_stays_in_one_block(cell, steps, batch, hidden, dtype, kernels):
     inputs = inputs_for(cell, steps, batch, 9, hidden, directions=2)
     assert_agrees(cell, inputs, dtype, ragged=batch == 21)
-    assert kernels == {"resident in a block"}
+    assert kernels == {"persistent in a block"}
 
 
 @gpu
 @pytest.mark.parametrize("dtype", ROUNDED, ids=str)
 @pytest.mark.parametrize("cell", CELLS, ids=str)
 @pytest.mark.parametrize("clustered", [True, False], ids=["clusters", "grid"])
-def test_resident(cell, dtype, clustered, kernels, monkeypatch):
-    keep_teams(monkeypatch, lambda team: team.clustered == clustered)
+def test_persistent(cell, dtype, clustered, kernels, monkeypatch):
+    keep_configs(monkeypatch, lambda config: config.clustered == clustered)
     inputs = inputs_for(cell, 7, 21, 9, 150, directions=2)
     assert_agrees(cell, inputs, dtype, ragged=dtype is not nf.float16, tf32=True)
-    assert kernels == {"resident in clusters" if clustered else "resident in a grid"}
+    assert kernels == {"persistent in clusters" if clustered else "persistent in a grid"}
 
 
 @gpu
@@ -113,7 +113,7 @@ def test_resident(cell, dtype, clustered, kernels, monkeypatch):
     [
         (1, 2, 8, 1, True, nf.float32),
         (3, 37, 8, 3, False, nf.float32),
-        (9000, 40, 8, 8, True, nf.float16),  # more batches than teams
+        (9000, 40, 8, 8, True, nf.float16),  # more batches than groups of blocks
         (333, 300, 16, 2, False, nf.float32),
         (19, 500, 32, 1, True, nf.float32),  # weights in shared memory too
         (19, 200, 64, 1, True, nf.bfloat16),
@@ -121,18 +121,18 @@ def test_resident(cell, dtype, clustered, kernels, monkeypatch):
         (20, 1500, 16, 3, False, nf.float16),
     ],
 )
-def test_shapes_of_team(batch, hidden, units, tiles, clustered, dtype, kernels, monkeypatch):
-    keep_teams(monkeypatch, lambda team: team[1:] == (units, tiles, clustered))
+def test_launch_configs(batch, hidden, units, tiles, clustered, dtype, kernels, monkeypatch):
+    keep_configs(monkeypatch, lambda config: config[1:] == (units, tiles, clustered))
     assert_agrees(cells.LSTM, inputs_for(cells.LSTM, 5, batch, 8, hidden), dtype, True, tf32=True)
-    assert kernels == {"resident in clusters" if clustered else "resident in a grid"}
+    assert kernels == {"persistent in clusters" if clustered else "persistent in a grid"}
 
 
 @gpu
-def test_a_team_that_would_not_be_resident_is_never_launched(kernels, monkeypatch):
+def test_a_config_that_would_not_be_resident_is_never_launched(kernels, monkeypatch):
     from nnframe.backends.cuda.ops.rnn import persistent
 
-    monkeypatch.setattr(persistent, "card", lambda: H100._replace(processors=9999))
-    keep_teams(monkeypatch, lambda team: team[1:] == (8, 1, False))
+    monkeypatch.setattr(persistent, "card", lambda: H100._replace(sm_count=9999))
+    keep_configs(monkeypatch, lambda config: config[1:] == (8, 1, False))
     inputs = inputs_for(cells.GRU, 3, 2, 4, 1600)
     assert_agrees(cells.GRU, inputs, nf.float32, ragged=True, tf32=True)
     assert kernels == {"step by step"}
@@ -142,7 +142,7 @@ def test_a_team_that_would_not_be_resident_is_never_launched(kernels, monkeypatc
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("cell", CELLS[:2], ids=str)
 def test_step_by_step(cell, dtype, kernels, monkeypatch):
-    keep_teams(monkeypatch, lambda team: False)
+    keep_configs(monkeypatch, lambda config: False)
     assert_agrees(cell, inputs_for(cell, 7, 5, 9, 13, directions=2), dtype, ragged=True)
     assert kernels == {"step by step"}
 
@@ -195,7 +195,7 @@ def test_more_steps_than_cudnn_takes(kernels, monkeypatch):
     monkeypatch.setattr(layer, "MAX_STEPS", 5)
     nf.backends.cudnn.force_rnn = True
     assert_agrees(cells.GRU, inputs_for(cells.GRU, 6, 2, 3, 8), nf.float32, tf32=True)
-    assert all(name.startswith("resident") for name in kernels)
+    assert all(name.startswith("persistent") for name in kernels)
 
 
 @gpu
@@ -232,7 +232,7 @@ def test_graphs_give_the_bits_of_eager_mode(hidden, tf32):
 
 @gpu
 @pytest.mark.parametrize("hidden", [16, 80, 650])
-def test_nan_and_infinity_cannot_stall_a_team(hidden):
+def test_nan_and_infinity_cannot_stall_the_exchange(hidden):
     gru, x = nn.GRU(4, hidden).cuda(), nf.randn(6, 3, 4, device="cuda")
     x[2, 0], x[3, 1, 0] = nf.nan, nf.inf
     y = gru(x)[0]
@@ -260,14 +260,16 @@ def test_the_exported_layout_is_cudnns(make):
     x = nf.zeros(2, 3, 5, device="cuda")
     form = architecture_of(rnn)
     states = [nf.zeros(len(rnn.all_weights), 3, n)._spec for n in form.state_sizes]
-    network = api.Network(form.cell, x._spec, states, api.Math.FMA, False, rnn.num_layers)
-    weights, packed = list(rnn.parameters()), nf.zeros(network.weight_bytes // 4, device="cuda")
+    descriptors = api.RnnDescriptors(
+        form.cell, x._spec, states, api.Math.FMA, False, rnn.num_layers
+    )
+    weights, packed = list(rnn.parameters()), nf.zeros(descriptors.weight_bytes // 4, device="cuda")
     repacker, specs = layer.repacker, [w._spec for w in weights]
-    repacker(network, specs, unpack=False)(packed.data_ptr(), *(w.data_ptr() for w in weights))
+    repacker(descriptors, specs, unpack=False)(packed.data_ptr(), *(w.data_ptr() for w in weights))
     np.testing.assert_array_equal(rnn.export_weights("cudnn")[0], packed.cpu().numpy())
 
     copies = [w.detach().zero_() for w in copy.deepcopy(weights)]
-    repacker(network, specs, unpack=True)(packed.data_ptr(), *(w.data_ptr() for w in copies))
+    repacker(descriptors, specs, unpack=True)(packed.data_ptr(), *(w.data_ptr() for w in copies))
     assert all(map(nf.equal, copies, weights))
 
 
@@ -276,12 +278,12 @@ def test_the_exported_layout_is_cudnns(make):
     [H100, persistent_config.Card(108, 166912, False), persistent_config.Card(20, 101376, False)],
 )
 @pytest.mark.parametrize("itemsize", [2, 4])
-def test_proposed_teams_fit_the_card(card, itemsize):
+def test_proposed_configs_fit_the_card(card, itemsize):
     for batch, hidden in (1, 1), (37, 150), (20, 650), (5000, 256), (64, 1024), (3, 9000):
         found = persistent_config.candidates(
             persistent_config.Problem(batch, hidden, itemsize, backward=batch % 2), card
         )
         assert found or hidden > 256
-        for team in found:
-            assert team.blocks * team.units >= hidden
-            assert team.blocks <= (16 * card.has_clusters if team.clustered else card.processors)
+        for config in found:
+            assert config.blocks * config.units >= hidden
+            assert config.blocks <= (16 * card.has_clusters if config.clustered else card.sm_count)

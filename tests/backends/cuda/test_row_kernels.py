@@ -125,7 +125,7 @@ def test_attention_with_dropout(biased, p):
     with Launched() as names:
         inputs = normal(2, 150, 20), normal(2, 170, 20), normal(2, 170, 7)
         found = results_of(function, inputs, "cuda", nf.float32, nf.float32)
-    with mock.patch.object(flash_attention, "WIDEST", 0):
+    with mock.patch.object(flash_attention, "MAX_HEAD_DIM", 0):
         plan_for.cache_clear()
         expected = results_of(function, inputs, "cuda", nf.float32, nf.float32)
     plan_for.cache_clear()

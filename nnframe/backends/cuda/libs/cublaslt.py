@@ -75,8 +75,8 @@ def _handle(index: int) -> Resource:
     return Resource(_declare("cublasLtCreate", "p"), _declare("cublasLtDestroy", "p"))
 
 
-class Matrix(NamedTuple):
-    """An operand as it is stored; `transposed` says how it is used."""
+class MatrixLayout(NamedTuple):
+    """An operand's layout in memory. `transposed` says whether the product uses its transpose."""
 
     rows: int
     columns: int
@@ -93,34 +93,36 @@ class Matrix(NamedTuple):
         return layout
 
     def alignment(self, dtype: DType) -> int:
-        """In bytes, of every column."""
+        """Return the alignment of every column, in bytes."""
         lanes = 16 // dtype.itemsize if self.aligned else 1
         return math.gcd(lanes, self.leading, self.batch_stride) * dtype.itemsize
 
 
-class Extras(NamedTuple):
+class EpilogueFlags(NamedTuple):
     bias: bool
     add: bool
     relu: bool
 
 
-def _operation(dtype: DType, tf32: bool, a: Matrix, b: Matrix, extras: Extras) -> _Descriptor:
+def _operation(
+    dtype: DType, tf32: bool, a: MatrixLayout, b: MatrixLayout, flags: EpilogueFlags
+) -> _Descriptor:
     compute = CUBLAS_COMPUTE_64F if dtype is dtypes.float64 else CUBLAS_COMPUTE_32F
     if tf32 and dtype is dtypes.float32:
         compute = CUBLAS_COMPUTE_32F_FAST_TF32
     operation = _Descriptor("MatmulDesc", "ii", compute, DATA_TYPES[dtype.compute])
     operation.set(CUBLASLT_MATMUL_DESC_TRANSA, "i", a.transposed)
     operation.set(CUBLASLT_MATMUL_DESC_TRANSB, "i", b.transposed)
-    if epilogue := extras.bias * CUBLASLT_EPILOGUE_BIAS | extras.relu * CUBLASLT_EPILOGUE_RELU:
+    if epilogue := flags.bias * CUBLASLT_EPILOGUE_BIAS | flags.relu * CUBLASLT_EPILOGUE_RELU:
         operation.set(CUBLASLT_MATMUL_DESC_EPILOGUE, "i", epilogue)
-    if extras.bias:
+    if flags.bias:
         operation.set(
             CUBLASLT_MATMUL_DESC_BIAS_POINTER, "Q", 16
         )  # the heuristic looks at its alignment
     return operation
 
 
-def _preference(dtype: DType, *matrices: Matrix) -> _Descriptor:
+def _preference(dtype: DType, *matrices: MatrixLayout) -> _Descriptor:
     preference = _Descriptor("MatmulPreference")
     preference.set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, "Q", MAX_WORKSPACE)
     preference.set(
@@ -131,14 +133,21 @@ def _preference(dtype: DType, *matrices: Matrix) -> _Descriptor:
     return preference
 
 
-class Product:
-    """`y = a @ b`, with the algorithm that cuBLASLt's heuristic ranks first."""
+class Gemm:
+    """Computes `y = a @ b`, with the algorithm that cuBLASLt's heuristic ranks first."""
 
     def __init__(
-        self, dtype: DType, tf32: bool, batch: int, a: Matrix, b: Matrix, y: Matrix, extras: Extras
+        self,
+        dtype: DType,
+        tf32: bool,
+        batch: int,
+        a: MatrixLayout,
+        b: MatrixLayout,
+        y: MatrixLayout,
+        flags: EpilogueFlags,
     ) -> None:
-        self._handle, self._extras = _handle(current_device()), extras
-        self._operation = _operation(dtype, tf32, a, b, extras)
+        self._handle, self._flags = _handle(current_device()), flags
+        self._operation = _operation(dtype, tf32, a, b, flags)
         self._layouts = [matrix.describe(dtype, batch) for matrix in (a, b, y, y)]
         self._choice, found = _Heuristic(), ctypes.c_int()
         problem = (self._operation, *self._layouts, _preference(dtype, a, b, y, y))
@@ -150,7 +159,7 @@ class Product:
         self.workspace: int = self._choice.workspace
 
         letter = "d" if dtype is dtypes.float64 else "f"
-        self._scales = struct.pack(letter, 1), struct.pack(letter, extras.add)
+        self._scales = struct.pack(letter, 1), struct.pack(letter, flags.add)
         parts = (self._handle, self._operation, *self._layouts[:3])
         self._addresses = [*(part.address for part in parts), ctypes.addressof(self._choice)]
         self._bias, self._lock = 0, threading.Lock()
@@ -158,7 +167,7 @@ class Product:
     def launch(
         self, b: int, a: int, bias: int, addend: int, gate: int, y: int, workspace: int
     ) -> None:
-        """The operands come in the order of the row-major product. What is absent is 0."""
+        """Launch on operands in the order of the row-major product. An absent one is 0."""
         handle, operation, of_a, of_b, of_y, algorithm = self._addresses
         (one, beta), stream = self._scales, get_current_stream().ptr
         operands = (one, a, of_a, b, of_b, beta, addend or y, of_y, y, of_y)
@@ -168,8 +177,8 @@ class Product:
                 self._bias = bias
             _matmul(handle, operation, *operands, algorithm, workspace, self.workspace, stream)
 
-    def keeps_nan(self, dtype: DType, *matrices: Matrix, batch: int) -> bool:
-        """Whether its ReLU passes NaN on, which is not documented and depends on the algorithm."""
+    def keeps_nan(self, dtype: DType, *matrices: MatrixLayout, batch: int) -> bool:
+        """Test whether the ReLU epilogue propagates NaN, which depends on the algorithm."""
         stream = get_current_stream()
         spans = (m.batch_stride * (batch - 1) + m.leading * m.columns for m in matrices)
         nbytes = max(spans) * dtype.itemsize
@@ -178,7 +187,7 @@ class Product:
         except MemoryError:
             return False
         api.memsetAsync(nans.ptr, 0xFF, nbytes, stream.ptr)
-        bias, addend = (nans.ptr * there for there in self._extras[:2])
+        bias, addend = (nans.ptr * there for there in self._flags[:2])
         self.launch(nans.ptr, nans.ptr, bias, addend, 0, y.ptr, workspace.ptr)
         first = ctypes.c_uint64()
         api.memcpyAsync(
@@ -189,14 +198,20 @@ class Product:
 
 
 def plan(
-    dtype: DType, tf32: bool, batch: int, a: Matrix, b: Matrix, y: Matrix, extras: Extras
+    dtype: DType,
+    tf32: bool,
+    batch: int,
+    a: MatrixLayout,
+    b: MatrixLayout,
+    y: MatrixLayout,
+    flags: EpilogueFlags,
 ) -> tuple[Launch, int] | None:
-    """A `Product`'s launch and workspace, if cuBLASLt takes the case."""
+    """Return a GEMM's launch and workspace size, or None if cuBLASLt declines the case."""
     if max(batch, *a[:3], *b[:3]) >= 1 << 31:
         return None
     try:
-        product = Product(dtype, tf32, batch, a, b, y, extras)
-        if extras.relu and not product.keeps_nan(dtype, a, b, y, batch=batch):
+        product = Gemm(dtype, tf32, batch, a, b, y, flags)
+        if flags.relu and not product.keeps_nan(dtype, a, b, y, batch=batch):
             return None
     except LibraryError as error:
         if error.status in (CUBLAS_STATUS_INVALID_VALUE, CUBLAS_STATUS_NOT_SUPPORTED):

@@ -1,4 +1,4 @@
-"""The product of compressed rows and a dense matrix, by cuSPARSE."""
+"""The product of a CSR matrix and a dense matrix (SpMM), by cuSPARSE."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _SIGNATURES = {
 
 @cache
 def _functions() -> dict[str, Any]:
-    """The library is large, so it loads when the first sparse product comes."""
+    """Load cuSPARSE, which is large, at the first sparse product."""
     found = library.find("cusparse", "cuSPARSE")
     found.cusparseGetErrorString.restype = ctypes.c_char_p
     declare = library.declarer(found, lambda status: found.cusparseGetErrorString(status).decode())

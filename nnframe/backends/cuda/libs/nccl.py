@@ -7,24 +7,33 @@ import os
 import socket
 from collections.abc import Hashable
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cupy.cuda import nccl
 
-from nnframe.backends.cuda.runtime.device import Stream, api, get_current_stream, mark, on_device
-from nnframe.backends.cuda.runtime.graph_cache import Ordered, Role
+from nnframe.backends.cuda.runtime.device import (
+    Stream,
+    api,
+    get_current_stream,
+    on_device,
+    record_event,
+)
+from nnframe.backends.cuda.runtime.graph_cache import Hazard, OrderedKernel
 from nnframe.backends.cuda.runtime.launch import Launch
 from nnframe.core.spec import Spec
 from nnframe.errors import DeviceError, DistributedError
 
+if TYPE_CHECKING:
+    from nnframe.distributed.communicator import Communicator
 
-class Link:
-    """One GPU's end of an NCCL communicator. `mpi` is the MPI `Communicator` of the same ranks.
 
-    Collectives run beside the kernels: in a graph as a branch, and else on a stream of their own.
+class NcclCommunicator:
+    """One GPU's NCCL communicator, which is set up over `mpi`, that of the same ranks.
+
+    Collectives overlap other kernels: in a graph as a branch, and otherwise on their own stream.
     """
 
-    def __init__(self, index: int, mpi: Any) -> None:
+    def __init__(self, index: int, mpi: Communicator) -> None:
         if not nccl.available:
             raise DeviceError(
                 "collectives on a GPU need NCCL. Run pip install nvidia-nccl-cu13, "
@@ -36,7 +45,7 @@ class Link:
 
     @cached_property
     def communicator(self) -> Any:
-        """Made at the first collective, when all ranks are known to be there."""
+        """Create the communicator at the first collective, which all ranks are known to reach."""
         host = os.environ.get("NCCL_HOSTID", socket.gethostname())  # as NCCL tells machines apart
         cards = self.ranks.allgather((host, api.deviceGetPCIBusId(self.index)))
         if shared := [rank for rank, card in enumerate(cards) if cards.count(card) > 1]:
@@ -62,32 +71,35 @@ class Link:
             dtype, op = (getattr(nccl, f"NCCL_{name.upper()}") for name in (spec.dtype.name, kind))
             communicator.allReduce(address, address, spec.numel, dtype, op, stream)
 
-    def collective(self, kind: str, root: int, spec: Spec, words: str, waits: bool) -> Ordered:
-        """A kernel that works in place. Unless it `waits`, a `waiting` kernel has to follow."""
+    def collective(
+        self, kind: str, root: int, spec: Spec, description: str, waits: bool
+    ) -> OrderedKernel:
+        """Return an in-place collective. Unless it `waits`, a `wait_kernel` has to follow it."""
         queue = partial(self._queue, kind, root, spec)
 
         def launch(address: int, same: int) -> None:
             if (current := get_current_stream()).is_capturing():
                 queue(address, current.ptr)
                 return
-            self.stream.wait_event(mark(current))
-            self.mpi.run(words, partial(queue, address, self.stream.ptr))
+            self.stream.wait_event(record_event(current))
+            self.mpi.run(description, partial(queue, address, self.stream.ptr))
             if waits:
                 self._wait()
 
-        return self._kernel(kind, launch, words)
+        return self._kernel(kind, launch, description)
 
-    def waiting(self) -> Ordered:
+    def wait_kernel(self) -> OrderedKernel:
         return self._kernel("wait", self._wait, "")
 
-    def _kernel(self, name: str, launch: Launch, words: str) -> Ordered:
-        return Ordered(f"NCCL {name}", launch, role=Role.EXCLUSIVE, collective=(words, self._agree))
+    def _kernel(self, name: str, launch: Launch, description: str) -> OrderedKernel:
+        return OrderedKernel(
+            f"NCCL {name}", launch, hazard=Hazard.EXCLUSIVE, collective=(description, self._agree)
+        )
 
     def _wait(self, *words: int) -> None:
         if not (current := get_current_stream()).is_capturing():
-            current.wait_event(mark(self.stream))
+            current.wait_event(record_event(self.stream))
 
-    def _agree(self, words: str, number: int) -> Hashable | None:
+    def _agree(self, description: str, number: int) -> Hashable | None:
         self._wait()  # for what was started before the graph
-        party: Hashable | None = self.mpi.agree(words, number)
-        return party
+        return self.mpi.agree(description, number)

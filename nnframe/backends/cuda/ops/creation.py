@@ -1,4 +1,4 @@
-"""Counting, and random numbers."""
+"""The kernels behind `arange` and uniform random numbers."""
 
 from __future__ import annotations
 

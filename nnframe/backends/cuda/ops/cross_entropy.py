@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnframe.backends.cuda.runtime import device_assert
-from nnframe.backends.cuda.runtime.launch import KERNELS, bind, ceil_div, instance, team_for
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, ceil_div, instance, threads_per_row
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, row_major
@@ -13,10 +13,15 @@ SOURCE = "cross_entropy.cu"
 
 
 def _rows(call: Call, logits: Spec) -> tuple[int, Ints]:
-    """The number of blocks, and a `Rows` of the source."""
+    """Return the number of blocks, and the fields of cross_entropy.cu's `Rows`."""
     count, classes = logits.shape
-    team = team_for(count, classes)
-    return ceil_div(count * team, THREADS), (count, classes, team, call.attrs.ignore_index)
+    group_size = threads_per_row(count, classes)
+    return ceil_div(count * group_size, THREADS), (
+        count,
+        classes,
+        group_size,
+        call.attrs.ignore_index,
+    )
 
 
 @KERNELS.register(CROSS_ENTROPY, row_major)

@@ -1,4 +1,4 @@
-"""Ops that CuPy runs: the solvers, and users' own."""
+"""The fallback to CuPy, for the linear solvers and for custom ops."""
 
 from __future__ import annotations
 

@@ -1,10 +1,10 @@
-"""Additions, ReLUs and gates that ride on another op's kernel."""
+"""Epilogue fusion: add, ReLU and ReLU backward (the "gate") in another op's kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, filled
+from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, with_optional_words
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.op import Op
 from nnframe.core.spec import Order
@@ -15,7 +15,7 @@ _prepare: dict[Op, Prepare] = {}
 
 
 def register(op: Op, *layouts: Order | None) -> Callable[[Prepare], Prepare]:
-    """Decorate what prepares an op with any epilogue. The op alone has the empty one."""
+    """Register a function that prepares an op with any epilogue, the empty one included."""
 
     def add(prepare: Prepare) -> Prepare:
         _prepare[op] = prepare
@@ -35,7 +35,7 @@ def is_empty(epilogue: Epilogue) -> bool:
 
 
 def kernel(name: str, call: Call, epilogue: Epilogue, launch: Launch, workspace: int) -> Kernel:
-    """For a launch on (a, b, bias, addend, gate, *outputs, workspace). What is absent is 0."""
+    """Wrap a launch on (a, b, bias, addend, gate, *outputs, workspace), where 0 means absent."""
     inputs = (True, True, len(call.inputs) == 3, epilogue.add, epilogue.gate)
     present = (*inputs, *[True] * len(call.outputs), bool(workspace))
-    return Kernel(name, filled(present, launch), workspace)
+    return Kernel(name, with_optional_words(present, launch), workspace)

@@ -1,11 +1,12 @@
-// Pooling of channels-last images, V channels a thread. Gradients gather, so they need no atomics.
+// Max and sum pooling of channels-last images, and their gradients. A thread takes V channels of
+// one output. The gradients gather from the windows that cover an input, so they need no atomics.
 #include "common.cuh"
 
 struct Range {
     int64 begin, end;
 };
 
-// How `out` windows lie along `size` inputs. With kernel 0 they share the inputs out evenly.
+// The `out` windows along an axis of `size` inputs. A `kernel` of 0 means adaptive pooling.
 struct Axis {
     int64 size, out, kernel, stride, padding, dilation;
 
@@ -36,16 +37,16 @@ struct Pooling {
     NF_INLINE int64 inputs() const { return batch * height.size * width.size * packs; }
     NF_INLINE int64 outputs() const { return batch * height.out * width.out * packs; }
 
-    // Calls `visit(input, pixel)` for each tap of an output, in scan order. The members of a
-    // team share the columns out.
+    // Calls `visit(input, pixel)` for each tap of an output, in scan order. The threads of a group
+    // divide the columns among them.
     template <class Visit>
-    NF_INLINE void each_tap(int64 n, int member, int team, Visit visit) const {
-        const int64 c = peel(n, packs);
-        const Range columns = width.taps(peel(n, width.out));
-        const Range rows = height.taps(peel(n, height.out));
+    NF_INLINE void each_tap(int64 n, int rank, int group_size, Visit visit) const {
+        const int64 c = unravel(n, packs);
+        const Range columns = width.taps(unravel(n, width.out));
+        const Range rows = height.taps(unravel(n, height.out));
         for (int64 h = rows.begin; h < rows.end; h += height.dilation) {
-            const int64 first = columns.begin + member * width.dilation;
-            for (int64 w = first; w < columns.end; w += team * width.dilation) {
+            const int64 first = columns.begin + rank * width.dilation;
+            for (int64 w = first; w < columns.end; w += group_size * width.dilation) {
                 const int64 pixel = h * width.size + w;
                 visit((n * height.size * width.size + pixel) * packs + c, pixel);
             }
@@ -55,7 +56,7 @@ struct Pooling {
     // Calls `visit(output, pixel)` for each window that has an input as a tap.
     template <class Visit>
     NF_INLINE void each_window(int64 n, Visit visit) const {
-        const int64 c = peel(n, packs), w = peel(n, width.size), h = peel(n, height.size);
+        const int64 c = unravel(n, packs), w = unravel(n, width.size), h = unravel(n, height.size);
         const Range rows = height.windows(h), columns = width.windows(w);
         for (int64 row = rows.begin; row < rows.end; row++) {
             for (int64 column = columns.begin; column < columns.end; column++) {
@@ -70,20 +71,20 @@ struct Pooling {
 template <class T, int V>
 NF_INLINE Pack<T, V> narrowed(Pack<Compute<T>, V> wide, Compute<T> scale = 1) {
     Pack<T, V> result;
-    NF_LANES(i, V) result[i] = convert<T>(wide[i] * scale);
+    NF_UNROLL(i, V) result[i] = convert<T>(wide[i] * scale);
     return result;
 }
 
 template <class T, int V>
 NF_KERNEL max_pool(const Pack<T, V>* x, Pack<T, V>* y, Pack<int32, V>* index, Pooling pooling) {
-    follow();
-    NF_EACH(output, pooling.outputs()) {
+    grid_dependency_sync();
+    NF_GRID_STRIDE(output, pooling.outputs()) {
         Pack<Compute<T>, V> best;
         Pack<int32, V> where;
-        NF_LANES(i, V) best[i] = -infinity<Compute<T>>(), where[i] = -1;
+        NF_UNROLL(i, V) best[i] = -infinity<Compute<T>>(), where[i] = -1;
         pooling.each_tap(output, 0, 1, [&](int64 input, int32 pixel) {
             const Pack<T, V> taps = x[input];
-            NF_LANES(i, V) {
+            NF_UNROLL(i, V) {
                 const auto tap = widen(taps[i]);
                 if (tap > best[i] || tap != tap || where[i] < 0) best[i] = tap, where[i] = pixel;
             }
@@ -96,63 +97,64 @@ NF_KERNEL max_pool(const Pack<T, V>* x, Pack<T, V>* y, Pack<int32, V>* index, Po
 template <class T, int V>
 NF_KERNEL max_pool_grad(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T, V>* dx,
                         Pooling pooling) {
-    follow();
-    NF_EACH(input, pooling.inputs()) {
+    grid_dependency_sync();
+    NF_GRID_STRIDE(input, pooling.inputs()) {
         Pack<Compute<T>, V> sum = {};
         pooling.each_window(input, [&](int64 output, int32 pixel) {
             const Pack<T, V> grads = g[output];
             const Pack<int32, V> where = index[output];
-            NF_LANES(i, V) if (where[i] == pixel) sum[i] += widen(grads[i]);
+            NF_UNROLL(i, V) if (where[i] == pixel) sum[i] += widen(grads[i]);
         });
         dx[input] = narrowed<T, V>(sum);
     }
 }
 
-// Where each input lies in exactly one window, a thread can write that whole window.
+// The gradient if each input lies in exactly one window: a thread writes a whole window.
 template <class T, int V>
 NF_KERNEL max_unpool(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T, V>* dx,
                      Pooling pooling) {
-    follow();
-    NF_EACH(output, pooling.outputs()) {
+    grid_dependency_sync();
+    NF_GRID_STRIDE(output, pooling.outputs()) {
         const Pack<T, V> grads = g[output];
         const Pack<int32, V> where = index[output];
         pooling.each_tap(output, 0, 1, [&](int64 input, int32 pixel) {
             Pack<T, V> own;
-            NF_LANES(i, V) own[i] = where[i] == pixel ? grads[i] : T();
+            NF_UNROLL(i, V) own[i] = where[i] == pixel ? grads[i] : T();
             dx[input] = own;
         });
     }
 }
 
-// A window may be a whole image, so a team takes it, and sums carry their rounding error (Kahan).
+// A window may be a whole image, so a group of threads takes it, with Kahan summation.
 template <class T, int V>
-NF_KERNEL sum_pool(const Pack<T, V>* x, Pack<T, V>* y, Pooling pooling, double scale, int64 team) {
-    follow();
-    const int teams = THREADS / int(team), member = threadIdx.x / teams;
-    const int64 output = int64(blockIdx.x) * teams + threadIdx.x % teams;
-    Pack<Compute<T>, V> sum = {}, lost = {};
+NF_KERNEL sum_pool(const Pack<T, V>* x, Pack<T, V>* y, Pooling pooling, double scale,
+                   int64 group_size) {
+    grid_dependency_sync();
+    const int groups = THREADS / int(group_size), rank = threadIdx.x / groups;
+    const int64 output = int64(blockIdx.x) * groups + threadIdx.x % groups;
+    Pack<Compute<T>, V> sum = {}, compensation = {};
     if (output < pooling.outputs()) {
-        pooling.each_tap(output, member, team, [&](int64 input, int64) {
+        pooling.each_tap(output, rank, group_size, [&](int64 input, int64) {
             const Pack<T, V> taps = x[input];
-            NF_LANES(i, V) {
-                const auto term = widen(taps[i]) + lost[i], total = sum[i] + term;
-                lost[i] = isfinite(total) ? term - (total - sum[i]) : 0;
+            NF_UNROLL(i, V) {
+                const auto term = widen(taps[i]) + compensation[i], total = sum[i] + term;
+                compensation[i] = isfinite(total) ? term - (total - sum[i]) : 0;
                 sum[i] = total;
             }
         });
     }
-    NF_LANES(i, V) sum[i] = sum_team(sum[i], team, teams);
-    if (output < pooling.outputs() && member == 0) y[output] = narrowed<T, V>(sum, scale);
+    NF_UNROLL(i, V) sum[i] = group_sum(sum[i], group_size, groups);
+    if (output < pooling.outputs() && rank == 0) y[output] = narrowed<T, V>(sum, scale);
 }
 
 template <class T, int V>
 NF_KERNEL sum_pool_grad(const Pack<T, V>* g, Pack<T, V>* dx, Pooling pooling, double scale) {
-    follow();
-    NF_EACH(input, pooling.inputs()) {
+    grid_dependency_sync();
+    NF_GRID_STRIDE(input, pooling.inputs()) {
         Pack<Compute<T>, V> sum = {};
         pooling.each_window(input, [&](int64 output, int64) {
             const Pack<T, V> grads = g[output];
-            NF_LANES(i, V) sum[i] += widen(grads[i]);
+            NF_UNROLL(i, V) sum[i] += widen(grads[i]);
         });
         dx[input] = narrowed<T, V>(sum, scale);
     }

@@ -1,4 +1,4 @@
-"""Pooling. Unless another is named, each op has the kernel of its name."""
+"""Launches of pool.cu. An op's kernel has the op's name, unless another is given."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from nnframe.backends.cuda.runtime.launch import (
     ceil_div,
     channel_lanes,
     instance,
-    power_of_two,
+    next_power_of_two,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import channels_last
 from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
 
-TAPS_A_THREAD = 32  # a larger window's sum is shared out
-LARGEST_TEAM = 64  # leaves a block's teams enough neighbouring channels to read together
+TAPS_PER_THREAD = 32  # the sum of a larger window is divided among a group of threads
+MAX_GROUP_SIZE = 64  # leaves a block enough consecutive channels for coalesced loads
 
 
 def _packs(call: Call) -> int:
@@ -48,7 +48,7 @@ def _max_pool_grad(call: Call) -> Kernel:
     window = call.attrs
     if (
         all(map(_is_partition, window))
-        and window.height.kernel * window.width.kernel <= TAPS_A_THREAD
+        and window.height.kernel * window.width.kernel <= TAPS_PER_THREAD
     ):
         return _kernel(
             call,
@@ -63,8 +63,12 @@ def _max_pool_grad(call: Call) -> Kernel:
 def _sum_pool(call: Call) -> Kernel:
     window, scale = call.attrs
     rows, columns = (len(axis.span(0)) for axis in window)
-    team = power_of_two(min(ceil_div(rows * columns, TAPS_A_THREAD), columns, LARGEST_TEAM))
-    return _kernel(call, window, ceil_div(_packs(call) * team, THREADS), float(scale), team)
+    group_size = next_power_of_two(
+        min(ceil_div(rows * columns, TAPS_PER_THREAD), columns, MAX_GROUP_SIZE)
+    )
+    return _kernel(
+        call, window, ceil_div(_packs(call) * group_size, THREADS), float(scale), group_size
+    )
 
 
 @KERNELS.register(SUM_POOL_GRAD, channels_last)

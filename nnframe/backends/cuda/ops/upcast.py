@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from nnframe.backends.cuda.ops.elementwise.map import copies
-from nnframe.backends.cuda.runtime.launch import Launch, lay_out
+from nnframe.backends.cuda.runtime.launch import Launch, workspace_offsets
 from nnframe.core import dtypes
 from nnframe.core.spec import Spec
 
@@ -24,7 +24,7 @@ def in_float32(
     compute, nbytes = planned
     widenings = [copies([pair]) for pair in zip(operands[:-1], wide)]
     narrow = copies([(wide[-1], operands[-1])])
-    *starts, end = lay_out(*(spec.nbytes for spec in wide), nbytes)
+    *starts, end = workspace_offsets(*(spec.nbytes for spec in wide), nbytes)
 
     def launch(*words: int) -> None:
         places = [words[-1] + start for start in starts]

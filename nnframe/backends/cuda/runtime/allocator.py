@@ -1,4 +1,4 @@
-"""CuPy's memory pool as our allocator's. It keeps a cache for each stream, so reuse is safe."""
+"""The allocator of a GPU, on CuPy's memory pool. That caches for each stream, so reuse is safe."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class CupyAllocator(Allocator):
             synchronize()
 
     def to_host(self, x: Tensor) -> Tensor:
-        """Pinned memory is copied at the bus's speed, and is cached for the next step."""
+        """Copy into pinned memory, which is faster and is cached for the next step."""
         try:
             memory = Pinned(x.nbytes)
         except MemoryError:

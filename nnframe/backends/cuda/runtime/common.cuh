@@ -1,16 +1,18 @@
-// What all kernels share. It needs no CUDA header, so NVRTC alone is enough at run time.
+// Types and helpers that all kernels share. No CUDA header is included, so NVRTC alone is enough at
+// run time.
 //
-// Every kernel parameter is made of 8-byte words, and every block has THREADS threads.
+// Every kernel parameter is made of 8-byte words, and every block has THREADS threads. A "group" is
+// a power-of-two number of a block's threads that work on one output, such as a row's sum.
 #pragma once
 
 #include "scalar.h"
 
 #define NF_KERNEL __global__ __launch_bounds__(THREADS) void
 
-// Every kernel calls this before it touches memory. In a graph it may start before the kernels
-// that it depends on have wound up, and here it waits for their results.
-// No input may be __restrict__, which would let its loads move ahead of this.
-NF_INLINE void follow() {
+// Programmatic dependent launch: in a graph, a kernel may start before the kernels that it depends
+// on have finished. So every kernel calls this, which waits for them, before it touches memory. No
+// input may be __restrict__, which would let its loads move ahead of the wait.
+NF_INLINE void grid_dependency_sync() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
@@ -47,7 +49,7 @@ struct bfloat16 {
     }
 };
 
-// An element in the type that arithmetic on it runs in.
+// Converts an element to its compute type.
 template <class T>
 NF_INLINE int64 widen(T x) { return x; }
 NF_INLINE float widen(float x) { return x; }
@@ -80,7 +82,7 @@ NF_INLINE To convert(From x) {
     }
 }
 
-// An immediate, which is a float64 or an int64.
+// Decodes a scalar that is passed by value, as the bits of a float64 or an int64.
 template <class T>
 NF_INLINE T from_word(uint64 word) {
     return same<T, double> ? T(__longlong_as_double(word)) : T(word);
@@ -89,7 +91,7 @@ NF_INLINE T from_word(uint64 word) {
 template <class T>
 NF_INLINE T infinity() { return T(__uint_as_float(0x7f800000)); }
 
-// V neighbouring elements, which move in accesses of up to 16 bytes.
+// V consecutive elements, which are loaded and stored in vectors of up to 16 bytes.
 template <class T, int V>
 struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
     T lanes[V];
@@ -97,46 +99,47 @@ struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
     NF_INLINE const T& operator[](int i) const { return lanes[i]; }
 };
 
-#define NF_LANES(i, V) _Pragma("unroll") for (int i = 0; i < V; i++)
+#define NF_UNROLL(i, V) _Pragma("unroll") for (int i = 0; i < V; i++)
 
 template <class T, int V>
 NF_INLINE Pack<T, V> operator+(Pack<T, V> a, Pack<T, V> b) {
-    NF_LANES(i, V) a[i] = a[i] + b[i];
+    NF_UNROLL(i, V) a[i] = a[i] + b[i];
     return a;
 }
 
 NF_INLINE int64 thread_index() { return int64(blockIdx.x) * THREADS + threadIdx.x; }
 
-// Deals `count` items out to the threads of a grid of any size.
-#define NF_EACH(i, count) \
+// A grid-stride loop over `count` items.
+#define NF_GRID_STRIDE(i, count) \
     for (int64 i = thread_index(), end_ = (count); i < end_; i += int64(gridDim.x) * THREADS)
 
-// Takes the innermost coordinate off a flat position.
-NF_INLINE int64 peel(int64& position, int64 size) {
+// Returns `position % size` and leaves `position / size` in `position`.
+NF_INLINE int64 unravel(int64& position, int64 size) {
     int64 outer = uint64(position) / uint64(size), inner = position - outer * size;
     position = outer;
     return inner;
 }
 
-// The value held by the thread of this warp whose index differs in one bit.
+// Returns the value of the lane whose index differs from this one's in `bit`.
 template <class T>
-NF_INLINE T exchange(T value, int bit) {
+NF_INLINE T shuffle_xor(T value, int bit) {
     uint32 words[sizeof(T) / 4];
     memcpy(words, &value, sizeof value);
-    NF_LANES(i, sizeof(T) / 4) words[i] = __shfl_xor_sync(~0u, words[i], bit);
+    NF_UNROLL(i, sizeof(T) / 4) words[i] = __shfl_xor_sync(~0u, words[i], bit);
     memcpy(&value, words, sizeof value);
     return value;
 }
 
-// Merges, in a fixed order, the values of teams of `size` threads that stand `step` apart; both
-// are powers of two. The whole block must call it, and each thread gets its team's result.
+// A deterministic all-reduce within groups of `size` threads whose indices are `step` apart; both
+// are powers of two. It uses warp shuffles, and shared memory across warps. The whole block must
+// call it.
 template <class T, class Merge>
-NF_INLINE T merge_team(T value, int size, int step, Merge merge) {
+NF_INLINE T group_reduce(T value, int size, int step, Merge merge) {
     const int span = size * step;
-    for (; step < min(span, 32); step *= 2) value = merge(value, exchange(value, step));
+    for (; step < min(span, 32); step *= 2) value = merge(value, shuffle_xor(value, step));
     if (step >= span) return value;
 
-    // Of the threads in a warp that now agree, the first speaks for all.
+    // The first of a group's threads in each warp stores that warp's result.
     __shared__ T table[THREADS];
     const int first = threadIdx.x & ~(span - span / size);
     __syncthreads();
@@ -148,12 +151,13 @@ NF_INLINE T merge_team(T value, int size, int step, Merge merge) {
 }
 
 template <class T>
-NF_INLINE T sum_team(T value, int size, int step = 1) {
-    return merge_team(value, size, step, [](T a, T b) { return a + b; });
+NF_INLINE T group_sum(T value, int size, int step = 1) {
+    return group_reduce(value, size, step, [](T a, T b) { return a + b; });
 }
 
-// The first bad index on a device. The report lies in host memory, so that looking costs no copy.
-struct Fault {
+// Records a device's first bad index or failed assertion. The report lies in pinned host memory, so
+// the host checks it without a copy.
+struct AssertFlag {
     struct Report {
         int64 op, index, size;
     };

@@ -15,7 +15,7 @@ from nnframe.backends.cuda.runtime.device import (
     current_device,
     get_current_stream,
 )
-from nnframe.backends.cuda.runtime.launch import declare, overlapping
+from nnframe.backends.cuda.runtime.launch import declare, programmatic_launch
 from nnframe.backends.cuda.runtime.library import Resource
 
 # From cuda.h.
@@ -39,8 +39,8 @@ class Task(NamedTuple):
     after: Iterable[int]  # earlier tasks
 
 
-def _direct(tasks: Sequence[Task]) -> list[list[int]]:
-    """What each task waits for, less all that it waits for anyway. Each edge costs time."""
+def _transitive_reduction(tasks: Sequence[Task]) -> list[list[int]]:
+    """Return each task's dependencies without those that others imply, as each edge costs time."""
     ancestors: list[int] = []  # a bit for each task
     direct: list[list[int]] = []
     for task in tasks:
@@ -66,20 +66,20 @@ def _last_nodes(stream: int) -> list[int]:
 
 
 class Graph:
-    """Tasks as one launch. Making it runs nothing.
+    """A CUDA graph of tasks. Capturing it runs nothing.
 
-    All are captured on one stream, whose dependencies are replaced before each. Libraries see
-    nothing but that stream, and the graph still has its branches.
+    All tasks are captured on one stream, whose dependencies are replaced before each. So libraries
+    see only that stream, and the graph still has parallel branches.
     """
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._ends: list[list[int]] = []
         stream, current = _capture_stream(current_device()), get_current_stream()
-        with capture_lock, overlapping():
+        with capture_lock, programmatic_launch():
             _begin(stream.ptr, CU_STREAM_CAPTURE_MODE_RELAXED)
             try:
                 stream.use()
-                for task, after in zip(tasks, _direct(tasks)):
+                for task, after in zip(tasks, _transitive_reduction(tasks)):
                     self._wait_for(stream.ptr, after)
                     task.run()
                     self._ends.append(_last_nodes(stream.ptr))
@@ -99,9 +99,10 @@ class Graph:
         _launch(self._executable.address, stream)
 
     def patcher(self, task: int, words: Sequence[int]) -> Callable[[list[int]], None]:
-        """What replaces the first words of a task, which is one kernel with these as its parameter.
+        """Return a function that replaces the first words of a task's parameter.
 
-        Launches that are already queued keep the old ones.
+        The task must be one kernel, whose only parameter is `words`. Launches that are already
+        queued keep the old values.
         """
         (node,), executable, current = self._ends[task], self._executable, list(words)
         description = (c_void_p * 9)()  # a CUDA_KERNEL_NODE_PARAMS

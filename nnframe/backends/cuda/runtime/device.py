@@ -28,7 +28,7 @@ _driver = library.find_driver()
 
 
 class _Thread(threading.local):
-    # While the user's device has no context: the device that is current in its stead, and itself.
+    # Maps the current device to the user's, while that has no context and so is not made current.
     deferred: dict[int, int] = {}
 
 
@@ -36,7 +36,7 @@ _thread = _Thread()
 
 
 def has_context(index: int) -> bool:
-    """Whether this process uses a GPU. A context takes some hundreds of megabytes of it."""
+    """Return whether this process has a context on a GPU, which takes hundreds of megabytes."""
     active = ctypes.c_int()
     _driver.cuDevicePrimaryCtxGetState(index, ctypes.byref(ctypes.c_uint()), ctypes.byref(active))
     return bool(active.value)
@@ -68,7 +68,8 @@ def device_in_use() -> int:
 class on_device:
     """Makes a GPU the current one inside a `with` block.
 
-    Going back to a GPU would make a context there. So if it has none, the way back is only noted.
+    Switching back would create a context on the previous GPU. If that has none, the switch is
+    deferred.
     """
 
     def __init__(self, index: int | None) -> None:
@@ -90,13 +91,13 @@ def properties(index: int) -> dict[str, Any]:
     return dict(api.getDeviceProperties(index))
 
 
-def processors() -> int:
-    """The current device's number of multiprocessors."""
+def sm_count() -> int:
+    """Return the current device's number of streaming multiprocessors (SMs)."""
     return int(properties(current_device())["multiProcessorCount"])
 
 
 def capability() -> int:
-    """The current device's compute capability, as in 90 for 9.0."""
+    """Return the current device's compute capability, as in 90 for 9.0."""
     card = properties(current_device())
     return int(card["major"] * 10 + card["minor"])
 
@@ -106,15 +107,15 @@ def synchronize() -> None:
         api.deviceSynchronize()
 
 
-def mark(stream: Stream) -> Event:
-    """An event after the work that is now in a stream of the current device."""
+def record_event(stream: Stream) -> Event:
+    """Record an event after the work that is now in a stream of the current device."""
     return stream.record(Event(disable_timing=True))
 
 
-def hold(memory: object, stream: Stream) -> None:
+def keep_alive(memory: object, stream: Stream) -> None:
     """Keep memory from its allocator until the work that is now in `stream` is done."""
     release_finished()
-    _held.append((mark(stream), memory))
+    _held.append((record_event(stream), memory))
 
 
 def release_finished() -> None:
@@ -124,8 +125,8 @@ def release_finished() -> None:
         _held.appendleft(oldest)
 
 
-class Lent:
-    """Stands in for the owner of device memory that another stream uses too."""
+class CrossStreamOwner:
+    """Wraps the owner of memory that another stream uses, and frees it after that stream's work."""
 
     def __init__(self, owner: object, index: int, stream: Stream) -> None:
         self.owner, self.index, self.stream = owner, index, stream
@@ -133,7 +134,7 @@ class Lent:
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not finalizing():
             with on_device(self.index):
-                hold(self.owner, self.stream)
+                keep_alive(self.owner, self.stream)
 
 
 def empty_cache() -> None:

@@ -1,6 +1,6 @@
-"""Bad indices and failed assertions.
+"""Device-side assertions, which include bounds checks.
 
-A kernel cannot raise, so it leaves a report, and the next read raises it.
+A kernel cannot raise, so it sets a flag and writes a report, which the next read raises.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ _causes: list[str | Failure] = []
 _lock = threading.Lock()
 
 
-class _Fault:
-    """The current device's `Fault` of common.cuh, and the report that it points to."""
+class _AssertFlag:
+    """The current device's `AssertFlag` of common.cuh, and the report that it points to."""
 
     def __init__(self) -> None:
         self.host = cupy.cuda.alloc_pinned_memory(3 * 8)
@@ -37,21 +37,21 @@ class _Fault:
         self.clear()
 
     def clear(self) -> None:
-        lowered = (ctypes.c_uint64 * 2)(0, self.host.ptr)
-        api.memcpy(self.device.ptr, ctypes.addressof(lowered), 2 * 8, api.memcpyHostToDevice)
+        cleared = (ctypes.c_uint64 * 2)(0, self.host.ptr)
+        api.memcpy(self.device.ptr, ctypes.addressof(cleared), 2 * 8, api.memcpyHostToDevice)
         synchronize()
         self.report[0] = 0
 
 
-_faults: dict[int, _Fault] = {}
+_flags: dict[int, _AssertFlag] = {}
 
 
 def address() -> int:
-    """Where the current device's kernels find its `Fault`."""
+    """Return the address of the current device's `AssertFlag`."""
     with _lock:
-        if (index := current_device()) not in _faults:
-            _faults[index] = _Fault()
-    return int(_faults[index].device.ptr)
+        if (index := current_device()) not in _flags:
+            _flags[index] = _AssertFlag()
+    return int(_flags[index].device.ptr)
 
 
 def code(cause: str | Failure) -> int:
@@ -63,15 +63,15 @@ def code(cause: str | Failure) -> int:
 
 
 def check(index: int) -> None:
-    """After a wait for a device: raise the error that it has met, if any, and forget it."""
+    """Raise and clear a device's pending error, if any. The caller has waited for the device."""
     release_finished()
-    fault = _faults.get(index)
-    if fault is None or not fault.report[0]:
+    flag = _flags.get(index)
+    if flag is None or not flag.report[0]:
         return
     with on_device(index):
         synchronize()  # updates still queued on other streams must find the flag set
-        op, value, size = fault.report
-        fault.clear()
+        op, value, size = flag.report
+        flag.clear()
     cause = _causes[op - 1]
     raise bad_index(cause, value, size) if isinstance(cause, str) else cause.error()
 

@@ -1,8 +1,8 @@
-"""A stretch of launches as one CUDA graph.
+"""A sequence of launches as CUDA graphs, cached by the addresses of their operands.
 
 A graph has its addresses built in. Allocators mostly cycle through a few, so a few graphs are kept.
-Arguments and results that outrun those are staged: the graph works on a buffer of ours, and its
-first and last nodes, which are patched at each call, copy in and out.
+Arguments and results that take more addresses than that are staged: the graph works on a static
+buffer, and its first and last nodes, which are patched at each call, copy in and out.
 """
 
 from __future__ import annotations
@@ -17,88 +17,92 @@ from operator import itemgetter
 
 from nnframe.backends.common.allocator import Allocator
 from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
-from nnframe.backends.cuda.runtime.device import get_current_stream, mark
+from nnframe.backends.cuda.runtime.device import get_current_stream, record_event
 from nnframe.backends.cuda.runtime.launch import bind, blocks_for, ceil_div, instance
 from nnframe.core.backend import DynamicAddress, Kernel, Launch, Memory, one_by_one
 
-MOST_GRAPHS = 4  # sets of addresses that a chain remembers
-REGIONS = 16  # of one copying node
+MAX_GRAPHS = 4  # sets of addresses that a cache remembers
+MAX_REGIONS = 16  # of one staging copy
 ALIGNMENT = 256
 
 
-class Role(Enum):
-    """What a kernel shares with others, beside its operands."""
+class Hazard(Enum):
+    """A dependency between kernels that their operands do not show."""
 
-    RAISES = auto()  # may set the flag of a bad index
-    GUARDED = auto()  # writes nothing once that flag is set
-    EXCLUSIVE = auto()  # needs the whole GPU, a library's handle, or the line to other ranks
+    SETS_ASSERT_FLAG = auto()  # on a bad index or a failed assertion
+    READS_ASSERT_FLAG = auto()  # writes nothing once that flag is set
+    EXCLUSIVE = auto()  # needs the whole GPU, a library's handle, or the communicator
 
 
-# Shows the other ranks what is about to run, and a number for its graph. If all are about to run
-# the same as a graph, it gives something that stands for all their numbers.
+# Sends the other ranks a description of what is about to run, and the id of its graph. If all are
+# about to run the same collectives in a graph, it returns a key for all their ids.
 Agree = Callable[[str, int], Hashable | None]
 
 
 @dataclass(frozen=True, slots=True)
-class Ordered(Kernel):
-    role: Role | None = None
-    collective: tuple[str, Agree] | None = None  # in words that are the same on all ranks
+class OrderedKernel(Kernel):
+    hazard: Hazard | None = None
+    collective: tuple[str, Agree] | None = None  # described alike on all ranks
 
 
-_CONFLICTS = {Role.RAISES: Role.GUARDED, Role.GUARDED: Role.RAISES, Role.EXCLUSIVE: Role.EXCLUSIVE}
+_CONFLICTS = {
+    Hazard.SETS_ASSERT_FLAG: Hazard.READS_ASSERT_FLAG,
+    Hazard.READS_ASSERT_FLAG: Hazard.SETS_ASSERT_FLAG,
+    Hazard.EXCLUSIVE: Hazard.EXCLUSIVE,
+}
 
 
 def dependencies(launches: Sequence[Launch]) -> Iterator[list[int]]:
-    """What each launch waits for: the compiler's list, and what its role adds."""
-    earlier: dict[Role, list[int]] = {role: [] for role in Role}
+    """Yield the earlier launches that each one waits for: the compiler's list, and its hazard's."""
+    earlier: dict[Hazard, list[int]] = {hazard: [] for hazard in Hazard}
     for i, (kernel, _, after) in enumerate(launches):
-        if isinstance(kernel, Ordered) and kernel.role:
-            yield [*after, *earlier[_CONFLICTS[kernel.role]]]
-            earlier[kernel.role].append(i)
+        if isinstance(kernel, OrderedKernel) and kernel.hazard:
+            yield [*after, *earlier[_CONFLICTS[kernel.hazard]]]
+            earlier[kernel.hazard].append(i)
         else:
             yield list(after)
 
 
-class _Copies:
-    """One node that copies regions between their addresses of the moment and their buffers."""
+class _StagingCopy:
+    """A graph node that copies regions between their current addresses and their static buffers."""
 
     def __init__(
-        self, regions: Sequence[DynamicAddress], homes: dict[int, int], inward: bool
+        self, regions: Sequence[DynamicAddress], buffers: dict[int, int], inward: bool
     ) -> None:
         self.slots = {region.slot for region in regions}
-        self._ends = [(r.slot, r.start, homes[r.slot] + r.start) for r in regions]
+        self._ends = [(r.slot, r.start, buffers[r.slot] + r.start) for r in regions]
         self._inward = inward
-        unused = [0, 0] * (REGIONS - len(regions))
+        unused = [0, 0] * (MAX_REGIONS - len(regions))
         extents: list[int] = []
         blocks = 0
         for region in regions:
             blocks += blocks_for(ceil_div(region.stop - region.start, 16))
             extents += (blocks, region.stop - region.start)
-        function = instance("staging_copy.cu", "stage", REGIONS)
+        function = instance("staging_copy.cu", "stage", MAX_REGIONS)
         self.constants = (*unused, *extents, *unused)
         self.launch = bind(function, blocks, 2 * len(regions), *self.constants)
 
     def words(self, addresses: list[int]) -> list[int]:
         words: list[int] = []
         for slot, start, buffer in self._ends:
-            theirs = addresses[slot] + start
-            words += (theirs, buffer) if self._inward else (buffer, theirs)
+            actual = addresses[slot] + start
+            words += (actual, buffer) if self._inward else (buffer, actual)
         return words
 
 
-class _Captured:
+class _CapturedGraph:
     """The graph for one set of addresses, apart from those of the staged regions."""
 
     def __init__(
         self, launches: Sequence[Launch], staged: dict[DynamicAddress, int], addresses: list[int]
     ) -> None:
-        homes = {region.slot: home for region, home in staged.items()}
+        buffers = {region.slot: buffer for region, buffer in staged.items()}
 
-        def copies(regions: list[DynamicAddress], inward: bool) -> list[_Copies]:
-            starts = range(0, len(regions), REGIONS)
-            return [_Copies(regions[i : i + REGIONS], homes, inward) for i in starts]
+        def copies(regions: list[DynamicAddress], inward: bool) -> list[_StagingCopy]:
+            starts = range(0, len(regions), MAX_REGIONS)
+            return [_StagingCopy(regions[i : i + MAX_REGIONS], buffers, inward) for i in starts]
 
-        def copying(node: _Copies, after: Sequence[int]) -> Task:
+        def copying(node: _StagingCopy, after: Sequence[int]) -> Task:
             return Task(partial(node.launch, *node.words(addresses)), after)
 
         inward = copies([region for region in staged if region.read], True)
@@ -106,7 +110,7 @@ class _Captured:
         tasks = [copying(node, ()) for node in inward]
         touched = [{slot for slot, _ in step.words} for step in launches]
         for step, after, slots in zip(launches, dependencies(launches), touched):
-            words = [homes.get(slot, addresses[slot]) + offset for slot, offset in step.words]
+            words = [buffers.get(slot, addresses[slot]) + offset for slot, offset in step.words]
             needed = [i for i, node in enumerate(inward) if node.slots & slots]
             needed += [len(inward) + i for i in after]
             tasks.append(Task(partial(step.kernel.launch, *words), needed))
@@ -115,10 +119,10 @@ class _Captured:
             tasks.append(copying(node, [*range(len(inward)), *users]))
 
         self._graph = Graph(tasks)
-        places = (*range(len(inward)), *range(len(tasks) - len(outward), len(tasks)))
+        positions = (*range(len(inward)), *range(len(tasks) - len(outward), len(tasks)))
         self._patches = [
-            (node.words, self._graph.patcher(place, [*node.words(addresses), *node.constants]))
-            for node, place in zip(inward + outward, places)
+            (node.words, self._graph.patcher(position, [*node.words(addresses), *node.constants]))
+            for node, position in zip(inward + outward, positions)
         ]
 
     def run(self, addresses: list[int], stream: int) -> None:
@@ -127,10 +131,11 @@ class _Captured:
         self._graph.launch(stream)
 
 
-class _Joint:
-    """Stands for a graph with collectives, which NCCL needs all ranks to capture and run together.
+class _CollectiveGraph:
+    """A graph with collectives, which NCCL needs all ranks to capture and launch together.
 
-    So it is captured for each combination with the others', and unused if one of them has none.
+    So it is captured once for each combination with the other ranks' graphs. If a rank has none,
+    the launches run one by one.
     """
 
     _numbers = count(1)
@@ -140,55 +145,59 @@ class _Joint:
     ) -> None:
         words, (self._agree, *_) = zip(*_collectives(launches))
         self._words, self._one_by_one = "\n".join(words), one_by_one(launches)
-        self._capture = partial(_Captured, launches, dict(staged))
+        self._capture = partial(_CapturedGraph, launches, dict(staged))
         self._renew()
 
     def _renew(self) -> None:
-        """With a new number, no rank can take one of its graphs to have a partner here."""
+        """Drop the graphs and take a new id, so that no other rank counts on one of them."""
         self._number = next(self._numbers)
-        self._graphs: dict[Hashable, _Captured] = {}
+        self._graphs: dict[Hashable, _CapturedGraph] = {}
 
     def run(self, addresses: list[int], stream: int) -> None:
-        if (party := self._agree(self._words, self._number)) is None:
+        if (graph_ids := self._agree(self._words, self._number)) is None:
             self._one_by_one(addresses)
             return
-        if party not in self._graphs:
-            self._graphs[party] = self._capture(addresses)
-        self._graphs[party].run(addresses, stream)
-        if len(self._graphs) > MOST_GRAPHS**2:
+        if graph_ids not in self._graphs:
+            self._graphs[graph_ids] = self._capture(addresses)
+        self._graphs[graph_ids].run(addresses, stream)
+        if len(self._graphs) > MAX_GRAPHS**2:
             self._renew()
 
 
 def _collectives(launches: Sequence[Launch]) -> list[tuple[str, Agree]]:
     kernels = (step.kernel for step in launches)
-    return [each.collective for each in kernels if isinstance(each, Ordered) and each.collective]
+    return [
+        each.collective for each in kernels if isinstance(each, OrderedKernel) and each.collective
+    ]
 
 
-class Chain:
-    """Runs launch by launch on new addresses, and as a graph once they come a second time.
+class GraphCache:
+    """Runs launches one by one on new addresses, and as a graph once those come a second time.
 
-    So libraries set themselves up outside a capture, and what runs once is never captured.
+    So libraries initialise themselves outside a capture, and what runs once is never captured.
     """
 
     def __init__(
-        self, launches: Sequence[Launch], moving: Sequence[DynamicAddress], allocator: Allocator
+        self, launches: Sequence[Launch], dynamic: Sequence[DynamicAddress], allocator: Allocator
     ) -> None:
         self._launches, self._allocator = launches, allocator
         self._one_by_one = one_by_one(launches)
-        self._kind: type[_Captured | _Joint] = _Joint if _collectives(launches) else _Captured
+        self._kind: type[_CapturedGraph | _CollectiveGraph] = (
+            _CollectiveGraph if _collectives(launches) else _CapturedGraph
+        )
         self._slots = {slot for step in launches for slot, _ in step.words}
-        self._moving = [r for r in moving if r.slot in self._slots and r.stop > r.start]
+        self._dynamic = [r for r in dynamic if r.slot in self._slots and r.stop > r.start]
         self._staged: dict[DynamicAddress, int] = {}  # the address that stands in for the slot's
         self._buffers: list[Memory] = []
         self._key = itemgetter(-1, *self._slots)
-        self._graphs: dict[object, _Captured | _Joint | None] = {}
+        self._graphs: dict[object, _CapturedGraph | _CollectiveGraph | None] = {}
         self._last_miss: list[int] = []
         self._stream, self._changed_streams = get_current_stream(), False
 
     def __call__(self, addresses: list[int]) -> None:
         stream = get_current_stream()
         if stream.ptr != self._stream.ptr:  # the last call may still be using the arena
-            stream.wait_event(mark(self._stream))
+            stream.wait_event(record_event(self._stream))
             self._stream, self._changed_streams = stream, True
         graph = self._graphs.get(self._key(addresses)) or self._miss(addresses)
         if graph:
@@ -196,10 +205,10 @@ class Chain:
         else:
             self._one_by_one(addresses)
 
-    def _miss(self, addresses: list[int]) -> _Captured | _Joint | None:
+    def _miss(self, addresses: list[int]) -> _CapturedGraph | _CollectiveGraph | None:
         last, self._last_miss = self._last_miss, list(addresses)
-        if self._key(addresses) not in self._graphs and len(self._graphs) >= MOST_GRAPHS:
-            if moved := [r for r in self._moving if addresses[r.slot] != last[r.slot]]:
+        if self._key(addresses) not in self._graphs and len(self._graphs) >= MAX_GRAPHS:
+            if moved := [r for r in self._dynamic if addresses[r.slot] != last[r.slot]]:
                 self._stage(moved)
                 self._graphs = {self._key(last): None}
             else:
@@ -215,11 +224,11 @@ class Chain:
             start = region.start // ALIGNMENT * ALIGNMENT
             self._buffers.append(self._allocator.allocate(region.stop - start))
             self._staged[region] = self._buffers[-1].ptr - start
-            self._moving.remove(region)
+            self._dynamic.remove(region)
             self._slots.remove(region.slot)
         self._key = itemgetter(-1, *self._slots)
 
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        """The arena and the buffers go back to the pools of the streams that allocated them."""
+        """Wait for the last stream, as memory returns to the pool of the one that allocated it."""
         if self._changed_streams and not finalizing():
             self._stream.synchronize()

@@ -1,4 +1,4 @@
-"""Other libraries' arrays on a GPU, in and out without a copy."""
+"""Zero-copy exchange of GPU arrays with other libraries."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def as_cupy(owner: object, address: int, spec: Spec) -> Any:
 
 
 def as_array(owner: object, address: int, spec: Spec) -> Any:
-    """On the current device, and without waiting for it."""
+    """Wrap memory of the current device in a CuPy array, without waiting for the device."""
     if not spec.numel:
         return cupy.empty(spec.shape, spec.dtype.numpy)
     memory = cupy.cuda.UnownedMemory(address, spec.nbytes, owner, spec.device.index or 0)
@@ -34,7 +34,7 @@ def as_array(owner: object, address: int, spec: Spec) -> Any:
 
 
 def _imported(array: Any) -> Any:
-    """Either protocol makes the current stream wait for the producer's."""
+    """Import an array by DLPack or the CUDA array interface, which order it after its producer."""
     if isinstance(array, cupy.ndarray):
         return array
     if not hasattr(array, "__dlpack_device__"):

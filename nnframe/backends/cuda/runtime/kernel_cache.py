@@ -20,7 +20,7 @@ def _digest(data: bytes) -> str:
 
 
 def cached(key: object, make: Callable[[], bytes]) -> bytes:
-    """The entry under `repr(key)`, made and stored if it is missing or damaged."""
+    """Return the entry under `repr(key)`, made and stored if it is missing or damaged."""
     path = _folder() / _digest(repr(key).encode())
     with suppress(OSError):
         checksum, _, entry = path.read_bytes().partition(b"\0")

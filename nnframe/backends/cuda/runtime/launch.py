@@ -1,4 +1,4 @@
-"""Launching our own kernels, with all that is known in advance packed in advance."""
+"""Kernel launches through the driver, with their constant parameters packed in advance."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from nnframe.backends.cuda.runtime.device import (
     capability,
     current_device,
     get_current_stream,
-    processors,
+    sm_count,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Kernels
@@ -68,8 +68,8 @@ _scratch = _Scratch()
 
 
 @contextmanager
-def overlapping() -> Iterator[None]:
-    """Let this thread's kernels start before their predecessors end; see `follow` in common.cuh."""
+def programmatic_launch() -> Iterator[None]:
+    """Enable programmatic dependent launch in this thread; see common.cuh."""
     attribute = (ctypes.c_int64 * 9)(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
     possible = capability() >= 90 and api.driverGetVersion() >= 12030
     _scratch.attributes = struct.pack("2Q", ctypes.addressof(attribute), possible)
@@ -101,12 +101,12 @@ def _function(index: int, source: str, kernel: str, options: tuple[str, ...]) ->
 
 
 def compiled(source: str, kernel: str, *options: str) -> Function:
-    """A kernel for the current device."""
+    """Start compiling a kernel for the current device, unless that has been done."""
     return _function(current_device(), source, kernel, options)
 
 
 def instance(file: str, template: str, *arguments: object) -> Function:
-    """A kernel from a file. The template's arguments are dtypes, numbers, flags or C++."""
+    """Instantiate a kernel template of a file, with dtypes, numbers, flags or C++ as arguments."""
     names = ", ".join(_spelled(argument) for argument in arguments)
     return compiled(nvrtc.read(file), f"{template}<{names}>" if arguments else template)
 
@@ -117,10 +117,11 @@ def _spelled(argument: object) -> str:
     return str(getattr(argument, "name", argument))
 
 
-class Together(NamedTuple):
-    """What a kernel needs whose blocks work together.
+class CooperativeLaunch(NamedTuple):
+    """The shared memory and the attribute of a cluster launch or a cooperative launch.
 
-    It never starts early, and has one parameter: a graph takes no packed ones for it.
+    Such a kernel never uses programmatic dependent launch. It must have a single parameter, as a
+    graph takes no packed parameter buffer for it.
     """
 
     shared_bytes: int = 0
@@ -133,19 +134,23 @@ class Together(NamedTuple):
         return struct.pack("2Q", ctypes.addressof(self.attribute), 1) if self.attribute else b""
 
 
-_APART = Together()
+_INDEPENDENT = CooperativeLaunch()
 
 
 def bind(
-    function: Function, blocks: int, words: int, *constants: float, together: Together = _APART
+    function: Function,
+    blocks: int,
+    words: int,
+    *constants: float,
+    cooperative: CooperativeLaunch = _INDEPENDENT,
 ) -> Launch:
-    """A launch on the current stream that passes its `words` arguments and then the constants.
+    """Return a launch on the current stream that passes `words` arguments and then `constants`.
 
     Each constant becomes an int64 or a float64, and structs are given member by member.
     """
     letters = "".join("d" if isinstance(value, float) else "q" for value in constants)
     tail = struct.pack(letters, *constants)
-    geometry = together.geometry(blocks)
+    geometry = cooperative.geometry(blocks)
     size = 8 * words + len(tail)
     pack = struct.Struct(f"32sQ16sQ{words}Q{len(tail)}s").pack_into
 
@@ -155,17 +160,17 @@ def bind(
         pack(buffer, 0, geometry, stream, _scratch.attributes, size, *arguments, tail)
         _launch_kernel(config, function.address, None, extra)
 
-    def launch_together(*arguments: int) -> None:
+    def launch_cooperative(*arguments: int) -> None:
         buffer, config, _ = _scratch.parts
         stream = get_current_stream().ptr
-        pack(buffer, 0, geometry, stream, together.attributes(), size, *arguments, tail)
+        pack(buffer, 0, geometry, stream, cooperative.attributes(), size, *arguments, tail)
         _launch_kernel(config, function.address, _scratch.single, None)
 
-    return launch if together is _APART else launch_together
+    return launch if cooperative is _INDEPENDENT else launch_cooperative
 
 
-def filled(present: Sequence[bool], launch: Launch) -> Launch:
-    """A launch on the words that are present, for one that takes 0 for the others."""
+def with_optional_words(present: Sequence[bool], launch: Launch) -> Launch:
+    """Wrap a launch that takes 0 for absent operands in one that takes only those `present`."""
     pick = itemgetter(*(sum(present[:i]) if there else -1 for i, there in enumerate(present)))
     return lambda *words: launch(*pick((*words, 0)))
 
@@ -174,29 +179,29 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def power_of_two(n: int) -> int:
-    """The smallest that is at least `n`."""
+def next_power_of_two(n: int) -> int:
+    """Return the smallest power of two that is at least `n`."""
     return 1 << (n - 1).bit_length()
 
 
 def blocks_for(items: int) -> int:
-    """The grid for a kernel that deals items out to its threads. A large one loops."""
-    return min(ceil_div(items, THREADS), 32 * processors())
+    """Return the number of blocks for a grid-stride loop over `items`."""
+    return min(ceil_div(items, THREADS), 32 * sm_count())
 
 
-def team_for(rows: int, length: int) -> int:
-    """How many threads share a row. Merging costs time, so a full GPU gets smaller teams."""
-    each = 16 if rows * length >= 16 * 4 * THREADS * processors() else 4
-    return min(power_of_two(ceil_div(length, each)), THREADS)
+def threads_per_row(rows: int, length: int) -> int:
+    """Return how many threads share a row: fewer on a full GPU, as merging them costs time."""
+    each = 16 if rows * length >= 16 * 4 * THREADS * sm_count() else 4
+    return min(next_power_of_two(ceil_div(length, each)), THREADS)
 
 
 def channel_lanes(x: Spec) -> int:
-    """How many channels a thread takes at a time: 16 bytes or more, if they divide evenly."""
+    """Return how many channels a thread takes at once: 16 bytes or more, if they divide evenly."""
     return next(n for n in (max(16 // x.dtype.itemsize, 4), 4, 1) if x.shape[1] % n == 0)
 
 
-def lay_out(*sizes: int) -> list[int]:
-    """Where regions of these sizes start in one workspace, and where it ends."""
+def workspace_offsets(*sizes: int) -> list[int]:
+    """Return the offsets of regions of these sizes in one workspace, followed by its size."""
     starts = [0]
     for size in sizes:
         starts.append(starts[-1] + ceil_div(size, 256) * 256)  # as the libraries want theirs

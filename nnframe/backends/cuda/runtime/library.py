@@ -82,7 +82,7 @@ def find_driver() -> ctypes.CDLL:
 
 
 def declarer(library: ctypes.CDLL, explain: Callable[[int], str]) -> Callable[[str, str], Any]:
-    """What declares a library's functions, so that a failure raises.
+    """Return a function that declares a library's functions, so that a failing status raises.
 
     A signature has a letter for each argument: p a pointer, i an int, l 64 bits, f a float.
     """

@@ -51,7 +51,7 @@ def read(name: str) -> str:
 
 
 def _with_headers(source: str, seen: set[str]) -> str:
-    """One text, so that a change to a header changes the cache's key. Each is included once."""
+    """Inline each header once, so that a change to one changes the cache's key."""
 
     def header(match: re.Match[str]) -> str:
         is_new = match[1] not in seen
@@ -62,7 +62,7 @@ def _with_headers(source: str, seen: set[str]) -> str:
 
 
 def build(source: str, kernel: str, arch: int, *options: str) -> tuple[bytes, bytes]:
-    """The symbol and the code of `kernel`, which may name an instance of a template."""
+    """Return the symbol and the code of `kernel`, which may name an instance of a template."""
     source = _with_headers(source, set())
     options = (*options, "-std=c++17", "-default-device", f"-DTHREADS={THREADS}", _target(arch))
     key = (source, kernel, options, version())
@@ -72,7 +72,7 @@ def build(source: str, kernel: str, arch: int, *options: str) -> tuple[bytes, by
 
 
 def start(source: str, kernel: str, arch: int, *options: str) -> Callable[[], tuple[bytes, bytes]]:
-    """Begin a `build` in another thread, and return what waits for it."""
+    """Begin a `build` in another thread, and return a function that waits for its result."""
     try:
         return _compilers.submit(build, source, kernel, arch, *options).result
     except RuntimeError:  # no thread starts once the main one has ended
@@ -81,7 +81,7 @@ def start(source: str, kernel: str, arch: int, *options: str) -> Callable[[], tu
 
 @cache
 def _target(arch: int) -> str:
-    """A GPU that is newer than NVRTC gets PTX, which its driver translates."""
+    """Return the -arch option. A GPU newer than NVRTC gets PTX, which its driver translates."""
     newest = max(architectures())
     return f"-arch=sm_{arch}" if arch <= newest else f"-arch=compute_{newest}"
 

@@ -1,4 +1,5 @@
-// Copies of several regions of memory, whose alignment is not known in advance.
+// Copies up to N regions in one launch, each with its own range of blocks. Their alignment is not
+// known in advance, so the width of the accesses (16, 4 or 1 bytes) is chosen at run time.
 #include "common.cuh"
 
 template <int N>
@@ -21,7 +22,7 @@ NF_INLINE void copy(const uint8* source, uint8* target, int64 bytes, int64 first
 
 template <int N>
 NF_KERNEL stage(const __grid_constant__ Regions<N> regions) {
-    follow();
+    grid_dependency_sync();
     int which = 0;
     while (blockIdx.x >= regions.extents[which].end_block) which++;
     const auto [source, target] = regions.ends[which];

@@ -12,9 +12,9 @@ from nnframe.backends.cuda.runtime import device_assert
 from nnframe.backends.cuda.runtime.device import (
     api,
     get_current_stream,
-    hold,
-    mark,
+    keep_alive,
     on_device,
+    record_event,
     release_finished,
 )
 from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, declare
@@ -43,7 +43,7 @@ class Pinned:
 
 
 def _pinned_start(address: int) -> int | None:
-    """Where the page-locked allocation around a host address starts, if it is in one."""
+    """Return the start of the page-locked allocation around a host address, if it is in one."""
     start = ctypes.c_uint64()
     try:
         _pointer_attribute(ctypes.byref(start), CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, address)
@@ -60,7 +60,7 @@ def _upload(nbytes: int, non_blocking: bool) -> Launch:
             stream.synchronize()
         elif start := _pinned_start(source):  # pageable memory has been read by now
             if block := _pinned.get(start):
-                hold(block, stream)
+                keep_alive(block, stream)
             else:
                 stream.synchronize()  # another library pinned it, and may reuse it
 
@@ -68,7 +68,7 @@ def _upload(nbytes: int, non_blocking: bool) -> Launch:
 
 
 def _download(nbytes: int) -> Launch:
-    """It always waits: the target is pageable memory, which CUDA cannot fill later."""
+    """Return a blocking copy to the host, as CUDA cannot fill pageable memory asynchronously."""
 
     def launch(source: int, target: int) -> None:
         stream = get_current_stream()
@@ -81,15 +81,15 @@ def _download(nbytes: int) -> Launch:
 
 
 def _between_gpus(nbytes: int, sender: int, receiver: int) -> Launch:
-    """On the receiver's stream, after the sender's earlier work and before its later work."""
+    """Return a copy on the receiver's stream, ordered with the sender's stream on both sides."""
 
     def launch(source: int, target: int) -> None:
         stream = get_current_stream()
         with on_device(sender):
-            written = mark(get_current_stream())
+            written = record_event(get_current_stream())
         stream.wait_event(written)
         api.memcpyPeerAsync(target, receiver, source, sender, nbytes, stream.ptr)
-        copied = mark(stream)
+        copied = record_event(stream)
         with on_device(sender):
             get_current_stream().wait_event(copied)
 

@@ -64,17 +64,17 @@ _finalize = declare("cudnnBackendFinalize", "p")
 
 
 def refused(error: LibraryError) -> bool:
-    """Whether cuDNN declined the case (BAD_PARAM, NOT_SUPPORTED) rather than failed."""
+    """Return whether cuDNN declined the case (BAD_PARAM, NOT_SUPPORTED) and did not fail."""
     return Status.BAD_PARAM <= error.status < Status.INTERNAL_ERROR and not is_broken(error)
 
 
 def is_broken(error: LibraryError) -> bool:
-    """Whether the installation is at fault."""
+    """Return whether the error comes from a broken installation."""
     return error.status in _BROKEN_INSTALL
 
 
 class Handle(Resource):
-    """One thread at a time may use it."""
+    """A cudnnHandle_t, with a lock, as only one thread at a time may use it."""
 
     def __init__(self) -> None:
         if capability() < 75 and VERSION >= WITHOUT_VOLTA:
@@ -110,7 +110,7 @@ _LETTERS |= dict.fromkeys((Type.HANDLE, Type.VOID_PTR, Type.BACKEND_DESCRIPTOR),
 
 
 class Descriptor(Resource):
-    """A node of the graph API. It keeps alive the descriptors that it refers to."""
+    """A backend descriptor of the graph API. It keeps alive those that it refers to."""
 
     def __init__(self, kind: Kind) -> None:
         super().__init__(partial(_create, kind), _destroy)

@@ -13,10 +13,15 @@ from typing import NamedTuple
 from cupy.cuda import alloc
 
 from nnframe.backends.cuda.libs.cudnn import api as cudnn
-from nnframe.backends.cuda.libs.cudnn import graph
 from nnframe.backends.cuda.libs.cudnn.api import Descriptor
 from nnframe.backends.cuda.libs.cudnn.enums import Attr, HeurMode, Kind, NumericalNote, Type
-from nnframe.backends.cuda.libs.cudnn.graph import Network, Operation
+from nnframe.backends.cuda.libs.cudnn.graph import (
+    FORWARD,
+    INPUT_GRADIENT,
+    WEIGHT_GRADIENT,
+    Operation,
+    OperationGraph,
+)
 from nnframe.backends.cuda.runtime import kernel_cache
 from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
 from nnframe.backends.cuda.runtime.device import (
@@ -38,7 +43,7 @@ from nnframe.ops.nn.conv import Conv
 CANDIDATES = 64  # asked of each heuristic
 TIMED = 10  # of them, under `settings.benchmark`
 SMALL_WORKSPACE = 1 << 28  # bytes that any engine may use; more only in proportion to its operands
-MOST_NOTES = 32  # room for an engine's numerical notes
+MAX_NOTES = 32  # room for an engine's numerical notes
 
 # Of convolution engines. The first two lose precision. FFT and Winograd spread a NaN or a huge
 # value beyond the filter's reach.
@@ -65,13 +70,13 @@ class Erratum(NamedTuple):
 # Those of PyTorch's list that concern convolutions in two dimensions.
 _SINCE_9_23 = range(92300, 1 << 31)
 ERRATA = (
-    Erratum(graph.FORWARD, 5, range(92301, 92400)),  # its results vary: pytorch#188318
-    Erratum(graph.FORWARD, 58, _SINCE_9_23, 120),  # illegal memory accesses: pytorch#191701
-    Erratum(graph.INPUT_GRADIENT, 63, _SINCE_9_23, 120),
-    Erratum(graph.WEIGHT_GRADIENT, 63, _SINCE_9_23, 120),
+    Erratum(FORWARD, 5, range(92301, 92400)),  # its results vary: pytorch#188318
+    Erratum(FORWARD, 58, _SINCE_9_23, 120),  # illegal memory accesses: pytorch#191701
+    Erratum(INPUT_GRADIENT, 63, _SINCE_9_23, 120),
+    Erratum(WEIGHT_GRADIENT, 63, _SINCE_9_23, 120),
 )
 
-Chosen = tuple[Launch, int]  # a launch on a network's operands and a workspace, and that one's size
+Chosen = tuple[Launch, int]  # a launch on a graph's operands and a workspace, and the latter's size
 
 _execute = cudnn.declare("cudnnBackendExecute", "ppp")
 
@@ -81,12 +86,12 @@ def _unless_refused(error: LibraryError) -> None:
         raise error
 
 
-def _configs(net: Network) -> Iterator[Descriptor]:
-    """The engines' configurations, the most promising first."""
+def _configs(graph: OperationGraph) -> Iterator[Descriptor]:
+    """Yield the engine configurations that cuDNN's heuristics offer, the best first."""
     for mode in (HeurMode.INSTANT, HeurMode.FALLBACK):
         try:
             heuristic = Descriptor(Kind.ENGINEHEUR)
-            heuristic.link(Attr.ENGINEHEUR_OPERATION_GRAPH, net.finalize())
+            heuristic.link(Attr.ENGINEHEUR_OPERATION_GRAPH, graph.finalize())
             heuristic.set(Attr.ENGINEHEUR_MODE, Type.HEUR_MODE, mode).finalize()
             yield from heuristic.descriptors(Attr.ENGINEHEUR_RESULTS, Kind.ENGINECFG, CANDIDATES)
         except LibraryError as error:
@@ -100,22 +105,22 @@ def _faulty(which: Operation) -> list[int]:
 
 
 def _plans(
-    net: Network,
+    graph: OperationGraph,
     settings: Settings,
     banned: Collection[int] = (),
     faulty: Collection[int] = (),
-    room: float = math.inf,
+    max_workspace: float = math.inf,
 ) -> Iterator[Chosen]:
-    """Yield the engines that have no `banned` numerical note and whose workspace fits in `room`.
+    """Yield the plans that have no `banned` numerical note and fit in `max_workspace`.
 
-    An engine that lacks a sub-library is passed over, but raises if no other can stand in.
+    An engine that lacks a sub-library is skipped, and its error is raised only if no other works.
     """
     broken, found = None, False
     unwanted = {*banned, NumericalNote.NONDETERMINISTIC} if settings.repeatable else {*banned}
-    for config in _configs(net):
+    for config in _configs(graph):
         try:
             (engine,) = config.descriptors(Attr.ENGINECFG_ENGINE, Kind.ENGINE)
-            notes = engine.numbers(Attr.ENGINE_NUMERICAL_NOTE, Type.NUMERICAL_NOTE, MOST_NOTES)
+            notes = engine.numbers(Attr.ENGINE_NUMERICAL_NOTE, Type.NUMERICAL_NOTE, MAX_NOTES)
             if unwanted.intersection(notes):
                 continue
             if faulty and engine.numbers(Attr.ENGINE_GLOBAL_INDEX, Type.INT64)[0] in faulty:
@@ -129,21 +134,21 @@ def _plans(
             else:
                 _unless_refused(error)
             continue
-        if workspace <= room:
+        if workspace <= max_workspace:
             found = True
-            yield _launch(net, plan), workspace
+            yield _launch(graph, plan), workspace
     if broken and not found:
         raise broken
 
 
-def _launch(net: Network, plan: Descriptor) -> Launch:
-    handle, count = cudnn.handle(), len(net.operands)
+def _launch(graph: OperationGraph, plan: Descriptor) -> Launch:
+    handle, count = cudnn.handle(), len(graph.operands)
 
     @lru_cache(maxsize=64)  # a training loop gets the same few addresses again and again
     def pack(*words: int) -> Descriptor:
-        constants = map(ctypes.addressof, net.constants.values())
+        constants = map(ctypes.addressof, graph.constants.values())
         pack = Descriptor(Kind.VARIANT_PACK)
-        pack.set(Attr.VARIANT_PACK_UNIQUE_IDS, Type.INT64, *net.operands, *net.constants)
+        pack.set(Attr.VARIANT_PACK_UNIQUE_IDS, Type.INT64, *graph.operands, *graph.constants)
         pack.set(Attr.VARIANT_PACK_DATA_POINTERS, Type.VOID_PTR, *words[:count], *constants)
         pack.set(Attr.VARIANT_PACK_WORKSPACE, Type.VOID_PTR, *words[count:] or [0])
         return pack.finalize()
@@ -155,9 +160,9 @@ def _launch(net: Network, plan: Descriptor) -> Launch:
     return launch
 
 
-def first(net: Network, settings: Settings) -> Chosen | None:
+def first(graph: OperationGraph, settings: Settings) -> Chosen | None:
     with cudnn.handle().lock:
-        return next(_plans(net, settings), None)
+        return next(_plans(graph, settings), None)
 
 
 def _time(launch: Launch, sizes: list[int]) -> float:
@@ -168,10 +173,10 @@ def _time(launch: Launch, sizes: list[int]) -> float:
             api.memsetAsync(address, 0, size, stream.ptr)
         launch(*words)  # the first run loads the engine
         # In a graph, as a small convolution takes less time than its launch.
-        graph = Graph([Task(lambda: launch(*words), range(i)) for i in range(3)])
-        graph.launch(stream.ptr)
+        timed = Graph([Task(lambda: launch(*words), range(i)) for i in range(3)])
+        timed.launch(stream.ptr)
         start = stream.record(Event())
-        graph.launch(stream.ptr)
+        timed.launch(stream.ptr)
         end = stream.record(Event())
         end.synchronize()
         return float(get_elapsed_time(start, end))
@@ -181,25 +186,25 @@ def _time(launch: Launch, sizes: list[int]) -> float:
 def choose(
     which: Operation, conv: Conv, operands: tuple[Spec, ...], settings: Settings
 ) -> Chosen | None:
-    """For one pass of a convolution on (a, b, y), all channels-last, if an engine fits."""
-    net, order = Network(), channels_last(4)
+    """Choose an engine for one pass of a convolution on channels-last (a, b, y), if one fits."""
+    graph, order = OperationGraph(), channels_last(4)
     try:
-        a, b, y = (net.operand(x.shape, x.dtype, dense_strides(x.shape, order)) for x in operands)
-        net.convolve(which, conv, a, b, y)
+        a, b, y = (graph.operand(x.shape, x.dtype, dense_strides(x.shape, order)) for x in operands)
+        graph.convolve(which, conv, a, b, y)
     except LibraryError as error:
         _unless_refused(error)
         return None
     banned, faulty = list(_BANNED_NOTES), _faulty(which)
     if a.dtype is dtypes.float32 and not settings.tf32_cudnn:
         banned.append(NumericalNote.TENSOR_CORE)
-    room = max(SMALL_WORKSPACE, 4 * sum(spec.nbytes for spec in operands))
+    max_workspace = max(SMALL_WORKSPACE, 4 * sum(spec.nbytes for spec in operands))
     timed = (
         settings.benchmark and not settings.repeatable and not get_current_stream().is_capturing()
     )
 
     def candidates(count: int) -> list[Chosen]:
         with cudnn.handle().lock:
-            return list(islice(_plans(net, settings, banned, faulty, room), count))
+            return list(islice(_plans(graph, settings, banned, faulty, max_workspace), count))
 
     def fastest() -> bytes:
         sizes = [spec.nbytes for spec in operands]

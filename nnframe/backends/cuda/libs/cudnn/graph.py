@@ -1,4 +1,4 @@
-"""Operations as a graph that cuDNN runs in one call. The numbers are those of cudnn_graph.h."""
+"""A builder of cuDNN's operation graphs, each of which runs in one call."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ _RESHAPE = Operation(
 )
 
 
-class Value(NamedTuple):
+class GraphTensor(NamedTuple):
     descriptor: Descriptor
     shape: Ints
     strides: Ints
@@ -83,43 +83,45 @@ def flipped(sizes: Ints) -> Ints:
     return (*sizes[:-2], sizes[-1], sizes[-2])
 
 
-class Network:
-    """A launch takes an address for each `operand`, in the order in which they were made.
+class OperationGraph:
+    """A graph whose launch takes an address for each `operand`, in the order of their creation.
 
-    An operation's result is float32 and never stored, unless it goes `into` another value.
+    An operation's result is a virtual float32 tensor, unless it goes `into` another tensor.
     """
 
     def __init__(self) -> None:
-        self.operands: list[int] = []  # their identities
+        self.operands: list[int] = []  # their unique ids
         self.constants: dict[int, ctypes.c_float] = {}
         self._operations: list[Descriptor] = []
-        self._identities = count(1)
+        self._uids = count(1)
 
-    def _value(self, identity: int, shape: Ints, strides: Ints, dtype: DType) -> Value:
-        constant = identity in self.constants
-        tensor = Descriptor(Kind.TENSOR).set(Attr.TENSOR_UNIQUE_ID, Type.INT64, identity)
+    def _value(self, uid: int, shape: Ints, strides: Ints, dtype: DType) -> GraphTensor:
+        constant = uid in self.constants
+        tensor = Descriptor(Kind.TENSOR).set(Attr.TENSOR_UNIQUE_ID, Type.INT64, uid)
         tensor.set(Attr.TENSOR_DATA_TYPE, Type.DATA_TYPE, cudnn.TYPES[dtype])
         tensor.set(Attr.TENSOR_BYTE_ALIGNMENT, Type.INT64, 16)
         tensor.set(Attr.TENSOR_DIMENSIONS, Type.INT64, *shape)
         tensor.set(Attr.TENSOR_STRIDES, Type.INT64, *strides)
-        tensor.set(
-            Attr.TENSOR_IS_VIRTUAL, Type.BOOLEAN, not constant and identity not in self.operands
-        )
+        tensor.set(Attr.TENSOR_IS_VIRTUAL, Type.BOOLEAN, not constant and uid not in self.operands)
         tensor.set(Attr.TENSOR_IS_BY_VALUE, Type.BOOLEAN, constant)
-        return Value(tensor.finalize(), shape, strides, dtype)
+        return GraphTensor(tensor.finalize(), shape, strides, dtype)
 
-    def operand(self, shape: Ints, dtype: DType, strides: Ints = ()) -> Value:
-        self.operands.append(identity := next(self._identities))
-        return self._value(identity, shape, strides or dense_strides(shape), dtype)
+    def operand(self, shape: Ints, dtype: DType, strides: Ints = ()) -> GraphTensor:
+        self.operands.append(uid := next(self._uids))
+        return self._value(uid, shape, strides or dense_strides(shape), dtype)
 
-    def constant(self, number: float) -> Value:
-        self.constants[identity := next(self._identities)] = ctypes.c_float(number)
-        return self._value(identity, (1,) * 4, (1,) * 4, dtypes.float32)
+    def constant(self, number: float) -> GraphTensor:
+        self.constants[uid := next(self._uids)] = ctypes.c_float(number)
+        return self._value(uid, (1,) * 4, (1,) * 4, dtypes.float32)
 
-    def virtual(self, shape: Ints, dtype: DType = dtypes.float32, strides: Ints = ()) -> Value:
-        return self._value(next(self._identities), shape, strides or dense_strides(shape), dtype)
+    def virtual(
+        self, shape: Ints, dtype: DType = dtypes.float32, strides: Ints = ()
+    ) -> GraphTensor:
+        return self._value(next(self._uids), shape, strides or dense_strides(shape), dtype)
 
-    def _add(self, which: Operation, details: Descriptor | None, *values: Value) -> Value:
+    def _add(
+        self, which: Operation, details: Descriptor | None, *values: GraphTensor
+    ) -> GraphTensor:
         operation, (*inputs, output) = Descriptor(which.kind), values
         if details and which.details:
             operation.link(which.details, details.finalize())
@@ -131,8 +133,10 @@ class Network:
         self._operations.append(operation.finalize())
         return output
 
-    def convolve(self, which: Operation, conv: Conv, a: Value, b: Value, into: Value) -> Value:
-        """cuDNN reads the number of groups off the shapes."""
+    def convolve(
+        self, which: Operation, conv: Conv, a: GraphTensor, b: GraphTensor, into: GraphTensor
+    ) -> GraphTensor:
+        """Add a convolution. cuDNN infers the number of groups from the shapes."""
         details = _computing(Kind.CONVOLUTION, Attr.CONVOLUTION_COMP_TYPE, a.dtype.compute)
         details.set(Attr.CONVOLUTION_SPATIAL_DIMS, Type.INT64, 2)
         details.set(Attr.CONVOLUTION_CONV_MODE, Type.CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
@@ -142,15 +146,15 @@ class Network:
         details.set(Attr.CONVOLUTION_POST_PADDINGS, Type.INT64, *conv.padding)
         return self._add(which, details, a, b, into)
 
-    def map(
+    def pointwise(
         self,
         function: Pointwise,
-        x: Value,
-        *others: Value,
-        into: Value | None = None,
+        x: GraphTensor,
+        *others: GraphTensor,
+        into: GraphTensor | None = None,
         axis: int = 0,
-    ) -> Value:
-        """The others broadcast to `x`."""
+    ) -> GraphTensor:
+        """Add a pointwise operation, whose other operands broadcast to `x`."""
         compute = dtypes.bool_ if function is Pointwise.CMP_GE else dtypes.float32
         details = _computing(Kind.POINTWISE, Attr.POINTWISE_MATH_PREC, compute)
         details.set(Attr.POINTWISE_MODE, Type.POINTWISE_MODE, function)
@@ -159,17 +163,19 @@ class Network:
             into = self.virtual(x.shape, dtypes.int32)
         return self._add(_POINTWISE, details, x, *others, into or self.virtual(x.shape, compute))
 
-    def multiply(self, a: Value, b: Value, into: Value | None = None) -> Value:
+    def matmul(
+        self, a: GraphTensor, b: GraphTensor, into: GraphTensor | None = None
+    ) -> GraphTensor:
         into = into or self.virtual((*a.shape[:-1], b.shape[-1]))
         return self._add(_MATMUL, _computing(Kind.MATMUL, Attr.MATMUL_COMP_TYPE), a, b, into)
 
-    def reduce(self, how: Reduction, x: Value) -> Value:
-        """Along the last axis."""
+    def reduce(self, how: Reduction, x: GraphTensor) -> GraphTensor:
+        """Add a reduction along the last axis."""
         details = _computing(Kind.REDUCTION, Attr.REDUCTION_COMP_TYPE)
         details.set(Attr.REDUCTION_OPERATOR, Type.REDUCTION_OPERATOR_TYPE, how)
         return self._add(_REDUCTION, details, x, self.virtual((*x.shape[:-1], 1)))
 
-    def transpose(self, x: Value, dtype: DType) -> Value:
+    def transpose(self, x: GraphTensor, dtype: DType) -> GraphTensor:
         into = self.virtual(flipped(x.shape), dtype, flipped(x.strides))
         return self._add(_RESHAPE, None, x, into)
 

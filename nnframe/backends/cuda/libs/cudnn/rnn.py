@@ -1,4 +1,4 @@
-"""Recurrent layers in the terms of cuDNN's RNN API."""
+"""The binding of cuDNN's RNN API."""
 
 from __future__ import annotations
 
@@ -68,8 +68,8 @@ def _state(spec: Spec) -> Resource:
     return descriptor
 
 
-class Network:
-    """The descriptors and sizes for an input and its states. Its methods take addresses."""
+class RnnDescriptors:
+    """The descriptors and buffer sizes of one RNN problem. Its methods take addresses."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class Network:
         self.reserve_bytes = reserve.value if training else 0
 
     def offsets(self) -> list[list[int]]:
-        """For each of PyTorch's parameters in turn, the bytes at which cuDNN keeps its gates."""
+        """Return, for each of PyTorch's parameters, its gates' byte offsets in cuDNN's weights."""
         base = 1 << 12  # cuDNN only adds to this address
         of_matrix, of_bias, matrix, bias = _new("Tensor"), _new("Tensor"), c_void_p(), c_void_p()
         results = (of_matrix, byref(matrix), of_bias, byref(bias))
@@ -134,7 +134,7 @@ class Network:
         )
 
     def forward(self, x: int, y: int, first: list[int], last: list[int], *spaces: int) -> None:
-        """`spaces` are, here and below, the packed weights, the workspace and the reserve."""
+        """Run the forward pass. `spaces` are the packed weights, the workspace and the reserve."""
         operands = (self.x, x, self.y, y, self.h, first[0], last[0], self.c, first[1], last[1])
         self.handle.run(
             _forward, self.layer, self.training, None, *operands, *self._spaces(*spaces)
@@ -143,12 +143,15 @@ class Network:
     def backward_data(
         self, y: int, gy: int, dx: int, h: tuple[int, ...], c: tuple[int, ...], *spaces: int
     ) -> None:
-        """`h` and `c` are each the first state, the last one's gradient and the first one's."""
+        """Compute the inputs' gradients.
+
+        `h` and `c` each hold the first state, the last state's gradient and the first state's.
+        """
         operands = (self.y, y, gy, self.x, dx, self.h, *h, self.c, *c)
         self.handle.run(_backward_data, self.layer, None, *operands, *self._spaces(*spaces))
 
     def backward_weights(self, x: int, h0: int, y: int, *spaces: int) -> None:
-        """Add to packed gradients, given in the weights' place, after `backward_data`."""
+        """Add to the packed gradients, which come first in `spaces`, after `backward_data`."""
         operands = (self.x, x, self.h, h0, self.y, y)
         self.handle.run(
             _backward_weights,

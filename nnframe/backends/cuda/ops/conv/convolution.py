@@ -1,4 +1,4 @@
-"""The three passes of a convolution: by our tiles if small, else by cuDNN, else by definition."""
+"""Convolution and its gradients: by implicit GEMM if small, else by cuDNN, else naively."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from nnframe.backends.cuda.runtime.launch import (
     bind,
     blocks_for,
     instance,
-    lay_out,
+    workspace_offsets,
 )
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp
@@ -29,7 +29,7 @@ from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 
 
 def _geometry(conv: Conv, x: Spec, w: Spec, y: Spec) -> Ints:
-    """A `Convolution` of naive_conv.cu."""
+    """Return the fields of naive_conv.cu's `Convolution`."""
     height, width = zip(
         x.shape[2:], y.shape[2:], w.shape[2:], conv.stride, conv.padding, conv.dilation
     )
@@ -37,39 +37,39 @@ def _geometry(conv: Conv, x: Spec, w: Spec, y: Spec) -> Ints:
 
 
 class _Pass(NamedTuple):
-    """One of the three, as each of the ways to run it knows it."""
+    """The forward pass or one of the gradients, as each of the three implementations names it."""
 
     operands: Callable[
         [Conv, Spec, Spec, Spec], tuple[implicit_gemm.Operand, implicit_gemm.Operand] | None
     ]
-    tiled_work: int  # multiplications; cuDNN is faster past it
-    narrow: int  # channels; with so few its tiles are half empty, and the limit four times higher
+    max_work: int  # multiplications; cuDNN is faster than the implicit GEMM past it
+    few_channels: int  # up to which cuDNN's tiles are half empty, and `max_work` is quadrupled
     engine: graph.Operation
-    plain: str
+    naive: str
 
 
-_FORWARD = _Pass(implicit_gemm.forward, 1 << 28, 16, graph.FORWARD, "convolve")
+_FORWARD = _Pass(implicit_gemm.forward, 1 << 28, 16, graph.FORWARD, "conv_fprop")
 _INPUT_GRADIENT = _Pass(
-    implicit_gemm.input_gradient, 1 << 28, 32, graph.INPUT_GRADIENT, "input_gradient"
+    implicit_gemm.input_gradient, 1 << 28, 32, graph.INPUT_GRADIENT, "conv_dgrad"
 )
 _WEIGHT_GRADIENT = _Pass(
-    implicit_gemm.weight_gradient, 1 << 30, 16, graph.WEIGHT_GRADIENT, "weight_gradient"
+    implicit_gemm.weight_gradient, 1 << 30, 16, graph.WEIGHT_GRADIENT, "conv_wgrad"
 )
 
 
-def _tiled(call: Call, conv: Conv, which: _Pass, then: Epilogue) -> Kernel | None:
+def _by_implicit_gemm(call: Call, conv: Conv, which: _Pass, fused: Epilogue) -> Kernel | None:
     specs = (*call.inputs[:2], call.outputs[0])
     suits = call.settings.tf32_layers and conv.groups == 1 and implicit_gemm.suits(*specs)
     operands = which.operands(conv, *specs) if suits else None
-    narrow = min(spec.shape[1] for spec in specs) <= which.narrow
+    is_narrow = min(spec.shape[1] for spec in specs) <= which.few_channels
     planned = operands and implicit_gemm.plan(
-        *operands, then.relu, which.tiled_work * (4 if narrow else 1)
+        *operands, fused.relu, which.max_work * (4 if is_narrow else 1)
     )
-    return epilogue.kernel(f"tiled {call.op}", call, then, *planned) if planned else None
+    return epilogue.kernel(f"implicit GEMM {call.op}", call, fused, *planned) if planned else None
 
 
-def _bare(call: Call, conv: Conv, which: _Pass, geometry: Ints) -> Kernel:
-    """A kernel on the first two inputs and the output, all channels-last."""
+def _by_cudnn_or_naive(call: Call, conv: Conv, which: _Pass, geometry: Ints) -> Kernel:
+    """Return a kernel without bias or epilogue, on channels-last operands."""
     operands = *call.inputs[:2], (result := call.outputs[0])
 
     def choose(specs: Sequence[Spec]) -> Planned | None:
@@ -81,17 +81,17 @@ def _bare(call: Call, conv: Conv, which: _Pass, geometry: Ints) -> Kernel:
         if chosen := in_float32(operands, choose):
             return Kernel(f"cuDNN {call.op} in float32", *chosen)
         warnings.warn(
-            f"cuDNN has no engine for {call.op} on {operands[0]} and {operands[1]}, so a plain "
+            f"cuDNN has no engine for {call.op} on {operands[0]} and {operands[1]}, so a naive "
             "kernel runs it, which is many times slower.",
             RuntimeWarning,
             stacklevel=2,
         )
-    function = instance("naive_conv.cu", which.plain, result.dtype)
-    return Kernel(f"plain {call.op}", bind(function, blocks_for(result.numel), 3, *geometry))
+    function = instance("naive_conv.cu", which.naive, result.dtype)
+    return Kernel(f"naive {call.op}", bind(function, blocks_for(result.numel), 3, *geometry))
 
 
-def _bias_pass(y: Spec, then: Epilogue) -> Launch:
-    """A launch on (y, bias, addend, gate, y) that adds the bias and goes on with the epilogue."""
+def _epilogue_pass(y: Spec, fused: Epilogue) -> Launch:
+    """Return a launch on (y, bias, addend, gate, y) that applies the bias and the epilogue."""
     wide, inputs, words = y.dtype.compute, [y], [0]
     steps = [ScalarOp("load", wide, (0,))]
 
@@ -102,12 +102,12 @@ def _bias_pass(y: Spec, then: Epilogue) -> Launch:
         words.append(word)
 
     combine("add", y.new((y.shape[1], 1, 1)), 1)
-    if then.add:
+    if fused.add:
         steps.append(ScalarOp("cast", y.dtype, (len(steps) - 1,)))
         combine("add", y, 2)
-    if then.relu:
+    if fused.relu:
         steps.append(ScalarOp("relu", wide, (len(steps) - 1,)))
-    if then.gate:
+    if fused.gate:
         combine("gate", y, 3)
     group = FusionGroup(len(inputs), tuple(steps), (len(steps) - 1,))
     launch = group_launch(group, [Member(tuple(inputs), (y,), tuple(range(len(inputs) + 1)))])
@@ -116,44 +116,44 @@ def _bias_pass(y: Spec, then: Epilogue) -> Launch:
 
 
 @epilogue.register(CONV, channels_last)
-def _conv(call: Call, then: Epilogue) -> Kernel | None:
+def _conv(call: Call, fused: Epilogue) -> Kernel | None:
     (x, w, *bias), (y,), conv = call.inputs, call.outputs, call.attrs
-    if tiled := _tiled(call, conv, _FORWARD, then):
-        return tiled
-    if not bias and not epilogue.is_empty(then):
+    if own := _by_implicit_gemm(call, conv, _FORWARD, fused):
+        return own
+    if not bias and not epilogue.is_empty(fused):
         return None
-    kernel = _bare(call, conv, _FORWARD, _geometry(conv, x, w, y))
+    kernel = _by_cudnn_or_naive(call, conv, _FORWARD, _geometry(conv, x, w, y))
     if not bias:
         return kernel
-    finish = _bias_pass(y, then)
+    finish = _epilogue_pass(y, fused)
 
     def launch(x: int, w: int, bias: int, addend: int, gate: int, y: int, workspace: int) -> None:
         kernel.launch(x, w, y, *([workspace] if kernel.workspace else []))
         finish(y, bias, addend, gate, y)
 
-    return epilogue.kernel(kernel.name, call, then, launch, kernel.workspace)
+    return epilogue.kernel(kernel.name, call, fused, launch, kernel.workspace)
 
 
 @epilogue.register(CONV_INPUT_GRAD, channels_last)
-def _input_gradient(call: Call, then: Epilogue) -> Kernel | None:
+def _input_gradient(call: Call, fused: Epilogue) -> Kernel | None:
     (g, w), (dx,), conv = call.inputs, call.outputs, call.attrs[0]
-    tiled = _tiled(call, conv, _INPUT_GRADIENT, then)
-    if tiled or not epilogue.is_empty(then):
-        return tiled
-    return _bare(call, conv, _INPUT_GRADIENT, _geometry(conv, dx, w, g))
+    own = _by_implicit_gemm(call, conv, _INPUT_GRADIENT, fused)
+    if own or not epilogue.is_empty(fused):
+        return own
+    return _by_cudnn_or_naive(call, conv, _INPUT_GRADIENT, _geometry(conv, dx, w, g))
 
 
 @KERNELS.register(CONV_WEIGHT_GRAD, channels_last, channels_last, None)
 def _weight_gradient(call: Call) -> Kernel:
     (g, x, _), (dw,), conv = call.inputs, call.outputs, call.attrs
     call = replace(call, inputs=(g, x))
-    kernel = _tiled(call, conv, _WEIGHT_GRADIENT, Epilogue(call.op, conv))
-    kernel = kernel or _bare(call, conv, _WEIGHT_GRADIENT, _geometry(conv, x, dw, g))
+    kernel = _by_implicit_gemm(call, conv, _WEIGHT_GRADIENT, Epilogue(call.op, conv))
+    kernel = kernel or _by_cudnn_or_naive(call, conv, _WEIGHT_GRADIENT, _geometry(conv, x, dw, g))
     if dw.is_dense(channels_last):
         return replace(kernel, launch=lambda g, x, _, *rest: kernel.launch(g, x, *rest))
 
     reorder = copies([(dw.new(dw.shape, order=channels_last), dw)])
-    _, rest, end = lay_out(dw.nbytes, kernel.workspace)
+    _, rest, end = workspace_offsets(dw.nbytes, kernel.workspace)
 
     def launch(g: int, x: int, _: int, dw: int, workspace: int) -> None:
         kernel.launch(g, x, workspace, *([workspace + rest] if kernel.workspace else []))

@@ -1,4 +1,5 @@
-// Products and convolutions by their definitions, for the cases that no library routine takes.
+// Naive convolution and its two gradients, for cases that cuDNN declines: one thread sums one
+// output, in float64.
 #include "common.cuh"
 
 struct Axis {
@@ -34,12 +35,12 @@ struct Convolution {
 };
 
 template <class T>
-NF_KERNEL convolve(const T* x, const T* weight, T* y, Convolution conv) {
-    follow();
-    NF_EACH(i, conv.y(conv.batch, 0, 0, 0)) {
+NF_KERNEL conv_fprop(const T* x, const T* weight, T* y, Convolution conv) {
+    grid_dependency_sync();
+    NF_GRID_STRIDE(i, conv.y(conv.batch, 0, 0, 0)) {
         int64 n = i;
-        const int64 f = peel(n, conv.filters), group = peel(n, conv.groups);
-        const int64 column = peel(n, conv.width.out), row = peel(n, conv.height.out);
+        const int64 f = unravel(n, conv.filters), group = unravel(n, conv.groups);
+        const int64 column = unravel(n, conv.width.out), row = unravel(n, conv.height.out);
         double sum = 0;
         for (int64 r = 0; r < conv.height.kernel; r++) {
             for (int64 s = 0; s < conv.width.kernel; s++) {
@@ -55,12 +56,12 @@ NF_KERNEL convolve(const T* x, const T* weight, T* y, Convolution conv) {
 }
 
 template <class T>
-NF_KERNEL input_gradient(const T* g, const T* weight, T* dx, Convolution conv) {
-    follow();
-    NF_EACH(i, conv.x(conv.batch, 0, 0, 0)) {
+NF_KERNEL conv_dgrad(const T* g, const T* weight, T* dx, Convolution conv) {
+    grid_dependency_sync();
+    NF_GRID_STRIDE(i, conv.x(conv.batch, 0, 0, 0)) {
         int64 n = i;
-        const int64 c = peel(n, conv.channels), group = peel(n, conv.groups);
-        const int64 w = peel(n, conv.width.size), h = peel(n, conv.height.size);
+        const int64 c = unravel(n, conv.channels), group = unravel(n, conv.groups);
+        const int64 w = unravel(n, conv.width.size), h = unravel(n, conv.height.size);
         double sum = 0;
         for (int64 r = 0; r < conv.height.kernel; r++) {
             for (int64 s = 0; s < conv.width.kernel; s++) {
@@ -76,16 +77,16 @@ NF_KERNEL input_gradient(const T* g, const T* weight, T* dx, Convolution conv) {
 }
 
 template <class T>
-NF_KERNEL weight_gradient(const T* g, const T* x, T* dweight, Convolution conv) {
-    follow();
-    NF_EACH(i, conv.weight(conv.groups, 0, 0, 0)) {
+NF_KERNEL conv_wgrad(const T* g, const T* x, T* dweight, Convolution conv) {
+    grid_dependency_sync();
+    NF_GRID_STRIDE(i, conv.weight(conv.groups, 0, 0, 0)) {
         int64 group = i;
-        const int64 c = peel(group, conv.channels), s = peel(group, conv.width.kernel);
-        const int64 r = peel(group, conv.height.kernel), f = peel(group, conv.filters);
+        const int64 c = unravel(group, conv.channels), s = unravel(group, conv.width.kernel);
+        const int64 r = unravel(group, conv.height.kernel), f = unravel(group, conv.filters);
         double sum = 0;
         for (int64 pixel = 0; pixel < conv.batch * conv.height.out * conv.width.out; pixel++) {
             int64 n = pixel;
-            const int64 column = peel(n, conv.width.out), row = peel(n, conv.height.out);
+            const int64 column = unravel(n, conv.width.out), row = unravel(n, conv.height.out);
             const int64 h = conv.height.input(row, r), w = conv.width.input(column, s);
             if (h < 0 || w < 0) continue;
             const auto grad = widen(g[conv.y(n, row, column, group) + f]);

@@ -1,4 +1,4 @@
-"""The CUDA source of an elementwise group. It depends on no size and no scalar's value."""
+"""Generates the CUDA source of a fusion group. It depends on no size and no scalar's value."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from nnframe.core.fusion_group import FusionGroup
 
 
 class Access(Enum):
-    """How a thread gets at an operand. The values are methods of `Walk`, in map.cuh."""
+    """How a thread reads an operand. The values are methods of `TensorIterator`, in map.cuh."""
 
     IMMEDIATE = "immediate"
     UNIFORM = "uniform"  # one element for the whole member
@@ -20,7 +20,7 @@ class Access(Enum):
 
 
 class Variant(NamedTuple):
-    """What the members of one launch have in common."""
+    """What the members of one launch have in common, and its kernel is specialised for."""
 
     dtypes: tuple[DType, ...]
     accesses: tuple[Access, ...]
@@ -35,13 +35,13 @@ class Variant(NamedTuple):
 _TEMPLATE = """#include "map.cuh"
 
 NF_KERNEL map(const __grid_constant__ Members<{shape}> members) {{
-    Walk<{lanes}, {shape}> walk(members);
-    follow();
+    TensorIterator<{lanes}, {shape}> iter(members);
+    grid_dependency_sync();
     if ({skip}) return;
     {once}
-    while (walk.advance()) {{
+    while (iter.advance()) {{
         {loads}
-        NF_LANES(i, {lanes}) {{
+        NF_UNROLL(i, {lanes}) {{
             {each}
         }}
         {stores}
@@ -52,8 +52,8 @@ NF_KERNEL map(const __grid_constant__ Members<{shape}> members) {{
 
 _REDUCING_TEMPLATE = """#include "reduction.cuh"
 
-NF_KERNEL map_reduce(Inputs<{inputs}> walk, {out}* y, Reduction<{shape}> reduction) {{
-    follow();
+NF_KERNEL map_reduce(Inputs<{inputs}> iter, {out}* y, Reduction<{shape}> reduction) {{
+    grid_dependency_sync();
     {once}
     reduction.run<{state}>(y, [&](const Pack<int64, {inputs}>& at, int64 i) {{
         {each}
@@ -64,7 +64,10 @@ NF_KERNEL map_reduce(Inputs<{inputs}> walk, {out}* y, Reduction<{shape}> reducti
 
 
 def _statements(group: FusionGroup, variant: Variant, where: str = "") -> tuple[list[str], ...]:
-    """What runs once, the loads, and what runs for each element. `where` is passed to the loads."""
+    """Return the loop-invariant statements, the loads, and the statements for each element.
+
+    `where` is appended to the arguments of the loads.
+    """
     once: list[str] = []
     loads: list[str] = []
     each: list[str] = []
@@ -72,7 +75,7 @@ def _statements(group: FusionGroup, variant: Variant, where: str = "") -> tuple[
     for k, (dtype, access) in enumerate(zip(variant.dtypes, variant.accesses[: group.inputs])):
         kind = dtype.compute if access is Access.IMMEDIATE else dtype
         shared = access in (Access.IMMEDIATE, Access.UNIFORM)
-        read = f"walk.{access.value}<{kind.name}>({k}{'' if shared else where})"
+        read = f"iter.{access.value}<{kind.name}>({k}{'' if shared else where})"
         (once if shared else loads).append(f"const auto x{k} = {read};")
 
     varies: list[bool] = []
@@ -93,18 +96,18 @@ def _statements(group: FusionGroup, variant: Variant, where: str = "") -> tuple[
 
 @lru_cache(maxsize=1 << 10)
 def source(group: FusionGroup, variant: Variant, capacity: int) -> str:
-    """A kernel for up to `capacity` members. What all elements share is computed once."""
+    """Return the source of a kernel for up to `capacity` members."""
     once, loads, each = _statements(group, variant)
     stores: list[str] = []
     for k, register in enumerate(group.results, group.inputs):
         name = variant.dtypes[k].name
         loads.append(f"Pack<{name}, {variant.lanes}> y{k};")
         each.append(f"y{k}[i] = convert<{name}>(r{register});")
-        stores.append(f"walk.store({k}, y{k});")
+        stores.append(f"iter.store({k}, y{k});")
 
     return _TEMPLATE.format(
         shape=f"{capacity}, {len(variant.dtypes)}, {variant.rank}, {str(variant.flat).lower()}",
-        skip="members.fault->raised" if group.guarded else "false",
+        skip="members.assert_flag->raised" if group.guarded else "false",
         lanes=variant.lanes,
         once="\n    ".join(once),
         loads="\n        ".join(loads),
@@ -114,7 +117,7 @@ def source(group: FusionGroup, variant: Variant, capacity: int) -> str:
 
 
 def reducing_source(group: FusionGroup, variant: Variant, kept: int, state: str, out: str) -> str:
-    """A kernel that reduces the group's one result, over `variant.rank` loops for each output."""
+    """Return the source of a kernel that reduces the group's result over `variant.rank` loops."""
     once, loads, each = _statements(group, variant, ", at")
     stored = f"convert<{variant.dtypes[-1].name}>(r{group.results[0]})"
     return _REDUCING_TEMPLATE.format(

@@ -1,9 +1,13 @@
-// The walk over memory that generated elementwise kernels are written around.
+// The indexing of the generated elementwise kernels; see codegen.py.
+//
+// One launch applies an expression to up to M sets of tensors, its members (a multi-tensor apply).
+// Each member has its own range of blocks, which run a grid-stride loop with V elements a thread.
+// The members' descriptions are kernel parameters, so 4 KiB bound M.
 #pragma once
 
 #include "common.cuh"
 
-// Where the K operands of one member lie, as R nested loops. FLAT members need no strides.
+// The sizes and strides of a member's K operands, as R nested loops. FLAT members need no strides.
 template <int K, int R, bool FLAT>
 struct Layout {
     int64 end_block, count;
@@ -11,19 +15,19 @@ struct Layout {
     int64 strides[FLAT ? 1 : K][R];
 };
 
-// One launch, of up to M members. Each has its own range of blocks.
+// The parameters of one launch.
 template <int M, int K, int R, bool FLAT>
 struct Members {
     uint64 words[M][K];
     Layout<K, R, FLAT> layouts[M];
-    const Fault* fault;
+    const AssertFlag* assert_flag;
 };
 
-// One thread's way through its member, V elements of the innermost loop at a time.
+// A thread's iterator over its member, V elements of the innermost loop at a time.
 template <int V, int M, int K, int R, bool FLAT>
-class Walk {
+class TensorIterator {
   public:
-    NF_INLINE explicit Walk(const Members<M, K, R, FLAT>& members) {
+    NF_INLINE explicit TensorIterator(const Members<M, K, R, FLAT>& members) {
         int member = 0;
         while (member < M - 1 && blockIdx.x >= members.layouts[member].end_block) member++;
         int64 first_block = member ? members.layouts[member - 1].end_block : 0;
@@ -37,7 +41,7 @@ class Walk {
         position += step;
         int64 rest = position;
 #pragma unroll
-        for (int axis = R - 1; axis > 0; axis--) at[axis] = peel(rest, layout->sizes[axis]);
+        for (int axis = R - 1; axis > 0; axis--) at[axis] = unravel(rest, layout->sizes[axis]);
         at[0] = rest;
         return position < layout->count;
     }
@@ -55,7 +59,7 @@ class Walk {
     NF_INLINE Pack<T, V> pack(int k) const {
         if (whole()) return *reinterpret_cast<const Pack<T, V>*>(address<T>(k));
         Pack<T, V> tail = {};
-        NF_LANES(i, V) if (position + i < layout->count) tail[i] = address<T>(k)[i];
+        NF_UNROLL(i, V) if (position + i < layout->count) tail[i] = address<T>(k)[i];
         return tail;
     }
 
@@ -64,7 +68,7 @@ class Walk {
         if (whole()) {
             *reinterpret_cast<Pack<T, V>*>(address<T>(k)) = values;
         } else {
-            NF_LANES(i, V) if (position + i < layout->count) address<T>(k)[i] = values[i];
+            NF_UNROLL(i, V) if (position + i < layout->count) address<T>(k)[i] = values[i];
         }
     }
 
@@ -74,7 +78,7 @@ class Walk {
     template <class T>
     NF_INLINE T* address(int k) const {
         int64 offset = FLAT ? position : 0;
-        if constexpr (!FLAT) NF_LANES(axis, R) offset += at[axis] * layout->strides[k][axis];
+        if constexpr (!FLAT) NF_UNROLL(axis, R) offset += at[axis] * layout->strides[k][axis];
         return reinterpret_cast<T*>(words[k]) + offset;
     }
 

@@ -1,4 +1,4 @@
-"""Elementwise groups: how each member walks its memory, and which members share a launch."""
+"""Elementwise kernels: each member's loops and vector width, and which members share a launch."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from nnframe.core.op import MAP
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 
 
-class _Walk(NamedTuple):
+class _LoopNest(NamedTuple):
     words: Ints
     blocks: int
     layout: Ints  # a `Layout` of map.cuh, after its first field
@@ -46,7 +46,7 @@ def _access(spec: Spec, steps: Ints, lanes: int) -> Access:
     return Access.SINGLE if steps[-1] == 0 and lanes > 1 else Access.PACK
 
 
-def _plan(member: Member) -> tuple[Variant, _Walk]:
+def _plan(member: Member) -> tuple[Variant, _LoopNest]:
     operands, first = (*member.inputs, *member.outputs), member.outputs[0]
     strides = (broadcast_strides(spec, first.shape) for spec in operands)
     sizes, (_, *steps) = coalesce(first.shape, first.strides, *strides)
@@ -62,35 +62,35 @@ def _plan(member: Member) -> tuple[Variant, _Walk]:
     accesses = tuple(_access(spec, step, lanes) for spec, step in zip(operands, steps))
     variant = Variant(tuple(spec.dtype for spec in operands), accesses, lanes, len(sizes))
     layout = (math.prod(sizes), *sizes, *((1,) if variant.flat else chain(*steps)))
-    return variant, _Walk(member.words, blocks_for(ceil_div(first.numel, lanes)), layout)
+    return variant, _LoopNest(member.words, blocks_for(ceil_div(first.numel, lanes)), layout)
 
 
 def _launches(
-    group: FusionGroup, variant: Variant, walks: list[_Walk]
+    group: FusionGroup, variant: Variant, nests: list[_LoopNest]
 ) -> Iterator[tuple[Launch, Ints]]:
-    """The members travel in the kernel's parameters, so a launch uploads nothing."""
-    operands, fields = len(variant.dtypes), 1 + len(walks[0].layout)
-    capacity = 1 if len(walks) == 1 else max((PARAMETER_BYTES // 8 - 1) // (operands + fields), 1)
+    """Yield the launches for members of one variant, described in the kernel's parameters."""
+    operands, fields = len(variant.dtypes), 1 + len(nests[0].layout)
+    capacity = 1 if len(nests) == 1 else max((PARAMETER_BYTES // 8 - 1) // (operands + fields), 1)
     # Without contraction, a fused group gives the same bits as its ops one by one.
     function = compiled(codegen.source(group, variant, capacity), "map", "-fmad=false")
-    for start in range(0, len(walks), capacity):
-        batch = walks[start : start + capacity]
+    for start in range(0, len(nests), capacity):
+        batch = nests[start : start + capacity]
         unused, blocks = capacity - len(batch), 0
         table = [0] * (unused * operands)
-        for walk in batch:
-            blocks += walk.blocks
-            table += (blocks, *walk.layout)
+        for nest in batch:
+            blocks += nest.blocks
+            table += (blocks, *nest.layout)
         table += [0] * (unused * fields)
-        words = tuple(chain(*(walk.words for walk in batch)))
+        words = tuple(chain(*(nest.words for nest in batch)))
         yield bind(function, blocks, len(words), *table, device_assert.address()), words
 
 
 def group_launch(group: FusionGroup, applications: Iterable[Member]) -> Launch:
-    alike: dict[Variant, list[_Walk]] = defaultdict(list)
-    for variant, walk in map(_plan, applications):
-        alike[variant].append(walk)
+    alike: dict[Variant, list[_LoopNest]] = defaultdict(list)
+    for variant, nest in map(_plan, applications):
+        alike[variant].append(nest)
     launches = [
-        part for variant, walks in alike.items() for part in _launches(group, variant, walks)
+        part for variant, nests in alike.items() for part in _launches(group, variant, nests)
     ]
     first, words = launches[0]
     if len(launches) == 1 and words == tuple(range(len(words))):
@@ -105,7 +105,7 @@ def group_launch(group: FusionGroup, applications: Iterable[Member]) -> Launch:
 
 
 def copies(pairs: Sequence[tuple[Spec, Spec]]) -> Launch:
-    """A launch on (source, target, source, target, ...), all of one dtype."""
+    """Return a launch that copies on (source, target, source, target, ...), all of one dtype."""
     group = FusionGroup(1, (ScalarOp("load", pairs[0][0].dtype.compute, (0,)),), (0,))
     return group_launch(
         group, (Member((x,), (y,), (2 * i, 2 * i + 1)) for i, (x, y) in enumerate(pairs))

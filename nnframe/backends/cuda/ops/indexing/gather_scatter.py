@@ -1,4 +1,4 @@
-"""Gather and scatter."""
+"""Gather, and the choice between the atomic, searching and sorting scatters."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nnframe.backends.cuda.runtime.launch import (
     blocks_for,
     ceil_div,
     instance,
-    lay_out,
+    workspace_offsets,
 )
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.dtypes import HALVES
@@ -21,7 +21,7 @@ from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce
 
 STRIP = 128  # the columns that a warp of `scatter_in_order` can take
 CHEAP_SEARCH = 1 << 24  # comparisons of indices that `scatter_in_order` may cost
-PIECE = 64  # as in gather_scatter.cu
+SEGMENT = 64  # as in gather_scatter.cu
 _CARRIERS = {1: "int8", 2: "int16", 4: "int32", 8: "int64", 16: "Pack<int32, 4>"}  # by size
 
 
@@ -30,7 +30,7 @@ def _strides(spec: Spec) -> Ints:
 
 
 def _lookup(call: Call, shape: Ints, table: Ints, values: Ints) -> Ints:
-    """A `Lookup` of gather_scatter.cu."""
+    """Return the fields of gather_scatter.cu's `Lookup`."""
     size, index, attrs = call.inputs[0].shape[1], _strides(call.inputs[1]), call.attrs
     return (
         *shape,
@@ -61,24 +61,24 @@ def _sorted_scatter(call: Call, lookup: Ints, *kinds: object) -> Kernel:
     target, index, _ = call.inputs
     outer, count, inner = index.shape
     lines = inner if _strides(index)[2] else 1
-    places, pieces = index.new((outer * lines, count)), outer * ceil_div(count, PIECE) * inner
-    sort = merge_sort(places)
-    note = bind(
-        instance("gather_scatter.cu", "list_places"), blocks_for(places.numel), 2, *lookup, lines
+    slots, segments = index.new((outer * lines, count)), outer * ceil_div(count, SEGMENT) * inner
+    sort = merge_sort(slots)
+    check = bind(
+        instance("gather_scatter.cu", "check_indices"), blocks_for(slots.numel), 2, *lookup, lines
     )
     functions = (
         instance("gather_scatter.cu", "scatter_sorted", *kinds, last) for last in (False, True)
     )
-    passes = [bind(function, blocks_for(pieces), 5, *lookup, lines) for function in functions]
-    sizes = places.nbytes, places.nbytes, pieces * target.dtype.compute.itemsize, sort.workspace
-    *starts, end = lay_out(*sizes)
+    passes = [bind(function, blocks_for(segments), 5, *lookup, lines) for function in functions]
+    sizes = slots.nbytes, slots.nbytes, segments * target.dtype.compute.itemsize, sort.workspace
+    *starts, end = workspace_offsets(*sizes)
 
     def launch(_: int, index: int, source: int, target: int, workspace: int) -> None:
-        places, order, sums, spare = [workspace + start for start in starts]
-        note(index, places)
-        sort.launch(places, order, *([spare] if sort.workspace else []))
+        slots, order, sums, spare = [workspace + start for start in starts]
+        check(index, slots)
+        sort.launch(slots, order, *([spare] if sort.workspace else []))
         for each in passes:
-            each(places, order, source, sums, target)
+            each(slots, order, source, sums, target)
 
     return Kernel("scatter_sorted", launch, end)
 

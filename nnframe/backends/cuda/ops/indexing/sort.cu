@@ -1,5 +1,6 @@
-// A stable merge sort of each row's positions. Tiles are sorted in shared memory, and each further
-// doubling of the sorted runs is a launch.
+// A stable merge sort that returns each dense row's indices in order. `sort_tiles` sorts TILE
+// elements in shared memory, and each launch of `merge_runs` then doubles the length of the sorted
+// runs.
 #include "common.cuh"
 
 constexpr int TILE = 4 * THREADS;
@@ -7,12 +8,12 @@ constexpr int TILE = 4 * THREADS;
 template <class T>
 NF_INLINE bool below(T a, T b) { return a < b || (b != b && a == a); }  // NaN is the largest
 
-// Where an element goes when its run is merged: it counts what precedes it in the neighbouring one.
+// Returns an element's index after its run is merged, by a binary search in the neighbouring run.
 template <class Index, class Key>
-NF_INLINE Index merged(Index place, Index run, Index length, bool descending, Key key) {
-    const auto own = key(place);
-    const bool second = place & run;
-    const Index other_run = (place & -run) ^ run;
+NF_INLINE Index merged(Index index, Index run, Index length, bool descending, Key key) {
+    const auto own = key(index);
+    const bool second = index & run;
+    const Index other_run = (index & -run) ^ run;
     Index low = other_run, high = min(other_run + run, length);
     while (low < high) {
         const Index middle = (low + high) / 2;
@@ -24,7 +25,7 @@ NF_INLINE Index merged(Index place, Index run, Index length, bool descending, Ke
             high = middle;
         }
     }
-    return (place & ~run) + (low - other_run);
+    return (index & ~run) + (low - other_run);
 }
 
 // Each row has `span` slots: a power of two if several share a tile, else a multiple of TILE.
@@ -33,40 +34,41 @@ NF_KERNEL sort_tiles(const T* x, int64* to, int64 rows, int64 length, int64 span
                      int64 descending) {
     __shared__ Compute<T> keys[TILE];
     __shared__ int16 slots[2][TILE];
-    const int64 first_row = blockIdx.x * int64(TILE) / span, start = blockIdx.x * int64(TILE) % span;
+    const int64 first_row = blockIdx.x * int64(TILE) / span,
+                start = blockIdx.x * int64(TILE) % span;
     const int width = min(span, int64(TILE)), filled = min(length - start, int64(width));
     const auto each_slot = [&](auto action) {
         for (int slot = threadIdx.x; slot < TILE; slot += THREADS) {
-            const int place = slot & (width - 1);
+            const int index = slot & (width - 1);
             const int64 row = first_row + slot / width;
-            if (row < rows && place < filled) action(slot - place, place, row * length + start);
+            if (row < rows && index < filled) action(slot - index, index, row * length + start);
         }
         __syncthreads();
     };
-    follow();
-    each_slot([&](int base, int place, int64 at) {
-        keys[base + place] = widen(x[at + place]), slots[0][base + place] = place;
+    grid_dependency_sync();
+    each_slot([&](int base, int index, int64 at) {
+        keys[base + index] = widen(x[at + index]), slots[0][base + index] = index;
     });
     int side = 0;
     for (int run = 1; run < filled; run *= 2, side ^= 1) {
-        each_slot([&](int base, int place, int64) {
+        each_slot([&](int base, int index, int64) {
             const int16* from = slots[side] + base;
             const auto key = [&](int j) { return keys[base + from[j]]; };
-            slots[side ^ 1][base + merged(place, run, filled, descending, key)] = from[place];
+            slots[side ^ 1][base + merged(index, run, filled, descending, key)] = from[index];
         });
     }
-    each_slot([&](int base, int place, int64 at) {
-        to[at + place] = start + slots[side][base + place];
+    each_slot([&](int base, int index, int64 at) {
+        to[at + index] = start + slots[side][base + index];
     });
 }
 
 template <class T>
 NF_KERNEL merge_runs(const T* x, const int64* from, int64* to, int64 rows, int64 length, int64 run,
                      int64 descending) {
-    follow();
-    NF_EACH(i, rows * length) {
-        const int64 place = i % length, row = i - place;
+    grid_dependency_sync();
+    NF_GRID_STRIDE(i, rows * length) {
+        const int64 index = i % length, row = i - index;
         const auto key = [&](int64 j) { return widen(x[row + from[row + j]]); };
-        to[row + merged(place, run, length, descending, key)] = from[i];
+        to[row + merged(index, run, length, descending, key)] = from[i];
     }
 }

@@ -8,7 +8,7 @@ from nnframe.backends.cuda.runtime.launch import (
     blocks_for,
     ceil_div,
     instance,
-    power_of_two,
+    next_power_of_two,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
@@ -19,10 +19,10 @@ TILE = 4 * THREADS  # as in sort.cu
 
 
 def merge_sort(x: Spec, descending: bool = False) -> Kernel:
-    """From dense rows to their positions in order."""
+    """Return a kernel that writes the indices that sort each dense row."""
     rows, length = x.shape
     tiles = ceil_div(length, TILE)
-    span = power_of_two(length) if tiles == 1 else tiles * TILE
+    span = next_power_of_two(length) if tiles == 1 else tiles * TILE
     function, blocks = instance("sort.cu", "sort_tiles", x.dtype), ceil_div(rows * span, TILE)
     begin = bind(function, blocks, 2, rows, length, span, descending)
     if tiles == 1:

@@ -10,12 +10,12 @@ struct Matrices {
 
 // `bias` may be null.
 template <class T>
-NF_KERNEL product(const T* a, const T* b, const T* bias, T* y, int64 batches, int64 rows,
-                  int64 columns, int64 depth, Matrices left, Matrices right) {
-    follow();
-    NF_EACH(i, batches * rows * columns) {
+NF_KERNEL naive_gemm(const T* a, const T* b, const T* bias, T* y, int64 batches, int64 rows,
+                     int64 columns, int64 depth, Matrices left, Matrices right) {
+    grid_dependency_sync();
+    NF_GRID_STRIDE(i, batches * rows * columns) {
         int64 batch = i;
-        const int64 column = peel(batch, columns), row = peel(batch, rows);
+        const int64 column = unravel(batch, columns), row = unravel(batch, rows);
         double sum = bias ? widen(bias[column]) : 0;
         for (int64 k = 0; k < depth; k++)
             sum += widen(a[left(batch, row, k)]) * widen(b[right(batch, column, k)]);

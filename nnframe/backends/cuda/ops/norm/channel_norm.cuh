@@ -1,67 +1,73 @@
-// What batch and group norm share. An image is a (rows, channels) matrix, and a thread takes V of
-// its channels. A first launch leaves two sums for each channel and block, and a second uses them.
+// The two-launch column reduction that batch norm and group norm share. A channels-last image is a
+// (rows, channels) matrix, and a thread takes V channels of some rows. The first launch stores two
+// float64 partial sums for each channel and block, and the second adds them up and applies them.
 //
-// A layer of a small model is over in a few trips to the L2 cache, so loads go out in batches.
+// Small layers are bound by the latency of the L2 cache, so each thread issues several loads at
+// once.
 #pragma once
 
 #include "common.cuh"
 
-constexpr int BATCH = 4;    // loads of one operand that a thread has in flight
-constexpr int WIDEST = 64;  // channels of a block
+constexpr int IN_FLIGHT = 4;    // loads of one operand by one thread
+constexpr int MAX_CHANNELS = 64;  // of a block
 
 using Sums = Pack<double, 2>;
 
-// A block covers `columns` packs of channels, a power of two, and one in `splits` of an image's rows.
-// The second launch finds `parts` sums for each channel: the splits', or their total.
+// A block covers `columns` packs of channels, a power of two, and 1 / `splits` of an image's rows.
+// The second launch finds `parts` partial sums for each channel: `splits`, or 1 after `add_splits`.
 struct Tiling {
     int64 images, rows, packs, columns, splits, parts;
 };
 
-// One thread's share: a pack of channels, and some of its rows. Between the two launches it
-// stands for a single channel instead. Threads past the last channel repeat it, and store nothing.
+// A thread's part of the work. While it reads rows it owns `pack`, and while the block combines
+// sums it owns the single `channel`. Threads past the last channel repeat that one and store
+// nothing.
 template <int V>
-struct Share : Tiling {
+struct ThreadSlice : Tiling {
     int64 pack, channel, first_row, stride;
-    int image, split, team, width;
-    bool idle, speaks, leads;
+    int image, split, block_rows, width;
+    bool idle, owns_channel, is_leader;
 
-    NF_INLINE explicit Share(Tiling tiling) : Tiling(tiling) {
+    NF_INLINE explicit ThreadSlice(Tiling tiling) : Tiling(tiling) {
         const int bits = __ffs(columns) - 1;
         const uint32 tile = blockIdx.x / uint32(splits);
         const int64 first = int64(tile / uint32(images)) << bits;
         image = tile % uint32(images);
-        split = blockIdx.x % uint32(splits), team = THREADS >> bits, width = V << bits;
-        first_row = split * team + (threadIdx.x >> bits), stride = splits * team;
+        split = blockIdx.x % uint32(splits), block_rows = THREADS >> bits, width = V << bits;
+        first_row = split * block_rows + (threadIdx.x >> bits), stride = splits * block_rows;
         pack = first + (threadIdx.x & (columns - 1));
         channel = first * V + (threadIdx.x & (width - 1));
-        idle = pack >= packs, speaks = threadIdx.x < width && channel < packs * V;
-        leads = speaks && split == 0;
+        idle = pack >= packs, owns_channel = threadIdx.x < width && channel < packs * V;
+        is_leader = owns_channel && split == 0;
         pack = min(pack, packs - 1), channel = min(channel, packs * V - 1);
     }
 
-    NF_INLINE int64 place(int64 row) const { return (image * rows + row) * packs + pack; }
+    NF_INLINE int64 offset_of(int64 row) const { return (image * rows + row) * packs + pack; }
 
-    // Which statistic this thread's i-th channel has, if `group` channels share one.
+    // Returns the index of the statistic of this thread's i-th channel, if `group` channels share
+    // one.
     NF_INLINE int64 statistic(int i, int64 group) const {
         const int64 own = (image * packs + pack) * V + i;
         return group == 1 ? own : own / group;
     }
 
-    // Calls `use(at, each source's pack)` for each row, and `prepare()` while the first are on their
-    // way. The second launch goes BACKWARDS, as what the first read last is still in the cache.
+    // Calls `use(offset, each source's pack)` for each row, and `prepare()` while the first loads
+    // are in flight. The second launch runs BACKWARDS, as the rows that the first read last are
+    // still cached.
     template <bool BACKWARDS = false, class P, int N, class Prepare, class Use>
     NF_INLINE void each_row(const P* const (&sources)[N], Prepare prepare, Use use) const {
-        constexpr int DEPTH = N == 1 && V == 8 ? 2 * BATCH : BATCH;  // to keep the memory busy
+        constexpr int DEPTH =
+            N == 1 && V == 8 ? 2 * IN_FLIGHT : IN_FLIGHT;  // to keep the memory busy
         P batch[DEPTH][N];
-        const auto nth = [&](int64 row) { return place(BACKWARDS ? rows - 1 - row : row); };
+        const auto nth = [&](int64 row) { return offset_of(BACKWARDS ? rows - 1 - row : row); };
         const auto load = [&](int64 row) {
-            NF_LANES(i, DEPTH) NF_LANES(k, N)
+            NF_UNROLL(i, DEPTH) NF_UNROLL(k, N)
                 batch[i][k] = sources[k][nth(min(row + i * stride, rows - 1))];
         };
         load(first_row);
         prepare();
         for (int64 row = first_row; !idle; load(row)) {
-            NF_LANES(i, DEPTH) {
+            NF_UNROLL(i, DEPTH) {
                 if (row < rows) use(nth(row), batch[i]);
                 row += stride;
             }
@@ -69,53 +75,53 @@ struct Share : Tiling {
         }
     }
 
-    // From each thread's sums for `pack` to the block's for `channel`.
-    NF_INLINE void publish(Pack<Sums, V> own, Sums* partial) const {
+    // Reduces the threads' sums over the block, and stores them as this split's partial sums.
+    NF_INLINE void store_partial(Pack<Sums, V> own, Sums* partial) const {
         __shared__ Sums table[V][THREADS + 1];
-        NF_LANES(i, V) table[i][threadIdx.x] = own[i];
+        NF_UNROLL(i, V) table[i][threadIdx.x] = own[i];
         __syncthreads();
-        const int members = THREADS / width, lane = threadIdx.x % V, first = threadIdx.x / V;
+        const int reducers = THREADS / width, lane = threadIdx.x % V, first = threadIdx.x / V;
         Sums sums = {};
-        NF_LANES(i, V) sums = sums + table[lane][first + i * THREADS / V];
-        sums = sum_team(sums, members, width);
-        if (speaks) partial[(image * splits + split) * packs * V + channel] = sums;
+        NF_UNROLL(i, V) sums = sums + table[lane][first + i * THREADS / V];
+        sums = group_sum(sums, reducers, width);
+        if (owns_channel) partial[(image * splits + split) * packs * V + channel] = sums;
     }
 
-    // The sums of `channel` over all blocks, if there is one image.
+    // Adds up the partial sums of `channel`, if there is one image.
     NF_INLINE Sums total(const Sums* partial) const {
-        const int members = THREADS / width;
+        const int reducers = THREADS / width;
         Sums sums = {};
-        for (int first = threadIdx.x / width; first < parts; first += 2 * BATCH * members) {
-            Sums some[2 * BATCH];
-            NF_LANES(i, 2 * BATCH)
-                some[i] = partial[min(first + i * members, int(parts) - 1) * packs * V + channel];
-            NF_LANES(i, 2 * BATCH) if (first + i * members < parts) sums = sums + some[i];
+        for (int first = threadIdx.x / width; first < parts; first += 2 * IN_FLIGHT * reducers) {
+            Sums some[2 * IN_FLIGHT];
+            NF_UNROLL(i, 2 * IN_FLIGHT)
+                some[i] = partial[min(first + i * reducers, int(parts) - 1) * packs * V + channel];
+            NF_UNROLL(i, 2 * IN_FLIGHT) if (first + i * reducers < parts) sums = sums + some[i];
         }
-        return sum_team(sums, members, width);
+        return group_sum(sums, reducers, width);
     }
 
-    // From a value for `channel` to those for `pack`.
+    // Takes each thread's value for `channel`, and returns the V values for its `pack`.
     template <class Value>
-    NF_INLINE Pack<Value, V> spread(Value value) const {
-        __shared__ Pack<Value, V> table[WIDEST / V];
+    NF_INLINE Pack<Value, V> broadcast(Value value) const {
+        __shared__ Pack<Value, V> table[MAX_CHANNELS / V];
         if (threadIdx.x < width) table[threadIdx.x / V][threadIdx.x % V] = value;
         __syncthreads();
         return table[threadIdx.x & (columns - 1)];
     }
 };
 
-// The sums of x and its square, measured from the first row. A thread measures from its own first
-// element instead, and moves its sums over in float64, so that a large mean costs no digits.
+// Partial sums of x and x squared, shifted by the first row so that a large mean does not cancel. A
+// thread shifts by its own first element, and converts its sums to the common shift in float64.
 template <class T, int V, class P = Pack<T, V>>
 NF_KERNEL moments(const P* x, Sums* partial, Tiling tiling) {
-    const Share<V> share(tiling);
-    follow();
-    const P origin = x[share.place(0)];
-    const P own = x[share.place(min(share.first_row, share.rows - 1))];
+    const ThreadSlice<V> slice(tiling);
+    grid_dependency_sync();
+    const P origin = x[slice.offset_of(0)];
+    const P own = x[slice.offset_of(min(slice.first_row, slice.rows - 1))];
     Compute<T> first[V] = {}, second[V] = {};
     int64 count = 0;
-    share.each_row({x}, [] {}, [&](int64, auto& row) {
-        NF_LANES(i, V) {
+    slice.each_row({x}, [] {}, [&](int64, auto& row) {
+        NF_UNROLL(i, V) {
             const auto deviation = widen(row[0][i]) - widen(own[i]);
             first[i] += deviation;
             second[i] += deviation * deviation;
@@ -123,36 +129,36 @@ NF_KERNEL moments(const P* x, Sums* partial, Tiling tiling) {
         count++;
     });
     Pack<Sums, V> sums;
-    NF_LANES(i, V) {
+    NF_UNROLL(i, V) {
         const double shift = double(widen(own[i])) - widen(origin[i]);
         sums[i][0] = first[i] + count * shift;
         sums[i][1] = second[i] + shift * (first[i] + sums[i][0]);
     }
-    share.publish(sums, partial);
+    slice.store_partial(sums, partial);
 }
 
-// The sums of g and of g * (x - mean). `sources` begin with x, and `grads_of(at, row)` gives g.
+// Partial sums of g and g * (x - mean). `sources` begin with x, and `grads_of(at, row)` returns g.
 template <int V, int N, class P, class W, class Grads>
-NF_INLINE void take_sums(const Share<V>& share, const P* const (&sources)[N], const W* means,
-                         int64 group, Sums* partial, Grads grads_of) {
+NF_INLINE void partial_sums(const ThreadSlice<V>& slice, const P* const (&sources)[N],
+                            const W* means, int64 group, Sums* partial, Grads grads_of) {
     W mean[V], first[V] = {}, second[V] = {};
-    NF_LANES(i, V) mean[i] = means[share.statistic(i, group)];
-    share.each_row(sources, [] {}, [&](int64 at, auto& row) {
+    NF_UNROLL(i, V) mean[i] = means[slice.statistic(i, group)];
+    slice.each_row(sources, [] {}, [&](int64 at, auto& row) {
         const P grads = grads_of(at, row);
-        NF_LANES(i, V) {
+        NF_UNROLL(i, V) {
             first[i] += widen(grads[i]);
             second[i] += widen(grads[i]) * (widen(row[0][i]) - mean[i]);
         }
     });
     Pack<Sums, V> sums;
-    NF_LANES(i, V) sums[i] = {first[i], second[i]};
-    share.publish(sums, partial);
+    NF_UNROLL(i, V) sums[i] = {first[i], second[i]};
+    slice.store_partial(sums, partial);
 }
 
 template <class T, int V, class W = Compute<T>, class P = Pack<T, V>>
 NF_KERNEL gradient_sums(const P* g, const P* x, const W* means, Sums* partial, Tiling tiling,
                         int64 group) {
-    const Share<V> share(tiling);
-    follow();
-    take_sums(share, {x, g}, means, group, partial, [](int64, auto& row) { return row[1]; });
+    const ThreadSlice<V> slice(tiling);
+    grid_dependency_sync();
+    partial_sums(slice, {x, g}, means, group, partial, [](int64, auto& row) { return row[1]; });
 }

@@ -1,9 +1,9 @@
-// The reduction of a tensor, or of the partial states that a first launch has left.
+// Reduces a tensor, or the partial states of a first launch. The algorithm is in reduction.cuh.
 #include "reduction.cuh"
 
 template <class State, class In, class Out, int KEPT, int REDUCED>
 NF_KERNEL reduce(const In* x, Out* y, Reduction<KEPT, REDUCED, 1> reduction) {
-    follow();
+    grid_dependency_sync();
     reduction.template run<State>(y, [&](Pack<int64, 1> at, int64 i) {
         if constexpr (same<In, State>) {
             return x[at[0]];

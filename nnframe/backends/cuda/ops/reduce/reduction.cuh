@@ -1,4 +1,6 @@
-// Reductions over any axes, in a fixed order. A long one leaves partial states for a second launch.
+// Deterministic reductions over any axes of strided inputs. A group of threads in one block makes
+// each output. A long reduction is split over blocks, and a second launch merges their partial
+// states.
 #pragma once
 
 #include "common.cuh"
@@ -15,7 +17,8 @@ NF_INLINE T least() {
 template <class T>
 NF_INLINE T greatest() { return -(least<T>() + 1); }
 
-// A kind of reduction is its running state: `of` one element, `none`, `merge` and `result`.
+// A reduction is defined by its accumulator: `none` is the identity, `of` wraps an element, `merge`
+// combines two, and `result` unwraps.
 #define NF_FOLD(Name, function, identity)                                                     \
     template <class T>                                                                        \
     struct Name {                                                                             \
@@ -35,20 +38,20 @@ template <class T, bool LARGEST>
 struct Arg {
     using Value = T;
     T value;
-    int64 place;
+    int64 index;
 
     static NF_INLINE Arg none() {
         return {LARGEST ? least<T>() : greatest<T>(), greatest<int64>()};
     }
-    static NF_INLINE Arg of(T x, int64 place) { return {x, place}; }
+    static NF_INLINE Arg of(T x, int64 index) { return {x, index}; }
     static NF_INLINE Arg merge(Arg a, Arg b) {
-        return a.beats(b) || (!b.beats(a) && a.place < b.place) ? a : b;
+        return a.beats(b) || (!b.beats(a) && a.index < b.index) ? a : b;
     }
     NF_INLINE bool beats(Arg other) const {
         if (value != value) return other.value == other.value;
         return LARGEST ? value > other.value : value < other.value;
     }
-    NF_INLINE int64 result() const { return place; }
+    NF_INLINE int64 result() const { return index; }
 };
 template <class T>
 using Argmax = Arg<T, true>;
@@ -64,22 +67,23 @@ struct Loops {
         Pack<int64, K> offsets = {};
 #pragma unroll
         for (int axis = R - 1; axis >= 0; axis--) {
-            const int64 at = axis ? peel(position, sizes[axis]) : position;
-            NF_LANES(k, K) offsets[k] += at * strides[k][axis];
+            const int64 at = axis ? unravel(position, sizes[axis]) : position;
+            NF_UNROLL(k, K) offsets[k] += at * strides[k][axis];
         }
         return offsets;
     }
 };
 
-// Each output is made by `splits` teams of threads, in as many blocks. A team's threads are
-// neighbours if its elements are; if not, the teams of a block take turns.
-struct Division {
-    int64 outputs, length, splits, team, step;
+// Each output is made by `splits` groups of threads, in as many blocks. A group's threads are
+// `step` apart: consecutive if its elements are, and otherwise interleaved with the block's other
+// groups, so that loads coalesce.
+struct Partition {
+    int64 outputs, length, splits, group_size, step;
 };
 
 template <int KEPT, int REDUCED, int K>
 struct Reduction {
-    Division work;
+    Partition work;
     Loops<KEPT, K> from;
     Loops<KEPT> to;
     Loops<REDUCED, K> along;
@@ -87,18 +91,19 @@ struct Reduction {
     // `state_of(offsets, i)` is the state of an output's element number i.
     template <class State, class Out, class Read>
     NF_INLINE void run(Out* y, Read state_of) const {
-        const int team = work.team, step = work.step, teams = THREADS / team;
-        const int member = threadIdx.x / step % team;
+        const int group_size = work.group_size, step = work.step, groups = THREADS / group_size;
+        const int rank = threadIdx.x / step % group_size;
         int64 tile = blockIdx.x;
-        const int64 split = peel(tile, work.splits);
-        const int64 output = tile * teams + (step == 1 ? threadIdx.x / team : threadIdx.x % step);
+        const int64 split = unravel(tile, work.splits);
+        const int64 output =
+            tile * groups + (step == 1 ? threadIdx.x / group_size : threadIdx.x % step);
 
         State state = State::none();
         if (output < work.outputs) {
             const Pack<int64, K> start = from.offsets(output);
             auto element = [&](int64 i) { return state_of(start + along.offsets(i), i); };
-            const int64 stride = work.splits * team;
-            int64 i = split * team + member;
+            const int64 stride = work.splits * group_size;
+            int64 i = split * group_size + rank;
             for (; i + 3 * stride < work.length; i += 4 * stride) {
                 State first = State::merge(element(i), element(i + stride));
                 State second = State::merge(element(i + 2 * stride), element(i + 3 * stride));
@@ -106,9 +111,10 @@ struct Reduction {
             }
             for (; i < work.length; i += stride) state = State::merge(state, element(i));
         }
-        state = merge_team(state, team, step, [](State a, State b) { return State::merge(a, b); });
+        state = group_reduce(state, group_size, step,
+                             [](State a, State b) { return State::merge(a, b); });
 
-        if (output >= work.outputs || member != 0) return;
+        if (output >= work.outputs || rank != 0) return;
         if constexpr (same<Out, State>) {
             y[output * work.splits + split] = state;
         } else {
@@ -117,7 +123,7 @@ struct Reduction {
     }
 };
 
-// The inputs of an elementwise group that is reduced, with the methods of map.cuh's `Walk`.
+// The inputs of a fused elementwise prologue, with the methods of map.cuh's `TensorIterator`.
 template <int K>
 struct Inputs {
     uint64 words[K];

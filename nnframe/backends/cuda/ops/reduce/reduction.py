@@ -1,4 +1,4 @@
-"""Reductions and running sums."""
+"""Launches of reductions, with or without a fused elementwise prologue, and of `cumsum`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nnframe.backends.cuda.ops.elementwise import codegen
 from nnframe.backends.cuda.ops.elementwise.codegen import Access, Variant
-from nnframe.backends.cuda.runtime.device import processors
+from nnframe.backends.cuda.runtime.device import sm_count
 from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Function,
@@ -20,8 +20,8 @@ from nnframe.backends.cuda.runtime.launch import (
     ceil_div,
     compiled,
     instance,
-    power_of_two,
-    team_for,
+    next_power_of_two,
+    threads_per_row,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.backend import Call, Kernel
@@ -31,8 +31,8 @@ from nnframe.ops.reduce.cumulative import CUMSUM
 from nnframe.ops.reduce.reduction import REDUCE, Reduce
 
 SHORT_RUN = 64  # elements a thread; fewer are not worth a second launch
-LONGEST_RUN = 4096  # elements a thread; more would cost a float32 sum its digits
-MOST_STRIDES = 256  # that fit in a launch's parameters, with room for the rest
+MAX_RUN = 4096  # elements a thread; more would cost a float32 sum its digits
+MAX_STRIDES = 256  # that fit in a launch's parameters, with room for the rest
 
 
 class _Loops(NamedTuple):
@@ -40,36 +40,36 @@ class _Loops(NamedTuple):
     strides: list[Ints]  # of each operand
 
 
-class _Division(NamedTuple):
-    """As in reduction.cuh."""
+class _Partition(NamedTuple):
+    """The fields of reduction.cuh's `Partition`."""
 
     outputs: int
     length: int
     splits: int
-    team: int
+    group_size: int
     step: int
 
     @property
     def tiles(self) -> int:
-        return ceil_div(self.outputs, THREADS // self.team)
+        return ceil_div(self.outputs, THREADS // self.group_size)
 
 
-def _divide(kept: _Loops, reduced: _Loops) -> _Division:
-    """Neighbouring threads follow whichever axis is the innermost in memory."""
+def _partition(kept: _Loops, reduced: _Loops) -> _Partition:
+    """Assign consecutive threads along whichever axis is the innermost in memory."""
     outputs, length = math.prod(kept.sizes), math.prod(reduced.sizes)
-    team, step = team_for(outputs, length), 1
+    group_size, step = threads_per_row(outputs, length), 1
     if outputs > 1 and kept.strides[0][-1] < reduced.strides[0][-1]:
-        team = min(team, THREADS // min(power_of_two(outputs), 32))
-        step = THREADS // team
-    return _Division(outputs, length, 1, team, step)
+        group_size = min(group_size, THREADS // min(next_power_of_two(outputs), 32))
+        step = THREADS // group_size
+    return _Partition(outputs, length, 1, group_size, step)
 
 
-def _split(work: _Division) -> _Division:
-    run = ceil_div(work.length, work.team)
+def _split(work: _Partition) -> _Partition:
+    run = ceil_div(work.length, work.group_size)
     if run <= SHORT_RUN:
         return work
-    to_fill_the_gpu = min(8 * processors() // work.tiles, run // 16)
-    return work._replace(splits=max(to_fill_the_gpu, ceil_div(run, LONGEST_RUN)))
+    to_fill_the_gpu = min(8 * sm_count() // work.tiles, run // 16)
+    return work._replace(splits=max(to_fill_the_gpu, ceil_div(run, MAX_RUN)))
 
 
 Compile = Callable[[str, str, int, int], Function]  # of state, output's type, loops kept, reduced
@@ -80,7 +80,7 @@ def _of_tensor(kind: str) -> Compile:
 
 
 def _reduction(attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: Compile) -> Kernel:
-    """The loops follow `x`. The inputs have these strides, in its shape."""
+    """Plan a reduction whose loops follow the layout of `x`, over inputs with these `strides`."""
 
     def along(values: Ints, inside: bool) -> Ints:
         return tuple(value for axis, value in enumerate(values) if (axis in attrs.dims) == inside)
@@ -91,7 +91,7 @@ def _reduction(attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: C
     )
     kept, results = _Loops(sizes, reads), _Loops(sizes, [writes])
     reduced = _Loops(*coalesce(along(x.shape, True), *(along(own, True) for own in strides)))
-    work = _split(_divide(kept, reduced))
+    work = _split(_partition(kept, reduced))
     kept, reduced = (_Loops(loops.sizes, loops.strides[1:]) for loops in (kept, reduced))
 
     ranks = attrs.kind.startswith("arg")
@@ -99,7 +99,7 @@ def _reduction(attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: C
     state = f"{attrs.kind.title()}<{value.name}>"
 
     def one_pass(
-        function: Compile, out: str, work: _Division, kept: _Loops, reduced: _Loops
+        function: Compile, out: str, work: _Partition, kept: _Loops, reduced: _Loops
     ) -> Launch:
         fields = [n for sizes, steps in (kept, results, reduced) for n in chain(sizes, *steps)]
         kernel = function(state, out, len(kept.sizes), len(reduced.sizes))
@@ -111,7 +111,7 @@ def _reduction(attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: C
     rows = _Loops(sizes, [dense_strides((*sizes, work.splits))[:-1]])
     row = _Loops((work.splits,), [(1,)])
     begin = one_pass(function, state, work, kept, reduced)
-    finish = one_pass(_of_tensor(state), y.dtype.name, _divide(rows, row), rows, row)
+    finish = one_pass(_of_tensor(state), y.dtype.name, _partition(rows, row), rows, row)
 
     def launch(*words: int) -> None:
         *inputs, y, partial = words
@@ -133,7 +133,7 @@ def _reduce(call: Call) -> Kernel:
 def _map_reduce(call: Call) -> Kernel | None:
     group, values, attrs = call.attrs
     strides = [broadcast_strides(spec, values.shape) for spec in call.inputs]
-    if not strides or len(strides) * values.ndim > MOST_STRIDES:
+    if not strides or len(strides) * values.ndim > MAX_STRIDES:
         return None
     accesses = tuple(
         Access.IMMEDIATE if spec.immediate else Access.SINGLE if any(own) else Access.UNIFORM
@@ -154,11 +154,11 @@ def _map_reduce(call: Call) -> Kernel | None:
 def _cumsum(call: Call) -> Kernel:
     (x,), (outer, length, inner) = call.inputs, call.inputs[0].shape
     lines, wide = outer * inner, "float64" if x.dtype.is_floating_point else "int64"
-    team = (
-        team_for(lines, length)
+    group_size = (
+        threads_per_row(lines, length)
         if inner == 1
-        else min(team_for(lines, length), THREADS // min(power_of_two(lines), 32))
+        else min(threads_per_row(lines, length), THREADS // min(next_power_of_two(lines), 32))
     )
-    fields = (lines, length, inner, call.attrs, team)
+    fields = (lines, length, inner, call.attrs, group_size)
     function = instance("cumsum.cu", "cumsum", x.dtype, wide)
-    return Kernel("cumsum", bind(function, blocks_for(lines * team), 2, *fields))
+    return Kernel("cumsum", bind(function, blocks_for(lines * group_size), 2, *fields))

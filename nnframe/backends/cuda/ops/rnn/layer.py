@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 from nnframe.backends.cuda.libs.cudnn import api as cudnn
 from nnframe.backends.cuda.libs.cudnn.enums import Math
-from nnframe.backends.cuda.libs.cudnn.rnn import Network
+from nnframe.backends.cuda.libs.cudnn.rnn import RnnDescriptors
 from nnframe.backends.cuda.ops.elementwise.map import copies
 from nnframe.backends.cuda.ops.rnn import persistent, single_block
 from nnframe.backends.cuda.runtime.device import api, get_current_stream
-from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, lay_out
+from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, workspace_offsets
 from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
@@ -26,10 +26,10 @@ MAX_STEPS = 65535
 MAX_ELEMENTS = (1 << 31) - 1
 
 
-def repacker(network: Network, weights: Sequence[Spec], unpack: bool) -> Launch:
-    """A launch on (packed, *weights) that copies the weights to cuDNN's layout, or from it."""
+def repacker(descriptors: RnnDescriptors, weights: Sequence[Spec], unpack: bool) -> Launch:
+    """Return a launch on (packed, *weights) that copies weights to cuDNN's layout, or from it."""
     pairs, places = [], []
-    for which, (weight, offsets) in enumerate(zip(weights, network.offsets(), strict=True)):
+    for which, (weight, offsets) in enumerate(zip(weights, descriptors.offsets(), strict=True)):
         gate = weight.nbytes // len(offsets)
         if offsets == [offsets[0] + i * gate for i in range(len(offsets))]:
             offsets = offsets[:1]
@@ -48,12 +48,12 @@ def _ours_is_faster(call: Call) -> bool:
     x, states, _ = layer.grouped(call.inputs)
     how, sizes = Pass(layer.cell, call.settings.tf32_cudnn), (*x.shape[:2], states[-1].shape[2])
     if states[0].shape != states[-1].shape and x.shape[0] < FOLDED_STEPS:
-        return False  # we would run a projection as plain ops
+        return False  # our kernels would run the projection as separate ops
     if single_block.suits(how, x.dtype, sizes):
         for backward in {False, layer.training}:  # so that they compile side by side
             single_block.function_for(how, x.dtype, sizes[2], backward)
         return True
-    if x.shape[0] < persistent.FEWEST_STEPS:
+    if x.shape[0] < persistent.MIN_STEPS:
         return True  # packing would cost as much as the steps
     passes = [persistent.candidates(how, x.dtype, sizes, back) for back in {False, layer.training}]
     if not all(passes):
@@ -63,7 +63,7 @@ def _ours_is_faster(call: Call) -> bool:
     return True
 
 
-def _network(call: Call) -> tuple[Network, Math] | None:
+def _describe(call: Call) -> tuple[RnnDescriptors, Math] | None:
     layer: Layer = call.attrs
     x, states, weights = layer.grouped(call.inputs)
     gates = layer.cell.gates * x.shape[0] * states[-1].numel
@@ -73,7 +73,7 @@ def _network(call: Call) -> tuple[Network, Math] | None:
     if x.dtype is dtypes.float32 and not call.settings.tf32_cudnn:
         math = Math.FMA
     try:
-        return Network(layer.cell, x, states, math, layer.training), math
+        return RnnDescriptors(layer.cell, x, states, math, layer.training), math
     except LibraryError as error:
         if cudnn.refused(error):
             return None
@@ -89,32 +89,36 @@ def _rnn(call: Call) -> Kernel | None:
     layer: Layer = call.attrs
     if not call.settings.cudnn or (not call.settings.cudnn_rnn and _ours_is_faster(call)):
         return None
-    if not (described := _network(call)):
+    if not (described := _describe(call)):
         return None
-    network, math = described
-    pack = repacker(network, layer.grouped(call.inputs)[2], unpack=False)
-    _, after_weights, end = lay_out(network.weight_bytes, network.reserve_bytes)
+    descriptors, math = described
+    pack = repacker(descriptors, layer.grouped(call.inputs)[2], unpack=False)
+    _, after_weights, end = workspace_offsets(descriptors.weight_bytes, descriptors.reserve_bytes)
 
     def launch(*words: int) -> None:
         x, first, weights = layer.grouped(words[: len(call.inputs)])
         y, last, (packed, *rest) = layer.grouped(words[len(call.inputs) :])
         pack(packed, *weights)
         spaces = (rest[0], packed + after_weights) if rest else (packed + after_weights, 0)
-        network.forward(x, y, _pair(first), _pair(last), packed, *spaces)
+        descriptors.forward(x, y, _pair(first), _pair(last), packed, *spaces)
 
     if layer.training:
-        return Kernel("cuDNN rnn", launch, network.workspace_bytes or 1, reserve=end + math)
-    return Kernel("cuDNN rnn", launch, after_weights + network.workspace_bytes)
+        return Kernel("cuDNN rnn", launch, descriptors.workspace_bytes or 1, reserve=end + math)
+    return Kernel("cuDNN rnn", launch, after_weights + descriptors.workspace_bytes)
 
 
 @KERNELS.register(RNN_GRAD, row_major)
 def _rnn_grad(call: Call) -> Kernel:
     layer: Layer = call.attrs
     x, states, weights = layer.grouped(call.outputs)
-    network = Network(layer.cell, x, states, Math(call.inputs[1].nbytes % ALIGNMENT), training=True)
-    unpack = repacker(network, weights, unpack=True)
-    after_weights = lay_out(network.weight_bytes)[1]
-    *starts, end = lay_out(network.workspace_bytes, network.reserve_bytes, network.weight_bytes)
+    descriptors = RnnDescriptors(
+        layer.cell, x, states, Math(call.inputs[1].nbytes % ALIGNMENT), training=True
+    )
+    unpack = repacker(descriptors, weights, unpack=True)
+    after_weights = workspace_offsets(descriptors.weight_bytes)[1]
+    *starts, end = workspace_offsets(
+        descriptors.workspace_bytes, descriptors.reserve_bytes, descriptors.weight_bytes
+    )
 
     def launch(y: int, reserve: int, *words: int) -> None:
         gy, glast, operands = layer.grouped(words)
@@ -124,12 +128,16 @@ def _rnn_grad(call: Call) -> Kernel:
         stream = get_current_stream().ptr
         # cuDNN writes to its reserve, and ours must serve a second backward pass.
         api.memcpyAsync(
-            tape, reserve + after_weights, network.reserve_bytes, api.memcpyDeviceToDevice, stream
+            tape,
+            reserve + after_weights,
+            descriptors.reserve_bytes,
+            api.memcpyDeviceToDevice,
+            stream,
         )
-        api.memsetAsync(packed, 0, network.weight_bytes, stream)
+        api.memsetAsync(packed, 0, descriptors.weight_bytes, stream)
         h, c = zip(*map(_pair, (first, glast, dfirst)))
-        network.backward_data(y, gy, dx, h, c, reserve, scratch, tape)
-        network.backward_weights(x, first[0], y, packed, scratch, tape)
+        descriptors.backward_data(y, gy, dx, h, c, reserve, scratch, tape)
+        descriptors.backward_weights(x, first[0], y, packed, scratch, tape)
         unpack(packed, *dweights)
 
     return Kernel("cuDNN rnn_grad", launch, end)

@@ -1,4 +1,4 @@
-"""The ways to cut a recurrence into teams of blocks, as in persistent.cu, and what each costs."""
+"""The launch configurations of persistent.cu, and a model of their cost."""
 
 from __future__ import annotations
 
@@ -6,18 +6,47 @@ from itertools import product
 from typing import NamedTuple
 
 WARPS = 8
-MOST_ITEMS = 512  # of a block, as their sums take registers
-LARGEST_CLUSTER = 16
+MAX_ITEMS = 512  # of a block, as their sums take registers
+MAX_CLUSTER_SIZE = 16
+SMS_PER_GPC = 18  # roughly; a cluster lies within one GPC, and can count on 16 of its SMs
 
-# Nanoseconds, forward and backward, fitted to some 130 teams' steps on an H100: for any step, for
-# one in a grid, for an item, for a warp's product, for a KiB of mail in a cluster and in a grid,
-# and for a KiB of weights in shared memory. A grid is charged 165 more than it takes forward,
-# since nothing can run beside it.
-COSTS = ((400, 400, 1.8, 5.9, 42, 21, 1.6), (340, 420, 1.0, 3.8, 37, 46, 3.7))
+
+class StepCost(NamedTuple):
+    """The coefficients of a linear model of one time step, in nanoseconds."""
+
+    base: float
+    grid: float  # extra for a cooperative grid
+    per_item: float
+    per_mma: float  # for each of a warp's tensor-core instructions
+    per_cluster_kib: float  # exchanged through distributed shared memory
+    per_grid_kib: float  # exchanged through global memory
+    per_spilled_kib: float  # of weights in shared memory
+
+
+# Fitted to the times of some 130 configurations on an H100. The forward `grid` includes a penalty
+# of 165, as no other kernel can run beside a cooperative grid.
+FORWARD_COST = StepCost(
+    base=400,
+    grid=400,
+    per_item=1.8,
+    per_mma=5.9,
+    per_cluster_kib=42,
+    per_grid_kib=21,
+    per_spilled_kib=1.6,
+)
+BACKWARD_COST = StepCost(
+    base=340,
+    grid=420,
+    per_item=1.0,
+    per_mma=3.8,
+    per_cluster_kib=37,
+    per_grid_kib=46,
+    per_spilled_kib=3.7,
+)
 
 
 class Card(NamedTuple):
-    processors: int
+    sm_count: int
     shared_bytes: int  # that a block may have
     has_clusters: bool
 
@@ -29,7 +58,7 @@ class Problem(NamedTuple):
     backward: bool
 
 
-class Team(NamedTuple):
+class LaunchConfig(NamedTuple):
     problem: Problem
     units: int  # of a block
     tiles: int  # of 8 sequences
@@ -44,78 +73,76 @@ class Team(NamedTuple):
         return 8 * self.tiles * self.units
 
     @property
-    def needed(self) -> int:
-        """How many such teams would take the batch in one go."""
+    def groups_needed(self) -> int:
+        """The number of groups of blocks that would take the whole batch at once."""
         return -(-self.problem.batch // (8 * self.tiles))
 
     @property
-    def patches(self) -> int:
-        """Of the weights, for each warp."""
+    def fragments(self) -> int:
+        """The number of weight fragments of each warp."""
         rows, depth = (32, 4) if self.problem.backward else (16, 8)
         return -(-self.blocks * self.units // (rows * WARPS)) * self.units // depth
 
     @property
-    def held(self) -> int:
-        """The patches that stay in registers."""
+    def in_registers(self) -> int:
+        """The number of a warp's fragments that stay in registers."""
         registers = 128 if self.items <= 256 else 96
-        return min(self.patches, registers // (4 * self.problem.itemsize))
+        return min(self.fragments, registers // (4 * self.problem.itemsize))
 
     @property
-    def box_bytes(self) -> int:
+    def buffer_bytes(self) -> int:
         return -(-self.blocks * self.units // 16) * 16 * 8 * self.tiles * 4
 
     @property
-    def overflow_bytes(self) -> int:
-        return (self.patches - self.held) * 32 * 16 * self.problem.itemsize * WARPS
+    def spilled_bytes(self) -> int:
+        return (self.fragments - self.in_registers) * 32 * 16 * self.problem.itemsize * WARPS
 
     @property
     def shared_bytes(self) -> int:
         gates = 8 * self.tiles * (self.units + 4) * 4 * self.problem.itemsize
         own = gates if self.problem.backward else WARPS * self.items * 16
-        return own + 2 * self.box_bytes * self.clustered + self.overflow_bytes + 32
+        return own + 2 * self.buffer_bytes * self.clustered + self.spilled_bytes + 32
 
     @property
-    def mail_bytes(self) -> int:
-        """In the workspace."""
-        boxes = self.blocks if self.problem.backward else 1
-        return 0 if self.clustered else 2 * boxes * self.box_bytes
+    def workspace_bytes(self) -> int:
+        """The global memory that one group of blocks exchanges its values through."""
+        buffers = self.blocks if self.problem.backward else 1
+        return 0 if self.clustered else 2 * buffers * self.buffer_bytes
 
-    def spelled(self) -> str:
-        mail = "ClusterMail" if self.clustered else "GridMail"
-        sizes = (self.units, self.tiles, self.blocks, self.held, self.shared_bytes)
-        return f"Team<{', '.join(map(str, sizes))}, {mail}>"
+    def template_argument(self) -> str:
+        exchange = "ClusterExchange" if self.clustered else "GridExchange"
+        sizes = (self.units, self.tiles, self.blocks, self.in_registers, self.shared_bytes)
+        return f"Config<{', '.join(map(str, sizes))}, {exchange}>"
 
-    def likely_resident(self, card: Card) -> int:
-        """A cluster lies within one group of about 18 multiprocessors, of which 16 are sure."""
+    def estimated_groups(self, card: Card) -> int:
+        """Estimate how many groups of blocks run at once, without compiling the kernel."""
         if self.clustered:
-            return max(card.processors // 18, 1) * (LARGEST_CLUSTER // self.blocks)
-        return card.processors // self.blocks
+            return max(card.sm_count // SMS_PER_GPC, 1) * (MAX_CLUSTER_SIZE // self.blocks)
+        return card.sm_count // self.blocks
 
     def nanoseconds(self, card: Card) -> float:
-        """For one step of the whole batch."""
-        mail, grid = self.box_bytes / 1024, not self.clustered
-        products = self.patches * self.problem.itemsize * self.tiles
-        amounts = (
-            1,
-            grid,
-            self.items,
-            products,
-            mail * self.clustered,
-            mail * grid,
-            self.overflow_bytes / 1024,
+        """Estimate the time of one step of the whole batch."""
+        cost = BACKWARD_COST if self.problem.backward else FORWARD_COST
+        per_kib = cost.per_cluster_kib if self.clustered else cost.per_grid_kib
+        each = (
+            cost.base
+            + cost.grid * (not self.clustered)
+            + cost.per_item * self.items
+            + cost.per_mma * (self.fragments * self.problem.itemsize * self.tiles)
+            + per_kib * (self.buffer_bytes / 1024)
+            + cost.per_spilled_kib * (self.spilled_bytes / 1024)
         )
-        each = sum(amount * cost for amount, cost in zip(amounts, COSTS[self.problem.backward]))
-        return -(-self.needed // self.likely_resident(card)) * each
+        return -(-self.groups_needed // self.estimated_groups(card)) * each
 
 
-def candidates(problem: Problem, card: Card) -> list[Team]:
-    """Those that should fit, the fastest first."""
+def candidates(problem: Problem, card: Card) -> list[LaunchConfig]:
+    """Return the launch configurations that should fit this GPU, fastest first."""
     ways = product((8, 16, 32, 64), (1, 2, 3, 4, 8), {False, card.has_clusters})
     fitting = [
-        team
-        for team in (Team(problem, *way) for way in ways)
-        if team.items <= MOST_ITEMS
-        and team.shared_bytes <= card.shared_bytes
-        and team.likely_resident(card)
+        config
+        for config in (LaunchConfig(problem, *way) for way in ways)
+        if config.items <= MAX_ITEMS
+        and config.shared_bytes <= card.shared_bytes
+        and config.estimated_groups(card)
     ]
-    return sorted(fitting, key=lambda team: team.nanoseconds(card))
+    return sorted(fitting, key=lambda config: config.nanoseconds(card))

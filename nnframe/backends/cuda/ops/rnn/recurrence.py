@@ -1,30 +1,30 @@
-"""A recurrence and its gradient: in one resident kernel where that fits, or else step by step."""
+"""A recurrence and its gradient: in one persistent kernel if that fits, else step by step."""
 
 from __future__ import annotations
 
 from nnframe.backends.cuda.ops.rnn import persistent, single_block
-from nnframe.backends.cuda.runtime.graph_cache import Ordered, Role
+from nnframe.backends.cuda.runtime.graph_cache import Hazard, OrderedKernel
 from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Launch,
     bind,
     blocks_for,
-    filled,
     instance,
-    lay_out,
+    with_optional_words,
+    workspace_offsets,
 )
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
 from nnframe.ops.linalg.matmul import MATMUL, Gemm
 from nnframe.ops.nn.recurrence import RECUR, RECUR_GRAD, Pass
 
-# Places among the operands of recurrence.cuh.
+# Positions among the operands of recurrence.cuh.
 WEIGHT, FIRST_H, LAST_H = 1, 2, 7  # forward
 DX, DR = 6, 9  # backward
 
 
 def _present(call: Call) -> list[bool]:
-    """Which of the operands of recurrence.cuh the call has."""
+    """Return which of the operands of recurrence.cuh the call has."""
     how: Pass = call.attrs
     states = [True, how.cell.states > 1]
     if call.op is RECUR:
@@ -33,7 +33,7 @@ def _present(call: Call) -> list[bool]:
 
 
 def _stepwise(call: Call, rows: Spec, flip: bool) -> tuple[Launch, Launch, int]:
-    """The product of `rows` by the weight, the cell's kernel, and the workspace of both.
+    """Return the launches of a step's GEMM and of its cell, and the size of their workspace.
 
     The first takes (rows, weight, workspace), the second (*operands, workspace, step).
     """
@@ -46,7 +46,7 @@ def _stepwise(call: Call, rows: Spec, flip: bool) -> tuple[Launch, Launch, int]:
     )
     assert product is not None
     carried = how.cell.states * batch * hidden * weight.dtype.compute.itemsize
-    _, products, scratch, end = lay_out(carried, result.nbytes, product.workspace)
+    _, products, scratch, end = workspace_offsets(carried, result.nbytes, product.workspace)
     name = "step_forward" if call.op is RECUR else "step_backward"
     function = instance("stepwise.cu", name, weight.dtype, f"nf::{how.cell.name}")
     words = len(_present(call)) + 3
@@ -96,12 +96,14 @@ def _recur(call: Call) -> Kernel:
     sizes, backward = (*sequence.shape[:2], weight.shape[1]), call.op is RECUR_GRAD
     if single_block.suits(how, weight.dtype, sizes):
         launch = single_block.plan(how, weight.dtype, sizes, backward, len(present))
-        return Kernel("resident in a block", filled(present, launch))
-    for team in persistent.candidates(how, weight.dtype, sizes, backward):
-        if found := persistent.plan(how, weight.dtype, sizes, team, len(present)):
-            launch = filled([*present, bool(found.workspace)], found.launch)
-            if team.clustered:
-                return Kernel("resident in clusters", launch)
-            return Ordered("resident in a grid", launch, found.workspace, role=Role.EXCLUSIVE)
+        return Kernel("persistent in a block", with_optional_words(present, launch))
+    for config in persistent.candidates(how, weight.dtype, sizes, backward):
+        if found := persistent.plan(how, weight.dtype, sizes, config, len(present)):
+            launch = with_optional_words([*present, bool(found.workspace)], found.launch)
+            if config.clustered:
+                return Kernel("persistent in clusters", launch)
+            return OrderedKernel(
+                "persistent in a grid", launch, found.workspace, hazard=Hazard.EXCLUSIVE
+            )
     launch, workspace = (_steps_backward if backward else _steps_forward)(call)
-    return Kernel("step by step", filled([*present, True], launch), workspace)
+    return Kernel("step by step", with_optional_words([*present, True], launch), workspace)

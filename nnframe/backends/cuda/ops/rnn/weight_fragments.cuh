@@ -1,29 +1,31 @@
-// Weights that stay with a warp, as operands of the tensor cores: in registers, and what those
-// cannot hold in shared memory.
+// A warp's recurrent weights as mma operands, kept for the whole launch: in registers, with the
+// overflow in shared memory.
 //
-// They come in patches of 32 rows by 16 values of k. The order of both is free, so thread
-// (g, q) = (lane / 4, lane % 4) has four rows, `4 g + r`, and of each the four values `4 q + k`.
-// A patch multiplies 8 columns, of which that thread gives column g, and gets 2 q and 2 q + 1.
+// A fragment has 32 rows by 16 values of k. The order of both is free, so thread (g, q) = (lane /
+// 4, lane % 4) has four rows, `4 g + r`, and of each the four values `4 q + k`. A fragment
+// multiplies 8 columns, of which that thread supplies column g, and gets 2 q and 2 q + 1.
 #pragma once
 
 #include "common.cuh"
 
-using Packet = Pack<float, 4>;
+using Float4 = Pack<float, 4>;
 
 // Four values of k, in TF32 or in half precision.
 template <class T>
 using Quad = Pack<uint32, sizeof(T)>;
 
 template <class T>
-NF_INLINE Quad<T> narrowed(const Packet& x) {
+NF_INLINE Quad<T> narrowed(const Float4& x) {
     Quad<T> words;
-    NF_LANES(i, sizeof(T)) {
+    NF_UNROLL(i, sizeof(T)) {
         if constexpr (same<T, float>)
             asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(x[i]));
         else if constexpr (same<T, float16>)
             asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(words[i]) : "f"(x[2 * i + 1]), "f"(x[2 * i]));
         else
-            asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(words[i]) : "f"(x[2 * i + 1]), "f"(x[2 * i]));
+            asm("cvt.rn.bf16x2.f32 %0, %1, %2;"
+                : "=r"(words[i])
+                : "f"(x[2 * i + 1]), "f"(x[2 * i]));
     }
     return words;
 }
@@ -42,40 +44,42 @@ NF_INLINE void mma(float& y00, float& y01, float& y10, float& y11, const Pack<ui
 #undef NF_MMA
 }
 
-// `patch` is always a constant of an unrolled loop.
-template <class T, int PATCHES, int HELD>
-struct Weights {
-    static constexpr int PARTS = sizeof(T);  // instructions for a patch: half the rows, some k
-    static constexpr int SHARED = (PATCHES - HELD) * PARTS * THREADS;
+// `fragment` is always a constant of an unrolled loop.
+template <class T, int FRAGMENTS, int IN_REGISTERS>
+struct WeightFragments {
+    static constexpr int PARTS = sizeof(T);  // mma instructions for a fragment
+    static constexpr int SHARED = (FRAGMENTS - IN_REGISTERS) * PARTS * THREADS;
     using Part = Pack<uint32, 4>;
 
     Part* shared;
-    Part held[HELD * PARTS];
+    Part registers[IN_REGISTERS * PARTS];
 
-    NF_INLINE Part& part(int patch, int i) {
-        if (patch < HELD) return held[patch * PARTS + i];
-        return shared[((patch - HELD) * PARTS + i) * THREADS + threadIdx.x];
+    NF_INLINE Part& part(int fragment, int i) {
+        if (fragment < IN_REGISTERS) return registers[fragment * PARTS + i];
+        return shared[((fragment - IN_REGISTERS) * PARTS + i) * THREADS + threadIdx.x];
     }
 
     template <class Value>
-    NF_INLINE void load(int patch, Value value) {
+    NF_INLINE void load(int fragment, Value value) {
         Quad<T> rows[4];
-        NF_LANES(r, 4) rows[r] = narrowed<T>({value(r, 0), value(r, 1), value(r, 2), value(r, 3)});
-        NF_LANES(i, PARTS) {
+        NF_UNROLL(r, 4) rows[r] = narrowed<T>({value(r, 0), value(r, 1), value(r, 2), value(r, 3)});
+        NF_UNROLL(i, PARTS) {
             const int r = i % 2 * 2, k = i / 2 * 2;
-            part(patch, i) = {rows[r][k], rows[r + 1][k], rows[r][k + 1], rows[r + 1][k + 1]};
+            part(fragment, i) = {rows[r][k], rows[r + 1][k], rows[r][k + 1], rows[r + 1][k + 1]};
         }
     }
 
-    // For TILES sets of 8 columns. A packet of sums is a thread's four rows in one of its columns.
+    // Multiplies a fragment by TILES sets of 8 columns. A Float4 of `sums` is a thread's four rows
+    // in one of its columns.
     template <int TILES>
-    NF_INLINE void multiply(int patch, Packet (&sums)[TILES][2], const Quad<T>* columns) {
-        NF_LANES(i, PARTS) {
+    NF_INLINE void multiply(int fragment, Float4 (&sums)[TILES][2], const Quad<T>* columns) {
+        NF_UNROLL(i, PARTS) {
             const int r = i % 2 * 2, k = i / 2 * 2;
-            const Part a = part(patch, i);
-            NF_LANES(n, TILES) {
-                Packet &even = sums[n][0], &odd = sums[n][1];
-                mma<T>(even[r], odd[r], even[r + 1], odd[r + 1], a, columns[n][k], columns[n][k + 1]);
+            const Part a = part(fragment, i);
+            NF_UNROLL(n, TILES) {
+                Float4 &even = sums[n][0], &odd = sums[n][1];
+                mma<T>(even[r], odd[r], even[r + 1], odd[r + 1], a, columns[n][k],
+                       columns[n][k + 1]);
             }
         }
     }

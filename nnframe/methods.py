@@ -80,6 +80,9 @@ class Methods(Exported):
     def __float__(self: Any) -> builtins.float:
         return float(self.item())
 
+    def __deepcopy__(self: Any, memo: dict[Any, Any]) -> Tensor:
+        return pickling.deepcopy(self, memo)
+
     __hash__ = object.__hash__
     __index__ = interop.as_integer
     __getitem__ = indexing.getitem
@@ -87,7 +90,6 @@ class Methods(Exported):
     __repr__ = printing.as_text
     __format__ = printing.formatted
     __reduce__ = pickling.reduce
-    __deepcopy__ = pickling.deepcopy
     __array__ = interop.as_array
     __array_priority__ = 1000  # `array * tensor` is ours to compute
     __dlpack__ = interop.dlpack

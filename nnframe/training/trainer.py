@@ -137,7 +137,7 @@ class Trainer:
         parts["setup"] = optimizer and Hyperparameters(optimizer, self.scheduler)
         parts |= {f"state {name}": part for name, part in state.items()}
         owners: dict[str, object] = dict(self._modules)
-        known = [x for module in self._modules.values() for x in module.modules()]
+        known: list[object] = [x for module in self._modules.values() for x in module.modules()]
         known += [*state.values(), *self._callbacks]
         criterion = getattr(criterion, "__self__", criterion)
         if may_hold_state(criterion) and not any(criterion is x for x in known):

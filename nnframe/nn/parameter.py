@@ -6,7 +6,7 @@ from typing import Any
 
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.ops.io.pickling import deepcopy
+from nnframe.ops.io.pickling import deep_copied
 from nnframe.ops.io.printing import as_text
 
 
@@ -21,7 +21,7 @@ class Parameter(Tensor):
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor:
         """Copy the parameter without its gradient, as PyTorch does."""
-        return deepcopy(self, memo, with_grad=False)
+        return deep_copied(self, memo, with_grad=False)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{as_text(self)}"

@@ -107,7 +107,11 @@ def _copied(x: Tensor, memo: dict[Any, Any], cls: type[Tensor] = Tensor) -> Tens
     return result
 
 
-def deepcopy(self: Tensor, memo: dict[Any, Any], with_grad: bool = True) -> Tensor:
+def deepcopy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
+    return deep_copied(self, memo, with_grad=True)
+
+
+def deep_copied(self: Tensor, memo: dict[Any, Any], *, with_grad: bool) -> Tensor:
     attributes = _users_attributes(self)
     result = memo[id(self)] = _copied(self, memo, type(self)).requires_grad_(self.requires_grad)
     if with_grad and (grad := self.grad) is not None:

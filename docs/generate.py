@@ -29,6 +29,17 @@ summary profile detect_anomaly describe track_tensors debug_mode draw cuda.memor
 cuda.set_memory_limit cuda.set_memory_caching utils.data.LengthBatchSampler utils.data.read_csv
 utils.data.write_csv utils.data.read_idx utils.data.read_text onnx.export onnx.load
 distributed.init distributed.DataParallel distributed.spark.predict"""
+# The headings for the functions of `nnframe` itself, by their place in `nnframe.ops`.
+SUBJECTS = {
+    "creation": "Creation",
+    "random": "Random numbers",
+    "elementwise": "Elementwise",
+    "shape": "Shapes",
+    "indexing": "Indexing and sorting",
+    "reduce": "Reductions",
+    "linalg": "Linear algebra",
+    None: "Other functions",
+}
 
 
 def _section(title, names):
@@ -56,14 +67,15 @@ def names():
     families = defaultdict(list)
     for name in nf.__all__:
         if inspect.isfunction(value := getattr(nf, name)):
-            families[_home(value)[0] or value.__module__].append(name)
+            family = (
+                (_home(value)[0] or value.__module__).removeprefix("nnframe.ops.").split(".")[0]
+            )
+            families[family if family in SUBJECTS else None].append(name)
     parts = [
         "# Names\n",
         "Made by `docs/generate.py`. First comes `nnframe` itself, whose ops take `out=`.\n",
     ]
-    for module, names in sorted(families.items()):
-        summary = inspect.getdoc(sys.modules[module]).splitlines()[0]
-        parts.append(_section(summary.split(". ")[0].rstrip("."), names))
+    parts += (_section(title, families[family]) for family, title in SUBJECTS.items())
     parts.append(_section("`Tensor`", (name for name in dir(nf.Tensor) if name[0] != "_")))
     parts += (
         _section(f"`{space}`", import_module(f"nnframe.{space}").__all__)

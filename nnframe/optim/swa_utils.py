@@ -11,6 +11,7 @@ from typing import Any
 from nnframe._utils.lazy_import import explain_missing
 from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
+from nnframe.core.backend import backend_of
 from nnframe.core.device import DeviceLike
 from nnframe.core.modes import is_tracing, thread, using
 from nnframe.core.tensor import Tensor
@@ -129,7 +130,7 @@ class AveragedModel(Module):
     def _average(self, averages: list[Tensor], values: list[Tensor]) -> None:
         """A trace cannot read the count and a GPU would be held up, so they take both branches."""
         count = self.n_averaged.to(averages[0].device)
-        is_unknown = is_tracing() or count.is_cuda
+        is_unknown = is_tracing() or backend_of(count.device).is_asynchronous
         if is_unknown or count > 0:
             if self.avg_fn is None:
                 (self.multi_avg_fn or get_swa_multi_avg_fn())(averages, values, count)

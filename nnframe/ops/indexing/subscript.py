@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.backend import backend_of
 from nnframe.core.dispatch import Number
 from nnframe.core.modes import thread
 from nnframe.core.spec import ALIGNMENT, Spec, broadcasts_to, dense_strides
@@ -42,7 +43,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     mask = input.bool().view(input.shape or [1] * as_tuple)
     found = (
         _compacted(mask)
-        if mask.is_cuda and mask.ndim
+        if backend_of(mask.device).is_asynchronous and mask.ndim
         else as_tensor(np.argwhere(mask.numpy(force=True)), device=input.device)
     )
     return found.unbind(1) if as_tuple else found
@@ -65,7 +66,8 @@ def _normalize_index(x: Tensor, item: Any) -> Any:
         )
     if item.dtype is dtypes.uint8:
         item = item.bool()
-    if not item.ndim and item.dtype is not dtypes.bool_ and not (item.is_cuda or thread.recorder):
+    is_number = not item.ndim and item.dtype is not dtypes.bool_
+    if is_number and not (backend_of(item.device).is_asynchronous or thread.recorder):
         return int(item)
     return item.to(x.device)
 

@@ -148,14 +148,14 @@ NF_FUNCTION bitwise_or(T a, T b) { return a | b; }
 NF_FUNCTION bitwise_xor(T a, T b) { return a ^ b; }
 #undef NF_FUNCTION
 
-enum Meet { ASSIGN, ADD, MUL, MAX, MIN };  // what a scatter does with the value that it finds
+enum ScatterReduce { ASSIGN, ADD, MUL, MAX, MIN };  // how a scatter updates its target
 
-template <Meet MEET, class T>
-NF_INLINE T met(T old, T value) {
-    if constexpr (MEET == ASSIGN) return value;
-    else if constexpr (MEET == ADD) return old + value;
-    else if constexpr (MEET == MUL) return old * value;
-    else return MEET == MAX ? maximum(old, value) : minimum(old, value);
+template <ScatterReduce REDUCE, class T>
+NF_INLINE T scatter_combine(T old, T value) {
+    if constexpr (REDUCE == ASSIGN) return value;
+    else if constexpr (REDUCE == ADD) return old + value;
+    else if constexpr (REDUCE == MUL) return old * value;
+    else return REDUCE == MAX ? maximum(old, value) : minimum(old, value);
 }
 
 }  // namespace nf

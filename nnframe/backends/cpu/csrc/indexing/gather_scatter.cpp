@@ -87,7 +87,7 @@ public:
 };
 
 // Repeated indices are applied in their order.
-template <class T, Meet MEET>
+template <class T, ScatterReduce REDUCE>
 class Scatter : public Lookup {
 public:
     explicit Scatter(Descriptor& desc) : Lookup(desc) {}
@@ -101,16 +101,16 @@ public:
             for (i64 task = range.begin; task < range.end; task++)
                 each_pair(pointer<T>(words[3]), indices, pointer<T>(words[2]), task / parts,
                           {0, count}, partition_range(inner, parts, task % parts, UNIT),
-                          [](T& entry, T value) { entry = met<MEET>(entry, value); });
+                          [](T& entry, T value) { entry = scatter_combine<REDUCE>(entry, value); });
         });
         return {};
     }
 };
 
-template <Meet MEET>
+template <ScatterReduce REDUCE>
 struct By {
     template <class T>
-    using Kernel = Scatter<T, MEET>;
+    using Kernel = Scatter<T, REDUCE>;
 };
 
 // Dispatches on the element size alone, which suffices for copies and for wrapping integer sums.

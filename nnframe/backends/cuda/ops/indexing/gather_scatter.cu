@@ -46,7 +46,7 @@ NF_INLINE void add_atomically(int64* to, int64 x) { atomicAdd((uint64*)to, uint6
 
 // Reductions without a native atomic use compare-and-swap on the aligned word around the element,
 // whose other bytes keep their values.
-template <nf::Meet REDUCE, class Word, class T>
+template <nf::ScatterReduce REDUCE, class Word, class T>
 NF_INLINE void atomic_reduce_cas(T* to, T x) {
     Word* word = (Word*)(uint64(to) / sizeof(Word) * sizeof(Word));
     const int shift = uint64(to) % sizeof(Word) * 8;
@@ -56,14 +56,14 @@ NF_INLINE void atomic_reduce_cas(T* to, T x) {
         Word old_bits = expected >> shift, new_bits = old_bits;
         T element;
         memcpy(&element, &old_bits, sizeof element);
-        element = convert<T>(nf::met<REDUCE>(widen(element), widen(x)));
+        element = convert<T>(nf::scatter_combine<REDUCE>(widen(element), widen(x)));
         memcpy(&new_bits, &element, sizeof element);
         seen = atomicCAS(word, expected, expected ^ (old_bits ^ new_bits) << shift);
     } while (seen != expected);
 }
 
 // The scatter with atomics, a thread for each element. Duplicate indices combine in no fixed order.
-template <class T, nf::Meet REDUCE>
+template <class T, nf::ScatterReduce REDUCE>
 NF_KERNEL scatter(const int64* index, const T* values, T* table, Lookup lookup) {
     grid_dependency_sync();
     NF_GRID_STRIDE(i, lookup.outer * lookup.count * lookup.inner) {
@@ -82,7 +82,7 @@ NF_KERNEL scatter(const int64* index, const T* values, T* table, Lookup lookup) 
 
 // The deterministic scatter for few indices. A warp takes one index and `width` columns that share
 // it. The first of equal indices combines the values of all, in order. The search is quadratic.
-template <class T, nf::Meet REDUCE>
+template <class T, nf::ScatterReduce REDUCE>
 NF_KERNEL scatter_in_order(const int64* index, const T* values, T* table, Lookup lookup,
                            int64 width) {
     grid_dependency_sync();
@@ -113,7 +113,7 @@ NF_KERNEL scatter_in_order(const int64* index, const T* values, T* table, Lookup
                 const int64 j = start + __ffs(hits) - 1;
                 each_column([&](int i, int64 b) {
                     const auto value = widen(values[lookup.values(a, j, b)]);
-                    sums[i] = nf::met<REDUCE>(sums[i], value);
+                    sums[i] = nf::scatter_combine<REDUCE>(sums[i], value);
                 });
             }
         }
@@ -149,7 +149,7 @@ NF_KERNEL check_indices(const int64* index, int64* slots, Sorted sorted) {
 // Without FIRSTS, a thread stores the sum of its segment's first run of equal indices in `sums`,
 // and writes the later runs to the table. With FIRSTS, the first segment that starts with a run
 // adds up that run's entries in `sums` and writes the result.
-template <class T, nf::Meet REDUCE, bool FIRSTS, class W = Compute<T>>
+template <class T, nf::ScatterReduce REDUCE, bool FIRSTS, class W = Compute<T>>
 NF_KERNEL scatter_sorted(const int64* slots, const int64* order, const T* values, W* sums, T* table,
                          Sorted sorted) {
     grid_dependency_sync();
@@ -160,7 +160,7 @@ NF_KERNEL scatter_sorted(const int64* slots, const int64* order, const T* values
         const auto slot_at = [&](int64 j) { return slots[line + order[line + j]]; };
         const auto write = [&](int64 slot, W sum) {
             T& to = table[sorted.table(a, max(slot, 0ll), b)];
-            if (slot >= 0) to = convert<T>(nf::met<REDUCE>(widen(to), sum));
+            if (slot >= 0) to = convert<T>(nf::scatter_combine<REDUCE>(widen(to), sum));
         };
         int64 slot = slot_at(start);
         if constexpr (FIRSTS) {
@@ -168,7 +168,7 @@ NF_KERNEL scatter_sorted(const int64* slots, const int64* order, const T* values
             W sum = sums[i];
             for (int64 k = 1;
                  segment + k < sorted.segments() && slot_at(start + k * SEGMENT) == slot; k++)
-                sum = nf::met<REDUCE>(sum, sums[i + k * sorted.inner]);
+                sum = nf::scatter_combine<REDUCE>(sum, sums[i + k * sorted.inner]);
             write(slot, sum);
         } else {
             const int64 first = slot, end = min(start + SEGMENT, sorted.count);
@@ -179,7 +179,7 @@ NF_KERNEL scatter_sorted(const int64* slots, const int64* order, const T* values
                 W sum = value(j++);
                 int64 next = -1;
                 while (j < end && (next = slot_at(j)) == slot)
-                    sum = nf::met<REDUCE>(sum, value(j++));
+                    sum = nf::scatter_combine<REDUCE>(sum, value(j++));
                 if (slot == first) {
                     sums[i] = sum;
                 } else {

@@ -7,9 +7,8 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 import nnframe as nf
-from nnframe.backends import cpu
 from nnframe.core import settings
-from tests.support.backends import GPU, on_cpu_backend, reset_settings
+from tests.support.backends import BACKENDS, GPU, on_backend, reset_settings
 
 pytest.register_assert_rewrite(
     "tests.ops.oracle", "tests.support.compare", "tests.backends.cpu.kernels"
@@ -54,15 +53,11 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(params=[*cpu.available(), GPU])
+@pytest.fixture(params=BACKENDS)
 def backend(request):
     """Each back end in turn. Gives the name of its device."""
-    if request.param == "cuda":
-        nf.set_tf32(False)
-        yield "cuda"
-    else:
-        with on_cpu_backend(request.param):
-            yield "cpu"
+    with on_backend(request.param) as device:
+        yield device
 
 
 @pytest.fixture(params=[lambda f: f, nf.compile], ids=["eager", "compiled"])

@@ -1,6 +1,7 @@
 """Rules about the package's source that import-linter cannot see."""
 
 import ast
+import configparser
 import re
 
 import pytest
@@ -75,3 +76,10 @@ def test_the_core_uses_no_tensor_method_that_is_attached_from_above():
         and ast.unparse(node.value) not in others
     ]
     assert uses == []
+
+
+def test_each_cuda_extra_asks_for_a_pathfinder_that_finds_cudnn():
+    (config := configparser.ConfigParser()).read(ROOT / "setup.cfg", encoding="utf-8")
+    extras = config["options.extras_require"]
+    with_cupy = [needs.split() for needs in extras.values() if "cupy" in needs]
+    assert with_cupy and all("cuda-pathfinder>=1.7" in needs for needs in with_cupy)

@@ -105,3 +105,18 @@ def test_bad_input_names_its_cause(spark, model, values, options, words):
 def test_text_is_refused_before_any_work(spark):
     with pytest.raises(TypeError, match=r"x is array<string>.*Cast it"):
         predict(nn.Identity(), frame_of(spark, [], "array<string>"), "x")
+
+
+def test_prediction_needs_no_spark_context_or_rdd(spark, monkeypatch):
+    """Spark Connect has neither. Classic Spark gets them back for its own `mapInArrow`."""
+    frame, model = frame_of(spark, [[1.0, 2.0]], "array<double>"), nn.Linear(2, 1)
+
+    def map_in_arrow(self, *args):
+        monkeypatch.undo()
+        return self.mapInArrow(*args)
+
+    monkeypatch.setattr(type(frame), "mapInArrow", map_in_arrow)
+    monkeypatch.setattr(type(spark), "sparkContext", None)
+    monkeypatch.setattr(type(frame), "rdd", None)
+    (row,) = predict(model, frame, "x").collect()
+    assert row.prediction == pytest.approx(model(nf.tensor([1.0, 2.0])).tolist())

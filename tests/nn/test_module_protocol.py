@@ -235,6 +235,7 @@ def test_hidden_parameters_with_an_optimizer_or_a_home_earn_none():
 def test_a_failed_hasattr_searches_for_no_near_name(monkeypatch):
     monkeypatch.setattr("difflib.get_close_matches", None)
     assert not any(hasattr(owner, "absent") for owner in (nf, nn, nf.ones(1), nn.ReLU()))
+    assert nf.as_tensor(x := nf.ones(1)) is x
     monkeypatch.undo()
     error = missing.MissingNameError("Tensor", "reshap", ["reshape"].__iter__)
     assert "nearest that it has: reshape" in str(pickle.loads(pickle.dumps(error)))

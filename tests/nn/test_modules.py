@@ -100,7 +100,7 @@ def default(parameter):
 )
 def test_arguments_and_defaults_are_pytorchs(space):
     ours, theirs = (eval(f"{library}.{space}") for library in ("nf", "torch"))
-    differences = []
+    differences, compared = [], 0
     for name in ours.__all__:
         try:
             mine, wanted = (inspect.signature(getattr(m, name)).parameters for m in (ours, theirs))
@@ -110,10 +110,12 @@ def test_arguments_and_defaults_are_pytorchs(space):
             p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in (*mine.values(), *wanted.values())
         ):
             continue
+        compared += 1
         public = [(key, default(p)) for key, p in wanted.items() if key not in RETIRED]
         if [(key, default(p)) for key, p in mine.items()][: len(public)] != public:
             differences.append((name, list(mine), list(wanted)))
     assert differences == []
+    assert compared >= len(ours.__all__) / 3
 
 
 def test_same_padding_with_a_stride(device):

@@ -5,7 +5,10 @@ import warnings
 import zlib
 
 import numpy as np
+import pytest
 import torch
+
+from tests.ops.table import ROWS
 
 torch.set_num_threads(1)
 TOLERANCE = {"float64": 1e-9, "float32": 3e-5, "float16": 1e-2, "bfloat16": 8e-2}
@@ -69,3 +72,8 @@ def assert_close(results, wanted, dtype):
         np.testing.assert_allclose(
             got, want, rtol=tolerance, atol=tolerance * scale, err_msg=f"result {i}"
         )
+
+
+def rows(keep=lambda row: True):
+    kept = [row for row in ROWS if keep(row)]
+    return pytest.mark.parametrize("row", kept, ids=[row.name for row in kept])

@@ -1,4 +1,4 @@
-"""Every public function, method and layer is really called, with PyTorch's result as the oracle.
+"""Every op, public function, method and layer is really called, with PyTorch as the oracle.
 
 The rows of the op table and the layer samples run here once, with a spy on each public name. A name
 that they do not call is tried on the arguments that they gave to another spelling of the same op.
@@ -7,6 +7,7 @@ that they do not call is tried on the arguments that they gave to another spelli
 import ast
 import collections
 import contextlib
+import copy
 import functools
 import inspect
 import warnings
@@ -18,7 +19,9 @@ import torch
 
 import nnframe as nf
 from nnframe import nn
-from tests.ops.oracle import assert_close, draw, listed, plain, tensors
+from nnframe.core import dispatch
+from nnframe.core.op import OPS
+from tests.ops.oracle import assert_close, draw, listed, plain, tensors, values_and_gradients
 from tests.ops.table import ROWS
 from tests.ops.table.rows import F
 from tests.support.layer_samples import result, samples
@@ -44,6 +47,7 @@ QUERIES = {  # calls whose result is a Python value, so that they cannot be rows
     "floats": lambda m, x: (m.is_floating_point(x), x.long().is_floating_point()),
     "detach_": lambda m, x: (x.clone().requires_grad_() * 2).detach_().requires_grad,
     "dlpack": lambda m, x: (np.from_dlpack(x).tolist(), tuple(x.__dlpack_device__())),
+    "deepcopy": lambda m, x: (copy.deepcopy(x).add_(1).tolist(), x.tolist()),
     "limits": lambda m, x: (m.finfo(x.dtype).eps, m.iinfo(m.int8).min),
     "promotion": lambda m, x: str(m.promote_types(m.uint8, m.int8)).split(".")[1],
     "uninitialised": lambda m, x: (tuple(m.empty(2, 1).shape), tuple(m.empty_like(x).shape)),
@@ -110,8 +114,8 @@ def function_of(namespace, name, m=nf):
 def converted(value, m):
     """Return a copy of a call's arguments, with tensors and dtypes of the library `m`."""
     if isinstance(value, nf.Tensor):
-        copy = m.tensor(value.to_dense().tolist(), dtype=converted(value.dtype, m))
-        return copy.view(value.shape)
+        twin = m.tensor(value.to_dense().tolist(), dtype=converted(value.dtype, m))
+        return twin.view(value.shape)
     if isinstance(value, nf.dtype):
         return getattr(m, value.name)
     if isinstance(value, dict):
@@ -243,3 +247,20 @@ def test_the_other_names_are_called_where_they_are_said_to_be(file):
     callees = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
     called = {ast.unparse(callee).split(".")[-1] for callee in callees}
     assert set(CALLED_IN[file].split()) - called == set()
+
+
+def test_every_op_has_a_row(monkeypatch):
+    seen = {"map", "epilogue", "map_reduce"}  # under every elementwise row, eager or compiled
+    seen |= {"transfer", "rnn_grad", "rectified_norm_grad", "gated_norm_grad"}  # only on a GPU
+    seen |= {"uniform", "loop"}  # test_random and test_scan
+    seen |= {"assign"}  # batch norm's rows replay it, so it is seen only the first time
+    seen |= {"collective", "wait", "all_sum"}  # test_distributed, on several ranks
+
+    def spy(plan_for, op, *key):
+        seen.add(op.name)
+        return plan_for(op, *key)
+
+    monkeypatch.setattr(dispatch, "plan_for", functools.partial(spy, dispatch.plan_for))
+    for row in ROWS:
+        values_and_gradients(nf, row, tensors(nf, draw(row), "float32"))
+    assert set(OPS) - seen == set()

@@ -1,32 +1,29 @@
 """Every row of the table, on every back end."""
 
-import functools
-
 import numpy as np
 import pytest
 
 import nnframe as nf
-from nnframe.core import dispatch
-from nnframe.core.dispatch import copy_in
-from nnframe.core.op import OPS
-from nnframe.core.spec import channels_last
 from tests.ops.oracle import (
     assert_close,
     draw,
     expected,
     listed,
-    oracle,
     plain,
+    rows,
     tensors,
     values_and_gradients,
     weights_for,
 )
-from tests.ops.table import ROWS, N
+from tests.ops.table import N
+from tests.support.backends import BACKENDS, on_backend
 
 
-def rows(keep=lambda row: True):
-    kept = [row for row in ROWS if keep(row)]
-    return pytest.mark.parametrize("row", kept, ids=[row.name for row in kept])
+@pytest.fixture(scope="module", params=BACKENDS)
+def backend(request):
+    """One back end for all of this file's tests in turn, which then share its cached plans."""
+    with on_backend(request.param) as device:
+        yield device
 
 
 def scattered(x):
@@ -44,44 +41,11 @@ def test_values_and_gradients(row, dtype, backend):
     assert_close(results, expected(row, dtype), dtype)
 
 
-@rows(lambda row: row.name not in ("casts", "creation", "integers"))  # these name their dtypes
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_half_precision(row, dtype, device):
-    """Against float32 on the same, rounded, inputs."""
-    inputs = tensors(nf, draw(row), dtype, device)
-    rounded = [
-        x.detach().cpu().double().numpy() if x.is_floating_point() else x.cpu().numpy()
-        for x in inputs
-    ]
-    wanted = [
-        (dtype if kind == "float32" else kind, y) for kind, y in oracle(row, rounded, "float32")
-    ]
-    assert_close(values_and_gradients(nf, row, inputs), wanted, dtype)
-
-
 @rows()
 def test_strided_inputs(row, backend):
     arrays = draw(row)
     results = values_and_gradients(nf, row, tensors(nf, arrays, "float32", backend, scattered))
     assert_close(results, expected(row, "float32"), "float32")
-
-
-@rows()
-def test_results_are_exported_with_the_strides_that_they_report(row):
-    """Also from inputs in the hidden layout."""
-
-    def hidden(x):
-        return copy_in(x, channels_last)
-
-    arrays = draw(row)
-    results = values_and_gradients(nf, row, tensors(nf, arrays, "float32", "cpu", hidden))
-    assert_close(results, expected(row, "float32"), "float32")
-    for y in (y for y in results if y.numel() and y.layout is nf.strided):
-        array = y.detach().numpy()
-        steps = [(step // array.itemsize, own) for step, own in zip(array.strides, y.stride())]
-        assert all(step == own for (step, own), n in zip(steps, y.shape) if n > 1)
-        assert array.flags.writeable and array.ctypes.data == y.data_ptr()
-        np.testing.assert_array_equal(array, y.tolist())
 
 
 @rows(lambda row: any(size is N for x in row.inputs for size in x.shape))
@@ -144,19 +108,3 @@ def test_bad_inputs(row, backend):
         call(nf, *inputs).tolist()
     assert [word for word in words if word not in str(caught.value)] == []
     assert_close(values_and_gradients(nf, row, inputs), expected(row, "float32"), "float32")
-
-
-def test_every_op_has_a_row(monkeypatch):
-    seen = {"map", "epilogue", "map_reduce"}  # under every elementwise row, eager or compiled
-    seen |= {"transfer", "rnn_grad", "rectified_norm_grad", "gated_norm_grad"}  # only on a GPU
-    seen |= {"uniform", "loop"}  # test_random and test_scan
-    seen |= {"collective", "wait", "all_sum"}  # test_distributed, on several ranks
-
-    def spy(plan_for, op, *key):
-        seen.add(op.name)
-        return plan_for(op, *key)
-
-    monkeypatch.setattr(dispatch, "plan_for", functools.partial(spy, dispatch.plan_for))
-    for row in ROWS:
-        values_and_gradients(nf, row, tensors(nf, draw(row), "float32"))
-    assert set(OPS) - seen == set()

@@ -8,10 +8,12 @@ from unittest import mock
 import pytest
 
 import nnframe as nf
+from nnframe.backends import cpu
 from nnframe.core import settings
 from nnframe.core.backend import backend_of, backends
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
+BACKENDS = [*cpu.available(), GPU]
 
 
 def reset_settings(chosen):
@@ -31,3 +33,18 @@ def on_cpu_backend(name):
             yield
     finally:
         reset_settings(settings.current)
+
+
+@contextlib.contextmanager
+def on_backend(name):
+    """Run on a back end of the CPU, or on the GPU in true float32. Give its device's name."""
+    if name != "cuda":
+        with on_cpu_backend(name):
+            yield "cpu"
+        return
+    before = settings.current
+    nf.set_tf32(False)
+    try:
+        yield "cuda"
+    finally:
+        reset_settings(before)

@@ -1,3 +1,5 @@
+"""Fixtures and markers for the whole suite: seeds, devices and back ends."""
+
 import shutil
 import sys
 from importlib.util import find_spec

@@ -1,3 +1,5 @@
+"""The autograd engine: accumulation, hooks, grad modes, `Function` and `gradcheck`."""
+
 import gc
 import threading
 import weakref

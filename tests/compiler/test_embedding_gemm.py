@@ -1,4 +1,4 @@
-"""Products with rows that were looked up in a short table are made with the table."""
+"""The pass that moves a GEMM on embedded rows onto the embedding's small table."""
 
 import math
 

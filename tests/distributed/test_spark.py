@@ -1,5 +1,6 @@
 """Prediction on a real Spark, which runs in this machine and listens on loopback alone."""
 
+import signal
 import sys
 
 import numpy as np
@@ -25,12 +26,14 @@ def spark(tmp_path_factory):
         "spark.local.dir": str(folder),
         "spark.sql.warehouse.dir": str(folder),
     }
+    handler = signal.getsignal(signal.SIGINT)  # Spark replaces it, and never puts it back
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         patch.setenv("PYSPARK_PYTHON", sys.executable)
         session = SparkSession.builder.master("local[1]").config(map=options).getOrCreate()
         yield session
         session.stop()
+    signal.signal(signal.SIGINT, handler)
 
 
 def frame_of(spark, values, kind, partitions=1):

@@ -63,7 +63,7 @@ def test_impossible_distributions_are_refused(make):
         make(nf.distributions)
 
 
-def test_more_distributions_follow_pytorch(device):
+def test_bernoulli_uniform_and_joint_distributions_follow_pytorch(device):
     def results(m, where):
         d, kl = m.distributions, m.distributions.kl_divergence
         x = m.tensor([[0.5, -2, 1], [0.1, 0, 3]], device=where, requires_grad=True)
@@ -89,7 +89,7 @@ def test_more_distributions_follow_pytorch(device):
         assert_close(ours, theirs, 5e-5)
 
 
-def test_more_samples_have_their_distribution(device):
+def test_bernoulli_uniform_and_joint_samples_have_their_distribution(device):
     d, x = nf.distributions, nf.tensor([0.2, 0.9], device=device)
     joint = d.MultivariateNormal(x, x.new_tensor([[1, -0.6], [-0.6, 0.5]]))
     for p in (d.Bernoulli(x), d.Uniform(x, 2), joint):

@@ -1,3 +1,5 @@
+"""Layers and containers behave like PyTorch's, given its weights."""
+
 import copy
 import inspect
 import pickle

@@ -1,3 +1,5 @@
+"""Parametrizations: training through them, caching them and removing them."""
+
 import copy
 import pickle
 

@@ -24,7 +24,7 @@ def test_special_functions_at_the_edges(name, device):
 
 
 @pytest.mark.parametrize("name", "logaddexp xlogy fmax fmin".split())
-def test_pairs_at_the_edges(name, device):
+def test_binary_functions_at_the_edges(name, device):
     ours, theirs = nf.tensor(SPECIAL, device=device), torch.tensor(SPECIAL)
     assert_close(
         getattr(nf, name)(ours[:, None], ours), getattr(torch, name)(theirs[:, None], theirs)

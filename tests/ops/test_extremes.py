@@ -132,7 +132,7 @@ def test_equal_singular_values_give_the_right_gradient_or_nan(device):
         lambda m, x: x.norm(-3),
     ],
 )
-def test_lengths_scale_with_their_input(length, dtype, scale, compiled, device):
+def test_norms_scale_with_their_input(length, dtype, scale, compiled, device):
     values = np.array([1.0, 2, 2, -1, 0.5, 1.5])
     size, gradient = with_gradient(nf, length, values * scale, device, compiled, dtype)
     assert_close([np.divide(size, scale), gradient], with_gradient(torch, length, values))

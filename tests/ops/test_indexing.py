@@ -11,7 +11,7 @@ import nnframe as nf
 
 @pytest.mark.parametrize("dtype", ["int8", "int64", "float16", "float32", "float64"])
 @pytest.mark.parametrize("reduce", ["amax", "amin", "prod", "sum"])
-def test_many_values_meet_at_few_places(reduce, dtype, device):
+def test_scatter_reduce_with_many_collisions(reduce, dtype, device):
     rng = np.random.default_rng(0)
     index = rng.integers(0, 99, 6000)
     values = rng.integers(-99, 99, 6000) if reduce[0] == "a" else rng.choice([-1, 1], 6000)

@@ -1,3 +1,5 @@
+"""Random numbers: Philox, generators, samplers, dropout and initialisers."""
+
 import math
 
 import numpy as np
@@ -122,7 +124,7 @@ def test_work_grows_with_the_sum_of_the_sizes_not_their_product(sample):
     assert max(sizes) <= 2000
 
 
-def test_more_random_numbers_and_their_state():
+def test_the_rng_state_repeats_draws_and_like_forms_have_their_range():
     state, waits = nf.get_rng_state(), nf.empty(20_000).exponential_(4)
     assert (waits.min() > 0, round(waits.mean().item(), 2), nf.initial_seed()) == (True, 0.25, 0)
     nf.set_rng_state(state)

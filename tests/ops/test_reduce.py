@@ -27,7 +27,7 @@ def test_nan_in_running_values_and_order_statistics(device):
 
 
 @pytest.mark.parametrize("shape", [(1, 300_001, 1), (3, 1000, 37), (5000, 3, 2), (2, 70, 600)])
-def test_long_running_sums(shape, device):
+def test_long_cumsums(shape, device):
     values = np.random.default_rng(0).integers(-9, 30, shape)
     for dtype in nf.int64, nf.float32:
         x = nf.tensor(values, dtype=dtype, device=device).requires_grad_(dtype.is_floating_point)
@@ -37,7 +37,7 @@ def test_long_running_sums(shape, device):
     assert nf.ones(5000, dtype=nf.float16, device=device).cumsum(0)[-1] == 5000
 
 
-def test_edge_points(device):
+def test_norm_quantile_and_einsum_at_edge_points(device):
     x = nf.tensor([0.0, 4], device=device, requires_grad=True)
     assert nf.autograd.grad(x.norm(0.5), x)[0].tolist() == pytest.approx([0, 1])
     assert (x / 0).detach()[1:].quantile([1], interpolation="lower").tolist() == [math.inf]

@@ -1,3 +1,5 @@
+"""Learning-rate schedules follow PyTorch's, and resume from their state."""
+
 import copy
 import json
 import math

@@ -1,3 +1,5 @@
+"""Optimizers and gradient clipping follow PyTorch's, eager and compiled."""
+
 import copy
 import io
 

@@ -1,3 +1,5 @@
+"""Weight averaging (SWA and EMA), `update_bn` and `SWALR`."""
+
 import io
 
 import numpy as np

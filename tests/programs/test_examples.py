@@ -1,3 +1,5 @@
+"""The example scripts run, and learn."""
+
 import subprocess
 import sys
 from datetime import date, timedelta

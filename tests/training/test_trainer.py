@@ -1,3 +1,5 @@
+"""`Trainer.fit` and `evaluate`, with their callbacks, metrics and logs."""
+
 import copy
 import csv
 import random

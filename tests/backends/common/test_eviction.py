@@ -1,4 +1,4 @@
-"""The policy for a full device: on a stand-in with little memory, and on a GPU."""
+"""Eviction from a full device: on a stand-in with little memory, and on a GPU."""
 
 import contextlib
 import gc

@@ -179,7 +179,7 @@ def test_changes_of_layout(run, draw, dtype):
 
 
 def spelled_out(pattern, arity, dtype):
-    """A group of training state that computes one of the formulas, function by function."""
+    """Return a group that computes a superinstruction on training state, op by op."""
     steps = [ScalarOp("load", dtype, (i,)) for i in range(arity)]
 
     def emit(part):
@@ -193,7 +193,7 @@ def spelled_out(pattern, arity, dtype):
 
 
 @pytest.mark.parametrize(("name", "arity"), [*zip(EXACT | FUSED, (4, 4, 3, 4, 6), strict=True)])
-def test_formulas_do_what_their_functions_do(run, draw, name, arity):
+def test_superinstructions_do_what_their_functions_do(run, draw, name, arity):
     group, wide = (spelled_out((EXACT | FUSED)[name], arity, dtype) for dtype in (f32, f64))
     shared = group._replace(results=(*group.results, arity))
     assert [step.fn for step in with_superinstructions(group).values()] == ["load"] * arity + [name]
@@ -201,7 +201,7 @@ def test_formulas_do_what_their_functions_do(run, draw, name, arity):
         assert tuple(with_superinstructions(other).values()) == other.steps
 
     def fed(place):
-        """Another function comes first, so that the formula takes its result in a pipeline."""
+        """Another op comes first, so that the superinstruction reads its result."""
         moved = {place: arity} | {i: i + 1 for i in range(arity, len(group.steps))}
         rest = [
             s._replace(args=tuple(moved.get(i, i) for i in s.args)) for s in group.steps[arity:]
@@ -216,7 +216,7 @@ def test_formulas_do_what_their_functions_do(run, draw, name, arity):
 
 
 @pytest.mark.parametrize("name", EXACT)
-def test_exact_formulas_at_the_edges(run_alone, name):
+def test_exact_superinstructions_at_the_edges(run_alone, name):
     group = spelled_out(EXACT[name], 4, f32)._replace(guarded=False)
     a, b = (x.ravel() for x in np.meshgrid(*[np.float32(EDGES)] * 2))
     inputs = [a, b, a[::-1].copy(), b[::-1].copy()]
@@ -237,7 +237,7 @@ def test_a_row_that_is_repeated(run, draw, shape):
         assert_same(run(MAP, group, inputs, got), reference(MAP, group, inputs, wanted))
 
 
-def test_adam_consists_of_formulas():
+def test_adam_consists_of_superinstructions():
     p = nf.ones(3, requires_grad=True)
     p.grad = nf.ones(3)
     step = nf.compile(nf.optim.Adam([p]).step)

@@ -39,7 +39,7 @@ def test_reductions(run, draw):
 
 
 @pytest.mark.parametrize("kind", ["argmax", "argmin"])
-def test_places_of_extremes(run, draw, kind):
+def test_argmax_and_argmin(run, draw, kind):
     for shape, dim in ((9, 3), 0), ((3, 300, 40), 2), ((4, 21, 30, 5), 2), ((4, 21, 30, 5), 0):
         x = np.rint(draw.array(shape, draw.pick(*FLOATS), channels_last))  # with many ties
         x[x == 3], x[x == -2], x[x == 2] = np.nan, -np.inf, np.inf

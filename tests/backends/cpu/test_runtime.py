@@ -1,4 +1,4 @@
-"""What lies under the CPU's kernels: threads, fork, Ctrl-C, memory, and the choice of a build."""
+"""The CPU's runtime: the thread pool, fork, Ctrl-C, the allocator, and the choice of ISA."""
 
 import os
 import signal

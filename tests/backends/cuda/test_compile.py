@@ -1,4 +1,4 @@
-"""What the GPU's back end gives the compiler: tiles, epilogues, fused sums, graphs and tuning."""
+"""Compiled steps on a GPU: implicit GEMM, epilogues, fused reductions, graphs and autotuning."""
 
 import itertools
 

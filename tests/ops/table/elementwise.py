@@ -1,4 +1,4 @@
-"""Elementwise."""
+"""The common elementwise functions, operators and casts."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Products."""
+"""Matrix products."""
 
 from tests.ops.table.rows import (
     F,

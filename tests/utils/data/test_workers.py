@@ -67,7 +67,7 @@ def throw(error):
         (lambda: os.kill(os.getpid(), signal.SIGKILL), RuntimeError, "signal 9.*out of memory"),
     ],
 )
-def test_a_workers_fault_reaches_the_user(fault, kind, words):
+def test_a_workers_error_reaches_the_user(fault, kind, words):
     batches = iter(DataLoader(Calls(lambda i: fault() if i == 3 else i), None, num_workers=2))
     assert list(itertools.islice(batches, 3)) == [0, 1, 2]
     with pytest.raises(kind, match=words):

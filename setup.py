@@ -1,17 +1,20 @@
-"""Builds the CPU kernels. All else about the package is in setup.cfg.
+"""Builds the compiled parts. All else about the package is in setup.cfg.
 
-Each instruction set gets a module of its own, and nnframe picks one when it first needs the CPU.
-They are optional: without a compiler the install succeeds, and NumPy does the work.
+Cython compiles the dispatcher from its Python source. The CPU kernels get a module for each
+instruction set, and nnframe picks one when it first needs the CPU. Both are optional: without a
+compiler the install succeeds, the dispatcher runs as Python, and NumPy does the work.
 
 NNFRAME_BUILD_ONLY names the one instruction set to build, and NNFRAME_BUILD_FLAGS adds flags.
 """
 
 import copy
 import os
+import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
@@ -19,6 +22,7 @@ CSRC = Path("nnframe/backends/cpu/csrc")
 RUNTIME = set(CSRC.glob("runtime/*.cpp"))
 KERNELS = set(CSRC.rglob("*.cpp")) - RUNTIME
 
+EXTRA_FLAGS = os.environ.get("NNFRAME_BUILD_FLAGS", "").split()
 FLAGS = [
     "-std=c++17",
     "-O3",
@@ -32,7 +36,7 @@ FLAGS = [
     # These two let loops vectorise, and change no result.
     "-fno-math-errno",
     "-fno-trapping-math",
-    *os.environ.get("NNFRAME_BUILD_FLAGS", "").split(),
+    *EXTRA_FLAGS,
 ]
 
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
@@ -48,13 +52,41 @@ def extension(name: str, sources: set[Path], flags: list[str]) -> Extension:
     return Extension(
         f"nnframe.backends.cpu._{name}",
         sources=sorted(map(str, sources)),
-        depends=sorted(map(str, Path("nnframe/backends").rglob("*.h"))),
+        depends=sorted(map(str, Path("nnframe").rglob("*.h"))),
         define_macros=[("NF_MODULE", f"_{name}")],
         extra_compile_args=FLAGS + flags,
         extra_link_args=FLAGS,
         language="c++",
         optional=True,
     )
+
+
+def dispatcher() -> list[Extension]:
+    """Return the Python modules that are compiled: each one that has a .pxd file of C types."""
+    flags = [] if os.name == "nt" else ["-O2", "-g0", *EXTRA_FLAGS]
+    modules = [
+        Extension(
+            ".".join(types.with_suffix("").parts),
+            [str(next(filter(Path.exists, map(types.with_suffix, (".pyx", ".py")))))],
+            include_dirs=["nnframe/core"],
+            extra_compile_args=flags,
+            extra_link_args=flags[2:] or ["-s"] * (sys.platform == "linux"),
+        )
+        for types in sorted(Path("nnframe").rglob("*.pxd"))
+    ]
+    directives = {
+        "language_level": 3,
+        "annotation_typing": False,  # the annotations are for mypy
+        "nonecheck": True,
+        "auto_pickle": False,
+    }
+    compiled = cythonize(modules, build_dir="build/c", compiler_directives=directives, quiet=True)
+    for module in compiled:
+        module.optional = True
+    return compiled
+
+
+DISPATCHER = dispatcher()
 
 
 class BuildSideBySide(build_ext):
@@ -65,6 +97,13 @@ class BuildSideBySide(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or len(self.extensions)
+
+    def build_extensions(self) -> None:
+        """Keep the dispatcher's modules only if all were built, as they share C types."""
+        super().build_extensions()
+        paths = [Path(self.get_ext_fullpath(ext.name)) for ext in DISPATCHER]
+        for path in () if all(map(Path.exists, paths)) else paths:
+            path.unlink(missing_ok=True)
 
     def build_extension(self, ext: Extension) -> None:
         def compile_all(sources: list[str], **options: object) -> list[str]:
@@ -80,6 +119,7 @@ class BuildSideBySide(build_ext):
 
 setup(
     ext_modules=[
+        *DISPATCHER,
         extension("runtime", RUNTIME, []),
         *(extension(name, KERNELS, flags) for name, flags in INSTRUCTION_SETS.items()),
     ],

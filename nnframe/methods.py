@@ -10,6 +10,8 @@ from nnframe._utils.lazy_import import MissingNameError
 from nnframe.autograd import engine, function
 from nnframe.compat import legacy
 from nnframe.core import dtypes, settings
+from nnframe.core.access import with_basic_indexing
+from nnframe.core.call_cache import cached, cached_binary
 from nnframe.core.device import CPU, DeviceLike
 from nnframe.core.dispatch import Number, copy_in
 from nnframe.core.tensor import Tensor, wrap
@@ -29,15 +31,15 @@ else:
 
 
 def _converter(dtype: dtypes.DType) -> Callable[[Any], Tensor]:
-    return lambda self: self if self._spec.dtype is dtype else copy_in(self, None, dtype)
+    return cached(lambda self: self if self._spec.dtype is dtype else copy_in(self, None, dtype))
 
 
 def _new(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda self, *args, **options: factory(*args, **creation.like(self, options))
+    return cached(lambda self, *args, **options: factory(*args, **creation.like(self, options)))
 
 
 def _as_other(method: Callable[..., Tensor]) -> Callable[[Any, Tensor], Tensor]:
-    return lambda self, other: method(self, other.shape)
+    return cached(lambda self, other: method(self, other.shape))
 
 
 class Methods(Exported):
@@ -84,9 +86,10 @@ class Methods(Exported):
         return pickling.deepcopy(self, memo)
 
     __hash__ = object.__hash__
+    item = interop.item
     __index__ = interop.as_integer
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
+    __getitem__ = with_basic_indexing(cached(indexing.getitem))
+    __setitem__ = cached(indexing.setitem)
     __repr__ = printing.as_text
     __format__ = printing.formatted
     __reduce__ = pickling.reduce
@@ -97,15 +100,15 @@ class Methods(Exported):
     __cuda_array_interface__ = property(interop.cuda_array_interface)
 
     # Writes in place
-    add_ = legacy.factor_first(inplace.add_, "alpha", 1)
-    sub_ = subtract_ = legacy.factor_first(inplace.sub_, "alpha", 1)
+    add_ = cached_binary(legacy.factor_first(inplace.add_, "alpha", 1))
+    sub_ = subtract_ = cached_binary(legacy.factor_first(inplace.sub_, "alpha", 1))
     __iand__ = inplace_op(bitwise.BITWISE_AND)
     __ior__ = inplace_op(bitwise.BITWISE_OR)
     __ixor__ = inplace_op(bitwise.BITWISE_XOR)
     __ifloordiv__ = binary.checks_divisor(inplace_op(binary.FLOOR_DIVIDE))
     __imod__ = binary.checks_divisor(inplace_op(binary.REMAINDER))
-    addcmul_ = legacy.factor_first(inplace_by_copy(binary.addcmul), "value", 2)
-    addcdiv_ = legacy.factor_first(inplace_by_copy(binary.addcdiv), "value", 2)
+    addcmul_ = cached(legacy.factor_first(inplace_by_copy(binary.addcmul), "value", 2))
+    addcdiv_ = cached(legacy.factor_first(inplace_by_copy(binary.addcdiv), "value", 2))
     squeeze_ = inplace.reshaping(views.squeeze)
     unsqueeze_ = inplace.reshaping(views.unsqueeze)
     transpose_ = inplace.reshaping(views.transpose)
@@ -114,14 +117,17 @@ class Methods(Exported):
     resize_as_ = _as_other(legacy.resize_)
 
     # Copies and conversions
+    @cached
     def cpu(self: Any) -> Tensor:
         return copy.to(self, CPU)
 
+    @cached
     def cuda(
         self: Any, device: DeviceLike | None = None, non_blocking: builtins.bool = False
     ) -> Tensor:
         return copy.to(self, "cuda" if device is None else device, non_blocking=non_blocking)
 
+    @cached
     def type_as(self: Any, other: Tensor) -> Tensor:
         return copy.to(self, other)
 
@@ -153,15 +159,18 @@ class Methods(Exported):
 
     # Views and shapes
     @property
+    @cached
     def T(self: Any) -> Tensor:
         return views.permute(self, *reversed(range(self.ndim)))
 
     @property
+    @cached
     def mT(self: Any) -> Tensor:
         return views.transpose(self, -2, -1)
 
     mH = mT
 
+    @cached
     def split(self: Any, split_size: Any, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         return views.split(self, split_size, dim)
 
@@ -176,6 +185,7 @@ class Methods(Exported):
     expand_as = _as_other(views.expand)
 
     # Elementwise
+    @cached
     def where(self: Any, condition: Tensor, other: Tensor | Number) -> Tensor:
         return binary.where(condition, self, other)
 

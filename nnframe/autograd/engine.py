@@ -13,7 +13,7 @@ from nnframe.core.node import Edge, Leaf, Node, Partial
 from nnframe.core.scope import Scope
 from nnframe.core.spec import same_strides
 from nnframe.core.tape import OpNode
-from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.tensor import Tensor, check_gradient, wrap
 from nnframe.errors import ArgumentError, AutogradError, ShapeError
 
 Tensors = Tensor | Sequence[Tensor]
@@ -76,7 +76,7 @@ class _Frontier:
 def _hooked(hook: Callable[[Tensor], Tensor | None], grad: Tensor) -> Tensor:
     result = hook(grad)
     result = grad if result is None else result
-    grad._check_like(result)
+    check_gradient(grad, result)
     grad._storage.claimed = result._storage.claimed = True
     return result
 
@@ -130,7 +130,7 @@ def walk(
             if targets is None:
                 needs = tuple([edge is not None for edge in node.edges])
             else:
-                needs = tuple(bool(e and (e in targets or e[0] in useful)) for e in node.edges)
+                needs = tuple([bool(e and (e in targets or e[0] in useful)) for e in node.edges])
             if True not in needs or node in beyond:
                 continue
             if create_graph and isinstance(node, OpNode) and (plain := node.call.op.definition):
@@ -196,7 +196,7 @@ def _seeds(op: str, tensors: Tensors, gradients: Gradients) -> list[tuple[Edge, 
         edge = _edge(op, "the output", output)
         if seed is not None:
             seed = seed.to(output.dtype) if isinstance(seed, Tensor) else seed
-            output._check_like(seed)
+            check_gradient(output, seed)
             seed._storage.claimed = True
         elif output.numel() == 1:
             seed = allocate(output._spec.like()).fill_(1)

@@ -74,8 +74,8 @@ class _FunctionNode(Node):
     def __init__(
         self, function: type[Function], ctx: FunctionCtx, edges: list[Edge | None]
     ) -> None:
-        self.serial, self.origin = next_serial(), origin_of(function.__name__)
-        self.function, self.ctx, self.edges = function, ctx, edges
+        super().__init__(edges, ())
+        self.function, self.ctx, self.origin = function, ctx, origin_of(function.__name__)
         self.saved: list[tuple[Saved, Edge | int | None] | None] | None = []
 
     def attach(self, values: list[Any]) -> list[Any]:

@@ -6,7 +6,6 @@ import operator
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from itertools import zip_longest
 
 from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
@@ -15,9 +14,12 @@ from nnframe.compiler.replay import Replay
 from nnframe.core import hidden, writes
 from nnframe.core.backend import Memory, backend_of
 from nnframe.core.device import Device
+from nnframe.core.hidden import live_exports
+from nnframe.core.launch import address_of
 from nnframe.core.modes import observers, using
+from nnframe.core.native import allocate_storage
 from nnframe.core.scope import current_origin
-from nnframe.core.storage import Storage, pin, unpin
+from nnframe.core.storage import Storage, new_storage, pin, pinned, register, unpin
 from nnframe.core.tensor import Tensor, wrap
 
 SPARE_SETS = 3
@@ -27,33 +29,30 @@ class _Results:
     """Makes the storages for some of a program's results."""
 
     def __init__(self, devices: Mapping[Storage, Device]) -> None:
-        self.kinds = [(backend_of(device), s.nbytes, s.spec) for s, device in devices.items()]
+        backends = {storage: backend_of(device) for storage, device in devices.items()}
+        self.kinds = [(own.allocation, own.pager, s.nbytes, s.spec) for s, own in backends.items()]
         # Sets of memory that the program owns, each with the storages that it is lent to.
         self.spares: list[tuple[list[Memory], list[weakref.ref[Storage]]]] = []
 
-    def _allocate(self) -> list[Memory]:
-        return [backend.allocate(nbytes or 1) for backend, nbytes, _ in self.kinds]
+    def add_fresh(self, storages: list[Storage], held: list[Storage]) -> None:
+        for allocation, pager, nbytes, spec in self.kinds:
+            storages.append(storage := allocate_storage(allocation, nbytes, spec))
+            if pager is not None:
+                pin(storage)
+                held.append(register(storage, pager))
 
-    def _storages(self, blocks: Sequence[Memory]) -> list[Storage]:
-        return [Storage(block, block.ptr, *kind[1:]) for block, kind in zip(blocks, self.kinds)]
-
-    def fresh(self) -> list[Storage]:
-        storages = self._storages(self._allocate())
-        for storage, (backend, _, _) in zip(storages, self.kinds):
-            if backend.allocator is not None:
-                backend.allocator.register(storage)
-        return storages
-
-    def lent(self) -> list[Storage]:
+    def add_lent(self, storages: list[Storage]) -> None:
         """Lend a set whose borrowers have died, so that a graph meets addresses that it knows."""
-        for spare in self.spares:
-            if not any(map(operator.call, spare[1])):
+        for blocks, borrowers in self.spares:  # noqa: B007 (the loop picks one)
+            if not any(map(operator.call, borrowers)):
                 break
         else:
-            self.spares[SPARE_SETS - 1 :] = [spare := (self._allocate(), [])]
-        storages = self._storages(spare[0])
-        spare[1][:] = map(weakref.ref, storages)
-        return storages
+            blocks, borrowers = [take.function(n or 1) for take, _, n, _ in self.kinds], []
+            self.spares[SPARE_SETS - 1 :] = [(blocks, borrowers)]
+        borrowers.clear()
+        for memory, (_, _, nbytes, spec) in zip(blocks, self.kinds):
+            storages.append(storage := new_storage(memory, memory.ptr, nbytes, spec))
+            borrowers.append(weakref.ref(storage))
 
 
 class Executable:
@@ -90,54 +89,66 @@ class Executable:
         self.written_given = [slot for slot in self.written if slot < len(given)]
         self.replay = Replay(self.program, slots, moving)
         # For the arena and the results that are reused, which only a chained program has.
-        self.lock = nullcontext() if moving is None else threading.Lock()
+        self.lock = None if moving is None else threading.Lock()
         self.pins = any(backend_of(ref.spec.device).allocator for ref in used)
         if moving is not None:  # its graphs hold the addresses of what it captured
-            pin(self.captured)
-            weakref.finalize(self, unpin, self.captured).atexit = False
-        self.is_chained = moving is not None
+            weakref.finalize(self, unpin, pinned(self.captured)).atexit = False
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        for slot in self.written_given:
-            if tensors[slot]._storage.readonly:
-                raise writes.read_only("a compiled function")
-        if hidden.live_exports:
-            hidden.fetch([*tensors, *(hidden.whole(s) for s in self.captured if s.spec)])
-        storages = [x._storage for x in tensors] + self.captured
-        pinned = storages[: len(tensors) if self.is_chained else None] if self.pins else []
-        pin(pinned)
-        try:
-            with self.lock:
-                storages += (made := self.fresh.fresh())
-                if self.pins:
-                    pin(made)
-                    pinned += made
-                if self.steady.kinds:
-                    storages += self.steady.lent()
-                self._run(storages, [x._offset for x in tensors])
-        finally:
-            unpin(pinned)
-        given = len(tensors)
-        if hidden.live_exports:
-            wholes = (storages[slot] for slot in self.written if slot >= given)
-            hidden.store([tensors[slot] for slot in self.written_given])
-            hidden.store(hidden.whole(storage) for storage in wholes if storage.spec)
-        if hidden.live_mirrors:
-            with using(grad=False):
-                for slot in self.written:
-                    writes.update_mirrors(storages[slot])
-        return [
-            wrap(storages[slot], spec, offset + tensors[slot]._offset if slot < given else offset)
-            for slot, spec, offset in self.outputs
-        ]
+        return self.run(list(tensors))
 
-    def _run(self, storages: list[Storage], offsets: list[int]) -> None:
+    def run(self, tensors: list[Tensor]) -> list[Tensor]:
+        storages = [x._storage for x in tensors]
+        for slot in self.written_given:
+            storage = storages[slot]
+            if storage.readonly:
+                raise writes.read_only("a compiled function")
+        if live_exports:
+            hidden.fetch([*tensors, *[hidden.whole(s) for s in self.captured if s.spec]])
+        held = []
+        if self.pins:
+            held = pinned(storages + self.captured if self.lock is None else storages.copy())
+        storages += self.captured
+        try:
+            if self.lock is None:
+                self._launch(tensors, storages, held)
+            else:
+                with self.lock:
+                    self._launch(tensors, storages, held)
+        finally:
+            unpin(held)
+        self._share_writes(tensors, storages)
+        results = []
+        for slot, spec, offset in self.outputs:
+            start = tensors[slot]._offset if slot < len(tensors) else 0
+            results.append(wrap(storages[slot], spec, start + offset))
+        return results
+
+    def _launch(self, tensors: list[Tensor], storages: list[Storage], held: list[Storage]) -> None:
+        self.fresh.add_fresh(storages, held)
+        if self.steady.kinds:
+            self.steady.add_lent(storages)
         for slot in self.written:
-            storages[slot].version += 1
+            storage = storages[slot]
+            storage.version += 1
         if observers:
-            starts = list(zip_longest(storages, offsets, fillvalue=0))
+            starts = list(zip_longest(storages, [x._offset for x in tensors], fillvalue=0))
             self.replay.run_observed(starts, self.origins, current_origin())  # type: ignore[arg-type]
-        else:
-            addresses = [storage.resident_address or storage.address for storage in storages]
-            addresses[: len(offsets)] = map(operator.add, addresses, offsets)
-            self.replay.run(addresses)
+            return
+        addresses = [address_of(x) for x in tensors]
+        for slot in range(len(tensors), len(storages)):
+            storage = storages[slot]
+            addresses.append(storage.resident_address or storage.address)
+        self.replay.run(addresses)
+
+    def _share_writes(self, tensors: list[Tensor], storages: list[Storage]) -> None:
+        """Repeat the program's writes on exports and mirrors."""
+        for slot in self.written:
+            storage = storages[slot]
+            if live_exports and slot < len(tensors):
+                hidden.store([tensors[slot]])
+            elif live_exports and storage.spec:
+                hidden.store([hidden.whole(storage)])
+            if storage.mirror is not None or storage.mirrors is not None:
+                with using(grad=False):
+                    writes.update_mirrors(storage)

@@ -22,10 +22,9 @@ from nnframe.errors import TraceError
 class Symbolic(Storage):
     """A storage that has no memory until its program runs."""
 
-    resident_address = 0
-
     def __init__(self, nbytes: int, owner: object = None, spec: Spec | None = None) -> None:
-        self.nbytes, self.owner, self.spec, self.born = nbytes, owner, spec, next_serial()
+        super().__init__(owner, 0, nbytes, spec)
+        self.born = next_serial()
 
     @property
     def address(self) -> NoReturn:

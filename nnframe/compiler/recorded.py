@@ -10,8 +10,9 @@ from nnframe.compiler.fusion.elementwise import fuse_elementwise
 from nnframe.compiler.ir import eliminate_dead_code
 from nnframe.compiler.recorder import Trace, overlaps, ref
 from nnframe.core import settings
-from nnframe.core.modes import Autocast, is_tracing, thread, using
-from nnframe.core.tensor import Tensor
+from nnframe.core.call_cache import opaque
+from nnframe.core.modes import Autocast, current_thread, using
+from nnframe.core.tensor import Tensor, TensorBase
 
 MAX_SIGNATURES = 256
 
@@ -27,18 +28,31 @@ class Recorded:
         self.recordings: dict[Hashable, tuple[Executable, Any]] = {}
 
     def __call__(self, *args: Any) -> Any:
-        if is_tracing() or (thread.interceptor and thread.interceptor.sees_fused_ops):
+        state = current_thread()
+        interceptor = state.interceptor
+        if state.recorder is not None or (interceptor is not None and interceptor.sees_fused_ops):
             with using(without=Autocast, grad=False):
                 return self.function(*args)
-        tensors = [x for x in args if isinstance(x, Tensor)]
-        signature = [x._spec if isinstance(x, Tensor) else x for x in args]
-        key = (settings.current, overlaps(tensors), *signature)
-        if (recording := self.recordings.get(key)) is None:
+        return _replay(self, *args)
+
+    def replay(self, args: tuple[Any, ...]) -> Any:
+        tensors: list[Tensor] = []
+        parts: list[Any] = [settings.current]
+        for value in args:
+            if isinstance(value, TensorBase):
+                tensors.append(value)  # type: ignore[arg-type]
+                parts.append(value._spec)
+            else:
+                parts.append(value)
+        parts.append(overlaps(tensors) if len(tensors) > 1 else ())
+        key = tuple(parts)
+        recording = self.recordings.get(key)
+        if recording is None:
             if len(self.recordings) >= MAX_SIGNATURES:
                 self.recordings.clear()
             recording = self.recordings[key] = self._record(args, tensors)
         executable, template = recording
-        outputs = executable(tensors)
+        outputs = executable.run(tensors)
         if isinstance(template, list):
             return [None if x is None else outputs.pop(0) for x in template]
         return outputs[0] if outputs else None
@@ -57,3 +71,8 @@ class Recorded:
             outputs,
             lambda p: fuse_elementwise(eliminate_dead_code(p)),
         ), result
+
+
+@opaque
+def _replay(recorded: Recorded, *args: Any) -> Any:
+    return recorded.replay(args)

@@ -11,9 +11,10 @@ from nnframe.compiler.ir import Program, Ref
 from nnframe.compiler.memory_plan import Arena, LiveRange
 from nnframe.compiler.origins import Origins
 from nnframe.compiler.schedule import dependencies, extents
-from nnframe.core.backend import Launch, Memory, Runner, backend_of, one_by_one
+from nnframe.core.backend import Launch, Memory, Runner, backend_of
 from nnframe.core.device import Device
 from nnframe.core.dispatch import launch_observed
+from nnframe.core.launch import LaunchList
 from nnframe.core.modes import LaunchEvent
 from nnframe.core.plan import device_of, prepare
 from nnframe.core.scope import Origin
@@ -51,7 +52,7 @@ class Replay:
         self.owned: list[Memory] | None = None
         self.parts = [range(len(steps))]
         if moving is None:
-            self.runners = [one_by_one([self._launch(i, ()) for i in self.parts[0]])]
+            self.runners: list[Runner] = [LaunchList([self._launch(i, ()) for i in self.parts[0]])]
         else:
             self._require_room()
             self.owned = self._allocate()
@@ -98,7 +99,7 @@ class Replay:
         after = (tuple(j - part.start for j in sorted(order[i]) if j in part) for i in part)
         launches = list(map(self._launch, part, after))
         if not launches[0].kernel.capturable:
-            return one_by_one(launches)
+            return LaunchList(launches)
         steps = self.program.instructions[part.start : part.stop]
         slots = {storage: slot for storage, slot in self.slots.items() if storage in moving}
         return backend_of(self.devices[part.start]).make_runner(launches, extents(steps, slots))
@@ -116,8 +117,9 @@ class Replay:
         return [backend_of(device).allocate(arena.nbytes) for device, arena in self.arenas.items()]
 
     def run(self, addresses: list[int]) -> None:
-        arenas = self._allocate() if self.owned is None else self.owned
-        addresses += [arena.ptr for arena in arenas]
+        if self.arenas:
+            arenas = self._allocate() if self.owned is None else self.owned
+            addresses += [arena.ptr for arena in arenas]
         addresses.append(0)
         for runner in self.runners:
             runner(addresses)

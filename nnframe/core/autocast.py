@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from nnframe._utils.pytree import tree_map_only
 from nnframe.core import dtypes
+from nnframe.core.call_cache import opaque
 from nnframe.core.dispatch import cast
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import Autocast, is_tracing, thread, using
@@ -22,6 +23,7 @@ def _dtype_for(x: Tensor) -> DType | None:
     return getattr(thread.autocast, x.device.type) if is_eligible else None
 
 
+@opaque
 def lowered(x: Tensor) -> Tensor:
     """Cast down. A weight is cast once for each value that it has, however often a loop uses it."""
     if (autocast := thread.autocast) is None or (dtype := _dtype_for(x)) is None:

@@ -5,12 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from nnframe.core.device import Device, cpu_package, cuda_package
+from nnframe.core.dtypes import DType
+from nnframe.core.launch import LaunchList
+from nnframe.core.native import Entry, allocate_storage
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Order, Spec
-from nnframe.core.storage import Storage
+from nnframe.core.storage import Pager, Storage, register
 
 if TYPE_CHECKING:
     from nnframe.backends.common.allocator import Allocator
@@ -101,16 +105,6 @@ class DynamicAddress(NamedTuple):
 Runner = Callable[[list[int]], object]
 
 
-def one_by_one(launches: Sequence[Launch]) -> Runner:
-    steps = [(step.kernel, step.words) for step in launches]
-
-    def run(addresses: list[int]) -> None:
-        for kernel, words in steps:
-            kernel.launch(*[addresses[slot] + offset for slot, offset in words])
-
-    return run
-
-
 class Backend(ABC):
     """Memory and kernels for one device."""
 
@@ -132,11 +126,19 @@ class Backend(ABC):
 
     def new_storage(self, spec: Spec) -> Storage:
         """Return an uninitialised storage for a tensor."""
-        memory = self.allocate(spec.nbytes or 1)
-        storage = Storage(memory, memory.ptr, spec.nbytes, spec)
-        if self.allocator is not None:
-            self.allocator.register(storage)
-        return storage
+        return register(allocate_storage(self.allocation, spec.nbytes, spec), self.pager)
+
+    @cached_property
+    def allocation(self) -> Entry:
+        return Entry(self.allocate)
+
+    @property
+    def pager(self) -> Pager | None:
+        return None if self.allocator is None else self.allocator.evictor
+
+    def scalar_reader(self, dtype: DType) -> Callable[[int], Any] | None:
+        """Return a quick function from an element's address to its value, if there is one."""
+        return None
 
     @abstractmethod
     def prepare(self, call: Call) -> Kernel | None:
@@ -147,7 +149,7 @@ class Backend(ABC):
 
         Addresses that are not `dynamic` seldom change from one call to the next, but they may.
         """
-        return one_by_one(launches)
+        return LaunchList(launches)
 
 
 backends: dict[Device, Backend] = {}

@@ -7,6 +7,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
+from nnframe.core.modes import depending_on
 from nnframe.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -92,11 +93,16 @@ def cuda_package() -> CudaPackage:
     return import_module("nnframe.backends.cuda")
 
 
+def _current_gpu() -> int:
+    cuda = cuda_package()
+    return depending_on(cuda.current_device) if cuda.device_count() > 1 else cuda.current_device()
+
+
 def resolve(device: DeviceLike | None) -> Device:
     """The device that a tensor would really be on: the CPU, or a GPU with its index."""
     device = CPU if device is None else Device(device)
     if device.type == "cpu":
         return CPU
     if device.index is None:
-        return Device("cuda", cuda_package().current_device())
+        return Device("cuda", _current_gpu())
     return device

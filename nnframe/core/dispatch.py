@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
-import struct
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,19 +13,37 @@ from nnframe.core.backend import backend_of
 from nnframe.core.device import CPU, Device
 from nnframe.core.dtypes import DType
 from nnframe.core.hidden import fetch, live_exports, store
-from nnframe.core.modes import Autocast, LaunchEvent, observers, thread, unobserved, using
+from nnframe.core.launch import address_of, launch_at, launch_on
+from nnframe.core.modes import (
+    Autocast,
+    LaunchEvent,
+    Recorder,
+    ThreadState,
+    current_thread,
+    observers,
+    thread,
+    unobserved,
+    using,
+)
+from nnframe.core.native import Entry, allocate_storage, float_bits
 from nnframe.core.node import next_serial
 from nnframe.core.op import Op
-from nnframe.core.plan import Plan, plan_for
+from nnframe.core.plan import Plan, find_plan
 from nnframe.core.primitives import COPY, TRANSFER, Transfer
 from nnframe.core.scope import Scope, current_origin
 from nnframe.core.spec import Order, Spec, row_major, strided
-from nnframe.core.storage import Storage, pin, unpin
-from nnframe.core.tape import OpNode
-from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.storage import Pager, Storage, new_storage, pin, pinned, register, unpin
+from nnframe.core.tape import record_op
+from nnframe.core.tensor import Tensor, TensorBase, wrap
 from nnframe.errors import ArgumentError, DTypeError, is_pytorchs
 
 Number = bool | int | float
+
+_FLOAT, _INT, _BOOL = (
+    strided((), (), (), dtype, CPU, immediate=True)
+    for dtype in (dtypes.float64, dtypes.int64, dtypes.bool_)
+)
+_LEAST, _GREATEST, _ALL_BITS = -(2**63), 2**63 - 1, 2**64 - 1
 
 
 def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | None = None) -> Any:
@@ -36,82 +52,149 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | No
     Return a tensor, or a list for an op with several outputs. `into` is for `writes.write` alone:
     it stands for the output, and the result is a second handle on it.
     """
-    if (interceptor := thread.interceptor) is not None:
+    state = current_thread()
+    interceptor = state.interceptor
+    if interceptor is not None:
         with using(without=interceptor):
             return interceptor.function(op, inputs, attrs, into)
-    if observers or thread.recorder is not None:
+    if observers or state.recorder is not None:
         with Scope("op", op):
-            return _apply(op, inputs, attrs, into)
-    return _apply(op, inputs, attrs, into)
+            return _apply(op, list(inputs), attrs, into, state)
+    return _apply(op, list(inputs), attrs, into, state)
 
 
-def _apply(op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
-    for x in inputs:
-        if not isinstance(x, Tensor):
-            raise not_a_tensor(op.name, x)
+def _apply(
+    op: Op, inputs: list[Tensor], attrs: Any, into: Tensor | None, state: ThreadState
+) -> Any:
+    for value in inputs:
+        if not isinstance(value, TensorBase):
+            raise not_a_tensor(op.name, value)
+        x = value
         if x._is_wrapper:
-            return x._dispatch(op, inputs, attrs, into)
-    plan = plan_for(op, attrs, None if into is None else into._spec, *[x._spec for x in inputs])
+            return value._dispatch(op, inputs, attrs, into)
+    builder, state.builder = state.builder, None  # what preparing a kernel does is no step
+    try:
+        plan = find_plan(op, attrs, None if into is None else into._spec, inputs)
+        is_direct = not plan.is_composite or (plan.pieces is not None and state.recorder is None)
+        if is_direct and not plan.is_slow:
+            result = execute(plan, inputs, into, state.grad, state)
+            if builder is not None:
+                builder.note(plan, inputs, result) if into is None else builder.abandon()
+            return result
+    finally:
+        state.builder = builder
     if plan.is_slow:
         return _slow_path(plan, inputs, into)
+    assert op.forward is not None
+    with using(without=Autocast, grad=False):
+        value = op.forward(attrs, *inputs)
+    result = _adopted(plan, value, *inputs)
+    if builder is not None:
+        builder.note(_adopted, (plan, value, *inputs), result)
+    return result
 
-    if plan.offset is not None:
-        outputs = [wrap(inputs[0]._storage, plan.call.outputs[0], inputs[0]._offset + plan.offset)]
-    elif op.forward is not None:
-        with using(without=Autocast, grad=False):
-            outputs = [op.forward(attrs, *inputs).detach()]
+
+def _adopted(plan: Plan, value: Tensor, *inputs: Tensor) -> Tensor:
+    """Return what a composite op has computed, as the op's own output."""
+    result = wrap(value._storage, value._spec, value._offset)
+    if plan.differentiable and current_thread().grad:
+        record_op(plan, list(inputs), result)
+    return result
+
+
+def execute(
+    plan: Plan, inputs: list[Tensor], into: Tensor | None, taped: bool, state: ThreadState
+) -> Any:
+    """Run a plan that needs no more checks: a view, or one launch."""
+    if plan.is_view:
+        result = view_of(inputs[0], plan.outputs[0], plan.offset)
+    elif plan.pins:  # no operand may be evicted to make room for the outputs
+        held = pinned([x._storage for x in (inputs if into is None else [*inputs, into])])
+        try:
+            result = _run(plan, inputs, into, state, held)
+        finally:
+            unpin(held)
     else:
-        outputs = _run(plan, inputs, into)
-
-    if plan.differentiable and thread.grad:
-        edges = [t._edge if t._base is None else t._current_edge() for t in inputs]
-        if any(edges):
-            OpNode(plan, edges, inputs, outputs)
-    return outputs[0] if plan.single else outputs
+        result = _run(plan, inputs, into, state, None)
+    if taped and plan.differentiable:
+        record_op(plan, inputs, result)
+    return result
 
 
-def _run(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> list[Tensor]:
-    """Allocate the outputs, and launch or record the kernel. No operand is evicted meanwhile."""
-    recorder, pinned = thread.recorder, list[Storage]()
-    try:
-        if plan.pins:
-            pin(pinned := [x._storage for x in (inputs if into is None else (*inputs, into))])
-        outputs = [] if into is None else [wrap(into._storage, into._spec, into._offset)]
-        for spec in plan.call.outputs[len(outputs) :]:
-            storage = plan.new_storage(spec) if recorder is None else recorder.allocate(spec)
-            outputs.append(wrap(storage, spec))
-            if plan.pins:
-                pin([storage])
-                pinned.append(storage)
+def view_of(x: Tensor, spec: Spec, offset: int) -> Tensor:
+    """Return a view, linked to the base whose tape a write through it changes."""
+    view, base = wrap(x._storage, spec, x._offset + offset), x if x._base is None else x._base
+    view._base, view._base_edge = base, base._edge
+    return view
+
+
+def _run(
+    plan: Plan,
+    inputs: list[Tensor],
+    into: Tensor | None,
+    state: ThreadState,
+    held: list[Storage] | None,
+) -> Any:
+    """Allocate the outputs, and launch or record the kernel."""
+    recorder = state.recorder
+    if into is None:
+        first = _new_output(plan, 0, recorder, held)
+    else:
+        first = wrap(into._storage, into._spec, into._offset)
+    outputs = None
+    if _is_simple(plan) and recorder is None and not observers and not live_exports:
+        launch_on(plan.prepared().entry(), inputs, first)
+    else:
+        outputs = [first] + [
+            _new_output(plan, i, recorder, held) for i in range(1, len(plan.outputs))
+        ]
         if plan.empty:
-            if into is None and outputs[0]._spec.numel:  # a sum of nothing
-                apply(COPY, (operand("copy", 0),), (outputs[0].dtype, None), outputs[0])
+            if into is None and first._spec.numel:  # a sum of nothing
+                apply(COPY, (operand("copy", 0),), (first._spec.dtype, None), first)
         elif recorder is not None:
             recorder.launch(plan, inputs, outputs)
         else:
             _launch(plan, inputs, outputs)
-    finally:
-        unpin(pinned)
     if into is not None:
         into._storage.version += 1
-    return outputs
+    return first if plan.single else outputs
 
 
-def _launch(plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    kernel = plan.kernel
+def _is_simple(plan: Plan) -> bool:
+    """Tell whether a launch takes just the inputs and one output."""
+    launcher = plan.launcher
+    is_bare = launcher is not None and not launcher.workspace and plan.pieces is None
+    return is_bare and plan.single and len(plan.outputs) == 1
+
+
+def _new_output(
+    plan: Plan, i: int, recorder: Recorder | None, held: list[Storage] | None
+) -> Tensor:
+    spec = plan.outputs[i]
+    if recorder is not None:
+        return wrap(recorder.allocate(spec), spec)
+    storage = allocate_storage(plan.allocation, plan.sizes[i], spec)
+    if held is not None:
+        pin(storage)
+        held.append(storage)
+    return wrap(register(storage, plan.pager), spec)
+
+
+def _launch(plan: Plan, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+    launcher, places = plan.prepared(), plan.places
     if live_exports:
-        fetch((*inputs, *outputs))
-    words = [t._storage.address + t._offset for t in (*inputs, *outputs)]
-    if kernel.workspace:
-        workspace = plan.backend.allocate(kernel.workspace)
-        words.append(workspace.ptr)
+        fetch(inputs + outputs)
+    addresses = [address_of(x) for x in inputs + outputs]
+    if launcher.workspace:
+        workspace = allocate_storage(plan.backend.allocation, launcher.workspace, None)
+        places += ((len(addresses), 0),)
+        addresses.append(workspace.resident_address)
     if observers:
-        event = LaunchEvent(
-            plan.call.op, plan.call.attrs, inputs, outputs, kernel, current_origin()
-        )
-        launch_observed(event, partial(kernel.launch, *words))
+        call = plan.call
+        event = LaunchEvent(call.op, call.attrs, inputs, outputs, launcher.kernel, current_origin())
+        launch_observed(event, partial(launch_at, launcher.entry(), addresses, places))
     else:
-        kernel.launch(*words)
+        launch_at(launcher.entry(), addresses, places)
     if live_exports:
         store(outputs)
 
@@ -164,38 +247,42 @@ def transfer(x: Tensor, device: Device, non_blocking: bool = False) -> Tensor:
 
 def allocate(spec: Spec) -> Tensor:
     """Return an uninitialised tensor."""
-    if thread.recorder is not None:
-        return wrap(thread.recorder.allocate(spec), spec)
-    storage = backend_of(spec.device).new_storage(spec)
+    state = current_thread()
+    if state.recorder is not None:
+        return wrap(state.recorder.allocate(spec), spec)
+    backend = backend_of(spec.device)
+    arguments = backend.allocation, backend.pager, spec, spec.nbytes
+    result = _allocated(*arguments)
+    if state.builder is not None:
+        state.builder.note(_allocated, arguments, result)
+    return result
+
+
+def _allocated(allocation: Entry, pager: Pager | None, spec: Spec, nbytes: int) -> Tensor:
+    storage = register(allocate_storage(allocation, nbytes, spec), pager)
     storage.born = next_serial()
     return wrap(storage, spec)
 
 
 def operand(op: str, value: Any) -> Tensor:
-    """An elementwise op's operand: a tensor, or a number wrapped so that it is passed by value.
+    """Return an elementwise op's operand: a tensor, or a number wrapped as an immediate.
 
-    Kernels get numbers at launch, so a value that changes at each step costs no new kernel.
+    Kernels get immediates by value at launch, so a number that changes costs no new kernel.
     """
-    if isinstance(value, Tensor):
-        return value
+    if isinstance(value, TensorBase):
+        return value  # type: ignore[return-value]
     if isinstance(value, float):
-        return _immediate(value, math.copysign(1, value))  # 0.0 and -0.0 are equal as keys
+        return wrap(new_storage(value, float_bits(value), 0, None), _FLOAT)
     if isinstance(value, int):
-        return _immediate(value, 0)
-    if isinstance(value, np.generic) and isinstance(number := value.item(), Number):
-        return operand(op, number)
+        if not _LEAST <= value <= _GREATEST:
+            raise ArgumentError(
+                f"the integer {value} does not fit in 64 bits. Write it as a float."
+            )
+        bits = value if value >= 0 else value & _ALL_BITS
+        return wrap(new_storage(value, bits, 0, None), _BOOL if isinstance(value, bool) else _INT)
+    if isinstance(value, np.generic) and isinstance(value.item(), Number):
+        return operand(op, value.item())
     raise not_a_tensor(op, value)
-
-
-@lru_cache(maxsize=1 << 10, typed=True)
-def _immediate(value: Number, sign: float) -> Tensor:
-    if isinstance(value, float):
-        dtype, word = dtypes.float64, struct.unpack("Q", struct.pack("d", value))[0]
-    elif -(1 << 63) <= value < 1 << 63:
-        dtype, word = dtypes.bool_ if isinstance(value, bool) else dtypes.int64, value % (1 << 64)
-    else:
-        raise ArgumentError(f"the integer {value} does not fit in 64 bits. Write it as a float.")
-    return wrap(Storage(value, word, 0), strided((), (), (), dtype, CPU, immediate=True))
 
 
 def not_a_tensor(op: str, *values: object) -> DTypeError:

@@ -19,7 +19,7 @@ from nnframe.core.backend import backend_of
 from nnframe.core.plan import plan_for
 from nnframe.core.primitives import COPY
 from nnframe.core.spec import ALIGNMENT, Spec, same_strides
-from nnframe.core.storage import Storage, pin, unpin
+from nnframe.core.storage import Storage, pinned, unpin
 from nnframe.core.tensor import Tensor, wrap
 
 
@@ -131,7 +131,7 @@ def in_export(x: Tensor) -> Tensor:
 def _copy(target: Tensor, source: Tensor) -> None:
     """Launch a copy directly, as it counts as no write and no mode may see it."""
     plan = plan_for(COPY, (target.dtype, None), target._spec, source._spec)
-    pin(storages := [source._storage, target._storage])
+    storages = pinned([source._storage, target._storage])
     try:
         plan.kernel.launch(*[x._storage.address + x._offset for x in (source, target)])
     finally:

@@ -15,10 +15,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 if TYPE_CHECKING:
     from nnframe.core.backend import Kernel
+    from nnframe.core.call_cache import Builder
     from nnframe.core.dtypes import DType
     from nnframe.core.node import Node
     from nnframe.core.op import Op
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from nnframe.core.spec import Spec
     from nnframe.core.storage import Storage
     from nnframe.core.tensor import Tensor
+
+T = TypeVar("T")
 
 
 class Mode:
@@ -143,15 +146,17 @@ class BackwardListener(SharedMode):
         """A call of `backward` has set each `.grad`."""
 
 
-class ThreadState(threading.local):
-    grad: bool = True
-    observed: bool = True  # False during an observer's own work
-    scope: Scope | None = None  # the innermost
-    stack: tuple[Mode, ...] = ()
-    # The innermost mode of each kind, so that the hot path need not search the stack.
-    autocast: Autocast | None = None
-    interceptor: Interceptor | None = None
-    recorder: Recorder | None = None
+class ThreadState:
+    def __init__(self) -> None:
+        self.grad = True
+        self.observed = True  # False during an observer's own work
+        self.scope: Scope | None = None  # the innermost
+        self.builder: Builder | None = None  # notes the steps of a call, for the call cache
+        self.stack: tuple[Mode, ...] = ()
+        # The innermost mode of each kind, so that the hot path need not search the stack.
+        self.autocast: Autocast | None = None
+        self.interceptor: Interceptor | None = None
+        self.recorder: Recorder | None = None
 
     def set_stack(self, stack: tuple[Mode, ...]) -> None:
         self.stack, self.autocast, self.interceptor, self.recorder = stack, None, None, None
@@ -162,18 +167,55 @@ class ThreadState(threading.local):
                 self.interceptor = mode
             elif isinstance(mode, Recorder):
                 self.recorder = mode
+        if self.interceptor is not None or self.recorder is not None:
+            uncacheable()
 
 
-thread = ThreadState()
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.state = ThreadState()
+
+
+_local = _Local()
+
+
+def current_thread() -> ThreadState:
+    return _local.state
+
+
+class _CurrentThread:
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(current_thread(), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(current_thread(), name, value)
+
+
+thread = cast(ThreadState, _CurrentThread())  # the state of whichever thread reads it
+
+
+def uncacheable() -> None:
+    """Keep the call under way out of the call cache, as it does more than apply ops."""
+    builder = current_thread().builder
+    if builder is not None:
+        builder.abandon()
+
+
+def depending_on(read: Callable[[], T]) -> T:
+    """Return `read()`. The call under way is only served from the cache while that stays so."""
+    value, builder = read(), current_thread().builder
+    if builder is not None:
+        builder.guards.append((read, value))
+    return value
 
 
 def is_tracing() -> bool:
     """Tell whether ops are being recorded, so that no tensor's values can be read."""
-    return thread.recorder is not None
+    return current_thread().recorder is not None
 
 
 def announce_rebinding(owner: object) -> None:
-    for mode in reversed(thread.stack):
+    for mode in reversed(current_thread().stack):
         if isinstance(mode, RebindListener):
             mode.rebinding(owner)
 
@@ -184,8 +226,6 @@ class using:
     `without` is a mode, or a kind of modes, to suspend. Then `modes` are pushed, except for None.
     """
 
-    __slots__ = ("before", "grad", "modes", "without")
-
     def __init__(
         self,
         *modes: Mode | None,
@@ -195,23 +235,24 @@ class using:
         self.modes, self.without, self.grad = modes, without, grad
 
     def __enter__(self) -> None:
-        stack, without = thread.stack, self.without
-        self.before = stack, thread.grad, thread.observed
+        state, without = current_thread(), self.without
+        self.state, self.stack = state, state.stack
+        self.had_grad, self.was_observed = state.grad, state.observed
         if self.grad is not None:
-            thread.grad = self.grad
+            state.grad = self.grad
         if without is Mode:
-            thread.observed = False
-        if self.modes or (stack and without):
+            state.observed = False
+        if self.modes or (self.stack and without):
             kind = without if isinstance(without, type) else ()
-            kept = [mode for mode in stack if mode is not without and not isinstance(mode, kind)]
-            thread.set_stack((*kept, *[mode for mode in self.modes if mode is not None]))
+            kept = [mode for mode in self.stack if not (mode is without or isinstance(mode, kind))]
+            state.set_stack((*kept, *[mode for mode in self.modes if mode is not None]))
 
-    def __exit__(self, *error: object) -> None:
-        stack, grad, thread.observed = self.before
+    def __exit__(self, kind: object = None, error: object = None, trace: object = None) -> None:
+        self.state.observed = self.was_observed
         if self.grad is not None:
-            thread.grad = grad
-        if self.modes or (stack and self.without):
-            thread.set_stack(stack)
+            self.state.grad = self.had_grad
+        if self.modes or (self.stack and self.without):
+            self.state.set_stack(self.stack)
 
 
 def unobserved() -> using:

@@ -1,12 +1,11 @@
 """What the tape is made of.
 
-A node points only at older nodes, and at no tensor, so the tape has no reference cycles and its
-nodes' ages are an order to walk it in.
+A node points only at older nodes, and at no tensor. So the tape has no reference cycles, and the
+nodes' serial numbers are a topological order.
 """
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,7 +17,13 @@ if TYPE_CHECKING:
     from nnframe.core.tensor import Tensor
 
 Edge = tuple["Node", int]  # a node, and which of its outputs
-next_serial = itertools.count().__next__
+_serial = 0
+
+
+def next_serial() -> int:
+    global _serial
+    _serial += 1
+    return _serial
 
 
 class Partial(NamedTuple):
@@ -31,13 +36,17 @@ class Partial(NamedTuple):
 class Node:
     """One step of the tape."""
 
-    serial: int
-    edges: Sequence[Edge | None] = ()  # one for each input
-    outputs: Sequence[Spec]
-    hooks: dict[int, tuple[int, Callable[[Tensor], Tensor | None]]] | None = None  # by handle
-    retained: dict[int, weakref.ref[Tensor]] | None = None  # outputs whose `.grad` is wanted
-    origin: Origin | None = None  # noted while a trace or a watcher wants it
-    in_place = False  # `backward` may change its gradient, and returns it as the first result
+    def __init__(self, edges: Sequence[Edge | None], outputs: Sequence[Spec]) -> None:
+        self._link(edges, outputs)
+
+    def _link(self, edges: Sequence[Edge | None], outputs: Sequence[Spec]) -> None:
+        self.serial = next_serial()
+        self.edges = edges  # one for each input
+        self.outputs = outputs
+        self.hooks: dict[int, tuple[int, Callable[[Tensor], Tensor | None]]] | None = None
+        self.retained: dict[int, weakref.ref[Tensor]] | None = None  # outputs that want a `.grad`
+        self.origin: Origin | None = None  # noted while a recorder or an observer may ask for it
+        self.in_place = False  # `backward` may change its gradient, and returns it first
 
     def backward(
         self, grads: list[Tensor | None], needs: tuple[bool, ...]
@@ -59,6 +68,5 @@ class Leaf(Node):
     """The end of the tape at a tensor that asked for a gradient."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self.serial = next_serial()
-        self.outputs = (tensor._spec,)
+        self._link((), (tensor._spec,))
         self.retained = {0: weakref.ref(tensor)}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nnframe.core.backend import Call
     from nnframe.core.fusion_group import FusionGroup
+    from nnframe.core.spec import Spec
 
 OPS: dict[str, Op] = {}
 
@@ -25,7 +27,9 @@ class Op:
       or the same function for CuPy's arrays;
     - an elementwise op has `lower(call)`, which gives its group;
     - a view has `offset(attrs, spec)`, the number of elements by which it moves the start;
-    - a composite has `forward(attrs, *tensors)`, which runs other ops off the tape;
+    - a composite has `forward(attrs, *tensors)`, which runs other ops off the tape. If it only
+      copies each input into a part of the output, `pieces(call)` gives the parts' specs and byte
+      offsets, and eager mode makes that one launch;
     - a fused op has kernels, and `definition(attrs, *tensors)` where a back end has none.
 
     It is differentiated in one of these ways:
@@ -44,6 +48,7 @@ class Op:
     lower: Callable[[Call], FusionGroup] | None = None
     offset: Callable[..., int] | None = None
     forward: Callable[..., Any] | None = None
+    pieces: Callable[[Call], Sequence[tuple[Spec, int]] | None] | None = None
     definition: Callable[..., Any] | None = None
     operands: str = "x -> out"
     gradients: tuple[Callable[..., Any] | None, ...] = ()
@@ -62,7 +67,7 @@ class Op:
         places: dict[str, int | None] = {"call": None}
         places |= {name: i for i, name in enumerate(inputs)}
         places |= {name: i - len(outputs) for i, name in enumerate(outputs)}
-        codes = (rule and rule.__code__ for rule in self.gradients)
+        codes = (rule and inspect.unwrap(rule).__code__ for rule in self.gradients)
         return tuple(
             tuple(places[name] for name in code.co_varnames[1 : code.co_argcount]) if code else ()
             for code in codes

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from nnframe.core import dtypes, settings
 from nnframe.core.backend import Call, Kernel, backend_of
 from nnframe.core.device import CPU, Device
+from nnframe.core.launch import Launcher
 from nnframe.core.op import MAP, Op
+from nnframe.core.primitives import COPY
 from nnframe.core.spec import Order, Spec, broadcasts_to, dense
+from nnframe.core.tensor import Tensor
+from nnframe.core.trie import Trie
 from nnframe.errors import DeviceError, DTypeError, ShapeError
 
 
 class Plan:
     def __init__(self, op: Op, attrs: Any, into: Spec | None, *inputs: Spec) -> None:
-        self.cpu_scalars = _cpu_scalars(
-            op, into, inputs
-        )  # inputs to move to the others' device first
+        self.cpu_scalars = _cpu_scalars(op, into, inputs)  # to move to the others' device first
         if self.cpu_scalars:
             device = device_of(*([into] if into else []), *inputs)
             inputs = tuple(
@@ -33,17 +35,33 @@ class Plan:
         self.call = Call(op, attrs, inputs, outputs, settings.current)
         self.device = device_of(*outputs, *inputs)
         self.backend = backend_of(self.device)
-        self.new_storage = backend_of(outputs[0].device).new_storage
         self.pins = self.backend.allocator is not None  # its device may evict an operand
+        self.allocation = backend_of(outputs[0].device).allocation
+        self.pager = backend_of(outputs[0].device).pager
         has_gradient = bool(op.gradients or op.backward)
         self.differentiable = has_gradient and outputs[0].dtype.is_floating_point
-        self.offset = op.offset and op.offset(attrs, *inputs) * inputs[0].dtype.itemsize
+        self.saves: dict[tuple[bool, ...], tuple[int, ...]] = {}
+
+        self.is_view = op.offset is not None
+        self.offset = op.offset(attrs, *inputs) * inputs[0].dtype.itemsize if op.offset else 0
         self.empty = any(spec.numel == 0 for spec in (*inputs, *outputs))
+        self.is_composite = op.forward is not None
+        pieces = op.pieces(self.call) if op.pieces and not self.empty else None
+        self.pieces = pieces and tuple(pieces)  # if a composite can be one launch of copies
+        self.launcher: Launcher | None = None
         self.upcast = op in self.backend.kernels.wide_only and inputs[0].dtype in dtypes.HALVES
         self.copies = self._wrong_layouts()  # inputs to copy into the kernel's layout first
         self.fallback = bool(op.definition and not op.forward) and not self._has_kernel()
         self.is_slow = bool(self.cpu_scalars or self.upcast or self.copies or self.fallback)
-        self.saves: dict[tuple[bool, ...], tuple[int, ...]] = {}
+
+        self.outputs = self.call.outputs
+        self.sizes = tuple([spec.nbytes for spec in self.outputs])
+        floats = [i for i, spec in enumerate(self.outputs) if spec.dtype.is_floating_point]
+        self.float_outputs = tuple(floats)
+        # Where a launch's words come from, given the operands' addresses and the workspace's.
+        reads, writes = range(len(inputs)), range(len(inputs), len(inputs) + len(self.outputs))
+        parts = [(len(inputs), offset) for _, offset in self.pieces or ()]
+        self.places = tuple([(i, 0) for i in reads] + (parts or [(i, 0) for i in writes]))
 
     def _wrong_layouts(self) -> dict[int, Order]:
         layouts = self.backend.kernels.layouts.get(self.call.op)
@@ -63,22 +81,43 @@ class Plan:
         kernel = None if self.empty else self.backend.prepare(self.call)
         if kernel is None:
             return False
-        self.kernel = kernel
+        self.launcher = Launcher(kernel)
         if kernel.reserve:
             reserve = dense((kernel.reserve,), dtypes.uint8, self.device)
             self.call = replace(self.call, outputs=(*self.call.outputs, reserve))
         return True
 
-    @cached_property
+    @property
     def kernel(self) -> Kernel:
+        return self.prepared().kernel
+
+    def prepared(self) -> Launcher:
+        if self.launcher is None:
+            self.launcher = Launcher(prepare(self._lowered()))
+        return self.launcher
+
+    def _lowered(self) -> Call:
         call = self.call
-        if call.op.lower:
-            call = replace(call, op=MAP, attrs=call.op.lower(call))
-        return prepare(call)
+        if self.pieces:
+            call = replace(call, op=COPY, outputs=tuple([spec for spec, _ in self.pieces]))
+        return replace(call, op=MAP, attrs=call.op.lower(call)) if call.op.lower else call
 
 
 plan_for = lru_cache(maxsize=1 << 14)(Plan)
-settings.listeners.append(plan_for.cache_clear)
+_recent = Trie(1 << 14)  # in front of that cache, as it is quicker to search
+
+
+def find_plan(op: Op, attrs: Any, into: Spec | None, inputs: list[Tensor]) -> Plan:
+    node = _recent.root().child(op).child(attrs).child(into)
+    for x in inputs:
+        node = node.child(x._spec)
+    if node.value is None:
+        node.value = plan_for(op, attrs, into, *[x._spec for x in inputs])
+    plan: Plan = node.value
+    return plan
+
+
+settings.listeners += [plan_for.cache_clear, _recent.clear]
 
 
 def prepare(call: Call) -> Kernel:

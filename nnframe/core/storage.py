@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Iterable
+import weakref
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnframe.core import edits
+from nnframe.core.modes import uncacheable
 from nnframe.core.spec import Spec
 
 if TYPE_CHECKING:
@@ -24,67 +23,99 @@ if TYPE_CHECKING:
 else:
     Array = np.ndarray
 
-_tick = itertools.count(1).__next__
+_clock = 0  # counts uses
+_UNUSED = (1 << 63) - 1  # a storage that is about to be filled is the last to be evicted
 
 
-class Pager(Protocol):
-    """Moves storages off a full device."""
+class Pager:
+    """The registry of a device's storages, any of which a subclass may move off the device."""
+
+    def __init__(self) -> None:
+        self.registry: set[weakref.ref[Storage]] = set()
+        self.forget = self.registry.discard
 
     def page_in(self, storage: Storage) -> None:
         """Give the storage its address back, if it has been evicted."""
+        raise NotImplementedError
 
 
 class Storage:
     """`address` is read afresh at each launch; nothing else keeps a pointer."""
 
-    version = 0  # counts writes, so that the tape notices a change to what it saved
-    born = 0  # the tape's serial number when it was made, where a checkpoint may need to know
-    generation = 0  # counts changes to its tensors that a trace cannot follow
-    trainable = False  # what requires_grad was last set to, on any of its tensors
-    literal: bytes | None = None  # the values, if a traced function made it from Python's
-    readonly = False  # borrowed from an array that may not be written
-    shared = False  # exported or imported, so it can change behind our back
-    addressed = False  # `data_ptr()` has given it away, so a write may leave `version` as it is
-    page_locked = False  # host memory that a GPU can copy asynchronously
-    claimed = False  # someone else may hold it, so backward must not hand it out as a `.grad`
-    mirror: Mirror | None = None  # set if this is a copy that stands in for a view
-    mirrors: WeakSet[Storage] | None = None  # the copies that stand in for views of this
-    export: Storage | None = None  # the copy in logical order that other libraries were given
-
-    pager: Pager | None = None  # set if it can be evicted
-    pins = 0  # launches under way, and programs, that need it to stay where it is
-    last_used: float = math.inf  # until then there is nothing to keep, and it is about to be filled
-    is_saved = False  # for backward
-    evicted: Storage | None = None  # its bytes, while they are on the host
-
     def __init__(self, owner: object, address: int, nbytes: int, spec: Spec | None = None) -> None:
+        self._bind(owner, address, nbytes, spec)
+
+    def _bind(self, owner: object, address: int, nbytes: int, spec: Spec | None) -> None:
         self.owner = owner
         self.resident_address = address  # 0 while it is evicted
         self.nbytes = nbytes
         self.spec = spec  # of the tensor that it was allocated for, which relates the two orders
 
+        self.version = 0  # counts writes, so that the tape notices a change to what it saved
+        self.born = 0  # the tape's serial number when it was made, for a checkpoint
+        self.generation = 0  # counts changes to its tensors that a trace cannot follow
+        self.trainable = False  # what requires_grad was last set to, on any of its tensors
+        self.literal: bytes | None = None  # the values, if a traced function made it from Python's
+        self.readonly = False  # borrowed from an array that may not be written
+        self.shared = False  # exported or imported, so it can change behind our back
+        self.addressed = False  # `data_ptr()` has given it away, so `version` may miss a write
+        self.page_locked = False  # host memory that a GPU can copy asynchronously
+        self.claimed = False  # someone else may hold it, so backward must not make it a `.grad`
+
+        self.mirror: Mirror | None = None  # set if this is a copy that stands in for a view
+        self.mirrors: WeakSet[Storage] | None = None  # the copies that stand in for views of this
+        self.export: Storage | None = None  # the copy in logical order that others were given
+
+        self.pager: Pager | None = None  # set if it can be evicted
+        self.pins = 0  # launches under way, and programs, that need it to stay where it is
+        self.last_used = _UNUSED
+        self.is_saved = False  # for backward
+        self.evicted: Storage | None = None  # its bytes, while they are on the host
+
     @property
     def address(self) -> int:
-        while not (address := self.resident_address) and self.pager is not None:
+        uncacheable()  # its caller reads or writes the memory by itself
+        while not self.resident_address and self.pager is not None:
             self.pager.page_in(self)
-        return address
+        return self.resident_address
 
     def rebind(self) -> None:
         self.generation += 1
         edits.note()
 
 
-def pin(storages: Iterable[Storage]) -> None:
-    """Keep these from being evicted until `unpin`, and count that as a use."""
-    now = _tick()
-    for storage in storages:
-        storage.pins += 1
-        storage.last_used = now
+def new_storage(owner: object, address: int, nbytes: int, spec: Spec | None) -> Storage:
+    """Do what `Storage(...)` does, without the cost of calling a class."""
+    storage = Storage.__new__(Storage)
+    storage._bind(owner, address, nbytes, spec)
+    return storage
 
 
-def unpin(storages: Iterable[Storage]) -> None:
+def register(storage: Storage, pager: Pager | None) -> Storage:
+    """Make a new storage a candidate for eviction, if its device has a pager."""
+    if pager is not None:
+        storage.pager = pager
+        pager.registry.add(weakref.ref(storage, pager.forget))
+    return storage
+
+
+def pin(storage: Storage) -> None:
+    """Keep it from being evicted until `unpin`, and count that as a use."""
+    global _clock
+    _clock += 1
+    storage.pins += 1
+    storage.last_used = _clock
+
+
+def unpin(storages: list[Storage]) -> None:
     for storage in storages:
         storage.pins -= 1
+
+
+def pinned(storages: list[Storage]) -> list[Storage]:
+    for storage in storages:
+        pin(storage)
+    return storages
 
 
 def host_array(owner: object, address: int, spec: Spec, readonly: bool = False) -> Array:

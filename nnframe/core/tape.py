@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nnframe.core.modes import thread
-from nnframe.core.node import Edge, Node, Partial, next_serial
+from nnframe.core.modes import current_thread, observers
+from nnframe.core.node import Edge, Node, Partial
 from nnframe.core.plan import Plan
-from nnframe.core.scope import are_scopes_wanted, current_origin
+from nnframe.core.scope import current_origin
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
-from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.tensor import Tensor, edge_of, wrap
 from nnframe.errors import AutogradError
 
 Saved = tuple[Storage, Spec, int, int]  # a tensor without its edge, and its version
@@ -55,58 +55,40 @@ def saved_places(plan: Plan, needs: tuple[bool, ...]) -> tuple[int, ...]:
 
 
 class OpNode(Node):
-    recompute: Callable[[], None] | None = None  # brings `saved` back, in a checkpointed function
+    """Make one with `record_op`."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        edges: list[Edge | None],
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
-    ) -> None:
-        self.serial = next_serial()
+    def _keep(self, plan: Plan, saved: dict[int, Saved]) -> None:
         self.call = plan.call
-        self.edges = edges
-        self.outputs = plan.call.outputs
-        needs = tuple([edge is not None for edge in edges])
-        if (places := plan.saves.get(needs)) is None:
-            places = plan.saves[needs] = saved_places(plan, needs)
-        operands = (*inputs, *outputs)
-        self.saved: dict[int, Saved] | None = {i: save(operands[i]) for i in places}
-        for i, output in enumerate(outputs):
-            if output._spec.dtype.is_floating_point:
-                output._edge = (self, i)
-        if are_scopes_wanted():
-            self.origin = current_origin()
+        self.saved: dict[int, Saved] | None = saved  # by place in (*inputs, *outputs)
+        self.recompute: Callable[[], None] | None = None  # brings `saved` back, in a checkpoint
 
     def backward(
         self, grads: list[Tensor | None], needs: tuple[bool, ...]
     ) -> Sequence[Tensor | Partial | None]:
-        call, op, saved = self.call, self.call.op, self.restored()
+        call, saved = self.call, self.restored()
+        op = call.op
         if op.backward is not None:
             results: Sequence[Tensor | None] = op.backward(call, needs, grads, *saved.values())
             return results
-        total = len(call.inputs) + len(call.outputs)
-        return [
-            rule(grads[0], *[call if at is None else saved[at % total] for at in wants])
-            if need and rule
-            else None
-            for need, rule, wants in zip(needs, op.gradients, op.wants)
-        ]
+        total, found = len(needs) + len(self.outputs), [None] * len(needs)
+        for i, rule in enumerate(op.gradients):
+            if i < len(needs) and needs[i] and rule is not None:
+                operands = [call if at is None else saved[at % total] for at in op.wants[i]]
+                found[i] = rule(grads[0], *operands)
+        return found
 
     def restored(self) -> dict[int, Tensor]:
-        """The saved tensors by their place in (*inputs, *outputs)."""
+        """Return the saved tensors by their place in (*inputs, *outputs)."""
         if self.recompute is not None:
             self.recompute()
-        if (saved := self.saved) is None:
+        saved = self.saved
+        if saved is None:
             raise already_freed(self)
-        if not thread.grad:
+        if not current_thread().grad:
             return {at: restore(self, value, None) for at, value in saved.items()}
-        floats = (spec.dtype.is_floating_point for spec in self.outputs)
-        edges = [
-            *self.edges,
-            *((self, i) if is_float else None for i, is_float in enumerate(floats)),
-        ]
+        edges = list(self.edges)
+        for i, spec in enumerate(self.outputs):
+            edges.append((self, i) if spec.dtype.is_floating_point else None)
         return {at: restore(self, value, edges[at]) for at, value in saved.items()}
 
     def release(self) -> None:
@@ -115,3 +97,26 @@ class OpNode(Node):
 
     def name(self) -> str:
         return self.call.op.name.title().replace("_", "") + "Backward"
+
+
+def record_op(plan: Plan, inputs: list[Tensor], result: Any) -> None:
+    """Put an op on the tape, if one of its inputs needs a gradient."""
+    for x in inputs:
+        if edge_of(x) is not None:
+            break
+    else:
+        return
+    outputs = [result] if plan.single else result
+    edges = [edge_of(x) for x in inputs]
+    needs = tuple([edge is not None for edge in edges])
+    places = plan.saves.get(needs)
+    if places is None:
+        places = plan.saves[needs] = saved_places(plan, needs)
+    node, count = OpNode.__new__(OpNode), len(inputs)
+    node._link(edges, plan.outputs)
+    node._keep(plan, {i: save(inputs[i] if i < count else outputs[i - count]) for i in places})
+    for i in plan.float_outputs:
+        x = outputs[i]
+        x._edge = (node, i)
+    if observers or current_thread().recorder is not None:
+        node.origin = current_origin()

@@ -8,7 +8,8 @@ from nnframe.core import edits
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
 from nnframe.core.layout import Layout, MemoryFormat
-from nnframe.core.modes import announce_rebinding, is_tracing, thread
+from nnframe.core.modes import announce_rebinding, current_thread, is_tracing, thread, uncacheable
+from nnframe.core.native import new_instance
 from nnframe.core.node import Edge, Leaf, Node
 from nnframe.core.spec import Ints, Size, Spec, axis_of, same_strides
 from nnframe.core.storage import Storage
@@ -20,19 +21,25 @@ else:
     Methods = object
 
 
-class Tensor(Methods):
-    """An n-dimensional array on a device, with PyTorch's interface."""
+class TensorBase:
+    """A tensor's fields, and what is read too often to be left uncompiled."""
 
-    _storage: Storage
-    _spec: Spec
-    _offset: int  # in bytes
-    _edge: Edge | None  # where this tensor's gradient goes; None if it needs none
-    _base: Tensor | None  # of a view: the tensor whose tape a write through the view changes
-    _base_edge: Edge | None = None  # the base's edge when `_edge` was made
-    _grad: Tensor | None = None
-    _is_wrapper = False  # it has no storage or spec, and `apply` calls its `_dispatch`
-    is_sparse = is_sparse_csr = False
-    layout = Layout.strided
+    __slots__ = (
+        "_base", "_base_edge", "_edge", "_grad", "_is_wrapper", "_offset", "_spec", "_storage",
+    )  # fmt: skip
+
+    def _bind(self, storage: Storage, spec: Spec, offset: int) -> None:
+        self._storage = storage
+        self._spec = spec
+        self._offset = offset  # in bytes
+        self._edge: Edge | None = None  # where its gradient goes; None if it needs none
+        self._base: Tensor | None = None  # of a view: whose tape a write through the view changes
+        self._base_edge: Edge | None = None  # the base's edge when `_edge` was made
+        self._grad: Tensor | None = None
+        self._is_wrapper = False  # a wrapper has no storage, and `apply` calls its `_dispatch`
+
+    def _current_edge(self) -> Edge | None:
+        return edge_of(self)
 
     @property
     def shape(self) -> Size:
@@ -49,6 +56,61 @@ class Tensor(Methods):
     @property
     def device(self) -> Device:
         return self._spec.device
+
+    def dim(self) -> int:
+        return len(self._spec.shape)
+
+    def numel(self) -> int:
+        return self._spec.numel
+
+    def __len__(self) -> int:
+        shape = self.shape
+        if not shape:
+            raise DTypeError("a 0-d tensor has no length. Use .item() to get its value.")
+        return next(iter(shape))
+
+    @property
+    def requires_grad(self) -> bool:
+        return edge_of(self) is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        uncacheable()
+        if bool(wanted) != self.requires_grad:
+            _set_requires_grad(self, bool(wanted))
+
+    @property
+    def grad(self) -> Tensor | None:
+        recorder = current_thread().recorder
+        if recorder is not None:
+            recorder.touches_grad(self, sets=False)  # type: ignore[arg-type]
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None and (
+            getattr(grad, "_is_wrapper", True) or grad._spec is not self._spec
+        ):
+            check_gradient(self, grad)
+        recorder = current_thread().recorder
+        if recorder is not None:
+            recorder.touches_grad(self, sets=True)  # type: ignore[arg-type]
+        self._grad = grad
+
+    def detach(self) -> Tensor:
+        """Return the same elements, off the tape."""
+        result = wrap(self._storage, self._spec, self._offset)
+        builder = current_thread().builder
+        if builder is not None:
+            builder.note(TensorBase.detach, (self,), result)
+        return result
+
+
+class Tensor(TensorBase, Methods):
+    """An n-dimensional array on a device, with PyTorch's interface."""
+
+    is_sparse = is_sparse_csr = False
+    layout = Layout.strided
 
     @property
     def is_cuda(self) -> bool:
@@ -68,18 +130,15 @@ class Tensor(Methods):
     def size(self, dim: int) -> int: ...
     def size(self, dim: int | None = None) -> Size | int:
         shape = self.shape
-        return shape if dim is None else tuple(shape)[axis_of("size", dim, len(shape))]
+        if dim is None:
+            return shape
+        sizes = tuple(shape)
+        return sizes[dim if 0 <= dim < len(sizes) else axis_of("size", dim, len(sizes))]
 
     def stride(self, dim: int | None = None) -> Ints | int:
         """The strides that PyTorch would report. The order in memory is nnframe's to choose."""
         shown = self._spec.logical_strides
         return shown if dim is None else shown[axis_of("stride", dim, self.ndim)]
-
-    def dim(self) -> int:
-        return len(self._spec.shape)
-
-    def numel(self) -> int:
-        return self._spec.numel
 
     def element_size(self) -> int:
         return self.dtype.itemsize
@@ -102,47 +161,6 @@ class Tensor(Methods):
             self._spec.shape, self._spec.logical_strides, wanted
         )
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise DTypeError("a 0-d tensor has no length. Use .item() to get its value.")
-        return self.shape[0]
-
-    def _current_edge(self) -> Edge | None:
-        """The edge, brought up to date if this is a view and its base has been written."""
-        base = self._base
-        if base is not None and base._edge is not self._base_edge:
-            if base._storage is self._storage:
-                from nnframe.core.writes import edge_through  # which applies an op
-
-                self._edge, self._base_edge = edge_through(self, base), base._edge
-            else:
-                self._base = None
-        return self._edge
-
-    @property
-    def requires_grad(self) -> bool:
-        return self._current_edge() is not None
-
-    @requires_grad.setter
-    def requires_grad(self, wanted: bool) -> None:
-        if bool(wanted) == self.requires_grad:
-            return
-        if not self.is_leaf:
-            raise AutogradError(
-                "requires_grad can only be changed on a leaf, and this tensor is the result of "
-                f"{self.grad_fn}. Use .detach() to get one that needs no gradient."
-            )
-        if not self.dtype.is_floating_point:
-            raise DTypeError(
-                f"only floating-point tensors can require a gradient, and this one is "
-                f"{self.dtype.name}. Convert it with .float()."
-            )
-        if thread.recorder is not None:
-            thread.recorder.sets_requires_grad(self)
-        self._edge, self._base = (Leaf(self), 0) if wanted else None, None
-        self._storage.trainable = bool(wanted)
-        edits.note()
-
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
         self.requires_grad = requires_grad
         return self
@@ -156,35 +174,8 @@ class Tensor(Methods):
     def is_leaf(self) -> bool:
         return self.grad_fn is None
 
-    @property
-    def grad(self) -> Tensor | None:
-        if thread.recorder is not None:
-            thread.recorder.touches_grad(self, sets=False)
-        return self._grad
-
-    @grad.setter
-    def grad(self, grad: Tensor | None) -> None:
-        if grad is not None and (getattr(grad, "is_sparse", True) or grad._spec is not self._spec):
-            self._check_like(grad)
-        if thread.recorder is not None:
-            thread.recorder.touches_grad(self, sets=True)
-        self._grad = grad
-
-    def _check_like(self, grad: Any) -> None:
-        if not isinstance(grad, Tensor):
-            raise DTypeError(f"a gradient must be a Tensor or None, not {type(grad).__name__}.")
-        for error, field in ((ShapeError, "shape"), (DTypeError, "dtype"), (DeviceError, "device")):
-            if getattr(grad, field) != getattr(self, field):
-                raise error(
-                    f"a gradient must have its tensor's {field}, {getattr(self, field)}, "
-                    f"but has {getattr(grad, field)}."
-                )
-
-    def detach(self) -> Tensor:
-        """The same elements, off the tape."""
-        return wrap(self._storage, self._spec, self._offset)
-
     def detach_(self) -> Tensor:
+        uncacheable()
         self._edge = self._base = None
         return self
 
@@ -194,6 +185,7 @@ class Tensor(Methods):
 
     @data.setter
     def data(self, other: Tensor) -> None:
+        uncacheable()
         if not isinstance(other, Tensor):
             raise DTypeError(f".data must be set to a Tensor, not {type(other).__name__}.")
         if self.requires_grad and not other.dtype.is_floating_point:
@@ -211,13 +203,52 @@ class Tensor(Methods):
             self._edge[0].outputs, self._storage.trainable = (other._spec,), True
 
 
-def wrap(storage: Storage, spec: Spec, offset: int = 0, cls: type[Tensor] = Tensor) -> Tensor:
-    tensor = _new(cls)
-    tensor._storage = storage
-    tensor._spec = spec
-    tensor._offset = offset
-    tensor._edge = tensor._base = None
+def edge_of(x: TensorBase) -> Edge | None:
+    """Return a tensor's edge, brought up to date if it is a view whose base has been written."""
+    base = x._base
+    if base is not None and base._edge is not x._base_edge:
+        if base._storage is x._storage:
+            from nnframe.core.writes import edge_through  # which applies an op
+
+            x._edge, x._base_edge = edge_through(x, base), base._edge
+        else:
+            x._base = None
+    return x._edge
+
+
+def _set_requires_grad(x: Any, wanted: bool) -> None:
+    if not x.is_leaf:
+        raise AutogradError(
+            "requires_grad can only be changed on a leaf, and this tensor is the result of "
+            f"{x.grad_fn}. Use .detach() to get one that needs no gradient."
+        )
+    if not x.dtype.is_floating_point:
+        raise DTypeError(
+            f"only floating-point tensors can require a gradient, and this one is "
+            f"{x.dtype.name}. Convert it with .float()."
+        )
+    if thread.recorder is not None:
+        thread.recorder.sets_requires_grad(x)
+    x._edge, x._base = (Leaf(x), 0) if wanted else None, None
+    x._storage.trainable = wanted
+    edits.note()
+
+
+def check_gradient(x: TensorBase, grad: object) -> None:
+    if not isinstance(grad, Tensor):
+        raise DTypeError(f"a gradient must be a Tensor or None, not {type(grad).__name__}.")
+    for error, field in ((ShapeError, "shape"), (DTypeError, "dtype"), (DeviceError, "device")):
+        if getattr(grad, field) != getattr(x, field):
+            raise error(
+                f"a gradient must have its tensor's {field}, {getattr(x, field)}, "
+                f"but has {getattr(grad, field)}."
+            )
+
+
+def wrap(storage: Storage, spec: Spec, offset: int = 0, cls: type[Tensor] | None = None) -> Tensor:
+    tensor: Tensor = new_instance(TensorBase, _Tensor if cls is None else cls)
+    tensor._bind(storage, spec, offset)
     return tensor
 
 
-_new = object.__new__
+_Tensor = Tensor

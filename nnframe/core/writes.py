@@ -7,33 +7,41 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnframe.core.backend import Call
+from nnframe.core.call_cache import opaque
 from nnframe.core.dispatch import Number, allocate, apply, copy_in, operand
 from nnframe.core.hidden import whole
-from nnframe.core.modes import thread, using
-from nnframe.core.node import Edge, Leaf, Node, next_serial
+from nnframe.core.modes import current_thread, thread, using
+from nnframe.core.node import Edge, Leaf, Node
 from nnframe.core.op import Op
 from nnframe.core.primitives import COPY
 from nnframe.core.spec import ALIGNMENT, Spec, same_strides
 from nnframe.core.storage import Storage
-from nnframe.core.tensor import Tensor
+from nnframe.core.tensor import Tensor, edge_of
 from nnframe.errors import AutogradError, WriteError
 
 
 def write(target: Tensor, op: Op, inputs: Sequence[Tensor], attrs: Any = None) -> Tensor:
     """Apply an elementwise op or a scatter with `target` as its output."""
-    storage = target._storage
-    base = _base_of(target)
+    return _write(target, op, attrs, *inputs)
+
+
+@opaque
+def _write(target: Tensor, op: Op, attrs: Any, *inputs: Tensor) -> Tensor:
+    if _is_plain_write(target, inputs):
+        apply(op, inputs, attrs, target)
+        return target
+    storage, base = target._storage, _base_of(target)
     check_writable(op.name, target)
     if thread.grad and base._edge is not None and isinstance(base._edge[0], Leaf):
         raise WriteError(
             f"{op}: a leaf tensor that requires grad, or a view of one, cannot be changed in place "
             "while gradients are recorded. Do it under `with nnframe.no_grad():`."
         )
-    inputs = [
+    operands = [
         copy_in(x, None) if x._storage is storage and _must_copy(op, inputs, i, target) else x
         for i, x in enumerate(inputs)
     ]
-    edge = apply(op, inputs, attrs, target)._edge
+    edge = apply(op, operands, attrs, target)._edge
     taped = thread.grad and (edge is not None or base._edge is not None)
     if taped:
         rebase(target, edge)
@@ -41,6 +49,26 @@ def write(target: Tensor, op: Op, inputs: Sequence[Tensor], attrs: Any = None) -
         with using(grad=taped):
             update_mirrors(storage)
     return target
+
+
+def _is_plain_write(target: Tensor, inputs: tuple[Tensor, ...]) -> bool:
+    """Tell whether a write concerns neither the tape nor any alias, and can be nothing illegal."""
+    if target._is_wrapper:
+        return False
+    storage, taped = target._storage, current_thread().grad
+    if storage.readonly or 0 in target._spec.strides:
+        return False
+    if storage.mirror is not None or storage.mirrors is not None:
+        return False
+    if taped and (target._edge is not None or (target._base is not None and target._base._edge)):
+        return False
+    for i in range(len(inputs)):
+        x = inputs[i]
+        if x._is_wrapper or (taped and edge_of(x) is not None):
+            return False
+        if x._storage is storage and (i > 0 or x is not target):
+            return False
+    return True
 
 
 def copy_into(target: Tensor, source: Tensor | Number) -> Tensor:
@@ -103,12 +131,9 @@ def rebase(target: Tensor, value: Edge | None) -> None:
 class Overwrite(Node):
     """A base tensor after a region of it was replaced by a value."""
 
-    in_place = True
-
     def __init__(self, base: Tensor, region: Tensor, value: Edge | None) -> None:
-        self.serial = next_serial()
-        self.edges = (base._edge, value)
-        self.outputs = (base._spec,)
+        super().__init__((base._edge, value), (base._spec,))
+        self.in_place = True
         self.region = (region._spec, region._offset - base._offset)
 
     def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> list[Tensor | None]:
@@ -123,10 +148,7 @@ class Overwrite(Node):
 
 
 def as_view(op: Op, x: Tensor, attrs: Any) -> Tensor:
-    """Apply a view op, and link the result to the base whose tape a write through it changes."""
     result: Tensor = apply(op, (x,), attrs)
-    result._base = base = x if x._base is None else x._base
-    result._base_edge = base._edge
     return result
 
 
@@ -154,7 +176,7 @@ def region(base: Tensor, spec: Spec, offset: int) -> Tensor:
     return as_view(REGION, base, (spec, offset))
 
 
-def edge_through(view: Tensor, base: Tensor) -> Edge | None:
+def edge_through(view: Any, base: Tensor) -> Edge | None:
     """Return a new edge for a view whose base has been written since the view was made."""
     spec = view._spec
     once = tuple(n if stride else min(n, 1) for n, stride in zip(spec.shape, spec.strides))
@@ -167,7 +189,7 @@ class Broadcast(Node):
     """An expanded view of a region. The engine sums its gradient down to the region's shape."""
 
     def __init__(self, edge: Edge, spec: Spec) -> None:
-        self.serial, self.edges, self.outputs = next_serial(), (edge,), (spec,)
+        super().__init__((edge,), (spec,))
 
     def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> list[Tensor | None]:
         return grads

@@ -16,17 +16,17 @@ from nnframe.ops.registry import Operand, export, inplace_by_copy, inplace_op
 _add_, _sub_, _div_ = inplace_op(binary.ADD), inplace_op(binary.SUB), inplace_op(binary.DIV)
 
 
-@export(only="Tensor", name="__iadd__")
+@export(only="Tensor", name="__iadd__", immediate=True)
 def add_(self: Tensor, other: Operand, *, alpha: Operand = 1) -> Tensor:
     return _add_(self, binary.scaled(other, alpha))
 
 
-@export(only="Tensor", name="__isub__")
+@export(only="Tensor", name="__isub__", immediate=True)
 def sub_(self: Tensor, other: Operand, *, alpha: Operand = 1) -> Tensor:
     return _sub_(self, binary.scaled(other, alpha))
 
 
-@export(only="Tensor", aliases="divide_ __itruediv__")
+@export(only="Tensor", aliases="divide_ __itruediv__", immediate=True)
 def div_(self: Tensor, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return _div_(self, other)

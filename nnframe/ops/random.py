@@ -12,11 +12,13 @@ import numpy as np
 from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.backend import Call
+from nnframe.core.call_cache import cached, opaque
 from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, apply
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import Recorder, using
 from nnframe.core.op import Op
+from nnframe.core.spec import Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
@@ -106,17 +108,27 @@ def manual_seed(seed: int) -> Generator:
     return default_generator(resolve("cpu"))
 
 
+@cached
+def _next_block(state: Tensor, count: int) -> Tensor:
+    flat: Tensor = apply(UNIFORM, (state,), count)
+    state[1].add_(1)
+    return flat
+
+
+@opaque
+def _uniform(spec: Spec, generator: Generator | None) -> Tensor:
+    generator = generator or default_generator(spec.device)
+    if generator.device is not spec.device:
+        raise DeviceError(
+            f"the generator is on {generator.device} but the tensor is on {spec.device}. "
+            f'Use Generator("{spec.device}").'
+        )
+    return wrap(_next_block(generator._state, spec.numel)._storage, spec)
+
+
 def draw(model: Tensor, generator: Generator | None = None, precise: bool = False) -> Tensor:
     """Draw uniforms in [0, 1), laid out like `model`: 24 bits as float32, or 48 as float64."""
-    generator = generator or default_generator(model.device)
-    if generator.device is not model.device:
-        raise DeviceError(
-            f"the generator is on {generator.device} but the tensor is on {model.device}. "
-            f'Use Generator("{model.device}").'
-        )
-    flat = apply(UNIFORM, (generator._state,), model.numel())
-    generator._state[1].add_(1)
-    result = wrap(flat._storage, model._spec.like(dtypes.float32))
+    result = _uniform(model._spec.like(dtypes.float32), generator)
     return result.double() + draw(model, generator).double() * 2.0**-24 if precise else result
 
 

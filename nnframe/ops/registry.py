@@ -12,6 +12,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 import numpy as np
 
+from nnframe.core.call_cache import cached, cached_binary
 from nnframe.core.dispatch import Number, not_a_tensor, operand
 from nnframe.core.modes import thread
 from nnframe.core.op import Op
@@ -39,6 +40,7 @@ class Declaration(TypedDict, total=False):
     operators: str  # binary ones, such as "__mul__ __rmul__ __imul__"
     also: str  # submodules that have it too, such as "linalg" or "special.expit"
     only: str  # the one namespace that has it, in place of `nnframe`: "linalg" or "Tensor"
+    immediate: bool  # whether a number as its second operand is only ever passed to a kernel
     axis: bool  # whether it takes NumPy's `axis` and `keepdims`, for `dim` and `keepdim`
 
 
@@ -60,8 +62,9 @@ def export(function: Any = None, /, **options: Unpack[Declaration]) -> Any:
         return functools.partial(export, **options)
     names = [options.get("name", function.__name__), *options.get("aliases", "").split()]
     home, axis = options.get("only", "nnframe"), options.get("axis", False)
+    cache = cached_binary if options.get("immediate") else cached
     if home != "Tensor":
-        public = with_out(function, axis)
+        public = cache(with_out(function, axis))
         public.__module__ = home if home == "nnframe" else f"nnframe.{home}"
         public.__qualname__ = names[0]  # pickle looks it up by these two
         publish(home, [name for name in names if name[-1] != "_"], public)
@@ -70,12 +73,18 @@ def export(function: Any = None, /, **options: Unpack[Declaration]) -> Any:
             publish(namespace, [name or names[0]], public)
     if axis:
         function = with_axis(function)
+    own = cache(function)
     if home == "Tensor" or options.get("method"):
-        _add_methods(function, names, options)
-    return function
+        _add_methods(own, names, options, cache)
+    return own
 
 
-def _add_methods(function: Callable[..., Any], names: list[str], options: Declaration) -> None:
+def _add_methods(
+    function: Callable[..., Any],
+    names: list[str],
+    options: Declaration,
+    cache: Callable[[Any], Any],
+) -> None:
     inplace, operators = options.get("inplace"), options.get("operators", "").split()
     writers = [name for name in names if inplace and name[-1] == "_" != name[0]]
     publish("Tensor", [name for name in names if name not in writers], function)
@@ -84,10 +93,14 @@ def _add_methods(function: Callable[..., Any], names: list[str], options: Declar
         if variant == "i":
             writers.append(name)
         else:
-            publish("Tensor", [name], _operator(function, reflected=variant == "r"))
+            publish("Tensor", [name], cache(_operator(function, reflected=variant == "r")))
     if inplace:
         writer = inplace_op(inplace) if isinstance(inplace, Op) else inplace_by_copy(function)
-        publish("Tensor", [f"{names[0]}_", *writers], writer)
+        publish(
+            "Tensor",
+            [f"{names[0]}_", *writers],
+            (cache if isinstance(inplace, Op) else cached)(writer),
+        )
 
 
 def _operator(function: Callable[..., Tensor], reflected: bool) -> Callable[[Tensor, Any], Tensor]:

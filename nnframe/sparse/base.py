@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from nnframe.core.spec import Size
-from nnframe.core.tensor import Tensor
+from nnframe.core.tensor import Tensor, TensorBase
 from nnframe.errors import SparseError, users_call
 
 
@@ -27,7 +27,6 @@ def _on_values(name: str) -> Callable[..., Any]:
 class SparseBase(Tensor):
     """A wrapper with no spec, so ops that need one raise. Subclasses add `values` and `_with`."""
 
-    _is_wrapper = True
     _shape: Size
     _overrides: dict[str, Callable[..., Tensor]] = {}
     _spec = _storage = _offset = _edge = _base = property(lambda self: dense_only(users_call()))
@@ -38,7 +37,9 @@ class SparseBase(Tensor):
     )
 
     def __new__(cls, *parts: Any) -> Any:
-        return object.__new__(cls)
+        self = TensorBase.__new__(cls)
+        self._is_wrapper, self._grad = True, None
+        return self
 
     def _dispatch_function(self, name: str, *args: Any) -> Tensor:
         """Run this layout's override of a function, for `ops.overrides.call_override`."""

@@ -15,7 +15,7 @@ from nnframe import nn, optim
 from nnframe.compiler.explain import title
 from nnframe.compiler.memory_plan import Arena, LiveRange
 from nnframe.compiler.replay import Replay
-from nnframe.core.backend import one_by_one
+from nnframe.core.launch import LaunchList
 from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import wrap
@@ -167,7 +167,7 @@ def poisoned(monkeypatch):
                 ):
                     dead[start:stop] &= not first < i <= last
                 space.masked_fill_(nf.tensor(dead, device=device), 255)
-            one_by_one([self._launch(i, ())])(addresses)
+            LaunchList([self._launch(i, ())])(addresses)
 
         self.runners = [functools.partial(run_step, i) for i in range(len(self.kernels))]
 

@@ -31,8 +31,7 @@ class Allocator(ABC):
         self.peak = self.peak_reserved = 0
         self.counts = {"num_ooms": 0, "num_evictions": 0, "evicted_bytes": 0}
         self._most = 0  # `used` is no more than this, so it need seldom be asked
-        self._evictor, self._warned = eviction.Evictor(device, self.to_host), False
-        self.register = self._evictor.register
+        self.evictor, self._warned = eviction.Evictor(device, self.to_host), False
 
     @abstractmethod
     def take(self, nbytes: int) -> Memory:
@@ -136,7 +135,7 @@ class Allocator(ABC):
         """Move tensors out, and pause after each `portion` of bytes and at the end."""
         self.wait()
         freed = 0
-        for size in self._evictor.evictions():
+        for size in self.evictor.evictions():
             self.counts["num_evictions"] += 1
             self.counts["evicted_bytes"] += size
             if (freed := freed + size) >= portion:
@@ -187,7 +186,7 @@ class Allocator(ABC):
             f"{self.device} is out of memory: {need}. The limit is {size_text(self.capacity)}, "
             f"of which {size_text(self.used())} are in use. {advice} The largest live tensors:"
         ]
-        largest = sorted(self._evictor.live(), key=lambda storage: -storage.nbytes)[:LISTED]
+        largest = sorted(self.evictor.live(), key=lambda storage: -storage.nbytes)[:LISTED]
         lines += describe_storages(largest)
         return OutOfMemoryError("\n".join(lines) + " none." * (not largest))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 
 from nnframe.core import dtypes
@@ -11,7 +10,7 @@ from nnframe.core.device import CPU, Device
 from nnframe.core.dispatch import transfer
 from nnframe.core.modes import unobserved
 from nnframe.core.spec import dense
-from nnframe.core.storage import Storage
+from nnframe.core.storage import Pager, Storage
 from nnframe.core.tensor import Tensor, wrap
 
 lock = threading.RLock()
@@ -22,20 +21,15 @@ def _turn(storage: Storage) -> tuple[bool, float]:
     return not storage.is_saved or storage.trainable, storage.last_used
 
 
-class Evictor:
+class Evictor(Pager):
     """The registry of a device's storages, which evicts them and pages them back in."""
 
     def __init__(self, device: Device, to_host: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
         self.device, self.to_host = device, to_host
-        self._registry: set[weakref.ref[Storage]] = set()
-        self._forget = self._registry.discard
-
-    def register(self, storage: Storage) -> None:
-        storage.pager = self
-        self._registry.add(weakref.ref(storage, self._forget))
 
     def live(self) -> list[Storage]:
-        return [storage for ref in list(self._registry) if (storage := ref()) and storage.nbytes]
+        return [storage for ref in list(self.registry) if (storage := ref()) and storage.nbytes]
 
     def evictions(self) -> Iterator[int]:
         """Move out one storage after another, and yield each one's size.

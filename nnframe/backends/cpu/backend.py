@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from typing import Any
 
 from nnframe.backends.common.reference import Reference
 from nnframe.backends.cpu import _runtime
 from nnframe.backends.cpu.registry import LAYOUTS, WIDE_ONLY, describe
 from nnframe.backends.cpu.threads import default_threads
 from nnframe.core.backend import Backend, Call, DynamicAddress, Kernel, Kernels, Launch, Runner
+from nnframe.core.dtypes import DType
 from nnframe.core.op import MAP
 from nnframe.ops.compiler_ops import EPILOGUE
 from nnframe.ops.linalg.matmul import MATMUL
@@ -57,6 +59,9 @@ class Native(Backend):
     def prepare(self, call: Call) -> Kernel | None:
         native = self.kernels.prepare.get(call.attrs.op if call.op is EPILOGUE else call.op)
         return (native and native(call)) or self._reference.prepare(call)
+
+    def scalar_reader(self, dtype: DType) -> Callable[[int], Any] | None:
+        return getattr(_runtime, f"read_{dtype.name}", None)
 
     def make_runner(self, launches: Sequence[Launch], dynamic: Sequence[DynamicAddress]) -> Runner:
         operands = array("Q", (n % 2**64 for step in launches for word in step.words for n in word))

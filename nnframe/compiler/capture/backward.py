@@ -14,7 +14,7 @@ from nnframe.compiler.recorder import ref
 from nnframe.core import dtypes
 from nnframe.core.dispatch import allocate
 from nnframe.core.modes import is_tracing, thread, using
-from nnframe.core.node import Edge, Leaf, Node, Partial, next_serial
+from nnframe.core.node import Edge, Leaf, Node, Partial
 from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
 from nnframe.core.tape import already_freed
@@ -111,11 +111,13 @@ class CompiledBackward(Node):
         outputs: Sequence[Tensor],
         residuals: Sequence[Tensor],
     ) -> None:
-        self.serial, self.reverse, self.outputs = next_serial(), reverse, reverse.specs
+        self.reverse = reverse
         owners = (
             (edge, given[x] if isinstance(x, int) else x) for edge, x in reverse.exits.items()
         )
-        self.edges = [edge if x is None else x._current_edge() for edge, x in owners]
+        super().__init__(
+            [edge if x is None else x._current_edge() for edge, x in owners], reverse.specs
+        )
         arguments = [given[i].detach() for i in reverse.arguments]
         self.saved: tuple[list[Tensor], Sequence[Tensor]] | None = (arguments, residuals)
         self.versions = [storage.version for storage in self._storages(arguments, residuals)]

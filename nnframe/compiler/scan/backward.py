@@ -16,7 +16,7 @@ from nnframe.compiler.scan.step import StepTrace, fixed, in_order, sliced, stack
 from nnframe.core import dtypes
 from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.modes import thread
-from nnframe.core.node import Edge, Node, next_serial
+from nnframe.core.node import Edge, Node
 from nnframe.core.scope import origin_of
 from nnframe.core.spec import dense, row_major
 from nnframe.core.storage import Storage
@@ -74,8 +74,8 @@ class ScanBackward(Node):
     """The tape's node for a scan. Its inputs are the first carry, xs, and the tape's exits."""
 
     def __init__(self, tape: Tape, inputs: Sequence[Tensor], steps: int) -> None:
-        self.serial, self.tape, self.steps = next_serial(), tape, steps
-        self.edges = [*(x._current_edge() for x in inputs), *tape.exits]
+        super().__init__([*(x._current_edge() for x in inputs), *tape.exits], ())
+        self.tape, self.steps = tape, steps
         self.origin = origin_of("scan")
         self.tracked = {i for i, x in enumerate(tape.results) if x.requires_grad}
         self.whole = _BackwardStep(tape, self.tracked)

@@ -19,7 +19,7 @@ from nnframe.core.modes import LaunchEvent, observers
 from nnframe.core.op import Op
 from nnframe.core.scope import current_origin
 from nnframe.core.spec import Spec, dense
-from nnframe.core.storage import Storage, pin, unpin
+from nnframe.core.storage import Storage, pinned, unpin
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.core.writes import check_writable
 
@@ -125,7 +125,7 @@ def repeat(
     kernel = Kernel(repr(loop), loop, capturable=False)
     if (trace := active_trace()) is None:
         hidden.fetch(tensors)
-        pin(storages := [x._storage for x in tensors])
+        storages = pinned([x._storage for x in tensors])
         try:
             launch = partial(loop, *(x._storage.address + x._offset for x in tensors))
             read = [x for i, x in enumerate(tensors) if i not in loop.body.written]

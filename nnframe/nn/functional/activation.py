@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from nnframe.core.autocast import lowers, widens_on_gpu
+from nnframe.core.call_cache import cached
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import thread
 from nnframe.core.tensor import Tensor
@@ -109,22 +110,27 @@ def _tanhshrink(x: Tensor) -> Tensor:
     return x - x.tanh()
 
 
+@cached
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return input.relu_() if inplace else unary.relu(input)
 
 
+@cached
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     return _run(_leaky_relu, inplace, input, negative_slope)
 
 
+@cached
 def relu_(input: Tensor) -> Tensor:
     return relu(input, inplace=True)
 
 
+@cached
 def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     return leaky_relu(input, negative_slope, inplace=True)
 
 
+@cached
 @lowers
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     if weight.numel() == 1:
@@ -137,47 +143,57 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _prelu(input, weight.view(-1, *[1] * (input.ndim - 2)))
 
 
+@cached
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return _run(_elu, inplace, input, alpha, 1, 1)
 
 
+@cached
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     if alpha == 0:
         raise ArgumentError("celu: alpha must not be 0, as the input is divided by it.")
     return _run(_elu, inplace, input, alpha, 1, alpha)
 
 
+@cached
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     return _run(_elu, inplace, input, 1.6732632423543772, 1.0507009873554805, 1)
 
 
+@cached
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise ArgumentError(f'gelu: approximate must be "none" or "tanh", not {approximate!r}.')
     return _gelu(input, approximate)
 
 
+@cached
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return _run(_silu, inplace, input)
 
 
+@cached
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return _run(_mish, inplace, input)
 
 
+@cached
 @widens_on_gpu
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     return _softplus(input, beta, threshold)
 
 
+@cached
 def logsigmoid(input: Tensor) -> Tensor:
     return _logsigmoid(input)
 
 
+@cached
 def softsign(input: Tensor) -> Tensor:
     return input / (1 + input.abs())
 
 
+@cached
 def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
@@ -188,18 +204,22 @@ def hardtanh(
     return _run(_hardtanh, inplace, input, min_val, max_val)
 
 
+@cached
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0, 6, inplace)
 
 
+@cached
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     return _run(_hardsigmoid, inplace, input)
 
 
+@cached
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return _run(_hardswish, inplace, input)
 
 
+@cached
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     if input.size(dim) % 2:
         raise ShapeError(f"glu: dim {dim} of {tuple(input.shape)} must have an even size.")
@@ -207,6 +227,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return values * gates.sigmoid()
 
 
+@cached
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     if isinstance(input, Tensor):
         check_fits("threshold", input.dtype, value)
@@ -215,24 +236,29 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return _run(_threshold, inplace, input, threshold, value)
 
 
+@cached
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return _shrink(input, lambd, 0)
 
 
+@cached
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     if lambd < 0:
         raise ArgumentError(f"softshrink: lambd must be at least 0, not {lambd}.")
     return _shrink(input, lambd, lambd)
 
 
+@cached
 def tanhshrink(input: Tensor) -> Tensor:
     return _tanhshrink(input)
 
 
+@cached
 def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     return (-input).softmax(dim, dtype)
 
 
+@cached
 def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:

@@ -7,6 +7,7 @@ import math
 from nnframe.core import dtypes
 from nnframe.core.autocast import lowers
 from nnframe.core.backend import backend_of
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import thread
@@ -88,6 +89,7 @@ def _for_each_head(op: str, x: Tensor, query: Tensor) -> Tensor:
     return x.unsqueeze(-3).expand(*x.shape[:-2], group, -1, -1).flatten(-4, -3)
 
 
+@cached
 @lowers
 def scaled_dot_product_attention(
     query: Tensor,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from nnframe.core.autocast import lowers
+from nnframe.core.call_cache import cached
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.checks import expect_dims, same_dtype
 from nnframe.ops.linalg.matmul import linear
 
 
+@cached
 @lowers
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Output k is `input1 @ weight[k] @ input2 + bias[k]`."""

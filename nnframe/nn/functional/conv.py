@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nnframe.core.autocast import lowers
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import apply
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
@@ -115,6 +116,7 @@ def _named_padding(
     return x, before[::-1]
 
 
+@cached
 @lowers
 def convolve(
     spatial: int,
@@ -144,6 +146,7 @@ def convolve(
 
 
 def _conv(spatial: int) -> Callable[..., Tensor]:
+    @cached
     def conv(
         input: Tensor,
         weight: Tensor,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nnframe.core.autocast import lowers
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import apply
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -40,6 +41,7 @@ def input_gradient(g: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     return overlap_add(taps, 2, axes[0]).to(g.dtype)
 
 
+@cached
 @lowers
 def convolve_transposed(
     spatial: int,
@@ -89,6 +91,7 @@ def convolve_transposed(
 
 
 def _conv_transpose(spatial: int) -> Callable[..., Tensor]:
+    @cached
     def conv_transpose(
         input: Tensor,
         weight: Tensor,

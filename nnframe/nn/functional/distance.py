@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnframe.core.autocast import widens_on_gpu
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
@@ -20,6 +21,7 @@ def widened(op: str, *tensors: Tensor) -> tuple[DType, list[Tensor]]:
     return dtype, [x.to(dtype.compute).expand(shape) for x in tensors]
 
 
+@cached
 @widens_on_gpu
 def normalize(
     input: Tensor, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12, out: Tensor | None = None
@@ -31,12 +33,14 @@ def normalize(
     return (x / x.norm(p, dim, True).clamp(min=eps)).to(dtype)
 
 
+@cached
 @widens_on_gpu
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     dtype, (a, b) = widened("cosine_similarity", x1, x2)
     return (normalize(a, 2, dim, eps) * normalize(b, 2, dim, eps)).sum(dim).to(dtype)
 
 
+@cached
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:

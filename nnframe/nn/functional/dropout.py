@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnframe.compiler.recorded import Recorded
+from nnframe.core.call_cache import cached
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -31,10 +32,12 @@ def _drop(input: Tensor, whole_axes: int, p: float, training: bool, inplace: boo
     return input.mul_(mask) if inplace else input * mask
 
 
+@cached
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     return _drop(input, 0, p, training, inplace)
 
 
+@cached
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
@@ -43,12 +46,14 @@ def dropout1d(
     return _drop(input, 1, p, training, inplace)
 
 
+@cached
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     return _drop(input, max(input.ndim - 2, 0), p, training, inplace)
 
 
+@cached
 def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:

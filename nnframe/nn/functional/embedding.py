@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from nnframe.core.backend import Call
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import apply
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.modes import using
@@ -47,6 +48,7 @@ def padding_row(padding_idx: int | None, rows: int) -> int | None:
     return None if padding_idx is None else padding_idx % rows
 
 
+@cached
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -81,6 +83,7 @@ def embedding(
     return result
 
 
+@cached
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     index = as_index("one_hot", tensor)
     result = index.new_zeros(
@@ -110,6 +113,7 @@ def _bags(input: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[Tensor,
     return begun.cumsum(0)[:size], len(starts) - has_end
 
 
+@cached
 def embedding_bag(
     input: Tensor,
     weight: Tensor,

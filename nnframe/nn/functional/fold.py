@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import copy_in
 from nnframe.core.spec import Ints, row_major
 from nnframe.core.tensor import Tensor
@@ -31,6 +32,7 @@ def _axes(
     return axes
 
 
+@cached
 def unfold(
     input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:
@@ -42,6 +44,7 @@ def unfold(
     return columns if input.ndim == 4 else columns.squeeze(0)
 
 
+@cached
 def fold(
     input: Tensor,
     output_size: Sizes,
@@ -72,6 +75,7 @@ def _rearranged(input: Tensor, parts: Ints, order: Ints, shape: Ints) -> Tensor:
     return copy_in(split.permute(0, *order), row_major).view(*leading, *shape)
 
 
+@cached
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Rearrange (..., C * r * r, H, W) to (..., C, H * r, W * r)."""
     (r,) = per_axis("pixel_shuffle", "upscale_factor", upscale_factor, 1)
@@ -84,6 +88,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     return _rearranged(input, (c, r, r, h, w), (1, 4, 2, 5, 3), (c, h * r, w * r))
 
 
+@cached
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """Rearrange (..., C, H * r, W * r) to (..., C * r * r, H, W)."""
     (r,) = per_axis("pixel_unshuffle", "downscale_factor", downscale_factor, 1)

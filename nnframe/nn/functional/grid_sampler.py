@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from nnframe.core.autocast import widens
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, refuse
@@ -18,6 +19,7 @@ from nnframe.ops.indexing.gather_scatter import IndexOptions, take
 _OP = "grid_sample"
 
 
+@cached
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """Return the sampling grid of a batch of affine maps, for a result of this size."""
     same_dtype("affine_grid", theta=theta._spec)
@@ -48,6 +50,7 @@ def _in_pixels(x: Tensor, size: int, padding_mode: str, align_corners: bool) -> 
     return where(x > 0, where(x < size - 1, x, size - 1), 0)
 
 
+@cached
 @widens
 def grid_sample(
     input: Tensor,

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from nnframe.compiler.recorded import Recorded
 from nnframe.core.autocast import F, widens
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.dtypes import HALVES
 from nnframe.core.op import Op
@@ -91,6 +92,7 @@ def _regression(losses: Tensor, reduction: str, weight: Tensor | None) -> Tensor
     return reduced(losses, reduction, weight)
 
 
+@cached
 @in_full_precision
 def mse_loss(
     input: Tensor,
@@ -106,6 +108,7 @@ def mse_loss(
     )
 
 
+@cached
 @in_full_precision
 def l1_loss(
     input: Tensor,
@@ -148,6 +151,7 @@ BINARY_ENTROPY = Op(
 )
 
 
+@cached
 @in_full_precision
 def binary_cross_entropy(
     input: Tensor,
@@ -167,6 +171,7 @@ def _binary_entropy_of_logits(x: Tensor, target: Tensor, positive: Tensor | floa
     return (target - 1) * stable_logsigmoid(-x) - target * positive * stable_logsigmoid(x)
 
 
+@cached
 @in_full_precision
 def binary_cross_entropy_with_logits(
     input: Tensor,
@@ -191,6 +196,7 @@ def _huber(x: Tensor, target: Tensor, delta: float, scale: float) -> Tensor:
     return scale * where(error.abs() < delta, error.square() / 2, delta * (error.abs() - delta / 2))
 
 
+@cached
 @in_full_precision
 def huber_loss(
     input: Tensor,
@@ -205,6 +211,7 @@ def huber_loss(
     return reduced(_huber(input, target, delta, 1), reduction_of(None, None, reduction), weight)
 
 
+@cached
 @in_full_precision
 def smooth_l1_loss(
     input: Tensor,

@@ -7,6 +7,7 @@ import operator
 
 from nnframe.core import dtypes
 from nnframe.core.autocast import widens
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
@@ -97,6 +98,7 @@ def _soft(scores: Tensor, target: Tensor, weight: Tensor | None, smoothing: floa
     return 0 - terms.sum(1)
 
 
+@cached
 @widens
 def nll_loss(
     input: Tensor,
@@ -117,6 +119,7 @@ def nll_loss(
     return (as_shape(loss, _positions(input)) if loss.ndim else loss).to(input.dtype)
 
 
+@cached
 @widens
 def cross_entropy(
     input: Tensor,

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from nnframe.core.autocast import widens
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -79,6 +80,7 @@ def _log_likelihood(
     return _log_sum(*last.gather(1, stack([2 * lengths + 1, 2 * lengths + 2], 1)).unbind(1))
 
 
+@cached
 @widens
 def ctc_loss(
     log_probs: Tensor,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from nnframe.core.call_cache import cached
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.loss import check_pair, in_full_precision, reduced, reduction_of
@@ -26,6 +27,7 @@ def _kl_div(x: Tensor, target: Tensor, log_target: bool) -> Tensor:
     return target * where(target == 0, 0, where(target == 0, 1, target).log() - x)
 
 
+@cached
 @in_full_precision
 def kl_div(
     input: Tensor,
@@ -54,6 +56,7 @@ def _poisson_nll(x: Tensor, count: Tensor, log_input: bool, full: bool, eps: flo
     return losses + where(count > 1, stirling, 0)
 
 
+@cached
 @in_full_precision
 def poisson_nll_loss(
     input: Tensor,
@@ -76,6 +79,7 @@ def _gaussian_nll(x: Tensor, target: Tensor, var: Tensor, full: bool, eps: float
     return (var.log() + (x - target).square() / var + full * math.log(2 * math.pi)) / 2
 
 
+@cached
 @in_full_precision
 def gaussian_nll_loss(
     input: Tensor,

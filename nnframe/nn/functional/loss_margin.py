@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnframe.core.autocast import widens
+from nnframe.core.call_cache import cached
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.activation import stable_logsigmoid
@@ -29,6 +30,7 @@ def _expect_same_dims(op: str, *tensors: Tensor) -> None:
         )
 
 
+@cached
 @widens
 def margin_ranking_loss(
     input1: Tensor,
@@ -51,6 +53,7 @@ def _hinge_embedding(x: Tensor, target: Tensor, margin: float) -> Tensor:
     return where(target != 1, (margin - x).clamp(min=0), 0) + where(target != -1, x, 0)
 
 
+@cached
 @in_full_precision
 def hinge_embedding_loss(
     input: Tensor,
@@ -66,6 +69,7 @@ def hinge_embedding_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction))
 
 
+@cached
 @widens
 def cosine_embedding_loss(
     input1: Tensor,
@@ -89,6 +93,7 @@ def cosine_embedding_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction)).to(dtype)
 
 
+@cached
 @widens
 def triplet_margin_loss(
     anchor: Tensor,
@@ -119,6 +124,7 @@ def _soft_margin(x: Tensor, target: Tensor) -> Tensor:
     return -stable_logsigmoid(x * target)
 
 
+@cached
 @in_full_precision
 def soft_margin_loss(
     input: Tensor,
@@ -131,6 +137,7 @@ def soft_margin_loss(
     return reduced(_soft_margin(input, target), reduction_of(size_average, reduce, reduction))
 
 
+@cached
 @in_full_precision
 def multilabel_soft_margin_loss(
     input: Tensor,
@@ -146,6 +153,7 @@ def multilabel_soft_margin_loss(
     return reduced(losses.mean(-1), reduction_of(size_average, reduce, reduction))
 
 
+@cached
 @widens
 def multi_margin_loss(
     input: Tensor,

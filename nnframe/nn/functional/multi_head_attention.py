@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nnframe.core.call_cache import cached
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, refuse
@@ -125,6 +126,7 @@ class Heads(NamedTuple):
         return merged.reshape(query.shape), weights if batched else weights.squeeze(0)
 
 
+@cached
 def multi_head_attention_forward(
     query: Tensor,
     key: Tensor,

@@ -9,6 +9,7 @@ from functools import lru_cache, reduce
 import numpy as np
 
 from nnframe.core.autocast import widens_on_gpu
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
@@ -66,6 +67,7 @@ def _by_rows(
     return result.to(dtype)
 
 
+@cached
 @widens_on_gpu
 def layer_norm(
     input: Tensor,
@@ -78,6 +80,7 @@ def layer_norm(
     return _by_rows(LayerNormOptions(dims, eps, centers=True), input, weight, bias)
 
 
+@cached
 def rms_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -87,6 +90,7 @@ def rms_norm(
     return _by_rows(LayerNormOptions(dims, eps, centers=False), input, weight, None)
 
 
+@cached
 @widens_on_gpu
 def group_norm(
     input: Tensor,
@@ -105,6 +109,7 @@ def group_norm(
     return _by_groups(GroupNormOptions(operator.index(num_groups), eps), input, weight, bias)[0]
 
 
+@cached
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -136,6 +141,7 @@ def instance_norm(
     return y
 
 
+@cached
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import apply
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
@@ -133,6 +134,7 @@ def _average(x: Tensor, axes: Axes, count_padding: bool, divisor: int | None = N
 def _max_pool(spatial: int) -> Callable[..., Any]:
     op = f"max_pool{spatial}d"
 
+    @cached
     def max_pool(
         input: Tensor,
         kernel_size: Sizes,
@@ -154,6 +156,7 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
 def _avg_pool(spatial: int) -> Callable[..., Tensor]:
     op = f"avg_pool{spatial}d"
 
+    @cached
     def avg_pool(
         input: Tensor,
         kernel_size: Sizes,
@@ -175,6 +178,7 @@ def _avg_pool(spatial: int) -> Callable[..., Tensor]:
 def _adaptive_max_pool(spatial: int) -> Callable[..., Any]:
     op = f"adaptive_max_pool{spatial}d"
 
+    @cached
     def adaptive_max_pool(
         input: Tensor, output_size: OutputSize, return_indices: bool = False
     ) -> Any:
@@ -187,6 +191,7 @@ def _adaptive_max_pool(spatial: int) -> Callable[..., Any]:
 def _adaptive_avg_pool(spatial: int) -> Callable[..., Tensor]:
     op = f"adaptive_avg_pool{spatial}d"
 
+    @cached
     def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
         x = as_batch(op, input, spatial)
         axes = _adaptive(op, x.shape[2:], output_size)
@@ -204,6 +209,7 @@ adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_av
 def _max_unpool(spatial: int) -> Callable[..., Tensor]:
     op = f"max_unpool{spatial}d"
 
+    @cached
     def max_unpool(
         input: Tensor,
         indices: Tensor,

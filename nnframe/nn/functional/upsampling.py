@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import allocate, not_a_tensor
 from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor
@@ -96,6 +97,7 @@ def _targets(
     return _targets(sizes, outs, None, None) if recompute else (outs, [1 / f for f in factors])
 
 
+@cached
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,
@@ -142,6 +144,7 @@ def interpolate(
     return x.to(input.dtype, copy=x is input)
 
 
+@cached
 def upsample(
     input: Tensor,
     size: Sizes | None = None,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from nnframe.core.modes import thread
-from nnframe.core.node import Node, next_serial
+from nnframe.core.node import Node
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError, DTypeError
 
@@ -93,9 +93,9 @@ class _Tap(Node):
     """Shows the gradients of several values to a function, which may replace them."""
 
     def __init__(self, values: Sequence[Any], see: Callable[[Grads], Grads]) -> None:
-        self.serial, self.see = next_serial(), see
-        self.edges = [x._current_edge() if isinstance(x, Tensor) else None for x in values]
-        self.outputs = [x._spec if edge else None for x, edge in zip(values, self.edges)]  # type: ignore[misc]
+        edges = [x._current_edge() if isinstance(x, Tensor) else None for x in values]
+        super().__init__(edges, [x._spec if edge else None for x, edge in zip(values, edges)])  # type: ignore[misc]
+        self.see = see
 
     def passed(self, values: Sequence[Any]) -> tuple[Any, ...]:
         """Copies, so that a layer which works in place still leaves its mark on the tape."""

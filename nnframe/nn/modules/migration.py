@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from nnframe.nn.modules.module import COMPUTED, Module
+from nnframe.nn.modules.calling import COMPUTED
+from nnframe.nn.modules.module import Module
 from nnframe.nn.utils.parametrizations import accept_older_keys
 
 

@@ -10,32 +10,28 @@ import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from nnframe._utils.lazy_import import MissingNameError
 from nnframe._utils.pytree import register_leaf
 from nnframe.autograd.engine import clear_gradients
 from nnframe.core import dtypes, edits
 from nnframe.core.device import DeviceLike
 from nnframe.core.dtypes import DType
 from nnframe.core.layout import MemoryFormat
-from nnframe.core.modes import announce_rebinding, observers, thread, using
-from nnframe.core.scope import Scope, layer_name
+from nnframe.core.modes import announce_rebinding, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import (
     ArgumentError,
     DTypeError,
-    Error,
     MemberNameError,
     ShapeError,
     is_pytorchs,
 )
 from nnframe.nn.modules import hooks, registry, state, unregistered
+from nnframe.nn.modules.calling import COMPUTED, call_module, find_member
 from nnframe.nn.modules.hooks import Hook, RemovableHandle
 from nnframe.nn.parameter import Buffer, Parameter
 from nnframe.ops.copy import destination
-
-COMPUTED = "_Module__computed"  # the attribute that holds parametrized tensors, if there are any
 
 
 def _forward_unimplemented(self: Module, *input: Any) -> None:
@@ -74,44 +70,16 @@ class Module:
         if self.call_super_init:
             super().__init__(*args, **kwargs)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            if observers or thread.recorder is not None:
-                if thread.recorder is not None:
-                    thread.recorder.enters(self)
-                with Scope("layer", self):
-                    return hooks.forward_with_hooks(self, args, kwargs)
-            if (
-                self._forward_hooks
-                or self._forward_pre_hooks
-                or self._backward_hooks
-                or self._backward_pre_hooks
-            ):
-                return hooks.forward_with_hooks(self, args, kwargs)
-            return self.forward(*args, **kwargs)
-        except Error as error:  # name the innermost layer, by its path from the outermost
-            culprit = vars(error).setdefault("_module", self)
-            if error.layer is None or any(part is culprit for part in self.modules()):
-                error.layer = layer_name(self, culprit)
-            raise
+    __call__ = call_module
 
     # Attributes
 
-    def __getattr__(self, name: str) -> Any:
-        own = self.__dict__
-        if "_modules" not in own:
-            raise _not_initialised(self, name)
-        if name in (members := own["_parameters"]):
-            return members[name]
-        if name in (members := own["_modules"]):
-            return members[name]
-        if name in (members := own["_buffers"]):
-            return members[name]
-        if name in own.get(COMPUTED, ()):
-            return own[COMPUTED][name].value(self)
-        if isinstance(descriptor := getattr(type(self), name, None), property):
-            return descriptor.__get__(self)  # raises the property's own AttributeError again
-        raise MissingNameError(type(self).__name__, name, self.__dir__)
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    else:
+        __getattr__ = find_member
 
     def __setattr__(self, name: str, value: Any) -> None:
         own = self.__dict__
@@ -530,13 +498,6 @@ def _convert(root: M, convert: Callable[[Tensor], Tensor]) -> M:
 
 def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
-
-
-def _not_initialised(module: Module, name: str) -> AttributeError:
-    return AttributeError(
-        f"{type(module).__name__} has no attribute {name!r}, as Module.__init__() has not run. "
-        "Call super().__init__() first."
-    )
 
 
 def _member(module: Module, name: str, kind: type) -> Any:

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from nnframe.core import edits
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn.modules.module import COMPUTED, Module
+from nnframe.nn.modules.calling import COMPUTED
+from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.nn.utils import norms
 

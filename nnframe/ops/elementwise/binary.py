@@ -139,6 +139,7 @@ mul = export(
     binary_function(MUL),
     method=True,
     inplace=MUL,
+    immediate=True,
     aliases="multiply multiply_",
     operators="__mul__ __rmul__ __imul__",
 )
@@ -154,25 +155,25 @@ remainder = export(
     inplace=True,
     operators="__mod__ __rmod__",
 )
-maximum = export(binary_function(MAXIMUM), method=True)
-minimum = export(binary_function(MINIMUM), method=True)
+maximum = export(binary_function(MAXIMUM), method=True, immediate=True)
+minimum = export(binary_function(MINIMUM), method=True, immediate=True)
 
 
 def scaled(other: Operand, alpha: Operand) -> Operand:
     return other if not isinstance(alpha, Tensor) and alpha == 1 else other * alpha
 
 
-@export(method=True, operators="__add__ __radd__")
+@export(method=True, operators="__add__ __radd__", immediate=True)
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     return apply_elementwise(ADD, input, scaled(other, alpha))
 
 
-@export(method=True, aliases="subtract", operators="__sub__ __rsub__")
+@export(method=True, aliases="subtract", operators="__sub__ __rsub__", immediate=True)
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     return apply_elementwise(SUB, input, scaled(other, alpha))
 
 
-@export(method=True, aliases="divide", operators="__truediv__ __rtruediv__")
+@export(method=True, aliases="divide", operators="__truediv__ __rtruediv__", immediate=True)
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return apply_elementwise(DIV, input, other)

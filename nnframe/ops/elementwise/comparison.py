@@ -15,20 +15,39 @@ EQ = binary_op("eq", np.equal, compares=True)
 NE = binary_op("ne", np.not_equal, compares=True)
 LT = binary_op("lt", np.less, compares=True)
 LE = binary_op("le", np.less_equal, compares=True)
-eq = export(binary_function(EQ), method=True, inplace=True, operators="__eq__")
-ne = export(binary_function(NE), method=True, inplace=True, aliases="not_equal", operators="__ne__")
-lt = export(binary_function(LT), method=True, inplace=True, aliases="less", operators="__lt__")
+eq = export(binary_function(EQ), method=True, immediate=True, inplace=True, operators="__eq__")
+ne = export(
+    binary_function(NE),
+    method=True,
+    immediate=True,
+    inplace=True,
+    aliases="not_equal",
+    operators="__ne__",
+)
+lt = export(
+    binary_function(LT),
+    method=True,
+    immediate=True,
+    inplace=True,
+    aliases="less",
+    operators="__lt__",
+)
 le = export(
-    binary_function(LE), method=True, inplace=True, aliases="less_equal", operators="__le__"
+    binary_function(LE),
+    method=True,
+    immediate=True,
+    inplace=True,
+    aliases="less_equal",
+    operators="__le__",
 )
 
 
-@export(method=True, inplace=True, aliases="greater", operators="__gt__")
+@export(method=True, inplace=True, aliases="greater", operators="__gt__", immediate=True)
 def gt(input: Operand, other: Operand) -> Tensor:
     return lt(other, input)
 
 
-@export(method=True, inplace=True, aliases="greater_equal", operators="__ge__")
+@export(method=True, inplace=True, aliases="greater_equal", operators="__ge__", immediate=True)
 def ge(input: Operand, other: Operand) -> Tensor:
     return le(other, input)
 

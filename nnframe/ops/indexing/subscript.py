@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +12,8 @@ from nnframe.core import dtypes
 from nnframe.core.backend import backend_of
 from nnframe.core.dispatch import Number
 from nnframe.core.modes import thread
-from nnframe.core.spec import ALIGNMENT, Spec, broadcasts_to, dense_strides
-from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.spec import broadcasts_to, dense_strides
+from nnframe.core.tensor import Tensor
 from nnframe.core.writes import as_view
 from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
 from nnframe.ops.checks import check_fits
@@ -153,35 +152,7 @@ def _advanced(x: Tensor, tensors: dict[int, Tensor]) -> _Advanced:
     return _Advanced(x.permute(*axes, *others), 0, len(axes) - 1, flat)
 
 
-@lru_cache(maxsize=1 << 12)
-def _rows_spec(x: Spec, axis_index: AxisIndex, aligned: bool) -> Spec:
-    spec: Spec = SLICE.shapes((axis_index, *map(range, x.shape[1:])), x)
-    return spec.but(aligned=x.aligned and aligned)
-
-
-def _slice_rows(x: Tensor, axis_index: AxisIndex) -> Tensor:
-    """Slice dim 0 without dispatch or tape. A data set takes too many slices to plan each."""
-    spec = x._spec
-    if isinstance(axis_index, int):
-        start, axis_index = axis_index, 0
-    else:
-        start, axis_index = (
-            axis_index.start if axis_index else 0,
-            range(0, len(axis_index) * axis_index.step, axis_index.step),
-        )
-    offset = start * spec.strides[0] * spec.dtype.itemsize
-    view = wrap(
-        x._storage, _rows_spec(spec, axis_index, offset % ALIGNMENT == 0), x._offset + offset
-    )
-    view._base = x if x._base is None else x._base
-    view._base_edge = view._base._edge
-    return view
-
-
 def getitem(self: Tensor, key: Any) -> Tensor:
-    plain = type(key) in (int, slice) and self._spec.shape and thread.interceptor is None
-    if plain and self._current_edge() is None:
-        return _slice_rows(self, _axis_index(key, 0, self._spec.shape[0]))
     view, tensors = _basic(self, key)
     if not tensors:
         return view

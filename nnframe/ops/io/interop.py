@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from nnframe.core import dtypes, hidden, settings
+from nnframe.core.access import with_scalar_reader
 from nnframe.core.device import CPU, DeviceLike, cuda_package
 from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.dtypes import DType
-from nnframe.core.modes import Recorder, is_tracing, thread, using
+from nnframe.core.modes import Recorder, is_tracing, thread, uncacheable, using
 from nnframe.core.spec import ALIGNMENT, MAX_DIMS, Spec, dense, row_major, strided
 from nnframe.core.storage import Array, Storage, host_array
 from nnframe.core.tensor import Tensor, wrap
@@ -209,7 +210,7 @@ def values(op: str, x: Tensor) -> Array:
     return array.astype(np.float32) if x.dtype is dtypes.bfloat16 else array
 
 
-@export(only="Tensor")
+@with_scalar_reader
 def item(self: Tensor) -> Any:
     if self.numel() != 1:
         raise ShapeError(
@@ -255,6 +256,7 @@ def cuda_array_interface(self: Tensor) -> Any:
 @export(only="Tensor")
 def pin_memory(self: Tensor) -> Tensor:
     """Return a copy in page-locked memory, from which a GPU can copy asynchronously."""
+    uncacheable()  # it depends on the storage
     if self.device is not CPU:
         raise DeviceError(
             f"pin_memory: only a CPU tensor can be pinned; this one is on {self.device}."

@@ -21,7 +21,6 @@ from nnframe.errors import ArgumentError, AutogradError, FileError
 from nnframe.ops.io.interop import from_numpy, host_values
 
 FORMAT = 2
-_OWN = ("_storage", "_spec", "_offset", "_edge", "_base", "_base_edge", "_grad")
 
 
 def _users_attributes(x: Tensor) -> dict[str, Any]:
@@ -30,7 +29,7 @@ def _users_attributes(x: Tensor) -> dict[str, Any]:
             f"a tensor that is the result of {x.grad_fn} cannot be copied or pickled with its "
             "place on the tape. Call .detach() on it first."
         )
-    return {name: value for name, value in vars(x).items() if name not in _OWN}
+    return dict(vars(x))
 
 
 def _unexpanded(x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nnframe.core.autocast import lowers
 from nnframe.core.backend import Call
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
@@ -107,6 +108,7 @@ def flat_gemm(x: Tensor, matrix: Tensor, how: Gemm, *bias: Tensor) -> Tensor:
     return as_shape(result, (*leading, result.shape[1]))
 
 
+@cached
 @lowers
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `input @ weight.T + bias`."""

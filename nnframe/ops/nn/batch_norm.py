@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from nnframe.compiler.recorded import Recorded
 from nnframe.core.backend import Call, backend_of
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.modes import thread
 from nnframe.core.op import Op
@@ -108,6 +109,7 @@ def check_running(op: str, running_mean: Tensor | None, running_var: Tensor | No
         raise ArgumentError(f"{op}: pass both running_mean and running_var, or neither.")
 
 
+@cached
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,

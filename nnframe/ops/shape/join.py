@@ -10,7 +10,7 @@ from nnframe.core.backend import Call
 from nnframe.core.dispatch import allocate, apply, not_a_tensor
 from nnframe.core.dtypes import promote_types
 from nnframe.core.op import Op
-from nnframe.core.spec import Spec, axis_of, channels_last, row_major
+from nnframe.core.spec import ALIGNMENT, Spec, axis_of, channels_last, row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.registry import export
@@ -49,7 +49,19 @@ def _cat_vjp(call: Call, needs: tuple[bool, ...], grads: Sequence[Tensor]) -> li
     return _pieces(grads[0], call.attrs, call.inputs)
 
 
-CAT = Op("cat", _cat_shapes, forward=_cat, backward=_cat_vjp)
+def _cat_pieces(call: Call) -> list[tuple[Spec, int]] | None:
+    """Return where each input goes, if one launch can copy them all."""
+    (whole,), axis, start, pieces = call.outputs, call.attrs, 0, []
+    if any(x.dtype is not whole.dtype for x in call.inputs):
+        return None
+    for x in call.inputs:
+        offset = start * whole.strides[axis] * whole.dtype.itemsize
+        pieces.append((whole.but(shape=x.shape, aligned=offset % ALIGNMENT == 0), offset))
+        start += x.shape[axis]
+    return pieces
+
+
+CAT = Op("cat", _cat_shapes, forward=_cat, pieces=_cat_pieces, backward=_cat_vjp)
 
 
 def _listed(op: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:

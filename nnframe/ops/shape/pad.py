@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from nnframe.core.call_cache import cached
 from nnframe.core.dispatch import Number, allocate
 from nnframe.core.spec import channels_last, row_major
 from nnframe.core.tensor import Tensor
@@ -38,6 +39,7 @@ def _repeating(mode: str, x: Tensor, axes: Sequence[Sequence[int]]) -> Tensor:
     return x
 
 
+@cached
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None
 ) -> Tensor:

@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 from nnframe.core.backend import Call
+from nnframe.core.call_cache import opaque
 from nnframe.core.dispatch import copy_in
 from nnframe.core.hidden import mirror
 from nnframe.core.node import Partial
@@ -171,19 +172,21 @@ def as_shape(x: Tensor, shape: Ints) -> Tensor:
 def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
     """Return the same elements under another shape. Writes to either tensor show in the other."""
     full, strides, logical = _reshaping(input._spec, ints("view", shape if size is None else size))
-    if strides is None:
-        if logical is None and input._storage.shared:
-            raise ShapeError(
-                f"view: the strides {input.stride()} allow no view of shape {full}, and a copy "
-                "would not follow the array that shares this tensor's memory. Use reshape."
-            )
-        copy = copy_in(input, row_major)
-        if logical is not None and input._spec.logical_strides != copy._spec.logical_strides:
-            copy._spec = copy._storage.spec = copy._spec.but(
-                logical_strides=input._spec.logical_strides
-            )
-        input = mirror(input, copy, logical is not None)
-    return as_view(RESHAPE, input, full)
+    return as_view(RESHAPE, _mirrored(input, full, logical) if strides is None else input, full)
+
+
+@opaque
+def _mirrored(x: Tensor, shape: Ints, logical: Ints | None) -> Tensor:
+    """Return a row-major copy that is kept coherent with `x`, to take the view of."""
+    if logical is None and x._storage.shared:
+        raise ShapeError(
+            f"view: the strides {x.stride()} allow no view of shape {shape}, and a copy "
+            "would not follow the array that shares this tensor's memory. Use reshape."
+        )
+    copy = copy_in(x, row_major)
+    if logical is not None and x._spec.logical_strides != copy._spec.logical_strides:
+        copy._spec = copy._storage.spec = copy._spec.but(logical_strides=x._spec.logical_strides)
+    return mirror(x, copy, logical is not None)
 
 
 @export(method=True)

@@ -19,7 +19,8 @@ from nnframe.backends.common.allocator import Allocator
 from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
 from nnframe.backends.cuda.runtime.device import get_current_stream, record_event
 from nnframe.backends.cuda.runtime.launch import bind, blocks_for, ceil_div, instance
-from nnframe.core.backend import DynamicAddress, Kernel, Launch, Memory, one_by_one
+from nnframe.core.backend import DynamicAddress, Kernel, Launch, Memory
+from nnframe.core.launch import LaunchList
 
 MAX_GRAPHS = 4  # sets of addresses that a cache remembers
 MAX_REGIONS = 16  # of one staging copy
@@ -144,7 +145,7 @@ class _CollectiveGraph:
         self, launches: Sequence[Launch], staged: dict[DynamicAddress, int], addresses: list[int]
     ) -> None:
         words, (self._agree, *_) = zip(*_collectives(launches))
-        self._words, self._one_by_one = "\n".join(words), one_by_one(launches)
+        self._words, self._one_by_one = "\n".join(words), LaunchList(launches)
         self._capture = partial(_CapturedGraph, launches, dict(staged))
         self._renew()
 
@@ -181,7 +182,7 @@ class GraphCache:
         self, launches: Sequence[Launch], dynamic: Sequence[DynamicAddress], allocator: Allocator
     ) -> None:
         self._launches, self._allocator = launches, allocator
-        self._one_by_one = one_by_one(launches)
+        self._one_by_one = LaunchList(launches)
         self._kind: type[_CapturedGraph | _CollectiveGraph] = (
             _CollectiveGraph if _collectives(launches) else _CapturedGraph
         )

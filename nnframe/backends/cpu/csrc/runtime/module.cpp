@@ -5,6 +5,7 @@
 
 #include <stdexcept>
 
+#include "../../../../core/native.h"
 #include "allocator.h"
 #include "thread_pool.h"
 
@@ -15,18 +16,16 @@ Allocator& allocator = *new Allocator;  // outlives every tensor
 
 struct Memory {
     PyObject_HEAD
-    PyObject* ptr;
+    Word ptr;
     Allocator::Block block;
 };
 
 void free_memory(PyObject* object) {
-    auto* self = reinterpret_cast<Memory*>(object);
-    allocator.give(self->block);
-    Py_XDECREF(self->ptr);
-    PyObject_Free(self);
+    allocator.give(reinterpret_cast<Memory*>(object)->block);
+    PyObject_Free(object);
 }
 
-PyMemberDef memory_members[] = {{"ptr", T_OBJECT, offsetof(Memory, ptr), READONLY, nullptr}, {}};
+PyMemberDef memory_members[] = {{"ptr", T_ULONGLONG, offsetof(Memory, ptr), READONLY, nullptr}, {}};
 
 PyTypeObject memory_type = [] {
     PyTypeObject type{PyVarObject_HEAD_INIT(nullptr, 0) "nnframe.backends.cpu._runtime.Memory"};
@@ -36,25 +35,44 @@ PyTypeObject memory_type = [] {
     return type;
 }();
 
-PyObject* allocate(PyObject*, PyObject* size) {
-    int overflow;
-    i64 bytes = PyLong_AsLongLongAndOverflow(size, &overflow);
-    if (bytes == -1 && PyErr_Occurred()) return nullptr;
+PyObject* allocate(PyObject*, int64_t bytes, uint64_t* address) {
     Allocator::Block block = bytes < 0 ? Allocator::Block{} : allocator.take(bytes);
     if (!block.address)
         return PyErr_Format(PyExc_MemoryError,
-                            "cannot allocate %S bytes on the CPU, where tensors hold %lld already. "
-                            "Check the shape, or use a smaller batch.",
-                            size, allocator.live);
+                            "cannot allocate %lld bytes on the CPU, where tensors hold %lld "
+                            "already. Check the shape, or use a smaller batch.",
+                            i64(bytes), allocator.live);
     Memory* self = PyObject_New(Memory, &memory_type);
     if (!self) {
         allocator.give(block);
         return nullptr;
     }
     self->block = block;
-    if (!(self->ptr = PyLong_FromVoidPtr(block.address))) Py_CLEAR(self);
+    *address = self->ptr = Word(block.address);
     return reinterpret_cast<PyObject*>(self);
 }
+
+PyObject* call_allocate(PyObject* self, PyObject* args, PyObject*) {
+    long long bytes;
+    uint64_t address;
+    return PyArg_ParseTuple(args, "L", &bytes) ? allocate(self, bytes, &address) : nullptr;
+}
+
+PyObject* allocate_entry(PyObject*, void*) {
+    return PyCapsule_New(reinterpret_cast<void*>(nf_allocate{allocate}), NF_ALLOCATE_CAPSULE,
+                         nullptr);
+}
+
+PyGetSetDef allocate_attributes[] = {{"entry", allocate_entry}, {}};
+
+// The type of the one object `allocate`.
+PyTypeObject allocate_type = [] {
+    PyTypeObject type{PyVarObject_HEAD_INIT(nullptr, 0) "nnframe.backends.cpu._runtime.Allocate"};
+    type.tp_basicsize = sizeof(PyObject);
+    type.tp_call = call_allocate;
+    type.tp_getset = allocate_attributes;
+    return type;
+}();
 
 PyObject* memory_stats(PyObject*, PyObject*) {
     return Py_BuildValue("{sLsLsL}", "live", allocator.live, "cached", allocator.cached, "peak",
@@ -66,28 +84,45 @@ PyObject* empty_cache(PyObject*, PyObject*) {
     Py_RETURN_NONE;
 }
 
-PyObject* call_launch(PyObject* object, PyObject* const* args, size_t flags, PyObject* keywords) {
-    auto* self = reinterpret_cast<Launch*>(object);
-    if (keywords || PyVectorcall_NARGS(flags) != self->words)
-        return PyErr_Format(PyExc_TypeError, "this kernel takes %lld words, by position, not %zd.",
-                            self->words, PyVectorcall_NARGS(flags));
-    Word few[32];
-    std::vector<Word> many(self->words > 32 ? self->words : 0);
-    Word* words = many.empty() ? few : many.data();
-    for (i64 i = 0; i < self->words; i++) words[i] = PyLong_AsUnsignedLongLongMask(args[i]);
-    if (PyErr_Occurred()) return nullptr;
+// The element at an address, which is stored as a T, as the Python object that `make` gives.
+template <typename T, auto make>
+PyObject* read(PyObject*, PyObject* address) {
+    if (auto* element = static_cast<const T*>(PyLong_AsVoidPtr(address))) return make(*element);
+    return PyErr_Occurred() ? nullptr : PyErr_Format(PyExc_ValueError, "cannot read address 0.");
+}
 
+int launch(PyObject* object, const uint64_t* given, Py_ssize_t count) {
+    auto* self = reinterpret_cast<Launch*>(object);
+    if (count != self->words) {
+        PyErr_Format(PyExc_TypeError, "this kernel takes %lld words, by position, not %zd.",
+                     self->words, count);
+        return -1;
+    }
+    auto* words = reinterpret_cast<const Word*>(given);
     BadIndex bad;
     if (self->kernel->tiny) {
         bad = self->run(words, nullptr);
     } else {
         InterruptScope scope;
         bad = self->run(words, &scope);
-        if (scope.was_interrupted()) return nullptr;
+        if (scope.was_interrupted()) return -1;
     }
-    if (bad) return self->raise(*bad);
+    if (bad) self->raise(*bad);
+    return bad ? -1 : 0;
+}
+
+PyObject* call_launch(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
+    std::vector<uint64_t> words(keywords ? 0 : PyVectorcall_NARGS(flags));
+    for (size_t i = 0; i < words.size(); i++) words[i] = PyLong_AsUnsignedLongLongMask(args[i]);
+    if (PyErr_Occurred() || launch(self, words.data(), words.size())) return nullptr;
     Py_RETURN_NONE;
 }
+
+PyObject* launch_entry(PyObject*, void*) {
+    return PyCapsule_New(reinterpret_cast<void*>(nf_launch{launch}), NF_LAUNCH_CAPSULE, nullptr);
+}
+
+PyGetSetDef launch_attributes[] = {{"entry", launch_entry}, {}};
 
 void free_launch(PyObject* object) {
     auto* self = reinterpret_cast<Launch*>(object);
@@ -107,6 +142,7 @@ PyTypeObject launch_type = [] {
     type.tp_basicsize = sizeof(Launch);
     type.tp_dealloc = free_launch;
     type.tp_members = launch_members;
+    type.tp_getset = launch_attributes;
     type.tp_flags = Py_TPFLAGS_HAVE_VECTORCALL;
     type.tp_vectorcall_offset = offsetof(Launch, call);
     type.tp_call = PyVectorcall_Call;
@@ -182,9 +218,14 @@ PyObject* instruction_sets(PyObject*, PyObject*) {
 }
 
 PyMethodDef functions[] = {
-    {"allocate", allocate, METH_O, nullptr},
     {"memory_stats", memory_stats, METH_NOARGS, nullptr},
     {"empty_cache", empty_cache, METH_NOARGS, nullptr},
+    {"read_bool", read<uint8_t, PyBool_FromLong>, METH_O, nullptr},
+    {"read_uint8", read<uint8_t, PyLong_FromLong>, METH_O, nullptr},
+    {"read_int32", read<int32_t, PyLong_FromLong>, METH_O, nullptr},
+    {"read_int64", read<int64_t, PyLong_FromLongLong>, METH_O, nullptr},
+    {"read_float32", read<float, PyFloat_FromDouble>, METH_O, nullptr},
+    {"read_float64", read<double, PyFloat_FromDouble>, METH_O, nullptr},
     {"prepare", prepare, METH_VARARGS, nullptr},
     {"chain", chain, METH_VARARGS, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
@@ -199,7 +240,10 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_runtime", nullptr, -1, functi
 PyMODINIT_FUNC PyInit__runtime() {
     if (!nf::InterruptScope::find_main_thread()) return nullptr;
     PyObject* module = PyModule_Create(&nf::definition);
-    for (PyTypeObject* type : {&nf::memory_type, &nf::launch_type})
+    for (PyTypeObject* type : {&nf::memory_type, &nf::launch_type, &nf::allocate_type})
         if (module && PyModule_AddType(module, type)) Py_CLEAR(module);
+    PyObject* allocate = module ? PyObject_New(PyObject, &nf::allocate_type) : nullptr;
+    if (module && PyModule_AddObjectRef(module, "allocate", allocate)) Py_CLEAR(module);
+    Py_XDECREF(allocate);
     return module;
 }

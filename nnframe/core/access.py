@@ -1,0 +1,114 @@
+"""`item()` and basic indexing, whose results or arguments change too often for the call cache."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from nnframe.core import settings
+from nnframe.core.backend import backend_of
+from nnframe.core.dispatch import view_of
+from nnframe.core.hidden import live_exports
+from nnframe.core.launch import address_of
+from nnframe.core.modes import current_thread, observers
+from nnframe.core.spec import ALIGNMENT, Spec
+from nnframe.core.storage import pinned, unpin
+from nnframe.core.tensor import Tensor, TensorBase, edge_of
+from nnframe.core.trie import Trie
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_ENTRIES = 4096
+_readers: dict[Spec, Callable[[int], Any] | None] = {}
+_slices = Trie(MAX_ENTRIES)  # of the specs at an unaligned and at an aligned address
+settings.listeners.append(_readers.clear)
+
+
+def _reader_for(spec: Spec) -> Callable[[int], Any] | None:
+    if len(_readers) >= MAX_ENTRIES:
+        _readers.clear()
+    is_scalar = spec.numel == 1 and not spec.immediate
+    _readers[spec] = backend_of(spec.device).scalar_reader(spec.dtype) if is_scalar else None
+    return _readers[spec]
+
+
+def with_scalar_reader(item: F) -> F:
+    """Let `item` read straight from the tensor's address, where its back end can."""
+
+    def call(self: Tensor) -> Any:
+        value = _read(self) if isinstance(self, TensorBase) else None
+        return item(self) if value is None else value
+
+    return cast(F, functools.update_wrapper(call, item))
+
+
+def _read(x: Tensor) -> Any:
+    state = current_thread()
+    if x._is_wrapper or live_exports or observers or state.stack or state.builder is not None:
+        return None
+    read = _readers.get(x._spec) or _reader_for(x._spec)
+    if read is None:
+        return None
+    if x._storage.pager is None:
+        return read(address_of(x))
+    held = pinned([x._storage])
+    try:
+        return read(address_of(x))
+    finally:
+        unpin(held)
+
+
+def with_basic_indexing(getitem: F) -> F:
+    """Serve integers and slices off the tape with one spec, wherever they start.
+
+    A data set is indexed at too many places to have a plan for each.
+    """
+
+    def call(self: Tensor, key: Any) -> Any:
+        view = _sliced(self, key, getitem) if isinstance(self, TensorBase) else None
+        return getitem(self, key) if view is None else view
+
+    return cast(F, functools.update_wrapper(call, getitem))
+
+
+def _sliced(x: Tensor, key: Any, getitem: Callable[[Tensor, Any], Tensor]) -> Tensor | None:
+    state = current_thread()
+    if x._is_wrapper or state.interceptor is not None or state.builder is not None:
+        return None
+    spec, items = x._spec, key if type(key) is tuple else (key,)
+    shape, strides = spec.shape, spec.strides
+    if len(items) > len(shape) or (state.grad and edge_of(x) is not None):
+        return None
+    node, start = _slices.root().child(spec), 0
+    for axis in range(len(items)):
+        item, size = items[axis], shape[axis]
+        if type(item) is int and -size <= item < size:
+            first = item if item >= 0 else item + size
+            node = node.child(None)
+        elif type(item) is slice and item.step is None and _is_bound(item.start, item.stop):
+            first = 0 if item.start is None else _clamped(item.start, size)
+            stop = size if item.stop is None else _clamped(item.stop, size)
+            if stop <= first:
+                return None
+            node = node.child(stop - first)
+        else:
+            return None
+        stride = strides[axis]
+        start += first * stride
+    if node.value is None:
+        found = getitem(x, key)._spec
+        node.value = (found.but(aligned=False), found.but(aligned=spec.aligned))
+    specs, itemsize = node.value, spec.dtype.itemsize
+    offset = start * itemsize
+    return view_of(x, specs[1] if offset % ALIGNMENT == 0 else specs[0], offset)
+
+
+def _is_bound(start: Any, stop: Any) -> bool:
+    return (start is None or type(start) is int) and (stop is None or type(stop) is int)
+
+
+def _clamped(bound: int, size: int) -> int:
+    if bound >= 0:
+        return bound if bound < size else size
+    return bound + size if bound > -size else 0

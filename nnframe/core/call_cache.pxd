@@ -1,0 +1,49 @@
+cimport cython
+
+from nnframe.core.dispatch cimport execute, operand
+from nnframe.core.modes cimport ThreadState, current_thread
+from nnframe.core.plan cimport Plan
+from nnframe.core.tensor cimport TensorBase, edge_of
+from nnframe.core.trie cimport Trie, TrieNode
+
+cdef object _SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _Tensor
+cdef list observers
+
+
+@cython.final
+cdef class Instruction:
+    cdef readonly Plan plan
+    cdef readonly object function
+    cdef public list operands, results, last_uses
+    cdef readonly bint grad
+
+
+@cython.final
+cdef class CachedCall:
+    cdef list steps, rest, returned
+    cdef object form
+    cdef public list guards
+    cdef public Plan only
+
+    cdef bint holds(self) except -1
+    @cython.locals(step=Instruction, registers=list, operands=list, grad=bint, i=Py_ssize_t)
+    cdef run(self, list tensors, ThreadState state)
+
+
+@cython.final
+cdef class CallCache:
+    cdef object __weakref__
+    cdef readonly object function
+    cdef readonly Trie signatures
+
+    @cython.locals(tensors=list, hit=CachedCall, node=TrieNode)
+    cpdef call(self, tuple args, dict kwargs)
+    @cython.locals(node=TrieNode)
+    cdef TrieNode _node_for(self, tuple args, dict kwargs, list tensors, ThreadState state)
+
+
+@cython.locals(x=TensorBase, i=Py_ssize_t, found=TrieNode)
+cdef TrieNode _after(TrieNode node, value, list tensors, int depth)
+cdef bint _is_watched(ThreadState state)
+@cython.locals(x=TensorBase)
+cdef bint _takes_immediate(first, number) except -1

@@ -1,0 +1,308 @@
+"""The call cache: a public function's Python runs once for each signature, and not at each call.
+
+While the function runs, a `Builder` notes the plans that it executes, and which tensors they get.
+Later calls with the same specs and options execute those plans directly. So checks, reshapes and
+choices between kernels cost nothing on a hit, and stay ordinary Python.
+
+A function qualifies if it depends only on its arguments' specs, on which of them need gradients or
+are the same object, on its other arguments, and on the settings. It is left out by itself if it
+reads values, uses a tensor that it was not given, or returns anything but tensors. A part that
+depends on more is marked `@opaque`, and runs again at each call.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from nnframe.core import settings
+from nnframe.core.device import Device
+from nnframe.core.dispatch import execute, operand
+from nnframe.core.dtypes import DType
+from nnframe.core.modes import ThreadState, current_thread, observers
+from nnframe.core.plan import Plan
+from nnframe.core.spec import Size
+from nnframe.core.tensor import Tensor, TensorBase, edge_of
+from nnframe.core.trie import Trie, TrieNode
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+CAPACITY = 1 << 14  # tokens in one function's signatures
+MAX_LENGTH = 512  # of a list; a longer one is data
+MAX_NESTING = 3
+MAX_STEPS = 1024
+
+_SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST = (object() for _ in range(5))
+_Tensor = Tensor
+_BY_IDENTITY = (DType, Device, Enum, type, type(...))
+_caches: weakref.WeakSet[CallCache] = weakref.WeakSet()
+
+
+class Instruction:
+    """A plan to execute or an opaque function to call, on registers."""
+
+    def __init__(self, action: Any, operands: list[int], results: list[int], grad: bool) -> None:
+        self.plan: Plan | None = action if isinstance(action, Plan) else None
+        self.function = action
+        self.operands, self.results, self.grad = operands, results, grad
+        self.last_uses: list[int] = []  # the registers to free after it
+
+
+class CachedCall:
+    """The registers are the tensor arguments, and then the constants and the results."""
+
+    def __init__(
+        self, steps: list[Instruction], rest: list[Any], returned: list[int], form: type | None
+    ) -> None:
+        self.steps, self.rest, self.returned, self.form = steps, rest, returned, form
+        self.guards: list[tuple[Callable[[], Any], Any]] = []  # see `depending_on`
+        self.only: Plan | None = None  # set if the call is just this plan on its arguments
+
+    def holds(self) -> bool:
+        for read, value in self.guards:  # noqa: SIM110 (a generator would cost more than the call)
+            if read() != value:
+                return False
+        return True
+
+    def run(self, tensors: list[Tensor], state: ThreadState) -> Any:
+        if self.only is not None:
+            return execute(self.only, tensors, None, state.grad, state)
+        registers = tensors + self.rest
+        for step in self.steps:
+            operands = [registers[i] for i in step.operands]
+            if step.plan is not None:
+                result = execute(step.plan, operands, None, step.grad, state)
+            else:
+                grad, state.grad = state.grad, step.grad
+                try:
+                    result = step.function(*operands)
+                finally:
+                    state.grad = grad
+            if isinstance(result, TensorBase):
+                registers[step.results[0]] = result
+            elif step.results:
+                for i, value in zip(step.results, result):
+                    registers[i] = value
+            for i in step.last_uses:
+                registers[i] = None
+            result = operands = None  # type: ignore[assignment]
+        if self.form is None:
+            return registers[self.returned[0]]
+        values = [registers[i] for i in self.returned]
+        return values if self.form is list else tuple.__new__(self.form, values)
+
+
+class Builder:
+    """Notes the steps of one call. It keeps no tensor alive."""
+
+    def __init__(self, tensors: Sequence[Tensor], grad: bool) -> None:
+        self.count, self.grad = len(tensors), grad
+        self.registers: list[Any] = [None] * len(tensors)
+        self.known: dict[int, tuple[int, weakref.ref[Any]]] = {
+            id(x): (i, weakref.ref(x)) for i, x in reversed(list(enumerate(tensors)))
+        }
+        self.steps: list[Instruction] | None = []
+        self.guards: list[tuple[Callable[[], Any], Any]] = []
+
+    def abandon(self) -> None:
+        self.steps = None
+
+    def _new_register(self, value: Any = None) -> int:
+        self.registers.append(value)
+        return len(self.registers) - 1
+
+    def _register_of(self, value: Any) -> int:
+        if isinstance(value, TensorBase):
+            register, reference = self.known.get(id(value), (0, None))
+            if reference is not None and reference() is value:
+                return register
+            if value._is_wrapper or not value._spec.immediate:
+                self.abandon()
+        return self._new_register(value)
+
+    def note(self, action: Any, operands: Sequence[Any], result: Any) -> None:
+        if self.steps is None or len(self.steps) >= MAX_STEPS:
+            return self.abandon()
+        inputs, outputs = [self._register_of(x) for x in operands], []
+        for x in [result] if isinstance(result, TensorBase) else result or ():
+            outputs.append(self._new_register())
+            if x is not None:
+                self.known[id(x)] = (outputs[-1], weakref.ref(x))
+        if self.steps is not None:
+            self.steps.append(Instruction(action, inputs, outputs, current_thread().grad))
+
+    def finish(self, result: Any) -> Any:
+        """Return the cache's entry for a call that has returned `result`."""
+        form = type(result) if isinstance(result, tuple | list) else None
+        values = [result] if form is None else result
+        if not (form in (None, tuple, list) or hasattr(form, "_fields")):
+            return _UNCACHEABLE
+        if not all(isinstance(x, TensorBase) or (x is None and self.steps) for x in values):
+            return _UNCACHEABLE
+        returned = [self._register_of(x) for x in values]
+        steps = self.steps
+        if steps is None:
+            return _UNCACHEABLE
+        live = set(returned)
+        for step in reversed(steps):
+            step.last_uses = [i for i in {*step.operands, *step.results} if i not in live]
+            live.update(step.operands)
+        entry = CachedCall(steps, self.registers[self.count :], returned, form)
+        entry.guards = self.guards
+        if len(steps) == 1 and form is None and steps[0].grad == self.grad:
+            step = steps[0]
+            if step.operands == list(range(self.count)) and step.results == returned:
+                entry.only = step.plan
+        return entry
+
+
+def _after(node: TrieNode, value: Any, tensors: list[Tensor], depth: int) -> TrieNode | None:
+    """Follow an argument's signature, or return None if a call with it cannot be cached."""
+    kind: Any = type(value)
+    if isinstance(value, TensorBase):
+        x = value
+        if x._is_wrapper or x._storage.export is not None:
+            return None
+        node = node.child(x._spec)
+        if kind is not _Tensor:
+            node = node.child(kind)
+        if edge_of(x) is not None:
+            node = node.child(_REQUIRES_GRAD)
+        for i in range(len(tensors)):
+            if tensors[i] is value:
+                node = node.child(_SAME_AS).child(i)
+                break
+        tensors.append(value)  # type: ignore[arg-type]
+        return node
+    if kind is int or value is None or kind is str:
+        return node.child(value)
+    if kind is tuple or kind is list or kind is Size or kind is slice:
+        parts = (value.start, value.stop, value.step) if kind is slice else value
+        if depth == MAX_NESTING or len(parts) > MAX_LENGTH:
+            return None
+        found: TrieNode | None = node.child(kind).child(len(parts))
+        for part in parts:
+            found = None if found is None else _after(found, part, tensors, depth + 1)
+        return found
+    if kind is bool or kind is float or isinstance(value, np.number):
+        return node.child(kind).child(value or repr(value))  # 1 is not 1.0, and 0.0 is not -0.0
+    return node.child(type).child(value) if isinstance(value, _BY_IDENTITY) else None
+
+
+class CallCache:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.signatures = function, Trie(CAPACITY)
+        _caches.add(self)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        state = current_thread()
+        if state.builder is not None or observers or _is_watched(state):
+            return self.function(*args, **kwargs)
+        tensors: list[Tensor] = []
+        node = self._node_for(args, kwargs, tensors, state)
+        if node is None:
+            return self.function(*args, **kwargs)
+        if type(node.value) is CachedCall:
+            hit = node.value
+            if hit.holds():
+                return hit.run(tensors, state)
+        elif node.value is _SEEN_ONCE:
+            builder = state.builder = Builder(tensors, state.grad)
+            try:
+                result = self.function(*args, **kwargs)
+            finally:
+                state.builder = None
+            node.value = builder.finish(result)
+            return result
+        elif node.value is None:  # most signatures of a program with changing shapes never recur
+            node.value = _SEEN_ONCE
+        return self.function(*args, **kwargs)
+
+    def _node_for(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        tensors: list[Tensor],
+        state: ThreadState,
+    ) -> TrieNode | None:
+        node: TrieNode | None = self.signatures.root().child(state.grad)
+        if node is not None and state.autocast is not None:
+            node = node.child(_AUTOCAST).child(state.autocast.cpu).child(state.autocast.cuda)
+        for value in args:
+            node = None if node is None else _after(node, value, tensors, 0)
+        for name, value in kwargs.items():
+            node = None if node is None else _after(node.child(dict).child(name), value, tensors, 0)
+        return node
+
+
+def _is_watched(state: ThreadState) -> bool:
+    return state.interceptor is not None or state.recorder is not None
+
+
+def cached(function: F) -> F:
+    """Put a function behind a call cache."""
+    cache = CallCache(function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return cache.call(args, kwargs)
+
+    return cast(F, functools.update_wrapper(call, function))
+
+
+def cached_binary(function: F) -> F:
+    """Cache a function of a tensor and an operand, which treats a number like a tensor.
+
+    The number goes to it as an immediate, so its value is no part of the signature.
+    """
+    cache, name = CallCache(function), function.__name__
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and not kwargs and _takes_immediate(args[0], args[1]):
+            args = (args[0], operand(name, args[1]))
+        return cache.call(args, kwargs)
+
+    return cast(F, functools.update_wrapper(call, function))
+
+
+def _takes_immediate(first: Any, number: Any) -> bool:
+    """An integer for a tensor of integers is left as it is, as its range has to be checked."""
+    kind = type(number)
+    if (kind is not float and kind is not int) or not isinstance(first, TensorBase):
+        return False
+    x = first
+    return not x._is_wrapper and (kind is float or x._spec.dtype.is_floating_point)
+
+
+def opaque(function: F) -> F:
+    """Make a function one step of a cached call, which runs again at each hit.
+
+    Its results' specs must follow from its arguments', and those may hold no tensor in a container.
+    """
+
+    def call(*args: Any) -> Any:
+        state = current_thread()
+        builder = state.builder
+        if builder is None:
+            return function(*args)
+        state.builder = None
+        try:
+            result = function(*args)
+        finally:
+            state.builder = builder
+        builder.note(function, args, result)
+        return result
+
+    return cast(F, functools.update_wrapper(call, function))
+
+
+def clear() -> None:
+    for cache in list(_caches):
+        cache.signatures.clear()
+
+
+settings.listeners.append(clear)

@@ -1,0 +1,28 @@
+cimport cython
+
+from nnframe.core.launch cimport Launcher
+from nnframe.core.native cimport Entry
+from nnframe.core.storage cimport Pager
+from nnframe.core.tensor cimport TensorBase
+from nnframe.core.trie cimport Trie, TrieNode
+
+
+@cython.final
+cdef class Plan:
+    cdef readonly object call, device, backend, cpu_scalars, copies
+    cdef readonly Entry allocation
+    cdef readonly Pager pager
+    cdef readonly Launcher launcher
+    cdef readonly tuple outputs, sizes, float_outputs, pieces, places
+    cdef readonly dict saves
+    cdef readonly long long offset
+    cdef readonly bint single, pins, differentiable, empty
+    cdef readonly bint is_view, is_composite, is_slow, upcast, fallback
+
+    cpdef Launcher prepared(self)
+
+
+cdef Trie _recent
+
+@cython.locals(node=TrieNode, x=TensorBase)
+cpdef Plan find_plan(op, attrs, into, list inputs)

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import resource
 import statistics
+import sys
 import time
 import timeit
 from collections.abc import Callable
@@ -81,13 +83,27 @@ def timers(library: str, device: str, calls: list[str]) -> list[Callable[[int], 
     return list(map(timer, calls))
 
 
+def leaks(device: str, calls: list[str]) -> None:
+    """Print the process's memory before and after ten million calls."""
+    count = 10**7 // len(calls)
+    loops = timers("nnframe", device, calls)
+    for label, repetitions in (("before", 3000), ("after", count)):
+        for seconds in loops:
+            seconds(repetitions)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        print(f"{label}: {sys.getallocatedblocks()} Python blocks, peak resident size {peak} KiB")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calls", nargs="*", default=CALLS, help="statements in place of the usual")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--count", type=int, default=1000, help="calls a turn")
+    parser.add_argument("--leaks", action="store_true", help="look for leaks, and time nothing")
     args = parser.parse_args()
+    if args.leaks:
+        return leaks(args.device, args.calls)
     libraries = "nnframe", "torch"
     pairs = zip(*(timers(library, args.device, args.calls) for library in libraries))
     print(machine(f"{name} {importlib.import_module(name).__version__}" for name in libraries))

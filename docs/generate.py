@@ -54,7 +54,7 @@ def _homes():
         if name.startswith("nnframe.ops."):
             for symbol in symtable.symtable(inspect.getsource(module), name, "exec").get_symbols():
                 value = vars(module).get(symbol.get_name())
-                if symbol.is_assigned() and inspect.isfunction(value):
+                if symbol.is_assigned() and inspect.isroutine(value):
                     homes[inspect.unwrap(value)] = name, symbol.get_name()
     return homes
 
@@ -66,7 +66,7 @@ def _home(function):
 def names():
     families = defaultdict(list)
     for name in nf.__all__:
-        if inspect.isfunction(value := getattr(nf, name)):
+        if inspect.isroutine(value := getattr(nf, name)):
             family = (
                 (_home(value)[0] or value.__module__).removeprefix("nnframe.ops.").split(".")[0]
             )

@@ -50,7 +50,7 @@ class Methods(Exported):
         return wrap(data._storage, data._spec, data._offset, cast(type[Tensor], cls))
 
     def __getattr__(self, name: str) -> Any:
-        raise MissingNameError("Tensor", name, vars(Tensor).keys)
+        raise MissingNameError("Tensor", name, self.__dir__)
 
     # Gradients
     def backward(

@@ -18,15 +18,14 @@ from nnframe.errors import ArgumentError, AutogradError, ShapeError
 
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
+_GIVEN = Tensor | Sequence  # named, as Cython's inline test against an ABC would lose a Ctrl-C
 
 
 class _Frontier:
     """The nodes that gradients have reached, youngest first, with the sum of what each was sent."""
 
     def __init__(self, priorities: Mapping[Node, float]) -> None:
-        self.priorities = (
-            priorities  # of the nodes that take their turn sooner than their serials say
-        )
+        self.priorities = priorities  # of nodes that go sooner than their serials say
         self.queue: list[tuple[float, Node]] = []
         self.sums: dict[Node, list[Tensor | None]] = {}
         self.private: set[Edge] = set()  # sums that nothing else holds, so they may be written
@@ -185,7 +184,7 @@ def _edge(op: str, role: str, tensor: Tensor) -> Edge:
 
 
 def _seeds(op: str, tensors: Tensors, gradients: Gradients) -> list[tuple[Edge, Tensor]]:
-    if not isinstance(gradients, Tensor | Sequence | None):
+    if gradients is not None and not isinstance(gradients, _GIVEN):
         raise not_a_tensor(op, gradients)
     outputs = _listed(tensors)
     given = [gradients] if isinstance(gradients, Tensor) else gradients or [None] * len(outputs)

@@ -38,6 +38,7 @@ class Trace(Recorder):
         self.instructions: list[Instruction] = []
         self.given: list[Storage] = []  # one for each stand-in
         self._mark = object()
+        self._immediates: dict[tuple[Spec, int], Tensor] = {}
 
     def stand_ins(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Return a placeholder for each argument. They alias each other as the arguments do."""
@@ -72,12 +73,17 @@ class Trace(Recorder):
 
     def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         self.check_own([*inputs, *outputs])
+        inputs = [self._interned(x) if x._spec.immediate else x for x in inputs]
         call, operands = plan.call, (tuple(map(ref, inputs)), tuple(map(ref, outputs)))
         if call.op.lower:
             self.add(Instruction(MAP, call.op.lower(call), *operands))
         else:
             kernel = plan.kernel if call.op.definition else None  # which sized the reserve
             self.add(Instruction(call.op, call.attrs, *operands, kernel))
+
+    def _interned(self, number: Tensor) -> Tensor:
+        """Make equal numbers one operand, so that the passes can tell that they are equal."""
+        return self._immediates.setdefault((number._spec, number._storage.resident_address), number)
 
     def add(self, instruction: Instruction) -> None:
         self.instructions.append(instruction)

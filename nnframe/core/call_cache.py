@@ -123,6 +123,7 @@ class Builder:
                 return register
             if value._is_wrapper or not value._spec.immediate:
                 self.abandon()
+                return 0
         return self._new_register(value)
 
     def note(self, action: Any, operands: Sequence[Any], result: Any) -> None:

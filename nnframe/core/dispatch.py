@@ -118,7 +118,7 @@ def execute(
         result = _run(plan, inputs, into, state, None)
     if taped and plan.differentiable:
         record_op(plan, inputs, result)
-    return result
+    return result[0] if plan.single and type(result) is list else result
 
 
 def view_of(x: Tensor, spec: Spec, offset: int) -> Tensor:
@@ -157,7 +157,7 @@ def _run(
             _launch(plan, inputs, outputs)
     if into is not None:
         into._storage.version += 1
-    return first if plan.single else outputs
+    return first if outputs is None else outputs
 
 
 def _is_simple(plan: Plan) -> bool:
@@ -252,9 +252,13 @@ def allocate(spec: Spec) -> Tensor:
         return wrap(state.recorder.allocate(spec), spec)
     backend = backend_of(spec.device)
     arguments = backend.allocation, backend.pager, spec, spec.nbytes
-    result = _allocated(*arguments)
-    if state.builder is not None:
-        state.builder.note(_allocated, arguments, result)
+    builder, state.builder = state.builder, None  # what eviction does is no step
+    try:
+        result = _allocated(*arguments)
+    finally:
+        state.builder = builder
+    if builder is not None:
+        builder.note(_allocated, arguments, result)
     return result
 
 

@@ -106,7 +106,7 @@ def record_op(plan: Plan, inputs: list[Tensor], result: Any) -> None:
             break
     else:
         return
-    outputs = [result] if plan.single else result
+    outputs = result if type(result) is list else [result]
     edges = [edge_of(x) for x in inputs]
     needs = tuple([edge is not None for edge in edges])
     places = plan.saves.get(needs)

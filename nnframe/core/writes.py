@@ -148,6 +148,7 @@ class Overwrite(Node):
 
 
 def as_view(op: Op, x: Tensor, attrs: Any) -> Tensor:
+    """Apply a view op."""
     result: Tensor = apply(op, (x,), attrs)
     return result
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
-from nnframe.errors import AutogradError, DeviceError, DTypeError
+from nnframe.errors import AutogradError, DeviceError, DTypeError, warn
 
 _FROM_NUMPY = {"axis": "dim", "keepdims": "keepdim"}
 
@@ -32,10 +31,9 @@ def _check(op: str, result: Tensor, out: Tensor) -> None:
 def _resize(op: str, out: Tensor, result: Tensor) -> None:
     """Give `out` the result's shape, in the memory that it has if that is enough."""
     if out.numel():
-        warnings.warn(
+        warn(
             f"{op}: out was resized from {tuple(out.shape)} to the result's {tuple(result.shape)}. "
-            "Pass a tensor of that shape, or an empty one.",
-            stacklevel=3,
+            "Pass a tensor of that shape, or an empty one."
         )
     if out.is_contiguous() and out.numel() >= result.numel():
         out.data = out.detach().view(out.numel())[: result.numel()].view(result.shape)

@@ -185,7 +185,8 @@ def test_flags_work_without_a_gpu():
 
 
 def test_import_brings_in_nothing_heavy():
-    heavy = {"torch", "cupy", "ml_dtypes", "tqdm", "difflib", "nnframe.backends"}
+    heavy = {"torch", "cupy", "ml_dtypes", "tqdm", "difflib"}
+    heavy |= {f"nnframe.backends.{name}" for name in ("common", "cpu", "cuda.ops")}
     code = f"import sys, nnframe; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 

@@ -19,8 +19,9 @@ import torch
 
 import nnframe as nf
 from nnframe import nn
-from nnframe.core import dispatch
+from nnframe.core import plan, settings
 from nnframe.core.op import OPS
+from nnframe.core.tensor import TensorBase
 from tests.ops.oracle import assert_close, draw, listed, plain, tensors, values_and_gradients
 from tests.ops.table import ROWS
 from tests.ops.table.rows import F
@@ -96,7 +97,7 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
 
 def public_names(namespace):
     owner = NAMESPACES[namespace](nf)
-    names = getattr(owner, "__all__", None) or vars(owner)
+    names = getattr(owner, "__all__", None) or {**vars(TensorBase), **vars(owner)}
     hidden = {"__new__", "__getattr__", "__reduce__"}  # which Python calls, not programs
     return [
         name
@@ -260,7 +261,9 @@ def test_every_op_has_a_row(monkeypatch):
         seen.add(op.name)
         return plan_for(op, *key)
 
-    monkeypatch.setattr(dispatch, "plan_for", functools.partial(spy, dispatch.plan_for))
+    monkeypatch.setattr(plan, "plan_for", functools.partial(spy, plan.plan_for))
+    for forget in settings.listeners:
+        forget()
     for row in ROWS:
         values_and_gradients(nf, row, tensors(nf, draw(row), "float32"))
     assert set(OPS) - seen == set()

@@ -100,6 +100,23 @@ def test_compiled(row, backend):
     assert len(compiled._used) == 1
 
 
+@rows()
+@pytest.mark.parametrize("taped", [True, False])
+def test_a_hit_in_the_call_cache_computes_with_the_new_values(row, taped, backend):
+    rng = np.random.default_rng(5)
+    with nf.set_grad_enabled(taped):
+        for _ in range(2):
+            others = [
+                a * 0.9 if a.dtype.kind == "f" else x.array(rng, 3)
+                for a, x in zip(draw(row), row.inputs)
+            ]
+            values_and_gradients(nf, row, tensors(nf, map(np.asarray, others), "float32", backend))
+        results = listed(row.call(nf, *tensors(nf, draw(row), "float32", backend)))
+        assert_close(results, expected(row, "float32")[: len(results)], "float32")
+    results = values_and_gradients(nf, row, tensors(nf, draw(row), "float32", backend))
+    assert_close(results, expected(row, "float32"), "float32")
+
+
 @rows(lambda row: row.bad)
 def test_bad_inputs(row, backend):
     call, *words = row.bad

@@ -6,12 +6,12 @@ warning is only due once one of its parameters has got a gradient that nothing w
 
 from __future__ import annotations
 
-import warnings
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from nnframe.core.modes import BackwardListener
+from nnframe.errors import warn
 from nnframe.nn.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -61,11 +61,10 @@ def _warn_of_unused_gradients() -> None:
             groups = (group for own in optimizers for group in vars(own).get("param_groups", ()))
             if reached.difference(*(group["params"] for group in groups)):
                 hidden.clear()
-                warnings.warn(
+                warn(
                     f"{attribute} is a plain container, so its parameters are not registered: they "
                     "get gradients that no optimizer applies. To train them, use nn.ModuleList, "
-                    "ModuleDict or ParameterList; if they are meant to stay fixed, freeze them.",
-                    stacklevel=4,
+                    "ModuleDict or ParameterList; if they are meant to stay fixed, freeze them."
                 )
         if not hidden:
             _suspects[:] = [other for other in _suspects if other is not entry]

@@ -55,7 +55,9 @@ PyObject* allocate(PyObject*, int64_t bytes, uint64_t* address) {
 PyObject* call_allocate(PyObject* self, PyObject* args, PyObject*) {
     long long bytes;
     uint64_t address;
-    return PyArg_ParseTuple(args, "L", &bytes) ? allocate(self, bytes, &address) : nullptr;
+    if (PyArg_ParseTuple(args, "L", &bytes)) return allocate(self, bytes, &address);
+    if (!PyErr_ExceptionMatches(PyExc_OverflowError)) return nullptr;
+    return PyErr_Format(PyExc_MemoryError, "cannot allocate %S bytes.", PyTuple_GET_ITEM(args, 0));
 }
 
 PyObject* allocate_entry(PyObject*, void*) {

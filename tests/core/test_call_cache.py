@@ -1,0 +1,156 @@
+"""The call cache: what makes a hit, and that a hit does what the function would."""
+
+import gc
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import nnframe as nf
+from nnframe.core.call_cache import cached, opaque
+from nnframe.core.trie import Trie
+from nnframe.nn import functional as F
+
+
+def counted(function):
+    """Return the function behind a cache, and a list that grows whenever its Python runs."""
+    runs = []
+    return cached(lambda *args, **options: runs.append(0) or function(*args, **options)), runs
+
+
+def thrice(function, *args, **options):
+    return [function(*args, **options) for _ in range(3)][-1]
+
+
+def test_the_python_runs_twice_for_a_signature_and_then_no_more():
+    square, runs = counted(lambda x, shift=0: (x * x + shift).t())
+    for i in range(5):
+        assert square(nf.full((1, 2), float(i)), shift=1).tolist() == [[i * i + 1.0]] * 2
+    assert len(runs) == 2
+
+
+@pytest.mark.parametrize(
+    "values", [(1, 1.0, True), (0.0, -0.0), ([1], (1,)), (np.float32(2), 2.0), (None, "None")]
+)
+def test_arguments_that_are_equal_but_not_the_same_have_their_own_entries(values):
+    function, runs = counted(lambda x, value: x + 1)
+    for value in values:
+        thrice(function, nf.ones(1), value)
+    assert len(runs) == 2 * len(values)
+
+
+def test_a_number_beside_a_tensor_may_change_at_each_call():
+    x = nf.tensor([2.0, -3.0])
+    for number in (1, 2, 2, 2, -0.0, 0.5, -7, 2**40, float("inf")):
+        assert (x * number).tolist() == [2.0 * number, -3.0 * number]
+        assert (number - x).tolist() == pytest.approx([number - 2.0, number + 3.0])
+    whole = nf.tensor([2], dtype=nf.uint8)
+    assert [(whole * n).dtype for n in (2, 2, 2, 2.0)] == [nf.uint8] * 3 + [nf.float32]
+
+
+def test_the_same_tensor_twice_is_not_two_tensors():
+    x, y = nf.tensor([1.0]), nf.tensor([5.0])
+    subtract = cached(lambda a, b: a - b)
+    assert thrice(subtract, x, x).item() == 0 and thrice(subtract, x, y).item() == -4
+
+
+def test_gradients_modes_and_settings_are_part_of_the_signature():
+    x, w = nf.ones(2, 2), nf.ones(2, 2, requires_grad=True)
+    assert not thrice(F.linear, x, x).requires_grad and thrice(F.linear, x, w).requires_grad
+    with nf.no_grad():
+        assert not thrice(F.linear, x, w).requires_grad
+    with nf.autocast("cpu", nf.bfloat16):
+        assert thrice(F.linear, x, w).dtype is nf.bfloat16
+    assert thrice(F.linear, x, w).dtype is thrice(nf.zeros, 2).dtype is nf.float32
+    nf.set_default_dtype(nf.float64)
+    assert nf.zeros(2).dtype is nf.float64
+
+
+def test_a_function_that_reads_values_runs_every_time():
+    function, runs = counted(lambda x: x * 2 if x.sum() > 0 else x * 3)
+    assert [function(nf.tensor(v)).item() for v in (1.0, 1.0, 1.0, -1.0)] == [2, 2, 2, -3]
+    assert len(runs) == 4
+
+
+def test_a_function_that_uses_another_tensor_runs_every_time():
+    outer = [nf.tensor(1.0)]
+    function = cached(lambda x: x + outer[0])
+    assert thrice(function, nf.tensor(1.0)).item() == 2
+    outer[0] = nf.tensor(5.0)
+    assert function(nf.tensor(1.0)).item() == 6
+
+
+def test_an_opaque_part_runs_again_at_each_hit():
+    counter = iter(range(10))
+    draw = opaque(lambda x: nf.full_like(x, next(counter)))
+    function, runs = counted(lambda x: draw(x) + x)
+    assert [function(nf.ones(())).item() for _ in range(5)] == [1, 2, 3, 4, 5] and len(runs) == 2
+
+
+def test_each_hit_makes_new_tensors_and_new_draws():
+    zeros = [nf.zeros(2) for _ in range(4)]
+    zeros[-1].add_(1)
+    assert [x.tolist() for x in zeros] == [[0, 0]] * 3 + [[1, 1]] and nf.zeros(2).sum() == 0
+    draws = []
+    for _ in range(2):
+        nf.manual_seed(3)
+        draws.append([(nf.rand(2).tolist(), F.dropout(nf.ones(64)).tolist()) for _ in range(5)])
+    assert draws[0] == draws[1] and len({str(each) for each in draws[0]}) == 5
+
+
+def test_a_hit_returns_its_argument_and_views_as_the_function_does():
+    for _ in range(4):
+        x = nf.zeros(2, 3)
+        assert x.contiguous() is x and x.float() is x and x.add_(1) is x
+        x.t()[0].mul_(5)
+        assert x.tolist() == [[5, 1, 1]] * 2
+        assert x.max(1).values.tolist() == [5, 5]
+
+
+def test_a_hit_still_checks_values_and_writes():
+    x, leaf = nf.arange(3.0), nf.ones(3, requires_grad=True)
+    thrice(x.__getitem__, nf.tensor([1]))
+    with pytest.raises(IndexError, match="index 7 is out of range"):
+        x[nf.tensor([7])]
+    thrice((leaf * 1).add_, 1.0)
+    with pytest.raises(nf.errors.WriteError, match="leaf"):
+        leaf.add_(1.0)
+
+
+def test_the_cache_keeps_no_tensor_alive():
+    x = nf.ones(2, 2)
+    storages = [weakref.ref(y._storage) for y in (x, thrice(F.layer_norm, x, (2,)))]
+    del x
+    assert [storage() for storage in storages] == [None, None]
+
+
+def test_a_warning_names_the_users_line():
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        nf.add(nf.ones(3), 1, out=nf.ones(2))
+    assert [warning.filename for warning in seen] == [__file__]
+
+
+@settings(max_examples=50)
+@given(st.lists(st.lists(st.integers(0, 3), max_size=4).map(tuple)))
+def test_a_trie_is_a_dict_of_sequences(keys):
+    trie, known = Trie(1000), {}
+    for i, key in enumerate(keys):
+        node = trie.root()
+        for token in key:
+            node = node.child(token)
+        assert node.value == known.get(key)
+        node.value = known[key] = i
+
+
+def test_signatures_that_never_recur_take_bounded_memory():
+    function, x = cached(lambda x, tag: x), nf.ones(1)
+    counts = []
+    for start in range(0, 120_000, 40_000):
+        for tag in range(start, start + 40_000):
+            function(x, tag)
+        gc.collect()
+        counts.append(len(gc.get_objects()))
+    assert counts[-1] < counts[0] + 30_000

@@ -1,0 +1,157 @@
+"""What must hold whether the dispatcher is compiled or not."""
+
+import copy
+import gc
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import nnframe as nf
+from nnframe import nn
+from nnframe.core import dispatch
+from tests.support.paths import ROOT
+
+
+class Tagged(nf.Tensor):
+    def __new__(cls, data, tag=None):
+        self = super().__new__(cls, data)
+        self.tag = tag
+        return self
+
+    def sum(self):
+        return ("own", super().sum().item())
+
+
+def test_the_compiled_modules_are_all_there_and_current_or_none_is():
+    sources = [path.with_suffix("") for path in Path(nf.__file__).parent.rglob("*.pxd")]
+    built = {source: list(source.parent.glob(f"{source.name}.*.so")) for source in sources}
+    assert len(sources) > 10 and {bool(files) for files in built.values()} == {
+        not dispatch.__file__.endswith(".py")
+    }
+    if Path(nf.__file__).is_relative_to(ROOT):
+        stale = [
+            source.name
+            for source, files in built.items()
+            if files
+            and source.with_suffix(".py").stat().st_mtime > max(f.stat().st_mtime for f in files)
+        ]
+        assert not stale, "run `python setup.py build_ext --inplace`"
+
+
+def test_a_tensor_can_be_subclassed_referred_to_weakly_and_given_attributes():
+    x = Tagged([1.0, 2.0], "a")
+    assert [x.sum() for _ in range(3)] == [("own", 3)] * 3 and (x + 1).tolist() == [2, 3]
+    for y in (x, nf.ones(2), nf.ones(2) * 2, nn.Parameter(nf.ones(2))):
+        y.note = [1]
+        for twin in (pickle.loads(pickle.dumps(y)), copy.deepcopy(y)):
+            assert (twin.note, twin.tolist()) == ([1], y.tolist())
+    reference = weakref.ref(x)
+    del x
+    assert reference() is None
+
+
+def test_a_cycle_through_a_tensor_or_its_tape_is_collected():
+    x = nf.ones(2, requires_grad=True)
+    y = x * x
+    x.result = y
+    y.register_hook(lambda grad, held=y: grad)
+    references = [weakref.ref(x), weakref.ref(y)]
+    del x, y
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
+
+
+@pytest.mark.parametrize("link", [lambda x: x * 1, lambda x: x.view(1), lambda x: (x * 1).add_(1)])
+def test_a_very_long_tape_is_freed_without_recursion(link):
+    def build_and_drop():
+        x = start = nf.ones(1, requires_grad=True)
+        for _ in range(100_000):
+            x = link(x)
+        x.backward(retain_graph=True)
+        return start.grad.item()
+
+    before = threading.stack_size(512 * 1024)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(build_and_drop).result() == 1
+    finally:
+        threading.stack_size(before)
+
+
+def test_threads_keep_their_own_modes_and_results():
+    def work(n):
+        layer, total = nn.Linear(n, 2), 0
+        for i in range(400):
+            with nf.set_grad_enabled(bool((i + n) % 2)):
+                y = nf.cat([nf.full((1, n), float(n))] * 2)
+                assert layer(y).requires_grad == bool((i + n) % 2)
+                total += y.sum().item()
+        return total
+
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(work, range(1, 9))) == [800 * n * n for n in range(1, 9)]
+    finally:
+        sys.setswitchinterval(before)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_uses_the_parents_cached_calls():
+    x = nf.ones(3, requires_grad=True)
+    for _ in range(3):
+        (x * x).sum().backward()
+    if (child := os.fork()) == 0:
+        try:
+            (x * x).sum().backward()
+            os._exit(int(x.grad.sum().item()))
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 24
+
+
+def test_ctrl_c_at_any_moment_leaves_the_dispatcher_working():
+    layer, x = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4)), nf.randn(2, 4)
+    for _ in range(3):
+        layer(x).exp().sum().backward()
+    wanted = layer(x).tolist()
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for i in range(200):
+            with pytest.raises(KeyboardInterrupt), nf.enable_grad():
+                signal.setitimer(signal.ITIMER_REAL, (50 + i) * 1e-6)
+                began = time.monotonic()
+                while time.monotonic() < began + 0.05:
+                    layer(x).exp().sum().backward()
+                raise KeyboardInterrupt  # Python drops one that arrives in a finalizer
+            y = layer(x)
+            assert y.requires_grad and y.tolist() == wanted
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
+def test_many_ops_leak_nothing():
+    """benchmarks/small_calls.py --leaks does this ten million times."""
+    layer, x, index = nn.Linear(4, 4), nf.randn(4, 4), nf.tensor([0, 2])
+
+    def blocks_after(steps):
+        for i in range(steps):
+            y = nf.stack([layer(x)[index], x[1:3] * (i + 0.5)]).relu_()
+            (y.sum() + nf.rand(())).backward()
+            y[0, 0, 0].item()
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before, counts = blocks_after(200), [sys.getrefcount(each) for each in (x, x._spec, None)]
+    assert blocks_after(3000) < before + 300
+    after = [sys.getrefcount(each) for each in (x, x._spec, None)]
+    assert after[:2] == counts[:2] and abs(after[2] - counts[2]) < 300

@@ -18,7 +18,7 @@ from nnframe.errors import ArgumentError, AutogradError, ShapeError
 
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
-_GIVEN = Tensor | Sequence  # named, as Cython's inline test against an ABC would lose a Ctrl-C
+_GIVEN = (Tensor, Sequence)  # named, as Cython's inline test against an ABC would lose a Ctrl-C
 
 
 class _Frontier:

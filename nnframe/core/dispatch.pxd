@@ -27,5 +27,6 @@ cdef bint _is_simple(Plan plan) except -1
 cdef TensorBase _new_output(Plan plan, Py_ssize_t i, recorder, list held)
 @cython.locals(addresses=list, places=tuple)
 cdef _launch(Plan plan, list inputs, list outputs)
+cdef _slow_path(Plan plan, list inputs, TensorBase into)
 cpdef TensorBase _allocated(Entry allocation, Pager pager, spec, long long nbytes)
 cpdef TensorBase operand(op, value)

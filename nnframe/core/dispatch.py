@@ -206,7 +206,7 @@ def launch_observed(event: LaunchEvent, launch: Callable[[], object]) -> None:
         launch()
 
 
-def _slow_path(plan: Plan, inputs: Sequence[Tensor], into: Tensor | None) -> Any:
+def _slow_path(plan: Plan, inputs: list[Tensor], into: Tensor | None) -> Any:
     """Bring the operands into a form that a kernel takes, or run the op's definition."""
     op, attrs = plan.call.op, plan.call.attrs
     if plan.upcast:

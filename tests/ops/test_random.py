@@ -65,7 +65,7 @@ def test_permutations_and_choices(device):
     assert shares == pytest.approx([0.25, 0, 0.75], abs=0.03)
     assert sorted(nf.multinomial(weights, 2).tolist()) == [0, 2]
     with pytest.raises(ValueError, match="at least 3 above 0"):
-        nf.multinomial(weights, 3)
+        nf.multinomial(weights, 3).tolist()  # a GPU raises at the next read
 
 
 def test_dropout_masks(device):

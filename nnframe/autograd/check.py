@@ -39,7 +39,7 @@ def _values(tensor: Tensor) -> Array:
 
 
 def _analytical(output: Tensor, variables: Sequence[Tensor]) -> list[Array]:
-    """For each variable, the Jacobian as (elements of the output, elements of the variable)."""
+    """Return the Jacobian for each variable, shaped (output elements, variable elements)."""
     jacobians = [np.zeros((output.numel(), x.numel())) for x in variables]
     for row in range(output.numel() if output.requires_grad else 0):
         seed = output.new_zeros(output.shape)
@@ -51,7 +51,7 @@ def _analytical(output: Tensor, variables: Sequence[Tensor]) -> list[Array]:
 
 
 def _numerical(run: Callable[[], list[Tensor]], x: Tensor, eps: float) -> list[Array]:
-    """For each output, the same Jacobian by central differences."""
+    """Return the same Jacobian for each output, by central differences."""
     data, columns = x.detach(), []
     for element in np.ndindex(*x.shape):
         original, sides = data[element].clone(), []
@@ -121,7 +121,7 @@ def gradcheck(
 def gradgradcheck(
     func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **options: Any
 ) -> bool:
-    """`gradcheck`, with its options, on the gradient of `func`.
+    """Run `gradcheck`, with its options, on the gradient of `func`.
 
     Inputs are numbered as given, and the outputs' gradients follow them.
     """

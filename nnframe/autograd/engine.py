@@ -1,4 +1,4 @@
-"""The walk back along the tape."""
+"""The autograd engine, which runs the tape's nodes from the newest to the oldest."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _GIVEN = (Tensor, Sequence)  # named, as Cython's inline test against an ABC wou
 
 
 class _Frontier:
-    """The nodes that gradients have reached, youngest first, with the sum of what each was sent."""
+    """A queue of the nodes that gradients have reached, newest first, and their gradient sums."""
 
     def __init__(self, priorities: Mapping[Node, float]) -> None:
         self.priorities = priorities  # of nodes that go sooner than their serials say
@@ -81,7 +81,7 @@ def _hooked(hook: Callable[[Tensor], Tensor | None], grad: Tensor) -> Tensor:
 
 
 def _leading_to(targets: Collection[Edge], roots: Sequence[Edge]) -> set[Node]:
-    """The nodes through which a gradient can reach one of the targets."""
+    """Return the nodes through which a gradient can reach one of the targets."""
     oldest = min(node.serial for node, _ in targets)
     seen, stack = set(), [node for node, _ in roots]
     while stack:
@@ -156,7 +156,7 @@ def differentiate(
     needs: Sequence[bool],
     create_graph: bool,
 ) -> Sequence[Tensor | Partial | None]:
-    """The gradients of a fused op, from its plain definition run again."""
+    """Return the gradients of a fused op, by running and differentiating its definition."""
     with using(grad=True):
         # Each input gets a node of its own, as one may have been computed from another.
         own = [x.view(x.shape) if need else x for x, need in zip(inputs, needs)]
@@ -265,7 +265,7 @@ def backward(
 
 
 def _presentable(grad: Tensor | None) -> Tensor | None:
-    """Gradient rules reshape wherever the real strides allow, which no export can express."""
+    """Clone a gradient that is a view which PyTorch's strides could not express."""
     return grad if grad is None or grad.is_sparse or logical_place(grad) else grad.clone()
 
 
@@ -280,7 +280,7 @@ def grad(
     *,
     materialize_grads: bool = False,
 ) -> tuple[Tensor | None, ...]:
-    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
+    """Return the gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
     tensors = _listed(inputs)
     edges = [_edge("grad", "the input", x) for x in tensors]
     retain = create_graph if retain_graph is None else retain_graph

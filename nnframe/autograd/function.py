@@ -1,4 +1,4 @@
-"""Ops whose gradient the user writes, and hooks on gradients."""
+"""`autograd.Function`, whose VJP the user writes, and hooks on tensors' gradients."""
 
 from __future__ import annotations
 
@@ -176,6 +176,6 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
 
 
 def retain_grad(self: Tensor) -> None:
-    """Have backward fill `.grad` although this tensor is no leaf."""
+    """Have backward fill `.grad` although this tensor is not a leaf."""
     node, i = _edge("retain_grad", self)
     node.retained = (node.retained or {}) | {i: weakref.ref(self)}

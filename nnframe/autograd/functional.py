@@ -1,4 +1,4 @@
-"""Whole matrices of derivatives, a row for each backward pass."""
+"""Jacobians and Hessians, with one backward pass for each row."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def jacobian(
     vectorize: bool = False,
     strategy: str = "reverse-mode",
 ) -> Any:
-    """Of shape (*output, *input), in tuples by output and by input where those are tuples."""
+    """Return the Jacobian as (*output, *input), in tuples where outputs or inputs are tuples."""
     refuse("jacobian", strategy=strategy != "reverse-mode")
     with using(grad=True):
         own = tuple(

@@ -51,7 +51,7 @@ class _Switch:
 
 
 class _SetNow(_Switch):
-    """Takes effect at once, so that it also works as a plain call."""
+    """A switch that takes effect at once, so that it also works as a plain call."""
 
     def __init__(self, enabled: bool) -> None:
         super().__init__(enabled)
@@ -80,7 +80,7 @@ def enable_grad(function: Callable[..., Any] | None = None) -> Any:
 
 
 def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:
-    """As `no_grad`. Its tensors have none of the restrictions that they have in PyTorch."""
+    """Act as `no_grad`. Its tensors have none of the restrictions that they have in PyTorch."""
     return no_grad(mode) if callable(mode) else _Switch(not mode)
 
 

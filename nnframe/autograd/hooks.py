@@ -1,4 +1,4 @@
-"""Telling hooks of each leaf's gradient while `backward` still runs, so that they can send it."""
+"""Hooks that get each leaf's gradient during `backward`, so that all-reduce can overlap it."""
 
 from __future__ import annotations
 

@@ -60,9 +60,9 @@ def _read(x: Tensor) -> Any:
 
 
 def with_basic_indexing(getitem: F) -> F:
-    """Serve integers and slices off the tape with one spec, wherever they start.
+    """Make views by integers and slices directly, where no gradient is needed.
 
-    A data set is indexed at too many places to have a plan for each.
+    The view's spec is cached without its offset, as a data set has too many for a plan each.
     """
 
     def call(self: Tensor, key: Any) -> Any:

@@ -93,7 +93,7 @@ class Launch(NamedTuple):
 
 
 class DynamicAddress(NamedTuple):
-    """An address that is likely to be another at each replay: an argument's or a result's."""
+    """An address that is likely to change at each replay: an argument's or a result's."""
 
     slot: int
     start: int  # the bytes that the steps touch, relative to the address
@@ -122,7 +122,7 @@ class Backend(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
-        """Uninitialised memory aligned to at least 64 bytes, or a MemoryError."""
+        """Return uninitialised memory aligned to at least 64 bytes, or raise MemoryError."""
 
     def new_storage(self, spec: Spec) -> Storage:
         """Return an uninitialised storage for a tensor."""
@@ -142,7 +142,7 @@ class Backend(ABC):
 
     @abstractmethod
     def prepare(self, call: Call) -> Kernel | None:
-        """The kernel for a call, or None for a fused op that should run as its definition."""
+        """Return the kernel for a call, or None if a fused op should run as its definition."""
 
     def make_runner(self, launches: Sequence[Launch], dynamic: Sequence[DynamicAddress]) -> Runner:
         """Join capturable launches into one call, on a list of addresses whose last is 0.
@@ -156,7 +156,7 @@ backends: dict[Device, Backend] = {}
 
 
 def backend_of(device: Device) -> Backend:
-    """The back end of a resolved device. Its package's `load` says why if there is none."""
+    """Return the back end of a resolved device, or raise the reason why there is none."""
     if device not in backends:
         package = cuda_package() if device.type == "cuda" else cpu_package()
         backends.setdefault(device, package.load(device))

@@ -1,6 +1,6 @@
 """The call cache: a public function's Python runs once for each signature, and not at each call.
 
-While the function runs, a `Builder` notes the plans that it executes, and which tensors they get.
+While the function runs, a `Builder` records the plans that it executes, and their operands.
 Later calls with the same specs and options execute those plans directly. So checks, reshapes and
 choices between kernels cost nothing on a hit, and stay ordinary Python.
 
@@ -33,7 +33,7 @@ from nnframe.core.trie import Trie, TrieNode
 F = TypeVar("F", bound=Callable[..., Any])
 
 CAPACITY = 1 << 14  # tokens in one function's signatures
-MAX_LENGTH = 512  # of a list; a longer one is data
+MAX_LENGTH = 512  # a call with a longer list or tuple is not cached
 MAX_NESTING = 3
 MAX_STEPS = 1024
 
@@ -44,7 +44,7 @@ _caches: weakref.WeakSet[CallCache] = weakref.WeakSet()
 
 
 class Instruction:
-    """A plan to execute or an opaque function to call, on registers."""
+    """One step of a cached call: a plan or an opaque function, with its registers."""
 
     def __init__(self, action: Any, operands: list[int], results: list[int], grad: bool) -> None:
         self.plan: Plan | None = action if isinstance(action, Plan) else None
@@ -54,7 +54,10 @@ class Instruction:
 
 
 class CachedCall:
-    """The registers are the tensor arguments, and then the constants and the results."""
+    """The recorded steps of one call, for a small register machine.
+
+    The registers hold the tensor arguments, and then the constants and the results.
+    """
 
     def __init__(
         self, steps: list[Instruction], rest: list[Any], returned: list[int], form: type | None
@@ -98,7 +101,7 @@ class CachedCall:
 
 
 class Builder:
-    """Notes the steps of one call. It keeps no tensor alive."""
+    """Records the steps of one call, without keeping any tensor alive."""
 
     def __init__(self, tensors: Sequence[Tensor], grad: bool) -> None:
         self.count, self.grad = len(tensors), grad
@@ -163,7 +166,7 @@ class Builder:
 
 
 def _after(node: TrieNode, value: Any, tensors: list[Tensor], depth: int) -> TrieNode | None:
-    """Follow an argument's signature, or return None if a call with it cannot be cached."""
+    """Descend the trie by one argument's signature. Return None if it has no signature."""
     kind: Any = type(value)
     if isinstance(value, TensorBase):
         x = value
@@ -271,7 +274,7 @@ def cached_binary(function: F) -> F:
 
 
 def _takes_immediate(first: Any, number: Any) -> bool:
-    """An integer for a tensor of integers is left as it is, as its range has to be checked."""
+    """Leave out an integer beside an integer tensor, as its range has to be checked."""
     kind = type(number)
     if (kind is not float and kind is not int) or not isinstance(first, TensorBase):
         return False

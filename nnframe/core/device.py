@@ -99,7 +99,7 @@ def _current_gpu() -> int:
 
 
 def resolve(device: DeviceLike | None) -> Device:
-    """The device that a tensor would really be on: the CPU, or a GPU with its index."""
+    """Return the device that a tensor would really be on: the CPU, or a GPU with its index."""
     device = CPU if device is None else Device(device)
     if device.type == "cpu":
         return CPU

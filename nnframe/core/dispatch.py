@@ -1,4 +1,4 @@
-"""The one way in for every op."""
+"""The dispatcher: every op goes through `apply`."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def apply(op: Op, inputs: Sequence[Tensor], attrs: Any = None, into: Tensor | No
     """Check an op's operands, launch or record it, and put it on the tape.
 
     Return a tensor, or a list for an op with several outputs. `into` is for `writes.write` alone:
-    it stands for the output, and the result is a second handle on it.
+    the op writes to it instead of a new output, and returns an alias of it.
     """
     state = current_thread()
     interceptor = state.interceptor
@@ -72,7 +72,7 @@ def _apply(
         x = value
         if x._is_wrapper:
             return value._dispatch(op, inputs, attrs, into)
-    builder, state.builder = state.builder, None  # what preparing a kernel does is no step
+    builder, state.builder = state.builder, None  # the call cache must not record planning
     try:
         plan = find_plan(op, attrs, None if into is None else into._spec, inputs)
         is_direct = not plan.is_composite or (plan.pieces is not None and state.recorder is None)
@@ -122,7 +122,7 @@ def execute(
 
 
 def view_of(x: Tensor, spec: Spec, offset: int) -> Tensor:
-    """Return a view, linked to the base whose tape a write through it changes."""
+    """Return a view that knows its base, as a write through it changes the base's history."""
     view, base = wrap(x._storage, spec, x._offset + offset), x if x._base is None else x._base
     view._base, view._base_edge = base, base._edge
     return view
@@ -149,7 +149,7 @@ def _run(
             _new_output(plan, i, recorder, held) for i in range(1, len(plan.outputs))
         ]
         if plan.empty:
-            if into is None and first._spec.numel:  # a sum of nothing
+            if into is None and first._spec.numel:  # a reduction over an empty input
                 apply(COPY, (operand("copy", 0),), (first._spec.dtype, None), first)
         elif recorder is not None:
             recorder.launch(plan, inputs, outputs)
@@ -238,7 +238,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 
 def transfer(x: Tensor, device: Device, non_blocking: bool = False) -> Tensor:
-    """Copy one block. A layout of our own choosing stays behind, as each device has its own."""
+    """Copy to another device. The hidden layout is dropped, as each device chooses its own."""
     if not x._spec.is_dense(row_major):
         x = copy_in(x, row_major if x.is_contiguous() else None)
     result: Tensor = apply(TRANSFER, (x,), Transfer(device, bool(non_blocking)))
@@ -252,7 +252,7 @@ def allocate(spec: Spec) -> Tensor:
         return wrap(state.recorder.allocate(spec), spec)
     backend = backend_of(spec.device)
     arguments = backend.allocation, backend.pager, spec, spec.nbytes
-    builder, state.builder = state.builder, None  # what eviction does is no step
+    builder, state.builder = state.builder, None  # the call cache must not record eviction
     try:
         result = _allocated(*arguments)
     finally:

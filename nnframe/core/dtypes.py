@@ -77,7 +77,7 @@ def by_name(name: str) -> DType:
 
 
 def checked(dtype: object) -> DType:
-    """A user's `dtype=` argument. Python's `float`, `int` and `bool` count, as in PyTorch."""
+    """Check a user's `dtype=`. Python's `float`, `int` and `bool` count, as in PyTorch."""
     if isinstance(dtype, DType):
         return dtype
     for builtin, meaning in ((float, float64), (int, int64), (bool, bool_)):
@@ -87,7 +87,7 @@ def checked(dtype: object) -> DType:
 
 
 def promote_types(type1: DType, type2: DType) -> DType:
-    """The smallest type that holds the values of both."""
+    """Return the smallest type that holds the values of both."""
     if type1 is type2:
         return type1
     if type1.kind is type2.kind and type1.itemsize == type2.itemsize:

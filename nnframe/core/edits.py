@@ -1,4 +1,4 @@
-"""Counts edits to modules and to tensors' bindings, so that most replays can skip their checks."""
+"""A count of edits to modules and tensors. While it stands still, replays skip their guards."""
 
 count = 0
 

@@ -49,7 +49,7 @@ class Member(NamedTuple):
 
 
 def members(call: Call) -> Iterator[Member]:
-    """The independent applications of one group that a call of the `map` op holds.
+    """Yield the independent applications of one group that a call of the `map` op holds.
 
     Usually there is one; an optimizer's step has one for each parameter. Their shapes differ, but
     corresponding operands agree in dtype and in being immediate.

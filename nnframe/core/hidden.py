@@ -1,4 +1,4 @@
-"""Keeping the hidden layout hidden.
+"""Mirrors and exports, which keep a tensor's physical layout from showing.
 
 A storage may hold its elements in another order than the logical one that PyTorch would use. Two
 things cannot be expressed on such memory, and each is served by a copy that is kept coherent:
@@ -155,19 +155,19 @@ def _exported_rows(tensors: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
 
 
 def fetch(tensors: Iterable[Tensor]) -> None:
-    """Bring these up to date with what others may have written to their exports."""
+    """Update these tensors with what other libraries may have written to their exports."""
     for own, theirs in _exported_rows(tensors):
         _copy(own, theirs)
 
 
 def store(tensors: Iterable[Tensor]) -> None:
-    """Pass what a launch wrote to these on to their exports."""
+    """Copy what a launch wrote to these tensors into their exports."""
     for own, theirs in _exported_rows(tensors):
         _copy(theirs, own)
 
 
 def adopt_layout(x: Tensor) -> Tensor:
-    """Make a tensor that fills its storage, and has no alias, define the logical order there."""
+    """Give a storage the logical layout of `x`, if `x` fills it and it has no other alias."""
     storage, spec = x._storage, x._spec
     if storage.nbytes == spec.numel * spec.dtype.itemsize and not (
         storage.shared or storage.mirror

@@ -20,7 +20,7 @@ def address_of(x: Tensor) -> int:
 
 
 def launch_on(kernel: Entry, inputs: list[Tensor], output: Tensor) -> None:
-    """Launch on some inputs and one output."""
+    """Launch a kernel on the addresses of its inputs and its one output."""
     words = new_words()
     for x in inputs:
         words.add(address_of(x))
@@ -29,7 +29,7 @@ def launch_on(kernel: Entry, inputs: list[Tensor], output: Tensor) -> None:
 
 
 def launch_at(kernel: Entry, addresses: list[int], places: tuple[tuple[int, int], ...]) -> None:
-    """Launch on words that are each one of the addresses plus an offset."""
+    """Launch a kernel whose arguments are `addresses[slot] + offset` for each of `places`."""
     words = new_words()
     for slot, offset in places:
         words.add(as_word(addresses[slot]) + as_word(offset))
@@ -37,7 +37,7 @@ def launch_at(kernel: Entry, addresses: list[int], places: tuple[tuple[int, int]
 
 
 class Launcher:
-    """A kernel with its entry point. A kernel may replace a launch that is still in Python."""
+    """A kernel and its entry point, which is looked up again while the launch is in Python."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.workspace, self.known = kernel, kernel.workspace, Entry(kernel.launch)
@@ -49,7 +49,7 @@ class Launcher:
 
 
 class LaunchList:
-    """Launches that run one by one, when it is called with their addresses."""
+    """A program's launches, which run one by one when this is called with their addresses."""
 
     def __init__(self, launches: Sequence[Launch]) -> None:
         self.steps = [(Launcher(step.kernel), tuple(step.words)) for step in launches]

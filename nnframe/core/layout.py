@@ -1,4 +1,4 @@
-"""Which of its elements a tensor stores, and in what order it reports them."""
+"""The counterparts of `torch.layout` and `torch.memory_format`."""
 
 from enum import Enum
 

@@ -1,4 +1,4 @@
-"""The stack of dispatch modes: everything that changes what an op does, or looks on.
+"""The stack of dispatch modes: everything that changes or observes what an op does.
 
 Each thread has its own stack, above the modes that all threads share. From the top of `apply` down:
 
@@ -7,7 +7,7 @@ Each thread has its own stack, above the modes that all threads share. From the 
     Recorder      takes the back ends' place, below the tape
     Observer      wraps each launch, in all threads
 
-A `RebindListener` and a `BackwardListener` hear of what happens beside ops.
+A `RebindListener` is told when a tensor is replaced, and a `BackwardListener` of backward passes.
 """
 
 from __future__ import annotations
@@ -64,11 +64,11 @@ class Recorder(Mode):
         raise NotImplementedError
 
     def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        """Note a launch instead of making it."""
+        """Record a launch instead of making it."""
         raise NotImplementedError
 
     def enters(self, module: Any) -> None:
-        """A module is about to run, so its attributes matter."""
+        """A module is about to run, so the trace depends on its attributes."""
 
     def touches_grad(self, tensor: Tensor, sets: bool) -> None:
         """A tensor's `.grad` is about to be read or set."""
@@ -82,13 +82,13 @@ class Recorder(Mode):
 
 class RebindListener(Mode):
     def rebinding(self, owner: Any) -> None:
-        """A tensor's `.data`, or an entry of a module, is about to be set. All listeners hear."""
+        """A tensor's `.data`, or an entry of a module, is about to be set."""
 
 
 class SharedMode(Mode):
     """A mode that acts in every thread, inside its `with` block."""
 
-    active: list[Any]  # those of its kind
+    active: list[Any]  # the modes of this kind that have been entered
 
     def __enter__(self) -> Self:
         self.active.append(self)
@@ -115,7 +115,7 @@ class Observer(SharedMode):
     """The base of the profiler, the NaN finder and their like."""
 
     active = observers
-    runs_eagerly = False  # compiled functions run as written, and not just launch by launch
+    runs_eagerly = False  # if True, `nf.compile` runs its function eagerly while this is active
 
     def observe(self, event: LaunchEvent, launch: Callable[[], object]) -> None:
         """Call `launch`. The ops that an observer runs itself are not observed."""
@@ -123,7 +123,7 @@ class Observer(SharedMode):
 
 
 class GradHook(Protocol):
-    """Follows one call of `backward`."""
+    """Callbacks for one call of `backward`."""
 
     def arrived(self, leaf: Node, grad: Tensor) -> None:
         """The leaf's gradient is complete. It is not yet in `.grad`."""
@@ -151,7 +151,7 @@ class ThreadState:
         self.grad = True
         self.observed = True  # False during an observer's own work
         self.scope: Scope | None = None  # the innermost
-        self.builder: Builder | None = None  # notes the steps of a call, for the call cache
+        self.builder: Builder | None = None  # records the steps of a call, for the call cache
         self.stack: tuple[Mode, ...] = ()
         # The innermost mode of each kind, so that the hot path need not search the stack.
         self.autocast: Autocast | None = None
@@ -256,5 +256,5 @@ class using:
 
 
 def unobserved() -> using:
-    """Return a block for the library's own looks at tensors, which leave no mark anywhere."""
+    """Return a context without modes or gradients, for the library's own reads of tensors."""
     return using(without=Mode, grad=False)

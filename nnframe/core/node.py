@@ -1,4 +1,4 @@
-"""What the tape is made of.
+"""The nodes and edges of the tape, which is the autograd graph.
 
 A node points only at older nodes, and at no tensor. So the tape has no reference cycles, and the
 nodes' serial numbers are a topological order.
@@ -27,14 +27,14 @@ def next_serial() -> int:
 
 
 class Partial(NamedTuple):
-    """A gradient that is zero but for a part, as behind a slice. It is added in place."""
+    """A gradient that is zero outside one region, such as a slice's. It is added in place."""
 
     add_to: Callable[[Tensor], object]
-    sparse: Tensor | None = None  # the same, for a leaf that asked to get it in this form
+    sparse: Tensor | None = None  # the same gradient as a sparse tensor, for `sparse=True`
 
 
 class Node:
-    """One step of the tape."""
+    """A node of the tape, which is a tensor's `grad_fn`."""
 
     def __init__(self, edges: Sequence[Edge | None], outputs: Sequence[Spec]) -> None:
         self._link(edges, outputs)
@@ -51,7 +51,7 @@ class Node:
     def backward(
         self, grads: list[Tensor | None], needs: tuple[bool, ...]
     ) -> Sequence[Tensor | Partial | None]:
-        """The gradient of each input that needs one, from those of the outputs."""
+        """Return the gradient of each input that needs one, given those of the outputs."""
         return ()
 
     def release(self) -> None:
@@ -65,7 +65,7 @@ class Node:
 
 
 class Leaf(Node):
-    """The end of the tape at a tensor that asked for a gradient."""
+    """The node of a leaf tensor that requires a gradient, like PyTorch's `AccumulateGrad`."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._link((), (tensor._spec,))

@@ -1,4 +1,4 @@
-"""The record that says everything about an op."""
+"""The record that defines an op."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Op:
     It is computed in one of these ways:
     - a primitive has `reference(call, *arrays)`, in NumPy, and perhaps kernels in the back ends
       or the same function for CuPy's arrays;
-    - an elementwise op has `lower(call)`, which gives its group;
+    - an elementwise op has `lower(call)`, which gives its `FusionGroup`;
     - a view has `offset(attrs, spec)`, the number of elements by which it moves the start;
     - a composite has `forward(attrs, *tensors)`, which runs other ops off the tape. If it only
       copies each input into a part of the output, `pieces(call)` gives the parts' specs and byte
@@ -33,12 +33,12 @@ class Op:
     - a fused op has kernels, and `definition(attrs, *tensors)` where a back end has none.
 
     It is differentiated in one of these ways:
-    - `gradients` has a rule for each input, or None. A rule's first parameter is the output's
+    - `gradients` has a VJP rule for each input, or None. A rule's first parameter is the output's
       gradient. Its others are `call` or names from `operands`, and exactly those are saved.
     - `backward(call, needs, grads, *saved)` gives all gradients at once. With a `definition` or
       `keeps`, the op saves its inputs and the outputs that `keeps` lists. A definition also gives
       the higher derivatives.
-    The tape undoes broadcasting and promotion, and sums what meets at one tensor.
+    The tape undoes broadcasting and promotion, and accumulates the gradients of each tensor.
     """
 
     name: str
@@ -62,7 +62,7 @@ class Op:
 
     @cached_property
     def wants(self) -> tuple[tuple[int | None, ...], ...]:
-        """For each rule, its parameters as places in (*inputs, *outputs). None is the call."""
+        """Each VJP's parameters, as indices in (*inputs, *outputs). None stands for the call."""
         inputs, outputs = (side.split() for side in self.operands.split("->"))
         places: dict[str, int | None] = {"call": None}
         places |= {name: i for i, name in enumerate(inputs)}

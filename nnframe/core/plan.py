@@ -1,4 +1,4 @@
-"""What `apply` works out once for each op, attributes and operand specs, and then looks up."""
+"""Plans: what `apply` works out once for an op, its attributes and its operands' specs."""
 
 from __future__ import annotations
 
@@ -133,7 +133,7 @@ def device_of(*specs: Spec) -> Device:
 
 
 def _cpu_scalars(op: Op, into: Spec | None, inputs: tuple[Spec, ...]) -> list[int]:
-    """The 0-d CPU tensors among GPU operands, which elementwise ops accept. Other mixes raise."""
+    """Find the 0-d CPU tensors among an elementwise op's GPU operands. Other mixes raise."""
     specs = [spec for spec in (into, *inputs) if spec and not spec.immediate]
     device = device_of(*specs)
     cpu_scalars = [i for i, s in enumerate(inputs) if s.device is not device and not s.immediate]

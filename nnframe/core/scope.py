@@ -96,5 +96,5 @@ def current_origin() -> Origin:
 
 
 def origin_of(op: str) -> Origin | None:
-    """Return the origin for a node of the tape that is no op's, if anything may ask for it."""
+    """Return the origin for a node that no op made, if a recorder or an observer is active."""
     return current_origin()._replace(op=op) if are_scopes_wanted() else None

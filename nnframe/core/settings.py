@@ -11,7 +11,7 @@ from nnframe.core.dtypes import DType, float32
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """Part of cache keys, so it hashes by identity."""
+    """A snapshot of the settings. It is part of cache keys, so it hashes by identity."""
 
     default_dtype: DType = float32
     threads: int | None = None  # None: the CPU back end's own choice
@@ -30,7 +30,7 @@ class Settings:
 
     @property
     def tf32_layers(self) -> bool:
-        """Whether convolutions and recurrences may use TF32. Without cuDNN they are products."""
+        """Whether convolutions and recurrences may use TF32. Without cuDNN they are GEMMs."""
         return self.tf32_cudnn if self.cudnn else self.tf32_matmul
 
 

@@ -78,19 +78,19 @@ class Spec:
         return any(n > 1 and stride == 0 for n, stride in zip(self.shape, self.strides))
 
     def is_dense(self, order: Order | None = None) -> bool:
-        """Whether the elements fill their memory without gaps, in this order or in any."""
+        """Tell whether the elements fill their memory without gaps, in this order or in any."""
         axes = order(self.ndim) if order else self.order
         return same_strides(self.shape, self.strides, dense_strides(self.shape, axes))
 
     def but(self, **changes: Any) -> Spec:
-        """A spec that differs in the named fields."""
+        """Return a spec that differs in the named fields."""
         fields = ("shape", "strides", "logical_strides", "dtype", "device", "aligned")
         return strided(*(changes.get(name, getattr(self, name)) for name in fields))
 
     def new(
         self, shape: Sequence[int], dtype: DType | None = None, order: Order = row_major
     ) -> Spec:
-        """A fresh tensor's spec on the same device. Channels-last shows only if it does here."""
+        """Return a new tensor's spec. It reports channels-last strides only if this spec does."""
         spec = dense(tuple(shape), dtype or self.dtype, self.device, order)
         return (
             spec.but(logical_strides=spec.strides)
@@ -99,11 +99,11 @@ class Spec:
         )
 
     def shows(self, order: Order) -> bool:
-        """Whether users see an image or a volume whose axes are in this order."""
+        """Tell whether this has four or more dims, and logical strides in this order."""
         return self.ndim > 3 and order_of(self.shape, self.logical_strides) == order(self.ndim)
 
     def like(self, dtype: DType | None = None) -> Spec:
-        """A fresh tensor's spec with the same shape and order of axes."""
+        """Return a new tensor's spec, with the same shape and order of axes."""
         return _like(self, dtype or self.dtype)
 
     def __repr__(self) -> str:
@@ -126,7 +126,7 @@ def strided(
 def _shared(shape: Ints, strides: Ints, logical_strides: Ints, dtype: DType, *rest: Any) -> Spec:
     shape, strides, logical_strides = (
         tuple(map(int, own)) for own in (shape, strides, logical_strides)
-    )  # if NumPy's
+    )  # they may be NumPy integers
     if len(shape) > MAX_DIMS:
         raise ShapeError(f"a tensor has at most {MAX_DIMS} dimensions, not {len(shape)}.")
     if any(n < 0 for n in shape):
@@ -155,7 +155,7 @@ def _shared(shape: Ints, strides: Ints, logical_strides: Ints, dtype: DType, *re
 
 @lru_cache(maxsize=1 << 12)
 def dense(shape: Ints, dtype: DType, device: Device, order: Order = row_major) -> Spec:
-    """A fresh tensor's spec. Whatever its order in memory, users see it as row-major."""
+    """Return a new tensor's spec. Whatever its order in memory, users see it as row-major."""
     strides = dense_strides(shape, order(len(shape)))
     return strided(shape, strides, dense_strides(shape), dtype, device)
 
@@ -176,7 +176,7 @@ def dense_strides(shape: Ints, order: Ints | None = None) -> Ints:
 
 
 def order_of(shape: Ints, strides: Ints) -> Ints:
-    """The axes by falling stride. Those whose stride says nothing keep their place."""
+    """Return the axes by falling stride. Those of size 1 or stride 0 keep their place."""
     telling = [axis for axis, n in enumerate(shape) if n > 1 and strides[axis]]
     moved = dict(zip(telling, sorted(telling, key=lambda axis: -strides[axis])))
     return tuple(moved.get(axis, axis) for axis in range(len(shape)))
@@ -192,13 +192,13 @@ def broadcasts_to(shape: Ints, larger: Ints) -> bool:
 
 
 def broadcast_strides(spec: Spec, shape: Ints, strides: Ints | None = None) -> Ints:
-    """The strides that read `spec` as if it had the larger `shape`."""
+    """Return the strides that read `spec` as if it had the larger `shape`."""
     own = (stride if n > 1 else 0 for n, stride in zip(spec.shape, strides or spec.strides))
     return (*[0] * (len(shape) - spec.ndim), *own)
 
 
 def coalesce(shape: Ints, *strides: Ints) -> tuple[Ints, list[Ints]]:
-    """The fewest nested loops that walk several operands together, and each one's steps.
+    """Return the fewest nested loops that walk several operands together, and each one's steps.
 
     The loops follow the first operand's memory, outermost first. There is at least one.
     """
@@ -215,7 +215,7 @@ def coalesce(shape: Ints, *strides: Ints) -> tuple[Ints, list[Ints]]:
 
 
 def axis_of(op: str, dim: int, ndim: int) -> int:
-    """A user's `dim`, counted from the front. A 0-d tensor accepts 0 and -1."""
+    """Check a user's `dim` and make it non-negative. A 0-d tensor accepts 0 and -1."""
     limit = max(ndim, 1)
     if not -limit <= dim < limit:
         raise OutOfRangeError(

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 else:
     Array = np.ndarray
 
-_clock = 0  # counts uses
+_clock = 0  # counts pins, which orders storages for LRU eviction
 _UNUSED = (1 << 63) - 1  # a storage that is about to be filled is the last to be evicted
 
 
 class Pager:
-    """The registry of a device's storages, any of which a subclass may move off the device."""
+    """The registry of a device's storages. A subclass evicts them to the host and back."""
 
     def __init__(self) -> None:
         self.registry: set[weakref.ref[Storage]] = set()
@@ -40,7 +40,7 @@ class Pager:
 
 
 class Storage:
-    """`address` is read afresh at each launch; nothing else keeps a pointer."""
+    """One allocation. It can be evicted and move, so each launch reads its address afresh."""
 
     def __init__(self, owner: object, address: int, nbytes: int, spec: Spec | None = None) -> None:
         self._bind(owner, address, nbytes, spec)
@@ -49,13 +49,13 @@ class Storage:
         self.owner = owner
         self.resident_address = address  # 0 while it is evicted
         self.nbytes = nbytes
-        self.spec = spec  # of the tensor that it was allocated for, which relates the two orders
+        self.spec = spec  # of its first tensor, which maps the physical layout to the logical
 
         self.version = 0  # counts writes, so that the tape notices a change to what it saved
-        self.born = 0  # the tape's serial number when it was made, for a checkpoint
-        self.generation = 0  # counts changes to its tensors that a trace cannot follow
+        self.born = 0  # the tape's serial number at allocation, for activation checkpointing
+        self.generation = 0  # counts changes to its tensors that invalidate a trace
         self.trainable = False  # what requires_grad was last set to, on any of its tensors
-        self.literal: bytes | None = None  # the values, if a traced function made it from Python's
+        self.literal: bytes | None = None  # its bytes, if a trace made it from Python data
         self.readonly = False  # borrowed from an array that may not be written
         self.shared = False  # exported or imported, so it can change behind our back
         self.addressed = False  # `data_ptr()` has given it away, so `version` may miss a write
@@ -64,12 +64,12 @@ class Storage:
 
         self.mirror: Mirror | None = None  # set if this is a copy that stands in for a view
         self.mirrors: WeakSet[Storage] | None = None  # the copies that stand in for views of this
-        self.export: Storage | None = None  # the copy in logical order that others were given
+        self.export: Storage | None = None  # the copy in logical order for other libraries
 
         self.pager: Pager | None = None  # set if it can be evicted
         self.pins = 0  # launches under way, and programs, that need it to stay where it is
         self.last_used = _UNUSED
-        self.is_saved = False  # for backward
+        self.is_saved = False  # the tape has saved it for backward
         self.evicted: Storage | None = None  # its bytes, while they are on the host
 
     @property
@@ -100,7 +100,7 @@ def register(storage: Storage, pager: Pager | None) -> Storage:
 
 
 def pin(storage: Storage) -> None:
-    """Keep it from being evicted until `unpin`, and count that as a use."""
+    """Keep a storage from being evicted until `unpin`, and mark it as recently used."""
     global _clock
     _clock += 1
     storage.pins += 1
@@ -119,7 +119,7 @@ def pinned(storages: list[Storage]) -> list[Storage]:
 
 
 def host_array(owner: object, address: int, spec: Spec, readonly: bool = False) -> Array:
-    """Host memory as a NumPy array that keeps `owner` alive."""
+    """Return host memory as a NumPy array that keeps `owner` alive."""
     if spec.numel == 0:
         return np.empty(spec.shape, spec.dtype.numpy)
     layout = {"data": (address, readonly), "shape": (spec.nbytes,), "typestr": "|u1", "version": 3}

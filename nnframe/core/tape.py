@@ -23,7 +23,7 @@ def save(tensor: Tensor) -> Saved:
 
 
 def restore(node: Node, saved: Saved, edge: Edge | None) -> Any:
-    """The saved tensor, or the Python number if it was one."""
+    """Return the saved tensor or Python number, and raise if it has been written since."""
     storage, spec, offset, version = saved
     if spec.immediate:
         return storage.owner
@@ -45,7 +45,7 @@ def already_freed(node: Node) -> AutogradError:
 
 
 def saved_places(plan: Plan, needs: tuple[bool, ...]) -> tuple[int, ...]:
-    """Which of (*inputs, *outputs) the gradients of the inputs in `needs` will read."""
+    """Return the indices in (*inputs, *outputs) that the VJPs of the inputs in `needs` read."""
     call = plan.call
     reads, total = len(call.inputs), len(call.inputs) + len(call.outputs)
     if call.op.definition or call.op.keeps:
@@ -55,7 +55,7 @@ def saved_places(plan: Plan, needs: tuple[bool, ...]) -> tuple[int, ...]:
 
 
 class OpNode(Node):
-    """Make one with `record_op`."""
+    """The node of an op, which `record_op` makes."""
 
     def _keep(self, plan: Plan, saved: dict[int, Saved]) -> None:
         self.call = plan.call

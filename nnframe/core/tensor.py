@@ -1,4 +1,4 @@
-"""The Tensor class: a window on a storage, and a place on the tape."""
+"""The Tensor class: a strided view of a storage, with an edge into the autograd tape."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ else:
 
 
 class TensorBase:
-    """A tensor's fields, and what is read too often to be left uncompiled."""
+    """A tensor's fields and its hottest accessors. Cython makes this an extension type."""
 
     __slots__ = (
         "_base", "_base_edge", "_edge", "_grad", "_is_wrapper", "_offset", "_spec", "_storage",
@@ -33,7 +33,7 @@ class TensorBase:
         self._spec = spec
         self._offset = offset  # in bytes
         self._edge: Edge | None = None  # where its gradient goes; None if it needs none
-        self._base: Tensor | None = None  # of a view: whose tape a write through the view changes
+        self._base: Tensor | None = None  # the tensor that this is a view of
         self._base_edge: Edge | None = None  # the base's edge when `_edge` was made
         self._grad: Tensor | None = None
         self._is_wrapper = False  # a wrapper has no storage, and `apply` calls its `_dispatch`
@@ -98,7 +98,7 @@ class TensorBase:
         self._grad = grad
 
     def detach(self) -> Tensor:
-        """Return the same elements, off the tape."""
+        """Return a tensor that shares this one's memory and needs no gradient."""
         result = wrap(self._storage, self._spec, self._offset)
         builder = current_thread().builder
         if builder is not None:
@@ -121,7 +121,7 @@ class Tensor(TensorBase, Methods):
         return not self.is_cuda
 
     def get_device(self) -> int:
-        """The GPU's index, or -1."""
+        """Return the GPU's index, or -1 on the CPU."""
         return self.device.index or 0 if self.is_cuda else -1
 
     @overload
@@ -136,7 +136,7 @@ class Tensor(TensorBase, Methods):
         return sizes[dim if 0 <= dim < len(sizes) else axis_of("size", dim, len(sizes))]
 
     def stride(self, dim: int | None = None) -> Ints | int:
-        """The strides that PyTorch would report. The order in memory is nnframe's to choose."""
+        """Return the strides that PyTorch would report. The physical layout may differ."""
         shown = self._spec.logical_strides
         return shown if dim is None else shown[axis_of("stride", dim, self.ndim)]
 

@@ -31,7 +31,7 @@ class TrieNode:
 
 
 class Trie:
-    """It starts afresh when it has more than `capacity` nodes."""
+    """A trie that empties itself when it has more than `capacity` nodes."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity

@@ -1,4 +1,4 @@
-"""Writes in place: their checks, and their effect on the tape and on other views."""
+"""In-place writes: their checks, and their effect on the tape and on other views."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def _write(target: Tensor, op: Op, attrs: Any, *inputs: Tensor) -> Tensor:
 
 
 def _is_plain_write(target: Tensor, inputs: tuple[Tensor, ...]) -> bool:
-    """Tell whether a write concerns neither the tape nor any alias, and can be nothing illegal."""
+    """Tell whether a write is surely legal, and involves neither the tape nor any alias."""
     if target._is_wrapper:
         return False
     storage, taped = target._storage, current_thread().grad
@@ -104,7 +104,7 @@ def check_writable(op: str, target: Tensor) -> None:
 
 
 def _must_copy(op: Op, inputs: Sequence[Tensor], i: int, target: Tensor) -> bool:
-    """Whether the write would spoil input `i`, in its storage, for the kernel or a gradient."""
+    """Tell whether the write would clobber input `i` before the kernel or a VJP reads it."""
     x = inputs[i]
     same = x is target or (
         x.shape == target.shape and same_strides(x.shape, x._spec.strides, target._spec.strides)
@@ -120,7 +120,7 @@ def _base_of(tensor: Tensor) -> Tensor:
 
 
 def rebase(target: Tensor, value: Edge | None) -> None:
-    """Tell the tape that `target` now holds what came out at `value`. Its views follow lazily."""
+    """Make the edge `value` the history of `target` after a write. Its views follow lazily."""
     base = _base_of(target)
     edge = value if value and base is target else (Overwrite(base, target, value), 0)
     if base._edge and (retained := base._edge[0].retained) and base._edge[1] in retained:
@@ -129,7 +129,7 @@ def rebase(target: Tensor, value: Edge | None) -> None:
 
 
 class Overwrite(Node):
-    """A base tensor after a region of it was replaced by a value."""
+    """The node of a base tensor after a write to a view of it, like PyTorch's `CopySlices`."""
 
     def __init__(self, base: Tensor, region: Tensor, value: Edge | None) -> None:
         super().__init__((base._edge, value), (base._spec,))

@@ -7,18 +7,15 @@ grows. Any other formula needs its terms' totals first, from a forward pass over
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 from nnframe.compiler.recorded import Recorded
 from nnframe.core.device import Device
 from nnframe.core.tensor import Tensor
 from nnframe.distributed import world_size
 from nnframe.distributed.collectives import gathered
-from nnframe.nn.modules.module import Module
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.random import Generator
-from nnframe.training.checkpoint.rng_state import RngState
-from nnframe.training.measures.running_sums import RunningSums, key_of
+from nnframe.training.measures.running_sums import RunningSums, key_of, merged
 from nnframe.training.measures.terms import MAX_TERMS, Measure, Term, amount, pooled, wide
 
 _ITEMS = "items"  # the row that counts the items of all formulas
@@ -68,10 +65,11 @@ class Accumulation:
         for term, total, count in zip(loss.terms, row[1::2], row[2::2]):
             if getattr(term.value, "requires_grad", False):
                 own = amount(*term.operands(device))
-                total = total + (own - own.detach())
+                share = (own == total) / count if term.kind == "max" else 1
+                total = total + (own - own.detach()) * share
             sums += total, count
-        share = 1 if loss.kind == "sum" else row[0] / all_items.clamp(min=1)
-        return pooled(loss.tree, iter(sums)).mul(share * (world_size() if items else 0))
+        weight = 1 if loss.kind == "sum" else row[0] / all_items.clamp(min=1)
+        return pooled(loss.tree, iter(sums)).mul(weight * (world_size() if items else 0))
 
     def _sums(self, loss: Measure, device: Device) -> tuple[Tensor, Tensor]:
         """Return all ranks' row for the loss's formula, and the items of all formulas.
@@ -84,7 +82,7 @@ class Accumulation:
             own[0] = code = zlib.crc32(key_of("loss", loss).encode())
             own[1], own[2 : 2 + len(row)] = items, row
             rows = gathered(own, "the Trainer's count of the loss")
-            row = where(rows[:, :1] == code, rows[:, 2 : 2 + len(row)], 0).sum(0)
+            row = merged(loss.tree, where(rows[:, :1] == code, rows[:, 2 : 2 + len(row)], 0))
             items = rows[:, 1].sum()
         return row, items
 
@@ -108,34 +106,3 @@ def _rescale(row: Tensor, before: Tensor, own: Tensor | None, ranks: int, *grads
     before.copy_(row[2])
     factor: Tensor = (ranks if own is None else wide(own) * ranks) / count
     return factor
-
-
-def bookmark(modules: Iterable[Module]) -> Callable[[], None]:
-    """Return a function that undoes what forward passes do from now on to the modules' state."""
-    layers = [layer for module in modules for layer in module.modules()]
-    attributes = [dict(vars(layer)) | dict(layer.named_buffers(recurse=False)) for layer in layers]
-    values = [x for before in attributes for x in before.values()]
-    lists = [(x, x.copy()) for x in values if type(x) is list]
-    held = [y for x in values for y in (x if isinstance(x, list | tuple) else [x])]
-    tensors = [
-        (x, x._storage.version, x.detach().clone())
-        for x in (x._state if isinstance(x, Generator) else x for x in held)
-        if type(x) is Tensor and not x.requires_grad
-    ]
-    randomness = RngState().state_dict()
-
-    def undo() -> None:
-        for layer, before in zip(layers, attributes):
-            for name in vars(layer).keys() - before.keys():
-                delattr(layer, name)
-            for name, value in before.items():
-                if getattr(layer, name, None) is not value:
-                    setattr(layer, name, value)
-        for entries, old in lists:
-            entries[:] = old
-        for x, version, copy in tensors:
-            if x._storage.version != version:
-                x.copy_(copy)
-        RngState().load_state_dict(randomness)
-
-    return undo

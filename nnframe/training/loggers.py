@@ -47,7 +47,8 @@ class Progress(Callback):
         if not self.bar.disable:
             self.bar.update(trainer._loop.batch - self.bar.n)
             if time.monotonic() > self.refreshed + REFRESH:
-                self.bar.set_postfix_str(_text(trainer._runner.training.means()))
+                means = trainer._runner.training.means(trainer._trials.summed)
+                self.bar.set_postfix_str(_text(means))
                 self.refreshed = time.monotonic()
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from nnframe import distributed
 from nnframe._utils.pytree import tree_leaves, tree_map_only
+from nnframe.core import dtypes
 from nnframe.core.device import CPU, Device
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.collectives import gathered_objects
@@ -16,13 +19,14 @@ from nnframe.distributed.parallel import wrappers
 from nnframe.distributed.sync_batch_norm import left_out
 from nnframe.errors import ArgumentError, DistributedError
 from nnframe.nn.modules.module import Module
+from nnframe.ops.io.interop import tensor
 from nnframe.ops.random import initial_seed, manual_seed
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import batches
 from nnframe.training.checkpoint.fingerprint import Fingerprint, same_data
 from nnframe.training.checkpoint.loop_state import LoopState
 from nnframe.training.checkpoint.rng_state import RngState
-from nnframe.training.measures.running_sums import RunningSums, values_of
+from nnframe.training.measures.running_sums import RunningSums, merged, values_of
 from nnframe.training.steps import device_of
 from nnframe.utils.data import DataLoader, DistributedSampler
 from nnframe.utils.data.dataloader import Shard
@@ -51,11 +55,11 @@ class Ranks:
                 if device_of(module) is not CPU:
                     module.cuda()
 
-    def _all(self, value: T, what: str) -> list[T]:
+    def gathered(self, value: T, what: str) -> list[T]:
         return gathered_objects(value, f"the Trainer's {what}") if self.world > 1 else [value]
 
     def check_same(self, data: Fingerprint, what: str) -> None:
-        first, *others = self._all(data, f"{what} data")
+        first, *others = self.gathered(data, f"{what} data")
         for rank, other in enumerate(others, 1):
             if not same_data(first, other):
                 raise DistributedError(
@@ -72,7 +76,7 @@ class Ranks:
     @contextmanager
     def fitting(self, running: RunningSums) -> Iterator[None]:
         """Inside, backward averages the gradients. Any checkpoint has been loaded."""
-        if len(set(steps := self._all(self.loop.step, "start"))) > 1:
+        if len(set(steps := self.gathered(self.loop.step, "start"))) > 1:
             raise DistributedError(
                 f"Trainer: the ranks would resume after {steps} updates. "
                 "The checkpoint must be in a folder that all their machines can read."
@@ -96,7 +100,7 @@ class Ranks:
         batcher = getattr(loader, "batch_sampler", None)
         samplers = batcher, *(getattr(owner, "sampler", None) for owner in (loader, batcher))
         if shared := [x for x in samplers if getattr(x, "num_replicas", 1) > 1]:
-            if len(set(self._all(getattr(shared[0], "seed", None), "sampler"))) > 1:
+            if len(set(self.gathered(getattr(shared[0], "seed", None), "sampler"))) > 1:
                 raise DistributedError(
                     "Trainer: the ranks' samplers have different seeds, so their shares would "
                     "overlap. Give all the same."
@@ -127,7 +131,7 @@ class Ranks:
         """Let rank 0's random numbers decide the order."""
         generator = loader._own_generator() if isinstance(loader, DataLoader) else None
         own = RngState().state_dict(), generator.get_state() if generator else None
-        randomness, state = self._all(None if self.rank else own, "epoch")[0] or own
+        randomness, state = self.gathered(None if self.rank else own, "epoch")[0] or own
         if self.rank:
             RngState().load_state_dict(randomness)
             if generator and state is not None:
@@ -153,13 +157,15 @@ class Ranks:
         """
         if self.world == 1:
             return [(batch, True) for batch in group]
-        held = self._all([x is not None for x in group], "next update")
+        held = self.gathered([x is not None for x in group], "next update")
         if self.rank:  # its dropout is its own, and yet follows from rank 0's checkpoint
             manual_seed(hash((self.seed, self.loop.step, self.rank)))
         result = []
         for batch, have in zip(group, zip(*held, strict=True)):
             if not all(have):
-                spare = self._all(None if self.rank else batches.moved(batch, CPU), "short batch")
+                spare = self.gathered(
+                    None if self.rank else batches.moved(batch, CPU), "short batch"
+                )
                 batch = batches.moved(spare[0], device) if batch is None else batch
             result.append((batch, have[self.rank]))
         return result
@@ -177,22 +183,26 @@ class Ranks:
                     stack.enter_context(left_out(copy))
             yield
 
-    def means(self, running: RunningSums) -> dict[str, float]:
+    def means(self, running: RunningSums, summed: Collection[str] = ()) -> dict[str, float]:
         """Return the measures over all ranks. The sums move to rank 0, which saves them."""
         if self.world == 1:
-            return running.means()
-        sums: dict[str, list[float]] = {}
-        for state in self._all(running.state_dict(), "measures"):
+            return running.means(summed)
+        rows: dict[str, list[list[float]]] = defaultdict(list)
+        for state in self.gathered(running.state_dict(), "measures"):
             for key, row in state.items():
-                sums[key] = [a + b for a, b in zip(sums.get(key, [0] * len(row)), row)]
+                rows[key].append(row)
+        sums = {
+            key: merged(json.loads(key)[1], tensor(each, dtype=dtypes.float64)).tolist()
+            for key, each in rows.items()
+        }
         running.load_state_dict({} if self.rank else sums)
-        return values_of(sums)
+        return values_of(sums, summed)
 
     def interrupted(self, signals: list[int], epochs: int) -> bool:
         """Return whether any rank has had a signal, and pass signals and `stop` on to all ranks."""
         if self.world == 1:
             return bool(signals)
-        news = self._all((signals[:1], self.loop.stopped_for), "end of an update")
+        news = self.gathered((signals[:1], self.loop.stopped_for), "end of an update")
         if any(stopped_for == epochs for _, stopped_for in news):
             self.loop.stopped_for = epochs
         heard = [number for numbers, _ in news for number in numbers]

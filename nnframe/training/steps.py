@@ -2,37 +2,35 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
-from nnframe._utils.pytree import tree_leaves
+from nnframe._utils.pytree import tree_leaves, tree_map_only
 from nnframe.amp.casting import autocast
 from nnframe.amp.scaler import GradScaler
 from nnframe.core.device import CPU, Device
 from nnframe.core.dtypes import DType
-from nnframe.core.modes import is_tracing, using
+from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.buckets import weighted_by
-from nnframe.errors import ArgumentError, DTypeError
+from nnframe.errors import DTypeError
 from nnframe.nn.modules.module import Module
 from nnframe.nn.utils.clip import clip_grad_norm_
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import batches
 from nnframe.training.accumulation import Accumulation, NeedsTotals
 from nnframe.training.measures.metrics import (
-    CHECKED_BATCHES,
     Metric,
     accuracy,
     accuracy_under,
     call_tracked,
-    check_pools,
     measure_of,
 )
 from nnframe.training.measures.reductions import Divisors, ReductionTracker
 from nnframe.training.measures.running_sums import RunningSums
-from nnframe.training.measures.terms import Formula, Measure
+from nnframe.training.measures.terms import Formula, Measure, Term
 
 StepFunction = Callable[[Module, Any], Any]  # gives the loss, or a dict of it and other measures
 
@@ -43,6 +41,16 @@ class StepOutput(NamedTuple):
     loss: Any
     measures: dict[str, Measure]
     items: int
+    doubted: dict[str, Any]  # the values whose measures rest on a guess
+    per_batch: tuple[str, ...] = ("loss",)  # the loss and its parts, which may couple the items
+    outputs: Any = None  # for a user's metrics: the output and the target, and the metrics' values
+
+
+class Report(NamedTuple):
+    """What a step passes on to the checks that run outside the compiled program."""
+
+    doubted: tuple[str, ...]
+    outputs: Any
 
 
 class MicroBatch(NamedTuple):
@@ -52,34 +60,40 @@ class MicroBatch(NamedTuple):
     is_last: bool
     counts: bool  # or else it is borrowed by a rank whose share is empty
     has_totals: bool  # whether all the update's batches have been counted already
+    is_sum: bool  # whether a trial has shown the loss to be a plain sum
 
 
 def device_of(model: Module) -> Device:
     return next((x.device for x in chain(model.parameters(), model.buffers())), CPU)
 
 
+def is_library_loss(loss: object) -> bool:
+    """Return whether the tracker knows this loss's formula for certain."""
+    return str(getattr(loss, "__module__", None)).startswith("nnframe.")
+
+
 def supervised(loss: Metric, metrics: Mapping[str, Metric]) -> StepFunction:
     """Return the usual step: the loss and the metrics of the model's output and the target."""
-    checked, divisors = Counter[str](), defaultdict[str, Divisors](dict)
+    divisors, is_ours = defaultdict[str, Divisors](dict), is_library_loss(loss)
 
     def step(model: Module, batch: Any) -> StepOutput:
         inputs, target = batches.split(batch)
         output = batches.call(model, inputs)
         value, measure, of_loss = call_tracked("loss", loss, output, target, divisors["loss"])
-        measures = {"loss": measure}
+        measures, values = {"loss": measure}, {}
         with using(grad=False):
             for name, metric in metrics.items():
                 if metric is accuracy:
                     measures[name] = accuracy_under(of_loss, measure, output, target)
-                    continue
-                whole, measures[name], tracker = call_tracked(
-                    name, metric, output, target, divisors[name]
-                )
-                is_fixed = is_tracing() and not isinstance(whole, Tensor)
-                if tracker.is_doubtful and not is_fixed and checked[name] < CHECKED_BATCHES:
-                    check_pools(name, metric, output, target, float(whole), divisors[name])
-                    checked[name] += 1
-        return StepOutput(value, measures, of_loss.items)
+                else:
+                    values[name], measures[name], _ = call_tracked(
+                        name, metric, output, target, divisors[name]
+                    )
+            outputs = (
+                tree_map_only(Tensor, Tensor.detach, ((output, target), values)) if values else None
+            )
+        doubted = {"loss": value} if not is_ours and of_loss.is_doubtful(value) else {}
+        return StepOutput(value, measures, of_loss.items, doubted, outputs=outputs)
 
     return step
 
@@ -103,7 +117,7 @@ class BatchRunner:
             Accumulation(),
         )
 
-    def _run(
+    def run(
         self,
         model: Module,
         step: StepFunction,
@@ -118,6 +132,8 @@ class BatchRunner:
                 else self._run_users(model, step, batch, device, micro)
             )
         _check_loss(outcome.loss)
+        if micro and micro.is_sum:
+            outcome.measures["loss"] = Term("sum", outcome.loss)
         return outcome if micro is None or micro.counts else outcome._replace(items=0)
 
     def _run_users(
@@ -139,16 +155,16 @@ class BatchRunner:
         values = result if isinstance(result, Mapping) else {"loss": result}
         _check_loss(values.get("loss"))
         measures = {name: measure_of(name, x, tracker) for name, x in values.items()}
-        if self.optimizer or not model.training:  # or else it may be a gradient's norm
-            _check_measures(values, tracker)
-        return StepOutput(values["loss"], measures, tracker.items)
+        doubted = {name: x for name, x in values.items() if tracker.is_doubtful(x)}
+        parts = (name for name, x in doubted.items() if tracker.is_part(x, values["loss"]))
+        return StepOutput(values["loss"], measures, tracker.items, doubted, ("loss", *parts))
 
     def count(
         self, model: Module, step: StepFunction, batch: Any, device: Device, micro: MicroBatch
     ) -> None:
         """Add a batch to its update's totals, without a backward pass."""
-        _, measures, items = self._run(model, step, batch, device, micro)
-        self.accumulation.add(measures["loss"], items, device)
+        outcome = self.run(model, step, batch, device, micro)
+        self.accumulation.add(outcome.measures["loss"], outcome.items, device)
 
     def train(
         self,
@@ -157,16 +173,16 @@ class BatchRunner:
         batch: Any,
         device: Device,
         micro: MicroBatch | None,
-    ) -> None:
+    ) -> Report | None:
         """Train on one of an update's batches, or without a `micro` on its only one."""
         optimizer = self.optimizer
         if optimizer and (micro is None or micro.is_first):
             optimizer.zero_grad()
-        outcome = self._run(model, step, batch, device, micro)
+        outcome = self.run(model, step, batch, device, micro)
         loss = self._part(outcome, device, micro) if optimizer and micro else outcome.loss
-        _add(self.training, outcome, device)
+        report = add_batch(self.training, outcome, device)
         if optimizer is None:
-            return
+            return None  # such a step cannot be tried again without training
         self.scaler.scale(loss).backward()
         if micro is None or micro.is_last:
             if self.clip is not None:
@@ -174,6 +190,7 @@ class BatchRunner:
                 clip_grad_norm_(optimizer._parameters(), self.clip)
             self.scaler.step(optimizer)
             self.scaler.update()
+        return report
 
     def _part(self, outcome: StepOutput, device: Device, micro: MicroBatch) -> Tensor:
         """Return what gives this batch its part of the update's gradient."""
@@ -183,7 +200,7 @@ class BatchRunner:
             return self.accumulation.part(loss, items, device)
         if micro.is_first:
             self.accumulation.begin(loss, device)
-        if isinstance(loss, Formula):
+        if isinstance(loss, Formula) or loss.kind == "max":
             if not (micro.is_first and micro.is_last):
                 raise NeedsTotals
             self.accumulation.add(loss, items, device)
@@ -192,27 +209,24 @@ class BatchRunner:
         earlier = [p.grad for p in parameters if p.grad is not None]
         return self.accumulation.add_and_rescale(loss, items, device, earlier)
 
-    def evaluate(self, model: Module, step: StepFunction, batch: Any, device: Device) -> None:
-        _add(self.evaluation, self._run(model, step, batch, device), device)
+    def evaluate(
+        self, model: Module, step: StepFunction, batch: Any, device: Device
+    ) -> Report | None:
+        return add_batch(self.evaluation, self.run(model, step, batch, device), device)
 
     def predict(self, model: Module, inputs: Any, device: Device) -> Any:
         with autocast(device.type, self.precision, enabled=self.precision is not None):
             return batches.call(model, inputs)
 
 
-def _add(running: RunningSums, outcome: StepOutput, device: Device) -> None:
+def add_batch(running: RunningSums, outcome: StepOutput, device: Device) -> Report | None:
+    """Add a batch's measures to the sums, and return a report if there is anything to check."""
     for name, measure in outcome.measures.items():
-        running.add(name, measure, outcome.items, device)
-
-
-def _check_measures(values: Mapping[str, Any], tracker: ReductionTracker) -> None:
-    for name, value in values.items():
-        if name != "loss" and tracker.is_unpoolable(value):
-            raise ArgumentError(
-                f"Trainer: the step's {name!r} comes from a maximum, a median, a norm or a "
-                "variance of the whole batch, so batches cannot tell its value on all the data. "
-                "Write it with sums and means, or add .mean() to get the mean over the batches."
-            )
+        value = outcome.doubted.get(name)
+        running.add(name, measure, outcome.items, device, value)
+    if outcome.items and (outcome.doubted or outcome.outputs):
+        return Report(tuple(outcome.doubted), outcome.outputs)
+    return None
 
 
 def _check_loss(loss: object) -> None:

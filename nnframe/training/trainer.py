@@ -24,8 +24,9 @@ from nnframe.nn.modules.module import Module
 from nnframe.ops.shape.join import cat
 from nnframe.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 from nnframe.optim.optimizer import Optimizer
-from nnframe.training import arguments, batches
-from nnframe.training.accumulation import NeedsTotals, bookmark
+from nnframe.training import arguments, batches, joining
+from nnframe.training.accumulation import NeedsTotals
+from nnframe.training.bookmark import bookmark
 from nnframe.training.callbacks import Callback, Logs, as_callback, monitored
 from nnframe.training.checkpoint.extra_state import (
     ChangedAttributes,
@@ -43,9 +44,19 @@ from nnframe.training.compiling import CompiledIfPossible
 from nnframe.training.history import History
 from nnframe.training.loggers import Progress
 from nnframe.training.measures.metrics import NO_CLASSES, Metric, Metrics, accuracy, by_name
+from nnframe.training.measures.outputs import KeptOutputs
 from nnframe.training.measures.running_sums import RunningSums
+from nnframe.training.measures.trials import Trials
 from nnframe.training.ranks import Ranks
-from nnframe.training.steps import BatchRunner, MicroBatch, StepFunction, device_of, supervised
+from nnframe.training.steps import (
+    BatchRunner,
+    MicroBatch,
+    Report,
+    StepFunction,
+    device_of,
+    is_library_loss,
+    supervised,
+)
 
 Loader = Iterable[Any]
 
@@ -113,6 +124,13 @@ class Trainer:
         self._runner = steps = BatchRunner(optimizer, scaler, clip, precision, step is None)
         if step is None and loss is not None:
             step = supervised(loss, named)
+        own = {name: metric for name, metric in named.items() if metric is not accuracy}
+        self._kept = {
+            x: KeptOutputs(own, model, self._ranks, precision)
+            for x in (steps.training, steps.evaluation)
+        }
+        self._trials = Trials(steps, step, owners["criterion"], modules, self._ranks)
+        self._is_loss_known = is_library_loss(loss)
         self._train = CompiledIfPossible(steps.train, (model, step), compile)
         self._count = CompiledIfPossible(steps.count, (model, step), compile)
         self._evaluate = step and CompiledIfPossible(steps.evaluate, (model, step), compile)
@@ -150,6 +168,7 @@ class Trainer:
         parts |= {"scaler": scaler if scaler.is_enabled() else None, "history": self.history}
         parts |= {"place": self._loop, "data": self._stages, "tally": self._runner.training}
         parts |= {"training step": self._train, "evaluation step": self._evaluate}
+        parts |= {"trials": self._trials, "outputs": self._kept[self._runner.training]}
         parts["randomness"] = RngState()
         for name, owner in owners.items():
             key = "model's attributes" if owner is model else f"attributes of {name}"
@@ -275,6 +294,7 @@ class Trainer:
         loop, running, device = self._loop, self._runner.training, device_of(self.model)
         if not loop.batch:
             running.clear()
+        self._begin_pass(running, loader, bool(loop.batch))
         for listener in listeners:
             listener.on_epoch_start(self)
         versions = self._versions() if self.optimizer is None and not loop.batch else None
@@ -305,7 +325,8 @@ class Trainer:
 
     def _update(self, group: list[Any], device: Device) -> None:
         if self._ranks.world == len(group) == 1:
-            self._train(group[0], device, None)
+            if report := self._train(group[0], device, None):
+                self._check(self._runner.training, report, group[0])
         else:
             self._accumulate_over(self._ranks.filled(group, device), device)
         self._loop.batch += len(group)
@@ -313,11 +334,30 @@ class Trainer:
         if self.scheduler and self._schedule == "step":
             self.scheduler.step()
 
+    def _begin_pass(self, running: RunningSums, loader: Loader, resumes: bool = False) -> None:
+        layout = joining.layout_of(self.model, loader)
+        self._trials.begin(layout)
+        self._kept[running].begin(layout, resumes)
+
+    def _check(self, running: RunningSums, report: Report, batch: Any) -> None:
+        if report.outputs:
+            self._kept[running].add(*report.outputs)
+        self._trials.add(report.doubted, batch)
+
     def _accumulate_over(self, group: list[tuple[Any, bool]], device: Device) -> None:
+        if self.optimizer and not self._is_loss_known:
+            self._trials.try_loss(group[0][0])
+        is_sum = "loss" in self._trials.agreed
+
         def each(step: CompiledIfPossible, has_totals: bool) -> None:
+            reports = []
             for i, (batch, counts) in enumerate(group, 1):
                 with self._ranks.step(counts, i == len(group)):
-                    step(batch, device, MicroBatch(i == 1, i == len(group), counts, has_totals))
+                    micro = MicroBatch(i == 1, i == len(group), counts, has_totals, is_sum)
+                    reports.append(step(batch, device, micro))
+            for report, (batch, _) in zip(reports, group):
+                if report:
+                    self._check(self._runner.training, report, batch)
 
         if len(group) == 1:
             return each(self._train, False)
@@ -360,18 +400,21 @@ class Trainer:
                         f"{loss:.4g}. Run fit inside nnframe.detect_anomaly() to find the cause; "
                         "often it is the data or too high a learning rate."
                     )
+        if self._checkpoint:
+            self._trials.agree()
+            self._kept[self._runner.training].gather()
         if self._checkpoint and not self._ranks.rank:
             self._checkpoint.save()
 
     def _means(self, running: RunningSums) -> Logs:
-        if not (means := self._ranks.means(running)):
+        if not (means := self._ranks.means(running, self._trials.agree())):
             raise ArgumentError(
                 "Trainer: the loader gave no batches. Is the data smaller than a batch with "
                 "drop_last=True, or the loader a generator that an earlier epoch used up?"
             )
         if any(math.isnan(means[name]) for name in self._accuracies):
             raise ArgumentError(NO_CLASSES)
-        return means
+        return means | self._kept[running].finish(means)
 
     @contextmanager
     def _evaluating(self, loader: Loader, begin: Callable[[Any], Any]) -> Iterator[Iterator[Any]]:
@@ -390,30 +433,41 @@ class Trainer:
     def _evaluated(self, loader: Loader) -> Logs:
         if self._evaluate is None:
             raise ArgumentError("evaluate: this Trainer has neither a loss nor a step.")
-        self._runner.evaluation.clear()
+        (running := self._runner.evaluation).clear()
+        self._begin_pass(running, loader)
         self._ranks.share_weights()
         with self._evaluating(loader, self._ranks.each_once) as ready:
             try:
                 for batch, device in ready:
-                    self._evaluate(batch, device)
+                    if report := self._evaluate(batch, device):
+                        self._check(running, report, batch)
             except AutogradError as error:
                 error.add_note("The step was evaluating. Update only `if model.training`.")
                 raise
-        return self._means(self._runner.evaluation)
+        return self._means(running)
 
-    def predict(self, loader: Loader, *, targets: bool | None = None) -> Any:
-        """The model's outputs for all batches, joined along dim 0, on the CPU.
+    def predict(
+        self, loader: Loader, *, targets: bool | None = None, dim: int | None = None
+    ) -> Any:
+        """The model's outputs for all batches, joined along the batch's dim, on the CPU.
 
         `targets` says whether the batches end with one, where the model's signature does not.
+        `dim` is the outputs' dim that has the items, where their shapes do not tell.
         """
-        outputs, output = [], None
+        outputs, shapes, output = [], [], None
         with self._evaluating(loader, iter) as ready:
             for batch, device in ready:
-                output = self._predict(batches.inputs_only(self.model, batch, targets), device)
+                inputs = batches.inputs_only(self.model, batch, targets)
+                output = self._predict(inputs, device)
                 outputs.append([x.cpu() for x in tree_leaves(output, Tensor)])
+                shapes.append(next((x.shape for x in tree_leaves(inputs, Tensor) if x.ndim), ()))
         if not outputs:
             raise ArgumentError("predict: the loader gave no batches.")
-        return tree_unflatten(map(cat, zip(*outputs)), tree_structure(output, Tensor))
+        joined = [
+            cat(x, joining.output_dim(x, shapes, self.model, loader) if dim is None else dim)
+            for x in zip(*outputs)
+        ]
+        return tree_unflatten(joined, tree_structure(output, Tensor))
 
 
 _ARGUMENTS = frozenset(inspect.signature(Trainer).parameters)

@@ -1,6 +1,7 @@
 """However the data is cut into batches, the Trainer gives what one large batch would."""
 
 import copy
+import signal
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,9 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
 from nnframe.training import accuracy
+from nnframe.training.measures import outputs
+from nnframe.utils.data import DataLoader, TensorDataset
+from tests.training.trainer_run import At
 
 pytestmark = pytest.mark.filterwarnings("error:Trainer")
 CUTS = [5, 1, 2, 3]
@@ -75,8 +79,14 @@ LOSSES = {
     "detached": lambda out, y: F.cross_entropy(out, y) * out.abs().mean().detach(),
     "root": lambda out, y: out.square().mean().sqrt(),
     "dice": dice,
+    "maximum": lambda out, y: (out - 0.1).abs().max(),
+    "with a minimum": lambda out, y: out.square().mean() - out.min(),
+    "scaled": lambda out, y: out.square().sum() / 100,
+    "by its width": lambda out, y: out.square().sum() / out.shape[1],
+    "looped": lambda out, y: sum(row.square().mean() for row in out),
+    "dot": lambda out, y: out[:, 0].dot(out[:, 1]),
 }
-COMPILED = ["ignored", "weights", "from zero"]
+COMPILED = ["ignored", "weights", "from zero", "maximum", "scaled"]
 
 
 def assert_as_one_batch(model, objective, x, y, **options):
@@ -156,35 +166,136 @@ def test_metrics_of_batches_that_come_first_or_second(metric, dim):
     assert measured(metric, output, target, dim=dim) == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize(
-    "metric",
-    [
-        lambda out, y: (out - y).abs().max(),
-        lambda out, y: 1 - (out - y).square().sum() / (y - y.mean()).square().sum(),
-        lambda out, y: nf.tensor(np.abs(out.numpy() - y.numpy()).max()),
-        lambda out, y: np.corrcoef(out.numpy(), y.numpy())[0, 1],
-    ],
-)
-def test_a_metric_that_batches_cannot_give_is_refused(metric):
-    with pytest.raises(ValueError, match="batches cannot tell its value"):
-        measured(metric, nf.randn(11), nf.randn(11))
+def r_squared(out, y):
+    return 1 - (out - y).square().sum() / (y - y.mean()).square().sum()
 
 
-def measured_in_a_step(measure, x):
+UNPOOLED = [
+    r_squared,
+    lambda out, y: (out - y).square().mean(0).sqrt().mean(),
+    lambda out, y: (out - y).square().sum() / (len(y) - 0.5),
+    lambda out, y: (out - y).median(),
+    lambda out, y: nf.tensor(np.abs(out.numpy() - y.numpy()).max()),
+    lambda out, y: np.corrcoef(out.numpy().ravel(), y.numpy().ravel())[0, 1],
+]
+SUMS = [
+    lambda out, y: out.flatten().dot(y.flatten()),
+    lambda out, y: np.abs(out.numpy()).sum(),
+    lambda out, y: out.abs().sum() / 100,
+    lambda out, y: out.abs().sum() / out.shape[1],
+    lambda out, y: sum(row.abs().mean() for row in out),
+    lambda out, y: len(out),
+]
+
+
+@pytest.mark.parametrize("metric", UNPOOLED + SUMS)
+@pytest.mark.parametrize("room", [0, 1 << 20])
+def test_a_metric_is_its_value_on_all_the_data(metric, room, monkeypatch):
+    monkeypatch.setattr(outputs, "MAX_BYTES", room)
+    output, target = nf.randn(11, 3), nf.randn(11, 3)
+    expected = float(metric(output, target))
+    assert measured(metric, output, target) == pytest.approx(expected, rel=1e-5)
+
+
+def test_outputs_are_not_kept_for_a_metric_that_pools(monkeypatch):
+    monkeypatch.setattr(outputs, "MAX_BYTES", 100)
+    sizes, x = [], nf.randn(40, 3)
+    metric = {"it": lambda out, y: sizes.append(len(out)) or out.abs().mean()}
+    trainer = nf.Trainer(nn.Identity(), F.mse_loss, metrics=metric, compile=False)
+    logs = trainer.evaluate(DataLoader(TensorDataset(x, x), 4))
+    assert logs["it"] == pytest.approx(x.abs().mean().item()) and max(sizes) == 8
+
+
+def test_a_metric_of_other_state_is_a_mean_over_the_batches():
+    model, x = nn.Identity(), nf.arange(8.0)
+    model.register_forward_hook(lambda layer, _, out: setattr(layer, "last", out.mean()))
+    trainer = nf.Trainer(model, F.mse_loss, metrics={"it": lambda *_: model.last}, compile=False)
+    assert trainer.evaluate(DataLoader(TensorDataset(x, x), 3))["it"] == pytest.approx(3.5)
+
+
+def test_a_metric_of_batches_that_cannot_be_joined_must_pool():
+    batches = [(nf.randn(n, n), nf.randn(n, n)) for n in (4, 6)]
+    trainer = nf.Trainer(nn.Identity(), F.mse_loss, metrics=[F.mse_loss])
+    assert (logs := trainer.evaluate(batches))["mse_loss"] == pytest.approx(logs["loss"])
+    with pytest.raises(ValueError, match="batches cannot tell the value"):
+        nf.Trainer(nn.Identity(), F.mse_loss, metrics=[r_squared]).evaluate(batches)
+
+
+@pytest.mark.parametrize("last", [2, 3])
+def test_training_metrics_are_compiled_and_resumed(device, tmp_path, last):
+    x, y, model = nf.randn(11, 3), nf.randn(11, 3), nn.Linear(3, 3).to(device)
+    loader = DataLoader(TensorDataset(x, y), 4)
+
+    def fit(*callbacks):
+        options = {"checkpoint": tmp_path, "checkpoint_every": 1, "callbacks": callbacks}
+        optimizer = optim.SGD(model.parameters(), 0)
+        trainer = nf.Trainer(model, F.mse_loss, optimizer, metrics=[r_squared], **options)
+        return trainer.fit(loader, 2, loader)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(At(last, lambda: signal.raise_signal(signal.SIGINT)))
+    history, expected = fit(), r_squared(model(x.to(device)).cpu(), y).item()
+    assert history["r_squared"] + history["val_r_squared"] == pytest.approx([expected] * 4, 1e-3)
+
+
+def measured_in_a_step(measure, x, cuts=CUTS):
     def step(model, batch):
         return {"loss": batch[0].max(), "it": measure(batch[0])}
 
     trainer = nf.Trainer(nn.Identity(), step=step, compile=False)
-    return trainer.evaluate([(part,) for part in x.split(CUTS)])["it"]
+    return trainer.evaluate([(part,) for part in x.split(cuts)])["it"]
 
 
 @pytest.mark.parametrize(
-    "measure",
-    [nf.max, nf.median, nf.std, nf.norm, lambda x: 100 * x.var(), lambda x: x.min().item()],
+    "measure", [*UNPOOLED, lambda x, y: x.std(), lambda x, y: x.norm(), lambda x, y: 100 * x.var()]
 )
-def test_a_steps_measure_that_batches_cannot_give_is_refused(measure):
+@pytest.mark.parametrize("cuts", [CUTS, 1, 4])
+def test_a_steps_measure_that_batches_cannot_give_is_refused(measure, cuts):
     with pytest.raises(ValueError, match="batches cannot tell its value"):
-        measured_in_a_step(measure, nf.randn(11, 3))
+        measured_in_a_step(lambda x: measure(x, x.square()), nf.randn(11, 3), cuts)
+
+
+@pytest.mark.parametrize("measure", [*SUMS, lambda x, y: x.max(), lambda x, y: x.min().item()])
+@pytest.mark.parametrize("cuts", [CUTS, 1, 4])
+def test_a_steps_sums_and_extremes_are_pooled(measure, cuts):
+    x = nf.randn(11, 3)
+    found = measured_in_a_step(lambda x: measure(x, x), x, cuts)
+    assert found == pytest.approx(float(measure(x, x)), rel=1e-4)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize(
+    "spread", [lambda out: out.std(0).mean(), lambda out: (out.T @ out / len(out)).square().sum()]
+)
+def test_a_loss_that_couples_the_items_is_a_mean_over_the_batches(spread, compile):
+    def step(model, batch):
+        part = spread(model(batch[0]))
+        return {"loss": 1 - part, "part": part.detach()}
+
+    x, model = nf.randn(11, 3), nn.Linear(3, 5)
+    trainer = nf.Trainer(
+        model, step=step, optimizer=optim.SGD(model.parameters(), 0), compile=compile
+    )
+    history = trainer.fit(DataLoader(TensorDataset(x), 4), 1)
+    expected = sum(spread(model(part)).item() * len(part) for part in x.split(4)) / 11
+    assert history["part"] + history["loss"] == pytest.approx([expected, 1 - expected])
+
+
+def test_trials_leave_no_trace():
+    steps, seen, model = 0, [], nn.Sequential(nn.BatchNorm1d(3), nn.Dropout())
+
+    def step(model, batch):
+        nonlocal steps
+        steps += 1
+        seen.append(nf.rand(()).item())
+        return {"loss": model(batch[0]).mean(), "rows": len(batch[0]), "steps": steps}
+
+    batches, optimizer = [(nf.randn(4, 3),)] * 3, optim.SGD(model.parameters())
+    nf.manual_seed(0)
+    history = nf.Trainer(model, step=step, optimizer=optimizer, compile=False).fit(batches, 1)
+    assert (history["rows"], history["steps"], model[0].num_batches_tracked) == ([12], [2], 3)
+    nf.manual_seed(0)
+    assert [step(model, batch) and seen.pop() for batch in batches] == seen
 
 
 @pytest.mark.parametrize(

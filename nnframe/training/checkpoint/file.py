@@ -21,7 +21,8 @@ from nnframe.serialization import load, save
 
 FORMAT = 2
 OPTIONAL = "callback "  # these parts may come and go between runs
-ADDED_IN_2 = ("data", "parameters", "criterion", "attributes of ")  # how these parts' names begin
+# How the names begin of the parts that format 1 lacks.
+ADDED_IN_2 = ("data", "parameters", "criterion", "attributes of ", "trials", "outputs")
 
 
 class Stateful(Protocol):

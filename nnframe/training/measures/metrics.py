@@ -1,4 +1,4 @@
-"""Accuracy, and the checks that a metric's values on batches tell its value on all the data."""
+"""Accuracy, the names of metrics, and the calls that give a loss or a metric its measure."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import reduce
 from numbers import Real
 from typing import Any
 
-from nnframe._utils.pytree import tree_flatten, tree_leaves, tree_unflatten
+from nnframe._utils.pytree import tree_leaves
 from nnframe.compiler.recorded import Recorded
 from nnframe.core.device import CPU
 from nnframe.core.modes import is_tracing
@@ -17,14 +17,12 @@ from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.elementwise.binary import where
 from nnframe.training import batches
 from nnframe.training.measures.reductions import Divisors, ReductionTracker
-from nnframe.training.measures.running_sums import RunningSums
 from nnframe.training.measures.terms import Measure, Term
 
 Metric = Callable[[Any, Any], Any]  # (output, target) -> one number
 Metrics = Mapping[str, Metric] | Iterable[Metric | str] | Metric | str
 
 IGNORED = -100  # the label that the losses leave out by default
-CHECKED_BATCHES = 8
 NO_CLASSES = (
     "accuracy: the targets are not classes that fit the output, or all are ignored. They must be "
     "labels, rows that add up to 1, or 0 and 1 for yes or no. Pass a metric of your own."
@@ -174,30 +172,4 @@ def call_tracked(
     tensors = tree_leaves((output, target), Tensor)
     with ReductionTracker(tensors, batches.items((output, target)), divisors) as tracker:
         value = metric(output, target)
-    measure = measure_of(name, value, tracker)
-    tracker.is_doubtful |= measure.kind == "constant" and not is_tracing()  # made from item()
-    return value, measure, tracker
-
-
-def check_pools(
-    name: str, metric: Metric, output: Any, target: Any, whole: float, divisors: Divisors
-) -> None:
-    """Raise unless the metric's values on two halves of a batch give its value on the whole."""
-    (tensors, structure), results = tree_flatten((output, target), Tensor), []
-    for dim in range(1 + any(x.ndim > 2 for x in tensors)):  # time may come first
-        if len(sizes := {x.shape[dim : dim + 1] for x in tensors}) != 1 or min(sizes) < (2,):
-            continue
-        running = RunningSums()
-        for half in zip(*(x.tensor_split(2, dim) for x in tensors)):
-            outputs, targets = tree_unflatten(half, structure)
-            _, measure, tracker = call_tracked(name, metric, outputs, targets, divisors)
-            running.add(name, measure, tracker.items, tensors[0].device)
-        results.append(running.means()[name])
-    tolerance = 1e-4 if all(x.element_size() != 2 for x in tensors) else 2e-2
-    agree = [math.isclose(x, whole, rel_tol=tolerance, abs_tol=1e-6) for x in results]
-    if agree and not any(agree) and not math.isnan(whole):
-        raise ArgumentError(
-            f"Trainer: the metric {name!r} is {whole:.4g} on a batch, but its two halves give "
-            f"{results[0]:.4g}, so batches cannot tell its value on all the data. Write it "
-            "with sums and means of tensors, or compute it from trainer.predict in a callback."
-        )
+    return value, measure_of(name, value, tracker), tracker

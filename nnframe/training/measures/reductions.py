@@ -7,7 +7,7 @@ only during the trace.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
@@ -21,11 +21,11 @@ from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
 from nnframe.training.measures.terms import FUNCTIONS, MAX_TERMS, Count, Formula, Measure, Term
 
-# For each Python number that scales a sum, in order: its first value, and whether that was a count.
-Divisors = dict[tuple[str, int], tuple[float, bool]]
+# For each Python number that scales a sum, in order: its first value, whether that was taken for a
+# count, and whether that is certain.
+Divisors = dict[tuple[str, int], tuple[float, bool, bool]]
 
 _CLASS_LOSSES = ("cross_entropy", "nll_loss")
-_UNPOOLABLE = ("extreme", "prod", "squares", "root_of_squares")  # a median has an extreme too
 _SCALED_SUMS = {
     ("div", ("sum", "constant")),
     ("mul", ("sum", "constant")),
@@ -75,17 +75,19 @@ class ReductionTracker:
     `items` is the count of a number about which the ops tell nothing.
     """
 
-    def __init__(self, batch: Iterable[Tensor], items: int, divisors: Divisors) -> None:
+    def __init__(self, batch: Sequence[Tensor], items: int, divisors: Divisors) -> None:
         self.items, self._divisors, self._scalings = items, divisors, 0
         self._scaled: tuple[Storage, str, float] | None = None  # the latest tensor times a number
-        self.is_doubtful = False  # whether some result may depend on how the data is batched
+        self._lengths = {x.shape[0] for x in batch if x.ndim}
+        self._doubtful = WeakSet[Storage]()  # what may depend on how the data is batched
+        self._doubts = False  # whether that holds for the result of the op at hand
+        self._operands: dict[Storage, list[Storage]] = {}  # the numbers behind each result
         self.latest: Measure | None = None  # of the newest number that is on the tape
         self.ops: set[str] = set()
         self.classifications: list[Classification] = []
         self.exclusions: list[tuple[Tensor, int]] = []  # each `labels != number`
         self._from_batch = WeakSet(x._storage for x in batch if not x.is_sparse_csr)
         self._numbers: dict[Storage, tuple[Tensor, Measure]] = {}
-        self._unpoolable: dict[Storage, Tensor] = {}
         self._stacks: dict[Storage, list[Measure]] = {}
         # Tensors that have been reduced along dim 0, with their divisors; a sum has none.
         self._reduced: WeakKeyDictionary[Storage, Count | None] = WeakKeyDictionary()
@@ -113,8 +115,10 @@ class ReductionTracker:
             old = into.clone()
         if storage in self._numbers:
             self._numbers[old._storage] = old, self._numbers.pop(storage)[1]
-        if storage in self._from_batch:
-            self._from_batch.add(old._storage)
+        for known_ones in self._from_batch, self._doubtful:
+            if storage in known_ones:
+                known_ones.add(old._storage)
+        self._operands[old._storage] = self._operands.pop(storage, [])
         for term in (term for _, known in self._numbers.values() for term in known.terms):
             for field, x in vars(term).items():
                 if isinstance(x, Tensor) and x._storage is storage:
@@ -134,36 +138,33 @@ class ReductionTracker:
         if output._storage is data[0]._storage and op.name not in FUNCTIONS:
             return  # a view
         self._from_batch.update(x._storage for x in outputs)
-        self._note_unpoolable(op.name, data, output)
+        self._doubts = any(x._storage in self._doubtful for x in data)
+        if behind := [x._storage for x in data if x._storage in self._operands]:
+            self._operands[output._storage] = behind
         if _is_number(output) and (measure := self._derive(op.name, inputs, attrs, output)):
             self._numbers[output._storage] = output, measure
+            self._operands.setdefault(output._storage, [])
             self.latest = measure if output.requires_grad else self.latest
         else:
             self._note_tensor(op.name, inputs, data, attrs, output)
+        if self._doubts:
+            self._doubtful.update(x._storage for x in outputs)
 
-    def _note_unpoolable(self, name: str, data: list[Tensor], output: Tensor) -> None:
-        """Follow a maximum, a median, a norm or a variance that leaves only one number.
+    def is_doubtful(self, value: Any) -> bool:
+        """Return whether a result's measure rests on a guess, which only a trial can confirm."""
+        if not isinstance(x := self._source(value), Tensor):
+            return True
+        is_unknown = x._storage not in self._numbers and not x.requires_grad
+        return is_unknown or x._storage in self._doubtful
 
-        A later sum shows that it was one item's, and a square turns a norm into a sum.
-        """
-        known = [x._storage for x in data if x._storage in self._unpoolable]
-        is_square = name == "pow" or len(set(known)) < len(known)
-        is_sum = name == "reduce" or (name == "add" and len(known) == 2)
-        if _is_number(output) and (name in _UNPOOLABLE or (known and not (is_square or is_sum))):
-            self._unpoolable[output._storage] = output
-        else:
-            self._unpoolable.pop(output._storage, None)
-
-    def is_unpoolable(self, value: Any) -> bool:
-        """Whether the ops show that a result's values on batches cannot give it for all data."""
-        if isinstance(value, Tensor):
-            return value._storage in self._unpoolable
-        if thread.recorder or float(value).is_integer():  # which could be equal by chance
-            return False
-        if not any(x.item() == value for x in list(self._unpoolable.values())[-MAX_TERMS:]):
-            return False
-        others = [x for x, _ in self._numbers.values() if x._storage not in self._unpoolable]
-        return all(x.item() != value for x in others[-MAX_TERMS:])  # as the mean of one item is
+    def is_part(self, value: Any, loss: Tensor) -> bool:
+        """Return whether the loss has been computed from this result."""
+        x, waiting, seen = self._source(value), [loss._storage], set[Storage]()
+        while waiting:
+            if (storage := waiting.pop()) not in seen:
+                seen.add(storage)
+                waiting += self._operands.get(storage, ())
+        return x is not None and x._storage in seen
 
     def _note_labels(self, name: str, inputs: Sequence[Tensor], attrs: Any) -> None:
         if name == "cross_entropy":
@@ -180,7 +181,13 @@ class ReductionTracker:
     ) -> None:
         """Follow a sum or a mean that takes several ops, such as `x.mean(0).sum()`."""
         pooled = [x for x in data if x._storage in self._numbers or x._storage in self._reduced]
-        self.is_doubtful |= bool(pooled) or "sort" in name or name.startswith("cum")
+        mixes_items = 0 in getattr(attrs, "dims", ())
+        if name == "matmul" and len(data) == output.ndim == 2 and len(output):  # as in a covariance
+            inner = inputs[0].numel() // len(output)
+            mixes_items = inner in self._lengths and len(output) not in self._lengths
+        self._doubts |= bool(pooled) or mixes_items or _is_number(output)
+        self._doubts |= getattr(attrs, "dim", None) == 0
+        self._doubts |= "sort" in name or name.startswith("cum")
         if name in ("mul", "div") and (numbers := [x for x in inputs if x._spec.immediate]):
             self._scaled = output._storage, name, _number(numbers[0])
         if name == "cat" and all(x._storage in self._numbers for x in inputs):
@@ -191,8 +198,8 @@ class ReductionTracker:
                 divisor = _number(inputs[1])
                 count = divisor if _is_whole(divisor) else self.items
             self._reduced[output._storage] = count
-        elif name == "reduce" and 0 in attrs.dims:
-            self._reduced[output._storage] = None
+        elif mixes_items:
+            self._reduced[output._storage] = None if name == "reduce" else self.items
         elif name == "div" and inputs[1]._storage in self._numbers:
             count = self._as_count(self.measure(inputs[1]))
             self._reduced[output._storage] = self.items if count is None else count
@@ -212,12 +219,25 @@ class ReductionTracker:
             if attrs.reduction == "sum":
                 return Term("sum", output, shape=inputs[1].shape)
             return Term("mean", output, _count_labels(inputs[1], attrs.ignore_index))
+        if (
+            name == "extreme"
+            and not output.ndim
+            and first.shape[:1]
+            and len(first) in self._lengths
+        ):
+            self._doubts |= len(first) == 1  # it may be one item's
+            if attrs.kind == "max":
+                return Term("max", output)
+            return Formula("neg", [Term("max", -output)])
         if name == "reduce" and attrs.kind == "sum" and not output.ndim:
             if len(stack := self._stacks.get(first._storage, [])) == first.numel() > 0:
                 if len(stack) > MAX_TERMS or all(x.kind == "sum" for x in stack):
                     return Term("sum", output) if stack[0].kind == "sum" else self._guess(output)
                 formula = reduce(lambda a, b: Formula("add", [a, b]), stack)
                 return formula if len(formula.terms) <= MAX_TERMS else self._guess(output)
+            if not first.ndim and (self._doubts or self._has_maximum(self.measure(first))):
+                self._doubts = False  # `.mean()` of one number asks for its mean over the batches
+                return Term("sum", output)
             if first._storage in self._numbers and first.numel() == 1:
                 return self._rebound(self.measure(first), output)
             count = self._reduced.get(first._storage)
@@ -239,6 +259,10 @@ class ReductionTracker:
         return self._combine(name, operands, output) if name in FUNCTIONS else None
 
     @staticmethod
+    def _has_maximum(measure: Measure) -> bool:
+        return any(term.kind == "max" for term in measure.terms)
+
+    @staticmethod
     def _rebound(measure: Measure, value: Tensor) -> Measure:
         if isinstance(measure, Formula):
             return measure
@@ -249,6 +273,7 @@ class ReductionTracker:
         kinds = tuple(x.kind for x in operands)
         varying = [x for x in operands if x.kind != "constant"]
         top = operands[0]
+        self._doubts |= name == "add" and top.kind == "constant"  # as a loop over the items begins
         numbers = [
             x.value for x in operands if isinstance(x, Term) and not isinstance(x.value, Tensor)
         ]
@@ -265,12 +290,13 @@ class ReductionTracker:
                 return Term("mean", output, top.count * count)  # as in `sum / 2 / len(x)`
         if name in ("add", "sub") and kinds == ("sum", "sum"):
             return Term("sum", output)
-        if len(varying) == 1 and isinstance(term := varying[0], Term):
+        if len(varying) == 1 and isinstance(term := varying[0], Term) and term.kind != "max":
             scales = name in ("mul", "neg") or (name == "div" and term is top)
             if scales or (name in ("add", "sub") and term.kind == "mean"):
                 return Term(term.kind, output, term.count)
         formula = Formula(name, operands)
-        if len(formula.terms) <= MAX_TERMS:
+        is_loop = name == "add" and all(map(self._has_maximum, operands))  # of each item's maximum
+        if len(formula.terms) <= MAX_TERMS and not is_loop:
             return formula
         return self._guess(output)
 
@@ -286,8 +312,13 @@ class ReductionTracker:
         place, self._scalings = (name, self._scalings), self._scalings + 1
         fits = divisor in (*shape[:1], math.prod(shape)) and (divisor > 2 or is_usual)
         fits |= is_usual and (divisor != 2 or 2 in shape)
-        first, was_count = self._divisors.setdefault(place, (divisor, fits))
+        is_size = divisor in (*shape[:1], math.prod(shape), *self._lengths) and shape[:1] != (1,)
+        is_certain = is_size if fits else not is_usual and not _is_whole(divisor)
+        first, was_count, was_certain = self._divisors.setdefault(
+            place, (divisor, fits, is_certain)
+        )
         is_count = was_count or (is_usual and divisor != first)
+        self._doubts |= not was_certain or is_count != was_count
         return divisor if is_count and _is_whole(divisor) else None
 
     @staticmethod
@@ -307,16 +338,21 @@ class ReductionTracker:
         return None
 
     def _guess(self, value: Any) -> Term:
-        self.is_doubtful = True
+        self._doubts = True
         return Term("mean", value, self.items)
+
+    def _source(self, value: Any) -> Tensor | None:
+        """Return a result's tensor, which for a Python number is the one that `item()` has read."""
+        if isinstance(value, Tensor):
+            return value
+        recent = [] if thread.recorder else list(self._numbers.values())[-MAX_TERMS:]
+        fitting = (x for x, measure in reversed(recent) if _could_be(measure, x, value))
+        return next((x for x in fitting if x.item() == value), None)
 
     def measure(self, value: Any) -> Measure:
         """Return the measure of an operand or a result, which may have been read by `item()`."""
         if not isinstance(value, Tensor):
-            recent = [] if thread.recorder else list(self._numbers.values())[-MAX_TERMS:]
-            fitting = (x for x, measure in reversed(recent) if _could_be(measure, x, value))
-            found = (x for x in fitting if x.item() == value)
-            return self._guess(value) if (x := next(found, None)) is None else self.measure(x)
+            return self._guess(value) if (x := self._source(value)) is None else self.measure(x)
         if value._storage not in self._from_batch:
             return Term("constant", _number(value), self.items)
         if value._storage not in self._numbers:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -16,8 +16,19 @@ from nnframe.core.modes import Recorder, using
 from nnframe.core.tensor import Tensor
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import full
+from nnframe.ops.elementwise.binary import where
 from nnframe.ops.io.interop import tensor
-from nnframe.training.measures.terms import Measure, amount, as_scalar, pooled, wide
+from nnframe.ops.shape.join import stack
+from nnframe.training.measures.terms import (
+    Measure,
+    Term,
+    Tree,
+    amount,
+    as_scalar,
+    kinds_in,
+    pooled,
+    wide,
+)
 
 Sums = Mapping[str, list[float]]
 
@@ -31,19 +42,41 @@ def _key(name: str, tree: str) -> str:
     return json.dumps([name, tree])
 
 
+def _larger(largest: Tensor, ties: Tensor, value: Tensor, count: Tensor) -> list[Tensor]:
+    """Merge two maxima. Each has the number of batches that reach it, which is 0 for none."""
+    new = where(ties == 0, value, where(count == 0, largest, largest.maximum(value)))
+    return [new, where(largest < new, 0, ties) + where(value < new, 0, count)]
+
+
 @Recorded
 def _add_to(row: Tensor, items: Tensor, *operands: Any) -> None:
-    amounts = [items]
-    for value, count, is_total in zip(*[iter(operands)] * 3):
-        amounts += amount(value, count, is_total), wide(count)
-    for held, more in zip(row, amounts):
-        assign(held, held + more)
+    held = list(row)
+    new = [held[0] + items]
+    for value, count, is_total, is_max in zip(*[iter(operands)] * 4):
+        before = held[len(new)], held[len(new) + 1]
+        more = amount(value, count, is_total), wide(count)
+        new += _larger(*before, *more) if is_max else map(Tensor.add, before, more)
+    for place, value in zip(held, new):
+        assign(place, value)
+
+
+def merged(tree: Tree, rows: Tensor) -> Tensor:
+    """Return the one row for several ranks' rows of a formula."""
+    if "max" not in (kinds := kinds_in(tree)):
+        return rows.sum(0)
+    sums = list(rows.sum(0))
+    for i in (1 + 2 * i for i, kind in enumerate(kinds) if kind == "max"):
+        sums[i : i + 2] = rows[0, i : i + 2]
+        for row in rows[1:]:
+            sums[i : i + 2] = _larger(sums[i], sums[i + 1], row[i], row[i + 1])
+    return stack(sums)
 
 
 class RunningSums:
     """A row for each name and formula: the number of items, then each term's total and count.
 
-    The rows stay on the device, so adding waits for nothing.
+    The rows stay on the device, so adding waits for nothing. Where the formula is in doubt, a last
+    term has the plain sum of the batches' values.
     """
 
     def __init__(self) -> None:
@@ -59,20 +92,24 @@ class RunningSums:
                 self.rows[key] = self.rows[key].to(device)
         return self.rows[key]
 
-    def add(self, name: str, measure: Measure, items: int, device: Device) -> Tensor:
-        """Add a batch, unless it has no items, and return the row."""
-        row = self.row(key_of(name, measure), 1 + 2 * len(measure.terms), device)
+    def add(
+        self, name: str, measure: Measure, items: int, device: Device, doubted: Any = None
+    ) -> None:
+        """Add a batch, unless it has no items. `doubted` is the value, if it may be a plain sum."""
+        key, terms = key_of(name, measure), measure.terms
+        if doubted is not None:
+            key, terms = json.dumps([name, measure.tree, "doubted"]), [*terms, Term("sum", doubted)]
+        row = self.row(key, 1 + 2 * len(terms), device)
         if items:
-            operands = (x for term in measure.terms for x in term.operands(device))
+            operands = (x for term in terms for x in (*term.operands(device), term.kind == "max"))
             _add_to(row, as_scalar(items, device), *operands)
-        return row
 
     def clear(self) -> None:
         for row in self.rows.values():
             row.zero_()
 
-    def means(self) -> dict[str, float]:
-        return values_of(self.state_dict())
+    def means(self, summed: Collection[str] = ()) -> dict[str, float]:
+        return values_of(self.state_dict(), summed)
 
     def state_dict(self) -> dict[str, list[float]]:
         return {key: sums for key, row in self.rows.items() if (sums := row.tolist())[0]}
@@ -85,18 +122,29 @@ class RunningSums:
             self.rows.setdefault(key, row.clone()).copy_(row)
 
 
-def values_of(state: Sums) -> dict[str, float]:
-    """Evaluate the rows. Those of one name, as a branch in the loss makes, count by their items."""
-    parts: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    for key, (items, *sums) in state.items():
-        name, tree = json.loads(key)
-        value: Any = sums[0]
-        if tree == "mean":
-            value = sums[0] / sums[1] if sums[1] else math.nan
-        elif tree != "sum":
-            value = pooled(tree, iter(tensor(sums, dtype=dtypes.float64))).item()
-        parts[name].append((value, items))
-    return {
-        name: sum(value * (items / sum(n for _, n in pairs)) for value, items in pairs)
-        for name, pairs in parts.items()
-    }
+def values_of(state: Sums, summed: Collection[str] = ()) -> dict[str, float]:
+    """Evaluate the rows. Those of one name, as a branch in the loss makes, count by their items.
+
+    The `summed` measures have turned out to be plain sums, whatever their formulas.
+    """
+    rows: dict[str, dict[str, list[list[float]]]] = defaultdict(lambda: defaultdict(list))
+    for key, row in state.items():
+        name, tree, *doubted = json.loads(key)
+        if doubted and name in summed:
+            tree, row = "sum", [row[0], *row[-2:]]
+        rows[name][json.dumps(tree)].append(row[: 1 + 2 * len(kinds_in(tree))])
+    values = {}
+    for name, by_tree in rows.items():
+        parts = [_value(json.loads(tree), each) for tree, each in by_tree.items()]
+        items = sum(n for _, n in parts)
+        values[name] = sum(x if name in summed else x * (n / items) for x, n in parts)
+    return values
+
+
+def _value(tree: Tree, rows: list[list[float]]) -> tuple[float, float]:
+    """Return a formula's value on these rows, and their number of items."""
+    if tree in ("sum", "mean"):
+        items, total, count = map(sum, zip(*rows))
+        return total if tree == "sum" else total / count if count else math.nan, items
+    items, *sums = merged(tree, tensor(rows, dtype=dtypes.float64))  # type: ignore[assignment]
+    return pooled(tree, iter(sums)).item(), float(items)

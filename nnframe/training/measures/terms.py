@@ -13,7 +13,7 @@ from nnframe.ops.creation import full
 from nnframe.ops.elementwise.binary import where
 
 Count = Tensor | float
-Tree = str | list[Any]  # "sum", "mean", or a function's name followed by its operands' trees
+Tree = str | list[Any]  # "sum", "mean", "max", or a function's name followed by its operands' trees
 
 MAX_TERMS = 32  # a longer formula, as of a loop over time, is treated as one mean
 FUNCTIONS = frozenset(
@@ -24,12 +24,12 @@ FUNCTIONS = frozenset(
 
 @dataclass(eq=False)
 class Term:
-    """A number that is a sum over the batch, a mean over `count` things, or the same for any batch.
+    """A batch's sum, its maximum, a mean over `count` things, or the same number for any batch.
 
     `total` is a mean's numerator, if that is at hand; it is finite even where the count is 0.
     """
 
-    kind: Literal["sum", "mean", "constant"]
+    kind: Literal["sum", "mean", "max", "constant"]
     value: Any  # a tensor with one element, or a Python number
     count: Count = 1
     total: Tensor | None = None
@@ -37,7 +37,7 @@ class Term:
 
     @property
     def tree(self) -> Tree:
-        return "sum" if self.kind == "sum" else "mean"
+        return "mean" if self.kind == "constant" else self.kind
 
     @property
     def terms(self) -> list[Term]:
@@ -46,7 +46,7 @@ class Term:
     def operands(self, device: Device) -> tuple[Tensor, Tensor, bool]:
         """Return a value, the count, and whether the value is already a sum over the batch."""
         value = self.value if self.total is None else self.total
-        is_total = self.total is not None or self.kind == "sum"
+        is_total = self.total is not None or self.kind in ("sum", "max")
         return as_scalar(value, device), as_scalar(self.count, device), is_total
 
     def detached(self) -> Term:
@@ -87,11 +87,16 @@ def amount(value: Tensor, count: Tensor, is_total: bool) -> Tensor:
     return wide(value) if is_total else where(wide(count) == 0, 0, wide(value) * wide(count))
 
 
+def kinds_in(tree: Tree) -> list[str]:
+    """Return the kind of each of a formula's terms."""
+    return [tree] if isinstance(tree, str) else [kind for x in tree[1:] for kind in kinds_in(x)]
+
+
 def pooled(tree: Tree, sums: Iterator[Any]) -> Tensor:
     """Evaluate a formula. `sums` yields a total and a count for each of its terms, as tensors."""
     if isinstance(tree, str):
         total, count = next(sums), next(sums)
-        result: Tensor = total if tree == "sum" else total / where(count == 0, 1, count)
+        result: Tensor = total / where(count == 0, 1, count) if tree == "mean" else total
         return result
     function, *trees = tree
     if function not in FUNCTIONS:

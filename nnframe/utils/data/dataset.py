@@ -7,7 +7,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
-from operator import attrgetter, is_
+from operator import attrgetter, is_, itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,6 +29,7 @@ class Table(NamedTuple):
     is_current: Callable[[], bool]  # whether the data set still consists of these
     rows: Array | None = None  # the row of each item, unless item i is row i
     finish: Callable[..., list[Tensor]] | None = None  # makes the batch of the gathered columns
+    has_rows: Callable[[Array], bool] | None = None  # whether `rows` still holds for these items
 
 
 class Dataset(Generic[T_co]):
@@ -145,13 +146,37 @@ class Subset(Dataset[T_co]):
         dataset, indices = self.dataset, self.indices
         if (table := table_of(dataset)) is None:
             return None
-        rows, is_current = as_indices(indices), table.is_current
+        rows, is_current, inner = as_indices(indices).copy(), table.is_current, table.has_rows
         if table.rows is not None and not are_within(rows, len(table.rows)):
             return None
+        own = _unedited(indices, rows)
         return table._replace(
             rows=rows if table.rows is None else table.rows[rows],
             is_current=lambda: self.dataset is dataset and self.indices is indices and is_current(),
+            has_rows=own if inner is None else lambda items: own(items) and inner(rows[items]),
         )
+
+
+def _unedited(indices: Any, rows: Array) -> Callable[[Array], bool]:
+    """Return a test of whether `indices` still equals `rows` at some places, at only their cost."""
+    if isinstance(indices, range | tuple):
+        return lambda places: True
+    if isinstance(indices, Tensor) and indices.is_cuda:  # reading it would wait for the GPU
+        version = indices._storage.version
+        return lambda places: indices._storage.version == version
+    if isinstance(indices, Tensor):
+        indices = indices.numpy(force=True)  # which shares its memory
+    if type(indices) is not list:
+        return lambda places: (
+            len(indices) == len(rows) and np.array_equal(as_indices(indices)[places], rows[places])
+        )
+    before = indices.copy()
+
+    def test(places: Array) -> bool:
+        read = itemgetter(0, *places.tolist())
+        return len(indices) == len(before) and (not before or read(indices) == read(before))
+
+    return test
 
 
 class ConcatDataset(Dataset[T_co]):

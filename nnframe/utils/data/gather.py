@@ -139,6 +139,7 @@ def gathered(table: Table, plans: Iterable[BatchIndices], task: Task) -> Iterato
     for plan in plans:
         order, cuts = _own(plan, task.share)
         order, sizes = order[cuts[0] : cuts[-1]], np.diff(cuts).tolist()
+        items, has_rows, start = order, table.has_rows, 0
         if table.rows is not None and are_within(order, len(table.rows)):
             order = table.rows[order]
         elif table.rows is not None:
@@ -149,7 +150,8 @@ def gathered(table: Table, plans: Iterable[BatchIndices], task: Task) -> Iterato
         orders = {x: tensor(order, device=x) for x in {column.device for column in table.columns}}
         batches = zip(*(_batches(x, orders[x.device], sizes) for x in table.columns))
         for size in sizes:
-            if not is_current():
+            start += size
+            if not is_current() or (has_rows and not has_rows(items[start - size : start])):
                 return
             batch = [*next(batches)]
             if size and table.finish:

@@ -148,6 +148,21 @@ def test_a_write_that_no_tensor_sees_shows_in_the_next_batch(axes, block):
     assert seen == [0, 0, 32, 32]
 
 
+@pytest.mark.parametrize("kind", ["list", "array", "tensor"])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_an_edit_of_a_subsets_indices_shows_in_the_next_batch(kind, is_nested):
+    def epoch(library):
+        make = {"list": list, "array": np.array, "tensor": library.tensor}[kind]
+        tools, indices = library.utils.data, make([0, 1, 2, 3, 4, 5])
+        subset = tools.Subset(tools.TensorDataset(library.arange(10)), indices)
+        batches = iter(tools.DataLoader(tools.Subset(subset, range(6)) if is_nested else subset, 2))
+        first = next(batches)
+        indices[3], indices[4] = 9, 8
+        return [x.tolist() for (x,) in (first, *batches)]
+
+    assert epoch(nf) == epoch(torch) == [[0, 1], [2, 9], [8, 5]]
+
+
 def test_rows_of_any_layout_are_gathered(device):
     x, rows = nf.arange(120.0, device=device).view(5, 2, 3, 4), [3, -1, 0, 0, 1]
     views = x[..., 1:], x[..., ::2], x.permute(0, 3, 1, 2), x[:, :1].expand(5, 3, 3, 4), x[:, :0]

@@ -25,7 +25,7 @@ _LIBRARIES = {"nnframe", "numpy", *sys.stdlib_module_names} - {"__main__"}
 _NUMBERS = (int, float, np.integer)
 MAX_CHOICES = 100  # a longer container holds data, so only its length can matter
 LARGEST = 1 << 24
-SMALL = range(1, 17)  # these also meet sums and products of sizes, as in `x.numel() == 12`
+SMALL = range(1, 129)  # these also meet any number computed from a size, as in `x.numel() == 12`
 
 
 def _is_library(x: FunctionType | ModuleType | type) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,21 @@ from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 from nnframe.onnx.operators import OPERATORS
 from nnframe.onnx.operators.registry import readers
+from nnframe.ops.io.interop import values as values_of
+
+_VIEWS = {"Cast", "Expand", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
+FILL = -1e4  # the highest that is commonly added to a score to hide it
+_TAKE_WEIGHTS = {
+    "Conv",
+    "ConvTranspose",
+    "Gemm",
+    "MatMul",
+    "Einsum",
+    "Gather",
+    "LSTM",
+    "GRU",
+    "RNN",
+}
 
 
 class Input(NamedTuple):
@@ -66,11 +82,25 @@ def _on_host(nodes: Sequence[Node], stored: set[str]) -> set[str]:
     return wanted
 
 
+def _is_mask(x: Tensor, uses: set[str]) -> bool:
+    """Return whether stored values only keep or hide others, as 0 and 1 or as 0 and a fill value.
+
+    No trained weight has such values, and no initialisation does outside a matrix product.
+    """
+    if not uses.isdisjoint(_TAKE_WEIGHTS):
+        return False
+    array = values_of("load", x)
+    others = array[array != 0]
+    if not others.size or (others != others[0]).any():
+        return False
+    return bool(others[0] <= FILL or (others[0] == 1 and others.size < array.size))
+
+
 class Graph(Module):
     """An ONNX graph takes inputs in order or by name, and returns an output or a tuple of them.
 
-    `weights` has the parameters under the file's names. Batch norms' statistics, scalars and
-    integers are constants.
+    `weights` has the parameters under the file's names. Batch norms' statistics, masks,
+    scalars and integers are constants.
     """
 
     def __init__(
@@ -86,6 +116,10 @@ class Graph(Module):
         self._inputs, self._nodes = inputs, nodes
         self._host = _on_host(nodes, {*initializers, *constants})
         statistics = {x for n in nodes if n.op == "BatchNormalization" for x in n.inputs[3:]}
+        uses = defaultdict[str, set[str]](set)  # the operators that get each value, or a view of it
+        for node in reversed(nodes):
+            for name in node.inputs:
+                uses[name] |= uses[node.outputs[0]] if node.op in _VIEWS else {node.op}
         self.weights = ParameterDict()
         self.weights._parameters |= {  # the file's names may have dots
             name: Parameter(x)
@@ -94,6 +128,7 @@ class Graph(Module):
             and x.ndim
             and name not in self._host
             and name not in statistics
+            and not _is_mask(x, uses[name])
         }
         fixed = {k: x for k, x in (initializers | constants).items() if k not in self.weights}
         self._numbers = {name: x for name, x in fixed.items() if name in self._host}

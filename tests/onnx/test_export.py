@@ -280,6 +280,7 @@ class Branching(nn.Linear):
     [
         (lambda self, x: len(x) == 1, 1),
         (lambda self, x: x.numel() == 21, 7),
+        (lambda self, x: len(x) ** 2 == 1369, 37),
         (lambda self, x: x.shape[0] % 64 == 0, 64),
         (lambda self, x: 100 < x.size(0) < 200, 101),
         (lambda self, x: len(x) == self.config.bucket, 77),

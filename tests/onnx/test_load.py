@@ -94,6 +94,21 @@ def test_the_manual_lists_the_operators():
     )
 
 
+def test_masks_are_not_trained(path):
+    text = """g (float[N, 2] x) => (float[N, 2] y)
+        <float[2] keep = {1, 0}, float[2] hide = {0, -1e9}, float[2] gain = {1, 1},
+         float[2] bias = {0, 0}, float[2, 2] identity = {1, 0, 0, 1}> {
+        turned = Transpose(identity)
+        a = MatMul(x, turned)
+        b = Mul(a, gain)
+        c = Mul(b, keep)
+        d = Sum(c, bias, hide)
+        y = Softmax(d) }"""
+    module = nf.onnx.load(written(path, text))
+    assert list(module.weights) == ["gain", "bias", "identity"]
+    assert module(nf.ones(1, 2)).tolist() == [[1, 0]]
+
+
 def test_dropout_in_training_mode(path):
     text = """g (float[N] x, bool on) => (float[N] y, bool[N] mask) <float p = {0.75}> {
         y, mask = Dropout(x, p, on) }"""

@@ -65,7 +65,9 @@ class Accumulation:
         for term, total, count in zip(loss.terms, row[1::2], row[2::2]):
             if getattr(term.value, "requires_grad", False):
                 own = amount(*term.operands(device))
-                share = (own == total) / count if term.kind == "max" else 1
+                share: Tensor | int = 1
+                if term.kind == "max":  # the first pass may have rounded otherwise
+                    share = (own >= total - 1e-5 * total.abs()) / count
                 total = total + (own - own.detach()) * share
             sums += total, count
         weight = 1 if loss.kind == "sum" else row[0] / all_items.clamp(min=1)

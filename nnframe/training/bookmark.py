@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from operator import is_
 from types import FunctionType
 from typing import Any
 
@@ -17,20 +18,23 @@ from nnframe.training.checkpoint.rng_state import RngState
 MAX_ELEMENTS = 1 << 20  # a larger tensor outside a module is data, and is not copied
 
 
+def _are_same(now: Collection[Any], before: Collection[Any]) -> bool:
+    return len(now) == len(before) and all(map(is_, now, before))
+
+
 def bookmark(modules: Iterable[Module], criterion: object = None) -> Callable[[], None]:
     """Return a function that undoes what forward passes do from now on to the modules' state.
 
     That covers the variables of `criterion`, a loss or a step, and the objects in them.
     """
     layers = [layer for module in modules for layer in module.modules()]
-    cells, scope = list[tuple[Any, Any]](), dict[str, Any]()
-    function = getattr(criterion, "__func__", criterion)
-    if isinstance(function, FunctionType):
+    cells, scope, named = list[tuple[Any, Any]](), dict[str, Any](), dict[str, Any]()
+    if isinstance(function := getattr(criterion, "__func__", criterion), FunctionType):
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # the variable has no value yet
                 cells.append((cell, cell.cell_contents))
         scope = function.__globals__
-    named = {k: scope[k] for k in function.__code__.co_names if k in scope} if scope else {}  # type: ignore[attr-defined]
+        named = {name: scope[name] for name in function.__code__.co_names if name in scope}
     outer = [getattr(criterion, "__self__", criterion), *named.values(), *(x for _, x in cells)]
     layers += [layer for x in outer if isinstance(x, Module) for layer in x.modules()]
     owners: list[tuple[Any, dict[str, Any]]]
@@ -60,9 +64,14 @@ def bookmark(modules: Iterable[Module], criterion: object = None) -> Callable[[]
             for name, value in before.items():
                 if getattr(owner, name, None) is not value:
                     setattr(owner, name, value)
-        for entries, old in lists + dicts:
-            entries.clear()
-            entries.update(old) if isinstance(entries, dict) else entries.extend(old)
+        for entries, old in lists:
+            if not _are_same(entries, old):
+                entries.clear()
+                entries.extend(old)
+        for mapping, old in dicts:
+            if not _are_same([*mapping, *mapping.values()], [*old, *old.values()]):
+                mapping.clear()
+                mapping.update(old)
         for x, version, copy in tensors:
             if x._storage.version != version:
                 x.copy_(copy)

@@ -80,7 +80,7 @@ def output_dim(column: Sequence[Tensor], inputs: Sequence[Any], model: Module, l
     if layout_of(model, loader) == "batch first":
         counts = [shape[0] for shape in inputs if shape]
     elif isinstance(loader, DataLoader) and loader.batch_size and not loader._is_stream():
-        size, total = loader.batch_size, len(loader.sampler)  # type: ignore[arg-type]
+        size, total = loader.batch_size, len(loader.sampler)
         counts = [min(size, total - i * size) for i in range(len(column))]
     is_sequence = counts is None and all(x.shape == shape[:2] for x, shape in zip(column, inputs))
     fitting = [dim for dim in (0, 1) if _fit(column, dim)]

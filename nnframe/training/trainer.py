@@ -111,6 +111,7 @@ class Trainer:
         self._loop, self._is_current = LoopState(), False  # whether the folder has nothing newer
         self._stages = Stages()
         self._resumed_rng: dict[str, Any] | None = None  # as `resume` left it, until the next `fit`
+        self._is_same_data = False  # what `resume` was told about the next `fit`
         self._has_fitted = self._has_trained = False  # in this process
         self._needs_totals: bool | None = None  # whether accumulation takes two passes, once known
         owners = {"model": model, "criterion": step or loss}
@@ -197,13 +198,15 @@ class Trainer:
         """From a callback: make this epoch the last, and skip the rest of its batches."""
         self._loop.stopped_for = self._epochs
 
-    def resume(self) -> bool:
+    def resume(self, *, same_data: bool = False) -> bool:
         """Load the run in the checkpoint folder, as `fit` does, and return whether there is one.
 
-        The next `fit` keeps any edit that is made in between, such as a frozen layer.
+        The next `fit` keeps any edit that is made in between, such as a frozen layer. With
+        `same_data`, it takes its data for the run's latest, even if the checksums differ.
         """
         if found := self._resume(None):
             self._is_current, self._resumed_rng = True, RngState().state_dict()
+            self._is_same_data = same_data
         return found
 
     def _resume(self, data: Fingerprint | None) -> bool:
@@ -259,6 +262,8 @@ class Trainer:
         self._ranks.check_same(data := fingerprint(loader), "training")
         self._ranks.check_same(held_out := fingerprint(validation), "validation")
         rng, self._resumed_rng = self._resumed_rng, None
+        if rng is not None and self._is_same_data:
+            stages.adopt(data, held_out)
         if not self._is_current or not (self._has_fitted or stages.knows(data)):
             loop.batch = 0
             self._resume(data)
@@ -266,7 +271,17 @@ class Trainer:
             RngState().load_state_dict(rng)
         is_new = not stages.continues(data) or (self._has_trained and isinstance(loader, Iterator))
         self._has_fitted = True
-        if is_new and not self._has_trained and stages.covers(data, epochs):
+        catches_up = is_new and not self._has_trained and stages.covers(data, epochs)
+        is_done = catches_up or (
+            not is_new and (loop.epoch >= epochs or loop.stopped_for == epochs)
+        )
+        if is_done and validation is not None and not stages.has_validated(data, held_out):
+            raise ArgumentError(
+                f"fit: epochs={epochs} would train nothing, and the history has not been measured "
+                "on this validation data. Call trainer.evaluate for the weights as they are, pass "
+                "trainer.epoch + n for n more, or choose another checkpoint folder."
+            )
+        if catches_up:
             return False  # a script that has been started again is catching up
         if is_new and loop.epoch >= epochs:
             raise ArgumentError(

@@ -464,6 +464,12 @@ def the_trainer_counts_what_the_loss_counts():
         (nn.CrossEntropyLoss(reduction="sum"), {}),
         (two_counts, {"compile": True}),
         (two_counts, {"accumulate": 2}),
+        (lambda output, y: output.abs().max(), {"accumulate": 2}),
+        (lambda output, y: output.square().sum() / 100, {}),
+        (
+            F.cross_entropy,
+            {"metrics": {"spread": lambda output, y: output.std(0, correction=0).mean()}},
+        ),
         (None, {}),
     ):
         with on_its_own():

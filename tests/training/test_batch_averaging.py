@@ -199,8 +199,8 @@ def test_a_metric_is_its_value_on_all_the_data(metric, room, monkeypatch):
 
 def test_outputs_are_not_kept_for_a_metric_that_pools(monkeypatch):
     monkeypatch.setattr(outputs, "MAX_BYTES", 100)
-    sizes, x = [], nf.randn(40, 3)
-    metric = {"it": lambda out, y: sizes.append(len(out)) or out.abs().mean()}
+    sizes, x = set(), nf.randn(40, 3)
+    metric = {"it": lambda out, y: sizes.add(len(out)) or out.abs().mean()}
     trainer = nf.Trainer(nn.Identity(), F.mse_loss, metrics=metric, compile=False)
     logs = trainer.evaluate(DataLoader(TensorDataset(x, x), 4))
     assert logs["it"] == pytest.approx(x.abs().mean().item()) and max(sizes) == 8

@@ -1,6 +1,8 @@
 """The Trainer tells one split from another, and knows the same one again."""
 
 import random
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -87,7 +89,11 @@ class Shuffling:
         lambda rows: DataLoader(table(), batch_sampler=[rows[:7], rows[7:]]),
         lambda rows: DataLoader(table(), None, sampler=BatchSampler(rows, 4, False)),
         lambda rows: DataLoader(table(), sampler=WeightedRandomSampler(np.bincount(rows), 9)),
-        lambda rows: DataLoader([(f"/{random.random()}/{i}.png", 0) for i in rows]),
+        lambda rows: DataLoader([(f"/images/{i}.png", 0) for i in rows]),
+        lambda rows: DataLoader([(f"/fold{rows[0]}/{i}.png", 0) for i in range(9)]),
+        lambda rows: DataLoader(Filtered(folder=f"/fold{rows[0]}/train")),
+        lambda rows: DataLoader(Filtered(splits={"train": rows})),
+        lambda rows: DataLoader(Filtered(config=SimpleNamespace(fold=rows[0]))),
         lambda rows: [{"x": X[rows[:10]], "y": 0}, {"x": X[rows[10:]], "y": 0}],
     ],
 )
@@ -96,11 +102,31 @@ def test_splits_are_told_apart(make):
     assert same_data(first, again) and not same_data(first, other)
 
 
-def test_rounding_is_no_difference_but_one_row_is():
-    x = np.random.default_rng(0).standard_normal((5000, 10), np.float32)
-    (edited := x.copy())[77] = x[78]
-    first, rounded, other = (fingerprint([(y,)]) for y in (x, np.nextafter(x, 9), edited))
-    assert same_data(first, rounded) and not same_data(first, other)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: DataLoader(TensorDataset(nf.tensor(x))),
+        lambda x: DataLoader(Augmented(x)),
+        lambda x: [(part,) for part in np.split(x, 100)],
+        lambda x: DataLoader(x[:999].tolist()),
+    ],
+)
+def test_every_element_counts(make, monkeypatch):
+    monkeypatch.setattr(sys.modules[fingerprint.__module__], "CHUNK", 50)
+    x = np.random.default_rng(0).standard_normal((20000, 10), np.float32)
+    (edited := x.copy())[7, 3] += 1e-4
+    first, again, other = (fingerprint(make(y)) for y in (x, np.asfortranarray(x), edited))
+    assert same_data(first, again) and not same_data(first, other)
+
+
+def test_files_are_known_by_their_contents_in_any_folder(tmp_path):
+    def of(folder, text):
+        (tmp_path / folder).mkdir()
+        (path := tmp_path / folder / "train.txt").write_text(text)
+        return fingerprint(DataLoader(Filtered(path=path)))
+
+    first = of("first", "a")
+    assert same_data(first, of("moved", "a")) and not same_data(first, of("other", "b"))
 
 
 def test_it_leaves_no_trace():

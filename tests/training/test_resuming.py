@@ -216,7 +216,11 @@ def test_ruined_weights_do_not_replace_a_good_checkpoint(tmp_path):
 def test_a_checkpoint_of_each_format_resumes(tmp_path, version, losses):
     """Each was written after 8 updates of `trainer_run.py`."""
     shutil.copy(FIXTURES / f"checkpoint-{version}.safetensors", tmp_path / FILE)
-    resumed, unbroken = fitted(tmp_path, seed=1, workers=1), fitted(None)
+    resumed, train, validation = make(tmp_path, seed=1, workers=1)
+    if version > 1:  # random normals may differ in the last bit on another processor
+        resumed.resume(same_data=True)
+    resumed.fit(train, 3, validation)
+    unbroken = fitted(None)
     assert resumed.history.keys() == unbroken.history.keys() and resumed.step == 18
     # These are the losses of the run that wrote it, up to the end of the epoch that it was in.
     assert resumed.history["loss"][:2] == pytest.approx(losses, rel=1e-5)
@@ -425,6 +429,30 @@ def test_another_fold_cannot_take_over_a_folder(tmp_path):
         with pytest.raises(nf.errors.FileError, match="other data, or on another split"):
             fit(range(4, 12), epochs)
     assert fit(list(range(8)), 2).epochs == 2
+
+
+def test_data_that_has_only_been_rounded_resumes_on_request(tmp_path):
+    fitted(tmp_path, epochs=1)
+    for epochs in 2, 3:
+        trainer, train, validation = make(tmp_path)
+        train.dataset.x[3, 1] *= 1 + 1e-6
+        if epochs == 2:
+            with pytest.raises(nf.errors.FileError, match="same_data=True"):
+                trainer.fit(train, epochs, validation)
+            trainer.resume(same_data=True)
+        assert trainer.fit(train, epochs, validation).epochs == epochs
+
+
+def test_a_finished_run_refuses_other_validation_data(tmp_path):
+    finished = fitted(tmp_path, epochs=1)
+    restarted, train, validation = make(tmp_path)
+    other = DataLoader(Subset(validation.dataset, range(9)), 8)
+    for trainer in finished, restarted:
+        with pytest.raises(ValueError, match="not been measured on this validation data"):
+            trainer.fit(train, 1, other)
+    assert restarted.fit(train, 2, other).epochs == 2
+    again = make(tmp_path)[0]
+    assert again.fit(train, 1, validation) == again.fit(train, 2, other) == restarted.history
 
 
 @pytest.mark.parametrize("step", [3, 7, 12])

@@ -76,7 +76,8 @@ class Checkpoint:
         if "data" in states and not belongs(states["data"]):
             raise self._unfit(
                 "it was trained on other data, or on another split. Give each fold a folder of its "
-                "own, and seed a random split so that each start makes the same."
+                "own, and seed a random split so that each start makes the same. If the data has "
+                "only moved or been rounded, call trainer.resume(same_data=True) before fit."
             )
         loaded: list[tuple[Stateful, Any]] = []
         for name in (name for name in self.parts if name in states):

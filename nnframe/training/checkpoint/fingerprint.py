@@ -1,18 +1,20 @@
-"""A short description of a loader's data and split, which is the same in each process.
+"""Checksums of a loader's data and split, which are the same in each process.
 
-It covers the indices of subsets and samplers, the tables behind them, and a few items of a user's
-own data set. It leaves out the batch size, the shuffling, and the random parts of an item.
+They cover the indices of subsets and samplers, the whole tables behind them, and a few items of a
+user's own data set. They leave out the batch size, the shuffling, and the random parts of an item.
 """
 
 from __future__ import annotations
 
 import copy
+import dataclasses
 import math
 import os
 import random
 import zlib
+from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from functools import cache
+from types import SimpleNamespace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -20,6 +22,7 @@ import numpy as np
 from nnframe._utils.pytree import tree_leaves
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
+from nnframe.ops.io.interop import values as values_of
 from nnframe.ops.random import Generator, manual_seed
 from nnframe.training.checkpoint.rng_state import RngState
 from nnframe.utils.data import (
@@ -32,32 +35,22 @@ from nnframe.utils.data import (
     WeightedRandomSampler,
 )
 
-MAX_ELEMENTS = 1 << 16  # of a larger table, evenly spaced rows are read
-MAX_ENTRIES = 32  # likewise of a list of batches or items
+CHUNK = 1 << 22  # elements that are read at once
+MAPPED = 1 << 26  # of a larger table on disk, evenly spaced rows with so many elements are read
+FILE_BYTES = 1 << 20  # that are read from each end of a file
 MAX_DEPTH = 8
 ITEMS = 12  # that are fetched, twice, from a user's data set
-TOLERANCE = 1e-5  # preprocessing may round differently on another machine
-_SETTINGS = (str, os.PathLike, int, float, set, frozenset)
+_SETTINGS = (str, os.PathLike, int, float, set, frozenset, Mapping)
 _PASSING = ("cache", "seed", "epoch", "batch_size", "shuffle", "worker")  # in attributes' names
 
 
-class Sketch(TypedDict):
-    code: int  # a checksum of all that must be exactly the same
-    floats: list[list[float]]  # a projection and the norm of each table of floats
-
-
 class Fingerprint(TypedDict):
-    tables: Sketch
-    items: list[list[Sketch] | None]  # for each part of an item; None if that part is random
+    tables: int
+    items: list[list[int] | None]  # for each part of an item; None if that part is random
 
 
 def _spaced(length: int, most: int) -> range:
     return range(0, length, max(1, math.ceil(length / max(most, 1))))
-
-
-@cache
-def _direction() -> Array:
-    return np.random.RandomState(0).uniform(-1, 1, MAX_ELEMENTS).astype(np.float32)
 
 
 def _is_dataset(value: Any) -> bool:
@@ -67,6 +60,16 @@ def _is_dataset(value: Any) -> bool:
     return isinstance(value, Dataset) or (
         hasattr(value, "__getitem__") and hasattr(value, "__len__") and not callable(value)
     )
+
+
+def _is_passing(name: Any) -> bool:
+    """Whether the name is of something that may change while the data stays the same."""
+    return isinstance(name, str) and "split" not in name and any(x in name for x in _PASSING)
+
+
+def _is_settings(value: Any) -> bool:
+    is_record = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_record or isinstance(value, Namespace | SimpleNamespace)
 
 
 def _indices_in(sampler: Any, dataset: Any, depth: int = 0) -> list[Array]:
@@ -88,31 +91,57 @@ def _indices_in(sampler: Any, dataset: Any, depth: int = 0) -> list[Array]:
     if not hasattr(sampler, "__iter__") or _is_dataset(sampler):
         return []
     named = sorted(getattr(sampler, "__dict__", {}).items())
-    lasting = (x for name, x in named if not any(word in name for word in _PASSING))
+    lasting = (x for name, x in named if not _is_passing(name))
     return [x for value in lasting for x in _indices_in(value, dataset, depth + 1)]
+
+
+def _file_code(path: str) -> int:
+    with open(path, "rb") as file:
+        start = file.read(FILE_BYTES)
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - FILE_BYTES, len(start)))
+        return zlib.crc32(file.read(), zlib.crc32(start, size % 2**32))
 
 
 class _Reader:
     def __init__(self) -> None:
-        self.sketch = Sketch(code=0, floats=[])
+        self.code, self.texts = 0, list[str]()
         self.has_users_items = False
 
-    def _add(self, *values: object) -> None:
-        self.sketch["code"] = zlib.crc32(ascii(values).encode(), self.sketch["code"])
+    def code_of(self, value: Any) -> int:
+        """Where texts name files, the contents of a few stand for the folder, which may move."""
+        self.read(value)
+        paths = [text for text in self.texts if os.sep in text]
+        sample = [paths[i] for i in _spaced(len(paths), ITEMS)]
+        folder = ""
+        if sample and all(os.path.isfile(x) and os.access(x, os.R_OK) for x in sample):
+            folder = os.path.commonpath([*map(os.path.abspath, set(map(os.path.dirname, paths)))])
+            self._add(*map(_file_code, sample))
+        self._add(
+            *(
+                os.path.abspath(x).removeprefix(folder) if folder and os.sep in x else x
+                for x in self.texts
+            )
+        )
+        return self.code
 
-    def read(self, value: Any, depth: int = 0) -> Sketch:
+    def _add(self, *values: object) -> None:
+        self.code = zlib.crc32(ascii(values).encode(), self.code)
+
+    def read(self, value: Any, depth: int = 0) -> None:
         if depth > MAX_DEPTH:
             pass
-        elif isinstance(value, str | os.PathLike):  # the folder of the data may have moved
-            self._add(os.path.basename(value))
-        elif isinstance(value, int | bytes):
+        elif isinstance(value, str | os.PathLike):
+            self.texts.append(str(value))
+        elif type(value) in (int, bool, float) or isinstance(value, bytes):
             self._add(value)
-        elif isinstance(value, Tensor | float) or hasattr(value, "__array_interface__"):
+        elif isinstance(value, Tensor | int | float) or hasattr(value, "__array_interface__"):
             self._read_table(value)
         elif hasattr(value, "to_numpy"):
             self._read_table(value.to_numpy())
         elif isinstance(value, Mapping):
-            self._read_all([value[key] for key in sorted(value, key=str)[:MAX_ENTRIES]], depth)
+            keys = [key for key in sorted(value, key=str) if not _is_passing(key)]
+            self._read_all([keys, [value[key] for key in keys]], depth - 1)
         elif isinstance(value, list | tuple | range):
             self._read_all(value, depth)
         elif isinstance(value, set | frozenset):
@@ -127,45 +156,49 @@ class _Reader:
             self._read_all(value.datasets, depth)
         elif type(value) is TensorDataset:
             self._read_all(value.tensors, depth)
-        elif _is_dataset(value) or hasattr(value, "__iter__"):
+        elif _is_dataset(value) or hasattr(value, "__iter__") or _is_settings(value):
             self._read_attributes(value, depth)
-        return self.sketch
 
     def _read_all(self, values: Sequence[Any], depth: int) -> None:
+        if isinstance(values, range) and len(values) > MAPPED:
+            return self._add(values)
         if len(kinds := set(map(type, values))) == 1 and kinds <= {int, float, np.int64}:
             return self._read_table(np.asarray(values))
         self._add(len(values))
-        for i in _spaced(len(values), MAX_ENTRIES):
-            self.read(values[i], depth + 1)
+        for value in values:
+            self.read(value, depth + 1)
 
     def _read_table(self, table: Any) -> None:
+        is_mapped = isinstance(table, np.memmap)
         table = table if isinstance(table, Tensor) else np.asarray(table)
         self._add(shape := tuple(table.shape))
-        if isinstance(table, Tensor) and (table.is_sparse or table.is_sparse_csr):
+        if isinstance(table, Tensor) and table.is_sparse_csr:
+            return self._read_all([table.crow_indices(), table.col_indices(), table.values()], 0)
+        if isinstance(table, Tensor) and table.is_sparse:
             return self._read_table(table.values())
-        if math.prod(shape) > MAX_ELEMENTS:
-            table = table[:: _spaced(shape[0], MAX_ELEMENTS // math.prod(shape[1:])).step]
-        array = (table.numpy(force=True) if isinstance(table, Tensor) else table).ravel()
-        if array.dtype.kind in "OUS":
-            for i in _spaced(len(array), 4096):
-                self.read(array[i], MAX_DEPTH)
-        elif array.dtype.kind in "biumM":
-            self._add(zlib.crc32(array.astype("<i8").tobytes()))
-        elif array.dtype.names is None:
-            x = array[:MAX_ELEMENTS].real.astype(np.float64)
-            x[~np.isfinite(x)] = 1
-            x = np.copysign(np.sqrt(np.abs(x)), x)  # so that a large column hides no small one
-            sums = (x * _direction()[: len(x)]).sum(), np.sqrt(np.square(x).sum())
-            self.sketch["floats"].append([float(value) for value in sums])
+        width = max(math.prod(shape[1:]), 1)
+        if is_mapped and math.prod(shape) > MAPPED:
+            table = table[:: _spaced(shape[0], MAPPED // width).step]
+        rows = max(CHUNK // width, 1)
+        is_large = math.prod(shape) > CHUNK
+        for part in (
+            (table[i : i + rows] for i in range(0, len(table), rows)) if is_large else [table]
+        ):
+            array = values_of("Trainer", part.detach()) if isinstance(part, Tensor) else part
+            if array.dtype.kind in "OUT":
+                for entry in array.ravel().tolist():
+                    self.read(entry, MAX_DEPTH - 2)
+            elif not array.dtype.hasobject:
+                self.code = zlib.crc32(array.tobytes(), self.code)
 
     def _read_attributes(self, owner: Any, depth: int) -> None:
-        """Read what a user's class wraps, and its tables that have a row for each item."""
+        """Read what a user's class wraps, and its tables that have a row or more for each item."""
         has_items = _is_dataset(owner) and not isinstance(owner, IterableDataset)
         self.has_users_items |= has_items
         length = len(owner) if has_items and hasattr(owner, "__len__") else None
         self._add(length)
         for name, value in sorted(getattr(owner, "__dict__", {}).items()):
-            if "split" not in name and any(word in name for word in _PASSING):
+            if _is_passing(name):
                 continue
             if _is_dataset(value) or isinstance(value, DataLoader):
                 matters = True
@@ -173,9 +206,15 @@ class _Reader:
                 matters = length in (None, len(value)) or any(map(_is_dataset, value[:1]))
                 matters &= not any(x is None for x in value)  # it is filled as items are fetched
             elif isinstance(shape := getattr(value, "shape", None), tuple):
-                matters = length is None or shape[:1] == (length,)
+                matters = length is None or shape[:1] >= (length,)
+            elif has_items:  # columns by name
+                matters = (
+                    isinstance(value, dict)
+                    and bool(value)
+                    and all(getattr(x, "shape", ())[:1] == (length,) for x in value.values())
+                )
             else:  # a stream cannot be sampled, so its settings stand for it
-                matters = not has_items and isinstance(value, _SETTINGS)
+                matters = isinstance(value, _SETTINGS) or _is_settings(value)
             if matters:
                 self.read(value, depth + 1)
 
@@ -197,15 +236,15 @@ def _stand_in(dataset: Any, depth: int = 0) -> Any:
     return twin
 
 
-def _items(dataset: Any) -> list[list[Sketch] | None]:
-    """Fetch a few items under two seeds, and sketch the parts that come out the same."""
+def _items(dataset: Any) -> list[list[int] | None]:
+    """Fetch a few items under two seeds, and check the parts that come out the same."""
     dataset, before, draws = _stand_in(dataset), RngState().state_dict(), []
     try:
         for seed in range(2):
             for reseed in manual_seed, np.random.seed, random.seed:
                 reseed(seed)
             items = [tree_leaves(dataset[i]) for i in _spaced(len(dataset), ITEMS)]
-            draws.append([[_Reader().read(x) for x in part] for part in zip(*items)])
+            draws.append([[_Reader().code_of(x) for x in part] for part in zip(*items)])
     except Exception:  # it may need a worker or its sampler's keys; the loader reports real faults
         return []
     finally:
@@ -214,20 +253,14 @@ def _items(dataset: Any) -> list[list[Sketch] | None]:
 
 
 def fingerprint(loader: Any) -> Fingerprint:
-    tables = (reader := _Reader()).read(loader)
+    tables = (reader := _Reader()).code_of(loader)
     has_items = reader.has_users_items and isinstance(loader, DataLoader)
     return Fingerprint(tables=tables, items=_items(loader.dataset) if has_items else [])
-
-
-def _agree(a: Sketch, b: Sketch) -> bool:
-    return a["code"] == b["code"] and all(
-        abs(x - y) <= TOLERANCE * norm for (x, norm), (y, _) in zip(a["floats"], b["floats"])
-    )
 
 
 def same_data(a: Fingerprint, b: Fingerprint) -> bool:
     """One item may differ, as a rare augmentation can pass for a fixed part."""
     parts = [(x, y) for x, y in zip(a["items"], b["items"]) if x and y]
-    return _agree(a["tables"], b["tables"]) and all(
-        sum(not _agree(*pair) for pair in zip(x, y)) <= (len(x) > 2) for x, y in parts
+    return a["tables"] == b["tables"] and all(
+        sum(map(int.__ne__, x, y)) <= (len(x) > 2) for x, y in parts
     )

@@ -31,6 +31,22 @@ class Stages:
         """Return whether the run has been through a `fit` on this data for so many epochs."""
         return any(x["epochs"] >= epochs and same_data(x["training"], training) for x in self.all)
 
+    def has_validated(self, training: Fingerprint, validation: Fingerprint) -> bool:
+        """Return whether the history has this data's validation, or has no stage yet."""
+        return not self.all or any(
+            same_data(x["training"], training) and same_data(x["validation"], validation)
+            for x in self.all
+        )
+
+    def adopt(self, training: Fingerprint, validation: Fingerprint) -> None:
+        """Take these for the data of the latest stage, and of the others on the same data."""
+        if self.all:
+            last = self.all[-1].copy()
+            for stage in (x for x in self.all if same_data(x["training"], last["training"])):
+                stage["training"] = training
+                if same_data(stage["validation"], last["validation"]):
+                    stage["validation"] = validation
+
     def enter(
         self, training: Fingerprint, validation: Fingerprint, epoch: int, epochs: int
     ) -> None:

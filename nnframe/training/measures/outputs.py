@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from nnframe._utils.pytree import tree_leaves, tree_map_only, tree_structure, tree_unflatten
@@ -16,6 +15,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.nn.modules.module import Module
 from nnframe.training import batches, joining
+from nnframe.training.bookmark import bookmark
 from nnframe.training.measures.metrics import Metric, call_tracked
 from nnframe.training.measures.reductions import Divisors
 from nnframe.training.measures.running_sums import RunningSums
@@ -29,6 +29,14 @@ SAMPLE = 8  # the batches on which that is tried
 
 class KeptOutputs:
     """Corrects the running sums' values of the metrics, wherever pooling does not give them."""
+
+    pairs: list[Any]  # each batch's output and target
+    loaded: list[list[Tensor]]  # their tensors from a checkpoint, until a batch shows their form
+    saved: dict[str, float | None]  # the metrics' values on those
+    first: dict[str, float]  # the metrics' values on the first pair, when it was made
+    pooled: list[str]  # the metrics that the running sums give
+    has_tried: bool  # whether the pairs have passed MAX_BYTES
+    nbytes: int
 
     def __init__(
         self, metrics: Mapping[str, Metric], model: Module, ranks: Ranks, precision: DType | None
@@ -127,9 +135,13 @@ class KeptOutputs:
 
     def _value(self, name: str, *pairs: Any) -> float | None:
         """Return the metric's pooled value, or None if it cannot take batches of these sizes."""
-        with suppress(ValueError, IndexError, AssertionError, RuntimeError):
+        undo = bookmark([], self.metrics[name])
+        try:
             return self._pooled_value(name, pairs)
-        return None
+        except (ValueError, IndexError, AssertionError, RuntimeError):
+            return None
+        finally:
+            undo()
 
     def _is_pure(self, name: str) -> bool:
         """A metric that reads other state, such as a layer's last value, belongs to each batch."""
@@ -162,10 +174,7 @@ class KeptOutputs:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.pairs: list[Any] = []
-        self.loaded: list[list[Tensor]] = [] if self.ranks.rank else list(state["pairs"])
-        self.saved: dict[str, float | None] = state.get("values", {})
-        self.pooled: list[str] = list(state["pooled"])  # the metrics that running sums give
-        self.first: dict[str, float] = dict(state["first"])  # their values on the first pair
-        self.has_tried: bool = state["has_tried"]
+        self.pairs, self.loaded = [], [] if self.ranks.rank else list(state["pairs"])
+        self.saved, self.first = state.get("values", {}), dict(state["first"])
+        self.pooled, self.has_tried = list(state["pooled"]), state["has_tried"]
         self.nbytes = sum(x.nbytes for x in tree_leaves(self.loaded, Tensor))

@@ -42,6 +42,11 @@ class Trials:
     A loss and its parts are never refused, as they are defined on each batch.
     """
 
+    trials: Counter[str]
+    readings: dict[str, list[str]]  # those that are still possible
+    agreed: list[str]  # the sums that all ranks know of
+    has_tried_loss: bool
+
     def __init__(
         self,
         runner: BatchRunner,
@@ -92,8 +97,8 @@ class Trials:
                     for whole, parts in joining.regroupings(batches, dim)[-1:]:
                         with suppress(Exception):  # the step may need its batches as they come
                             outcome, found = self._compare(whole, parts)
-                            for name, readings in found.items():
-                                fitting.setdefault(name, set()).update(readings)
+                            for name, fits in found.items():
+                                fitting.setdefault(name, set()).update(fits)
         finally:
             undo()
         for name in names:
@@ -149,7 +154,5 @@ class Trials:
         return state | {"agreed": self.agreed, "has_tried_loss": self.has_tried_loss}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.trials = Counter[str](state["trials"])
-        self.readings: dict[str, list[str]] = dict(state["readings"])  # that are still possible
-        self.agreed: list[str] = list(state["agreed"])
-        self.has_tried_loss: bool = state["has_tried_loss"]
+        self.trials, self.readings = Counter(state["trials"]), dict(state["readings"])
+        self.agreed, self.has_tried_loss = list(state["agreed"]), state["has_tried_loss"]

@@ -84,6 +84,8 @@ LOSSES = {
     "scaled": lambda out, y: out.square().sum() / 100,
     "by its width": lambda out, y: out.square().sum() / out.shape[1],
     "looped": lambda out, y: sum(row.square().mean() for row in out),
+    "each row's maximum": lambda out, y: sum(row.max() for row in out) / len(out),
+    "stacked maxima": lambda out, y: nf.stack([row.max() for row in out]).mean(),
     "dot": lambda out, y: out[:, 0].dot(out[:, 1]),
 }
 COMPILED = ["ignored", "weights", "from zero", "maximum", "scaled"]
@@ -164,6 +166,15 @@ def test_metrics_of_batches_that_come_first_or_second(metric, dim):
     output, target = nf.randn(11, 11, 2), nf.randn(11, 11, 2)
     expected = float(metric(output, target))
     assert measured(metric, output, target, dim=dim) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_time_major_loss_of_each_sequence_counts_the_sequences():
+    def loss(out, y):
+        return (out - y).amax(0).mean()
+
+    x, y = nf.randn(4, 11, 2), nf.randn(4, 11, 2)
+    logs = nf.Trainer(nn.Identity(), loss).evaluate(list(zip(x.split(CUTS, 1), y.split(CUTS, 1))))
+    assert logs["loss"] == pytest.approx(loss(x, y).item(), rel=1e-5)
 
 
 def r_squared(out, y):

@@ -231,6 +231,9 @@ class ReductionTracker:
             return Formula("neg", [Term("max", -output)])
         if name == "reduce" and attrs.kind == "sum" and not output.ndim:
             if len(stack := self._stacks.get(first._storage, [])) == first.numel() > 0:
+                if any(map(self._has_maximum, stack)):  # each item's, from a loop
+                    self._doubts = True
+                    return Term("sum", output, shape=first.shape)
                 if len(stack) > MAX_TERMS or all(x.kind == "sum" for x in stack):
                     return Term("sum", output) if stack[0].kind == "sum" else self._guess(output)
                 formula = reduce(lambda a, b: Formula("add", [a, b]), stack)
@@ -287,7 +290,12 @@ class ReductionTracker:
             if top.kind == "sum" and count is not None:
                 return Term("mean", output, count, top.value)
             if top.kind == "mean" and count is not None and _is_whole(count):
+                if self._doubts and _is_whole(top.count) and top.count == self.items:
+                    return Term("mean", output, self.items)  # which has counted everything
                 return Term("mean", output, top.count * count)  # as in `sum / 2 / len(x)`
+        is_loop = self._doubts and name == "add" and top.kind in ("constant", "sum")
+        if is_loop and self._has_maximum(operands[1]):  # which is then one item's
+            return Term("sum", output)
         if name in ("add", "sub") and kinds == ("sum", "sum"):
             return Term("sum", output)
         if len(varying) == 1 and isinstance(term := varying[0], Term) and term.kind != "max":
@@ -295,8 +303,7 @@ class ReductionTracker:
             if scales or (name in ("add", "sub") and term.kind == "mean"):
                 return Term(term.kind, output, term.count)
         formula = Formula(name, operands)
-        is_loop = name == "add" and all(map(self._has_maximum, operands))  # of each item's maximum
-        if len(formula.terms) <= MAX_TERMS and not is_loop:
+        if len(formula.terms) <= MAX_TERMS:
             return formula
         return self._guess(output)
 
@@ -311,7 +318,7 @@ class ReductionTracker:
             divisor = round(divisor)
         place, self._scalings = (name, self._scalings), self._scalings + 1
         fits = divisor in (*shape[:1], math.prod(shape)) and (divisor > 2 or is_usual)
-        fits |= is_usual and (divisor != 2 or 2 in shape)
+        fits |= is_usual and (divisor != 2 or 2 in shape or shape[:1] == (1,))
         is_size = divisor in (*shape[:1], math.prod(shape), *self._lengths) and shape[:1] != (1,)
         is_certain = is_size if fits else not is_usual and not _is_whole(divisor)
         first, was_count, was_certain = self._divisors.setdefault(

@@ -71,7 +71,7 @@ class Trials:
 
     def agree(self) -> list[str]:
         """Return the measures that any rank has found to be plain sums."""
-        self.agreed = sorted(set(self.agreed).union(*self.ranks.gathered(self.summed, "trials")))
+        self.agreed = sorted(set().union(*self.ranks.gathered(self.summed, "trials")))
         return self.agreed
 
     def add(self, doubted: Collection[str], batch: Any) -> None:
@@ -116,7 +116,7 @@ class Trials:
             if name in fitting and len(readings) == len(READINGS):
                 self.trials[name] += 1
             else:
-                self.trials[name] += MAX_TRIALS if is_loss else DECISIVE
+                self.trials[name] += MAX_TRIALS if is_loss and "sum" not in readings else DECISIVE
 
     def _compare(self, whole: Any, parts: Sequence[Any]) -> tuple[StepOutput, dict[str, set[str]]]:
         """Return the readings by which the parts give the whole, for each repeatable measure."""

@@ -27,9 +27,9 @@ def resident() -> int:
 
 def our_live(device: str) -> int:
     if device == "cuda":
-        import cupy
+        from nnframe import cuda
 
-        return int(cupy.get_default_memory_pool().used_bytes())
+        return cuda.memory_allocated()
     from nnframe.backends.cpu._runtime import memory_stats
 
     return memory_stats()["live"]
@@ -42,17 +42,11 @@ def our_peak(device: str) -> int:
 
         worker.losses(STEPS)
         return memory_stats()["peak"]
-    import cupy
+    from nnframe import cuda
 
-    levels = [our_live(device)]
-
-    class Watch(cupy.cuda.MemoryHook):  # type: ignore[misc]
-        def malloc_postprocess(self, **_: object) -> None:
-            levels.append(our_live(device))
-
-    with Watch():
-        worker.losses(STEPS)
-    return max(levels)
+    cuda.reset_peak_memory_stats()
+    worker.losses(STEPS)
+    return cuda.max_memory_allocated()
 
 
 def pytorch_peak(name: str, device: str, weights: dict[str, Any]) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nnframe.backends import cuda
 from nnframe.backends.cuda import runtime
+from nnframe.core.backend import backends
 from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError
@@ -100,7 +101,9 @@ def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:
 def empty_cache() -> None:
     """Give the GPUs' unused cached memory back to the driver."""
     for index in range(device_count()):
-        if runtime.device.has_context(index):
+        if (backend := backends.get(Device("cuda", index))) and backend.allocator:
+            backend.allocator.release()
+        elif runtime.device.has_context(index):
             with runtime.device.on_device(index):
                 runtime.device.empty_cache()
 

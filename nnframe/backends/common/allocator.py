@@ -30,7 +30,7 @@ class Allocator(ABC):
         self.caching = True
         self.peak = self.peak_reserved = 0
         self.counts = {"num_ooms": 0, "num_evictions": 0, "evicted_bytes": 0}
-        self._most = 0  # `used` is no more than this, so it need seldom be asked
+        self.below_peak = 0  # `used` is at least so far under `peak`, so it need seldom be asked
         self.evictor, self._warned = eviction.Evictor(device, self.to_host), False
 
     @abstractmethod
@@ -75,14 +75,14 @@ class Allocator(ABC):
     def allocate(self, nbytes: int) -> Memory:
         if self._is_hopeless(nbytes) or (memory := self._try(nbytes)) is None:
             memory = self._make_room(nbytes)
-        self._most += nbytes + ROUNDING
-        if self._most > self.peak:
+        self.below_peak -= nbytes + ROUNDING
+        if self.below_peak < 0:
             self.measure()
         return memory if self.caching else _Uncached(memory, self)
 
     def measure(self) -> None:
-        self._most = self.used()
-        self.peak = max(self.peak, self._most)
+        self.peak = max(self.peak, used := self.used())
+        self.below_peak = self.peak - used
         self.peak_reserved = max(self.peak_reserved, self.reserved())
 
     def set_limit(self, nbytes: int | None) -> None:

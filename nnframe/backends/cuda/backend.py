@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from nnframe.backends.cuda import device_count
@@ -22,7 +23,7 @@ from nnframe.backends.cuda.ops.matmul import gemm
 from nnframe.backends.cuda.ops.norm import channel_norm, row_norm
 from nnframe.backends.cuda.ops.reduce import reduction
 from nnframe.backends.cuda.ops.rnn import layer, recurrence
-from nnframe.backends.cuda.runtime import device_assert, library, nvrtc, transfer
+from nnframe.backends.cuda.runtime import device_assert, library, nvrtc, scalar_read, transfer
 from nnframe.backends.cuda.runtime.allocator import CupyAllocator
 from nnframe.backends.cuda.runtime.device import (
     capability,
@@ -33,8 +34,11 @@ from nnframe.backends.cuda.runtime.device import (
 )
 from nnframe.backends.cuda.runtime.graph_cache import GraphCache, Hazard, OrderedKernel
 from nnframe.backends.cuda.runtime.launch import KERNELS
+from nnframe.backends.cuda.runtime.recording import record
 from nnframe.core.backend import Backend, Call, DynamicAddress, Kernel, Launch, Memory, Runner
 from nnframe.core.device import Device
+from nnframe.core.dtypes import DType
+from nnframe.core.native import Entry
 from nnframe.core.op import MAP
 from nnframe.core.primitives import TRANSFER
 from nnframe.errors import DeviceError
@@ -45,6 +49,16 @@ from nnframe.ops.nn.rnn import RNN, RNN_GRAD
 
 _HAZARDS = dict.fromkeys((GATHER, SCATTER, CROSS_ENTROPY, ASSERT), Hazard.SETS_ASSERT_FLAG)
 _HAZARDS |= dict.fromkeys((RNN, RNN_GRAD), Hazard.EXCLUSIVE)
+
+
+def _with_hazard(call: Call, kernel: Kernel) -> OrderedKernel:
+    if isinstance(kernel, OrderedKernel):
+        return kernel
+    is_guarded = call.op is MAP and call.attrs.guarded
+    hazard = Hazard.READS_ASSERT_FLAG if is_guarded else _HAZARDS.get(call.op)
+    return OrderedKernel(
+        kernel.name, kernel.launch, kernel.workspace, kernel.reserve, kernel.capturable, hazard
+    )
 
 
 class Cuda(Backend):
@@ -81,49 +95,46 @@ class Cuda(Backend):
             device_assert.check(self.index)
 
     def allocate(self, nbytes: int) -> Memory:
-        if current_device() != self.index:
-            with on_device(self.index):
-                return self.allocate(nbytes)
-        return self.allocator.allocate(nbytes)
+        return self.allocator(nbytes)
+
+    @cached_property
+    def allocation(self) -> Entry:
+        return Entry(self.allocator)
+
+    def scalar_reader(self, dtype: DType) -> Callable[[int], Any]:
+        return scalar_read.reader(self.index, dtype)
 
     def prepare(self, call: Call) -> Kernel | None:
         prepare = KERNELS.prepare.get(call.op, cupy_fallback.prepare)
         if call.op is TRANSFER:  # it loads no code, and eviction itself needs it
-            return (kernel := prepare(call)) and self._with_hazard(call, kernel)
+            kernel = prepare(call)
+            return kernel and replace(kernel, launch=self._from_any_device(kernel.launch))
         with on_device(self.index), self.allocator.headroom():
             kernel = prepare(call)
-        return kernel and self._with_headroom(self._with_hazard(call, kernel), bool(call.op.cupy))
+        return kernel and self._recorded(_with_hazard(call, kernel))
 
-    def _with_headroom(self, kernel: Kernel, always: bool) -> Kernel:
-        """Make room before the first launch, which loads the code, or `always` if it allocates."""
-        launch, is_loaded = kernel.launch, False
+    def _recorded(self, kernel: Kernel) -> Kernel:
+        """Record a kernel at its first launch, which loads its code and so needs room for that.
 
-        def guarded(*words: int) -> None:
-            nonlocal is_loaded
-            if is_loaded:
-                launch(*words)
+        One that is not capturable stays in Python, and gets room each time, as it allocates.
+        """
+        launch, routine = kernel.launch, None
+
+        def first(*words: int) -> None:
+            nonlocal routine
+            if routine is not None:
+                routine(*words)
                 return
             with self.allocator.headroom():
-                launch(*words)
-            if not always:
-                is_loaded = True
-                object.__setattr__(result, "launch", launch)  # later launches pay nothing
+                if not kernel.capturable:
+                    launch(*words)
+                    return
+                (recording := record(launch, len(words)))(*words)
+            routine = recording
+            object.__setattr__(result, "launch", routine)
 
-        result = replace(kernel, launch=guarded)
+        result = replace(kernel, launch=self._from_any_device(first))
         return result
-
-    def _with_hazard(self, call: Call, kernel: Kernel) -> OrderedKernel:
-        launch = self._from_any_device(kernel.launch)
-        if isinstance(kernel, OrderedKernel):
-            return replace(kernel, launch=launch)
-        hazard = (
-            Hazard.READS_ASSERT_FLAG
-            if call.op is MAP and call.attrs.guarded
-            else _HAZARDS.get(call.op)
-        )
-        return OrderedKernel(
-            kernel.name, launch, kernel.workspace, kernel.reserve, kernel.capturable, hazard
-        )
 
     def make_runner(self, launches: Sequence[Launch], dynamic: Sequence[DynamicAddress]) -> Runner:
         with on_device(self.index):

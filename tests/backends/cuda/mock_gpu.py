@@ -5,11 +5,15 @@ card's limits. They stay for good, so a `Machine` needs a process of its own: se
 """
 
 import ctypes
+import functools
+import importlib
 import itertools
 import multiprocessing
 import struct
 import sys
 import threading
+import traceback
+import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
@@ -46,13 +50,44 @@ class Request(NamedTuple):
     options: tuple
 
 
+class Launched(NamedTuple):
+    """What the driver was given for one kernel."""
+
+    stream: int
+    device: int
+    attributes: int
+    words: list
+
+
 def in_new_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
+def _run(module, name, arguments):
+    test = getattr(importlib.import_module(module), name).__wrapped__
+    warnings.simplefilter("error")
+    try:
+        test(**arguments)
+    except Exception:
+        raise
+    except BaseException as failure:  # pytest's own cannot be pickled
+        raise AssertionError(str(failure)) from None
+
+
+def isolated(test):
+    """Run a test in a process of its own, which its `Machine` takes over."""
+    place = test.__module__, test.__name__
+    return functools.wraps(test)(lambda **given: in_new_process(_run, *place, given))
+
+
 def put(pointer, value):
-    pointer._obj.value = value
+    """Store through the result of `byref`, or at an address."""
+    (cell(pointer) if isinstance(pointer, int) else pointer._obj).value = value
+
+
+cell = ctypes.c_uint64.from_address
+Callback = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * 16)
 
 
 class Function:
@@ -63,10 +98,26 @@ class Function:
     def __init__(self, machine, name):
         self.machine, self.__name__ = machine, name
 
-    def __call__(self, *arguments):
+    def run(self, arguments):
         self.machine.calls[self.__name__] += 1
-        result = getattr(self.machine, self.__name__, lambda *_: 0)(*arguments) or 0
+        return getattr(self.machine, self.__name__, lambda *_: 0)(*arguments) or 0
+
+    def __call__(self, *arguments):
+        result = self.run(arguments)
         return self.errcheck(result, self, arguments) if self.errcheck else result
+
+    @functools.cached_property
+    def _as_parameter_(self):
+        """Its address. No exception passes through C, so one is printed and becomes a status."""
+
+        def callback(*arguments):
+            try:
+                return self.run(arguments[: len(self.argtypes)])
+            except BaseException:
+                traceback.print_exc()
+                return 999
+
+        return Callback(callback)
 
 
 class Library:
@@ -84,8 +135,8 @@ class Block:
         self.machine, self.nbytes = machine, 0
         if nbytes > machine.free:
             raise MemoryError
-        self.ptr, self.nbytes = next(machine.handles) << 36, nbytes
-        machine.pooled += nbytes
+        self.ptr, self.nbytes = next(machine.handles) << 36, -(-nbytes // 512) * 512
+        machine.pooled += self.nbytes
 
     def __del__(self):
         self.machine.pooled -= self.nbytes
@@ -117,11 +168,12 @@ class Machine:
 
     cuda = driver = 13000
     cudnn = 91900
+    is_idle = True  # events are reached as soon as they are recorded
 
     def __init__(self, card, count=1, real_nvrtc=False):
         self.card, self.count = card, count
         self.calls, self.contexts, self.waits = Counter(), set(), []
-        self.requests = []
+        self.requests, self.launches = [], []
         self.shared_bytes = Counter()  # the most that a launch asked for, by request
         self.pooled = self.outside_pool = 0
         self.handles, self.thread = itertools.count(1), threading.local()
@@ -191,12 +243,14 @@ class Machine:
             "totalGlobalMem": card.memory,
         }
         cuda.alloc, cuda.Memory, cuda.alloc_pinned_memory = *[self._allocate] * 2, self._pin
-        cuda.Event = lambda *_, **__: SimpleNamespace(done=True)
+        cuda.Event = lambda *_, **__: SimpleNamespace(done=self.is_idle)
         cuda.Stream.side_effect, cuda.Stream.null = (
             lambda **_: Stream(self, next(self.handles)),
             null,
         )
         cuda.get_current_stream = lambda index=None: getattr(self.thread, "stream", null)
+        pool.malloc = self.malloc = self._allocate
+        cuda.get_allocator = lambda: self.malloc
         pool.used_bytes = pool.total_bytes = lambda: self.pooled
         sys.modules.update({"cupy": cupy, "cupy.cuda": cuda, "cupyx": mock.MagicMock()})
 
@@ -229,8 +283,11 @@ class Machine:
         put(count, 4)
 
     def cuLaunchKernelEx(self, config, function, parameters, extra):
-        fields = struct.unpack("8I4Q", ctypes.string_at(config, 64))
-        blocks, _, _, threads, _, _, shared, _, _, attribute, attributes, nbytes = fields
+        fields = struct.unpack("8I3Q", ctypes.string_at(config, 56))
+        blocks, _, _, threads, _, _, shared, _, stream, attribute, attributes = fields
+        nbytes = cell(cell(extra + 24).value).value if extra else 0
+        words = (ctypes.c_uint64 * (nbytes // 8)).from_address(extra and cell(extra + 8).value)
+        self.launches.append(Launched(stream, self.device(), attributes, words[:]))
         assert 0 < blocks < 1 << 31 and threads <= 1024 and nbytes <= 4096
         if attributes and ctypes.c_int.from_address(attribute).value in (CLUSTER_SIZE, EARLY_START):
             assert self.card.capability >= 90

@@ -1,12 +1,10 @@
 """Cards, drivers and installations that the machine at hand does not have, played by a mock."""
 
 import ctypes
-import functools
 import struct
 import subprocess
 import sys
 import threading
-import warnings
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -26,25 +24,9 @@ from tests.backends.cuda.mock_gpu import (
     T4,
     V100,
     Machine,
-    in_new_process,
+    isolated,
     put,
 )
-
-_bodies = {}
-
-
-def _run(name, arguments):
-    warnings.simplefilter("error")
-    try:
-        _bodies[name](**arguments)
-    except pytest.fail.Exception as failure:  # it cannot be pickled
-        raise AssertionError(str(failure)) from None
-
-
-def isolated(test):
-    """Run a test in a process of its own, which its `Machine` takes over."""
-    _bodies[test.__name__] = test
-    return functools.wraps(test)(lambda **given: in_new_process(_run, test.__name__, given))
 
 
 class Launched(Observer):
@@ -76,7 +58,9 @@ class WithEngines(Machine):
             self.planned.append(self.engine_of[struct.unpack("P", data)[0]][0])
 
     def cudnnBackendFinalize(self, descriptor):
-        return self.plan_status if self.kinds[descriptor.address] == 5 else 0
+        return (
+            self.plan_status if self.kinds[getattr(descriptor, "address", descriptor)] == 5 else 0
+        )
 
     def cudnnBackendGetAttribute(self, descriptor, attribute, type, most, count, out):
         engine = self.engine_of.get(descriptor.address)

@@ -17,6 +17,8 @@ from nnframe.backends.cuda.runtime import library
 from nnframe.backends.cuda.runtime.device import api, current_device, get_current_stream
 from nnframe.backends.cuda.runtime.launch import Launch
 from nnframe.backends.cuda.runtime.library import LibraryError, Resource
+from nnframe.backends.cuda.runtime.recording import issue
+from nnframe.backends.cuda.runtime.steps import STREAM, c_step
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 
@@ -47,6 +49,7 @@ _library.cublasLtGetStatusString.restype = ctypes.c_char_p
 _declare = library.declarer(_library, lambda s: _library.cublasLtGetStatusString(s).decode())
 _heuristic = _declare("cublasLtMatmulAlgoGetHeuristic", "pp pppp p ipp")
 _matmul = _declare("cublasLtMatmul", "pp p pp pp p pp pp p pl p")
+_set_attribute = _declare("cublasLtMatmulDescSetAttribute", "pipl")
 
 
 class _Heuristic(ctypes.Structure):
@@ -158,24 +161,26 @@ class Gemm:
             )
         self.workspace: int = self._choice.workspace
 
-        letter = "d" if dtype is dtypes.float64 else "f"
+        letter = "d" if dtype is dtypes.float64 else "f4x"
         self._scales = struct.pack(letter, 1), struct.pack(letter, flags.add)
         parts = (self._handle, self._operation, *self._layouts[:3])
         self._addresses = [*(part.address for part in parts), ctypes.addressof(self._choice)]
-        self._bias, self._lock = 0, threading.Lock()
+        self._lock = threading.Lock()
 
     def launch(
         self, b: int, a: int, bias: int, addend: int, gate: int, y: int, workspace: int
     ) -> None:
         """Launch on operands in the order of the row-major product. An absent one is 0."""
         handle, operation, of_a, of_b, of_y, algorithm = self._addresses
-        (one, beta), stream = self._scales, get_current_stream().ptr
-        operands = (one, a, of_a, b, of_b, beta, addend or y, of_y, y, of_y)
-        with self._lock:  # the bias's address is part of the descriptor
-            if bias != self._bias:
-                self._operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, "Q", bias)
-                self._bias = bias
-            _matmul(handle, operation, *operands, algorithm, workspace, self.workspace, stream)
+        one, beta = self._scales
+        factors, result = (a, of_a, b, of_b), (addend or y, of_y, y, of_y)
+        rest = algorithm, workspace, self.workspace, STREAM
+        product = c_step(_matmul, handle, operation, [one], *factors, [beta], *result, *rest)
+        if not bias:
+            return issue(product)
+        # The bias's address is part of the descriptor, which threads share.
+        attribute = CUBLASLT_MATMUL_DESC_BIAS_POINTER
+        issue(c_step(_set_attribute, operation, attribute, [bias], 8), product, lock=self._lock)
 
     def keeps_nan(self, dtype: DType, *matrices: MatrixLayout, batch: int) -> bool:
         """Test whether the ReLU epilogue propagates NaN, which depends on the algorithm."""

@@ -13,6 +13,7 @@ from nnframe.backends.cuda.runtime import library
 from nnframe.backends.cuda.runtime.device import current_device, get_current_stream
 from nnframe.backends.cuda.runtime.launch import KERNELS
 from nnframe.backends.cuda.runtime.library import Resource
+from nnframe.backends.cuda.runtime.recording import in_python
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major
@@ -86,6 +87,7 @@ def _spmm(call: Call) -> Kernel:
     with lock:
         api["SpMM_bufferSize"](*problem, byref(nbytes := ctypes.c_size_t()))
 
+    @in_python
     def launch(starts: int, columns: int, values: int, x: int, y: int, workspace: int = 0) -> None:
         with lock:
             api["SetStream"](handle.address, get_current_stream().ptr)

@@ -20,6 +20,7 @@ from nnframe.backends.cuda.runtime.device import (
 )
 from nnframe.backends.cuda.runtime.graph_cache import Hazard, OrderedKernel
 from nnframe.backends.cuda.runtime.launch import Launch
+from nnframe.backends.cuda.runtime.recording import in_python
 from nnframe.core.spec import Spec
 from nnframe.errors import DeviceError, DistributedError
 
@@ -93,7 +94,10 @@ class NcclCommunicator:
 
     def _kernel(self, name: str, launch: Launch, description: str) -> OrderedKernel:
         return OrderedKernel(
-            f"NCCL {name}", launch, hazard=Hazard.EXCLUSIVE, collective=(description, self._agree)
+            f"NCCL {name}",
+            in_python(launch),
+            hazard=Hazard.EXCLUSIVE,
+            collective=(description, self._agree),
         )
 
     def _wait(self, *words: int) -> None:

@@ -11,12 +11,15 @@ from typing import NamedTuple
 
 from nnframe.backends.cuda.runtime.device import (
     Stream,
+    api,
+    capability,
     capture_lock,
     current_device,
     get_current_stream,
 )
-from nnframe.backends.cuda.runtime.launch import declare, programmatic_launch
+from nnframe.backends.cuda.runtime.launch import declare
 from nnframe.backends.cuda.runtime.library import Resource
+from nnframe.backends.cuda.runtime.routine import set_programmatic_stream
 
 # From cuda.h.
 CU_STREAM_CAPTURE_MODE_RELAXED = 2
@@ -75,15 +78,18 @@ class Graph:
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._ends: list[list[int]] = []
         stream, current = _capture_stream(current_device()), get_current_stream()
-        with capture_lock, programmatic_launch():
+        with capture_lock:
             _begin(stream.ptr, CU_STREAM_CAPTURE_MODE_RELAXED)
             try:
                 stream.use()
+                if capability() >= 90 and api.driverGetVersion() >= 12030:
+                    set_programmatic_stream(stream.ptr)  # see common.cuh
                 for task, after in zip(tasks, _transitive_reduction(tasks)):
                     self._wait_for(stream.ptr, after)
                     task.run()
                     self._ends.append(_last_nodes(stream.ptr))
             finally:
+                set_programmatic_stream(None)
                 current.use()
                 self._graph = Resource(lambda out: _end(stream.ptr, out), _destroy)
         self._executable = Resource(

@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import cupy
@@ -33,6 +33,18 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+
+
+class _ThreadContext(threading.local):
+    """Calls of the driver need a context, which the runtime binds to a thread when it is used."""
+
+    @cached_property
+    def is_bound(self) -> bool:
+        api.memGetInfo()
+        return True
+
+
+thread_context = _ThreadContext()
 
 
 def has_context(index: int) -> bool:
@@ -119,6 +131,8 @@ def keep_alive(memory: object, stream: Stream) -> None:
 
 
 def release_finished() -> None:
+    if not _held:
+        return
     with suppress(IndexError):
         while (oldest := _held.popleft())[0].done:
             pass

@@ -65,9 +65,19 @@ def code(cause: str | Failure) -> int:
 def check(index: int) -> None:
     """Raise and clear a device's pending error, if any. The caller has waited for the device."""
     release_finished()
-    flag = _flags.get(index)
-    if flag is None or not flag.report[0]:
-        return
+    if (flag := _flags.get(index)) is not None and flag.report[0]:
+        _raise(index, flag)
+
+
+def check_all() -> None:
+    """Check every GPU after a read, as the values may have come from another."""
+    release_finished()
+    for index, flag in tuple(_flags.items()):
+        if flag.report[0]:
+            _raise(index, flag)
+
+
+def _raise(index: int, flag: _AssertFlag) -> None:
     with on_device(index):
         synchronize()  # updates still queued on other streams must find the flag set
         op, value, size = flag.report

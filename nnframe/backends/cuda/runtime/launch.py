@@ -1,12 +1,10 @@
-"""Kernel launches through the driver, with their constant parameters packed in advance."""
+"""Kernel launches through the driver, as steps that recording.py can record."""
 
 from __future__ import annotations
 
 import ctypes
 import struct
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_void_p
 from functools import cache, cached_property
 from operator import itemgetter
@@ -17,18 +15,17 @@ from nnframe.backends.cuda.runtime.device import (
     api,
     capability,
     current_device,
-    get_current_stream,
     sm_count,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.recording import Launch as Launch
+from nnframe.backends.cuda.runtime.recording import issue
+from nnframe.backends.cuda.runtime.steps import IS_PROGRAMMATIC, STREAM, Argument, c_step
 from nnframe.core.backend import Kernels
 from nnframe.core.spec import Spec
 
-Launch = Callable[..., None]
-
 KERNELS = Kernels()
 PARAMETER_BYTES = 4096  # what every driver allows a launch
-_CONFIG_BYTES = 56  # of a CUlaunchConfig
 
 # From cuda.h.
 CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6
@@ -48,35 +45,8 @@ declare = library.declarer(_driver, _explain)
 _load_module = declare("cuModuleLoadData", "pp")
 _get_function = declare("cuModuleGetFunction", "ppp")
 _launch_kernel = declare("cuLaunchKernelEx", "pppp")
-
-
-class _Scratch(threading.local):
-    """A thread's buffer for a launch: its configuration, the size of its parameters, and those."""
-
-    def __init__(self) -> None:
-        buffer = ctypes.create_string_buffer(8 * PARAMETER_BYTES)
-        size = ctypes.addressof(buffer) + _CONFIG_BYTES
-        extra = CU_LAUNCH_PARAM_BUFFER_POINTER, size + 8, CU_LAUNCH_PARAM_BUFFER_SIZE, size
-        self.extra = (c_void_p * 5)(*extra, CU_LAUNCH_PARAM_END)
-        self.single = (c_void_p * 1)(size + 8)  # the same bytes, as a list of one parameter
-        self.parts = buffer, ctypes.addressof(buffer), ctypes.addressof(self.extra)
-        self.attributes = b""  # the end of the configuration
-        api.memGetInfo()  # the driver needs a context, which the runtime binds to a new thread
-
-
-_scratch = _Scratch()
-
-
-@contextmanager
-def programmatic_launch() -> Iterator[None]:
-    """Enable programmatic dependent launch in this thread; see common.cuh."""
-    attribute = (ctypes.c_int64 * 9)(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
-    possible = capability() >= 90 and api.driverGetVersion() >= 12030
-    _scratch.attributes = struct.pack("2Q", ctypes.addressof(attribute), possible)
-    try:
-        yield
-    finally:
-        _scratch.attributes = b""
+_memset = declare("cuMemsetD8Async", "pilp")
+_PROGRAMMATIC = struct.pack("2q56x", CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
 
 
 class Function:
@@ -89,7 +59,7 @@ class Function:
     def address(self) -> int:
         symbol, code = self._built()
         module, function = c_void_p(), c_void_p()
-        api.memGetInfo()  # binds a context, as above
+        api.memGetInfo()  # binds a context to this thread
         _load_module(byref(module), code)
         _get_function(byref(function), module, symbol)
         return function.value or 0
@@ -131,7 +101,9 @@ class CooperativeLaunch(NamedTuple):
         return struct.pack("8I", blocks, 1, 1, THREADS, 1, 1, self.shared_bytes, 0)
 
     def attributes(self) -> bytes:
-        return struct.pack("2Q", ctypes.addressof(self.attribute), 1) if self.attribute else b""
+        return (
+            struct.pack("2Q", ctypes.addressof(self.attribute), 1) if self.attribute else bytes(16)
+        )
 
 
 _INDEPENDENT = CooperativeLaunch()
@@ -151,22 +123,24 @@ def bind(
     letters = "".join("d" if isinstance(value, float) else "q" for value in constants)
     tail = struct.pack(letters, *constants)
     geometry = cooperative.geometry(blocks)
-    size = 8 * words + len(tail)
-    pack = struct.Struct(f"32sQ16sQ{words}Q{len(tail)}s").pack_into
 
     def launch(*arguments: int) -> None:
-        buffer, config, extra = _scratch.parts
-        stream = get_current_stream().ptr
-        pack(buffer, 0, geometry, stream, _scratch.attributes, size, *arguments, tail)
-        _launch_kernel(config, function.address, None, extra)
+        assert len(arguments) == words
+        parameters: list[Argument] = [*arguments, tail]
+        if cooperative is not _INDEPENDENT:
+            config: list[Argument] = [geometry, STREAM, cooperative.attributes()]
+            return issue(c_step(_launch_kernel, config, function.address, [parameters], 0))
+        config = [geometry, STREAM, [_PROGRAMMATIC], IS_PROGRAMMATIC]
+        extra: list[Argument] = [CU_LAUNCH_PARAM_BUFFER_POINTER, parameters]
+        extra += CU_LAUNCH_PARAM_BUFFER_SIZE, [8 * words + len(tail)], CU_LAUNCH_PARAM_END
+        return issue(c_step(_launch_kernel, config, function.address, 0, extra))
 
-    def launch_cooperative(*arguments: int) -> None:
-        buffer, config, _ = _scratch.parts
-        stream = get_current_stream().ptr
-        pack(buffer, 0, geometry, stream, cooperative.attributes(), size, *arguments, tail)
-        _launch_kernel(config, function.address, _scratch.single, None)
+    return launch
 
-    return launch if cooperative is _INDEPENDENT else launch_cooperative
+
+def clear(address: int, nbytes: int) -> None:
+    """Set bytes to 0 on the current stream."""
+    issue(c_step(_memset, address, 0, nbytes, STREAM))
 
 
 def with_optional_words(present: Sequence[bool], launch: Launch) -> Launch:

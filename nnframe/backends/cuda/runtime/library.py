@@ -1,7 +1,7 @@
-"""NVIDIA's C libraries, called through ctypes, which costs less host time than any wrapper.
+"""NVIDIA's C libraries, declared through ctypes.
 
 `cuda-bindings` and `nvmath.bindings` would be two more dependencies, and could take over only the
-cold calls, as launches pass buffers that are packed in advance.
+cold calls, as launches call the functions by their addresses.
 """
 
 from __future__ import annotations
@@ -103,7 +103,7 @@ def declarer(library: ctypes.CDLL, explain: Callable[[int], str]) -> Callable[[s
 class Resource:
     """An object of a library, destroyed with the last reference.
 
-    It passes as a pointer. Launches pass its `address`, which ctypes converts five times as fast.
+    It passes to ctypes as a pointer. A recorded step takes its `address`.
     """
 
     _as_parameter_: c_void_p | None = None

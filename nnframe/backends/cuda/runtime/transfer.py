@@ -7,7 +7,6 @@ from weakref import WeakValueDictionary
 
 import cupy
 
-from nnframe.backends.cuda import device_count
 from nnframe.backends.cuda.runtime import device_assert
 from nnframe.backends.cuda.runtime.device import (
     api,
@@ -74,8 +73,7 @@ def _download(nbytes: int) -> Launch:
         stream = get_current_stream()
         api.memcpyAsync(target, source, nbytes, api.memcpyDeviceToHost, stream.ptr)
         stream.synchronize()
-        for index in range(device_count()):  # the values may have come from another GPU
-            device_assert.check(index)
+        device_assert.check_all()
 
     return launch
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import byref
 from functools import cache, partial
 
@@ -14,6 +14,15 @@ from nnframe.backends.cuda.libs.cudnn.enums import Attr, DataType, Kind, OpAttr,
 from nnframe.backends.cuda.runtime import library
 from nnframe.backends.cuda.runtime.device import capability, current_device, get_current_stream
 from nnframe.backends.cuda.runtime.library import LibraryError, Resource
+from nnframe.backends.cuda.runtime.recording import issue
+from nnframe.backends.cuda.runtime.steps import (
+    RESULT,
+    RESULT_ADDRESS,
+    STREAM,
+    Argument,
+    Step,
+    c_step,
+)
 from nnframe.core import dtypes
 from nnframe.errors import DeviceError
 
@@ -61,6 +70,7 @@ _destroy = declare("cudnnBackendDestroyDescriptor", "p")
 _set = declare("cudnnBackendSetAttribute", "piilp")
 _get = declare("cudnnBackendGetAttribute", "piilpp")
 _finalize = declare("cudnnBackendFinalize", "p")
+_execute = declare("cudnnBackendExecute", "ppp")
 
 
 def refused(error: LibraryError) -> bool:
@@ -83,16 +93,33 @@ class Handle(Resource):
                 f"{library.FOR_VOLTA}"
             )
         super().__init__(declare("cudnnCreate", "p"), declare("cudnnDestroy", "p"))
-        self.lock, self._stream = threading.Lock(), 0
+        self.lock = threading.Lock()
 
     def run(self, function: Callable[..., object], *arguments: object) -> None:
         """Call a function that takes the handle first, on the current stream."""
-        stream = get_current_stream().ptr
         with self.lock:
-            if stream != self._stream:
-                _set_stream(self, stream)
-                self._stream = stream
+            _set_stream(self.address, get_current_stream().ptr)
             function(self.address, *arguments)
+
+    def execute(
+        self, plan: Resource, ids: Sequence[int], pointers: Sequence[int], workspace: int
+    ) -> None:
+        """Launch a plan on the tensors with these ids, through a variant pack made for the call."""
+
+        def field(attribute: Attr, type: Type, *values: Argument) -> Step:
+            return c_step(_set, RESULT, attribute, type, len(values), list(values))
+
+        issue(
+            c_step(_create, Kind.VARIANT_PACK, RESULT_ADDRESS),
+            field(Attr.VARIANT_PACK_UNIQUE_IDS, Type.INT64, *ids),
+            field(Attr.VARIANT_PACK_DATA_POINTERS, Type.VOID_PTR, *pointers),
+            field(Attr.VARIANT_PACK_WORKSPACE, Type.VOID_PTR, workspace),
+            c_step(_finalize, RESULT),
+            c_step(_set_stream, self.address, STREAM),
+            c_step(_execute, self.address, plan.address, RESULT),
+            c_step(_destroy, RESULT),
+            lock=self.lock,
+        )
 
 
 @cache

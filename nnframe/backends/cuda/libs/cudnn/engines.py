@@ -6,7 +6,6 @@ import ctypes
 import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -78,8 +77,6 @@ ERRATA = (
 
 Chosen = tuple[Launch, int]  # a launch on a graph's operands and a workspace, and the latter's size
 
-_execute = cudnn.declare("cudnnBackendExecute", "ppp")
-
 
 def _unless_refused(error: LibraryError) -> None:
     if not cudnn.refused(error):
@@ -144,18 +141,10 @@ def _plans(
 def _launch(graph: OperationGraph, plan: Descriptor) -> Launch:
     handle, count = cudnn.handle(), len(graph.operands)
 
-    @lru_cache(maxsize=64)  # a training loop gets the same few addresses again and again
-    def pack(*words: int) -> Descriptor:
-        constants = map(ctypes.addressof, graph.constants.values())
-        pack = Descriptor(Kind.VARIANT_PACK)
-        pack.set(Attr.VARIANT_PACK_UNIQUE_IDS, Type.INT64, *graph.operands, *graph.constants)
-        pack.set(Attr.VARIANT_PACK_DATA_POINTERS, Type.VOID_PTR, *words[:count], *constants)
-        pack.set(Attr.VARIANT_PACK_WORKSPACE, Type.VOID_PTR, *words[count:] or [0])
-        return pack.finalize()
-
     def launch(*words: int) -> None:
-        operands = pack(*words)
-        handle.run(_execute, plan.address, operands.address)
+        pointers = *words[:count], *map(ctypes.addressof, graph.constants.values())
+        workspace = words[count] if len(words) > count else 0
+        handle.execute(plan, [*graph.operands, *graph.constants], pointers, workspace)
 
     return launch
 

@@ -16,6 +16,7 @@ from nnframe.backends.cuda.ops.rnn import persistent, single_block
 from nnframe.backends.cuda.runtime.device import api, get_current_stream
 from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, workspace_offsets
 from nnframe.backends.cuda.runtime.library import LibraryError
+from nnframe.backends.cuda.runtime.recording import in_python, recorded
 from nnframe.core import dtypes
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
@@ -40,7 +41,7 @@ def repacker(descriptors: RnnDescriptors, weights: Sequence[Spec], unpack: bool)
             ends = [(1 + which, i * gate), (0, offset)]
             places += ends[::-1] if unpack else ends
     copy = copies(pairs)
-    return lambda *starts: copy(*[starts[which] + offset for which, offset in places])
+    return recorded(lambda *starts: copy(*[starts[which] + offset for which, offset in places]))
 
 
 def _ours_is_faster(call: Call) -> bool:
@@ -95,6 +96,7 @@ def _rnn(call: Call) -> Kernel | None:
     pack = repacker(descriptors, layer.grouped(call.inputs)[2], unpack=False)
     _, after_weights, end = workspace_offsets(descriptors.weight_bytes, descriptors.reserve_bytes)
 
+    @in_python
     def launch(*words: int) -> None:
         x, first, weights = layer.grouped(words[: len(call.inputs)])
         y, last, (packed, *rest) = layer.grouped(words[len(call.inputs) :])
@@ -120,6 +122,7 @@ def _rnn_grad(call: Call) -> Kernel:
         descriptors.workspace_bytes, descriptors.reserve_bytes, descriptors.weight_bytes
     )
 
+    @in_python
     def launch(y: int, reserve: int, *words: int) -> None:
         gy, glast, operands = layer.grouped(words)
         x, first, _ = layer.grouped(operands)

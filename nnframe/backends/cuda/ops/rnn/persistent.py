@@ -11,10 +11,8 @@ from nnframe.backends.cuda.ops.rnn import persistent_config
 from nnframe.backends.cuda.ops.rnn.persistent_config import Card, LaunchConfig, Problem
 from nnframe.backends.cuda.runtime import nvrtc
 from nnframe.backends.cuda.runtime.device import (
-    api,
     capability,
     current_device,
-    get_current_stream,
     properties,
     sm_count,
 )
@@ -23,6 +21,7 @@ from nnframe.backends.cuda.runtime.launch import (
     Function,
     Launch,
     bind,
+    clear,
     compiled,
     declare,
 )
@@ -122,7 +121,7 @@ def plan(
         return Persistent(config, run, 0)
 
     def launch(*words: int) -> None:
-        api.memsetAsync(words[-1], 0, nbytes, get_current_stream().ptr)
+        clear(words[-1], nbytes)
         run(*words)
 
     return Persistent(config, launch, nbytes)

@@ -13,6 +13,7 @@ from nnframe.backends.cuda.runtime.launch import (
     with_optional_words,
     workspace_offsets,
 )
+from nnframe.backends.cuda.runtime.recording import in_python, recorded
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
 from nnframe.ops.linalg.matmul import MATMUL, Gemm
@@ -55,7 +56,10 @@ def _stepwise(call: Call, rows: Spec, flip: bool) -> tuple[Launch, Launch, int]:
     def multiply(rows: int, weight: int, space: int) -> None:
         product.launch(rows, weight, space + products, *[space + scratch] * bool(product.workspace))
 
-    return multiply, lambda *words: cell(*words[:-1], words[-2] + products, words[-1]), end
+    def update(*words: int) -> None:
+        cell(*words[:-1], words[-2] + products, words[-1])
+
+    return recorded(multiply), recorded(update), end
 
 
 def _steps_forward(call: Call) -> tuple[Launch, int]:
@@ -106,4 +110,5 @@ def _recur(call: Call) -> Kernel:
                 "persistent in a grid", launch, found.workspace, hazard=Hazard.EXCLUSIVE
             )
     launch, workspace = (_steps_backward if backward else _steps_forward)(call)
+    launch = in_python(launch)  # a recording would grow with the sequence
     return Kernel("step by step", with_optional_words([*present, True], launch), workspace)

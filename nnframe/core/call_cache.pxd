@@ -8,6 +8,7 @@ from nnframe.core.trie cimport Trie, TrieNode
 
 cdef object _SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _Tensor
 cdef list observers
+cdef Py_ssize_t MAX_TOKENS, MAX_OPTIONS, MAX_NESTING
 
 
 @cython.final
@@ -44,6 +45,9 @@ cdef class CallCache:
 
 @cython.locals(x=TensorBase, i=Py_ssize_t, found=TrieNode)
 cdef TrieNode _after(TrieNode node, value, list tensors, int depth)
+cdef bint _is_data(parts) except -1
+@cython.locals(members=dict)
+cdef bint _has_overrides(list tensors) except -1
 cdef bint _is_watched(ThreadState state)
 @cython.locals(x=TensorBase)
 cdef bint _takes_immediate(first, number) except -1

@@ -6,8 +6,9 @@ choices between kernels cost nothing on a hit, and stay ordinary Python.
 
 A function qualifies if it depends only on its arguments' specs, on which of them need gradients or
 are the same object, on its other arguments, and on the settings. It is left out by itself if it
-reads values, uses a tensor that it was not given, or returns anything but tensors. A part that
-depends on more is marked `@opaque`, and runs again at each call.
+reads values, uses a tensor that it was not given, or returns anything but tensors, and where users
+have overridden Tensor's methods. A part that depends on more is marked `@opaque`, and runs again at
+each call.
 """
 
 from __future__ import annotations
@@ -33,13 +34,19 @@ from nnframe.core.trie import Trie, TrieNode
 F = TypeVar("F", bound=Callable[..., Any])
 
 CAPACITY = 1 << 14  # tokens in one function's signatures
-MAX_LENGTH = 512  # a call with a longer list or tuple is not cached
+MAX_TOKENS = 2048  # in one signature; a compiled trie is freed recursively, so this bounds that
+MAX_OPTIONS = 8  # a longer sequence of anything but tensors is data
 MAX_NESTING = 3
 MAX_STEPS = 1024
 
 _SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST = (object() for _ in range(5))
 _Tensor = Tensor
 _BY_IDENTITY = (DType, Device, Enum, type, type(...))
+_BASE_MEMBERS = {name for name in vars(TensorBase) if not name.startswith("__")}
+# Users may replace these freely, as no cached function calls them.
+_NEVER_CALLED = {"__new__", "__repr__", "__reduce__", "__deepcopy__", "backward", "cuda", "numpy"}
+# Tensor's members as the library defines them. `ops.registry.publish` adds most of them.
+library_members = {name: own for name, own in vars(Tensor).items() if not name.startswith("__")}
 _caches: weakref.WeakSet[CallCache] = weakref.WeakSet()
 
 
@@ -168,6 +175,8 @@ class Builder:
 def _after(node: TrieNode, value: Any, tensors: list[Tensor], depth: int) -> TrieNode | None:
     """Descend the trie by one argument's signature. Return None if it has no signature."""
     kind: Any = type(value)
+    if node.depth > MAX_TOKENS:
+        return None
     if isinstance(value, TensorBase):
         x = value
         if x._is_wrapper or x._storage.export is not None:
@@ -187,7 +196,7 @@ def _after(node: TrieNode, value: Any, tensors: list[Tensor], depth: int) -> Tri
         return node.child(value)
     if kind is tuple or kind is list or kind is Size or kind is slice:
         parts = (value.start, value.stop, value.step) if kind is slice else value
-        if depth == MAX_NESTING or len(parts) > MAX_LENGTH:
+        if depth == MAX_NESTING or (len(parts) > 0 and _is_data(parts)):
             return None
         found: TrieNode | None = node.child(kind).child(len(parts))
         for part in parts:
@@ -196,6 +205,23 @@ def _after(node: TrieNode, value: Any, tensors: list[Tensor], depth: int) -> Tri
     if kind is bool or kind is float or isinstance(value, np.number):
         return node.child(kind).child(value or repr(value))  # 1 is not 1.0, and 0.0 is not -0.0
     return node.child(type).child(value) if isinstance(value, _BY_IDENTITY) else None
+
+
+def _is_data(parts: Sequence[Any]) -> bool:
+    """Tell whether a sequence holds a tensor's elements, which seldom recur."""
+    kind = type(parts[0])
+    return kind is list or (len(parts) > MAX_OPTIONS and not issubclass(kind, TensorBase))
+
+
+def _has_overrides(tensors: list[Tensor]) -> bool:
+    """Tell whether a patch or a subclass replaces a method that a cached function may call."""
+    members = dict(vars(Tensor))
+    names = [name for name, own in library_members.items() if members.get(name) is not own]
+    names += [name for name in _BASE_MEMBERS if name in members]
+    for x in tensors:
+        for owner in (x, *type(x).__mro__[: type(x).__mro__.index(Tensor)]):
+            names += [n for n in vars(owner) if n in library_members or n in _BASE_MEMBERS]
+    return not _NEVER_CALLED.issuperset(names)
 
 
 class CallCache:
@@ -215,6 +241,8 @@ class CallCache:
             hit = node.value
             if hit.holds():
                 return hit.run(tensors, state)
+        elif node.value is _SEEN_ONCE and _has_overrides(tensors):
+            node.value = _UNCACHEABLE
         elif node.value is _SEEN_ONCE:
             builder = state.builder = Builder(tensors, state.grad)
             try:

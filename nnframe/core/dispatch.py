@@ -290,7 +290,7 @@ def operand(op: str, value: Any) -> Tensor:
 
 
 def not_a_tensor(op: str, *values: object) -> DTypeError:
-    culprit = next(value for value in values if not isinstance(value, Tensor))
+    culprit = next(value for value in values if not issubclass(type(value), Tensor))
     kind = f"{type(culprit).__module__}.{type(culprit).__name__}".removeprefix("builtins.")
     if isinstance(culprit, tuple) and culprit and isinstance(culprit[0], Tensor):
         advice = "Unpack it first; an LSTM, for one, returns (output, state)."

@@ -108,6 +108,8 @@ _recent = Trie(1 << 14)  # in front of that cache, as it is quicker to search
 
 
 def find_plan(op: Op, attrs: Any, into: Spec | None, inputs: list[Tensor]) -> Plan:
+    if len(inputs) > 1024:  # a compiled trie is freed recursively, so it has to stay shallow
+        return plan_for(op, attrs, into, *[x._spec for x in inputs])
     node = _recent.root().child(op).child(attrs).child(into)
     for x in inputs:
         node = node.child(x._spec)

@@ -97,6 +97,10 @@ class TensorBase:
             recorder.touches_grad(self, sets=True)  # type: ignore[arg-type]
         self._grad = grad
 
+    @grad.deleter
+    def grad(self) -> None:
+        self.grad = None
+
     def detach(self) -> Tensor:
         """Return a tensor that shares this one's memory and needs no gradient."""
         result = wrap(self._storage, self._spec, self._offset)

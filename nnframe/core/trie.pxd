@@ -6,6 +6,7 @@ cdef class Trie
 @cython.final
 cdef class TrieNode:
     cdef public object value
+    cdef readonly Py_ssize_t depth
     cdef Trie trie
     cdef dict children
     cdef object token

@@ -7,9 +7,9 @@ from typing import Any
 
 
 class TrieNode:
-    def __init__(self, trie: Trie, token: Hashable) -> None:
+    def __init__(self, trie: Trie, token: Hashable, depth: int) -> None:
         self.value: Any = None
-        self.trie, self.token = trie, token
+        self.trie, self.token, self.depth = trie, token, depth
         self.children: dict[Hashable, TrieNode] | None = None  # once there are several
         self.last_child: TrieNode | None = None  # the one that was asked for last
 
@@ -22,7 +22,7 @@ class TrieNode:
             self.children = {last.token: last}
         node = None if self.children is None else self.children.get(token)
         if node is None:
-            node = TrieNode(self.trie, token)
+            node = TrieNode(self.trie, token, self.depth + 1)
             self.trie.size += 1
             if self.children is not None:
                 self.children[token] = node
@@ -38,7 +38,7 @@ class Trie:
         self.clear()
 
     def clear(self) -> None:
-        self.size, self.top = 0, TrieNode(self, None)
+        self.size, self.top = 0, TrieNode(self, None, 0)
 
     def root(self) -> TrieNode:
         if self.size > self.capacity:

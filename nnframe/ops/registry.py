@@ -12,7 +12,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 import numpy as np
 
-from nnframe.core.call_cache import cached, cached_binary
+from nnframe.core.call_cache import cached, cached_binary, library_members
 from nnframe.core.dispatch import Number, not_a_tensor, operand
 from nnframe.core.modes import thread
 from nnframe.core.op import Op
@@ -50,6 +50,7 @@ def publish(namespace: str, names: Iterable[str], value: Any) -> None:
         NAMESPACES[namespace][name] = value
         if namespace == "Tensor":
             setattr(Tensor, name, value)
+            library_members[name] = value
 
 
 @overload

@@ -3,6 +3,7 @@
 import gc
 import warnings
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -118,6 +119,39 @@ def test_a_hit_still_checks_values_and_writes():
     thrice((leaf * 1).add_, 1.0)
     with pytest.raises(nf.errors.WriteError, match="leaf"):
         leaf.add_(1.0)
+
+
+@pytest.mark.parametrize("name", ["sum", "__mul__", "detach"])
+@pytest.mark.parametrize("on_class", [True, False])
+def test_a_patched_method_leaves_nothing_in_the_cache(name, on_class):
+    function, x = cached(lambda x: (x.detach() + x.sum()) * x), nf.ones(2)
+    with mock.patch.object(nf.Tensor if on_class else x, name, lambda *_: nf.zeros(2)):
+        thrice(function, x)
+    assert function(x).tolist() == [3, 3]
+
+
+def test_a_subclass_is_cached_unless_it_overrides_a_method():
+    class Plain(nf.nn.Parameter):
+        def __repr__(self):
+            return "plain"
+
+    class Scaled(Plain):
+        def sum(self):
+            return super().sum() * self.scale
+
+    function, runs = counted(lambda x: x.sum())
+    for scale in range(5):
+        x = Scaled(nf.ones(2))
+        x.scale = scale
+        assert function(x).item() == 2 * scale and function(Plain(nf.ones(2))).item() == 2
+    assert len(runs) == 5 + 2
+
+
+@pytest.mark.parametrize("data", [[0.5] * 9, [[1, 2]], tuple(range(100))])
+def test_data_is_no_part_of_a_signature(data):
+    function, runs = counted(lambda x, data: x + 1)
+    thrice(function, nf.ones(1), data)
+    assert len(runs) == 3
 
 
 def test_the_cache_keeps_no_tensor_alive():

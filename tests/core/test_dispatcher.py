@@ -17,6 +17,8 @@ import pytest
 import nnframe as nf
 from nnframe import nn
 from nnframe.core import dispatch
+from nnframe.core.call_cache import cached
+from nnframe.core.op import OPS, Op
 from tests.support.paths import ROOT
 
 
@@ -69,6 +71,40 @@ def test_a_cycle_through_a_tensor_or_its_tape_is_collected():
     assert [reference() for reference in references] == [None, None]
 
 
+def on_a_small_stack(function):
+    before = threading.stack_size(512 * 1024)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(function).result()
+    finally:
+        threading.stack_size(before)
+
+
+def test_a_call_with_very_many_arguments_is_forgotten_without_recursion():
+    def call_and_forget():
+        x, first = nf.ones(1), cached(lambda *args: args[0])
+        count = Op("count", lambda attrs, *specs: specs[0], offset=lambda *_: 0)
+        del OPS["count"]
+        results = first(x, *range(100_000)), dispatch.apply(count, [x] * 100_000)
+        nf.set_default_dtype(nf.float64)  # which empties the caches
+        return [y.item() for y in results]
+
+    assert on_a_small_stack(call_and_forget) == [1, 1]
+
+
+def test_a_gradient_can_be_deleted():
+    x = nf.ones(1, requires_grad=True)
+    x.backward()
+    del x.grad
+    assert x.grad is None
+
+
+def test_functions_are_pickled_by_name():
+    for module in (nf, nn.functional, nf.linalg, nf.special):
+        functions = [f for f in vars(module).values() if hasattr(f, "__wrapped__")]
+        assert functions and pickle.loads(pickle.dumps(functions)) == functions
+
+
 @pytest.mark.parametrize("link", [lambda x: x * 1, lambda x: x.view(1), lambda x: (x * 1).add_(1)])
 def test_a_very_long_tape_is_freed_without_recursion(link):
     def build_and_drop():
@@ -78,12 +114,7 @@ def test_a_very_long_tape_is_freed_without_recursion(link):
         x.backward(retain_graph=True)
         return start.grad.item()
 
-    before = threading.stack_size(512 * 1024)
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            assert pool.submit(build_and_drop).result() == 1
-    finally:
-        threading.stack_size(before)
+    assert on_a_small_stack(build_and_drop) == 1
 
 
 def test_threads_keep_their_own_modes_and_results():

@@ -114,3 +114,7 @@ __all__ = [
     "max_unpool1d", "max_unpool2d", "max_unpool3d", "relu_", "upsample",
 ]  # fmt: skip
 __getattr__ = explain_missing(__name__, __all__)
+
+for _name in __all__:  # pickle looks a function up by its names, and a factory's product has none
+    if "<locals>" in (_function := globals()[_name]).__qualname__:
+        _function.__module__, _function.__qualname__, _function.__name__ = __name__, _name, _name

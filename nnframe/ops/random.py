@@ -18,13 +18,14 @@ from nnframe.core.dispatch import Number, apply
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import Recorder, using
 from nnframe.core.op import Op
-from nnframe.core.spec import Spec
+from nnframe.core.spec import Spec, row_major
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import empty, filled, finish, like
+from nnframe.ops.eager import launches_one_by_one
 from nnframe.ops.indexing.search import searchsorted
 from nnframe.ops.registry import export
 
@@ -46,6 +47,16 @@ def _philox(call: Call, state: Array) -> Array:
 
 
 UNIFORM = Op("uniform", lambda n, state: state.new((n,), dtypes.float32), _philox)
+
+
+def _draw_and_advance(count: int, state: Tensor) -> Tensor:
+    flat: Tensor = apply(UNIFORM, (state,), count)
+    state[1].add_(1)
+    return flat
+
+
+# Its kernel writes to its input, so it is never traced.
+NEXT_UNIFORM = Op("next_uniform", UNIFORM.shapes, definition=_draw_and_advance)
 
 
 class Generator:
@@ -110,8 +121,9 @@ def manual_seed(seed: int) -> Generator:
 
 @cached
 def _next_block(state: Tensor, count: int) -> Tensor:
-    flat: Tensor = apply(UNIFORM, (state,), count)
-    state[1].add_(1)
+    if not launches_one_by_one(state):
+        return _draw_and_advance(count, state)
+    flat: Tensor = apply(NEXT_UNIFORM, (state,), count)
     return flat
 
 
@@ -204,7 +216,12 @@ def random_(
 
 @export
 def rand(*sizes: Any, generator: Generator | None = None, **options: Any) -> Tensor:
-    return filled(lambda x: uniform_(x, generator=generator), *sizes, **options)
+    def fill(x: Tensor) -> Tensor:
+        if x.dtype is dtypes.float32 and x._spec.is_dense(row_major) and launches_one_by_one(x):
+            return draw(x, generator)
+        return uniform_(x, generator=generator)
+
+    return filled(fill, *sizes, **options)
 
 
 @export

@@ -19,6 +19,11 @@ BACKENDS = [*cpu.available(), GPU]
 def reset_settings(chosen):
     backends.pop(nf.device("cpu"), None)
     settings.current = dataclasses.replace(chosen)
+    forget_plans()
+
+
+def forget_plans():
+    """Have each call prepare its kernel afresh."""
     for listener in settings.listeners:
         listener()
 

@@ -19,6 +19,7 @@ from nnframe.core.spec import Ints, Spec, axis_of, broadcasts_to, row_major
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.ops.eager import launches_one_by_one
 from nnframe.ops.elementwise.binary import maximum, minimum, where
 from nnframe.ops.registry import export
 from nnframe.ops.shape.views import as_shape, ints
@@ -27,7 +28,7 @@ Dims = int | Sequence[int] | None
 
 
 class Reduce(NamedTuple):
-    kind: str  # sum, prod, max, min, argmax or argmin
+    kind: str  # sum, prod, max, min, argmax or argmin; or mean, if `launches_one_by_one`
     dims: Ints
     keepdim: bool
     dtype: DType
@@ -79,8 +80,15 @@ def _extreme_vjp(g: Tensor, call: Call, x: Tensor, out: Tensor) -> Tensor:
     return where(winners, expand_reduced(g, call) / sum(winners, call.attrs.dims, True), 0)
 
 
+def _sum_vjp(g: Tensor, call: Call) -> Tensor:
+    if call.attrs.kind == "mean":
+        count = call.inputs[0].numel // call.outputs[0].numel
+        g = (g.to(g.dtype.compute) / count).to(g.dtype)
+    return expand_reduced(g, call)
+
+
 # One kernel serves all kinds. They differ in their gradients, and so in what they save.
-REDUCE = Op("reduce", reduced_spec, _reference, gradients=(expand_reduced,))
+REDUCE = Op("reduce", reduced_spec, _reference, gradients=(_sum_vjp,))
 PROD, EXTREME = (
     Op(
         name,
@@ -164,6 +172,8 @@ def mean(
 ) -> Tensor:
     dtype = dtypes.checked(dtype or input.dtype)
     count = reduced_count("mean", input, dim, dtype)
+    if dtype is input.dtype and input.numel() and launches_one_by_one(input):
+        return _reduce(REDUCE, "mean", input, dim, keepdim, dtype)
     return (sum(input, dim, keepdim, dtype=dtype.compute) / count).to(dtype)
 
 

@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import nnframe as nf
-from nnframe.core.plan import plan_for
+from tests.support.backends import forget_plans
 
 
 @pytest.fixture(params=["library", "float32 copies", "naive"])
@@ -29,9 +29,9 @@ def kernels(request, monkeypatch):
     else:
         monkeypatch.setattr(gemm, "_by_naive_gemm", None)
         monkeypatch.setattr(convolution, "instance", None)
-    plan_for.cache_clear()
+    forget_plans()
     yield
-    plan_for.cache_clear()
+    forget_plans()
 
 
 @pytest.fixture

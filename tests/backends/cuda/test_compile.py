@@ -13,7 +13,6 @@ from nnframe.core.backend import Call, DynamicAddress, Launch, backend_of
 from nnframe.core.dispatch import allocate, apply
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import MAP
-from nnframe.core.plan import plan_for
 from nnframe.core.spec import channels_last
 from nnframe.models.resnet import Bottleneck
 from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
@@ -23,7 +22,7 @@ from nnframe.ops.nn.batch_norm import BATCH_NORM
 from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, Conv
 from nnframe.ops.reduce.reduction import Reduce
 from tests.backends.cuda.compare import TOLERANCES
-from tests.support.backends import on_cpu_backend
+from tests.support.backends import forget_plans, on_cpu_backend
 
 pytestmark = pytest.mark.gpu
 
@@ -397,7 +396,7 @@ def test_a_timed_choice_is_kept_on_disk(monkeypatch, tmp_path):
 
     def was_timed():
         timed.clear()
-        plan_for.cache_clear()
+        forget_plans()
         np.testing.assert_allclose(array(F.conv2d(x, w)), expected, atol=1e-3)
         return bool(timed)
 

@@ -39,7 +39,7 @@ def test_subnormal_numbers_survive():
     assert (nf.tensor([1e-40], device="cuda") * 2).item() == pytest.approx(2e-40, rel=1e-4, abs=0)
 
 
-@pytest.mark.parametrize("kind", ["sum", "amax", "amin", "argmax", "argmin"])
+@pytest.mark.parametrize("kind", ["sum", "mean", "amax", "amin", "argmax", "argmin"])
 @pytest.mark.parametrize(
     ("shape", "dim"),
     [((70001,), 0), ((3, 40001), 1), ((40001, 3), 0), ((1000, 7), 1), ((5, 601, 45), 1)],
@@ -97,12 +97,12 @@ def test_sorting_is_stable(length, descending):
     assert nf.equal(x.cuda().argsort(1, descending).cpu(), x.argsort(1, descending))
 
 
-def test_random_bits_are_the_cpus():
-    on_gpu, on_cpu = (
-        nf.rand(1003, generator=nf.Generator(device).manual_seed(1 << 63), device=device)
-        for device in ("cuda", "cpu")
-    )
-    assert nf.equal(on_gpu.cpu(), on_cpu)
+@pytest.mark.parametrize("count", [1003, 8192, 8193])
+def test_random_bits_are_the_cpus(count):
+    generators = [nf.Generator(device).manual_seed(1 << 63) for device in ("cuda", "cpu")]
+    for _ in range(4):
+        on_gpu, on_cpu = (nf.rand(count, generator=g, device=g.device) for g in generators)
+        assert nf.equal(on_gpu.cpu(), on_cpu)
 
 
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])

@@ -12,6 +12,8 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import cuda
 from nnframe.core import dispatch
+from nnframe.core.plan import find_plan
+from nnframe.ops.random import UNIFORM
 from tests.backends.cuda.mock_gpu import H100, T4, Machine, cell, isolated
 from tests.backends.cuda.test_mock_gpus import WithEngines
 
@@ -50,6 +52,25 @@ def test_the_launches_of_one_kernel_share_its_workspace():
         total = x.sum()
         first, second = (launched.words for launched in machine.launches[-2:])
         assert (first[0], first[1], second[1]) == (address(x), second[0], address(total))
+
+
+@isolated
+def test_small_calls_are_one_launch_with_short_parameters():
+    machine = Machine(H100)
+    x = empty(8, 8)
+    for call in x.mean, lambda: nf.rand(8, device="cuda"), lambda: nf.stack(x.unbind()):
+        call(), machine.launches.clear(), call()
+        assert [len(launched.words) < 64 for launched in machine.launches] == [True]
+
+
+@isolated
+def test_a_kernel_is_the_same_key_after_its_first_launch():
+    Machine(H100)
+    x = empty(8)
+    kernel = find_plan(UNIFORM, 8, None, [empty(2, dtype=nf.int64)]).kernel
+    known = {kernel}
+    kernel.launch(address(x), address(x))
+    assert kernel in known
 
 
 @isolated

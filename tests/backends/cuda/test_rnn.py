@@ -12,6 +12,7 @@ from nnframe.nn.modules.rnn.operands import architecture_of
 from nnframe.ops.nn import rnn_cells as cells
 from nnframe.ops.nn.rnn import run_layer
 from tests.backends.cuda.compare import FLOATS, TOLERANCES, array, captured, normal, results_of
+from tests.support.backends import forget_plans
 
 gpu = pytest.mark.gpu
 CELLS = [cells.LSTM, cells.GRU, cells.RNN_TANH]
@@ -34,9 +35,9 @@ def kernels(monkeypatch):
         return kernel
 
     monkeypatch.setattr(Cuda, "prepare", spy)
-    nf.core.plan.plan_for.cache_clear()
+    forget_plans()
     yield names
-    nf.core.plan.plan_for.cache_clear()
+    forget_plans()
 
 
 def inputs_for(cell, steps, batch, width, hidden, directions=1, proj=0):

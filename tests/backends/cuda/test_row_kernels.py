@@ -10,7 +10,6 @@ import pytest
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe.core.modes import Observer
-from nnframe.core.plan import plan_for
 from nnframe.nn.functional.attention import as_bias, attend
 from tests.backends.cuda.compare import (
     TOLERANCES,
@@ -20,6 +19,7 @@ from tests.backends.cuda.compare import (
     normal,
     results_of,
 )
+from tests.support.backends import forget_plans
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("true_float32")]
 SHAPES = [(1, 1), (1000, 3), (37, 96), (3, 5, 1001), (9000, 20), (2, 8192), (2, 70_000)]
@@ -126,9 +126,9 @@ def test_attention_with_dropout(biased, p):
         inputs = normal(2, 150, 20), normal(2, 170, 20), normal(2, 170, 7)
         found = results_of(function, inputs, "cuda", nf.float32, nf.float32)
     with mock.patch.object(flash_attention, "MAX_HEAD_DIM", 0):
-        plan_for.cache_clear()
+        forget_plans()
         expected = results_of(function, inputs, "cuda", nf.float32, nf.float32)
-    plan_for.cache_clear()
+    forget_plans()
     assert {"attention", "attention_grad"} <= names
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(array(ours), array(theirs), atol=TOLERANCES[nf.float32])

@@ -10,8 +10,8 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import cuda
 from nnframe.backends import cuda as internals
-from nnframe.core.plan import plan_for
 from nnframe.errors import DeviceError
+from tests.support.backends import forget_plans
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("true_float32")]
 
@@ -49,7 +49,7 @@ def test_the_paths_for_several_gpus_run_on_one(monkeypatch):
     from nnframe.backends.cuda.runtime import transfer
 
     monkeypatch.setattr(backend, "device_count", lambda: 2)
-    plan_for.cache_clear()
+    forget_plans()
     source, target = nf.arange(5, device="cuda:0"), nf.zeros(5, dtype=nf.int64, device="cuda:0")
     transfer._between_gpus(40, 0, 0)(source.data_ptr(), target.data_ptr())
     assert target.tolist() == [0, 1, 2, 3, 4]

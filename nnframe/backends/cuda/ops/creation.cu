@@ -7,9 +7,14 @@ NF_KERNEL iota(int64* y, int64 count) {
 }
 
 // Philox4x32-10 (Salmon et al., 2011). The key is the seed, and the counter is (block, draw).
-NF_KERNEL uniform(const uint64* state, float* y, int64 count) {
+// With `advances`, the grid must be one block, which also counts the draw in the state.
+NF_KERNEL uniform(uint64* state, float* y, int64 count, int64 advances) {
     grid_dependency_sync();
     const uint64 seed = state[0], draw = state[1];
+    if (advances) {
+        __syncthreads();
+        if (threadIdx.x == 0) state[1] = draw + 1;
+    }
     NF_GRID_STRIDE(block, (count + 3) / 4) {
         Pack<uint32, 4> c = {uint32(block), uint32(block >> 32), uint32(draw), uint32(draw >> 32)};
         uint32 key0 = seed, key1 = seed >> 32;

@@ -6,7 +6,9 @@ from nnframe.backends.cuda.runtime.launch import KERNELS, bind, blocks_for, ceil
 from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import row_major
 from nnframe.ops.creation import IOTA
-from nnframe.ops.random import UNIFORM
+from nnframe.ops.random import NEXT_UNIFORM, UNIFORM
+
+MAX_IN_ONE_BLOCK = 8192  # numbers that one block draws in less time than another launch takes
 
 
 @KERNELS.register(IOTA)
@@ -19,4 +21,11 @@ def _iota(call: Call) -> Kernel:
 def _uniform(call: Call) -> Kernel:
     count = call.outputs[0].numel
     blocks = blocks_for(ceil_div(count, 4))
-    return Kernel("philox", bind(instance("creation.cu", "uniform"), blocks, 2, count))
+    return Kernel("philox", bind(instance("creation.cu", "uniform"), blocks, 2, count, False))
+
+
+@KERNELS.register(NEXT_UNIFORM, row_major)
+def _next_uniform(call: Call) -> Kernel | None:
+    if (count := call.outputs[0].numel) > MAX_IN_ONE_BLOCK:
+        return None
+    return Kernel("philox", bind(instance("creation.cu", "uniform"), 1, 2, count, True))

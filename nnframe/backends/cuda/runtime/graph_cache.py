@@ -40,7 +40,7 @@ class Hazard(Enum):
 Agree = Callable[[str, int], Hashable | None]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class OrderedKernel(Kernel):
     hazard: Hazard | None = None
     collective: tuple[str, Agree] | None = None  # described alike on all ranks

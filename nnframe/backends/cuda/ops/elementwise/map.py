@@ -26,6 +26,8 @@ from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
 from nnframe.core.op import MAP
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 
+CAPACITIES = (1, 8)  # members, besides the most that fit; long parameters make a launch slow
+
 
 class _LoopNest(NamedTuple):
     words: Ints
@@ -70,7 +72,8 @@ def _launches(
 ) -> Iterator[tuple[Launch, Ints]]:
     """Yield the launches for members of one variant, described in the kernel's parameters."""
     operands, fields = len(variant.dtypes), 1 + len(nests[0].layout)
-    capacity = 1 if len(nests) == 1 else max((PARAMETER_BYTES // 8 - 1) // (operands + fields), 1)
+    most = max((PARAMETER_BYTES // 8 - 1) // (operands + fields), 1)
+    capacity = min(next((n for n in CAPACITIES if n >= len(nests)), most), most)
     # Without contraction, a fused group gives the same bits as its ops one by one.
     function = compiled(codegen.source(group, variant, capacity), "map", "-fmad=false")
     for start in range(0, len(nests), capacity):

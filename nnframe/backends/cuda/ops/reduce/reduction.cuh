@@ -30,6 +30,7 @@ NF_INLINE T greatest() { return -(least<T>() + 1); }
         NF_INLINE T result() const { return value; }                                          \
     };
 NF_FOLD(Sum, nf::add, 0)
+NF_FOLD(Mean, nf::add, 0)  // which `run` divides
 NF_FOLD(Prod, nf::mul, 1)
 NF_FOLD(Max, nf::maximum, least<T>())
 NF_FOLD(Min, nf::minimum, greatest<T>())
@@ -87,6 +88,7 @@ struct Reduction {
     Loops<KEPT, K> from;
     Loops<KEPT> to;
     Loops<REDUCED, K> along;
+    int64 count;  // the elements of each output, over both launches
 
     // `state_of(offsets, i)` is the state of an output's element number i.
     template <class State, class Out, class Read>
@@ -117,6 +119,9 @@ struct Reduction {
         if (output >= work.outputs || rank != 0) return;
         if constexpr (same<Out, State>) {
             y[output * work.splits + split] = state;
+        } else if constexpr (same<State, Mean<typename State::Value>>) {
+            const typename State::Value divisor = count;
+            y[to.offsets(output)[0]] = convert<Out>(state.value / divisor);
         } else {
             y[to.offsets(output)[0]] = convert<Out>(state.result());
         }

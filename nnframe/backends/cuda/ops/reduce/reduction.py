@@ -96,6 +96,7 @@ def _reduction(attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: C
 
     ranks = attrs.kind.startswith("arg")
     value = (x if ranks else y).dtype.compute
+    count = work.length
     state = f"{attrs.kind.title()}<{value.name}>"
 
     def one_pass(
@@ -103,7 +104,7 @@ def _reduction(attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: C
     ) -> Launch:
         fields = [n for sizes, steps in (kept, results, reduced) for n in chain(sizes, *steps)]
         kernel = function(state, out, len(kept.sizes), len(reduced.sizes))
-        return bind(kernel, work.tiles * work.splits, len(kept.strides) + 1, *work, *fields)
+        return bind(kernel, work.tiles * work.splits, len(kept.strides) + 1, *work, *fields, count)
 
     if work.splits == 1:
         return Kernel(attrs.kind, one_pass(function, y.dtype.name, work, kept, reduced))

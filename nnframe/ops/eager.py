@@ -1,0 +1,18 @@
+"""When an op should take a form that only saves launches."""
+
+from __future__ import annotations
+
+from nnframe.core.backend import backend_of
+from nnframe.core.modes import current_thread
+from nnframe.core.tensor import Tensor
+
+
+def launches_one_by_one(x: Tensor) -> bool:
+    """Return whether each op on `x` costs a launch, with no trace or interceptor to see it.
+
+    The compiler, the exporter and the other modes then need no rules for such a form.
+    """
+    state = current_thread()
+    if x._is_wrapper or state.recorder is not None or state.interceptor is not None:
+        return False
+    return backend_of(x._spec.device).has_costly_launches

@@ -1,3 +1,5 @@
+# cython: binding=False
+# Without that, a compiled method would not check the type of `x` in `Tensor.detach(x)`.
 """The Tensor class: a strided view of a storage, with an edge into the autograd tape."""
 
 from __future__ import annotations

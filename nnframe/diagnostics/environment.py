@@ -13,6 +13,7 @@ from nnframe.backends import cpu
 from nnframe.backends.common.memory_report import size_text
 from nnframe.backends.cuda import require as require_gpu
 from nnframe.compiler.capture.compiled import compile
+from nnframe.core import dispatch
 from nnframe.core.backend import backend_of
 from nnframe.core.device import CPU, Device
 from nnframe.core.tensor import Tensor
@@ -61,6 +62,8 @@ def facts() -> Iterator[str]:
         x.name: x.version for x in metadata.distributions() if str(x.name).startswith(PACKAGES)
     }
     yield ", ".join(f"{name} {version}" for name, version in sorted(found.items()))
+    if str(dispatch.__file__).endswith(".py"):
+        yield "The dispatcher is not compiled, so small ops are slow. Reinstall with a C compiler."
     try:
         require_gpu()
     except DeviceError as error:

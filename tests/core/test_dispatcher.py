@@ -99,6 +99,21 @@ def test_a_gradient_can_be_deleted():
     assert x.grad is None
 
 
+@pytest.mark.parametrize("name", ["detach", "dim", "numel", "__len__", "item", "mul_"])
+@pytest.mark.parametrize("value", [None, 1, (1.5,)])
+def test_an_unbound_method_refuses_what_is_no_tensor(name, value):
+    with pytest.raises((TypeError, AttributeError)):
+        getattr(nf.Tensor, name)(value)
+
+
+@pytest.mark.parametrize(("name", "count"), [("mul_", 0), ("mul_", 2), ("neg_", 1), ("__ior__", 0)])
+def test_an_op_in_place_counts_its_operands(name, count):
+    x = nf.tensor([3])
+    with pytest.raises(TypeError, match="operand"):
+        getattr(x, name)(*[2] * count)
+    assert x.item() == 3
+
+
 def test_functions_are_pickled_by_name():
     for module in (nf, nn.functional, nf.linalg, nf.special):
         functions = [f for f in vars(module).values() if hasattr(f, "__wrapped__")]

@@ -102,6 +102,8 @@ def elementwise(
         SCALARS[scalar or name] = reference
 
     def shapes(attrs: None, *specs: Spec) -> Spec:
+        if len(specs) != (count := len(operands.split())):
+            raise TypeError(f"{name}: expected {count} operand(s) in all, but got {len(specs)}.")
         dtype = typing(name, specs)
         return result_spec(name, specs, dtypes.bool_ if compares else dtype)
 

@@ -100,7 +100,8 @@ def _at_rank(op: str, input: Tensor, dim: int, keepdim: bool, rank: Tensor | int
 
 @export(method=True, axis=True)
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Ranked:
-    if not 1 <= k <= (size := input.size(dim) if input.ndim else 1):
+    size = input.size(dim) if input.ndim else 1
+    if not 1 <= k <= size:
         raise OutOfRangeError(f"kthvalue: k is {k}, but must be from 1 to {size}, the dim's size.")
     return _at_rank("kthvalue", input, dim, keepdim, k - 1)
 

@@ -67,9 +67,8 @@ def names():
     families = defaultdict(list)
     for name in nf.__all__:
         if inspect.isroutine(value := getattr(nf, name)):
-            family = (
-                (_home(value)[0] or value.__module__).removeprefix("nnframe.ops.").split(".")[0]
-            )
+            module = _home(value)[0] or getattr(value, "__module__", "")
+            family = module.removeprefix("nnframe.ops.").split(".")[0]
             families[family if family in SUBJECTS else None].append(name)
     parts = [
         "# Names\n",

@@ -72,7 +72,8 @@ def test_a_cycle_through_a_tensor_or_its_tape_is_collected():
 
 
 def on_a_small_stack(function):
-    before = threading.stack_size(512 * 1024)
+    # Python 3.13 frees even its own nested containers 10,000 deep, which takes the usual stack.
+    before = threading.stack_size(8 << 20 if sys.version_info[:2] == (3, 13) else 512 << 10)
     try:
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(function).result()

@@ -33,12 +33,14 @@ x * 2.0
 x * w
 y.add_(0.0)
 x > y
+x.clamp(-1, 1)
 x.tanh()
 x @ y
 lib.einsum("ij,jk->ik", x, y)
 x.sum()
 x.mean(1)
 x.argmax(1)
+x.max(1)
 x.softmax(1)
 x.view(64)
 x.t()
@@ -46,6 +48,7 @@ x.unsqueeze(0)
 x[1]
 x[:, 2:5]
 x[index]
+y[0] = 1.0
 lib.cat([x, y])
 lib.stack(rows)
 x.clone()
@@ -58,6 +61,7 @@ linear(x)
 norm(x)
 conv(images)
 embedding(index)
+F.mse_loss(w, y)
 (x * w).sum().backward()
 """.strip().splitlines()
 

@@ -31,7 +31,8 @@ else:
 
 
 def _converter(dtype: dtypes.DType) -> Callable[[Any], Tensor]:
-    return cached(lambda self: self if self._spec.dtype is dtype else copy_in(self, None, dtype))
+    convert: Callable[[Any], Tensor] = cached(lambda self: copy_in(self, None, dtype))
+    return lambda self: self if self._spec.dtype is dtype else convert(self)
 
 
 def _new(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -117,9 +118,8 @@ class Methods(Exported):
     resize_as_ = _as_other(legacy.resize_)
 
     # Copies and conversions
-    @cached
     def cpu(self: Any) -> Tensor:
-        return copy.to(self, CPU)
+        return self if self._spec.device is CPU else copy.to(self, CPU)
 
     @cached
     def cuda(

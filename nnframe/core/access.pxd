@@ -3,17 +3,24 @@ cimport cython
 from nnframe.core.dispatch cimport view_of
 from nnframe.core.launch cimport address_of
 from nnframe.core.modes cimport current_thread
-from nnframe.core.storage cimport pinned, unpin
-from nnframe.core.tensor cimport TensorBase, edge_of
+from nnframe.core.storage cimport Storage, new_storage, pinned, unpin
+from nnframe.core.tensor cimport TensorBase, edge_of, wrap
 from nnframe.core.trie cimport Trie, TrieNode
 
 ctypedef long long count
 
-cdef dict _readers, live_exports
+cdef object _ndarray, _address_of_buffer, _buffer_of
+cdef dict _readers, _array_layouts, _array_specs, live_exports
 cdef list observers
 cdef Trie _slices
 
 cdef _read(TensorBase x)
+cdef tuple _array_layout(spec)
+@cython.locals(storage=Storage, layout=tuple)
+cpdef plain_array(TensorBase x)
+cdef _exported(TensorBase x)
+@cython.locals(storage=Storage, specs=tuple)
+cdef _imported(array, from_numpy)
 @cython.locals(
     items=tuple, shape=tuple, strides=tuple, node=TrieNode, specs=tuple, axis=Py_ssize_t,
     size=count, stride=count, first=count, stop=count, start=count, offset=count, itemsize=count,

@@ -1,20 +1,24 @@
-"""`item()` and basic indexing, whose results or arguments change too often for the call cache."""
+"""Short paths for what the call cache cannot serve: `item()`, NumPy arrays and basic indexing."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from nnframe.core import settings
 from nnframe.core.backend import backend_of
+from nnframe.core.device import CPU
 from nnframe.core.dispatch import view_of
-from nnframe.core.hidden import live_exports
+from nnframe.core.hidden import is_hidden, live_exports
 from nnframe.core.launch import address_of
 from nnframe.core.modes import current_thread, observers
 from nnframe.core.spec import ALIGNMENT, Spec
-from nnframe.core.storage import pinned, unpin
-from nnframe.core.tensor import Tensor, TensorBase, edge_of
+from nnframe.core.storage import Array, new_storage, pinned, unpin
+from nnframe.core.tensor import Tensor, TensorBase, edge_of, wrap
 from nnframe.core.trie import Trie
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -22,6 +26,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 MAX_ENTRIES = 4096
 _readers: dict[Spec, Callable[[int], Any] | None] = {}
 _slices = Trie(MAX_ENTRIES)  # of the specs at an unaligned and at an aligned address
+_array_layouts: dict[Spec, tuple[Any, ...]] = {}
+_array_specs: dict[tuple[Any, ...], tuple[Spec, Spec]] = {}  # unaligned, and aligned
+_ndarray, _address_of_buffer, _buffer_of = np.ndarray, ctypes.addressof, ctypes.c_char.from_buffer
 settings.listeners.append(_readers.clear)
 
 
@@ -57,6 +64,85 @@ def _read(x: Tensor) -> Any:
         return read(address_of(x))
     finally:
         unpin(held)
+
+
+def _array_layout(spec: Spec) -> tuple[Any, ...]:
+    """Return what makes an array on a spec's memory, or () if that takes the general path."""
+    layout = _array_layouts.get(spec)
+    if layout is None:
+        if len(_array_layouts) >= MAX_ENTRIES:
+            _array_layouts.clear()
+        layout = ()
+        if spec.device is CPU and spec.numel and not (spec.immediate or is_hidden(spec)):
+            strides = tuple([stride * spec.dtype.itemsize for stride in spec.strides])
+            buffer_type = ctypes.c_ubyte * spec.nbytes
+            layout = (buffer_type.from_address, spec.shape, spec.dtype.numpy, strides)
+        _array_layouts[spec] = layout
+    return layout
+
+
+def plain_array(x: Tensor) -> Array | None:
+    """Return an array on a CPU tensor's memory, or None if a mode, layout or alias needs care."""
+    state = current_thread()
+    if x._is_wrapper or live_exports or observers or state.stack or state.builder is not None:
+        return None
+    storage, layout = x._storage, _array_layout(x._spec)
+    if not layout or storage.readonly or not storage.resident_address:
+        return None
+    if storage.mirror is not None or storage.mirrors is not None:
+        return None
+    if not (storage.spec is None or storage.spec is x._spec or _array_layout(storage.spec)):
+        return None
+    at_address, shape, dtype, strides = layout
+    buffer = at_address(address_of(x))
+    buffer.owner = storage
+    array: Array = _ndarray(shape, dtype, buffer, 0, strides)
+    return array
+
+
+def with_plain_export(numpy: F) -> F:
+    """Let `numpy()` skip its checks where `plain_array` serves."""
+
+    def call(self: Tensor, **options: Any) -> Any:
+        array = None if options else _exported(self)
+        return numpy(self, **options) if array is None else array
+
+    return cast(F, functools.update_wrapper(call, numpy))
+
+
+def _exported(x: Tensor) -> Array | None:
+    array = plain_array(x) if edge_of(x) is None else None
+    if array is not None:
+        x._storage.shared = True
+    return array
+
+
+def with_known_layouts(from_numpy: F) -> F:
+    """Let `from_numpy` work out the spec of a dense, writable array once for each layout."""
+
+    def call(array: Array) -> Any:
+        if type(array) is _ndarray and array.flags.carray:
+            return _imported(array, from_numpy)
+        return from_numpy(array)
+
+    return cast(F, functools.update_wrapper(call, from_numpy))
+
+
+def _imported(array: Any, from_numpy: Callable[[Array], Tensor]) -> Tensor:
+    key = (array.dtype, array.shape, array.strides)
+    specs = _array_specs.get(key)
+    if specs is None:
+        result = from_numpy(array)
+        if len(_array_specs) >= MAX_ENTRIES:
+            _array_specs.clear()
+        if array.size and array.dtype.kind in "biuf" and result._storage.owner is array:
+            _array_specs[key] = (result._spec.but(aligned=False), result._spec.but(aligned=True))
+        return result
+    address = _address_of_buffer(_buffer_of(array))
+    spec = specs[1] if address % ALIGNMENT == 0 else specs[0]
+    storage = new_storage(array, address, spec.nbytes, None)
+    storage.shared = True
+    return wrap(storage, spec)
 
 
 def with_basic_indexing(getitem: F) -> F:

@@ -3,6 +3,7 @@ cimport cython
 from nnframe.core.dispatch cimport execute, operand
 from nnframe.core.modes cimport ThreadState, current_thread
 from nnframe.core.plan cimport Plan
+from nnframe.core.storage cimport Storage
 from nnframe.core.tensor cimport TensorBase, edge_of
 from nnframe.core.trie cimport Trie, TrieNode
 
@@ -16,7 +17,8 @@ cdef class Instruction:
     cdef readonly Plan plan
     cdef readonly object function
     cdef public list operands, results, last_uses
-    cdef readonly bint grad
+    cdef public bint grad, is_taped
+    cdef public Plan write
 
 
 @cython.final
@@ -24,10 +26,10 @@ cdef class CachedCall:
     cdef list steps, rest, returned
     cdef object form
     cdef public list guards
-    cdef public Plan only
+    cdef public Instruction only
 
     cdef bint holds(self) except -1
-    @cython.locals(step=Instruction, registers=list, operands=list, grad=bint, i=Py_ssize_t)
+    @cython.locals(step=Instruction, registers=list, operands=list, inputs=list, grad=bint, i=Py_ssize_t)
     cdef run(self, list tensors, ThreadState state)
 
 
@@ -48,6 +50,8 @@ cdef TrieNode _after(TrieNode node, value, list tensors, int depth)
 cdef bint _is_data(parts) except -1
 @cython.locals(members=dict)
 cdef bint _has_overrides(list tensors) except -1
+@cython.locals(x=TensorBase, storage=Storage, i=Py_ssize_t)
+cpdef bint is_plain_write(TensorBase target, list inputs, bint taped) except -1
 cdef bint _is_watched(ThreadState state)
 @cython.locals(x=TensorBase)
 cdef bint _takes_immediate(first, number) except -1

@@ -8,7 +8,7 @@ A function qualifies if it depends only on its arguments' specs, on which of the
 are the same object, on its other arguments, and on the settings. It is left out by itself if it
 reads values, uses a tensor that it was not given, or returns anything but tensors, and where users
 have overridden Tensor's methods. A part that depends on more is marked `@opaque`, and runs again at
-each call.
+each call. One marked `@constant` runs once.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from nnframe.core import settings
+from nnframe.core.call_passes import simplify
 from nnframe.core.device import Device
 from nnframe.core.dispatch import execute, operand
 from nnframe.core.dtypes import DType
@@ -58,6 +59,14 @@ class Instruction:
         self.function = action
         self.operands, self.results, self.grad = operands, results, grad
         self.last_uses: list[int] = []  # the registers to free after it
+        self.is_taped = False  # whether a result of it, or that result's base, needs a gradient
+        # Set for a write, whose operands are the target, the op, its attributes and its inputs.
+        self.write: Plan | None = None  # what does it, as long as it is plain
+
+    def become(self, plan: Plan, operands: list[int]) -> None:
+        """Turn into a plan that runs off the tape."""
+        self.plan, self.function, self.operands = plan, plan, operands
+        self.grad, self.write = False, None
 
 
 class CachedCall:
@@ -71,7 +80,7 @@ class CachedCall:
     ) -> None:
         self.steps, self.rest, self.returned, self.form = steps, rest, returned, form
         self.guards: list[tuple[Callable[[], Any], Any]] = []  # see `depending_on`
-        self.only: Plan | None = None  # set if the call is just this plan on its arguments
+        self.only: Instruction | None = None  # set if the call is one plan on its arguments
 
     def holds(self) -> bool:
         for read, value in self.guards:  # noqa: SIM110 (a generator would cost more than the call)
@@ -81,12 +90,17 @@ class CachedCall:
 
     def run(self, tensors: list[Tensor], state: ThreadState) -> Any:
         if self.only is not None:
-            return execute(self.only, tensors, None, state.grad, state)
+            return execute(self.only.plan, tensors, None, self.only.grad, state)  # type: ignore[arg-type]
         registers = tensors + self.rest
         for step in self.steps:
             operands = [registers[i] for i in step.operands]
             if step.plan is not None:
                 result = execute(step.plan, operands, None, step.grad, state)
+            elif step.write is not None and is_plain_write(
+                operands[0], inputs := operands[3:], step.grad
+            ):
+                execute(step.write, inputs, operands[0], False, state)
+                result = operands[0]
             else:
                 grad, state.grad = state.grad, step.grad
                 try:
@@ -100,18 +114,38 @@ class CachedCall:
                     registers[i] = value
             for i in step.last_uses:
                 registers[i] = None
-            result = operands = None  # type: ignore[assignment]
+            result = operands = inputs = None  # type: ignore[assignment]
         if self.form is None:
             return registers[self.returned[0]]
         values = [registers[i] for i in self.returned]
         return values if self.form is list else tuple.__new__(self.form, values)
 
 
-class Builder:
-    """Records the steps of one call, without keeping any tensor alive."""
+def is_plain_write(target: Tensor, inputs: list[Tensor], taped: bool) -> bool:
+    """Tell whether a write is surely legal, and involves neither the tape nor any alias."""
+    if target._is_wrapper:
+        return False
+    storage = target._storage
+    if storage.readonly or 0 in target._spec.strides:
+        return False
+    if storage.mirror is not None or storage.mirrors is not None:
+        return False
+    if taped and (target._edge is not None or (target._base is not None and target._base._edge)):
+        return False
+    for i in range(len(inputs)):
+        x = inputs[i]
+        if x._is_wrapper or (taped and edge_of(x) is not None):
+            return False
+        if x._storage is storage and (i > 0 or x is not target):
+            return False
+    return True
 
-    def __init__(self, tensors: Sequence[Tensor], grad: bool) -> None:
-        self.count, self.grad = len(tensors), grad
+
+class Builder:
+    """Records the steps of one call, without keeping any tensor alive but its constants."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self.count = len(tensors)
         self.registers: list[Any] = [None] * len(tensors)
         self.known: dict[int, tuple[int, weakref.ref[Any]]] = {
             id(x): (i, weakref.ref(x)) for i, x in reversed(list(enumerate(tensors)))
@@ -125,6 +159,10 @@ class Builder:
     def _new_register(self, value: Any = None) -> int:
         self.registers.append(value)
         return len(self.registers) - 1
+
+    def admit(self, x: TensorBase) -> None:
+        """Let the call use a tensor that it was not given, which will be the same at each hit."""
+        self.known[id(x)] = (self._new_register(x), weakref.ref(x))
 
     def _register_of(self, value: Any) -> int:
         if isinstance(value, TensorBase):
@@ -140,12 +178,15 @@ class Builder:
         if self.steps is None or len(self.steps) >= MAX_STEPS:
             return self.abandon()
         inputs, outputs = [self._register_of(x) for x in operands], []
+        is_taped = False
         for x in [result] if isinstance(result, TensorBase) else result or ():
             outputs.append(self._new_register())
             if x is not None:
                 self.known[id(x)] = (outputs[-1], weakref.ref(x))
+                is_taped |= bool(x._edge or (x._base is not None and x._base._edge))
         if self.steps is not None:
             self.steps.append(Instruction(action, inputs, outputs, current_thread().grad))
+            self.steps[-1].is_taped = is_taped
 
     def finish(self, result: Any) -> Any:
         """Return the cache's entry for a call that has returned `result`."""
@@ -159,16 +200,17 @@ class Builder:
         steps = self.steps
         if steps is None:
             return _UNCACHEABLE
+        simplify(steps, self.registers, returned)
         live = set(returned)
         for step in reversed(steps):
             step.last_uses = [i for i in {*step.operands, *step.results} if i not in live]
             live.update(step.operands)
         entry = CachedCall(steps, self.registers[self.count :], returned, form)
         entry.guards = self.guards
-        if len(steps) == 1 and form is None and steps[0].grad == self.grad:
+        if len(steps) == 1 and form is None and steps[0].plan is not None:
             step = steps[0]
             if step.operands == list(range(self.count)) and step.results == returned:
-                entry.only = step.plan
+                entry.only = step
         return entry
 
 
@@ -244,7 +286,7 @@ class CallCache:
         elif node.value is _SEEN_ONCE and _has_overrides(tensors):
             node.value = _UNCACHEABLE
         elif node.value is _SEEN_ONCE:
-            builder = state.builder = Builder(tensors, state.grad)
+            builder = state.builder = Builder(tensors)
             try:
                 result = self.function(*args, **kwargs)
             finally:
@@ -327,6 +369,26 @@ def opaque(function: F) -> F:
         finally:
             state.builder = builder
         builder.note(function, args, result)
+        return result
+
+    return cast(F, functools.update_wrapper(call, function))
+
+
+def constant(function: F) -> F:
+    """Make a function no step of a cached call, which keeps what it returned when it was built.
+
+    If that is a tensor, the steps may use it. Its values may change from one hit to the next.
+    """
+
+    def call(*args: Any) -> Any:
+        state = current_thread()
+        builder, state.builder = state.builder, None
+        try:
+            result = function(*args)
+        finally:
+            state.builder = builder
+        if builder is not None and isinstance(result, TensorBase):
+            builder.admit(result)
         return result
 
     return cast(F, functools.update_wrapper(call, function))

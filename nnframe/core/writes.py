@@ -7,27 +7,41 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnframe.core.backend import Call
-from nnframe.core.call_cache import opaque
+from nnframe.core.call_cache import constant, is_plain_write, opaque
 from nnframe.core.dispatch import Number, allocate, apply, copy_in, operand
 from nnframe.core.hidden import whole
 from nnframe.core.modes import current_thread, thread, using
 from nnframe.core.node import Edge, Leaf, Node
 from nnframe.core.op import Op
+from nnframe.core.plan import Plan, find_plan
 from nnframe.core.primitives import COPY
 from nnframe.core.spec import ALIGNMENT, Spec, same_strides
 from nnframe.core.storage import Storage
-from nnframe.core.tensor import Tensor, edge_of
+from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError, WriteError
 
 
 def write(target: Tensor, op: Op, inputs: Sequence[Tensor], attrs: Any = None) -> Tensor:
     """Apply an elementwise op or a scatter with `target` as its output."""
-    return _write(target, op, attrs, *inputs)
+    builder = current_thread().builder
+    plan = None if builder is None else _plain_plan(target, op, list(inputs), attrs)
+    _write(target, op, attrs, *inputs)
+    if builder is not None and builder.steps:
+        builder.steps[-1].write = plan
+    return target
+
+
+@constant
+def _plain_plan(target: Tensor, op: Op, inputs: list[Tensor], attrs: Any) -> Plan | None:
+    if not is_plain_write(target, inputs, current_thread().grad):
+        return None
+    plan = find_plan(op, attrs, target._spec, inputs)
+    return None if plan.is_slow or plan.is_composite else plan
 
 
 @opaque
 def _write(target: Tensor, op: Op, attrs: Any, *inputs: Tensor) -> Tensor:
-    if _is_plain_write(target, inputs):
+    if is_plain_write(target, list(inputs), current_thread().grad):
         apply(op, inputs, attrs, target)
         return target
     storage, base = target._storage, _base_of(target)
@@ -49,26 +63,6 @@ def _write(target: Tensor, op: Op, attrs: Any, *inputs: Tensor) -> Tensor:
         with using(grad=taped):
             update_mirrors(storage)
     return target
-
-
-def _is_plain_write(target: Tensor, inputs: tuple[Tensor, ...]) -> bool:
-    """Tell whether a write is surely legal, and involves neither the tape nor any alias."""
-    if target._is_wrapper:
-        return False
-    storage, taped = target._storage, current_thread().grad
-    if storage.readonly or 0 in target._spec.strides:
-        return False
-    if storage.mirror is not None or storage.mirrors is not None:
-        return False
-    if taped and (target._edge is not None or (target._base is not None and target._base._edge)):
-        return False
-    for i in range(len(inputs)):
-        x = inputs[i]
-        if x._is_wrapper or (taped and edge_of(x) is not None):
-            return False
-        if x._storage is storage and (i > 0 or x is not target):
-            return False
-    return True
 
 
 def copy_into(target: Tensor, source: Tensor | Number) -> Tensor:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from nnframe.core import dtypes
+from nnframe.core.call_cache import cached
 from nnframe.core.device import CPU, Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, allocate, copy_in, operand, transfer
 from nnframe.core.dtypes import DType
 from nnframe.core.layout import MemoryFormat
 from nnframe.core.modes import using
 from nnframe.core.primitives import ASSIGN
-from nnframe.core.spec import Spec, row_major
+from nnframe.core.spec import Spec, dense_strides, row_major, same_strides
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import copy_into, write
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.registry import export
+
+_CONTIGUOUS = MemoryFormat.CONTIGUOUS  # as an enum is slow to look into
 
 
 def in_format(spec: Spec, memory_format: MemoryFormat | None) -> Spec:
@@ -36,8 +40,20 @@ def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor
     return copy_(allocate(in_format(input._spec, memory_format)), input)
 
 
-@export(only="Tensor")
+@lru_cache(maxsize=1 << 12)
+def _is_row_major(spec: Spec) -> bool:
+    return same_strides(spec.shape, spec.logical_strides, dense_strides(spec.shape))
+
+
+@export(only="Tensor", cached=False)
 def contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.CONTIGUOUS) -> Tensor:
+    if memory_format is _CONTIGUOUS and _is_row_major(input._spec):
+        return input
+    return _contiguous(input, memory_format)
+
+
+@cached
+def _contiguous(input: Tensor, memory_format: MemoryFormat) -> Tensor:
     if input.is_contiguous(memory_format):
         return input
     if memory_format is MemoryFormat.CONTIGUOUS:

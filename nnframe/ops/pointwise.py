@@ -15,6 +15,7 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.ops.elementwise.define import floating, result_spec
+from nnframe.ops.fused import Fused
 
 
 def pointwise(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -44,7 +45,7 @@ def pointwise(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
     ) -> Any:
         return gradients(call.attrs, needs, *grads, *inputs)
 
-    op = Op(name, shapes, forward=Recorded(definition), definition=definition, backward=backward)
+    op = Op(name, shapes, forward=Fused(definition), definition=definition, backward=backward)
 
     @functools.wraps(formula)
     def function(*args: Any, **kwargs: Any) -> Tensor:

@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.backend import Call
-from nnframe.core.call_cache import cached, opaque
+from nnframe.core.call_cache import constant
 from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, apply
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import Recorder, using
 from nnframe.core.op import Op
-from nnframe.core.spec import Spec, row_major
+from nnframe.core.spec import Spec
 from nnframe.core.storage import Array
-from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import empty, filled, finish, like
-from nnframe.ops.eager import launches_one_by_one
+from nnframe.ops.eager import is_unwatched
+from nnframe.ops.fused import Fused
 from nnframe.ops.indexing.search import searchsorted
 from nnframe.ops.registry import export
 
@@ -36,27 +36,47 @@ def _philox(call: Call, state: Array) -> Array:
     """Run Philox4x32-10 (Salmon et al., 2011), keyed by the seed, on (block, draw) counters."""
     low = 0xFFFFFFFF
     seed, draw = map(int, state.view(np.uint64))
-    block = np.arange(-(-call.attrs // 4), dtype=np.uint64)
+    (spec,) = call.outputs
+    block: Array = np.arange(-(-spec.numel // 4), dtype=np.uint64)
     a, b, c, d = block & low, block >> 32, block * 0 + (draw & low), block * 0 + (draw >> 32)
     key0, key1 = seed & low, seed >> 32
     for _ in range(10):
         p, q = a * 0xD2511F53, c * 0xCD9E8D57
         a, b, c, d = (q >> 32) ^ b ^ key0, q & low, (p >> 32) ^ d ^ key1, p & low
         key0, key1 = (key0 + 0x9E3779B9) & low, (key1 + 0xBB67AE85) & low
-    return (np.stack([a, b, c, d], axis=1).ravel()[: call.attrs] >> 8) * 2.0**-24
+    flat: Array = (np.stack([a, b, c, d], axis=1).ravel()[: spec.numel] >> 8) * 2.0**-24
+    return np.ndarray(spec.shape, flat.dtype, flat, 0, [n * flat.itemsize for n in spec.strides])
 
 
-UNIFORM = Op("uniform", lambda n, state: state.new((n,), dtypes.float32), _philox)
+# Its attribute is the spec of its dense float32 result, which it fills in the order of memory.
+UNIFORM = Op("uniform", lambda spec, state: spec, _philox)
 
 
-def _draw_and_advance(count: int, state: Tensor) -> Tensor:
-    flat: Tensor = apply(UNIFORM, (state,), count)
+def _draw_and_advance(spec: Spec, state: Tensor) -> Tensor:
+    result: Tensor = apply(UNIFORM, (state,), spec)
     state[1].add_(1)
-    return flat
+    return result
 
 
-# Its kernel writes to its input, so it is never traced.
+@Fused
+def _box_muller(u: Tensor, v: Tensor) -> Tensor:
+    return (-2 * (1 - u).log()).sqrt() * (2 * math.pi * v).cos()
+
+
+def _next_normal(spec: Spec, state: Tensor) -> Tensor:
+    result: Tensor = _box_muller(_next(NEXT_UNIFORM, spec, state), _next(NEXT_UNIFORM, spec, state))
+    return result
+
+
+# Their kernels advance the state, which is an input, so they are never traced.
 NEXT_UNIFORM = Op("next_uniform", UNIFORM.shapes, definition=_draw_and_advance)
+NEXT_NORMAL = Op("next_normal", UNIFORM.shapes, definition=_next_normal)
+
+
+def _next(op: Op, spec: Spec, state: Tensor) -> Tensor:
+    assert op.definition is not None
+    result: Tensor = apply(op, (state,), spec) if is_unwatched() else op.definition(spec, state)
+    return result
 
 
 class Generator:
@@ -119,29 +139,27 @@ def manual_seed(seed: int) -> Generator:
     return default_generator(resolve("cpu"))
 
 
-@cached
-def _next_block(state: Tensor, count: int) -> Tensor:
-    if not launches_one_by_one(state):
-        return _draw_and_advance(count, state)
-    flat: Tensor = apply(NEXT_UNIFORM, (state,), count)
-    return flat
-
-
-@opaque
-def _uniform(spec: Spec, generator: Generator | None) -> Tensor:
-    generator = generator or default_generator(spec.device)
-    if generator.device is not spec.device:
+@constant
+def _state_of(generator: Generator | None, device: Device) -> Tensor:
+    generator = generator or default_generator(device)
+    if generator.device is not device:
         raise DeviceError(
-            f"the generator is on {generator.device} but the tensor is on {spec.device}. "
-            f'Use Generator("{spec.device}").'
+            f"the generator is on {generator.device} but the tensor is on {device}. "
+            f'Use Generator("{device}").'
         )
-    return wrap(_next_block(generator._state, spec.numel)._storage, spec)
+    return generator._state
+
+
+@Fused
+def _joined(high: Tensor, low: Tensor) -> Tensor:
+    return high.double() + low.double() * 2.0**-24
 
 
 def draw(model: Tensor, generator: Generator | None = None, precise: bool = False) -> Tensor:
     """Draw uniforms in [0, 1), laid out like `model`: 24 bits as float32, or 48 as float64."""
-    result = _uniform(model._spec.like(dtypes.float32), generator)
-    return result.double() + draw(model, generator).double() * 2.0**-24 if precise else result
+    spec = model._spec.like(dtypes.float32)
+    result = _next(NEXT_UNIFORM, spec, _state_of(generator, spec.device))
+    return _joined(result, draw(model, generator)) if precise else result
 
 
 def _draw_for(op: str, x: Tensor, generator: Generator | None) -> Tensor:
@@ -150,6 +168,14 @@ def _draw_for(op: str, x: Tensor, generator: Generator | None) -> Tensor:
             f"{op}: expected a floating-point tensor, not {x.dtype.name}. See randint."
         )
     return draw(x, generator, precise=x.dtype is dtypes.float64)
+
+
+def _unit_uniform(model: Tensor, generator: Generator | None) -> Tensor:
+    unit = _draw_for("uniform_", model, generator)
+    if model.dtype.itemsize > 2:
+        return unit
+    steps = 2.0 ** _DIGITS[model.dtype]  # rounding to nearest could reach 1
+    return (unit * steps).floor() / steps
 
 
 @export(only="Tensor")
@@ -161,16 +187,16 @@ def uniform_(
     if not math.isfinite(b - a):
         raise ArgumentError(f"uniform_: the bounds must be finite, but are {a} and {b}.")
     check_fits("uniform_", self.dtype, a, b)
-    unit = _draw_for("uniform_", self, generator)
-    if self.dtype.itemsize == 2:  # rounding to nearest could reach 1
-        steps = 2.0 ** _DIGITS[self.dtype]
-        unit = (unit * steps).floor() / steps
+    unit = _unit_uniform(self, generator)
     return self.copy_(unit if (a, b) == (0, 1) else unit * (b - a) + a)
 
 
-@Recorded
-def _box_muller(u: Tensor, v: Tensor) -> Tensor:
-    return (-2 * (1 - u).log()).sqrt() * (2 * math.pi * v).cos()
+def _unit_normal(model: Tensor, generator: Generator | None) -> Tensor:
+    if model.dtype.compute is dtypes.float32:
+        state = _state_of(generator, model._spec.device)
+        return _next(NEXT_NORMAL, model._spec.like(dtypes.float32), state)
+    unit: Tensor = _box_muller(*(_draw_for("normal_", model, generator) for _ in range(2)))
+    return unit
 
 
 @export(only="Tensor")
@@ -179,12 +205,17 @@ def normal_(
 ) -> Tensor:
     if not std >= 0:
         raise ArgumentError(f"normal_: std must not be negative, but is {std}.")
-    unit = _box_muller(*(_draw_for("normal_", self, generator) for _ in range(2)))
+    unit = _unit_normal(self, generator)
     return self.copy_(unit if (mean, std) == (0, 1) else unit * std + mean)
 
 
+@Fused
+def _is_chance(p: Tensor) -> Tensor:
+    return (p >= 0) & (p <= 1)
+
+
 def _check_chances(op: str, p: Tensor) -> None:
-    assert_all((p >= 0) & (p <= 1), f"{op}: the probabilities must lie between 0 and 1.")
+    assert_all(_is_chance(p), f"{op}: the probabilities must lie between 0 and 1.")
 
 
 @export(only="Tensor")
@@ -203,30 +234,45 @@ def random_(
     self: Tensor, low: int, high: int | None = None, *, generator: Generator | None = None
 ) -> Tensor:
     low, high = (0, low) if high is None else (low, high)
+    return self.copy_(_integers(self, low, high, generator))
+
+
+@Fused
+def _as_48_bits(high: Tensor, low: Tensor) -> Tensor:
+    return (high * 2.0**24).long() * (1 << 24) + (low * 2.0**24).long()
+
+
+def _integers(model: Tensor, low: int, high: int, generator: Generator | None) -> Tensor:
     if low >= high or low % 1 or high % 1:
         raise ArgumentError(
             f"randint: low must be less than high, and both whole, but they are {low} and {high}."
         )
-    check_fits("randint", self.dtype, low, high - 1)
-    bits = (draw(self, generator, precise=True) * 2.0**48).long()
+    check_fits("randint", model.dtype, low, high - 1)
+    bits: Tensor = _as_48_bits(draw(model, generator), draw(model, generator))
     if high - low > 1 << 32:  # 48 bits would favour some values
-        bits = bits * (1 << 15) + (draw(self, generator) * 2.0**15).long()
-    return self.copy_(bits % (high - low) + low)
+        bits = bits * (1 << 15) + (draw(model, generator) * 2.0**15).long()
+    return bits % (high - low) + low if low else bits % high
 
 
-@export
-def rand(*sizes: Any, generator: Generator | None = None, **options: Any) -> Tensor:
-    def fill(x: Tensor) -> Tensor:
-        if x.dtype is dtypes.float32 and x._spec.is_dense(row_major) and launches_one_by_one(x):
-            return draw(x, generator)
-        return uniform_(x, generator=generator)
+def _drawn(sample: Callable[[Tensor], Tensor], *sizes: Any, **options: Any) -> Tensor:
+    """Make a tensor of what `sample` draws for an empty one, without a copy if that can be."""
+
+    def fill(model: Tensor) -> Tensor:
+        values = sample(model)
+        can_stand_in = values._spec is model._spec and not model.is_pinned()
+        return values if can_stand_in else model.copy_(values)
 
     return filled(fill, *sizes, **options)
 
 
 @export
+def rand(*sizes: Any, generator: Generator | None = None, **options: Any) -> Tensor:
+    return _drawn(lambda x: _unit_uniform(x, generator), *sizes, **options)
+
+
+@export
 def randn(*sizes: Any, generator: Generator | None = None, **options: Any) -> Tensor:
-    return filled(lambda x: normal_(x, generator=generator), *sizes, **options)
+    return _drawn(lambda x: _unit_normal(x, generator), *sizes, **options)
 
 
 @export
@@ -245,9 +291,9 @@ def randint(
         raise ArgumentError(
             "randint: expected (high, size) or (low, high, size), with a tuple size."
         )
-    *bounds, shape = [low, *values][-3:]
+    low, high, shape = [low, *values][-3:]
     options["dtype"] = dtype or dtypes.int64
-    return filled(lambda x: random_(x, *bounds, generator=generator), shape, **options)
+    return _drawn(lambda x: _integers(x, low, high, generator), shape, **options)
 
 
 @export
@@ -305,10 +351,16 @@ def normal(
         return finish(unit * std + mean, wanted)
 
 
+@Fused
+def _is_below(uniform: Tensor, p: Tensor) -> Tensor:
+    return (uniform < p).to(p.dtype)
+
+
 @export(method=True)
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
     _check_chances("bernoulli", input)
-    return (draw(input, generator) < input).to(input.dtype)
+    result: Tensor = _is_below(draw(input, generator), input)
+    return result
 
 
 @export
@@ -320,9 +372,16 @@ def randperm(n: int, *, dtype: DType | None = None, **options: Any) -> Tensor:
     return rand(n, dtype=dtypes.float64, **options).argsort().to(dtype)
 
 
+@Fused
+def _over_exponential(weights: Tensor, high: Tensor, low: Tensor) -> Tensor:
+    result: Tensor = weights.double() / (2.0**-60 - (1 - _joined(high, low)).log())
+    return result
+
+
 def exponential_race(weights: Tensor, generator: Generator | None = None) -> Tensor:
     """Divide weights by Exp(1) noise. Each is its row's largest in proportion to its weight."""
-    return weights.double() / (2.0**-60 - (1 - draw(weights, generator, precise=True)).log())
+    result: Tensor = _over_exponential(weights, draw(weights, generator), draw(weights, generator))
+    return result
 
 
 def choices(weights: Tensor, count: int, generator: Generator | None = None) -> Tensor:
@@ -332,6 +391,11 @@ def choices(weights: Tensor, count: int, generator: Generator | None = None) -> 
     ends = weights.double().cumsum(-1)
     points = draw(ends.new_empty(*ends.shape[:-1], count), generator, precise=True)
     return searchsorted(ends[..., :-1], points * ends[..., -1:], right=True)
+
+
+@Fused
+def _is_weight(x: Tensor) -> Tensor:
+    return (x >= 0) & x.isfinite()
 
 
 @export(method=True)
@@ -346,7 +410,7 @@ def multinomial(
     if input.ndim not in (1, 2):
         raise ShapeError(f"multinomial: expected 1 or 2 dims of weights, not {tuple(input.shape)}.")
     weights, needed = input.detach(), 1 if replacement else num_samples
-    valid = ((weights >= 0) & weights.isfinite()).all() & ((weights > 0).sum(-1) >= needed).all()
+    valid = _is_weight(weights) & ((weights > 0).sum(-1, True) >= needed)
     rule = (
         f"multinomial: cannot draw {num_samples} from these weights. They must be finite and "
         f"not negative, with at least {needed} above 0 in each row."

@@ -41,6 +41,7 @@ class Declaration(TypedDict, total=False):
     also: str  # submodules that have it too, such as "linalg" or "special.expit"
     only: str  # the one namespace that has it, in place of `nnframe`: "linalg" or "Tensor"
     immediate: bool  # whether a number as its second operand is only ever passed to a kernel
+    cached: bool  # False if it reads or takes host data, so that the call cache would only miss
     axis: bool  # whether it takes NumPy's `axis` and `keepdims`, for `dim` and `keepdim`
 
 
@@ -64,6 +65,8 @@ def export(function: Any = None, /, **options: Unpack[Declaration]) -> Any:
     names = [options.get("name", function.__name__), *options.get("aliases", "").split()]
     home, axis = options.get("only", "nnframe"), options.get("axis", False)
     cache = cached_binary if options.get("immediate") else cached
+    if not options.get("cached", True):
+        cache = _uncached
     if home != "Tensor":
         public = cache(with_out(function, axis))
         public.__module__ = home if home == "nnframe" else f"nnframe.{home}"
@@ -78,6 +81,10 @@ def export(function: Any = None, /, **options: Unpack[Declaration]) -> Any:
     if home == "Tensor" or options.get("method"):
         _add_methods(own, names, options, cache)
     return own
+
+
+def _uncached(function: F) -> F:
+    return function
 
 
 def _add_methods(
@@ -131,7 +138,9 @@ def inplace_by_copy(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Return the method that computes `function` and copies the result over its first operand."""
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        result = function(self.clone() if thread.grad else self, *args, **kwargs)  # it may be saved
+        operands = (self, *args, *kwargs.values()) if thread.grad else ()
+        may_be_saved = any(isinstance(x, Tensor) and x.requires_grad for x in operands)
+        result = function(self.clone() if may_be_saved else self, *args, **kwargs)
         if result.dtype.kind > self.dtype.kind:
             raise DTypeError(
                 f"{method.__name__}: a {result.dtype.name} result cannot be written into a "

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnframe as nf
+from nnframe.core import call_cache
 from nnframe.core.call_cache import cached, opaque
 from nnframe.core.trie import Trie
 from nnframe.nn import functional as F
@@ -188,3 +189,65 @@ def test_signatures_that_never_recur_take_bounded_memory():
         gc.collect()
         counts.append(len(gc.get_objects()))
     assert counts[-1] < counts[0] + 30_000
+
+
+SHORTENED = {
+    "zeros": lambda x: nf.zeros(3, 2),
+    "eye": lambda x: nf.eye(3),
+    "stack": lambda x: nf.stack([x]),
+    "softmax": lambda x: x.softmax(1),
+    "tril": lambda x: x.tril(),
+    "leaky_relu": lambda x: F.leaky_relu(x, 0.3),
+}
+
+
+@pytest.mark.parametrize("function", SHORTENED.values(), ids=SHORTENED)
+def test_a_shortened_call_is_one_plan_with_the_same_bits(function, monkeypatch):
+    kept, simplify = [], call_cache.simplify
+    x, call = nf.randn(3, 3), cached(function)
+    first = call(x)
+    monkeypatch.setattr(call_cache, "simplify", lambda *ir: (simplify(*ir), kept.extend(ir[0])))
+    _, hit, again = (call(x) for _ in range(3))
+    assert [step.plan is not None for step in kept] == [True]
+    hit.add_(1)
+    assert again.tolist() == call(x).tolist() == first.tolist() and again._base is None
+
+
+def test_what_is_returned_or_written_is_never_folded():
+    function = cached(lambda x: (nf.arange(4)[1:], nf.arange(2.0).add_(x), x + nf.arange(2)))
+    for _ in range(5):
+        results = function(nf.ones(2))
+        assert [y.tolist() for y in results] == [[1, 2, 3], [1, 2], [1, 2]]
+        for y in results:
+            y.zero_()
+
+
+def test_a_view_that_backward_saves_is_kept():
+    product = cached(lambda x, w: x.t() * w)
+    for _ in range(4):
+        x, w = nf.tensor([[1.0, 2.0], [3.0, 4.0]]), nf.ones(2, 2, requires_grad=True)
+        product(x, w).sum().backward()
+        assert w.grad.tolist() == [[1, 3], [2, 4]]
+
+
+def test_a_cached_write_still_notices_an_overlap_or_a_read_only_array():
+    x, array = nf.arange(100.0), np.zeros(99, np.float32)
+    thrice(nf.zeros(100)[1:].copy_, x[:-1])
+    assert x[1:].copy_(x[:-1]).tolist() == list(range(99))
+    thrice(nf.zeros(99).zero_)
+    array.flags.writeable = False
+    with pytest.raises(nf.errors.WriteError, match="read-only"):
+        nf.from_numpy(array).zero_()
+
+
+def test_arrays_of_a_known_layout_share_memory_and_keep_it_alive():
+    for _ in range(3):
+        array, x = np.zeros((2, 3), np.float32), nf.zeros(2, 3)
+        nf.from_numpy(array)[1].add_(1)
+        column, storage = x[:, 1].numpy(), weakref.ref(x._storage)
+        column += 2
+        assert array.tolist() == [[0] * 3, [1] * 3] and x.tolist() == [[0, 2, 0]] * 2
+        del x
+        assert storage() is not None
+        del column
+        assert storage() is None

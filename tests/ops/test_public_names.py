@@ -252,8 +252,9 @@ def test_the_other_names_are_called_where_they_are_said_to_be(file):
 
 def test_every_op_has_a_row(monkeypatch):
     seen = {"map", "epilogue", "map_reduce"}  # under every elementwise row, eager or compiled
+    seen |= {"fused"}  # only in a cached call; test_call_cache
     seen |= {"transfer", "rnn_grad", "rectified_norm_grad", "gated_norm_grad"}  # only on a GPU
-    seen |= {"uniform", "next_uniform", "loop"}  # test_random and test_scan
+    seen |= {"uniform", "next_uniform", "next_normal", "loop"}  # test_random and test_scan
     seen |= {"assign"}  # batch norm's rows replay it, so it is seen only the first time
     seen |= {"collective", "wait", "all_sum"}  # test_distributed, on several ranks
 

@@ -28,6 +28,7 @@ from nnframe.ops.assertion import ASSERT
 from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, Epilogue
 from nnframe.ops.creation import IOTA
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce
+from nnframe.ops.indexing.sort import ARGSORT
 from nnframe.ops.linalg.matmul import MATMUL
 from nnframe.ops.linalg.spmm import SPMM
 from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
@@ -39,7 +40,7 @@ from nnframe.ops.nn.layer_norm import LAYER_NORM, LAYER_NORM_GRAD
 from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD
 from nnframe.ops.nn.recurrence import RECUR, RECUR_GRAD
 from nnframe.ops.nn.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES
-from nnframe.ops.random import UNIFORM
+from nnframe.ops.random import NEXT_NORMAL, NEXT_UNIFORM, UNIFORM
 from nnframe.ops.reduce.cumulative import CUMSUM
 from nnframe.ops.reduce.reduction import REDUCE
 
@@ -48,6 +49,7 @@ Describe = Callable[[Call], Descriptor | None]
 DESCRIBERS: dict[Op, Describe] = {}
 LAYOUTS: dict[Op, tuple[Order | None, ...]] = {}
 MIN_QUERIES = 4  # attention's vectors run along them
+MIN_RADIX_SORT = 256  # narrow integers in a row, from which NumPy's radix sort is the faster
 WIDE_ONLY = {MATMUL, CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, RECUR, MAX_POOL, SUM_POOL, BATCH_NORM}
 
 
@@ -80,6 +82,8 @@ _describes(CONV_WEIGHT_GRAD, channels_last, channels_last, None)(describe_conv)
 
 @_describes(IOTA)
 @_describes(UNIFORM, row_major)
+@_describes(NEXT_UNIFORM, row_major)
+@_describes(NEXT_NORMAL, row_major)
 def _generate(call: Call) -> Descriptor:
     return Descriptor(call.op.name, [call.outputs[0].numel])
 
@@ -90,7 +94,7 @@ def _assert(call: Call) -> Descriptor:
 
 
 @_describes(REDUCE)
-def _reduce(call: Call) -> Descriptor | None:
+def _reduce(call: Call) -> Descriptor:
     (x,), (y,), (kind, dims, *_) = call.inputs, call.outputs, call.attrs
     reduced = tuple(n if axis in dims else 1 for axis, n in enumerate(x.shape))
     kept = tuple(1 if axis in dims else n for axis, n in enumerate(x.shape))
@@ -100,9 +104,17 @@ def _reduce(call: Call) -> Descriptor | None:
         fields += counted(outer), input_strides[:-1], size, input_strides[-1], output_strides
     if not kind.startswith("arg"):
         return Descriptor(kind, (y.dtype.compute, x.dtype, y.dtype, fields))
-    # The kernel vectorises across outputs. Along a contiguous row, NumPy is already fast.
     contiguous_outputs = input_strides[-1] == 1 and math.prod(reduced) < 1 << 31
-    return floating(kind, x, fields) if contiguous_outputs else None
+    across = floating(kind, x, fields) if contiguous_outputs else None
+    return across or Descriptor(f"row_{kind}", (x.dtype.compute, x.dtype, fields))
+
+
+@_describes(ARGSORT)
+def _argsort(call: Call) -> Descriptor | None:
+    (x,) = call.inputs
+    if x.dtype.itemsize <= 2 and not x.dtype.is_floating_point and x.shape[1] > MIN_RADIX_SORT:
+        return None
+    return Descriptor("argsort", (x.dtype, x.shape, x.strides, call.attrs))
 
 
 @_describes(CUMSUM, row_major)

@@ -24,7 +24,8 @@ def _run(
 ) -> Tensor:
     if not inplace:
         return function(input, *constants)
-    return input.copy_(function(input.clone() if thread.grad else input, *constants))
+    may_be_saved = thread.grad and input.requires_grad
+    return input.copy_(function(input.clone() if may_be_saved else input, *constants))
 
 
 def stable_logsigmoid(x: Tensor) -> Tensor:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from nnframe.compiler.recorded import Recorded
 from nnframe.core.call_cache import cached
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import same_dtype
+from nnframe.ops.fused import Fused
 from nnframe.ops.random import draw
 
 
@@ -16,7 +16,7 @@ def check_probability(op: str, p: float) -> None:
         raise ArgumentError(f"{op}: the dropout probability must be between 0 and 1, not {p}.")
 
 
-@Recorded
+@Fused
 def _mask(uniform: Tensor, p: float, dtype: DType) -> Tensor:
     return (uniform >= p).to(dtype) * (1 / (1 - p) if p < 1 else 0)
 

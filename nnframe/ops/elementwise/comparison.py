@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from nnframe.core.call_cache import cached
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.elementwise.define import binary_function, binary_op
@@ -72,9 +73,14 @@ def allclose(
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
-@export(method=True)
+@cached
+def _differences(input: Tensor, other: Tensor) -> Tensor:
+    return (input != other).sum()
+
+
+@export(method=True, cached=False)
 def equal(input: Tensor, other: Tensor) -> bool:
-    return input.shape == other.shape and bool((input == other).all())
+    return input.shape == other.shape and not _differences(input, other).item()
 
 
 @export(method=True)

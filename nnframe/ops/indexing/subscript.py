@@ -10,6 +10,8 @@ import numpy as np
 
 from nnframe.core import dtypes
 from nnframe.core.backend import backend_of
+from nnframe.core.call_cache import cached
+from nnframe.core.device import CPU
 from nnframe.core.dispatch import Number
 from nnframe.core.modes import thread
 from nnframe.core.spec import broadcasts_to, dense_strides
@@ -20,7 +22,7 @@ from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.indexing.gather_scatter import IndexOptions, put, take
-from nnframe.ops.io.interop import as_tensor
+from nnframe.ops.io.interop import as_tensor, copied_from, host_values
 from nnframe.ops.registry import export
 from nnframe.ops.shape.join import stack
 from nnframe.ops.shape.views import SLICE, AxisIndex, wrap_index
@@ -36,15 +38,17 @@ def _compacted(mask: Tensor) -> Tensor:
     return stack([places[1:] // step % n for step, n in zip(steps, mask.shape)], 1)
 
 
-@export(method=True)
+@export(method=True, cached=False)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """Return the indices of the elements that are not 0. Their count is read on the host."""
-    mask = input.bool().view(input.shape or [1] * as_tuple)
-    found = (
-        _compacted(mask)
-        if backend_of(mask.device).is_asynchronous and mask.ndim
-        else as_tensor(np.argwhere(mask.numpy(force=True)), device=input.device)
-    )
+    mask = input.bool() if input.ndim or not as_tuple else input.bool().view(1)
+    if not mask.ndim:
+        found = as_tensor(np.argwhere(host_values("nonzero", mask)), device=input.device)
+    elif backend_of(mask.device).is_asynchronous:
+        found = _compacted(mask)
+    else:
+        by_axis = np.array(host_values("nonzero", mask).nonzero())
+        found = copied_from(by_axis, dtypes.int64).to(input.device).t().detach()
     return found.unbind(1) if as_tuple else found
 
 
@@ -143,9 +147,10 @@ def _advanced(x: Tensor, tensors: dict[int, Tensor]) -> _Advanced:
     if len(axes) == 1:
         return _Advanced(x, axes[0], axes[0], indices[axes[0]])
     broadcast_shape("index", *(index.shape for index in indices.values()))
-    flat: Any = 0
+    flat: Any = None
     for axis, index in indices.items():  # looking each up in 0, 1, 2, ... checks and wraps it
-        flat = flat * x.shape[axis] + take(iota(x.shape[axis], x.device), 0, index, _INDEX)
+        checked = take(iota(x.shape[axis], x.device), 0, index, _INDEX)
+        flat = checked if flat is None else flat * x.shape[axis] + checked
     if axes[-1] - axes[0] == len(axes) - 1:
         return _Advanced(x, axes[0], axes[-1], flat)
     others = [axis for axis in range(x.ndim) if axis not in indices]
@@ -153,6 +158,24 @@ def _advanced(x: Tensor, tensors: dict[int, Tensor]) -> _Advanced:
 
 
 def getitem(self: Tensor, key: Any) -> Tensor:
+    """Turn a list, an array or a CPU mask into a tensor of positions, for the call cache."""
+    if type(key) is list or type(key) is np.ndarray:
+        key = _normalize_index(self, key)
+    is_mask = isinstance(key, Tensor) and key.dtype is dtypes.bool_ and key.ndim
+    if is_mask and key.device is self.device is CPU:
+        _check_mask(self, 0, key)
+        places = host_values("a mask", key).ravel().nonzero()[0]
+        return _masked(self, key.ndim, copied_from(places, dtypes.int64))
+    return _subscript(self, key)
+
+
+@cached
+def _masked(x: Tensor, ndim: int, places: Tensor) -> Tensor:
+    return take(x.flatten(0, ndim - 1), 0, places, _INDEX)
+
+
+@cached
+def _subscript(self: Tensor, key: Any) -> Tensor:
     view, tensors = _basic(self, key)
     if not tensors:
         return view

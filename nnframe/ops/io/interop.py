@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from nnframe.core import dtypes, hidden, settings
-from nnframe.core.access import with_scalar_reader
+from nnframe.core.access import (
+    plain_array,
+    with_known_layouts,
+    with_plain_export,
+    with_scalar_reader,
+)
+from nnframe.core.call_cache import cached
 from nnframe.core.device import CPU, DeviceLike, cuda_package
 from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.dtypes import DType
@@ -22,6 +29,12 @@ from nnframe.ops.io import dlpack as capsules
 from nnframe.ops.registry import export
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
+_PYTHON_TYPES = {list, tuple, float, int, bool}
+
+
+@cache
+def _dtype_of(theirs: np.dtype[Any]) -> DType:
+    return dtypes.by_name(theirs.name)  # which NumPy takes microseconds to spell
 
 
 def _borrowed(owner: object, address: int, spec: Spec, readonly: bool = False) -> Tensor:
@@ -30,14 +43,15 @@ def _borrowed(owner: object, address: int, spec: Spec, readonly: bool = False) -
     return wrap(storage, spec)
 
 
-@export
+@export(cached=False)
+@with_known_layouts
 def from_numpy(array: Array) -> Tensor:
     """Share the array's memory. Only a flipped, byte-swapped or unaligned array is copied."""
     if not isinstance(array, np.ndarray):
         raise DTypeError(
             f"from_numpy: expected a NumPy array, not {type(array).__name__}. Use tensor()."
         )
-    dtype = dtypes.by_name(array.dtype.name)
+    dtype = _dtype_of(array.dtype)
     odd_strides = any(stride < 0 or stride % dtype.itemsize for stride in array.strides)
     if odd_strides or not array.dtype.isnative or not array.flags.aligned:
         array = array.astype(dtype.numpy, order="C")
@@ -63,7 +77,9 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
 def _shared_with(data: Any) -> Tensor | None:
     if isinstance(data, Tensor):
         return data
-    if isinstance(data, np.ndarray | np.generic):
+    if type(data) in _PYTHON_TYPES:
+        return None
+    if isinstance(data, (np.ndarray, np.generic)):
         return from_numpy(np.asarray(data))
     if hasattr(data, "__cuda_array_interface__"):
         return _borrowed(*cuda_package().borrow(data))
@@ -74,8 +90,8 @@ def _plain(data: Any, depth: int = 0) -> Any:
     """Replace the tensors in nested sequences by their values."""
     if isinstance(data, Tensor):
         return data.item() if data.numel() == 1 else host_values("tensor", data)
-    first = data[0] if isinstance(data, list | tuple) and data else None
-    if isinstance(first, list | tuple | Tensor) and depth < MAX_DIMS:
+    first = data[0] if isinstance(data, (list, tuple)) and data else None
+    if isinstance(first, (list, tuple, Tensor)) and depth < MAX_DIMS:
         return [_plain(item, depth + 1) for item in data]
     return data
 
@@ -88,33 +104,50 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
         raise ShapeError(
             f"tensor: the rows must all have one length. NumPy says: {error}"
         ) from None
-    if array.dtype.kind not in "biuf" or array.dtype == np.uint64:
+    kind = array.dtype.kind
+    if kind not in "biuf" or (kind == "u" and array.itemsize == 8):
         raise DTypeError(
             f"tensor: expected numbers that fit 64 bits, but the data holds {array.dtype.name}."
         )
-    while isinstance(first, list | tuple) and first:
+    while isinstance(first, (list, tuple)) and first:
         first = first[0]
-    if dtype is None and array.dtype.kind == "f" and not hasattr(first, "dtype"):
+    if dtype is None and kind == "f" and not hasattr(first, "dtype"):
         dtype = settings.current.default_dtype
     elif dtype is not None and not dtype.is_floating_point and array.size:
         check_fits("tensor", dtype, array.min().item(), array.max().item())
-    spec = dense(array.shape, dtype or dtypes.by_name(array.dtype.name), CPU)
-    result = allocate(spec)
-    with np.errstate(over="ignore", invalid="ignore"):
-        host_array(None, result._storage.address, spec)[...] = array
+    if dtype is None or dtype.numpy == array.dtype:
+        return copied_from(array, _dtype_of(array.dtype))
+    return _converted(array, dtype)
+
+
+def copied_from(array: Array, dtype: DType) -> Tensor:
+    """Return a new CPU tensor with an array's values, without launching anything."""
+    result = allocate(dense(array.shape, dtype, CPU))
+    target = plain_array(result)
+    if target is None:
+        target = host_array(None, result._storage.address, result._spec)
+    target[...] = array
     return result
 
 
-@export
+_converted = np.errstate(over="ignore", invalid="ignore")(copied_from)
+
+
+@export(cached=False)
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """Convert `data` to a tensor, on the same memory if the dtype and the device allow."""
     if hasattr(data, "tocsr"):
         return tensor(data, dtype=dtype, device=device)
     dtype, result = dtype and dtypes.checked(dtype), _shared_with(data)
-    if result is not None:
-        return result.to(dtype=dtype, device=device)
+    if result is None:
+        return _from_python(data, dtype, device)
+    return result if dtype is None and device is None else result.to(dtype=dtype, device=device)
+
+
+def _from_python(data: Any, dtype: DType | None, device: DeviceLike | None) -> Tensor:
     if not is_tracing():
-        return _from_values(data, dtype).to(device=device)
+        host = _from_values(data, dtype)
+        return host if device is None else host.to(device)
     data = _plain(data)
     with using(without=Recorder):  # made once, on its device; each replay starts from a copy of it
         host = _from_values(data, dtype)
@@ -123,7 +156,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     return constant.clone()
 
 
-@export
+@export(cached=False)
 def tensor(
     data: Any, *, dtype: DType | None = None, device: DeviceLike | None = None, **flags: bool
 ) -> Tensor:
@@ -131,8 +164,15 @@ def tensor(
     if hasattr(data, "tocsr"):
         return Tensor._from_scipy(data, dtype=dtype, device=device, **flags)
     if (source := _shared_with(data)) is None:
-        return finish(as_tensor(data, dtype, device), **flags)
-    return finish(source.detach().to(dtype=dtype, device=device, copy=True), **flags)
+        result = _from_python(data, dtype and dtypes.checked(dtype), device)
+    else:
+        result = _detached_copy(source, dtype, device)
+    return finish(result, **flags) if flags else result
+
+
+@cached
+def _detached_copy(x: Tensor, dtype: DType | None, device: DeviceLike | None) -> Tensor:
+    return x.detach().to(dtype=dtype, device=device, copy=True)
 
 
 def _readable(op: str, x: Tensor) -> Tensor:
@@ -179,7 +219,8 @@ def storage_offset(self: Tensor) -> int:
     return offset // self.element_size()
 
 
-@export(only="Tensor")
+@export(only="Tensor", cached=False)
+@with_plain_export
 def numpy(self: Tensor, *, force: bool = False) -> Array:
     """Return an array on the same memory. `force` first detaches and moves to the CPU."""
     x = self.detach().cpu() if force else self
@@ -198,6 +239,9 @@ def cupy(self: Tensor) -> Any:
 
 def host_values(op: str, x: Tensor) -> Array:
     """Return a tensor's values for reading at once, in whatever layout they have."""
+    if (array := plain_array(x)) is not None:
+        array.setflags(write=False)
+        return array
     x = _readable(op, x) if x._spec.device is CPU else _readable(op, x).detach().cpu()
     if hidden.live_exports:
         hidden.fetch([x])
@@ -220,9 +264,10 @@ def item(self: Tensor) -> Any:
     return values("item", self).item()
 
 
-@export(only="Tensor")
+@export(only="Tensor", cached=False)
 def tolist(self: Tensor) -> Any:
-    return values("tolist", self).tolist()
+    array = None if self.dtype is dtypes.bfloat16 else plain_array(self)
+    return (values("tolist", self) if array is None else array).tolist()
 
 
 def as_integer(self: Tensor) -> int:

@@ -261,7 +261,7 @@ def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 @export(method=True, axis=True)
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return _any_all_result(input, dim, sum(input == 0, dim, keepdim) == 0)
+    return _any_all_result(input, dim, prod(input.bool(), dim, keepdim) > 0)
 
 
 @export(method=True, also="special", axis=True)

@@ -1,13 +1,16 @@
-"""The C++ gather and scatter, and the kernels that generate numbers."""
+"""The C++ gather, scatter and argsort, and the kernels that generate numbers."""
 
 import numpy as np
 import pytest
 
 from nnframe.core.device import CPU
+from nnframe.core.dtypes import float32
+from nnframe.core.spec import channels_last, dense
 from nnframe.ops.creation import IOTA
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, IndexOptions, ScatterReduce
+from nnframe.ops.indexing.sort import ARGSORT
 from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, CrossEntropyOptions
-from nnframe.ops.random import UNIFORM
+from nnframe.ops.random import NEXT_NORMAL, NEXT_UNIFORM, UNIFORM
 from tests.backends.cpu.kernels import (
     FLOATS,
     assert_close,
@@ -49,8 +52,28 @@ def test_a_bad_index_raises_before_any_write(run_alone, bad):
         )
 
 
-@pytest.mark.parametrize("count", [1, 7, 256, 100_003])
+def test_argsort(run, draw):
+    for _ in range(30):
+        shape = draw.pick(1, 3, 40), draw.pick(1, 2, 32, 33, 200)
+        x = draw.any_layout(shape, draw.pick(*FLOATS, np.float16, np.int64, np.int8, np.bool_))
+        for value in (np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0) if x.dtype.kind == "f" else ():
+            x[draw.rng.random(shape) < 0.1] = value
+        check(run, ARGSORT, draw.pick(True, False), [x])
+
+
+@pytest.mark.parametrize("count", [1, 64, 65, 10_003])
+def test_kernels_that_advance_the_state(run, count):
+    spec, state = dense((count,), float32, CPU), np.array([7, 2**32 - 1])
+    (u,), (v,) = (reference(UNIFORM, spec, [state + np.array([0, i])]) for i in range(2))
+    normal = np.sqrt(-2 * np.log(1 - u)) * np.cos(2 * np.pi * v)
+    assert_close(run(NEXT_NORMAL, spec, [twice := state.copy()]), [normal])
+    assert_same(run(NEXT_UNIFORM, spec, [state]), [u])
+    assert (state.tolist(), twice.tolist()) == ([7, 2**32], [7, 2**32 + 1])
+
+
+@pytest.mark.parametrize("count", [1, 7, 64, 65, 256, 100_003])
 def test_generators(run, count):
     state = np.array([-(2**40) - 5, 2**33 + 1])
-    assert_same(run(UNIFORM, count, [state]), reference(UNIFORM, count, [state]))
+    for spec in dense((count,), float32, CPU), dense((1, 2, count), float32, CPU, channels_last):
+        assert_same(run(UNIFORM, spec, [state]), reference(UNIFORM, spec, [state]))
     assert_same(run(IOTA, (count, CPU), []), [np.arange(count)])

@@ -46,6 +46,16 @@ def test_argmax_and_argmin(run, draw, kind):
         check(run, REDUCE, Reduce(kind, (dim,), draw.pick(True, False), i64), [x])
 
 
+@pytest.mark.parametrize("kind", ["argmax", "argmin"])
+def test_argmax_and_argmin_of_any_layout_and_dtype(run, draw, kind):
+    for _ in range(40):
+        shape = [draw.pick(1, 3), draw.pick(1, 2, 9), draw.pick(1, 7, 8, 33, 2500)]
+        x = draw.any_layout(shape, draw.pick(*FLOATS, np.float16, np.int64, np.uint8, np.bool_))
+        if x.dtype.kind == "f":
+            x[draw.rng.random(shape) < draw.pick(0, 0.001, 1)] = draw.pick(np.nan, np.inf, -np.inf)
+        check(run, REDUCE, Reduce(kind, (draw.pick(0, 1, 2, 2),), False, i64), [x])
+
+
 @pytest.mark.parametrize("shape", [(3_000_000,), (300_000, 10)])
 def test_long_sums_keep_their_digits(run, shape):
     (total,) = run(REDUCE, Reduce("sum", (0,), False, f32), [np.full(shape, 0.1, np.float32)])

@@ -67,7 +67,7 @@ def test_small_calls_are_one_launch_with_short_parameters():
 def test_a_kernel_is_the_same_key_after_its_first_launch():
     Machine(H100)
     x = empty(8)
-    kernel = find_plan(UNIFORM, 8, None, [empty(2, dtype=nf.int64)]).kernel
+    kernel = find_plan(UNIFORM, x._spec, None, [empty(2, dtype=nf.int64)]).kernel
     known = {kernel}
     kernel.launch(address(x), address(x))
     assert kernel in known

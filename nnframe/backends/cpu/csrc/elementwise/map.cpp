@@ -32,6 +32,16 @@ struct Work {
     bool threaded;            // if threaded code computes all but the tail
 };
 
+UntypedMatrix locate(const Program& group, const Member& member, const Word* words, i64 index,
+                     const Block& block) {
+    const Operand& o = member.operands[index];
+    const OperandType& type = group.types[index];
+    i64 offset = offset_of(block.outer, member.outer, o.outer) + block.row * o.row_stride +
+                 block.column * o.column_stride;
+    Word start = type.immediate ? Word(words + o.word) : words[o.word];
+    return {pointer<char>(start, offset * item_size(type.dtype)), o.row_stride, o.column_stride};
+}
+
 // Runs the program on one member's blocks, with one thread's virtual registers.
 class Interpreter {
 public:
@@ -158,13 +168,7 @@ private:
     }
 
     UntypedMatrix locate(i64 index, const Block& block) const {
-        const Operand& o = member.operands[index];
-        const OperandType& type = group.types[index];
-        i64 offset = offset_of(block.outer, member.outer, o.outer) + block.row * o.row_stride +
-                     block.column * o.column_stride;
-        Word start = type.immediate ? Word(words + o.word) : words[o.word];
-        return {pointer<char>(start, offset * item_size(type.dtype)), o.row_stride,
-                o.column_stride};
+        return nf::locate(group, member, words, index, block);
     }
 
     // Whether an operand's part of a block can serve as a register.
@@ -213,9 +217,16 @@ public:
     explicit Map(Descriptor& desc) : Kernel(desc), group(desc) {
         flush_denormals = desc.next();
         expect_cycles(group.cycles);
+        if (tiny && group.blocks == i64(group.members.size())) copy = as_one_conversion();
     }
 
     BadIndex launch(const Word* words) const override {
+        if (copy) {
+            for (const Member& m : group.members)
+                copy(locate(group, m, words, 1, {}), locate(group, m, words, 0, {}), m.rows,
+                     m.columns);
+            return {};
+        }
         parallel_ranges(group.blocks, [&](Range range) {
             auto starts_after = [](i64 block, const Member& m) { return block < m.first_block; };
             auto end = group.members.end();
@@ -232,6 +243,15 @@ public:
 
 private:
     Program group;
+    Convert copy = nullptr;  // for small copies, which cost less than setting up an interpreter
+
+    Convert as_one_conversion() const {
+        if (group.steps.size() != 1 || group.inputs != 1 || group.results.size() != 1)
+            return nullptr;
+        const Step& load = group.steps[0];
+        if (group.types[0].dtype == load.dtype) return group.results[0].convert;
+        return group.types[1].dtype == load.dtype ? load.convert : nullptr;
+    }
 };
 
 // The sum of all the elements of one step, for a group with one member and no outputs.

@@ -3,7 +3,7 @@
 // The input is cut into blocks of at most BLOCK elements, for a strip of at most MAX_STRIP outputs.
 // A block is reduced in vectors, along the reduced or the kept axis, and the blocks are combined in
 // 64 bits, which keeps long sums accurate. With few outputs, threads split the reduced axes too.
-// argmax and argmin take floats only, with unit stride along the innermost kept axis.
+// argmax and argmin reduce one axis, which is not split between threads.
 #include <limits>
 
 #include "../common/matrix.h"
@@ -65,6 +65,30 @@ struct LoopNest {
         : sizes(r.list(r.next())), strides(r.list(sizes.size())), size(r.next()), stride(r.next()) {
     }
 };
+
+// Four chains at once hide the latency of each.
+template <class T, class Op, class Load>
+NF_INLINE Vec<T> reduce_vectors(i64 count, const Load& load) {
+    Vec<T> a = splat(Op::template START<T>), b = a, c = a, d = a;
+    i64 i = 0;
+    for (; i + 4 <= count; i += 4) {
+        a = Op::of(a, load(i)), b = Op::of(b, load(i + 1));
+        c = Op::of(c, load(i + 2)), d = Op::of(d, load(i + 3));
+    }
+    for (; i < count; i++) a = Op::of(a, load(i));
+    return Op::of(Op::of(a, b), Op::of(c, d));
+}
+
+template <class Op, class T>
+T reduce_row(const T* row, i64 count) {
+    constexpr int N = LANES<T>;
+    constexpr T START = Op::template START<T>;
+    Vec<T> all =
+        reduce_vectors<T, Op>(count / N, [&](i64 i) NF_LAMBDA { return load(row + i * N); });
+    if (int rest = count % N)
+        all = Op::of(all, VecSlice<N, false>{count - rest, rest}.load(row, START));
+    return fold(all, [](auto a, auto b) { return Op::of(a, b); });
+}
 
 template <class T, class Op>
 class Reduction : public Kernel {
@@ -171,42 +195,22 @@ private:
                 values = {buffer, columns};
             }
             if (along_reduced)
-                for (i64 i = 0; i < rows; i++) parts[i] = reduce_row(values.row(i), columns);
+                for (i64 i = 0; i < rows; i++) parts[i] = reduce_row<Op>(values.row(i), columns);
             else reduce_columns(parts, values, rows, columns);
             combine(totals, parts, own.width);
         }
     }
 
-    // Four chains at once hide the latency of each.
-    template <class Load>
-    static NF_INLINE Vec<T> reduce_vectors(i64 count, const Load& load) {
-        Vec<T> a = splat(START), b = a, c = a, d = a;
-        i64 i = 0;
-        for (; i + 4 <= count; i += 4) {
-            a = Op::of(a, load(i)), b = Op::of(b, load(i + 1));
-            c = Op::of(c, load(i + 2)), d = Op::of(d, load(i + 3));
-        }
-        for (; i < count; i++) a = Op::of(a, load(i));
-        return Op::of(Op::of(a, b), Op::of(c, d));
-    }
-
-    static T reduce_row(const T* row, i64 count) {
-        constexpr int N = LANES<T>;
-        Vec<T> all = reduce_vectors(count / N, [&](i64 i) NF_LAMBDA { return load(row + i * N); });
-        if (int rest = count % N)
-            all = Op::of(all, VecSlice<N, false>{count - rest, rest}.load(row, START));
-        return fold(all, [](auto a, auto b) { return Op::of(a, b); });
-    }
-
     static void reduce_columns(T* parts, Matrix<const T> values, i64 rows, i64 columns) {
         each_vector<T>(columns, [&](auto at) NF_LAMBDA {
-            store(parts + at.index,
-                  reduce_vectors(rows, [&](i64 i) NF_LAMBDA { return at.load(values.row(i)); }));
+            auto row = [&](i64 i) NF_LAMBDA { return at.load(values.row(i)); };
+            store(parts + at.index, reduce_vectors<T, Op>(rows, row));
         });
     }
 };
 
-// Finds the index of the first extreme, or of the first NaN. Vectors run along the outputs.
+// Finds the index of the first extreme, or of the first NaN. Vectors run along the outputs, whose
+// inputs must be floats with unit stride.
 template <class T>
 class ArgReduction : public Kernel {
 public:
@@ -253,16 +257,82 @@ private:
     }
 };
 
-template <class Op>
+// Does the same for any dtype and strides, one output at a time. Vectors find each block's extreme,
+// and only a block that beats the earlier ones is searched for its position.
+template <class T, class Op>
+class RowArgReduction : public Kernel {
+public:
+    RowArgReduction(Descriptor& r, DType compute)
+        : Kernel(r), input(DType(r.next())), reduced(r), kept(r),
+          output_strides(r.list(kept.sizes.size())), output_stride(r.next()),
+          read(converter(compute, input)), in_place(input == compute && reduced.stride == 1) {
+        expect_cycles(double(product_of(kept.sizes)) * kept.size *
+                      (40 + reduced.size * (in_place ? 0.2 : 1)));
+    }
+
+    BadIndex launch(const Word* words) const override {
+        parallel_ranges(product_of(kept.sizes) * kept.size, [&](Range range) {
+            for (i64 outer = range.begin / kept.size; outer * kept.size < range.end; outer++) {
+                const i64 from = offset_of(outer, kept.sizes, kept.strides),
+                          to = offset_of(outer, kept.sizes, output_strides),
+                          end = std::min(kept.size, range.end - outer * kept.size);
+                for (i64 j = std::max<i64>(0, range.begin - outer * kept.size); j < end; j++)
+                    pointer<i64>(words[1])[to + j * output_stride] =
+                        search(words[0] + (from + j * kept.stride) * item_size(input));
+            }
+        });
+        return {};
+    }
+
+private:
+    static constexpr i64 LENGTH = 1024;  // of a block
+
+    DType input;
+    LoopNest reduced, kept;
+    std::vector<i64> output_strides;
+    i64 output_stride;
+    Convert read;
+    bool in_place;
+
+    i64 search(Word row) const {
+        alignas(CACHE_LINE) T buffer[LENGTH];
+        T best = Op::template START<T>;
+        i64 where = 0;
+        for (i64 first = 0; first < reduced.size && best == best; first += LENGTH) {
+            const i64 count = std::min(LENGTH, reduced.size - first);
+            T* values = pointer<T>(row, first * reduced.stride * item_size(input));
+            if (!in_place) {
+                read({buffer, 0}, {values, 0, reduced.stride}, 1, count);
+                values = buffer;
+            }
+            const T extreme = Op::of(best, reduce_row<Op>(values, count));
+            if (extreme != best) best = extreme, where = first + position_of(best, values, count);
+        }
+        return where;
+    }
+
+    // The value must be among them. Any NaN matches.
+    static i64 position_of(T wanted, const T* values, i64 count) {
+        auto matches = [&](auto x) NF_LAMBDA { return (x == wanted) | (x != x); };
+        i64 i = 0;
+        while (i + LANES<T> < count && !any(matches(load(values + i)))) i += LANES<T>;
+        while (i + 1 < count && !matches(values[i])) i++;
+        return i;
+    }
+};
+
+template <class Op, template <class, class> class K = Reduction>
 Kernel* make_reduction(Descriptor& desc) {
     auto compute = DType(desc.next());
-    if (compute == FLOAT32) return new Reduction<float, Op>(desc, compute);
-    if (compute == FLOAT64) return new Reduction<double, Op>(desc, compute);
-    return new Reduction<i64, Op>(desc, compute);
+    if (compute == FLOAT32) return new K<float, Op>(desc, compute);
+    if (compute == FLOAT64) return new K<double, Op>(desc, compute);
+    return new K<i64, Op>(desc, compute);
 }
 
 Register sum("sum", make_reduction<Sum>), prod("prod", make_reduction<Prod>);
 Register max("max", make_reduction<Max>), min("min", make_reduction<Min>);
+Register row_argmax("row_argmax", make_reduction<Max, RowArgReduction>);
+Register row_argmin("row_argmin", make_reduction<Min, RowArgReduction>);
 Register argmax("argmax", make_floating<ArgReduction, true>);
 Register argmin("argmin", make_floating<ArgReduction, false>);
 

@@ -15,12 +15,32 @@ struct Launch {
     PyObject* index_error;  // makes the exception for a bad index
     i64 words, workspace, reserve;
 
+    // A tiny kernel's workspace is on the stack, which spares its caller an allocation.
+    static constexpr i64 STACK_BYTES = 48 << 10, STACK_WORDS = 16;
+
+    static bool has_stack_workspace(const Kernel& kernel, i64 operands) {
+#ifdef __SANITIZE_ADDRESS__
+        return false;  // the spare bytes would hide an overrun
+#else
+        return kernel.tiny && kernel.workspace && kernel.workspace <= STACK_BYTES &&
+               operands + 2 <= STACK_WORDS;
+#endif
+    }
+
+    BadIndex launch_with_stack_workspace(const Word* given) const {
+        alignas(CACHE_LINE) char scratch[STACK_BYTES];
+        Word all[STACK_WORDS];
+        *std::copy_n(given, words, all) = Word(scratch);
+        return kernel->launch(all);
+    }
+
     // Needs no GIL. Without a scope it runs to its end.
     BadIndex run(const Word* given, InterruptScope* scope) const {
         InterruptScope::current = kernel->interruptible && !kernel->tiny ? scope : nullptr;
         const auto callers = kernel->flush_denormals ? float_mode() : 0;
         if (kernel->flush_denormals) set_float_mode(callers | FLUSH_DENORMALS);
-        BadIndex bad = kernel->launch(given);
+        BadIndex bad = kernel->workspace == workspace ? kernel->launch(given)
+                                                      : launch_with_stack_workspace(given);
         if (kernel->flush_denormals) set_float_mode(callers);
         InterruptScope::current = nullptr;
         return bad;

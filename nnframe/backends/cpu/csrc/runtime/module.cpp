@@ -189,8 +189,8 @@ PyObject* prepare(PyObject*, PyObject* args) {
     self->call = call_launch;
     self->kernel = kernel;
     self->index_error = index_error;
-    self->words = operands + (kernel->reserve > 0) + (kernel->workspace > 0);
-    self->workspace = kernel->workspace;
+    self->workspace = Launch::has_stack_workspace(*kernel, operands) ? 0 : kernel->workspace;
+    self->words = operands + (kernel->reserve > 0) + (self->workspace > 0);
     self->reserve = kernel->reserve;
     return reinterpret_cast<PyObject*>(self);
 }

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 import nnframe as nf
 from nnframe.core import call_cache
 from nnframe.core.call_cache import cached, opaque
+from nnframe.core.dispatch import apply
+from nnframe.core.modes import Interceptor, using
 from nnframe.core.trie import Trie
 from nnframe.nn import functional as F
 
@@ -51,6 +53,24 @@ def test_a_number_beside_a_tensor_may_change_at_each_call():
         assert (number - x).tolist() == pytest.approx([number - 2.0, number + 3.0])
     whole = nf.tensor([2], dtype=nf.uint8)
     assert [(whole * n).dtype for n in (2, 2, 2, 2.0)] == [nf.uint8] * 3 + [nf.float32]
+
+
+@pytest.mark.parametrize("dtype", [nf.float32, nf.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, y: F.gelu(x.t()), lambda x, y: F.elu(x[:, 1:], 0.3), nf.logaddexp],
+    ids=["transposed", "sliced", "broadcast"],
+)
+def test_a_formula_as_one_launch_has_the_bits_of_its_replay(function, dtype, device):
+    fast, runs = counted(function)
+    for _ in range(4):
+        x, y = (nf.randn(n, 5, device=device).to(dtype).requires_grad_() for n in (3, 1))
+        found = fast(x, y)
+        with using(Interceptor(apply)):  # which passes the cache by
+            expected = function(x, y)
+        assert nf.equal(found, expected) and found.stride() == expected.stride()
+        assert nf.equal(*(nf.autograd.grad(z.sum(), x)[0] for z in (found, expected)))
+    assert len(runs) == 2
 
 
 def test_the_same_tensor_twice_is_not_two_tensors():

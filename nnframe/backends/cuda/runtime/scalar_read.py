@@ -34,7 +34,7 @@ class _Target(threading.local):
 
             self.fetch = record(fetch, 1)
         raw = (ctypes.c_char * dtype.itemsize).from_address(memory.ptr)
-        self.value = np.frombuffer(raw, dtype.numpy).item
+        self.value = np.frombuffer(memoryview(raw), dtype.numpy).item
 
 
 def reader(index: int, dtype: DType) -> Callable[[int], Any]:

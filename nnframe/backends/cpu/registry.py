@@ -49,7 +49,6 @@ Describe = Callable[[Call], Descriptor | None]
 DESCRIBERS: dict[Op, Describe] = {}
 LAYOUTS: dict[Op, tuple[Order | None, ...]] = {}
 MIN_QUERIES = 4  # attention's vectors run along them
-MIN_RADIX_SORT = 256  # narrow integers in a row, from which NumPy's radix sort is the faster
 WIDE_ONLY = {MATMUL, CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, RECUR, MAX_POOL, SUM_POOL, BATCH_NORM}
 
 
@@ -110,10 +109,8 @@ def _reduce(call: Call) -> Descriptor:
 
 
 @_describes(ARGSORT)
-def _argsort(call: Call) -> Descriptor | None:
+def _argsort(call: Call) -> Descriptor:
     (x,) = call.inputs
-    if x.dtype.itemsize <= 2 and not x.dtype.is_floating_point and x.shape[1] > MIN_RADIX_SORT:
-        return None
     return Descriptor("argsort", (x.dtype, x.shape, x.strides, call.attrs))
 
 

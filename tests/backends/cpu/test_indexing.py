@@ -54,10 +54,12 @@ def test_a_bad_index_raises_before_any_write(run_alone, bad):
 
 def test_argsort(run, draw):
     for _ in range(30):
-        shape = draw.pick(1, 3, 40), draw.pick(1, 2, 32, 33, 200)
+        shape = draw.pick(1, 3, 40), draw.pick(1, 2, 32, 33, 96, 700)
         x = draw.any_layout(shape, draw.pick(*FLOATS, np.float16, np.int64, np.int8, np.bool_))
         for value in (np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0) if x.dtype.kind == "f" else ():
             x[draw.rng.random(shape) < 0.1] = value
+        if x.dtype == np.int64 and draw.pick(True, False):
+            x.flat[:2] = (np.iinfo(np.int64).max, np.iinfo(np.int64).min)[: x.size]
         check(run, ARGSORT, draw.pick(True, False), [x])
 
 

@@ -315,9 +315,11 @@ private:
     static i64 position_of(T wanted, const T* values, i64 count) {
         auto matches = [&](auto x) NF_LAMBDA { return (x == wanted) | (x != x); };
         i64 i = 0;
-        while (i + LANES<T> < count && !any(matches(load(values + i)))) i += LANES<T>;
-        while (i + 1 < count && !matches(values[i])) i++;
-        return i;
+        while (i + 2 * LANES<T> < count && !any(matches(load(values + i)))) i += LANES<T>;
+        Word found = 0;  // a bit for each candidate, as a branch would mispredict
+        for (int j = 0, n = int(std::min<i64>(count - i, 2 * LANES<T>)); j < n; j++)
+            found |= Word(matches(values[i + j])) << j;
+        return i + __builtin_ctzll(found | Word(1) << (std::min<i64>(count - i, 64) - 1));
     }
 };
 

@@ -42,6 +42,7 @@ class Declaration(TypedDict, total=False):
     only: str  # the one namespace that has it, in place of `nnframe`: "linalg" or "Tensor"
     immediate: bool  # whether a number as its second operand is only ever passed to a kernel
     cached: bool  # False if it reads or takes host data, so that the call cache would only miss
+    out: bool  # False if its public form takes no `out=`, which saves it a frame
     axis: bool  # whether it takes NumPy's `axis` and `keepdims`, for `dim` and `keepdim`
 
 
@@ -68,7 +69,7 @@ def export(function: Any = None, /, **options: Unpack[Declaration]) -> Any:
     if not options.get("cached", True):
         cache = _uncached
     if home != "Tensor":
-        public = cache(with_out(function, axis))
+        public = cache(with_out(function, axis) if options.get("out", True) else function)
         public.__module__ = home if home == "nnframe" else f"nnframe.{home}"
         public.__qualname__ = names[0]  # pickle looks it up by these two
         publish(home, [name for name in names if name[-1] != "_"], public)

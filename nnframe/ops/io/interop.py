@@ -43,7 +43,7 @@ def _borrowed(owner: object, address: int, spec: Spec, readonly: bool = False) -
     return wrap(storage, spec)
 
 
-@export(cached=False)
+@export(cached=False, out=False)
 @with_known_layouts
 def from_numpy(array: Array) -> Tensor:
     """Share the array's memory. Only a flipped, byte-swapped or unaligned array is copied."""
@@ -133,7 +133,7 @@ def copied_from(array: Array, dtype: DType) -> Tensor:
 _converted = np.errstate(over="ignore", invalid="ignore")(copied_from)
 
 
-@export(cached=False)
+@export(cached=False, out=False)
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """Convert `data` to a tensor, on the same memory if the dtype and the device allow."""
     if hasattr(data, "tocsr"):
@@ -156,7 +156,7 @@ def _from_python(data: Any, dtype: DType | None, device: DeviceLike | None) -> T
     return constant.clone()
 
 
-@export(cached=False)
+@export(cached=False, out=False)
 def tensor(
     data: Any, *, dtype: DType | None = None, device: DeviceLike | None = None, **flags: bool
 ) -> Tensor:

@@ -73,6 +73,14 @@ def test_a_formula_as_one_launch_has_the_bits_of_its_replay(function, dtype, dev
     assert len(runs) == 2
 
 
+@pytest.mark.parametrize("dtype", [nf.float32, nf.float16, nf.int8, nf.bool], ids=str)
+@pytest.mark.parametrize("bounds", [(-1, 1), (-0.3, 2), (2, 1), (0.0, float("nan"))], ids=str)
+def test_a_cached_clamp_is_its_two_sides(bounds, dtype, device):
+    x = nf.tensor([[-3.0, -0.0, 0.5], [1.5, 7.0, -0.31]], device=device).to(dtype).t()
+    found, expected = thrice(nf.clamp, x, *bounds), x.clamp(min=bounds[0]).clamp(max=bounds[1])
+    assert (repr(found.tolist()), found.dtype) == (repr(expected.tolist()), expected.dtype)
+
+
 def test_the_same_tensor_twice_is_not_two_tensors():
     x, y = nf.tensor([1.0]), nf.tensor([5.0])
     subtract = cached(lambda a, b: a - b)

@@ -12,6 +12,7 @@ from nnframe.core import dtypes
 from nnframe.core.autocast import widens_on_gpu
 from nnframe.core.dispatch import operand
 from nnframe.core.dtypes import DType
+from nnframe.core.modes import current_thread
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
@@ -28,6 +29,7 @@ from nnframe.ops.elementwise.define import (
     numeric,
     promoted,
 )
+from nnframe.ops.fused import Fused
 from nnframe.ops.registry import Operand, export
 
 
@@ -231,12 +233,25 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return apply_elementwise(WHERE, mask, value, input).to(input.dtype)
 
 
+def _clamped(input: Tensor, min: Operand | None, max: Operand | None) -> Tensor:
+    result = input if min is None else apply_elementwise(CLAMP_MIN, input, min)
+    return result if max is None else apply_elementwise(CLAMP_MAX, result, max)
+
+
+_clamped_at_once = Fused(_clamped)
+
+
 @export(method=True, inplace=True, aliases="clip clip_")
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     if min is None and max is None:
         raise ArgumentError("clamp: pass min, max or both.")
-    result = input if min is None else apply_elementwise(CLAMP_MIN, input, min)
-    result = result if max is None else apply_elementwise(CLAMP_MAX, result, max)
+    are_numbers = type(min) in (int, float) and type(max) in (int, float)
+    is_plain = isinstance(input, Tensor) and not input.requires_grad and input.numel()
+    # Only a cached call fuses the two, as bounds that keep changing would be traced each time.
+    if are_numbers and is_plain and current_thread().builder:
+        result = _clamped_at_once(input, min, max)
+    else:
+        result = _clamped(input, min, max)
     return _check_range("clamp", result, min, max)
 
 

@@ -204,7 +204,28 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _arg_extreme("argmin", input, dim, keepdim)
 
 
+def _ranked_specs(attrs: Reduce, x: Spec) -> tuple[Spec, Spec]:
+    return reduced_spec(attrs, x), reduced_spec(attrs._replace(dtype=x.dtype), x)
+
+
+def _ranked(attrs: Reduce, x: Tensor) -> list[Tensor]:
+    return [*reversed(_gathered_extreme(attrs.kind, x, attrs.dims[0], attrs.keepdim))]
+
+
+# The indices of an argmax or argmin together with their values. It has no gradient.
+RANKED = Op("ranked", _ranked_specs, definition=_ranked)
+
+
 def _extreme_with_indices(kind: str, input: Tensor, dim: int, keepdim: bool) -> Ranked:
+    is_plain = input.ndim and input.is_floating_point() and not input.requires_grad
+    if not (is_plain and launches_one_by_one(input)):
+        return _gathered_extreme(kind, input, dim, keepdim)
+    attrs = Reduce(kind, (axis_of(kind, dim, input.ndim),), bool(keepdim), dtypes.int64)
+    indices, values = apply(RANKED, (input,), attrs)
+    return Ranked(values, indices)
+
+
+def _gathered_extreme(kind: str, input: Tensor, dim: int, keepdim: bool) -> Ranked:
     indices = _arg_extreme(kind, input, dim, True)
     order = input._spec.order
     if order == row_major(input.ndim):

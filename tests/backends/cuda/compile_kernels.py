@@ -62,7 +62,7 @@ def layers(dtype):
     table = leaf(1 << 15, 64, dtype=dtype)
     both_ways(F.embedding(indices(30), table), F.embedding(indices(1 << 14), table))
     both_ways(table.gather(0, indices(1 << 14, 64)), table.cumsum(0), table.sum(), table.amax(1))
-    table.argsort(0)
+    table.argsort(0), table.detach().max(1), table.mean()
 
 
 def compiled_step():

@@ -48,6 +48,17 @@ def test_reductions(kind, shape, dim):
     assert_agrees(lambda x: getattr(x, kind)(dim), normal(*shape))
 
 
+@pytest.mark.parametrize("dtype", [nf.float32, nf.float64, nf.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(8, 8), (5, 61, 45), (70001, 2)], ids=str)
+def test_extremes_come_with_their_indices(shape, dtype):
+    x = normal(*shape).to(dtype).transpose(0, -1)
+    x[1, 1] = nf.nan
+    for function, dim, keepdim in (nf.max, 0, False), (nf.min, -1, True), (nf.max, 1, False):
+        for ours, theirs in zip(function(x.cuda(), dim, keepdim), function(x, dim, keepdim)):
+            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            np.testing.assert_array_equal(array(ours), array(theirs))
+
+
 def test_reductions_over_scattered_axes():
     assert_agrees(lambda x: x.permute(3, 1, 0, 2)[:, 1:].sum((0, 2)), normal(41, 6, 7, 45))
 

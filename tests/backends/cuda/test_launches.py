@@ -58,7 +58,8 @@ def test_the_launches_of_one_kernel_share_its_workspace():
 def test_small_calls_are_one_launch_with_short_parameters():
     machine = Machine(H100)
     x = empty(8, 8)
-    for call in x.mean, lambda: nf.rand(8, device="cuda"), lambda: nf.stack(x.unbind()):
+    calls = x.mean, lambda: x.max(1), lambda: nf.rand_like(x), lambda: nf.stack(x.unbind())
+    for call in calls:
         call(), machine.launches.clear(), call()
         assert [len(launched.words) < 64 for launched in machine.launches] == [True]
 

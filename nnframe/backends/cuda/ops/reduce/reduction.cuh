@@ -90,9 +90,10 @@ struct Reduction {
     Loops<REDUCED, K> along;
     int64 count;  // the elements of each output, over both launches
 
-    // `state_of(offsets, i)` is the state of an output's element number i.
-    template <class State, class Out, class Read>
-    NF_INLINE void run(Out* y, Read state_of) const {
+    // `state_of(offsets, i)` is the state of an output's element number i. `values`, if
+    // given, gets the values beside the indices of an Arg.
+    template <class State, class Out, class Read, class Value = void>
+    NF_INLINE void run(Out* y, Read state_of, Value* values = nullptr) const {
         const int group_size = work.group_size, step = work.step, groups = THREADS / group_size;
         const int rank = threadIdx.x / step % group_size;
         int64 tile = blockIdx.x;
@@ -124,6 +125,9 @@ struct Reduction {
             y[to.offsets(output)[0]] = convert<Out>(state.value / divisor);
         } else {
             y[to.offsets(output)[0]] = convert<Out>(state.result());
+        }
+        if constexpr (!same<Value, void>) {
+            values[to.offsets(output)[0]] = convert<Value>(state.value);
         }
     }
 };

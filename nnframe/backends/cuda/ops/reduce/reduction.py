@@ -28,7 +28,7 @@ from nnframe.core.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides, row_major
 from nnframe.ops.compiler_ops import MAP_REDUCE
 from nnframe.ops.reduce.cumulative import CUMSUM
-from nnframe.ops.reduce.reduction import REDUCE, Reduce
+from nnframe.ops.reduce.reduction import RANKED, REDUCE, Reduce
 
 SHORT_RUN = 64  # elements a thread; fewer are not worth a second launch
 MAX_RUN = 4096  # elements a thread; more would cost a float32 sum its digits
@@ -79,8 +79,13 @@ def _of_tensor(kind: str) -> Compile:
     return lambda state, out, *ranks: instance("reduction.cu", "reduce", state, kind, out, *ranks)
 
 
-def _reduction(attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: Compile) -> Kernel:
-    """Plan a reduction whose loops follow the layout of `x`, over inputs with these `strides`."""
+def _reduction(
+    attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: Compile, outputs: int = 1
+) -> Kernel | None:
+    """Plan a reduction whose loops follow the layout of `x`, over inputs with these `strides`.
+
+    The result is None if it has several `outputs` and is long enough to be split.
+    """
 
     def along(values: Ints, inside: bool) -> Ints:
         return tuple(value for axis, value in enumerate(values) if (axis in attrs.dims) == inside)
@@ -104,10 +109,13 @@ def _reduction(attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: C
     ) -> Launch:
         fields = [n for sizes, steps in (kept, results, reduced) for n in chain(sizes, *steps)]
         kernel = function(state, out, len(kept.sizes), len(reduced.sizes))
-        return bind(kernel, work.tiles * work.splits, len(kept.strides) + 1, *work, *fields, count)
+        words = len(kept.strides) + outputs
+        return bind(kernel, work.tiles * work.splits, words, *work, *fields, count)
 
     if work.splits == 1:
         return Kernel(attrs.kind, one_pass(function, y.dtype.name, work, kept, reduced))
+    if outputs > 1:
+        return None
 
     rows = _Loops(sizes, [dense_strides((*sizes, work.splits))[:-1]])
     row = _Loops((work.splits,), [(1,)])
@@ -125,9 +133,19 @@ def _reduction(attrs: Reduce, x: Spec, y: Spec, strides: list[Ints], function: C
 
 
 @KERNELS.register(REDUCE)
-def _reduce(call: Call) -> Kernel:
+def _reduce(call: Call) -> Kernel | None:
     (x,), (y,) = call.inputs, call.outputs
     return _reduction(call.attrs, x, y, [x.strides], _of_tensor(x.dtype.name))
+
+
+@KERNELS.register(RANKED)
+def _ranked(call: Call) -> Kernel | None:
+    (x,), (indices, _) = call.inputs, call.outputs
+
+    def function(state: str, out: str, *ranks: int) -> Function:
+        return instance("reduction.cu", "ranked", state, x.dtype, *ranks)
+
+    return _reduction(call.attrs, x, indices, [x.strides], function, outputs=2)
 
 
 @KERNELS.register(MAP_REDUCE)
@@ -148,7 +166,7 @@ def _map_reduce(call: Call) -> Kernel | None:
         return compiled(source, "map_reduce", "-fmad=false")
 
     kernel = _reduction(attrs, values, call.outputs[0], strides, function)
-    return replace(kernel, name=f"elementwise {kernel.name}")
+    return kernel and replace(kernel, name=f"elementwise {kernel.name}")
 
 
 @KERNELS.register(CUMSUM, row_major)

@@ -115,7 +115,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 def users_call() -> str:
     """Return the name of the nnframe function that the user's line called, for a message."""
-    frame, name = sys._getframe(), ""
+    frame, name = sys._getframe(1), "this function"  # a compiled function has no frame to name it
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         own = frame.f_code.co_name.strip("_")
         if own.isidentifier() and own not in ("call", "function", "method", "forward"):

@@ -63,7 +63,7 @@ class TensorBase:
         return len(self._spec.shape)
 
     def numel(self) -> int:
-        return self._spec.numel
+        return self.shape.numel() if self._is_wrapper else self._spec.numel
 
     def __len__(self) -> int:
         shape = self.shape
@@ -105,6 +105,8 @@ class TensorBase:
 
     def detach(self) -> Tensor:
         """Return a tensor that shares this one's memory and needs no gradient."""
+        if self._is_wrapper:  # `nnframe.detach` is this very function, and not the override
+            return self.detach()
         result = wrap(self._storage, self._spec, self._offset)
         builder = current_thread().builder
         if builder is not None:

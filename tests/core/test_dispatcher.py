@@ -115,6 +115,13 @@ def test_an_op_in_place_counts_its_operands(name, count):
     assert x.item() == 3
 
 
+def test_compiled_accessors_know_a_sparse_tensor():
+    x = nf.eye(2).to_sparse_csr()
+    assert nf.numel(x) == 4 and nf.detach(x).to_dense().tolist() == [[1, 0], [0, 1]]
+    with pytest.raises(nf.errors.SparseError, match=r"^(this function|stride) takes no sparse"):
+        x.stride()
+
+
 def test_functions_are_pickled_by_name():
     for module in (nf, nn.functional, nf.linalg, nf.special):
         functions = [f for f in vars(module).values() if hasattr(f, "__wrapped__")]

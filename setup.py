@@ -5,6 +5,7 @@ instruction set, and nnframe picks one when it first needs the CPU. Both are opt
 compiler the install succeeds, the dispatcher runs as Python, and NumPy does the work.
 
 NNFRAME_BUILD_ONLY names the one instruction set to build, and NNFRAME_BUILD_FLAGS adds flags.
+Either one keeps the symbols, for profilers and debuggers.
 """
 
 import copy
@@ -46,6 +47,7 @@ if sysconfig.get_platform().endswith("x86_64"):
     INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512}
 if only := os.environ.get("NNFRAME_BUILD_ONLY"):
     INSTRUCTION_SETS = {only: INSTRUCTION_SETS[only]}
+STRIP = ["-s"] if sys.platform == "linux" and not (only or EXTRA_FLAGS) else []
 
 
 def extension(name: str, sources: set[Path], flags: list[str]) -> Extension:
@@ -55,7 +57,7 @@ def extension(name: str, sources: set[Path], flags: list[str]) -> Extension:
         depends=sorted(map(str, Path("nnframe").rglob("*.h"))),
         define_macros=[("NF_MODULE", f"_{name}")],
         extra_compile_args=FLAGS + flags,
-        extra_link_args=FLAGS,
+        extra_link_args=FLAGS + STRIP,
         language="c++",
         optional=True,
     )
@@ -70,7 +72,7 @@ def dispatcher() -> list[Extension]:
             [str(next(filter(Path.exists, map(types.with_suffix, (".pyx", ".py")))))],
             include_dirs=["nnframe/core"],
             extra_compile_args=flags,
-            extra_link_args=flags[2:] or ["-s"] * (sys.platform == "linux"),
+            extra_link_args=flags[2:] + STRIP,
         )
         for types in sorted(Path("nnframe").rglob("*.pxd"))
     ]

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnframe as nf
+from nnframe.backends import cpu
 from nnframe.core import call_cache
 from nnframe.core.call_cache import cached, opaque
 from nnframe.core.dispatch import apply
@@ -223,10 +224,11 @@ SHORTENED = {
     "zeros": lambda x: nf.zeros(3, 2),
     "eye": lambda x: nf.eye(3),
     "stack": lambda x: nf.stack([x]),
-    "softmax": lambda x: x.softmax(1),
     "tril": lambda x: x.tril(),
     "leaky_relu": lambda x: F.leaky_relu(x, 0.3),
 }
+if "baseline" in cpu.available():  # NumPy has no fused softmax
+    SHORTENED["softmax"] = lambda x: x.softmax(1)
 
 
 @pytest.mark.parametrize("function", SHORTENED.values(), ids=SHORTENED)

@@ -86,12 +86,8 @@ class AnomalyError(Error, FloatingPointError):
     __str__ = RuntimeError.__str__  # the message has the layer already
 
 
-class TraceWarning(UserWarning):
-    """A compiled function that will not do just what it would do eagerly."""
-
-
 class TraceError(Error):
-    """Something that a compiled function cannot do. The message ends with the user's line."""
+    """What a traced or compiled function cannot do. The message ends with the user's line."""
 
     def __init__(self, message: str) -> None:
         super().__init__(f"{message}\n  At {users_line()}.")

@@ -16,7 +16,6 @@ INTROSPECTION = re.compile(
 )
 MAY_INTROSPECT = {
     "backends/common/memory_report.py",  # names the largest tensors in an out-of-memory error
-    "compiler/capture/survey.py",  # finds the Python values that a compiled function guards
     "errors.py",  # names the user's line in an error
 }
 

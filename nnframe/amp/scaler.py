@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
-from nnframe.compiler.ir import Symbolic
 from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.device import Device, cuda_package
-from nnframe.core.dispatch import apply
-from nnframe.core.modes import Interceptor, Recorder, is_tracing, thread, using
-from nnframe.core.op import Op
+from nnframe.core.modes import Recorder, are_reads_costly, using
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, AutogradError, DTypeError, TraceError
+from nnframe.errors import ArgumentError, AutogradError, DTypeError
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import full
 from nnframe.ops.elementwise.binary import where
@@ -47,20 +43,6 @@ def _adapt(
     assign(overflowed, overflowed & False)
 
 
-def _undoing_writes(skipped: Tensor) -> Callable[..., Any]:
-    """A trace cannot branch, so each write to lasting state chooses between old and new."""
-
-    def write(op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
-        if into is None or not is_tracing() or isinstance(into._storage, Symbolic):
-            return apply(op, inputs, attrs, into)
-        old = into.detach().clone()
-        result = apply(op, inputs, attrs, into)
-        assign(into, where(skipped, old, into))
-        return result
-
-    return write
-
-
 class GradScaler:
     """Multiplies the loss, and skips a step whose gradients overflow. It works when compiled."""
 
@@ -78,7 +60,7 @@ class GradScaler:
             enabled = False
         self._enabled = enabled
         self._device = Device(device if enabled else "cpu")
-        self._unscaled: dict[Optimizer, tuple[Recorder | None, Tensor | None]] = {}
+        self._unscaled: dict[Optimizer, Tensor | None] = {}  # whether their gradients overflowed
         with using(without=Recorder):
             self._scale, self._streak, self._overflowed = (
                 full((), 0, dtype=dtype, device=self._device)
@@ -107,7 +89,7 @@ class GradScaler:
         """Divide the gradients by the scale now, as clipping needs."""
         if not self._enabled:
             return
-        if optimizer in self._unscaled and self._unscaled[optimizer][0] is thread.recorder:
+        if optimizer in self._unscaled:
             raise AutogradError("unscale_: these gradients were unscaled already. Call step next.")
         grads = [p.grad for p in optimizer._parameters() if p.grad is not None]
         grads = [grad.values() if grad.is_sparse else grad for grad in grads]
@@ -118,7 +100,7 @@ class GradScaler:
             )
         with using(grad=False):
             found = _unscale(self._scale, self._overflowed, *grads) if grads else None
-        self._unscaled[optimizer] = (thread.recorder, found)
+        self._unscaled[optimizer] = found
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients if that is still to do, and step unless one is not finite."""
@@ -126,28 +108,22 @@ class GradScaler:
             return optimizer.step(*args, **kwargs)
         if optimizer not in self._unscaled:
             self.unscale_(optimizer)
-        recorder, found = self._unscaled.pop(optimizer)
-        if recorder is not thread.recorder:
-            raise TraceError("GradScaler: put unscale_ and step in one compiled function, or none.")
-        if recorder is None or found is None:
-            return None if found is not None and found else optimizer.step(*args, **kwargs)
-        with using(Interceptor(_undoing_writes(found))):
+        found = self._unscaled.pop(optimizer)
+        if found is None:
             return optimizer.step(*args, **kwargs)
+        if are_reads_costly() and not (args or kwargs) and hasattr(optimizer, "_step_unless"):
+            return optimizer._step_unless(found)
+        return None if found else optimizer.step(*args, **kwargs)
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """Back off after an overflow, and grow after `growth_interval` steps without one."""
         if not self._enabled:
             return
         self._unscaled.clear()
-        if thread.recorder is not None:
-            thread.recorder.before_replay(self._current_policy)
         with using(grad=False):
             _adapt(self._scale, self._streak, self._overflowed, *self._policy)
             if new_scale is not None:
                 self._scale.copy_(new_scale)
-
-    def _current_policy(self) -> tuple[float, float, int]:
-        return self._policy
 
     def get_scale(self) -> float:
         return float(self._scale) if self._enabled else 1.0

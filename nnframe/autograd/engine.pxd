@@ -1,7 +1,16 @@
 cimport cython
 
-from nnframe.core.node cimport Node
+from nnframe.autograd.tape_cache cimport replayed_walk
+from nnframe.core.modes cimport ThreadState, current_thread, using
+from nnframe.core.node cimport Leaf, Node
+from nnframe.core.scope cimport Scope
+from nnframe.core.storage cimport Storage
 from nnframe.core.tape cimport OpNode
+from nnframe.core.tensor cimport TensorBase, wrap
+from nnframe.core.trie cimport Trie, TrieNode
+
+cdef Trie _layouts
+cdef list backward_listeners
 
 
 @cython.final
@@ -19,3 +28,15 @@ cdef class _Frontier:
 
 @cython.locals(node=Node, grads=list, needs=tuple, frontier=_Frontier)
 cpdef dict walk(seeds, targets, bint retain_graph, bint create_graph, beyond=*, hooks=*)
+cdef _fence()
+cdef list _listed(tensors)
+@cython.locals(outputs=list, roots=list, i=Py_ssize_t)
+cdef list _roots(op, tensors, gradients)
+@cython.locals(node=TrieNode)
+cdef tuple _own_layout(spec, given)
+@cython.locals(storage=Storage, layout=tuple)
+cdef _deposit(TensorBase tensor, TensorBase grad, bint create_graph, bint is_leaf)
+@cython.locals(tensor=TensorBase)
+cpdef clear_gradients(tensors, bint set_to_none)
+@cython.locals(state=ThreadState)
+cdef _as_compiled(run)

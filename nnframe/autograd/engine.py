@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from heapq import heappop, heappush
+from typing import Any, TypeVar, cast
 
 from nnframe.autograd.hooks import GradHooks
+from nnframe.autograd.tape_cache import Roots, replayed_walk
 from nnframe.core.dispatch import allocate, not_a_tensor, transfer
-from nnframe.core.hidden import adopt_layout, logical_place
-from nnframe.core.modes import Autocast, backward_listeners, using
+from nnframe.core.hidden import logical_place
+from nnframe.core.modes import Autocast, backward_listeners, current_thread, using
 from nnframe.core.node import Edge, Leaf, Node, Partial
 from nnframe.core.scope import Scope
-from nnframe.core.spec import same_strides
+from nnframe.core.spec import Spec, same_strides
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor, check_gradient, wrap
+from nnframe.core.trie import Trie
 from nnframe.errors import ArgumentError, AutogradError, ShapeError
 
+T = TypeVar("T")
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
+_layouts = Trie(1 << 12)
 _GIVEN = (Tensor, Sequence)  # named, as Cython's inline test against an ABC would lose a Ctrl-C
 
 
@@ -183,53 +189,72 @@ def _edge(op: str, role: str, tensor: Tensor) -> Edge:
     return edge
 
 
-def _seeds(op: str, tensors: Tensors, gradients: Gradients) -> list[tuple[Edge, Tensor]]:
+def _roots(op: str, tensors: Tensors, gradients: Gradients) -> Roots:
     if gradients is not None and not isinstance(gradients, _GIVEN):
         raise not_a_tensor(op, gradients)
     outputs = _listed(tensors)
     given = [gradients] if isinstance(gradients, Tensor) else gradients or [None] * len(outputs)
     if len(given) != len(outputs):
         raise ArgumentError(f"{op}: got {len(outputs)} outputs but {len(given)} gradients.")
-    seeds = []
-    for output, seed in zip(outputs, given):
+    roots = []
+    for i in range(len(outputs)):
+        output, seed = outputs[i], given[i]
         edge = _edge(op, "the output", output)
         if seed is not None:
             seed = seed.to(output.dtype) if isinstance(seed, Tensor) else seed
             check_gradient(output, seed)
             seed._storage.claimed = True
-        elif output.numel() == 1:
-            seed = allocate(output._spec.like()).fill_(1)
-        else:
+        elif output.numel() != 1:
             raise ShapeError(
                 f"{op}: without a gradient the output must be a scalar, but it is "
                 f"{tuple(output.shape)}. Reduce it with .sum() or .mean(), or pass its gradient."
             )
-        seeds.append((edge, seed))
-    return seeds
+        roots.append((edge, seed))
+    return roots
+
+
+def _walk_from(roots: Roots, *arguments: Any) -> dict[Edge, Tensor]:
+    seeds = []
+    for edge, seed in roots:
+        spec = edge[0].outputs[edge[1]]
+        seeds.append((edge, allocate(spec.like()).fill_(1) if seed is None else seed))
+    return walk(seeds, *arguments)
+
+
+def _own_layout(spec: Spec, given: Spec) -> tuple[Spec, int] | None:
+    """Return the spec and size of a `.grad`, if a gradient of the `given` spec has that layout."""
+    node = _layouts.root().child(spec).child(given)
+    if node.value is None:
+        nbytes = spec.numel * spec.dtype.itemsize
+        fits = given.nbytes == nbytes and same_strides(spec.shape, spec.strides, given.strides)
+        node.value = (spec.like(), nbytes) if fits else ()
+    return node.value or None
 
 
 def _deposit(tensor: Tensor, grad: Tensor, create_graph: bool, is_leaf: bool) -> None:
-    spec, storage = tensor._spec, grad._storage
-    if (held := tensor.grad) is not None:
+    held = tensor._grad
+    if held is not None:
         tensor.grad = held + grad if create_graph or held.is_sparse else held.add_(grad)
-    elif grad.is_sparse:
+        return
+    if grad._is_wrapper:
         tensor.grad = grad.clone()
-    elif (
-        is_leaf
-        and not (create_graph or storage.claimed or storage.shared)
-        and storage.nbytes == spec.numel * spec.dtype.itemsize == grad._spec.nbytes
-        and (grad._spec is spec or same_strides(spec.shape, spec.strides, grad._spec.strides))
-    ):
-        storage.claimed = True
-        tensor.grad = adopt_layout(wrap(storage, spec.like()))
-    else:
-        tensor.grad = allocate(spec.like()).copy_(grad)
+        return
+    storage = grad._storage
+    is_free = is_leaf and not (create_graph or storage.claimed or storage.shared)
+    layout = _own_layout(tensor._spec, grad._spec) if is_free else None
+    if layout is None or storage.nbytes != layout[1]:
+        tensor.grad = allocate(tensor._spec.like()).copy_(grad)
+        return
+    storage.claimed = True
+    if storage.mirror is None:  # it fills its storage, and so defines the logical order there
+        storage.spec = layout[0]
+    tensor._grad = wrap(storage, layout[0])
 
 
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
     for tensor in tensors:
-        held = None if set_to_none else tensor.grad
-        tensor.grad = None if held is None else held.detach_().zero_()
+        held = None if set_to_none else tensor._grad
+        tensor._grad = None if held is None else held.detach_().zero_()
 
 
 def backward(
@@ -249,15 +274,34 @@ def backward(
     if inputs is not None and not wanted:
         raise ArgumentError("backward: `inputs` is empty. Leave it out to reach every leaf.")
     retain = create_graph if retain_graph is None else retain_graph
+    _as_compiled(partial(_accumulate, tensors, grad_tensors, wanted, retain, create_graph))
+
+
+def _as_compiled(run: Callable[[], T]) -> T:
+    """Run a backward pass, as part of a compiled function if one has just fed the tape."""
+    state = current_thread()
+    compiled, state.compiled_backward = state.compiled_backward, None
+    return run() if compiled is None or state.deferral is not None else cast(T, compiled(run))
+
+
+def _accumulate(
+    tensors: Tensors,
+    gradients: Gradients,
+    wanted: dict[Edge, Tensor],
+    retain: bool,
+    create_graph: bool,
+) -> None:
     with Scope("backward"), using(without=Autocast, grad=create_graph):
-        seeds = _seeds("backward", tensors, grad_tensors)
-        hooks = GradHooks([edge for edge, _ in seeds], wanted)
-        found = walk(seeds, wanted or None, retain, create_graph, (), hooks)
+        roots = _roots("backward", tensors, gradients)
+        hooks = GradHooks([edge for edge, _ in roots], wanted) if backward_listeners else None
+        run = partial(_walk_from, roots, wanted or None, retain, create_graph, (), hooks)
+        is_plain = not (wanted or create_graph or (hooks and hooks.hooks))
+        found = replayed_walk(run, roots, retain) if is_plain else run()
         for (node, i), gradient in found.items():
-            tensor = wanted[node, i] if wanted else node.retained and node.retained[i]()
-            if isinstance(tensor, Tensor) and tensor._edge is not None:
+            tensor = wanted[node, i] if wanted else node.retained[i]() if node.retained else None
+            if tensor is not None and tensor._edge is not None:
                 _deposit(tensor, gradient, create_graph, isinstance(node, Leaf))
-        for hook in hooks.hooks:
+        for hook in hooks.hooks if hooks else ():
             hook.finish()
         _fence()
     for listener in backward_listeners:
@@ -285,7 +329,8 @@ def grad(
     edges = [_edge("grad", "the input", x) for x in tensors]
     retain = create_graph if retain_graph is None else retain_graph
     with using(without=Autocast, grad=create_graph):
-        found = walk(_seeds("grad", outputs, grad_outputs), set(edges), retain, create_graph)
+        roots = _roots("grad", outputs, grad_outputs)
+        found = _as_compiled(partial(_walk_from, roots, set(edges), retain, create_graph))
     for i, (x, edge) in enumerate(zip(tensors, edges)):
         if edge not in found and materialize_grads:
             found[edge] = x.new_zeros(x.shape)

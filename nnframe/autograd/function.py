@@ -12,7 +12,6 @@ from nnframe.core.modes import thread, using
 from nnframe.core.node import Edge, Node, next_serial
 from nnframe.core.scope import origin_of
 from nnframe.core.spec import broadcasts_to
-from nnframe.core.storage import Storage
 from nnframe.core.tape import Saved, already_freed, restore, save
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import rebase
@@ -151,12 +150,9 @@ class _FunctionNode(Node):
 class RemovableHandle:
     hooks: dict[int, Any]
     key: int
-    storage: weakref.ref[Storage]
 
     def remove(self) -> None:
         self.hooks.pop(self.key, None)
-        if storage := self.storage():
-            storage.rebind()
 
 
 def _edge(op: str, tensor: Tensor) -> Edge:
@@ -171,8 +167,7 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     if node.hooks is None:
         node.hooks = {}
     node.hooks[key] = (i, hook)
-    self._storage.rebind()
-    return RemovableHandle(node.hooks, key, weakref.ref(self._storage))
+    return RemovableHandle(node.hooks, key)
 
 
 def retain_grad(self: Tensor) -> None:

@@ -32,7 +32,7 @@ _FORMER = {
     "nnframe.ops.reduce.statistics": "ops.statistics",
     "nnframe.compat.legacy": "ops.legacy",
     "nnframe.autograd": "autograd.variable",
-    "nnframe": "compiler.compiled",
+    "nnframe.compiler.capture.compiled": "compiler.compiled",
     "nnframe.distributed.sync_batch_norm": "distributed.norm",
     "nnframe.distributed": "distributed.place distributed.world",
     "nnframe.training": "training.logs training.metrics",

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nnframe.compiler.executor import Executable
-from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
+from nnframe.compiler.capture.cache import ProgramCache
+from nnframe.compiler.capture.program import CompiledSegment
+from nnframe.compiler.ir import Instruction, Program, Ref
 from nnframe.compiler.passes.pipeline import PASSES
 from nnframe.core.fusion_group import FusionGroup
 from nnframe.core.modes import LaunchEvent
@@ -36,8 +37,8 @@ def title(step: Instruction | LaunchEvent) -> str:
 def listing(program: Program) -> list[str]:
     """Return a line for each instruction.
 
-    A storage is named `in` if it is an argument, `w` if it is captured, `out` if it is returned,
-    and `t` if it is a temporary.
+    A storage is named `in` if it existed before, `out` if it is a result, and `t` if it is a
+    temporary.
     """
     numbers: dict[Storage, int] = {}
 
@@ -45,10 +46,7 @@ def listing(program: Program) -> list[str]:
         storage = ref.storage
         if ref.spec.immediate:
             return repr(storage.owner)
-        if storage in program.outer:
-            kind = "in" if isinstance(storage, Symbolic) else "w"
-        else:
-            kind = "out" if storage in program.results else "t"
+        kind = "in" if storage in program.outer else "out" if storage in program.results else "t"
         return f"{kind}{numbers.setdefault(storage, len(numbers))}"
 
     def some(texts: list[str]) -> str:
@@ -64,8 +62,8 @@ def listing(program: Program) -> list[str]:
     return lines
 
 
-def describe(executable: Executable, passes: bool) -> Iterator[str]:
-    replay, program = executable.replay, executable.traced
+def describe(compiled: CompiledSegment, passes: bool) -> Iterator[str]:
+    replay, program = compiled.replay, compiled.traced
     yield f"{len(program.instructions)} ops in {len(replay.kernels)} launches"
     for device, arena in replay.arenas.items():
         yield f"arena on {device}: {arena.nbytes / 2**20:.2f} MiB for {len(arena.keys)} temporaries"
@@ -74,10 +72,28 @@ def describe(executable: Executable, passes: bool) -> Iterator[str]:
         yield f"before {run_pass.__name__}:"
         yield from (f"  {line}" for line in listing(program))
         program = run_pass(program)
-    lines = listing(executable.program)
+    lines = listing(replay.program)
     for part in replay.parts:
         kernel = replay.kernels[part.start]
         split = f"{kernel.name} cannot be captured, and splits the program"
         how = "one call" if kernel.capturable else split
         yield f"on {replay.devices[part.start]}, {how}:"
         yield from (f"  {lines[i]}  # {replay.kernels[i].name}" for i in part)
+
+
+def describe_call(name: str, cache: ProgramCache, passes: bool) -> Iterator[str]:
+    """Yield the lines about each segment of a compiled function's last call."""
+    if not cache.ran:
+        yield f"{name} has launched nothing yet. Call it first."
+        return
+    breaks = sum(bool(cause) for _, _, cause, _ in cache.ran)
+    count = len(cache.every_program())
+    yield f"{name}: {count} program(s); the last call had {breaks} graph break(s)"
+    for number, (program, steps, cause, line) in enumerate(cache.ran, 1):
+        yield f"segment {number}:"
+        if program is None:
+            yield f"{steps} steps, one by one, until it has recurred enough to be worth compiling"
+        else:
+            yield from describe(program, passes)
+        if cause:
+            yield f"graph break at {line}: {cause}"

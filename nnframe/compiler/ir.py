@@ -5,6 +5,7 @@ Views are not instructions: an operand carries its own offset, shape and strides
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -33,7 +34,7 @@ class Symbolic(Storage):
 
 def escaped() -> TraceError:
     return TraceError(
-        "this tensor escaped from a compiled or scanned function while that was traced, and has no "
+        "this tensor escaped from a scanned or exported function while that was traced, and has no "
         "values. Return it from the function, and use the result."
     )
 
@@ -121,7 +122,8 @@ class Program:
         return readers[0] if self.is_private(ref) and len(readers) == 1 else None
 
     def is_written(self, ref: Ref, start: int, stop: int) -> bool:
-        return any(start <= i < stop for i in self.writers[ref.storage])
+        writers = self.writers[ref.storage]
+        return bisect_left(writers, start) < bisect_left(writers, stop)
 
 
 def eliminate_dead_code(program: Program) -> Program:

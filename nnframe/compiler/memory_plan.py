@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnframe.core.storage import Array
+
 ALIGNMENT = 256  # bytes; what cuDNN and cuBLASLt ask of a workspace
 
 
@@ -19,6 +21,14 @@ class LiveRange(NamedTuple):
     last: int
 
 
+def _lowest_gap(starts: Array, stops: Array, size: int) -> int:
+    """Return the lowest offset at which `size` bytes overlap none of these intervals."""
+    order = starts.argsort()
+    free = np.concatenate([[0], np.maximum.accumulate(stops[order])])  # before each interval
+    fits = np.append(free[:-1] + size <= starts[order], True)
+    return int(free[fits.argmax()])
+
+
 class Arena:
     """An offset for each temporary. Largest first, each takes the lowest gap that it fits."""
 
@@ -29,11 +39,7 @@ class Arena:
         self.start, self.stop = np.zeros((2, len(ranges)), np.int64)
         for i in np.argsort(-sizes, kind="stable"):
             beside = (self.first <= self.last[i]) & (self.last >= self.first[i]) & (self.stop > 0)
-            start = 0
-            for low, high in sorted(zip(self.start[beside].tolist(), self.stop[beside].tolist())):
-                if start + sizes[i] <= low:
-                    break
-                start = max(start, high)
+            start = _lowest_gap(self.start[beside], self.stop[beside], sizes[i])
             self.start[i], self.stop[i] = start, start + sizes[i]
         self.offsets: dict[Hashable, int] = dict(zip(self.keys, self.start.tolist()))
         self.nbytes = int(self.stop.max(initial=0))

@@ -26,6 +26,7 @@ class Recorded:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.recordings: dict[Hashable, tuple[Executable, Any]] = {}
+        self.last: tuple[list[Any], Any] = [], None  # comparing a key is quicker than hashing it
 
     def __call__(self, *args: Any) -> Any:
         state = current_thread()
@@ -33,24 +34,27 @@ class Recorded:
         if state.recorder is not None or (interceptor is not None and interceptor.sees_fused_ops):
             with using(without=Autocast, grad=False):
                 return self.function(*args)
-        return _replay(self, *args)
+        return self.replay(args) if state.builder is None else _replay(self, *args)
 
     def replay(self, args: tuple[Any, ...]) -> Any:
         tensors: list[Tensor] = []
-        parts: list[Any] = [settings.current]
+        key: list[Any] = [settings.current]
         for value in args:
             if isinstance(value, TensorBase):
+                x = value
                 tensors.append(value)  # type: ignore[arg-type]
-                parts.append(value._spec)
+                key.append(x._spec)
             else:
-                parts.append(value)
-        parts.append(overlaps(tensors) if len(tensors) > 1 else ())
-        key = tuple(parts)
-        recording = self.recordings.get(key)
-        if recording is None:
-            if len(self.recordings) >= MAX_SIGNATURES:
-                self.recordings.clear()
-            recording = self.recordings[key] = self._record(args, tensors)
+                key.append(value)
+        key.append(overlaps(tensors) if _share_storages(tensors) else ())
+        last_key, recording = self.last
+        if key != last_key:
+            recording = self.recordings.get(tuple(key))
+            if recording is None:
+                if len(self.recordings) >= MAX_SIGNATURES:
+                    self.recordings.clear()
+                recording = self.recordings[tuple(key)] = self._record(args, tensors)
+            self.last = key, recording
         executable, template = recording
         outputs = executable.run(tensors)
         if isinstance(template, list):
@@ -71,6 +75,18 @@ class Recorded:
             outputs,
             lambda p: fuse_elementwise(eliminate_dead_code(p)),
         ), result
+
+
+def _share_storages(tensors: list[Tensor]) -> bool:
+    if len(tensors) > 8:
+        return len({x._storage for x in tensors}) < len(tensors)
+    for i in range(len(tensors)):
+        x = tensors[i]
+        for k in range(i):
+            other = tensors[k]
+            if x._storage is other._storage:
+                return True
+    return False
 
 
 @opaque

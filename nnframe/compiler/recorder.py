@@ -19,6 +19,14 @@ def ref(tensor: Tensor) -> Ref:
     return Ref(tensor._storage, tensor._offset, tensor._spec)
 
 
+def instruction_for(plan: Plan, inputs: Sequence[Ref], outputs: Sequence[Ref]) -> Instruction:
+    call = plan.call
+    if call.op.lower:
+        return Instruction(MAP, call.op.lower(call), tuple(inputs), tuple(outputs))
+    kernel = plan.kernel if call.op.definition else None  # which sized the reserve
+    return Instruction(call.op, call.attrs, tuple(inputs), tuple(outputs), kernel)
+
+
 def overlaps(tensors: Sequence[Tensor]) -> tuple[tuple[int, int], ...]:
     """Return how tensors alias each other, or () if no two share a storage.
 
@@ -74,12 +82,7 @@ class Trace(Recorder):
     def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         self.check_own([*inputs, *outputs])
         inputs = [self._interned(x) if x._spec.immediate else x for x in inputs]
-        call, operands = plan.call, (tuple(map(ref, inputs)), tuple(map(ref, outputs)))
-        if call.op.lower:
-            self.add(Instruction(MAP, call.op.lower(call), *operands))
-        else:
-            kernel = plan.kernel if call.op.definition else None  # which sized the reserve
-            self.add(Instruction(call.op, call.attrs, *operands, kernel))
+        self.add(instruction_for(plan, [*map(ref, inputs)], [*map(ref, outputs)]))
 
     def _interned(self, number: Tensor) -> Tensor:
         """Make equal numbers one operand, so that the passes can tell that they are equal."""

@@ -11,7 +11,7 @@ from nnframe.compiler.ir import Program, Ref
 from nnframe.compiler.memory_plan import Arena, LiveRange
 from nnframe.compiler.origins import Origins
 from nnframe.compiler.schedule import dependencies, extents
-from nnframe.core.backend import Launch, Memory, Runner, backend_of
+from nnframe.core.backend import Backend, Launch, Memory, Runner, backend_of
 from nnframe.core.device import Device
 from nnframe.core.dispatch import launch_observed
 from nnframe.core.launch import LaunchList
@@ -24,12 +24,33 @@ from nnframe.core.tensor import Tensor, wrap
 TINY = 512  # bytes
 
 
+class Arenas:
+    """The memory for the temporaries of programs that never run at the same time.
+
+    Each queue of each device has one block, which grows to the largest need.
+    """
+
+    def __init__(self) -> None:
+        self._blocks: dict[Hashable, tuple[Memory, int, int]] = {}  # with its address and size
+
+    def address(self, backend: Backend, nbytes: int) -> int:
+        key = backend, backend.queue()
+        if key not in self._blocks or self._blocks[key][2] < nbytes:
+            self._blocks.pop(key, None)
+            self._blocks[key] = (memory := backend.allocate(nbytes)), memory.ptr, nbytes
+        return self._blocks[key][1]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(nbytes for _, _, nbytes in self._blocks.values())
+
+
 class Replay:
     """A program that is ready to launch. `slots` gives the order of `run`'s addresses.
 
     A plain replay allocates its arena for each run, and launches kernel by kernel. Given `moving`,
-    the storages whose addresses change between calls, it keeps its arena, and each back end joins
-    the launches into one call, such as a CUDA graph.
+    the storages whose addresses change between calls, its arena is kept in `shared`, and each back
+    end joins the launches into one call, such as a CUDA graph.
     """
 
     def __init__(
@@ -37,6 +58,7 @@ class Replay:
         program: Program,
         slots: Mapping[Storage, int],
         moving: Collection[Storage] | None = None,
+        shared: Arenas | None = None,
     ) -> None:
         self.program, self.slots = program, slots
         steps = program.instructions
@@ -49,13 +71,14 @@ class Replay:
         for slot, arena in enumerate(self.arenas.values(), len(slots)):
             self.homes.update((key, (slot, offset)) for key, offset in arena.offsets.items())
 
-        self.owned: list[Memory] | None = None
+        self.shared = None if moving is None else shared or Arenas()
+        self.needs = [(backend_of(device), arena.nbytes) for device, arena in self.arenas.items()]
         self.parts = [range(len(steps))]
         if moving is None:
             self.runners: list[Runner] = [LaunchList([self._launch(i, ()) for i in self.parts[0]])]
         else:
             self._require_room()
-            self.owned = self._allocate()
+            self._arena_addresses([])  # so that a lack of memory shows before anything runs
             kinds = groupby(self.parts[0], lambda i: self.kernels[i].capturable and self.devices[i])
             self.parts = [range(part[0], part[-1] + 1) for part in (list(g) for _, g in kinds)]
             order = dependencies(steps, self.arenas.values())
@@ -113,13 +136,16 @@ class Replay:
             if allocator := backend_of(device).allocator:
                 allocator.require(nbytes)
 
-    def _allocate(self) -> list[Memory]:
-        return [backend_of(device).allocate(arena.nbytes) for device, arena in self.arenas.items()]
+    def _arena_addresses(self, held: list[Memory]) -> list[int]:
+        if self.shared is not None:
+            return [self.shared.address(backend, nbytes) for backend, nbytes in self.needs]
+        held += [backend.allocate(nbytes) for backend, nbytes in self.needs]
+        return [memory.ptr for memory in held]
 
     def run(self, addresses: list[int]) -> None:
-        if self.arenas:
-            arenas = self._allocate() if self.owned is None else self.owned
-            addresses += [arena.ptr for arena in arenas]
+        if self.needs:
+            held: list[Memory] = []
+            addresses += self._arena_addresses(held)
         addresses.append(0)
         for runner in self.runners:
             runner(addresses)
@@ -128,8 +154,8 @@ class Replay:
         self, starts: list[tuple[Storage, int]], origins: Origins, caller: Origin
     ) -> None:
         """Run launch by launch, for observers. `starts` has each slot's storage and offset."""
-        arenas = self._allocate() if self.owned is None else self.owned
-        starts += [(Storage(None, arena.ptr, 0), 0) for arena in arenas]
+        held: list[Memory] = []
+        starts += [(Storage(None, address, 0), 0) for address in self._arena_addresses(held)]
         addresses = [*(storage.address + offset for storage, offset in starts), 0]
 
         def placed(ref: Ref) -> Tensor:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from nnframe.compiler.ir import Instruction, Ref
 from nnframe.compiler.memory_plan import Arena
 from nnframe.core.backend import DynamicAddress
+from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
 
 
@@ -42,6 +43,8 @@ def extents(steps: Sequence[Instruction], slots: Mapping[Storage, int]) -> list[
     for step in steps:
         for k, ref in enumerate(step.operands):
             if ref.storage in slots:
+                if step.op is MAP and step.attrs.guarded:  # it may leave the old values
+                    uses[ref.storage].append((ref, False))
                 uses[ref.storage].append((ref, k >= len(step.inputs)))
     return [
         DynamicAddress(

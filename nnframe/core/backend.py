@@ -136,6 +136,10 @@ class Backend(ABC):
     def pager(self) -> Pager | None:
         return None if self.allocator is None else self.allocator.evictor
 
+    def queue(self) -> int:
+        """Return a name for the queue that this thread's launches go to."""
+        return 0
+
     def scalar_reader(self, dtype: DType) -> Callable[[int], Any] | None:
         """Return a quick function from an element's address to its value, if there is one."""
         return None

@@ -7,7 +7,7 @@ from nnframe.core.storage cimport Storage
 from nnframe.core.tensor cimport TensorBase, edge_of
 from nnframe.core.trie cimport Trie, TrieNode
 
-cdef object _SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _Tensor
+cdef object _SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST, _DEFERRED, _Tensor
 cdef list observers
 cdef Py_ssize_t MAX_TOKENS, MAX_OPTIONS, MAX_NESTING
 

@@ -40,7 +40,8 @@ MAX_OPTIONS = 8  # a longer sequence of anything but tensors is data
 MAX_NESTING = 3
 MAX_STEPS = 1024
 
-_SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST = (object() for _ in range(5))
+_SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS = (object() for _ in range(4))
+_AUTOCAST, _DEFERRED = object(), object()
 _Tensor = Tensor
 _BY_IDENTITY = (DType, Device, Enum, type, type(...))
 _BASE_MEMBERS = {name for name in vars(TensorBase) if not name.startswith("__")}
@@ -305,6 +306,8 @@ class CallCache:
         state: ThreadState,
     ) -> TrieNode | None:
         node: TrieNode | None = self.signatures.root().child(state.grad)
+        if node is not None and state.deferral is not None:  # where ops keep their plain forms
+            node = node.child(_DEFERRED)
         if node is not None and state.autocast is not None:
             node = node.child(_AUTOCAST).child(state.autocast.cpu).child(state.autocast.cuda)
         for value in args:

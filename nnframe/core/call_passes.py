@@ -25,7 +25,8 @@ def simplify(steps: list[Instruction], registers: list[Any], returned: list[int]
             del step.operands[2:]  # the op's inputs, which only the tape needs
     _merge_allocations(steps, returned)
     _skip_handles(steps, returned)
-    _fold_constants(steps, registers, returned)
+    if current_thread().deferral is None:  # or else a hit would log less than the first call did
+        _fold_constants(steps, registers, returned)
     for i in set(range(len(registers))).difference(returned, *(step.operands for step in steps)):
         registers[i] = None
 

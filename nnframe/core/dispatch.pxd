@@ -5,6 +5,7 @@ from nnframe.core.modes cimport ThreadState, current_thread, using
 from nnframe.core.native cimport Entry, allocate_storage, float_bits
 from nnframe.core.node cimport next_serial
 from nnframe.core.plan cimport Plan, find_plan
+from nnframe.core.segment cimport can_defer, defer, placeholder, with_snapshots
 from nnframe.core.storage cimport Pager, Storage, new_storage, pin, pinned, register, unpin
 from nnframe.core.tape cimport record_op
 from nnframe.core.tensor cimport TensorBase, wrap
@@ -26,7 +27,9 @@ cdef _run(Plan plan, list inputs, TensorBase into, ThreadState state, list held)
 cdef bint _is_simple(Plan plan) except -1
 cdef TensorBase _new_output(Plan plan, Py_ssize_t i, recorder, list held)
 @cython.locals(addresses=list, places=tuple)
-cdef _launch(Plan plan, list inputs, list outputs)
+cpdef launch(Plan plan, list inputs, list outputs, origin=*)
+@cython.locals(operands=list, count=Py_ssize_t, i=Py_ssize_t)
+cdef _deferred(Plan plan, list inputs, TensorBase into, deferral)
 cdef _slow_path(Plan plan, list inputs, TensorBase into)
 cpdef TensorBase _allocated(Entry allocation, Pager pager, spec, long long nbytes)
 cpdef TensorBase operand(op, value)

@@ -16,6 +16,7 @@ from nnframe.core.hidden import fetch, live_exports, store
 from nnframe.core.launch import address_of, launch_at, launch_on
 from nnframe.core.modes import (
     Autocast,
+    Deferral,
     LaunchEvent,
     Recorder,
     ThreadState,
@@ -30,7 +31,8 @@ from nnframe.core.node import next_serial
 from nnframe.core.op import Op
 from nnframe.core.plan import Plan, find_plan
 from nnframe.core.primitives import COPY, TRANSFER, Transfer
-from nnframe.core.scope import Scope, current_origin
+from nnframe.core.scope import Origin, Scope, current_origin
+from nnframe.core.segment import can_defer, defer, placeholder, with_snapshots
 from nnframe.core.spec import Order, Spec, row_major, strided
 from nnframe.core.storage import Pager, Storage, new_storage, pin, pinned, register, unpin
 from nnframe.core.tape import record_op
@@ -108,6 +110,8 @@ def execute(
     """Run a plan that needs no more checks: a view, or one launch."""
     if plan.is_view:
         result = view_of(inputs[0], plan.outputs[0], plan.offset)
+    elif state.deferral is not None and not plan.empty and can_defer(plan, inputs, into):
+        result = _deferred(plan, inputs, into, state.deferral)
     elif plan.pins:  # no operand may be evicted to make room for the outputs
         held = pinned([x._storage for x in (inputs if into is None else [*inputs, into])])
         try:
@@ -126,6 +130,19 @@ def view_of(x: Tensor, spec: Spec, offset: int) -> Tensor:
     view, base = wrap(x._storage, spec, x._offset + offset), x if x._base is None else x._base
     view._base, view._base_edge = base, base._edge
     return view
+
+
+def _deferred(plan: Plan, inputs: list[Tensor], into: Tensor | None, deferral: Deferral) -> Any:
+    """Log the launch, and return placeholders."""
+    operands, count = with_snapshots(inputs), len(inputs)
+    if into is not None:
+        operands.append(wrap(into._storage, into._spec, into._offset))
+    for i in range(len(operands) - count, len(plan.outputs)):
+        operands.append(wrap(placeholder(plan.outputs[i], plan.sizes[i]), plan.outputs[i]))
+    defer(deferral, plan, operands)
+    if into is not None:
+        into._storage.version += 1
+    return operands[count] if plan.single and len(plan.outputs) == 1 else operands[count:]
 
 
 def _run(
@@ -154,7 +171,7 @@ def _run(
         elif recorder is not None:
             recorder.launch(plan, inputs, outputs)
         else:
-            _launch(plan, inputs, outputs)
+            launch(plan, inputs, outputs)
     if into is not None:
         into._storage.version += 1
     return first if outputs is None else outputs
@@ -180,7 +197,9 @@ def _new_output(
     return wrap(register(storage, plan.pager), spec)
 
 
-def _launch(plan: Plan, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+def launch(
+    plan: Plan, inputs: list[Tensor], outputs: list[Tensor], origin: Origin | None = None
+) -> None:
     launcher, places = plan.prepared(), plan.places
     if live_exports:
         fetch(inputs + outputs)
@@ -190,8 +209,8 @@ def _launch(plan: Plan, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         places += ((len(addresses), 0),)
         addresses.append(workspace.resident_address)
     if observers:
-        call = plan.call
-        event = LaunchEvent(call.op, call.attrs, inputs, outputs, launcher.kernel, current_origin())
+        call, origin = plan.call, origin or current_origin()
+        event = LaunchEvent(call.op, call.attrs, inputs, outputs, launcher.kernel, origin)
         launch_observed(event, partial(launch_at, launcher.entry(), addresses, places))
     else:
         launch_at(launcher.entry(), addresses, places)
@@ -199,11 +218,11 @@ def _launch(plan: Plan, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         store(outputs)
 
 
-def launch_observed(event: LaunchEvent, launch: Callable[[], object]) -> None:
+def launch_observed(event: LaunchEvent, run: Callable[[], object]) -> None:
     for observer in tuple(observers) if thread.observed else ():
-        launch = partial(observer.observe, event, launch)
+        run = partial(observer.observe, event, run)
     with unobserved():
-        launch()
+        run()
 
 
 def _slow_path(plan: Plan, inputs: list[Tensor], into: Tensor | None) -> Any:
@@ -263,7 +282,10 @@ def allocate(spec: Spec) -> Tensor:
 
 
 def _allocated(allocation: Entry, pager: Pager | None, spec: Spec, nbytes: int) -> Tensor:
-    storage = register(allocate_storage(allocation, nbytes, spec), pager)
+    if current_thread().deferral is None:
+        storage = register(allocate_storage(allocation, nbytes, spec), pager)
+    else:
+        storage = placeholder(spec, nbytes)
     storage.born = next_serial()
     return wrap(storage, spec)
 

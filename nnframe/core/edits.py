@@ -1,4 +1,4 @@
-"""A count of edits to modules and tensors. While it stands still, replays skip their guards."""
+"""A count of edits to modules and parameters, by which caches about a model know their age."""
 
 count = 0
 

@@ -116,7 +116,7 @@ def exported(x: Tensor) -> Tensor | None:
     if storage.export is None:
         spec = logical_spec(root, 0)
         export = backend_of(root.device).new_storage(spec)
-        _copy(whole(export), whole(storage))
+        copy_unseen(whole(export), whole(storage))
         export.shared = storage.shared = True
         key, storage.export = id(storage), export
         live_exports[key] = weakref.ref(storage, lambda _: live_exports.pop(key, None))
@@ -128,7 +128,7 @@ def in_export(x: Tensor) -> Tensor:
     return theirs if origin(x._storage).export and (theirs := exported(x)) is not None else x
 
 
-def _copy(target: Tensor, source: Tensor) -> None:
+def copy_unseen(target: Tensor, source: Tensor) -> None:
     """Launch a copy directly, as it counts as no write and no mode may see it."""
     plan = plan_for(COPY, (target.dtype, None), target._spec, source._spec)
     storages = pinned([source._storage, target._storage])
@@ -157,20 +157,10 @@ def _exported_rows(tensors: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
 def fetch(tensors: Iterable[Tensor]) -> None:
     """Update these tensors with what other libraries may have written to their exports."""
     for own, theirs in _exported_rows(tensors):
-        _copy(own, theirs)
+        copy_unseen(own, theirs)
 
 
 def store(tensors: Iterable[Tensor]) -> None:
     """Copy what a launch wrote to these tensors into their exports."""
     for own, theirs in _exported_rows(tensors):
-        _copy(theirs, own)
-
-
-def adopt_layout(x: Tensor) -> Tensor:
-    """Give a storage the logical layout of `x`, if `x` fills it and it has no other alias."""
-    storage, spec = x._storage, x._spec
-    if storage.nbytes == spec.numel * spec.dtype.itemsize and not (
-        storage.shared or storage.mirror
-    ):
-        storage.spec = spec
-    return x
+        copy_unseen(theirs, own)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def address_of(x: Tensor) -> int:
     start = x._storage.resident_address
-    if not start:
+    if not start or x._storage.segment is not None:
         start = x._storage.address
     return start + x._offset
 

@@ -5,7 +5,7 @@ cimport cython
 cdef class ThreadState:
     cdef public bint grad, observed
     cdef public tuple stack
-    cdef public object scope, builder, autocast, interceptor, recorder
+    cdef public object scope, builder, autocast, interceptor, recorder, deferral, compiled_backward
 
     cpdef set_stack(self, tuple stack)
 

@@ -5,6 +5,7 @@ Each thread has its own stack, above the modes that all threads share. From the 
     Autocast      marked functions cast their operands
     Interceptor   gets each call of `apply`, above the tape
     Recorder      takes the back ends' place, below the tape
+    Deferral      is the recorder of `nf.compile`, which only puts launches off
     Observer      wraps each launch, in all threads
 
 A `RebindListener` is told when a tensor is replaced, and a `BackwardListener` of backward passes.
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from nnframe.core.op import Op
     from nnframe.core.plan import Plan
     from nnframe.core.scope import Origin, Scope
+    from nnframe.core.segment import Segment
     from nnframe.core.spec import Spec
     from nnframe.core.storage import Storage
     from nnframe.core.tensor import Tensor
@@ -68,16 +70,22 @@ class Recorder(Mode):
         raise NotImplementedError
 
     def enters(self, module: Any) -> None:
-        """A module is about to run, so the trace depends on its attributes."""
+        """A module is about to run."""
 
-    def touches_grad(self, tensor: Tensor, sets: bool) -> None:
-        """A tensor's `.grad` is about to be read or set."""
 
-    def sets_requires_grad(self, tensor: Tensor) -> None:
-        """A tensor is about to be frozen or unfrozen."""
+class Deferral(Recorder):
+    """Logs the launches of a compiled function, whose Python runs as in eager mode.
 
-    def before_replay(self, prepare: Callable[[], Any]) -> None:
-        """Call `prepare` before each replay; the trace holds while it returns the same value."""
+    It does not count as tracing, since values can be read, and any other recorder suspends it.
+    """
+
+    thread: ThreadState
+    segment: Segment | None = None  # the launches that have not run yet
+    tapes: dict[Hashable, Any]  # what known backward passes have logged
+
+    def run(self, segment: Segment, cause: str | None) -> None:
+        """Run a segment. `cause` says why it has ended, or is None if another thread ended it."""
+        raise NotImplementedError
 
 
 class RebindListener(Mode):
@@ -157,16 +165,22 @@ class ThreadState:
         self.autocast: Autocast | None = None
         self.interceptor: Interceptor | None = None
         self.recorder: Recorder | None = None
+        self.deferral: Deferral | None = None
+        # Runs the next backward pass, if a compiled function has left it something on the tape.
+        self.compiled_backward: Callable[[Callable[[], Any]], Any] | None = None
 
     def set_stack(self, stack: tuple[Mode, ...]) -> None:
-        self.stack, self.autocast, self.interceptor, self.recorder = stack, None, None, None
+        self.stack = stack
+        self.autocast = self.interceptor = self.recorder = self.deferral = None
         for mode in stack:
             if isinstance(mode, Autocast):
                 self.autocast = mode if mode.cpu or mode.cuda else None
             elif isinstance(mode, Interceptor):
                 self.interceptor = mode
+            elif isinstance(mode, Deferral):
+                self.deferral = mode
             elif isinstance(mode, Recorder):
-                self.recorder = mode
+                self.recorder, self.deferral = mode, None
         if self.interceptor is not None or self.recorder is not None:
             uncacheable()
 
@@ -212,6 +226,12 @@ def depending_on(read: Callable[[], T]) -> T:
 def is_tracing() -> bool:
     """Tell whether ops are being recorded, so that no tensor's values can be read."""
     return current_thread().recorder is not None
+
+
+def are_reads_costly() -> bool:
+    """Return whether reading a value would fail, as in a trace, or end a compiled segment."""
+    state = current_thread()
+    return state.recorder is not None or state.deferral is not None
 
 
 def announce_rebinding(owner: object) -> None:

@@ -56,6 +56,7 @@ class Op:
     keeps: tuple[int, ...] = ()
     products: Callable[[Call], int] | None = None  # its multiply-adds, where those are its cost
     has_effect: bool = False  # it asserts or communicates, so it runs even if nothing reads it
+    is_users: bool = False  # its kernel or its gradient is a user's Python, so it is never skipped
 
     def __post_init__(self) -> None:
         OPS[self.name] = self

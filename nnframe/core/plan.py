@@ -11,7 +11,7 @@ from nnframe.core.backend import Call, Kernel, backend_of
 from nnframe.core.device import CPU, Device
 from nnframe.core.launch import Launcher
 from nnframe.core.op import MAP, Op
-from nnframe.core.primitives import COPY
+from nnframe.core.primitives import COPY, TRANSFER
 from nnframe.core.spec import Order, Spec, broadcasts_to, dense
 from nnframe.core.tensor import Tensor
 from nnframe.core.trie import Trie
@@ -54,7 +54,11 @@ class Plan:
         self.fallback = bool(op.definition and not op.forward) and not self._has_kernel()
         self.is_slow = bool(self.cpu_scalars or self.upcast or self.copies or self.fallback)
 
+        self.is_urgent = op is TRANSFER or (op.is_users and not op.lower)  # see `can_defer`
+        self.profile: Any = None  # the compiler's estimate of it
+
         self.outputs = self.call.outputs
+        self.arity = len(inputs) + len(self.outputs)
         self.sizes = tuple([spec.nbytes for spec in self.outputs])
         floats = [i for i, spec in enumerate(self.outputs) if spec.dtype.is_floating_point]
         self.float_outputs = tuple(floats)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 from nnframe.core import edits
-from nnframe.core.modes import observers, thread
+from nnframe.core.modes import current_thread, observers, thread
 from nnframe.errors import users_line
 
 Kind = Literal["op", "layer", "backward", "optimizer"]
@@ -35,17 +35,16 @@ class Origin(NamedTuple):
 class Scope:
     """A block in which `subject` runs: an op, a module, a node of the tape or an optimizer."""
 
-    __slots__ = ("kind", "outer", "subject")
-
     def __init__(self, kind: Kind, subject: Any = None) -> None:
         self.kind, self.subject = kind, subject
 
     def __enter__(self) -> Scope:
-        self.outer, thread.scope = thread.scope, self
+        self.state = current_thread()
+        self.outer, self.state.scope = self.state.scope, self
         return self
 
-    def __exit__(self, *error: object) -> None:
-        thread.scope = self.outer
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        self.state.scope = self.outer
 
 
 def are_scopes_wanted() -> bool:

@@ -36,11 +36,14 @@ class Settings:
 
 current = Settings()
 listeners: list[Callable[[], None]] = []  # caches that a change makes stale
+before_change: list[Callable[[], None]] = []  # work that still needs the old settings
 
 
 def change(**changes: Any) -> None:
     global current
     if any(getattr(current, name) != value for name, value in changes.items()):
+        for listener in before_change:
+            listener()
         current = replace(current, **changes)
         for listener in listeners:
             listener()

@@ -6,9 +6,9 @@ ctypedef unsigned long long word  # an address, or the bits of an immediate
 @cython.freelist(32)
 cdef class Storage:
     cdef object __weakref__
-    cdef public object owner, spec, literal, mirror, mirrors, export, pager, evicted
+    cdef public object owner, spec, literal, mirror, mirrors, export, pager, evicted, segment, slot
     cdef public word resident_address
-    cdef public long long nbytes, version, born, generation, pins, last_used
+    cdef public long long nbytes, version, born, generation, pins, last_used, slot_offset
     cdef public bint trainable, readonly, shared, addressed, page_locked, claimed, is_saved
 
     @cython.final

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnframe.core import edits
 from nnframe.core.modes import uncacheable
 from nnframe.core.spec import Spec
 
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from nnframe.core.hidden import Mirror
+    from nnframe.core.segment import Segment
 
     Array = NDArray[Any]
 else:
@@ -53,9 +53,9 @@ class Storage:
 
         self.version = 0  # counts writes, so that the tape notices a change to what it saved
         self.born = 0  # the tape's serial number at allocation, for activation checkpointing
-        self.generation = 0  # counts changes to its tensors that invalidate a trace
+        self.generation = 0  # counts the times that one of its tensors got other `.data`
         self.trainable = False  # what requires_grad was last set to, on any of its tensors
-        self.literal: bytes | None = None  # its bytes, if a trace made it from Python data
+        self.literal: bytes | None = None  # the values, if a traced function made it from Python's
         self.readonly = False  # borrowed from an array that may not be written
         self.shared = False  # exported or imported, so it can change behind our back
         self.addressed = False  # `data_ptr()` has given it away, so `version` may miss a write
@@ -72,16 +72,17 @@ class Storage:
         self.is_saved = False  # the tape has saved it for backward
         self.evicted: Storage | None = None  # its bytes, while they are on the host
 
+        self.segment: Segment | None = None  # set while deferred launches use it
+        self.slot = self.slot_offset = 0  # its number in that segment, and where that slot starts
+
     @property
     def address(self) -> int:
         uncacheable()  # its caller reads or writes the memory by itself
+        if self.segment is not None:
+            self.segment.flush()
         while not self.resident_address and self.pager is not None:
             self.pager.page_in(self)
         return self.resident_address
-
-    def rebind(self) -> None:
-        self.generation += 1
-        edits.note()
 
 
 def new_storage(owner: object, address: int, nbytes: int, spec: Spec | None) -> Storage:

@@ -10,6 +10,7 @@ from nnframe.core.tensor cimport TensorBase, edge_of, wrap
 cdef class OpNode(Node):
     cdef public object call, recompute
     cdef public dict saved
+    cdef readonly Plan plan
 
     @cython.final
     cdef _keep(self, Plan plan, dict saved)

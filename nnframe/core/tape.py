@@ -58,7 +58,7 @@ class OpNode(Node):
     """The node of an op, which `record_op` makes."""
 
     def _keep(self, plan: Plan, saved: dict[int, Saved]) -> None:
-        self.call = plan.call
+        self.plan, self.call = plan, plan.call
         self.saved: dict[int, Saved] | None = saved  # by place in (*inputs, *outputs)
         self.recompute: Callable[[], None] | None = None  # brings `saved` back, in a checkpoint
 

@@ -10,7 +10,7 @@ from nnframe.core import edits
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
 from nnframe.core.layout import Layout, MemoryFormat
-from nnframe.core.modes import announce_rebinding, current_thread, is_tracing, thread, uncacheable
+from nnframe.core.modes import announce_rebinding, current_thread, is_tracing, uncacheable
 from nnframe.core.native import new_instance
 from nnframe.core.node import Edge, Leaf, Node
 from nnframe.core.spec import Ints, Size, Spec, axis_of, same_strides
@@ -83,9 +83,6 @@ class TensorBase:
 
     @property
     def grad(self) -> Tensor | None:
-        recorder = current_thread().recorder
-        if recorder is not None:
-            recorder.touches_grad(self, sets=False)  # type: ignore[arg-type]
         return self._grad
 
     @grad.setter
@@ -94,9 +91,6 @@ class TensorBase:
             getattr(grad, "_is_wrapper", True) or grad._spec is not self._spec
         ):
             check_gradient(self, grad)
-        recorder = current_thread().recorder
-        if recorder is not None:
-            recorder.touches_grad(self, sets=True)  # type: ignore[arg-type]
         self._grad = grad
 
     @grad.deleter
@@ -200,12 +194,13 @@ class Tensor(TensorBase, Methods):
             raise DTypeError(f"a tensor that requires a gradient cannot hold {other.dtype.name}.")
         if other._storage is not self._storage:
             if is_tracing():
-                raise TraceError("a compiled function cannot rebind .data. Use .data.copy_(value).")
+                raise TraceError("a traced function cannot rebind .data. Use .data.copy_(value).")
             self._base = None
         elif (other._spec, other._offset) == (self._spec, self._offset):
             return  # as after `p.data -= step`
         announce_rebinding(self)
-        self._storage.rebind()
+        self._storage.generation += 1
+        edits.note()
         self._storage, self._spec, self._offset = other._storage, other._spec, other._offset
         if self._edge is not None and isinstance(self._edge[0], Leaf):
             self._edge[0].outputs, self._storage.trainable = (other._spec,), True
@@ -235,8 +230,6 @@ def _set_requires_grad(x: Any, wanted: bool) -> None:
             f"only floating-point tensors can require a gradient, and this one is "
             f"{x.dtype.name}. Convert it with .float()."
         )
-    if thread.recorder is not None:
-        thread.recorder.sets_requires_grad(x)
     x._edge, x._base = (Leaf(x), 0) if wanted else None, None
     x._storage.trainable = wanted
     edits.note()

@@ -10,7 +10,7 @@ from nnframe.core.backend import Call
 from nnframe.core.call_cache import constant, is_plain_write, opaque
 from nnframe.core.dispatch import Number, allocate, apply, copy_in, operand
 from nnframe.core.hidden import whole
-from nnframe.core.modes import current_thread, thread, using
+from nnframe.core.modes import current_thread, using
 from nnframe.core.node import Edge, Leaf, Node
 from nnframe.core.op import Op
 from nnframe.core.plan import Plan, find_plan
@@ -44,19 +44,23 @@ def _write(target: Tensor, op: Op, attrs: Any, *inputs: Tensor) -> Tensor:
     if is_plain_write(target, list(inputs), current_thread().grad):
         apply(op, inputs, attrs, target)
         return target
-    storage, base = target._storage, _base_of(target)
+    return _general_write(target, op, attrs, inputs)
+
+
+def _general_write(target: Tensor, op: Op, attrs: Any, inputs: tuple[Tensor, ...]) -> Tensor:
     check_writable(op.name, target)
-    if thread.grad and base._edge is not None and isinstance(base._edge[0], Leaf):
+    storage, base, grad = target._storage, _base_of(target), current_thread().grad
+    if grad and base._edge is not None and isinstance(base._edge[0], Leaf):
         raise WriteError(
             f"{op}: a leaf tensor that requires grad, or a view of one, cannot be changed in place "
             "while gradients are recorded. Do it under `with nnframe.no_grad():`."
         )
-    operands = [
-        copy_in(x, None) if x._storage is storage and _must_copy(op, inputs, i, target) else x
-        for i, x in enumerate(inputs)
-    ]
+    operands = list(inputs)
+    for i in range(len(inputs)):
+        if inputs[i]._storage is storage and _must_copy(op, inputs, i, target):
+            operands[i] = copy_in(inputs[i], None)
     edge = apply(op, operands, attrs, target)._edge
-    taped = thread.grad and (edge is not None or base._edge is not None)
+    taped = grad and (edge is not None or base._edge is not None)
     if taped:
         rebase(target, edge)
     if storage.mirror or storage.mirrors:
@@ -97,7 +101,7 @@ def check_writable(op: str, target: Tensor) -> None:
         )
 
 
-def _must_copy(op: Op, inputs: Sequence[Tensor], i: int, target: Tensor) -> bool:
+def _must_copy(op: Op, inputs: tuple[Tensor, ...], i: int, target: Tensor) -> bool:
     """Tell whether the write would clobber input `i` before the kernel or a VJP reads it."""
     x = inputs[i]
     same = x is target or (
@@ -105,7 +109,10 @@ def _must_copy(op: Op, inputs: Sequence[Tensor], i: int, target: Tensor) -> bool
     )
     if not same or x._offset != target._offset or (i > 0 and not op.lower):
         return True
-    return thread.grad and any(i in wants and y.requires_grad for wants, y in zip(op.wants, inputs))
+    for k in range(min(len(op.wants), len(inputs)) if current_thread().grad else 0):
+        if i in op.wants[k] and inputs[k].requires_grad:
+            return True
+    return False
 
 
 def _base_of(tensor: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from nnframe.backends import cuda
 from nnframe.backends.cuda import runtime
 from nnframe.core.backend import backends
 from nnframe.core.device import Device, DeviceLike, resolve
+from nnframe.core.segment import flush_deferred
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError
 from nnframe.ops.random import default_generator, seed_devices
@@ -58,6 +59,7 @@ def device(device: DeviceLike | None) -> Iterator[None]:
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for all streams of a GPU, and raise its pending device-side error, if any."""
     index = gpu_index(device)
+    flush_deferred("the GPU is synchronised")
     if runtime.device.has_context(index):
         with runtime.device.on_device(index):
             runtime.device.synchronize()

@@ -13,11 +13,16 @@ from nnframe.backends.cuda import runtime
 from nnframe.core.device import Device, DeviceLike
 from nnframe.core.modes import BackwardListener
 from nnframe.core.node import next_serial
+from nnframe.core.segment import flush_deferred
 from nnframe.core.tensor import Tensor
 from nnframe.cuda.devices import check_device_asserts, device, gpu_index, set_device
 from nnframe.errors import ArgumentError, DeviceError, refuse
 
 POOLED_STREAMS = 32  # for each device and priority
+
+
+def _flush() -> None:
+    flush_deferred("a stream or an event is used")
 
 
 @cache
@@ -45,10 +50,12 @@ class Stream:
         return self
 
     def query(self) -> bool:
+        _flush()
         with device(self.device):
             return bool(self._queue.done)
 
     def synchronize(self) -> None:
+        _flush()
         with device(self.device):
             self._queue.synchronize()
         check_device_asserts(self.device_index)
@@ -96,6 +103,7 @@ class Event:
         self.device: Device | None = None
 
     def record(self, stream: Stream | None = None) -> None:
+        _flush()
         stream = stream or current_stream()
         with device(stream.device):
             if self.device is not stream.device:
@@ -149,6 +157,7 @@ class _ForwardStreams(BackwardListener):
         self.current: dict[tuple[int, Device], tuple[Stream, int]] = {}  # by thread; since when
 
     def switch(self, stream: Stream) -> None:
+        _flush()
         key, serial = (threading.get_ident(), stream.device), next_serial()
         before, since = self.current.get(key) or (default_stream(stream.device), -1)
         if serial > since + 1:
@@ -195,6 +204,8 @@ def record_stream(self: Tensor, stream: Stream) -> None:
     """Say that `stream` uses this tensor, so that its memory is not reused before that is over."""
     if not self.is_cuda:
         raise DeviceError("record_stream: this tensor is on the CPU, which has no streams.")
+    _flush()
+    _ = self._storage.address  # a placeholder gets its memory now
     storage, wrapper = self._storage, runtime.device.CrossStreamOwner
     owner = storage.owner
     while isinstance(owner, wrapper):

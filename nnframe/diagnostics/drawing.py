@@ -9,7 +9,8 @@ from typing import Any
 
 from nnframe._utils.atomic_files import PathLike, replacing
 from nnframe._utils.lazy_import import extra
-from nnframe.compiler.executor import Executable
+from nnframe.compiler.capture.compiled import cache_of
+from nnframe.compiler.capture.program import CompiledSegment
 from nnframe.compiler.explain import title
 from nnframe.core.node import Leaf
 from nnframe.core.storage import Storage
@@ -36,17 +37,17 @@ def _tape(tensor: Tensor, names: dict[int, str]) -> Iterator[Vertex]:
         seen.update(sources)
 
 
-def _program(executable: Executable) -> Iterator[Vertex]:
+def _program(compiled: CompiledSegment) -> Iterator[Vertex]:
     writers: dict[Storage, int] = {}
-    for i, step in enumerate(executable.program.instructions):
-        layer = getattr(executable.origins.of(step), "layer", "")
+    for i, step in enumerate(compiled.replay.program.instructions):
+        layer = getattr(compiled.origins and compiled.origins.of(step), "layer", "")
         sources = {writers[ref.storage] for ref in step.inputs if ref.storage in writers}
         yield i, [title(step)[:40], str(step.outputs[0].spec), *[layer] * bool(layer)], sources
         writers |= {ref.storage: i for ref in step.outputs}
 
 
 def draw(subject: Any, path: PathLike | None = None, *, model: Module | None = None) -> Any:
-    """Return a Graphviz graph of a tensor's tape, or of a compiled function's last program.
+    """Return a Graphviz graph of a tensor's tape, or of a compiled function's latest program.
 
     `model` gives the parameters their names. The suffix of `path` chooses the format; all but
     ".dot" need Graphviz's program `dot`. A notebook shows the result as it is.
@@ -55,12 +56,12 @@ def draw(subject: Any, path: PathLike | None = None, *, model: Module | None = N
         vertices = _tape(
             subject, {id(x): name for name, x in model.named_parameters()} if model else {}
         )
-    elif not hasattr(subject, "_last_step"):
+    elif (cache := cache_of(subject)) is None:
         raise DTypeError(f"draw: expected a tensor or a compiled function, not {subject!r:.60}.")
-    elif (step := subject._last_step()) is None:
+    elif not (programs := [program for program, *_ in cache.ran if program]):
         raise ArgumentError("draw: this function has no program yet. Call it first.")
     else:
-        vertices = _program(step.executable)
+        vertices = _program(max(programs, key=lambda program: len(program.replay.kernels)))
     if len(listed := list(islice(vertices, MAX_VERTICES + 1))) > MAX_VERTICES:
         raise ArgumentError(
             f"draw: there are more than {MAX_VERTICES} ops. Draw a part of the model."

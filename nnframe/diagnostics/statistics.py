@@ -40,7 +40,7 @@ def describe(tensor: Tensor) -> Description:
     if not isinstance(tensor, Tensor):
         raise not_a_tensor("describe", tensor)
     if is_tracing():
-        raise TraceError("describe: a compiled function has no values. Describe what it returns.")
+        raise TraceError("describe: a traced function has no values. Describe what it returns.")
     if tensor.is_sparse_csr:
         return describe(tensor.values())._replace(what="the stored values")
     if not tensor.numel():

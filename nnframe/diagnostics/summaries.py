@@ -6,13 +6,12 @@ import weakref
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 from nnframe._utils.pytree import tree_leaves
 from nnframe.autograd.engine import grad
 from nnframe.backends.common.memory_report import size_text
-from nnframe.compiler.capture.tracing import GuardedTrace
+from nnframe.compiler.dry_run import DryRun
 from nnframe.compiler.ir import Instruction
 from nnframe.core.backend import Call
 from nnframe.core.modes import using
@@ -60,11 +59,11 @@ class Summary(Report):
         )
 
 
-class _DryRun(GuardedTrace):
+class _Meter(DryRun):
     """This recorder counts FLOPs and peak memory. It keeps no storage alive, like eager mode."""
 
     def __init__(self) -> None:
-        super().__init__(())
+        super().__init__()
         self.alive = self.peak = 0
         self.flops: Counter[str] = Counter()
 
@@ -103,7 +102,7 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
         raise DTypeError(f"summary: expected a module, not a {type(model).__name__}.")
     model = getattr(type(model), "_orig_mod", model)
     trainable = [x for x in model.parameters() if x.requires_grad]
-    dry_run, shapes = _DryRun(), dict[Module, Any]()
+    dry_run, shapes = _Meter(), dict[Module, Any]()
 
     def note(module: Module, args: Any, output: Any) -> None:
         shapes.setdefault(module, tuple(tuple(y.shape) for y in tree_leaves(output, Tensor)))
@@ -115,13 +114,13 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
                 setattr(module, name, {})
             module.register_forward_hook(note)
         try:
-            with dry_run.watching(partial(model), (), survey=False):
+            with dry_run.watching():
                 outputs = tree_leaves(model(*inputs, **keywords), Tensor)
                 if losses := [y.square().mean() for y in outputs if y.requires_grad and trainable]:
                     del outputs
                     grad(losses, trainable, allow_unused=True)
         except TraceError as error:
-            error.add_note("summary traces the model as compile does, and so cannot read values.")
+            error.add_note("summary traces the model on shapes alone, and so cannot read values.")
             raise
     rows = []
     for module in model.modules():

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from nnframe.compiler.capture.tracing import NewOptimizerState
 from nnframe.compiler.recorded import Recorded
-from nnframe.core.modes import is_tracing
 from nnframe.core.node import Node
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.launcher import rank, world_size
 from nnframe.distributed.ops import Exchange, buffer_for, communicate, pack, parts, unpack, wait
-from nnframe.errors import TraceWarning
 from nnframe.ops.creation import zeros_like
 
 MIB = 1 << 20
@@ -32,10 +28,6 @@ def weighted_by(weight: Callable[[], Tensor] | None) -> Iterator[None]:
         yield
     finally:
         _weight.reset(token)
-
-
-class UnusedParameter(NewOptimizerState):
-    """A signal that ends a trace and has the call run eagerly, as its base class does."""
 
 
 def buckets(tensors: Iterable[Tensor], first: float, limit: float) -> list[list[Tensor]]:
@@ -120,14 +112,6 @@ class Reducer:
 
     def _send(self, grads: list[Tensor | None]) -> None:
         bucket, number = self.unsent.popleft(), len(self.sent)
-        if is_tracing() and any(grad is None for grad in grads):
-            warnings.warn(
-                "DataParallel: the step leaves a parameter unused, and only an eager step can ask "
-                "whether another rank has used it. To compile, freeze it by requires_grad_(False).",
-                TraceWarning,
-                stacklevel=2,
-            )
-            raise UnusedParameter
         grads = [None if grad is None else grad.to_dense() for grad in grads]
         flat = _shares(bucket[0]._spec, _shapes(bucket), self.weight, *grads)
         what = f"backward, with bucket {number} of the gradients"

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 from nnframe.core import dtypes
 from nnframe.core.dispatch import copy_in, not_a_tensor
-from nnframe.core.modes import is_tracing
+from nnframe.core.segment import flush_deferred
 from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.launcher import rank, world_size
 from nnframe.distributed.ops import Exchange, communicate
 from nnframe.distributed.process_group import current_communicator
-from nnframe.errors import ArgumentError, DTypeError, ShapeError, TraceError, refuse
+from nnframe.errors import ArgumentError, DTypeError, ShapeError, refuse
 from nnframe.ops.creation import zeros
 from nnframe.ops.shape.join import stack
 
@@ -195,13 +195,13 @@ def barrier(group: None = None, async_op: bool = False, device_ids: object = Non
     """Wait until all ranks have come this far."""
     _check("barrier", group)
     communicate(zeros(1, dtype=dtypes.uint8), Exchange("MAX", "barrier"))
+    flush_deferred("the ranks meet at a barrier")
     return _done(async_op)
 
 
 def gathered_objects(value: T, what: str) -> list[T]:
     """Return each rank's Python value, sent as a pickle."""
-    if is_tracing():
-        raise TraceError(f"{what}: a replay cannot send Python values. Send them outside.")
+    flush_deferred("Python values are sent to other ranks")
     if not (communicator := current_communicator()):
         return [value]
     own = pickle.dumps(value)  # before the meeting, after which nothing may fail

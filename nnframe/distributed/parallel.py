@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from nnframe._utils.pytree import tree_map_only
 from nnframe.core import edits
 from nnframe.core.device import DeviceLike
-from nnframe.core.modes import BackwardListener, is_tracing, thread
+from nnframe.core.modes import BackwardListener, thread
 from nnframe.core.node import Node
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.buckets import MIB, Reducer, buckets, copy_from_rank_0
@@ -44,8 +44,8 @@ class _Members:
     found_at: int | None = None
 
     def refresh(self, module: Module, first: float, limit: float) -> None:
-        if self.found_at != edits.count or is_tracing():
-            self.found_at = None if thread.recorder else edits.count
+        if self.found_at != edits.count:
+            self.found_at = edits.count
             trained = [p for p in module.parameters() if p.requires_grad]
             self.buckets = buckets(reversed(trained), first, limit)
             self.buffers = [x for x in module.buffers() if not x.is_sparse_csr]

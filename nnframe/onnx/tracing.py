@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from nnframe._utils.pytree import tree_leaves, tree_structure, tree_unflatten
-from nnframe.compiler.capture.tracing import GuardedTrace
+from nnframe.compiler.dry_run import DryRun
 from nnframe.core import settings
 from nnframe.core.backend import Call
 from nnframe.core.dispatch import allocate, apply
@@ -32,11 +32,11 @@ def view_key(x: Tensor) -> Hashable:
     return x._storage, x._offset, x._spec.shape, x._spec.strides
 
 
-class Tracer(GuardedTrace):
+class Tracer(DryRun):
     """The tracer derives a view from its parent when read, and turns a write into a new parent."""
 
     def __init__(self) -> None:
-        super().__init__(())
+        super().__init__()
         self.bases: dict[Hashable, Value] = {}
         self.views: dict[Hashable, View] = {}
         self.derived: dict[Storage, dict[Hashable, Value]] = {}  # since the storage's last write
@@ -114,7 +114,7 @@ def trace(model: Module, arguments: Any, inputs: dict[str, Spec]) -> list[Value]
     tracer = Tracer()
     tracer.enters(model)
     # With gradients on, a recurrent layer takes its sequence whole, whatever the batch size.
-    with using(without=Autocast, grad=True), tracer.watching(model, (), survey=False):
+    with using(without=Autocast, grad=True), tracer.watching():
         tensors = [allocate(spec) for spec in inputs.values()]
         for name, x in zip(inputs, tensors):
             tracer.bind(x, Value("input", (), {}, x.dtype, name))

@@ -95,7 +95,7 @@ def custom_op(
         result = ints(name, (shape(*sizes),)) if shape else broadcast_shape(name, *sizes)
         return specs[0].new(result, floating(name, specs))
 
-    rules: dict[str, Any] = {"backward": _backward(name, gradient), "keeps": (0,)}
+    rules: dict[str, Any] = {"backward": _backward(name, gradient), "keeps": (0,), "is_users": True}
     on_gpu = op = Op(name, shapes, _kernel(name, numpy), cupy=cuda and _kernel(name, cuda), **rules)
     if expression:
         parameters = ", ".join(f"auto {p}" for p in inspect.signature(numpy).parameters)

@@ -8,9 +8,9 @@ from nnframe.core.tensor import Tensor
 
 
 def is_unwatched() -> bool:
-    """Return whether no trace or interceptor sees this thread's ops."""
+    """Return whether no trace, log or interceptor sees this thread's ops."""
     state = current_thread()
-    return state.recorder is None and state.interceptor is None
+    return state.recorder is None and state.deferral is None and state.interceptor is None
 
 
 def launches_one_by_one(x: Tensor) -> bool:

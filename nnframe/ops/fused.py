@@ -14,6 +14,7 @@ from nnframe.core.dispatch import apply
 from nnframe.core.modes import Autocast, current_thread, using
 from nnframe.core.op import MAP, Op
 from nnframe.core.tensor import Tensor, wrap
+from nnframe.ops.eager import is_unwatched
 
 # Its attributes are a fusion group and the output's spec.
 FUSED = Op("fused", lambda attrs, *specs: attrs[1], lower=lambda call: call.attrs[0])
@@ -26,7 +27,7 @@ class Fused(Recorded):
     """
 
     def __call__(self, *args: Any) -> Any:
-        launch = current_thread().builder and _single_launch(self.function, args)
+        launch = current_thread().builder and is_unwatched() and _single_launch(self.function, args)
         return apply(FUSED, *launch) if launch else Recorded.__call__(self, *args)
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.copy import assign
 from nnframe.ops.elementwise.binary import where
 from nnframe.optim.adam import WithBetas, moments
-from nnframe.optim.fused import Numbers, State, counted, decayed, floats
+from nnframe.optim.fused import Numbers, State, Update, counted, decayed, floats
 from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags, Options
 
@@ -143,7 +141,7 @@ class SparseAdam(WithBetas):
         for name in "lr", "eps":
             self._expect(self.defaults[name] > 0, self.defaults, name, "positive")
 
-    def _updates(self, group: ParamGroup, options: Options) -> Iterator[Callable[[], None]]:
+    def _updates(self, group: ParamGroup, options: Options) -> list[Update]:
         if dense := [p for p in group["params"] if p.grad is not None and not p.grad.is_sparse]:
             raise ArgumentError(
                 f"SparseAdam: a {dense[0]._spec} parameter has a dense gradient. Give it to Adam. "

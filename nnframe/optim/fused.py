@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import chain
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
-from nnframe.core.device import Device
-from nnframe.core.dispatch import allocate
-from nnframe.core.modes import Autocast, Recorder, thread, using
+from nnframe.core.dispatch import allocate, apply
+from nnframe.core.modes import Autocast, Interceptor, Recorder, using
+from nnframe.core.op import Op
 from nnframe.core.scope import Scope
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError, SparseError, TraceError, refuse
+from nnframe.errors import ArgumentError, ShapeError, SparseError, refuse
 from nnframe.ops.copy import assign
+from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.gather_scatter import put, take
 from nnframe.ops.io.interop import as_tensor
+from nnframe.optim.operands import operands_by_device
 from nnframe.optim.optimizer import Optimizer, ParamGroup, Params
 from nnframe.optim.options import Flags, Options
-from nnframe.sparse.coo import EMBEDDING_INDEX, SparseCOOTensor, parts_of
+from nnframe.sparse.coo import EMBEDDING_INDEX, SparseCOOTensor
 
 
 class Numbers(SimpleNamespace):
@@ -36,6 +35,7 @@ class Numbers(SimpleNamespace):
 
 
 State = dict[str, Tensor]
+Update = tuple[Recorded, list[Any]]  # with its arguments
 Rule = Callable[[Flags, Numbers, Tensor, Tensor, State], Tensor]
 
 _SCALARS = ("step", "mu_product")  # all other state has its parameter's shape
@@ -107,8 +107,25 @@ def _update_rows(
             put(table, 0, index, new, EMBEDDING_INDEX)
 
 
+@Recorded
+def _unless(skipped: Tensor, update: Recorded, *arguments: Any) -> None:
+    """Run an update in which each write to an argument keeps the old value if `skipped`."""
+    lasting = {x._storage for x in arguments if isinstance(x, Tensor)}
+
+    def write(op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
+        if into is None or into._storage not in lasting:
+            return apply(op, inputs, attrs, into)
+        old = into.clone()
+        result = apply(op, inputs, attrs, into)
+        assign(into, where(skipped, old, into))
+        return result
+
+    with using(Interceptor(write)):
+        update(*arguments)
+
+
 class FusedOptimizer(Optimizer, ABC):
-    """An optimizer whose options reach its kernel as tensors, so a change needs no new trace.
+    """An optimizer whose options reach its kernel as tensors, so a change needs no new program.
 
     State is float32 at least, also for half-precision parameters.
     """
@@ -118,7 +135,6 @@ class FusedOptimizer(Optimizer, ABC):
     def __init__(self, params: Params, defaults: ParamGroup) -> None:
         super().__init__(params, defaults)
         self._options: dict[int, Options] = {}  # by group
-        self._loads = 0
 
     @abstractmethod
     def _numbers(self, group: ParamGroup) -> dict[str, float]:
@@ -152,20 +168,6 @@ class FusedOptimizer(Optimizer, ABC):
         self._check(group)
         return self._numbers(group)
 
-    def _synchronize(self) -> list[Any]:
-        """Copy changed options to their tensors, and return the values that a trace guards on."""
-        summary: list[Any] = [self._loads, id(self.state), len(self.state)]
-        for i, group in enumerate(self.param_groups):
-            if (options := self._options.get(i)) is None:
-                options = self._options[i] = Options(self._made_in)
-            options.update(group, self._read)
-            summary += options.flags, self._rule_of(group), len(group["params"])
-        return summary
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        self._loads += 1
-
     def _adopted(self, parameter: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
         state, known = dict(saved), (*_SCALARS, *self._slots(Flags()))
         if saved and (missing := [slot for slot in self._slots(Flags()) if slot not in saved]):
@@ -182,47 +184,48 @@ class FusedOptimizer(Optimizer, ABC):
             state[slot] = allocate(spec).copy_(value.reshape(spec.shape))
         return state
 
-    def _state(self, parameter: Tensor, slots: tuple[str, ...]) -> list[Tensor]:
-        state = self.state[parameter]
-        for slot in slots:
-            if state.get(slot) is None:
-                with using(self._made_in, without=Recorder):
-                    state[slot] = allocate(_state_spec(parameter, slot)).fill_(self._initial(slot))
-        return [state[slot] for slot in slots]
+    def _new_state(self, parameter: Tensor, slot: str) -> Tensor:
+        with using(without=Recorder):  # at once, so that the first step logs like the others
+            return allocate(_state_spec(parameter, slot)).fill_(self._initial(slot))
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient."""
-        with using(grad=True):
-            loss = closure() if closure else None
-        if self._made_in not in (None, thread.recorder):
-            raise TraceError("this optimizer was made inside a compiled function. Make it outside.")
-        self._synchronize()
-        if thread.recorder not in (None, self._made_in):
-            thread.recorder.before_replay(self._synchronize)
-        with Scope("optimizer", self), using(without=Autocast, grad=False):
-            lists = map(self._updates, self.param_groups, self._options.values())
-            for update in list(chain.from_iterable(lists)):
-                update()
+        loss = None
+        if closure is not None:
+            with using(grad=True):
+                loss = closure()
+        self._step(None)
         return loss
 
-    def _updates(self, group: ParamGroup, options: Options) -> Iterator[Callable[[], None]]:
-        """Yield the calls that step the group. Listing them may raise, but changes no parameter."""
-        rule, slots = self._rule_of(group), self._slots(options.flags)
+    def _step_unless(self, skipped: Tensor) -> Any:
+        """Step unless a flag is set. It is read only if a user's code would have to be skipped."""
+        if getattr(self.step, "__func__", None) is FusedOptimizer.step:
+            return self._step(skipped)
+        return None if skipped else self.step()
 
-        def call(update: Recorded, device: Device, *rest: Any) -> Callable[[], None]:
+    def _step(self, skipped: Tensor | None) -> None:
+        updates: list[Update] = []
+        with Scope("optimizer", self), using(without=Autocast, grad=False):
+            for i, group in enumerate(self.param_groups):
+                if (options := self._options.get(i)) is None:
+                    options = self._options[i] = Options()
+                options.update(group, self._read)
+                updates += self._updates(group, options)
+            for update, arguments in updates:
+                update(*arguments) if skipped is None else _unless(skipped, update, *arguments)
+
+    def _updates(self, group: ParamGroup, options: Options) -> list[Update]:
+        """Return the calls that step the group. This may raise, but changes no parameter."""
+        flags = options.flags
+        rule, slots = self._rule_of(group), self._slots(flags)
+        updates: list[Update] = []
+        for device, operands in operands_by_device(group["params"], self, slots, flags).items():
             numbers = options.on(device)
-            header = (rule, options.flags, tuple(numbers), slots, *numbers.values())
-            return partial(update, *header, *rest)
-
-        by_device: dict[Device, list[Tensor]] = defaultdict(list)
-        for p in group["params"]:
-            if (grad := p.grad) is None:
-                continue
-            if grad.is_sparse and (grad := self._accepted(grad, options.flags)).is_sparse:
-                yield call(_update_rows, p.device, *parts_of(grad), p, *self._state(p, slots))
-            else:
-                by_device[p._spec.device] += p, grad, *self._state(p, slots)
-        yield from (call(_update, device, *tensors) for device, tensors in by_device.items())
+            header = [rule, flags, tuple(numbers), slots, *numbers.values()]
+            dense, sparse = operands
+            updates += [(_update_rows, header + rows) for rows in sparse]
+            updates += [(_update, header + dense)] if dense else []
+        return updates
 
     def _accepted(self, sparse: Tensor, flags: Flags) -> Tensor:
         if not self._takes_sparse:

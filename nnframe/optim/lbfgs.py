@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from nnframe.core.modes import Autocast, is_tracing, thread, using
+from nnframe.core.modes import Autocast, thread, using
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError, TraceError
+from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.shape.join import cat
 from nnframe.optim.line_search import Point, strong_wolfe
 from nnframe.optim.optimizer import Optimizer, ParamGroup, Params
@@ -130,11 +130,6 @@ class LBFGS(Optimizer):
             raise ArgumentError(
                 "LBFGS: step needs a closure that clears the gradients, calls backward and returns "
                 "the loss."
-            )
-        if is_tracing():
-            raise TraceError(
-                "compile: LBFGS decides by each loss how to go on, which a replay cannot. "
-                "Compile its closure instead, and call step outside."
             )
         self._check(group := self.param_groups[0])
         objective, holder = _Objective(group["params"], closure), group["params"][0]

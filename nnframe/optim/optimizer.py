@@ -13,7 +13,6 @@ import numpy as np
 from nnframe._utils.pytree import tree_map
 from nnframe.autograd.engine import clear_gradients
 from nnframe.core.dispatch import allocate, not_a_tensor
-from nnframe.core.modes import Recorder, thread
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.nn.modules.unregistered import optimizers
@@ -37,7 +36,6 @@ class RateOrigin(NamedTuple):
 class Optimizer:
     """The base class of optimizers. A subclass defines `step`."""
 
-    _made_in: Recorder | None = None  # a trace that makes the optimizer makes its state too
     _rate_origin: RateOrigin | None = None
 
     def __init__(self, params: Params, defaults: ParamGroup) -> None:
@@ -46,7 +44,7 @@ class Optimizer:
                 f"{type(self).__name__}: expected parameters or groups of them, such as "
                 f"model.parameters() or [tensor], but got a {type(params).__name__}."
             )
-        self.defaults, self._made_in = defaults, thread.recorder
+        self.defaults = defaults
         optimizers.add(self)
         self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         self.param_groups: list[ParamGroup] = []

@@ -18,8 +18,7 @@ Flags = frozenset[str]  # the options that are on, and so decide which formula r
 class Options:
     """The numeric options of one parameter group, as 0-d tensors on each device."""
 
-    def __init__(self, recorder: Recorder | None) -> None:
-        self.recorder = recorder
+    def __init__(self) -> None:
         self.seen: ParamGroup | None = None
         self.flags: Flags = frozenset()
         self.numbers: dict[str, float] = {}
@@ -28,7 +27,7 @@ class Options:
     def update(self, group: ParamGroup, read: Callable[[ParamGroup], dict[str, float]]) -> None:
         if group == self.seen:
             return
-        with using(self.recorder, without=Recorder, grad=False):
+        with using(without=Recorder, grad=False):
             numbers = read(group)
             for tensors in self.tensors.values():
                 for name in (name for name in numbers if numbers[name] != self.numbers[name]):
@@ -43,7 +42,7 @@ class Options:
 
     def on(self, device: Device) -> dict[str, Tensor]:
         if device not in self.tensors:
-            with using(self.recorder, without=Recorder, grad=False):
+            with using(without=Recorder, grad=False):
                 self.tensors[device] = {
                     name: empty((), dtype=dtypes.float64, device=device).fill_(number)
                     for name, number in self.numbers.items()

@@ -13,7 +13,7 @@ from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.backend import backend_of
 from nnframe.core.device import DeviceLike
-from nnframe.core.modes import is_tracing, thread, using
+from nnframe.core.modes import are_reads_costly, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modes import in_mode
@@ -112,9 +112,6 @@ class AveragedModel(Module):
 
     def update_parameters(self, model: Module) -> None:
         """Add the model's weights. Its buffers are copied, or with `use_buffers` averaged too."""
-        if thread.recorder is not None:
-            thread.recorder.enters(self)
-            thread.recorder.enters(model)
         weights = _paired("parameters", self.module.parameters(), model.parameters())
         buffers = _paired("buffers", self.module.buffers(), model.buffers())
         alike: dict[Any, list[tuple[Tensor, Tensor]]] = defaultdict(list)
@@ -128,9 +125,9 @@ class AveragedModel(Module):
             assign(self.n_averaged, self.n_averaged + 1)
 
     def _average(self, averages: list[Tensor], values: list[Tensor]) -> None:
-        """A trace cannot read the count and a GPU would be held up, so they take both branches."""
+        """Where reading the count would end a segment or hold up a GPU, take both branches."""
         count = self.n_averaged.to(averages[0].device)
-        is_unknown = is_tracing() or backend_of(count.device).is_asynchronous
+        is_unknown = are_reads_costly() or backend_of(count.device).is_asynchronous
         if is_unknown or count > 0:
             if self.avg_fn is None:
                 (self.multi_avg_fn or get_swa_multi_avg_fn())(averages, values, count)

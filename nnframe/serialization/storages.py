@@ -98,7 +98,7 @@ def read_into(array: Array, file: IO[bytes]) -> None:
 def write_from(x: Tensor | Array, file: IO[bytes]) -> None:
     """Write the elements in C order. A tensor is not exported, which could cost a copy."""
     if is_tracing():
-        raise TraceError("save: a compiled function cannot write tensors. Save them outside it.")
+        raise TraceError("save: a traced function cannot write tensors. Save them outside it.")
     for chunk in _chunks(x.detach() if isinstance(x, Tensor) else x):
         if isinstance(chunk, Tensor):
             chunk = host_values("save", chunk)

@@ -51,7 +51,6 @@ class SparseTensor(SparseBase):
 
     @data.setter
     def data(self, other: Any) -> None:
-        self.values()._storage.rebind()
         self._matrix, self._shape = other._matrix, other.shape
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:

@@ -40,7 +40,7 @@ from nnframe.training.checkpoint.hyperparameters import Hyperparameters
 from nnframe.training.checkpoint.loop_state import LoopState
 from nnframe.training.checkpoint.rng_state import RngState
 from nnframe.training.checkpoint.stages import Stages
-from nnframe.training.compiling import CompiledIfPossible
+from nnframe.training.compiling import CompiledStep
 from nnframe.training.history import History
 from nnframe.training.loggers import Progress
 from nnframe.training.measures.metrics import NO_CLASSES, Metric, Metrics, accuracy, by_name
@@ -132,10 +132,10 @@ class Trainer:
         }
         self._trials = Trials(steps, step, owners["criterion"], modules, self._ranks)
         self._is_loss_known = is_library_loss(loss)
-        self._train = CompiledIfPossible(steps.train, (model, step), compile)
-        self._count = CompiledIfPossible(steps.count, (model, step), compile)
-        self._evaluate = step and CompiledIfPossible(steps.evaluate, (model, step), compile)
-        self._predict = CompiledIfPossible(steps.predict, (model,), compile)
+        self._train = CompiledStep(steps.train, (model, step), compile)
+        self._count = CompiledStep(steps.count, (model, step), compile)
+        self._evaluate = step and CompiledStep(steps.evaluate, (model, step), compile)
+        self._predict = CompiledStep(steps.predict, (model,), compile)
 
         if checkpoint is not None:
             self._checkpoint: Checkpoint | None = Checkpoint(
@@ -364,7 +364,7 @@ class Trainer:
             self._trials.try_loss(group[0][0])
         is_sum = "loss" in self._trials.agreed
 
-        def each(step: CompiledIfPossible, has_totals: bool) -> None:
+        def each(step: CompiledStep, has_totals: bool) -> None:
             reports = []
             for i, (batch, counts) in enumerate(group, 1):
                 with self._ranks.step(counts, i == len(group)):

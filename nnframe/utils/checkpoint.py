@@ -9,7 +9,7 @@ from typing import Any
 
 from nnframe._utils.pytree import tree_leaves, tree_map_only
 from nnframe.core.device import CPU
-from nnframe.core.modes import Autocast, is_tracing, thread, using
+from nnframe.core.modes import Autocast, are_reads_costly, thread, using
 from nnframe.core.node import Node, next_serial
 from nnframe.core.tape import OpNode, Saved, save
 from nnframe.core.tensor import Tensor, wrap
@@ -60,7 +60,9 @@ class _Segment:
                 # A compiler would see that the same values give the same results, and keep those.
                 arguments = tree_map_only(
                     Tensor,
-                    lambda x: x if not is_tracing() or x._storage in past.written else x.clone(),
+                    lambda x: (
+                        x if not are_reads_costly() or x._storage in past.written else x.clone()
+                    ),
                     self.arguments,
                 )
                 twins = _run(self.function, arguments)[1]

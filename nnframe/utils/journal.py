@@ -79,7 +79,8 @@ class Journal(RebindListener):
     def _keep_values(self, owner: Tensor, region: Tensor) -> None:
         storage = region._storage
         if (key := (storage, region._spec, region._offset)) not in self.snapshots:
-            with using(self.recorder, without=Recorder):  # once, and not in each step of a scan
+            is_in_scan = thread.recorder is not self.recorder  # copy once, and not in each step
+            with using(self.recorder, without=Recorder) if is_in_scan else using():
                 values = region.clone()
             self.snapshots[key] = _Snapshot(owner, region, values, owner._edge, storage.version)
 

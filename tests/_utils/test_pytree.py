@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import nnframe as nf
 from nnframe._utils import pytree
-from nnframe.compiler.capture.signature import signature
 from nnframe.training.batches import moved
 from nnframe.utils.data import default_convert
 
@@ -63,14 +62,6 @@ def test_leaves_and_maps_are_pytorchs(tree):
     assert repr(pytree.tree_map(repr, tree)) == repr(theirs.tree_map(repr, tree))
 
 
-@seeded
-@given(trees())
-def test_the_cache_key_finds_the_same_tensors(tree):
-    tree = pytree.tree_map_only(int, lambda _: nf.zeros(1), tree)
-    signature(tree, found := [])
-    assert list(map(id, found)) == list(map(id, pytree.tree_leaves(tree, nf.Tensor)))
-
-
 def test_a_structure_outlives_changes_to_its_tree_and_counts_its_leaves():
     tree = {"a": [1, 2]}
     spec = pytree.tree_structure(tree)
@@ -96,7 +87,6 @@ def test_a_module_is_a_leaf_even_as_a_dataclass():
         pytree.tree_structure,
         default_convert,
         lambda tree: pytree.tree_map_only(int, abs, tree),
-        lambda tree: signature(tree, []),
         lambda tree: moved(tree, nf.device("cpu")),
     ],
 )

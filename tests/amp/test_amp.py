@@ -164,8 +164,6 @@ def test_misuse_of_the_scaler_is_named():
     scaler.unscale_(optimizer)
     with pytest.raises(RuntimeError, match="unscaled already"):
         scaler.unscale_(optimizer)
-    with pytest.raises(nf.errors.TraceError, match="one compiled function"):
-        nf.compile(lambda: scaler.step(optimizer))()
     assert w.tolist() == w.grad.tolist() == [1, 1]
     half = nf.ones(2, dtype=nf.float16, requires_grad=True)
     half.sum().backward()

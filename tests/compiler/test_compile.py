@@ -21,11 +21,11 @@ from nnframe.core.storage import Storage
 from nnframe.core.tensor import wrap
 from nnframe.models import ConvNet, LSTMLanguageModel
 from tests.support.backends import on_cpu_backend
+from tests.support.compiled import last_replay
 
 
 def launches(compiled):
-    (step,) = compiled._used
-    return [title(instruction) for instruction in step.executable.program.instructions]
+    return [title(instruction) for instruction in last_replay(compiled).program.instructions]
 
 
 def trainer(model, clear=True):
@@ -150,15 +150,15 @@ def poisoned(monkeypatch):
     """Each launch is a part of its own, before which all dead space in the arena becomes NaN."""
     built = Replay.__init__
 
-    def build(self, program, slots, moving=None):
-        built(self, program, slots, moving)
+    def build(self, program, slots, moving=None, shared=None):
+        built(self, program, slots, moving, shared)
         if moving is None:
             return
 
         def run_step(i, addresses):
-            for (device, arena), memory in zip(self.arenas.items(), self.owned):
+            for (device, arena), address in zip(self.arenas.items(), self._arena_addresses([])):
                 space = wrap(
-                    Storage(memory, memory.ptr, arena.nbytes),
+                    Storage(None, address, arena.nbytes),
                     dense((arena.nbytes,), nf.uint8, device),
                 )
                 dead = np.ones(arena.nbytes, bool)
@@ -240,10 +240,9 @@ def test_relu_moves_behind_the_pool(device):
     conv = nn.Conv2d(2, 3, 3, device=device)
     step = nf.compile(lambda x: F.max_pool2d(conv(x).relu(), 2).square().sum().backward())
     step(nf.randn(2, 2, 8, 8, device=device))
-    ((trace, _),) = step._used.items()
     large = [
         i.op.name
-        for i in trace.executable.program.instructions
+        for i in last_replay(step).program.instructions
         if any(r.spec.shape == (2, 3, 6, 6) for r in i.operands)
     ]
     assert large == ["conv", "max_pool", "max_pool_grad", "conv_weight_grad"]
@@ -285,7 +284,7 @@ def test_the_workloads_launches_are_pinned(name, count, device):
     # The CPU's charlstm trades long products for short steps.
     difference = {("charlstm", "cpu"): 5, ("resnet20", "cuda"): -1}.get((name, device), 0)
     assert len(launches(step)) == count + difference
-    assert [len(trace.executable.replay.parts) for trace in step._used] == [1]
+    assert len(last_replay(step).parts) == 1
 
 
 def test_freezing_is_noticed_after_a_model_was_converted():

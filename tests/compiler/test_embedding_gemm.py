@@ -7,6 +7,7 @@ import pytest
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe.models import LSTMLanguageModel
+from tests.support.compiled import last_replay
 
 COUNT, HEIGHT, WIDTH, OUTPUTS = 600, 11, 70, 130
 
@@ -31,7 +32,7 @@ def long_steps(function, *arguments):
         nf.testing.assert_close(got, want, rtol=1e-9, atol=1e-9)
     return sum(
         any(x.spec.shape[:1] == (COUNT,) for x in step.operands)
-        for step in compiled._last_step().executable.program.instructions
+        for step in last_replay(compiled).program.instructions
         if step.op.name in ("matmul", "epilogue", "reduce")
     )
 

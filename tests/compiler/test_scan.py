@@ -169,16 +169,19 @@ def test_state_kept_in_python_is_refused_and_left_as_it_was(compiled):
         seen.append(x)
         return carry, x
 
-    cell, seen = Stateful(), []
-    for step, name in (cell, r"Stateful\.h"), (collecting, "seen"):
-        with pytest.raises(nf.errors.TraceError, match=f"changes {name}"):
-            nf.compile(nf.scan, disable=not compiled)(step, None, nf.ones(4, 1))
-    assert (cell.h.tolist(), seen) == ([0], [])
+    cell, seen, scan = Stateful(), [], nf.compile(nf.scan, disable=not compiled)
+    with pytest.raises(nf.errors.TraceError, match=r"changes Stateful\.h"):
+        scan(cell, None, nf.ones(4, 1))
+    assert cell.h.tolist() == [0]
+    scan(collecting, None, nf.ones(4, 1))
+    with pytest.raises(nf.errors.TraceError, match="escaped"):
+        seen[0] + 1
 
 
-def test_pythons_random_numbers_warn():
-    with pytest.warns(UserWarning, match="random numbers"):
-        nf.scan(lambda carry, x: (carry, x * random.random()), None, nf.ones(3))
+@pytest.mark.parametrize("wrap", [float, nf.tensor])
+def test_a_number_that_python_changes_is_refused(wrap):
+    with pytest.raises(nf.errors.TraceError, match="did other things"):
+        nf.scan(lambda h, x: (h, x * wrap(random.random())), None, nf.ones(4, 1))
 
 
 def test_no_steps():

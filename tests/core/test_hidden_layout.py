@@ -130,8 +130,7 @@ def test_a_compiled_function_keeps_views_of_its_arguments(device):
     flat = nf.compile(lambda y: y.view(-1))(y)
     flat.zero_()
     assert not y.any()
-    with pytest.warns(UserWarning, match="gets twice"):
-        assert nf.compile(lambda a, b: (a.add_(1), b.sum()))(y, flat)[1].item() == 72
+    assert nf.compile(lambda a, b: (a.add_(1), b.sum()))(y, flat)[1].item() == 72
 
 
 @pytest.mark.parametrize(

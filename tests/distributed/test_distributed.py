@@ -144,7 +144,6 @@ def test_the_wrong_launcher_is_named():
         (lambda x: dist.all_gather([x, x], x), "each of 1 ranks, not 2"),
         (lambda x: dist.all_gather([x[:1]], x), r"must be float32\[2\]"),
         (lambda x: dist.all_gather_into_tensor(x[:1], x), "is not 1 times"),
-        (nf.compile(lambda x: dist.all_gather_object([0], 1)), "cannot send Python values"),
         (lambda x: dist.init(timedelta(0)), "positive timedelta"),
         (lambda x: dist.init_process_group(rank=1, world_size=2), "rank 0 of 1"),
         (lambda x: dist.DataParallel(x), "expected a Module"),

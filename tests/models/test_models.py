@@ -17,6 +17,7 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import models
 from tests.fixtures.pretrained import IMAGE, PATH, TOKENS, sampled
+from tests.support.compiled import breaks, programs
 
 REFERENCE = json.loads(PATH.read_text())
 TINY = {"vocab_size": 23, "n_positions": 16, "n_embd": 8, "n_layer": 2, "n_head": 2}
@@ -93,15 +94,17 @@ def test_cache_gives_the_same_logits(device):
             model(tokens[:, :1], cache).tolist()
 
 
-def test_greedy_generation_is_one_trace(device, monkeypatch, capsys):
+def test_greedy_generation_is_one_program(device, monkeypatch):
     model, tokens = tiny_gpt2(device), nf.randint(23, (3, 4), device=device)
     expected = tokens
     for _ in range(13):
         expected = nf.cat([expected, model(expected)[:, -1:].argmax(2)], 1)
-    forward = model.transformer.forward
-    monkeypatch.setattr(model.transformer, "forward", lambda *x: print(end=".") or forward(*x))
+    steps, compile = [], nf.compile
+    monkeypatch.setattr(
+        nf, "compile", lambda f, **how: steps.append(compile(f, **how)) or steps[-1]
+    )
     assert nf.equal(model.generate(tokens, 13, temperature=0), expected)
-    assert capsys.readouterr().out == ".."  # the prompt, and one trace
+    assert (len(programs(steps[0])), breaks(steps[0])) == (1, [])
     assert nf.equal(model.generate(tokens, 13, top_k=1), expected)
 
 

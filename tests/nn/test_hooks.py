@@ -68,9 +68,6 @@ def test_a_compiled_model_follows_its_hooks(device):
         def keep(module, args, output):
             features["relu"] = output
 
-        with pytest.raises(RuntimeError, match="the length of features"):
-            compiled(x)
-        features["relu"] = None  # a replay can set an entry, but not add one
         for value in (3, 4):
             compiled(x * value)
             assert features["relu"] == 2 * value

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import nnframe as nf
 from nnframe import nn
 from nnframe.nn.utils import rnn as packing
+from tests.support.compiled import last_replay, programs
 
 KINDS = {
     "LSTM": lambda **options: nn.LSTM(3, 4, **options),
@@ -76,7 +77,7 @@ def test_lengths_change_without_a_new_trace(kind, device):
     for lengths in [8, 3, 1], [0, 8, 2], [1, 1, 7], [8, 8, 8]:
         lengths = nf.tensor(lengths, device=device)
         assert_close(compiled(lengths), both_passes(lengths))
-    assert len(compiled._used) == 1
+    assert len(programs(compiled)) == 1
 
 
 @kinds
@@ -104,8 +105,7 @@ def test_inference_without_sequences_takes_memory_that_does_not_grow_with_the_le
     def arena(steps):
         run = nf.compile(nf.no_grad()(lambda x: lstm(x, return_sequences=False)[0]))
         run(nf.zeros(steps, 64, 1))
-        (step,) = run._used
-        return step.executable.replay.arenas[nf.device("cpu")].nbytes
+        return last_replay(run).arenas[nf.device("cpu")].nbytes
 
     assert arena(1024) < 1.1 * arena(128)
 
@@ -269,7 +269,6 @@ X = np.zeros((5, 2, 3), np.float32)
         (lambda x: nn.LSTM(3, 4, 0), "num_layers"),
         (lambda x: nn.LSTM(3, 4.0), "hidden_size must be an integer"),
         (lambda x: nn.LSTM(3, 4, 2, 0.5), "dropout by name"),
-        (lambda x: nf.compile(packing.pack_padded_sequence)(x, [5, 2]), "lengths=lengths"),
         (lambda x: nn.GRUCell(3, 0), "at least 1"),
         (lambda x: nn.GRU(4, 4)(x), "last dim must be input_size"),
         (lambda x: nn.GRU(3, 4)(x[:0]), "no steps"),

@@ -8,6 +8,7 @@ import pytest
 import nnframe as nf
 from nnframe.core import op
 from tests.support.compare import assert_close
+from tests.support.compiled import last_replay
 
 gpu = pytest.mark.gpu
 
@@ -43,7 +44,7 @@ def test_an_expression_fuses_with_its_neighbours(custom_op):
     x, s = nf.randn(5, 8, device="cuda").half(), nf.rand(8, device="cuda") + 1
     compiled = nf.compile(lambda x: gauss(x * 2, s) + 1)
     assert_close(compiled(x), gauss(x.cpu() * 2, s.cpu()) + 1)
-    assert [len(step.executable.program.instructions) for step in compiled._used] == [1]
+    assert len(last_replay(compiled).kernels) == 1
 
 
 @gpu

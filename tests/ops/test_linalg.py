@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import nnframe as nf
 from nnframe.ops.linalg import distance
 from tests.support.compare import assert_close
+from tests.support.compiled import last_replay
 
 
 def test_cdist_holds_few_differences_at_a_time(monkeypatch):
@@ -19,8 +20,7 @@ def test_cdist_holds_few_differences_at_a_time(monkeypatch):
         both = nf.compile(lambda: nf.autograd.grad(nf.cdist(a, b, 1).sum(), (a, b)))
         for ours, whole in zip(both(), nf.autograd.grad((a[:, None] - b).abs().sum(), (a, b))):
             assert_close(ours, whole)
-        (step,) = both._used
-        return step.executable.replay.arenas[a.device].nbytes
+        return last_replay(both).arenas[a.device].nbytes
 
     assert arena(80) - arena(20) < 60 * 50 * 128 * 4 / 8  # an eighth of the added differences
 

@@ -17,6 +17,7 @@ from tests.ops.oracle import (
 )
 from tests.ops.table import N
 from tests.support.backends import BACKENDS, on_backend
+from tests.support.compiled import breaks, programs
 
 
 @pytest.fixture(scope="module", params=BACKENDS)
@@ -97,7 +98,7 @@ def test_compiled(row, backend):
     both_passes(*tensors(nf, arrays, "float32", backend))
     for _ in range(2):
         assert_close(compiled(*tensors(nf, arrays, "float32", backend)), wanted, "float32")
-    assert len(compiled._used) == 1
+    assert len(programs(compiled)) <= 1 and not breaks(compiled)
 
 
 @rows()

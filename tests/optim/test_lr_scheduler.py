@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import nnframe as nf
 from nnframe import optim
 from nnframe.optim import lr_scheduler
+from tests.support.compiled import programs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The epoch parameter", "ignore:Detected call of")
 
@@ -326,7 +327,7 @@ def test_a_compiled_step_follows_a_schedule_outside(lr, device):
     step = nf.compile(lambda: (optimizer.zero_grad(), x.backward(), optimizer.step()))
     for _ in range(4):
         step(), scheduler.step()
-        traces.append(len(step._used))
+        traces.append(len(programs(step)))
     assert x.item() == -1.875 and traces == [1] * 4
 
 
@@ -340,14 +341,13 @@ def test_a_compiled_step_follows_a_schedule_outside(lr, device):
         lr_scheduler.ReduceLROnPlateau,
     ],
 )
-def test_a_schedule_inside_a_compiled_function_raises(build):
-    scheduler = build(make_optimizer())
-    metric = [1.0] * isinstance(scheduler, lr_scheduler.ReduceLROnPlateau)
-    before = scheduler.state_dict()
-    for function in (lambda: scheduler.step(*metric), scheduler.get_last_lr):
-        with pytest.raises(RuntimeError, match="outside the compiled function"):
-            nf.compile(function)()
-    assert scheduler.state_dict() == before
+def test_a_schedule_steps_inside_a_compiled_function(build):
+    rates = []
+    for wrap in (lambda f: f, nf.compile):
+        scheduler = build(make_optimizer())
+        step, metric = wrap(scheduler.step), isinstance(scheduler, lr_scheduler.ReduceLROnPlateau)
+        rates.append([step(*[1.0] * metric) or scheduler.get_last_lr() for _ in range(14)])
+    assert rates[0] == rates[1] and len({str(rate) for rate in rates[0]}) > 1
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import nnframe as nf
 from nnframe import nn, optim
+from tests.support.compiled import last_replay
 
 TABLE = np.random.default_rng(0).standard_normal((6, 3))
 BATCHES = [[0, 2, 2, 1], [4, 4, 4, 4], [2, 1, 0, 3], [3, 3, 0, 2]]  # never row 5
@@ -88,7 +89,7 @@ def test_a_step_does_not_grow_with_the_table(name, options):
     optimizer = getattr(optim, name)(layer.parameters(), **options)
     step = nf.compile(lambda index: optimizer.step(layer(index).sum().backward))
     step(nf.tensor([3, 3, 7]))
-    program = next(iter(step._used)).executable.program
+    program = last_replay(step).program
     large = {
         x.op.name for x in program.instructions if any(r.spec.numel >= 1000 for r in x.operands)
     }

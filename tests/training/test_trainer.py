@@ -166,50 +166,39 @@ def test_a_step_of_ones_own(device, compile, tmp_path):
     assert "state own" in nf.load(tmp_path / "checkpoint.safetensors")
 
 
-@pytest.mark.parametrize(
-    ("scale", "words"),
-    [
-        (lambda x: 1 if x.sum() > 0 else 2, "values cannot be read.*test_trainer.py"),
-        (lambda x: random.choice([1, 1]), "Python's or NumPy's random numbers"),
-    ],
-)
-def test_a_model_that_cannot_be_compiled_runs_with_a_notice(scale, words):
+@pytest.mark.parametrize("scale", [lambda x: 1 if x.sum() > 0 else 2, lambda x: random.random()])
+def test_a_model_with_reads_or_pythons_random_numbers_trains_as_in_eager_mode(scale):
     class Odd(nn.Linear):
         def forward(self, x):
             return super().forward(x) * scale(x)
 
     model, loader = Odd(3, 2), data()
     twin = copy.deepcopy(model)
-    with pytest.warns(UserWarning, match=f"(?s)runs eagerly.*{words}") as notices:
-        trainer_for(model).fit(loader, 2)
-    trainer_for(twin, compile=False).fit(loader, 2)
-    assert len(notices) == 1
+    for each, compiles in ((model, True), (twin, False)):
+        random.seed(0)
+        trainer_for(each, compile=compiles).fit(loader, 2)
+    assert all(map(nf.allclose, model.parameters(), twin.parameters()))
+
+
+def test_a_step_is_one_program_that_reads_nothing_back_and_runs_its_hooks():
+    model, calls = nn.Linear(3, 2), []
+    model.register_forward_hook(lambda *_: calls.append(0))
+    trainer = trainer_for(model, metrics="accuracy")
+    trainer.fit(data(40), 3)
+    cache = trainer._train.cache
+    assert (len(calls), len(cache.every_program()), len(cache.ran)) == (30, 1, 1)
+
+
+def test_a_resumed_run_compiles_the_same_shapes_at_the_same_steps(tmp_path):
+    ragged = [next(iter(data(n, n))) for n in range(1, 9)]
+    model = nn.Linear(3, 2)
+    twin = copy.deepcopy(model)
+    (whole := trainer_for(twin)).fit(ragged, 60)
+    trainer_for(model, checkpoint=tmp_path).fit(ragged, 30)
+    (resumed := trainer_for(model, checkpoint=tmp_path)).fit(ragged, 60)
+    assert resumed._train.state_dict() == whole._train.state_dict()
+    assert len(whole._train.cache.every_program()) == 8
     assert_same_weights(model, twin)
-
-
-def test_steps_are_replayed_and_many_shapes_are_not_all_traced():
-    model, calls = nn.Linear(3, 2), iter(range(10**6)).__next__
-    model.register_forward_hook(lambda *_: calls() * 0 or None)
-    trainer_for(model).fit(data(40), 3)
-    assert calls() == 1
-    ragged = [next(iter(data(n, n))) for n in range(1, 12)]
-    with pytest.warns(UserWarning, match="more than 8 forms"):
-        trainer_for(model).fit(ragged, 2)
-    assert calls() == 2 + 8 + 3 * 2
-
-
-def test_a_step_reads_nothing_back(monkeypatch):
-    from nnframe.ops.io import interop
-
-    def reads(rows):
-        count, real = [], interop.values
-        trainer, loader = trainer_for(metrics="accuracy"), list(data(rows))
-        with monkeypatch.context() as patch:
-            patch.setattr(interop, "values", lambda *args: count.append(1) or real(*args))
-            trainer.fit(loader, 1)
-        return len(count)
-
-    assert 0 < reads(8) == reads(80)
 
 
 def test_early_stopping_and_best_weights(tmp_path):

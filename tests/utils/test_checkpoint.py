@@ -9,6 +9,7 @@ import pytest
 import nnframe as nf
 from nnframe import nn
 from nnframe.utils.checkpoint import checkpoint, checkpoint_sequential
+from tests.support.compiled import last_replay
 
 
 def block(width=8):
@@ -170,7 +171,7 @@ def test_a_compiled_step_needs_a_smaller_arena():
         )
         model.zero_grad()
         step()
-        sizes += [a.nbytes for a in next(iter(step._used)).executable.replay.arenas.values()]
+        sizes += [a.nbytes for a in last_replay(step).arenas.values()]
     assert sizes[1] < sizes[0] / 2
 
 

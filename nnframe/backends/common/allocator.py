@@ -174,17 +174,16 @@ class Allocator(ABC):
     def require(self, nbytes: int) -> None:
         """Refuse a compiled program that cannot fit even if all else is moved out."""
         if nbytes > self.capacity:
-            raise self._failure(
-                f"a compiled function would need {size_text(nbytes)} at once",
-                "Use a smaller batch, or run it eagerly (a Trainer's compile=False), which can "
-                "move tensors to the host.",
+            raise OutOfMemoryError(
+                f"{self.device} is too small for a program that needs {size_text(nbytes)} at once."
             )
 
-    def _failure(self, need: str, advice: str = "Use a smaller batch or model.") -> Exception:
+    def _failure(self, need: str) -> Exception:
         self.counts["num_ooms"] += 1
         lines = [
             f"{self.device} is out of memory: {need}. The limit is {size_text(self.capacity)}, "
-            f"of which {size_text(self.used())} are in use. {advice} The largest live tensors:"
+            f"of which {size_text(self.used())} are in use. Use a smaller batch or model. "
+            "The largest live tensors:"
         ]
         largest = sorted(self.evictor.live(), key=lambda storage: -storage.nbytes)[:LISTED]
         lines += describe_storages(largest)

@@ -28,6 +28,7 @@ from nnframe.backends.cuda.runtime.allocator import CupyAllocator
 from nnframe.backends.cuda.runtime.device import (
     capability,
     current_device,
+    get_current_stream,
     on_device,
     properties,
     synchronize,
@@ -135,6 +136,9 @@ class Cuda(Backend):
 
         result = replace(kernel, launch=self._from_any_device(first))
         return result
+
+    def queue(self) -> int:
+        return int(get_current_stream(self.index).ptr)
 
     def make_runner(self, launches: Sequence[Launch], dynamic: Sequence[DynamicAddress]) -> Runner:
         with on_device(self.index):

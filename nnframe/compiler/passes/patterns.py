@@ -40,6 +40,8 @@ def with_kernel(step: Instruction) -> Instruction | None:
 
 
 def renamed(step: Instruction, names: Mapping[Storage, Storage]) -> Instruction:
+    if not any(ref.storage in names for ref in step.operands):
+        return step
     inputs, outputs = (
         tuple(ref._replace(storage=names.get(ref.storage, ref.storage)) for ref in refs)
         for refs in (step.inputs, step.outputs)

@@ -20,7 +20,7 @@ def functionalize(program: Program) -> Program:
     for i, step in reversed(list(enumerate(program.instructions))):
         outputs, target = renamed(step, names).outputs, step.outputs[0]
         own = step.op is MAP and target.storage not in program.outer
-        if own and target.is_whole and program.is_written(target, 0, i):
+        if own and program.writers[target.storage][0] < i and target.is_whole:
             names[target.storage] = Symbolic(target.storage.nbytes)
         steps.append(renamed(step, names)._replace(outputs=outputs))
     return program.with_(steps[::-1])

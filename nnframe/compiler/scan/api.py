@@ -12,7 +12,6 @@ from nnframe._utils.pytree import (
     tree_structure,
     tree_unflatten,
 )
-from nnframe.compiler.capture.signature import signature
 from nnframe.compiler.scan.backward import ScanBackward, Tape
 from nnframe.compiler.scan.loop import found_by, repeat
 from nnframe.compiler.scan.step import StepTrace, fixed, in_order, sliced, stack_for
@@ -49,7 +48,7 @@ def _checked(result: Any, carry: Any) -> tuple[list[Tensor], list[Tensor]]:
         tree_map_only(Tensor, lambda x: f"{x._spec} on {x.device}", tree)
         for tree in (carry, result[0])
     )
-    if signature(old, []) != signature(new, []):
+    if repr(old) != repr(new):
         raise ShapeError(
             f"scan: the step gets the carry {old} but returns {new}. They must have the same "
             "structure, shapes and dtypes, and what changes must be a tensor."
@@ -57,39 +56,49 @@ def _checked(result: Any, carry: Any) -> tuple[list[Tensor], list[Tensor]]:
     return tree_leaves(result[0], Tensor), tree_leaves(result[1], Tensor)
 
 
+class _Traced:
+    """One call of the step on placeholders, which ends by storing the next carry and y."""
+
+    def __init__(self, fn: Callable[..., Any], carry: Any, xs: Any) -> None:
+        self.step, sequences = StepTrace(), tree_leaves(xs, Tensor)
+        self.states = [self.step.whole(x._spec) for x in tree_leaves(carry, Tensor)]
+        self.rows = [self.step.row(x._spec.new(x.shape[1:])) for x in sequences]
+        with self.step.recording(thread.grad):
+            states = [_tracked(x, True) for x in self.states]
+            rows = [_tracked(row, x.requires_grad) for row, x in zip(self.rows, sequences)]
+            self.given, copies = states + rows, [x.clone() for x in states] + rows
+            result = self.step.run(fn, *tree_unflatten(copies, tree_structure((carry, xs), Tensor)))
+            self.following, self.ys = _checked(result, carry)
+            self.y_rows = [self.step.row(y._spec) for y in self.ys]
+            self.y_structure = tree_structure(result[1], Tensor)
+            with using(grad=False):
+                for target, value in zip(self.states + self.y_rows, self.following + self.ys):
+                    target.copy_(value)
+
+
 def scan(fn: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
     """Run `carry, y = fn(carry, x)` along axis 0 of `xs`; return the last carry and the stacked y.
 
-    Each of them may be tensors in tuples, lists and dicts. `fn` is called once, on shapes alone,
+    Each of them may be tensors in tuples, lists and dicts. `fn` is only traced, on shapes alone,
     and compiles once whatever the length. Gradients also reach the tensors that it finds by itself.
     """
     (firsts, carry_structure), sequences = tree_flatten(carry, Tensor), tree_leaves(xs, Tensor)
-    steps, step = _length(sequences), StepTrace()
-    states = [step.whole(x._spec) for x in firsts]  # each step overwrites them
-    rows = [step.row(x._spec.new(x.shape[1:])) for x in sequences]
-    with step.recording(thread.grad):
-        given = [_tracked(x, True) for x in states]
-        given += [_tracked(row, x.requires_grad) for row, x in zip(rows, sequences)]
-        copies = [x.clone() for x in given[: len(states)]] + given[len(states) :]
-        result = step.run(fn, *tree_unflatten(copies, tree_structure((carry, xs), Tensor)))
-        following, ys = _checked(result, carry)
-        y_rows = [step.row(y._spec) for y in ys]
-        with using(grad=False):
-            for target, value in zip(states + y_rows, following + ys):
-                target.copy_(value)
+    steps, rehearsal = _length(sequences), _Traced(fn, carry, xs)
+    traced = _Traced(fn, carry, xs)
+    traced.step.check_repeats(rehearsal.step)
+    step, states, following, ys = traced.step, traced.states, traced.following, traced.ys
 
     forward, node = step.instructions, None
     with using(grad=False):
         lasts = [copy_in(x, row_major) for x in firsts]
         stacks = [stack_for(y, steps) for y in ys]
-        operands = sliced(rows, list(map(in_order, sequences))) | found_by(forward, step)
+        operands = sliced(traced.rows, list(map(in_order, sequences))) | found_by(forward, step)
     exits = [edge for edge in step.reached(following + ys) if edge[0].serial < step.began]
     if thread.grad and (exits or any(x.requires_grad for x in firsts + sequences)):
-        tape = Tape(step, given, following + ys, len(states), exits)
+        tape = Tape(step, traced.given, following + ys, len(states), exits)
         node = ScanBackward(tape, firsts + sequences, steps)
         operands |= node.keep(forward, operands)
-    repeat(forward, operands | fixed(states, lasts) | sliced(y_rows, stacks), range(steps))
+    repeat(forward, operands | fixed(states, lasts) | sliced(traced.y_rows, stacks), range(steps))
     if node:
         node.attach(lasts + stacks)
-    y_structure = tree_structure(result[1], Tensor)
-    return tree_unflatten(lasts, carry_structure), tree_unflatten(stacks, y_structure)
+    return tree_unflatten(lasts, carry_structure), tree_unflatten(stacks, traced.y_structure)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from nnframe.compiler.capture.tracing import GuardedTrace
+from nnframe.compiler.dry_run import DryRun
 from nnframe.compiler.recorder import Trace, active_trace
 from nnframe.compiler.scan.loop import Operand
 from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.modes import thread
-from nnframe.core.node import Edge
+from nnframe.core.node import Edge, next_serial
 from nnframe.core.plan import Plan
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
 from nnframe.core.storage import Storage
@@ -19,12 +19,40 @@ from nnframe.errors import TraceError
 from nnframe.nn.modules.module import Module
 
 
-class StepTrace(GuardedTrace):
+def _stateful(what: str) -> TraceError:
+    return TraceError(
+        f"scan: the step {what}, but its Python does not run for each element. Put what changes in "
+        "the carry, as a tensor, and return what is collected as y."
+    )
+
+
+def _outline(trace: Trace) -> list[Any]:
+    """Return what two runs of a step must agree in."""
+    numbers: dict[Storage, int] = {}
+
+    def identity(storage: Storage, spec: Spec) -> Any:
+        if spec.immediate:
+            return storage.resident_address
+        if storage.literal is not None:
+            return storage.literal
+        return numbers.setdefault(storage, len(numbers)) if trace.owns(storage) else storage
+
+    return [
+        (
+            step.op,
+            step.attrs,
+            [(identity(s, spec), at, spec.shape) for s, at, spec in step.operands],
+        )
+        for step in trace.instructions
+    ]
+
+
+class StepTrace(DryRun):
     """The trace of one step. It may use the tensors of an enclosing trace."""
 
     def __init__(self) -> None:
-        super().__init__(())
-        self.around = active_trace()
+        super().__init__()
+        self.around, self.began = active_trace(), next_serial()
 
     def check_own(self, tensors: Sequence[Tensor]) -> None:
         (self.around or Trace()).check_own([x for x in tensors if not self.owns(x._storage)])
@@ -44,14 +72,16 @@ class StepTrace(GuardedTrace):
         super().launch(plan, inputs, outputs)
 
     def run(self, fn: Callable[..., Any], *args: Any) -> Any:
-        with self.watching(fn, args, survey=self.around is None):
+        with self.watching():
             result = fn(*args)
-            for place, _ in self.guards.changes():
-                raise TraceError(
-                    f"scan: the step changes {place.name}, but is called only once. Put what "
-                    "changes in the carry, as a tensor, and return what is collected as y."
-                )
+            for name in self.changed_attributes():
+                raise _stateful(f"changes {name}")
         return result
+
+    def check_repeats(self, earlier: StepTrace) -> None:
+        """Raise unless the step's Python has done the same in both traces."""
+        if _outline(self) != _outline(earlier):
+            raise _stateful("did other things when it was called again")
 
     def whole(self, like: Spec) -> Tensor:
         """Return a placeholder for a tensor that has the same address in every step."""

@@ -13,12 +13,22 @@ from nnframe.nn.modules.hooks import forward_with_hooks
 if TYPE_CHECKING:
     from nnframe.nn.modules.module import Module
 
+COMPILED = "_compiled_call_impl"  # the attribute that `Module.compile` sets
 COMPUTED = "_Module__computed"  # the attribute that holds parametrized tensors, if there are any
 
 
 def call_module(self: Module, *args: Any, **kwargs: Any) -> Any:
     """Run `forward`, between the module's hooks if it has any."""
-    recorder, own = current_thread().recorder, _initialised(self, "forward")
+    own = _initialised(self, "forward")
+    if COMPILED in own:
+        return own[COMPILED](self, own, args, kwargs)
+    return run_module(self, own, args, kwargs)
+
+
+def run_module(
+    self: Module, own: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    recorder = current_thread().recorder
     try:
         if observers or recorder is not None:
             if recorder is not None:

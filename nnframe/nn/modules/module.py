@@ -10,6 +10,7 @@ import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nnframe._utils.pytree import register_leaf
@@ -28,7 +29,7 @@ from nnframe.errors import (
     is_pytorchs,
 )
 from nnframe.nn.modules import hooks, registry, state, unregistered
-from nnframe.nn.modules.calling import COMPUTED, call_module, find_member
+from nnframe.nn.modules.calling import COMPILED, COMPUTED, call_module, find_member, run_module
 from nnframe.nn.modules.hooks import Hook, RemovableHandle
 from nnframe.nn.parameter import Buffer, Parameter
 from nnframe.ops.copy import destination
@@ -71,6 +72,10 @@ class Module:
             super().__init__(*args, **kwargs)
 
     __call__ = call_module
+
+    def compile(self, **options: Any) -> None:
+        """Compile this module's calls in place, with the options of `nnframe.compile`."""
+        vars(self)[COMPILED] = import_module("nnframe").compile(run_module, **options)
 
     # Attributes
 
@@ -123,7 +128,7 @@ class Module:
         return sorted(name for name in names if not name[:1].isdigit())
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {key: value for key, value in vars(self).items() if key != COMPILED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_parameters" not in state:

@@ -11,7 +11,7 @@ from nnframe.core.modes import announce_rebinding
 
 MEMBERS = ("_parameters", "_buffers", "_modules")
 CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-WATCHED = (*MEMBERS, *CALL_HOOKS)  # a compiled function depends on what these hold
+WATCHED = (*MEMBERS, *CALL_HOOKS)  # these count as edits
 OTHERS = (
     "_forward_pre_hooks_with_kwargs",
     "_forward_hooks_with_kwargs",

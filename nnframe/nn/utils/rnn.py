@@ -84,7 +84,7 @@ def _in_range(op: str, lengths: Tensor, least: int, steps: int) -> Array:
 def checked_lengths(op: str, lengths: Any, x: Tensor) -> Tensor:
     """For an input (T, N, ...), on its device. Values that cannot be read now are checked there."""
     values = _one_each(op, lengths, x.shape[1])
-    if values.device is CPU and not is_tracing():
+    if values.device is CPU and not is_tracing() and values._storage.segment is None:
         _in_range(op, values, 0, len(x))
         return values.to(x.device)
     return take(
@@ -98,7 +98,7 @@ def checked_lengths(op: str, lengths: Any, x: Tensor) -> Tensor:
 def _refuse_tracing() -> None:
     if is_tracing():
         raise TraceError(
-            "a PackedSequence's shape depends on its lengths, so it cannot be compiled. Pass the "
+            "a PackedSequence's shape depends on its lengths, so it cannot be traced. Pass the "
             "padded batch to the layer, as in rnn(x, lengths=lengths)."
         )
 

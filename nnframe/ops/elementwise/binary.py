@@ -19,6 +19,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DivisionError, DTypeError, ShapeError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
+from nnframe.ops.eager import is_unwatched
 from nnframe.ops.elementwise.comparison import eq, lt
 from nnframe.ops.elementwise.define import (
     apply_elementwise,
@@ -248,7 +249,7 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     are_numbers = type(min) in (int, float) and type(max) in (int, float)
     is_plain = isinstance(input, Tensor) and not input.requires_grad and input.numel()
     # Only a cached call fuses the two, as bounds that keep changing would be traced each time.
-    if are_numbers and is_plain and current_thread().builder:
+    if are_numbers and is_plain and current_thread().builder and is_unwatched():
         result = _clamped_at_once(input, min, max)
     else:
         result = _clamped(input, min, max)

@@ -13,7 +13,7 @@ from nnframe.core.backend import backend_of
 from nnframe.core.call_cache import cached
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import Number
-from nnframe.core.modes import thread
+from nnframe.core.modes import are_reads_costly
 from nnframe.core.spec import broadcasts_to, dense_strides
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import as_view
@@ -70,7 +70,7 @@ def _normalize_index(x: Tensor, item: Any) -> Any:
     if item.dtype is dtypes.uint8:
         item = item.bool()
     is_number = not item.ndim and item.dtype is not dtypes.bool_
-    if is_number and not (backend_of(item.device).is_asynchronous or thread.recorder):
+    if is_number and not (backend_of(item.device).is_asynchronous or are_reads_costly()):
         return int(item)
     return item.to(x.device)
 

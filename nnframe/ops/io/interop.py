@@ -178,7 +178,7 @@ def _detached_copy(x: Tensor, dtype: DType | None, device: DeviceLike | None) ->
 def _readable(op: str, x: Tensor) -> Tensor:
     if is_tracing():
         raise TraceError(
-            f"{op}: a tensor's values cannot be read while a compiled or scanned function is "
+            f"{op}: a tensor's values cannot be read while a scanned or exported function is "
             "traced. Return the tensor and read it outside, or choose with nnframe.where, not "
             "`if` or a mask."
         )

@@ -14,7 +14,7 @@ import numpy as np
 from nnframe.core.autocast import widens
 from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply, not_a_tensor
-from nnframe.core.modes import is_tracing
+from nnframe.core.modes import are_reads_costly
 from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
@@ -167,7 +167,7 @@ def _det_vjp(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
     """Use Jacobi's formula, and the cofactors for the singular matrices of a batch."""
     g, out = g[..., None, None], out[..., None, None]
     singular = out == 0
-    if not is_tracing() and not singular.any():
+    if not are_reads_costly() and not singular.any():
         return g * out * inv(a).mT
     identity = eye(a.shape[-1], dtype=a.dtype, device=a.device)
     regular = out * inv(where(singular, identity, a)).mT

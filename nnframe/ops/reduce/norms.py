@@ -11,7 +11,7 @@ from nnframe.core.backend import Call, backend_of
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
-from nnframe.core.modes import is_tracing
+from nnframe.core.modes import are_reads_costly
 from nnframe.core.op import Op
 from nnframe.core.spec import Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
@@ -49,7 +49,7 @@ def _shapes(how: Squares, x: Spec) -> Spec:
 
 def _float32_sum(how: Squares, x: Tensor) -> Tensor | None:
     """Return the plain sum, which moves fewer bytes, if a cheap look shows that it is in range."""
-    if x.dtype is dtypes.float64 or x.numel() < _MANY or is_tracing():
+    if x.dtype is dtypes.float64 or x.numel() < _MANY or are_reads_costly():
         return None
     if backend_of(x.device).is_asynchronous:
         return None

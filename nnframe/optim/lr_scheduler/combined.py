@@ -81,7 +81,6 @@ class ChainedScheduler(_Combined):
         self._last_lr = self._rates()
 
     def step(self) -> None:  # type: ignore[override]
-        self._not_compiled("step")
         self.last_epoch += 1
         for scheduler in self._schedulers:
             scheduler.step()
@@ -115,7 +114,6 @@ class SequentialLR(_Combined):
         self._last_lr = self._rates()
 
     def step(self) -> None:  # type: ignore[override]
-        self._not_compiled("step")
         self.last_epoch += 1
         scheduler = self._schedulers[bisect_right(self._milestones, self.last_epoch)]
         if self.last_epoch in self._milestones:

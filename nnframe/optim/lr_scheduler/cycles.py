@@ -50,7 +50,6 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         return [between(self.eta_min, base, height) for base in self.base_lrs]
 
     def step(self, epoch: Any = None) -> None:
-        self._not_compiled("step")
         if epoch is None:
             self._settle(self.T_cur + 1, self.T_i)
         super().step(epoch)

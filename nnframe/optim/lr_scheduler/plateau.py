@@ -44,7 +44,6 @@ class ReduceLROnPlateau(LRScheduler):
         return self.cooldown_counter > 0
 
     def step(self, metrics: SupportsFloat, epoch: Any = None) -> None:  # type: ignore[override]
-        self._not_compiled("step")
         if improved := self._improves(value := float(metrics)):
             self.best = value
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from nnframe._utils.pytree import tree_map
-from nnframe.core.modes import is_tracing
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, DTypeError, TraceError
+from nnframe.errors import ArgumentError, DTypeError
 from nnframe.optim.optimizer import Optimizer, RateOrigin
 
 
@@ -51,12 +50,10 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[float]:
         """Return the rates that the last step set."""
-        self._not_compiled("get_last_lr")
         return self._last_lr
 
     def step(self, epoch: Any = None) -> None:
         """Go on by one step, or jump to `epoch`."""
-        self._not_compiled("step")
         self._step_count += 1
         if epoch is None:
             self.last_epoch += 1
@@ -184,13 +181,6 @@ class LRScheduler:
     def _expect(self, holds: bool, name: str, value: Any, rule: str) -> None:
         if not holds:
             raise ArgumentError(f"{type(self).__name__}: {name} must be {rule}, not {value!r}.")
-
-    def _not_compiled(self, method: str) -> None:
-        if is_tracing():
-            raise TraceError(
-                f"compile: a replay would not repeat {type(self).__name__}.{method}(). Call it "
-                "outside the compiled function, which sees each new rate without another trace."
-            )
 
 
 _LRScheduler = LRScheduler

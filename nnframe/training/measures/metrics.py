@@ -11,7 +11,7 @@ from typing import Any
 from nnframe._utils.pytree import tree_leaves
 from nnframe.compiler.recorded import Recorded
 from nnframe.core.device import CPU
-from nnframe.core.modes import is_tracing
+from nnframe.core.modes import are_reads_costly
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.elementwise.binary import where
@@ -36,7 +36,7 @@ def _count_right(is_right: Tensor, counted: Tensor, is_valid: Tensor | None = No
     right = is_right & counted
     if is_valid is not None:
         is_valid = is_valid | ~counted
-        if right.device is CPU and not is_tracing() and not is_valid.all():
+        if right.device is CPU and not are_reads_costly() and not is_valid.all():
             raise ArgumentError(NO_CLASSES)
         right = where(is_valid, right.float(), math.nan)
     return [right.sum(), counted.sum()]

@@ -119,7 +119,7 @@ def test_saved_activations_go_first_and_then_the_least_recently_used(place):
     assert activation[0].item() == pytest.approx(np.exp(2)) and not is_out(activation)
 
 
-def test_what_others_hold_stays(place):
+def test_what_others_hold_stays_and_a_programs_input_comes_back(place):
     exported, captured, free = (mebibyte(place, i) for i in range(3))
     exported._storage.shared = True
     program = nf.compile(lambda: captured[:2] + 1)
@@ -128,7 +128,7 @@ def test_what_others_hold_stays(place):
     kept = [mebibyte(place)]
     while not is_out(kept[0]):  # what earlier tests have left on a GPU goes first
         kept.append(mebibyte(place))
-    assert is_out(free) and not is_out(exported) and not is_out(captured)
+    assert is_out(free) and is_out(captured) and not is_out(exported)
     assert program().tolist() == [2, 2]
 
 
@@ -181,12 +181,12 @@ def test_when_nothing_helps_the_error_names_the_largest_and_a_smaller_batch_work
     assert nf.equal(model[0].weight.cpu(), weights)
 
 
-def test_a_compiled_step_that_cannot_fit_says_so_before_it_allocates(place):
-    allow(place, 2 * MIB)
+@pytest.mark.filterwarnings("ignore:.*is full, so tensors move")
+def test_a_compiled_step_that_cannot_fit_runs_op_by_op(place):
     cuda.reset_peak_memory_stats(place)
-    with pytest.raises(MemoryError, match=r"compiled function would need .* run it eagerly"):
-        trained(place, compile=True)
-    assert cuda.memory_stats(place)["num_evictions"] == 0
+    before, expected = cuda.memory_allocated(place), trained(place)
+    allow(place, (cuda.max_memory_allocated(place) - before) // 3)
+    assert trained(place, compile=True) == expected
 
 
 def test_an_absurd_size_moves_nothing(place):

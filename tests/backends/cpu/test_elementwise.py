@@ -22,6 +22,7 @@ from tests.backends.cpu.kernels import (
     reference,
     spec_of,
 )
+from tests.support.compiled import last_replay
 
 
 def evaluate(run, name, *arrays):
@@ -242,7 +243,7 @@ def test_adam_consists_of_superinstructions():
     p.grad = nf.ones(3)
     step = nf.compile(nf.optim.Adam([p]).step)
     step()
-    group = step._last_step().executable.program.instructions[-1].attrs
+    group = last_replay(step).program.instructions[-1].attrs
     assert group.guarded
     assert [s.fn for s in with_superinstructions(group).values() if s.fn != "load"] == list(FUSED)
 

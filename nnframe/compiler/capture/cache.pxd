@@ -1,0 +1,29 @@
+cimport cython
+
+from nnframe.compiler.capture.program cimport CompiledSegment
+from nnframe.core.modes cimport ThreadState, current_thread, using
+from nnframe.core.segment cimport Segment
+
+cdef list observers
+
+
+@cython.final
+cdef class ProgramCache:
+    cdef object __weakref__
+    cdef readonly object capacity, backward, history, arenas
+    cdef readonly bint check, fullgraph
+    cdef readonly dict programs, tapes
+    cdef readonly list ran, ran_before
+
+    @cython.locals(state=ThreadState, segment=Segment)
+    cpdef call(self, function, tuple args, dict kwargs, bint is_backward=*)
+    @cython.locals(program=CompiledSegment)
+    cdef _begin_call(self)
+    @cython.locals(results=list, slot=Py_ssize_t, program=CompiledSegment)
+    cpdef run(self, Segment segment, cause, bint is_backward)
+    @cython.locals(program=CompiledSegment)
+    cdef CompiledSegment _program_for(self, Segment segment, list results)
+    cdef CompiledSegment _compile(self, Segment segment, list results, digest, list varying)
+
+
+cdef bint _must_run_eagerly() except -1

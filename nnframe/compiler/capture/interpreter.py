@@ -1,0 +1,82 @@
+"""Running a segment op by op, on the eager kernels."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from nnframe.compiler.executor import Executable
+from nnframe.core import dtypes
+from nnframe.core.device import CPU
+from nnframe.core.dispatch import launch
+from nnframe.core.plan import Plan
+from nnframe.core.segment import IMMEDIATE, UNBORN, Segment, placeholder
+from nnframe.core.spec import Spec, dense
+from nnframe.core.storage import Storage, new_storage, pinned, unpin
+from nnframe.core.tensor import Tensor, wrap
+
+_ANY = dense((), dtypes.uint8, CPU)  # an executable only needs its operands' addresses
+
+
+def immediate(bits: int, spec: Spec) -> Storage:
+    """Return the storage of the Python number that has these bits."""
+    letter = "d" if spec.dtype is dtypes.float64 else "q"
+    (value,) = struct.unpack(letter, struct.pack("Q", bits))
+    return new_storage(bool(value) if spec.dtype is dtypes.bool_ else value, bits, 0, None)
+
+
+def _last_uses(tokens: list[Any], count: int) -> list[int]:
+    """Return the position of the last step that uses each slot."""
+    last, at = [0] * (count + 1), 0  # the extra entry is for the immediates
+    while at < len(tokens):
+        arity = tokens[at].arity
+        for k in range(arity):
+            last[tokens[at + 1 + 2 * k]] = at
+        at += 1 + 2 * arity
+    return last
+
+
+def interpret(segment: Segment, given: list[Storage | None]) -> None:
+    """Run each step on the given storages. A slot that has None is a temporary."""
+    tokens, storages = segment.tokens, given.copy()
+    last_uses, at, numbers = _last_uses(tokens, len(storages)), 0, 0
+    while at < len(tokens):
+        action = tokens[at]
+        plan = action if isinstance(action, Plan) else None
+        specs = None if plan is None else plan.call.inputs + plan.outputs
+        operands: list[Tensor] = []
+        for k in range(action.arity):
+            slot, offset = tokens[at + 1 + 2 * k], tokens[at + 2 + 2 * k]
+            spec = _ANY if specs is None else specs[k]
+            if slot == IMMEDIATE:
+                operands.append(wrap(immediate(segment.numbers[numbers], spec), spec))
+                numbers += 1
+                continue
+            storage = storages[slot]
+            if storage is None:
+                own: Any = segment.specs[slot]
+                storage = storages[slot] = placeholder(own, own.nbytes)
+            operands.append(wrap(storage, spec, storage.slot_offset + offset))
+        for k in range(action.arity):
+            slot = tokens[at + 1 + 2 * k]
+            if slot != IMMEDIATE and last_uses[slot] == at:
+                storages[slot] = None
+        _step(action, operands, segment.origins.get(at))
+        at += 1 + 2 * action.arity
+
+
+def _step(action: Any, operands: list[Tensor], origin: Any) -> None:
+    held = pinned([x._storage for x in operands])
+    new = [storage for storage in held if storage.pager is UNBORN]
+    try:
+        if isinstance(action, Executable):
+            action.launch(operands, origin)
+        else:
+            count = len(action.call.inputs)
+            launch(action, operands[:count], operands[count:], origin)
+    except BaseException:
+        for storage in new:  # it has got memory, but no values
+            storage.owner, storage.resident_address, storage.pager = None, 0, UNBORN
+        raise
+    finally:
+        unpin(held)

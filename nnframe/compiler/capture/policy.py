@@ -1,0 +1,111 @@
+"""When to compile a segment: at once in the first calls, and later when that is likely to pay.
+
+A segment is compiled once its eager runs have cost about what compiling will. The costs are
+estimates from the log, and never timings, so that a run that is repeated or resumed makes the same
+choices, and rounds alike.
+"""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from nnframe.core.backend import Call, backend_of
+from nnframe.core.plan import Plan, device_of
+
+FREE_CALLS = 3  # the calls whose new segments are compiled at first sight
+MAX_CANDIDATES = 4096
+
+# Rough figures in microseconds, on which only the moment of compiling depends.
+COMPILING, LAUNCHING = 150.0, 3.0  # for each op
+BYTES_PER_MICROSECOND = {False: 1e4, True: 1e6}  # by whether the device is asynchronous
+
+
+class Profile(NamedTuple):
+    """An estimate of some launches."""
+
+    digest: int  # the same in every process
+    running: float
+    compiling: float
+
+
+def _profile_of_calls(calls: Sequence[Call]) -> Profile:
+    running, text = 0.0, []
+    for call in calls:
+        specs = call.inputs + call.outputs
+        speed = BYTES_PER_MICROSECOND[backend_of(device_of(*specs)).is_asynchronous]
+        running += LAUNCHING + sum(spec.nbytes for spec in specs) / speed
+        text.append(
+            repr((call.op, call.attrs, [(s.shape, s.strides, s.dtype.name) for s in specs]))
+        )
+    digest = zlib.crc32(re.sub("0x[0-9a-f]+", "", "".join(text)).encode())
+    return Profile(digest, running, COMPILING * len(calls))
+
+
+def profile_of(tokens: Sequence[Any], results: Sequence[int]) -> Profile:
+    """Return the estimate of a segment's log."""
+    actions = [token for token in tokens if type(token) is not int]
+    for action in actions:
+        if action.profile is None:
+            is_plan = isinstance(action, Plan)
+            calls = [action.call] if is_plan else [x.call for x in action.traced.instructions]
+            action.profile = _profile_of_calls(calls)
+    numbers = (token if type(token) is int else token.profile.digest for token in tokens)
+    return Profile(
+        hash((*numbers, *results)),
+        sum(action.profile.running for action in actions),
+        sum(action.profile.compiling for action in actions),
+    )
+
+
+class History:
+    """Which segments are compiled, and what the others have cost so far, by their digests."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.free_calls, self.is_free_call_used = FREE_CALLS, False
+        self.chosen: dict[int, None] = {}  # the one that was used longest ago comes first
+        self.spent: dict[int, float] = {}
+
+    def begin_call(self) -> None:
+        if self.is_free_call_used:
+            self.free_calls, self.is_free_call_used = self.free_calls - 1, False
+
+    def use(self, digest: int) -> None:
+        self.chosen.pop(digest, None)
+        self.chosen[digest] = None
+
+    def wants(self, profile: Profile) -> bool:
+        """Count a run of a segment that has no program, and return whether to compile it now."""
+        digest = profile.digest
+        if digest not in self.chosen:
+            spent = self.spent.pop(digest, 0.0) + profile.running
+            if self.free_calls and len(self.chosen) < self.capacity:
+                self.is_free_call_used = True
+            elif spent < profile.compiling + profile.running:
+                self.spent[digest] = spent
+                if len(self.spent) > MAX_CANDIDATES:
+                    del self.spent[next(iter(self.spent))]
+                return False
+        self.use(digest)
+        if len(self.chosen) > self.capacity:
+            del self.chosen[next(iter(self.chosen))]
+        return True
+
+    def drop(self, digest: int, credit: float = 0.0) -> None:
+        """Make a segment earn its program again, starting from `credit`."""
+        self.chosen.pop(digest, None)
+        self.spent[digest] = credit
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "free calls": [self.free_calls, self.is_free_call_used],
+            "compiled": list(self.chosen),
+            "spent": [list(pair) for pair in self.spent.items()],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.free_calls, self.is_free_call_used = state["free calls"]
+        self.chosen, self.spent = dict.fromkeys(state["compiled"]), dict(state["spent"])

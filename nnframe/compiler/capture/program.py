@@ -1,0 +1,164 @@
+"""A compiled segment, which runs on the storages of any segment that has the same log."""
+
+from __future__ import annotations
+
+import struct
+import weakref
+from typing import Any
+
+from nnframe.compiler.capture.lowering import Lowering
+from nnframe.compiler.origins import Origins
+from nnframe.compiler.passes.pipeline import optimize
+from nnframe.compiler.replay import Arenas, Replay
+from nnframe.core import dtypes
+from nnframe.core.backend import Backend, backend_of
+from nnframe.core.device import CPU, Device
+from nnframe.core.modes import observers
+from nnframe.core.plan import plan_for
+from nnframe.core.primitives import TRANSFER, Transfer
+from nnframe.core.scope import current_origin
+from nnframe.core.segment import UNBORN, Segment, give_memory
+from nnframe.core.spec import ALIGNMENT, dense
+from nnframe.core.storage import Storage, host_array, pinned, register, unpin
+
+MAX_LOANS = 3  # for each result, as a model may be called several times before backward
+
+
+class NumberTable:
+    """The numbers that change from call to call, in a device's memory, where a graph finds them."""
+
+    def __init__(self, device: Device, count: int) -> None:
+        spec = dense((count * ALIGNMENT,), dtypes.uint8, CPU)
+        self.layout = struct.Struct(f"Q{ALIGNMENT - 8}x" * count)
+        self.memory, self.host = (backend_of(d).allocate(spec.nbytes) for d in (device, CPU))
+        self.storage = Storage(self.memory, self.memory.ptr, spec.nbytes)
+        self.upload = None
+        if device is not CPU:
+            self.upload = plan_for(TRANSFER, Transfer(device, True), None, spec).kernel.launch
+        self.numbers: list[int] = []
+        self.array: Any = host_array(None, (self.host if self.upload else self.memory).ptr, spec)
+
+    def fill(self, numbers: list[int]) -> Storage:
+        if numbers != self.numbers:
+            self.numbers = []
+            self.layout.pack_into(self.array, 0, *numbers)
+            if self.upload is not None:
+                self.upload(self.host.ptr, self.memory.ptr)
+            self.numbers = numbers
+        return self.storage
+
+
+class CompiledSegment:
+    """`results` are the slots of the placeholders that were still referenced at the flush."""
+
+    def __init__(
+        self, segment: Segment, results: list[int], varying: list[int], arenas: Arenas
+    ) -> None:
+        self.tokens, self.specs, self.results = segment.tokens, segment.specs, results
+        self.numbers, self.varying = segment.numbers, varying
+        lowering = Lowering(segment, results, varying)
+        self.traced, self.positions = lowering.program, lowering.positions
+        self.origins: Origins | None = None
+        self.runs = 0
+        self.digest = 0  # its key in the history
+
+        self.given = [slot for slot, spec in enumerate(self.specs) if spec is None] + results
+        self.slots = [lowering.slots[slot] for slot in self.given]
+        self.tables = [NumberTable(device, len(varying)) for device in lowering.tables]
+        places = {s: i for i, s in enumerate([*self.slots, *lowering.tables.values()])}
+        self.replay = Replay(optimize(self.traced), places, frozenset(self.slots), arenas)
+        self.backends = [backend_of(self.specs[slot].device) for slot in results]  # type: ignore[union-attr]
+        self.kinds = [(own.allocation, own.pager, own.is_asynchronous) for own in self.backends]
+        self.pins = any(backend_of(device).allocator for device in set(self.replay.devices))
+        self.loans: dict[int, list[list[Any]]] = {}  # each is a block, its address and its borrower
+
+    def matches(self, segment: Segment, results: list[int]) -> bool:
+        is_same = self.tokens == segment.tokens and self.specs == segment.specs
+        return is_same and self.results == results
+
+    def changed_numbers(self, segment: Segment) -> list[int]:
+        """Return the positions of the numbers that are built in, but differ in this segment."""
+        numbers = segment.numbers
+        for i in self.varying:
+            self.numbers[i] = numbers[i]
+        if self.numbers == numbers:
+            return []
+        return [i for i in range(len(numbers)) if numbers[i] != self.numbers[i]]
+
+    def run(self, segment: Segment) -> None:
+        storages = [segment.storages[slot] for slot in self.given]
+        first = len(storages) - len(self.results)
+        held = pinned(storages) if self.pins else []
+        try:
+            for i in range(len(self.results)):
+                self._provide(i, storages[first + i])
+            for table in self.tables:
+                storages = [*storages, table.fill([segment.numbers[i] for i in self.varying])]
+            if observers:
+                starts = [(storage, storage.slot_offset) for storage in storages]
+                self.replay.run_observed(starts, self._origins(segment), current_origin())
+            else:
+                self.replay.run([_start(storage) for storage in storages])
+        except BaseException:
+            for storage in storages[first : first + len(self.results)]:
+                storage.owner, storage.resident_address, storage.pager = None, 0, UNBORN
+            raise
+        finally:
+            unpin(held)
+        self.runs += 1
+
+    def _provide(self, i: int, storage: Storage) -> None:
+        """Give a result its memory.
+
+        On a GPU, gradients and saved activations borrow the block of a predecessor that has died,
+        so that a graph meets addresses that it knows. A borrower is not evicted.
+        """
+        allocation, pager, lends = self.kinds[i]
+        if not (lends and (storage.claimed or storage.is_saved)):
+            return give_memory(storage, allocation, pager)
+        loans = self.loans.get(i)
+        if loans is None:
+            loans = self.loans[i] = []
+        for loan in loans:
+            if loan[2]() is None:
+                break
+        else:
+            if len(loans) == MAX_LOANS:
+                _give_away(loans.pop(), self.backends[i])
+            owner = allocation.function(storage.nbytes or 1)
+            loan = [owner, owner.ptr, _nobody]
+            loans.append(loan)
+        storage.owner, storage.resident_address, storage.pager = loan[0], loan[1], None
+        loan[2] = weakref.ref(storage)
+
+    def end_loans(self) -> None:
+        """Free the blocks that wait for a borrower, and leave the others to theirs."""
+        for i, loans in self.loans.items():
+            for loan in loans:
+                _give_away(loan, self.backends[i])
+        self.loans.clear()
+
+    def _origins(self, segment: Segment) -> Origins:
+        if segment.origins:
+            self.origins = Origins()
+            for step, at in zip(self.traced.instructions, self.positions):
+                if at in segment.origins:
+                    self.origins.note(step, segment.origins[at])
+        return self.origins or Origins()
+
+
+def _nobody() -> None:
+    return None
+
+
+def _give_away(loan: list[Any], backend: Backend) -> None:
+    borrower = loan[2]()
+    if borrower is not None and borrower.pager is None:
+        register(borrower, backend.pager)
+
+
+def _start(storage: Storage) -> int:
+    address = storage.resident_address
+    if not address:
+        address = storage.address
+    return address + storage.slot_offset

@@ -3,7 +3,7 @@ cimport cython
 from nnframe.core.dispatch cimport view_of
 from nnframe.core.launch cimport address_of
 from nnframe.core.modes cimport current_thread
-from nnframe.core.storage cimport Storage, new_storage, pinned, unpin
+from nnframe.core.storage cimport Lease, Storage, new_storage, pinned, unpin
 from nnframe.core.tensor cimport TensorBase, edge_of, wrap
 from nnframe.core.trie cimport Trie, TrieNode
 
@@ -17,7 +17,7 @@ cdef Trie _slices
 cdef _read(TensorBase x)
 cdef tuple _array_layout(spec)
 @cython.locals(storage=Storage, layout=tuple)
-cpdef plain_array(TensorBase x)
+cpdef plain_array(TensorBase x, bint is_kept=*)
 cdef _exported(TensorBase x)
 @cython.locals(storage=Storage, specs=tuple)
 cdef _imported(array, from_numpy)

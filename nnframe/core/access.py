@@ -17,7 +17,7 @@ from nnframe.core.hidden import is_hidden, live_exports
 from nnframe.core.launch import address_of
 from nnframe.core.modes import current_thread, observers
 from nnframe.core.spec import ALIGNMENT, Spec
-from nnframe.core.storage import Array, new_storage, pinned, unpin
+from nnframe.core.storage import Array, Lease, new_storage, pinned, unpin
 from nnframe.core.tensor import Tensor, TensorBase, edge_of, wrap
 from nnframe.core.trie import Trie
 
@@ -81,7 +81,7 @@ def _array_layout(spec: Spec) -> tuple[Any, ...]:
     return layout
 
 
-def plain_array(x: Tensor) -> Array | None:
+def plain_array(x: Tensor, is_kept: bool = False) -> Array | None:
     """Return an array on a CPU tensor's memory, or None if a mode, layout or alias needs care."""
     state = current_thread()
     if x._is_wrapper or live_exports or observers or state.stack or state.builder is not None:
@@ -95,7 +95,7 @@ def plain_array(x: Tensor) -> Array | None:
         return None
     at_address, shape, dtype, strides = layout
     buffer = at_address(address_of(x))
-    buffer.owner = storage
+    buffer.owner = Lease(storage) if is_kept else storage
     array: Array = _ndarray(shape, dtype, buffer, 0, strides)
     return array
 
@@ -111,10 +111,7 @@ def with_plain_export(numpy: F) -> F:
 
 
 def _exported(x: Tensor) -> Array | None:
-    array = plain_array(x) if edge_of(x) is None else None
-    if array is not None:
-        x._storage.shared = True
-    return array
+    return plain_array(x, True) if edge_of(x) is None else None
 
 
 def with_known_layouts(from_numpy: F) -> F:

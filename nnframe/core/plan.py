@@ -40,7 +40,7 @@ class Plan:
         self.pager = backend_of(outputs[0].device).pager
         has_gradient = bool(op.gradients or op.backward)
         self.differentiable = has_gradient and outputs[0].dtype.is_floating_point
-        self.saves: dict[tuple[bool, ...], tuple[int, ...]] = {}
+        self.saves: dict[int, tuple[int, ...]] = {}
 
         self.is_view = op.offset is not None
         self.offset = op.offset(attrs, *inputs) * inputs[0].dtype.itemsize if op.offset else 0

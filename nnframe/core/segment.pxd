@@ -17,6 +17,7 @@ cdef class Segment:
     cdef readonly object deferral
     cdef readonly list tokens, specs, storages, numbers
     cdef readonly dict origins
+    cdef readonly set afterwards
     cdef public Py_ssize_t steps
     cdef readonly bint is_open
 

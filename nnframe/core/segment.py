@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnframe.core import dtypes, settings
@@ -91,6 +91,7 @@ class Segment:
         self.storages: list[Any] = []  # placeholders are held weakly, as only live ones are results
         self.numbers: list[int] = []  # the bits of the immediates, in order
         self.origins: dict[int, Origin] = {}  # by position in `tokens`, while there are observers
+        self.afterwards: set[Callable[[], object]] = set()  # to call once the steps are launched
         self.steps = 0
         self.is_open = True
 
@@ -147,6 +148,8 @@ class Segment:
             try:
                 state.set_stack(())
                 deferral.run(self, cause if is_own else None)
+                for function in self.afterwards:
+                    function()
             except BaseException as error:
                 self._abandon(error)
                 raise

@@ -8,11 +8,17 @@ cdef class Storage:
     cdef object __weakref__
     cdef public object owner, spec, literal, mirror, mirrors, export, pager, evicted, segment, slot
     cdef public word resident_address
-    cdef public long long nbytes, version, born, generation, pins, last_used, slot_offset
+    cdef public long long nbytes, version, born, generation, pins, last_used, slot_offset, leases
     cdef public bint trainable, readonly, shared, addressed, page_locked, claimed, is_saved
 
     @cython.final
     cdef _bind(self, owner, word address, long long nbytes, spec)
+
+
+@cython.final
+cdef class Lease:
+    cdef readonly Storage storage
+    cdef bint is_counted
 
 
 cdef class Pager:

@@ -58,6 +58,7 @@ class Storage:
         self.literal: bytes | None = None  # the values, if a traced function made it from Python's
         self.readonly = False  # borrowed from an array that may not be written
         self.shared = False  # exported or imported, so it can change behind our back
+        self.leases = 0  # the arrays on it, if it is shared only while one of them lives
         self.addressed = False  # `data_ptr()` has given it away, so `version` may miss a write
         self.page_locked = False  # host memory that a GPU can copy asynchronously
         self.claimed = False  # someone else may hold it, so backward must not make it a `.grad`
@@ -83,6 +84,21 @@ class Storage:
         while not self.resident_address and self.pager is not None:
             self.pager.page_in(self)
         return self.resident_address
+
+
+class Lease:
+    """The owner of an array on a storage's memory. The storage is shared while any lease lives."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage, self.is_counted = storage, storage.leases > 0 or not storage.shared
+        storage.leases += self.is_counted
+        storage.shared = True
+
+    def __del__(self) -> None:
+        storage = self.storage
+        if self.is_counted:
+            storage.leases -= 1
+            storage.shared = storage.leases > 0 or storage.export is not None
 
 
 def new_storage(owner: object, address: int, nbytes: int, spec: Spec | None) -> Storage:

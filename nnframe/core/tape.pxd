@@ -6,6 +6,9 @@ from nnframe.core.plan cimport Plan
 from nnframe.core.storage cimport Storage
 from nnframe.core.tensor cimport TensorBase, edge_of, wrap
 
+cdef Py_ssize_t MAX_MASKED
+cdef list observers
+
 
 cdef class OpNode(Node):
     cdef public object call, recompute
@@ -23,5 +26,5 @@ cdef class OpNode(Node):
 cpdef tuple save(TensorBase tensor)
 @cython.locals(storage=Storage, tensor=TensorBase, version=cython.longlong)
 cpdef restore(Node node, tuple saved, edge)
-@cython.locals(x=TensorBase, node=OpNode, count=Py_ssize_t, i=Py_ssize_t, places=tuple, outputs=list)
+@cython.locals(x=TensorBase, node=OpNode, mask=cython.longlong, edges=list, count=Py_ssize_t, i=Py_ssize_t, places=tuple, outputs=list)
 cpdef record_op(Plan plan, list inputs, result)

@@ -15,6 +15,7 @@ from nnframe.core.tensor import Tensor, edge_of, wrap
 from nnframe.errors import AutogradError
 
 Saved = tuple[Storage, Spec, int, int]  # a tensor without its edge, and its version
+MAX_MASKED = 62  # inputs, so that which of them need gradients fits in an integer
 
 
 def save(tensor: Tensor) -> Saved:
@@ -44,7 +45,7 @@ def already_freed(node: Node) -> AutogradError:
     )
 
 
-def saved_places(plan: Plan, needs: tuple[bool, ...]) -> tuple[int, ...]:
+def saved_places(plan: Plan, needs: Sequence[object]) -> tuple[int, ...]:
     """Return the indices in (*inputs, *outputs) that the VJPs of the inputs in `needs` read."""
     call = plan.call
     reads, total = len(call.inputs), len(call.inputs) + len(call.outputs)
@@ -107,12 +108,17 @@ def record_op(plan: Plan, inputs: list[Tensor], result: Any) -> None:
     else:
         return
     outputs = result if type(result) is list else [result]
-    edges = [edge_of(x) for x in inputs]
-    needs = tuple([edge is not None for edge in edges])
-    places = plan.saves.get(needs)
-    if places is None:
-        places = plan.saves[needs] = saved_places(plan, needs)
-    node, count = OpNode.__new__(OpNode), len(inputs)
+    edges, count = [edge_of(x) for x in inputs], len(inputs)
+    if count <= MAX_MASKED:
+        mask = 0
+        for i in range(count):
+            mask = 2 * mask + (edges[i] is not None)
+        places = plan.saves.get(mask)
+        if places is None:
+            places = plan.saves[mask] = saved_places(plan, edges)
+    else:
+        places = saved_places(plan, edges)
+    node = OpNode.__new__(OpNode)
     node._link(edges, plan.outputs)
     node._keep(plan, {i: save(inputs[i] if i < count else outputs[i - count]) for i in places})
     for i in plan.float_outputs:

@@ -11,7 +11,7 @@ from typing import Any
 
 from nnframe.backends.cuda import runtime
 from nnframe.core.device import Device, DeviceLike
-from nnframe.core.modes import BackwardListener
+from nnframe.core.modes import BackwardListener, current_thread
 from nnframe.core.node import next_serial
 from nnframe.core.segment import flush_deferred
 from nnframe.core.tensor import Tensor
@@ -168,12 +168,19 @@ class _ForwardStreams(BackwardListener):
             self.__enter__()
 
     def fence(self) -> None:
-        """Make the current stream and the forward pass's streams wait for each other."""
+        """Make the current stream and the forward pass's streams wait for each other.
+
+        Deferred launches come after this, so their segment repeats it once they have been made.
+        """
+        deferral = current_thread().deferral
+        if deferral is not None and deferral.segment is not None:
+            deferral.segment.afterwards.add(self.fence)
         for other in self.streams.union(stream for stream, _ in list(self.current.values())):
             own = current_stream(other.device)
             if own != other and not own._queue.is_capturing():
-                own.wait_stream(other)
-                other.wait_stream(own)
+                with device(own.device):
+                    own._queue.wait_event(runtime.device.record_event(other._queue))
+                    other._queue.wait_event(runtime.device.record_event(own._queue))
 
 
 _forward_streams = _ForwardStreams()

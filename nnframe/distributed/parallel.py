@@ -58,7 +58,7 @@ class _Listener(BackwardListener):
 
 
 wrappers: WeakValueDictionary[int, DataParallel] = WeakValueDictionary()  # by their models' ids
-_Listener().__enter__()
+_listener = _Listener()
 
 
 class DataParallel(Module):
@@ -112,6 +112,8 @@ class DataParallel(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if thread.grad and current_communicator():
             wrappers[id(self.module)] = self  # in place of any earlier wrapper
+            if _listener not in _listener.active:
+                _listener.__enter__()
             if self._forward_wanted_sync != self.require_backward_grad_sync:
                 self._forward_wanted_sync = self.require_backward_grad_sync
         if self.device_ids:

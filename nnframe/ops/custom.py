@@ -98,9 +98,11 @@ def custom_op(
     rules: dict[str, Any] = {"backward": _backward(name, gradient), "keeps": (0,), "is_users": True}
     on_gpu = op = Op(name, shapes, _kernel(name, numpy), cupy=cuda and _kernel(name, cuda), **rules)
     if expression:
-        parameters = ", ".join(f"auto {p}" for p in inspect.signature(numpy).parameters)
+        names = list(inspect.signature(numpy).parameters)
+        parameters = ", ".join(f"auto {each}" for each in names)
         code = f"[]({parameters}) {{ return {expression}; }}"
-        on_gpu = replace(elementwise(name, None, typing=floating, scalar=code), **rules)
+        scalar = elementwise(name, None, operands=" ".join(names), typing=floating, scalar=code)
+        on_gpu = replace(scalar, **rules)
 
     @cache
     def warn() -> None:

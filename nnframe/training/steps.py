@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from nnframe.amp.casting import autocast
 from nnframe.amp.scaler import GradScaler
 from nnframe.core.device import CPU, Device
 from nnframe.core.dtypes import DType
-from nnframe.core.modes import using
+from nnframe.core.modes import thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.buckets import weighted_by
 from nnframe.errors import DTypeError
@@ -99,7 +100,7 @@ def supervised(loss: Metric, metrics: Mapping[str, Metric]) -> StepFunction:
 
 
 class BatchRunner:
-    """The steps. They take the user's objects as arguments, so that a trace guards on them."""
+    """The steps, with their running sums."""
 
     def __init__(
         self,
@@ -117,6 +118,11 @@ class BatchRunner:
             Accumulation(),
         )
 
+    def _casting(self, device: Device) -> AbstractContextManager[object]:
+        if self.precision is None and thread.autocast is None:
+            return nullcontext()
+        return autocast(device.type, self.precision, enabled=self.precision is not None)
+
     def run(
         self,
         model: Module,
@@ -125,7 +131,7 @@ class BatchRunner:
         device: Device,
         micro: MicroBatch | None = None,
     ) -> StepOutput:
-        with autocast(device.type, self.precision, enabled=self.precision is not None):
+        with self._casting(device):
             outcome: StepOutput = (
                 step(model, batch)
                 if self.is_supervised
@@ -215,7 +221,7 @@ class BatchRunner:
         return add_batch(self.evaluation, self.run(model, step, batch, device), device)
 
     def predict(self, model: Module, inputs: Any, device: Device) -> Any:
-        with autocast(device.type, self.precision, enabled=self.precision is not None):
+        with self._casting(device):
             return batches.call(model, inputs)
 
 

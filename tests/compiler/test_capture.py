@@ -780,3 +780,13 @@ def test_the_trainers_step_runs_its_python_each_time():
     history = trainer.fit(DataLoader(TensorDataset(x, x.sum(1, keepdim=True)), 16), 5)
     assert history["beta"] == [0, 0.25, 0.5, 0.75, 1] and len(set(history["share"])) == 5
     assert len(log) >= 20
+
+
+def test_weights_are_shared_only_while_an_array_on_them_lives():
+    w = nf.ones(2)
+    step, array = nf.compile(lambda: ((w * 2).sum(), w.add_(1))), w.numpy()[1:]
+    step()
+    assert array.tolist() == [2] and w._storage.shared
+    del array
+    step()
+    assert len(last_replay(step).program.instructions) > 1 and w.tolist() == [3, 3]

@@ -20,7 +20,7 @@ from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import Recorder, is_tracing, thread, uncacheable, using
 from nnframe.core.spec import ALIGNMENT, MAX_DIMS, Spec, dense, row_major, strided
-from nnframe.core.storage import Array, Storage, host_array
+from nnframe.core.storage import Array, Lease, Storage, host_array
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError, TraceError
 from nnframe.ops.checks import check_fits
@@ -196,12 +196,15 @@ def _for_others(x: Tensor) -> tuple[Tensor, bool]:
     return result, x._storage.readonly or any(s.mirror and not s.mirror.is_view for s in mirrors)
 
 
-def _exported(op: str, x: Tensor) -> tuple[Storage, int, Spec, bool]:
+def _exported(op: str, x: Tensor) -> tuple[Any, int, Spec, bool]:
     if _readable(op, x).requires_grad and thread.grad:
         raise AutogradError(f"{op}: this tensor requires grad. Call .detach() on it first.")
     x, readonly = _for_others(x)
-    x._storage.shared = True
-    return x._storage, x._storage.address + x._offset, x._spec, readonly
+    storage = x._storage
+    if x.is_cuda:  # those who take its address from `__cuda_array_interface__` keep no array
+        storage.shared = True
+    owner = storage if x.is_cuda else Lease(storage)
+    return owner, storage.address + x._offset, x._spec, readonly
 
 
 @export(only="Tensor")

@@ -1,7 +1,6 @@
 """Tracking the reductions in a loss or a metric, to learn what it sums and divides by.
 
-The tracker reads shapes and never values, so it does not wait for a GPU. In a compiled step it runs
-only during the trace.
+The tracker reads shapes and never values, so it does not wait for a GPU.
 """
 
 from __future__ import annotations

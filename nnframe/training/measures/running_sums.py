@@ -115,7 +115,6 @@ class RunningSums:
         return {key: sums for key, row in self.rows.items() if (sums := row.tolist())[0]}
 
     def load_state_dict(self, state: Sums) -> None:
-        """Write the rows in place, as compiled steps hold them."""
         self.clear()
         for key, sums in state.items():
             row = tensor(sums, dtype=dtypes.float64)

@@ -53,7 +53,7 @@ class Storage:
 
         self.version = 0  # counts writes, so that the tape notices a change to what it saved
         self.born = 0  # the tape's serial number at allocation, for activation checkpointing
-        self.generation = 0  # counts the times that one of its tensors got other `.data`
+        self.generation = 0  # counts new `.data` and new arrays on it, which `version` misses
         self.trainable = False  # what requires_grad was last set to, on any of its tensors
         self.literal: bytes | None = None  # the values, if a traced function made it from Python's
         self.readonly = False  # borrowed from an array that may not be written
@@ -92,6 +92,7 @@ class Lease:
     def __init__(self, storage: Storage) -> None:
         self.storage, self.is_counted = storage, storage.leases > 0 or not storage.shared
         storage.leases += self.is_counted
+        storage.generation += 1
         storage.shared = True
 
     def __del__(self) -> None:

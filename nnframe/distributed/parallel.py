@@ -54,11 +54,13 @@ class _Members:
 
 class _Listener(BackwardListener):
     def hooks_for(self, leaves: Callable[[], Collection[Node]]) -> list[Reducer]:
+        if not wrappers:
+            return []
         return [hook for wrapper in wrappers.values() if (hook := wrapper._follow(leaves()))]
 
 
 wrappers: WeakValueDictionary[int, DataParallel] = WeakValueDictionary()  # by their models' ids
-_listener = _Listener()
+_Listener().__enter__()
 
 
 class DataParallel(Module):
@@ -112,8 +114,6 @@ class DataParallel(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if thread.grad and current_communicator():
             wrappers[id(self.module)] = self  # in place of any earlier wrapper
-            if _listener not in _listener.active:
-                _listener.__enter__()
             if self._forward_wanted_sync != self.require_backward_grad_sync:
                 self._forward_wanted_sync = self.require_backward_grad_sync
         if self.device_ids:

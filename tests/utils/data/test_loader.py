@@ -284,3 +284,10 @@ def test_what_pytorch_refuses_is_refused(call):
     with pytest.raises(nf.errors.Error) as ours:
         call(data)
     assert isinstance(ours.value, theirs.type) or theirs.type is AssertionError
+
+
+def test_a_write_through_a_short_lived_array_shows_in_the_next_batch():
+    x = nf.zeros(64, 4)
+    for i, (batch,) in enumerate(DataLoader(TensorDataset(x), 4, shuffle=True)):
+        assert batch.tolist() == [[i] * 4] * 4
+        x.numpy()[:] = i + 1

@@ -46,13 +46,13 @@ def extents(steps: Sequence[Instruction], slots: Mapping[Storage, int]) -> list[
                 if step.op is MAP and step.attrs.guarded:  # it may leave the old values
                     uses[ref.storage].append((ref, False))
                 uses[ref.storage].append((ref, k >= len(step.inputs)))
-    return [
-        DynamicAddress(
-            slots[storage],
-            start=min(ref.offset for ref, _ in used),
-            stop=max(ref.offset + ref.spec.nbytes for ref, _ in used),
-            read=not (used[0][1] and used[0][0].is_whole),
-            written=any(writes for _, writes in used),
-        )
-        for storage, used in uses.items()
-    ]
+    return [_extent(slots[storage], used) for storage, used in uses.items()]
+
+
+def _extent(slot: int, used: list[tuple[Ref, bool]]) -> DynamicAddress:
+    start = min(ref.offset for ref, _ in used)  # below 0 if the slot starts inside its storage
+    stop = max(ref.offset + ref.spec.nbytes for ref, _ in used)
+    first, is_write = used[0]
+    is_overwritten = is_write and first.spec.is_dense() and first.spec.nbytes == stop - start
+    written = any(writes for _, writes in used)
+    return DynamicAddress(slot, start, stop, read=not is_overwritten, written=written)

@@ -21,6 +21,7 @@ from nnframe import nn, optim
 from nnframe.compiler.capture.compiled import cache_of
 from nnframe.compiler.capture.policy import FREE_CALLS
 from nnframe.compiler.passes import pipeline
+from nnframe.compiler.schedule import extents
 from nnframe.errors import TraceError
 from nnframe.utils.checkpoint import checkpoint
 from nnframe.utils.data import DataLoader, TensorDataset
@@ -790,3 +791,11 @@ def test_weights_are_shared_only_while_an_array_on_them_lives():
     del array
     step()
     assert len(last_replay(step).program.instructions) > 1 and w.tolist() == [3, 3]
+
+
+def test_rows_before_the_first_view_are_staged_too():
+    f, x = nf.compile(lambda x: (x[64:].fill_(1), x[:64] * 2)[1]), nf.ones(128)
+    assert f(x).tolist() == [2] * 64
+    replay = last_replay(f)
+    rows = min(extents(replay.program.instructions, replay.slots))
+    assert rows.stop - rows.start == 512 and rows.read and rows.written

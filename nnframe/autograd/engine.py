@@ -14,6 +14,7 @@ from nnframe.core.hidden import logical_place
 from nnframe.core.modes import Autocast, backward_listeners, current_thread, using
 from nnframe.core.node import Edge, Leaf, Node, Partial
 from nnframe.core.scope import Scope
+from nnframe.core.segment import has_failed
 from nnframe.core.spec import Spec, same_strides
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor, check_gradient, wrap
@@ -233,7 +234,7 @@ def _own_layout(spec: Spec, given: Spec) -> tuple[Spec, int] | None:
 
 def _deposit(tensor: Tensor, grad: Tensor, create_graph: bool, is_leaf: bool) -> None:
     held = tensor._grad
-    if held is not None:
+    if held is not None and not has_failed(held):
         tensor.grad = held + grad if create_graph or held.is_sparse else held.add_(grad)
         return
     if grad._is_wrapper:
@@ -254,7 +255,7 @@ def _deposit(tensor: Tensor, grad: Tensor, create_graph: bool, is_leaf: bool) ->
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
     for tensor in tensors:
         held = None if set_to_none else tensor._grad
-        tensor._grad = None if held is None else held.detach_().zero_()
+        tensor._grad = None if held is None or has_failed(held) else held.detach_().zero_()
 
 
 def backward(

@@ -125,6 +125,16 @@ class Observer(SharedMode):
     active = observers
     runs_eagerly = False  # if True, `nf.compile` runs its function eagerly while this is active
 
+    def __enter__(self) -> Self:
+        flush_deferred("an observer starts")
+        return super().__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            flush_deferred("an observer stops")
+        finally:
+            super().__exit__(*error)
+
     def observe(self, event: LaunchEvent, launch: Callable[[], object]) -> None:
         """Call `launch`. The ops that an observer runs itself are not observed."""
         launch()
@@ -278,3 +288,10 @@ class using:
 def unobserved() -> using:
     """Return a context without modes or gradients, for the library's own reads of tensors."""
     return using(without=Mode, grad=False)
+
+
+def flush_deferred(cause: str) -> None:
+    """Run what this thread has deferred, before something that must come after it."""
+    for mode in current_thread().stack:
+        if isinstance(mode, Deferral) and mode.segment is not None:
+            mode.segment.flush(cause)

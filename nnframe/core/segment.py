@@ -7,6 +7,7 @@ flushes that segment. So deferring changes when kernels run, and never what they
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` is ten times as slow
 import os
 import threading
 import weakref
@@ -16,7 +17,7 @@ from typing import Any
 from nnframe.core import dtypes, settings
 from nnframe.core.backend import backend_of
 from nnframe.core.hidden import copy_unseen
-from nnframe.core.modes import Deferral, current_thread, observers
+from nnframe.core.modes import Deferral, current_thread, flush_deferred, observers
 from nnframe.core.native import Entry, allocate_storage
 from nnframe.core.plan import Plan
 from nnframe.core.scope import Origin, current_origin
@@ -61,6 +62,32 @@ class Failed(Pager):
 
 
 UNBORN = _unborn = Unborn()
+
+
+def has_failed(x: Tensor) -> bool:
+    """Return whether a failed segment has left this tensor without values."""
+    return not x._is_wrapper and type(x._storage.pager) is Failed
+
+
+def _note_interrupt(number: int, frame: object) -> None:
+    """Step aside, which tells `_release_interrupt` of the Ctrl-C, and lets a second one act."""
+    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+
+
+def _hold_interrupt() -> bool:
+    """Put off KeyboardInterrupt, and return whether this thread could have got one."""
+    if _signal.getsignal(_signal.SIGINT) is not _signal.default_int_handler:
+        return False
+    try:
+        _signal.signal(_signal.SIGINT, _note_interrupt)
+    except ValueError:  # not the main thread
+        return False
+    return True
+
+
+def _release_interrupt() -> None:
+    if _signal.signal(_signal.SIGINT, _signal.default_int_handler) is not _note_interrupt:
+        raise KeyboardInterrupt
 
 
 def placeholder(spec: Spec, nbytes: int) -> Storage:
@@ -133,10 +160,14 @@ class Segment:
         self.steps += 1
 
     def flush(self, cause: str = "a value is read") -> None:
-        """Run the steps, unless that has been done. An empty `cause` is the function's return."""
+        """Run the steps, unless that has been done. An empty `cause` is the function's return.
+
+        Ctrl-C waits for the end, as Python already holds the results, in place of older values.
+        """
         with lock:
             if not self.is_open:
                 return
+            is_held = _hold_interrupt()
             deferral = self.deferral
             self.is_open, deferral.segment = False, None
             state = current_thread()
@@ -157,6 +188,8 @@ class Segment:
                 self.unmark()
                 state.set_stack(stack)
                 state.builder, self.storages = builder, []
+                if is_held:
+                    _release_interrupt()
 
     def unmark(self) -> None:
         for storage in self.storages:
@@ -232,13 +265,6 @@ def is_any_shared(tensors: Sequence[Tensor]) -> bool:
         if x._storage.shared:
             return True
     return False
-
-
-def flush_deferred(cause: str) -> None:
-    """Run what this thread has deferred, before something that must come after it."""
-    for mode in current_thread().stack:
-        if isinstance(mode, Deferral) and mode.segment is not None:
-            mode.segment.flush(cause)
 
 
 def _before_fork() -> None:

@@ -11,9 +11,8 @@ from typing import Any
 
 from nnframe.backends.cuda import runtime
 from nnframe.core.device import Device, DeviceLike
-from nnframe.core.modes import BackwardListener, current_thread
+from nnframe.core.modes import BackwardListener, current_thread, flush_deferred
 from nnframe.core.node import next_serial
-from nnframe.core.segment import flush_deferred
 from nnframe.core.tensor import Tensor
 from nnframe.cuda.devices import check_device_asserts, device, gpu_index, set_device
 from nnframe.errors import ArgumentError, DeviceError, refuse

@@ -112,7 +112,7 @@ class set_detect_anomaly:
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
         self._before = _global_detector in observers
         if (wanted := bool(mode and check_nan)) != self._before:
-            (observers.append if wanted else observers.remove)(_global_detector)
+            (_global_detector.__enter__ if wanted else _global_detector.__exit__)()
 
     def __enter__(self) -> None:
         pass

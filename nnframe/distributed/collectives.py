@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from nnframe.core import dtypes
 from nnframe.core.dispatch import copy_in, not_a_tensor
-from nnframe.core.segment import flush_deferred
+from nnframe.core.modes import flush_deferred
 from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor
 from nnframe.distributed.launcher import rank, world_size

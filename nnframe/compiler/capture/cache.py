@@ -86,6 +86,8 @@ class ProgramCache:
             return
         if cause is None or cause == FAILURE:  # where it has ended is a matter of chance
             return interpret(segment, segment.storages)
+        if _must_run_eagerly():  # since some point inside the function
+            return interpret(segment, segment.storages)
         results = []
         for slot in range(len(segment.specs)):
             storage = segment.storages[slot]

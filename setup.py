@@ -70,7 +70,7 @@ def dispatcher() -> list[Extension]:
         Extension(
             ".".join(types.with_suffix("").parts),
             [str(next(filter(Path.exists, map(types.with_suffix, (".pyx", ".py")))))],
-            include_dirs=["nnframe/core"],
+            include_dirs=["nnframe/core/runtime"],
             extra_compile_args=flags,
             extra_link_args=flags[2:] + STRIP,
         )

@@ -13,6 +13,7 @@ from operator import attrgetter
 from pathlib import Path
 
 import nnframe as nf
+from nnframe.compat.pickles import MOVED
 from nnframe.methods import Methods
 from nnframe.ops.registry import NAMESPACES
 
@@ -51,7 +52,7 @@ def _homes():
     """Map each function in `nnframe.ops` to the module that defines it, and its name there."""
     homes = {}
     for name, module in list(sys.modules.items()):
-        if name.startswith("nnframe.ops."):
+        if name.startswith("nnframe.ops.") and name not in MOVED:
             for symbol in symtable.symtable(inspect.getsource(module), name, "exec").get_symbols():
                 value = vars(module).get(symbol.get_name())
                 if symbol.is_assigned() and inspect.isroutine(value):

@@ -10,8 +10,8 @@ from nnframe._utils.lazy_import import MissingNameError
 from nnframe.autograd import engine, function
 from nnframe.compat import legacy
 from nnframe.core import dtypes, settings
-from nnframe.core.access import with_basic_indexing
-from nnframe.core.call_cache import cached, cached_binary
+from nnframe.core.caching.access import with_basic_indexing
+from nnframe.core.caching.call_cache import cached, cached_binary
 from nnframe.core.device import CPU, DeviceLike
 from nnframe.core.dispatch import Number, copy_in
 from nnframe.core.tensor import Tensor, wrap

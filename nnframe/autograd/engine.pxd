@@ -7,7 +7,7 @@ from nnframe.core.scope cimport Scope
 from nnframe.core.storage cimport Storage
 from nnframe.core.tape cimport OpNode
 from nnframe.core.tensor cimport TensorBase, wrap
-from nnframe.core.trie cimport Trie, TrieNode
+from nnframe.core.caching.trie cimport Trie, TrieNode
 
 cdef Trie _layouts
 cdef list backward_listeners

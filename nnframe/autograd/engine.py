@@ -9,16 +9,16 @@ from typing import Any, TypeVar, cast
 
 from nnframe.autograd.hooks import GradHooks
 from nnframe.autograd.tape_cache import Roots, replayed_walk
+from nnframe.core.caching.trie import Trie
 from nnframe.core.dispatch import allocate, not_a_tensor, transfer
 from nnframe.core.hidden import logical_place
 from nnframe.core.modes import Autocast, backward_listeners, current_thread, using
 from nnframe.core.node import Edge, Leaf, Node, Partial
+from nnframe.core.runtime.segment import has_failed
 from nnframe.core.scope import Scope
-from nnframe.core.segment import has_failed
 from nnframe.core.spec import Spec, same_strides
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor, check_gradient, wrap
-from nnframe.core.trie import Trie
 from nnframe.errors import ArgumentError, AutogradError, ShapeError
 
 T = TypeVar("T")

@@ -2,7 +2,7 @@ cimport cython
 
 from nnframe.core.modes cimport ThreadState, current_thread
 from nnframe.core.node cimport Leaf, Node
-from nnframe.core.segment cimport Segment, open_segment, placeholder
+from nnframe.core.runtime.segment cimport Segment, open_segment, placeholder
 from nnframe.core.storage cimport Storage
 from nnframe.core.tape cimport OpNode
 from nnframe.core.tensor cimport TensorBase, wrap

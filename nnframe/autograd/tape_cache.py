@@ -13,7 +13,7 @@ from typing import Any
 from nnframe.core import settings
 from nnframe.core.modes import backward_listeners, current_thread, observers
 from nnframe.core.node import Edge, Leaf, Node
-from nnframe.core.segment import Segment, lock, open_segment, placeholder
+from nnframe.core.runtime.segment import Segment, lock, open_segment, placeholder
 from nnframe.core.storage import Storage
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor, wrap

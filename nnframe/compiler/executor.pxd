@@ -1,9 +1,9 @@
 cimport cython
 
-from nnframe.core.launch cimport address_of
+from nnframe.core.runtime.launch cimport address_of
 from nnframe.core.modes cimport current_thread
-from nnframe.core.native cimport allocate_storage
-from nnframe.core.segment cimport defer, is_any_shared, placeholder
+from nnframe.core.runtime.native cimport allocate_storage
+from nnframe.core.runtime.segment cimport defer, is_any_shared, placeholder
 from nnframe.core.storage cimport Storage, pin, pinned, register, unpin
 from nnframe.core.tensor cimport TensorBase, wrap
 

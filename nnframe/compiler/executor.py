@@ -9,13 +9,13 @@ from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
 from nnframe.compiler.origins import Origins
 from nnframe.compiler.replay import Replay
 from nnframe.core import hidden, writes
-from nnframe.core.backend import backend_of
 from nnframe.core.hidden import live_exports
-from nnframe.core.launch import address_of
 from nnframe.core.modes import current_thread, observers, using
-from nnframe.core.native import allocate_storage
+from nnframe.core.runtime.backend import backend_of
+from nnframe.core.runtime.launch import address_of
+from nnframe.core.runtime.native import allocate_storage
+from nnframe.core.runtime.segment import defer, is_any_shared, placeholder
 from nnframe.core.scope import Origin, current_origin
-from nnframe.core.segment import defer, is_any_shared, placeholder
 from nnframe.core.storage import Storage, pin, pinned, register, unpin
 from nnframe.core.tensor import Tensor, wrap
 

@@ -12,9 +12,9 @@ from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 from nnframe.core import settings
-from nnframe.core.backend import Call, Kernel
 from nnframe.core.node import next_serial
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, same_strides
 from nnframe.core.storage import Storage
 from nnframe.errors import TraceError

@@ -10,7 +10,7 @@ from nnframe.compiler.fusion.elementwise import fuse_elementwise
 from nnframe.compiler.ir import eliminate_dead_code
 from nnframe.compiler.recorder import Trace, overlaps, ref
 from nnframe.core import settings
-from nnframe.core.call_cache import opaque
+from nnframe.core.caching.call_cache import opaque
 from nnframe.core.modes import Autocast, current_thread, using
 from nnframe.core.tensor import Tensor, TensorBase
 

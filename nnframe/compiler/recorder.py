@@ -9,7 +9,7 @@ from nnframe.compiler.ir import Instruction, Ref, Symbolic, escaped
 from nnframe.core.hidden import live_mirrors, untie
 from nnframe.core.modes import Recorder, thread, using
 from nnframe.core.op import MAP
-from nnframe.core.plan import Plan
+from nnframe.core.runtime.plan import Plan
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap

@@ -11,12 +11,12 @@ from nnframe.compiler.ir import Program, Ref
 from nnframe.compiler.memory_plan import Arena, LiveRange
 from nnframe.compiler.origins import Origins
 from nnframe.compiler.schedule import dependencies, extents
-from nnframe.core.backend import Backend, Launch, Memory, Runner, backend_of
 from nnframe.core.device import Device
 from nnframe.core.dispatch import launch_observed
-from nnframe.core.launch import LaunchList
 from nnframe.core.modes import LaunchEvent
-from nnframe.core.plan import device_of, prepare
+from nnframe.core.runtime.backend import Backend, Launch, Memory, Runner, backend_of
+from nnframe.core.runtime.launch import LaunchList
+from nnframe.core.runtime.plan import device_of, prepare
 from nnframe.core.scope import Origin
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap

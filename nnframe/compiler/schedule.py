@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from nnframe.compiler.ir import Instruction, Ref
 from nnframe.compiler.memory_plan import Arena
-from nnframe.core.backend import DynamicAddress
 from nnframe.core.op import MAP
+from nnframe.core.runtime.backend import DynamicAddress
 from nnframe.core.storage import Storage
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from nnframe._utils.pytree import tree_map_only
 from nnframe.core import dtypes
-from nnframe.core.call_cache import opaque
+from nnframe.core.caching.call_cache import opaque
 from nnframe.core.dispatch import cast
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import Autocast, is_tracing, thread, using

@@ -12,7 +12,7 @@ from nnframe.errors import DeviceError
 
 if TYPE_CHECKING:
     from nnframe.backends import cpu, cuda
-    from nnframe.core.backend import Backend, Memory
+    from nnframe.core.runtime.backend import Backend, Memory
     from nnframe.core.spec import Spec
 
 

@@ -1,11 +1,11 @@
 cimport cython
 
-from nnframe.core.launch cimport Launcher, address_of, launch_at, launch_on
+from nnframe.core.runtime.launch cimport Launcher, address_of, launch_at, launch_on
 from nnframe.core.modes cimport ThreadState, current_thread, using
-from nnframe.core.native cimport Entry, allocate_storage, float_bits
+from nnframe.core.runtime.native cimport Entry, allocate_storage, float_bits
 from nnframe.core.node cimport next_serial
-from nnframe.core.plan cimport Plan, find_plan
-from nnframe.core.segment cimport can_defer, defer, placeholder, with_snapshots
+from nnframe.core.runtime.plan cimport Plan, find_plan
+from nnframe.core.runtime.segment cimport can_defer, defer, placeholder, with_snapshots
 from nnframe.core.storage cimport Pager, Storage, new_storage, pin, pinned, register, unpin
 from nnframe.core.tape cimport record_op
 from nnframe.core.tensor cimport TensorBase, wrap

@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.backend import backend_of
 from nnframe.core.device import CPU, Device
 from nnframe.core.dtypes import DType
 from nnframe.core.hidden import fetch, live_exports, store
-from nnframe.core.launch import address_of, launch_at, launch_on
 from nnframe.core.modes import (
     Autocast,
     Deferral,
@@ -26,13 +24,15 @@ from nnframe.core.modes import (
     unobserved,
     using,
 )
-from nnframe.core.native import Entry, allocate_storage, float_bits
 from nnframe.core.node import next_serial
 from nnframe.core.op import Op
-from nnframe.core.plan import Plan, find_plan
 from nnframe.core.primitives import COPY, TRANSFER, Transfer
+from nnframe.core.runtime.backend import backend_of
+from nnframe.core.runtime.launch import address_of, launch_at, launch_on
+from nnframe.core.runtime.native import Entry, allocate_storage, float_bits
+from nnframe.core.runtime.plan import Plan, find_plan
+from nnframe.core.runtime.segment import can_defer, defer, placeholder, with_snapshots
 from nnframe.core.scope import Origin, Scope, current_origin
-from nnframe.core.segment import can_defer, defer, placeholder, with_snapshots
 from nnframe.core.spec import Order, Spec, row_major, strided
 from nnframe.core.storage import Pager, Storage, new_storage, pin, pinned, register, unpin
 from nnframe.core.tape import record_op

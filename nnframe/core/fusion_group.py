@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nnframe.core.backend import Call
 from nnframe.core.dtypes import DType
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
 
 MAX_OPERANDS = 24  # inputs and outputs of one group

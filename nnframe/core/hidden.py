@@ -15,9 +15,9 @@ import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nnframe.core.backend import backend_of
-from nnframe.core.plan import plan_for
 from nnframe.core.primitives import COPY
+from nnframe.core.runtime.backend import backend_of
+from nnframe.core.runtime.plan import plan_for
 from nnframe.core.spec import ALIGNMENT, Spec, same_strides
 from nnframe.core.storage import Storage, pinned, unpin
 from nnframe.core.tensor import Tensor, wrap

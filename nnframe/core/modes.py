@@ -19,14 +19,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 if TYPE_CHECKING:
-    from nnframe.core.backend import Kernel
-    from nnframe.core.call_cache import Builder
+    from nnframe.core.caching.call_cache import Builder
     from nnframe.core.dtypes import DType
     from nnframe.core.node import Node
     from nnframe.core.op import Op
-    from nnframe.core.plan import Plan
+    from nnframe.core.runtime.backend import Kernel
+    from nnframe.core.runtime.plan import Plan
+    from nnframe.core.runtime.segment import Segment
     from nnframe.core.scope import Origin, Scope
-    from nnframe.core.segment import Segment
     from nnframe.core.spec import Spec
     from nnframe.core.storage import Storage
     from nnframe.core.tensor import Tensor

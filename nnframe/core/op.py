@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nnframe.core.backend import Call
     from nnframe.core.fusion_group import FusionGroup
+    from nnframe.core.runtime.backend import Call
     from nnframe.core.spec import Spec
 
 OPS: dict[str, Op] = {}

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from nnframe.core.backend import Call
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Order, Spec
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from nnframe.core.hidden import Mirror
-    from nnframe.core.segment import Segment
+    from nnframe.core.runtime.segment import Segment
 
     Array = NDArray[Any]
 else:

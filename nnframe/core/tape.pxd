@@ -2,7 +2,7 @@ cimport cython
 
 from nnframe.core.modes cimport current_thread
 from nnframe.core.node cimport Node
-from nnframe.core.plan cimport Plan
+from nnframe.core.runtime.plan cimport Plan
 from nnframe.core.storage cimport Storage
 from nnframe.core.tensor cimport TensorBase, edge_of, wrap
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nnframe.core.modes import current_thread, observers
 from nnframe.core.node import Edge, Node, Partial
-from nnframe.core.plan import Plan
+from nnframe.core.runtime.plan import Plan
 from nnframe.core.scope import current_origin
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage

@@ -1,7 +1,7 @@
 cimport cython
 
 from nnframe.core.modes cimport current_thread, uncacheable
-from nnframe.core.native cimport new_instance
+from nnframe.core.runtime.native cimport new_instance
 from nnframe.core.storage cimport Storage
 
 

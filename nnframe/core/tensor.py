@@ -11,8 +11,8 @@ from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
 from nnframe.core.layout import Layout, MemoryFormat
 from nnframe.core.modes import announce_rebinding, current_thread, is_tracing, uncacheable
-from nnframe.core.native import new_instance
 from nnframe.core.node import Edge, Leaf, Node
+from nnframe.core.runtime.native import new_instance
 from nnframe.core.spec import Ints, Size, Spec, axis_of, same_strides
 from nnframe.core.storage import Storage
 from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError, TraceError

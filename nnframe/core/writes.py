@@ -6,15 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from nnframe.core.backend import Call
-from nnframe.core.call_cache import constant, is_plain_write, opaque
+from nnframe.core.caching.call_cache import constant, is_plain_write, opaque
 from nnframe.core.dispatch import Number, allocate, apply, copy_in, operand
 from nnframe.core.hidden import whole
 from nnframe.core.modes import current_thread, using
 from nnframe.core.node import Edge, Leaf, Node
 from nnframe.core.op import Op
-from nnframe.core.plan import Plan, find_plan
 from nnframe.core.primitives import COPY
+from nnframe.core.runtime.backend import Call
+from nnframe.core.runtime.plan import Plan, find_plan
 from nnframe.core.spec import ALIGNMENT, Spec, same_strides
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from nnframe.backends import cuda
 from nnframe.backends.cuda import runtime
-from nnframe.core.backend import backends
 from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.modes import flush_deferred
+from nnframe.core.runtime.backend import backends
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError
 from nnframe.ops.random import default_generator, seed_devices

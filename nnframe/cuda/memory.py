@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from nnframe.core.backend import backend_of, backends
 from nnframe.core.device import Device, DeviceLike, resolve
+from nnframe.core.runtime.backend import backend_of, backends
 from nnframe.errors import ArgumentError, DeviceError
 
 if TYPE_CHECKING:

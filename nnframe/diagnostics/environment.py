@@ -14,8 +14,8 @@ from nnframe.backends.common.memory_report import size_text
 from nnframe.backends.cuda import require as require_gpu
 from nnframe.compiler.capture.compiled import compile
 from nnframe.core import dispatch
-from nnframe.core.backend import backend_of
 from nnframe.core.device import CPU, Device
+from nnframe.core.runtime.backend import backend_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError
 from nnframe.ops.creation import empty, ones

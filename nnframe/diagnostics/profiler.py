@@ -15,12 +15,12 @@ from nnframe._utils.atomic_files import PathLike, replacing
 from nnframe.backends.common.memory_report import size_text
 from nnframe.compiler.explain import title
 from nnframe.core import settings
-from nnframe.core.backend import Call
 from nnframe.core.device import CPU
 from nnframe.core.modes import LaunchEvent, Observer
 from nnframe.core.op import MAP
-from nnframe.core.plan import device_of
 from nnframe.core.primitives import TRANSFER
+from nnframe.core.runtime.backend import Call
+from nnframe.core.runtime.plan import device_of
 from nnframe.core.scope import Origin
 from nnframe.diagnostics.tables import Report, count_text, table
 

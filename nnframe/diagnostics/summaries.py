@@ -13,9 +13,9 @@ from nnframe.autograd.engine import grad
 from nnframe.backends.common.memory_report import size_text
 from nnframe.compiler.dry_run import DryRun
 from nnframe.compiler.ir import Instruction
-from nnframe.core.backend import Call
 from nnframe.core.modes import using
-from nnframe.core.plan import Plan
+from nnframe.core.runtime.backend import Call
+from nnframe.core.runtime.plan import Plan
 from nnframe.core.scope import current_origin, layer_name
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage

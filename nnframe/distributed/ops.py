@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.compiler.recorded import Recorded
-from nnframe.core.backend import Call, Kernel, backend_of
 from nnframe.core.device import CPU, Device
 from nnframe.core.dispatch import allocate
 from nnframe.core.modes import using
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call, Kernel, backend_of
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from nnframe.core import dtypes
-from nnframe.core.backend import Call
 from nnframe.core.fusion_group import ScalarOp
+from nnframe.core.runtime.backend import Call
 from nnframe.onnx.ir import Value, cast, node, numbers, refused
 
 _SAME = """

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from nnframe._utils.pytree import tree_leaves, tree_structure, tree_unflatten
 from nnframe.compiler.dry_run import DryRun
 from nnframe.core import settings
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import allocate, apply
 from nnframe.core.modes import Autocast, Interceptor, is_tracing, thread, using
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor

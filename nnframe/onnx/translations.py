@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.backend import Call
+from nnframe.core.runtime.backend import Call
 from nnframe.onnx.ir import Value, cast, iota, node, numbers, parts, refused, reshape, source
 from nnframe.ops.nn.pool import Axis
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, Error

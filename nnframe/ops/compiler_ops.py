@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from nnframe.core.backend import Call
 from nnframe.core.fusion_group import FusionGroup
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
 from nnframe.ops.reduce.reduction import Reduce
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from nnframe.core import dtypes
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.device import CPU, Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, allocate, copy_in, operand, transfer
 from nnframe.core.dtypes import DType

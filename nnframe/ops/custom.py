@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec, broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError, ShapeError

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from nnframe.core.backend import backend_of
 from nnframe.core.modes import current_thread
+from nnframe.core.runtime.backend import backend_of
 from nnframe.core.tensor import Tensor
 
 

@@ -9,7 +9,7 @@ from nnframe.compiler.fusion.elementwise import fuse_elementwise
 from nnframe.compiler.ir import Program, eliminate_dead_code
 from nnframe.compiler.recorded import Recorded
 from nnframe.compiler.recorder import Trace, overlaps, ref
-from nnframe.core.call_cache import constant
+from nnframe.core.caching.call_cache import constant
 from nnframe.core.dispatch import apply
 from nnframe.core.modes import Autocast, current_thread, using
 from nnframe.core.op import MAP, Op

@@ -9,9 +9,9 @@ from typing import Any
 
 from nnframe.autograd.engine import differentiate
 from nnframe.compiler.recorded import Recorded
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.ops.elementwise.define import floating, result_spec

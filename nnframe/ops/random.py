@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.backend import Call
-from nnframe.core.call_cache import constant
+from nnframe.core.caching.call_cache import constant
 from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, apply
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import Recorder, using
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor

@@ -12,7 +12,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 import numpy as np
 
-from nnframe.core.call_cache import cached, cached_binary, library_members
+from nnframe.core.caching.call_cache import cached, cached_binary, library_members
 from nnframe.core.dispatch import Number, not_a_tensor, operand
 from nnframe.core.modes import thread
 from nnframe.core.op import Op

@@ -11,9 +11,9 @@ from typing import Any
 from nnframe._utils.lazy_import import explain_missing
 from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
-from nnframe.core.backend import backend_of
 from nnframe.core.device import DeviceLike
 from nnframe.core.modes import are_reads_costly, using
+from nnframe.core.runtime.backend import backend_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modes import in_mode

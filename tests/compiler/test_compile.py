@@ -15,7 +15,7 @@ from nnframe import nn, optim
 from nnframe.compiler.explain import title
 from nnframe.compiler.memory_plan import Arena, LiveRange
 from nnframe.compiler.replay import Replay
-from nnframe.core.launch import LaunchList
+from nnframe.core.runtime.launch import LaunchList
 from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import wrap

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 import nnframe as nf
 from nnframe.backends import cpu
-from nnframe.core import call_cache
-from nnframe.core.call_cache import cached, opaque
+from nnframe.core.caching import call_cache
+from nnframe.core.caching.call_cache import cached, opaque
+from nnframe.core.caching.trie import Trie
 from nnframe.core.dispatch import apply
 from nnframe.core.modes import Interceptor, using
-from nnframe.core.trie import Trie
 from nnframe.nn import functional as F
 
 

@@ -17,7 +17,7 @@ import pytest
 import nnframe as nf
 from nnframe import nn
 from nnframe.core import dispatch
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.op import OPS, Op
 from tests.support.paths import ROOT
 

@@ -19,8 +19,9 @@ import torch
 
 import nnframe as nf
 from nnframe import nn
-from nnframe.core import plan, settings
+from nnframe.core import settings
 from nnframe.core.op import OPS
+from nnframe.core.runtime import plan
 from nnframe.core.tensor import TensorBase
 from tests.ops.oracle import assert_close, draw, listed, plain, tensors, values_and_gradients
 from tests.ops.table import ROWS

@@ -10,7 +10,7 @@ import pytest
 import nnframe as nf
 from nnframe.backends import cpu
 from nnframe.core import settings
-from nnframe.core.backend import backend_of, backends
+from nnframe.core.runtime.backend import backend_of, backends
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 BACKENDS = [*cpu.available(), GPU]

@@ -9,8 +9,8 @@ import nnframe as nf
 from nnframe.backends.common.allocator import Allocator
 from nnframe.backends.common.reference import Reference
 from nnframe.core import settings
-from nnframe.core.backend import Kernel, backends
 from nnframe.core.primitives import TRANSFER
+from nnframe.core.runtime.backend import Kernel, backends
 from nnframe.ops import random
 from tests.support.backends import reset_settings
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 from nnframe.backends.common import eviction
 from nnframe.backends.common.memory_report import describe_storages, size_text
-from nnframe.core.backend import Memory
 from nnframe.core.device import Device
+from nnframe.core.runtime.backend import Memory
 from nnframe.core.tensor import Tensor
 from nnframe.errors import OutOfMemoryError
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nnframe.core.backend import Backend, Call, Kernel, Kernels, Memory
 from nnframe.core.fusion_group import FusionGroup, members
 from nnframe.core.op import MAP
+from nnframe.core.runtime.backend import Backend, Call, Kernel, Kernels, Memory
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array, host_array
 from nnframe.ops.elementwise.define import SCALARS

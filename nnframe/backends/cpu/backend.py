@@ -12,9 +12,17 @@ from nnframe.backends.common.reference import Reference
 from nnframe.backends.cpu import _runtime
 from nnframe.backends.cpu.registry import LAYOUTS, WIDE_ONLY, describe
 from nnframe.backends.cpu.threads import default_threads
-from nnframe.core.backend import Backend, Call, DynamicAddress, Kernel, Kernels, Launch, Runner
 from nnframe.core.dtypes import DType
 from nnframe.core.op import MAP
+from nnframe.core.runtime.backend import (
+    Backend,
+    Call,
+    DynamicAddress,
+    Kernel,
+    Kernels,
+    Launch,
+    Runner,
+)
 from nnframe.ops.compiler_ops import EPILOGUE
 from nnframe.ops.linalg.matmul import MATMUL
 

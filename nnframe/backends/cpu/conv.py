@@ -7,7 +7,7 @@ import math
 from nnframe.backends.cpu.descriptor import Descriptor, floating
 from nnframe.backends.cpu.threads import default_threads
 from nnframe.core import dtypes
-from nnframe.core.backend import Call
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
 from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.nn.pool import Axis

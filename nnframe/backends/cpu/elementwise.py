@@ -7,8 +7,8 @@ from typing import Any
 
 from nnframe.backends.cpu.descriptor import Descriptor, counted, floating
 from nnframe.backends.cpu.superinstructions import with_superinstructions
-from nnframe.core.backend import Call
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 
 SHORT_LOOP = 16  # elements; too few to amortise a row's set-up

@@ -9,8 +9,8 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from nnframe.backends.common.reference import Reference
-from nnframe.core.backend import Backend
 from nnframe.core.device import Device
+from nnframe.core.runtime.backend import Backend
 from nnframe.errors import DeviceError
 
 VARIABLE = "NNFRAME_CPU"

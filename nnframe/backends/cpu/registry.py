@@ -11,8 +11,8 @@ from nnframe.backends.cpu.conv import describe_conv
 from nnframe.backends.cpu.descriptor import Descriptor, counted, floating
 from nnframe.backends.cpu.elementwise import describe_map, describe_map_reduce
 from nnframe.core import dtypes
-from nnframe.core.backend import Call
 from nnframe.core.op import MAP, Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import (
     Order,
     Spec,

@@ -10,8 +10,8 @@ from nnframe.backends.flags import Matmul
 from nnframe.errors import DeviceError
 
 if TYPE_CHECKING:
-    from nnframe.core.backend import Backend, Memory
     from nnframe.core.device import Device
+    from nnframe.core.runtime.backend import Backend, Memory
     from nnframe.core.spec import Spec
 
 INSTALL = (

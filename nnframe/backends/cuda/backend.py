@@ -36,12 +36,20 @@ from nnframe.backends.cuda.runtime.device import (
 from nnframe.backends.cuda.runtime.graph_cache import GraphCache, Hazard, OrderedKernel
 from nnframe.backends.cuda.runtime.launch import KERNELS
 from nnframe.backends.cuda.runtime.recording import record
-from nnframe.core.backend import Backend, Call, DynamicAddress, Kernel, Launch, Memory, Runner
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
-from nnframe.core.native import Entry
 from nnframe.core.op import MAP
 from nnframe.core.primitives import TRANSFER
+from nnframe.core.runtime.backend import (
+    Backend,
+    Call,
+    DynamicAddress,
+    Kernel,
+    Launch,
+    Memory,
+    Runner,
+)
+from nnframe.core.runtime.native import Entry
 from nnframe.errors import DeviceError
 from nnframe.ops.assertion import ASSERT
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER

@@ -2,7 +2,7 @@ cimport cython
 
 from nnframe.compiler.capture.program cimport CompiledSegment
 from nnframe.core.modes cimport ThreadState, current_thread, using
-from nnframe.core.segment cimport Segment
+from nnframe.core.runtime.segment cimport Segment
 
 cdef list observers
 

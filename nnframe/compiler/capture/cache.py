@@ -13,7 +13,7 @@ from nnframe.compiler.capture.policy import History, profile_of
 from nnframe.compiler.capture.program import CompiledSegment
 from nnframe.compiler.replay import Arenas
 from nnframe.core.modes import Deferral, current_thread, observers, using
-from nnframe.core.segment import Segment
+from nnframe.core.runtime.segment import Segment
 from nnframe.errors import TraceError, users_line
 
 RETURN, FAILURE = "", "an exception"  # the causes for a segment's end that are no graph breaks

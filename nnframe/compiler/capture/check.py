@@ -8,7 +8,7 @@ from nnframe.core import dtypes
 from nnframe.core.device import Device
 from nnframe.core.dispatch import copy_in
 from nnframe.core.modes import unobserved
-from nnframe.core.segment import Segment, placeholder
+from nnframe.core.runtime.segment import Segment, placeholder
 from nnframe.core.spec import dense
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap

@@ -2,8 +2,8 @@ cimport cython
 
 from nnframe.compiler.executor cimport Executable
 from nnframe.core.dispatch cimport launch
-from nnframe.core.plan cimport Plan
-from nnframe.core.segment cimport Segment, placeholder
+from nnframe.core.runtime.plan cimport Plan
+from nnframe.core.runtime.segment cimport Segment, placeholder
 from nnframe.core.storage cimport Storage, new_storage, pinned, unpin
 from nnframe.core.tensor cimport TensorBase, wrap
 

@@ -9,8 +9,8 @@ from nnframe.compiler.executor import Executable
 from nnframe.core import dtypes
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import launch
-from nnframe.core.plan import Plan
-from nnframe.core.segment import IMMEDIATE, UNBORN, Segment, placeholder
+from nnframe.core.runtime.plan import Plan
+from nnframe.core.runtime.segment import IMMEDIATE, UNBORN, Segment, placeholder
 from nnframe.core.spec import Spec, dense
 from nnframe.core.storage import Storage, new_storage, pinned, unpin
 from nnframe.core.tensor import Tensor, wrap

@@ -11,9 +11,9 @@ from nnframe.compiler.executor import Executable
 from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
 from nnframe.compiler.recorder import instruction_for
 from nnframe.core.device import Device
-from nnframe.core.plan import Plan, plan_for
 from nnframe.core.primitives import COPY
-from nnframe.core.segment import IMMEDIATE, Segment
+from nnframe.core.runtime.plan import Plan, plan_for
+from nnframe.core.runtime.segment import IMMEDIATE, Segment
 from nnframe.core.spec import ALIGNMENT, Spec, dense
 from nnframe.core.storage import Storage
 

@@ -12,8 +12,8 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nnframe.core.backend import Call, backend_of
-from nnframe.core.plan import Plan, device_of
+from nnframe.core.runtime.backend import Call, backend_of
+from nnframe.core.runtime.plan import Plan, device_of
 
 FREE_CALLS = 3  # the calls whose new segments are compiled at first sight
 MAX_CANDIDATES = 4096

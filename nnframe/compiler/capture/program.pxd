@@ -1,6 +1,6 @@
 cimport cython
 
-from nnframe.core.segment cimport Segment, give_memory
+from nnframe.core.runtime.segment cimport Segment, give_memory
 from nnframe.core.storage cimport Storage, pinned, register, unpin, word
 
 cdef list observers

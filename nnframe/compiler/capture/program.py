@@ -11,13 +11,13 @@ from nnframe.compiler.origins import Origins
 from nnframe.compiler.passes.pipeline import optimize
 from nnframe.compiler.replay import Arenas, Replay
 from nnframe.core import dtypes
-from nnframe.core.backend import Backend, backend_of
 from nnframe.core.device import CPU, Device
 from nnframe.core.modes import observers
-from nnframe.core.plan import plan_for
 from nnframe.core.primitives import TRANSFER, Transfer
+from nnframe.core.runtime.backend import Backend, backend_of
+from nnframe.core.runtime.plan import plan_for
+from nnframe.core.runtime.segment import UNBORN, Segment, give_memory
 from nnframe.core.scope import current_origin
-from nnframe.core.segment import UNBORN, Segment, give_memory
 from nnframe.core.spec import ALIGNMENT, dense
 from nnframe.core.storage import Storage, host_array, pinned, register, unpin
 

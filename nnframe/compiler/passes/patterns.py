@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from nnframe.compiler.ir import Instruction, Program, Ref
-from nnframe.core.backend import backend_of
 from nnframe.core.op import MAP
+from nnframe.core.runtime.backend import backend_of
 from nnframe.core.spec import same_strides
 from nnframe.core.storage import Storage
 from nnframe.ops.reduce.reduction import REDUCE

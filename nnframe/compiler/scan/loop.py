@@ -13,10 +13,10 @@ from nnframe.compiler.passes.pipeline import optimize
 from nnframe.compiler.recorder import Trace, active_trace, ref
 from nnframe.compiler.replay import Replay
 from nnframe.core import dtypes, hidden, settings
-from nnframe.core.backend import Call, Kernel
 from nnframe.core.dispatch import launch_observed
 from nnframe.core.modes import LaunchEvent, observers
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.scope import current_origin
 from nnframe.core.spec import Spec, dense
 from nnframe.core.storage import Storage, pinned, unpin

@@ -11,7 +11,7 @@ from nnframe.compiler.scan.loop import Operand
 from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.modes import thread
 from nnframe.core.node import Edge, next_serial
-from nnframe.core.plan import Plan
+from nnframe.core.runtime.plan import Plan
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from nnframe.core.autocast import lowers, widens_on_gpu
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import thread
 from nnframe.core.tensor import Tensor

@@ -6,11 +6,11 @@ import math
 
 from nnframe.core import dtypes
 from nnframe.core.autocast import lowers
-from nnframe.core.backend import backend_of
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import thread
+from nnframe.core.runtime.backend import backend_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
 from nnframe.nn.functional.dropout import check_probability, dropout

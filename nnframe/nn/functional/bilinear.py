@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnframe.core.autocast import lowers
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.checks import expect_dims, same_dtype

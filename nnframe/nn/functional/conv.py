@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nnframe.core.autocast import lowers
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor

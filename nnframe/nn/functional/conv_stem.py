@@ -8,8 +8,8 @@ both operands: a zero weight never meets a pixel, which would carry a NaN beyond
 from __future__ import annotations
 
 from nnframe.core import dtypes
-from nnframe.core.backend import backend_of
 from nnframe.core.dispatch import allocate, apply
+from nnframe.core.runtime.backend import backend_of
 from nnframe.core.spec import channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.ops.nn.conv import CONV, Conv

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nnframe.core.autocast import lowers
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError

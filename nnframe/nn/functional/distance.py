@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnframe.core.autocast import widens_on_gpu
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor

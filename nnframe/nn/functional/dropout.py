@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError

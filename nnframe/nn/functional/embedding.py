@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nnframe.core.backend import Call
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.modes import using
 from nnframe.core.node import Partial
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.assertion import assert_all

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import copy_in
 from nnframe.core.spec import Ints, row_major
 from nnframe.core.tensor import Tensor

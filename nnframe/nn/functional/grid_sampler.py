@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from nnframe.core.autocast import widens
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, refuse

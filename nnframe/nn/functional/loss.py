@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from nnframe.compiler.recorded import Recorded
 from nnframe.core.autocast import F, widens
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.dtypes import HALVES
 from nnframe.core.op import Op

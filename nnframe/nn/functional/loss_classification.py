@@ -7,7 +7,7 @@ import operator
 
 from nnframe.core import dtypes
 from nnframe.core.autocast import widens
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError

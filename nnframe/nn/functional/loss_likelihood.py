@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.loss import check_pair, in_full_precision, reduced, reduction_of

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnframe.core.autocast import widens
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.activation import stable_logsigmoid

@@ -9,7 +9,7 @@ from functools import lru_cache, reduce
 import numpy as np
 
 from nnframe.core.autocast import widens_on_gpu
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import allocate, not_a_tensor
 from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from nnframe.core.backend import backend_of
 from nnframe.core.dispatch import copy_in
+from nnframe.core.runtime.backend import backend_of
 from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError

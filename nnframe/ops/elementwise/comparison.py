@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.elementwise.define import binary_function, binary_op

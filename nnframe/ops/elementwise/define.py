@@ -7,12 +7,12 @@ from functools import reduce
 from typing import Any
 
 from nnframe.core import dtypes, settings
-from nnframe.core.backend import Call
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import apply, operand
 from nnframe.core.dtypes import DType, Kind
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides, order_of, strided
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError

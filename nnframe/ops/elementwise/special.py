@@ -9,7 +9,7 @@ import numpy as np
 from nnframe.compiler.recorded import Recorded
 from nnframe.core.dispatch import operand
 from nnframe.core.op import Op
-from nnframe.core.plan import device_of
+from nnframe.core.runtime.plan import device_of
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import full
 from nnframe.ops.elementwise.binary import where

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.core import dtypes, hidden
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import Number, apply, not_a_tensor
 from nnframe.core.node import Partial
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Ints, Spec, axis_of
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import Number, apply
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError

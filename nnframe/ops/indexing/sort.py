@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import OutOfRangeError

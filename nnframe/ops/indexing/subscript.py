@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.backend import backend_of
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import Number
 from nnframe.core.modes import are_reads_costly
+from nnframe.core.runtime.backend import backend_of
 from nnframe.core.spec import broadcasts_to, dense_strides
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import as_view

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from nnframe.core import dtypes, hidden, settings
-from nnframe.core.access import (
+from nnframe.core.caching.access import (
     plain_array,
     with_known_layouts,
     with_plain_export,
     with_scalar_reader,
 )
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.device import CPU, DeviceLike, cuda_package
 from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.dtypes import DType

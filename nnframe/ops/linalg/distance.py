@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from nnframe.autograd.engine import differentiate
 from nnframe.core.autocast import widens
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError

@@ -6,10 +6,10 @@ import math
 from typing import NamedTuple
 
 from nnframe.core.autocast import lowers
-from nnframe.core.backend import Call
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor

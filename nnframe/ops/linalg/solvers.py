@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.core.autocast import widens
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.modes import are_reads_costly
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError, LinAlgError, ShapeError

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnframe.core.backend import Call
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Ints, Spec, row_major
 from nnframe.core.storage import Array
 

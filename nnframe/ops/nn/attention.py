@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnframe.core.backend import Call
 from nnframe.core.device import Device
 from nnframe.core.dispatch import apply, copy_in
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec, row_major
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import iota

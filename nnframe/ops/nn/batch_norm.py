@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnframe.compiler.recorded import Recorded
-from nnframe.core.backend import Call, backend_of
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.modes import thread
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call, backend_of
 from nnframe.core.spec import Spec, channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError

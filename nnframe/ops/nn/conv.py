@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Ints, Spec, channels_last
 from nnframe.core.storage import Array
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec, channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.ops.nn.batch_norm import by_channel

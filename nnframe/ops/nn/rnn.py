@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from nnframe.core import settings
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import iota, zeros_like

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from nnframe.core.autocast import widens_on_gpu
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import thread
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.ops.checks import same_dtype

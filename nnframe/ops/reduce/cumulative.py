@@ -8,10 +8,10 @@ import numpy as np
 
 from nnframe.core import dtypes
 from nnframe.core.autocast import widens_on_gpu
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import axis_of
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor

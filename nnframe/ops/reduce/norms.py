@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from nnframe.core import dtypes
 from nnframe.core.autocast import widens_on_gpu
-from nnframe.core.backend import Call, backend_of
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.modes import are_reads_costly
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call, backend_of
 from nnframe.core.spec import Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError

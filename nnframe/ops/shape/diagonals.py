@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnframe.core.backend import Call
 from nnframe.core.device import DeviceLike, resolve
 from nnframe.core.dtypes import DType, int64
 from nnframe.core.node import Partial
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import ALIGNMENT, Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import as_view

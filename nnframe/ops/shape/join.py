@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import lru_cache, reduce
 from itertools import accumulate
 
-from nnframe.core.backend import Call
 from nnframe.core.dispatch import allocate, apply, not_a_tensor
 from nnframe.core.dtypes import promote_types
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import ALIGNMENT, Spec, axis_of, channels_last, row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnframe.core.call_cache import cached
+from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import Number, allocate
 from nnframe.core.spec import channels_last, row_major
 from nnframe.core.tensor import Tensor

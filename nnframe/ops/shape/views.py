@@ -9,12 +9,12 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from nnframe.core.backend import Call
-from nnframe.core.call_cache import opaque
+from nnframe.core.caching.call_cache import opaque
 from nnframe.core.dispatch import copy_in
 from nnframe.core.hidden import mirror
 from nnframe.core.node import Partial
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import (
     ALIGNMENT,
     Ints,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from nnframe.core.backend import Call
 from nnframe.core.node import Partial
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import as_view

@@ -13,7 +13,7 @@ import numpy as np
 from nnframe.core.device import CPU
 from nnframe.core.hidden import in_export, live_exports, origin
 from nnframe.core.modes import observers, thread
-from nnframe.core.plan import plan_for
+from nnframe.core.runtime.plan import plan_for
 from nnframe.core.spec import ALIGNMENT
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import cuda, nn, optim
-from nnframe.core.backend import backend_of
+from nnframe.core.runtime.backend import backend_of
 from tests.support import small_device
 from tests.support.backends import GPU
 

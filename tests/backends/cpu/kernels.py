@@ -7,9 +7,9 @@ import numpy as np
 
 from nnframe.backends import cpu
 from nnframe.core import dtypes
-from nnframe.core.backend import Call
 from nnframe.core.device import CPU
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
+from nnframe.core.runtime.backend import Call
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Spec, strided
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nnframe.backends.cpu.conv import describe_conv
-from nnframe.core.backend import Call
+from nnframe.core.runtime.backend import Call
 from nnframe.core.settings import Settings
 from nnframe.core.spec import channels_last, row_major
 from nnframe.ops.compiler_ops import EPILOGUE, Epilogue

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from nnframe.backends import cpu
-from nnframe.core.backend import Call, Launch
 from nnframe.core.device import CPU
 from nnframe.core.op import MAP
+from nnframe.core.runtime.backend import Call, Launch
 from nnframe.core.settings import Settings
 from nnframe.core.spec import channels_last, strided
 from nnframe.ops.indexing.gather_scatter import GATHER, IndexOptions

@@ -241,7 +241,7 @@ def test_an_absurd_tensor_is_a_memory_error(name):
 
 SHOW_BACKEND = """if True:
     import nnframe as nf
-    from nnframe.core.backend import backend_of
+    from nnframe.core.runtime.backend import backend_of
     print((nf.ones(2, 3) @ nf.ones(3, 2)).sum().item(), backend_of(nf.device("cpu")).name)
 """
 

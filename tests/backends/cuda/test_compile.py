@@ -9,10 +9,10 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import cuda, nn, optim
 from nnframe.core import settings
-from nnframe.core.backend import Call, DynamicAddress, Launch, backend_of
 from nnframe.core.dispatch import allocate, apply
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import MAP
+from nnframe.core.runtime.backend import Call, DynamicAddress, Launch, backend_of
 from nnframe.core.spec import channels_last
 from nnframe.models.resnet import Bottleneck
 from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce

@@ -12,7 +12,7 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import cuda
 from nnframe.core import dispatch
-from nnframe.core.plan import find_plan
+from nnframe.core.runtime.plan import find_plan
 from nnframe.ops.random import UNIFORM
 from tests.backends.cuda.mock_gpu import H100, T4, Machine, cell, isolated
 from tests.backends.cuda.test_mock_gpus import WithEngines

@@ -15,7 +15,7 @@ from nnframe.backends.cuda.runtime.launch import KERNELS
 from nnframe.backends.cuda.runtime.library import Resource
 from nnframe.backends.cuda.runtime.recording import in_python
 from nnframe.core import dtypes
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major
 from nnframe.ops.linalg.spmm import SPMM
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnframe.backends.cuda.runtime.launch import KERNELS, bind, blocks_for, ceil_div, instance
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import row_major
 from nnframe.ops.creation import IOTA
 from nnframe.ops.random import NEXT_UNIFORM, UNIFORM

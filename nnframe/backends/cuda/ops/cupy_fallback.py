@@ -5,7 +5,7 @@ from __future__ import annotations
 import cupyx
 
 from nnframe.backends.cuda.runtime.interop import as_array
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 
 
 def prepare(call: Call) -> Kernel | None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, with_optional_words
-from nnframe.core.backend import Call, Kernel
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Order
 from nnframe.ops.compiler_ops import EPILOGUE, Epilogue
 

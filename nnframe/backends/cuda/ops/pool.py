@@ -12,7 +12,7 @@ from nnframe.backends.cuda.runtime.launch import (
     next_power_of_two,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import channels_last
 from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
 

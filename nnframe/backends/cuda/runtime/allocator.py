@@ -21,8 +21,8 @@ from nnframe.backends.cuda.runtime.device import (
 from nnframe.backends.cuda.runtime.free_list import FreeList
 from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.backends.cuda.runtime.transfer import Pinned
-from nnframe.core.backend import Memory
 from nnframe.core.device import CPU, Device
+from nnframe.core.runtime.backend import Memory
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
 

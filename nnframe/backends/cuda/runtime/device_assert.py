@@ -18,7 +18,7 @@ from nnframe.backends.cuda.runtime.device import (
     synchronize,
 )
 from nnframe.backends.cuda.runtime.launch import KERNELS, bind, blocks_for, instance
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import row_major
 from nnframe.errors import bad_index
 from nnframe.ops.assertion import ASSERT, Failure

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nnframe.core.backend import Memory
+from nnframe.core.runtime.backend import Memory
 
 
 class FreeList:

@@ -1,4 +1,4 @@
-"""Free lists of small blocks in front of CuPy's pool, as an allocator of core/native.h.
+"""Free lists of small blocks in front of CuPy's pool, as an allocator of core/runtime/native.h.
 
 There is a list for each stream and size. As in the pool, a block is reused only on the stream that
 it was allocated on. A subclass is an `Allocator`, whose `allocate` gets all the unusual cases.

@@ -19,8 +19,8 @@ from nnframe.backends.common.allocator import Allocator
 from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
 from nnframe.backends.cuda.runtime.device import get_current_stream, record_event
 from nnframe.backends.cuda.runtime.launch import bind, blocks_for, ceil_div, instance
-from nnframe.core.backend import DynamicAddress, Kernel, Launch, Memory
-from nnframe.core.launch import LaunchList
+from nnframe.core.runtime.backend import DynamicAddress, Kernel, Launch, Memory
+from nnframe.core.runtime.launch import LaunchList
 
 MAX_GRAPHS = 4  # sets of addresses that a cache remembers
 MAX_REGIONS = 16  # of one staging copy

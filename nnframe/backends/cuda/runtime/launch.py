@@ -21,7 +21,7 @@ from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.backends.cuda.runtime.recording import Launch as Launch
 from nnframe.backends.cuda.runtime.recording import issue
 from nnframe.backends.cuda.runtime.steps import IS_PROGRAMMATIC, STREAM, Argument, c_step
-from nnframe.core.backend import Kernels
+from nnframe.core.runtime.backend import Kernels
 from nnframe.core.spec import Spec
 
 KERNELS = Kernels()

@@ -1,4 +1,4 @@
-"""routine.py, as a launch of core/native.h that calls its C functions directly."""
+"""routine.py, as a launch of core/runtime/native.h that calls its C functions directly."""
 
 cimport cython
 from cpython.long cimport PyLong_AsUnsignedLongLongMask

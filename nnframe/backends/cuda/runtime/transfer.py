@@ -18,8 +18,8 @@ from nnframe.backends.cuda.runtime.device import (
 )
 from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, declare
 from nnframe.backends.cuda.runtime.library import LibraryError
-from nnframe.core.backend import Call, Kernel
 from nnframe.core.primitives import TRANSFER
+from nnframe.core.runtime.backend import Call, Kernel
 
 CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11  # from cuda.h
 _pointer_attribute = declare("cuPointerGetAttribute", "pil")

@@ -5,7 +5,7 @@
 
 #include <stdexcept>
 
-#include "../../../../core/native.h"
+#include "../../../../core/runtime/native.h"
 #include "allocator.h"
 #include "thread_pool.h"
 

@@ -11,7 +11,7 @@ from nnframe.backends.cuda.libs.cudnn.enums import Pointwise, Reduction
 from nnframe.backends.cuda.libs.cudnn.graph import GraphTensor, OperationGraph, flipped
 from nnframe.backends.cuda.runtime.launch import workspace_offsets
 from nnframe.core import dtypes
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides
 from nnframe.ops.nn.attention import cudnn_overreads_keys
 

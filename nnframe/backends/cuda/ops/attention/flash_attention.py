@@ -17,7 +17,7 @@ from nnframe.backends.cuda.runtime.launch import (
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core import dtypes
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, broadcast_strides
 from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
 

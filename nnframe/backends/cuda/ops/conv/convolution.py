@@ -21,8 +21,8 @@ from nnframe.backends.cuda.runtime.launch import (
     instance,
     workspace_offsets,
 )
-from nnframe.core.backend import Call, Kernel
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, channels_last
 from nnframe.ops.compiler_ops import Epilogue
 from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv

@@ -21,9 +21,9 @@ from nnframe.backends.cuda.runtime.launch import (
     ceil_div,
     compiled,
 )
-from nnframe.core.backend import Call, Kernel
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
 from nnframe.core.op import MAP
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 
 CAPACITIES = (1, 8)  # members, besides the most that fit; long parameters make a launch slow

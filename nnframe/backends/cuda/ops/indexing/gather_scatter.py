@@ -14,8 +14,8 @@ from nnframe.backends.cuda.runtime.launch import (
     instance,
     workspace_offsets,
 )
-from nnframe.core.backend import Call, Kernel
 from nnframe.core.dtypes import HALVES
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce
 

@@ -11,7 +11,7 @@ from nnframe.backends.cuda.runtime.launch import (
     next_power_of_two,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major
 from nnframe.ops.indexing.sort import ARGSORT
 

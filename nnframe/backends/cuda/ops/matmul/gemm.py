@@ -21,7 +21,7 @@ from nnframe.backends.cuda.runtime.launch import (
     with_optional_words,
     workspace_offsets,
 )
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, row_major
 from nnframe.ops.compiler_ops import Epilogue
 from nnframe.ops.linalg.matmul import MATMUL

@@ -16,7 +16,7 @@ from nnframe.backends.cuda.runtime.launch import (
     workspace_offsets,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, channels_last
 from nnframe.ops.compiler_ops import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD, Epilogue
 from nnframe.ops.nn.batch_norm import BATCH_NORM, BATCH_NORM_GRAD

@@ -16,7 +16,7 @@ from nnframe.backends.cuda.runtime.launch import (
     workspace_offsets,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major, same_strides
 from nnframe.ops.nn.layer_norm import LAYER_NORM, LAYER_NORM_GRAD
 from nnframe.ops.nn.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES

@@ -24,7 +24,7 @@ from nnframe.backends.cuda.runtime.launch import (
     threads_per_row,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides, row_major
 from nnframe.ops.compiler_ops import MAP_REDUCE
 from nnframe.ops.reduce.cumulative import CUMSUM

@@ -18,7 +18,7 @@ from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, workspace_offs
 from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.backends.cuda.runtime.recording import in_python, recorded
 from nnframe.core import dtypes
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
 from nnframe.ops.nn.recurrence import Pass
 from nnframe.ops.nn.rnn import FOLDED_STEPS, RNN, RNN_GRAD, Layer

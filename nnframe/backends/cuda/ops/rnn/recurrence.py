@@ -14,7 +14,7 @@ from nnframe.backends.cuda.runtime.launch import (
     workspace_offsets,
 )
 from nnframe.backends.cuda.runtime.recording import in_python, recorded
-from nnframe.core.backend import Call, Kernel
+from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
 from nnframe.ops.linalg.matmul import MATMUL, Gemm
 from nnframe.ops.nn.recurrence import RECUR, RECUR_GRAD, Pass

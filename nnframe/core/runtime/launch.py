@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from nnframe.core.native import Entry, as_word, new_words
+from nnframe.core.runtime.native import Entry, as_word, new_words
 from nnframe.core.tensor import Tensor
 
 if TYPE_CHECKING:
-    from nnframe.core.backend import Kernel, Launch
+    from nnframe.core.runtime.backend import Kernel, Launch
 
 
 def address_of(x: Tensor) -> int:

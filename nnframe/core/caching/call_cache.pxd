@@ -2,10 +2,10 @@ cimport cython
 
 from nnframe.core.dispatch cimport execute, operand
 from nnframe.core.modes cimport ThreadState, current_thread
-from nnframe.core.plan cimport Plan
+from nnframe.core.runtime.plan cimport Plan
 from nnframe.core.storage cimport Storage
 from nnframe.core.tensor cimport TensorBase, edge_of
-from nnframe.core.trie cimport Trie, TrieNode
+from nnframe.core.caching.trie cimport Trie, TrieNode
 
 cdef object _SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST, _DEFERRED, _Tensor
 cdef list observers

@@ -10,7 +10,7 @@ from nnframe.core.modes import current_thread
 from nnframe.core.tensor import TensorBase
 
 if TYPE_CHECKING:
-    from nnframe.core.call_cache import Instruction
+    from nnframe.core.caching.call_cache import Instruction
 
 MAX_CONSTANT = 4096  # bytes that a folded result may keep
 

@@ -22,15 +22,15 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from nnframe.core import settings
-from nnframe.core.call_passes import simplify
+from nnframe.core.caching.call_passes import simplify
+from nnframe.core.caching.trie import Trie, TrieNode
 from nnframe.core.device import Device
 from nnframe.core.dispatch import execute, operand
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import ThreadState, current_thread, observers
-from nnframe.core.plan import Plan
+from nnframe.core.runtime.plan import Plan
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor, TensorBase, edge_of
-from nnframe.core.trie import Trie, TrieNode
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from nnframe.core.device import Device, cpu_package, cuda_package
 from nnframe.core.dtypes import DType
-from nnframe.core.launch import LaunchList
-from nnframe.core.native import Entry, allocate_storage
+from nnframe.core.runtime.launch import LaunchList
+from nnframe.core.runtime.native import Entry, allocate_storage
 from nnframe.core.settings import Settings
 from nnframe.core.spec import Order, Spec
 from nnframe.core.storage import Pager, Storage, register

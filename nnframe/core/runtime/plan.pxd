@@ -1,10 +1,10 @@
 cimport cython
 
-from nnframe.core.launch cimport Launcher
-from nnframe.core.native cimport Entry
+from nnframe.core.runtime.launch cimport Launcher
+from nnframe.core.runtime.native cimport Entry
 from nnframe.core.storage cimport Pager
 from nnframe.core.tensor cimport TensorBase
-from nnframe.core.trie cimport Trie, TrieNode
+from nnframe.core.caching.trie cimport Trie, TrieNode
 
 
 @cython.final

@@ -1,8 +1,8 @@
 cimport cython
 
 from nnframe.core.modes cimport ThreadState, current_thread
-from nnframe.core.native cimport Entry, allocate_storage
-from nnframe.core.plan cimport Plan
+from nnframe.core.runtime.native cimport Entry, allocate_storage
+from nnframe.core.runtime.plan cimport Plan
 from nnframe.core.storage cimport Pager, Storage, new_storage, register
 from nnframe.core.tensor cimport TensorBase, wrap
 

@@ -1,6 +1,6 @@
 cimport cython
 
-from nnframe.core.native cimport Entry, Words, as_word, new_words
+from nnframe.core.runtime.native cimport Entry, Words, as_word, new_words
 from nnframe.core.storage cimport word
 from nnframe.core.tensor cimport TensorBase
 

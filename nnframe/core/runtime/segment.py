@@ -15,11 +15,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnframe.core import dtypes, settings
-from nnframe.core.backend import backend_of
 from nnframe.core.hidden import copy_unseen
 from nnframe.core.modes import Deferral, current_thread, flush_deferred, observers
-from nnframe.core.native import Entry, allocate_storage
-from nnframe.core.plan import Plan
+from nnframe.core.runtime.backend import backend_of
+from nnframe.core.runtime.native import Entry, allocate_storage
+from nnframe.core.runtime.plan import Plan
 from nnframe.core.scope import Origin, current_origin
 from nnframe.core.spec import ALIGNMENT, Spec, dense
 from nnframe.core.storage import Pager, Storage, new_storage, register

@@ -10,16 +10,16 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from nnframe.core import settings
-from nnframe.core.backend import backend_of
+from nnframe.core.caching.trie import Trie
 from nnframe.core.device import CPU
 from nnframe.core.dispatch import view_of
 from nnframe.core.hidden import is_hidden, live_exports
-from nnframe.core.launch import address_of
 from nnframe.core.modes import current_thread, observers
+from nnframe.core.runtime.backend import backend_of
+from nnframe.core.runtime.launch import address_of
 from nnframe.core.spec import ALIGNMENT, Spec
 from nnframe.core.storage import Array, Lease, new_storage, pinned, unpin
 from nnframe.core.tensor import Tensor, TensorBase, edge_of, wrap
-from nnframe.core.trie import Trie
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -7,14 +7,14 @@ from functools import lru_cache
 from typing import Any
 
 from nnframe.core import dtypes, settings
-from nnframe.core.backend import Call, Kernel, backend_of
+from nnframe.core.caching.trie import Trie
 from nnframe.core.device import CPU, Device
-from nnframe.core.launch import Launcher
 from nnframe.core.op import MAP, Op
 from nnframe.core.primitives import COPY, TRANSFER
+from nnframe.core.runtime.backend import Call, Kernel, backend_of
+from nnframe.core.runtime.launch import Launcher
 from nnframe.core.spec import Order, Spec, broadcasts_to, dense
 from nnframe.core.tensor import Tensor
-from nnframe.core.trie import Trie
 from nnframe.errors import DeviceError, DTypeError, ShapeError
 
 

@@ -1,11 +1,11 @@
 cimport cython
 
 from nnframe.core.dispatch cimport view_of
-from nnframe.core.launch cimport address_of
+from nnframe.core.runtime.launch cimport address_of
 from nnframe.core.modes cimport current_thread
 from nnframe.core.storage cimport Lease, Storage, new_storage, pinned, unpin
 from nnframe.core.tensor cimport TensorBase, edge_of, wrap
-from nnframe.core.trie cimport Trie, TrieNode
+from nnframe.core.caching.trie cimport Trie, TrieNode
 
 ctypedef long long count
 

@@ -1,0 +1,1 @@
+"""Short cuts past the Python of public functions, for calls that recur."""

@@ -269,4 +269,4 @@ def test_every_op_has_a_row(monkeypatch):
         forget()
     for row in ROWS:
         values_and_gradients(nf, row, tensors(nf, draw(row), "float32"))
-    assert set(OPS) - seen == set()
+    assert {name for name, op in OPS.items() if not op.is_users} - seen == set()

@@ -1,5 +1,6 @@
 """The declarations that export an op."""
 
+import ast
 import pickle
 import sys
 from pathlib import Path
@@ -40,7 +41,8 @@ def test_one_declaration_gives_every_form(fresh):
 
 def test_each_module_that_declares_ops_is_listed():
     ops = Path(registry.__file__).parent
-    listed = {getattr(x, "__file__", None) for x in vars(sys.modules["nnframe.ops"]).values()}
+    imports = ast.parse((ops / "__init__.py").read_text("utf-8")).body[1:]
+    listed = {sys.modules[f"{x.module}.{name.name}"].__file__ for x in imports for name in x.names}
     declaring = {str(path) for path in ops.rglob("*.py") if "@export" in path.read_text("utf-8")}
     assert declaring and declaring <= listed
 

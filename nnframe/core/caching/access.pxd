@@ -2,7 +2,7 @@ cimport cython
 
 from nnframe.core.dispatch cimport view_of
 from nnframe.core.runtime.launch cimport address_of
-from nnframe.core.modes cimport current_thread
+from nnframe.core.modes cimport ThreadState, current_thread
 from nnframe.core.storage cimport Lease, Storage, new_storage, pinned, unpin
 from nnframe.core.tensor cimport TensorBase, edge_of, wrap
 from nnframe.core.caching.trie cimport Trie, TrieNode
@@ -13,7 +13,9 @@ cdef object _ndarray, _address_of_buffer, _buffer_of
 cdef dict _readers, _array_layouts, _array_specs, live_exports
 cdef list observers
 cdef Trie _slices
+cdef tuple _last_reader
 
+@cython.locals(state=ThreadState)
 cdef _read(TensorBase x)
 cdef tuple _array_layout(spec)
 @cython.locals(storage=Storage, layout=tuple)

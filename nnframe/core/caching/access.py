@@ -25,11 +25,20 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_ENTRIES = 4096
 _readers: dict[Spec, Callable[[int], Any] | None] = {}
+_last_reader: tuple[Spec | None, Callable[[int], Any] | None] = None, None
 _slices = Trie(MAX_ENTRIES)  # of the specs at an unaligned and at an aligned address
 _array_layouts: dict[Spec, tuple[Any, ...]] = {}
 _array_specs: dict[tuple[Any, ...], tuple[Spec, Spec]] = {}  # unaligned, and aligned
 _ndarray, _address_of_buffer, _buffer_of = np.ndarray, ctypes.addressof, ctypes.c_char.from_buffer
-settings.listeners.append(_readers.clear)
+
+
+def _forget_readers() -> None:
+    global _last_reader
+    _readers.clear()
+    _last_reader = None, None
+
+
+settings.listeners.append(_forget_readers)
 
 
 def _reader_for(spec: Spec) -> Callable[[int], Any] | None:
@@ -54,7 +63,11 @@ def _read(x: Tensor) -> Any:
     state = current_thread()
     if x._is_wrapper or live_exports or observers or state.stack or state.builder is not None:
         return None
-    read = _readers.get(x._spec) or _reader_for(x._spec)
+    global _last_reader
+    spec, read = _last_reader  # a loop reads one kind of tensor, and comparing beats hashing
+    if spec is not x._spec:
+        read = _readers.get(x._spec) or _reader_for(x._spec)
+        _last_reader = x._spec, read
     if read is None:
         return None
     if x._storage.pager is None:

@@ -13,6 +13,7 @@ from operator import attrgetter
 from pathlib import Path
 
 import nnframe as nf
+import nnframe.linalg  # which declares the last of the ops
 from nnframe.compat.pickles import MOVED
 from nnframe.methods import Methods
 from nnframe.ops.registry import NAMESPACES
@@ -35,6 +36,7 @@ SUBJECTS = {
     "creation": "Creation",
     "random": "Random numbers",
     "elementwise": "Elementwise",
+    "special_functions": "Special functions",
     "shape": "Shapes",
     "indexing": "Indexing and sorting",
     "reduce": "Reductions",
@@ -117,7 +119,6 @@ STUB = '''"""What the ops export to `{}`, for type checkers alone. Made by docs/
 
 
 def function_stubs(namespace):
-    import_module("nnframe.linalg")
     homes = {name: _home(value) for name, value in sorted(NAMESPACES[namespace].items())}
     modules = defaultdict(list)
     for name, (module, own) in homes.items():

@@ -53,6 +53,7 @@ from nnframe.core.layout import Layout as layout
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
 from nnframe.errors import OutOfMemoryError
+from nnframe.ops import FUNCTIONS_ON_USE as _FUNCTIONS_ON_USE
 from nnframe.ops.random import Generator
 from nnframe.ops.registry import NAMESPACES as _NAMESPACES
 from nnframe.sparse.creation import sparse_csr_tensor
@@ -93,7 +94,7 @@ if TYPE_CHECKING:
     from nnframe._stubs.functions import *  # noqa: F403
 else:
     globals().update(_NAMESPACES["nnframe"])
-    __all__ += _NAMESPACES["nnframe"]
+    __all__ += [*_NAMESPACES["nnframe"], *_FUNCTIONS_ON_USE.split()]
 
 # These are imported at first use, which keeps `import nnframe` quick.
 if TYPE_CHECKING:
@@ -146,6 +147,7 @@ __getattr__ = _import_on_use(
         "compiler.scan.api": "scan",
         "diagnostics": "debug_mode describe detect_anomaly draw profile summary track_tensors",
         "nn.functional": "conv1d conv2d conv3d cosine_similarity relu_",
+        "ops.on_use": _FUNCTIONS_ON_USE,
         "serialization": "load save",
         "training": "Trainer",
     },

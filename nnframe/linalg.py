@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from nnframe._utils.lazy_import import explain_missing
 from nnframe.core.tensor import Tensor
 from nnframe.errors import LinAlgError as LinAlgError
+from nnframe.ops import on_use as _on_use  # noqa: F401 (declares many of them)
 from nnframe.ops.linalg import blas
 from nnframe.ops.registry import NAMESPACES, export
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
 from nnframe._utils.lazy_import import MissingNameError
@@ -16,11 +17,11 @@ from nnframe.core.device import CPU, DeviceLike
 from nnframe.core.dispatch import Number, copy_in
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.cuda import streams
-from nnframe.ops import copy, creation, inplace
+from nnframe.ops import METHODS_ON_USE, copy, creation, inplace
 from nnframe.ops.elementwise import binary, bitwise
 from nnframe.ops.indexing import subscript as indexing
 from nnframe.ops.io import interop, pickling, printing
-from nnframe.ops.registry import inplace_by_copy, inplace_op, publish
+from nnframe.ops.registry import NAMESPACES, inplace_by_copy, inplace_op, publish
 from nnframe.ops.shape import views
 from nnframe.sparse import creation as sparse
 
@@ -41,6 +42,17 @@ def _new(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _as_other(method: Callable[..., Tensor]) -> Callable[[Any, Tensor], Tensor]:
     return cached(lambda self, other: method(self, other.shape))
+
+
+class _OnUse:
+    """Stands in for a method until its first use, which imports the op that then replaces it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Tensor | None, owner: type) -> Any:
+        import_module("nnframe.ops.on_use")
+        return NAMESPACES["Tensor"][self.name].__get__(instance, owner)
 
 
 class Methods(Exported):
@@ -193,3 +205,5 @@ class Methods(Exported):
 for _name, _member in vars(Methods).items():
     if _name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
         publish("Tensor", [_name], _member)
+for _name in METHODS_ON_USE.split():
+    setattr(Tensor, _name, _OnUse(_name))

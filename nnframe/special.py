@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from nnframe._utils.lazy_import import explain_missing
+from nnframe.ops import on_use as _on_use  # noqa: F401 (declares most of them)
 from nnframe.ops.registry import NAMESPACES
 
 if TYPE_CHECKING:

@@ -257,6 +257,7 @@ def test_every_op_has_a_row(monkeypatch):
     seen |= {"transfer", "rnn_grad", "rectified_norm_grad", "gated_norm_grad"}  # only on a GPU
     seen |= {"uniform", "next_uniform", "next_normal", "loop"}  # test_random and test_scan
     seen |= {"ranked"}  # only on a GPU; test_kernels
+    seen |= {"igamma_by_shape"}  # a gradient that PyTorch lacks; test_special_functions
     seen |= {"assign"}  # batch norm's rows replay it, so it is seen only the first time
     seen |= {"collective", "wait", "all_sum"}  # test_distributed, on several ranks
 

@@ -2,13 +2,14 @@
 
 import ast
 import pickle
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 import nnframe as nf
-from nnframe.ops import registry
+from nnframe.ops import on_use, registry
 
 
 @pytest.fixture
@@ -40,11 +41,31 @@ def test_one_declaration_gives_every_form(fresh):
 
 
 def test_each_module_that_declares_ops_is_listed():
-    ops = Path(registry.__file__).parent
-    imports = ast.parse((ops / "__init__.py").read_text("utf-8")).body[1:]
-    listed = {sys.modules[f"{x.module}.{name.name}"].__file__ for x in imports for name in x.names}
+    ops = Path(on_use.__file__).parent
+    source = "".join((ops / name).read_text("utf-8") for name in ("__init__.py", "on_use.py"))
+    imports = [x for x in ast.parse(source).body if isinstance(x, ast.ImportFrom)]
+    modules = {f"{x.module}.{name.name}" for x in imports for name in x.names}
+    listed = {sys.modules[name].__file__ for name in modules & sys.modules.keys()}
     declaring = {str(path) for path in ops.rglob("*.py") if "@export" in path.read_text("utf-8")}
     assert declaring and declaring <= listed
+
+
+FIRST_USE = """
+import sys
+import nnframe as nf
+from nnframe.ops.registry import NAMESPACES
+
+before = {space: set(names) for space, names in NAMESPACES.items()}
+assert "nnframe.ops.on_use" not in sys.modules and "i0" in dir(nf) and "i0" in dir(nf.Tensor)
+assert {use}.item() == 1
+for space, names in ("nnframe", nf.ops.FUNCTIONS_ON_USE), ("Tensor", nf.ops.METHODS_ON_USE):
+    assert sorted(NAMESPACES[space].keys() - before[space]) == names.split(), space
+"""
+
+
+@pytest.mark.parametrize("use", ["nf.zeros(1).i0()", "nf.i0(nf.zeros(1), out=nf.empty(1))"])
+def test_the_listed_names_are_imported_at_first_use(use):
+    subprocess.run([sys.executable, "-c", FIRST_USE.replace("{use}", use)], check=True)
 
 
 @pytest.mark.parametrize("namespace", ["nnframe", "linalg", "special"])

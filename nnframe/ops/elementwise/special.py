@@ -50,14 +50,15 @@ erfc = export(
 )
 
 
-@export(method=True, inplace=True, also="special")
+@export(method=True, inplace=True, also="special special.psi")
 @pointwise
 def digamma(input: Tensor) -> Tensor:
     """Reflect negative arguments, apply the recurrence 8 times, and sum the asymptotic series."""
     left = input < 0
     x = where(left, 1 - input, input)
-    square = 1 / (x + 8).square()
-    series = 1 / 12 - square * (1 / 120 - square * (1 / 252 - square * (1 / 240 - square / 132)))
+    square = (1 / (x + 8)).square()
+    series = 1 / 132 - square * (691 / 32760 - square * (1 / 12 - square * (3617 / 8160)))
+    series = 1 / 12 - square * (1 / 120 - square * (1 / 252 - square * (1 / 240 - square * series)))
     y = (
         (x + 8).log()
         - 0.5 / (x + 8)
@@ -70,13 +71,13 @@ def digamma(input: Tensor) -> Tensor:
 
 @Recorded
 def _erfinv(attrs: None, input: Tensor) -> Tensor:
-    """Refine Winitzki's approximation (2008) by three steps of Newton's method."""
+    """Refine Winitzki's approximation (2008) by Newton's method."""
     dtype = floating("erfinv", [input._spec])
     x = input.to(dtype.compute).abs()
     logarithm = ((1 - x) * (1 + x)).log()
     middle = 2 / (math.pi * 0.147) + logarithm / 2
     y = ((middle * middle - logarithm / 0.147).sqrt() - middle).clamp(min=0).sqrt()
-    for _ in range(3):
+    for _ in range(4 if dtype.itemsize == 8 else 3):
         error = where(x < 0.5, y.erf() - x, (1 - x) - erfc(y))
         y = y - error * (y * y).exp() * (_ROOT_PI / 2)
     return (where(x == 1, math.inf, y) * where(input < 0, -1, 1)).to(dtype)
@@ -100,15 +101,17 @@ erfinv = export(
 @export(method=True, inplace=True, also="special")
 @pointwise
 def sinc(input: Tensor) -> Tensor:
-    small = input.abs() < 1e-4
-    angle = math.pi * where(small, 1, input)
-    return where(small, 1 - (math.pi * input).square() / 6, angle.sin() / angle)
+    """Sum the series near 0, where the quotient's derivative would cancel."""
+    small = input.abs() < 0.05
+    angle, s = math.pi * where(small, 1, input), (math.pi * where(small, input, 0)).square()
+    series = 1 - s / 6 * (1 - s / 20 * (1 - s / 42 * (1 - s / 72 * (1 - s / 110))))
+    return where(small, series, angle.sin() / angle)
 
 
 @pointwise
 def _logit(x: Tensor, eps: float | None) -> Tensor:
     x = x if eps is None else x.clamp(eps, 1 - eps)
-    return (x / (1 - x)).log()
+    return x.log() - (-x).log1p()
 
 
 @export(method=True, inplace=True, also="special")
@@ -130,6 +133,13 @@ def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     return logaddexp(input * math.log(2), other * math.log(2)) / math.log(2)
 
 
+def as_tensors(op: str, *values: Operand) -> list[Tensor]:
+    """Turn the numbers among a formula's operands into 0-d tensors of its result's dtype."""
+    specs = [operand(op, x)._spec for x in values]
+    device, dtype = device_of(*specs), floating(op, specs)
+    return [x if isinstance(x, Tensor) else full((), x, dtype=dtype, device=device) for x in values]
+
+
 @pointwise
 def _xlogy(x: Tensor, y: Tensor) -> Tensor:
     return x * where((x == 0) & ((y <= 0) | y.isinf()), 1, y).log()
@@ -138,13 +148,4 @@ def _xlogy(x: Tensor, y: Tensor) -> Tensor:
 @export(method=True, inplace=True, also="special")
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """Return `input * log(other)`, and 0 where `input` is 0."""
-    operands = [operand("xlogy", x) for x in (input, other)]
-    device, dtype = (
-        device_of(*(x._spec for x in operands)),
-        floating("xlogy", [x._spec for x in operands]),
-    )
-    x, y = (
-        x if isinstance(x, Tensor) else full((), x, dtype=dtype, device=device)
-        for x in (input, other)
-    )
-    return _xlogy(x, y)
+    return _xlogy(*as_tensors("xlogy", input, other))

@@ -83,7 +83,7 @@ erf = export(unary_function(ERF), method=True, inplace=True, also="special")
 relu = export(unary_function(RELU), method=True, inplace=RELU)
 
 
-@export(method=True, inplace=True)
+@export(method=True, inplace=True, also="special")
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round to the nearest value, with ties to even."""
     if not decimals:

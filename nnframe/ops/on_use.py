@@ -1,0 +1,18 @@
+"""The ops that are imported at first use, which keeps `import nnframe` quick.
+
+Their names in `nnframe` and on `Tensor` are listed in `__init__.py`.
+"""
+
+# ruff: noqa: F401
+from nnframe.ops.linalg import distance, matrix_functions
+from nnframe.ops.registry import NAMESPACES
+from nnframe.ops.special_functions import (
+    bessel,
+    entropy,
+    gamma,
+    incomplete_gamma,
+    normal,
+    polynomials,
+)
+
+globals().update(NAMESPACES["nnframe"])

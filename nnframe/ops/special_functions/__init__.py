@@ -1,0 +1,1 @@
+"""The functions of `torch.special` that are series, quadratures or recurrences over other ops."""

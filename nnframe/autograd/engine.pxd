@@ -3,13 +3,14 @@ cimport cython
 from nnframe.autograd.tape_cache cimport replayed_walk
 from nnframe.core.modes cimport ThreadState, current_thread, using
 from nnframe.core.node cimport Leaf, Node
-from nnframe.core.scope cimport Scope
+from nnframe.core.scope cimport Phase, Scope
 from nnframe.core.storage cimport Storage
 from nnframe.core.tape cimport OpNode
 from nnframe.core.tensor cimport TensorBase, wrap
 from nnframe.core.caching.trie cimport Trie, TrieNode
 
 cdef Trie _layouts
+cdef object _Tensor
 cdef list backward_listeners
 
 
@@ -30,6 +31,7 @@ cdef class _Frontier:
 cpdef dict walk(seeds, targets, bint retain_graph, bint create_graph, beyond=*, hooks=*)
 cdef _fence()
 cdef list _listed(tensors)
+cdef _edge(op, role, tensor)
 @cython.locals(outputs=list, roots=list, i=Py_ssize_t)
 cdef list _roots(op, tensors, gradients)
 @cython.locals(node=TrieNode)
@@ -39,4 +41,6 @@ cdef _deposit(TensorBase tensor, TensorBase grad, bint create_graph, bint is_lea
 @cython.locals(tensor=TensorBase)
 cpdef clear_gradients(tensors, bint set_to_none)
 @cython.locals(state=ThreadState)
-cdef _as_compiled(run)
+cdef _as_compiled(run, tuple arguments)
+@cython.locals(phase=Phase, found=dict, node=Node, tensor=TensorBase)
+cpdef _accumulate(tensors, gradients, dict wanted, bint retain, bint create_graph)

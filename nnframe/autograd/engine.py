@@ -15,7 +15,7 @@ from nnframe.core.hidden import logical_place
 from nnframe.core.modes import Autocast, backward_listeners, current_thread, using
 from nnframe.core.node import Edge, Leaf, Node, Partial
 from nnframe.core.runtime.segment import has_failed
-from nnframe.core.scope import Scope
+from nnframe.core.scope import Phase, Scope
 from nnframe.core.spec import Spec, same_strides
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor, check_gradient, wrap
@@ -25,6 +25,7 @@ T = TypeVar("T")
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
 _layouts = Trie(1 << 12)
+_Tensor = Tensor
 _GIVEN = (Tensor, Sequence)  # named, as Cython's inline test against an ABC would lose a Ctrl-C
 
 
@@ -249,7 +250,8 @@ def _deposit(tensor: Tensor, grad: Tensor, create_graph: bool, is_leaf: bool) ->
     storage.claimed = True
     if storage.mirror is None:  # it fills its storage, and so defines the logical order there
         storage.spec = layout[0]
-    tensor._grad = wrap(storage, layout[0])
+    is_bare = grad._spec is layout[0] and grad._base is None and grad._edge is None
+    tensor._grad = grad if is_bare and type(grad) is _Tensor else wrap(storage, layout[0])
 
 
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
@@ -269,33 +271,37 @@ def backward(
 
     No `.grad` changes before the whole walk has succeeded.
     """
-    wanted = {
-        _edge("backward", "the input", x): x for x in _listed(() if inputs is None else inputs)
-    }
-    if inputs is not None and not wanted:
-        raise ArgumentError("backward: `inputs` is empty. Leave it out to reach every leaf.")
+    wanted = None
+    if inputs is not None:
+        wanted = {_edge("backward", "the input", x): x for x in _listed(inputs)}
+        if not wanted:
+            raise ArgumentError("backward: `inputs` is empty. Leave it out to reach every leaf.")
     retain = create_graph if retain_graph is None else retain_graph
-    _as_compiled(partial(_accumulate, tensors, grad_tensors, wanted, retain, create_graph))
+    _as_compiled(_accumulate, (tensors, grad_tensors, wanted, retain, create_graph))
 
 
-def _as_compiled(run: Callable[[], T]) -> T:
+def _as_compiled(run: Callable[..., T], arguments: tuple[Any, ...]) -> T:
     """Run a backward pass, as part of a compiled function if one has just fed the tape."""
     state = current_thread()
     compiled, state.compiled_backward = state.compiled_backward, None
-    return run() if compiled is None or state.deferral is not None else cast(T, compiled(run))
+    if compiled is None or state.deferral is not None:
+        return run(*arguments)
+    return cast(T, compiled(run, arguments))
 
 
 def _accumulate(
     tensors: Tensors,
     gradients: Gradients,
-    wanted: dict[Edge, Tensor],
+    wanted: dict[Edge, Tensor] | None,
     retain: bool,
     create_graph: bool,
 ) -> None:
-    with Scope("backward"), using(without=Autocast, grad=create_graph):
+    phase = Phase.__new__(Phase)
+    phase.begin("backward", None, create_graph)
+    try:
         roots = _roots("backward", tensors, gradients)
-        hooks = GradHooks([edge for edge, _ in roots], wanted) if backward_listeners else None
-        run = partial(_walk_from, roots, wanted or None, retain, create_graph, (), hooks)
+        hooks = GradHooks([edge for edge, _ in roots], wanted or ()) if backward_listeners else None
+        run = partial(_walk_from, roots, wanted, retain, create_graph, (), hooks)
         is_plain = not (wanted or create_graph or (hooks and hooks.hooks))
         found = replayed_walk(run, roots, retain) if is_plain else run()
         for (node, i), gradient in found.items():
@@ -305,7 +311,9 @@ def _accumulate(
         for hook in hooks.hooks if hooks else ():
             hook.finish()
         _fence()
-    for listener in backward_listeners:
+    finally:
+        phase.end()
+    for listener in backward_listeners.copy():
         listener.after_backward()
 
 
@@ -331,7 +339,7 @@ def grad(
     retain = create_graph if retain_graph is None else retain_graph
     with using(without=Autocast, grad=create_graph):
         roots = _roots("grad", outputs, grad_outputs)
-        found = _as_compiled(partial(_walk_from, roots, set(edges), retain, create_graph))
+        found = _as_compiled(_walk_from, (roots, set(edges), retain, create_graph))
     for i, (x, edge) in enumerate(zip(tensors, edges)):
         if edge not in found and materialize_grads:
             found[edge] = x.new_zeros(x.shape)

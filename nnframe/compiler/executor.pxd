@@ -1,7 +1,7 @@
 cimport cython
 
 from nnframe.core.runtime.launch cimport address_of
-from nnframe.core.modes cimport current_thread
+from nnframe.core.modes cimport Deferral, current_thread
 from nnframe.core.runtime.native cimport allocate_storage
 from nnframe.core.runtime.segment cimport defer, is_any_shared, placeholder
 from nnframe.core.storage cimport Storage, pin, pinned, register, unpin
@@ -16,7 +16,7 @@ cdef class Executable:
     cdef readonly Py_ssize_t arity
     cdef readonly bint pins
 
-    @cython.locals(x=TensorBase, operands=list, slot=Py_ssize_t)
+    @cython.locals(x=TensorBase, operands=list, slot=Py_ssize_t, offset=cython.longlong, deferral=Deferral)
     cpdef list run(self, list tensors)
     @cython.locals(x=TensorBase, storage=Storage, held=list)
     cdef _allocate_and_launch(self, list operands)

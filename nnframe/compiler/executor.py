@@ -65,7 +65,7 @@ class Executable:
         else:
             for _, _, nbytes, spec in self.made:
                 operands.append(wrap(placeholder(spec, nbytes), spec))
-            defer(deferral, self, operands)
+            defer(deferral, self, operands, [])
         for slot in self.written:
             x = operands[slot]
             x._storage.version += 1

@@ -12,6 +12,7 @@ from nnframe.compiler.recorder import Trace, overlaps, ref
 from nnframe.core import settings
 from nnframe.core.caching.call_cache import opaque
 from nnframe.core.modes import Autocast, current_thread, using
+from nnframe.core.storage import next_search
 from nnframe.core.tensor import Tensor, TensorBase
 
 MAX_SIGNATURES = 256
@@ -26,7 +27,7 @@ class Recorded:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.recordings: dict[Hashable, tuple[Executable, Any]] = {}
-        self.last: tuple[list[Any], Any] = [], None  # comparing a key is quicker than hashing it
+        self.last: tuple[Any, Any] | None = None  # comparing a key is quicker than hashing it
 
     def __call__(self, *args: Any) -> Any:
         state = current_thread()
@@ -37,25 +38,18 @@ class Recorded:
         return self.replay(args) if state.builder is None else _replay(self, *args)
 
     def replay(self, args: tuple[Any, ...]) -> Any:
-        tensors: list[Tensor] = []
-        key: list[Any] = [settings.current]
-        for value in args:
-            if isinstance(value, TensorBase):
-                x = value
-                tensors.append(value)  # type: ignore[arg-type]
-                key.append(x._spec)
-            else:
-                key.append(value)
-        key.append(overlaps(tensors) if _share_storages(tensors) else ())
-        last_key, recording = self.last
-        if key != last_key:
-            recording = self.recordings.get(tuple(key))
+        tensors: list[Any] = [x for x in args if isinstance(x, TensorBase)]
+        aliases = overlaps(tensors) if _may_share_storages(tensors) else ()
+        last = self.last
+        if last is None or not _fits(last[0], args, aliases):
+            key = (*[_token(x) for x in args], aliases, settings.current)
+            recording = self.recordings.get(key)
             if recording is None:
                 if len(self.recordings) >= MAX_SIGNATURES:
                     self.recordings.clear()
-                recording = self.recordings[tuple(key)] = self._record(args, tensors)
-            self.last = key, recording
-        executable, template = recording
+                recording = self.recordings[key] = self._record(args, tensors)
+            last = self.last = key, recording
+        executable, template = last[1]
         outputs = executable.run(tensors)
         if isinstance(template, list):
             return [None if x is None else outputs.pop(0) for x in template]
@@ -77,15 +71,29 @@ class Recorded:
         ), result
 
 
-def _share_storages(tensors: list[Tensor]) -> bool:
-    if len(tensors) > 8:
-        return len({x._storage for x in tensors}) < len(tensors)
-    for i in range(len(tensors)):
-        x = tensors[i]
-        for k in range(i):
-            other = tensors[k]
-            if x._storage is other._storage:
-                return True
+def _token(value: Any) -> Any:
+    if not isinstance(value, TensorBase):
+        return value
+    x = value
+    return x._spec
+
+
+def _fits(key: tuple[Any, ...], args: tuple[Any, ...], aliases: Any) -> bool:
+    if len(key) != len(args) + 2 or key[-1] is not settings.current or key[-2] != aliases:
+        return False
+    for i in range(len(args)):
+        token = _token(args[i])
+        if token is not key[i] and token != key[i]:
+            return False
+    return True
+
+
+def _may_share_storages(tensors: list[Tensor]) -> bool:
+    search = next_search()
+    for x in tensors:
+        if x._storage.visit >= search:
+            return True
+        x._storage.visit = search
     return False
 
 

@@ -74,11 +74,12 @@ class Replay:
         self.shared = None if moving is None else shared or Arenas()
         self.needs = [(backend_of(device), arena.nbytes) for device, arena in self.arenas.items()]
         self.parts = [range(len(steps))]
-        if moving is None:
+        if moving is None or self.shared is None:
             self.runners: list[Runner] = [LaunchList([self._launch(i, ()) for i in self.parts[0]])]
         else:
             self._require_room()
-            self._arena_addresses([])  # so that a lack of memory shows before anything runs
+            for need in self.needs:  # so that a lack of memory shows before anything runs
+                self.shared.address(*need)
             kinds = groupby(self.parts[0], lambda i: self.kernels[i].capturable and self.devices[i])
             self.parts = [range(part[0], part[-1] + 1) for part in (list(g) for _, g in kinds)]
             order = dependencies(steps, self.arenas.values())
@@ -136,16 +137,16 @@ class Replay:
             if allocator := backend_of(device).allocator:
                 allocator.require(nbytes)
 
-    def _arena_addresses(self, held: list[Memory]) -> list[int]:
+    def _arena_address(self, backend: Backend, nbytes: int, held: list[Memory]) -> int:
         if self.shared is not None:
-            return [self.shared.address(backend, nbytes) for backend, nbytes in self.needs]
-        held += [backend.allocate(nbytes) for backend, nbytes in self.needs]
-        return [memory.ptr for memory in held]
+            return self.shared.address(backend, nbytes)
+        held.append(backend.allocate(nbytes))
+        return held[-1].ptr
 
     def run(self, addresses: list[int]) -> None:
-        if self.needs:
-            held: list[Memory] = []
-            addresses += self._arena_addresses(held)
+        held: list[Memory] = []
+        for backend, nbytes in self.needs:
+            addresses.append(self._arena_address(backend, nbytes, held))
         addresses.append(0)
         for runner in self.runners:
             runner(addresses)
@@ -155,7 +156,7 @@ class Replay:
     ) -> None:
         """Run launch by launch, for observers. `starts` has each slot's storage and offset."""
         held: list[Memory] = []
-        starts += [(Storage(None, address, 0), 0) for address in self._arena_addresses(held)]
+        starts += [(Storage(None, self._arena_address(*x, held), 0), 0) for x in self.needs]
         addresses = [*(storage.address + offset for storage, offset in starts), 0]
 
         def placed(ref: Ref) -> Tensor:

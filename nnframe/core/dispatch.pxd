@@ -1,7 +1,7 @@
 cimport cython
 
 from nnframe.core.runtime.launch cimport Launcher, address_of, launch_at, launch_on
-from nnframe.core.modes cimport ThreadState, current_thread, using
+from nnframe.core.modes cimport Deferral, ThreadState, current_thread, using
 from nnframe.core.runtime.native cimport Entry, allocate_storage, float_bits
 from nnframe.core.node cimport next_serial
 from nnframe.core.runtime.plan cimport Plan, find_plan
@@ -28,8 +28,8 @@ cdef bint _is_simple(Plan plan) except -1
 cdef TensorBase _new_output(Plan plan, Py_ssize_t i, recorder, list held)
 @cython.locals(addresses=list, places=tuple)
 cpdef launch(Plan plan, list inputs, list outputs, origin=*)
-@cython.locals(operands=list, count=Py_ssize_t, i=Py_ssize_t)
-cdef _deferred(Plan plan, list inputs, TensorBase into, deferral)
+@cython.locals(outputs=list, i=Py_ssize_t)
+cdef _deferred(Plan plan, list inputs, TensorBase into, Deferral deferral)
 cdef _slow_path(Plan plan, list inputs, TensorBase into)
 cpdef TensorBase _allocated(Entry allocation, Pager pager, spec, long long nbytes)
 cpdef TensorBase operand(op, value)

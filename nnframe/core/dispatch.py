@@ -134,15 +134,16 @@ def view_of(x: Tensor, spec: Spec, offset: int) -> Tensor:
 
 def _deferred(plan: Plan, inputs: list[Tensor], into: Tensor | None, deferral: Deferral) -> Any:
     """Log the launch, and return placeholders."""
-    operands, count = with_snapshots(inputs), len(inputs)
-    if into is not None:
-        operands.append(wrap(into._storage, into._spec, into._offset))
-    for i in range(len(operands) - count, len(plan.outputs)):
-        operands.append(wrap(placeholder(plan.outputs[i], plan.sizes[i]), plan.outputs[i]))
-    defer(deferral, plan, operands)
+    if into is None:
+        outputs = [wrap(placeholder(plan.outputs[0], plan.sizes[0]), plan.outputs[0])]
+    else:
+        outputs = [wrap(into._storage, into._spec, into._offset)]
+    for i in range(1, len(plan.outputs)):
+        outputs.append(wrap(placeholder(plan.outputs[i], plan.sizes[i]), plan.outputs[i]))
+    defer(deferral, plan, with_snapshots(inputs), outputs)
     if into is not None:
         into._storage.version += 1
-    return operands[count] if plan.single and len(plan.outputs) == 1 else operands[count:]
+    return outputs
 
 
 def _run(

@@ -1,11 +1,32 @@
 cimport cython
 
+from nnframe.core.runtime.capi cimport PerThread
+
+cdef class ThreadState
+
+
+cdef class Mode:
+    pass
+
+
+cdef class Recorder(Mode):
+    pass
+
+
+cdef class Deferral(Recorder):
+    cdef readonly ThreadState thread
+    cdef public object segment
+    cdef readonly dict tapes
+
+    cpdef run(self, segment, cause)
+
 
 @cython.final
 cdef class ThreadState:
     cdef public bint grad, observed
     cdef public tuple stack
-    cdef public object scope, builder, autocast, interceptor, recorder, deferral, compiled_backward
+    cdef public object scope, builder, autocast, interceptor, recorder, compiled_backward
+    cdef public Deferral deferral
 
     cpdef set_stack(self, tuple stack)
 
@@ -22,7 +43,7 @@ cdef class using:
     cdef bint had_grad, was_observed
 
 
-cdef object _local
+cdef PerThread _states
 
 cpdef ThreadState current_thread()
 cpdef uncacheable()

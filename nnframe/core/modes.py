@@ -13,10 +13,11 @@ A `RebindListener` is told when a tensor is replaced, and a `BackwardListener` o
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, cast
+
+from nnframe.core.runtime.capi import PerThread
 
 if TYPE_CHECKING:
     from nnframe.core.caching.call_cache import Builder
@@ -79,9 +80,10 @@ class Deferral(Recorder):
     It does not count as tracing, since values can be read, and any other recorder suspends it.
     """
 
-    thread: ThreadState
-    segment: Segment | None = None  # the launches that have not run yet
-    tapes: dict[Hashable, Any]  # what known backward passes have logged
+    def __init__(self, tapes: dict[int, Any]) -> None:
+        self.thread = current_thread()
+        self.segment: Segment | None = None  # the launches that have not run yet
+        self.tapes = tapes  # what known backward passes have logged
 
     def run(self, segment: Segment, cause: str | None) -> None:
         """Run a segment. `cause` says why it has ended, or is None if another thread ended it."""
@@ -177,34 +179,29 @@ class ThreadState:
         self.recorder: Recorder | None = None
         self.deferral: Deferral | None = None
         # Runs the next backward pass, if a compiled function has left it something on the tape.
-        self.compiled_backward: Callable[[Callable[[], Any]], Any] | None = None
+        self.compiled_backward: Callable[..., Any] | None = None
 
     def set_stack(self, stack: tuple[Mode, ...]) -> None:
         self.stack = stack
         self.autocast = self.interceptor = self.recorder = self.deferral = None
         for mode in stack:
-            if isinstance(mode, Autocast):
-                self.autocast = mode if mode.cpu or mode.cuda else None
-            elif isinstance(mode, Interceptor):
-                self.interceptor = mode
-            elif isinstance(mode, Deferral):
+            if isinstance(mode, Deferral):
                 self.deferral = mode
             elif isinstance(mode, Recorder):
                 self.recorder, self.deferral = mode, None
+            elif isinstance(mode, Autocast):
+                self.autocast = mode if mode.cpu or mode.cuda else None
+            elif isinstance(mode, Interceptor):
+                self.interceptor = mode
         if self.interceptor is not None or self.recorder is not None:
             uncacheable()
 
 
-class _Local(threading.local):
-    def __init__(self) -> None:
-        self.state = ThreadState()
-
-
-_local = _Local()
+_states = PerThread(ThreadState)
 
 
 def current_thread() -> ThreadState:
-    return _local.state
+    return _states.get()
 
 
 class _CurrentThread:

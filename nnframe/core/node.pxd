@@ -3,8 +3,9 @@ cimport cython
 
 cdef class Node:
     cdef object __weakref__
-    cdef public long long serial
+    cdef public long long serial, visit, number
     cdef public object edges, outputs, hooks, retained, origin
+    cdef public tuple attrs
     cdef public bint in_place
 
     @cython.final

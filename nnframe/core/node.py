@@ -47,6 +47,8 @@ class Node:
         self.retained: dict[int, weakref.ref[Tensor]] | None = None  # outputs that want a `.grad`
         self.origin: Origin | None = None  # noted while a recorder or an observer may ask for it
         self.in_place = False  # `backward` may change its gradient, and returns it first
+        self.attrs: tuple[Spec | int, ...] | None = None  # if `backward` depends on these alone
+        self.visit = self.number = 0  # the last listing of a tape that has met it, and where
 
     def backward(
         self, grads: list[Tensor | None], needs: tuple[bool, ...]

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 from nnframe.core import edits
-from nnframe.core.modes import current_thread, observers, thread
+from nnframe.core.modes import Autocast, current_thread, observers, thread
 from nnframe.errors import users_line
 
 Kind = Literal["op", "layer", "backward", "optimizer"]
@@ -45,6 +45,25 @@ class Scope:
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         self.state.scope = self.outer
+
+
+class Phase:
+    """The scope of a backward pass or an optimizer's step, with a grad mode and no autocast."""
+
+    def begin(self, kind: Kind, subject: Any, grad: bool) -> None:
+        state = current_thread()
+        self.state, self.stack, self.had_grad, self.outer = state, None, state.grad, state.scope
+        scope = Scope.__new__(Scope)
+        scope.kind, scope.subject, scope.outer = kind, subject, state.scope
+        state.scope, state.grad = scope, grad
+        if state.autocast is not None:
+            self.stack = state.stack
+            state.set_stack(tuple([x for x in state.stack if not isinstance(x, Autocast)]))
+
+    def end(self) -> None:
+        self.state.scope, self.state.grad = self.outer, self.had_grad
+        if self.stack is not None:
+            self.state.set_stack(self.stack)
 
 
 def are_scopes_wanted() -> bool:

@@ -6,9 +6,10 @@ ctypedef unsigned long long word  # an address, or the bits of an immediate
 @cython.freelist(32)
 cdef class Storage:
     cdef object __weakref__
-    cdef public object owner, spec, literal, mirror, mirrors, export, pager, evicted, segment, slot
+    cdef public object owner, spec, literal, mirror, mirrors, export, pager, evicted, segment
     cdef public word resident_address
-    cdef public long long nbytes, version, born, generation, pins, last_used, slot_offset, leases
+    cdef public long long nbytes, version, born, generation, pins, last_used, leases
+    cdef public long long slot, slot_offset, visit
     cdef public bint trainable, readonly, shared, addressed, page_locked, claimed, is_saved
 
     @cython.final
@@ -26,10 +27,11 @@ cdef class Pager:
     cdef object forget
 
 
-cdef long long _clock, _UNUSED
+cdef long long _clock, _searches, _UNUSED
 
 @cython.locals(storage=Storage)
 cpdef Storage new_storage(owner, word address, long long nbytes, spec)
+cpdef long long next_search()
 cpdef Storage register(Storage storage, Pager pager)
 cpdef pin(Storage storage)
 @cython.locals(storage=Storage)

@@ -24,6 +24,7 @@ else:
     Array = np.ndarray
 
 _clock = 0  # counts pins, which orders storages for LRU eviction
+_searches = 0
 _UNUSED = (1 << 63) - 1  # a storage that is about to be filled is the last to be evicted
 
 
@@ -75,6 +76,7 @@ class Storage:
 
         self.segment: Segment | None = None  # set while deferred launches use it
         self.slot = self.slot_offset = 0  # its number in that segment, and where that slot starts
+        self.visit = 0  # the last search for repeated storages that has met it
 
     @property
     def address(self) -> int:
@@ -107,6 +109,13 @@ def new_storage(owner: object, address: int, nbytes: int, spec: Spec | None) -> 
     storage = Storage.__new__(Storage)
     storage._bind(owner, address, nbytes, spec)
     return storage
+
+
+def next_search() -> int:
+    """Return the `visit` for a new search. A storage with that or a later one may be a repeat."""
+    global _searches
+    _searches += 1
+    return _searches
 
 
 def register(storage: Storage, pager: Pager | None) -> Storage:

@@ -10,21 +10,34 @@ cdef Py_ssize_t MAX_MASKED
 cdef list observers
 
 
+@cython.final
+@cython.freelist(64)
+cdef class Saved:
+    cdef readonly Storage storage
+    cdef readonly object spec
+    cdef public long long offset, version
+    cdef readonly Py_ssize_t place
+
+    cdef _keep(self, TensorBase tensor, Py_ssize_t place)
+
+
 cdef class OpNode(Node):
     cdef public object call, recompute
-    cdef public dict saved
+    cdef public list saved
     cdef readonly Plan plan
 
     @cython.final
-    cdef _keep(self, Plan plan, dict saved)
+    cdef _keep(self, Plan plan, list saved)
     @cython.locals(found=list, total=Py_ssize_t, i=Py_ssize_t)
     cpdef backward(self, list grads, tuple needs)
+    @cython.locals(x=Saved, saved=list)
     cpdef dict restored(self)
     cpdef release(self)
 
 
-cpdef tuple save(TensorBase tensor)
-@cython.locals(storage=Storage, tensor=TensorBase, version=cython.longlong)
-cpdef restore(Node node, tuple saved, edge)
+@cython.locals(saved=Saved)
+cpdef Saved save(TensorBase tensor, Py_ssize_t place=*)
+@cython.locals(storage=Storage, tensor=TensorBase)
+cpdef restore(Node node, Saved saved, edge)
 @cython.locals(x=TensorBase, node=OpNode, mask=cython.longlong, edges=list, count=Py_ssize_t, i=Py_ssize_t, places=tuple, outputs=list)
 cpdef record_op(Plan plan, list inputs, result)

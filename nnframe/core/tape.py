@@ -9,31 +9,38 @@ from nnframe.core.modes import current_thread, observers
 from nnframe.core.node import Edge, Node, Partial
 from nnframe.core.runtime.plan import Plan
 from nnframe.core.scope import current_origin
-from nnframe.core.spec import Spec
-from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, edge_of, wrap
 from nnframe.errors import AutogradError
 
-Saved = tuple[Storage, Spec, int, int]  # a tensor without its edge, and its version
 MAX_MASKED = 62  # inputs, so that which of them need gradients fits in an integer
 
 
-def save(tensor: Tensor) -> Saved:
+class Saved:
+    """A tensor without its edge, with its version, and its place in (*inputs, *outputs)."""
+
+    def _keep(self, tensor: Tensor, place: int) -> None:
+        self.storage, self.spec, self.offset = tensor._storage, tensor._spec, tensor._offset
+        self.version, self.place = self.storage.version, place
+
+
+def save(tensor: Tensor, place: int = 0) -> Saved:
     tensor._storage.is_saved = True
-    return tensor._storage, tensor._spec, tensor._offset, tensor._storage.version
+    saved = Saved.__new__(Saved)
+    saved._keep(tensor, place)
+    return saved
 
 
 def restore(node: Node, saved: Saved, edge: Edge | None) -> Any:
     """Return the saved tensor or Python number, and raise if it has been written since."""
-    storage, spec, offset, version = saved
+    storage, spec = saved.storage, saved.spec
     if spec.immediate:
         return storage.owner
-    if storage.version != version:
+    if storage.version != saved.version:
         raise AutogradError(
             f"{node.name()} needs a {spec} tensor that was modified by an inplace operation after "
             "the forward pass used it. Write to a .clone() of it, or write after backward()."
         )
-    tensor = wrap(storage, spec, offset)
+    tensor = wrap(storage, spec, saved.offset)
     tensor._edge = edge
     return tensor
 
@@ -58,9 +65,9 @@ def saved_places(plan: Plan, needs: Sequence[object]) -> tuple[int, ...]:
 class OpNode(Node):
     """The node of an op, which `record_op` makes."""
 
-    def _keep(self, plan: Plan, saved: dict[int, Saved]) -> None:
+    def _keep(self, plan: Plan, saved: list[Saved]) -> None:
         self.plan, self.call = plan, plan.call
-        self.saved: dict[int, Saved] | None = saved  # by place in (*inputs, *outputs)
+        self.saved: list[Saved] | None = saved
         self.recompute: Callable[[], None] | None = None  # brings `saved` back, in a checkpoint
 
     def backward(
@@ -86,11 +93,11 @@ class OpNode(Node):
         if saved is None:
             raise already_freed(self)
         if not current_thread().grad:
-            return {at: restore(self, value, None) for at, value in saved.items()}
+            return {x.place: restore(self, x, None) for x in saved}
         edges = list(self.edges)
         for i, spec in enumerate(self.outputs):
             edges.append((self, i) if spec.dtype.is_floating_point else None)
-        return {at: restore(self, value, edges[at]) for at, value in saved.items()}
+        return {x.place: restore(self, x, edges[x.place]) for x in saved}
 
     def release(self) -> None:
         if self.saved:
@@ -120,7 +127,7 @@ def record_op(plan: Plan, inputs: list[Tensor], result: Any) -> None:
         places = saved_places(plan, edges)
     node = OpNode.__new__(OpNode)
     node._link(edges, plan.outputs)
-    node._keep(plan, {i: save(inputs[i] if i < count else outputs[i - count]) for i in places})
+    node._keep(plan, [save(inputs[i] if i < count else outputs[i - count], i) for i in places])
     for i in plan.float_outputs:
         x = outputs[i]
         x._edge = (node, i)

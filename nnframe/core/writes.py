@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from nnframe.core.caching.call_cache import constant, is_plain_write, opaque
+from nnframe.core.caching.call_cache import constant, is_plain_write, is_taped_write, opaque
 from nnframe.core.dispatch import Number, allocate, apply, copy_in, operand
 from nnframe.core.hidden import whole
 from nnframe.core.modes import current_thread, using
@@ -24,24 +24,38 @@ from nnframe.errors import AutogradError, WriteError
 def write(target: Tensor, op: Op, inputs: Sequence[Tensor], attrs: Any = None) -> Tensor:
     """Apply an elementwise op or a scatter with `target` as its output."""
     builder = current_thread().builder
-    plan = None if builder is None else _plain_plan(target, op, list(inputs), attrs)
+    direct = None if builder is None else _direct_plan(target, op, tuple(inputs), attrs)
     _write(target, op, attrs, *inputs)
-    if builder is not None and builder.steps:
-        builder.steps[-1].write = plan
+    if direct is not None and builder is not None and builder.steps:
+        builder.steps[-1].write, builder.steps[-1].is_write_taped = direct
     return target
 
 
 @constant
-def _plain_plan(target: Tensor, op: Op, inputs: list[Tensor], attrs: Any) -> Plan | None:
-    if not is_plain_write(target, inputs, current_thread().grad):
+def _direct_plan(
+    target: Tensor, op: Op, inputs: tuple[Tensor, ...], attrs: Any
+) -> tuple[Plan, bool] | None:
+    """Return the plan that does a write by itself, and whether that goes on the tape."""
+    grad, operands = current_thread().grad, list(inputs)
+    if target._is_wrapper or 0 in target._spec.strides:
         return None
-    plan = find_plan(op, attrs, target._spec, inputs)
-    return None if plan.is_slow or plan.is_composite else plan
+    is_taped = grad and is_taped_write(target, operands)
+    if is_taped and _must_copy(op, inputs, 0, target):
+        return None
+    if not (is_taped or is_plain_write(target, operands, grad)):
+        return None
+    plan = find_plan(op, attrs, target._spec, operands)
+    if plan.is_slow or plan.is_composite or (is_taped and not plan.differentiable):
+        return None
+    return plan, is_taped
 
 
 @opaque
 def _write(target: Tensor, op: Op, attrs: Any, *inputs: Tensor) -> Tensor:
-    if is_plain_write(target, list(inputs), current_thread().grad):
+    if (
+        is_plain_write(target, list(inputs), current_thread().grad)
+        and 0 not in target._spec.strides
+    ):
         apply(op, inputs, attrs, target)
         return target
     return _general_write(target, op, attrs, inputs)
@@ -136,6 +150,7 @@ class Overwrite(Node):
         super().__init__((base._edge, value), (base._spec,))
         self.in_place = True
         self.region = (region._spec, region._offset - base._offset)
+        self.attrs = (base._spec, *self.region)
 
     def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> list[Tensor | None]:
         (grad,), (spec,) = grads, self.outputs
@@ -192,6 +207,7 @@ class Broadcast(Node):
 
     def __init__(self, edge: Edge, spec: Spec) -> None:
         super().__init__((edge,), (spec,))
+        self.attrs = (spec,)
 
     def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> list[Tensor | None]:
         return grads

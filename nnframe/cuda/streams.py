@@ -173,7 +173,7 @@ class _ForwardStreams(BackwardListener):
         """
         deferral = current_thread().deferral
         if deferral is not None and deferral.segment is not None:
-            deferral.segment.afterwards.add(self.fence)
+            deferral.segment.afterwards = (self.fence,)
         for other in self.streams.union(stream for stream, _ in list(self.current.values())):
             own = current_stream(other.device)
             if own != other and not own._queue.is_capturing():

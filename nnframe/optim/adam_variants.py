@@ -7,9 +7,9 @@ from nnframe.errors import ArgumentError
 from nnframe.ops.copy import assign
 from nnframe.ops.elementwise.binary import where
 from nnframe.optim.adam import WithBetas, moments
-from nnframe.optim.fused import Numbers, State, Update, counted, decayed, floats
+from nnframe.optim.fused import Numbers, State, counted, decayed, floats
 from nnframe.optim.optimizer import ParamGroup, Params
-from nnframe.optim.options import Flags, Options
+from nnframe.optim.options import Flags
 
 
 class Adamax(WithBetas):
@@ -141,13 +141,13 @@ class SparseAdam(WithBetas):
         for name in "lr", "eps":
             self._expect(self.defaults[name] > 0, self.defaults, name, "positive")
 
-    def _updates(self, group: ParamGroup, options: Options) -> list[Update]:
-        if dense := [p for p in group["params"] if p.grad is not None and not p.grad.is_sparse]:
+    def _step(self, skipped: Tensor | None) -> None:
+        if dense := [p for p in self._parameters() if p.grad is not None and not p.grad.is_sparse]:
             raise ArgumentError(
                 f"SparseAdam: a {dense[0]._spec} parameter has a dense gradient. Give it to Adam. "
                 "A sparse one needs Embedding(sparse=True), and a table that only lookups use."
             )
-        return super()._updates(group, options)
+        super()._step(skipped)
 
     @staticmethod
     def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.dispatch import allocate, apply
-from nnframe.core.modes import Autocast, Interceptor, Recorder, using
+from nnframe.core.modes import Interceptor, Recorder, using
 from nnframe.core.op import Op
-from nnframe.core.scope import Scope
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, SparseError, refuse
@@ -20,9 +19,9 @@ from nnframe.ops.copy import assign
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.gather_scatter import put, take
 from nnframe.ops.io.interop import as_tensor
-from nnframe.optim.operands import operands_by_device
 from nnframe.optim.optimizer import Optimizer, ParamGroup, Params
 from nnframe.optim.options import Flags, Options
+from nnframe.optim.stepping import step_groups
 from nnframe.sparse.coo import EMBEDDING_INDEX, SparseCOOTensor
 
 
@@ -131,6 +130,7 @@ class FusedOptimizer(Optimizer, ABC):
     """
 
     _takes_sparse = False
+    _update, _update_rows, _unless = _update, _update_rows, _unless
 
     def __init__(self, params: Params, defaults: ParamGroup) -> None:
         super().__init__(params, defaults)
@@ -203,29 +203,7 @@ class FusedOptimizer(Optimizer, ABC):
             return self._step(skipped)
         return None if skipped else self.step()
 
-    def _step(self, skipped: Tensor | None) -> None:
-        updates: list[Update] = []
-        with Scope("optimizer", self), using(without=Autocast, grad=False):
-            for i, group in enumerate(self.param_groups):
-                if (options := self._options.get(i)) is None:
-                    options = self._options[i] = Options()
-                options.update(group, self._read)
-                updates += self._updates(group, options)
-            for update, arguments in updates:
-                update(*arguments) if skipped is None else _unless(skipped, update, *arguments)
-
-    def _updates(self, group: ParamGroup, options: Options) -> list[Update]:
-        """Return the calls that step the group. This may raise, but changes no parameter."""
-        flags = options.flags
-        rule, slots = self._rule_of(group), self._slots(flags)
-        updates: list[Update] = []
-        for device, operands in operands_by_device(group["params"], self, slots, flags).items():
-            numbers = options.on(device)
-            header = [rule, flags, tuple(numbers), slots, *numbers.values()]
-            dense, sparse = operands
-            updates += [(_update_rows, header + rows) for rows in sparse]
-            updates += [(_update, header + dense)] if dense else []
-        return updates
+    _step = step_groups
 
     def _accepted(self, sparse: Tensor, flags: Flags) -> Tensor:
         if not self._takes_sparse:

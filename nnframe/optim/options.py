@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnframe.core import dtypes
 from nnframe.core.device import Device
@@ -11,6 +10,9 @@ from nnframe.core.modes import Recorder, using
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import empty
 from nnframe.optim.optimizer import ParamGroup
+
+if TYPE_CHECKING:
+    from nnframe.optim.fused import FusedOptimizer
 
 Flags = frozenset[str]  # the options that are on, and so decide which formula runs
 
@@ -24,11 +26,12 @@ class Options:
         self.numbers: dict[str, float] = {}
         self.tensors: dict[Device, dict[str, Tensor]] = {}
 
-    def update(self, group: ParamGroup, read: Callable[[ParamGroup], dict[str, float]]) -> None:
-        if group == self.seen:
-            return
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, seen=None)  # so that what follows from the group is made anew
+
+    def update(self, group: ParamGroup, optimizer: FusedOptimizer) -> None:
         with using(without=Recorder, grad=False):
-            numbers = read(group)
+            numbers = optimizer._read(group)
             for tensors in self.tensors.values():
                 for name in (name for name in numbers if numbers[name] != self.numbers[name]):
                     tensors[name].fill_(numbers[name])
@@ -37,10 +40,25 @@ class Options:
             key: x for key, x in group.items() if key not in ("params", "param_names")
         }
         self.flags = frozenset(key for key, x in options.items() if key != "lr" and x)
+        self.rule, self.slots = optimizer._rule_of(group), tuple(optimizer._slots(self.flags))
+        self.headers: dict[Device, list[Any]] = {}
         can_change_inside = any(isinstance(x, Tensor | list) for x in options.values())
         self.seen = None if can_change_inside else dict(group)
 
-    def on(self, device: Device) -> dict[str, Tensor]:
+    def header(self, device: Device) -> list[Any]:
+        """Return the arguments that each update on this device begins with."""
+        if device not in self.headers:
+            numbers = self._on(device)
+            self.headers[device] = [
+                self.rule,
+                self.flags,
+                (*numbers,),
+                self.slots,
+                *numbers.values(),
+            ]
+        return self.headers[device]
+
+    def _on(self, device: Device) -> dict[str, Tensor]:
         if device not in self.tensors:
             with using(without=Recorder, grad=False):
                 self.tensors[device] = {

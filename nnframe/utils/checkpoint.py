@@ -36,9 +36,10 @@ def _run(function: Callable[..., Any], arguments: Any) -> tuple[Any, list[OpNode
 
 def _copied(saved: Saved) -> Saved:
     """Return a saved tensor in memory of its own. One that a write has spoilt stays an error."""
-    storage, spec, offset, version = saved
-    copy = save(wrap(storage, spec, offset).clone())
-    return copy if version == storage.version else (*copy[:3], -1)
+    copy = save(wrap(saved.storage, saved.spec, saved.offset).clone(), saved.place)
+    if saved.version != saved.storage.version:
+        copy.version = -1
+    return copy
 
 
 class _Segment:
@@ -67,8 +68,8 @@ class _Segment:
                 )
                 twins = _run(self.function, arguments)[1]
             state = past.written | present.written
-            for saved in (twin.saved or {} for twin in twins):
-                saved |= {i: _copied(x) for i, x in saved.items() if x[0] in state}
+            for twin in twins:
+                twin.saved = [_copied(x) if x.storage in state else x for x in twin.saved or ()]
         finally:
             present.restore()
         # What only the first call wrote, as a lazy initialisation does, must keep its new values.

@@ -156,7 +156,8 @@ def poisoned(monkeypatch):
             return
 
         def run_step(i, addresses):
-            for (device, arena), address in zip(self.arenas.items(), self._arena_addresses([])):
+            for (device, arena), need in zip(self.arenas.items(), self.needs):
+                address = self.shared.address(*need)
                 space = wrap(
                     Storage(None, address, arena.nbytes),
                     dense((arena.nbytes,), nf.uint8, device),

@@ -1,10 +1,18 @@
 cimport cython
 
 from nnframe.compiler.capture.program cimport CompiledSegment
-from nnframe.core.modes cimport ThreadState, current_thread, using
+from nnframe.core.modes cimport Deferral, ThreadState, current_thread
 from nnframe.core.runtime.segment cimport Segment
 
 cdef list observers
+cdef class ProgramCache
+
+
+cdef class _Call(Deferral):
+    cdef ProgramCache cache
+    cdef bint is_backward
+
+    cpdef run(self, segment, cause)
 
 
 @cython.final
@@ -14,8 +22,9 @@ cdef class ProgramCache:
     cdef readonly bint check, fullgraph
     cdef readonly dict programs, tapes
     cdef readonly list ran, ran_before
+    cdef CompiledSegment latest
 
-    @cython.locals(state=ThreadState, segment=Segment)
+    @cython.locals(state=ThreadState, segment=Segment, deferral=_Call, stack=tuple)
     cpdef call(self, function, tuple args, dict kwargs, bint is_backward=*)
     @cython.locals(program=CompiledSegment)
     cdef _begin_call(self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from nnframe.compiler.capture.interpreter import interpret
 from nnframe.compiler.capture.policy import History, profile_of
 from nnframe.compiler.capture.program import CompiledSegment
 from nnframe.compiler.replay import Arenas
-from nnframe.core.modes import Deferral, current_thread, observers, using
+from nnframe.core.modes import Deferral, current_thread, observers
 from nnframe.core.runtime.segment import Segment
 from nnframe.errors import TraceError, users_line
 
@@ -26,8 +26,8 @@ Ran = tuple[CompiledSegment | None, int, str, str]
 
 class _Call(Deferral):
     def __init__(self, cache: ProgramCache, is_backward: bool) -> None:
+        Deferral.__init__(self, cache.tapes)
         self.cache, self.is_backward = cache, is_backward
-        self.thread, self.tapes = current_thread(), cache.tapes
 
     def run(self, segment: Segment, cause: str | None) -> None:
         self.cache.run(segment, cause, self.is_backward)
@@ -42,7 +42,8 @@ class ProgramCache:
     def clear(self) -> None:
         self.history, self.arenas = History(self.capacity), Arenas()
         self.programs: dict[int, list[CompiledSegment]] = {}  # by the length of their logs
-        self.tapes: dict[Hashable, Any] = {}
+        self.tapes: dict[int, Any] = {}
+        self.latest: CompiledSegment | None = None  # the history knows that it was used last
         self.ran: list[Ran] = []
         self.ran_before: list[Ran] = []
 
@@ -62,11 +63,13 @@ class ProgramCache:
         deferral, cause = _Call(self, is_backward), FAILURE
         if state.grad and not is_backward:
             state.compiled_backward = self.backward  # which a backward pass inside takes back
+        stack = state.stack
         try:
-            with using(deferral):
-                result = function(*args, **kwargs)
+            state.set_stack(stack + (deferral,))  # noqa: RUF005 (which is quicker)
+            result = function(*args, **kwargs)
             cause = RETURN
         finally:
+            state.set_stack(stack)
             segment = deferral.segment
             if segment is not None:
                 segment.flush(cause)
@@ -74,7 +77,8 @@ class ProgramCache:
 
     def _begin_call(self) -> None:
         """Only the programs of the last two calls keep memory for their results."""
-        self.history.begin_call()
+        if self.history.is_free_call_used:
+            self.history.begin_call()
         for ran in self.ran_before:
             program = ran[0]
             if program is not None and program.loans and program not in [x[0] for x in self.ran]:
@@ -82,7 +86,7 @@ class ProgramCache:
         self.ran_before, self.ran = self.ran, []
 
     def run(self, segment: Segment, cause: str | None, is_backward: bool) -> None:
-        if not segment.tokens:
+        if not segment.actions:
             return
         if cause is None or cause == FAILURE:  # where it has ended is a matter of chance
             return interpret(segment, segment.storages)
@@ -95,7 +99,7 @@ class ProgramCache:
                 results.append(slot)
         program = self._program_for(segment, results)
         if len(self.ran) < MAX_LISTED:
-            self.ran.append((program, segment.steps, cause, cause and users_line()))
+            self.ran.append((program, len(segment.actions), cause, cause and users_line()))
         if program is None:
             interpret(segment, segment.storages)
         elif self.check:
@@ -106,14 +110,16 @@ class ProgramCache:
             raise TraceError(f"compile: fullgraph=True allows no graph break, but {cause}.")
 
     def _program_for(self, segment: Segment, results: list[int]) -> CompiledSegment | None:
-        for program in self.programs.get(len(segment.tokens), ()):
+        for program in self.programs.get(len(segment.actions), ()):
             if program.matches(segment, results):
-                self.history.use(program.digest)
+                if program is not self.latest:
+                    self.history.use(program.digest)
+                    self.latest = program
                 changed = program.changed_numbers(segment)
                 if not changed:
                     return program
                 return self._compile(segment, results, program.digest, program.varying + changed)
-        profile = profile_of(segment.tokens, results)
+        profile, self.latest = profile_of(segment, results), None
         for program in self.every_program():
             if program.digest == profile.digest:  # its plans are out of date
                 self.history.drop(profile.digest, program.runs * profile.running)
@@ -132,17 +138,17 @@ class ProgramCache:
             self.history.drop(digest)
             return None
         program.digest = digest
-        self.programs.setdefault(len(segment.tokens), []).append(program)
+        self.programs.setdefault(len(segment.actions), []).append(program)
         return program
 
     def every_program(self) -> list[CompiledSegment]:
         return [program for programs in self.programs.values() for program in programs]
 
     def _keep_chosen(self, without: int | None = None) -> None:
-        programs, self.programs = self.every_program(), {}
+        programs, self.programs, self.latest = self.every_program(), {}, None
         for program in programs:
             if program.digest != without and program.digest in self.history.chosen:
-                self.programs.setdefault(len(program.tokens), []).append(program)
+                self.programs.setdefault(len(program.actions), []).append(program)
             else:
                 program.end_loans()
 
@@ -155,6 +161,8 @@ def _must_run_eagerly() -> bool:
     return bool(observers) and True in [observer.runs_eagerly for observer in observers]
 
 
-def _backward_through(reference: weakref.ref[ProgramCache], run: Callable[[], Any]) -> Any:
+def _backward_through(
+    reference: weakref.ref[ProgramCache], run: Callable[..., Any], arguments: tuple[Any, ...]
+) -> Any:
     cache = reference()
-    return run() if cache is None else cache.call(run, (), {}, True)
+    return run(*arguments) if cache is None else cache.call(run, arguments, {}, True)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import count
-from typing import Any
+from itertools import count, islice
 
 from nnframe.compiler.capture.interpreter import immediate
 from nnframe.compiler.executor import Executable
@@ -20,13 +19,10 @@ from nnframe.core.storage import Storage
 Operands = list[tuple[int, int]]  # each one's slot and offset
 
 
-def steps_of(tokens: Sequence[Any]) -> Iterator[tuple[int, Plan | Executable, Operands]]:
-    """Yield each step's position, action and operands."""
-    at = 0
-    while at < len(tokens):
-        end = at + 1 + 2 * tokens[at].arity
-        yield at, tokens[at], list(zip(tokens[at + 1 : end : 2], tokens[at + 2 : end : 2]))
-        at = end
+def steps_of(segment: Segment) -> Iterator[tuple[Plan | Executable, Operands]]:
+    words = map(segment.operands.signed_at, count())
+    for action in segment.actions:
+        yield action, list(islice(zip(words, words), action.arity))
 
 
 class Lowering:
@@ -48,7 +44,7 @@ class Lowering:
 
         instructions: list[Instruction] = []
         self.positions: list[int] = []  # of each instruction's step
-        for at, action, operands in steps_of(segment.tokens):
+        for at, (action, operands) in enumerate(steps_of(segment)):
             is_plan = isinstance(action, Plan)
             instructions += (self._planned if is_plan else self._inlined)(action, operands)  # type: ignore[arg-type]
             self.positions += [at] * (len(instructions) - len(self.positions))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from nnframe.core.runtime.backend import Call, backend_of
 from nnframe.core.runtime.plan import Plan, device_of
+from nnframe.core.runtime.segment import Segment
 
 FREE_CALLS = 3  # the calls whose new segments are compiled at first sight
 MAX_CANDIDATES = 4096
@@ -44,17 +45,16 @@ def _profile_of_calls(calls: Sequence[Call]) -> Profile:
     return Profile(digest, running, COMPILING * len(calls))
 
 
-def profile_of(tokens: Sequence[Any], results: Sequence[int]) -> Profile:
+def profile_of(segment: Segment, results: Sequence[int]) -> Profile:
     """Return the estimate of a segment's log."""
-    actions = [token for token in tokens if type(token) is not int]
+    actions = segment.actions
     for action in actions:
         if action.profile is None:
             is_plan = isinstance(action, Plan)
             calls = [action.call] if is_plan else [x.call for x in action.traced.instructions]
             action.profile = _profile_of_calls(calls)
-    numbers = (token if type(token) is int else token.profile.digest for token in tokens)
     return Profile(
-        hash((*numbers, *results)),
+        hash((*[action.profile.digest for action in actions], segment.operands.digest(), *results)),
         sum(action.profile.running for action in actions),
         sum(action.profile.compiling for action in actions),
     )

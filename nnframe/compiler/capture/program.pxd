@@ -1,5 +1,7 @@
 cimport cython
 
+from nnframe.core.runtime.capi cimport weak_reference
+from nnframe.core.runtime.native cimport Words
 from nnframe.core.runtime.segment cimport Segment, give_memory
 from nnframe.core.storage cimport Storage, pinned, register, unpin, word
 
@@ -8,7 +10,8 @@ cdef list observers
 
 @cython.final
 cdef class CompiledSegment:
-    cdef readonly list tokens, specs, results, numbers, varying, given, slots, tables, backends, kinds
+    cdef readonly Words operands
+    cdef readonly list actions, specs, results, numbers, varying, given, slots, tables, backends, kinds
     cdef readonly object traced, positions, origins, replay
     cdef readonly dict loans
     cdef public object digest
@@ -18,10 +21,10 @@ cdef class CompiledSegment:
     cpdef bint matches(self, Segment segment, list results) except -1
     @cython.locals(numbers=list)
     cpdef list changed_numbers(self, Segment segment)
-    @cython.locals(storages=list, held=list, storage=Storage, first=Py_ssize_t)
+    @cython.locals(storages=list, held=list, storage=Storage, first=Py_ssize_t, slot=Py_ssize_t, i=Py_ssize_t)
     cpdef run(self, Segment segment)
     @cython.locals(loans=list, loan=list)
-    cdef _provide(self, i, Storage storage)
+    cdef _provide(self, Py_ssize_t i, Storage storage)
 
 
 @cython.locals(address=word)

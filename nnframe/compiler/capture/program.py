@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-import weakref
 from typing import Any
 
 from nnframe.compiler.capture.lowering import Lowering
@@ -15,6 +14,7 @@ from nnframe.core.device import CPU, Device
 from nnframe.core.modes import observers
 from nnframe.core.primitives import TRANSFER, Transfer
 from nnframe.core.runtime.backend import Backend, backend_of
+from nnframe.core.runtime.capi import weak_reference
 from nnframe.core.runtime.plan import plan_for
 from nnframe.core.runtime.segment import UNBORN, Segment, give_memory
 from nnframe.core.scope import current_origin
@@ -54,7 +54,8 @@ class CompiledSegment:
     def __init__(
         self, segment: Segment, results: list[int], varying: list[int], arenas: Arenas
     ) -> None:
-        self.tokens, self.specs, self.results = segment.tokens, segment.specs, results
+        self.actions, self.operands = segment.actions, segment.operands
+        self.specs, self.results = segment.specs, results
         self.numbers, self.varying = segment.numbers, varying
         lowering = Lowering(segment, results, varying)
         self.traced, self.positions = lowering.program, lowering.positions
@@ -73,8 +74,9 @@ class CompiledSegment:
         self.loans: dict[int, list[list[Any]]] = {}  # each is a block, its address and its borrower
 
     def matches(self, segment: Segment, results: list[int]) -> bool:
-        is_same = self.tokens == segment.tokens and self.specs == segment.specs
-        return is_same and self.results == results
+        if not self.operands.equals(segment.operands) or self.actions != segment.actions:
+            return False
+        return self.specs == segment.specs and self.results == results
 
     def changed_numbers(self, segment: Segment) -> list[int]:
         """Return the positions of the numbers that are built in, but differ in this segment."""
@@ -129,7 +131,7 @@ class CompiledSegment:
             loan = [owner, owner.ptr, _nobody]
             loans.append(loan)
         storage.owner, storage.resident_address, storage.pager = loan[0], loan[1], None
-        loan[2] = weakref.ref(storage)
+        loan[2] = weak_reference(storage)
 
     def end_loans(self) -> None:
         """Free the blocks that wait for a borrower, and leave the others to theirs."""

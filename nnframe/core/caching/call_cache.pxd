@@ -2,12 +2,13 @@ cimport cython
 
 from nnframe.core.dispatch cimport execute, operand
 from nnframe.core.modes cimport ThreadState, current_thread
+from nnframe.core.node cimport Node
 from nnframe.core.runtime.plan cimport Plan
 from nnframe.core.storage cimport Storage
 from nnframe.core.tensor cimport TensorBase, edge_of
 from nnframe.core.caching.trie cimport Trie, TrieNode
 
-cdef object _SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST, _DEFERRED, _Tensor
+cdef object _SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST, _DEFERRED, _WITH_STATES, _Tensor
 cdef list observers
 cdef Py_ssize_t MAX_TOKENS, MAX_OPTIONS, MAX_NESTING
 
@@ -17,8 +18,11 @@ cdef class Instruction:
     cdef readonly Plan plan
     cdef readonly object function
     cdef public list operands, results, last_uses
-    cdef public bint grad, is_taped
+    cdef public bint grad, is_taped, is_write_taped
     cdef public Plan write
+
+    @cython.locals(plan=Plan, result=TensorBase)
+    cdef bint wrote(self, TensorBase target, list inputs, ThreadState state) except -1
 
 
 @cython.final
@@ -29,7 +33,7 @@ cdef class CachedCall:
     cdef public Instruction only
 
     cdef bint holds(self) except -1
-    @cython.locals(step=Instruction, registers=list, operands=list, inputs=list, grad=bint, i=Py_ssize_t)
+    @cython.locals(step=Instruction, registers=list, operands=list, grad=bint, i=Py_ssize_t)
     cdef run(self, list tensors, ThreadState state)
 
 
@@ -39,10 +43,11 @@ cdef class CallCache:
     cdef readonly object function
     cdef readonly Trie signatures
 
-    @cython.locals(tensors=list, hit=CachedCall, node=TrieNode)
     cpdef call(self, tuple args, dict kwargs)
+    @cython.locals(hit=CachedCall, node=TrieNode, state=ThreadState)
+    cpdef call_with(self, function, token, list tensors, tuple args, dict kwargs)
     @cython.locals(node=TrieNode)
-    cdef TrieNode _node_for(self, tuple args, dict kwargs, list tensors, ThreadState state)
+    cdef TrieNode _node_for(self, token, tuple args, dict kwargs, list tensors, ThreadState state)
 
 
 @cython.locals(x=TensorBase, i=Py_ssize_t, found=TrieNode)
@@ -51,7 +56,11 @@ cdef bint _is_data(parts) except -1
 @cython.locals(members=dict)
 cdef bint _has_overrides(list tensors) except -1
 @cython.locals(x=TensorBase, storage=Storage, i=Py_ssize_t)
+cdef bint _is_unaliased(TensorBase target, list inputs) except -1
+@cython.locals(x=TensorBase)
 cpdef bint is_plain_write(TensorBase target, list inputs, bint taped) except -1
+@cython.locals(node=Node)
+cpdef bint is_taped_write(TensorBase target, list inputs) except -1
 cdef bint _is_watched(ThreadState state)
 @cython.locals(x=TensorBase)
 cdef bint _takes_immediate(first, number) except -1

@@ -42,6 +42,7 @@ MAX_STEPS = 1024
 
 _SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS = (object() for _ in range(4))
 _AUTOCAST, _DEFERRED = object(), object()
+_WITH_STATES: Any = object()  # the form of (output, (h, c))
 _Tensor = Tensor
 _BY_IDENTITY = (DType, Device, Enum, type, type(...))
 _BASE_MEMBERS = {name for name in vars(TensorBase) if not name.startswith("__")}
@@ -63,6 +64,21 @@ class Instruction:
         self.is_taped = False  # whether a result of it, or that result's base, needs a gradient
         # Set for a write, whose operands are the target, the op, its attributes and its inputs.
         self.write: Plan | None = None  # what does it, as long as it is plain
+        self.is_write_taped = False
+
+    def wrote(self, target: Tensor, inputs: list[Tensor], state: ThreadState) -> bool:
+        """Write by the plan alone, if that is enough, and return whether it was."""
+        plan: Any = self.write
+        if not self.is_write_taped:
+            if not is_plain_write(target, inputs, self.grad):
+                return False
+            execute(plan, inputs, target, False, state)
+            return True
+        if not is_taped_write(target, inputs):
+            return False
+        result = execute(plan, inputs, target, True, state)
+        target._edge = result._edge
+        return True
 
     def become(self, plan: Plan, operands: list[int]) -> None:
         """Turn into a plan that runs off the tape."""
@@ -97,10 +113,7 @@ class CachedCall:
             operands = [registers[i] for i in step.operands]
             if step.plan is not None:
                 result = execute(step.plan, operands, None, step.grad, state)
-            elif step.write is not None and is_plain_write(
-                operands[0], inputs := operands[3:], step.grad
-            ):
-                execute(step.write, inputs, operands[0], False, state)
+            elif step.write is not None and step.wrote(operands[0], operands[3:], state):
                 result = operands[0]
             else:
                 grad, state.grad = state.grad, step.grad
@@ -115,31 +128,49 @@ class CachedCall:
                     registers[i] = value
             for i in step.last_uses:
                 registers[i] = None
-            result = operands = inputs = None  # type: ignore[assignment]
+            result = operands = None  # type: ignore[assignment]
         if self.form is None:
             return registers[self.returned[0]]
         values = [registers[i] for i in self.returned]
+        if self.form is _WITH_STATES:
+            return values[0], tuple(values[1:])
         return values if self.form is list else tuple.__new__(self.form, values)
 
 
-def is_plain_write(target: Tensor, inputs: list[Tensor], taped: bool) -> bool:
-    """Tell whether a write is surely legal, and involves neither the tape nor any alias."""
+def _is_unaliased(target: Tensor, inputs: list[Tensor]) -> bool:
+    """Tell whether a write is allowed, and concerns no input but the target, and no mirror."""
     if target._is_wrapper:
         return False
     storage = target._storage
-    if storage.readonly or 0 in target._spec.strides:
-        return False
-    if storage.mirror is not None or storage.mirrors is not None:
-        return False
-    if taped and (target._edge is not None or (target._base is not None and target._base._edge)):
+    if storage.readonly or storage.mirror is not None or storage.mirrors is not None:
         return False
     for i in range(len(inputs)):
         x = inputs[i]
-        if x._is_wrapper or (taped and edge_of(x) is not None):
-            return False
-        if x._storage is storage and (i > 0 or x is not target):
+        if x._is_wrapper or (x._storage is storage and (i > 0 or x is not target)):
             return False
     return True
+
+
+def is_plain_write(target: Tensor, inputs: list[Tensor], taped: bool) -> bool:
+    """Tell whether a write involves neither the tape nor any alias."""
+    if not _is_unaliased(target, inputs):
+        return False
+    if taped:
+        for x in inputs:
+            if edge_of(x) is not None:
+                return False
+        return target._edge is None and (target._base is None or target._base._edge is None)
+    return True
+
+
+def is_taped_write(target: Tensor, inputs: list[Tensor]) -> bool:
+    """Tell whether a write just replaces its first input's history, as `relu_` mostly does."""
+    if not inputs or inputs[0] is not target or not _is_unaliased(target, inputs):
+        return False
+    if target._base is not None or target._edge is None:
+        return False
+    node = target._edge[0]
+    return node.retained is None  # a leaf's is not
 
 
 class Builder:
@@ -193,7 +224,9 @@ class Builder:
         """Return the cache's entry for a call that has returned `result`."""
         form = type(result) if isinstance(result, tuple | list) else None
         values = [result] if form is None else result
-        if not (form in (None, tuple, list) or hasattr(form, "_fields")):
+        if form is tuple and len(result) == 2 and type(result[1]) is tuple:
+            form, values = _WITH_STATES, [result[0], *result[1]]
+        elif not (form in (None, tuple, list) or hasattr(form, "_fields")):
             return _UNCACHEABLE
         if not all(isinstance(x, TensorBase) or (x is None and self.steps) for x in values):
             return _UNCACHEABLE
@@ -268,18 +301,28 @@ def _has_overrides(tensors: list[Tensor]) -> bool:
 
 
 class CallCache:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Any) -> None:
         self.function, self.signatures = function, Trie(CAPACITY)
         _caches.add(self)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.call_with(self.function, None, [], args, kwargs)
+
+    def call_with(
+        self,
+        function: Callable[..., Any],
+        token: object,
+        tensors: list[Tensor],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """Call a function that also uses these tensors. `token` stands for it and their specs."""
         state = current_thread()
         if state.builder is not None or observers or _is_watched(state):
-            return self.function(*args, **kwargs)
-        tensors: list[Tensor] = []
-        node = self._node_for(args, kwargs, tensors, state)
+            return function(*args, **kwargs)
+        node = self._node_for(token, args, kwargs, tensors, state)
         if node is None:
-            return self.function(*args, **kwargs)
+            return function(*args, **kwargs)
         if type(node.value) is CachedCall:
             hit = node.value
             if hit.holds():
@@ -289,23 +332,26 @@ class CallCache:
         elif node.value is _SEEN_ONCE:
             builder = state.builder = Builder(tensors)
             try:
-                result = self.function(*args, **kwargs)
+                result = function(*args, **kwargs)
             finally:
                 state.builder = None
             node.value = builder.finish(result)
             return result
         elif node.value is None:  # most signatures of a program with changing shapes never recur
             node.value = _SEEN_ONCE
-        return self.function(*args, **kwargs)
+        return function(*args, **kwargs)
 
     def _node_for(
         self,
+        token: object,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         tensors: list[Tensor],
         state: ThreadState,
     ) -> TrieNode | None:
         node: TrieNode | None = self.signatures.root().child(state.grad)
+        if node is not None and token is not None:
+            node = node.child(token)
         if node is not None and state.deferral is not None:  # where ops keep their plain forms
             node = node.child(_DEFERRED)
         if node is not None and state.autocast is not None:

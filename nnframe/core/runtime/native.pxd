@@ -18,12 +18,21 @@ cdef class Words:
     cdef uint64_t[16] first_items
     cdef Py_ssize_t count, capacity
 
+    cdef int reserve(self, Py_ssize_t count) except -1
     cpdef int add(self, word value) except -1
+    cpdef int extend(self, Words other) except -1
+    cpdef Py_ssize_t size(self) noexcept
+    cpdef long long signed_at(self, Py_ssize_t i) except? -2
+    cpdef Words since(self, Py_ssize_t start)
+    cpdef truncate(self, Py_ssize_t count)
+    cpdef bint equals(self, Words other) except -1
+    cpdef Py_ssize_t digest(self) noexcept
     cpdef launch(self, Entry kernel)
 
 
 cpdef new_instance(type base, type cls)
 cpdef word float_bits(double value) noexcept
 cpdef Storage allocate_storage(Entry allocator, long long nbytes, spec)
+cpdef int fill_storage(Storage storage, Entry allocator) except -1
 cpdef word as_word(value) except? 1
 cpdef Words new_words()

@@ -33,8 +33,15 @@ def float_bits(value: float) -> int:
 
 
 def allocate_storage(allocator: Entry, nbytes: int, spec: Spec | None) -> Storage:
-    memory = allocator.function(nbytes or 1)
-    return Storage(memory, memory.ptr, nbytes, spec)
+    storage = Storage(None, 0, nbytes, spec)
+    fill_storage(storage, allocator)
+    return storage
+
+
+def fill_storage(storage: Storage, allocator: Entry) -> None:
+    """Give a storage new memory."""
+    memory = allocator.function(storage.nbytes or 1)
+    storage.owner, storage.resident_address = memory, memory.ptr
 
 
 def as_word(value: int) -> int:
@@ -43,13 +50,37 @@ def as_word(value: int) -> int:
 
 
 class Words:
-    """The arguments of one launch."""
+    """A list of 64-bit integers: the arguments of a launch, or a log."""
 
     def __init__(self) -> None:
         self.items: list[int] = []
 
     def add(self, value: int) -> None:
         self.items.append(as_word(value))
+
+    def extend(self, other: Words) -> None:
+        self.items += other.items
+
+    def size(self) -> int:
+        return len(self.items)
+
+    def signed_at(self, i: int) -> int:
+        return self.items[i] - (self.items[i] >> 63 << 64)
+
+    def since(self, start: int) -> Words:
+        rest = Words()
+        rest.items = self.items[start:]
+        return rest
+
+    def truncate(self, count: int) -> None:
+        del self.items[count:]
+
+    def equals(self, other: Words) -> bool:
+        return self.items == other.items
+
+    def digest(self) -> int:
+        """Return a hash that is the same in every process."""
+        return hash(tuple(self.items))
 
     def launch(self, kernel: Entry) -> None:
         kernel.function(*self.items)

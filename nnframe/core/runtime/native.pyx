@@ -6,7 +6,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from nnframe.core.storage cimport new_storage
 
@@ -45,13 +45,21 @@ cpdef word float_bits(double value) noexcept:
 
 
 cpdef Storage allocate_storage(Entry allocator, long long nbytes, spec):
+    cdef Storage storage = new_storage(None, 0, nbytes, spec)
+    fill_storage(storage, allocator)
+    return storage
+
+
+cpdef int fill_storage(Storage storage, Entry allocator) except -1:
     cdef uint64_t address = 0
+    cdef int64_t nbytes = storage.nbytes or 1
     if allocator.allocate == NULL:
-        memory = allocator.function(nbytes or 1)
+        memory = allocator.function(nbytes)
         address = memory.ptr
     else:
-        memory = (<nf_allocate>allocator.allocate)(allocator.function, nbytes or 1, &address)
-    return new_storage(memory, address, nbytes, spec)
+        memory = (<nf_allocate>allocator.allocate)(allocator.function, nbytes, &address)
+    storage.owner, storage.resident_address = memory, address
+    return 0
 
 
 cpdef word as_word(value) except? 1:
@@ -64,19 +72,56 @@ cdef class Words:
         if self.items != self.first_items:
             PyMem_Free(self.items)
 
+    cdef int reserve(self, Py_ssize_t count) except -1:
+        cdef uint64_t* more = <uint64_t*>PyMem_Malloc(count * sizeof(uint64_t))
+        if more == NULL:
+            raise MemoryError()
+        memcpy(more, self.items, self.count * sizeof(uint64_t))
+        if self.items != self.first_items:
+            PyMem_Free(self.items)
+        self.items, self.capacity = more, count
+        return 0
+
     cpdef int add(self, word value) except -1:
-        cdef uint64_t* more
         if self.count == self.capacity:
-            more = <uint64_t*>PyMem_Malloc(2 * self.capacity * sizeof(uint64_t))
-            if more == NULL:
-                raise MemoryError()
-            memcpy(more, self.items, self.count * sizeof(uint64_t))
-            if self.items != self.first_items:
-                PyMem_Free(self.items)
-            self.items, self.capacity = more, 2 * self.capacity
+            self.reserve(4 * self.capacity)
         self.items[self.count] = value
         self.count += 1
         return 0
+
+    cpdef int extend(self, Words other) except -1:
+        if self.count + other.count > self.capacity:
+            self.reserve(2 * (self.count + other.count))
+        memcpy(self.items + self.count, other.items, other.count * sizeof(uint64_t))
+        self.count += other.count
+        return 0
+
+    cpdef Py_ssize_t size(self) noexcept:
+        return self.count
+
+    cpdef long long signed_at(self, Py_ssize_t i) except? -2:
+        if not 0 <= i < self.count:
+            raise IndexError(i)
+        return <long long>self.items[i]
+
+    cpdef Words since(self, Py_ssize_t start):
+        cdef Words rest = new_words()
+        for i in range(max(start, 0), self.count):
+            rest.add(self.items[i])
+        return rest
+
+    cpdef truncate(self, Py_ssize_t count):
+        self.count = max(min(count, self.count), 0)
+
+    cpdef bint equals(self, Words other) except -1:
+        cdef size_t nbytes = self.count * sizeof(uint64_t)
+        return self.count == other.count and memcmp(self.items, other.items, nbytes) == 0
+
+    cpdef Py_ssize_t digest(self) noexcept:
+        cdef uint64_t total = self.count
+        for i in range(self.count):
+            total = (total ^ self.items[i] ^ total >> 32) * 0x9E3779B97F4A7C15ULL
+        return total >> 4
 
     cpdef launch(self, Entry kernel):
         if kernel.launch == NULL:

@@ -54,6 +54,7 @@ class Plan:
         self.fallback = bool(op.definition and not op.forward) and not self._has_kernel()
         self.is_slow = bool(self.cpu_scalars or self.upcast or self.copies or self.fallback)
 
+        self.is_users = op.is_users
         self.is_urgent = op is TRANSFER or (op.is_users and not op.lower)  # see `can_defer`
         self.profile: Any = None  # the compiler's estimate of it
 

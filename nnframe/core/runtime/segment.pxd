@@ -1,46 +1,55 @@
 cimport cython
 
-from nnframe.core.modes cimport ThreadState, current_thread
-from nnframe.core.runtime.native cimport Entry, allocate_storage
+from nnframe.core.modes cimport Deferral, ThreadState, current_thread
+from nnframe.core.runtime.capi cimport Lock, weak_reference
+from nnframe.core.runtime.native cimport Entry, Words, fill_storage, new_words
 from nnframe.core.runtime.plan cimport Plan
 from nnframe.core.storage cimport Pager, Storage, new_storage, register
 from nnframe.core.tensor cimport TensorBase, wrap
 
-cdef list observers, _slot_numbers
-cdef object _acquire, _release, _weakly, _unborn
+cdef list observers
+cdef Lock _lock
+cdef object _unborn, _handler_of, _set_handler, _SIGINT, _raise_interrupt
 cdef Py_ssize_t MAX_STEPS
-cdef long long _ALIGNMENT
+cdef long long _ALIGNMENT, _IMMEDIATE
+
+cdef bint _hold_interrupt() except -1
+cdef _release_interrupt()
 
 
 @cython.final
 cdef class Segment:
-    cdef readonly object deferral
-    cdef readonly list tokens, specs, storages, numbers
+    cdef readonly Deferral deferral
+    cdef readonly Words operands
+    cdef readonly list actions, specs, storages, numbers
     cdef readonly dict origins
-    cdef readonly set afterwards
-    cdef public Py_ssize_t steps
+    cdef public tuple afterwards
     cdef readonly bint is_open
 
-    @cython.locals(slot=Py_ssize_t)
     cpdef bind(self, Storage storage, long long offset)
-    @cython.locals(x=TensorBase, storage=Storage, tokens=list, start=Py_ssize_t, count=Py_ssize_t)
-    cpdef add(self, action, list operands)
-    @cython.locals(state=ThreadState, slot=Py_ssize_t)
+    @cython.locals(start=Py_ssize_t, count=Py_ssize_t)
+    cpdef add(self, action, list inputs, list outputs)
+    @cython.locals(x=TensorBase, storage=Storage, slot=cython.longlong, offset=cython.longlong)
+    cdef _add_operands(self, list tensors)
     cpdef flush(self, cause=*)
+    @cython.locals(state=ThreadState, slot=Py_ssize_t, deferral=Deferral, is_held=bint, is_own=bint)
+    cdef _run(self, cause)
     @cython.locals(storage=Storage)
     cpdef unmark(self)
 
 
+cpdef Lock segments_lock()
 @cython.locals(storage=Storage)
 cpdef Storage placeholder(spec, long long nbytes)
-@cython.locals(block=Storage)
 cpdef give_memory(Storage storage, Entry allocation, Pager pager)
-@cython.locals(x=TensorBase, segment=Segment)
-cpdef Segment open_segment(deferral, list operands)
-cpdef defer(deferral, action, list operands)
+@cython.locals(segment=Segment)
+cpdef Segment open_segment(Deferral deferral)
+cpdef defer(Deferral deferral, action, list inputs, list outputs)
+@cython.locals(x=TensorBase)
+cdef _flush_others(Deferral deferral, list operands)
 @cython.locals(x=TensorBase)
 cpdef bint can_defer(Plan plan, list inputs, TensorBase into) except -1
-@cython.locals(x=TensorBase, operands=list)
+@cython.locals(x=TensorBase)
 cpdef list with_snapshots(list inputs)
 @cython.locals(x=TensorBase)
-cpdef bint is_any_shared(tensors) except -1
+cpdef bint is_any_shared(list tensors) except -1

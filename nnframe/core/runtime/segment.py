@@ -9,16 +9,15 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` is ten times as slow
 import os
-import threading
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from nnframe.core import dtypes, settings
 from nnframe.core.hidden import copy_unseen
 from nnframe.core.modes import Deferral, current_thread, flush_deferred, observers
 from nnframe.core.runtime.backend import backend_of
-from nnframe.core.runtime.native import Entry, allocate_storage
+from nnframe.core.runtime.capi import Lock, weak_reference
+from nnframe.core.runtime.native import Entry, fill_storage, new_words
 from nnframe.core.runtime.plan import Plan
 from nnframe.core.scope import Origin, current_origin
 from nnframe.core.spec import ALIGNMENT, Spec, dense
@@ -30,10 +29,10 @@ MAX_STEPS = 1 << 16  # a longer segment is flushed, as it keeps its inputs alive
 MAX_SNAPSHOT = 1 << 22  # bytes of another library's array that are copied for one op
 IMMEDIATE = -1  # the slot of a Python number
 
-lock = threading.RLock()  # held while any segment grows or runs
-_ALIGNMENT, _weakly = ALIGNMENT, weakref.ref
-_acquire, _release = lock.acquire, lock.release
-_slot_numbers: list[int] = []  # the same objects each time, so that logs compare by identity
+_lock = Lock()  # held while any segment grows or runs
+_ALIGNMENT, _IMMEDIATE = ALIGNMENT, IMMEDIATE
+_handler_of, _set_handler = _signal.getsignal, _signal.signal
+_SIGINT, _raise_interrupt = _signal.SIGINT, _signal.default_int_handler
 
 
 class Unborn(Pager):
@@ -42,9 +41,12 @@ class Unborn(Pager):
     def page_in(self, storage: Storage) -> None:
         assert storage.spec is not None
         backend = backend_of(storage.spec.device)
-        with lock:
+        _lock.acquire()
+        try:
             if storage.pager is self:
                 give_memory(storage, backend.allocation, backend.pager)
+        finally:
+            _lock.release()
 
 
 class Failed(Pager):
@@ -71,23 +73,27 @@ def has_failed(x: Tensor) -> bool:
 
 def _note_interrupt(number: int, frame: object) -> None:
     """Step aside, which tells `_release_interrupt` of the Ctrl-C, and lets a second one act."""
-    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+    _set_handler(_SIGINT, _raise_interrupt)
 
 
 def _hold_interrupt() -> bool:
     """Put off KeyboardInterrupt, and return whether this thread could have got one."""
-    if _signal.getsignal(_signal.SIGINT) is not _signal.default_int_handler:
+    if _handler_of(_SIGINT) is not _raise_interrupt:
         return False
     try:
-        _signal.signal(_signal.SIGINT, _note_interrupt)
+        _set_handler(_SIGINT, _note_interrupt)
     except ValueError:  # not the main thread
         return False
     return True
 
 
 def _release_interrupt() -> None:
-    if _signal.signal(_signal.SIGINT, _signal.default_int_handler) is not _note_interrupt:
+    if _set_handler(_SIGINT, _raise_interrupt) is not _note_interrupt:
         raise KeyboardInterrupt
+
+
+def segments_lock() -> Lock:
+    return _lock
 
 
 def placeholder(spec: Spec, nbytes: int) -> Storage:
@@ -97,8 +103,7 @@ def placeholder(spec: Spec, nbytes: int) -> Storage:
 
 
 def give_memory(storage: Storage, allocation: Entry, pager: Pager | None) -> None:
-    block = allocate_storage(allocation, storage.nbytes, None)
-    storage.owner, storage.resident_address = block.owner, block.resident_address
+    fill_storage(storage, allocation)
     storage.pager = None
     register(storage, pager)
 
@@ -106,90 +111,95 @@ def give_memory(storage: Storage, allocation: Entry, pager: Pager | None) -> Non
 class Segment:
     """The launches that have been deferred since the last flush.
 
-    Storages are numbered as they appear. `tokens` has each step's plan or executable, followed by
-    a slot and a byte offset for each of its operands. Two segments with equal tokens and specs do
-    the same work, on their own storages and numbers.
+    Storages are numbered as they appear. Two segments with equal actions, operands and specs do the
+    same work, on their own storages and numbers.
     """
 
     def __init__(self, deferral: Deferral) -> None:
         self.deferral = deferral
-        self.tokens: list[Any] = []
+        self.actions: list[Any] = []  # each step's plan or executable
+        self.operands = new_words()  # a slot and a byte offset for each operand of each step
         self.specs: list[Spec | None] = []  # of each slot's placeholder; None if it had memory
         self.storages: list[Any] = []  # placeholders are held weakly, as only live ones are results
         self.numbers: list[int] = []  # the bits of the immediates, in order
-        self.origins: dict[int, Origin] = {}  # by position in `tokens`, while there are observers
-        self.afterwards: set[Callable[[], object]] = set()  # to call once the steps are launched
-        self.steps = 0
+        self.origins: dict[int, Origin] = {}  # by step, while there are observers
+        self.afterwards: tuple[Callable[[], object], ...] = ()  # to call after the launches
         self.is_open = True
 
     def bind(self, storage: Storage, offset: int) -> None:
         """Give an unmarked storage the next slot."""
-        slot = len(self.storages)
-        while len(_slot_numbers) <= slot:
-            _slot_numbers.append(len(_slot_numbers))
-        storage.segment, storage.slot = self, _slot_numbers[slot]
+        storage.segment, storage.slot = self, len(self.storages)
         if storage.pager is _unborn:
             storage.slot_offset = 0
             self.specs.append(storage.spec)
-            self.storages.append(_weakly(storage))
+            self.storages.append(weak_reference(storage))
         else:  # the slot starts at the first view, so that batches from any rows log the same
             storage.slot_offset = offset - offset % _ALIGNMENT
             self.specs.append(None)
             self.storages.append(storage)
 
-    def add(self, action: Any, operands: list[Tensor]) -> None:
-        tokens, start, count = self.tokens, len(self.tokens), len(self.numbers)
+    def add(self, action: Any, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        start, count = self.operands.size(), len(self.numbers)
         if observers:
-            self.origins[start] = current_origin()
+            self.origins[len(self.actions)] = current_origin()
         try:
-            tokens.append(action)
-            for x in operands:
-                storage = x._storage
-                if storage.nbytes == 0 and x._spec.immediate:
-                    self.numbers.append(storage.resident_address)
-                    tokens.append(IMMEDIATE)
-                    tokens.append(0)
-                    continue
+            self._add_operands(inputs)
+            self._add_operands(outputs)
+        except BaseException:  # such as Ctrl-C, after which the log is still run
+            self.operands.truncate(start)
+            del self.numbers[count:]
+            raise
+        self.actions.append(action)
+
+    def _add_operands(self, tensors: list[Tensor]) -> None:
+        for x in tensors:
+            storage = x._storage
+            if storage.nbytes == 0 and x._spec.immediate:
+                self.numbers.append(storage.resident_address)
+                slot, offset = _IMMEDIATE, 0
+            else:
                 if storage.segment is not self:
                     self.bind(storage, x._offset)
-                tokens.append(storage.slot)
-                tokens.append(x._offset - storage.slot_offset)
-        except BaseException:  # such as Ctrl-C, after which the log is still run
-            del tokens[start:], self.numbers[count:]
-            raise
-        self.steps += 1
+                slot, offset = storage.slot, x._offset - storage.slot_offset
+            self.operands.add(slot)
+            self.operands.add(offset)
 
     def flush(self, cause: str = "a value is read") -> None:
         """Run the steps, unless that has been done. An empty `cause` is the function's return.
 
         Ctrl-C waits for the end, as Python already holds the results, in place of older values.
         """
-        with lock:
-            if not self.is_open:
-                return
-            is_held = _hold_interrupt()
-            deferral = self.deferral
-            self.is_open, deferral.segment = False, None
-            state = current_thread()
-            is_own = deferral.thread is state
-            builder, stack, state.builder = state.builder, state.stack, None
-            for slot in range(len(self.storages)):
-                if self.specs[slot] is not None and self.storages[slot] is not None:
-                    self.storages[slot] = self.storages[slot]()
-            try:
-                state.set_stack(())
-                deferral.run(self, cause if is_own else None)
-                for function in self.afterwards:
-                    function()
-            except BaseException as error:
-                self._abandon(error)
-                raise
-            finally:
-                self.unmark()
-                state.set_stack(stack)
-                state.builder, self.storages = builder, []
-                if is_held:
-                    _release_interrupt()
+        _lock.acquire()
+        try:
+            if self.is_open:
+                self._run(cause)
+        finally:
+            _lock.release()
+
+    def _run(self, cause: str) -> None:
+        is_held = _hold_interrupt()
+        deferral = self.deferral
+        self.is_open, deferral.segment = False, None
+        state = current_thread()
+        is_own = deferral.thread is state
+        builder, stack, state.builder = state.builder, state.stack, None
+        for slot in range(len(self.storages)):
+            if self.specs[slot] is not None and self.storages[slot] is not None:
+                self.storages[slot] = self.storages[slot]()
+        try:
+            state.set_stack(())
+            deferral.run(self, cause if is_own else None)
+            for function in self.afterwards:
+                function()
+        except BaseException as error:
+            self._abandon(error)
+            raise
+        finally:
+            self.unmark()
+            state.set_stack(stack)
+            state.builder, self.storages = builder, []
+            if is_held:
+                _release_interrupt()
 
     def unmark(self) -> None:
         for storage in self.storages:
@@ -203,15 +213,10 @@ class Segment:
                 storage.pager = failed
 
 
-def open_segment(deferral: Deferral, operands: list[Tensor]) -> Segment:
-    """Return the segment that a step on these operands belongs in. The caller holds the lock."""
+def open_segment(deferral: Deferral) -> Segment:
+    """Return the segment that the next step belongs in. The caller holds the lock."""
     segment = deferral.segment
-    for x in operands:
-        other = x._storage.segment
-        if other is not None and other is not segment:
-            other.flush("another thread needs a tensor")
-            segment = deferral.segment
-    if segment is not None and segment.steps >= MAX_STEPS:
+    if segment is not None and len(segment.actions) >= MAX_STEPS:
         segment.flush("the segment is full")
         segment = None
     if segment is None:
@@ -219,13 +224,22 @@ def open_segment(deferral: Deferral, operands: list[Tensor]) -> Segment:
     return segment
 
 
-def defer(deferral: Deferral, action: Any, operands: list[Tensor]) -> None:
-    """Log a step, whose operands are its inputs and then its outputs."""
-    _acquire()
+def defer(deferral: Deferral, action: Any, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+    """Log a step."""
+    _lock.acquire()
     try:
-        open_segment(deferral, operands).add(action, operands)
+        _flush_others(deferral, inputs)
+        _flush_others(deferral, outputs)
+        open_segment(deferral).add(action, inputs, outputs)
     finally:
-        _release()
+        _lock.release()
+
+
+def _flush_others(deferral: Deferral, operands: list[Tensor]) -> None:
+    for x in operands:
+        other = x._storage.segment
+        if other is not None and other is not deferral.segment:
+            other.flush("another thread needs a tensor")
 
 
 def can_defer(plan: Plan, inputs: list[Tensor], into: Tensor | None) -> bool:
@@ -234,7 +248,7 @@ def can_defer(plan: Plan, inputs: list[Tensor], into: Tensor | None) -> bool:
     A user's kernel cannot, nor a write that other libraries can see. A transfer need not, unless
     its source is pending, and would only split the program.
     """
-    if plan.is_urgent and (plan.call.op.is_users or inputs[0]._storage.segment is None):
+    if plan.is_urgent and (plan.is_users or inputs[0]._storage.segment is None):
         return False
     can = into is None or not into._storage.shared
     for x in inputs:
@@ -246,11 +260,10 @@ def can_defer(plan: Plan, inputs: list[Tensor], into: Tensor | None) -> bool:
 
 
 def with_snapshots(inputs: list[Tensor]) -> list[Tensor]:
-    """Return the inputs in a new list, with copies of those that others could change meanwhile."""
-    operands = []
-    for x in inputs:
-        operands.append(_snapshot(x) if x._storage.shared else x)
-    return operands
+    """Return the inputs, with copies of those that others could change meanwhile."""
+    if not is_any_shared(inputs):
+        return inputs
+    return [_snapshot(x) if x._storage.shared else x for x in inputs]
 
 
 def _snapshot(x: Tensor) -> Tensor:
@@ -260,7 +273,7 @@ def _snapshot(x: Tensor) -> Tensor:
     return wrap(copy._storage, x._spec)
 
 
-def is_any_shared(tensors: Sequence[Tensor]) -> bool:
+def is_any_shared(tensors: list[Tensor]) -> bool:
     for x in tensors:  # noqa: SIM110 (a generator would cost more than the loop)
         if x._storage.shared:
             return True
@@ -269,15 +282,19 @@ def is_any_shared(tensors: Sequence[Tensor]) -> bool:
 
 def _before_fork() -> None:
     flush_deferred("the process forks")
-    lock.acquire()
+    _lock.acquire()
+
+
+def _in_parent() -> None:
+    _lock.release()
 
 
 def _in_child() -> None:
-    lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _lock.reset()
     state = current_thread()
     state.set_stack(tuple([mode for mode in state.stack if not isinstance(mode, Deferral)]))
 
 
 settings.before_change.append(lambda: flush_deferred("a setting changes"))
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=lock.release, after_in_child=_in_child)
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -111,6 +111,7 @@ from nnframe.nn.modules.pooling import (
     MaxUnpool3d,
 )
 from nnframe.nn.modules.rnn import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell, RNNCellBase
+from nnframe.nn.modules.signature import note_built_in
 from nnframe.nn.modules.sparse import Embedding, EmbeddingBag
 from nnframe.nn.modules.transformer import (
     Transformer,
@@ -146,3 +147,5 @@ __all__ = [
     "Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d",
     "ZeroPad3d",
 ]  # fmt: skip
+
+note_built_in(Module)

@@ -7,12 +7,12 @@ from typing import Any
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn import functional as F
 from nnframe.nn import init
 from nnframe.nn.functional.dropout import check_probability
 from nnframe.nn.functional.multi_head_attention import OP, Heads, check_heads
 from nnframe.nn.modules.linear import NonDynamicallyQuantizableLinear
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import check_dims, option, settings
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.creation import empty

@@ -1,4 +1,13 @@
-from nnframe.core.modes cimport current_thread
+cimport cython
 
+from nnframe.core.modes cimport ThreadState, current_thread
+from nnframe.core.runtime.capi cimport entries_of
+from nnframe.nn.modules.signature cimport forward_cached, is_built_in
+
+cdef list observers
+cdef object _Registry
+
+@cython.locals(own=dict)
 cdef dict _initialised(module, wanted)
+@cython.locals(state=ThreadState)
 cpdef run_module(self, dict own, tuple args, dict kwargs)

@@ -6,15 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 from nnframe._utils.lazy_import import MissingNameError
 from nnframe.core.modes import current_thread, observers
+from nnframe.core.runtime.capi import entries_of
 from nnframe.core.scope import Scope, layer_name
 from nnframe.errors import Error
 from nnframe.nn.modules.hooks import forward_with_hooks
+from nnframe.nn.modules.registry import Registry
+from nnframe.nn.modules.signature import forward_cached, is_built_in
 
 if TYPE_CHECKING:
     from nnframe.nn.modules.module import Module
 
 COMPILED = "_compiled_call_impl"  # the attribute that `Module.compile` sets
 COMPUTED = "_Module__computed"  # the attribute that holds parametrized tensors, if there are any
+_Registry = Registry
 
 
 def call_module(self: Module, *args: Any, **kwargs: Any) -> Any:
@@ -28,7 +32,8 @@ def call_module(self: Module, *args: Any, **kwargs: Any) -> Any:
 def run_module(
     self: Module, own: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    recorder = current_thread().recorder
+    state = current_thread()
+    recorder = state.recorder
     try:
         if observers or recorder is not None:
             if recorder is not None:
@@ -42,6 +47,8 @@ def run_module(
             or own["_backward_pre_hooks"]
         ):
             return forward_with_hooks(self, args, kwargs)
+        if state.deferral is not None and state.builder is None and is_built_in(self):
+            return forward_cached(self, args, kwargs)
         return self.forward(*args, **kwargs)
     except Error as error:
         _name_layer(error, self)
@@ -60,7 +67,10 @@ def find_member(self: Module, name: str) -> Any:
     own = _initialised(self, name)
     for registry in ("_parameters", "_modules", "_buffers"):
         members = own[registry]
-        if name in members:
+        entries = entries_of(members) if type(members) is _Registry else None
+        if entries is not None and name in entries:
+            return entries[name]
+        if entries is None and name in members:
             return members[name]
     if name in own.get(COMPUTED, ()):
         return own[COMPUTED][name].value(self)

@@ -14,16 +14,12 @@ from nnframe.nn.modules.module import Module
 from nnframe.nn.parameter import Parameter
 
 
-def _holds_parameters(container: Module) -> bool:
-    return isinstance(container, ParameterList | ParameterDict)
-
-
 def _entries(container: Module) -> dict[str, Any]:
-    return container._parameters if _holds_parameters(container) else container._modules
+    return container._parameters if isinstance(container, _OF_PARAMETERS) else container._modules
 
 
 def _put(container: Module, key: str, value: Any) -> None:
-    if not _holds_parameters(container):
+    if not isinstance(container, _OF_PARAMETERS):
         container.add_module(key, value)
     elif isinstance(value, Tensor) and not isinstance(value, Parameter):
         container.register_parameter(key, Parameter(value))
@@ -182,6 +178,9 @@ class ParameterDict(_Dict):
 
     def get(self, key: str, default: Any = None) -> Any:
         return self._parameters.get(key, default)
+
+
+_OF_PARAMETERS = ParameterList, ParameterDict
 
 
 class Sequential(_List):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from nnframe.core.tensor import Tensor
-from nnframe.nn import functional as F
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import option
 
 

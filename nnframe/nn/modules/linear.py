@@ -7,9 +7,9 @@ from typing import Any
 
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
-from nnframe.nn import functional as F
 from nnframe.nn import init
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import settings
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.creation import empty

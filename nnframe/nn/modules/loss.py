@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn import functional as F
 from nnframe.nn.functional.loss import reduction_of
 from nnframe.nn.functional.loss_ctc import Lengths
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.signature import F
 from nnframe.ops.checks import expect_dims
 
 

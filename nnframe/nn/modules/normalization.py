@@ -6,9 +6,9 @@ from typing import Any
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.nn import functional as F
 from nnframe.nn import init
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import option, settings
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.checks import Sizes

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnframe.core.tensor import Tensor
-from nnframe.nn import functional as F
 from nnframe.nn.functional.pooling import OutputSize
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import _ntuple, option, settings
 from nnframe.ops.checks import Sizes
 

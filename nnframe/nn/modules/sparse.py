@@ -6,10 +6,10 @@ from typing import Any, Self
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
-from nnframe.nn import functional as F
 from nnframe.nn import init
 from nnframe.nn.functional.embedding import padding_row
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import settings
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.checks import expect_dims

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from nnframe.core.modes import BackwardListener
@@ -29,6 +30,8 @@ def note_container(holder: Module, name: str) -> None:
     """Have the attribute searched after the next backward pass, by when it has been filled."""
     key = (id(holder), name)
     _unsearched[key] = weakref.ref(holder, lambda _: _unsearched.pop(key, None))
+    if _listener not in _listener.active:
+        _listener.__enter__()
 
 
 def _parameters_in(value: Any, holder: Module, nesting: int = 0) -> Iterator[Parameter]:
@@ -68,10 +71,13 @@ def _warn_of_unused_gradients() -> None:
                 )
         if not hidden:
             _suspects[:] = [other for other in _suspects if other is not entry]
+    if not (_suspects or _unsearched):
+        with suppress(ValueError):  # another thread has been quicker
+            _listener.__exit__()
 
 
 class _Listener(BackwardListener):
     after_backward = staticmethod(_warn_of_unused_gradients)
 
 
-_Listener().__enter__()
+_listener = _Listener()  # active while there is something to look at

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from nnframe.core.tensor import Tensor
-from nnframe.nn import functional as F
 from nnframe.nn.functional.upsampling import Factors
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import option, settings
 from nnframe.ops.checks import Sizes
 

@@ -1,0 +1,37 @@
+cimport cython
+
+from nnframe.core.caching.call_cache cimport CallCache
+from nnframe.core.modes cimport current_thread
+from nnframe.core.runtime.capi cimport entries_of, identity, type_version
+from nnframe.core.runtime.native cimport Words, new_words
+from nnframe.core.storage cimport next_search
+from nnframe.core.tensor cimport TensorBase, edge_of
+
+cdef Py_ssize_t MAX_WORDS, MAX_DEPTH
+cdef object _Registry, _OrderedDict
+cdef dict _classes, _signatures
+cdef CallCache _calls
+
+
+@cython.final
+cdef class Signature:
+    cdef Words key
+    cdef list tensors, named
+    cdef long long search
+    cdef bint is_plain
+
+    cdef bint read(self, module, bint is_kept) except -1
+    @cython.locals(own=dict)
+    cdef bint _add_module(self, module, Py_ssize_t depth) except -1
+    cdef bint _add(self, value, Py_ssize_t depth) except -1
+    @cython.locals(entries=dict)
+    cdef bint _add_members(self, members, Py_ssize_t depth) except -1
+    @cython.locals(first=Py_ssize_t)
+    cdef bint _add_tensor(self, TensorBase x) except -1
+
+
+cpdef bint is_built_in(module) except -1
+@cython.locals(signature=Signature)
+cdef Signature _kept(module)
+@cython.locals(now=Signature, known=Signature)
+cpdef forward_cached(module, tuple args, dict kwargs)

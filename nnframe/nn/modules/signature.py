@@ -1,0 +1,192 @@
+"""Skipping the Python of unedited trees of built-in layers, inside a compiled function.
+
+Such a tree is a function of its attributes, and so goes behind the call cache. Its tensors become
+arguments. All else is read at each call, into a key where objects stand by their identities.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from enum import Enum
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnframe.core.caching.call_cache import CallCache
+from nnframe.core.device import Device
+from nnframe.core.dtypes import DType
+from nnframe.core.modes import current_thread, depending_on, uncacheable
+from nnframe.core.runtime.capi import entries_of, identity, type_version
+from nnframe.core.runtime.native import new_words
+from nnframe.core.spec import Spec
+from nnframe.core.storage import next_search
+from nnframe.core.tensor import TensorBase, edge_of
+from nnframe.nn import functional
+from nnframe.nn.modules.registry import Registry
+from nnframe.ops.registry import NAMESPACES
+
+MAX_KNOWN = 4096  # classes, and signatures
+MAX_WORDS, MAX_DEPTH = 1 << 14, 16  # of one signature
+
+_IMMUTABLE = (int, float, str, type(None), np.number, DType, Device, Enum, Spec)
+_Registry, _OrderedDict = Registry, OrderedDict
+_MADE_ON_DEMAND = ("__annotations__", "__annotations_cache__", "__slotnames__")  # by Python
+_originals: dict[type, dict[str, Any]] = {}
+_functions: dict[int, Any] = {}
+_classes: dict[int, bool] = {}  # by version: whether it is built in and unpatched
+_signatures: dict[int, Signature] = {}  # by digest
+_calls = CallCache(None)
+
+
+class Signature:
+    """All that a tree's forward pass depends on, apart from its arguments and tensors' values."""
+
+    def read(self, module: Any, is_kept: bool) -> bool:
+        """Return False if the tree has a user's class, a wrapper tensor, or is too large."""
+        self.key, self.search, self.is_plain = new_words(), next_search(), False
+        self.tensors: list[Any] = []
+        self.named: list[Any] | None = [] if is_kept else None  # so that no identity is reused
+        return self._add_module(module, 0)
+
+    def _add_module(self, module: Any, depth: int) -> bool:
+        if depth > MAX_DEPTH:
+            return False
+        self.key.add(type_version(module))
+        own = module.__dict__
+        children = own["_modules"]
+        self.key.add(len(own))
+        for name, value in own.items():
+            if value is not children and not (self._add(name, 0) and self._add(value, depth)):
+                return False
+        self.key.add(len(children))
+        for name, child in children.items() if children else ():
+            self._add(name, 0)
+            if child is None:
+                self.key.add(0)
+            elif not (is_built_in(child) and self._add_module(child, depth + 1)):
+                return False
+        return True
+
+    def _add(self, value: Any, depth: int) -> bool:
+        kind = type(value)
+        if kind is _Registry or kind is _OrderedDict or kind is dict or kind is list:
+            self.key.add(len(value))
+            return len(value) == 0 or self._add_members(value, depth + 1)
+        if kind is not str and isinstance(value, TensorBase):
+            return self._add_tensor(value)
+        self.key.add(identity(value))
+        if self.named is not None:
+            self.named.append(value)
+        return True
+
+    def _add_members(self, members: Any, depth: int) -> bool:
+        """The order of a dict's entries may go unseen, as only that of the children counts."""
+        if depth > MAX_DEPTH or self.key.size() + len(members) > MAX_WORDS:
+            return False
+        if type(members) is list:
+            for value in members:  # noqa: SIM110 (a generator would cost more than the loop)
+                if not self._add(value, depth):
+                    return False
+            return True
+        entries = entries_of(members)
+        for name, value in entries.items():
+            if not (self._add(name, depth) and self._add(value, depth)):
+                return False
+        return True
+
+    def _add_tensor(self, x: Any) -> bool:
+        if x._is_wrapper or x._storage.export is not None:
+            return False
+        self.key.add(identity(x._spec))
+        self.key.add(2 * type_version(x) + (edge_of(x) is not None))
+        if self.named is not None:
+            self.named.append(x._spec)
+        first = len(self.tensors)
+        if x._storage.visit >= self.search:  # it may be tied to an earlier one
+            first = [identity(other) for other in (*self.tensors, x)].index(identity(x))
+        x._storage.visit = max(x._storage.visit, self.search)
+        self.key.add(first)
+        self.tensors.append(x)
+        return True
+
+
+def note_built_in(root: type) -> None:
+    """Remember the library's layers and functions, before a user can have added or patched any."""
+    classes = [root]
+    for cls in classes:  # which grows meanwhile
+        _originals[cls] = dict(vars(cls))
+        classes += cls.__subclasses__()
+    functions = (*vars(functional).values(), *NAMESPACES["nnframe"].values())
+    _functions.update({id(x): x for x in functions if callable(x) and not isinstance(x, type)})
+
+
+def _is_unpatched(cls: type) -> bool:
+    for base in cls.__mro__[:-1]:
+        if base not in _originals:
+            return False
+        for name, member in vars(base).items():
+            if member is not _originals[base].get(name) and name not in _MADE_ON_DEMAND:
+                return False
+    return True
+
+
+def is_built_in(module: Any) -> bool:
+    version = type_version(module)
+    verdict = _classes.get(version)
+    if verdict is None:
+        if len(_classes) >= MAX_KNOWN:
+            _classes.clear()
+        verdict = _classes[version] = version != 0 and _is_unpatched(type(module))
+    return verdict
+
+
+def _is_plain(value: Any) -> bool:
+    """Tell whether a value can neither change nor run a user's code."""
+    if isinstance(value, tuple):
+        return False not in [_is_plain(part) for part in value]
+    # The one set, that of the buffers which are not saved, has no say in a forward pass.
+    return isinstance(value, _IMMUTABLE) or type(value) is set or id(value) in _functions
+
+
+def _kept(module: Any) -> Signature:
+    signature = Signature()
+    is_read = signature.read(module, True)
+    signature.is_plain = is_read and _is_plain(tuple(signature.named or ()))
+    signature.tensors = []
+    if not signature.is_plain:
+        signature.named = None
+    if len(_signatures) >= MAX_KNOWN:
+        _signatures.clear()
+    _signatures[signature.key.digest()] = signature
+    return signature
+
+
+def forward_cached(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run a built-in layer's `forward`, from the call cache if it can be."""
+    now = Signature.__new__(Signature)
+    if now.read(module, False):
+        known = _signatures.get(now.key.digest())
+        if known is None or not known.key.equals(now.key):
+            known = _kept(module)
+        if known.is_plain:
+            return _calls.call_with(module.forward, known, now.tensors, args, kwargs)
+    return module.forward(*args, **kwargs)
+
+
+class _Functional:
+    """`nn.functional` as layers see it: a cached layer notices a patch of what it has used."""
+
+    def __getattribute__(self, name: str) -> Any:
+        function = getattr(functional, name)
+        if current_thread().builder is not None:
+            depending_on(partial(getattr, functional, name))
+            if id(function) not in _functions:
+                uncacheable()
+        return function
+
+
+if TYPE_CHECKING:
+    F = functional
+else:
+    F = _Functional()

@@ -1,0 +1,156 @@
+"""Inside a compiled function built-in layers skip their Python, and still follow every edit."""
+
+import copy
+import sys
+import threading
+
+import pytest
+
+import nnframe as nf
+import nnframe.nn.functional as F
+from nnframe import nn
+from nnframe._utils.pytree import tree_leaves
+from nnframe.compiler.capture.compiled import cache_of
+from nnframe.core.runtime.capi import Lock, type_version
+from tests.support.layer_samples import samples
+
+CALLS = 4  # the third is the first hit
+
+
+def step(model, *inputs):
+    model.zero_grad()
+    output = model(*inputs)
+    outputs = [y for y in tree_leaves(output) if y is not None]
+    if taped := [y.square().sum() for y in outputs if y.requires_grad]:
+        sum(taped).backward()
+    return outputs
+
+
+def assert_steps_agree(ours, theirs, compiled, inputs, calls=CALLS):
+    for i in range(calls):
+        results = []
+        for model, run in (ours, compiled), (theirs, step):
+            nf.manual_seed(i)
+            own = [x.detach().clone().requires_grad_(x.requires_grad) for x in inputs]
+            outputs = run(model, *own)
+            grads = [x.grad for x in (*own, *model.parameters()) if x.grad is not None]
+            results.append([*outputs, *grads, *model.buffers()])
+        assert len(results[0]) == len(results[1])
+        for a, b in zip(*results):
+            assert a.shape == b.shape
+            assert nf.allclose(a, b, rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "arrays"), [pytest.param(*x, id=x[0]) for x in samples()]
+)
+def test_each_layer_does_what_it_does_in_eager_mode(name, arguments, arrays, device):
+    ours = getattr(nn, name)(*arguments).to(device)
+    theirs, compiled = copy.deepcopy(ours), nf.compile(step)
+    inputs = [nf.tensor(x, device=device) for x in arrays]
+    inputs[0].requires_grad_(inputs[0].is_floating_point())
+    for training in True, False:
+        assert_steps_agree(ours.train(training), theirs.train(training), compiled, inputs)
+
+
+def network():
+    inner = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.LeakyReLU(inplace=True))
+    encoder = nn.TransformerEncoderLayer(4, 2, 8, 0.1, "gelu")
+    return nn.Sequential(nn.Linear(4, 4), inner, nn.Dropout(0.2), encoder, nn.ConstantPad1d(1, 0))
+
+
+EDITS = {
+    "attribute": lambda m: setattr(m[1][2], "negative_slope", 0.5),
+    "attribute in __dict__": lambda m: vars(m[2]).update(p=0.7),
+    "list attribute": lambda m: setattr(m[4], "padding", [2, 0]),
+    "mode": lambda m: m[1].eval(),
+    "plain average": lambda m: setattr(m[1][1], "momentum", None),
+    "parameter": lambda m: setattr(m[0], "bias", nn.Parameter(nf.ones_like(m[0].bias))),
+    "no bias": lambda m: setattr(m[0], "bias", None),
+    "registry": lambda m: dict.__setitem__(m[0]._parameters, "bias", None),
+    "data": lambda m: setattr(m[0].weight, "data", m[0].weight.data.t() * 2),
+    "tied": lambda m: setattr(m[1][0], "weight", m[0].weight),
+    "frozen": lambda m: m[1].requires_grad_(False),
+    "buffer": lambda m: setattr(m[1][1], "running_var", m[1][1].running_var * 9),
+    "child": lambda m: m[1].__setitem__(2, nn.Tanh()),
+    "appended": lambda m: m[1].append(nn.Sigmoid()),
+    "order": lambda m: m[1]._modules.move_to_end("0"),
+    "hook": lambda m: m[1][0].register_forward_hook(lambda _, x, y: y.sin()),
+    "pre-hook": lambda m: m[3].linear1.register_forward_pre_hook(lambda _, x: x[0] * 3),
+    "backward hook": lambda m: m[0].register_full_backward_hook(lambda _, g, __: (g[0] * 2,)),
+    "forward": lambda m: setattr(m[2], "forward", nf.enable_grad()(lambda x: x + 1)),
+    "activation": lambda m: setattr(m[3], "activation", nf.tanh),
+    "weight norm": lambda m: nn.utils.weight_norm(m[0]),
+    "parametrization": lambda m: nn.utils.parametrize.register_parametrization(
+        m[0], "weight", nn.Tanh()
+    ),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+def test_an_edit_acts_at_the_next_call(edit, device):
+    ours = network().to(device)
+    theirs, compiled = copy.deepcopy(ours), nf.compile(step)
+    inputs = [nf.randn(6, 4, device=device, requires_grad=True)]
+    assert_steps_agree(ours, theirs, compiled, inputs)
+    edit(ours), edit(theirs)
+    assert_steps_agree(ours, theirs, compiled, inputs)
+
+
+def test_a_list_attribute_may_change_in_place():
+    layer = nn.ZeroPad1d(1)
+    layer.padding, compiled = [0, 0], nf.compile(layer)
+    for width in 0, 0, 0, 0, 1, 1, 1, 1, 2:
+        layer.padding[1] = width
+        assert compiled(nf.ones(1, 3)).shape == (1, 3 + width)
+
+
+@pytest.mark.parametrize("is_early", [False, True])
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(F, "dropout"), (nn.Linear, "forward"), (nn.Module, "__call__"), (None, "activation")],
+)
+def test_a_patch_runs_at_each_call(owner, name, is_early, monkeypatch):
+    model, calls = network(), []
+    owner, compiled, x = owner or model[3], nf.compile(step), nf.randn(6, 4)
+    for _ in range(0 if is_early else CALLS):
+        compiled(model, x)
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **kw: calls.append(1) or original(*args, **kw))
+    step(model, x)
+    each = len(calls)
+    for _ in range(CALLS):
+        compiled(model, x)
+    assert each and len(calls) == each * (1 + CALLS)
+
+
+def test_a_hit_runs_no_forward_method_and_needs_no_new_program():
+    model, compiled, x, names = network(), nf.compile(step), nf.randn(6, 4), []
+    for _ in range(CALLS):
+        compiled(model, x)
+    sys.setprofile(lambda frame, event, _: names.append(frame.f_code.co_name))
+    try:
+        compiled(model, x)
+    finally:
+        sys.setprofile(None)
+    assert ("forward" in names) == (type_version(model) == 0)  # which it is in plain Python
+    assert len(cache_of(compiled).every_program()) == len(cache_of(compiled).tapes) == 1
+
+
+def test_the_lock_admits_one_thread_at_a_time():
+    lock, inside, seen = Lock(), [], set()
+
+    def work():
+        for _ in range(300):
+            lock.acquire(), lock.acquire()
+            inside.append(1)
+            threading.Event().wait(1e-6)  # which lets the others run
+            lock.release()
+            seen.add(len(inside))
+            inside.pop()
+            lock.release()
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    [thread.start() for thread in threads]
+    [thread.join(60) for thread in threads]
+    assert seen == {1} and not any(thread.is_alive() for thread in threads)

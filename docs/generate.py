@@ -19,7 +19,8 @@ from nnframe.methods import Methods
 from nnframe.ops.registry import NAMESPACES
 
 SPACES = """
-linalg special nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
+linalg special signal.windows
+nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
 nn.utils.rnn autograd autograd.functional optim
 optim.lr_scheduler optim.swa_utils
 distributed distributions sparse cuda amp training utils.data utils.checkpoint

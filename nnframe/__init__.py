@@ -109,6 +109,7 @@ if TYPE_CHECKING:
         nn,
         onnx,
         optim,
+        signal,
         special,
         testing,
         training,
@@ -128,15 +129,42 @@ if TYPE_CHECKING:
         summary,
         track_tensors,
     )
-    from nnframe.nn.functional import conv1d, conv2d, conv3d, cosine_similarity, relu_
+    from nnframe.nn.functional import (
+        channel_shuffle,
+        conv1d,
+        conv2d,
+        conv3d,
+        conv_transpose1d,
+        conv_transpose2d,
+        conv_transpose3d,
+        cosine_similarity,
+        group_norm,
+        layer_norm,
+        pairwise_distance,
+        pixel_shuffle,
+        pixel_unshuffle,
+        relu_,
+        rms_norm,
+        selu,
+    )
     from nnframe.serialization import load, save
+    from nnframe.signal.windows import (
+        bartlett_window,
+        blackman_window,
+        hamming_window,
+        hann_window,
+        kaiser_window,
+    )
     from nnframe.training import Trainer
 __all__ += [
-    "GradScaler", "Trainer", "accelerator", "amp", "autocast", "backends", "compile", "conv1d",
-    "conv2d", "conv3d", "cosine_similarity", "debug_mode", "describe", "detect_anomaly",
-    "distributed", "distributions", "draw", "get_autocast_dtype", "is_autocast_enabled", "linalg",
-    "load", "models", "nn", "onnx", "optim", "profile", "relu_", "save", "scan", "special",
-    "summary", "track_tensors", "testing", "training", "utils", "vision",
+    "GradScaler", "Trainer", "accelerator", "amp", "autocast", "backends", "bartlett_window",
+    "blackman_window", "channel_shuffle", "compile", "conv1d", "conv2d", "conv3d",
+    "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cosine_similarity", "debug_mode",
+    "describe", "detect_anomaly", "distributed", "distributions", "draw", "get_autocast_dtype",
+    "group_norm", "hamming_window", "hann_window", "is_autocast_enabled", "kaiser_window",
+    "layer_norm", "linalg", "load", "models", "nn", "onnx", "optim", "pairwise_distance",
+    "pixel_shuffle", "pixel_unshuffle", "profile", "relu_", "rms_norm", "save", "scan", "selu",
+    "signal", "special", "summary", "testing", "track_tensors", "training", "utils", "vision",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),
@@ -146,9 +174,13 @@ __getattr__ = _import_on_use(
         "compiler.capture.compiled": "compile",
         "compiler.scan.api": "scan",
         "diagnostics": "debug_mode describe detect_anomaly draw profile summary track_tensors",
-        "nn.functional": "conv1d conv2d conv3d cosine_similarity relu_",
+        "nn.functional": """channel_shuffle conv1d conv2d conv3d conv_transpose1d
+            conv_transpose2d conv_transpose3d cosine_similarity group_norm layer_norm
+            pairwise_distance pixel_shuffle pixel_unshuffle relu_ rms_norm selu""",
         "ops.on_use": _FUNCTIONS_ON_USE,
         "serialization": "load save",
+        "signal.windows": """bartlett_window blackman_window hamming_window hann_window
+            kaiser_window""",
         "training": "Trainer",
     },
 )

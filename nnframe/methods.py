@@ -180,7 +180,8 @@ class Methods(Exported):
     def mT(self: Any) -> Tensor:
         return views.transpose(self, -2, -1)
 
-    mH = mT
+    H, mH = T, mT
+    real = property(lambda self: self)
 
     @cached
     def split(self: Any, split_size: Any, dim: builtins.int = 0) -> tuple[Tensor, ...]:

@@ -2,7 +2,12 @@
 
 # ruff: noqa
 # fmt: off
+from nnframe.ops.linalg.lu import lu, lu_factor, lu_factor_ex, lu_solve
 from nnframe.ops.linalg.matmul import matmul
-from nnframe.ops.linalg.matrix_functions import eigvalsh, lstsq, matrix_norm, matrix_power, matrix_rank, multi_dot, norm, pinv, solve_triangular, svdvals, vector_norm
+from nnframe.ops.linalg.matrix_exp import matrix_exp
+from nnframe.ops.linalg.matrix_functions import cond, eigvalsh, lstsq, matrix_norm, matrix_power, matrix_rank, multi_dot, norm, pinv, solve_triangular, svdvals, vector_norm
 from nnframe.ops.linalg.solvers import cholesky, det, eigh, inv, qr, slogdet, solve, svd
-__all__ = ['cholesky', 'det', 'eigh', 'eigvalsh', 'inv', 'lstsq', 'matmul', 'matrix_norm', 'matrix_power', 'matrix_rank', 'multi_dot', 'norm', 'pinv', 'qr', 'slogdet', 'solve', 'solve_triangular', 'svd', 'svdvals', 'vector_norm']
+from nnframe.ops.linalg.structured import householder_product, increasing_powers as vander
+from nnframe.ops.linalg.systems import tensorinv, tensorsolve
+from nnframe.ops.linalg.unchecked import cholesky_ex, inv_ex, solve_ex
+__all__ = ['cholesky', 'cholesky_ex', 'cond', 'det', 'eigh', 'eigvalsh', 'householder_product', 'inv', 'inv_ex', 'lstsq', 'lu', 'lu_factor', 'lu_factor_ex', 'lu_solve', 'matmul', 'matrix_exp', 'matrix_norm', 'matrix_power', 'matrix_rank', 'multi_dot', 'norm', 'pinv', 'qr', 'slogdet', 'solve', 'solve_ex', 'solve_triangular', 'svd', 'svdvals', 'tensorinv', 'tensorsolve', 'vander', 'vector_norm']

@@ -16,7 +16,15 @@ from nnframe.ops.shape import diagonals, join, rearrange, views, windows
 
 # What `on_use.py` adds to `nnframe` and to `Tensor`. The first use of one of these imports it.
 FUNCTIONS_ON_USE = """
-    cdist dist i0 igamma igammac matrix_power mvlgamma pdist pinverse polygamma"""
+    adjoint angle cdist cholesky cholesky_inverse cholesky_solve combinations conj conj_physical
+    constant_pad_nd cumulative_trapezoid diagonal_scatter dist fill frexp gradient histogram
+    histogramdd i0 igamma igammac isreal lu lu_solve lu_unpack matrix_exp matrix_power msort
+    mvlgamma nextafter nonzero_static orgqr pca_lowrank pdist pinverse polygamma put qr real
+    resolve_conj resolve_neg result_type scalar_tensor select_scatter slice_scatter
+    split_with_sizes svd svd_lowrank triangular_solve vander"""
 METHODS_ON_USE = """
-    dist i0 i0_ igamma igamma_ igammac igammac_ matrix_power mvlgamma mvlgamma_ pinverse polygamma
-    polygamma_"""
+    adjoint angle cholesky cholesky_inverse cholesky_solve conj conj_physical diagonal_scatter
+    dist frexp histogram i0 i0_ igamma igamma_ igammac igammac_ isreal lu lu_solve matrix_exp
+    matrix_power msort mvlgamma mvlgamma_ nextafter nextafter_ nonzero_static orgqr pinverse
+    polygamma polygamma_ put put_ qr resolve_conj resolve_neg select_scatter slice_scatter
+    split_with_sizes svd triangular_solve"""

@@ -4,7 +4,21 @@ Their names in `nnframe` and on `Tensor` are listed in `__init__.py`.
 """
 
 # ruff: noqa: F401
-from nnframe.ops.linalg import distance, matrix_functions
+from nnframe.ops import shorthands
+from nnframe.ops.elementwise import floats
+from nnframe.ops.indexing import histogram, listing, replace
+from nnframe.ops.linalg import (
+    distance,
+    lowrank,
+    lu,
+    matrix_exp,
+    matrix_functions,
+    older_forms,
+    structured,
+    systems,
+    unchecked,
+)
+from nnframe.ops.reduce import calculus
 from nnframe.ops.registry import NAMESPACES
 from nnframe.ops.special_functions import (
     bessel,

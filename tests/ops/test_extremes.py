@@ -197,3 +197,16 @@ def test_lstsq_by_gels_keeps_a_column_of_small_values(device):
     t = nf.linspace(-1, 1, 1000, device=device)
     a = nf.stack([t * 0 + 1e5, t], 1)
     assert nf.linalg.lstsq(a, 3 * t, driver="gels").solution[1].item() == pytest.approx(3)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_frexp_and_nextafter_are_exact(dtype, device):
+    limits = torch.finfo(getattr(torch, dtype))
+    sizes = [0, limits.tiny * limits.eps, limits.tiny, 0.3, 1 - limits.eps / 2, 1, 8, limits.max]
+    values = [sign * size for size in (*sizes, math.inf, math.nan) for sign in (1.0, -1.0)]
+
+    def run(m, **place):
+        x = m.tensor(values, dtype=getattr(m, dtype), **place)
+        return repr([y.tolist() for y in (*m.frexp(x), m.nextafter(x[:, None], x))])
+
+    assert run(nf, device=device) == run(torch)

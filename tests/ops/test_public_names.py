@@ -51,6 +51,7 @@ QUERIES = {  # calls whose result is a Python value, so that they cannot be rows
     "dlpack": lambda m, x: (np.from_dlpack(x).tolist(), tuple(x.__dlpack_device__())),
     "deepcopy": lambda m, x: (copy.deepcopy(x).add_(1).tolist(), x.tolist()),
     "limits": lambda m, x: (m.finfo(x.dtype).eps, m.iinfo(m.int8).min),
+    "result_type": lambda m, x: str(m.result_type(x.int(), 1.5)).split(".")[1],
     "promotion": lambda m, x: str(m.promote_types(m.uint8, m.int8)).split(".")[1],
     "uninitialised": lambda m, x: (tuple(m.empty(2, 1).shape), tuple(m.empty_like(x).shape)),
     "imports": lambda m, x: [
@@ -70,6 +71,10 @@ DRAWS = {  # random calls, on a tensor that is full of 0.25
     "dropout of channels": lambda m, p: (
         F(m).dropout2d(p[..., None], 0.3) + F(m).dropout3d(p[..., None, None], 0.2)[..., 0]
     ),
+    "alpha dropout": lambda m, p: (
+        F(m).alpha_dropout(p, 0.3, True) + F(m).feature_alpha_dropout(p, 0.2, True)
+    ),
+    "rrelu": lambda m, p: F(m).rrelu(-p, 0.1, 0.9, training=True),
     "gumbel_softmax": lambda m, p: F(m).gumbel_softmax(p.cumsum(1), 0.5, dim=1)[:, 0],
 }
 CALLED_IN = {  # what is no function of tensors alone, by the test file that calls it
@@ -90,6 +95,7 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
     "nn/test_modules.py": """DataParallel ModuleDict ModuleList ParameterDict ParameterList
         Sequential""",
     "ops/test_custom.py": "custom_op",
+    "ops/test_linalg.py": "pca_lowrank svd_lowrank",
     "ops/test_random.py": "get_rng_state initial_seed manual_seed set_rng_state",
     "serialization/test_save_load.py": "load save",
     "sparse/test_tensor.py": "sparse_csr_tensor",

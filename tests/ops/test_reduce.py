@@ -51,3 +51,11 @@ def test_mode_follows_pytorch(numbers, dim):
     values, indices = nf.tensor(x).mode(dim, keepdim=True)
     assert values.tolist() == torch.tensor(x).mode(dim, keepdim=True).values.tolist()
     assert nf.equal(nf.tensor(x).gather(dim, indices), values)
+
+
+@pytest.mark.parametrize("density", [False, True])
+@pytest.mark.parametrize("values", [[0, 1, 1, 2, 4], [3, 3]])
+def test_a_histograms_bin_holds_its_start_and_the_last_one_its_end(values, density, device):
+    x = nf.tensor(values, dtype=nf.float64, device=device)
+    for got, want in zip(x.histogram(4, density=density), np.histogram(values, 4, density=density)):
+        np.testing.assert_allclose(got.tolist(), want)

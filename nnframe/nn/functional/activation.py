@@ -18,6 +18,8 @@ from nnframe.ops.elementwise.binary import where
 from nnframe.ops.pointwise import pointwise
 from nnframe.ops.random import draw
 
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
 
 def _run(
     function: Callable[..., Tensor], inplace: bool, input: Tensor, *constants: object
@@ -150,6 +152,11 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 @cached
+def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    return elu(input, alpha, inplace=True)
+
+
+@cached
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     if alpha == 0:
         raise ArgumentError("celu: alpha must not be 0, as the input is divided by it.")
@@ -158,7 +165,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 @cached
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
-    return _run(_elu, inplace, input, 1.6732632423543772, 1.0507009873554805, 1)
+    return _run(_elu, inplace, input, SELU_ALPHA, SELU_SCALE, 1)
 
 
 @cached
@@ -203,6 +210,11 @@ def hardtanh(
     if isinstance(input, Tensor) and not input.is_floating_point():
         return _run(Tensor.clamp, inplace, input, int(min_val), int(max_val))
     return _run(_hardtanh, inplace, input, min_val, max_val)
+
+
+@cached
+def hardtanh_(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    return hardtanh(input, min_val, max_val, inplace=True)
 
 
 @cached
@@ -270,3 +282,20 @@ def gumbel_softmax(
     if hard:
         soft = zeros_like(soft).scatter(dim, soft.argmax(dim, True), 1) + (soft - soft.detach())
     return soft.to(logits.dtype)
+
+
+@cached
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """Apply a leaky ReLU whose slopes are uniform draws in training, and otherwise their mean."""
+    if lower > upper:
+        raise ArgumentError(f"rrelu: lower {lower} is above upper {upper}.")
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    same_dtype("rrelu", input=input._spec)
+    return _run(_prelu, inplace, input, (lower + (upper - lower) * draw(input)).to(input.dtype))

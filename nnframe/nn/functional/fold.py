@@ -1,4 +1,4 @@
-"""`unfold` and `fold` (im2col and col2im), and pixel shuffles."""
+"""`unfold` and `fold` (im2col and col2im), and shuffles of pixels and channels."""
 
 from __future__ import annotations
 
@@ -99,3 +99,16 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
         )
     c, h, w = input.shape[-3], input.shape[-2] // r, input.shape[-1] // r
     return _rearranged(input, (c, h, r, w, r), (1, 3, 5, 2, 4), (c * r * r, h, w))
+
+
+@cached
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleave the channels of `groups` equal groups."""
+    (count,) = per_axis("channel_shuffle", "groups", groups, 1)
+    if input.ndim < 3 or input.shape[1] % count:
+        raise ShapeError(
+            f"channel_shuffle: groups={count} needs an input (N, C, ...) whose C is a multiple of "
+            f"{count}, not {tuple(input.shape)}."
+        )
+    grouped = input.unflatten(1, (count, input.shape[1] // count))
+    return copy_in(grouped.transpose(1, 2), row_major).view(input.shape)

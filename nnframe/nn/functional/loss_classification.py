@@ -10,10 +10,11 @@ from nnframe.core.autocast import widens
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.errors import ArgumentError, DTypeError, ShapeError, refuse
 from nnframe.nn.functional.loss import reduced, reduction_of
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.gather_scatter import IndexOptions, take
+from nnframe.ops.linalg.matmul import linear
 from nnframe.ops.nn.cross_entropy import (
     CROSS_ENTROPY,
     CrossEntropyOptions,
@@ -153,3 +154,29 @@ def cross_entropy(
             input.dtype
         )
     return as_shape(loss, _positions(input)) if loss.ndim else loss
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: None = None,
+) -> Tensor:
+    """Return the cross-entropy of a linear layer's scores, whose weight is (C, ..., features)."""
+    op, classes = "linear_cross_entropy", linear_weight.shape[:-1]
+    refuse(op, options=options is not None)
+    if input.ndim not in (1, 2) or not classes or input.shape[-1] != linear_weight.shape[-1]:
+        raise ShapeError(
+            f"{op}: expected an input (N, F) or (F,) and a weight (C, ..., F), but they are "
+            f"{tuple(input.shape)} and {tuple(linear_weight.shape)}."
+        )
+    bias = None if linear_bias is None else linear_bias.flatten()
+    scores = linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, classes)
+    ignored = -100 if ignore_index is None else ignore_index
+    return cross_entropy(scores, target, weight, None, ignored, None, reduction, label_smoothing)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from nnframe.core.autocast import widens
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.tensor import Tensor
@@ -16,10 +19,13 @@ from nnframe.nn.functional.loss import (
     reduction_of,
 )
 from nnframe.nn.functional.loss_classification import check_scores, class_labels
+from nnframe.ops.assertion import assert_all
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.indexing.gather_scatter import IndexOptions, take
+from nnframe.ops.indexing.gather_scatter import IndexOptions, as_index, take
 from nnframe.ops.pointwise import pointwise
+
+Distance = Callable[[Tensor, Tensor], Tensor]
 
 
 def _expect_same_dims(op: str, *tensors: Tensor) -> None:
@@ -93,6 +99,17 @@ def cosine_embedding_loss(
     return reduced(losses, reduction_of(size_average, reduce, reduction)).to(dtype)
 
 
+def _triplets(
+    op: str, x: Tensor, like: Tensor, unlike: Tensor, distance: Distance, margin: float, swap: bool
+) -> Tensor:
+    if margin <= 0:
+        raise ArgumentError(f"{op}: margin must be above 0, not {margin}.")
+    near, far = distance(x, like), distance(x, unlike)
+    if swap:
+        far = far.minimum(distance(like, unlike))
+    return (margin + near - far).clamp(min=0)
+
+
 @cached
 @widens
 def triplet_margin_loss(
@@ -110,13 +127,24 @@ def triplet_margin_loss(
     op = "triplet_margin_loss"
     dtype, (x, like, unlike) = widened(op, anchor, positive, negative)
     _expect_same_dims(op, anchor, positive, negative)
-    if margin <= 0:
-        raise ArgumentError(f"{op}: margin must be above 0, not {margin}.")
-    near, far = pairwise_distance(x, like, p, eps), pairwise_distance(x, unlike, p, eps)
-    if swap:
-        far = far.minimum(pairwise_distance(like, unlike, p, eps))
-    losses = (margin + near - far).clamp(min=0)
+    losses = _triplets(op, x, like, unlike, partial(pairwise_distance, p=p, eps=eps), margin, swap)
     return reduced(losses, reduction_of(size_average, reduce, reduction)).to(dtype)
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Distance | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    op, distance = "triplet_margin_with_distance_loss", distance_function or pairwise_distance
+    _expect_same_dims(op, anchor, positive, negative)
+    losses = _triplets(op, anchor, positive, negative, distance, margin, swap)
+    return reduced(losses, reduction_of(None, None, reduction))
 
 
 @pointwise
@@ -183,3 +211,31 @@ def multi_margin_loss(
     shares = None if weight is None else take(weight, 0, labels, IndexOptions(op))
     loss = reduced(losses, reduction_of(size_average, reduce, reduction), shares)
     return (loss.view(target.shape) if loss.ndim else loss).to(input.dtype)
+
+
+@cached
+@in_full_precision
+def multilabel_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Each row of the target lists its sample's classes, up to the first -1."""
+    op = "multilabel_margin_loss"
+    if input.ndim > 2 or target.shape != input.shape:
+        raise ShapeError(
+            f"{op}: expected scores and a target of one shape, (N, C) or (C,), but they are "
+            f"{tuple(input.shape)} and {tuple(target.shape)}."
+        )
+    scores, labels = (x if x.ndim else x.view(1) for x in (input, as_index(op, target)))
+    check_scores(op, scores, labels, None)
+    classes = scores.shape[-1]
+    assert_all((labels >= -1) & (labels < classes), f"{op}: each label must be a class, or -1.")
+    is_listed, labels = (labels < 0).cumsum(-1) == 0, labels.clamp(0, classes - 1)
+    listings = labels.new_zeros(labels.shape).scatter_add(-1, labels, is_listed.long())
+    shortfalls = (1 - scores.unsqueeze(-1) + scores.unsqueeze(-2)).relu()
+    pairs = listings.unsqueeze(-1) * (listings == 0).unsqueeze(-2)
+    losses = where(pairs > 0, shortfalls * pairs, 0).sum((-2, -1)) / classes
+    return reduced(losses, reduction_of(size_average, reduce, reduction))

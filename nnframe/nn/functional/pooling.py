@@ -1,4 +1,4 @@
-"""Max, average and adaptive pooling of signals, images and volumes.
+"""Max, average, power-average and adaptive pooling of signals, images and volumes.
 
 The ops pool images. A volume has its planes pooled, and then its depth.
 """
@@ -20,6 +20,7 @@ from nnframe.ops.checks import Sizes, hashable, per_axis, same_dtype
 from nnframe.ops.indexing.gather_scatter import IndexOptions, scatter_into
 from nnframe.ops.nn.pool import MAX_POOL, SUM_POOL, Axis, Window
 from nnframe.ops.overrides import call_override
+from nnframe.ops.reduce.norms import root
 from nnframe.ops.shape.views import ints
 
 Axes = tuple[Axis, ...]
@@ -175,6 +176,33 @@ def _avg_pool(spatial: int) -> Callable[..., Tensor]:
     return avg_pool
 
 
+def _lp_pool(spatial: int) -> Callable[..., Tensor]:
+    op = f"lp_pool{spatial}d"
+
+    @cached
+    def lp_pool(
+        input: Tensor,
+        norm_type: float,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        ceil_mode: bool = False,
+    ) -> Tensor:
+        """Take the root of each window's sum of powers. One that is cut counts as if whole."""
+        if not norm_type:
+            raise ArgumentError(f"{op}: norm_type must not be 0.")
+        x = as_batch(op, input, spatial)
+        same_dtype(op, input=x._spec)
+        axes = _regular(op, x.shape[2:], ceil_mode, *hashable(kernel_size, stride, 0, 1))
+        if math.isinf(norm_type):
+            sign = math.copysign(1, norm_type)
+            return like_input(sign * _maximum(sign * x.abs(), axes, False)[0], input)
+        means = _average(x.to(x.dtype.compute) ** norm_type, axes, count_padding=True)
+        sums = means * math.prod(axis.kernel for axis in axes)
+        return like_input(root(sums, norm_type).to(x.dtype), input)
+
+    return lp_pool
+
+
 def _adaptive_max_pool(spatial: int) -> Callable[..., Any]:
     op = f"adaptive_max_pool{spatial}d"
 
@@ -202,6 +230,7 @@ def _adaptive_avg_pool(spatial: int) -> Callable[..., Tensor]:
 
 max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
 avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
+lp_pool1d, lp_pool2d, lp_pool3d = map(_lp_pool, (1, 2, 3))
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
 

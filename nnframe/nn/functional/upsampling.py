@@ -154,3 +154,17 @@ def upsample(
 ) -> Tensor:
     """Call `interpolate`, of which this is PyTorch's older name."""
     return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+@cached
+def upsample_nearest(
+    input: Tensor, size: Sizes | None = None, scale_factor: Factors | None = None
+) -> Tensor:
+    return interpolate(input, size, scale_factor)
+
+
+@cached
+def upsample_bilinear(
+    input: Tensor, size: Sizes | None = None, scale_factor: Factors | None = None
+) -> Tensor:
+    return interpolate(input, size, scale_factor, "bilinear", align_corners=True)

@@ -17,10 +17,11 @@ from nnframe.ops.copy import contiguous
 from nnframe.ops.creation import eye
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape
-from nnframe.ops.linalg.solvers import check_matrices, eigh, inv, mirrored, solve, svd
+from nnframe.ops.linalg.solvers import check_matrices, eigh, inv, mirrored, slogdet, solve, svd
 from nnframe.ops.reduce.reduction import Dims, axes
 from nnframe.ops.registry import export
 
+_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
 
 
@@ -56,7 +57,7 @@ def matrix_norm(
     dtype: DType | None = None,
 ) -> Tensor:
     check_matrices("matrix_norm", A, square=False)
-    if ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf) or len(dim) != 2:
+    if ord not in _ORDERS or len(dim) != 2:
         raise ArgumentError(
             f'linalg.matrix_norm: expected two dims and the order "fro", "nuc", ±1, ±2 or ±inf, '
             f"not {dim} and {ord!r}."
@@ -93,6 +94,23 @@ def norm(
             f"linalg.norm: pass the dims for the order {ord!r} of a {tuple(A.shape)} tensor."
         )
     return A.norm(ord, dim, keepdim, dtype=dtype)
+
+
+@export(only="linalg")
+def cond(A: Tensor, p: float | str | None = None) -> Tensor:
+    """Return the condition number in the norm `p`, which is infinite for a singular matrix."""
+    check_matrices("cond", A, square=p not in (None, 2, -2))
+    if p is not None and p not in _ORDERS:
+        raise ArgumentError(f'linalg.cond: p is "fro", "nuc", ±1, ±2 or ±inf, not {p!r}.')
+    if not A.numel():
+        return A.sum((-2, -1))
+    if p is None or p in (2, -2):
+        values = svdvals(A)
+        return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    is_singular = slogdet(A.detach()).sign == 0
+    identity = eye(A.shape[-1], dtype=A.dtype, device=A.device)
+    regular = where(is_singular[..., None, None], identity, A)
+    return where(is_singular, math.inf, matrix_norm(regular, p) * matrix_norm(inv(regular), p))
 
 
 @export(only="linalg")

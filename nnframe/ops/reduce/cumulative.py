@@ -116,18 +116,23 @@ def diff(
     return x
 
 
-@export(aliases="trapz", axis=True)
-def trapezoid(
-    y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
-) -> Tensor:
+def doubled_trapezoids(op: str, y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> Tensor:
+    """Return twice the area between each two points, along the last dim."""
     y = y.movedim(dim, -1)
     widths: Tensor | float = 1.0 if dx is None else dx
     if x is not None:
         places = x if x.ndim == 1 else x.movedim(dim, -1)
         if dx is not None or places.shape[-1] != y.shape[-1]:
             raise ArgumentError(
-                f"trapezoid: pass either dx, or an x for each of the {y.shape[-1]} points. "
+                f"{op}: pass either dx, or an x for each of the {y.shape[-1]} points. "
                 f"They are {dx} and {tuple(x.shape)}."
             )
         widths = diff(places)
-    return ((y[..., 1:] + y[..., :-1]) * widths).sum(-1) / 2
+    return (y[..., 1:] + y[..., :-1]) * widths
+
+
+@export(aliases="trapz", axis=True)
+def trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
+) -> Tensor:
+    return doubled_trapezoids("trapezoid", y, x, dx, dim).sum(-1) / 2

@@ -10,6 +10,7 @@ row(
         F(m).softshrink(x, 0.25),
         F(m).tanhshrink(x),
         F(m).softmin(x, 1),
+        F(m).rrelu(x),
     ),
     real(N, 6),
     bad=(lambda m, x: F(m).softshrink(x, -1), "softshrink", "-1"),

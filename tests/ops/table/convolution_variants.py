@@ -1,6 +1,6 @@
 """Transposed and 3-D convolution, and a convolution's gradients as functions."""
 
-from tests.ops.table.rows import F, N, real, row, small
+from tests.ops.table.rows import F, N, positive, real, row, small
 
 row(
     "conv_transpose",
@@ -47,4 +47,14 @@ row(
     small(3, 2, 3, 2, 3),
     real(2, 3, 2, 2, 1),
     bad=(lambda m, x, w, g: m.nn.grad.conv3d_input(x.shape, w, g), "conv3d_input", "kernel spans"),
+)
+row(
+    "lp_pool",
+    lambda m, x: (
+        F(m).lp_pool1d(x.flatten(2), 3, 4, ceil_mode=True),
+        F(m).lp_pool2d(x[:, 0], 2, (2, 3), 1),
+        F(m).lp_pool3d(x, 1.5, 2),
+    ),
+    positive(N, 2, 2, 3, 3),
+    bad=(lambda m, x: F(m).lp_pool3d(x, 0, 2), "lp_pool3d", "norm_type"),
 )

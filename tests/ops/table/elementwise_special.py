@@ -75,3 +75,23 @@ row(
     lambda m, x: x * m.logspace(-1, 1, 4, base=2, dtype=x.dtype, device=x.device),
     real(N, 4),
 )
+row(
+    "frexp nextafter",
+    lambda m, x, y: (*m.frexp(x), m.nextafter(x, y)),
+    wide(N, 5),
+    real(5),
+    bad=(lambda m, x, y: m.frexp(x.long()), "frexp", "floating-point", "int64"),
+)
+row(
+    "shorthands",
+    lambda m, x: (
+        m.conj(x) + m.real(x) + x.real * m.angle(x),
+        m.isreal(x),
+        m.adjoint(x) + x.H,
+        m.msort(x),
+        *m.split_with_sizes(x, [1, 3], 1),
+        m.constant_pad_nd(x, (1, -1), 2),
+        m.scalar_tensor(2, dtype=x.dtype, device=x.device),
+    ),
+    distinct(N, 4),
+)

@@ -106,3 +106,30 @@ row(
     real(6),
     bad=(lambda m, table, w: m.nn.functional.embedding_bag(w.long(), table), "offsets", "(6,)"),
 )
+row(
+    "replaced parts",
+    lambda m, x, v, i: (
+        m.select_scatter(x, v, 1, -1),
+        m.slice_scatter(x, x[:, :2] * 2, 1, start=1, step=2),
+        m.diagonal_scatter(x, v, 0, 1, 2),
+        m.put(x, (places := i[: len(x)]), v[:, 0], accumulate=True),
+        x.put(places[:1], v[:1, 1]),
+        m.fill(x, 2),
+    ),
+    real(N, 4, 4),
+    real(N, 4),
+    ints(-2, 2, 3),
+    bad=(lambda m, x, v, i: m.select_scatter(x, v[0], 1, 0), "select_scatter", "(3, 4)", "(4,)"),
+)
+row(
+    "combinations nonzero_static",
+    lambda m, v, x: (
+        m.combinations(v),
+        m.combinations(v, 3, with_replacement=True),
+        m.nonzero_static(x > 0, size=2),
+        m.nonzero_static(x > 1, size=7, fill_value=9),
+    ),
+    real(N),
+    real(N, 4),
+    bad=(lambda m, v, x: m.combinations(x), "combinations", "(3, 4)"),
+)

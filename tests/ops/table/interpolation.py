@@ -102,3 +102,13 @@ row(
     distinct(2, 2, 5, 4),
     bad=(lambda m, x: F(m).max_unpool2d(x, x.long(), 2, output_size=(3, 3)), "[10, 8]", "[3, 3]"),
 )
+row(
+    "older upsampling, and channel_shuffle",
+    lambda m, x: (
+        F(m).upsample_nearest(x, scale_factor=2),
+        F(m).upsample_bilinear(x, (3, 4)),
+        F(m).channel_shuffle(x, 2),
+    ),
+    real(N, 6, 2, 3),
+    bad=(lambda m, x: F(m).channel_shuffle(x, 4), "channel_shuffle", "groups=4", "(3, 6, 2, 3)"),
+)

@@ -184,3 +184,86 @@ row(
     real(3, 3),
     bad=(lambda m, x, b: m.linalg.solve_triangular(x, b[0], upper=True), "matrix", "(3,)"),
 )
+
+
+def lu_factors(m, x, b):
+    packed, pivots = m.linalg.lu_factor(a := regular(m, x).flip(-2))
+    return (
+        pivots,
+        *m.linalg.lu(a[..., :2]),
+        *m.lu_unpack(*m.linalg.lu_factor_ex(a[..., 1:, :])[:2]),
+        m.linalg.lu_solve(packed, pivots, b.t(), left=False),
+        m.lu_solve(b, *a.lu()),
+    )
+
+
+def cholesky_factors(m, x, b):
+    lower, info = m.linalg.cholesky_ex(a := positive_definite(m, x))
+    upper = m.cholesky(a, upper=True)
+    return info, m.cholesky_solve(b, lower.tril()), m.cholesky_inverse(upper.triu(), upper=True)
+
+
+row(
+    "lu",
+    lu_factors,
+    small(N, 3, 3),
+    real(3, 2),
+    bad=(lambda m, x, b: m.linalg.lu_factor(x * 0).LU, "linalg.lu_factor", "pivot is 0"),
+)
+row(
+    "cholesky_solve",
+    cholesky_factors,
+    small(N, 3, 3),
+    real(3, 2),
+    bad=(lambda m, x, b: m.cholesky_solve(b.t(), x), "cholesky_solve", "(3, 3, 3)", "(2, 3)"),
+)
+row(
+    "inv_ex solve_ex cond",
+    lambda m, x, b: (
+        *m.linalg.inv_ex(a := regular(m, x)),
+        *m.linalg.solve_ex(a, b),
+        m.linalg.cond(a),
+    ),
+    small(N, 3, 3),
+    real(3, 2),
+    bad=(lambda m, x, b: m.linalg.inv_ex(x * 0, check_errors=True).info, "inv_ex", "singular"),
+)
+row(
+    "tensorinv tensorsolve",
+    lambda m, x, b: (
+        m.linalg.tensorinv((a := regular(m, x))[:, None], 1),
+        m.linalg.tensorsolve(a[None], b, dims=(0,)),
+    ),
+    small(3, 3),
+    real(3),
+    bad=(lambda m, x, b: m.linalg.tensorinv(x), "tensorinv", "(3, 3)", "9 and 1"),
+)
+row(
+    "matrix_exp",
+    lambda m, x: m.linalg.matrix_exp(4 * (x - x.mT) + x),
+    small(N, 3, 3),
+    bad=(lambda m, x: m.matrix_exp(x[..., :2]), "matrix_exp", "square", "(3, 3, 2)"),
+)
+row(
+    "older factorisations",
+    lambda m, x, b: (
+        m.qr(a := regular(m, x)).R,
+        m.svd(a).V.square(),
+        a.svd(compute_uv=False).S,
+        *m.triangular_solve(b, a[..., :2, :], transpose=True)[:1],
+    ),
+    small(N, 3, 2),
+    real(2, 4),
+)
+row(
+    "vander householder_product",
+    lambda m, x, tau: (
+        m.linalg.vander(tau, N=3),
+        m.vander(x.flatten()[:4].detach(), 3),
+        m.linalg.householder_product(x, tau),
+        m.linalg.diagonal(x, offset=-1),
+    ),
+    small(N, 4, 3),
+    real(N, 2),
+    bad=(lambda m, x, tau: m.orgqr(x.mT, tau), "householder_product", "(3, 3, 4)", "m >= n"),
+)

@@ -97,3 +97,30 @@ row(  # the last row of the second call has too few frames
     ints(1, 3, 3, 3),
     bad=(lambda m, x, y: F(m).ctc_loss(x, y, (5, 6, 5), (1, 1, 1)), "input_lengths", "index 6"),
 )
+row(
+    "multilabel_margin_loss",
+    lambda m, x, labels: (
+        F(m).multilabel_margin_loss(x, labels, reduction="none"),
+        F(m).multilabel_margin_loss(x, labels.abs(), reduction="sum"),
+    ),
+    real(N, 4),
+    ints(-1, 4, N, 4),
+    bad=(lambda m, x, labels: F(m).multilabel_margin_loss(x, labels + 4), "multilabel", "or -1"),
+)
+row(
+    "triplet_margin_with_distance_loss",
+    lambda m, x: F(m).triplet_margin_with_distance_loss(
+        *x, distance_function=lambda a, b: (a * b).sum(-1), swap=True, reduction="none"
+    ),
+    real(3, N, 4),
+    bad=(lambda m, x: F(m).triplet_margin_with_distance_loss(*x, margin=0), "margin", "above 0"),
+)
+row(
+    "linear_cross_entropy",
+    lambda m, x, w, b, y: F(m).linear_cross_entropy(x, w, y, linear_bias=b, reduction="none"),
+    real(N, 5),
+    real(4, 5),
+    real(4),
+    ints(0, 4, N),
+    bad=(lambda m, x, w, b, y: F(m).linear_cross_entropy(x, w.t(), y), "(3, 5)", "(5, 4)"),
+)

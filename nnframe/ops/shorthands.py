@@ -1,0 +1,69 @@
+"""Other spellings of one op, and what the functions of complex numbers do to real ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from nnframe.core import settings
+from nnframe.core.dispatch import Number, operand
+from nnframe.core.dtypes import DType, bool_
+from nnframe.core.tensor import Tensor
+from nnframe.ops.creation import full, ones_like
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.elementwise.define import promoted
+from nnframe.ops.registry import Operand, export
+from nnframe.ops.shape.pad import pad as padded
+from nnframe.ops.shape.views import split
+
+
+@export
+def scalar_tensor(s: Number, *, dtype: DType | None = None, **options: Any) -> Tensor:
+    return full((), s, dtype=dtype or settings.current.default_dtype, **options)
+
+
+@export(out=False, cached=False)
+def result_type(tensor: Operand, other: Operand) -> DType:
+    return promoted("result_type", [operand("result_type", x)._spec for x in (tensor, other)])
+
+
+@export(method=True)
+def msort(input: Tensor) -> Tensor:
+    return input.sort(0).values
+
+
+@export(method=True)
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    return split(input, split_sizes, dim)
+
+
+@export
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
+    return padded(input, pad, value=value)
+
+
+@export(method=True)
+def adjoint(input: Tensor) -> Tensor:
+    return input.mT
+
+
+@export(method=True, aliases="conj_physical resolve_conj resolve_neg")
+def conj(input: Tensor) -> Tensor:
+    return input
+
+
+@export
+def real(input: Tensor) -> Tensor:
+    return input
+
+
+@export(method=True)
+def isreal(input: Tensor) -> Tensor:
+    return ones_like(input, dtype=bool_)
+
+
+@export(method=True)
+def angle(input: Tensor) -> Tensor:
+    x = input * 1.0
+    return where(x < 0, math.pi, where(x >= 0, 0, x))

@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from nnframe.signal import windows
+
+__all__ = ["windows"]

@@ -16,11 +16,11 @@ from nnframe.ops.shape import diagonals, join, rearrange, views, windows
 
 # What `on_use.py` adds to `nnframe` and to `Tensor`. The first use of one of these imports it.
 FUNCTIONS_ON_USE = """
-    adjoint angle cdist cholesky cholesky_inverse cholesky_solve combinations conj conj_physical
-    constant_pad_nd cumulative_trapezoid diagonal_scatter dist fill frexp gradient histogram
-    histogramdd i0 igamma igammac isreal lu lu_solve lu_unpack matrix_exp matrix_power msort
-    mvlgamma nextafter nonzero_static orgqr pca_lowrank pdist pinverse polygamma put qr real
-    resolve_conj resolve_neg result_type scalar_tensor select_scatter slice_scatter
+    adjoint angle binomial cdist cholesky cholesky_inverse cholesky_solve combinations conj
+    conj_physical constant_pad_nd cumulative_trapezoid diagonal_scatter dist fill frexp gradient
+    histogram histogramdd i0 igamma igammac isreal lu lu_solve lu_unpack matrix_exp matrix_power
+    msort mvlgamma nextafter nonzero_static orgqr pca_lowrank pdist pinverse poisson polygamma
+    put qr real resolve_conj resolve_neg result_type scalar_tensor select_scatter slice_scatter
     split_with_sizes svd svd_lowrank triangular_solve vander"""
 METHODS_ON_USE = """
     adjoint angle cholesky cholesky_inverse cholesky_solve conj conj_physical diagonal_scatter

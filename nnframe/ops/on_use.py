@@ -4,7 +4,7 @@ Their names in `nnframe` and on `Tensor` are listed in `__init__.py`.
 """
 
 # ruff: noqa: F401
-from nnframe.ops import shorthands
+from nnframe.ops import rejection, shorthands
 from nnframe.ops.elementwise import floats
 from nnframe.ops.indexing import histogram, listing, replace
 from nnframe.ops.linalg import (

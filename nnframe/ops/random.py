@@ -162,11 +162,32 @@ def draw(model: Tensor, generator: Generator | None = None, precise: bool = Fals
     return _joined(result, draw(model, generator)) if precise else result
 
 
-def _draw_for(op: str, x: Tensor, generator: Generator | None) -> Tensor:
+@Fused
+def _centred(high: Tensor, low: Tensor) -> Tensor:
+    result: Tensor = _joined(high, low) + 2.0**-49
+    return result
+
+
+def draw_open(model: Tensor, generator: Generator | None = None) -> Tensor:
+    """Draw float64 uniforms that are never 0 or 1, so that every quantile function is finite."""
+    result: Tensor = _centred(draw(model, generator), draw(model, generator))
+    return result
+
+
+def skip_draws(count: int, device: Device, generator: Generator | None = None) -> None:
+    """Advance a generator as `count` calls of `draw` would."""
+    _state_of(generator, device)[1].add_(count)
+
+
+def check_floating(op: str, x: Tensor) -> None:
     if not x.is_floating_point():
         raise DTypeError(
             f"{op}: expected a floating-point tensor, not {x.dtype.name}. See randint."
         )
+
+
+def _draw_for(op: str, x: Tensor, generator: Generator | None) -> Tensor:
+    check_floating(op, x)
     return draw(x, generator, precise=x.dtype is dtypes.float64)
 
 

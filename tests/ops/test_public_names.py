@@ -64,6 +64,7 @@ DRAWS = {  # random calls, on a tensor that is full of 0.25
     "randint": lambda m, p: m.randint(-2, 4, p.shape) + m.randint_like(p, 9).long(),
     "randperm": lambda m, p: m.randperm(p.numel())[::2],
     "bernoulli": lambda m, p: m.bernoulli(p) + 2 * p.bernoulli() + 4 * p.clone().bernoulli_(0.5),
+    "counts": lambda m, p: m.poisson(p * 8) + m.poisson(p * 80) + m.binomial(p * 200, p),
     "fills": lambda m, p: p.clone().random_(2, 9) + p.clone().exponential_(0.5),
     "more fills": lambda m, p: p.clone().uniform_(-1, 5) + p.clone().normal_(2, 3),
     "multinomial": lambda m, p: m.multinomial(p.flatten(1), 1) + p.flatten(1).multinomial(2),
@@ -262,6 +263,7 @@ def test_every_op_has_a_row(monkeypatch):
     seen |= {"fused"}  # only in a cached call; test_call_cache
     seen |= {"transfer", "rnn_grad", "rectified_norm_grad", "gated_norm_grad"}  # only on a GPU
     seen |= {"uniform", "next_uniform", "next_normal", "loop"}  # test_random and test_scan
+    seen |= {"implicit_gamma", "gamma_slope"}  # test_rejection
     seen |= {"ranked"}  # only on a GPU; test_kernels
     seen |= {"igamma_by_shape"}  # a gradient that PyTorch lacks; test_special_functions
     seen |= {"assign"}  # batch norm's rows replay it, so it is seen only the first time

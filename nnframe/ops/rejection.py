@@ -1,0 +1,222 @@
+"""Rejection samplers for the gamma, Poisson, binomial and von Mises distributions.
+
+They work in float64, in rounds: each makes one proposal for every element. The number of rounds is
+fixed, so a sampler reads no value under `nf.compile`. Eager mode stops once every element is
+accepted, with the same results and the same state of the generator.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from nnframe.core.dispatch import apply
+from nnframe.core.modes import are_reads_costly
+from nnframe.core.op import Op
+from nnframe.core.tensor import Tensor
+from nnframe.ops.assertion import assert_all
+from nnframe.ops.elementwise.binary import where
+from nnframe.ops.fused import Fused
+from nnframe.ops.pointwise import pointwise
+from nnframe.ops.random import Generator, check_floating, draw, draw_open, skip_draws
+from nnframe.ops.registry import export
+from nnframe.ops.shape.rearrange import broadcast_tensors
+
+FAILURE = 1e-10  # the chance that no round accepts an element, which then gets a typical value
+SMALL_MEAN = 10  # counts with a smaller mean are drawn by inversion
+MAX_SMALL_COUNT = 45  # which they pass with a chance below 1e-15
+
+
+@Fused
+def _round(propose: Callable[..., Tensor], found: Tensor, noise: Tensor, *params: Tensor) -> Tensor:
+    u, v, w = (x.double() for x in noise.unbind())
+    return where(found.isnan(), propose(u, v, w + 2.0**-25, *params), found)
+
+
+def _first_accepted(
+    propose: Callable[..., Tensor],
+    rejection_rate: float,
+    typical: Tensor,
+    *params: Tensor,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Repeat `propose(u, v, w, *params)`, which maps three uniforms to a sample or to NaN."""
+    found, model = typical.new_full(typical.shape, math.nan), typical.expand(3, *typical.shape)
+    for remaining in reversed(range(math.ceil(math.log(FAILURE, rejection_rate)))):
+        found = _round(propose, found, draw(model, generator), *params)
+        if not are_reads_costly() and not found.isnan().any():
+            skip_draws(remaining, found.device, generator)
+            break
+    return where(found.isnan(), typical, found)
+
+
+def _propose_gamma(u: Tensor, v: Tensor, w: Tensor, d: Tensor) -> Tensor:
+    """Propose log(x / d) for the shape d + 1/3, after Marsaglia and Tsang (2000)."""
+    normal = (-2 * (1 - u).log()).sqrt() * (2 * math.pi * v).cos()
+    log_cube = 3 * (normal / (9 * d).sqrt()).log1p()
+    is_accepted = w.log() < normal * normal / 2 + d * (log_cube - log_cube.expm1())
+    return where(is_accepted, log_cube, math.nan)
+
+
+def _slope_by_series(a: Tensor, log_x: Tensor) -> Tensor:
+    """Differentiate the power series of the incomplete gamma function, for x up to 2."""
+    x, term, gap = log_x.exp(), 1 / a, (a + 1).digamma() - log_x
+    total = term * gap
+    for n in range(1, 18):
+        step = 1 / (a + n)
+        term, gap = term * x * step, gap + step
+        total = total + term * gap
+    return total
+
+
+def _slope_by_quadrature(a: Tensor, log_x: Tensor) -> Tensor:
+    """Integrate the score over the tail on which it has one sign, by Gauss-Legendre in log x."""
+    x, score = log_x.exp(), log_x - a.digamma()
+    depth, gap = 22, (x - a).abs()  # the tail ends where the density has fallen by exp(-depth)
+    end = where(score > 0, 2, -2) * depth / (gap + (gap * gap + 2 * depth * x).sqrt())
+    for _ in range(3):  # Newton's method
+        growth = x * end.expm1()
+        end = end - (growth - a * end - depth) / (growth + x - a)
+    total = 0 * x
+    for node, weight in zip(*np.polynomial.legendre.leggauss(18)):
+        t = end * float((node + 1) / 2)
+        total = total + float(weight / 2) * (score + t) * (a * t - x * t.expm1()).exp()
+    return total * end
+
+
+@pointwise
+def _gamma_slope(a: Tensor, log_x: Tensor) -> Tensor:
+    """Return d log(x) / da at a fixed value of the gamma distribution's CDF."""
+    is_small = log_x < math.log(2)
+    by_series = _slope_by_series(a, where(is_small, log_x, 0))
+    return where(is_small, by_series, _slope_by_quadrature(a, where(is_small, 1, log_x)))
+
+
+# Gives the logarithm of a sample its implicit reparameterisation gradient (Figurnov et al., 2018).
+IMPLICIT_GAMMA = Op(
+    "implicit_gamma",
+    lambda attrs, a, log_x: log_x.like(log_x.dtype),
+    forward=lambda attrs, a, log_x: log_x.clone(),
+    operands="a log_x -> out",
+    gradients=(lambda g, a, out: g * _gamma_slope(a, out), None),
+)
+
+
+def log_standard_gamma(concentration: Tensor) -> Tensor:
+    """Draw the logarithms of gamma variates of rate 1, as float64, with their gradient.
+
+    The variates themselves underflow where the concentration is small.
+    """
+    attached = concentration.double()
+    a = attached.detach()
+    d = where(a < 1, a + 1, a) - 1 / 3
+    log_x = d.log() + _first_accepted(_propose_gamma, 0.05, 0 * d, d)
+    log_x = log_x + where(a < 1, draw_open(a).log() / a, 0)  # from the shape a + 1 down to a
+    result: Tensor = apply(IMPLICIT_GAMMA, (attached, log_x))
+    return result
+
+
+def stirling_error(x: Tensor) -> Tensor:
+    """Return lgamma(x) minus Stirling's formula, to 1e-4 at x = 1 and to 1e-12 from x = 10."""
+    return 1 / (12 * x + (2 / 5) / (x + (53 / 210) / (x + (195 / 371) / x)))
+
+
+def _log_poisson(k: Tensor, rate: Tensor) -> Tensor:
+    """Return the log-probability of the count k, in a form in which no large terms cancel."""
+    n = k + 1
+    deviance = (rate - n) - n * ((rate - n) / n).log1p()
+    return (n / (2 * math.pi * rate * rate)).log() / 2 - deviance - stirling_error(n)
+
+
+@Fused
+def _count_by_inversion(u: Tensor, chance: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Invert the CDF of a count that is 0 with this chance, and has p(k) / p(k - 1) = a + b / k."""
+    count = 0 * u
+    for k in range(1, MAX_SMALL_COUNT + 1):
+        u = u - chance
+        count, chance = count + (u > 0), chance * (a + b * (1 / k)).relu()
+    return count
+
+
+def _transformed(u: Tensor, v: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the offset that Hörmann's transformed rejection (1993) proposes, and its slope."""
+    centred = u + v * 2.0**-24 - 0.5
+    margin = 0.5 - centred.abs()
+    return (2 * a / margin + b) * centred, a / (margin * margin) + b
+
+
+def _propose_poisson(u: Tensor, v: Tensor, w: Tensor, rate: Tensor) -> Tensor:
+    """Propose by the algorithm PTRS, whose constants these are."""
+    b = 0.931 + 2.53 * rate.sqrt()
+    offset, slope = _transformed(u, v, 0.02483 * b - 0.059, b)
+    k, hat = (rate + offset + 0.43).floor(), (1.1239 + 1.1328 / (b - 3.4)) / slope
+    return where((k >= 0) & ((w * hat).log() <= _log_poisson(k, rate)), k, math.nan)
+
+
+@export(cached=False)
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Draw a count for each rate."""
+    check_floating("poisson", input)
+    rate = input.detach().double()
+    assert_all(rate >= 0, "poisson: the rates must not be negative or NaN.")
+    few = _count_by_inversion(draw_open(rate, generator), (-rate).exp(), 0, rate)
+    large = rate.clamp(min=SMALL_MEAN)
+    many = _first_accepted(_propose_poisson, 0.26, large.floor(), large, generator=generator)
+    return where(rate < SMALL_MEAN, few, many).to(input.dtype)
+
+
+def _log_binomial(k: Tensor, n: Tensor, p: Tensor) -> Tensor:
+    """Return the log-probability of k successes, plus a term that depends on n alone."""
+    return _log_poisson(k, n * p) + _log_poisson(n - k, n * (1 - p))
+
+
+def _propose_binomial(
+    u: Tensor, v: Tensor, w: Tensor, n: Tensor, p: Tensor, peak: Tensor
+) -> Tensor:
+    """Propose by the algorithm BTRS, whose constants these are."""
+    stddev = (n * p * (1 - p)).sqrt()
+    b = 1.15 + 2.53 * stddev
+    offset, slope = _transformed(u, v, 0.0248 * b + 0.01 * p - 0.0873, b)
+    k, hat = (n * p + offset + 0.5).floor(), (2.83 + 5.1 / b) * stddev / slope
+    is_accepted = (k >= 0) & (k <= n) & ((w * hat).log() <= _log_binomial(k, n, p) - peak)
+    return where(is_accepted, k, math.nan)
+
+
+@export(cached=False)
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """Draw the number of successes in `count` trials."""
+    check_floating("binomial", count)
+    n, chance = broadcast_tensors(count.detach().double(), prob.detach().double())
+    assert_all(
+        (n >= 0) & (n % 1 == 0) & (chance >= 0) & (chance <= 1),
+        "binomial: the counts must be whole and not negative, and the probabilities from 0 to 1.",
+    )
+    p = chance.minimum(1 - chance)  # count the rarer outcome
+    odds, is_small = p / (1 - p), n * p < SMALL_MEAN
+    none = (n * (-p).log1p()).exp()
+    few = _count_by_inversion(draw_open(n, generator), none, -odds, (n + 1) * odds).minimum(n)
+    params = where(is_small, 1000, n), where(is_small, 0.5, p)
+    mode = ((params[0] + 1) * params[1]).floor()
+    peak = _log_binomial(mode, *params)
+    many = _first_accepted(_propose_binomial, 0.3, mode, *params, peak, generator=generator)
+    rarer = where(is_small, few, many)
+    return where(chance > 0.5, n - rarer, rarer).to(count.dtype)
+
+
+def _propose_angle(u: Tensor, v: Tensor, w: Tensor, kappa: Tensor) -> Tensor:
+    """Propose from a wrapped Cauchy distribution, after Best and Fisher (1979).
+
+    Half angles keep the digits that cosines near 1 would lose at a large concentration.
+    """
+    least = (1 + 1 / ((1 + 4 * kappa * kappa).sqrt() + 2 * kappa)) / 2
+    tangent = (least / (least + 2 * kappa)).sqrt() * (math.pi * (u + v * 2.0**-24 - 0.5)).tan()
+    c = least + 2 * kappa * tangent.square() / (1 + tangent.square())
+    return where(w <= c * (1 - c).exp(), 2 * tangent.atan(), math.nan)
+
+
+def von_mises(concentration: Tensor) -> Tensor:
+    """Draw float64 angles around 0."""
+    kappa = concentration.detach().double()
+    return _first_accepted(_propose_angle, 0.35, 0 * kappa, kappa)

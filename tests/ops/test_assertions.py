@@ -57,7 +57,7 @@ CHECKED = {
     "the input must lie": (lambda x: F.binary_cross_entropy(x.half(), halves(x).half()), math.nan),
     "the target must lie": (lambda x: F.binary_cross_entropy(halves(x), x), -0.1),
     "var must be at least 0": (lambda x: F.gaussian_nll_loss(x, x, x), -1),
-    "scale positive": (lambda x: distributions.Normal(x, x, validate_args=True).mean, -1),
+    "scale must be above 0": (lambda x: distributions.Normal(x, x, validate_args=True).mean, -1),
     "Bernoulli": (lambda x: distributions.Bernoulli(x).probs, 2),
     "Categorical": (lambda x: distributions.Categorical(x).probs, -0.1),
     "low must be below high": (lambda x: distributions.Uniform(x, x * 0 + 1).low, 1),

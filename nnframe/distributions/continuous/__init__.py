@@ -1,0 +1,1 @@
+"""The families of one real number."""

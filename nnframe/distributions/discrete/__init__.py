@@ -1,0 +1,1 @@
+"""The families of counts and categories."""

@@ -1,0 +1,1 @@
+"""The families of real vectors and matrices."""

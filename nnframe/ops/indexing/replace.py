@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
@@ -14,6 +15,8 @@ from nnframe.ops.registry import Operand, export
 
 
 def _replaced(op: str, input: Tensor, src: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor:
+    if not isinstance(src, Tensor):
+        raise not_a_tensor(op, src)
     part = view(result := input.clone())
     if src.shape != part.shape:
         raise ShapeError(

@@ -135,8 +135,16 @@ def _significant(A: Tensor, values: Tensor, atol: float | None, rtol: float | No
 
 @export(only="linalg")
 def matrix_rank(
-    A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
+    A: Tensor,
+    tol: float | None = None,
+    hermitian: bool = False,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
 ) -> Tensor:
+    """Count the singular values above the tolerances. `tol` is the older form of `atol`."""
+    if tol is not None:
+        atol, rtol = tol, 0
     check_matrices("matrix_rank", A, square=hermitian)
     matrix = mirrored(A.detach()) if hermitian else A.detach()
     return _significant(A, svdvals(matrix), atol, rtol).sum(-1)
@@ -166,9 +174,16 @@ PINV = Op(
 @export(name="pinverse", method=True, also="linalg.pinv")
 @widens
 def pinv(
-    A: Tensor, *, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
+    A: Tensor,
+    rcond: float | None = None,
+    hermitian: bool = False,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
 ) -> Tensor:
+    """Return the pseudo-inverse. `rcond` is the older name of `rtol`."""
     check_matrices("pinv", A, square=hermitian)
+    rtol = rtol if rcond is None else rcond
     result: Tensor = apply(PINV, (A.to(A.dtype.compute),), (atol, rtol, hermitian))
     return result.to(A.dtype)
 

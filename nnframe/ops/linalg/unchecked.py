@@ -80,7 +80,7 @@ ZERO_PIVOTS = Op(
 def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> CholeskyWithInfo:
     check_matrices("cholesky_ex", A)
     lower = apply(CHOLESKY_OR_NAN, ((A.mT if upper else A).to(A.dtype.compute),))
-    info = first_failure(lower.diagonal(0, -2, -1).isnan())
+    info = first_failure(~lower.diagonal(0, -2, -1).isfinite())
     if check_errors:
         assert_all(info == 0, "linalg.cholesky_ex: a matrix is not positive definite.", LinAlgError)
     return CholeskyWithInfo((lower.mT if upper else lower).to(A.dtype), info)

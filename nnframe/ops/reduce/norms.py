@@ -15,10 +15,10 @@ from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call, backend_of
 from nnframe.core.spec import Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError
+from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import result_spec
-from nnframe.ops.linalg.solvers import check_matrices
+from nnframe.ops.linalg.solvers import check_matrices, svd
 from nnframe.ops.reduce.reduction import (
     Dims,
     Reduce,
@@ -157,6 +157,13 @@ def _general_norm(sizes: Tensor, order: float, dim: Dims, keepdim: bool) -> Tens
     return total * as_shape(where(lead == 0, 0, scale), total.shape)
 
 
+def _nuclear_norm(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    if len(pair := axes("norm", dim, x)) != 2:
+        raise ShapeError(f'norm: p="nuc" needs two dims of {tuple(x.shape)}, but dim is {dim}.')
+    total = svd(x.movedim(pair, (-2, -1)), False).S.sum(-1)
+    return total[..., None, None].movedim((-2, -1), pair) if keepdim else total
+
+
 @export(method=True, axis=True)
 @widens_on_gpu
 def norm(
@@ -167,11 +174,11 @@ def norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    """Return the vector p-norm."""
+    """Return the vector p-norm, or the nuclear norm of matrices."""
     if p == "nuc":
-        raise NotImplementedError('norm: nnframe has p="nuc" in linalg.matrix_norm.')
+        return _nuclear_norm(input.to(dtype=dtype), dim, keepdim)
     if isinstance(p, str) and p != "fro":
-        raise ArgumentError(f'norm: p is a number or "fro", not {p!r}.')
+        raise ArgumentError(f'norm: p is a number, "fro" or "nuc", not {p!r}.')
     dtype, order = dtype or input.dtype, 2.0 if p in (None, "fro") else float(p or 0)
     reduced_count("norm", input, dim, dtype)
     x = input.to(dtype.compute)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError, refuse
+from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.elementwise.binary import where
@@ -66,18 +66,42 @@ def std_mean(
     return std(input, dim, unbiased, keepdim, **options), center
 
 
+def _observation_weights(name: str, given: Tensor | None, x: Tensor) -> Tensor:
+    if given is None:
+        return x.new_ones(x.shape[1])
+    if given.shape != x.shape[1:]:
+        raise ShapeError(
+            f"cov: {x.shape[1]} observations need as many {name}, not {tuple(given.shape)}."
+        )
+    assert_all(given >= 0, f"cov: {name} cannot be negative.")
+    return given.to(x.dtype)
+
+
 @export(method=True)
 def cov(
-    input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None
+    input: Tensor,
+    *,
+    correction: int = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
 ) -> Tensor:
-    """Return the covariance matrix of the rows, each of which is a variable."""
-    refuse("cov", fweights=fweights is not None, aweights=aweights is not None)
+    """Return the covariance matrix of the rows, each of which is a variable.
+
+    `fweights` says how often each observation was made, and `aweights` how reliable it is.
+    """
     if input.ndim > 2:
         raise ShapeError(f"cov: expected at most 2 dims, but the input is {tuple(input.shape)}.")
     x = input * 1.0 if input.ndim == 2 else input.reshape(1, -1) * 1.0
     wide = x.to(x.dtype.compute)  # the sums of products can overflow half precision
-    wide = wide - wide.mean(1, True)
-    return (wide @ wide.t() / max(x.shape[1] - correction, 0)).squeeze().to(x.dtype)
+    if fweights is None and aweights is None:
+        wide = wide - wide.mean(1, True)
+        return (wide @ wide.t() / max(x.shape[1] - correction, 0)).squeeze().to(x.dtype)
+    reliability = _observation_weights("aweights", aweights, wide)
+    weights = _observation_weights("fweights", fweights, wide) * reliability
+    total = weights.sum()
+    wide = wide - (wide * weights).sum(1, True) / total
+    freedom = total - correction * (weights * reliability).sum() / total
+    return (wide * weights @ wide.t() / freedom.clamp(min=0)).squeeze().to(x.dtype)
 
 
 @export(method=True)

@@ -112,6 +112,8 @@ def singular(m, x):
         m.linalg.pinv(a.mT),
         m.pinverse(a),
         m.linalg.matrix_rank(a),
+        m.linalg.matrix_rank(a, 3.0),
+        m.pinverse(a.detach(), 0.9),
     )
 
 
@@ -127,6 +129,7 @@ row(
     lambda m, x: (
         *(m.linalg.matrix_norm(regular(m, x), p) for p in ("fro", "nuc", 2, -2, 1, -math.inf)),
         m.linalg.norm(x),
+        regular(m, x).norm("nuc", (1, 2), keepdim=True),
         m.linalg.norm(x[0], 1, keepdim=True),
         m.linalg.norm(x, 3, 1),
         m.linalg.vector_norm(x, 1, (0, 2)),

@@ -131,3 +131,11 @@ row(
     lambda m, x: (m.pdist(x), m.pdist(x[:1]).detach(), m.dist(x[0], x[1], 3)),
     real(5, 4),
 )
+row(
+    "weighted cov",
+    lambda m, x, counts, w: m.cov(x, fweights=counts, aweights=w),
+    real(2, 5),
+    ints(1, 4, 5),
+    positive(5),
+    bad=(lambda m, x, counts, w: m.cov(x, aweights=-w), "cov", "aweights", "negative"),
+)

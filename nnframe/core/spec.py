@@ -17,6 +17,7 @@ Order = Callable[[int], Ints]  # rank -> the axes, from the outermost in memory 
 
 MAX_DIMS = 32
 ALIGNMENT = 16  # bytes
+_FIELDS = "shape", "strides", "logical_strides", "dtype", "device", "aligned"
 
 
 class Size(tuple[int, ...]):
@@ -84,8 +85,7 @@ class Spec:
 
     def but(self, **changes: Any) -> Spec:
         """Return a spec that differs in the named fields."""
-        fields = ("shape", "strides", "logical_strides", "dtype", "device", "aligned")
-        return strided(*(changes.get(name, getattr(self, name)) for name in fields))
+        return strided(*[changes.get(name, getattr(self, name)) for name in _FIELDS])
 
     def new(
         self, shape: Sequence[int], dtype: DType | None = None, order: Order = row_major
@@ -167,6 +167,7 @@ def _like(spec: Spec, dtype: DType) -> Spec:
     return strided(spec.shape, strides, logical_strides, dtype, spec.device)
 
 
+@lru_cache(maxsize=1 << 12)
 def dense_strides(shape: Ints, order: Ints | None = None) -> Ints:
     strides, step = [0] * len(shape), 1
     for axis in reversed(order or range(len(shape))):
@@ -175,6 +176,7 @@ def dense_strides(shape: Ints, order: Ints | None = None) -> Ints:
     return tuple(strides)
 
 
+@lru_cache(maxsize=1 << 12)
 def order_of(shape: Ints, strides: Ints) -> Ints:
     """Return the axes by falling stride. Those of size 1 or stride 0 keep their place."""
     telling = [axis for axis, n in enumerate(shape) if n > 1 and strides[axis]]
@@ -191,6 +193,7 @@ def broadcasts_to(shape: Ints, larger: Ints) -> bool:
     return len(shape) <= len(larger) and all(n in (1, room) for n, room in sizes)
 
 
+@lru_cache(maxsize=1 << 12)
 def broadcast_strides(spec: Spec, shape: Ints, strides: Ints | None = None) -> Ints:
     """Return the strides that read `spec` as if it had the larger `shape`."""
     own = (stride if n > 1 else 0 for n, stride in zip(spec.shape, strides or spec.strides))

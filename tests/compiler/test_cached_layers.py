@@ -12,9 +12,10 @@ from nnframe import nn
 from nnframe._utils.pytree import tree_leaves
 from nnframe.compiler.capture.compiled import cache_of
 from nnframe.core.runtime.capi import Lock, type_version
+from nnframe.nn.modules.signature import PATIENCE
 from tests.support.layer_samples import samples
 
-CALLS = 4  # the third is the first hit
+CALLS = max(PATIENCE) + 3  # the last two are hits
 
 
 def step(model, *inputs):
@@ -100,7 +101,7 @@ def test_an_edit_acts_at_the_next_call(edit, device):
 def test_a_list_attribute_may_change_in_place():
     layer = nn.ZeroPad1d(1)
     layer.padding, compiled = [0, 0], nf.compile(layer)
-    for width in 0, 0, 0, 0, 1, 1, 1, 1, 2:
+    for width in [0] * CALLS + [1] * CALLS + [2]:
         layer.padding[1] = width
         assert compiled(nf.ones(1, 3)).shape == (1, 3 + width)
 

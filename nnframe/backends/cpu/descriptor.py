@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from nnframe.core import dtypes
 from nnframe.core.spec import Spec
+
+_NESTED = tuple, list
 
 
 class Descriptor(NamedTuple):
     """A descriptor names a kernel and lists the fields that its constructor reads, in order."""
 
     kernel: str
-    fields: Sequence[Any]  # numbers, dtypes, text and nested sequences of them
+    fields: Sequence[Any]  # numbers, dtypes, text, packed fields, and sequences of those
     index_error: Callable[[int], Exception] | None = None
 
     def packed(self) -> bytes:
-        return b"".join(_pack(self.fields))
+        return pack(self.fields)
 
 
 def counted(items: Sequence[Any]) -> Sequence[Any]:
@@ -33,13 +35,23 @@ def floating(kernel: str, like: Spec, *fields: Any) -> Descriptor | None:
     return Descriptor(kernel, (like.dtype.itemsize, *fields))
 
 
-def _pack(fields: Sequence[Any]) -> Iterator[bytes]:
+def pack(fields: Sequence[Any]) -> bytes:
+    words: list[int] = []
+    _flatten(fields, words)
+    return struct.pack(f"{len(words)}q", *words)
+
+
+def _flatten(fields: Sequence[Any], words: list[int]) -> None:
     for field in fields:
         if isinstance(field, int):
-            yield struct.pack("q", field)
+            words.append(field)
+        elif isinstance(field, _NESTED):
+            _flatten(field, words)
+        elif isinstance(field, bytes):
+            words += memoryview(field).cast("q")
         elif isinstance(field, float):
-            yield struct.pack("d", field)
+            words += struct.unpack("q", struct.pack("d", field))
         elif isinstance(field, dtypes.DType):
-            yield struct.pack("q", dtypes.ALL.index(field))
+            words.append(dtypes.ALL.index(field))
         else:
-            yield from _pack(counted(field.encode()) if isinstance(field, str) else field)
+            _flatten(counted([*field.encode()]) if isinstance(field, str) else field, words)

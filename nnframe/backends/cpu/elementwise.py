@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
-from nnframe.backends.cpu.descriptor import Descriptor, counted, floating
+from nnframe.backends.cpu.descriptor import Descriptor, counted, floating, pack
 from nnframe.backends.cpu.superinstructions import with_superinstructions
+from nnframe.core.dtypes import DType
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
 from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
@@ -36,16 +38,29 @@ def _program(
     group: FusionGroup, all_members: Sequence[Member], loops: Sequence[Any]
 ) -> Sequence[Any]:
     first = all_members[0]
-    single = [all(s.numel == 1 for s in specs) for specs in zip(*(m.inputs for m in all_members))]
-    small = [spec.numel < max(s.numel for s in first.inputs) for spec in first.inputs]
-    operands = (*first.inputs, *first.outputs)
-    operand_types = [(s.dtype.compute if s.immediate else s.dtype, s.immediate) for s in operands]
+    columns = zip(*[member.inputs for member in all_members])
+    single = tuple([max([spec.numel for spec in specs]) == 1 for specs in columns])
+    largest = max([spec.numel for spec in first.inputs], default=0)
+    small = tuple([spec.numel < largest for spec in first.inputs])
+    operands = first.inputs + first.outputs
+    types = tuple([(s.dtype.compute if s.immediate else s.dtype, s.immediate) for s in operands])
+    return _code(group, types, single, small), counted(loops)
+
+
+@lru_cache(maxsize=1 << 10)
+def _code(
+    group: FusionGroup,
+    operand_types: tuple[tuple[DType, bool], ...],
+    single: tuple[bool, ...],
+    small: tuple[bool, ...],
+) -> bytes:
+    """Return the part of a program that calls of any size share."""
     steps = [
         (fn, dtype, slot, counted(args))
         for (fn, dtype, args), slot in zip(group.steps, _allocate_registers(group, single, small))
     ]
-    stored = group.results[: len(first.outputs)]
-    return group.inputs, counted(operand_types), counted(steps), stored, counted(loops)
+    stored = group.results[: len(operand_types) - len(single)]
+    return pack((group.inputs, counted(operand_types), counted(steps), stored))
 
 
 def _with_copied_results(group: FusionGroup) -> FusionGroup:
@@ -60,6 +75,7 @@ def _with_copied_results(group: FusionGroup) -> FusionGroup:
     return group._replace(steps=tuple(steps), results=tuple(results))
 
 
+@lru_cache(maxsize=1 << 10)
 def _scheduled(group: FusionGroup) -> FusionGroup:
     """Form superinstructions and hoist the loads, so that none interrupts threaded code."""
     kept = with_superinstructions(group)

@@ -189,14 +189,15 @@ def _group_norm(call: Call) -> Descriptor | None:
 @_describes(ATTENTION)
 @_describes(ATTENTION_GRAD)
 def _attention(call: Call) -> Descriptor | None:
-    (q, k, v, *_), (scale, causal, dropout) = call.inputs, call.attrs
+    (q, k, v, *_), how = call.inputs, call.attrs
     *batch, queries, depth = q.shape
-    if queries < MIN_QUERIES or dropout:
+    if queries < MIN_QUERIES:
         return None
-    biased = len(call.inputs) > 3 + (call.op is ATTENTION_GRAD)
+    drops = how.dropout > 0
+    flags = how.causal, len(call.inputs) > 3 + drops + (call.op is ATTENTION_GRAD), drops
     strides = [broadcast_strides(x, (*batch, 1, 1)) for x in call.inputs]
     sizes = counted(batch), queries, k.shape[-2], depth, v.shape[-1]
-    return floating(call.op.name, q, sizes, float(scale), causal, biased, counted(strides))
+    return floating(call.op.name, q, sizes, float(how.scale), flags, how.rescale, counted(strides))
 
 
 @_describes(LAYER_NORM, row_major)

@@ -1,6 +1,7 @@
 """When to compile a segment: at once in the first calls, and later when that is likely to pay.
 
-A segment is compiled once its eager runs have cost about what compiling will. The costs are
+Known ops on new sizes are compiled at once only if those sizes come twice in a row. Otherwise a
+segment is compiled once its eager runs have cost about what compiling will. The costs are
 estimates from the log, and never timings, so that a run that is repeated or resumed makes the same
 choices, and rounds alike.
 """
@@ -22,27 +23,29 @@ MAX_CANDIDATES = 4096
 # Rough figures in microseconds, on which only the moment of compiling depends.
 COMPILING, LAUNCHING = 150.0, 3.0  # for each op
 BYTES_PER_MICROSECOND = {False: 1e4, True: 1e6}  # by whether the device is asynchronous
+_ADDRESS = re.compile("0x[0-9a-f]+")
 
 
 class Profile(NamedTuple):
     """An estimate of some launches."""
 
     digest: int  # the same in every process
+    outline: int  # a digest of the ops alone, which launches of other sizes share
     running: float
     compiling: float
 
 
 def _profile_of_calls(calls: Sequence[Call]) -> Profile:
-    running, text = 0.0, []
+    running, digest, outline = 0.0, 0, 0
     for call in calls:
         specs = call.inputs + call.outputs
         speed = BYTES_PER_MICROSECOND[backend_of(device_of(*specs)).is_asynchronous]
-        running += LAUNCHING + sum(spec.nbytes for spec in specs) / speed
-        text.append(
-            repr((call.op, call.attrs, [(s.shape, s.strides, s.dtype.name) for s in specs]))
-        )
-    digest = zlib.crc32(re.sub("0x[0-9a-f]+", "", "".join(text)).encode())
-    return Profile(digest, running, COMPILING * len(calls))
+        running += LAUNCHING + sum([spec.nbytes for spec in specs]) / speed
+        outline = zlib.crc32(call.op.name.encode(), outline)
+        text = _ADDRESS.sub("", repr(call.attrs)) + "".join([spec.dtype.name for spec in specs])
+        layouts = [(spec.shape, spec.strides) for spec in specs]
+        digest = hash((digest, outline, zlib.crc32(text.encode()), *layouts))
+    return Profile(digest, outline, running, COMPILING * len(calls))
 
 
 def profile_of(segment: Segment, results: Sequence[int]) -> Profile:
@@ -55,6 +58,7 @@ def profile_of(segment: Segment, results: Sequence[int]) -> Profile:
             action.profile = _profile_of_calls(calls)
     return Profile(
         hash((*[action.profile.digest for action in actions], segment.operands.digest(), *results)),
+        hash(tuple([action.profile.outline for action in actions])),
         sum(action.profile.running for action in actions),
         sum(action.profile.compiling for action in actions),
     )
@@ -67,7 +71,8 @@ class History:
         self.capacity = capacity
         self.free_calls, self.is_free_call_used = FREE_CALLS, False
         self.chosen: dict[int, None] = {}  # the one that was used longest ago comes first
-        self.spent: dict[int, float] = {}
+        self.spent: dict[int, float] = {}  # likewise
+        self.outlines: set[int] = set()  # of the segments that were compiled for free
 
     def begin_call(self) -> None:
         if self.is_free_call_used:
@@ -81,9 +86,12 @@ class History:
         """Count a run of a segment that has no program, and return whether to compile it now."""
         digest = profile.digest
         if digest not in self.chosen:
+            is_new = profile.outline not in self.outlines or self.is_free_call_used
+            is_repeated = next(reversed(self.spent), None) == digest
             spent = self.spent.pop(digest, 0.0) + profile.running
-            if self.free_calls and len(self.chosen) < self.capacity:
+            if self.free_calls and len(self.chosen) < self.capacity and (is_new or is_repeated):
                 self.is_free_call_used = True
+                self.outlines.add(profile.outline)
             elif spent < profile.compiling + profile.running:
                 self.spent[digest] = spent
                 if len(self.spent) > MAX_CANDIDATES:
@@ -103,9 +111,11 @@ class History:
         return {
             "free calls": [self.free_calls, self.is_free_call_used],
             "compiled": list(self.chosen),
+            "outlines": sorted(self.outlines),
             "spent": [list(pair) for pair in self.spent.items()],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.free_calls, self.is_free_call_used = state["free calls"]
         self.chosen, self.spent = dict.fromkeys(state["compiled"]), dict(state["spent"])
+        self.outlines = set(state["outlines"])

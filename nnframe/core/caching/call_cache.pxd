@@ -3,12 +3,13 @@ cimport cython
 from nnframe.core.dispatch cimport execute, operand
 from nnframe.core.modes cimport ThreadState, current_thread
 from nnframe.core.node cimport Node
+from nnframe.core.runtime.capi cimport type_version
 from nnframe.core.runtime.plan cimport Plan
 from nnframe.core.storage cimport Storage
 from nnframe.core.tensor cimport TensorBase, edge_of
 from nnframe.core.caching.trie cimport Trie, TrieNode
 
-cdef object _SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST, _DEFERRED, _WITH_STATES, _Tensor
+cdef object _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST, _DEFERRED, _WITH_STATES, _Tensor
 cdef list observers
 cdef Py_ssize_t MAX_TOKENS, MAX_OPTIONS, MAX_NESTING
 
@@ -45,7 +46,7 @@ cdef class CallCache:
 
     cpdef call(self, tuple args, dict kwargs)
     @cython.locals(hit=CachedCall, node=TrieNode, state=ThreadState)
-    cpdef call_with(self, function, token, list tensors, tuple args, dict kwargs)
+    cpdef call_with(self, function, token, Py_ssize_t patience, list tensors, tuple args, dict kwargs)
     @cython.locals(node=TrieNode)
     cdef TrieNode _node_for(self, token, tuple args, dict kwargs, list tensors, ThreadState state)
 
@@ -53,7 +54,6 @@ cdef class CallCache:
 @cython.locals(x=TensorBase, i=Py_ssize_t, found=TrieNode)
 cdef TrieNode _after(TrieNode node, value, list tensors, int depth)
 cdef bint _is_data(parts) except -1
-@cython.locals(members=dict)
 cdef bint _has_overrides(list tensors) except -1
 @cython.locals(x=TensorBase, storage=Storage, i=Py_ssize_t)
 cdef bint _is_unaliased(TensorBase target, list inputs) except -1

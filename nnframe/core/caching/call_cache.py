@@ -28,6 +28,7 @@ from nnframe.core.device import Device
 from nnframe.core.dispatch import execute, operand
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import ThreadState, current_thread, observers
+from nnframe.core.runtime.capi import type_version
 from nnframe.core.runtime.plan import Plan
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor, TensorBase, edge_of
@@ -40,7 +41,7 @@ MAX_OPTIONS = 8  # a longer sequence of anything but tensors is data
 MAX_NESTING = 3
 MAX_STEPS = 1024
 
-_SEEN_ONCE, _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS = (object() for _ in range(4))
+_UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS = object(), object(), object()
 _AUTOCAST, _DEFERRED = object(), object()
 _WITH_STATES: Any = object()  # the form of (output, (h, c))
 _Tensor = Tensor
@@ -50,6 +51,7 @@ _BASE_MEMBERS = {name for name in vars(TensorBase) if not name.startswith("__")}
 _NEVER_CALLED = {"__new__", "__repr__", "__reduce__", "__deepcopy__", "backward", "cuda", "numpy"}
 # Tensor's members as the library defines them. `ops.registry.publish` adds most of them.
 library_members = {name: own for name, own in vars(Tensor).items() if not name.startswith("__")}
+_unpatched: set[int] = set()  # versions of Tensor's classes
 _caches: weakref.WeakSet[CallCache] = weakref.WeakSet()
 
 
@@ -291,12 +293,29 @@ def _is_data(parts: Sequence[Any]) -> bool:
 
 def _has_overrides(tensors: list[Tensor]) -> bool:
     """Tell whether a patch or a subclass replaces a method that a cached function may call."""
+    if not tensors:
+        return _class_has_overrides(Tensor)
+    for x in tensors:
+        if _overrides(x):
+            return True
+        version = type_version(x)
+        if version not in _unpatched:
+            if _class_has_overrides(type(x)):
+                return True
+            _unpatched.update([version] if version else [])
+    return False
+
+
+def _class_has_overrides(cls: type) -> bool:
     members = dict(vars(Tensor))
     names = [name for name, own in library_members.items() if members.get(name) is not own]
-    names += [name for name in _BASE_MEMBERS if name in members]
-    for x in tensors:
-        for owner in (x, *type(x).__mro__[: type(x).__mro__.index(Tensor)]):
-            names += [n for n in vars(owner) if n in library_members or n in _BASE_MEMBERS]
+    if not _NEVER_CALLED.issuperset([*names, *_BASE_MEMBERS.intersection(members)]):
+        return True
+    return True in [_overrides(base) for base in cls.__mro__[: cls.__mro__.index(Tensor)]]
+
+
+def _overrides(owner: object) -> bool:
+    names = [name for name in vars(owner) if name in library_members or name in _BASE_MEMBERS]
     return not _NEVER_CALLED.issuperset(names)
 
 
@@ -306,17 +325,21 @@ class CallCache:
         _caches.add(self)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.call_with(self.function, None, [], args, kwargs)
+        return self.call_with(self.function, None, 1, [], args, kwargs)
 
     def call_with(
         self,
         function: Callable[..., Any],
         token: object,
+        patience: int,
         tensors: list[Tensor],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
-        """Call a function that also uses these tensors. `token` stands for it and their specs."""
+        """Call a function that also uses these tensors. `token` stands for it and their specs.
+
+        A signature is recorded after `patience` calls, as with changing shapes most never recur.
+        """
         state = current_thread()
         if state.builder is not None or observers or _is_watched(state):
             return function(*args, **kwargs)
@@ -327,9 +350,13 @@ class CallCache:
             hit = node.value
             if hit.holds():
                 return hit.run(tensors, state)
-        elif node.value is _SEEN_ONCE and _has_overrides(tensors):
+        elif node.value is _UNCACHEABLE:
+            pass
+        elif (node.value or 0) < patience:
+            node.value = (node.value or 0) + 1
+        elif _has_overrides(tensors):
             node.value = _UNCACHEABLE
-        elif node.value is _SEEN_ONCE:
+        else:
             builder = state.builder = Builder(tensors)
             try:
                 result = function(*args, **kwargs)
@@ -337,8 +364,6 @@ class CallCache:
                 state.builder = None
             node.value = builder.finish(result)
             return result
-        elif node.value is None:  # most signatures of a program with changing shapes never recur
-            node.value = _SEEN_ONCE
         return function(*args, **kwargs)
 
     def _node_for(

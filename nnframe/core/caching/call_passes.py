@@ -23,8 +23,9 @@ def simplify(steps: list[Instruction], registers: list[Any], returned: list[int]
     for step in steps:
         if _is_adoption(step):
             del step.operands[2:]  # the op's inputs, which only the tape needs
-    _merge_allocations(steps, returned)
-    _skip_handles(steps, returned)
+    if len(steps) > 1:
+        _merge_allocations(steps, returned)
+        _skip_handles(steps, returned)
     if current_thread().deferral is None:  # or else a hit would log less than the first call did
         _fold_constants(steps, registers, returned)
     for i in set(range(len(registers))).difference(returned, *(step.operands for step in steps)):
@@ -41,8 +42,9 @@ def _users(steps: list[Instruction]) -> dict[int, list[Instruction]]:
 
 def _merge_allocations(steps: list[Instruction], returned: list[int]) -> None:
     """Drop an allocation that nothing uses, or whose one elementwise write can make it itself."""
-    users = _users(steps)
-    for step in [step for step in steps if step.function is _allocated]:
+    allocations = [step for step in steps if step.function is _allocated]
+    users = _users(steps) if allocations else {}
+    for step in allocations:
         (register,) = step.results
         if register in returned or len(users[register]) > 1:
             continue
@@ -59,6 +61,8 @@ def _skip_handles(steps: list[Instruction], returned: list[int]) -> None:
 
     Off the tape a plan needs only its operands' addresses, and an op's output needs no adopting.
     """
+    if not any(_is_adoption(step) or _keeps_address(step) for step in steps):
+        return
     users, sources = _users(steps), dict[int, int]()
     launches = (step for step in steps if step.plan and not (step.plan.is_view or step.grad))
     fresh = {i for step in launches for i in step.results if len(users[i]) == 1} - {*returned}

@@ -18,6 +18,7 @@ cdef class Signature:
     cdef Words key
     cdef list tensors, named
     cdef long long search
+    cdef Py_ssize_t patience
     cdef bint is_plain
 
     cdef bint read(self, module, bint is_kept) except -1

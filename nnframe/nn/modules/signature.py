@@ -28,6 +28,7 @@ from nnframe.ops.registry import NAMESPACES
 
 MAX_KNOWN = 4096  # classes, and signatures
 MAX_WORDS, MAX_DEPTH = 1 << 14, 16  # of one signature
+PATIENCE = 2, 8  # calls before a layer is recorded, and a tree, whose layers have been by then
 
 _IMMUTABLE = (int, float, str, type(None), np.number, DType, Device, Enum, Spec)
 _Registry, _OrderedDict = Registry, OrderedDict
@@ -153,7 +154,7 @@ def _kept(module: Any) -> Signature:
     signature = Signature()
     is_read = signature.read(module, True)
     signature.is_plain = is_read and _is_plain(tuple(signature.named or ()))
-    signature.tensors = []
+    signature.tensors, signature.patience = [], PATIENCE[bool(module._modules)]
     if not signature.is_plain:
         signature.named = None
     if len(_signatures) >= MAX_KNOWN:
@@ -170,7 +171,9 @@ def forward_cached(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         if known is None or not known.key.equals(now.key):
             known = _kept(module)
         if known.is_plain:
-            return _calls.call_with(module.forward, known, now.tensors, args, kwargs)
+            return _calls.call_with(
+                module.forward, known, known.patience, now.tensors, args, kwargs
+            )
     return module.forward(*args, **kwargs)
 
 

@@ -69,7 +69,7 @@ def test_group_norm(run, draw):
 
 
 def test_attention(run, draw):
-    for _ in range(8):
+    for _ in range(12):
         batch, dtype = draw.pick((), (3,), (2, 2)), draw.pick(np.float32, *FLOATS)
         queries, keys = draw.pick(4, 17, 64, 150), draw.pick(1, 17, 64, 300)
         depth, width = (draw.pick(1, 24, 70) for _ in range(2))
@@ -79,7 +79,9 @@ def test_attention(run, draw):
             bias = draw.any_layout([draw.pick(n, n, 1) for n in (*batch, queries, keys)], dtype)
             bias[bias < -0.5] = -np.inf
             inputs.append(bias)
-        how = Attention(depth**-0.5, causal=draw.pick(True, False))
+        how = Attention(depth**-0.5, draw.pick(True, False), draw.pick(0, 0.3))
+        if how.dropout:
+            inputs.append(draw.any_layout((*batch, queries, keys), dtype) > -0.5)
         outputs, gradients = by_definition(ATTENTION, how, inputs, [g])
         assert_close(run(ATTENTION, how, inputs), outputs)
         assert_close(run(ATTENTION_GRAD, how, [*inputs, g]), gradients[:3])

@@ -3,7 +3,7 @@
 // Scores exist for one block of 64 queries at a time, and the gradient recomputes them. They are
 // stored transposed, as keys by queries, so that the softmax has one query in each lane and the
 // GEMMs read K and V in place. A forward task is one block of one head, and a backward task one
-// head. It takes any strides, an additive bias and a causal mask, but no dropout.
+// head. It takes any strides, an additive bias, a causal mask, and dropout's mask of bools.
 #include <limits>
 
 #include "../common/vector_math.h"
@@ -31,14 +31,16 @@ protected:
     std::vector<i64> batch;
     i64 heads, queries, keys, depth, width;  // the last two are the sizes of a key and of a value
     T scale;
-    bool causal, biased;
+    bool causal, biased, drops;
+    T rescale;                            // of the weights that dropout keeps
     std::vector<HeadStrides> strides;     // of the inputs
     i64 blocks, scores_size, spare_size;  // the last two are sizes of scratch matrices
 
     explicit Attention(Descriptor& r)
         : Kernel(r), batch(r.list(r.next())), heads(product_of(batch)), queries(r.next()),
           keys(r.next()), depth(r.next()), width(r.next()), scale(r.real()), causal(r.next()),
-          biased(r.next()), blocks(ceil_div(queries, BLOCK)), scores_size(keys * BLOCK),
+          biased(r.next()), drops(r.next()), rescale(r.real()), blocks(ceil_div(queries, BLOCK)),
+          scores_size(keys * BLOCK),
           spare_size(packed_width<T>(std::max(depth, width)) * BLOCK) {
         for (i64 count = r.next(); count--;) strides.emplace_back(r, batch.size());
         expect_cycles(double(heads) * queries * keys * (depth + width + 40) /
@@ -46,9 +48,10 @@ protected:
         flush_denormals = interruptible = true;
     }
 
-    View input(const Word* words, int index, i64 head) const {
+    template <class Element = T>
+    Matrix<const Element> input(const Word* words, int index, i64 head) const {
         const HeadStrides& s = strides[index];
-        return {pointer<T>(words[index]) + offset_of(head, batch, s.batch_strides), s.row_stride,
+        return {pointer<Element>(words[index]) + offset_of(head, batch, s.batch_strides), s.row_stride,
                 s.column_stride};
     }
 
@@ -92,6 +95,24 @@ protected:
         return p;
     }
 
+    // Writes dropout's factor for each of a block's weights, in their layout.
+    Matrix<T> survival(const Word* words, i64 head, Range block, T* to) const {
+        const auto kept = input<std::uint8_t>(words, 3 + biased, head).from(block.begin, 0);
+        const Matrix<T> factors{to, packed_width<T>(block.size())};
+        for (i64 key = 0; key < visible(block); key++) {
+            const std::uint8_t* flags = kept.from(0, key).data;
+            T* row = factors.row(key);
+            for (i64 i = 0; i < block.size(); i++) row[i] = rescale * flags[i * kept.row_stride];
+            std::fill(row + block.size(), row + factors.row_stride, T(0));
+        }
+        return factors;
+    }
+
+    static void scale_by(Matrix<T> x, Matrix<T> factors, i64 rows) {
+        for (i64 i = 0; i < rows * x.row_stride; i += LANES<T>)
+            store(x.data + i, load(x.data + i) * load(factors.data + i));
+    }
+
     // The sum of `term(row)`, in parts for accuracy.
     template <class Term>
     static NF_INLINE Vec<T> sum_down(i64 rows, const Term& term) {
@@ -123,22 +144,26 @@ private:
 template <class T>
 class Forward : public Attention<T> {
     using Base = Attention<T>;
-    using Base::blocks, Base::spare_size, Base::scores_size, Base::width;
+    using Base::blocks, Base::drops, Base::spare_size, Base::scores_size, Base::width;
+    const i64 scratch_size = (1 + drops) * scores_size + spare_size;
 
 public:
     explicit Forward(Descriptor& desc) : Base(desc) {
-        this->template add_workspace<T>(this->threads * (scores_size + spare_size));
+        this->template add_workspace<T>(this->threads * scratch_size);
     }
 
     BadIndex launch(const Word* words) const override {
         const Word* outputs = words + this->strides.size();
         this->parallel(this->heads * blocks, [&](i64 task, int thread) {
-            T *scores = pointer<T>(outputs[1]) + thread * (scores_size + spare_size),
+            T *scores = pointer<T>(outputs[1]) + thread * scratch_size,
               *spare = scores + scores_size;
             const i64 head = task / blocks;
             const Range block = this->block_at(task % blocks);
             const Matrix<T> p = this->probabilities(words, head, block, scores, spare),
                             sums{spare, p.row_stride};
+            if (drops)
+                this->scale_by(p, this->survival(words, head, block, spare + spare_size),
+                               this->visible(block));
             this->multiply(sums, this->input(words, 2, head).transposed(), p, width, p.row_stride,
                            this->visible(block), false);
             T* y = pointer<T>(outputs[0]) + (head * this->queries + block.begin) * width;
@@ -153,11 +178,12 @@ template <class T>
 class Backward : public Attention<T> {
     using Base = Attention<T>;
     using Base::depth, Base::keys, Base::spare_size, Base::scores_size, Base::width;
-    using Base::input, Base::multiply, Base::packed;
+    using Base::drops, Base::input, Base::multiply, Base::packed, Base::scale_by;
+    const i64 scratch_size = (2 + drops) * scores_size + spare_size;
 
 public:
     explicit Backward(Descriptor& desc) : Base(desc) {
-        this->template add_workspace<T>(this->threads * (2 * scores_size + spare_size));
+        this->template add_workspace<T>(this->threads * scratch_size);
     }
 
     BadIndex launch(const Word* words) const override {
@@ -167,7 +193,7 @@ public:
             const Matrix<T> dk{pointer<T>(outputs[1]) + head * keys * depth, depth};
             const Matrix<T> dv{pointer<T>(outputs[2]) + head * keys * width, width};
             std::fill_n(dk.data, keys * depth, T(0)), std::fill_n(dv.data, keys * width, T(0));
-            T* scratch = pointer<T>(outputs[3]) + thread * (2 * scores_size + spare_size);
+            T* scratch = pointer<T>(outputs[3]) + thread * scratch_size;
             for (i64 i = 0; i < this->blocks && !this->interrupted(); i++)
                 backward_block(words, head, this->block_at(i), dq, dk, dv, scratch);
         });
@@ -179,15 +205,17 @@ private:
                         Matrix<T> dv, T* scratch) const {
         const i64 count = block.size(), seen = this->visible(block);
         const auto q = input(words, 0, head).from(block.begin, 0);
-        const auto g = input(words, 3 + this->biased, head).from(block.begin, 0);
+        const auto g = input(words, 3 + this->biased + drops, head).from(block.begin, 0);
         T* spare = scratch + 2 * scores_size;
         const Matrix<T> p = this->probabilities(words, head, block, scratch, spare);
         const Matrix<T> ds{scratch + scores_size, p.row_stride}, sums{spare, p.row_stride};
 
-        multiply(dv, p, packed(spare, g, count, width), seen, width, count, true);
         multiply(ds, input(words, 2, head),
                  packed(spare, g.transposed(), width, count, this->scale), seen, p.row_stride,
                  width, false);
+        const Matrix<T> weights = drops ? this->survival(words, head, block, spare + spare_size) : p;
+        if (drops) scale_by(ds, weights, seen), scale_by(weights, p, seen);
+        multiply(dv, weights, packed(spare, g, count, width), seen, width, count, true);
         for (i64 j = 0; j < count; j += LANES<T>) {
             const Vec<T> mean = this->sum_down(
                 seen, [&](i64 i) NF_LAMBDA { return load(p.row(i) + j) * load(ds.row(i) + j); });

@@ -41,10 +41,9 @@ public:
             for (i64 first = blocks.begin * BLOCK; first < blocks.end * BLOCK; first += BLOCK) {
                 float numbers[BLOCK], others[BLOCK];
                 const i64 wanted = std::min(BLOCK, count - first);
-                const auto draw = wanted > BLOCK / 4 ? generate<COUNTERS> : generate<COUNTERS / 4>;
-                draw(numbers, first / 4, seed, done);
+                generate(numbers, wanted, first / 4, seed, done);
                 if (normal) {
-                    draw(others, first / 4, seed, done + 1);
+                    generate(others, wanted, first / 4, seed, done + 1);
                     box_muller(numbers, others, round_up(wanted, LANES<float>));
                 }
                 std::copy_n(numbers, wanted, pointer<float>(words[1]) + first);
@@ -55,7 +54,9 @@ public:
 
 private:
     using u32 = std::uint32_t;
-    static constexpr i64 COUNTERS = 64, BLOCK = 4 * COUNTERS;  // side by side, for the vectoriser
+    using Lanes = Vec<Word>;
+    static constexpr i64 BLOCK = 256;  // numbers
+    static constexpr int CHAINS = 2;   // independent vectors, which hide the products' latency
     i64 count;
     int draws;
     bool normal;
@@ -72,26 +73,53 @@ private:
         for (i64 i = 0; i < n; i++) u[i] *= v[i];
     }
 
-    template <int N>
-    static void generate(float* numbers, Word counter, Word seed, Word draw) {
-        u32 a[N], b[N], c[N], d[N];
-        for (int i = 0; i < N; i++) {
-            a[i] = u32(counter + i), b[i] = u32((counter + i) >> 32);
-            c[i] = u32(draw), d[i] = u32(draw >> 32);
-        }
-        u32 low_key = u32(seed), high_key = u32(seed >> 32);
-        for (int round = 0; round < 10; round++, low_key += 0x9E3779B9, high_key += 0xBB67AE85)
-#pragma GCC unroll 1  // or a short loop is unrolled and not vectorised
-            for (int i = 0; i < N; i++) {
-                Word first = Word(a[i]) * 0xD2511F53u, second = Word(c[i]) * 0xCD9E8D57u;
-                a[i] = u32(second >> 32) ^ b[i] ^ low_key, b[i] = u32(second);
-                c[i] = u32(first >> 32) ^ d[i] ^ high_key, d[i] = u32(first);
+    // Multiplies the low half of each lane, to 64 bits.
+    static NF_INLINE Lanes widening_product(Lanes x, u32 factor) {
+#if NF_VECTOR_BYTES == 64 && defined(__AVX512F__)
+        return Lanes(_mm512_maskz_mul_epu32(0xFF, __m512i(x), _mm512_set1_epi64(factor)));
+#elif NF_VECTOR_BYTES == 32 && defined(__AVX2__)
+        return Lanes(_mm256_mul_epu32(__m256i(x), _mm256_set1_epi64x(factor)));
+#elif NF_VECTOR_BYTES == 16 && defined(__SSE2__)
+        return Lanes(_mm_mul_epu32(__m128i(x), _mm_set1_epi64x(factor)));
+#else
+        return (x & 0xFFFFFFFF) * factor;
+#endif
+    }
+
+    // A counter's four words are the low halves of one lane of a, b, c and d.
+    static void generate(float* numbers, i64 wanted, Word counter, Word seed, Word draw) {
+        constexpr int N = LANES<Word>;
+        Word pairs[BLOCK / 2];
+        Lanes lane;
+        for (int i = 0; i < N; i++) lane[i] = i;
+        for (int first = 0; 4 * first < wanted; first += CHAINS * N) {
+            Lanes a[CHAINS], b[CHAINS], c[CHAINS], d[CHAINS];
+            NF_UNROLL
+            for (int k = 0; k < CHAINS; k++) {
+                a[k] = lane + (counter + first + k * N), b[k] = a[k] >> 32;
+                c[k] = splat(draw), d[k] = c[k] >> 32;
             }
-        auto fraction = [](u32 word) { return float(int(word >> 8)) * 0x1p-24f; };
-        for (int i = 0; i < N; i++) {
-            numbers[4 * i] = fraction(a[i]), numbers[4 * i + 1] = fraction(b[i]);
-            numbers[4 * i + 2] = fraction(c[i]), numbers[4 * i + 3] = fraction(d[i]);
+            Lanes low_key = splat(seed), high_key = low_key >> 32;
+            for (int round = 0; round < 10; round++, low_key += 0x9E3779B9, high_key += 0xBB67AE85)
+                NF_UNROLL
+                for (int k = 0; k < CHAINS; k++) {
+                    const Lanes p = widening_product(a[k], 0xD2511F53);
+                    const Lanes q = widening_product(c[k], 0xCD9E8D57);
+                    a[k] = q >> 32 ^ b[k] ^ low_key, b[k] = q;
+                    c[k] = p >> 32 ^ d[k] ^ high_key, d[k] = p;
+                }
+            NF_UNROLL
+            for (int k = 0; k < CHAINS; k++) {
+                store(pairs + first + k * N, (a[k] & 0xFFFFFFFF) | b[k] << 32);
+                store(pairs + BLOCK / 4 + first + k * N, (c[k] & 0xFFFFFFFF) | d[k] << 32);
+            }
         }
+        const i64 counters = round_up(ceil_div(wanted, i64(4)), i64(CHAINS * N));
+        Word ordered[BLOCK / 2];
+        for (i64 i = 0; i < counters; i++)
+            ordered[2 * i] = pairs[i], ordered[2 * i + 1] = pairs[BLOCK / 4 + i];
+        const u32* words = reinterpret_cast<const u32*>(ordered);
+        for (i64 i = 0; i < 4 * counters; i++) numbers[i] = float(int(words[i] >> 8)) * 0x1p-24f;
     }
 };
 

@@ -4,8 +4,8 @@ Cython compiles the dispatcher from its Python source. The CPU kernels get a mod
 instruction set, and nnframe picks one when it first needs the CPU. Both are optional: without a
 compiler the install succeeds, the dispatcher runs as Python, and NumPy does the work.
 
-NNFRAME_BUILD_ONLY names the one instruction set to build, and NNFRAME_BUILD_FLAGS adds flags.
-Either one keeps the symbols, for profilers and debuggers.
+NNFRAME_BUILD_ONLY names the one instruction set to build, or is "dispatcher" for none, and
+NNFRAME_BUILD_FLAGS adds flags. Either one keeps the symbols, for profilers and debuggers.
 """
 
 import copy
@@ -46,7 +46,7 @@ if sysconfig.get_platform().endswith("x86_64"):
     AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
     INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512}
 if only := os.environ.get("NNFRAME_BUILD_ONLY"):
-    INSTRUCTION_SETS = {only: INSTRUCTION_SETS[only]}
+    INSTRUCTION_SETS = {} if only == "dispatcher" else {only: INSTRUCTION_SETS[only]}
 STRIP = ["-s"] if sys.platform == "linux" and not (only or EXTRA_FLAGS) else []
 
 
@@ -122,7 +122,7 @@ class BuildSideBySide(build_ext):
 setup(
     ext_modules=[
         *DISPATCHER,
-        extension("runtime", RUNTIME, []),
+        *([extension("runtime", RUNTIME, [])] if INSTRUCTION_SETS else []),
         *(extension(name, KERNELS, flags) for name, flags in INSTRUCTION_SETS.items()),
     ],
     cmdclass={"build_ext": BuildSideBySide},

@@ -1,13 +1,14 @@
 """Compiled steps on batches of changing length, and the time of compiling deep models.
 
-A Transformer encoder trains twice over the same padded batches of random lengths, in this process,
-one library after the other. A ratio is PyTorch's eager time over ours.
+A Transformer encoder trains twice over the same padded batches of random lengths, in a new process
+for each library and round. A ratio is PyTorch's eager time over ours, and the median of the rounds.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib
+import multiprocessing
 import time
 from collections.abc import Callable
 from typing import Any
@@ -69,21 +70,54 @@ def first_call(layers: int, device: str) -> float:
     return time.perf_counter() - began
 
 
+def decoding(compiles: bool, device: str, tokens: int = 200) -> float:
+    """Return the seconds for each token of attention over a KV cache that grows by `cat`."""
+    nf = importlib.import_module("nnframe")
+    layers = [nf.nn.Linear(128, 384, device=device) for _ in range(4)]
+
+    @nf.no_grad()
+    def step(x: Any, cache: list[Any]) -> Any:
+        for i, layer in enumerate(layers):
+            q, new = layer(x).view(3, 4, 1, 32).split([1, 2])
+            k, v = cache[i] = nf.cat([cache[i], new], 2)
+            x = x + nf.nn.functional.scaled_dot_product_attention(q[0], k, v).reshape(1, 128)
+        return x.tanh()
+
+    x, cache = nf.ones(1, 128, device=device), [nf.zeros(2, 4, 1, 32, device=device)] * 4
+    run, began = nf.compile(step, disable=not compiles), time.perf_counter()
+    for _ in range(tokens):
+        x = run(x, cache)
+    x.sum().item()
+    return (time.perf_counter() - began) / tokens
+
+
+def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=ENCODERS, default="cpu")
     parser.add_argument("--batches", type=int, default=80)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     print(machine(f"{x} {importlib.import_module(x).__version__}" for x in ("nnframe", "torch")))
-    ours = passes("nnframe", True, args.device, args.batches)
-    theirs = passes("torch", False, args.device, args.batches)
+    variants = ("nnframe", True), ("torch", False)
+    rounds = [
+        [afresh(passes, *variant, args.device, args.batches) for variant in variants]
+        for _ in range(args.rounds)
+    ]
     print_head("pass", "nf.compile, ms", "PyTorch, eager", "ratio")
-    for name, a, b in zip(("first", "second"), ours, theirs):
-        print_row(name, f"{a * 1e3:.1f}", f"{b * 1e3:.1f}", f"{b / a:.2f}")
-    first_call(10, args.device)
+    for name, (ours, theirs) in zip(("first", "second"), np.transpose(rounds) * 1e3):
+        ratio = np.median(theirs / ours)
+        print_row(name, f"{np.median(ours):.1f}", f"{np.median(theirs):.1f}", f"{ratio:.2f}")
+    print_head("a growing KV cache", "ms a token")
+    for name, compiles in ("eager", False), ("nf.compile", True):
+        print_row(name, f"{afresh(decoding, compiles, args.device) * 1e3:.2f}")
     print_head("layers", "first call, s")
     for layers in (100, 1000):
-        print_row(str(layers), f"{first_call(layers, args.device):.2f}")
+        print_row(str(layers), f"{afresh(first_call, layers, args.device):.2f}")
 
 
 if __name__ == "__main__":

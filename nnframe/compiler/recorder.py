@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
 from nnframe.compiler.ir import Instruction, Ref, Symbolic, escaped
+from nnframe.core.fusion_group import FusionGroup
 from nnframe.core.hidden import live_mirrors, untie
 from nnframe.core.modes import Recorder, thread, using
 from nnframe.core.op import MAP
@@ -19,10 +21,16 @@ def ref(tensor: Tensor) -> Ref:
     return Ref(tensor._storage, tensor._offset, tensor._spec)
 
 
+@lru_cache(maxsize=1 << 10)
+def _fusion_group(plan: Plan) -> FusionGroup:
+    assert plan.call.op.lower is not None
+    return plan.call.op.lower(plan.call)
+
+
 def instruction_for(plan: Plan, inputs: Sequence[Ref], outputs: Sequence[Ref]) -> Instruction:
     call = plan.call
     if call.op.lower:
-        return Instruction(MAP, call.op.lower(call), tuple(inputs), tuple(outputs))
+        return Instruction(MAP, _fusion_group(plan), tuple(inputs), tuple(outputs))
     kernel = plan.kernel if call.op.definition else None  # which sized the reserve
     return Instruction(call.op, call.attrs, tuple(inputs), tuple(outputs), kernel)
 

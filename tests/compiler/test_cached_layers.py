@@ -11,11 +11,12 @@ import nnframe.nn.functional as F
 from nnframe import nn
 from nnframe._utils.pytree import tree_leaves
 from nnframe.compiler.capture.compiled import cache_of
+from nnframe.core.caching import call_cache
 from nnframe.core.runtime.capi import Lock, type_version
 from nnframe.nn.modules.signature import PATIENCE
 from tests.support.layer_samples import samples
 
-CALLS = max(PATIENCE) + 3  # the last two are hits
+CALLS = PATIENCE + 3  # the last two are hits
 
 
 def step(model, *inputs):
@@ -126,6 +127,7 @@ def test_a_patch_runs_at_each_call(owner, name, is_early, monkeypatch):
 
 
 def test_a_hit_runs_no_forward_method_and_needs_no_new_program():
+    call_cache.clear()  # of the calls that other tests' patches have kept out of it
     model, compiled, x, names = network(), nf.compile(step), nf.randn(6, 4), []
     for _ in range(CALLS):
         compiled(model, x)

@@ -721,6 +721,9 @@ def test_new_shapes_run_op_by_op_until_they_have_paid_for_a_program():
     f = nf.compile(lambda x: (x + 1).sum(), cache_size=4)
     for n in range(1, 40):
         assert f(nf.zeros(n)).item() == n
+    assert len(programs(f)) == 1
+    for n in (40, 40, 41, 41, 42, 42):  # sizes that come twice in a row are free too
+        assert f(nf.zeros(n)).item() == n
     assert len(programs(f)) == FREE_CALLS
     for _ in range(200):
         assert [f(nf.zeros(n)).item() for n in (50, 60)] == [50, 60]
@@ -731,7 +734,7 @@ def test_new_shapes_run_op_by_op_until_they_have_paid_for_a_program():
 
 def test_programs_share_one_arena():
     f = nf.compile(lambda x: (x @ x.T).sum())
-    for n in (100, 300, 200):
+    for n in (100, 300, 300, 200, 200):
         assert f(nf.ones(n, 2)).item() == 2 * n * n
     sizes = [arena.nbytes for each in programs(f) for arena in each.replay.arenas.values()]
     assert len(sizes) == 3 and cache_of(f).arenas.nbytes == max(sizes)

@@ -45,7 +45,7 @@ def _interruptible_launches(launches: Sequence[Launch]) -> int:
     for i, (kernel, words, _) in enumerate(launches):
         assert isinstance(kernel, _Kernel)
         written = [words[k] for k in kernel.float_outputs]
-        in_place = {slot for slot, offset in written if (slot, offset) in words[: kernel.inputs]}
+        in_place = {slot for slot, _ in set(written).intersection(words[: kernel.inputs])}
         if kernel.assigns or in_place - made:
             return i
         made.update(slot for slot, _ in written)

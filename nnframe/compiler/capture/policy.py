@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nnframe.core.runtime.backend import Call, backend_of
@@ -23,7 +24,6 @@ MAX_CANDIDATES = 4096
 # Rough figures in microseconds, on which only the moment of compiling depends.
 COMPILING, LAUNCHING = 150.0, 3.0  # for each op
 BYTES_PER_MICROSECOND = {False: 1e4, True: 1e6}  # by whether the device is asynchronous
-_ADDRESS = re.compile("0x[0-9a-f]+")
 
 
 class Profile(NamedTuple):
@@ -35,6 +35,11 @@ class Profile(NamedTuple):
     compiling: float
 
 
+@lru_cache(maxsize=1 << 10)
+def _digest_of(value: Hashable) -> int:
+    return zlib.crc32(re.sub("0x[0-9a-f]+", "", repr(value)).encode())
+
+
 def _profile_of_calls(calls: Sequence[Call]) -> Profile:
     running, digest, outline = 0.0, 0, 0
     for call in calls:
@@ -42,9 +47,8 @@ def _profile_of_calls(calls: Sequence[Call]) -> Profile:
         speed = BYTES_PER_MICROSECOND[backend_of(device_of(*specs)).is_asynchronous]
         running += LAUNCHING + sum([spec.nbytes for spec in specs]) / speed
         outline = zlib.crc32(call.op.name.encode(), outline)
-        text = _ADDRESS.sub("", repr(call.attrs)) + "".join([spec.dtype.name for spec in specs])
-        layouts = [(spec.shape, spec.strides) for spec in specs]
-        digest = hash((digest, outline, zlib.crc32(text.encode()), *layouts))
+        layouts = [(spec.shape, spec.strides, _digest_of(spec.dtype)) for spec in specs]
+        digest = hash((digest, outline, _digest_of(call.attrs), *layouts))
     return Profile(digest, outline, running, COMPILING * len(calls))
 
 

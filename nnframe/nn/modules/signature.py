@@ -28,7 +28,7 @@ from nnframe.ops.registry import NAMESPACES
 
 MAX_KNOWN = 4096  # classes, and signatures
 MAX_WORDS, MAX_DEPTH = 1 << 14, 16  # of one signature
-PATIENCE = 2, 8  # calls before a layer is recorded, and a tree, whose layers have been by then
+PATIENCE = 8  # calls before a stack of layers is recorded, as those have been by themselves
 
 _IMMUTABLE = (int, float, str, type(None), np.number, DType, Device, Enum, Spec)
 _Registry, _OrderedDict = Registry, OrderedDict
@@ -154,7 +154,8 @@ def _kept(module: Any) -> Signature:
     signature = Signature()
     is_read = signature.read(module, True)
     signature.is_plain = is_read and _is_plain(tuple(signature.named or ()))
-    signature.tensors, signature.patience = [], PATIENCE[bool(module._modules)]
+    is_stack = is_read and True in [hasattr(type(x), "__iter__") for x in module.modules()]
+    signature.tensors, signature.patience = [], PATIENCE if is_stack else 1
     if not signature.is_plain:
         signature.named = None
     if len(_signatures) >= MAX_KNOWN:

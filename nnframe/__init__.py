@@ -4,7 +4,7 @@ import os as _os
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
-from nnframe import autograd, cuda, errors, sparse
+from nnframe import autograd, cuda, errors
 from nnframe import methods as _methods  # noqa: F401 (gives Tensor its methods)
 from nnframe._utils.lazy_import import import_on_use as _import_on_use
 from nnframe.autograd.grad_mode import (
@@ -56,7 +56,6 @@ from nnframe.errors import OutOfMemoryError
 from nnframe.ops import FUNCTIONS_ON_USE as _FUNCTIONS_ON_USE
 from nnframe.ops.random import Generator
 from nnframe.ops.registry import NAMESPACES as _NAMESPACES
-from nnframe.sparse.creation import sparse_csr_tensor
 
 __version__ = "0.1.0"
 
@@ -87,8 +86,8 @@ __all__ = [
     "inference_mode", "int", "int16", "int32", "int64", "int8", "is_complex", "is_floating_point",
     "is_grad_enabled", "is_tensor", "layout", "long", "nan", "newaxis", "no_grad", "numel", "pi",
     "preserve_format", "promote_types", "set_default_dtype", "set_float32_matmul_precision",
-    "set_grad_enabled", "set_num_threads", "set_tf32", "short", "sparse", "sparse_coo",
-    "sparse_csr", "sparse_csr_tensor", "strided", "uint8", "use_deterministic_algorithms",
+    "set_grad_enabled", "set_num_threads", "set_tf32", "short", "sparse_coo",
+    "sparse_csr", "strided", "uint8", "use_deterministic_algorithms",
 ]  # fmt: skip
 if TYPE_CHECKING:
     from nnframe._stubs.functions import *  # noqa: F403
@@ -110,6 +109,7 @@ if TYPE_CHECKING:
         onnx,
         optim,
         signal,
+        sparse,
         special,
         testing,
         training,
@@ -155,6 +155,8 @@ if TYPE_CHECKING:
         hann_window,
         kaiser_window,
     )
+    from nnframe.sparse.creation import sparse_coo_tensor, sparse_csr_tensor
+    from nnframe.sparse.functional import spmm
     from nnframe.training import Trainer
 __all__ += [
     "GradScaler", "Trainer", "accelerator", "amp", "autocast", "backends", "bartlett_window",
@@ -164,7 +166,8 @@ __all__ += [
     "group_norm", "hamming_window", "hann_window", "is_autocast_enabled", "kaiser_window",
     "layer_norm", "linalg", "load", "models", "nn", "onnx", "optim", "pairwise_distance",
     "pixel_shuffle", "pixel_unshuffle", "profile", "relu_", "rms_norm", "save", "scan", "selu",
-    "signal", "special", "summary", "testing", "track_tensors", "training", "utils", "vision",
+    "signal", "sparse", "sparse_coo_tensor", "sparse_csr_tensor", "special", "spmm", "summary",
+    "testing", "track_tensors", "training", "utils", "vision",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),
@@ -181,6 +184,8 @@ __getattr__ = _import_on_use(
         "serialization": "load save",
         "signal.windows": """bartlett_window blackman_window hamming_window hann_window
             kaiser_window""",
+        "sparse.creation": "sparse_coo_tensor sparse_csr_tensor",
+        "sparse.functional": "spmm",
         "training": "Trainer",
     },
 )

@@ -15,6 +15,7 @@ from nnframe.core.caching.access import with_basic_indexing
 from nnframe.core.caching.call_cache import cached, cached_binary
 from nnframe.core.device import CPU, DeviceLike
 from nnframe.core.dispatch import Number, copy_in
+from nnframe.core.layout import Layout
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.cuda import streams
 from nnframe.ops import METHODS_ON_USE, copy, creation, inplace
@@ -23,7 +24,6 @@ from nnframe.ops.indexing import subscript as indexing
 from nnframe.ops.io import interop, pickling, printing
 from nnframe.ops.registry import NAMESPACES, inplace_by_copy, inplace_op, publish
 from nnframe.ops.shape import views
-from nnframe.sparse import creation as sparse
 
 if TYPE_CHECKING:
     from nnframe._stubs.methods import Exported
@@ -42,6 +42,11 @@ def _new(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _as_other(method: Callable[..., Tensor]) -> Callable[[Any, Tensor], Tensor]:
     return cached(lambda self, other: method(self, other.shape))
+
+
+def _sparse() -> Any:
+    """Import the sparse tensors at their first use."""
+    return import_module("nnframe.sparse.creation")
 
 
 class _OnUse:
@@ -149,8 +154,23 @@ class Methods(Exported):
     def to_dense(self: Any) -> Any:
         return self
 
-    to_sparse_csr = sparse.to_sparse_csr
-    _from_scipy = staticmethod(sparse.from_scipy)
+    def to_sparse(
+        self: Any, sparse_dim: builtins.int | None = None, *, layout: Layout | None = None
+    ) -> Tensor:
+        """Keep what is not 0, by default in COO format. The dims after `sparse_dim` stay dense."""
+        return cast(Tensor, _sparse().to_sparse(self, sparse_dim, layout=layout))
+
+    def to_sparse_coo(self: Any) -> Tensor:
+        return cast(Tensor, self.to_sparse())
+
+    def to_sparse_csr(self: Any) -> Tensor:
+        """Keep what is not 0, in CSR format. All dims after the first form one row."""
+        return cast(Tensor, _sparse().to_sparse_csr(self))
+
+    @staticmethod
+    def _from_scipy(matrix: Any, **options: Any) -> Tensor:
+        return cast(Tensor, _sparse().from_scipy(matrix, **options))
+
     record_stream = streams.record_stream
     type = legacy.type_
     bool = _converter(dtypes.bool_)

@@ -41,7 +41,7 @@ def describe(tensor: Tensor) -> Description:
         raise not_a_tensor("describe", tensor)
     if is_tracing():
         raise TraceError("describe: a traced function has no values. Describe what it returns.")
-    if tensor.is_sparse_csr:
+    if tensor._is_wrapper:
         return describe(tensor.values())._replace(what="the stored values")
     if not tensor.numel():
         return Description(str(tensor._spec), math.nan, math.nan, math.nan, math.nan, *[0] * 5)

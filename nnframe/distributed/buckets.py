@@ -35,7 +35,7 @@ def buckets(tensors: Iterable[Tensor], first: float, limit: float) -> list[list[
     closed: list[list[Tensor]] = []
     filling: dict[object, tuple[list[Tensor], int]] = {}
     for x in tensors:
-        if x.is_sparse_csr or not x.numel():
+        if x._is_wrapper or not x.numel():
             continue
         bucket, nbytes = filling.pop(kind := (x.dtype, x.device), ([], 0))
         bucket.append(x)

@@ -48,7 +48,7 @@ class _Members:
             self.found_at = edits.count
             trained = [p for p in module.parameters() if p.requires_grad]
             self.buckets = buckets(reversed(trained), first, limit)
-            self.buffers = [x for x in module.buffers() if not x.is_sparse_csr]
+            self.buffers = [x for x in module.buffers() if not x._is_wrapper]
             self.has_norms = any(isinstance(layer, SyncBatchNorm) for layer in module.modules())
 
 

@@ -78,7 +78,7 @@ class Tracer(DryRun):
     def intercept(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
         if not is_tracing():  # a constant is being made
             return apply(op, inputs, attrs, into)
-        if thread.recorder is not self or any(getattr(x, "is_sparse_csr", 0) for x in inputs):
+        if thread.recorder is not self or any(getattr(x, "_is_wrapper", 0) for x in inputs):
             what = "sparse tensors" if thread.recorder is self else "scan"
             raise NotImplementedError(refused(what).data)
         if op.name == "uniform":

@@ -28,7 +28,7 @@ from nnframe.serialization.storages import (
     read_into,
 )
 from nnframe.serialization.unpickling import Unpickler, set_attributes
-from nnframe.sparse.creation import sparse_csr_tensor
+from nnframe.sparse.creation import sparse_coo_tensor, sparse_csr_tensor
 
 _ZIP = b"PK\x03\x04"
 _LEGACY = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # opens files from before PyTorch 1.6
@@ -90,7 +90,7 @@ def _from_host(
 def _parameter(
     data: Tensor, requires_grad: bool = True, hooks: Any = None, state: Any = None
 ) -> Any:
-    x = data.requires_grad_(requires_grad) if data.is_sparse_csr else Parameter(data, requires_grad)
+    x = data.requires_grad_(requires_grad) if data._is_wrapper else Parameter(data, requires_grad)
     set_attributes(x, state)
     return x
 
@@ -105,10 +105,12 @@ def _with_attributes(rebuild: Callable[..., Any], cls: Any, args: Any, state: An
 
 
 def _sparse(layout: str, parts: Any) -> Tensor:
+    if layout == "torch.sparse_coo":  # older files lack the last part, is_coalesced
+        return sparse_coo_tensor(*parts[:3], is_coalesced=any(parts[3:]))
     if layout != "torch.sparse_csr" or parts[2].ndim != 1:
         raise FileError(
-            f"holds a tensor in the layout {layout}, and nnframe only has matrices in CSR. "
-            "In PyTorch, save its .to_sparse_csr() or .to_dense()."
+            f"holds a tensor in the layout {layout}, and nnframe only has COO, and CSR matrices. "
+            "In PyTorch, save its .to_sparse_coo() or .to_dense()."
         )
     return sparse_csr_tensor(*parts)
 

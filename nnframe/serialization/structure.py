@@ -22,7 +22,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.nn.parameter import Parameter
 from nnframe.serialization.safetensors import ELEMENTS, METADATA, Entries
-from nnframe.sparse.creation import sparse_csr_tensor
+from nnframe.sparse.creation import restored_coo, sparse_csr_tensor
 
 MAX_NESTING = 64
 _COLLECTIONS: dict[str, type] = {"size": Size, "tuple": tuple, "set": set, "frozenset": frozenset}
@@ -40,7 +40,7 @@ class Flattener:
                 f"save: containers may be nested {MAX_NESTING} deep, and not hold themselves."
             )
         if isinstance(value, Tensor):
-            return self._sparse(value, path) if value.is_sparse_csr else self._dense(value, path)
+            return self._sparse(value, path) if value._is_wrapper else self._dense(value, path)
         if hasattr(value, "mask") and isinstance(value, np.ndarray):
             raise _unsavable(value, path)
         if isinstance(value, np.ndarray | np.generic) and value.dtype.name in ELEMENTS.values():
@@ -82,6 +82,8 @@ class Flattener:
         return {kind: [name, str(x.device), x.requires_grad]}
 
     def _sparse(self, x: Any, path: tuple[Any, ...]) -> Any:
+        if x.is_sparse:
+            return {"coo": self.flatten([*x._stored()], path)}
         rows = x.view(len(x), math.prod(x.shape[1:]))
         parts = [rows.crow_indices(), rows.col_indices(), rows.values(), rows.shape, x.shape]
         return {"csr": self.flatten(parts, path)}
@@ -140,6 +142,7 @@ _FROM_CONTENTS: dict[str, Callable[[Any], Any]] = {
     "counter": lambda items: Counter(dict(items)),
     "namespace": lambda items: Namespace(**items),
     "complex": lambda parts: complex(*parts),
+    "coo": lambda parts: restored_coo(*parts),
     "csr": lambda parts: sparse_csr_tensor(*parts[:4]).view(parts[4]),
     "dtype": dtypes.by_name,
     "device": Device,

@@ -2,18 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import builtins
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any, NoReturn
 
-from nnframe.core.spec import Size
+from nnframe.core.node import Edge
+from nnframe.core.op import Op
+from nnframe.core.spec import Size, broadcasts_to
 from nnframe.core.tensor import Tensor, TensorBase
-from nnframe.errors import SparseError, users_call
+from nnframe.errors import ShapeError, SparseError, users_call
+
+KEEP_ZERO = (
+    "neg abs sign relu sqrt tanh sin tan asin atan sinh expm1 log1p erf floor ceil trunc".split()
+)
 
 
 def dense_only(what: str) -> NoReturn:
     raise SparseError(
         f"{what} takes no sparse tensor. Call .to_dense() on it, if that fits in memory."
     )
+
+
+def check_shapes(op: Op, inputs: Sequence[Tensor], sparse: Tensor) -> None:
+    """Raise unless the result of an elementwise op has the shape of each sparse operand."""
+    shape = sparse.shape
+    fits = (x.shape == shape if x._is_wrapper else broadcasts_to(x.shape, shape) for x in inputs)
+    if not all(fits):
+        raise ShapeError(
+            f"{op}: a sparse tensor does not broadcast, but got {[tuple(x.shape) for x in inputs]}."
+        )
 
 
 def _of_values(name: str) -> Any:
@@ -35,6 +53,7 @@ class SparseBase(Tensor):
     clone, detach, half, bfloat16, float, double = map(
         _on_values, ("clone", "detach", "half", "bfloat16", "float", "double")
     )
+    bool, int, long = map(_on_values, ("bool", "int", "long"))
 
     def __new__(cls, *parts: Any) -> Any:
         self = TensorBase.__new__(cls)
@@ -47,27 +66,68 @@ class SparseBase(Tensor):
             dense_only(users_call())
         return self._overrides[name](*args)
 
+    def _current_edge(self) -> Edge | None:
+        if self.requires_grad:
+            raise SparseError(
+                f"{users_call()} cannot follow the gradient of a sparse tensor as a whole. "
+                "Pass the dense tensor of its values, and build the sparse one from that."
+            )
+        return None
+
     @property
     def shape(self) -> Size:
         return self._shape
 
     @property
-    def ndim(self) -> int:
+    def ndim(self) -> builtins.int:
         return len(self._shape)
 
-    def dim(self) -> int:
+    def dim(self) -> builtins.int:
         return self.ndim
 
-    def numel(self) -> int:
+    def numel(self) -> builtins.int:
         return self._shape.numel()
 
-    def _nnz(self) -> int:
+    def _nnz(self) -> builtins.int:
         return len(self.values())
+
+    def _values(self) -> Tensor:
+        values: Tensor = self.values()
+        return values.detach()
+
+    def dense_dim(self) -> builtins.int:
+        return len(self.values().shape) - 1
+
+    def sparse_dim(self) -> builtins.int:
+        return self.ndim - self.dense_dim()
+
+    def t(self) -> Tensor:
+        if self.ndim > 2:
+            raise ShapeError(f"t: expected at most 2 dims, not {tuple(self._shape)}.")
+        result: Tensor = self.transpose(0, -1)
+        return result
+
+    T = property(t)
+    mT = property(lambda self: self.transpose(-2, -1))
+
+    def to_scipy(self) -> Any:
+        """Return a `csr_array` with a copy of the entries."""
+        pattern, values = self.to_sparse_csr()._matrix
+        parts = tuple(x.numpy(force=True) for x in (values, pattern.columns, pattern.starts))
+        return import_module("scipy.sparse").csr_array(
+            parts, (pattern.height, pattern.width), copy=True
+        )
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self._with(self.values().__deepcopy__(memo))  # type: ignore[no-any-return]
+
+    def type_as(self, other: Tensor) -> Tensor:
+        return self.to(other.device, other.dtype)
 
     def cpu(self) -> Tensor:
         return self.to("cpu")
 
-    def cuda(self, device: Any = None, non_blocking: bool = False) -> Tensor:
+    def cuda(self, device: Any = None, non_blocking: builtins.bool = False) -> Tensor:
         return self.to("cuda" if device is None else device)
 
     def __repr__(self) -> str:

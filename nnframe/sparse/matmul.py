@@ -6,6 +6,7 @@ from typing import Any
 
 from nnframe.autograd.function import Function
 from nnframe.core.dispatch import apply
+from nnframe.core.modes import thread
 from nnframe.core.tensor import Tensor
 from nnframe.ops.creation import iota
 from nnframe.ops.linalg.spmm import SPMM
@@ -53,6 +54,8 @@ class _SDDMM(Function):
 
 def spmm(matrix: CSRMatrix, dense: Tensor, by_columns: bool = False) -> Tensor:
     """Multiply a CSR matrix by a dense one. With `by_columns` the result is column-major."""
+    if dense.requires_grad and thread.grad:
+        matrix.pattern.transposed()  # now, as reading indices that are in a log is a graph break
     wide = dense.dtype.compute
     result: Tensor = _SpMM.apply(matrix.pattern, matrix.values.to(wide), dense.to(wide), by_columns)
     return result.to(dense.dtype)

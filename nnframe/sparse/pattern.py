@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 from nnframe.compiler.ir import Symbolic
-from nnframe.core.modes import Recorder, thread, using
+from nnframe.core.modes import Recorder, using
+from nnframe.core.runtime.segment import UNBORN
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.creation import iota
+from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.search import searchsorted, unique
+from nnframe.ops.shape.join import cat
+
+
+def is_pending(x: Tensor) -> bool:
+    """Tell whether a compiled or traced function has yet to compute this tensor."""
+    return isinstance(x._storage, Symbolic) or x._storage.pager is UNBORN
+
+
+def once_for(indices: Tensor) -> AbstractContextManager[Any]:
+    """Keep work on indices that already have values out of a compiled function, as it is cached."""
+    return nullcontext() if is_pending(indices) else using(without=Recorder)
 
 
 class Pattern:
@@ -28,8 +42,7 @@ class Pattern:
     def transposed(self) -> tuple[Pattern, Tensor]:
         """Return the transposed pattern, and the permutation from these entries to its own."""
         if self._transposed is None:
-            traced = isinstance(self.starts._storage, Symbolic)
-            with using(thread.recorder if traced else None, without=Recorder):
+            with once_for(self.starts):
                 order = self.columns.argsort()
                 other = Pattern(self.columns[order], self.rows[order], self.width, self.height)
             self._transposed = other, order
@@ -57,9 +70,21 @@ def from_keys(keys: Tensor, height: int, width: int) -> Pattern:
     return Pattern(keys // max(width, 1), keys % max(width, 1), height, width)
 
 
+def ascends(keys: Tensor) -> Tensor:
+    return (keys[1:] > keys[:-1]).all()
+
+
+def looked_up(keys: Tensor, values: Tensor, wanted: Tensor) -> Tensor:
+    """Return the values of the wanted keys, and zeros for those not among the ascending `keys`."""
+    slots = searchsorted(keys, wanted)
+    found = cat([keys, keys.new_full((1,), -1)])[slots] == wanted
+    padded = cat([values, values.new_zeros(1, *values.shape[1:])])
+    return padded[where(found, slots, len(keys))]
+
+
 def coalesced(keys: Tensor, values: Tensor, height: int, width: int) -> CSRMatrix:
     """Build a matrix from entries in any order. Duplicates add up."""
-    if (keys[1:] > keys[:-1]).all():
+    if ascends(keys):
         return CSRMatrix(from_keys(keys, height, width), values)
     places, slots = unique(keys, return_inverse=True)
     return CSRMatrix(

@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 from nnframe.core.dispatch import apply
 from nnframe.core.layout import Layout
 from nnframe.core.op import Op
-from nnframe.core.spec import Size, broadcasts_to
+from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError
+from nnframe.errors import ArgumentError
 from nnframe.ops.creation import empty
-from nnframe.ops.elementwise.binary import where
-from nnframe.ops.indexing.search import searchsorted
 from nnframe.ops.shape.join import cat
-from nnframe.sparse.base import SparseBase, dense_only
-from nnframe.sparse.pattern import CSRMatrix, Pattern, coalesced
+from nnframe.sparse.base import KEEP_ZERO, SparseBase, check_shapes, dense_only
+from nnframe.sparse.pattern import CSRMatrix, Pattern, coalesced, looked_up
 
 FORMAT = 1  # of a pickle
-_KEEP_ZERO = "neg abs sign relu sqrt tanh sin tan asin atan sinh expm1 log1p erf floor ceil trunc"
 
 
 class SparseTensor(SparseBase):
@@ -81,14 +77,6 @@ class SparseTensor(SparseBase):
     def to_sparse_csr(self) -> Tensor:
         return self
 
-    def to_scipy(self) -> Any:
-        """Return a `csr_array` with a copy of the entries."""
-        pattern, values = self._matrix
-        parts = tuple(x.numpy(force=True) for x in (values, pattern.columns, pattern.starts))
-        return import_module("scipy.sparse").csr_array(
-            parts, (pattern.height, pattern.width), copy=True
-        )
-
     def to(self, *args: Any, **kwargs: Any) -> Tensor:
         pattern, values = self._matrix.pattern, self._matrix.values.to(*args, **kwargs)
         if values.device is not self.device:
@@ -111,30 +99,16 @@ class SparseTensor(SparseBase):
             dense_only(f"a transpose of the dims {dim0} and {dim1} of {tuple(self._shape)}")
         return SparseTensor(self._matrix.t()) if (dim0 - dim1) % 2 else self
 
-    def t(self) -> Tensor:
-        return self.transpose(0, 1)
-
-    T = mT = property(t)
-
     def __reduce__(self) -> Any:
         return _restored, (FORMAT, self._matrix.pattern.keys, self.values(), tuple(self._shape))
-
-    def __deepcopy__(self, memo: Any) -> Tensor:
-        return self._with(self.values().__deepcopy__(memo))
 
     def _dispatch(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
         """Apply an elementwise op. The result is sparse, except for a sum with a dense tensor."""
         in_place = into is not None
-        sparse = [x for x in inputs if isinstance(x, SparseTensor)]
-        shapes = [x.shape for x in inputs]
-        if in_place or op.name not in (*_KEEP_ZERO.split(), "add", "sub", "mul", "div"):
+        if in_place or op.name not in (*KEEP_ZERO, "add", "sub", "mul", "div"):
             dense_only(op.name + "_" * in_place)
-        if any(x.shape != self.shape for x in sparse) or not all(
-            broadcasts_to(s, self.shape) for s in shapes
-        ):
-            raise ShapeError(
-                f"{op}: a sparse tensor does not broadcast, but got {list(map(tuple, shapes))}."
-            )
+        check_shapes(op, inputs, self)
+        inputs = [x.to_sparse_csr() if x.is_sparse else x for x in inputs]
         if op.name in ("add", "sub"):
             return _sum(inputs[0], -inputs[1] if op.name == "sub" else inputs[1])
         if op.name == "div" and inputs[1].is_sparse_csr:
@@ -162,10 +136,7 @@ def _at(x: Tensor, other: SparseTensor) -> Tensor:
         return x[tuple(place * (size > 1) for size, place in places)]
     if x._matrix.pattern is pattern:
         return x.values()
-    keys, wanted = x._matrix.pattern.keys, pattern.keys
-    slots = searchsorted(keys, wanted)
-    found = cat([keys, keys.new_full((1,), -1)])[slots] == wanted
-    return where(found, cat([x.values(), x.values().new_zeros(1)])[slots], 0)
+    return looked_up(x._matrix.pattern.keys, x.values(), pattern.keys)
 
 
 def _sum(a: Tensor, b: Tensor) -> Tensor:

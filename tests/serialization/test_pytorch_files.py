@@ -133,8 +133,12 @@ def test_sparse_tensors(write):
     dense = torch.tensor([[0.0, 2], [3, 0]])
     ours = loaded(write(dense.to_sparse_csr()))
     assert ours.is_sparse_csr and ours.to_dense().tolist() == dense.tolist()
-    with pytest.raises(FileError, match=r"sparse_coo.*to_sparse_csr"):
-        loaded(write(dense.to_sparse()))
+    for coo in dense.to_sparse(), dense.to_sparse().t(), dense.to_sparse(1):
+        ours = loaded(write(coo))
+        assert (ours.is_coalesced(), ours.dense_dim()) == (coo.is_coalesced(), coo.dense_dim())
+        assert ours.to_dense().tolist() == coo.to_dense().tolist()
+    with pytest.raises(FileError, match=r"sparse_csc.*to_sparse_coo"):
+        loaded(write(dense.to_sparse_csc()))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, torch.int32, torch.uint16])

@@ -186,7 +186,7 @@ def test_a_refused_gradient_changes_no_parameter(name, options, words):
     assert all(layer.weight.tolist() == TABLE.tolist() for layer in layers)
 
 
-@pytest.mark.parametrize("op", [nf.exp, nf.mean, lambda x: x * x, lambda x: 1 / x, lambda x: x[0]])
+@pytest.mark.parametrize("op", [nf.exp, nf.mean, lambda x: x / x, lambda x: 1 / x, lambda x: x[0]])
 def test_other_ops_ask_for_a_dense_tensor(op):
     (layer := table(nf))(nf.tensor([0])).sum().backward()
     with pytest.raises(TypeError, match="to_dense"):

@@ -32,6 +32,7 @@ from nnframe.errors import (
     OutOfRangeError,
     ShapeError,
 )
+from nnframe.ops.overrides import call_override
 from nnframe.ops.registry import export
 
 AxisIndex = int | range  # an int drops its axis; a range keeps it
@@ -241,6 +242,8 @@ def _swapped(ndim: int, *dims: int) -> Ints:
 
 @export(method=True)
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    if isinstance(input, Tensor) and input._is_wrapper:
+        return call_override("transpose", input, dim0, dim1)
     return as_view(PERMUTE, input, _swapped(input.ndim, dim0, dim1))
 
 

@@ -121,7 +121,7 @@ def default_convert(data: Any) -> Any:
 
 def pinned(batch: Any) -> Any:
     def pin(x: Any) -> Any:
-        if isinstance(x, Tensor) and (x.is_cuda or x.is_sparse_csr):
+        if isinstance(x, Tensor) and (x.is_cuda or x._is_wrapper):
             return x
         return x.pin_memory() if hasattr(x, "pin_memory") else x
 

@@ -1,4 +1,4 @@
-"""Sparse tensors. PyTorch runs the same code on dense ones."""
+"""Sparse tensors. In the rows of CSR, PyTorch runs the same code on dense ones."""
 
 from tests.ops.table.rows import F, N, distinct, ints, mask, real, row, small
 
@@ -68,6 +68,51 @@ row(
     real(4),
     reads_values=True,
     bad=(lambda m, x, kept, w, b: sparse(m, x, kept).view(-1, 30), "changes the rows"),
+)
+row(
+    "COO products",
+    lambda m, i, v, x, y: dense(
+        m.sparse.mm(a := m.sparse_coo_tensor(i, v, (3, 4)), x),
+        m.spmm(m.sparse_coo_tensor(i, v * 2, (3, 4)).t(), y),
+        m.sparse.addmm(y, a, x, alpha=2),
+        a * 3,
+    ),
+    ints(0, 3, 2, 9),
+    real(9),
+    real(4, N),
+    real(3, N),
+    bad=(lambda m, i, v, x, y: m.sparse_coo_tensor(i - 3, v, (3, 4)), "dim 0", "one is -3"),
+)
+row(
+    "COO coalescing",
+    lambda m, i, v, x: dense(
+        (a := m.sparse_coo_tensor(i, v, (3, 4)).coalesce()).indices(),
+        a.values(),
+        m.sparse.mm(a, x),
+        m.sparse.mm(m.sparse.softmax(a, 1), x),
+        m.sparse.log_softmax(a, 0),
+        m.sparse.sum(a),
+        m.sparse.sum(a, 1),
+        a + a * a,
+    ),
+    ints(0, 3, 2, 9),
+    real(9),
+    real(4, N),
+    reads_values=True,
+    bad=(lambda m, i, v, x: m.sparse.softmax(x, 0), "sparse.softmax", "to_sparse()"),
+)
+row(
+    "COO conversions",
+    lambda m, x, kept: [
+        (a := (x * kept).to_sparse()).indices(),
+        a.values(),
+        (x * kept).to_sparse_coo().to_dense(),
+        (x * kept).to_sparse(1).values(),
+    ],
+    real(N, 4),
+    mask(N, 4),
+    reads_values=True,
+    bad=(lambda m, x, kept: x.to_sparse(3), "sparse_dim", "(3, 4)"),
 )
 row(
     "sparse embedding",

@@ -103,6 +103,7 @@ if TYPE_CHECKING:
         backends,
         distributed,
         distributions,
+        func,
         linalg,
         models,
         nn,
@@ -129,6 +130,7 @@ if TYPE_CHECKING:
         summary,
         track_tensors,
     )
+    from nnframe.func import vmap
     from nnframe.nn.functional import (
         channel_shuffle,
         conv1d,
@@ -162,12 +164,12 @@ __all__ += [
     "GradScaler", "Trainer", "accelerator", "amp", "autocast", "backends", "bartlett_window",
     "blackman_window", "channel_shuffle", "compile", "conv1d", "conv2d", "conv3d",
     "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cosine_similarity", "debug_mode",
-    "describe", "detect_anomaly", "distributed", "distributions", "draw", "get_autocast_dtype",
-    "group_norm", "hamming_window", "hann_window", "is_autocast_enabled", "kaiser_window",
-    "layer_norm", "linalg", "load", "models", "nn", "onnx", "optim", "pairwise_distance",
-    "pixel_shuffle", "pixel_unshuffle", "profile", "relu_", "rms_norm", "save", "scan", "selu",
-    "signal", "sparse", "sparse_coo_tensor", "sparse_csr_tensor", "special", "spmm", "summary",
-    "testing", "track_tensors", "training", "utils", "vision",
+    "describe", "detect_anomaly", "distributed", "distributions", "draw", "func",
+    "get_autocast_dtype", "group_norm", "hamming_window", "hann_window", "is_autocast_enabled",
+    "kaiser_window", "layer_norm", "linalg", "load", "models", "nn", "onnx", "optim",
+    "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "profile", "relu_", "rms_norm", "save",
+    "scan", "selu", "signal", "sparse", "sparse_coo_tensor", "sparse_csr_tensor", "special", "spmm",
+    "summary", "testing", "track_tensors", "training", "utils", "vision", "vmap",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),
@@ -177,6 +179,7 @@ __getattr__ = _import_on_use(
         "compiler.capture.compiled": "compile",
         "compiler.scan.api": "scan",
         "diagnostics": "debug_mode describe detect_anomaly draw profile summary track_tensors",
+        "func": "vmap",
         "nn.functional": """channel_shuffle conv1d conv2d conv3d conv_transpose1d
             conv_transpose2d conv_transpose3d cosine_similarity group_norm layer_norm
             pairwise_distance pixel_shuffle pixel_unshuffle relu_ rms_norm selu""",

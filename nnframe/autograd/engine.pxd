@@ -27,7 +27,7 @@ cdef class _Frontier:
     cdef tuple pop(self, beyond)
 
 
-@cython.locals(node=Node, grads=list, needs=tuple, frontier=_Frontier)
+@cython.locals(node=Node, grads=list, needs=tuple, frontier=_Frontier, is_recorded=bint)
 cpdef dict walk(seeds, targets, bint retain_graph, bint create_graph, beyond=*, hooks=*)
 cdef _fence()
 cdef list _listed(tensors)

@@ -10,9 +10,9 @@ from typing import Any, TypeVar, cast
 from nnframe.autograd.hooks import GradHooks
 from nnframe.autograd.tape_cache import Roots, replayed_walk
 from nnframe.core.caching.trie import Trie
-from nnframe.core.dispatch import allocate, not_a_tensor, transfer
+from nnframe.core.dispatch import allocate, decomposes, not_a_tensor, transfer
 from nnframe.core.hidden import logical_place
-from nnframe.core.modes import Autocast, backward_listeners, current_thread, using
+from nnframe.core.modes import Autocast, backward_listeners, current_thread, is_transposing, using
 from nnframe.core.node import Edge, Leaf, Node, Partial
 from nnframe.core.runtime.segment import has_failed
 from nnframe.core.scope import Phase, Scope
@@ -70,7 +70,7 @@ class _Frontier:
     def pop(self, beyond: Collection[Node]) -> tuple[Node, list[Tensor | None]]:
         node = heappop(self.queue)[1]
         grads = self.sums.pop(node)
-        if node.hooks and node not in beyond:
+        if node.hooks and node not in beyond and not is_transposing():
             for i, hook in list(node.hooks.values()):
                 if (grad := grads[i]) is not None:
                     grads[i] = _hooked(hook, grad)
@@ -122,6 +122,7 @@ def walk(
     """
     frontier, found = _Frontier(hooks.priorities if hooks else {}), {}
     useful = _leading_to(targets, [edge for edge, _ in seeds]) if targets else set()
+    is_recorded = current_thread().recorder is not None
     _fence()
     with Scope("backward") as scope:
         for edge, seed in seeds:
@@ -140,9 +141,8 @@ def walk(
                 needs = tuple([bool(e and (e in targets or e[0] in useful)) for e in node.edges])
             if True not in needs or node in beyond:
                 continue
-            if create_graph and isinstance(node, OpNode) and (plain := node.call.op.definition):
-                saved = list(node.restored().values())[: len(needs)]
-                results = differentiate(plain, node.call.attrs, saved, grads, needs, True)
+            if (create_graph or is_recorded) and isinstance(node, OpNode):
+                results = _fused_or_plain(node, grads, needs, create_graph)
             else:
                 results = node.backward(grads, needs)
             if not retain_graph:
@@ -156,6 +156,27 @@ def walk(
     return found
 
 
+def _fused_or_plain(
+    node: OpNode, grads: list[Tensor | None], needs: tuple[bool, ...], create_graph: bool
+) -> Sequence[Tensor | Partial | None]:
+    """A fused op's gradient kernel has no derivative, and may have no batching rule."""
+    op, attrs = node.call.op, node.call.attrs
+    if op.definition is not None:
+        saved = list(node.restored().values())[: len(needs)]
+        if create_graph or decomposes(op, attrs, saved + [g for g in grads if g is not None]):
+            return differentiate(op.definition, attrs, saved, grads, needs, create_graph)
+    return node.backward(grads, needs)
+
+
+def with_own_node(x: Tensor) -> Tensor:
+    """Return an alias of `x` whose gradient is apart from that of any other use."""
+    if x.requires_grad:
+        return x.view(x.shape)
+    alias = x.detach()
+    alias._edge = Leaf(alias), 0
+    return alias
+
+
 def differentiate(
     definition: Callable[..., Tensors],
     attrs: object,
@@ -167,7 +188,7 @@ def differentiate(
     """Return the gradients of a fused op, by running and differentiating its definition."""
     with using(grad=True):
         # Each input gets a node of its own, as one may have been computed from another.
-        own = [x.view(x.shape) if need else x for x, need in zip(inputs, needs)]
+        own = [with_own_node(x) if need else x for x, need in zip(inputs, needs)]
         outputs = _listed(definition(attrs, *own))
     seeds = [(y._edge, g) for y, g in zip(outputs, grads) if g is not None and y._edge]
     edges = [x._edge if need else None for x, need in zip(own, needs)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnframe.core.dispatch import allocate
-from nnframe.core.modes import thread, using
+from nnframe.core.modes import is_transposing, thread, using
 from nnframe.core.node import Edge, Node, next_serial
 from nnframe.core.scope import origin_of
 from nnframe.core.spec import broadcasts_to
@@ -17,6 +17,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.core.writes import rebase
 from nnframe.errors import AutogradError
 
+Kept = list[tuple[Saved, Edge | int | None] | None]  # an int is one of the node's own outputs
+
 
 class FunctionCtx:
     """What a Function's forward pass leaves for its backward pass. It takes any attribute."""
@@ -24,6 +26,7 @@ class FunctionCtx:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._tensors: tuple[Tensor | None, ...] = ()
+        self._for_forward: tuple[Tensor | None, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
         self._dirty: tuple[Tensor, ...] = ()
         self._materialize = True
@@ -32,6 +35,9 @@ class FunctionCtx:
         if not all(isinstance(tensor, Tensor | None) for tensor in tensors):
             raise AutogradError("save_for_backward takes tensors. Set other values on ctx itself.")
         self._tensors = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        self._for_forward = tensors
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -53,29 +59,37 @@ class Function:
     forward: Callable[..., Any]
     backward: Callable[..., Any]
     setup_context: Callable[..., None] | None = None
+    # Both are only needed where `forward` or `backward` is not tensor code.
+    jvp: Callable[..., Any] | None = None
+    vmap: Callable[..., Any] | None = None
+    generate_vmap_rule = False  # it makes no difference
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
         edges = [x._current_edge() if isinstance(x, Tensor) and thread.grad else None for x in args]
         ctx = FunctionCtx(tuple(edge is not None for edge in edges))
         with using(grad=False):
-            result = cls.forward(*args) if cls.setup_context else cls.forward(ctx, *args)
+            if cls.setup_context and cls.vmap and thread.recorder:
+                result = thread.recorder.call(cls, args)
+            else:
+                result = cls.forward(*args) if cls.setup_context else cls.forward(ctx, *args)
             if cls.setup_context:
                 cls.setup_context(ctx, args, result)
         if not any(edges):
             return result
         values = list(result) if isinstance(result, tuple) else [result]
-        outputs = _FunctionNode(cls, ctx, edges).attach(values)
+        outputs = _FunctionNode(cls, ctx, edges, args).attach(values)
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 
 class _FunctionNode(Node):
     def __init__(
-        self, function: type[Function], ctx: FunctionCtx, edges: list[Edge | None]
+        self, function: type[Function], ctx: FunctionCtx, edges: list[Edge | None], args: Any
     ) -> None:
         super().__init__(edges, ())
+        self.inputs = [x._spec if function.jvp and isinstance(x, Tensor) else None for x in args]
         self.function, self.ctx, self.origin = function, ctx, origin_of(function.__name__)
-        self.saved: list[tuple[Saved, Edge | int | None] | None] | None = []
+        self.saved: Kept | None = []
 
     def attach(self, values: list[Any]) -> list[Any]:
         """Put the forward pass's results on the tape, and take over what it saved."""
@@ -89,37 +103,50 @@ class _FunctionNode(Node):
                 if results[-1] is tensor or not tensor.requires_grad:
                     own[id(tensor)] = i
                 rebase(results[-1], (self, i))
-        self.saved = [
-            None if x is None else (save(x), own.get(id(x), x._current_edge()))
-            for x in ctx._tensors
-        ]
-        ctx._tensors = ctx._constant = ctx._dirty = ()
+        self.saved, self.for_forward = (
+            [None if x is None else (save(x), own.get(id(x), x._current_edge())) for x in kept]
+            for kept in (ctx._tensors, ctx._for_forward)
+        )
+        ctx._tensors = ctx._for_forward = ctx._constant = ctx._dirty = ()
         return [results.pop(0) if isinstance(value, Tensor) else value for value in values]
 
     def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
         if self.saved is None:
             raise already_freed(self)
+        if self.function.jvp and is_transposing():
+            return _Transposed(self, grads).cotangents()
         if self.ctx._materialize:
             grads = [
                 allocate(s.like()).zero_() if g is None else g for g, s in zip(grads, self.outputs)
             ]
         given = iter(grads)
-        self.ctx._tensors = tuple(
-            s and restore(self, s[0], (self, s[1]) if isinstance(s[1], int) else s[1])
-            for s in self.saved
-        )
-        try:
-            result = self.function.backward(
-                self.ctx, *(next(given) if t else None for t in self.is_tensor)
-            )
-        finally:
-            self.ctx._tensors = ()
-        results = list(result) if isinstance(result, tuple | list) else [result]
+        arguments = [next(given) if is_tensor else None for is_tensor in self.is_tensor]
+        results = self.run(self.function.backward, self.saved, arguments)
         self._check(results)
+        if is_transposing() and any(
+            need and grad is not None and not grad.requires_grad
+            for need, grad in zip(needs, results)
+        ):
+            raise AutogradError(
+                f"jvp: {self.function.__name__}.backward is not differentiable tensor code, so "
+                "forward mode does not follow from it. Define the static method jvp."
+            )
         for tensor in (*grads, *results):
             if isinstance(tensor, Tensor):
                 tensor._storage.claimed = True
         return results
+
+    def run(self, method: Any, saved: Kept, arguments: Sequence[Tensor | None]) -> list[Any]:
+        """Call `backward` or `jvp`, with what has been saved for it."""
+        self.ctx._tensors = tuple(
+            s and restore(self, s[0], (self, s[1]) if isinstance(s[1], int) else s[1])
+            for s in saved
+        )
+        try:
+            result = method(self.ctx, *arguments)
+        finally:
+            self.ctx._tensors = ()
+        return list(result) if isinstance(result, tuple | list) else [result]
 
     def _check(self, results: list[Any]) -> None:
         name, count = f"{self.function.__name__}.backward", len(self.edges)
@@ -139,11 +166,36 @@ class _FunctionNode(Node):
                     )
 
     def release(self) -> None:
-        if self.saved:
-            self.saved = None
+        self.saved, self.for_forward = None if self.saved else self.saved, []
 
     def name(self) -> str:
         return f"{self.function.__name__}Backward"
+
+
+class _Transposed(Node):
+    """Stands for a Function's backward pass, so that its own backward pass is the user's `jvp`."""
+
+    def __init__(self, primal: _FunctionNode, grads: list[Tensor | None]) -> None:
+        specs = [edge and edge[0].outputs[edge[1]] for edge in primal.edges]
+        super().__init__([None if g is None else g._current_edge() for g in grads], specs)  # type: ignore[arg-type]
+        self.primal = primal
+
+    def cotangents(self) -> list[Tensor | None]:
+        """Return stand-ins, whose values nothing depends on."""
+        results = [spec and allocate(spec.like()).zero_() for spec in self.outputs]
+        for i, result in enumerate(results):
+            if result is not None:
+                result._edge = self, i
+        return results  # type: ignore[return-value]
+
+    def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
+        primal = self.primal
+        tangents = [
+            allocate(spec.like()).zero_() if g is None and spec and primal.ctx._materialize else g
+            for g, spec in zip(grads, primal.inputs)
+        ]
+        results = primal.run(primal.function.jvp, primal.for_forward, tangents)
+        return [y for y, is_tensor in zip(results, primal.is_tensor) if is_tensor]
 
 
 @dataclass

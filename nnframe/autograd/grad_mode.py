@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast, overload
 
-from nnframe.core.modes import thread, using
+from nnframe.core.modes import ForwardMode, Interceptor, thread, using
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -16,21 +16,29 @@ def is_grad_enabled() -> bool:
     return thread.grad
 
 
+def _guard(enabled: bool) -> list[Interceptor]:
+    """Return what watches a block without a tape, where the tape also carries a `jvp`."""
+    stack = thread.stack
+    if enabled or not stack or not thread.grad:
+        return []
+    return [mode.guard for mode in stack if isinstance(mode, ForwardMode)][:1]
+
+
 class _Switch:
     def __init__(self, enabled: bool) -> None:
         self.enabled = bool(enabled)
-        self.before: list[bool] = []
+        self.blocks: list[using] = []
 
     def __enter__(self) -> None:
-        self.before.append(thread.grad)
-        thread.grad = self.enabled
+        self.blocks.append(block := using(*_guard(self.enabled), grad=self.enabled))
+        block.__enter__()
 
     def __exit__(self, *error: object) -> None:
-        thread.grad = self.before.pop()
+        self.blocks.pop().__exit__()
 
     def __call__(self, function: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with using(grad=self.enabled):
+            with using(*_guard(self.enabled), grad=self.enabled):
                 return function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:

@@ -15,7 +15,7 @@ cdef list observers
 cdef dict live_exports
 
 cpdef apply(op, inputs, attrs=*, TensorBase into=*)
-@cython.locals(x=TensorBase, plan=Plan)
+@cython.locals(x=TensorBase, plan=Plan, is_decomposed=bint)
 cdef _apply(op, list inputs, attrs, TensorBase into, ThreadState state)
 @cython.locals(x=TensorBase, held=list, result=object)
 cpdef execute(Plan plan, list inputs, TensorBase into, bint taped, ThreadState state)

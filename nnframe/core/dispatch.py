@@ -78,7 +78,8 @@ def _apply(
     try:
         plan = find_plan(op, attrs, None if into is None else into._spec, inputs)
         is_direct = not plan.is_composite or (plan.pieces is not None and state.recorder is None)
-        if is_direct and not plan.is_slow:
+        is_decomposed = state.recorder is not None and decomposes(op, attrs, inputs)
+        if is_direct and not (plan.is_slow or is_decomposed):
             result = execute(plan, inputs, into, state.grad, state)
             if builder is not None:
                 builder.note(plan, inputs, result) if into is None else builder.abandon()
@@ -87,6 +88,8 @@ def _apply(
         state.builder = builder
     if plan.is_slow:
         return _slow_path(plan, inputs, into)
+    if is_decomposed:
+        return _by_definition(plan, inputs)
     assert op.forward is not None
     with using(without=Autocast, grad=False):
         value = op.forward(attrs, *inputs)
@@ -94,6 +97,20 @@ def _apply(
     if builder is not None:
         builder.note(_adopted, (plan, value, *inputs), result)
     return result
+
+
+def decomposes(op: Op, attrs: Any, operands: Sequence[Tensor]) -> bool:
+    """Tell whether the thread's recorder wants a fused op's definition in place of its kernels."""
+    recorder = current_thread().recorder
+    if recorder is None or op.definition is None or op.forward is not None:
+        return False
+    return recorder.decomposes(op, attrs, operands)
+
+
+def _by_definition(plan: Plan, inputs: list[Tensor]) -> Any:
+    definition: Any = plan.call.op.definition
+    with using(without=Autocast):
+        return definition(plan.call.attrs, *inputs)
 
 
 def _adopted(plan: Plan, value: Tensor, *inputs: Tensor) -> Tensor:
@@ -219,6 +236,21 @@ def launch(
         store(outputs)
 
 
+def submit(plan: Plan, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+    """Record, log or make a launch whose outputs exist already, perhaps as placeholders."""
+    state = current_thread()
+    if state.recorder is not None:
+        state.recorder.launch(plan, inputs, outputs)
+    elif state.deferral is not None and can_defer(plan, inputs, outputs[0]):
+        defer(state.deferral, plan, with_snapshots(inputs), outputs)
+    else:
+        held = pinned([x._storage for x in inputs + outputs])
+        try:
+            launch(plan, inputs, outputs)
+        finally:
+            unpin(held)
+
+
 def launch_observed(event: LaunchEvent, run: Callable[[], object]) -> None:
     for observer in tuple(observers) if thread.observed else ():
         run = partial(observer.observe, event, run)
@@ -236,9 +268,8 @@ def _slow_path(plan: Plan, inputs: list[Tensor], into: Tensor | None) -> Any:
         results = zip([wide] if plan.single else wide, plan.call.outputs)
         narrow = [cast(y, spec.dtype) for y, spec in results]
         return narrow[0] if plan.single else narrow
-    if plan.fallback and op.definition:
-        with using(without=Autocast):
-            return op.definition(attrs, *inputs)
+    if plan.fallback:
+        return _by_definition(plan, inputs)
     ready = list(inputs)
     for i in plan.cpu_scalars:
         ready[i] = transfer(ready[i], plan.device)

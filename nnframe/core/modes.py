@@ -6,6 +6,7 @@ Each thread has its own stack, above the modes that all threads share. From the 
     Interceptor   gets each call of `apply`, above the tape
     Recorder      takes the back ends' place, below the tape
     Deferral      is the recorder of `nf.compile`, which only puts launches off
+    Batching      is the recorder of `vmap`, which launches for all samples at once
     Observer      wraps each launch, in all threads
 
 A `RebindListener` is told when a tensor is replaced, and a `BackwardListener` of backward passes.
@@ -62,6 +63,10 @@ class Interceptor(Mode):
 class Recorder(Mode):
     """Takes the place of the back ends while a function is traced."""
 
+    def is_trace(self) -> bool:
+        """Tell whether no tensor's values can be read."""
+        return True
+
     def allocate(self, spec: Spec) -> Storage:
         """Return a storage that has no memory yet."""
         raise NotImplementedError
@@ -72,6 +77,17 @@ class Recorder(Mode):
 
     def enters(self, module: Any) -> None:
         """A module is about to run."""
+
+    def taped(self, node: Node, output: Tensor) -> None:
+        """An op has been put on the tape."""
+
+    def decomposes(self, op: Op, attrs: Any, operands: Sequence[Tensor]) -> bool:
+        """Tell whether a fused op, or its backward pass, has to run as its definition."""
+        return False
+
+    def call(self, function: Any, args: tuple[Any, ...]) -> Any:
+        """Run the forward pass of a user's `Function` that has a rule for `vmap`."""
+        return function.forward(*args)
 
 
 class Deferral(Recorder):
@@ -88,6 +104,17 @@ class Deferral(Recorder):
     def run(self, segment: Segment, cause: str | None) -> None:
         """Run a segment. `cause` says why it has ended, or is None if another thread ended it."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class ForwardMode(Mode):
+    """The function of a `jvp` is running. `guard` acts inside its `no_grad` blocks."""
+
+    guard: Interceptor
+
+
+class Transposing(Mode):
+    """The backward pass under way is taped only to be transposed, which gives a `jvp`."""
 
 
 class RebindListener(Mode):
@@ -232,11 +259,16 @@ def depending_on(read: Callable[[], T]) -> T:
 
 def is_tracing() -> bool:
     """Tell whether ops are being recorded, so that no tensor's values can be read."""
-    return current_thread().recorder is not None
+    recorder = current_thread().recorder
+    return recorder is not None and recorder.is_trace()
+
+
+def is_transposing() -> bool:
+    return True in [isinstance(mode, Transposing) for mode in current_thread().stack]
 
 
 def are_reads_costly() -> bool:
-    """Return whether reading a value would fail, as in a trace, or end a compiled segment."""
+    """Return whether reading a value could fail, as in a trace, or end a compiled segment."""
     state = current_thread()
     return state.recorder is not None or state.deferral is not None
 

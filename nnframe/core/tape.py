@@ -131,5 +131,8 @@ def record_op(plan: Plan, inputs: list[Tensor], result: Any) -> None:
     for i in plan.float_outputs:
         x = outputs[i]
         x._edge = (node, i)
-    if observers or current_thread().recorder is not None:
+    recorder = current_thread().recorder
+    if recorder is not None:
+        recorder.taped(node, outputs[0])
+    if observers or (recorder is not None and recorder.is_trace()):
         node.origin = current_origin()

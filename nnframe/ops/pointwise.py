@@ -37,7 +37,7 @@ def pointwise(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def gradients(
         constants: tuple[Any, ...], needs: tuple[bool, ...], g: Tensor, *inputs: Tensor
     ) -> Any:
-        leaves = [x.detach().requires_grad_(need) for x, need in zip(inputs, needs)]
+        leaves = [x.detach() for x in inputs]
         return differentiate(definition, constants, leaves, [g], needs, create_graph=False)
 
     def backward(

@@ -108,6 +108,29 @@ def give_memory(storage: Storage, allocation: Entry, pager: Pager | None) -> Non
     register(storage, pager)
 
 
+def is_blank(storage: Storage) -> bool:
+    """Tell whether a storage is a placeholder that nothing has written."""
+    return storage.pager is _unborn and storage.segment is None
+
+
+def vacate(storage: Storage, pager: Pager) -> None:
+    """Free a storage's memory, and leave `pager` to answer whoever asks for its address."""
+    _lock.acquire()
+    try:
+        segment = storage.segment
+        if segment is not None and storage.pager is _unborn:  # it becomes a temporary there
+            segment.storages[storage.slot] = storage.segment = None
+        elif segment is not None:
+            segment.flush()
+        if storage.pager is not None:
+            storage.pager.registry.discard(weak_reference(storage))
+        if storage.resident_address:
+            storage.owner, storage.resident_address = None, 0
+        storage.pager, storage.evicted = pager, None
+    finally:
+        _lock.release()
+
+
 class Segment:
     """The launches that have been deferred since the last flush.
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from nnframe.core.modes import thread
+from nnframe.core.modes import is_transposing, thread
 from nnframe.core.node import Node
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError, DTypeError
@@ -106,7 +106,7 @@ class _Tap(Node):
         return tuple(copies)
 
     def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Grads:
-        results = self.see(tuple(grads))
+        results = tuple(grads) if is_transposing() else self.see(tuple(grads))
         for tensor in (*grads, *results):
             if tensor is not None:
                 tensor._storage.claimed = True

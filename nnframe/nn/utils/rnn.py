@@ -84,7 +84,8 @@ def _in_range(op: str, lengths: Tensor, least: int, steps: int) -> Array:
 def checked_lengths(op: str, lengths: Any, x: Tensor) -> Tensor:
     """For an input (T, N, ...), on its device. Values that cannot be read now are checked there."""
     values = _one_each(op, lengths, x.shape[1])
-    if values.device is CPU and not is_tracing() and values._storage.segment is None:
+    is_at_hand = values._storage.resident_address and values._storage.segment is None
+    if values.device is CPU and not is_tracing() and is_at_hand:
         _in_range(op, values, 0, len(x))
         return values.to(x.device)
     return take(

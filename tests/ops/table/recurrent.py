@@ -1,6 +1,5 @@
 """Recurrent layers."""
 
-import copy
 import functools
 
 from tests.ops.table.rows import (
@@ -20,11 +19,7 @@ def layer_of(m, kind, **options):
 def with_weights(m, layer, weights, *args, **kwargs):
     """The layer's results, as a flat list."""
     named = dict(zip((name for name, _ in layer.named_parameters()), weights))
-    if m.__name__ == "torch":
-        result = m.func.functional_call(layer, named, args, kwargs)
-    else:
-        vars(layer := copy.copy(layer)).update(named)
-        result = layer(*args, **kwargs)
+    result = m.func.functional_call(layer, named, args, kwargs)
     parts = result if type(result) is tuple else [result]
     return [y for part in parts for y in (part if type(part) is tuple else [part])]
 

@@ -1,0 +1,334 @@
+"""The dispatch mode of `vmap`, which stands below the tape and below views.
+
+The function sees tensors of one sample's shape. A storage whose values differ between samples has
+no memory, but a `Cell` that tells where each sample's copy is. So views, writes and gradient rules
+need no batching rules, and a storage becomes batched when something batched is written to it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from nnframe._utils.pytree import tree_leaves, tree_map, tree_map_only
+from nnframe.core.caching.call_cache import CallCache
+from nnframe.core.dispatch import allocate, apply, submit
+from nnframe.core.modes import Autocast, Interceptor, Recorder, current_thread, using
+from nnframe.core.node import Edge, Leaf, Node, next_serial
+from nnframe.core.op import Op
+from nnframe.core.runtime.plan import Plan
+from nnframe.core.runtime.segment import is_blank, placeholder, vacate
+from nnframe.core.spec import ALIGNMENT, Spec, dense, same_strides, strided
+from nnframe.core.storage import Pager, Storage
+from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.writes import copy_into, write
+from nnframe.errors import TraceError, WriteError
+from nnframe.func import rules
+from nnframe.ops.assertion import ASSERT
+from nnframe.ops.fused import FUSED
+from nnframe.ops.indexing.gather_scatter import SCATTER
+from nnframe.ops.random import UNIFORM
+from nnframe.ops.shape.views import as_shape
+
+_calls = CallCache(None)
+
+
+class VmapInfo(NamedTuple):
+    batch_size: int
+    randomness: str
+
+
+class Cell(Pager):
+    """The values of a batched storage. Sample i's begin where `home[i]` does."""
+
+    def __init__(self, level: Batching, home: Tensor | None) -> None:
+        super().__init__()
+        self.level, self.home = level, home
+        # Until there is a home: the launch that makes it, which is saved if only its sum is needed.
+        self.pending: tuple[Plan, list[Tensor]] | None = None
+
+    def page_in(self, storage: Storage) -> None:
+        raise TraceError(
+            "vmap: this tensor has other values for each sample, so they cannot be read, by "
+            ".item(), `if` or a mask, nor be used after vmap has returned. Choose with "
+            "nnframe.where, and return what you need."
+        )
+
+
+@lru_cache(maxsize=1 << 12)
+def _stacked(spec: Spec, size: int, stride: int, aligned: bool, ndim: int) -> Spec:
+    """Return the spec of all samples, with dims of 1 added so that each has `ndim`."""
+    ones = (1,) * (ndim - spec.ndim)
+    strides = stride, *ones, *spec.strides
+    return strided((size, *ones, *spec.shape), strides, strides, spec.dtype, spec.device, aligned)
+
+
+@lru_cache(maxsize=1 << 12)
+def _map_attrs(plan: Plan, size: int) -> tuple[Any, Spec]:
+    """Return the `FUSED` op that computes what the plan does, whatever its operands' dims."""
+    assert plan.call.op.lower is not None
+    one = plan.outputs[0].like()
+    return plan.call.op.lower(plan.call), _stacked(one, size, one.numel, True, 0)
+
+
+def _is_whole(x: Tensor) -> bool:
+    return x._spec.numel * x._spec.dtype.itemsize == x._storage.nbytes and not x._spec.overlaps
+
+
+class Batching(Recorder):
+    """One level of `vmap`. It becomes active again for each backward pass through it."""
+
+    def __init__(self, size: int, randomness: str, first_states: dict[Storage, Any]) -> None:
+        self.size, self.randomness = size, randomness
+        self.first_states = first_states  # of the generators, which each chunk starts from
+        self.spans: list[range] = []  # the serial numbers that were given out while it was active
+        self.shared: set[int] = set()  # those of its nodes that no sample has a part in
+        self.waiting: dict[Storage, list[Cell]] | None = None  # pending cells, by what they read
+
+    @contextmanager
+    def active(self, is_lazy: bool = False) -> Iterator[None]:
+        state, start = current_thread(), next_serial()
+        self.outer = tuple(mode for mode in state.stack if not isinstance(mode, Autocast))
+        self.below, self.waiting = state.recorder, defaultdict(list) if is_lazy else None
+        self.spans.append(range(start, 1 << 62))
+        try:
+            with using(self, without=Interceptor):
+                yield
+        finally:
+            self.spans[-1], self.waiting = range(start, next_serial()), None
+
+    @contextmanager
+    def outside(self) -> Iterator[None]:
+        """Run ops on whole batches, off the tape."""
+        state = current_thread()
+        stack, grad, state.grad = state.stack, state.grad, False
+        state.set_stack(self.outer)
+        try:
+            yield
+        finally:
+            state.grad = grad
+            state.set_stack(stack)
+
+    # Between one sample and all
+
+    def cell_of(self, x: Tensor) -> Cell | None:
+        cell = x._storage.pager
+        return cell if type(cell) is Cell and cell.level is self else None
+
+    def sample_of(self, batch: Tensor) -> Tensor:
+        """Return the tensor that stands for each of `batch`'s rows, on the same memory."""
+        own = batch._spec
+        spec = strided(
+            own.shape[1:], own.strides[1:], own.logical_strides[1:], own.dtype, own.device
+        )
+        storage = Storage(None, 0, spec.nbytes)
+        storage.pager, storage.readonly = Cell(self, batch.detach()), batch._storage.readonly
+        return wrap(storage, spec)
+
+    def batch_of(self, x: Tensor, ndim: int = 0) -> Tensor:
+        """Return a view of all samples. Its first dim has the size 1 if they share one value."""
+        if (cell := self.cell_of(x)) is None:
+            return wrap(x._storage, _stacked(x._spec, 1, 0, x._spec.aligned, ndim), x._offset)
+        home = self._home(cell)
+        aligned = home._spec.aligned and x._offset % ALIGNMENT == 0
+        spec = _stacked(x._spec, self.size, home._spec.strides[0], aligned, ndim)
+        return wrap(home._storage, spec, home._offset + x._offset)
+
+    def sum_of(self, x: Tensor) -> Tensor:
+        """Return the sum over the samples, which is one GEMM for the gradient of a weight."""
+        if (cell := self.cell_of(x)) is None:
+            return x * self.size
+        if cell.pending is None:
+            return self.batch_of(x).sum(0)
+        plan, operands = cell.pending
+        total = as_shape(
+            rules.SUMS[plan.call.op](plan.call.attrs, *operands), plan.outputs[0].shape
+        )
+        if not same_strides(total.shape, total._spec.strides, plan.outputs[0].strides):
+            total = copy_into(allocate(plan.outputs[0].like()), total)
+        return wrap(total._storage, x._spec, total._offset + x._offset)
+
+    def _home(self, cell: Cell) -> Tensor:
+        if cell.pending is not None:
+            (plan, operands), cell.pending = cell.pending, None
+            cell.home = self._laid_out(self._compute(plan, operands)[0], plan.outputs[0])
+        assert cell.home is not None
+        return cell.home
+
+    def _laid_out(self, result: Tensor, one: Spec) -> Tensor:
+        """Return a rule's result with each sample in the layout of `one`."""
+        wanted = _stacked(one, self.size, one.numel, True, 0)
+        result = as_shape(result, wanted.shape)
+        if same_strides(wanted.shape, wanted.strides, result._spec.strides):
+            return wrap(result._storage, wanted.but(aligned=result._spec.aligned), result._offset)
+        return copy_into(allocate(wanted), result)
+
+    # The recorder
+
+    def is_trace(self) -> bool:
+        return self.below is not None and self.below.is_trace()
+
+    def enters(self, module: Any) -> None:
+        if self.below is not None:
+            self.below.enters(module)
+
+    def allocate(self, spec: Spec) -> Storage:
+        below = self.below
+        storage = placeholder(spec, spec.nbytes) if below is None else below.allocate(spec)
+        storage.born = next_serial()
+        return storage
+
+    def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        op, output = plan.call.op, outputs[0]
+        with self.outside():
+            if op is UNIFORM and self._draws_apart(inputs[0]):
+                spec = _stacked(output._spec, self.size, output._spec.numel, True, 0)
+                self._store(output, apply(UNIFORM, inputs, spec))
+            elif not any(map(self.cell_of, (*inputs, output))):
+                self._compute_readers_of(output._storage)
+                submit(plan, list(inputs), list(outputs))
+            elif op.lower:
+                self._map(plan, inputs, output)
+            elif op is ASSERT:
+                apply(ASSERT, [self.batch_of(inputs[0])], plan.call.attrs)
+            elif not self._put_off(plan, inputs, output):
+                self._by_rule(plan, inputs, outputs)
+
+    def _draws_apart(self, state: Tensor) -> bool:
+        if self.randomness == "error":
+            raise TraceError(
+                'vmap: the function draws random numbers. Pass randomness="different" for new '
+                'ones in each sample, or randomness="same".'
+            )
+        if self.randomness == "same" and state._storage not in self.first_states:
+            self.first_states[state._storage] = state, state.clone()
+        return self.randomness == "different"
+
+    def _map(self, plan: Plan, inputs: Sequence[Tensor], output: Tensor) -> None:
+        attrs, is_new = _map_attrs(plan, self.size), self._is_replaced(output)
+        target = None if is_new else self._writable(output)
+        operands = [self.batch_of(x, output.ndim) if self.cell_of(x) else x for x in inputs]
+        if target is None:
+            self._store(output, apply(FUSED, operands, attrs))
+        else:
+            write(target, FUSED, operands, attrs)
+
+    def _by_rule(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        if plan.call.op is SCATTER:  # in place, as the target may be far larger than the change
+            target = self._writable(outputs[0])
+            rules.scatter_into(plan.call.attrs, target, *map(self.batch_of, inputs[1:]))
+            return
+        for output, result in zip(outputs, self._compute(plan, [*map(self.batch_of, inputs)])):
+            self._store(output, result)
+
+    def _compute(self, plan: Plan, operands: list[Tensor]) -> Sequence[Tensor]:
+        if not self.size:
+            return [allocate(_stacked(spec, 0, 0, True, 0)) for spec in plan.outputs]
+        results = _calls.call_with(
+            lambda *operands: rules.batched(plan, *operands), plan, 1, [], tuple(operands), {}
+        )
+        return results  # type: ignore[no-any-return]
+
+    def _put_off(self, plan: Plan, inputs: Sequence[Tensor], output: Tensor) -> bool:
+        """Leave a result pending, if a backward pass may need only its sum over the samples."""
+        if self.waiting is None or plan.call.op not in rules.SUMS or not self._is_replaced(output):
+            return False
+        operands = [*map(self.batch_of, inputs)]
+        if self.size < 2 or not rules.has_sum(plan.call.op, plan.call.attrs, *operands):
+            return False
+        cell = Cell(self, None)
+        cell.pending = plan, [x.clone() if x._storage is output._storage else x for x in operands]
+        for x in cell.pending[1]:
+            self.waiting[x._storage].append(cell)
+        self._bind(output._storage, cell)
+        return True
+
+    def _compute_readers_of(self, written: Storage) -> None:
+        for cell in self.waiting.pop(written, ()) if self.waiting else ():
+            self._home(cell)
+
+    def _is_replaced(self, output: Tensor) -> bool:
+        return self.cell_of(output) is None and _is_whole(output)
+
+    def _store(self, output: Tensor, result: Tensor) -> None:
+        if self._is_replaced(output):
+            self._bind(output._storage, Cell(self, self._laid_out(result, output._spec)))
+        else:
+            copy_into(target := self._writable(output), as_shape(result, target.shape))
+
+    def _writable(self, x: Tensor) -> Tensor:
+        """Return all samples of `x`, after giving each a copy of its storage if they shared it."""
+        if self.cell_of(x) is None:
+            storage, (dtype, device) = x._storage, (x._spec.dtype, x._spec.device)
+            flat = dense((storage.nbytes // dtype.itemsize,), dtype, device)
+            home = allocate(dense((self.size, *flat.shape), dtype, device))
+            if not is_blank(storage):
+                copy_into(home, wrap(storage, flat))
+            self._bind(storage, Cell(self, home))
+        self._compute_readers_of((batch := self.batch_of(x))._storage)
+        return batch
+
+    def _bind(self, storage: Storage, cell: Cell) -> None:
+        if storage.shared or not any(storage.born in span for span in self.spans):
+            raise WriteError(
+                "vmap: values that differ between samples are written into a tensor that all "
+                "samples share. Pass that tensor with a batch dim, write to a .clone(), or for "
+                "batch norm use model.eval() or func.replace_all_batch_norm_modules_."
+            )
+        self._compute_readers_of(storage)
+        vacate(storage, cell)
+
+    def decomposes(self, op: Op, attrs: Any, operands: Sequence[Tensor]) -> bool:
+        cells = [*map(self.cell_of, operands)]
+        if any(cells) and not rules.keeps_kernel(op, attrs, [*map(bool, cells)]):
+            return True
+        if self.below is None:
+            return False
+        with self.outside():
+            homes = [self._home(cell) if cell else x for x, cell in zip(operands, cells)]
+            return self.below.decomposes(op, attrs, homes)
+
+    def call(self, function: Any, args: tuple[Any, ...]) -> Any:
+        dims = tree_map(lambda x: 0 if isinstance(x, Tensor) and self.cell_of(x) else None, args)
+        with self.outside():
+            if 0 not in tree_leaves(dims):
+                return self.below.call(function, args) if self.below else function.forward(*args)
+            given = tree_map_only(
+                Tensor, lambda x: self.batch_of(x) if self.cell_of(x) else x, args
+            )
+            result, placed = function.vmap(VmapInfo(self.size, self.randomness), dims, *given)
+            values = result if isinstance(result, tuple) else (result,)
+            places = placed if isinstance(placed, tuple) else [placed] * len(values)
+            samples = [
+                y if dim is None else self.sample_of(y.movedim(dim, 0))
+                for y, dim in zip(values, places, strict=True)
+            ]
+        return tuple(samples) if isinstance(result, tuple) else samples[0]
+
+    # The tape
+
+    def taped(self, node: Node, output: Tensor) -> None:
+        if not self.cell_of(output) and not any(e and self.owns(e[0]) for e in node.edges):
+            self.shared.add(node.serial)
+            if self.below is not None:
+                self.below.taped(node, output)
+
+    def owns(self, node: Node) -> bool:
+        """Tell whether a node stands for each sample, and so only runs while this is active."""
+        if type(node) is Leaf and node.retained and (leaf := node.retained[0]()) is not None:
+            return self.cell_of(leaf) is not None
+        if isinstance(node, Port):
+            return node.level is self
+        return node.serial not in self.shared and any(node.serial in span for span in self.spans)
+
+
+class Port(Node):
+    """Where a gradient leaves a level: as a batch, or summed for a value that samples share."""
+
+    def __init__(self, level: Batching, outer: Edge, spec: Spec, is_shared: bool) -> None:
+        super().__init__((), (spec,))
+        self.serial = -self.serial  # older than any node that leads here
+        self.level, self.outer, self.is_shared = level, outer, is_shared

@@ -1,0 +1,255 @@
+"""Reverse and forward mode as function transforms. Both use the one tape.
+
+A VJP is linear in its cotangent, so differentiating it by that gives the JVP. Forward mode thus
+needs no rules, and under `nf.compile` the VJP that is only taped is dead code.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nnframe._utils.pytree import children, tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from nnframe.autograd.engine import walk, with_own_node
+from nnframe.core.dispatch import apply
+from nnframe.core.hidden import is_hidden
+from nnframe.core.modes import Autocast, ForwardMode, Interceptor, Transposing, thread, using
+from nnframe.core.node import Edge, next_serial
+from nnframe.core.op import Op
+from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError, AutogradError, DTypeError, ShapeError, WriteError
+from nnframe.ops.creation import ones_like, zeros_like
+
+Argnums = int | tuple[int, ...]
+Seeds = Sequence[Tensor | None]
+
+
+class Linearization:
+    """One call of a function, taped from inputs of its own."""
+
+    def __init__(
+        self, op: str, func: Callable[..., Any], primals: Any, has_aux: bool, forward: bool = False
+    ) -> None:
+        self.op, self.began, is_taped = op, next_serial(), thread.grad
+        given, self.input_form = tree_flatten(primals)
+        for x in given:
+            if not (isinstance(x, Tensor) and x.is_floating_point()):
+                found = x.dtype.name if isinstance(x, Tensor) else type(x).__name__
+                raise DTypeError(
+                    f"{op}: only floating-point tensors have derivatives, not {found}."
+                )
+        versions = [x._storage.version for x in given]
+        with using(*[ForwardMode(Interceptor(self._guard, False))] * forward, grad=True):
+            self.inputs = [with_own_node(x if is_taped else x.detach()) for x in given]
+            self.edges = [x._edge for x in self.inputs]
+            result = func(*tree_unflatten(self.inputs, self.input_form))
+        if versions != [x._storage.version for x in given]:
+            raise WriteError(f"{op}: the function has changed an input in place. Use a .clone().")
+        if has_aux and not (isinstance(result, tuple) and len(result) == 2):
+            raise ArgumentError(
+                f"{op}: with has_aux the function must return a pair (output, aux)."
+            )
+        value, aux = result if has_aux else (result, None)
+        self.outputs, self.output_form = tree_flatten(value)
+        if not self.outputs or not all(isinstance(y, Tensor) for y in self.outputs):
+            raise DTypeError(f"{op}: the function must return tensors, but gave {value!r:.60}.")
+        self.is_nested = is_taped and (
+            any(x.requires_grad for x in given) or self._reaches_others(tree_leaves(result, Tensor))
+        )
+        self.value, self.aux = (
+            x if self.is_nested else tree_map_only(Tensor, Tensor.detach, x) for x in (value, aux)
+        )
+        self._transposed: tuple[list[Tensor | None], list[Tensor | None]] | None = None
+
+    def _reaches_others(self, results: list[Tensor]) -> bool:
+        """Tell whether the function has used another tensor that requires a gradient."""
+        seen = {edge[0] for edge in self.edges if edge}
+        edges = [y._current_edge() for y in results]
+        while edges:
+            if (edge := edges.pop()) and (node := edge[0]) not in seen:
+                if node.serial < self.began or (
+                    not node.edges and node.retained and node.retained[0]()
+                ):
+                    return True
+                seen.add(node)
+                edges += node.edges
+        return False
+
+    def _guard(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
+        edges = [x._edge for x in inputs if not x._is_wrapper]
+        if not thread.grad and any(edge and edge[0].serial > self.began for edge in edges):
+            raise AutogradError(
+                f"{self.op}: the function computes with its inputs under no_grad. PyTorch's "
+                "tangents pass through that, and ours cannot. Remove it, or stop them by .detach()."
+            )
+        return apply(op, inputs, attrs, into)
+
+    def vjp(
+        self, cotangents: Seeds, retain: bool = True, create: bool | None = None
+    ) -> list[Tensor]:
+        if create is None:
+            create = self._is_differentiated(cotangents)
+        found = _pull_back(self.outputs, cotangents, self.edges, retain or create, create)
+        return [*map(_or_zeros, found, self.inputs)]
+
+    def transpose(self) -> tuple[list[Tensor | None], list[Tensor | None]]:
+        """Tape the VJP of some cotangents, and return those and its results."""
+        if self._transposed is None:
+            with using(Transposing(), grad=True):
+                dummies = [
+                    with_own_node(ones_like(y)) if y.requires_grad else None for y in self.outputs
+                ]
+                self._transposed = (
+                    dummies,
+                    _pull_back(self.outputs, dummies, self.edges, True, True),
+                )
+        return self._transposed
+
+    def jvp(self, tangents: Seeds) -> list[Tensor]:
+        dummies, pulled = self.transpose()
+        edges = [None if u is None else u._edge for u in dummies]
+        found = _pull_back(pulled, tangents, edges, True, self._is_differentiated(tangents))
+        return [*map(_or_zeros, found, self.outputs)]
+
+    def _is_differentiated(self, seeds: Seeds) -> bool:
+        return thread.grad and (
+            self.is_nested or any(v is not None and v.requires_grad for v in seeds)
+        )
+
+
+def _matching(what: str, tree: Any, model: Any) -> list[Tensor]:
+    """Return the leaves of a tree of tangents or cotangents, in the order of the model's."""
+    given, parts = children(tree), children(model)
+    if parts is None and isinstance(tree, Tensor):
+        if tree.shape != model.shape:
+            raise ShapeError(f"{what} have a {tree._spec} tensor for one of {model._spec}.")
+        return [tree]
+    if given is None or parts is None or given.keys() != parts.keys():
+        raise ArgumentError(
+            f"{what} must have the same structure as the values, but have {tree!r:.60} for a "
+            f"{type(model).__name__}{'' if parts is None else f' with the keys {list(parts)}'}."
+        )
+    return [x for key, part in parts.items() for x in _matching(what, given[key], part)]
+
+
+def _pull_back(
+    outputs: Seeds, seeds: Seeds, edges: list[Edge | None], retain: bool, create: bool
+) -> list[Tensor | None]:
+    roots = []
+    for y, seed in zip(outputs, seeds):
+        if y is not None and seed is not None and (edge := y._current_edge()):
+            seed._storage.claimed = True
+            roots.append((edge, seed if create else seed.detach()))
+    targets = {edge for edge in edges if edge}
+    with using(without=Autocast, grad=create):
+        found = walk(roots, targets, retain, create) if roots and targets else {}
+    return [edge and found.get(edge) for edge in edges]
+
+
+def _or_zeros(found: Tensor | None, like: Tensor) -> Tensor:
+    if found is None:
+        return zeros_like(like)
+    is_odd = found._is_wrapper or found._spec.overlaps or is_hidden(found._spec)
+    return found.to_dense().clone() if is_odd else found
+
+
+def selected(
+    op: str, func: Callable[..., Any], argnums: Argnums, args: tuple[Any, ...], kwargs: Any
+) -> tuple[Callable[[Any], Any], Any]:
+    """Return the function of the chosen arguments, as one pytree, and that pytree."""
+    chosen = argnums if isinstance(argnums, tuple) else (argnums,)
+    are_valid = all(isinstance(i, int) and -len(args) <= i < len(args) for i in chosen)
+    if not (chosen and are_valid and len({i % len(args) for i in chosen}) == len(chosen)):
+        raise ArgumentError(
+            f"{op}: argnums must name distinct ones of the {len(args)} positional arguments, "
+            f"but is {argnums!r}."
+        )
+
+    def function(values: Any) -> Any:
+        own = list(args)
+        for i, value in zip(chosen, values if isinstance(argnums, tuple) else [values]):
+            own[i] = value
+        return func(*own, **kwargs)
+
+    return function, tuple(args[i] for i in chosen) if isinstance(argnums, tuple) else args[argnums]
+
+
+def _grad(op: str, func: Callable[..., Any], argnums: Argnums, has_aux: bool) -> Callable[..., Any]:
+    @functools.wraps(func, updated=())
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        function, primal = selected(op, func, argnums, args, kwargs)
+        call = Linearization(op, function, (primal,), has_aux)
+        if not isinstance(call.value, Tensor) or call.value.ndim:
+            found = (
+                call.value._spec if isinstance(call.value, Tensor) else type(call.value).__name__
+            )
+            raise ShapeError(
+                f"{op}: the function must return a 0-d tensor, not {found}. Use .sum(), or vjp."
+            )
+        (grads,) = tree_unflatten(call.vjp([ones_like(call.value)], False), call.input_form)
+        if op == "grad":
+            return (grads, call.aux) if has_aux else grads
+        return grads, (call.value, call.aux) if has_aux else call.value
+
+    return differentiated
+
+
+def grad(
+    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """Return the function that gives the gradient of a scalar by the arguments in `argnums`."""
+    return _grad("grad", func, argnums, has_aux)
+
+
+def grad_and_value(
+    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    return _grad("grad_and_value", func, argnums, has_aux)
+
+
+def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Return the function's value, and the function from its cotangents to those of `primals`."""
+    call = Linearization("vjp", func, primals, has_aux)
+
+    def pull_back(
+        cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None
+    ) -> Any:
+        seeds = _matching("vjp: the cotangents", cotangents, call.value)
+        return tree_unflatten(call.vjp(seeds, retain_graph, create_graph), call.input_form)
+
+    return (call.value, pull_back, call.aux) if has_aux else (call.value, pull_back)
+
+
+def jvp(
+    func: Callable[..., Any],
+    primals: Any,
+    tangents: Any,
+    *,
+    strict: bool = False,
+    has_aux: bool = False,
+) -> tuple[Any, ...]:
+    """Return the function's value, and its derivative along `tangents`."""
+    if not isinstance(primals, tuple):
+        raise DTypeError(
+            f"jvp: primals must be a tuple, such as (x,), not a {type(primals).__name__}."
+        )
+    call = Linearization("jvp", func, primals, has_aux, forward=True)
+    if strict and not all(y.requires_grad for y in call.outputs):
+        raise AutogradError("jvp: an output does not depend on the inputs, and strict is True.")
+    pushed = tree_unflatten(
+        call.jvp(_matching("jvp: the tangents", tangents, primals)), call.output_form
+    )
+    return (call.value, pushed, call.aux) if has_aux else (call.value, pushed)
+
+
+def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., Any]]:
+    """Return the function's value, and its JVP as a function that does not call it again."""
+    call = Linearization("linearize", func, primals, False, forward=True)
+    call.transpose()
+
+    def push_forward(*tangents: Any) -> Any:
+        seeds = _matching("linearize: the tangents", tangents, primals)
+        return tree_unflatten(call.jvp(seeds), call.output_form)
+
+    return call.value, push_forward

@@ -21,7 +21,7 @@ from nnframe.ops.registry import NAMESPACES
 SPACES = """
 linalg special signal.windows
 nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
-nn.utils.rnn autograd autograd.functional optim
+nn.utils.rnn autograd autograd.functional func optim
 optim.lr_scheduler optim.swa_utils
 distributed distributions sparse cuda amp training utils.data utils.checkpoint
 vision.datasets vision.transforms vision.transforms.functional models onnx testing"""

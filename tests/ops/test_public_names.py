@@ -86,6 +86,7 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
     "backends/cuda/test_compile.py": "cuda",
     "compat/test_idioms.py": "new resize_ resize_as_",
     "compiler/test_scan.py": "compile scan",
+    "func/test_transforms.py": "vmap",
     "core/test_settings.py": """are_deterministic_algorithms_enabled get_default_dtype
         get_float32_matmul_precision get_num_threads set_default_dtype set_float32_matmul_precision
         set_num_threads set_tf32 use_deterministic_algorithms""",

@@ -182,11 +182,11 @@ class _Transposed(Node):
 
     def cotangents(self) -> list[Tensor | None]:
         """Return stand-ins, whose values nothing depends on."""
-        results = [spec and allocate(spec.like()).zero_() for spec in self.outputs]
+        results: list[Any] = [spec and allocate(spec.like()).zero_() for spec in self.outputs]
         for i, result in enumerate(results):
             if result is not None:
                 result._edge = self, i
-        return results  # type: ignore[return-value]
+        return results
 
     def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> Sequence[Any]:
         primal = self.primal

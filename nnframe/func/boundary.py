@@ -120,7 +120,7 @@ class VmapNode(Node):
             if root and g is not None
         ]
         with level.active(is_lazy=not thread.grad):
-            found = walk(seeds, wanted, True, thread.grad)  # type: ignore[arg-type]
+            found = walk(seeds, wanted, True, thread.grad)
         reached = [port for port in self.ports if (port, 0) in found]
         samples, are_shared = [found[p, 0] for p in reached], [p.is_shared for p in reached]
         results = leave(level, samples, are_shared, [g for _, g in seeds], self.versions)

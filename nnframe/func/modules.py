@@ -27,7 +27,7 @@ def functional_call(
 ) -> Any:
     """Call the module with these tensors in place of its own, which it has again afterwards."""
     given = _merged(parameter_and_buffer_dicts)
-    own = dict(module.named_parameters(remove_duplicate=False))
+    own: State = dict(module.named_parameters(remove_duplicate=False))
     own |= module.named_buffers(remove_duplicate=False)
     values = _with_ties(given, own) if tie_weights else given
     if strict and values.keys() != own.keys():
@@ -96,7 +96,7 @@ def stack_module_state(models: Sequence[Module]) -> tuple[State, State]:
             raise ArgumentError(f"stack_module_state: {name} is frozen in only some of the models.")
         return stack([state[name].detach() for state in states]).requires_grad_(needs.pop())
 
-    parameters = [dict(model.named_parameters()) for model in models]
+    parameters: list[State] = [dict(model.named_parameters()) for model in models]
     buffers = [dict(model.named_buffers()) for model in models]
     first, second = ({name: stacked(name, x) for name in x[0]} for x in (parameters, buffers))
     return first, second

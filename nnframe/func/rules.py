@@ -48,7 +48,7 @@ def batched(plan: Plan, *operands: Tensor) -> list[Tensor]:
     results = RULES[op](attrs, *operands) if op in RULES else None
     results = [results] if isinstance(results, Tensor) else results
     if results is not None and len(results) == len(plan.outputs):
-        return results  # type: ignore[no-any-return]
+        return results
     _warn_of_loop(op)
     each = [apply(op, own, attrs) for own in zip(*map(Tensor.unbind, _spread(*operands)))]
     return [stack(parts) for parts in zip(*([y] if isinstance(y, Tensor) else y for y in each))]
@@ -126,18 +126,18 @@ def _unflipped(how: Gemm, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Gemm]:
 
 
 @_rule(MATMUL)
-def _matmul(how: Gemm, a: Tensor, b: Tensor, *bias: Tensor) -> Tensor:
+def _matmul(how: Gemm, a: Tensor, b: Tensor, *bias: Tensor) -> Any:
     if bias and (_size(b, *bias) > 1 or a.ndim == 4):
         product = as_shape(_matmul(how, a, b), (_size(a, b), -1, bias[0].shape[1]))
         return product + bias[0].unsqueeze(1)
     if a.ndim == 4:
-        return gemm(*map(_folded, _spread(a, b)), how)
+        return _along_first_dim(MATMUL, how, a, b)
     left, right, plain = _unflipped(how, a, b)
     if len(b) == 1:
         return gemm(_folded(left), b[0], how._replace(a=False), *[x[0] for x in bias])
     if len(a) == 1 and right.shape[2] < NARROW:
         return _unfolded(gemm(_folded(right.mT), left[0].mT, plain), 0, len(b)).mT
-    return left * right if left.shape[2] == 1 else gemm(*_spread(a, b), how)
+    return left * right if left.shape[2] == 1 else _with_leading_dim(MATMUL, how, a, b)
 
 
 @_rule(MATMUL, SUMS)

@@ -46,6 +46,7 @@ class Signature:
     def read(self, module: Any, is_kept: bool) -> bool:
         """Return False if the tree has a user's class, a wrapper tensor, or is too large."""
         self.key, self.search, self.is_plain = new_words(), next_search(), False
+        self.patience = 1
         self.tensors: list[Any] = []
         self.named: list[Any] | None = [] if is_kept else None  # so that no identity is reused
         return self._add_module(module, 0)

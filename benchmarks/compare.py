@@ -22,10 +22,10 @@ import worker
 from report import machine, parser_for, print_head, print_row
 from variants import BEST_PEERS, COMPILED, EAGER, PEERS, Variant
 from worker import Worker, batches, caches_in
-from workloads import WORKLOADS, initial_weights, usual
+from workloads import MODERN, WORKLOADS, initial_weights, sized, usual
 
 CHECKED_STEPS = 5
-HALF_STEPS = 2  # of those in bfloat16, where each library's rounding soon takes it its own way
+FEW_STEPS = 2  # of those, where rounding soon takes each library its own way, as in bfloat16
 LOSS_TOLERANCE = 2e-2
 PAUSE = 0.02  # seconds in which the last variant's threads stop spinning
 
@@ -50,11 +50,12 @@ class Race:
     def qualified(self) -> list[Worker]:
         """Those that run, and follow the losses of the first that does. The rest are reported."""
         passed: dict[Worker, list[float]] = {}
+        workload = WORKLOADS[self.name]
         for entrant, built, losses in zip(self.workers, self.built, self.losses):
             try:
                 entrant.description.result()
                 built.result()
-                actual = losses.result()[: HALF_STEPS if WORKLOADS[self.name].half else None]
+                actual = losses.result()[: FEW_STEPS if workload.half or workload.chaotic else None]
                 expected = next(iter(passed.values()), actual)
                 gap = float(np.abs(np.divide(actual, expected) - 1).max())
                 if not gap <= LOSS_TOLERANCE:
@@ -109,7 +110,9 @@ def chosen_peers(args: argparse.Namespace) -> list[Variant]:
     keys = args.peers or (BEST_PEERS[args.device] if args.compiled else ["eager"])
     peers = []
     for peer in (PEERS[key] for key in dict.fromkeys(keys)):
-        if importlib.util.find_spec(peer.library):
+        if peer.library == "jax" and (lacking := [name for name in args.names if name in MODERN]):
+            print(f"Skipping {peer.label}: it has no {lacking[0]}.", file=sys.stderr)
+        elif importlib.util.find_spec(peer.library):
             peers.append(peer)
         else:
             print(f"Skipping {peer.label}: {peer.library} is not installed.", file=sys.stderr)
@@ -124,6 +127,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--slice", type=float, default=0.3, help="seconds a turn")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw it, with Matplotlib")
     args = parser.parse_args()
+    args.names = sized(args.names, args.device) or usual(args.device)
     if args.rounds < 3:
         parser.error("quartiles need at least 3 rounds")
     return args
@@ -137,7 +141,7 @@ def main() -> None:
     if (pytorch := [peer for peer in peers if peer.library == "torch"]) not in ([], peers):
         fields["over the best PyTorch"] = pytorch
     complete, bars = True, {}
-    for index, names in enumerate(batches(args.names or usual(args.device), args.device)):
+    for index, names in enumerate(batches(args.names, args.device)):
         races = [Race(name, variants, args) for name in names]
         wait([losses for race in races for losses in race.losses])
         if index == 0:

@@ -22,7 +22,7 @@ import worker
 from report import machine, parser_for, print_head, print_row
 from variants import COMPILED, PEERS, Variant
 from worker import Worker, batches, caches_in, close_all
-from workloads import initial_weights
+from workloads import initial_weights, sized
 
 LONG_RUN = 10_000  # steps
 MIB = 2**20
@@ -113,7 +113,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--skip", nargs="+", default=[], choices=[*PARTS, "import"])
     args = parser.parse_args()
-    args.names = args.names or ["mlp", "cnn", "resnet20"]
+    args.names = sized(args.names, args.device) or ["mlp", "cnn", "resnet20"]
     if args.caches and any((args.caches / name).exists() for name in args.names):
         parser.error(f"{args.caches} holds caches already, and the first step needs empty ones")
     with tempfile.TemporaryDirectory() as scratch:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 MODELS = Path(__file__).parent.parent / "models"
+ARCHITECTURES = Path(__file__).with_name("architectures.py")
 
 
 class Workload(NamedTuple):
@@ -19,6 +20,8 @@ class Workload(NamedTuple):
     classes: int
     tokens: bool = False  # the inputs are class indices, and each has a label
     half: bool = False  # under autocast in bfloat16, which is timed only on a GPU
+    pixels: bool = False  # each pixel has a label
+    chaotic: bool = False  # float32's rounding parts the losses within a few steps, in any library
 
     def batch(self) -> tuple[Any, Any]:
         """Random inputs and labels, the same at every call."""
@@ -27,10 +30,10 @@ class Workload(NamedTuple):
             tokens = rng.integers(0, self.classes, self.inputs)
             return tokens, rng.integers(0, self.classes, tokens.size)
         x = rng.standard_normal(self.inputs, np.float32)
-        return x, rng.integers(0, self.classes, len(x))
+        return x, rng.integers(0, self.classes, x[:, 0].shape if self.pixels else len(x))
 
 
-WORKLOADS = {
+CLASSIC = {
     "mlp": Workload(lambda m: m.MLP(), (64, 784), 10),
     "cnn": Workload(lambda m: m.ConvNet(), (64, 1, 28, 28), 10),
     "resnet20": Workload(lambda m: m.resnet20(), (64, 3, 32, 32), 10),
@@ -45,16 +48,54 @@ WORKLOADS = {
 }
 
 
-def usual(device: str, among: dict[str, Workload] = WORKLOADS) -> list[str]:
+def _built(name: str, *sizes: Any) -> Callable[[Any], Any]:
+    return lambda m: m.architectures[name](*sizes)
+
+
+# These run only when they are named, and JAX has none of them.
+MODERN = {
+    "babygpt": Workload(_built("GPT", 4, 128, 4, 65, 64), (12, 64), 65, tokens=True),
+    "llama": Workload(_built("Llama", 4, 256, 8, 2, 688, 8000, 128), (4, 128), 8000, tokens=True),
+    "vit": Workload(_built("ViT", 4, 192, 3, 4, 32, 10), (16, 3, 32, 32), 10),
+    "unet": Workload(_built("UNet", (16, 32, 64), 8), (4, 3, 64, 64), 8, pixels=True),
+    "mobilenet": Workload(_built("MobileNetV2"), (8, 3, 96, 96), 1000, chaotic=True),
+    "gpt2": Workload(
+        _built("GPT", 12, 768, 12, 50_257, 1024), (8, 1024), 50_257, tokens=True, half=True
+    ),
+    "babygpt-gpu": Workload(
+        _built("GPT", 6, 384, 6, 65, 256, 0.2), (64, 256), 65, tokens=True, half=True
+    ),
+    "llama-gpu": Workload(
+        _built("Llama", 12, 768, 12, 4, 2048, 32_000, 1024), (8, 1024), 32_000, True, half=True
+    ),
+    "vit-gpu": Workload(
+        _built("ViT", 12, 384, 6, 16, 224, 1000), (128, 3, 224, 224), 1000, half=True
+    ),
+    "unet-gpu": Workload(
+        _built("UNet", (32, 64, 128, 256), 8), (32, 3, 128, 128), 8, half=True, pixels=True
+    ),
+    "mobilenet-gpu": Workload(_built("MobileNetV2"), (128, 3, 224, 224), 1000, half=True),
+}
+WORKLOADS = CLASSIC | MODERN
+
+
+def sized(names: list[str], device: str) -> list[str]:
+    """On a GPU, a name stands for the workload's larger size, if it has one."""
+    return [f"{n}-gpu" if device == "cuda" and f"{n}-gpu" in WORKLOADS else n for n in names]
+
+
+def usual(device: str, among: dict[str, Workload] = CLASSIC) -> list[str]:
     return [name for name, each in among.items() if device == "cuda" or not each.half]
 
 
 def models_for(library: str) -> SimpleNamespace:
-    """The source in models/, with nothing changed but the library that it imports."""
+    """The source in models/ and architectures.py, with nothing changed but the library."""
     names: dict[str, Any] = {}
     for path in sorted(MODELS.glob("[!_]*.py")):
         source = path.read_text(encoding="utf-8").replace("from nnframe ", f"from {library} ")
         exec(compile(source, path, "exec"), names)
+    source = ARCHITECTURES.read_text(encoding="utf-8").replace("nnframe", library)
+    exec(compile(source, ARCHITECTURES, "exec"), names.setdefault("architectures", {}))
     return SimpleNamespace(**names)
 
 
@@ -78,7 +119,9 @@ class Training:
     def loss(self, x: Any, y: Any) -> Any:
         logits = self.model(x)
         if isinstance(logits, tuple):
-            logits = logits[0].flatten(0, 1)
+            logits = logits[0]
+        if logits.ndim == 3:  # one row for each token
+            logits = logits.flatten(0, 1)
         return self.lib.nn.functional.cross_entropy(logits, y)
 
     def step(self, x: Any, y: Any) -> Any:

@@ -32,6 +32,16 @@ def test_lstm_learns_a_text(tmp_path, device):
     assert "als 大きい" in result.stdout
 
 
+def test_gpt_learns_a_text(tmp_path, device):
+    path = tmp_path / "text.txt"
+    path.write_text("größer als 大きい, und kleiner\r\n" * 40, encoding="utf-8-sig")
+    result = run("gpt", "--data", path, "--steps", 40, "--device", device)
+    assert last_figure(result) < 0.5
+    assert result.stdout.count("als 大きい") > 2  # more than the prompt holds
+    path.write_text("short", encoding="utf-8")
+    assert "at least 650" in run("gpt", "--data", path).stderr
+
+
 def test_word_lm_learns_a_text(tmp_path, device):
     for name, lines in ("ptb.train.txt", 600), ("Valid.TXT", 9), ("test.tokens", 9):
         text = " the cat  sat\ton the mat \r\n\r\n" * lines

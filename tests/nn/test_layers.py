@@ -109,6 +109,7 @@ def test_an_encoder_pickled_in_version_1_takes_a_padding_mask():
         lambda nn, x: nn.Unflatten(1, 4),
         lambda nn, x: nn.AvgPool1d(2, divisor_override=1),
         lambda nn, x: nn.TripletMarginLoss(0),
+        lambda nn, x: nn.TripletMarginWithDistanceLoss(margin=0),
         lambda nn, x: nn.MultiMarginLoss(3),
         lambda nn, x: nn.MultiMarginLoss(weight=x(2, 2)),
         lambda nn, x: nn.MSELoss(reduction="average")(x(2), x(2)),
@@ -129,6 +130,31 @@ def test_what_pytorch_refuses_is_refused(make):
 def test_an_input_given_to_the_class_is_explained(name):
     with pytest.raises(TypeError, match=rf"Make it first: {name}\(\)\(x\)"):
         getattr(nn, name)(nf.ones(1))
+
+
+@pytest.mark.parametrize(
+    ("layer", "function"),
+    [
+        (nn.AlphaDropout(0.3), lambda x: F.alpha_dropout(x, 0.3, True)),
+        (nn.FeatureAlphaDropout(0.3), lambda x: F.feature_alpha_dropout(x, 0.3, True)),
+        (nn.RReLU(0.2, 0.6), lambda x: F.rrelu(x, 0.2, 0.6, True)),
+    ],
+)
+def test_a_random_layer_draws_only_in_training(layer, function):
+    x, results = nf.randn(4, 8, 3), []
+    for run in layer, function:
+        nf.manual_seed(0)
+        results.append(run(x))
+    assert nf.equal(*results)
+    assert not nf.equal(results[0], layer.eval()(x))
+
+
+def test_the_triplet_loss_takes_any_distance():
+    x, losses = np.random.default_rng(0).normal(size=(3, 9, 4)), []
+    for m in torch, nf:
+        options = {"distance_function": m.nn.CosineSimilarity(), "margin": 0.5, "swap": True}
+        losses.append(m.nn.TripletMarginWithDistanceLoss(**options, reduction="none")(*m.tensor(x)))
+    np.testing.assert_allclose(*losses)
 
 
 def test_a_convolution_can_run_on_another_weight(device):

@@ -5,7 +5,7 @@ import numpy as np
 CELLS = {"RNNCell": (3, 2, False, "relu"), "GRUCell": (3, 2), "LSTMCell": (3, 2, False)}
 PLAIN = """CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh Identity LeakyReLU LogSigmoid
 Mish PReLU ReLU ReLU6 SELU SiLU Sigmoid Softmax2d Softplus Softshrink Softsign Tanh Tanhshrink
-Flatten Dropout""".split()
+Flatten Dropout AlphaDropout FeatureAlphaDropout""".split()
 PAIRWISE = """MSELoss L1Loss SmoothL1Loss HuberLoss BCEWithLogitsLoss CrossEntropyLoss
 SoftMarginLoss PoissonNLLLoss MultiLabelSoftMarginLoss HingeEmbeddingLoss
 CosineSimilarity""".split()
@@ -27,6 +27,7 @@ def _spatial(n):
     yield f"Dropout{d}", (0.2,), [x]
     yield f"MaxPool{d}", (3, 2, 0, 1, False, True), [x]
     yield f"AvgPool{d}", (3, None, 1, True, False), [x]
+    yield f"LPPool{d}", (2, 3, 2, True), [x]
     yield f"MaxUnpool{d}", (2,), [values(*[1] * (n + 2)), np.ones([1] * (n + 2), "int64")]
     yield f"ConstantPad{d}", (1, 2.5), [x]
     for kind in "AdaptiveMaxPool AdaptiveAvgPool ZeroPad ReflectionPad ReplicationPad".split():
@@ -50,6 +51,8 @@ def samples():
     for name in "Upsample", "UpsamplingNearest2d", "UpsamplingBilinear2d":
         yield name, (None, 2), [image]
     yield "Threshold", (0.5, 2), [image]
+    yield "RReLU", (0.1, 0.7), [image]
+    yield "ChannelShuffle", (2,), [image]
     yield "Unflatten", (1, (2, 2)), [image]
     yield "Fold", (3, 2), [values(1, 4, 4)]
     yield "GroupNorm", (2, 4), [image]
@@ -75,6 +78,8 @@ def samples():
     yield "MarginRankingLoss", (0.5,), [rows[:, 0].copy(), other[:, 0].copy(), signs]
     yield "CosineEmbeddingLoss", (0.5,), [rows, other, signs]
     yield "TripletMarginLoss", (), [rows, other, -rows]
+    yield "TripletMarginWithDistanceLoss", (), [rows, -rows, other]
+    yield "MultiLabelMarginLoss", (None, None, "sum"), [rows, np.array([[2, 0, -1], [1, -1, 0]])]
     yield "CTCLoss", (), [steps, np.array([[1], [2]]), np.array([3, 3]), np.array([1, 1])]
 
 

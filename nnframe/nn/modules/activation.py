@@ -43,6 +43,20 @@ class LeakyReLU(Module):
         return settings(self, "negative_slope", inplace=False)
 
 
+class RReLU(Module):
+    """A leaky ReLU whose slopes are drawn uniformly in training, and otherwise are their mean."""
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__()
+        self.lower, self.upper, self.inplace = option(self, lower), upper, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, "lower", "upper", inplace=False)
+
+
 class PReLU(Module):
     """A leaky ReLU whose slope is trained: one for all, or one for each channel."""
 

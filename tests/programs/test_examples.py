@@ -70,6 +70,17 @@ def test_forecast_reads_a_spreadsheets_file(tmp_path):
     assert "300 rows are too few" in run("forecast", *options, "--window", 400).stderr
 
 
+def test_each_rate_of_the_sweep_trains_its_own_network(device):
+    result = run("ensemble", "--rates", 1e-5, 0.1, 1e30, "--steps", 200, "--device", device)
+    assert last_figure(result) > 0.95
+    slow, good, diverged = (float(line.split()[-1]) for line in result.stdout.splitlines()[:3])
+    assert max(slow, diverged) < 0.5 < good
+
+
+def test_pinn_comes_near_the_exact_solution(device):
+    assert last_figure(run("pinn", "--steps", 800, "--device", device)) < 0.05
+
+
 def test_the_custom_op_passes_its_checks(device):
     assert run("custom_op").stdout.split() == ["True", "True"]
 

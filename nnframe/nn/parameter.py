@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.ops.io.pickling import deep_copied
 from nnframe.ops.io.printing import as_text
+
+if TYPE_CHECKING:
+    from nnframe.nn.modules.lazy import UninitializedBuffer as UninitializedBuffer
+    from nnframe.nn.modules.lazy import UninitializedParameter as UninitializedParameter
+    from nnframe.nn.modules.lazy import is_lazy as is_lazy
 
 
 class Parameter(Tensor):
@@ -36,3 +42,10 @@ class Buffer(Tensor):
         buffer = Parameter.__new__(cls, data, data is not None and data.requires_grad)  # type: ignore[arg-type]
         buffer.persistent = persistent
         return buffer
+
+
+def __getattr__(name: str) -> Any:
+    """Give the lazy tensors, which build on this file, the home that they have in PyTorch."""
+    if name not in ("UninitializedBuffer", "UninitializedParameter", "is_lazy"):
+        raise AttributeError(f"{__name__} has no attribute {name!r}")
+    return getattr(import_module("nnframe.nn.modules.lazy"), name)

@@ -27,7 +27,10 @@ def no_loops():
 def built(name, arguments, arrays, device):
     layer = getattr(nn, name)(*arguments).to(device, nf.float64).train("Norm" in name)
     inputs = [nf.tensor(x, device=device) for x in arrays]
-    return layer, [x.double() if x.is_floating_point() else x for x in inputs]
+    inputs = [x.double() if x.is_floating_point() else x for x in inputs]
+    if name.startswith("Lazy"):
+        layer(*inputs)
+    return layer, inputs
 
 
 def loss_of(output):

@@ -80,6 +80,8 @@ def test_each_class_is_in_the_file_where_pytorch_has_it():
 @pytest.mark.parametrize(("name", "arguments", "inputs"), SAMPLES, ids=[row[0] for row in SAMPLES])
 def test_each_argument_reaches_the_result(name, arguments, inputs):
     ours, theirs = (getattr(library, name)(*arguments) for library in (nn, torch.nn))
+    if name.startswith("Lazy"):
+        result(theirs, inputs, torch.tensor)
     ours.load_state_dict(theirs.state_dict())
     expected = result(theirs, inputs, torch.tensor)
     np.testing.assert_allclose(result(ours, inputs, nf.tensor), expected, rtol=1e-4, atol=2e-5)

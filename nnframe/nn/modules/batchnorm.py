@@ -10,6 +10,7 @@ from nnframe.compiler.recorded import Recorded
 from nnframe.core import dtypes
 from nnframe.core.tensor import Tensor
 from nnframe.nn import init
+from nnframe.nn.modules.lazy import LazyModuleMixin, fill_lazy, make_lazy
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.normalization import add_scale_and_shift, reset_scale_and_shift
 from nnframe.nn.modules.utils import check_dims, settings
@@ -92,6 +93,37 @@ class _NormBase(Module):
         )
 
 
+_PER_CHANNEL = "weight", "bias", "running_mean", "running_var"
+
+
+class _LazyNormBase(LazyModuleMixin, _NormBase):
+    """Becomes an ordinary norm at its first call, with the input's number of channels."""
+
+    def __init__(
+        self,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(0, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        make_lazy(self, *_PER_CHANNEL)
+
+    def reset_parameters(self) -> None:
+        if self.num_features and not self.has_uninitialized_params():
+            super().reset_parameters()
+
+    def initialize_parameters(self, input: Tensor) -> None:
+        self._check_input_dim(input)
+        has_batch = not hasattr(self, "_get_no_batch_dim") or input.ndim > self._get_no_batch_dim()
+        self.num_features = input.shape[1 if has_batch else 0]
+        fill_lazy(self, **dict.fromkeys(_PER_CHANNEL, (self.num_features,)))
+
+
 @Recorded
 def _advance(count: Tensor) -> None:
     assign(count, count + 1)
@@ -132,6 +164,21 @@ class BatchNorm2d(_BatchNorm):
 class BatchNorm3d(_BatchNorm):
     def _check_input_dim(self, input: Tensor) -> None:
         check_dims(self, input, (5,), "(N, C, D, H, W)")
+
+
+class LazyBatchNorm1d(_LazyNormBase, _BatchNorm):
+    cls_to_become = BatchNorm1d
+    _check_input_dim: Any = BatchNorm1d._check_input_dim
+
+
+class LazyBatchNorm2d(_LazyNormBase, _BatchNorm):
+    cls_to_become = BatchNorm2d
+    _check_input_dim: Any = BatchNorm2d._check_input_dim
+
+
+class LazyBatchNorm3d(_LazyNormBase, _BatchNorm):
+    cls_to_become = BatchNorm3d
+    _check_input_dim: Any = BatchNorm3d._check_input_dim
 
 
 def __getattr__(name: str) -> Any:

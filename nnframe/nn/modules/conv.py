@@ -13,9 +13,10 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.conv import convolve, same_padding
 from nnframe.nn.functional.conv_transpose import convolve_transposed, transposed_size
+from nnframe.nn.modules.lazy import LazyModuleMixin, fill_lazy, make_lazy
 from nnframe.nn.modules.linear import add_weight_and_bias, reset_uniformly
 from nnframe.nn.modules.module import Module
-from nnframe.nn.modules.utils import _reverse_repeat_tuple, settings
+from nnframe.nn.modules.utils import _reverse_repeat_tuple, check_dims, settings
 from nnframe.ops.checks import Sizes, per_axis
 from nnframe.ops.shape.pad import pad
 
@@ -45,6 +46,17 @@ def _pad_widths(conv: _ConvNd, sizes: Ints) -> Sequence[int]:
     return (
         [0, 0] * len(sizes) if conv.padding == "valid" else _reverse_repeat_tuple(conv.padding, 2)
     )
+
+
+def _weight_shape(conv: _ConvNd) -> Ints:
+    inputs, outputs, groups = conv.in_channels, conv.out_channels, conv.groups
+    if groups < 1 or inputs % groups or outputs % groups:
+        raise ArgumentError(
+            f"{type(conv).__name__}: groups={groups} must divide in_channels={inputs} "
+            f"and out_channels={outputs}."
+        )
+    rows, columns = (inputs, outputs) if conv.transposed else (outputs, inputs)
+    return (rows, columns // groups, *conv.kernel_size)
 
 
 def _store_channels_last(conv: _ConvNd) -> None:
@@ -87,11 +99,6 @@ class _ConvNd(Module):
     ) -> None:
         super().__init__()
         name = type(self).__name__
-        if groups < 1 or in_channels % groups or out_channels % groups:
-            raise ArgumentError(
-                f"{name}: groups={groups} must divide in_channels={in_channels} "
-                f"and out_channels={out_channels}."
-            )
         if padding_mode not in ("zeros", "reflect", "replicate", "circular"):
             raise ArgumentError(
                 f"{name}: padding_mode is zeros, reflect, replicate or circular, "
@@ -107,9 +114,8 @@ class _ConvNd(Module):
         self.padding_mode = padding_mode
         self.transposed, self.output_padding = transposed, output_padding
         self._reversed_padding_repeated_twice = _pad_widths(self, kernel_size)
-        rows, columns = (in_channels, out_channels) if transposed else (out_channels, in_channels)
-        shape = (rows, columns // groups, *kernel_size)
-        add_weight_and_bias(self, shape, out_channels if bias else None, device, dtype)
+        biases = out_channels if bias else None
+        add_weight_and_bias(self, _weight_shape(self), biases, device, dtype)
         _store_channels_last(self)
         self.reset_parameters()
 
@@ -352,3 +358,47 @@ class ConvTranspose3d(_ConvTransposeNd):
         extra = per_axis(type(self).__name__, "output_padding", output_padding, 3, least=0)
         options = *sizes, True, extra, groups, bias, padding_mode, device, dtype
         super().__init__(in_channels, out_channels, *options)
+
+
+class _LazyConvXdMixin(LazyModuleMixin):
+    """Takes the arguments of the convolution that it becomes, without `in_channels`."""
+
+    def __init__(self: Any, out_channels: int, *args: Any, **kwargs: Any) -> None:
+        super().__init__(0, out_channels, *args, **kwargs)
+        make_lazy(self, "weight", "bias")
+
+    def reset_parameters(self: Any) -> None:
+        if self.in_channels and not self.has_uninitialized_params():
+            _ConvNd.reset_parameters(self)
+
+    def initialize_parameters(self: Any, input: Tensor, *args: Any, **kwargs: Any) -> None:
+        axes = len(self.kernel_size)
+        sizes = ("L", "H, W", "D, H, W")[axes - 1]
+        check_dims(self, input, (axes + 1, axes + 2), f"(N, C, {sizes}) or (C, {sizes})")
+        self.in_channels = input.shape[-axes - 1]
+        fill_lazy(self, weight=_weight_shape(self), bias=(self.out_channels,))
+        _store_channels_last(self)
+
+
+class LazyConv1d(_LazyConvXdMixin, Conv1d):
+    cls_to_become = Conv1d
+
+
+class LazyConv2d(_LazyConvXdMixin, Conv2d):
+    cls_to_become = Conv2d
+
+
+class LazyConv3d(_LazyConvXdMixin, Conv3d):
+    cls_to_become = Conv3d
+
+
+class LazyConvTranspose1d(_LazyConvXdMixin, ConvTranspose1d):
+    cls_to_become = ConvTranspose1d
+
+
+class LazyConvTranspose2d(_LazyConvXdMixin, ConvTranspose2d):
+    cls_to_become = ConvTranspose2d
+
+
+class LazyConvTranspose3d(_LazyConvXdMixin, ConvTranspose3d):
+    cls_to_become = ConvTranspose3d

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nnframe.core.tensor import Tensor
-from nnframe.nn.modules.batchnorm import _NormBase
+from nnframe.nn.modules.batchnorm import _LazyNormBase, _NormBase
 from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import check_dims
 
@@ -87,3 +87,21 @@ class InstanceNorm3d(_InstanceNorm):
 
     def _check_input_dim(self, input: Tensor) -> None:
         check_dims(self, input, (4, 5), "(N, C, D, H, W) or (C, D, H, W)")
+
+
+class LazyInstanceNorm1d(_LazyNormBase, _InstanceNorm):
+    cls_to_become = InstanceNorm1d
+    _get_no_batch_dim: Any = InstanceNorm1d._get_no_batch_dim
+    _check_input_dim: Any = InstanceNorm1d._check_input_dim
+
+
+class LazyInstanceNorm2d(_LazyNormBase, _InstanceNorm):
+    cls_to_become = InstanceNorm2d
+    _get_no_batch_dim: Any = InstanceNorm2d._get_no_batch_dim
+    _check_input_dim: Any = InstanceNorm2d._check_input_dim
+
+
+class LazyInstanceNorm3d(_LazyNormBase, _InstanceNorm):
+    cls_to_become = InstanceNorm3d
+    _get_no_batch_dim: Any = InstanceNorm3d._get_no_batch_dim
+    _check_input_dim: Any = InstanceNorm3d._check_input_dim

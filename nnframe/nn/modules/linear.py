@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
+from nnframe.errors import ShapeError
 from nnframe.nn import init
+from nnframe.nn.modules.lazy import LazyModuleMixin, fill_lazy, make_lazy
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import settings
@@ -77,6 +80,30 @@ class Linear(Module):
 
 class NonDynamicallyQuantizableLinear(Linear):
     """Attention's last projection. Code that replaces each `type(m) is Linear` passes it by."""
+
+
+class LazyLinear(LazyModuleMixin, Linear):
+    """Becomes a `Linear` at its first call, with the input's number of features."""
+
+    cls_to_become = Linear
+
+    def __init__(
+        self, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__(0, out_features, bias, device, dtype)
+        make_lazy(self, "weight", "bias")
+
+    def reset_parameters(self) -> None:
+        if self.in_features and not self.has_uninitialized_params():
+            super().reset_parameters()
+
+    def initialize_parameters(self, input: Tensor) -> None:
+        if not isinstance(input, Tensor):
+            raise not_a_tensor("LazyLinear", input)
+        if not input.ndim:
+            raise ShapeError("LazyLinear: expected an input of shape (..., features), but got ().")
+        self.in_features = input.shape[-1]
+        fill_lazy(self, weight=(self.out_features, self.in_features), bias=(self.out_features,))
 
 
 class Bilinear(Module):

@@ -12,6 +12,7 @@ from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import check_writable
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.nn.modules.lazy import is_lazy, lazy_again_on_error
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.io.interop import as_tensor
 
@@ -48,7 +49,13 @@ def load_tensor(
     module: Module, name: str, target: Tensor, key: str, value: Any, options: dict[str, Any]
 ) -> None:
     """Load one entry. A size mismatch raises a ShapeError."""
+    if is_lazy(target) and is_lazy(value):
+        return
     value = as_tensor(value).detach()
+    if is_lazy(target):
+        if options.get("dry_run"):
+            return
+        target.materialize(value.shape)
     if not target.ndim and value.shape == (1,):  # PyTorch before 0.4 had no 0-d tensors
         value = value[0]
     if value.shape != target.shape:
@@ -120,9 +127,8 @@ def _snapshot(module: Module) -> Callable[[], None]:
     """Return a function that gives the module its present tensors and extra state back."""
     registries: list[dict[str, Any]] = [module._parameters, module._buffers]
     members = [dict(registry) for registry in registries]
-    tensors = [
-        (x, x.detach(), x.detach().to("cpu", copy=True)) for x in own_tensors(module).values()
-    ]
+    filled = [x for x in own_tensors(module).values() if not is_lazy(x)]
+    tensors = [(x, x.detach(), x.detach().to("cpu", copy=True)) for x in filled]
     has_extra = overrides(module, "get_extra_state") and overrides(module, "set_extra_state")
     extra = copy.deepcopy(module.get_extra_state()) if has_extra else None
 
@@ -173,7 +179,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
     entries = dict(state) if assign else _unaliased(state, root)
     options = {"assign_to_params_buffers": True} if assign else {}
     if any(map(_has_custom_loading, root.modules())):
-        with _rolled_back_on_error(root):
+        with lazy_again_on_error(*root.modules()), _rolled_back_on_error(root):
             return _load_tree(root, entries, metadata, strict, **options)
     _load_tree(root, entries, metadata, strict, dry_run=True, **options)
     return _load_tree(root, entries, metadata, strict, **options)

@@ -1,4 +1,4 @@
-"""Function transforms: an ensemble, clipped gradients of each sample, and a physics-informed network.
+"""Transforms: an ensemble, clipped gradients of each sample, and a physics-informed network.
 
 Each case is written once for both libraries. A ratio is `torch.func`'s time over ours.
 """

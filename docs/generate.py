@@ -19,7 +19,7 @@ from nnframe.methods import Methods
 from nnframe.ops.registry import NAMESPACES
 
 SPACES = """
-linalg special signal.windows
+fft linalg special signal.windows
 nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
 nn.utils.rnn autograd autograd.functional func optim
 optim.lr_scheduler optim.swa_utils
@@ -42,6 +42,7 @@ SUBJECTS = {
     "indexing": "Indexing and sorting",
     "reduce": "Reductions",
     "linalg": "Linear algebra",
+    "complex": "Complex numbers",
     None: "Other functions",
 }
 

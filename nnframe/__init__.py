@@ -38,6 +38,8 @@ from nnframe.core.device import Device as device
 from nnframe.core.dtypes import DType as dtype
 from nnframe.core.dtypes import (
     bfloat16,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -61,7 +63,7 @@ __version__ = "0.1.0"
 
 short, int, long = int16, int32, int64
 strided, sparse_coo, sparse_csr = layout
-half, float, double = float16, float32, float64
+half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
 numel, detach = Tensor.numel, Tensor.detach
 is_floating_point, is_complex = Tensor.is_floating_point, Tensor.is_complex
 newaxis = None
@@ -103,6 +105,7 @@ if TYPE_CHECKING:
         backends,
         distributed,
         distributions,
+        fft,
         func,
         linalg,
         models,
@@ -150,6 +153,7 @@ if TYPE_CHECKING:
         selu,
     )
     from nnframe.serialization import load, save
+    from nnframe.signal.short_time import istft, stft
     from nnframe.signal.windows import (
         bartlett_window,
         blackman_window,
@@ -162,14 +166,15 @@ if TYPE_CHECKING:
     from nnframe.training import Trainer
 __all__ += [
     "GradScaler", "Trainer", "accelerator", "amp", "autocast", "backends", "bartlett_window",
-    "blackman_window", "channel_shuffle", "compile", "conv1d", "conv2d", "conv3d",
-    "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cosine_similarity", "debug_mode",
-    "describe", "detect_anomaly", "distributed", "distributions", "draw", "func",
-    "get_autocast_dtype", "group_norm", "hamming_window", "hann_window", "is_autocast_enabled",
-    "kaiser_window", "layer_norm", "linalg", "load", "models", "nn", "onnx", "optim",
-    "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "profile", "relu_", "rms_norm", "save",
-    "scan", "selu", "signal", "sparse", "sparse_coo_tensor", "sparse_csr_tensor", "special", "spmm",
-    "summary", "testing", "track_tensors", "training", "utils", "vision", "vmap",
+    "blackman_window", "cdouble", "cfloat", "channel_shuffle", "compile", "complex128", "complex64",
+    "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
+    "cosine_similarity", "debug_mode", "describe", "detect_anomaly", "distributed", "distributions",
+    "draw", "fft", "func", "get_autocast_dtype", "group_norm", "hamming_window", "hann_window",
+    "is_autocast_enabled", "istft", "kaiser_window", "layer_norm", "linalg", "load", "models", "nn",
+    "onnx", "optim", "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "profile", "relu_",
+    "rms_norm", "save", "scan", "selu", "signal", "sparse", "sparse_coo_tensor",
+    "sparse_csr_tensor", "special", "spmm", "stft", "summary", "testing", "track_tensors",
+    "training", "utils", "vision", "vmap",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),
@@ -185,6 +190,7 @@ __getattr__ = _import_on_use(
             pairwise_distance pixel_shuffle pixel_unshuffle relu_ rms_norm selu""",
         "ops.on_use": _FUNCTIONS_ON_USE,
         "serialization": "load save",
+        "signal.short_time": "istft stft",
         "signal.windows": """bartlett_window blackman_window hamming_window hann_window
             kaiser_window""",
         "sparse.creation": "sparse_coo_tensor sparse_csr_tensor",

@@ -15,10 +15,11 @@ from nnframe.core.caching.access import with_basic_indexing
 from nnframe.core.caching.call_cache import cached, cached_binary
 from nnframe.core.device import CPU, DeviceLike
 from nnframe.core.dispatch import Number, copy_in
-from nnframe.core.layout import Layout
+from nnframe.core.layout import Layout, MemoryFormat
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.cuda import streams
 from nnframe.ops import METHODS_ON_USE, copy, creation, inplace
+from nnframe.ops.complex import views as complex_views
 from nnframe.ops.elementwise import binary, bitwise
 from nnframe.ops.indexing import subscript as indexing
 from nnframe.ops.io import interop, pickling, printing
@@ -31,9 +32,15 @@ else:
     Exported = object
 
 
-def _converter(dtype: dtypes.DType) -> Callable[[Any], Tensor]:
+def _converter(dtype: dtypes.DType) -> Callable[..., Tensor]:
     convert: Callable[[Any], Tensor] = cached(lambda self: copy_in(self, None, dtype))
-    return lambda self: self if self._spec.dtype is dtype else convert(self)
+
+    def converted(self: Any, memory_format: MemoryFormat | None = None) -> Tensor:
+        if memory_format is not None:
+            return copy.to(self, dtype, memory_format=memory_format)
+        return self if self._spec.dtype is dtype else convert(self)
+
+    return converted
 
 
 def _new(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -99,6 +106,9 @@ class Methods(Exported):
 
     def __float__(self: Any) -> builtins.float:
         return float(self.item())
+
+    def __complex__(self: Any) -> complex:
+        return complex(self.item())
 
     def __deepcopy__(self: Any, memo: dict[Any, Any]) -> Tensor:
         return pickling.deepcopy(self, memo)
@@ -183,6 +193,8 @@ class Methods(Exported):
     bfloat16 = _converter(dtypes.bfloat16)
     float = _converter(dtypes.float32)
     double = _converter(dtypes.float64)
+    cfloat = _converter(dtypes.complex64)
+    cdouble = _converter(dtypes.complex128)
     new_empty = _new(creation.empty)
     new_zeros = _new(creation.zeros)
     new_ones = _new(creation.ones)
@@ -200,8 +212,8 @@ class Methods(Exported):
     def mT(self: Any) -> Tensor:
         return views.transpose(self, -2, -1)
 
-    H, mH = T, mT
-    real = property(lambda self: self)
+    H, mH = property(lambda self: self.T.conj()), property(complex_views.adjoint)
+    real, imag = map(complex_views.part, (complex_views.real, complex_views.imag))
 
     @cached
     def split(self: Any, split_size: Any, dim: builtins.int = 0) -> tuple[Tensor, ...]:

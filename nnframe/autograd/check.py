@@ -14,6 +14,7 @@ from nnframe.core.modes import using
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError
+from nnframe.ops.complex.views import view_as_real
 
 
 class GradcheckError(AutogradError):
@@ -22,7 +23,7 @@ class GradcheckError(AutogradError):
 
 def _floats(result: Any) -> list[Tensor]:
     values = result if isinstance(result, tuple | list) else [result]
-    return [value for value in values if isinstance(value, Tensor) and value.is_floating_point()]
+    return [value for value in values if isinstance(value, Tensor) and value.dtype.is_inexact]
 
 
 def _variables(args: Sequence[Any]) -> dict[int, Tensor]:
@@ -34,13 +35,18 @@ def _variables(args: Sequence[Any]) -> dict[int, Tensor]:
     return found
 
 
+def _real(x: Tensor) -> Tensor:
+    """A complex number counts as its two parts, so its function need not be holomorphic."""
+    return view_as_real(x) if x.is_complex() else x
+
+
 def _values(tensor: Tensor) -> Array:
-    return tensor.detach().double().cpu().numpy().flatten()
+    return _real(tensor.detach()).double().cpu().numpy().flatten()
 
 
 def _analytical(output: Tensor, variables: Sequence[Tensor]) -> list[Array]:
     """Return the Jacobian for each variable, shaped (output elements, variable elements)."""
-    jacobians = [np.zeros((output.numel(), x.numel())) for x in variables]
+    jacobians = [np.zeros((output.numel(), _real(x).numel())) for x in variables]
     for row in range(output.numel() if output.requires_grad else 0):
         seed = output.new_zeros(output.shape)
         seed.view(-1)[row] = 1
@@ -52,8 +58,8 @@ def _analytical(output: Tensor, variables: Sequence[Tensor]) -> list[Array]:
 
 def _numerical(run: Callable[[], list[Tensor]], x: Tensor, eps: float) -> list[Array]:
     """Return the same Jacobian for each output, by central differences."""
-    data, columns = x.detach(), []
-    for element in np.ndindex(*x.shape):
+    data, columns = _real(x.detach()), []
+    for element in np.ndindex(*data.shape):
         original, sides = data[element].clone(), []
         try:
             for step in (eps, -eps):
@@ -66,7 +72,7 @@ def _numerical(run: Callable[[], list[Tensor]], x: Tensor, eps: float) -> list[A
 
 
 def _element(flat: int, tensor: Tensor) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(flat, tensor.shape)))
+    return tuple(map(int, np.unravel_index(flat, _real(tensor).shape)))
 
 
 def gradcheck(
@@ -87,13 +93,13 @@ def gradcheck(
     args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     variables = _variables(args)
     for i, x in variables.items():
-        if x.dtype is not dtypes.float64:
+        if x.dtype.to_real() is not dtypes.float64:
             message = f"gradcheck: input {i} is {x.dtype.name}; finite differences need float64."
             warnings.warn(message, stacklevel=2)
 
     def run() -> list[Tensor]:
         with using(grad=True):
-            return _floats(func(*args))
+            return [*map(_real, _floats(func(*args)))]
 
     if not (outputs := run()):
         raise ArgumentError(

@@ -19,7 +19,7 @@ from nnframe.core.scope import Phase, Scope
 from nnframe.core.spec import Spec, same_strides
 from nnframe.core.tape import OpNode
 from nnframe.core.tensor import Tensor, check_gradient, wrap
-from nnframe.errors import ArgumentError, AutogradError, ShapeError
+from nnframe.errors import ArgumentError, AutogradError, DTypeError, ShapeError
 
 T = TypeVar("T")
 Tensors = Tensor | Sequence[Tensor]
@@ -56,7 +56,7 @@ class _Frontier:
                 if grad._spec.shape != spec.shape:
                     grad = grad.sum_to_size(spec.shape)
                 if grad._spec.dtype is not spec.dtype:
-                    grad = grad.to(spec.dtype)
+                    grad = (grad if spec.dtype.is_complex else grad.real).to(spec.dtype)
                 if grad._spec.device is not spec.device:
                     grad = transfer(grad, spec.device)
             if total is None:
@@ -227,6 +227,10 @@ def _roots(op: str, tensors: Tensors, gradients: Gradients) -> Roots:
             seed = seed.to(output.dtype) if isinstance(seed, Tensor) else seed
             check_gradient(output, seed)
             seed._storage.claimed = True
+        elif output._spec.dtype.is_complex:
+            raise DTypeError(
+                f"{op}: without a gradient the output must be real. Take its .abs() or .real."
+            )
         elif output.numel() != 1:
             raise ShapeError(
                 f"{op}: without a gradient the output must be a scalar, but it is "

@@ -99,7 +99,7 @@ class _FunctionNode(Node):
         results, own = [], {}
         for i, tensor in enumerate(tensors):
             results.append(tensor if any(tensor is x for x in ctx._dirty) else tensor.detach())
-            if tensor.is_floating_point() and not any(tensor is x for x in ctx._constant):
+            if tensor.dtype.is_inexact and not any(tensor is x for x in ctx._constant):
                 if results[-1] is tensor or not tensor.requires_grad:
                     own[id(tensor)] = i
                 rebase(results[-1], (self, i))

@@ -44,7 +44,7 @@ class TensorType:
         return isinstance(x, Tensor) and (x.dtype, x.device.type) == (self.dtype, self.device)
 
 
-STEMS = dict(zip("Bool Byte Char Short Int Long Half BFloat16 Float Double".split(), dtypes.ALL))
+STEMS = dict(zip("Bool Byte Char Short Int Long Half BFloat16 Float Double".split(), dtypes.REAL))
 TYPES = {
     f"{prefix}{stem}Tensor": TensorType(f"{prefix}{stem}Tensor", dtype, device)
     for device, prefix in (("cpu", ""), ("cuda", "cuda."))

@@ -10,7 +10,7 @@ from nnframe.core.storage cimport Pager, Storage, new_storage, pin, pinned, regi
 from nnframe.core.tape cimport record_op
 from nnframe.core.tensor cimport TensorBase, wrap
 
-cdef object _FLOAT, _INT, _BOOL
+cdef object _FLOAT, _INT, _BOOL, _COMPLEX
 cdef list observers
 cdef dict live_exports
 

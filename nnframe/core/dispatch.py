@@ -41,10 +41,12 @@ from nnframe.errors import ArgumentError, DTypeError, is_pytorchs
 
 Number = bool | int | float
 
-_FLOAT, _INT, _BOOL = (
+_FLOAT, _INT, _BOOL, _COMPLEX = (
     strided((), (), (), dtype, CPU, immediate=True)
-    for dtype in (dtypes.float64, dtypes.int64, dtypes.bool_)
+    for dtype in (dtypes.float64, dtypes.int64, dtypes.bool_, dtypes.complex128)
 )
+# What runs an op on a kind of numbers that kernels lack, given its call, inputs and `into`.
+DECOMPOSITIONS: dict[dtypes.Kind, Callable[..., Any]] = {}
 _LEAST, _GREATEST, _ALL_BITS = -(2**63), 2**63 - 1, 2**64 - 1
 
 
@@ -261,6 +263,9 @@ def launch_observed(event: LaunchEvent, run: Callable[[], object]) -> None:
 def _slow_path(plan: Plan, inputs: list[Tensor], into: Tensor | None) -> Any:
     """Bring the operands into a form that a kernel takes, or run the op's definition."""
     op, attrs = plan.call.op, plan.call.attrs
+    if plan.is_complex:
+        with using(without=Autocast):
+            return DECOMPOSITIONS[dtypes.Kind.COMPLEX](plan.call, inputs, into)
     if plan.upcast:
         wide = apply(
             op, [cast(x, dtypes.float32) if x.is_floating_point() else x for x in inputs], attrs
@@ -338,7 +343,9 @@ def operand(op: str, value: Any) -> Tensor:
             )
         bits = value if value >= 0 else value & _ALL_BITS
         return wrap(new_storage(value, bits, 0, None), _BOOL if isinstance(value, bool) else _INT)
-    if isinstance(value, np.generic) and isinstance(value.item(), Number):
+    if isinstance(value, complex):  # which no kernel gets
+        return wrap(new_storage(value, 0, 0, None), _COMPLEX)
+    if isinstance(value, np.generic) and isinstance(value.item(), Number | complex):
         return operand(op, value.item())
     raise not_a_tensor(op, value)
 

@@ -17,6 +17,7 @@ class Kind(IntEnum):
     BOOL = 0
     INT = 1
     FLOAT = 2
+    COMPLEX = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,8 +39,25 @@ class DType:
         return self.kind is Kind.FLOAT
 
     @cached_property
+    def is_complex(self) -> bool:
+        return self.kind is Kind.COMPLEX
+
+    @cached_property
+    def is_inexact(self) -> bool:
+        """Whether it is floating-point or complex, and so can have a gradient."""
+        return self.kind >= Kind.FLOAT
+
+    def to_real(self) -> DType:
+        return {complex64: float32, complex128: float64}.get(self, self)
+
+    def to_complex(self) -> DType:
+        return complex128 if self.to_real() is float64 else complex64
+
+    @cached_property
     def compute(self) -> DType:
-        """The type that arithmetic on these elements runs in: float32, float64 or int64."""
+        """The type that arithmetic on real elements runs in: float32, float64 or int64."""
+        if self.is_complex:
+            return self
         if self.kind is not Kind.FLOAT:
             return int64
         return float64 if self is float64 else float32
@@ -61,10 +79,13 @@ float16 = DType("float16", Kind.FLOAT, 2)
 bfloat16 = DType("bfloat16", Kind.FLOAT, 2)
 float32 = DType("float32", Kind.FLOAT, 4)
 float64 = DType("float64", Kind.FLOAT, 8)
+complex64 = DType("complex64", Kind.COMPLEX, 8)
+complex128 = DType("complex128", Kind.COMPLEX, 16)
 
-ALL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
+COMPLEX = (complex64, complex128)  # kernels see these as pairs of floats
+REAL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
 HALVES = (float16, bfloat16)
-_BY_NAME = {dtype.name: dtype for dtype in ALL}
+_BY_NAME = {dtype.name: dtype for dtype in (*REAL, *COMPLEX)}
 
 
 def by_name(name: str) -> DType:
@@ -80,7 +101,7 @@ def checked(dtype: object) -> DType:
     """Check a user's `dtype=`. Python's `float`, `int` and `bool` count, as in PyTorch."""
     if isinstance(dtype, DType):
         return dtype
-    for builtin, meaning in ((float, float64), (int, int64), (bool, bool_)):
+    for builtin, meaning in ((float, float64), (int, int64), (bool, bool_), (complex, complex128)):
         if dtype is builtin:
             return meaning
     raise DTypeError(f"dtype must be one of nnframe's, such as nnframe.float32, not {dtype!r}.")
@@ -90,6 +111,8 @@ def promote_types(type1: DType, type2: DType) -> DType:
     """Return the smallest type that holds the values of both."""
     if type1 is type2:
         return type1
+    if Kind.COMPLEX in (type1.kind, type2.kind):
+        return complex128 if float64 in (type1.to_real(), type2.to_real()) else complex64
     if type1.kind is type2.kind and type1.itemsize == type2.itemsize:
         return float32 if type1.is_floating_point else int16
     return max(type1, type2, key=lambda dtype: (dtype.kind, dtype.itemsize))

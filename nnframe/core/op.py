@@ -46,7 +46,7 @@ class Op:
     reference: Callable[..., Any] | None = None
     cupy: Callable[..., Any] | None = None
     lower: Callable[[Call], FusionGroup] | None = None
-    offset: Callable[..., int] | None = None
+    offset: Callable[..., float] | None = None
     forward: Callable[..., Any] | None = None
     pieces: Callable[[Call], Sequence[tuple[Spec, int]] | None] | None = None
     definition: Callable[..., Any] | None = None
@@ -56,6 +56,7 @@ class Op:
     keeps: tuple[int, ...] = ()
     products: Callable[[Call], int] | None = None  # its multiply-adds, where those are its cost
     has_effect: bool = False  # it asserts or communicates, so it runs even if nothing reads it
+    takes_complex: bool = False  # its kernel and its VJP do, so it needs no rule for them
     is_users: bool = False  # its kernel or its gradient is a user's Python, so it is never skipped
 
     def __post_init__(self) -> None:

@@ -96,7 +96,7 @@ class OpNode(Node):
             return {x.place: restore(self, x, None) for x in saved}
         edges = list(self.edges)
         for i, spec in enumerate(self.outputs):
-            edges.append((self, i) if spec.dtype.is_floating_point else None)
+            edges.append((self, i) if spec.dtype.is_inexact else None)
         return {x.place: restore(self, x, edges[x.place]) for x in saved}
 
     def release(self) -> None:

@@ -152,7 +152,7 @@ class Tensor(TensorBase, Methods):
         return self.numel() * self.dtype.itemsize
 
     def is_complex(self) -> bool:
-        return False
+        return self.dtype.is_complex
 
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
@@ -190,7 +190,7 @@ class Tensor(TensorBase, Methods):
         uncacheable()
         if not isinstance(other, Tensor):
             raise DTypeError(f".data must be set to a Tensor, not {type(other).__name__}.")
-        if self.requires_grad and not other.dtype.is_floating_point:
+        if self.requires_grad and not other.dtype.is_inexact:
             raise DTypeError(f"a tensor that requires a gradient cannot hold {other.dtype.name}.")
         if other._storage is not self._storage:
             if is_tracing():
@@ -225,7 +225,7 @@ def _set_requires_grad(x: Any, wanted: bool) -> None:
             "requires_grad can only be changed on a leaf, and this tensor is the result of "
             f"{x.grad_fn}. Use .detach() to get one that needs no gradient."
         )
-    if not x.dtype.is_floating_point:
+    if not x.dtype.is_inexact:
         raise DTypeError(
             f"only floating-point tensors can require a gradient, and this one is "
             f"{x.dtype.name}. Convert it with .float()."

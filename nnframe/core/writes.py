@@ -184,7 +184,7 @@ def _region_gradient(g: Tensor, call: Call) -> Tensor:
 REGION = Op(  # any chain of views in one step: its spec, and its offset in bytes
     "region",
     lambda attrs, x: attrs[0].but(aligned=x.aligned and attrs[1] % ALIGNMENT == 0),
-    offset=lambda attrs, x: attrs[1] // x.dtype.itemsize,
+    offset=lambda attrs, x: attrs[1] / x.dtype.itemsize,
     gradients=(_region_gradient,),
 )
 

@@ -134,7 +134,8 @@ class Batching(Recorder):
             return wrap(x._storage, _stacked(x._spec, 1, 0, x._spec.aligned, ndim), x._offset)
         home = self._home(cell)
         aligned = home._spec.aligned and x._offset % ALIGNMENT == 0
-        spec = _stacked(x._spec, self.size, home._spec.strides[0], aligned, ndim)
+        stride = home._spec.strides[0] * home._spec.dtype.itemsize // x._spec.dtype.itemsize
+        spec = _stacked(x._spec, self.size, stride, aligned, ndim)
         return wrap(home._storage, spec, home._offset + x._offset)
 
     def sum_of(self, x: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class Linearization:
         self.op, self.began, is_taped = op, next_serial(), thread.grad
         given, self.input_form = tree_flatten(primals)
         for x in given:
-            if not (isinstance(x, Tensor) and x.is_floating_point()):
+            if not (isinstance(x, Tensor) and x.dtype.is_inexact):
                 found = x.dtype.name if isinstance(x, Tensor) else type(x).__name__
                 raise DTypeError(
                     f"{op}: only floating-point tensors have derivatives, not {found}."
@@ -180,12 +180,12 @@ def _grad(op: str, func: Callable[..., Any], argnums: Argnums, has_aux: bool) ->
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         function, primal = selected(op, func, argnums, args, kwargs)
         call = Linearization(op, function, (primal,), has_aux)
-        if not isinstance(call.value, Tensor) or call.value.ndim:
+        if not isinstance(call.value, Tensor) or call.value.ndim or call.value.is_complex():
             found = (
                 call.value._spec if isinstance(call.value, Tensor) else type(call.value).__name__
             )
             raise ShapeError(
-                f"{op}: the function must return a 0-d tensor, not {found}. Use .sum(), or vjp."
+                f"{op}: the function must return a real 0-d tensor, not {found}. See vjp."
             )
         (grads,) = tree_unflatten(call.vjp([ones_like(call.value)], False), call.input_form)
         if op == "grad":

@@ -8,7 +8,7 @@ from typing import Any
 
 from nnframe._utils.pytree import tree_unflatten
 from nnframe.core.tensor import Tensor
-from nnframe.errors import refuse
+from nnframe.errors import DTypeError, refuse
 from nnframe.func.derivatives import Argnums, Linearization, Seeds, selected
 from nnframe.func.vectorize import check_chunk_size, vmap
 from nnframe.ops.creation import iota
@@ -35,6 +35,8 @@ def _jacobian(
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         function, primal = selected(op, func, argnums, args, kwargs)
         call = Linearization(op, function, (primal,), has_aux, forward=op == "jacfwd")
+        if any(x.is_complex() for x in call.inputs + call.outputs):
+            raise DTypeError(f"{op}: inputs and outputs must be real. Use view_as_real.")
         if op == "jacrev":
             rows = _along_basis(call.vjp, call.outputs, chunk_size)
         else:

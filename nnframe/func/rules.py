@@ -18,6 +18,7 @@ from nnframe.core.runtime.plan import Plan
 from nnframe.core.spec import Ints, row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import warn
+from nnframe.ops.complex.fourier import FFT
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce, scatter_3d
 from nnframe.ops.indexing.sort import ARGSORT
 from nnframe.ops.linalg import lu, matrix_exp, solvers, unchecked
@@ -101,7 +102,7 @@ for _op in ARGSORT, CUMSUM, pool.MAX_POOL, pool.MAX_POOL_GRAD, pool.SUM_POOL, po
 for _op in (
     *(solvers.SOLVE, solvers.INV, solvers.CHOLESKY, solvers.SLOGDET, solvers.EIGH, solvers.SVD_OP),
     *(solvers.QR_OP, lu.LU, lu.ROW_ORDER, unchecked.CHOLESKY_OR_NAN, unchecked.ZERO_PIVOTS),
-    *(matrix_exp.MATRIX_EXP, TRANSFER),
+    *(matrix_exp.MATRIX_EXP, FFT, TRANSFER),
 ):
     RULES[_op] = partial(_with_leading_dim, _op)
 

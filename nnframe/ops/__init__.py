@@ -6,6 +6,7 @@ in `on_use.py` if few programs need it.
 
 # ruff: noqa: F401
 from nnframe.ops import copy, creation, custom, inplace, random
+from nnframe.ops.complex import rules
 from nnframe.ops.elementwise import binary, bitwise, comparison, special, trigonometric, unary
 from nnframe.ops.indexing import gather_scatter, index_update, search, sort, subscript
 from nnframe.ops.io import interop, printing
@@ -16,15 +17,15 @@ from nnframe.ops.shape import diagonals, join, rearrange, views, windows
 
 # What `on_use.py` adds to `nnframe` and to `Tensor`. The first use of one of these imports it.
 FUNCTIONS_ON_USE = """
-    adjoint angle binomial cdist cholesky cholesky_inverse cholesky_solve combinations conj
-    conj_physical constant_pad_nd cumulative_trapezoid diagonal_scatter dist fill frexp gradient
-    histogram histogramdd i0 igamma igammac isreal lu lu_solve lu_unpack matrix_exp matrix_power
+    binomial cdist cholesky cholesky_inverse cholesky_solve combinations
+    constant_pad_nd cumulative_trapezoid diagonal_scatter dist fill frexp gradient
+    histogram histogramdd i0 igamma igammac lu lu_solve lu_unpack matrix_exp matrix_power
     msort mvlgamma nextafter nonzero_static orgqr pca_lowrank pdist pinverse poisson polygamma
-    put qr real resolve_conj resolve_neg result_type scalar_tensor select_scatter slice_scatter
+    put qr result_type scalar_tensor select_scatter slice_scatter
     split_with_sizes svd svd_lowrank triangular_solve vander"""
 METHODS_ON_USE = """
-    adjoint angle cholesky cholesky_inverse cholesky_solve conj conj_physical diagonal_scatter
-    dist frexp histogram i0 i0_ igamma igamma_ igammac igammac_ isreal lu lu_solve matrix_exp
+    cholesky cholesky_inverse cholesky_solve diagonal_scatter
+    dist frexp histogram i0 i0_ igamma igamma_ igammac igammac_ lu lu_solve matrix_exp
     matrix_power msort mvlgamma mvlgamma_ nextafter nextafter_ nonzero_static orgqr pinverse
-    polygamma polygamma_ put put_ qr resolve_conj resolve_neg select_scatter slice_scatter
+    polygamma polygamma_ put put_ qr select_scatter slice_scatter
     split_with_sizes svd triangular_solve"""

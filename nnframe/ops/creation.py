@@ -140,7 +140,7 @@ def arange(
     start, end, step = (v.item() if isinstance(v, Tensor | np.generic) else v for v in bounds)
     if step == 0 or not math.isfinite(end - start) or (end - start) * step < 0:
         raise ArgumentError(f"arange: steps of {step} do not lead from {start} to {end}.")
-    if dtype is not None and not dtype.is_floating_point and abs(step) < 1:
+    if dtype is not None and not dtype.is_inexact and abs(step) < 1:
         raise ArgumentError(f"arange: a step of {step} is 0 in {dtype.name}.")
     if all(isinstance(value, int) for value in (start, end, step)):
         values, natural = iota(len(range(start, end, step)), resolve(device)), dtypes.int64

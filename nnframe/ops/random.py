@@ -23,6 +23,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
+from nnframe.ops.complex.views import view_as_real
 from nnframe.ops.creation import empty, filled, finish, like
 from nnframe.ops.eager import is_unwatched
 from nnframe.ops.fused import Fused
@@ -207,6 +208,9 @@ def uniform_(
         raise ArgumentError(f"uniform_: the lower bound {a} is above the upper bound {b}.")
     if not math.isfinite(b - a):
         raise ArgumentError(f"uniform_: the bounds must be finite, but are {a} and {b}.")
+    if self.is_complex():
+        uniform_(view_as_real(self), a, b, generator=generator)
+        return self
     check_fits("uniform_", self.dtype, a, b)
     unit = _unit_uniform(self, generator)
     return self.copy_(unit if (a, b) == (0, 1) else unit * (b - a) + a)
@@ -226,6 +230,9 @@ def normal_(
 ) -> Tensor:
     if not std >= 0:
         raise ArgumentError(f"normal_: std must not be negative, but is {std}.")
+    if self.is_complex():  # each part has half of the variance
+        normal_(view_as_real(self), mean, std * math.sqrt(0.5), generator=generator)
+        return self
     unit = _unit_normal(self, generator)
     return self.copy_(unit if (mean, std) == (0, 1) else unit * std + mean)
 

@@ -21,13 +21,15 @@ from nnframe.core.writes import write
 from nnframe.errors import DTypeError, is_pytorchs
 from nnframe.ops.keywords import with_axis, with_out
 
-Operand = Tensor | Number
+Operand = Tensor | Number | complex
 F = TypeVar("F", bound=Callable[..., Any])
 
 # What has been published so far. Each module copies its own entries into its globals.
-NAMESPACES: dict[str, dict[str, Any]] = {"nnframe": {}, "linalg": {}, "special": {}, "Tensor": {}}
+NAMESPACES: dict[str, dict[str, Any]] = {
+    name: {} for name in ("nnframe", "fft", "linalg", "special", "Tensor")
+}
 
-_OPERANDS = (Tensor, int, float, np.generic)
+_OPERANDS = (Tensor, int, float, complex, np.generic)
 
 
 class Declaration(TypedDict, total=False):

@@ -1,17 +1,15 @@
-"""Other spellings of one op, and what the functions of complex numbers do to real ones."""
+"""Other spellings of one op."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from nnframe.core import settings
 from nnframe.core.dispatch import Number, operand
-from nnframe.core.dtypes import DType, bool_
+from nnframe.core.dtypes import DType
 from nnframe.core.tensor import Tensor
-from nnframe.ops.creation import full, ones_like
-from nnframe.ops.elementwise.binary import where
+from nnframe.ops.creation import full
 from nnframe.ops.elementwise.define import promoted
 from nnframe.ops.registry import Operand, export
 from nnframe.ops.shape.pad import pad as padded
@@ -41,29 +39,3 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
 @export
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
     return padded(input, pad, value=value)
-
-
-@export(method=True)
-def adjoint(input: Tensor) -> Tensor:
-    return input.mT
-
-
-@export(method=True, aliases="conj_physical resolve_conj resolve_neg")
-def conj(input: Tensor) -> Tensor:
-    return input
-
-
-@export
-def real(input: Tensor) -> Tensor:
-    return input
-
-
-@export(method=True)
-def isreal(input: Tensor) -> Tensor:
-    return ones_like(input, dtype=bool_)
-
-
-@export(method=True)
-def angle(input: Tensor) -> Tensor:
-    x = input * 1.0
-    return where(x < 0, math.pi, where(x >= 0, 0, x))

@@ -15,6 +15,7 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError, SparseError, refuse
+from nnframe.ops.complex.views import view_as_real
 from nnframe.ops.copy import assign
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.gather_scatter import put, take
@@ -73,6 +74,11 @@ def _state_spec(parameter: Tensor, slot: str) -> Spec:
     return like.new((), dtypes.float32) if slot in _SCALARS else like
 
 
+def _real(x: Tensor) -> Tensor:
+    """A complex parameter is updated as twice as many real ones."""
+    return view_as_real(x) if x.is_complex() else x
+
+
 @Recorded
 def _update(
     rule: Rule, flags: Flags, names: tuple[str, ...], slots: tuple[str, ...], *tensors: Tensor
@@ -80,7 +86,7 @@ def _update(
     """Apply the rule. `tensors` has the options, then each parameter, its gradient and state."""
     numbers = Numbers(**dict(zip(names, tensors)))
     for start in range(len(names), len(tensors), 2 + len(slots)):
-        parameter, grad, *state = tensors[start : start + 2 + len(slots)]
+        parameter, grad, *state = map(_real, tensors[start : start + 2 + len(slots)])
         p, g = parameter.to(parameter.dtype.compute), grad.to(parameter.dtype.compute)
         assign(
             parameter,
@@ -186,7 +192,8 @@ class FusedOptimizer(Optimizer, ABC):
 
     def _new_state(self, parameter: Tensor, slot: str) -> Tensor:
         with using(without=Recorder):  # at once, so that the first step logs like the others
-            return allocate(_state_spec(parameter, slot)).fill_(self._initial(slot))
+            _real(state := allocate(_state_spec(parameter, slot))).fill_(self._initial(slot))
+        return state
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient."""

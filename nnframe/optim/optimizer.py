@@ -187,7 +187,7 @@ def _copied(value: Any, parameter: Tensor) -> Any:
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return copy.deepcopy(value)
     tensor = as_tensor(value).detach()
-    if tensor.shape != parameter.shape or not tensor.is_floating_point():
+    if tensor.shape != parameter.shape or not tensor.dtype.is_inexact:
         return tensor.to(parameter.device, copy=True)
     dtype = tensor.dtype if tensor.dtype is parameter.dtype.compute else parameter.dtype
     return allocate(parameter._spec.like(dtype)).copy_(tensor)

@@ -39,7 +39,7 @@ MultiAverage = Callable[[list[Tensor], list[Tensor], Any], None]  # the same, fo
 
 def _blend(decay: float | None, average: Tensor, value: Tensor, count: Any) -> Tensor:
     """Move the averages towards the values. Without a decay, all values count alike."""
-    wide = average.dtype.compute if average.is_floating_point() else dtypes.float64
+    wide = average.dtype.compute if average.dtype.is_inexact else dtypes.float64
     share = 1 / (as_tensor(count).double() + 1) if decay is None else 1 - decay
     blend = average.to(wide).lerp(value.to(wide), share).to(average.dtype)
     return where(average == value, average, blend)  # a mask's infinities stay

@@ -34,7 +34,9 @@ _ZIP = b"PK\x03\x04"
 _LEGACY = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # opens files from before PyTorch 1.6
 _STORAGES = {
     f"torch.{prefix}{stem}Storage": dtype
-    for stem, dtype in STEMS.items()
+    for stem, dtype in (
+        STEMS | dict(zip(("ComplexFloat", "ComplexDouble"), dtypes.COMPLEX))
+    ).items()
     for prefix in ("", "cuda.")
 } | {"torch.storage.UntypedStorage": dtypes.uint8}
 
@@ -62,9 +64,12 @@ def _tensor_v3(
     element = dtype.numpy if isinstance(dtype, DType) else np.dtype(dtype)
     if storage.buffer in storage.swapped:
         storage.swapped.remove(storage.buffer)
-        storage.buffer.bytes.view(f"u{element.itemsize}").byteswap(inplace=True)
+        storage.buffer.bytes.view(f"u{element.itemsize // (1 + (element.kind == 'c'))}").byteswap(
+            inplace=True
+        )
     layout = TensorLayout(element, tuple(shape), storage.offset + offset, tuple(strides))
     x = storage.buffer.tensor(layout, storage.device)
+    x = x.conj() if bits and bits.get("conj") else x
     return (-x if bits and bits.get("neg") else x).requires_grad_(requires_grad)
 
 
@@ -125,7 +130,7 @@ def _device(type: str, index: int | None = None) -> Device | str:
 
 _TORCH: dict[str, Any] = {
     **_STORAGES,
-    **{f"torch.{dtype.name}": dtype for dtype in dtypes.ALL},
+    **{f"torch.{dtype.name}": dtype for dtype in dtypes.REAL + dtypes.COMPLEX},
     **{f"torch.{name}": name for name in (*WIDENED, "Tensor")},
     "torch.Size": Size,
     "torch.device": _device,

@@ -28,7 +28,12 @@ from nnframe.serialization.storages import (
 
 MAX_HEADER = 100_000_000  # bytes, as the format prescribes
 METADATA = "__metadata__"
-ELEMENTS = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"}
+ELEMENTS = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "C128": "complex128",
+}  # the last is ours
 ELEMENTS |= {f"F{bits}": f"float{bits}" for bits in (16, 32, 64)}
 ELEMENTS |= {
     f"{t[0].upper()}{bits}": f"{t}{bits}" for t in ("int", "uint") for bits in (8, 16, 32, 64)
@@ -102,7 +107,7 @@ class Reader:
 
     def _layout(self, name: str) -> TensorLayout:
         code, shape = self._header[name]["dtype"], tuple(self._header[name]["shape"])
-        if code not in ELEMENTS or (code == "C64" and "nnframe" not in self.metadata):
+        if code not in ELEMENTS:
             raise FileError(
                 f"holds {name} as {code}, a type that nnframe lacks. "
                 "Convert it where the file was written, or get the model in another precision."

@@ -15,7 +15,7 @@ import nnframe as nf
 from nnframe.core import dtypes
 from tests.support.paths import FIXTURES
 
-NAMES = [dtype.name for dtype in dtypes.ALL]
+NAMES = [dtype.name for dtype in dtypes.REAL]
 
 
 def name(x):
@@ -104,7 +104,7 @@ def test_an_exported_array_keeps_its_memory():
     assert (array == 7).all()
 
 
-@pytest.mark.parametrize("dtype", dtypes.ALL, ids=NAMES)
+@pytest.mark.parametrize("dtype", dtypes.REAL, ids=NAMES)
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_copies(dtype, duplicate, device):
     x = nf.arange(6, device=device).view(2, 3).t().to(dtype).requires_grad_(dtype.is_floating_point)

@@ -61,7 +61,7 @@ def assert_same(a, b):
 
 def every_kind():
     return {
-        "tensors": [nf.arange(6).view(2, 3).to(dtype) for dtype in dtypes.ALL],
+        "tensors": [nf.arange(6).view(2, 3).to(dtype) for dtype in dtypes.REAL],
         "shapes": (nf.tensor(1.5), nf.zeros(0, 3), nf.arange(6).view(2, 3).t()),
         "trained": [nn.Parameter(nf.ones(2)), nf.ones(1, requires_grad=True)],
         "sparse": nf.tensor(scipy.sparse.eye(4, dtype="f4")).view(4, 1, 2, 2),

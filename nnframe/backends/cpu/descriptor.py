@@ -52,6 +52,6 @@ def _flatten(fields: Sequence[Any], words: list[int]) -> None:
         elif isinstance(field, float):
             words += struct.unpack("q", struct.pack("d", field))
         elif isinstance(field, dtypes.DType):
-            words.append(dtypes.ALL.index(field))
+            words.append(dtypes.REAL.index(field))
         else:
             _flatten(counted([*field.encode()]) if isinstance(field, str) else field, words)

@@ -23,7 +23,7 @@ from nnframe.errors import DTypeError, ShapeError
 
 
 def _tracked(x: Tensor, wanted: bool) -> Tensor:
-    return x.detach().requires_grad_(wanted and thread.grad and x.is_floating_point())
+    return x.detach().requires_grad_(wanted and thread.grad and x.dtype.is_inexact)
 
 
 def _length(sequences: Sequence[Tensor]) -> int:

@@ -280,6 +280,8 @@ def _after(node: TrieNode, value: Any, tensors: list[Tensor], depth: int) -> Tri
         for part in parts:
             found = None if found is None else _after(found, part, tensors, depth + 1)
         return found
+    if kind is complex:  # whose parts may be -0.0
+        return node.child(kind).child(repr(value))
     if kind is bool or kind is float or isinstance(value, np.number):
         return node.child(kind).child(value or repr(value))  # 1 is not 1.0, and 0.0 is not -0.0
     return node.child(type).child(value) if isinstance(value, _BY_IDENTITY) else None

@@ -17,7 +17,7 @@ cdef class Plan:
     cdef readonly dict saves
     cdef readonly long long offset
     cdef readonly bint single, pins, differentiable, empty
-    cdef readonly bint is_view, is_composite, is_slow, upcast, fallback, is_users, is_urgent
+    cdef readonly bint is_view, is_complex, is_composite, is_slow, upcast, fallback, is_users, is_urgent
     cdef readonly Py_ssize_t arity
     cdef public object profile
 

@@ -39,12 +39,14 @@ class Plan:
         self.allocation = backend_of(outputs[0].device).allocation
         self.pager = backend_of(outputs[0].device).pager
         has_gradient = bool(op.gradients or op.backward)
-        self.differentiable = has_gradient and outputs[0].dtype.is_floating_point
+        self.differentiable = has_gradient and outputs[0].dtype.is_inexact
         self.saves: dict[int, tuple[int, ...]] = {}
 
         self.is_view = op.offset is not None
-        self.offset = op.offset(attrs, *inputs) * inputs[0].dtype.itemsize if op.offset else 0
+        self.offset = int(op.offset(attrs, *inputs) * inputs[0].dtype.itemsize) if op.offset else 0
         self.empty = any(spec.numel == 0 for spec in (*inputs, *outputs))
+        has_complex = True in [spec.dtype.is_complex for spec in (*inputs, *outputs)]
+        self.is_complex = has_complex and not (self.is_view or op.takes_complex)
         self.is_composite = op.forward is not None
         pieces = op.pieces(self.call) if op.pieces and not self.empty else None
         self.pieces = pieces and tuple(pieces)  # if a composite can be one launch of copies
@@ -52,7 +54,9 @@ class Plan:
         self.upcast = op in self.backend.kernels.wide_only and inputs[0].dtype in dtypes.HALVES
         self.copies = self._wrong_layouts()  # inputs to copy into the kernel's layout first
         self.fallback = bool(op.definition and not op.forward) and not self._has_kernel()
-        self.is_slow = bool(self.cpu_scalars or self.upcast or self.copies or self.fallback)
+        self.is_slow = bool(
+            self.is_complex or self.cpu_scalars or self.upcast or self.copies or self.fallback
+        )
 
         self.is_users = op.is_users
         self.is_urgent = op is TRANSFER or (op.is_users and not op.lower)  # see `can_defer`
@@ -61,7 +65,7 @@ class Plan:
         self.outputs = self.call.outputs
         self.arity = len(inputs) + len(self.outputs)
         self.sizes = tuple([spec.nbytes for spec in self.outputs])
-        floats = [i for i, spec in enumerate(self.outputs) if spec.dtype.is_floating_point]
+        floats = [i for i, spec in enumerate(self.outputs) if spec.dtype.is_inexact]
         self.float_outputs = tuple(floats)
         # Where a launch's words come from, given the operands' addresses and the workspace's.
         reads, writes = range(len(inputs)), range(len(inputs), len(inputs) + len(self.outputs))
@@ -81,7 +85,7 @@ class Plan:
 
     def _has_kernel(self) -> bool:
         """Prepare a fused op's kernel now, as its reserve is one of the outputs."""
-        if self.copies or self.cpu_scalars:
+        if self.copies or self.cpu_scalars or self.is_complex:
             return True  # the plan for the copies will tell
         kernel = None if self.empty else self.backend.prepare(self.call)
         if kernel is None:

@@ -437,14 +437,15 @@ class Module:
     ) -> Self:
         """Move the weights in place. Integers keep their dtype."""
         device, dtype, _ = destination(args, device, dtype)
-        if dtype is not None and not dtype.is_floating_point:
+        if dtype is not None and not dtype.is_inexact:
             raise DTypeError(
                 f"to: a module can only take a floating-point dtype, not {dtype.name}."
             )
 
         def convert(x: Tensor) -> Tensor:
             layout = {"memory_format": memory_format} if memory_format and x.ndim in (4, 5) else {}
-            return x.to(device, dtype if x.is_floating_point() else None, **layout)  # type: ignore[arg-type]
+            own = dtype and (dtype.to_complex() if x.is_complex() else dtype)
+            return x.to(device, own if x.dtype.is_inexact else None, **layout)  # type: ignore[arg-type]
 
         return _convert(self, convert)
 

@@ -68,7 +68,7 @@ def load_tensor(
         value = value.to_sparse_csr().to(target.device, target.dtype).clone()
     elif not assign:
         check_writable(f"load_state_dict: {key}", target)
-    elif target.requires_grad and not value.is_floating_point():
+    elif target.requires_grad and not value.dtype.is_inexact:
         raise DTypeError(f"load_state_dict: the parameter {key} cannot hold {value.dtype.name}.")
     if options.get("dry_run"):
         return

@@ -53,7 +53,7 @@ def operator(name: str) -> Callable[[Function], Function]:
 
 @cache
 def dtype_of(code: int) -> DType:
-    for dtype in dtypes.ALL:
+    for dtype in dtypes.REAL:
         if element_type(dtype) == code:
             return dtype
     name = extra("onnx", "onnx").TensorProto.DataType.Name(code)

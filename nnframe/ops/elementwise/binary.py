@@ -128,7 +128,7 @@ def checks_divisor(divide: Callable[..., Tensor]) -> Callable[[Operand, Operand]
     @functools.wraps(divide)
     def function(input: Operand, other: Operand) -> Tensor:
         a, b = operand(op, input), operand(op, other)
-        if not (a.is_floating_point() or b.is_floating_point()) and a.numel():
+        if not (a.dtype.is_inexact or b.dtype.is_inexact) and a.numel():
             if isinstance(other, Tensor):
                 assert_all(other != 0, message, DivisionError)
             elif other == 0:
@@ -195,7 +195,11 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
 @export(method=True, inplace=True, operators="__pow__ __rpow__ __ipow__")
 @widens_on_gpu
 def pow(input: Operand, exponent: Operand) -> Tensor:
-    if isinstance(input, Tensor) and input.is_floating_point() and not isinstance(exponent, Tensor):
+    if (
+        isinstance(input, Tensor)
+        and input.is_floating_point()
+        and isinstance(exponent, int | float)
+    ):
         if exponent == 2:
             return input * input
         if exponent == 3:
@@ -203,7 +207,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
         if exponent == 0.5:
             return input.sqrt()
     result = _check_range("pow", apply_elementwise(POW, input, exponent), exponent)
-    if isinstance(exponent, int) and exponent < 0 and not result.is_floating_point():
+    if isinstance(exponent, int) and exponent < 0 and not result.dtype.is_inexact:
         raise ArgumentError(f"pow: integers have no power {exponent}. Call .float() first.")
     return result
 
@@ -322,7 +326,10 @@ def true_divide(input: Operand, other: Operand) -> Tensor:
 
 @export(method=True)
 def float_power(input: Operand, exponent: Operand) -> Tensor:
-    a, b = (x.to(dtypes.float64) if isinstance(x, Tensor) else x for x in (input, exponent))
+    a, b = (
+        x.to(dtypes.promote_types(x.dtype, dtypes.float64)) if isinstance(x, Tensor) else x
+        for x in (input, exponent)
+    )
     return a**b  # type: ignore[return-value]
 
 

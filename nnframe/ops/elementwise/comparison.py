@@ -59,7 +59,7 @@ def isclose(
 ) -> Tensor:
     if rtol < 0 or atol < 0:
         raise ArgumentError(f"isclose: rtol and atol cannot be negative, but are {rtol}, {atol}.")
-    if not (input.is_floating_point() or other.is_floating_point()):  # a difference could wrap
+    if not (input.dtype.is_inexact or other.dtype.is_inexact):  # a difference could wrap
         input, other = input.long(), other.long()
     gap = (input - other).abs()
     close = (input == other) | ((gap <= atol + rtol * other.abs()) & (gap < math.inf))
@@ -90,11 +90,15 @@ def isnan(input: Tensor) -> Tensor:
 
 @export(method=True)
 def isinf(input: Tensor) -> Tensor:
+    if input.is_complex():
+        return isinf(input.real) | isinf(input.imag)
     return (input == math.inf) | (input == -math.inf)
 
 
 @export(method=True)
 def isfinite(input: Tensor) -> Tensor:
+    if input.is_complex():
+        return isfinite(input.real) & isfinite(input.imag)
     return (input < math.inf) & (input > -math.inf)
 
 

@@ -40,17 +40,20 @@ def broadcast_shape(op: str, *shapes: Ints) -> Ints:
 def promoted(op: str, specs: Sequence[Spec]) -> DType:
     """Promote as PyTorch does: a 0-d tensor, then a number, counts only if of a higher kind."""
     default = settings.current.default_dtype
+    weak = {Kind.FLOAT: default, Kind.COMPLEX: default.to_complex()}
     tiers = (
         [spec.dtype for spec in specs if spec.ndim],
         [spec.dtype for spec in specs if not spec.ndim and not spec.immediate],
-        [default if s.dtype.is_floating_point else s.dtype for s in specs if s.immediate],
+        [weak.get(spec.dtype.kind, spec.dtype) for spec in specs if spec.immediate],
     )
-    return max((reduce(dtypes.promote_types, t) for t in tiers if t), key=lambda dtype: dtype.kind)
+    found = [reduce(dtypes.promote_types, tier) for tier in tiers if tier]
+    dtype = max(found, key=lambda dtype: dtype.kind)
+    return next(x for x in found if x.is_inexact).to_complex() if dtype.is_complex else dtype
 
 
 def floating(op: str, specs: Sequence[Spec]) -> DType:
     dtype = promoted(op, specs)
-    return dtype if dtype.is_floating_point else settings.current.default_dtype
+    return dtype if dtype.is_inexact else settings.current.default_dtype
 
 
 def numeric(op: str, specs: Sequence[Spec]) -> DType:
@@ -62,7 +65,7 @@ def numeric(op: str, specs: Sequence[Spec]) -> DType:
 
 
 def integral(op: str, specs: Sequence[Spec]) -> DType:
-    if (dtype := promoted(op, specs)).is_floating_point:
+    if (dtype := promoted(op, specs)).is_inexact:
         raise DTypeError(f"{op}: expected integer or bool tensors, but got {dtype.name}.")
     return dtype
 
@@ -143,7 +146,7 @@ def binary_function(op: Op) -> Callable[[Operand, Operand], Tensor]:
 
 def unary_function(op: Op, rounds: bool = False) -> Callable[[Tensor], Tensor]:
     def function(input: Tensor) -> Tensor:
-        if rounds and not input.is_floating_point():
+        if rounds and not input.dtype.is_inexact:
             return input.clone()
         result: Tensor = apply(op, (input,))
         return result

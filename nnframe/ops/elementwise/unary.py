@@ -30,7 +30,9 @@ def _sigmoid(x: Array) -> Array:
 
 
 NEG = elementwise("neg", np.negative, lambda g: -g, typing=numeric)
-ABS = elementwise("abs", np.abs, lambda g, x: g * x.sign(), typing=numeric)
+ABS = elementwise(
+    "abs", np.abs, lambda g, x: g * x.sign(), typing=lambda *call: numeric(*call).to_real()
+)
 SIGN = elementwise("sign", lambda x: (x > 0) * 1 - (x < 0), _zero_vjp)
 FLOOR = elementwise("floor", np.floor, _zero_vjp)
 CEIL = elementwise("ceil", np.ceil, _zero_vjp)
@@ -66,7 +68,7 @@ RELU_GRAD: Op = elementwise(  # ReLU's gradient
 
 neg = export(unary_function(NEG), method=True, inplace=NEG, aliases="negative __neg__")
 abs = export(unary_function(ABS), method=True, inplace=ABS, aliases="absolute __abs__")
-sign = export(unary_function(SIGN), method=True, inplace=True, aliases="sgn")
+sign = export(unary_function(SIGN), method=True, inplace=True)
 floor = export(unary_function(FLOOR, rounds=True), method=True, inplace=True)
 ceil = export(unary_function(CEIL, rounds=True), method=True, inplace=True)
 _round = unary_function(ROUND, rounds=True)
@@ -146,7 +148,7 @@ def positive(input: Tensor) -> Tensor:
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    if not input.is_floating_point():
+    if not input.dtype.is_inexact:
         return input.clone()
     largest = float(import_module("ml_dtypes").finfo(input.dtype.numpy).max)
     result = where(input.isnan(), nan or 0.0, input)

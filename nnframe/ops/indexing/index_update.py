@@ -78,7 +78,7 @@ def index_add_(
     self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
     axis, index = _slices("index_add", self, dim, index, source)
-    if not self.is_floating_point():  # as in PyTorch, alpha takes the tensor's dtype
+    if not self.dtype.is_inexact:  # as in PyTorch, alpha takes the tensor's dtype
         alpha = bool(alpha) if self.dtype is dtypes.bool_ else int(alpha)
     return put(
         self,

@@ -61,7 +61,7 @@ def _normalize_index(x: Tensor, item: Any) -> Any:
     if isinstance(item, list | tuple | range | np.ndarray | np.bool_ | bool):
         item = as_tensor(item, device=x.device)
         item = item.long() if not item.numel() and item.is_floating_point() else item
-    if not isinstance(item, Tensor) or item.is_floating_point():
+    if not isinstance(item, Tensor) or item.dtype.is_inexact:
         kind = f"a {item.dtype.name} tensor" if isinstance(item, Tensor) else type(item).__name__
         raise OutOfRangeError(
             f"an index must be an integer, a slice, None, ..., "

@@ -29,7 +29,7 @@ from nnframe.ops.io import dlpack as capsules
 from nnframe.ops.registry import export
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
-_PYTHON_TYPES = {list, tuple, float, int, bool}
+_PYTHON_TYPES = {list, tuple, float, int, bool, complex}
 
 
 @cache
@@ -105,15 +105,18 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
             f"tensor: the rows must all have one length. NumPy says: {error}"
         ) from None
     kind = array.dtype.kind
-    if kind not in "biuf" or (kind == "u" and array.itemsize == 8):
+    if kind not in "biufc" or (kind == "u" and array.itemsize == 8):
         raise DTypeError(
             f"tensor: expected numbers that fit 64 bits, but the data holds {array.dtype.name}."
         )
     while isinstance(first, (list, tuple)) and first:
         first = first[0]
-    if dtype is None and kind == "f" and not hasattr(first, "dtype"):
+    if dtype is None and kind in "fc" and not hasattr(first, "dtype"):
         dtype = settings.current.default_dtype
-    elif dtype is not None and not dtype.is_floating_point and array.size:
+        dtype = dtype.to_complex() if kind == "c" else dtype
+    elif kind == "c" and dtype is not None and not dtype.is_complex:
+        raise DTypeError(f"tensor: complex numbers do not fit {dtype.name}.")
+    elif dtype is not None and not dtype.is_inexact and array.size:
         check_fits("tensor", dtype, array.min().item(), array.max().item())
     if dtype is None or dtype.numpy == array.dtype:
         return copied_from(array, _dtype_of(array.dtype))
@@ -274,7 +277,7 @@ def tolist(self: Tensor) -> Any:
 
 
 def as_integer(self: Tensor) -> int:
-    if self.is_floating_point() or self.numel() != 1:
+    if self.dtype.is_inexact or self.numel() != 1:
         raise DTypeError(
             f"only a tensor of one integer can stand for an int, not a {self._spec} one."
         )

@@ -48,13 +48,17 @@ def _numbers(array: Array) -> str:
     """Format an array. All its floats share one style: whole, decimal or scientific."""
     pattern, digits, scientific = "{}", _options["precision"], _options["sci_mode"]
     shown = {name: _options[name] for name in ("threshold", "edgeitems")}
-    if array.dtype.kind == "f":
-        sizes = np.abs(array[np.isfinite(array) & (array != 0)], dtype=np.float64)
+    if array.dtype.kind in "fc":
+        parts = np.stack([array.real, array.imag]) if array.dtype.kind == "c" else array
+        sizes = np.abs(parts[np.isfinite(parts) & (parts != 0)], dtype=np.float64)
         high, low = sizes.max(initial=0), sizes.min(initial=np.inf)
         if (high > 1e8 or low < 1e-4 or high > 1e3 * low) if scientific is None else scientific:
             pattern = f"{{:.{digits}e}}"
         else:
             pattern = f"{{:.{digits}f}}" if (sizes % 1).any() else "{:#.0f}"
+    if array.dtype.kind == "c":
+        style = pattern[2:-1]
+        pattern = f"{{0.real:{style}}}{{0.imag:+{style}}}j"
     lengths: list[int] = []
 
     def measure(value: object) -> str:
@@ -79,7 +83,8 @@ def as_text(self: Tensor) -> str:
         parts.append(f"size={tuple(self.shape)}")
     if self.is_cuda:
         parts.append(f"device='{self.device}'")
-    if self.dtype not in (settings.current.default_dtype, dtypes.int64, dtypes.bool_):
+    default = settings.current.default_dtype
+    if self.dtype not in (default, default.to_complex(), dtypes.int64, dtypes.bool_):
         parts.append(f"dtype={self.dtype}")
     if self.requires_grad:
         parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")

@@ -22,7 +22,7 @@ def _added(op: str, input: Tensor, product: Tensor, beta: Number, alpha: Number)
         raise ShapeError(
             f"{op}: the input {tuple(input.shape)} does not fit the product {tuple(product.shape)}."
         )
-    if not product.is_floating_point():  # as in PyTorch, the factors take the tensors' dtype
+    if not product.dtype.is_inexact:  # as in PyTorch, the factors take the tensors' dtype
         beta, alpha = (bool(n) if product.dtype is bool_ else int(n) for n in (beta, alpha))
     scaled = product if alpha == 1 else product * alpha
     return add(scaled, input, alpha=beta) if beta else scaled

@@ -87,7 +87,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         return matmul(input, other.unsqueeze(1)).squeeze(-1)
     if input.ndim == 1:
         return matmul(input.unsqueeze(0), other).squeeze(-2)
-    if not input.is_floating_point():
+    if not input.dtype.is_inexact:
         return (input.unsqueeze(-1) * other.unsqueeze(-3)).sum(-2).to(input.dtype)
     if other.ndim == 2:
         return flat_gemm(input, other, PLAIN)
@@ -124,8 +124,14 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             f"Pass in_features={x.shape[-1] if x.shape else 1}, or flatten the input first."
         )
     if x.dtype is not w.dtype or (bias is not None and bias._spec.dtype is not w.dtype):
-        same_dtype("linear", input=x, weight=w, bias=None if bias is None else bias._spec)
-    if len(w.shape) == 2 and x.numel and x.dtype.is_floating_point:
+        same_dtype(
+            "linear",
+            not x.dtype.is_complex,
+            input=x,
+            weight=w,
+            bias=None if bias is None else bias._spec,
+        )
+    if len(w.shape) == 2 and x.numel and x.dtype.is_inexact:
         if bias is None:
             return flat_gemm(input, weight, LINEAR)
         if bias._spec.shape == w.shape[:1]:
@@ -146,10 +152,15 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return matmul(input, mat2)
 
 
-@export(method=True, aliases="vdot")
+@export(method=True)
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     expect_dims("dot", 1, input=input, tensor=tensor)
     return matmul(input, tensor)
+
+
+@export(method=True)
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    return dot(input.conj(), other)
 
 
 @export(method=True, aliases="ger")

@@ -72,7 +72,7 @@ def _run(op: Op, a: Tensor, *others: Tensor, attrs: Any = ()) -> Any:
 def check_matrices(op: str, a: Tensor, square: bool = True) -> None:
     if not isinstance(a, Tensor):
         raise not_a_tensor(f"linalg.{op}", a)
-    same_dtype(f"linalg.{op}", A=a._spec)
+    same_dtype(f"linalg.{op}", not (op in ("solve", "inv") and a.is_complex()), A=a._spec)
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
         kind = "square matrix" if square else "matrix"
         raise ShapeError(
@@ -90,8 +90,8 @@ def mirrored(x: Tensor) -> Tensor:
 
 
 def _solve_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, b: Tensor, x: Tensor) -> Grads:
-    db = apply(SOLVE, (a.mT, grads[0]), ())  # type: ignore[arg-type]
-    return -db @ x.mT, db
+    db = apply(SOLVE, (a.mH, grads[0]), ())  # type: ignore[arg-type]
+    return -db @ x.mH, db
 
 
 def _cholesky_vjp(g: Tensor, out: Tensor) -> Tensor:
@@ -205,8 +205,16 @@ def _like_last(attrs: Any, *specs: Spec) -> Spec:
 
 
 _SINGULAR, _STUCK = "is singular", "holds NaN or infinity, or is too ill-conditioned"
-SOLVE: Op = _solver("solve", _like_last, _SINGULAR, backward=_solve_vjp, keeps=(0,))
-INV = _solver("inv", _like_last, _SINGULAR, gradients=(lambda g, out: -out.mT @ g @ out.mT,))
+SOLVE: Op = _solver(
+    "solve", _like_last, _SINGULAR, backward=_solve_vjp, keeps=(0,), takes_complex=True
+)
+INV = _solver(
+    "inv",
+    _like_last,
+    _SINGULAR,
+    gradients=(lambda g, out: -out.mH @ g @ out.mH,),
+    takes_complex=True,
+)
 CHOLESKY = _solver("cholesky", _like_last, "is not positive definite", gradients=(_cholesky_vjp,))
 SLOGDET = _solver(
     "slogdet",
@@ -238,7 +246,7 @@ QR_OP = _solver("qr", _qr_shapes, _STUCK, backward=_qr_vjp, keeps=(0, 1))
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """Solve `A @ X == B`, or `X @ A == B` if not `left`. B may hold vectors."""
     check_matrices("solve", A)
-    same_dtype("linalg.solve", A=A._spec, B=B._spec)
+    same_dtype("linalg.solve", False, A=A._spec, B=B._spec)
     if not left:
         return solve(A.mT, B.mT).mT
     if B.ndim == 1 or B.shape == A.shape[:-1]:

@@ -12,7 +12,7 @@ from nnframe.ops.registry import export
 
 
 def _powers(x: Tensor, count: int) -> Tensor:
-    base = x if x.is_floating_point() else x.long()
+    base = x if x.dtype.is_inexact else x.long()
     return base.unsqueeze(-1) ** iota(count, x.device)
 
 

@@ -42,7 +42,7 @@ CUMSUM: Op = Op(
 
 
 def _result_type(input: Tensor, dtype: DType | None) -> DType:
-    return dtype or (input.dtype if input.is_floating_point() else dtypes.int64)
+    return dtype or (input.dtype if input.dtype.is_inexact else dtypes.int64)
 
 
 @export(method=True, inplace=True, axis=True)

@@ -16,6 +16,7 @@ from nnframe.core.runtime.backend import Call, backend_of
 from nnframe.core.spec import Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
+from nnframe.ops.complex.views import view_as_real
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import result_spec
 from nnframe.ops.linalg.solvers import check_matrices, svd
@@ -99,6 +100,10 @@ SQUARES = Op(
 
 
 def _of_squares(x: Tensor, how: Squares, dtype: DType) -> Tensor:
+    if x.is_complex():  # its pairs have the same sum of squares
+        x, how = view_as_real(x), how._replace(dims=(*how.dims, x.ndim))
+        total = _of_squares(x, how, dtype.to_real())
+        return total.squeeze(-1) if how.keepdim else total
     result: Tensor = apply(ROOT_OF_SQUARES if how.root else SQUARES, (x,), how)
     return result.to(dtype)
 
@@ -109,7 +114,9 @@ def _var_or_std(
     if isinstance(dim, bool):
         return _var_or_std(op, input, None, dim, keepdim, correction)
     count, x = reduced_count(op, input, dim, input.dtype), input.to(input.dtype.compute)
-    centre = (x.sum(dim, True, dtype=dtypes.float64) / count).to(x.dtype)
+    centre = (x.sum(dim, True, dtype=dtypes.promote_types(x.dtype, dtypes.float64)) / count).to(
+        x.dtype
+    )
     divisor = max(count - (unbiased if correction is None else correction), 0)
     how = Squares(axes(op, dim, x), bool(keepdim), divisor, root=op == "std")
     return _of_squares(x - centre, how, input.dtype)
@@ -184,6 +191,7 @@ def norm(
     x = input.to(dtype.compute)
     if order == 2:
         return _of_squares(x, Squares(axes("norm", dim, x), bool(keepdim), 1, root=True), dtype)
+    x, dtype = x.abs() if x.is_complex() else x, dtype.to_real()
     if order == 0:
         return where(x == 0, x * 0, 1).sum(dim, keepdim).to(dtype)
     if math.isinf(order):

@@ -122,7 +122,7 @@ def _reduce(op: Op, kind: str, x: Tensor, dim: Dims, keepdim: bool, dtype: DType
 def _accumulate(
     op: Op, kind: str, x: Tensor, dim: Dims, keepdim: bool, dtype: DType | None
 ) -> Tensor:
-    natural = x.dtype if x.is_floating_point() else dtypes.int64
+    natural = x.dtype if x.dtype.is_inexact else dtypes.int64
     dtype = dtype and dtypes.checked(dtype)
     if dtype and dtypes.promote_types(x.dtype, dtype) is not dtype:
         x = x.to(dtype)
@@ -159,7 +159,7 @@ def sum_to_size(input: Tensor, *size: Any) -> Tensor:
 
 def reduced_count(op: str, input: Tensor, dim: Dims, dtype: DType) -> int:
     """Return how many elements go into each result of a reduction of floats."""
-    if not dtype.is_floating_point:
+    if not dtype.is_inexact:
         raise DTypeError(
             f"{op}: expected a floating-point tensor, not {dtype.name}. Call .float()."
         )

@@ -121,10 +121,10 @@ def test_powers(run_alone):
         np.testing.assert_allclose(evaluate(run_alone, *call), evaluate(reference, *call), 2e-7)
 
 
-@pytest.mark.parametrize("source", dtypes.ALL, ids=str)
+@pytest.mark.parametrize("source", dtypes.REAL, ids=str)
 def test_conversions(run_alone, draw, source):
     x = draw.array([301], source.numpy)
-    for target in dtypes.ALL:
+    for target in dtypes.REAL:
         values = np.abs(x) if source.is_floating_point and target is dtypes.uint8 else x
         load = ScalarOp("load", source.compute, (0,))
         for steps, result in (((load,), target), ((load, ScalarOp("cast", target, (0,))), f64)):

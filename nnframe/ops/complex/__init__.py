@@ -1,0 +1,1 @@
+"""Complex numbers, which kernels see as pairs of floats."""

@@ -1,0 +1,48 @@
+"""On complex inputs, each row of the table gives PyTorch's result or refuses."""
+
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+import nnframe as nf
+from tests.ops.oracle import draw, listed, rows
+
+
+def complex_inputs(m, row, device):
+    rng = np.random.default_rng(3)
+    arrays = [
+        a + 0.3j * rng.standard_normal(a.shape) if a.dtype.kind == "f" else a for a in draw(row)
+    ]
+    made = [m.tensor(np.asarray(a), device=device) for a in arrays]
+    return [x.requires_grad_(x.is_complex()) for x in made]
+
+
+def results(m, row, device="cpu"):
+    inputs = complex_inputs(m, row, device)
+    outputs = listed(row.call(m, *inputs))
+    taped = [y for y in outputs if y.requires_grad]
+    loss = sum(((y + 0.5 + 0.25j).abs() ** 2).sum() for y in taped)
+    variables = [x for x in inputs if x.requires_grad]
+    grads = m.autograd.grad(loss, variables, materialize_grads=True) if taped else ()
+    return [np.array(y.detach().tolist()) for y in (*outputs, *grads)], [
+        str(y.dtype).split(".")[1] for y in outputs
+    ]
+
+
+@rows()
+def test_a_complex_result_is_right(row, device):
+    try:
+        ours, kinds = results(nf, row, device)
+    except (nf.errors.Error, NotImplementedError):
+        assert row.name not in TAKE_COMPLEX
+        return
+    with warnings.catch_warnings(action="ignore"):
+        theirs, wanted = results(torch, row)
+    assert kinds == wanted
+    for a, b in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-6, atol=1e-8)
+
+
+TAKE_COMPLEX = set()

@@ -17,7 +17,9 @@ from nnframe.core.tensor import Tensor
 from nnframe.core.writes import rebase
 from nnframe.errors import AutogradError
 
-Kept = list[tuple[Saved, Edge | int | None] | None]  # an int is one of the node's own outputs
+Kept = list[
+    tuple[Saved, Edge | int | None] | Tensor | None
+]  # an int is one of the node's own outputs
 
 
 class FunctionCtx:
@@ -104,7 +106,10 @@ class _FunctionNode(Node):
                     own[id(tensor)] = i
                 rebase(results[-1], (self, i))
         self.saved, self.for_forward = (
-            [None if x is None else (save(x), own.get(id(x), x._current_edge())) for x in kept]
+            [
+                x if x is None or x._is_wrapper else (save(x), own.get(id(x), x._current_edge()))
+                for x in kept
+            ]
             for kept in (ctx._tensors, ctx._for_forward)
         )
         ctx._tensors = ctx._for_forward = ctx._constant = ctx._dirty = ()
@@ -139,7 +144,9 @@ class _FunctionNode(Node):
     def run(self, method: Any, saved: Kept, arguments: Sequence[Tensor | None]) -> list[Any]:
         """Call `backward` or `jvp`, with what has been saved for it."""
         self.ctx._tensors = tuple(
-            s and restore(self, s[0], (self, s[1]) if isinstance(s[1], int) else s[1])
+            restore(self, s[0], (self, s[1]) if isinstance(s[1], int) else s[1])
+            if isinstance(s, tuple)
+            else s  # None, or a sparse tensor
             for s in saved
         )
         try:

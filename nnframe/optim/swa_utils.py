@@ -140,7 +140,7 @@ class AveragedModel(Module):
 
 def _paired(kind: str, *sides: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
     """Return the dense tensors of the average and the model, detached and on one device."""
-    ours, theirs = ([x.detach() for x in side if not x.is_sparse_csr] for side in sides)
+    ours, theirs = ([x.detach() for x in side if not x._is_wrapper] for side in sides)
     if [x.shape for x in ours] != [x.shape for x in theirs]:
         raise ShapeError(
             f"update_parameters: this model's {len(theirs)} {kind} do not have the shapes of the "

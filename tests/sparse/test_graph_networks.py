@@ -91,3 +91,38 @@ def test_a_compiled_function_takes_graphs_that_change(device):
         dense = graph.to_dense()
         weights = dense.masked_fill(dense == 0, -nf.inf).softmax(1)
         np.testing.assert_allclose(layer(graph, x).tolist(), ((weights.T + dense) @ x).tolist())
+
+
+class Graph(nf.nn.Linear):
+    def __init__(self, edges):
+        super().__init__(5, 3, dtype=nf.float64)
+        self.register_buffer("graph", normalized(nf, nf.tensor(edges)))
+
+    def forward(self, x):
+        return self.graph @ super().forward(x)
+
+
+def test_a_module_loads_and_trains_with_a_coo_buffer():
+    model, other, x = Graph(LOOPS), Graph(EDGES), nf.tensor(FEATURES)
+    model.load_state_dict(other.state_dict())
+    assert nf.equal(model(x), other(x))
+    optimizer, y = nf.optim.SGD(model.parameters(), 0.1), nf.tensor(LABELS)
+    loss = nf.nn.CrossEntropyLoss()
+    nf.Trainer(model, loss, optimizer, progress=False).fit([(x, y)], epochs=2)
+    (average := nf.optim.swa_utils.AveragedModel(other)).update_parameters(model)
+    assert loss(average(x), y) < loss(other(x), y)
+
+
+def test_a_function_saves_a_sparse_tensor():
+    class Product(nf.autograd.Function):
+        @staticmethod
+        def forward(ctx, graph, h):
+            ctx.save_for_backward(graph)
+            return graph @ h
+
+        @staticmethod
+        def backward(ctx, g):
+            return None, ctx.saved_tensors[0].t() @ g
+
+    graph, h = normalized(nf, nf.tensor(EDGES)), nf.tensor(FEATURES, requires_grad=True)
+    assert nf.autograd.gradcheck(lambda h: Product.apply(graph, h), h)

@@ -64,15 +64,16 @@ def load_tensor(
             f"but {tuple(target.shape)} in the model."
         )
     assign = options.get("assign_to_params_buffers", False)
-    if target.is_sparse_csr:
-        value = value.to_sparse_csr().to(target.device, target.dtype).clone()
+    if target._is_wrapper:
+        value = value.to_sparse(target.sparse_dim()) if target.is_sparse else value.to_sparse_csr()
+        value = value.to(target.device, target.dtype).clone()
     elif not assign:
         check_writable(f"load_state_dict: {key}", target)
     elif target.requires_grad and not value.dtype.is_inexact:
         raise DTypeError(f"load_state_dict: the parameter {key} cannot hold {value.dtype.name}.")
     if options.get("dry_run"):
         return
-    if target.is_sparse_csr:
+    if target._is_wrapper:
         target.data, target.grad = value, None
     elif assign:
         is_parameter = isinstance(target, Parameter)
@@ -138,7 +139,7 @@ def _snapshot(module: Module) -> Callable[[], None]:
             registry.update(before)
         for x, data, values in tensors:
             x.data = data
-            if not x.is_sparse_csr and not data._storage.readonly:
+            if not x._is_wrapper and not data._storage.readonly:
                 data.copy_(values)
         if has_extra:
             module.set_extra_state(extra)
@@ -159,10 +160,10 @@ def _rolled_back_on_error(root: Module) -> Iterator[None]:
 
 def _unaliased(state: Mapping[str, Any], root: Module) -> dict[str, Any]:
     """Copy the entries that lie in the model's own memory, which may be written before them."""
-    storages = {x._storage for x in (*root.parameters(), *root.buffers()) if not x.is_sparse_csr}
+    storages = {x._storage for x in (*root.parameters(), *root.buffers()) if not x._is_wrapper}
 
     def is_at_risk(value: Any) -> bool:
-        return isinstance(value, Tensor) and not value.is_sparse_csr and value._storage in storages
+        return isinstance(value, Tensor) and not value._is_wrapper and value._storage in storages
 
     return {key: x.detach().clone() if is_at_risk(x) else x for key, x in state.items()}
 

@@ -121,7 +121,7 @@ class ChangedAttributes:
 
     def _now(self) -> Iterator[tuple[tuple[str, ...], Any]]:
         state = self.root.state_dict() if isinstance(self.root, Module) else {}
-        saved = {id(x._storage) for x in tree_leaves(state, Tensor) if not x.is_sparse_csr}
+        saved = {id(x._storage) for x in tree_leaves(state, Tensor) if not x._is_wrapper}
         hidden = {path: x for path, x in self.hidden.items() if _is_record(x)}
         for path, owner in (self._registered() | hidden).items():
             values = {key: x for key, x in vars(owner).items() if key not in _MODULES_OWN}
@@ -177,7 +177,7 @@ class CriterionState:
     def __init__(self, module: Module) -> None:
         self.module = module
         buffers = module.named_buffers()
-        self.first = {name: _stamp(x) for name, x in buffers if not x.is_sparse_csr}
+        self.first = {name: _stamp(x) for name, x in buffers if not x._is_wrapper}
 
     def state_dict(self) -> dict[str, Any]:
         state = self.module.state_dict().items()

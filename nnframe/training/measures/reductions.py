@@ -85,7 +85,7 @@ class ReductionTracker:
         self.ops: set[str] = set()
         self.classifications: list[Classification] = []
         self.exclusions: list[tuple[Tensor, int]] = []  # each `labels != number`
-        self._from_batch = WeakSet(x._storage for x in batch if not x.is_sparse_csr)
+        self._from_batch = WeakSet(x._storage for x in batch if not x._is_wrapper)
         self._numbers: dict[Storage, tuple[Tensor, Measure]] = {}
         self._stacks: dict[Storage, list[Measure]] = {}
         # Tensors that have been reduced along dim 0, with their divisors; a sum has none.
@@ -127,7 +127,7 @@ class ReductionTracker:
         return result
 
     def _note(self, op: Op, inputs: Sequence[Tensor], attrs: Any, result: Any) -> None:
-        data = [x for x in inputs if not x.is_sparse_csr and x._storage in self._from_batch]
+        data = [x for x in inputs if not x._is_wrapper and x._storage in self._from_batch]
         outputs = [result] if isinstance(result, Tensor) else result
         if not data or outputs[0].is_sparse_csr or outputs[0].is_sparse:
             return

@@ -35,6 +35,7 @@ from nnframe.config import (
     use_deterministic_algorithms,
 )
 from nnframe.core.device import Device as device
+from nnframe.core.device import get_default_device, set_default_device
 from nnframe.core.dtypes import DType as dtype
 from nnframe.core.dtypes import (
     bfloat16,
@@ -169,12 +170,12 @@ __all__ += [
     "blackman_window", "cdouble", "cfloat", "channel_shuffle", "compile", "complex128", "complex64",
     "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
     "cosine_similarity", "debug_mode", "describe", "detect_anomaly", "distributed", "distributions",
-    "draw", "fft", "func", "get_autocast_dtype", "group_norm", "hamming_window", "hann_window",
-    "is_autocast_enabled", "istft", "kaiser_window", "layer_norm", "linalg", "load", "models", "nn",
-    "onnx", "optim", "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "profile", "relu_",
-    "rms_norm", "save", "scan", "selu", "signal", "sparse", "sparse_coo_tensor",
-    "sparse_csr_tensor", "special", "spmm", "stft", "summary", "testing", "track_tensors",
-    "training", "utils", "vision", "vmap",
+    "draw", "fft", "func", "get_autocast_dtype", "get_default_device", "group_norm",
+    "hamming_window", "hann_window", "is_autocast_enabled", "istft", "kaiser_window", "layer_norm",
+    "linalg", "load", "models", "nn", "onnx", "optim", "pairwise_distance", "pixel_shuffle",
+    "pixel_unshuffle", "profile", "relu_", "rms_norm", "save", "scan", "selu", "set_default_device",
+    "signal", "sparse", "sparse_coo_tensor", "sparse_csr_tensor", "special", "spmm", "stft",
+    "summary", "testing", "track_tensors", "training", "utils", "vision", "vmap",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),

@@ -12,7 +12,14 @@ from nnframe.autograd.tape_cache import Roots, replayed_walk
 from nnframe.core.caching.trie import Trie
 from nnframe.core.dispatch import allocate, decomposes, not_a_tensor, transfer
 from nnframe.core.hidden import logical_place
-from nnframe.core.modes import Autocast, backward_listeners, current_thread, is_transposing, using
+from nnframe.core.modes import (
+    Autocast,
+    backward_listeners,
+    current_thread,
+    is_tracing,
+    is_transposing,
+    using,
+)
 from nnframe.core.node import Edge, Leaf, Node, Partial
 from nnframe.core.runtime.segment import has_failed
 from nnframe.core.scope import Phase, Scope
@@ -296,6 +303,11 @@ def backward(
 
     No `.grad` changes before the whole walk has succeeded.
     """
+    if current_thread().recorder is not None and not is_tracing():
+        raise AutogradError(
+            "backward: inside vmap, a .grad cannot hold the samples' gradients. Use func.grad or "
+            "autograd.grad there, or call backward on the result."
+        )
     wanted = None
     if inputs is not None:
         wanted = {_edge("backward", "the input", x): x for x in _listed(inputs)}

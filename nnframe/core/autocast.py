@@ -20,7 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def _dtype_for(x: Tensor) -> DType | None:
     is_eligible = x.dtype.is_floating_point and x.dtype is not dtypes.float64 and not x._is_wrapper
-    return getattr(thread.autocast, x.device.type) if is_eligible else None
+    return getattr(thread.autocast, x.device.type, None) if is_eligible else None
 
 
 @opaque

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 class Device:
     """Where a tensor lives: "cpu", "cuda", "cuda:1", or "auto" for the GPU if there is one.
 
-    Equal devices are the same object.
+    On "meta" it has a shape and no values. Equal devices are the same object. Inside a `with` block
+    a device is the default one.
     """
 
     __slots__ = ("index", "type")
@@ -35,10 +37,10 @@ class Device:
         if name == "auto":
             name = "cuda" if cuda_package().device_count() else "cpu"
         if name not in _DEVICES:
-            match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", name)
+            match = re.fullmatch(r"(cpu|cuda|meta)(?::(\d+))?", name)
             if match is None:
                 raise DeviceError(
-                    f'there is no device {name!r}. Use "cpu", "cuda", "cuda:N", '
+                    f'there is no device {name!r}. Use "cpu", "cuda", "cuda:N", "meta", '
                     'or "auto" for the GPU if there is one.'
                 )
             device = _DEVICES[name] = object.__new__(cls)
@@ -52,13 +54,41 @@ class Device:
         index = "" if self.index is None else f", index={self.index}"
         return f"device(type={self.type!r}{index})"
 
+    def __enter__(self) -> Device:
+        _chosen.devices.append(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _chosen.devices.pop()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Device, (str(self),)
 
 
 DeviceLike = Device | str | int
 _DEVICES: dict[str, Device] = {}
-CPU = Device("cpu")
+CPU, META = Device("cpu"), Device("meta")
+
+
+class _Chosen(threading.local):
+    def __init__(self) -> None:
+        self.devices = [CPU]  # the default, and then those of `with` blocks
+
+
+_chosen = _Chosen()
+
+
+def _default() -> Device:
+    return _chosen.devices[-1]
+
+
+def get_default_device() -> Device:
+    return resolve(None)
+
+
+def set_default_device(device: DeviceLike | None) -> None:
+    """Choose where this thread's new tensors go, unless they name a device. None is the CPU."""
+    _chosen.devices[0] = CPU if device is None else Device(device)
 
 
 class CpuPackage(Protocol):
@@ -99,10 +129,10 @@ def _current_gpu() -> int:
 
 
 def resolve(device: DeviceLike | None) -> Device:
-    """Return the device that a tensor would really be on: the CPU, or a GPU with its index."""
-    device = CPU if device is None else Device(device)
-    if device.type == "cpu":
-        return CPU
+    """Return the device that a tensor would really be on: a GPU has its index."""
+    device = depending_on(_default) if device is None else Device(device)
+    if device.type != "cuda":
+        return CPU if device.type == "cpu" else META
     if device.index is None:
         return Device("cuda", _current_gpu())
     return device

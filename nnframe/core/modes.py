@@ -15,6 +15,7 @@ A `RebindListener` is told when a tensor is replaced, and a `BackwardListener` o
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, cast
 
@@ -115,6 +116,13 @@ class ForwardMode(Mode):
 
 class Transposing(Mode):
     """The backward pass under way is taped only to be transposed, which gives a `jvp`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Substitution(Mode):
+    """A module has other tensors than its own, as it has again inside `renew()`."""
+
+    renew: Callable[[], AbstractContextManager[object]]
 
 
 class RebindListener(Mode):

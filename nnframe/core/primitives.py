@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from nnframe.core.device import Device
+from nnframe.core.device import META, Device
 from nnframe.core.dtypes import DType
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Order, Spec
+from nnframe.errors import DeviceError
 
 
 def _shapes(attrs: tuple[DType, Order | None], x: Spec) -> Spec:
@@ -28,9 +29,16 @@ class Transfer(NamedTuple):
     non_blocking: bool
 
 
+def _transferred(attrs: Transfer, x: Spec) -> Spec:
+    if x.device is META:
+        raise DeviceError(
+            'a tensor on "meta" has no values to read or move. For a module, use to_empty(device=) '
+            "and initialise it, or load_state_dict(assign=True)."
+        )
+    return x.like().but(device=attrs.device)
+
+
 # The engine gives each gradient the dtype and the device of its tensor.
 COPY = Op("copy", _shapes, lower=_lower, gradients=(lambda g: g,))
 ASSIGN = Op("assign", _shapes, lower=_lower)
-TRANSFER = Op(
-    "transfer", lambda attrs, x: x.like().but(device=attrs.device), gradients=(lambda g: g,)
-)
+TRANSFER = Op("transfer", _transferred, gradients=(lambda g: g,))

@@ -120,7 +120,11 @@ class Tensor(TensorBase, Methods):
 
     @property
     def is_cpu(self) -> bool:
-        return not self.is_cuda
+        return self.device.type == "cpu"
+
+    @property
+    def is_meta(self) -> bool:
+        return self.device.type == "meta"
 
     def get_device(self) -> int:
         """Return the GPU's index, or -1 on the CPU."""

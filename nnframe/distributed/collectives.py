@@ -194,7 +194,7 @@ def gather(
 def barrier(group: None = None, async_op: bool = False, device_ids: object = None) -> Work | None:
     """Wait until all ranks have come this far."""
     _check("barrier", group)
-    communicate(zeros(1, dtype=dtypes.uint8), Exchange("MAX", "barrier"))
+    communicate(zeros(1, dtype=dtypes.uint8, device="cpu"), Exchange("MAX", "barrier"))
     flush_deferred("the ranks meet at a barrier")
     return _done(async_op)
 

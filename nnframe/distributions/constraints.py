@@ -12,7 +12,7 @@ from nnframe.distributions.utils import cached_finfo
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.linalg.matrix_functions import eigvalsh
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.shape import join
 
 __all__ = [
@@ -101,7 +101,7 @@ class _Boolean(Constraint):
 
 
 class _BoundedBelow(Constraint):
-    def __init__(self, lower_bound: Operand) -> None:
+    def __init__(self, lower_bound: RealOperand) -> None:
         self.lower_bound = lower_bound
 
 
@@ -133,7 +133,7 @@ def _is_whole(x: Tensor) -> Tensor | bool:
 class _LessThan(Constraint):
     _words = "below {upper_bound}"
 
-    def __init__(self, upper_bound: Operand) -> None:
+    def __init__(self, upper_bound: RealOperand) -> None:
         self.upper_bound = upper_bound
 
     def check(self, value: Tensor) -> Tensor:
@@ -141,7 +141,7 @@ class _LessThan(Constraint):
 
 
 class _Bounded(Constraint):
-    def __init__(self, lower_bound: Operand, upper_bound: Operand) -> None:
+    def __init__(self, lower_bound: RealOperand, upper_bound: RealOperand) -> None:
         self.lower_bound, self.upper_bound = lower_bound, upper_bound
 
     def check(self, value: Tensor) -> Tensor:
@@ -183,7 +183,7 @@ class _OneHot(Constraint):
 class _Multinomial(Constraint):
     is_discrete, event_dim, _words = True, 1, "a vector of counts that sum to {upper_bound} at most"
 
-    def __init__(self, upper_bound: Operand) -> None:
+    def __init__(self, upper_bound: RealOperand) -> None:
         self.upper_bound = upper_bound
 
     def check(self, value: Tensor) -> Tensor:

@@ -19,10 +19,10 @@ from nnframe.errors import ArgumentError, ShapeError, warn
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.random import draw_open
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
-def as_floats(*values: Operand) -> list[Any]:
+def as_floats(*values: RealOperand) -> list[Any]:
     """Bring the tensors among the values to one floating-point dtype."""
     found = {x.dtype for x in values if isinstance(x, Tensor) and x.is_floating_point()}
     dtype = functools.reduce(dtypes.promote_types, found) if found else get_default_dtype()
@@ -158,7 +158,7 @@ class Distribution:
         vars(self).update(parameters, _stored=tuple(parameters))
         Distribution.__init__(self, batch_shape, event_shape, validate_args)
 
-    def _store_scalars(self, validate_args: bool | None, **parameters: Operand) -> None:
+    def _store_scalars(self, validate_args: bool | None, **parameters: RealOperand) -> None:
         """Store the parameters of a univariate family, which broadcast to its batch shape."""
         tensors = broadcast_all(*as_floats(*parameters.values()))
         self._store(tensors[0].shape, (), validate_args, **dict(zip(parameters, tensors)))

@@ -7,7 +7,7 @@ from nnframe.core.modes import current_thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.distributions.distribution import Distribution
 from nnframe.distributions.utils import sum_rightmost
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
 class ExponentialFamily(Distribution):
@@ -25,7 +25,7 @@ class ExponentialFamily(Distribution):
         raise self._lacks("_log_normalizer")
 
     @property
-    def _mean_carrier_measure(self) -> Operand:
+    def _mean_carrier_measure(self) -> RealOperand:
         raise self._lacks("_mean_carrier_measure")
 
     def entropy(self) -> Tensor:

@@ -18,7 +18,7 @@ from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.random import choices
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
 class LocationScale(Distribution):
@@ -27,7 +27,9 @@ class LocationScale(Distribution):
     loc: Tensor
     scale: Tensor
 
-    def __init__(self, loc: Operand, scale: Operand, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, loc: RealOperand, scale: RealOperand, validate_args: bool | None = None
+    ) -> None:
         self._store_scalars(validate_args, loc=loc, scale=scale)
 
     def _standardized(self, value: Tensor) -> Tensor:
@@ -35,7 +37,7 @@ class LocationScale(Distribution):
 
 
 class _ProbsOrLogits(Distribution):
-    def _given(self, probs: Operand | None, logits: Operand | None) -> tuple[str, Any]:
+    def _given(self, probs: RealOperand | None, logits: RealOperand | None) -> tuple[str, Any]:
         if (probs is None) == (logits is None):
             raise ArgumentError(f"{type(self).__name__}: pass either probs or logits.")
         return ("logits", logits) if probs is None else ("probs", probs)
@@ -56,18 +58,18 @@ class Chance(_ProbsOrLogits):
 
     def __init__(
         self,
-        probs: Operand | None = None,
-        logits: Operand | None = None,
+        probs: RealOperand | None = None,
+        logits: RealOperand | None = None,
         validate_args: bool | None = None,
     ) -> None:
         self._store_chance(probs, logits, validate_args)
 
     def _store_chance(
         self,
-        probs: Operand | None,
-        logits: Operand | None,
+        probs: RealOperand | None,
+        logits: RealOperand | None,
         validate_args: bool | None,
-        **others: Operand,
+        **others: RealOperand,
     ) -> None:
         name, given = self._given(probs, logits)
         self._store_scalars(validate_args, **{name: given}, **others)
@@ -157,7 +159,7 @@ class Tempered(Distribution):
     has_rsample, _unexpanded = True, ("temperature",)
     temperature: Tensor
 
-    def _store_temperature(self, temperature: Operand) -> None:
+    def _store_temperature(self, temperature: RealOperand) -> None:
         op, like = type(self).__name__, self._first
         if not isinstance(temperature, Tensor):
             temperature = like.new_full((), temperature, dtype=like.dtype.compute)

@@ -9,7 +9,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.distributions.utils import cached_finfo
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.special import xlogy
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.rejection import stirling_error
 
 EULER = 0.5772156649015329  # the Euler-Mascheroni constant
@@ -62,7 +62,7 @@ def log_gamma_density(a: Tensor, x: Tensor) -> Tensor:
     return xlogy(a - 1, ratio) - a * (ratio - 1) - lgamma_remainder(a) - (LOG_2PI + a.log()) / 2
 
 
-def log_beta(a: Tensor, b: Operand) -> Tensor:
+def log_beta(a: Tensor, b: RealOperand) -> Tensor:
     """Return log B(a, b). Three lgammas would cancel where one argument is large."""
     b = b if isinstance(b, Tensor) else a.new_full((), b)
     remainder = lgamma_remainder(a) + lgamma_remainder(b) - lgamma_remainder(a + b)

@@ -13,7 +13,7 @@ from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.creation import empty
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.shape.diagonals import tril_indices
 from nnframe.ops.shape.rearrange import broadcast_tensors
 
@@ -42,7 +42,7 @@ class lazy_property(Generic[T]):
             return vars(instance).setdefault(self.wrapped.__name__, self.wrapped(instance))
 
 
-def broadcast_all(*values: Operand) -> tuple[Tensor, ...]:
+def broadcast_all(*values: RealOperand) -> tuple[Tensor, ...]:
     """Broadcast to tensors of one shape. Numbers take the first tensor's dtype and device."""
     for x in values:
         if not isinstance(x, Tensor | numbers.Real):

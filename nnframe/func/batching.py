@@ -25,7 +25,7 @@ from nnframe.core.spec import ALIGNMENT, Spec, dense, same_strides, strided
 from nnframe.core.storage import Pager, Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.core.writes import copy_into, write
-from nnframe.errors import TraceError, WriteError
+from nnframe.errors import TraceError, WriteError, users_call
 from nnframe.func import rules
 from nnframe.ops.assertion import ASSERT
 from nnframe.ops.fused import FUSED
@@ -44,6 +44,8 @@ class VmapInfo(NamedTuple):
 class Cell(Pager):
     """The values of a batched storage. Sample i's begin where `home[i]` does."""
 
+    has_values = False  # that could be printed
+
     def __init__(self, level: Batching, home: Tensor | None) -> None:
         super().__init__()
         self.level, self.home = level, home
@@ -52,9 +54,9 @@ class Cell(Pager):
 
     def page_in(self, storage: Storage) -> None:
         raise TraceError(
-            "vmap: this tensor has other values for each sample, so they cannot be read, by "
-            ".item(), `if` or a mask, nor be used after vmap has returned. Choose with "
-            "nnframe.where, and return what you need."
+            f"vmap: {users_call()} needs a tensor's values, which are other ones for each sample. "
+            "They cannot be read, by .item(), `if`, a mask or a size that depends on them, nor be "
+            "used after vmap has returned. Choose with nnframe.where, and return what you need."
         )
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from nnframe._utils.pytree import children, tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 from nnframe.autograd.engine import walk, with_own_node
@@ -150,8 +150,11 @@ def _pull_back(
 def _or_zeros(found: Tensor | None, like: Tensor) -> Tensor:
     if found is None:
         return zeros_like(like)
-    is_odd = found._is_wrapper or found._spec.overlaps or is_hidden(found._spec)
-    return found.to_dense().clone() if is_odd else found
+    if found._is_wrapper:
+        return cast(Tensor, found.to_dense())
+    is_odd = found._storage.claimed or found._spec.overlaps or is_hidden(found._spec)
+    found._storage.claimed = True  # so that no other result is an alias of it
+    return found.clone() if is_odd else found
 
 
 def selected(

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+from nnframe.core.modes import Substitution, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
 from nnframe.nn.modules.batchnorm import _BatchNorm
@@ -34,17 +37,23 @@ def functional_call(
         missing, unexpected = sorted(own.keys() - values), sorted(values.keys() - own)
         raise ArgumentError(f"functional_call: missing keys {missing}, unexpected {unexpected}.")
     places = {name: _place(module, name) for name in values}
+    inputs = () if args is None else args if isinstance(args, tuple) else (args,)
+    with _substituted(places, dict(values)):
+        result = module(*inputs, **kwargs or {})
+        given |= {name: places[name][0][places[name][1]] for name in given}  # it may assign some
+    return result
+
+
+@contextmanager
+def _substituted(places: dict[str, Any], values: State) -> Iterator[None]:
     originals = {name: holder.get(key, _ABSENT) for name, (holder, key) in places.items()}
     try:
         for name, (holder, key) in places.items():
             holder[key] = values[name]
-        inputs = () if args is None else args if isinstance(args, tuple) else (args,)
-        return module(*inputs, **kwargs or {})
+        with using(Substitution(partial(_substituted, places, values))):
+            yield
     finally:
-        now = {name: holder.get(key) for name, (holder, key) in places.items()}
         for name, (holder, key) in places.items():
-            if name in given and now[name] is not values[name]:  # the module has assigned it
-                given[name] = now[name]  # type: ignore[assignment]
             if originals[name] is _ABSENT:
                 holder.pop(key, None)
             else:

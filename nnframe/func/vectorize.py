@@ -92,7 +92,7 @@ def _moved(x: Any, dim: int) -> Tensor:
         found = f"of shape {tuple(x.shape)}" if isinstance(x, Tensor) else f"a {type(x).__name__}"
         raise ShapeError(
             f"vmap: only a dense tensor with dims can be mapped over, and one input is {found}. "
-            "Give it None in in_dims."
+            "Convert it by as_tensor, or give it None in in_dims."
         )
     return x.movedim(dim, 0) if axis_of("vmap", dim, x.ndim) else x
 

@@ -8,7 +8,7 @@ from typing import Any
 from nnframe.core import dtypes
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.device import CPU, Device, DeviceLike, resolve
-from nnframe.core.dispatch import Number, allocate, copy_in, operand, transfer
+from nnframe.core.dispatch import allocate, copy_in, operand, transfer
 from nnframe.core.dtypes import DType
 from nnframe.core.layout import MemoryFormat
 from nnframe.core.modes import using
@@ -17,7 +17,7 @@ from nnframe.core.spec import Spec, dense_strides, row_major, same_strides
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import copy_into, write
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
-from nnframe.ops.registry import export
+from nnframe.ops.registry import Operand, export
 
 _CONTIGUOUS = MemoryFormat.CONTIGUOUS  # as an enum is slow to look into
 
@@ -62,7 +62,7 @@ def _contiguous(input: Tensor, memory_format: MemoryFormat) -> Tensor:
 
 
 @export(only="Tensor")
-def copy_(self: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Tensor:
+def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     source = operand("copy_", src)
     if source._spec.device is not self._spec.device and not source._spec.immediate:
         source = transfer(source, self.device, non_blocking and self.device is not CPU)

@@ -23,7 +23,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
-from nnframe.ops.complex.views import view_as_real
+from nnframe.ops.complex.views import fresh, view_as_real
 from nnframe.ops.creation import empty, filled, finish, like
 from nnframe.ops.eager import is_unwatched
 from nnframe.ops.fused import Fused
@@ -193,6 +193,8 @@ def _draw_for(op: str, x: Tensor, generator: Generator | None) -> Tensor:
 
 
 def _unit_uniform(model: Tensor, generator: Generator | None) -> Tensor:
+    if model.is_complex():
+        return fresh(_unit_uniform(view_as_real(model), generator))
     unit = _draw_for("uniform_", model, generator)
     if model.dtype.itemsize > 2:
         return unit
@@ -208,7 +210,7 @@ def uniform_(
         raise ArgumentError(f"uniform_: the lower bound {a} is above the upper bound {b}.")
     if not math.isfinite(b - a):
         raise ArgumentError(f"uniform_: the bounds must be finite, but are {a} and {b}.")
-    if self.is_complex():
+    if self.is_complex():  # both parts have these bounds
         uniform_(view_as_real(self), a, b, generator=generator)
         return self
     check_fits("uniform_", self.dtype, a, b)
@@ -217,6 +219,8 @@ def uniform_(
 
 
 def _unit_normal(model: Tensor, generator: Generator | None) -> Tensor:
+    if model.is_complex():  # each part has half of the variance
+        return fresh(_unit_normal(view_as_real(model), generator) * math.sqrt(0.5))
     if model.dtype.compute is dtypes.float32:
         state = _state_of(generator, model._spec.device)
         return _next(NEXT_NORMAL, model._spec.like(dtypes.float32), state)
@@ -230,9 +234,6 @@ def normal_(
 ) -> Tensor:
     if not std >= 0:
         raise ArgumentError(f"normal_: std must not be negative, but is {std}.")
-    if self.is_complex():  # each part has half of the variance
-        normal_(view_as_real(self), mean, std * math.sqrt(0.5), generator=generator)
-        return self
     unit = _unit_normal(self, generator)
     return self.copy_(unit if (mean, std) == (0, 1) else unit * std + mean)
 

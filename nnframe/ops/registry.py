@@ -21,7 +21,8 @@ from nnframe.core.writes import write
 from nnframe.errors import DTypeError, is_pytorchs
 from nnframe.ops.keywords import with_axis, with_out
 
-Operand = Tensor | Number | complex
+RealOperand = Tensor | Number
+Operand = RealOperand | complex
 F = TypeVar("F", bound=Callable[..., Any])
 
 # What has been published so far. Each module copies its own entries into its globals.

@@ -10,7 +10,7 @@ from nnframe.core import dtypes
 from nnframe.core.device import DeviceLike
 from nnframe.core.dtypes import DType
 from nnframe.core.layout import Layout
-from nnframe.core.modes import is_tracing, thread
+from nnframe.core.modes import are_reads_costly
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
@@ -127,7 +127,7 @@ def _sparse_sizes(indices: Tensor, values: Tensor, size: Sequence[int] | None) -
 def _in_range(index: Tensor, dim: int, size: int) -> Tensor:
     """Return a checked copy. A compiled function's check comes later, so the copy is clamped."""
     rule = f"{_COO}: the indices of dim {dim} must be at least 0 and less than its size, {size}"
-    if is_tracing() or thread.deferral is not None:
+    if are_reads_costly():
         assert_all((index >= 0) & (index < size), f"{rule}.", OutOfRangeError)
     elif len(index):
         least, most = (int(x) for x in index.aminmax())

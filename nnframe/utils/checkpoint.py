@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial, reduce
 from typing import Any
 
 from nnframe._utils.pytree import tree_leaves, tree_map_only
 from nnframe.core.device import CPU
-from nnframe.core.modes import Autocast, are_reads_costly, thread, using
+from nnframe.core.modes import Autocast, Substitution, are_reads_costly, thread, using
 from nnframe.core.node import Node, next_serial
 from nnframe.core.tape import OpNode, Saved, save
 from nnframe.core.tensor import Tensor, wrap
@@ -47,6 +48,7 @@ class _Segment:
 
     def __init__(self, function: Callable[..., Any], arguments: Any, repeat_draws: bool) -> None:
         self.function, self.arguments, self.casts = function, arguments, thread.autocast
+        self.substitutions = [mode for mode in thread.stack if isinstance(mode, Substitution)]
         devices = {CPU, *(x.device for x in tree_leaves(arguments, Tensor))}
         draws = [default_generator(device)._state._storage for device in devices]
         self.past = Journal(ignored=() if repeat_draws else draws)
@@ -83,7 +85,10 @@ class _Segment:
                 "after the call, so it cannot be run again. Pass a .clone(), or write after "
                 "backward()."
             )
-        twins = self._repeated()
+        with ExitStack() as stack:
+            for mode in self.substitutions:
+                stack.enter_context(mode.renew())
+            twins = self._repeated()
         nodes = [node() for node in self.nodes]
         if len(twins) != len(nodes) or any(
             node and (node.call.op, node.outputs[0].shape) != (twin.call.op, twin.outputs[0].shape)

@@ -110,7 +110,13 @@ def test_a_list_attribute_may_change_in_place():
 @pytest.mark.parametrize("is_early", [False, True])
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(F, "dropout"), (nn.Linear, "forward"), (nn.Module, "__call__"), (None, "activation")],
+    [
+        (F, "dropout"),
+        (F, "linear"),
+        (nn.Linear, "forward"),
+        (nn.Module, "__call__"),
+        (None, "activation"),
+    ],
 )
 def test_a_patch_runs_at_each_call(owner, name, is_early, monkeypatch):
     model, calls = network(), []

@@ -137,7 +137,7 @@ def test_pickles_of_format_1_open():
     [
         (lambda: nf.tensor([[1], [1, 2]]), ValueError, "one length"),
         (lambda: nf.tensor(["a"]), TypeError, "expected numbers"),
-        (lambda: nf.tensor(np.ones(2, complex)), TypeError, "cannot hold complex128"),
+        (lambda: nf.tensor(np.ones(2, "m8[s]")), TypeError, "timedelta64"),
         (lambda: nf.ones(2) + (1 << 70), ValueError, "64 bits"),
         (lambda: nf.zeros([1] * 33), ValueError, "at most 32"),
         (lambda: nf.zeros(1 << 40, 1 << 40), MemoryError, "64 bits"),

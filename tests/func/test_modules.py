@@ -9,6 +9,7 @@ import nnframe as nf
 from nnframe import func, nn
 from nnframe._utils.pytree import tree_leaves
 from nnframe.errors import ArgumentError, DTypeError
+from nnframe.utils.checkpoint import checkpoint
 from tests.ops.oracle import assert_close, plain
 from tests.support.layer_samples import samples
 
@@ -42,7 +43,10 @@ def test_an_ensemble_trains_like_its_members(name, arguments, arrays, device):
     (first, inputs), (second, _) = (built(name, arguments, arrays, device) for _ in range(2))
     if not list(first.parameters()):
         return test_gradients_for_each_sample(name, arguments, arrays, device)
-    base, (weights, buffers) = copy.deepcopy(first), func.stack_module_state([first, second])
+    base, (weights, buffers) = (
+        copy.deepcopy(first).to("meta"),
+        func.stack_module_state([first, second]),
+    )
     losses = nf.vmap(lambda *state: loss_of(func.functional_call(base, state, tuple(inputs))))(
         weights, buffers
     )
@@ -105,6 +109,19 @@ def test_a_call_keeps_ties_and_restores_the_module_after_an_error():
         with pytest.raises(kind, match=words):
             func.functional_call(model, state, x, **options)
         assert model[0].weight is model[1].weight is weight and not hasattr(model[0], "other")
+
+
+def test_a_checkpoint_is_repeated_on_the_tensors_of_the_call():
+    class Saving(nn.Linear):
+        def forward(self, x):
+            return checkpoint(lambda x: nn.Linear.forward(self, x).sin(), x)
+
+    model, x = Saving(3, 3), nf.randn(2, 4, 3)
+    weights = {name: 2 * w.detach() for name, w in model.named_parameters()}
+    gradient = func.grad(lambda own, x: func.functional_call(model, own, x).sum(), 1)
+    wanted = (x @ weights["weight"].t() + weights["bias"]).cos() @ weights["weight"]
+    assert nf.allclose(gradient(weights, x), wanted, atol=1e-5)
+    assert nf.allclose(nf.vmap(gradient, (None, 0))(weights, x), wanted, atol=1e-5)
 
 
 def test_an_ensemble_needs_models_that_are_alike():

@@ -282,9 +282,28 @@ def test_users_functions(function, slope):
 def test_a_jvp_ignores_hooks():
     def function(x):
         (y := x * 3).register_hook(lambda g: -g)
-        return y * 2
+        return y * y
 
-    assert func.jvp(function, (nf.ones(2),), (nf.ones(2),))[1].tolist() == [6, 6]
+    assert func.jvp(function, (nf.ones(2),), (nf.ones(2),))[1].tolist() == [18, 18]
+
+
+def test_a_jvp_ignores_an_embeddings_options_for_backward():
+    def rows(table):
+        return nf.nn.functional.embedding(nf.tensor([0, 1, 1]), table, 0, scale_grad_by_freq=True)
+
+    assert nf.equal(*func.jvp(rows, (table := values(nf, 2, 3),), (table,)))
+
+
+def test_results_are_no_aliases_of_tangents_or_of_each_other():
+    x, tangent = nf.ones(2), nf.ones(2)
+    func.jvp(lambda x: x + 1, (x,), (tangent,))[1].zero_()
+    a, b = func.grad(lambda a, b: (a + b).square().sum(), (0, 1))(x, x)
+    assert (tangent.tolist(), a.zero_().tolist(), b.tolist()) == ([1, 1], [0, 0], [4, 4])
+
+
+def test_a_sample_prints_its_shape():
+    shown = nf.vmap(lambda row: (row, repr(row)), out_dims=(0, None))(nf.ones(2, 3))[1]
+    assert shown == "tensor(..., size=(3,))"
 
 
 def test_an_op_without_a_rule_loops_and_says_so_once():
@@ -329,6 +348,11 @@ def twice(x):
 BAD = [
     (lambda x: nf.vmap(lambda row: row if row.sum() > 0 else -row)(x), TraceError, "each sample"),
     (lambda x: nf.vmap(lambda row: row[row > 0])(x), TraceError, "each sample"),
+    (
+        lambda x: nf.vmap(lambda row: row.sum().backward())(x.requires_grad_()),
+        AutogradError,
+        "vmap",
+    ),
     (escapes, TraceError, "after vmap"),
     (lambda x: nf.vmap(x[0].clone().add_)(x), WriteError, "all samples share"),
     (lambda x: nf.vmap(nf.nn.BatchNorm1d(1))(x[..., None]), WriteError, "batch norm"),

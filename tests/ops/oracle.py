@@ -46,9 +46,8 @@ def values_and_gradients(m, row, inputs):
 
 
 def plain(x):
-    return str(x.dtype).split(".")[1], np.array(x.detach().double().tolist()).reshape(
-        tuple(x.shape)
-    )
+    values = np.array(x.detach().tolist(), complex if x.is_complex() else float)
+    return str(x.dtype).split(".")[1], values.reshape(tuple(x.shape))
 
 
 def oracle(row, arrays, dtype):

@@ -31,6 +31,7 @@ from tests.support.paths import ROOT
 
 NAMESPACES = {
     "nnframe": lambda m: m,
+    "fft": lambda m: m.fft,
     "linalg": lambda m: m.linalg,
     "special": lambda m: m.special,
     "functional": lambda m: m.nn.functional,
@@ -42,6 +43,7 @@ QUERIES = {  # calls whose result is a Python value, so that they cannot be rows
     "place": lambda m, x: (x.get_device(), x.is_pinned(), x[1].data_ptr() - x.data_ptr()),
     "kinds": lambda m, x: (m.is_tensor(x), m.is_complex(x), x.type().split(".")[1]),
     "numbers": lambda m, x: (x[1, 0].item(), float(x[0, 1]), int(x[1, 2]), f"{x[0, 1]:.2f}"),
+    "complex": lambda m, x: complex(x[0, 1]),
     "protocols": lambda m, x: (bool(x[0, 0]), 2 in x, "abc"[x[0, 2].long()], x in {x}, repr(x)),
     "lists": lambda m, x: ([row.tolist() for row in x], np.asarray(x).tolist()),
     "equality": lambda m, x: (m.equal(x, x + 0), m.allclose(x, x + 1e-3), m.allclose(x, x + 1e-9)),
@@ -86,6 +88,7 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
     "backends/cuda/test_compile.py": "cuda",
     "compat/test_idioms.py": "new resize_ resize_as_",
     "compiler/test_scan.py": "compile scan",
+    "core/test_default_device.py": "get_default_device set_default_device",
     "func/test_transforms.py": "vmap",
     "core/test_settings.py": """are_deterministic_algorithms_enabled get_default_dtype
         get_float32_matmul_precision get_num_threads set_default_dtype set_float32_matmul_precision

@@ -3,7 +3,6 @@
 import warnings
 
 import numpy as np
-import pytest
 import torch
 
 import nnframe as nf
@@ -31,6 +30,9 @@ def results(m, row, device="cpu"):
     ]
 
 
+TAKE_COMPLEX = {"add", "mul", "div", "exp", "sum", "mean", "matmul", "cat", "gather", "einsum"}
+
+
 @rows()
 def test_a_complex_result_is_right(row, device):
     try:
@@ -38,11 +40,13 @@ def test_a_complex_result_is_right(row, device):
     except (nf.errors.Error, NotImplementedError):
         assert row.name not in TAKE_COMPLEX
         return
-    with warnings.catch_warnings(action="ignore"):
-        theirs, wanted = results(torch, row)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            theirs, wanted = results(torch, row)
+    except RuntimeError:  # PyTorch lacks it, and differences must do
+        inputs = complex_inputs(nf, row, device)
+        assert nf.autograd.gradcheck(lambda *own: row.call(nf, *own), inputs, atol=1e-4)
+        return
     assert kinds == wanted
     for a, b in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-6, atol=1e-8)
-
-
-TAKE_COMPLEX = set()

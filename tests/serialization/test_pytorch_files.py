@@ -204,7 +204,6 @@ class Net(torch.nn.Sequential):
 def test_what_trust_cannot_load_gets_other_advice(write, weights_only):
     for value, advice in [
         (Net(torch.nn.Linear(1, 1)), r"Linear.*state_dict"),
-        (torch.zeros(1, dtype=torch.complex64), r"ComplexFloat.*a type that nnframe has"),
         (torch.zeros(1, dtype=torch.float8_e5m2), r"float8_e5m2.*a type that nnframe has"),
     ]:
         with pytest.raises(FileError, match=advice):

@@ -269,7 +269,6 @@ def test_unsigned_types_are_widened(kind, most, dtype):
     [
         (torch.zeros(2, dtype=torch.float8_e4m3fn), "w as F8_E4M3"),
         (torch.zeros(2, dtype=torch.float8_e5m2), "w as F8_E5M2"),
-        (torch.zeros(2, dtype=torch.complex64), "w as C64"),
         (torch.tensor([2**63], dtype=torch.uint64), "uint64 values"),
     ],
 )

@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from nnframe.core.device import Device, cpu_package, cuda_package
+from nnframe.core.device import META, Device, cpu_package, cuda_package
 from nnframe.core.dtypes import DType
 from nnframe.core.runtime.launch import LaunchList
 from nnframe.core.runtime.native import Entry, allocate_storage
@@ -156,7 +157,20 @@ class Backend(ABC):
         return LaunchList(launches)
 
 
-backends: dict[Device, Backend] = {}
+class Meta(Backend):
+    """The back end of tensors that have shapes and no values."""
+
+    name = "meta"
+    kernels = Kernels()
+
+    def allocate(self, nbytes: int) -> Memory:
+        return SimpleNamespace(ptr=64)  # 0 would mean that it is evicted
+
+    def prepare(self, call: Call) -> Kernel | None:
+        return None if call.op.definition else Kernel("meta", lambda *words: None)
+
+
+backends: dict[Device, Backend] = {META: Meta()}
 
 
 def backend_of(device: Device) -> Backend:

@@ -17,7 +17,7 @@ from nnframe.distributions.transformed_distribution import TransformedFamily
 from nnframe.distributions.transforms import PowerTransform, Transform
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.special import xlogy
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.rejection import log_standard_gamma
 from nnframe.ops.shape.join import stack
 from nnframe.ops.special_functions.entropy import xlog1py
@@ -33,7 +33,10 @@ class _TwoConcentrations(Distribution):
     concentration0: Tensor
 
     def __init__(
-        self, concentration1: Operand, concentration0: Operand, validate_args: bool | None = None
+        self,
+        concentration1: RealOperand,
+        concentration0: RealOperand,
+        validate_args: bool | None = None,
     ) -> None:
         self._store_scalars(
             validate_args, concentration1=concentration1, concentration0=concentration0

@@ -13,7 +13,7 @@ from nnframe.distributions.precision import computed_in
 from nnframe.distributions.transformed_distribution import TransformedFamily
 from nnframe.distributions.transforms import AbsTransform, Transform
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
 @computed_in(float64)
@@ -51,7 +51,7 @@ class HalfCauchy(TransformedFamily):
     support = constraints.nonnegative
     scale: Tensor
 
-    def __init__(self, scale: Operand, validate_args: bool | None = None) -> None:
+    def __init__(self, scale: RealOperand, validate_args: bool | None = None) -> None:
         self._store_scalars(validate_args, scale=scale)
 
     def _construction(self) -> tuple[Distribution, list[Transform]]:

@@ -11,7 +11,7 @@ from nnframe.distributions.parameters import Chance
 from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import log1mexp
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 SERIES_LIMIT = 0.02  # logits nearer to 0 take Taylor series, as the closed forms tend to 0 / 0
 
@@ -25,8 +25,8 @@ class ContinuousBernoulli(Chance, ExponentialFamily):
 
     def __init__(
         self,
-        probs: Operand | None = None,
-        logits: Operand | None = None,
+        probs: RealOperand | None = None,
+        logits: RealOperand | None = None,
         lims: tuple[float, float] = (0.499, 0.501),
         validate_args: bool | None = None,
     ) -> None:

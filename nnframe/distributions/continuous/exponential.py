@@ -8,7 +8,7 @@ from nnframe.distributions import constraints
 from nnframe.distributions.distribution import Distribution
 from nnframe.distributions.exp_family import ExponentialFamily
 from nnframe.distributions.precision import computed_in
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
 @computed_in(float32)
@@ -18,7 +18,7 @@ class Exponential(ExponentialFamily):
     rsample = Distribution._sample_by_inversion
     rate: Tensor
 
-    def __init__(self, rate: Operand, validate_args: bool | None = None) -> None:
+    def __init__(self, rate: RealOperand, validate_args: bool | None = None) -> None:
         self._store_scalars(validate_args, rate=rate)
 
     @property

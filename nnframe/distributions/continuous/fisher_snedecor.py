@@ -12,7 +12,7 @@ from nnframe.distributions.distribution import Distribution
 from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import log_beta
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.rejection import log_standard_gamma
 from nnframe.ops.shape.join import stack
 
@@ -26,7 +26,9 @@ class FisherSnedecor(Distribution):
     df1: Tensor
     df2: Tensor
 
-    def __init__(self, df1: Operand, df2: Operand, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, df1: RealOperand, df2: RealOperand, validate_args: bool | None = None
+    ) -> None:
         self._store_scalars(validate_args, df1=df1, df2=df2)
 
     @property

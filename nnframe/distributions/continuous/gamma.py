@@ -13,7 +13,7 @@ from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import LOG_2PI, digamma_gap, lgamma_remainder, log_gamma_density
 from nnframe.distributions.transformed_distribution import TransformedFamily
 from nnframe.distributions.transforms import PowerTransform, Transform
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.rejection import log_standard_gamma
 from nnframe.ops.special_functions.incomplete_gamma import igamma, igammac
 
@@ -25,7 +25,7 @@ class _ConcentrationRate(Distribution):
     rate: Tensor
 
     def __init__(
-        self, concentration: Operand, rate: Operand, validate_args: bool | None = None
+        self, concentration: RealOperand, rate: RealOperand, validate_args: bool | None = None
     ) -> None:
         self._store_scalars(validate_args, concentration=concentration, rate=rate)
 
@@ -68,7 +68,7 @@ class Gamma(_ConcentrationRate, ExponentialFamily):
 class Chi2(Gamma):
     arg_constraints = {"df": constraints.positive}
 
-    def __init__(self, df: Operand, validate_args: bool | None = None) -> None:
+    def __init__(self, df: RealOperand, validate_args: bool | None = None) -> None:
         super().__init__(df / 2, 0.5, validate_args)
 
     @property

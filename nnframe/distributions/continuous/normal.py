@@ -17,7 +17,7 @@ from nnframe.distributions.transformed_distribution import TransformedFamily
 from nnframe.distributions.transforms import AbsTransform, ExpTransform, Transform
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.random import randn_like
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.special_functions.normal import ndtri
 
 
@@ -87,7 +87,7 @@ class HalfNormal(TransformedFamily):
     support = constraints.nonnegative
     scale: Tensor
 
-    def __init__(self, scale: Operand, validate_args: bool | None = None) -> None:
+    def __init__(self, scale: RealOperand, validate_args: bool | None = None) -> None:
         self._store_scalars(validate_args, scale=scale)
 
     def _construction(self) -> tuple[Distribution, list[Transform]]:

@@ -16,7 +16,7 @@ from nnframe.distributions.special import log1mexp, weighted
 from nnframe.distributions.transformed_distribution import TransformedFamily
 from nnframe.distributions.transforms import AffineTransform, ExpTransform, Transform
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
 @computed_in(float64)
@@ -26,7 +26,9 @@ class Pareto(TransformedFamily):
     scale: Tensor
     alpha: Tensor
 
-    def __init__(self, scale: Operand, alpha: Operand, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, scale: RealOperand, alpha: RealOperand, validate_args: bool | None = None
+    ) -> None:
         self._store_scalars(validate_args, scale=scale, alpha=alpha)
 
     def _construction(self) -> tuple[Distribution, list[Transform]]:
@@ -63,9 +65,9 @@ class GeneralizedPareto(LocationScale):
 
     def __init__(
         self,
-        loc: Operand,
-        scale: Operand,
-        concentration: Operand,
+        loc: RealOperand,
+        scale: RealOperand,
+        concentration: RealOperand,
         validate_args: bool | None = None,
     ) -> None:
         self._store_scalars(validate_args, loc=loc, scale=scale, concentration=concentration)

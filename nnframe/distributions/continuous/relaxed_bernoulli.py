@@ -14,15 +14,15 @@ from nnframe.distributions.special import log_sigmoid
 from nnframe.distributions.transformed_distribution import TransformedFamily
 from nnframe.distributions.transforms import SigmoidTransform, Transform
 from nnframe.ops.random import draw_open
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
 class _RelaxedChance(Tempered, Chance):
     def __init__(
         self,
-        temperature: Operand,
-        probs: Operand | None = None,
-        logits: Operand | None = None,
+        temperature: RealOperand,
+        probs: RealOperand | None = None,
+        logits: RealOperand | None = None,
         validate_args: bool | None = None,
     ) -> None:
         self._store_chance(probs, logits, validate_args)

@@ -13,7 +13,7 @@ from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import digamma_gap, log_beta
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.random import randn_like
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.rejection import log_standard_gamma
 
 
@@ -25,9 +25,9 @@ class StudentT(LocationScale):
 
     def __init__(
         self,
-        df: Operand,
-        loc: Operand = 0.0,
-        scale: Operand = 1.0,
+        df: RealOperand,
+        loc: RealOperand = 0.0,
+        scale: RealOperand = 1.0,
         validate_args: bool | None = None,
     ) -> None:
         self._store_scalars(validate_args, df=df, loc=loc, scale=scale)

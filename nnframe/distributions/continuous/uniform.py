@@ -12,7 +12,7 @@ from nnframe.distributions.distribution import Distribution
 from nnframe.distributions.precision import computed_in
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.random import rand_like
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
 @computed_in(float32)
@@ -23,7 +23,9 @@ class Uniform(Distribution):
     low: Tensor
     high: Tensor
 
-    def __init__(self, low: Operand, high: Operand, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, low: RealOperand, high: RealOperand, validate_args: bool | None = None
+    ) -> None:
         self._store_scalars(validate_args, low=low, high=high)
 
     def _validate_parameters(self) -> None:

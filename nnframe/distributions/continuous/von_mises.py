@@ -12,7 +12,7 @@ from nnframe.distributions.distribution import Distribution
 from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import LOG_2PI
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.rejection import von_mises
 from nnframe.ops.special_functions.bessel import i0e, i1e
 
@@ -27,7 +27,7 @@ class VonMises(Distribution):
     concentration: Tensor
 
     def __init__(
-        self, loc: Operand, concentration: Operand, validate_args: bool | None = None
+        self, loc: RealOperand, concentration: RealOperand, validate_args: bool | None = None
     ) -> None:
         self._store_scalars(validate_args, loc=loc, concentration=concentration)
 

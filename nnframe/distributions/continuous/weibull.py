@@ -12,7 +12,7 @@ from nnframe.distributions.special import EULER
 from nnframe.distributions.transformed_distribution import TransformedFamily
 from nnframe.distributions.transforms import AffineTransform, PowerTransform, Transform
 from nnframe.ops.elementwise.special import xlogy
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
 @computed_in(float64)
@@ -23,7 +23,7 @@ class Weibull(TransformedFamily):
     concentration: Tensor
 
     def __init__(
-        self, scale: Operand, concentration: Operand, validate_args: bool | None = None
+        self, scale: RealOperand, concentration: RealOperand, validate_args: bool | None = None
     ) -> None:
         self._store_scalars(validate_args, scale=scale, concentration=concentration)
 

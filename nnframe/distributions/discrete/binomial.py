@@ -14,11 +14,11 @@ from nnframe.distributions.utils import cached_finfo
 from nnframe.errors import ArgumentError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.creation import arange
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.rejection import binomial
 
 
-def check_countable(op: str, count: Operand, dtype: DType) -> None:
+def check_countable(op: str, count: RealOperand, dtype: DType) -> None:
     """Refuse a number of trials that half precision cannot count to."""
     if dtype.itemsize == 2:
         limit = int(2 / cached_finfo(dtype).eps)
@@ -37,9 +37,9 @@ class Binomial(Chance):
 
     def __init__(
         self,
-        total_count: Operand = 1,
-        probs: Operand | None = None,
-        logits: Operand | None = None,
+        total_count: RealOperand = 1,
+        probs: RealOperand | None = None,
+        logits: RealOperand | None = None,
         validate_args: bool | None = None,
     ) -> None:
         self._store_chance(probs, logits, validate_args, total_count=total_count)

@@ -11,7 +11,7 @@ from nnframe.distributions.parameters import Chance
 from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import log_beta, weighted
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.rejection import log_standard_gamma, poisson
 
 
@@ -29,9 +29,9 @@ class NegativeBinomial(Chance):
 
     def __init__(
         self,
-        total_count: Operand,
-        probs: Operand | None = None,
-        logits: Operand | None = None,
+        total_count: RealOperand,
+        probs: RealOperand | None = None,
+        logits: RealOperand | None = None,
         validate_args: bool | None = None,
     ) -> None:
         self._store_chance(probs, logits, validate_args, total_count=total_count)

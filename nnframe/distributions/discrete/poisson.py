@@ -10,7 +10,7 @@ from nnframe.distributions import constraints
 from nnframe.distributions.exp_family import ExponentialFamily
 from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import log_gamma_density
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.rejection import poisson
 
 
@@ -20,7 +20,7 @@ class Poisson(ExponentialFamily):
     support = constraints.nonnegative_integer
     rate: Tensor
 
-    def __init__(self, rate: Operand, validate_args: bool | None = None) -> None:
+    def __init__(self, rate: RealOperand, validate_args: bool | None = None) -> None:
         self._store_scalars(validate_args, rate=rate)
 
     @property

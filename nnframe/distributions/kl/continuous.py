@@ -25,10 +25,10 @@ from nnframe.distributions.special import EULER, log1mexp, log_beta
 from nnframe.distributions.transformed_distribution import TransformedDistribution
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.special import xlogy
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
-def _bounds(d: Distribution) -> tuple[Operand, Operand]:
+def _bounds(d: Distribution) -> tuple[RealOperand, RealOperand]:
     support = d.support
     return getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
 

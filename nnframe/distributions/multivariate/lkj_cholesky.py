@@ -16,7 +16,7 @@ from nnframe.errors import ArgumentError
 from nnframe.ops.creation import arange, eye
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.special import xlogy
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.rejection import log_standard_gamma
 from nnframe.ops.shape.diagonals import tril_indices
 
@@ -30,7 +30,7 @@ class LKJCholesky(Distribution):
     concentration: Tensor
 
     def __init__(
-        self, dim: int, concentration: Operand = 1.0, validate_args: bool | None = None
+        self, dim: int, concentration: RealOperand = 1.0, validate_args: bool | None = None
     ) -> None:
         if not isinstance(dim, int) or dim < 2:
             raise ArgumentError(f"LKJCholesky: dim must be an integer of at least 2, not {dim}.")

@@ -12,7 +12,7 @@ from nnframe.distributions.precision import computed_in
 from nnframe.distributions.transformed_distribution import TransformedFamily
 from nnframe.distributions.transforms import StickBreakingTransform, Transform
 from nnframe.distributions.utils import broadcast_all
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
 @computed_in(float32)
@@ -21,7 +21,9 @@ class LogisticNormal(LocationScale, TransformedFamily):
 
     support = constraints.simplex
 
-    def __init__(self, loc: Operand, scale: Operand, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, loc: RealOperand, scale: RealOperand, validate_args: bool | None = None
+    ) -> None:
         mu, sigma = (x if x.ndim else x[None] for x in broadcast_all(*as_floats(loc, scale)))
         self._store(mu.shape[:-1], (mu.shape[-1] + 1,), validate_args, loc=mu, scale=sigma)
 

@@ -14,13 +14,13 @@ from nnframe.distributions.precision import computed_in
 from nnframe.distributions.transformed_distribution import TransformedFamily
 from nnframe.distributions.transforms import ExpTransform, Transform
 from nnframe.ops.random import draw_open
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
 class _RelaxedChoice(Tempered, Choice):
     def __init__(
         self,
-        temperature: Operand,
+        temperature: RealOperand,
         probs: Tensor | None = None,
         logits: Tensor | None = None,
         validate_args: bool | None = None,

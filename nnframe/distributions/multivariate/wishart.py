@@ -17,7 +17,7 @@ from nnframe.ops.creation import arange
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.random import randn_like
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.rejection import log_standard_gamma
 from nnframe.ops.special_functions.gamma import mvlgamma
 
@@ -31,7 +31,7 @@ class Wishart(Covariance, ExponentialFamily):
 
     def __init__(
         self,
-        df: Operand,
+        df: RealOperand,
         covariance_matrix: Tensor | None = None,
         precision_matrix: Tensor | None = None,
         scale_tril: Tensor | None = None,

@@ -12,7 +12,7 @@ from nnframe.distributions import constraints
 from nnframe.distributions.transforms.transform import Transform
 from nnframe.distributions.utils import sum_rightmost
 from nnframe.errors import ShapeError
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.shape.join import cat, stack
 
 
@@ -59,7 +59,7 @@ class ComposeTransform(Transform):
         return ComposeTransform([part.inv for part in reversed(self.parts)])
 
     @property
-    def sign(self) -> Operand:
+    def sign(self) -> RealOperand:
         return math.prod(part.sign for part in self.parts)
 
     def with_cache(self, cache_size: int = 1) -> Transform:
@@ -109,7 +109,7 @@ class IndependentTransform(Transform):
         self.codomain = constraints.independent(base_transform.codomain, reinterpreted_batch_ndims)
 
     @property
-    def sign(self) -> Operand:
+    def sign(self) -> RealOperand:
         return self.base_transform.sign
 
     def _checked(self, x: Tensor, side: constraints.Constraint) -> Tensor:

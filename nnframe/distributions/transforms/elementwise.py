@@ -14,19 +14,19 @@ from nnframe.distributions.special import log1mexp, log_sigmoid, softplus
 from nnframe.distributions.transforms.transform import Transform
 from nnframe.distributions.utils import cached_finfo, sum_rightmost
 from nnframe.ops.elementwise.special import xlogy
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 from nnframe.ops.shape.rearrange import broadcast_shapes
 
 
-def _sign(x: Operand) -> Operand:
+def _sign(x: RealOperand) -> RealOperand:
     return x.sign() if isinstance(x, Tensor) else (x > 0) - (x < 0)
 
 
-def _log_abs(x: Operand) -> Operand:
+def _log_abs(x: RealOperand) -> RealOperand:
     return x.abs().log() if isinstance(x, Tensor) else math.log(abs(x))
 
 
-def _broadcast(shape: Sequence[int], *parameters: Operand) -> Size:
+def _broadcast(shape: Sequence[int], *parameters: RealOperand) -> Size:
     return broadcast_shapes(shape, *(x.shape for x in parameters if isinstance(x, Tensor)))
 
 
@@ -116,12 +116,12 @@ class PowerTransform(Transform):
     domain = codomain = constraints.positive
     bijective, _compared = True, ("exponent",)
 
-    def __init__(self, exponent: Operand, cache_size: int = 0) -> None:
+    def __init__(self, exponent: RealOperand, cache_size: int = 0) -> None:
         super().__init__(cache_size)
         self.exponent = exponent
 
     @property
-    def sign(self) -> Operand:
+    def sign(self) -> RealOperand:
         return _sign(self.exponent)
 
     def _call(self, x: Tensor) -> Tensor:
@@ -145,14 +145,14 @@ class AffineTransform(Transform):
     bijective, _compared = True, ("loc", "scale")
 
     def __init__(
-        self, loc: Operand, scale: Operand, event_dim: int = 0, cache_size: int = 0
+        self, loc: RealOperand, scale: RealOperand, event_dim: int = 0, cache_size: int = 0
     ) -> None:
         super().__init__(cache_size)
         self.loc, self.scale = loc, scale
         self.domain = self.codomain = constraints.with_event_dim(constraints.real, event_dim)
 
     @property
-    def sign(self) -> Operand:
+    def sign(self) -> RealOperand:
         return _sign(self.scale)
 
     def _call(self, x: Tensor) -> Tensor:

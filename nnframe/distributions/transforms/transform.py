@@ -10,7 +10,7 @@ from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
 from nnframe.distributions.constraints import Constraint
 from nnframe.errors import ArgumentError
-from nnframe.ops.registry import Operand
+from nnframe.ops.registry import RealOperand
 
 
 class Transform:
@@ -43,7 +43,7 @@ class Transform:
         return _InverseTransform(self)
 
     @property
-    def sign(self) -> Operand:
+    def sign(self) -> RealOperand:
         """1 where a function of one number increases, and -1 where it decreases."""
         raise NotImplementedError(f"{type(self).__name__} has no sign.")
 
@@ -124,7 +124,7 @@ class _InverseTransform(Transform):
         return self._forward
 
     @property
-    def sign(self) -> Operand:
+    def sign(self) -> RealOperand:
         return self._forward.sign
 
     def with_cache(self, cache_size: int = 1) -> Transform:

@@ -45,4 +45,4 @@ def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     dtype, (a, b) = widened("pairwise_distance", x1, x2)
-    return (a - b + eps).norm(p, -1, keepdim).to(dtype)
+    return (a - b + eps).norm(p, -1, keepdim).to(dtype.to_real())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
-from nnframe.core.modes import using
+from nnframe.core.modes import is_transposing, using
 from nnframe.core.node import Partial
 from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call
@@ -38,7 +38,7 @@ SCALE_GRADIENT = Op(  # a copy, whose gradient is multiplied by `factor`
         2, (ScalarOp("load", call.inputs[0].dtype.compute, (0,)),), (0,)
     ),
     operands="x factor -> out",
-    gradients=(lambda g, factor: g * factor, None),
+    gradients=(lambda g, factor: g if is_transposing() else g * factor, None),
 )
 
 

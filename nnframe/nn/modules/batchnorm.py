@@ -13,10 +13,10 @@ from nnframe.nn import init
 from nnframe.nn.modules.lazy import LazyModuleMixin, fill_lazy, make_lazy
 from nnframe.nn.modules.module import Module
 from nnframe.nn.modules.normalization import add_scale_and_shift, reset_scale_and_shift
+from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import check_dims, settings
 from nnframe.ops.copy import assign
 from nnframe.ops.creation import ones, zeros
-from nnframe.ops.nn.batch_norm import batch_norm
 
 if TYPE_CHECKING:
     from nnframe.distributed import SyncBatchNorm as SyncBatchNorm
@@ -148,7 +148,7 @@ def run_batch_norm(norm: _NormBase, input: Tensor, function: Callable[..., Tenso
 
 class _BatchNorm(_NormBase):
     def forward(self, input: Tensor) -> Tensor:
-        return run_batch_norm(self, input, batch_norm)
+        return run_batch_norm(self, input, F.batch_norm)
 
 
 class BatchNorm1d(_BatchNorm):

@@ -11,14 +11,17 @@ from nnframe.core.runtime.backend import backend_of
 from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.nn.functional.conv import convolve, same_padding
+from nnframe.nn.functional.conv import same_padding
 from nnframe.nn.functional.conv_transpose import convolve_transposed, transposed_size
 from nnframe.nn.modules.lazy import LazyModuleMixin, fill_lazy, make_lazy
 from nnframe.nn.modules.linear import add_weight_and_bias, reset_uniformly
 from nnframe.nn.modules.module import Module
+from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import _reverse_repeat_tuple, check_dims, settings
 from nnframe.ops.checks import Sizes, per_axis
 from nnframe.ops.shape.pad import pad
+
+_FUNCTIONS = {1: "conv1d", 2: "conv2d", 3: "conv3d"}
 
 
 def _geometry(
@@ -141,7 +144,8 @@ class _ConvNd(Module):
                 widths = _pad_widths(self, input.shape[-axes:])
             input = pad(input, widths, self.padding_mode) if any(widths) else input
             padding = 0
-        return convolve(axes, input, weight, bias, self.stride, padding, self.dilation, self.groups)
+        conv: Callable[..., Tensor] = getattr(F, _FUNCTIONS[len(self.kernel_size)])
+        return conv(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
         return self._conv_forward(input, self.weight, self.bias)

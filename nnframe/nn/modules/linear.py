@@ -16,7 +16,6 @@ from nnframe.nn.modules.signature import F
 from nnframe.nn.modules.utils import settings
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.creation import empty
-from nnframe.ops.linalg.matmul import linear
 from nnframe.ops.shape.views import ints
 
 
@@ -72,7 +71,7 @@ class Linear(Module):
         reset_uniformly(self, fan_in=math.prod(self.weight.shape[1:]))
 
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+        return F.linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"{settings(self, 'in_features', 'out_features')}, bias={self.bias is not None}"

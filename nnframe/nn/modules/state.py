@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import check_writable
-from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from nnframe.nn.modules.lazy import is_lazy, lazy_again_on_error
 from nnframe.nn.parameter import Parameter
 from nnframe.ops.io.interop import as_tensor
@@ -69,6 +69,8 @@ def load_tensor(
         value = value.to(target.device, target.dtype).clone()
     elif not assign:
         check_writable(f"load_state_dict: {key}", target)
+        if target.is_meta and not value.is_meta:
+            raise DeviceError(f'load_state_dict: {key} is on "meta". Pass assign=True.')
     elif target.requires_grad and not value.dtype.is_inexact:
         raise DTypeError(f"load_state_dict: the parameter {key} cannot hold {value.dtype.name}.")
     if options.get("dry_run"):

@@ -24,7 +24,7 @@ def _total_norm(order: float, *grads: Tensor) -> Tensor:
     if math.isinf(order):
         norms = [x.norm(order).to(grads[0].device) for x in wide]
         return reduce(Tensor.maximum if order > 0 else Tensor.minimum, norms)
-    powers = [(x if order == 2 else x.abs()) ** order for x in wide]
+    powers = [(x if order == 2 and not x.is_complex() else x.abs()) ** order for x in wide]
     return reduce(Tensor.add, [x.sum().to(grads[0].device) for x in powers]) ** (1 / order)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 from nnframe.core import dtypes
 from nnframe.core.dispatch import DECOMPOSITIONS, allocate, apply, cast, copy_in, transfer
@@ -196,8 +197,9 @@ def _div(call: Call, x: Tensor, y: Tensor) -> Tensor:
 
 @_rule(binary.POW)
 def _pow(call: Call, x: Tensor, y: Tensor) -> Tensor:
-    z, power = _joined(call, *_parts(call, x)), y._storage.owner if y._spec.immediate else None
-    if power in range(-MAX_PRODUCTS, MAX_PRODUCTS + 1) and (count := int(power.real)):  # type: ignore[union-attr]
+    z = _joined(call, *_parts(call, x))
+    power: Any = y._storage.owner if y._spec.immediate else None
+    if power in range(-MAX_PRODUCTS, MAX_PRODUCTS + 1) and (count := int(power.real)):
         product = reduce(Tensor.mul, [z] * abs(count))
         return product if count > 0 else 1 / product
     w, is_zero = _joined(call, *_parts(call, y)), z == 0

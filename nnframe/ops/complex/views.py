@@ -51,7 +51,9 @@ def from_pairs(x: Tensor) -> Tensor:
 
 # A pair's gradient, read as one number, is the complex gradient in PyTorch's convention.
 VIEW_AS_REAL: Op = view_op("view_as_real", _as_pairs, lambda g: from_pairs(g))
-VIEW_AS_COMPLEX: Op = view_op("view_as_complex", _as_numbers, lambda g: view_as_real(g))
+VIEW_AS_COMPLEX: Op = view_op(
+    "view_as_complex", _as_numbers, lambda g: as_view(VIEW_AS_REAL, g, None)
+)
 
 
 @export

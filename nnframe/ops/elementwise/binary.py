@@ -234,7 +234,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     else:
         check_fits("masked_fill", input.dtype, value)
         if input.dtype.kind is dtypes.Kind.INT:  # as floats, large elements would be rounded
-            value = int(value)
+            value = int(value)  # type: ignore[arg-type]
     return apply_elementwise(WHERE, mask, value, input).to(input.dtype)
 
 

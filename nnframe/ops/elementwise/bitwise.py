@@ -11,7 +11,7 @@ from nnframe.core.dispatch import operand
 from nnframe.core.tensor import Tensor
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import binary_function, binary_op, integral
-from nnframe.ops.registry import Operand, export
+from nnframe.ops.registry import RealOperand, export
 
 BITWISE_AND = binary_op("bitwise_and", np.bitwise_and, typing=integral)
 BITWISE_OR = binary_op("bitwise_or", np.bitwise_or, typing=integral)
@@ -42,7 +42,7 @@ def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     return input.bool() ^ other.bool()
 
 
-def _shift_factors(op: str, input: Operand, other: Operand) -> tuple[Any, Any]:
+def _shift_factors(op: str, input: RealOperand, other: RealOperand) -> tuple[Any, Any]:
     """Return two factors of `2 ** other`, which itself may not fit the dtype."""
     dtype = integral(op, [operand(op, x)._spec for x in (input, other)])
     bits = 8 * dtype.itemsize  # a count below 0 or above this shifts everything out
@@ -54,14 +54,14 @@ def _shift_factors(op: str, input: Operand, other: Operand) -> tuple[Any, Any]:
 
 
 @export(method=True, operators="__lshift__")
-def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
+def bitwise_left_shift(input: RealOperand, other: RealOperand) -> Tensor:
     low, high = _shift_factors("bitwise_left_shift", input, other)
     result: Tensor = input * low * high
     return result
 
 
 @export(method=True, operators="__rshift__")
-def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
+def bitwise_right_shift(input: RealOperand, other: RealOperand) -> Tensor:
     low, high = _shift_factors("bitwise_right_shift", input, other)
     result: Tensor = input // low // high
     return result

@@ -21,7 +21,7 @@ from nnframe.ops.elementwise.define import (
 )
 from nnframe.ops.elementwise.trigonometric import tan
 from nnframe.ops.pointwise import pointwise
-from nnframe.ops.registry import Operand, export
+from nnframe.ops.registry import RealOperand, export
 
 _ROOT_PI = math.sqrt(math.pi)
 
@@ -133,7 +133,7 @@ def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     return logaddexp(input * math.log(2), other * math.log(2)) / math.log(2)
 
 
-def as_tensors(op: str, *values: Operand) -> list[Tensor]:
+def as_tensors(op: str, *values: RealOperand) -> list[Tensor]:
     """Turn the numbers among a formula's operands into 0-d tensors of its result's dtype."""
     specs = [operand(op, x)._spec for x in values]
     device, dtype = device_of(*specs), floating(op, specs)
@@ -146,6 +146,6 @@ def _xlogy(x: Tensor, y: Tensor) -> Tensor:
 
 
 @export(method=True, inplace=True, also="special")
-def xlogy(input: Operand, other: Operand) -> Tensor:
+def xlogy(input: RealOperand, other: RealOperand) -> Tensor:
     """Return `input * log(other)`, and 0 where `input` is 0."""
     return _xlogy(*as_tensors("xlogy", input, other))

@@ -14,6 +14,7 @@ from nnframe.core.dispatch import apply
 from nnframe.core.op import Op
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
+from nnframe.errors import DTypeError
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.comparison import isneginf, isposinf
 from nnframe.ops.elementwise.define import elementwise, floating, numeric, unary_function
@@ -150,6 +151,8 @@ def nan_to_num(
 ) -> Tensor:
     if not input.dtype.is_inexact:
         return input.clone()
+    if input.is_complex():
+        raise DTypeError("nan_to_num takes no complex tensor. Apply it to view_as_real(...).")
     largest = float(import_module("ml_dtypes").finfo(input.dtype.numpy).max)
     result = where(input.isnan(), nan or 0.0, input)
     result = where(isposinf(input), largest if posinf is None else posinf, result)

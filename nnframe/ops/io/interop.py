@@ -15,7 +15,7 @@ from nnframe.core.caching.access import (
     with_scalar_reader,
 )
 from nnframe.core.caching.call_cache import cached
-from nnframe.core.device import CPU, DeviceLike, cuda_package
+from nnframe.core.device import CPU, DeviceLike, cuda_package, resolve
 from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import Recorder, is_tracing, thread, uncacheable, using
@@ -148,9 +148,10 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
 
 
 def _from_python(data: Any, dtype: DType | None, device: DeviceLike | None) -> Tensor:
+    device = resolve(device)
     if not is_tracing():
         host = _from_values(data, dtype)
-        return host if device is None else host.to(device)
+        return host if device is CPU else host.to(device)
     data = _plain(data)
     with using(without=Recorder):  # made once, on its device; each replay starts from a copy of it
         host = _from_values(data, dtype)
@@ -169,7 +170,8 @@ def tensor(
     if (source := _shared_with(data)) is None:
         result = _from_python(data, dtype and dtypes.checked(dtype), device)
     else:
-        result = _detached_copy(source, dtype, device)
+        is_ours = isinstance(data, Tensor) or source._spec.device is not CPU
+        result = _detached_copy(source, dtype, device if is_ours else resolve(device))
     return finish(result, **flags) if flags else result
 
 
@@ -213,6 +215,8 @@ def _exported(op: str, x: Tensor) -> tuple[Any, int, Spec, bool]:
 @export(only="Tensor")
 def data_ptr(self: Tensor) -> int:
     """Return the address of the first element, in memory that has the strides of `stride()`."""
+    if self.is_meta:
+        return 0
     x = hidden.exported(_readable("data_ptr", self))
     x = self if x is None else x
     self._storage.addressed = True
@@ -238,8 +242,8 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
 @export(only="Tensor")
 def cupy(self: Tensor) -> Any:
     """Return a CuPy array on the same memory."""
-    if self.device is CPU:
-        raise DeviceError("cupy: this tensor is on the CPU. Call .cuda() on it first.")
+    if not self.is_cuda:
+        raise DeviceError("cupy: this tensor is on no GPU. Call .cuda() on it first.")
     return cuda_package().as_cupy(*_exported("cupy", self)[:3])
 
 

@@ -55,6 +55,11 @@ class _PickledStorage:
 _pickled: WeakKeyDictionary[Storage, _PickledStorage] = WeakKeyDictionary()
 
 
+def _word(dtype: dtypes.DType) -> str:
+    """Name the unit within which byte order counts: a number, or a part of a complex one."""
+    return f"u{dtype.to_real().itemsize}"
+
+
 def reduce(self: Tensor) -> tuple[Any, ...]:
     """Pickle the values as little-endian bytes in C order, whatever their layout in memory."""
     attributes = _users_attributes(self)
@@ -62,7 +67,7 @@ def reduce(self: Tensor) -> tuple[Any, ...]:
     storage, offset = hidden.logical_place(x) or (x._storage, 0)
     nbytes = hidden.logical_spec(storage.spec, 0).nbytes if storage.spec else storage.nbytes
     memory = _pickled.setdefault(storage, _PickledStorage(nbytes, x.device))
-    words = host_values("pickle", _unexpanded(x)).view(f"u{x.element_size()}")
+    words = host_values("pickle", _unexpanded(x)).ravel().view(_word(x.dtype))
     data = words.astype(words.dtype.newbyteorder("<"), copy=False).tobytes()
     layout = (x.dtype.name, tuple(x.shape), memory, x._spec.logical_strides, offset)
     return restore, (FORMAT, type(self), *layout, self.requires_grad, data), attributes
@@ -85,7 +90,7 @@ def restore(version: int, *fields: Any) -> Tensor:
     if min((offset, *strides)) < 0 or (spec.numel and offset + spec.nbytes > storage.nbytes):
         raise FileError(f"a pickled {spec} tensor lies outside its storage: the data is damaged.")
     result = wrap(storage, spec, offset, cls)
-    words = np.frombuffer(data, f"<u{dtype.itemsize}").astype(f"u{dtype.itemsize}", copy=False)
+    words = np.frombuffer(data, f"<{_word(dtype)}").astype(_word(dtype), copy=False)
     own = _unexpanded(result)
     own.copy_(from_numpy(words.view(dtype.numpy).reshape(own.shape)))
     return result.requires_grad_(requires_grad)

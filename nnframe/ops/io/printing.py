@@ -78,10 +78,12 @@ def _numbers(array: Array) -> str:
 
 
 def as_text(self: Tensor) -> str:
-    parts = ["..." if is_tracing() else _numbers(values("repr", self))]
-    if is_tracing() or (not self.numel() and self.ndim > 1):
+    pager = self._storage.pager
+    is_unknown = is_tracing() or self.is_meta or not getattr(pager, "has_values", True)
+    parts = ["..." if is_unknown else _numbers(values("repr", self))]
+    if is_unknown or (not self.numel() and self.ndim > 1):
         parts.append(f"size={tuple(self.shape)}")
-    if self.is_cuda:
+    if not self.is_cpu:
         parts.append(f"device='{self.device}'")
     default = settings.current.default_dtype
     if self.dtype not in (default, default.to_complex(), dtypes.int64, dtypes.bool_):

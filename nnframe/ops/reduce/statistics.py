@@ -68,13 +68,13 @@ def std_mean(
 
 def _observation_weights(name: str, given: Tensor | None, x: Tensor) -> Tensor:
     if given is None:
-        return x.new_ones(x.shape[1])
+        return x.new_ones(x.shape[1], dtype=x.dtype.to_real())
     if given.shape != x.shape[1:]:
         raise ShapeError(
             f"cov: {x.shape[1]} observations need as many {name}, not {tuple(given.shape)}."
         )
     assert_all(given >= 0, f"cov: {name} cannot be negative.")
-    return given.to(x.dtype)
+    return given.to(x.dtype.to_real())
 
 
 @export(method=True)
@@ -95,13 +95,13 @@ def cov(
     wide = x.to(x.dtype.compute)  # the sums of products can overflow half precision
     if fweights is None and aweights is None:
         wide = wide - wide.mean(1, True)
-        return (wide @ wide.t() / max(x.shape[1] - correction, 0)).squeeze().to(x.dtype)
+        return (wide @ wide.adjoint() / max(x.shape[1] - correction, 0)).squeeze().to(x.dtype)
     reliability = _observation_weights("aweights", aweights, wide)
     weights = _observation_weights("fweights", fweights, wide) * reliability
     total = weights.sum()
     wide = wide - (wide * weights).sum(1, True) / total
     freedom = total - correction * (weights * reliability).sum() / total
-    return (wide * weights @ wide.t() / freedom.clamp(min=0)).squeeze().to(x.dtype)
+    return (wide * weights @ wide.adjoint() / freedom.clamp(min=0)).squeeze().to(x.dtype)
 
 
 @export(method=True)

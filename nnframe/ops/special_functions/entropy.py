@@ -8,7 +8,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.special import as_tensors
 from nnframe.ops.pointwise import pointwise
-from nnframe.ops.registry import Operand, export
+from nnframe.ops.registry import RealOperand, export
 from nnframe.ops.special_functions.define import with_gradients
 
 
@@ -29,5 +29,5 @@ def _xlog1py(x: Tensor, y: Tensor) -> Tensor:
 
 
 @export(only="special")
-def xlog1py(input: Operand, other: Operand) -> Tensor:
+def xlog1py(input: RealOperand, other: RealOperand) -> Tensor:
     return _xlog1py(*as_tensors("xlog1py", input, other))

@@ -8,7 +8,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.ops.checks import check_counts
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.special import as_tensors, digamma
-from nnframe.ops.registry import Operand, export
+from nnframe.ops.registry import RealOperand, export
 from nnframe.ops.special_functions.define import BERNOULLI, derivative, in_double, with_gradients
 
 _DIRECT_TERMS = 9
@@ -57,7 +57,7 @@ def _zeta(s: Tensor, q: Tensor) -> Tensor:
 
 
 @export(only="special")
-def zeta(input: Operand, other: Operand) -> Tensor:
+def zeta(input: RealOperand, other: RealOperand) -> Tensor:
     """Return the sum of `(other + k) ** -input` over all k >= 0."""
     return _zeta(*as_tensors("zeta", input, other))
 

@@ -8,14 +8,14 @@ from nnframe.core.tensor import Tensor
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape, floating
 from nnframe.ops.elementwise.special import as_tensors
-from nnframe.ops.registry import Operand, export
+from nnframe.ops.registry import RealOperand, export
 
 # Gives the polynomial of degree k + 1 from k, x and those of degrees k and k - 1.
 Recurrence = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
 
-def _family(name: str, step: Recurrence) -> Callable[[Operand, Operand], Tensor]:
-    def function(input: Operand, n: Operand) -> Tensor:
+def _family(name: str, step: Recurrence) -> Callable[[RealOperand, RealOperand], Tensor]:
+    def function(input: RealOperand, n: RealOperand) -> Tensor:
         """Evaluate the polynomial of degree `n`. A tensor of degrees is read, for its largest."""
         x, degrees = as_tensors(name, input, n)
         dtype = floating(name, [x._spec, degrees._spec])

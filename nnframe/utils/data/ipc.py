@@ -51,7 +51,7 @@ def send(line: socket.socket, parts: list[memoryview]) -> None:
 
 def receive(line: socket.socket) -> list[Array]:
     def read(size: int) -> Array:
-        rest = whole = empty(size, dtype=dtypes.uint8).numpy()
+        rest = whole = empty(size, dtype=dtypes.uint8, device="cpu").numpy()
         while len(rest):  # as a rule one call, so a reading thread seldom has to wait for the GIL
             if not (count := line.recv_into(rest.data, 0, socket.MSG_WAITALL)):
                 raise ConnectionResetError("the other process has closed the line")

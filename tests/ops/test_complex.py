@@ -1,0 +1,109 @@
+"""What complex tensors do beyond their rows in the table: dtypes, edges, training and files."""
+
+import copy
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import nnframe as nf
+from nnframe.errors import DTypeError
+
+KINDS = "bool int64 float32 float64 complex64 complex128".split()
+
+
+def test_promotion_follows_pytorch():
+    def operands(m):
+        tensors = [m.ones(shape, dtype=getattr(m, kind)) for kind in KINDS for shape in ((), (1,))]
+        return itertools.product(tensors, [*tensors, 2, 2.5, 1j, np.complex64(1j).item()])
+
+    for ours, theirs in zip(operands(nf), operands(torch)):
+        assert (ours[0] * ours[1]).dtype.name == str((theirs[0] * theirs[1]).dtype)[6:]
+
+
+def test_a_number_that_changes_reaches_cached_and_compiled_calls(device):
+    z = nf.tensor([1 + 2j], device=device)
+    for function in (lambda n: z * n + n), nf.compile(lambda n: z * n + n):
+        for number in 2.0, 3.0, 4.0, 5.0, 1j, 2j, 3j, 4j:
+            assert function(number).item() == (2 + 2j) * number
+
+
+@pytest.mark.parametrize("name", ["sqrt", "abs", "angle", "sgn", "tanh", "sigmoid", "reciprocal"])
+def test_zeros_cuts_and_huge_values(name, device):
+    parts = [0.0, -0.0, 1.0, -4.0, 1e30, -300.0]
+    z = np.array([complex(a, b) for a in parts for b in parts[:4]], np.complex64)
+    z = z[z != 0] if name == "reciprocal" else z
+    ours, theirs = getattr(nf.tensor(z, device=device), name)(), getattr(torch.tensor(z), name)()
+    is_known = theirs.isfinite().numpy()
+    assert ours.isfinite().all()
+    np.testing.assert_allclose(ours.cpu().numpy()[is_known], theirs.numpy()[is_known], 1e-5, 1e-35)
+
+
+def test_nothing_drops_an_imaginary_part_silently():
+    z = nf.tensor([1j], requires_grad=True)
+    real = nf.ones(1)
+    calls = z.float, z.long, z.max, z.sort, z.sum().backward, lambda: z > 0, lambda: real.copy_(z)
+    for call in *calls, lambda: real.add_(z), lambda: nf.tensor([1j], dtype=nf.float32):
+        with pytest.raises(DTypeError, match=r"complex|real"):
+            call()
+    assert real.item() == 1 and z.bool().item()
+
+
+def test_creation_printing_and_sharing():
+    z = nf.tensor([1 + 2j, -0.5j])
+    assert repr(z) == "tensor([ 1.0000+2.0000j, -0.0000-0.5000j])" and complex(z[0]) == 1 + 2j
+    z.numpy()[0] = 3j
+    z.real = nf.ones(2)
+    assert nf.from_numpy(z.numpy()).tolist() == [1 + 3j, 1 - 0.5j]
+    assert nf.full((1,), 2j).dtype is nf.complex64 and nf.eye(1, dtype=complex).item() == 1
+    noise = nf.randn(20_000, dtype=nf.cfloat)
+    assert noise.var().item() == pytest.approx(1, abs=0.05) and noise.mean().abs() < 0.03
+    assert nf.rand(20_000, dtype=nf.cdouble).mean().item() == pytest.approx(0.5 + 0.5j, abs=0.02)
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Adamax"])
+def test_a_fourier_layer_trains_as_in_pytorch(name, compiles, device):
+    def trained(m, device):
+        rng = np.random.default_rng(0)
+        x, re, im = (
+            m.tensor(rng.normal(size=s), device=device) for s in [(2, 3, 8), *[(3, 3, 2)] * 2]
+        )
+        w = m.nn.Parameter(m.complex(re, im))
+        optimizer = getattr(m.optim, name)([w], lr=0.01)
+
+        def step():
+            optimizer.zero_grad()
+            modes = m.einsum("bix,iox->box", m.fft.rfft(x)[..., :2], w)
+            (m.fft.irfft(modes, 8) - x).square().mean().backward()
+            m.nn.utils.clip_grad_norm_([w], 0.5)
+            optimizer.step()
+
+        run = m.compile(step) if compiles and m is nf else step
+        for _ in range(4):
+            run()
+        return np.array(w.tolist())
+
+    np.testing.assert_allclose(trained(nf, device), trained(torch, "cpu"), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_files_and_copies(dtype, tmp_path):
+    theirs = torch.tensor([[1 + 2j, 3j]], dtype=getattr(torch, dtype))
+    torch.save({"z": theirs, "conj": theirs.conj()}, tmp_path / "theirs.pt")
+    loaded = nf.load(tmp_path / "theirs.pt")
+    assert loaded["conj"].tolist() == [[1 - 2j, -3j]]
+    nf.save(z := loaded["z"], tmp_path / "ours")
+    for twin in z, nf.load(tmp_path / "ours"), pickle.loads(pickle.dumps(z)), copy.deepcopy(z):
+        assert (twin.dtype.name, twin.tolist()) == (dtype, theirs.tolist())
+
+
+def test_transforms_take_complex_arguments(device):
+    z = nf.randn(3, 4, dtype=nf.cdouble, device=device)
+    assert nf.allclose(
+        nf.vmap(lambda row: nf.fft.fft(row) * row[0], 1)(z), (nf.fft.fft(z, dim=0) * z[0]).t()
+    )
+    assert nf.allclose(nf.vmap(nf.func.grad(lambda row: row.abs().square().sum()))(z), 2 * z)
+    assert nf.allclose(nf.func.jvp(nf.exp, (z,), (z.conj(),))[1], z.exp() * z.conj())

@@ -28,12 +28,8 @@ from nnframe.serialization.storages import (
 
 MAX_HEADER = 100_000_000  # bytes, as the format prescribes
 METADATA = "__metadata__"
-ELEMENTS = {
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    "C64": "complex64",
-    "C128": "complex128",
-}  # the last is ours
+ELEMENTS = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"}
+ELEMENTS["C128"] = "complex128"  # our own code: the format has none
 ELEMENTS |= {f"F{bits}": f"float{bits}" for bits in (16, 32, 64)}
 ELEMENTS |= {
     f"{t[0].upper()}{bits}": f"{t}{bits}" for t in ("int", "uint") for bits in (8, 16, 32, 64)

@@ -74,6 +74,10 @@ class Methods(Exported):
         data = legacy.construct(args, settings.current.default_dtype, device)
         return wrap(data._storage, data._spec, data._offset, cast(type[Tensor], cls))
 
+    def __init_subclass__(cls) -> None:
+        if "__torch_function__" in vars(cls) or "__torch_dispatch__" in vars(cls):
+            raise NotImplementedError(f"{cls.__name__}: a subclass of Tensor cannot override ops.")
+
     def __getattr__(self, name: str) -> Any:
         raise MissingNameError("Tensor", name, self.__dir__)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from nnframe.core.dispatch import allocate
 from nnframe.core.modes import is_transposing, thread, using
@@ -82,6 +82,22 @@ class Function:
         values = list(result) if isinstance(result, tuple) else [result]
         outputs = _FunctionNode(cls, ctx, edges, args).attach(values)
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Run a Function's `backward` off the tape. Differentiating its results raises."""
+
+    class Once(Function):
+        @staticmethod
+        def forward(own: FunctionCtx, ctx: FunctionCtx, count: int, *tensors: Any) -> Any:
+            result = backward(ctx, *tensors[:count])
+            return tuple(result) if isinstance(result, list) else result
+
+        @staticmethod
+        def backward(own: FunctionCtx, *grads: Tensor) -> NoReturn:
+            raise AutogradError(f"{backward.__qualname__} is marked once_differentiable.")
+
+    return lambda ctx, *grads: Once.apply(ctx, len(grads), *grads, *ctx.saved_tensors)
 
 
 class _FunctionNode(Node):

@@ -1,8 +1,8 @@
-"""Jacobians and Hessians, with one backward pass for each row."""
+"""Jacobians and Hessians, with one backward pass for each row, and their products."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnframe._utils.lazy_import import explain_missing
@@ -10,9 +10,9 @@ from nnframe.autograd.engine import grad
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
-from nnframe.errors import AutogradError, ShapeError, refuse
+from nnframe.errors import ArgumentError, AutogradError, ShapeError
 
-__all__ = ["hessian", "jacobian"]
+__all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 __getattr__ = explain_missing(__name__, __all__)
 
 
@@ -21,6 +21,13 @@ def _tuple(op: str, value: Any) -> tuple[Tensor, ...]:
     if not all(isinstance(x, Tensor) for x in values):
         raise not_a_tensor(op, *values)
     return values
+
+
+def _variables(op: str, inputs: Any, create_graph: bool) -> tuple[Tensor, ...]:
+    return tuple(
+        x.view(x.shape) if create_graph and x.requires_grad else x.detach().requires_grad_()
+        for x in _tuple(op, inputs)
+    )
 
 
 def _blocks(
@@ -52,12 +59,10 @@ def jacobian(
     strategy: str = "reverse-mode",
 ) -> Any:
     """Return the Jacobian as (*output, *input), in tuples where outputs or inputs are tuples."""
-    refuse("jacobian", strategy=strategy != "reverse-mode")
+    if strategy not in ("reverse-mode", "forward-mode"):
+        raise ArgumentError(f'jacobian: {strategy!r} is not "reverse-mode" or "forward-mode".')
     with using(grad=True):
-        own = tuple(
-            x.view(x.shape) if create_graph and x.requires_grad else x.detach().requires_grad_()
-            for x in _tuple("jacobian", inputs)
-        )
+        own = _variables("jacobian", inputs, create_graph)
         outputs = func(*own)
         rows = [_blocks(y, own, create_graph, strict) for y in _tuple("jacobian", outputs)]
     results = tuple(tuple(row) if isinstance(inputs, tuple) else row[0] for row in rows)
@@ -82,3 +87,48 @@ def hessian(
         return jacobian(scalar, own if isinstance(inputs, tuple) else own[0], True, strict)
 
     return jacobian(gradient, inputs, create_graph, strict, strategy=outer_jacobian_strategy)
+
+
+def _pull_back(
+    ys: Sequence[Tensor], xs: Sequence[Tensor], vs: Sequence[Any], create_graph: bool, strict: bool
+) -> tuple[Any, ...]:
+    """Return the VJP. Unless `strict`, an input that nothing depends on gets zeros."""
+    taped = [(y, v) for y, v in zip(ys, vs, strict=True) if strict or y.requires_grad]
+    if not taped:
+        return tuple(x.new_zeros(x.shape) for x in xs)
+    outputs, seeds = zip(*taped)
+    return grad(outputs, xs, seeds, True, create_graph, materialize_grads=not strict)
+
+
+def _product(op: str, is_forward: bool, is_second: bool) -> Callable[..., tuple[Any, Any]]:
+    def product(
+        func: Callable[..., Any],
+        inputs: Any,
+        v: Any = None,
+        create_graph: bool = False,
+        strict: bool = False,
+    ) -> tuple[Any, Any]:
+        """Return the function's outputs, and the product of `v` with its Jacobian or Hessian."""
+        with using(grad=True):
+            xs = _variables(op, inputs, create_graph)
+            values = ys = _tuple(op, outputs := func(*xs))
+            if is_second:
+                ys = _pull_back(ys, xs, [None], True, strict)
+            vs = [None] if v is None else _tuple(op, v)
+            if is_forward:  # the VJP is linear in its seeds, so its own VJP is the JVP
+                seeds = [y.new_zeros(y.shape).requires_grad_() for y in ys]
+                ys, xs = _pull_back(ys, xs, seeds, True, strict), tuple(seeds)
+            results = _pull_back(ys, xs, vs, create_graph, strict)
+        values = values if create_graph else tuple(y.detach() for y in values)
+        like = outputs if is_forward and not is_second else inputs
+        return (
+            values if isinstance(outputs, tuple) else values[0],
+            results if isinstance(like, tuple) else results[0],
+        )
+
+    product.__name__ = product.__qualname__ = op
+    return product
+
+
+vjp, jvp = _product("vjp", False, False), _product("jvp", True, False)
+vhp, hvp = _product("vhp", False, True), _product("hvp", True, True)

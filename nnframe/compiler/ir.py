@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 from nnframe.core import settings
+from nnframe.core.dtypes import DType
 from nnframe.core.node import next_serial
 from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call, Kernel
@@ -50,7 +51,8 @@ class Ref(NamedTuple):
         """Return whether both views cover the same elements in the same order."""
         a, b = self.spec, other.spec
         same_start = self.storage is other.storage and self.offset == other.offset
-        return same_start and a.shape == b.shape and same_strides(a.shape, a.strides, b.strides)
+        is_alike = a.shape == b.shape and a.dtype is b.dtype
+        return same_start and is_alike and same_strides(a.shape, a.strides, b.strides)
 
     @property
     def is_whole(self) -> bool:
@@ -107,10 +109,17 @@ class Program:
     def writers(self) -> dict[Storage, list[int]]:
         return self._positions("outputs")
 
+    @cached_property
+    def _bitcast(self) -> set[Storage]:
+        """The storages that are seen as several dtypes."""
+        first: dict[Storage, DType] = {}
+        refs = (ref for step in self.instructions for ref in step.operands)
+        return {s for s, _, spec in refs if first.setdefault(s, spec.dtype) is not spec.dtype}
+
     def is_value(self, ref: Ref) -> bool:
         """Return whether `ref` is in SSA form: all of a storage that the program writes once."""
-        written_once = len(self.writers[ref.storage]) == 1
-        return written_once and ref.storage not in self.outer and ref.is_whole
+        is_single = len(self.writers[ref.storage]) == 1 and ref.storage not in self._bitcast
+        return is_single and ref.storage not in self.outer and ref.is_whole
 
     def is_private(self, ref: Ref) -> bool:
         """Return whether `ref` is in SSA form and invisible from outside the program."""

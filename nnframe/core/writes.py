@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -123,6 +122,8 @@ def _must_copy(op: Op, inputs: tuple[Tensor, ...], i: int, target: Tensor) -> bo
     )
     if not same or x._offset != target._offset or (i > 0 and not op.lower):
         return True
+    if x._spec.dtype is not target._spec.dtype:
+        return True
     for k in range(min(len(op.wants), len(inputs)) if current_thread().grad else 0):
         if i in op.wants[k] and inputs[k].requires_grad:
             return True
@@ -171,11 +172,14 @@ def as_view(op: Op, x: Tensor, attrs: Any) -> Tensor:
 
 def _region_gradient(g: Tensor, call: Call) -> Tensor:
     spec, offset = call.attrs
-    if math.prod(spec.shape) * spec.dtype.itemsize > spec.nbytes:
-        raise AutogradError(
-            "a tensor was changed in place after unfold() made overlapping windows of it. "
-            "Call unfold again after the write."
-        )
+    reach = 1
+    for stride, n in sorted(zip(spec.strides, spec.shape)) if spec.numel else ():
+        if n > 1 and stride < reach:
+            raise AutogradError(
+                "a tensor was changed in place after unfold() or as_strided() made overlapping "
+                "windows of it. Make them again after the write."
+            )
+        reach += (n - 1) * stride
     result = copy_into(allocate(call.inputs[0]), 0)
     copy_into(region(result, spec, offset), g)
     return result

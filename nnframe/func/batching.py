@@ -25,7 +25,7 @@ from nnframe.core.spec import ALIGNMENT, Spec, dense, same_strides, strided
 from nnframe.core.storage import Pager, Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.core.writes import copy_into, write
-from nnframe.errors import TraceError, WriteError, users_call
+from nnframe.errors import ShapeError, TraceError, WriteError, users_call
 from nnframe.func import rules
 from nnframe.ops.assertion import ASSERT
 from nnframe.ops.fused import FUSED
@@ -136,8 +136,10 @@ class Batching(Recorder):
             return wrap(x._storage, _stacked(x._spec, 1, 0, x._spec.aligned, ndim), x._offset)
         home = self._home(cell)
         aligned = home._spec.aligned and x._offset % ALIGNMENT == 0
-        stride = home._spec.strides[0] * home._spec.dtype.itemsize // x._spec.dtype.itemsize
-        spec = _stacked(x._spec, self.size, stride, aligned, ndim)
+        step, size = home._spec.strides[0] * home._spec.dtype.itemsize, x._spec.dtype.itemsize
+        if step % size or home._offset % size:
+            raise ShapeError(f"vmap: the samples are not aligned for {x.dtype.name}. Use .clone().")
+        spec = _stacked(x._spec, self.size, step // size, aligned, ndim)
         return wrap(home._storage, spec, home._offset + x._offset)
 
     def sum_of(self, x: Tensor) -> Tensor:

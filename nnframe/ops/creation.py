@@ -142,6 +142,10 @@ def arange(
         raise ArgumentError(f"arange: steps of {step} do not lead from {start} to {end}.")
     if dtype is not None and not dtype.is_inexact and abs(step) < 1:
         raise ArgumentError(f"arange: a step of {step} is 0 in {dtype.name}.")
+    if dtype is not None and not dtype.is_inexact:  # PyTorch drops the fractions, in two ways
+        if dtype is not dtypes.int64:
+            end = int(start) + int(step) * math.ceil((end - start) / step)
+        start, end, step = int(start), int(end), int(step)
     if all(isinstance(value, int) for value in (start, end, step)):
         values, natural = iota(len(range(start, end, step)), resolve(device)), dtypes.int64
     else:
@@ -165,6 +169,7 @@ def linspace(
     """Count each half from its own end, so that both ends and all whole steps are exact."""
     if dtype is not None:
         check_fits("linspace", dtype, start, end)
+        start, end = (start, end) if dtype.is_inexact else (int(start), int(end))
     places, step = iota(steps, resolve(device)).double(), (end - start) / max(steps - 1, 1)
     from_end = end - (steps - 1 - places) * step
     values = where(places < max(steps // 2, 1), start + places * step, from_end)
@@ -186,8 +191,8 @@ def eye(
 
 @export
 def logspace(start: float, end: float, steps: int, base: float = 10.0, **options: Any) -> Tensor:
-    exponents = linspace(
-        start, end, steps, dtype=dtypes.float64, device=options.pop("device", None)
-    )
     dtype = options.pop("dtype", None) or settings.current.default_dtype
+    start, end = (start, end) if dtype.is_inexact else (int(start), int(end))
+    device = options.pop("device", None)
+    exponents = linspace(start, end, steps, dtype=dtypes.float64, device=device)
     return finish((float(base) ** exponents).to(dtype), **options)

@@ -20,6 +20,7 @@ from nnframe.ops.linalg import (
 )
 from nnframe.ops.reduce import calculus
 from nnframe.ops.registry import NAMESPACES
+from nnframe.ops.shape import strided
 from nnframe.ops.special_functions import (
     bessel,
     entropy,

@@ -56,6 +56,16 @@ QUERIES = {  # calls whose result is a Python value, so that they cannot be rows
     "result_type": lambda m, x: str(m.result_type(x.int(), 1.5)).split(".")[1],
     "promotion": lambda m, x: str(m.promote_types(m.uint8, m.int8)).split(".")[1],
     "uninitialised": lambda m, x: (tuple(m.empty(2, 1).shape), tuple(m.empty_like(x).shape)),
+    "whole ranges": lambda m, x: [
+        make(*ends, dtype=kind).tolist()
+        for kind in (m.int32, m.int64)
+        for make, *ends in [
+            (m.arange, -1.5, 5.5, 1.5),
+            (m.linspace, -2.7, 5.9, 6),
+            (m.logspace, 0.9, 2.9, 3),
+        ]
+    ],
+    "ranks": lambda m, x: m.linalg.matrix_rank(x.expand(2, 2, 3), atol=x[:, 0]).tolist(),
     "imports": lambda m, x: [
         y.tolist() for y in (m.as_tensor([1, 2]), m.from_numpy(np.ones(2)), m.from_dlpack(x))
     ],
@@ -101,6 +111,7 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
         Sequential""",
     "ops/test_custom.py": "custom_op",
     "ops/test_linalg.py": "pca_lowrank svd_lowrank",
+    "ops/test_raw_memory.py": "asarray frombuffer",
     "ops/test_random.py": "get_rng_state initial_seed manual_seed set_rng_state",
     "serialization/test_save_load.py": "load save",
     "sparse/test_tensor.py": "sparse_csr_tensor",
@@ -110,7 +121,7 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
 def public_names(namespace):
     owner = NAMESPACES[namespace](nf)
     names = getattr(owner, "__all__", None) or {**vars(TensorBase), **vars(owner)}
-    hidden = {"__new__", "__getattr__", "__reduce__"}  # which Python calls, not programs
+    hidden = {"__new__", "__getattr__", "__reduce__", "__init_subclass__"}  # Python calls these
     return [
         name
         for name in names

@@ -56,7 +56,7 @@ def test_empty_inputs(row, backend):
     assert_close(results, expected(row, "float64", n=0), "float64")
 
 
-@rows(lambda row: row.name not in ("integers", "bitwise"))  # these have no float input
+@rows(lambda row: row.name not in ("integers", "bitwise", "bitcast"))  # these have no float input
 def test_second_derivatives(row, backend):
     """The derivative of the gradient along a direction, against a central difference."""
     arrays, rng, step = draw(row), np.random.default_rng(1), 1e-6

@@ -75,7 +75,7 @@ def test_vmap_agrees_with_a_loop_and_so_do_gradients_through_it(row, device):
 
 
 def differentiable(row):
-    return row.name not in ("integers", "bitwise") and mappable(row)
+    return row.name not in ("integers", "bitwise", "bitcast") and mappable(row)
 
 
 def of_floats(row, inputs):

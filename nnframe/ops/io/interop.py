@@ -22,7 +22,14 @@ from nnframe.core.modes import Recorder, is_tracing, thread, uncacheable, using
 from nnframe.core.spec import ALIGNMENT, MAX_DIMS, Spec, dense, row_major, strided
 from nnframe.core.storage import Array, Lease, Storage, host_array
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError, TraceError
+from nnframe.errors import (
+    ArgumentError,
+    AutogradError,
+    DeviceError,
+    DTypeError,
+    ShapeError,
+    TraceError,
+)
 from nnframe.ops.checks import check_fits
 from nnframe.ops.creation import finish
 from nnframe.ops.io import dlpack as capsules
@@ -58,6 +65,39 @@ def from_numpy(array: Array) -> Tensor:
     address, strides = array.ctypes.data, tuple(s // dtype.itemsize for s in array.strides)
     spec = strided(array.shape, strides, strides, dtype, CPU, address % ALIGNMENT == 0)
     return _borrowed(array, address, spec, not array.flags.writeable)
+
+
+@export(cached=False, out=False)
+def frombuffer(
+    buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """Return a vector on the memory of an object with Python's buffer protocol."""
+    array = np.frombuffer(buffer, dtypes.checked(dtype).numpy, count, offset)
+    if not array.flags.aligned:
+        raise ArgumentError(f"frombuffer: the offset {offset} is not aligned for {dtype.name}.")
+    return finish(from_numpy(array), requires_grad=requires_grad)
+
+
+@export(cached=False, out=False)
+def asarray(
+    obj: Any,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """Convert as `as_tensor` does. `copy` demands or forbids a copy."""
+    if isinstance(obj, bytes | bytearray | memoryview):
+        obj = frombuffer(obj, dtype=dtype or settings.current.default_dtype)
+    shared = _shared_with(obj)
+    result = as_tensor(obj if shared is None else shared, dtype, device)
+    if copy is False and result is not shared:
+        raise ArgumentError("asarray: the conversion needs a copy, but copy is False.")
+    result = result.clone() if copy and result is shared else result
+    if requires_grad in (None, result.requires_grad):
+        return result
+    return result.detach().requires_grad_(bool(requires_grad))
 
 
 @export

@@ -127,20 +127,28 @@ def solve_triangular(
     return solve(triangle, matrices, left=left)
 
 
-def _significant(A: Tensor, values: Tensor, atol: float | None, rtol: float | None) -> Tensor:
-    if rtol is None:
-        rtol = 0 if atol else 2.0 ** (-52 if A.dtype.itemsize == 8 else -23) * max(A.shape[-2:])
-    return values > (values[..., :1] * rtol).clamp(min=atol or 0)
+Tolerance = Tensor | float | None  # a tensor has one for each matrix
+
+
+def _significant(A: Tensor, values: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor:
+    def column(tolerance: Tensor | float) -> Tensor:
+        given = tolerance if isinstance(tolerance, Tensor) else values.new_full((), tolerance)
+        return given.detach()[..., None]
+
+    floor = column(0 if atol is None else atol)
+    rounding = 2.0 ** (-52 if A.dtype.itemsize == 8 else -23) * max(A.shape[-2:])
+    share = where(floor > 0, 0, column(rounding)) if rtol is None else column(rtol)
+    return values > (values[..., :1] * share).maximum(floor)
 
 
 @export(only="linalg")
 def matrix_rank(
     A: Tensor,
-    tol: float | None = None,
+    tol: Tolerance = None,
     hermitian: bool = False,
     *,
-    atol: float | None = None,
-    rtol: float | None = None,
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
 ) -> Tensor:
     """Count the singular values above the tolerances. `tol` is the older form of `atol`."""
     if tol is not None:
@@ -184,7 +192,8 @@ def pinv(
     """Return the pseudo-inverse. `rcond` is the older name of `rtol`."""
     check_matrices("pinv", A, square=hermitian)
     rtol = rtol if rcond is None else rcond
-    result: Tensor = apply(PINV, (A.to(A.dtype.compute),), (atol, rtol, hermitian))
+    bounds = (x.item() if isinstance(x, Tensor) else x for x in (atol, rtol))
+    result: Tensor = apply(PINV, (A.to(A.dtype.compute),), (*bounds, hermitian))
     return result.to(A.dtype)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from nnframe.core.caching.call_cache import opaque
 from nnframe.core.dispatch import copy_in
+from nnframe.core.dtypes import DType
 from nnframe.core.hidden import mirror
 from nnframe.core.node import Partial
 from nnframe.core.op import Op
@@ -34,6 +35,7 @@ from nnframe.errors import (
 )
 from nnframe.ops.overrides import call_override
 from nnframe.ops.registry import export
+from nnframe.ops.shape.bitcast import bitcast
 
 AxisIndex = int | range  # an int drops its axis; a range keeps it
 
@@ -170,8 +172,12 @@ def as_shape(x: Tensor, shape: Ints) -> Tensor:
 
 
 @export(only="Tensor")
-def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
-    """Return the same elements under another shape. Writes to either tensor show in the other."""
+def view(
+    input: Tensor, *shape: Any, size: Sequence[int] | None = None, dtype: DType | None = None
+) -> Tensor:
+    """Return the same memory under another shape or dtype. Writes to either show in the other."""
+    if dtype or (len(shape) == 1 and type(shape[0]) is DType):
+        return bitcast(input, dtype or shape[0])
     full, strides, logical = _reshaping(input._spec, ints("view", shape if size is None else size))
     return as_view(RESHAPE, _mirrored(input, full, logical) if strides is None else input, full)
 

@@ -1,5 +1,7 @@
 """Matrix products."""
 
+from functools import partial
+
 from tests.ops.table.rows import (
     F,
     N,
@@ -31,4 +33,23 @@ row(
     small(21, 9),
     real(21),
     bad=(lambda m, x, w, b: F(m).linear(x, w.t()), "in_features=9"),
+)
+
+
+def grouped(m, a, b):
+    if m.__name__ == "torch":  # whose form takes no float64, and has no second derivative
+        products = m.cat([a[:4] @ b[0], a[4:10] @ b[2], a[10:] * 0])
+        columns = m.cat([b[0] @ a[:4].t(), b[2] @ a[4:10].t(), a[10:].t() * 0], 1)
+        return products, columns, m.stack([x.t() @ x for x in (a[:4], a[:0], a[4:10])]), b @ b
+    times = partial(F(m).grouped_mm, offs=m.tensor([4, 4, 10], dtype=m.int32))
+    return times(a, b), times(b, a.t()), times(a.t(), a), times(b, b, offs=None)
+
+
+row(
+    "grouped_mm",
+    grouped,
+    real(12, 4),
+    real(3, 4, 4),
+    bad=(lambda m, a, b: F(m).grouped_mm(a, b, offs=m.tensor([4, 2, 9])), "grouped_mm", "rising"),
+    reads_values=True,
 )

@@ -3,6 +3,7 @@
 from tests.ops.table.rows import (
     F,
     N,
+    ints,
     real,
     row,
 )
@@ -75,4 +76,24 @@ row(
     ),
     real(N, 2),
     bad=(lambda m, x: m.zeros(2, -1), "negative", "(2, -1)"),
+)
+row(
+    "as_strided",
+    lambda m, x: (
+        m.as_strided(y := x.contiguous() * 1, (3, 2, 2), (1, 2, 5), 1),
+        y[1:].as_strided((2, 4), (5, 0)),
+        y.t().as_strided((), (), 7),
+    ),
+    real(4, 5),
+    bad=(lambda m, x: x.as_strided((5, 5), (5, 1)), "as_strided", "0 to 24"),
+)
+row(
+    "bitcast",
+    lambda m, i: (
+        (i.float().view(m.int32) ^ -(2**31)).view(m.float32).long(),
+        (i * 300).contiguous().view(m.int16) + 1,
+        i.to(m.uint8).contiguous().view(dtype=m.int32),
+    ),
+    ints(1, 100, 3, 4),
+    bad=(lambda m, i: i.int()[:, 1:].view(m.int64), "view", "int64"),
 )

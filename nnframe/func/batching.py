@@ -76,8 +76,25 @@ def _map_attrs(plan: Plan, size: int) -> tuple[Any, Spec]:
     return plan.call.op.lower(plan.call), _stacked(one, size, one.numel, True, 0)
 
 
-def _is_whole(x: Tensor) -> bool:
-    return x._spec.numel * x._spec.dtype.itemsize == x._storage.nbytes and not x._spec.overlaps
+@lru_cache(maxsize=1 << 12)
+def _fills(spec: Spec, nbytes: int) -> bool:
+    return spec.nbytes == nbytes and spec.is_dense()
+
+
+class _Outside:
+    """Swaps the whole stack of modes. It runs at each launch, where a generator costs too much."""
+
+    def __init__(self, stack: tuple[Any, ...]) -> None:
+        self.stack = stack
+
+    def __enter__(self) -> None:
+        state = self.state = current_thread()
+        self.before, state.grad = (state.stack, state.grad), False
+        state.set_stack(self.stack)
+
+    def __exit__(self, *error: object) -> None:
+        stack, self.state.grad = self.before
+        self.state.set_stack(stack)
 
 
 class Batching(Recorder):
@@ -102,17 +119,9 @@ class Batching(Recorder):
         finally:
             self.spans[-1], self.waiting = range(start, next_serial()), None
 
-    @contextmanager
-    def outside(self) -> Iterator[None]:
+    def outside(self) -> _Outside:
         """Run ops on whole batches, off the tape."""
-        state = current_thread()
-        stack, grad, state.grad = state.stack, state.grad, False
-        state.set_stack(self.outer)
-        try:
-            yield
-        finally:
-            state.grad = grad
-            state.set_stack(stack)
+        return _Outside(self.outer)
 
     # Between one sample and all
 
@@ -165,7 +174,8 @@ class Batching(Recorder):
 
     def _laid_out(self, result: Tensor, one: Spec) -> Tensor:
         """Return a rule's result with each sample in the layout of `one`."""
-        wanted = _stacked(one, self.size, one.numel, True, 0)
+        if result._spec is (wanted := _stacked(one, self.size, one.numel, True, 0)):
+            return result
         result = as_shape(result, wanted.shape)
         if same_strides(wanted.shape, wanted.strides, result._spec.strides):
             return wrap(result._storage, wanted.but(aligned=result._spec.aligned), result._offset)
@@ -213,11 +223,12 @@ class Batching(Recorder):
         return self.randomness == "different"
 
     def _map(self, plan: Plan, inputs: Sequence[Tensor], output: Tensor) -> None:
-        attrs, is_new = _map_attrs(plan, self.size), self._is_replaced(output)
-        target = None if is_new else self._writable(output)
-        operands = [self.batch_of(x, output.ndim) if self.cell_of(x) else x for x in inputs]
+        attrs, one = _map_attrs(plan, self.size), output._spec
+        target, ndim = None if self._is_replaced(output) else self._writable(output), len(one.shape)
+        operands = [self.batch_of(x, ndim) if self.cell_of(x) else x for x in inputs]
         if target is None:
-            self._store(output, apply(FUSED, operands, attrs))
+            home = self._laid_out(apply(FUSED, operands, attrs), one)
+            self._bind(output._storage, Cell(self, home))
         else:
             write(target, FUSED, operands, attrs)
 
@@ -256,7 +267,7 @@ class Batching(Recorder):
             self._home(cell)
 
     def _is_replaced(self, output: Tensor) -> bool:
-        return self.cell_of(output) is None and _is_whole(output)
+        return self.cell_of(output) is None and _fills(output._spec, output._storage.nbytes)
 
     def _store(self, output: Tensor, result: Tensor) -> None:
         if self._is_replaced(output):
@@ -277,7 +288,8 @@ class Batching(Recorder):
         return batch
 
     def _bind(self, storage: Storage, cell: Cell) -> None:
-        if storage.shared or not any(storage.born in span for span in self.spans):
+        is_own = storage.born in self.spans[-1] or any(storage.born in span for span in self.spans)
+        if storage.shared or not is_own:
             raise WriteError(
                 "vmap: values that differ between samples are written into a tensor that all "
                 "samples share. Pass that tensor with a batch dim, write to a .clone(), or for "

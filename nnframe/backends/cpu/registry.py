@@ -35,6 +35,7 @@ from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
 from nnframe.ops.nn.batch_norm import BATCH_NORM, BATCH_NORM_GRAD
 from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
 from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, CROSS_ENTROPY_GRAD
+from nnframe.ops.nn.ctc import CTC, CTC_GRAD, NEVER
 from nnframe.ops.nn.group_norm import GROUP_NORM, GROUP_NORM_GRAD
 from nnframe.ops.nn.layer_norm import LAYER_NORM, LAYER_NORM_GRAD
 from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD
@@ -227,6 +228,13 @@ def _cross_entropy(call: Call) -> Descriptor | None:
     desc = floating(call.op.name, logits, logits.shape, ignore_index, mode)
     error = partial(bad_index, "cross_entropy", size=logits.shape[1])
     return desc and desc._replace(index_error=error)
+
+
+@_describes(CTC, row_major)
+@_describes(CTC_GRAD, row_major)
+def _ctc(call: Call) -> Descriptor | None:
+    scores = call.inputs[0] if call.op is CTC else call.outputs[0]
+    return floating(call.op.name, scores, scores.shape, NEVER)
 
 
 @_describes(RECUR, row_major)

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 from nnframe.core.autocast import widens
 from nnframe.core.caching.call_cache import cached
-from nnframe.core.dispatch import not_a_tensor
+from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.loss import reduced, reduction_of
@@ -21,23 +20,12 @@ from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.gather_scatter import IndexOptions, as_index, take
 from nnframe.ops.io.interop import as_tensor
-from nnframe.ops.pointwise import pointwise
+from nnframe.ops.nn.ctc import CTC, NEVER, log_sum
 from nnframe.ops.shape.join import stack
 from nnframe.ops.shape.pad import pad
 
 Lengths = Tensor | Sequence[int]
 _OP = "ctc_loss"
-_NEVER = -1e30  # stands for log 0, as -inf would make the gradients NaN
-
-
-def _log_sum(*terms: Tensor) -> Tensor:
-    top = reduce(Tensor.maximum, terms).detach()
-    return top + reduce(Tensor.add, [(term - top).exp() for term in terms]).log()
-
-
-@pointwise
-def _ctc_step(stay: Tensor, step: Tensor, skip: Tensor, barrier: Tensor, score: Tensor) -> Tensor:
-    return _log_sum(stay, step, skip + barrier) + score
 
 
 def _lengths(name: str, given: Lengths, most: int, scores: Tensor) -> Tensor:
@@ -66,18 +54,12 @@ def _log_likelihood(
     states = labels.new_full((batch, count), blank)
     states[:, 1::2] = where(iota(labels.shape[1], labels.device) < lengths[:, None], labels, blank)
     states = take(iota(classes, states.device), 0, states, IndexOptions(_OP))  # checks the labels
-    emitted = scores.gather(2, states.expand(len(scores), -1, -1)).clamp(min=_NEVER)
+    emitted = scores.gather(2, states.expand(len(scores), -1, -1)).clamp(min=NEVER)
     # A path may skip a blank only between two labels that differ.
-    barrier = (states == pad(states, (2, 0), value=blank)[:, :count]).to(scores.dtype) * _NEVER
-
-    # Two states that are never reached come first, so that every state has two before it.
-    alphas = [(iota(count + 2, scores.device) != 2).to(scores.dtype).expand(batch, -1) * _NEVER]
-    for frame in emitted.unbind():
-        alpha = alphas[-1]
-        alpha = _ctc_step(alpha[:, 2:], alpha[:, 1:-1], alpha[:, :-2], barrier, frame)
-        alphas.append(pad(alpha, (2, 0), value=_NEVER))
-    last = stack(alphas).gather(0, frames.view(1, batch, 1).expand(1, -1, count + 2))[0]
-    return _log_sum(*last.gather(1, stack([2 * lengths + 1, 2 * lengths + 2], 1)).unbind(1))
+    barrier = (states == pad(states, (2, 0), value=blank)[:, :count]).to(scores.dtype) * NEVER
+    alphas = apply(CTC, (emitted, barrier))
+    last = alphas.gather(0, frames.view(1, batch, 1).expand(1, -1, count + 2))[0]
+    return log_sum(*last.gather(1, stack([2 * lengths + 1, 2 * lengths + 2], 1)).unbind(1))
 
 
 @cached
@@ -116,11 +98,11 @@ def ctc_loss(
     labels = _as_rows(rows, lengths, width) if rows.ndim == 1 else rows[:, :width]
 
     counted = iota(len(scores), scores.device).view(-1, 1, 1) < frames.unsqueeze(1)
-    scores = where(counted, scores, _NEVER)
+    scores = where(counted, scores, NEVER)
     likelihood = _log_likelihood(scores, labels, frames, lengths.clamp(max=width), blank)
     mass = scores.exp().sum((0, 2))  # adds nothing, but its gradient is the softmax's share
     losses = mass - mass.detach() - likelihood
-    losses = where(likelihood < _NEVER / 2, 0 if zero_infinity else math.inf, losses)
+    losses = where(likelihood < NEVER / 2, 0 if zero_infinity else math.inf, losses)
     if reduction == "mean":
         losses = losses / lengths.clamp(min=1)
     return reduced(losses.squeeze(0) if log_probs.ndim == 2 else losses, reduction).to(

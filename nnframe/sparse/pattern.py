@@ -17,8 +17,10 @@ from nnframe.ops.shape.join import cat
 
 
 def is_pending(x: Tensor) -> bool:
-    """Tell whether a compiled or traced function has yet to compute this tensor."""
-    return isinstance(x._storage, Symbolic) or x._storage.pager is UNBORN
+    """Tell whether a compiled or traced function has yet to compute `x`, or `vmap` maps it."""
+    pager = x._storage.pager
+    is_mapped = not getattr(pager, "has_values", True)
+    return isinstance(x._storage, Symbolic) or pager is UNBORN or is_mapped
 
 
 def once_for(indices: Tensor) -> AbstractContextManager[Any]:

@@ -9,6 +9,7 @@ import pytest
 import nnframe as nf
 from nnframe import nn
 from nnframe.errors import DeviceError
+from nnframe.training.checkpoint.rng_state import RngState
 from tests.support.layer_samples import samples
 
 
@@ -51,6 +52,11 @@ def test_a_module_leaves_meta_by_loading_or_by_to_empty():
     second.to_empty(device="cpu").reset_parameters()
     for layer in first, second:
         assert all(map(nf.equal, layer.state_dict().values(), state.values()))
+
+
+def test_a_draw_on_meta_leaves_checkpoints_alone():
+    nf.rand(2, device="meta")
+    assert "meta" not in RngState().state_dict()["nnframe"]
 
 
 def test_the_default_device_holds_for_each_factory_and_one_thread():

@@ -18,13 +18,16 @@ def complex_inputs(m, row, device):
     return [x.requires_grad_(x.is_complex()) for x in made]
 
 
+def loss_of(outputs):
+    return sum(((y + 0.5 + 0.25j).abs() ** 2).sum() for y in outputs)
+
+
 def results(m, row, device="cpu"):
     inputs = complex_inputs(m, row, device)
     outputs = listed(row.call(m, *inputs))
     taped = [y for y in outputs if y.requires_grad]
-    loss = sum(((y + 0.5 + 0.25j).abs() ** 2).sum() for y in taped)
     variables = [x for x in inputs if x.requires_grad]
-    grads = m.autograd.grad(loss, variables, materialize_grads=True) if taped else ()
+    grads = m.autograd.grad(loss_of(taped), variables, materialize_grads=True) if taped else ()
     return [np.array(y.detach().tolist()) for y in (*outputs, *grads)], [
         str(y.dtype).split(".")[1] for y in outputs
     ]
@@ -45,7 +48,14 @@ def test_a_complex_result_is_right(row, device):
             theirs, wanted = results(torch, row)
     except RuntimeError:  # PyTorch lacks it, and differences must do
         inputs = complex_inputs(nf, row, device)
-        assert nf.autograd.gradcheck(lambda *own: row.call(nf, *own), inputs, atol=1e-4)
+        ways = [nf.randn_like(x) if x.is_complex() else None for x in inputs]
+
+        def along(steps):  # one complex step for each input
+            moved = [x if d is None else x.detach() + s * d for x, d, s in zip(inputs, ways, steps)]
+            return loss_of(listed(row.call(nf, *moved))) + 0 * steps.real.sum()
+
+        steps = nf.zeros(len(inputs), dtype=nf.complex128, device=device, requires_grad=True)
+        assert nf.autograd.gradcheck(along, steps, atol=1e-4)
         return
     assert kinds == wanted
     for a, b in zip(ours, theirs, strict=True):

@@ -30,7 +30,7 @@ def describe_storages(storages: Sequence[Storage]) -> list[str]:
         for name, weights in model.named_parameters():
             names[weights._storage] = max(name, names.get(weights._storage, ""), key=len)
     for node in (x for x in objects if type(x) is OpNode):
-        saved = [storage for storage, *_ in (getattr(node, "saved", None) or {}).values()]
+        saved = [x.storage for x in node.saved or ()]
         layers = (names[s].rpartition(".")[0] for s in saved if s.trainable and s in names)
         origin = node.origin or Origin(node.call.op.name, next(layers, "")) if saved else Origin()
         for storage in saved:

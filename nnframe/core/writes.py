@@ -177,7 +177,7 @@ def _region_gradient(g: Tensor, call: Call) -> Tensor:
         if n > 1 and stride < reach:
             raise AutogradError(
                 "a tensor was changed in place after unfold() or as_strided() made overlapping "
-                "windows of it. Make them again after the write."
+                "windows of it. Call as_strided or unfold again after the write."
             )
         reach += (n - 1) * stride
     result = copy_into(allocate(call.inputs[0]), 0)

@@ -239,8 +239,12 @@ class Methods(Exported):
         return binary.where(condition, self, other)
 
 
+class _Empty:
+    """It has the members that this version of Python gives every class."""
+
+
 for _name, _member in vars(Methods).items():
-    if _name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
+    if _name not in vars(_Empty):
         publish("Tensor", [_name], _member)
 for _name in METHODS_ON_USE.split():
     setattr(Tensor, _name, _OnUse(_name))

@@ -153,6 +153,7 @@ if TYPE_CHECKING:
         rms_norm,
         selu,
     )
+    from nnframe.ops.io.storage import TypedStorage, UntypedStorage
     from nnframe.serialization import load, save
     from nnframe.signal.short_time import istft, stft
     from nnframe.signal.windows import (
@@ -166,16 +167,17 @@ if TYPE_CHECKING:
     from nnframe.sparse.functional import spmm
     from nnframe.training import Trainer
 __all__ += [
-    "GradScaler", "Trainer", "accelerator", "amp", "autocast", "backends", "bartlett_window",
-    "blackman_window", "cdouble", "cfloat", "channel_shuffle", "compile", "complex128", "complex64",
-    "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
-    "cosine_similarity", "debug_mode", "describe", "detect_anomaly", "distributed", "distributions",
-    "draw", "fft", "func", "get_autocast_dtype", "get_default_device", "group_norm",
-    "hamming_window", "hann_window", "is_autocast_enabled", "istft", "kaiser_window", "layer_norm",
-    "linalg", "load", "models", "nn", "onnx", "optim", "pairwise_distance", "pixel_shuffle",
-    "pixel_unshuffle", "profile", "relu_", "rms_norm", "save", "scan", "selu", "set_default_device",
-    "signal", "sparse", "sparse_coo_tensor", "sparse_csr_tensor", "special", "spmm", "stft",
-    "summary", "testing", "track_tensors", "training", "utils", "vision", "vmap",
+    "GradScaler", "Trainer", "TypedStorage", "UntypedStorage", "accelerator", "amp", "autocast",
+    "backends", "bartlett_window", "blackman_window", "cdouble", "cfloat", "channel_shuffle",
+    "compile", "complex128", "complex64", "conv1d", "conv2d", "conv3d", "conv_transpose1d",
+    "conv_transpose2d", "conv_transpose3d", "cosine_similarity", "debug_mode", "describe",
+    "detect_anomaly", "distributed", "distributions", "draw", "fft", "func", "get_autocast_dtype",
+    "get_default_device", "group_norm", "hamming_window", "hann_window", "is_autocast_enabled",
+    "istft", "kaiser_window", "layer_norm", "linalg", "load", "models", "nn", "onnx", "optim",
+    "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "profile", "relu_", "rms_norm", "save",
+    "scan", "selu", "set_default_device", "signal", "sparse", "sparse_coo_tensor",
+    "sparse_csr_tensor", "special", "spmm", "stft", "summary", "testing", "track_tensors",
+    "training", "utils", "vision", "vmap",
 ]  # fmt: skip
 __getattr__ = _import_on_use(
     globals(),
@@ -189,6 +191,7 @@ __getattr__ = _import_on_use(
         "nn.functional": """channel_shuffle conv1d conv2d conv3d conv_transpose1d
             conv_transpose2d conv_transpose3d cosine_similarity group_norm layer_norm
             pairwise_distance pixel_shuffle pixel_unshuffle relu_ rms_norm selu""",
+        "ops.io.storage": "TypedStorage UntypedStorage",
         "ops.on_use": _FUNCTIONS_ON_USE,
         "serialization": "load save",
         "signal.short_time": "istft stft",

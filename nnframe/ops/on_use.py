@@ -7,6 +7,7 @@ Their names in `nnframe` and on `Tensor` are listed in `__init__.py`.
 from nnframe.ops import rejection, shorthands
 from nnframe.ops.elementwise import floats
 from nnframe.ops.indexing import histogram, listing, replace
+from nnframe.ops.io import storage
 from nnframe.ops.linalg import (
     distance,
     lowrank,

@@ -112,6 +112,7 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
     "ops/test_custom.py": "custom_op",
     "ops/test_linalg.py": "pca_lowrank svd_lowrank",
     "ops/test_raw_memory.py": "asarray frombuffer",
+    "ops/test_storages.py": "from_file is_set_to is_storage set_ storage untyped_storage",
     "ops/test_random.py": "get_rng_state initial_seed manual_seed set_rng_state",
     "serialization/test_save_load.py": "load save",
     "sparse/test_tensor.py": "sparse_csr_tensor",

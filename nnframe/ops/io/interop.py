@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def asarray(
     """Convert as `as_tensor` does. `copy` demands or forbids a copy."""
     if isinstance(obj, bytes | bytearray | memoryview):
         obj = frombuffer(obj, dtype=dtype or settings.current.default_dtype)
-    shared = _shared_with(obj)
+    shared = _shared_with(obj, dtype)
     result = as_tensor(obj if shared is None else shared, dtype, device)
     if copy is False and result is not shared:
         raise ArgumentError("asarray: the conversion needs a copy, but copy is False.")
@@ -114,13 +114,15 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
     return from_numpy(capsules.to_array(ext_tensor))
 
 
-def _shared_with(data: Any) -> Tensor | None:
+def _shared_with(data: Any, dtype: DType | None) -> Tensor | None:
     if isinstance(data, Tensor):
         return data
     if type(data) in _PYTHON_TYPES:
         return None
     if isinstance(data, (np.ndarray, np.generic)):
         return from_numpy(np.asarray(data))
+    if hasattr(data, "untyped"):  # a storage, whose bytes are read as this dtype
+        return cast(Tensor, data._vector(dtype and dtypes.checked(dtype)))
     if hasattr(data, "__cuda_array_interface__"):
         return _borrowed(*cuda_package().borrow(data))
     return from_dlpack(data) if hasattr(data, "__dlpack__") else None
@@ -181,7 +183,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     """Convert `data` to a tensor, on the same memory if the dtype and the device allow."""
     if hasattr(data, "tocsr"):
         return tensor(data, dtype=dtype, device=device)
-    dtype, result = dtype and dtypes.checked(dtype), _shared_with(data)
+    dtype, result = dtype and dtypes.checked(dtype), _shared_with(data, dtype)
     if result is None:
         return _from_python(data, dtype, device)
     return result if dtype is None and device is None else result.to(dtype=dtype, device=device)
@@ -207,7 +209,7 @@ def tensor(
     """Copy `data` into a new tensor. One of SciPy's sparse matrices gives a sparse tensor."""
     if hasattr(data, "tocsr"):
         return Tensor._from_scipy(data, dtype=dtype, device=device, **flags)
-    if (source := _shared_with(data)) is None:
+    if (source := _shared_with(data, dtype)) is None:
         result = _from_python(data, dtype and dtypes.checked(dtype), device)
     else:
         is_ours = isinstance(data, Tensor) or source._spec.device is not CPU
@@ -255,7 +257,7 @@ def _exported(op: str, x: Tensor) -> tuple[Any, int, Spec, bool]:
 @export(only="Tensor")
 def data_ptr(self: Tensor) -> int:
     """Return the address of the first element, in memory that has the strides of `stride()`."""
-    if self.is_meta:
+    if self.is_meta or not self.numel():
         return 0
     x = hidden.exported(_readable("data_ptr", self))
     x = self if x is None else x

@@ -41,7 +41,9 @@ def bitcast(input: Tensor, dtype: DType) -> Tensor:
                 f"view: {x._spec} with the strides {strides} and the offset "
                 f"{x.storage_offset()} has no contiguous rows of whole {dtype.name} elements."
             )
-        if is_hidden(x._spec):
+        if (x._storage.resident_address + x._offset) % dtype.to_real().itemsize:
+            x = copy_in(x, row_major)  # borrowed memory, such as a file's, that kernels cannot read
+        elif is_hidden(x._spec):
             if x._storage.shared:
                 raise ShapeError("view: another library shares this tensor. View a .clone() of it.")
             x = mirror(x, copy_in(x, row_major), is_view=False)

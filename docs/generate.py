@@ -24,7 +24,8 @@ nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
 nn.utils.rnn autograd autograd.functional func optim
 optim.lr_scheduler optim.swa_utils
 distributed distributions sparse cuda amp training utils.data utils.checkpoint
-vision.datasets vision.transforms vision.transforms.functional models onnx testing"""
+vision.datasets vision.transforms vision.transforms.functional models onnx testing
+serialization"""
 OURS = """
 compile scan custom_op set_tf32 save load Trainer training.Callback training.EarlyStopping
 training.BestWeights training.CSVLog training.TensorBoardLog training.accuracy

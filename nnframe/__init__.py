@@ -113,6 +113,7 @@ if TYPE_CHECKING:
         nn,
         onnx,
         optim,
+        serialization,
         signal,
         sparse,
         special,
@@ -179,6 +180,7 @@ __all__ += [
     "sparse_csr_tensor", "special", "spmm", "stft", "summary", "testing", "track_tensors",
     "training", "utils", "vision", "vmap",
 ]  # fmt: skip
+__all__ += ["serialization"]
 __getattr__ = _import_on_use(
     globals(),
     {

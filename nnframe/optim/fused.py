@@ -142,6 +142,10 @@ class FusedOptimizer(Optimizer, ABC):
         super().__init__(params, defaults)
         self._options: dict[int, Options] = {}  # by group
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).setdefault("_options", {})  # which a file in PyTorch's format lacks
+        super().__setstate__(state)
+
     @abstractmethod
     def _numbers(self, group: ParamGroup) -> dict[str, float]:
         """Return the group's options that `_rule` reads."""

@@ -10,8 +10,9 @@ from __future__ import annotations
 import io
 import json
 import os
+import pickle
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,7 +20,7 @@ from nnframe._utils.atomic_files import PathLike, replacing
 from nnframe.core.device import DeviceLike
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError, DTypeError, FileError, refuse
-from nnframe.serialization import pytorch, safetensors, shards
+from nnframe.serialization import pytorch, pytorch_writer, safetensors, shards
 from nnframe.serialization.storages import MoveStorage, views_of
 from nnframe.serialization.structure import Flattener, Unflattener
 
@@ -32,6 +33,15 @@ def _expect_binary(op: str, f: object, mode: str) -> None:
         raise DTypeError(f'{op}: the file is open for text. Open it with "{mode}", or pass a path.')
 
 
+def _destination(f: PathLike | IO[bytes]) -> AbstractContextManager[IO[bytes]]:
+    if isinstance(f, str | os.PathLike):
+        return replacing(f)
+    if not hasattr(f, "write"):
+        raise DTypeError(f"save: expected (value, path), but the path is a {type(f).__name__}.")
+    _expect_binary("save", f, "wb")
+    return nullcontext(f)
+
+
 def save(obj: Any, f: PathLike | IO[bytes], **pickle_options: Any) -> None:
     """Write tensors, arrays and plain values, in any nesting of containers.
 
@@ -40,15 +50,30 @@ def save(obj: Any, f: PathLike | IO[bytes], **pickle_options: Any) -> None:
     readers of safetensors see under the same keys.
     """
     refuse("save", **dict.fromkeys(pickle_options, True))
-    if not isinstance(f, str | os.PathLike) and not hasattr(f, "write"):
-        raise DTypeError(f"save: expected (value, path), but the path is a {type(f).__name__}.")
-    _expect_binary("save", f, "wb")
+    destination = _destination(f)
     flattener = Flattener()
     structure = json.dumps(flattener.flatten(obj))
     views = views_of({k: x for k, x in flattener.values.items() if isinstance(x, Tensor)})
     metadata = {"nnframe": str(FORMAT), "structure": structure, "views": json.dumps(views)}
-    with replacing(f) if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
+    with destination as file:
         safetensors.write(file, flattener.values, {"format": "pt", **metadata})
+
+
+def save_pytorch(
+    obj: Any,
+    f: PathLike | IO[bytes],
+    pickle_module: Any = pickle,
+    pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
+) -> None:
+    """Write anything that can be pickled, in the format of `torch.save`, for PyTorch to read.
+
+    Tensors bring their whole storage, and share it again when loaded. Layers and optimizers are
+    stored under PyTorch's names. A path gets the whole file or keeps its old one.
+    """
+    refuse("save", pickle_module=pickle_module is not pickle)
+    with _destination(f) as file:
+        pytorch_writer.write(file, obj, pickle_protocol, not _use_new_zipfile_serialization)
 
 
 def load(

@@ -13,13 +13,16 @@ import numpy as np
 
 from nnframe.compat.legacy import STEMS
 from nnframe.core import dtypes
-from nnframe.core.device import Device
+from nnframe.core.device import META, Device
+from nnframe.core.dispatch import allocate
 from nnframe.core.dtypes import DType
-from nnframe.core.spec import Size
-from nnframe.core.tensor import Tensor
+from nnframe.core.spec import Size, strided
+from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import DeviceError, FileError
-from nnframe.nn.parameter import Parameter
+from nnframe.nn import Module, Parameter
+from nnframe.nn.modules.hooks import RemovableHandle
 from nnframe.ops.io.interop import tensor
+from nnframe.serialization import counterparts
 from nnframe.serialization.storages import (
     WIDENED,
     MoveStorage,
@@ -27,11 +30,11 @@ from nnframe.serialization.storages import (
     TensorLayout,
     read_into,
 )
-from nnframe.serialization.unpickling import Unpickler, set_attributes
+from nnframe.serialization.unpickling import Unpickler, is_safe, needs_trust, set_attributes
 from nnframe.sparse.creation import sparse_coo_tensor, sparse_csr_tensor
 
 _ZIP = b"PK\x03\x04"
-_LEGACY = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # opens files from before PyTorch 1.6
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C  # opens files from before PyTorch 1.6
 _STORAGES = {
     f"torch.{prefix}{stem}Storage": dtype
     for stem, dtype in (
@@ -39,6 +42,7 @@ _STORAGES = {
     ).items()
     for prefix in ("", "cuda.")
 } | {"torch.storage.UntypedStorage": dtypes.uint8}
+STORAGE_NAMES = {dtype: name for name, dtype in reversed(_STORAGES.items())}
 
 
 class _Storage(NamedTuple):
@@ -103,10 +107,17 @@ def _parameter(
 def _with_attributes(rebuild: Callable[..., Any], cls: Any, args: Any, state: Any) -> Tensor:
     if not isinstance(x := rebuild(*args), Tensor):
         raise ValueError("a tensor is something else")
-    if cls != "Tensor":
+    if isinstance(cls, type) and issubclass(cls, Tensor):
+        x = wrap(x._storage, x._spec, x._offset, cls).requires_grad_(x.requires_grad)
+    elif cls != "Tensor":
         raise FileError(f"holds a subclass of PyTorch's Tensor, {cls}. Save plain tensors.")
     set_attributes(x, state)
     return x
+
+
+def _meta(dtype: DType, shape: Any, strides: Any, requires_grad: bool) -> Tensor:
+    spec = strided(tuple(shape), tuple(strides), tuple(strides), dtype, META)
+    return allocate(spec).requires_grad_(requires_grad)
 
 
 def _sparse(layout: str, parts: Any) -> Tensor:
@@ -141,6 +152,7 @@ _TORCH: dict[str, Any] = {
     "torch._tensor._rebuild_from_type_v2": _with_attributes,
     "torch._utils._rebuild_device_tensor_from_cpu_tensor": _from_host,
     "torch._utils._rebuild_device_tensor_from_numpy": _from_host,
+    "torch._utils._rebuild_meta_tensor_no_storage": _meta,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
     "torch._utils._rebuild_sparse_tensor": _sparse,
@@ -160,8 +172,14 @@ def _unsupported(name: str) -> FileError:
     return FileError(f"holds a {name}, which nnframe cannot make. {advice}")
 
 
+def _derives_from_pytorchs_module(cls: type) -> bool:
+    return any(x.__module__ == "torch.nn.modules.module" for x in cls.__mro__)
+
+
 class _TorchUnpickler(Unpickler):
     """`buffer(key, nbytes)` reads a storage. A storage's class stands for its dtype."""
+
+    memo: dict[int, Any]
 
     def __init__(
         self,
@@ -175,13 +193,38 @@ class _TorchUnpickler(Unpickler):
         self.move, self.buffer, self.swaps = move, buffer, swaps
         self.buffers: dict[str, StorageBuffer] = {}
         self.swapped: set[StorageBuffer] = set()
+        self.replaced: dict[int, tuple[Any, Any]] = {}  # modules' dicts, with their registries
 
     def find_class(self, module: str, name: str) -> Any:
+        full = f"{module}.{name}"
+        if full in _TORCH:
+            return partial(_from_host, self.move) if _TORCH[full] is _from_host else _TORCH[full]
         if module.partition(".")[0] != "torch":
-            return super().find_class(module, name)
-        if (full := f"{module}.{name}") not in _TORCH:
+            found = super().find_class(module, name)
+            if isinstance(found, type) and _derives_from_pytorchs_module(found):
+                raise FileError(
+                    f"holds a {full}, which is built on PyTorch's Module and not on nnframe's. "
+                    "Change its imports, or save its .state_dict()."
+                )
+            return found
+        if (ours := counterparts.our_value(module, name)) is None:
             raise _unsupported(full)
-        return partial(_from_host, self.move) if _TORCH[full] is _from_host else _TORCH[full]
+        if not self.trusted and not is_safe(ours):
+            raise needs_trust(f"a {full}")
+        return ours
+
+    def _build(self: Any) -> None:
+        Unpickler._build(self)
+        if isinstance(target := self.stack[-1], Module):
+            counterparts.adopt(target, self.replaced)
+
+    dispatch = Unpickler.dispatch | {pickle.BUILD[0]: _build}
+
+    def load(self) -> Any:
+        value = super().load()
+        for handle in (x for x in self.memo.values() if isinstance(x, RemovableHandle)):
+            handle.registries = tuple(self.replaced.get(id(x), (x,))[-1] for x in handle.registries)
+        return value
 
     def persistent_load(self, pid: Any) -> Any:
         if pid[0] == "module":  # the legacy format stores a module's class with its source
@@ -211,9 +254,11 @@ class _DryRun(Unpickler):
         self.sizes: dict[str, int] = {}
 
     def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "torch" and f"{module}.{name}" not in _TORCH:
-            raise _unsupported(f"{module}.{name}")
-        return _STORAGES.get(f"{module}.{name}", _Placeholder)
+        full = f"{module}.{name}"
+        is_foreign = module.partition(".")[0] == "torch" and full not in _TORCH
+        if is_foreign and counterparts.our_value(module, name) is None:
+            raise _unsupported(full)
+        return _STORAGES.get(full, _Placeholder)
 
     def persistent_load(self, pid: Any) -> Any:
         if pid[0] == "storage":
@@ -225,7 +270,7 @@ class _DryRun(Unpickler):
 
 def has_signature(head: bytes) -> bool:
     """Return whether a file that begins with these bytes is in one of PyTorch's formats."""
-    return head.startswith(_ZIP) or _LEGACY in head
+    return head.startswith(_ZIP) or LEGACY_MAGIC.to_bytes(10, "little") in head
 
 
 def read(file: IO[bytes], size: int, move: MoveStorage, trusted: bool) -> Any:
@@ -260,7 +305,9 @@ def _read_zip(archive: zipfile.ZipFile, move: MoveStorage, trusted: bool) -> Any
     try:
         return _TorchUnpickler(io.BytesIO(data), trusted, move, buffer, swaps).load()
     except FileError:
-        _DryRun(io.BytesIO(data)).load()  # trust would not help with a whole model, so say that
+        _DryRun(
+            io.BytesIO(data)
+        ).load()  # trust would not help with a class that we lack, so say that
         raise
 
 

@@ -14,9 +14,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.hidden import logical_place
+from nnframe.core.device import Device
+from nnframe.core.hidden import is_hidden, logical_place, logical_spec, whole
+from nnframe.core.layout import MemoryFormat
 from nnframe.core.modes import is_tracing
-from nnframe.core.spec import ALIGNMENT, dense_strides, strided
+from nnframe.core.spec import ALIGNMENT, dense, dense_strides, strided
 from nnframe.core.storage import Array, Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import FileError, TraceError
@@ -71,11 +73,11 @@ class StorageBuffer:
         if form not in self._moved:
             data = self.bytes.view(name).astype(dtype.numpy) if name in WIDENED else self.bytes
             self._moved[form] = self._move(from_numpy(data.view(np.uint8)), device)
-        whole, strides = self._moved[form], tuple(layout.strides)
+        base, strides = self._moved[form], tuple(layout.strides)
         offset = layout.offset * dtype.itemsize if layout.end() else 0
-        aligned = whole._spec.aligned and offset % ALIGNMENT == 0
-        spec = strided(tuple(layout.shape), strides, strides, dtype, whole.device, aligned)
-        return wrap(whole._storage, spec, whole._offset + offset)
+        aligned = base._spec.aligned and offset % ALIGNMENT == 0
+        spec = strided(tuple(layout.shape), strides, strides, dtype, base.device, aligned)
+        return wrap(base._storage, spec, base._offset + offset)
 
 
 def _chunks(x: Any) -> Iterator[Any]:
@@ -108,6 +110,21 @@ def write_from(x: Tensor | Array, file: IO[bytes]) -> None:
 def _origin(x: Tensor) -> tuple[Storage, int]:
     """Return the storage and the byte at which `x` starts, in the order that users see."""
     return logical_place(x) or (Storage(None, 0, 0), 0)
+
+
+def placed(x: Tensor) -> tuple[Tensor, Storage, int]:
+    """Return `x`, its storage and its first byte there. One that PyTorch cannot place is copied."""
+    if (place := logical_place(x)) is None or place[1] % x.itemsize:
+        return placed(x.detach().clone(memory_format=MemoryFormat.CONTIGUOUS))
+    return x, *place
+
+
+def contents_of(storage: Storage, device: Device) -> Tensor:
+    """Return a tensor whose elements, in C order, are the storage as users see it."""
+    if storage.spec is not None and is_hidden(storage.spec):
+        return whole(storage).detach().permute(logical_spec(storage.spec, 0).order)
+    nbytes = storage.nbytes if storage.spec is None else storage.spec.nbytes
+    return wrap(storage, dense((nbytes,), dtypes.uint8, device))
 
 
 def _by_storage(tensors: Named) -> Iterable[Named]:

@@ -99,6 +99,7 @@ def _unsavable(value: Any, path: tuple[Any, ...]) -> DTypeError:
         advice = "It has a mask, so save its .data and its .mask."
     elif hasattr(value, "state_dict"):
         advice = "Save its .state_dict(), and later pass that to load_state_dict of a new one."
+        advice += " serialization.save_pytorch pickles it whole."
     return DTypeError(f"save: {where} cannot be saved: its type is {kind}. {advice}")
 
 

@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from nnframe.errors import FileError
+from nnframe.serialization.allowlist import safe_names
 
 _RECORDS = (argparse.Namespace, types.SimpleNamespace, collections.OrderedDict)
 
@@ -21,8 +22,13 @@ _RECORDS = (argparse.Namespace, types.SimpleNamespace, collections.OrderedDict)
 def needs_trust(what: str) -> FileError:
     return FileError(
         f"holds {what}, and making one could run code. If you trust the file, pass "
-        "weights_only=False."
+        "weights_only=False, or allow the class with serialization.safe_globals."
     )
+
+
+def is_safe(value: Any) -> bool:
+    """Tell whether the user has allowed files to call this class or function."""
+    return any(value is allowed for allowed in safe_names().values())
 
 
 def set_attributes(target: Any, state: Any) -> None:
@@ -87,7 +93,7 @@ _MOVED = {
 
 
 class Unpickler(pickle._Unpickler):
-    """Unless the file is `trusted`, this unpickler calls only the functions listed above.
+    """Unless the file is `trusted`, this calls only the functions above and the safe globals.
 
     It is the unpickler written in Python, because the one in C lets a file set any attribute of
     any object that it can name.
@@ -112,13 +118,16 @@ class Unpickler(pickle._Unpickler):
                 return super().find_class(module, name)
             except (ImportError, AttributeError) as error:
                 raise FileError(f"holds a {module}.{name}, which is missing: {error}.") from None
-        if (full := f"{_MOVED.get(module, module)}.{name}") not in _PLAIN:
+        if (full := f"{_MOVED.get(module, module)}.{name}") in _PLAIN:
+            return _PLAIN[full]
+        if full not in (allowed := safe_names()):
             raise needs_trust(f"a {full}")
-        return _PLAIN[full]
+        return allowed[full]
 
     def _build(self: Any) -> None:
         """Give the object on the stack its state, as the opcode BUILD asks."""
-        if self.trusted:
+        is_ours_to_vet = isinstance(self.stack[-2], (np.dtype, np.ndarray, *_RECORDS))
+        if self.trusted or (not is_ours_to_vet and is_safe(type(self.stack[-2]))):
             return pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
         state, target = self.stack.pop(), self.stack[-1]
         if isinstance(target, np.dtype):  # of its state, only the byte order is believed

@@ -203,7 +203,7 @@ class Net(torch.nn.Sequential):
 @pytest.mark.parametrize("weights_only", [None, False])
 def test_what_trust_cannot_load_gets_other_advice(write, weights_only):
     for value, advice in [
-        (Net(torch.nn.Linear(1, 1)), r"Linear.*state_dict"),
+        (Net(torch.nn.FractionalMaxPool2d(1, 1)), r"FractionalMaxPool2d.*state_dict"),
         (torch.zeros(1, dtype=torch.float8_e5m2), r"float8_e5m2.*a type that nnframe has"),
     ]:
         with pytest.raises(FileError, match=advice):

@@ -50,6 +50,9 @@ from nnframe.core.dtypes import (
     int64,
     promote_types,
     uint8,
+    uint16,
+    uint32,
+    uint64,
 )
 from nnframe.core.dtypes import bool_ as bool
 from nnframe.core.layout import Layout as layout
@@ -178,7 +181,7 @@ __all__ += [
     "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "profile", "relu_", "rms_norm", "save",
     "scan", "selu", "set_default_device", "signal", "sparse", "sparse_coo_tensor",
     "sparse_csr_tensor", "special", "spmm", "stft", "summary", "testing", "track_tensors",
-    "training", "utils", "vision", "vmap",
+    "training", "uint16", "uint32", "uint64", "utils", "vision", "vmap",
 ]  # fmt: skip
 __all__ += ["serialization"]
 __getattr__ = _import_on_use(

@@ -41,9 +41,9 @@ from nnframe.errors import ArgumentError, DTypeError, is_pytorchs
 
 Number = bool | int | float
 
-_FLOAT, _INT, _BOOL, _COMPLEX = (
+_FLOAT, _INT, _BOOL, _COMPLEX, _UNSIGNED = (
     strided((), (), (), dtype, CPU, immediate=True)
-    for dtype in (dtypes.float64, dtypes.int64, dtypes.bool_, dtypes.complex128)
+    for dtype in (dtypes.float64, dtypes.int64, dtypes.bool_, dtypes.complex128, dtypes.uint64)
 )
 # What runs an op on a kind of numbers that kernels lack, given its call, inputs and `into`.
 DECOMPOSITIONS: dict[dtypes.Kind, Callable[..., Any]] = {}
@@ -263,6 +263,9 @@ def launch_observed(event: LaunchEvent, run: Callable[[], object]) -> None:
 def _slow_path(plan: Plan, inputs: list[Tensor], into: Tensor | None) -> Any:
     """Bring the operands into a form that a kernel takes, or run the op's definition."""
     op, attrs = plan.call.op, plan.call.attrs
+    if plan.call.has_unsigned():
+        with using(without=Autocast):
+            return DECOMPOSITIONS[dtypes.Kind.INT](plan.call, inputs, into)
     if plan.is_complex:
         with using(without=Autocast):
             return DECOMPOSITIONS[dtypes.Kind.COMPLEX](plan.call, inputs, into)
@@ -338,6 +341,8 @@ def operand(op: str, value: Any) -> Tensor:
         return wrap(new_storage(value, float_bits(value), 0, None), _FLOAT)
     if isinstance(value, int):
         if not _LEAST <= value <= _GREATEST:
+            if 0 < value <= _ALL_BITS:
+                return wrap(new_storage(value, value, 0, None), _UNSIGNED)
             raise ArgumentError(
                 f"the integer {value} does not fit in 64 bits. Write it as a float."
             )

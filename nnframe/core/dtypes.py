@@ -55,12 +55,20 @@ class DType:
 
     @cached_property
     def compute(self) -> DType:
-        """The type that arithmetic on real elements runs in: float32, float64 or int64."""
-        if self.is_complex:
+        """The type that arithmetic on real elements runs in: float32, float64 or int64.
+
+        Types that none of these can hold stay as they are.
+        """
+        if self.is_complex or self is uint64:
             return self
         if self.kind is not Kind.FLOAT:
             return int64
         return float64 if self is float64 else float32
+
+    @cached_property
+    def signed(self) -> DType:
+        """The type in which kernels see these elements' bits."""
+        return by_name(self.name[1:]) if self in UNSIGNED else self
 
     def __repr__(self) -> str:
         return f"nnframe.{self.name}"
@@ -71,6 +79,9 @@ class DType:
 
 bool_ = DType("bool", Kind.BOOL, 1)
 uint8 = DType("uint8", Kind.INT, 1)
+uint16 = DType("uint16", Kind.INT, 2)
+uint32 = DType("uint32", Kind.INT, 4)
+uint64 = DType("uint64", Kind.INT, 8)
 int8 = DType("int8", Kind.INT, 1)
 int16 = DType("int16", Kind.INT, 2)
 int32 = DType("int32", Kind.INT, 4)
@@ -83,9 +94,10 @@ complex64 = DType("complex64", Kind.COMPLEX, 8)
 complex128 = DType("complex128", Kind.COMPLEX, 16)
 
 COMPLEX = (complex64, complex128)  # kernels see these as pairs of floats
+UNSIGNED = (uint16, uint32, uint64)  # and these as signed integers
 REAL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
 HALVES = (float16, bfloat16)
-_BY_NAME = {dtype.name: dtype for dtype in (*REAL, *COMPLEX)}
+_BY_NAME = {dtype.name: dtype for dtype in (*REAL, *UNSIGNED, *COMPLEX)}
 
 
 def by_name(name: str) -> DType:
@@ -113,6 +125,8 @@ def promote_types(type1: DType, type2: DType) -> DType:
         return type1
     if Kind.COMPLEX in (type1.kind, type2.kind):
         return complex128 if float64 in (type1.to_real(), type2.to_real()) else complex64
+    if (type1 in UNSIGNED or type2 in UNSIGNED) and Kind.FLOAT not in (type1.kind, type2.kind):
+        raise DTypeError(f"{type1.name} and {type2.name} have no common type. Convert one of them.")
     if type1.kind is type2.kind and type1.itemsize == type2.itemsize:
         return float32 if type1.is_floating_point else int16
     return max(type1, type2, key=lambda dtype: (dtype.kind, dtype.itemsize))

@@ -130,7 +130,8 @@ def in_export(x: Tensor) -> Tensor:
 
 def copy_unseen(target: Tensor, source: Tensor) -> None:
     """Launch a copy directly, as it counts as no write and no mode may see it."""
-    plan = plan_for(COPY, (target.dtype, None), target._spec, source._spec)
+    into, spec = (x._spec.but(dtype=x.dtype.signed) for x in (target, source))
+    plan = plan_for(COPY, (into.dtype, None), into, spec)
     storages = pinned([source._storage, target._storage])
     try:
         plan.kernel.launch(*[x._storage.address + x._offset for x in (source, target)])

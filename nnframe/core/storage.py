@@ -31,6 +31,8 @@ _UNUSED = (1 << 63) - 1  # a storage that is about to be filled is the last to b
 class Pager:
     """The registry of a device's storages. A subclass evicts them to the host and back."""
 
+    has_values = True  # False if a storage stands for many, as under `vmap`
+
     def __init__(self) -> None:
         self.registry: set[weakref.ref[Storage]] = set()
         self.forget = self.registry.discard

@@ -44,7 +44,7 @@ class VmapInfo(NamedTuple):
 class Cell(Pager):
     """The values of a batched storage. Sample i's begin where `home[i]` does."""
 
-    has_values = False  # that could be printed
+    has_values = False
 
     def __init__(self, level: Batching, home: Tensor | None) -> None:
         super().__init__()

@@ -5,7 +5,7 @@ in `on_use.py` if few programs need it.
 """
 
 # ruff: noqa: F401
-from nnframe.ops import copy, creation, custom, inplace, random
+from nnframe.ops import copy, creation, custom, inplace, random, unsigned
 from nnframe.ops.complex import rules
 from nnframe.ops.complex import views as complex_views
 from nnframe.ops.elementwise import binary, bitwise, comparison, special, trigonometric, unary

@@ -9,8 +9,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import IO, Any, NamedTuple
 
-import numpy as np
-
 from nnframe.compat.legacy import STEMS
 from nnframe.core import dtypes
 from nnframe.core.device import META, Device
@@ -24,7 +22,6 @@ from nnframe.nn.modules.hooks import RemovableHandle
 from nnframe.ops.io.interop import tensor
 from nnframe.serialization import counterparts
 from nnframe.serialization.storages import (
-    WIDENED,
     MoveStorage,
     StorageBuffer,
     TensorLayout,
@@ -60,12 +57,12 @@ def _tensor_v3(
     strides: Any,
     requires_grad: bool,
     hooks: Any,
-    dtype: DType | str,
+    dtype: DType,
     bits: Any = None,
 ) -> Tensor:
-    if type(storage) is not _Storage or not (isinstance(dtype, DType) or dtype in WIDENED):
+    if type(storage) is not _Storage or not isinstance(dtype, DType):
         raise ValueError("a tensor has no storage or no type")
-    element = dtype.numpy if isinstance(dtype, DType) else np.dtype(dtype)
+    element = dtype.numpy
     if storage.buffer in storage.swapped:
         storage.swapped.remove(storage.buffer)
         storage.buffer.bytes.view(f"u{element.itemsize // (1 + (element.kind == 'c'))}").byteswap(
@@ -141,8 +138,8 @@ def _device(type: str, index: int | None = None) -> Device | str:
 
 _TORCH: dict[str, Any] = {
     **_STORAGES,
-    **{f"torch.{dtype.name}": dtype for dtype in dtypes.REAL + dtypes.COMPLEX},
-    **{f"torch.{name}": name for name in (*WIDENED, "Tensor")},
+    **{f"torch.{dtype.name}": dtype for dtype in dtypes.REAL + dtypes.UNSIGNED + dtypes.COMPLEX},
+    "torch.Tensor": "Tensor",
     "torch.Size": Size,
     "torch.device": _device,
     "torch.nn.parameter.Parameter": _parameter,

@@ -21,11 +21,10 @@ from nnframe.core.modes import is_tracing
 from nnframe.core.spec import ALIGNMENT, dense, dense_strides, strided
 from nnframe.core.storage import Array, Storage
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.errors import FileError, TraceError
+from nnframe.errors import TraceError
 from nnframe.ops.io.interop import from_numpy, host_values
 
 CHUNK = 1 << 22  # bytes that are read or written at a time
-WIDENED = {"uint16": dtypes.int32, "uint32": dtypes.int64, "uint64": dtypes.int64}
 
 MoveStorage = Callable[[Tensor, str], Tensor]  # moves a buffer that was saved from that device
 Named = dict[str, Tensor]
@@ -54,7 +53,7 @@ class StorageBuffer:
 
     def __init__(self, nbytes: int, move: MoveStorage) -> None:
         self.bytes, self._move = np.zeros(nbytes, np.uint8), move
-        self._moved: dict[str, Tensor] = {}
+        self._moved: Tensor | None = None
 
     def array(self, layout: TensorLayout) -> Array:
         size = layout.element.itemsize
@@ -63,17 +62,13 @@ class StorageBuffer:
         return np.ndarray(layout.shape, layout.element, self.bytes, offset, strides)
 
     def tensor(self, layout: TensorLayout, device: str) -> Tensor:
-        """Return a tensor on the buffer. An unsigned type that nnframe lacks is widened."""
+        """Return a tensor on the buffer."""
         if layout.end() > len(self.bytes):
             raise ValueError("a tensor lies outside its storage")
-        name = layout.element.name
-        if name == "uint64" and self.array(layout).max(initial=0) >> 63:
-            raise FileError("holds uint64 values from 2**63 up, which no type of nnframe's can.")
-        dtype, form = (WIDENED[name], name) if name in WIDENED else (dtypes.by_name(name), "uint8")
-        if form not in self._moved:
-            data = self.bytes.view(name).astype(dtype.numpy) if name in WIDENED else self.bytes
-            self._moved[form] = self._move(from_numpy(data.view(np.uint8)), device)
-        base, strides = self._moved[form], tuple(layout.strides)
+        if self._moved is None:
+            self._moved = self._move(from_numpy(self.bytes), device)
+        base, strides = self._moved, tuple(layout.strides)
+        dtype = dtypes.by_name(layout.element.name)
         offset = layout.offset * dtype.itemsize if layout.end() else 0
         aligned = base._spec.aligned and offset % ALIGNMENT == 0
         spec = strided(tuple(layout.shape), strides, strides, dtype, base.device, aligned)

@@ -252,9 +252,9 @@ def test_streams_that_cannot_seek_or_hold_several_values():
 
 @pytest.mark.parametrize(
     "kind, most, dtype",
-    [("u2", 2**16 - 1, nf.int32), ("u4", 2**32 - 1, nf.int64), ("u8", 2**63 - 1, nf.int64)],
+    [("u2", 2**16 - 1, nf.uint16), ("u4", 2**32 - 1, nf.uint32), ("u8", 2**64 - 1, nf.uint64)],
 )
-def test_unsigned_types_are_widened(kind, most, dtype):
+def test_unsigned_types_are_kept(kind, most, dtype):
     array = np.array([0, 7, most], kind)
     theirs = torch.from_numpy(array)
     whole, tail = loaded(from_torch([theirs, theirs[1:]]))
@@ -269,7 +269,6 @@ def test_unsigned_types_are_widened(kind, most, dtype):
     [
         (torch.zeros(2, dtype=torch.float8_e4m3fn), "w as F8_E4M3"),
         (torch.zeros(2, dtype=torch.float8_e5m2), "w as F8_E5M2"),
-        (torch.tensor([2**63], dtype=torch.uint64), "uint64 values"),
     ],
 )
 def test_a_type_that_does_not_fit_is_named(x, name):

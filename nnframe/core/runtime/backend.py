@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from nnframe.core.device import META, Device, cpu_package, cuda_package
-from nnframe.core.dtypes import DType
+from nnframe.core.dtypes import UNSIGNED, DType
 from nnframe.core.runtime.launch import LaunchList
 from nnframe.core.runtime.native import Entry, allocate_storage
 from nnframe.core.settings import Settings
@@ -34,6 +34,10 @@ class Call:
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
     settings: Settings
+
+    def has_unsigned(self) -> bool:
+        """Tell whether an operand is uint16, uint32 or uint64, which no kernel takes."""
+        return True in [spec.dtype in UNSIGNED for spec in self.inputs + self.outputs]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -56,7 +56,7 @@ class Plan:
         self.fallback = bool(op.definition and not op.forward) and not self._has_kernel()
         self.is_slow = bool(
             self.is_complex or self.cpu_scalars or self.upcast or self.copies or self.fallback
-        )
+        ) or (self.call.has_unsigned() and not self.is_view)
 
         self.is_users = op.is_users
         self.is_urgent = op is TRANSFER or (op.is_users and not op.lower)  # see `can_defer`
@@ -85,7 +85,7 @@ class Plan:
 
     def _has_kernel(self) -> bool:
         """Prepare a fused op's kernel now, as its reserve is one of the outputs."""
-        if self.copies or self.cpu_scalars or self.is_complex:
+        if self.copies or self.cpu_scalars or self.is_complex or self.call.has_unsigned():
             return True  # the plan for the copies will tell
         kernel = None if self.empty else self.backend.prepare(self.call)
         if kernel is None:

@@ -189,6 +189,8 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         return floored
     if floored.is_floating_point():
         return apply_elementwise(DIV, input, other).trunc()
+    if floored.dtype in dtypes.UNSIGNED:
+        return floored
     return floored + ((floored < 0) & (floored * other != input))
 
 

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from nnframe.core import dtypes
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
@@ -60,7 +61,8 @@ def isclose(
     if rtol < 0 or atol < 0:
         raise ArgumentError(f"isclose: rtol and atol cannot be negative, but are {rtol}, {atol}.")
     if not (input.dtype.is_inexact or other.dtype.is_inexact):  # a difference could wrap
-        input, other = input.long(), other.long()
+        wide = dtypes.float64 if dtypes.uint64 in (input.dtype, other.dtype) else dtypes.int64
+        input, other = input.to(wide), other.to(wide)
     gap = (input - other).abs()
     close = (input == other) | ((gap <= atol + rtol * other.abs()) & (gap < math.inf))
     return close | (input.isnan() & other.isnan()) if equal_nan else close

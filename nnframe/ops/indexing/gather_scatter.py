@@ -118,8 +118,10 @@ def collapse_around(shape: Ints, axis: int) -> Ints:
 def as_index(op: str, index: Tensor) -> Tensor:
     if not isinstance(index, Tensor):
         raise not_a_tensor(op, index)
-    if index.dtype.kind is not dtypes.Kind.INT:
-        raise DTypeError(f"{op}: indices must be integers, not {index.dtype.name}. Call .long().")
+    if index.dtype.kind is not dtypes.Kind.INT or index.dtype is dtypes.uint64:
+        raise DTypeError(
+            f"{op}: indices must be integers that fit int64, not {index.dtype.name}. Call .long()."
+        )
     return index if index.dtype is dtypes.int64 else index.long()
 
 

@@ -147,17 +147,21 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
             f"tensor: the rows must all have one length. NumPy says: {error}"
         ) from None
     kind = array.dtype.kind
-    if kind not in "biufc" or (kind == "u" and array.itemsize == 8):
-        raise DTypeError(
-            f"tensor: expected numbers that fit 64 bits, but the data holds {array.dtype.name}."
-        )
     while isinstance(first, (list, tuple)) and first:
         first = first[0]
+    if kind not in "biufc" or (kind == "u" and dtype is None and isinstance(first, int)):
+        raise DTypeError(
+            f"tensor: expected numbers that fit int64, but the data holds {array.dtype.name}."
+        )
     if dtype is None and kind in "fc" and not hasattr(first, "dtype"):
         dtype = settings.current.default_dtype
         dtype = dtype.to_complex() if kind == "c" else dtype
     elif kind == "c" and dtype is not None and not dtype.is_complex:
         raise DTypeError(f"tensor: complex numbers do not fit {dtype.name}.")
+    elif dtype is dtypes.uint64 and kind == "f" and array.size:
+        array = np.array(data, object)  # as NumPy makes floats of a mix of large and small integers
+        check_fits("tensor", dtype, array.min(), array.max())
+        array = np.array([int(value) % 2**64 for value in array.flat], "u8").reshape(array.shape)
     elif dtype is not None and not dtype.is_inexact and array.size:
         check_fits("tensor", dtype, array.min().item(), array.max().item())
     if dtype is None or dtype.numpy == array.dtype:

@@ -124,7 +124,8 @@ def _accumulate(
 ) -> Tensor:
     natural = x.dtype if x.dtype.is_inexact else dtypes.int64
     dtype = dtype and dtypes.checked(dtype)
-    if dtype and dtypes.promote_types(x.dtype, dtype) is not dtype:
+    is_unsigned = x.dtype in dtypes.UNSIGNED or dtype in dtypes.UNSIGNED
+    if dtype and (is_unsigned or dtypes.promote_types(x.dtype, dtype) is not dtype):
         x = x.to(dtype)
     return _reduce(op, kind, x, dim, keepdim, dtype or natural)
 

@@ -25,7 +25,7 @@ nn.utils.rnn autograd autograd.functional func optim
 optim.lr_scheduler optim.swa_utils
 distributed distributions sparse cuda amp training utils.data utils.checkpoint
 vision.datasets vision.transforms vision.transforms.functional models onnx testing
-serialization"""
+serialization hub profiler nn.attention utils.benchmark vision.utils vision.ops vision.models"""
 OURS = """
 compile scan custom_op set_tf32 save load Trainer training.Callback training.EarlyStopping
 training.BestWeights training.CSVLog training.TensorBoardLog training.accuracy

@@ -111,11 +111,14 @@ if TYPE_CHECKING:
         distributions,
         fft,
         func,
+        hub,
         linalg,
         models,
+        multiprocessing,
         nn,
         onnx,
         optim,
+        profiler,
         serialization,
         signal,
         sparse,
@@ -183,7 +186,7 @@ __all__ += [
     "sparse_csr_tensor", "special", "spmm", "stft", "summary", "testing", "track_tensors",
     "training", "uint16", "uint32", "uint64", "utils", "vision", "vmap",
 ]  # fmt: skip
-__all__ += ["serialization"]
+__all__ += ["hub", "multiprocessing", "profiler", "serialization"]
 __getattr__ = _import_on_use(
     globals(),
     {

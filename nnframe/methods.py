@@ -165,6 +165,15 @@ class Methods(Exported):
     def new(self: Any, *args: Any) -> Tensor:
         return legacy.construct(args, self.dtype, self.device)
 
+    def share_memory_(self: Any) -> Tensor:
+        """Move to memory that child processes and those that are sent this tensor share."""
+        import_module("nnframe.multiprocessing.memory").share(self)
+        return cast(Tensor, self)
+
+    def is_shared(self: Any) -> builtins.bool:
+        memory = import_module("nnframe.multiprocessing.memory")
+        return not self._is_wrapper and bool(memory.is_shared(self._storage))
+
     def to_dense(self: Any) -> Any:
         return self
 

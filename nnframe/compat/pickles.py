@@ -15,7 +15,7 @@ from typing import Any
 
 # Former modules, by the module in which their names can be found.
 _FORMER = {
-    "nnframe.nn": """nn.attention nn.containers nn.conv nn.linear nn.loss nn.module nn.norm
+    "nnframe.nn": """nn.containers nn.conv nn.linear nn.loss nn.module nn.norm
         nn.padding nn.resizing nn.rnn nn.rnn_cells nn.stateless nn.transformer
         nn.transformer_layers nn.wrapper""",
     "nnframe.nn.functional": """ops.join ops.norm ops.softmax ops.unary nn.functional.activations

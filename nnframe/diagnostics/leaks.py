@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from nnframe._utils.tables import Report, table
 from nnframe.backends.common.memory_report import size_text
 from nnframe.core.modes import LaunchEvent, Observer
 from nnframe.core.scope import Origin
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
-from nnframe.diagnostics.tables import Report, table
 
 MAX_ROWS = 10
 

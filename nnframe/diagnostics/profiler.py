@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from nnframe import cuda
 from nnframe._utils.atomic_files import PathLike, replacing
+from nnframe._utils.tables import Report, count_text, table
 from nnframe.backends.common.memory_report import size_text
 from nnframe.compiler.explain import title
 from nnframe.core import settings
@@ -22,7 +23,7 @@ from nnframe.core.primitives import TRANSFER
 from nnframe.core.runtime.backend import Call
 from nnframe.core.runtime.plan import device_of
 from nnframe.core.scope import Origin
-from nnframe.diagnostics.tables import Report, count_text, table
+from nnframe.core.spec import Ints
 
 MAX_SPANS = 200_000  # a trace keeps the last ones; the tables count all
 MAX_PENDING = 1000  # GPU launches that have not been waited for
@@ -50,7 +51,7 @@ class Totals:
         return [*timing, count_text(self.flops / seconds), *sizes]
 
 
-class _Span(NamedTuple):
+class Span(NamedTuple):
     name: str
     kernel: str
     layer: str
@@ -58,6 +59,9 @@ class _Span(NamedTuple):
     device: str
     start: float
     totals: Totals
+    thread: int
+    shapes: list[Ints]  # of the inputs
+    written: int  # bytes
 
 
 class profile(Observer, Report):
@@ -70,8 +74,8 @@ class profile(Observer, Report):
         self.ops: dict[tuple[str, str], Totals] = defaultdict(Totals)
         self.layers: dict[str, Totals] = defaultdict(Totals)
         self.transfers = Totals()
-        self._spans: deque[_Span] = deque(maxlen=MAX_SPANS)
-        self._pending: list[tuple[_Span, cuda.Event, cuda.Event]] = []
+        self._spans: deque[Span] = deque(maxlen=MAX_SPANS)
+        self._pending: list[tuple[Span, cuda.Event, cuda.Event]] = []
         self._models: dict[str, dict[int, int]] = defaultdict(dict)  # numbered, by layer name
         self._lock, self._idle_since = threading.RLock(), time.perf_counter()
 
@@ -100,7 +104,8 @@ class profile(Observer, Report):
         device = device_of(*specs)
         name = origin.op if origin.phase == "optimizer" and call.op is MAP else title(event)
         facts = name, kernel.name, self._layer(origin), origin.line, str(device)
-        span = _Span(*facts, time.perf_counter(), totals)
+        sizes = [spec.shape for spec in inputs], sum(spec.nbytes for spec in outputs)
+        span = Span(*facts, time.perf_counter(), totals, threading.get_ident(), *sizes)
         if device is CPU:
             launch()
             totals.seconds = time.perf_counter() - span.start
@@ -114,7 +119,7 @@ class profile(Observer, Report):
         if len(self._pending) > MAX_PENDING:
             self._wait_for_pending()
 
-    def _count(self, span: _Span) -> None:
+    def _count(self, span: Span) -> None:
         with self._lock:
             self._spans.append(span)
             self.ops[span.name, span.kernel].add(span.totals)
@@ -166,7 +171,7 @@ class profile(Observer, Report):
         tracks: dict[str, int] = {}
         free_at: dict[str, float] = defaultdict(float)  # a GPU starts on an op after the last one
         began = min((span.start for span in self._spans), default=0)
-        for name, kernel, layer, line, device, start, totals in self._spans:
+        for name, kernel, layer, line, device, start, totals, *_ in self._spans:
             track = {"pid": 1, "tid": tracks.setdefault(device, len(tracks) + 1)}
             start, length = max((start - began) * 1e6, free_at[device]), totals.seconds * 1e6
             free_at[device] = start + length + 0.001

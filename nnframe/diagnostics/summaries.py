@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nnframe._utils.pytree import tree_leaves
+from nnframe._utils.tables import Report, count_text, table
 from nnframe.autograd.engine import grad
 from nnframe.backends.common.memory_report import size_text
 from nnframe.compiler.dry_run import DryRun
@@ -20,7 +21,6 @@ from nnframe.core.scope import current_origin, layer_name
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
-from nnframe.diagnostics.tables import Report, count_text, table
 from nnframe.errors import DTypeError, TraceError
 from nnframe.nn.modules import registry
 from nnframe.nn.modules.module import Module

@@ -12,6 +12,7 @@ from nnframe.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
     from nnframe.distributed import SyncBatchNorm
+    from nnframe.nn import attention
 
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d",
@@ -42,6 +43,6 @@ __all__ = [
     "TransformerEncoderLayer", "TripletMarginLoss", "TripletMarginWithDistanceLoss", "Unflatten",
     "Unfold", "UninitializedBuffer", "UninitializedParameter", "Upsample", "UpsamplingBilinear2d",
     "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d", "ZeroPad3d", "functional", "grad", "init",
-    "modules", "parallel", "utils",
+    "attention", "modules", "parallel", "utils",
 ]  # fmt: skip
 __getattr__ = import_on_use(globals(), {"modules.batchnorm": "SyncBatchNorm"})

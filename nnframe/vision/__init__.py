@@ -1,7 +1,11 @@
-"""Image data sets and transforms, with torchvision's names."""
+"""Image data sets, transforms and models, with torchvision's names."""
 
-from nnframe._utils.lazy_import import explain_missing
-from nnframe.vision import datasets, transforms
+from typing import TYPE_CHECKING
 
-__all__ = ["datasets", "transforms"]
-__getattr__ = explain_missing(__name__, __all__)
+from nnframe._utils.lazy_import import import_on_use
+
+if TYPE_CHECKING:
+    from nnframe.vision import datasets, models, ops, transforms, utils
+
+__all__ = ["datasets", "models", "ops", "transforms", "utils"]
+__getattr__ = import_on_use(globals())

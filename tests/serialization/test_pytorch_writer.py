@@ -34,7 +34,7 @@ def write(request):
 
 
 def test_dense_tensors_and_plain_values(write):
-    names = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64".split()
+    names = "bool uint8 uint32 int8 int16 int64 float16 bfloat16 float32 float64 complex64".split()
     tensors = [nf.arange(6).view(2, 3).to(getattr(nf, name)) for name in names]
     (tagged := nf.ones(()).requires_grad_()).note = "é"
     tensors += [nf.empty(0, 2), tagged, nn.Parameter(nf.ones(2)), nf.ones(1).expand(3)]

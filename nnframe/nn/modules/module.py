@@ -462,6 +462,9 @@ class Module:
     def cuda(self, device: DeviceLike | None = None) -> Self:
         return _convert(self, lambda x: x.cuda(device))
 
+    def share_memory(self) -> Self:
+        return self._apply(lambda x: x.share_memory_())
+
     def half(self) -> Self:
         return Module.to(self, dtypes.float16)
 

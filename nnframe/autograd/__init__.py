@@ -11,6 +11,7 @@ from nnframe.autograd.grad_mode import enable_grad, inference_mode, no_grad, set
 from nnframe.compat.variable import Variable
 
 if TYPE_CHECKING:
+    from nnframe.autograd import forward_ad
     from nnframe.diagnostics import detect_anomaly, set_detect_anomaly
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "backward",
     "detect_anomaly",
     "enable_grad",
+    "forward_ad",
     "functional",
     "grad",
     "gradcheck",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from heapq import heappop, heappush
+from importlib import import_module
 from typing import Any, TypeVar, cast
 
 from nnframe.autograd.hooks import GradHooks
@@ -359,22 +360,6 @@ def _presentable(grad: Tensor | None) -> Tensor | None:
     return grad if grad is None or grad.is_sparse or logical_place(grad) else grad.clone()
 
 
-def _stacked(backward: Callable[[Any], Any], seeds: Any) -> tuple[Tensor | None, ...]:
-    """Run a backward pass for each row of the seeds, and stack the gradients."""
-    batches = [seeds] if seeds is None or isinstance(seeds, Tensor) else list(seeds)
-    sizes = {x.shape[:1] if isinstance(x, Tensor) else () for x in batches}
-    if len(sizes) != 1 or sizes & {(), (0,)}:
-        raise ShapeError("grad: with is_grads_batched, all gradients need one leading batch dim.")
-    rows = [backward(row) for row in zip(*batches)]
-    results = [g if g is None else g.new_empty(len(rows), *g.shape) for g in rows[0]]
-    with using(grad=True):
-        for i, row in enumerate(rows):
-            for result, g in zip(results, row):
-                if result is not None:
-                    result[i] = g
-    return tuple(results)
-
-
 def grad(
     outputs: Tensors,
     inputs: Tensors,
@@ -389,9 +374,10 @@ def grad(
     """Return the gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
     tensors = _listed(inputs)
     if is_grads_batched:
-        one = partial(grad, outputs, tensors, retain_graph=True, create_graph=create_graph)
-        unused = {"allow_unused": allow_unused, "materialize_grads": materialize_grads}
-        return _stacked(partial(one, **unused), grad_outputs)
+        one = partial(grad, outputs, tensors, retain_graph=retain_graph, create_graph=create_graph)
+        one = partial(one, allow_unused=allow_unused, materialize_grads=materialize_grads)
+        mapped = import_module("nnframe.func.jacobians").batched_gradients  # a higher layer's
+        return tuple(mapped(one, grad_outputs, create_graph))
     edges = [_edge("grad", "the input", x) for x in tensors]
     retain = create_graph if retain_graph is None else retain_graph
     with using(without=Autocast, grad=create_graph):

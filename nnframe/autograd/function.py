@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from nnframe.autograd.tangents import active_guard, with_tangents
 from nnframe.core.dispatch import allocate
 from nnframe.core.modes import is_transposing, thread, using
 from nnframe.core.node import Edge, Node, next_serial
@@ -68,6 +69,8 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
+        if active_guard():
+            return with_tangents(cls.apply, *args)
         edges = [x._current_edge() if isinstance(x, Tensor) and thread.grad else None for x in args]
         ctx = FunctionCtx(tuple(edge is not None for edge in edges))
         with using(grad=False):

@@ -1,4 +1,4 @@
-"""Jacobians and Hessians, with one backward pass for each row, and their products."""
+"""Jacobians and Hessians, row by row or under `vmap`, and their products."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 from nnframe._utils.lazy_import import explain_missing
 from nnframe.autograd.engine import grad
+from nnframe.autograd.products import Seeds, TapedVjp, or_zeros, pull_back
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
@@ -50,6 +51,14 @@ def _blocks(
     return [block.view((*y.shape, *x.shape)) for block, x in zip(blocks, inputs)]
 
 
+def _blocks_at_once(y: Tensor, inputs: tuple[Tensor, ...], create_graph: bool) -> list[Tensor]:
+    basis = y.new_ones(y.numel()).diag().view(-1, *y.shape)
+    found = grad(
+        y, inputs, basis, True, create_graph, is_grads_batched=True, materialize_grads=True
+    )
+    return [or_zeros(rows, x).reshape((*y.shape, *x.shape)) for rows, x in zip(found, inputs)]
+
+
 def jacobian(
     func: Callable[..., Any],
     inputs: Any,
@@ -64,7 +73,12 @@ def jacobian(
     with using(grad=True):
         own = _variables("jacobian", inputs, create_graph)
         outputs = func(*own)
-        rows = [_blocks(y, own, create_graph, strict) for y in _tuple("jacobian", outputs)]
+        rows = [
+            _blocks_at_once(y, own, create_graph)
+            if vectorize and not strict and y.requires_grad and y.numel()
+            else _blocks(y, own, create_graph, strict)
+            for y in _tuple("jacobian", outputs)
+        ]
     results = tuple(tuple(row) if isinstance(inputs, tuple) else row[0] for row in rows)
     return results if isinstance(outputs, tuple) else results[0]
 
@@ -86,18 +100,24 @@ def hessian(
     def gradient(*own: Tensor) -> Any:
         return jacobian(scalar, own if isinstance(inputs, tuple) else own[0], True, strict)
 
-    return jacobian(gradient, inputs, create_graph, strict, strategy=outer_jacobian_strategy)
+    return jacobian(gradient, inputs, create_graph, strict, vectorize, outer_jacobian_strategy)
 
 
-def _pull_back(
-    ys: Sequence[Tensor], xs: Sequence[Tensor], vs: Sequence[Any], create_graph: bool, strict: bool
-) -> tuple[Any, ...]:
-    """Return the VJP. Unless `strict`, an input that nothing depends on gets zeros."""
-    taped = [(y, v) for y, v in zip(ys, vs, strict=True) if strict or y.requires_grad]
-    if not taped:
-        return tuple(x.new_zeros(x.shape) for x in xs)
-    outputs, seeds = zip(*taped)
-    return grad(outputs, xs, seeds, True, create_graph, materialize_grads=not strict)
+def _seeds(op: str, v: Any, likes: Sequence[Tensor]) -> Sequence[Tensor]:
+    if v is None and all(x.numel() == 1 for x in likes):
+        return [x.new_ones(x.shape) for x in likes]
+    seeds = () if v is None else _tuple(op, v)
+    given, wanted = ([tuple(x.shape) for x in tensors] for tensors in (seeds, likes))
+    if given != wanted:
+        raise ShapeError(f"{op}: v must have the shapes {wanted}, not {given}.")
+    return seeds
+
+
+def _filled(op: str, found: Seeds, likes: Sequence[Tensor], strict: bool) -> tuple[Tensor, ...]:
+    """Unless `strict`, a product that depends on nothing is zeros."""
+    if strict and any(x is None for x in found):
+        raise AutogradError(f"{op}: an output is independent of an input, and strict is True.")
+    return tuple(map(or_zeros, found, likes))
 
 
 def _product(op: str, is_forward: bool, is_second: bool) -> Callable[..., tuple[Any, Any]]:
@@ -112,13 +132,16 @@ def _product(op: str, is_forward: bool, is_second: bool) -> Callable[..., tuple[
         with using(grad=True):
             xs = _variables(op, inputs, create_graph)
             values = ys = _tuple(op, outputs := func(*xs))
+            edges = [x._edge for x in xs]
             if is_second:
-                ys = _pull_back(ys, xs, [None], True, strict)
-            vs = [None] if v is None else _tuple(op, v)
-            if is_forward:  # the VJP is linear in its seeds, so its own VJP is the JVP
-                seeds = [y.new_zeros(y.shape).requires_grad_() for y in ys]
-                ys, xs = _pull_back(ys, xs, seeds, True, strict), tuple(seeds)
-            results = _pull_back(ys, xs, vs, create_graph, strict)
+                if len(ys) != 1 or ys[0].numel() != 1:
+                    raise ShapeError(f"{op}: the function must return one number.")
+                ys = _filled(op, pull_back(ys, _seeds(op, None, ys), edges, True, True), xs, strict)
+            if is_forward:
+                found = TapedVjp(ys, edges).push_forward(_seeds(op, v, xs), create_graph)
+            else:
+                found = pull_back(ys, _seeds(op, v, ys), edges, True, create_graph)
+            results = _filled(op, found, ys if is_forward else xs, strict)
         values = values if create_graph else tuple(y.detach() for y in values)
         like = outputs if is_forward and not is_second else inputs
         return (

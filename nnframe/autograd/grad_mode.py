@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast, overload
 
-from nnframe.core.modes import ForwardMode, Interceptor, thread, using
+from nnframe.core.modes import ForwardMode, thread, using
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -16,21 +16,24 @@ def is_grad_enabled() -> bool:
     return thread.grad
 
 
-def _guard(enabled: bool) -> list[Interceptor]:
-    """Return what watches a block without a tape, where the tape also carries a `jvp`."""
+def _block(enabled: bool, has_tangents: bool) -> using:
+    """Switch the tape. Inside forward mode, a guard keeps taping what tangents need."""
     stack = thread.stack
-    if enabled or not stack or not thread.grad:
-        return []
-    return [mode.guard for mode in stack if isinstance(mode, ForwardMode)][:1]
+    if enabled or not stack:
+        return using(grad=enabled)
+    guard = next((mode.guard for mode in stack if isinstance(mode, ForwardMode)), None)
+    if not has_tangents:
+        return using(without=guard, grad=False)
+    return using(guard, grad=False) if guard and thread.grad else using(grad=False)
 
 
 class _Switch:
-    def __init__(self, enabled: bool) -> None:
-        self.enabled = bool(enabled)
+    def __init__(self, enabled: bool, has_tangents: bool = True) -> None:
+        self.enabled, self.has_tangents = bool(enabled), has_tangents
         self.blocks: list[using] = []
 
     def __enter__(self) -> None:
-        self.blocks.append(block := using(*_guard(self.enabled), grad=self.enabled))
+        self.blocks.append(block := _block(self.enabled, self.has_tangents))
         block.__enter__()
 
     def __exit__(self, *error: object) -> None:
@@ -38,7 +41,7 @@ class _Switch:
 
     def __call__(self, function: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with using(*_guard(self.enabled), grad=self.enabled):
+            with _block(self.enabled, self.has_tangents):
                 return function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
@@ -88,8 +91,8 @@ def enable_grad(function: Callable[..., Any] | None = None) -> Any:
 
 
 def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:
-    """Act as `no_grad`. Its tensors have none of the restrictions that they have in PyTorch."""
-    return no_grad(mode) if callable(mode) else _Switch(not mode)
+    """Act as `no_grad`, and stop tangents too. Its tensors have none of PyTorch's restrictions."""
+    return inference_mode()(mode) if callable(mode) else _Switch(not mode, has_tangents=False)
 
 
 def set_grad_enabled(mode: bool) -> Any:

@@ -1,28 +1,22 @@
-"""Reverse and forward mode as function transforms. Both use the one tape.
-
-A VJP is linear in its cotangent, so differentiating it by that gives the JVP. Forward mode thus
-needs no rules, and under `nf.compile` the VJP that is only taped is dead code.
-"""
+"""Reverse and forward mode as function transforms. Both use the one tape."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any
 
 from nnframe._utils.pytree import children, tree_flatten, tree_leaves, tree_map_only, tree_unflatten
-from nnframe.autograd.engine import walk, with_own_node
-from nnframe.core.dispatch import apply
-from nnframe.core.hidden import is_hidden
-from nnframe.core.modes import Autocast, ForwardMode, Interceptor, Transposing, thread, using
-from nnframe.core.node import Edge, next_serial
-from nnframe.core.op import Op
+from nnframe.autograd.engine import with_own_node
+from nnframe.autograd.products import Seeds, TapedVjp, or_zeros, pull_back
+from nnframe.autograd.tangents import active_guard, forward_mode
+from nnframe.core.modes import Transposing, thread, using
+from nnframe.core.node import next_serial
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError, DTypeError, ShapeError, WriteError
-from nnframe.ops.creation import ones_like, zeros_like
+from nnframe.ops.creation import ones_like
 
 Argnums = int | tuple[int, ...]
-Seeds = Sequence[Tensor | None]
 
 
 class Linearization:
@@ -40,8 +34,15 @@ class Linearization:
                     f"{op}: only floating-point tensors have derivatives, not {found}."
                 )
         versions = [x._storage.version for x in given]
-        with using(*[ForwardMode(Interceptor(self._guard, False))] * forward, grad=True):
+        if active_guard():
+            raise AutogradError(
+                f"{op}: under no_grad, the tangents of an enclosing forward mode cannot pass it. "
+                "Call it outside no_grad."
+            )
+        with using(forward_mode() if forward else None, grad=True):
             self.inputs = [with_own_node(x if is_taped else x.detach()) for x in given]
+            if forward:  # a leaf is taken to have no tangent
+                self.inputs = [with_own_node(x) if x.is_leaf else x for x in self.inputs]
             self.edges = [x._edge for x in self.inputs]
             result = func(*tree_unflatten(self.inputs, self.input_form))
         if versions != [x._storage.version for x in given]:
@@ -60,7 +61,7 @@ class Linearization:
         self.value, self.aux = (
             x if self.is_nested else tree_map_only(Tensor, Tensor.detach, x) for x in (value, aux)
         )
-        self._transposed: tuple[list[Tensor | None], list[Tensor | None]] | None = None
+        self._transposed: TapedVjp | None = None
 
     def _reaches_others(self, results: list[Tensor]) -> bool:
         """Tell whether the function has used another tensor that requires a gradient."""
@@ -76,41 +77,23 @@ class Linearization:
                 edges += node.edges
         return False
 
-    def _guard(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
-        edges = [x._edge for x in inputs if not x._is_wrapper]
-        if not thread.grad and any(edge and edge[0].serial > self.began for edge in edges):
-            raise AutogradError(
-                f"{self.op}: the function computes with its inputs under no_grad. PyTorch's "
-                "tangents pass through that, and ours cannot. Remove it, or stop them by .detach()."
-            )
-        return apply(op, inputs, attrs, into)
-
     def vjp(
         self, cotangents: Seeds, retain: bool = True, create: bool | None = None
     ) -> list[Tensor]:
         if create is None:
             create = self._is_differentiated(cotangents)
-        found = _pull_back(self.outputs, cotangents, self.edges, retain or create, create)
-        return [*map(_or_zeros, found, self.inputs)]
+        found = pull_back(self.outputs, cotangents, self.edges, retain or create, create)
+        return [*map(or_zeros, found, self.inputs)]
 
-    def transpose(self) -> tuple[list[Tensor | None], list[Tensor | None]]:
-        """Tape the VJP of some cotangents, and return those and its results."""
+    def transpose(self) -> TapedVjp:
         if self._transposed is None:
-            with using(Transposing(), grad=True):
-                dummies = [
-                    with_own_node(ones_like(y)) if y.requires_grad else None for y in self.outputs
-                ]
-                self._transposed = (
-                    dummies,
-                    _pull_back(self.outputs, dummies, self.edges, True, True),
-                )
+            with using(Transposing()):
+                self._transposed = TapedVjp(self.outputs, self.edges)
         return self._transposed
 
     def jvp(self, tangents: Seeds) -> list[Tensor]:
-        dummies, pulled = self.transpose()
-        edges = [None if u is None else u._edge for u in dummies]
-        found = _pull_back(pulled, tangents, edges, True, self._is_differentiated(tangents))
-        return [*map(_or_zeros, found, self.outputs)]
+        found = self.transpose().push_forward(tangents, self._is_differentiated(tangents))
+        return [*map(or_zeros, found, self.outputs)]
 
     def _is_differentiated(self, seeds: Seeds) -> bool:
         return thread.grad and (
@@ -131,30 +114,6 @@ def _matching(what: str, tree: Any, model: Any) -> list[Tensor]:
             f"{type(model).__name__}{'' if parts is None else f' with the keys {list(parts)}'}."
         )
     return [x for key, part in parts.items() for x in _matching(what, given[key], part)]
-
-
-def _pull_back(
-    outputs: Seeds, seeds: Seeds, edges: list[Edge | None], retain: bool, create: bool
-) -> list[Tensor | None]:
-    roots = []
-    for y, seed in zip(outputs, seeds):
-        if y is not None and seed is not None and (edge := y._current_edge()):
-            seed._storage.claimed = True
-            roots.append((edge, seed if create else seed.detach()))
-    targets = {edge for edge in edges if edge}
-    with using(without=Autocast, grad=create):
-        found = walk(roots, targets, retain, create) if roots and targets else {}
-    return [edge and found.get(edge) for edge in edges]
-
-
-def _or_zeros(found: Tensor | None, like: Tensor) -> Tensor:
-    if found is None:
-        return zeros_like(like)
-    if found._is_wrapper:
-        return cast(Tensor, found.to_dense())
-    is_odd = found._storage.claimed or found._spec.overlaps or is_hidden(found._spec)
-    found._storage.claimed = True  # so that no other result is an alias of it
-    return found.clone() if is_odd else found
 
 
 def selected(
@@ -215,13 +174,13 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
     """Return the function's value, and the function from its cotangents to those of `primals`."""
     call = Linearization("vjp", func, primals, has_aux)
 
-    def pull_back(
+    def product(
         cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None
     ) -> Any:
         seeds = _matching("vjp: the cotangents", cotangents, call.value)
         return tree_unflatten(call.vjp(seeds, retain_graph, create_graph), call.input_form)
 
-    return (call.value, pull_back, call.aux) if has_aux else (call.value, pull_back)
+    return (call.value, product, call.aux) if has_aux else (call.value, product)
 
 
 def jvp(

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnframe._utils.pytree import tree_unflatten
+from nnframe.autograd.products import Seeds
+from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
-from nnframe.errors import DTypeError, refuse
-from nnframe.func.derivatives import Argnums, Linearization, Seeds, selected
+from nnframe.errors import DTypeError, ShapeError, refuse
+from nnframe.func.derivatives import Argnums, Linearization, selected
 from nnframe.func.vectorize import check_chunk_size, vmap
 from nnframe.ops.creation import iota
 
@@ -26,6 +28,23 @@ def _along_basis(
 
     each = vmap(with_unit, (None, 0), randomness="same", chunk_size=chunk_size)
     return [each(which, iota(x.numel(), x.device)) for which, x in enumerate(likes)]
+
+
+def batched_gradients(backward: Callable[[Any], Seeds], seeds: Any, create_graph: bool) -> Seeds:
+    """Run one backward pass for all rows of the seeds, as `is_grads_batched` asks."""
+    batches = list(seeds) if isinstance(seeds, Sequence) else [seeds]
+    sizes = {x.shape[:1] if isinstance(x, Tensor) else () for x in batches}
+    if len(sizes) != 1 or () in sizes:
+        raise ShapeError("grad: with is_grads_batched, all gradients need one leading batch dim.")
+    found: list[Tensor | None] = []
+
+    def one(*row: Tensor) -> dict[int, Tensor]:
+        found.extend(backward(row))
+        return {i: g for i, g in enumerate(found) if g is not None}
+
+    with using(grad=create_graph):
+        stacked = vmap(one, randomness="same")(*batches)
+    return [stacked.get(i) for i in range(len(found))]
 
 
 def _jacobian(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnframe._utils.pytree import children, tree_flatten, tree_leaves, tree_unflatten
+from nnframe.autograd.tangents import active_guard, with_tangents
 from nnframe.core.modes import thread
 from nnframe.core.node import Leaf
 from nnframe.core.spec import axis_of
@@ -45,6 +46,8 @@ def vmap(
 
     @functools.wraps(func, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
+        if active_guard():
+            return with_tangents(mapped, *args, **kwargs)
         leaves, structure = tree_flatten(args)
         dims = _for_each_leaf("in_dims", in_dims, args)
         batches = [x if dim is None else _moved(x, dim) for x, dim in zip(leaves, dims)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnframe.core import dtypes
 from nnframe.core.caching.call_cache import constant
-from nnframe.core.device import Device, DeviceLike, resolve
+from nnframe.core.device import META, Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, apply
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import Recorder, using
@@ -116,6 +116,8 @@ _seeds: dict[str, int] = {}  # by type of device, for generators that do not exi
 
 
 def default_generator(device: Device) -> Generator:
+    if device is META:  # it draws nothing, so it has no state to keep or to save
+        return Generator(device)
     if device not in _defaults:
         _defaults[device] = Generator(device)
         if device.type in _seeds:

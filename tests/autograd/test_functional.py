@@ -76,3 +76,27 @@ def test_once_differentiable_refuses_a_second_derivative():
     assert slope.tolist() == [6]
     with pytest.raises(RuntimeError, match="once_differentiable"):
         slope.backward()
+
+
+def test_batched_gradients_take_one_pass_and_can_be_differentiated(device):
+    def results(m, where):
+        x, passes = m.arange(4.0, dtype=m.float64, device=where, requires_grad=True), []
+        y, seeds = (x.cumsum(0) * x).sin(), x.detach().outer(x.detach()).cos().requires_grad_()
+        y.register_hook(lambda g: passes.append(g.shape))
+        (rows,) = m.autograd.grad(y, x, seeds, create_graph=True, is_grads_batched=True)
+        assert passes == [(4,)]
+        second = m.autograd.functional.hessian(lambda x: x.prod() + x[0] ** 3, x, vectorize=True)
+        return rows, *m.autograd.grad(rows.square().sum(), (x, seeds)), second
+
+    for ours, theirs in zip(results(nf, device), results(torch, "cpu"), strict=True):
+        assert_close(ours, theirs, 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [({"v": nf.ones(3)}, "shapes"), ({}, "shapes"), ({"v": nf.ones(2), "strict": True}, "strict")],
+)
+def test_products_refuse(arguments, words):
+    for product in nf.autograd.functional.vjp, nf.autograd.functional.jvp:
+        with pytest.raises(RuntimeError, match=words):
+            product(nf.Tensor.detach, nf.ones(2), **arguments)

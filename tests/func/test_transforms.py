@@ -378,7 +378,6 @@ BAD = [
     (lambda x: func.vjp(nf.sin, x)[1](x[0]), ShapeError, "cotangents"),
     (lambda x: func.jvp(nf.sin, x, x), DTypeError, "tuple"),
     (lambda x: func.jvp(nf.sin, (x,), (x, x)), ArgumentError, "same structure"),
-    (lambda x: func.jvp(nf.no_grad()(nf.sin), (x,), (x,)), AutogradError, "no_grad"),
     (lambda x: func.jvp(Opaque.apply, (x,), (x,)), AutogradError, "static method jvp"),
 ]
 
@@ -388,3 +387,20 @@ def test_misuse_raises_and_leaves_no_mode_behind(call, kind, words):
     with pytest.raises(kind, match=words):
         call(nf.ones(2, 3))
     assert nf.core.modes.thread.stack == () and nf.is_grad_enabled()
+
+
+@pytest.mark.parametrize("steps", [0, 3])
+def test_scan_under_vmap_and_jvp(steps, device, maybe_compile):
+    w = nf.randn(2, 2, device=device, requires_grad=True)
+
+    def run(first, xs):
+        last, ys = nf.scan(lambda h, x: (h.add_(x).tanh() @ w, {"y": h * x}), first, xs)
+        return nf.cat([last[None], ys["y"]]) * w[0]
+
+    firsts, xs = nf.randn(4, 2, device=device), nf.randn(4, steps, 2, device=device)
+    found, wanted = maybe_compile(nf.vmap(run))(firsts, xs), nf.stack([*map(run, firsts, xs)])
+    slopes = [nf.autograd.grad(y.square().sum(), w)[0] for y in (found, wanted)]
+    assert nf.allclose(found, wanted, atol=1e-5) and nf.allclose(*slopes, atol=1e-4)
+    by_columns = func.jacfwd(run)(firsts[0], xs[0])
+    by_rows = nf.autograd.functional.jacobian(lambda h: run(h, xs[0]), firsts[0])
+    assert nf.allclose(by_columns, by_rows, atol=1e-5)

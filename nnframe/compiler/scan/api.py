@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from nnframe._utils.pytree import (
@@ -12,14 +13,16 @@ from nnframe._utils.pytree import (
     tree_structure,
     tree_unflatten,
 )
+from nnframe.compiler.recorder import Trace
 from nnframe.compiler.scan.backward import ScanBackward, Tape
 from nnframe.compiler.scan.loop import found_by, repeat
 from nnframe.compiler.scan.step import StepTrace, fixed, in_order, sliced, stack_for
 from nnframe.core.dispatch import copy_in
-from nnframe.core.modes import thread, using
+from nnframe.core.modes import Deferral, ForwardMode, Recorder, thread, using
 from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
+from nnframe.ops.shape.join import stack
 
 
 def _tracked(x: Tensor, wanted: bool) -> Tensor:
@@ -76,15 +79,42 @@ class _Traced:
                     target.copy_(value)
 
 
+def _must_unroll() -> bool:
+    """Tell whether `vmap` or forward mode is active, which cannot look into a compiled loop."""
+    return any(
+        isinstance(mode, ForwardMode | Recorder) and not isinstance(mode, Trace | Deferral)
+        for mode in thread.stack
+    )
+
+
+def _unrolled(fn: Callable[..., Any], carry: Any, xs: Any, steps: int) -> tuple[Any, Any]:
+    def step(carry: Any, row: Callable[[Tensor], Tensor]) -> Any:
+        result = fn(tree_map_only(Tensor, Tensor.clone, carry), tree_map_only(Tensor, row, xs))
+        _checked(result, carry)
+        return result
+
+    if not steps:
+        _, y = step(carry, lambda x: x.new_zeros(x.shape[1:]))
+        return carry, tree_map_only(Tensor, lambda x: x.new_empty(0, *x.shape), y)
+    rows = []
+    for t in range(steps):
+        carry, y = step(carry, itemgetter(t))
+        rows.append(tree_leaves(y, Tensor))
+    return carry, tree_unflatten(map(stack, zip(*rows)), tree_structure(y, Tensor))
+
+
 def scan(fn: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
     """Run `carry, y = fn(carry, x)` along axis 0 of `xs`; return the last carry and the stacked y.
 
     Each of them may be tensors in tuples, lists and dicts. `fn` is only traced, on shapes alone,
     and compiles once whatever the length. Gradients also reach the tensors that it finds by itself.
+    Under `vmap` and in forward mode, `fn` is called for each element.
     """
     (firsts, carry_structure), sequences = tree_flatten(carry, Tensor), tree_leaves(xs, Tensor)
-    steps, rehearsal = _length(sequences), _Traced(fn, carry, xs)
-    traced = _Traced(fn, carry, xs)
+    steps = _length(sequences)
+    if _must_unroll():
+        return _unrolled(fn, carry, xs, steps)
+    rehearsal, traced = _Traced(fn, carry, xs), _Traced(fn, carry, xs)
     traced.step.check_repeats(rehearsal.step)
     step, states, following, ys = traced.step, traced.states, traced.following, traced.ys
 

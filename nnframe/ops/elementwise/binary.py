@@ -71,7 +71,9 @@ MUL = binary_op("mul", np.multiply, lambda g, b: g * b, lambda g, a: g * a)
 DIV = binary_op(
     "div", np.divide, lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), typing=floating
 )
-FLOOR_DIVIDE = binary_op("floor_divide", np.floor_divide, typing=numeric)
+FLOOR_DIVIDE = binary_op(
+    "floor_divide", np.floor_divide, *[lambda g: g.new_zeros(g.shape)] * 2, typing=numeric
+)
 REMAINDER = binary_op(
     "remainder", np.remainder, lambda g: g, lambda g, a, b: -g * (a // b), typing=numeric
 )

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
+from nnframe.autograd.tangents import active_guard
 from nnframe.core.dispatch import apply
 from nnframe.core.modes import thread
 from nnframe.core.op import Op
@@ -125,7 +126,7 @@ RECUR_GRAD = Op("recur_grad", _gradient_shapes, products=_products)
 
 
 def is_training(operands: Sequence[Tensor]) -> bool:
-    return thread.grad and any(x.requires_grad for x in operands)
+    return (thread.grad or active_guard() is not None) and any(x.requires_grad for x in operands)
 
 
 def recur(how: Pass, *operands: Tensor) -> list[Tensor]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnframe import cuda
-from nnframe.core.device import CPU, META, Device, resolve
+from nnframe.core.device import CPU, Device, resolve
 from nnframe.distributed import rank
 from nnframe.ops import random as ours
 
@@ -17,9 +17,8 @@ class RngState:
     def state_dict(self) -> dict[str, Any]:
         ours.default_generator(CPU)
         version, words, spare = random.getstate()
-        generators = [x for device, x in ours._defaults.items() if device is not META]
         return {
-            "nnframe": {str(x.device): x.get_state() for x in generators},
+            "nnframe": {str(x.device): x.get_state() for x in ours._defaults.values()},
             "seeds": dict(ours._seeds),
             "numpy": np.random.get_state(),
             "python": (version, np.array(words), spare),

@@ -38,7 +38,10 @@ row("pow", lambda m, a, b: (a**b, a**2, a**3, a**0.5, a**-1.5, 2**b), positive(N
 row("remainder", lambda m, a, b: (a % b, a % -1.5), wide(N, 5), positive(5))
 row(
     "floor_divide",
-    lambda m, a, b: (a.detach() // b.detach(), a.div(b, rounding_mode="trunc").detach()),
+    lambda m, a, b: (
+        a.detach() // b.detach(),
+        *(a.div(b, rounding_mode=mode) for mode in ("floor", "trunc")),
+    ),
     wide(N, 5),
     positive(5),
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from importlib import import_module
@@ -20,13 +19,13 @@ class Kind(IntEnum):
     COMPLEX = 3
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class DType:
     """An element type. There is one object for each, so they compare by identity."""
 
-    name: str
-    kind: Kind
-    itemsize: int
+    package = "nnframe"  # in printed names
+
+    def __init__(self, name: str, kind: Kind, itemsize: int) -> None:
+        self.name, self.kind, self.itemsize = name, kind, itemsize
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -71,7 +70,7 @@ class DType:
         return by_name(self.name[1:]) if self in UNSIGNED else self
 
     def __repr__(self) -> str:
-        return f"nnframe.{self.name}"
+        return f"{self.package}.{self.name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return by_name, (self.name,)

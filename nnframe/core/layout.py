@@ -2,6 +2,7 @@
 
 from enum import Enum
 
+from nnframe.core.dtypes import DType
 from nnframe.core.spec import Ints, channels_last, dense_strides
 
 
@@ -11,7 +12,7 @@ class Layout(Enum):
     sparse_csr = 2
 
     def __repr__(self) -> str:
-        return f"nnframe.{self.name}"
+        return f"{DType.package}.{self.name}"
 
     __str__ = __repr__
 

@@ -97,6 +97,9 @@ class Deferral(Recorder):
     It does not count as tracing, since values can be read, and any other recorder suspends it.
     """
 
+    is_paused = False  # it logs nothing, from the next change of the stack on
+    max_steps = 1 << 30  # a segment ends at this length, if not before
+
     def __init__(self, tapes: dict[int, Any]) -> None:
         self.thread = current_thread()
         self.segment: Segment | None = None  # the launches that have not run yet
@@ -221,7 +224,7 @@ class ThreadState:
         self.autocast = self.interceptor = self.recorder = self.deferral = None
         for mode in stack:
             if isinstance(mode, Deferral):
-                self.deferral = mode
+                self.deferral = None if mode.is_paused else mode
             elif isinstance(mode, Recorder):
                 self.recorder, self.deferral = mode, None
             elif isinstance(mode, Autocast):

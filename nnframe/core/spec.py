@@ -35,7 +35,7 @@ class Size(tuple[int, ...]):
             return Size(value) if type(key) is slice else value
 
     def __repr__(self) -> str:
-        return f"nnframe.Size({list(self)})"
+        return f"{DType.package}.Size({list(self)})"
 
 
 def row_major(ndim: int) -> Ints:

@@ -239,7 +239,7 @@ class Segment:
 def open_segment(deferral: Deferral) -> Segment:
     """Return the segment that the next step belongs in. The caller holds the lock."""
     segment = deferral.segment
-    if segment is not None and len(segment.actions) >= MAX_STEPS:
+    if segment is not None and len(segment.actions) >= min(MAX_STEPS, deferral.max_steps):
         segment.flush("the segment is full")
         segment = None
     if segment is None:

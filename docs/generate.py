@@ -19,7 +19,7 @@ from nnframe.methods import Methods
 from nnframe.ops.registry import NAMESPACES
 
 SPACES = """
-fft linalg special signal.windows
+fft linalg random special signal.windows
 nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize
 nn.utils.rnn autograd autograd.functional func optim
 optim.lr_scheduler optim.swa_utils

@@ -119,6 +119,7 @@ if TYPE_CHECKING:
         onnx,
         optim,
         profiler,
+        random,
         serialization,
         signal,
         sparse,
@@ -130,6 +131,7 @@ if TYPE_CHECKING:
     )
     from nnframe.amp.casting import autocast, get_autocast_dtype, is_autocast_enabled
     from nnframe.amp.scaler import GradScaler
+    from nnframe.compat.launcher.environment import replace_torch
     from nnframe.compiler.capture.compiled import compile
     from nnframe.compiler.scan.api import scan
     from nnframe.diagnostics import (
@@ -161,6 +163,7 @@ if TYPE_CHECKING:
         selu,
     )
     from nnframe.ops.io.storage import TypedStorage, UntypedStorage
+    from nnframe.random import seed
     from nnframe.serialization import load, save
     from nnframe.signal.short_time import istft, stft
     from nnframe.signal.windows import (
@@ -186,12 +189,21 @@ __all__ += [
     "sparse_csr_tensor", "special", "spmm", "stft", "summary", "testing", "track_tensors",
     "training", "uint16", "uint32", "uint64", "utils", "vision", "vmap",
 ]  # fmt: skip
-__all__ += ["hub", "multiprocessing", "profiler", "serialization"]
+__all__ += [
+    "hub",
+    "multiprocessing",
+    "profiler",
+    "random",
+    "replace_torch",
+    "seed",
+    "serialization",
+]
 __getattr__ = _import_on_use(
     globals(),
     {
         "amp.casting": "autocast get_autocast_dtype is_autocast_enabled",
         "amp.scaler": "GradScaler",
+        "compat.launcher.environment": "replace_torch",
         "compiler.capture.compiled": "compile",
         "compiler.scan.api": "scan",
         "diagnostics": "debug_mode describe detect_anomaly draw profile summary track_tensors",
@@ -201,6 +213,7 @@ __getattr__ = _import_on_use(
             pairwise_distance pixel_shuffle pixel_unshuffle relu_ rms_norm selu""",
         "ops.io.storage": "TypedStorage UntypedStorage",
         "ops.on_use": _FUNCTIONS_ON_USE,
+        "random": "seed",
         "serialization": "load save",
         "signal.short_time": "istft stft",
         "signal.windows": """bartlett_window blackman_window hamming_window hann_window

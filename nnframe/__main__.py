@@ -1,9 +1,8 @@
-"""`python -m nnframe` reports on the installation."""
+"""`python -m nnframe` is the `nnframe` command."""
 
-import argparse
 import sys
 
-from nnframe.diagnostics import environment
+from nnframe.compat.launcher.cli import main
+from nnframe.compat.launcher.run import own_options
 
-argparse.ArgumentParser("python -m nnframe", description=environment.__doc__).parse_args()
-sys.exit(environment.main())
+sys.exit(main(own_options()))

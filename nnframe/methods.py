@@ -81,6 +81,8 @@ class Methods(Exported):
     def __getattr__(self, name: str) -> Any:
         raise MissingNameError("Tensor", name, self.__dir__)
 
+    is_mps = is_xpu = is_xla = is_mkldnn = is_nested = is_quantized = False
+
     # Gradients
     def backward(
         self: Any,

@@ -47,6 +47,10 @@ class autocast(ContextDecorator):
             mode.weights.clear()  # a compiled function's cache may go on holding them
 
 
+def is_autocast_available(device_type: str) -> bool:
+    return device_type in _USUAL
+
+
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     return getattr(thread.autocast, Device(device_type).type, None) is not None
 

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Union
 
 import numpy as np
 
@@ -37,8 +37,14 @@ class TensorType:
     dtype: DType
     device: str = "cpu"
 
-    def __call__(self, *args: Any) -> Tensor:
-        return construct(args, self.dtype, self.device)
+    def __call__(self, *args: Any, device: DeviceLike | None = None) -> Tensor:
+        return construct(args, self.dtype, self.device if device is None else device)
+
+    def __or__(self, other: Any) -> Any:
+        """Serve in annotations, as in `LongTensor | None`."""
+        return Union[self, other]  # noqa: UP007
+
+    __ror__ = __or__
 
     def __instancecheck__(self, x: object) -> bool:
         return isinstance(x, Tensor) and (x.dtype, x.device.type) == (self.dtype, self.device)
@@ -57,9 +63,10 @@ def type_(
 ) -> Any:
     """Return the name of the tensor's type, or convert to a dtype or a type like `FloatTensor`."""
     if dtype is None:
-        return next(
-            f"nnframe.{name}" for name, kind in TYPES.items() if kind.__instancecheck__(self)
-        )
+        names = [name for name, kind in TYPES.items() if kind.__instancecheck__(self)]
+        if not names:
+            raise ArgumentError(f"type: no tensor type has {self.dtype} on {self.device}.")
+        return f"{DType.package}.{names[0]}"
     if isinstance(dtype, str):
         if (name := dtype.partition(".")[2]) not in TYPES:
             raise ArgumentError(f"type: there is no tensor type {dtype!r}. Pass a dtype instead.")

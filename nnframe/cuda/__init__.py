@@ -12,6 +12,7 @@ from nnframe.cuda.devices import (
     get_device_name,
     get_device_properties,
     get_rng_state,
+    get_rng_state_all,
     is_available,
     is_bf16_supported,
     manual_seed,
@@ -19,6 +20,7 @@ from nnframe.cuda.devices import (
     mem_get_info,
     set_device,
     set_rng_state,
+    set_rng_state_all,
     synchronize,
 )
 from nnframe.cuda.memory import (
@@ -47,6 +49,6 @@ __all__ = [
     "max_memory_reserved", "mem_get_info", "memory_allocated", "memory_reserved", "memory_stats",
     "reset_accumulated_memory_stats", "reset_peak_memory_stats", "set_device", "set_memory_caching",
     "set_memory_limit", "set_per_process_memory_fraction", "set_rng_state", "set_stream", "stream",
-    "synchronize",
+    "synchronize", "get_rng_state_all", "set_rng_state_all",
 ]  # fmt: skip
 __getattr__ = import_on_use(globals())

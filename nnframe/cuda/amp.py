@@ -5,9 +5,11 @@ from functools import partial
 from nnframe import amp
 from nnframe.core.dtypes import DType
 
-__all__ = ["GradScaler", "autocast"]
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
 
 GradScaler = partial(amp.GradScaler, "cuda")
+custom_fwd = partial(amp.custom_fwd, device_type="cuda")
+custom_bwd = partial(amp.custom_bwd, device_type="cuda")
 
 
 def autocast(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -126,3 +126,12 @@ def get_rng_state(device: DeviceLike = "cuda") -> Tensor:
 
 def set_rng_state(new_state: Tensor, device: DeviceLike = "cuda") -> None:
     default_generator(Device("cuda", gpu_index(device))).set_state(new_state)
+
+
+def get_rng_state_all() -> list[Tensor]:
+    return [get_rng_state(index) for index in range(device_count())]
+
+
+def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
+    for index, state in enumerate(new_states):
+        set_rng_state(state, index)

@@ -30,6 +30,9 @@ class ReduceOp(Enum):
     MAX = "MAX"
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch's name for the members' type
+
+
 class Work:
     """The handle that `async_op=True` returns. Later ops see the result even without `wait`."""
 

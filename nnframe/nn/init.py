@@ -23,6 +23,7 @@ __all__ = [
     "normal_",
     "ones_",
     "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -142,10 +143,14 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | Non
     return normal_(tensor, 0, _xavier_std(tensor, gain), generator)
 
 
-def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     if mode not in ("fan_in", "fan_out"):
         raise ArgumentError(f'mode must be "fan_in" or "fan_out", not {mode!r}.')
-    fan = _calculate_fan_in_and_fan_out(tensor)[mode == "fan_out"]
+    return _calculate_fan_in_and_fan_out(tensor)[mode == "fan_out"]
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    fan = _calculate_correct_fan(tensor, mode)
     return calculate_gain(nonlinearity, a) / math.sqrt(max(fan, 1))
 
 
@@ -179,3 +184,14 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     return _set(
         tensor, tensor.new_tensor((q.T if len(tensor) < columns else q).reshape(tensor.shape))
     )
+
+
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
+    """Fill a matrix with normal values, and set this share of each column to 0."""
+    if tensor.ndim != 2:
+        raise ShapeError(f"sparse_: expected a matrix, not {tuple(tensor.shape)}.")
+    places = rand(tensor.shape, device=tensor.device, generator=generator).argsort(0)
+    values = _fresh(tensor).normal_(0, std, generator=generator)
+    return _set(tensor, values.masked_fill(places < math.ceil(sparsity * len(tensor)), 0))

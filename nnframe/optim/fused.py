@@ -20,6 +20,7 @@ from nnframe.ops.copy import assign
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.gather_scatter import put, take
 from nnframe.ops.io.interop import as_tensor
+from nnframe.optim import hooks
 from nnframe.optim.optimizer import Optimizer, ParamGroup, Params
 from nnframe.optim.options import Flags, Options
 from nnframe.optim.stepping import step_groups
@@ -210,8 +211,9 @@ class FusedOptimizer(Optimizer, ABC):
 
     def _step_unless(self, skipped: Tensor) -> Any:
         """Step unless a flag is set. It is read only if a user's code would have to be skipped."""
-        if getattr(self.step, "__func__", None) is FusedOptimizer.step:
-            return self._step(skipped)
+        is_plain = getattr(self.step, "__func__", None) is FusedOptimizer.step
+        if is_plain and vars(self).keys().isdisjoint((hooks.PRE, hooks.POST)):
+            return hooks.run_between_hooks(lambda _: self._step(skipped), (self,), {})
         return None if skipped else self.step()
 
     _step = step_groups

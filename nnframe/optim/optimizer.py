@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import reprlib
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,10 @@ from nnframe.autograd.engine import clear_gradients
 from nnframe.core.dispatch import allocate, not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
+from nnframe.nn.modules.hooks import Hook, RemovableHandle, register
 from nnframe.nn.modules.unregistered import optimizers
 from nnframe.ops.io.interop import as_tensor
+from nnframe.optim import hooks
 
 ParamGroup = dict[str, Any]
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[ParamGroup]
@@ -37,6 +40,11 @@ class Optimizer:
     """The base class of optimizers. A subclass defines `step`."""
 
     _rate_origin: RateOrigin | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if isinstance(vars(cls).get("step"), FunctionType):
+            cls.step = hooks.with_hooks(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, params: Params, defaults: ParamGroup) -> None:
         if isinstance(params, Tensor) or not isinstance(params, Iterable):
@@ -111,6 +119,14 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no step method. Define one.")
+
+    def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before each step. It may return new arguments."""
+        return register(vars(self).setdefault(hooks.PRE, OrderedDict()), hook)
+
+    def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after each step."""
+        return register(vars(self).setdefault(hooks.POST, OrderedDict()), hook)
 
     def state_dict(self) -> dict[str, Any]:
         numbers = {parameter: i for i, parameter in enumerate(self._parameters())}

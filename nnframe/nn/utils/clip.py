@@ -43,18 +43,48 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:
     """Scale the gradients so that their joint norm is at most `max_norm`; return what it was."""
-    if not (grads := _gradients(parameters)):
+    grads = _gradients(parameters)
+    total = get_total_norm(grads, norm_type)
+    if error_if_nonfinite and not total.isfinite():
+        raise AutogradError(
+            f"clip_grad_norm_: the gradients' norm is {total}, so they cannot be scaled."
+        )
+    _clip(grads, max_norm, total)
+    return total
+
+
+def _clip(grads: list[Tensor], max_norm: float, total: Tensor) -> None:
+    if grads:
+        with using(grad=False):
+            _scale(total, float(max_norm), *[x.values() if x.is_sparse else x for x in grads])
+
+
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor],
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Return the norm of all the tensors' elements together."""
+    if not (listed := [tensors] if isinstance(tensors, Tensor) else list(tensors)):
         return zeros(())
     with using(grad=False):
         total: Tensor = _total_norm(
-            float(norm_type), *[x._merged()[0] if x.is_sparse else x for x in grads]
+            float(norm_type), *[x._merged()[0] if x.is_sparse else x for x in listed]
         )
-        if error_if_nonfinite and not total.isfinite():
-            raise AutogradError(
-                f"clip_grad_norm_: the gradients' norm is {total}, so they cannot be scaled."
-            )
-        _scale(total, float(max_norm), *[x.values() if x.is_sparse else x for x in grads])
+    if error_if_nonfinite and not total.isfinite():
+        raise AutogradError(f"get_total_norm: the norm is {total}.")
     return total
+
+
+def clip_grads_with_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    total_norm: Tensor,
+    foreach: bool | None = None,
+) -> None:
+    """Scale the gradients as `clip_grad_norm_` would if their norm were `total_norm`."""
+    _clip(_gradients(parameters), max_norm, total_norm)
 
 
 def clip_grad_value_(

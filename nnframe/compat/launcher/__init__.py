@@ -1,0 +1,1 @@
+"""`nnframe run` and `nnframe check`, for programs that are written for PyTorch."""

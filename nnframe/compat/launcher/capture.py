@@ -1,0 +1,129 @@
+"""Compiling a program's training steps without a decorator.
+
+From the end of one optimizer step to the end of the next, the main thread's ops are deferred, as
+inside `nf.compile`. Logging ops costs time that only a replay wins back. So a step that turns out
+not to repeat goes on in eager mode, and after a few of those, ever more steps are left alone.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import traceback
+
+from nnframe.compiler.capture.cache import DEFAULT_CAPACITY, RETURN, ProgramCache
+from nnframe.compiler.capture.interpreter import interpret
+from nnframe.core.modes import Autocast, Deferral, current_thread, using
+from nnframe.core.runtime.segment import Segment
+from nnframe.errors import Error
+
+# A segment is a hit if it has come before, and is long enough to gain from a replay.
+MIN_OPS = 6
+MAX_REMEMBERED = 2 * DEFAULT_CAPACITY  # segments
+MAX_DEFICIT = 16  # misses beyond the hits, at which a step goes on in eager mode
+# A log keeps its inputs alive, so it may not grow far beyond a step, as in an evaluation it would.
+MIN_LOG, MAX_LOG = 256, 1 << 15  # ops
+FIRST_CREDIT, MAX_CREDIT = 3, 32  # steps that may miss before a rest
+FIRST_REST, MAX_REST = 16, 1024  # steps in eager mode
+
+LATE = (
+    "nnframe run defers the ops of a training step, so an earlier line may have caused this. "
+    "With nnframe run --eager, the traceback ends at that line."
+)
+
+
+class Capture(Deferral):
+    """The main thread's deferral, whose `end_step` is called after each optimizer step."""
+
+    def __init__(self) -> None:
+        self.cache = ProgramCache(
+            DEFAULT_CAPACITY, os.getenv("NNFRAME_CHECK_COMPILE") == "1", False
+        )
+        Deferral.__init__(self, self.cache.tapes)
+        self.is_paused, self.max_steps = True, MIN_LOG
+        self.seen: dict[int, None] = {}  # digests of logs, the oldest first
+        self.credit, self.rest, self.next_rest = FIRST_CREDIT, 0, FIRST_REST
+        self._begin_tally()
+        atexit.register(self._at_exit)
+
+    def _begin_tally(self) -> None:
+        self.balance = 0  # hits less misses
+        self.replayable = 0  # ops in hits less ops in misses
+        self.longest = 0
+
+    def run(self, segment: Segment, cause: str | None) -> None:
+        count = len(segment.actions)
+        if not count:
+            return
+        digest = hash((segment.operands.digest(), *segment.actions))
+        is_hit = count >= MIN_OPS and digest in self.seen and not self.is_paused
+        if not is_hit and count >= MIN_OPS:
+            self.seen[digest] = None
+            if len(self.seen) > MAX_REMEMBERED:
+                del self.seen[next(iter(self.seen))]
+        self.balance += 1 if is_hit else -1
+        self.replayable += count if is_hit else -max(count, MIN_OPS)
+        self.longest = max(self.longest, count)
+        if count >= self.max_steps or self.balance < -MAX_DEFICIT:
+            self.is_paused, is_hit = True, False
+        try:
+            if is_hit:
+                self.cache.run(segment, cause, False)
+            else:
+                interpret(segment, segment.storages)
+        except Error as error:
+            error.add_note(LATE)
+            raise
+
+    def end_step(self) -> None:
+        state = current_thread()
+        if state is not self.thread:
+            return
+        others = tuple([mode for mode in state.stack if mode is not self])
+        if others and not all(isinstance(mode, Autocast) for mode in others):
+            return  # the program compiles or transforms this step itself
+        try:
+            if self.segment is not None:
+                self.segment.flush(RETURN)
+        finally:
+            self.is_paused = True
+            state.set_stack(others)
+        if self.longest:
+            self._judge_step()
+        if self.rest:
+            self.rest -= 1
+            return
+        with using(grad=False):
+            self.cache.call(tuple, (), {})  # each step is a call to the cache's policy
+        self.is_paused = False
+        state.set_stack((self, *others))
+
+    def _judge_step(self) -> None:
+        was_cut = self.longest >= self.max_steps
+        if was_cut and self.max_steps < MAX_LOG:
+            self.max_steps = min(4 * self.max_steps, MAX_LOG)
+        elif self.replayable > 0:
+            self.credit = min(self.credit + 1, MAX_CREDIT)
+        elif self.credit > 1:
+            self.credit -= 1
+        else:
+            self.credit, self.rest = FIRST_CREDIT, self.next_rest
+            self.next_rest = min(2 * self.next_rest, MAX_REST)
+        if not was_cut:  # it shrinks slowly, as two optimizers make long and short steps in turn
+            wanted = max(MIN_LOG, 2 * self.longest, self.max_steps - self.max_steps // 8)
+            self.max_steps = min(wanted, MAX_LOG)
+        self._begin_tally()
+
+    def _at_exit(self) -> None:
+        """Run the last ops. Python would report their error, but exit with the status 0."""
+        self.is_paused = True
+        self.thread.set_stack(self.thread.stack)
+        try:
+            if self.segment is not None:
+                self.segment.flush(RETURN)
+        except Error:
+            traceback.print_exc()
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(1)

@@ -1,0 +1,108 @@
+"""The launcher's capture of training steps."""
+
+import atexit
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import nnframe as nf
+import nnframe.nn.functional as F
+from nnframe import nn, optim
+from nnframe.compat.launcher.capture import MIN_LOG, Capture
+from nnframe.core.modes import current_thread
+from nnframe.optim.hooks import register_optimizer_step_post_hook
+from tests.support.compare import assert_close
+
+
+@contextmanager
+def capturing():
+    capture = Capture()
+    atexit.unregister(capture._at_exit)
+    try:
+        with register_optimizer_step_post_hook(lambda *_: capture.end_step()):
+            yield capture
+    finally:
+        capture._at_exit()
+        current_thread().set_stack(())
+
+
+def replays(capture):
+    return sum(program.runs for program in capture.cache.every_program())
+
+
+def is_deferring():
+    return current_thread().deferral is not None
+
+
+def train(steps, rows=lambda step: 8, inside=lambda loss: None, layers=1):
+    """The batch is one NumPy array, which is overwritten while its ops are still pending."""
+    nf.manual_seed(0)
+    hidden = [x for _ in range(layers) for x in (nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout())]
+    model, rng, seen = nn.Sequential(*hidden, nn.Linear(4, 1)), np.random.default_rng(0), []
+    optimizer = optim.SGD(model.parameters(), 0.01, momentum=0.9)
+    schedule, array = optim.lr_scheduler.ExponentialLR(optimizer, 0.9), np.zeros((256, 4), "f")
+    for step in range(steps):
+        array[:] = rng.random(array.shape)
+        loss = model(nf.from_numpy(array[: rows(step)])).square().mean()
+        array[:] = np.nan
+        optimizer.zero_grad()
+        loss.backward()
+        inside(loss)
+        optimizer.step()
+        schedule.step()
+        seen.append(loss.detach())
+    return nf.cat([nf.stack(seen), *(x.flatten().float() for x in model.state_dict().values())])
+
+
+@pytest.mark.parametrize("inside", [lambda loss: None, lambda loss: loss.item()])
+def test_steps_are_replayed_with_eager_modes_results(inside):
+    expected = train(12, inside=inside)
+    with capturing() as capture:
+        assert_close(train(12, inside=inside), expected, 1e-5)
+    assert replays(capture) >= 8
+
+
+def test_a_long_step_becomes_one_segment():
+    with capturing() as capture:
+        train(8, layers=24)
+    (program,) = capture.cache.every_program()
+    assert len(program.actions) > MIN_LOG and program.runs >= 3
+
+
+def test_steps_that_never_repeat_are_mostly_left_alone():
+    deferred = []
+    with capturing() as capture:
+        train(120, lambda step: step + 2, lambda loss: deferred.append(is_deferring()))
+    assert sum(deferred) <= 10 and not capture.cache.every_program()
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_what_follows_the_training_returns_to_eager_mode(reads):
+    with capturing():
+        train(5)
+        assert is_deferring()
+        total = nf.zeros(())
+        for _ in range(20 if reads else 2 * MIN_LOG):
+            total = total + 1
+            assert not reads or total > 0
+        assert not is_deferring() and total.item() == (20 if reads else 2 * MIN_LOG)
+
+
+def test_a_step_that_the_program_compiles_is_left_to_it():
+    p = nf.ones(3, requires_grad=True)
+    optimizer = optim.SGD([p], 0.5)
+    step = nf.compile(lambda: (p.sum().backward(), optimizer.step()), fullgraph=True)
+    with capturing():
+        for _ in range(3):
+            step()
+        assert not is_deferring() and p.tolist() == [-2] * 3
+
+
+def test_a_late_error_says_so_and_training_goes_on():
+    with capturing():
+        expected = train(5)
+        picked = F.embedding(nf.tensor([9]), nf.ones(2, 2))
+        with pytest.raises(IndexError, match="nnframe run --eager"):
+            picked.tolist()
+        assert_close(train(5), expected, 1e-5)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import pickle
 import shutil
 import tarfile
 import threading
@@ -145,6 +146,28 @@ def test_cifar(cifar, tmp_path):
     (tmp_path / "cifar-10-batches-bin/test_batch.bin").write_bytes(bytes(3073))
     with pytest.raises(ValueError, match=r"test_batch\.bin is damaged: it has 3,073 of 12,292"):
         datasets.CIFAR10(tmp_path, train=False)
+
+
+def test_torchvisions_cifar_files_are_read_and_run_no_code(tmp_path):
+    batch = {"data": RECORDS[0, :, 1:].copy(), "labels": [1, 2, 3, 4], "fine_labels": [0, 1, 1, 0]}
+    files = {"cifar-10-batches-py/test_batch": batch, "cifar-100-python/test": batch}
+    files |= {"cifar-100-python/meta": {"fine_label_names": ["a", "b"]}}
+    for name, value in (files | {"cifar-100-python/train": batch | {"code": print}}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(pickle.dumps(value, 2))
+    ten, hundred = (cls(tmp_path, train=False) for cls in (datasets.CIFAR10, datasets.CIFAR100))
+    assert (ten.targets, hundred.targets) == (batch["labels"], batch["fine_labels"])
+    assert F.pil_to_tensor(hundred[2][0]).flatten().tolist() == RECORDS[0, 2, 1:].tolist()
+    assert hundred.class_to_idx == {"a": 0, "b": 1}
+    with pytest.raises(ValueError, match="no CIFAR file"):
+        datasets.CIFAR100(tmp_path)
+
+
+def test_fake_images_depend_on_their_index_alone():
+    items = list(datasets.FakeData(3, (1, 4, 5), 2, T.ToTensor()))
+    image, label = datasets.FakeData(1, (1, 4, 5), 2, T.ToTensor(), random_offset=2)[0]
+    assert len(items) == 3 and image.shape == (1, 4, 5) and label == items[2][1]
+    assert [nf.equal(image, x) for x, _ in items] == [False, False, True]
 
 
 @pytest.fixture(params=["cifar", "fashion"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tarfile
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,11 +12,11 @@ import numpy as np
 from nnframe._utils.atomic_files import PathLike, replacing
 from nnframe.core import dtypes
 from nnframe.core.device import DeviceLike
-from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import FileError
 from nnframe.ops.creation import arange
 from nnframe.ops.io.interop import as_tensor
+from nnframe.serialization.unpickling import Unpickler
 from nnframe.utils.data.dataset import Table, unchanged
 from nnframe.utils.data.idx import read_idx_folder
 from nnframe.vision.datasets import download as downloads
@@ -46,7 +47,6 @@ class InMemory(LabelledImages):
     ) -> None:
         super().__init__(root, transform, target_transform)
         self.train = train
-        self.class_to_idx = {name: i for i, name in enumerate(self.classes)}
         try:
             self._read()
         except FileError as error:
@@ -55,6 +55,7 @@ class InMemory(LabelledImages):
                 raise FileError(f"{type(self).__name__}: {error} {advice}") from None
             self.download()
             self._read()
+        self.class_to_idx = {name: i for i, name in enumerate(self.classes)}
 
     def _read(self) -> None:
         raise NotImplementedError
@@ -135,43 +136,91 @@ class FashionMNIST(MNIST):
     )
 
 
-_ARCHIVE, _RECORD = "cifar-10-binary.tar.gz", 1 + 3 * 32 * 32  # a label, and three planes
-_PARTS = [f"cifar-10-batches-bin/data_batch_{i}.bin" for i in range(1, 6)]
-_TEST_PART = "cifar-10-batches-bin/test_batch.bin"
+_PLANES = 3, 32, 32
+_RECORD = 1 + 3 * 32 * 32  # bytes: a label, and the planes
 
 
-class CIFAR10(InMemory):
-    """Small photographs (Krizhevsky), from the binary version, which needs no unpickling."""
+class _CIFAR(InMemory):
+    """A subclass has one archive in `checksums`, which is unpacked in the root."""
 
     mirror = "https://www.cs.toronto.edu/~kriz/"
-    checksums = {
-        _ARCHIVE: "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
-    }
-    classes = "airplane automobile bird cat deer dog frog horse ship truck".split()
-    records = 10_000  # in each file
 
-    def download(self) -> None:
-        super().download()
-        with tarfile.open(self._folder() / _ARCHIVE) as archive:
+    def _extract(self, names: Collection[str]) -> None:
+        with tarfile.open(self._folder() / next(iter(self.checksums))) as archive:
             for member in archive:
-                if member.name in (*_PARTS, _TEST_PART) and (part := archive.extractfile(member)):
+                if member.name in names and (part := archive.extractfile(member)):
                     (path := self._folder() / member.name).parent.mkdir(exist_ok=True)
                     with replacing(path) as file:
                         file.write(part.read())
 
-    def _part(self, name: str) -> Array:
+    def _unpickled(self, name: str, *keys: str) -> list[Any]:
+        """Read entries of a file of the Python version, without running any code in it."""
         if not (path := self._folder() / name).is_file():
-            raise FileError(f"there is no {path}. The pickled Python version is never read.")
+            raise FileError(f"there is no {path}.")
+        try:
+            with path.open("rb") as file:
+                entries = Unpickler(file).load()
+            return [entries[key] for key in keys]
+        except Exception as error:  # damage can surface as anything
+            raise FileError(
+                f"{path} is damaged, or is no CIFAR file ({type(error).__name__})."
+            ) from error
+
+    def _hold(self, parts: Iterable[Sequence[Any]]) -> None:
+        """Join the files' pixels and labels."""
+        pixels, labels = (np.concatenate(column) for column in zip(*parts))
+        if len(pixels) != len(labels) or not 0 <= labels.min() <= labels.max() < len(self.classes):
+            raise FileError(f"the files in {self._folder()} are damaged: their labels do not fit.")
+        self.data = pixels.reshape(-1, *_PLANES).transpose(0, 2, 3, 1).copy()
+        self.targets = labels.tolist()
+
+
+class CIFAR10(_CIFAR):
+    """Small photographs (Krizhevsky), from the binary version, or else from torchvision's."""
+
+    checksums = {
+        "cifar-10-binary.tar.gz": (
+            "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
+        )
+    }
+    classes = "airplane automobile bird cat deer dog frog horse ship truck".split()
+    records = 10_000  # in each file
+    _names = (*(f"data_batch_{i}" for i in range(1, 6)), "test_batch")
+
+    def download(self) -> None:
+        super().download()
+        self._extract([f"cifar-10-batches-bin/{name}.bin" for name in self._names])
+
+    def _part(self, name: str) -> Sequence[Any]:
+        path, pickled = (
+            self._folder() / f"cifar-10-batches-bin/{name}.bin",
+            f"cifar-10-batches-py/{name}",
+        )
+        if not path.is_file():
+            if not (self._folder() / pickled).is_file():
+                raise FileError(f"there is no {path}, and no {pickled} beside it.")
+            return self._unpickled(pickled, "data", "labels")
         if (size := path.stat().st_size) != self.records * _RECORD:
             raise FileError(
                 f"{path} is damaged: it has {size:,} of {self.records * _RECORD:,} bytes."
             )
         records = np.fromfile(path, np.uint8).reshape(-1, _RECORD)
-        if records[:, 0].max() >= len(self.classes):
-            raise FileError(f"{path} is damaged: it holds the label {records[:, 0].max()}.")
-        return records
+        return records[:, 1:], records[:, 0]
 
     def _read(self) -> None:
-        records = np.concatenate([*map(self._part, _PARTS if self.train else [_TEST_PART])])
-        self.data = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy()
-        self.targets = records[:, 0].tolist()
+        self._hold(map(self._part, self._names[:-1] if self.train else self._names[-1:]))
+
+
+class CIFAR100(_CIFAR):
+    """CIFAR's photographs in 100 classes, kept in `root/cifar-100-python`."""
+
+    checksums = {"cifar-100-python.tar.gz": "md5:eb9058c3a382ffc7106e4002c42a8d85"}
+
+    def download(self) -> None:
+        super().download()
+        self._extract([f"cifar-100-python/{name}" for name in ("meta", "train", "test")])
+
+    def _read(self) -> None:
+        (self.classes,) = self._unpickled("cifar-100-python/meta", "fine_label_names")
+        name = f"cifar-100-python/{'train' if self.train else 'test'}"
+        self._hold([self._unpickled(name, "data", "fine_labels")])

@@ -9,6 +9,7 @@ from nnframe.compiler.capture.program import CompiledSegment
 from nnframe.compiler.ir import Instruction, Program, Ref
 from nnframe.compiler.passes.pipeline import PASSES
 from nnframe.core.fusion_group import FusionGroup
+from nnframe.core.loop_nest import LOOP
 from nnframe.core.modes import LaunchEvent
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
@@ -26,6 +27,8 @@ def title(step: Instruction | LaunchEvent) -> str:
     if step.op is MAP:
         count = len(step.outputs) // len(step.attrs.results)
         return f"map[{_functions(step.attrs)}]" + f" x{count}" * (count > 1)
+    if step.op is LOOP:
+        return f"loop[{_functions(step.attrs.group)}]"
     if step.op is EPILOGUE:
         parts = (name for name in ("add", "relu", "gate") if getattr(step.attrs, name))
         return "+".join([step.attrs.op.name, *parts])

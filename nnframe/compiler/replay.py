@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 
 from nnframe.compiler.ir import Program, Ref
@@ -62,7 +62,8 @@ class Replay:
     ) -> None:
         self.program, self.slots = program, slots
         steps = program.instructions
-        self.kernels = [step.kernel or prepare(step.call) for step in steps]
+        shared_kernel = cache(prepare)  # a model's layers repeat
+        self.kernels = [step.kernel or shared_kernel(step.call) for step in steps]
         self.devices = [device_of(*(ref.spec for ref in step.operands)) for step in steps]
         self.arenas = {d: Arena(ranges) for d, ranges in self._liveness(moving is not None).items()}
 
@@ -110,7 +111,7 @@ class Replay:
 
     def _locate(self, ref: Ref) -> tuple[int, int]:
         if ref.spec.immediate:
-            return -1, ref.storage.address
+            return -1, ref.storage.address + ref.offset
         slot, start = self.homes[ref.storage]
         return slot, start + ref.offset
 

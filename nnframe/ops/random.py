@@ -33,24 +33,30 @@ from nnframe.ops.registry import export
 _DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24}  # bits of the significand
 
 
-def _philox(call: Call, state: Array) -> Array:
-    """Run Philox4x32-10 (Salmon et al., 2011), keyed by the seed, on (block, draw) counters."""
-    low = 0xFFFFFFFF
-    seed, draw = map(int, state.view(np.uint64))
-    (spec,) = call.outputs
-    block: Array = np.arange(-(-spec.numel // 4), dtype=np.uint64)
-    a, b, c, d = block & low, block >> 32, block * 0 + (draw & low), block * 0 + (draw >> 32)
-    key0, key1 = seed & low, seed >> 32
+def philox(position: Array, seed: int, draw: int) -> Array:
+    """Run Philox4x32-10 (Salmon et al., 2011), keyed by the seed, on (block, draw) counters.
+
+    The result has the uniform numbers of the four positions in each position's block.
+    """
+    low, block = 0xFFFFFFFF, position.astype(np.uint64) >> 2
+    a, b, c, d = block & low, block >> 32, block * 0 + (draw & low), block * 0 + (draw >> 32 & low)
+    key0, key1 = seed & low, seed >> 32 & low
     for _ in range(10):
         p, q = a * 0xD2511F53, c * 0xCD9E8D57
         a, b, c, d = (q >> 32) ^ b ^ key0, q & low, (p >> 32) ^ d ^ key1, p & low
         key0, key1 = (key0 + 0x9E3779B9) & low, (key1 + 0xBB67AE85) & low
-    flat: Array = (np.stack([a, b, c, d], axis=1).ravel()[: spec.numel] >> 8) * 2.0**-24
+    numbers: Array = (np.stack([a, b, c, d], axis=-1) >> 8) * 2.0**-24
+    return numbers
+
+
+def _uniform(call: Call, state: Array) -> Array:
+    (spec,) = call.outputs
+    flat = philox(np.arange(0, spec.numel, 4), *state.tolist()).ravel()
     return np.ndarray(spec.shape, flat.dtype, flat, 0, [n * flat.itemsize for n in spec.strides])
 
 
 # Its attribute is the spec of its dense float32 result, which it fills in the order of memory.
-UNIFORM = Op("uniform", lambda spec, state: spec, _philox)
+UNIFORM = Op("uniform", lambda spec, state: spec, _uniform)
 
 
 def _draw_and_advance(spec: Spec, state: Tensor) -> Tensor:

@@ -283,7 +283,7 @@ def test_the_workloads_launches_are_pinned(name, count, device):
     step = nf.compile(training.step)
     step(*training.batch)
     # The CPU's charlstm trades long products for short steps.
-    difference = {("charlstm", "cpu"): 5, ("resnet20", "cuda"): -1}.get((name, device), 0)
+    difference = {("charlstm", "cpu"): 4, ("resnet20", "cuda"): -1}.get((name, device), 0)
     assert len(launches(step)) == count + difference
     assert len(last_replay(step).parts) == 1
 

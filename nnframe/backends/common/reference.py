@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from nnframe.core.fusion_group import FusionGroup, members
+from nnframe.core.loop_nest import LOOP, ROW_REDUCTIONS, LoopNest, is_position
 from nnframe.core.op import MAP
 from nnframe.core.runtime.backend import Backend, Call, Kernel, Kernels, Memory
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array, host_array
 from nnframe.ops.elementwise.define import SCALARS
+from nnframe.ops.random import philox
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,24 +26,27 @@ class _Block:
 class Reference(Backend):
     name = "reference"
     kernels = Kernels()
+    has_loop_nests = True
 
     def allocate(self, nbytes: int) -> Memory:
         array = np.empty(nbytes + 63, np.uint8)
         return _Block(array, -(-array.ctypes.data // 64) * 64)
 
     def prepare(self, call: Call) -> Kernel | None:
-        if call.op is not MAP and call.op.reference is None:
+        if call.op not in (MAP, LOOP) and call.op.reference is None:
             return None
 
         def launch(*words: int) -> None:
             arrays = list(map(_array, words, (*call.inputs, *call.outputs)))
             with np.errstate(all="ignore"):
-                (_run_fusion_group if call.op is MAP else _run_primitive)(call, arrays)
+                _run(call, arrays)
 
         return Kernel(f"numpy {call.op}", launch, capturable=False)
 
 
 def _array(word: int, spec: Spec) -> Array:
+    if is_position(spec):
+        return np.tensordot(spec.strides, np.indices(spec.shape), 1) + word // spec.dtype.itemsize
     if spec.immediate:
         return np.array(word, np.uint64).view(spec.dtype.compute.numpy)
     return host_array(None, word, spec)
@@ -63,19 +68,38 @@ def _run_primitive(call: Call, arrays: list[Array]) -> None:
             output[...] = result
 
 
-def _run_fusion_group(call: Call, arrays: list[Array]) -> None:
-    group: FusionGroup = call.attrs
-    for member in members(call):
-        operands = [arrays[i] for i in member.words]
-        registers: list[Array] = []
-        for fn, dtype, args in group.steps:
-            value: Any
-            if fn == "load":
-                value = operands[args[0]].astype(dtype.numpy)  # a copy: a store may land on it
-            elif fn == "cast":
-                value = registers[args[0]].astype(dtype.numpy)
-            else:
-                value = SCALARS[fn](*(registers[arg] for arg in args))
-            registers.append(np.asarray(value, dtype.compute.numpy))
-        for output, register in zip(operands[group.inputs :], group.results):
-            output[...] = registers[register].astype(output.dtype, copy=False)
+def _run_group(group: FusionGroup, operands: list[Array], nest: LoopNest | None = None) -> None:
+    registers: list[Array] = []
+    for fn, dtype, args in group.steps:
+        value: Any
+        if fn == "load":
+            value = operands[args[0]].astype(dtype.numpy)  # a copy: a store may land on it
+        elif fn == "cast":
+            value = registers[args[0]].astype(dtype.numpy)
+        elif nest and (fn in ROW_REDUCTIONS or fn == "column_sum"):
+            value = _reduced(fn, np.broadcast_to(registers[args[0]], nest.shape), nest)
+        elif fn == "uniform":
+            position, seed, draw = (registers[arg] for arg in args)
+            fours = philox(position, seed.item(), draw.item())
+            value = np.take_along_axis(fours, position[..., None] % 4, -1)[..., 0]
+        else:
+            value = SCALARS[fn](*(registers[arg] for arg in args))
+        registers.append(np.asarray(value, dtype.compute.numpy))
+    for output, register in zip(operands[group.inputs :], group.results):
+        output[...] = registers[register].astype(output.dtype, copy=False)
+
+
+def _reduced(fn: str, x: Array, nest: LoopNest) -> Any:
+    (across, kind), (_, rows, columns) = fn.split("_"), nest.axes
+    wide = x.astype(np.float64) if x.dtype.kind == "f" else x
+    return getattr(wide, kind)(tuple(columns if across == "row" else rows), keepdims=True)
+
+
+def _run(call: Call, arrays: list[Array]) -> None:
+    if call.op is MAP:
+        for member in members(call):
+            _run_group(call.attrs, [arrays[i] for i in member.words])
+    elif call.op is LOOP:
+        _run_group(call.attrs.group, arrays, call.attrs)
+    else:
+        _run_primitive(call, arrays)

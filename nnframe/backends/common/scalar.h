@@ -148,6 +148,14 @@ NF_FUNCTION bitwise_or(T a, T b) { return a | b; }
 NF_FUNCTION bitwise_xor(T a, T b) { return a ^ b; }
 #undef NF_FUNCTION
 
+// Attention's dropout keeps a weight where this is large enough; see ops/nn/attention.py. U is
+// unsigned, or a vector of those.
+template <class U>
+NF_INLINE U dropout_hash(U query_seed, U key_seed) {
+    const U x = (query_seed ^ key_seed) * 0x21f0aaadu;
+    return (x ^ x >> 16) * 0x735a2d97u;
+}
+
 enum ScatterReduce { ASSIGN, ADD, MUL, MAX, MIN };  // how a scatter updates its target
 
 template <ScatterReduce REDUCE, class T>

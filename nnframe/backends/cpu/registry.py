@@ -198,7 +198,8 @@ def _attention(call: Call) -> Descriptor | None:
     flags = how.causal, len(call.inputs) > 3 + drops + (call.op is ATTENTION_GRAD), drops
     strides = [broadcast_strides(x, (*batch, 1, 1)) for x in call.inputs]
     sizes = counted(batch), queries, k.shape[-2], depth, v.shape[-1]
-    return floating(call.op.name, q, sizes, float(how.scale), flags, how.rescale, counted(strides))
+    dropout = how.rescale, how.threshold
+    return floating(call.op.name, q, sizes, float(how.scale), flags, dropout, counted(strides))
 
 
 @_describes(LAYER_NORM, row_major)

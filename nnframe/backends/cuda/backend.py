@@ -17,7 +17,7 @@ from nnframe.backends.cuda.libs import cusparse
 from nnframe.backends.cuda.ops import creation, cross_entropy, cupy_fallback, pool
 from nnframe.backends.cuda.ops.attention import flash_attention
 from nnframe.backends.cuda.ops.conv import convolution
-from nnframe.backends.cuda.ops.elementwise import map
+from nnframe.backends.cuda.ops.elementwise import loop_nest, map
 from nnframe.backends.cuda.ops.indexing import gather_scatter, sort
 from nnframe.backends.cuda.ops.matmul import gemm
 from nnframe.backends.cuda.ops.norm import channel_norm, row_norm
@@ -73,9 +73,9 @@ def _with_hazard(call: Call, kernel: Kernel) -> OrderedKernel:
 class Cuda(Backend):
     name = "cuda"
     kernels = KERNELS
-    overlap = 4
-    is_asynchronous = has_costly_launches = has_half_attention = True
-    prefers_channels_last_weights = prefers_wide_channels = True
+    overlap, launch_cost, scalar_cost = 4, 4e6, 0.15
+    is_asynchronous = has_costly_launches = has_flash_attention = has_loop_nests = True
+    prefers_aligned_gemms = prefers_channels_last_weights = prefers_wide_channels = True
 
     def __init__(self, index: int) -> None:
         self.index = index

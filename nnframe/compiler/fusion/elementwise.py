@@ -7,13 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from nnframe.compiler.fusion.expression import concatenate
 from nnframe.compiler.ir import Instruction, Program, Ref
-from nnframe.core.dtypes import DType
-from nnframe.core.fusion_group import MAX_OPERANDS, MAX_STEPS, FusionGroup, ScalarOp
+from nnframe.core.fusion_group import MAX_OPERANDS, MAX_STEPS
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
-
-COMPARISONS = ("eq", "ne", "lt", "le")  # their 0 or 1 is the same in every dtype
 
 
 def fuse_elementwise(program: Program) -> Program:
@@ -21,7 +19,12 @@ def fuse_elementwise(program: Program) -> Program:
 
     def merge(chain: Sequence[Instruction]) -> Instruction:
         inside = Counter(ref.storage for step in chain for ref in step.inputs)
-        return _merge(chain, lambda s: not program.is_temporary(s) or reads[s] > inside[s])
+
+        def is_needed(output: Ref) -> bool:
+            storage = output.storage
+            return not program.is_temporary(storage) or reads[storage] > inside[storage]
+
+        return Instruction(MAP, *concatenate(chain, is_needed))
 
     fused: list[Instruction] = []
     for is_map, run in groupby(program.instructions, key=lambda step: step.op is MAP):
@@ -74,48 +77,6 @@ def _stages(run: Sequence[Instruction]) -> list[list[list[Instruction]]]:
     for i, step in enumerate(run):
         stages[depth[i]][find(i)].append(step)
     return [list(stage.values()) for stage in reversed(stages)]
-
-
-def _merge(chain: Sequence[Instruction], is_needed: Callable[[Storage], bool]) -> Instruction:
-    """Fuse a chain into one group. Values pass in registers, rounded as a store would round."""
-    steps: dict[ScalarOp, int] = {}
-    types: list[DType] = []
-    inputs: list[Ref] = []
-    written: dict[Storage, tuple[Ref, int, bool]] = {}  # the register, and if it needs no rounding
-
-    def emit(step: ScalarOp) -> int:
-        if step not in steps:
-            steps[step] = len(types)
-            types.append(step.dtype.compute)
-        return steps[step]
-
-    def convert(register: int, dtype: DType) -> int:
-        return register if types[register] is dtype else emit(ScalarOp("cast", dtype, (register,)))
-
-    def load(ref: Ref, dtype: DType) -> int:
-        if ref.storage in written:
-            _, register, exact = written[ref.storage]
-            return convert(register if exact else convert(register, ref.spec.dtype), dtype)
-        if ref.spec.immediate or ref not in inputs:
-            inputs.append(ref)
-            return emit(ScalarOp("load", dtype, (len(inputs) - 1,)))
-        return emit(ScalarOp("load", dtype, (inputs.index(ref),)))
-
-    for instruction in chain:
-        registers: list[int] = []
-        for fn, dtype, args in instruction.attrs.steps:
-            if fn == "load":
-                registers.append(load(instruction.inputs[args[0]], dtype))
-            else:
-                registers.append(emit(ScalarOp(fn, dtype, tuple(registers[arg] for arg in args))))
-        (output,) = instruction.outputs
-        written[output.storage] = (output, registers[-1], fn in COMPARISONS)
-
-    outputs, results, _ = zip(*(entry for storage, entry in written.items() if is_needed(storage)))
-    guarded = any(instruction.attrs.guarded for instruction in chain)
-    return Instruction(
-        MAP, FusionGroup(len(inputs), tuple(steps), results, guarded), tuple(inputs), outputs
-    )
 
 
 def _within_limits(

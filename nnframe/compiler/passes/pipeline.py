@@ -6,13 +6,18 @@ from collections.abc import Callable
 
 from nnframe.compiler.fusion.elementwise import fuse_elementwise
 from nnframe.compiler.fusion.epilogue import fuse_epilogues
+from nnframe.compiler.fusion.inlining import inline_values
+from nnframe.compiler.fusion.loops import fuse_loops
 from nnframe.compiler.fusion.norm_backward import (
     fuse_relu_norm_backward,
     fuse_residual_norm_backward,
 )
 from nnframe.compiler.fusion.reduction import fuse_reductions
 from nnframe.compiler.ir import Program, eliminate_dead_code
+from nnframe.compiler.passes.decompose import compute_from_positions, decompose
 from nnframe.compiler.passes.embedding_gemm import hoist_gemm_over_embedding
+from nnframe.compiler.passes.layout import elide_copies, reuse_buffers
+from nnframe.compiler.passes.pieces import fill_only_gaps, split_readers
 from nnframe.compiler.passes.pooling import pool_before_relu, sum_before_unpooling
 from nnframe.compiler.passes.rematerialize import rematerialize_activations
 from nnframe.compiler.passes.simplify import (
@@ -32,9 +37,18 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     rematerialize_activations,
     fuse_epilogues,
     fuse_residual_norm_backward,
+    decompose,
+    compute_from_positions,
+    eliminate_dead_code,
+    fill_only_gaps,
+    elide_copies,
+    split_readers,
+    inline_values,
+    fuse_loops,
     sink_elementwise,
     fuse_elementwise,
     fuse_reductions,
+    reuse_buffers,
 )
 
 

@@ -27,19 +27,32 @@ def functionalize(program: Program) -> Program:
 
 
 def eliminate_common_subexpressions(program: Program) -> Program:
-    """Common subexpression elimination (CSE): reuse an equal instruction's results."""
+    """Common subexpression elimination (CSE): reuse an equal instruction's results.
+
+    A large elementwise result is not kept alive across other kernels for that. So a gradient that
+    recomputes its forward pass to save memory still does.
+    """
+    last_kernel = 0
+    last_use: dict[Storage, int] = {}
     versions: Counter[Storage] = Counter()
     known: dict[Hashable, Instruction] = {}
     names: dict[Storage, Storage] = {}
     steps = []
-    for original in program.instructions:
+    for at, original in enumerate(program.instructions):
         step = renamed(original, names)
         if all(map(program.is_private, step.outputs)):
             operands = tuple((ref, versions[ref.storage]) for ref in step.inputs)
-            twin = known.setdefault((step.op, step.attrs, operands, step.call.outputs), step)
-            if twin is not step:
+            key, own = (step.op, step.attrs, operands, step.call.outputs), step.outputs[0].storage
+            twin = known.get(key)
+            if twin and step.op is MAP and own.nbytes > 4 * SMALL:
+                twin = twin if last_use[twin.outputs[0].storage] >= last_kernel else None
+            kept = (twin or step).outputs[0].storage
+            last_use[kept] = max([last_use.get(kept, at), *program.readers[own][-1:]])
+            if twin:
                 names.update((a.storage, b.storage) for a, b in zip(step.outputs, twin.outputs))
                 continue
+            known[key] = step
+        last_kernel = last_kernel if step.op is MAP else at
         versions.update(ref.storage for ref in step.outputs)
         steps.append(step)
     return program.with_(steps)
@@ -64,7 +77,7 @@ def sink_elementwise(program: Program) -> Program:
         held = sum(
             s.nbytes for s in read if program.is_temporary(s) and last_read.get(s, 0) < latest
         )
-        saved = sum(s.nbytes for s in written if program.is_temporary(s))
+        saved = sum(s.nbytes for s in written if s not in program.outer)
         if step.op is not MAP:
             place = next_kernel = i
         else:

@@ -117,11 +117,15 @@ class Backend(ABC):
     kernels: Kernels
     allocator: Allocator | None = None  # a device that can run out of memory has one
     overlap = 0  # for how many steps a launch may still be running beside later ones
+    launch_cost = 4e3  # the bytes that could be moved in the time of a launch within a program
+    scalar_cost = 0.5  # likewise, in the time of an addition or another simple step
 
     # Traits, which let ops and layers choose a formulation without naming a device.
     is_asynchronous = False  # launches are queued, so reading a value stalls the queue
     has_costly_launches = False  # a launch costs more than redundant arithmetic on a small tensor
-    has_half_attention = False  # fused attention takes half precision, if there is no dropout
+    has_flash_attention = False  # it takes half precision and grouped queries, and any strides
+    has_loop_nests = False  # it runs the op `loop`, so norms and the like may be decomposed
+    prefers_aligned_gemms = False  # its tensor cores are slow on rows that are not whole vectors
     prefers_channels_last_weights = False  # convolutions would copy weights of any other layout
     prefers_wide_channels = False  # half-precision convolutions are slow on very few channels
 

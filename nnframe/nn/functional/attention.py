@@ -9,7 +9,6 @@ from nnframe.core.autocast import lowers
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.dtypes import DType
-from nnframe.core.modes import thread
 from nnframe.core.runtime.backend import backend_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
@@ -21,11 +20,10 @@ from nnframe.ops.nn.attention import (
     ATTENTION,
     Attention,
     attention_weights,
-    cudnn_overreads_keys,
+    for_each_head,
     weighted,
 )
 from nnframe.ops.random import draw
-from nnframe.ops.shape.pad import pad
 
 
 def as_bias(op: str, mask: Tensor, dtype: DType, hidden: bool = True) -> Tensor:
@@ -39,13 +37,6 @@ def as_bias(op: str, mask: Tensor, dtype: DType, hidden: bool = True) -> Tensor:
     return mask.to(dtype)
 
 
-def _with_hidden_keys(k: Tensor, v: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-    """Add 8 keys that no query sees, which make a length that cuDNN's gradient gets right."""
-    bias = k.new_zeros(1) if bias is None else bias
-    bias = pad(bias.expand(*bias.shape[:-1], k.shape[-2]), (0, 8), value=-math.inf)
-    return pad(k, (0, 0, 0, 8)), pad(v, (0, 0, 0, 8)), bias
-
-
 def attend(
     query: Tensor,
     key: Tensor,
@@ -55,38 +46,36 @@ def attend(
     scale: float | None = None,
     causal: bool = False,
     need_weights: bool = False,
+    is_grouped: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
     """Return attention's result and, if they are needed, its weights in float32 at least."""
     check_probability("dropout", p)
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
-    how = Attention(float(scale), bool(causal), float(p))
-    narrow = not p and backend_of(query.device).has_half_attention
-    q, k, v = (x.to(query.dtype if narrow else query.dtype.compute) for x in (query, key, value))
-    fixed = bias is None or not bias.requires_grad
-    if fixed and not need_weights and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
-        trains = (
-            q.dtype in dtypes.HALVES and thread.grad and any(x.requires_grad for x in (q, k, v))
-        )
-        if trains and cudnn_overreads_keys(how, q.shape[-2], k.shape[-2]):
-            k, v, bias = _with_hidden_keys(k, v, bias)
+    how = Attention(
+        float(scale), bool(causal), float(p), backend_of(query.device).has_flash_attention
+    )
+    dtype = query.dtype if how.is_flash else query.dtype.compute
+    q, k, v = (x.to(dtype) for x in (query, key, value))
+    is_fused = not need_weights and (bias is None or not bias.requires_grad)
+    is_shared = is_grouped and k.shape[:-2] == v.shape[:-2] == (*q.shape[:-3], k.shape[-3])
+    if is_grouped and not (is_shared and is_fused and how.is_flash):
+        k, v = for_each_head(k, q), for_each_head(v, q)
+    if is_fused and (is_shared or q.shape[:-2] == k.shape[:-2] == v.shape[:-2]):
         masks = [] if bias is None else [bias]
         if p:
-            masks.append(draw(q.new_empty(()).expand(*q.shape[:-1], k.shape[-2])) >= p)
+            masks.append(draw(q.new_empty(()).expand(*q.shape[:-2], 1, q.shape[-2] + k.shape[-2])))
         result: Tensor = apply(ATTENTION, (q, k, v, *masks), how)
         return result.to(query.dtype), None
     weights = dropout(attention_weights(how, q, k, bias), p)
     return weighted(weights, v).to(query.dtype), weights if need_weights else None
 
 
-def _for_each_head(op: str, x: Tensor, query: Tensor) -> Tensor:
-    """Repeat each key or value head for the group of query heads that shares it."""
+def _check_groups(op: str, x: Tensor, query: Tensor) -> None:
     if min(x.ndim, query.ndim) < 3 or query.shape[-3] % x.shape[-3]:
         raise ShapeError(
             f"{op}: with enable_gqa, the heads (dim -3) of the keys and values {tuple(x.shape)} "
             f"must divide those of the query {tuple(query.shape)}."
         )
-    group = query.shape[-3] // x.shape[-3]
-    return x.unsqueeze(-3).expand(*x.shape[:-2], group, -1, -1).flatten(-4, -3)
 
 
 @cached
@@ -114,10 +103,12 @@ def scaled_dot_product_attention(
             f"but got {q}, {k} and {v}."
         )
     if enable_gqa:
-        key, value = _for_each_head(op, key, query), _for_each_head(op, value, query)
+        _check_groups(op, key, query)
+        _check_groups(op, value, query)
     bias, wide = None, query.dtype.compute
     if attn_mask is not None:
-        scores = (*broadcast_shape(op, query.shape[:-2], key.shape[:-2]), q[-2], k[-2])
+        heads = (*k[:-3], 1) if enable_gqa else k[:-2]
+        scores = (*broadcast_shape(op, q[:-2], heads), q[-2], k[-2])
         pairs = zip(reversed(attn_mask.shape), reversed(scores))
         if attn_mask.ndim > len(scores) or any(n not in (1, size) for n, size in pairs):
             raise ShapeError(
@@ -125,4 +116,4 @@ def scaled_dot_product_attention(
                 f"{scores}. Give it a dim of size 1 wherever it is shared."
             )
         bias = as_bias(op, attn_mask, wide, hidden=False)
-    return attend(query, key, value, bias, dropout_p, scale, is_causal)[0]
+    return attend(query, key, value, bias, dropout_p, scale, is_causal, False, enable_gqa)[0]

@@ -11,6 +11,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import promoted
+from nnframe.ops.fused import Fused
 from nnframe.ops.registry import export
 
 
@@ -19,10 +20,22 @@ class Parts(NamedTuple):
     exponent: Tensor
 
 
+@Fused
+def _power_of_two(exponent: Tensor) -> Tensor:
+    """Multiply exact factors, one for each bit of the exponent. A GPU's `pow` is not exact."""
+    size, base = exponent.abs(), where(exponent < 0, 0.5, 2.0).double()
+    result = where(size % 2 == 1, base, 1)
+    for _ in range(10):
+        size, base = (size / 2).floor(), base * base
+        result = where(size % 2 == 1, result * base, result)
+    return result
+
+
 def _scaled(x: Tensor, exponent: Tensor) -> Tensor:
     """Multiply by a power of 2 in two steps, as the power itself may be out of range."""
     half = (exponent / 2).floor()
-    return x * 2.0**half * 2.0 ** (exponent - half)
+    result: Tensor = x * _power_of_two(half) * _power_of_two(exponent - half)
+    return result
 
 
 def _exponent(x: Tensor) -> Tensor:
@@ -51,7 +64,7 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
     x, goal = (each.to(dtype).double() for each in (input, other.detach()))
     exponent, sign = _exponent(x), where(goal > x, 1, -1)
     is_denser = _scaled(x.detach(), -exponent) * sign == -0.5  # below a power of 2
-    binade = where(x == 0, 0, 2.0 ** (exponent - 1 - is_denser.long()))
+    binade = where(x == 0, 0, _power_of_two(exponent - 1 - is_denser.long()))
     spacing = binade.clamp(min=limits.tiny) * limits.eps
     moved = where(x.isinf(), x.clamp(limits.min, limits.max), x + sign * spacing)
     moved = where(moved == 0, x * 0, moved)  # a zero keeps the sign

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from nnframe.core import dtypes, settings
 from nnframe.core.autocast import lowers
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.op import Op
-from nnframe.core.runtime.backend import Call
-from nnframe.core.spec import Spec
+from nnframe.core.runtime.backend import Call, backend_of
+from nnframe.core.spec import ALIGNMENT, Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
@@ -18,6 +19,7 @@ from nnframe.ops.checks import expect_dims, same_dtype
 from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.overrides import call_override
 from nnframe.ops.registry import export
+from nnframe.ops.shape.pad import pad
 from nnframe.ops.shape.views import as_shape
 
 
@@ -30,6 +32,7 @@ class Gemm(NamedTuple):
 
 
 PLAIN, LINEAR = Gemm(False, False), Gemm(False, True)
+LEAST_PADDED = 256  # rows; with fewer, copying the matrix would take about as long as the product
 
 
 def _shapes(flip: Gemm, a: Spec, b: Spec, bias: Spec | None = None) -> Spec:
@@ -99,12 +102,37 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return as_shape(gemm(a, b, PLAIN), (*batch, input.shape[-2], other.shape[-1]))
 
 
+def _aligned_gemm(x: Tensor, matrix: Tensor, how: Gemm, *bias: Tensor) -> Tensor:
+    """Pad a large product with zeros where tensor cores want rows of whole 16 bytes.
+
+    The padding is on the tape, so the gradients' products are aligned too.
+    """
+    (rows, depth), columns = x.shape, matrix.shape[not how.b]
+    uses_tensor_cores = x.dtype in dtypes.HALVES or (
+        x.dtype is dtypes.float32 and settings.current.tf32_matmul
+    )
+    lanes = ALIGNMENT // x.dtype.itemsize
+    more, wider = -depth % lanes, -columns % lanes
+    is_large = min(rows, max(depth, columns)) >= LEAST_PADDED and rows * depth * columns > 1 << 27
+    if not (
+        (more or wider)
+        and is_large
+        and uses_tensor_cores
+        and backend_of(x.device).prefers_aligned_gemms
+    ):
+        return gemm(x, matrix, how, *bias)
+    matrix = pad(matrix, (0, more, 0, wider) if how.b else (0, wider, 0, more))
+    biases = [pad(each, (0, wider)) if wider else each for each in bias]
+    result = gemm(pad(x, (0, more)) if more else x, matrix, how, *biases)
+    return result[:, :columns].contiguous()
+
+
 def flat_gemm(x: Tensor, matrix: Tensor, how: Gemm, *bias: Tensor) -> Tensor:
     """Flatten the leading axes of `x` into rows, so that one GEMM serves them all."""
     *leading, width = x._spec.shape
     if len(leading) == 1:
-        return gemm(x, matrix, how, *bias)
-    result = gemm(as_shape(x, (math.prod(leading), width)), matrix, how, *bias)
+        return _aligned_gemm(x, matrix, how, *bias)
+    result = _aligned_gemm(as_shape(x, (math.prod(leading), width)), matrix, how, *bias)
     return as_shape(result, (*leading, result.shape[1]))
 
 

@@ -27,7 +27,8 @@ def _exponential(call: Call, a: Array) -> Array:
     is_finite = np.isfinite(norm)
     squarings = np.ceil(np.log2(np.where(is_finite, norm / _REACH, 1))).clip(0, None)
     a = np.where(is_finite, a, 0) / 2**squarings
-    powers = [np.eye(a.shape[-1], like=a), a @ a]  # the even ones
+    places = np.cumsum(np.ones_like(a, shape=a.shape[-1]))  # on the array's own device
+    powers = [places[:, None] == places, a @ a]  # the even ones
     while len(powers) < 7:
         powers.append(powers[-1] @ powers[1])
     even, odd = (sum(c * power for c, power in zip(_PADE[i::2], powers)) for i in (0, 1))

@@ -31,7 +31,7 @@ def by_definition(op, attrs, inputs, grads):
     outputs = [outputs] if isinstance(outputs, nf.Tensor) else outputs
     sum((y * nf.tensor(g)).sum() for y, g in zip(outputs, grads)).backward()
     return [y.detach().numpy() for y in outputs], [
-        x.grad.numpy() for x in tensors if x.requires_grad
+        x.grad.numpy() for x in tensors if x.grad is not None
     ]
 
 
@@ -81,7 +81,7 @@ def test_attention(run, draw):
             inputs.append(bias)
         how = Attention(depth**-0.5, draw.pick(True, False), draw.pick(0, 0.3))
         if how.dropout:
-            inputs.append(draw.any_layout((*batch, queries, keys), dtype) > -0.5)
+            inputs.append(abs(draw.any_layout((*batch, 1, queries + keys), np.float32)) % 1)
         outputs, gradients = by_definition(ATTENTION, how, inputs, [g])
         assert_close(run(ATTENTION, how, inputs), outputs)
         assert_close(run(ATTENTION_GRAD, how, [*inputs, g]), gradients[:3])

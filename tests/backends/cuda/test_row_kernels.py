@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,9 +16,7 @@ from tests.backends.cuda.compare import (
     assert_agrees,
     integers,
     normal,
-    results_of,
 )
-from tests.support.backends import forget_plans
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("true_float32")]
 SHAPES = [(1, 1), (1000, 3), (37, 96), (3, 5, 1001), (9000, 20), (2, 8192), (2, 70_000)]
@@ -83,6 +80,11 @@ ATTENTIONS = {
     "causal, fewer keys": (attending(is_causal=True), (277, 64), (150, 64), (150, 64)),
     "grouped": (attending(enable_gqa=True), (1, 4, 40, 32), *[(1, 2, 40, 32)] * 2),
     "packed": (packed, (2, 70, 3, 4, 32)),
+    "grouped and causal": (
+        attending(enable_gqa=True, is_causal=True),
+        (2, 6, 150, 48),
+        *[(2, 2, 150, 48)] * 2,
+    ),
 }
 ATTENTIONS |= {
     f"mask {shape}": (masked(*shape), (2, 3, queries, 32), *[(2, 3, keys, 32)] * 2)
@@ -97,6 +99,27 @@ def test_attention_in_half_precision_is_fused(case, dtype):
     function, *shapes = ATTENTIONS[case]
     with Launched() as names:
         assert_agrees(function, *(normal(*s, seed=i) for i, s in enumerate(shapes)), dtype=dtype)
+    assert {"attention", "attention_grad"} <= names
+
+
+LONG_ATTENTIONS = {
+    "packed": (packed, (2, 512, 3, 2, 64)),
+    "grouped": (
+        attending(enable_gqa=True, is_causal=True),
+        (2, 6, 512, 64),
+        *[(2, 2, 512, 64)] * 2,
+    ),
+    "masked": (masked(2, 1, 1, 640), (2, 3, 512, 32), *[(2, 3, 640, 32)] * 2),
+    "blind": (masked(512, 512), *[(1, 2, 512, 128)] * 3),
+}
+
+
+@pytest.mark.parametrize("case", LONG_ATTENTIONS)
+def test_cudnn_takes_long_attention_in_whole_tiles(case):
+    function, *shapes = LONG_ATTENTIONS[case]
+    with Launched() as names:
+        inputs = (normal(*shape, seed=i) for i, shape in enumerate(shapes))
+        assert_agrees(function, *inputs, dtype=nf.bfloat16)
     assert {"cuDNN attention", "cuDNN attention_grad"} <= names
 
 
@@ -112,26 +135,19 @@ def test_attention_in_float32_is_fused(case, tf32, monkeypatch):
     assert {"attention", "attention_grad"} <= names
 
 
+@pytest.mark.parametrize("dtype", [nf.float32, nf.bfloat16])
 @pytest.mark.parametrize("p", [0.3, 1.0])
 @pytest.mark.parametrize("biased", [False, True])
-def test_attention_with_dropout(biased, p):
-    from nnframe.backends.cuda.ops.attention import flash_attention
-
+def test_attention_drops_the_weights_that_the_cpu_drops(biased, p, dtype):
     def function(*inputs):
         nf.manual_seed(1)
-        bias = normal(150, 1).to(inputs[0]) + normal(170).to(inputs[0]) if biased else None
-        return F.scaled_dot_product_attention(*inputs, bias, p, is_causal=not biased)
+        bias = normal(150, 170).to(dtype).to(inputs[0]) if biased else None
+        return F.scaled_dot_product_attention(*inputs, bias, p, not biased, enable_gqa=True)
 
     with Launched() as names:
-        inputs = normal(2, 150, 20), normal(2, 170, 20), normal(2, 170, 7)
-        found = results_of(function, inputs, "cuda", nf.float32, nf.float32)
-    with mock.patch.object(flash_attention, "MAX_HEAD_DIM", 0):
-        forget_plans()
-        expected = results_of(function, inputs, "cuda", nf.float32, nf.float32)
-    forget_plans()
+        inputs = normal(4, 150, 24), normal(2, 170, 24), normal(2, 170, 8)
+        assert_agrees(function, *inputs, dtype=dtype)
     assert {"attention", "attention_grad"} <= names
-    for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_allclose(array(ours), array(theirs), atol=TOLERANCES[nf.float32])
 
 
 def test_attention_with_strided_inputs_and_a_mask_that_is_finite():
@@ -156,7 +172,7 @@ def test_attention_with_very_negative_scores_has_finite_gradients(length, mask):
         y, _ = attend(*inputs, bias, 0, causal=mask in ("causal", "both"))
         gradients = nf.autograd.grad(y, inputs, nf.randn_like(y))
     assert all(gradient.isfinite().all() for gradient in gradients)
-    assert "cuDNN attention_grad" in names
+    assert any(name.endswith("attention_grad") for name in names)
 
 
 @pytest.mark.parametrize("mask", ["explicit", "blind", "causal", "none"])
@@ -177,15 +193,16 @@ def test_attention_where_cudnn_has_only_the_forward_pass(monkeypatch):
 
     monkeypatch.setattr(attention, "backward", lambda call: None)
     with Launched() as names:
-        inputs = (normal(2, 33, 16, seed=i) for i in range(3))
-        assert_agrees(attending(is_causal=True), *inputs, dtype=nf.float16)
+        inputs = (normal(heads, 512, 16, seed=i) for i, heads in enumerate((4, 2, 2)))
+        assert_agrees(attending(is_causal=True, enable_gqa=True), *inputs, dtype=nf.float16)
     assert "cuDNN attention" in names and "cuDNN attention_grad" not in names
 
 
 @pytest.mark.parametrize(
-    "shape", [(2, 3, 1, 32), (2, 40, 20), (2, 2, 2, 40, 16), (2, 70, 128), (1, 40, 512)]
+    "shape",
+    [(2, 3, 1, 32), (2, 40, 20), (2, 2, 2, 40, 16), (2, 70, 128), (1, 40, 512), (2, 33, 88)],
 )
-def test_attention_at_the_edges_of_cudnns_reach(shape):
+def test_attention_at_the_edges_of_the_kernels_reach(shape):
     assert_agrees(attending(), *(normal(*shape, seed=i) for i in range(3)), dtype=nf.float16)
 
 

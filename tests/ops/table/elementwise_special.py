@@ -75,9 +75,17 @@ row(
     lambda m, x: x * m.logspace(-1, 1, 4, base=2, dtype=x.dtype, device=x.device),
     real(N, 4),
 )
+
+
+def nextafter(m, x, y):
+    if m.__name__ == "torch" and m.__version__ < "2.13":  # which has no gradient for it
+        return m.nextafter(x.detach(), y.detach()) + (x - x.detach())
+    return m.nextafter(x, y)
+
+
 row(
     "frexp nextafter",
-    lambda m, x, y: (*m.frexp(x), m.nextafter(x, y)),
+    lambda m, x, y: (*m.frexp(x), nextafter(m, x, y)),
     wide(N, 5),
     real(5),
     bad=(lambda m, x, y: m.frexp(x.long()), "frexp", "floating-point", "int64"),

@@ -115,9 +115,17 @@ row(
     real(3, N, 4),
     bad=(lambda m, x: F(m).triplet_margin_with_distance_loss(*x, margin=0), "margin", "above 0"),
 )
+
+
+def linear_cross_entropy(m, x, w, b, y):
+    if not hasattr(F(m), "linear_cross_entropy"):  # an older PyTorch, as beside some GPUs
+        return F(m).cross_entropy(F(m).linear(x, w, b), y, reduction="none")
+    return F(m).linear_cross_entropy(x, w, y, linear_bias=b, reduction="none")
+
+
 row(
     "linear_cross_entropy",
-    lambda m, x, w, b, y: F(m).linear_cross_entropy(x, w, y, linear_bias=b, reduction="none"),
+    linear_cross_entropy,
     real(N, 5),
     real(4, 5),
     real(4),

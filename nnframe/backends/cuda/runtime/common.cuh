@@ -88,12 +88,19 @@ NF_INLINE T from_word(uint64 word) {
     return same<T, double> ? T(__longlong_as_double(word)) : T(word);
 }
 
+// For results that are rounded to half precision, or are weights of a softmax.
+NF_INLINE float fast_exp(float x) {
+    float y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x * 1.44269504f));
+    return y;
+}
+
 template <class T>
 NF_INLINE T infinity() { return T(__uint_as_float(0x7f800000)); }
 
 // V consecutive elements, which are loaded and stored in vectors of up to 16 bytes.
 template <class T, int V>
-struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
+struct alignas((sizeof(T) * V | 16) & -(sizeof(T) * V | 16)) Pack {
     T lanes[V];
     NF_INLINE T& operator[](int i) { return lanes[i]; }
     NF_INLINE const T& operator[](int i) const { return lanes[i]; }

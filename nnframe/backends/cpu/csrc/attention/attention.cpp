@@ -3,7 +3,7 @@
 // Scores exist for one block of 64 queries at a time, and the gradient recomputes them. They are
 // stored transposed, as keys by queries, so that the softmax has one query in each lane and the
 // GEMMs read K and V in place. A forward task is one block of one head, and a backward task one
-// head. It takes any strides, an additive bias, a causal mask, and dropout's mask of bools.
+// head. It takes any strides, an additive bias, a causal mask, and dropout's seeds.
 #include <limits>
 
 #include "../common/vector_math.h"
@@ -33,14 +33,15 @@ protected:
     T scale;
     bool causal, biased, drops;
     T rescale;                            // of the weights that dropout keeps
+    unsigned threshold;                   // of the hash from which it keeps them
     std::vector<HeadStrides> strides;     // of the inputs
     i64 blocks, scores_size, spare_size;  // the last two are sizes of scratch matrices
 
     explicit Attention(Descriptor& r)
         : Kernel(r), batch(r.list(r.next())), heads(product_of(batch)), queries(r.next()),
           keys(r.next()), depth(r.next()), width(r.next()), scale(r.real()), causal(r.next()),
-          biased(r.next()), drops(r.next()), rescale(r.real()), blocks(ceil_div(queries, BLOCK)),
-          scores_size(keys * BLOCK),
+          biased(r.next()), drops(r.next()), rescale(r.real()), threshold(r.next()),
+          blocks(ceil_div(queries, BLOCK)), scores_size(keys * BLOCK),
           spare_size(packed_width<T>(std::max(depth, width)) * BLOCK) {
         for (i64 count = r.next(); count--;) strides.emplace_back(r, batch.size());
         expect_cycles(double(heads) * queries * keys * (depth + width + 40) /
@@ -97,13 +98,18 @@ protected:
 
     // Writes dropout's factor for each of a block's weights, in their layout.
     Matrix<T> survival(const Word* words, i64 head, Range block, T* to) const {
-        const auto kept = input<std::uint8_t>(words, 3 + biased, head).from(block.begin, 0);
+        const auto seeds = input<float>(words, 3 + biased, head);
+        const auto seed = [&](i64 at) { return unsigned(*seeds.from(0, at).data * 0x1p24f); };
+        unsigned of_queries[BLOCK] = {};
+        for (i64 i = 0; i < block.size(); i++) of_queries[i] = seed(block.begin + i);
         const Matrix<T> factors{to, packed_width<T>(block.size())};
         for (i64 key = 0; key < visible(block); key++) {
-            const std::uint8_t* flags = kept.from(0, key).data;
-            T* row = factors.row(key);
-            for (i64 i = 0; i < block.size(); i++) row[i] = rescale * flags[i * kept.row_stride];
-            std::fill(row + block.size(), row + factors.row_stride, T(0));
+            const auto of_key = splat<unsigned, LANES<T>>(seed(queries + key));
+            for (i64 i = 0; i < factors.row_stride; i += LANES<T>) {
+                const auto hash = dropout_hash(load<unsigned, LANES<T>>(of_queries + i), of_key);
+                const Vec<T> kept = __builtin_convertvector(-(hash >= threshold), Vec<T>);
+                store(factors.row(key) + i, kept * rescale);
+            }
         }
         return factors;
     }

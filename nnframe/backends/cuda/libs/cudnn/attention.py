@@ -1,11 +1,14 @@
-"""Half-precision attention, as the two graphs that cuDNN matches to its flash attention."""
+"""Half-precision attention, as the two graphs that cuDNN matches to its flash attention.
+
+The keys must come in multiples of 128. On others cuDNN's gradient can be NaN (pytorch#196678), and
+before 9.16 it is wrong.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from nnframe.backends.cuda.libs.cudnn import api as cudnn
 from nnframe.backends.cuda.libs.cudnn import engines
 from nnframe.backends.cuda.libs.cudnn.enums import Pointwise, Reduction
 from nnframe.backends.cuda.libs.cudnn.graph import GraphTensor, OperationGraph, flipped
@@ -13,9 +16,6 @@ from nnframe.backends.cuda.runtime.launch import workspace_offsets
 from nnframe.core import dtypes
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides
-from nnframe.ops.nn.attention import cudnn_overreads_keys
-
-OLDEST_CUDNN = 91600  # before it, the gradient is wrong unless the keys come in multiples of 128
 
 
 def _four_axes(spec: Spec) -> tuple[Ints, Ints]:
@@ -25,7 +25,7 @@ def _four_axes(spec: Spec) -> tuple[Ints, Ints]:
     return shape, tuple(own if n > 1 else usual for n, own, usual in steps)
 
 
-def _suits(spec: Spec) -> bool:
+def has_aligned_rows(spec: Spec) -> bool:
     """Return whether each row is dense and starts on a multiple of 16 bytes."""
     shape, (*outer, inner) = _four_axes(spec)
     whole = all(n and n % 8 == 0 for n in (shape[-1], *outer))
@@ -68,7 +68,7 @@ def forward(call: Call) -> Kernel | None:
     """Plan the forward pass, whose reserve is each query's log-sum-exp."""
     specs, masks = call.inputs[:3], call.inputs[3:]
     dense = all(x.aligned and x.is_dense() and x.shape[-1:] == specs[1].shape[-2:-1] for x in masks)
-    if not (cudnn.VERSION >= OLDEST_CUDNN and dense and all(map(_suits, specs))):
+    if not (dense and all(map(has_aligned_rows, specs))):
         return None
     graph = OperationGraph()
     q, keys, v = (_operand(graph, x, i == 1) for i, x in enumerate(specs))
@@ -92,10 +92,16 @@ def forward(call: Call) -> Kernel | None:
     return chosen and Kernel("cuDNN attention", *chosen, reserve=4 * math.prod(logsumexp.shape))
 
 
+def _into_group(graph: OperationGraph, a: GraphTensor, b: GraphTensor, into: GraphTensor) -> None:
+    """Add a product for each head of the queries, summed over those that share their keys."""
+    if a.shape[1] == into.shape[1]:
+        graph.matmul(a, b, into)
+    else:
+        each = graph.virtual((*a.shape[:-1], b.shape[-1]), into.dtype)
+        graph.reduce(Reduction.ADD, graph.matmul(a, b, each), into)
+
+
 def backward(call: Call) -> Kernel | None:
-    lengths = (spec.shape[-2] for spec in call.inputs[:2])
-    if not _suits(call.inputs[-3]) or cudnn_overreads_keys(call.attrs, *lengths):
-        return None
     graph, repeatable = OperationGraph(), call.settings.repeatable
     q, keys, values = (_operand(graph, x, i > 0) for i, x in enumerate(call.inputs[:3]))
     bias = [_mask(graph, x, q.shape[2]) for x in call.inputs[3:-3]]
@@ -108,11 +114,11 @@ def backward(call: Call) -> Kernel | None:
     graph.pointwise(Pointwise.MUL, dots, graph.constant(1), into=delta)  # no dropout to make up for
     shifted = graph.pointwise(Pointwise.SUB, _scores(graph, call, q, keys, bias), logsumexp)
     weights = graph.pointwise(Pointwise.EXP, _causal_mask(graph, call, shifted))
-    graph.matmul(graph.transpose(weights, q.dtype), g, into=dv)
+    _into_group(graph, graph.transpose(weights, q.dtype), g, dv)
     excess = graph.pointwise(Pointwise.SUB, graph.matmul(g, values), delta)
     unscaled = graph.pointwise(Pointwise.MUL, excess, weights)
     dscores = graph.pointwise(Pointwise.MUL, unscaled, graph.constant(call.attrs.scale))
-    graph.matmul(graph.transpose(dscores, q.dtype), q, into=dk)
+    _into_group(graph, graph.transpose(dscores, q.dtype), q, dk)
     k = graph.transpose(keys, dtypes.float32)
     if repeatable:
         graph.matmul(dscores, k, into=dq)

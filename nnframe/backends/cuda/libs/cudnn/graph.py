@@ -169,11 +169,13 @@ class OperationGraph:
         into = into or self.virtual((*a.shape[:-1], b.shape[-1]))
         return self._add(_MATMUL, _computing(Kind.MATMUL, Attr.MATMUL_COMP_TYPE), a, b, into)
 
-    def reduce(self, how: Reduction, x: GraphTensor) -> GraphTensor:
-        """Add a reduction along the last axis."""
+    def reduce(
+        self, how: Reduction, x: GraphTensor, into: GraphTensor | None = None
+    ) -> GraphTensor:
+        """Add a reduction along the last axis, or to the shape of `into`."""
         details = _computing(Kind.REDUCTION, Attr.REDUCTION_COMP_TYPE)
         details.set(Attr.REDUCTION_OPERATOR, Type.REDUCTION_OPERATOR_TYPE, how)
-        return self._add(_REDUCTION, details, x, self.virtual((*x.shape[:-1], 1)))
+        return self._add(_REDUCTION, details, x, into or self.virtual((*x.shape[:-1], 1)))
 
     def transpose(self, x: GraphTensor, dtype: DType) -> GraphTensor:
         into = self.virtual(flipped(x.shape), dtype, flipped(x.strides))

@@ -1,192 +1,32 @@
-// Float32 attention after FlashAttention-2 (Dao, 2023): an online softmax over tiles, so the
-// attention matrix is never stored.
+// Attention after FlashAttention-2 (Dao, 2023): an online softmax over tiles, so the attention
+// matrix is never stored.
 //
 // A block owns BLOCK_ROWS queries, 16 for each warp, in registers. Keys and values stream through
-// double-buffered shared memory, TILE rows at a time. The backward pass is two launches of that
+// double-buffered shared memory, a tile at a time. The backward pass is two launches of that
 // shape, one that owns queries and one that owns keys, so it needs no atomics.
 //
-// It needs TF32 tensor cores (compute capability 8.0), a head dimension D of 16, 32 or 64 after
-// padding, and offsets within a head that fit in 32 bits.
-#include "common.cuh"
+// It needs compute capability 8.0, and offsets within a head that fit in 32 bits. No size but the
+// padded width of a head is built in, so a new length costs nothing.
+#include "attention_tiles.cuh"
 
 constexpr int BLOCK_ROWS = THREADS / 2;  // the rows that a block owns
-constexpr int TILE = 32;          // the streamed rows in one tile
 
 struct Strides {
     int64 batch, head, row, column;
 };
 
 struct Problem {
-    int64 heads, queries, keys, depth, width, causal;
-    double scale, rescale;  // `rescale` is 1 / (1 - p) of the dropout
-    Strides q, k, v, bias, kept, g;
+    int64 heads, group, queries, keys, depth, width, causal;  // `group` heads share their keys
+    int64 threshold;                                          // of the dropout's hash
+    double scale, rescale;                                    // `rescale` is 1 / (1 - p)
+    Strides q, k, v, bias, seeds, g, y, dq, dk, dv;
 };
 
-// One head of an operand. Reads past its bounds give zeros, by clamping and not by branching.
-template <class T>
-struct Matrix {
-    T* data;
-    int row_stride, column_stride, rows, columns;
-
-    NF_INLINE bool has(int r, int c) const { return r < rows && c < columns; }
-    NF_INLINE T& at(int r, int c) const { return data[r * row_stride + c * column_stride]; }
-    NF_INLINE T clamped(int r, int c) const { return at(min(r, rows - 1), min(c, columns - 1)); }
-    NF_INLINE T operator()(int r, int c) const {
-        const T value = clamped(r, c);
-        return has(r, c) ? value : T();
-    }
-};
-
-// A warp's 16 x N tile in the layout of mma accumulators: four elements a thread for every 8
-// columns.
-template <int N>
-struct WarpTile {
-    float fragments[N / 8][4];
-
-    // Calls `visit(element, half, row, column)`, where `half` tells a thread's two rows apart.
-    template <class Visit>
-    NF_INLINE void each(int row, int column, Visit visit) {
-        row += threadIdx.x % 32 / 4, column += threadIdx.x % 4 * 2;
-        NF_UNROLL(n, N / 8) NF_UNROLL(i, 4)
-            visit(fragments[n][i], i / 2, row + i / 2 * 8, column + 8 * n + i % 2);
-    }
-
-    NF_INLINE void store(Matrix<float> to, int row, float factor) {
-        each(row, 0, [&](float x, int, int r, int c) {
-            if (to.has(r, c)) to.at(r, c) = x * factor;
-        });
-    }
-};
-
-// TF32 tensor cores truncate an operand's last 13 bits. With EXACT, two more products restore them
-// (3xTF32). Without it, the operands are rounded to nearest first.
-template <bool EXACT>
-struct Precision {
-    static NF_INLINE float rounded(float x) {
-        return EXACT ? x : fmaf(__uint_as_float(__float_as_uint(x) & 0xff800000), 0x1p-11f, x);
-    }
-
-    static NF_INLINE void multiply(float (&y)[4], const float (&a)[4], float b0, float b1) {
-        const auto step = [&](auto of_a, auto of_b) {
-            asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
-                " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                : "+f"(y[0]), "+f"(y[1]), "+f"(y[2]), "+f"(y[3])
-                : "r"(of_a(a[0])), "r"(of_a(a[2])), "r"(of_a(a[1])), "r"(of_a(a[3])),
-                  "r"(of_b(b0)), "r"(of_b(b1)));
-        };
-        const auto high = [](float x) { return __float_as_uint(x); };
-        const auto low = [&](float x) { return high(x - __uint_as_float(high(x) & 0xffffe000)); };
-        if constexpr (EXACT) step(low, high), step(high, low);
-        step(high, high);
-    }
-};
-
-// TILE rows in shared memory, padded and swizzled so that neither product has bank conflicts.
-template <int D, class P>
-struct alignas(8) SharedTile {
-    static constexpr int PER_THREAD = TILE * D / THREADS;
-    float data[TILE][D + 8];
-
-    static NF_INLINE int swizzle(int r) { return (r & ~7) + (r % 8 / 2 ^ r % 2 * 6); }
-
-    static NF_INLINE Pack<float, PER_THREAD> fetch(Matrix<const float> from, int row) {
-        Pack<float, PER_THREAD> part;
-        NF_UNROLL(i, PER_THREAD)
-            part[i] = from(row + i * (THREADS / D) + threadIdx.x / D, threadIdx.x % D);
-        return part;
-    }
-
-    NF_INLINE void put(Pack<float, PER_THREAD> part) {
-        NF_UNROLL(i, PER_THREAD)
-            data[swizzle(i * (THREADS / D) + threadIdx.x / D)][threadIdx.x % D] =
-                P::rounded(part[i]);
-    }
-
-    // Returns `own` times the transpose of this tile.
-    NF_INLINE WarpTile<TILE> times_transposed(const WarpTile<D>& own) const {
-        const float* mine = &data[swizzle(threadIdx.x % 32 / 4)][threadIdx.x % 4 * 2];
-        WarpTile<TILE> y = {};
-        NF_UNROLL(k, D / 8) NF_UNROLL(n, TILE / 8) {
-            const auto b = *reinterpret_cast<const Pack<float, 2>*>(mine + 8 * (n * (D + 8) + k));
-            P::multiply(y.fragments[n], own.fragments[k], b[0], b[1]);
-        }
-        return y;
-    }
-
-    // Adds `weights` times this tile to `sums`. Tensor cores accumulate with rounding towards zero,
-    // so each tile's product is summed apart and then added.
-    NF_INLINE void accumulate_product(WarpTile<TILE> weights, WarpTile<D>& sums) const {
-        weights.each(0, 0, [](float& x, int, int, int) { x = P::rounded(x); });
-        const int column = threadIdx.x % 32 / 4, row = threadIdx.x % 4 * 2;
-        const float *even = &data[swizzle(row)][column], *odd = &data[swizzle(row + 1)][column];
-        NF_UNROLL(n, D / 8) {
-            float y[4] = {};
-            NF_UNROLL(k, TILE / 8) {
-                const int at = 8 * (k * (D + 8) + n);
-                P::multiply(y, weights.fragments[k], even[at], odd[at]);
-            }
-            NF_UNROLL(i, 4) sums.fragments[n][i] += y[i];
-        }
-    }
-};
-
-// A block's part of one head. The block owns keys if BY_KEYS, and otherwise queries.
-template <int D, bool EXACT, bool BY_KEYS>
-struct Pass {
-    using P = Precision<EXACT>;
-    const Problem& problem;
-    int queries, keys, first, row;  // `first` and `row`: the block's and the warp's first row
-    uint32 index;                   // of the head, in the whole batch
-
-    NF_INLINE explicit Pass(const Problem& p) : problem(p), queries(p.queries), keys(p.keys) {
-        const uint32 blocks = ((BY_KEYS ? keys : queries) + BLOCK_ROWS - 1) / BLOCK_ROWS,
-                     all = gridDim.x / blocks;
-        const uint32 rank = blockIdx.x / all;  // the blocks with the most to do go first
-        index = blockIdx.x % all, first = BLOCK_ROWS * (BY_KEYS ? rank : blocks - 1 - rank);
-        row = first + threadIdx.x / 32 * 16;
-    }
-
-    template <class T>
-    NF_INLINE Matrix<T> input(T* data, Strides s, int rows, int columns) const {
-        const uint32 heads = problem.heads;
-        data += index / heads * s.batch + index % heads * s.head;
-        return {data, int(s.row), int(s.column), rows, columns};
-    }
-
-    template <class T>
-    NF_INLINE Matrix<T> dense(T* data, int rows, int columns) const {
-        return {data + int64(index) * rows * columns, columns, 1, rows, columns};
-    }
-
-    NF_INLINE WarpTile<D> own(Matrix<const float> from) const {
-        WarpTile<D> tile;
-        tile.each(row, 0, [&](float& x, int, int r, int c) { x = P::rounded(from(r, c)); });
-        return tile;
-    }
-
-    NF_INLINE bool is_visible(int query, int key) const {
-        return query < queries & key < keys & (!problem.causal | key <= query);
-    }
-
-    // Calls `use(start, tile of a, tile of b)` for each tile that the causal mask leaves to this
-    // warp.
-    template <class Use>
-    NF_INLINE void each_tile(Matrix<const float> a, Matrix<const float> b, Use use) const {
-        using T = SharedTile<D, P>;
-        __shared__ T tiles[2][2];
-        const bool causal = problem.causal;
-        const int end = causal && !BY_KEYS ? min(a.rows, first + BLOCK_ROWS) : a.rows;
-        int start = causal && BY_KEYS ? first : 0;
-        auto of_a = T::fetch(a, start), of_b = T::fetch(b, start);
-        for (int side = 0; start < end; start += TILE, side ^= 1) {
-            tiles[side][0].put(of_a), tiles[side][1].put(of_b);
-            __syncthreads();
-            of_a = T::fetch(a, start + TILE), of_b = T::fetch(b, start + TILE);
-            const bool masked = causal && (BY_KEYS ? start + TILE <= row : start >= row + 16);
-            if (!masked && row < (BY_KEYS ? keys : queries))
-                use(start, tiles[side][0], tiles[side][1]);
-        }
-    }
+// A query's probabilities are exp(score - row_max) * factor. `delta` is the dot product of its
+// output and that output's gradient. Of a key's, only the seed is used.
+struct alignas(16) Statistics {
+    float row_max, factor, delta;
+    uint32 seed;
 };
 
 // Reduces over the four threads that hold a row.
@@ -198,111 +38,197 @@ NF_INLINE float row_reduce(float x, Merge merge) {
 
 NF_INLINE float row_sum(float x) { return row_reduce(x, [](float a, float b) { return a + b; }); }
 
-// A query's probabilities are exp(score - row_max) * factor. `delta` is the dot product of its
-// output and that output's gradient.
-struct alignas(16) Statistics {
-    float row_max, factor, delta, unused;
+// A block's part of one head. The block owns keys if BY_KEYS, and otherwise queries.
+template <class Tile, bool BY_KEYS>
+struct Pass {
+    using View = Matrix<const typename Tile::Element>;
+    const Problem& problem;
+    int queries, keys, first, row;  // `first` and `row`: the block's and the warp's first row
+    uint32 batch, head;             // of the queries; BY_KEYS, the first head of a group
+
+    NF_INLINE explicit Pass(const Problem& p) : problem(p), queries(p.queries), keys(p.keys) {
+        const uint32 blocks = ((BY_KEYS ? keys : queries) + BLOCK_ROWS - 1) / BLOCK_ROWS,
+                     all = gridDim.x / blocks;
+        const uint32 rank = blockIdx.x / all;  // the blocks with the most to do go first
+        const uint32 index = blockIdx.x % all * (BY_KEYS ? p.group : 1);
+        batch = index / uint32(p.heads), head = index % uint32(p.heads);
+        first = BLOCK_ROWS * (BY_KEYS ? rank : blocks - 1 - rank);
+        row = first + threadIdx.x / 32 * 16;
+    }
+
+    template <class T>
+    NF_INLINE Matrix<T> of_queries(T* data, Strides s, int columns) const {
+        return {data + batch * s.batch + head * s.head, int(s.row), int(s.column), queries, columns};
+    }
+
+    template <class T>
+    NF_INLINE Matrix<T> of_keys(T* data, Strides s, int columns) const {
+        data += batch * s.batch + head / uint32(problem.group) * s.head;
+        return {data, int(s.row), int(s.column), keys, columns};
+    }
+
+    template <class T>
+    NF_INLINE T& of_query(T* statistics, int query) const {
+        return statistics[(batch * problem.heads + head) * queries + min(query, queries - 1)];
+    }
+
+    NF_INLINE int own_row(int half) const { return row + threadIdx.x % 32 / 4 + 8 * half; }
+
+    // The seeds of the queries come first, and then those of the keys.
+    NF_INLINE uint32 seed(const float* seeds, int at) const {
+        return of_queries(seeds, problem.seeds, queries + keys).clamped(0, at) * 0x1p24f;
+    }
+
+    NF_INLINE bool keeps(uint32 of_query, uint32 of_key) const {
+        return nf::dropout_hash(of_query, of_key) >= uint32(problem.threshold);
+    }
+
+    // Scales a tile of scores, adds the bias, and hides what is out of bounds or in the future.
+    template <bool BIASED>
+    NF_INLINE void finish(WarpTile<Tile::ROWS>& scores, int start, const float* bias) const {
+        const auto biases = of_queries(bias, problem.bias, keys);
+        const float scale = problem.scale;
+        scores.each(row, start, [&](float& x, int, int r, int c) {
+            x = BIASED ? fmaf(x, scale, BY_KEYS ? biases.clamped(c, r) : biases.clamped(r, c))
+                       : x * scale;
+        });
+        const int end = start + Tile::ROWS;
+        const bool crosses = problem.causal && (BY_KEYS ? start < row + 15 : end - 1 > row);
+        if (!crosses && end <= (BY_KEYS ? queries : keys)) return;
+        scores.each(row, start, [&](float& x, int, int r, int c) {
+            const int query = BY_KEYS ? c : r, key = BY_KEYS ? r : c;
+            const bool is_visible = query < queries & key < keys & (!problem.causal | key <= query);
+            x = is_visible ? x : -infinity<float>();
+        });
+    }
+
+    // Calls `use(start, tile of a, tile of b, their rows' statistics)` for each tile that the causal
+    // mask leaves to this warp. The statistics are `about(row)`, and exist only if NOTED.
+    template <bool NOTED, class About, class Use>
+    NF_INLINE void each_tile(View a, View b, About about, Use use) const {
+        constexpr int ROWS = Tile::ROWS;
+        __shared__ Tile tiles[2][2];
+        __shared__ Statistics notes[2][ROWS];
+        const bool causal = problem.causal, takes_note = NOTED && threadIdx.x < ROWS;
+        const int end = causal && !BY_KEYS ? min(a.rows, first + BLOCK_ROWS) : a.rows;
+        int start = causal && BY_KEYS ? first : 0;
+        auto of_a = Tile::fetch(a, start), of_b = Tile::fetch(b, start);
+        Statistics note = takes_note ? about(start + threadIdx.x) : Statistics();
+        for (int side = 0; start < end; start += ROWS, side ^= 1) {
+            tiles[side][0].put(of_a), tiles[side][1].put(of_b);
+            if (takes_note) notes[side][threadIdx.x] = note;
+            __syncthreads();
+            if (start + ROWS < end) {
+                of_a = Tile::fetch(a, start + ROWS), of_b = Tile::fetch(b, start + ROWS);
+                if (takes_note) note = about(start + ROWS + threadIdx.x);
+            }
+            const bool masked = causal && (BY_KEYS ? start + ROWS <= row : start >= row + 16);
+            if (!masked && row < (BY_KEYS ? keys : queries))
+                use(start, tiles[side][0], tiles[side][1], notes[side]);
+        }
+    }
 };
 
-// Each kernel reads `bias` only if BIASED, and `kept` only if DROPS.
-template <int D, bool EXACT, bool BIASED, bool DROPS>
-NF_KERNEL flash_forward(const float* q, const float* k, const float* v, const float* bias,
-                        const bool* kept, float* y, Statistics* statistics,
-                        const __grid_constant__ Problem p) {
-    const Pass<D, EXACT, false> pass(p);
-    const auto biases = pass.input(bias, p.bias, p.queries, p.keys);
-    const auto keeps = pass.input(kept, p.kept, p.queries, p.keys);
-    const float scale = p.scale, none = -infinity<float>();
+// Each kernel reads `bias` only if BIASED, and `seeds` only if DROPS. RESIDENT blocks are to fit
+// on a multiprocessor.
+template <class Tile, int RESIDENT, bool BIASED, bool DROPS, class T = typename Tile::Element>
+__global__ __launch_bounds__(THREADS, RESIDENT) void flash_forward(
+    const T* q, const T* k, const T* v, const float* bias, const float* seeds, T* y,
+    Statistics* statistics, const __grid_constant__ Problem p) {
+    const Pass<Tile, false> pass(p);
+    const float none = -infinity<float>();
     grid_dependency_sync();
-    const WarpTile<D> own = pass.own(pass.input(q, p.q, p.queries, p.depth));
-    WarpTile<D> sums = {};
+    const auto own = Tile::own(pass.of_queries(q, p.q, p.depth), pass.row);
+    WarpTile<Tile::COLUMNS> sums = {};
     float row_max[2] = {none, none}, total[2] = {};
-    const auto add = [&](int start, auto& keys, auto& values) {
-        WarpTile<TILE> scores = keys.times_transposed(own);
+    uint32 seed[2] = {};
+    NF_UNROLL(half, 2) if (DROPS) seed[half] = pass.seed(seeds, pass.own_row(half));
+    const auto about = [&](int key) { return Statistics{0, 0, 0, pass.seed(seeds, p.queries + key)}; };
+    const auto add = [&](int start, auto& keys, auto& values, const Statistics* notes) {
+        auto scores = keys.times_transposed(own);
+        pass.template finish<BIASED>(scores, start, bias);
         float top[2] = {row_max[0], row_max[1]}, correction[2];
-        scores.each(pass.row, start, [&](float& x, int half, int query, int key) {
-            x = fmaf(x, scale, BIASED ? biases.clamped(query, key) : 0);
-            x = pass.is_visible(query, key) ? x : none;
-            top[half] = fmaxf(top[half], x);
-        });
+        scores.each(0, 0, [&](float x, int half, int, int) { top[half] = fmaxf(top[half], x); });
         NF_UNROLL(half, 2) {
             const float before = row_max[half];
             row_max[half] = row_reduce(top[half], [](float a, float b) { return fmaxf(a, b); });
             top[half] = row_max[half] == none ? 0 : row_max[half];
-            total[half] *= correction[half] = __expf(before - top[half]);
+            total[half] *= correction[half] = fast_exp(before - top[half]);
         }
-        scores.each(pass.row, start, [&](float& x, int half, int query, int key) {
-            total[half] += x = __expf(x - top[half]);
-            if (DROPS) x *= keeps.clamped(query, key);
+        scores.each(0, 0, [&](float& x, int half, int, int key) {
+            total[half] += x = fast_exp(x - top[half]);
+            if (DROPS) x = pass.keeps(seed[half], notes[key].seed) ? x : 0;
         });
         sums.each(0, 0, [&](float& x, int half, int, int) { x *= correction[half]; });
         values.accumulate_product(scores, sums);
     };
-    pass.each_tile(pass.input(k, p.k, p.keys, p.depth), pass.input(v, p.v, p.keys, p.width), add);
+    pass.template each_tile<DROPS>(pass.of_keys(k, p.k, p.depth), pass.of_keys(v, p.v, p.width),
+                                   about, add);
 
-    const auto rows = pass.dense(statistics, p.queries, 1);
     NF_UNROLL(half, 2) {
-        const int query = pass.row + threadIdx.x % 32 / 4 + 8 * half;
+        const int query = pass.own_row(half);
         const float sum = row_sum(total[half]);  // 0 for a query that sees nothing
         total[half] = sum == 0 ? 0 : 1 / sum;
-        if (rows.has(query, threadIdx.x % 4))
-            rows.at(query, 0) = {sum == 0 ? 0 : row_max[half], total[half], 0};
+        if (query < pass.queries && threadIdx.x % 4 == 0)
+            pass.of_query(statistics, query) = {sum == 0 ? 0 : row_max[half], total[half], 0, seed[half]};
     }
     sums.each(0, 0, [&](float& x, int half, int, int) { x *= total[half]; });
-    sums.store(pass.dense(y, p.queries, p.width), pass.row, p.rescale);
+    Tile::store(sums, pass.of_queries(y, p.y, p.width), pass.row, p.rescale);
 }
 
 // The launch by queries computes dq and `delta`. The launch by keys then computes dk and dv.
-template <int D, bool EXACT, bool BIASED, bool DROPS, bool BY_KEYS>
-NF_KERNEL flash_backward(const float* q, const float* k, const float* v, const float* bias,
-                         const bool* kept, const float* g, const float* y, const Statistics* known,
-                         float* dq, float* dk, float* dv, Statistics* complete,
-                         const __grid_constant__ Problem p) {
-    const Pass<D, EXACT, BY_KEYS> pass(p);
-    const auto queries = pass.input(q, p.q, p.queries, p.depth);
-    const auto grads = pass.input(g, p.g, p.queries, p.width);
-    const auto keys = pass.input(k, p.k, p.keys, p.depth),
-               values = pass.input(v, p.v, p.keys, p.width);
-    const auto biases = pass.input(bias, p.bias, p.queries, p.keys);
-    const auto keeps = pass.input(kept, p.kept, p.queries, p.keys);
-    const auto rows = pass.dense(complete, p.queries, 1);
-    const float scale = p.scale, rescale = p.rescale;
+template <class Tile, int RESIDENT, bool BIASED, bool DROPS, bool BY_KEYS,
+          class T = typename Tile::Element>
+__global__ __launch_bounds__(THREADS, RESIDENT) void flash_backward(
+    const T* q, const T* k, const T* v, const float* bias, const float* seeds, const T* g,
+    const T* y, const Statistics* known, T* dq, T* dk, T* dv, Statistics* complete,
+    const __grid_constant__ Problem p) {
+    Pass<Tile, BY_KEYS> pass(p);
+    const auto queries = [&] { return pass.of_queries(q, p.q, p.depth); };
+    const auto grads = [&] { return pass.of_queries(g, p.g, p.width); };
+    const auto keys = pass.of_keys(k, p.k, p.depth), values = pass.of_keys(v, p.v, p.width);
+    const float rescale = p.rescale;
     grid_dependency_sync();
-    const WarpTile<D> scoring = pass.own(BY_KEYS ? keys : queries);
-    WarpTile<D> mixed = pass.own(BY_KEYS ? values : grads), of_scoring = {}, of_values = {};
+    const auto scoring = Tile::own(BY_KEYS ? keys : queries(), pass.row);
+    const auto mixed = Tile::own(BY_KEYS ? values : grads(), pass.row);
+    WarpTile<Tile::COLUMNS> of_scoring = {}, of_values = {};
     Statistics own[2] = {};
-    if constexpr (!BY_KEYS) {
-        const auto results = pass.dense(y, p.queries, p.width);
-        float dots[2] = {};
-        mixed.each(pass.row, 0, [&](float, int half, int r, int c) {
-            dots[half] += grads(r, c) * results(r, c);
-        });
-        NF_UNROLL(half, 2) {
-            const int query = pass.row + threadIdx.x % 32 / 4 + 8 * half;
-            own[half] = pass.dense(known, p.queries, 1)(query, 0);
-            own[half].delta = row_sum(dots[half]);
-            if (rows.has(query, threadIdx.x % 4)) rows.at(query, 0) = own[half];
-        }
-    }
-    const auto add = [&](int start, auto& scored, auto& mixing) {
-        WarpTile<TILE> weights = scored.times_transposed(scoring),
-                       dscores = mixing.times_transposed(mixed);
+    const auto about_key = [&](int key) {
+        return Statistics{0, 0, 0, DROPS ? pass.seed(seeds, p.queries + key) : 0};
+    };
+    const auto add = [&](int start, auto& scored, auto& mixing, const Statistics* notes) {
+        auto weights = scored.times_transposed(scoring), dscores = mixing.times_transposed(mixed);
+        pass.template finish<BIASED>(weights, start, bias);
         float* dscore = dscores.fragments[0];
-        weights.each(pass.row, start, [&](float& x, int half, int r, int c) {
-            const int query = BY_KEYS ? c : r, key = BY_KEYS ? r : c;
-            const auto [row_max, factor, delta, _] = BY_KEYS ? rows.clamped(query, 0) : own[half];
-            const float score = fmaf(x, scale, BIASED ? biases.clamped(query, key) : 0) - row_max;
-            const float weight =
-                __expf(pass.is_visible(query, key) ? score : -infinity<float>()) * factor;
-            const float dropout_scale = DROPS ? keeps.clamped(query, key) * rescale : 1;
-            *dscore = weight * (*dscore * dropout_scale - delta), dscore++;
-            x = weight * dropout_scale;
+        weights.each(0, 0, [&](float& x, int half, int, int c) {
+            const auto [row_max, factor, delta, _] = BY_KEYS ? notes[c] : own[half];
+            const float weight = fast_exp(x - row_max) * factor;
+            const float survival = !DROPS ? 1 : pass.keeps(own[half].seed, notes[c].seed) ? rescale : 0;
+            *dscore = weight * (*dscore * survival - delta), dscore++;
+            x = weight * survival;
         });
         scored.accumulate_product(dscores, of_scoring);
         if constexpr (BY_KEYS) mixing.accumulate_product(weights, of_values);
     };
-    pass.each_tile(BY_KEYS ? queries : keys, BY_KEYS ? grads : values, add);
-    of_scoring.store(pass.dense(BY_KEYS ? dk : dq, BY_KEYS ? p.keys : p.queries, p.depth), pass.row,
-                     scale);
-    if constexpr (BY_KEYS) of_values.store(pass.dense(dv, p.keys, p.width), pass.row, 1);
+
+    if constexpr (BY_KEYS) {
+        const auto to_keys = pass.of_keys(dk, p.dk, p.depth), to_values = pass.of_keys(dv, p.dv, p.width);
+        const auto about_query = [&](int query) { return pass.of_query(complete, query); };
+        for (int member = 0; member < p.group; member++, pass.head++) {
+            if (member) __syncthreads();
+            NF_UNROLL(half, 2) own[half] = about_key(pass.own_row(half));
+            pass.template each_tile<true>(queries(), grads(), about_query, add);
+        }
+        Tile::store(of_scoring, to_keys, pass.row, p.scale);
+        Tile::store(of_values, to_values, pass.row, 1);
+    } else {
+        const auto dots = Tile::dots(grads(), pass.of_queries(y, p.y, p.width), pass.row);
+        NF_UNROLL(half, 2) {
+            const int query = pass.own_row(half);
+            own[half] = pass.of_query(known, query), own[half].delta = row_sum(dots[half]);
+            if (query < pass.queries && threadIdx.x % 4 == 0) pass.of_query(complete, query) = own[half];
+        }
+        pass.template each_tile<DROPS>(keys, values, about_key, add);
+        Tile::store(of_scoring, pass.of_queries(dq, p.dq, p.depth), pass.row, p.scale);
+    }
 }

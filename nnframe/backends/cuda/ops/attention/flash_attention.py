@@ -1,8 +1,9 @@
-"""Attention by flash_attention.cu in float32, and by cuDNN in half precision."""
+"""Attention by flash_attention.cu, or by cuDNN where that is faster and its plans recur."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from nnframe.backends.cuda.libs.cudnn import attention as cudnn_attention
 from nnframe.backends.cuda.runtime.device import capability
@@ -22,65 +23,88 @@ from nnframe.core.spec import Spec, broadcast_strides
 from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
 
 BLOCK_ROWS, STATISTICS_BYTES = THREADS // 2, 16  # as in flash_attention.cu
-MAX_HEAD_DIM = 64  # that the registers hold
-MIN_QUERIES = 16  # one warp's rows; with fewer, unfused matrix products are faster
+MAX_HEAD_BYTES = 256  # of a row, which the registers hold
+MIN_QUERIES = 16  # one warp's rows; with fewer, unfused products in float32 are faster
+# A plan of cuDNN takes 0.1 s. So it only gets lengths that are multiples of this, which are few.
+CUDNN_TILE, CUDNN_LEAST_LENGTH = 128, 512
 
 
-def _present(call: Call, masks: int) -> tuple[bool, ...]:
-    """Return which of q, k, v, the bias and the dropout mask the call has."""
-    drops = bool(call.attrs.dropout)
-    return True, True, True, masks > drops, drops
+def _fits(x: Spec) -> bool:
+    """Return whether offsets within a head fit in 32 bits, and halves come in aligned vectors."""
+    span = sum(n * stride for n, stride in zip(x.shape[-2:], x.strides[-2:]))
+    return span < 1 << 31 and (x.dtype is dtypes.float32 or cudnn_attention.has_aligned_rows(x))
 
 
-def _fits_32_bits(x: Spec) -> bool:
-    """Return whether offsets within one head fit in 32 bits."""
-    return sum(n * stride for n, stride in zip(x.shape[-2:], x.strides[-2:])) < 1 << 31
+def _pass(call: Call, kernel: str, operands: Sequence[Spec | None], *by_keys: bool) -> Launch:
+    """Return a launch. `operands` has what the strides of flash_attention.cu's `Problem` name."""
+    (q, k, v, *_), how = call.inputs, call.attrs
+    batch, heads, queries, depth = shape = (1, 1, *q.shape)[-4:]
+    group, (keys, width) = heads // (1, *k.shape)[-3], v.shape[-2:]
+    strides = [n for x in operands for n in (broadcast_strides(x, shape) if x else [0] * 4)]
+    sizes = heads, group, queries, keys, depth, width, how.causal, how.threshold
+    if q.dtype is dtypes.float32:
+        columns, is_exact = next_power_of_two(max(depth, width, 16)), not call.settings.tf32_matmul
+        tile, resident = f"FloatTile<{columns}, {is_exact:d}>", 1
+    else:
+        columns = 16 * ceil_div(max(depth, width), 16)
+        rows = 64 if columns <= 64 and not by_keys else 32
+        tile = f"HalfTile<{q.dtype.name}, {columns}, {rows}>"
+        resident = 1 + (columns <= (32 if any(by_keys) else 64))
+    kinds = tile, resident, *(x is not None for x in operands[3:5]), *by_keys
+    owned = ceil_div(queries, BLOCK_ROWS) * group
+    blocks = batch * heads // group * (ceil_div(keys, BLOCK_ROWS) if any(by_keys) else owned)
+    function, words = instance("flash_attention.cu", kernel, *kinds), 12 if by_keys else 7
+    return bind(function, blocks, words, *sizes, float(how.scale), how.rescale, *strides)
 
 
-def _pass(call: Call, kernel: str, present: tuple[bool, ...], *by_keys: bool) -> Launch:
-    (q, _, v, *_), how = call.inputs, call.attrs
-    *batch, queries, depth = shape = (1, 1, *q.shape)[-4:]
-    keys, width = v.shape[-2:]
-    each = (broadcast_strides(spec, shape) for spec in call.inputs)
-    strides = [n for there in (*present, bool(by_keys)) for n in (next(each) if there else [0] * 4)]
-    problem = batch[1], queries, keys, depth, width, how.causal, float(how.scale), how.rescale
-    kinds = next_power_of_two(max(depth, width, 16)), not call.settings.tf32_matmul, *present[3:]
-    blocks = math.prod(batch) * ceil_div(keys if any(by_keys) else queries, BLOCK_ROWS)
-    function = instance("flash_attention.cu", kernel, *kinds, *by_keys)
-    return bind(function, blocks, 12 if by_keys else 7, *problem, *strides)
+def _with_masks(call: Call, inputs: Sequence[Spec]) -> list[Spec | None]:
+    """Return q, k, v, the bias and the dropout's seeds, with None for what the call lacks."""
+    q, k, v, *masks = inputs
+    seeds = masks.pop() if call.attrs.dropout else None
+    return [q, k, v, masks[0] if masks else None, seeds]
+
+
+def _by_flash_attention(call: Call) -> Kernel | None:
+    (q, _, v, *_), (y, *_) = call.inputs, call.outputs
+    if max(q.shape[-1], v.shape[-1]) * q.dtype.itemsize > MAX_HEAD_BYTES:
+        return None
+    if not all(map(_fits, (*call.inputs, y))):
+        return None
+    inputs = _with_masks(call, call.inputs)
+    launch = _pass(call, "flash_forward", [*inputs, None, y, None, None, None])
+    launch = with_optional_words([*(x is not None for x in inputs), True, True], launch)
+    return Kernel("attention", launch, reserve=STATISTICS_BYTES * math.prod(q.shape[:-1]))
 
 
 @KERNELS.register(ATTENTION)
 def _attention(call: Call) -> Kernel | None:
-    q, _, v, *masks = call.inputs
-    if capability() < 80 or q.ndim > 4 or q.shape[-2] < MIN_QUERIES:
+    q, k, *_ = call.inputs
+    if capability() < 80 or q.ndim > 4 or q.dtype is dtypes.float64:
         return None
-    if q.dtype in dtypes.HALVES:
-        return cudnn_attention.forward(call) if call.settings.cudnn else None
-    if q.dtype is not dtypes.float32 or max(q.shape[-1], v.shape[-1]) > MAX_HEAD_DIM:
-        return None
-    if not all(map(_fits_32_bits, (*call.inputs, *call.outputs))):
-        return None
-    present = _present(call, len(masks))
-    launch = with_optional_words((*present, True, True), _pass(call, "flash_forward", present))
-    return Kernel("attention", launch, reserve=STATISTICS_BYTES * math.prod(q.shape[:-1]))
+    if q.dtype is dtypes.float32:
+        return _by_flash_attention(call) if q.shape[-2] >= MIN_QUERIES else None
+    lengths = q.shape[-2], k.shape[-2]
+    if call.attrs.dropout or not call.settings.cudnn or any(n % CUDNN_TILE for n in lengths):
+        return _by_flash_attention(call)
+    if min(lengths) < CUDNN_LEAST_LENGTH:
+        return _by_flash_attention(call) or cudnn_attention.forward(call)
+    return cudnn_attention.forward(call) or _by_flash_attention(call)
 
 
 @KERNELS.register(ATTENTION_GRAD)
 def _attention_grad(call: Call) -> Kernel | None:
-    if call.inputs[0].dtype in dtypes.HALVES:
-        return cudnn_attention.backward(call) if call.settings.cudnn else None
-    if not _fits_32_bits(call.inputs[-3]):
+    *given, g, y, reserve = call.inputs
+    if not all(map(_fits, (g, *call.outputs))):
         return None
-    present = _present(call, len(call.inputs) - 6)
-    passes = [_pass(call, "flash_backward", present, by_keys) for by_keys in (False, True)]
+    if reserve.nbytes != STATISTICS_BYTES * math.prod(y.shape[:-1]):
+        return cudnn_attention.backward(call)
+    inputs = _with_masks(call, given)
+    operands = [*inputs, g, y, *call.outputs]
+    passes = [_pass(call, "flash_backward", operands, by_keys) for by_keys in (False, True)]
 
     def launch(*words: int) -> None:
         for each in passes:
             each(*words)
 
-    return Kernel(
-        "attention_grad",
-        with_optional_words((*present, *[True] * 7), launch),
-        call.inputs[-1].nbytes,
-    )
+    present = [*(x is not None for x in inputs), *[True] * 7]
+    return Kernel("attention_grad", with_optional_words(present, launch), reserve.nbytes)

@@ -1,0 +1,136 @@
+"""Decomposition: fused ops become maps and reductions, which loop fusion joins with their
+neighbours. It applies on back ends that run loop nests.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from nnframe.compiler.fusion import nests
+from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
+from nnframe.compiler.passes.decompositions import RULES
+from nnframe.compiler.passes.patterns import Edits, edited
+from nnframe.compiler.recorder import Trace, ref
+from nnframe.core import dtypes
+from nnframe.core.fusion_group import FusionGroup, ScalarOp
+from nnframe.core.loop_nest import LOOP, LoopNest
+from nnframe.core.modes import Mode, using
+from nnframe.core.op import MAP
+from nnframe.core.runtime.backend import Call
+from nnframe.core.spec import Spec, dense, same_strides, strided
+from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor, wrap
+from nnframe.ops.creation import IOTA
+from nnframe.ops.random import UNIFORM
+
+POSITIONS = Storage("position", 0, 0)
+_INT, _FLOAT = dtypes.int64, dtypes.float32
+_COPY = FusionGroup(1, (ScalarOp("load", _INT, (0,)),), (0,))
+# Of a position, a seed, a count of draws, and how many draws have been made since that count.
+_DRAW = FusionGroup(
+    4,
+    (
+        *(ScalarOp("load", _INT, (k,)) for k in range(4)),
+        ScalarOp("add", _INT, (2, 3)),
+        ScalarOp("uniform", _FLOAT, (0, 1, 4)),
+    ),
+    (5,),
+)
+
+
+@lru_cache(maxsize=256)
+def _traced(rule: Callable[..., Sequence[Tensor]], call: Call) -> tuple[Trace, list[Ref]]:
+    """Return a rule's instructions, and its results in the layouts of the call's outputs."""
+    trace = Trace()
+    inputs = trace.stand_ins([wrap(Symbolic(spec.nbytes), spec) for spec in call.inputs])
+    with using(without=Mode), trace.recording(grad=False):
+        results = list(rule(call.attrs, *inputs))
+        for i, (x, spec) in enumerate(zip(results, call.outputs)):
+            is_alike = x.dtype is spec.dtype and same_strides(
+                spec.shape, x._spec.strides, spec.strides
+            )
+            if not (is_alike and ref(x).is_whole and x._storage not in trace.given):
+                results[i] = wrap(trace.allocate(spec), spec).copy_(x)
+    return trace, list(map(ref, results))
+
+
+def _expanded(rule: Callable[..., Sequence[Tensor]], step: Instruction) -> list[Instruction]:
+    trace, results = _traced(rule, step.call)
+    homes = {own: given[:2] for own, given in zip(trace.given, step.inputs)}
+    homes |= {own.storage: given[:2] for own, given in zip(results, step.outputs)}
+
+    def moved(x: Ref) -> Ref:
+        if x.spec.immediate:
+            return x
+        if x.storage not in homes:
+            homes[x.storage] = Symbolic(x.storage.nbytes), 0
+        return Ref(homes[x.storage][0], homes[x.storage][1] + x.offset, x.spec)
+
+    return [
+        each._replace(
+            inputs=tuple(map(moved, each.inputs)), outputs=tuple(map(moved, each.outputs))
+        )
+        for each in trace.instructions
+    ]
+
+
+def decompose(program: Program) -> Program:
+    edits: Edits = {}
+    for at, step in enumerate(program.instructions):
+        if step.op in RULES and nests.backend_for(step).has_loop_nests:
+            rule, applies = RULES[step.op]
+            if applies(program, step):
+                edits[at] = _expanded(rule, step)
+    return edited(program, edits)
+
+
+def _counting(group: FusionGroup, result: Ref, *inputs: Ref) -> Instruction:
+    """Return a nest whose first input is the position of each element in the result's memory."""
+    shape, device = (result.spec.numel,), result.spec.device
+    positions = Ref(POSITIONS, 0, strided(shape, (1,), (1,), dtypes.int32, device, True, True))
+    *inputs_, result = (
+        nests.with_strides(x, shape, (int(x in (positions, result)),))
+        for x in (positions, *inputs, result)
+    )
+    return Instruction(LOOP, LoopNest(group, shape), tuple(inputs_), (result,))
+
+
+def _number(value: int, like: Spec) -> Ref:
+    return Ref(Storage(value, value, 0), 0, strided((), (), (), _INT, like.device, True, True))
+
+
+def _is_next_draw(step: Instruction, state: Ref) -> bool:
+    if step.op is not MAP or [s.fn for s in step.attrs.steps] != ["load", "load", "add"]:
+        return False
+    (count, term), (result,) = (step.inputs * 2)[:2], step.outputs
+    is_count = count == result and result.offset == state.offset + 8 and result.spec.numel == 1
+    return is_count and term.spec.immediate and term.storage.address == 1
+
+
+def compute_from_positions(program: Program) -> Program:
+    """Turn `arange` and random numbers into functions of positions, so that they can be inlined.
+
+    The draws read a copy of their generator's state, which stays as it is while that advances.
+    """
+    edits: Edits = defaultdict(list)
+    known: dict[Storage, tuple[Ref, Ref, int]] = {}  # a state, its copy, and the draws since
+    for at, step in enumerate(program.instructions):
+        result = step.outputs[0]
+        if step.op is IOTA and nests.backend_for(step).has_loop_nests:
+            edits[at].append(_counting(_COPY, result))
+        elif step.op is UNIFORM and nests.backend_for(step).has_loop_nests:
+            (state,) = step.inputs
+            if state.storage not in known or known[state.storage][0] != state:
+                copy = Ref(Symbolic(16), 0, dense((2,), _INT, state.spec.device))
+                known[state.storage] = state, copy, 0
+                edits[at].append(Instruction(MAP, _COPY, (state,), (copy,)))
+            _, copy, draws = known[state.storage]
+            seed, count = (nests.with_strides(copy, (1,), (0,), k) for k in (0, 1))
+            edits[at].append(_counting(_DRAW, result, seed, count, _number(draws, state.spec)))
+        for written in known.keys() & {x.storage for x in step.outputs}:
+            state, copy, draws = known.pop(written)
+            if _is_next_draw(step, state):
+                known[written] = state, copy, draws + 1
+    return edited(program, dict(edits))

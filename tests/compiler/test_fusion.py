@@ -1,0 +1,117 @@
+"""The fusing compiler: its results on each back end, and how few passes it makes."""
+
+import pytest
+
+import nnframe as nf
+import nnframe.nn.functional as F
+from nnframe import nn
+from nnframe.core.loop_nest import LOOP
+from tests.compiler.fusion_cases import (
+    LAYERS,
+    assert_compiles_rightly,
+    every_tensor_large,
+    loss,
+    normals,
+    random_program,
+)
+from tests.support.backends import GPU, on_backend
+from tests.support.compiled import last_replay
+
+WITH_LOOP_NESTS = ["reference", GPU]
+
+
+@pytest.fixture(params=WITH_LOOP_NESTS)
+def nesting_device(request):
+    with on_backend(request.param) as device:
+        yield device
+
+
+@pytest.mark.parametrize("dtype", [nf.float32, nf.bfloat16], ids=str)
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers(name, dtype, nesting_device):
+    with every_tensor_large():
+        replay = assert_compiles_rightly(*LAYERS[name], device=nesting_device, dtype=dtype)
+    assert any(step.op is LOOP for step in replay.program.instructions) or "norm" in name
+
+
+@pytest.mark.parametrize("first", range(0, 60, 10))
+def test_random_programs_in_loop_nests(first, nesting_device):
+    for seed in range(first, first + 10):
+        with every_tensor_large():
+            assert_compiles_rightly(*random_program(seed), device=nesting_device, dtype=nf.float64)
+
+
+@pytest.mark.parametrize("first", range(100, 160, 20))
+def test_random_programs_at_their_own_size(first, device):
+    for seed in range(first, first + 20):
+        assert_compiles_rightly(*random_program(seed), device=device, dtype=nf.float64)
+
+
+@pytest.mark.parametrize("name", ["rms norm", "softmax", "rope", "residual"])
+def test_a_layer_written_by_hand_is_one_pass(name, nesting_device):
+    function, *shapes = LAYERS[name]
+    inputs, compiled = normals(shapes, nesting_device, nf.float32), nf.compile(function)
+    compiled(*inputs)
+    steps = last_replay(compiled).program.instructions
+    assert sum(any(ref.spec.numel > 2 for ref in step.outputs) for step in steps) == 1
+
+
+def test_no_activation_or_mask_is_kept_for_backward(nesting_device):
+    layers = [nn.Linear(64, 64, bias=False, device=nesting_device) for _ in range(12)]
+
+    @nf.compile
+    def gradients(x):
+        for layer in layers:
+            x = layer(F.dropout(F.gelu(x)))
+        return nf.autograd.grad(x.sum(), [layer.weight for layer in layers])
+
+    gradients(x := nf.ones(4096, 64, device=nesting_device))
+    (arena,) = last_replay(gradients).arenas.values()
+    assert arena.nbytes <= (2 * len(layers) + 2) * x.nbytes
+
+
+@pytest.mark.gpu
+def test_a_loss_and_its_gradient_are_one_pass_over_the_logits_in_place():
+    x, weight = (
+        each.requires_grad_() for each in normals([(512, 64), (9001, 64)], "cuda", nf.float32)
+    )
+
+    def gradients():
+        with nf.autocast("cuda", nf.bfloat16):
+            return nf.autograd.grad(loss("mean")(F.linear(x, weight)), [x, weight])
+
+    compiled = nf.compile(gradients)
+    for found, expected in zip(compiled(), gradients()):
+        assert (found - expected).abs().max() < 0.02 * expected.abs().max()
+    assert sum(arena.nbytes for arena in last_replay(compiled).arenas.values()) < 512 * 9001 * 2 + (
+        36 << 20
+    )
+    large = [
+        s for s in last_replay(compiled).program.instructions if s.outputs[-1].spec.numel > 4e6
+    ]
+    assert [step.op.name for step in large] == ["matmul", "loop"]
+    assert large[0].outputs[0].storage is large[1].outputs[-1].storage
+
+
+@pytest.mark.gpu
+def test_a_bad_label_among_many_logits_is_reported():
+    logits, labels = nf.zeros(300, 8000, device="cuda"), nf.full((300,), 8000, device="cuda")
+    with pytest.raises(IndexError, match=r"cross_entropy.*8000"):
+        nf.compile(F.cross_entropy)(logits, labels).item()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("length", [70, 512])
+def test_attention_writes_where_its_results_are_wanted(length):
+    def function(x):
+        q, k, v = (part.unflatten(2, (2, 32)).transpose(1, 2) for part in x.chunk(3, 2))
+        y = F.scaled_dot_product_attention(q.contiguous(), k, v, is_causal=True)
+        return y.transpose(1, 2).reshape(2, length, 64)
+
+    replay = assert_compiles_rightly(function, (2, length, 192), device="cuda", dtype=nf.bfloat16)
+    *_, forward, _, backward = steps = replay.program.instructions
+    assert [step.op.name for step in steps[-3::2]] == ["attention", "attention_grad"]
+    assert {
+        forward.outputs[0].storage,
+        *(x.storage for x in backward.outputs),
+    } <= replay.program.results

@@ -227,7 +227,11 @@ class Methods(Exported):
     def mT(self: Any) -> Tensor:
         return views.transpose(self, -2, -1)
 
-    H, mH = property(lambda self: self.T.conj()), property(complex_views.adjoint)
+    @property
+    def mH(self: Any) -> Tensor:
+        return complex_views.adjoint(self)
+
+    H = property(lambda self: self.T.conj())
     real, imag = map(complex_views.part, (complex_views.real, complex_views.imag))
 
     @cached

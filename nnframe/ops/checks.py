@@ -36,6 +36,13 @@ def same_dtype(op: str, floating: bool = True, **operands: Spec | None) -> None:
         )
 
 
+def floats_or_cpu_integers(op: str, **operands: Spec | None) -> None:
+    """Require one dtype for convolution or pooling, which only NumPy's kernels do on integers."""
+    x = next(spec for spec in operands.values() if spec)
+    is_exact = x.dtype.kind is Kind.INT and x.device.type != "cuda"
+    same_dtype(op, not is_exact, **operands)
+
+
 def expect_dims(op: str, ndim: int, **operands: Tensor) -> None:
     for name, tensor in operands.items():
         if not isinstance(tensor, Tensor):

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import nnframe as nf
-from nnframe.errors import DTypeError
+from nnframe.errors import AutogradError, DTypeError
+from tests.ops.test_table_complex import loss_of
 
 KINDS = "bool int64 float32 float64 complex64 complex128".split()
 
@@ -107,3 +108,41 @@ def test_transforms_take_complex_arguments(device):
     )
     assert nf.allclose(nf.vmap(nf.func.grad(lambda row: row.abs().square().sum()))(z), 2 * z)
     assert nf.allclose(nf.func.jvp(nf.exp, (z,), (z.conj(),))[1], z.exp() * z.conj())
+
+
+def gram(a):
+    return a @ a.mH + a.new_ones(a.shape[-2]).diag()
+
+
+def polar_parts(u, s, vh):
+    return u @ vh, s, u.abs()
+
+
+FACTORISATIONS = {
+    "cholesky": lambda m, a: [m.cholesky_inverse(m.linalg.cholesky(gram(a), upper=True), True)],
+    "determinants": lambda m, a: [*m.slogdet(b := a[:, :2, :2]), m.det(b), m.logdet(b)],
+    "eigh": lambda m, a: [part.abs() for part in m.linalg.eigh(gram(a))],
+    "svd": lambda m, a: [*polar_parts(*m.linalg.svd(a, False)), m.linalg.pinv(a)],
+    "qr and lu": lambda m, a: [*m.linalg.qr(a), *m.linalg.lu(a)],
+}
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 2), (1, 2, 3)])
+@pytest.mark.parametrize("factorise", FACTORISATIONS.values(), ids=FACTORISATIONS)
+def test_factorisations_and_two_derivatives(factorise, shape, device):
+    def results(m, device):
+        parts = np.random.default_rng(0).standard_normal((2, *shape))
+        a = m.tensor(parts[0] + 1j * parts[1], device=device, requires_grad=True)
+        (slope,) = m.autograd.grad(loss_of(factors := factorise(m, a)), a, create_graph=True)
+        return [*factors, slope, *m.autograd.grad(loss_of([slope]), a)]
+
+    for ours, theirs in zip(results(nf, device), results(torch, "cpu"), strict=True):
+        assert ours.is_complex() == theirs.is_complex()
+        np.testing.assert_allclose(ours.tolist(), theirs.tolist(), rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("factorise", [nf.linalg.eigh, nf.linalg.svd])
+def test_a_loss_that_depends_on_a_phase_is_refused(factorise):
+    a = nf.randn(3, 3, dtype=nf.complex64, requires_grad=True)
+    with pytest.raises(AutogradError, match="phase"):
+        factorise(a)[-1].imag.sum().backward()

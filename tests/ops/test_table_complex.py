@@ -34,6 +34,8 @@ def results(m, row, device="cpu"):
 
 
 TAKE_COMPLEX = {"add", "mul", "div", "exp", "sum", "mean", "matmul", "cat", "gather", "einsum"}
+TAKE_COMPLEX |= {"solve inv det", "linalg norms", "qr", "lstsq", "lu", "inv_ex solve_ex cond"}
+TAKE_COMPLEX |= {"conv1d", "conv2d groups", "conv3d", "conv_transpose", "conv_transpose3d"}
 
 
 @rows()

@@ -17,8 +17,9 @@ from nnframe.core.spec import Ints, Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.batching import as_batch, like_input
+from nnframe.nn.functional.conv_complex import by_parts
 from nnframe.nn.functional.conv_stem import is_stem, stem
-from nnframe.ops.checks import Sizes, expect_dims, hashable, per_axis, same_dtype
+from nnframe.ops.checks import Sizes, expect_dims, floats_or_cpu_integers, hashable, per_axis
 from nnframe.ops.nn.conv import CONV, Conv
 from nnframe.ops.nn.pool import Axis
 from nnframe.ops.overrides import call_override
@@ -92,7 +93,7 @@ def geometry_of(
 
 @lru_cache(maxsize=1 << 10)
 def _checked(op: str, x: Spec, w: Spec, bias: Spec | None, groups: int, *sizes: Sizes) -> Geometry:
-    same_dtype(op, input=x, weight=w, bias=bias)
+    floats_or_cpu_integers(op, input=x, weight=w, bias=bias)
     if bias and bias.shape != w.shape[:1]:
         raise ShapeError(f"{op}: the bias must be ({w.shape[0]},), not {tuple(bias.shape)}.")
     stride, padding, dilation = sizes
@@ -131,6 +132,11 @@ def convolve(
     op = f"conv{spatial}d"
     expect_dims(op, spatial + 2, weight=weight)
     x = as_batch(op, input, spatial)
+    if x.dtype.is_complex:
+        options = stride, padding, dilation, groups
+        return by_parts(
+            op, lambda x, w, b: convolve(spatial, x, w, b, *options), input, weight, bias
+        )
     if isinstance(padding, str):
         x, padding = _named_padding(op, padding, x, weight.shape[2:], stride, dilation)
     if x._is_wrapper:

@@ -17,7 +17,8 @@ from nnframe.nn.functional.conv import (
     geometry_of,
     weight_planes,
 )
-from nnframe.ops.checks import Sizes, expect_dims, per_axis, same_dtype
+from nnframe.nn.functional.conv_complex import by_parts
+from nnframe.ops.checks import Sizes, expect_dims, floats_or_cpu_integers, per_axis
 from nnframe.ops.nn.batch_norm import by_channel
 from nnframe.ops.nn.conv import CONV_INPUT_GRAD
 from nnframe.ops.shape.pad import pad
@@ -57,7 +58,14 @@ def convolve_transposed(
     op = f"conv_transpose{spatial}d"
     expect_dims(op, spatial + 2, weight=weight)
     x = as_batch(op, input, spatial)
-    same_dtype(op, input=x._spec, weight=weight._spec, bias=None if bias is None else bias._spec)
+    if x.dtype.is_complex:
+        options = stride, padding, output_padding, groups, dilation
+        return by_parts(
+            op, lambda x, w, b: convolve_transposed(spatial, x, w, b, *options), input, weight, bias
+        )
+    floats_or_cpu_integers(
+        op, input=x._spec, weight=weight._spec, bias=None if bias is None else bias._spec
+    )
     stride = per_axis(op, "stride", stride, spatial)
     padding = per_axis(op, "padding", padding, spatial, least=0)
     extra = per_axis(op, "output_padding", output_padding, spatial, least=0)

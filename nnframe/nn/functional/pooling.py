@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply
+from nnframe.core.dtypes import Kind
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.batching import as_batch, like_input
-from nnframe.ops.checks import Sizes, hashable, per_axis, same_dtype
+from nnframe.ops.checks import Sizes, floats_or_cpu_integers, hashable, per_axis, same_dtype
 from nnframe.ops.indexing.gather_scatter import IndexOptions, scatter_into
 from nnframe.ops.nn.pool import MAX_POOL, SUM_POOL, Axis, Window
 from nnframe.ops.overrides import call_override
@@ -101,10 +102,13 @@ def _max_result(x: Tensor, axes: Axes, input: Tensor, return_indices: bool) -> A
     return (result, like_input(index[0].long(), input)) if return_indices else result
 
 
+def _taps(count_padding: bool, axis: Axis, i: int) -> int:
+    span, margin = axis.span(i), axis.padding if count_padding else 0
+    return min(span.stop, axis.size + margin) - max(span.start, -margin)
+
+
 def _image_average(x: Tensor, window: Window, count_padding: bool, divisor: int | None) -> Tensor:
-    def count(axis: Axis, i: int) -> int:
-        span, margin = axis.span(i), axis.padding if count_padding else 0
-        return min(span.stop, axis.size + margin) - max(span.start, -margin)
+    count = partial(_taps, count_padding)
 
     def is_even(axis: Axis) -> bool:
         if axis.kernel:
@@ -122,14 +126,26 @@ def _image_average(x: Tensor, window: Window, count_padding: bool, divisor: int 
 
 
 def _average(x: Tensor, axes: Axes, count_padding: bool, divisor: int | None = None) -> Tensor:
+    if x.dtype.kind is Kind.INT and divisor != 1:
+        return _integer_average(x, axes, count_padding, divisor)
     if len(axes) == 2:
         return _image_average(x, Window(*axes), count_padding, divisor)
     if len(axes) == 1:
         return _average(x.unsqueeze(2), (Axis(1, 1, 1), *axes), count_padding, divisor).squeeze(2)
-    same_dtype("pool", input=x._spec)
+    floats_or_cpu_integers("pool", input=x._spec)
     planes = _average(_planes(x.to(x.dtype.compute)), axes[1:], count_padding, divisor)
     y = _average(*_along_depth(planes, x, axes[0]), count_padding, 1 if divisor else None)
     return y.unflatten(3, planes.shape[2:]).to(x.dtype)
+
+
+def _integer_average(x: Tensor, axes: Axes, count_padding: bool, divisor: int | None) -> Tensor:
+    """Divide each exact sum once, and round towards 0."""
+    sums = _average(x.long(), axes, count_padding, 1)
+    counts = sums.new_full((), divisor or 1)
+    for axis in () if divisor else axes:
+        taps = sums.new_tensor([_taps(count_padding, axis, i) for i in range(axis.out)])
+        counts = counts.unsqueeze(-1) * taps
+    return sums.div(counts, rounding_mode="trunc").to(x.dtype)
 
 
 def _max_pool(spatial: int) -> Callable[..., Any]:

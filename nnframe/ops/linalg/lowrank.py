@@ -26,9 +26,9 @@ def svd_lowrank(
     probes = randn(a.shape[-1], min(q, *a.shape[-2:]), dtype=a.dtype, device=a.device)
     basis = qr(a @ probes).Q
     for _ in range(niter):
-        basis = qr(a @ qr(a.mT @ basis).Q).Q
-    u, s, vh = svd(basis.mT @ a, False)
-    return basis @ u, s, vh.mT
+        basis = qr(a @ qr(a.mH @ basis).Q).Q
+    u, s, vh = svd(basis.mH @ a, False)
+    return basis @ u, s, vh.mH
 
 
 @export(out=False)

@@ -56,7 +56,9 @@ def doolittle(matrices: Array, pivot: bool = True) -> tuple[Array, Array]:
     pivots = np.empty((len(a), min(m, n)), np.int32, like=a)
     for j in range(min(m, n)):
         a[:, j:, j : j + 1] -= a[:, j:, :j] @ a[:, :j, j : j + 1]
-        pivots[:, j] = j + abs(a[:, j:, j]).argmax(1) if pivot else j
+        column = a[:, j:, j]
+        sizes = abs(column.real) + abs(column.imag) if a.dtype.kind == "c" else abs(column)
+        pivots[:, j] = j + sizes.argmax(1) if pivot else j
         _swap_rows(a, j, pivots[:, j])
         a[:, j + 1 :, j] /= np.where(a[:, j:, j].any(1), a[:, j, j], 1)[:, None]
         a[:, j : j + 1, j + 1 :] -= a[:, j : j + 1, :j] @ a[:, :j, j + 1 :]
@@ -83,9 +85,9 @@ def _lu_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, lu: Tensor, pivots:
     m, n = a.shape[-2:]
     lower = pad(lu, (0, m - n)).tril(-1) + eye(m, dtype=a.dtype, device=a.device)
     upper = pad(lu, (0, 0, 0, n - m)).triu() + (iota(n, a.device) >= m).diag()
-    inner = (lower.mT @ g.tril(-1)).tril(-1) + (g.triu() @ upper.mT).triu()
-    inner = solve_triangular(upper.mT, inner, upper=False, left=False)
-    return [_permutation(pivots, m, a) @ solve_triangular(lower.mT, inner, upper=True)]
+    inner = (lower.mH @ g.tril(-1)).tril(-1) + (g.triu() @ upper.mH).triu()
+    inner = solve_triangular(upper.mH, inner, upper=False, left=False)
+    return [_permutation(pivots, m, a) @ solve_triangular(lower.mH, inner, upper=True)]
 
 
 def _lu_shapes(pivot: bool, a: Spec) -> list[Spec]:
@@ -96,7 +98,7 @@ def _lu(call: Call, a: Array) -> tuple[Array, Array]:
     return doolittle(a, call.attrs)
 
 
-LU = Op("lu", _lu_shapes, _lu, cupy=_lu, backward=_lu_vjp, keeps=(0, 1))
+LU = Op("lu", _lu_shapes, _lu, cupy=_lu, backward=_lu_vjp, keeps=(0, 1), takes_complex=True)
 ROW_ORDER = Op(
     "row_order", lambda _, pivots, rows: rows.new(rows.shape), _row_order, cupy=_row_order
 )
@@ -170,22 +172,22 @@ def lu_unpack(
 def lu_solve(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
-    """Solve `A @ X == B` from the result of `lu_factor(A)`. With `adjoint`, A is transposed."""
+    """Solve `A @ X == B` from the result of `lu_factor(A)`. With `adjoint`, use `A.mH`."""
     op = "linalg.lu_solve"
     check_matrices("lu_solve", LU)
     check_matrices("lu_solve", B, square=False)
-    same_dtype(op, LU=LU._spec, B=B._spec)
+    same_dtype(op, False, LU=LU._spec, B=B._spec)
     _check_pivots(op, LU, pivots)
     if B.shape[-2 if left else -1] != LU.shape[-1]:
         raise ShapeError(
             f"{op}: LU is {tuple(LU.shape)}, so B needs as many {'rows' if left else 'columns'}, "
             f"but is {tuple(B.shape)}."
         )
-    p, b = _permutation(pivots, LU.shape[-1], LU), B if left else B.mT
+    p, b = _permutation(pivots, LU.shape[-1], LU), B if left else B.mH
     if adjoint == left:
-        y = solve_triangular(LU.mT, b, upper=False)
-        x = p @ solve_triangular(LU.mT, y, upper=True, unitriangular=True)
+        y = solve_triangular(LU.mH, b, upper=False)
+        x = p @ solve_triangular(LU.mH, y, upper=True, unitriangular=True)
     else:
-        y = solve_triangular(LU, p.mT @ b, upper=False, unitriangular=True)
+        y = solve_triangular(LU, p.mH @ b, upper=False, unitriangular=True)
         x = solve_triangular(LU, y, upper=True)
-    return x if left else x.mT
+    return x if left else x.mH

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from nnframe.core.autocast import widens
 from nnframe.core.dispatch import apply
-from nnframe.core.dtypes import DType
+from nnframe.core.dtypes import DType, complex128, float64
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import same_dtype
+from nnframe.ops.complex.views import real
 from nnframe.ops.copy import contiguous
 from nnframe.ops.creation import eye
 from nnframe.ops.elementwise.binary import where
@@ -103,7 +104,7 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     if p is not None and p not in _ORDERS:
         raise ArgumentError(f'linalg.cond: p is "fro", "nuc", ±1, ±2 or ±inf, not {p!r}.')
     if not A.numel():
-        return A.sum((-2, -1))
+        return real(A).sum((-2, -1))
     if p is None or p in (2, -2):
         values = svdvals(A)
         return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
@@ -136,7 +137,7 @@ def _significant(A: Tensor, values: Tensor, atol: Tolerance, rtol: Tolerance) ->
         return given.detach()[..., None]
 
     floor = column(0 if atol is None else atol)
-    rounding = 2.0 ** (-52 if A.dtype.itemsize == 8 else -23) * max(A.shape[-2:])
+    rounding = 2.0 ** (-52 if A.dtype.to_real().itemsize == 8 else -23) * max(A.shape[-2:])
     share = where(floor > 0, 0, column(rounding)) if rtol is None else column(rtol)
     return values > (values[..., :1] * share).maximum(floor)
 
@@ -161,13 +162,13 @@ def matrix_rank(
 def _pinv(a: Tensor, atol: float | None, rtol: float | None, hermitian: bool) -> Tensor:
     u, s, vh = svd(mirrored(a) if hermitian else a, False)
     kept = _significant(a, s, atol, rtol)
-    return vh.mT * where(kept, 1 / where(kept, s, 1), 0).unsqueeze(-2) @ u.mT
+    return vh.mH * where(kept, 1 / where(kept, s, 1), 0).unsqueeze(-2) @ u.mH
 
 
 def _pinv_vjp(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
     """Follow Golub and Pereyra (1973). Unlike the SVD's VJP, it holds at equal singular values."""
-    left, right = g.mT @ out @ out.mT, out.mT @ out @ g.mT
-    return left - a @ (out @ left) + right - right @ out @ a - out.mT @ g @ out.mT
+    left, right = g.mH @ out @ out.mH, out.mH @ out @ g.mH
+    return left - a @ (out @ left) + right - right @ out @ a - out.mH @ g @ out.mH
 
 
 PINV = Op(
@@ -176,6 +177,7 @@ PINV = Op(
     forward=lambda attrs, a: contiguous(_pinv(a, *attrs)),
     operands="a -> out",
     gradients=(_pinv_vjp,),
+    takes_complex=True,
 )
 
 
@@ -216,7 +218,7 @@ def lstsq(
     """
     op = "linalg.lstsq"
     check_matrices("lstsq", A, square=False)
-    same_dtype(op, A=A._spec, B=B._spec)
+    same_dtype(op, False, A=A._spec, B=B._spec)
     if (driver := driver or ("gels" if A.is_cuda else "gelsy")) not in _DRIVERS:
         raise ArgumentError(f"{op}: driver is one of {', '.join(_DRIVERS)}, not {driver!r}.")
     are_vectors = B.ndim == 1 or B.shape == A.shape[:-1]
@@ -226,28 +228,29 @@ def lstsq(
             f"{op}: A is {tuple(A.shape)}, so B needs its rows, but is {tuple(B.shape)}."
         )
     is_full = driver == "gels"  # which takes A to be of full rank, however ill-conditioned
-    x = (pinv(A.double()) @ b.double()).to(A.dtype) if is_full else pinv(A, rtol=rcond) @ b
+    wide = complex128 if A.is_complex() else float64
+    x = (pinv(A.to(wide)) @ b.to(wide)).to(A.dtype) if is_full else pinv(A, rtol=rcond) @ b
     values = svdvals(A.detach())
     ranks, (m, n) = _significant(A, values, None, rcond).sum(-1), A.shape[-2:]
     has_residuals = m > n and driver != "gelsy" and (driver == "gels" or bool((ranks == n).all()))
     return LeastSquares(
         x.squeeze(-1) if are_vectors else x,
-        (A @ x - b).square().sum(-2) if has_residuals else A.new_empty(0),
+        ((gap := A @ x - b) * gap.conj()).real.sum(-2) if has_residuals else values.new_empty(0),
         ranks.new_empty(0) if driver == "gels" else ranks,
-        values if driver in ("gelsd", "gelss") else A.new_empty(0),
+        values if driver in ("gelsd", "gelss") else values.new_empty(0),
     )
 
 
 @export(method=True, also="linalg")
 def matrix_power(A: Tensor, n: int) -> Tensor:
-    check_matrices("matrix_power", A if A.is_floating_point() else A.float())
+    check_matrices("matrix_power", A if A.dtype.is_inexact else A.float())
     if n != int(n):
         raise ArgumentError(f"linalg.matrix_power: n must be an integer, not {n!r}.")
     if n < 0:
         return matrix_power(inv(A), -n)
     if n == 0:  # whose gradient is zeros
         identity = eye(A.shape[-1], dtype=A.dtype, device=A.device)
-        return where(identity >= 0, identity, A)
+        return where(identity.real >= 0, identity, A)
     if n == 1:
         return A.clone()
     half = matrix_power(A, n // 2)

@@ -37,7 +37,7 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> USV:
     """Return V where `linalg.svd` has its transpose. Without `compute_uv`, U and V are zeros."""
     u, s, vh = solvers.svd(input, compute_uv and not some)
     if compute_uv:
-        return USV(u, s, vh.mT)
+        return USV(u, s, vh.mH)
     u, v = (input.new_zeros(*input.shape[:-2], n, n) for n in input.shape[-2:])
     return USV(u, s, v)
 

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnframe.core.autocast import widens
 from nnframe.core.dispatch import apply, not_a_tensor
-from nnframe.core.modes import are_reads_costly
+from nnframe.core.modes import are_reads_costly, is_transposing
 from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
@@ -60,19 +61,21 @@ def _solver(name: str, shapes: Callable[..., Any], failure: str, **rules: Any) -
         except np.linalg.LinAlgError:
             raise LinAlgError(f"linalg.{name}: the {call.inputs[0]} matrix {failure}.") from None
 
-    return Op(name, shapes, run, cupy=run, **rules)
+    return Op(name, shapes, run, cupy=run, takes_complex=True, **rules)
 
 
 def _run(op: Op, a: Tensor, *others: Tensor, attrs: Any = ()) -> Any:
     """Apply a solver in float32 at least, and convert the results back."""
     results = apply(op, [x.to(x.dtype.compute) for x in (a, *others)], attrs)
+    if a.is_complex():
+        return results
     return results.to(a.dtype) if isinstance(results, Tensor) else [x.to(a.dtype) for x in results]
 
 
 def check_matrices(op: str, a: Tensor, square: bool = True) -> None:
     if not isinstance(a, Tensor):
         raise not_a_tensor(f"linalg.{op}", a)
-    same_dtype(f"linalg.{op}", not (op in ("solve", "inv") and a.is_complex()), A=a._spec)
+    same_dtype(f"linalg.{op}", not a.is_complex(), A=a._spec)
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
         kind = "square matrix" if square else "matrix"
         raise ShapeError(
@@ -81,12 +84,13 @@ def check_matrices(op: str, a: Tensor, square: bool = True) -> None:
 
 
 def _symmetric(x: Tensor) -> Tensor:
-    return (x + x.mT) / 2
+    return (x + x.mH) / 2
 
 
 def mirrored(x: Tensor) -> Tensor:
-    """Return the symmetric matrix that has the lower triangle of `x`."""
-    return x.tril() + x.tril(-1).mT
+    """Return the symmetric or Hermitian matrix that has the lower triangle of `x`."""
+    both = x.tril() + x.tril(-1).mH
+    return _symmetric(both) if x.is_complex() else both  # whose diagonal is real
 
 
 def _solve_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, b: Tensor, x: Tensor) -> Grads:
@@ -95,12 +99,15 @@ def _solve_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, b: Tensor, x: Te
 
 
 def _cholesky_vjp(g: Tensor, out: Tensor) -> Tensor:
-    inner = mirrored(out.mT @ g) / 2
-    return solve(out.mT, solve(out.mT, inner).mT)
+    inner = mirrored(out.mH @ g) / 2
+    return solve(out.mH, solve(out.mH, inner).mH)
 
 
-def _slogdet_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, *_: Tensor) -> Grads:
-    return [None if grads[1] is None else grads[1][..., None, None] * inv(a).mT]
+def _slogdet_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, sign: Tensor) -> Grads:
+    by_sign, g = grads
+    if by_sign is not None and a.is_complex():  # the sign turns with the phase of the determinant
+        g = 1j * (sign.conj() * by_sign).imag + (0 if g is None else g)
+    return [None if g is None else g[..., None, None] * inv(a).mH]
 
 
 def _reciprocal_gaps(values: Tensor) -> Tensor:
@@ -122,12 +129,26 @@ def _undetermined(values: Tensor, g: Tensor | None) -> Tensor | int:
     return where(tied, math.nan, values.new_zeros(()))
 
 
+def _check_phases(op: str, *turns: Tensor) -> None:
+    """Refuse a loss that depends on the phases of complex vectors, which are arbitrary."""
+    if turns and turns[0].is_complex() and turns[0].numel() and not is_transposing():
+        total = reduce(Tensor.add, turns).detach()
+        size = reduce(Tensor.add, (turn.detach().abs().amax((-2, -1)) for turn in turns))
+        assert_all(
+            ~(total.diagonal(0, -2, -1).imag.abs() > 1e-2 + 1e-3 * size.unsqueeze(-1)),
+            f"linalg.{op}: complex vectors are only defined up to a phase, and the loss depends "
+            "on that phase, so it has no gradient. Use their absolute values or their projectors.",
+            AutogradError,
+        )
+
+
 def _eigh_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, w: Tensor, v: Tensor) -> Grads:
     gw, gv = grads
     inner: Any = 0 if gw is None else gw.diag_embed()
     if gv is not None:
-        inner = inner + _symmetric(v.mT @ gv * _reciprocal_gaps(w)) + _undetermined(w, gw)
-    return [v @ inner @ v.mT]
+        _check_phases("eigh", turn := v.mH @ gv)
+        inner = inner + _symmetric(turn * _reciprocal_gaps(w)) + _undetermined(w, gw)
+    return [v @ inner.to(v.dtype) @ v.mH]
 
 
 def _svd_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, *factors: Tensor) -> Grads:
@@ -137,24 +158,27 @@ def _svd_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, *factors: Tensor) 
     equal values too.
     """
     (gu, gs, gvh), (u, s, vh), k = grads, factors, min(a.shape[-2:])
-    u, v = u[..., :k], vh[..., :k, :].mT
-    result: Any = 0 if gs is None else u * gs.unsqueeze(-2) @ v.mT
-    for own, other, g in (u, v, gu), (v, u, None if gvh is None else gvh.mT):
+    u, v = u[..., :k], vh[..., :k, :].mH
+    result: Any = 0 if gs is None else u * gs.unsqueeze(-2) @ v.mH
+    turns = []
+    for own, other, g in (u, v, gu), (v, u, None if gvh is None else gvh.mH):
         if g is not None:
-            turn, sums = own.mT @ g[..., :k], s.unsqueeze(-2) + s.unsqueeze(-1)
+            turn, sums = own.mH @ g[..., :k], s.unsqueeze(-2) + s.unsqueeze(-1)
+            turns.append(turn)
             weights = (_reciprocal_gaps(s) + 1 / where(sums == 0, math.inf, sums)) / 2
-            part = own @ ((turn - turn.mT) * weights + _undetermined(s, gs))
+            part = own @ ((turn - turn.mH) * weights + _undetermined(s, gs))
             if own.shape[-2] > k:
                 part = part + (g[..., :k] - own @ turn) / s.unsqueeze(-2)
-            result = result + (part @ other.mT if own is u else other @ part.mT)
+            result = result + (part @ other.mH if own is u else other @ part.mH)
+    _check_phases("svd", *turns)
     return [result]
 
 
 def _cofactors(a: Tensor) -> Tensor:
-    """Return the cofactor matrix by the SVD, which needs no inverse."""
+    """Return the conjugate of the cofactor matrix by the SVD, which needs no inverse."""
     u, s, vh = svd(a)
     others = where(eye(a.shape[-1], device=a.device) == 0, s.unsqueeze(-2), 1).prod(-1)
-    sign = slogdet((u @ vh).detach()).sign
+    sign = slogdet(u @ vh if a.is_complex() else (u @ vh).detach()).sign.conj()
     return u * (sign.unsqueeze(-1) * others).unsqueeze(-2) @ vh
 
 
@@ -165,19 +189,20 @@ def _det(attrs: None, a: Tensor) -> Tensor:
 
 def _det_vjp(g: Tensor, a: Tensor, out: Tensor) -> Tensor:
     """Use Jacobi's formula, and the cofactors for the singular matrices of a batch."""
-    g, out = g[..., None, None], out[..., None, None]
+    g, out = g[..., None, None], out[..., None, None].conj()
     singular = out == 0
     if not are_reads_costly() and not singular.any():
-        return g * out * inv(a).mT
+        return g * out * inv(a).mH
     identity = eye(a.shape[-1], dtype=a.dtype, device=a.device)
-    regular = out * inv(where(singular, identity, a)).mT
+    regular = out * inv(where(singular, identity, a)).mH
     return g * where(singular, _cofactors(where(singular, a, identity)), regular)
 
 
 def _svd_shapes(attrs: tuple[bool], a: Spec) -> list[Spec]:
     (*batch, m, n), k = a.shape, min(a.shape[-2:])
     shapes = [(m, m), (k,), (n, n)] if attrs[0] else [(m, k), (k,), (k, n)]
-    return [a.new((*batch, *shape)) for shape in shapes]
+    kinds = a.dtype, a.dtype.to_real(), a.dtype
+    return [a.new((*batch, *shape), dtype) for shape, dtype in zip(shapes, kinds)]
 
 
 def _qr_shapes(attrs: tuple[str], a: Spec) -> list[Spec]:
@@ -194,9 +219,9 @@ def _qr_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, q: Tensor, r: Tenso
             'gradient. Use mode="reduced".'
         )
     gq, gr = (x.new_zeros(x.shape) if g is None else g for g, x in zip(grads, (q, r)))
-    gq = gq + a[..., k:] @ gr[..., k:].mT
-    inner = mirrored(r[..., :k] @ gr[..., :k].mT - gq.mT @ q)
-    square = solve(r[..., :k].mT, gq + q @ inner, left=False)
+    gq = gq + a[..., k:] @ gr[..., k:].mH
+    inner = mirrored(r[..., :k] @ gr[..., :k].mH - gq.mH @ q)
+    square = solve(r[..., :k].mH, gq + q @ inner, left=False)
     return [cat([square, q @ gr[..., k:]], -1)]
 
 
@@ -205,27 +230,19 @@ def _like_last(attrs: Any, *specs: Spec) -> Spec:
 
 
 _SINGULAR, _STUCK = "is singular", "holds NaN or infinity, or is too ill-conditioned"
-SOLVE: Op = _solver(
-    "solve", _like_last, _SINGULAR, backward=_solve_vjp, keeps=(0,), takes_complex=True
-)
-INV = _solver(
-    "inv",
-    _like_last,
-    _SINGULAR,
-    gradients=(lambda g, out: -out.mH @ g @ out.mH,),
-    takes_complex=True,
-)
+SOLVE: Op = _solver("solve", _like_last, _SINGULAR, backward=_solve_vjp, keeps=(0,))
+INV = _solver("inv", _like_last, _SINGULAR, gradients=(lambda g, out: -out.mH @ g @ out.mH,))
 CHOLESKY = _solver("cholesky", _like_last, "is not positive definite", gradients=(_cholesky_vjp,))
 SLOGDET = _solver(
     "slogdet",
-    lambda _, a: [a.new(a.shape[:-2])] * 2,
+    lambda _, a: [a.new(a.shape[:-2]), a.new(a.shape[:-2], a.dtype.to_real())],
     _STUCK,
     backward=_slogdet_vjp,
     keeps=(0,),
 )
 EIGH = _solver(
     "eigh",
-    lambda _, a: [a.new(a.shape[:-1]), a.new(a.shape)],
+    lambda _, a: [a.new(a.shape[:-1], a.dtype.to_real()), a.new(a.shape)],
     _STUCK,
     backward=_eigh_vjp,
     keeps=(0, 1),
@@ -236,6 +253,7 @@ DET = Op(
     forward=_det,
     operands="a -> out",
     gradients=(_det_vjp,),
+    takes_complex=True,
 )
 SVD_OP = _solver("svd", _svd_shapes, _STUCK, backward=_svd_vjp, keeps=(0, 1, 2))
 QR_OP = _solver("qr", _qr_shapes, _STUCK, backward=_qr_vjp, keeps=(0, 1))
@@ -283,7 +301,7 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
 def slogdet(A: Tensor) -> LogDeterminant:
     check_matrices("slogdet", A)
     if not A.shape[-1]:
-        return LogDeterminant(A.new_ones(A.shape[:-2]), A.sum((-2, -1)))
+        return LogDeterminant(A.new_ones(A.shape[:-2]), A.real.sum((-2, -1)))
     return LogDeterminant(*_run(SLOGDET, A))
 
 
@@ -298,6 +316,8 @@ def det(A: Tensor) -> Tensor:
 @export(method=True)
 def logdet(input: Tensor) -> Tensor:
     sign, logarithm = slogdet(input)
+    if input.is_complex():
+        return sign.log() + logarithm
     return where(sign < 0, math.nan, logarithm)
 
 

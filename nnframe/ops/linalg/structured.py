@@ -39,7 +39,7 @@ def householder_product(A: Tensor, tau: Tensor) -> Tensor:
     """
     op = "linalg.householder_product"
     check_matrices("householder_product", A, square=False)
-    same_dtype(op, A=A._spec, tau=tau._spec)
+    same_dtype(op, False, A=A._spec, tau=tau._spec)
     *batch, m, n = A.shape
     if not tau.ndim or list(tau.shape[:-1]) != batch or not m >= n >= tau.shape[-1]:
         raise ShapeError(
@@ -48,7 +48,7 @@ def householder_product(A: Tensor, tau: Tensor) -> Tensor:
         )
     k, identity = tau.shape[-1], eye(m, n, dtype=A.dtype.compute, device=A.device)
     v = A[..., :k].tril(-1) + identity[:, :k]
-    scaled = v.mT * tau.unsqueeze(-1)
+    scaled = v.mH * tau.unsqueeze(-1)
     return (identity - v @ solve(identity[:k, :k] + (scaled @ v).triu(1), scaled[..., :n])).to(
         A.dtype
     )

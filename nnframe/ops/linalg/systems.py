@@ -25,8 +25,8 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
             f"cholesky_solve: the factor, which comes second, is {tuple(input2.shape)}, so the "
             f"right-hand side needs its rows, but is {tuple(input.shape)}."
         )
-    lower = input2.mT if upper else input2
-    return solve_triangular(lower.mT, solve_triangular(lower, input, upper=False), upper=True)
+    lower = input2.mH if upper else input2
+    return solve_triangular(lower.mH, solve_triangular(lower, input, upper=False), upper=True)
 
 
 @export(method=True)
@@ -34,8 +34,8 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """Invert a matrix, given its Cholesky factor."""
     check_matrices("cholesky_inverse", input)
-    inverse = inv(input.mT.tril() if upper else input.tril())
-    return inverse.mT @ inverse
+    inverse = inv(input.mH.tril() if upper else input.tril())
+    return inverse.mH @ inverse
 
 
 def _as_square(op: str, A: Tensor, split: int) -> Tensor:

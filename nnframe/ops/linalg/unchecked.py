@@ -47,8 +47,8 @@ def _cholesky_or_nan(call: Call, a: Array) -> Array:
         return np.linalg.cholesky(a)
     lower = np.tril(a)
     for j in range(a.shape[-1]):
-        column = lower[..., j:, j] - (lower[..., j:, :j] @ lower[..., j, :j, None])[..., 0]
-        lower[..., j:, j] = column / np.sqrt(column[..., :1])
+        column = lower[..., j:, j] - (lower[..., j:, :j] @ lower[..., j, :j, None].conj())[..., 0]
+        lower[..., j:, j] = column / np.sqrt(column[..., :1].real)
     return lower
 
 
@@ -69,9 +69,14 @@ CHOLESKY_OR_NAN = Op(
     _cholesky_or_nan,
     cupy=_cholesky_or_nan,
     gradients=CHOLESKY.gradients,
+    takes_complex=True,
 )
 ZERO_PIVOTS = Op(
-    "zero_pivots", lambda _, a: a.new(a.shape[:-1], dtypes.bool_), _zero_pivots, cupy=_zero_pivots
+    "zero_pivots",
+    lambda _, a: a.new(a.shape[:-1], dtypes.bool_),
+    _zero_pivots,
+    cupy=_zero_pivots,
+    takes_complex=True,
 )
 
 

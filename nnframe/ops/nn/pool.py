@@ -13,7 +13,7 @@ from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec, channels_last
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
-from nnframe.ops.checks import same_dtype
+from nnframe.ops.checks import floats_or_cpu_integers
 from nnframe.ops.elementwise.binary import where
 
 
@@ -41,7 +41,7 @@ class Window(NamedTuple):
 
 
 def _pooled(window: Window, x: Spec) -> Spec:
-    same_dtype("pool", input=x)
+    floats_or_cpu_integers("pool", input=x)
     return x.new((*x.shape[:2], *(axis.out for axis in window)), order=channels_last)
 
 
@@ -75,11 +75,17 @@ def _add_at(call: Call, places: Array, values: Array) -> Array:
 
 def _max_pool(call: Call, x: Array) -> tuple[Array, Array]:
     places = _places(call.attrs)
-    windows = _windows(x, places, -np.inf)
+    windows = _windows(x, places, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
     last_nan = windows.shape[-1] - 1 - np.isnan(windows[..., ::-1]).argmax(-1)
     y = windows.max(-1)
     best = np.where(np.isnan(y), last_nan, windows.argmax(-1))[..., None]
     return y, np.take_along_axis(np.broadcast_to(places, windows.shape), best, -1)[..., 0]
+
+
+def _sum_pool(call: Call, x: Array) -> Array:
+    window, factor = call.attrs
+    sums: Array = _windows(x, _places(window), 0).sum(-1)
+    return sums if factor == 1 else sums * factor  # integers stay exact
 
 
 def _pick(g: Tensor, index: Tensor) -> Tensor:
@@ -104,7 +110,7 @@ MAX_POOL_GRAD: Op = Op(
 SUM_POOL: Op = Op(  # attrs: the window, and a factor for each sum
     "sum_pool",
     lambda attrs, x: _pooled(attrs[0], x),
-    lambda call, x: _windows(x, _places(call.attrs[0]), 0).sum(-1) * call.attrs[1],
+    _sum_pool,
     gradients=(lambda g, call: apply(SUM_POOL_GRAD, (g,), call.attrs),),
 )
 SUM_POOL_GRAD: Op = Op(

@@ -1,24 +1,27 @@
 """Rejection samplers for the gamma, Poisson, binomial and von Mises distributions.
 
 They work in float64, in rounds: each makes one proposal for every element. The number of rounds is
-fixed, so a sampler reads no value under `nf.compile`. Eager mode stops once every element is
-accepted, with the same results and the same state of the generator.
+fixed, so a sampler reads no value under `nf.compile`. Eager mode works only on the elements
+that are still open, with the same results and the same state of the generator.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from nnframe.core.dispatch import apply
 from nnframe.core.modes import are_reads_costly
 from nnframe.core.op import Op
+from nnframe.core.runtime.backend import backend_of
 from nnframe.core.tensor import Tensor
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.fused import Fused
+from nnframe.ops.io.interop import from_numpy, host_values
 from nnframe.ops.pointwise import pointwise
 from nnframe.ops.random import Generator, check_floating, draw, draw_open, skip_draws
 from nnframe.ops.registry import export
@@ -27,12 +30,39 @@ from nnframe.ops.shape.rearrange import broadcast_tensors
 FAILURE = 1e-10  # the chance that no round accepts an element, which then gets a typical value
 SMALL_MEAN = 10  # counts with a smaller mean are drawn by inversion
 MAX_SMALL_COUNT = 45  # which they pass with a chance below 1e-15
+USUAL_COUNT = 12  # eager mode counts further only where it has to
+MIN_CHOSEN = 1024  # elements; to choose fewer saves no time
+
+
+def _is_needed(mask: Tensor) -> bool:
+    return are_reads_costly() or bool(mask.any())
+
+
+def _where(
+    mask: Tensor, function: Callable[..., Tensor], other: Tensor, *operands: Tensor
+) -> Tensor:
+    """Return `where(mask, function(*operands), other)`, perhaps by writing to `other`.
+
+    A large tensor on the CPU has only the chosen elements computed. Their number is rounded up to
+    a power of two, as each new shape costs a trace.
+    """
+    size = mask.numel()
+    if size >= 4 * MIN_CHOSEN and not (
+        are_reads_costly() or backend_of(mask.device).is_asynchronous
+    ):
+        chosen = np.flatnonzero(host_values("a sampler", mask))
+        count = max(MIN_CHOSEN, 1 << len(chosen).bit_length())
+        if len(chosen) and count <= size // 2:
+            places = from_numpy(np.resize(chosen, count))
+            values = function(*(x.reshape(size)[places] for x in operands))
+            return other.reshape(size).index_copy_(0, places, values).view(mask.shape)
+    return where(mask, function(*operands), other)
 
 
 @Fused
-def _round(propose: Callable[..., Tensor], found: Tensor, noise: Tensor, *params: Tensor) -> Tensor:
-    u, v, w = (x.double() for x in noise.unbind())
-    return where(found.isnan(), propose(u, v, w + 2.0**-25, *params), found)
+def _proposed(propose: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    u, v, w = (x.double() for x in operands[:3])
+    return propose(u, v, w + 2.0**-25, *operands[3:])
 
 
 def _first_accepted(
@@ -40,23 +70,35 @@ def _first_accepted(
     rejection_rate: float,
     typical: Tensor,
     *params: Tensor,
+    settled: Tensor | None = None,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Repeat `propose(u, v, w, *params)`, which maps three uniforms to a sample or to NaN."""
-    found, model = typical.new_full(typical.shape, math.nan), typical.expand(3, *typical.shape)
-    for remaining in reversed(range(math.ceil(math.log(FAILURE, rejection_rate)))):
-        found = _round(propose, found, draw(model, generator), *params)
-        if not are_reads_costly() and not found.isnan().any():
+    """Repeat `propose(u, v, w, *params)`, which maps three uniforms to a sample or to NaN.
+
+    `settled` has the elements that need no proposal, and NaN for the others.
+    """
+    found = typical.new_full(typical.shape, math.nan) if settled is None else settled
+    model, rounds = typical.expand(3, *typical.shape), math.log(FAILURE, rejection_rate)
+    for remaining in range(math.ceil(rounds), 0, -1):
+        if not _is_needed(is_open := found.isnan()):
             skip_draws(remaining, found.device, generator)
-            break
+            return found
+        noise = draw(model, generator).unbind()
+        found = _where(is_open, partial(_proposed, propose), found, *noise, *params)
     return where(found.isnan(), typical, found)
+
+
+def _quick_log(x: Tensor) -> Tensor:
+    """Take a logarithm in float32, which has vector code, where only 24 random bits went in."""
+    return x.float().log().double()
 
 
 def _propose_gamma(u: Tensor, v: Tensor, w: Tensor, d: Tensor) -> Tensor:
     """Propose log(x / d) for the shape d + 1/3, after Marsaglia and Tsang (2000)."""
-    normal = (-2 * (1 - u).log()).sqrt() * (2 * math.pi * v).cos()
-    log_cube = 3 * (normal / (9 * d).sqrt()).log1p()
-    is_accepted = w.log() < normal * normal / 2 + d * (log_cube - log_cube.expm1())
+    normal = (-2 * _quick_log(1 - u)).sqrt() * (2 * math.pi * v).float().cos()
+    t = normal / (9 * d).sqrt()
+    log_cube = 3 * t.log1p()
+    is_accepted = _quick_log(w) < normal * normal / 2 + d * (log_cube - t * (3 + t * (3 + t)))
     return where(is_accepted, log_cube, math.nan)
 
 
@@ -111,9 +153,13 @@ def log_standard_gamma(concentration: Tensor) -> Tensor:
     """
     attached = concentration.double()
     a = attached.detach()
-    d = where(a < 1, a + 1, a) - 1 / 3
-    log_x = d.log() + _first_accepted(_propose_gamma, 0.05, 0 * d, d)
-    log_x = log_x + where(a < 1, draw_open(a).log() / a, 0)  # from the shape a + 1 down to a
+    is_small = a < 1
+    d = (a + is_small) - 1 / 3
+    log_x = d.log() + _first_accepted(_propose_gamma, 0.05, d.new_zeros(()).expand(d.shape), d)
+    if _is_needed(is_small):  # from the shape a + 1 down to a
+        log_x = log_x + where(is_small, draw_open(a).log() / a, 0)
+    else:
+        skip_draws(2, a.device)
     result: Tensor = apply(IMPLICIT_GAMMA, (attached, log_x))
     return result
 
@@ -131,12 +177,30 @@ def _log_poisson(k: Tensor, rate: Tensor) -> Tensor:
 
 
 @Fused
-def _count_by_inversion(u: Tensor, chance: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """Invert the CDF of a count that is 0 with this chance, and has p(k) / p(k - 1) = a + b / k."""
+def _count_up_to(most: int, u: Tensor, chance: Tensor, a: Tensor, b: Tensor) -> Tensor:
     count = 0 * u
-    for k in range(1, MAX_SMALL_COUNT + 1):
+    for k in range(1, most + 1):
         u = u - chance
         count, chance = count + (u > 0), chance * (a + b * (1 / k)).relu()
+    return count
+
+
+def _count_by_inversion(
+    is_small: Tensor, log_chance: Tensor, a: Tensor, b: Tensor, generator: Generator | None
+) -> Tensor:
+    """Invert the CDF of a count with this log p(0), and with p(k) / p(k - 1) = a + b / k.
+
+    The elements that are not small get NaN.
+    """
+    if not _is_needed(is_small):
+        skip_draws(2, b.device, generator)
+        return b.new_full(b.shape, math.nan)
+    operands = draw_open(b, generator), log_chance.exp(), a, b
+    if are_reads_costly():
+        return where(is_small, _count_up_to(MAX_SMALL_COUNT, *operands), math.nan)
+    count = where(is_small, _count_up_to(USUAL_COUNT, *operands), math.nan)
+    if (is_cut := count == USUAL_COUNT).any():
+        return _where(is_cut, partial(_count_up_to, MAX_SMALL_COUNT), count, *operands)
     return count
 
 
@@ -152,7 +216,7 @@ def _propose_poisson(u: Tensor, v: Tensor, w: Tensor, rate: Tensor) -> Tensor:
     b = 0.931 + 2.53 * rate.sqrt()
     offset, slope = _transformed(u, v, 0.02483 * b - 0.059, b)
     k, hat = (rate + offset + 0.43).floor(), (1.1239 + 1.1328 / (b - 3.4)) / slope
-    return where((k >= 0) & ((w * hat).log() <= _log_poisson(k, rate)), k, math.nan)
+    return where((k >= 0) & (_quick_log(w * hat) <= _log_poisson(k, rate)), k, math.nan)
 
 
 @export(cached=False)
@@ -161,10 +225,12 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     check_floating("poisson", input)
     rate = input.detach().double()
     assert_all(rate >= 0, "poisson: the rates must not be negative or NaN.")
-    few = _count_by_inversion(draw_open(rate, generator), (-rate).exp(), 0, rate)
-    large = rate.clamp(min=SMALL_MEAN)
-    many = _first_accepted(_propose_poisson, 0.26, large.floor(), large, generator=generator)
-    return where(rate < SMALL_MEAN, few, many).to(input.dtype)
+    zeros = rate.new_zeros(()).expand(rate.shape)
+    few = _count_by_inversion(rate < SMALL_MEAN, -rate, zeros, rate, generator)
+    found = _first_accepted(
+        _propose_poisson, 0.26, rate.floor(), rate, settled=few, generator=generator
+    )
+    return found.to(input.dtype)
 
 
 def _log_binomial(k: Tensor, n: Tensor, p: Tensor) -> Tensor:
@@ -180,7 +246,7 @@ def _propose_binomial(
     b = 1.15 + 2.53 * stddev
     offset, slope = _transformed(u, v, 0.0248 * b + 0.01 * p - 0.0873, b)
     k, hat = (n * p + offset + 0.5).floor(), (2.83 + 5.1 / b) * stddev / slope
-    is_accepted = (k >= 0) & (k <= n) & ((w * hat).log() <= _log_binomial(k, n, p) - peak)
+    is_accepted = (k >= 0) & (k <= n) & (_quick_log(w * hat) <= _log_binomial(k, n, p) - peak)
     return where(is_accepted, k, math.nan)
 
 
@@ -195,13 +261,12 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
     )
     p = chance.minimum(1 - chance)  # count the rarer outcome
     odds, is_small = p / (1 - p), n * p < SMALL_MEAN
-    none = (n * (-p).log1p()).exp()
-    few = _count_by_inversion(draw_open(n, generator), none, -odds, (n + 1) * odds).minimum(n)
-    params = where(is_small, 1000, n), where(is_small, 0.5, p)
-    mode = ((params[0] + 1) * params[1]).floor()
-    peak = _log_binomial(mode, *params)
-    many = _first_accepted(_propose_binomial, 0.3, mode, *params, peak, generator=generator)
-    rarer = where(is_small, few, many)
+    few = _count_by_inversion(is_small, n * (-p).log1p(), -odds, (n + 1) * odds, generator)
+    mode = ((n + 1) * p).floor()
+    peak = _log_binomial(mode, n, p) if _is_needed(~is_small) else mode
+    rarer = _first_accepted(
+        _propose_binomial, 0.3, mode, n, p, peak, settled=few.minimum(n), generator=generator
+    )
     return where(chance > 0.5, n - rarer, rarer).to(count.dtype)
 
 

@@ -19,7 +19,7 @@ from nnframe.ops.shape.join import cat
 def is_pending(x: Tensor) -> bool:
     """Tell whether a compiled or traced function has yet to compute `x`, or `vmap` maps it."""
     pager = x._storage.pager
-    is_mapped = not getattr(pager, "has_values", True)
+    is_mapped = pager is not None and not pager.has_values
     return isinstance(x._storage, Symbolic) or pager is UNBORN or is_mapped
 
 

@@ -36,6 +36,17 @@ def test_samples_have_their_distribution(sample, parameter, wanted, device):
     assert stats.kstest(levels, "uniform").pvalue > 1e-3
 
 
+@pytest.mark.parametrize("sample", [log_standard_gamma, nf.poisson])
+@pytest.mark.parametrize("ends", [(0.5, 12), (10, 30), (1, 2)])
+def test_the_shortcuts_of_eager_mode_change_no_draw(sample, ends, device):
+    x = nf.linspace(*ends, 5000, dtype=nf.float64, device=device).view(50, 100).t()
+    results = []
+    for function in sample, lambda x: nf.vmap(sample, randomness="same")(x[None])[0]:  # no reads
+        nf.manual_seed(1)
+        results.append(nf.cat([function(x).flatten(), nf.rand(2, device=device)]))
+    assert nf.allclose(*results, rtol=1e-6)
+
+
 def test_certain_counts():
     counts = nf.binomial(nf.tensor([0.0, 50, 50]), nf.tensor([0.5, 0, 1]))
     assert counts.tolist() == [0, 0, 50] and nf.poisson(nf.zeros(2)).tolist() == [0, 0]

@@ -79,7 +79,7 @@ def _numbers(array: Array) -> str:
 
 def as_text(self: Tensor) -> str:
     pager = self._storage.pager
-    is_unknown = is_tracing() or self.is_meta or not getattr(pager, "has_values", True)
+    is_unknown = is_tracing() or self.is_meta or (pager is not None and not pager.has_values)
     parts = ["..." if is_unknown else _numbers(values("repr", self))]
     if is_unknown or (not self.numel() and self.ndim > 1):
         parts.append(f"size={tuple(self.shape)}")

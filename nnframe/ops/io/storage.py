@@ -283,7 +283,7 @@ def _view(storage: UntypedStorage, dtype: DType, offset: int, shape: Ints, steps
 def untyped_storage(self: Tensor) -> UntypedStorage:
     """Return the memory that this tensor shares with its views."""
     uncacheable()
-    if is_tracing() or not getattr(self._storage.pager, "has_values", True):
+    if is_tracing() or ((pager := self._storage.pager) is not None and not pager.has_values):
         raise TraceError("a tensor has no storage under vmap, scan or an export.")
     memory = hidden.origin(self._storage)
     if (result := _by_memory.get(id(memory))) is None:

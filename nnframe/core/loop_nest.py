@@ -25,6 +25,7 @@ class LoopNest(NamedTuple):
     shape: Ints
     width: int = 0  # the points in a row, which is some last axes; 0 if nothing is reduced
     batches: int = 0  # which are some first axes; 0 if no column is summed
+    splits: int = 1  # if more, a column's sum is stored as a row of that many partial sums
 
     @property
     def reduces_rows(self) -> bool:

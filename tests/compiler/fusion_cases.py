@@ -9,7 +9,7 @@ import numpy as np
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe.compiler.fusion import loops
-from nnframe.compiler.passes import decompositions, layout
+from nnframe.compiler.passes import buffers, decompositions
 from tests.support.compiled import last_replay
 
 TOLERANCES = {nf.float64: 1e-10, nf.float32: 3e-5, nf.bfloat16: 3e-2}
@@ -54,7 +54,14 @@ def group_norm(x, weight, bias):
     return F.silu(F.group_norm(images(x + 3), 3, weight, bias))
 
 
+def projections(x, *weights):
+    h = x.double().tanh()  # and is cast for each product, as under autocast
+    q, k, v = (F.linear(h.to(x.dtype), 0.1 * weight).unflatten(-1, (-1, 8)) for weight in weights)
+    return q.sin() * k.sum(-2, keepdim=True) + v.cos().mean(-2, keepdim=True)
+
+
 LAYERS = {
+    "projections": (projections, (3, 20, 24), (32, 24), (16, 24), (16, 24)),
     "rms norm": (rms_norm, (3, 11, 96), (96,)),
     "softmax": (softmax, (70, 37)),
     "long softmax": (lambda x: F.log_softmax(x, -1), (64, 8200)),
@@ -84,6 +91,12 @@ def random_program(seed):
             a, b = x.chunk(2, dim) if x.shape[dim] % 2 == 0 else (x, x)
             return nf.cat([b * 0.5, a + b], dim) if a is not x else x
 
+        def gated(x, row):
+            first, second = (
+                F.linear(x, row.expand(8, -1) / n, row.new_ones(8) * 2) for n in (9, 7)
+            )
+            return first.sigmoid() * second
+
         def written(x, dim):
             y = x * 2
             y.narrow(dim, 0, 1).mul_(0.5)
@@ -111,6 +124,7 @@ def random_program(seed):
             lambda x, dim: x.double().sin().to(x.dtype),
             lambda x, dim: x @ x.new_full((x.shape[-1], 8), 0.1),
             halves,
+            lambda x, dim: gated(x.cos(), like(x).sum((0, 1))),
             written,
         ]
         for _ in range(rng.randrange(4, 14)):
@@ -127,7 +141,7 @@ def every_tensor_large():
     with (
         mock.patch.object(decompositions, "LARGE", 1),
         mock.patch.object(loops, "LARGE", 1),
-        mock.patch.object(layout, "LEAST_REUSED", 1),
+        mock.patch.multiple(buffers, LEAST_OVERWRITTEN=1, LEAST_LODGED=1),
     ):
         yield
 

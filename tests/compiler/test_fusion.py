@@ -56,6 +56,11 @@ def test_a_layer_written_by_hand_is_one_pass(name, nesting_device):
     assert sum(any(ref.spec.numel > 2 for ref in step.outputs) for step in steps) == 1
 
 
+def test_products_that_share_an_operand_are_merged(nesting_device):
+    replay = assert_compiles_rightly(*LAYERS["projections"], device=nesting_device)
+    assert sum(bool(step.op.products) for step in replay.program.instructions) == 3
+
+
 def test_no_activation_or_mask_is_kept_for_backward(nesting_device):
     layers = [nn.Linear(64, 64, bias=False, device=nesting_device) for _ in range(12)]
 
@@ -86,11 +91,11 @@ def test_a_loss_and_its_gradient_are_one_pass_over_the_logits_in_place():
     assert sum(arena.nbytes for arena in last_replay(compiled).arenas.values()) < 512 * 9001 * 2 + (
         36 << 20
     )
+    steps = last_replay(compiled).program.instructions
     large = [
-        s for s in last_replay(compiled).program.instructions if s.outputs[-1].spec.numel > 4e6
+        (step.op.name, y.storage) for step in steps for y in step.outputs if y.spec.numel > 4e6
     ]
-    assert [step.op.name for step in large] == ["matmul", "loop"]
-    assert large[0].outputs[0].storage is large[1].outputs[-1].storage
+    assert large == [("matmul", large[0][1]), ("loop", large[0][1])]
 
 
 @pytest.mark.gpu
@@ -101,17 +106,28 @@ def test_a_bad_label_among_many_logits_is_reported():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("length", [70, 512])
+@pytest.mark.parametrize("length", [70, 1024])
 def test_attention_writes_where_its_results_are_wanted(length):
-    def function(x):
-        q, k, v = (part.unflatten(2, (2, 32)).transpose(1, 2) for part in x.chunk(3, 2))
-        y = F.scaled_dot_product_attention(q.contiguous(), k, v, is_causal=True)
+    def function(q, x):
+        k, v = (part.unflatten(2, (2, 32)).transpose(1, 2) for part in x.chunk(2, 2))
+        y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         return y.transpose(1, 2).reshape(2, length, 64)
 
-    replay = assert_compiles_rightly(function, (2, length, 192), device="cuda", dtype=nf.bfloat16)
-    *_, forward, _, backward = steps = replay.program.instructions
-    assert [step.op.name for step in steps[-3::2]] == ["attention", "attention_grad"]
-    assert {
-        forward.outputs[0].storage,
-        *(x.storage for x in backward.outputs),
-    } <= replay.program.results
+    shapes = (2, 2, length, 32), (2, length, 128)
+    replay = assert_compiles_rightly(function, *shapes, device="cuda", dtype=nf.bfloat16)
+    steps = replay.program.instructions
+    attending = [step for step in steps if step.op.name.startswith("attention")]
+    results = {ref.storage for step in attending for ref in step.outputs if ref.spec.ndim == 4}
+    assert len(steps) == 3 and results == replay.program.results  # the third makes the seed
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [nf.float16, nf.bfloat16], ids=str)
+@pytest.mark.parametrize("function", [nf.erf, nf.exp, nf.sigmoid])
+def test_approximations_are_within_the_rounding_of_half_precision(function, dtype):
+    x = nf.arange(-(1 << 15), 1 << 15, dtype=nf.int16, device="cuda").view(dtype)
+    with every_tensor_large():
+        found = nf.compile(lambda x: function(x.float()).to(dtype))(x)
+    limits = nf.finfo(dtype)
+    expected = function(x.double()).to(dtype)
+    nf.testing.assert_close(found, expected, rtol=limits.eps, atol=limits.tiny, equal_nan=True)

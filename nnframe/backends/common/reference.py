@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,9 @@ class Reference(Backend):
     def allocate(self, nbytes: int) -> Memory:
         array = np.empty(nbytes + 63, np.uint8)
         return _Block(array, -(-array.ctypes.data // 64) * 64)
+
+    def splits_of(self, call: Call) -> int:
+        return 3 if math.prod(call.attrs.shape) > 1000 else 1  # so that tests meet both
 
     def prepare(self, call: Call) -> Kernel | None:
         if call.op not in (MAP, LOOP) and call.op.reference is None:
@@ -86,7 +90,10 @@ def _run_group(group: FusionGroup, operands: list[Array], nest: LoopNest | None 
             value = SCALARS[fn](*(registers[arg] for arg in args))
         registers.append(np.asarray(value, dtype.compute.numpy))
     for output, register in zip(operands[group.inputs :], group.results):
-        output[...] = registers[register].astype(output.dtype, copy=False)
+        value = registers[register].astype(output.dtype, copy=False)
+        if nest and nest.splits > 1 and group.steps[register].fn == "column_sum":
+            value = np.pad(value.reshape(-1, 1), [(0, 0), (0, nest.splits - 1)])
+        output[...] = value
 
 
 def _reduced(fn: str, x: Array, nest: LoopNest) -> Any:

@@ -145,6 +145,10 @@ class Cuda(Backend):
         result = replace(kernel, launch=self._from_any_device(first))
         return result
 
+    def splits_of(self, call: Call) -> int:
+        with on_device(self.index):
+            return loop_nest.Plan(call).splits()
+
     def queue(self) -> int:
         return int(get_current_stream(self.index).ptr)
 

@@ -12,6 +12,14 @@ from nnframe.core.op import MAP
 COMPARISONS = ("eq", "ne", "lt", "le")  # their 0 or 1 is the same in every dtype
 
 
+def _is_exact(instruction: Instruction, step: ScalarOp, dtype: DType) -> bool:
+    """Tell whether storing a step's result as `dtype` would not round it."""
+    if step.fn == "load":
+        source = instruction.inputs[step.args[0]].spec
+        return source.dtype is dtype and step.dtype is dtype.compute and not source.immediate
+    return step.fn in COMPARISONS or (step.fn == "cast" and step.dtype is dtype)
+
+
 def concatenate(
     chain: Sequence[Instruction], is_needed: Callable[[Ref], bool]
 ) -> tuple[FusionGroup, tuple[Ref, ...], tuple[Ref, ...]]:
@@ -53,7 +61,7 @@ def concatenate(
             else:
                 registers.append(emit(ScalarOp(fn, dtype, tuple([registers[i] for i in args]))))
         for output, result in zip(instruction.outputs, group.results):
-            is_exact = group.steps[result].fn in COMPARISONS
+            is_exact = _is_exact(instruction, group.steps[result], output.spec.dtype)
             written[output[:2] if is_map else output] = output, registers[result], is_exact
 
     outputs, results, _ = zip(*(entry for entry in written.values() if is_needed(entry[0])))

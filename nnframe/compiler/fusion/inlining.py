@@ -20,7 +20,7 @@ SNAPSHOT_BYTES = 16
 SHORT_LOOP = 16  # points; an innermost loop is not split into less
 SIMPLE = {"cast", "add", "sub", "mul", "neg", "abs", "relu", "gate", "where", "maximum", "minimum"}
 SIMPLE |= {"eq", "ne", "lt", "le", "bitwise_and", "bitwise_or", "bitwise_xor"}
-COSTS = {"load": 0, "div": 8, "sqrt": 8, "rsqrt": 8} | dict.fromkeys(SIMPLE, 1)
+COSTS = {"load": 0, "div": 8, "sqrt": 8, "rsqrt": 8, "uniform": 32} | dict.fromkeys(SIMPLE, 1)
 OTHER_COST = 16
 
 

@@ -9,16 +9,28 @@ from operator import mul
 
 from nnframe.compiler.fusion.expression import concatenate
 from nnframe.compiler.ir import Instruction, Ref
+from nnframe.core import dtypes
+from nnframe.core.device import Device
 from nnframe.core.fusion_group import MAX_OPERANDS, MAX_STEPS, FusionGroup, ScalarOp
 from nnframe.core.loop_nest import LOOP, LoopNest, is_position
 from nnframe.core.op import MAP
 from nnframe.core.runtime.backend import Backend, backend_of
 from nnframe.core.spec import ALIGNMENT, Ints, broadcast_strides, coalesce, order_of, strided
+from nnframe.core.storage import Storage
 from nnframe.ops.reduce.reduction import REDUCE
 
 MAX_WIDTH = 1 << 20  # of a row; one block of threads reduces it
 FEW_ROWS, SHORT_ROW = 64, 1 << 13  # so a few rows must be short
 MAX_WIDTH_BOTH_WAYS = 1 << 12  # where columns are summed too, in registers
+
+
+def number(value: int, device: Device) -> Ref:
+    return Ref(Storage(value, value, 0), 0, strided((), (), (), dtypes.int64, device, True, True))
+
+
+def copying(source: Ref, target: Ref) -> Instruction:
+    group = FusionGroup(1, (ScalarOp("load", source.spec.dtype.compute, (0,)),), (0,))
+    return Instruction(MAP, group, (source,), (target,))
 
 
 def backend_for(step: Instruction) -> Backend:
@@ -53,7 +65,7 @@ def _in_order(step: Instruction, nest: LoopNest, lead: Ref) -> Instruction:
 def as_nest(step: Instruction) -> Instruction | None:
     """Return an instruction as a loop nest, if it is one that may be fused."""
     if step.op is LOOP:
-        return step
+        return step if step.attrs.splits == 1 else None
     if step.op is REDUCE:
         return _reduction(step) if backend_for(step).has_loop_nests else None
     if step.op is not MAP or len(step.outputs) > 1 or step.attrs.guarded:
@@ -88,7 +100,7 @@ def _reduction(step: Instruction) -> Instruction | None:
 
 def as_map(step: Instruction) -> Instruction | None:
     """Return a loop nest as a map, if it has nothing more than a map may have."""
-    group, shape, width, _ = step.attrs
+    group, width = step.attrs.group, step.attrs.width
     is_small = len(step.operands) <= MAX_OPERANDS and len(group.steps) <= MAX_STEPS
     if width or not is_small or any(is_position(ref.spec) for ref in step.inputs):
         return None
@@ -185,7 +197,7 @@ def fused(
     first: Instruction, second: Instruction, is_needed: Callable[[Ref], bool]
 ) -> Instruction | None:
     """Return two nests that have the same axes as one, if their reductions agree and it fits."""
-    widths, batches = ({*pair} - {0} for pair in zip(first.attrs[2:], second.attrs[2:]))
+    widths, batches = ({*pair} - {0} for pair in zip(first.attrs[2:4], second.attrs[2:4]))
     if len(widths) > 1 or len(batches) > 1:
         return None
     group, inputs, outputs = concatenate((first, second), is_needed)

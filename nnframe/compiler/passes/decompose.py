@@ -19,7 +19,7 @@ from nnframe.core.loop_nest import LOOP, LoopNest
 from nnframe.core.modes import Mode, using
 from nnframe.core.op import MAP
 from nnframe.core.runtime.backend import Call
-from nnframe.core.spec import Spec, dense, same_strides, strided
+from nnframe.core.spec import dense, same_strides, strided
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.ops.creation import IOTA
@@ -97,10 +97,6 @@ def _counting(group: FusionGroup, result: Ref, *inputs: Ref) -> Instruction:
     return Instruction(LOOP, LoopNest(group, shape), tuple(inputs_), (result,))
 
 
-def _number(value: int, like: Spec) -> Ref:
-    return Ref(Storage(value, value, 0), 0, strided((), (), (), _INT, like.device, True, True))
-
-
 def _is_next_draw(step: Instruction, state: Ref) -> bool:
     if step.op is not MAP or [s.fn for s in step.attrs.steps] != ["load", "load", "add"]:
         return False
@@ -118,17 +114,20 @@ def compute_from_positions(program: Program) -> Program:
     known: dict[Storage, tuple[Ref, Ref, int]] = {}  # a state, its copy, and the draws since
     for at, step in enumerate(program.instructions):
         result = step.outputs[0]
-        if step.op is IOTA and nests.backend_for(step).has_loop_nests:
+        is_counted = result.spec.numel < 1 << 31 and nests.backend_for(step).has_loop_nests
+        if step.op is IOTA and is_counted:
             edits[at].append(_counting(_COPY, result))
-        elif step.op is UNIFORM and nests.backend_for(step).has_loop_nests:
+        elif step.op is UNIFORM and is_counted:
             (state,) = step.inputs
             if state.storage not in known or known[state.storage][0] != state:
                 copy = Ref(Symbolic(16), 0, dense((2,), _INT, state.spec.device))
                 known[state.storage] = state, copy, 0
-                edits[at].append(Instruction(MAP, _COPY, (state,), (copy,)))
+                edits[at].append(nests.copying(state, copy))
             _, copy, draws = known[state.storage]
             seed, count = (nests.with_strides(copy, (1,), (0,), k) for k in (0, 1))
-            edits[at].append(_counting(_DRAW, result, seed, count, _number(draws, state.spec)))
+            edits[at].append(
+                _counting(_DRAW, result, seed, count, nests.number(draws, state.spec.device))
+            )
         for written in known.keys() & {x.storage for x in step.outputs}:
             state, copy, draws = known.pop(written)
             if _is_next_draw(step, state):

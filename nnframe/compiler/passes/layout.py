@@ -1,111 +1,107 @@
-"""Layout assignment: producers write where their results are wanted, and over dead operands."""
+"""Layout assignment: producers write where their results are wanted."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from functools import cache
 
 from nnframe.compiler.fusion import nests
-from nnframe.compiler.ir import Program, Ref
-from nnframe.compiler.passes.patterns import edited, renamed, scalar_function
+from nnframe.compiler.ir import Instruction, Program, Ref
+from nnframe.compiler.passes.patterns import Edits, edited, scalar_function
 from nnframe.compiler.passes.pieces import is_assembled
 from nnframe.core.loop_nest import LOOP
 from nnframe.core.op import MAP
-from nnframe.core.runtime.backend import Call, Kernel, backend_of
-from nnframe.core.storage import Storage
+from nnframe.core.runtime.backend import backend_of
+from nnframe.core.spec import Spec, same_strides
+from nnframe.ops.compiler_ops import EPILOGUE
+from nnframe.ops.linalg.matmul import MATMUL
 from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
 
-LEAST_REUSED = 1 << 23  # bytes; sharing a buffer orders launches that could have overlapped
+ATTENTIONS = (ATTENTION, ATTENTION_GRAD)
 
 
-def _destination(program: Program, value: Ref) -> tuple[int, Ref] | None:
-    """Return the copy that a value could do without, and the view to which that takes it."""
-    readers = program.readers[value.storage]
-    copies = [i for i in readers if scalar_function(program.instructions[i]) == "load"]
-    others = [program.instructions[i] for i in readers if i not in copies]
-    reads = {ref for step in others for ref in step.inputs if ref.storage is value.storage}
-    if len(copies) != 1 or reads - {value} or any(step.op is not ATTENTION_GRAD for step in others):
-        return None
-    if not (program.is_private(value) and (copy := nests.as_nest(program.instructions[copies[0]]))):
-        return None
-    (source,), (target,), shape = copy.inputs, copy.outputs, value.spec.shape
-    if not (program.is_value(target) or is_assembled(program, target.storage)):
-        return None
-    moved = nests.restricted(copy, source, value, shape) if source.is_whole else None
-    if not moved or moved.attrs.shape != tuple(n for n in shape if n > 1):
-        return None
-    storage, offset, spec = moved.outputs[0]
-    own = iter(spec.strides)
-    strides = tuple(next(own) if n > 1 else 0 for n in shape)
-    spec = spec.but(shape=shape, strides=strides, logical_strides=strides)
-    is_suitable = spec.aligned and strides[-1] == 1 and not any(n % 8 for n in strides[:-1])
-    return (copies[0], Ref(storage, offset, spec)) if is_suitable else None
+class Relocation:
+    """Moves values to other views, by rewriting each use. Instructions keep their positions."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.edits = program, dict[int, Instruction]()
+        self._prepare = cache(lambda call: backend_of(call.outputs[0].device).prepare(call))
+
+    def __getitem__(self, at: int) -> Instruction:
+        return self.edits.get(at) or self.program.instructions[at]
+
+    def move(self, copies: Sequence[Instruction], skipped: Collection[int]) -> bool:
+        """Put the source of each copy where its target is. All are moved, or none."""
+        program, edits = self.program, dict[int, Instruction]()
+        for copy in map(nests.as_nest, copies):
+            if not (copy and copy.inputs[0].is_whole):
+                return False
+            storage = copy.inputs[0].storage
+            for at in {*program.writers[storage], *program.readers[storage]} - {*skipped}:
+                if not (new := _rewritten(edits.get(at) or self[at], copy)):
+                    return False
+                edits[at] = new
+        for at, step in edits.items():
+            if step.op in (*ATTENTIONS, EPILOGUE):  # which may decline, or want another reserve
+                kernel = self._prepare(step.call)
+                if not kernel or kernel.reserve not in (0, step.outputs[-1].spec.nbytes):
+                    return False
+                edits[at] = step._replace(kernel=kernel)
+        self.edits |= edits
+        return True
+
+
+def _rewritten(step: Instruction, copy: Instruction) -> Instruction | None:
+    """Return an instruction that uses a copy's target in place of its source, if it can."""
+    (source,), operands = copy.inputs, list(step.operands)
+    for k, ref in enumerate(step.operands):
+        if ref.storage is not source.storage:
+            continue
+        shape = step.attrs.shape if step.op is LOOP else ref.spec.shape
+        if not (part := nests.restricted(copy, source, ref, shape)):
+            return None
+        if nests.cuts_of(part.attrs.shape) != nests.cuts_of(shape):  # an axis has to be split
+            if step.op is LOOP and step.attrs.splits == 1:
+                finer = nests.split(step, nests.cuts_of(part.attrs.shape))
+            else:
+                finer = nests.as_nest(step) if step.op is MAP else None
+            return finer and _rewritten(finer, copy)
+        storage, offset, spec = part.outputs[0]
+        own = iter(spec.strides)
+        strides = tuple(next(own) if n > 1 else 0 for n in shape)
+        spec = spec.but(shape=ref.spec.shape, strides=strides, logical_strides=strides)
+        operands[k] = Ref(storage, offset, spec)
+        if not _may_stride(step, k, ref.spec, spec):
+            return None
+    count = len(step.inputs)
+    return Instruction(step.op, step.attrs, tuple(operands[:count]), tuple(operands[count:]))
+
+
+def _may_stride(step: Instruction, k: int, old: Spec, new: Spec) -> bool:
+    """Tell whether an instruction's operand number `k` can have a new layout."""
+    if step.op is MAP or (new.aligned and same_strides(old.shape, old.strides, new.strides)):
+        return True
+    if step.op is LOOP:
+        return k < len(step.inputs) or new.numel == nests.points(step)
+    has_vectors = new.aligned and new.strides[-1] == 1 and not any(n % 8 for n in new.strides[:-1])
+    op = step.attrs.op if step.op is EPILOGUE else step.op
+    return has_vectors and (op in ATTENTIONS or (op is MATMUL and k < 2))
 
 
 def elide_copies(program: Program) -> Program:
     """Let attention, whose kernels take any strides, write straight to where a copy would."""
-
-    @cache
-    def prepare(call: Call) -> Kernel | None:
-        return backend_of(call.outputs[0].device).prepare(call)
-
-    steps, dropped = list(program.instructions), []
-    for at, step in enumerate(program.instructions):
-        if step.op not in (ATTENTION, ATTENTION_GRAD) or not step.attrs.is_flash:
+    relocation, dropped = Relocation(program), Edits()
+    for step in program.instructions:
+        if step.op not in ATTENTIONS or not step.attrs.is_flash:
             continue
-        found = {x: place for x in step.outputs if (place := _destination(program, x))}
-        views = {value: view for value, (_, view) in found.items()}
-        new = steps[at]._replace(outputs=tuple(views.get(x, x) for x in step.outputs))
-        kernel = prepare(new.call) if views else None
-        if kernel and (not kernel.reserve or kernel.reserve == step.outputs[-1].spec.nbytes):
-            steps[at] = new._replace(kernel=kernel)
-            dropped += [copy for copy, _ in found.values()]
-            for i in {i for value in views for i in program.readers[value.storage]} - {*dropped}:
-                inputs = tuple(views.get(x, x) for x in steps[i].inputs)
-                steps[i] = steps[i]._replace(inputs=inputs, kernel=None)
-    shorter = edited(program.with_(steps), {i: [] for i in dropped})
-    return elide_copies(shorter) if dropped else program  # a copy may be copied again
-
-
-def _dying_twin(program: Program, at: int, output: Ref, taken: set[Storage]) -> Storage | None:
-    """Return an input's storage that is used for the last time, point by point as the output."""
-    step = program.instructions[at]
-    for ref in step.inputs:
-        storage = ref.storage
-        is_alike = ref._replace(storage=output.storage).coincides(output)
-        if is_alike and storage.nbytes == output.storage.nbytes and storage not in taken:
-            uses = program.readers[storage]
-            is_last = (
-                uses[-1] == at >= program.writers[storage][-1]
-                if program.is_temporary(storage)
-                else False
-            )
-            if (
-                is_last
-                and uses.count(at) == 1
-                and all(x.storage is not storage for x in step.outputs)
-            ):
-                return storage
-    return None
-
-
-def reuse_buffers(program: Program) -> Program:
-    """Let a large elementwise result overwrite an operand that dies with it."""
-    names: dict[Storage, Storage] = {}
-    taken: set[Storage] = set()
-    for at, step in enumerate(program.instructions):
-        if step.op is LOOP:
-            points = nests.points(step)
-        elif step.op is MAP and len(step.outputs) == len(step.attrs.results):
-            points = step.outputs[0].spec.numel
-        else:
-            continue
-        for output in step.outputs:
-            storage = output.storage
-            is_new = program.is_temporary(storage) and program.writers[storage][0] == at
-            is_whole = output.spec.numel == points and program.writers[storage].count(at) == 1
-            is_wanted = is_new and is_whole and storage.nbytes >= LEAST_REUSED
-            if is_wanted and program.readers[storage][:1] != [at]:
-                if twin := _dying_twin(program, at, output, taken):
-                    names[storage] = names.get(twin, twin)
-                    taken.add(twin)
-    return program.with_([renamed(step, names) for step in program.instructions])
+        copies = {}
+        for value in filter(program.is_private, step.outputs):
+            for at in program.readers[value.storage]:
+                target = (copy := program.instructions[at]).outputs[0]
+                is_copy = scalar_function(copy) == "load" and target.spec.numel == value.spec.numel
+                if is_copy and (program.is_value(target) or is_assembled(program, target.storage)):
+                    copies[at] = copy
+                    break
+        if copies and relocation.move(list(copies.values()), copies):
+            dropped |= {at: [] for at in copies}
+    return edited(program, {at: [step] for at, step in relocation.edits.items()} | dropped)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from nnframe.compiler.fusion import nests
 from nnframe.compiler.ir import Instruction, Program, Ref
 from nnframe.compiler.passes.patterns import Edits, edited, scalar_function
-from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import MAP
 from nnframe.core.spec import ALIGNMENT, coalesce
 from nnframe.core.storage import Storage
@@ -77,8 +76,7 @@ def _over_fill(step: Instruction, is_zero: bool) -> Instruction | None:
     is_sum = scalar_function(step) == "add" and len(step.attrs.steps) == 3 and len(others) == 1
     if not (is_zero and is_sum and step.inputs[0].coincides(piece)):
         return None
-    copy = FusionGroup(1, (ScalarOp("load", piece.spec.dtype.compute, (0,)),), (0,))
-    return Instruction(MAP, copy, (others[0],), step.outputs)
+    return nests.copying(others[0], piece)
 
 
 def fill_only_gaps(program: Program) -> Program:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from nnframe.compiler.fusion.column_sums import split_column_sums
 from nnframe.compiler.fusion.elementwise import fuse_elementwise
 from nnframe.compiler.fusion.epilogue import fuse_epilogues
 from nnframe.compiler.fusion.inlining import inline_values
@@ -14,15 +15,18 @@ from nnframe.compiler.fusion.norm_backward import (
 )
 from nnframe.compiler.fusion.reduction import fuse_reductions
 from nnframe.compiler.ir import Program, eliminate_dead_code
+from nnframe.compiler.passes.buffers import lodge_in_results, overwrite_operands
 from nnframe.compiler.passes.decompose import compute_from_positions, decompose
 from nnframe.compiler.passes.embedding_gemm import hoist_gemm_over_embedding
-from nnframe.compiler.passes.layout import elide_copies, reuse_buffers
+from nnframe.compiler.passes.layout import elide_copies
+from nnframe.compiler.passes.merge_gemms import merge_gemms
 from nnframe.compiler.passes.pieces import fill_only_gaps, split_readers
 from nnframe.compiler.passes.pooling import pool_before_relu, sum_before_unpooling
 from nnframe.compiler.passes.rematerialize import rematerialize_activations
 from nnframe.compiler.passes.simplify import (
     eliminate_common_subexpressions,
     functionalize,
+    hoist_casts,
     sink_elementwise,
 )
 
@@ -46,9 +50,13 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     inline_values,
     fuse_loops,
     sink_elementwise,
+    hoist_casts,
+    merge_gemms,
+    split_column_sums,
     fuse_elementwise,
     fuse_reductions,
-    reuse_buffers,
+    overwrite_operands,
+    lodge_in_results,
 )
 
 

@@ -1,4 +1,4 @@
-"""General passes: functionalization, CSE, and the sinking of elementwise instructions."""
+"""General passes: functionalization, CSE, and the moving of elementwise instructions."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Hashable
 
 from nnframe.compiler.ir import Instruction, Program, Symbolic
 from nnframe.compiler.passes.patterns import renamed
+from nnframe.core import dtypes
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
 
@@ -56,6 +57,20 @@ def eliminate_common_subexpressions(program: Program) -> Program:
         versions.update(ref.storage for ref in step.outputs)
         steps.append(step)
     return program.with_(steps)
+
+
+def hoist_casts(program: Program) -> Program:
+    """Cast at the start, in one launch, the weights whose casts are alive together anyway."""
+    lives = {}
+    for i, step in enumerate(program.instructions):
+        if step.op is MAP and len(step.attrs.steps) == len(step.operands) - 1 == 1:
+            (source,), (value,) = step.inputs, step.outputs
+            is_cast = source.storage in program.outer and value.spec.dtype in dtypes.HALVES
+            if is_cast and program.is_private(value) and not program.is_written(source, 0, i):
+                lives[i] = max(program.readers[value.storage], default=i)
+    last = max(lives, default=0)
+    order = sorted(range(len(program.instructions)), key=lambda i: lives.get(i, 0) <= last)
+    return program.with_([program.instructions[i] for i in order])
 
 
 def sink_elementwise(program: Program) -> Program:

@@ -157,6 +157,10 @@ class Backend(ABC):
     def prepare(self, call: Call) -> Kernel | None:
         """Return the kernel for a call, or None if a fused op should run as its definition."""
 
+    def splits_of(self, call: Call) -> int:
+        """Return in how many parts a loop nest should sum its columns, to keep the device busy."""
+        return 1
+
     def make_runner(self, launches: Sequence[Launch], dynamic: Sequence[DynamicAddress]) -> Runner:
         """Join capturable launches into one call, on a list of addresses whose last is 0.
 

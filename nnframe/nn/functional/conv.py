@@ -18,8 +18,14 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.batching import as_batch, like_input
 from nnframe.nn.functional.conv_complex import by_parts
-from nnframe.nn.functional.conv_stem import is_stem, stem
-from nnframe.ops.checks import Sizes, expect_dims, floats_or_cpu_integers, hashable, per_axis
+from nnframe.nn.functional.conv_stem import is_patch_embedding, is_stem, patch_embedding, stem
+from nnframe.ops.checks import (
+    Sizes,
+    expect_dims,
+    floats_or_cpu_integers,
+    hashable,
+    per_axis,
+)
 from nnframe.ops.nn.conv import CONV, Conv
 from nnframe.ops.nn.pool import Axis
 from nnframe.ops.overrides import call_override
@@ -144,6 +150,8 @@ def convolve(
         return call_override(op, x, weight, bias, axes, groups)
     specs = x._spec, weight._spec, None if bias is None else bias._spec
     geometry = _checked(op, *specs, groups, *hashable(stride, padding, dilation))
+    if is_patch_embedding(x, weight, geometry.conv):
+        return like_input(patch_embedding(x, weight, bias), input)
     if is_stem(x, geometry.conv):
         return like_input(stem(x, weight, bias, geometry.conv), input)
     operands = input_planes(x, geometry), weight_planes(weight)

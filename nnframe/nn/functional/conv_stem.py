@@ -1,17 +1,21 @@
-"""A first convolution with stride 2 on few channels, by im2col along the width.
+"""A first convolution on few channels, by im2col.
 
 Tensor cores take 16 channels at a time in half precision, of which an image alone would fill 3.
-So the taps of one row of the filter become channels. The channels that are left over are zero in
-both operands: a zero weight never meets a pixel, which would carry a NaN beyond the filter's reach.
+Patches that do not overlap are the rows of a GEMM. With stride 2, the taps of one row of the filter
+become channels. The channels that are left over are zero in both operands: a zero weight never
+meets a pixel, which would carry a NaN beyond the filter's reach.
 """
 
 from __future__ import annotations
+
+import math
 
 from nnframe.core import dtypes
 from nnframe.core.dispatch import allocate, apply
 from nnframe.core.runtime.backend import backend_of
 from nnframe.core.spec import channels_last
 from nnframe.core.tensor import Tensor
+from nnframe.ops.linalg.matmul import linear
 from nnframe.ops.nn.conv import CONV, Conv
 from nnframe.ops.shape.pad import pad
 
@@ -31,6 +35,24 @@ def is_stem(images: Tensor, conv: Conv) -> bool:
         return False
     plain = (conv.stride, conv.dilation, conv.groups) == ((2, 2), (1, 1), 1)
     return plain and x.ndim == 4 and 4 * x.shape[1] <= CHANNELS and not images.requires_grad
+
+
+def is_patch_embedding(images: Tensor, weight: Tensor, conv: Conv) -> bool:
+    x, patch = images._spec, weight.shape[2:]
+    is_tiled = (
+        x.ndim == 4 and conv == Conv(patch, (0, 0), (1, 1), 1) and math.prod(patch) >= CHANNELS
+    )
+    is_narrow = x.dtype in dtypes.HALVES and x.shape[1] < CHANNELS and x.numel >= FEWEST_ELEMENTS
+    return is_tiled and is_narrow and backend_of(x.device).prefers_wide_channels
+
+
+def patch_embedding(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    height, width = weight.shape[2:]
+    rows, columns = x.shape[2] // height, x.shape[3] // width
+    tiles = x[:, :, : rows * height, : columns * width].unflatten(3, (columns, width))
+    patches = tiles.unflatten(2, (rows, height)).permute(0, 2, 4, 1, 3, 5).flatten(3)
+    y = linear(patches, weight.flatten(1), bias).movedim(3, 1)
+    return allocate(x._spec.new(y.shape, order=channels_last)).copy_(y)
 
 
 def _taps_as_channels(x: Tensor, taps: int) -> Tensor:

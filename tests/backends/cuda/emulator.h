@@ -186,6 +186,7 @@ void pair(unsigned& y, float high, float low) {
     memcpy(&y, halves, 4);
 }
 constexpr auto cvt_rn_f16x2_f32 = pair<cvt_rn_f16_f32>, cvt_rn_bf16x2_f32 = pair<cvt_rn_bf16_f32>;
+inline void max_NaN_f32(float& y, float x) { y = x != x || x > y ? x : y; }
 inline void ex2_approx_ftz_f32(float& y, float x) { y = exp2f(x); }
 
 // A register holds PER consecutive elements of the contracted axis.

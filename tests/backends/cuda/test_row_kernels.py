@@ -102,6 +102,28 @@ def test_attention_in_half_precision_is_fused(case, dtype):
     assert {"attention", "attention_grad"} <= names
 
 
+@pytest.fixture
+def always_cudnn(monkeypatch):
+    """Have cuDNN take small attention too, as in a process that has planned none yet."""
+    from nnframe.backends.cuda.ops.attention import flash_attention
+
+    monkeypatch.setattr(flash_attention, "LEAST_FOR_CUDNN", 0)
+    monkeypatch.setattr(flash_attention, "_odd_lengths", set())
+    forget_plans()
+    yield
+    forget_plans()
+
+
+def test_only_the_first_few_odd_lengths_get_plans(always_cudnn):
+    planned = []
+    for length in (17, 18, 19, 20, 21, 22, 128, 17):
+        with Launched() as names:
+            x = normal(2, length, 32).to("cuda", nf.bfloat16)
+            F.scaled_dot_product_attention(x, x, x)
+        planned += [length] * ("cuDNN attention" in names)
+    assert planned == [17, 18, 19, 20, 128, 17]
+
+
 LONG_ATTENTIONS = {
     "packed": (packed, (2, 512, 3, 2, 64)),
     "grouped": (
@@ -115,7 +137,7 @@ LONG_ATTENTIONS = {
 
 
 @pytest.mark.parametrize("case", LONG_ATTENTIONS)
-def test_cudnn_takes_long_attention_in_whole_tiles(case):
+def test_cudnn_takes_long_attention_in_whole_tiles(case, always_cudnn):
     function, *shapes = LONG_ATTENTIONS[case]
     with Launched() as names:
         inputs = (normal(*shape, seed=i) for i, shape in enumerate(shapes))
@@ -162,7 +184,7 @@ def test_attention_with_strided_inputs_and_a_mask_that_is_finite():
 
 @pytest.mark.parametrize("mask", ["explicit", "causal", "both", "none"])
 @pytest.mark.parametrize("length", [64, 100, 640, 704])
-def test_attention_with_very_negative_scores_has_finite_gradients(length, mask):
+def test_attention_with_very_negative_scores_has_finite_gradients(length, mask, always_cudnn):
     q, k, v = (normal(1, 2, length, 64, seed=i).cuda().bfloat16() / 10 for i in range(3))
     q[..., 0], k[..., 0] = 1, -960
     seen = nf.ones(length, length, dtype=nf.bool, device="cuda").tril()
@@ -177,7 +199,7 @@ def test_attention_with_very_negative_scores_has_finite_gradients(length, mask):
 
 @pytest.mark.parametrize("mask", ["explicit", "blind", "causal", "none"])
 @pytest.mark.parametrize("keys", [192, 200])
-def test_attention_on_a_part_of_a_tile_of_keys(keys, mask):
+def test_attention_on_a_part_of_a_tile_of_keys(keys, mask, always_cudnn):
     seen = nf.ones(256, keys, dtype=nf.bool).tril(-3 if mask == "blind" else 0)
 
     def function(*inputs):
@@ -188,7 +210,7 @@ def test_attention_on_a_part_of_a_tile_of_keys(keys, mask):
     assert_agrees(function, *inputs, dtype=nf.float16)
 
 
-def test_attention_where_cudnn_has_only_the_forward_pass(monkeypatch):
+def test_attention_where_cudnn_has_only_the_forward_pass(monkeypatch, always_cudnn):
     from nnframe.backends.cuda.libs.cudnn import attention
 
     monkeypatch.setattr(attention, "backward", lambda call: None)

@@ -82,6 +82,19 @@ NF_INLINE To convert(From x) {
     }
 }
 
+// Rounds a value as storing it as a T would. For bfloat16, the instruction for pairs is the fast one.
+template <class T, class From>
+NF_INLINE Compute<T> rounded_to(From x) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (same<T, bfloat16> && same<From, float>) {
+        uint32 bits;
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x), "f"(0.0f));
+        return __uint_as_float(bits);
+    }
+#endif
+    return widen(convert<T>(x));
+}
+
 // Decodes a scalar that is passed by value, as the bits of a float64 or an int64.
 template <class T>
 NF_INLINE T from_word(uint64 word) {
@@ -89,11 +102,13 @@ NF_INLINE T from_word(uint64 word) {
 }
 
 // For results that are rounded to half precision, or are weights of a softmax.
-NF_INLINE float fast_exp(float x) {
+NF_INLINE float fast_exp2(float x) {
     float y;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x * 1.44269504f));
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
     return y;
 }
+
+NF_INLINE float fast_exp(float x) { return fast_exp2(x * 1.44269504f); }
 
 template <class T>
 NF_INLINE T infinity() { return T(__uint_as_float(0x7f800000)); }

@@ -1,14 +1,11 @@
-"""Half-precision attention, as the two graphs that cuDNN matches to its flash attention.
-
-The keys must come in multiples of 128. On others cuDNN's gradient can be NaN (pytorch#196678), and
-before 9.16 it is wrong.
-"""
+"""Half-precision attention, as the two graphs that cuDNN matches to its flash attention."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
+from nnframe.backends.cuda.libs.cudnn import api as cudnn
 from nnframe.backends.cuda.libs.cudnn import engines
 from nnframe.backends.cuda.libs.cudnn.enums import Pointwise, Reduction
 from nnframe.backends.cuda.libs.cudnn.graph import GraphTensor, OperationGraph, flipped
@@ -16,6 +13,16 @@ from nnframe.backends.cuda.runtime.launch import workspace_offsets
 from nnframe.core import dtypes
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides
+from nnframe.ops.nn.attention import Attention
+
+
+def takes_part_of_a_tile(how: Attention, queries: int, keys: int) -> bool:
+    """Tell whether cuDNN's gradient is right for keys that are no multiple of 128.
+
+    It weights the unused half of a last tile, which gives NaN if all real scores are very negative
+    (pytorch#196678). Before 9.16 it is wrong for any such number of keys.
+    """
+    return cudnn.VERSION >= 91600 and (keys % 128 != 64 or (how.causal and queries <= keys))
 
 
 def _four_axes(spec: Spec) -> tuple[Ints, Ints]:

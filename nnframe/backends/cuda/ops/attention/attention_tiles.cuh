@@ -131,8 +131,8 @@ struct alignas(8) FloatTile {
 };
 
 // Rows of D numbers in half precision, padded so that ldmatrix has no bank conflicts. The matrices'
-// rows must be dense, and start and end on multiples of 16 bytes.
-template <class T, int D, int N>
+// rows must be dense, and start and end on multiples of 16 bytes. With FULL they are D long.
+template <class T, int D, int N, bool FULL>
 struct alignas(16) HalfTile {
     using Element = T;
     using Fragment = Pack<uint32, 4>;  // of 16 x 16 elements, or 8 consecutive ones
@@ -141,10 +141,12 @@ struct alignas(16) HalfTile {
     static constexpr int PER_THREAD = (PACKS + THREADS - 1) / THREADS;
     T data[ROWS][D + 8];
 
+    // Rows past the end repeat the last one. Their weights are 0, and their results not stored.
     template <class Words>
     static NF_INLINE Words read(Matrix<const T> from, int r, int c) {
-        if (!from.has(r, c)) return {};
-        return *reinterpret_cast<const Words*>(from.data + (r * from.row_stride + c));
+        if (!FULL && c >= from.columns) return {};
+        const T* row = from.data + min(r, from.rows - 1) * from.row_stride;
+        return *reinterpret_cast<const Words*>(row + c);
     }
 
     static NF_INLINE uint32 pair(float low, float high) {
@@ -195,6 +197,7 @@ struct alignas(16) HalfTile {
         Pack<float, 2> sums = {};
         NF_UNROLL(half, 2) NF_UNROLL(k, (D + 31) / 32) {
             const int r = row + threadIdx.x % 32 / 4 + 8 * half, c = 32 * k + threadIdx.x % 4 * 8;
+            if (D % 32 && c >= D) continue;
             const auto x = read<Pack<T, 8>>(a, r, c), y = read<Pack<T, 8>>(b, r, c);
             NF_UNROLL(i, 8) sums[half] += widen(x[i]) * widen(y[i]);
         }
@@ -205,8 +208,8 @@ struct alignas(16) HalfTile {
         NF_UNROLL(n, D / 8) NF_UNROLL(half, 2) {
             const int r = row + threadIdx.x % 32 / 4 + 8 * half, c = 8 * n + threadIdx.x % 4 * 2;
             const float* x = &tile.fragments[n][2 * half];
-            uint32* target = reinterpret_cast<uint32*>(to.data + (r * to.row_stride + c));
-            if (to.has(r, c)) *target = pair(x[0] * factor, x[1] * factor);
+            uint32* target = reinterpret_cast<uint32*>(to.data + r * to.row_stride + c);
+            if (r < to.rows && (FULL || c < to.columns)) *target = pair(x[0] * factor, x[1] * factor);
         }
     }
 

@@ -95,10 +95,14 @@ struct Pass {
         const int end = start + Tile::ROWS;
         const bool crosses = problem.causal && (BY_KEYS ? start < row + 15 : end - 1 > row);
         if (!crosses && end <= (BY_KEYS ? queries : keys)) return;
-        scores.each(row, start, [&](float& x, int, int r, int c) {
-            const int query = BY_KEYS ? c : r, key = BY_KEYS ? r : c;
-            const bool is_visible = query < queries & key < keys & (!problem.causal | key <= query);
-            x = is_visible ? x : -infinity<float>();
+        int low[2], count[2];  // the visible columns of each row, from the tile's first
+        NF_UNROLL(half, 2) {
+            const int own = own_row(half), least = BY_KEYS && problem.causal ? own : 0;
+            const int stop = BY_KEYS ? queries : problem.causal ? min(own + 1, keys) : keys;
+            low[half] = least - start, count[half] = max(stop - least, 0);
+        }
+        scores.each(0, 0, [&](float& x, int half, int, int c) {
+            x = uint32(c - low[half]) < uint32(count[half]) ? x : -infinity<float>();
         });
     }
 

@@ -25,8 +25,10 @@ from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
 BLOCK_ROWS, STATISTICS_BYTES = THREADS // 2, 16  # as in flash_attention.cu
 MAX_HEAD_BYTES = 256  # of a row, which the registers hold
 MIN_QUERIES = 16  # one warp's rows; with fewer, unfused products in float32 are faster
-# A plan of cuDNN takes 0.1 s. So it only gets lengths that are multiples of this, which are few.
-CUDNN_TILE, CUDNN_LEAST_LENGTH = 128, 512
+CUDNN_TILE = 128
+LEAST_FOR_CUDNN = 1 << 22  # weights; with fewer, its plans would not repay their 0.1 s each
+MAX_ODD_LENGTHS = 4  # that get plans, besides the multiples of its tile
+_odd_lengths: set[tuple[int, int]] = set()
 
 
 def _fits(x: Spec) -> bool:
@@ -48,7 +50,7 @@ def _pass(call: Call, kernel: str, operands: Sequence[Spec | None], *by_keys: bo
     else:
         columns = 16 * ceil_div(max(depth, width), 16)
         rows = 64 if columns <= 64 and not by_keys else 32
-        tile = f"HalfTile<{q.dtype.name}, {columns}, {rows}>"
+        tile = f"HalfTile<{q.dtype.name}, {columns}, {rows}, {depth == width == columns:d}>"
         resident = 1 + (columns <= (32 if any(by_keys) else 64))
     kinds = tile, resident, *(x is not None for x in operands[3:5]), *by_keys
     owned = ceil_div(queries, BLOCK_ROWS) * group
@@ -76,19 +78,29 @@ def _by_flash_attention(call: Call) -> Kernel | None:
     return Kernel("attention", launch, reserve=STATISTICS_BYTES * math.prod(q.shape[:-1]))
 
 
+def _is_for_cudnn(call: Call) -> bool:
+    """cuDNN is about twice as fast, but plans for each length. So most lengths are not for it."""
+    (q, k, *_), how = call.inputs, call.attrs
+    queries, keys = lengths = q.shape[-2], k.shape[-2]
+    if how.dropout or not call.settings.cudnn or math.prod(q.shape[:-1]) * keys < LEAST_FOR_CUDNN:
+        return False
+    if queries % CUDNN_TILE == keys % CUDNN_TILE == 0:
+        return True
+    if call.settings.repeatable or not cudnn_attention.takes_part_of_a_tile(how, *lengths):
+        return False
+    if len(_odd_lengths) < MAX_ODD_LENGTHS:
+        _odd_lengths.add(lengths)
+    return lengths in _odd_lengths
+
+
 @KERNELS.register(ATTENTION)
 def _attention(call: Call) -> Kernel | None:
-    q, k, *_ = call.inputs
+    q = call.inputs[0]
     if capability() < 80 or q.ndim > 4 or q.dtype is dtypes.float64:
         return None
     if q.dtype is dtypes.float32:
         return _by_flash_attention(call) if q.shape[-2] >= MIN_QUERIES else None
-    lengths = q.shape[-2], k.shape[-2]
-    if call.attrs.dropout or not call.settings.cudnn or any(n % CUDNN_TILE for n in lengths):
-        return _by_flash_attention(call)
-    if min(lengths) < CUDNN_LEAST_LENGTH:
-        return _by_flash_attention(call) or cudnn_attention.forward(call)
-    return cudnn_attention.forward(call) or _by_flash_attention(call)
+    return (_is_for_cudnn(call) and cudnn_attention.forward(call)) or _by_flash_attention(call)
 
 
 @KERNELS.register(ATTENTION_GRAD)

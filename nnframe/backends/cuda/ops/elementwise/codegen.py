@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from nnframe.core.dtypes import DType
 from nnframe.core.fusion_group import FusionGroup
-from nnframe.core.spec import Ints
 
 
 class Access(Enum):
@@ -64,11 +63,10 @@ NF_KERNEL map_reduce(Inputs<{inputs}> iter, {out}* y, Reduction<{shape}> reducti
 """
 
 
-def expression(fn: str, dtype: DType, args: Ints) -> str:
-    """Return the C++ for a step other than a load. Register number k is the variable `rk`."""
-    operands = ", ".join(f"r{arg}" for arg in args)
+def expression(fn: str, dtype: DType, operands: str) -> str:
+    """Return the C++ for a step other than a load."""
     if fn == "cast":
-        return f"widen(convert<{dtype.name}>({operands}))"
+        return f"rounded_to<{dtype.name}>({operands})"
     return f"nf::{fn}({operands})" if fn.isidentifier() else f"({fn})({operands})"
 
 
@@ -95,7 +93,7 @@ def _statements(group: FusionGroup, variant: Variant, where: str = "") -> tuple[
             value = f"convert<{dtype.name}>(x{args[0]}{'[i]' if access is Access.PACK else ''})"
         else:
             varies.append(any(varies[arg] for arg in args))
-            value = expression(fn, dtype, args)
+            value = expression(fn, dtype, ", ".join(f"r{arg}" for arg in args))
         (each if varies[-1] else once).append(f"const {dtype.compute.name} r{register} = {value};")
     return once, loads, each
 

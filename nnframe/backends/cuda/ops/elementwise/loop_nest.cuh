@@ -44,6 +44,7 @@ template <class Index, int V, int SLOTS, int GROUP, bool DOWN, bool STREAMS, boo
 struct Tile {
     Index rows, width, splits, batch, split, first_row, first_column;
     uint32 group_size, groups, group;
+    bool is_inside = false;  // all slots are known to lie within the row
 
     NF_INLINE explicit Tile(const Grid& grid)
         : rows(grid.rows), width(grid.width), splits(grid.splits),
@@ -65,19 +66,21 @@ struct Tile {
 
     // A thread that is past the end loads what others do, and stores nothing.
     NF_INLINE Index row(int slot) const { return min(own_row(slot), rows - 1); }
-    NF_INLINE Index column(int slot) const { return own_column(slot) < width ? own_column(slot) : 0; }
+    NF_INLINE Index column(int slot) const { return has_column(slot, 0) ? own_column(slot) : 0; }
     NF_INLINE bool has_row(int slot) const { return own_row(slot) < rows && group < groups; }
     NF_INLINE bool has_column(int slot, int i) const {
-        return own_column(slot) + RAGGED * i < width;
+        return is_inside || own_column(slot) + RAGGED * i < width;
     }
 
-    // Runs `visit` once, or as often as it takes to stream a row.
+    // Streams a row through the slots.
     template <class Visit>
     NF_INLINE void along_row(Visit visit) {
-        if constexpr (!STREAMS) return visit();
         const Index start = first_column;
+        is_inside = true;
 #pragma unroll 1
-        for (; first_column < width; first_column += columns_at_once()) visit();
+        for (; own_column(SLOTS - 1) + V <= width; first_column += columns_at_once()) visit();
+        is_inside = false;
+        if (first_column < width) visit();
         first_column = start;
     }
 
@@ -87,7 +90,7 @@ struct Tile {
         Slots<T, N, W> x;
         NF_UNROLL(slot, N) {
             const T* from = reinterpret_cast<const T*>(word) + offset(slot);
-            if (!RAGGED || W == 1 || column(slot) + V <= width)
+            if (!RAGGED || W == 1 || is_inside || column(slot) + V <= width)
                 x.packs[slot] = *reinterpret_cast<const Pack<T, W>*>(from);
             else
                 NF_UNROLL(i, W) x(slot, i) = from[column(slot) + i < width ? i : 0];
@@ -116,12 +119,12 @@ struct Tile {
         return group_reduce(own, GROUP, 1, [](State a, State b) { return State::merge(a, b); }).value;
     }
 
-    // Adds up the groups' sums, and stores them as (batches, splits, columns).
+    // Adds up the groups' sums, and stores them as (batches, columns, splits).
     template <class Out, class T, int N>
     NF_INLINE void store_columns(uint64 word, const Slots<T, N, V>& sums) const {
         __shared__ Pack<T, V> table[THREADS];
         const uint32 span = group_size * V;
-        Out* to = reinterpret_cast<Out*>(word) + (int64(batch) * splits + split) * width;
+        Out* to = reinterpret_cast<Out*>(word) + int64(batch) * splits * width + split;
         NF_UNROLL(slot, N) {
             __syncthreads();
             table[threadIdx.x] = sums.packs[slot];
@@ -131,16 +134,35 @@ struct Tile {
                 T total = 0;
                 for (uint32 each = 0; each < groups; each++)
                     total += reinterpret_cast<const T*>(table)[each * span + at];
-                to[start + at] = convert<Out>(total);
+                to[int64(start + at) * splits] = convert<Out>(total);
             }
         }
     }
 };
 
-NF_INLINE float uniform(uint64 position, uint64 seed, uint64 draw) {
+template <class State>
+NF_INLINE void fold(State& state, typename State::Value x, bool counts) {
+    state = State::merge(state, {counts ? x : State::none().value});
+}
+
+#if __CUDA_ARCH__ >= 800
+NF_INLINE void fold(Max<float>& state, float x, bool counts) {
+    x = counts ? x : least<float>();
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(state.value) : "f"(x));
+}
+#endif
+
+NF_INLINE float uniform(uint32 position, uint64 seed, uint64 draw) {
     const Pack<float, 4> numbers = philox(position >> 2, seed, draw);
     const int i = position & 3;
     return i == 0 ? numbers[0] : i == 1 ? numbers[1] : i == 2 ? numbers[2] : numbers[3];
 }
 
 NF_INLINE float fast_sigmoid(float x) { return __fdividef(1, 1 + fast_exp(-x)); }
+
+// The polynomial is a minimax fit of log2(erfc(x)) / x, which leaves erf an error of 6e-7.
+NF_INLINE float fast_erf(float x) {
+    const float a = fabsf(x), cubic = ((-0.0029441572f * a + 0.02959004f) * a - 0.14866563f) * a;
+    const float far = 1 - fast_exp2(((cubic - 0.91850937f) * a - 1.627889f) * a);
+    return a < 0x1p-7f ? 1.12837917f * x : copysignf(far, x);
+}

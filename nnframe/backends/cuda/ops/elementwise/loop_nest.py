@@ -3,56 +3,53 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from nnframe.backends.cuda.ops.elementwise.nest_codegen import Operand, Tiling, Variant, source
 from nnframe.backends.cuda.runtime.device import sm_count
 from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
-    Launch,
     bind,
     ceil_div,
     compiled,
     next_power_of_two,
-    workspace_offsets,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core import dtypes
-from nnframe.core.fusion_group import FusionGroup, ScalarOp
-from nnframe.core.loop_nest import LOOP, LoopNest
+from nnframe.core.loop_nest import LOOP
 from nnframe.core.runtime.backend import Call, Kernel
-from nnframe.core.spec import Spec, broadcast_strides, dense
+from nnframe.core.spec import broadcast_strides
 
+WARP = 32
 IN_FLIGHT = 64  # bytes that a thread should be loading at once
 FEW_HELD, MAX_HELD = 16, 32  # elements of a row in a thread's registers
 MAX_RUN = 4096  # rows that a thread sums; more would cost a float32 sum its digits
-SUMMED_PACKS = 32  # of a tile; narrower tiles need fewer splits
-RESIDENT = 2  # blocks that fit on a multiprocessor
-WAVES = 24  # blocks for each multiprocessor; most numbers of resident blocks divide it
+RESIDENT = 3  # blocks on a multiprocessor, unless whole rows need their registers
+WAVES = 12  # blocks for each multiprocessor; most numbers of resident blocks divide it
 
 
-class _Plan:
-    """The tiling of a nest. The splits of its rows are blocks, and give sums of their own."""
+class Plan:
+    """The tiling of a loop nest. Its rows are split among blocks."""
 
-    def __init__(self, nest: LoopNest, operands: Sequence[Spec], is_last: bool = False) -> None:
-        self.nest, self.operands = nest, operands
+    def __init__(self, call: Call) -> None:
+        self.nest = nest = call.attrs
+        is_sum = [nest.group.steps[i].fn == "column_sum" for i in nest.group.results]
+        outputs = (y.new(()) if summed else y for y, summed in zip(call.outputs, is_sum))
+        self.operands, self.count = [*call.inputs, *outputs], math.prod(nest.shape)
         self.batches, self.rows, self.width = (
             math.prod(nest.shape[axis] for axis in axes) for axes in nest.axes
         )
-        count = math.prod(nest.shape)
-        self.large = [x for x in operands if x.numel == count and not x.immediate]
-        self.lanes = lanes = self._lanes()
-        packs, self.is_down, self.streams = ceil_div(self.width, lanes), False, False
-        loaded = sum(x.dtype.itemsize for x in operands[: nest.group.inputs] if x in self.large)
-        self.slots = min(max(IN_FLIGHT // max(loaded * lanes, 16), 1), 8)
+        self.large = [x for x in self.operands if x.numel == self.count and not x.immediate]
+        self.lanes, self.resident = self._lanes(), RESIDENT
+        self.is_down = self.streams = False
+        packs = ceil_div(self.width, self.lanes)
+        loaded = sum(x.dtype.itemsize for x in call.inputs if x in self.large) * self.lanes
+        self.slots = max(IN_FLIGHT // max(loaded, 16), 1)
         if nest.reduces_rows:
             self._along_rows(packs)
         else:
-            self._in_tiles(
-                packs, 32 // lanes if is_last else SUMMED_PACKS if nest.batches else THREADS
-            )
-        self.tiles = 1 if self.streams else ceil_div(packs, self.group * self._across)
-        self.splits = 1 if is_last else self._splits()
+            self._in_tiles(packs)
+        across = self.group * (1 if self.is_down else self.slots)
+        self.tiles = 1 if self.streams else ceil_div(packs, across)
 
     def _lanes(self) -> int:
         """Return how many columns of each operand can be one vector."""
@@ -65,93 +62,56 @@ class _Plan:
         return next(n for n in (8 if widest <= 2 else 4, 4, 1) if math.gcd(*multiples) % n == 0)
 
     def _along_rows(self, packs: int) -> None:
-        """Give each row a group. On a GPU that has threads to spare, it is a larger one."""
-        is_full = self.batches * self.rows * self.width >= FEW_HELD * 2 * THREADS * sm_count()
-        held = FEW_HELD if is_full else 4
-        self.group = min(next_power_of_two(ceil_div(packs, max(held // self.lanes, 1))), THREADS)
-        self.slots = ceil_div(packs, self.group)
-        if self.slots * self.lanes > MAX_HELD:
-            self.streams, self.slots = True, 8 if self.lanes == 1 else IN_FLIGHT // 16
+        """Give each row a group, which is a whole warp if the GPU has threads to spare."""
+        self.group = ceil_div(packs, max(FEW_HELD // self.lanes, 1))
+        if self.count < FEW_HELD * THREADS * sm_count():
+            self.group = max(min(packs, WARP), self.group if self.group <= WARP else packs)
+        self.group = min(next_power_of_two(self.group), THREADS)
+        held = (slots := ceil_div(packs, self.group)) * self.lanes
+        self.streams = held > MAX_HELD
+        if not self.streams:
+            self.slots, self.resident = slots, 1 if held > FEW_HELD else 2
 
-    def _in_tiles(self, packs: int, widest: int) -> None:
-        self.group = ceil_div(packs, ceil_div(packs, widest))
+    def _in_tiles(self, packs: int) -> None:
+        """Narrow tiles need fewer splits to fill the GPU, and so leave fewer partial sums."""
+        self.group = ceil_div(packs, ceil_div(packs, WARP if self.nest.batches else THREADS))
         self.is_down = self.rows > 1
-        if (
-            self.batches * self.rows * packs < self.slots * THREADS * sm_count()
-            and not self.nest.batches
-        ):
+        is_small = self.count < self.slots * self.lanes * THREADS * sm_count()
+        if is_small and not self.nest.batches:
             self.slots = 1
 
-    @property
-    def _across(self) -> int:
-        return 1 if self.is_down else self.slots
-
-    def _splits(self) -> int:
-        """Sums cost memory for each split, and streamed rows must stay in the L2 cache."""
+    def splits(self) -> int:
+        """Partial sums cost memory for each, and streamed rows must stay in the L2 cache."""
         rounds = ceil_div(self.rows, THREADS // self.group * (self.slots if self.is_down else 1))
-        blocks = sm_count() * (RESIDENT if self.nest.batches or self.streams else WAVES)
-        splits = max(blocks // (self.batches * self.tiles), ceil_div(rounds * self.slots, MAX_RUN))
         if self.nest.batches and rounds <= 4:  # not worth a second launch
             return 1
+        blocks = sm_count() * (self.resident if self.nest.batches or self.streams else WAVES)
+        splits = max(blocks // (self.batches * self.tiles), ceil_div(rounds * self.slots, MAX_RUN))
         return ceil_div(rounds, ceil_div(rounds, splits))
 
-    def launch(self) -> Launch:
-        shape, numbers = self.nest.shape, list(self.nest.shape)
-        places: dict[int, int | None] = {0: None, 1: -1}
+    def variant(self) -> tuple[Variant, list[int]]:
+        """Return what the kernel is specialised for, and the numbers that it is given."""
         strides = [broadcast_strides(x, x.shape) for x in self.operands]
-        for stride in dict.fromkeys(n for own in strides for n in own if n > 1):
-            places[stride] = len(numbers)
-            numbers.append(stride)
+        lengths = list(dict.fromkeys(n for own in strides for n in own if n > 1))
+        places = {0: None, 1: -1} | {n: at for at, n in enumerate(lengths, len(self.nest.shape))}
         operands = tuple(
             Operand(x.dtype, tuple(places[n] for n in own), x.immediate)
             for x, own in zip(self.operands, strides)
         )
-        reach = max(math.prod(shape), *(x.nbytes // x.dtype.itemsize for x in self.operands))
-        is_short = reach < 1 << 31
-        group = self.group if self.nest.reduces_rows else 0
+        reach = max(self.count, *(x.nbytes // x.dtype.itemsize for x in self.operands))
+        sizes = self.lanes, self.slots, self.group if self.nest.reduces_rows else 0
         flags = self.is_down, self.streams, bool(self.width % self.lanes)
-        tiling = Tiling("uint32" if is_short else "uint64", self.lanes, self.slots, group, *flags)
-        batches, rows, columns = map(len, self.nest.axes)
+        tiling = Tiling("uint32" if reach < 1 << 31 else "uint64", *sizes, *flags)
         is_half = bool(self.large) and all(x.dtype in dtypes.HALVES for x in self.large)
-        resident = (
-            1 if self.slots * self.lanes > FEW_HELD and group and not self.streams else RESIDENT
-        )
-        variant = Variant(
-            operands, (batches, rows, columns), len(numbers), tiling, resident, is_half
-        )
-        function = compiled(source(self.nest.group, variant), "loop_nest")
-        grid = self.rows, self.width, self.group, self.tiles, self.splits
-        blocks = self.batches * self.splits * self.tiles
-        return bind(function, blocks, len(operands), *grid, *numbers)
-
-
-def _adding_up(plan: _Plan, sums: Sequence[Spec]) -> tuple[Launch, list[Spec]]:
-    """Return the launch that adds the splits' sums, and the specs of those."""
-    shape, count = (plan.batches, plan.splits, plan.width), len(sums)
-    partial = [dense(shape, x.dtype.compute, x.device) for x in sums]
-    totals = [dense((plan.batches, 1, plan.width), x.dtype, x.device) for x in sums]
-    loads = [ScalarOp("load", x.dtype, (k,)) for k, x in enumerate(partial)]
-    steps = (*loads, *(load._replace(fn="column_sum") for load in loads))
-    group = FusionGroup(count, steps, tuple(range(count, 2 * count)))
-    nest = LoopNest(group, shape, plan.width, plan.batches)
-    return _Plan(nest, partial + totals, is_last=True).launch(), partial
+        ranks, numbers = tuple(map(len, self.nest.axes)), [*self.nest.shape, *lengths]
+        return Variant(operands, ranks, len(numbers), tiling, self.resident, is_half), numbers
 
 
 @KERNELS.register(LOOP)
 def _loop_nest(call: Call) -> Kernel:
-    group, operands = call.attrs.group, [*call.inputs, *call.outputs]
-    plan, results = _Plan(call.attrs, operands), enumerate(group.results, group.inputs)
-    sums = [k for k, register in results if group.steps[register].fn == "column_sum"]
-    if plan.splits == 1 or not sums:
-        return Kernel("loop nest", plan.launch())
-    finish, partial = _adding_up(plan, [operands[k] for k in sums])
-    for k in sums:
-        operands[k] = operands[k].but(dtype=operands[k].dtype.compute)
-    begin, (*starts, nbytes) = plan.launch(), workspace_offsets(*(x.nbytes for x in partial))
-
-    def launch(*words: int) -> None:
-        places = {k: words[-1] + start for k, start in zip(sums, starts)}
-        begin(*(places.get(k, word) for k, word in enumerate(words[:-1])))
-        finish(*places.values(), *(words[k] for k in sums))
-
-    return Kernel("loop nest", launch, nbytes)
+    plan, nest = Plan(call), call.attrs
+    (variant, numbers), splits = plan.variant(), nest.splits if nest.batches else plan.splits()
+    function = compiled(source(nest.group, variant), "loop_nest")
+    grid = plan.rows, plan.width, plan.group, plan.tiles, splits
+    blocks = plan.batches * splits * plan.tiles
+    return Kernel("loop nest", bind(function, blocks, len(plan.operands), *grid, *numbers))

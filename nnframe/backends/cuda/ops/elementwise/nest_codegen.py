@@ -1,7 +1,7 @@
 """Generates the CUDA source of a loop nest. It depends on no size and no scalar's value.
 
-The steps between two rounds of row reductions are a phase. Each phase computes what it needs from
-the loads, and the compiler finds what the phases have in common.
+The steps between two rounds of row reductions are a phase. Later phases find the earlier ones'
+values in registers, unless the row is streamed: then each loads and computes them again.
 """
 
 from __future__ import annotations
@@ -15,13 +15,20 @@ from nnframe.core.dtypes import DType, float32
 from nnframe.core.fusion_group import FusionGroup
 from nnframe.core.loop_nest import ROW_REDUCTIONS
 
-FAST = {"exp": "fast_exp", "sigmoid": "fast_sigmoid"}
-Strides = tuple[int | None, ...]  # where each stands among the numbers; None for 0, and -1 for 1
+FAST = {fn: f"fast_{fn}" for fn in ("exp", "sigmoid", "erf")}  # of loop_nest.cuh
+
+_TEMPLATE = """#include "loop_nest.cuh"
+
+__global__ __launch_bounds__(THREADS, {resident}) void loop_nest(
+    const __grid_constant__ Arguments<{words}, {numbers}> a) {{
+    {body}
+}}
+"""
 
 
 class Operand(NamedTuple):
     dtype: DType
-    strides: Strides  # none for a number
+    strides: tuple[int | None, ...]  # where each is among the numbers; None for 0, and -1 for 1
     is_immediate: bool
 
 
@@ -39,152 +46,146 @@ class Tiling(NamedTuple):
 
 class Variant(NamedTuple):
     operands: tuple[Operand, ...]
-    ranks: tuple[int, int, int]  # of batches, rows and columns, whose sizes are the first numbers
+    ranks: tuple[int, ...]  # of batches, rows and columns, whose sizes are the first numbers
     numbers: int
     tiling: Tiling
     resident: int  # the blocks that must fit on a multiprocessor
     is_half: bool  # so approximate functions are precise enough
 
 
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
 class _Writer:
+    """Operand number k is `xk` or `yk`, and register number k is `rk`."""
+
     def __init__(self, group: FusionGroup, variant: Variant) -> None:
         self.group, self.variant, self.tiling = group, variant, variant.tiling
-        self.first_row, self.first_column = variant.ranks[0], sum(variant.ranks[:2])
-        self.patterns = list(dict.fromkeys(x.strides for x in variant.operands if x.strides))
+        self.operands, (batches, rows, _) = variant.operands, variant.ranks
+        varying = [[stride is not None for stride in x.strides] for x in self.operands]
+        self.by_row = [any(own[batches : batches + rows]) for own in varying]
+        self.by_column = [any(own[batches + rows :]) for own in varying]
+        self.by_slot = self.by_row if self.tiling.is_down else self.by_column
+        self.patterns = list(dict.fromkeys(x.strides for x in self.operands if x.strides))
         self.levels: list[int] = []  # the rounds of reductions that each register waits for
-        self.varies: list[bool] = []  # from element to element of a thread
+        self.varies: list[bool] = []  # among the elements that a thread holds
+        self.known: set[int] = set()  # those of them that an earlier phase has left
         for fn, _, args in group.steps:
-            is_load, reduces = fn == "load", fn in ROW_REDUCTIONS
-            self.levels.append(0 if is_load else max(self.levels[i] for i in args) + reduces)
-            varies = self._by_slot(args[0]) or self._by_column(args[0]) if is_load else None
-            self.varies.append(
-                not reduces and any(self.varies[i] for i in args) if varies is None else varies
-            )
-
-    def _by_row(self, k: int) -> bool:
-        strides = self.variant.operands[k].strides[self.first_row : self.first_column]
-        return any(stride is not None for stride in strides)
-
-    def _by_column(self, k: int) -> bool:
-        return any(x is not None for x in self.variant.operands[k].strides[self.first_column :])
-
-    def _by_slot(self, k: int) -> bool:
-        return self._by_row(k) if self.tiling.is_down else self._by_column(k)
+            if fn == "load":
+                self.levels.append(0)
+                self.varies.append(self.by_slot[args[0]] or self.by_column[args[0]])
+            else:
+                self.levels.append(max(self.levels[i] for i in args) + (fn in ROW_REDUCTIONS))
+                self.varies.append(fn not in ROW_REDUCTIONS and any(self.varies[i] for i in args))
 
     def _offset(self, k: int) -> str:
-        return f"offset{self.patterns.index(self.variant.operands[k].strides)}"
+        return f"offset{self.patterns.index(self.operands[k].strides)}"
+
+    def _register(self, i: int) -> str:
+        return f"r{i}(slot, i)" if self.varies[i] else f"r{i}"
+
+    def _slots(self, dtype: DType) -> str:
+        return f"Slots<{dtype.name}, {self.tiling.slots}, {self.tiling.lanes}>"
 
     def offsets(self) -> Iterator[str]:
         """Yield a function from a slot to its offset, for each pattern of strides."""
-        names, start = [], 0
+        names: list[str] = []
         for position, rank in zip(("batch", "row(slot)", "column(slot)"), self.variant.ranks):
-            names += [
-                f"indices<{rank}>(tile.{position}, a.numbers + {start})[{i}]" for i in range(rank)
-            ]
-            start += rank
+            indices = f"indices<{rank}>(tile.{position}, a.numbers + {len(names)})"
+            names += [f"{indices}[{axis}]" for axis in range(rank)]
         for number, strides in enumerate(self.patterns):
-            terms = (
+            total = " + ".join(
                 name if stride < 0 else f"{name} * Index(a.numbers[{stride}])"
                 for name, stride in zip(names, strides)
                 if stride is not None
             )
-            total = " + ".join(terms) or "0"
-            yield f"const auto offset{number} = [&](int slot) -> Index {{ return {total}; }};"
+            yield f"const auto offset{number} = [&](int slot) -> Index {{ return {total or 0}; }};"
 
-    def loads(self, by_row: bool | None, streamed: bool) -> Iterator[str]:
-        """Yield the loads that belong before the loop over rows, inside it, or inside a phase."""
-        for k, (dtype, strides, is_immediate) in enumerate(
-            self.variant.operands[: self.group.inputs]
-        ):
-            is_streamed = self.tiling.streams and self._by_column(k)
-            if is_immediate or is_streamed != streamed or by_row not in (None, self._by_row(k)):
-                continue
-            slots = self.tiling.slots if self._by_slot(k) else 1
-            lanes = 1 if strides[-1] is None else self.tiling.lanes
-            kinds = f"{dtype.name}, {slots}, {lanes}"
-            yield f"const auto x{k} = tile.load<{kinds}>(a.words[{k}], {self._offset(k)});"
+    def loads(self, place: str) -> Iterator[str]:
+        """Yield the loads that are made "once", for each "row", or in each "phase"."""
+        for k, x in enumerate(self.operands[: self.group.inputs]):
+            is_streamed = self.tiling.streams and self.by_column[k]
+            own = "phase" if is_streamed else "row" if self.by_row[k] else "once"
+            if own == place and not x.is_immediate:
+                slots = self.tiling.slots if self.by_slot[k] else 1
+                lanes = 1 if x.strides[-1] is None else self.tiling.lanes
+                load = f"tile.load<{x.dtype.name}, {slots}, {lanes}>"
+                yield f"const auto x{k} = {load}(a.words[{k}], {self._offset(k)});"
 
-    def _loaded(self, k: int, where: str) -> str:
-        dtype, strides, is_immediate = self.variant.operands[k]
+    def _loaded(self, k: int, slot: str, lane: str) -> str:
+        dtype, strides, is_immediate = self.operands[k]
         if not is_immediate:
-            return f"x{k}({where})"
+            return f"x{k}({slot}, {lane})"
         if not strides:
             return f"from_word<{dtype.compute.name}>(a.words[{k}])"
-        slot, lane = where.split(", ")
-        position = f"int64(a.words[{k}] / {dtype.itemsize} + {self._offset(k)}({slot}))"
-        if strides[-1] is None or self.tiling.lanes == 1:
-            return position
-        return (
-            f"(({position} & ~3ll) + {lane})"  # which shows the compiler that lanes share a block
-        )
+        start = f"uint32(a.words[{k}] / {dtype.itemsize} + {self._offset(k)}({slot}))"
+        is_pack = strides[-1] is not None and self.tiling.lanes > 1
+        return f"({start} & ~3u) + {lane}" if is_pack else start  # so lanes share Philox's block
 
-    def _statement(self, register: int) -> str:
+    def _value(self, register: int) -> str:
         fn, dtype, args = self.group.steps[register]
-        operands = ", ".join(f"r{arg}" for arg in args)
         if fn == "load":
-            where = "slot, i" if self.varies[register] else "0, 0"
-            value = f"convert<{dtype.name}>({self._loaded(args[0], where)})"
-        elif fn in ROW_REDUCTIONS:
-            value = f"tile.reduce_row(state{register})"
-        elif fn == "uniform" or (fn in FAST and self.variant.is_half and dtype is float32):
-            value = f"{FAST.get(fn, fn)}({operands})"
-        else:
-            value = expression(fn, dtype, args)
-        return f"const {dtype.compute.name} r{register} = {value};"
+            where = ("slot", "i") if self.varies[register] else ("0", "0")
+            return f"convert<{dtype.name}>({self._loaded(args[0], *where)})"
+        if fn in ROW_REDUCTIONS:
+            return f"tile.reduce_row(state{register})"
+        operands = ", ".join(map(self._register, args))
+        if fn == "uniform" or (fn in FAST and self.variant.is_half and dtype is float32):
+            return f"{FAST.get(fn, fn)}({operands})"
+        return expression(fn, dtype, operands)
 
     def _for_row(self, level: int) -> Iterator[str]:
-        for register, step in enumerate(self.group.steps):
-            is_due = self.levels[register] == level and step.fn != "column_sum"
-            if is_due and not self.varies[register]:
-                yield self._statement(register)
+        for i, (fn, dtype, _) in enumerate(self.group.steps):
+            if self.levels[i] == level and not self.varies[i] and fn != "column_sum":
+                yield f"const {dtype.compute.name} r{i} = {self._value(i)};"
 
-    def _phase(
-        self, wanted: Iterable[int], before: list[str], each: list[str], after: list[str]
-    ) -> Iterator[str]:
-        needed = set(wanted)
-        for register, (fn, _, args) in reversed(list(enumerate(self.group.steps))):
-            if register in needed and self.varies[register] and fn != "load":
-                needed.update(args)
-        statements = [self._statement(i) for i in sorted(needed) if self.varies[i]]
+    def _phase(self, wanted: Iterable[int], each: list[str], after: list[str]) -> Iterator[str]:
+        """Yield code that computes the wanted registers, and runs `each` on every element."""
+        steps, needed = self.group.steps, set(wanted) - self.known
+        for i in reversed(range(len(steps))):
+            if i in needed and self.varies[i] and steps[i].fn != "load":
+                needed |= {*steps[i].args} - self.known
+        new = [i for i in sorted(needed) if self.varies[i]]
+        statements = [f"{self._register(i)} = {self._value(i)};" for i in new] + each
         loop = f"NF_UNROLL(slot, {self.tiling.slots}) NF_UNROLL(i, {self.tiling.lanes}) {{"
-        body = [*self.loads(None, True), *before, loop, *_indented(statements + each), "}", *after]
-        yield from ("tile.along_row([&] {", *_indented(body), "});")
+        body = [f"{self._slots(steps[i].dtype.compute)} r{i};" for i in new]
+        body += [*self.loads("phase"), loop, *_indented(statements), "}", *after]
+        if self.tiling.streams:
+            yield from ("tile.along_row([&] {", *_indented(body), "});")
+        else:
+            self.known.update(new)
+            yield from body
 
     def _reducing(self, level: int) -> Iterator[str]:
         wanted, each = [], []
-        for register, (fn, dtype, (term, *_)) in enumerate(self.group.steps):
-            if fn in ROW_REDUCTIONS and self.levels[register] == level:
-                state, name = f"{fn[4:].title()}<{dtype.name}>", f"state{register}"
+        for i, (fn, dtype, (term, *_)) in enumerate(self.group.steps):
+            if fn in ROW_REDUCTIONS and self.levels[i] == level:
                 wanted.append(term)
-                each += [
-                    f"if (tile.has_column(slot, i)) {name} = {state}::merge({name}, {{r{term}}});"
-                ]
-                yield f"auto {name} = {state}::none();"
-        yield from self._phase(wanted, [], each, [])
+                each.append(f"fold(state{i}, {self._register(term)}, tile.has_column(slot, i));")
+                yield f"auto state{i} = {fn.removeprefix('row_').title()}<{dtype.name}>::none();"
+        yield from self._phase(wanted, each, [])
 
     def _storing(self) -> Iterator[str]:
-        wanted, before, each, after = [], [], [], []
+        wanted, each, after = [], [], []
         for k, register in enumerate(self.group.results, self.group.inputs):
-            (fn, _, (term, *_)), name = (
-                self.group.steps[register],
-                self.variant.operands[k].dtype.name,
-            )
-            value = f"convert<{name}>(r{register})"
-            if fn == "column_sum":
-                wanted.append(term)
-                each.append(f"if (tile.has_row(slot)) sums{k}(slot, i) += r{term};")
-            elif self.tiling.group_size and not self._by_column(k):
+            step, dtype = self.group.steps[register], self.operands[k].dtype
+            value = f"convert<{dtype.name}>({self._register(register)})"
+            if step.fn == "column_sum":
+                wanted.append(term := step.args[0])
+                each.append(f"y{k}(slot, i) += tile.has_row(slot) ? {self._register(term)} : 0;")
+            elif self.tiling.group_size and not self.by_column[k]:
                 yield f"tile.store_for_row(a.words[{k}], {self._offset(k)}(0), {value});"
             else:
                 wanted.append(register)
-                before.append(f"Slots<{name}, {self.tiling.slots}, {self.tiling.lanes}> y{k};")
                 each.append(f"y{k}(slot, i) = {value};")
                 after.append(f"tile.store(a.words[{k}], {self._offset(k)}, y{k});")
+                yield f"{self._slots(dtype)} y{k};"
         if wanted:
-            yield from self._phase(wanted, before, each, after)
+            yield from self._phase(wanted, each, after)
 
     def rows(self) -> Iterator[str]:
-        yield from self.loads(True, False)
+        yield from self.loads("row")
         yield from self._for_row(0)
         for level in range(1, max(self.levels) + 1):
             yield from self._reducing(level)
@@ -193,16 +194,11 @@ class _Writer:
 
     def column_sums(self) -> Iterator[tuple[str, str]]:
         """Yield the declaration and the store of each."""
-        kinds = f"{1 if self.tiling.is_down else self.tiling.slots}, {self.tiling.lanes}"
+        counts = f"{1 if self.tiling.is_down else self.tiling.slots}, {self.tiling.lanes}"
         for k, register in enumerate(self.group.results, self.group.inputs):
-            (fn, dtype, _), name = self.group.steps[register], self.variant.operands[k].dtype.name
-            if fn == "column_sum":
-                store = f"tile.store_columns<{name}>(a.words[{k}], sums{k});"
-                yield f"Slots<{dtype.name}, {kinds}> sums{k} = {{}};", store
-
-
-def _indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
+            if (step := self.group.steps[register]).fn == "column_sum":
+                store = f"tile.store_columns<{self.operands[k].dtype.name}>(a.words[{k}], y{k});"
+                yield f"Slots<{step.dtype.name}, {counts}> y{k} = {{}};", store
 
 
 @lru_cache(maxsize=1 << 10)
@@ -214,22 +210,12 @@ def source(group: FusionGroup, variant: Variant) -> str:
         f"Tile<Index, {', '.join(f'{n:d}' for n in numbers)}> tile(a.grid);",
         *writer.offsets(),
         "grid_dependency_sync();",
-        *writer.loads(False, False),
+        *writer.loads("once"),
         *(declaration for declaration, _ in sums),
         "for (; tile.first_row < tile.rows; tile.next_rows()) {" if variant.ranks[1] else "{",
         *_indented(writer.rows()),
         "}",
         *(store for _, store in sums),
     ]
-    arguments = f"Arguments<{len(variant.operands)}, {variant.numbers}>"
-    return _TEMPLATE.format(
-        resident=variant.resident, arguments=arguments, body="\n    ".join(body)
-    )
-
-
-_TEMPLATE = """#include "loop_nest.cuh"
-
-__global__ __launch_bounds__(THREADS, {resident}) void loop_nest(const __grid_constant__ {arguments} a) {{
-    {body}
-}}
-"""
+    sizes = {"words": len(variant.operands), "numbers": variant.numbers}
+    return _TEMPLATE.format(resident=variant.resident, body="\n    ".join(body), **sizes)

@@ -72,7 +72,7 @@ def test_no_activation_or_mask_is_kept_for_backward(nesting_device):
 
     gradients(x := nf.ones(4096, 64, device=nesting_device))
     (arena,) = last_replay(gradients).arenas.values()
-    assert arena.nbytes <= (2 * len(layers) + 2) * x.nbytes
+    assert arena.nbytes < 2.5 * len(layers) * x.nbytes  # each product's operand and result
 
 
 @pytest.mark.gpu

@@ -16,6 +16,7 @@ from nnframe.core.spec import Spec, same_strides
 from nnframe.ops.compiler_ops import EPILOGUE
 from nnframe.ops.linalg.matmul import MATMUL
 from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
+from nnframe.ops.reduce.reduction import REDUCE
 
 ATTENTIONS = (ATTENTION, ATTENTION_GRAD)
 
@@ -79,7 +80,11 @@ def _rewritten(step: Instruction, copy: Instruction) -> Instruction | None:
 
 def _may_stride(step: Instruction, k: int, old: Spec, new: Spec) -> bool:
     """Tell whether an instruction's operand number `k` can have a new layout."""
-    if step.op is MAP or (new.aligned and same_strides(old.shape, old.strides, new.strides)):
+    if (
+        step.op is MAP
+        or (step.op is REDUCE and k == 0)
+        or (new.aligned and same_strides(old.shape, old.strides, new.strides))
+    ):
         return True
     if step.op is LOOP:
         return k < len(step.inputs) or new.numel == nests.points(step)

@@ -101,10 +101,11 @@ def _merge_on(program: Program, shared: int) -> Program:
     relocation, edits, used = Relocation(program), Edits(), set[Hashable]()
     for members in sharing.values():
         storages = {x.storage for at in members for x in program.instructions[at].operands}
-        if 1 < len(members) <= MAX_MERGED and used.isdisjoint(storages):
-            # Backward meets the layers in reverse, and its order should be that of the weights.
-            if merged := _merged(relocation, members[::-1] if shared else members, shared):
-                edits, used = edits | merged, used | storages
+        is_wanted = 1 < len(members) <= MAX_MERGED and used.isdisjoint(storages)
+        # Backward meets the layers in reverse, and its order should be that of the weights.
+        if is_wanted and (merged := _merged(relocation, members[:: -1 if shared else 1], shared)):
+            edits |= merged
+            used |= storages
     return edited(program, {at: [step] for at, step in relocation.edits.items()} | edits)
 
 

@@ -17,6 +17,7 @@ from tests.backends.cuda.compare import (
     integers,
     normal,
 )
+from tests.support.backends import forget_plans
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("true_float32")]
 SHAPES = [(1, 1), (1000, 3), (37, 96), (3, 5, 1001), (9000, 20), (2, 8192), (2, 70_000)]

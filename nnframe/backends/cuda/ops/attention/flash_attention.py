@@ -70,6 +70,8 @@ def _by_flash_attention(call: Call) -> Kernel | None:
     (q, _, v, *_), (y, *_) = call.inputs, call.outputs
     if max(q.shape[-1], v.shape[-1]) * q.dtype.itemsize > MAX_HEAD_BYTES:
         return None
+    if v.shape[-2] == 1:  # the gradients of q and k are then 0, and not a difference of roundings
+        return None
     if not all(map(_fits, (*call.inputs, y))):
         return None
     inputs = _with_masks(call, call.inputs)

@@ -184,10 +184,10 @@ __all__ += [
     "detect_anomaly", "distributed", "distributions", "draw", "fft", "func", "get_autocast_dtype",
     "get_default_device", "group_norm", "hamming_window", "hann_window", "is_autocast_enabled",
     "istft", "kaiser_window", "layer_norm", "linalg", "load", "models", "nn", "onnx", "optim",
-    "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "profile", "relu_", "rms_norm", "save",
-    "scan", "selu", "set_default_device", "signal", "sparse", "sparse_coo_tensor",
-    "sparse_csr_tensor", "special", "spmm", "stft", "summary", "testing", "track_tensors",
-    "training", "uint16", "uint32", "uint64", "utils", "vision", "vmap",
+    "overrides", "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "profile", "relu_",
+    "rms_norm", "save", "scan", "selu", "set_default_device", "signal", "sparse",
+    "sparse_coo_tensor", "sparse_csr_tensor", "special", "spmm", "stft", "summary", "testing",
+    "track_tensors", "training", "uint16", "uint32", "uint64", "utils", "vision", "vmap",
 ]  # fmt: skip
 __all__ += [
     "hub",

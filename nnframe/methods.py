@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from nnframe._utils.lazy_import import MissingNameError
 from nnframe.autograd import engine, function
 from nnframe.compat import legacy
-from nnframe.core import dtypes, settings
+from nnframe.core import dtypes, settings, torch_function
 from nnframe.core.caching.access import with_basic_indexing
 from nnframe.core.caching.call_cache import cached, cached_binary
 from nnframe.core.device import CPU, DeviceLike
@@ -75,8 +75,18 @@ class Methods(Exported):
         return wrap(data._storage, data._spec, data._offset, cast(type[Tensor], cls))
 
     def __init_subclass__(cls) -> None:
-        if "__torch_function__" in vars(cls) or "__torch_dispatch__" in vars(cls):
-            raise NotImplementedError(f"{cls.__name__}: a subclass of Tensor cannot override ops.")
+        if "__torch_dispatch__" in vars(cls):
+            raise NotImplementedError(f"{cls.__name__}: there is no __torch_dispatch__.")
+        names = [name for name in NAMESPACES["Tensor"] if name[0] != "_" and name != "as_subclass"]
+        names += "detach", "requires_grad_", "__getitem__", "__setitem__"
+        torch_function.register(cls, names)
+
+    __torch_function__: Any = classmethod(torch_function.default_handler)
+    as_subclass = torch_function.as_subclass
+
+    @staticmethod
+    def _make_subclass(cls: Any, data: Tensor, require_grad: builtins.bool = False) -> Any:
+        return wrap(data._storage, data._spec, data._offset, cls).requires_grad_(require_grad)
 
     def __getattr__(self, name: str) -> Any:
         raise MissingNameError("Tensor", name, self.__dir__)

@@ -80,6 +80,6 @@ def test_buffers_are_shared():
         nf.frombuffer(memory, dtype=nf.int16, count=1, offset=1)
 
 
-def test_a_subclass_that_overrides_ops_is_refused():
+def test_a_subclass_that_overrides_kernels_is_refused():
     with pytest.raises(NotImplementedError, match="Boxes"):
-        type("Boxes", (nf.Tensor,), {"__torch_function__": classmethod(print)})
+        type("Boxes", (nf.Tensor,), {"__torch_dispatch__": classmethod(print)})

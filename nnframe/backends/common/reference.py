@@ -27,7 +27,7 @@ class _Block:
 class Reference(Backend):
     name = "reference"
     kernels = Kernels()
-    has_loop_nests = True
+    has_loop_nests, scalar_cost = True, 0.15  # as on a GPU, for whose kernels it stands in
 
     def allocate(self, nbytes: int) -> Memory:
         array = np.empty(nbytes + 63, np.uint8)

@@ -86,7 +86,8 @@ def _within_limits(
         merged = merge(chain)
         if len(merged.operands) <= MAX_OPERANDS and len(merged.attrs.steps) <= MAX_STEPS:
             return [merged]
-    half = len(chain) // 2
+    if not (half := len(chain) // 2):
+        return list(chain)
     return _within_limits(chain[:half], merge) + _within_limits(chain[half:], merge)
 
 

@@ -32,6 +32,7 @@ from nnframe.core.runtime.capi import type_version
 from nnframe.core.runtime.plan import Plan
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor, TensorBase, edge_of
+from nnframe.core.torch_function import handle_torch_function, handlers, has_torch_function
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -399,6 +400,8 @@ def cached(function: F) -> F:
     cache = CallCache(function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if handlers and has_torch_function(operands := (*args, *kwargs.values())):
+            return handle_torch_function(call, operands, *args, **kwargs)
         return cache.call(args, kwargs)
 
     return cast(F, functools.update_wrapper(call, function))
@@ -412,6 +415,8 @@ def cached_binary(function: F) -> F:
     cache, name = CallCache(function), function.__name__
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if handlers and has_torch_function(operands := (*args, *kwargs.values())):
+            return handle_torch_function(call, operands, *args, **kwargs)
         if len(args) == 2 and not kwargs and _takes_immediate(args[0], args[1]):
             args = (args[0], operand(name, args[1]))
         return cache.call(args, kwargs)

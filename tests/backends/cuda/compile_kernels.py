@@ -20,6 +20,7 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn
 from tests.backends.cuda.mock_gpu import A100, H100, RTX_3090, RTX_5090, T4, Machine, in_new_process
+from tests.compiler.fusion_cases import LAYERS, every_tensor_large, with_gradients
 
 CARDS = [T4, A100, RTX_3090, H100, RTX_5090]
 BACK_END = Path(nf.__file__).parent / "backends" / "cuda"
@@ -82,6 +83,14 @@ def compiled_step():
     return list(map(nf.compile(step), batches))  # so many addresses that they are staged
 
 
+def loop_nests():
+    nf.compile(lambda x: x.square().sum())(leaf(1 << 16))  # too long for one
+    for name in "padded loss", "residual", "batch norm", "bias", "rope":
+        function, *shapes = LAYERS[name]
+        with every_tensor_large():
+            nf.compile(with_gradients(function))(*(leaf(*x, dtype=nf.bfloat16) for x in shapes))
+
+
 def exercise():
     with warnings.catch_warnings(action="ignore"):  # that the libraries decline
         for tf32, dtype in (True, nf.float32), (None, nf.bfloat16), (None, nf.float16):
@@ -89,7 +98,12 @@ def exercise():
             layers(dtype)
         q, mask = leaf(2, 4, 100, 64), nf.empty(100, 100, device="cuda")
         both_ways(F.scaled_dot_product_attention(q, q, q, mask, dropout_p=0.1))
+        for q in (leaf(2, 4, 100, 64, dtype=dtype) for dtype in (nf.float16, nf.bfloat16)):
+            both_ways(
+                F.scaled_dot_product_attention(q, q[:, :2], q[:, 2:], None, 0.1, enable_gqa=True)
+            )
         nf.arange(100, device="cuda")
+        loop_nests()
         F.binary_cross_entropy(leaf(100), leaf(100))
         compiled_step()
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Self
 
 from nnframe.core import dtypes
-from nnframe.core.device import Device
+from nnframe.core.device import Device, no_such_device
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import Autocast, thread
 from nnframe.errors import DTypeError
@@ -29,6 +29,8 @@ class autocast(ContextDecorator):
         cache_enabled: bool | None = None,
     ) -> None:
         self._device = Device(device_type).type
+        if self._device not in _USUAL:
+            raise no_such_device(device_type)
         self._dtype: DType | None = dtypes.checked(dtype or get_autocast_dtype(self._device))
         if not enabled or self._dtype is dtypes.float32:
             self._dtype = None

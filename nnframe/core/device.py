@@ -17,11 +17,18 @@ if TYPE_CHECKING:
     from nnframe.core.spec import Spec
 
 
+def no_such_device(name: str) -> DeviceError:
+    return DeviceError(
+        f'there is no device {name!r}. Use "cpu", "cuda", "cuda:N", "meta", '
+        'or "auto" for the GPU if there is one.'
+    )
+
+
 class Device:
     """Where a tensor lives: "cpu", "cuda", "cuda:1", or "auto" for the GPU if there is one.
 
     On "meta" it has a shape and no values. Equal devices are the same object. Inside a `with` block
-    a device is the default one.
+    a device is the default one. Other makers' devices, such as "mps", can be named but not used.
     """
 
     __slots__ = ("index", "type")
@@ -37,12 +44,9 @@ class Device:
         if name == "auto":
             name = "cuda" if cuda_package().device_count() else "cpu"
         if name not in _DEVICES:
-            match = re.fullmatch(r"(cpu|cuda|meta)(?::(\d+))?", name)
+            match = re.fullmatch(r"(cpu|cuda|meta|mps|xpu|xla|hpu)(?::(\d+))?", name)
             if match is None:
-                raise DeviceError(
-                    f'there is no device {name!r}. Use "cpu", "cuda", "cuda:N", "meta", '
-                    'or "auto" for the GPU if there is one.'
-                )
+                raise no_such_device(name)
             device = _DEVICES[name] = object.__new__(cls)
             device.type, device.index = match[1], int(match[2]) if match[2] else None
         return _DEVICES[name]
@@ -132,6 +136,8 @@ def resolve(device: DeviceLike | None) -> Device:
     """Return the device that a tensor would really be on: a GPU has its index."""
     device = depending_on(_default) if device is None else Device(device)
     if device.type != "cuda":
+        if device.type not in ("cpu", "meta"):
+            raise no_such_device(str(device))
         return CPU if device.type == "cpu" else META
     if device.index is None:
         return Device("cuda", _current_gpu())

@@ -16,7 +16,7 @@ from nnframe.core.dispatch import allocate
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Size, strided
 from nnframe.core.tensor import Tensor, wrap
-from nnframe.errors import DeviceError, FileError
+from nnframe.errors import FileError
 from nnframe.nn import Module, Parameter
 from nnframe.nn.modules.hooks import RemovableHandle
 from nnframe.ops.io.interop import tensor
@@ -130,10 +130,9 @@ def _sparse(layout: str, parts: Any) -> Tensor:
 
 def _device(type: str, index: int | None = None) -> Device | str:
     """A device that nnframe has no back end for, such as "mps", stays a name."""
-    try:
+    if type in ("cpu", "cuda", "meta"):
         return Device(type, index)
-    except DeviceError:
-        return type if index is None else f"{type}:{index}"
+    return type if index is None else f"{type}:{index}"
 
 
 _TORCH: dict[str, Any] = {

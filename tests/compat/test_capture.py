@@ -1,6 +1,7 @@
 """The launcher's capture of training steps."""
 
 import atexit
+import copy
 from contextlib import contextmanager
 
 import numpy as np
@@ -106,3 +107,10 @@ def test_a_late_error_says_so_and_training_goes_on():
         with pytest.raises(IndexError, match="nnframe run --eager"):
             picked.tolist()
         assert_close(train(5), expected, 1e-5)
+
+
+def test_borrowed_memory_can_be_copied_in_a_step():
+    with capturing():
+        train(3)
+        copies = copy.deepcopy([nf.from_numpy(np.ones(2)), nf.tensor(2.0)])
+        assert is_deferring() and sum(copies).tolist() == [3, 3]

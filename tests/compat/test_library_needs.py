@@ -3,10 +3,12 @@
 import dataclasses
 
 import pytest
+import torch
 
 import nnframe as nf
 from nnframe import nn, optim
 from nnframe.optim.hooks import register_optimizer_step_pre_hook
+from nnframe.utils.flop_counter import FlopCounterMode
 from tests.support.compare import assert_close
 
 
@@ -84,3 +86,32 @@ def test_a_function_has_one_autocast_state(cast):
 def test_dtypes_and_tensor_types_serve_in_dataclasses():
     options = dataclasses.make_dataclass("Options", [("dtype", nf.LongTensor | None)])
     assert dataclasses.asdict(options(nf.float16))["dtype"] is nf.float16
+
+
+def test_another_makers_device_can_be_named_but_not_used():
+    assert nf.device("mps") != nf.ones(1).device and not nf.is_autocast_enabled("mps")
+    for use in (nf.ones(1).to, nn.Linear(1, 1).to, nf.autocast, lambda x: nf.ones(1, device=x)):
+        with pytest.raises(nf.errors.DeviceError, match="there is no device 'mps'"):
+            use("mps")
+
+
+def test_flops_are_counted_by_module(capsys):
+    model = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Sequential(nn.ReLU(), nn.Linear(4, 7)))
+    with FlopCounterMode() as counter:
+        model(nf.ones(1, 2, 5, 5))
+    counts = {name: sum(x.values()) for name, x in counter.get_flop_counts().items()}
+    assert counts["Sequential.0"] == 2 * 48 * 8 and counts["Sequential.1"] == 2 * 12 * 28
+    assert counter.get_total_flops() == counts["Sequential"] == 1440
+    assert "1,440 FLOPs  Global" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_bicubic_grid_sample(padding, align_corners):
+    values, results = (nf.randn(2, 2, 3, 5).double(), 2 * nf.randn(2, 4, 3, 2).double()), []
+    for space in (nf, torch):
+        x, grid = (space.tensor(each.numpy(), requires_grad=True) for each in values)
+        y = space.nn.functional.grid_sample(x, grid, "bicubic", padding, align_corners)
+        results.append((y, *space.autograd.grad(y.square().sum(), (x, grid))))
+    for ours, theirs in zip(*results):
+        assert_close(ours, theirs, 1e-10)

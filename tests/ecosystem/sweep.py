@@ -29,7 +29,7 @@ from tests.ecosystem.architectures import LIBRARIES, is_small
 
 OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 1e-4, 2e-3  # of the largest element
 SAMPLE = 4096  # elements that are kept of each result
-SECONDS = 90  # of processor time for each architecture
+SECONDS = 15  # of processor time for each architecture
 
 
 def noise(name, shape):

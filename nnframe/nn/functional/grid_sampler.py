@@ -10,7 +10,8 @@ from nnframe.core.autocast import widens
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, ShapeError, refuse
+from nnframe.errors import ArgumentError, ShapeError
+from nnframe.nn.functional.upsampling import cubic_kernel
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.creation import iota
 from nnframe.ops.elementwise.binary import where
@@ -50,6 +51,21 @@ def _in_pixels(x: Tensor, size: int, padding_mode: str, align_corners: bool) -> 
     return where(x > 0, where(x < size - 1, x, size - 1), 0)
 
 
+def _cubic_taps(
+    coordinates: Tensor, size: int, padding_mode: str, align_corners: bool
+) -> list[tuple[Tensor, Tensor]]:
+    """Return the four nearest pixels and their weights. Padding moves each pixel by itself."""
+    x, taps = _in_pixels(coordinates, size, "zeros", align_corners), []
+    for offset in (-1, 0, 1, 2):
+        place = x.detach().floor() + offset
+        weight = cubic_kernel(x - place if offset < 1 else place - x)
+        if padding_mode == "reflection":
+            period = max(2 * (size - align_corners), 1)
+            place = (place % period).minimum(period - (not align_corners) - place % period)
+        taps.append((place if padding_mode == "zeros" else place.clamp(0, size - 1), weight))
+    return taps
+
+
 @cached
 @widens
 def grid_sample(
@@ -62,11 +78,11 @@ def grid_sample(
     """The grid's last dim holds x, y and perhaps z: the input's axes from the last one on."""
     if not isinstance(input, Tensor) or not isinstance(grid, Tensor):
         raise not_a_tensor(_OP, input, grid)
-    refuse(_OP, **{'mode="bicubic"': mode == "bicubic"})
-    if mode not in ("bilinear", "nearest") or padding_mode not in ("zeros", "border", "reflection"):
+    modes = ("bilinear", "nearest", "bicubic")[: 2 + (input.ndim == 4)]
+    if mode not in modes or padding_mode not in ("zeros", "border", "reflection"):
         raise ArgumentError(
-            f'{_OP}: mode is "bilinear" or "nearest", and padding_mode "zeros", "border" or '
-            f'"reflection", not {mode!r} and {padding_mode!r}.'
+            f'{_OP}: mode is "bilinear", "nearest" or for images "bicubic", and padding_mode '
+            f'"zeros", "border" or "reflection", not {mode!r} and {padding_mode!r}.'
         )
     same_dtype(_OP, input=input._spec, grid=grid._spec)
     sizes, wide = input.shape[2:], input.dtype.compute
@@ -81,6 +97,9 @@ def grid_sample(
         )
     neighbours = []  # for each axis: places along it, with their weights
     for coordinates, size in zip(reversed(grid.to(wide).unbind(-1)), sizes):
+        if mode == "bicubic":
+            neighbours.append(_cubic_taps(coordinates, size, padding_mode, bool(align_corners)))
+            continue
         x = _in_pixels(coordinates, size, padding_mode, bool(align_corners))
         low = x.detach().floor()
         linear = [(low, low + 1 - x), (low + 1, x - low)]

@@ -29,7 +29,7 @@ def _at(x: Tensor, dim: int, places: Tensor) -> Tensor:
     return take(x, dim, places.long().clamp(0, x.shape[dim] - 1), IndexOptions(_OP))
 
 
-def _cubic(distance: Tensor, a: float = -0.75) -> Tensor:
+def cubic_kernel(distance: Tensor, a: float = -0.75) -> Tensor:
     """Evaluate the cubic convolution kernel (Keys, 1981), for distances up to 2."""
     inner = ((a + 2) * distance - (a + 3)) * distance.square() + 1
     return where(distance <= 1, inner, a * (distance - 1) * (distance - 2).square())
@@ -41,7 +41,7 @@ def _blend(x: Tensor, dim: int, sources: Tensor, cubic: bool) -> Tensor:
     for offset in (-1, 0, 1, 2) if cubic else (0, 1):
         places = sources.floor() + offset
         distance = (sources - places).abs().view(-1, *[1] * (x.ndim - 1 - dim))
-        terms.append(_at(x, dim, places) * (_cubic(distance) if cubic else 1 - distance))
+        terms.append(_at(x, dim, places) * (cubic_kernel(distance) if cubic else 1 - distance))
     return reduce(Tensor.add, terms)
 
 
@@ -55,7 +55,7 @@ def _filtered(x: Tensor, dim: int, out: int, step: float, cubic: bool) -> Tensor
     centres = (iota(out, x.device).to(x.dtype).unsqueeze(1) + 0.5) * step
     places = (centres - reach + 0.5).floor() + iota(2 * math.ceil(reach) + 1, x.device)
     distance = (places + 0.5 - centres).abs() / width
-    weights = _cubic(distance, -0.5) if cubic else 1 - distance
+    weights = cubic_kernel(distance, -0.5) if cubic else 1 - distance
     weights = where(
         (distance < reach / width) & (places >= 0) & (places < x.shape[dim]), weights, 0
     )

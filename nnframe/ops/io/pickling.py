@@ -101,7 +101,8 @@ def _copied(x: Tensor, memo: dict[Any, Any], cls: type[Tensor] = Tensor) -> Tens
     storage = x._storage
     if storage not in memo:
         memo[storage] = twin = _new_storage(storage.nbytes, x.device)
-        twin.spec = storage.spec
+        if storage.spec is not None:  # a placeholder needs one
+            twin.spec = storage.spec
         if tie := storage.mirror:
             copy = hidden.whole(twin).copy_(hidden.whole(storage).detach())
             hidden.mirror(_copied(tie.source, memo), copy, tie.is_view)

@@ -71,6 +71,16 @@ class SummaryWriter:
         walltime = time.time() if walltime is None else walltime
         self._file(run).add_event(_Event(wall_time=walltime, step=int(step or 0), **contents))
 
+    def _get_file_writer(self) -> Self:
+        """Lightning and stable-baselines3 ask for PyTorch's inner writer, to add summaries."""
+        return self
+
+    file_writer = property(_get_file_writer)
+
+    def add_summary(self, summary: Any, global_step: Step = None, walltime: Time = None) -> None:
+        """Write one of TensorBoard's `Summary` messages."""
+        self._event(global_step, walltime, summary=summary)
+
     def get_logdir(self) -> PathLike:
         return self.log_dir
 

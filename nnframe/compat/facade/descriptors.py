@@ -1,8 +1,9 @@
-"""DTensor's placements. They are plain values, which libraries make when they are imported."""
+"""Plain values that libraries make when they are imported, for features that nnframe lacks."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum
 
 
 class Placement:
@@ -22,3 +23,10 @@ class Shard(Placement):
 @dataclass(frozen=True)
 class Partial(Placement):
     reduce_op: str = "sum"
+
+
+DispatchKey = Enum("DispatchKey", "AutocastCPU AutocastCUDA AutocastXPU")
+
+
+def DispatchKeySet(key: DispatchKey) -> frozenset[DispatchKey]:
+    return frozenset({key})

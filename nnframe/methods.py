@@ -51,6 +51,13 @@ def _as_other(method: Callable[..., Tensor]) -> Callable[[Any, Tensor], Tensor]:
     return cached(lambda self, other: method(self, other.shape))
 
 
+def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """Name the tensor's type, or convert to one. `Tensor` stands for the default, on the CPU."""
+    if dtype is Tensor:
+        return copy.to(self, CPU, settings.current.default_dtype)
+    return legacy.type_(self, dtype, non_blocking)
+
+
 def _sparse() -> Any:
     """Import the sparse tensors at their first use."""
     return import_module("nnframe.sparse.creation")
@@ -207,7 +214,7 @@ class Methods(Exported):
         return cast(Tensor, _sparse().from_scipy(matrix, **options))
 
     record_stream = streams.record_stream
-    type = legacy.type_
+    type = _type
     bool = _converter(dtypes.bool_)
     byte = _converter(dtypes.uint8)
     char = _converter(dtypes.int8)

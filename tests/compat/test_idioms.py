@@ -21,3 +21,7 @@ from tests.support.compare import assert_close
 )
 def test_idioms_follow_pytorch(idiom):
     assert_close(*(idiom(m, m.arange(6.0).view(2, 3)) for m in (nf, torch)))
+
+
+def test_the_class_tensor_stands_for_the_default_type():
+    assert nf.ones(1, dtype=nf.int64).type(nf.Tensor).dtype is nf.float32

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 MODELS = Path(__file__).parent.parent / "models"
-ARCHITECTURES = Path(__file__).with_name("architectures.py")
+ARCHITECTURES = [Path(__file__).with_name(name) for name in ("architectures.py", "held_out.py")]
 
 
 class Workload(NamedTuple):
@@ -75,6 +75,14 @@ MODERN = {
         _built("UNet", (32, 64, 128, 256), 8), (32, 3, 128, 128), 8, half=True, pixels=True
     ),
     "mobilenet-gpu": Workload(_built("MobileNetV2"), (128, 3, 224, 224), 1000, half=True),
+    "convnext": Workload(
+        _built("ConvNeXt", (96, 192, 384, 768), (3, 3, 9, 3), 1000),
+        (64, 3, 224, 224),
+        1000,
+        half=True,
+    ),
+    "mixer": Workload(_built("Mixer", 8, 512, 16, 224, 1000), (128, 3, 224, 224), 1000, half=True),
+    "bert": Workload(_built("Bert", 12, 768, 12, 30_522, 128), (64, 128), 30_522, True, half=True),
 }
 WORKLOADS = CLASSIC | MODERN
 
@@ -89,13 +97,14 @@ def usual(device: str, among: dict[str, Workload] = CLASSIC) -> list[str]:
 
 
 def models_for(library: str) -> SimpleNamespace:
-    """The source in models/ and architectures.py, with nothing changed but the library."""
+    """The source in models/ and of the architectures, with nothing changed but the library."""
     names: dict[str, Any] = {}
     for path in sorted(MODELS.glob("[!_]*.py")):
         source = path.read_text(encoding="utf-8").replace("from nnframe ", f"from {library} ")
         exec(compile(source, path, "exec"), names)
-    source = ARCHITECTURES.read_text(encoding="utf-8").replace("nnframe", library)
-    exec(compile(source, ARCHITECTURES, "exec"), names.setdefault("architectures", {}))
+    for path in ARCHITECTURES:
+        source = path.read_text(encoding="utf-8").replace("nnframe", library)
+        exec(compile(source, path, "exec"), names.setdefault("architectures", {}))
     return SimpleNamespace(**names)
 
 

@@ -118,6 +118,7 @@ if TYPE_CHECKING:
         nn,
         onnx,
         optim,
+        overrides,
         profiler,
         random,
         serialization,

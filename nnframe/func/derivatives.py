@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from nnframe._utils.pytree import children, tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 from nnframe.autograd.engine import with_own_node
 from nnframe.autograd.products import Seeds, TapedVjp, or_zeros, pull_back
 from nnframe.autograd.tangents import active_guard, forward_mode
-from nnframe.core.modes import Transposing, thread, using
+from nnframe.core.modes import BackwardListener, Transposing, thread, using
 from nnframe.core.node import next_serial
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError, DTypeError, ShapeError, WriteError
 from nnframe.ops.creation import ones_like
 
 Argnums = int | tuple[int, ...]
+
+
+class _KeepsTangents(BackwardListener):
+    """Refuses a user's backward pass off the tape, whose gradients would have no tangents."""
+
+    def fence(self) -> None:
+        if self in thread.stack and not thread.grad:
+            raise AutogradError(
+                "jvp: the function runs a backward pass, whose gradients would have no tangents. "
+                "Give it create_graph=True, or use func.grad."
+            )
 
 
 class Linearization:
@@ -39,7 +51,11 @@ class Linearization:
                 f"{op}: under no_grad, the tangents of an enclosing forward mode cannot pass it. "
                 "Call it outside no_grad."
             )
-        with using(forward_mode() if forward else None, grad=True):
+        listener = _KeepsTangents() if forward else None
+        with (
+            listener or nullcontext(),
+            using(forward_mode() if forward else None, listener, grad=True),
+        ):
             self.inputs = [with_own_node(x if is_taped else x.detach()) for x in given]
             if forward:  # a leaf is taken to have no tangent
                 self.inputs = [with_own_node(x) if x.is_leaf else x for x in self.inputs]
@@ -82,7 +98,8 @@ class Linearization:
     ) -> list[Tensor]:
         if create is None:
             create = self._is_differentiated(cotangents)
-        found = pull_back(self.outputs, cotangents, self.edges, retain or create, create)
+        with using(without=_KeepsTangents):
+            found = pull_back(self.outputs, cotangents, self.edges, retain or create, create)
         return [*map(or_zeros, found, self.inputs)]
 
     def transpose(self) -> TapedVjp:
@@ -92,7 +109,8 @@ class Linearization:
         return self._transposed
 
     def jvp(self, tangents: Seeds) -> list[Tensor]:
-        found = self.transpose().push_forward(tangents, self._is_differentiated(tangents))
+        with using(without=_KeepsTangents):
+            found = self.transpose().push_forward(tangents, self._is_differentiated(tangents))
         return [*map(or_zeros, found, self.outputs)]
 
     def _is_differentiated(self, seeds: Seeds) -> bool:

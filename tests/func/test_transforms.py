@@ -279,6 +279,18 @@ def test_users_functions(function, slope):
         assert nf.allclose(nf.vmap(jacobian(function))(x), slope(x).diag_embed())
 
 
+def test_a_jvp_refuses_a_backward_pass_that_would_drop_its_tangents():
+    def slope(x, create_graph):
+        return nf.autograd.grad(x.pow(3).sum(), x, create_graph=create_graph)[0]
+
+    x, ones = nf.tensor([1.0, 2.0]), nf.ones(2)
+    assert func.jvp(lambda x: slope(x, True), (x,), (ones,))[1].tolist() == [6, 12]
+    with pytest.raises(nf.errors.AutogradError, match="create_graph"):
+        func.jvp(lambda x: slope(x, False), (x,), (ones,))
+    constant = func.jvp(lambda x: x * func.grad(nf.sum)(ones), (x,), (ones,))
+    assert constant[1].tolist() == [1, 1]
+
+
 def test_a_jvp_ignores_hooks():
     def function(x):
         (y := x * 3).register_hook(lambda g: -g)

@@ -384,15 +384,25 @@ def test_branches_of_library_calls_train_as_in_eager_mode(captures):
 # Tuning
 
 
+def test_a_large_product_is_timed_and_stays_right(monkeypatch, tmp_path):
+    x, w, bias = (whole(*shape).cuda().half() for shape in ((4096, 512), (1024, 512), (1024,)))
+    expected = F.linear(x, w, bias)
+    monkeypatch.setenv("NNFRAME_CACHE", str(tmp_path))
+    settings.change(benchmark=True)
+    found = F.linear(x, w, bias)
+    assert len(list((tmp_path / "cuda").iterdir())) == 1
+    assert (found - expected).abs().max() <= 2e-3 * expected.abs().max()
+
+
 def test_a_timed_choice_is_kept_on_disk(monkeypatch, tmp_path):
-    from nnframe.backends.cuda.libs.cudnn import engines
+    from nnframe.backends.cuda.runtime import autotune
 
     settings.change(benchmark=True, tf32_cudnn=False)
     x, w = (whole(*shape).cuda() for shape in ((8, 16, 20, 20), (16, 16, 3, 3)))
     expected = array(F.conv2d(x, w))  # and our own kernels are loaded
     monkeypatch.setenv("NNFRAME_CACHE", str(tmp_path))
-    time, timed = engines._time, []
-    monkeypatch.setattr(engines, "_time", lambda *args: timed.append(1) or time(*args))
+    time, timed = autotune._time, []
+    monkeypatch.setattr(autotune, "_time", lambda *args: timed.append(1) or time(*args))
 
     def was_timed():
         timed.clear()

@@ -8,12 +8,12 @@ import struct
 import threading
 from ctypes import byref
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cupy.cuda import alloc
 
 from nnframe.backends.cuda.libs.data_types import DATA_TYPES
-from nnframe.backends.cuda.runtime import library
+from nnframe.backends.cuda.runtime import autotune, library
 from nnframe.backends.cuda.runtime.device import api, current_device, get_current_stream
 from nnframe.backends.cuda.runtime.launch import Launch
 from nnframe.backends.cuda.runtime.library import LibraryError, Resource
@@ -22,6 +22,7 @@ from nnframe.backends.cuda.runtime.steps import STREAM, c_step
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 
+TIMED = 8  # algorithms, where a product is tuned
 MAX_WORKSPACE = 32 << 20  # bytes; what NVIDIA recommends for its recent GPUs
 
 # From cublas_api.h and cublasLt.h.
@@ -95,6 +96,9 @@ class MatrixLayout(NamedTuple):
             layout.set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, "q", self.batch_stride)
         return layout
 
+    def nbytes(self, dtype: DType, batch: int) -> int:
+        return (self.batch_stride * (batch - 1) + self.leading * self.columns) * dtype.itemsize
+
     def alignment(self, dtype: DType) -> int:
         """Return the alignment of every column, in bytes."""
         lanes = 16 // dtype.itemsize if self.aligned else 1
@@ -137,7 +141,7 @@ def _preference(dtype: DType, *matrices: MatrixLayout) -> _Descriptor:
 
 
 class Gemm:
-    """Computes `y = a @ b`, with the algorithm that cuBLASLt's heuristic ranks first."""
+    """Computes `y = a @ b`, with one of the algorithms that cuBLASLt's heuristic ranks first."""
 
     def __init__(
         self,
@@ -148,17 +152,19 @@ class Gemm:
         b: MatrixLayout,
         y: MatrixLayout,
         flags: EpilogueFlags,
+        rank: int = 0,
     ) -> None:
         self._handle, self._flags = _handle(current_device()), flags
         self._operation = _operation(dtype, tf32, a, b, flags)
         self._layouts = [matrix.describe(dtype, batch) for matrix in (a, b, y, y)]
-        self._choice, found = _Heuristic(), ctypes.c_int()
+        choices, found = (_Heuristic * (rank + 1))(), ctypes.c_int()
         problem = (self._operation, *self._layouts, _preference(dtype, a, b, y, y))
-        _heuristic(self._handle, *problem, 1, byref(self._choice), byref(found))
+        _heuristic(self._handle, *problem, rank + 1, byref(choices), byref(found))
         if not found.value:
             raise LibraryError(
                 "cuBLASLt has no algorithm for this product.", CUBLAS_STATUS_NOT_SUPPORTED
             )
+        self._choice = choices[found.value - 1]
         self.workspace: int = self._choice.workspace
 
         letter = "d" if dtype is dtypes.float64 else "f4x"
@@ -185,8 +191,7 @@ class Gemm:
     def keeps_nan(self, dtype: DType, *matrices: MatrixLayout, batch: int) -> bool:
         """Test whether the ReLU epilogue propagates NaN, which depends on the algorithm."""
         stream = get_current_stream()
-        spans = (m.batch_stride * (batch - 1) + m.leading * m.columns for m in matrices)
-        nbytes = max(spans) * dtype.itemsize
+        nbytes = max(matrix.nbytes(dtype, batch) for matrix in matrices)
         try:
             nans, y, workspace = alloc(nbytes), alloc(nbytes), alloc(self.workspace)
         except MemoryError:
@@ -202,6 +207,22 @@ class Gemm:
         return bool(first.value << 1 & (1 << 8 * dtype.itemsize) - 1)
 
 
+def _fastest(dtype: DType, tf32: bool, batch: int, *rest: Any) -> int:
+    a, b, y, flags = rest
+
+    def candidate(rank: int) -> autotune.Candidate:
+        product = Gemm(dtype, tf32, batch, *rest, rank)
+
+        def launch(b: int, a: int, y: int, workspace: int) -> None:
+            product.launch(b, a, a * flags.bias, y * flags.add, 0, y, workspace)
+
+        return launch, product.workspace
+
+    sizes = [matrix.nbytes(dtype, batch) for matrix in (b, a, y)]
+    problem = _library.cublasLtGetVersion(), dtype, tf32, batch, rest
+    return autotune.fastest(problem, sizes, lambda: list(map(candidate, range(TIMED))))
+
+
 def plan(
     dtype: DType,
     tf32: bool,
@@ -210,12 +231,14 @@ def plan(
     b: MatrixLayout,
     y: MatrixLayout,
     flags: EpilogueFlags,
+    is_tuned: bool = False,
 ) -> tuple[Launch, int] | None:
     """Return a GEMM's launch and workspace size, or None if cuBLASLt declines the case."""
     if max(batch, *a[:3], *b[:3]) >= 1 << 31:
         return None
     try:
-        product = Gemm(dtype, tf32, batch, a, b, y, flags)
+        problem = dtype, tf32, batch, a, b, y, flags
+        product = Gemm(*problem, _fastest(*problem) if is_tuned else 0)
         if flags.relu and not product.keeps_nan(dtype, a, b, y, batch=batch):
             return None
     except LibraryError as error:

@@ -5,11 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
-
-from cupy.cuda import alloc
 
 from nnframe.backends.cuda.libs.cudnn import api as cudnn
 from nnframe.backends.cuda.libs.cudnn.api import Descriptor
@@ -21,16 +18,9 @@ from nnframe.backends.cuda.libs.cudnn.graph import (
     Operation,
     OperationGraph,
 )
-from nnframe.backends.cuda.runtime import kernel_cache
-from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
+from nnframe.backends.cuda.runtime import autotune
 from nnframe.backends.cuda.runtime.device import (
-    Event,
-    api,
     capability,
-    current_device,
-    get_current_stream,
-    get_elapsed_time,
-    properties,
 )
 from nnframe.backends.cuda.runtime.launch import Launch
 from nnframe.backends.cuda.runtime.library import LibraryError
@@ -154,24 +144,6 @@ def first(graph: OperationGraph, settings: Settings) -> Chosen | None:
         return next(_plans(graph, settings), None)
 
 
-def _time(launch: Launch, sizes: list[int]) -> float:
-    with suppress(MemoryError):
-        stream, buffers = get_current_stream(), [alloc(size) for size in sizes]
-        words = [buffer.ptr for buffer in buffers]
-        for address, size in zip(words[:2], sizes):
-            api.memsetAsync(address, 0, size, stream.ptr)
-        launch(*words)  # the first run loads the engine
-        # In a graph, as a small convolution takes less time than its launch.
-        timed = Graph([Task(lambda: launch(*words), range(i)) for i in range(3)])
-        timed.launch(stream.ptr)
-        start = stream.record(Event())
-        timed.launch(stream.ptr)
-        end = stream.record(Event())
-        end.synchronize()
-        return float(get_elapsed_time(start, end))
-    return float("inf")
-
-
 def choose(
     which: Operation, conv: Conv, operands: tuple[Spec, ...], settings: Settings
 ) -> Chosen | None:
@@ -187,22 +159,14 @@ def choose(
     if a.dtype is dtypes.float32 and not settings.tf32_cudnn:
         banned.append(NumericalNote.TENSOR_CORE)
     max_workspace = max(SMALL_WORKSPACE, 4 * sum(spec.nbytes for spec in operands))
-    timed = (
-        settings.benchmark and not settings.repeatable and not get_current_stream().is_capturing()
-    )
 
     def candidates(count: int) -> list[Chosen]:
         with cudnn.handle().lock:
             return list(islice(_plans(graph, settings, banned, faulty, max_workspace), count))
 
-    def fastest() -> bytes:
-        sizes = [spec.nbytes for spec in operands]
-        times = [_time(launch, [*sizes, workspace]) for launch, workspace in candidates(TIMED)]
-        return bytes([times.index(min(times)) if times else 0])
-
     rank = 0
-    if timed:  # the heuristics' order is fixed for one card and one cuDNN
-        machine = (properties(current_device())["name"], cudnn.VERSION)
-        (rank,) = kernel_cache.cached((machine, which, conv, operands, banned, faulty), fastest)
+    if autotune.is_wanted(settings):
+        problem = cudnn.VERSION, which, conv, operands, banned, faulty
+        rank = autotune.fastest(problem, [x.nbytes for x in operands], lambda: candidates(TIMED))
     plans = candidates(rank + 1)
     return plans[-1] if plans else None

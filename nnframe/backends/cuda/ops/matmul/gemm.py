@@ -14,6 +14,7 @@ from nnframe.backends.cuda.ops import epilogue
 from nnframe.backends.cuda.ops.elementwise.map import copies
 from nnframe.backends.cuda.ops.matmul import implicit_gemm
 from nnframe.backends.cuda.ops.upcast import Planned, in_float32
+from nnframe.backends.cuda.runtime import autotune
 from nnframe.backends.cuda.runtime.launch import (
     bind,
     blocks_for,
@@ -27,6 +28,7 @@ from nnframe.ops.compiler_ops import Epilogue
 from nnframe.ops.linalg.matmul import MATMUL
 
 MAX_IMPLICIT_GEMM_WORK = 1 << 27  # multiplications; cuBLASLt is faster past it
+LEAST_TUNED = 1 << 31  # likewise
 
 # Each implementation plans a launch on (a, b, bias, addend, gate, y, workspace).
 
@@ -79,6 +81,7 @@ def _by_cublaslt(call: Call, fused: Epilogue, a: Spec, b: Spec, y: Spec) -> Plan
         left,
         result,
         cublaslt.EpilogueFlags(bias, fused.add, fused.relu),
+        y.numel * a.shape[2] >= LEAST_TUNED and autotune.is_wanted(call.settings),
     )
 
 

@@ -1,0 +1,59 @@
+"""Choosing among a library's candidates by timing them, under `settings.benchmark`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from cupy.cuda import alloc
+
+from nnframe.backends.cuda.runtime import kernel_cache
+from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
+from nnframe.backends.cuda.runtime.device import (
+    Event,
+    api,
+    current_device,
+    get_current_stream,
+    get_elapsed_time,
+    properties,
+)
+from nnframe.backends.cuda.runtime.launch import Launch
+from nnframe.core.settings import Settings
+
+Candidate = tuple[Launch, int]  # a launch on operands and a workspace, and the latter's size
+
+
+def is_wanted(settings: Settings) -> bool:
+    return settings.benchmark and not (settings.repeatable or get_current_stream().is_capturing())
+
+
+def _time(launch: Launch, sizes: list[int]) -> float:
+    with suppress(MemoryError):
+        stream, buffers = get_current_stream(), [alloc(size) for size in sizes]
+        words = [buffer.ptr for buffer in buffers]
+        for address, size in zip(words[:2], sizes):
+            api.memsetAsync(address, 0, size, stream.ptr)
+        launch(*words)  # the first run loads the code
+        # In a graph, as a small kernel takes less time than its launch.
+        timed, events = Graph([Task(lambda: launch(*words), range(i)) for i in range(3)]), []
+        for _ in range(4):
+            timed.launch(stream.ptr)
+            events.append(stream.record(Event()))
+        events[-1].synchronize()
+        return float(min(map(get_elapsed_time, events, events[1:])))
+    return float("inf")
+
+
+def fastest(
+    problem: object, sizes: list[int], candidates: Callable[[], Sequence[Candidate]]
+) -> int:
+    """Return the best one's rank, which is kept on disk. `sizes` has the operands' bytes.
+
+    `problem` must include the library's version, for which its heuristics' order is fixed.
+    """
+
+    def measure() -> bytes:
+        times = [_time(launch, [*sizes, workspace]) for launch, workspace in candidates()]
+        return bytes([times.index(min(times)) if times else 0])
+
+    return kernel_cache.cached((properties(current_device())["name"], problem), measure)[0]

@@ -10,7 +10,7 @@ import torch
 import nnframe as nf
 from nnframe import profiler
 from nnframe.core import modes
-from nnframe.profiler import profile, ranges, record_function
+from nnframe.profiler import legacy, profile, ranges, record_function
 
 
 @pytest.mark.parametrize(
@@ -63,3 +63,10 @@ def test_each_cycle_writes_its_own_trace(tmp_path):
     shapes = [[x["args"]["Input Dims"] for x in trace if x["name"] == "exp"] for trace in traces]
     assert shapes == [[[[3]], [[4]]], [[[7]], [[8]]]]
     assert {row.key: row.count for row in run.key_averages()}["ProfilerStep*"] == 2
+
+
+def test_the_older_interface():
+    with legacy.profile(use_cuda=False, record_shapes=True) as run, legacy.profile(False) as off:
+        nf.ones(3).exp()
+    assert off is None and "[[3]]" in str(run) and not modes.observers
+    assert run.function_events[-1].name == "exp" and run.self_cpu_time_total > 0

@@ -26,6 +26,7 @@ MAX_DEFICIT = 16  # misses beyond the hits, at which a step goes on in eager mod
 MIN_LOG, MAX_LOG = 256, 1 << 15  # ops
 FIRST_CREDIT, MAX_CREDIT = 3, 32  # steps that may miss before a rest
 FIRST_REST, MAX_REST = 16, 1024  # steps in eager mode
+STEPS_PER_CALL = 16  # to the cache, which frees what the programs of earlier calls hold
 
 LATE = (
     "nnframe run defers the ops of a training step, so an earlier line may have caused this. "
@@ -44,6 +45,7 @@ class Capture(Deferral):
         self.is_paused, self.max_steps = True, MIN_LOG
         self.seen: dict[int, None] = {}  # digests of logs, the oldest first
         self.credit, self.rest, self.next_rest = FIRST_CREDIT, 0, FIRST_REST
+        self.steps = 0
         self._begin_tally()
         atexit.register(self._at_exit)
 
@@ -80,22 +82,26 @@ class Capture(Deferral):
         state = current_thread()
         if state is not self.thread:
             return
-        others = tuple([mode for mode in state.stack if mode is not self])
+        others = state.stack
+        if others and others[0] is self:
+            others = others[1:]
         if others and not all(isinstance(mode, Autocast) for mode in others):
             return  # the program compiles or transforms this step itself
-        try:
-            if self.segment is not None:
-                self.segment.flush(RETURN)
-        finally:
-            self.is_paused = True
-            state.set_stack(others)
+        if self.segment is not None:
+            self.segment.flush(RETURN)
         if self.longest:
             self._judge_step()
+        self.steps += 1
+        is_call_over = self.steps % STEPS_PER_CALL == 0 or self.cache.history.is_free_call_used
+        if state.deferral is self and not (self.rest or is_call_over):
+            return
+        self.is_paused = True
+        state.set_stack(others)
         if self.rest:
             self.rest -= 1
             return
         with using(grad=False):
-            self.cache.call(tuple, (), {})  # each step is a call to the cache's policy
+            self.cache.call(tuple, (), {})
         self.is_paused = False
         state.set_stack((self, *others))
 

@@ -97,7 +97,7 @@ class DataParallel(Module):
             )
         if bucket_cap_mb is not None and not bucket_cap_mb >= 0:
             raise ArgumentError(f"DataParallel: bucket_cap_mb cannot be {bucket_cap_mb}.")
-        self.module, self.device_ids = module, device_ids
+        self.module, self.device_ids, self.static_graph = module, device_ids, static_graph
         wanted = broadcast_buffers if forward_sync_buffers is None else forward_sync_buffers
         self.broadcast_buffers = wanted is not False
         # By default the first bucket is small, so that it leaves early.
@@ -129,6 +129,10 @@ class DataParallel(Module):
             yield
         finally:
             self.require_backward_grad_sync = before
+
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        """Lightning asks for PyTorch's hints on tuning, of which there are none."""
+        return {}
 
     def _follow(self, leaves: Collection[Node]) -> Reducer | None:
         if not (self.require_backward_grad_sync and self._forward_wanted_sync):

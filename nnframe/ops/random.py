@@ -266,10 +266,24 @@ def bernoulli_(
     return self.copy_(draw(self, generator) < p)
 
 
+def _whole_numbers(dtype: DType) -> int:
+    if dtype.is_floating_point:
+        return (1 << {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}[dtype.name]) + 1
+    return 2 if dtype is dtypes.bool_ else min(int(np.iinfo(dtype.numpy).max) + 1, (1 << 63) - 1)
+
+
 @export(only="Tensor")
 def random_(
-    self: Tensor, low: int, high: int | None = None, *, generator: Generator | None = None
+    self: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
 ) -> Tensor:
+    """Without bounds, draw from 0 to where the dtype stops holding every whole number."""
+    if low is None:
+        low = 0
+        high = _whole_numbers(self.dtype) if high is None else high
     low, high = (0, low) if high is None else (low, high)
     return self.copy_(_integers(self, low, high, generator))
 

@@ -115,3 +115,20 @@ def test_bicubic_grid_sample(padding, align_corners):
         results.append((y, *space.autograd.grad(y.square().sum(), (x, grid))))
     for ours, theirs in zip(*results):
         assert_close(ours, theirs, 1e-10)
+
+
+@pytest.mark.parametrize(("dtype", "top"), [("int64", 2**63), ("uint8", 255), ("float32", 2**24)])
+def test_random_without_bounds_fills_the_dtypes_range(dtype, top):
+    drawn = nf.empty(200, dtype=getattr(nf, dtype)).random_().tolist()
+    assert 0 <= min(drawn) < top / 8 and top * 7 / 8 < max(drawn) <= top
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("antialias", [False, True])
+def test_bytes_are_resized(mode, antialias):
+    """PyTorch's weights are in fixed point, so a value near a tie may be rounded the other way."""
+    image, options = nf.randint(256, (1, 3, 9, 14)).byte(), {"mode": mode, "antialias": antialias}
+    ours = nn.functional.interpolate(image, (13, 5), **options)
+    theirs = torch.nn.functional.interpolate(torch.tensor(image.numpy()), (13, 5), **options)
+    errors = (ours.int() - nf.tensor(theirs.numpy()).int()).abs()
+    assert ours.dtype is nf.uint8 and errors.max() <= 1 and errors.float().mean() < 0.05

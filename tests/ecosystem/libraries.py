@@ -283,6 +283,18 @@ def pretrained_resnet(folder):
     return [model(transform(image)[None])]
 
 
+@case
+def image_processors(folder):
+    """Resized bytes may be rounded either way, so these images are only cropped and scaled."""
+    from PIL import Image
+    from transformers import CLIPImageProcessor, ViTImageProcessor
+
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 32, 3), np.uint8))
+    assert ViTImageProcessor()(image, return_tensors="pt").pixel_values.shape == (1, 3, 224, 224)
+    processor = CLIPImageProcessor(size=32, crop_size=24)
+    return [processor([image, image], return_tensors="pt").pixel_values]
+
+
 def run_cases(names, path):
     warnings.simplefilter("ignore")
     logging.disable()

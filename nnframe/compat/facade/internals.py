@@ -11,6 +11,7 @@ from typing import Any
 
 import nnframe as nf
 from nnframe._utils.pytree import tree_leaves
+from nnframe.backends import cpu
 from nnframe.compat.facade.lacking import ImportOnly
 from nnframe.compat.legacy import TYPES
 from nnframe.config import FloatInfo
@@ -136,6 +137,10 @@ def _get_torch_home() -> str:
 def hparams(hparam_dict: Any, metric_dict: Any, hparam_domain_discrete: Any = None) -> Any:
     summaries = import_module("nnframe.utils.tensorboard.summaries")
     return summaries.hparams(hparam_dict, metric_dict, hparam_domain_discrete or {})
+
+
+def get_cpu_capability() -> str:
+    return {"avx2": "AVX2", "avx512": "AVX512"}.get(cpu.available()[0], "DEFAULT")
 
 
 def one_device() -> int:

@@ -8,6 +8,7 @@ from functools import reduce
 
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import allocate, not_a_tensor
+from nnframe.core.dtypes import uint8
 from nnframe.core.spec import Ints, channels_last
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -125,19 +126,24 @@ def interpolate(
     outs, steps = _targets(sizes, size, scale_factor, recompute_scale_factor)
     if mode == "area":
         return _AREA[len(sizes) - 1](input, outs)
-    x = input
-    if mode in _SMOOTH:
+    x, is_bytes = input, input.dtype is uint8 and _SMOOTH.get(mode) == 2
+    if is_bytes:
+        x = input.float()
+    elif mode in _SMOOTH:
         same_dtype(_OP, input=input._spec)
         x = input.to(input.dtype.compute)
     interleaved = input.shape[1] > 1 and input._spec.order == channels_last(input.ndim)
     x = x.movedim(1, -1) if interleaved else x  # so that whole pixels are moved
-    for dim, (out, step) in enumerate(zip(outs, steps), 1 if interleaved else 2):
+    passes = list(enumerate(zip(outs, steps), 1 if interleaved else 2))
+    for dim, (out, step) in reversed(passes) if is_bytes else passes:
         if antialias:
             span = (x.shape[dim] - 1) / (out - 1) if out > 1 else 0
             step = span if align_corners else step
             x = x if out == x.shape[dim] else _filtered(x, dim, out, step, mode == "bicubic")
         elif out != x.shape[dim] or (step != 1 and not mode.endswith("linear")):
             x = _resize(x, dim, out, step, mode, bool(align_corners))
+        if is_bytes:  # as Pillow and PyTorch do, rows first and to bytes after each pass
+            x = (x + 0.5).floor().clamp(0, 255)
     if interleaved:
         x = x.movedim(-1, 1)
         return allocate(input._spec.new(x.shape, order=channels_last)).copy_(x)

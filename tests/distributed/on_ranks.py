@@ -290,7 +290,7 @@ def synchronised_batch_norm():
     assert_close(norm(*share([x])), share([exact]), 1e-3)  # float32 has steps of 6e-5 there
     before = norm.state_dict(copy=True)
     with pytest.raises(ValueError, match="more than 1 value per channel"):
-        norm(nf.ones(int(RANK == 0), 2, device=DEVICE))
+        norm(nf.ones(int(RANK == 0), 2, device=DEVICE)).sum().item()  # a GPU raises at a read
     assert_close(norm.state_dict(), before)
 
 

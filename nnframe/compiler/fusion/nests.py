@@ -21,6 +21,7 @@ from nnframe.ops.reduce.reduction import REDUCE
 
 MAX_WIDTH = 1 << 20  # of a row; one block of threads reduces it
 FEW_ROWS, SHORT_ROW = 64, 1 << 13  # so a few rows must be short
+FEW_BATCHES, SMALL_BATCH = 1 << 10, 1 << 11  # each takes a block, so many must not be small
 MAX_WIDTH_BOTH_WAYS = 1 << 12  # where columns are summed too, in registers
 
 
@@ -92,7 +93,8 @@ def _reduction(step: Instruction) -> Instruction | None:
         fits, batches = width <= (SHORT_ROW if batches < FEW_ROWS else MAX_WIDTH), 0
     else:
         fn, width = f"column_{kind}", y.spec.numel // batches
-        fits = kind == "sum" and y.spec.is_dense(lambda _: x.spec.order)
+        is_worthy = batches <= FEW_BATCHES or x.spec.numel >= batches * SMALL_BATCH
+        fits = kind == "sum" and is_worthy and y.spec.is_dense(lambda _: x.spec.order)
     load, reduce = ScalarOp("load", dtype.compute, (0,)), ScalarOp(fn, dtype.compute, (0,))
     nest = LoopNest(FusionGroup(1, (load, reduce), (1,)), shape, width, batches)
     return _in_order(step._replace(outputs=(y,)), nest, x) if fits else None

@@ -61,7 +61,7 @@ def attend(
     if is_grouped and not (is_shared and is_fused and how.is_flash):
         k, v = for_each_head(k, q), for_each_head(v, q)
     if is_fused and (is_shared or q.shape[:-2] == k.shape[:-2] == v.shape[:-2]):
-        masks = [] if bias is None else [bias]
+        masks = [] if bias is None else [bias.to(dtype.compute)]
         if p:
             masks.append(draw(q.new_empty(()).expand(*q.shape[:-2], 1, q.shape[-2] + k.shape[-2])))
         result: Tensor = apply(ATTENTION, (q, k, v, *masks), how)

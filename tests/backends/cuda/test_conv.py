@@ -100,3 +100,19 @@ def test_a_large_first_convolution_in_half_precision():
         return F.conv2d(x, weight, None, 2, 3), F.conv2d(x.detach(), weight, None, 2, 3)
 
     assert_agrees(convolve, normal(16, 3, 211, 224), normal(8, 3, 7, 7), dtype=nf.float16)
+
+
+def test_only_a_filters_first_sizes_get_engines_that_compile(monkeypatch):
+    from nnframe.backends.cuda.libs.cudnn import engines
+
+    compiles, asked = engines._compiles, set()
+    monkeypatch.setattr(engines, "_compiles", lambda engine: asked.add(length) or compiles(engine))
+    for length in range(40, 46):
+        x, weight = normal(4, 24, length), normal(24, 1, 7, seed=1)
+        assert_agrees(lambda x, w: F.conv1d(x, w, groups=24), x, weight, dtype=nf.bfloat16)
+    assert asked == {44, 45}
+
+
+def test_patches_that_do_not_overlap_are_a_gemm():
+    x, weight, bias = normal(16, 3, 226, 229), normal(24, 3, 16, 8, seed=1), normal(24, seed=2)
+    assert_agrees(lambda *xs: F.conv2d(*xs, stride=(16, 8)), x, weight, bias, dtype=nf.bfloat16)

@@ -50,3 +50,11 @@ def test_tf32_is_a_choice(switch, rounds):
 def test_a_product_is_not_rounded_by_default():
     nf.set_tf32(None)
     assert (nf.tensor([[1024.5]]).cuda() @ nf.tensor([[1.0]]).cuda()).item() == 1024.5
+
+
+@pytest.mark.parametrize("dtype", [nf.float16, nf.bfloat16])
+def test_large_products_of_odd_widths(dtype):
+    x, weight, bias = normal(2, 300, 203), normal(1501, 203, seed=1), normal(1501, seed=2)
+    assert_agrees(nf.nn.functional.linear, x, weight, bias, dtype=dtype)
+    assert_agrees(nf.matmul, x, weight.T.contiguous(), dtype=dtype)
+    assert (x.to("cuda", dtype) @ weight.to("cuda", dtype).T).is_contiguous()

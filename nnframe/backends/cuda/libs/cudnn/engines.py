@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -26,13 +28,17 @@ from nnframe.backends.cuda.runtime.launch import Launch
 from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.core import dtypes
 from nnframe.core.settings import Settings
-from nnframe.core.spec import Spec, channels_last, dense_strides
+from nnframe.core.spec import Ints, Spec, channels_last, dense_strides
 from nnframe.ops.nn.conv import Conv
 
 CANDIDATES = 64  # asked of each heuristic
 TIMED = 10  # of them, under `settings.benchmark`
 SMALL_WORKSPACE = 1 << 28  # bytes that any engine may use; more only in proportion to its operands
-MAX_NOTES = 32  # room for an engine's numerical notes
+MAX_NOTES = 32  # room for an engine's notes
+CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION = 0
+# Some engines compile a kernel for each size, in about 0.2 s. A filter gets that for so many sizes.
+MAX_COMPILED = 4
+_sizes: dict[Hashable, set[Ints]] = defaultdict(set)
 
 # Of convolution engines. The first two lose precision. FFT and Winograd spread a NaN or a huge
 # value beyond the filter's reach.
@@ -91,12 +97,27 @@ def _faulty(which: Operation) -> list[int]:
     return [x.engine for x in known if x.capability in (None, capability())]
 
 
+def _compiles(engine: Descriptor) -> bool:
+    notes = engine.numbers(Attr.ENGINE_BEHAVIOR_NOTE, Type.BEHAVIOR_NOTE, MAX_NOTES)
+    return CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION in notes
+
+
+def _may_compile(which: Operation, conv: Conv, operands: tuple[Spec, ...]) -> bool:
+    """Tell whether these sizes are among the first few that a filter meets."""
+    weight = operands[2 if which == WEIGHT_GRADIENT else 1]
+    seen, sizes = _sizes[which, conv, weight.shape, weight.dtype], operands[0].shape
+    if len(seen) < MAX_COMPILED:
+        seen.add(sizes)
+    return sizes in seen
+
+
 def _plans(
     graph: OperationGraph,
     settings: Settings,
     banned: Collection[int] = (),
     faulty: Collection[int] = (),
     max_workspace: float = math.inf,
+    may_compile: bool = True,
 ) -> Iterator[Chosen]:
     """Yield the plans that have no `banned` numerical note and fit in `max_workspace`.
 
@@ -109,6 +130,8 @@ def _plans(
             (engine,) = config.descriptors(Attr.ENGINECFG_ENGINE, Kind.ENGINE)
             notes = engine.numbers(Attr.ENGINE_NUMERICAL_NOTE, Type.NUMERICAL_NOTE, MAX_NOTES)
             if unwanted.intersection(notes):
+                continue
+            if not may_compile and _compiles(engine):
                 continue
             if faulty and engine.numbers(Attr.ENGINE_GLOBAL_INDEX, Type.INT64)[0] in faulty:
                 continue
@@ -160,13 +183,16 @@ def choose(
         banned.append(NumericalNote.TENSOR_CORE)
     max_workspace = max(SMALL_WORKSPACE, 4 * sum(spec.nbytes for spec in operands))
 
+    may_compile = settings.repeatable or _may_compile(which, conv, operands)
+
     def candidates(count: int) -> list[Chosen]:
+        plans = partial(_plans, graph, settings, banned, faulty, max_workspace)
         with cudnn.handle().lock:
-            return list(islice(_plans(graph, settings, banned, faulty, max_workspace), count))
+            return list(islice(plans(may_compile), count)) or list(islice(plans(), count))
 
     rank = 0
     if autotune.is_wanted(settings):
-        problem = cudnn.VERSION, which, conv, operands, banned, faulty
+        problem = cudnn.VERSION, which, conv, operands, banned, faulty, may_compile
         rank = autotune.fastest(problem, [x.nbytes for x in operands], lambda: candidates(TIMED))
     plans = candidates(rank + 1)
     return plans[-1] if plans else None

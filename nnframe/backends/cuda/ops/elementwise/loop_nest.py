@@ -74,8 +74,10 @@ class Plan:
 
     def _in_tiles(self, packs: int) -> None:
         """Narrow tiles need fewer splits to fill the GPU, and so leave fewer partial sums."""
-        self.group = ceil_div(packs, ceil_div(packs, WARP if self.nest.batches else THREADS))
         self.is_down = self.rows > 1
+        self.slots = min(self.slots, self.rows) if self.is_down else self.slots
+        groups = min(ceil_div(self.rows, self.slots), THREADS // WARP) if self.nest.batches else 1
+        self.group = ceil_div(packs, ceil_div(packs, THREADS // groups))
         is_small = self.count < self.slots * self.lanes * THREADS * sm_count()
         if is_small and not self.nest.batches:
             self.slots = 1

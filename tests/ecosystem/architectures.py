@@ -1,7 +1,8 @@
 """Tiny models of transformers' architectures and timm's families, with inputs for them.
 
 Each library has a function that lists names, and one that gives a name's candidate models, of which
-the sweep takes the first that PyTorch can run.
+the sweep takes the first that PyTorch can run. A candidate is a function that builds the model,
+functions that make inputs for it, and the most parameters that it may have.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import inspect
 import numpy as np
 import torch
 
-MAX_PARAMETERS = 40_000_000
+SMALL, LARGE = 40_000_000, 100_000_000  # parameters
 VOCABULARY, TOKENS = 320, 8
 
 
@@ -169,7 +170,7 @@ def transformers_candidates(name):
     for widths in (lambda values: WIDTHS, _narrowed, lambda values: {}):
         for depth in (2, 6, 0):
             forms = [functools.partial(_inputs, form=form) for form in range(4)]
-            yield functools.partial(_transformer, name, widths, depth), forms
+            yield functools.partial(_transformer, name, widths, depth), forms, SMALL
 
 
 def timm_names():
@@ -178,9 +179,14 @@ def timm_names():
     return [name for name in timm.list_modules() if timm.list_models(module=name)]
 
 
+# These transpose a batch norm's output, whose gradient PyTorch 2.13 gets wrong for a batch of one.
+NEED_TWO_IMAGES = ("efficientformer", "levit", "xcit")
+
+
 def _image(model):
-    shape = model.pretrained_cfg["input_size"]
-    return {"x": np.random.default_rng(0).standard_normal((1, *shape), np.float32)}
+    count = 1 + (type(model).__module__.rpartition(".")[2] in NEED_TWO_IMAGES)
+    shape = count, *model.pretrained_cfg["input_size"]
+    return {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
 
 
 def timm_candidates(name):
@@ -194,13 +200,14 @@ def timm_candidates(name):
 
     models = sorted(timm.list_models(module=name), key=rank)[:6]
     for model in models:
-        yield functools.partial(timm.create_model, model), [_image]
-    yield functools.partial(timm.create_model, models[0], depth=2), [_image]
+        yield functools.partial(timm.create_model, model), [_image], SMALL
+    yield functools.partial(timm.create_model, models[0], depth=2), [_image], SMALL
+    yield functools.partial(timm.create_model, models[0]), [_image], LARGE
 
 
-def is_small(build):
+def is_small(build, limit=SMALL):
     with contextlib.suppress(NotImplementedError), torch.device("meta"):
-        return sum(p.numel() for p in build().parameters()) <= MAX_PARAMETERS
+        return sum(p.numel() for p in build().parameters()) <= limit
     return True  # it cannot be built without values
 
 

@@ -29,7 +29,7 @@ from tests.ecosystem.architectures import LIBRARIES, is_small
 
 OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 1e-4, 2e-3  # of the largest element
 SAMPLE = 4096  # elements that are kept of each result
-SECONDS = 15  # of processor time for each architecture
+SECONDS = 60  # of processor time for each architecture
 
 
 def noise(name, shape):
@@ -97,9 +97,9 @@ def first_difference(got, expected, tolerance):
 
 def record(candidates, path):
     error = "too large"
-    for index, (build, forms) in enumerate(candidates):
+    for index, (build, forms, limit) in enumerate(candidates):
         try:
-            if not is_small(build):
+            if not is_small(build, limit):
                 continue
             model = build().float().eval()
         except Exception as caught:

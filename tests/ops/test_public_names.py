@@ -91,6 +91,8 @@ DRAWS = {  # random calls, on a tensor that is full of 0.25
     "gumbel_softmax": lambda m, p: F(m).gumbel_softmax(p.cumsum(1), 0.5, dim=1)[:, 0],
 }
 CALLED_IN = {  # what is no function of tensors alone, by the test file that calls it
+    "compat/test_launcher.py": "replace_torch",
+    "compat/test_library_needs.py": "seed",
     "amp/test_amp.py": "get_autocast_dtype is_autocast_enabled",
     "autograd/test_autograd.py": """backward enable_grad inference_mode is_grad_enabled no_grad
         register_hook retain_grad set_grad_enabled""",

@@ -99,6 +99,8 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
     "backends/cuda/test_streams.py": "cupy pin_memory record_stream",
     "backends/cuda/test_compile.py": "cuda",
     "compat/test_idioms.py": "new resize_ resize_as_",
+    "compat/test_launcher.py": "replace_torch",
+    "compat/test_library_needs.py": "seed",
     "compiler/test_scan.py": "compile scan",
     "core/test_default_device.py": "get_default_device set_default_device",
     "func/test_transforms.py": "vmap",
@@ -106,9 +108,11 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
         get_float32_matmul_precision get_num_threads set_default_dtype set_float32_matmul_precision
         set_num_threads set_tf32 use_deterministic_algorithms""",
     "core/test_tensor.py": "set_printoptions",
+    "core/test_torch_function.py": "__torch_function__ as_subclass",
     "diagnostics/test_reports.py": "describe",
     "diagnostics/test_summary.py": "draw summary",
     "distributed/on_ranks.py": "SyncBatchNorm",
+    "multiprocessing/test_sharing.py": "is_shared share_memory_",
     "nn/test_modules.py": """DataParallel ModuleDict ModuleList ParameterDict ParameterList
         Sequential""",
     "ops/test_custom.py": "custom_op",

@@ -211,7 +211,7 @@ def _fastest(dtype: DType, tf32: bool, batch: int, *rest: Any) -> int:
     a, b, y, flags = rest
 
     def candidate(rank: int) -> autotune.Candidate:
-        product = Gemm(dtype, tf32, batch, *rest, rank)
+        product = Gemm(dtype, tf32, batch, a, b, y, flags, rank)
 
         def launch(b: int, a: int, y: int, workspace: int) -> None:
             product.launch(b, a, a * flags.bias, y * flags.add, 0, y, workspace)

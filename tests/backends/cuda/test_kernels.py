@@ -94,6 +94,18 @@ def test_a_huge_tensor_passes_through_relu_a_convolution_and_a_sum():
     assert (y[-1, 0, -1, -1].item(), y.sum().item()) == (3, 45)
 
 
+def test_a_huge_tensor_passes_through_a_loop_nest():
+    def centred(x):
+        y = x * 2
+        return y - y.amin(1, keepdim=True), y.sum(0)
+
+    x = nf.zeros((1 << 21) + 3, 1024, dtype=nf.float16, device="cuda")
+    x[0, 0], x[-1, -1], x[-2, 5] = 1, 2, -3
+    rows, columns = nf.compile(centred)(x)
+    assert rows[[0, -1, -2, -2], [0, -1, 5, 6]].tolist() == [2, 4, 0, 6]
+    assert (columns[[0, -1, 5]].tolist(), columns.abs().sum().item()) == ([2, 4, -6], 12)
+
+
 def test_huge_batches():
     """More than a grid's second axis can count."""
     assert_agrees(nf.bmm, normal(70001, 2, 3), normal(70001, 3, 2))

@@ -11,7 +11,7 @@ from nnframe._utils.lazy_import import MissingNameError
 from nnframe.autograd import engine, function
 from nnframe.compat import legacy
 from nnframe.core import dtypes, settings, torch_function
-from nnframe.core.caching.access import with_basic_indexing
+from nnframe.core.caching.access import with_basic_assignment, with_basic_indexing
 from nnframe.core.caching.call_cache import cached, cached_binary
 from nnframe.core.device import CPU, DeviceLike
 from nnframe.core.dispatch import Number, copy_in
@@ -140,7 +140,7 @@ class Methods(Exported):
     item = interop.item
     __index__ = interop.as_integer
     __getitem__ = with_basic_indexing(cached(indexing.getitem))
-    __setitem__ = cached(indexing.setitem)
+    __setitem__ = with_basic_assignment(cached(indexing.setitem), indexing.getitem)
     __repr__ = printing.as_text
     __format__ = printing.formatted
     __reduce__ = pickling.reduce

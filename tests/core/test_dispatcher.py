@@ -12,6 +12,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import nnframe as nf
@@ -19,6 +20,7 @@ from nnframe import nn
 from nnframe.core import dispatch
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.op import OPS, Op
+from nnframe.core.runtime.plan import plan_for
 from tests.support.paths import ROOT
 
 
@@ -120,6 +122,23 @@ def test_compiled_accessors_know_a_sparse_tensor():
     assert nf.numel(x) == 4 and nf.detach(x).to_dense().tolist() == [[1, 0], [0, 1]]
     with pytest.raises(nf.errors.SparseError, match=r"^(this function|stride) takes no sparse"):
         x.stride()
+
+
+def test_subscripts_in_a_loop_share_their_plans():
+    x, row, expected = nf.zeros(60, 2, 4), nf.arange(4.0), np.zeros((60, 2, 4))
+
+    def fill(places):
+        for i in places:
+            x[i, 0], x[i, 1, i % 4] = row, float(i) / 2
+            expected[i, 0], expected[i, 1, i % 4] = range(4), i / 2
+            assert x[i, 1, i % 4].item() == i / 2
+
+    fill(np.arange(20))
+    made = plan_for.cache_info().misses
+    fill(np.arange(20, 60))
+    assert (plan_for.cache_info().misses, x.tolist()) == (made, expected.tolist())
+    with pytest.raises(nf.errors.ArgumentError, match="does not fit float32"):
+        x[3, 0] = 1e300
 
 
 def test_functions_are_pickled_by_name():

@@ -1,6 +1,6 @@
 cimport cython
 
-from nnframe.core.dispatch cimport view_of
+from nnframe.core.dispatch cimport operand, view_of
 from nnframe.core.runtime.launch cimport address_of
 from nnframe.core.modes cimport ThreadState, current_thread
 from nnframe.core.storage cimport Lease, Storage, new_storage, pinned, unpin
@@ -9,7 +9,7 @@ from nnframe.core.caching.trie cimport Trie, TrieNode
 
 ctypedef long long count
 
-cdef object _ndarray, _address_of_buffer, _buffer_of
+cdef object _ndarray, _address_of_buffer, _buffer_of, _integer
 cdef dict _readers, _array_layouts, _array_specs, live_exports
 cdef list observers
 cdef Trie _slices
@@ -28,5 +28,6 @@ cdef _imported(array, from_numpy)
     size=count, stride=count, first=count, stop=count, start=count, offset=count, itemsize=count,
 )
 cdef _sliced(TensorBase x, key, getitem)
+cdef bint _surely_fits(TensorBase x, value)
 cdef bint _is_bound(start, stop)
 cdef count _clamped(bound, count size) except -1

@@ -12,7 +12,7 @@ import numpy as np
 from nnframe.core import settings
 from nnframe.core.caching.trie import Trie
 from nnframe.core.device import CPU
-from nnframe.core.dispatch import view_of
+from nnframe.core.dispatch import operand, view_of
 from nnframe.core.hidden import is_hidden, live_exports
 from nnframe.core.modes import current_thread, observers
 from nnframe.core.runtime.backend import backend_of
@@ -24,12 +24,14 @@ from nnframe.core.tensor import Tensor, TensorBase, edge_of, wrap
 F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_ENTRIES = 4096
+FITS_ANY_FLOAT = 65504  # the largest float16
 _readers: dict[Spec, Callable[[int], Any] | None] = {}
 _last_reader: tuple[Spec | None, Callable[[int], Any] | None] = None, None
 _slices = Trie(MAX_ENTRIES)  # of the specs at an unaligned and at an aligned address
 _array_layouts: dict[Spec, tuple[Any, ...]] = {}
 _array_specs: dict[tuple[Any, ...], tuple[Spec, Spec]] = {}  # unaligned, and aligned
 _ndarray, _address_of_buffer, _buffer_of = np.ndarray, ctypes.addressof, ctypes.c_char.from_buffer
+_integer = np.integer
 
 
 def _forget_readers() -> None:
@@ -168,6 +170,27 @@ def with_basic_indexing(getitem: F) -> F:
     return cast(F, functools.update_wrapper(call, getitem))
 
 
+def with_basic_assignment(setitem: F, getitem: Callable[[Tensor, Any], Tensor]) -> F:
+    """Assign to the view that `with_basic_indexing` would make, so that all offsets share a plan.
+
+    So do all numbers that need no check of their range.
+    """
+
+    def call(self: Tensor, key: Any, value: Any) -> None:
+        view = _sliced(self, key, getitem) if isinstance(self, TensorBase) else None
+        if view is None:
+            setitem(self, key, value)
+        else:
+            setitem(view, ..., operand("copy_", value) if _surely_fits(view, value) else value)
+
+    return cast(F, functools.update_wrapper(call, setitem))
+
+
+def _surely_fits(x: Tensor, value: Any) -> bool:
+    is_number = type(value) is float or type(value) is int
+    return is_number and x._spec.dtype.is_floating_point and abs(value) <= FITS_ANY_FLOAT
+
+
 def _sliced(x: Tensor, key: Any, getitem: Callable[[Tensor, Any], Tensor]) -> Tensor | None:
     state = current_thread()
     if x._is_wrapper or state.interceptor is not None or state.builder is not None:
@@ -179,6 +202,8 @@ def _sliced(x: Tensor, key: Any, getitem: Callable[[Tensor, Any], Tensor]) -> Te
     node, start = _slices.root().child(spec), 0
     for axis in range(len(items)):
         item, size = items[axis], shape[axis]
+        if type(item) is not int and isinstance(item, _integer):
+            item = int(item)
         if type(item) is int and -size <= item < size:
             first = item if item >= 0 else item + size
             node = node.child(None)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
 COLOURS = ["#1f6feb", "#8c959f", "#d4a72c", "#57ab5a", "#bf8700"]
+SECTIONS = "Compiled on the CPU", "Compiled on the GPU", "Large models on the GPU"
 
 Milliseconds = dict[str, dict[str, float]]  # by workload and variant, ours first
 
@@ -15,34 +16,40 @@ def draw(panels: dict[str, Milliseconds], path: Path) -> None:
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    figure = Figure((4.6 * len(panels), 3), layout="constrained")
+    figure = Figure((8, 0.4 + 2 * len(panels)), layout="constrained")
+    everyone = (label for times in panels.values() for row in times.values() for label in row)
+    colours = dict(zip(dict.fromkeys(everyone), COLOURS))
     for axes, (title, times) in zip(
-        figure.subplots(1, len(panels), squeeze=False)[0], panels.items()
+        figure.subplots(len(panels), squeeze=False).flat, panels.items()
     ):
         labels = list(dict.fromkeys(label for row in times.values() for label in row))
         width = 0.84 / len(labels)
-        for i, (label, colour) in enumerate(zip(labels, COLOURS)):
+        for i, label in enumerate(labels):
             rows = [(x, row) for x, row in enumerate(times.values()) if label in row]
             places = [x + (i + 0.5) * width - 0.42 for x, _ in rows]
             heights = [row[label] / next(iter(row.values())) for _, row in rows]
-            bars = axes.bar(places, heights, width, color=colour, label=label)
+            bars = axes.bar(places, heights, width, color=colours[label], label=label)
             axes.bar_label(bars, fmt="%.1f", fontsize=7)
         axes.set_xticks(range(len(times)), list(times))
         axes.set(title=title, ylabel="time of a step, over ours")
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
+        *figure.axes[0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=5,
+        frameon=False,
     )
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
-def documented(device: str) -> Milliseconds:
+def documented(title: str) -> Milliseconds:
+    """Read the times in a section's table, which stand before its bold ratio."""
     page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
-    section = page.split(f"## Compiled on the {device}")[1].split("\n## ")[0]
+    section = page.split(f"## {title}")[1].split("\n## ")[0]
     lines = [line for line in section.splitlines() if line.startswith("| ")]
-    head, *rows = ([cell.strip(" `") for cell in line.split("|")[1:6]] for line in lines)
+    head, *rows = (line.split(" | **")[0][2:].replace("`", "").split(" | ") for line in lines)
     return {workload: dict(zip(head[1:], map(float, times))) for workload, *times in rows}
 
 
 if __name__ == "__main__":
-    draw({device: documented(device) for device in ("CPU", "GPU")}, DOCS / "speed.svg")
+    draw({title: documented(title) for title in SECTIONS}, DOCS / "speed.svg")

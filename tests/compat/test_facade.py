@@ -1,6 +1,7 @@
 """The facade's table, and the functions that only the facade has, against PyTorch's."""
 
 import collections
+import operator
 
 import pytest
 import torch
@@ -32,6 +33,12 @@ def test_there_is_no_catch_all():
         _ = FacadeModule(modules()["torch.jit"]).invented
     with pytest.raises(AttributeError, match="nnframe lacks sharded models"):
         _ = FacadeModule(modules()["torch.distributed.fsdp"]).ShardingStrategy.FULL_SHARD
+
+
+@pytest.mark.parametrize("path", ["optim.AdamW", "optim.lr_scheduler.StepLR", "nn.GELU", "tanh"])
+def test_a_name_can_be_chosen_from_a_modules_dict(path):
+    module, _, name = f"torch.{path}".rpartition(".")
+    assert FacadeModule(modules()[module]).__dict__[name] is operator.attrgetter(path)(nf)
 
 
 def test_the_version_compares_as_a_version():

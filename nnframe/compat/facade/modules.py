@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from nnframe._utils.lazy_import import MissingNameError
 from nnframe.compat.facade.table import Names, modules
+
+_namespace = vars(ModuleType)["__dict__"].__get__
 
 
 class FacadeModule(ModuleType):
@@ -23,7 +25,15 @@ class FacadeModule(ModuleType):
     def __init__(self, names: Names) -> None:
         super().__init__(names.module)
         self._names, self._replaced = names, dict[str, Any]()
-        vars(self)["__getattr__"] = self._find
+        _namespace(self)["__getattr__"] = self._find
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """Hold what the mirror has loaded too, as scripts say `torch.optim.__dict__[name]`."""
+        names, found = self._names, cast(dict[str, Any], _namespace(self))
+        for name in names.mirrored.intersection(getattr(names.mirror, "__dict__", ())):
+            found.setdefault(name, names.value_of(name))
+        return found
 
     def _find(self, name: str) -> Any:
         names = self._names
@@ -32,13 +42,13 @@ class FacadeModule(ModuleType):
         if names.kind_of(name) is None:
             raise MissingNameError(f"{names.module}, which is nnframe here,", name, names.listed)
         value = names.value_of(name)
-        return value if name in names.flags else vars(self).setdefault(name, value)
+        return value if name in names.flags else _namespace(self).setdefault(name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_") and name in self._names.mirrored:
             self._replaced.setdefault(name, getattr(self._names.mirror, name))
             setattr(self._names.mirror, name, value)
-            vars(self).pop(name, None)
+            _namespace(self).pop(name, None)
         elif not (isinstance(value, FacadeModule) and name in self._names.real):
             super().__setattr__(name, value)  # a submodule must not hide a function of its name
 
@@ -50,7 +60,7 @@ class FacadeModule(ModuleType):
             super().__delattr__(name)
 
     def __dir__(self) -> list[str]:
-        return sorted({*vars(self), *self._names.listed()})
+        return sorted({*_namespace(self), *self._names.listed()})
 
 
 class _Importer:
@@ -74,6 +84,7 @@ class _Importer:
 def install(package: str) -> None:
     """Put the facade in the place of a package that is being imported."""
     stub, facade = vars(sys.modules[package]), FacadeModule(modules()[package])
-    vars(facade).update({x: stub[x] for x in stub if x.startswith("__") and x != "__getattr__"})
-    sys.modules[package] = vars(facade)[package] = facade  # some code says `torch.torch`
+    own = _namespace(facade)
+    own.update({x: stub[x] for x in stub if x.startswith("__") and x != "__getattr__"})
+    sys.modules[package] = own[package] = facade  # some code says `torch.torch`
     sys.meta_path.insert(0, _Importer(package))

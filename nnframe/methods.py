@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from nnframe._utils.lazy_import import MissingNameError
 from nnframe.autograd import engine, function
 from nnframe.compat import legacy
-from nnframe.core import dtypes, settings, torch_function
+from nnframe.core import dtypes, settings
 from nnframe.core.caching.access import with_basic_assignment, with_basic_indexing
 from nnframe.core.caching.call_cache import cached, cached_binary
 from nnframe.core.device import CPU, DeviceLike
@@ -18,7 +18,7 @@ from nnframe.core.dispatch import Number, copy_in
 from nnframe.core.layout import Layout, MemoryFormat
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.cuda import streams
-from nnframe.ops import METHODS_ON_USE, copy, creation, inplace
+from nnframe.ops import METHODS_ON_USE, copy, creation, inplace, subclass
 from nnframe.ops.complex import views as complex_views
 from nnframe.ops.elementwise import binary, bitwise
 from nnframe.ops.indexing import subscript as indexing
@@ -86,10 +86,10 @@ class Methods(Exported):
             raise NotImplementedError(f"{cls.__name__}: there is no __torch_dispatch__.")
         names = [name for name in NAMESPACES["Tensor"] if name[0] != "_" and name != "as_subclass"]
         names += "detach", "requires_grad_", "__getitem__", "__setitem__"
-        torch_function.register(cls, names)
+        subclass.register(cls, names)
 
-    __torch_function__: Any = classmethod(torch_function.default_handler)
-    as_subclass = torch_function.as_subclass
+    __torch_function__: Any = classmethod(subclass.default_handler)
+    as_subclass = subclass.as_subclass
 
     @staticmethod
     def _make_subclass(cls: Any, data: Tensor, require_grad: builtins.bool = False) -> Any:

@@ -1,22 +1,25 @@
 """PyTorch's `__torch_function__`: a subclass of Tensor gets the calls that it takes part in.
 
 Functions offer it their calls at the call cache, and only once such a subclass exists. Methods are
-replaced in the subclass itself. So other programs pay nothing.
+replaced in the subclass itself, by `ops.subclass`. So other programs pay nothing.
 """
 
 from __future__ import annotations
 
-import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
-from nnframe._utils.pytree import tree_map_only
-from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import DTypeError
 
 handlers: set[type] = set()  # the subclasses that define it, or inherit a definition
+
+
+class Handler(Protocol):
+    """An instance of one of those."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any: ...
 
 
 class _Switch(threading.local):
@@ -42,9 +45,9 @@ def declined(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return func(*args, **(kwargs or {}))
 
 
-def _offered(values: Iterable[Any]) -> list[Any]:
+def _offered(values: Iterable[Any]) -> list[Handler]:
     """Return the first value of each handling class, with subclasses before their bases."""
-    found: list[Any] = []
+    found: list[Handler] = []
     for value in values:
         for x in value if type(value) in (list, tuple) else (value,):
             if type(x) in handlers and all(type(x) is not type(other) for other in found):
@@ -70,50 +73,3 @@ def handle_torch_function(
             return result
     names = " or ".join(cls.__name__ for cls in types)
     raise DTypeError(f"{public_api.__name__}: it is not implemented by the subclass {names}.")
-
-
-def as_subclass(x: Tensor, cls: type[Tensor]) -> Tensor:
-    """Return a view of a tensor that has another class, and passes its gradient on."""
-    with disabled():
-        view = x.view(x.shape)
-    result = wrap(view._storage, view._spec, view._offset, cls)
-    result._edge, result._base, result._base_edge = view._edge, view._base, view._base_edge
-    return result
-
-
-def default_handler(
-    cls: type[Tensor],
-    func: Callable[..., Any],
-    types: Iterable[type],
-    args: Iterable[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
-) -> Any:
-    """Make the call, and give its tensors this class."""
-    if not all(issubclass(cls, other) for other in types):
-        return NotImplemented
-
-    def converted(x: Tensor) -> Tensor:
-        return x if isinstance(x, cls) or x._is_wrapper else as_subclass(x, cls)
-
-    return tree_map_only(Tensor, converted, declined(func, types, args, kwargs))
-
-
-def _offering(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def offer(*args: Any, **kwargs: Any) -> Any:
-        if not has_torch_function(args[:1]):
-            return method(*args, **kwargs)
-        return handle_torch_function(method, (*args, *kwargs.values()), *args, **kwargs)
-
-    return offer
-
-
-def register(cls: Any, methods: Iterable[str]) -> None:
-    """Give a new subclass the calls of those methods that it leaves to Tensor, if it wants them."""
-    handler = getattr(cls.__torch_function__, "__func__", cls.__torch_function__)
-    if handler is declined or handler is default_handler:
-        return
-    handlers.add(cls)
-    for name in methods:
-        if callable(method := getattr(Tensor, name)) and getattr(cls, name) is method:
-            setattr(cls, name, _offering(method))

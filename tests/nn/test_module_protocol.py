@@ -192,6 +192,7 @@ def test_what_cannot_be_a_member_is_refused():
         lambda: model.append(torch.nn.ReLU()),
         lambda: nf.ones(1) + torch.ones(1),
         lambda: torch.ones(1) * nf.ones(1),
+        lambda: torch.sum(nf.ones(1)),
         lambda: nn.Linear(1, 1)(torch.ones(1)),
     ):
         with pytest.raises(TypeError, match="It is PyTorch's"):

@@ -107,9 +107,12 @@ def timm(folder):
     import timm.optim
     import timm.utils
 
-    x, results = data("x", 4, 3, 32, 32), []
-    for name in "sgd sgdw adamw nadamw lamb adabelief adan adopt".split():
-        model = seeded(timm.create_model("test_vit", img_size=32, num_classes=3))
+    results = []
+    for name in "sgd sgdw adamw nadamw lamb adabelief adan adopt lion".split():
+        # Lion steps by a gradient's sign, which rounding flips in a few of float32's.
+        dtype = torch.float64 if name == "lion" else torch.float32
+        x = data("x", 4, 3, 32, 32).to(dtype)
+        model = seeded(timm.create_model("test_vit", img_size=32, num_classes=3)).to(dtype)
         optimizer = timm.optim.create_optimizer_v2(model, name, lr=1e-4, weight_decay=0.1)
         average = timm.utils.ModelEmaV3(model, 0.5)
         for _ in range(5):

@@ -18,6 +18,7 @@ from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
 
 WINDOW = 32  # instructions over which a nest may move
+MAX_HELD = 2.5  # times its largest operand: the temporaries that a nest may keep alive by moving
 LARGE = 1 << 18  # points from which a loop nest's own kernel beats those of maps and reductions
 
 
@@ -78,6 +79,9 @@ class _Scheduler:
             before, after = self._partition(at)
             if any(node.must_follow({*x.reads}, {*x.writes}) for x in after):
                 continue
+            waits = any(node.reads & x.writes for x in before)
+            if waits and self._holds_too_much(self.done[at], node):
+                continue
             if both := self._fused(self.done[at], node, pair):
                 self.done[at:] = before
                 self.place(_Node.of(both, both))
@@ -108,6 +112,12 @@ class _Scheduler:
             else:
                 before.append(node)
         return before, after
+
+    def _holds_too_much(self, first: _Node, second: _Node) -> bool:
+        """Tell whether delaying a nest keeps many operands alive, as with a running total."""
+        own = [x for x in first.reads - second.reads if self.program.is_temporary(x)]
+        held = sum(x.nbytes for x in own if self.reads[x] == 1)
+        return held > MAX_HELD * max(x.nbytes for x in first.reads | first.writes)
 
     def _fused(
         self, first: _Node, second: _Node, pair: tuple[Instruction, Instruction]

@@ -99,8 +99,6 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
     "backends/cuda/test_streams.py": "cupy pin_memory record_stream",
     "backends/cuda/test_compile.py": "cuda",
     "compat/test_idioms.py": "new resize_ resize_as_",
-    "compat/test_launcher.py": "replace_torch",
-    "compat/test_library_needs.py": "seed",
     "compiler/test_scan.py": "compile scan",
     "core/test_default_device.py": "get_default_device set_default_device",
     "func/test_transforms.py": "vmap",

@@ -272,7 +272,9 @@ class Methods(Exported):
 
 
 class _Empty:
-    """It has the members that this version of Python gives every class."""
+    """It has the members that this version of Python gives every class with annotations."""
+
+    annotated: None
 
 
 for _name, _member in vars(Methods).items():

@@ -14,7 +14,7 @@ from nnframe.compiler.schedule import dependencies, extents
 from nnframe.core.device import Device
 from nnframe.core.dispatch import launch_observed
 from nnframe.core.modes import LaunchEvent
-from nnframe.core.runtime.backend import Backend, Launch, Memory, Runner, backend_of
+from nnframe.core.runtime.backend import Backend, Launch, Memory, Repeat, Runner, backend_of
 from nnframe.core.runtime.launch import LaunchList
 from nnframe.core.runtime.plan import device_of, prepare
 from nnframe.core.scope import Origin
@@ -32,10 +32,12 @@ class Arenas:
 
     def __init__(self) -> None:
         self._blocks: dict[Hashable, tuple[Memory, int, int]] = {}  # with its address and size
+        self.moves = 0
 
     def address(self, backend: Backend, nbytes: int) -> int:
         key = backend, backend.queue()
         if key not in self._blocks or self._blocks[key][2] < nbytes:
+            self.moves += 1
             self._blocks.pop(key, None)
             self._blocks[key] = (memory := backend.allocate(nbytes)), memory.ptr, nbytes
         return self._blocks[key][1]
@@ -144,13 +146,17 @@ class Replay:
         held.append(backend.allocate(nbytes))
         return held[-1].ptr
 
-    def run(self, addresses: list[int]) -> None:
+    def run(self, addresses: list[int]) -> Repeat | None:
+        """Launch, and perhaps return a quicker way to do so on these addresses and this arena."""
         held: list[Memory] = []
         for backend, nbytes in self.needs:
             addresses.append(self._arena_address(backend, nbytes, held))
         addresses.append(0)
+        if len(self.runners) == 1:
+            return self.runners[0](addresses)
         for runner in self.runners:
             runner(addresses)
+        return None
 
     def run_observed(
         self, starts: list[tuple[Storage, int]], origins: Origins, caller: Origin

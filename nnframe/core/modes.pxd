@@ -17,6 +17,8 @@ cdef class Deferral(Recorder):
     cdef readonly ThreadState thread
     cdef public object segment
     cdef readonly dict tapes
+    cdef public bint is_paused
+    cdef public Py_ssize_t max_steps
 
     cpdef run(self, segment, cause)
 

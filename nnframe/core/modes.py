@@ -97,13 +97,12 @@ class Deferral(Recorder):
     It does not count as tracing, since values can be read, and any other recorder suspends it.
     """
 
-    is_paused = False  # it logs nothing, from the next change of the stack on
-    max_steps = 1 << 30  # a segment ends at this length, if not before
-
     def __init__(self, tapes: dict[int, Any]) -> None:
         self.thread = current_thread()
         self.segment: Segment | None = None  # the launches that have not run yet
         self.tapes = tapes  # what known backward passes have logged
+        self.is_paused = False  # it logs nothing, from the next change of the stack on
+        self.max_steps = 1 << 30  # a segment ends at this length, if not before
 
     def run(self, segment: Segment, cause: str | None) -> None:
         """Run a segment. `cause` says why it has ended, or is None if another thread ended it."""

@@ -156,7 +156,7 @@ class Cuda(Backend):
         with on_device(self.index):
             return self._from_any_device(GraphCache(launches, dynamic, self.allocator))
 
-    def _from_any_device(self, function: Callable[..., object]) -> Callable[..., object]:
+    def _from_any_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> None:
             if current_device() == self.index:
                 function(*arguments)

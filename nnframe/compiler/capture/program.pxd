@@ -1,7 +1,7 @@
 cimport cython
 
 from nnframe.core.runtime.capi cimport weak_reference
-from nnframe.core.runtime.native cimport Words
+from nnframe.core.runtime.native cimport Words, new_words
 from nnframe.core.runtime.segment cimport Segment, give_memory
 from nnframe.core.storage cimport Storage, pinned, register, unpin, word
 
@@ -9,11 +9,19 @@ cdef list observers
 
 
 @cython.final
+cdef class Loan:
+    cdef object block, borrower
+    cdef word address
+
+
+@cython.final
 cdef class CompiledSegment:
     cdef readonly Words operands
     cdef readonly list actions, specs, results, numbers, varying, given, slots, tables, backends, kinds
     cdef readonly object traced, positions, origins, replay
-    cdef readonly dict loans
+    cdef readonly list loans
+    cdef object arenas
+    cdef dict repeats
     cdef public object digest
     cdef readonly long long runs
     cdef bint pins
@@ -23,7 +31,9 @@ cdef class CompiledSegment:
     cpdef list changed_numbers(self, Segment segment)
     @cython.locals(storages=list, held=list, storage=Storage, first=Py_ssize_t, slot=Py_ssize_t, i=Py_ssize_t)
     cpdef run(self, Segment segment)
-    @cython.locals(loans=list, loan=list)
+    @cython.locals(key=Words, known=tuple)
+    cdef _launch(self, list storages)
+    @cython.locals(loans=list, loan=Loan)
     cdef _provide(self, Py_ssize_t i, Storage storage)
 
 

@@ -13,8 +13,9 @@ from nnframe.core import dtypes
 from nnframe.core.device import CPU, Device
 from nnframe.core.modes import observers
 from nnframe.core.primitives import TRANSFER, Transfer
-from nnframe.core.runtime.backend import Backend, backend_of
+from nnframe.core.runtime.backend import Backend, Memory, Repeat, backend_of
 from nnframe.core.runtime.capi import weak_reference
+from nnframe.core.runtime.native import Words, new_words
 from nnframe.core.runtime.plan import plan_for
 from nnframe.core.runtime.segment import UNBORN, Segment, give_memory
 from nnframe.core.scope import current_origin
@@ -22,6 +23,7 @@ from nnframe.core.spec import ALIGNMENT, dense
 from nnframe.core.storage import Storage, host_array, pinned, register, unpin
 
 MAX_LOANS = 3  # for each result, as a model may be called several times before backward
+MAX_REPEATS = 8  # sets of addresses
 
 
 class NumberTable:
@@ -48,6 +50,18 @@ class NumberTable:
         return self.storage
 
 
+class Loan:
+    """A block that a program lends to one result after another."""
+
+    def __init__(self, block: Memory, borrower: Storage) -> None:
+        self.block, self.address, self.borrower = block, block.ptr, weak_reference(borrower)
+
+    def give_away(self, backend: Backend) -> None:
+        borrower = self.borrower()
+        if borrower is not None and borrower.pager is None:
+            register(borrower, backend.pager)
+
+
 class CompiledSegment:
     """`results` are the slots of the placeholders that were still referenced at the flush."""
 
@@ -71,7 +85,9 @@ class CompiledSegment:
         self.backends = [backend_of(self.specs[slot].device) for slot in results]  # type: ignore[union-attr]
         self.kinds = [(own.allocation, own.pager, own.is_asynchronous) for own in self.backends]
         self.pins = any(backend_of(device).allocator for device in set(self.replay.devices))
-        self.loans: dict[int, list[list[Any]]] = {}  # each is a block, its address and its borrower
+        self.loans: list[list[Loan]] = []  # for each result, once any has borrowed
+        self.arenas = arenas
+        self.repeats: dict[int, tuple[Words, Repeat]] = {}  # by the digest of their addresses
 
     def matches(self, segment: Segment, results: list[int]) -> bool:
         if not self.operands.equals(segment.operands) or self.actions != segment.actions:
@@ -100,7 +116,7 @@ class CompiledSegment:
                 starts = [(storage, storage.slot_offset) for storage in storages]
                 self.replay.run_observed(starts, self._origins(segment), current_origin())
             else:
-                self.replay.run([_start(storage) for storage in storages])
+                self._launch(storages)
         except BaseException:
             for storage in storages[first : first + len(self.results)]:
                 storage.owner, storage.resident_address, storage.pager = None, 0, UNBORN
@@ -108,6 +124,20 @@ class CompiledSegment:
         finally:
             unpin(held)
         self.runs += 1
+
+    def _launch(self, storages: list[Storage]) -> None:
+        key = new_words()
+        for storage in storages:
+            key.add(_start(storage))
+        key.add(self.arenas.moves)
+        known = self.repeats.get(key.digest())
+        if known is not None and key.equals(known[0]) and known[1]():
+            return
+        repeat = self.replay.run([_start(storage) for storage in storages])
+        if repeat is not None:
+            if len(self.repeats) == MAX_REPEATS:
+                self.repeats.clear()
+            self.repeats[key.digest()] = key, repeat
 
     def _provide(self, i: int, storage: Storage) -> None:
         """Give a result its memory.
@@ -118,27 +148,26 @@ class CompiledSegment:
         allocation, pager, lends = self.kinds[i]
         if not (lends and (storage.claimed or storage.is_saved)):
             return give_memory(storage, allocation, pager)
-        loans = self.loans.get(i)
-        if loans is None:
-            loans = self.loans[i] = []
+        if not self.loans:
+            self.loans = [[] for _ in self.results]
+        loans = self.loans[i]
         for loan in loans:
-            if loan[2]() is None:
+            if loan.borrower() is None:
+                loan.borrower = weak_reference(storage)
                 break
         else:
             if len(loans) == MAX_LOANS:
-                _give_away(loans.pop(), self.backends[i])
-            owner = allocation.function(storage.nbytes or 1)
-            loan = [owner, owner.ptr, _nobody]
+                loans.pop().give_away(self.backends[i])
+            loan = Loan(allocation.function(storage.nbytes or 1), storage)
             loans.append(loan)
-        storage.owner, storage.resident_address, storage.pager = loan[0], loan[1], None
-        loan[2] = weak_reference(storage)
+        storage.owner, storage.resident_address, storage.pager = loan.block, loan.address, None
 
     def end_loans(self) -> None:
         """Free the blocks that wait for a borrower, and leave the others to theirs."""
-        for i, loans in self.loans.items():
+        for loans, backend in zip(self.loans, self.backends):
             for loan in loans:
-                _give_away(loan, self.backends[i])
-        self.loans.clear()
+                loan.give_away(backend)
+        self.loans = []
 
     def _origins(self, segment: Segment) -> Origins:
         if segment.origins:
@@ -147,16 +176,6 @@ class CompiledSegment:
                 if at in segment.origins:
                     self.origins.note(step, segment.origins[at])
         return self.origins or Origins()
-
-
-def _nobody() -> None:
-    return None
-
-
-def _give_away(loan: list[Any], backend: Backend) -> None:
-    borrower = loan[2]()
-    if borrower is not None and borrower.pager is None:
-        register(borrower, backend.pager)
 
 
 def _start(storage: Storage) -> int:

@@ -107,7 +107,8 @@ class DynamicAddress(NamedTuple):
     written: bool
 
 
-Runner = Callable[[list[int]], object]
+Repeat = Callable[[], bool]  # makes a runner's last launch again, or returns False if it cannot
+Runner = Callable[[list[int]], Repeat | None]
 
 
 class Backend(ABC):

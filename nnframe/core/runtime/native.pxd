@@ -15,7 +15,7 @@ cdef class Entry:
 @cython.final
 cdef class Words:
     cdef uint64_t* items
-    cdef uint64_t[16] first_items
+    cdef uint64_t[56] first_items
     cdef Py_ssize_t count, capacity
 
     cdef int reserve(self, Py_ssize_t count) except -1

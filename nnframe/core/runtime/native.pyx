@@ -66,7 +66,7 @@ cpdef word as_word(value) except? 1:
     return PyLong_AsUnsignedLongLongMask(value)
 
 
-@cython.freelist(4)
+@cython.freelist(8)
 cdef class Words:
     def __dealloc__(self):
         if self.items != self.first_items:

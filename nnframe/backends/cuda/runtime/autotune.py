@@ -37,7 +37,7 @@ def _time(launch: Launch, sizes: list[int]) -> float:
         # In a graph, as a small kernel takes less time than its launch.
         timed, events = Graph([Task(lambda: launch(*words), range(i)) for i in range(3)]), []
         for _ in range(4):
-            timed.launch(stream.ptr)
+            timed.launch()
             events.append(stream.record(Event()))
         events[-1].synchronize()
         return float(min(map(get_elapsed_time, events, events[1:])))

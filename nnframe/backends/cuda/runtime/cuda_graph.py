@@ -19,7 +19,8 @@ from nnframe.backends.cuda.runtime.device import (
 )
 from nnframe.backends.cuda.runtime.launch import declare
 from nnframe.backends.cuda.runtime.library import Resource
-from nnframe.backends.cuda.runtime.routine import set_programmatic_stream
+from nnframe.backends.cuda.runtime.routine import Routine, set_programmatic_stream
+from nnframe.backends.cuda.runtime.steps import STREAM, c_step
 
 # From cuda.h.
 CU_STREAM_CAPTURE_MODE_RELAXED = 2
@@ -95,14 +96,12 @@ class Graph:
         self._executable = Resource(
             lambda out: _instantiate(out, self._graph, 0), _destroy_executable
         )
+        self.launch = Routine([c_step(_launch, self._executable.address, STREAM)], 0)
 
     def _wait_for(self, stream: int, tasks: Iterable[int]) -> None:
         nodes = list({node: None for task in tasks for node in self._ends[task]})
         array = (c_void_p * len(nodes))(*nodes)
         _set_dependencies(stream, array, len(nodes), CU_STREAM_SET_CAPTURE_DEPENDENCIES)
-
-    def launch(self, stream: int) -> None:
-        _launch(self._executable.address, stream)
 
     def patcher(self, task: int, words: Sequence[int]) -> Callable[[list[int]], None]:
         """Return a function that replaces the first words of a task's parameter.

@@ -17,9 +17,9 @@ from operator import itemgetter
 
 from nnframe.backends.common.allocator import Allocator
 from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
-from nnframe.backends.cuda.runtime.device import get_current_stream, record_event
+from nnframe.backends.cuda.runtime.device import Stream, get_current_stream, record_event
 from nnframe.backends.cuda.runtime.launch import bind, blocks_for, ceil_div, instance
-from nnframe.core.runtime.backend import DynamicAddress, Kernel, Launch, Memory
+from nnframe.core.runtime.backend import DynamicAddress, Kernel, Launch, Memory, Repeat
 from nnframe.core.runtime.launch import LaunchList
 
 MAX_GRAPHS = 4  # sets of addresses that a cache remembers
@@ -119,17 +119,17 @@ class _CapturedGraph:
             users = [i for i, slots in enumerate(touched, len(inward)) if node.slots & slots]
             tasks.append(copying(node, [*range(len(inward)), *users]))
 
-        self._graph = Graph(tasks)
+        self.graph = Graph(tasks)
         positions = (*range(len(inward)), *range(len(tasks) - len(outward), len(tasks)))
         self._patches = [
-            (node.words, self._graph.patcher(position, [*node.words(addresses), *node.constants]))
+            (node.words, self.graph.patcher(position, [*node.words(addresses), *node.constants]))
             for node, position in zip(inward + outward, positions)
         ]
 
-    def run(self, addresses: list[int], stream: int) -> None:
+    def run(self, addresses: list[int]) -> None:
         for words, patch in self._patches:
             patch(words(addresses))
-        self._graph.launch(stream)
+        self.graph.launch()
 
 
 class _CollectiveGraph:
@@ -154,13 +154,13 @@ class _CollectiveGraph:
         self._number = next(self._numbers)
         self._graphs: dict[Hashable, _CapturedGraph] = {}
 
-    def run(self, addresses: list[int], stream: int) -> None:
+    def run(self, addresses: list[int]) -> None:
         if (graph_ids := self._agree(self._words, self._number)) is None:
             self._one_by_one(addresses)
             return
         if graph_ids not in self._graphs:
             self._graphs[graph_ids] = self._capture(addresses)
-        self._graphs[graph_ids].run(addresses, stream)
+        self._graphs[graph_ids].run(addresses)
         if len(self._graphs) > MAX_GRAPHS**2:
             self._renew()
 
@@ -195,16 +195,25 @@ class GraphCache:
         self._last_miss: list[int] = []
         self._stream, self._changed_streams = get_current_stream(), False
 
-    def __call__(self, addresses: list[int]) -> None:
+    def __call__(self, addresses: list[int]) -> Repeat | None:
         stream = get_current_stream()
         if stream.ptr != self._stream.ptr:  # the last call may still be using the arena
             stream.wait_event(record_event(self._stream))
             self._stream, self._changed_streams = stream, True
         graph = self._graphs.get(self._key(addresses)) or self._miss(addresses)
-        if graph:
-            graph.run(addresses, stream.ptr)
-        else:
+        if not graph:
             self._one_by_one(addresses)
+            return None
+        graph.run(addresses)
+        if self._staged or not isinstance(graph, _CapturedGraph):
+            return None
+        return partial(self._repeat, graph.graph, stream)
+
+    def _repeat(self, graph: Graph, stream: Stream) -> bool:
+        if not get_current_stream() is self._stream is stream:
+            return False
+        graph.launch()
+        return True
 
     def _miss(self, addresses: list[int]) -> _CapturedGraph | _CollectiveGraph | None:
         last, self._last_miss = self._last_miss, list(addresses)

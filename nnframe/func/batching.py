@@ -26,7 +26,7 @@ from nnframe.core.storage import Pager, Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.core.writes import copy_into, write
 from nnframe.errors import ShapeError, TraceError, WriteError, users_call
-from nnframe.func import rules
+from nnframe.ops import batching_rules as rules
 from nnframe.ops.assertion import ASSERT
 from nnframe.ops.fused import FUSED
 from nnframe.ops.indexing.gather_scatter import SCATTER

@@ -6,9 +6,10 @@ in a variable or an attribute that the code names, so the export can trace at th
 
 from __future__ import annotations
 
+import dis
 import inspect
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -25,7 +26,7 @@ _LIBRARIES = {"nnframe", "numpy", *sys.stdlib_module_names} - {"__main__"}
 _NUMBERS = (int, float, np.integer)
 MAX_CHOICES = 100  # a longer container holds data, so only its length can matter
 LARGEST = 1 << 24
-SMALL = range(1, 129)  # these also meet any number computed from a size, as in `x.numel() == 12`
+SMALL = range(1, 129)  # these also show which computed numbers only rise or only fall
 
 
 def _is_library(x: FunctionType | ModuleType | type) -> bool:
@@ -75,8 +76,8 @@ def _variables(x: Any) -> Mapping[str, Any]:
     return dict(vars(x))
 
 
-def branch_sizes(model: Module, arguments: Any) -> set[int]:
-    """Return the whole numbers that the forward pass can reach, each with its neighbours."""
+def reachable(model: Module, arguments: Any) -> list[Any]:
+    """Return the objects that the forward pass can reach, or none if no code there reads a size."""
     names = set(_ENTRIES)
     seen: dict[int, Any] = {}
     scopes: list[Mapping[str, Any]] = []
@@ -90,7 +91,22 @@ def branch_sizes(model: Module, arguments: Any) -> set[int]:
         if not waiting:  # new code may name more of the objects that were met before
             named = (scope[name] for scope in scopes for name in names.intersection(scope))
             waiting = [each for each in named if id(each) not in seen]
-    if names.isdisjoint(_SIZE_READERS):
-        return set()
-    numbers = {int(x) for x in seen.values() if isinstance(x, _NUMBERS) and 1 <= x < LARGEST}
-    return {*SMALL, *(n + step for n in numbers for step in (-1, 0, 1))} - {0}
+    return [] if names.isdisjoint(_SIZE_READERS) else list(seen.values())
+
+
+def branch_sizes(reached: Collection[Any]) -> set[int]:
+    """Return the small sizes and the whole numbers among the objects, each with its neighbours."""
+    numbers = {int(x) for x in reached if isinstance(x, _NUMBERS) and 1 <= x < LARGEST}
+    return {*SMALL, *(n + step for n in numbers for step in (-1, 0, 1))} - {0} if reached else set()
+
+
+def users_functions(reached: Iterable[Any]) -> list[FunctionType]:
+    return [x for x in reached if isinstance(x, FunctionType) and not _is_library(x)]
+
+
+def may_compare_computed_size(function: FunctionType) -> bool:
+    """Return whether its bytecode reads a size, does arithmetic and compares."""
+    ops = {x.opname for x in dis.get_instructions(function)}
+    names = set(function.__code__.co_names)
+    computes = "BINARY_OP" in ops or names & {"numel", "nelement", "nbytes"}
+    return bool(names & _SIZE_READERS and computes and ops & {"COMPARE_OP", "CONTAINS_OP"})

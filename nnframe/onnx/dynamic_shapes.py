@@ -30,7 +30,7 @@ Shape = list[int | str | None]
 Run = Callable[[Sizes], list[Value]]
 
 
-def _attempt(run: Run, sizes: Sizes) -> list[Value]:
+def attempt(run: Run, sizes: Sizes) -> list[Value]:
     """Return no outputs if the model fails, as it may well have a smallest and a largest size."""
     try:
         return run(sizes)
@@ -40,13 +40,14 @@ def _attempt(run: Run, sizes: Sizes) -> list[Value]:
         return []
 
 
-def _usual(given: Sizes) -> Sizes:
+def usual(given: Sizes) -> Sizes:
+    """Return the sizes that the graph is fitted at."""
     return {name: max(size, 4) for name, size in given.items()}
 
 
 def _traces(run: Run, given: Sizes) -> Iterator[tuple[Sizes, Any]]:
     """Yield the traces to fit, then those to check. Size 1 is avoided, as it broadcasts."""
-    high = _usual(given)
+    high = usual(given)
     for corner in product(*((size, size - 1) for size in high.values())):
         sizes = dict(zip(high, corner))
         try:
@@ -56,18 +57,18 @@ def _traces(run: Run, given: Sizes) -> Iterator[tuple[Sizes, Any]]:
         yield sizes, outputs
     for name, size in high.items():
         for other in sorted({2, size - 2, 4 * size + 1009}):
-            if outputs := _attempt(run, high | {name: other}):
+            if outputs := attempt(run, high | {name: other}):
                 yield high | {name: other}, outputs
 
 
 def _nearly_largest(run: Run, sizes: Sizes, name: str) -> int:
     """Return a size just below the largest at which the model runs, such as a table's length."""
     works, fails = sizes[name], HUGE
-    if _attempt(run, sizes | {name: HUGE}):
+    if attempt(run, sizes | {name: HUGE}):
         return HUGE
     while fails - works > 1:
         middle = max(math.isqrt(works * fails), works + 1)
-        works, fails = (middle, fails) if _attempt(run, sizes | {name: middle}) else (works, middle)
+        works, fails = (middle, fails) if attempt(run, sizes | {name: middle}) else (works, middle)
     return works - 1
 
 
@@ -75,15 +76,15 @@ def edge_case_traces(
     run: Run, given: Sizes, branch_sizes: Collection[int]
 ) -> Iterator[tuple[Sizes, list[Value]]]:
     """Trace at the example's sizes, at 1, at equal sizes, at `branch_sizes`, and at the largest."""
-    high = _usual(given)
+    high = usual(given)
     special = [given, *(dict(zip(high, at)) for at in product(*((1, n) for n in high.values())))]
     for size in sorted({*branch_sizes, *high.values()}):
         special += [dict.fromkeys(high, size), *(high | {name: size} for name in high)]
     for sizes in {tuple(sizes.values()): sizes for sizes in special}.values():
-        if outputs := _attempt(run, sizes):
+        if outputs := attempt(run, sizes):
             yield sizes, outputs
     for name in high:
-        if outputs := _attempt(run, sizes := high | {name: _nearly_largest(run, high, name)}):
+        if outputs := attempt(run, sizes := high | {name: _nearly_largest(run, high, name)}):
             yield sizes, outputs
 
 

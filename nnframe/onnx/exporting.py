@@ -14,15 +14,9 @@ from nnframe.core.spec import axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, refuse
 from nnframe.nn.modules.module import Module
-from nnframe.onnx.branch_sizes import branch_sizes
-from nnframe.onnx.dynamic_shapes import (
-    MAX_DYNAMIC,
-    DynamicGraph,
-    Shape,
-    Sizes,
-    edge_case_traces,
-    not_dynamic,
-)
+from nnframe.onnx.branch_search import branch_traces
+from nnframe.onnx.branch_sizes import reachable
+from nnframe.onnx.dynamic_shapes import MAX_DYNAMIC, DynamicGraph, Shape, Sizes, not_dynamic
 from nnframe.onnx.equivalence import difference
 from nnframe.onnx.ir import OPSET, Value, element_type, topological_order
 from nnframe.onnx.loading import as_module
@@ -92,11 +86,12 @@ def export(
                 f"{tuple(shape)}, not {tuple(inputs[name].shape)}."
             )
     general = DynamicGraph(run_at, given, places)
-    for sizes, outputs in edge_case_traces(run_at, given, branch_sizes(model, arguments)):
-        if not general.matches(sizes, outputs):  # other ops may still give the same values
-            examples = [(inputs[name], shape) for name, shape in shapes_at(sizes).items()]
-            if reason := difference(general.outputs, outputs, runnable, examples):
-                raise not_dynamic(sizes, reason)
+    with branch_traces(run_at, given, reachable(model, arguments) if given else []) as traces:
+        for sizes, outputs in traces:
+            if not general.matches(sizes, outputs):  # other ops may still give the same values
+                examples = [(inputs[name], shape) for name, shape in shapes_at(sizes).items()]
+                if reason := difference(general.outputs, outputs, runnable, examples):
+                    raise not_dynamic(sizes, reason)
 
     shapes |= zip(names, general.shapes)
     data = _proto(model, inputs, dict(zip(names, general.outputs)), shapes).SerializeToString()

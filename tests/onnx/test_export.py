@@ -1,5 +1,6 @@
 """Exported graphs, run by ONNX Runtime at sizes other than the example's, and loaded again."""
 
+import math
 from types import SimpleNamespace
 
 import numpy as np
@@ -264,6 +265,12 @@ def is_special(n, sizes=(48, 96)):
     return n in sizes
 
 
+def is_matched(n):
+    match n:
+        case 999:
+            return True
+
+
 class Branching(nn.Linear):
     def __init__(self, condition):
         super().__init__(3, 2)
@@ -287,12 +294,49 @@ class Branching(nn.Linear):
         (lambda self, x: len(x) == LIMITS["rows"], 300),
         (lambda self, x: is_special(len(x)), 48),
         (lambda self, x: len(x) ** 2 > 10**10, 2**20),
+        (lambda self, x: len(x) ** 2 == 40_000, 200),
+        (lambda self, x: x.numel() == 3000, 1000),
+        (lambda self, x: len(x) == self.config.bucket * self.in_features, 231),
+        (lambda self, x: 0.5 * x.shape[0] == 1234.5, 2469),
+        (lambda self, x: math.sqrt(len(x)) == 150, 22500),
+        (lambda self, x: 1500 < 2 * len(x) < 1503, 751),
+        (lambda self, x: len(x) > 700 and len(x) + 900 in {2500, 1}, 1600),
+        (lambda self, x: not len(x) - 150 * len(x.shape) ** 2, 600),
+        (lambda self, x: {1500: True}.get(3 * len(x)), 500),
+        (lambda self, x: x.shape == (self.in_features**6, 3), 729),
+        (lambda self, x: np.prod(x.shape) == 12_000_000, 4_000_000),
+        (lambda self, x: is_matched(x.numel()), 333),
     ],
 )
 def test_a_branch_on_the_batch_size_is_found(condition, size, example, path):
     with pytest.raises(ValueError, match=f"With batch={size}, it"):
         nf.onnx.export(Branching(condition), nf.zeros(example, 3), path)
     assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    "condition, reason",
+    [
+        (lambda b, t: b * t == 1009, "b=1009, t=1, it|b=1, t=1009, it"),
+        (lambda b, t: 2 * b == 400 and 3 * t == 900, "b=200, t=300, it"),
+        (lambda b, t: (2 * b, 3 * t) == (400, 900), "b=200, t=300, it"),
+        (lambda b, t: (b + 1) * (t + 1) == 131 * 137, "cannot tell|b=13[06], t=13[06]"),
+        (lambda b, t: b * 7 % 2000 == 1, r"test_export.py:\d+\), and the search cannot tell"),
+        (lambda b, t: abs(3 * b - 2000) < 2, "cannot tell"),
+    ],
+)
+def test_a_branch_on_numbers_computed_from_two_sizes(condition, reason, path):
+    model, code = Function(lambda x: -x if condition(*x.shape) else x * 2), condition.__code__
+    with pytest.raises(ValueError, match=reason):
+        nf.onnx.export(model, nf.zeros(2, 5), path, dynamic_axes={"input": {0: "b", 1: "t"}})
+    assert condition.__code__ is code
+
+
+def test_a_computed_branch_without_a_source_is_refused(path):
+    model = Function(eval("lambda x: x + 1 if len(x) ** 2 == 40_000 else -x"))
+    with pytest.raises(ValueError, match="Define it in a file"):
+        nf.onnx.export(model, nf.zeros(2, 3), path)
+    check(model, path, images(3), [2], dynamic_axes={})
 
 
 TABLE = nf.randn(5000, 3)
@@ -320,6 +364,8 @@ def test_other_ways_to_depend_on_a_size(function, reason, path):
         lambda x: x + TABLE[: len(x)],
         lambda x: x[0] if len(x) == 1 else x.mean(0),
         lambda x: x.view(x.size(0), 3, 1) * 1000,
+        lambda x: -x if 2 * len(x) == 601 or not x.numel() else x * 2,
+        lambda x: x + x if x.numel() == 900 else x * 2,
     ],
 )
 def test_other_ops_with_the_same_values_are_no_obstacle(function, path):

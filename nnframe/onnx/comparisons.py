@@ -1,0 +1,181 @@
+"""Watches the numbers that a model's own Python compares.
+
+A size is a plain int, so no op shows what is computed from it. For the time of an export, the
+model's functions get code that is compiled from their source with a probe around each operand.
+"""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import islice, product
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MAX_MEMBERS = 16  # of a container that are compared; any one of them leads into the branch
+_PROBE = "<the probe>"  # a constant that stands for it in compiled code
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+
+
+class Site(NamedTuple):
+    """A comparison in the source."""
+
+    file: str
+    line: int
+    number: int
+    is_equality: bool
+
+
+Key = tuple[Site, int, int]  # with how often it has run before, and which pair of members it is
+
+
+def _numbers(value: Any) -> list[Any]:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.ravel()[:MAX_MEMBERS].tolist()
+    is_container = isinstance(value, tuple | list | set | frozenset | dict | range)
+    members = islice(value, MAX_MEMBERS) if is_container else [value]
+    plain = (x.item() if isinstance(x, np.generic) else x for x in members)
+    return [x for x in plain if type(x) in (int, float)]
+
+
+class Probe:
+    """Collects the branch distance of each comparison: its left operand minus its right."""
+
+    def __init__(self) -> None:
+        self.start()
+
+    def start(self) -> dict[Key, float]:
+        """Return the dict that the next run fills."""
+        self._distances: dict[Key, float] = {}
+        self._runs, self._lefts = Counter[Any](), defaultdict[Any, list[Any]](list)
+        return self._distances
+
+    def left(self, site: Any, value: Any) -> Any:
+        self._lefts[site].append(_numbers(value))
+        return value
+
+    def right(self, site: Any, value: Any) -> Any:
+        self._runs[site] += 1
+        lefts = self._lefts[site] or [[]]  # another thread may be in the middle of this function
+        for i, (a, b) in enumerate(product(lefts.pop(), _numbers(value))):
+            self._distances[Site(*site), self._runs[site], i] = a - b
+        return value
+
+    def against(self, site: Any, value: Any, constants: Any) -> Any:
+        self.left(site, value)
+        self.right(site, constants)
+        return value
+
+
+class _Probing(ast.NodeTransformer):
+    """Puts probes into comparisons, tests of truth, `match`, `get`, `min` and `max`."""
+
+    def __init__(self, file: str) -> None:
+        self.file, self.count = file, 0
+
+    def _site(self, node: ast.expr, is_equality: bool = True) -> Any:
+        self.count += 1
+        return self.file, node.lineno, self.count, is_equality
+
+    def _call(self, method: str, site: Any, node: ast.expr, *constants: Any) -> ast.expr:
+        function = ast.Attribute(ast.Constant(_PROBE), method, ast.Load())
+        arguments = [ast.Constant(site), node, *map(ast.Constant, constants)]
+        return ast.copy_location(ast.Call(function, arguments, []), node)
+
+    def _pair(self, a: ast.expr, b: ast.expr, is_equality: bool = True) -> list[ast.expr]:
+        if isinstance(a, ast.Starred) or isinstance(b, ast.Starred):
+            return [a, b]
+        site = self._site(a, is_equality)
+        return [self._call("left", site, a), self._call("right", site, b)]
+
+    def _truth(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Compare | ast.BoolOp):
+            return node
+        return self._call("against", self._site(node), node, 0)
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        match self.generic_visit(node):
+            case ast.Compare() as x:
+                operands = [x.left, *x.comparators]
+                for i, op in enumerate(x.ops):
+                    if not isinstance(op, ast.Is | ast.IsNot):
+                        is_equality = not isinstance(op, _ORDERINGS)
+                        operands[i : i + 2] = self._pair(operands[i], operands[i + 1], is_equality)
+                x.left, *x.comparators = operands
+            case ast.If() | ast.IfExp() | ast.While() | ast.Assert() as test:
+                test.test = self._truth(test.test)
+            case ast.BoolOp(values=tests) | ast.comprehension(ifs=tests):
+                tests[:] = map(self._truth, tests)
+            case ast.UnaryOp(op=ast.Not()) as negation:
+                negation.operand = self._truth(negation.operand)
+            case ast.Match(subject=subject, cases=cases) as choice:
+                parts = (part for case in cases for part in ast.walk(case.pattern))
+                values = tuple(part.value for part in parts if isinstance(part, ast.Constant))
+                choice.subject = self._call("against", self._site(subject), subject, values)
+            case ast.Call(func=ast.Attribute(attr="get") as get, args=[key, *_] as arguments):
+                get.value, arguments[0] = self._pair(get.value, key)
+            case ast.Call(func=ast.Name(id="min" | "max"), args=[a, b] as arguments):
+                arguments[:] = self._pair(a, b, is_equality=False)
+        return node
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield inner
+            yield from _nested(inner)
+
+
+@lru_cache(32)
+def _versions(file: str, source: str) -> list[tuple[CodeType, CodeType]]:
+    """Return the code of each of a file's functions, without probes and with them."""
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as in a notebook
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            probed: Any = ast.fix_missing_locations(_Probing(file).visit(ast.parse(source)))
+            codes = [compile(x, file, "exec", flags, dont_inherit=True) for x in (source, probed)]
+    except SyntaxError:
+        return []
+    return list(zip(*map(_nested, codes)))
+
+
+def _probed(function: FunctionType) -> CodeType | None:
+    """Return its code with probes, or None if it has no source."""
+    code = function.__code__
+    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    namesakes = [
+        (plain, probed)
+        for plain, probed in _versions(code.co_filename, source)
+        if (probed.co_qualname, probed.co_firstlineno, probed.co_freevars)
+        == (code.co_qualname, code.co_firstlineno, code.co_freevars)
+    ]
+    if len(namesakes) > 1:  # lambdas on one line
+        namesakes = [(plain, probed) for plain, probed in namesakes if plain == code]
+    return namesakes[0][1] if namesakes else None
+
+
+def _bound(constant: Any, probe: Probe) -> Any:
+    if isinstance(constant, CodeType):
+        return constant.replace(co_consts=tuple(_bound(x, probe) for x in constant.co_consts))
+    return probe if type(constant) is str and constant == _PROBE else constant
+
+
+@contextmanager
+def probing(functions: Iterable[FunctionType], probe: Probe) -> Iterator[list[FunctionType]]:
+    """Make the functions report to the probe. Yield those that cannot, for lack of a source."""
+    before = {function: function.__code__ for function in functions}
+    try:
+        for function in before:
+            if code := _probed(function):
+                function.__code__ = _bound(code, probe)
+        yield [function for function, code in before.items() if function.__code__ is code]
+    finally:
+        for function, code in before.items():
+            function.__code__ = code

@@ -69,6 +69,12 @@ def items(batch: Any) -> int:
     return size(batch) if (target := _target(batch)) is None else target.numel()
 
 
+def has_two_leading_dims(batch: Any) -> bool:
+    """Return whether the shapes allow the items to lie along dim 1 of the first tensor."""
+    shapes = [x.shape[:2] for x in tree_leaves(batch, Tensor) if x.ndim]
+    return bool(shapes) and len(shapes[0]) == 2 and all(shapes[0][1] in x for x in shapes)
+
+
 def call(model: Module, inputs: Any) -> Any:
     return model(**inputs) if isinstance(inputs, dict) else model(*inputs)
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any, TypeVar
 
 from nnframe import distributed
-from nnframe._utils.pytree import tree_leaves, tree_map_only
+from nnframe._utils.pytree import tree_flatten, tree_unflatten
 from nnframe.core import dtypes
 from nnframe.core.device import CPU, Device
 from nnframe.core.tensor import Tensor
@@ -26,6 +26,7 @@ from nnframe.training import batches
 from nnframe.training.checkpoint.fingerprint import Fingerprint, same_data
 from nnframe.training.checkpoint.loop_state import LoopState
 from nnframe.training.checkpoint.rng_state import RngState
+from nnframe.training.layout import Layout
 from nnframe.training.measures.running_sums import RunningSums, merged, values_of
 from nnframe.training.steps import device_of
 from nnframe.utils.data import DataLoader, DistributedSampler
@@ -42,6 +43,7 @@ class Ranks:
         check_launcher()
         self.rank, self.world, self.loop = distributed.rank(), distributed.world_size(), loop
         self.modules = [part for part in parts if isinstance(part, Module) and self.world > 1]
+        self.layout = Layout(Module())  # that of the pass under way
         self.copies: list[distributed.DataParallel] = []
         known = {p for module in self.modules for p in module.parameters()}
         if self.modules and optimizer and not known.issuperset(optimizer._parameters()):
@@ -140,15 +142,20 @@ class Ranks:
 
     def _cut(self, batch: Any) -> Any:
         batch = batches.moved(batch, device_of(self.modules[0]))
-        tensors = tree_leaves(batch, Tensor)
-        part = Share(self.rank, self.world).of(batches.size(batch))
-        if len({len(x) for x in tensors if x.ndim}) > 1:
+        batches.size(batch)  # raises if it has no tensor
+        self.layout.see(batch)
+        tensors, structure = tree_flatten(batch, Tensor)
+        dims, *others = self.layout.of_batches([batch])
+        sizes = {x.shape[dim] for x, dim in zip(tensors, dims) if x.ndim}
+        if others or len(sizes) > 1 or len(dims) != len(tensors):
             raise ArgumentError(
-                f"Trainer: the ranks cannot share a batch of {[x._spec for x in tensors]} along "
-                "dim 0. Use a DataLoader with a batch_size, which shares out the items."
+                f"Trainer: the ranks cannot share a batch of {[x._spec for x in tensors]}, as no "
+                "one dim is known to have its items. Use a DataLoader with a batch_size, which "
+                "shares out the items."
             )
-        own = tree_map_only(Tensor, lambda x: x[part] if x.ndim else x, batch)
-        return own if part.start < part.stop else None
+        part = Share(self.rank, self.world).of(*sizes)
+        own = [x[(slice(None),) * dim + (part,)] if x.ndim else x for x, dim in zip(tensors, dims)]
+        return tree_unflatten(own, structure) if part.start < part.stop else None
 
     def filled(self, group: Sequence[Any], device: Device) -> list[tuple[Any, bool]]:
         """Return the batches of one update, each with whether it counts.

@@ -73,6 +73,16 @@ def is_library_loss(loss: object) -> bool:
     return str(getattr(loss, "__module__", None)).startswith("nnframe.")
 
 
+def may_count_steps(measure: Measure, batch: Any) -> bool:
+    """Return whether a mean's divisor could as well count the steps of a sequence as the items."""
+    counts = [x.count for x in measure.terms if x.kind == "mean"]
+    if not (numbers := [n for n in counts if isinstance(n, int | float) and n > 1]):
+        return False
+    first = next((x for x in tree_leaves(batch, Tensor) if x.ndim), None)
+    cells = first.shape[:2].numel() if first is not None else 0
+    return bool(cells) and batches.has_two_leading_dims(batch) and any(n % cells for n in numbers)
+
+
 def supervised(loss: Metric, metrics: Mapping[str, Metric]) -> StepFunction:
     """Return the usual step: the loss and the metrics of the model's output and the target."""
     divisors, is_ours = defaultdict[str, Divisors](dict), is_library_loss(loss)
@@ -93,7 +103,8 @@ def supervised(loss: Metric, metrics: Mapping[str, Metric]) -> StepFunction:
             outputs = (
                 tree_map_only(Tensor, Tensor.detach, ((output, target), values)) if values else None
             )
-        doubted = {"loss": value} if not is_ours and of_loss.is_doubtful(value) else {}
+        is_doubted = not is_ours and (of_loss.is_doubtful(value) or may_count_steps(measure, batch))
+        doubted = {"loss": value} if is_doubted else {}
         return StepOutput(value, measures, of_loss.items, doubted, outputs=outputs)
 
     return step
@@ -161,7 +172,11 @@ class BatchRunner:
         values = result if isinstance(result, Mapping) else {"loss": result}
         _check_loss(values.get("loss"))
         measures = {name: measure_of(name, x, tracker) for name, x in values.items()}
-        doubted = {name: x for name, x in values.items() if tracker.is_doubtful(x)}
+        doubted = {
+            name: x
+            for name, x in values.items()
+            if tracker.is_doubtful(x) or may_count_steps(measures[name], batch)
+        }
         parts = (name for name, x in doubted.items() if tracker.is_part(x, values["loss"]))
         return StepOutput(values["loss"], measures, tracker.items, doubted, ("loss", *parts))
 

@@ -24,7 +24,7 @@ from nnframe.nn.modules.module import Module
 from nnframe.ops.shape.join import cat
 from nnframe.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 from nnframe.optim.optimizer import Optimizer
-from nnframe.training import arguments, batches, joining
+from nnframe.training import arguments, batches
 from nnframe.training.accumulation import NeedsTotals
 from nnframe.training.bookmark import bookmark
 from nnframe.training.callbacks import Callback, Logs, as_callback, monitored
@@ -42,6 +42,7 @@ from nnframe.training.checkpoint.rng_state import RngState
 from nnframe.training.checkpoint.stages import Stages
 from nnframe.training.compiling import CompiledStep
 from nnframe.training.history import History
+from nnframe.training.layout import Layout
 from nnframe.training.loggers import Progress
 from nnframe.training.measures.metrics import NO_CLASSES, Metric, Metrics, accuracy, by_name
 from nnframe.training.measures.outputs import KeptOutputs
@@ -259,8 +260,9 @@ class Trainer:
     def _take_data(self, loader: Loader, epochs: int, validation: Loader | None) -> bool:
         """Resume any run on this data. Return whether `fit` has more to do than to return."""
         loop, stages = self._loop, self._stages
-        self._ranks.check_same(data := fingerprint(loader), "training")
-        self._ranks.check_same(held_out := fingerprint(validation), "validation")
+        folder = self._checkpoint.path.parent if self._checkpoint else None
+        self._ranks.check_same(data := fingerprint(loader, folder), "training")
+        self._ranks.check_same(held_out := fingerprint(validation, folder), "validation")
         rng, self._resumed_rng = self._resumed_rng, None
         if rng is not None and self._is_same_data:
             stages.adopt(data, held_out)
@@ -350,17 +352,21 @@ class Trainer:
             self.scheduler.step()
 
     def _begin_pass(self, running: RunningSums, loader: Loader, resumes: bool = False) -> None:
-        layout = joining.layout_of(self.model, loader)
+        self._layout = self._ranks.layout = layout = Layout(
+            self.model, loader, self._runner.precision
+        )
         self._trials.begin(layout)
         self._kept[running].begin(layout, resumes)
 
     def _check(self, running: RunningSums, report: Report, batch: Any) -> None:
+        self._layout.see(batch)
         if report.outputs:
             self._kept[running].add(*report.outputs)
         self._trials.add(report.doubted, batch)
 
     def _accumulate_over(self, group: list[tuple[Any, bool]], device: Device) -> None:
         if self.optimizer and not self._is_loss_known:
+            self._layout.see(group[0][0])
             self._trials.try_loss(group[0][0])
         is_sum = "loss" in self._trials.agreed
 
@@ -469,18 +475,20 @@ class Trainer:
         `targets` says whether the batches end with one, where the model's signature does not.
         `dim` is the outputs' dim that has the items, where their shapes do not tell.
         """
-        outputs, shapes, output = [], [], None
+        outputs, counts, output = [], list[int](), None
+        layout = Layout(self.model, loader, self._runner.precision)
         with self._evaluating(loader, iter) as ready:
             for batch, device in ready:
                 inputs = batches.inputs_only(self.model, batch, targets)
+                layout.see(inputs, has_target=False)
                 output = self._predict(inputs, device)
                 outputs.append([x.cpu() for x in tree_leaves(output, Tensor)])
-                shapes.append(next((x.shape for x in tree_leaves(inputs, Tensor) if x.ndim), ()))
+                counts += islice((len(x) for x in tree_leaves(inputs, Tensor) if x.ndim), 1)
         if not outputs:
             raise ArgumentError("predict: the loader gave no batches.")
         joined = [
-            cat(x, joining.output_dim(x, shapes, self.model, loader) if dim is None else dim)
-            for x in zip(*outputs)
+            cat(x, layout.of_output(i, x, counts) if dim is None else dim)
+            for i, x in enumerate(zip(*outputs))
         ]
         return tree_unflatten(joined, tree_structure(output, Tensor))
 

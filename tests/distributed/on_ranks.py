@@ -431,6 +431,26 @@ def the_trainer_takes_other_loaders():
 
 
 @check
+def the_trainer_shares_time_major_batches_by_their_items():
+    class Tagger(nn.GRU):
+        def forward(self, x):
+            return super().forward(x)[0]
+
+    def run(steps):
+        nf.manual_seed(0)
+        model, data = Tagger(2, 2).to(DEVICE), [tuple(nf.randn(2, steps, 4, 2))] * 2
+        optimizer = optim.SGD(model.parameters(), 0.5)
+        trainer = nf.Trainer(model, nn.MSELoss(), optimizer, compile=False, progress=False)
+        trainer.fit(data, 1)
+        return trainer
+
+    for steps in 4, 5:
+        with on_its_own():
+            alone = run(steps)
+        assert_same_run(run(steps), alone)
+
+
+@check
 def the_trainer_counts_what_the_loss_counts():
     """The last rank's share of each batch has no label that counts."""
 

@@ -97,9 +97,10 @@ class Shuffling:
         lambda rows: [{"x": X[rows[:10]], "y": 0}, {"x": X[rows[10:]], "y": 0}],
     ],
 )
-def test_splits_are_told_apart(make):
-    first, again, other = (fingerprint(make(list(range(i, i + 20)))) for i in (0, 0, 1))
-    assert same_data(first, again) and not same_data(first, other)
+def test_splits_are_told_apart(make, tmp_path):
+    for folder in None, tmp_path:
+        first, again, other = (fingerprint(make([*range(i, i + 20)]), folder) for i in (0, 0, 1))
+        assert same_data(first, again) and not same_data(first, other)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +130,7 @@ def test_files_are_known_by_their_contents_in_any_folder(tmp_path):
     assert same_data(first, of("moved", "a")) and not same_data(first, of("other", "b"))
 
 
-def test_it_leaves_no_trace():
+def test_it_leaves_no_trace(tmp_path):
     data = Augmented(table())
 
     def state():
@@ -137,5 +138,54 @@ def test_it_leaves_no_trace():
         return draws, data.file
 
     before = state()
-    fingerprint(DataLoader(data))
+    fingerprint(DataLoader(data), tmp_path)
     assert state() == before
+
+
+class Numbered(Dataset):
+    """It lists no file, and augments what it reads."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, i):
+        return np.fromfile(self.folder / f"{i}.bin", np.uint8) + random.random(), 0
+
+
+def mapped(folder):
+    (whole := folder / "all").write_bytes(b"".join(x.read_bytes() for x in listed(folder)))
+    return DataLoader(Filtered(rows=np.memmap(whole, np.uint8, "r", shape=(40, 30))))
+
+
+def listed(folder):
+    return sorted(folder.glob("*.bin"))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda folder: DataLoader([(str(x), 0) for x in listed(folder)]),
+        lambda folder: DataLoader(Numbered(folder)),
+        lambda folder: DataLoader(Numbered(folder), num_workers=1),
+        lambda folder: DataLoader(Numbered(folder), sampler=[3, 13, 20]),
+        lambda folder: DataLoader(Filtered(path="13.bin")),
+        lambda folder: DataLoader(Filtered(folder=folder)),
+        lambda folder: DataLoader(Filtered(pattern=f"{folder}/*.bin")),
+        mapped,
+    ],
+)
+def test_every_byte_on_disk_counts_for_a_checkpoint(make, tmp_path, monkeypatch):
+    for name, value in {"MAPPED": 100, "FILE_BYTES": 4, "RUN": 16}.items():
+        monkeypatch.setattr(sys.modules[fingerprint.__module__], name, value)
+    monkeypatch.chdir(tmp_path)
+    (run := tmp_path / "run").mkdir()
+    for i in range(40):
+        (tmp_path / f"{i}.bin").write_bytes(bytes([i] * 30))
+    first = fingerprint(make(tmp_path), run)
+    (run / "log.csv").write_text("epoch")
+    assert same_data(first, fingerprint(make(tmp_path), run))
+    (tmp_path / "13.bin").write_bytes(bytes([13] * 15 + [0] + [13] * 14))
+    assert not same_data(first, fingerprint(make(tmp_path), run))

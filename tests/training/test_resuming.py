@@ -186,7 +186,7 @@ def edited(edit):
         (edited(lambda s: s["model"].pop("0.bias")), "its model does not fit.*0.bias"),
         (edited(lambda s: s["place"].pop("step")), "its place does not fit: it lacks 'step'"),
         (edited(lambda s: s.pop("scheduler")), "this Trainer has a scheduler, and it has none"),
-        (edited(lambda s: s.update(format=3)), "format 3. Upgrade"),
+        (edited(lambda s: s.update(format=4)), "format 4. Upgrade"),
         (edited(lambda s: s.pop("format")), "not written by a Trainer"),
     ],
 )
@@ -211,7 +211,8 @@ def test_ruined_weights_do_not_replace_a_good_checkpoint(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("version", "losses"), [(1, [0.7147300, 0.6836567]), (2, [0.7157829, 0.6805625])]
+    ("version", "losses"),
+    [(1, [0.7147300, 0.6836567]), (2, [0.7157829, 0.6805625]), (3, [0.7157829, 0.6805625])],
 )
 def test_a_checkpoint_of_each_format_resumes(tmp_path, version, losses):
     """Each was written after 8 updates of `trainer_run.py`."""

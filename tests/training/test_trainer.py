@@ -118,7 +118,7 @@ def test_several_inputs_as_tuples_dicts_or_arrays(device, compile):
     assert trainer.predict([a]).shape == trainer.predict([(a, y)], targets=True).shape == (4, 2)
 
 
-def test_predict_finds_the_dim_of_the_items_or_asks_for_it():
+def test_predict_finds_the_dim_of_the_items():
     def time_major(items):
         return nf.stack(items, 1)
 
@@ -128,9 +128,8 @@ def test_predict_finds_the_dim_of_the_items_or_asks_for_it():
         found = trainer.predict(DataLoader(list(x), size, collate_fn=time_major))
         assert all(nf.allclose(a, b, atol=1e-6) for a, b in zip(found, expected))
     batches = x.transpose(0, 1).split(3, 1)
-    with pytest.raises(ValueError, match="Pass dim=0, or dim=1"):
-        trainer.predict(list(batches))
-    assert nf.allclose(trainer.predict(list(batches), dim=1)[0], expected[0], atol=1e-6)
+    for dim in None, 1:
+        assert nf.allclose(trainer.predict(list(batches), dim=dim)[0], expected[0], atol=1e-6)
     output, hidden = nf.Trainer(nn.GRU(3, 2, batch_first=True)).predict(DataLoader(list(x), 3))
     assert (output.shape, hidden.shape) == ((6, 5, 2), (1, 6, 2))
 

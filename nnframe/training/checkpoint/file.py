@@ -19,7 +19,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, FileError
 from nnframe.serialization import load, save
 
-FORMAT = 2
+FORMAT = 3
 OPTIONAL = "callback "  # these parts may come and go between runs
 # How the names begin of the parts that format 1 lacks.
 ADDED_IN_2 = ("data", "parameters", "criterion", "attributes of ", "trials", "outputs")
@@ -77,7 +77,8 @@ class Checkpoint:
             raise self._unfit(
                 "it was trained on other data, or on another split. Give each fold a folder of its "
                 "own, and seed a random split so that each start makes the same. If the data has "
-                "only moved or been rounded, call trainer.resume(same_data=True) before fit."
+                "only moved, or is rounded or augmented otherwise, call "
+                "trainer.resume(same_data=True) before fit."
             )
         loaded: list[tuple[Stateful, Any]] = []
         for name in (name for name in self.parts if name in states):

@@ -2,6 +2,7 @@
 
 They cover the indices of subsets and samplers, the whole tables behind them, and a few items of a
 user's own data set. They leave out the batch size, the shuffling, and the random parts of an item.
+For a checkpoint they also cover all of the data on disk, and all of those items.
 """
 
 from __future__ import annotations
@@ -13,9 +14,12 @@ import os
 import random
 import zlib
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -23,7 +27,9 @@ from nnframe._utils.pytree import tree_leaves
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.ops.io.interop import values as values_of
-from nnframe.ops.random import Generator, manual_seed
+from nnframe.ops.random import Generator
+from nnframe.training.checkpoint import contents
+from nnframe.training.checkpoint.file import checksum
 from nnframe.training.checkpoint.rng_state import RngState
 from nnframe.utils.data import (
     ConcatDataset,
@@ -40,6 +46,7 @@ MAPPED = 1 << 26  # of a larger table on disk, evenly spaced rows with so many e
 FILE_BYTES = 1 << 20  # that are read from each end of a file
 MAX_DEPTH = 8
 ITEMS = 12  # that are fetched, twice, from a user's data set
+RUN = 256  # items that are fetched under one seed
 _SETTINGS = (str, os.PathLike, int, float, set, frozenset, Mapping)
 _PASSING = ("cache", "seed", "epoch", "batch_size", "shuffle", "worker")  # in attributes' names
 
@@ -47,6 +54,8 @@ _PASSING = ("cache", "seed", "epoch", "batch_size", "shuffle", "worker")  # in a
 class Fingerprint(TypedDict):
     tables: int
     items: list[list[int] | None]  # for each part of an item; None if that part is random
+    disk: NotRequired[int]  # of whole files and memory maps; format 2 lacks this and the next
+    all_items: NotRequired[list[int | None]]  # for each part; None if no seed repeats it
 
 
 def _spaced(length: int, most: int) -> range:
@@ -103,10 +112,23 @@ def _file_code(path: str) -> int:
         return zlib.crc32(file.read(), zlib.crc32(start, size % 2**32))
 
 
+def _are_windows(dataset: Any, length: int | None) -> bool:
+    """Whether it has one table, with more rows than items, as for the windows of a long series."""
+    held = getattr(dataset, "__dict__", {}).values()
+    tables = [x for x in held if isinstance(x, Tensor | np.ndarray | list)]
+    if len(tables) != 1 or length is None or isinstance(table := tables[0], list):
+        return False
+    return table.shape[:1] > (length,) and (isinstance(table, Tensor) or table.dtype.kind in "iuf")
+
+
 class _Reader:
     def __init__(self) -> None:
         self.code, self.texts = 0, list[str]()
         self.has_users_items = False
+        self.may_read_items = False  # whether a user's code may take them from elsewhere
+        self.sampled: list[Array] = []  # the memory maps that were not read whole
+        self.sources: list[str] = []  # the texts among streams' settings
+        self.files: list[str] = []  # those among the attributes of other data sets
 
     def code_of(self, value: Any) -> int:
         """Where texts name files, the contents of a few stand for the folder, which may move."""
@@ -178,6 +200,7 @@ class _Reader:
             return self._read_table(table.values())
         width = max(math.prod(shape[1:]), 1)
         if is_mapped and math.prod(shape) > MAPPED:
+            self.sampled.append(np.asarray(table))
             table = table[:: _spaced(shape[0], MAPPED // width).step]
         rows = max(CHUNK // width, 1)
         is_large = math.prod(shape) > CHUNK
@@ -197,9 +220,13 @@ class _Reader:
         self.has_users_items |= has_items
         length = len(owner) if has_items and hasattr(owner, "__len__") else None
         self._add(length)
+        if has_items and not type(owner).__getitem__.__module__.startswith("nnframe."):
+            self.may_read_items |= not _are_windows(owner, length)
         for name, value in sorted(getattr(owner, "__dict__", {}).items()):
             if _is_passing(name):
                 continue
+            if isinstance(value, str | os.PathLike):
+                (self.files if has_items else self.sources).append(str(value))
             if _is_dataset(value) or isinstance(value, DataLoader):
                 matters = True
             elif isinstance(value, list | tuple | range):
@@ -241,8 +268,7 @@ def _items(dataset: Any) -> list[list[int] | None]:
     dataset, before, draws = _stand_in(dataset), RngState().state_dict(), []
     try:
         for seed in range(2):
-            for reseed in manual_seed, np.random.seed, random.seed:
-                reseed(seed)
+            contents.reseed(seed)
             items = [tree_leaves(dataset[i]) for i in _spaced(len(dataset), ITEMS)]
             draws.append([[_Reader().code_of(x) for x in part] for part in zip(*items)])
     except Exception:  # it may need a worker or its sampler's keys; the loader reports real faults
@@ -252,15 +278,67 @@ def _items(dataset: Any) -> list[list[int] | None]:
     return [first if first == second else None for first, second in zip(*draws)]
 
 
-def fingerprint(loader: Any) -> Fingerprint:
+class _Runs:
+    """A data set whose item is the checksums of the parts of a run of another's items."""
+
+    def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.indices) / RUN)
+
+    def __getitem__(self, run: int) -> list[int]:
+        contents.reseed(run)
+        readers = defaultdict[int, _Reader](_Reader)
+        for index in self.indices[run * RUN : (run + 1) * RUN]:
+            for place, part in enumerate(tree_leaves(self.dataset[int(index)])):
+                readers[place].read(part)
+        return [reader.code_of(None) for reader in readers.values()]
+
+
+def _all_items(loader: DataLoader[Any]) -> list[int | None]:
+    """Fetch what an epoch may read, with the loader's workers, and check each part."""
+    dataset, before = _stand_in(loader.dataset), RngState().state_dict()
+    try:
+        sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+        listed = _indices_in(sampler, loader.dataset)
+        drawn = getattr(loader.sampler, "num_samples", len(dataset))
+        drawn *= getattr(loader.sampler, "num_replicas", 1)
+        indices: Any = _spaced(len(dataset), drawn)
+        if len(listed) == 1 and 0 <= listed[0][0] <= listed[0][-1] < len(dataset):
+            indices = indices if len(listed[0]) == len(dataset) else np.unique(listed[0])
+        runs = _Runs(dataset, indices)
+        context = loader.multiprocessing_context if len(runs) > 1 else None
+        workers = loader.num_workers * (len(runs) > 1)
+        fetched = DataLoader[Any](runs, None, num_workers=workers, multiprocessing_context=context)
+        parts = list(zip_longest(*contents.progress(fetched, "run")))
+        first, again = runs[0], runs[0]
+    except Exception:  # as for the sample
+        return []
+    finally:
+        RngState().load_state_dict(before)
+    return [checksum(x) if x[0] == a == b else None for x, a, b in zip(parts, first, again)]
+
+
+def fingerprint(loader: Any, checkpoint: Path | None = None) -> Fingerprint:
+    """With the folder of a `checkpoint`, which is no part of the data, read all that is on disk."""
     tables = (reader := _Reader()).code_of(loader)
     has_items = reader.has_users_items and isinstance(loader, DataLoader)
-    return Fingerprint(tables=tables, items=_items(loader.dataset) if has_items else [])
+    found = Fingerprint(tables=tables, items=_items(loader.dataset) if has_items else [])
+    if checkpoint is not None:
+        files = [*reader.texts, *reader.files, *contents.files_named(reader.sources, checkpoint)]
+        codes = [contents.files_code(files), *map(contents.table_code, reader.sampled)]
+        found["disk"] = checksum(codes)
+        found["all_items"] = _all_items(loader) if has_items and reader.may_read_items else []
+    return found
 
 
 def same_data(a: Fingerprint, b: Fingerprint) -> bool:
-    """One item may differ, as a rare augmentation can pass for a fixed part."""
+    """One item of the sample may differ, as a rare augmentation can pass for a fixed part."""
     parts = [(x, y) for x, y in zip(a["items"], b["items"]) if x and y]
-    return a["tables"] == b["tables"] and all(
-        sum(map(int.__ne__, x, y)) <= (len(x) > 2) for x, y in parts
+    wholes = [(a.get("disk"), b.get("disk")), *zip(a.get("all_items", []), b.get("all_items", []))]
+    return (
+        a["tables"] == b["tables"]
+        and all(sum(map(int.__ne__, x, y)) <= (len(x) > 2) for x, y in parts)
+        and all(x == y for x, y in wholes if x is not None and y is not None)
     )

@@ -53,6 +53,7 @@ class Stages:
         last = self.all[-1] if self.all and self.continues(training) else None
         if last and same_data(last["validation"], validation):
             last["epochs"] = max(last["epochs"], epochs)
+            last["training"], last["validation"] = training, validation  # format 2 knew less
         else:
             epoch = epoch if self.all else 0
             self.all.append(

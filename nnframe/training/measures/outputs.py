@@ -16,6 +16,7 @@ from nnframe.errors import ArgumentError
 from nnframe.nn.modules.module import Module
 from nnframe.training import batches, joining
 from nnframe.training.bookmark import bookmark
+from nnframe.training.layout import Layout
 from nnframe.training.measures.metrics import Metric, call_tracked
 from nnframe.training.measures.reductions import Divisors
 from nnframe.training.measures.running_sums import RunningSums
@@ -42,9 +43,9 @@ class KeptOutputs:
         self, metrics: Mapping[str, Metric], model: Module, ranks: Ranks, precision: DType | None
     ) -> None:
         self.metrics, self.model, self.ranks, self.precision = metrics, model, ranks, precision
-        self.begin("presumed", resumes=False)
+        self.begin(Layout(model), resumes=False)
 
-    def begin(self, layout: joining.Layout, resumes: bool) -> None:
+    def begin(self, layout: Layout, resumes: bool) -> None:
         self.layout = layout
         if not resumes:
             self.load_state_dict({"pairs": [], "pooled": [], "first": {}, "has_tried": False})
@@ -86,7 +87,7 @@ class KeptOutputs:
         self.gather()
         values = self.saved if self.loaded else self._values()
         values = self.ranks.gathered(values, "metrics")[0]
-        self.begin(self.layout, resumes=False)
+        self.begin(Layout(self.model), resumes=False)
         if refused := [name for name, value in values.items() if value is None]:
             raise ArgumentError(
                 f"Trainer: batches cannot tell the value of the metric {refused[0]!r} on all the "
@@ -105,8 +106,7 @@ class KeptOutputs:
         names = [name for name in self.metrics if name not in self.pooled]
         if len(self.pairs) < 2 or not names:
             return {}
-        dims = joining.item_dims(self.pairs, self.layout)
-        wholes = [joining.joined(self.pairs, dim) for dim in dims]
+        wholes = [joining.joined(self.pairs, dims) for dims in self.layout.of_results(self.pairs)]
         values: dict[str, float | None] = {}
         for name in filter(self._is_pure, names):
             found = [None if whole is None else self._value(name, whole) for whole in wholes]
@@ -151,10 +151,10 @@ class KeptOutputs:
     def _pools(self, name: str) -> bool:
         """Return whether pooling gives the metric's value on a sample of the batches."""
         sample, verdicts = self.pairs[:: -(-len(self.pairs) // SAMPLE)], []
-        for dim in joining.item_dims(sample, self.layout):
+        for dims in self.layout.of_results(sample):
             tried = [
                 (self._value(name, *parts), self._value(name, whole))
-                for whole, parts in joining.regroupings(sample, dim)
+                for whole, parts in joining.regroupings(sample, dims)
             ]
             fits = [
                 agree(a, b, self._tolerance) for a, b in tried if a is not None and b is not None

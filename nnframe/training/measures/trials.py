@@ -20,6 +20,7 @@ from nnframe.training import joining
 from nnframe.training.bookmark import bookmark
 from nnframe.training.checkpoint.file import checksum
 from nnframe.training.checkpoint.rng_state import RngState
+from nnframe.training.layout import Layout
 from nnframe.training.measures.running_sums import RunningSums
 from nnframe.training.ranks import Ranks
 from nnframe.training.steps import BatchRunner, StepOutput, add_batch, device_of
@@ -58,9 +59,9 @@ class Trials:
         self.runner, self.step, self.criterion = runner, step, criterion
         self.model, self.modules, self.ranks = modules["model"], modules, ranks
         self.load_state_dict({"trials": {}, "readings": {}, "agreed": [], "has_tried_loss": False})
-        self.begin("presumed")
+        self.begin(Layout(self.model))
 
-    def begin(self, layout: joining.Layout) -> None:
+    def begin(self, layout: Layout) -> None:
         self.layout = layout
         self.previous: list[Any] = []
 
@@ -93,8 +94,8 @@ class Trials:
         outcome = None
         try:
             with in_mode(self.model, training=False):
-                for dim in joining.item_dims(batches, self.layout):
-                    for whole, parts in joining.regroupings(batches, dim)[-1:]:
+                for dims in self.layout.of_batches(batches):
+                    for whole, parts in joining.regroupings(batches, dims)[-1:]:
                         with suppress(Exception):  # the step may need its batches as they come
                             outcome, found = self._compare(whole, parts)
                             for name, fits in found.items():

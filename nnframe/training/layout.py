@@ -1,0 +1,204 @@
+"""Finding the dim that counts the items in a batch and in the model's outputs.
+
+Shapes cannot tell (time, batch) from (batch, time), but the model can. It treats each item by
+itself, so repeating an item in the input repeats it in the output, and changes nothing else.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice, product
+from typing import Any, NamedTuple
+
+from nnframe._utils.pytree import tree_flatten, tree_leaves, tree_unflatten
+from nnframe.amp.casting import autocast
+from nnframe.core.device import CPU
+from nnframe.core.dtypes import DType
+from nnframe.core.modes import using
+from nnframe.core.tensor import Tensor
+from nnframe.distributed import DataParallel
+from nnframe.errors import ArgumentError
+from nnframe.nn.modes import in_mode
+from nnframe.nn.modules.module import Module
+from nnframe.ops.io.interop import tensor
+from nnframe.training import batches
+from nnframe.training.bookmark import bookmark
+from nnframe.training.joining import Dims, columns_of, fit_together
+from nnframe.utils.data import DataLoader, default_collate
+
+MAX_READINGS = 8  # that are tried for each dim of the first input
+
+
+class Reading(NamedTuple):
+    """The items' dim in each tensor, or None for an output that has none."""
+
+    inputs: Dims
+    targets: Dims
+    outputs: list[int | None]
+
+
+def _dims_of_size(x: Tensor, size: int) -> list[int]:
+    return [dim for dim, n in enumerate(x.shape[:2]) if n == size]
+
+
+class Layout:
+    """The layout of one pass's batches. The model is asked only where shapes leave it open."""
+
+    def __init__(self, model: Module, loader: Any = None, precision: DType | None = None) -> None:
+        self.model = model.module if isinstance(model, DataParallel) else model
+        self.loader, self.precision = loader, precision
+        self.is_collated = (
+            isinstance(loader, DataLoader)
+            and bool(loader._batches)
+            and loader.collate_fn is default_collate
+        )
+        self._sample: Any = None
+        self._has_target = True
+
+    def see(self, batch: Any, has_target: bool = True) -> None:
+        """Keep the pass's first batch, to ask the model about it."""
+        if self._sample is None:
+            self._sample, self._has_target = batch, has_target
+
+    @cached_property
+    def _has_time_major_layer(self) -> bool:
+        return any(getattr(x, "batch_first", None) is False for x in self.model.modules())
+
+    def _could_count_items(self, x: Tensor) -> bool:
+        """Return whether dim 1 has a size that the number of items in the first batch may have."""
+        shape = next((x.shape for x in tree_leaves(self._sample, Tensor) if x.ndim), ())
+        return x.ndim > 1 and x.shape[1] in shape[: 1 if self.is_collated else 2]
+
+    def of_batches(self, group: Sequence[Any]) -> list[Dims]:
+        """Return each way in which the items may lie in these batches."""
+        is_open = not self.is_collated and batches.has_two_leading_dims(group[0])
+        if is_open and (found := self._reading):
+            inputs, targets = (tree_leaves(x, Tensor) for x in self._parts)
+            dims = dict(zip(map(id, inputs + targets), found.inputs + found.targets))
+            return [[dims[id(x)] for x in tree_leaves(self._sample, Tensor)]]
+        return self._presumed(group, is_open)
+
+    def of_results(self, pairs: Sequence[Any]) -> list[Dims]:
+        """Return each way in which the items may lie in these pairs of output and target."""
+        is_open = any(self._could_count_items(x) for x in tree_leaves(pairs, Tensor))
+        if is_open and (found := self._reading):
+            return [[dim or 0 for dim in found.outputs] + found.targets]
+        return self._presumed(pairs, is_open)
+
+    def _presumed(self, group: Sequence[Any], is_open: bool) -> list[Dims]:
+        """Dim 0 has the items, unless the batches' sizes or a layer speak for dim 1."""
+        columns = columns_of(group)
+        first, second = [0] * len(columns), [int(column[0].ndim > 1) for column in columns]
+        is_ragged = not self.is_collated and not all(fit_together(x, 0) for x in columns)
+        may_be_second = (is_ragged and all(second)) or (is_open and self._has_time_major_layer)
+        return [first, second] if may_be_second else [first]
+
+    def of_output(self, index: int, column: Sequence[Tensor], counts: list[int]) -> int:
+        """Return the items' dim in one output of `predict`. `counts` has the inputs' lengths."""
+        fitting = [dim for dim in (0, 1) if fit_together(column, dim)]
+        loader = self.loader
+        if not self.is_collated:
+            counts = []
+            if isinstance(loader, DataLoader) and loader.batch_size and not loader._is_stream():
+                size, total = loader.batch_size, len(loader.sampler)
+                counts = [min(size, total - i * size) for i in range(len(column))]
+        matching = [dim for dim in fitting if [x.shape[dim] for x in column] == counts]
+        if len(matching) == 1 or len(column) == 1:
+            return min(matching, default=0)
+        is_open = self._could_count_items(column[0])
+        found = self._reading.outputs[index] if is_open and self._reading else None
+        if found is None and not (is_open and self._has_time_major_layer):
+            found = 0
+        if found is None or found not in fitting:
+            raise ArgumentError(
+                f"predict: outputs of the shapes {sorted({tuple(x.shape) for x in column})[:3]} do "
+                "not tell which dim has the items. Pass dim=0, or dim=1 where time comes first. "
+                "The other dims must be the same in all batches."
+            )
+        return found
+
+    @cached_property
+    def _parts(self) -> tuple[Any, Any]:
+        """The first batch's inputs and target. A user's step may have a batch without a target."""
+        with suppress(ArgumentError):
+            if self._has_target:
+                return batches.split(self._sample)
+        return [self._sample] if isinstance(self._sample, Tensor) else self._sample, None
+
+    @cached_property
+    def _reading(self) -> Reading | None:
+        """The one reading that the model bears out, if there is just one."""
+        inputs, target = self._parts
+        tensors, structure = tree_flatten(inputs, Tensor)
+        device, undo = tensors[0].device if tensors else CPU, bookmark([self.model])
+
+        def run(given: list[Tensor]) -> list[Tensor]:
+            try:
+                result = batches.call(self.model, tree_unflatten(given, structure))
+                return tree_leaves(result, Tensor)
+            except Exception:  # it takes no such shapes, or a step calls it otherwise
+                return []
+            finally:
+                undo()
+
+        found: list[Reading] = []
+        casting = autocast(device.type, self.precision, enabled=bool(self.precision))
+        with in_mode(self.model, training=False), using(grad=False), casting:
+            usual = run([x.clone() for x in tensors])
+            for size, dims in self._candidates(tensors) if usual and tensors else ():
+                order = tensor([0, *range(size)], device=device)
+                longer = [x.index_select(d, order) for x, d in zip(tensors, dims)]
+                outputs = self._repeated(usual, run(longer), order, tensors[0], dims[0])
+                if outputs is not None:
+                    targets = [
+                        self._target_dim(x, size, dims[0], usual, outputs)
+                        for x in tree_leaves(target, Tensor)
+                    ]
+                    found.append(Reading(dims, targets, outputs))
+        return found[0] if len(found) == 1 else None
+
+    def _candidates(self, inputs: list[Tensor]) -> Iterator[tuple[int, Dims]]:
+        """Yield a number of items, with a dim of that size in each input."""
+        if not all(x.ndim and x.numel() and not (x.is_sparse or x.is_sparse_csr) for x in inputs):
+            return
+        for dim, size in enumerate(inputs[0].shape[: 1 if self.is_collated else 2]):
+            others = [[0] if self.is_collated else _dims_of_size(x, size) for x in inputs[1:]]
+            for dims in islice(product(*others), MAX_READINGS):
+                yield size, [dim, *dims]
+
+    def _repeated(
+        self, usual: list[Tensor], longer: list[Tensor], order: Tensor, first: Tensor, dim: int
+    ) -> list[int | None] | None:
+        """Return the dims along which the outputs repeat the item, or None if they have changed."""
+        dims: list[int | None] = []
+        has_grown, grid = False, [n + (d == dim) for d, n in enumerate(first.shape[:2])]
+        for a, b in zip(usual, longer):
+            lengths = (*a.shape[:1], *b.shape[:1])
+            is_flat = lengths == (math.prod(first.shape[:2]), math.prod(grid)) and min(grid) > 1
+            if is_flat := is_flat and len(grid) == 2:  # time and items share a dim
+                a = a.unflatten(0, first.shape[:2])
+                b = b.unflatten(0, grid)
+            grown = [d for d, (m, n) in enumerate(zip(a.shape, b.shape)) if m != n]
+            if grown and not self._are_close(a.index_select(grown[0], order.to(a.device)), b):
+                return None
+            has_grown |= bool(grown)
+            dims.append(grown[0] if grown and not is_flat else None)
+        return dims if has_grown else None
+
+    def _are_close(self, a: Tensor, b: Tensor) -> bool:
+        is_half = self.precision or a.element_size() == 2
+        tolerance = 3e-2 if is_half else 1e-4 if a.device is CPU else 3e-3
+        a, b = (x.double().nan_to_num(0, 0, 0) for x in (a, b))
+        return a.shape == b.shape and bool(((a - b).abs() <= tolerance * a.abs().max()).all())
+
+    def _target_dim(
+        self, x: Tensor, size: int, first: int, outputs: list[Tensor], dims: list[int | None]
+    ) -> int:
+        """A square target lies as the output of its shape does, or else as the first input."""
+        if self.is_collated or len(possible := _dims_of_size(x, size)) < 2:
+            return 0 if self.is_collated else min(possible, default=0)
+        alike = (d for y, d in zip(outputs, dims) if y.shape[:2] == x.shape[:2] and d in possible)
+        return next(alike, first) or 0

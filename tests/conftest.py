@@ -1,5 +1,6 @@
 """Fixtures and markers for the whole suite: seeds, devices and back ends."""
 
+import gc
 import shutil
 import sys
 from importlib.util import find_spec
@@ -25,6 +26,10 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+def pytest_sessionstart():
+    gc.set_threshold(20_000)  # by default, a sixth of the suite's time goes to the collector
+
+
 def pytest_collection_modifyitems(config, items):
     present = {
         "gpu": nf.cuda.is_available(),
@@ -34,6 +39,17 @@ def pytest_collection_modifyitems(config, items):
     for marker in (marker for marker in present if not present[marker]):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
         items[:] = [item for item in items if not item.get_closest_marker(marker)]
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def frozen_heap():
+    """Keep the collector from walking again through all that earlier modules have left alive."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.op import MAP
 from nnframe.core.runtime.backend import Call, DynamicAddress, Launch, backend_of
 from nnframe.core.spec import channels_last
-from nnframe.models.resnet import Bottleneck
+from nnframe.models.resnet import Bottleneck, conv1x1
 from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, Epilogue, MapReduce
 from nnframe.ops.indexing.gather_scatter import GATHER, IndexOptions
 from nnframe.ops.linalg.matmul import MATMUL, Gemm
@@ -422,7 +422,9 @@ def test_relus_gradient_moves_into_batch_norms(shape, dtype, capsys):
     nf.set_tf32(False)
     nf.use_deterministic_algorithms(True)
     width = shape[1]
-    model = nn.Sequential(Bottleneck(width, width), Bottleneck(width, 2 * width, 2)).cuda()
+    shortcut = nn.Sequential(conv1x1(width, 2 * width, 2), nn.BatchNorm2d(2 * width))
+    blocks = Bottleneck(width, width // 4), Bottleneck(width, width // 2, 2, shortcut)
+    model = nn.Sequential(*blocks).cuda()
     for parameter in model.parameters():
         nn.init.normal_(parameter, std=0.5)
 

@@ -1,7 +1,7 @@
 """The classes and functions that nnframe shares with PyTorch, by the names that pickles give them.
 
-A `.pt` file holds layers and optimizers under PyTorch's names and with PyTorch's attributes, so
-that either library makes its own from it.
+A `.pt` file holds layers, optimizers and schedules under PyTorch's names and with PyTorch's
+attributes, so that either library makes its own from it.
 """
 
 from __future__ import annotations
@@ -15,9 +15,12 @@ from nnframe import nn, optim
 from nnframe.errors import FileError
 from nnframe.nn.modules import registry
 from nnframe.nn.modules.linear import NonDynamicallyQuantizableLinear
+from nnframe.optim import lr_scheduler
+from nnframe.serialization import schedules
 
 Name = tuple[str, str]  # a Python module, and a name in it
 
+_SPACES = (nn, nn.Module), (optim, optim.Optimizer), (lr_scheduler, lr_scheduler.LRScheduler)
 _OPTIMIZER_HOMES = {"SparseAdam": "sparse_adam", "Muon": "_muon"}
 _FUNCTION_HOMES = {
     "torch.nn.functional": "nnframe.nn.functional",
@@ -34,7 +37,7 @@ _STORED: dict[type, tuple[str, ...]] = {
 def _class(name: str) -> type | None:
     if name == NonDynamicallyQuantizableLinear.__name__:
         return NonDynamicallyQuantizableLinear
-    for space, base in (nn, nn.Module), (optim, optim.Optimizer):
+    for space, base in _SPACES:
         found = getattr(space, name) if name in space.__all__ else None
         if isinstance(found, type) and issubclass(found, base):
             return found
@@ -50,6 +53,8 @@ def _function(module: str, name: str) -> Any:
 def _home(cls: type) -> str:
     if issubclass(cls, optim.Optimizer):
         return f"torch.optim.{_OPTIMIZER_HOMES.get(cls.__name__, cls.__name__.lower())}"
+    if issubclass(cls, lr_scheduler.LRScheduler):
+        return "torch.optim.lr_scheduler"
     if cls is nn.DataParallel:
         return "torch.nn.parallel.data_parallel"
     file = "batchnorm" if cls.__name__ == "SyncBatchNorm" else cls.__module__.split(".")[3]
@@ -57,7 +62,7 @@ def _home(cls: type) -> str:
 
 
 def their_name(value: Any) -> Name | None:
-    """Return PyTorch's name for a layer's class, an optimizer's class or a function of ours."""
+    """Return PyTorch's name for our class of layer, optimizer or schedule, or for a function."""
     if not (isinstance(value, type) or inspect.isroutine(value)):
         return None
     name = getattr(value, "__name__", "")
@@ -77,7 +82,9 @@ def our_value(module: str, name: str) -> Any:
 
 
 def their_state(value: Any, state: dict[str, Any]) -> dict[str, Any]:
-    """Return the state of a module or an optimizer as PyTorch's would have it."""
+    """Return the state of a module, an optimizer or a schedule as PyTorch's would have it."""
+    if isinstance(value, lr_scheduler.LRScheduler):
+        return schedules.their_state(value, state)
     if isinstance(value, optim.Optimizer):
         return {key: x for key, x in state.items() if key not in ("_options", "_rate_origin")}
     added: dict[str, Any] = {"_is_full_backward_hook": bool(value._backward_hooks) or None}

@@ -20,7 +20,8 @@ from nnframe.errors import FileError
 from nnframe.nn import Module, Parameter
 from nnframe.nn.modules.hooks import RemovableHandle
 from nnframe.ops.io.interop import tensor
-from nnframe.serialization import counterparts
+from nnframe.optim.lr_scheduler import LRScheduler
+from nnframe.serialization import counterparts, schedules
 from nnframe.serialization.storages import (
     MoveStorage,
     StorageBuffer,
@@ -213,6 +214,8 @@ class _TorchUnpickler(Unpickler):
         Unpickler._build(self)
         if isinstance(target := self.stack[-1], Module):
             counterparts.adopt(target, self.replaced)
+        elif isinstance(target, LRScheduler):
+            schedules.adopt(target)
 
     dispatch = Unpickler.dispatch | {pickle.BUILD[0]: _build}
 

@@ -22,6 +22,7 @@ from nnframe.nn import Buffer, Module, Parameter
 from nnframe.nn.modules.lazy import is_lazy
 from nnframe.nn.modules.registry import Registry
 from nnframe.optim import Optimizer
+from nnframe.optim.lr_scheduler import LRScheduler
 from nnframe.serialization import counterparts
 from nnframe.serialization.pytorch import LEGACY_MAGIC, STORAGE_NAMES
 from nnframe.serialization.storages import contents_of, placed, write_from
@@ -105,7 +106,7 @@ class _TorchPickler(pickle._Pickler):
             return _Global("torch", "device"), (obj.type, obj.index)[: 1 + (obj.index is not None)]
         if isinstance(obj, Registry):
             return collections.OrderedDict, (), None, None, iter(obj.items())
-        if isinstance(obj, Module | Optimizer):
+        if isinstance(obj, Module | Optimizer | LRScheduler):
             parts: Any = obj.__reduce_ex__(2)
             if len(parts) > 2 and isinstance(parts[2], dict):
                 return *parts[:2], counterparts.their_state(obj, parts[2]), *parts[3:]

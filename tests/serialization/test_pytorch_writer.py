@@ -181,3 +181,49 @@ class Theirs(torch.nn.Sequential):
 def test_a_class_that_is_built_on_pytorch_is_refused():
     with pytest.raises(FileError, match="built on PyTorch's Module"):
         loaded(from_torch(Theirs(torch.nn.ReLU())), weights_only=False)
+
+
+def inverse(step):
+    return 1 / (step + 1)
+
+
+SCHEDULES = [
+    lambda s, o: s.StepLR(o, 2),
+    lambda s, o: s.MultiStepLR(o, [2, 5]),
+    lambda s, o: s.ExponentialLR(o, 0.9),
+    lambda s, o: s.PolynomialLR(o, 8, 2),
+    lambda s, o: s.LambdaLR(o, inverse),
+    lambda s, o: s.MultiplicativeLR(o, inverse),
+    lambda s, o: s.CosineAnnealingWarmRestarts(o, 2, 2),
+    lambda s, o: s.CyclicLR(o, 0.1, 0.5, 2),
+    lambda s, o: s.CyclicLR(o, 0.1, 0.5, 2, mode="triangular2", cycle_momentum=False),
+    lambda s, o: s.CyclicLR(o, 0.1, 0.5, 2, mode="exp_range", gamma=0.9),
+    lambda s, o: s.CyclicLR(o, 0.1, 0.5, 2, scale_fn=inverse),
+    lambda s, o: s.OneCycleLR(o, 0.5, 12),
+    lambda s, o: s.OneCycleLR(o, 0.5, 12, three_phase=True, anneal_strategy="linear"),
+    lambda s, o: s.ReduceLROnPlateau(o, patience=1),
+    lambda s, o: s.SequentialLR(o, [s.LinearLR(o), s.CosineAnnealingLR(o, 9)], [5]),
+    lambda s, o: s.ChainedScheduler([s.ConstantLR(o), s.ExponentialLR(o, 0.9)]),
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*optimizer.step")
+@pytest.mark.parametrize("writer", [nf, torch])
+@pytest.mark.parametrize("make", SCHEDULES)
+def test_a_whole_schedule_goes_on_in_either_library(make, writer):
+    def steps(schedule, count):
+        group, seen = schedule.optimizer.param_groups[0], []
+        for _ in range(count):
+            schedule.step(*[1.0] * ("Plateau" in type(schedule).__name__))
+            seen += [group["lr"], group["betas"][0]]
+        return seen
+
+    optimizer = writer.optim.Adam([writer.ones(1, requires_grad=True)], 0.1)
+    steps(schedule := make(writer.optim.lr_scheduler, optimizer), 3)
+    (save_pytorch if writer is nf else torch.save)(schedule, file := io.BytesIO())
+    expected, name = steps(schedule, 7), type(schedule).__name__
+    for lib in nf, torch:
+        copy = lib.load(io.BytesIO(file.getvalue()), weights_only=False)
+        assert type(copy) is getattr(lib.optim.lr_scheduler, name)
+        assert steps(copy, 7) == pytest.approx(expected, rel=1e-12)
+        copy.load_state_dict(copy.state_dict())

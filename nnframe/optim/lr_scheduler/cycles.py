@@ -146,8 +146,23 @@ class CyclicLR(_WithMomentum):
         if self._scale_fn_custom is not None:
             return self._scale_fn_custom(cycle if self.scale_mode == "cycle" else self.last_epoch)
         if self.mode == "exp_range":
-            return self.gamma**self.last_epoch
-        return 0.5 ** (cycle - 1) if self.mode == "triangular2" else 1
+            return self._exp_range_scale_fn(self.gamma, self.last_epoch)
+        halves = self.mode == "triangular2"
+        return (self._triangular2_scale_fn if halves else self._triangular_scale_fn)(cycle)
+
+    # PyTorch's pickles name these three.
+
+    @staticmethod
+    def _triangular_scale_fn(cycle: int) -> float:
+        return 1
+
+    @staticmethod
+    def _triangular2_scale_fn(cycle: int) -> float:
+        return 0.5 ** (cycle - 1)
+
+    @staticmethod
+    def _exp_range_scale_fn(gamma: float, step: int) -> float:
+        return gamma**step
 
     def get_lr(self) -> list[float]:
         done, place = divmod(self.last_epoch, self.total_size)

@@ -96,7 +96,7 @@ def _new_file(nbytes: int) -> int:
 
 
 def is_shared(storage: Storage) -> bool:
-    return isinstance(storage.owner, SharedMemory)
+    return isinstance((hidden.origin(storage).export or storage).owner, SharedMemory)
 
 
 def move(storage: Storage, keep_former: bool) -> None:
@@ -121,7 +121,10 @@ def move(storage: Storage, keep_former: bool) -> None:
 
 
 def share(x: Tensor, keep_former: bool = False) -> None:
-    """Move a dense CPU tensor. One whose layout is hidden first gets memory in the shown order."""
+    """Move a dense CPU tensor.
+
+    One whose layout is hidden goes on in its export, with which its earlier views stay coherent.
+    """
     uncacheable()
     if is_tracing():
         raise TraceError("share_memory_: a tensor has no memory under vmap, scan or an export.")
@@ -131,5 +134,8 @@ def share(x: Tensor, keep_former: bool = False) -> None:
             f"share_memory_: this tensor is {kind}, and processes share only dense CPU tensors."
         )
     if x._storage.mirror is not None or hidden.is_hidden(x._storage.spec):
-        x.data = x.new_empty(x.shape).copy_(x.detach())
+        shown = hidden.exported(x)
+        if shown is None or shown._storage.mirror is not None:  # a view that PyTorch refuses
+            shown = x.new_empty(x.shape).copy_(x.detach())
+        x.data = shown
     move(x._storage, keep_former)

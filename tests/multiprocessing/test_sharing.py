@@ -106,3 +106,19 @@ def test_the_first_failure_ends_the_others(fail, error, words):
         running.join()
     assert pickle.loads(pickle.dumps(caught.value)).error_index == 1
     assert running.processes[0].exitcode == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("is_part", [False, True])
+def test_views_of_the_hidden_layout_stay_tied_when_it_is_shared(is_part):
+    image = nn.Conv2d(2, 3, 1)(nf.randn(2, 2, 4, 5)).detach()  # channels-last inside
+    expected = image.contiguous().numpy().copy()
+    row, flat, moved = image[1, 2], image.view(2, -1), image[1] if is_part else image
+    assert moved.share_memory_() is moved and moved.stride()[-3:] == (20, 5, 1)
+    assert all(x.is_shared() for x in (image, row, flat))
+    moved.add_(1), row.mul_(2), flat[:, :45].neg_()
+    expected[int(is_part) :] += 1
+    expected[1, 2] *= 2
+    expected.reshape(2, -1)[:, :45] *= -1
+    assert moved.tolist() == (expected[1] if is_part else expected).tolist()
+    assert row.tolist() == expected[1, 2].tolist()
+    assert flat.tolist() == expected.reshape(2, -1).tolist()

@@ -8,7 +8,7 @@ import torch
 import torch.utils._pytree as torch_pytree
 
 import nnframe as nf
-from nnframe.compat.facade import foreach, internals, library, pytree
+from nnframe.compat.facade import foreach, inference, internals, library, pytree
 from nnframe.compat.facade.modules import FacadeModule
 from nnframe.compat.facade.table import modules
 from nnframe.compat.facade.version import TORCH
@@ -39,6 +39,27 @@ def test_there_is_no_catch_all():
 def test_a_name_can_be_chosen_from_a_modules_dict(path):
     module, _, name = f"torch.{path}".rpartition(".")
     assert FacadeModule(modules()[module]).__dict__[name] is operator.attrgetter(path)(nf)
+
+
+@pytest.mark.parametrize("lib", [inference, torch])
+def test_inference_mode_can_be_asked_about(lib):
+    def now():
+        return lib.is_inference_mode_enabled(), (torch if lib is torch else nf).is_grad_enabled()
+
+    @lib.inference_mode()
+    def generator():
+        try:
+            yield now()
+        except KeyError:
+            yield now()
+
+    inside, outside, steps = (True, False), (False, True), generator()
+    with lib.inference_mode():
+        with lib.inference_mode(False):
+            assert now() == outside
+        assert now() == inside
+    assert lib.inference_mode(now)() == lib.inference_mode()(now)() == inside
+    assert [next(steps), now(), steps.throw(KeyError()), now()] == [inside, outside] * 2
 
 
 def test_the_version_compares_as_a_version():

@@ -9,13 +9,14 @@ import os
 import sys
 import warnings
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class Error(RuntimeError):
     """An error that can say in which layer it happened."""
 
     layer: str | None = None
+    check: object = None  # which check of a tensor's values has failed, if any
 
     def __str__(self) -> str:
         message = super().__str__()
@@ -96,7 +97,7 @@ class TraceError(Error):
 def users_line() -> str:
     """Return the innermost line on the stack that is not nnframe's own, for a message."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
@@ -104,7 +105,7 @@ def users_line() -> str:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's line. Compiled functions have no frames, so no fixed depth finds it."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 
@@ -112,7 +113,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 def users_call() -> str:
     """Return the name of the nnframe function that the user's line called, for a message."""
     frame, name = sys._getframe(1), "this function"  # a compiled function has no frame to name it
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
         own = frame.f_code.co_name.strip("_")
         if own.isidentifier() and own not in ("call", "function", "method", "forward"):
             name = own
@@ -122,10 +123,12 @@ def users_call() -> str:
 
 def bad_index(op: str, index: int, size: int) -> OutOfRangeError:
     """Return the error that every back end raises for an index found inside a tensor."""
-    return OutOfRangeError(
+    error = OutOfRangeError(
         f"{op}: index {index} is out of range for size {size}. "
         f"Use values from 0 to {size - 1}, or make that size larger."
     )
+    error.check = op, size
+    return error
 
 
 def is_pytorchs(value: object) -> bool:

@@ -10,6 +10,7 @@ from nnframe.core.runtime.backend import Call
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, Error
+from nnframe.ops.check_sites import note_site
 
 
 class Failure(NamedTuple):
@@ -20,7 +21,9 @@ class Failure(NamedTuple):
 
     def error(self, *report: int) -> Error:
         """Build the exception. The numbers that a kernel reports with it are not needed."""
-        return self.kind(self.message)
+        error = self.kind(self.message)
+        error.check = self
+        return error
 
 
 def _reference(call: Call, valid: Array) -> bool:
@@ -39,4 +42,5 @@ def assert_all(valid: Tensor, message: str, kind: type[Error] = ArgumentError) -
     The CPU raises at once. A GPU raises at the next read, as for a bad index, and writes no
     training state until then. Each distinct message prepares a kernel, so keep values out of it.
     """
-    apply(ASSERT, (valid,), Failure(kind, message))
+    note_site(failure := Failure(kind, message), valid)
+    apply(ASSERT, (valid,), failure)

@@ -12,6 +12,9 @@ import nnframe.nn.functional as F
 from nnframe import nn, optim
 from nnframe.compat.launcher.capture import MIN_LOG, Capture
 from nnframe.core.modes import current_thread
+from nnframe.errors import Error
+from nnframe.ops.assertion import assert_all
+from nnframe.ops.check_sites import keep_sites
 from nnframe.optim.hooks import register_optimizer_step_post_hook
 from tests.support.compare import assert_close
 
@@ -19,6 +22,7 @@ from tests.support.compare import assert_close
 @contextmanager
 def capturing():
     capture = Capture()
+    keep_sites()
     atexit.unregister(capture._at_exit)
     try:
         with register_optimizer_step_post_hook(lambda *_: capture.end_step()):
@@ -26,6 +30,7 @@ def capturing():
     finally:
         capture._at_exit()
         current_thread().set_stack(())
+        keep_sites(False)
 
 
 def replays(capture):
@@ -107,6 +112,35 @@ def test_a_late_error_says_so_and_training_goes_on():
         with pytest.raises(IndexError, match="nnframe run --eager"):
             picked.tolist()
         assert_close(train(5), expected, 1e-5)
+
+
+CHECKS = [
+    lambda x, index: F.embedding(index, x),
+    lambda x, index: nn.Embedding.from_pretrained(x)(index),
+    lambda x, index: x[index],
+    lambda x, index: x.gather(0, index[None]),
+    lambda x, index: x.clone().index_fill_(0, index, 0),
+    lambda x, index: F.cross_entropy(x[:1], index),
+    lambda x, index: F.nll_loss(x[:1], index),
+    lambda x, index: assert_all(index < 3, "too large") or x,
+]
+
+
+@pytest.mark.parametrize("good_steps", [1, 6], ids=["new", "replayed"])
+@pytest.mark.parametrize("check", CHECKS)
+def test_a_late_error_names_its_line(check, good_steps, device):
+    x = nf.ones(3, 3, requires_grad=True, device=device)
+    optimizer, other = optim.SGD([x], 0.1), nf.tensor([4], device=device)
+    with capturing(), pytest.raises(Error) as caught:
+        for value in [2] * good_steps + [3]:
+            optimizer.zero_grad()
+            loss = check(x * 2, nf.tensor([value], device=device)).sum()
+            loss = loss + x.flatten()[other].exp().sum()
+            loss.backward()
+            optimizer.step()
+            loss.item()
+    line = f"{__file__}:{check.__code__.co_firstlineno}"
+    assert caught.value.__notes__[0] == f"The op was called at {line}."
 
 
 def test_borrowed_memory_can_be_copied_in_a_step():

@@ -17,6 +17,7 @@ from nnframe.compiler.capture.interpreter import interpret
 from nnframe.core.modes import Autocast, Deferral, current_thread, using
 from nnframe.core.runtime.segment import Segment
 from nnframe.errors import Error
+from nnframe.ops import check_sites
 
 # A segment is a hit if it has come before, and is long enough to gain from a replay.
 MIN_OPS = 6
@@ -29,8 +30,8 @@ FIRST_REST, MAX_REST = 16, 1024  # steps in eager mode
 STEPS_PER_CALL = 16  # to the cache, which frees what the programs of earlier calls hold
 
 LATE = (
-    "nnframe run defers the ops of a training step, so an earlier line may have caused this. "
-    "With nnframe run --eager, the traceback ends at that line."
+    "nnframe run defers the ops of a training step, so their errors are raised late. "
+    "With nnframe run --eager, the traceback ends at the op."
 )
 
 
@@ -75,8 +76,10 @@ class Capture(Deferral):
             else:
                 interpret(segment, segment.storages)
         except Error as error:
-            error.add_note(LATE)
+            check_sites.with_lines(error, check_sites.deferred).add_note(LATE)
             raise
+        finally:
+            check_sites.deferred.clear()
 
     def end_step(self) -> None:
         state = current_thread()

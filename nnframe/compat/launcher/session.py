@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnframe.compat.launcher.environment import EAGER
 from nnframe.core.dtypes import DType
+from nnframe.ops.check_sites import keep_sites
 from nnframe.optim.hooks import register_optimizer_step_post_hook
 
 if TYPE_CHECKING:
@@ -35,4 +36,5 @@ def begin() -> None:
     DType.package = "torch"  # programs parse `str(x.dtype)`, and compare `x.type()` with names
     # Ranks must compile the same collectives together, but each would decide by itself.
     if os.environ.get(EAGER) != "1" and os.environ.get("WORLD_SIZE", "1") == "1":
+        keep_sites()
         register_optimizer_step_post_hook(_after_step)

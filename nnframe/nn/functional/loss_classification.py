@@ -12,6 +12,7 @@ from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError, refuse
 from nnframe.nn.functional.loss import reduced, reduction_of
+from nnframe.ops.check_sites import note_site
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.indexing.gather_scatter import IndexOptions, take
 from nnframe.ops.linalg.matmul import linear
@@ -147,6 +148,7 @@ def cross_entropy(
         losses = _soft(logits.log_softmax(1, wide), _rows(target), weight, label_smoothing)
         loss = reduced(losses, criterion.reduction).to(input.dtype)
     elif weight is None and not label_smoothing:
+        note_site((op, logits.shape[1]), logits)
         loss = apply(CROSS_ENTROPY, (logits, class_labels(op, input, target)), criterion)[0]
     else:
         scores, labels = logits.log_softmax(1, wide), class_labels(op, input, target)

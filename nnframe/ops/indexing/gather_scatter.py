@@ -21,6 +21,7 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import write
 from nnframe.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError, bad_index
+from nnframe.ops.check_sites import note_site
 from nnframe.ops.checks import same_dtype
 from nnframe.ops.registry import export
 from nnframe.ops.shape.views import as_shape
@@ -76,7 +77,14 @@ def _scatter(call: Call, target: Array, index: Array, source: Array) -> Array:
     return target
 
 
+def gather_3d(x: Tensor, index: Tensor, options: IndexOptions) -> Tensor:
+    note_site((options.name, x.shape[1]), x)
+    result: Tensor = apply(GATHER, (x, index), options)
+    return result
+
+
 def scatter_3d(target: Tensor, index: Tensor, source: Tensor, options: IndexOptions) -> Tensor:
+    note_site((options.name, target.shape[1]), target)
     return write(target, SCATTER, (target, index, source), options)
 
 
@@ -136,9 +144,9 @@ def _take_shapes(attrs: tuple[int, IndexOptions], x: Spec, index: Spec) -> Spec:
 
 def _take(attrs: tuple[int, IndexOptions], x: Tensor, index: Tensor) -> Tensor:
     axis, options = attrs
-    operands = (as_shape(x, collapse_around(x.shape, axis)), _whole_slices(x.shape, axis, index))
+    rows, places = as_shape(x, collapse_around(x.shape, axis)), _whole_slices(x.shape, axis, index)
     return as_shape(
-        apply(GATHER, operands, options), _take_shapes(attrs, x._spec, index._spec).shape
+        gather_3d(rows, places, options), _take_shapes(attrs, x._spec, index._spec).shape
     )
 
 
@@ -196,11 +204,11 @@ def cropped(op: str, x: Tensor, index: Tensor, axis: int | None) -> Tensor:
 @export(method=True, axis=True)
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     axis, index = axis_of("gather", dim, input.ndim), as_index("gather", index)
-    operands = [
+    rows, places = (
         as_shape(x, collapse_around(x.shape, axis))
         for x in (cropped("gather", input, index, axis), index)
-    ]
-    return as_shape(apply(GATHER, operands, IndexOptions("gather")), index.shape)
+    )
+    return as_shape(gather_3d(rows, places, IndexOptions("gather")), index.shape)
 
 
 def scatter_into(

@@ -11,7 +11,7 @@ from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.indexing.gather_scatter import GATHER, IndexOptions
+from nnframe.ops.indexing.gather_scatter import IndexOptions, gather_3d
 from nnframe.ops.nn.softmax import log_softmax
 from nnframe.ops.shape.views import as_shape
 
@@ -24,7 +24,7 @@ class CrossEntropyOptions(NamedTuple):
 def at_labels(op: str, scores: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
     """Return each row's score at its label, or 0 where the row is ignored."""
     index = as_shape(where(counted, labels, 0), (len(labels), 1, 1))
-    picked = apply(GATHER, (scores.unsqueeze(2), index), IndexOptions(op))
+    picked = gather_3d(scores.unsqueeze(2), index, IndexOptions(op))
     return where(counted, as_shape(picked, labels.shape), 0)
 
 

@@ -21,6 +21,7 @@ from nnframe.backends.cuda.runtime.launch import KERNELS, bind, blocks_for, inst
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import row_major
 from nnframe.errors import bad_index
+from nnframe.ops import check_sites
 from nnframe.ops.assertion import ASSERT, Failure
 
 _causes: list[str | Failure] = []
@@ -83,7 +84,8 @@ def _raise(index: int, flag: _AssertFlag) -> None:
         op, value, size = flag.report
         flag.clear()
     cause = _causes[op - 1]
-    raise bad_index(cause, value, size) if isinstance(cause, str) else cause.error()
+    error = bad_index(cause, value, size) if isinstance(cause, str) else cause.error()
+    raise check_sites.with_lines(error, check_sites.queued)
 
 
 @KERNELS.register(ASSERT, row_major)

@@ -1,0 +1,62 @@
+"""The lines that have called the ops which check values, for errors that are raised later.
+
+Only `nnframe run` asks for them. A site is noted as a code object and an offset, and becomes a
+line only for an error.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from types import CodeType
+
+from nnframe.core.caching import call_cache
+from nnframe.core.modes import current_thread
+from nnframe.core.runtime.backend import backend_of
+from nnframe.core.tensor import Tensor
+from nnframe.errors import PACKAGE, Error
+
+Sites = deque[tuple[object, CodeType, int]]  # each starts with its error's `check`
+
+MAX_SITES = 1 << 12
+deferred: Sites = deque(maxlen=MAX_SITES)  # of the host's ops that have not run yet
+queued: Sites = deque(maxlen=MAX_SITES)  # of a GPU's latest ops
+_are_wanted = False
+
+
+def keep_sites(wanted: bool = True) -> None:
+    global _are_wanted
+    _are_wanted = wanted
+    call_cache.clear()  # noting a site is a step of a cached call
+
+
+def note_site(check: object, operand: Tensor) -> None:
+    """Note the user's line for a check of an operand, unless a failure is raised at once."""
+    if _are_wanted:
+        if backend_of(operand.device).is_asynchronous:
+            _note(queued, check)
+        elif current_thread().deferral is not None:
+            _note(deferred, check)
+
+
+@call_cache.opaque
+def _note(sites: Sites, check: object) -> None:
+    scope, frame = current_thread().scope, sys._getframe(1)
+    if scope is not None and scope.kind == "backward":  # which repeats the forward pass's checks
+        return
+    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
+        frame = frame.f_back
+    sites.append((check, frame.f_code, frame.f_lasti))
+
+
+def _line(code: CodeType, offset: int) -> str:
+    number = next(line for start, end, line in code.co_lines() if start <= offset < end)
+    return f"{code.co_filename}:{number}"
+
+
+def with_lines(error: Error, sites: Sites) -> Error:
+    """Add the line that has caused the error, or all that have made the very same check."""
+    places = dict.fromkeys(site[1:] for site in list(sites) if site[0] == error.check)
+    if lines := list(dict.fromkeys(_line(*place) for place in places)):
+        error.add_note(f"The op was called at {', or at '.join(lines)}.")
+    return error

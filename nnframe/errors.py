@@ -8,8 +8,9 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from types import CodeType
 
-PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class Error(RuntimeError):
@@ -97,15 +98,23 @@ class TraceError(Error):
 def users_line() -> str:
     """Return the innermost line on the stack that is not nnframe's own, for a message."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def users_site() -> tuple[CodeType, int]:
+    """Return that line as a code object and an offset, which is quicker than finding its number."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's line. Compiled functions have no frames, so no fixed depth finds it."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 
@@ -113,7 +122,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 def users_call() -> str:
     """Return the name of the nnframe function that the user's line called, for a message."""
     frame, name = sys._getframe(1), "this function"  # a compiled function has no frame to name it
-    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         own = frame.f_code.co_name.strip("_")
         if own.isidentifier() and own not in ("call", "function", "method", "forward"):
             name = own

@@ -1,12 +1,10 @@
 """The lines that have called the ops which check values, for errors that are raised later.
 
-Only `nnframe run` asks for them. A site is noted as a code object and an offset, and becomes a
-line only for an error.
+Only `nnframe run` asks for them.
 """
 
 from __future__ import annotations
 
-import sys
 from collections import deque
 from types import CodeType
 
@@ -14,9 +12,9 @@ from nnframe.core.caching import call_cache
 from nnframe.core.modes import current_thread
 from nnframe.core.runtime.backend import backend_of
 from nnframe.core.tensor import Tensor
-from nnframe.errors import PACKAGE, Error
+from nnframe.errors import Error, users_site
 
-Sites = deque[tuple[object, CodeType, int]]  # each starts with its error's `check`
+Sites = deque[tuple[object, tuple[CodeType, int]]]  # each with its error's `check`
 
 MAX_SITES = 1 << 12
 deferred: Sites = deque(maxlen=MAX_SITES)  # of the host's ops that have not run yet
@@ -41,12 +39,9 @@ def note_site(check: object, operand: Tensor) -> None:
 
 @call_cache.opaque
 def _note(sites: Sites, check: object) -> None:
-    scope, frame = current_thread().scope, sys._getframe(1)
-    if scope is not None and scope.kind == "backward":  # which repeats the forward pass's checks
-        return
-    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
-        frame = frame.f_back
-    sites.append((check, frame.f_code, frame.f_lasti))
+    scope = current_thread().scope
+    if scope is None or scope.kind != "backward":  # which repeats the forward pass's checks
+        sites.append((check, users_site()))
 
 
 def _line(code: CodeType, offset: int) -> str:
@@ -56,7 +51,7 @@ def _line(code: CodeType, offset: int) -> str:
 
 def with_lines(error: Error, sites: Sites) -> Error:
     """Add the line that has caused the error, or all that have made the very same check."""
-    places = dict.fromkeys(site[1:] for site in list(sites) if site[0] == error.check)
+    places = dict.fromkeys(site for check, site in list(sites) if check == error.check)
     if lines := list(dict.fromkeys(_line(*place) for place in places)):
         error.add_note(f"The op was called at {', or at '.join(lines)}.")
     return error

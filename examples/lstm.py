@@ -1,23 +1,29 @@
-"""Train a character-level LSTM on a UTF-8 text file, and let it write."""
+"""Train a character-level recurrent network on a UTF-8 text file, and let it write."""
 
 from __future__ import annotations
 
 import argparse
 import time
+from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
 
 from tqdm import tqdm
 
 import nnframe as nf
 import nnframe.nn.functional as F
-from nnframe import nn, optim
-from nnframe.models import LSTMLanguageModel
+from nnframe import models, nn, optim
 from nnframe.utils.data import read_text
 
 BATCH, STEPS, RATE = 32, 64, 4e-3
 SHORTEST = 20  # characters; a tenth of the text is kept for validation
-State = tuple[nf.Tensor, nf.Tensor]
+CELLS: dict[str, Callable[[int], nn.Module]] = {
+    "layer-norm-lstm": lambda width: models.LayerNormLSTM(width, width),
+    "slstm": lambda width: models.SLSTM(width, width),
+    "mingru": lambda width: models.MinGRU(width, width),
+    "mamba": models.Mamba,
+}
 
 
 def read(path: Path | None) -> str:
@@ -35,8 +41,12 @@ def windows(tokens: nf.Tensor) -> list[tuple[nf.Tensor, nf.Tensor]]:
     return list(zip(inputs, targets))
 
 
+def detached(state: Any) -> Any:
+    return state.detach() if isinstance(state, nf.Tensor) else tuple(map(detached, state))
+
+
 @nf.no_grad()
-def validation_loss(model: LSTMLanguageModel, tokens: nf.Tensor) -> float:
+def validation_loss(model: nn.Module, tokens: nf.Tensor) -> float:
     total, count, state = 0.0, 0, None
     for x, y in windows(tokens):
         logits, state = model(x, state)
@@ -47,7 +57,7 @@ def validation_loss(model: LSTMLanguageModel, tokens: nf.Tensor) -> float:
 
 @nf.no_grad()
 def generate(
-    model: LSTMLanguageModel, prompt: nf.Tensor, length: int, temperature: float = 0.8
+    model: nn.Module, prompt: nf.Tensor, length: int, temperature: float = 0.8
 ) -> list[int]:
     written, state = [prompt.view(1, -1)], None
     for _ in range(length):
@@ -59,6 +69,7 @@ def generate(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="default: Python's own help texts")
+    parser.add_argument("--cell", choices=["lstm", *CELLS], default="lstm")
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument(
         "--device", default="auto", help="cpu, cuda, cuda:N; default: a GPU if there is one"
@@ -77,17 +88,21 @@ def main() -> None:
 
     cut = len(tokens) * 9 // 10
     batches, held_out = windows(tokens[:cut]), tokens[cut:]
-    model = LSTMLanguageModel(len(alphabet)).to(device)
+    model: nn.Module
+    if args.cell == "lstm":
+        model = models.LSTMLanguageModel(len(alphabet)).to(device)
+    else:
+        model = models.RecurrentLanguageModel(CELLS[args.cell], len(alphabet)).to(device)
     optimizer = optim.Adam(model.parameters(), lr=RATE)
 
     @nf.compile
-    def step(x: nf.Tensor, y: nf.Tensor, state: State | None) -> State:
+    def step(x: nf.Tensor, y: nf.Tensor, state: Any) -> Any:
         optimizer.zero_grad()
-        logits, (h, c) = model(x, state)
+        logits, state = model(x, state)
         F.cross_entropy(logits.flatten(0, 1), y.flatten()).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
-        return h.detach(), c.detach()
+        return detached(state)
 
     print(f"training on {cut} characters of {len(alphabet)} kinds, on {device}")
     for epoch in range(args.epochs):

@@ -135,6 +135,7 @@ if TYPE_CHECKING:
     from nnframe.compat.launcher.environment import replace_torch
     from nnframe.compiler.capture.compiled import compile
     from nnframe.compiler.scan.api import scan
+    from nnframe.compiler.scan.linear import associative_scan, linear_recurrence
     from nnframe.diagnostics import (
         debug_mode,
         describe,
@@ -189,6 +190,7 @@ __all__ += [
     "rms_norm", "save", "scan", "selu", "set_default_device", "signal", "sparse",
     "sparse_coo_tensor", "sparse_csr_tensor", "special", "spmm", "stft", "summary", "testing",
     "track_tensors", "training", "uint16", "uint32", "uint64", "utils", "vision", "vmap",
+    "associative_scan", "linear_recurrence",
 ]  # fmt: skip
 __all__ += [
     "hub",
@@ -207,6 +209,7 @@ __getattr__ = _import_on_use(
         "compat.launcher.environment": "replace_torch",
         "compiler.capture.compiled": "compile",
         "compiler.scan.api": "scan",
+        "compiler.scan.linear": "associative_scan linear_recurrence",
         "diagnostics": "debug_mode describe detect_anomaly draw profile summary track_tensors",
         "func": "vmap",
         "nn.functional": """channel_shuffle conv1d conv2d conv3d conv_transpose1d

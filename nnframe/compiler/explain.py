@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from nnframe.compiler.capture.cache import ProgramCache
 from nnframe.compiler.capture.program import CompiledSegment
 from nnframe.compiler.ir import Instruction, Program, Ref
+from nnframe.compiler.loop import REPEAT
 from nnframe.compiler.passes.pipeline import PASSES
 from nnframe.core.fusion_group import FusionGroup
 from nnframe.core.loop_nest import LOOP
@@ -14,6 +15,7 @@ from nnframe.core.modes import LaunchEvent
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
 from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE
+from nnframe.ops.reduce.linear_scan import SCAN_NEST
 from nnframe.ops.reduce.reduction import REDUCE
 
 LISTED = 6  # operands; an optimizer's launch has hundreds
@@ -29,6 +31,10 @@ def title(step: Instruction | LaunchEvent) -> str:
         return f"map[{_functions(step.attrs)}]" + f" x{count}" * (count > 1)
     if step.op is LOOP:
         return f"loop[{_functions(step.attrs.group)}]"
+    if step.op is SCAN_NEST:
+        return f"scan[{_functions(step.attrs.group)}]"
+    if step.op is REPEAT:
+        return f"repeat[{step.attrs.body}] x{step.attrs.steps}"
     if step.op is EPILOGUE:
         parts = (name for name in ("add", "relu", "gate") if getattr(step.attrs, name))
         return "+".join([step.attrs.op.name, *parts])

@@ -8,7 +8,7 @@ from nnframe.core.tensor cimport TensorBase
 
 cdef class Recorded:
     cdef object __weakref__
-    cdef readonly object function
+    cdef readonly object function, optimize
     cdef readonly dict recordings
     cdef tuple last
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nnframe.compiler.executor import Executable
 from nnframe.compiler.fusion.elementwise import fuse_elementwise
-from nnframe.compiler.ir import eliminate_dead_code
+from nnframe.compiler.ir import Program, eliminate_dead_code
 from nnframe.compiler.recorder import Trace, overlaps, ref
 from nnframe.core import settings
 from nnframe.core.caching.call_cache import opaque
@@ -18,14 +18,20 @@ from nnframe.core.tensor import Tensor, TensorBase
 MAX_SIGNATURES = 256
 
 
+def _fuse_maps(program: Program) -> Program:
+    return fuse_elementwise(eliminate_dead_code(program))
+
+
 class Recorded:
     """A function of its arguments alone, which are tensors or hashable; it has no other guards.
 
     It returns a tensor, a list of tensors and Nones, or None. Tensors pass off the tape.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(
+        self, function: Callable[..., Any], optimize: Callable[[Program], Program] = _fuse_maps
+    ) -> None:
+        self.function, self.optimize = function, optimize
         self.recordings: dict[Hashable, tuple[Executable, Any]] = {}
         self.last: tuple[Any, Any] | None = None  # comparing a key is quicker than hashing it
 
@@ -63,12 +69,7 @@ class Recorded:
         outputs = [
             ref(x) for x in (result if isinstance(result, list) else [result]) if x is not None
         ]
-        return Executable(
-            trace.instructions,
-            trace.given,
-            outputs,
-            lambda p: fuse_elementwise(eliminate_dead_code(p)),
-        ), result
+        return Executable(trace.instructions, trace.given, outputs, self.optimize), result
 
 
 def _token(value: Any) -> Any:

@@ -78,7 +78,7 @@ class Replay:
         self.needs = [(backend_of(device), arena.nbytes) for device, arena in self.arenas.items()]
         self.parts = [range(len(steps))]
         if moving is None or self.shared is None:
-            self.runners: list[Runner] = [LaunchList([self._launch(i, ()) for i in self.parts[0]])]
+            self.runners: list[Runner] = [LaunchList(self.launches)]
         else:
             self._require_room()
             for need in self.needs:  # so that a lack of memory shows before anything runs
@@ -121,6 +121,11 @@ class Replay:
         workspace = [self.homes[i]] if self.kernels[i].workspace else []
         words = (*map(self._locate, self.program.instructions[i].operands), *workspace)
         return Launch(self.kernels[i], words, after)
+
+    @property
+    def launches(self) -> list[Launch]:
+        """All launches, on the addresses of `slots` and then those of the arenas."""
+        return [self._launch(i, ()) for i in range(len(self.kernels))]
 
     def _chain(self, part: range, order: Sequence[set[int]], moving: Collection[Storage]) -> Runner:
         after = (tuple(j - part.start for j in sorted(order[i]) if j in part) for i in part)

@@ -29,6 +29,7 @@ from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, Conv
 from nnframe.ops.nn.recurrence import RECUR, RECUR_GRAD, Pass
 from nnframe.ops.nn.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES, Softmax
 from nnframe.ops.reduce.cumulative import CUMSUM
+from nnframe.ops.reduce.linear_scan import LINEAR_SCAN, Direction
 from nnframe.ops.reduce.reduction import REDUCE, Reduce
 from nnframe.ops.shape.join import stack
 from nnframe.ops.shape.views import as_shape
@@ -112,6 +113,11 @@ def _reduce(how: Reduce, x: Tensor) -> Any:
     if not how.dims:
         return apply(REDUCE, [x.unsqueeze(1)], how._replace(dims=(1,)))
     return apply(REDUCE, [x], how._replace(dims=tuple(dim + 1 for dim in how.dims)))
+
+
+@_rule(LINEAR_SCAN)
+def _linear_scan(how: Direction, *operands: Tensor) -> Any:
+    return _with_leading_dim(LINEAR_SCAN, how._replace(dim=how.dim + 1), *operands)
 
 
 def _softmax(op: Op, how: Softmax, *operands: Tensor) -> Any:

@@ -45,6 +45,12 @@ def _products(call: Call) -> int:
 
 
 EPILOGUE = Op("epilogue", lambda attrs, *specs: (), products=_products)
+# A GEMM on weights in panels, (panels, depth, width), and a bias. Its attribute is its columns.
+PACKED_MATMUL = Op(
+    "packed_matmul",
+    lambda columns, a, *rest: a.new((a.shape[0], columns)),
+    products=lambda call: call.inputs[0].numel * call.attrs,
+)
 MAP_REDUCE = Op("map_reduce", lambda attrs, *specs: ())
 # Batch norm's gradient, for a g that has yet to pass a ReLU. The first also takes the norm's bias.
 # The second also takes the ReLU's result and perhaps a term to add to g, and gives what passed.

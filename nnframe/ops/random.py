@@ -33,7 +33,7 @@ from nnframe.ops.registry import export
 _DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24}  # bits of the significand
 
 
-def philox(position: Array, seed: int, draw: int) -> Array:
+def philox(position: Array, seed: int | Array, draw: int | Array) -> Array:
     """Run Philox4x32-10 (Salmon et al., 2011), keyed by the seed, on (block, draw) counters.
 
     The result has the uniform numbers of the four positions in each position's block.

@@ -6,19 +6,25 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scan import LayerNormLSTM
 
 import nnframe as nf
+import nnframe.nn.functional as F
 from nnframe import nn
 from nnframe._utils.pytree import tree_leaves, tree_structure, tree_unflatten
-from nnframe.compiler.scan import loop
+from nnframe.compiler.loop import REPEAT
+from nnframe.compiler.scan import schedule
+from nnframe.compiler.scan import step as tracing
+from nnframe.core.runtime.backend import backend_of
+from nnframe.models import LayerNormLSTM
+from tests.support.compiled import programs
 
 
-def looped(fn, carry, xs):
-    ys = []
-    for row in zip(*(x.unbind() for x in tree_leaves(xs, nf.Tensor))):
+def looped(fn, carry, xs, reverse=False, checkpoint=False):
+    ys, order = [], -1 if reverse else 1
+    for row in list(zip(*(x.unbind() for x in tree_leaves(xs, nf.Tensor))))[::order]:
         carry, y = fn(carry, tree_unflatten(row, tree_structure(xs, nf.Tensor)))
         ys.append(y)
+    ys = ys[::order]
     stacks = [nf.stack(column) for column in zip(*(tree_leaves(y, nf.Tensor) for y in ys))]
     return carry, tree_unflatten(stacks, tree_structure(y, nf.Tensor))
 
@@ -47,9 +53,9 @@ def variable(*shape, device="cpu"):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_layer_normalised_lstm_with_dropout(compiled, backend):
-    cell, xs = LayerNormLSTM(nf, 3, 5, 0.3).to(backend).double(), variable(12, 3, 3, device=backend)
+    cell, xs = LayerNormLSTM(3, 5, 0.3).to(backend).double(), variable(12, 3, 3, device=backend)
     state = (xs.new_zeros(3, 5),) * 2
-    assert_as_the_loop(lambda scan: scan(cell, state, xs), [xs, *cell.parameters()], compiled)
+    assert_as_the_loop(lambda scan: scan(cell.cell, state, xs), [xs, *cell.parameters()], compiled)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -111,13 +117,149 @@ def test_random_steps(expressions, steps):
     assert_as_the_loop(lambda scan: scan(step, w, xs), [w, xs])
 
 
+CELL_PARTS = [
+    "(h @ w).tanh()",
+    "F.linear(h, w, b) + x @ v",
+    "h * (x @ v).sigmoid() + b",
+    "F.layer_norm(h, (6,), b, b) + (x @ v).relu()",
+    "F.dropout(h, 0.3) + F.dropout(x, 0.5) @ v",
+    "(nf.cat([x, h], 1) @ nf.cat([v, w])).sin()",
+    "h.softmax(1) + x.sum(1, True)",
+    "nf.cat(h.chunk(2, 1)[::-1], 1) * b.exp()",
+    "h - h.mean(0)",
+    "h + w[(x[:, 0] > 0).long()]",
+    "h.amax(1, True) * x[:, :1] + (h * 0.5).add_(b)",
+    "F.conv1d(h[:, None], b[:3].view(1, 1, 3), padding=1)[:, 0]",
+]
+
+
+@settings(max_examples=20)
+@given(
+    parts=st.lists(st.sampled_from(CELL_PARTS), min_size=1, max_size=4),
+    sizes=st.tuples(st.sampled_from([1, 2, 5]), st.sampled_from([1, 3, 5])),
+    flags=st.tuples(st.booleans(), st.sampled_from([False, False, True, 2]), st.booleans()),
+)
+def test_random_cells(backend, parts, sizes, flags):
+    (steps, batch), (reverse, checkpoint, compiled) = sizes, flags
+    shapes = {"w": (6, 6), "v": (3, 6), "b": (6,), "first": (batch, 6), "xs": (steps, batch, 3)}
+    given = {name: variable(*shape, device=backend) for name, shape in shapes.items()}
+
+    def cell(h, x):
+        for part in parts:
+            h = eval(part, {"nf": nf, "F": F, "h": h, "x": x} | given)
+        return h.tanh(), h @ given["v"].t()
+
+    def run(scan):
+        return scan(cell, given["first"], given["xs"], reverse=reverse, checkpoint=checkpoint)
+
+    assert_as_the_loop(run, list(given.values()), compiled)
+
+
+def loops_of(function, *arguments):
+    compiled = nf.compile(function)
+    compiled(*arguments)
+    (program,) = programs(compiled)
+    return [x.attrs.body for x in program.replay.program.instructions if x.op is REPEAT]
+
+
+def test_only_the_carrys_gemms_stay_in_the_loops_of_one_program(backend):
+    layer, x = LayerNormLSTM(3, 8, 0.3).to(backend), nf.randn(6, 9, 3, device=backend)
+    bodies = loops_of(lambda: layer(x)[0].sum().backward())
+    assert [sum("matmul" in x.op.name for x in body.traced.instructions) for body in bodies] == [
+        1,
+        1,
+    ]
+    if backend_of(x.device).has_loop_nests:
+        assert [body.by_row.rows for body in bodies] == [6, 6]
+
+
+def test_long_sequences_are_taken_in_parts(monkeypatch):
+    monkeypatch.setattr(schedule, "MAX_STACKED", 300)
+    tracing._cells.clear()
+    w, xs = variable(3, 3), variable(11, 2, 3)
+
+    def run(scan):
+        return scan(lambda h, x: ((h @ w + x @ w).tanh(), h), xs[0], xs, reverse=True)
+
+    assert_as_the_loop(run, [w, xs])
+    tracing._cells.clear()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_each_sequence_runs_for_its_own_length(reverse, compiled, backend):
+    w, xs, lengths = variable(2, 2, device=backend), variable(5, 3, 2, device=backend), [2, 0, 5]
+    padded = nf.where(
+        nf.arange(5)[:, None, None].to(backend) < xs.new_tensor(lengths)[:, None], xs, nf.nan
+    )
+
+    def cell(h, x):
+        h = (h @ w + x.exp().sqrt()).tanh()
+        return h, h * x
+
+    def run(scan):
+        given, first = padded.detach() * 0 + xs, xs[0].cos()
+        if scan is nf.scan:
+            return scan(cell, first, given, lengths=lengths, reverse=reverse)
+        lasts, ys = list(first), xs.new_zeros(5, 3, 2)
+        for i in 0, 2:
+            lasts[i], ys[: lengths[i], i] = scan(cell, first[i], xs[: lengths[i], i], reverse)
+        return nf.stack(lasts), ys
+
+    assert_as_the_loop(run, [w, xs], compiled)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_second_derivatives_see_the_same_draws_and_statistics(compiled, device):
+    w, xs = variable(3, 3, device=device), variable(4, 2, 3, device=device)
+
+    def run(scan):
+        norm, derived = nn.BatchNorm1d(3, device=device).double(), w.sin()
+        _, ys = scan(lambda h, x: (F.dropout(h @ derived + x @ w, 0.4).tanh(), norm(h)), w[:2], xs)
+        grads = nf.autograd.grad(ys.sin().sum(), [w, xs], create_graph=True)
+        return *grads, norm.running_var
+
+    assert_as_the_loop(run, [w, xs], compiled, 1e-7)
+
+
+def test_the_backward_pass_can_be_mapped():
+    w, xs = variable(3), variable(4, 3)
+    found, expected = (
+        nf.autograd.functional.jacobian(
+            lambda w, scan=scan: scan(lambda h, x: ((h * w + x).sin(), h), w, xs)[1],
+            w,
+            vectorize=mapped,
+        )
+        for scan, mapped in ((nf.scan, True), (looped, False))
+    )
+    assert nf.allclose(found, expected)
+
+
+def test_checkpoints_keep_a_part_of_the_activations():
+    layer, xs = LayerNormLSTM(2, 16), nf.randn(400, 4, 2)
+
+    def kept(checkpoint):
+        node = nf.scan(layer.cell, (nf.zeros(4, 16),) * 2, xs, checkpoint=checkpoint)[1].grad_fn
+        held = [node.saved, *(state for _, state in node.segments)]
+        return sum(x.tensor._storage.nbytes for operands in held for x in operands.values())
+
+    assert kept(True) < kept(False) / 20
+
+
+def test_a_bad_index_in_a_step_names_its_op(backend):
+    table, xs = nf.arange(1, 5, device=backend), nf.zeros(9, 1, device=backend)
+    with pytest.raises(IndexError, match="4"):
+        nf.scan(lambda i, x: (table[i], None), table[:1], xs)[0].tolist()
+
+
 def test_it_compiles_once_whatever_the_length():
     cell = nn.GRUCell(2, 3)
-    loop._body.cache_clear()
+    tracing._cells.clear()
     for steps in 1, 7, 300:
         h, y = nf.scan(lambda h, x: (cell(x, h), None), nf.zeros(4, 3), nf.randn(steps, 4, 2))
         h.sum().backward()
-    assert (loop._body.cache_info().misses, y) == (2, None)
+    (traced,) = tracing._cells.values()
+    assert (len(traced.forward._schedules), len(traced.gradients), y) == (1, 1, None)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -202,10 +344,10 @@ def test_a_compiled_module_with_a_scan_follows_its_mode_and_trains_outside(devic
     class Model(nn.Module):
         def __init__(self):
             super().__init__()
-            self.cell = LayerNormLSTM(nf, 2, 3, 0.5)
+            self.cell = LayerNormLSTM(2, 3, 0.5)
 
         def forward(self, xs):
-            return nf.scan(self.cell, (xs.new_zeros(4, 3),) * 2, xs)[1]
+            return nf.scan(self.cell.cell, (xs.new_zeros(4, 3),) * 2, xs)[1]
 
     model, xs = Model().to(device), nf.randn(9, 4, 2, device=device)
     compiled, weights = nf.compile(model, check=True), list(model.parameters())
@@ -228,8 +370,11 @@ def edited_before_backward(w, xs):
     loss.backward()
 
 
-def second_derivative(w, xs):
-    nf.autograd.grad(nf.scan(lambda h, x: (h * w, None), w, xs)[0].sum(), w, create_graph=True)
+def changed_before_a_second_derivative(w, xs):
+    scale = 2
+    loss = nf.scan(lambda h, x: (h * w * scale, None), w, xs)[0].sum()
+    scale = 3
+    nf.autograd.grad(loss, w, create_graph=True)
 
 
 @pytest.mark.parametrize(
@@ -244,7 +389,11 @@ def second_derivative(w, xs):
         (lambda w, xs: nf.scan(lambda h, x: (h, xs[0].add_(h)), w, xs), "in the carry"),
         (lambda w, xs: nf.scan(lambda h, x: (h * xs[0].add_(1), None), w, xs), "gradient needs"),
         (edited_before_backward, "modified by an inplace"),
-        (second_derivative, "no second derivative"),
+        (changed_before_a_second_derivative, "now does other things"),
+        (lambda w, xs: nf.scan(lambda h, x: (h, x), w, xs, checkpoint=-1), "number of steps"),
+        (lambda w, xs: nf.scan(lambda h, x: (h, x), w, xs, lengths=[1, 6]), "6"),
+        (lambda w, xs: nf.scan(lambda h, x: (h, x), w, xs[:, 0], lengths=[1]), "steps, batch"),
+        (lambda w, xs: nf.scan(lambda h, x: (h, x.sum()), w, xs, lengths=[1, 2]), "2 sequences"),
     ],
 )
 def test_errors_name_their_cause(call, words):

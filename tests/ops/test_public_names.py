@@ -282,7 +282,8 @@ def test_every_op_has_a_row(monkeypatch):
     seen = {"map", "epilogue", "map_reduce"}  # under every elementwise row, eager or compiled
     seen |= {"fused"}  # only in a cached call; test_call_cache
     seen |= {"transfer", "rnn_grad", "rectified_norm_grad", "gated_norm_grad"}  # only on a GPU
-    seen |= {"uniform", "next_uniform", "next_normal", "loop"}  # test_random and test_scan
+    seen |= {"uniform", "next_uniform", "next_normal"}  # test_random
+    seen |= {"loop", "repeat", "packed_matmul", "scan_nest"}  # the compiler's; tests/compiler
     seen |= {"implicit_gamma", "gamma_slope"}  # test_rejection
     seen |= {"ranked"}  # only on a GPU; test_kernels
     seen |= {"igamma_by_shape"}  # a gradient that PyTorch lacks; test_special_functions

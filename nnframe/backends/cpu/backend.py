@@ -10,8 +10,10 @@ from typing import Any
 
 from nnframe.backends.common.reference import Reference
 from nnframe.backends.cpu import _runtime
+from nnframe.backends.cpu.descriptor import counted, pack
 from nnframe.backends.cpu.registry import LAYOUTS, WIDE_ONLY, describe
 from nnframe.backends.cpu.threads import default_threads
+from nnframe.compiler.loop import REPEAT, Loop
 from nnframe.core.dtypes import DType
 from nnframe.core.op import MAP
 from nnframe.core.runtime.backend import (
@@ -52,6 +54,22 @@ def _interruptible_launches(launches: Sequence[Launch]) -> int:
     return len(launches)
 
 
+def _loop(call: Call) -> Kernel:
+    loop: Loop = call.attrs
+    launches, needs = loop.body.replay.launches, loop.body.replay.needs
+    kernels = [step.kernel for step in launches if isinstance(step.kernel, _Kernel)]
+    if len(kernels) < len(launches):
+        return loop.in_python()
+    places = [
+        n - (n >> 63 << 64 if n > 0 else 0) for x in launches for word in x.words for n in word
+    ]
+    count, arena = len(call.inputs) + len(call.outputs), sum(nbytes for _, nbytes in needs)
+    fields = loop.steps, loop.reverse, counted(loop.body.strides), counted(places), count, arena
+    launch = _runtime.loop(tuple(kernel.launch for kernel in kernels), pack(fields), count)
+    assigns = any(kernel.assigns for kernel in kernels)
+    return _Kernel(f"loop of {len(kernels)} launches", launch, launch.workspace, assigns=assigns)
+
+
 class Native(Backend):
     allocate = staticmethod(_runtime.allocate)  # type: ignore[assignment]  # takes no keyword
 
@@ -60,11 +78,14 @@ class Native(Backend):
         self.kernels = Kernels(wide_only=WIDE_ONLY)
         self._factory = import_module(f"{__package__}._{instruction_set}").factory
         self._reference = Reference()
+        self.panel_bytes = 0 if name == "blas" else 256 if instruction_set == "avx512" else 64
         for op, layouts in LAYOUTS.items():
             if not (op is MATMUL and name == "blas"):
                 self.kernels.register(op, *layouts)(self._prepare_native)
 
     def prepare(self, call: Call) -> Kernel | None:
+        if call.op is REPEAT:
+            return _loop(call)
         native = self.kernels.prepare.get(call.attrs.op if call.op is EPILOGUE else call.op)
         return (native and native(call)) or self._reference.prepare(call)
 

@@ -25,9 +25,9 @@ from nnframe.core.spec import (
 )
 from nnframe.errors import bad_index
 from nnframe.ops.assertion import ASSERT
-from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, Epilogue
+from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, PACKED_MATMUL, Epilogue
 from nnframe.ops.creation import IOTA
-from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce
+from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce, collapse_around
 from nnframe.ops.indexing.sort import ARGSORT
 from nnframe.ops.linalg.matmul import MATMUL
 from nnframe.ops.linalg.spmm import SPMM
@@ -43,6 +43,7 @@ from nnframe.ops.nn.recurrence import RECUR, RECUR_GRAD
 from nnframe.ops.nn.softmax import SOFTMAX_GRAD, SOFTMAX_VALUES
 from nnframe.ops.random import NEXT_NORMAL, NEXT_UNIFORM, UNIFORM
 from nnframe.ops.reduce.cumulative import CUMSUM
+from nnframe.ops.reduce.linear_scan import LINEAR_SCAN
 from nnframe.ops.reduce.reduction import REDUCE
 
 Describe = Callable[[Call], Descriptor | None]
@@ -123,6 +124,13 @@ def _cumsum(call: Call) -> Descriptor:
     )
 
 
+@_describes(LINEAR_SCAN, row_major)
+def _linear_scan(call: Call) -> Descriptor:
+    a, (dim, reverse) = call.inputs[0], call.attrs
+    fields = a.dtype.to_real().itemsize, collapse_around(a.shape, dim), reverse
+    return Descriptor("complex_" * a.dtype.is_complex + call.op.name, fields)
+
+
 @_describes(MATMUL, None, None, row_major)
 def _matmul(call: Call) -> Descriptor | None:
     a, b, *bias = call.inputs
@@ -133,6 +141,13 @@ def _matmul(call: Call) -> Descriptor | None:
         strides.append((outer, across, down) if flip else (outer, down, across))
     depth = a.shape[-2 if call.attrs.a else -1]
     return floating("matmul", a, batch, rows, columns, depth, strides, bool(bias))
+
+
+@_describes(PACKED_MATMUL, None, row_major)
+def _packed_matmul(call: Call) -> Descriptor | None:
+    a, panels, *bias = call.inputs
+    sizes = call.outputs[0].shape, panels.shape[1:]
+    return floating(call.op.name, a, sizes, a.strides, bool(bias))
 
 
 @_describes(SPMM, row_major, row_major, row_major, None)

@@ -23,6 +23,7 @@ from nnframe.backends.cuda.ops.matmul import gemm
 from nnframe.backends.cuda.ops.norm import channel_norm, row_norm
 from nnframe.backends.cuda.ops.reduce import reduction
 from nnframe.backends.cuda.ops.rnn import layer, recurrence
+from nnframe.backends.cuda.ops.scan import loop, scan_nest
 from nnframe.backends.cuda.runtime import device_assert, library, nvrtc, scalar_read, transfer
 from nnframe.backends.cuda.runtime.allocator import CupyAllocator
 from nnframe.backends.cuda.runtime.device import (
@@ -122,7 +123,7 @@ class Cuda(Backend):
             kernel = prepare(call)
         return kernel and self._recorded(_with_hazard(call, kernel))
 
-    def _recorded(self, kernel: Kernel) -> Kernel:
+    def _recorded(self, kernel: OrderedKernel) -> Kernel:
         """Record a kernel at its first launch, which loads its code and so needs room for that.
 
         One that is not capturable stays in Python, and gets room each time, as it allocates.
@@ -142,7 +143,8 @@ class Cuda(Backend):
             routine = recording
             object.__setattr__(result, "launch", routine)
 
-        result = replace(kernel, launch=self._from_any_device(first))
+        included = None if kernel.collective else launch
+        result = replace(kernel, launch=self._from_any_device(first), unrecorded=included)
         return result
 
     def splits_of(self, call: Call) -> int:

@@ -74,7 +74,11 @@ def as_nest(step: Instruction) -> Instruction | None:
     (result,) = step.outputs
     if any(ref.storage is result.storage for ref in step.inputs):
         return None
-    return _in_order(step, LoopNest(step.attrs, result.spec.shape), result)
+    return of_map(step)
+
+
+def of_map(step: Instruction) -> Instruction:
+    return _in_order(step, LoopNest(step.attrs, step.outputs[0].spec.shape), step.outputs[0])
 
 
 def _reduction(step: Instruction) -> Instruction | None:

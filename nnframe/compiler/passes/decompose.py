@@ -11,7 +11,7 @@ from functools import lru_cache
 from nnframe.compiler.fusion import nests
 from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
 from nnframe.compiler.passes.decompositions import RULES
-from nnframe.compiler.passes.patterns import Edits, edited
+from nnframe.compiler.passes.patterns import Edits, edited, relocated
 from nnframe.compiler.recorder import Trace, ref
 from nnframe.core import dtypes
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
@@ -56,24 +56,12 @@ def _traced(rule: Callable[..., Sequence[Tensor]], call: Call) -> tuple[Trace, l
     return trace, list(map(ref, results))
 
 
-def _expanded(rule: Callable[..., Sequence[Tensor]], step: Instruction) -> list[Instruction]:
+def expanded(rule: Callable[..., Sequence[Tensor]], step: Instruction) -> list[Instruction]:
+    """Return the instructions with which a rule computes an instruction's outputs."""
     trace, results = _traced(rule, step.call)
     homes = {own: given[:2] for own, given in zip(trace.given, step.inputs)}
     homes |= {own.storage: given[:2] for own, given in zip(results, step.outputs)}
-
-    def moved(x: Ref) -> Ref:
-        if x.spec.immediate:
-            return x
-        if x.storage not in homes:
-            homes[x.storage] = Symbolic(x.storage.nbytes), 0
-        return Ref(homes[x.storage][0], homes[x.storage][1] + x.offset, x.spec)
-
-    return [
-        each._replace(
-            inputs=tuple(map(moved, each.inputs)), outputs=tuple(map(moved, each.outputs))
-        )
-        for each in trace.instructions
-    ]
+    return relocated(trace.instructions, homes)
 
 
 def decompose(program: Program) -> Program:
@@ -82,7 +70,7 @@ def decompose(program: Program) -> Program:
         if step.op in RULES and nests.backend_for(step).has_loop_nests:
             rule, applies = RULES[step.op]
             if applies(program, step):
-                edits[at] = _expanded(rule, step)
+                edits[at] = expanded(rule, step)
     return edited(program, edits)
 
 
@@ -97,7 +85,13 @@ def _counting(group: FusionGroup, result: Ref, *inputs: Ref) -> Instruction:
     return Instruction(LOOP, LoopNest(group, shape), tuple(inputs_), (result,))
 
 
-def _is_next_draw(step: Instruction, state: Ref) -> bool:
+def drawing(result: Ref, state: Ref, draws: int) -> Instruction:
+    """Return the nest for the uniform numbers that come so many draws after a generator's state."""
+    seed, count = (nests.with_strides(state, (1,), (0,), k) for k in (0, 1))
+    return _counting(_DRAW, result, seed, count, nests.number(draws, state.spec.device))
+
+
+def is_next_draw(step: Instruction, state: Ref) -> bool:
     if step.op is not MAP or [s.fn for s in step.attrs.steps] != ["load", "load", "add"]:
         return False
     (count, term), (result,) = (step.inputs * 2)[:2], step.outputs
@@ -124,12 +118,9 @@ def compute_from_positions(program: Program) -> Program:
                 known[state.storage] = state, copy, 0
                 edits[at].append(nests.copying(state, copy))
             _, copy, draws = known[state.storage]
-            seed, count = (nests.with_strides(copy, (1,), (0,), k) for k in (0, 1))
-            edits[at].append(
-                _counting(_DRAW, result, seed, count, nests.number(draws, state.spec.device))
-            )
+            edits[at].append(drawing(result, copy, draws))
         for written in known.keys() & {x.storage for x in step.outputs}:
             state, copy, draws = known.pop(written)
-            if _is_next_draw(step, state):
+            if is_next_draw(step, state):
                 known[written] = state, copy, draws + 1
     return edited(program, dict(edits))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from nnframe.compiler.ir import Instruction, Program, Ref
+from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
 from nnframe.core.op import MAP
 from nnframe.core.runtime.backend import backend_of
 from nnframe.core.spec import same_strides
@@ -47,6 +47,28 @@ def renamed(step: Instruction, names: Mapping[Storage, Storage]) -> Instruction:
         for refs in (step.inputs, step.outputs)
     )
     return step._replace(inputs=inputs, outputs=outputs)
+
+
+def relocated(
+    steps: Iterable[Instruction],
+    homes: dict[Storage, tuple[Storage, int]],
+    allocate: Callable[[int], Storage] = Symbolic,
+) -> list[Instruction]:
+    """Move each storage to its home, at an offset there. One without a home gets a new storage."""
+
+    def moved(x: Ref) -> Ref:
+        if x.spec.immediate:
+            return x
+        if x.storage not in homes:
+            homes[x.storage] = allocate(x.storage.nbytes), 0
+        return Ref(homes[x.storage][0], homes[x.storage][1] + x.offset, x.spec)
+
+    return [
+        step._replace(
+            inputs=tuple(map(moved, step.inputs)), outputs=tuple(map(moved, step.outputs))
+        )
+        for step in steps
+    ]
 
 
 def edited(program: Program, edits: Edits) -> Program:

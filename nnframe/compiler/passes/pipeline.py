@@ -14,6 +14,7 @@ from nnframe.compiler.fusion.norm_backward import (
     fuse_residual_norm_backward,
 )
 from nnframe.compiler.fusion.reduction import fuse_reductions
+from nnframe.compiler.fusion.sweeps import fuse_recurrences
 from nnframe.compiler.ir import Program, eliminate_dead_code
 from nnframe.compiler.passes.buffers import lodge_in_results, overwrite_operands
 from nnframe.compiler.passes.decompose import compute_from_positions, decompose
@@ -42,6 +43,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     fuse_epilogues,
     fuse_residual_norm_backward,
     decompose,
+    fuse_recurrences,
     compute_from_positions,
     eliminate_dead_code,
     fill_only_gaps,

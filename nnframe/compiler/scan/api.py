@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from operator import itemgetter
+from functools import partial
 from typing import Any
 
-from nnframe._utils.pytree import (
-    tree_flatten,
-    tree_leaves,
-    tree_map_only,
-    tree_structure,
-    tree_unflatten,
-)
-from nnframe.compiler.recorder import Trace
-from nnframe.compiler.scan.backward import ScanBackward, Tape
-from nnframe.compiler.scan.loop import found_by, repeat
-from nnframe.compiler.scan.step import StepTrace, fixed, in_order, sliced, stack_for
+from nnframe._utils.pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from nnframe.compiler.scan.backward import ScanBackward
+from nnframe.compiler.scan.gradient import StepTape
+from nnframe.compiler.scan.loop import Operand, in_order, sliced, stack_for, whole
+from nnframe.compiler.scan.step import checked_result, trace_step
+from nnframe.compiler.scan.unrolled import Rerun, must_unroll, unroll
 from nnframe.core.dispatch import copy_in
-from nnframe.core.modes import Deferral, ForwardMode, Recorder, thread, using
+from nnframe.core.modes import thread, using
 from nnframe.core.spec import row_major
 from nnframe.core.tensor import Tensor
-from nnframe.errors import DTypeError, ShapeError
-from nnframe.ops.shape.join import stack
+from nnframe.errors import ArgumentError, DTypeError, ShapeError
+from nnframe.nn.utils.rnn import checked_lengths
+from nnframe.ops.creation import iota
+from nnframe.ops.elementwise.binary import where
 
-
-def _tracked(x: Tensor, wanted: bool) -> Tensor:
-    return x.detach().requires_grad_(wanted and thread.grad and x.dtype.is_inexact)
+StepFunction = Callable[[Any, Any], tuple[Any, Any]]
 
 
 def _length(sequences: Sequence[Tensor]) -> int:
@@ -40,95 +36,91 @@ def _length(sequences: Sequence[Tensor]) -> int:
     return len(sequences[0])
 
 
-def _checked(result: Any, carry: Any) -> tuple[list[Tensor], list[Tensor]]:
-    """The tensors of the next carry, and of y."""
-    if not isinstance(result, tuple | list) or len(result) != 2:
-        raise DTypeError(
-            f"scan: the step must return a pair (carry, y), not {type(result).__name__}. "
-            "y may be None."
-        )
-    old, new = (
-        tree_map_only(Tensor, lambda x: f"{x._spec} on {x.device}", tree)
-        for tree in (carry, result[0])
-    )
-    if repr(old) != repr(new):
+def _where(active: Tensor, x: Tensor, other: Tensor | int) -> Tensor:
+    if x.shape[: active.ndim] != active.shape:
         raise ShapeError(
-            f"scan: the step gets the carry {old} but returns {new}. They must have the same "
-            "structure, shapes and dtypes, and what changes must be a tensor."
+            f"scan: with lengths, the step's tensors need a first dim of {active.shape[-1]} "
+            f"sequences, but one has the shape {tuple(x.shape[active.ndim - 1 :])}."
         )
-    return tree_leaves(result[0], Tensor), tree_leaves(result[1], Tensor)
+    chosen = active.view(*active.shape, *[1] * (x.ndim - active.ndim))
+    return where(chosen, x, x.new_zeros(()) if isinstance(other, int) else other)
 
 
-class _Traced:
-    """One call of the step on placeholders, which ends by storing the next carry and y."""
+def _ragged(xs: Any, lengths: Any) -> tuple[Tensor, Any]:
+    """Return which elements count, and xs with a real one in place of all padding.
 
-    def __init__(self, fn: Callable[..., Any], carry: Any, xs: Any) -> None:
-        self.step, sequences = StepTrace(), tree_leaves(xs, Tensor)
-        self.states = [self.step.whole(x._spec) for x in tree_leaves(carry, Tensor)]
-        self.rows = [self.step.row(x._spec.new(x.shape[1:])) for x in sequences]
-        with self.step.recording(thread.grad):
-            states = [_tracked(x, True) for x in self.states]
-            rows = [_tracked(row, x.requires_grad) for row, x in zip(self.rows, sequences)]
-            self.given, copies = states + rows, [x.clone() for x in states] + rows
-            result = self.step.run(fn, *tree_unflatten(copies, tree_structure((carry, xs), Tensor)))
-            self.following, self.ys = _checked(result, carry)
-            self.y_rows = [self.step.row(y._spec) for y in self.ys]
-            self.y_structure = tree_structure(result[1], Tensor)
-            with using(grad=False):
-                for target, value in zip(self.states + self.y_rows, self.following + self.ys):
-                    target.copy_(value)
+    So no NaN that the step might make of the padding can reach a gradient.
+    """
+    first = tree_leaves(xs, Tensor)[0]
+    if first.ndim < 2:
+        raise ShapeError(
+            f"scan: with lengths, xs is (steps, batch, ...), not {tuple(first.shape)}."
+        )
+    lengths = checked_lengths("scan", lengths, first)
+    active = iota(len(first), first.device).unsqueeze(1) < lengths
 
+    def filled(x: Tensor) -> Tensor:
+        fits = x.shape[:2] == active.shape and active.numel()
+        return _where(
+            active, x, x.detach()[:1].index_select(1, lengths.argmax().view(1)) if fits else 0
+        )
 
-def _must_unroll() -> bool:
-    """Tell whether `vmap` or forward mode is active, which cannot look into a compiled loop."""
-    return any(
-        isinstance(mode, ForwardMode | Recorder) and not isinstance(mode, Trace | Deferral)
-        for mode in thread.stack
-    )
+    return active, tree_map_only(Tensor, filled, xs)
 
 
-def _unrolled(fn: Callable[..., Any], carry: Any, xs: Any, steps: int) -> tuple[Any, Any]:
-    def step(carry: Any, row: Callable[[Tensor], Tensor]) -> Any:
-        result = fn(tree_map_only(Tensor, Tensor.clone, carry), tree_map_only(Tensor, row, xs))
-        _checked(result, carry)
-        return result
-
-    if not steps:
-        _, y = step(carry, lambda x: x.new_zeros(x.shape[1:]))
-        return carry, tree_map_only(Tensor, lambda x: x.new_empty(0, *x.shape), y)
-    rows = []
-    for t in range(steps):
-        carry, y = step(carry, itemgetter(t))
-        rows.append(tree_leaves(y, Tensor))
-    return carry, tree_unflatten(map(stack, zip(*rows)), tree_structure(y, Tensor))
+def _masked_step(fn: StepFunction, carry: Any, row: tuple[Tensor, Any]) -> tuple[Any, Any]:
+    (active, x), (old, structure) = row, tree_flatten(carry, Tensor)
+    result = fn(tree_map_only(Tensor, Tensor.clone, carry), x)
+    kept = map(partial(_where, active), checked_result(result, carry)[0], old)
+    y = tree_map_only(Tensor, lambda y: _where(active, y, 0), result[1])
+    return tree_unflatten(kept, structure), y
 
 
-def scan(fn: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
+def scan(
+    fn: StepFunction,
+    carry: Any,
+    xs: Any,
+    *,
+    lengths: Tensor | Sequence[int] | None = None,
+    reverse: bool = False,
+    checkpoint: bool | int = False,
+) -> tuple[Any, Any]:
     """Run `carry, y = fn(carry, x)` along axis 0 of `xs`; return the last carry and the stacked y.
 
-    Each of them may be tensors in tuples, lists and dicts. `fn` is only traced, on shapes alone,
-    and compiles once whatever the length. Gradients also reach the tensors that it finds by itself.
-    Under `vmap` and in forward mode, `fn` is called for each element.
+    Each of them may be tensors in tuples, lists and dicts. `fn` is only traced, on shapes alone.
+    Gradients also reach the tensors that it finds by itself. Past its entry in `lengths`, a
+    sequence keeps its carry and its y is zero. With `checkpoint`, backward computes the steps
+    again, so many at a time, or for True about the square root of their number.
     """
-    (firsts, carry_structure), sequences = tree_flatten(carry, Tensor), tree_leaves(xs, Tensor)
-    steps = _length(sequences)
-    if _must_unroll():
-        return _unrolled(fn, carry, xs, steps)
-    rehearsal, traced = _Traced(fn, carry, xs), _Traced(fn, carry, xs)
-    traced.step.check_repeats(rehearsal.step)
-    step, states, following, ys = traced.step, traced.states, traced.following, traced.ys
+    steps = _length(tree_leaves(xs, Tensor))
+    if not isinstance(checkpoint, int) or checkpoint < 0:
+        raise ArgumentError(f"scan: checkpoint is a bool or a number of steps, not {checkpoint!r}.")
+    times, code = range(steps)[:: -1 if reverse else 1], getattr(fn, "__code__", type(fn))
+    if lengths is not None:
+        fn, xs = partial(_masked_step, fn), _ragged(xs, lengths)
+    if must_unroll():
+        return unroll(fn, carry, xs, times)
 
-    forward, node = step.instructions, None
+    (firsts, carry_structure), sequences = tree_flatten(carry, Tensor), tree_leaves(xs, Tensor)
+    traced, cell = trace_step(fn, carry, xs, code)
     with using(grad=False):
         lasts = [copy_in(x, row_major) for x in firsts]
-        stacks = [stack_for(y, steps) for y in ys]
-        operands = sliced(traced.rows, list(map(in_order, sequences))) | found_by(forward, step)
-    exits = [edge for edge in step.reached(following + ys) if edge[0].serial < step.began]
-    if thread.grad and (exits or any(x.requires_grad for x in firsts + sequences)):
-        tape = Tape(step, traced.given, following + ys, len(states), exits)
-        node = ScanBackward(tape, firsts + sequences, steps)
-        operands |= node.keep(forward, operands)
-    repeat(forward, operands | fixed(states, lasts) | sliced(traced.y_rows, stacks), range(steps))
-    if node:
+        stacks = [stack_for(y._spec, steps) for y in traced.ys]
+        given = [*map(Operand, lasts), *[sliced(in_order(x)) for x in sequences]]
+    found = {
+        own: whole(storage, cell.forward.specs[own].device)
+        for storage, own in cell.names(traced).items()
+        if not traced.trace.owns(storage)
+    }
+    operands = dict(zip(cell.storages, given)) | found
+    ys = dict(zip(cell.storages[len(given) :], map(sliced, stacks)))
+    tape = StepTape(traced, cell)
+    if thread.grad and (tape.exits or any(x.requires_grad for x in firsts + sequences)):
+        state = [x.tensor for own, x in found.items() if own in cell.forward.written]
+        node = ScanBackward(tape, firsts + sequences, Rerun(fn, (carry, xs), times, tape, state))
+        with using(grad=False):
+            node.run(operands, ys, times, math.isqrt(steps) if checkpoint is True else checkpoint)
         node.attach(lasts + stacks)
+    else:
+        cell.forward.repeat(operands | ys, times)
     return tree_unflatten(lasts, carry_structure), tree_unflatten(stacks, traced.y_structure)

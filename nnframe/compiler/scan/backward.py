@@ -1,162 +1,176 @@
-"""A scan's gradient: the step's own backward pass, looped the other way.
+"""A scan's node on the tape: the step's backward pass, looped the other way.
 
 The carry's gradient lives in tensors that each step overwrites. What the backward step reads of the
-forward one is stacked, a row for each step.
+forward one is stacked, a row for each step. With checkpoints, those stacks hold one segment of the
+steps at a time, and backward fills them again from the carry at its start.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
-from nnframe.autograd.engine import walk
-from nnframe.compiler.ir import Instruction
-from nnframe.compiler.scan.loop import Operand, found_by, repeat
-from nnframe.compiler.scan.step import StepTrace, fixed, in_order, sliced, stack_for
-from nnframe.core import dtypes
+from nnframe.compiler.ir import Program
+from nnframe.compiler.scan.distribution import varying_storages
+from nnframe.compiler.scan.gradient import BackwardStep, StepTape
+from nnframe.compiler.scan.loop import Operand, Operands, in_order, sliced, stack_for
+from nnframe.compiler.scan.schedule import padded
 from nnframe.core.dispatch import allocate, copy_in
-from nnframe.core.modes import thread
-from nnframe.core.node import Edge, Node
+from nnframe.core.node import Node
 from nnframe.core.scope import origin_of
-from nnframe.core.spec import dense, row_major
+from nnframe.core.spec import row_major
 from nnframe.core.storage import Storage
 from nnframe.core.tape import already_freed
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError, TraceError
 
-ROW_ALIGNMENT = 256  # bytes
+Grads = list[Tensor | None]
 
 
-class Tape(NamedTuple):
-    """The step's tape. The first `carried` of `given` and of `results` are the carry."""
-
-    step: StepTrace
-    given: Sequence[Tensor]
-    results: Sequence[Tensor]
-    carried: int
-    exits: Sequence[Edge]  # where it reaches tensors from outside
-
-    def carries_behind(self, seeded: set[int]) -> set[int]:
-        """Return the parts of the carry that the gradients of these results reach in one step."""
-        reached = set(self.step.reached(self.results[i] for i in seeded))
-        return {i for i in range(self.carried) if self.given[i]._edge in reached}
-
-
-class _BackwardStep:
-    """One step's backward pass from the `live` results. Zeros for others could turn into NaN."""
-
-    def __init__(self, tape: Tape, live: set[int]) -> None:
-        step, given, results, carried, exits = tape
-        self.live, self.instructions = live, list[Instruction]()
-        self.reached = tape.carries_behind(live)
-        self.seeds = {
-            i: (step.whole if i < carried else step.row)(results[i]._spec)
-            for i in sorted(live | self.reached)
-        }
-        self.sums: dict[int, Tensor] = {}  # by input
-        targets, step.instructions = [*(x._edge for x in given), *exits], self.instructions
-        with step.recording(grad=False):
-            seeds = [(e, self.seeds[i].clone()) for i in sorted(live) if (e := results[i]._edge)]
-            found = walk(
-                seeds, set(filter(None, targets)), True, False, {node for node, _ in exits}
-            )
-            for i, edge in enumerate(targets):
-                grad = found[edge].to_dense() if edge in found else None
-                if i in self.reached:
-                    self.seeds[i].copy_(0 if grad is None else grad)
-                elif grad is not None and i < len(given):
-                    self.sums[i] = step.row(grad._spec).copy_(grad)
-                elif grad is not None:
-                    self.sums[i] = step.whole(grad._spec.like(grad.dtype.compute)).add_(grad)
+def modified() -> AutogradError:
+    return AutogradError(
+        "a tensor that scan's backward needs was modified by an inplace operation after the "
+        "forward pass. Write to a .clone() of it, or write after backward()."
+    )
 
 
 class ScanBackward(Node):
-    """The tape's node for a scan. Its inputs are the first carry, xs, and the tape's exits."""
+    """Its inputs are the first carry, xs, and the tape's exits.
 
-    def __init__(self, tape: Tape, inputs: Sequence[Tensor], steps: int) -> None:
+    `unrolled` gives the gradients where the loop cannot, and None where it can.
+    """
+
+    def __init__(
+        self, tape: StepTape, inputs: Sequence[Tensor], unrolled: Callable[[Grads], Grads | None]
+    ) -> None:
         super().__init__([*(x._current_edge() for x in inputs), *tape.exits], ())
-        self.tape, self.steps = tape, steps
-        self.origin = origin_of("scan")
-        self.tracked = {i for i, x in enumerate(tape.results) if x.requires_grad}
-        self.whole = _BackwardStep(tape, self.tracked)
+        self.origin, self.unrolled = origin_of("scan"), unrolled
+        self.tape: StepTape | None = tape
+        self.forward = tape.cell.forward
+        self.tracked = {i for i, x in enumerate(tape.traced.results) if x.requires_grad}
+        self.whole = tape.backward_step(self.tracked)
 
-    def keep(
-        self, forward: Sequence[Instruction], operands: dict[Storage, Operand]
-    ) -> dict[Storage, Operand]:
-        """Save what the backward step reads, and return the stacks that the forward loop fills."""
-        step, backward = self.tape.step, self.whole.instructions
-        written = {ref.storage for launch in forward for ref in launch.outputs}
-        read = {ref.storage: ref.spec for launch in backward for ref in launch.inputs}
-        stacks = {}
-        for storage in (storage for storage in read if storage in written):
-            if not step.owns(storage):
+    def _stacked(self, operands: Operands) -> dict[Storage, int]:
+        """Return the stride of each value that backward reads: 0 if it is the same in all steps."""
+        program = Program(self.forward.instructions, frozenset(operands), frozenset())
+        varying = varying_storages(program, [s for s, x in operands.items() if x.stride])
+        needed = [s for s in self.whole.step.read if s in self.forward.written]
+        for storage in needed:
+            if storage in operands and not operands[storage].stride:
                 raise TraceError(
-                    f"scan: the step overwrites a {read[storage]} tensor from outside it that its "
-                    "gradient needs. Put the tensor in the carry, or use a .clone() of it."
+                    f"scan: the step overwrites a {self.forward.written[storage]} tensor from "
+                    "outside it that its gradient needs. Put the tensor in the carry, or use a "
+                    ".clone() of it."
                 )
-            stride = -(-storage.nbytes // ROW_ALIGNMENT) * ROW_ALIGNMENT
-            spec = dense((self.steps, stride), dtypes.uint8, read[storage].device)
-            stacks[storage] = operands.get(storage) or Operand(allocate(spec), stride)
-        known = operands | stacks | found_by(backward, step)
-        self.saved: dict[Storage, Operand] | None = {s: known[s] for s in read if s in known}
+        return {s: padded(s.nbytes) * (s in varying) for s in needed if s not in operands}
+
+    def _new_stacks(self, times: range) -> Operands:
+        stacks = {}
+        for storage, stride in (self.whole.stacks or {}).items():
+            spec = self.forward.written[storage]
+            count = (stride * len(times) or storage.nbytes) // spec.dtype.itemsize
+            stacks[storage] = Operand(allocate(spec.new((count,))), stride).at(-_start(times))
         return stacks
 
+    def run(self, operands: Operands, ys: Operands, times: range, segment: int) -> None:
+        """Run the forward loop, and keep what backward needs."""
+        if self.whole.stacks is None:
+            self.whole.stacks = self._stacked(operands | ys)
+        self.segments: list[tuple[range, Operands]] = []  # with the state at their start
+        if not segment or segment >= len(times):
+            operands = operands | self._new_stacks(times)
+            self.forward.repeat(operands | ys, times)
+            self.saved = {s: x for s, x in operands.items() if s in self.whole.step.read}
+        else:
+            state = {s: x for s, x in operands.items() if s in self.forward.written}
+            for start in range(0, len(times), segment):
+                self.segments.append((times[start : start + segment], _copies(state)))
+                self.forward.repeat(operands | ys, self.segments[-1][0])
+            self.saved = {s: x for s, x in operands.items() if s not in state}
+        self.times, self.versions = times, self._versions()
+
     def attach(self, outputs: Sequence[Tensor]) -> None:
-        self.outputs, self.versions = [x._spec for x in outputs], self._versions()
+        self.outputs = [x._spec for x in outputs]
         for i in self.tracked:
             outputs[i]._edge = (self, i)
 
     def _versions(self) -> list[int]:
-        return [x.tensor._storage.version for x in (self.saved or {}).values()]
+        return [x.tensor._storage.version for x in self.saved.values()]
 
-    def backward(self, grads: list[Tensor | None], needs: tuple[bool, ...]) -> list[Tensor | None]:
-        if self.saved is None:
+    def _saved_by_segment(self) -> Iterator[tuple[range, Operands]]:
+        if not self.segments:
+            yield self.times, self.saved
+        for times, state in reversed(self.segments):
+            # The rows are copied, or a compiler would find the first results, and keep them all.
+            start = _start(times)
+            rows = {
+                s: sliced(x.tensor[start : start + len(times)].clone()).at(-start)
+                for s, x in self.saved.items()
+                if x.stride
+            }
+            operands = self.saved | rows | _copies(state) | self._new_stacks(times)
+            self.forward.repeat(operands, times)
+            yield times, operands
+
+    def backward(self, grads: Grads, needs: tuple[bool, ...]) -> Grads:
+        if (tape := self.tape) is None:
             raise already_freed(self)
-        if thread.grad:
-            raise AutogradError("scan has no second derivative. Write the loop in Python for that.")
         if self.versions != self._versions():
-            raise AutogradError(
-                "a tensor that scan's backward needs was modified by an inplace operation after "
-                "the forward pass. Write to a .clone() of it, or write after backward()."
-            )
-        tape, live = self.tape, {i for i, g in enumerate(grads) if g is not None}
+            raise modified()
+        if (found := self.unrolled(grads)) is not None:
+            return found
         seeds = {
             i: copy_in(g, row_major) if i < tape.carried else in_order(g)
             for i, g in enumerate(grads)
             if g is not None
         }
-        sums: dict[int, Tensor] = {}
-        for back, times in self._phases(live):
-            operands = self.saved | found_by(back.instructions, tape.step)
-            for i, own in back.seeds.items():
-                if i not in seeds:
-                    seeds[i] = allocate(own._spec).zero_()
-                operands |= (fixed if i < tape.carried else sliced)([own], [seeds[i]])
-            for i, own in back.sums.items():
-                is_row = i < len(tape.given)
-                if i not in sums:
-                    sums[i] = stack_for(own, self.steps) if is_row else allocate(own._spec)
-                    sums[i].zero_()
-                operands |= (sliced if is_row else fixed)([own], [sums[i]])
-            repeat(back.instructions, operands, times)
-            live = back.reached if times else live | back.reached
+        live, sums = set(seeds), dict[int, Tensor]()
+        of_ys = {i for i in live if i >= tape.carried}
+        for forward_times, saved in self._saved_by_segment():
+            times = forward_times[::-1]
+            while times and live:  # in runs of steps in which the same results have a gradient
+                back = tape.backward_step(live := tape.with_sources(live))
+                count = len(times) if tape.with_sources(of_ys | back.reached) == live else 1
+                own = self._gradients(tape, back, seeds, sums, count == len(self.times))
+                back.step.repeat(saved | back.found | own, times[:count])
+                live, times = of_ys | back.reached, times[count:]
+        if not self.times:
+            back = tape.backward_step(live)
+            self._gradients(tape, back, seeds, sums, True)
+            live |= back.reached
         firsts = {i: seeds[i] for i in live if i < tape.carried}
         return [(firsts | sums).get(i) for i in range(len(needs))]
 
-    def _phases(self, live: set[int]) -> Iterator[tuple[_BackwardStep, range]]:
-        """Split the steps, last first, into runs in which the same results have a gradient."""
-        of_ys, end = {i for i in live if i >= self.tape.carried}, self.steps
-        known = {frozenset(self.whole.live): self.whole}
-        while True:
-            if (back := known.get(frozenset(live))) is None:
-                back = known[frozenset(live)] = _BackwardStep(self.tape, live)
-            earlier = of_ys | back.reached
-            start = 0 if earlier == live else max(end - 1, 0)
-            yield back, range(start, end)[::-1]
-            if not start or not earlier:
-                return
-            live, end = earlier, start
+    def _gradients(
+        self,
+        tape: StepTape,
+        back: BackwardStep,
+        seeds: dict[int, Tensor],
+        sums: dict[int, Tensor],
+        fills_rows: bool,
+    ) -> Operands:
+        """Return a backward step's seeds and sums, and make those that do not exist yet."""
+        operands = {}
+        for i, (storage, spec) in back.seeds.items():
+            if i not in seeds:
+                seeds[i] = allocate(spec).zero_()
+            operands[storage] = Operand(seeds[i]) if i < tape.carried else sliced(seeds[i])
+        for i, (storage, spec) in back.sums.items():
+            is_row = i < len(tape.traced.given)
+            if i not in sums:
+                sums[i] = stack_for(spec, len(self.times)) if is_row else allocate(spec)
+                if not (is_row and fills_rows):
+                    sums[i].zero_()
+            operands[storage] = sliced(sums[i]) if is_row else Operand(sums[i])
+        return operands
 
     def release(self) -> None:
-        self.saved = None
-        del self.tape, self.whole
+        self.tape = None
+        del self.saved, self.segments, self.whole, self.unrolled
+
+
+def _start(times: range) -> int:
+    return min(times[0], times[-1]) if times else 0
+
+
+def _copies(operands: Operands) -> Operands:
+    return {s: x._replace(tensor=x.tensor.clone()) for s, x in operands.items()}

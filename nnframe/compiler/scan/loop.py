@@ -1,144 +1,90 @@
-"""The loop op: a recorded body that runs once for each slice of some tensors."""
+"""Running a traced step once for each slice of some tensors."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
-from nnframe.compiler.passes.pipeline import optimize
-from nnframe.compiler.recorder import Trace, active_trace, ref
-from nnframe.compiler.replay import Replay
-from nnframe.core import dtypes, hidden, settings
-from nnframe.core.dispatch import launch_observed
-from nnframe.core.modes import LaunchEvent, observers
-from nnframe.core.op import Op
-from nnframe.core.runtime.backend import Call, Kernel
-from nnframe.core.scope import current_origin
-from nnframe.core.spec import Spec, dense
-from nnframe.core.storage import Storage, pinned, unpin
+from nnframe.compiler.executor import Executable
+from nnframe.compiler.ir import Instruction
+from nnframe.compiler.passes.patterns import relocated
+from nnframe.compiler.recorder import active_trace
+from nnframe.compiler.scan.schedule import Schedule
+from nnframe.core import dtypes
+from nnframe.core.device import Device
+from nnframe.core.dispatch import allocate, copy_in
+from nnframe.core.spec import Spec, dense, row_major
+from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.core.writes import check_writable
 
 
-def _products(call: Call) -> int:
-    steps = call.attrs.body.program.instructions
-    return len(call.attrs.times) * sum(x.op.products(x.call) for x in steps if x.op.products)
-
-
-LOOP = Op("loop", lambda attrs, *specs: (), products=_products)
-
-
 class Operand(NamedTuple):
-    """The tensor behind one of the body's storages. Step t reads it from byte `t * stride`."""
+    """The tensor behind one of a step's storages. Step t finds it `t * stride` bytes further on."""
 
     tensor: Tensor
-    stride: int = 0  # in bytes
+    stride: int = 0
+
+    def at(self, t: int) -> Operand:
+        """Return the operand for the steps from t on."""
+        x, stride = self
+        return Operand(wrap(x._storage, x._spec, x._offset + t * stride), stride) if t else self
 
 
-class Body:
-    """A program on numbered storages, of which the first are operands. It holds no tensor."""
-
-    def __init__(
-        self, steps: tuple[Any, ...], sizes: tuple[int, ...], strides: tuple[int, ...]
-    ) -> None:
-        storages = [Symbolic(size) for size in sizes]
-
-        def placed(refs: Sequence[tuple[int, int, Spec]]) -> tuple[Ref, ...]:
-            return tuple(
-                Ref(Storage(None, i, 0) if spec.immediate else storages[i], offset, spec)
-                for i, offset, spec in refs
-            )
-
-        instructions = [
-            Instruction(op, attrs, placed(a), placed(b), kernel)
-            for op, attrs, a, b, kernel in steps
-        ]
-        operands, self.strides = storages[: len(strides)], strides
-        self.program = optimize(Program(instructions, frozenset(operands), frozenset()))
-        self.written = [i for i, storage in enumerate(operands) if self.program.writers[storage]]
-        moving = [storage for storage, stride in zip(operands, strides) if stride]
-        self.replay = Replay(self.program, {s: slot for slot, s in enumerate(operands)}, moving)
-        self.lock = threading.Lock()  # for the arena
+Operands = dict[Storage, Operand]
 
 
-@lru_cache(maxsize=64)
-def _body(*description: Any) -> Body:
-    return Body(*description)
+def sliced(stack: Tensor) -> Operand:
+    return Operand(stack, math.prod(stack._spec.shape[1:]) * stack.dtype.itemsize)
 
 
-settings.listeners.append(_body.cache_clear)
+def whole(storage: Storage, device: Device) -> Operand:
+    return Operand(wrap(storage, dense((storage.nbytes,), dtypes.uint8, device)))
 
 
-@dataclass(frozen=True, repr=False)
-class Loop:
-    """The attributes of a `loop` instruction, and its launch."""
-
-    body: Body
-    times: range
-
-    def __call__(self, *words: int) -> None:
-        body = self.body
-        with body.lock:
-            for t in self.times:
-                body.replay.run([word + t * stride for word, stride in zip(words, body.strides)])
-
-    def __repr__(self) -> str:
-        return f"{len(self.times)} times {len(self.body.program.instructions)} launches"
+def in_order(x: Tensor) -> Tensor:
+    return x if x._spec.aligned and x._spec.is_dense(row_major) else copy_in(x, row_major)
 
 
-def found_by(instructions: Sequence[Instruction], trace: Trace) -> dict[Storage, Operand]:
-    """Return the captured storages of some instructions: those that the trace did not make."""
-    refs = (r for step in instructions for r in step.operands if not r.spec.immediate)
-    return {
-        storage: Operand(wrap(storage, dense((storage.nbytes,), dtypes.uint8, spec.device)))
-        for storage, _, spec in refs
-        if not trace.owns(storage)
-    }
+def stack_for(row: Spec, steps: int) -> Tensor:
+    return allocate(row.new((steps, *row.shape)))
 
 
-def repeat(
-    instructions: Sequence[Instruction], operands: Mapping[Storage, Operand], times: range
-) -> None:
-    """Run or record the loop. Instructions that differ only in their operands compile once."""
-    numbers = {storage: i for i, storage in enumerate(operands)}
+class Step:
+    """Instructions that hold no tensor, and their schedules for each choice of operands."""
 
-    def numbered(refs: Sequence[Ref]) -> tuple[tuple[int, int, Spec], ...]:
-        return tuple(
-            (s.address if spec.immediate else numbers.setdefault(s, len(numbers)), offset, spec)
-            for s, offset, spec in refs
-        )
+    def __init__(self, instructions: list[Instruction]) -> None:
+        self.instructions = instructions
+        self.read = {x.storage: x.spec for step in instructions for x in step.inputs}
+        self.written = {x.storage: x.spec for step in instructions for x in step.outputs}
+        self.specs = self.read | self.written
+        self._schedules: dict[object, Schedule] = {}
 
-    steps = tuple(
-        (s.op, s.attrs, numbered(s.inputs), numbered(s.outputs), s.kernel) for s in instructions
-    )
-    tensors, strides = [x.tensor for x in operands.values()], [x.stride for x in operands.values()]
-    loop = Loop(_body(steps, tuple(s.nbytes for s in numbers), tuple(strides)), times)
-    if not (written := [tensors[i] for i in loop.body.written]):
-        return
-    for tensor in written:
-        check_writable("scan", tensor)
-        tensor._storage.version += 1
-    kernel = Kernel(repr(loop), loop, capturable=False)
+    def repeat(self, given: Mapping[Storage, Operand], times: range) -> None:
+        """Run or record the steps at these times, which rise or fall by 1."""
+        operands = {s: x for s, x in given.items() if s in self.specs}
+        written = [x.tensor for s, x in operands.items() if s in self.written]
+        for tensor in written:
+            check_writable("scan", tensor)
+        homes = [x.tensor._storage for x in operands.values()]
+        may_move = all(homes.count(x._storage) == 1 for x in written)
+        key = may_move, *[(s, x.stride) for s, x in operands.items()]
+        if key not in self._schedules:
+            self._schedules[key] = Schedule(self.instructions, dict(key[1:]), may_move)
+        schedule = self._schedules[key]
+        for start in range(0, len(times), schedule.max_steps):
+            part = times[start : start + schedule.max_steps]
+            tensors = [x.at(min(part[0], part[-1])).tensor for x in operands.values()]
+            _run(schedule.executable(len(part), part.step < 0), tensors)
+
+
+def _run(executable: Executable, tensors: list[Tensor]) -> None:
     if (trace := active_trace()) is None:
-        hidden.fetch(tensors)
-        storages = pinned([x._storage for x in tensors])
-        try:
-            launch = partial(loop, *(x._storage.address + x._offset for x in tensors))
-            read = [x for i, x in enumerate(tensors) if i not in loop.body.written]
-            if observers:
-                launch_observed(
-                    LaunchEvent(LOOP, loop, read, written, kernel, current_origin()), launch
-                )
-            else:
-                launch()
-        finally:
-            unpin(storages)
-        hidden.store(written)
-    else:
-        trace.add(
-            Instruction(LOOP, loop, tuple(map(ref, tensors)), tuple(map(ref, written)), kernel)
-        )
+        executable.run(tensors)
+        return
+    for slot in executable.written:
+        tensors[slot]._storage.version += 1
+    homes = {own: (x._storage, x._offset) for own, x in zip(executable.slots, tensors)}
+    for step in relocated(executable.traced.instructions, homes, trace.placeholder):
+        trace.add(step)

@@ -120,6 +120,7 @@ class Backend(ABC):
     overlap = 0  # for how many steps a launch may still be running beside later ones
     launch_cost = 4e3  # the bytes that could be moved in the time of a launch within a program
     scalar_cost = 0.5  # likewise, in the time of an addition or another simple step
+    panel_bytes = 0  # of a row of the panels that `packed_matmul` takes; 0 if it has no kernel
 
     # Traits, which let ops and layers choose a formulation without naming a device.
     is_asynchronous = False  # launches are queued, so reading a value stalls the queue

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import nnframe as nf
 import nnframe.nn.functional as F
-from nnframe import nn
+from nnframe import models, nn
 from tests.backends.cuda.mock_gpu import A100, H100, RTX_3090, RTX_5090, T4, Machine, in_new_process
 from tests.compiler.fusion_cases import LAYERS, every_tensor_large, with_gradients
 
@@ -91,6 +91,11 @@ def loop_nests():
             nf.compile(with_gradients(function))(*(leaf(*x, dtype=nf.bfloat16) for x in shapes))
 
 
+def scans():
+    for layer in models.LayerNormLSTM(8, 96), models.Mamba(8):
+        nf.compile(lambda layer: both_ways(layer(leaf(4, 20, 8))[0]))(layer.cuda())
+
+
 def exercise():
     with warnings.catch_warnings(action="ignore"):  # that the libraries decline
         for tf32, dtype in (True, nf.float32), (None, nf.bfloat16), (None, nf.float16):
@@ -104,6 +109,7 @@ def exercise():
             )
         nf.arange(100, device="cuda")
         loop_nests()
+        scans()
         F.binary_cross_entropy(leaf(100), leaf(100))
         compiled_step()
 

@@ -3,9 +3,12 @@
 // A block's threads are fibers. Each runs until it meets a barrier or an instruction of its warp.
 #define _GLIBCXX_INCLUDE_NEXT_C_HEADERS
 #include <math.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #define __CUDACC_RTC__
 #define __CUDA_ARCH__ 800
@@ -102,11 +105,22 @@ void call(void (*kernel)(T...)) {
     Caller<T...>{kernel, parameter<T>(at)...};  // braces fix the order
 }
 
+// Blocks that wait for each other get a process each. They share the GPU's memory.
+static bool run_together() {
+    pid_t children[64];
+    for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
+        if (!(children[blockIdx.x] = fork())) alarm(60), _exit(!run_block());
+    int failures = 0;
+    for (int i = 0, status; i < gridDim.x; i++) waitpid(children[i], &status, 0), failures |= status;
+    return !failures;
+}
+
 template <auto KERNEL>
-bool launch(unsigned blocks, const char* given) {
+bool launch(unsigned blocks, const char* given, bool together) {
     if (!body) start_fibers();
     body = [] { call(KERNEL); };
     parameters = given, gridDim.x = blocks;
+    if (together) return run_together();
     for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++)
         if (!run_block()) return false;
     return true;
@@ -186,6 +200,14 @@ void pair(unsigned& y, float high, float low) {
     memcpy(&y, halves, 4);
 }
 constexpr auto cvt_rn_f16x2_f32 = pair<cvt_rn_f16_f32>, cvt_rn_bf16x2_f32 = pair<cvt_rn_bf16_f32>;
+inline void st_relaxed_gpu_global_b64(unsigned long long* at, unsigned long long x) {
+    __atomic_store_n(at, x, __ATOMIC_RELAXED);
+}
+inline void ld_relaxed_gpu_global_b64(unsigned long long& x, const unsigned long long* at) {
+    if (threadIdx.x == 0) sched_yield();
+    emulator::has_moved = true, emulator::yield();
+    x = __atomic_load_n(at, __ATOMIC_RELAXED);
+}
 inline void max_NaN_f32(float& y, float x) { y = x != x || x > y ? x : y; }
 inline void ex2_approx_ftz_f32(float& y, float x) { y = exp2f(x); }
 

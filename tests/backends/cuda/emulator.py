@@ -17,6 +17,7 @@ from tests.backends.cuda.mock_gpu import A100, Machine
 
 CARD = A100._replace(processors=2)  # so that small tensors take the paths of large ones
 _ASM = re.compile(r'asm(?: volatile)?\(\s*"([\w.]+)[^"]*"((?:[^";]|"[^"]*")*)\);')
+_DYNAMIC = re.compile(r"extern __shared__ (.*)\[\];")
 _FLAGS = "-std=c++17 -O1 -w -shared -fPIC -fno-strict-aliasing -fcf-protection=none -fno-gnu-unique"
 _CHECKS = "-fsanitize=alignment,bounds -fno-sanitize-recover -U_FORTIFY_SOURCE"
 _libc = ctypes.CDLL(None)
@@ -33,12 +34,13 @@ def _as_call(match):
 def _built(request):
     from nnframe.backends.cuda.runtime import kernel_cache, nvrtc
 
+    text = nvrtc._with_headers(request.source, set())
     source = "\n".join([
         f"#define THREADS {nvrtc.THREADS}",
         Path(__file__).with_suffix(".h").read_text(),
-        _ASM.sub(_as_call, nvrtc._with_headers(request.source, set())),
-        f'extern "C" bool run(unsigned blocks, const char* parameters) {{'
-        f" return emulator::launch<::{request.kernel}>(blocks, parameters); }}",
+        _DYNAMIC.sub(r"static \1[1 << 14];", _ASM.sub(_as_call, text)),
+        f'extern "C" bool run(unsigned blocks, const char* parameters, bool together) {{'
+        f" return emulator::launch<::{request.kernel}>(blocks, parameters, together); }}",
     ])  # fmt: skip
     with tempfile.NamedTemporaryFile(suffix=".so") as file:
 
@@ -97,7 +99,12 @@ class Emulator(Machine):
         super().cuLaunchKernelEx(config, function, parameters, extra)
         words, blocks = self.launches.pop().words, ctypes.c_uint32.from_address(config).value
         run = _built(self.requests[function - 1])
-        assert run(blocks, (ctypes.c_uint64 * len(words))(*words)), "the block is deadlocked"
+        given = (
+            (ctypes.c_uint64 * len(words))(*words)
+            if extra
+            else ctypes.c_void_p.from_address(parameters)
+        )
+        assert run(blocks, given, not extra), "a block is deadlocked"
 
 
 def pytest_configure(config):

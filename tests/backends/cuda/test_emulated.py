@@ -31,6 +31,33 @@ def test_a_norm_with_dropout_and_its_gradients():
 
 
 @isolated
+def test_a_cell_whose_weights_two_blocks_share():
+    def function(xs, w, b):
+        def cell(h, x):
+            h = F.layer_norm(F.linear(h, w, b) * x, (9,))
+            return h, h
+
+        return nf.scan(cell, xs[0], xs)
+
+    machine = Emulator()
+    from nnframe.backends.cuda.ops.scan import persistent_cell
+
+    persistent_cell.best_config = lambda body, card: persistent_cell.CellConfig(body, 2, 2)
+    assert_agrees_with_the_cpu(function, [(4, 3, 9), (9, 9), (9,)], nf.float32, 1e-5)
+    assert any("Group<2, 2>" in request.source for request in machine.requests)
+
+
+@isolated
+def test_a_linear_recurrence_with_sums_in_three_directions():
+    def function(x, c, w):
+        y = (nf.linear_recurrence((x * w).cos(), x * c, 0) * c).sum(2)
+        return y, *nf.autograd.grad(y, [x, c, w], y)
+
+    Emulator()
+    assert_agrees_with_the_cpu(function, [(70, 9, 1), (70, 1, 5), (9, 5)], nf.float32, 1e-5)
+
+
+@isolated
 def test_grouped_causal_attention_in_half_precision():
     def function(q, k, v):
         y = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)

@@ -87,3 +87,27 @@ row(
     real(19),
     bad=(lambda m, x, w, b: F(m).layer_norm(x, (2,)), "normalized_shape (2,)", "(19,)"),
 )
+
+
+def linear_recurrence(m, a, b, first, reverse=False):
+    if m.__name__ != "torch":
+        return m.linear_recurrence(a, b, -2, first, reverse=reverse)
+    order, states = -1 if reverse else 1, [first]
+    for decay, inflow in list(zip(a.expand_as(b).unbind(-2), b.unbind(-2)))[::order]:
+        states.append(decay * states[-1] + inflow)
+    return m.stack(states[1:][::order], -2)
+
+
+row("linear_recurrence", linear_recurrence, small(N, 5, 2), real(N, 5, 2), real(N, 2))
+row(
+    "linear_recurrence reverse",
+    functools.partial(linear_recurrence, reverse=True),
+    small(2),
+    real(N, 18, 2),
+    real(2),
+)
+row(
+    "associative_scan",
+    lambda m, x: x.cumprod(0) if m.__name__ == "torch" else m.associative_scan(m.mul, x, 0),
+    real(6, N),
+)

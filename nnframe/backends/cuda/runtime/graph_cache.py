@@ -33,6 +33,7 @@ class Hazard(Enum):
     SETS_ASSERT_FLAG = auto()  # on a bad index or a failed assertion
     READS_ASSERT_FLAG = auto()  # writes nothing once that flag is set
     EXCLUSIVE = auto()  # needs the whole GPU, a library's handle, or the communicator
+    ALL = auto()  # as a loop may have all of those
 
 
 # Sends the other ranks a description of what is about to run, and the id of its graph. If all are
@@ -44,12 +45,14 @@ Agree = Callable[[str, int], Hashable | None]
 class OrderedKernel(Kernel):
     hazard: Hazard | None = None
     collective: tuple[str, Agree] | None = None  # described alike on all ranks
+    unrecorded: Callable[..., object] | None = None  # the launch, for recordings that include it
 
 
 _CONFLICTS = {
-    Hazard.SETS_ASSERT_FLAG: Hazard.READS_ASSERT_FLAG,
-    Hazard.READS_ASSERT_FLAG: Hazard.SETS_ASSERT_FLAG,
-    Hazard.EXCLUSIVE: Hazard.EXCLUSIVE,
+    Hazard.SETS_ASSERT_FLAG: (Hazard.READS_ASSERT_FLAG, Hazard.ALL),
+    Hazard.READS_ASSERT_FLAG: (Hazard.SETS_ASSERT_FLAG, Hazard.ALL),
+    Hazard.EXCLUSIVE: (Hazard.EXCLUSIVE, Hazard.ALL),
+    Hazard.ALL: tuple(Hazard),
 }
 
 
@@ -58,7 +61,7 @@ def dependencies(launches: Sequence[Launch]) -> Iterator[list[int]]:
     earlier: dict[Hazard, list[int]] = {hazard: [] for hazard in Hazard}
     for i, (kernel, _, after) in enumerate(launches):
         if isinstance(kernel, OrderedKernel) and kernel.hazard:
-            yield [*after, *earlier[_CONFLICTS[kernel.hazard]]]
+            yield [*after, *(j for other in _CONFLICTS[kernel.hazard] for j in earlier[other])]
             earlier[kernel.hazard].append(i)
         else:
             yield list(after)

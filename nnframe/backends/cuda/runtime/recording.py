@@ -9,8 +9,8 @@ the real values is marked `in_python`.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from nnframe.backends.cuda import device_count
@@ -19,24 +19,40 @@ from nnframe.backends.cuda.runtime.routine import Routine
 from nnframe.backends.cuda.runtime.steps import Step, Word, python_step
 
 Launch = Callable[..., None]
+Lock = AbstractContextManager[Any]
 
 
 class _Recording(threading.local):
     steps: list[Step] | None = None
-    lock: AbstractContextManager[Any] | None = None
+    locks: list[Lock]
+
+
+class _AllOf:
+    """Holds several locks, which all threads take in one order."""
+
+    def __init__(self, locks: Iterable[Lock]) -> None:
+        self.locks = sorted(locks, key=id)
+
+    def __enter__(self) -> None:
+        with ExitStack() as taken:
+            for lock in self.locks:
+                taken.enter_context(lock)
+            self.taken = taken.pop_all()
+
+    def __exit__(self, *error: object) -> None:
+        self.taken.close()
 
 
 _recording = _Recording()
 
 
-def issue(*steps: Step, lock: AbstractContextManager[Any] | None = None) -> None:
+def issue(*steps: Step, lock: Lock | None = None) -> None:
     """Run steps on the current stream, or add them to the recording that is under way."""
     if _recording.steps is None:
         Routine(steps, 0, lock)()
         return
     if lock is not None:
-        assert _recording.lock in (None, lock), "a routine holds one lock"
-        _recording.lock = lock
+        _recording.locks.append(lock)
     _recording.steps += steps
 
 
@@ -56,11 +72,13 @@ def record(launch: Callable[..., object], count: int) -> Routine:
     """Return a routine that does what `launch` does with `count` words, on the current device."""
     index = current_device()
     steps = _recording.steps = []
+    _recording.locks = []
     try:
         launch(*map(Word, range(count)))
-        lock = _recording.lock
     finally:
-        _recording.steps = _recording.lock = None
+        _recording.steps = None
+    locks = set(_recording.locks)
+    lock = _AllOf(locks) if len(locks) > 1 else next(iter(locks), None)
 
     def enter() -> on_device | None:
         return None if current_device() == index else on_device(index)

@@ -52,7 +52,7 @@ PyObject* run_chain(PyObject* capsule, PyObject* list) {
             if (scope.was_interrupted()) return nullptr;
         }
     }
-    if (bad) return chain[step].raise(*bad);
+    if (bad) return Launch::raise(*bad);
     Py_RETURN_NONE;
 }
 

@@ -43,11 +43,15 @@ struct Launch {
                                                       : launch_with_stack_workspace(given);
         if (kernel->flush_denormals) set_float_mode(callers);
         InterruptScope::current = nullptr;
+        if (bad && index_error != Py_None) failed = this;
         return bad;
     }
 
-    PyObject* raise(i64 index) const {
-        if (PyObject* error = PyObject_CallFunction(index_error, "L", index)) {
+    // The launch that has met a bad index, which may be one of a loop's.
+    static inline thread_local const Launch* failed = nullptr;
+
+    static PyObject* raise(i64 index) {
+        if (PyObject* error = PyObject_CallFunction(failed->index_error, "L", index)) {
             PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error)), error);
             Py_DECREF(error);
         }
@@ -59,5 +63,8 @@ struct Launch {
 // for each of their words: which address, with -1 for the last, and what to add to it.
 // Ctrl-C can stop the first `interruptible` launches.
 PyObject* make_chain(PyObject* launches, std::vector<i64> operands, i64 interruptible);
+
+// A kernel that repeats a tuple of Launch objects. Its descriptor has their `operands` likewise.
+Kernel* make_loop(PyObject* launches, Descriptor& desc);
 
 }  // namespace nf

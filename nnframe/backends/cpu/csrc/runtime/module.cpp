@@ -109,7 +109,7 @@ int launch(PyObject* object, const uint64_t* given, Py_ssize_t count) {
         bad = self->run(words, &scope);
         if (scope.was_interrupted()) return -1;
     }
-    if (bad) self->raise(*bad);
+    if (bad) Launch::raise(*bad);
     return bad ? -1 : 0;
 }
 
@@ -157,6 +157,22 @@ std::vector<i64> unpack(const char* packed, size_t bytes) {
     return numbers;
 }
 
+PyObject* new_launch(Kernel* kernel, i64 operands, PyObject* index_error) {
+    Launch* self = PyObject_New(Launch, &launch_type);
+    if (!self) {
+        delete kernel;
+        return nullptr;
+    }
+    Py_INCREF(index_error);
+    self->call = call_launch;
+    self->kernel = kernel;
+    self->index_error = index_error;
+    self->workspace = Launch::has_stack_workspace(*kernel, operands) ? 0 : kernel->workspace;
+    self->words = operands + (kernel->reserve > 0) + (self->workspace > 0);
+    self->reserve = kernel->reserve;
+    return reinterpret_cast<PyObject*>(self);
+}
+
 PyObject* prepare(PyObject*, PyObject* args) {
     PyObject *capsule, *index_error;
     const char *name, *packed;
@@ -180,19 +196,26 @@ PyObject* prepare(PyObject*, PyObject* args) {
     }
     if (!kernel) return PyErr_Format(PyExc_LookupError, "there is no CPU kernel named %s.", name);
 
-    Launch* self = PyObject_New(Launch, &launch_type);
-    if (!self) {
-        delete kernel;
+    return new_launch(kernel, operands, index_error);
+}
+
+bool are_native(PyObject* launches) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(launches); i++)
+        if (Py_TYPE(PyTuple_GET_ITEM(launches, i)) != &launch_type)
+            return PyErr_Format(PyExc_TypeError, "only native kernels can be chained.");
+    return true;
+}
+
+PyObject* loop(PyObject*, PyObject* args) {
+    PyObject* launches;
+    const char* packed;
+    Py_ssize_t bytes, operands;
+    if (!PyArg_ParseTuple(args, "O!y#n", &PyTuple_Type, &launches, &packed, &bytes, &operands) ||
+        !are_native(launches))
         return nullptr;
-    }
-    Py_INCREF(index_error);
-    self->call = call_launch;
-    self->kernel = kernel;
-    self->index_error = index_error;
-    self->workspace = Launch::has_stack_workspace(*kernel, operands) ? 0 : kernel->workspace;
-    self->words = operands + (kernel->reserve > 0) + (self->workspace > 0);
-    self->reserve = kernel->reserve;
-    return reinterpret_cast<PyObject*>(self);
+    std::vector<i64> numbers = unpack(packed, bytes);
+    Descriptor desc{execute, interrupted, 1, numbers.data()};
+    return new_launch(make_loop(launches, desc), operands, Py_None);
 }
 
 PyObject* chain(PyObject*, PyObject* args) {
@@ -201,9 +224,7 @@ PyObject* chain(PyObject*, PyObject* args) {
     Py_ssize_t bytes, interruptible = 0;
     if (!PyArg_ParseTuple(args, "O!y#|n", &PyTuple_Type, &launches, &packed, &bytes, &interruptible))
         return nullptr;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(launches); i++)
-        if (Py_TYPE(PyTuple_GET_ITEM(launches, i)) != &launch_type)
-            return PyErr_Format(PyExc_TypeError, "only native kernels can be chained.");
+    if (!are_native(launches)) return nullptr;
     return make_chain(launches, unpack(packed, bytes), interruptible);
 }
 
@@ -230,6 +251,7 @@ PyMethodDef functions[] = {
     {"read_float64", read<double, PyFloat_FromDouble>, METH_O, nullptr},
     {"prepare", prepare, METH_VARARGS, nullptr},
     {"chain", chain, METH_VARARGS, nullptr},
+    {"loop", loop, METH_VARARGS, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {},
 };

@@ -82,6 +82,17 @@ class Plan:
         if is_small and not self.nest.batches:
             self.slots = 1
 
+    def in_one_block(self) -> Plan:
+        """Spread a small nest over all threads of a block, for the least latency."""
+        self.lanes = self.tiles = 1
+        self.is_down = self.streams = False
+        self.group = min(next_power_of_two(self.width), THREADS)
+        self.slots = ceil_div(self.width, self.group)
+        return self
+
+    def grid(self, splits: int) -> tuple[int, ...]:
+        return self.rows, self.width, self.group, self.tiles, splits
+
     def splits(self) -> int:
         """Partial sums cost memory for each, and streamed rows must stay in the L2 cache."""
         rounds = ceil_div(self.rows, THREADS // self.group * (self.slots if self.is_down else 1))
@@ -114,6 +125,5 @@ def _loop_nest(call: Call) -> Kernel:
     plan, nest = Plan(call), call.attrs
     (variant, numbers), splits = plan.variant(), nest.splits if nest.batches else plan.splits()
     function = compiled(source(nest.group, variant), "loop_nest")
-    grid = plan.rows, plan.width, plan.group, plan.tiles, splits
-    blocks = plan.batches * splits * plan.tiles
+    grid, blocks = plan.grid(splits), plan.batches * splits * plan.tiles
     return Kernel("loop nest", bind(function, blocks, len(plan.operands), *grid, *numbers))

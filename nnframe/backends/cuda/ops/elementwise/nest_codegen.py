@@ -53,7 +53,7 @@ class Variant(NamedTuple):
     is_half: bool  # so approximate functions are precise enough
 
 
-def _indented(lines: Iterable[str]) -> list[str]:
+def indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
@@ -150,9 +150,9 @@ class _Writer:
         statements = [f"{self._register(i)} = {self._value(i)};" for i in new] + each
         loop = f"NF_UNROLL(slot, {self.tiling.slots}) NF_UNROLL(i, {self.tiling.lanes}) {{"
         body = [f"{self._slots(steps[i].dtype.compute)} r{i};" for i in new]
-        body += [*self.loads("phase"), loop, *_indented(statements), "}", *after]
+        body += [*self.loads("phase"), loop, *indented(statements), "}", *after]
         if self.tiling.streams:
-            yield from ("tile.along_row([&] {", *_indented(body), "});")
+            yield from ("tile.along_row([&] {", *indented(body), "});")
         else:
             self.known.update(new)
             yield from body
@@ -201,21 +201,26 @@ class _Writer:
                 yield f"Slots<{step.dtype.name}, {counts}> y{k} = {{}};", store
 
 
-@lru_cache(maxsize=1 << 10)
-def source(group: FusionGroup, variant: Variant) -> str:
+def statements(group: FusionGroup, variant: Variant, *before_loads: str) -> list[str]:
+    """Return the code of a nest, whose `Arguments` are named `a`."""
     writer, (index_type, *numbers) = _Writer(group, variant), variant.tiling
     sums = list(writer.column_sums())
-    body = [
+    return [
         f"using Index = {index_type};",
         f"Tile<Index, {', '.join(f'{n:d}' for n in numbers)}> tile(a.grid);",
         *writer.offsets(),
-        "grid_dependency_sync();",
+        *before_loads,
         *writer.loads("once"),
         *(declaration for declaration, _ in sums),
         "for (; tile.first_row < tile.rows; tile.next_rows()) {" if variant.ranks[1] else "{",
-        *_indented(writer.rows()),
+        *indented(writer.rows()),
         "}",
         *(store for _, store in sums),
     ]
+
+
+@lru_cache(maxsize=1 << 10)
+def source(group: FusionGroup, variant: Variant) -> str:
+    body = statements(group, variant, "grid_dependency_sync();")
     sizes = {"words": len(variant.operands), "numbers": variant.numbers}
     return _TEMPLATE.format(resident=variant.resident, body="\n    ".join(body), **sizes)

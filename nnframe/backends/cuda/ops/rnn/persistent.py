@@ -69,25 +69,36 @@ def function_for(how: Pass, dtype: DType, config: LaunchConfig) -> Function:
     return compiled(nvrtc.read("persistent.cu"), kernel, "--prec-div=false")
 
 
+def _with_attribute(shared_bytes: int, *attribute: int) -> CooperativeLaunch:
+    packed = ctypes.create_string_buffer(struct.pack("q3I52x", *attribute))
+    return CooperativeLaunch(shared_bytes, packed)
+
+
+def cooperative_grid(shared_bytes: int) -> CooperativeLaunch:
+    return _with_attribute(shared_bytes, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1, 0, 0)
+
+
 def _cooperative_launch(config: LaunchConfig) -> CooperativeLaunch:
-    if config.clustered:
-        attribute = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, config.blocks, 1, 1
-    else:
-        attribute = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1, 0, 0
-    return CooperativeLaunch(
-        config.shared_bytes, ctypes.create_string_buffer(struct.pack("q3I52x", *attribute))
-    )
+    if not config.clustered:
+        return cooperative_grid(config.shared_bytes)
+    attribute = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, config.blocks, 1, 1
+    return _with_attribute(config.shared_bytes, *attribute)
+
+
+def resident_blocks(function: Function, shared_bytes: int) -> int:
+    """Allow a kernel so much shared memory, and ask the driver how many blocks can run at once."""
+    count = ctypes.c_int()
+    _set_attribute(function.address, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
+    _count_blocks(byref(count), function.address, nvrtc.THREADS, shared_bytes)
+    return count.value * sm_count()
 
 
 def max_active_groups(config: LaunchConfig, function: Function) -> int:
     """Ask the driver how many groups of blocks of this configuration can run at once."""
     count, cooperative = ctypes.c_int(), _cooperative_launch(config)
-    _set_attribute(
-        function.address, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, config.shared_bytes
-    )
+    blocks = resident_blocks(function, config.shared_bytes)
     if not config.clustered:
-        _count_blocks(byref(count), function.address, nvrtc.THREADS, config.shared_bytes)
-        return count.value * sm_count() // config.blocks
+        return blocks // config.blocks
     _set_attribute(function.address, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
     packed = cooperative.geometry(config.blocks) + struct.pack("Q", 0) + cooperative.attributes()
     try:

@@ -1,0 +1,1 @@
+"""Loops over time: users' recurrent cells, and linear scans."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import is_
 from typing import Any
 
 from nnframe.compiler.recorder import Trace
@@ -35,6 +36,7 @@ class DryRun(Trace):
         return [
             f"{name}.{key}"
             for name, now, before in self._holders
+            if list(now) != list(before) or not all(map(is_, now.values(), before.values()))
             for key in now | before
             if now.get(key, _ABSENT) is not before.get(key, _ABSENT)
         ]

@@ -39,7 +39,9 @@ class StepTrace(DryRun):
         self.around, self.began = active_trace(), next_serial()
 
     def check_own(self, tensors: Sequence[Tensor]) -> None:
-        (self.around or Trace()).check_own([x for x in tensors if not self.owns(x._storage)])
+        others = [x for x in tensors if type(x._storage) is Symbolic and not self.owns(x._storage)]
+        if others:
+            (self.around or Trace()).check_own(others)
 
     def enters(self, module: Module) -> None:
         super().enters(module)

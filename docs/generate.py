@@ -27,7 +27,8 @@ distributed distributions sparse cuda amp training utils.data utils.checkpoint
 vision.datasets vision.transforms vision.transforms.functional models onnx testing
 serialization hub profiler nn.attention utils.benchmark vision.utils vision.ops vision.models"""
 OURS = """
-compile scan custom_op set_tf32 save load Trainer training.Callback training.EarlyStopping
+compile scan linear_recurrence associative_scan
+custom_op set_tf32 save load Trainer training.Callback training.EarlyStopping
 training.BestWeights training.CSVLog training.TensorBoardLog training.accuracy
 summary profile detect_anomaly describe track_tensors debug_mode draw cuda.memory_stats
 cuda.set_memory_limit cuda.set_memory_caching utils.data.LengthBatchSampler utils.data.read_csv

@@ -12,8 +12,7 @@ import nnframe.nn.functional as F
 from nnframe import nn
 from nnframe._utils.pytree import tree_leaves, tree_structure, tree_unflatten
 from nnframe.compiler.loop import REPEAT
-from nnframe.compiler.scan import schedule
-from nnframe.compiler.scan import step as tracing
+from nnframe.compiler.scan import schedule, tracing
 from nnframe.core.runtime.backend import backend_of
 from nnframe.models import LayerNormLSTM
 from tests.support.compiled import programs
@@ -211,11 +210,11 @@ def test_each_sequence_runs_for_its_own_length(reverse, compiled, backend):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_second_derivatives_see_the_same_draws_and_statistics(compiled, device):
-    w, xs = variable(3, 3, device=device), variable(4, 2, 3, device=device)
+    w, xs = variable(3, 3, device=device), variable(4, 3, 3, device=device)
 
     def run(scan):
         norm, derived = nn.BatchNorm1d(3, device=device).double(), w.sin()
-        _, ys = scan(lambda h, x: (F.dropout(h @ derived + x @ w, 0.4).tanh(), norm(h)), w[:2], xs)
+        _, ys = scan(lambda h, x: (F.dropout(h @ derived + x @ w, 0.4).tanh(), norm(h)), w, xs)
         grads = nf.autograd.grad(ys.sin().sum(), [w, xs], create_graph=True)
         return *grads, norm.running_var
 

@@ -32,6 +32,12 @@ def test_lstm_learns_a_text(tmp_path, device):
     assert "als 大きい" in result.stdout
 
 
+def test_another_cell_learns_a_text(tmp_path, device):
+    (tmp_path / "text").write_text("to be, or not to be\n" * 120)
+    options = "--cell", "mingru", "--epochs", 30, "--device", device
+    assert last_figure(run("lstm", "--data", tmp_path / "text", *options)) < 0.5
+
+
 def test_gpt_learns_a_text(tmp_path, device):
     path = tmp_path / "text.txt"
     path.write_text("größer als 大きい, und kleiner\r\n" * 40, encoding="utf-8-sig")

@@ -67,9 +67,9 @@ def _scan_nest(around: Neighbourhood, sweep: Sweep, checkpoints: Checkpoints) ->
             group, inputs[2] = FusionGroup(3, (*loads, resume), (3,)), checkpoints[i]
         chain.append(Instruction(LOOP, LoopNest(group, shape), tuple(inputs), tuple(outputs)))
     stored = sweep.stored | {x.storage for x in checkpoints.values()}
-    group, *operands = concatenate(chain, lambda x: x.storage in stored)
+    group, reads, writes = concatenate(chain, lambda x: x.storage in stored)
     nest = ScanNest(group, shape, Direction(dim, around.is_reversed(sweep)))
-    return [Instruction(SCAN_NEST, nest, *operands)]
+    return [Instruction(SCAN_NEST, nest, reads, writes)]
 
 
 class _Chunk(Trace):

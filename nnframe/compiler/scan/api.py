@@ -10,8 +10,8 @@ from typing import Any
 from nnframe._utils.pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 from nnframe.compiler.scan.backward import ScanBackward
 from nnframe.compiler.scan.gradient import StepTape
-from nnframe.compiler.scan.loop import Operand, in_order, sliced, stack_for, whole
-from nnframe.compiler.scan.step import checked_result, trace_step
+from nnframe.compiler.scan.step import Operand, in_order, sliced, stack_for, whole
+from nnframe.compiler.scan.tracing import checked_result, trace_step
 from nnframe.compiler.scan.unrolled import Rerun, must_unroll, unroll
 from nnframe.core.dispatch import copy_in
 from nnframe.core.modes import thread, using

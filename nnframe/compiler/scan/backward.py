@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from nnframe.compiler.ir import Program
 from nnframe.compiler.scan.distribution import varying_storages
 from nnframe.compiler.scan.gradient import BackwardStep, StepTape
-from nnframe.compiler.scan.loop import Operand, Operands, in_order, sliced, stack_for
 from nnframe.compiler.scan.schedule import padded
+from nnframe.compiler.scan.step import Operand, Operands, in_order, sliced, stack_for
 from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.node import Node
 from nnframe.core.scope import origin_of

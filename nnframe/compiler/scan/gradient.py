@@ -9,8 +9,8 @@ from typing import Any
 from nnframe.autograd.engine import walk
 from nnframe.compiler.ir import Symbolic
 from nnframe.compiler.passes.patterns import renamed
-from nnframe.compiler.scan.loop import Operands, Step, whole
-from nnframe.compiler.scan.step import Cell, Traced
+from nnframe.compiler.scan.step import Operands, Step, whole
+from nnframe.compiler.scan.tracing import Cell, Traced
 from nnframe.core.node import Edge, Leaf, Node
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
@@ -60,7 +60,7 @@ class StepTape:
         if node.hooks or type(node) is Leaf:
             return None if node.hooks else Leaf
         if not isinstance(node, OpNode):
-            return node.attrs and (type(node), node.attrs)
+            return None if node.attrs is None else (type(node), node.attrs)
         if node.saved is None or node.recompute or node.plan.is_users:
             return None
         places = [*map(self._place, node.saved)]

@@ -73,20 +73,20 @@ def _with_regions(body: Body, program: Program, found: list[Row], rows: int) -> 
         for x, stride in zip(step.operands, strides):
             if not x.spec.immediate:
                 uses[x.storage, stride].append(x)
-    homes, regions = {}, []
+    homes, regions = dict[tuple[Storage, int], tuple[Storage, int]](), []
     for (storage, stride), refs in uses.items():
         start, stop = min(x.offset for x in refs), max(x.offset + x.spec.nbytes for x in refs)
         is_written, dtypes = bool(program.writers[storage]), {x.spec.dtype for x in refs}
         share = storage.nbytes // rows
         if len(dtypes) > 1 or (is_written and (stride != share * (rows > 1) or stop > share)):
             return None
-        homes[storage, stride] = own, _ = Symbolic(stop - start), start
+        homes[storage, stride] = (copy := Symbolic(stop - start)), start
         if storage in body.operands:
             operand = body.operands.index(storage)
             if stride == WEIGHT and body.strides[operand]:
                 return None
             flags = not is_overwritten(program, storage), is_written
-            regions.append(Region(own, dtypes.pop(), operand, start, max(stride, 0), *flags))
+            regions.append(Region(copy, dtypes.pop(), operand, start, max(stride, 0), *flags))
 
     def moved(x: Ref, stride: int) -> Ref:
         own, start = homes.get((x.storage, stride), (x.storage, 0))
@@ -94,10 +94,8 @@ def _with_regions(body: Body, program: Program, found: list[Row], rows: int) -> 
 
     steps = []
     for step, strides in found:
-        refs = tuple(map(moved, step.operands, strides))
-        steps.append(
-            step._replace(inputs=refs[: len(step.inputs)], outputs=refs[len(step.inputs) :])
-        )
+        own, count = tuple(map(moved, step.operands, strides)), len(step.inputs)
+        steps.append(step._replace(inputs=own[:count], outputs=own[count:]))
     return RowBody(rows, steps, regions)
 
 

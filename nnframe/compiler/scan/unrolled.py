@@ -17,7 +17,7 @@ from nnframe.autograd.engine import walk, with_own_node
 from nnframe.compiler.recorder import Trace
 from nnframe.compiler.scan.backward import Grads, modified
 from nnframe.compiler.scan.gradient import StepTape
-from nnframe.compiler.scan.step import Traced, checked_result
+from nnframe.compiler.scan.tracing import Traced, checked_result
 from nnframe.core.modes import Autocast, Deferral, ForwardMode, Recorder, thread, using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError

@@ -15,6 +15,7 @@ from nnframe.backends.cuda.runtime import kernel_cache, library
 from nnframe.backends.cuda.runtime.library import LibraryError
 
 THREADS = 256  # of every block
+FAST_DIVISION = "--prec-div=false"  # within 2 ulp, and without a branch that holds up loads
 _BACKENDS = Path(__file__).parents[2]
 _compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 12), "nvrtc")  # it releases the GIL
 

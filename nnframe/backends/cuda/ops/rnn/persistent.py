@@ -66,7 +66,7 @@ def candidates(how: Pass, dtype: DType, sizes: Ints, backward: bool) -> list[Lau
 def function_for(how: Pass, dtype: DType, config: LaunchConfig) -> Function:
     name = "persistent_backward" if config.problem.backward else "persistent_forward"
     kernel = f"{name}<{dtype.name}, nf::{how.cell.name}, {config.template_argument()}>"
-    return compiled(nvrtc.read("persistent.cu"), kernel, "--prec-div=false")
+    return compiled(nvrtc.read("persistent.cu"), kernel, nvrtc.FAST_DIVISION)
 
 
 def _with_attribute(shared_bytes: int, *attribute: int) -> CooperativeLaunch:

@@ -15,11 +15,12 @@ from nnframe.ops.linalg.matmul import MATMUL
 
 MAX_ROWS, MAX_SLICES = 16, 32
 MAX_POINTS = 32 * THREADS  # of one nest or operand, as a thread holds its share in registers
+POLLED = 8 * THREADS  # messages that a block waits for at once
 STATIC_BYTES = 16 << 10  # of shared memory, for the tables of row reductions
 
 # Rough times in nanoseconds on an H100. They only choose among right kernels.
-NEST, EXCHANGE, LAUNCH = 300, 1500, 2500
-PER_WEIGHT_BYTE, PER_PRODUCT, PER_MESSAGE = 1 / 200, 1 / 150, 1 / 4  # in one block
+NEST, EXCHANGE, LAUNCH = 300, 1800, 1800
+PER_WEIGHT_BYTE, PER_PRODUCT = 1 / 200, 1 / 150  # in one block
 PER_LIBRARY_PRODUCT = 1 / 20e3
 
 
@@ -81,7 +82,7 @@ class CellConfig(NamedTuple):
         for gemm in self.gemms:
             products = gemm.depth * gemm.columns * self.rows
             each += max(PER_WEIGHT_BYTE * gemm.weight_bytes, PER_PRODUCT * products)
-            each += (EXCHANGE + PER_MESSAGE * self.rows * gemm.depth) * (self.blocks > 1)
+            each += EXCHANGE * ceil_div(self.rows * gemm.depth, POLLED) * (self.blocks > 1)
         resident = min(card.shared_bytes // self.shared_bytes, 2) if self.blocks == 1 else 1
         return ceil_div(self.groups_needed, card.sm_count * resident // self.blocks) * each
 

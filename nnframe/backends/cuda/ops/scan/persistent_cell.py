@@ -23,6 +23,7 @@ from nnframe.backends.cuda.ops.scan.cell_config import (
     values_of,
 )
 from nnframe.backends.cuda.runtime.launch import bind, clear, compiled
+from nnframe.backends.cuda.runtime.nvrtc import FAST_DIVISION
 from nnframe.compiler.ir import Instruction, Ref
 from nnframe.compiler.loop import Body, Loop, Region
 from nnframe.core.runtime.backend import Call, Kernel
@@ -205,7 +206,7 @@ def prepare(call: Call) -> Kernel | None:
     if (found := _generated(loop.body, persistent.card())) is None:
         return None
     config, source, numbers = found
-    function, count = compiled(source, "persistent_cell"), len(loop.body.operands)
+    function, count = compiled(source, "persistent_cell", FAST_DIVISION), len(loop.body.operands)
     resident = persistent.resident_blocks(function, config.shared_bytes)
     if resident < config.blocks:
         return None

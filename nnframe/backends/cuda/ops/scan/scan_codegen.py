@@ -146,9 +146,9 @@ class _Writer:
                 own = [i for i in sorted(needed) if self.levels[i] == level]
                 for i in (i for i in own if self.steps[i].fn in SCAN_STEPS):
                     yield from self._scan(i)
-                yield from self._phase(
-                    [i for i in own if self.steps[i].fn not in SCAN_STEPS + _ENDS]
-                )
+                loads = [i for i in own if self.steps[i].fn == "load"]  # all in flight at once
+                others = [i for i in own if self.steps[i].fn not in ("load", *SCAN_STEPS, *_ENDS)]
+                yield from (*self._phase(loads), *self._phase(others))
             yield from self._store(k, register)
 
     def _phase(self, registers: list[int]) -> Iterator[str]:

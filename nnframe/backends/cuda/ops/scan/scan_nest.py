@@ -16,7 +16,7 @@ from nnframe.backends.cuda.runtime.launch import (
     next_power_of_two,
     workspace_offsets,
 )
-from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.nvrtc import FAST_DIVISION, THREADS
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides
@@ -76,9 +76,9 @@ def _scan_nest(call: Call) -> Kernel:
             )
             steps[k] = partial.strides[1:]
             finishes.append((k, partial.nbytes, finish))
-    variant = Variant(tuple(operands), len(sizes), *tile[-2:], reverse)
+    variant = Variant(tuple(operands), len(sizes), tile[-2], tile[-1], reverse)
     function, blocks = (
-        compiled(source(group, variant), "scan_nest"),
+        compiled(source(group, variant), "scan_nest", FAST_DIVISION),
         math.prod(map(ceil_div, sizes, tile)),
     )
     run = bind(function, blocks, len(specs), shape[dim], *sizes, *chain(*steps))
@@ -94,7 +94,7 @@ def _scan_nest(call: Call) -> Kernel:
 
 
 @KERNELS.register(LINEAR_SCAN)
-def _linear_scan(call: Call) -> Kernel:
+def _linear_scan(call: Call) -> Kernel | None:
     a = call.inputs[0]
     loads = [ScalarOp("load", a.dtype, (k,)) for k in range(3)]
     steps = (*loads, ScalarOp("scan", a.dtype, (0, 1, 2)), ScalarOp("last", a.dtype, (3,)))

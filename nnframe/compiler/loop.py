@@ -38,12 +38,16 @@ class RowBody(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Body:
-    """Step t finds each of `operands` at `t * stride` bytes from its address."""
+    """Step t finds each of `operands` at `t * stride` bytes from its address.
+
+    The last `filled` operands are stacks whose old contents do not matter.
+    """
 
     traced: Program
     operands: Sequence[Storage]
     strides: Sequence[int]
     optimize: Callable[[Program], Program]
+    filled: int = 0
     split_rows: Callable[[Body], RowBody | None] = lambda body: None
 
     @cached_property
@@ -59,7 +63,7 @@ class Body:
 
 
 class Loop(NamedTuple):
-    """The attributes of a loop, whose inputs are its body's operands."""
+    """The attributes of a loop, whose first words are its body's operands."""
 
     body: Body
     steps: int
@@ -90,8 +94,9 @@ class Loop(NamedTuple):
             nbytes, spec = own.nbytes + (self.steps - 1) * stride, specs[own]
             dtype = uint8 if stride > own.nbytes else spec.dtype  # as its gaps hold no numbers
             refs[own] = Ref(*home, dense((nbytes // dtype.itemsize,), dtype, spec.device))
-        written = tuple(ref for own, ref in refs.items() if program.writers[own])
-        return Instruction(REPEAT, self, tuple(refs.values()), written)
+        operands, read = tuple(refs.values()), len(refs) - self.body.filled
+        changed = [x for own, x in zip(refs, operands[:read]) if program.writers[own]]
+        return Instruction(REPEAT, self, operands[:read], (*operands[read:], *changed))
 
 
 def _products(call: Call) -> int:

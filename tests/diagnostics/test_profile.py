@@ -39,7 +39,7 @@ def test_profile_shows_a_fall_to_numpy_and_sees_scans():
         nf.linalg.inv(nf.eye(2))
         nf.scan(lambda total, x: (total + x, x), nf.zeros(2), nf.ones(5, 2))
     assert any(kernel.startswith("numpy") for _, kernel in profile.ops)
-    assert any(op == "loop" for op, _ in profile.ops)
+    assert any(op.startswith("repeat") for op, _ in profile.ops)
 
 
 def test_profile_tells_models_apart_and_shows_time_in_python(monkeypatch):

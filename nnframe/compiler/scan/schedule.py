@@ -64,9 +64,12 @@ class Schedule:
         used = dict.fromkeys(x.storage for step in inside for x in step.operands)
         outside |= {step.outputs[0].storage for step in inside if step.op.has_effect}
         shared = [storage for storage in used if storage in outside or storage in self.strides]
-        strides = {storage: self.strides.get(storage, 0) for storage in shared}
-        loop = _with_results(Program(inside, frozenset(shared), frozenset()), strides)
-        self.body = Body(loop, shared, list(strides.values()), optimize)
+        loop = Program(inside, frozenset(shared), frozenset())
+        filled = [s for s in shared if self.strides.get(s) and is_overwritten(loop, s)]
+        strides = {s: self.strides.get(s, 0) for s in sorted(shared, key=filled.__contains__)}
+        self.body = Body(
+            _with_results(loop, strides), [*strides], [*strides.values()], optimize, len(filled)
+        )
         if may_move:
             self.body = replace(self.body, split_rows=split_rows)
         self.executable = lru_cache(maxsize=16)(self._executable)

@@ -146,7 +146,7 @@ def test_random_cells(backend, parts, sizes, flags):
     def cell(h, x):
         for part in parts:
             h = eval(part, {"nf": nf, "F": F, "h": h, "x": x} | given)
-        return h.tanh(), h @ given["v"].t()
+        return (h := h.tanh()), h @ given["v"].t()
 
     def run(scan):
         return scan(cell, given["first"], given["xs"], reverse=reverse, checkpoint=checkpoint)

@@ -105,7 +105,7 @@ class BackwardStep:
             found = walk(roots, set(filter(None, targets)), True, False, beyond)
             for i, edge in enumerate(targets):
                 grad = found[edge].to_dense() if edge in found else None
-                if i in self.reached:
+                if i < tape.carried and i in seeds:
                     seeds[i].copy_(0 if grad is None else grad)
                 elif grad is not None and i < len(given):
                     sums[i] = trace.row(grad._spec).copy_(grad)

@@ -11,6 +11,7 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
 from nnframe.compat.launcher.capture import MIN_LOG, Capture
+from nnframe.compiler.capture.policy import FREE_CALLS
 from nnframe.core.modes import current_thread
 from nnframe.errors import Error
 from nnframe.ops.assertion import assert_all
@@ -81,6 +82,20 @@ def test_steps_that_never_repeat_are_mostly_left_alone():
     with capturing() as capture:
         train(120, lambda step: step + 2, lambda loss: deferred.append(is_deferring()))
     assert sum(deferred) <= 10 and not capture.cache.every_program()
+
+
+def test_many_recurring_shapes_are_compiled_a_few_at_a_time():
+    deferred = []
+    with capturing() as capture:
+        train(600, lambda step: step % 23 + 2, lambda loss: deferred.append(is_deferring()))
+    assert sum(deferred) <= 150 and len(capture.cache.every_program()) <= FREE_CALLS + 2
+
+
+def test_a_short_last_batch_is_replayed_too():
+    deferred = []
+    with capturing() as capture:
+        train(300, lambda step: 8 - (step % 20 == 19), lambda _: deferred.append(is_deferring()))
+    assert all(deferred[1:]) and replays(capture) >= 290
 
 
 @pytest.mark.parametrize("reads", [False, True])

@@ -22,7 +22,7 @@ FREE_CALLS = 3  # the calls whose new segments are compiled at first sight
 MAX_CANDIDATES = 4096
 
 # Rough figures in microseconds, on which only the moment of compiling depends.
-COMPILING, LAUNCHING = 150.0, 3.0  # for each op
+COMPILING, LAUNCHING, LOGGING = 150.0, 3.0, 1.5  # for each op
 BYTES_PER_MICROSECOND = {False: 1e4, True: 1e6}  # by whether the device is asynchronous
 
 
@@ -77,6 +77,8 @@ class History:
         self.chosen: dict[int, None] = {}  # the one that was used longest ago comes first
         self.spent: dict[int, float] = {}  # likewise
         self.outlines: set[int] = set()  # of the segments that were compiled for free
+        self.patience = 1.0  # the share of compiling's cost that eager runs must reach first
+        self.overhead = 0.0  # of logging and compiling, in eager runs of the segments concerned
 
     def begin_call(self) -> None:
         if self.is_free_call_used:
@@ -96,11 +98,14 @@ class History:
             if self.free_calls and len(self.chosen) < self.capacity and (is_new or is_repeated):
                 self.is_free_call_used = True
                 self.outlines.add(profile.outline)
-            elif spent < profile.compiling + profile.running:
+            elif spent < self.patience * profile.compiling + profile.running:
                 self.spent[digest] = spent
+                self.overhead += profile.compiling * LOGGING / COMPILING / profile.running
                 if len(self.spent) > MAX_CANDIDATES:
                     del self.spent[next(iter(self.spent))]
                 return False
+            else:
+                self.overhead += profile.compiling / profile.running
         self.use(digest)
         if len(self.chosen) > self.capacity:
             del self.chosen[next(iter(self.chosen))]

@@ -88,7 +88,7 @@ def test_many_recurring_shapes_are_compiled_a_few_at_a_time():
     deferred = []
     with capturing() as capture:
         train(600, lambda step: step % 23 + 2, lambda loss: deferred.append(is_deferring()))
-    assert sum(deferred) <= 150 and len(capture.cache.every_program()) <= FREE_CALLS + 2
+    assert sum(deferred) <= 150 and len(capture.cache.every_program()) <= FREE_CALLS + 3
 
 
 def test_a_short_last_batch_is_replayed_too():
@@ -96,6 +96,12 @@ def test_a_short_last_batch_is_replayed_too():
     with capturing() as capture:
         train(300, lambda step: 8 - (step % 20 == 19), lambda _: deferred.append(is_deferring()))
     assert all(deferred[1:]) and replays(capture) >= 290
+
+
+def test_a_shape_that_stays_is_replayed_once_it_is_compiled():
+    with capturing() as capture:
+        train(60, lambda step: min(2 + step // 5, 3 + FREE_CALLS))
+        assert is_deferring() and max(x.runs for x in capture.cache.every_program()) >= 25
 
 
 @pytest.mark.parametrize("reads", [False, True])

@@ -142,8 +142,9 @@ class Capture(Deferral):
             self.credit, self.rest = FIRST_CREDIT, self.next_rest
             self.next_rest = min(2 * self.next_rest, MAX_REST)
         if self.overhead:  # a step that was only replayed starts no rest
+            was_in_debt = self.debt > MAX_DEBT  # or the program just compiled may be the last
             self.debt += self.overhead / (self.in_hits + self.in_misses)
-            if self.debt > MAX_DEBT:
+            if was_in_debt:
                 self.rest, self.debt = max(self.rest, round(self.debt / ALLOWANCE)), 0.0
         if not was_cut and (self.max_steps > MIN_LOG or 2 * self.longest > MIN_LOG):
             # It shrinks slowly, as two optimizers make long and short steps in turn.

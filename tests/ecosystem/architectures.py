@@ -180,12 +180,25 @@ def timm_names():
 
 
 # These transpose a batch norm's output, whose gradient PyTorch 2.13 gets wrong for a batch of one.
-NEED_TWO_IMAGES = ("efficientformer", "levit", "xcit")
+NEED_TWO_IMAGES = ("efficientformer", "iformer", "levit", "tinynext", "xcit")
 
 
-def _image(model):
+# Families that have only large models or images: a model, its options and the side of its image.
+SHRUNK = {
+    "deepseek_vit": ("deepseek_vit_412m", {"depth": 2}, 126),
+    "gemma4_vit": ("gemma4_vit_167m", {"depth": 2}, 96),
+    "hieradet_sam2": ("sam2_hiera_tiny", {}, 224),
+    "nasnet": ("nasnetalarge", {}, 75),
+    "pnasnet": ("pnasnet5large", {}, 75),
+    "qwen3_vit": ("qwen3_vit_88m", {"depth": 2}, 128),
+    "vgg": ("vgg11_bn", {"mlp_ratio": 0.125}, 224),
+    "vision_transformer_sam": ("samvit_base_patch16_224", {"depth": 3}, 224),
+}
+
+
+def _image(model, side=None):
     count = 1 + (type(model).__module__.rpartition(".")[2] in NEED_TWO_IMAGES)
-    shape = count, *model.pretrained_cfg["input_size"]
+    shape = count, *((3, side, side) if side else model.pretrained_cfg["input_size"])
     return {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
 
 
@@ -193,6 +206,11 @@ def timm_candidates(name):
     """Give a family's models, those first whose names promise a small one."""
     import timm
 
+    if name in SHRUNK:
+        model, options, side = SHRUNK[name]
+        build = functools.partial(timm.create_model, model, **options)
+        yield build, [functools.partial(_image, side=side)], LARGE
+        return
     hints = "test atto zepto femto pico xxs nano micro tiny _ti 050 b0 _s small 18 11 base".split()
 
     def rank(model):

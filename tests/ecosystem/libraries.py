@@ -1,10 +1,11 @@
 """Runs libraries end to end on PyTorch and under the launcher, and compares what they compute.
 
-    python -m tests.ecosystem.libraries [NAME ...]
+    python -m tests.ecosystem.libraries [NAME ...] [--device cuda]
 
-The cases named `pretrained_*` download their models from Hugging Face.
+The cases named `pretrained_*` download their models from Hugging Face. A GPU takes those in ON_GPU.
 """
 
+import argparse
 import json
 import logging
 import os
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import traceback
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -22,6 +24,8 @@ from tests.ecosystem.sweep import noise
 
 TOLERANCE = 2e-4  # of each result's largest element
 CASES = {}
+ON_GPU = "fine_tuning generate trainer timm timm_resnet lightning".split()
+device = "cpu"  # which `run_cases` sets
 
 
 def case(function):
@@ -38,7 +42,7 @@ def seeded(model):
     with torch.no_grad():
         for name, p in model.named_parameters():
             p.copy_(0.1 * data(name, *p.shape) + (p.ndim == 1 and name.endswith("weight")))
-    return model
+    return model.to(device)
 
 
 def tiny_llama():
@@ -62,10 +66,30 @@ def fit(model, loss_of, steps=8):
 
 
 @case
+def fine_tuning(folder):
+    """These run in evaluation mode, as dropout would draw different masks."""
+    import transformers as hf
+
+    tokens = TOKENS.to(device)
+    text = {"input_ids": tokens, "attention_mask": (tokens > 6).long(), "labels": tokens}
+    images = {"pixel_values": data("x", 16, 3, 8, 8).to(device), "labels": tokens[:, 0] % 2}
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 50}
+    sizes |= {"intermediate_size": 48}
+    t5 = hf.T5Config(d_kv=8, d_ff=48, decoder_start_token_id=0, **sizes)
+    runs = [
+        (hf.BertForMaskedLM(hf.BertConfig(**sizes)), text),
+        (hf.GPT2LMHeadModel(hf.GPT2Config(**sizes)), text),
+        (hf.T5ForConditionalGeneration(t5), text),
+        (hf.ViTForImageClassification(hf.ViTConfig(image_size=8, patch_size=4, **sizes)), images),
+    ]
+    return [fit(seeded(model).eval(), lambda m, x=inputs: m(**x).loss) for model, inputs in runs]
+
+
+@case
 def generate(folder):
-    model, prompt = tiny_llama().eval(), TOKENS[:2, :4]
+    model, prompt = tiny_llama().eval(), TOKENS[:2, :4].to(device)
     model.save_pretrained(folder)
-    model = type(model).from_pretrained(folder)
+    model = type(model).from_pretrained(folder).to(device)
     assert model.generate(prompt, max_length=8, do_sample=True, top_p=0.9).shape[0] == 2
     options = {}, {"num_beams": 3}, {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2}
     options += ({"cache_implementation": "static"},)
@@ -80,6 +104,7 @@ def trainer(folder):
     options = {"max_steps": 12, "save_steps": 8, "logging_steps": 1, "learning_rate": 1e-2}
     options |= {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 2}
     options |= {"gradient_checkpointing": True, "disable_tqdm": True, "report_to": []}
+    options |= {"use_cpu": device == "cpu"}
     results = []
     for checkpoint in (None, f"{folder}/checkpoint-8"):
         run = Trainer(tiny_llama(), TrainingArguments(folder, **options), train_dataset=rows)
@@ -111,7 +136,7 @@ def timm(folder):
     for name in "sgd sgdw adamw nadamw lamb adabelief adan adopt lion".split():
         # Lion steps by a gradient's sign, which rounding flips in a few of float32's.
         dtype = torch.float64 if name == "lion" else torch.float32
-        x = data("x", 4, 3, 32, 32).to(dtype)
+        x = data("x", 4, 3, 32, 32).to(device, dtype)
         model = seeded(timm.create_model("test_vit", img_size=32, num_classes=3)).to(dtype)
         optimizer = timm.optim.create_optimizer_v2(model, name, lr=1e-4, weight_decay=0.1)
         average = timm.utils.ModelEmaV3(model, 0.5)
@@ -122,6 +147,18 @@ def timm(folder):
             average.update(model)
         results.append(average.module(x))
     return results
+
+
+@case
+def timm_resnet(folder):
+    """It has SiLU and no max pooling, so that rounding cannot make a gradient jump."""
+    import timm
+
+    options = {"num_classes": 3, "act_layer": "silu", "replace_stem_pool": True}
+    model = seeded(timm.create_model("test_resnet", **options))
+    x, labels = data("x", 16, 3, 32, 32).to(device), TOKENS[:, 0].to(device) % 3
+    losses = fit(model, lambda model: nn.functional.cross_entropy(model(x), labels))
+    return [losses, model.eval()(x)]
 
 
 @case
@@ -168,7 +205,8 @@ def lightning(folder):
     rows = torch.utils.data.TensorDataset(data("x", 64, 4), TOKENS.flatten()[:64] % 3)
     loader, path = torch.utils.data.DataLoader(rows, 8), None
     for epochs in (2, 4):
-        run = lightning.Trainer(max_epochs=epochs, default_root_dir=folder, gradient_clip_val=0.5)
+        options = {"accelerator": device, "devices": 1, "gradient_clip_val": 0.5}
+        run = lightning.Trainer(max_epochs=epochs, default_root_dir=folder, **options)
         run.fit(Classifier(), loader, loader, ckpt_path=path)
         path = run.checkpoint_callback.best_model_path
     return [*Classifier.load_from_checkpoint(path).parameters(), *run.callback_metrics.values()]
@@ -298,7 +336,9 @@ def image_processors(folder):
     return [processor([image, image], return_tensors="pt").pixel_values]
 
 
-def run_cases(names, path):
+def run_cases(names, path, on):
+    global device
+    device, torch.backends.cudnn.allow_tf32 = on, False
     warnings.simplefilter("ignore")
     logging.disable()
     os.environ["USE_HUB_KERNELS"] = "0"
@@ -314,9 +354,9 @@ def run_cases(names, path):
         json.dump(results, file)
 
 
-def results_under(launcher, names):
+def results_under(launcher, names, on):
     with tempfile.NamedTemporaryFile("r") as file:
-        code = f"from {__spec__.name} import run_cases; run_cases({names!r}, {file.name!r})"
+        code = f"from {__spec__.name} import run_cases; run_cases{names, file.name, on}"
         job = subprocess.run(
             [sys.executable, *launcher, "-c", code], capture_output=True, text=True
         )
@@ -337,8 +377,16 @@ def verdict(ours, theirs):
 
 
 def main():
-    names = sys.argv[1:] or list(CASES)
-    ours, theirs = results_under(["-m", "nnframe", "run"], names), results_under([], names)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    options = parser.parse_args()
+    known = ON_GPU if options.device == "cuda" else list(CASES)
+    if unknown := set(names := options.names or known) - set(known):
+        parser.error(f"no case {unknown.pop()} for this device; there are {', '.join(known)}")
+    with ThreadPoolExecutor() as threads:
+        launchers = ["-m", "nnframe", "run"], []
+        ours, theirs = threads.map(lambda x: results_under(x, names, options.device), launchers)
     verdicts = [verdict(ours[name], theirs[name]) for name in names]
     print(*map("{} {}".format, names, verdicts), sep="\n")
     return int(set(verdicts) != {"matches"})

@@ -1,10 +1,13 @@
 """Compares a library's architectures on nnframe and on PyTorch, forward and backward.
 
-    python -m tests.ecosystem.sweep {transformers,timm} FOLDER [NAME ...]
+    python -m tests.ecosystem.sweep {transformers,timm} FOLDER [NAME ...] [--float64]
 
 PyTorch's results are recorded in FOLDER, once. The same code then runs under the launcher, from the
 same weights. An architecture that PyTorch cannot run from a generic tiny configuration, or whose
 output is random, is left out.
+
+In float32, rounding can move an input of ReLU across 0, or break a tie in max pooling. The gradient
+then jumps, in either library. With --float64 that is most unlikely, so the tolerances are tighter.
 """
 
 import argparse
@@ -27,7 +30,8 @@ import torch
 
 from tests.ecosystem.architectures import LIBRARIES, is_small
 
-OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 1e-4, 2e-3  # of the largest element
+# For outputs and for gradients, as shares of the largest element.
+TOLERANCES = {torch.float32: (1e-4, 2e-3), torch.float64: (1e-6, 1e-5)}
 SAMPLE = 4096  # elements that are kept of each result
 SECONDS = 60  # of processor time for each architecture
 
@@ -68,8 +72,9 @@ def sampled(x):
     return flat[:: len(flat) // SAMPLE | 1].copy()
 
 
-def results_of(model, inputs):
+def results_of(model, inputs, dtype):
     given = {name: torch.from_numpy(x) for name, x in inputs.items()}
+    given = {name: x.to(dtype) if x.is_floating_point() else x for name, x in given.items()}
     outputs = float_tensors(model(given["x"]) if "x" in given else model(**given))
     model.zero_grad()
     terms = [x.clamp(-1e4, 1e4) * torch.from_numpy(noise("", x.shape)) for x in outputs]
@@ -95,23 +100,24 @@ def first_difference(got, expected, tolerance):
     return None
 
 
-def record(candidates, path):
+def record(candidates, path, dtype):
     error = "too large"
     for index, (build, forms, limit) in enumerate(candidates):
         try:
             if not is_small(build, limit):
                 continue
-            model = build().float().eval()
+            model = build().to(dtype).eval()
         except Exception as caught:
             error = repr(caught)
             continue
         set_weights(model, moments := moments_of(model))
         for form in forms:
             try:
-                results = results_of(model, inputs := form(model))
+                results = results_of(model, inputs := form(model), dtype)
                 if not all(np.isfinite(x).all() for x in results[1].values()):
                     raise FloatingPointError("a gradient is not finite")
-                if first_difference(results_of(model, inputs)[0], results[0], OUTPUT_TOLERANCE):
+                again = results_of(model, inputs, dtype)
+                if first_difference(again[0], results[0], TOLERANCES[dtype][0]):
                     return "left out: its output is random"
             except Exception as caught:
                 error = repr(caught)
@@ -123,14 +129,15 @@ def record(candidates, path):
     return f"left out: {error}"
 
 
-def compare(candidates, path):
+def compare(candidates, path, dtype):
     index, moments, buffers, inputs, expected = pickle.loads(path.read_bytes())
-    model = list(candidates)[index][0]().float().eval()
+    model = list(candidates)[index][0]().to(dtype).eval()
     set_weights(model, moments)
     model.load_state_dict({name: torch.from_numpy(x) for name, x in buffers.items()}, strict=False)
-    outputs, gradients = results_of(model, inputs)
-    difference = first_difference(outputs, expected[0], OUTPUT_TOLERANCE)
-    difference = difference or first_difference(gradients, expected[1], GRADIENT_TOLERANCE)
+    differences = map(
+        first_difference, results_of(model, inputs, dtype), expected, TOLERANCES[dtype]
+    )
+    difference = next(filter(None, differences), None)
     return f"differs: {difference}" if difference else "matches"
 
 
@@ -159,7 +166,9 @@ def main():
     parser.add_argument("library", choices=LIBRARIES)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
+    parser.add_argument("--float64", action="store_true")
     options = parser.parse_args()
+    dtype, suffix = (torch.float64, "-float64") if options.float64 else (torch.float32, "")
     warnings.simplefilter("ignore")
     logging.disable()
     os.environ["HF_HUB_OFFLINE"] = "1"
@@ -169,13 +178,14 @@ def main():
     every = names()
     gc.freeze()  # or each child would copy all pages
     for name in options.names or every:
-        path = options.folder / f"{options.library}-{name}.pickle"
+        path = options.folder / f"{options.library}-{name}{suffix}.pickle"
         if not is_nnframe and not path.exists():
             path.touch()
-            print(name, in_child(record, candidates(name), path), flush=True)
+            print(name, in_child(record, candidates(name), path, dtype), flush=True)
         elif is_nnframe:
             is_recorded = path.exists() and path.stat().st_size
-            verdict = in_child(compare, candidates(name), path) if is_recorded else "left out"
+            arguments = candidates(name), path, dtype
+            verdict = in_child(compare, *arguments) if is_recorded else "left out"
             counts[verdict.partition(":")[0]] += 1
             print(name, verdict, flush=True)
     if is_nnframe:

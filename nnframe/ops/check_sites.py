@@ -25,6 +25,8 @@ _are_wanted = False
 def keep_sites(wanted: bool = True) -> None:
     global _are_wanted
     _are_wanted = wanted
+    deferred.clear()
+    queued.clear()
     call_cache.clear()  # noting a site is a step of a cached call
 
 

@@ -51,10 +51,17 @@ class TensorType:
 
 
 STEMS = dict(zip("Bool Byte Char Short Int Long Half BFloat16 Float Double".split(), dtypes.REAL))
+NAMED_ONLY = {  # as in PyTorch, `type` knows these, but the package has no such attribute
+    "ComplexFloat": dtypes.complex64,
+    "ComplexDouble": dtypes.complex128,
+    "UInt16": dtypes.uint16,
+    "UInt32": dtypes.uint32,
+    "UInt64": dtypes.uint64,
+}
 TYPES = {
     f"{prefix}{stem}Tensor": TensorType(f"{prefix}{stem}Tensor", dtype, device)
     for device, prefix in (("cpu", ""), ("cuda", "cuda."))
-    for stem, dtype in STEMS.items()
+    for stem, dtype in (STEMS | NAMED_ONLY).items()
 }
 
 

@@ -110,10 +110,46 @@ def test_a_write_to_a_storage_is_noticed_by_the_tape():
         y.sum().backward()
 
 
+def test_a_storage_is_freed_and_grows_under_its_tensors(device, maybe_compile):
+    def resized(m, x):
+        y, found = x * 2, []
+        part, storage = y[1:], y.storage()
+        storage.resize_(1000)
+        found.append(len(storage))
+        found.append(y.new_empty(0).set_(storage, 1, (2,)).tolist())
+        storage.resize_(2)
+        found.append(storage.tolist())
+        storage.resize_(0)
+        found += [len(storage), storage.data_ptr()]
+        storage.resize_(4)
+        y.copy_(x + 5)
+        return [*found, (part + 1).tolist(), len(x.new_empty(0).set_(storage, 2, (5,)).storage())]
+
+    ours = maybe_compile(resized)(nf, nf.arange(4.0, device=device))
+    assert ours == resized(torch, torch.arange(4.0))
+
+
+def test_set_takes_its_sources_history():
+    x, old = nf.arange(4.0, requires_grad=True), nf.ones(3, requires_grad=True)
+    source = x * x
+    whole, part = (old * 2).set_(source), nf.zeros(1).set_(source, 1, (2,), (2,))
+    whole[0].mul_(5)
+    (source.sum() + 10 * part.sum()).backward()
+    assert x.grad.tolist() == [0, 22, 4, 66] and old.grad is None
+    assert not (old * 2).set_(nf.ones(2)).requires_grad
+
+
+@pytest.mark.parametrize("name", ["uint16", "uint32", "uint64", "complex64", "complex128"])
+def test_type_names_are_pytorchs(name):
+    found, wanted = (m.zeros(1, dtype=getattr(m, name)).type() for m in (nf, torch))
+    assert found == wanted.replace("torch", "nnframe")
+    assert nf.zeros(1).type(found).dtype is getattr(nf, name)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda x: x.set_(x.storage(), 2, (3,)), ShapeError, "cannot grow"),
+        (lambda x: x.set_(nf.from_numpy(x.numpy()), 2, (3,)), ShapeError, "cannot grow"),
         (lambda x: x.set_(x.storage(), -1, (3,)), ArgumentError, "negative"),
         (lambda x: x.set_(x.storage(), 1), ArgumentError, "need a size"),
         (lambda x: x.set_(x.long()), DTypeError, "int64"),
@@ -121,7 +157,10 @@ def test_a_write_to_a_storage_is_noticed_by_the_tape():
         (lambda x: x.requires_grad_().set_(nf.ones(2)), AutogradError, "no_grad"),
         (lambda x: x.untyped_storage().copy_(nf.UntypedStorage(3)), ShapeError, "16 bytes"),
         (lambda x: x.storage().copy_(x.int().storage()), DTypeError, "int32"),
-        (lambda x: x.untyped_storage().resize_(0), NotImplementedError, "keeps its size"),
+        (lambda x: x.untyped_storage().resize_(0).size() + x, ShapeError, "resized to 0"),
+        (lambda x: nf.from_numpy(x.numpy()).storage().resize_(0), ShapeError, "shared"),
+        (lambda x: x.storage().resize_(-1), ArgumentError, "negative"),
+        (lambda x: (y := x.requires_grad_() * 2).set_(y[1:]), AutogradError, "of itself"),
         (lambda x: x.untyped_storage()[::2], ArgumentError, "step"),
         (lambda x: nf.vmap(nf.Tensor.untyped_storage)(x), TraceError, "vmap"),
     ],

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from nnframe.core import dtypes, hidden, settings
 from nnframe.core.device import Device, DeviceLike
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import is_tracing, thread, uncacheable
+from nnframe.core.runtime.backend import backend_of
+from nnframe.core.runtime.segment import give_memory, vacate
 from nnframe.core.spec import ALIGNMENT, Ints, dense_strides, strided
-from nnframe.core.storage import Storage
+from nnframe.core.storage import Pager, Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import (
     ArgumentError,
@@ -34,6 +36,7 @@ from nnframe.ops.registry import export
 from nnframe.ops.shape.views import ints
 
 _by_memory: WeakValueDictionary[int, UntypedStorage] = WeakValueDictionary()
+_resized: WeakKeyDictionary[Storage, int] = WeakKeyDictionary()  # their sizes as users see them
 
 
 class _StorageBase:
@@ -142,14 +145,15 @@ class _StorageBase:
         return self.untyped()._memory.page_locked
 
     def resizable(self) -> bool:
-        return False
+        memory = self.untyped()._memory
+        return not (memory.shared or memory.readonly or memory.page_locked)
 
     def resize_(self, size: int) -> Self:
-        if size != len(self):
-            raise NotImplementedError(
-                f"resize_: a storage keeps its size, here {len(self)}. "
-                "Give the tensor other memory with set_, or drop it to free this."
-            )
+        """Keep the first `size` elements. Any more are uninitialised, and 0 frees the memory."""
+        if operator.index(size) < 0:
+            raise ArgumentError(f"resize_: a size cannot be negative, but is {size}.")
+        if size * self.element_size() != self.nbytes():
+            _resize(self.untyped(), size * self.element_size())
         return self
 
     def __repr__(self) -> str:
@@ -162,11 +166,14 @@ class UntypedStorage(_StorageBase):
     _dtype = dtypes.uint8
     _memory: Storage
     _device: Device
-    _nbytes: int
 
     def __new__(cls, data: int | Sequence[int] = 0, *, device: DeviceLike | None = None) -> Any:
         make = empty if isinstance(data, int | np.integer) else _from_bytes
         return untyped_storage(make(data, dtype=dtypes.uint8, device=device or "cpu"))
+
+    @property
+    def _nbytes(self) -> int:
+        return _resized.get(self._memory, self._memory.nbytes)
 
     def untyped(self) -> UntypedStorage:
         return self
@@ -211,6 +218,43 @@ class UntypedStorage(_StorageBase):
             access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
             memory = mmap.mmap(file.fileno(), nbytes, access=access) if nbytes else bytearray()
         return untyped_storage(from_numpy(np.frombuffer(memory, np.uint8)))
+
+
+class _Freed(Pager):
+    """The pager of storages that were resized to nothing."""
+
+    def page_in(self, storage: Storage) -> None:
+        raise ShapeError(
+            "this tensor has no memory, as its storage was resized to 0. Resize that again first."
+        )
+
+
+_FREED = _Freed()
+
+
+def _resize(storage: UntypedStorage, nbytes: int) -> None:
+    """The memory is freed or grows, but never shrinks, so that no older tensor reaches past it."""
+    memory, backend = storage._memory, backend_of(storage.device)
+    if thread.recorder is not None:
+        raise TraceError("resize_: a storage cannot be resized under vmap, scan or an export.")
+    if not storage.resizable():
+        raise ShapeError("resize_: this memory is pinned, or shared with an array or a process.")
+    if hidden.is_hidden(memory.spec) and nbytes not in (0, memory.nbytes):
+        raise ShapeError(
+            f"resize_: this storage is channels-last inside, and has 0 or {memory.nbytes} bytes."
+        )
+    if storage.device.type != "meta" and not 0 < nbytes <= memory.nbytes * bool(len(storage)):
+        kept = storage._vector().clone() if nbytes and len(storage) else None
+        vacate(memory, _FREED)
+        memory.generation += 1
+        if nbytes:
+            _resized[memory], memory.nbytes = 0, max(nbytes, memory.nbytes)
+            give_memory(memory, backend.allocation, backend.pager)
+        if kept is not None:
+            version = memory.version  # as no value changes
+            wrap(memory, kept._spec).copy_(kept)
+            memory.version = version
+    _resized[memory] = nbytes
 
 
 def _from_bytes(data: Any, **options: Any) -> Tensor:
@@ -269,10 +313,12 @@ def _view(storage: UntypedStorage, dtype: DType, offset: int, shape: Ints, steps
     address = memory.resident_address + start
     spec = strided(shape, steps, steps, dtype, storage.device, address % ALIGNMENT == 0)
     if spec.numel and start + spec.nbytes > storage._nbytes:
-        raise ShapeError(
-            f"set_: {spec} with the strides {steps} and the offset {offset} needs "
-            f"{start + spec.nbytes} bytes, but the storage has {storage._nbytes}, and cannot grow."
-        )
+        if not storage.resizable() or memory is not storage._memory:
+            raise ShapeError(
+                f"set_: {spec} with the strides {steps} and the offset {offset} needs "
+                f"{start + spec.nbytes} bytes, but the storage has {len(storage)}, and cannot grow."
+            )
+        storage.resize_(start + spec.nbytes)
     if spec.numel and address % dtype.to_real().itemsize:  # kernels need whole elements aligned
         raw = _view(storage, dtypes.uint8, start, (spec.nbytes,), (1,)).clone()
         return wrap(raw._storage, spec.but(aligned=True))
@@ -288,7 +334,7 @@ def untyped_storage(self: Tensor) -> UntypedStorage:
     memory = hidden.origin(self._storage)
     if (result := _by_memory.get(id(memory))) is None:
         result = _by_memory[id(memory)] = object.__new__(UntypedStorage)
-        result._memory, result._device, result._nbytes = memory, self.device, memory.nbytes
+        result._memory, result._device = memory, self.device
     return result
 
 
@@ -329,24 +375,34 @@ def set_(
     source = self.new_empty(0) if source is None else source
     if not isinstance(source, Tensor | _StorageBase):
         raise DTypeError(f"set_: expected a tensor or a storage, not {type(source).__name__}.")
-    if thread.grad and (self.requires_grad or getattr(source, "requires_grad", False)):
-        raise AutogradError("set_: this has no gradient. Call it under `with nnframe.no_grad():`.")
+    if thread.grad and self.requires_grad and self.is_leaf:
+        raise AutogradError("set_: this leaf requires grad. Use `with nnframe.no_grad():`.")
     if (dtype := getattr(source, "dtype", self.dtype)) is not self.dtype:
         raise DTypeError(f"set_: a {self.dtype.name} tensor cannot take {dtype.name} memory.")
     if source.device != self.device:
         raise DeviceError(f"set_: a tensor on {self.device} cannot take memory on {source.device}.")
+    if size is None and (storage_offset or stride is not None):
+        raise ArgumentError("set_: an offset or strides need a size.")
+    is_taped = thread.grad and isinstance(source, Tensor) and source.requires_grad
     if size is None:
-        if storage_offset or stride is not None:
-            raise ArgumentError("set_: an offset or strides need a size.")
-        self.data = source if isinstance(source, Tensor) else source._vector(dtype)
+        view = source if isinstance(source, Tensor) else source._vector(dtype)
+        view = view.expand(view.shape) if is_taped else view
     else:
-        if isinstance(source, Tensor):
-            storage_offset += source.storage_offset()
-            source = untyped_storage(source)
         shape = ints("set_", size)
         steps = ints("set_", stride) if stride else dense_strides(shape)
-        self.data = _view(source.untyped(), dtype, storage_offset, shape, steps)
-    self._base = None
+        if not isinstance(source, Tensor):
+            view = _view(source.untyped(), dtype, storage_offset, shape, steps)
+        elif is_taped:
+            view = source.as_strided(shape, steps, storage_offset + source.storage_offset())
+        else:
+            offset = storage_offset + source.storage_offset()
+            view = _view(untyped_storage(source), dtype, offset, shape, steps)
+    if is_taped and view._base is self:
+        raise AutogradError("set_: a tensor cannot become a view of itself while it has a history.")
+    self.data = view
+    self._base, self._base_edge = (view._base, view._base_edge) if is_taped else (None, None)
+    if thread.grad:
+        self._edge = view._edge
     return self
 
 

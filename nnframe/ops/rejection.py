@@ -170,10 +170,17 @@ def stirling_error(x: Tensor) -> Tensor:
 
 
 def _log_poisson(k: Tensor, rate: Tensor) -> Tensor:
-    """Return the log-probability of the count k, in a form in which no large terms cancel."""
+    """Return the log-probability of the count k to about 1e-5, which is enough to accept it by.
+
+    No large terms cancel, as near the mean the deviance is the series of an inverse tanh.
+    """
     n = k + 1
-    deviance = (rate - n) - n * ((rate - n) / n).log1p()
-    return (n / (2 * math.pi * rate * rate)).log() / 2 - deviance - stirling_error(n)
+    gap, ratio = rate - n, (rate / n).float()
+    v, log_ratio = (gap / (rate + n)).float(), ratio.log()
+    gap, n, square = gap.float(), n.float(), v * v
+    near = v * (gap - 2 * n * square * (1 / 3 + square * (1 / 5 + square * (1 / 7))))
+    deviance = where(square < 0.01, near, gap - n * log_ratio)
+    return (-(2 * math.pi * n).log() / 2 - log_ratio - deviance - stirling_error(n)).double()
 
 
 @Fused
@@ -233,6 +240,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     return found.to(input.dtype)
 
 
+@Fused
 def _log_binomial(k: Tensor, n: Tensor, p: Tensor) -> Tensor:
     """Return the log-probability of k successes, plus a term that depends on n alone."""
     return _log_poisson(k, n * p) + _log_poisson(n - k, n * (1 - p))
@@ -256,12 +264,13 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
     check_floating("binomial", count)
     n, chance = broadcast_tensors(count.detach().double(), prob.detach().double())
     assert_all(
-        (n >= 0) & (n % 1 == 0) & (chance >= 0) & (chance <= 1),
+        (n >= 0) & (n - n.floor() == 0) & (chance >= 0) & (chance <= 1),
         "binomial: the counts must be whole and not negative, and the probabilities from 0 to 1.",
     )
     p = chance.minimum(1 - chance)  # count the rarer outcome
     odds, is_small = p / (1 - p), n * p < SMALL_MEAN
-    few = _count_by_inversion(is_small, n * (-p).log1p(), -odds, (n + 1) * odds, generator)
+    log_none = n * (-p).log1p() if _is_needed(is_small) else n
+    few = _count_by_inversion(is_small, log_none, -odds, (n + 1) * odds, generator)
     mode = ((n + 1) * p).floor()
     peak = _log_binomial(mode, n, p) if _is_needed(~is_small) else mode
     rarer = _first_accepted(

@@ -146,3 +146,17 @@ def test_a_loss_that_depends_on_a_phase_is_refused(factorise):
     a = nf.randn(3, 3, dtype=nf.complex64, requires_grad=True)
     with pytest.raises(AutogradError, match="phase"):
         factorise(a)[-1].imag.sum().backward()
+
+
+@pytest.mark.parametrize("name", ["asin", "acos", "atan", "asinh", "acosh", "atanh", "log1p"])
+def test_inverse_functions_keep_their_branch_cuts_and_their_digits(name):
+    parts = [sign * size for sign in (1, -1) for size in (0.0, 1e-9, 0.3, 2.0, 1e9)]
+    points = [complex(a, b) for a in parts for b in parts]
+    found, wanted = (getattr(m, name)(m.tensor(points, dtype=m.complex128)) for m in (nf, torch))
+    np.testing.assert_allclose(found.numpy(), wanted.numpy(), 1e-12)
+
+
+def test_a_compiled_function_may_use_one_part_of_a_product(device):
+    z = nf.randn(4, 4, dtype=nf.complex128, device=device)
+    function = lambda z, w: nf.einsum("ij,ji", z, w).imag * 2  # noqa: E731
+    nf.testing.assert_close(nf.compile(function)(z, z * z), function(z, z * z))

@@ -28,8 +28,9 @@ from nnframe.ops.elementwise.define import promoted
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, TAKE, ScatterReduce, scatter_3d
 from nnframe.ops.linalg.matmul import MATMUL, gemm
 from nnframe.ops.reduce.cumulative import CUMSUM
-from nnframe.ops.reduce.reduction import REDUCE
-from nnframe.ops.shape.join import CAT
+from nnframe.ops.reduce.reduction import PROD, REDUCE
+from nnframe.ops.shape.join import CAT, cat
+from nnframe.ops.shape.views import as_shape
 
 Rule = Callable[..., Tensor]  # of the call and its inputs
 RULES: dict[Op, Rule] = {}
@@ -38,9 +39,10 @@ MAX_PRODUCTS = 8  # a whole power up to this is a product, which is exact where 
 
 def _by_parts(call: Call, inputs: list[Tensor], into: Tensor | None) -> Tensor:
     if call.op not in RULES:
+        name = users_call()  # which is this very function where a compiled one has called it
         raise DTypeError(
-            f"{users_call()} takes no complex tensor, as {call.op} has no complex form. Apply it "
-            "to .real, .imag, .abs() or view_as_real(...)."
+            f"{call.op if name == 'by_parts' else name} takes no complex tensor, as {call.op} has "
+            "no complex form. Apply it to .real, .imag, .abs() or view_as_real(...)."
         )
     if into is None:
         return RULES[call.op](call, *inputs)
@@ -146,6 +148,19 @@ def _sum(call: Call, x: Tensor) -> Tensor:
     return fresh(apply(REDUCE, (pairs,), how._replace(dtype=pairs.dtype)))
 
 
+@_rule(PROD)
+def _prod(call: Call, x: Tensor) -> Tensor:
+    """Multiply halves until one factor is left."""
+    dims, shape = call.attrs.dims, call.outputs[0].shape
+    if not x.numel():
+        return x.new_zeros(shape, dtype=call.attrs.dtype)  # to which `prod` adds 1
+    x = cast(x, call.attrs.dtype).movedim(dims, tuple(range(len(dims))))
+    x = as_shape(x, (-1, *shape))
+    while (half := len(x) // 2) > 0:
+        x = cat([x[:half] * x[half : 2 * half], x[2 * half :]])
+    return x[0].clone()
+
+
 @_rule(MATMUL)
 def _matmul(call: Call, x: Tensor, y: Tensor, *bias: Tensor) -> Tensor:
     (a, b), (c, d) = ([part.contiguous() for part in _parts(call, z)] for z in (x, y))
@@ -227,6 +242,42 @@ def _sigmoid(a: Tensor, b: Tensor) -> Tensor:
     return where(a < 0, small, 1) / (1 + small)
 
 
+def _roots(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
+    """Return the parts of sqrt(1 - z) and sqrt(1 + z), whose signs of zero choose the branch."""
+    first, second = _sqrt(1 - a, -b), _sqrt(1 + a, b)
+    return real(first), imag(first), real(second), imag(second)
+
+
+def _asin(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """This and the next two are the formulas of Kahan (1987)."""
+    p, q, r, s = _roots(a, b)
+    return a.atan2(p * r - q * s), (p * s - q * r).asinh()
+
+
+def _acos(a: Tensor, b: Tensor) -> Tensor:
+    p, q, r, s = _roots(a, b)
+    return from_parts(2 * p.atan2(r), (r * q - s * p).asinh())
+
+
+def _acosh(a: Tensor, b: Tensor) -> Tensor:
+    first, second = _sqrt(a - 1, b), _sqrt(a + 1, b)
+    return from_parts(real(first.conj() * second).asinh(), 2 * imag(first).atan2(real(second)))
+
+
+def _atanh(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    sign = where(a < 0, -1, 1)
+    a, gap = sign * a, (1 - sign * a).hypot(b)
+    angle = (b.atan2(1 + a) + b.atan2(1 - a)) / 2
+    return sign * (a / gap * 4 / gap).log1p() / 4, angle
+
+
+def _log1p(a: Tensor, b: Tensor) -> Tensor:
+    is_small = a.detach().hypot(b.detach()) < 0.5
+    c, d = where(is_small, a, 0), where(is_small, b, 0)
+    size = where(is_small, (c * (2 + c) + d * d).log1p() / 2, (1 + a).hypot(b).log())
+    return from_parts(size, b.atan2(1 + a))
+
+
 _FORMULAS: dict[Op, Callable[[Tensor, Tensor], Tensor]] = {  # of a + bi
     unary.ABS: lambda a, b: a.hypot(b),
     unary.SQRT: _sqrt,
@@ -236,6 +287,7 @@ _FORMULAS: dict[Op, Callable[[Tensor, Tensor], Tensor]] = {  # of a + bi
         a.expm1() * b.cos() - 2 * (b / 2).sin().square(), a.exp() * b.sin()
     ),
     unary.LOG: lambda a, b: from_parts(a.hypot(b).log(), b.atan2(a)),
+    unary.LOG1P: _log1p,
     unary.TANH: _tanh,
     unary.SIGMOID: _sigmoid,
     trigonometric.SIN: lambda a, b: from_parts(a.sin() * b.cosh(), a.cos() * b.sinh()),
@@ -243,6 +295,12 @@ _FORMULAS: dict[Op, Callable[[Tensor, Tensor], Tensor]] = {  # of a + bi
     OPS["tan"]: lambda a, b: _tanh(-b, a) * -1j,
     OPS["sinh"]: lambda a, b: from_parts(a.sinh() * b.cos(), a.cosh() * b.sin()),
     OPS["cosh"]: lambda a, b: from_parts(a.cosh() * b.cos(), a.sinh() * b.sin()),
+    OPS["asin"]: lambda a, b: from_parts(*_asin(a, b)),
+    OPS["asinh"]: lambda a, b: from_parts(*_asin(b, a)[::-1]),
+    OPS["acos"]: _acos,
+    OPS["acosh"]: _acosh,
+    OPS["atanh"]: lambda a, b: from_parts(*_atanh(a, b)),
+    OPS["atan"]: lambda a, b: from_parts(*_atanh(b, a)[::-1]),
 }
 
 

@@ -121,13 +121,13 @@ def _log_to_base(x: Tensor, base: float) -> Tensor:
 @export(method=True, inplace=True)
 @widens_on_gpu
 def log2(input: Tensor) -> Tensor:
-    return _log_to_base(input, 2.0)
+    return input.log() / math.log(2) if input.is_complex() else _log_to_base(input, 2.0)
 
 
 @export(method=True, inplace=True)
 @widens_on_gpu
 def log10(input: Tensor) -> Tensor:
-    return _log_to_base(input, 10.0)
+    return input.log() / math.log(10) if input.is_complex() else _log_to_base(input, 10.0)
 
 
 @export(method=True, inplace=True, also="special")

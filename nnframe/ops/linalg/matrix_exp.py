@@ -12,6 +12,7 @@ from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
+from nnframe.ops.complex.views import from_parts
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.linalg.solvers import check_matrices
 from nnframe.ops.registry import export
@@ -65,5 +66,9 @@ MATRIX_EXP = Op(
 @widens
 def matrix_exp(A: Tensor) -> Tensor:
     check_matrices("matrix_exp", A)
+    if A.is_complex():  # a + bi multiplies as the real matrix [[a, -b], [b, a]] does
+        a, b, n = A.real, A.imag, A.shape[-1]
+        blocks = matrix_exp(cat([cat([a, -b], -1), cat([b, a], -1)], -2))
+        return from_parts(blocks[..., :n, :n], blocks[..., n:, :n])
     result: Tensor = apply(MATRIX_EXP, (A.to(A.dtype.compute),))
     return result.to(A.dtype)

@@ -290,7 +290,8 @@ def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 @widens_on_gpu
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     x = input * 1.0
-    top = amax(x.detach(), dim, True) if x.numel() else sum(x.detach(), dim, True)
+    size = x.detach().real if x.is_complex() else x.detach()
+    top = amax(size, dim, True) if x.numel() else sum(size, dim, True)
     top = where(top.isfinite(), top, 0)
     total = sum((x - top).exp(), dim, keepdim, dtype=x.dtype.compute)
     return (total.log() + as_shape(top, total.shape)).to(x.dtype)

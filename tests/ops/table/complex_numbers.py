@@ -50,6 +50,14 @@ complex_row(
     bad=(lambda m, a, b: m.complex(a, b).relu(), "complex", "relu"),
 )
 complex_row(
+    "complex inverse functions and exponentials",
+    lambda m, z: (
+        *(z.asin(), z.acos(), z.atan(), z.asinh(), z.acosh(), z.atanh()),
+        *(z.log1p(), z.log2(), z.log10(), z.logsumexp(0), z.prod(1), z.prod(), z.matrix_exp()),
+    ),
+    (3, 3),
+)
+complex_row(
     "complex reductions and products",
     lambda m, z, w: (
         *(z.sum(), z.mean(1), z.cumsum(1), z.var(1), w.norm()),

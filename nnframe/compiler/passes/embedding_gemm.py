@@ -6,15 +6,13 @@ the bias all follow from S.T @ G, which adds up the rows of G that have the same
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
-from nnframe.compiler.passes.patterns import Edits, edited, is_sum_of, renamed
-from nnframe.compiler.recorder import Trace
+from nnframe.compiler.passes.patterns import Edits, edited, is_sum_of, traced
 from nnframe.core.device import CPU
 from nnframe.core.spec import row_major
-from nnframe.core.tensor import Tensor, wrap
+from nnframe.core.tensor import Tensor
 from nnframe.ops.indexing.gather_scatter import (
     GATHER,
     SCATTER,
@@ -30,16 +28,6 @@ MOVE = 24  # of gathering or scattering an element
 LAUNCHES = 1 << 19
 
 
-def _traced(function: Callable[..., Tensor], result: Ref, *inputs: Ref) -> list[Instruction]:
-    """Return instructions that write the function's result to `result`, of the same layout."""
-    trace = Trace()
-    tensors = [wrap(trace.placeholder(x.storage.nbytes), x.spec, x.offset) for x in inputs]
-    with trace.recording(grad=False):
-        tensors.append(function(*tensors))
-    names = {x._storage: ref.storage for x, ref in zip(tensors, (*inputs, result))}
-    return [renamed(step, names) for step in trace.instructions]
-
-
 class _Picks(NamedTuple):
     """The one-hot matrix S, as the indices of its ones."""
 
@@ -52,7 +40,7 @@ class _Picks(NamedTuple):
         return Ref(Symbolic(spec.nbytes), 0, spec)
 
     def gather(self, rows: Ref, table: Ref) -> list[Instruction]:
-        return _traced(lambda x, index: take(x, 0, index, self.lookup), rows, table, self.indices)
+        return traced(lambda x, index: take(x, 0, index, self.lookup), rows, table, self.indices)
 
     def scatter(self, table: Ref, rows: Ref, reduce: ScatterReduce) -> list[Instruction]:
         def scattered(x: Tensor, index: Tensor) -> Tensor:
@@ -60,7 +48,7 @@ class _Picks(NamedTuple):
                 x.new_zeros(table.spec.shape), 0, index, x, self.lookup._replace(reduce=reduce)
             )
 
-        return _traced(scattered, table, rows, self.indices)
+        return traced(scattered, table, rows, self.indices)
 
     def pays(self, *matrices: Ref) -> bool:
         """Return whether the rewrite saves time. These two matrices have a row for each index."""
@@ -147,7 +135,7 @@ class _Rewriter:
         if picks and picks.pays(g, rows) and _is_final(self.program, g, at):
             sums, short = self.table(at, picks, g, ScatterReduce.ADD), picks.table_for(rows)
             self.emit(at, step._replace(inputs=(sums, weight), outputs=(short,)))
-            self.emit(i, *_traced(Tensor.add_, scatter.outputs[0], scatter.outputs[0], short))
+            self.emit(i, *traced(Tensor.add_, scatter.outputs[0], scatter.outputs[0], short))
 
     def bias_gradient(self, at: int, step: Instruction) -> None:
         """Sum the rows of S.T @ G instead of those of G, if it is computed already."""

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 
 from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
+from nnframe.compiler.recorder import Trace
 from nnframe.core.op import MAP
 from nnframe.core.runtime.backend import backend_of
 from nnframe.core.spec import same_strides
 from nnframe.core.storage import Storage
+from nnframe.core.tensor import Tensor, wrap
 from nnframe.ops.reduce.reduction import REDUCE
 
 Edits = dict[int, list[Instruction]]  # what takes the place of the instruction at each position
@@ -69,6 +71,16 @@ def relocated(
         )
         for step in steps
     ]
+
+
+def traced(function: Callable[..., Tensor], result: Ref, *inputs: Ref) -> list[Instruction]:
+    """Return instructions that write the function's result to `result`, of the same layout."""
+    trace = Trace()
+    tensors = [wrap(trace.placeholder(x.storage.nbytes), x.spec, x.offset) for x in inputs]
+    with trace.recording(grad=False):
+        tensors.append(function(*tensors))
+    names = {x._storage: ref.storage for x, ref in zip(tensors, (*inputs, result))}
+    return [renamed(step, names) for step in trace.instructions]
 
 
 def edited(program: Program, edits: Edits) -> Program:

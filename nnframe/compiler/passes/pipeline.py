@@ -21,6 +21,7 @@ from nnframe.compiler.passes.decompose import compute_from_positions, decompose
 from nnframe.compiler.passes.embedding_gemm import hoist_gemm_over_embedding
 from nnframe.compiler.passes.layout import elide_copies
 from nnframe.compiler.passes.merge_gemms import merge_gemms
+from nnframe.compiler.passes.outer_products import factor_outer_products
 from nnframe.compiler.passes.pieces import fill_only_gaps, split_readers
 from nnframe.compiler.passes.pooling import pool_before_relu, sum_before_unpooling
 from nnframe.compiler.passes.rematerialize import rematerialize_activations
@@ -35,6 +36,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     functionalize,
     eliminate_common_subexpressions,
     eliminate_dead_code,
+    factor_outer_products,
     hoist_gemm_over_embedding,
     pool_before_relu,
     sum_before_unpooling,
@@ -51,6 +53,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     split_readers,
     inline_values,
     fuse_loops,
+    eliminate_dead_code,  # a fused nest drops the results that nothing reads, and their operands
     sink_elementwise,
     hoist_casts,
     merge_gemms,

@@ -19,6 +19,7 @@ from workloads import WORKLOADS
 Arrays = dict[str, Array]
 State = tuple[Arrays, Arrays, Arrays, Arrays, Array]  # parameters, statistics, Adam's three
 Model = Callable[[Arrays, Arrays, Array], Array]
+Objective = Callable[[Arrays, Arrays, Array, Array], tuple[Array, Arrays]]  # with new statistics
 
 
 def linear(p: Arrays, name: str, x: Array) -> Array:
@@ -127,15 +128,9 @@ MODELS: dict[str, Model] = {
 }
 
 
-def train(model: Model, state: State, x: Array, y: Array) -> tuple[State, Array]:
+def train(objective: Objective, state: State, x: Array, y: Array) -> tuple[State, Array]:
     params, stats, means, squares, count = state
-
-    def cross_entropy(params: Arrays) -> tuple[Array, Arrays]:
-        updated = dict(stats)
-        log_probabilities = jax.nn.log_softmax(model(params, updated, x))
-        return -jnp.take_along_axis(log_probabilities, y[:, None], 1).mean(), updated
-
-    (loss, stats), grads = jax.value_and_grad(cross_entropy, has_aux=True)(params)
+    (loss, stats), grads = jax.value_and_grad(objective, has_aux=True)(params, stats, x, y)
     count += 1
     means = {key: 0.9 * means[key] + 0.1 * g for key, g in grads.items()}
     squares = {key: 0.999 * squares[key] + 0.001 * g * g for key, g in grads.items()}
@@ -145,6 +140,14 @@ def train(model: Model, state: State, x: Array, y: Array) -> tuple[State, Array]
         for key, value in params.items()
     }
     return (params, stats, means, squares, count), loss
+
+
+def cross_entropy(
+    model: Model, params: Arrays, stats: Arrays, x: Array, y: Array
+) -> tuple[Array, Arrays]:
+    updated = dict(stats)
+    log_probabilities = jax.nn.log_softmax(model(params, updated, x))
+    return -jnp.take_along_axis(log_probabilities, y[:, None], 1).mean(), updated
 
 
 def natural(key: str, weight: Any) -> Any:
@@ -158,11 +161,44 @@ def jitted_step(name: str, weights: dict[str, Any]) -> Callable[[], Array]:
     floats = {key: natural(key, w) for key, w in weights.items() if w.dtype.kind == "f"}
     stats = {key: w for key, w in floats.items() if ".running_" in key}
     params = {key: w for key, w in floats.items() if key not in stats}
+    x, y = WORKLOADS[name].batch()
+    batch = x.transpose(0, 2, 3, 1) if x.ndim == 4 else x, y
+    return adam_step(partial(cross_entropy, MODELS[name]), params, stats, batch)
+
+
+def ensemble_step(weights: dict[str, Any]) -> Callable[[], Array]:
+    """Train copies of mlp, whose weights are stacked, by `vmap`."""
+
+    def total(params: Arrays, stats: Arrays, x: Array, y: Array) -> tuple[Array, Arrays]:
+        return jax.vmap(lambda own: cross_entropy(mlp, own, {}, x, y)[0])(params).sum(), stats
+
+    params = {key: w.swapaxes(1, 2) if w.ndim == 3 else w for key, w in weights.items()}
+    return adam_step(total, params, {}, WORKLOADS["mlp"].batch())
+
+
+def burgers_step(weights: dict[str, Any], points: Any, viscosity: float) -> Callable[[], Array]:
+    def u(params: Arrays, t: Array, x: Array) -> Array:
+        h = jnp.stack([t, x])
+        for i in range(4):
+            h = jnp.tanh(linear(params, f"layers.{i}", h))
+        return linear(params, "layers.4", h)[0]
+
+    def slope(params: Arrays, t: Array, x: Array) -> tuple[Array, Array]:
+        value, (u_t, u_x) = jax.value_and_grad(u, (1, 2))(params, t, x)
+        return u_x, u_t + value * u_x
+
+    def residual(params: Arrays, stats: Arrays, t: Array, x: Array) -> tuple[Array, Arrays]:
+        u_xx, transport = jax.vmap(jax.grad(slope, 2, has_aux=True), (None, 0, 0))(params, t, x)
+        return jnp.square(transport - viscosity * u_xx).mean(), stats
+
+    return adam_step(residual, {key: w.T for key, w in weights.items()}, {}, tuple(points))
+
+
+def adam_step(objective: Objective, params: Any, stats: Any, batch: Any) -> Callable[[], Array]:
     means, squares = ({key: 0 * w for key, w in params.items()} for _ in range(2))
     state = jax.device_put((params, stats, means, squares, jnp.zeros((), "float32")))
-    x, y = WORKLOADS[name].batch()
-    batch = jax.device_put((x.transpose(0, 2, 3, 1) if x.ndim == 4 else x, y))
-    jitted = jax.jit(partial(train, MODELS[name]), donate_argnums=0)
+    batch = jax.device_put(batch)
+    jitted = jax.jit(partial(train, objective), donate_argnums=0)
 
     def step() -> Array:
         nonlocal state

@@ -49,8 +49,11 @@ def set_child(node: Any, key: Any, value: Any) -> None:
 
 def with_children(node: Any, values: list[Any]) -> Any:
     """Return a new container of the node's type and keys that holds these values."""
+    kind = type(node)
+    if kind is tuple or kind is dict:
+        return tuple(values) if kind is tuple else dict(zip(node, values))
     if isinstance(node, _SEQUENCES):
-        return getattr(node, "_make", type(node))(values)
+        return getattr(node, "_make", kind)(values)
     result = copy.copy(node)
     for key, value in zip(children(node) or (), values):
         set_child(result, key, value)
@@ -90,7 +93,8 @@ def _collect(node: Any, only: type | None, leaves: list[Any], depth: int) -> Non
 
 def tree_leaves(tree: Any, only: type | None = None) -> list[Any]:
     """Return the leaves, depth first."""
-    _collect(tree, only, leaves := list[Any](), 0)
+    leaves: list[Any] = []
+    _collect(tree, only, leaves, 0)
     return leaves
 
 
@@ -141,9 +145,13 @@ class TreeSpec:
 
     def build(self, leaves: Iterator[Any]) -> Any:
         """Build a tree from the next `num_leaves` values, and leave the rest in the iterator."""
-        if self.children is None:
-            return next(leaves) if self.num_leaves else self.node
-        return with_children(self.node, [child.build(leaves) for child in self.children])
+        return _build(self, leaves)
+
+
+def _build(spec: TreeSpec, leaves: Iterator[Any]) -> Any:
+    if spec.children is None:
+        return next(leaves) if spec.num_leaves else spec.node
+    return with_children(spec.node, [_build(child, leaves) for child in spec.children])
 
 
 _LEAF = TreeSpec(None, None, 1)
@@ -156,8 +164,9 @@ def tree_structure(tree: Any, only: type | None = None, _depth: int = 0) -> Tree
     if (values := _values(tree, _depth)) is None:
         return _LEAF if only is None else TreeSpec(tree, None, 0)
     specs = [tree_structure(child, only, _depth + 1) for child in values]
-    pattern = tree if isinstance(tree, tuple) else copy.copy(tree)
-    return TreeSpec(pattern, specs, sum(spec.num_leaves for spec in specs))
+    is_plain = type(tree) is dict or type(tree) is list
+    pattern = tree if isinstance(tree, tuple) else tree.copy() if is_plain else copy.copy(tree)
+    return TreeSpec(pattern, specs, sum([spec.num_leaves for spec in specs]))
 
 
 def tree_flatten(tree: Any, only: type | None = None) -> tuple[list[Any], TreeSpec]:
@@ -171,4 +180,4 @@ def tree_unflatten(leaves: Iterable[Any], spec: TreeSpec) -> Any:
         raise ArgumentError(
             f"tree_unflatten: the structure has {spec.num_leaves} leaves, not {len(given)}."
         )
-    return spec.build(iter(given))
+    return _build(spec, iter(given))

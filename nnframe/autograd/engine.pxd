@@ -1,6 +1,7 @@
 cimport cython
 
 from nnframe.autograd.tape_cache cimport replayed_walk
+from nnframe.core.caching.effect_cache cimport deferral_of, replayed
 from nnframe.core.modes cimport ThreadState, current_thread, using
 from nnframe.core.node cimport Leaf, Node
 from nnframe.core.scope cimport Phase, Scope
@@ -28,7 +29,10 @@ cdef class _Frontier:
 
 
 @cython.locals(node=Node, grads=list, needs=tuple, frontier=_Frontier, is_recorded=bint)
+cpdef dict _walk(seeds, targets, bint retain_graph, bint create_graph, beyond, hooks)
 cpdef dict walk(seeds, targets, bint retain_graph, bint create_graph, beyond=*, hooks=*)
+@cython.locals(node=Node, edges=list, seen=set)
+cpdef bint reaches_others(list results, list own, long long began) except -1
 cdef _fence()
 cdef list _listed(tensors)
 cdef _edge(op, role, tensor)

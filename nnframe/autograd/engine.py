@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from nnframe.autograd.hooks import GradHooks
 from nnframe.autograd.tape_cache import Roots, replayed_walk
+from nnframe.core.caching.effect_cache import deferral_of, replayed
 from nnframe.core.caching.trie import Trie
 from nnframe.core.dispatch import allocate, decomposes, not_a_tensor, transfer
 from nnframe.core.hidden import logical_place
@@ -111,6 +112,19 @@ def _leading_to(targets: Collection[Edge], roots: Sequence[Edge]) -> set[Node]:
     return useful
 
 
+def reaches_others(results: list[Tensor], own: list[Edge | None], began: int) -> bool:
+    """Tell whether a function has used a tensor that requires a gradient, besides its `own`."""
+    seen = {edge[0] for edge in own if edge}
+    edges = [y._current_edge() for y in results]
+    while edges:
+        if (edge := edges.pop()) and (node := edge[0]) not in seen:
+            if node.serial < began or (not node.edges and node.retained and node.retained[0]()):
+                return True
+            seen.add(node)
+            edges += node.edges
+    return False
+
+
 def _fence() -> None:
     for listener in backward_listeners:
         listener.fence()
@@ -128,10 +142,29 @@ def walk(
 
     The nodes in `beyond`, and their hooks, are left to a walk that goes on from there.
     """
+    arguments = seeds, targets, retain_graph, create_graph, beyond, hooks
+    deferral = deferral_of(current_thread())
+    _fence()
+    if deferral is None or beyond or (hooks and hooks.hooks) or current_thread().autocast:
+        found = _walk(*arguments)
+    else:
+        subject = seeds, targets, 2 * retain_graph + create_graph
+        found = replayed(deferral, subject, partial(_walk, *arguments))
+    _fence()
+    return found
+
+
+def _walk(
+    seeds: Sequence[tuple[Edge, Tensor]],
+    targets: Collection[Edge] | None,
+    retain_graph: bool,
+    create_graph: bool,
+    beyond: Collection[Node],
+    hooks: GradHooks | None,
+) -> dict[Edge, Tensor]:
     frontier, found = _Frontier(hooks.priorities if hooks else {}), {}
     useful = _leading_to(targets, [edge for edge, _ in seeds]) if targets else set()
     is_recorded = current_thread().recorder is not None
-    _fence()
     with Scope("backward") as scope:
         for edge, seed in seeds:
             frontier.send(edge, seed)
@@ -160,7 +193,6 @@ def walk(
                 if target and need and result is not None:
                     frontier.send(target, result, private)
                 private = False
-    _fence()
     return found
 
 

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from nnframe.core.primitives import COPY
@@ -68,6 +69,7 @@ def origin(storage: Storage) -> Storage:
     return origin(storage.mirror.source._storage) if storage.mirror else storage
 
 
+@lru_cache(maxsize=1 << 12)
 def is_hidden(spec: Spec | None) -> bool:
     return spec is not None and not same_strides(spec.shape, spec.strides, spec.logical_strides)
 

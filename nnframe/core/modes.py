@@ -219,7 +219,7 @@ class ThreadState:
         self.compiled_backward: Callable[..., Any] | None = None
 
     def set_stack(self, stack: tuple[Mode, ...]) -> None:
-        self.stack = stack
+        self.stack, recorder = stack, self.recorder
         self.autocast = self.interceptor = self.recorder = self.deferral = None
         for mode in stack:
             if isinstance(mode, Deferral):
@@ -230,7 +230,8 @@ class ThreadState:
                 self.autocast = mode if mode.cpu or mode.cuda else None
             elif isinstance(mode, Interceptor):
                 self.interceptor = mode
-        if self.interceptor is not None or self.recorder is not None:
+        is_new = self.recorder is not None and self.recorder is not recorder
+        if is_new or self.interceptor is not None:
             uncacheable()
 
 

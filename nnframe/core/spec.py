@@ -76,7 +76,8 @@ class Spec:
     @property
     def overlaps(self) -> bool:
         """Whether several elements share an address, as after `expand`."""
-        return any(n > 1 and stride == 0 for n, stride in zip(self.shape, self.strides))
+        axes = zip(self.shape, self.strides)
+        return 0 in self.strides and any(n > 1 and stride == 0 for n, stride in axes)
 
     def is_dense(self, order: Order | None = None) -> bool:
         """Tell whether the elements fill their memory without gaps, in this order or in any."""

@@ -8,24 +8,25 @@ need no batching rules, and a storage becomes batched when something batched is 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from nnframe._utils.pytree import tree_leaves, tree_map, tree_map_only
 from nnframe.core.caching.call_cache import CallCache
+from nnframe.core.caching.effect_cache import deferral_of
 from nnframe.core.dispatch import allocate, apply, submit
-from nnframe.core.modes import Autocast, Interceptor, Recorder, current_thread, using
-from nnframe.core.node import Edge, Leaf, Node, next_serial
+from nnframe.core.level import Cell, Level, owns, stacked
+from nnframe.core.modes import Autocast, Interceptor, current_thread, using
+from nnframe.core.node import Node, next_serial
 from nnframe.core.op import Op
 from nnframe.core.runtime.plan import Plan
 from nnframe.core.runtime.segment import is_blank, placeholder, vacate
-from nnframe.core.spec import ALIGNMENT, Spec, dense, same_strides, strided
-from nnframe.core.storage import Pager, Storage
+from nnframe.core.spec import Spec, dense, same_strides
+from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.core.writes import copy_into, write
-from nnframe.errors import ShapeError, TraceError, WriteError, users_call
+from nnframe.errors import TraceError, WriteError
 from nnframe.ops import batching_rules as rules
 from nnframe.ops.assertion import ASSERT
 from nnframe.ops.fused import FUSED
@@ -33,6 +34,7 @@ from nnframe.ops.indexing.gather_scatter import SCATTER
 from nnframe.ops.random import UNIFORM
 from nnframe.ops.shape.views import as_shape
 
+T = TypeVar("T")
 _calls = CallCache(None)
 
 
@@ -41,39 +43,12 @@ class VmapInfo(NamedTuple):
     randomness: str
 
 
-class Cell(Pager):
-    """The values of a batched storage. Sample i's begin where `home[i]` does."""
-
-    has_values = False
-
-    def __init__(self, level: Batching, home: Tensor | None) -> None:
-        super().__init__()
-        self.level, self.home = level, home
-        # Until there is a home: the launch that makes it, which is saved if only its sum is needed.
-        self.pending: tuple[Plan, list[Tensor]] | None = None
-
-    def page_in(self, storage: Storage) -> None:
-        raise TraceError(
-            f"vmap: {users_call()} needs a tensor's values, which are other ones for each sample. "
-            "They cannot be read, by .item(), `if`, a mask or a size that depends on them, nor be "
-            "used after vmap has returned. Choose with nnframe.where, and return what you need."
-        )
-
-
-@lru_cache(maxsize=1 << 12)
-def _stacked(spec: Spec, size: int, stride: int, aligned: bool, ndim: int) -> Spec:
-    """Return the spec of all samples, with dims of 1 added so that each has `ndim`."""
-    ones = (1,) * (ndim - spec.ndim)
-    strides = stride, *ones, *spec.strides
-    return strided((size, *ones, *spec.shape), strides, strides, spec.dtype, spec.device, aligned)
-
-
 @lru_cache(maxsize=1 << 12)
 def _map_attrs(plan: Plan, size: int) -> tuple[Any, Spec]:
     """Return the `FUSED` op that computes what the plan does, whatever its operands' dims."""
     assert plan.call.op.lower is not None
     one = plan.outputs[0].like()
-    return plan.call.op.lower(plan.call), _stacked(one, size, one.numel, True, 0)
+    return plan.call.op.lower(plan.call), stacked(one, size, one.numel, True, 0)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -97,59 +72,30 @@ class _Outside:
         self.state.set_stack(stack)
 
 
-class Batching(Recorder):
-    """One level of `vmap`. It becomes active again for each backward pass through it."""
+class Batching(Level):
+    """Makes each launch for all samples of a level."""
 
     def __init__(self, size: int, randomness: str, first_states: dict[Storage, Any]) -> None:
-        self.size, self.randomness = size, randomness
+        super().__init__(size, randomness)
         self.first_states = first_states  # of the generators, which each chunk starts from
-        self.spans: list[range] = []  # the serial numbers that were given out while it was active
-        self.shared: set[int] = set()  # those of its nodes that no sample has a part in
         self.waiting: dict[Storage, list[Cell]] | None = None  # pending cells, by what they read
 
-    @contextmanager
-    def active(self, is_lazy: bool = False) -> Iterator[None]:
+    def run(self, function: Callable[..., T], *args: Any, is_lazy: bool = False) -> T:
+        """Call a function while the level is active."""
         state, start = current_thread(), next_serial()
-        self.outer = tuple(mode for mode in state.stack if not isinstance(mode, Autocast))
+        self.outer = tuple([mode for mode in state.stack if not isinstance(mode, Autocast)])
         self.below, self.waiting = state.recorder, defaultdict(list) if is_lazy else None
-        self.spans.append(range(start, 1 << 62))
+        self.deferral = None if is_lazy else deferral_of(state)
+        self.spans.append((start, 1 << 62))
         try:
             with using(self, without=Interceptor):
-                yield
+                return function(*args)
         finally:
-            self.spans[-1], self.waiting = range(start, next_serial()), None
+            self.spans[-1], self.waiting, self.deferral = (start, next_serial()), None, None
 
     def outside(self) -> _Outside:
         """Run ops on whole batches, off the tape."""
         return _Outside(self.outer)
-
-    # Between one sample and all
-
-    def cell_of(self, x: Tensor) -> Cell | None:
-        cell = x._storage.pager
-        return cell if type(cell) is Cell and cell.level is self else None
-
-    def sample_of(self, batch: Tensor) -> Tensor:
-        """Return the tensor that stands for each of `batch`'s rows, on the same memory."""
-        own = batch._spec
-        spec = strided(
-            own.shape[1:], own.strides[1:], own.logical_strides[1:], own.dtype, own.device
-        )
-        storage = Storage(None, 0, spec.nbytes)
-        storage.pager, storage.readonly = Cell(self, batch.detach()), batch._storage.readonly
-        return wrap(storage, spec)
-
-    def batch_of(self, x: Tensor, ndim: int = 0) -> Tensor:
-        """Return a view of all samples. Its first dim has the size 1 if they share one value."""
-        if (cell := self.cell_of(x)) is None:
-            return wrap(x._storage, _stacked(x._spec, 1, 0, x._spec.aligned, ndim), x._offset)
-        home = self._home(cell)
-        aligned = home._spec.aligned and x._offset % ALIGNMENT == 0
-        step, size = home._spec.strides[0] * home._spec.dtype.itemsize, x._spec.dtype.itemsize
-        if step % size or home._offset % size:
-            raise ShapeError(f"vmap: the samples are not aligned for {x.dtype.name}. Use .clone().")
-        spec = _stacked(x._spec, self.size, step // size, aligned, ndim)
-        return wrap(home._storage, spec, home._offset + x._offset)
 
     def sum_of(self, x: Tensor) -> Tensor:
         """Return the sum over the samples, which is one GEMM for the gradient of a weight."""
@@ -165,7 +111,7 @@ class Batching(Recorder):
             total = copy_into(allocate(plan.outputs[0].like()), total)
         return wrap(total._storage, x._spec, total._offset + x._offset)
 
-    def _home(self, cell: Cell) -> Tensor:
+    def home_of(self, cell: Cell) -> Tensor:
         if cell.pending is not None:
             (plan, operands), cell.pending = cell.pending, None
             cell.home = self._laid_out(self._compute(plan, operands)[0], plan.outputs[0])
@@ -174,7 +120,7 @@ class Batching(Recorder):
 
     def _laid_out(self, result: Tensor, one: Spec) -> Tensor:
         """Return a rule's result with each sample in the layout of `one`."""
-        if result._spec is (wanted := _stacked(one, self.size, one.numel, True, 0)):
+        if result._spec is (wanted := stacked(one, self.size, one.numel, True, 0)):
             return result
         result = as_shape(result, wanted.shape)
         if same_strides(wanted.shape, wanted.strides, result._spec.strides):
@@ -200,7 +146,7 @@ class Batching(Recorder):
         op, output = plan.call.op, outputs[0]
         with self.outside():
             if op is UNIFORM and self._draws_apart(inputs[0]):
-                spec = _stacked(output._spec, self.size, output._spec.numel, True, 0)
+                spec = stacked(output._spec, self.size, output._spec.numel, True, 0)
                 self._store(output, apply(UNIFORM, inputs, spec))
             elif not any(map(self.cell_of, (*inputs, output))):
                 self._compute_readers_of(output._storage)
@@ -242,7 +188,7 @@ class Batching(Recorder):
 
     def _compute(self, plan: Plan, operands: list[Tensor]) -> Sequence[Tensor]:
         if not self.size:
-            return [allocate(_stacked(spec, 0, 0, True, 0)) for spec in plan.outputs]
+            return [allocate(stacked(spec, 0, 0, True, 0)) for spec in plan.outputs]
         results = _calls.call_with(
             lambda *operands: rules.batched(plan, *operands), plan, 1, [], tuple(operands), {}
         )
@@ -264,7 +210,7 @@ class Batching(Recorder):
 
     def _compute_readers_of(self, written: Storage) -> None:
         for cell in self.waiting.pop(written, ()) if self.waiting else ():
-            self._home(cell)
+            self.home_of(cell)
 
     def _is_replaced(self, output: Tensor) -> bool:
         return self.cell_of(output) is None and _fills(output._spec, output._storage.nbytes)
@@ -288,8 +234,7 @@ class Batching(Recorder):
         return batch
 
     def _bind(self, storage: Storage, cell: Cell) -> None:
-        is_own = storage.born in self.spans[-1] or any(storage.born in span for span in self.spans)
-        if storage.shared or not is_own:
+        if storage.shared or not self.was_active_at(storage.born):
             raise WriteError(
                 "vmap: values that differ between samples are written into a tensor that all "
                 "samples share. Pass that tensor with a batch dim, write to a .clone(), or for "
@@ -305,7 +250,7 @@ class Batching(Recorder):
         if self.below is None:
             return False
         with self.outside():
-            homes = [self._home(cell) if cell else x for x, cell in zip(operands, cells)]
+            homes = [self.home_of(cell) if cell else x for x, cell in zip(operands, cells)]
             return self.below.decomposes(op, attrs, homes)
 
     def call(self, function: Any, args: tuple[Any, ...]) -> Any:
@@ -328,24 +273,7 @@ class Batching(Recorder):
     # The tape
 
     def taped(self, node: Node, output: Tensor) -> None:
-        if not self.cell_of(output) and not any(e and self.owns(e[0]) for e in node.edges):
+        if not self.cell_of(output) and not any(e and owns(self, e[0]) for e in node.edges):
             self.shared.add(node.serial)
             if self.below is not None:
                 self.below.taped(node, output)
-
-    def owns(self, node: Node) -> bool:
-        """Tell whether a node stands for each sample, and so only runs while this is active."""
-        if type(node) is Leaf and node.retained and (leaf := node.retained[0]()) is not None:
-            return self.cell_of(leaf) is not None
-        if isinstance(node, Port):
-            return node.level is self
-        return node.serial not in self.shared and any(node.serial in span for span in self.spans)
-
-
-class Port(Node):
-    """Where a gradient leaves a level: as a batch, or summed for a value that samples share."""
-
-    def __init__(self, level: Batching, outer: Edge, spec: Spec, is_shared: bool) -> None:
-        super().__init__((), (spec,))
-        self.serial = -self.serial  # older than any node that leads here
-        self.level, self.outer, self.is_shared = level, outer, is_shared

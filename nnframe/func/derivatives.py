@@ -8,12 +8,12 @@ from contextlib import nullcontext
 from typing import Any
 
 from nnframe._utils.pytree import children, tree_flatten, tree_leaves, tree_map_only, tree_unflatten
-from nnframe.autograd.engine import with_own_node
+from nnframe.autograd.engine import reaches_others, with_own_node
 from nnframe.autograd.products import Seeds, TapedVjp, or_zeros, pull_back
 from nnframe.autograd.tangents import active_guard, forward_mode
 from nnframe.core.modes import BackwardListener, Transposing, thread, using
 from nnframe.core.node import next_serial
-from nnframe.core.tensor import Tensor
+from nnframe.core.tensor import Tensor, edge_of
 from nnframe.errors import ArgumentError, AutogradError, DTypeError, ShapeError, WriteError
 from nnframe.ops.creation import ones_like
 
@@ -37,7 +37,7 @@ class Linearization:
     def __init__(
         self, op: str, func: Callable[..., Any], primals: Any, has_aux: bool, forward: bool = False
     ) -> None:
-        self.op, self.began, is_taped = op, next_serial(), thread.grad
+        self.op, began, is_taped = op, next_serial(), thread.grad
         given, self.input_form = tree_flatten(primals)
         for x in given:
             if not (isinstance(x, Tensor) and x.dtype.is_inexact):
@@ -72,26 +72,13 @@ class Linearization:
         if not self.outputs or not all(isinstance(y, Tensor) for y in self.outputs):
             raise DTypeError(f"{op}: the function must return tensors, but gave {value!r:.60}.")
         self.is_nested = is_taped and (
-            any(x.requires_grad for x in given) or self._reaches_others(tree_leaves(result, Tensor))
+            any(map(edge_of, given))
+            or reaches_others(tree_leaves(result, Tensor), self.edges, began)
         )
-        self.value, self.aux = (
-            x if self.is_nested else tree_map_only(Tensor, Tensor.detach, x) for x in (value, aux)
-        )
+        if not self.is_nested:
+            value, aux = tree_map_only(Tensor, Tensor.detach, (value, aux))
+        self.value, self.aux = value, aux
         self._transposed: TapedVjp | None = None
-
-    def _reaches_others(self, results: list[Tensor]) -> bool:
-        """Tell whether the function has used another tensor that requires a gradient."""
-        seen = {edge[0] for edge in self.edges if edge}
-        edges = [y._current_edge() for y in results]
-        while edges:
-            if (edge := edges.pop()) and (node := edge[0]) not in seen:
-                if node.serial < self.began or (
-                    not node.edges and node.retained and node.retained[0]()
-                ):
-                    return True
-                seen.add(node)
-                edges += node.edges
-        return False
 
     def vjp(
         self, cotangents: Seeds, retain: bool = True, create: bool | None = None

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ from nnframe.nn.modules.module import Module
 from nnframe.ops.shape.join import stack
 
 State = dict[str, Tensor]
+Places = dict[str, tuple[dict[str, Any], str]]  # the dict that holds each name, and its key there
 _ABSENT: Any = object()
 
 
@@ -30,60 +30,91 @@ def functional_call(
 ) -> Any:
     """Call the module with these tensors in place of its own, which it has again afterwards."""
     given = _merged(parameter_and_buffer_dicts)
-    own: State = dict(module.named_parameters(remove_duplicate=False))
-    own |= module.named_buffers(remove_duplicate=False)
-    values = _with_ties(given, own) if tie_weights else given
-    if strict and values.keys() != own.keys():
-        missing, unexpected = sorted(own.keys() - values), sorted(values.keys() - own)
+    places: Places = {}
+    _find_members(module, "", places)
+    values = _with_ties(given, places) if tie_weights else dict(given)
+    if strict and values.keys() != places.keys():
+        missing, unexpected = sorted(places.keys() - values), sorted(values.keys() - places)
         raise ArgumentError(f"functional_call: missing keys {missing}, unexpected {unexpected}.")
-    places = {name: _place(module, name) for name in values}
+    for name in values.keys() - places:
+        places[name] = _place(module, name)
     inputs = () if args is None else args if isinstance(args, tuple) else (args,)
-    with _substituted(places, dict(values)):
+    with _Substituted([(*places[name], x) for name, x in values.items()]):
         result = module(*inputs, **kwargs or {})
-        given |= {name: places[name][0][places[name][1]] for name in given}  # it may assign some
+        for name in given:  # it may assign some
+            holder, key = places[name]
+            given[name] = holder[key]
     return result
 
 
-@contextmanager
-def _substituted(places: dict[str, Any], values: State) -> Iterator[None]:
-    originals = {name: holder.get(key, _ABSENT) for name, (holder, key) in places.items()}
-    try:
-        for name, (holder, key) in places.items():
-            holder[key] = values[name]
-        with using(Substitution(partial(_substituted, places, values))):
-            yield
-    finally:
-        for name, (holder, key) in places.items():
-            if originals[name] is _ABSENT:
+def _find_members(module: Module, prefix: str, places: Places) -> None:
+    own = vars(module)
+    for holder in own["_parameters"], own["_buffers"]:
+        for key in holder:
+            if holder[key] is not None:
+                places[prefix + key] = holder, key
+    for name, child in own["_modules"].items():
+        if child is not None:
+            _find_members(child, f"{prefix}{name}.", places)
+
+
+class _Substituted:
+    """A block in which each holder has the value under the key."""
+
+    def __init__(self, entries: list[tuple[dict[str, Any], str, Tensor]]) -> None:
+        self.entries = entries
+
+    def __enter__(self) -> None:
+        self.originals = [holder.get(key, _ABSENT) for holder, key, _ in self.entries]
+        self.mode = using(Substitution(partial(_Substituted, self.entries)))
+        self.mode.__enter__()
+        try:
+            for holder, key, value in self.entries:
+                holder[key] = value
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *error: object) -> None:
+        self.mode.__exit__()
+        for (holder, key, _), original in zip(self.entries, self.originals):
+            if original is _ABSENT:
                 holder.pop(key, None)
             else:
-                holder[key] = originals[name]
+                holder[key] = original
 
 
 def _merged(dicts: Any) -> State:
+    merged = dicts if isinstance(dicts, dict) else _joined(dicts)
+    for name, x in merged.items():
+        if x is not None and not isinstance(x, Tensor):
+            raise DTypeError(f"functional_call: {name} must be a Tensor, not {type(x).__name__}.")
+    return merged
+
+
+def _joined(dicts: Any) -> State:
     parts = [dicts] if isinstance(dicts, Mapping) else dicts
     if not isinstance(parts, list | tuple) or not all(isinstance(x, Mapping) for x in parts):
         raise DTypeError("functional_call: expected a dict of tensors by name, or several dicts.")
     counts = Counter(name for part in parts for name in part)
     if repeated := [name for name in counts if counts[name] > 1]:
         raise ArgumentError(f"functional_call: {repeated} are in more than one of the dicts.")
-    merged = dicts if isinstance(dicts, dict) else {k: x for part in parts for k, x in part.items()}
-    for name, x in merged.items():
-        if not isinstance(x, Tensor | None):
-            raise DTypeError(f"functional_call: {name} must be a Tensor, not {type(x).__name__}.")
-    return merged
+    return {name: x for part in parts for name, x in part.items()}
 
 
-def _with_ties(given: State, own: State) -> State:
+def _with_ties(given: State, places: Places) -> State:
     """Give a tensor that has several names its value under all of them."""
+    own = {name: id(holder[key]) for name, (holder, key) in places.items()}
+    if len(set(own.values())) == len(own):
+        return dict(given)
     chosen: dict[int, str] = {}
     for name in filter(own.__contains__, given):
-        if given[other := chosen.setdefault(id(own[name]), name)] is not given[name]:
+        if given[other := chosen.setdefault(own[name], name)] is not given[name]:
             raise ArgumentError(
                 f"functional_call: {other} and {name} are tied, but got two values. Pass one, or "
                 "tie_weights=False."
             )
-    return given | {name: given[chosen[id(x)]] for name, x in own.items() if id(x) in chosen}
+    return given | {name: given[chosen[x]] for name, x in own.items() if x in chosen}
 
 
 def _place(module: Module, name: str) -> tuple[dict[str, Any], str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from nnframe._utils.pytree import children, tree_flatten, tree_leaves, tree_unflatten
 from nnframe.autograd.tangents import active_guard, with_tangents
+from nnframe.core.level import owns
 from nnframe.core.modes import thread
 from nnframe.core.node import Leaf
 from nnframe.core.spec import axis_of
@@ -16,7 +17,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.core.writes import rebase
 from nnframe.errors import ArgumentError, DTypeError, ShapeError, WriteError
 from nnframe.func.batching import Batching
-from nnframe.func.boundary import enter, leave
+from nnframe.func.boundary import leave
 from nnframe.ops.shape.join import cat
 
 Dims = list[int | None]  # one for each leaf
@@ -44,10 +45,7 @@ def vmap(
         )
     check_chunk_size("vmap", chunk_size)
 
-    @functools.wraps(func, updated=())
-    def mapped(*args: Any, **kwargs: Any) -> Any:
-        if active_guard():
-            return with_tangents(mapped, *args, **kwargs)
+    def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         leaves, structure = tree_flatten(args)
         dims = _for_each_leaf("in_dims", in_dims, args)
         batches = [x if dim is None else _moved(x, dim) for x, dim in zip(leaves, dims)]
@@ -66,6 +64,10 @@ def vmap(
             results, form, placed = _run(level, function, own, dims, out_dims)
             parts.append(results)
         return tree_unflatten(map(_joined, zip(*parts), placed), form)
+
+    @functools.wraps(func, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        return with_tangents(run, args, kwargs) if active_guard() else run(args, kwargs)
 
     return mapped
 
@@ -97,7 +99,7 @@ def _moved(x: Any, dim: int) -> Tensor:
             f"vmap: only a dense tensor with dims can be mapped over, and one input is {found}. "
             "Convert it by as_tensor, or give it None in in_dims."
         )
-    return x.movedim(dim, 0) if axis_of("vmap", dim, x.ndim) else x
+    return x.movedim(dim, 0) if dim and axis_of("vmap", dim, x.ndim) else x
 
 
 def _batch_size(batches: list[Tensor]) -> int:
@@ -114,10 +116,9 @@ def _run(
     level: Batching, function: Callable[..., Any], given: list[Any], dims: Dims, out_dims: Any
 ) -> tuple[list[Any], Any, Dims]:
     """Return the leaves of the result with their samples first, its structure, and their dims."""
-    arguments = [x if dim is None else enter(level, x) for x, dim in zip(given, dims)]
+    arguments = [x if dim is None else level.enter(x) for x, dim in zip(given, dims)]
     entries = [(x, own, own._edge) for x, own, d in zip(given, arguments, dims) if d is not None]
-    with level.active():
-        result = function(*arguments)
+    result = level.run(function, *arguments)
     leaves, form = tree_flatten(result)
     placed = _for_each_leaf("out_dims", out_dims, result)
     for y, dim in zip(leaves, placed):
@@ -142,7 +143,7 @@ def _check_result(level: Batching, y: Any, dim: int | None) -> None:
         )
     if dim is None and is_dense:
         edge = y._edge if thread.grad else None
-        if level.cell_of(y) or (edge and level.owns(edge[0])):
+        if level.cell_of(y) or (edge and owns(level, edge[0])):
             raise ArgumentError(
                 f"vmap: out_dims has None for a {y._spec} result, which depends on the samples."
             )
@@ -163,4 +164,4 @@ def _joined(parts: tuple[Any, ...], dim: int | None) -> Any:
     if dim is None:
         return parts[0]
     whole = parts[0] if len(parts) == 1 else cat(parts)
-    return whole.movedim(0, dim) if axis_of("vmap", dim, whole.ndim) else whole
+    return whole.movedim(0, dim) if dim and axis_of("vmap", dim, whole.ndim) else whole

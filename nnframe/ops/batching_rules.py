@@ -7,10 +7,12 @@ Elementwise ops need no rule, and a fused op without one runs as its definition.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
+from nnframe.core import settings
 from nnframe.core.dispatch import apply, copy_in
 from nnframe.core.op import Op
 from nnframe.core.primitives import TRANSFER
@@ -32,12 +34,14 @@ from nnframe.ops.reduce.cumulative import CUMSUM
 from nnframe.ops.reduce.linear_scan import LINEAR_SCAN, Direction
 from nnframe.ops.reduce.reduction import REDUCE, Reduce
 from nnframe.ops.shape.join import stack
+from nnframe.ops.shape.pad import pad
 from nnframe.ops.shape.views import as_shape
 
 Rule = Callable[..., Any]  # gives a tensor, a list of them, or None to ask for a loop
 RULES: dict[Op, Rule] = {}
 SUMS: dict[Op, Rule] = {}  # these give the sum of the samples' results
 
+MAX_PATCHES = 1 << 28  # elements that im2col may make for the samples' weight gradients
 NARROW = 16  # columns, below which a batch of GEMMs with a shared left operand is transposed
 
 
@@ -110,6 +114,8 @@ for _op in (
 
 @_rule(REDUCE)
 def _reduce(how: Reduce, x: Tensor) -> Any:
+    if how.kind == "sum" and all(x.shape[dim + 1] == 1 for dim in how.dims):
+        return copy_in(x, row_major, how.dtype)  # as for the bias of one row; a copy can be fused
     if not how.dims:
         return apply(REDUCE, [x.unsqueeze(1)], how._replace(dims=(1,)))
     return apply(REDUCE, [x], how._replace(dims=tuple(dim + 1 for dim in how.dims)))
@@ -188,12 +194,31 @@ def _conv_input_grad(attrs: tuple[Conv, Ints], g: Tensor, w: Tensor) -> Any:
     return _unfolded(apply(CONV_INPUT_GRAD, [_folded(g, 1), _folded(w)], wide), 1, size)
 
 
+def _has_few_patches(g: Tensor, w: Tensor) -> bool:
+    return g.numel() // g.shape[2] * math.prod(w.shape[2:]) <= MAX_PATCHES
+
+
+def _patches(conv: Conv, x: Tensor, kernel: Sequence[int]) -> Tensor:
+    """Return im2col as a view, of (samples, images, height, width, *kernel, channels)."""
+    (top, left), x = conv.padding, x.movedim(2, -1)
+    x = pad(x, (0, 0, left, left, top, top)) if top or left else x
+    for axis, (n, stride, gap) in enumerate(zip(kernel, conv.stride, conv.dilation), 2):
+        x = x.unfold(axis, (n - 1) * gap + 1, stride)[..., ::gap]
+    return x.movedim(4, -1)
+
+
 @_rule(CONV_WEIGHT_GRAD)
 def _conv_weight_grad(conv: Conv, *operands: Tensor) -> Any:
+    """One batched GEMM on the patches, or else a convolution with the samples as its groups."""
     g, x, w = _spread(*operands)
-    return apply(
-        CONV_WEIGHT_GRAD, [_folded(g, 1), _folded(x, 1), _folded(w)], _grouped(conv, len(g))
-    )
+    if conv.groups > 1 or not _has_few_patches(g, w):
+        wide = [_folded(g, 1), _folded(x, 1), _folded(w)]
+        return apply(CONV_WEIGHT_GRAD, wide, _grouped(conv, len(g)))
+    size, filters, channels, *kernel = w.shape
+    rows = as_shape(g.movedim(2, -1), (size, -1, filters))
+    patches = as_shape(_patches(conv, x, kernel), (size, rows.shape[1], -1))
+    result = gemm(rows, patches, Gemm(True, False, settings.current.tf32_layers))
+    return as_shape(result, (size, filters, *kernel, channels)).movedim(-1, 2)
 
 
 @_rule(CONV_WEIGHT_GRAD, SUMS)

@@ -1,6 +1,8 @@
 """The transforms against PyTorch's, alone and composed, eager and compiled."""
 
+import gc
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -324,6 +326,21 @@ def test_an_op_without_a_rule_loops_and_says_so_once():
     with pytest.warns(UserWarning, match="sample by sample") as caught:
         assert all(nf.equal(nf.vmap(op)(x), x.flip(1)) for _ in range(2))
     assert len(caught) == 1
+
+
+def test_a_transform_leaves_its_tape_to_no_garbage_collector():
+    x, probes = values(nf, 3), []
+
+    def function(x):
+        probes.append(weakref.ref((y := x.exp()).grad_fn))
+        return y
+
+    gc.disable()
+    try:
+        func.hessian(lambda x: function(x).sum())(x)
+        assert probes[0]() is None
+    finally:
+        gc.enable()
 
 
 def test_a_compiled_transform_is_one_segment():

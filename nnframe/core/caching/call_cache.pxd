@@ -1,5 +1,6 @@
 cimport cython
 
+from nnframe.core.caching.effect_cache cimport deferral_of, replayed
 from nnframe.core.dispatch cimport execute, operand
 from nnframe.core.modes cimport ThreadState, current_thread
 from nnframe.core.node cimport Node

@@ -23,6 +23,7 @@ import numpy as np
 
 from nnframe.core import settings
 from nnframe.core.caching.call_passes import simplify
+from nnframe.core.caching.effect_cache import deferral_of, replayed
 from nnframe.core.caching.trie import Trie, TrieNode
 from nnframe.core.device import Device
 from nnframe.core.dispatch import execute, operand
@@ -345,7 +346,12 @@ class CallCache:
         """
         state = current_thread()
         if state.builder is not None or observers or _is_watched(state):
-            return function(*args, **kwargs)
+            deferral = deferral_of(state) if state.autocast is None else None  # under `vmap`
+            node = None if deferral is None else self._node_for(token, args, kwargs, tensors, state)
+            if deferral is None or node is None:
+                return function(*args, **kwargs)
+            run = functools.partial(_unless_overridden, function, tensors, args, kwargs)
+            return replayed(deferral, (node, tensors), run)
         node = self._node_for(token, args, kwargs, tensors, state)
         if node is None:
             return function(*args, **kwargs)
@@ -389,6 +395,13 @@ class CallCache:
         for name, value in kwargs.items():
             node = None if node is None else _after(node.child(dict).child(name), value, tensors, 0)
         return node
+
+
+def _unless_overridden(function: Any, tensors: list[Tensor], args: Any, kwargs: Any) -> Any:
+    builder = current_thread().builder
+    if builder is not None and _has_overrides(tensors):
+        builder.abandon()
+    return function(*args, **kwargs)
 
 
 def _is_watched(state: ThreadState) -> bool:

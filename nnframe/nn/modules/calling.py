@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from nnframe._utils.lazy_import import MissingNameError
+from nnframe.core.caching.effect_cache import deferral_of
 from nnframe.core.modes import current_thread, observers
 from nnframe.core.runtime.capi import entries_of
 from nnframe.core.scope import Scope, layer_name
@@ -35,7 +36,8 @@ def run_module(
     state = current_thread()
     recorder = state.recorder
     try:
-        if observers or recorder is not None:
+        deferral = deferral_of(state)
+        if observers or (recorder is not None and deferral is None):
             if recorder is not None:
                 recorder.enters(self)
             with Scope("layer", self):
@@ -47,7 +49,7 @@ def run_module(
             or own["_backward_pre_hooks"]
         ):
             return forward_with_hooks(self, args, kwargs)
-        if state.deferral is not None and state.builder is None and is_built_in(self):
+        if deferral is not None and is_built_in(self):
             return forward_cached(self, args, kwargs)
         return self.forward(*args, **kwargs)
     except Error as error:

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
 from nnframe._utils.lazy_import import MissingNameError
+from nnframe._utils.pytree import register_leaf
 from nnframe.autograd import engine, function
 from nnframe.compat import legacy
 from nnframe.core import dtypes, settings
@@ -282,3 +283,4 @@ for _name, _member in vars(Methods).items():
         publish("Tensor", [_name], _member)
 for _name in METHODS_ON_USE.split():
     setattr(Tensor, _name, _OnUse(_name))
+register_leaf(Tensor)  # which spares each tensor in a pytree the search for dataclass fields

@@ -19,12 +19,13 @@ MAX_NESTING = 32
 
 _SEQUENCES = (list, tuple)
 _SCALARS = frozenset({bool, int, float, str, bytes, type(None)})  # known to be leaves at a glance
-_leaf_classes: list[type] = []
+_leaf_classes: tuple[type, ...] = ()
 
 
 def register_leaf(cls: type[T]) -> type[T]:
     """Keep instances of a class whole, even where a subclass makes it a dataclass."""
-    _leaf_classes.append(cls)
+    global _leaf_classes
+    _leaf_classes = (*_leaf_classes, cls)
     return cls
 
 
@@ -34,7 +35,7 @@ def children(node: Any) -> dict[Any, Any] | None:
         return dict(enumerate(node))
     if isinstance(node, dict):
         return node
-    if hasattr(type(node), "__dataclass_fields__") and not isinstance(node, tuple(_leaf_classes)):
+    if not isinstance(node, _leaf_classes) and hasattr(type(node), "__dataclass_fields__"):
         return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
     return None
 

@@ -8,6 +8,7 @@ import nnframe as nf
 from nnframe import func, nn
 from nnframe._utils.pytree import tree_leaves
 from nnframe.core.caching import effect_cache
+from nnframe.core.caching.call_cache import cached, opaque
 from nnframe.errors import AutogradError, WriteError
 from nnframe.func.batching import Batching
 from nnframe.nn import functional as F
@@ -151,6 +152,14 @@ def test_a_write_that_was_allowed_is_refused_for_a_shared_tensor():
     assert all(add(None).sum() == 12 for _ in range(CALLS))
     with pytest.raises(WriteError, match="share"):
         add(nf.zeros(3))
+
+
+def test_an_opaque_step_without_a_result_runs_at_each_call():
+    seen = []
+    count = opaque(lambda: seen.append(1))
+    doubled = cached(lambda x: count() or x * 2)
+    compiled = nf.compile(nf.vmap(doubled))
+    assert all(compiled(nf.ones(2)).tolist() == [2, 2] for _ in range(CALLS)) and len(seen) == CALLS
 
 
 def test_a_full_cache_starts_again(monkeypatch):

@@ -80,7 +80,9 @@ class Noting:
         self.is_abandoned = True
 
     def note(self, action: Any, operands: Sequence[Any], result: Any) -> None:
-        """The log and the tape tell what an op has done."""
+        """The log and the tape tell what a step has done, unless it has no result to show."""
+        if result is None:
+            self.abandon()
 
     def admit(self, x: Tensor) -> None:
         """Take in a generator's state, unless a level keeps a copy of it for its next chunk."""

@@ -10,18 +10,22 @@ NNFRAME_BUILD_FLAGS adds flags. Either one keeps the symbols, for profilers and 
 
 import copy
 import os
+import shutil
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 CSRC = Path("nnframe/backends/cpu/csrc")
 RUNTIME = set(CSRC.glob("runtime/*.cpp"))
-KERNELS = set(CSRC.rglob("*.cpp")) - RUNTIME
+PRECOMPILED = CSRC / "precompiled.cpp"
+KERNELS = set(CSRC.rglob("*.cpp")) - RUNTIME - {PRECOMPILED}
 
 EXTRA_FLAGS = os.environ.get("NNFRAME_BUILD_FLAGS", "").split()
 FLAGS = [
@@ -107,8 +111,23 @@ class BuildSideBySide(build_ext):
         for path in () if all(map(Path.exists, paths)) else paths:
             path.unlink(missing_ok=True)
 
+    def precompile(self, options: dict[str, Any]) -> list[str]:
+        """Return the flags with a precompiled header, or as they are if it cannot be made."""
+        flags = options["extra_postargs"]
+        try:
+            (made,) = self.compiler.compile(
+                [str(PRECOMPILED)], extra_preargs=["-xc++-header"], **options
+            )
+        except CompileError:  # as for several architectures at once
+            return flags
+        header = shutil.copy(PRECOMPILED, Path(made).with_suffix(".h"))
+        os.replace(made, f"{header}.gch")
+        return [*flags, "-include", str(header)]
+
     def build_extension(self, ext: Extension) -> None:
-        def compile_all(sources: list[str], **options: object) -> list[str]:
+        def compile_all(sources: list[str], **options: Any) -> list[str]:
+            if set(map(Path, sources)) == KERNELS:
+                options["extra_postargs"] = self.cores.submit(self.precompile, options).result()
             made = self.cores.map(lambda file: self.compiler.compile([file], **options), sources)
             return [path for (path,) in made]
 

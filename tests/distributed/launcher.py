@@ -8,6 +8,7 @@ from pathlib import Path
 
 MPIEXEC = Path(sysconfig.get_path("scripts"), "mpiexec")
 LOCAL = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}  # the ranks talk through shared memory alone
+YIELDING = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}  # a rank that waits leaves its core to the others
 
 
 def mpiexec(ranks, *arguments):
@@ -16,7 +17,7 @@ def mpiexec(ranks, *arguments):
     options = ["-localhost", "127.0.0.1", "-n", ranks]
     job = subprocess.run(
         list(map(str, [MPIEXEC, *options, sys.executable, *arguments])),
-        env=inherited | LOCAL | {"MPIEXEC_TIMEOUT": "120"},
+        env=inherited | LOCAL | YIELDING | {"MPIEXEC_TIMEOUT": "120"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

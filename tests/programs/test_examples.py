@@ -26,8 +26,8 @@ def test_cnn_learns_the_sample(device):
 
 def test_lstm_learns_a_text(tmp_path, device):
     path = tmp_path / "text.txt"
-    path.write_text("größer als 大きい, und kleiner\r\n" * 400, encoding="utf-8-sig")
-    result = run("lstm", "--data", path, "--epochs", 20, "--device", device)
+    path.write_text("größer als 大きい, und kleiner\r\n" * 16, encoding="utf-8-sig")  # two windows
+    result = run("lstm", "--data", path, "--epochs", 30, "--device", device)
     assert last_figure(result) < 0.5
     assert "als 大きい" in result.stdout
 

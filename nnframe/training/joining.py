@@ -5,8 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from nnframe._utils.pytree import tree_flatten, tree_leaves, tree_structure, tree_unflatten
+import numpy as np
+
+from nnframe._utils.pytree import (
+    tree_flatten,
+    tree_leaves,
+    tree_map,
+    tree_structure,
+    tree_unflatten,
+)
+from nnframe.core.device import CPU
 from nnframe.core.tensor import Tensor
+from nnframe.errors import ArgumentError
+from nnframe.ops.io.interop import tensor
 from nnframe.ops.shape.join import cat
 
 Dims = list[int]  # for each tensor of a batch, the dim that has the items
@@ -34,6 +45,29 @@ def joined(batches: Sequence[Any], dims: Dims) -> Any:
     if not is_alike or not all(map(fit_together, columns, dims)):
         return None
     return tree_unflatten(list(map(cat, columns, dims)), tree_structure(batches[0], Tensor))
+
+
+def on_host(output: Any) -> Any:
+    """Return a model's output with its tensors, and its arrays as tensors, on the CPU."""
+
+    def move(x: Any) -> Any:
+        if isinstance(x, np.ndarray) and x.dtype.kind in "biufc":
+            return tensor(x, device=CPU)
+        return x.cpu() if isinstance(x, Tensor) else x
+
+    return tree_map(move, output)
+
+
+def check_joinable(outputs: Sequence[Any]) -> None:
+    """Raise if joining the tensors would lose a part of the batches' outputs."""
+    others = [x for x in tree_leaves(outputs) if x is not None and not isinstance(x, Tensor)]
+    counts = {len(tree_leaves(x, Tensor)) for x in outputs}
+    if len(outputs) > 1 and (others or len(counts) > 1):
+        found = f"a {type(others[0]).__name__}" if others else f"{sorted(counts)} tensors"
+        raise ArgumentError(
+            "predict: the outputs must be the same number of tensors for each batch, but the "
+            f"model returns {found}. Return tensors, or loop over the loader yourself."
+        )
 
 
 def halves(batch: Any, dims: Dims) -> list[Any]:

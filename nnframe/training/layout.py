@@ -26,7 +26,8 @@ from nnframe.nn.modules.module import Module
 from nnframe.ops.io.interop import tensor
 from nnframe.training import batches
 from nnframe.training.bookmark import bookmark
-from nnframe.training.joining import Dims, columns_of, fit_together
+from nnframe.training.joining import Dims, columns_of, fit_together, on_host
+from nnframe.training.steps import device_of
 from nnframe.utils.data import DataLoader, default_collate
 
 MAX_READINGS = 8  # that are tried for each dim of the first input
@@ -138,7 +139,7 @@ class Layout:
         def run(given: list[Tensor]) -> list[Tensor]:
             try:
                 result = batches.call(self.model, tree_unflatten(given, structure))
-                return tree_leaves(result, Tensor)
+                return tree_leaves(on_host(result), Tensor)
             except Exception:  # it takes no such shapes, or a step calls it otherwise
                 return []
             finally:
@@ -151,7 +152,7 @@ class Layout:
             for size, dims in self._candidates(tensors) if usual and tensors else ():
                 order = tensor([0, *range(size)], device=device)
                 longer = [x.index_select(d, order) for x, d in zip(tensors, dims)]
-                outputs = self._repeated(usual, run(longer), order, tensors[0], dims[0])
+                outputs = self._repeated(usual, run(longer), order.cpu(), tensors[0], dims[0])
                 if outputs is not None:
                     targets = [
                         self._target_dim(x, size, dims[0], usual, outputs)
@@ -182,7 +183,7 @@ class Layout:
                 a = a.unflatten(0, first.shape[:2])
                 b = b.unflatten(0, grid)
             grown = [d for d, (m, n) in enumerate(zip(a.shape, b.shape)) if m != n]
-            if grown and not self._are_close(a.index_select(grown[0], order.to(a.device)), b):
+            if grown and not self._are_close(a.index_select(grown[0], order), b):
                 return None
             has_grown |= bool(grown)
             dims.append(grown[0] if grown and not is_flat else None)
@@ -190,7 +191,7 @@ class Layout:
 
     def _are_close(self, a: Tensor, b: Tensor) -> bool:
         is_half = self.precision or a.element_size() == 2
-        tolerance = 3e-2 if is_half else 1e-4 if a.device is CPU else 3e-3
+        tolerance = 3e-2 if is_half else 1e-4 if device_of(self.model) is CPU else 3e-3
         a, b = (x.double().nan_to_num(0, 0, 0) for x in (a, b))
         return a.shape == b.shape and bool(((a - b).abs() <= tolerance * a.abs().max()).all())
 

@@ -24,7 +24,7 @@ from nnframe.nn.modules.module import Module
 from nnframe.ops.shape.join import cat
 from nnframe.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 from nnframe.optim.optimizer import Optimizer
-from nnframe.training import arguments, batches
+from nnframe.training import arguments, batches, joining
 from nnframe.training.accumulation import NeedsTotals
 from nnframe.training.bookmark import bookmark
 from nnframe.training.callbacks import Callback, Logs, as_callback, monitored
@@ -114,6 +114,7 @@ class Trainer:
         self._resumed_rng: dict[str, Any] | None = None  # as `resume` left it, until the next `fit`
         self._is_same_data = False  # what `resume` was told about the next `fit`
         self._has_fitted = self._has_trained = False  # in this process
+        self._source: object = None  # the data set of the latest training
         self._needs_totals: bool | None = None  # whether accumulation takes two passes, once known
         owners = {"model": model, "criterion": step or loss}
         owners |= {f"state {name}": part for name, part in state.items()}  # type: ignore[misc]
@@ -264,14 +265,26 @@ class Trainer:
         self._ranks.check_same(data := fingerprint(loader, folder), "training")
         self._ranks.check_same(held_out := fingerprint(validation, folder), "validation")
         rng, self._resumed_rng = self._resumed_rng, None
-        if rng is not None and self._is_same_data:
+        if is_vouched := rng is not None and self._is_same_data:
             stages.adopt(data, held_out)
+        if (
+            isinstance(loader, Iterator)
+            and self._checkpoint
+            and not (is_vouched or self._has_fitted)
+        ):
+            self._checkpoint.refuse_if_started(
+                "an iterator does not show whether it gives the run's data. If it does, call "
+                "trainer.resume(same_data=True) before fit."
+            )
         if not self._is_current or not (self._has_fitted or stages.knows(data)):
             loop.batch = 0
             self._resume(data)
         elif rng is not None:
             RngState().load_state_dict(rng)
-        is_new = not stages.continues(data) or (self._has_trained and isinstance(loader, Iterator))
+        source = getattr(loader, "dataset", loader)
+        is_sampled = bool(data["items"]) and not self._checkpoint
+        may_differ = isinstance(loader, Iterator) or (is_sampled and source is not self._source)
+        is_new = not stages.continues(data) or (self._has_trained and may_differ)
         self._has_fitted = True
         catches_up = is_new and not self._has_trained and stages.covers(data, epochs)
         is_done = catches_up or (
@@ -297,7 +310,7 @@ class Trainer:
             loop.leave_loader()
         if loop.epoch < epochs and loop.stopped_for != epochs:
             stages.enter(data, held_out, loop.epoch, epochs)
-            self._has_trained = True
+            self._has_trained, self._source = True, source
         return True
 
     def _run_epoch(
@@ -475,22 +488,22 @@ class Trainer:
         `targets` says whether the batches end with one, where the model's signature does not.
         `dim` is the outputs' dim that has the items, where their shapes do not tell.
         """
-        outputs, counts, output = [], list[int](), None
+        outputs, counts = [], list[int]()
         layout = Layout(self.model, loader, self._runner.precision)
         with self._evaluating(loader, iter) as ready:
             for batch, device in ready:
                 inputs = batches.inputs_only(self.model, batch, targets)
                 layout.see(inputs, has_target=False)
-                output = self._predict(inputs, device)
-                outputs.append([x.cpu() for x in tree_leaves(output, Tensor)])
+                outputs.append(joining.on_host(self._predict(inputs, device)))
                 counts += islice((len(x) for x in tree_leaves(inputs, Tensor) if x.ndim), 1)
         if not outputs:
             raise ArgumentError("predict: the loader gave no batches.")
+        joining.check_joinable(outputs)
         joined = [
             cat(x, layout.of_output(i, x, counts) if dim is None else dim)
-            for i, x in enumerate(zip(*outputs))
+            for i, x in enumerate(joining.columns_of(outputs))
         ]
-        return tree_unflatten(joined, tree_structure(output, Tensor))
+        return tree_unflatten(joined, tree_structure(outputs[0], Tensor))
 
 
 _ARGUMENTS = frozenset(inspect.signature(Trainer).parameters)

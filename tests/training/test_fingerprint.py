@@ -2,6 +2,7 @@
 
 import random
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -117,6 +118,19 @@ def test_every_element_counts(make, monkeypatch):
     x = np.random.default_rng(0).standard_normal((20000, 10), np.float32)
     (edited := x.copy())[7, 3] += 1e-4
     first, again, other = (fingerprint(make(y)) for y in (x, np.asfortranarray(x), edited))
+    assert same_data(first, again) and not same_data(first, other)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rows: DataLoader(Filtered(source=lambda: iter(X[rows]))),
+        lambda rows: DataLoader(Filtered(source=partial(np.take, X, rows))),
+        lambda rows: DataLoader(range(20), collate_fn=lambda items: X[rows[items]]),
+    ],
+)
+def test_what_functions_hold_counts_for_a_checkpoint(make, tmp_path):
+    first, again, other = (fingerprint(make(np.arange(i, i + 20)), tmp_path) for i in (0, 0, 1))
     assert same_data(first, again) and not same_data(first, other)
 
 

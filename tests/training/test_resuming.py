@@ -432,6 +432,19 @@ def test_another_fold_cannot_take_over_a_folder(tmp_path):
     assert fit(list(range(8)), 2).epochs == 2
 
 
+def test_an_iterator_resumes_only_on_request(tmp_path):
+    def start():
+        model = nn.Linear(1, 1)
+        return nf.Trainer(model, nn.L1Loss(), optim.SGD(model.parameters()), checkpoint=tmp_path)
+
+    batches = [(nf.ones(2, 1), nf.ones(2, 1))]
+    start().fit(iter(batches), 1)
+    with pytest.raises(nf.errors.FileError, match="an iterator does not show"):
+        start().fit(iter(batches), 2)
+    (trainer := start()).resume(same_data=True)
+    assert trainer.fit(iter(batches), 2).epochs == 2
+
+
 def test_data_that_has_only_been_rounded_resumes_on_request(tmp_path):
     fitted(tmp_path, epochs=1)
     for epochs in 2, 3:

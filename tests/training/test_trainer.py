@@ -134,6 +134,37 @@ def test_predict_finds_the_dim_of_the_items():
     assert (output.shape, hidden.shape) == ((6, 5, 2), (1, 6, 2))
 
 
+def test_predict_loses_no_part_of_the_outputs():
+    class Returning(nn.Module):
+        def __init__(self, forward):
+            super().__init__()
+            self.forward = forward
+
+    x = nf.randn(5, 3)
+    found = nf.Trainer(Returning(lambda x: (x.numpy(), None))).predict(list(x.split(2)))
+    assert nf.equal(found[0], x) and found[1] is None
+    for forward, words in (lambda x: ["a"] * len(x), "a str"), (lambda x: list(x), r"\[1, 2\] t"):
+        with pytest.raises(ValueError, match=f"the model returns {words}"):
+            nf.Trainer(Returning(forward)).predict(list(x.split(2)))
+
+
+def test_another_data_set_that_looks_alike_is_not_passed_over():
+    class Noisy:
+        def __init__(self, level):
+            self.level = level
+
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, i):
+            return nf.randn(3) + self.level, 0
+
+    trainer, data = trainer_for(nn.Linear(3, 2)), Noisy(0)
+    assert trainer.fit(DataLoader(data, 2), 1) == trainer.fit(DataLoader(data, 2), 1)
+    with pytest.raises(ValueError, match="would train nothing on this data"):
+        trainer.fit(DataLoader(Noisy(1), 2), 1)
+
+
 def test_evaluating_leaves_the_model_as_it_was():
     model = nn.Sequential(nn.BatchNorm1d(3), nn.BatchNorm1d(3).eval(), nn.Linear(3, 2))
     trainer = trainer_for(model)

@@ -92,6 +92,10 @@ class Checkpoint:
                 raise self._unfit(f"its {name} does not fit: {cause}") from error
         return True
 
+    def refuse_if_started(self, cause: str) -> None:
+        if self.path.exists():
+            raise self._unfit(cause)
+
     def _read(self) -> dict[str, Any]:
         states = load(self.path, map_location="cpu")
         if not isinstance(states, dict) or not isinstance(states.get("format"), int):

@@ -9,16 +9,20 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import inspect
 import math
 import os
 import random
+import re
 import zlib
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
@@ -48,6 +52,7 @@ MAX_DEPTH = 8
 ITEMS = 12  # that are fetched, twice, from a user's data set
 RUN = 256  # items that are fetched under one seed
 _SETTINGS = (str, os.PathLike, int, float, set, frozenset, Mapping)
+_BOUND = (Tensor, np.ndarray, Dataset, range, str, os.PathLike, int)
 _PASSING = ("cache", "seed", "epoch", "batch_size", "shuffle", "worker")  # in attributes' names
 
 
@@ -121,6 +126,21 @@ def _are_windows(dataset: Any, length: int | None) -> bool:
     return table.shape[:1] > (length,) and (isinstance(table, Tensor) or table.dtype.kind in "iuf")
 
 
+def _bound_in(function: Any) -> list[Any]:
+    """Return the tables, data sets and plain settings that a function holds or names."""
+    values: list[Any] = []
+    if isinstance(function, partial):
+        values = [*function.args, *function.keywords.values(), *_bound_in(function.func)]
+    elif isinstance(function, FunctionType) and not str(function.__module__).startswith("nnframe."):
+        with suppress(ValueError):  # a variable has no value yet
+            variables = inspect.getclosurevars(function)
+            named = {**variables.nonlocals, **variables.globals}
+            shared = (x for x in sorted(named) if not re.search("rank|device", x, re.IGNORECASE))
+            values = [named[name] for name in shared if not _is_passing(name.lower())]
+        values += function.__defaults__ or ()
+    return [x for x in values if isinstance(x, _BOUND) and not getattr(x, "requires_grad", False)]
+
+
 class _Reader:
     def __init__(self) -> None:
         self.code, self.texts = 0, list[str]()
@@ -128,6 +148,7 @@ class _Reader:
         self.may_read_items = False  # whether a user's code may take them from elsewhere
         self.sampled: list[Array] = []  # the memory maps that were not read whole
         self.sources: list[str] = []  # the texts among streams' settings
+        self.functions: list[Any] = []  # that may make a stream's items or a loader's batches
         self.files: list[str] = []  # those among the attributes of other data sets
 
     def code_of(self, value: Any) -> int:
@@ -171,6 +192,7 @@ class _Reader:
         elif isinstance(value, DataLoader):
             sampler = value.sampler if value.batch_sampler is None else value.batch_sampler
             found = _indices_in(sampler, value.dataset)
+            self.functions.append(value.collate_fn)
             self._read_all([value.dataset, np.concatenate(found) if found else None], depth)
         elif type(value) is Subset:
             self._read_all([value.dataset, value.indices], depth)
@@ -225,7 +247,9 @@ class _Reader:
         for name, value in sorted(getattr(owner, "__dict__", {}).items()):
             if _is_passing(name):
                 continue
-            if isinstance(value, str | os.PathLike):
+            if callable(value) and not has_items:
+                self.functions.append(value)
+            elif isinstance(value, str | os.PathLike):
                 (self.files if has_items else self.sources).append(str(value))
             if _is_dataset(value) or isinstance(value, DataLoader):
                 matters = True
@@ -326,9 +350,16 @@ def fingerprint(loader: Any, checkpoint: Path | None = None) -> Fingerprint:
     has_items = reader.has_users_items and isinstance(loader, DataLoader)
     found = Fingerprint(tables=tables, items=_items(loader.dataset) if has_items else [])
     if checkpoint is not None:
-        files = [*reader.texts, *reader.files, *contents.files_named(reader.sources, checkpoint)]
+        bound = _Reader()
+        in_functions = bound.code_of([x for each in reader.functions for x in _bound_in(each)])
+        files = [
+            *reader.texts,
+            *bound.texts,
+            *reader.files,
+            *contents.files_named(reader.sources, checkpoint),
+        ]
         codes = [contents.files_code(files), *map(contents.table_code, reader.sampled)]
-        found["disk"] = checksum(codes)
+        found["disk"] = checksum([*codes, in_functions])
         found["all_items"] = _all_items(loader) if has_items and reader.may_read_items else []
     return found
 

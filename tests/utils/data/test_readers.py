@@ -97,6 +97,8 @@ def test_one_table_saved_in_many_ways(file, text, device):
         ("id,2020\n3,4\n", {}, [[3, 4]]),
         (",a\n0,4\n1,\n", {}, [[0, 4], [1, -1]]),
         ("1,5;2\n3;4,5\n", {}, [[1.5, 2], [3, 4.5]]),
+        ("x\n1\n\n3\n4\n", {}, [[1], [-1], [3], [4]]),
+        ("x\n\n1\n\n3\n\n4\n\n", {}, [[1], [3], [4]]),
         ('# from a sensor\nx\n1.125\n""\nN/A\n\n', {}, [[1.125], [-1], [-1]]),
         ('Report\n""\nx\n1\n', {}, [[1]]),
         ("x\n1,5\n2,5\n", {"delimiter": ";"}, [[1.5], [2.5]]),
@@ -126,6 +128,9 @@ def everything(table):
     ("text", "use", "words"),
     [
         ("\n \n", everything, "is empty"),
+        ("v\n1\n\n3\n4\n", everything, "line 3, column 'v': '' is a gap"),
+        ("a,b\n1,x\n2,x\na,b\n3,y\n4,y\n", everything, "line 4: the header is repeated"),
+        ("a,b\n1,5%\n2,6\n", everything, "line 3, column 'b': '6' lacks the %"),
         ("a,b\n", everything, "no rows"),
         ("a,b\n1,2\n3,4\n5", everything, "line 4: expected 2 cells, not 1"),
         ('a,b\n1,2\n"3,4\n5,6\n', everything, "line 3.*quotation marks"),

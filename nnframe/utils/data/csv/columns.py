@@ -98,6 +98,9 @@ class Columns:
             raise self._fault(key, row, f"is in another currency than {signs[0]}")
         way = 'decimal="." or decimal=","'
         values = np.array(self._read(key, formats.number, self._marks, "a number", way)[0])
+        bare = (i for i, x in enumerate(cells) if "%" not in x and abs(values[i]) > 1)
+        if "%" in text and (odd := next(bare, None)) is not None:
+            raise self._fault(key, odd, "lacks the % that others in its column have")
         if (gaps := np.isnan(values)).any() and missing is None:
             raise self._fault(key, gaps.argmax(), "is a gap. Fill it, or pass a value as `missing`")
         values[gaps] = missing

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise
 
 from nnframe._utils.atomic_files import PathLike
 from nnframe.errors import ArgumentError, FileError
@@ -102,6 +102,14 @@ def _decimal_marks(rows: list[Row], delimiter: str) -> str:
     return ".," if delimiter == ";" or "," in "".join(numbers) else "."
 
 
+def _with_gaps(lines: list[int], rows: list[Row]) -> tuple[list[int], list[Row]]:
+    """In a lone column of numbers an empty line is a gap, unless there is one after each row."""
+    if len(lines) > 2 and all(b - a == 2 for a, b in pairwise(lines)):
+        return lines, rows
+    found, every = dict(zip(lines, rows)), list(range(lines[0], lines[-1] + 1))
+    return every, [found.get(line, [""]) for line in every]
+
+
 def read_csv(
     path: PathLike,
     *,
@@ -143,8 +151,12 @@ def read_csv(
         if len(row) != len(names) and not _width(row) <= len(names) < len(row):
             way = "Mend the row, or pass `delimiter`, `skip` for a title, or `footer` for a note"
             raise fault(i, f"expected {len(names)} cells, not {len(row)}. {way}")
+        if header and len(names) > 1 and row[: len(names)] == names and not marks_of(row[-1]):
+            raise fault(i, "the header is repeated, as in files that were joined. Remove this line")
     label = next(filter(None, rows[-1]), "")
     if footer is None and _TOTAL.fullmatch(label) and sum(label in row for row in rows) == 1:
         raise fault(-1, "this may be a row of totals. Pass footer=1 to drop it, or else footer=0")
+    if len(names) == 1 and mostly("number", [row[0] for row in rows[:SAMPLE]]):
+        lines, rows = _with_gaps(lines, rows)
     marks = decimal or _decimal_marks(rows[:SAMPLE], delimiter)
     return Columns(str(path), names, rows, lines, marks)

@@ -17,7 +17,7 @@ from nnframe.core.dtypes import DType
 from nnframe.core.modes import Recorder, using
 from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call
-from nnframe.core.spec import Spec
+from nnframe.core.spec import Spec, row_major
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
@@ -25,9 +25,10 @@ from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
 from nnframe.ops.complex.views import fresh, view_as_real
 from nnframe.ops.creation import empty, filled, finish, like
-from nnframe.ops.eager import is_unwatched
+from nnframe.ops.eager import is_unwatched, launches_one_by_one
 from nnframe.ops.fused import Fused
 from nnframe.ops.indexing.search import searchsorted
+from nnframe.ops.reduce.reduction import Ranked
 from nnframe.ops.registry import export
 
 _DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24}  # bits of the significand
@@ -425,28 +426,62 @@ def randperm(n: int, *, dtype: DType | None = None, **options: Any) -> Tensor:
 
 @Fused
 def _over_exponential(weights: Tensor, high: Tensor, low: Tensor) -> Tensor:
-    result: Tensor = weights.double() / (2.0**-60 - (1 - _joined(high, low)).log())
+    wide = weights.double()
+    ratios: Tensor = wide / (2.0**-60 - (1 - _joined(high, low)).log())
+    return ratios.where((wide >= 0) & (wide < math.inf), math.nan)
+
+
+def _race(attrs: None, weights: Tensor, state: Tensor) -> Tensor:
+    spec = weights._spec.like(dtypes.float32)
+    high, low = _next(NEXT_UNIFORM, spec, state), _next(NEXT_UNIFORM, spec, state)
+    result: Tensor = _over_exponential(weights, high, low)
     return result
 
 
-def exponential_race(weights: Tensor, generator: Generator | None = None) -> Tensor:
-    """Divide weights by Exp(1) noise. Each is its row's largest in proportion to its weight."""
-    result: Tensor = _over_exponential(weights, draw(weights, generator), draw(weights, generator))
-    return result
+def _winner(attrs: None, weights: Tensor, state: Tensor) -> list[Tensor]:
+    return [*apply(NEXT_RACE, (weights, state), None).max(-1, True)]
+
+
+def _winner_specs(attrs: None, weights: Spec, state: Spec) -> tuple[Spec, Spec]:
+    shape = (*weights.shape[:-1], 1)
+    return weights.new(shape, dtypes.float64), weights.new(shape, dtypes.int64)
+
+
+# The ratios of dense weights, and each row's largest with its index. Like `NEXT_UNIFORM`, they
+# advance the state.
+NEXT_RACE = Op("next_race", lambda _, x, state: x.like(dtypes.float64), definition=_race)
+NEXT_WINNER = Op("next_winner", _winner_specs, definition=_winner)
+
+
+def exponential_race(weights: Tensor, count: int, generator: Generator | None = None) -> Ranked:
+    """Divide weights by Exp(1) noise, and return the `count` largest ratios in each row.
+
+    Each is the largest in proportion to its weight. One that is negative or not finite gives NaN.
+    """
+    weights, state = weights.detach(), _state_of(generator, weights.device)
+    is_plain = weights.is_floating_point() and weights.numel() and weights._spec.is_dense(row_major)
+    if not (is_plain and launches_one_by_one(weights)):
+        ratios = _race(None, weights, state)
+    elif count == 1:
+        return Ranked(*apply(NEXT_WINNER, (weights, state), None))
+    else:
+        ratios = apply(NEXT_RACE, (weights, state), None)
+    winners: Ranked = ratios.topk(count) if count > 1 else ratios.max(-1, True)
+    return winners
 
 
 def choices(weights: Tensor, count: int, generator: Generator | None = None) -> Tensor:
     """Draw `count` indices for each row of weights, with replacement."""
     if count == 1:  # in fewer launches
-        return exponential_race(weights, generator).argmax(-1, True)
+        return exponential_race(weights, 1, generator).indices
     ends = weights.double().cumsum(-1)
     points = draw(ends.new_empty(*ends.shape[:-1], count), generator, precise=True)
     return searchsorted(ends[..., :-1], points * ends[..., -1:], right=True)
 
 
 @Fused
-def _is_weight(x: Tensor) -> Tensor:
-    return (x >= 0) & x.isfinite()
+def _can_be_drawn(least: Tensor, most: Tensor) -> Tensor:
+    return (least >= 0) & (most > 0) & most.isfinite()
 
 
 @export(method=True)
@@ -461,14 +496,15 @@ def multinomial(
     if input.ndim not in (1, 2):
         raise ShapeError(f"multinomial: expected 1 or 2 dims of weights, not {tuple(input.shape)}.")
     weights, needed = input.detach(), 1 if replacement else num_samples
-    valid = _is_weight(weights) & ((weights > 0).sum(-1, True) >= needed)
     rule = (
         f"multinomial: cannot draw {num_samples} from these weights. They must be finite and "
         f"not negative, with at least {needed} above 0 in each row."
     )
     if num_samples < 1 or needed > weights.shape[-1]:
         raise ArgumentError(rule)
-    assert_all(valid, rule)
-    if not replacement and num_samples > 1:
-        return exponential_race(weights, generator).topk(num_samples).indices
-    return choices(weights, num_samples, generator)
+    if replacement and num_samples > 1:
+        assert_all(_can_be_drawn(weights.amin(-1), weights.amax(-1)), rule)
+        return choices(weights, num_samples, generator)
+    winners = exponential_race(weights, num_samples, generator)
+    assert_all(winners.values > 0, rule)  # NaN ranks first, and 0 wins only if nothing else is left
+    return winners.indices

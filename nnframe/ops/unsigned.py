@@ -22,7 +22,7 @@ from nnframe.ops.elementwise.binary import FLOOR_DIVIDE, where
 from nnframe.ops.elementwise.bitwise import bitwise_and, bitwise_xor
 from nnframe.ops.elementwise.define import apply_elementwise
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce
-from nnframe.ops.indexing.sort import ARGSORT
+from nnframe.ops.indexing.sort import ARGSORT, TOPK
 from nnframe.ops.linalg.matmul import MATMUL
 from nnframe.ops.reduce.cumulative import CUMSUM
 from nnframe.ops.reduce.reduction import REDUCE
@@ -188,7 +188,7 @@ def _decomposed(call: Call, inputs: list[Tensor], into: Tensor | None) -> Any:
         return op.forward(attrs, *inputs)
     if op is REDUCE:
         return _reduced(call, *inputs)
-    if op is ARGSORT:
+    if op in (ARGSORT, TOPK):
         return apply(op, [*map(_ordered, inputs)], attrs)
     is_modular = op is SCATTER and attrs.reduce <= ScatterReduce.MUL
     if is_modular or op in (TRANSFER, GATHER, CUMSUM, MATMUL):

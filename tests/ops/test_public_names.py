@@ -286,6 +286,7 @@ def test_every_op_has_a_row(monkeypatch):
     seen |= {"loop", "repeat", "packed_matmul", "scan_nest"}  # the compiler's; tests/compiler
     seen |= {"implicit_gamma", "gamma_slope"}  # test_rejection
     seen |= {"ranked"}  # only on a GPU; test_kernels
+    seen |= {"next_race", "next_winner"}  # only on a GPU; test_sort_and_scan
     seen |= {"igamma_by_shape"}  # a gradient that PyTorch lacks; test_special_functions
     seen |= {"ctc_step"}  # CTC's definition, which its row runs on the reference back end
     seen |= {"assign"}  # batch norm's rows replay it, so it is seen only the first time

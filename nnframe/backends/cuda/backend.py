@@ -14,14 +14,14 @@ from typing import Any
 
 from nnframe.backends.cuda import device_count
 from nnframe.backends.cuda.libs import cusparse
-from nnframe.backends.cuda.ops import creation, cross_entropy, cupy_fallback, pool
+from nnframe.backends.cuda.ops import creation, cross_entropy, cupy_fallback, pool, race
 from nnframe.backends.cuda.ops.attention import flash_attention
 from nnframe.backends.cuda.ops.conv import convolution
 from nnframe.backends.cuda.ops.elementwise import loop_nest, map
 from nnframe.backends.cuda.ops.indexing import gather_scatter, sort
 from nnframe.backends.cuda.ops.matmul import gemm
 from nnframe.backends.cuda.ops.norm import channel_norm, row_norm
-from nnframe.backends.cuda.ops.reduce import reduction
+from nnframe.backends.cuda.ops.reduce import cumsum, reduction
 from nnframe.backends.cuda.ops.rnn import layer, recurrence
 from nnframe.backends.cuda.ops.scan import loop, scan_nest
 from nnframe.backends.cuda.runtime import device_assert, library, nvrtc, scalar_read, transfer

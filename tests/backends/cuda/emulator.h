@@ -158,6 +158,11 @@ T __shfl_sync(unsigned, T x, int source) {
     emulator::across_warp(x, [&](T* all, int) { x = all[source % 32]; });
     return x;
 }
+template <class T>
+T __shfl_up_sync(unsigned, T x, int delta) {
+    emulator::across_warp(x, [&](T* all, int lane) { x = all[lane < delta ? lane : lane - delta]; });
+    return x;
+}
 inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
@@ -208,6 +213,7 @@ inline void ld_relaxed_gpu_global_b64(unsigned long long& x, const unsigned long
     emulator::has_moved = true, emulator::yield();
     x = __atomic_load_n(at, __ATOMIC_RELAXED);
 }
+inline void and_b32(int& y, int a, int b) { y = a & b; }
 inline void max_NaN_f32(float& y, float x) { y = x != x || x > y ? x : y; }
 inline void ex2_approx_ftz_f32(float& y, float x) { y = exp2f(x); }
 

@@ -112,14 +112,6 @@ def test_huge_batches():
     assert_agrees(F.conv2d, normal(70001, 2, 3, 3), normal(3, 2, 2, 2), dtype=nf.float64)
 
 
-@pytest.mark.parametrize("descending", [False, True])
-@pytest.mark.parametrize("length", [1, 2, 37, 500, 1024, 1025, 3001, 70_000])
-def test_sorting_is_stable(length, descending):
-    x = normal(3, length).round()
-    x[1, ::5] = nf.nan
-    assert nf.equal(x.cuda().argsort(1, descending).cpu(), x.argsort(1, descending))
-
-
 @pytest.mark.parametrize("count", [1003, 8192, 8193])
 def test_random_bits_are_the_cpus(count):
     generators = [nf.Generator(device).manual_seed(1 << 63) for device in ("cuda", "cpu")]

@@ -26,16 +26,17 @@ class Variant(NamedTuple):
     accesses: tuple[Access, ...]
     lanes: int
     rank: int
+    striped: bool = False  # a thread's lanes are a warp apart, rather than one vector
 
     @property
     def flat(self) -> bool:
-        return self.rank == 1 and self.lanes > 1
+        return self.rank == 1 and self.lanes > 1 and not self.striped
 
 
 _TEMPLATE = """#include "map.cuh"
 
 NF_KERNEL map(const __grid_constant__ Members<{shape}> members) {{
-    TensorIterator<{lanes}, {shape}> iter(members);
+    TensorIterator<{lanes}, {striped}, {shape}> iter(members);
     grid_dependency_sync();
     if ({skip}) return;
     {once}
@@ -113,6 +114,7 @@ def source(group: FusionGroup, variant: Variant, capacity: int) -> str:
         shape=f"{capacity}, {len(variant.dtypes)}, {variant.rank}, {str(variant.flat).lower()}",
         skip="members.assert_flag->raised" if group.guarded else "false",
         lanes=variant.lanes,
+        striped=str(variant.striped).lower(),
         once="\n    ".join(once),
         loads="\n        ".join(loads),
         each="\n            ".join(each),

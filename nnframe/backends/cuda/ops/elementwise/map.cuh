@@ -24,7 +24,10 @@ struct Members {
 };
 
 // A thread's iterator over its member, V elements of the innermost loop at a time.
-template <int V, int M, int K, int R, bool FLAT>
+//
+// They are one vector, unless they are STRIPED: 32 apart, which coalesces at any alignment. The
+// member's count is then that of rows which are padded to a multiple of 32 * V.
+template <int V, bool STRIPED, int M, int K, int R, bool FLAT>
 class TensorIterator {
   public:
     NF_INLINE explicit TensorIterator(const Members<M, K, R, FLAT>& members) {
@@ -41,8 +44,9 @@ class TensorIterator {
         position += step;
         int64 rest = position;
 #pragma unroll
-        for (int axis = R - 1; axis > 0; axis--) at[axis] = unravel(rest, layout->sizes[axis]);
+        for (int axis = R - 1; axis > 0; axis--) at[axis] = unravel(rest, padded_size(axis));
         at[0] = rest;
+        if constexpr (STRIPED) at[R - 1] -= threadIdx.x % 32 * (V - 1);
         return position < layout->count;
     }
 
@@ -59,7 +63,7 @@ class TensorIterator {
     NF_INLINE Pack<T, V> pack(int k) const {
         if (whole()) return *reinterpret_cast<const Pack<T, V>*>(address<T>(k));
         Pack<T, V> tail = {};
-        NF_UNROLL(i, V) if (position + i < layout->count) tail[i] = address<T>(k)[i];
+        NF_UNROLL(i, V) if (has(i)) tail[i] = address<T>(k)[distance(k, i)];
         return tail;
     }
 
@@ -68,12 +72,25 @@ class TensorIterator {
         if (whole()) {
             *reinterpret_cast<Pack<T, V>*>(address<T>(k)) = values;
         } else {
-            NF_UNROLL(i, V) if (position + i < layout->count) address<T>(k)[i] = values[i];
+            NF_UNROLL(i, V) if (has(i)) address<T>(k)[distance(k, i)] = values[i];
         }
     }
 
   private:
-    NF_INLINE bool whole() const { return !FLAT || position + V <= layout->count; }
+    NF_INLINE bool whole() const { return !STRIPED && (!FLAT || position + V <= layout->count); }
+
+    NF_INLINE bool has(int i) const {
+        return STRIPED ? at[R - 1] + 32 * i < layout->sizes[R - 1] : position + i < layout->count;
+    }
+
+    NF_INLINE int64 distance(int k, int i) const {
+        return STRIPED ? 32 * i * layout->strides[k][R - 1] : i;
+    }
+
+    NF_INLINE int64 padded_size(int axis) const {
+        const int64 size = layout->sizes[axis];
+        return STRIPED && axis == R - 1 ? (size + 32 * V - 1) & -(32 * V) : size;
+    }
 
     template <class T>
     NF_INLINE T* address(int k) const {

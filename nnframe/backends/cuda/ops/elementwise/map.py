@@ -27,6 +27,7 @@ from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 
 CAPACITIES = (1, 8)  # members, besides the most that fit; long parameters make a launch slow
+MIN_STRIPED = 1 << 18  # elements, from which one a thread leaves too few loads in flight
 
 
 class _LoopNest(NamedTuple):
@@ -56,15 +57,18 @@ def _plan(member: Member) -> tuple[Variant, _LoopNest]:
         steps = [(int(not spec.immediate),) for spec in operands]
 
     widest = max(spec.dtype.itemsize for spec, step in zip(operands, steps) if any(step))
-    lanes = max(16 // widest, 4)
+    lanes, striped = max(16 // widest, 4), False
     ragged = len(sizes) > 1 and sizes[-1] % lanes
     if ragged or not all(_fits_lanes(spec, step, lanes) for spec, step in zip(operands, steps)):
-        lanes = 1
+        striped = first.numel >= MIN_STRIPED and sizes[-1] >= 4 * 32 * lanes
+        lanes = lanes if striped else 1
+    row = ceil_div(sizes[-1], 32 * lanes) * 32 * lanes if striped else sizes[-1]
+    count = math.prod(sizes[:-1]) * row
 
     accesses = tuple(_access(spec, step, lanes) for spec, step in zip(operands, steps))
-    variant = Variant(tuple(spec.dtype for spec in operands), accesses, lanes, len(sizes))
-    layout = (math.prod(sizes), *sizes, *((1,) if variant.flat else chain(*steps)))
-    return variant, _LoopNest(member.words, blocks_for(ceil_div(first.numel, lanes)), layout)
+    variant = Variant(tuple(spec.dtype for spec in operands), accesses, lanes, len(sizes), striped)
+    layout = (count, *sizes, *((1,) if variant.flat else chain(*steps)))
+    return variant, _LoopNest(member.words, blocks_for(ceil_div(count, lanes)), layout)
 
 
 def _launches(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from nnframe.backends.cuda.ops.indexing.sort import merge_sort
+from nnframe.backends.cuda.ops.indexing.sort import radix_sort
 from nnframe.backends.cuda.runtime import device_assert
 from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
@@ -62,7 +62,7 @@ def _sorted_scatter(call: Call, lookup: Ints, *kinds: object) -> Kernel:
     outer, count, inner = index.shape
     lines = inner if _strides(index)[2] else 1
     slots, segments = index.new((outer * lines, count)), outer * ceil_div(count, SEGMENT) * inner
-    sort = merge_sort(slots)
+    sort = radix_sort(slots, count, bits=target.shape[1].bit_length())  # which tell -1 from a slot
     check = bind(
         instance("gather_scatter.cu", "check_indices"), blocks_for(slots.numel), 2, *lookup, lines
     )

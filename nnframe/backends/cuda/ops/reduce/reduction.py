@@ -1,4 +1,4 @@
-"""Launches of reductions, with or without a fused elementwise prologue, and of `cumsum`."""
+"""Launches of reductions, with or without a fused elementwise prologue."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from nnframe.backends.cuda.runtime.launch import (
     Function,
     Launch,
     bind,
-    blocks_for,
     ceil_div,
     compiled,
     instance,
@@ -25,9 +24,8 @@ from nnframe.backends.cuda.runtime.launch import (
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.runtime.backend import Call, Kernel
-from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides, row_major
+from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides
 from nnframe.ops.compiler_ops import MAP_REDUCE
-from nnframe.ops.reduce.cumulative import CUMSUM
 from nnframe.ops.reduce.reduction import RANKED, REDUCE, Reduce
 
 SHORT_RUN = 64  # elements a thread; fewer are not worth a second launch
@@ -167,17 +165,3 @@ def _map_reduce(call: Call) -> Kernel | None:
 
     kernel = _reduction(attrs, values, call.outputs[0], strides, function)
     return kernel and replace(kernel, name=f"elementwise {kernel.name}")
-
-
-@KERNELS.register(CUMSUM, row_major)
-def _cumsum(call: Call) -> Kernel:
-    (x,), (outer, length, inner) = call.inputs, call.inputs[0].shape
-    lines, wide = outer * inner, "float64" if x.dtype.is_floating_point else "int64"
-    group_size = (
-        threads_per_row(lines, length)
-        if inner == 1
-        else min(threads_per_row(lines, length), THREADS // min(next_power_of_two(lines), 32))
-    )
-    fields = (lines, length, inner, call.attrs, group_size)
-    function = instance("cumsum.cu", "cumsum", x.dtype, wide)
-    return Kernel("cumsum", bind(function, blocks_for(lines * group_size), 2, *fields))

@@ -10,6 +10,8 @@ from typing import Any
 
 from nnframe.backends.common.reference import Reference
 from nnframe.backends.cpu import _runtime
+from nnframe.backends.cpu.accelerate import HAS_ACCELERATE, is_for_accelerate
+from nnframe.backends.cpu.bfloat16 import describe_bfloat16
 from nnframe.backends.cpu.descriptor import counted, pack
 from nnframe.backends.cpu.registry import LAYOUTS, WIDE_ONLY, describe
 from nnframe.backends.cpu.threads import default_threads
@@ -75,9 +77,10 @@ class Native(Backend):
 
     def __init__(self, name: str, instruction_set: str) -> None:
         self.name = name
-        self.kernels = Kernels(wide_only=WIDE_ONLY)
+        self.kernels = Kernels()
         self._factory = import_module(f"{__package__}._{instruction_set}").factory
         self._reference = Reference()
+        self.bfloat16_unit = _runtime.bfloat16_unit() if name == "avx512" else None
         self.panel_bytes = 0 if name == "blas" else 256 if instruction_set == "avx512" else 64
         for op, layouts in LAYOUTS.items():
             if not (op is MATMUL and name == "blas"):
@@ -86,8 +89,13 @@ class Native(Backend):
     def prepare(self, call: Call) -> Kernel | None:
         if call.op is REPEAT:
             return _loop(call)
+        if HAS_ACCELERATE and is_for_accelerate(call):
+            return self._reference.prepare(call)
         native = self.kernels.prepare.get(call.attrs.op if call.op is EPILOGUE else call.op)
         return (native and native(call)) or self._reference.prepare(call)
+
+    def upcasts(self, call: Call) -> bool:
+        return call.op in WIDE_ONLY and not describe_bfloat16(call, self.bfloat16_unit)
 
     def scalar_reader(self, dtype: DType) -> Callable[[int], Any] | None:
         return getattr(_runtime, f"read_{dtype.name}", None)
@@ -98,7 +106,7 @@ class Native(Backend):
         return _runtime.chain(kernels, operands.tobytes(), _interruptible_launches(launches))
 
     def _prepare_native(self, call: Call) -> Kernel | None:
-        desc = describe(call)
+        desc = describe_bfloat16(call, self.bfloat16_unit) or describe(call)
         if desc is None:
             return None
         if (largest := max(spec.nbytes for spec in call.outputs)) > TOO_LARGE_TO_PLAN:

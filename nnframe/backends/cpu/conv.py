@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from nnframe.backends.cpu.descriptor import Descriptor, floating
 from nnframe.backends.cpu.threads import default_threads
@@ -17,30 +19,38 @@ MIN_CHANNELS = 8  # to amortise the transforms of the images
 MIN_TILES = 24  # to amortise a transform of the weight
 
 
-def describe_conv(call: Call) -> Descriptor | None:
-    conv, (result,), backward = call.attrs, call.outputs, call.op is CONV_INPUT_GRAD
+def operands_of(call: Call) -> tuple[Conv, Spec, Spec, Spec]:
+    """Return the forward convolution's attributes, input, weight and output."""
+    (first, second, *_), (result,) = call.inputs, call.outputs
     if call.op is CONV:
-        (x, w, *_), y = call.inputs, result
-    elif backward:
-        conv, x, (y, w) = conv[0], result, call.inputs
-    else:
-        (y, x, _), w = call.inputs, result
+        return call.attrs, first, second, result
+    if call.op is CONV_INPUT_GRAD:
+        return call.attrs[0], result, second, first
+    return call.attrs, second, result, first
+
+
+def conv_fields(call: Call) -> Sequence[Any]:
+    conv, x, w, y = operands_of(call)
     sizes = x.shape[2:], y.shape[2:], w.shape[2:]
     axes = map(Axis, *sizes, conv.stride, conv.padding, conv.dilation)
     shape = x.shape[0], conv.groups, w.shape[1], w.shape[0] // conv.groups, *axes, w.strides
-    fields = shape, backward, call.op is CONV and len(call.inputs) == 3
+    return shape, call.op is CONV_INPUT_GRAD, call.op is CONV and len(call.inputs) == 3
 
+
+def describe_conv(call: Call) -> Descriptor | None:
+    (conv, x, w, y), fields = operands_of(call), conv_fields(call)
     kernel, weights = "conv", 1
     if call.op is CONV_WEIGHT_GRAD:  # each thread sums weights of its own
         kernel, weights = "conv_weight_grad", call.settings.threads or default_threads()
-    if _winograd_tiles(conv, w, x if backward else y) >= MIN_TILES * weights:
+    tiles = winograd_tiles(conv, w, x if call.op is CONV_INPUT_GRAD else y)
+    if w.dtype is dtypes.float32 and tiles >= MIN_TILES * weights:
         return Descriptor(f"winograd_{kernel}", (w.shape[2], fields))
     return floating(kernel, x, fields)
 
 
-def _winograd_tiles(conv: Conv, w: Spec, target: Spec) -> int:
+def winograd_tiles(conv: Conv, w: Spec, target: Spec) -> int:
     """Count the tiles that cover the target, or return 0 unless they halve the multiplications."""
-    if w.dtype is not dtypes.float32 or w.shape[2:] not in ((3, 3), (5, 5)):
+    if w.shape[2:] not in ((3, 3), (5, 5)):
         return 0
     if {*conv.stride, *conv.dilation, conv.groups} != {1} or min(w.shape[:2]) < MIN_CHANNELS:
         return 0

@@ -131,8 +131,7 @@ def _linear_scan(call: Call) -> Descriptor:
     return Descriptor("complex_" * a.dtype.is_complex + call.op.name, fields)
 
 
-@_describes(MATMUL, None, None, row_major)
-def _matmul(call: Call) -> Descriptor | None:
+def gemm_fields(call: Call) -> tuple[Any, ...]:
     a, b, *bias = call.inputs
     batch, rows, columns = (1, *call.outputs[0].shape)[-3:]
     strides = []
@@ -140,7 +139,12 @@ def _matmul(call: Call) -> Descriptor | None:
         outer, down, across = (0, *spec.strides)[-3:]
         strides.append((outer, across, down) if flip else (outer, down, across))
     depth = a.shape[-2 if call.attrs.a else -1]
-    return floating("matmul", a, batch, rows, columns, depth, strides, bool(bias))
+    return batch, rows, columns, depth, strides, bool(bias)
+
+
+@_describes(MATMUL, None, None, row_major)
+def _matmul(call: Call) -> Descriptor | None:
+    return floating("matmul", call.inputs[0], gemm_fields(call))
 
 
 @_describes(PACKED_MATMUL, None, row_major)

@@ -34,7 +34,9 @@ def pack_weights(program: Program, strides: Mapping[Storage, int]) -> Program:
     for i in parts.inside:
         step = program.instructions[i]
         if step.op is MATMUL and nests.backend_for(step).panel_bytes:
-            shape = step.outputs[0].spec.shape
+            shape, dtype = step.outputs[0].spec.shape, step.outputs[0].spec.dtype
+            if dtype is not dtype.compute:
+                continue
             if (
                 len(shape) == 2
                 and shape[0] > FEW_ROWS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
@@ -63,10 +63,9 @@ Prepare = Callable[[Call], Kernel | None]  # None: this back end leaves the call
 class Kernels:
     """A back end's kernels by op, and the layouts that they need their inputs in."""
 
-    def __init__(self, wide_only: Collection[Op] = ()) -> None:
+    def __init__(self) -> None:
         self.prepare: dict[Op, Prepare] = {}
         self.layouts: dict[Op, tuple[Order | None, ...]] = {}
-        self.wide_only = wide_only  # `apply` runs these on float32 copies of half precision
 
     def register(self, op: Op, *layouts: Order | None) -> Callable[[Prepare], Prepare]:
         """Decorate the function that prepares `op`.
@@ -158,6 +157,10 @@ class Backend(ABC):
     @abstractmethod
     def prepare(self, call: Call) -> Kernel | None:
         """Return the kernel for a call, or None if a fused op should run as its definition."""
+
+    def upcasts(self, call: Call) -> bool:
+        """Tell whether a call in half precision has to run on float32 copies."""
+        return False
 
     def splits_of(self, call: Call) -> int:
         """Return in how many parts a loop nest should sum its columns, to keep the device busy."""

@@ -51,7 +51,8 @@ class Plan:
         pieces = op.pieces(self.call) if op.pieces and not self.empty else None
         self.pieces = pieces and tuple(pieces)  # if a composite can be one launch of copies
         self.launcher: Launcher | None = None
-        self.upcast = op in self.backend.kernels.wide_only and inputs[0].dtype in dtypes.HALVES
+        is_half = bool(inputs) and inputs[0].dtype in dtypes.HALVES
+        self.upcast = is_half and self.backend.upcasts(self.call)
         self.copies = self._wrong_layouts()  # inputs to copy into the kernel's layout first
         self.fallback = bool(op.definition and not op.forward) and not self._has_kernel()
         self.is_slow = bool(

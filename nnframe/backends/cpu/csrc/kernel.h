@@ -11,6 +11,11 @@
 #include <string>
 #include <vector>
 
+// Older toolchains cannot assemble AMX, and AVX512-BF16 is left out with it.
+#if defined(__x86_64__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#define NF_HAS_BFLOAT16_ASSEMBLER 1
+#endif
+
 namespace nf {
 
 using i64 = long long;

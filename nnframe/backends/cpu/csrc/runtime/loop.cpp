@@ -26,7 +26,8 @@ public:
         std::vector<Word> words(operands.size() / 2);
         for (i64 step = 0; step < steps && !(scope && scope->interrupted()); step++) {
             const i64 t = reverse ? steps - 1 - step : step;
-            for (size_t i = 0; i < words.size(); i++) words[i] = start(given, operands[2 * i], t) + operands[2 * i + 1];
+            for (size_t i = 0; i < words.size(); i++)
+                words[i] = start(given, operands[2 * i], t) + operands[2 * i + 1];
             const Word* next = words.data();
             for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(launches); i++) {
                 const Launch& each = *reinterpret_cast<Launch*>(PyTuple_GET_ITEM(launches, i));

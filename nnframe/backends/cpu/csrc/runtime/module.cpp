@@ -5,6 +5,12 @@
 
 #include <stdexcept>
 
+#if NF_HAS_BFLOAT16_ASSEMBLER
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 #include "../../../../core/runtime/native.h"
 #include "allocator.h"
 #include "thread_pool.h"
@@ -240,6 +246,21 @@ PyObject* instruction_sets(PyObject*, PyObject*) {
     return Py_BuildValue("[s]", "baseline");
 }
 
+// Linux lets a process use the tile registers only once it has asked for them.
+PyObject* bfloat16_unit(PyObject*, PyObject*) {
+#if NF_HAS_BFLOAT16_ASSEMBLER
+    constexpr long REQUEST_PERMISSION = 0x1023, TILE_DATA = 18;
+    constexpr unsigned AMX_BF16 = 1 << 22, AVX512_BF16 = 1 << 5;
+    unsigned a, b, c, d;
+    if (__get_cpuid_count(7, 0, &a, &b, &c, &d) && d & AMX_BF16 &&
+        !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA))
+        return PyUnicode_FromString("amx");
+    if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && a & AVX512_BF16)
+        return PyUnicode_FromString("vectors");
+#endif
+    Py_RETURN_NONE;
+}
+
 PyMethodDef functions[] = {
     {"memory_stats", memory_stats, METH_NOARGS, nullptr},
     {"empty_cache", empty_cache, METH_NOARGS, nullptr},
@@ -252,6 +273,7 @@ PyMethodDef functions[] = {
     {"prepare", prepare, METH_VARARGS, nullptr},
     {"chain", chain, METH_VARARGS, nullptr},
     {"loop", loop, METH_VARARGS, nullptr},
+    {"bfloat16_unit", bfloat16_unit, METH_NOARGS, nullptr},
     {"instruction_sets", instruction_sets, METH_NOARGS, nullptr},
     {},
 };

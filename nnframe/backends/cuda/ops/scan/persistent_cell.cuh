@@ -1,9 +1,10 @@
 // The parts of the persistent kernels that persistent_cell.py generates from a user's cell.
 //
 // A group of BLOCKS blocks takes ROWS sequences through all steps, and then the next ones. Block r
-// owns sequence r: it keeps that one's values in shared memory, and runs its loop nests. Every block
-// keeps some columns of each weight in shared memory, and multiplies all the sequences by those. So
-// a GEMM is an all-gather of its input, and a scatter of its result, both through the L2 cache.
+// owns sequence r: it keeps that one's values in shared memory, and runs its loop nests. Every
+// block keeps some columns of each weight in shared memory, and multiplies all the sequences by
+// those. So a GEMM is an all-gather of its input, and a scatter of its result, both through the L2
+// cache.
 //
 // A message carries its round, which the receiver polls for, so there is no barrier. One mailbox
 // for each is enough, as no block sends again before it has the answer. The blocks of a group must
@@ -68,7 +69,8 @@ struct Message {
         uint32 parts[WORDS];
         memcpy(parts, &x, sizeof x);
         NF_UNROLL(i, WORDS)
-        asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(words + i), "l"(uint64(round) << 32 | parts[i]));
+            asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(words + i),
+                         "l"(uint64(round) << 32 | parts[i]));
     }
 
     // Waits for `count` messages, of at most MOST, and calls `use(i, value)` for each.
@@ -79,19 +81,25 @@ struct Message {
             uint32 parts[SLOTS][WORDS];
             for (bool is_missing = true; is_missing;) {
                 uint64 words[SLOTS][WORDS];
-                NF_UNROLL(slot, SLOTS) NF_UNROLL(i, WORDS) {
-                    const uint64* word = from[min(first + slot * THREADS, count - 1)].words + i;
-                    asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(words[slot][i]) : "l"(word));
-                }
+                NF_UNROLL(slot, SLOTS)
+                    NF_UNROLL(i, WORDS) {
+                        const uint64* word = from[min(first + slot * THREADS, count - 1)].words + i;
+                        asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];"
+                                     : "=l"(words[slot][i])
+                                     : "l"(word));
+                    }
                 is_missing = false;
-                NF_UNROLL(slot, SLOTS) NF_UNROLL(i, WORDS)
-                    parts[slot][i] = words[slot][i], is_missing |= words[slot][i] >> 32 != round;
+                NF_UNROLL(slot, SLOTS)
+                    NF_UNROLL(i, WORDS)
+                        parts[slot][i] = words[slot][i],
+                        is_missing |= words[slot][i] >> 32 != round;
             }
-            NF_UNROLL(slot, SLOTS) if (first + slot * THREADS < count) {
-                T x;
-                memcpy(&x, parts[slot], sizeof x);
-                use(first + slot * THREADS, x);
-            }
+            NF_UNROLL(slot, SLOTS)
+                if (first + slot * THREADS < count) {
+                    T x;
+                    memcpy(&x, parts[slot], sizeof x);
+                    use(first + slot * THREADS, x);
+                }
         }
     }
 };
@@ -129,7 +137,8 @@ struct Gemm {
     }
 
     // The operands are the owner's, in shared memory. The whole block must call this.
-    NF_INLINE void run(const Group& group, const T* x, int x_stride, const T* bias, int bias_stride, T* y) {
+    NF_INLINE void run(const Group& group, const T* x, int x_stride, const T* bias, int bias_stride,
+                       T* y) {
         const auto finish = [&](int n, Sum sum) {
             y[n] = convert<T>(bias ? sum + widen(bias[n * bias_stride]) : sum);
         };
@@ -144,7 +153,8 @@ struct Gemm {
         if (group.rank * COLUMNS < N) {
             Message<Sum>::template receive<ROWS * K>(mail.inputs, group.live() * K, group.round,
                                                      [&](int i, Sum value) { input(i) = value; });
-            multiply(group, [&](int row, int n, Sum sum) { mail.results[row][n].send(sum, group.round); });
+            multiply(group,
+                     [&](int row, int n, Sum sum) { mail.results[row][n].send(sum, group.round); });
         }
         if (group.owns())
             Message<Sum>::template receive<N>(mail.results[group.rank], N, group.round, finish);
@@ -165,8 +175,9 @@ private:
                 NF_UNROLL(j, 4) w[j] = weights.quads[j][k][quad];
                 NF_UNROLL(row, ROWS) {
                     const Pack<Sum, 4> x = scratch.inputs[row][k];
-                    NF_UNROLL(j, 4) if (K % 4 == 0 || 4 * k + j < K)
-                        NF_UNROLL(i, 4) sums[row][i] += x[j] * widen(w[j][i]);
+                    NF_UNROLL(j, 4)
+                        if (K % 4 == 0 || 4 * k + j < K)
+                            NF_UNROLL(i, 4) sums[row][i] += x[j] * widen(w[j][i]);
                 }
             }
             NF_UNROLL(row, ROWS) scratch.partials[slice][row][quad] = sums[row];
@@ -175,7 +186,8 @@ private:
         each_item<ROWS * COLUMNS>([&](int, int item) {
             const int row = item / COLUMNS, own = item % COLUMNS, n = group.rank * COLUMNS + own;
             Sum sums[2] = {};
-            NF_UNROLL(slice, SLICES) sums[slice % 2] += scratch.partials[slice][row][own / 4][own % 4];
+            NF_UNROLL(slice, SLICES)
+                sums[slice % 2] += scratch.partials[slice][row][own / 4][own % 4];
             if (row < group.live() && n < N) use(row, n, sums[0] + sums[1]);
         });
     }

@@ -13,8 +13,12 @@ struct alignas(2 * sizeof(T)) Complex {
     T real, imaginary;
     Complex() = default;
     NF_INLINE Complex(T real, T imaginary = 0) : real(real), imaginary(imaginary) {}
-    NF_INLINE bool operator==(Complex z) const { return real == z.real && imaginary == z.imaginary; }
-    NF_INLINE Complex operator+(Complex z) const { return {real + z.real, imaginary + z.imaginary}; }
+    NF_INLINE bool operator==(Complex z) const {
+        return real == z.real && imaginary == z.imaginary;
+    }
+    NF_INLINE Complex operator+(Complex z) const {
+        return {real + z.real, imaginary + z.imaginary};
+    }
     NF_INLINE Complex operator*(Complex z) const {
         return {real * z.real - imaginary * z.imaginary, real * z.imaginary + imaginary * z.real};
     }
@@ -22,7 +26,8 @@ struct alignas(2 * sizeof(T)) Complex {
 using complex64 = Complex<float>;
 using complex128 = Complex<double>;
 
-// The last two axes are the rows and the columns. An output that sums one has a place for each tile.
+// The last two axes are the rows and the columns. An output that sums one has a place for each
+// tile.
 template <int WORDS, int RANK>
 struct ScanArguments {
     uint64 words[WORDS];
@@ -58,7 +63,9 @@ struct Sweep {
     }
 
     NF_INLINE bool has_lane() const { return lane / COLUMNS < rows && lane % COLUMNS < columns; }
-    NF_INLINE int64 first_chunk() const { return (REVERSE ? rounds - 1 - round : round) * SEGMENTS; }
+    NF_INLINE int64 first_chunk() const {
+        return (REVERSE ? rounds - 1 - round : round) * SEGMENTS;
+    }
     NF_INLINE int64 chunk() const { return first_chunk() + segment; }
     NF_INLINE bool is_whole() const { return (first_chunk() + SEGMENTS) * CHUNK <= steps; }
 
@@ -119,7 +126,8 @@ struct Sweep {
         auto* table = reinterpret_cast<Pack<T, 2>*>(shared_table<TABLE_BYTES>());
         Pack<T, 2> whole = {T(1), T(0)};
         scan<WHOLE, REVERSE>(a, b, whole[1]);
-        NF_UNROLL(i, CHUNK) if (i < count<WHOLE>()) whole[0] = whole[0] * a[i];
+        NF_UNROLL(i, CHUNK)
+            if (i < count<WHOLE>()) whole[0] = whole[0] * a[i];
         __syncthreads();
         table[threadIdx.x] = whole;
         __syncthreads();
@@ -138,7 +146,8 @@ struct Sweep {
     // in time of 0 sums the segments too. The whole block must call this.
     template <class Out, bool OVER_ROWS, bool OVER_COLUMNS, int64 STRIDE, class T, int N>
     NF_INLINE void store_sums(uint64 word, const int64* strides, const Pack<T, N>& values) const {
-        constexpr int S = STRIDE ? SEGMENTS : 1, R = OVER_ROWS ? 1 : ROWS, C = OVER_COLUMNS ? 1 : COLUMNS;
+        constexpr int S = STRIDE ? SEGMENTS : 1, R = OVER_ROWS ? 1 : ROWS,
+                      C = OVER_COLUMNS ? 1 : COLUMNS;
         constexpr int TERMS = THREADS / (S * R * C), ACROSS = COLUMNS / C, DOWN = ROWS / R;
         T* table = reinterpret_cast<T*>(shared_table<TABLE_BYTES>());
         __syncthreads();
@@ -146,7 +155,8 @@ struct Sweep {
         __syncthreads();
         Out* y = start<Out>(word, strides, R, C);
         for (int item = threadIdx.x; item < N * S * R * C; item += THREADS) {
-            const int c = item % C, r = item / C % R, s = item / (C * R) % S, i = item / (C * R * S);
+            const int c = item % C, r = item / C % R, s = item / (C * R) % S,
+                      i = item / (C * R * S);
             const T* terms = table + i * THREADS + s * LANES + r * COLUMNS + c;
             T sum = 0;
 #pragma unroll 16

@@ -19,7 +19,7 @@ class Workload(NamedTuple):
     inputs: tuple[int, ...]
     classes: int
     tokens: bool = False  # the inputs are class indices, and each has a label
-    half: bool = False  # under autocast in bfloat16, which is timed only on a GPU
+    half: bool = False  # under autocast in bfloat16, which the CPU times only when it is named
     pixels: bool = False  # each pixel has a label
     chaotic: bool = False  # float32's rounding parts the losses within a few steps, in any library
 
@@ -84,7 +84,8 @@ MODERN = {
     "mixer": Workload(_built("Mixer", 8, 512, 16, 224, 1000), (128, 3, 224, 224), 1000, half=True),
     "bert": Workload(_built("Bert", 12, 768, 12, 30_522, 128), (64, 128), 30_522, True, half=True),
 }
-WORKLOADS = CLASSIC | MODERN
+HALVED = {f"{name}-bf16": x._replace(half=True) for name, x in MODERN.items() if not x.half}
+WORKLOADS = CLASSIC | MODERN | HALVED
 
 
 def sized(names: list[str], device: str) -> list[str]:

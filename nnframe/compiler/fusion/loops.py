@@ -16,6 +16,7 @@ from nnframe.compiler.passes.pieces import are_disjoint
 from nnframe.core.loop_nest import LOOP
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
+from nnframe.ops.reduce.reduction import REDUCE
 
 WINDOW = 32  # instructions over which a nest may move
 MAX_HELD = 2.5  # times its largest operand: the temporaries that a nest may keep alive by moving
@@ -142,8 +143,27 @@ def _final(node: _Node) -> Instruction:
     return (step.op is LOOP and nests.as_map(step)) or step
 
 
+def _map_for_readers(program: Program, nest: Instruction, takers: set[int]) -> Instruction | None:
+    """Return a nest as a map in its readers' shape, if they all can take one in.
+
+    So a gradient is cast and clipped inside the optimizer's update, and squared inside its norm.
+    """
+    value, readers = nest.outputs[0], program.readers[nest.outputs[0].storage]
+    if nest.attrs.width or len(nest.outputs) > 1 or not (readers and takers.issuperset(readers)):
+        return None
+    view = next(x for x in program.instructions[readers[0]].inputs if x.storage is value.storage)
+    is_same = view.is_whole and program.is_value(value)
+    own = nests.restricted(nest, value, view, view.spec.shape) if is_same else None
+    return own and nests.as_map(own)
+
+
 def fuse_loops(program: Program) -> Program:
-    scheduler, skipped = _Scheduler(program), updates(program)
-    for i, step in enumerate(program.instructions):
-        scheduler.place(_Node.of(step, None if i in skipped else nests.as_nest(step)))
+    scheduler, skipped, steps = _Scheduler(program), updates(program), program.instructions
+    found = [None if i in skipped else nests.as_nest(step) for i, step in enumerate(steps)]
+    takers = skipped | {i for i, step in enumerate(steps) if step.op is REDUCE and not found[i]}
+    for step, nest in zip(steps, found):
+        if nest and nests.points(nest) >= LARGE and (own := _map_for_readers(program, nest, takers)):
+            scheduler.place(_Node.of(step if step.op is MAP else own, None))
+        else:
+            scheduler.place(_Node.of(step, nest))
     return program.with_(list(map(_final, scheduler.done)))

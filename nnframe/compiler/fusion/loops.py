@@ -162,7 +162,11 @@ def fuse_loops(program: Program) -> Program:
     found = [None if i in skipped else nests.as_nest(step) for i, step in enumerate(steps)]
     takers = skipped | {i for i, step in enumerate(steps) if step.op is REDUCE and not found[i]}
     for step, nest in zip(steps, found):
-        if nest and nests.points(nest) >= LARGE and (own := _map_for_readers(program, nest, takers)):
+        if (
+            nest
+            and nests.points(nest) >= LARGE
+            and (own := _map_for_readers(program, nest, takers))
+        ):
             scheduler.place(_Node.of(step if step.op is MAP else own, None))
         else:
             scheduler.place(_Node.of(step, nest))

@@ -69,12 +69,10 @@ def as_nest(step: Instruction) -> Instruction | None:
         return step if step.attrs.splits == 1 else None
     if step.op is REDUCE:
         return _reduction(step) if backend_for(step).has_loop_nests else None
-    if step.op is not MAP or len(step.outputs) > 1 or step.attrs.guarded:
+    if step.op is not MAP or len(step.outputs) > len(step.attrs.results) or step.attrs.guarded:
         return None
-    (result,) = step.outputs
-    if any(ref.storage is result.storage for ref in step.inputs):
-        return None
-    return of_map(step)
+    is_in_place = any(x.storage is y.storage for x in step.inputs for y in step.outputs)
+    return None if is_in_place else of_map(step)
 
 
 def of_map(step: Instruction) -> Instruction:

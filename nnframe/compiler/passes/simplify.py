@@ -60,7 +60,7 @@ def eliminate_common_subexpressions(program: Program) -> Program:
 
 
 def hoist_casts(program: Program) -> Program:
-    """Cast at the start, in one launch, the weights whose casts are alive together anyway."""
+    """Cast at the start, in one launch, the weights that are small or alive together anyway."""
     lives = {}
     for i, step in enumerate(program.instructions):
         if step.op is MAP and len(step.attrs.steps) == len(step.operands) - 1 == 1:
@@ -68,8 +68,9 @@ def hoist_casts(program: Program) -> Program:
             is_cast = source.storage in program.outer and value.spec.dtype in dtypes.HALVES
             if is_cast and program.is_private(value) and not program.is_written(source, 0, i):
                 lives[i] = max(program.readers[value.storage], default=i)
-    last = max(lives, default=0)
-    order = sorted(range(len(program.instructions)), key=lambda i: lives.get(i, 0) <= last)
+    last, steps = max(lives, default=0), program.instructions
+    early = {i for i in lives if lives[i] > last or steps[i].outputs[0].spec.nbytes <= SMALL}
+    order = sorted(range(len(steps)), key=lambda i: i not in early)
     return program.with_([program.instructions[i] for i in order])
 
 

@@ -19,6 +19,7 @@ from nnframe.backends.cuda.runtime.device import (
 )
 from nnframe.backends.cuda.runtime.launch import declare
 from nnframe.backends.cuda.runtime.library import Resource
+from nnframe.backends.cuda.runtime.memset_nodes import drop_memsets
 from nnframe.backends.cuda.runtime.routine import Routine, set_programmatic_stream
 from nnframe.backends.cuda.runtime.steps import STREAM, c_step
 
@@ -73,10 +74,11 @@ class Graph:
     """A CUDA graph of tasks. Capturing it runs nothing.
 
     All tasks are captured on one stream, whose dependencies are replaced before each. So libraries
-    see only that stream, and the graph still has parallel branches.
+    see only that stream, and the graph still has parallel branches. `cleared` are the addresses of
+    workspaces that the first task zeroes, and that serve one task each.
     """
 
-    def __init__(self, tasks: Sequence[Task]) -> None:
+    def __init__(self, tasks: Sequence[Task], cleared: range = range(0)) -> None:
         self._ends: list[list[int]] = []
         stream, current = _capture_stream(current_device()), get_current_stream()
         with capture_lock:
@@ -93,6 +95,8 @@ class Graph:
                 set_programmatic_stream(None)
                 current.use()
                 self._graph = Resource(lambda out: _end(stream.ptr, out), _destroy)
+        if cleared:
+            drop_memsets(self._graph.address, cleared, {x for ends in self._ends for x in ends})
         self._executable = Resource(
             lambda out: _instantiate(out, self._graph, 0), _destroy_executable
         )

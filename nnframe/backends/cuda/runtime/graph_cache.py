@@ -18,13 +18,22 @@ from operator import itemgetter
 from nnframe.backends.common.allocator import Allocator
 from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
 from nnframe.backends.cuda.runtime.device import Stream, get_current_stream, record_event
-from nnframe.backends.cuda.runtime.launch import bind, blocks_for, ceil_div, instance
+from nnframe.backends.cuda.runtime.launch import (
+    bind,
+    blocks_for,
+    ceil_div,
+    clear,
+    instance,
+    workspace_offsets,
+)
 from nnframe.core.runtime.backend import DynamicAddress, Kernel, Launch, Memory, Repeat
 from nnframe.core.runtime.launch import LaunchList
 
 MAX_GRAPHS = 4  # sets of addresses that a cache remembers
 MAX_REGIONS = 16  # of one staging copy
 ALIGNMENT = 256
+SMALL = 1 << 12  # bytes of a workspace that may be just a counter
+COSTLY, TINY = 256, 16  # a graph of so many launches stages so few bytes at their first move
 
 
 class Hazard(Enum):
@@ -67,6 +76,25 @@ def dependencies(launches: Sequence[Launch]) -> Iterator[list[int]]:
             yield list(after)
 
 
+class _Counters:
+    """A place of its own for each small workspace, which lets one memset clear them all."""
+
+    def __init__(self, launches: Sequence[Launch], allocator: Allocator) -> None:
+        sizes = {
+            i: x.kernel.workspace for i, x in enumerate(launches) if 0 < x.kernel.workspace <= SMALL
+        }
+        *offsets, nbytes = workspace_offsets(*sizes.values())
+        self.memory = allocator.allocate(nbytes) if len(sizes) > 1 else None
+        self.addresses = (
+            range(self.memory.ptr, self.memory.ptr + nbytes) if self.memory else range(0)
+        )
+        self.homes = {i: self.addresses[at] for i, at in zip(sizes, offsets) if self.addresses}
+
+    def clearing(self) -> list[Task]:
+        task = Task(partial(clear, self.addresses.start, len(self.addresses)), ())
+        return [task] if self.addresses else []
+
+
 class _StagingCopy:
     """A graph node that copies regions between their current addresses and their static buffers."""
 
@@ -98,7 +126,11 @@ class _CapturedGraph:
     """The graph for one set of addresses, apart from those of the staged regions."""
 
     def __init__(
-        self, launches: Sequence[Launch], staged: dict[DynamicAddress, int], addresses: list[int]
+        self,
+        launches: Sequence[Launch],
+        counters: _Counters,
+        staged: dict[DynamicAddress, int],
+        addresses: list[int],
     ) -> None:
         buffers = {region.slot: buffer for region, buffer in staged.items()}
 
@@ -111,19 +143,24 @@ class _CapturedGraph:
 
         inward = copies([region for region in staged if region.read], True)
         outward = copies([region for region in staged if region.written], False)
-        tasks = [copying(node, ()) for node in inward]
+        tasks = counters.clearing()
+        cleared = range(len(tasks))
+        tasks += [copying(node, cleared) for node in inward]
+        first = len(tasks)
         touched = [{slot for slot, _ in step.words} for step in launches]
-        for step, after, slots in zip(launches, dependencies(launches), touched):
+        for k, (step, after, slots) in enumerate(zip(launches, dependencies(launches), touched)):
             words = [buffers.get(slot, addresses[slot]) + offset for slot, offset in step.words]
-            needed = [i for i, node in enumerate(inward) if node.slots & slots]
-            needed += [len(inward) + i for i in after]
+            if k in counters.homes:
+                words[-1] = counters.homes[k]
+            needed = [i for i, node in enumerate(inward, len(cleared)) if node.slots & slots]
+            needed += [*cleared, *(first + i for i in after)]
             tasks.append(Task(partial(step.kernel.launch, *words), needed))
         for node in outward:
-            users = [i for i, slots in enumerate(touched, len(inward)) if node.slots & slots]
-            tasks.append(copying(node, [*range(len(inward)), *users]))
+            users = [i for i, slots in enumerate(touched, first) if node.slots & slots]
+            tasks.append(copying(node, [*range(first), *users]))
 
-        self.graph = Graph(tasks)
-        positions = (*range(len(inward)), *range(len(tasks) - len(outward), len(tasks)))
+        self.graph = Graph(tasks, counters.addresses)
+        positions = (*range(len(cleared), first), *range(len(tasks) - len(outward), len(tasks)))
         self._patches = [
             (node.words, self.graph.patcher(position, [*node.words(addresses), *node.constants]))
             for node, position in zip(inward + outward, positions)
@@ -145,11 +182,15 @@ class _CollectiveGraph:
     _numbers = count(1)
 
     def __init__(
-        self, launches: Sequence[Launch], staged: dict[DynamicAddress, int], addresses: list[int]
+        self,
+        launches: Sequence[Launch],
+        counters: _Counters,
+        staged: dict[DynamicAddress, int],
+        addresses: list[int],
     ) -> None:
         words, (self._agree, *_) = zip(*_collectives(launches))
         self._words, self._one_by_one = "\n".join(words), LaunchList(launches)
-        self._capture = partial(_CapturedGraph, launches, dict(staged))
+        self._capture = partial(_CapturedGraph, launches, counters, dict(staged))
         self._renew()
 
     def _renew(self) -> None:
@@ -185,7 +226,7 @@ class GraphCache:
         self, launches: Sequence[Launch], dynamic: Sequence[DynamicAddress], allocator: Allocator
     ) -> None:
         self._launches, self._allocator = launches, allocator
-        self._one_by_one = LaunchList(launches)
+        self._one_by_one, self._counters = LaunchList(launches), _Counters(launches, allocator)
         self._kind: type[_CapturedGraph | _CollectiveGraph] = (
             _CollectiveGraph if _collectives(launches) else _CapturedGraph
         )
@@ -220,16 +261,24 @@ class GraphCache:
 
     def _miss(self, addresses: list[int]) -> _CapturedGraph | _CollectiveGraph | None:
         last, self._last_miss = self._last_miss, list(addresses)
-        if self._key(addresses) not in self._graphs and len(self._graphs) >= MAX_GRAPHS:
-            if moved := [r for r in self._dynamic if addresses[r.slot] != last[r.slot]]:
+        if self._graphs and self._key(addresses) not in self._graphs:
+            moved = [r for r in self._dynamic if addresses[r.slot] != last[r.slot]]
+            is_full = len(self._graphs) >= MAX_GRAPHS
+            if not is_full:
+                moved = [
+                    r for r in moved if r.stop - r.start <= TINY and len(self._launches) >= COSTLY
+                ]
+            if moved:
                 self._stage(moved)
                 self._graphs = {self._key(last): None}
-            else:
+            elif is_full:
                 del self._graphs[next(iter(self._graphs))]
         key = self._key(addresses)
         if key in self._graphs:
             with self._allocator.headroom():
-                self._graphs[key] = self._kind(self._launches, self._staged, addresses)
+                self._graphs[key] = self._kind(
+                    self._launches, self._counters, self._staged, addresses
+                )
         return self._graphs.setdefault(key, None)
 
     def _stage(self, regions: Sequence[DynamicAddress]) -> None:

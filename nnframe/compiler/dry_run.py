@@ -42,11 +42,14 @@ class DryRun(Trace):
         ]
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self) -> Iterator[list[str]]:
+        """Record, and afterwards fill the list with the attributes that were restored."""
+        changed: list[str] = []
         try:
             with self.recording(thread.grad):
-                yield
+                yield changed
         finally:
-            for _, now, before in self._holders if self.changed_attributes() else ():
+            changed += self.changed_attributes()
+            for _, now, before in self._holders if changed else ():
                 now.clear()
                 now.update(before)

@@ -10,9 +10,11 @@ from typing import Any, TypeVar
 from nnframe._utils.pytree import tree_map_only
 from nnframe.core import dtypes
 from nnframe.core.caching.call_cache import opaque
-from nnframe.core.dispatch import cast
+from nnframe.core.dispatch import apply, cast
 from nnframe.core.dtypes import DType
-from nnframe.core.modes import Autocast, is_tracing, thread, using
+from nnframe.core.modes import Autocast, current_thread, is_tracing, thread, using
+from nnframe.core.node import Leaf
+from nnframe.core.primitives import COPY
 from nnframe.core.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,17 +25,24 @@ def _dtype_for(x: Tensor) -> DType | None:
     return getattr(thread.autocast, x.device.type, None) if is_eligible else None
 
 
-@opaque
-def lowered(x: Tensor) -> Tensor:
+def lowered(x: Tensor) -> Any:
     """Cast down. A weight is cast once for each value that it has, however often a loop uses it."""
-    if (autocast := thread.autocast) is None or (dtype := _dtype_for(x)) is None:
+    if thread.autocast is None or (dtype := _dtype_for(x)) is None or dtype is x.dtype:
         return x
-    if dtype is x.dtype or is_tracing() or not (thread.grad and x.requires_grad and x.is_leaf):
+    if is_tracing() or not (thread.grad and x.requires_grad):
         return cast(x, dtype)
-    storage, key = x._storage, (x._edge, x._storage, dtype)
-    if key not in autocast.weights or autocast.weights[key][0] != storage.version:
-        autocast.weights[key] = (storage.version, cast(x, dtype))
-    return autocast.weights[key][1]
+    return _cast_once(x, (dtype, None))
+
+
+@opaque
+def _cast_once(x: Tensor, how: tuple[DType, None]) -> Any:
+    edge, storage, autocast = x._edge, x._storage, current_thread().autocast
+    if edge is None or type(edge[0]) is not Leaf or autocast is None:
+        return apply(COPY, (x,), how)
+    known = autocast.weights.get(key := (edge, storage, how))
+    if known is None or known[0] != storage.version:
+        known = autocast.weights[key] = storage.version, apply(COPY, (x,), how)
+    return known[1]
 
 
 def _widened(x: Tensor) -> Tensor:

@@ -64,6 +64,8 @@ class Interceptor(Mode):
 class Recorder(Mode):
     """Takes the place of the back ends while a function is traced."""
 
+    takes_plans = False  # a cached call's plans tell it all, so the call's Python may be skipped
+
     def is_trace(self) -> bool:
         """Tell whether no tensor's values can be read."""
         return True

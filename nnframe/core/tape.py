@@ -134,5 +134,5 @@ def record_op(plan: Plan, inputs: list[Tensor], result: Any) -> None:
     recorder = current_thread().recorder
     if recorder is not None:
         recorder.taped(node, outputs[0])
-    if observers or (recorder is not None and recorder.is_trace()):
+    if observers or (recorder is not None and recorder.is_trace() and not recorder.takes_plans):
         node.origin = current_origin()

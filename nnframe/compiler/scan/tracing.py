@@ -37,6 +37,7 @@ class StepTrace(DryRun):
     def __init__(self) -> None:
         super().__init__()
         self.around, self.began = active_trace(), next_serial()
+        self.takes_plans = self.around is None
 
     def check_own(self, tensors: Sequence[Tensor]) -> None:
         others = [x for x in tensors if type(x._storage) is Symbolic and not self.owns(x._storage)]
@@ -58,10 +59,10 @@ class StepTrace(DryRun):
         super().launch(plan, inputs, outputs)
 
     def run(self, fn: Callable[..., Any], *args: Any) -> Any:
-        with self.watching():
+        with self.watching() as changed:
             result = fn(*args)
-            for name in self.changed_attributes():
-                raise _stateful(f"changes {name}")
+        if changed:
+            raise _stateful(f"changes {changed[0]}")
         return result
 
     def whole(self, like: Spec) -> Tensor:

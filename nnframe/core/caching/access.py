@@ -63,7 +63,8 @@ def with_scalar_reader(item: F) -> F:
 
 def _read(x: Tensor) -> Any:
     state = current_thread()
-    if x._is_wrapper or live_exports or observers or state.stack or state.builder is not None:
+    has_modes = len(state.stack) > (state.deferral is not None)  # a deferral has no say in a read
+    if x._is_wrapper or live_exports or observers or has_modes or state.builder is not None:
         return None
     global _last_reader
     spec, read = _last_reader  # a loop reads one kind of tensor, and comparing beats hashing

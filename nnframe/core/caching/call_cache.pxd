@@ -10,7 +10,7 @@ from nnframe.core.storage cimport Storage
 from nnframe.core.tensor cimport TensorBase, edge_of
 from nnframe.core.caching.trie cimport Trie, TrieNode
 
-cdef object _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST, _DEFERRED, _WITH_STATES, _Tensor
+cdef object _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST, _DEFERRED, _TRACED, _WITH_STATES, _Tensor
 cdef list observers
 cdef set handlers
 cdef Py_ssize_t MAX_TOKENS, MAX_OPTIONS, MAX_NESTING

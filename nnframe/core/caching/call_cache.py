@@ -44,7 +44,7 @@ MAX_NESTING = 3
 MAX_STEPS = 1024
 
 _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS = object(), object(), object()
-_AUTOCAST, _DEFERRED = object(), object()
+_AUTOCAST, _DEFERRED, _TRACED = object(), object(), object()
 _WITH_STATES: Any = object()  # the form of (output, (h, c))
 _Tensor = Tensor
 _BY_IDENTITY = (DType, Device, Enum, type, type(...))
@@ -73,6 +73,8 @@ class Instruction:
     def wrote(self, target: Tensor, inputs: list[Tensor], state: ThreadState) -> bool:
         """Write by the plan alone, if that is enough, and return whether it was."""
         plan: Any = self.write
+        if state.recorder is not None:  # which may look at the grad mode
+            return False
         if not self.is_write_taped:
             if not is_plain_write(target, inputs, self.grad):
                 return False
@@ -388,6 +390,8 @@ class CallCache:
             node = node.child(token)
         if node is not None and state.deferral is not None:  # where ops keep their plain forms
             node = node.child(_DEFERRED)
+        elif node is not None and state.recorder is not None and state.recorder.takes_plans:
+            node = node.child(_TRACED)
         if node is not None and state.autocast is not None:
             node = node.child(_AUTOCAST).child(state.autocast.cpu).child(state.autocast.cuda)
         for value in args:
@@ -405,7 +409,8 @@ def _unless_overridden(function: Any, tensors: list[Tensor], args: Any, kwargs: 
 
 
 def _is_watched(state: ThreadState) -> bool:
-    return state.interceptor is not None or state.recorder is not None
+    recorder = state.recorder
+    return state.interceptor is not None or (recorder is not None and not recorder.takes_plans)
 
 
 def cached(function: F) -> F:

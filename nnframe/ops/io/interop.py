@@ -19,9 +19,7 @@ from nnframe.core.device import CPU, DeviceLike, cuda_package, resolve
 from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import (
-    Deferral,
     Recorder,
-    current_thread,
     is_tracing,
     thread,
     uncacheable,
@@ -320,13 +318,6 @@ def values(op: str, x: Tensor) -> Array:
 
 @with_scalar_reader
 def item(self: Tensor) -> Any:
-    state = current_thread()
-    if len(stack := state.stack) == 1 and isinstance(stack[0], Deferral):
-        try:  # it has no say in a read, and would only keep the scalar reader out
-            state.set_stack(())
-            return item(self)
-        finally:
-            state.set_stack(stack)
     if self.numel() != 1:
         raise ShapeError(
             f"a tensor of shape {tuple(self.shape)} is not one value. "

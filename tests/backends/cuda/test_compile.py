@@ -230,7 +230,7 @@ def captures(monkeypatch):
     from nnframe.backends.cuda.runtime import graph_cache
 
     make, made = graph_cache.Graph, []
-    monkeypatch.setattr(graph_cache, "Graph", lambda tasks: made.append(make(tasks)) or made[-1])
+    monkeypatch.setattr(graph_cache, "Graph", lambda *of: made.append(make(*of)) or made[-1])
     return made
 
 

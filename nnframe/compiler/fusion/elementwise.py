@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import Any
 
 from nnframe.compiler.fusion.expression import concatenate
@@ -32,9 +32,9 @@ def fuse_elementwise(program: Program) -> Program:
             fused += run
             continue
         for stage in _stages(list(run)):
-            groups = [group for chain in stage for group in _within_limits(chain, merge)]
-            was_cut = len(groups) > len(stage)  # the parts of a chain depend on each other
-            fused += groups if was_cut else fuse_horizontally(groups)
+            # The parts of one chain depend on each other, so all first parts go first.
+            for parts in zip_longest(*(_within_limits(chain, merge) for chain in stage)):
+                fused += fuse_horizontally([part for part in parts if part])
     return program.with_(fused)
 
 

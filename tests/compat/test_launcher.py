@@ -124,6 +124,14 @@ def test_an_installed_torchvision_stays_in_use(tmp_path, monkeypatch):
     assert environment.facade_folders() == [environment.SITE]
 
 
+def test_a_package_that_needs_libtorch_looks_absent(tmp_path):
+    (tmp_path / "torchaudio.py").write_text("import torch; torch.ops.load_library('its.so')")
+    script = tmp_path / "script.py"
+    script.write_text("import torch, importlib.util as u; print(u.find_spec('torchaudio'))")
+    command = [sys.executable, "-m", "nnframe", "run", script]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "None\n"
+
+
 def test_a_script_for_torchrun_runs_under_mpiexec():
     job = mpiexec(2, "-m", "nnframe", "run", HERE / "torchrun_program.py")
     assert job.returncode == 0, job.stdout

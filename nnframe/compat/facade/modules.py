@@ -10,6 +10,7 @@ from typing import Any, cast
 from nnframe._utils.lazy_import import MissingNameError
 from nnframe.compat.facade.table import Names, modules
 
+NEED_LIBTORCH = "torchaudio", "torchcodec", "flash_attn"
 _namespace = vars(ModuleType)["__dict__"].__get__
 
 
@@ -88,3 +89,5 @@ def install(package: str) -> None:
     own.update({x: stub[x] for x in stub if x.startswith("__") and x != "__getattr__"})
     sys.modules[package] = own[package] = facade  # some code says `torch.torch`
     sys.meta_path.insert(0, _Importer(package))
+    for name in NEED_LIBTORCH:  # or libraries that find one installed would fail to import
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]

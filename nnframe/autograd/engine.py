@@ -374,9 +374,12 @@ def _accumulate(
         run = partial(_walk_from, roots, wanted, retain, create_graph, (), hooks)
         is_plain = not (wanted or create_graph or (hooks and hooks.hooks))
         found = replayed_walk(run, roots, retain) if is_plain else run()
+        trace = current_thread().recorder if is_tracing() else None
         for (node, i), gradient in found.items():
             tensor = wanted[node, i] if wanted else node.retained[i]() if node.retained else None
             if tensor is not None and tensor._edge is not None:
+                if trace is not None:
+                    trace.deposits(tensor)
                 _deposit(tensor, gradient, create_graph, isinstance(node, Leaf))
         for hook in hooks.hooks if hooks else ():
             hook.finish()

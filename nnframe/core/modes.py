@@ -84,6 +84,9 @@ class Recorder(Mode):
     def taped(self, node: Node, output: Tensor) -> None:
         """An op has been put on the tape."""
 
+    def deposits(self, tensor: Tensor) -> None:
+        """A gradient is about to be added to a tensor's `.grad`."""
+
     def decomposes(self, op: Op, attrs: Any, operands: Sequence[Tensor]) -> bool:
         """Tell whether a fused op, or its backward pass, has to run as its definition."""
         return False

@@ -99,6 +99,11 @@ class OpNode(Node):
             edges.append((self, i) if spec.dtype.is_inexact else None)
         return {x.place: restore(self, x, edges[x.place]) for x in saved}
 
+    def copy_of(self, original: OpNode, edges: list[Edge | None], saved: list[Saved]) -> None:
+        """Make this blank node one of the original's op, in another place of the tape."""
+        self._link(edges, original.outputs)
+        self._keep(original.plan, saved)
+
     def release(self) -> None:
         if self.saved:
             self.saved = None

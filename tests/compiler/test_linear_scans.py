@@ -140,7 +140,7 @@ def test_an_associative_scan_keeps_the_order(steps, reverse, device, maybe_compi
         (lambda x: nf.linear_recurrence(x, x, 2), "out of range"),
         (lambda x: nf.linear_recurrence(x, x, 0, x), r"one step is \(4,\)"),
         (lambda x: nf.linear_recurrence(x.long(), x.long(), 0), "expected floats"),
-        (lambda x: nf.linear_recurrence(0.5, x, 0), "expected an nnframe Tensor"),
+        (lambda x: nf.linear_recurrence([0.5], x, 0), "expected an nnframe Tensor"),
         (lambda x: nf.linear_recurrence(x[0, 0], x[0, 0], 0), "0-d"),
         (lambda x: nf.associative_scan(nf.add, (x, x[:2]), 0), "one length"),
         (lambda x: nf.associative_scan(nf.add, [1, 2], 0), "must be a tensor"),
@@ -150,3 +150,8 @@ def test_an_associative_scan_keeps_the_order(steps, reverse, device, maybe_compi
 def test_errors_name_their_cause(call, words):
     with pytest.raises(nf.errors.Error, match=words):
         call(nf.ones(3, 4))
+
+
+def test_the_decay_and_the_first_state_may_be_numbers():
+    returns = nf.linear_recurrence(0.5, nf.ones(3).half(), 0, 4, reverse=True)
+    assert (returns.dtype, returns.tolist()) == (nf.float16, [2.25, 2.5, 3])

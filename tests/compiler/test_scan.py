@@ -314,7 +314,8 @@ def test_state_kept_in_python_is_refused_and_left_as_it_was(compiled):
     with pytest.raises(nf.errors.TraceError, match=r"changes Stateful\.h"):
         scan(cell, None, nf.ones(4, 1))
     assert cell.h.tolist() == [0]
-    scan(collecting, None, nf.ones(4, 1))
+    with pytest.raises(nf.errors.TraceError, match="changes `seen`"):
+        scan(collecting, None, nf.ones(4, 1))
     with pytest.raises(nf.errors.TraceError, match="escaped"):
         seen[0] + 1
 
@@ -322,7 +323,85 @@ def test_state_kept_in_python_is_refused_and_left_as_it_was(compiled):
 @pytest.mark.parametrize("wrap", [float, nf.tensor])
 def test_a_number_that_python_changes_is_refused(wrap):
     with pytest.raises(nf.errors.TraceError, match="did other things"):
-        nf.scan(lambda h, x: (h, x * wrap(random.random())), None, nf.ones(4, 1))
+        nf.scan(lambda h, x: (h, x * wrap(random.SystemRandom().random())), None, nf.ones(4, 1))
+
+
+def test_a_branch_on_pythons_state_is_refused_at_every_call():
+    own, generator, seen, count = random.Random(0), np.random.default_rng(0), [], 0
+
+    def counting(h, x):
+        nonlocal count
+        count += 1
+        return h + x * (count > 99), None
+
+    steps = {
+        "random's state": lambda h, x: (h + (x if random.random() < 0.9 else h), None),
+        "numpy.random's": lambda h, x: (h + (x if np.random.rand() < 0.9 else h), None),
+        "`own`": lambda h, x: (h + (x if own.random() < 0.9 else h), None),
+        "`generator`": lambda h, x: (h + (x if generator.random() < 0.9 else h), None),
+        "`seen`": lambda h, x: (h + x, seen.append(h)),
+        "`count`": counting,
+    }
+    for words, step in [*steps.items()] * 5:
+        with pytest.raises(nf.errors.TraceError, match=words):
+            nf.scan(step, nf.ones(()), nf.ones(4))
+
+
+def test_a_step_may_fill_a_cache_use_an_array_and_reorder_its_keys():
+    cache, array = {}, np.array([1.0, 2.0])
+
+    def step(carry, x):
+        scale = cache.setdefault("scale", 3)
+        return {"b": carry["b"] * nf.tensor(array), "a": carry["a"] + scale * x}, None
+
+    first = dict.fromkeys("ab", nf.ones(2, dtype=nf.float64))
+    last, _ = nf.scan(step, first, nf.ones(3))
+    assert (last["a"].tolist(), last["b"].tolist()) == ([10, 10], [1, 8])
+
+
+def test_a_step_may_call_backward():
+    w, xs = variable(2), nf.ones(5, 2, dtype=nf.float64)
+    nf.scan(lambda h, x: (h, (w * x).sum().backward()), None, xs)
+    assert w.grad.tolist() == [5, 5]
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_lookup_adds_only_to_its_rows_of_the_gradient(sparse, device):
+    table = nn.Embedding(50, 3, sparse=sparse, device=device, dtype=nf.float64)
+    first, tokens = variable(2, 3, device=device), nf.randint(9, (7, 2), device=device)
+    grads = []
+    for scan in looped, nf.scan:
+        last, _ = scan(lambda h, i: ((h * table(i)).tanh() + table(i + 1), None), first, tokens)
+        steps = scan is nf.scan and last.grad_fn.whole.step.instructions
+        grads += nf.autograd.grad(last.sum(), table.weight)
+    assert grads[1].is_sparse == sparse
+    assert nf.allclose(grads[0].to_dense(), grads[1].to_dense())
+    assert sparse or sum(step.outputs[0].spec.numel == 150 for step in steps) == 2
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_second_derivatives_do_not_depend_on_what_python_names_by_then(compiled, device):
+    layers, xs = (
+        [nn.Linear(3, 3).to(device).double() for _ in "ab"],
+        variable(4, 2, 3, device=device),
+    )
+
+    def run(scan):
+        y = xs
+        for layer in layers:
+            y = scan(lambda h, x: ((layer(h) + x).tanh(), h * x), xs[0], y, reverse=True)[1]  # noqa: B023
+        return nf.autograd.grad(y.square().sum(), xs, create_graph=True)
+
+    assert_as_the_loop(run, [xs, *layers[0].parameters(), *layers[1].parameters()], compiled)
+
+
+def test_transforms_of_a_functional_call():
+    model, x = LayerNormLSTM(2, 3).double(), nf.randn(2, 4, 2, dtype=nf.float64)
+    parameters = dict(model.named_parameters())
+    want = nf.autograd.grad(model(x)[0].square().sum(), list(parameters.values()))
+    for transform in nf.func.grad, nf.func.jacrev:
+        gradient = transform(lambda p: nf.func.functional_call(model, p, (x,))[0].square().sum())
+        assert all(map(nf.allclose, gradient(parameters).values(), want))
 
 
 def test_no_steps():
@@ -370,8 +449,12 @@ def edited_before_backward(w, xs):
 
 
 def changed_before_a_second_derivative(w, xs):
+    def step(h, x):
+        h.register_hook(lambda grad: grad * 2)
+        return h * w * scale, None
+
     scale = 2
-    loss = nf.scan(lambda h, x: (h * w * scale, None), w, xs)[0].sum()
+    loss = nf.scan(step, w, xs)[0].sum()
     scale = 3
     nf.autograd.grad(loss, w, create_graph=True)
 

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from nnframe._utils.pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
-from nnframe.compiler.scan.backward import ScanBackward
+from nnframe.compiler.scan.backward import ScanBackward, must_unroll
 from nnframe.compiler.scan.gradient import StepTape
 from nnframe.compiler.scan.step import Operand, in_order, sliced, stack_for, whole
 from nnframe.compiler.scan.tracing import checked_result, trace_step
-from nnframe.compiler.scan.unrolled import Rerun, must_unroll, unroll
+from nnframe.compiler.scan.unrolled import Rerun, unroll
 from nnframe.core.dispatch import copy_in
 from nnframe.core.modes import thread, using
 from nnframe.core.spec import row_major
@@ -70,10 +70,9 @@ def _ragged(xs: Any, lengths: Any) -> tuple[Tensor, Any]:
 
 def _masked_step(fn: StepFunction, carry: Any, row: tuple[Tensor, Any]) -> tuple[Any, Any]:
     (active, x), (old, structure) = row, tree_flatten(carry, Tensor)
-    result = fn(tree_map_only(Tensor, Tensor.clone, carry), x)
-    kept = map(partial(_where, active), checked_result(result, carry)[0], old)
-    y = tree_map_only(Tensor, lambda y: _where(active, y, 0), result[1])
-    return tree_unflatten(kept, structure), y
+    following, y = checked_result(fn(tree_map_only(Tensor, Tensor.clone, carry), x), carry)
+    kept = map(partial(_where, active), tree_leaves(following, Tensor), old)
+    return tree_unflatten(kept, structure), tree_map_only(Tensor, lambda y: _where(active, y, 0), y)
 
 
 def scan(
@@ -95,14 +94,14 @@ def scan(
     steps = _length(tree_leaves(xs, Tensor))
     if not isinstance(checkpoint, int) or checkpoint < 0:
         raise ArgumentError(f"scan: checkpoint is a bool or a number of steps, not {checkpoint!r}.")
-    times, code = range(steps)[:: -1 if reverse else 1], getattr(fn, "__code__", type(fn))
+    times, users = range(steps)[:: -1 if reverse else 1], fn
     if lengths is not None:
         fn, xs = partial(_masked_step, fn), _ragged(xs, lengths)
     if must_unroll():
         return unroll(fn, carry, xs, times)
 
     (firsts, carry_structure), sequences = tree_flatten(carry, Tensor), tree_leaves(xs, Tensor)
-    traced, cell = trace_step(fn, carry, xs, code)
+    traced, cell = trace_step(fn, carry, xs, users)
     with using(grad=False):
         lasts = [copy_in(x, row_major) for x in firsts]
         stacks = [stack_for(y._spec, steps) for y in traced.ys]
@@ -116,8 +115,7 @@ def scan(
     ys = dict(zip(cell.storages[len(given) :], map(sliced, stacks)))
     tape = StepTape(traced, cell)
     if thread.grad and (tape.exits or any(x.requires_grad for x in firsts + sequences)):
-        state = [x.tensor for own, x in found.items() if own in cell.forward.written]
-        node = ScanBackward(tape, firsts + sequences, Rerun(fn, (carry, xs), times, tape, state))
+        node = ScanBackward(tape, firsts + sequences, Rerun(fn, (carry, xs), times, tape, found))
         with using(grad=False):
             node.run(operands, ys, times, math.isqrt(steps) if checkpoint is True else checkpoint)
         node.attach(lasts + stacks)

@@ -7,14 +7,16 @@ steps at a time, and backward fills them again from the carry at its start.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from nnframe.compiler.ir import Program
+from nnframe.compiler.recorder import Trace
 from nnframe.compiler.scan.distribution import varying_storages
 from nnframe.compiler.scan.gradient import BackwardStep, StepTape
 from nnframe.compiler.scan.schedule import padded
-from nnframe.compiler.scan.step import Operand, Operands, in_order, sliced, stack_for
+from nnframe.compiler.scan.step import Operand, Operands, Step, in_order, sliced, stack_for
 from nnframe.core.dispatch import allocate, copy_in
+from nnframe.core.modes import Deferral, ForwardMode, Recorder, thread
 from nnframe.core.node import Node
 from nnframe.core.scope import origin_of
 from nnframe.core.spec import row_major
@@ -26,6 +28,14 @@ from nnframe.errors import AutogradError, TraceError
 Grads = list[Tensor | None]
 
 
+def must_unroll() -> bool:
+    """Tell whether `vmap` or forward mode is active."""
+    return any(
+        isinstance(mode, ForwardMode | Recorder) and not isinstance(mode, Trace | Deferral)
+        for mode in thread.stack
+    )
+
+
 def modified() -> AutogradError:
     return AutogradError(
         "a tensor that scan's backward needs was modified by an inplace operation after the "
@@ -33,14 +43,37 @@ def modified() -> AutogradError:
     )
 
 
+def stack_strides(step: Step, operands: Operands, read: Iterable[Storage]) -> dict[Storage, int]:
+    """Return the stride of each value that is `read`: 0 if all steps have the same."""
+    program = Program(step.instructions, frozenset(operands), frozenset())
+    varying = varying_storages(program, [s for s, x in operands.items() if x.stride])
+    needed = [s for s in read if s in step.written]
+    for storage in needed:
+        if storage in operands and not operands[storage].stride:
+            raise TraceError(
+                f"scan: the step overwrites a {step.written[storage]} tensor from outside it that "
+                "its gradient needs. Put the tensor in the carry, or use a .clone() of it."
+            )
+    return {s: padded(s.nbytes) * (s in varying) for s in needed if s not in operands}
+
+
+def new_stacks(step: Step, strides: dict[Storage, int], times: range) -> Operands:
+    stacks = {}
+    for storage, stride in strides.items():
+        spec = step.written[storage]
+        count = (stride * len(times) or storage.nbytes) // spec.dtype.itemsize
+        stacks[storage] = Operand(allocate(spec.new((count,))), stride).at(-_start(times))
+    return stacks
+
+
 class ScanBackward(Node):
     """Its inputs are the first carry, xs, and the tape's exits.
 
-    `unrolled` gives the gradients where the loop cannot, and None where it can.
+    `unrolled` gives the gradients that the loop cannot: taped, batched or sparse ones.
     """
 
     def __init__(
-        self, tape: StepTape, inputs: Sequence[Tensor], unrolled: Callable[[Grads], Grads | None]
+        self, tape: StepTape, inputs: Sequence[Tensor], unrolled: Callable[[Grads], Grads]
     ) -> None:
         super().__init__([*(x._current_edge() for x in inputs), *tape.exits], ())
         self.origin, self.unrolled = origin_of("scan"), unrolled
@@ -49,32 +82,13 @@ class ScanBackward(Node):
         self.tracked = {i for i, x in enumerate(tape.traced.results) if x.requires_grad}
         self.whole = tape.backward_step(self.tracked)
 
-    def _stacked(self, operands: Operands) -> dict[Storage, int]:
-        """Return the stride of each value that backward reads: 0 if it is the same in all steps."""
-        program = Program(self.forward.instructions, frozenset(operands), frozenset())
-        varying = varying_storages(program, [s for s, x in operands.items() if x.stride])
-        needed = [s for s in self.whole.step.read if s in self.forward.written]
-        for storage in needed:
-            if storage in operands and not operands[storage].stride:
-                raise TraceError(
-                    f"scan: the step overwrites a {self.forward.written[storage]} tensor from "
-                    "outside it that its gradient needs. Put the tensor in the carry, or use a "
-                    ".clone() of it."
-                )
-        return {s: padded(s.nbytes) * (s in varying) for s in needed if s not in operands}
-
     def _new_stacks(self, times: range) -> Operands:
-        stacks = {}
-        for storage, stride in (self.whole.stacks or {}).items():
-            spec = self.forward.written[storage]
-            count = (stride * len(times) or storage.nbytes) // spec.dtype.itemsize
-            stacks[storage] = Operand(allocate(spec.new((count,))), stride).at(-_start(times))
-        return stacks
+        return new_stacks(self.forward, self.whole.stacks or {}, times)
 
     def run(self, operands: Operands, ys: Operands, times: range, segment: int) -> None:
         """Run the forward loop, and keep what backward needs."""
         if self.whole.stacks is None:
-            self.whole.stacks = self._stacked(operands | ys)
+            self.whole.stacks = stack_strides(self.forward, operands | ys, self.whole.step.read)
         self.segments: list[tuple[range, Operands]] = []  # with the state at their start
         if not segment or segment >= len(times):
             operands = operands | self._new_stacks(times)
@@ -116,8 +130,8 @@ class ScanBackward(Node):
             raise already_freed(self)
         if self.versions != self._versions():
             raise modified()
-        if (found := self.unrolled(grads)) is not None:
-            return found
+        if thread.grad or must_unroll() or self.whole.is_sparse:
+            return self.unrolled(grads)
         seeds = {
             i: copy_in(g, row_major) if i < tape.carried else in_order(g)
             for i, g in enumerate(grads)

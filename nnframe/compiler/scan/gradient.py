@@ -7,15 +7,18 @@ from functools import cached_property
 from typing import Any
 
 from nnframe.autograd.engine import walk
-from nnframe.compiler.ir import Symbolic
+from nnframe.compiler.ir import Instruction, Symbolic
 from nnframe.compiler.passes.patterns import renamed
+from nnframe.compiler.scan.distribution import tensors_of
 from nnframe.compiler.scan.step import Operands, Step, whole
 from nnframe.compiler.scan.tracing import Cell, Traced
 from nnframe.core.node import Edge, Leaf, Node
+from nnframe.core.op import MAP
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Storage
 from nnframe.core.tape import OpNode, Saved
 from nnframe.core.tensor import Tensor
+from nnframe.ops.indexing.gather_scatter import SCATTER, ScatterReduce
 
 
 class StepTape:
@@ -26,6 +29,12 @@ class StepTape:
         self.edges = traced.trace.reached(traced.results)
         self.exits = [edge for edge in self.edges if edge[0].serial < traced.trace.began]
         self._own: dict[Hashable, BackwardStep] = {}
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Return the step's own nodes but for leaves, from the oldest."""
+        own = {node for node, _ in self.edges if node.serial > self.traced.trace.began}
+        return sorted((node for node in own if node.edges), key=lambda node: node.serial)
 
     def carries_behind(self, seeded: set[int]) -> set[int]:
         """Return the parts of the carry that the gradients of these results reach in one step."""
@@ -56,7 +65,7 @@ class StepTape:
                 return None
         return tuple(parts)
 
-    def _describe(self, node: Node) -> Hashable:
+    def _describe(self, node: Node) -> object:
         if node.hooks or type(node) is Leaf:
             return None if node.hooks else Leaf
         if not isinstance(node, OpNode):
@@ -83,6 +92,27 @@ class StepTape:
         return step
 
 
+def _scatter_in_place(steps: list[Instruction]) -> None:
+    """If the last instruction adds zeros with a few scattered rows, scatter into its total.
+
+    So an embedding's gradient costs a step nothing for the rows that it has not looked up.
+    """
+    total, addend = steps[-1].inputs[0], steps[-1].inputs[-1]
+    uses = [i for i, step in enumerate(steps) if addend.storage in tensors_of(step)]
+    fill, *scatters = [steps[i] for i in uses[:-1]] or [steps[-1]]
+    is_zero = fill.op is MAP and [x.spec.immediate and x.storage.owner for x in fill.inputs] == [0]
+    is_sum = all(
+        step.op is SCATTER
+        and step.attrs.reduce is ScatterReduce.ADD
+        and [x.storage is addend.storage for x in step.operands] == [True, False, False, True]
+        for step in scatters
+    )
+    is_alike = addend.is_whole and addend.spec is total.spec and fill.outputs[0].is_whole
+    if scatters and is_zero and is_sum and is_alike:
+        names = {addend.storage: total.storage}
+        steps[:] = [renamed(step, names) for i, step in enumerate(steps[:-1]) if i != uses[0]]
+
+
 class BackwardStep:
     """One step's backward pass from the `live` results. Zeros for others could turn into NaN.
 
@@ -103,6 +133,7 @@ class BackwardStep:
             roots = [(e, seeds[i].clone()) for i in sorted(live) if (e := results[i]._edge)]
             beyond = {node for node, _ in tape.exits}
             found = walk(roots, set(filter(None, targets)), True, False, beyond)
+            self.is_sparse = any(grad.is_sparse for grad in found.values())
             for i, edge in enumerate(targets):
                 grad = found[edge].to_dense() if edge in found else None
                 if i < tape.carried and i in seeds:
@@ -111,6 +142,7 @@ class BackwardStep:
                     sums[i] = trace.row(grad._spec).copy_(grad)
                 elif grad is not None:
                     sums[i] = trace.whole(grad._spec.like(grad.dtype.compute)).add_(grad)
+                    _scatter_in_place(trace.instructions)
 
         names = tape.cell.names(traced)
         self.found: Operands = {}  # tensors that only a user's backward function knows

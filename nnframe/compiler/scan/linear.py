@@ -8,6 +8,7 @@ from typing import Any
 from nnframe._utils.pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 from nnframe.compiler.passes.pipeline import optimize
 from nnframe.compiler.recorded import Recorded
+from nnframe.compiler.scan.tracing import in_order_of
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call
@@ -67,15 +68,30 @@ LINEAR_RECURRENCE = Op(
 )
 
 
+def _as_tensor(value: object, b: Tensor) -> Tensor:
+    if isinstance(value, int | float | complex):
+        return b.new_zeros((), dtype=b.dtype.compute) + value if value else b.new_zeros(())
+    if not isinstance(value, Tensor):
+        raise not_a_tensor("linear_recurrence", value)
+    return value
+
+
 def linear_recurrence(
-    a: Tensor, b: Tensor, dim: int, initial: Tensor | None = None, *, reverse: bool = False
+    a: Tensor | complex,
+    b: Tensor,
+    dim: int,
+    initial: Tensor | complex | None = None,
+    *,
+    reverse: bool = False,
 ) -> Tensor:
     """Return h, where h[t] = a[t] * h[t - 1] + b[t] along `dim`, from `initial` or from zero.
 
-    `a` and `b` broadcast, and `initial` broadcasts to one step of the result.
+    `a` and `b` broadcast, and `initial` broadcasts to one step of the result. It and `a` may be
+    numbers.
     """
-    if not all(isinstance(x, Tensor) for x in (a, b, b if initial is None else initial)):
-        raise not_a_tensor("linear_recurrence", a, b, initial)
+    if not isinstance(b, Tensor):
+        raise not_a_tensor("linear_recurrence", b)
+    a, first = _as_tensor(a, b), _as_tensor(0 if initial is None else initial, b)
     shape = broadcast_shape("linear_recurrence", a._spec.shape, b._spec.shape)
     if not shape:
         raise ShapeError("linear_recurrence: a and b have no dim to run along, as both are 0-d.")
@@ -85,7 +101,7 @@ def linear_recurrence(
             f"linear_recurrence: expected floats or complex numbers, not {a.dtype.name} and "
             f"{b.dtype.name}."
         )
-    first, step = b.new_zeros(()) if initial is None else initial, shape[:axis] + shape[axis + 1 :]
+    step = shape[:axis] + shape[axis + 1 :]
     if not broadcasts_to(first._spec.shape, step):
         raise ShapeError(
             f"linear_recurrence: initial is {tuple(first.shape)}, but one step is {step}."
@@ -121,7 +137,7 @@ def associative_scan(
             tree_unflatten([x.movedim(0, axis) for x, axis in zip(own, axes)], structure)
             for own in (earlier, later)
         ]
-        result = combine(*pair)
+        result = in_order_of(pair[1], combine(*pair))
         if (found := _outline(result)) != (expected := _outline(pair[1])):
             raise ShapeError(f"associative_scan: combine gets {expected} but returns {found}.")
         return [x.movedim(axis, 0) for x, axis in zip(tree_leaves(result, Tensor), axes)]

@@ -5,13 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from nnframe._utils.pytree import tree_leaves, tree_map_only, tree_structure, tree_unflatten
+from nnframe._utils.pytree import (
+    children,
+    tree_leaves,
+    tree_map_only,
+    tree_structure,
+    tree_unflatten,
+    with_children,
+)
 from nnframe.compiler.dry_run import DryRun
 from nnframe.compiler.ir import Ref, Symbolic
 from nnframe.compiler.passes.patterns import renamed
 from nnframe.compiler.recorder import Trace, active_trace
+from nnframe.compiler.scan.python_state import python_state
 from nnframe.compiler.scan.step import Step
 from nnframe.core import settings
+from nnframe.core.dispatch import allocate
 from nnframe.core.modes import thread, using
 from nnframe.core.node import Edge, next_serial
 from nnframe.core.runtime.plan import Plan
@@ -49,6 +58,11 @@ class StepTrace(DryRun):
         if self.around:
             self.around.enters(module)
 
+    def deposits(self, tensor: Tensor) -> None:
+        if tensor._grad is None and not self.owns(tensor._storage):  # the steps add to zeros
+            with using(without=self, grad=False):
+                tensor.grad = allocate(tensor._spec.like()).zero_()
+
     def launch(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         outside = not self.owns(outputs[0]._storage)
         if outside and thread.grad and any(x.requires_grad for x in (*inputs, *outputs)):
@@ -56,6 +70,8 @@ class StepTrace(DryRun):
                 "scan: the step writes to a tensor from outside it, and gradients could not follow "
                 "that. Put the tensor in the carry, or return the value as part of y."
             )
+        # A cached call gives any tensor that has the right address.
+        inputs = [wrap(x._storage, spec, x._offset) for x, spec in zip(inputs, plan.call.inputs)]
         super().launch(plan, inputs, outputs)
 
     def run(self, fn: Callable[..., Any], *args: Any) -> Any:
@@ -90,23 +106,37 @@ def _tracked(x: Tensor, wanted: bool) -> Tensor:
     return x.detach().requires_grad_(wanted and thread.grad and x.dtype.is_inexact)
 
 
-def checked_result(result: Any, carry: Any) -> tuple[list[Tensor], list[Tensor]]:
-    """Return the tensors of the next carry, and of y."""
+def in_order_of(model: Any, tree: Any) -> Any:
+    """Return the tree with its dicts' keys in the model's order, where they have the same."""
+    wanted, own = children(model), children(tree)
+    if (
+        wanted is None
+        or own is None
+        or type(model) is not type(tree)
+        or own.keys() != wanted.keys()
+    ):
+        return tree
+    return with_children(model, [in_order_of(x, own[key]) for key, x in wanted.items()])
+
+
+def checked_result(result: Any, carry: Any) -> tuple[Any, Any]:
+    """Return the next carry and y."""
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise DTypeError(
             f"scan: the step must return a pair (carry, y), not {type(result).__name__}. "
             "y may be None."
         )
+    following = in_order_of(carry, result[0])
     old, new = (
         tree_map_only(Tensor, lambda x: f"{x._spec} on {x.device}", tree)
-        for tree in (carry, result[0])
+        for tree in (carry, following)
     )
     if repr(old) != repr(new):
         raise ShapeError(
             f"scan: the step gets the carry {old} but returns {new}. They must have the same "
             "structure, shapes and dtypes, and what changes must be a tensor."
         )
-    return tree_leaves(result[0], Tensor), tree_leaves(result[1], Tensor)
+    return following, result[1]
 
 
 class Traced:
@@ -124,8 +154,9 @@ class Traced:
             rows = [_tracked(row, x.requires_grad) for row, x in zip(self.rows, sequences)]
             self.given, copies = states + rows, [x.clone() for x in states] + rows
             arguments = tree_unflatten(copies, tree_structure((carry, xs), Tensor))
-            following, self.ys = checked_result(result := self.trace.run(fn, *arguments), carry)
-            self.results, self.y_structure = following + self.ys, tree_structure(result[1], Tensor)
+            following, y = checked_result(self.trace.run(fn, *arguments), carry)
+            self.ys, self.y_structure = tree_leaves(y, Tensor), tree_structure(y, Tensor)
+            self.results = tree_leaves(following, Tensor) + self.ys
             self.y_rows = [self.trace.row(y._spec) for y in self.ys]
             with using(grad=False):
                 for target, value in zip(self.states + self.y_rows, self.results):
@@ -155,7 +186,7 @@ class Cell:
         self.storages: list[Storage] = [Symbolic(storage.nbytes) for storage in traced.numbers]
         self.forward = Step([renamed(step, self.names(traced)) for step in traced.instructions])
         self.gradients: dict[Hashable, Any] = {}  # backward steps, by the structure of the tape
-        self.checked: set[Hashable] = set()  # the code that has done the same when called again
+        self.checked: set[object] = set()  # the code that has done the same when called again
 
     def names(self, traced: Traced) -> dict[Storage, Storage]:
         return dict(zip(traced.numbers, self.storages))
@@ -165,15 +196,19 @@ _cells: dict[Hashable, Cell] = {}
 settings.listeners.append(_cells.clear)
 
 
-def trace_step(fn: Callable[..., Any], carry: Any, xs: Any, code: object) -> tuple[Traced, Cell]:
-    """Trace a step, and if it is new, trace it again to see that its Python keeps no state."""
-    traced = Traced(fn, carry, xs)
-    cell, key = (
-        _cells.pop(traced.outline, None),
-        (code, *[x for x in traced.found() if type(x) is bytes]),
-    )
-    if cell is None or key not in cell.checked:
+def trace_step(
+    fn: Callable[..., Any], carry: Any, xs: Any, users: Callable[..., Any]
+) -> tuple[Traced, Cell]:
+    """Trace a step that wraps the `users` one. If it is new, or has changed something in Python,
+    trace it again: filling a cache is fine, but keeping state is not."""
+    before, traced = python_state(users), Traced(fn, carry, xs)
+    cell, state = _cells.pop(traced.outline, None), python_state(users)
+    key = getattr(users, "__code__", type(users)), *[x for x in traced.found() if type(x) is bytes]
+    if cell is None or key not in cell.checked or state != before:
         first, traced = traced, Traced(fn, carry, xs)
+        for name, value in python_state(users).items():
+            if state.get(name) != value != before.get(name) != state.get(name):
+                raise _stateful(f"changes {name}")
         if not traced.equals(first):
             raise _stateful("did other things when it was called again")
         cell = cell or Cell(traced)

@@ -26,7 +26,8 @@ def simplify(steps: list[Instruction], registers: list[Any], returned: list[int]
     if len(steps) > 1:
         _merge_allocations(steps, returned)
         _skip_handles(steps, returned)
-    if current_thread().deferral is None:  # or else a hit would log less than the first call did
+    state = current_thread()
+    if state.deferral is None and state.recorder is None:  # or a hit would record less than a miss
         _fold_constants(steps, registers, returned)
     for i in set(range(len(registers))).difference(returned, *(step.operands for step in steps)):
         registers[i] = None

@@ -219,7 +219,8 @@ def tensor(
     """Copy `data` into a new tensor. One of SciPy's sparse matrices gives a sparse tensor."""
     if hasattr(data, "tocsr"):
         return Tensor._from_scipy(data, dtype=dtype, device=device, **flags)
-    if (source := _shared_with(data, dtype)) is None:
+    is_literal = isinstance(data, np.ndarray) and is_tracing()
+    if is_literal or (source := _shared_with(data, dtype)) is None:
         result = _from_python(data, dtype and dtypes.checked(dtype), device)
     else:
         is_ours = isinstance(data, Tensor) or source._spec.device is not CPU

@@ -134,7 +134,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 @lru_cache(32)
-def _versions(file: str, source: str) -> list[tuple[CodeType, CodeType]]:
+def _versions(file: str, source: str) -> list[list[CodeType]]:
     """Return the code of each of a file's functions, without probes and with them."""
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as in a notebook
     try:
@@ -142,23 +142,25 @@ def _versions(file: str, source: str) -> list[tuple[CodeType, CodeType]]:
             probed: Any = ast.fix_missing_locations(_Probing(file).visit(ast.parse(source)))
             codes = [compile(x, file, "exec", flags, dont_inherit=True) for x in (source, probed)]
     except SyntaxError:
-        return []
-    return list(zip(*map(_nested, codes)))
+        return [[], []]
+    return [list(_nested(code)) for code in codes]
+
+
+def _place(code: CodeType) -> tuple[Any, ...]:
+    return code.co_qualname, code.co_firstlineno, code.co_freevars
 
 
 def _probed(function: FunctionType) -> CodeType | None:
     """Return its code with probes, or None if it has no source."""
     code = function.__code__
     source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    namesakes = [
-        (plain, probed)
-        for plain, probed in _versions(code.co_filename, source)
-        if (probed.co_qualname, probed.co_firstlineno, probed.co_freevars)
-        == (code.co_qualname, code.co_firstlineno, code.co_freevars)
-    ]
-    if len(namesakes) > 1:  # lambdas on one line
-        namesakes = [(plain, probed) for plain, probed in namesakes if plain == code]
-    return namesakes[0][1] if namesakes else None
+    plain, probed = (
+        [x for x in version if _place(x) == _place(code)]
+        for version in _versions(code.co_filename, source)
+    )
+    if len(probed) > 1:  # lambdas on one line
+        probed = [x for x, original in zip(probed, plain) if original == code]
+    return probed[0] if probed else None
 
 
 def _bound(constant: Any, probe: Probe) -> Any:

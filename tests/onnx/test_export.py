@@ -73,8 +73,24 @@ MODELS = {
 }
 
 
-def test_the_table_has_every_model():
-    assert {*MODELS, "from_pretrained"} == {*models.__all__}
+SCANS = {  # which the export cannot write
+    "SLSTM": (lambda: models.SLSTM(4, 4), images(5, 4)),
+    "LayerNormLSTM": (lambda: models.LayerNormLSTM(4, 4), images(5, 4)),
+    "Mamba": (lambda: models.Mamba(4), images(5, 4)),
+    "MinGRU": (lambda: models.MinGRU(4, 4), images(5, 4)),
+    "RecurrentLanguageModel": (lambda: models.RecurrentLanguageModel(models.Mamba, 11, 4), tokens),
+}
+
+
+def test_the_tables_have_every_model():
+    assert {*MODELS, *SCANS, "from_pretrained"} == {*models.__all__}
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_models_that_scan_are_refused(name, path):
+    build, make = SCANS[name]
+    with pytest.raises(NotImplementedError, match=r"cannot write .*scan"):
+        nf.onnx.export(build(), make(2), path)
 
 
 @pytest.mark.parametrize("name", MODELS)

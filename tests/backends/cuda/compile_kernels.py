@@ -49,6 +49,7 @@ def layers(dtype):
     run(nn.Linear(45, 50), 37, 45)
     run(nn.Conv2d(8, 16, 3, stride=2), 64, 8, 28, 28)
     run(nn.Conv2d(6, 9, 3, groups=3), 2, 6, 9, 8)
+    run(nn.Conv2d(8, 8, 3, padding=1, groups=8), 2, 8, 7, 7)
     run(nn.BatchNorm2d(32), 64, 32, 64, 64)
     for layer in nn.GroupNorm(2, 8), nn.MaxPool2d(2), nn.MaxPool2d(3, 2), nn.AvgPool2d(2):
         run(layer, 4, 8, 12, 12)

@@ -268,6 +268,20 @@ def test_moving_addresses_need_no_further_graph(size, dtype, skipped, captures):
         assert not y[size:].any()
 
 
+def test_counters_that_libraries_clear_are_cleared_for_each_replay():
+    """cuBLASLt splits these GEMMs' long sums, and counts the parts in its workspace."""
+
+    def chain(x, w):
+        for _ in range(6):
+            x = x + (x.t() @ x)[:1] / 4096 @ w
+        return x
+
+    compiled, w = nf.compile(chain), nf.randn(768, 768, device="cuda").div(28).bfloat16()
+    for _ in range(6):
+        x = nf.randn(8192, 768, device="cuda").div(4).bfloat16()
+        assert nf.allclose(compiled(x, w), chain(x, w), rtol=0.02, atol=0.02)
+
+
 def test_operands_that_stay_or_alternate_are_not_copied(captures):
     xs = [nf.ones(1000, device="cuda") for _ in range(2)]
     *state, y = (nf.zeros_like(xs[0]) for _ in range(4))

@@ -1,4 +1,4 @@
-"""Convolution and its gradients: by implicit GEMM if small, else by cuDNN, else naively."""
+"""Convolution and its gradients: by our kernels if small or depthwise, else by cuDNN or naively."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from nnframe.backends.cuda.libs.cudnn import engines, graph
 from nnframe.backends.cuda.ops import epilogue
+from nnframe.backends.cuda.ops.conv import depthwise
 from nnframe.backends.cuda.ops.elementwise.map import copies, group_launch
 from nnframe.backends.cuda.ops.matmul import implicit_gemm
 from nnframe.backends.cuda.ops.upcast import Planned, in_float32
@@ -37,23 +38,34 @@ def _geometry(conv: Conv, x: Spec, w: Spec, y: Spec) -> Ints:
 
 
 class _Pass(NamedTuple):
-    """The forward pass or one of the gradients, as each of the three implementations names it."""
+    """The forward pass or one of the gradients, as each implementation names it."""
 
     operands: Callable[
         [Conv, Spec, Spec, Spec], tuple[implicit_gemm.Operand, implicit_gemm.Operand] | None
     ]
     max_work: int  # multiplications; cuDNN is faster than the implicit GEMM past it
     few_channels: int  # up to which cuDNN's tiles are half empty, and `max_work` is quadrupled
+    depthwise: Callable[[Conv, Spec, Spec, Spec], Kernel]
     engine: graph.Operation
     naive: str
 
 
-_FORWARD = _Pass(implicit_gemm.forward, 1 << 28, 16, graph.FORWARD, "conv_fprop")
+_FORWARD = _Pass(implicit_gemm.forward, 1 << 28, 16, depthwise.forward, graph.FORWARD, "conv_fprop")
 _INPUT_GRADIENT = _Pass(
-    implicit_gemm.input_gradient, 1 << 28, 32, graph.INPUT_GRADIENT, "conv_dgrad"
+    implicit_gemm.input_gradient,
+    1 << 28,
+    32,
+    depthwise.input_gradient,
+    graph.INPUT_GRADIENT,
+    "conv_dgrad",
 )
 _WEIGHT_GRADIENT = _Pass(
-    implicit_gemm.weight_gradient, 1 << 30, 16, graph.WEIGHT_GRADIENT, "conv_wgrad"
+    implicit_gemm.weight_gradient,
+    1 << 30,
+    16,
+    depthwise.weight_gradient,
+    graph.WEIGHT_GRADIENT,
+    "conv_wgrad",
 )
 
 
@@ -68,8 +80,10 @@ def _by_implicit_gemm(call: Call, conv: Conv, which: _Pass, fused: Epilogue) -> 
     return epilogue.kernel(f"implicit GEMM {call.op}", call, fused, *planned) if planned else None
 
 
-def _by_cudnn_or_naive(call: Call, conv: Conv, which: _Pass, geometry: Ints) -> Kernel:
+def _plain(call: Call, conv: Conv, which: _Pass, x: Spec, w: Spec, y: Spec) -> Kernel:
     """Return a kernel without bias or epilogue, on channels-last operands."""
+    if depthwise.suits(conv, x, w, y):
+        return which.depthwise(conv, x, w, y)
     operands = *call.inputs[:2], (result := call.outputs[0])
 
     def choose(specs: Sequence[Spec]) -> Planned | None:
@@ -87,7 +101,8 @@ def _by_cudnn_or_naive(call: Call, conv: Conv, which: _Pass, geometry: Ints) -> 
             stacklevel=2,
         )
     function = instance("naive_conv.cu", which.naive, result.dtype)
-    return Kernel(f"naive {call.op}", bind(function, blocks_for(result.numel), 3, *geometry))
+    launch = bind(function, blocks_for(result.numel), 3, *_geometry(conv, x, w, y))
+    return Kernel(f"naive {call.op}", launch)
 
 
 def _epilogue_pass(y: Spec, fused: Epilogue) -> Launch:
@@ -122,7 +137,7 @@ def _conv(call: Call, fused: Epilogue) -> Kernel | None:
         return own
     if not bias and not epilogue.is_empty(fused):
         return None
-    kernel = _by_cudnn_or_naive(call, conv, _FORWARD, _geometry(conv, x, w, y))
+    kernel = _plain(call, conv, _FORWARD, x, w, y)
     if not bias:
         return kernel
     finish = _epilogue_pass(y, fused)
@@ -140,7 +155,7 @@ def _input_gradient(call: Call, fused: Epilogue) -> Kernel | None:
     own = _by_implicit_gemm(call, conv, _INPUT_GRADIENT, fused)
     if own or not epilogue.is_empty(fused):
         return own
-    return _by_cudnn_or_naive(call, conv, _INPUT_GRADIENT, _geometry(conv, dx, w, g))
+    return _plain(call, conv, _INPUT_GRADIENT, dx, w, g)
 
 
 @KERNELS.register(CONV_WEIGHT_GRAD, channels_last, channels_last, None)
@@ -148,7 +163,7 @@ def _weight_gradient(call: Call) -> Kernel:
     (g, x, _), (dw,), conv = call.inputs, call.outputs, call.attrs
     call = replace(call, inputs=(g, x))
     kernel = _by_implicit_gemm(call, conv, _WEIGHT_GRADIENT, Epilogue(call.op, conv))
-    kernel = kernel or _by_cudnn_or_naive(call, conv, _WEIGHT_GRADIENT, _geometry(conv, x, dw, g))
+    kernel = kernel or _plain(call, conv, _WEIGHT_GRADIENT, x, dw, g)
     if dw.is_dense(channels_last):
         return replace(kernel, launch=lambda g, x, _, *rest: kernel.launch(g, x, *rest))
 

@@ -6,6 +6,11 @@ struct Plane {
     int64 height, width;
 };
 
+struct Pixel {
+    int offset;
+    bool is_inside;
+};
+
 // A block covers `lanes` packs of channels, and `slabs` blocks cover them all.
 struct Depthwise {
     int64 batch, channels, lanes, slabs;
@@ -47,17 +52,17 @@ struct Tiles {
             visit(i / across / down, i / across % down * H, i % across * W);
     }
 
-    // Returns where a pixel's channels are, or -1 outside the plane.
-    NF_INLINE int at(Plane plane, int image, int row, int column) const {
-        const int height = plane.height, width = plane.width;
-        const bool is_inside = uint32(row) < height && uint32(column) < width;
-        return is_inside ? ((image * height + row) * width + column) * int(conv.channels) + channel
-                         : -1;
+    // Returns the pixel that lies i rows and j columns from a corner.
+    NF_INLINE Pixel at(Plane plane, int image, int top, int left, int i, int j) const {
+        const int height = plane.height, width = plane.width, channels = conv.channels;
+        const int corner = ((image * height + top) * width + left) * channels + channel;
+        const bool is_inside = uint32(top + i) < height && uint32(left + j) < width;
+        return {corner + (i * width + j) * channels, is_inside};
     }
 
-    static NF_INLINE Sums load(const T* x, int offset) {
+    static NF_INLINE Sums load(const T* x, Pixel pixel) {
         Pack<T, V> stored{};
-        if (offset >= 0) stored = *reinterpret_cast<const Pack<T, V>*>(x + offset);
+        if (pixel.is_inside) stored = *reinterpret_cast<const Pack<T, V>*>(x + pixel.offset);
         Sums wide;
         NF_UNROLL(v, V) wide[v] = widen(stored[v]);
         return wide;
@@ -68,8 +73,8 @@ struct Tiles {
     NF_INLINE void sweep(const T* x, int image, int top, int left, Meet meet) const {
         NF_UNROLL(i, Rows::count)
             NF_UNROLL(j, Columns::count) {
-                const Sums pixel = load(
-                    x, at(conv.other, image, Rows::origin(top) + i, Columns::origin(left) + j));
+                const Sums pixel =
+                    load(x, at(conv.other, image, Rows::origin(top), Columns::origin(left), i, j));
                 NF_UNROLL(h, H)
                     NF_UNROLL(w, W) {
                         const int r = Rows::tap(h, i), s = Columns::tap(w, j);
@@ -81,7 +86,8 @@ struct Tiles {
 
 // The forward pass, or if Transposed the input's gradient, for which H and W are multiples of S.
 template <class T, int V, int H, int W, int K, int S, int P, bool Transposed>
-NF_KERNEL depthwise(const T* x, const T* weight, T* y, Depthwise conv) {
+__global__ __launch_bounds__(THREADS, K == 7 ? 1 : 2) void depthwise(const T* x, const T* weight,
+                                                                     T* y, Depthwise conv) {
     grid_dependency_sync();
     const Tiles<T, V, H, W, K, S, P, Transposed> tiles{conv};
     if (!tiles.is_used) return;
@@ -97,15 +103,18 @@ NF_KERNEL depthwise(const T* x, const T* weight, T* y, Depthwise conv) {
             NF_UNROLL(w, W) {
                 Pack<T, V> result;
                 NF_UNROLL(v, V) result[v] = convert<T>(sums[h][w][v]);
-                const int offset = tiles.at(conv.tiled, image, top + h, left + w);
-                if (offset >= 0) *reinterpret_cast<Pack<T, V>*>(y + offset) = result;
+                const Pixel pixel = tiles.at(conv.tiled, image, top, left, h, w);
+                if (pixel.is_inside) *reinterpret_cast<Pack<T, V>*>(y + pixel.offset) = result;
             }
     });
 }
 
 // Writes (gridDim.x / slabs, channels, K, K) partial sums of the weight's gradient.
 template <class T, int V, int H, int W, int K, int S, int P>
-NF_KERNEL depthwise_partials(const T* g, const T* x, float* partials, Depthwise conv) {
+__global__ __launch_bounds__(THREADS, K == 7 ? 1 : 2) void depthwise_partials(const T* g,
+                                                                              const T* x,
+                                                                              float* partials,
+                                                                              Depthwise conv) {
     grid_dependency_sync();
     const Tiles<T, V, H, W, K, S, P, false> tiles{conv};
     Pack<float, V> taps[K * K] = {};
@@ -113,7 +122,7 @@ NF_KERNEL depthwise_partials(const T* g, const T* x, float* partials, Depthwise 
         Pack<float, V> grads[H][W];
         NF_UNROLL(h, H)
             NF_UNROLL(w, W) {
-                grads[h][w] = tiles.load(g, tiles.at(conv.tiled, image, top + h, left + w));
+                grads[h][w] = tiles.load(g, tiles.at(conv.tiled, image, top, left, h, w));
             }
         tiles.sweep(x, image, top, left, [&](int h, int w, int k, Pack<float, V> pixel) {
             NF_UNROLL(v, V) taps[k][v] = fmaf(pixel[v], grads[h][w][v], taps[k][v]);

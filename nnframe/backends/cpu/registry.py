@@ -28,7 +28,7 @@ from nnframe.ops.assertion import ASSERT
 from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, PACKED_MATMUL, Epilogue
 from nnframe.ops.creation import IOTA
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce, collapse_around
-from nnframe.ops.indexing.sort import ARGSORT
+from nnframe.ops.indexing.sort import ARGSORT, TOPK
 from nnframe.ops.linalg.matmul import MATMUL
 from nnframe.ops.linalg.spmm import SPMM
 from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
@@ -111,9 +111,11 @@ def _reduce(call: Call) -> Descriptor:
 
 
 @_describes(ARGSORT)
+@_describes(TOPK)
 def _argsort(call: Call) -> Descriptor:
     (x,) = call.inputs
-    return Descriptor("argsort", (x.dtype, x.shape, x.strides, call.attrs))
+    wanted = call.attrs if call.op is TOPK else (x.shape[1], call.attrs)
+    return Descriptor("argsort", (x.dtype, x.shape, x.strides, wanted))
 
 
 @_describes(CUMSUM, row_major)

@@ -6,7 +6,8 @@ import operator
 from typing import Any
 
 from nnframe.core import dtypes
-from nnframe.core.dispatch import Number, operand
+from nnframe.core.dispatch import Number, apply, operand
+from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.assertion import assert_all
@@ -25,6 +26,20 @@ from nnframe.ops.shape.join import cat
 def argwhere(input: Tensor) -> Tensor:
     found: Tensor = nonzero(input)
     return found
+
+
+def _bisect(is_right: bool, rows: Tensor, wanted: Tensor) -> Tensor:
+    size, found = rows.shape[-1], wanted.new_zeros(wanted.shape, dtype=dtypes.int64)
+    for bit in reversed(range(size.bit_length())):
+        trial = found + (1 << bit)
+        element = rows.gather(-1, trial.clamp(max=size) - 1)
+        past = element > wanted if is_right else element >= wanted
+        found = where(past | (trial > size), found, trial)
+    return found
+
+
+SEARCH = Op("searchsorted", lambda _, rows, x: x.new(x.shape, dtypes.int64), definition=_bisect)
+_SEARCHED = dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64
 
 
 @export
@@ -59,13 +74,10 @@ def searchsorted(
             f"searchsorted: the sorted sequence {tuple(rows.shape)} must be a vector, or have the "
             f"leading dims of the values {tuple(values.shape)}."
         )
-    size, wanted = rows.shape[-1], values if rows.ndim > 1 else values.flatten()
-    found = wanted.new_zeros(wanted.shape, dtype=dtypes.int64)
-    for bit in reversed(range(size.bit_length())):
-        trial = found + (1 << bit)
-        element = rows.gather(-1, trial.clamp(max=size) - 1)
-        past = element > wanted if right or side == "right" else element >= wanted
-        found = where(past | (trial > size), found, trial)
+    wanted, is_right = values if rows.ndim > 1 else values.flatten(), right or side == "right"
+    is_plain = rows.dtype is wanted.dtype and rows.dtype in _SEARCHED and rows.numel()
+    operands = rows, wanted
+    found: Tensor = apply(SEARCH, operands, is_right) if is_plain else _bisect(is_right, *operands)
     return found.view(values.shape).to(dtypes.int32 if out_int32 else dtypes.int64)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import nnframe as nf
 from nnframe.core.device import CPU
 from nnframe.core.dtypes import float32
 from nnframe.core.spec import channels_last, dense
@@ -61,6 +62,15 @@ def test_argsort(run, draw):
         if x.dtype == np.int64 and draw.pick(True, False):
             x.flat[:2] = (np.iinfo(np.int64).max, np.iinfo(np.int64).min)[: x.size]
         check(run, ARGSORT, draw.pick(True, False), [x])
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("k", [0, 1, 3, 20, 100, 700])
+def test_topk_is_the_start_of_a_stable_sort(k, largest):
+    x = nf.randn(700, 5).round(decimals=1).t()
+    x[0], x[1, ::3], x[2] = nf.nan, nf.nan, nf.arange(700)
+    for rows in x, x[3:].long(), x[:, : max(k, 9)]:
+        assert nf.equal(rows.topk(k, largest=largest).indices, rows.argsort(1, largest)[:, :k])
 
 
 @pytest.mark.parametrize("count", [1, 64, 65, 10_003])

@@ -66,6 +66,7 @@ def layers(dtype):
     both_ways(table.gather(0, indices(1 << 14, 64)), table.cumsum(0), table.sum(), table.amax(1))
     table.argsort(0), table.detach().max(1), table.mean()
     logits = nf.empty(8, 50_257, dtype=dtype, device="cuda")
+    nf.searchsorted(logits, logits)
     logits.topk(50), logits.topk(500), logits.cumsum(1), logits[:, 1:] + 1
     logits.multinomial(1), logits.multinomial(2)
 

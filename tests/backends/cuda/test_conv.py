@@ -33,22 +33,21 @@ def test_convolutions(case, dtype, kernels):
     assert_agrees(lambda *inputs: F.conv2d(*inputs, **options), *inputs, dtype=dtype)
 
 
-@pytest.mark.parametrize("dtype", [nf.float32, nf.bfloat16])
+@pytest.mark.parametrize("dtype", [nf.float32, nf.float16, nf.bfloat16])
 @pytest.mark.parametrize(
-    ("shape", "kernel", "stride", "padding"),
+    ("shape", "stride", "padding"),
     [
-        ((3, 12, 14, 9), 3, 1, 1),
-        ((2, 268, 9, 10), 3, 2, 1),  # two slabs of channels, with a lane to spare
-        ((2, 4, 8, 11), 3, 2, 0),
-        ((2, 6, 5, 13), 5, 2, 2),
-        ((1, 10, 7, 7), 7, 1, 3),
+        ((3, 12, 14, 9), 1, 1),
+        ((2, 268, 9, 10), 2, 1),  # two slabs of channels, with a lane to spare
+        ((2, 4, 8, 11), 2, 0),
+        ((1, 8, 1, 2), 1, 2),
     ],
 )
-def test_depthwise_convolutions(shape, kernel, stride, padding, dtype):
+def test_depthwise_convolutions(shape, stride, padding, dtype):
     def convolve(x, w):
         return F.conv2d(x, w, None, stride, padding, groups=shape[1])
 
-    assert_agrees(convolve, normal(*shape), normal(shape[1], 1, kernel, kernel), dtype=dtype)
+    assert_agrees(convolve, normal(*shape), normal(shape[1], 1, 3, 3), dtype=dtype)
 
 
 @pytest.mark.parametrize("setting", ["benchmark", "deterministic"])

@@ -1,7 +1,8 @@
 // A stable argsort of each row of a strided matrix, of any dtype. NaN counts as the largest value.
 //
 // Tasks take whole rows. Each element becomes an integer key that sorts as it does, and is paired
-// with its index. Short rows are sorted by counting ranks, long ones by an LSD radix sort.
+// with its index. Short rows are sorted by counting ranks, long ones by an LSD radix sort. If
+// only the first `kept` are wanted, as by top-k, a row passes a bound that tightens on the way.
 #include <limits>
 #include <numeric>
 
@@ -15,9 +16,9 @@ class Argsort : public Kernel {
 public:
     explicit Argsort(Descriptor& r)
         : Kernel(r), dtype(DType(r.next())), rows(r.next()), width(r.next()), row_stride(r.next()),
-          column_stride(r.next()), descending(r.next()),
+          column_stride(r.next()), kept(r.next()), descending(r.next()),
           read(converter(dtype < FLOAT16 ? INT64 : FLOAT64, dtype)) {
-        expect_cycles(40.0 * rows * width);
+        expect_cycles(rows * (5.0 * width + 35.0 * kept));
         threads = int(std::min<i64>(threads, rows));
         add_workspace<Entry>(threads * 2 * width);
         interruptible = true;
@@ -28,7 +29,7 @@ public:
         parallel(tasks, [&](i64 task, int thread) {
             const Range own = partition_range(rows, tasks, task);
             for (i64 i = own.begin; i < own.end && !interrupted(); i++)
-                sort_row(pointer<i64>(words[1]) + i * width,
+                sort_row(pointer<i64>(words[1]) + i * kept,
                          pointer<char>(words[0], i * row_stride * item_size(dtype)),
                          pointer<Entry>(words[2]) + thread * 2 * width);
         });
@@ -41,7 +42,7 @@ private:
     static constexpr i64 LARGEST = std::numeric_limits<i64>::max();
 
     DType dtype;
-    i64 rows, width, row_stride, column_stride;
+    i64 rows, width, row_stride, column_stride, kept;
     bool descending;
     Convert read;
 
@@ -50,16 +51,45 @@ private:
         return value != value ? LARGEST : bits < 0 ? -(bits & LARGEST) : bits;
     }
 
-    void sort_row(i64* indices, void* row, Entry* entries) const {
-        i64* keys = indices;  // until they are sorted
-        read({keys, 0}, {row, 0, column_stride}, 1, width);
-        if (dtype >= FLOAT16)
-            for (i64 j = 0; j < width; j++) keys[j] = key_of(bit_cast<double>(keys[j]));
-        for (i64 j = 0; j < width; j++) entries[j] = {descending ? ~keys[j] : keys[j], j};
-        if (width <= SHORT_ROW) return sort_by_ranks(indices, entries);
-        if (width < LONG_ROW) std::sort(entries, entries + width);
-        else if (!std::is_sorted(entries, entries + width)) entries = radix_sort(entries);
-        for (i64 j = 0; j < width; j++) indices[j] = entries[j].second;
+    // Calls `use(entry)` for each of a row's elements in turn.
+    template <class Use>
+    void each_entry(char* row, Use use) const {
+        i64 keys[256];
+        const i64 flip = -i64(descending);
+        for (i64 first = 0; first < width; first += 256) {
+            const i64 n = std::min<i64>(256, width - first);
+            read({keys, 0}, {row + first * column_stride * item_size(dtype), 0, column_stride}, 1,
+                 n);
+            if (dtype >= FLOAT16)
+                for (i64 j = 0; j < n; j++) keys[j] = key_of(bit_cast<double>(keys[j]));
+            for (i64 j = 0; j < n; j++) use(Entry{keys[j] ^ flip, first + j});
+        }
+    }
+
+    void sort_row(i64* indices, char* row, Entry* entries) const {
+        if (8 * kept <= width) {
+            select(row, entries);
+        } else {
+            each_entry(row, [&](Entry entry) { entries[entry.second] = entry; });
+            if (width <= SHORT_ROW) return sort_by_ranks(indices, entries);
+            if (width < LONG_ROW) std::sort(entries, entries + width);
+            else if (!std::is_sorted(entries, entries + width)) entries = radix_sort(entries);
+        }
+        for (i64 j = 0; j < kept; j++) indices[j] = entries[j].second;
+    }
+
+    // Gathers the entries below the bound, and halves them whenever there are twice `kept`.
+    void select(char* row, Entry* entries) const {
+        Entry *end = entries, *const last = entries + kept - 1, *const full = entries + 2 * kept;
+        i64 bound = LARGEST;
+        each_entry(row, [&](Entry entry) {
+            if (entry.first >= bound && end > last) return;
+            *end++ = entry;
+            if (end < full) return;
+            std::nth_element(entries, last, end);
+            end = last + 1, bound = last->first;
+        });
+        std::sort(entries, end);
     }
 
     // Moves the entries to and from the room after them, once for each byte in which keys differ.
@@ -86,7 +116,7 @@ private:
             for (i64 k = 0; k < n; k++)
                 rank += (entries[k].first < entries[j].first) |
                         ((entries[k].first == entries[j].first) & (k < j));
-            indices[rank] = j;
+            if (rank < kept) indices[rank] = j;
         }
     }
 };

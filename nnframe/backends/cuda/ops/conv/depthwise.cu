@@ -2,6 +2,10 @@
 // of V channels in registers, and takes one tile of H x W pixels after another.
 #include "common.cuh"
 
+constexpr int K = 3;
+
+using Bits = Pack<uint32, 2>;  // of a thread's channels in one pixel
+
 struct Plane {
     int64 height, width;
 };
@@ -18,7 +22,7 @@ struct Depthwise {
 };
 
 // Along one axis, which pixels of the other tensor a tile of N meets, and at which taps.
-template <int N, int K, int S, int P, bool Transposed>
+template <int N, int S, int P, bool Transposed>
 struct Reach {
     static constexpr int first = Transposed ? (P - K + 1 + K * S) / S - K : -P;
     static constexpr int count = Transposed ? (N - 1 + P) / S - first + 1 : (N - 1) * S + K;
@@ -30,11 +34,11 @@ struct Reach {
     }
 };
 
-template <class T, int V, int H, int W, int K, int S, int P, bool Transposed>
+template <class T, int V, int H, int W, int S, int P, bool Transposed>
 struct Tiles {
     using Sums = Pack<float, V>;
-    using Rows = Reach<H, K, S, P, Transposed>;
-    using Columns = Reach<W, K, S, P, Transposed>;
+    using Rows = Reach<H, S, P, Transposed>;
+    using Columns = Reach<W, S, P, Transposed>;
 
     const Depthwise conv;
     const int lanes = conv.lanes, slabs = conv.slabs, depth = THREADS / lanes;
@@ -60,21 +64,37 @@ struct Tiles {
         return {corner + (i * width + j) * channels, is_inside};
     }
 
-    static NF_INLINE Sums load(const T* x, Pixel pixel) {
-        Pack<T, V> stored{};
-        if (pixel.is_inside) stored = *reinterpret_cast<const Pack<T, V>*>(x + pixel.offset);
+    static NF_INLINE Bits load(const T* x, Pixel pixel) {
+        return pixel.is_inside ? *reinterpret_cast<const Bits*>(x + pixel.offset) : Bits{};
+    }
+
+    static NF_INLINE Sums widened(Bits bits) {
         Sums wide;
-        NF_UNROLL(v, V) wide[v] = widen(stored[v]);
+        NF_UNROLL(v, V) {
+            const uint32 word = bits[v * 2 / V];
+            if constexpr (same<T, float16>) {
+                T half;
+                half.bits = word >> v % 2 * 16;
+                wide[v] = widen(half);
+            } else {
+                wide[v] = __uint_as_float(V == 2 ? word : v % 2 ? word & 0xffff0000 : word << 16);
+            }
+        }
         return wide;
     }
 
-    // Loads each pixel of x that a tile meets once, and calls `meet(h, w, tap, pixel)`.
+    // Loads all pixels of x that a tile meets at once, and then calls `meet(h, w, tap, pixel)`.
     template <class Meet>
     NF_INLINE void sweep(const T* x, int image, int top, int left, Meet meet) const {
+        Bits patch[Rows::count][Columns::count];
         NF_UNROLL(i, Rows::count)
             NF_UNROLL(j, Columns::count) {
-                const Sums pixel =
+                patch[i][j] =
                     load(x, at(conv.other, image, Rows::origin(top), Columns::origin(left), i, j));
+            }
+        NF_UNROLL(i, Rows::count)
+            NF_UNROLL(j, Columns::count) {
+                const Sums pixel = widened(patch[i][j]);
                 NF_UNROLL(h, H)
                     NF_UNROLL(w, W) {
                         const int r = Rows::tap(h, i), s = Columns::tap(w, j);
@@ -85,11 +105,11 @@ struct Tiles {
 };
 
 // The forward pass, or if Transposed the input's gradient, for which H and W are multiples of S.
-template <class T, int V, int H, int W, int K, int S, int P, bool Transposed>
-__global__ __launch_bounds__(THREADS, K == 7 ? 1 : 2) void depthwise(const T* x, const T* weight,
-                                                                     T* y, Depthwise conv) {
+template <class T, int V, int H, int W, int S, int P, bool Transposed>
+__global__ __launch_bounds__(THREADS, 2) void depthwise(const T* x, const T* weight, T* y,
+                                                        Depthwise conv) {
     grid_dependency_sync();
-    const Tiles<T, V, H, W, K, S, P, Transposed> tiles{conv};
+    const Tiles<T, V, H, W, S, P, Transposed> tiles{conv};
     if (!tiles.is_used) return;
     Pack<float, V> taps[K * K];
     NF_UNROLL(v, V)
@@ -110,22 +130,21 @@ __global__ __launch_bounds__(THREADS, K == 7 ? 1 : 2) void depthwise(const T* x,
 }
 
 // Writes (gridDim.x / slabs, channels, K, K) partial sums of the weight's gradient.
-template <class T, int V, int H, int W, int K, int S, int P>
-__global__ __launch_bounds__(THREADS, K == 7 ? 1 : 2) void depthwise_partials(const T* g,
-                                                                              const T* x,
-                                                                              float* partials,
-                                                                              Depthwise conv) {
+template <class T, int V, int H, int W, int S, int P>
+__global__ __launch_bounds__(THREADS, 2) void depthwise_partials(const T* g, const T* x,
+                                                                 float* partials, Depthwise conv) {
     grid_dependency_sync();
-    const Tiles<T, V, H, W, K, S, P, false> tiles{conv};
+    const Tiles<T, V, H, W, S, P, false> tiles{conv};
     Pack<float, V> taps[K * K] = {};
     tiles.each([&](int image, int top, int left) {
-        Pack<float, V> grads[H][W];
+        Bits grads[H][W];
         NF_UNROLL(h, H)
             NF_UNROLL(w, W) {
                 grads[h][w] = tiles.load(g, tiles.at(conv.tiled, image, top, left, h, w));
             }
         tiles.sweep(x, image, top, left, [&](int h, int w, int k, Pack<float, V> pixel) {
-            NF_UNROLL(v, V) taps[k][v] = fmaf(pixel[v], grads[h][w][v], taps[k][v]);
+            const auto grad = tiles.widened(grads[h][w]);
+            NF_UNROLL(v, V) taps[k][v] = fmaf(pixel[v], grad[v], taps[k][v]);
         });
     });
 

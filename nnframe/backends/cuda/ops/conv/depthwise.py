@@ -1,4 +1,4 @@
-"""The launches of depthwise.cu, for square filters of 3, 5 or 7 and strides of 1 or 2."""
+"""The launches of depthwise.cu, for 3 x 3 filters. cuDNN is faster on larger ones."""
 
 from __future__ import annotations
 
@@ -13,21 +13,17 @@ from nnframe.core.spec import Ints, Spec
 from nnframe.ops.nn.conv import Conv
 
 MAX_LANES = 64  # threads side by side along the channels
-
-
-def _pack(w: Spec) -> int:
-    """Return how many channels' taps fit in a thread's registers."""
-    return 4 if w.shape[2] == 3 else 2
+PACK_BYTES = 8  # of one thread's channels in a pixel
 
 
 def suits(conv: Conv, x: Spec, w: Spec, y: Spec) -> bool:
     (channels, _, *taps), strides, paddings = w.shape, set(conv.stride), set(conv.padding)
     return (
         conv.groups == x.shape[1] == channels
-        and channels % _pack(w) == 0
-        and taps in ([3, 3], [5, 5], [7, 7])
+        and channels * x.dtype.itemsize % PACK_BYTES == 0
+        and taps == [3, 3]
         and strides in ({1}, {2})
-        and paddings in [{p} for p in range(taps[0])]
+        and paddings in ({0}, {1}, {2})
         and set(conv.dilation) == {1}
         and x.dtype.compute is dtypes.float32
         and all(spec.aligned and 0 < spec.numel < 1 << 30 for spec in (x, y))
@@ -42,13 +38,14 @@ class _Tiling(NamedTuple):
 
 
 def _tiling(conv: Conv, w: Spec, tiled: Spec, other: Spec, is_transposed: bool) -> _Tiling:
-    (batch, channels, height, width), stride, pack = tiled.shape, conv.stride[0], _pack(w)
-    tile = (4, 4) if is_transposed and stride > 1 else (7 if height % 7 == 0 else 4, 8 // pack)
+    (batch, channels, height, width), stride = tiled.shape, conv.stride[0]
+    pack = PACK_BYTES // w.dtype.itemsize
+    tile = (4, 2) if stride == 1 else (4, 4) if is_transposed else (2, 2)  # as registers allow
     slabs = ceil_div(channels // pack, MAX_LANES)
     lanes = ceil_div(channels // pack, slabs)
     tiles = batch * ceil_div(height, tile[0]) * ceil_div(width, tile[1])
     groups = min(ceil_div(tiles, THREADS // lanes), max(2 * sm_count() // slabs, 1))
-    template = w.dtype, pack, *tile, w.shape[2], stride, conv.padding[0]
+    template = w.dtype, pack, *tile, stride, conv.padding[0]
     fields = batch, channels, lanes, slabs, height, width, *other.shape[2:]
     return _Tiling(template, slabs, groups, fields)
 

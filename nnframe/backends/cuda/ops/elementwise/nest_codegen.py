@@ -184,8 +184,9 @@ class _Writer:
         if wanted:
             yield from self._phase(wanted, each, after)
 
-    def rows(self) -> Iterator[str]:
+    def rows(self, after_loads: Iterable[str]) -> Iterator[str]:
         yield from self.loads("row")
+        yield from after_loads
         yield from self._for_row(0)
         for level in range(1, max(self.levels) + 1):
             yield from self._reducing(level)
@@ -201,7 +202,12 @@ class _Writer:
                 yield f"Slots<{step.dtype.name}, {counts}> y{k} = {{}};", store
 
 
-def statements(group: FusionGroup, variant: Variant, *before_loads: str) -> list[str]:
+def statements(
+    group: FusionGroup,
+    variant: Variant,
+    before_loads: Iterable[str] = (),
+    after_loads: Iterable[str] = (),
+) -> list[str]:
     """Return the code of a nest, whose `Arguments` are named `a`."""
     writer, (index_type, *numbers) = _Writer(group, variant), variant.tiling
     sums = list(writer.column_sums())
@@ -213,7 +219,7 @@ def statements(group: FusionGroup, variant: Variant, *before_loads: str) -> list
         *writer.loads("once"),
         *(declaration for declaration, _ in sums),
         "for (; tile.first_row < tile.rows; tile.next_rows()) {" if variant.ranks[1] else "{",
-        *indented(writer.rows()),
+        *indented(writer.rows(after_loads)),
         "}",
         *(store for _, store in sums),
     ]
@@ -221,6 +227,6 @@ def statements(group: FusionGroup, variant: Variant, *before_loads: str) -> list
 
 @lru_cache(maxsize=1 << 10)
 def source(group: FusionGroup, variant: Variant) -> str:
-    body = statements(group, variant, "grid_dependency_sync();")
+    body = statements(group, variant, ["grid_dependency_sync();"])
     sizes = {"words": len(variant.operands), "numbers": variant.numbers}
     return _TEMPLATE.format(resident=variant.resident, body="\n    ".join(body), **sizes)

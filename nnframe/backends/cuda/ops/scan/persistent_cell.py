@@ -110,7 +110,9 @@ class _Writer:
         )
         fields = words, map(str, plan.grid(1)), map(str, numbers)
         given = ", ".join(f"{{{', '.join(field)}}}" for field in fields)
-        lines = nest_codegen.statements(step.attrs.group, variant)
+        is_in_place = any(x.storage is y.storage for x in step.inputs for y in step.outputs)
+        barrier = ["__syncthreads();"] * is_in_place  # as threads load more than they store
+        lines = nest_codegen.statements(step.attrs.group, variant, after_loads=barrier)
         return _block(
             "", [f"const Arguments<{len(step.operands)}, {len(numbers)}> a = {{{given}}};", *lines]
         )

@@ -69,7 +69,7 @@ def test_products(unit, m, n, k, is_batched, left, right, threads):
 
 @settings(max_examples=30)
 @given(
-    channels=st.tuples(st.sampled_from([16, 21, 70]), st.sampled_from([16, 35])),
+    channels=st.tuples(st.sampled_from([16, 21, 70]), st.sampled_from([16, 67])),
     image=st.tuples(st.integers(7, 19), st.integers(7, 30)),
     kernel=st.sampled_from([(1, 1), (3, 3), (2, 4), (3, 1)]),
     options=st.tuples(st.integers(1, 2), st.integers(0, 3), st.integers(1, 2)),
@@ -79,7 +79,8 @@ def test_convolutions(unit, channels, image, kernel, options, threads):
     shapes = (3, channels[0], *image), (channels[1], channels[0], *kernel), channels[1]
     inputs = [nf.randn(shape).bfloat16() for shape in shapes]
     count = kernels_that_agree(lambda *x: F.conv2d(*x, *options), inputs, threads)
-    assert count == 4 - options[0] or (unit == "vectors" and kernel == (3, 3))
+    may_take_winograd = kernel == (3, 3) and (unit == "vectors" or min(channels) < 64)
+    assert count == 4 - options[0] or may_take_winograd
 
 
 def test_a_nan_stays_in_its_row_and_its_column(unit):

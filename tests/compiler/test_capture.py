@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import functools
+import gc
 import pickle
 import random
 import re
@@ -802,3 +803,19 @@ def test_rows_before_the_first_view_are_staged_too():
     replay = last_replay(f)
     rows = min(extents(replay.program.instructions, replay.slots))
     assert rows.stop - rows.start == 512 and rows.read and rows.written
+
+
+def test_a_long_step_postpones_the_garbage_collector_for_its_own_length():
+    @nf.compile
+    def step(x):
+        for _ in range(500):
+            x = x + 1
+        return gc.get_threshold()
+
+    before = gc.get_threshold()
+    gc.set_threshold(700)
+    try:
+        assert [step(nf.ones(1))[0] for _ in range(2)] == [700, 100_000]
+        assert gc.get_threshold()[0] == 700
+    finally:
+        gc.set_threshold(*before)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +20,8 @@ from nnframe.errors import TraceError, users_line
 RETURN, FAILURE = "", "an exception"  # the causes for a segment's end that are no graph breaks
 DEFAULT_CAPACITY = 128  # programs
 MAX_LISTED = 64  # segments of one call
+LONG_LOG = 400  # launches
+MAX_YOUNG_OBJECTS = 100_000  # before the garbage collector runs, during a call with a long log
 
 # A segment that has run: its program, or None for op by op; its steps; why and where it has ended.
 Ran = tuple[CompiledSegment | None, int, str, str]
@@ -31,6 +34,18 @@ class _Call(Deferral):
 
     def run(self, segment: Segment, cause: str | None) -> None:
         self.cache.run(segment, cause, self.is_backward)
+
+
+def _with_fewer_collections(call: Callable[..., Any], *args: Any) -> Any:
+    """A long step's tape has no cycles, but outlives the collector's young generations. That would
+    set off a collection of the whole heap every few dozen steps, which takes as long as several."""
+    thresholds = gc.get_threshold()
+    try:
+        gc.set_threshold(MAX_YOUNG_OBJECTS)
+        return call(*args)
+    finally:
+        if thresholds[0] != MAX_YOUNG_OBJECTS:  # or another thread has just raised it
+            gc.set_threshold(*thresholds)
 
 
 class ProgramCache:
@@ -58,6 +73,8 @@ class ProgramCache:
         state = current_thread()
         if state.deferral is not None or state.recorder is not None or _must_run_eagerly():
             return function(*args, **kwargs)
+        if self.ran and self.ran[0][1] > LONG_LOG and 0 < gc.get_threshold()[0] < MAX_YOUNG_OBJECTS:
+            return _with_fewer_collections(self.call, function, args, kwargs, is_backward)
         if not is_backward:
             self._begin_call()
         deferral, cause = _Call(self, is_backward), FAILURE

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast, overload
 
 from nnframe.core.modes import ForwardMode, thread, using
@@ -27,21 +28,24 @@ def _block(enabled: bool, has_tangents: bool) -> using:
     return using(guard, grad=False) if guard and thread.grad else using(grad=False)
 
 
-class _Switch:
+class Switch:
     def __init__(self, enabled: bool, has_tangents: bool = True) -> None:
         self.enabled, self.has_tangents = bool(enabled), has_tangents
-        self.blocks: list[using] = []
+        self.blocks: list[AbstractContextManager[None]] = []
+
+    def block(self) -> AbstractContextManager[None]:
+        return _block(self.enabled, self.has_tangents)
 
     def __enter__(self) -> None:
-        self.blocks.append(block := _block(self.enabled, self.has_tangents))
+        self.blocks.append(block := self.block())
         block.__enter__()
 
     def __exit__(self, *error: object) -> None:
-        self.blocks.pop().__exit__()
+        self.blocks.pop().__exit__(None, None, None)
 
     def __call__(self, function: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with _block(self.enabled, self.has_tangents):
+            with self.block():
                 return function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
@@ -61,7 +65,7 @@ class _Switch:
         return cast(F, functools.wraps(function)(wrapper))
 
 
-class _SetNow(_Switch):
+class _SetNow(Switch):
     """A switch that takes effect at once, so that it also works as a plain call."""
 
     def __init__(self, enabled: bool) -> None:
@@ -73,26 +77,26 @@ class _SetNow(_Switch):
 
     def __call__(self, function: F) -> F:
         self.__exit__()
-        return _Switch(self.enabled)(function)
+        return Switch(self.enabled)(function)
 
 
 @overload
-def no_grad() -> _Switch: ...
+def no_grad() -> Switch: ...
 @overload
 def no_grad(function: F) -> F: ...
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
     """Put nothing on the tape: `with no_grad():`, `@no_grad()` or `@no_grad`."""
-    return _Switch(False)(function) if function else _Switch(False)
+    return Switch(False)(function) if function else Switch(False)
 
 
 def enable_grad(function: Callable[..., Any] | None = None) -> Any:
     """Undo `no_grad` for a block or a function."""
-    return _Switch(True)(function) if function else _Switch(True)
+    return Switch(True)(function) if function else Switch(True)
 
 
 def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:
     """Act as `no_grad`, and stop tangents too. Its tensors have none of PyTorch's restrictions."""
-    return inference_mode()(mode) if callable(mode) else _Switch(not mode, has_tangents=False)
+    return inference_mode()(mode) if callable(mode) else Switch(not mode, has_tangents=False)
 
 
 def set_grad_enabled(mode: bool) -> Any:

@@ -18,13 +18,7 @@ from nnframe.core.caching.call_cache import cached
 from nnframe.core.device import CPU, DeviceLike, cuda_package, resolve
 from nnframe.core.dispatch import allocate, copy_in
 from nnframe.core.dtypes import DType
-from nnframe.core.modes import (
-    Recorder,
-    is_tracing,
-    thread,
-    uncacheable,
-    using,
-)
+from nnframe.core.modes import Recorder, is_tracing, thread, uncacheable, using
 from nnframe.core.spec import ALIGNMENT, MAX_DIMS, Spec, dense, row_major, strided
 from nnframe.core.storage import Array, Lease, Storage, host_array
 from nnframe.core.tensor import Tensor, wrap

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from types import CodeType
+from types import CodeType, FrameType
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
@@ -95,19 +95,22 @@ class TraceError(Error):
         super().__init__(f"{message}\n  At {users_line()}.")
 
 
-def users_line() -> str:
-    """Return the innermost line on the stack that is not nnframe's own, for a message."""
-    frame = sys._getframe()
+def _users_frame() -> FrameType:
+    frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
+    return frame
+
+
+def users_line() -> str:
+    """Return the innermost line on the stack that is not nnframe's own, for a message."""
+    frame = _users_frame()
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def users_site() -> tuple[CodeType, int]:
     """Return that line as a code object and an offset, which is quicker than finding its number."""
-    frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
-        frame = frame.f_back
+    frame = _users_frame()
     return frame.f_code, frame.f_lasti
 
 

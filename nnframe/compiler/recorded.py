@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from nnframe.compiler.executor import Executable
-from nnframe.compiler.fusion.elementwise import fuse_elementwise
-from nnframe.compiler.ir import Program, eliminate_dead_code
+from nnframe.compiler.fusion.elementwise import fuse_live_maps
+from nnframe.compiler.ir import Program
 from nnframe.compiler.recorder import Trace, overlaps, ref
 from nnframe.core import settings
 from nnframe.core.caching.call_cache import opaque
@@ -18,10 +18,6 @@ from nnframe.core.tensor import Tensor, TensorBase
 MAX_SIGNATURES = 256
 
 
-def _fuse_maps(program: Program) -> Program:
-    return fuse_elementwise(eliminate_dead_code(program))
-
-
 class Recorded:
     """A function of its arguments alone, which are tensors or hashable; it has no other guards.
 
@@ -29,7 +25,7 @@ class Recorded:
     """
 
     def __init__(
-        self, function: Callable[..., Any], optimize: Callable[[Program], Program] = _fuse_maps
+        self, function: Callable[..., Any], optimize: Callable[[Program], Program] = fuse_live_maps
     ) -> None:
         self.function, self.optimize = function, optimize
         self.recordings: dict[Hashable, tuple[Executable, Any]] = {}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from nnframe.compiler.fusion.elementwise import fuse_elementwise
-from nnframe.compiler.ir import Program, eliminate_dead_code
+from nnframe.compiler.fusion.elementwise import fuse_live_maps
+from nnframe.compiler.ir import Program
 from nnframe.compiler.recorded import Recorded
 from nnframe.compiler.recorder import Trace, overlaps, ref
 from nnframe.core.caching.call_cache import constant
@@ -43,7 +43,7 @@ def _single_launch(function: Callable[..., Tensor], args: tuple[Any, ...]) -> An
     with trace.recording(grad=False), using(without=Autocast):
         result = ref(function(*[next(remaining) if isinstance(x, Tensor) else x for x in args]))
     program = Program(trace.instructions, frozenset(trace.given), frozenset([result.storage]))
-    steps = fuse_elementwise(eliminate_dead_code(program)).instructions
+    steps = fuse_live_maps(program).instructions
     if len(steps) != 1 or steps[0].op is not MAP or steps[0].outputs != (result,):
         return None
     inputs = steps[0].inputs

@@ -11,7 +11,7 @@ from nnframe.ops.linalg.matmul import MATMUL
 from nnframe.ops.nn.conv import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
 
 MIN_RUN = 16  # elements that lie side by side in a window; shorter runs are slow to gather
-MIN_CHANNELS = 64  # below which Winograd's method in float32 is faster than AMX
+MIN_AMX_CHANNELS = 64  # below which Winograd's method in float32 is faster than AMX
 
 
 def describe_bfloat16(call: Call, unit: str | None) -> Descriptor | None:
@@ -26,7 +26,7 @@ def describe_bfloat16(call: Call, unit: str | None) -> Descriptor | None:
     if conv.groups > 1 or (call.op is CONV_INPUT_GRAD and {*conv.stride} != {1}):
         return None
     run = w.shape[call.op is not CONV_INPUT_GRAD] * (w.shape[3] if conv.dilation[1] == 1 else 1)
-    beats_winograd = unit == "amx" and min(w.shape[:2]) >= MIN_CHANNELS
+    beats_winograd = unit == "amx" and min(w.shape[:2]) >= MIN_AMX_CHANNELS
     if run < MIN_RUN or (winograd_tiles(conv, w, y) and not beats_winograd):
         return None
     name = "conv_weight_grad" if call.op is CONV_WEIGHT_GRAD else "conv"

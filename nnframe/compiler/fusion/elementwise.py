@@ -8,7 +8,7 @@ from itertools import groupby, zip_longest
 from typing import Any
 
 from nnframe.compiler.fusion.expression import concatenate
-from nnframe.compiler.ir import Instruction, Program, Ref
+from nnframe.compiler.ir import Instruction, Program, Ref, eliminate_dead_code
 from nnframe.core.fusion_group import MAX_OPERANDS, MAX_STEPS
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
@@ -36,6 +36,11 @@ def fuse_elementwise(program: Program) -> Program:
             for parts in zip_longest(*(_within_limits(chain, merge) for chain in stage)):
                 fused += fuse_horizontally([part for part in parts if part])
     return program.with_(fused)
+
+
+def fuse_live_maps(program: Program) -> Program:
+    """The whole optimisation of a small program of the library's own."""
+    return fuse_elementwise(eliminate_dead_code(program))
 
 
 def _dependencies(run: Sequence[Instruction]) -> Iterator[tuple[int, int, bool]]:

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator
 
 from nnframe.compiler.fusion import nests
-from nnframe.compiler.fusion.elementwise import fuse_elementwise
+from nnframe.compiler.fusion.elementwise import fuse_live_maps
 from nnframe.compiler.fusion.expression import concatenate
 from nnframe.compiler.fusion.recurrences import Neighbourhood, Space, Sweep, space_of
-from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic, eliminate_dead_code
+from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic
 from nnframe.compiler.loop import Body, Loop
 from nnframe.compiler.passes.decompose import expanded
 from nnframe.compiler.passes.patterns import Edits, edited
@@ -131,13 +131,9 @@ class _Chunk(Trace):
     def loop(self, start: int, count: int, reverse: bool) -> Instruction:
         program = Program(self.instructions, frozenset(self.operands), frozenset())
         homes, strides = zip(*self.operands.values())
-        body = Body(program, list(self.operands), strides, _fuse_maps)
+        body = Body(program, list(self.operands), strides, fuse_live_maps)
         starts = [(x.storage, x.offset + start * stride) for x, stride in zip(homes, strides)]
         return Loop(body, count, reverse).on(starts)
-
-
-def _fuse_maps(program: Program) -> Program:
-    return fuse_elementwise(eliminate_dead_code(program))
 
 
 def _chunk_loops(

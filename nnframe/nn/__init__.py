@@ -4,7 +4,7 @@
 from typing import TYPE_CHECKING
 
 from nnframe._utils.lazy_import import import_on_use
-from nnframe.nn import functional, grad, init, modules, parallel, utils
+from nnframe.nn import functional, init, modules, parallel, utils
 from nnframe.nn.modules import *
 from nnframe.nn.modules.lazy import UninitializedBuffer, UninitializedParameter
 from nnframe.nn.parallel import DataParallel
@@ -12,7 +12,7 @@ from nnframe.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
     from nnframe.distributed import SyncBatchNorm
-    from nnframe.nn import attention
+    from nnframe.nn import attention, grad
 
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d",

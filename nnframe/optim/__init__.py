@@ -1,7 +1,8 @@
 """Optimizers."""
 
-from nnframe._utils.lazy_import import explain_missing
-from nnframe.optim import lr_scheduler, swa_utils
+from typing import TYPE_CHECKING
+
+from nnframe._utils.lazy_import import import_on_use
 from nnframe.optim.adam import Adam, AdamW
 from nnframe.optim.adam_variants import Adamax, NAdam, RAdam, SparseAdam
 from nnframe.optim.adaptive import Adadelta, Adagrad, RMSprop
@@ -10,8 +11,11 @@ from nnframe.optim.muon import Muon
 from nnframe.optim.optimizer import Optimizer
 from nnframe.optim.sgd import SGD
 
+if TYPE_CHECKING:
+    from nnframe.optim import lr_scheduler, swa_utils
+
 __all__ = [
     "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "LBFGS", "Muon", "NAdam", "Optimizer",
     "RAdam", "RMSprop", "SGD", "SparseAdam", "lr_scheduler", "swa_utils",
 ]  # fmt: skip
-__getattr__ = explain_missing(__name__, __all__)
+__getattr__ = import_on_use(globals())

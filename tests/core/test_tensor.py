@@ -187,7 +187,8 @@ def test_flags_work_without_a_gpu():
 def test_import_brings_in_nothing_heavy():
     heavy = {"torch", "cupy", "ml_dtypes", "tqdm", "difflib"}
     heavy |= {f"nnframe.backends.{name}" for name in ("common", "cpu", "cuda.ops")}
-    code = f"import sys, nnframe; print(*{heavy} & set(sys.modules))"
+    heavy |= {"nnframe.nn.utils.parametrize", "nnframe.optim.lr_scheduler"}
+    code = f"import sys, nnframe.nn, nnframe.optim; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 

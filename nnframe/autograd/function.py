@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from nnframe._utils.handles import RemovableHandle
 from nnframe.autograd.tangents import active_guard, with_tangents
 from nnframe.core.dispatch import allocate
 from nnframe.core.modes import is_transposing, thread, using
-from nnframe.core.node import Edge, Node, next_serial
+from nnframe.core.node import Edge, Node
 from nnframe.core.scope import origin_of
 from nnframe.core.spec import broadcasts_to
 from nnframe.core.tape import Saved, already_freed, restore, save
@@ -18,9 +18,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.core.writes import rebase
 from nnframe.errors import AutogradError
 
-Kept = list[
-    tuple[Saved, Edge | int | None] | Tensor | None
-]  # an int is one of the node's own outputs
+# Each saved tensor with its edge. An int in its place is one of the node's own outputs.
+Kept = list[tuple[Saved, Edge | int | None] | Tensor | None]
 
 
 class FunctionCtx:
@@ -224,15 +223,6 @@ class _Transposed(Node):
         return [y for y, is_tensor in zip(results, primal.is_tensor) if is_tensor]
 
 
-@dataclass
-class RemovableHandle:
-    hooks: dict[int, Any]
-    key: int
-
-    def remove(self) -> None:
-        self.hooks.pop(self.key, None)
-
-
 def _edge(op: str, tensor: Tensor) -> Edge:
     if (edge := tensor._current_edge()) is None:
         raise AutogradError(f"{op}: this tensor does not require grad, so it will get no gradient.")
@@ -241,11 +231,12 @@ def _edge(op: str, tensor: Tensor) -> Edge:
 
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Call `hook` with this tensor's gradient. What it returns, if anything, replaces that."""
-    (node, i), key = _edge("register_hook", self), next_serial()
+    node, i = _edge("register_hook", self)
     if node.hooks is None:
         node.hooks = {}
-    node.hooks[key] = (i, hook)
-    return RemovableHandle(node.hooks, key)
+    handle = RemovableHandle(node.hooks)
+    node.hooks[handle.id] = (i, hook)
+    return handle
 
 
 def retain_grad(self: Tensor) -> None:

@@ -14,6 +14,7 @@ from nnframe.optim.fused import (
     counted,
     decayed,
     floats,
+    update_mean,
 )
 from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags
@@ -45,7 +46,7 @@ class WithBetas(FusedOptimizer):
 def moments(numbers: Numbers, g: Tensor, state: State) -> tuple[Tensor, Tensor]:
     """Update the running means of the gradient and of its square."""
     mean, square = state["exp_avg"], state["exp_avg_sq"]
-    assign(mean, mean.lerp(g, numbers.gain1))
+    update_mean(mean, g, numbers.gain1)
     assign(square, square * numbers.beta2 + g * g * numbers.gain2)
     return mean, square
 

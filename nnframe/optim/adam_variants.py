@@ -7,7 +7,7 @@ from nnframe.errors import ArgumentError
 from nnframe.ops.copy import assign
 from nnframe.ops.elementwise.binary import where
 from nnframe.optim.adam import WithBetas, moments
-from nnframe.optim.fused import Numbers, State, counted, decayed, floats
+from nnframe.optim.fused import Numbers, State, counted, decayed, floats, update_mean
 from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags
 
@@ -39,7 +39,7 @@ class Adamax(WithBetas):
         rate = numbers.lr / (1 - numbers.beta1 ** counted(state))
         p, g = decayed(flags, numbers, p, g)
         mean, peak = state["exp_avg"], state["exp_inf"]
-        assign(mean, mean.lerp(g, numbers.gain1))
+        update_mean(mean, g, numbers.gain1)
         assign(peak, (peak * numbers.beta2).maximum(g.abs() + numbers.eps))
         return p - mean * rate / peak
 

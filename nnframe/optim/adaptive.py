@@ -12,6 +12,7 @@ from nnframe.optim.fused import (
     counted,
     decayed,
     floats,
+    update_mean,
 )
 from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags
@@ -95,7 +96,7 @@ class RMSprop(FusedOptimizer):
         square = state["square_avg"]
         assign(square, square * numbers.alpha + g * g * numbers.gain)
         if (mean := state.get("grad_avg")) is not None:
-            assign(mean, mean.lerp(g, numbers.gain))
+            update_mean(mean, g, numbers.gain)
             square = (square - mean * mean).clamp(min=0)  # rounding can take it below
         change = g / (square.sqrt() + numbers.eps)
         if (velocity := state.get("momentum_buffer")) is not None:

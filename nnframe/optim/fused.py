@@ -61,6 +61,11 @@ def counted(state: State) -> Tensor:
     return state["step"]
 
 
+def update_mean(mean: Tensor, value: Tensor, gain: Tensor) -> None:
+    """Move a running mean towards a value. `lerp` would spend two more steps on exact ends."""
+    assign(mean, mean + (value - mean) * gain)
+
+
 def decayed(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
     """Return the parameter and its gradient, with the weight decay applied to one of them."""
     if "weight_decay" not in flags:

@@ -8,8 +8,7 @@ from functools import cache, partial
 
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
-from nnframe.ops.copy import assign
-from nnframe.optim.fused import FusedOptimizer, Numbers, Rule, State, floats
+from nnframe.optim.fused import FusedOptimizer, Numbers, Rule, State, floats, update_mean
 from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags
 
@@ -92,7 +91,7 @@ class Muon(FusedOptimizer):
         ratio: str = "original",
     ) -> Tensor:
         velocity = state["momentum_buffer"]
-        assign(velocity, velocity.lerp(g, numbers.gain))
+        update_mean(velocity, g, numbers.gain)
         push = g.lerp(velocity, numbers.momentum) if "nesterov" in flags else velocity
         rate = numbers.lr * _RATIOS[ratio](*p.shape)
         return p * numbers.shrink - _orthogonal(push, numbers, steps).to(p.dtype) * rate

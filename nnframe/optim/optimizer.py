@@ -111,7 +111,8 @@ class Optimizer:
         if missing := [key for key, value in group.items() if value is required]:
             raise ArgumentError(f"{type(self).__name__}: a parameter group needs {missing[0]}.")
         self._check(group)
-        self.param_groups.append(group)
+        param_group.update(group)  # the caller's dict stays live, as in PyTorch
+        self.param_groups.append(param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
@@ -148,8 +149,8 @@ class Optimizer:
         saved = state_dict["param_groups"]
         groups = self._adopted_groups(saved)
         parameters = dict(zip((i for group in saved for i in group["params"]), self._parameters()))
-        if strays := [i for i in state_dict["state"] if i not in parameters]:
-            raise ArgumentError(f"load_state_dict: no saved group has the parameter {strays[0]!r}.")
+        if extra := [i for i in state_dict["state"] if i not in parameters]:
+            raise ArgumentError(f"load_state_dict: no saved group has the parameter {extra[0]!r}.")
         state = {
             parameters[i]: self._adopted(parameters[i], values)
             for i, values in state_dict["state"].items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from importlib import import_module
 from typing import NamedTuple
 
@@ -79,6 +80,14 @@ class FloatInfo(NamedTuple):
     max: float
     min: float
     tiny: float
+
+    @property
+    def smallest_normal(self) -> float:
+        return self.tiny
+
+    @property
+    def resolution(self) -> float:
+        return 10.0 ** math.ceil(math.log10(self.eps))
 
 
 class IntInfo(NamedTuple):

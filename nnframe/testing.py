@@ -40,6 +40,8 @@ def assert_close(
     fields = ["shape", *["dtype"] * check_dtype, *["device"] * check_device]
 
     def compare(a: Any, b: Any, path: str) -> None:
+        if a is None and b is None:
+            return
         if isinstance(a, Mapping | Sequence) and isinstance(b, Mapping | Sequence):
             ours, theirs = (x.keys() if isinstance(x, Mapping) else range(len(x)) for x in (a, b))
             if ours != theirs:
@@ -51,10 +53,12 @@ def assert_close(
         for field in fields:
             if (got := getattr(x, field)) != (wanted := getattr(y, field)):
                 raise AssertionError(f"actual{path} has the {field} {got}, and not {wanted}")
-        usual = [max(pair) for pair in zip(*(_TOLERANCES.get(v.dtype, (0, 0)) for v in (x, y)))]
+        usual = map(max, *(_TOLERANCES.get(v.dtype.to_real(), (0, 0)) for v in (x, y)))
         relative, absolute = usual if rtol is None or atol is None else (rtol, atol)
         arrays = values("assert_close", x), values("assert_close", y)
         np.testing.assert_allclose(*arrays, relative, absolute, equal_nan, f"at actual{path}")
+        if not (relative or absolute):  # the check above rounds large integers to floats
+            np.testing.assert_array_equal(*arrays, f"at actual{path}")
 
     try:
         compare(actual, expected, "")

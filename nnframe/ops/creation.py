@@ -20,7 +20,6 @@ from nnframe.errors import ArgumentError, refuse
 from nnframe.ops.checks import check_fits
 from nnframe.ops.copy import in_format
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.elementwise.define import promoted
 from nnframe.ops.registry import export
 from nnframe.ops.shape.views import ints
 
@@ -80,7 +79,10 @@ def ones(*sizes: Any, **options: Any) -> Tensor:
 def full(
     size: Sequence[int], fill_value: Number | Tensor, *, dtype: DType | None = None, **options: Any
 ) -> Tensor:
-    dtype = dtype or promoted("full", [operand("full", fill_value)._spec])
+    """Only the kind of `fill_value` decides the dtype, also where it is a tensor."""
+    if dtype is None:
+        own, default = operand("full", fill_value).dtype, settings.current.default_dtype
+        dtype = default.to_complex() if own.is_complex else default if own.is_inexact else own
     return filled(lambda x: x.fill_(fill_value), size, dtype=dtype, **options)
 
 

@@ -24,14 +24,15 @@ from nnframe.errors import ArgumentError, DeviceError, DTypeError, ShapeError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.checks import check_fits
 from nnframe.ops.complex.views import fresh, view_as_real
-from nnframe.ops.creation import empty, filled, finish, like
+from nnframe.ops.creation import empty, empty_like, filled, finish, like
 from nnframe.ops.eager import is_unwatched, launches_one_by_one
 from nnframe.ops.fused import Fused
 from nnframe.ops.indexing.search import searchsorted
 from nnframe.ops.reduce.reduction import Ranked
 from nnframe.ops.registry import export
 
-_DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24}  # bits of the significand
+# The bits of each significand.
+_DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
 
 def philox(position: Array, seed: int | Array, draw: int | Array) -> Array:
@@ -213,8 +214,15 @@ def _unit_uniform(model: Tensor, generator: Generator | None) -> Tensor:
 
 @export(only="Tensor")
 def uniform_(
-    self: Tensor, a: float = 0, b: float = 1, *, generator: Generator | None = None
+    self: Tensor,
+    a: float = 0,
+    b: float = 1,
+    *,
+    to: float | None = None,
+    generator: Generator | None = None,
 ) -> Tensor:
+    """Draw from `a` up to `b`, for which `to` is PyTorch's name."""
+    b = b if to is None else to
     if a > b:
         raise ArgumentError(f"uniform_: the lower bound {a} is above the upper bound {b}.")
     if not math.isfinite(b - a):
@@ -269,23 +277,23 @@ def bernoulli_(
 
 def _whole_numbers(dtype: DType) -> int:
     if dtype.is_floating_point:
-        return (1 << {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}[dtype.name]) + 1
+        return (1 << _DIGITS[dtype]) + 1
     return 2 if dtype is dtypes.bool_ else min(int(np.iinfo(dtype.numpy).max) + 1, (1 << 63) - 1)
 
 
 @export(only="Tensor")
 def random_(
-    self: Tensor,
-    low: int | None = None,
-    high: int | None = None,
-    *,
-    generator: Generator | None = None,
+    self: Tensor, *bounds: int | None, generator: Generator | None = None, **named: int | None
 ) -> Tensor:
-    """Without bounds, draw from 0 to where the dtype stops holding every whole number."""
-    if low is None:
-        low = 0
-        high = _whole_numbers(self.dtype) if high is None else high
-    low, high = (0, low) if high is None else (low, high)
+    """Draw integers, called as `random_()`, `random_(to)` or `random_(from, to)`.
+
+    Without `to`, or with None, they end where the dtype stops holding each one.
+    """
+    given = [*bounds, *(named.pop(name) for name in ("from", "to") if name in named)]
+    if named or len(given) > 2:
+        raise DTypeError("random_: expected the bounds (to) or (from, to), and no other.")
+    start, end = [None, None, *given][-2:]
+    low, high = start or 0, _whole_numbers(self.dtype) if end is None else end
     return self.copy_(_integers(self, low, high, generator))
 
 
@@ -388,7 +396,7 @@ def initial_seed() -> int:
 
 @export
 def normal(
-    mean: Tensor | Number, std: Tensor | Number, size: Sequence[int] = (), **options: Any
+    mean: Tensor | Number, std: Tensor | Number = 1, size: Sequence[int] = (), **options: Any
 ) -> Tensor:
     if isinstance(std, Tensor):
         assert_all(std >= 0, "normal: std must not be negative or NaN.")
@@ -409,7 +417,12 @@ def _is_below(uniform: Tensor, p: Tensor) -> Tensor:
 
 
 @export(method=True)
-def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """Draw 0 or 1 with the probabilities in `input`, or else all with the probability `p`."""
+    if p is not None:
+        return bernoulli_(empty_like(input), p, generator=generator)
     _check_chances("bernoulli", input)
     result: Tensor = _is_below(draw(input, generator), input)
     return result

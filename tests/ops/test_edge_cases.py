@@ -2,7 +2,9 @@
 
 import math
 
+import numpy as np
 import pytest
+import torch
 
 import nnframe as nf
 import nnframe.nn.functional as F
@@ -100,3 +102,92 @@ def test_no_hidden_rounding(maybe_compile, backend, n):
     nf.set_tf32(None)
     identity = nf.eye(n, device=backend)
     assert maybe_compile(nf.matmul)(identity * 1024.5, identity)[0, 0].item() == 1024.5
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        lambda m: [m.tensor(1e-50, dtype=m.float64), m.tensor(1.0)],
+        lambda m: [[m.tensor(1, dtype=m.int32)], [m.tensor(2, dtype=m.int8)]],
+        lambda m: [m.tensor(1.0).bfloat16(), 2],
+        lambda m: [1, np.float64(1e-50)],
+        lambda m: [[1.0], [np.float64(1e-50)]],
+        lambda m: [np.float32(1), 2.0],
+        lambda m: [np.int32(1), 2.5],
+        lambda m: [True, 2, 3j],
+        lambda m: [[], []],
+        lambda m: m.full((2,), m.tensor(3, dtype=m.float64)).unbind(),
+    ],
+)
+def test_a_list_gets_the_promoted_dtype_of_its_elements(data):
+    ours, theirs = nf.tensor(data(nf)), torch.tensor(data(torch))
+    assert (f"torch.{ours.dtype.name}", ours.tolist()) == (str(theirs.dtype), theirs.tolist())
+
+
+def test_lerp_reaches_both_ends_exactly(evaluate):
+    assert evaluate(lambda x, end: x.lerp(end, 1.0), [1e8], [1.0]) == [[1], [0]]
+    assert evaluate(nf.lerp, [1e8, 1], [1.0, 1e8], [1.0, 0.0]) == [[1, 1], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    "function, expected",
+    [
+        (lambda x: (x * 128).lerp(x * -128, 0.25), 2**14),
+        (lambda x: nf.addcmul(x, x, x, value=2**-8), 2**9),
+        (lambda x: nf.addcmul(x * 0, x * 2**-24, x * 2**-24, value=2**14), 2**-18),
+        (lambda x: nf.addcdiv(x, x, 1 / x, value=2**-8), 2**9),
+        (lambda x: nf.addmm(x, x, x, alpha=2**-8), 2**9),
+        (lambda x: nf.baddbmm(x, x[None], x[None], beta=0, alpha=3 / 8), 3 * 2**13),
+        (lambda x: x.ldexp(x.new_tensor(-30, dtype=nf.int64)), 2**-22),
+    ],
+)
+def test_float16_holds_a_result_whose_steps_it_could_not(function, expected, device):
+    result = function(nf.full((1, 1), 256, dtype=nf.float16, device=device))
+    assert (result.dtype, result.item()) == (nf.float16, expected)
+
+
+def test_ties_share_the_gradient_of_a_whole_median(evaluate):
+    assert evaluate(nf.median, [1, 2, 2, 3, 4]) == [2, [0, 0.5, 0.5, 0, 0]]
+    assert evaluate(nf.nanmedian, [math.nan, 2, 2, math.inf]) == [2, [0, 0.5, 0.5, 0]]
+
+
+def test_an_infinite_term_of_logaddexp_takes_the_whole_gradient(evaluate):
+    assert evaluate(nf.logaddexp, [0], [math.inf]) == [[math.inf], [0]]
+
+
+def test_unflatten_infers_a_size_in_an_empty_tensor():
+    assert nf.empty(0, 4).unflatten(1, (-1, 2)).shape == (0, 2, 2)
+
+
+def test_assert_close_has_tolerances_for_complex_numbers_and_none_for_integers():
+    nf.testing.assert_close([nf.tensor(1j), None], [nf.tensor(1.0000002j), None])
+    with pytest.raises(AssertionError):
+        nf.testing.assert_close(nf.tensor(2**60), nf.tensor(2**60 + 1))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_finfo_has_pytorchs_limits(dtype):
+    ours, theirs = nf.finfo(getattr(nf, dtype)), torch.finfo(getattr(torch, dtype))
+    for name in *ours._fields, "smallest_normal", "resolution":
+        assert getattr(ours, name) == getattr(theirs, name)
+
+
+def test_casting_a_module_leaves_its_complex_weights():
+    layer = nn.Linear(1, 1, dtype=nf.complex128)
+    assert layer.float().weight.dtype is nf.complex128
+
+
+def test_an_optimizer_keeps_the_dict_of_a_group():
+    group = {"params": (p := nn.Parameter(nf.ones(1)))}
+    optimizer = optim.SGD([group], lr=0.1)
+    group["lr"], p.grad = 0.5, nf.ones(1)
+    optimizer.step()
+    assert p.item() == 0.5
+
+
+def test_the_handle_of_a_tensors_hook_is_a_context_manager():
+    x = nf.ones(1, requires_grad=True)
+    with x.register_hook(lambda g: g * 2):
+        x.sum().backward()
+    x.sum().backward()
+    assert x.grad.item() == 3

@@ -58,3 +58,27 @@ def test_windows_of_a_tensor_written_later_refuse_a_wrong_gradient():
     y.mul_(2)
     with pytest.raises(nf.errors.AutogradError, match="unfold again"):
         windows.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda m: [[0, 1], [1, 2]],
+        lambda m: [m.tensor([0, 1]), np.array([1, 2])],
+        lambda m: [slice(2), 1],
+        lambda m: [0, (1, 2)],
+        lambda m: [None, ..., 1],
+        lambda m: [[0, 1]] * 32,
+        lambda m: [True, False, True],
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+def test_a_short_list_of_indices_is_read_as_a_tuple(key, device):
+    ours, theirs = nf.arange(9, device=device).view(3, 3), torch.arange(9).view(3, 3)
+    assert ours[key(nf)].tolist() == theirs[key(torch)].tolist()
+    ours[key(nf)] = theirs[key(torch)] = -1
+    assert ours.tolist() == theirs.tolist()
+
+
+def test_a_list_of_scalar_tensors_is_one_index():
+    assert nf.eye(3)[list(nf.tensor([2, 0]))].tolist() == [[0, 0, 1], [1, 0, 0]]

@@ -140,3 +140,13 @@ def test_seeding(maybe_compile, backend):
         nf.manual_seed(seed)
         outputs.append(forward(x).tolist())
     assert outputs[0] == outputs[1] != outputs[2] != forward(x).tolist()
+
+
+def test_samplers_take_pytorchs_other_forms():
+    x = nf.empty(999, dtype=nf.int8)
+    assert [*x.random_(120, None).aminmax()] == [120, 127]
+    assert [*x.random_(to=3).aminmax()] == [*x.random_(3).aminmax()] == [0, 2]
+    assert [*x.random_(-1, to=2).aminmax()] == [-1, 1]
+    assert 2.9 < x.float().uniform_(to=3).max() < 3
+    assert nf.bernoulli(x, 1.0).tolist() == [1] * 999
+    assert 0.9 < nf.normal(x.float() * 0).std() < 1.1

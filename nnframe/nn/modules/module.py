@@ -466,16 +466,16 @@ class Module:
         return self._apply(lambda x: x.share_memory_())
 
     def half(self) -> Self:
-        return Module.to(self, dtypes.float16)
+        return _cast_floats(self, dtypes.float16)
 
     def bfloat16(self) -> Self:
-        return Module.to(self, dtypes.bfloat16)
+        return _cast_floats(self, dtypes.bfloat16)
 
     def float(self) -> Self:
-        return Module.to(self, dtypes.float32)
+        return _cast_floats(self, dtypes.float32)
 
     def double(self) -> Self:
-        return Module.to(self, dtypes.float64)
+        return _cast_floats(self, dtypes.float64)
 
     def _get_name(self) -> str:
         return self.__class__.__name__
@@ -503,6 +503,11 @@ def _convert(root: M, convert: Callable[[Tensor], Tensor]) -> M:
         ready = {x: convert(x) for x in tensors}
     ready |= {x: convert(x) for x in root.buffers()}
     return root._apply(lambda x: ready[x] if x in ready else convert(x))
+
+
+def _cast_floats(root: M, dtype: DType) -> M:
+    """Convert the real floats. Unlike `to`, this leaves complex weights as they are."""
+    return _convert(root, lambda x: x.to(dtype) if x.dtype.is_floating_point else x)
 
 
 def _joined(path: str, name: str) -> str:

@@ -274,18 +274,33 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
     return clamp(input, max=max)
 
 
+def _is_float16(op: str, *operands: Operand) -> bool:
+    """Tell whether a formula gives float16, in which a step can overflow though the result fits."""
+    return promoted(op, [operand(op, x)._spec for x in operands]) is dtypes.float16
+
+
 @export(method=True, inplace=True)
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
-    return input + (end - input) * weight
+    """Start from the nearer end, so that the weights 0 and 1 give the ends exactly."""
+    if _is_float16("lerp", input, end, weight):
+        return lerp(input.float(), end.float(), weight).half()
+    is_late = weight.real >= 0.5
+    if isinstance(is_late, Tensor):
+        return where(is_late, end, input) + (end - input) * where(is_late, weight - 1, weight)
+    return end + (end - input) * (weight - 1) if is_late else input + (end - input) * weight
 
 
 @export(method=True)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    if _is_float16("addcmul", input, tensor1, tensor2):
+        return addcmul(input.float(), tensor1.float(), tensor2.float(), value=value).half()
     return add(input, tensor1 * tensor2, alpha=value)
 
 
 @export(method=True)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    if _is_float16("addcdiv", input, tensor1, tensor2):
+        return addcdiv(input.float(), tensor1.float(), tensor2.float(), value=value).half()
     return add(input, tensor1 / tensor2, alpha=value)
 
 
@@ -339,7 +354,12 @@ def float_power(input: Operand, exponent: Operand) -> Tensor:
 
 @export(method=True)
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
-    return input * 2.0 ** other.to(floating("ldexp", [input._spec, other._spec]))
+    """Multiply by the power in two halves, as it may be out of range where the result is not."""
+    dtype = floating("ldexp", [input._spec, other._spec])
+    exponent = other.to(dtypes.promote_types(dtype, dtypes.float64))
+    half = (exponent.detach().real / 2).trunc().clamp(-1000, 1000)
+    result: Tensor = input.to(exponent.dtype) * 2.0**half * 2.0 ** (exponent - half)
+    return result.to(dtype)
 
 
 @export(method=True)

@@ -124,7 +124,7 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     first = input >= other
     top, low = where(first, input, other), where(first, other, input)
-    return top + (low - where(top.isinf(), 0, top)).clamp(max=0).exp().log1p()
+    return top + where((top == low) & top.isinf(), -math.inf, low - top).exp().log1p()
 
 
 @export(method=True)

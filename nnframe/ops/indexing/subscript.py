@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +30,7 @@ from nnframe.ops.shape.join import stack
 from nnframe.ops.shape.views import SLICE, AxisIndex, wrap_index
 
 _INDEX = IndexOptions("index", wrap=True)
+MAX_LISTED_AXES = 31  # a longer list is always one index, as in PyTorch
 
 
 def _compacted(mask: Tensor) -> Tensor:
@@ -157,9 +160,24 @@ def _advanced(x: Tensor, tensors: dict[int, Tensor]) -> _Advanced:
     return _Advanced(x.permute(*axes, *others), 0, len(axes) - 1, flat)
 
 
+def _stands_for_tuple(key: list[Any]) -> bool:
+    """Tell whether a list has an entry for each axis, as in `x[[rows, columns]]`.
+
+    A list of numbers, or of 0-d tensors, is one index.
+    """
+    if len(key) > MAX_LISTED_AXES or set(map(type, key)) == {int}:
+        return False
+    return any(
+        isinstance(item, Sequence | slice | EllipsisType | None) or getattr(item, "ndim", 0)
+        for item in key
+    )
+
+
 def getitem(self: Tensor, key: Any) -> Tensor:
     """Turn a list, an array or a CPU mask into a tensor of positions, for the call cache."""
-    if type(key) is list or type(key) is np.ndarray:
+    if type(key) is list and _stands_for_tuple(key):
+        key = tuple(key)
+    elif type(key) is list or type(key) is np.ndarray:
         key = _normalize_index(self, key)
     is_mask = isinstance(key, Tensor) and key.dtype is dtypes.bool_ and key.ndim
     if is_mask and key.device is self.device is CPU:
@@ -194,6 +212,8 @@ def _broadcast_value(value: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def setitem(self: Tensor, key: Any, value: Any) -> None:
+    if type(key) is list and _stands_for_tuple(key):
+        key = tuple(key)
     view, tensors = _basic(self, key)
     if isinstance(value, np.number):
         value = value.item()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, reduce
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -36,7 +37,9 @@ from nnframe.ops.io import dlpack as capsules
 from nnframe.ops.registry import export
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
-_PYTHON_TYPES = {list, tuple, float, int, bool, complex}
+_SEQUENCES = {list, tuple}
+_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}  # in NumPy's letters
+_PYTHON_TYPES = {*_SEQUENCES, *_KINDS}
 
 
 @cache
@@ -131,15 +134,42 @@ def _shared_with(data: Any, dtype: DType | None) -> Tensor | None:
 def _plain(data: Any, depth: int = 0) -> Any:
     """Replace the tensors in nested sequences by their values."""
     if isinstance(data, Tensor):
-        return data.item() if data.numel() == 1 else host_values("tensor", data)
+        return data.item() if data.numel() == 1 else values("tensor", data)
     first = data[0] if isinstance(data, (list, tuple)) and data else None
     if isinstance(first, (list, tuple, Tensor)) and depth < MAX_DIMS:
         return [_plain(item, depth + 1) for item in data]
     return data
 
 
-def _from_values(data: Any, dtype: DType | None) -> Tensor:
-    data = first = _plain(data)
+def _default_of(kind: str) -> DType:
+    """Return the dtype that Python's numbers of this kind get."""
+    if kind in "fc":
+        default = settings.current.default_dtype
+        return default if kind == "f" else default.to_complex()
+    return dtypes.bool_ if kind == "b" else dtypes.int64
+
+
+def _promoted(data: Any) -> DType:
+    """Promote the dtypes of all the tensors, arrays and numbers in nested sequences."""
+    if type(data) in _KINDS:
+        return _default_of(_KINDS[type(data)])
+    if isinstance(data, Tensor):
+        return data.dtype
+    if not isinstance(data, (list, tuple)) or not data:
+        own = np.asarray(data).dtype
+        return _dtype_of(own) if hasattr(data, "dtype") else _default_of(own.kind)
+    types = set(map(type, data))  # plain rows and numbers take no call each
+    if types <= _SEQUENCES:
+        return _promoted(list(chain.from_iterable(data)))
+    if types == {float}:
+        return settings.current.default_dtype
+    if types <= _KINDS.keys():
+        data = [make() for make in types]
+    return reduce(dtypes.promote_types, map(_promoted, data))
+
+
+def _from_values(given: Any, dtype: DType | None) -> Tensor:
+    data, first = _plain(given), given
     try:
         array = np.array(data)
     except ValueError as error:
@@ -153,20 +183,19 @@ def _from_values(data: Any, dtype: DType | None) -> Tensor:
         raise DTypeError(
             f"tensor: expected numbers that fit int64, but the data holds {array.dtype.name}."
         )
-    if dtype is None and kind in "fc" and not hasattr(first, "dtype"):
-        dtype = settings.current.default_dtype
-        dtype = dtype.to_complex() if kind == "c" else dtype
-    elif kind == "c" and dtype is not None and not dtype.is_complex:
+    if dtype is None:
+        dtype = dtypes.int64 if kind == "i" and type(first) is int else _promoted(given)
+        if kind == "f" and not dtype.is_inexact and array.size:  # integers beyond int64
+            check_fits("tensor", dtype, *map(int, (array.min(), array.max())))
+    elif kind == "c" and not dtype.is_complex:
         raise DTypeError(f"tensor: complex numbers do not fit {dtype.name}.")
     elif dtype is dtypes.uint64 and kind == "f" and array.size:
         array = np.array(data, object)  # as NumPy makes floats of a mix of large and small integers
         check_fits("tensor", dtype, array.min(), array.max())
         array = np.array([int(value) % 2**64 for value in array.flat], "u8").reshape(array.shape)
-    elif dtype is not None and not dtype.is_inexact and array.size:
+    elif not dtype.is_inexact and array.size:
         check_fits("tensor", dtype, array.min().item(), array.max().item())
-    if dtype is None or dtype.numpy == array.dtype:
-        return copied_from(array, _dtype_of(array.dtype))
-    return _converted(array, dtype)
+    return copied_from(array, dtype) if dtype.numpy == array.dtype else _converted(array, dtype)
 
 
 def copied_from(array: Array, dtype: DType) -> Tensor:
@@ -198,7 +227,7 @@ def _from_python(data: Any, dtype: DType | None, device: DeviceLike | None) -> T
     if not is_tracing():
         host = _from_values(data, dtype)
         return host if device is CPU else host.to(device)
-    data = _plain(data)
+    _plain(data)  # which refuses to read the tensors of the trace
     with using(without=Recorder):  # made once, on its device; each replay starts from a copy of it
         host = _from_values(data, dtype)
         constant = host.to(device=device)

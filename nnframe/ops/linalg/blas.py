@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from functools import partial
+
 from nnframe.core.autocast import lowers
 from nnframe.core.dispatch import Number
-from nnframe.core.dtypes import bool_
+from nnframe.core.dtypes import bool_, float16
 from nnframe.core.spec import broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
@@ -16,8 +20,24 @@ from nnframe.ops.registry import export
 from nnframe.ops.shape.join import stack
 
 
-def _added(op: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
-    """Return `beta * input + alpha * product`. A `beta` of 0 ignores the input, even its NaN."""
+def _added(
+    op: str,
+    input: Tensor,
+    times: Callable[[Tensor, Tensor], Tensor],
+    a: Tensor,
+    b: Tensor,
+    beta: Number,
+    alpha: Number,
+) -> Tensor:
+    """Return `beta * input + alpha * times(a, b)`. A `beta` of 0 ignores the input, even NaN.
+
+    In float16 a product can overflow before a small `alpha` scales it, as attention's scores do.
+    So the factors first take powers of 2 out of `alpha`, which rounds nothing.
+    """
+    if getattr(a, "dtype", None) is float16 and 0 < abs(alpha) < 1:
+        share = 2.0 ** math.floor(math.log2(abs(alpha)) / 2)
+        a, b, alpha = a * share, b * share, alpha / share**2
+    product = times(a, b)
     if not broadcasts_to(input.shape, product.shape):
         raise ShapeError(
             f"{op}: the input {tuple(input.shape)} does not fit the product {tuple(product.shape)}."
@@ -43,7 +63,7 @@ def addmm(
     expect_dims("addmm", 2, mat1=mat1, mat2=mat2)
     if beta == alpha == 1 and input.shape == mat2.shape[1:] and mat1.shape[1] == len(mat2):
         return linear(mat1, mat2.t(), input)
-    return _added("addmm", input, mm(mat1, mat2), beta, alpha)
+    return _added("addmm", input, mm, mat1, mat2, beta, alpha)
 
 
 @export(method=True, inplace=True)
@@ -51,14 +71,14 @@ def addmm(
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
-    return _added("addmv", input, mv(mat, vec), beta, alpha)
+    return _added("addmv", input, mv, mat, vec, beta, alpha)
 
 
 @export(method=True, inplace=True)
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
-    return _added("addr", input, outer(vec1, vec2), beta, alpha)
+    return _added("addr", input, outer, vec1, vec2, beta, alpha)
 
 
 @export(method=True, inplace=True)
@@ -66,7 +86,7 @@ def addr(
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
-    return _added("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+    return _added("baddbmm", input, bmm, batch1, batch2, beta, alpha)
 
 
 @export(method=True, inplace=True)
@@ -75,7 +95,8 @@ def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     expect_dims("addbmm", 3, batch1=batch1, batch2=batch2)
-    return _added("addbmm", input, tensordot(batch1, batch2, ([0, 2], [0, 1])), beta, alpha)
+    summed = partial(tensordot, dims=([0, 2], [0, 1]))
+    return _added("addbmm", input, summed, batch1, batch2, beta, alpha)
 
 
 @export(method=True)

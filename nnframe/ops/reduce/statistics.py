@@ -130,11 +130,19 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Ran
     return _at_rank("kthvalue", input, dim, keepdim, k - 1)
 
 
+def _shared_by_ties(value: Tensor, x: Tensor) -> Tensor:
+    """Put a value of `x` on the tape, with an equal share of the gradient for each that has it."""
+    ties = (x == value) | (x.isnan() & value.isnan())
+    zeros = where(ties & x.isfinite(), x - x.detach(), 0)
+    return value + (zeros.sum(dtype=x.dtype.compute) / ties.sum()).to(x.dtype)
+
+
 def _median(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
     if dim is None and not input.numel() and input.is_floating_point():
         return input.mean()  # NaN
     if dim is None:
-        return _median(op, input.flatten(), 0, False).values
+        value = _median(op, input.detach().flatten(), 0, False).values
+        return _shared_by_ties(value, input) if input.requires_grad else value
     numbers, size = (input == input).sum(dim, True), input.size(dim) if input.ndim else 1
     rank = (numbers - 1).clamp(min=0) // 2  # NaN sorts last
     return _at_rank(

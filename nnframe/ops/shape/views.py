@@ -217,6 +217,8 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 @export(method=True)
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     axis = axis_of("unflatten", dim, len(shape := tuple(input.shape)))
+    if -1 in sizes and (known := -math.prod(sizes)) > 0:  # an empty tensor would not tell `view`
+        sizes = [shape[axis] // known if n == -1 and not input.numel() else n for n in sizes]
     return view(input, (*shape[:axis], *sizes, *shape[axis + 1 :]))
 
 
@@ -269,8 +271,8 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
     if not len(old) == len({*old}) == len({*new}) == len(new):
         raise ArgumentError(f"movedim: {source} and {destination} must name as many distinct dims.")
     order = [axis for axis in range(input.ndim) if axis not in old]
-    for wrap_index, axis in sorted(zip(new, old)) if input.ndim else ():
-        order.insert(wrap_index, axis)
+    for place, axis in sorted(zip(new, old)) if input.ndim else ():
+        order.insert(place, axis)
     return as_view(PERMUTE, input, tuple(order))
 
 

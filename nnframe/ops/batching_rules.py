@@ -107,7 +107,7 @@ for _op in ARGSORT, CUMSUM, pool.MAX_POOL, pool.MAX_POOL_GRAD, pool.SUM_POOL, po
 for _op in (
     *(solvers.SOLVE, solvers.INV, solvers.CHOLESKY, solvers.SLOGDET, solvers.EIGH, solvers.SVD_OP),
     *(solvers.QR_OP, lu.LU, lu.ROW_ORDER, unchecked.CHOLESKY_OR_NAN, unchecked.ZERO_PIVOTS),
-    *(matrix_exp.MATRIX_EXP, FFT, TRANSFER),
+    *(solvers.EIG, matrix_exp.MATRIX_EXP, FFT, TRANSFER),
 ):
     RULES[_op] = partial(_with_leading_dim, _op)
 

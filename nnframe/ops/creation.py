@@ -11,7 +11,7 @@ import numpy as np
 from nnframe.core import dtypes, settings
 from nnframe.core.device import Device, DeviceLike, resolve
 from nnframe.core.dispatch import Number, allocate, apply, operand
-from nnframe.core.dtypes import DType
+from nnframe.core.dtypes import DType, Kind
 from nnframe.core.layout import Layout, MemoryFormat
 from nnframe.core.op import Op
 from nnframe.core.spec import dense
@@ -20,8 +20,11 @@ from nnframe.errors import ArgumentError, refuse
 from nnframe.ops.checks import check_fits
 from nnframe.ops.copy import in_format
 from nnframe.ops.elementwise.binary import where
+from nnframe.ops.elementwise.define import promoted
 from nnframe.ops.registry import export
 from nnframe.ops.shape.views import ints
+
+_ZEROS = {Kind.BOOL: False, Kind.INT: 0, Kind.FLOAT: 0.0, Kind.COMPLEX: 0j}
 
 IOTA = Op(
     "iota",
@@ -81,8 +84,8 @@ def full(
 ) -> Tensor:
     """Only the kind of `fill_value` decides the dtype, also where it is a tensor."""
     if dtype is None:
-        own, default = operand("full", fill_value).dtype, settings.current.default_dtype
-        dtype = default.to_complex() if own.is_complex else default if own.is_inexact else own
+        number = _ZEROS[fill_value.dtype.kind] if isinstance(fill_value, Tensor) else fill_value
+        dtype = promoted("full", [operand("full", number)._spec])
     return filled(lambda x: x.fill_(fill_value), size, dtype=dtype, **options)
 
 

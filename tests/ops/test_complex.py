@@ -122,6 +122,10 @@ FACTORISATIONS = {
     "cholesky": lambda m, a: [m.cholesky_inverse(m.linalg.cholesky(gram(a), upper=True), True)],
     "determinants": lambda m, a: [*m.slogdet(b := a[:, :2, :2]), m.det(b), m.logdet(b)],
     "eigh": lambda m, a: [part.abs() for part in m.linalg.eigh(gram(a))],
+    "eig": lambda m, a: [
+        (found := m.linalg.eig(a[:, :2, :2])).eigenvalues.exp().sum(-1),
+        (found.eigenvectors.abs() * found.eigenvalues.unsqueeze(-2)).sum(-1),
+    ],
     "svd": lambda m, a: [*polar_parts(*m.linalg.svd(a, False)), m.linalg.pinv(a)],
     "qr and lu": lambda m, a: [*m.linalg.qr(a), *m.linalg.lu(a)],
 }
@@ -141,7 +145,7 @@ def test_factorisations_and_two_derivatives(factorise, shape, device):
         np.testing.assert_allclose(ours.tolist(), theirs.tolist(), rtol=1e-6, atol=1e-8)
 
 
-@pytest.mark.parametrize("factorise", [nf.linalg.eigh, nf.linalg.svd])
+@pytest.mark.parametrize("factorise", [nf.linalg.eig, nf.linalg.eigh, nf.linalg.svd])
 def test_a_loss_that_depends_on_a_phase_is_refused(factorise):
     a = nf.randn(3, 3, dtype=nf.complex64, requires_grad=True)
     with pytest.raises(AutogradError, match="phase"):

@@ -149,6 +149,7 @@ def test_float16_holds_a_result_whose_steps_it_could_not(function, expected, dev
 def test_ties_share_the_gradient_of_a_whole_median(evaluate):
     assert evaluate(nf.median, [1, 2, 2, 3, 4]) == [2, [0, 0.5, 0.5, 0, 0]]
     assert evaluate(nf.nanmedian, [math.nan, 2, 2, math.inf]) == [2, [0, 0.5, 0.5, 0]]
+    assert evaluate(nf.median, [1, math.inf, math.inf]) == [math.inf, [0, 0.5, 0.5]]
 
 
 def test_an_infinite_term_of_logaddexp_takes_the_whole_gradient(evaluate):

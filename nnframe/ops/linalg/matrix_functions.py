@@ -18,7 +18,7 @@ from nnframe.ops.copy import contiguous
 from nnframe.ops.creation import eye
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape
-from nnframe.ops.linalg.solvers import check_matrices, eigh, inv, mirrored, slogdet, solve, svd
+from nnframe.ops.linalg.solvers import check_matrices, eig, eigh, inv, mirrored, slogdet, solve, svd
 from nnframe.ops.reduce.reduction import Dims, axes
 from nnframe.ops.registry import export
 
@@ -29,6 +29,11 @@ _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
 @export(only="linalg")
 def svdvals(A: Tensor) -> Tensor:
     return svd(A, False).S
+
+
+@export(only="linalg")
+def eigvals(A: Tensor) -> Tensor:
+    return eig(A).eigenvalues
 
 
 @export(only="linalg")

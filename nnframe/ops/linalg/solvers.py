@@ -151,6 +151,22 @@ def _eigh_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, w: Tensor, v: Ten
     return [v @ inner.to(v.dtype) @ v.mH]
 
 
+def _eig_shapes(attrs: Any, a: Spec) -> list[Spec]:
+    return [a.new(shape, a.dtype.to_complex()) for shape in (a.shape[:-1], a.shape)]
+
+
+def _eig_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, w: Tensor, v: Tensor) -> Grads:
+    """Follow Boeddeker et al. (2017). The vectors have length 1, so a stretch has no gradient."""
+    gw, gv = grads
+    inner: Any = 0 if gw is None else gw.diag_embed()
+    if gv is not None:
+        _check_phases("eig", turn := v.mH @ gv)
+        stretch = v.mH @ v * turn.diagonal(0, -2, -1).real.unsqueeze(-2)
+        inner = inner + (turn - stretch) * _reciprocal_gaps(w).conj() + _undetermined(w, gw)
+    result = solve(v.mH, inner @ v.mH)
+    return [result if a.is_complex() else result.real]
+
+
 def _svd_vjp(call: Call, needs: Any, grads: Grads, a: Tensor, *factors: Tensor) -> Grads:
     """Follow Townsend (2016). Columns beyond the singular values count as constants.
 
@@ -247,6 +263,7 @@ EIGH = _solver(
     backward=_eigh_vjp,
     keeps=(0, 1),
 )
+EIG = _solver("eig", _eig_shapes, _STUCK, backward=_eig_vjp, keeps=(0, 1))
 DET = Op(
     "det",
     lambda _, a: a.new(a.shape[:-2]),
@@ -328,6 +345,18 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
     if UPLO.upper() not in ("L", "U"):
         raise ArgumentError(f'linalg.eigh: UPLO is "L" or "U", not {UPLO!r}.')
     return Eigen(*_run(EIGH, A, attrs=(UPLO.upper(),)))
+
+
+@export(only="linalg")
+@widens
+def eig(A: Tensor) -> Eigen:
+    """Return the complex eigenvalues, in no set order, and right eigenvectors of length 1.
+
+    A GPU's matrices go through the host, as only recent versions of cuSOLVER have this solver.
+    """
+    check_matrices("eig", A)
+    matrices = (A.cpu() if A.is_cuda else A).to(A.dtype.compute)
+    return Eigen(*(x.to(A.device) for x in apply(EIG, (matrices,), ())))
 
 
 def _identities(A: Tensor, n: int) -> Tensor:

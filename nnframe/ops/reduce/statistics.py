@@ -6,7 +6,9 @@ import math
 from typing import Any, NamedTuple
 
 from nnframe.core import dtypes
+from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
+from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, OutOfRangeError, ShapeError
 from nnframe.ops.assertion import assert_all
@@ -130,19 +132,25 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Ran
     return _at_rank("kthvalue", input, dim, keepdim, k - 1)
 
 
-def _shared_by_ties(value: Tensor, x: Tensor) -> Tensor:
-    """Put a value of `x` on the tape, with an equal share of the gradient for each that has it."""
-    ties = (x == value) | (x.isnan() & value.isnan())
-    zeros = where(ties & x.isfinite(), x - x.detach(), 0)
-    return value + (zeros.sum(dtype=x.dtype.compute) / ties.sum()).to(x.dtype)
+def _whole_median_vjp(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    ties = (x == out) | (x.isnan() & out.isnan())
+    return where(ties, (g.to(g.dtype.compute) / ties.sum()).to(g.dtype), 0)
+
+
+# The median of all elements, whose ties share the gradient. Its attribute is the function's name.
+WHOLE_MEDIAN = Op(
+    "median",
+    lambda op, x: x.new(()),
+    forward=lambda op, x: _median(op, x.flatten(), 0, False).values.clone(),
+    gradients=(_whole_median_vjp,),
+)
 
 
 def _median(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
     if dim is None and not input.numel() and input.is_floating_point():
         return input.mean()  # NaN
     if dim is None:
-        value = _median(op, input.detach().flatten(), 0, False).values
-        return _shared_by_ties(value, input) if input.requires_grad else value
+        return apply(WHOLE_MEDIAN, (input,), op)
     numbers, size = (input == input).sum(dim, True), input.size(dim) if input.ndim else 1
     rank = (numbers - 1).clamp(min=0) // 2  # NaN sorts last
     return _at_rank(

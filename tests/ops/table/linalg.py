@@ -101,6 +101,14 @@ def eigen(m, x):
     return values, vectors.square(), m.linalg.eigvalsh(a, "U")
 
 
+def general_eigen(m, x):
+    """The order of the values is the library's own, so the results are sums over them."""
+    turn = m.tensor([[0, 3, 0], [-3, 0, 0], [0, 0, 0]], device=x.device).to(x.dtype)
+    values, vectors = m.linalg.eig(a := regular(m, x) + turn)  # two of them are complex
+    weighted = vectors.abs().square() * values.real.unsqueeze(-2)
+    return weighted.sum(-1).to(x.dtype), m.linalg.eigvals(a).imag.abs().sum(-1).to(x.dtype)
+
+
 def singular(m, x):
     u, s, vh = m.linalg.svd(a := regular(m, x), full_matrices=False)
     whole = m.linalg.svd(a.mT)
@@ -122,6 +130,12 @@ row(
     eigen,
     small(N, 3, 3),
     bad=(lambda m, x: m.linalg.eigh(x[..., :2]), "square", "(3, 3, 2)"),
+)
+row(
+    "eig",
+    general_eigen,
+    small(N, 3, 3),
+    bad=(lambda m, x: m.linalg.eig(x * math.inf), "linalg.eig", "infinity"),
 )
 row("svd", singular, small(N, 3, 2))
 row(

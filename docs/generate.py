@@ -76,7 +76,7 @@ def names():
         if inspect.isroutine(value := getattr(nf, name)):
             module = _home(value)[0] or getattr(value, "__module__", "")
             family = module.removeprefix("nnframe.ops.").split(".")[0]
-            family = "random" if family == "rejection" else family
+            family = "random" if family == "sampling" else family
             families[family if family in SUBJECTS else None].append(name)
     parts = [
         "# Names\n",

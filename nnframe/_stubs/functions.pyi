@@ -37,13 +37,15 @@ from nnframe.ops.linalg.solvers import det, inv as inverse, logdet, slogdet
 from nnframe.ops.linalg.structured import householder_product as orgqr, vander
 from nnframe.ops.linalg.systems import cholesky_inverse, cholesky_solve
 from nnframe.ops.nn.softmax import log_softmax, softmax
-from nnframe.ops.random import bernoulli, get_rng_state, initial_seed, manual_seed, multinomial, normal, rand, rand_like, randint, randint_like, randn, randn_like, randperm, set_rng_state
+from nnframe.ops.random import get_rng_state, initial_seed, manual_seed, set_rng_state
 from nnframe.ops.reduce.calculus import cumulative_trapezoid, gradient
 from nnframe.ops.reduce.cumulative import cummax, cummin, cumprod, cumsum, diff, logcumsumexp, trapezoid, trapezoid as trapz
 from nnframe.ops.reduce.norms import norm, renorm, std, var
 from nnframe.ops.reduce.reduction import all, amax, amin, any, argmax, argmin, logsumexp, max, mean, min, prod, sum
 from nnframe.ops.reduce.statistics import aminmax, corrcoef, count_nonzero, cov, kthvalue, median, mode, nanmean, nanmedian, nanquantile, nansum, quantile, std_mean, var_mean
-from nnframe.ops.rejection import binomial, poisson
+from nnframe.ops.sampling.categorical import multinomial
+from nnframe.ops.sampling.factories import bernoulli, normal, rand, rand_like, randint, randint_like, randn, randn_like, randperm
+from nnframe.ops.sampling.rejection import binomial, poisson
 from nnframe.ops.shape.diagonals import block_diag, diag, diag_embed, diagflat, diagonal, trace, tril, tril_indices, triu, triu_indices
 from nnframe.ops.shape.join import cat, cat as concat, cat as concatenate, stack
 from nnframe.ops.shape.rearrange import atleast_1d, atleast_2d, atleast_3d, broadcast_shapes, broadcast_tensors, broadcast_to, cartesian_prod, column_stack, dsplit, dstack, flip, fliplr, flipud, hsplit, hstack, meshgrid, ravel, roll, rot90, vstack as row_stack, swapaxes, swapaxes as swapdims, tensor_split, tile, vsplit, vstack

@@ -19,7 +19,7 @@ from nnframe.core.runtime.backend import backend_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DeviceError
 from nnframe.ops.creation import empty, ones
-from nnframe.ops.random import randn
+from nnframe.ops.sampling.factories import randn
 
 COPIED = 1 << 27  # bytes; more than a cache holds
 PACKAGES = ("numpy", "safetensors", "cupy", "nvidia-cudnn", "nvidia-cublas", "mpi4py")

@@ -17,8 +17,8 @@ from nnframe.distributions.utils import lazy_property, logits_to_probs, probs_to
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape
-from nnframe.ops.random import choices
 from nnframe.ops.registry import RealOperand
+from nnframe.ops.sampling.categorical import choices
 
 
 class LocationScale(Distribution):

@@ -10,7 +10,7 @@ from nnframe.distributions.utils import cached_finfo
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.special import xlogy
 from nnframe.ops.registry import RealOperand
-from nnframe.ops.rejection import stirling_error
+from nnframe.ops.sampling.rejection import stirling_error
 
 EULER = 0.5772156649015329  # the Euler-Mascheroni constant
 LOG_2PI = math.log(2 * math.pi)

@@ -11,7 +11,8 @@ from nnframe.core import dtypes
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.creation import eye
-from nnframe.ops.random import Generator, rand, randn
+from nnframe.ops.random import Generator
+from nnframe.ops.sampling.factories import rand, randn
 
 __all__ = [
     "calculate_gain",

@@ -14,6 +14,7 @@ from nnframe.ops.io import interop, printing
 from nnframe.ops.linalg import blas, einsum, matmul, solvers
 from nnframe.ops.nn import softmax
 from nnframe.ops.reduce import cumulative, norms, reduction, statistics
+from nnframe.ops.sampling import categorical, factories
 from nnframe.ops.shape import diagonals, join, rearrange, views, windows
 
 # What `on_use.py` adds to `nnframe` and to `Tensor`. The first use of one of these imports it.

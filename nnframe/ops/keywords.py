@@ -58,7 +58,7 @@ def with_out(function: Callable[..., Any], axis: bool = False) -> Callable[..., 
 
     The result is computed as usual and then copied. `nf.compile` can fuse that copy away.
     """
-    op, is_factory = function.__name__, function.__module__.endswith(("creation", "random"))
+    op, is_factory = function.__name__, function.__module__.endswith(("creation", "factories"))
 
     @functools.wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:

@@ -4,7 +4,7 @@ Their names in `nnframe` and on `Tensor` are listed in `__init__.py`.
 """
 
 # ruff: noqa: F401
-from nnframe.ops import rejection, shorthands
+from nnframe.ops import shorthands
 from nnframe.ops.elementwise import floats
 from nnframe.ops.indexing import histogram, listing, replace
 from nnframe.ops.io import storage
@@ -21,6 +21,7 @@ from nnframe.ops.linalg import (
 )
 from nnframe.ops.reduce import calculus
 from nnframe.ops.registry import NAMESPACES
+from nnframe.ops.sampling import rejection
 from nnframe.ops.shape import strided
 from nnframe.ops.special_functions import (
     bessel,

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import nnframe as nf
-from nnframe.ops.rejection import _gamma_slope, log_standard_gamma, von_mises
+from nnframe.ops.sampling.rejection import _gamma_slope, log_standard_gamma, von_mises
 
 COUNT = 20_000
 

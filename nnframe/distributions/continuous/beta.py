@@ -18,7 +18,7 @@ from nnframe.distributions.transforms import PowerTransform, Transform
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.special import xlogy
 from nnframe.ops.registry import RealOperand
-from nnframe.ops.rejection import log_standard_gamma
+from nnframe.ops.sampling.rejection import log_standard_gamma
 from nnframe.ops.shape.join import stack
 from nnframe.ops.special_functions.entropy import xlog1py
 

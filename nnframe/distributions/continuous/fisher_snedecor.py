@@ -13,7 +13,7 @@ from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import log_beta
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.registry import RealOperand
-from nnframe.ops.rejection import log_standard_gamma
+from nnframe.ops.sampling.rejection import log_standard_gamma
 from nnframe.ops.shape.join import stack
 
 

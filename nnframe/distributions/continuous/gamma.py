@@ -14,7 +14,7 @@ from nnframe.distributions.special import LOG_2PI, digamma_gap, lgamma_remainder
 from nnframe.distributions.transformed_distribution import TransformedFamily
 from nnframe.distributions.transforms import PowerTransform, Transform
 from nnframe.ops.registry import RealOperand
-from nnframe.ops.rejection import log_standard_gamma
+from nnframe.ops.sampling.rejection import log_standard_gamma
 from nnframe.ops.special_functions.incomplete_gamma import igamma, igammac
 
 

@@ -16,8 +16,8 @@ from nnframe.distributions.special import LOG_2PI
 from nnframe.distributions.transformed_distribution import TransformedFamily
 from nnframe.distributions.transforms import AbsTransform, ExpTransform, Transform
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.random import randn_like
 from nnframe.ops.registry import RealOperand
+from nnframe.ops.sampling.factories import randn_like
 from nnframe.ops.special_functions.normal import ndtri
 
 

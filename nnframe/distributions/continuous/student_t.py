@@ -12,9 +12,9 @@ from nnframe.distributions.parameters import LocationScale
 from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import digamma_gap, log_beta
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.random import randn_like
 from nnframe.ops.registry import RealOperand
-from nnframe.ops.rejection import log_standard_gamma
+from nnframe.ops.sampling.factories import randn_like
+from nnframe.ops.sampling.rejection import log_standard_gamma
 
 
 @computed_in(float64)

@@ -11,8 +11,8 @@ from nnframe.distributions import constraints
 from nnframe.distributions.distribution import Distribution
 from nnframe.distributions.precision import computed_in
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.random import rand_like
 from nnframe.ops.registry import RealOperand
+from nnframe.ops.sampling.factories import rand_like
 
 
 @computed_in(float32)

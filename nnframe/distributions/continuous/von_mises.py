@@ -13,7 +13,7 @@ from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import LOG_2PI
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.registry import RealOperand
-from nnframe.ops.rejection import von_mises
+from nnframe.ops.sampling.rejection import von_mises
 from nnframe.ops.special_functions.bessel import i0e, i1e
 
 

@@ -15,7 +15,7 @@ from nnframe.errors import ArgumentError
 from nnframe.ops.assertion import assert_all
 from nnframe.ops.creation import arange
 from nnframe.ops.registry import RealOperand
-from nnframe.ops.rejection import binomial
+from nnframe.ops.sampling.rejection import binomial
 
 
 def check_countable(op: str, count: RealOperand, dtype: DType) -> None:

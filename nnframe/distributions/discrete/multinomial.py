@@ -15,7 +15,7 @@ from nnframe.distributions.special import finite_log, weighted
 from nnframe.errors import ArgumentError
 from nnframe.ops.creation import arange
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.rejection import binomial
+from nnframe.ops.sampling.rejection import binomial
 from nnframe.ops.shape.join import stack
 from nnframe.ops.shape.pad import pad
 

@@ -12,7 +12,7 @@ from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import log_beta, weighted
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.registry import RealOperand
-from nnframe.ops.rejection import log_standard_gamma, poisson
+from nnframe.ops.sampling.rejection import log_standard_gamma, poisson
 
 
 @computed_in(float64)

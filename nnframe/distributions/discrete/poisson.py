@@ -11,7 +11,7 @@ from nnframe.distributions.exp_family import ExponentialFamily
 from nnframe.distributions.precision import computed_in
 from nnframe.distributions.special import log_gamma_density
 from nnframe.ops.registry import RealOperand
-from nnframe.ops.rejection import poisson
+from nnframe.ops.sampling.rejection import poisson
 
 
 @computed_in(float64)

@@ -14,7 +14,7 @@ from nnframe.errors import ArgumentError
 from nnframe.ops.creation import arange
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.special import xlogy
-from nnframe.ops.rejection import log_standard_gamma
+from nnframe.ops.sampling.rejection import log_standard_gamma
 
 
 @computed_in(float64)

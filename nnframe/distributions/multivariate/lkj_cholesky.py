@@ -17,7 +17,7 @@ from nnframe.ops.creation import arange, eye
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.special import xlogy
 from nnframe.ops.registry import RealOperand
-from nnframe.ops.rejection import log_standard_gamma
+from nnframe.ops.sampling.rejection import log_standard_gamma
 from nnframe.ops.shape.diagonals import tril_indices
 
 

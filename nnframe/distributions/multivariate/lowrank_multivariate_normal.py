@@ -15,7 +15,7 @@ from nnframe.errors import ShapeError
 from nnframe.ops.creation import eye
 from nnframe.ops.elementwise.define import broadcast_shape
 from nnframe.ops.linalg.solvers import cholesky, inv
-from nnframe.ops.random import randn_like
+from nnframe.ops.sampling.factories import randn_like
 
 
 @computed_in(float32)

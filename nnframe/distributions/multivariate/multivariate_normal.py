@@ -12,7 +12,7 @@ from nnframe.distributions.multivariate.covariance import Covariance, Gaussian
 from nnframe.distributions.precision import computed_in
 from nnframe.errors import ShapeError
 from nnframe.ops.elementwise.define import broadcast_shape
-from nnframe.ops.random import randn_like
+from nnframe.ops.sampling.factories import randn_like
 
 
 @computed_in(float32)

@@ -16,9 +16,9 @@ from nnframe.distributions.utils import cached_finfo
 from nnframe.ops.creation import arange
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape
-from nnframe.ops.random import randn_like
 from nnframe.ops.registry import RealOperand
-from nnframe.ops.rejection import log_standard_gamma
+from nnframe.ops.sampling.factories import randn_like
+from nnframe.ops.sampling.rejection import log_standard_gamma
 from nnframe.ops.special_functions.gamma import mvlgamma
 
 

@@ -7,8 +7,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.checks import check_counts
 from nnframe.ops.linalg.solvers import check_matrices, qr, svd
-from nnframe.ops.random import randn
 from nnframe.ops.registry import export
+from nnframe.ops.sampling.factories import randn
 
 Triple = tuple[Tensor, Tensor, Tensor]
 

@@ -18,7 +18,8 @@ import numpy as np
 
 from nnframe.core.device import CPU
 from nnframe.ops.io.interop import tensor
-from nnframe.ops.random import Generator, default_generator, randint
+from nnframe.ops.random import Generator, default_generator
+from nnframe.ops.sampling.factories import randint
 
 State = list[str]  # a Mersenne Twister's 624 words in hex, which seldom change; the rest in JSON
 Snapshot = dict[str, State]

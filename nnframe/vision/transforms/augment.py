@@ -10,7 +10,8 @@ from nnframe.core import dtypes
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.io.interop import tensor
-from nnframe.ops.random import multinomial, rand, randn, randperm
+from nnframe.ops.sampling.categorical import multinomial
+from nnframe.ops.sampling.factories import rand, randn, randperm
 from nnframe.vision.transforms import functional as F
 from nnframe.vision.transforms.conversion import Picture, is_tensor, per_channel, size_of
 from nnframe.vision.transforms.fixed import Transform, TransformFunction

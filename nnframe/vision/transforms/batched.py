@@ -9,7 +9,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
 from nnframe.ops.creation import arange
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.random import rand, randint
+from nnframe.ops.sampling.factories import rand, randint
 from nnframe.vision.transforms import augment, fixed
 from nnframe.vision.transforms.conversion import unit_range
 from nnframe.vision.transforms.geometry import pair

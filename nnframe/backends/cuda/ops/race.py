@@ -7,7 +7,7 @@ from nnframe.backends.cuda.runtime.launch import KERNELS, bind, blocks_for, ceil
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import row_major
-from nnframe.ops.random import NEXT_RACE, NEXT_WINNER
+from nnframe.ops.sampling.categorical import NEXT_RACE, NEXT_WINNER
 
 TILE = 4 * THREADS  # weights that a block takes at a time
 WINNER_BYTES = 16

@@ -23,8 +23,9 @@ from nnframe.ops.elementwise.binary import where
 from nnframe.ops.fused import Fused
 from nnframe.ops.io.interop import from_numpy, host_values
 from nnframe.ops.pointwise import pointwise
-from nnframe.ops.random import Generator, check_floating, draw, draw_open, skip_draws
+from nnframe.ops.random import Generator, draw, draw_open, skip_draws
 from nnframe.ops.registry import export
+from nnframe.ops.sampling.factories import check_floating
 from nnframe.ops.shape.rearrange import broadcast_tensors
 
 FAILURE = 1e-10  # the chance that no round accepts an element, which then gets a typical value

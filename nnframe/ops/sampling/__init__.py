@@ -1,0 +1,1 @@
+"""Samplers, which turn a generator's draws into other distributions."""

@@ -38,10 +38,8 @@ class Mamba(nn.Module):
         self.input, self.gate = (nn.Linear(width, channels, False) for _ in range(2))
         self.taps = nn.Parameter((2 * nf.rand(kernel_size, channels) - 1) / kernel_size**0.5)
         self.bias, self.skip = nn.Parameter(nf.zeros(channels)), nn.Parameter(nf.ones(channels))
-        self.select, self.interval = (
-            nn.Linear(channels, sum(self.sizes), False),
-            nn.Linear(rank, channels),
-        )
+        self.select = nn.Linear(channels, sum(self.sizes), False)
+        self.interval = nn.Linear(rank, channels)
         intervals = (nf.rand(channels) * math.log(100)).exp() / 1000
         self.interval.bias = nn.Parameter(intervals.expm1().log())  # the inverse of softplus
         self.log_rates = nn.Parameter(nf.arange(1.0, state_size + 1).log().repeat(channels, 1))

@@ -11,6 +11,7 @@ import warnings
 from types import CodeType, FrameType
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_PLUMBING = "call", "decomposed", "forward", "function", "method"  # frames that name no op
 
 
 class Error(RuntimeError):
@@ -122,12 +123,15 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def users_call() -> str:
-    """Return the name of the nnframe function that the user's line called, for a message."""
-    frame, name = sys._getframe(1), "this function"  # a compiled function has no frame to name it
+def users_call(unknown: str = "this function") -> str:
+    """Return the name of the nnframe function that the user's line called, for a message.
+
+    A compiled function has no frame to name it, and is then called `unknown`.
+    """
+    frame, name = sys._getframe(1), unknown
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         own = frame.f_code.co_name.strip("_")
-        if own.isidentifier() and own not in ("call", "function", "method", "forward"):
+        if own.isidentifier() and own not in _PLUMBING:
             name = own
         frame = frame.f_back
     return name

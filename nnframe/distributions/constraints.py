@@ -344,11 +344,8 @@ class _Stack(Constraint):
         return join.stack(checks, self.dim % value.ndim)
 
 
-dependent, dependent_property, independent = (
-    _Dependent(),
-    _DependentProperty,
-    _IndependentConstraint,
-)
+dependent, dependent_property = _Dependent(), _DependentProperty
+independent = _IndependentConstraint
 greater_than, greater_than_eq, less_than = _GreaterThan, _GreaterThanEq, _LessThan
 interval, half_open_interval, integer_interval = _Interval, _HalfOpenInterval, _IntegerInterval
 multinomial, cat, stack = _Multinomial, _Cat, _Stack

@@ -1,4 +1,4 @@
-"""When an op should take a form that only saves launches."""
+"""Tests for plain eager mode, where an op may take a shortcut that no compiler need know."""
 
 from __future__ import annotations
 

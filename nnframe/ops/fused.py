@@ -1,4 +1,4 @@
-"""Recorded helpers that a cached call runs as one plan."""
+"""Elementwise helper functions, which a cached call runs as one fused kernel."""
 
 from __future__ import annotations
 

@@ -65,9 +65,7 @@ def box_muller(u: Tensor, v: Tensor) -> Tensor:
 
 
 def _next_normal(spec: Spec, state: Tensor) -> Tensor:
-    result: Tensor = box_muller(
-        next_draw(NEXT_UNIFORM, spec, state), next_draw(NEXT_UNIFORM, spec, state)
-    )
+    result: Tensor = box_muller(*(next_draw(NEXT_UNIFORM, spec, state) for _ in range(2)))
     return result
 
 

@@ -1,4 +1,4 @@
-"""Other spellings of one op."""
+"""Rarely used names of PyTorch's, each of which is one call of another function."""
 
 from __future__ import annotations
 

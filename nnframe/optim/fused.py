@@ -28,7 +28,7 @@ from nnframe.sparse.coo import EMBEDDING_INDEX, SparseCOOTensor
 
 
 class Numbers(SimpleNamespace):
-    """An optimizer's options, as 0-d tensors."""
+    """An optimizer's options, as 0-d tensors. A `gain` is 1 minus the decay of a running mean."""
 
     if TYPE_CHECKING:
 

@@ -49,13 +49,8 @@ class Options:
         """Return the arguments that each update on this device begins with."""
         if device not in self.headers:
             numbers = self._on(device)
-            self.headers[device] = [
-                self.rule,
-                self.flags,
-                (*numbers,),
-                self.slots,
-                *numbers.values(),
-            ]
+            constants = self.rule, self.flags, tuple(numbers), self.slots
+            self.headers[device] = [*constants, *numbers.values()]
         return self.headers[device]
 
     def _on(self, device: Device) -> dict[str, Tensor]:

@@ -87,10 +87,8 @@ def istft(
     frames = (fft.ifft if return_complex else fft.irfft)(input.mT, n_fft, norm=norm) * window
 
     count, device = input.shape[-1], input.device
-    total, places = (
-        n_fft + hop * (count - 1),
-        iota(count, device)[:, None] * hop + iota(n_fft, device),
-    )
+    total = n_fft + hop * (count - 1)
+    places = iota(count, device)[:, None] * hop + iota(n_fft, device)
     start = n_fft // 2 * center
     stop = total - start if length is None else start + length
 

@@ -10,6 +10,7 @@ from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.dtypes import DType
 from nnframe.core.runtime.backend import backend_of
+from nnframe.core.spec import broadcasts_to
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, ShapeError
 from nnframe.nn.functional.dropout import check_probability, dropout
@@ -109,8 +110,7 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         heads = (*k[:-3], 1) if enable_gqa else k[:-2]
         scores = (*broadcast_shape(op, q[:-2], heads), q[-2], k[-2])
-        pairs = zip(reversed(attn_mask.shape), reversed(scores))
-        if attn_mask.ndim > len(scores) or any(n not in (1, size) for n, size in pairs):
+        if not broadcasts_to(attn_mask.shape, scores):
             raise ShapeError(
                 f"{op}: the mask {tuple(attn_mask.shape)} does not broadcast to the scores "
                 f"{scores}. Give it a dim of size 1 wherever it is shared."

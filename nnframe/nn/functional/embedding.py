@@ -64,13 +64,8 @@ def embedding(
         with using(grad=False):
             used = take(weight, 0, index, EMBEDDING_INDEX)
             norms = used.norm(norm_type, -1, keepdim=True)
-            put(
-                weight,
-                0,
-                index,
-                used * where(norms > max_norm, max_norm / (norms + 1e-7), 1),
-                EMBEDDING_INDEX,
-            )
+            shrunk = used * where(norms > max_norm, max_norm / (norms + 1e-7), 1)
+            put(weight, 0, index, shrunk, EMBEDDING_INDEX)
     rows: Tensor = apply(SPARSE_TAKE if sparse else TAKE, (weight, index), (0, EMBEDDING_INDEX))
     if not rows.requires_grad or (padding is None and not scale_grad_by_freq):
         return rows

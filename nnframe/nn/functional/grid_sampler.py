@@ -86,11 +86,8 @@ def grid_sample(
         )
     same_dtype(_OP, input=input._spec, grid=grid._spec)
     sizes, wide = input.shape[2:], input.dtype.compute
-    fits = input.ndim == grid.ndim in (4, 5) and (len(grid), grid.shape[-1]) == (
-        len(input),
-        len(sizes),
-    )
-    if not fits or 0 in sizes:
+    has_dims = input.ndim == grid.ndim in (4, 5)
+    if not has_dims or len(grid) != len(input) or grid.shape[-1] != len(sizes) or 0 in sizes:
         raise ShapeError(
             f"{_OP}: expected an input (N, C, H, W) and a grid (N, H', W', 2), or (N, C, D, H, W) "
             f"and (N, D', H', W', 3), but got {tuple(input.shape)} and {tuple(grid.shape)}."

@@ -203,9 +203,8 @@ def multi_margin_loss(
     labels = class_labels(op, input, target)
     scores = input.to(input.dtype.compute).reshape(len(labels), classes)
     every = iota(classes, input.device)
-    right = (
-        take(every, 0, labels, IndexOptions(op)).unsqueeze(1) == every
-    )  # the lookup checks the labels
+    checked = take(every, 0, labels, IndexOptions(op))  # raises for a label that is no class
+    right = checked.unsqueeze(1) == every
     shortfalls = (margin - where(right, scores, 0).sum(1, True) + scores).relu()
     losses = where(right, 0, shortfalls if p == 1 else shortfalls.square()).mean(1)
     shares = None if weight is None else take(weight, 0, labels, IndexOptions(op))

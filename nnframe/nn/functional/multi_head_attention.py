@@ -173,14 +173,6 @@ def multi_head_attention_forward(
         )
     dropout = dropout_p if training else 0
     heads = Heads(num_heads, weights, in_proj_bias, bias_k, bias_v, add_zero_attn, dropout, False)
-    merged, attention = heads(
-        query,
-        key,
-        value,
-        key_padding_mask,
-        need_weights,
-        attn_mask,
-        average_attn_weights,
-        is_causal,
-    )
+    options = key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal
+    merged, attention = heads(query, key, value, *options)
     return linear(merged, out_proj_weight, out_proj_bias), attention

@@ -17,6 +17,7 @@ from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.functional.batching import as_batch, like_input
+from nnframe.nn.functional.conv import as_planes
 from nnframe.ops.checks import Sizes, floats_or_cpu_integers, hashable, per_axis, same_dtype
 from nnframe.ops.indexing.gather_scatter import IndexOptions, scatter_into
 from nnframe.ops.nn.pool import MAX_POOL, SUM_POOL, Axis, Window
@@ -65,11 +66,6 @@ def _adaptive(op: str, sizes: Ints, output_size: OutputSize) -> Axes:
     return tuple(map(Axis, sizes, outs))
 
 
-def _planes(x: Tensor) -> Tensor:
-    """Fold the depth of a volume into the batch, as its convolution does."""
-    return x.transpose(1, 2).flatten(0, 1)
-
-
 def _along_depth(planes: Tensor, x: Tensor, depth: Axis) -> tuple[Tensor, Window]:
     """Return images with a row for each pooled plane of `x`, and the window over those rows."""
     rows = planes.flatten(2).unflatten(0, (x.shape[0], x.shape[2])).transpose(1, 2)
@@ -83,7 +79,7 @@ def _maximum(x: Tensor, axes: Axes, indices: bool = True) -> Sequence[Tensor]:
         return both
     if len(axes) == 1:
         return [y.squeeze(2) for y in _maximum(x.unsqueeze(2), (Axis(1, 1, 1), *axes))]
-    planes, within = _maximum(_planes(x), axes[1:])
+    planes, within = _maximum(as_planes(x), axes[1:])
     rows, window = _along_depth(planes, x, axes[0])
     y, place = _maximum(rows, window)
     results = [y]
@@ -133,7 +129,7 @@ def _average(x: Tensor, axes: Axes, count_padding: bool, divisor: int | None = N
     if len(axes) == 1:
         return _average(x.unsqueeze(2), (Axis(1, 1, 1), *axes), count_padding, divisor).squeeze(2)
     floats_or_cpu_integers("pool", input=x._spec)
-    planes = _average(_planes(x.to(x.dtype.compute)), axes[1:], count_padding, divisor)
+    planes = _average(as_planes(x.to(x.dtype.compute)), axes[1:], count_padding, divisor)
     y = _average(*_along_depth(planes, x, axes[0]), count_padding, 1 if divisor else None)
     return y.unflatten(3, planes.shape[2:]).to(x.dtype)
 
@@ -282,7 +278,6 @@ def _max_unpool(spatial: int) -> Callable[..., Tensor]:
         scatter_into(result, 2, indices.reshape(values.shape), values, IndexOptions(op))
         return like_input(result.unflatten(2, sizes), input)
 
-    max_unpool.__name__ = max_unpool.__qualname__ = op
     return max_unpool
 
 

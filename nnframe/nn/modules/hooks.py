@@ -68,7 +68,7 @@ def _tuple(value: Any) -> tuple[Any, ...]:
 
 
 class _Tap(Node):
-    """Shows the gradients of several values to a function, which may replace them."""
+    """An identity on the tape, whose gradients pass through a function that may replace them."""
 
     def __init__(self, values: Sequence[Any], see: Callable[[Grads], Grads]) -> None:
         edges = [x._current_edge() if isinstance(x, Tensor) else None for x in values]
@@ -76,7 +76,7 @@ class _Tap(Node):
         self.see = see
 
     def passed(self, values: Sequence[Any]) -> tuple[Any, ...]:
-        """Copies, so that a layer which works in place still leaves its mark on the tape."""
+        """Return the values behind this node. They are copies, as a layer may write to them."""
         copies = [x.detach().clone() if edge else x for x, edge in zip(values, self.edges)]
         for i, edge in enumerate(self.edges):
             if edge:
@@ -92,7 +92,7 @@ class _Tap(Node):
 
 
 class _Taps:
-    """The two ends of one call of a module, on the tape."""
+    """The taps on one call's inputs and outputs, which run the module's backward hooks."""
 
     def __init__(self, module: Module, args: tuple[Any, ...]) -> None:
         self.module, self.grad_output = module, Grads()

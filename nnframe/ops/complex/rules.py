@@ -37,12 +37,11 @@ RULES: dict[Op, Rule] = {}
 MAX_PRODUCTS = 8  # a whole power up to this is a product, which is exact where that is
 
 
-def _by_parts(call: Call, inputs: list[Tensor], into: Tensor | None) -> Tensor:
+def _decomposed(call: Call, inputs: list[Tensor], into: Tensor | None) -> Tensor:
     if call.op not in RULES:
-        name = users_call()  # which is this very function where a compiled one has called it
         raise DTypeError(
-            f"{call.op if name == 'by_parts' else name} takes no complex tensor, as {call.op} has "
-            "no complex form. Apply it to .real, .imag, .abs() or view_as_real(...)."
+            f"{users_call(call.op.name)} takes no complex tensor, as {call.op} has no complex "
+            "form. Apply it to .real, .imag, .abs() or view_as_real(...)."
         )
     if into is None:
         return RULES[call.op](call, *inputs)
@@ -63,7 +62,7 @@ def _by_parts(call: Call, inputs: list[Tensor], into: Tensor | None) -> Tensor:
     return result
 
 
-DECOMPOSITIONS[dtypes.Kind.COMPLEX] = _by_parts
+DECOMPOSITIONS[dtypes.Kind.COMPLEX] = _decomposed
 
 
 def _rule(*ops: Op) -> Callable[[Rule], Rule]:

@@ -80,13 +80,8 @@ def index_add_(
     axis, index = _slices("index_add", self, dim, index, source)
     if not self.dtype.is_inexact:  # as in PyTorch, alpha takes the tensor's dtype
         alpha = bool(alpha) if self.dtype is dtypes.bool_ else int(alpha)
-    return put(
-        self,
-        axis,
-        index,
-        source if alpha == 1 else source * alpha,
-        IndexOptions("index_add", reduce=ScatterReduce.ADD),
-    )
+    terms = source if alpha == 1 else source * alpha
+    return put(self, axis, index, terms, IndexOptions("index_add", reduce=ScatterReduce.ADD))
 
 
 @export(only="Tensor")
@@ -115,11 +110,8 @@ def index_put_(
         return self
     places = iota(self.numel(), self.device).view(self.shape)[tuple(indices)]
     sums = self.new_zeros(self.numel())
-    return self.add_(
-        index_add_(sums, 0, places.flatten(), values.expand(places.shape).flatten()).view(
-            self.shape
-        )
-    )
+    index_add_(sums, 0, places.flatten(), values.expand(places.shape).flatten())
+    return self.add_(sums.view(self.shape))
 
 
 @export(method=True)
@@ -237,8 +229,11 @@ def scatter_reduce(
 
 
 def _identity(x: Tensor, largest: bool) -> Number:
-    if x.is_floating_point() or x.dtype is dtypes.bool_:
-        return (math.inf if largest else -math.inf) if x.is_floating_point() else largest
+    """Return the largest or the least value of the dtype, the identity of a minimum or maximum."""
+    if x.is_floating_point():
+        return math.inf if largest else -math.inf
+    if x.dtype is dtypes.bool_:
+        return largest
     limits = np.iinfo(x.dtype.numpy)
     return limits.max if largest else limits.min
 

@@ -124,13 +124,8 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     elif weights.dtype is not dtypes.float32:
         weights = weights.double()
     size = max(minlength, int(index.max()) + 1 if len(index) else 0)
-    return put(
-        weights.new_zeros(size),
-        0,
-        index,
-        weights.detach(),
-        IndexOptions("bincount", reduce=ScatterReduce.ADD),
-    )
+    adding = IndexOptions("bincount", reduce=ScatterReduce.ADD)
+    return put(weights.new_zeros(size), 0, index, weights.detach(), adding)
 
 
 @export(method=True)

@@ -1,4 +1,4 @@
-"""The factorisations under their names from before `linalg`, with the arguments they had then."""
+"""The factorisations under PyTorch's names from before `linalg`, with their old arguments."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ class Cell(NamedTuple):
     gates: int = 1
     states: int = 1
     slopes: int = 1  # the derivatives that a kernel keeps of each step, for each unit
-    apart: bool = False  # it needs more of x and r than their sum
+    apart: bool = False  # it needs x and r each by itself, not just their sum, as the GRU does
 
     def __repr__(self) -> str:
         return self.name

@@ -48,10 +48,8 @@ def _result_type(input: Tensor, dtype: DType | None) -> DType:
 @export(method=True, inplace=True, axis=True)
 @widens_on_gpu
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    dtype, shape = (
-        _result_type(input, dtype),
-        collapse_around(input.shape, axis_of("cumsum", dim, input.ndim)),
-    )
+    dtype = _result_type(input, dtype)
+    shape = collapse_around(input.shape, axis_of("cumsum", dim, input.ndim))
     sums = apply(CUMSUM, (as_shape(input.to(dtype).to(dtype.compute), shape),), False)
     return as_shape(sums, input.shape).to(dtype)
 

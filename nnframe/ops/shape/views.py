@@ -114,30 +114,19 @@ def _expanded(sizes: Ints, x: Spec) -> Spec:
 
 
 def _slice_start(indices: tuple[AxisIndex, ...], x: Spec) -> int:
-    starts = (
-        axis_index if isinstance(axis_index, int) else axis_index.start if axis_index else 0
-        for axis_index in indices
-    )
+    starts = (i if isinstance(i, int) else i.start if i else 0 for i in indices)
     return sum(start * stride for start, stride in zip(starts, x.strides))
 
 
 def _sliced(indices: tuple[AxisIndex, ...], x: Spec) -> Spec:
-    kept = [
-        (axis, axis_index)
-        for axis, axis_index in enumerate(indices)
-        if isinstance(axis_index, range)
-    ]
-    return x.but(
-        shape=tuple(len(axis_index) for _, axis_index in kept),
-        strides=tuple(
-            x.strides[axis] * min(axis_index.step, x.shape[axis]) for axis, axis_index in kept
-        ),
-        logical_strides=tuple(
-            x.logical_strides[axis] * min(axis_index.step, x.shape[axis])
-            for axis, axis_index in kept
-        ),
-        aligned=x.aligned and _slice_start(indices, x) * x.dtype.itemsize % ALIGNMENT == 0,
+    kept = {axis: span for axis, span in enumerate(indices) if isinstance(span, range)}
+    strides, logical = (
+        tuple(own[axis] * min(span.step, x.shape[axis]) for axis, span in kept.items())
+        for own in (x.strides, x.logical_strides)
     )
+    aligned = x.aligned and _slice_start(indices, x) * x.dtype.itemsize % ALIGNMENT == 0
+    shape = tuple(map(len, kept.values()))
+    return x.but(shape=shape, strides=strides, logical_strides=logical, aligned=aligned)
 
 
 def _slice_vjp(g: Tensor, call: Call) -> Partial:
@@ -155,12 +144,7 @@ PERMUTE: Op = view_op(
     lambda g, call: as_view(PERMUTE, g, tuple(map(call.attrs.index, range(g.ndim)))),
 )
 EXPAND = view_op("expand", _expanded, lambda g: g)
-SLICE: Op = view_op(
-    "slice",
-    _sliced,
-    _slice_vjp,
-    _slice_start,
-)
+SLICE: Op = view_op("slice", _sliced, _slice_vjp, _slice_start)
 
 
 def as_shape(x: Tensor, shape: Ints) -> Tensor:

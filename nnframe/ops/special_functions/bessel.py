@@ -48,10 +48,8 @@ def _singular_series(x: Tensor, n: int, sign: int) -> Tensor:
         return where(x < 0, math.nan, 1 / x) if n else math.log(2) + _DIGAMMA[0] - x.log()
 
     def whole(x: Tensor) -> Tensor:
-        regular, logarithmic = (
-            polynomial(x * x / 4, factors),
-            (x / 2).log() * _regular_series(x, n, sign),
-        )
+        regular = polynomial(x * x / 4, factors)
+        logarithmic = (x / 2).log() * _regular_series(x, n, sign)
         return 1 / x + sign * (logarithmic - x / 2 * regular) if n else regular - logarithmic
 
     return piecewise(x, _TINY, leading, whole)

@@ -11,10 +11,12 @@ from urllib.parse import urlparse
 
 from nnframe._utils.atomic_files import PathLike
 from nnframe._utils.downloads import fetch
+from nnframe._utils.lazy_import import explain_missing
 from nnframe.errors import ArgumentError, FileError
-from nnframe.serialization.files import MapLocation, load
+from nnframe.serialization import files
 
 __all__ = ["download_url_to_file", "get_dir", "load_state_dict_from_url", "set_dir"]
+__getattr__ = explain_missing(__name__, __all__)
 
 _chosen: str | None = None
 
@@ -41,7 +43,7 @@ def download_url_to_file(
 def load_state_dict_from_url(
     url: str,
     model_dir: PathLike | None = None,
-    map_location: MapLocation = None,
+    map_location: files.MapLocation = None,
     progress: bool = True,
     check_hash: bool = False,
     file_name: str | None = None,
@@ -65,7 +67,7 @@ def load_state_dict_from_url(
             with zipfile.ZipFile(path) as archive:
                 if len(members := archive.infolist()) == 1:  # a file that was zipped by hand
                     with archive.open(members[0]) as file:
-                        return load(file, map_location, weights_only=weights_only)
-        return load(path, map_location, weights_only=weights_only)
+                        return files.load(file, map_location, weights_only=weights_only)
+        return files.load(path, map_location, weights_only=weights_only)
     except (FileError, zipfile.BadZipFile) as error:
         raise FileError(f"{error} To download it again, delete {path}.") from None

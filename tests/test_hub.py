@@ -79,3 +79,8 @@ def test_a_download_runs_no_code_unless_asked(site, tmp_path, monkeypatch):
         hub.load_state_dict_from_url(url)
     assert hub.load_state_dict_from_url(url, weights_only=False) is ArgumentTypeError
     assert (tmp_path / "other/checkpoints/a.zip").exists()
+
+
+def test_pytorchs_load_is_missing_and_not_the_reader_of_files():
+    with pytest.raises(AttributeError, match="nnframe lacks it"):
+        hub.load("pytorch/vision", "resnet18")

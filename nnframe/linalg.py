@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from nnframe._utils.lazy_import import explain_missing
+from nnframe.core.dtypes import promote_types
 from nnframe.core.tensor import Tensor
 from nnframe.errors import LinAlgError as LinAlgError
 from nnframe.ops import on_use as _on_use  # noqa: F401 (declares many of them)
@@ -22,7 +23,10 @@ def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> T
 
 @export(only="linalg")
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
-    return (x.conj() * y).sum(dim)
+    """Sum in float32 at least, as the products can overflow half precision."""
+    dtype = promote_types(x.dtype, y.dtype)
+    total = (x.conj().to(dtype.compute) * y).sum(dim)
+    return total.to(dtype) if dtype.is_inexact else total
 
 
 if TYPE_CHECKING:

@@ -138,6 +138,7 @@ def test_lerp_reaches_both_ends_exactly(evaluate):
         (lambda x: nf.addcdiv(x, x, 1 / x, value=2**-8), 2**9),
         (lambda x: nf.addmm(x, x, x, alpha=2**-8), 2**9),
         (lambda x: nf.baddbmm(x, x[None], x[None], beta=0, alpha=3 / 8), 3 * 2**13),
+        (lambda x: nf.linalg.vecdot(nf.cat([x, x]), nf.cat([x, 1 - x]), dim=0), 2**8),
         (lambda x: x.ldexp(x.new_tensor(-30, dtype=nf.int64)), 2**-22),
     ],
 )
@@ -154,6 +155,11 @@ def test_ties_share_the_gradient_of_a_whole_median(evaluate):
 
 def test_an_infinite_term_of_logaddexp_takes_the_whole_gradient(evaluate):
     assert evaluate(nf.logaddexp, [0], [math.inf]) == [[math.inf], [0]]
+
+
+def test_a_number_can_be_shifted_by_a_tensor():
+    assert (1 << nf.arange(3)).tolist() == [1, 2, 4]
+    assert (8 >> nf.arange(3)).tolist() == [8, 4, 2]
 
 
 def test_unflatten_infers_a_size_in_an_empty_tensor():

@@ -53,14 +53,14 @@ def _shift_factors(op: str, input: RealOperand, other: RealOperand) -> tuple[Any
     return 2 ** (count // 2), 2 ** (count - count // 2)
 
 
-@export(method=True, operators="__lshift__")
+@export(method=True, operators="__lshift__ __rlshift__")
 def bitwise_left_shift(input: RealOperand, other: RealOperand) -> Tensor:
     low, high = _shift_factors("bitwise_left_shift", input, other)
     result: Tensor = input * low * high
     return result
 
 
-@export(method=True, operators="__rshift__")
+@export(method=True, operators="__rshift__ __rrshift__")
 def bitwise_right_shift(input: RealOperand, other: RealOperand) -> Tensor:
     low, high = _shift_factors("bitwise_right_shift", input, other)
     result: Tensor = input // low // high

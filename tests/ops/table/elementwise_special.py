@@ -56,6 +56,8 @@ row(
         x * 1,
         i << n,
         i >> n,
+        1 << n,
+        99 >> n,
         m.bitwise_left_shift(i, 2),
         m.bitwise_right_shift(i, 1),
         i.fmod(n + 1),

@@ -19,7 +19,6 @@ from nnframe.onnx.branch_sizes import (
     may_compare_computed_size,
     users_functions,
 )
-from nnframe.onnx.comparisons import Key, Probe, probing
 from nnframe.onnx.dynamic_shapes import (
     HUGE,
     Run,
@@ -29,7 +28,9 @@ from nnframe.onnx.dynamic_shapes import (
     not_dynamic,
     usual,
 )
+from nnframe.onnx.instrumentation import probing
 from nnframe.onnx.ir import Value
+from nnframe.onnx.probe import TOO_MANY, Key, Probe
 
 Point = tuple[int, ...]  # the free sizes, in the order of their names
 Traces = Iterator[tuple[Sizes, list[Value]]]
@@ -126,12 +127,13 @@ class BranchSearch:
         met = {key[:2] for seen in self._distances.values() for key, x in seen.items() if not x}
         for key, axes in self._axes.items():
             signs = {_sign(seen[key]) for seen in self._distances.values() if key in seen}
-            may_cross = key[0].is_equality and len(axes) > 1 and len(signs) > 1
-            if key[:2] not in met and (may_cross or key in self._wavering):
+            may_cross = key.site.is_equality and len(axes) > 1 and len(signs) > 1
+            is_open = key[:2] not in met and (may_cross or key in self._wavering)
+            if is_open or key.pair == TOO_MANY:
                 raise not_dynamic(
                     self._usual,
-                    f"it compares a number that it computes from a free size (in {key[0].file}:"
-                    f"{key[0].line}), and the search cannot tell where the outcome changes.",
+                    f"it compares a number that it computes from a free size (in {key.site.file}:"
+                    f"{key.site.line}), and the search cannot tell where the outcome changes.",
                 )
 
 

@@ -1,4 +1,4 @@
-"""Watches the numbers that a model's own Python compares.
+"""Instruments a model's own Python, to watch the numbers that it compares.
 
 A size is a plain int, so no op shows what is computed from it. For the time of an export, the
 model's functions get code that is compiled from their source with a probe around each operand.
@@ -9,73 +9,26 @@ from __future__ import annotations
 import ast
 import linecache
 import warnings
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import islice, product
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+from nnframe.onnx.probe import Probe
 
-MAX_MEMBERS = 16  # of a container that are compared; any one of them leads into the branch
 _PROBE = "<the probe>"  # a constant that stands for it in compiled code
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 
-class Site(NamedTuple):
-    """A comparison in the source."""
-
-    file: str
-    line: int
-    number: int
-    is_equality: bool
-
-
-Key = tuple[Site, int, int]  # with how often it has run before, and which pair of members it is
-
-
-def _numbers(value: Any) -> list[Any]:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.ravel()[:MAX_MEMBERS].tolist()
-    is_container = isinstance(value, tuple | list | set | frozenset | dict | range)
-    members = islice(value, MAX_MEMBERS) if is_container else [value]
-    plain = (x.item() if isinstance(x, np.generic) else x for x in members)
-    return [x for x in plain if type(x) in (int, float)]
-
-
-class Probe:
-    """Collects the branch distance of each comparison: its left operand minus its right."""
-
-    def __init__(self) -> None:
-        self.start()
-
-    def start(self) -> dict[Key, float]:
-        """Return the dict that the next run fills."""
-        self._distances: dict[Key, float] = {}
-        self._runs, self._lefts = Counter[Any](), defaultdict[Any, list[Any]](list)
-        return self._distances
-
-    def left(self, site: Any, value: Any) -> Any:
-        self._lefts[site].append(_numbers(value))
-        return value
-
-    def right(self, site: Any, value: Any) -> Any:
-        self._runs[site] += 1
-        lefts = self._lefts[site] or [[]]  # another thread may be in the middle of this function
-        for i, (a, b) in enumerate(product(lefts.pop(), _numbers(value))):
-            self._distances[Site(*site), self._runs[site], i] = a - b
-        return value
-
-    def against(self, site: Any, value: Any, constants: Any) -> Any:
-        self.left(site, value)
-        self.right(site, constants)
-        return value
+def _may_be_a_size(key: ast.expr) -> bool:
+    parts = key.elts if isinstance(key, ast.Tuple) else [key]
+    is_slice = any(isinstance(x, ast.Slice | ast.Starred) for x in parts)
+    return not is_slice and not isinstance(key, ast.Constant)
 
 
 class _Probing(ast.NodeTransformer):
-    """Puts probes into comparisons, tests of truth, `match`, `get`, `min` and `max`."""
+    """Puts probes into comparisons, tests of truth, `match`, lookups and calls."""
 
     def __init__(self, file: str) -> None:
         self.file, self.count = file, 0
@@ -89,9 +42,7 @@ class _Probing(ast.NodeTransformer):
         arguments = [ast.Constant(site), node, *map(ast.Constant, constants)]
         return ast.copy_location(ast.Call(function, arguments, []), node)
 
-    def _pair(self, a: ast.expr, b: ast.expr, is_equality: bool = True) -> list[ast.expr]:
-        if isinstance(a, ast.Starred) or isinstance(b, ast.Starred):
-            return [a, b]
+    def _pair(self, a: ast.expr, b: ast.expr, is_equality: bool) -> list[ast.expr]:
         site = self._site(a, is_equality)
         return [self._call("left", site, a), self._call("right", site, b)]
 
@@ -99,6 +50,16 @@ class _Probing(ast.NodeTransformer):
         if isinstance(node, ast.Compare | ast.BoolOp):
             return node
         return self._call("against", self._site(node), node, 0)
+
+    def _watch_arguments(self, call: ast.Call) -> None:
+        site = self._site(call, is_equality=getattr(call.func, "id", "") not in ("min", "max"))
+        call.func, count = self._call("callee", site, call.func), len(call.args + call.keywords)
+        for i, each in enumerate([*call.args, *call.keywords]):
+            method = "argument" if i < count - 1 else "last_argument"
+            if isinstance(each, ast.Starred | ast.keyword):
+                each.value = self._call(method, site, each.value)
+            else:
+                call.args[i] = self._call(method, site, call.args[i])
 
     def visit(self, node: ast.AST) -> ast.AST:
         match self.generic_visit(node):
@@ -119,10 +80,12 @@ class _Probing(ast.NodeTransformer):
                 parts = (part for case in cases for part in ast.walk(case.pattern))
                 values = tuple(part.value for part in parts if isinstance(part, ast.Constant))
                 choice.subject = self._call("against", self._site(subject), subject, values)
-            case ast.Call(func=ast.Attribute(attr="get") as get, args=[key, *_] as arguments):
-                get.value, arguments[0] = self._pair(get.value, key)
-            case ast.Call(func=ast.Name(id="min" | "max"), args=[a, b] as arguments):
-                arguments[:] = self._pair(a, b, is_equality=False)
+            case ast.Subscript(ctx=ast.Load()) as lookup if _may_be_a_size(lookup.slice):
+                site = self._site(lookup)
+                lookup.value = self._call("container", site, lookup.value)
+                lookup.slice = self._call("last_argument", site, lookup.slice)
+            case ast.Call() as call if call.args or call.keywords:
+                self._watch_arguments(call)
         return node
 
 

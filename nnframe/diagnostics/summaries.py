@@ -24,6 +24,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, TraceError
 from nnframe.nn.modules import registry
 from nnframe.nn.modules.module import Module
+from nnframe.utils.containers import ContainerSnapshot, attributes_of
 
 
 class Row(NamedTuple):
@@ -107,10 +108,11 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
     def note(module: Module, args: Any, output: Any) -> None:
         shapes.setdefault(module, tuple(tuple(y.shape) for y in tree_leaves(output, Tensor)))
 
-    with ExitStack() as hooks, using(grad=True):
+    with ExitStack() as undo, using(grad=True):
+        undo.callback(ContainerSnapshot(attributes_of(model.modules())).restore)
         for module in model.modules():
             for name in registry.CALL_HOOKS:  # the user's would meet tensors without values
-                hooks.callback(setattr, module, name, getattr(module, name))
+                undo.callback(setattr, module, name, getattr(module, name))
                 setattr(module, name, {})
             module.register_forward_hook(note)
         try:

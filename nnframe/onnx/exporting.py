@@ -21,6 +21,7 @@ from nnframe.onnx.equivalence import difference
 from nnframe.onnx.ir import OPSET, Value, element_type, topological_order
 from nnframe.onnx.loading import as_module
 from nnframe.onnx.tracing import trace, view_key
+from nnframe.utils.containers import ContainerSnapshot, attributes_of
 
 MAX_BYTES = 2_000_000_000  # of weights, which leaves the nodes room in a protobuf's 2 GiB
 Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
@@ -55,9 +56,13 @@ def export(
     if not (tensors := tree_leaves(arguments, Tensor)):
         raise DTypeError("export: the arguments hold no nnframe tensor. Pass an example input.")
     inputs = dict(zip(_names("input", input_names, len(tensors)), tensors))
+    containers = ContainerSnapshot(attributes_of(model.modules()))
 
     def run(shapes: Mapping[str, Sequence[Any]]) -> list[Value]:
-        return trace(model, arguments, {k: x._spec.new(shapes[k]) for k, x in inputs.items()})
+        try:
+            return trace(model, arguments, {k: x._spec.new(shapes[k]) for k, x in inputs.items()})
+        finally:
+            containers.restore()  # a cache must not keep a traced tensor, which has no values
 
     def shapes_at(sizes: Sizes) -> dict[str, list[Any]]:
         return {k: [sizes.get(str(n), n) for n in shapes[k]] for k in inputs}

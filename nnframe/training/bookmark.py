@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from operator import is_
 from types import FunctionType
 from typing import Any
 
@@ -14,12 +12,36 @@ from nnframe.nn.modules.module import Module
 from nnframe.ops.random import Generator
 from nnframe.training.checkpoint.extra_state import may_hold_state
 from nnframe.training.checkpoint.rng_state import RngState
+from nnframe.utils.containers import ContainerSnapshot, attributes_of
 
 MAX_ELEMENTS = 1 << 20  # a larger tensor outside a module is data, and is not copied
 
 
-def _are_same(now: Collection[Any], before: Collection[Any]) -> bool:
-    return len(now) == len(before) and all(map(is_, now, before))
+class _Variables:
+    """A snapshot of the closure of a function, and of the globals that it names."""
+
+    def __init__(self, function: object) -> None:
+        self.cells, self.scope, self.named = list[Any](), dict[str, Any](), dict[str, Any]()
+        if isinstance(function, FunctionType):
+            for cell in function.__closure__ or ():
+                with suppress(ValueError):  # the variable has no value yet
+                    self.cells.append((cell, cell.cell_contents))
+            self.scope = scope = function.__globals__
+            self.named = {x: scope[x] for x in function.__code__.co_names if x in scope}
+        self.values = [*self.named.values(), *(value for _, value in self.cells)]
+
+    def restore(self) -> None:
+        for cell, value in self.cells:
+            cell.cell_contents = value
+        self.scope.update(self.named)
+
+
+def _restore_attributes(owner: object, before: dict[str, Any]) -> None:
+    for name in vars(owner).keys() - before.keys():
+        delattr(owner, name)
+    for name, value in before.items():
+        if getattr(owner, name, None) is not value:
+            setattr(owner, name, value)
 
 
 def bookmark(modules: Iterable[Module], criterion: object = None) -> Callable[[], None]:
@@ -27,26 +49,18 @@ def bookmark(modules: Iterable[Module], criterion: object = None) -> Callable[[]
 
     That covers the variables of `criterion`, a loss or a step, and the objects in them.
     """
-    layers = [layer for module in modules for layer in module.modules()]
-    cells, scope, named = list[tuple[Any, Any]](), dict[str, Any](), dict[str, Any]()
-    if isinstance(function := getattr(criterion, "__func__", criterion), FunctionType):
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # the variable has no value yet
-                cells.append((cell, cell.cell_contents))
-        scope = function.__globals__
-        named = {name: scope[name] for name in function.__code__.co_names if name in scope}
-    outer = [getattr(criterion, "__self__", criterion), *named.values(), *(x for _, x in cells)]
-    layers += [layer for x in outer if isinstance(x, Module) for layer in x.modules()]
-    owners: list[tuple[Any, dict[str, Any]]]
-    owners = [(x, dict(vars(x)) | dict(x.named_buffers(recurse=False))) for x in set(layers)]
-    values = [x for _, before in owners for x in before.values()]
-    for x in [x for x in outer if may_hold_state(x) and not isinstance(x, Module)]:
-        owners.append((x, dict(vars(x))))
-        outer += vars(x).values()
-    lists = [(x, x.copy()) for x in values + outer if type(x) in (list, deque)]
-    dicts = [(x, x.copy()) for x in outer if isinstance(x, dict)]
-    held = [y for x in values for y in (x if isinstance(x, list | tuple) else [x])]
-    held += [x for x in outer if not isinstance(x, Tensor) or x.numel() <= MAX_ELEMENTS]
+    variables = _Variables(getattr(criterion, "__func__", criterion))
+    outer = [getattr(criterion, "__self__", criterion), *variables.values]
+    roots = [*modules, *(x for x in outer if isinstance(x, Module))]
+    layers = {layer for root in roots for layer in root.modules()}
+    objects = [x for x in outer if may_hold_state(x) and not isinstance(x, Module)]
+    outer += [value for x in objects for value in vars(x).values()]
+
+    attributes: list[tuple[object, dict[str, Any]]] = [(x, dict(vars(x))) for x in objects]
+    attributes += [(x, vars(x) | dict(x.named_buffers(recurse=False))) for x in layers]
+    in_layers, outside = ContainerSnapshot(attributes_of(layers)), ContainerSnapshot(outer, depth=1)
+    held = [*in_layers.leaves, *(x for layer in layers for x in layer.buffers(recurse=False))]
+    held += [x for x in outside.leaves if not isinstance(x, Tensor) or x.numel() <= MAX_ELEMENTS]
     tensors = [
         (x, x._storage.version, x.detach().clone())
         for x in (x._state if isinstance(x, Generator) else x for x in held)
@@ -55,23 +69,10 @@ def bookmark(modules: Iterable[Module], criterion: object = None) -> Callable[[]
     randomness = RngState().state_dict()
 
     def undo() -> None:
-        for cell, value in cells:
-            cell.cell_contents = value
-        scope.update(named)
-        for owner, before in owners:
-            for name in vars(owner).keys() - before.keys():
-                delattr(owner, name)
-            for name, value in before.items():
-                if getattr(owner, name, None) is not value:
-                    setattr(owner, name, value)
-        for entries, old in lists:
-            if not _are_same(entries, old):
-                entries.clear()
-                entries.extend(old)
-        for mapping, old in dicts:
-            if not _are_same([*mapping, *mapping.values()], [*old, *old.values()]):
-                mapping.clear()
-                mapping.update(old)
+        for owner, before in attributes:
+            _restore_attributes(owner, before)
+        for snapshot in variables, in_layers, outside:
+            snapshot.restore()
         for x, version, copy in tensors:
             if x._storage.version != version:
                 x.copy_(copy)

@@ -9,6 +9,19 @@ from tests.diagnostics.steps import step_of
 from tests.support import small_device
 
 
+def test_summary_leaves_no_tensor_in_a_models_containers():
+    class Caching(nn.Linear):
+        def forward(self, x):
+            self.state["seen"].append(x.sum())
+            return super().forward(x) * self.state.setdefault("scale", nf.full((), 2.0))
+
+    model, x = Caching(3, 2), nf.ones(4, 3)
+    model.state = {"seen": []}
+    nf.summary(model, x)
+    assert model.state == {"seen": []}
+    assert nf.allclose(model(x), 2 * F.linear(x, model.weight, model.bias))
+
+
 def test_summary_runs_nothing():
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Flatten(), nn.Linear(288, 2))
     model[0].requires_grad_(False)

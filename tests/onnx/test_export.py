@@ -1,6 +1,9 @@
 """Exported graphs, run by ONNX Runtime at sizes other than the example's, and loaded again."""
 
 import math
+import operator
+from bisect import bisect
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -255,6 +258,20 @@ def test_the_model_stays_as_it_was(path):
     assert nf.allclose(nf.onnx.load(path)(nf.ones(1, 3)), nf.full((1, 3), 2.0))
 
 
+def test_a_cache_keeps_no_traced_tensor(path):
+    class Caching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.masks = {}
+
+        def forward(self, x):
+            if (n := x.shape[1]) not in self.masks:
+                self.masks[n] = nf.ones(n, n).tril()
+            return x @ self.masks[n]
+
+    check(Caching(), path, lambda n: nf.randn(2, n), dynamic_axes={"input": {1: "steps"}})
+
+
 @pytest.mark.parametrize(
     "function, reason",
     [
@@ -275,6 +292,7 @@ def test_what_depends_on_the_batch_size_needs_it_fixed(function, reason, path):
 
 
 LIMITS = {"rows": 300}
+MANY = Counter(dict.fromkeys(range(100), 0) | {1500: 1})
 
 
 def is_special(n, sizes=(48, 96)):
@@ -331,6 +349,24 @@ def test_a_branch_on_the_batch_size_is_found(condition, size, example, path):
 
 
 @pytest.mark.parametrize(
+    "condition, size",
+    [
+        (lambda self, x: operator.eq(3 * len(x), 1500), 500),
+        (lambda self, x: math.isclose(len(x) / 8, b=62.5), 500),
+        (lambda self, x: np.isin(x.numel(), [7, 1500]), 500),
+        (lambda self, x: [0, 1, 0][bisect([1499, 1502], x.numel())], 500),
+        (lambda self, x: not all([x.numel() - 1500, 1]), 500),
+        (lambda self, x: Counter({1500: 1})[x.numel()], 500),
+        (lambda self, x: Counter({(1500, 3): 1})[x.numel(), 3], 500),
+        (lambda self, x: f"n{x.numel()}" in {"n1500"}, 500),
+    ],
+)
+def test_a_branch_through_a_library_call_or_a_key_is_found(condition, size, path):
+    with pytest.raises(ValueError, match=f"With batch={size}, it"):
+        nf.onnx.export(Branching(condition), nf.zeros(2, 3), path)
+
+
+@pytest.mark.parametrize(
     "condition, reason",
     [
         (lambda b, t: b * t == 1009, "b=1009, t=1, it|b=1, t=1009, it"),
@@ -338,7 +374,9 @@ def test_a_branch_on_the_batch_size_is_found(condition, size, example, path):
         (lambda b, t: (2 * b, 3 * t) == (400, 900), "b=200, t=300, it"),
         (lambda b, t: (b + 1) * (t + 1) == 131 * 137, "cannot tell|b=13[06], t=13[06]"),
         (lambda b, t: b * 7 % 2000 == 1, r"test_export.py:\d+\), and the search cannot tell"),
-        (lambda b, t: abs(3 * b - 2000) < 2, "cannot tell"),
+        (lambda b, t: (3 * b - 2000) ** 2 < 2, "cannot tell"),
+        (lambda b, t: abs(3 * b - 2000) < 2, "b=667, t=5, it"),
+        (lambda b, t: MANY[3 * b], "cannot tell"),
     ],
 )
 def test_a_branch_on_numbers_computed_from_two_sizes(condition, reason, path):

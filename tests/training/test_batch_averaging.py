@@ -3,6 +3,7 @@
 import copy
 import signal
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -211,7 +212,8 @@ def test_a_metric_is_its_value_on_all_the_data(metric, room, monkeypatch):
 def test_outputs_are_not_kept_for_a_metric_that_pools(monkeypatch):
     monkeypatch.setattr(outputs, "MAX_BYTES", 100)
     sizes, x = set(), nf.randn(40, 3)
-    metric = {"it": lambda out, y: sizes.add(len(out)) or out.abs().mean()}
+    note = sizes.add  # a trial would restore a set that the metric names
+    metric = {"it": lambda out, y: note(len(out)) or out.abs().mean()}
     trainer = nf.Trainer(nn.Identity(), F.mse_loss, metrics=metric, compile=False)
     logs = trainer.evaluate(DataLoader(TensorDataset(x, x), 4))
     assert logs["it"] == pytest.approx(x.abs().mean().item()) and max(sizes) == 8
@@ -290,6 +292,24 @@ def test_a_loss_that_couples_the_items_is_a_mean_over_the_batches(spread, compil
     history = trainer.fit(DataLoader(TensorDataset(x), 4), 1)
     expected = sum(spread(model(part)).item() * len(part) for part in x.split(4)) / 11
     assert history["part"] + history["loss"] == pytest.approx([expected, 1 - expected])
+
+
+def test_a_second_forward_pass_does_not_advance_state_in_containers():
+    class Counting(nn.Linear):
+        def forward(self, x):
+            self.state["calls"] += 1
+            self.state["sums"][0].add_(1)
+            self.memory.calls += 1
+            return super().forward(x)
+
+    def loss(out, y):
+        return (out - y).square().mean().sqrt()
+
+    model = Counting(3, 1)
+    model.state, model.memory = {"calls": 0, "sums": [nf.zeros(())]}, SimpleNamespace(calls=0)
+    trainer = nf.Trainer(model, loss, optim.SGD(model.parameters()), accumulate=2, compile=False)
+    trainer.fit([(nf.randn(4, 3), nf.randn(4, 1))] * 4, 1)
+    assert model.state["calls"] == model.state["sums"][0].item() == model.memory.calls == 4
 
 
 def test_trials_leave_no_trace():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import random
 import zlib
@@ -10,7 +9,6 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from operator import methodcaller
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,10 +23,11 @@ from nnframe.ops.io.interop import from_numpy
 from nnframe.ops.random import Generator
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training.steps import device_of
+from nnframe.utils.containers import MODULES_OWN, is_record
 from nnframe.utils.data.rng_state import restore, snapshot
 
 _PLAIN = (bool, int, float, str, type(None))
-_MODULES_OWN = vars(Module()).keys() - {"training"}
+_NOT_STATE = MODULES_OWN - {"training"}
 _MAX_HELD = 256  # of a longer list, which is data, only the start is searched for objects
 
 
@@ -73,9 +72,9 @@ def may_hold_state(x: Any) -> bool:
     return bool(type(x).__dictoffset__) and not (is_code or is_data or is_ours)
 
 
-def _is_record(x: Any) -> bool:
+def _holds_state(x: Any) -> bool:
     """Whether an object holds a run's state, unlike a logger or a client, which are left alone."""
-    if isinstance(x, Module | SimpleNamespace) or dataclasses.is_dataclass(x):
+    if isinstance(x, Module) or is_record(x):
         return True
     values = [value for value in vars(x).values() if _is_data(value)]
     return bool(tree_leaves(values, Tensor) or tree_leaves(values, np.ndarray))
@@ -85,7 +84,7 @@ def _unregistered(owners: Mapping[str, Any], seen: set[int], depth: int = 0) -> 
     """Find by path the modules and other objects that these hold, such as a teacher in a list."""
     found: dict[str, Any] = {}
     for path, owner in owners.items():
-        for key in sorted(vars(owner).keys() - _MODULES_OWN):
+        for key in sorted(vars(owner).keys() - _NOT_STATE):
             value = vars(owner)[key]
             held = children(value) if type(value) in (list, tuple, dict) else None
             for i, x in enumerate(islice(held.values(), _MAX_HELD) if held else [value]):
@@ -94,7 +93,7 @@ def _unregistered(owners: Mapping[str, Any], seen: set[int], depth: int = 0) -> 
                     if id(y) not in seen and (isinstance(y, Module) or may_hold_state(y)):
                         seen.add(id(y))
                         found[f"{path}/{key}/{i}/{name}"] = y
-    records = {path: x for path, x in found.items() if _is_record(x)}
+    records = {path: x for path, x in found.items() if _holds_state(x)}
     return found | (_unregistered(records, seen, depth + 1) if records and depth < 4 else {})
 
 
@@ -122,9 +121,9 @@ class ChangedAttributes:
     def _now(self) -> Iterator[tuple[tuple[str, ...], Any]]:
         state = self.root.state_dict() if isinstance(self.root, Module) else {}
         saved = {id(x._storage) for x in tree_leaves(state, Tensor) if not x._is_wrapper}
-        hidden = {path: x for path, x in self.hidden.items() if _is_record(x)}
+        hidden = {path: x for path, x in self.hidden.items() if _holds_state(x)}
         for path, owner in (self._registered() | hidden).items():
-            values = {key: x for key, x in vars(owner).items() if key not in _MODULES_OWN}
+            values = {key: x for key, x in vars(owner).items() if key not in _NOT_STATE}
             if isinstance(owner, Module):
                 values |= owner.named_buffers(recurse=False)
                 if path in hidden:

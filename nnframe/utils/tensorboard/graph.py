@@ -10,6 +10,7 @@ from nnframe.core.hidden import origin
 from nnframe.core.modes import LaunchEvent, Observer, using
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
+from nnframe.nn.modes import in_mode
 from nnframe.nn.modules.module import Module
 from nnframe.utils.tensorboard.summaries import module
 
@@ -44,18 +45,14 @@ class _Graph(Observer):
 def graph_of(model: Module, inputs: Any) -> Any:
     """Run the model once in eval mode, and return its `GraphDef`."""
     arguments = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
-    graph, modes = _Graph(type(model).__name__), {x: x.training for x in model.modules()}
+    graph = _Graph(type(model).__name__)
     for key, x in model.state_dict().items():
         if isinstance(x, Tensor):
             graph.add(graph.within(*key.rpartition(".")[::2]), "state", [], [x])
     for i, x in enumerate(tree_leaves(arguments, Tensor)):
         graph.add(f"input/{i}", "input", [], [x])
-    try:
-        with using(grad=False), graph:
-            result = model.eval()(*arguments)
-    finally:
-        for layer, was_training in modes.items():
-            layer.training = was_training
+    with in_mode(model, training=False), using(grad=False), graph:
+        result = model(*arguments)
     for i, x in enumerate(tree_leaves(result, Tensor)):
         graph.add(f"output/{i}", "output", [x], [x])
     return graph.proto

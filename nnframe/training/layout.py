@@ -19,7 +19,7 @@ from nnframe.core.device import CPU
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
-from nnframe.distributed import DataParallel
+from nnframe.distributed import DataParallel, world_size
 from nnframe.errors import ArgumentError
 from nnframe.nn.modes import in_mode
 from nnframe.nn.modules.module import Module
@@ -34,8 +34,9 @@ MAX_READINGS = 8  # that are tried for each dim of the first input
 
 
 class Reading(NamedTuple):
-    """The items' dim in each tensor, or None for an output that has none."""
+    """One way to read a batch: the items' dim in each tensor, or None for an output without."""
 
+    size: int  # the number of items
     inputs: Dims
     targets: Dims
     outputs: list[int | None]
@@ -131,7 +132,16 @@ class Layout:
 
     @cached_property
     def _reading(self) -> Reading | None:
-        """The one reading that the model bears out, if there is just one."""
+        """The one reading that the model bears out. `batch_first` or `batch_size` breaks a tie."""
+        found, is_first = self._tested(), getattr(self.model, "batch_first", None)
+        if len(found) > 1 and isinstance(is_first, bool):
+            found = [x for x in found if (x.inputs[0] == 0) == is_first]
+        elif len(found) > 1 and isinstance(self.loader, DataLoader) and world_size() == 1:
+            found = [x for x in found if x.size == self.loader.batch_size]
+        return found[0] if len(found) == 1 else None
+
+    def _tested(self) -> list[Reading]:
+        """Return each reading by which a repeated item only repeats its outputs."""
         inputs, target = self._parts
         tensors, structure = tree_flatten(inputs, Tensor)
         device, undo = tensors[0].device if tensors else CPU, bookmark([self.model])
@@ -158,8 +168,8 @@ class Layout:
                         self._target_dim(x, size, dims[0], usual, outputs)
                         for x in tree_leaves(target, Tensor)
                     ]
-                    found.append(Reading(dims, targets, outputs))
-        return found[0] if len(found) == 1 else None
+                    found.append(Reading(size, dims, targets, outputs))
+        return found
 
     def _candidates(self, inputs: list[Tensor]) -> Iterator[tuple[int, Dims]]:
         """Yield a number of items, with a dim of that size in each input."""

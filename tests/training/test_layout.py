@@ -6,6 +6,7 @@ import pytest
 
 import nnframe as nf
 from nnframe import nn, optim
+from nnframe.nn.utils.rnn import pad_sequence
 from nnframe.utils.data import DataLoader, TensorDataset
 
 
@@ -98,3 +99,24 @@ def test_predict_asks_where_the_model_does_not_tell():
     with pytest.raises(ValueError, match="Pass dim=0, or dim=1"):
         trainer.predict(batches)
     assert trainer.predict(batches, dim=1).shape == (4, 8, 2)
+
+
+def at_last_step(out, y):
+    return (out - y)[-1].abs().median()
+
+
+@pytest.mark.parametrize("told_by", ["the loader", "the model"])
+def test_a_model_that_treats_both_dims_alike_is_told_its_layout(told_by):
+    def collate(items):
+        return [pad_sequence(list(column)) for column in zip(*items)]
+
+    x, y, loader = time_major(5)
+    model, loss = nn.Tanh(), LOSSES["mean of sequences"]
+    if told_by == "the loader":
+        loader = DataLoader(TensorDataset(x.t(), y.t()), 4, collate_fn=collate)
+    else:
+        model.batch_first = False
+    trainer = nf.Trainer(model, loss, metrics=[at_last_step], compile=False)
+    expected = {"loss": loss(model(x), y).item(), "at_last_step": at_last_step(model(x), y).item()}
+    assert trainer.evaluate(loader) == pytest.approx(expected, rel=1e-5)
+    assert nf.allclose(trainer.predict(loader), model(x))

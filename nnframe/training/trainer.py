@@ -6,8 +6,9 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from nnframe._utils.atomic_files import PathLike
@@ -25,9 +26,7 @@ from nnframe.ops.shape.join import cat
 from nnframe.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import arguments, batches, joining
-from nnframe.training.accumulation import NeedsTotals
-from nnframe.training.bookmark import bookmark
-from nnframe.training.callbacks import Callback, Logs, as_callback, monitored
+from nnframe.training.callbacks import BestWeights, Callback, Logs, as_callback, monitored
 from nnframe.training.checkpoint.extra_state import (
     ChangedAttributes,
     CriterionState,
@@ -43,7 +42,7 @@ from nnframe.training.checkpoint.stages import Stages
 from nnframe.training.compiling import CompiledStep
 from nnframe.training.history import History
 from nnframe.training.layout import Layout
-from nnframe.training.loggers import Progress
+from nnframe.training.loggers import CSVLog, Progress, TensorBoardLog
 from nnframe.training.measures.metrics import NO_CLASSES, Metric, Metrics, accuracy, by_name
 from nnframe.training.measures.outputs import KeptOutputs
 from nnframe.training.measures.running_sums import RunningSums
@@ -51,13 +50,13 @@ from nnframe.training.measures.trials import Trials
 from nnframe.training.ranks import Ranks
 from nnframe.training.steps import (
     BatchRunner,
-    MicroBatch,
     Report,
     StepFunction,
     device_of,
     is_library_loss,
     supervised,
 )
+from nnframe.training.updates import Updates
 
 Loader = Iterable[Any]
 
@@ -115,7 +114,6 @@ class Trainer:
         self._is_same_data = False  # what `resume` was told about the next `fit`
         self._has_fitted = self._has_trained = False  # in this process
         self._source: object = None  # the data set of the latest training
-        self._needs_totals: bool | None = None  # whether accumulation takes two passes, once known
         owners = {"model": model, "criterion": step or loss}
         owners |= {f"state {name}": part for name, part in state.items()}  # type: ignore[misc]
         self._modules = modules = {k: x for k, x in owners.items() if isinstance(x, Module)}
@@ -135,16 +133,16 @@ class Trainer:
         self._trials = Trials(steps, step, owners["criterion"], modules, self._ranks)
         self._is_loss_known = is_library_loss(loss)
         self._train = CompiledStep(steps.train, (model, step), compile)
-        self._count = CompiledStep(steps.count, (model, step), compile)
+        count = CompiledStep(steps.count, (model, step), compile)
+        self._updates = Updates(steps, self._train, count, modules.values(), self._ranks)
         self._evaluate = step and CompiledStep(steps.evaluate, (model, step), compile)
         self._predict = CompiledStep(steps.predict, (model,), compile)
 
-        if checkpoint is not None:
-            self._checkpoint: Checkpoint | None = Checkpoint(
-                checkpoint, self._parts(state, owners["criterion"])
-            )
-        else:
-            self._checkpoint = None
+        self._checkpoint = (
+            None
+            if checkpoint is None
+            else Checkpoint(checkpoint, self._parts(state, owners["criterion"]))
+        )
 
     def _parts(self, state: Mapping[str, Stateful], criterion: object) -> dict[str, Stateful]:
         """Return what a checkpoint holds, in the order in which it is loaded."""
@@ -258,12 +256,19 @@ class Trainer:
                 listener.on_fit_end(self)
         return self.history
 
+    def _outputs(self) -> list[Path]:
+        """Return the files and folders that this run writes, which may lie among its data."""
+        assert self._checkpoint is not None
+        files = [x.path for x in self._callbacks if isinstance(x, BestWeights | CSVLog) and x.path]
+        folders = [x.folder for x in self._callbacks if isinstance(x, TensorBoardLog)]
+        return [self._checkpoint.path, self._checkpoint.path.parent, *map(Path, files + folders)]
+
     def _take_data(self, loader: Loader, epochs: int, validation: Loader | None) -> bool:
         """Resume any run on this data. Return whether `fit` has more to do than to return."""
         loop, stages = self._loop, self._stages
-        folder = self._checkpoint.path.parent if self._checkpoint else None
-        self._ranks.check_same(data := fingerprint(loader, folder), "training")
-        self._ranks.check_same(held_out := fingerprint(validation, folder), "validation")
+        outputs = self._outputs() if self._checkpoint else []
+        self._ranks.check_same(data := fingerprint(loader, *outputs), "training")
+        self._ranks.check_same(held_out := fingerprint(validation, *outputs), "validation")
         rng, self._resumed_rng = self._resumed_rng, None
         if is_vouched := rng is not None and self._is_same_data:
             stages.adopt(data, held_out)
@@ -381,33 +386,10 @@ class Trainer:
         if self.optimizer and not self._is_loss_known:
             self._layout.see(group[0][0])
             self._trials.try_loss(group[0][0])
-        is_sum = "loss" in self._trials.agreed
-
-        def each(step: CompiledStep, has_totals: bool) -> None:
-            reports = []
-            for i, (batch, counts) in enumerate(group, 1):
-                with self._ranks.step(counts, i == len(group)):
-                    micro = MicroBatch(i == 1, i == len(group), counts, has_totals, is_sum)
-                    reports.append(step(batch, device, micro))
-            for report, (batch, _) in zip(reports, group):
-                if report:
-                    self._check(self._runner.training, report, batch)
-
-        if len(group) == 1:
-            return each(self._train, False)
-        if not self._needs_totals:
-            undo = bookmark(self._modules.values()) if self._needs_totals is None else None
-            self._needs_totals = False
-            with suppress(NeedsTotals):
-                return each(self._train, False)
-            self._needs_totals = True
-            if undo:
-                undo()
-        undo = bookmark(self._modules.values())
-        self._runner.accumulation.totals.clear()
-        each(self._count, False)
-        undo()
-        each(self._train, True)
+        reports = self._updates.run(group, device, is_sum="loss" in self._trials.agreed)
+        for report, (batch, _) in zip(reports, group):
+            if report:
+                self._check(self._runner.training, report, batch)
 
     def _end_epoch(self, logs: Logs, listeners: list[Callback]) -> None:
         if self.optimizer:

@@ -1,14 +1,15 @@
 """The Trainer tells one split from another, and knows the same one again."""
 
 import random
-import sys
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import nnframe as nf
+from nnframe.training.checkpoint import hasher, items
 from nnframe.training.checkpoint.fingerprint import fingerprint, same_data
 from nnframe.utils.data import (
     BatchSampler,
@@ -99,8 +100,8 @@ class Shuffling:
     ],
 )
 def test_splits_are_told_apart(make, tmp_path):
-    for folder in None, tmp_path:
-        first, again, other = (fingerprint(make([*range(i, i + 20)]), folder) for i in (0, 0, 1))
+    for outputs in (), (tmp_path,):
+        first, again, other = (fingerprint(make([*range(i, i + 20)]), *outputs) for i in (0, 0, 1))
         assert same_data(first, again) and not same_data(first, other)
 
 
@@ -114,7 +115,7 @@ def test_splits_are_told_apart(make, tmp_path):
     ],
 )
 def test_every_element_counts(make, monkeypatch):
-    monkeypatch.setattr(sys.modules[fingerprint.__module__], "CHUNK", 50)
+    monkeypatch.setattr(hasher, "CHUNK", 50)
     x = np.random.default_rng(0).standard_normal((20000, 10), np.float32)
     (edited := x.copy())[7, 3] += 1e-4
     first, again, other = (fingerprint(make(y)) for y in (x, np.asfortranarray(x), edited))
@@ -126,7 +127,7 @@ def test_every_element_counts(make, monkeypatch):
     [
         lambda rows: DataLoader(Filtered(source=lambda: iter(X[rows]))),
         lambda rows: DataLoader(Filtered(source=partial(np.take, X, rows))),
-        lambda rows: DataLoader(range(20), collate_fn=lambda items: X[rows[items]]),
+        lambda rows: DataLoader(range(20), collate_fn=lambda batch: X[rows[batch]]),
     ],
 )
 def test_what_functions_hold_counts_for_a_checkpoint(make, tmp_path):
@@ -188,12 +189,16 @@ def listed(folder):
         lambda folder: DataLoader(Filtered(path="13.bin")),
         lambda folder: DataLoader(Filtered(folder=folder)),
         lambda folder: DataLoader(Filtered(pattern=f"{folder}/*.bin")),
+        lambda folder: DataLoader(Filtered(root=".")),
+        lambda folder: DataLoader(Filtered(root=Path())),
+        lambda folder: DataLoader(Filtered(roots=[folder])),
         mapped,
     ],
 )
 def test_every_byte_on_disk_counts_for_a_checkpoint(make, tmp_path, monkeypatch):
-    for name, value in {"MAPPED": 100, "FILE_BYTES": 4, "RUN": 16}.items():
-        monkeypatch.setattr(sys.modules[fingerprint.__module__], name, value)
+    monkeypatch.setattr(hasher, "MAPPED", 100)
+    monkeypatch.setattr(hasher, "FILE_BYTES", 4)
+    monkeypatch.setattr(items, "RUN", 16)
     monkeypatch.chdir(tmp_path)
     (run := tmp_path / "run").mkdir()
     for i in range(40):
@@ -203,3 +208,42 @@ def test_every_byte_on_disk_counts_for_a_checkpoint(make, tmp_path, monkeypatch)
     assert same_data(first, fingerprint(make(tmp_path), run))
     (tmp_path / "13.bin").write_bytes(bytes([13] * 15 + [0] + [13] * 14))
     assert not same_data(first, fingerprint(make(tmp_path), run))
+
+
+def test_a_separator_names_no_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    loader = DataLoader(Filtered(decimal=".", joiner="/"))
+    first = fingerprint(loader, tmp_path / "run")
+    (tmp_path / "notes.txt").write_text("new")
+    assert same_data(first, fingerprint(loader, tmp_path / "run"))
+
+
+class Numbers(IterableDataset):
+    def __init__(self, root):
+        self.root = root
+
+    def __iter__(self):
+        return iter([(nf.ones(1), nf.ones(1))])
+
+
+@pytest.mark.parametrize("root, run", [(".", "run"), (".", "."), ("run/data", "run")])
+def test_a_run_may_lie_among_its_data(root, run, tmp_path, monkeypatch):
+    def fit(epochs):
+        model, log = nf.nn.Linear(1, 1), nf.training.CSVLog("log.csv")
+        options = {"checkpoint": run, "callbacks": [log], "compile": False}
+        trainer = nf.Trainer(model, nf.nn.L1Loss(), nf.optim.SGD(model.parameters()), **options)
+        return trainer.fit(DataLoader(Numbers(root)), epochs)
+
+    (project := tmp_path / "project").mkdir()
+    monkeypatch.chdir(project)
+    Path(root).mkdir(parents=True, exist_ok=True)
+    (shards := tmp_path / "shards").mkdir()
+    Path(root, "linked").symlink_to(shards)
+    (shards / "loop").symlink_to(shards)
+    (shards / "1.txt").write_text("1")
+    fit(1)
+    Path("train.py").write_text("edited")
+    assert fit(2).epochs == 2
+    (shards / "1.txt").write_text("2")
+    with pytest.raises(nf.errors.FileError, match="other data"):
+        fit(3)

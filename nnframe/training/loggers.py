@@ -14,7 +14,7 @@ from tqdm import tqdm
 from nnframe._utils.atomic_files import PathLike
 from nnframe._utils.lazy_import import extra
 from nnframe.distributed import rank
-from nnframe.training.callbacks import Callback, Logs
+from nnframe.training.callbacks import BestWeights, Callback, Logs
 from nnframe.utils.data import write_csv
 
 if TYPE_CHECKING:
@@ -96,3 +96,11 @@ class TensorBoardLog(Callback):
         for name, value in logs.items():
             self._writer.add_scalar(name, value, trainer.epoch)
         self._writer.flush()
+
+
+def paths_written_by(callback: Callback) -> list[Path]:
+    if isinstance(callback, TensorBoardLog):
+        return [Path(callback.folder)]
+    if isinstance(callback, BestWeights | CSVLog) and callback.path is not None:
+        return [Path(callback.path)]
+    return []

@@ -22,6 +22,7 @@ from nnframe.nn.utils.clip import clip_grad_norm_
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import batches
 from nnframe.training.accumulation import Accumulation, NeedsTotals
+from nnframe.training.measures.divisors import Divisors
 from nnframe.training.measures.metrics import (
     Metric,
     accuracy,
@@ -29,7 +30,7 @@ from nnframe.training.measures.metrics import (
     call_tracked,
     measure_of,
 )
-from nnframe.training.measures.reductions import Divisors, ReductionTracker
+from nnframe.training.measures.reductions import ReductionTracker
 from nnframe.training.measures.running_sums import RunningSums
 from nnframe.training.measures.terms import Formula, Measure, Term
 
@@ -123,11 +124,8 @@ class BatchRunner:
     ) -> None:
         self.optimizer, self.scaler, self.clip, self.precision = optimizer, scaler, clip, precision
         self.is_supervised, self._divisors = is_supervised, Divisors()
-        self.training, self.evaluation, self.accumulation = (
-            RunningSums(),
-            RunningSums(),
-            Accumulation(),
-        )
+        self.training, self.evaluation = RunningSums(), RunningSums()
+        self.accumulation = Accumulation()
 
     def _casting(self, device: Device) -> AbstractContextManager[object]:
         if self.precision is None and thread.autocast is None:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import inspect
 import math
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from nnframe._utils.atomic_files import PathLike
@@ -26,7 +24,7 @@ from nnframe.ops.shape.join import cat
 from nnframe.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 from nnframe.optim.optimizer import Optimizer
 from nnframe.training import arguments, batches, joining
-from nnframe.training.callbacks import BestWeights, Callback, Logs, as_callback, monitored
+from nnframe.training.callbacks import Callback, Logs, as_callback, monitored
 from nnframe.training.checkpoint.extra_state import (
     ChangedAttributes,
     CriterionState,
@@ -34,15 +32,16 @@ from nnframe.training.checkpoint.extra_state import (
     may_hold_state,
 )
 from nnframe.training.checkpoint.file import OPTIONAL, Checkpoint, Stateful, deferring_signals
-from nnframe.training.checkpoint.fingerprint import Fingerprint, fingerprint
+from nnframe.training.checkpoint.fingerprint import fingerprint
 from nnframe.training.checkpoint.hyperparameters import Hyperparameters
 from nnframe.training.checkpoint.loop_state import LoopState
+from nnframe.training.checkpoint.resuming import Resumer
 from nnframe.training.checkpoint.rng_state import RngState
 from nnframe.training.checkpoint.stages import Stages
 from nnframe.training.compiling import CompiledStep
 from nnframe.training.history import History
 from nnframe.training.layout import Layout
-from nnframe.training.loggers import CSVLog, Progress, TensorBoardLog
+from nnframe.training.loggers import Progress, paths_written_by
 from nnframe.training.measures.metrics import NO_CLASSES, Metric, Metrics, accuracy, by_name
 from nnframe.training.measures.outputs import KeptOutputs
 from nnframe.training.measures.running_sums import RunningSums
@@ -105,19 +104,16 @@ class Trainer:
         self._callbacks = [as_callback(callback) for callback in callbacks or ()]
         is_cyclic = isinstance(scheduler, OneCycleLR | CyclicLR)
         self._schedule = schedule or ("step" if is_cyclic else "epoch")
-        self._accumulate, self._every, self._progress = accumulate, checkpoint_every, progress
+        self._accumulate, self._every = accumulate, checkpoint_every
         self._epochs: int | None = None  # of the latest `fit`
         self._can_fit = bool(step or (loss and optimizer))
-        self._loop, self._is_current = LoopState(), False  # whether the folder has nothing newer
-        self._stages = Stages()
-        self._resumed_rng: dict[str, Any] | None = None  # as `resume` left it, until the next `fit`
-        self._is_same_data = False  # what `resume` was told about the next `fit`
-        self._has_fitted = self._has_trained = False  # in this process
-        self._source: object = None  # the data set of the latest training
+        self._loop, self._stages = LoopState(), Stages()
+
         owners = {"model": model, "criterion": step or loss}
         owners |= {f"state {name}": part for name, part in state.items()}  # type: ignore[misc]
         self._modules = modules = {k: x for k, x in owners.items() if isinstance(x, Module)}
         self._ranks = Ranks(modules.values(), optimizer, self._loop)
+        self._reports = progress and not self._ranks.rank
 
         named = by_name(metrics or ())
         self._accuracies = [name for name, metric in named.items() if metric is accuracy]
@@ -138,10 +134,12 @@ class Trainer:
         self._evaluate = step and CompiledStep(steps.evaluate, (model, step), compile)
         self._predict = CompiledStep(steps.predict, (model,), compile)
 
-        self._checkpoint = (
-            None
-            if checkpoint is None
-            else Checkpoint(checkpoint, self._parts(state, owners["criterion"]))
+        self._checkpoint: Checkpoint | None = None
+        if checkpoint is not None:
+            self._checkpoint = Checkpoint(checkpoint, self._parts(state, owners["criterion"]))
+        logs = [path for callback in self._callbacks for path in paths_written_by(callback)]
+        self._resumer = Resumer(
+            self._checkpoint, self._loop, self._stages, self._ranks, logs, self._reports
         )
 
     def _parts(self, state: Mapping[str, Stateful], criterion: object) -> dict[str, Stateful]:
@@ -177,7 +175,7 @@ class Trainer:
         return {name: part for name, part in parts.items() if part is not None}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _ARGUMENTS and "_checkpoint" in vars(self):
+        if name in _ARGUMENTS and "_resumer" in vars(self):
             raise AttributeError(
                 f"Trainer: {name} cannot be replaced, as the compiled steps and the checkpoint are "
                 "built on it. Make a new Trainer; the model keeps its weights."
@@ -204,38 +202,18 @@ class Trainer:
         The next `fit` keeps any edit that is made in between, such as a frozen layer. With
         `same_data`, it takes its data for the run's latest, even if the checksums differ.
         """
-        if found := self._resume(None):
-            self._is_current, self._resumed_rng = True, RngState().state_dict()
-            self._is_same_data = same_data
-        return found
-
-    def _resume(self, data: Fingerprint | None) -> bool:
-        def belongs(state: Any) -> bool:
-            (stages := Stages()).load_state_dict(state)
-            return data is None or self._has_fitted or stages.knows(data)
-
-        if self._checkpoint is None or not self._checkpoint.resume(belongs):
-            return False
-        if self._progress and not self._ranks.rank:
-            done = f"{self.epoch} epochs and {self.step} updates"
-            print(f"resumed {self._checkpoint.path} after {done}", file=sys.stderr)
-        return True
+        return self._resumer.resume(same_data)
 
     def fit(self, loader: Loader, epochs: int, validation: Loader | None = None) -> History:
         """Train until `epochs` are done in all, counting those of earlier calls and runs."""
         arguments.check_fit(self._can_fit, loader, epochs, validation)
         loop, self._epochs = self._loop, epochs
-        if not self._take_data(loader, epochs, validation):
-            # A script that is catching up repeats its edits between fits, which the checkpoint has
-            # already. Loading it again in the next `fit` keeps them from counting twice.
-            self._is_current = self._has_trained and not loop.batch
+        if not self._resumer.begin_fit(loader, epochs, validation):
             return self.history
         if not self.model.training:
             self.model.train()
-        self._is_current = False
         ranks = self._ranks
-        reports = self._progress and not ranks.rank
-        listeners = [*self._callbacks, *[Progress(loader, epochs)] * reports]
+        listeners = [*self._callbacks, *[Progress(loader, epochs)] * self._reports]
         with (
             deferring_signals(self._checkpoint is not None) as signals,
             ranks.fitting(self._runner.training),
@@ -251,72 +229,10 @@ class Trainer:
                 self._run_epoch(loader, epochs, validation, listeners, signals)
                 self._save()
         if not signals:
-            self._is_current = True
+            self._resumer.is_current = True
             for listener in listeners:
                 listener.on_fit_end(self)
         return self.history
-
-    def _outputs(self) -> list[Path]:
-        """Return the files and folders that this run writes, which may lie among its data."""
-        assert self._checkpoint is not None
-        files = [x.path for x in self._callbacks if isinstance(x, BestWeights | CSVLog) and x.path]
-        folders = [x.folder for x in self._callbacks if isinstance(x, TensorBoardLog)]
-        return [self._checkpoint.path, self._checkpoint.path.parent, *map(Path, files + folders)]
-
-    def _take_data(self, loader: Loader, epochs: int, validation: Loader | None) -> bool:
-        """Resume any run on this data. Return whether `fit` has more to do than to return."""
-        loop, stages = self._loop, self._stages
-        outputs = self._outputs() if self._checkpoint else []
-        self._ranks.check_same(data := fingerprint(loader, *outputs), "training")
-        self._ranks.check_same(held_out := fingerprint(validation, *outputs), "validation")
-        rng, self._resumed_rng = self._resumed_rng, None
-        if is_vouched := rng is not None and self._is_same_data:
-            stages.adopt(data, held_out)
-        if (
-            isinstance(loader, Iterator)
-            and self._checkpoint
-            and not (is_vouched or self._has_fitted)
-        ):
-            self._checkpoint.refuse_if_started(
-                "an iterator does not show whether it gives the run's data. If it does, call "
-                "trainer.resume(same_data=True) before fit."
-            )
-        if not self._is_current or not (self._has_fitted or stages.knows(data)):
-            loop.batch = 0
-            self._resume(data)
-        elif rng is not None:
-            RngState().load_state_dict(rng)
-        source = getattr(loader, "dataset", loader)
-        is_sampled = bool(data["items"]) and not self._checkpoint
-        may_differ = isinstance(loader, Iterator) or (is_sampled and source is not self._source)
-        is_new = not stages.continues(data) or (self._has_trained and may_differ)
-        self._has_fitted = True
-        catches_up = is_new and not self._has_trained and stages.covers(data, epochs)
-        is_done = catches_up or (
-            not is_new and (loop.epoch >= epochs or loop.stopped_for == epochs)
-        )
-        if is_done and validation is not None and not stages.has_validated(data, held_out):
-            raise ArgumentError(
-                f"fit: epochs={epochs} would train nothing, and the history has not been measured "
-                "on this validation data. Call trainer.evaluate for the weights as they are, pass "
-                "trainer.epoch + n for n more, or choose another checkpoint folder."
-            )
-        if catches_up:
-            return False  # a script that has been started again is catching up
-        if is_new and loop.epoch >= epochs:
-            raise ArgumentError(
-                f"fit: epochs={epochs} would train nothing on this data. It is the total of all "
-                f"calls, and {loop.epoch} are done. Pass trainer.epoch + n for n more, or make "
-                "a new Trainer."
-            )
-        if (loop.epoch, loop.batch) > (epochs, 0):
-            return False
-        if not stages.continues(data):
-            loop.leave_loader()
-        if loop.epoch < epochs and loop.stopped_for != epochs:
-            stages.enter(data, held_out, loop.epoch, epochs)
-            self._has_trained, self._source = True, source
-        return True
 
     def _run_epoch(
         self,

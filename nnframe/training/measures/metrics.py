@@ -16,7 +16,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError, ShapeError
 from nnframe.ops.elementwise.binary import where
 from nnframe.training import batches
-from nnframe.training.measures.reductions import Divisors, ReductionTracker
+from nnframe.training.measures.divisors import Divisors
+from nnframe.training.measures.reductions import ReductionTracker
 from nnframe.training.measures.terms import Measure, Term
 
 Metric = Callable[[Any, Any], Any]  # (output, target) -> one number

@@ -17,8 +17,8 @@ from nnframe.nn.modules.module import Module
 from nnframe.training import batches, joining
 from nnframe.training.bookmark import bookmark
 from nnframe.training.layout import Layout
+from nnframe.training.measures.divisors import Divisors
 from nnframe.training.measures.metrics import Metric, call_tracked
-from nnframe.training.measures.reductions import Divisors
 from nnframe.training.measures.running_sums import RunningSums
 from nnframe.training.measures.trials import agree
 from nnframe.training.ranks import Ranks

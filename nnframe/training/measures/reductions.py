@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
@@ -18,11 +19,8 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Ints
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
+from nnframe.training.measures.divisors import Divisors, as_count, is_whole, judged
 from nnframe.training.measures.terms import FUNCTIONS, MAX_TERMS, Count, Formula, Measure, Term
-
-# For each Python number that scales a sum, in order: its first value, whether that was taken for a
-# count, and whether that is certain.
-Divisors = dict[tuple[str, int], tuple[float, bool, bool]]
 
 _CLASS_LOSSES = ("cross_entropy", "nll_loss")
 _SCALED_SUMS = {
@@ -55,8 +53,13 @@ def _is_number(x: Tensor) -> bool:
     return x._storage.nbytes == x._spec.nbytes and x._spec.numel == 1
 
 
-def _is_whole(value: Any) -> bool:
-    return not isinstance(value, Tensor) and value >= 0 and float(value).is_integer()
+def _has_maximum(measure: Measure) -> bool:
+    return any(term.kind == "max" for term in measure.terms)
+
+
+def _rebound(measure: Measure, value: Tensor) -> Measure:
+    """Return the same measure for a copy of its value."""
+    return measure if isinstance(measure, Formula) else replace(measure, value=value)
 
 
 def _could_be(measure: Measure, x: Tensor, value: float) -> bool:
@@ -195,12 +198,12 @@ class ReductionTracker:
             count = next((n for x in data if (n := self._divisor(x)) is not None), None)
             if name == "div" and count is None:
                 divisor = _number(inputs[1])
-                count = divisor if _is_whole(divisor) else self.items
+                count = divisor if is_whole(divisor) else self.items
             self._reduced[output._storage] = count
         elif mixes_items:
             self._reduced[output._storage] = None if name == "reduce" else self.items
         elif name == "div" and inputs[1]._storage in self._numbers:
-            count = self._as_count(self.measure(inputs[1]))
+            count = as_count(self.measure(inputs[1]))
             self._reduced[output._storage] = self.items if count is None else count
 
     def _divisor(self, x: Tensor) -> Count | None:
@@ -218,57 +221,44 @@ class ReductionTracker:
             if attrs.reduction == "sum":
                 return Term("sum", output, shape=inputs[1].shape)
             return Term("mean", output, _count_labels(inputs[1], attrs.ignore_index))
-        if (
-            name == "extreme"
-            and not output.ndim
-            and first.shape[:1]
-            and len(first) in self._lengths
-        ):
+        if name == "extreme" and not output.ndim and first.ndim and len(first) in self._lengths:
             self._doubts |= len(first) == 1  # it may be one item's
             if attrs.kind == "max":
                 return Term("max", output)
             return Formula("neg", [Term("max", -output)])
         if name == "reduce" and attrs.kind == "sum" and not output.ndim:
-            if len(stack := self._stacks.get(first._storage, [])) == first.numel() > 0:
-                if any(map(self._has_maximum, stack)):  # each item's, from a loop
-                    self._doubts = True
-                    return Term("sum", output, shape=first.shape)
-                if len(stack) > MAX_TERMS or all(x.kind == "sum" for x in stack):
-                    return Term("sum", output) if stack[0].kind == "sum" else self._guess(output)
-                formula = reduce(lambda a, b: Formula("add", [a, b]), stack)
-                return formula if len(formula.terms) <= MAX_TERMS else self._guess(output)
-            if not first.ndim and (self._doubts or self._has_maximum(self.measure(first))):
-                self._doubts = False  # `.mean()` of one number asks for its mean over the batches
-                return Term("sum", output)
-            if first._storage in self._numbers and first.numel() == 1:
-                return self._rebound(self.measure(first), output)
-            count = self._reduced.get(first._storage)
-            if count is None and self._scaled and self._scaled[0] is first._storage:
-                count = self._count_in(*self._scaled[1:], first.shape, is_usual=False)
-            return (
-                Term("sum", output, shape=first.shape)
-                if count is None
-                else Term("mean", output, count)
-            )
+            return self._sum_of(first, output)
         if not any(x._storage in self._numbers for x in inputs):
             return None
         operands = [self.measure(x) for x in inputs]
         if name == "copy":
-            return self._rebound(operands[0], output)
+            return _rebound(operands[0], output)
         if name == "log_to_base":
             base = Term("constant", math.log(attrs[0]), self.items)
             return Formula("div", [Formula("log", operands), base])
         return self._combine(name, operands, output) if name in FUNCTIONS else None
 
-    @staticmethod
-    def _has_maximum(measure: Measure) -> bool:
-        return any(term.kind == "max" for term in measure.terms)
-
-    @staticmethod
-    def _rebound(measure: Measure, value: Tensor) -> Measure:
-        if isinstance(measure, Formula):
-            return measure
-        return Term(measure.kind, value, measure.count, measure.total, measure.shape)
+    def _sum_of(self, x: Tensor, output: Tensor) -> Measure:
+        """Return the measure of the sum of all elements of `x`."""
+        if len(stack := self._stacks.get(x._storage, [])) == x.numel() > 0:
+            if any(map(_has_maximum, stack)):  # each item's, from a loop
+                self._doubts = True
+                return Term("sum", output, shape=x.shape)
+            if len(stack) > MAX_TERMS or all(each.kind == "sum" for each in stack):
+                return Term("sum", output) if stack[0].kind == "sum" else self._guess(output)
+            formula = reduce(lambda a, b: Formula("add", [a, b]), stack)
+            return formula if len(formula.terms) <= MAX_TERMS else self._guess(output)
+        if not x.ndim and (self._doubts or _has_maximum(self.measure(x))):
+            self._doubts = False  # `.mean()` of one number asks for its mean over the batches
+            return Term("sum", output)
+        if x._storage in self._numbers and x.numel() == 1:
+            return _rebound(self.measure(x), output)
+        count = self._reduced.get(x._storage)
+        if count is None and self._scaled and self._scaled[0] is x._storage:
+            count = self._count_in(*self._scaled[1:], x.shape, is_usual=False)
+        if count is None:
+            return Term("sum", output, shape=x.shape)
+        return Term("mean", output, count)
 
     def _combine(self, name: str, operands: list[Measure], output: Tensor) -> Measure:
         """Return one term where that is exact, as accumulation then needs only one pass."""
@@ -285,15 +275,15 @@ class ReductionTracker:
                 return Term("sum", output, shape=total.shape)
             return Term("mean", output, divisor, total.value if name == "div" else None)
         if name == "div" and isinstance(top, Term):
-            count = self._as_count(operands[1])
+            count = as_count(operands[1])
             if top.kind == "sum" and count is not None:
                 return Term("mean", output, count, top.value)
-            if top.kind == "mean" and count is not None and _is_whole(count):
-                if self._doubts and _is_whole(top.count) and top.count == self.items:
+            if top.kind == "mean" and count is not None and is_whole(count):
+                if self._doubts and is_whole(top.count) and top.count == self.items:
                     return Term("mean", output, self.items)  # which has counted everything
                 return Term("mean", output, top.count * count)  # as in `sum / 2 / len(x)`
         is_loop = self._doubts and name == "add" and top.kind in ("constant", "sum")
-        if is_loop and self._has_maximum(operands[1]):  # which is then one item's
+        if is_loop and _has_maximum(operands[1]):  # which is then one item's
             return Term("sum", output)
         if name in ("add", "sub") and kinds == ("sum", "sum"):
             return Term("sum", output)
@@ -307,41 +297,16 @@ class ReductionTracker:
         return self._guess(output)
 
     def _count_in(self, name: str, number: float, shape: Ints, is_usual: bool) -> float | None:
-        """Return the count in `sum / n` or `sum * (1 / n)`, or None where the number only scales.
+        """Return the count in a scaled sum, or None where the number only scales it.
 
-        A whole divisor `is_usual` for a count, except in `sum / 2`. Any other number must match the
-        summed tensor's size. The first batch decides, as a short one may match by chance.
+        The first batch decides, as a short one may match by chance.
         """
-        divisor = number if name == "div" or not number else round(1 / number, 6)
-        if divisor > 1 and divisor % 1 <= 1e-4:  # a guard against 0, as in `n + 1e-8`
-            divisor = round(divisor)
-        place, self._scalings = (name, self._scalings), self._scalings + 1
-        fits = divisor in (*shape[:1], math.prod(shape)) and (divisor > 2 or is_usual)
-        fits |= is_usual and (divisor != 2 or 2 in shape or shape[:1] == (1,))
-        is_size = divisor in (*shape[:1], math.prod(shape), *self._lengths) and shape[:1] != (1,)
-        is_certain = is_size if fits else not is_usual and not _is_whole(divisor)
-        first, was_count, was_certain = self._divisors.setdefault(
-            place, (divisor, fits, is_certain)
-        )
-        is_count = was_count or (is_usual and divisor != first)
-        self._doubts |= not was_certain or is_count != was_count
-        return divisor if is_count and _is_whole(divisor) else None
-
-    @staticmethod
-    def _as_count(divisor: Measure) -> Count | None:
-        """Return what a divisor counts, seeing through guards against 0 such as `clamp(min=1)`."""
-        if any(getattr(term.value, "requires_grad", False) for term in divisor.terms):
-            return None
-        if isinstance(divisor, Term):
-            value = divisor.value
-            is_count = isinstance(value, Tensor) or _is_whole(value)
-            return value if is_count and divisor.kind != "mean" else None
-        most = {"add": 1e-4, "clamp_min": 1, "maximum": 1, "where": 1}.get(divisor.function, -1)
-        sums = {term.value._storage: term.value for term in divisor.terms if term.kind == "sum"}
-        others = [term.value for term in divisor.terms if term.kind != "sum"]
-        if len(sums) == 1 and all(not isinstance(x, Tensor) and 0 <= x <= most for x in others):
-            return next(iter(sums.values()))  # type: ignore[no-any-return]
-        return None
+        now = judged(name, number, shape, self._lengths, is_usual)
+        first = self._divisors.setdefault((name, self._scalings), now)
+        self._scalings += 1
+        is_count = first.is_count or (is_usual and now.divisor != first.divisor)
+        self._doubts |= not first.is_certain or is_count != first.is_count
+        return now.divisor if is_count and is_whole(now.divisor) else None
 
     def _guess(self, value: Any) -> Term:
         self._doubts = True

@@ -14,7 +14,7 @@ from nnframe.core.tensor import Tensor
 from nnframe.diagnostics.statistics import Description, describe
 from nnframe.errors import AnomalyError
 
-MAX_INPUTS = 6  # inputs; an optimizer's launch has hundreds
+MAX_INPUTS = 6  # that a report lists; an optimizer's launch has hundreds
 
 
 def _value(x: Tensor) -> float:
@@ -55,10 +55,8 @@ class detect_anomaly(Observer):
         ]
         was_masked = bool(backups) and self._has_mask(event)
         launch()
-        seen = [
-            y for y in event.outputs if y._storage.nbytes
-        ]  # a fused op's intermediates have none
-        if not (bad := [y for y in seen if not _is_finite(y)]):
+        stored = (y for y in event.outputs if y._storage.nbytes)  # unlike a fusion's intermediates
+        if not (bad := [y for y in stored if not _is_finite(y)]):
             return
         has_nan, result = any(y.isnan().any() for y in bad), describe(bad[0])
         is_loss = bad[0].ndim == 0 and result.positive and not all(map(_is_constant, event.inputs))

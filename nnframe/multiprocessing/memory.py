@@ -86,9 +86,10 @@ def _new_file(nbytes: int) -> int:
         with tempfile.TemporaryFile() as file:
             fd = os.dup(file.fileno())
     try:  # reserving the pages makes a lack of them an error here, and not a signal later
-        getattr(os, "posix_fallocate", lambda fd, _, size: os.ftruncate(fd, size))(
-            fd, 0, nbytes or 1
-        )
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(fd, 0, nbytes or 1)
+        else:
+            os.ftruncate(fd, nbytes or 1)
     except OSError:
         os.close(fd)
         raise

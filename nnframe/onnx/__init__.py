@@ -1,4 +1,4 @@
-"""Stored graphs, in and out."""
+"""Exporting models to ONNX, and loading ONNX files as modules."""
 
 from nnframe._utils.lazy_import import explain_missing
 from nnframe.onnx.exporting import export

@@ -22,12 +22,7 @@ from nnframe.nn.modules.hooks import RemovableHandle
 from nnframe.ops.io.interop import tensor
 from nnframe.optim.lr_scheduler import LRScheduler
 from nnframe.serialization import counterparts, schedules
-from nnframe.serialization.storages import (
-    MoveStorage,
-    StorageBuffer,
-    TensorLayout,
-    read_into,
-)
+from nnframe.serialization.storages import MoveStorage, StorageBuffer, TensorLayout, read_into
 from nnframe.serialization.unpickling import Unpickler, is_safe, needs_trust, set_attributes
 from nnframe.sparse.creation import sparse_coo_tensor, sparse_csr_tensor
 
@@ -66,9 +61,8 @@ def _tensor_v3(
     element = dtype.numpy
     if storage.buffer in storage.swapped:
         storage.swapped.remove(storage.buffer)
-        storage.buffer.bytes.view(f"u{element.itemsize // (1 + (element.kind == 'c'))}").byteswap(
-            inplace=True
-        )
+        width = element.itemsize // 2 if element.kind == "c" else element.itemsize
+        storage.buffer.bytes.view(f"u{width}").byteswap(inplace=True)
     layout = TensorLayout(element, tuple(shape), storage.offset + offset, tuple(strides))
     x = storage.buffer.tensor(layout, storage.device)
     x = x.conj() if bits and bits.get("conj") else x
@@ -303,10 +297,8 @@ def _read_zip(archive: zipfile.ZipFile, move: MoveStorage, trusted: bool) -> Any
     data = archive.read(members["data.pkl"])
     try:
         return _TorchUnpickler(io.BytesIO(data), trusted, move, buffer, swaps).load()
-    except FileError:
-        _DryRun(
-            io.BytesIO(data)
-        ).load()  # trust would not help with a class that we lack, so say that
+    except FileError:  # trust would not help with a class that we lack, so name that first
+        _DryRun(io.BytesIO(data)).load()
         raise
 
 

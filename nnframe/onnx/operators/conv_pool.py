@@ -18,7 +18,7 @@ from nnframe.ops.nn.batch_norm import by_channel
 
 
 class WindowAxis(NamedTuple):
-    """This describes how windows slide along one axis."""
+    """How windows slide along one axis."""
 
     size: int
     kernel: int
@@ -41,7 +41,7 @@ class WindowAxis(NamedTuple):
         return missing if ceil_mode and self.after + missing < self.reach else 0
 
 
-def _slides(
+def _window_axes(
     x: Tensor, kernel: Sequence[int], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
 ) -> list[WindowAxis]:
     if not 3 <= x.ndim <= 5:
@@ -49,14 +49,12 @@ def _slides(
     n, named = x.ndim - 2, {"kernel_shape": kernel, "strides": strides, "dilations": dilations}
     spacing = [per_axis("window", name, value or 1, n) for name, value in named.items()]
     widths = per_axis("window", "pads", pads or 0, 2 * n, least=0)
-    slides = list(map(WindowAxis, x.shape[2:], *spacing, widths[:n], widths[n:]))
+    axes = list(map(WindowAxis, x.shape[2:], *spacing, widths[:n], widths[n:]))
     if not choice(
         "auto_pad", auto_pad, {"NOTSET": 0, "VALID": 0, "SAME_UPPER": 1, "SAME_LOWER": 1}
     ):
-        return slides
-    return [
-        s.padded_by(max(s.reach - (s.size % s.stride or s.stride), 0), auto_pad) for s in slides
-    ]
+        return axes
+    return [s.padded_by(max(s.reach - (s.size % s.stride or s.stride), 0), auto_pad) for s in axes]
 
 
 def _padded(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
@@ -77,10 +75,10 @@ def conv(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Tensor:
-    slides = _slides(x, w.shape[2:], strides, dilations, pads, auto_pad)
-    both = [min(s.before, s.after) for s in slides]
-    x = _padded(x, [(s.before - n, s.after - n) for s, n in zip(slides, both)])
-    return convolve(len(slides), x, w, bias, strides or 1, both, dilations or 1, group)
+    axes = _window_axes(x, w.shape[2:], strides, dilations, pads, auto_pad)
+    both = [min(s.before, s.after) for s in axes]
+    x = _padded(x, [(s.before - n, s.after - n) for s, n in zip(axes, both)])
+    return convolve(len(axes), x, w, bias, strides or 1, both, dilations or 1, group)
 
 
 @operator("ConvTranspose")
@@ -98,33 +96,33 @@ def conv_transpose(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Tensor:
-    slides = _slides(x, w.shape[2:], strides, dilations, pads, auto_pad)
-    y = convolve_transposed(len(slides), x, w, None, strides or 1, 0, 0, group, dilations or 1)
-    spare = output_padding or [0] * len(slides)
+    axes = _window_axes(x, w.shape[2:], strides, dilations, pads, auto_pad)
+    y = convolve_transposed(len(axes), x, w, None, strides or 1, 0, 0, group, dilations or 1)
+    spare = output_padding or [0] * len(axes)
     if output_shape or auto_pad.startswith("SAME"):
-        wanted = (output_shape or [s.size * s.stride for s in slides])[-len(slides) :]
+        wanted = (output_shape or [s.size * s.stride for s in axes])[-len(axes) :]
         totals = [have + more - want for have, more, want in zip(y.shape[2:], spare, wanted)]
-        slides = [s.padded_by(max(total, 0), auto_pad) for s, total in zip(slides, totals)]
+        axes = [s.padded_by(max(total, 0), auto_pad) for s, total in zip(axes, totals)]
         spare = [more - min(total, 0) for more, total in zip(spare, totals)]
-    y = _padded(y, [(-s.before, more - s.after) for s, more in zip(slides, spare)])
+    y = _padded(y, [(-s.before, more - s.after) for s, more in zip(axes, spare)])
     return y if bias is None else y + by_channel(y, bias)[0]
 
 
 def _taps(
-    x: Tensor, slides: Sequence[WindowAxis], ceil_mode: int, value: float, past: float
+    x: Tensor, axes: Sequence[WindowAxis], ceil_mode: int, value: float, past: float
 ) -> Tensor:
     """Unfold the windows into a last axis, with `value` in the padding and `past` beyond it."""
-    x = _padded(x, [(s.before, s.after) for s in slides], value)
-    x = _padded(x, [(0, s.overhang(ceil_mode)) for s in slides], past)
-    for axis, s in enumerate(slides, 2):
+    x = _padded(x, [(s.before, s.after) for s in axes], value)
+    x = _padded(x, [(0, s.overhang(ceil_mode)) for s in axes], past)
+    for axis, s in enumerate(axes, 2):
         x = x.unfold(axis, s.reach, s.stride)[..., :: s.dilation]
-    return x.flatten(-len(slides))
+    return x.flatten(-len(axes))
 
 
-def _native_pool_args(x: Tensor, slides: Sequence[WindowAxis]) -> list[Any] | None:
+def _native_pool_args(x: Tensor, axes: Sequence[WindowAxis]) -> list[Any] | None:
     """Return the kernel size, stride and padding, if nnframe's pooling can express them."""
-    fits = x.is_floating_point() and all(s.before == s.after <= s.kernel // 2 for s in slides)
-    return list(zip(*((s.kernel, s.stride, s.before) for s in slides))) if fits else None
+    fits = x.is_floating_point() and all(s.before == s.after <= s.kernel // 2 for s in axes)
+    return list(zip(*((s.kernel, s.stride, s.before) for s in axes))) if fits else None
 
 
 @operator("MaxPool")
@@ -140,17 +138,17 @@ def max_pool(
     strides: Ints = None,
     outputs: int,
 ) -> Any:
-    slides = _slides(x, kernel_shape, strides, dilations, pads, auto_pad)
+    axes = _window_axes(x, kernel_shape, strides, dilations, pads, auto_pad)
     ceil_mode = ceil_mode and auto_pad == "NOTSET"
-    if outputs == 1 and (ours := _native_pool_args(x, slides)):
-        return getattr(F, f"max_pool{len(slides)}d")(x, *ours, dilations or 1, bool(ceil_mode))
+    if outputs == 1 and (ours := _native_pool_args(x, axes)):
+        return getattr(F, f"max_pool{len(axes)}d")(x, *ours, dilations or 1, bool(ceil_mode))
     lowest = -math.inf if x.is_floating_point() else nf.iinfo(x.dtype).min
-    y, tap = _taps(x, slides, ceil_mode, lowest, lowest).max(-1, True)
+    y, tap = _taps(x, axes, ceil_mode, lowest, lowest).max(-1, True)
     if outputs == 1:
         return y.squeeze(-1)
     order = (0, 1, *range(2, x.ndim)[:: -1 if storage_order else 1])
     places = nf.arange(x.numel(), device=x.device).view(x.permute(order).shape).permute(order)
-    return y.squeeze(-1), _taps(places, slides, ceil_mode, -1, -1).gather(-1, tap).squeeze(-1)
+    return y.squeeze(-1), _taps(places, axes, ceil_mode, -1, -1).gather(-1, tap).squeeze(-1)
 
 
 @operator("AveragePool")
@@ -165,9 +163,9 @@ def average_pool(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Any:
-    slides = _slides(x, kernel_shape, strides, dilations, pads, auto_pad)
+    axes = _window_axes(x, kernel_shape, strides, dilations, pads, auto_pad)
     ceil_mode = ceil_mode and auto_pad == "NOTSET"
-    if all(s.dilation == 1 for s in slides) and (ours := _native_pool_args(x, slides)):
-        return getattr(F, f"avg_pool{len(slides)}d")(x, *ours, ceil_mode, bool(count_include_pad))
-    counts = _taps(x.new_ones(1, 1, *x.shape[2:]), slides, ceil_mode, count_include_pad, 0).sum(-1)
-    return _taps(x, slides, ceil_mode, 0, 0).sum(-1) / counts
+    if all(s.dilation == 1 for s in axes) and (ours := _native_pool_args(x, axes)):
+        return getattr(F, f"avg_pool{len(axes)}d")(x, *ours, ceil_mode, bool(count_include_pad))
+    counts = _taps(x.new_ones(1, 1, *x.shape[2:]), axes, ceil_mode, count_include_pad, 0).sum(-1)
+    return _taps(x, axes, ceil_mode, 0, 0).sum(-1) / counts

@@ -49,9 +49,6 @@ OPERATORS |= {
     "Pow": lambda a, b: (a**b).to(a.dtype),
     "PRelu": lambda x, slope: nf.where(x > 0, x, x * slope),
     "Selu": lambda x, alpha=1.6732632423543772, gamma=1.0507009873554805: gamma * F.elu(x, alpha),
-    "Shrink": lambda x, bias=0.0, lambd=0.5: nf.where(x.abs() > lambd, x - bias * x.sign(), 0).to(
-        x
-    ),
     "Softplus": lambda x: F.softplus(x),
     "Softsign": lambda x: F.softsign(x),
     "Sub": lambda a, b: a - b,
@@ -66,6 +63,11 @@ OPERATORS |= {
 @operator("Clip")
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     return x if min is None and max is None else x.clamp(min, max)
+
+
+@operator("Shrink")
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    return nf.where(x.abs() > lambd, x - bias * x.sign(), 0).to(x.dtype)
 
 
 @operator("IsInf")

@@ -49,10 +49,10 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    places, meet = _wrapped(indices, x.size(axis)), choice("reduction", reduction, _REDUCTIONS)
-    return (
-        x.scatter_reduce(axis, places, updates, meet) if meet else x.scatter(axis, places, updates)
-    )
+    places = _wrapped(indices, x.size(axis))
+    if reduce := choice("reduction", reduction, _REDUCTIONS):
+        return x.scatter_reduce(axis, places, updates, reduce)
+    return x.scatter(axis, places, updates)
 
 
 @operator("ScatterND")

@@ -28,10 +28,8 @@ _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, Tru
 
 
 def _peeking_lstm(w: Tensor, b: Tensor, peepholes: Tensor, x: Tensor, h: Tensor, c: Tensor) -> Any:
-    (i, f, g, o), (peek_i, peek_o, peek_f) = (
-        (x + F.linear(h, w, b)).chunk(4, -1),
-        peepholes.chunk(3),
-    )
+    i, f, g, o = (x + F.linear(h, w, b)).chunk(4, -1)
+    peek_i, peek_o, peek_f = peepholes.chunk(3)
     c = (f + peek_f * c).sigmoid() * c + (i + peek_i * c).sigmoid() * g.tanh()
     return [(o + peek_o * c).sigmoid() * c.tanh(), c]
 

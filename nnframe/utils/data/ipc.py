@@ -43,18 +43,18 @@ def unpacked(parts: list[Array]) -> Any:
     return pickle.loads(parts[0].data, buffers=parts[1:])
 
 
-def send(line: socket.socket, parts: list[memoryview]) -> None:
-    line.sendall(struct.pack(f"{len(parts) + 1}q", len(parts), *map(len, parts)))
+def send(connection: socket.socket, parts: list[memoryview]) -> None:
+    connection.sendall(struct.pack(f"{len(parts) + 1}q", len(parts), *map(len, parts)))
     for part in filter(len, parts):
-        line.sendall(part)
+        connection.sendall(part)
 
 
-def receive(line: socket.socket) -> list[Array]:
+def receive(connection: socket.socket) -> list[Array]:
     def read(size: int) -> Array:
         rest = whole = empty(size, dtype=dtypes.uint8, device="cpu").numpy()
         while len(rest):  # as a rule one call, so a reading thread seldom has to wait for the GIL
-            if not (count := line.recv_into(rest.data, 0, socket.MSG_WAITALL)):
-                raise ConnectionResetError("the other process has closed the line")
+            if not (count := connection.recv_into(rest.data, 0, socket.MSG_WAITALL)):
+                raise ConnectionResetError("the other process has closed the socket")
             rest = rest[count:]
         return whole
 

@@ -148,7 +148,7 @@ class _Worker:
             try:
                 parts = self.answers.get(timeout=min(GRACE, timeout or GRACE))
             except queue.Empty:
-                if not self.process.is_alive():  # its own children may keep the line open
+                if not self.process.is_alive():  # its own children may keep the socket open
                     raise self._death() from None
                 if 0 < timeout <= time.monotonic() - began:
                     raise Error(f"{self.name} timed out: no batch came in {timeout} s.") from None

@@ -43,10 +43,8 @@ def add_embedding(
             f"add_embedding: expected a matrix, here {vectors.shape}, "
             "and for each of its rows one label and one image, if there are any."
         )
-    config, text_format = (
-        module("plugins.projector").ProjectorConfig(),
-        extra("google.protobuf.text_format", "tensorboard"),
-    )
+    config = module("plugins.projector").ProjectorConfig()
+    text_format = extra("google.protobuf.text_format", "tensorboard")
     if (listing := folder / "projector_config.pbtxt").exists():
         text_format.Parse(listing.read_text("utf-8"), config)
     name, place = f"{tag}:{step:05}", f"{step:05}/{quote(tag, safe='')}"

@@ -131,9 +131,8 @@ class FashionMNIST(MNIST):
         "t10k-images-idx3-ubyte.gz": "md5:bef4ecab320f06d8554ea6380940ec79",
         "t10k-labels-idx1-ubyte.gz": "md5:bb300cfdad3c16e7a12a480ee83cd310",
     }
-    classes = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot".split(
-        ","
-    )
+    classes = "T-shirt/top Trouser Pullover Dress Coat Sandal Shirt Sneaker Bag".split()
+    classes += ["Ankle boot"]
 
 
 _PLANES = 3, 32, 32
@@ -192,10 +191,8 @@ class CIFAR10(_CIFAR):
         self._extract([f"cifar-10-batches-bin/{name}.bin" for name in self._names])
 
     def _part(self, name: str) -> Sequence[Any]:
-        path, pickled = (
-            self._folder() / f"cifar-10-batches-bin/{name}.bin",
-            f"cifar-10-batches-py/{name}",
-        )
+        path = self._folder() / f"cifar-10-batches-bin/{name}.bin"
+        pickled = f"cifar-10-batches-py/{name}"
         if not path.is_file():
             if not (self._folder() / pickled).is_file():
                 raise FileError(f"there is no {path}, and no {pickled} beside it.")

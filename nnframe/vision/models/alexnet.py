@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from nnframe import nn
-from nnframe.vision.models.common import (
-    PooledClassifier,
-)
+from nnframe.vision.models.common import PooledClassifier
 from nnframe.vision.models.registry import builder
 from nnframe.vision.models.weights import enum_named
 

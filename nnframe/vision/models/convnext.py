@@ -8,16 +8,10 @@ from typing import Any
 
 import nnframe as nf
 from nnframe import Tensor, nn
-from nnframe.vision.models.common import (
-    initialise,
-)
+from nnframe.vision.models.common import initialise
 from nnframe.vision.models.registry import builder
 from nnframe.vision.models.weights import enum_named
-from nnframe.vision.ops import (
-    Conv2dNormActivation,
-    Permute,
-    StochasticDepth,
-)
+from nnframe.vision.ops import Conv2dNormActivation, Permute, StochasticDepth
 
 __getattr__ = enum_named
 

@@ -10,9 +10,7 @@ from typing import Any
 import nnframe as nf
 from nnframe import Tensor, nn
 from nnframe.utils.checkpoint import checkpoint
-from nnframe.vision.models.common import (
-    initialise,
-)
+from nnframe.vision.models.common import initialise
 from nnframe.vision.models.registry import builder
 from nnframe.vision.models.weights import enum_named
 

@@ -8,20 +8,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nnframe import Tensor, nn
-from nnframe.vision.models.common import (
-    PooledClassifier,
-    he_normal,
-    initialise,
-    rounded,
-)
+from nnframe.vision.models.common import PooledClassifier, he_normal, initialise, rounded
 from nnframe.vision.models.registry import builder
 from nnframe.vision.models.weights import enum_named
-from nnframe.vision.ops import (
-    Conv2dNormActivation,
-    Layer,
-    SqueezeExcitation,
-    StochasticDepth,
-)
+from nnframe.vision.ops import Conv2dNormActivation, Layer, SqueezeExcitation, StochasticDepth
 
 __getattr__ = enum_named
 

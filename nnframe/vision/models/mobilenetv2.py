@@ -7,18 +7,10 @@ from functools import partial
 from typing import Any
 
 from nnframe import Tensor, nn
-from nnframe.vision.models.common import (
-    he_normal,
-    initialise,
-    rounded,
-    small_normal,
-)
+from nnframe.vision.models.common import he_normal, initialise, rounded, small_normal
 from nnframe.vision.models.registry import builder
 from nnframe.vision.models.weights import enum_named
-from nnframe.vision.ops import (
-    Conv2dNormActivation,
-    Layer,
-)
+from nnframe.vision.ops import Conv2dNormActivation, Layer
 
 __getattr__ = enum_named
 

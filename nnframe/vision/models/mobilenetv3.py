@@ -16,11 +16,7 @@ from nnframe.vision.models.common import (
 )
 from nnframe.vision.models.registry import builder
 from nnframe.vision.models.weights import enum_named
-from nnframe.vision.ops import (
-    Conv2dNormActivation,
-    Layer,
-    SqueezeExcitation,
-)
+from nnframe.vision.ops import Conv2dNormActivation, Layer, SqueezeExcitation
 
 __getattr__ = enum_named
 

@@ -11,10 +11,7 @@ from nnframe import Tensor, nn
 from nnframe.errors import ArgumentError
 from nnframe.vision.models.registry import builder
 from nnframe.vision.models.weights import enum_named
-from nnframe.vision.ops import (
-    Conv2dNormActivation,
-    Layer,
-)
+from nnframe.vision.ops import Conv2dNormActivation, Layer
 
 __getattr__ = enum_named
 

@@ -7,10 +7,7 @@ from typing import Any
 import nnframe as nf
 from nnframe import Tensor, nn
 from nnframe.errors import ArgumentError
-from nnframe.vision.models.common import (
-    initialise,
-    small_normal,
-)
+from nnframe.vision.models.common import initialise, small_normal
 from nnframe.vision.models.registry import builder
 from nnframe.vision.models.weights import enum_named
 

@@ -6,12 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnframe import nn
-from nnframe.vision.models.common import (
-    PooledClassifier,
-    he_normal,
-    initialise,
-    small_normal,
-)
+from nnframe.vision.models.common import PooledClassifier, he_normal, initialise, small_normal
 from nnframe.vision.models.registry import builder
 from nnframe.vision.models.weights import enum_named
 

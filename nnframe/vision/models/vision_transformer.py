@@ -10,14 +10,10 @@ from typing import Any
 import nnframe as nf
 from nnframe import Tensor, nn
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.vision.models.common import (
-    initialise,
-)
+from nnframe.vision.models.common import initialise
 from nnframe.vision.models.registry import builder
 from nnframe.vision.models.weights import enum_named
-from nnframe.vision.ops import (
-    Layer,
-)
+from nnframe.vision.ops import Layer
 
 __getattr__ = enum_named
 
@@ -120,10 +116,8 @@ class VisionTransformer(nn.Module):
         self.encoder = Encoder(*sizes, dropout, attention_dropout, norm_layer)
         self.heads = nn.Sequential()
         if representation_size is not None:
-            self.heads.pre_logits, self.heads.act = (
-                nn.Linear(hidden_dim, representation_size),
-                nn.Tanh(),
-            )
+            self.heads.pre_logits = nn.Linear(hidden_dim, representation_size)
+            self.heads.act = nn.Tanh()
         self.heads.head = nn.Linear(representation_size or hidden_dim, num_classes)
         for part in self.conv_proj, self.heads:
             initialise(part, _lecun_normal, _lecun_normal)

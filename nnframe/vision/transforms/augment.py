@@ -186,10 +186,8 @@ class RandomResizedCrop(Transform):
         for height, width in _shapes(rows * columns, scale, ratio):
             if 0 < height <= rows and 0 < width <= columns:
                 return _placed(size, height, width)
-        height, width = (
-            min(rows, round(columns / min(ratio))),
-            min(columns, round(rows * max(ratio))),
-        )
+        height = min(rows, round(columns / min(ratio)))
+        width = min(columns, round(rows * max(ratio)))
         return (rows - height) // 2, (columns - width) // 2, height, width
 
     def forward(self, img: Picture) -> Picture:

@@ -2,9 +2,11 @@
 
 import copy
 import re
+import sys
 import warnings
 from collections import Counter
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import onnx
@@ -59,8 +61,10 @@ def as_array(x):
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
 
 
-def test_onnxs_node_tests(path, device):
+def test_onnxs_node_tests(path, device, monkeypatch):
     """All those of the claimed operators. Only types that nnframe lacks may be refused."""
+    unclaimed = "onnx.backend.test.case.node.lppool"  # whose cases take seconds to generate
+    monkeypatch.setitem(sys.modules, unclaimed, ModuleType(unclaimed))
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
     passed = Counter()

@@ -120,7 +120,7 @@ def test_augmentation_resumes_with_any_loader(tmp_path, is_stream, workers, ever
 
     def run(folder, seed=0, crashes=()):
         callbacks, options = [Drawing(), *crashes], {"checkpoint_every": folder and every}
-        trainer, train, _ = make(folder, "cpu", callbacks, seed, **options)
+        trainer, train, _ = make(folder, "cpu", callbacks, seed, compile=False, **options)
         dataset = Drawn(train.dataset) if is_stream else train.dataset
         first, second = (
             DataLoader(dataset, 4, num_workers=workers, persistent_workers=workers > 0)
@@ -150,6 +150,15 @@ def test_a_full_disk_keeps_the_old_checkpoint(tmp_path, monkeypatch):
         fitted(tmp_path)
     assert os.listdir(tmp_path) == [FILE]
     assert bits(fitted(tmp_path)) == bits(fitted(None))
+
+
+@pytest.fixture(scope="module")
+def first_epoch(tmp_path_factory):
+    """The bytes of a checkpoint. The settings are put back, as no test's fixture covers this."""
+    before = nf.are_deterministic_algorithms_enabled()
+    fitted(folder := tmp_path_factory.mktemp("first"), epochs=1)
+    nf.use_deterministic_algorithms(before)
+    return (folder / FILE).read_bytes()
 
 
 def cut_off(path):
@@ -190,8 +199,8 @@ def edited(edit):
         (edited(lambda s: s.pop("format")), "not written by a Trainer"),
     ],
 )
-def test_a_bad_checkpoint_changes_nothing(tmp_path, damage, words):
-    fitted(tmp_path, epochs=1)
+def test_a_bad_checkpoint_changes_nothing(tmp_path, first_epoch, damage, words):
+    (tmp_path / FILE).write_bytes(first_epoch)
     damage(tmp_path / FILE)
     trainer, train, _ = make(tmp_path)
     before = bits(trainer), (tmp_path / FILE).read_bytes()

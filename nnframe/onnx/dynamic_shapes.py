@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import compress, product
 from typing import Any
@@ -163,12 +164,34 @@ def _shape(versions: Sequence[Any], probes: Sequence[Sizes]) -> Shape:
     return [seen[0] if len(set(seen)) == 1 else named.get(seen) for seen in axes]
 
 
+def _rewritten(
+    outputs: Sequence[Value], substitute: Callable[[Value, Value], Value]
+) -> list[Value]:
+    """Copy a graph, except its leaves. `substitute(value, copy)` gives what stands for each."""
+    new: dict[Value | None, Any] = {None: None}
+    for x in topological_order(outputs):
+        copy = replace(x, inputs=tuple(new[each] for each in x.inputs)) if x.inputs else x
+        new[x] = substitute(x, copy)
+    return [new[x] for x in outputs]
+
+
+def _table_length(versions: Sequence[Any]) -> int | None:
+    """Return the length of the axis that a Slice cuts, if that is the same at all sizes."""
+    lengths = set()
+    for x in versions:
+        axis, whole = x.inputs[3].data[0], x.inputs[0]
+        while whole.shape is None and whole.op in ("Slice", "Gather"):  # cuts of later axes
+            whole = whole.inputs[0]
+        lengths.add(whole.shape[axis] if whole.shape else None)
+    return lengths.pop() if len(lengths) == 1 else None
+
+
 class DynamicGraph:
     """This graph's `outputs` hold for any sizes. `places` gives each size's input and axis."""
 
     def __init__(self, run: Run, given: Sizes, places: dict[str, tuple[str, int]]) -> None:
         probes, results = zip(*_traces(run, given))
-        self._structure = _structure(results[0])
+        self._traced, self._structure = results[0], _structure(results[0])
         for sizes, outputs in zip(probes, results):
             if _structure(outputs) != self._structure:
                 raise not_dynamic(sizes, "it runs other ops.")
@@ -177,7 +200,9 @@ class DynamicGraph:
             for size, (name, axis) in places.items()
         }
         every = list(zip(*map(topological_order, results)))
-        self._values = [versions[0] for versions in every]
+        self._tables = {
+            xs[0]: n for xs in every if xs[0].op == "Slice" and (n := _table_length(xs))
+        }
         self._open: dict[Value | None, Value] = {}  # what replaces the shape of a Reshape
         self._coefficients: dict[Value, Array] = {}
         for versions in every:
@@ -188,16 +213,23 @@ class DynamicGraph:
             if (x := versions[0]) not in self._open and _varies(versions):
                 self._coefficients[x] = _fit_coefficients(versions, probes)
                 general[x] = cast(_polynomial(self._coefficients[x], free), x.dtype)
-            x.inputs = tuple(general.get(each, each) for each in x.inputs)
-        self.outputs: list[Value] = [general.get(x, x) for x in results[0]]
+        self.outputs = _rewritten(self._traced, general.get)
         self.shapes = [_shape(each, probes) for each in zip(*results)]
 
     def matches(self, sizes: Sizes, outputs: Sequence[Value]) -> bool:
         """Return whether it has the traced graph's ops and numbers at these sizes."""
-        return _structure(outputs) == self._structure and all(
-            self._holds(own, traced, sizes)
-            for own, traced in zip(self._values, topological_order(outputs))
-        )
+        own, structure = self._traced, self._structure
+        if idle := {x for x in self._tables if self._takes_all(x, sizes)}:  # a trace omits those
+            own = _rewritten(own, lambda x, copy: (x in idle and copy.inputs[0]) or copy)
+            structure = _structure(own)
+        pairs = zip(topological_order(own), topological_order(outputs))
+        return _structure(outputs) == structure and all(self._holds(*x, sizes) for x in pairs)
+
+    def _takes_all(self, cut: Any, sizes: Sizes) -> bool:
+        """Return whether a Slice, as in `positions[:steps]`, covers its table at these sizes."""
+        _, start, stop, _, step = cut.inputs
+        wanted = (start, 0), (stop, self._tables[cut]), (step, 1)
+        return all(self._holds(x, numbers([n]), sizes) for x, n in wanted)
 
     def _holds(self, own: Value, traced: Value, sizes: Sizes) -> bool:
         if own in self._coefficients:

@@ -426,6 +426,19 @@ def test_other_ops_with_the_same_values_are_no_obstacle(function, path):
     check(Function(function), path, images(3), [1, 7, 5000])
 
 
+def test_a_mask_that_the_longest_input_fills_is_no_obstacle(path):
+    """The graphs at 1024 items of 1024 steps are too large to be compared by running them."""
+    mask, positions = nf.ones(1, 1024, 1024).tril(), nf.randn(1024, 1)
+
+    def attend(x):
+        steps = x.shape[1]
+        x = x + positions[:steps]
+        return (x @ x.mT).masked_fill(mask[:, :steps, :steps] == 0, -nf.inf).softmax(-1) @ x
+
+    free = {"input": {0: "batch", 1: "steps"}}
+    check(Function(attend), path, nf.randn, [(2, 1024, 1), (3, 5, 1)], (2, 8, 1), dynamic_axes=free)
+
+
 def test_lengths_need_not_suit_every_size_that_is_tried(path):
     def make(steps):
         return nf.randint(11, (2, steps)), nf.tensor([steps, 1])

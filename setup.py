@@ -26,6 +26,7 @@ CSRC = Path("nnframe/backends/cpu/csrc")
 RUNTIME = set(CSRC.glob("runtime/*.cpp"))
 PRECOMPILED = CSRC / "precompiled.cpp"
 KERNELS = set(CSRC.rglob("*.cpp")) - RUNTIME - {PRECOMPILED}
+CYTHON_RUNTIME = "nnframe._utils._cython"  # one copy of Cython's support code, for all modules
 
 EXTRA_FLAGS = os.environ.get("NNFRAME_BUILD_FLAGS", "").split()
 FLAGS = [
@@ -70,15 +71,19 @@ def extension(name: str, sources: set[Path], flags: list[str]) -> Extension:
 def dispatcher() -> list[Extension]:
     """Return the Python modules that are compiled: each one that has a .pxd file of C types."""
     flags = [] if os.name == "nt" else ["-O2", "-g0", *EXTRA_FLAGS]
+    sources: dict[str, list[str]] = {CYTHON_RUNTIME: []}
+    for types in sorted(Path("nnframe").rglob("*.pxd")):
+        source = next(filter(Path.exists, map(types.with_suffix, (".pyx", ".py"))))
+        sources[".".join(types.with_suffix("").parts)] = [str(source)]
     modules = [
         Extension(
-            ".".join(types.with_suffix("").parts),
-            [str(next(filter(Path.exists, map(types.with_suffix, (".pyx", ".py")))))],
+            name,
+            files,
             include_dirs=["nnframe/core/runtime"],
             extra_compile_args=flags,
             extra_link_args=flags[2:] + STRIP,
         )
-        for types in sorted(Path("nnframe").rglob("*.pxd"))
+        for name, files in sources.items()
     ]
     directives = {
         "language_level": 3,
@@ -86,7 +91,14 @@ def dispatcher() -> list[Extension]:
         "nonecheck": True,
         "auto_pickle": False,
     }
-    compiled = cythonize(modules, build_dir="build/c", compiler_directives=directives, quiet=True)
+    compiled = cythonize(
+        modules,
+        build_dir="build/c",
+        compiler_directives=directives,
+        shared_utility_qualified_name=CYTHON_RUNTIME,
+        shared_utility_features_disabled=["MemoryView"],
+        quiet=True,
+    )
     for module in compiled:
         module.optional = True
     return compiled

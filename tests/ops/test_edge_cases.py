@@ -113,6 +113,8 @@ def test_no_hidden_rounding(maybe_compile, backend, n):
         lambda m: [1, np.float64(1e-50)],
         lambda m: [[1.0], [np.float64(1e-50)]],
         lambda m: [np.float32(1), 2.0],
+        lambda m: [(0.1, 1e300), [math.inf, 2.0]],
+        lambda m: [0.1, m.tensor(0.1, dtype=m.float64)],
         lambda m: [np.int32(1), 2.5],
         lambda m: [True, 2, 3j],
         lambda m: [[], []],

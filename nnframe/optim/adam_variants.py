@@ -72,7 +72,7 @@ class NAdam(WithBetas):
     def _slots(self, flags: Flags) -> tuple[str, ...]:
         return *super()._slots(flags), "mu_product"
 
-    def _initial(self, slot: str) -> float:
+    def _initial(self, parameter: Tensor, slot: str) -> float:
         return slot == "mu_product"
 
     @staticmethod

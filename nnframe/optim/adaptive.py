@@ -49,7 +49,7 @@ class Adagrad(FusedOptimizer):
     def _slots(self, flags: Flags) -> tuple[str, ...]:
         return "step", "sum"
 
-    def _initial(self, slot: str) -> float:
+    def _initial(self, parameter: Tensor, slot: str) -> float:
         return self.defaults["initial_accumulator_value"] if slot == "sum" else 0
 
     @staticmethod

@@ -160,7 +160,7 @@ class FusedOptimizer(Optimizer, ABC):
     def _slots(self, flags: Flags) -> tuple[str, ...]:
         """Return the names of each parameter's state tensors."""
 
-    def _initial(self, slot: str) -> float:
+    def _initial(self, parameter: Tensor, slot: str) -> float:
         return 0
 
     @staticmethod
@@ -202,7 +202,8 @@ class FusedOptimizer(Optimizer, ABC):
 
     def _new_state(self, parameter: Tensor, slot: str) -> Tensor:
         with using(without=Recorder):  # at once, so that the first step logs like the others
-            _real(state := allocate(_state_spec(parameter, slot))).fill_(self._initial(slot))
+            state = allocate(_state_spec(parameter, slot))
+            _real(state).fill_(self._initial(parameter, slot))
         return state
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.copy import assign
@@ -61,11 +59,11 @@ class SGD(FusedOptimizer):
     def _slots(self, flags: Flags) -> tuple[str, ...]:
         if "momentum" not in flags:
             return ()
-        return ("momentum_buffer", "step") if "dampening" in flags else ("momentum_buffer",)
+        return ("step", "momentum_buffer") if "dampening" in flags else ("momentum_buffer",)
 
-    def _adopted(self, parameter: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
-        has_begun = saved.get("momentum_buffer") is not None  # PyTorch keeps no count
-        return super()._adopted(parameter, {"step": 1} | saved if has_begun else saved)
+    def _initial(self, parameter: Tensor, slot: str) -> float:
+        """Count a step if a buffer is there already, from PyTorch or from before any dampening."""
+        return slot == "step" and self.state[parameter].get("momentum_buffer") is not None
 
     @staticmethod
     def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:

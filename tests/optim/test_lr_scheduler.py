@@ -391,3 +391,16 @@ def test_the_optimizers_state_is_no_schedulers():
     for state in optimizer.state_dict(), None:
         with pytest.raises(ValueError, match="expected a scheduler's state_dict"):
             lr_scheduler.StepLR(optimizer, 2).load_state_dict(state)
+
+
+@pytest.mark.parametrize("gamma", [0, 1e-200, 1e100])
+@pytest.mark.parametrize(
+    ("name", "when"), [("ExponentialLR", ()), ("StepLR", (1,)), ("MultiStepLR", (range(9),))]
+)
+def test_a_rate_set_by_hand_is_scaled_after_the_factor_has_left_the_range(name, when, gamma):
+    optimizer = optim.SGD([nf.zeros(1)], 1)
+    scheduler = getattr(lr_scheduler, name)(optimizer, *when, gamma)
+    for _ in range(5):
+        optimizer.param_groups[0]["lr"] = 2
+        scheduler.step()
+        assert scheduler.get_last_lr() == [2 * gamma]

@@ -374,7 +374,7 @@ def test_bad_arguments(call, words):
         call(nf.ones(1, requires_grad=True))
 
 
-@pytest.mark.parametrize("order", [1, 2, float("inf")])
+@pytest.mark.parametrize("order", [0, 1, 2, float("inf")])
 @pytest.mark.parametrize("limit", [0.5, 1e3])
 def test_clipping_follows_pytorch(order, limit, backend):
     def clipped(m, **where):
@@ -414,3 +414,13 @@ def test_what_pytorch_refuses_is_refused(call):
 def test_a_group_keeps_the_names_of_its_parameters():
     optimizer = optim.SGD(nf.nn.Linear(1, 1).named_parameters())
     assert optimizer.state_dict()["param_groups"][0]["param_names"] == ["weight", "bias"]
+
+
+def test_dampening_that_is_turned_on_acts_at_once(maybe_compile, device):
+    w = nf.zeros((), device=device, requires_grad=True)
+    w.grad, optimizer = nf.ones_like(w), optim.SGD([w], 1, momentum=0.5)
+    step = maybe_compile(lambda: optimizer.step())
+    step()
+    optimizer.param_groups[0]["dampening"] = 0.75
+    step()
+    assert w.item() == -1 - (0.5 + 0.25)

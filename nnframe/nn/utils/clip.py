@@ -24,6 +24,8 @@ def _total_norm(order: float, *grads: Tensor) -> Tensor:
     if math.isinf(order):
         norms = [x.norm(order).to(grads[0].device) for x in wide]
         return reduce(Tensor.maximum if order > 0 else Tensor.minimum, norms)
+    if order == 0:  # PyTorch takes the norm of the norms, and so counts tensors
+        return reduce(Tensor.add, [x.any().to(grads[0].device, x.dtype.to_real()) for x in wide])
     powers = [(x if order == 2 and not x.is_complex() else x.abs()) ** order for x in wide]
     return reduce(Tensor.add, [x.sum().to(grads[0].device) for x in powers]) ** (1 / order)
 

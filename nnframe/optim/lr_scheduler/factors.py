@@ -46,7 +46,25 @@ class _Curve(LRScheduler, ABC):
         return [self.eta_min + (rate - self.eta_min) * factor for rate in rates]
 
 
-class StepLR(_Curve):
+class _Geometric(_Curve):
+    """The factor is a power of `gamma`. Steps go by its exponent, as the power may underflow."""
+
+    gamma: float
+
+    @abstractmethod
+    def _exponent(self, epoch: int) -> int: ...
+
+    def _factor(self, epoch: int) -> float:
+        return math.pow(self.gamma, self._exponent(epoch))
+
+    def get_lr(self) -> list[float]:
+        if self._is_initial or not self.last_epoch:
+            return super().get_lr()
+        times = self._exponent(self.last_epoch) - self._exponent(self.last_epoch - 1)
+        return self._scaled(self._rates(), self.gamma**times)
+
+
+class StepLR(_Geometric):
     """Multiplies the rate by `gamma` every `step_size` steps."""
 
     def __init__(
@@ -57,11 +75,11 @@ class StepLR(_Curve):
         self.step_size, self.gamma = step_size, gamma
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: int) -> float:
-        return math.pow(self.gamma, epoch // self.step_size)
+    def _exponent(self, epoch: int) -> int:
+        return epoch // self.step_size
 
 
-class MultiStepLR(_Curve):
+class MultiStepLR(_Geometric):
     """Multiplies the rate by `gamma` at each of the milestones."""
 
     def __init__(
@@ -76,19 +94,19 @@ class MultiStepLR(_Curve):
             self._expect(at >= 0 and at % 1 == 0, "a milestone", at, "whole and 0 or more")
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: int) -> float:
-        return self.gamma ** sum(times for at, times in self.milestones.items() if at <= epoch)
+    def _exponent(self, epoch: int) -> int:
+        return sum(times for at, times in self.milestones.items() if at <= epoch)
 
 
-class ExponentialLR(_Curve):
+class ExponentialLR(_Geometric):
     """Multiplies the rate by `gamma` at each step."""
 
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: int) -> float:
-        return self.gamma**epoch
+    def _exponent(self, epoch: int) -> int:
+        return epoch
 
 
 class ConstantLR(_Curve):

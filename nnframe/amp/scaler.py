@@ -43,8 +43,18 @@ def _adapt(
     assign(overflowed, overflowed & False)
 
 
+def _step_unless(found: Tensor | None, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> Any:
+    if found is None:
+        return optimizer.step(*args, **kwargs)
+    if are_reads_costly() and not (args or kwargs) and hasattr(optimizer, "_step_unless"):
+        return optimizer._step_unless(found)
+    return None if found else optimizer.step(*args, **kwargs)
+
+
 class GradScaler:
     """Multiplies the loss, and skips a step whose gradients overflow. It works when compiled."""
+
+    _stepped: tuple[Optimizer, ...] = ()  # since the last update
 
     def __init__(
         self,
@@ -90,7 +100,7 @@ class GradScaler:
         if not self._enabled:
             return
         if optimizer in self._unscaled:
-            raise AutogradError("unscale_: these gradients were unscaled already. Call step next.")
+            raise AutogradError("unscale_: these gradients were unscaled already, since update.")
         grads = [p.grad for p in optimizer._parameters() if p.grad is not None]
         grads = [grad.values() if grad.is_sparse else grad for grad in grads]
         if any(grad.dtype is dtypes.float16 for grad in grads):
@@ -106,20 +116,19 @@ class GradScaler:
         """Unscale the gradients if that is still to do, and step unless one is not finite."""
         if not self._enabled:
             return optimizer.step(*args, **kwargs)
+        if optimizer in self._stepped:
+            raise AutogradError("step: this optimizer has stepped already. Call update first.")
         if optimizer not in self._unscaled:
             self.unscale_(optimizer)
-        found = self._unscaled.pop(optimizer)
-        if found is None:
-            return optimizer.step(*args, **kwargs)
-        if are_reads_costly() and not (args or kwargs) and hasattr(optimizer, "_step_unless"):
-            return optimizer._step_unless(found)
-        return None if found else optimizer.step(*args, **kwargs)
+        result = _step_unless(self._unscaled[optimizer], optimizer, *args, **kwargs)
+        self._stepped += (optimizer,)
+        return result
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """Back off after an overflow, and grow after `growth_interval` steps without one."""
         if not self._enabled:
             return
-        self._unscaled.clear()
+        self._unscaled, self._stepped = {}, ()
         with using(grad=False):
             _adapt(self._scale, self._streak, self._overflowed, *self._policy)
             if new_scale is not None:

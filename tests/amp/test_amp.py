@@ -165,6 +165,11 @@ def test_misuse_of_the_scaler_is_named():
     with pytest.raises(RuntimeError, match="unscaled already"):
         scaler.unscale_(optimizer)
     assert w.tolist() == w.grad.tolist() == [1, 1]
+    scaler.step(optimizer)
+    for again in (scaler.step, scaler.unscale_):
+        with pytest.raises(RuntimeError, match=r"already.*update"):
+            again(optimizer)
+    assert w.tolist() == [0, 0]
     half = nf.ones(2, dtype=nf.float16, requires_grad=True)
     half.sum().backward()
     with pytest.raises(TypeError, match="Keep the weights in float32"):

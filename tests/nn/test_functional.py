@@ -146,3 +146,23 @@ def test_antialiasing_follows_pytorch(sizes, mode, corners):
 def test_offsets_that_make_no_bags_are_refused(offsets):
     with pytest.raises(ValueError, match="must rise from 0 to at most the number"):
         nf.nn.EmbeddingBag(2, 2)(nf.tensor([0, 1, 1]), nf.tensor(offsets))
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_a_grid_that_is_not_finite_samples_as_in_pytorch(mode, padding, device):
+    grid = [[[[math.nan, 0.1], [0.1, math.inf], [math.nan, 5], [5, 0.1], [0.2, 0.1]]]]
+    ours, theirs = (
+        m.nn.functional.grid_sample(x + 1, x.new_tensor(grid), mode, padding, False).tolist()
+        for m, where in ((nf, device), (torch, "cpu"))
+        for x in [m.arange(9.0, device=where).view(1, 1, 3, 3)]
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+
+
+@pytest.mark.parametrize("factor", [1.1, 2.1])
+def test_nearest_pixels_follow_the_factor_whatever_the_size(factor, device):
+    """PyTorch's kernel for small images does not, so its kernel for lines is the oracle."""
+    line = torch.nn.functional.interpolate(torch.arange(5.0).view(1, 1, 5), scale_factor=factor)
+    image = F.interpolate(nf.arange(5.0, device=device).expand(1, 1, 5, 5), scale_factor=factor)
+    assert image[:, :, 0].tolist() == line.tolist()

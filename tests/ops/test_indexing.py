@@ -66,6 +66,9 @@ def test_windows_of_a_tensor_written_later_refuse_a_wrong_gradient():
         lambda m: [[0, 1], [1, 2]],
         lambda m: [m.tensor([0, 1]), np.array([1, 2])],
         lambda m: [slice(2), 1],
+        lambda m: list(m.tensor([2, 0])),
+        lambda m: [1, np.array(2)],
+        lambda m: [np.int64(1), 2],
         lambda m: [0, (1, 2)],
         lambda m: [None, ..., 1],
         lambda m: [[0, 1]] * 32,
@@ -80,5 +83,9 @@ def test_a_short_list_of_indices_is_read_as_a_tuple(key, device):
     assert ours.tolist() == theirs.tolist()
 
 
-def test_a_list_of_scalar_tensors_is_one_index():
-    assert nf.eye(3)[list(nf.tensor([2, 0]))].tolist() == [[0, 0, 1], [1, 0, 0]]
+def test_a_list_of_scalar_tensors_warns_but_a_subset_takes_rows():
+    x, rows = nf.eye(3), nf.tensor([2, 0])
+    with pytest.warns(match="non-tuple sequence") as caught:
+        assert x[list(rows)].shape == ()
+    assert caught[0].filename == __file__
+    assert nf.utils.data.Subset(x, rows)[[0, 1]].tolist() == [[0, 0, 1], [1, 0, 0]]

@@ -1,6 +1,7 @@
 """Random numbers: Philox, generators, samplers, dropout and initialisers."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -150,3 +151,11 @@ def test_samplers_take_pytorchs_other_forms():
     assert 2.9 < x.float().uniform_(to=3).max() < 3
     assert nf.bernoulli(x, 1.0).tolist() == [1] * 999
     assert 0.9 < nf.normal(x.float() * 0).std() < 1.1
+
+
+@pytest.mark.parametrize("draw", [nf.rand_like, nf.randn_like, partial(nf.randint_like, high=9)])
+def test_like_forms_keep_the_strides(draw, device):
+    x = nf.zeros(2, 3, 4, device=device).permute(2, 0, 1)
+    assert draw(x, requires_grad=True).stride() == draw(x, dtype=nf.half).stride() == (1, 12, 4)
+    assert draw(x, memory_format=nf.contiguous_format).is_contiguous()
+    assert draw(x[:1].expand(4, 2, 3)).unique().numel() > 6

@@ -109,8 +109,9 @@ def grid_sample(
         for (place, _), size in zip(corner, sizes):
             row = row * size + place.long().clamp(0, size - 1)
             inside = (place >= 0) & (place < size) & inside
-        weight = reduce(Tensor.mul, [weight for _, weight in corner]).unsqueeze(-1)
-        terms.append(
-            where(inside.unsqueeze(-1), take(pixels, 0, row, IndexOptions(_OP)) * weight, 0)
-        )
+        weight = reduce(Tensor.mul, [weight for _, weight in corner])
+        if mode == "nearest" or len(sizes) == 3:  # where PyTorch gives 0 at NaN, and not NaN
+            weight = where(inside, weight, 0)
+        pixel = where(inside.unsqueeze(-1), take(pixels, 0, row, IndexOptions(_OP)), 0)
+        terms.append(pixel * weight.unsqueeze(-1))
     return reduce(Tensor.add, terms).movedim(-1, 1).to(input.dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import warnings
 from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ from nnframe.ops.shape.views import SLICE, AxisIndex, wrap_index
 
 _INDEX = IndexOptions("index", wrap=True)
 MAX_LISTED_AXES = 31  # a longer list is always one index, as in PyTorch
+_AXIS_ENTRIES = (Tensor, np.ndarray, Sequence, slice, EllipsisType, type(None))
 
 
 def _compacted(mask: Tensor) -> Tensor:
@@ -163,14 +165,17 @@ def _advanced(x: Tensor, tensors: dict[int, Tensor]) -> _Advanced:
 def _stands_for_tuple(key: list[Any]) -> bool:
     """Tell whether a list has an entry for each axis, as in `x[[rows, columns]]`.
 
-    A list of numbers, or of 0-d tensors, is one index.
+    A list of numbers is one index. As in PyTorch, 0-d tensors do not count as numbers.
     """
     if len(key) > MAX_LISTED_AXES or set(map(type, key)) == {int}:
         return False
-    return any(
-        isinstance(item, Sequence | slice | EllipsisType | None) or getattr(item, "ndim", 0)
-        for item in key
-    )
+    if is_tuple := any(isinstance(item, _AXIS_ENTRIES) for item in key):
+        warnings.warn(
+            "Using a non-tuple sequence for multidimensional indexing: x[[i, j]] means x[i, j] "
+            "unless i and j are plain numbers. Write that, or for rows x[tensor([i, j])].",
+            stacklevel=3,
+        )
+    return is_tuple
 
 
 def getitem(self: Tensor, key: Any) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.dispatch import Number
+from nnframe.core.dispatch import Number, allocate
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
@@ -157,15 +157,22 @@ def _integers(model: Tensor, low: int, high: int, generator: Generator | None) -
     return bits % (high - low) + low if low else bits % high
 
 
+def _as(model: Tensor, values: Tensor) -> Tensor:
+    """Return what was drawn for an empty tensor in its form, without a copy if that can be."""
+    can_stand_in = values._spec is model._spec and not model.is_pinned()
+    return values if can_stand_in else model.copy_(values)
+
+
 def _drawn(sample: Callable[[Tensor], Tensor], *sizes: Any, **options: Any) -> Tensor:
-    """Make a tensor of what `sample` draws for an empty one, without a copy if that can be."""
+    return filled(lambda model: _as(model, sample(model)), *sizes, **options)
 
-    def fill(model: Tensor) -> Tensor:
-        values = sample(model)
-        can_stand_in = values._spec is model._spec and not model.is_pinned()
-        return values if can_stand_in else model.copy_(values)
 
-    return filled(fill, *sizes, **options)
+def _drawn_like(sample: Callable[[Tensor], Tensor], input: Tensor, **options: Any) -> Tensor:
+    """Draw in the order of the strides that users see, which all back ends share."""
+    flags = {name: options.pop(name, False) for name in ("requires_grad", "pin_memory")}
+    spec = empty_like(input, **options)._spec
+    model = allocate(spec.but(strides=spec.logical_strides))
+    return finish(_as(model, sample(model)), **flags)
 
 
 @export
@@ -200,18 +207,29 @@ def randint(
 
 
 @export
-def rand_like(input: Tensor, **options: Any) -> Tensor:
-    return rand(input.shape, **like(input, options))
+def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor:
+    return _drawn_like(lambda x: _unit_uniform(x, generator), input, **options)
 
 
 @export
-def randn_like(input: Tensor, **options: Any) -> Tensor:
-    return randn(input.shape, **like(input, options))
+def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor:
+    return _drawn_like(lambda x: _unit_normal(x, generator), input, **options)
 
 
 @export
-def randint_like(input: Tensor, *bounds: int, **options: Any) -> Tensor:
-    return randint(*bounds, size=input.shape, **like(input, options))
+def randint_like(
+    input: Tensor,
+    *bounds: int,
+    low: int = 0,
+    high: int | None = None,
+    generator: Generator | None = None,
+    **options: Any,
+) -> Tensor:
+    given = bounds if high is None else (*bounds, high)
+    if len(given) not in (1, 2):
+        raise ArgumentError("randint_like: expected (input, high) or (input, low, high).")
+    start, end = (low, *given)[-2:]
+    return _drawn_like(lambda x: _integers(x, start, end, generator), input, **options)
 
 
 @export(only="Tensor")
@@ -234,8 +252,9 @@ def normal(
     wanted = options.pop("requires_grad", False)
     with using(grad=False):
         model = mean + std
-        unit = randn_like(model, **options) if isinstance(model, Tensor) else randn(size, **options)
-        return finish(unit * std + mean, wanted)
+        if isinstance(model, Tensor):
+            size, options = model.shape, like(model, options)
+        return finish(randn(size, **options) * std + mean, wanted)
 
 
 @Fused

@@ -130,8 +130,9 @@ class Subset(Dataset[T_co]):
         self.dataset, self.indices = dataset, indices
 
     def __getitem__(self, index: Any) -> T_co:
-        if isinstance(index, list):
-            return self.dataset[[self.indices[i] for i in index]]
+        if isinstance(index, list):  # to a tensor, a list of tensors would be one for each axis
+            rows = (self.indices[i] for i in index)
+            return self.dataset[[i.tolist() if isinstance(i, Tensor) else i for i in rows]]
         return self.dataset[self.indices[index]]
 
     def __getitems__(self, indices: Sequence[int]) -> list[T_co]:

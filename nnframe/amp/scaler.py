@@ -130,9 +130,11 @@ class GradScaler:
             return
         self._unscaled, self._stepped = {}, ()
         with using(grad=False):
-            _adapt(self._scale, self._streak, self._overflowed, *self._policy)
-            if new_scale is not None:
+            if new_scale is None:
+                _adapt(self._scale, self._streak, self._overflowed, *self._policy)
+            else:
                 self._scale.copy_(new_scale)
+                self._overflowed.zero_()
 
     def get_scale(self) -> float:
         return float(self._scale) if self._enabled else 1.0

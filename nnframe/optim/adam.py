@@ -12,8 +12,8 @@ from nnframe.optim.fused import (
     State,
     check_variant,
     counted,
-    decayed,
     floats,
+    penalized,
     update_mean,
 )
 from nnframe.optim.optimizer import ParamGroup, Params
@@ -41,6 +41,13 @@ class WithBetas(FusedOptimizer):
 
     def _slots(self, flags: Flags) -> tuple[str, ...]:
         return "step", "exp_avg", "exp_avg_sq"
+
+
+def decayed(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the parameter and its gradient, with the weight decay applied to one of them."""
+    if {"weight_decay", "decoupled_weight_decay"} <= flags:
+        return p * numbers.shrink, g
+    return p, penalized(flags, numbers, p, g)
 
 
 def moments(numbers: Numbers, g: Tensor, state: State) -> tuple[Tensor, Tensor]:

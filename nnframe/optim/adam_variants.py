@@ -6,8 +6,8 @@ from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
 from nnframe.ops.copy import assign
 from nnframe.ops.elementwise.binary import where
-from nnframe.optim.adam import WithBetas, moments
-from nnframe.optim.fused import Numbers, State, counted, decayed, floats, update_mean
+from nnframe.optim.adam import WithBetas, decayed, moments
+from nnframe.optim.fused import Numbers, State, counted, floats, penalized, update_mean
 from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags
 
@@ -37,7 +37,7 @@ class Adamax(WithBetas):
     @staticmethod
     def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:
         rate = numbers.lr / (1 - numbers.beta1 ** counted(state))
-        p, g = decayed(flags, numbers, p, g)
+        g = penalized(flags, numbers, p, g)
         mean, peak = state["exp_avg"], state["exp_inf"]
         update_mean(mean, g, numbers.gain1)
         assign(peak, (peak * numbers.beta2).maximum(g.abs() + numbers.eps))

@@ -10,8 +10,8 @@ from nnframe.optim.fused import (
     State,
     check_variant,
     counted,
-    decayed,
     floats,
+    penalized,
     update_mean,
 )
 from nnframe.optim.optimizer import ParamGroup, Params
@@ -54,7 +54,7 @@ class Adagrad(FusedOptimizer):
 
     @staticmethod
     def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:
-        p, g = decayed(flags, numbers, p, g)
+        g = penalized(flags, numbers, p, g)
         rate = numbers.lr / (1 + (counted(state) - 1) * numbers.lr_decay)
         assign(state["sum"], state["sum"] + g * g)
         return p - g * rate / (state["sum"].sqrt() + numbers.eps)
@@ -92,7 +92,7 @@ class RMSprop(FusedOptimizer):
     @staticmethod
     def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:
         counted(state)
-        p, g = decayed(flags, numbers, p, g)
+        g = penalized(flags, numbers, p, g)
         square = state["square_avg"]
         assign(square, square * numbers.alpha + g * g * numbers.gain)
         if (mean := state.get("grad_avg")) is not None:
@@ -138,7 +138,7 @@ class Adadelta(FusedOptimizer):
     @staticmethod
     def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:
         counted(state)
-        p, g = decayed(flags, numbers, p, g)
+        g = penalized(flags, numbers, p, g)
         square, moved = state["square_avg"], state["acc_delta"]
         assign(square, square * numbers.rho + g * g * numbers.gain)
         change = (moved + numbers.eps).sqrt() / (square + numbers.eps).sqrt() * g

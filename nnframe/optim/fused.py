@@ -66,13 +66,9 @@ def update_mean(mean: Tensor, value: Tensor, gain: Tensor) -> None:
     assign(mean, mean + (value - mean) * gain)
 
 
-def decayed(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the parameter and its gradient, with the weight decay applied to one of them."""
-    if "weight_decay" not in flags:
-        return p, g
-    if "decoupled_weight_decay" in flags:
-        return p * numbers.shrink, g
-    return p, g + p * numbers.weight_decay
+def penalized(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor) -> Tensor:
+    """Return the gradient with that of the weight decay's L2 penalty added."""
+    return g + p * numbers.weight_decay if "weight_decay" in flags else g
 
 
 def _state_spec(parameter: Tensor, slot: str) -> Spec:

@@ -12,8 +12,8 @@ from nnframe.optim.fused import (
     State,
     check_variant,
     counted,
-    decayed,
     floats,
+    penalized,
 )
 from nnframe.optim.optimizer import ParamGroup, Params
 from nnframe.optim.options import Flags
@@ -67,7 +67,7 @@ class SGD(FusedOptimizer):
 
     @staticmethod
     def _rule(flags: Flags, numbers: Numbers, p: Tensor, g: Tensor, state: State) -> Tensor:
-        p, g = decayed(flags, numbers, p, g)
+        g = penalized(flags, numbers, p, g)
         if "momentum" in flags:
             velocity, push = state["momentum_buffer"], g
             if "dampening" in flags:  # which spares the first step

@@ -179,3 +179,14 @@ def test_misuse_of_the_scaler_is_named():
     has_gpu = nf.cuda.is_available()
     with contextlib.nullcontext() if has_gpu else pytest.warns(match="no GPU"):
         assert nf.cuda.amp.GradScaler().is_enabled() == has_gpu
+
+
+def test_a_scale_set_by_hand_leaves_the_count_of_good_steps():
+    w = nf.ones((), requires_grad=True)
+    optimizer, scaler = optim.SGD([w], 1), nf.GradScaler("cpu", growth_interval=2)
+    for factor, new_scale in (1, None), (nf.inf, 8.0), (1, None):
+        optimizer.zero_grad()
+        scaler.scale(w * factor).backward()
+        scaler.step(optimizer)
+        scaler.update(new_scale)
+    assert scaler.get_scale() == 16

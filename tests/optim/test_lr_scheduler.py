@@ -404,3 +404,9 @@ def test_a_rate_set_by_hand_is_scaled_after_the_factor_has_left_the_range(name, 
         optimizer.param_groups[0]["lr"] = 2
         scheduler.step()
         assert scheduler.get_last_lr() == [2 * gamma]
+
+
+@pytest.mark.parametrize("name", ["LinearLR", "PolynomialLR"])
+def test_a_fractional_length_ends_at_its_last_whole_step(name):
+    kinds = [(name, {"total_iters": 3.5})]
+    assert_close(*(run(make(m, make_optimizer(m), kinds), 6) for m in (nf, torch)))

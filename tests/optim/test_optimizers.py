@@ -424,3 +424,14 @@ def test_dampening_that_is_turned_on_acts_at_once(maybe_compile, device):
     optimizer.param_groups[0]["dampening"] = 0.75
     step()
     assert w.item() == -1 - (0.5 + 0.25)
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adamax", "RMSprop"])
+def test_adamws_groups_serve_another_optimizer(name):
+    def stepped(m):
+        w = m.ones(())
+        w.grad, groups = -m.ones(()), m.optim.AdamW([w], 0.1, weight_decay=0.5).param_groups
+        getattr(m.optim, name)(groups).step()
+        return w.item()
+
+    assert stepped(nf) == pytest.approx(stepped(torch))

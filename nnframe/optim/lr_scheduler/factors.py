@@ -18,6 +18,11 @@ def half_cosine(progress: float) -> float:
     return (1 + math.cos(math.pi * progress)) / 2
 
 
+def _progress(epoch: int, total: float) -> float:
+    """Return the share of `total` that is done. As in PyTorch, only whole steps are taken."""
+    return (epoch if epoch <= total else math.floor(total)) / (total or 1)
+
+
 class _Curve(LRScheduler, ABC):
     """A step scales the current rate by the change in `_factor`, so that schedules can stack."""
 
@@ -148,7 +153,7 @@ class LinearLR(_Curve):
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
-        progress = min(epoch, self.total_iters) / (self.total_iters or 1)
+        progress = _progress(epoch, self.total_iters)
         return self.start_factor + (self.end_factor - self.start_factor) * progress
 
 
@@ -163,7 +168,7 @@ class PolynomialLR(_Curve):
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
-        return math.pow(1 - min(epoch, self.total_iters) / (self.total_iters or 1), self.power)
+        return math.pow(1 - _progress(epoch, self.total_iters), self.power)
 
 
 class CosineAnnealingLR(_Curve):

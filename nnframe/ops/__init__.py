@@ -10,7 +10,7 @@ from nnframe.ops.complex import rules
 from nnframe.ops.complex import views as complex_views
 from nnframe.ops.elementwise import binary, bitwise, comparison, special, trigonometric, unary
 from nnframe.ops.indexing import gather_scatter, index_update, search, sort, subscript
-from nnframe.ops.io import interop, printing
+from nnframe.ops.io import interop, pickling, printing
 from nnframe.ops.linalg import blas, einsum, matmul, solvers
 from nnframe.ops.nn import softmax
 from nnframe.ops.reduce import cumulative, norms, reduction, statistics

@@ -45,6 +45,7 @@ def _on_values(name: str) -> Callable[..., Any]:
 class SparseBase(Tensor):
     """A wrapper with no spec, so ops that need one raise. Subclasses add `values` and `_with`."""
 
+    __copy__: Any = None  # so that `copy` goes by `__reduce__`
     _shape: Size
     _overrides: dict[str, Callable[..., Tensor]] = {}
     _spec = _storage = _offset = _edge = _base = property(lambda self: dense_only(users_call()))

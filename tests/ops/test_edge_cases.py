@@ -1,5 +1,6 @@
 """Small inputs that frameworks have got wrong. Each runs eagerly and compiled."""
 
+import copy
 import math
 
 import numpy as np
@@ -200,3 +201,24 @@ def test_the_handle_of_a_tensors_hook_is_a_context_manager():
         x.sum().backward()
     x.sum().backward()
     assert x.grad.item() == 3
+
+
+def test_a_central_difference_passes_over_its_own_point(device):
+    (slopes,) = nf.gradient(nf.tensor([1, math.nan, 2, 1e10, 5], device=device))
+    assert slopes[1::2].tolist() == [0.5, 1.5]
+
+
+def test_a_shallow_copy_is_a_new_leaf_on_the_same_memory(device):
+    x = nf.nn.Parameter(nf.ones(2, device=device))
+    x.note = "mine"
+    y = copy.copy(x)
+    y.detach().mul_(2)
+    y.sum().backward()
+    assert (type(y), y.note, x.tolist(), x.grad) == (type(x), "mine", [2, 2], None)
+    assert copy.copy(nf.eye(2).to_sparse()).is_sparse
+    assert nf.nn.parameter.is_lazy(copy.copy(nf.nn.UninitializedParameter()))
+
+
+def test_a_difference_of_order_0_is_a_copy():
+    x = nf.ones(2)
+    assert x.diff(0).add_(1).tolist() == [2, 2] and x.tolist() == [1, 1]

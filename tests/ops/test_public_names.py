@@ -51,6 +51,7 @@ QUERIES = {  # calls whose result is a Python value, so that they cannot be rows
     "floats": lambda m, x: (m.is_floating_point(x), x.long().is_floating_point()),
     "detach_": lambda m, x: (x.clone().requires_grad_() * 2).detach_().requires_grad,
     "dlpack": lambda m, x: (np.from_dlpack(x).tolist(), tuple(x.__dlpack_device__())),
+    "copy": lambda m, x: (copy.copy(x).add_(1).tolist(), x.tolist()),
     "deepcopy": lambda m, x: (copy.deepcopy(x).add_(1).tolist(), x.tolist()),
     "limits": lambda m, x: (m.finfo(x.dtype).eps, m.iinfo(m.int8).min),
     "result_type": lambda m, x: str(m.result_type(x.int(), 1.5)).split(".")[1],

@@ -37,6 +37,7 @@ class UninitializedTensorMixin(Tensor):
     """A wrapper tensor with only a dtype and a device. It can be moved and copied, but not used."""
 
     cls_to_become: type[Tensor]
+    __copy__: Any = None  # so that `copy` goes by `__reduce__`
     _dispatch = _dispatch_function = __getitem__ = _refuse
     shape = property(_refuse)
 

@@ -1,4 +1,4 @@
-"""`pickle` and `copy.deepcopy` of tensors. Views of one storage stay views of one storage.
+"""`pickle` and `copy` of tensors. Views of one storage stay views of one storage.
 
 Only a tensor's own elements are copied, so a slice neither costs nor gives away the rest.
 """
@@ -19,6 +19,7 @@ from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, AutogradError, FileError
 from nnframe.ops.io.interop import from_numpy, host_values
+from nnframe.ops.registry import export
 
 FORMAT = 2
 
@@ -110,6 +111,14 @@ def _copied(x: Tensor, memo: dict[Any, Any], cls: type[Tensor] = Tensor) -> Tens
     result = wrap(memo[storage], spec, x._offset, cls)
     _unexpanded(result).copy_(_unexpanded(x))
     return result
+
+
+@export(name="__copy__", only="Tensor", cached=False)
+def _shallow_copy(self: Tensor) -> Tensor:
+    """Return a new leaf on the same memory, with the same attributes."""
+    result = wrap(self._storage, self._spec, self._offset, type(self))
+    vars(result).update(vars(self))
+    return result.requires_grad_(self.requires_grad)
 
 
 def deepcopy(self: Tensor, memo: dict[Any, Any]) -> Tensor:

@@ -25,7 +25,7 @@ def _derivative(y: Tensor, spacing: Operand, edge_order: int) -> Tensor:
     size = y.shape[-1]
     if size <= edge_order:
         raise ShapeError(f"gradient: edge_order={edge_order} needs more points than {size}.")
-    if not isinstance(spacing, Tensor) or not spacing.ndim:
+    if is_even := not isinstance(spacing, Tensor) or not spacing.ndim:
         widths = y.new_ones(size - 1) * spacing
     elif spacing.shape == (size,):
         widths = spacing.diff()
@@ -35,7 +35,10 @@ def _derivative(y: Tensor, spacing: Operand, edge_order: int) -> Tensor:
             f"coordinates, not {tuple(spacing.shape)}."
         )
     slopes, before, after = y.diff() / widths, widths[:-1], widths[1:]
-    inner = (slopes[..., :-1] * after + slopes[..., 1:] * before) / (before + after)
+    if is_even:  # the middle point cancels, so it must not count if it is NaN or huge
+        inner = (y[..., 2:] - y[..., :-2]) / (before + after)
+    else:
+        inner = (slopes[..., :-1] * after + slopes[..., 1:] * before) / (before + after)
     first, last = slopes[..., :1], slopes[..., -1:]
     if edge_order == 2:  # a chord's slope is the mean of the parabola's at its ends
         first, last = 2 * first - inner[..., :1], 2 * last - inner[..., -1:]

@@ -111,7 +111,7 @@ def diff(
     for _ in range(min(n, x.size(dim))):
         later, earlier = (x.narrow(dim, start, x.size(dim) - 1) for start in (1, 0))
         x = later ^ earlier if x.dtype is dtypes.bool_ else later - earlier
-    return x
+    return x if n else x.clone()
 
 
 def doubled_trapezoids(op: str, y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> Tensor:

@@ -42,7 +42,9 @@ def build(variant: Variant, name: str, device: str, weights: dict[str, Any]) -> 
 
 
 def race(name: str, workers: list[worker.Worker], args: argparse.Namespace) -> None:
-    weights = Training("nnframe", CASES[name], "cpu").weights()
+    first = Training("nnframe", CASES[name], "cpu")
+    first.model.float()  # PyTorch takes no bfloat16 from NumPy
+    weights = first.weights()
     built = [w.ask(build, w.variant, name, args.device, weights) for w in workers]
     asked = [w.ask(worker.losses, CHECKED_STEPS) for w in workers]
     losses = [future.result() for future in built + asked][len(built) :]

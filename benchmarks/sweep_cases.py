@@ -10,10 +10,13 @@ from typing import Any
 from workloads import WORKLOADS, Workload
 
 
+def library(m: Any) -> Any:
+    return sys.modules[m.nn.__name__.removesuffix(".nn")]
+
+
 def module(m: Any, forward: Callable[..., Any], **layers: Any) -> Any:
     """`forward` gets the library, the input, and the layers by name."""
-    lib = sys.modules[m.nn.__name__.removesuffix(".nn")]
-    holder = m.nn.ModuleDict(layers)
+    lib, holder = library(m), m.nn.ModuleDict(layers)
     holder.forward = lambda x: forward(lib, x, **layers)
     return holder
 
@@ -26,6 +29,22 @@ def classifier(m: Any, channels: int, *layers: Any) -> Any:
 def normed(m: Any, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> Any:
     conv = m.nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
     return m.nn.Sequential(conv, m.nn.BatchNorm2d(outputs), m.nn.ReLU6())
+
+
+def converted(dtype: str, workload: Workload) -> Workload:
+    """The same case with weights and activations of another dtype, and a float32 loss."""
+
+    def forward(lib: Any, x: Any, inner: Any) -> Any:
+        return inner(x if workload.tokens else x.to(getattr(lib, dtype))).float()
+
+    def model(m: Any) -> Any:
+        return module(m, forward, inner=workload.model(m)).to(getattr(library(m), dtype))
+
+    return workload._replace(model=model)
+
+
+def language_model(name: str, *sizes: int, words: int, batch: tuple[int, int]) -> Workload:
+    return Workload(lambda m: m.architectures[name](*sizes, words, batch[1]), batch, words, True)
 
 
 def tabular(m: Any) -> Any:
@@ -106,6 +125,19 @@ def volumes(m: Any) -> Any:
     return classifier(m, 24, first, m.nn.ReLU(), m.nn.MaxPool3d(2), second)
 
 
+def separable_volumes(m: Any) -> Any:
+    nn = m.nn
+    spatial = nn.Conv3d(30, 30, 5, padding=2, groups=30), nn.GroupNorm(30, 30)
+    return classifier(m, 60, nn.Conv3d(1, 30, 1), *spatial, nn.Conv3d(30, 60, 1), nn.GELU())
+
+
+def generator(m: Any) -> Any:
+    nn, layers = m.nn, [m.nn.ConvTranspose2d(100, 120, 4)]
+    for inputs, outputs in (120, 60), (60, 30), (30, 3):
+        layers += nn.BatchNorm2d(inputs), nn.ReLU(), nn.ConvTranspose2d(inputs, outputs, 4, 2, 1)
+    return classifier(m, 3, *layers, nn.Tanh())
+
+
 def recurrent(kind: str, inputs: int, hidden: int, m: Any, **options: Any) -> Any:
     rnn = getattr(m.nn, kind)(inputs, hidden, batch_first=True, **options)
     head = m.nn.Linear(hidden * (1 + rnn.bidirectional), 10)
@@ -136,23 +168,30 @@ def transformer(width: int, heads: int, dropout: float, m: Any, causal: bool = F
     return module(m, forward, embed=embed, encoder=encoder, head=head)
 
 
+ODD_GPT = language_model("GPT", 2, 100, 5, words=5003, batch=(3, 77))
+TOKEN = language_model("GPT", 2, 768, 12, words=8001, batch=(1, 1))
+
 TRAINING = {
     "tiny-mlp": Workload(lambda m: m.MLP((13, 30, 3)), (9, 13), 3),
     "odd-mlp": Workload(lambda m: m.MLP((301, 517, 93, 7)), (37, 301), 7),
     "large-mlp": Workload(lambda m: m.MLP((784, 2560, 1280, 10)), (640, 784), 10),
+    "online-mlp": Workload(lambda m: m.MLP((784, 1000, 1000, 10)), (1, 784), 10),
     "tabular": Workload(tabular, (500, 54), 7),
     "odd-cnn": WORKLOADS["oddcnn"],
     "large-images": Workload(lambda m: m.resnet20(), (3, 3, 150, 210), 10),
     "small-images": Workload(lambda m: m.resnet18(num_classes=10), (9, 3, 32, 32), 10),
+    "online-resnet": Workload(lambda m: m.resnet18(num_classes=10), (1, 3, 64, 64), 10),
     "few-channels": Workload(few_channels, (8, 1, 128, 128), 10),
     "depthwise": Workload(depthwise, (13, 3, 76, 100), 10),
     "grouped": Workload(grouped, (12, 3, 30, 26), 10),
     "convnext": Workload(convnext, (11, 3, 80, 112), 10),
     "unet": Workload(unet, (5, 3, 72, 88), 10),
     "upscaler": Workload(upscaler, (2, 3, 64, 80), 10),
+    "generator": Workload(generator, (30, 100, 1, 1), 10),
     "points": Workload(points, (16, 3, 1000), 10),
     "conv1d": Workload(signals, (15, 2, 2000), 10),
     "conv3d": Workload(volumes, (3, 1, 20, 36, 28), 10),
+    "depthwise3d": Workload(separable_volumes, (1, 1, 22, 24, 26), 10),
     "odd-lstm": WORKLOADS["oddlstm"],
     "bilstm": Workload(
         partial(recurrent, "LSTM", 40, 100, num_layers=2, bidirectional=True), (19, 50, 40), 10
@@ -162,6 +201,13 @@ TRAINING = {
     "large-lstm": Workload(partial(recurrent, "LSTM", 300, 1100), (24, 12, 300), 10),
     "cell-loop": Workload(cell_loop, (21, 30, 40), 10),
     "transformer": Workload(partial(transformer, 96, 4, 0.1), (13, 50), 500, tokens=True),
+    "odd-gpt": ODD_GPT,
+    "float64-gpt": converted("float64", ODD_GPT),
+    "bfloat16-gpt": converted("bfloat16", ODD_GPT),
+    "odd-llama": language_model("Llama", 2, 120, 6, 2, 333, words=1001, batch=(3, 50)),
+    "odd-mixer": Workload(
+        lambda m: m.architectures["Mixer"](2, 90, 4, 28, 10), (11, 3, 28, 28), 10
+    ),
     "long-causal": Workload(partial(transformer, 128, 4, 0, causal=True), (1, 2000), 500, True),
     "half-causal": Workload(
         partial(transformer, 512, 8, 0, causal=True), (8, 1024), 500, tokens=True, half=True
@@ -171,7 +217,10 @@ TRAINING = {
 INFERENCE = {
     "one-mlp": Workload(lambda m: m.MLP(), (1, 784), 10),
     "one-resnet": Workload(lambda m: m.resnet20(), (1, 3, 32, 32), 10),
+    "one-thumbnail": Workload(lambda m: m.resnet18(num_classes=10), (1, 3, 64, 64), 10),
     "one-depthwise": Workload(depthwise, (1, 3, 160, 224), 10),
     "one-lstm": Workload(lambda m: m.LSTMLanguageModel(65), (1, 50), 65, tokens=True),
     "one-transformer": Workload(partial(transformer, 256, 4, 0.1), (1, 40), 500, tokens=True),
+    "one-token": TOKEN,
+    "one-float16-token": converted("float16", TOKEN),
 }

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import nnframe as nf
-import nnframe.nn.functional as F
 from nnframe import Tensor, nn
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modes import in_mode
+from nnframe.nn.modules.signature import F, built_in
 from nnframe.ops.checks import check_counts
 
 INIT_STD = 0.02  # of the initial weights
+ROOM_STEP = 128  # the cache of `generate` grows in such steps, so that calls share their programs
+
+
+Sampling = tuple[float, int | None, nf.Generator | None]  # temperature, top_k and generator
 
 
 class Cache(NamedTuple):
     """The KV cache. No shape changes as it fills, so one trace serves every token."""
 
-    layers: list[tuple[Tensor, Tensor]]  # each (batch, heads, room, head size)
+    keys: list[Tensor]  # each layer's, as (batch, heads, room, head size)
+    values: list[Tensor]
     position: Tensor  # the number of tokens held
 
 
+@built_in
 class Projection(nn.Module):
     """A linear layer whose weight is (inputs, outputs)."""
 
@@ -35,6 +43,7 @@ class Projection(nn.Module):
         return F.linear(x, self.weight.t(), self.bias)
 
 
+@built_in
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float, std: float) -> None:
         super().__init__()
@@ -56,6 +65,7 @@ class Attention(nn.Module):
         return result
 
 
+@built_in
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float, eps: float, std: float) -> None:
         super().__init__()
@@ -74,6 +84,7 @@ class Block(nn.Module):
         return result
 
 
+@built_in
 class Decoder(nn.Module):
     """The decoder maps tokens (batch, steps) to their hidden states."""
 
@@ -89,16 +100,23 @@ class Decoder(nn.Module):
         self.h = nn.ModuleList(blocks)
         self.ln_f = nn.LayerNorm(width, eps)
 
-    def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
+    def forward(
+        self,
+        tokens: Tensor,
+        keys: Sequence[Tensor] = (),
+        values: Sequence[Tensor] = (),
+        position: Tensor | None = None,
+    ) -> Tensor:
+        """The further arguments are the fields of a `Cache`."""
         _check_tokens(tokens, self.wpe.num_embeddings)
         places = nf.arange(tokens.shape[1], device=tokens.device)
-        if cache is not None:
-            places = places + cache.position
+        if position is not None:
+            places = places + position
         x = self.drop(self.wte(tokens) + self.wpe(places))
         for i, block in enumerate(self.h):
-            x = block(x, places, None if cache is None else cache.layers[i])
-        if cache is not None:
-            cache.position.add_(tokens.shape[1])
+            x = block(x, places, (keys[i], values[i]) if keys else None)
+        if position is not None:
+            position.add_(tokens.shape[1])
         features: Tensor = self.ln_f(x)
         return features
 
@@ -140,15 +158,15 @@ class GPT2(nn.Module):
 
     def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
         """With a cache, the tokens follow those that it holds, and are added to it."""
-        logits: Tensor = self.lm_head(self.transformer(tokens, cache))
+        logits: Tensor = self.lm_head(self.transformer(tokens, *cache or ()))
         return logits
 
     def new_cache(self, batch: int, room: int) -> Cache:
         """Return an empty KV cache for `batch` rows of up to `room` tokens."""
         table = self.transformer.wte.weight
         shape = (batch, self.n_head, room, table.shape[1] // self.n_head)
-        layers = [(table.new_zeros(shape), table.new_zeros(shape)) for _ in self.transformer.h]
-        return Cache(layers, table.new_zeros((), dtype=nf.int64))
+        keys, values = ([table.new_zeros(shape) for _ in self.transformer.h] for _ in range(2))
+        return Cache(keys, values, table.new_zeros((), dtype=nf.int64))
 
     def generate(
         self,
@@ -170,18 +188,26 @@ class GPT2(nn.Module):
                 f"generate: {tokens.shape[1]} tokens and {max_new_tokens} new ones do not fit the "
                 f"model's {self.n_positions} positions. Shorten the prompt, or ask for fewer."
             )
-        cache = self.new_cache(len(tokens), room)
-
-        def following(latest: Tensor) -> Tensor:
-            logits = self.lm_head(self.transformer(latest, cache)[:, -1])
-            return _sample(logits.float(), temperature, top_k, generator)
-
-        step = nf.compile(following, disable=not compile)
+        cache = self.new_cache(len(tokens), min(room + -room % ROOM_STEP, self.n_positions))
+        sampling = temperature, top_k, generator
+        kind = id(self), cache.keys[0].shape, cache.keys[0].dtype, temperature == 0, top_k
+        step = _compiled_for(kind) if compile else _following
         with in_mode(self, training=False), nf.no_grad():
-            pieces = [tokens, following(tokens)]
+            pieces = [tokens, _following(self, tokens, cache, sampling)]
             for _ in range(max_new_tokens - 1):
-                pieces.append(step(pieces[-1]))
+                pieces.append(step(self, pieces[-1], cache, sampling))
         return nf.cat(pieces, 1)
+
+
+def _following(model: GPT2, latest: Tensor, cache: Cache, sampling: Sampling) -> Tensor:
+    logits = model.lm_head(model.transformer(latest, *cache)[:, -1])
+    return _sample(logits.float(), *sampling)
+
+
+@lru_cache(maxsize=8)
+def _compiled_for(kind: Hashable) -> Callable[..., Tensor]:
+    """Each kind of step has a function of its own, which compiles it at first sight."""
+    return nf.compile(_following)
 
 
 def _sample(

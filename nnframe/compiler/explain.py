@@ -14,7 +14,7 @@ from nnframe.core.loop_nest import LOOP
 from nnframe.core.modes import LaunchEvent
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
-from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE
+from nnframe.ops.compiler_ops import EPILOGUE, GEMM_NEST, MAP_REDUCE
 from nnframe.ops.reduce.linear_scan import SCAN_NEST
 from nnframe.ops.reduce.reduction import REDUCE
 
@@ -31,6 +31,8 @@ def title(step: Instruction | LaunchEvent) -> str:
         return f"map[{_functions(step.attrs)}]" + f" x{count}" * (count > 1)
     if step.op is LOOP:
         return f"loop[{_functions(step.attrs.group)}]"
+    if step.op is GEMM_NEST:
+        return f"matmul+loop[{_functions(step.attrs.nest.group)}]"
     if step.op is SCAN_NEST:
         return f"scan[{_functions(step.attrs.group)}]"
     if step.op is REPEAT:

@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nnframe.core.fusion_group import FusionGroup
+from nnframe.core.loop_nest import LOOP, LoopNest
 from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Spec
+from nnframe.ops.linalg.matmul import MATMUL, Gemm
 from nnframe.ops.reduce.reduction import Reduce
 
 
@@ -31,6 +33,29 @@ class Epilogue(NamedTuple):
         return replace(call, op=self.op, attrs=self.attrs, inputs=own)
 
 
+class GemmNest(NamedTuple):
+    """A GEMM with a general epilogue: a loop nest over the rows of its product.
+
+    The nest's first inputs are the product's `parts`, which are equal slices of its columns. The
+    instruction's inputs are the GEMM's, and then the nest's others.
+    """
+
+    gemm: Gemm
+    factors: int  # the GEMM's inputs, its bias included
+    nest: LoopNest
+    parts: tuple[Spec, ...]
+    keeps: int  # so many last outputs only store a part for other readers
+
+    def product(self, call: Call) -> Spec:
+        product: Spec = MATMUL.shapes(self.gemm, *call.inputs[:2])
+        return product
+
+    def loop(self, call: Call) -> Call:
+        """Return the call of the nest alone."""
+        inputs = (*self.parts, *call.inputs[self.factors :])
+        return replace(call, op=LOOP, attrs=self.nest, inputs=inputs)
+
+
 class MapReduce(NamedTuple):
     """A sum fused with the elementwise group before it. The inputs are the group's."""
 
@@ -45,6 +70,11 @@ def _products(call: Call) -> int:
 
 
 EPILOGUE = Op("epilogue", lambda attrs, *specs: (), products=_products)
+GEMM_NEST = Op(
+    "gemm_nest",
+    lambda attrs, *specs: (),
+    products=lambda call: call.inputs[0].numel * call.attrs.product(call).shape[1],
+)
 # A GEMM on weights in panels, (panels, depth, width), and a bias. Its attribute is its columns.
 PACKED_MATMUL = Op(
     "packed_matmul",

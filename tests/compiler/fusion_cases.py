@@ -12,7 +12,7 @@ from nnframe.compiler.fusion import loops
 from nnframe.compiler.passes import buffers, decompositions
 from tests.support.compiled import last_replay
 
-TOLERANCES = {nf.float64: 1e-10, nf.float32: 3e-5, nf.bfloat16: 3e-2}
+TOLERANCES = {nf.float64: 1e-10, nf.float32: 3e-5, nf.bfloat16: 3e-2, nf.float16: 4e-3}
 
 
 def rms_norm(x, weight):
@@ -144,6 +144,11 @@ def every_tensor_large():
         mock.patch.multiple(buffers, LEAST_OVERWRITTEN=1, LEAST_LODGED=1),
     ):
         yield
+
+
+def every_gemm_fused():
+    """Have a GPU take general epilogues wherever it can, and not only where they are faster."""
+    return mock.patch("nnframe.backends.cuda.ops.matmul.gemm_nest.is_faster", return_value=True)
 
 
 def with_gradients(function):

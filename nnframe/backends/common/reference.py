@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -18,7 +18,9 @@ from nnframe.core.op import MAP
 from nnframe.core.runtime.backend import Backend, Call, Kernel, Kernels, Memory
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array, host_array
+from nnframe.ops.compiler_ops import GEMM_NEST
 from nnframe.ops.elementwise.define import SCALARS
+from nnframe.ops.linalg.matmul import MATMUL
 from nnframe.ops.random import philox
 from nnframe.ops.reduce.linear_scan import (
     CHUNK,
@@ -48,12 +50,13 @@ class Reference(Backend):
         return _Block(array, -(-array.ctypes.data // 64) * 64)
 
     def splits_of(self, call: Call) -> int:
-        return 3 if math.prod(call.attrs.shape) > 1000 else 1  # so that tests meet both
+        nest = call.attrs.nest if call.op is GEMM_NEST else call.attrs
+        return 3 if math.prod(nest.shape) > 1000 else 1  # so that tests meet both
 
     def prepare(self, call: Call) -> Kernel | None:
         if call.op is REPEAT:
             return _by_row(call.attrs) or call.attrs.in_python()
-        if call.op not in (MAP, LOOP, SCAN_NEST) and call.op.reference is None:
+        if call.op not in (MAP, LOOP, SCAN_NEST, GEMM_NEST) and call.op.reference is None:
             return None
 
         def launch(*words: int) -> None:
@@ -161,11 +164,22 @@ def _checkpoints(nest: ScanNest, states: Array) -> Array:
     return states.take(entries, dim, mode="clip")
 
 
+def _run_gemm_nest(call: Call, arrays: list[Array]) -> None:
+    (gemm, factors, nest, parts, _), spec = call.attrs, call.attrs.product(call)
+    product = np.empty(spec.shape, spec.dtype.numpy)
+    alone = replace(call, op=MATMUL, attrs=gemm, inputs=call.inputs[:factors], outputs=(spec,))
+    _run_primitive(alone, [*arrays[:factors], product])
+    slices = [x.reshape(nest.shape) for x in np.split(product, len(parts), 1)]
+    _run_group(nest.group, slices + arrays[factors:], nest)
+
+
 def _run(call: Call, arrays: list[Array]) -> None:
     if call.op is MAP:
         for member in members(call):
             _run_group(call.attrs, [arrays[i] for i in member.words])
     elif call.op in (LOOP, SCAN_NEST):
         _run_group(call.attrs.group, arrays, call.attrs)
+    elif call.op is GEMM_NEST:
+        _run_gemm_nest(call, arrays)
     else:
         _run_primitive(call, arrays)

@@ -19,7 +19,7 @@ from nnframe.backends.cuda.ops.attention import flash_attention
 from nnframe.backends.cuda.ops.conv import convolution
 from nnframe.backends.cuda.ops.elementwise import loop_nest, map
 from nnframe.backends.cuda.ops.indexing import gather_scatter, sort
-from nnframe.backends.cuda.ops.matmul import gemm
+from nnframe.backends.cuda.ops.matmul import gemm, gemm_nest
 from nnframe.backends.cuda.ops.norm import channel_norm, row_norm
 from nnframe.backends.cuda.ops.reduce import cumsum, reduction
 from nnframe.backends.cuda.ops.rnn import layer, recurrence
@@ -53,6 +53,7 @@ from nnframe.core.runtime.backend import (
 from nnframe.core.runtime.native import Entry
 from nnframe.errors import DeviceError
 from nnframe.ops.assertion import ASSERT
+from nnframe.ops.compiler_ops import GEMM_NEST
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER
 from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY
 from nnframe.ops.nn.rnn import RNN, RNN_GRAD
@@ -148,6 +149,8 @@ class Cuda(Backend):
         return result
 
     def splits_of(self, call: Call) -> int:
+        if call.op is GEMM_NEST:
+            return gemm_nest.row_tiles(call)
         with on_device(self.index):
             return loop_nest.Plan(call).splits()
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from nnframe.compiler.fusion.column_sums import split_column_sums
 from nnframe.compiler.fusion.elementwise import fuse_elementwise
 from nnframe.compiler.fusion.epilogue import fuse_epilogues
+from nnframe.compiler.fusion.gemm_nests import fuse_gemm_nests
 from nnframe.compiler.fusion.inlining import inline_values
 from nnframe.compiler.fusion.loops import fuse_loops
 from nnframe.compiler.fusion.norm_backward import (
@@ -57,6 +58,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     sink_elementwise,
     hoist_casts,
     merge_gemms,
+    fuse_gemm_nests,
     split_column_sums,
     fuse_elementwise,
     fuse_reductions,

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from enum import Enum
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from nnframe.core.tensor import TensorBase, edge_of
 from nnframe.nn import functional
 from nnframe.nn.modules.registry import Registry
 from nnframe.ops.registry import NAMESPACES
+
+M = TypeVar("M")
 
 MAX_KNOWN = 4096  # classes, and signatures
 MAX_WORDS, MAX_DEPTH = 1 << 14, 16  # of one signature
@@ -113,12 +115,17 @@ class Signature:
         return True
 
 
+def built_in(cls: type[M]) -> type[M]:
+    """Declare that a library's layer is a function of its attributes and arguments alone."""
+    _originals[cls] = dict(vars(cls))
+    return cls
+
+
 def note_built_in(root: type) -> None:
     """Remember the library's layers and functions, before a user can have added or patched any."""
-    classes = [root]
+    classes: list[type[Any]] = [root]
     for cls in classes:  # which grows meanwhile
-        _originals[cls] = dict(vars(cls))
-        classes += cls.__subclasses__()
+        classes += built_in(cls).__subclasses__()
     functions = (*vars(functional).values(), *NAMESPACES["nnframe"].values())
     _functions.update({id(x): x for x in functions if callable(x) and not isinstance(x, type)})
 

@@ -20,7 +20,12 @@ import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import models, nn
 from tests.backends.cuda.mock_gpu import A100, H100, RTX_3090, RTX_5090, T4, Machine, in_new_process
-from tests.compiler.fusion_cases import LAYERS, every_tensor_large, with_gradients
+from tests.compiler.fusion_cases import (
+    LAYERS,
+    every_gemm_fused,
+    every_tensor_large,
+    with_gradients,
+)
 
 CARDS = [T4, A100, RTX_3090, H100, RTX_5090]
 BACK_END = Path(nf.__file__).parent / "backends" / "cuda"
@@ -96,6 +101,12 @@ def loop_nests():
             nf.compile(with_gradients(function))(*(leaf(*x, dtype=nf.bfloat16) for x in shapes))
 
 
+def gemm_nests():
+    x, weight = (leaf(64, 64, dtype=nf.bfloat16) for _ in range(2))
+    with every_gemm_fused():
+        nf.compile(lambda: both_ways(F.gelu(F.linear(x, weight, x[0])) @ weight))()
+
+
 def scans():
     for layer in models.LayerNormLSTM(8, 96), models.Mamba(8):
         nf.compile(lambda layer: both_ways(layer(leaf(4, 20, 8))[0]))(layer.cuda())
@@ -114,6 +125,7 @@ def exercise():
             )
         nf.arange(100, device="cuda")
         loop_nests()
+        gemm_nests()
         scans()
         F.binary_cross_entropy(leaf(100), leaf(100))
         compiled_step()
@@ -122,7 +134,9 @@ def exercise():
 def entry_points(card):
     """Return (file, name) for each kernel in the sources that this card can run."""
     files = [*BACK_END.rglob("*.py"), *BACK_END.rglob("*.cu*")]
-    usable = (file for file in files if card.capability >= 80 or file.name not in NEEDS_TF32)
+    lacking = set() if card.capability >= 80 else set(NEEDS_TF32)
+    lacking |= set() if card.capability == 90 else {"gemm_nest.py"}
+    usable = (file for file in files if file.name not in lacking)
     return {(file.name, name) for file in usable for name in _ENTRY.findall(file.read_text())}
 
 

@@ -20,7 +20,7 @@ from nnframe.backends.cuda.runtime.device import (
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.backends.cuda.runtime.recording import Launch as Launch
 from nnframe.backends.cuda.runtime.recording import issue
-from nnframe.backends.cuda.runtime.steps import IS_PROGRAMMATIC, STREAM, Argument, c_step
+from nnframe.backends.cuda.runtime.steps import IS_PROGRAMMATIC, STREAM, Argument, Step, c_step
 from nnframe.core.runtime.backend import Kernels
 from nnframe.core.spec import Spec
 
@@ -29,6 +29,7 @@ PARAMETER_BYTES = 4096  # what every driver allows a launch
 
 # From cuda.h.
 CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 CU_LAUNCH_PARAM_END = 0
 CU_LAUNCH_PARAM_BUFFER_POINTER = 1
 CU_LAUNCH_PARAM_BUFFER_SIZE = 2
@@ -44,6 +45,7 @@ _driver = library.find_driver()
 declare = library.declarer(_driver, _explain)
 _load_module = declare("cuModuleLoadData", "pp")
 _get_function = declare("cuModuleGetFunction", "ppp")
+set_attribute = declare("cuFuncSetAttribute", "pii")
 _launch_kernel = declare("cuLaunchKernelEx", "pppp")
 _memset = declare("cuMemsetD8Async", "pilp")
 _PROGRAMMATIC = struct.pack("2q56x", CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1)
@@ -63,6 +65,10 @@ class Function:
         _load_module(byref(module), code)
         _get_function(byref(function), module, symbol)
         return function.value or 0
+
+    def allow_shared(self, nbytes: int) -> None:
+        """Let the kernel be launched with so much dynamic shared memory."""
+        set_attribute(self.address, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, nbytes)
 
 
 @cache
@@ -136,6 +142,15 @@ def bind(
         return issue(c_step(_launch_kernel, config, function.address, 0, extra))
 
     return launch
+
+
+def launch_step(
+    function: Function, blocks: int, threads: int, shared_bytes: int, *parameters: Argument
+) -> Step:
+    """Describe a launch on the current stream. Each parameter is a list of words or an address."""
+    geometry = struct.pack("8I", blocks, 1, 1, threads, 1, 1, shared_bytes, 0)
+    config: list[Argument] = [geometry, STREAM, [_PROGRAMMATIC], IS_PROGRAMMATIC]
+    return c_step(_launch_kernel, config, function.address, list(parameters), 0)
 
 
 def clear(address: int, nbytes: int) -> None:

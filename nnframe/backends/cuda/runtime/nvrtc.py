@@ -14,7 +14,7 @@ from pathlib import Path
 from nnframe.backends.cuda.runtime import kernel_cache, library
 from nnframe.backends.cuda.runtime.library import LibraryError
 
-THREADS = 256  # of every block
+THREADS = 256  # of every block, but for the warp-specialised GEMM's
 FAST_DIVISION = "--prec-div=false"  # within 2 ulp, and without a branch that holds up loads
 _BACKENDS = Path(__file__).parents[2]
 _compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 12), "nvrtc")  # it releases the GIL
@@ -84,7 +84,8 @@ def start(source: str, kernel: str, arch: int, *options: str) -> Callable[[], tu
 def _target(arch: int) -> str:
     """Return the -arch option. A GPU newer than NVRTC gets PTX, which its driver translates."""
     newest = max(architectures())
-    return f"-arch=sm_{arch}" if arch <= newest else f"-arch=compute_{newest}"
+    own = "a" * (arch == 90)  # adds Hopper's own instructions
+    return f"-arch=sm_{arch}{own}" if arch <= newest else f"-arch=compute_{newest}"
 
 
 def _output(program: c_void_p, kind: str) -> bytes:

@@ -39,6 +39,10 @@ struct Slots {
     NF_INLINE T operator()(int slot, int i) const { return packs[slot % SLOTS][i % V]; }
 };
 
+struct BlockSync {
+    NF_INLINE void operator()() const { __syncthreads(); }
+};
+
 // GROUP is the size of a group, or 0 if the grid gives it. With RAGGED, V does not divide the width.
 template <class Index, int V, int SLOTS, int GROUP, bool DOWN, bool STREAMS, bool RAGGED>
 struct Tile {
@@ -120,15 +124,15 @@ struct Tile {
     }
 
     // Adds up the groups' sums, and stores them as (batches, columns, splits).
-    template <class Out, class T, int N>
-    NF_INLINE void store_columns(uint64 word, const Slots<T, N, V>& sums) const {
+    template <class Out, class T, int N, class Sync = BlockSync>
+    NF_INLINE void store_columns(uint64 word, const Slots<T, N, V>& sums, Sync sync = {}) const {
         __shared__ Pack<T, V> table[THREADS];
         const uint32 span = group_size * V;
         Out* to = reinterpret_cast<Out*>(word) + int64(batch) * splits * width + split;
         NF_UNROLL(slot, N) {
-            __syncthreads();
+            sync();
             table[threadIdx.x] = sums.packs[slot];
-            __syncthreads();
+            sync();
             const Index start = own_column(slot) - threadIdx.x % group_size * V;
             for (uint32 at = threadIdx.x; at < span && start + at < width; at += THREADS) {
                 T total = 0;

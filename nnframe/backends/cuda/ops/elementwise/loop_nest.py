@@ -51,15 +51,18 @@ class Plan:
         across = self.group * (1 if self.is_down else self.slots)
         self.tiles = 1 if self.streams else ceil_div(packs, across)
 
-    def _lanes(self) -> int:
-        """Return how many columns of each operand can be one vector."""
-        widest = max([x.dtype.itemsize for x in self.large], default=4)
+    def allows_lanes(self, count: int) -> bool:
+        """Tell whether so many columns of each operand can be one vector."""
         varying = [x for x in self.operands if x.shape and x.shape[-1] > 1]
         if not varying or not all(x.aligned and x.strides[-1] == 1 for x in varying):
-            return 1
+            return False
         multiples = [n for x in varying for n in broadcast_strides(x, x.shape)[:-1]]
         multiples += self.nest.shape[-1:] * (len(self.nest.axes[2]) > 1)
-        return next(n for n in (8 if widest <= 2 else 4, 4, 1) if math.gcd(*multiples) % n == 0)
+        return math.gcd(*multiples) % count == 0
+
+    def _lanes(self) -> int:
+        widest = max([x.dtype.itemsize for x in self.large], default=4)
+        return next(filter(self.allows_lanes, (8 if widest <= 2 else 4, 4)), 1)
 
     def _along_rows(self, packs: int) -> None:
         """Give each row a group, which is a whole warp if the GPU has threads to spare."""
@@ -88,6 +91,11 @@ class Plan:
         self.is_down = self.streams = False
         self.group = min(next_power_of_two(self.width), THREADS)
         self.slots = ceil_div(self.width, self.group)
+        return self
+
+    def in_vectors(self, lanes: int, slots: int) -> Plan:
+        """Give each thread a vector in each of several rows."""
+        self.lanes, self.slots, self.is_down = lanes, slots, True
         return self
 
     def grid(self, splits: int) -> tuple[int, ...]:

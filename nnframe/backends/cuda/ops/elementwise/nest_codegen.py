@@ -51,6 +51,7 @@ class Variant(NamedTuple):
     tiling: Tiling
     resident: int  # the blocks that must fit on a multiprocessor
     is_half: bool  # so approximate functions are precise enough
+    staged: int = 0  # so many first inputs are a GEMM's product, which gemm_nest.cuh holds
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -107,11 +108,18 @@ class _Writer:
         for k, x in enumerate(self.operands[: self.group.inputs]):
             is_streamed = self.tiling.streams and self.by_column[k]
             own = "phase" if is_streamed else "row" if self.by_row[k] else "once"
-            if own == place and not x.is_immediate:
+            if own == place and k < self.variant.staged:
+                yield f"const auto x{k} = tile.product({k});"
+            elif own == place and not x.is_immediate:
                 slots = self.tiling.slots if self.by_slot[k] else 1
                 lanes = 1 if x.strides[-1] is None else self.tiling.lanes
                 load = f"tile.load<{x.dtype.name}, {slots}, {lanes}>"
                 yield f"const auto x{k} = {load}(a.words[{k}], {self._offset(k)});"
+
+    def prefetches(self) -> Iterator[str]:
+        for k, x in enumerate(self.operands[: self.group.inputs]):
+            if self.by_row[k] and k >= self.variant.staged and not x.is_immediate:
+                yield f"tile.prefetch<{x.dtype.name}>(a.words[{k}], {self._offset(k)});"
 
     def _loaded(self, k: int, slot: str, lane: str) -> str:
         dtype, strides, is_immediate = self.operands[k]
@@ -201,6 +209,19 @@ class _Writer:
                 store = f"tile.store_columns<{self.operands[k].dtype.name}>(a.words[{k}], y{k});"
                 yield f"Slots<{step.dtype.name}, {counts}> y{k} = {{}};", store
 
+    def loops(self, before_loads: Iterable[str], after_loads: Iterable[str]) -> list[str]:
+        sums, has_rows = list(self.column_sums()), self.variant.ranks[1]
+        return [
+            *self.offsets(),
+            *before_loads,
+            *self.loads("once"),
+            *(declaration for declaration, _ in sums),
+            "for (; tile.first_row < tile.rows; tile.next_rows()) {" if has_rows else "{",
+            *indented(self.rows(after_loads)),
+            "}",
+            *(store for _, store in sums),
+        ]
+
 
 def statements(
     group: FusionGroup,
@@ -209,20 +230,18 @@ def statements(
     after_loads: Iterable[str] = (),
 ) -> list[str]:
     """Return the code of a nest, whose `Arguments` are named `a`."""
-    writer, (index_type, *numbers) = _Writer(group, variant), variant.tiling
-    sums = list(writer.column_sums())
+    index_type, *numbers = variant.tiling
     return [
         f"using Index = {index_type};",
         f"Tile<Index, {', '.join(f'{n:d}' for n in numbers)}> tile(a.grid);",
-        *writer.offsets(),
-        *before_loads,
-        *writer.loads("once"),
-        *(declaration for declaration, _ in sums),
-        "for (; tile.first_row < tile.rows; tile.next_rows()) {" if variant.ranks[1] else "{",
-        *indented(writer.rows(after_loads)),
-        "}",
-        *(store for _, store in sums),
+        *_Writer(group, variant).loops(before_loads, after_loads),
     ]
+
+
+def epilogue_statements(group: FusionGroup, variant: Variant) -> list[str]:
+    """Return the code of a nest on a `tile` of gemm_nest.cuh."""
+    writer = _Writer(group, variant)
+    return writer.loops([*writer.prefetches(), "tile.wait();"], ())
 
 
 @lru_cache(maxsize=1 << 10)

@@ -5,6 +5,7 @@
 // synchronises its threads between receiving one round and sending the next.
 #pragma once
 
+#include "cluster.cuh"
 #include "weight_fragments.cuh"
 
 // The exchange within a thread block cluster, through distributed shared memory (compute capability
@@ -14,17 +15,14 @@ template <int BLOCKS, int SIZE, int SENT, bool BROADCAST>
 struct ClusterExchange {
     struct Shared {
         alignas(16) float buffers[2][SIZE];
-        uint64 barriers[2];
+        MBarrier barriers[2];
     };
 
     Shared& shared;
     uint32 round = 0;
 
     NF_INLINE ClusterExchange(Shared& shared, float*) : shared(shared) {
-        if (threadIdx.x < 2)
-            asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
-                         "fence.mbarrier_init.release.cluster;"
-                         ::"r"(local(shared.barriers + threadIdx.x)) : "memory");
+        if (threadIdx.x < 2) shared.barriers[threadIdx.x].init(1);
         cluster_sync();
     }
 
@@ -33,8 +31,9 @@ struct ClusterExchange {
     NF_INLINE void send(int block, int index, const Float4& x) const {
         asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
                      " [%0], {%1, %2, %3, %4}, [%5];"
-                     ::"r"(remote(block, shared.buffers[round % 2] + index)), "f"(x[0]), "f"(x[1]),
-                     "f"(x[2]), "f"(x[3]), "r"(remote(block, shared.barriers + round % 2))
+                     ::"r"(shared_address(block, shared.buffers[round % 2] + index)),
+                     "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]),
+                     "r"(shared_address(block, shared.barriers + round % 2))
                      : "memory");
     }
 
@@ -50,14 +49,9 @@ struct ClusterExchange {
     }
 
     NF_INLINE void wait() const {
-        const uint32 barrier = local(shared.barriers + round % 2);
-        if (threadIdx.x == 0)
-            asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                         ::"r"(barrier), "r"(4 * SENT) : "memory");
-        for (uint32 done = 0; !done;)
-            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
-                         " selp.u32 %0, 1, 0, p; }"
-                         : "=r"(done) : "r"(barrier), "r"(round / 2 % 2) : "memory");
+        MBarrier& barrier = shared.barriers[round % 2];
+        if (threadIdx.x == 0) barrier.arrive_expecting(4 * SENT);
+        barrier.wait(round / 2);
     }
 
     // Loads item i from `offset(i)`, or zeros if that is negative.
@@ -70,21 +64,6 @@ struct ClusterExchange {
     }
 
     NF_INLINE void next() { round++; }
-
-private:
-    static NF_INLINE uint32 local(const void* pointer) { return __cvta_generic_to_shared(pointer); }
-
-    static NF_INLINE uint32 remote(int block, const void* pointer) {
-        uint32 address;
-        asm("mapa.shared::cluster.u32 %0, %1, %2;"
-            : "=r"(address)
-            : "r"(local(pointer)), "r"(block));
-        return address;
-    }
-
-    static NF_INLINE void cluster_sync() {
-        asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-    }
 };
 
 // The exchange within a cooperative grid, through global memory and without a barrier. The lowest

@@ -24,6 +24,7 @@ from nnframe.backends.cuda.runtime.launch import (
     clear,
     compiled,
     declare,
+    set_attribute,
 )
 from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.core import dtypes
@@ -36,10 +37,8 @@ MIN_STEPS = 3  # that repay loading the weights
 # From cuda.h.
 CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2
 CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4
-CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
 
-_set_attribute = declare("cuFuncSetAttribute", "pii")
 _count_blocks = declare("cuOccupancyMaxActiveBlocksPerMultiprocessor", "ppil")
 _count_clusters = declare("cuOccupancyMaxActiveClusters", "ppp")
 
@@ -88,7 +87,7 @@ def _cooperative_launch(config: LaunchConfig) -> CooperativeLaunch:
 def resident_blocks(function: Function, shared_bytes: int) -> int:
     """Allow a kernel so much shared memory, and ask the driver how many blocks can run at once."""
     count = ctypes.c_int()
-    _set_attribute(function.address, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
+    function.allow_shared(shared_bytes)
     _count_blocks(byref(count), function.address, nvrtc.THREADS, shared_bytes)
     return count.value * sm_count()
 
@@ -99,7 +98,7 @@ def max_active_groups(config: LaunchConfig, function: Function) -> int:
     blocks = resident_blocks(function, config.shared_bytes)
     if not config.clustered:
         return blocks // config.blocks
-    _set_attribute(function.address, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+    set_attribute(function.address, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
     packed = cooperative.geometry(config.blocks) + struct.pack("Q", 0) + cooperative.attributes()
     try:
         _count_clusters(byref(count), function.address, packed)

@@ -21,11 +21,13 @@ def gated(x, both, bias, down):
 
 
 def residual(x, weight, gain, stream):
-    return stream.float() + gain * F.dropout(x @ (weight / 8), 0.25)
+    y = stream.float() + gain * F.dropout(x @ (weight / 8), 0.25)
+    return F.linear(y.to(x.dtype), weight / 16)
 
 
 def masked(x, weight, of_rows):
-    return nf.where(of_rows > 0, F.linear(x[..., 8:], weight / 8).tanh(), of_rows)
+    y = F.linear(x[..., 8:], weight / 8).tanh()
+    return nf.where(of_rows > 0, y, of_rows.detach()) @ (weight / 16)
 
 
 # A function, its inputs' shapes for rows, depth and columns, and how many of its GEMMs fuse.

@@ -13,7 +13,7 @@ from nnframe.core.caching.trie cimport Trie, TrieNode
 cdef object _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS, _AUTOCAST, _DEFERRED, _TRACED, _WITH_STATES, _Tensor
 cdef list observers
 cdef set handlers
-cdef Py_ssize_t MAX_TOKENS, MAX_OPTIONS, MAX_NESTING
+cdef Py_ssize_t MAX_TOKENS, MAX_OPTIONS, MAX_NESTING, MANY_STEPS
 
 
 @cython.final
@@ -63,6 +63,7 @@ cdef bint _is_unaliased(TensorBase target, list inputs) except -1
 cpdef bint is_plain_write(TensorBase target, list inputs, bint taped) except -1
 @cython.locals(node=Node)
 cpdef bint is_taped_write(TensorBase target, list inputs) except -1
+cpdef _run(CachedCall hit, list tensors, ThreadState state)
 cdef bint _is_watched(ThreadState state)
 @cython.locals(x=TensorBase)
 cdef bint _takes_immediate(first, number) except -1

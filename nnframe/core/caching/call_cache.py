@@ -42,6 +42,7 @@ MAX_TOKENS = 2048  # in one signature; a compiled trie is freed recursively, so 
 MAX_OPTIONS = 8  # a longer sequence of anything but tensors is data
 MAX_NESTING = 3
 MAX_STEPS = 1024
+MANY_STEPS = 16  # from which a deferred call off the tape is quicker by its effects
 
 _UNCACHEABLE, _REQUIRES_GRAD, _SAME_AS = object(), object(), object()
 _AUTOCAST, _DEFERRED, _TRACED = object(), object(), object()
@@ -359,9 +360,13 @@ class CallCache:
             return function(*args, **kwargs)
         if type(node.value) is CachedCall:
             hit = node.value
-            if hit.holds():
+            if not hit.holds():
+                return function(*args, **kwargs)
+            if state.grad or len(hit.steps) < MANY_STEPS or state.autocast is not None:
                 return hit.run(tensors, state)
-        elif node.value is _UNCACHEABLE:
+            deferral, run = deferral_of(state), functools.partial(_run, hit, tensors, state)
+            return run() if deferral is None else replayed(deferral, (hit, tensors), run)
+        if node.value is _UNCACHEABLE:
             pass
         elif (node.value or 0) < patience:
             node.value = (node.value or 0) + 1
@@ -399,6 +404,10 @@ class CallCache:
         for name, value in kwargs.items():
             node = None if node is None else _after(node.child(dict).child(name), value, tensors, 0)
         return node
+
+
+def _run(hit: CachedCall, tensors: list[Tensor], state: ThreadState) -> Any:
+    return hit.run(tensors, state)
 
 
 def _unless_overridden(function: Any, tensors: list[Tensor], args: Any, kwargs: Any) -> Any:

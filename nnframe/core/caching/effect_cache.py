@@ -1,4 +1,4 @@
-"""Skipping calls under `vmap`, and backward passes of any kind, inside a compiled function.
+"""Skipping long calls, those under `vmap`, and backward passes, inside a compiled function.
 
 What such a stretch of the library's Python does follows from its `Inventory`: the structure of all
 that it can reach. Its `Effects` are noted when an inventory recurs, and are repeated from then on.

@@ -123,6 +123,7 @@ def exercise():
             both_ways(
                 F.scaled_dot_product_attention(q, q[:, :2], q[:, 2:], None, 0.1, enable_gqa=True)
             )
+        F.scaled_dot_product_attention(q[:, :, :1], q, q)
         nf.arange(100, device="cuda")
         loop_nests()
         gemm_nests()

@@ -81,6 +81,9 @@ ATTENTIONS = {
     "causal, fewer keys": (attending(is_causal=True), (277, 64), (150, 64), (150, 64)),
     "grouped": (attending(enable_gqa=True), (1, 4, 40, 32), *[(1, 2, 40, 32)] * 2),
     "packed": (packed, (2, 70, 3, 4, 32)),
+    "decoding": (attending(enable_gqa=True), (2, 4, 1, 64), *[(2, 2, 700, 64)] * 2),
+    "decoding, odd": (masked(2, 301), (3, 2, 24), (3, 301, 24), (3, 301, 40)),
+    "decoding, causal": (attending(is_causal=True), (2, 8), (5, 8), (5, 8)),
     "grouped and causal": (
         attending(enable_gqa=True, is_causal=True),
         (2, 6, 150, 48),

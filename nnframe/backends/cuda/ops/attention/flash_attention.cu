@@ -38,15 +38,31 @@ NF_INLINE float row_reduce(float x, Merge merge) {
 
 NF_INLINE float row_sum(float x) { return row_reduce(x, [](float a, float b) { return a + b; }); }
 
-// A block's part of one head. The block owns keys if BY_KEYS, and otherwise queries.
-template <class Tile, bool BY_KEYS>
-struct Pass {
-    using View = Matrix<const typename Tile::Element>;
+// One head of the queries.
+struct Head {
     const Problem& problem;
-    int queries, keys, first, row;  // `first` and `row`: the block's and the warp's first row
-    uint32 batch, head;             // of the queries; BY_KEYS, the first head of a group
+    uint32 batch, head;
 
-    NF_INLINE explicit Pass(const Problem& p) : problem(p), queries(p.queries), keys(p.keys) {
+    template <class T>
+    NF_INLINE Matrix<T> of_queries(T* data, Strides s, int columns) const {
+        data += batch * s.batch + head * s.head;
+        return {data, int(s.row), int(s.column), int(problem.queries), columns};
+    }
+
+    template <class T>
+    NF_INLINE Matrix<T> of_keys(T* data, Strides s, int columns) const {
+        data += batch * s.batch + head / uint32(problem.group) * s.head;
+        return {data, int(s.row), int(s.column), int(problem.keys), columns};
+    }
+};
+
+// A block's part of a head. It owns queries, or with BY_KEYS the keys of a group that starts there.
+template <class Tile, bool BY_KEYS>
+struct Pass : Head {
+    using View = Matrix<const typename Tile::Element>;
+    int queries, keys, first, row;  // `first` and `row`: the block's and the warp's first row
+
+    NF_INLINE explicit Pass(const Problem& p) : Head{p}, queries(p.queries), keys(p.keys) {
         const uint32 blocks = ((BY_KEYS ? keys : queries) + BLOCK_ROWS - 1) / BLOCK_ROWS,
                      all = gridDim.x / blocks;
         const uint32 rank = blockIdx.x / all;  // the blocks with the most to do go first
@@ -54,17 +70,6 @@ struct Pass {
         batch = index / uint32(p.heads), head = index % uint32(p.heads);
         first = BLOCK_ROWS * (BY_KEYS ? rank : blocks - 1 - rank);
         row = first + threadIdx.x / 32 * 16;
-    }
-
-    template <class T>
-    NF_INLINE Matrix<T> of_queries(T* data, Strides s, int columns) const {
-        return {data + batch * s.batch + head * s.head, int(s.row), int(s.column), queries, columns};
-    }
-
-    template <class T>
-    NF_INLINE Matrix<T> of_keys(T* data, Strides s, int columns) const {
-        data += batch * s.batch + head / uint32(problem.group) * s.head;
-        return {data, int(s.row), int(s.column), keys, columns};
     }
 
     template <class T>
@@ -178,6 +183,59 @@ __global__ __launch_bounds__(THREADS, RESIDENT) void flash_forward(
     }
     sums.each(0, 0, [&](float& x, int half, int, int) { x *= total[half]; });
     Tile::store(sums, pass.of_queries(y, p.y, p.width), pass.row, p.rescale);
+}
+
+// The forward pass for a few queries, as in decoding, which would leave most warps of the kernel
+// above idle. A block takes one query. Groups of LANES threads share out the keys, and each thread
+// holds a vector of a row. Rows must be aligned.
+template <class T, int LANES, bool BIASED>
+NF_KERNEL flash_decode(const T* q, const T* k, const T* v, const float* bias, const float* seeds,
+                       T* y, Statistics* statistics, const __grid_constant__ Problem p) {
+    constexpr int V = 16 / sizeof(T), GROUPS = THREADS / LANES, AT_ONCE = 8;
+    const uint32 query = blockIdx.x % uint32(p.queries), index = blockIdx.x / uint32(p.queries);
+    const Head head = {p, index / uint32(p.heads), index % uint32(p.heads)};
+    const auto keys = head.of_keys(k, p.k, p.depth), values = head.of_keys(v, p.v, p.width);
+    const int column = threadIdx.x % LANES * V, end = p.causal ? min(int(query) + 1, keys.rows) : keys.rows;
+    const auto vector = [&](Matrix<const T> x, int row) {
+        return column < x.columns ? *(const Pack<T, V>*)&x.at(min(row, x.rows - 1), column) : Pack<T, V>{};
+    };
+    const float none = -infinity<float>(), scale = p.scale;
+    grid_dependency_sync();
+    const Pack<T, V> own = vector(head.of_queries(q, p.q, p.depth), query);
+    Pack<float, V> sums = {};
+    float top = none, total = 0;
+    for (int first = 0; first < end; first += AT_ONCE * GROUPS) {
+        const auto key = [&](int i) { return first + i * GROUPS + int(threadIdx.x) / LANES; };
+        Pack<T, V> scored[AT_ONCE], mixed[AT_ONCE];
+        float scores[AT_ONCE] = {}, before = top;
+        NF_UNROLL(i, AT_ONCE) {
+            scored[i] = vector(keys, min(key(i), end - 1)), mixed[i] = vector(values, min(key(i), end - 1));
+            if (BIASED) scores[i] = head.of_queries(bias, p.bias, keys.rows).clamped(query, key(i));
+        }
+        NF_UNROLL(i, AT_ONCE) {
+            float dot = 0;
+            NF_UNROLL(j, V) dot += widen(own[j]) * widen(scored[i][j]);
+            dot = fmaf(group_sum(dot, LANES), scale, scores[i]);
+            top = fmaxf(top, scores[i] = key(i) < end ? dot : none);
+        }
+        const float shift = top == none ? 0 : top, correction = fast_exp(before - shift);
+        total *= correction;
+        NF_UNROLL(j, V) sums[j] *= correction;
+        NF_UNROLL(i, AT_ONCE) if (key(i) < end) {
+            const float weight = fast_exp(scores[i] - shift);
+            total += weight;
+            NF_UNROLL(j, V) sums[j] += weight * widen(mixed[i][j]);
+        }
+    }
+
+    const float highest = group_reduce(top, GROUPS, LANES, [](float a, float b) { return fmaxf(a, b); });
+    const float row_max = highest == none ? 0 : highest, correction = fast_exp(top - row_max);
+    NF_UNROLL(j, V) sums[j] *= correction;
+    total = group_sum(total * correction, GROUPS, LANES), sums = group_sum(sums, GROUPS, LANES);
+    const float factor = total == 0 ? 0 : 1 / total;
+    if (threadIdx.x == 0) statistics[blockIdx.x] = {row_max, factor, 0, 0};
+    if (threadIdx.x < LANES && column < p.width)
+        NF_UNROLL(j, V) head.of_queries(y, p.y, p.width).at(query, column + j) = T(sums[j] * factor);
 }
 
 // The launch by queries computes dq and `delta`. The launch by keys then computes dk and dv.

@@ -25,6 +25,7 @@ from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
 BLOCK_ROWS, STATISTICS_BYTES = THREADS // 2, 16  # as in flash_attention.cu
 MAX_HEAD_BYTES = 256  # of a row, which the registers hold
 MIN_QUERIES = 16  # one warp's rows; with fewer, unfused products in float32 are faster
+MAX_DECODED = 2  # queries, each of which takes a block
 CUDNN_TILE = 128
 LEAST_FOR_CUDNN = 1 << 22  # weights; with fewer, its plans would not repay their 0.1 s each
 MAX_ODD_LENGTHS = 4  # that get plans, besides the multiples of its tile
@@ -44,6 +45,11 @@ def _pass(call: Call, kernel: str, operands: Sequence[Spec | None], *by_keys: bo
     group, (keys, width) = heads // (1, *k.shape)[-3], v.shape[-2:]
     strides = [n for x in operands for n in (broadcast_strides(x, shape) if x else [0] * 4)]
     sizes = heads, group, queries, keys, depth, width, how.causal, how.threshold
+    constants = *sizes, float(how.scale), how.rescale, *strides
+    if kernel == "flash_decode":
+        lanes = next_power_of_two(ceil_div(max(depth, width) * q.dtype.itemsize, 16))
+        function = instance("flash_attention.cu", kernel, q.dtype, lanes, operands[3] is not None)
+        return bind(function, batch * heads * queries, 7, *constants)
     if q.dtype is dtypes.float32:
         columns, is_exact = next_power_of_two(max(depth, width, 16)), not call.settings.tf32_matmul
         tile, resident = f"FloatTile<{columns}, {is_exact:d}>", 1
@@ -56,7 +62,7 @@ def _pass(call: Call, kernel: str, operands: Sequence[Spec | None], *by_keys: bo
     owned = ceil_div(queries, BLOCK_ROWS) * group
     blocks = batch * heads // group * (ceil_div(keys, BLOCK_ROWS) if any(by_keys) else owned)
     function, words = instance("flash_attention.cu", kernel, *kinds), 12 if by_keys else 7
-    return bind(function, blocks, words, *sizes, float(how.scale), how.rescale, *strides)
+    return bind(function, blocks, words, *constants)
 
 
 def _with_masks(call: Call, inputs: Sequence[Spec]) -> list[Spec | None]:
@@ -64,6 +70,11 @@ def _with_masks(call: Call, inputs: Sequence[Spec]) -> list[Spec | None]:
     q, k, v, *masks = inputs
     seeds = masks.pop() if call.attrs.dropout else None
     return [q, k, v, masks[0] if masks else None, seeds]
+
+
+def _is_decoding(call: Call) -> bool:
+    is_aligned = all(map(cudnn_attention.has_aligned_rows, call.inputs[:3]))
+    return call.inputs[0].shape[-2] <= MAX_DECODED and is_aligned and not call.attrs.dropout
 
 
 def _by_flash_attention(call: Call) -> Kernel | None:
@@ -75,7 +86,8 @@ def _by_flash_attention(call: Call) -> Kernel | None:
     if not all(map(_fits, (*call.inputs, y))):
         return None
     inputs = _with_masks(call, call.inputs)
-    launch = _pass(call, "flash_forward", [*inputs, None, y, None, None, None])
+    kernel = "flash_decode" if _is_decoding(call) else "flash_forward"
+    launch = _pass(call, kernel, [*inputs, None, y, None, None, None])
     launch = with_optional_words([*(x is not None for x in inputs), True, True], launch)
     return Kernel("attention", launch, reserve=STATISTICS_BYTES * math.prod(q.shape[:-1]))
 
@@ -100,6 +112,8 @@ def _attention(call: Call) -> Kernel | None:
     q = call.inputs[0]
     if capability() < 80 or q.ndim > 4 or q.dtype is dtypes.float64:
         return None
+    if _is_decoding(call):
+        return _by_flash_attention(call)
     if q.dtype is dtypes.float32:
         return _by_flash_attention(call) if q.shape[-2] >= MIN_QUERIES else None
     return (_is_for_cudnn(call) and cudnn_attention.forward(call)) or _by_flash_attention(call)

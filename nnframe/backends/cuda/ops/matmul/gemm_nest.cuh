@@ -17,7 +17,7 @@ constexpr int CONSUMER_WARPS = 8, ALL_THREADS = THREADS + 3 * WARPGROUP;
 constexpr uint32 BAND = 8;  // pairs of tiles, one above the other, that meet in the L2 cache
 
 struct Problem {
-    uint64 bias;               // or 0
+    const uint32* bias;        // in pairs
     int64 rows, width, depth;  // the width is that of a part
 };
 
@@ -77,7 +77,7 @@ struct StagedTile : Tile<Index, 8, SLOTS, TILE_COLUMNS / 8 / PARTS, true, false,
 };
 
 // K_MAJOR says that B is stored transposed, as a linear layer's weight is.
-template <class T, int PARTS, bool K_MAJOR>
+template <class T, int PARTS, bool K_MAJOR, bool BIASED>
 struct GemmNest {
     const Problem& p;
     Shared<T>& shared;
@@ -125,7 +125,7 @@ struct GemmNest {
         Pack<uint32, 4> pairs = {};
         NF_UNROLL(i, 4) {
             const int n = start_of(i / 2, column) + i % 2 * BOX + threadIdx.x % 32 * 2;
-            if (p.bias && n < PARTS * int(p.width)) pairs[i] = ((const uint32*)p.bias)[n / 2];
+            if (BIASED && n < PARTS * int(p.width)) pairs[i] = p.bias[n / 2];
         }
         return pairs;
     }
@@ -136,13 +136,15 @@ struct GemmNest {
             uint32 pairs[4];
             NF_UNROLL(i, 2) {
                 const int eight = 2 * sixteen + i;
-                const uint32 bits = __shfl_sync(~0u, biases[eight / 8], eight % 8 * 4 + lane % 4);
-                Pack<T, 2> bias;
-                memcpy(&bias, &bits, sizeof bits);
-                NF_UNROLL(down, 2) {
-                    const float* x = sums + 4 * eight + 2 * down;
-                    pairs[2 * i + down] = rounded_pair<T>(x[0] + widen(bias[0]), x[1] + widen(bias[1]));
+                float x[4];
+                NF_UNROLL(j, 4) x[j] = sums[4 * eight + j];
+                if constexpr (BIASED) {
+                    const uint32 bits = __shfl_sync(~0u, biases[eight / 8], eight % 8 * 4 + lane % 4);
+                    Pack<T, 2> bias;
+                    memcpy(&bias, &bits, sizeof bits);
+                    NF_UNROLL(j, 4) x[j] += widen(bias[j % 2]);
                 }
+                NF_UNROLL(j, 2) pairs[2 * i + j] = rounded_pair<T>(x[2 * j], x[2 * j + 1]);
             }
             store_matrices(&shared.product[16 * warp + lane % 16][2 * sixteen + lane / 16], pairs);
         }

@@ -42,7 +42,7 @@ __global__ __cluster_dims__(2, 1, 1) __launch_bounds__(ALL_THREADS, 1) void gemm
     static_assert(sizeof shared[0] == {shared_bytes});
     using Index = {index};
     using Staged = StagedTile<{dtype}, {parts}, Index, {slots}>;
-    const GemmNest<{dtype}, {parts}, {k_major:d}> gemm = {{problem, shared[0]}};
+    const GemmNest<{dtype}, {parts}, {k_major:d}, {biased:d}> gemm = {{problem, shared[0]}};
     gemm.run<Staged>(left, right, [&](Staged tile) {{
         {body}
     }});
@@ -100,6 +100,7 @@ def _source(attrs: GemmNest, variant: nest_codegen.Variant, is_k_major: bool) ->
         parts=len(attrs.parts),
         slots=SLOTS,
         k_major=is_k_major,
+        biased=attrs.factors > 2,
         body="\n        ".join(nest_codegen.epilogue_statements(attrs.nest.group, variant)),
     )
 

@@ -52,6 +52,7 @@ def layers(dtype):
         both_ways(y[0] if isinstance(y, tuple) else y)
 
     run(nn.Linear(45, 50), 37, 45)
+    run(nn.Linear(64, 64), 1, 64)
     run(nn.Conv2d(8, 16, 3, stride=2), 64, 8, 28, 28)
     run(nn.Conv2d(6, 9, 3, groups=3), 2, 6, 9, 8)
     run(nn.Conv2d(8, 8, 3, padding=1, groups=8), 2, 8, 7, 7)

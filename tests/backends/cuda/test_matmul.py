@@ -10,6 +10,7 @@ from tests.backends.cuda.compare import (
     assert_agrees,
     normal,
 )
+from tests.compiler.fusion_cases import assert_compiles_rightly
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("true_float32")]
 
@@ -17,6 +18,8 @@ pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("true_float32")]
 PRODUCTS = {
     "bias": (F.linear, (37, 45), (50, 45), (50,)),
     "one row": (F.linear, (1, 45), (50, 45), (50,)),
+    "one row of vectors": (F.linear, (1, 3208), (51, 3208), (51,)),
+    "one row down the columns": (lambda a, b: a @ b[:, 8:], (1, 1601), (1601, 32)),
     "one column": (F.linear, (37, 45), (1, 45), (1,)),
     "depth one": (F.linear, (37, 1), (50, 1), (50,)),
     "deep": (F.linear, (8, 9000), (16, 9000), (16,)),
@@ -33,6 +36,13 @@ PRODUCTS = {
 def test_products(case, dtype, kernels):
     function, *shapes = PRODUCTS[case]
     assert_agrees(function, *(normal(*shape) for shape in shapes), dtype=dtype)
+
+
+def test_one_row_with_each_epilogue():
+    def function(x, weight, bias):
+        return F.linear((F.linear(x, weight, bias) + x).relu(), weight)
+
+    assert_compiles_rightly(function, (1, 64), (64, 64), (64,), device="cuda")
 
 
 @pytest.mark.parametrize(

@@ -117,8 +117,10 @@ class _Writer:
                 yield f"const auto x{k} = {load}(a.words[{k}], {self._offset(k)});"
 
     def prefetches(self) -> Iterator[str]:
+        """Yield one for each input whose rows are contiguous and span whole 16 bytes."""
         for k, x in enumerate(self.operands[: self.group.inputs]):
-            if self.by_row[k] and k >= self.variant.staged and not x.is_immediate:
+            is_dense = self.by_column[k] and self.variant.ranks[2] == 1 and x.dtype.itemsize > 1
+            if is_dense and self.by_row[k] and k >= self.variant.staged and not x.is_immediate:
                 yield f"tile.prefetch<{x.dtype.name}>(a.words[{k}], {self._offset(k)});"
 
     def _loaded(self, k: int, slot: str, lane: str) -> str:

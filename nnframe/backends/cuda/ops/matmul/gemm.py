@@ -1,4 +1,4 @@
-"""GEMM by our own kernel if small, else by cuBLASLt, else naively.
+"""GEMM by our own kernels if small or of one row, else by cuBLASLt, else naively.
 
 cuBLASLt is column-major, so it computes the row-major `a @ b` as `b @ a`.
 """
@@ -6,6 +6,7 @@ cuBLASLt is column-major, so it computes the row-major `a @ b` as `b @ a`.
 from __future__ import annotations
 
 import warnings
+from math import gcd
 from operator import itemgetter
 
 from nnframe.backends.cuda.libs import cublaslt
@@ -18,10 +19,13 @@ from nnframe.backends.cuda.runtime import autotune
 from nnframe.backends.cuda.runtime.launch import (
     bind,
     blocks_for,
+    ceil_div,
     instance,
     with_optional_words,
     workspace_offsets,
 )
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.core.dtypes import float32
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, row_major
 from nnframe.ops.compiler_ops import Epilogue
@@ -29,6 +33,7 @@ from nnframe.ops.linalg.matmul import MATMUL
 
 MAX_IMPLICIT_GEMM_WORK = 1 << 27  # multiplications; cuBLASLt is faster past it
 LEAST_TUNED = 1 << 31  # likewise
+MAX_GEMV_DEPTH = 1 << 13  # cuBLASLt splits a longer sum among blocks
 
 # Each implementation plans a launch on (a, b, bias, addend, gate, y, workspace).
 
@@ -56,6 +61,19 @@ def _matrix(spec: Spec) -> MatrixLayout | None:
 
 def _allows_tf32(call: Call) -> bool:
     return call.settings.tf32_matmul if call.attrs.tf32 is None else bool(call.attrs.tf32)
+
+
+def _by_gemv(call: Call, fused: Epilogue, a: Spec, b: Spec, y: Spec) -> Planned | None:
+    (_, depth, columns), (_, down, across), lanes = b.shape, b.strides, 16 // y.dtype.itemsize
+    is_k_major = down == 1
+    length, step, stride = (depth, down, across) if is_k_major else (columns, across, down)
+    is_plain = a.aligned and b.aligned and a.strides[2] == step == 1 and y.dtype.compute is float32
+    if y.numel > columns or depth > MAX_GEMV_DEPTH or not is_plain or gcd(length, stride) % lanes:
+        return None
+    function = instance("gemv.cu", "gemv", y.dtype, is_k_major)
+    blocks = ceil_div(columns, THREADS // 32 if is_k_major else 2 * lanes)
+    product = bind(function, blocks, 6, columns, depth, stride // lanes, fused.relu)
+    return lambda *words: product(*words[:6]), 0
 
 
 def _by_implicit_gemm(call: Call, fused: Epilogue, a: Spec, b: Spec, y: Spec) -> Planned | None:
@@ -138,6 +156,8 @@ def _by_naive_gemm(a: Spec, b: Spec, y: Spec) -> Planned:
 @epilogue.register(MATMUL, None, None, row_major)
 def _matmul(call: Call, fused: Epilogue) -> Kernel | None:
     (a, b), y = map(_as_batch, call.inputs[:2], call.attrs), _as_batch(call.outputs[0])
+    if planned := _by_gemv(call, fused, a, b, y):
+        return epilogue.kernel("GEMV", call, fused, *planned)
     if planned := _by_implicit_gemm(call, fused, a, b, y):
         return epilogue.kernel("implicit GEMM matmul", call, fused, *planned)
     if not fused.gate and (planned := _by_cublaslt(call, fused, a, b, y)):

@@ -14,11 +14,11 @@
 
 constexpr int TILE_ROWS = 2 * BOX, TILE_COLUMNS = 4 * BOX, STAGES = 3;
 constexpr int CONSUMER_WARPS = 8, ALL_THREADS = THREADS + 3 * WARPGROUP;
-constexpr uint32 BAND = 8;  // pairs of tiles, one above the other, that meet in the L2 cache
 
 struct Problem {
     const uint32* bias;        // in pairs
     int64 rows, width, depth;  // the width is that of a part
+    int64 band;                // pairs of tiles, one above the other, that meet in the L2 cache
 };
 
 template <class T>
@@ -51,10 +51,15 @@ struct StagedTile : Tile<Index, 8, SLOTS, TILE_COLUMNS / 8 / PARTS, true, false,
     NF_INLINE void next_rows() { this->first_row += this->rows_at_once(); }
 
     // Brings an operand's tile into the L2 cache, as the registers hold too few loads in flight.
+    // Its rows must be contiguous. Each thread takes one.
     template <class Operand, class Offset>
     NF_INLINE void prefetch(uint64 word, Offset offset) const {
-        for (uint32 slot = threadIdx.x % 2; slot < TILE_ROWS / this->groups; slot += 2)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(word + sizeof(Operand) * offset(slot)));
+        const uint32 slot = threadIdx.x % this->group_size, start = this->first_column - 8 * slot;
+        const uint32 count = min(uint32(this->width) - start, 8 * this->group_size);
+        if (slot < TILE_ROWS / this->groups && this->has_column(0, 0))
+            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
+                         ::"l"((const Operand*)word + offset(slot) - 8 * slot),
+                         "r"(count * uint32(sizeof(Operand))));
     }
 
     NF_INLINE void wait() const { shared.staged.wait(number); }
@@ -67,6 +72,26 @@ struct StagedTile : Tile<Index, 8, SLOTS, TILE_COLUMNS / 8 / PARTS, true, false,
             x.packs[slot] = shared.product[row][column];
         }
         return x;
+    }
+
+    // The store is predicated. A branch would keep the slots' arithmetic from interleaving.
+    template <class Out, class Offset>
+    NF_INLINE void store(uint64 word, Offset offset, const Slots<Out, SLOTS, 8>& y) const {
+        NF_UNROLL(slot, SLOTS) {
+            const bool exists = this->has_row(slot) && this->has_column(slot, 0);
+            Out* to = (Out*)word + offset(slot);
+            if constexpr (sizeof(Out) == 1) {
+                if (exists) *(Pack<Out, 8>*)to = y.packs[slot];
+            } else {
+                uint32 x[sizeof(Out) / 2][4];
+                memcpy(x, &y.packs[slot], sizeof x);
+                NF_UNROLL(i, sizeof(Out) / 2)
+                asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0;"
+                             " @p st.global.v4.b32 [%0], {%1, %2, %3, %4}; }"
+                             ::"l"((char*)to + 16 * i), "r"(x[i][0]), "r"(x[i][1]), "r"(x[i][2]),
+                             "r"(x[i][3]), "r"(int(exists)) : "memory");
+            }
+        }
     }
 
     template <class Out, class Sums>
@@ -86,11 +111,11 @@ struct GemmNest {
     template <class Visit>
     NF_INLINE void each_tile(Visit visit) const {
         constexpr int ROWS = 2 * TILE_ROWS, COLUMNS = TILE_COLUMNS / PARTS;
-        const uint32 down = (uint32(p.rows) + ROWS - 1) / ROWS;
+        const uint32 down = (uint32(p.rows) + ROWS - 1) / ROWS, band = p.band;
         const uint32 across = (uint32(p.width) + COLUMNS - 1) / COLUMNS;
         for (uint32 at = blockIdx.x / 2, number = 0; at < down * across; at += gridDim.x / 2) {
-            const uint32 top = at / (BAND * across) * BAND, rest = at - top * across;
-            const uint32 height = min(BAND, down - top), pair = top + rest % height;
+            const uint32 top = at / (band * across) * band, rest = at - top * across;
+            const uint32 height = min(band, down - top), pair = top + rest % height;
             visit(pair * ROWS + blockIdx.x % 2 * TILE_ROWS, rest / height * COLUMNS, number++);
         }
     }
@@ -175,7 +200,7 @@ struct GemmNest {
         }
         cluster_sync();
         grid_dependency_sync();
-        // Each of the five warpgroups starts with 96 registers for a thread.
+        // Each of the five warpgroups starts with 96 registers for a thread, and they trade.
         const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0) - THREADS / 32;
         if (warp < 0) {
             asm volatile("setmaxnreg.dec.sync.aligned.u32 64;");

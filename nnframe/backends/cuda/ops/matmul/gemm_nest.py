@@ -21,6 +21,7 @@ from nnframe.ops.compiler_ops import GEMM_NEST, GemmNest
 TILE_ROWS, TILE_COLUMNS, BOX, LANES, ALL_THREADS = 128, 256, 64, 8, THREADS + 384
 SHARED_BYTES = 211 << 10
 SLOTS = 2
+MAX_CACHED, BAND = 16 << 20, 8  # a larger B is read once for a band of so many pairs of tiles
 
 # Measured on an H200.
 PRODUCTS_PER_BYTE = 75  # that cuBLASLt computes in the time of moving a byte
@@ -121,7 +122,8 @@ def _gemm_nest(call: Call) -> Kernel | None:
     variant, numbers = plan.in_vectors(LANES, SLOTS).variant()
     variant = variant._replace(staged=len(attrs.parts))
     function = compiled(_source(attrs, variant, attrs.gemm.b != is_turned), "gemm_nest")
-    blocks, sizes = 2 * min(_pairs(call), sm_count() // 2), (plan.rows, plan.width, a.shape[1])
+    blocks = 2 * min(_pairs(call), sm_count() // 2)
+    sizes = plan.rows, plan.width, a.shape[1], BAND if b.nbytes > MAX_CACHED else 1
     lock = threading.Lock()  # over the tensor maps
 
     def launch(*words: int) -> None:

@@ -247,7 +247,7 @@ class Builder:
             step.last_uses = [i for i in {*step.operands, *step.results} if i not in live]
             live.update(step.operands)
         entry = CachedCall(steps, self.registers[self.count :], returned, form)
-        entry.guards = self.guards
+        entry.guards = list(dict(self.guards).items())
         if len(steps) == 1 and form is None and steps[0].plan is not None:
             step = steps[0]
             if step.operands == list(range(self.count)) and step.results == returned:

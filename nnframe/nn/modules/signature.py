@@ -7,8 +7,9 @@ arguments. All else is read at each call, into a key where objects stand by thei
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Callable
 from enum import Enum
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -61,10 +62,15 @@ class Signature:
         children = own["_modules"]
         self.key.add(len(own))
         for name, value in own.items():
+            kind = type(value)
+            if (kind is _Registry or kind is _OrderedDict) and len(entries_of(value)) == 0:
+                continue  # as most are
             if value is not children and not (self._add(name, 0) and self._add(value, depth)):
                 return False
         self.key.add(len(children))
-        for name, child in children.items() if children else ():
+        if not children:
+            return True
+        for name, child in children.items():
             self._add(name, 0)
             if child is None:
                 self.key.add(0)
@@ -186,13 +192,18 @@ def forward_cached(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return module.forward(*args, **kwargs)
 
 
+@cache
+def _reader(name: str) -> Callable[[], Any]:
+    return partial(getattr, functional, name)
+
+
 class _Functional:
     """`nn.functional` as layers see it: a cached layer notices a patch of what it has used."""
 
     def __getattribute__(self, name: str) -> Any:
         function = getattr(functional, name)
         if current_thread().builder is not None:
-            depending_on(partial(getattr, functional, name))
+            depending_on(_reader(name))
             if id(function) not in _functions:
                 uncacheable()
         return function

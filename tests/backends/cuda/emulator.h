@@ -190,7 +190,6 @@ inline unsigned long __cvta_generic_to_shared(const void* p) {
 namespace ptx {
 
 using Half = unsigned short;
-inline void prefetch_global_L2(const void*) {}
 inline void cvt_rn_f16_f32(Half& y, float x) { y = __builtin_bit_cast(Half, _Float16(x)); }
 inline void cvt_rn_f16_f64(Half& y, double x) { y = __builtin_bit_cast(Half, _Float16(x)); }
 inline void cvt_f32_f16(float& y, Half x) { y = __builtin_bit_cast(_Float16, x); }

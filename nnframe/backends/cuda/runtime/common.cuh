@@ -110,10 +110,6 @@ NF_INLINE float fast_exp2(float x) {
 
 NF_INLINE float fast_exp(float x) { return fast_exp2(x * 1.44269504f); }
 
-NF_INLINE void prefetch_to_l2(const void* line) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
-}
-
 template <class T>
 NF_INLINE T infinity() { return T(__uint_as_float(0x7f800000)); }
 

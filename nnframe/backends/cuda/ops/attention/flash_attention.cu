@@ -191,7 +191,7 @@ __global__ __launch_bounds__(THREADS, RESIDENT) void flash_forward(
 template <class T, int LANES, bool BIASED>
 NF_KERNEL flash_decode(const T* q, const T* k, const T* v, const float* bias, const float* seeds,
                        T* y, Statistics* statistics, const __grid_constant__ Problem p) {
-    constexpr int V = 16 / sizeof(T), GROUPS = THREADS / LANES, AT_ONCE = 8, AHEAD = 4;
+    constexpr int V = 16 / sizeof(T), GROUPS = THREADS / LANES, AT_ONCE = 8;
     const uint32 query = blockIdx.x % uint32(p.queries), index = blockIdx.x / uint32(p.queries);
     const Head head = {p, index / uint32(p.heads), index % uint32(p.heads)};
     const auto keys = head.of_keys(k, p.k, p.depth), values = head.of_keys(v, p.v, p.width);
@@ -204,7 +204,6 @@ NF_KERNEL flash_decode(const T* q, const T* k, const T* v, const float* bias, co
     const Pack<T, V> own = vector(head.of_queries(q, p.q, p.depth), query);
     Pack<float, V> sums = {};
     float top = none, total = 0;
-    int fetched = AT_ONCE * GROUPS + threadIdx.x;
     for (int first = 0; first < end; first += AT_ONCE * GROUPS) {
         const auto key = [&](int i) { return first + i * GROUPS + int(threadIdx.x) / LANES; };
         Pack<T, V> scored[AT_ONCE], mixed[AT_ONCE];
@@ -213,9 +212,6 @@ NF_KERNEL flash_decode(const T* q, const T* k, const T* v, const float* bias, co
             scored[i] = vector(keys, min(key(i), end - 1)), mixed[i] = vector(values, min(key(i), end - 1));
             if (BIASED) scores[i] = head.of_queries(bias, p.bias, keys.rows).clamped(query, key(i));
         }
-        // A few blocks cannot hide the latency of memory, so later rounds are sent for now.
-        for (const int stop = min(first + AHEAD * AT_ONCE * GROUPS, end); fetched < stop; fetched += THREADS)
-            prefetch_to_l2(&keys.at(fetched, 0)), prefetch_to_l2(&values.at(fetched, 0));
         NF_UNROLL(i, AT_ONCE) {
             float dot = 0;
             NF_UNROLL(j, V) dot += widen(own[j]) * widen(scored[i][j]);

@@ -33,7 +33,7 @@ from nnframe.ops.linalg.matmul import MATMUL
 
 MAX_IMPLICIT_GEMM_WORK = 1 << 27  # multiplications; cuBLASLt is faster past it
 LEAST_TUNED = 1 << 31  # likewise
-MAX_GEMV_DEPTH = 1 << 13  # cuBLASLt splits a longer sum among blocks
+MAX_GEMV_DEPTH, MAX_GEMV_BYTES = 1 << 13, 1 << 24  # beyond either, latency no longer bounds it
 
 # Each implementation plans a launch on (a, b, bias, addend, gate, y, workspace).
 
@@ -68,7 +68,8 @@ def _by_gemv(call: Call, fused: Epilogue, a: Spec, b: Spec, y: Spec) -> Planned 
     is_k_major = down == 1
     length, step, stride = (depth, down, across) if is_k_major else (columns, across, down)
     is_plain = a.aligned and b.aligned and a.strides[2] == step == 1 and y.dtype.compute is float32
-    if y.numel > columns or depth > MAX_GEMV_DEPTH or not is_plain or gcd(length, stride) % lanes:
+    is_small = y.numel == columns and depth <= MAX_GEMV_DEPTH and b.nbytes <= MAX_GEMV_BYTES
+    if not (is_small and is_plain) or gcd(length, stride) % lanes:
         return None
     function = instance("gemv.cu", "gemv", y.dtype, is_k_major)
     blocks = ceil_div(columns, THREADS // 32 if is_k_major else 2 * lanes)

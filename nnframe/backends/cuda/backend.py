@@ -18,7 +18,7 @@ from nnframe.backends.cuda.ops import creation, cross_entropy, cupy_fallback, po
 from nnframe.backends.cuda.ops.attention import flash_attention
 from nnframe.backends.cuda.ops.conv import convolution
 from nnframe.backends.cuda.ops.elementwise import loop_nest, map
-from nnframe.backends.cuda.ops.indexing import gather_scatter, sort
+from nnframe.backends.cuda.ops.indexing import gather_scatter, search, sort
 from nnframe.backends.cuda.ops.matmul import gemm, gemm_nest
 from nnframe.backends.cuda.ops.norm import channel_norm, row_norm
 from nnframe.backends.cuda.ops.reduce import cumsum, reduction

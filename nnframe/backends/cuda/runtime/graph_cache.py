@@ -33,7 +33,6 @@ MAX_GRAPHS = 4  # sets of addresses that a cache remembers
 MAX_REGIONS = 16  # of one staging copy
 ALIGNMENT = 256
 SMALL = 1 << 12  # bytes of a workspace that may be just a counter
-COSTLY, TINY = 256, 16  # a graph of so many launches stages so few bytes at their first move
 
 
 class Hazard(Enum):
@@ -261,17 +260,11 @@ class GraphCache:
 
     def _miss(self, addresses: list[int]) -> _CapturedGraph | _CollectiveGraph | None:
         last, self._last_miss = self._last_miss, list(addresses)
-        if self._graphs and self._key(addresses) not in self._graphs:
-            moved = [r for r in self._dynamic if addresses[r.slot] != last[r.slot]]
-            is_full = len(self._graphs) >= MAX_GRAPHS
-            if not is_full:
-                moved = [
-                    r for r in moved if r.stop - r.start <= TINY and len(self._launches) >= COSTLY
-                ]
-            if moved:
+        if len(self._graphs) >= MAX_GRAPHS and self._key(addresses) not in self._graphs:
+            if moved := [r for r in self._dynamic if addresses[r.slot] != last[r.slot]]:
                 self._stage(moved)
                 self._graphs = {self._key(last): None}
-            elif is_full:
+            else:
                 del self._graphs[next(iter(self._graphs))]
         key = self._key(addresses)
         if key in self._graphs:

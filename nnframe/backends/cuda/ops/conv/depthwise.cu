@@ -21,9 +21,9 @@ struct Depthwise {
     Plane tiled, other;  // `tiled` is the result's, or for the weight's gradient the output's
 };
 
-// Along one axis, which pixels of the other tensor a tile of N meets, and at which taps.
+// Along one axis, which pixels of the other tensor a tile of N reads, and at which taps.
 template <int N, int S, int P, bool Transposed>
-struct Reach {
+struct ReceptiveField {
     static constexpr int first = Transposed ? (P - K + 1 + K * S) / S - K : -P;
     static constexpr int count = Transposed ? (N - 1 + P) / S - first + 1 : (N - 1) * S + K;
 
@@ -37,8 +37,8 @@ struct Reach {
 template <class T, int V, int H, int W, int S, int P, bool Transposed>
 struct Tiles {
     using Sums = Pack<float, V>;
-    using Rows = Reach<H, S, P, Transposed>;
-    using Columns = Reach<W, S, P, Transposed>;
+    using Rows = ReceptiveField<H, S, P, Transposed>;
+    using Columns = ReceptiveField<W, S, P, Transposed>;
 
     const Depthwise conv;
     const int lanes = conv.lanes, slabs = conv.slabs, depth = THREADS / lanes;
@@ -83,9 +83,9 @@ struct Tiles {
         return wide;
     }
 
-    // Loads all pixels of x that a tile meets at once, and then calls `meet(h, w, tap, pixel)`.
-    template <class Meet>
-    NF_INLINE void sweep(const T* x, int image, int top, int left, Meet meet) const {
+    // Loads all pixels of x that a tile reads at once, and calls `accumulate(h, w, tap, pixel)`.
+    template <class Accumulate>
+    NF_INLINE void sweep(const T* x, int image, int top, int left, Accumulate accumulate) const {
         Bits patch[Rows::count][Columns::count];
         NF_UNROLL(i, Rows::count)
             NF_UNROLL(j, Columns::count) {
@@ -98,7 +98,7 @@ struct Tiles {
                 NF_UNROLL(h, H)
                     NF_UNROLL(w, W) {
                         const int r = Rows::tap(h, i), s = Columns::tap(w, j);
-                        if (r >= 0 && s >= 0) meet(h, w, r * K + s, pixel);
+                        if (r >= 0 && s >= 0) accumulate(h, w, r * K + s, pixel);
                     }
             }
     }

@@ -1,4 +1,4 @@
-"""Stable sorting, top-k and search: the choice of kernels, and their workspace."""
+"""Stable sorting and top-k: the choice of kernels, and their workspace."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import NamedTuple
 from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     bind,
-    blocks_for,
     ceil_div,
     clear,
     instance,
@@ -18,7 +17,6 @@ from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major
 from nnframe.errors import ShapeError
-from nnframe.ops.indexing.search import SEARCH
 from nnframe.ops.indexing.sort import ARGSORT, TOPK
 
 DIGIT_BITS, RADIX, FAN = 8, 256, 32  # as in radix.cuh and sort.cu
@@ -151,11 +149,3 @@ def _argsort(call: Call) -> Kernel:
 @KERNELS.register(TOPK, row_major)
 def _topk(call: Call) -> Kernel:
     return radix_sort(call.inputs[0], *call.attrs)
-
-
-@KERNELS.register(SEARCH, row_major, row_major)
-def _search(call: Call) -> Kernel:
-    rows, values = call.inputs
-    function = instance("search.cu", "search", rows.dtype, bool(call.attrs))
-    sizes = values.numel, values.shape[-1], rows.shape[-1], next_power_of_two(rows.shape[-1])
-    return Kernel("search", bind(function, blocks_for(values.numel), 3, *sizes))

@@ -20,7 +20,7 @@ from typing import Any
 import memory
 import worker
 from report import machine, parser_for, print_head, print_row
-from variants import COMPILED, PEERS, Variant
+from variants import COMPILED, EAGER, PEERS, Variant
 from worker import Worker, batches, caches_in, close_all
 from workloads import initial_weights, sized
 
@@ -38,6 +38,12 @@ def our_costs(name: str, device: str, weights: dict[str, Any]) -> Figures:
     return figures
 
 
+def our_eager_costs(name: str, device: str, weights: dict[str, Any]) -> Figures:
+    worker.build(EAGER, name, device, weights)
+    worker.seconds(1)
+    return {"eager peak": (memory.our_peak(device) - memory.unavoidable(name, weights)) / MIB}
+
+
 def torch_compile_costs(name: str, device: str, weights: dict[str, Any]) -> Figures:
     worker.build(PEERS["compile"], name, device, weights)
     return {"their first step": worker.seconds(1)}
@@ -50,6 +56,7 @@ def pytorch_costs(name: str, device: str, weights: dict[str, Any]) -> Figures:
 
 PARTS: dict[str, tuple[Variant, Measure]] = {
     "ours": (COMPILED, our_costs),
+    "our-eager": (EAGER, our_eager_costs),
     "eager": (PEERS["eager"], pytorch_costs),
     "compile": (PEERS["compile"], torch_compile_costs),
 }
@@ -83,9 +90,9 @@ def pair(figures: Figures, key: str) -> list[str]:
 
 def print_costs(figures: dict[str, Figures]) -> None:
     first_step = "first step, s", "torch.compile's", "share"
-    print_head("workload", *first_step, "peak memory, MiB", "PyTorch eager's", "share")
+    print_head("workload", *first_step, "peak memory, MiB", "PyTorch eager's", "share", "our eager")
     for name, row in figures.items():
-        print_row(name, *pair(row, "first step"), *pair(row, "peak"))
+        print_row(name, *pair(row, "first step"), *pair(row, "peak"), pair(row, "eager peak")[0])
     if "allocated" in (mlp := figures.get("mlp", {})):
         print(
             f"\nOver {LONG_RUN:,} compiled steps of mlp, allocated memory changes by "

@@ -21,6 +21,7 @@ from nnframe.ops.compiler_ops import GEMM_NEST, GemmNest
 TILE_ROWS, TILE_COLUMNS, BOX, LANES, ALL_THREADS = 128, 256, 64, 8, THREADS + 384
 SHARED_BYTES = 211 << 10
 SLOTS = 2
+MAX_STEPS, MAX_BYTES = 64, 16  # for each point; a larger nest needs more warps and registers
 MAX_CACHED, BAND = 16 << 20, 8  # a larger B is read once for a band of so many pairs of tiles
 
 # Measured on an H200.
@@ -84,6 +85,9 @@ def _pairs(call: Call) -> int:
 
 def is_faster(call: Call, plan: loop_nest.Plan) -> bool:
     """Weigh the nest's bytes, which now move beside the product, against partly filled tiles."""
+    point_bytes = sum(x.dtype.itemsize for x in plan.large)
+    if len(plan.nest.group.steps) > MAX_STEPS or point_bytes > MAX_BYTES:
+        return False
     depth, waves = call.inputs[0].shape[1], ceil_div(_pairs(call), sm_count() // 2)
     padded = waves * sm_count() * TILE_ROWS * TILE_COLUMNS * ceil_div(depth, BOX) * BOX
     lost = (SLOWDOWN * padded - call.attrs.product(call).numel * depth) / PRODUCTS_PER_BYTE

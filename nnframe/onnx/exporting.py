@@ -30,7 +30,7 @@ Axes = Mapping[str, Mapping[int, str] | Sequence[int]]
 def export(
     model: Module,
     args: Any,
-    path: PathLike,
+    f: PathLike,
     *,
     kwargs: dict[str, Any] | None = None,
     input_names: Sequence[str] = (),
@@ -39,7 +39,7 @@ def export(
     opset_version: int | None = None,
     **unsupported: Any,
 ) -> None:
-    """Write what `model(*args)` computes in eval mode.
+    """Write what `model(*args)` computes in eval mode to the path `f`.
 
     The batch size is free: it is dim 0 of the first tensor, and of each that agrees with it there.
     `dynamic_axes`, such as `{"input": {0: "batch", 1: "steps"}}`, names the free axes instead.
@@ -49,8 +49,8 @@ def export(
     refuse("export", **dict.fromkeys(unsupported.keys() - hints, True))
     if opset_version not in (None, OPSET):
         raise NotImplementedError(f"export: the only opset_version is {OPSET}.")
-    if not isinstance(model, Module) or not isinstance(path, str | os.PathLike):
-        kinds = ", ".join(type(x).__name__ for x in (model, args, path))
+    if not isinstance(model, Module) or not isinstance(f, str | os.PathLike):
+        kinds = ", ".join(type(x).__name__ for x in (model, args, f))
         raise DTypeError(f"export: expected (module, arguments, path), but got ({kinds}).")
     arguments = (args if isinstance(args, tuple) else (args,), kwargs or {})
     if not (tensors := tree_leaves(arguments, Tensor)):
@@ -100,7 +100,7 @@ def export(
 
     shapes |= zip(names, general.shapes)
     data = _proto(model, inputs, dict(zip(names, general.outputs)), shapes).SerializeToString()
-    with replacing(path) as file:
+    with replacing(f) as file:
         file.write(data)
 
 

@@ -1,4 +1,4 @@
-"""ConvNeXt, MLP-Mixer and BERT: families on which no pass or kernel has been tuned.
+"""ConvNeXt, MLP-Mixer and BERT: families that were first run once the passes were written.
 
 `workloads.py` runs this source for PyTorch too, with the library's name replaced.
 """

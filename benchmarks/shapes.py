@@ -1,4 +1,4 @@
-"""Compiled steps on batches of changing length, and the time of compiling deep models.
+"""Compiled steps on batches of changing length, a growing KV cache, and compiling deep models.
 
 A Transformer encoder trains twice over the same padded batches of random lengths, in a new process
 for each library and round. A ratio is PyTorch's eager time over ours, and the median of the rounds.

@@ -69,6 +69,15 @@ def test_blocks_that_take_many_tiles(name):
         assert_compiles_rightly(function, *shapes(9000, 136, 1544), device="cuda", dtype=nf.float16)
 
 
+def test_column_sums_of_several_dtypes(fusing):
+    def function(x, weight):
+        y = (x @ weight).relu()
+        return y.sum(0), y.float().mean(0), (y > 0).sum(0)
+
+    x, weight = (nf.ones(n, 64, device=fusing[0], dtype=nf.bfloat16) for n in (512, 64))
+    assert [y.unique().item() for y in nf.compile(function)(x, weight)] == [512 * 64, 64, 512]
+
+
 def test_a_nan_stays_in_its_row_and_column(fusing):
     x, weight = (nf.ones(n, 72, device=fusing[0], dtype=nf.bfloat16) for n in (130, 264))
     x[129, 70] = weight[5, 0] = nf.nan

@@ -81,9 +81,6 @@ ATTENTIONS = {
     "causal, fewer keys": (attending(is_causal=True), (277, 64), (150, 64), (150, 64)),
     "grouped": (attending(enable_gqa=True), (1, 4, 40, 32), *[(1, 2, 40, 32)] * 2),
     "packed": (packed, (2, 70, 3, 4, 32)),
-    "decoding": (attending(enable_gqa=True), (2, 4, 1, 64), *[(2, 2, 700, 64)] * 2),
-    "decoding, odd": (masked(2, 301), (3, 2, 24), (3, 301, 24), (3, 301, 40)),
-    "decoding, causal": (attending(is_causal=True), (2, 8), (5, 8), (5, 8)),
     "grouped and causal": (
         attending(enable_gqa=True, is_causal=True),
         (2, 6, 150, 48),
@@ -104,6 +101,30 @@ def test_attention_in_half_precision_is_fused(case, dtype):
     with Launched() as names:
         assert_agrees(function, *(normal(*s, seed=i) for i, s in enumerate(shapes)), dtype=dtype)
     assert {"attention", "attention_grad"} <= names
+
+
+DECODINGS = {
+    "grouped": (attending(enable_gqa=True), (2, 4, 1, 64), *[(2, 2, 700, 64)] * 2),
+    "odd": (masked(2, 301), (3, 2, 24), (3, 301, 24), (3, 301, 40)),
+    "causal": (attending(is_causal=True), (2, 8), (5, 8), (5, 8)),
+}
+
+
+@pytest.mark.parametrize("dtype", [nf.float32, nf.float16, nf.bfloat16])
+@pytest.mark.parametrize("case", DECODINGS)
+def test_decoding_is_fused(case, dtype):
+    function, *shapes = DECODINGS[case]
+    with Launched() as names:
+        assert_agrees(function, *(normal(*s, seed=i) for i, s in enumerate(shapes)), dtype=dtype)
+    assert "attention" in names
+
+
+def test_the_weights_of_decoding_sum_to_one_in_the_backward_pass():
+    nf.set_tf32(True)
+    q, k = (100 * normal(4, n, 64, seed=n).to("cuda", nf.float32) for n in (2, 40))
+    v = k.clone().requires_grad_()
+    F.scaled_dot_product_attention(q, k, v).sum().backward()
+    assert (v.grad.sum(1) - 2).abs().max() < 1e-2
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from cupy.cuda import alloc
 from nnframe.backends.cuda.libs.data_types import DATA_TYPES
 from nnframe.backends.cuda.runtime import autotune, library
 from nnframe.backends.cuda.runtime.device import api, current_device, get_current_stream
-from nnframe.backends.cuda.runtime.launch import Launch
+from nnframe.backends.cuda.runtime.launch import Planned
 from nnframe.backends.cuda.runtime.library import LibraryError, Resource
 from nnframe.backends.cuda.runtime.recording import issue
 from nnframe.backends.cuda.runtime.steps import STREAM, c_step
@@ -210,7 +210,7 @@ class Gemm:
 def _fastest(dtype: DType, tf32: bool, batch: int, *rest: Any) -> int:
     a, b, y, flags = rest
 
-    def candidate(rank: int) -> autotune.Candidate:
+    def candidate(rank: int) -> Planned:
         product = Gemm(dtype, tf32, batch, a, b, y, flags, rank)
 
         def launch(b: int, a: int, y: int, workspace: int) -> None:
@@ -232,7 +232,7 @@ def plan(
     y: MatrixLayout,
     flags: EpilogueFlags,
     is_tuned: bool = False,
-) -> tuple[Launch, int] | None:
+) -> Planned | None:
     """Return a GEMM's launch and workspace size, or None if cuBLASLt declines the case."""
     if max(batch, *a[:3], *b[:3]) >= 1 << 31:
         return None

@@ -111,7 +111,7 @@ NF_KERNEL max_pool_grad(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T
 
 // The gradient if each input lies in exactly one window: a thread writes a whole window.
 template <class T, int V>
-NF_KERNEL max_unpool(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T, V>* dx,
+NF_KERNEL max_pool_grad_disjoint(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T, V>* dx,
                      Pooling pooling) {
     grid_dependency_sync();
     NF_GRID_STRIDE(output, pooling.outputs()) {

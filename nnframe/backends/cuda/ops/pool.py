@@ -54,7 +54,7 @@ def _max_pool_grad(call: Call) -> Kernel:
             call,
             window,
             blocks_for(call.inputs[0].numel // channel_lanes(call.outputs[0])),
-            name="max_unpool",
+            name="max_pool_grad_disjoint",
         )
     return _kernel(call, window, blocks_for(_packs(call)))
 

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from nnframe.backends.cuda.ops.elementwise.map import copies
-from nnframe.backends.cuda.runtime.launch import Launch, workspace_offsets
+from nnframe.backends.cuda.runtime.launch import Planned, workspace_offsets
 from nnframe.core import dtypes
 from nnframe.core.spec import Spec
-
-Planned = tuple[Launch, int]  # a launch on operands and a workspace, and the workspace's size
 
 
 def in_float32(

@@ -17,10 +17,8 @@ from nnframe.backends.cuda.runtime.device import (
     get_elapsed_time,
     properties,
 )
-from nnframe.backends.cuda.runtime.launch import Launch
+from nnframe.backends.cuda.runtime.launch import Launch, Planned
 from nnframe.core.settings import Settings
-
-Candidate = tuple[Launch, int]  # a launch on operands and a workspace, and the latter's size
 
 
 def is_wanted(settings: Settings) -> bool:
@@ -44,9 +42,7 @@ def _time(launch: Launch, sizes: list[int]) -> float:
     return float("inf")
 
 
-def fastest(
-    problem: object, sizes: list[int], candidates: Callable[[], Sequence[Candidate]]
-) -> int:
+def fastest(problem: object, sizes: list[int], candidates: Callable[[], Sequence[Planned]]) -> int:
     """Return the best one's rank, which is kept on disk. `sizes` has the operands' bytes.
 
     `problem` must include the library's version, for which its heuristics' order is fixed.

@@ -1,8 +1,9 @@
 // Types and helpers that all kernels share. No CUDA header is included, so NVRTC alone is enough at
 // run time.
 //
-// Every kernel parameter is made of 8-byte words, and every block has THREADS threads. A "group" is
-// a power-of-two number of a block's threads that work on one output, such as a row's sum.
+// Every kernel parameter is made of 8-byte words, and every block has THREADS threads, apart from
+// gemm_nest.cuh's. A "group" is a power-of-two number of a block's threads that work on one output,
+// such as a row's sum.
 #pragma once
 
 #include "scalar.h"
@@ -93,6 +94,23 @@ NF_INLINE Compute<T> rounded_to(From x) {
     }
 #endif
     return widen(convert<T>(x));
+}
+
+// Packs two values into a word of half precision. It needs compute capability 8.0.
+template <class T>
+NF_INLINE uint32 rounded_pair(float low, float high) {
+    uint32 bits;
+    if constexpr (same<T, float16>)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    else
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
+
+// Tensor cores truncate a float's last 13 bits. Adding half of the last kept bit makes that round to
+// nearest.
+NF_INLINE float biased_for_tf32(float x) {
+    return fmaf(__uint_as_float(__float_as_uint(x) & 0xff800000), 0x1p-11f, x);
 }
 
 // Decodes a scalar that is passed by value, as the bits of a float64 or an int64.

@@ -24,6 +24,8 @@ from nnframe.backends.cuda.runtime.steps import IS_PROGRAMMATIC, STREAM, Argumen
 from nnframe.core.runtime.backend import Kernels
 from nnframe.core.spec import Spec
 
+Planned = tuple[Launch, int]  # a launch on operands and a workspace, and the workspace's size
+
 KERNELS = Kernels()
 PARAMETER_BYTES = 4096  # what every driver allows a launch
 
@@ -96,8 +98,8 @@ def _spelled(argument: object) -> str:
 class CooperativeLaunch(NamedTuple):
     """The shared memory and the attribute of a cluster launch or a cooperative launch.
 
-    Such a kernel never uses programmatic dependent launch. It must have a single parameter, as a
-    graph takes no packed parameter buffer for it.
+    A launch with such an attribute is never a programmatic dependent launch. Its kernel must have a
+    single parameter, as a graph takes no packed parameter buffer for it.
     """
 
     shared_bytes: int = 0

@@ -35,7 +35,7 @@ def _four_axes(spec: Spec) -> tuple[Ints, Ints]:
 def has_aligned_rows(spec: Spec) -> bool:
     """Return whether each row is dense and starts on a multiple of 16 bytes."""
     shape, (*outer, inner) = _four_axes(spec)
-    whole = all(n and n % 8 == 0 for n in (shape[-1], *outer))
+    whole = all(n and n * spec.dtype.itemsize % 16 == 0 for n in (shape[-1], *outer))
     return spec.aligned and inner == 1 and whole
 
 

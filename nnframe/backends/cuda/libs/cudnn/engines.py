@@ -24,7 +24,7 @@ from nnframe.backends.cuda.runtime import autotune
 from nnframe.backends.cuda.runtime.device import (
     capability,
 )
-from nnframe.backends.cuda.runtime.launch import Launch
+from nnframe.backends.cuda.runtime.launch import Launch, Planned
 from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.core import dtypes
 from nnframe.core.settings import Settings
@@ -71,8 +71,6 @@ ERRATA = (
     Erratum(WEIGHT_GRADIENT, 63, _SINCE_9_23, 120),
 )
 
-Chosen = tuple[Launch, int]  # a launch on a graph's operands and a workspace, and the latter's size
-
 
 def _unless_refused(error: LibraryError) -> None:
     if not cudnn.refused(error):
@@ -118,7 +116,7 @@ def _plans(
     faulty: Collection[int] = (),
     max_workspace: float = math.inf,
     may_compile: bool = True,
-) -> Iterator[Chosen]:
+) -> Iterator[Planned]:
     """Yield the plans that have no `banned` numerical note and fit in `max_workspace`.
 
     An engine that lacks a sub-library is skipped, and its error is raised only if no other works.
@@ -162,14 +160,14 @@ def _launch(graph: OperationGraph, plan: Descriptor) -> Launch:
     return launch
 
 
-def first(graph: OperationGraph, settings: Settings) -> Chosen | None:
+def first(graph: OperationGraph, settings: Settings) -> Planned | None:
     with cudnn.handle().lock:
         return next(_plans(graph, settings), None)
 
 
 def choose(
     which: Operation, conv: Conv, operands: tuple[Spec, ...], settings: Settings
-) -> Chosen | None:
+) -> Planned | None:
     """Choose an engine for one pass of a convolution on channels-last (a, b, y), if one fits."""
     graph, order = OperationGraph(), channels_last(4)
     try:
@@ -185,7 +183,7 @@ def choose(
 
     may_compile = settings.repeatable or _may_compile(which, conv, operands)
 
-    def candidates(count: int) -> list[Chosen]:
+    def candidates(count: int) -> list[Planned]:
         plans = partial(_plans, graph, settings, banned, faulty, max_workspace)
         with cudnn.handle().lock:
             return list(islice(plans(may_compile), count)) or list(islice(plans(), count))

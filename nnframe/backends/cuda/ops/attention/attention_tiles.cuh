@@ -40,9 +40,7 @@ struct WarpTile {
 // (3xTF32). Without it, the operands are rounded to nearest first.
 template <bool EXACT>
 struct Precision {
-    static NF_INLINE float rounded(float x) {
-        return EXACT ? x : fmaf(__uint_as_float(__float_as_uint(x) & 0xff800000), 0x1p-11f, x);
-    }
+    static NF_INLINE float rounded(float x) { return EXACT ? x : biased_for_tf32(x); }
 
     static NF_INLINE void multiply(float (&y)[4], const float (&a)[4], float b0, float b1) {
         const auto step = [&](auto of_a, auto of_b) {
@@ -149,15 +147,6 @@ struct alignas(16) HalfTile {
         return *reinterpret_cast<const Words*>(row + c);
     }
 
-    static NF_INLINE uint32 pair(float low, float high) {
-        uint32 y;
-        if constexpr (same<T, float16>)
-            asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low));
-        else
-            asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low));
-        return y;
-    }
-
     static NF_INLINE void multiply(float (&y)[4], Fragment a, uint32 b0, uint32 b1) {
         if constexpr (same<T, float16>)
             asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
@@ -209,7 +198,7 @@ struct alignas(16) HalfTile {
             const int r = row + threadIdx.x % 32 / 4 + 8 * half, c = 8 * n + threadIdx.x % 4 * 2;
             const float* x = &tile.fragments[n][2 * half];
             uint32* target = reinterpret_cast<uint32*>(to.data + r * to.row_stride + c);
-            if (r < to.rows && (FULL || c < to.columns)) *target = pair(x[0] * factor, x[1] * factor);
+            if (r < to.rows && (FULL || c < to.columns)) *target = rounded_pair<T>(x[0] * factor, x[1] * factor);
         }
     }
 
@@ -244,7 +233,7 @@ struct alignas(16) HalfTile {
             Fragment a;
             NF_UNROLL(i, 4) {
                 const float* x = &weights.fragments[2 * k + i / 2][i % 2 * 2];
-                a[i] = pair(x[0], x[1]);
+                a[i] = rounded_pair<T>(x[0], x[1]);
             }
             NF_UNROLL(n, D / 16) {
                 const Fragment b = matrices<true>(16 * k + r, 16 * n + c);

@@ -3,7 +3,8 @@
 //
 // A block owns BLOCK_ROWS queries, 16 for each warp, in registers. Keys and values stream through
 // double-buffered shared memory, a tile at a time. The backward pass is two launches of that
-// shape, one that owns queries and one that owns keys, so it needs no atomics.
+// shape, one that owns queries and one that owns keys, so it needs no atomics. One or two
+// queries take `flash_decode` instead.
 //
 // It needs compute capability 8.0, and offsets within a head that fit in 32 bits. No size but the
 // padded width of a head is built in, so a new length costs nothing.
@@ -187,10 +188,11 @@ __global__ __launch_bounds__(THREADS, RESIDENT) void flash_forward(
 
 // The forward pass for a few queries, as in decoding, which would leave most warps of the kernel
 // above idle. A block takes one query. Groups of LANES threads share out the keys, and each thread
-// holds a vector of a row. Rows must be aligned.
+// holds a vector of a row. Rows must be aligned. It leaves no statistics, as the tensor cores of the
+// backward pass would round the scores otherwise.
 template <class T, int LANES, bool BIASED>
-NF_KERNEL flash_decode(const T* q, const T* k, const T* v, const float* bias, const float* seeds,
-                       T* y, Statistics* statistics, const __grid_constant__ Problem p) {
+NF_KERNEL flash_decode(const T* q, const T* k, const T* v, const float* bias, T* y,
+                       const __grid_constant__ Problem p) {
     constexpr int V = 16 / sizeof(T), GROUPS = THREADS / LANES, AT_ONCE = 8;
     const uint32 query = blockIdx.x % uint32(p.queries), index = blockIdx.x / uint32(p.queries);
     const Head head = {p, index / uint32(p.heads), index % uint32(p.heads)};
@@ -233,7 +235,6 @@ NF_KERNEL flash_decode(const T* q, const T* k, const T* v, const float* bias, co
     NF_UNROLL(j, V) sums[j] *= correction;
     total = group_sum(total * correction, GROUPS, LANES), sums = group_sum(sums, GROUPS, LANES);
     const float factor = total == 0 ? 0 : 1 / total;
-    if (threadIdx.x == 0) statistics[blockIdx.x] = {row_max, factor, 0, 0};
     if (threadIdx.x < LANES && column < p.width)
         NF_UNROLL(j, V) head.of_queries(y, p.y, p.width).at(query, column + j) = T(sums[j] * factor);
 }

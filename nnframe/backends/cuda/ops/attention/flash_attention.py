@@ -20,12 +20,13 @@ from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core import dtypes
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, broadcast_strides
-from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD
+from nnframe.ops.nn.attention import ATTENTION, ATTENTION_GRAD, Attention
 
 BLOCK_ROWS, STATISTICS_BYTES = THREADS // 2, 16  # as in flash_attention.cu
 MAX_HEAD_BYTES = 256  # of a row, which the registers hold
 MIN_QUERIES = 16  # one warp's rows; with fewer, unfused products in float32 are faster
 MAX_DECODED = 2  # queries, each of which takes a block
+MAX_DECODED_KEYS = 4096  # in float32; unfused products spread more of them over the GPU
 CUDNN_TILE = 128
 LEAST_FOR_CUDNN = 1 << 22  # weights; with fewer, its plans would not repay their 0.1 s each
 MAX_ODD_LENGTHS = 4  # that get plans, besides the multiples of its tile
@@ -38,18 +39,20 @@ def _fits(x: Spec) -> bool:
     return span < 1 << 31 and (x.dtype is dtypes.float32 or cudnn_attention.has_aligned_rows(x))
 
 
-def _pass(call: Call, kernel: str, operands: Sequence[Spec | None], *by_keys: bool) -> Launch:
-    """Return a launch. `operands` has what the strides of flash_attention.cu's `Problem` name."""
+def _problem(call: Call, operands: Sequence[Spec | None]) -> tuple[float, ...]:
+    """Return the fields of flash_attention.cu's `Problem`, whose strides are the operands'."""
     (q, k, v, *_), how = call.inputs, call.attrs
-    batch, heads, queries, depth = shape = (1, 1, *q.shape)[-4:]
+    _, heads, queries, depth = shape = (1, 1, *q.shape)[-4:]
     group, (keys, width) = heads // (1, *k.shape)[-3], v.shape[-2:]
     strides = [n for x in operands for n in (broadcast_strides(x, shape) if x else [0] * 4)]
     sizes = heads, group, queries, keys, depth, width, how.causal, how.threshold
-    constants = *sizes, float(how.scale), how.rescale, *strides
-    if kernel == "flash_decode":
-        lanes = next_power_of_two(ceil_div(max(depth, width) * q.dtype.itemsize, 16))
-        function = instance("flash_attention.cu", kernel, q.dtype, lanes, operands[3] is not None)
-        return bind(function, batch * heads * queries, 7, *constants)
+    return *sizes, float(how.scale), how.rescale, *strides
+
+
+def _pass(call: Call, kernel: str, operands: Sequence[Spec | None], *by_keys: bool) -> Launch:
+    """Return a launch of one of the tiled kernels."""
+    q, k, v, *_ = call.inputs
+    depth, width, owned = q.shape[-1], v.shape[-1], k if any(by_keys) else q
     if q.dtype is dtypes.float32:
         columns, is_exact = next_power_of_two(max(depth, width, 16)), not call.settings.tf32_matmul
         tile, resident = f"FloatTile<{columns}, {is_exact:d}>", 1
@@ -59,10 +62,17 @@ def _pass(call: Call, kernel: str, operands: Sequence[Spec | None], *by_keys: bo
         tile = f"HalfTile<{q.dtype.name}, {columns}, {rows}, {depth == width == columns:d}>"
         resident = 1 + (columns <= (32 if any(by_keys) else 64))
     kinds = tile, resident, *(x is not None for x in operands[3:5]), *by_keys
-    owned = ceil_div(queries, BLOCK_ROWS) * group
-    blocks = batch * heads // group * (ceil_div(keys, BLOCK_ROWS) if any(by_keys) else owned)
+    blocks = math.prod(owned.shape[:-2]) * ceil_div(owned.shape[-2], BLOCK_ROWS)
     function, words = instance("flash_attention.cu", kernel, *kinds), 12 if by_keys else 7
-    return bind(function, blocks, words, *constants)
+    return bind(function, blocks, words, *_problem(call, operands))
+
+
+def _decoding(call: Call, operands: Sequence[Spec | None]) -> Launch:
+    q, _, v, *bias = call.inputs
+    lanes = next_power_of_two(ceil_div(max(q.shape[-1], v.shape[-1]) * q.dtype.itemsize, 16))
+    function = instance("flash_attention.cu", "flash_decode", q.dtype, lanes, bool(bias))
+    decode = bind(function, math.prod(q.shape[:-1]), 5, *_problem(call, operands))
+    return lambda q, k, v, bias, seeds, y, reserve: decode(q, k, v, bias, y)
 
 
 def _with_masks(call: Call, inputs: Sequence[Spec]) -> list[Spec | None]:
@@ -72,13 +82,13 @@ def _with_masks(call: Call, inputs: Sequence[Spec]) -> list[Spec | None]:
     return [q, k, v, masks[0] if masks else None, seeds]
 
 
-def _is_decoding(call: Call) -> bool:
-    is_aligned = all(map(cudnn_attention.has_aligned_rows, call.inputs[:3]))
-    return call.inputs[0].shape[-2] <= MAX_DECODED and is_aligned and not call.attrs.dropout
+def _is_decoding(q: Spec, k: Spec, v: Spec, how: Attention) -> bool:
+    is_aligned = all(map(cudnn_attention.has_aligned_rows, (q, k, v)))
+    return q.shape[-2] <= MAX_DECODED and is_aligned and not how.dropout
 
 
 def _by_flash_attention(call: Call) -> Kernel | None:
-    (q, _, v, *_), (y, *_) = call.inputs, call.outputs
+    (q, k, v, *_), (y, *_) = call.inputs, call.outputs
     if max(q.shape[-1], v.shape[-1]) * q.dtype.itemsize > MAX_HEAD_BYTES:
         return None
     if v.shape[-2] == 1:  # the gradients of q and k are then 0, and not a difference of roundings
@@ -86,8 +96,9 @@ def _by_flash_attention(call: Call) -> Kernel | None:
     if not all(map(_fits, (*call.inputs, y))):
         return None
     inputs = _with_masks(call, call.inputs)
-    kernel = "flash_decode" if _is_decoding(call) else "flash_forward"
-    launch = _pass(call, kernel, [*inputs, None, y, None, None, None])
+    operands = [*inputs, None, y, None, None, None]
+    is_decoding = _is_decoding(q, k, v, call.attrs)
+    launch = _decoding(call, operands) if is_decoding else _pass(call, "flash_forward", operands)
     launch = with_optional_words([*(x is not None for x in inputs), True, True], launch)
     return Kernel("attention", launch, reserve=STATISTICS_BYTES * math.prod(q.shape[:-1]))
 
@@ -109,13 +120,12 @@ def _is_for_cudnn(call: Call) -> bool:
 
 @KERNELS.register(ATTENTION)
 def _attention(call: Call) -> Kernel | None:
-    q = call.inputs[0]
+    q, k, v, *_ = call.inputs
     if capability() < 80 or q.ndim > 4 or q.dtype is dtypes.float64:
         return None
-    if _is_decoding(call):
-        return _by_flash_attention(call)
     if q.dtype is dtypes.float32:
-        return _by_flash_attention(call) if q.shape[-2] >= MIN_QUERIES else None
+        is_short = _is_decoding(q, k, v, call.attrs) and k.shape[-2] <= MAX_DECODED_KEYS
+        return _by_flash_attention(call) if q.shape[-2] >= MIN_QUERIES or is_short else None
     return (_is_for_cudnn(call) and cudnn_attention.forward(call)) or _by_flash_attention(call)
 
 
@@ -126,6 +136,8 @@ def _attention_grad(call: Call) -> Kernel | None:
         return None
     if reserve.nbytes != STATISTICS_BYTES * math.prod(y.shape[:-1]):
         return cudnn_attention.backward(call)
+    if _is_decoding(given[0], given[1], given[2], call.attrs):
+        return None
     inputs = _with_masks(call, given)
     operands = [*inputs, g, y, *call.outputs]
     passes = [_pass(call, "flash_backward", operands, by_keys) for by_keys in (False, True)]

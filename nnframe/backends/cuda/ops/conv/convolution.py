@@ -13,10 +13,11 @@ from nnframe.backends.cuda.ops import epilogue
 from nnframe.backends.cuda.ops.conv import depthwise
 from nnframe.backends.cuda.ops.elementwise.map import copies, group_launch
 from nnframe.backends.cuda.ops.matmul import implicit_gemm
-from nnframe.backends.cuda.ops.upcast import Planned, in_float32
+from nnframe.backends.cuda.ops.upcast import in_float32
 from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Launch,
+    Planned,
     bind,
     blocks_for,
     instance,

@@ -39,6 +39,12 @@ struct Slots {
     NF_INLINE T operator()(int slot, int i) const { return packs[slot % SLOTS][i % V]; }
 };
 
+template <class T>
+NF_INLINE T* shared_table() {
+    __shared__ T table[THREADS];
+    return table;
+}
+
 struct BlockSync {
     NF_INLINE void operator()() const { __syncthreads(); }
 };
@@ -126,7 +132,7 @@ struct Tile {
     // Adds up the groups' sums, and stores them as (batches, columns, splits).
     template <class Out, class T, int N, class Sync = BlockSync>
     NF_INLINE void store_columns(uint64 word, const Slots<T, N, V>& sums, Sync sync = {}) const {
-        __shared__ Pack<T, V> table[THREADS];
+        Pack<T, V>* table = shared_table<Pack<T, V>>();
         const uint32 span = group_size * V;
         Out* to = reinterpret_cast<Out*>(word) + int64(batch) * splits * width + split;
         NF_UNROLL(slot, N) {

@@ -1,4 +1,4 @@
-"""GEMM by our own kernels if small or of one row, else by cuBLASLt, else naively.
+"""GEMM: by GEMV for one row, by implicit GEMM if small and in TF32, else by cuBLASLt or naively.
 
 cuBLASLt is column-major, so it computes the row-major `a @ b` as `b @ a`.
 """
@@ -14,9 +14,10 @@ from nnframe.backends.cuda.libs.cublaslt import MatrixLayout
 from nnframe.backends.cuda.ops import epilogue
 from nnframe.backends.cuda.ops.elementwise.map import copies
 from nnframe.backends.cuda.ops.matmul import implicit_gemm
-from nnframe.backends.cuda.ops.upcast import Planned, in_float32
+from nnframe.backends.cuda.ops.upcast import in_float32
 from nnframe.backends.cuda.runtime import autotune
 from nnframe.backends.cuda.runtime.launch import (
+    Planned,
     bind,
     blocks_for,
     ceil_div,
@@ -32,7 +33,7 @@ from nnframe.ops.compiler_ops import Epilogue
 from nnframe.ops.linalg.matmul import MATMUL
 
 MAX_IMPLICIT_GEMM_WORK = 1 << 27  # multiplications; cuBLASLt is faster past it
-LEAST_TUNED = 1 << 31  # likewise
+LEAST_TUNED = 1 << 31  # multiplications from which cuBLASLt's algorithms are timed
 MAX_GEMV_DEPTH, MAX_GEMV_BYTES = 1 << 13, 1 << 24  # beyond either, latency no longer bounds it
 
 # Each implementation plans a launch on (a, b, bias, addend, gate, y, workspace).

@@ -5,6 +5,9 @@
 //   The producer, one thread, fills a ring of STAGES buffers by TMA.
 //   Two consumer warpgroups multiply 64 rows each. They add the bias, and stage the rounded tile.
 //   The first THREADS threads run the nest on that tile, while the next one is multiplied.
+// A buffer's barrier `loaded` counts TMA's bytes, and `multiplied` the consumers of both blocks.
+// `staged` hands the tile to the nest, and `drained` hands its memory back.
+//
 // A nest may read the product as two PARTS side by side, as a gated linear unit does. A tile then
 // has 128 columns of each. A is row-major, and all rows are whole aligned vectors.
 #pragma once
@@ -18,7 +21,7 @@ constexpr int CONSUMER_WARPS = 8, ALL_THREADS = THREADS + 3 * WARPGROUP;
 struct Problem {
     const uint32* bias;        // in pairs
     int64 rows, width, depth;  // the width is that of a part
-    int64 band;                // pairs of tiles, one above the other, that meet in the L2 cache
+    int64 band;                // pairs of tiles that go down before across: threadblock swizzling
 };
 
 template <class T>
@@ -29,8 +32,8 @@ struct Shared {
 };
 
 struct Ring {
-    uint32 stage = 0, lap = 0;
-    NF_INLINE void next() { stage + 1 < STAGES ? stage++ : (stage = 0, lap++); }
+    uint32 stage = 0, phase = 0;
+    NF_INLINE void next() { stage + 1 < STAGES ? stage++ : (stage = 0, phase++); }
 };
 
 // The nest's view of a staged tile. A group of threads takes a row, 8 columns for each thread.
@@ -131,7 +134,7 @@ struct GemmNest {
             const int half = blockIdx.x % 2;
             for (int k = 0; k < int(p.depth); k += BOX, ring.next()) {
                 MBarrier& loaded = shared.loaded[ring.stage];
-                shared.multiplied[ring.stage].wait(ring.lap - 1);
+                shared.multiplied[ring.stage].wait(ring.phase - 1);
                 loaded.arrive_expecting(6 * sizeof(Box));
                 NF_UNROLL(i, 2) {
                     const int n = start_of(half, column) + i * BOX;
@@ -142,7 +145,7 @@ struct GemmNest {
             }
         });
         // The block must outlive the other's arrivals at its barriers.
-        for (int i = 0; i < STAGES; i++, ring.next()) shared.multiplied[ring.stage].wait(ring.lap - 1);
+        for (int i = 0; i < STAGES; i++, ring.next()) shared.multiplied[ring.stage].wait(ring.phase - 1);
     }
 
     // Returns a warp's share of the bias: of each 64 columns, two neighbours for each thread.
@@ -182,7 +185,7 @@ struct GemmNest {
         each_tile([&](int, int column, uint32 number) {
             const Pack<uint32, 4> biases = bias(column);
             for (int k = 0; k < int(p.depth); k += BOX, ring.next()) {
-                shared.loaded[ring.stage].wait(ring.lap);
+                shared.loaded[ring.stage].wait(ring.phase);
                 multiply<T, K_MAJOR>(shared.a[ring.stage][warp / 4], shared.b[ring.stage], sums, k);
                 if (lane < 2) shared.multiplied[ring.stage].arrive_in(lane);
             }

@@ -21,7 +21,7 @@ from nnframe.ops.compiler_ops import GEMM_NEST, GemmNest
 TILE_ROWS, TILE_COLUMNS, BOX, LANES, ALL_THREADS = 128, 256, 64, 8, THREADS + 384
 SHARED_BYTES = 211 << 10
 SLOTS = 2
-MAX_STEPS, MAX_BYTES = 64, 16  # for each point; a larger nest needs more warps and registers
+MAX_EPILOGUE_STEPS, MAX_BYTES_PER_POINT = 64, 16  # more would need more warps and registers
 MAX_CACHED, BAND = 16 << 20, 8  # a larger B is read once for a band of so many pairs of tiles
 
 # Measured on an H200.
@@ -84,9 +84,9 @@ def _pairs(call: Call) -> int:
 
 
 def is_faster(call: Call, plan: loop_nest.Plan) -> bool:
-    """Weigh the nest's bytes, which now move beside the product, against partly filled tiles."""
+    """Tell whether the traffic that fusing hides outweighs a slower main loop and partial tiles."""
     point_bytes = sum(x.dtype.itemsize for x in plan.large)
-    if len(plan.nest.group.steps) > MAX_STEPS or point_bytes > MAX_BYTES:
+    if len(plan.nest.group.steps) > MAX_EPILOGUE_STEPS or point_bytes > MAX_BYTES_PER_POINT:
         return False
     depth, waves = call.inputs[0].shape[1], ceil_div(_pairs(call), sm_count() // 2)
     padded = waves * sm_count() * TILE_ROWS * TILE_COLUMNS * ceil_div(depth, BOX) * BOX
@@ -117,23 +117,27 @@ def _gemm_nest(call: Call) -> Kernel | None:
         return None
     plan = loop_nest.Plan(attrs.loop(call))
     is_dense = all(bias.aligned and bias.strides == (1,) for bias in biases)
+    sums = {step.dtype for step in plan.nest.group.steps if step.fn == "column_sum"}
+    if sums - {dtypes.float32}:  # their table would not fit in shared memory
+        return None
     if not (is_dense and plan.allows_lanes(LANES) and is_faster(call, plan)):
         return None
-    is_turned = b.strides[1] != 1
-    left, right = _tensor_map(a, False), _tensor_map(b, is_turned)
+    is_column_major = b.strides[1] != 1
+    left, right = _tensor_map(a, False), _tensor_map(b, is_column_major)
     if not (left and right):
         return None
     variant, numbers = plan.in_vectors(LANES, SLOTS).variant()
     variant = variant._replace(staged=len(attrs.parts))
-    function = compiled(_source(attrs, variant, attrs.gemm.b != is_turned), "gemm_nest")
+    function = compiled(_source(attrs, variant, attrs.gemm.b != is_column_major), "gemm_nest")
     blocks = 2 * min(_pairs(call), sm_count() // 2)
     sizes = plan.rows, plan.width, a.shape[1], BAND if b.nbytes > MAX_CACHED else 1
     lock = threading.Lock()  # over the tensor maps
 
     def launch(*words: int) -> None:
         problem: list[Argument] = [words[2] if biases else 0, *sizes]
-        own = [0] * variant.staged + list(words[attrs.factors :])
-        parameters = left.address, right.address, problem, [*own, *plan.grid(1), *numbers]
+        operands = *[0] * variant.staged, *words[attrs.factors :]
+        arguments: list[Argument] = [*operands, *plan.grid(1), *numbers]
+        parameters = left.address, right.address, problem, arguments
         function.allow_shared(SHARED_BYTES)
         step = launch_step(function, blocks, ALL_THREADS, SHARED_BYTES, *parameters)
         issue(left.pointing_to(words[0]), right.pointing_to(words[1]), step, lock=lock)

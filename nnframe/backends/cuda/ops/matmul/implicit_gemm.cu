@@ -115,12 +115,7 @@ struct TileLoader {
     }
 };
 
-// Tensor cores truncate the last 13 bits. Adding half of the last kept bit makes that round to
-// nearest.
-NF_INLINE uint32 tf32(float x) {
-    const float binade = __uint_as_float(__float_as_uint(x) & 0xff800000);
-    return __float_as_uint(fmaf(binade, 0x1p-11f, x));
-}
+NF_INLINE uint32 tf32(float x) { return __float_as_uint(biased_for_tf32(x)); }
 
 // A 16 x 8 x 8 product by the warp. A thread has two rows of sums, and two k of each operand.
 NF_INLINE void multiply(float& y00, float& y01, float& y10, float& y11, const float* a0,

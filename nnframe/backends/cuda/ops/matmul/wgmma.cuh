@@ -68,16 +68,6 @@ NF_INLINE void multiply(const Box& a, const Box (&b)[4], float (&sums)[128], boo
                  : NF_64(0), NF_64(64) :: "memory");
 }
 
-template <class T>
-NF_INLINE uint32 rounded_pair(float low, float high) {
-    uint32 bits;
-    if constexpr (same<T, float16>)
-        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
-    else
-        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
-    return bits;
-}
-
 // Stores a warp's four matrices of 8 x 8. Each thread gives the address of one of their rows.
 NF_INLINE void store_matrices(void* row, const uint32 (&pairs)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"

@@ -30,7 +30,7 @@ def suits(how: Pass, dtype: DType, sizes: Ints) -> bool:
 def function_for(how: Pass, dtype: DType, hidden: int, backward: bool) -> Function:
     name = "single_block_backward" if backward else "single_block_forward"
     kernel = f"{name}<{dtype.name}, nf::{how.cell.name}, {_width(hidden)}>"
-    return compiled(nvrtc.read("single_block.cu"), kernel, "--prec-div=false")
+    return compiled(nvrtc.read("single_block.cu"), kernel, nvrtc.FAST_DIVISION)
 
 
 def plan(how: Pass, dtype: DType, sizes: Ints, backward: bool, words: int) -> Launch:

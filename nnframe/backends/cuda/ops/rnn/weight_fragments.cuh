@@ -20,12 +20,8 @@ NF_INLINE Quad<T> narrowed(const Float4& x) {
     NF_UNROLL(i, sizeof(T)) {
         if constexpr (same<T, float>)
             asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(x[i]));
-        else if constexpr (same<T, float16>)
-            asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(words[i]) : "f"(x[2 * i + 1]), "f"(x[2 * i]));
         else
-            asm("cvt.rn.bf16x2.f32 %0, %1, %2;"
-                : "=r"(words[i])
-                : "f"(x[2 * i + 1]), "f"(x[2 * i]));
+            words[i] = rounded_pair<T>(x[2 * i], x[2 * i + 1]);
     }
     return words;
 }

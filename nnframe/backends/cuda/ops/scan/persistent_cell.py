@@ -22,6 +22,7 @@ from nnframe.backends.cuda.ops.scan.cell_config import (
     best_config,
     values_of,
 )
+from nnframe.backends.cuda.runtime.graph_cache import Hazard, OrderedKernel
 from nnframe.backends.cuda.runtime.launch import bind, clear, compiled
 from nnframe.backends.cuda.runtime.nvrtc import FAST_DIVISION
 from nnframe.compiler.ir import Instruction, Ref
@@ -223,4 +224,5 @@ def prepare(call: Call) -> Kernel | None:
             clear(words[-1], mail)
         run(*words[:count], *numbers, words[-1])
 
-    return Kernel(f"persistent cell, {config.blocks} blocks for {config.rows} rows", launch, mail)
+    name = f"persistent cell, {config.blocks} blocks for {config.rows} rows"
+    return OrderedKernel(name, launch, mail, hazard=Hazard.EXCLUSIVE if mail else None)

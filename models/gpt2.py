@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import nnframe as nf
-from nnframe import Tensor, nn
+from nnframe import Tensor, arange, nn
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modes import in_mode
@@ -25,9 +25,13 @@ Sampling = tuple[float, int | None, nf.Generator | None]  # temperature, top_k a
 class Cache(NamedTuple):
     """The KV cache. No shape changes as it fills, so one trace serves every token."""
 
-    keys: list[Tensor]  # each layer's, as (batch, heads, room, head size)
-    values: list[Tensor]
+    layers: list[tuple[Tensor, Tensor]]  # each (batch, heads, room, head size)
     position: Tensor  # the number of tokens held
+
+    def flat(self) -> tuple[Sequence[Tensor], Sequence[Tensor], Tensor]:
+        """Return the keys, the values and the position, a form that the call cache can read."""
+        keys, values = zip(*self.layers)
+        return keys, values, self.position
 
 
 @built_in
@@ -59,7 +63,7 @@ class Attention(nn.Module):
         else:
             for held, new in zip(past, (key, value)):
                 held.index_copy_(2, places, new.to(held.dtype))
-            visible = nf.arange(past[0].shape[2], device=x.device) <= places[:, None]
+            visible = arange(past[0].shape[2], device=x.device) <= places[:, None]
             y = F.scaled_dot_product_attention(query.to(past[0].dtype), *past, visible, p)
         result: Tensor = self.c_proj(y.transpose(1, 2).flatten(2))
         return result
@@ -107,9 +111,9 @@ class Decoder(nn.Module):
         values: Sequence[Tensor] = (),
         position: Tensor | None = None,
     ) -> Tensor:
-        """The further arguments are the fields of a `Cache`."""
+        """The further arguments are those of `Cache.flat`."""
         _check_tokens(tokens, self.wpe.num_embeddings)
-        places = nf.arange(tokens.shape[1], device=tokens.device)
+        places = arange(tokens.shape[1], device=tokens.device)
         if position is not None:
             places = places + position
         x = self.drop(self.wte(tokens) + self.wpe(places))
@@ -158,15 +162,15 @@ class GPT2(nn.Module):
 
     def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
         """With a cache, the tokens follow those that it holds, and are added to it."""
-        logits: Tensor = self.lm_head(self.transformer(tokens, *cache or ()))
+        logits: Tensor = self.lm_head(self.transformer(tokens, *cache.flat() if cache else ()))
         return logits
 
     def new_cache(self, batch: int, room: int) -> Cache:
         """Return an empty KV cache for `batch` rows of up to `room` tokens."""
         table = self.transformer.wte.weight
         shape = (batch, self.n_head, room, table.shape[1] // self.n_head)
-        keys, values = ([table.new_zeros(shape) for _ in self.transformer.h] for _ in range(2))
-        return Cache(keys, values, table.new_zeros((), dtype=nf.int64))
+        layers = [(table.new_zeros(shape), table.new_zeros(shape)) for _ in self.transformer.h]
+        return Cache(layers, table.new_zeros((), dtype=nf.int64))
 
     def generate(
         self,
@@ -189,8 +193,8 @@ class GPT2(nn.Module):
                 f"model's {self.n_positions} positions. Shorten the prompt, or ask for fewer."
             )
         cache = self.new_cache(len(tokens), min(room + -room % ROOM_STEP, self.n_positions))
-        sampling = temperature, top_k, generator
-        kind = id(self), cache.keys[0].shape, cache.keys[0].dtype, temperature == 0, top_k
+        sampling, keys = (temperature, top_k, generator), cache.layers[0][0]
+        kind = id(self), keys.shape, keys.dtype, temperature == 0, top_k
         step = _compiled_for(kind) if compile else _following
         with in_mode(self, training=False), nf.no_grad():
             pieces = [tokens, _following(self, tokens, cache, sampling)]
@@ -200,7 +204,7 @@ class GPT2(nn.Module):
 
 
 def _following(model: GPT2, latest: Tensor, cache: Cache, sampling: Sampling) -> Tensor:
-    logits = model.lm_head(model.transformer(latest, *cache)[:, -1])
+    logits = model.lm_head(model.transformer(latest, *cache.flat())[:, -1])
     return _sample(logits.float(), *sampling)
 
 

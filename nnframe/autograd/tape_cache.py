@@ -2,6 +2,7 @@
 
 Without hooks and users' functions, the launches that a walk logs follow from the tape's structure
 and from the slots of what it saved. So they are noted once, and later copied into the log.
+The effect cache does that for any walk, but its key takes longer to read than this one.
 """
 
 from __future__ import annotations

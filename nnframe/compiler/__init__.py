@@ -1,1 +1,1 @@
-"""`nf.compile`: a whole training step, traced once, optimised, and replayed in one call."""
+"""`nf.compile`: launches are logged at each call, and recurring logs run as optimised programs."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnframe.core.storage import Array
 
-ALIGNMENT = 256  # bytes; what cuDNN and cuBLASLt ask of a workspace
+ARENA_ALIGNMENT = 256  # bytes; what cuDNN and cuBLASLt ask of a workspace
 
 
 class LiveRange(NamedTuple):
@@ -35,7 +35,7 @@ class Arena:
     def __init__(self, ranges: Sequence[LiveRange]) -> None:
         self.keys = [live.key for live in ranges]
         sizes, self.first, self.last = np.array([live[1:] for live in ranges]).reshape(-1, 3).T
-        sizes = -(-sizes // ALIGNMENT) * ALIGNMENT
+        sizes = -(-sizes // ARENA_ALIGNMENT) * ARENA_ALIGNMENT
         self.start, self.stop = np.zeros((2, len(ranges)), np.int64)
         for i in np.argsort(-sizes, kind="stable"):
             beside = (self.first <= self.last[i]) & (self.last >= self.first[i]) & (self.stop > 0)

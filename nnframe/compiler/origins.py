@@ -20,6 +20,6 @@ class Origins:
     def of(self, step: Instruction) -> Origin | None:
         """Look a fused GEMM or convolution up by its weight, and any other by its storages."""
         keys: list[Hashable] = [ref.storage for ref in (*step.outputs, *step.inputs)]
-        if hasattr(step.attrs, "inner"):
-            keys.insert(0, (step.attrs.op, step.attrs.attrs, step.inputs[1].storage))
+        if hasattr(step.attrs, "producer"):
+            keys.insert(0, (*step.attrs.producer, step.inputs[1].storage))
         return next((self._known[key] for key in keys if key in self._known), None)

@@ -8,7 +8,7 @@ from nnframe.core.spec import Ints, channels_last, dense_strides
 
 class Layout(Enum):
     strided = 0
-    sparse_coo = 1  # only the gradient of an embedding with sparse=True
+    sparse_coo = 1
     sparse_csr = 2
 
     def __repr__(self) -> str:

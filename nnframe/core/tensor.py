@@ -15,7 +15,14 @@ from nnframe.core.node import Edge, Leaf, Node
 from nnframe.core.runtime.native import new_instance
 from nnframe.core.spec import Ints, Size, Spec, axis_of, same_strides
 from nnframe.core.storage import Storage
-from nnframe.errors import AutogradError, DeviceError, DTypeError, ShapeError, TraceError
+from nnframe.errors import (
+    AutogradError,
+    DeviceError,
+    DTypeError,
+    OutOfRangeError,
+    ShapeError,
+    TraceError,
+)
 
 if TYPE_CHECKING:
     from nnframe.methods import Methods  # which adds itself to Tensor once the ops are defined
@@ -139,6 +146,8 @@ class Tensor(TensorBase, Methods):
         if dim is None:
             return shape
         sizes = tuple(shape)
+        if not sizes:
+            raise OutOfRangeError(f"size: a 0-d tensor has no dim {dim}. Use .numel().")
         return sizes[dim if 0 <= dim < len(sizes) else axis_of("size", dim, len(sizes))]
 
     def stride(self, dim: int | None = None) -> Ints | int:

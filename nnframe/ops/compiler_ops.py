@@ -27,6 +27,10 @@ class Epilogue(NamedTuple):
     relu: bool = False
     gate: bool = False  # 0 wherever the gate's tensor is <= 0; never together with `relu`
 
+    @property
+    def producer(self) -> tuple[Op, Any]:
+        return self.op, self.attrs
+
     def inner(self, call: Call) -> Call:
         """Return the call of `op` without its epilogue."""
         own = call.inputs[: len(call.inputs) - self.add - self.gate]
@@ -41,10 +45,14 @@ class GemmNest(NamedTuple):
     """
 
     gemm: Gemm
-    factors: int  # the GEMM's inputs, its bias included
+    gemm_inputs: int  # 3 with a bias
     nest: LoopNest
     parts: tuple[Spec, ...]
     keeps: int  # so many last outputs only store a part for other readers
+
+    @property
+    def producer(self) -> tuple[Op, Any]:
+        return MATMUL, self.gemm
 
     def product(self, call: Call) -> Spec:
         product: Spec = MATMUL.shapes(self.gemm, *call.inputs[:2])
@@ -52,7 +60,7 @@ class GemmNest(NamedTuple):
 
     def loop(self, call: Call) -> Call:
         """Return the call of the nest alone."""
-        inputs = (*self.parts, *call.inputs[self.factors :])
+        inputs = (*self.parts, *call.inputs[self.gemm_inputs :])
         return replace(call, op=LOOP, attrs=self.nest, inputs=inputs)
 
 

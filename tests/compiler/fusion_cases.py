@@ -141,7 +141,7 @@ def every_tensor_large():
     with (
         mock.patch.object(decompositions, "LARGE", 1),
         mock.patch.object(loops, "LARGE", 1),
-        mock.patch.multiple(buffers, LEAST_OVERWRITTEN=1, LEAST_LODGED=1),
+        mock.patch.multiple(buffers, LEAST_OVERWRITTEN=1, LEAST_REUSED=1),
     ):
         yield
 

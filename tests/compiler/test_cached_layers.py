@@ -3,6 +3,7 @@
 import copy
 import sys
 import threading
+from unittest import mock
 
 import pytest
 
@@ -144,6 +145,21 @@ def test_a_hit_runs_no_forward_method_and_needs_no_new_program():
         sys.setprofile(None)
     assert ("forward" in names) == (type_version(model) == 0)  # which it is in plain Python
     assert len(cache_of(compiled).every_program()) == len(cache_of(compiled).tapes) == 1
+
+
+def test_a_long_call_off_the_tape_follows_its_weights_and_patches():
+    model, tokens = nf.models.GPT2(11, 64, 8, 2, 2).eval(), nf.tensor([[3, 1]])
+
+    def generate(compile):
+        return model.generate(tokens, 2 * CALLS, temperature=0, compile=compile).tolist()
+
+    assert generate(True) == generate(False)
+    model.transformer.wpe.weight.data.normal_()
+    assert generate(True) == generate(False)
+    with mock.patch("nnframe.models.gpt2.F.linear", side_effect=F.linear) as linear:
+        generate(True)
+    assert linear.call_count == 2 * CALLS * 9
+    assert F.linear is linear.side_effect
 
 
 def test_the_lock_admits_one_thread_at_a_time():

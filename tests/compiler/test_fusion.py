@@ -61,6 +61,15 @@ def test_products_that_share_an_operand_are_merged(nesting_device):
     assert sum(bool(step.op.products) for step in replay.program.instructions) == 3
 
 
+def test_a_convolutions_bias_joins_the_activation(nesting_device):
+    inputs = normals([(2, 4, 6, 6), (8, 4, 3, 3), (8,)], nesting_device, nf.bfloat16)
+    compiled = nf.compile(lambda *inputs: F.silu(F.conv2d(*inputs)))
+    with every_tensor_large():
+        compiled(*inputs)
+    (conv,) = (step for step in last_replay(compiled).program.instructions if step.op.products)
+    assert len(conv.inputs) == 2
+
+
 def test_no_activation_or_mask_is_kept_for_backward(nesting_device):
     layers = [nn.Linear(64, 64, bias=False, device=nesting_device) for _ in range(12)]
 

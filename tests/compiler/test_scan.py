@@ -327,6 +327,7 @@ def test_a_number_that_python_changes_is_refused(wrap):
 
 
 def test_a_branch_on_pythons_state_is_refused_at_every_call():
+    counts = [0] * 32
     own, generator, seen, count = random.Random(0), np.random.default_rng(0), [], 0
 
     def counting(h, x):
@@ -337,6 +338,7 @@ def test_a_branch_on_pythons_state_is_refused_at_every_call():
     steps = {
         "random's state": lambda h, x: (h + (x if random.random() < 0.9 else h), None),
         "numpy.random's": lambda h, x: (h + (x if np.random.rand() < 0.9 else h), None),
+        "`counts`": lambda h, x: (h + x * (counts.insert(20, counts.pop(20) + 1) or 1), None),
         "`own`": lambda h, x: (h + (x if own.random() < 0.9 else h), None),
         "`generator`": lambda h, x: (h + (x if generator.random() < 0.9 else h), None),
         "`seen`": lambda h, x: (h + x, seen.append(h)),

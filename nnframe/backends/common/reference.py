@@ -165,12 +165,12 @@ def _checkpoints(nest: ScanNest, states: Array) -> Array:
 
 
 def _run_gemm_nest(call: Call, arrays: list[Array]) -> None:
-    (gemm, factors, nest, parts, _), spec = call.attrs, call.attrs.product(call)
+    (gemm, count, nest, parts, _), spec = call.attrs, call.attrs.product(call)
     product = np.empty(spec.shape, spec.dtype.numpy)
-    alone = replace(call, op=MATMUL, attrs=gemm, inputs=call.inputs[:factors], outputs=(spec,))
-    _run_primitive(alone, [*arrays[:factors], product])
+    alone = replace(call, op=MATMUL, attrs=gemm, inputs=call.inputs[:count], outputs=(spec,))
+    _run_primitive(alone, [*arrays[:count], product])
     slices = [x.reshape(nest.shape) for x in np.split(product, len(parts), 1)]
-    _run_group(nest.group, slices + arrays[factors:], nest)
+    _run_group(nest.group, slices + arrays[count:], nest)
 
 
 def _run(call: Call, arrays: list[Array]) -> None:

@@ -1,1 +1,1 @@
-"""Tracing a user's function, and deciding when its trace still holds."""
+"""Deferring a function's launches, and finding or compiling the program for their log."""

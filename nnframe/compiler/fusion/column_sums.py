@@ -14,7 +14,7 @@ from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.loop_nest import LOOP, LoopNest
 
 
-def in_two_steps(step: Instruction, splits: int) -> list[Instruction]:
+def split_reduction(step: Instruction, splits: int) -> list[Instruction]:
     """Return a nest that stores so many partial sums for each column, and the one after it."""
     group, outputs = step.attrs.group, list(step.outputs)
     shape = step.attrs.batches * step.attrs.width, splits
@@ -39,5 +39,5 @@ def split_column_sums(program: Program) -> Program:
     for at, step in enumerate(program.instructions):
         is_summing = step.op is LOOP and step.attrs.batches
         if is_summing and (splits := nests.backend_for(step).splits_of(step.call)) > 1:
-            edits[at] = in_two_steps(step, splits)
+            edits[at] = split_reduction(step, splits)
     return fuse_loops(edited(program, edits)) if edits else program

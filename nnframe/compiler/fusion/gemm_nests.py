@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnframe.compiler.fusion import nests
-from nnframe.compiler.fusion.column_sums import in_two_steps
+from nnframe.compiler.fusion.column_sums import split_reduction
 from nnframe.compiler.fusion.loops import WINDOW
 from nnframe.compiler.ir import Instruction, Program, Ref
 from nnframe.compiler.passes.patterns import Edits, edited, with_kernel
@@ -62,7 +62,7 @@ def _fused(gemm: Instruction, nest: Instruction, is_kept: bool) -> list[Instruct
 
     nest, rest = _with_parts_first(nest, parts, is_kept), list[Instruction]()
     if nest.attrs.batches and (splits := nests.backend_for(nest).splits_of(joined(nest).call)) > 1:
-        nest, *rest = in_two_steps(nest, splits)
+        nest, *rest = split_reduction(nest, splits)
     both = with_kernel(joined(nest))
     return [both, *rest] if both else []
 

@@ -201,7 +201,8 @@ def fused(
     first: Instruction, second: Instruction, is_needed: Callable[[Ref], bool]
 ) -> Instruction | None:
     """Return two nests that have the same axes as one, if their reductions agree and it fits."""
-    widths, batches = ({*pair} - {0} for pair in zip(first.attrs[2:4], second.attrs[2:4]))
+    widths = {first.attrs.width, second.attrs.width} - {0}
+    batches = {first.attrs.batches, second.attrs.batches} - {0}
     if len(widths) > 1 or len(batches) > 1:
         return None
     group, inputs, outputs = concatenate((first, second), is_needed)

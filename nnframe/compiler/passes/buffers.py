@@ -11,7 +11,7 @@ from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
 
 # In bytes. Sharing a buffer orders launches that could have overlapped.
-LEAST_OVERWRITTEN, LEAST_LODGED = 1 << 23, 1 << 19
+LEAST_OVERWRITTEN, LEAST_REUSED = 1 << 23, 1 << 19
 
 
 def _pointwise_outputs(step: Instruction) -> list[Ref]:
@@ -46,7 +46,7 @@ def overwrite_operands(program: Program) -> Program:
     return program.with_([renamed(step, names) for step in program.instructions])
 
 
-def lodge_in_results(program: Program) -> Program:
+def reuse_result_buffers(program: Program) -> Program:
     """Keep temporaries in the memory of results that are written later, such as gradients.
 
     Those that live longest go first, as they are the ones that are alive at the peak.
@@ -54,7 +54,7 @@ def lodge_in_results(program: Program) -> Program:
     outputs = {
         ref.storage: ref.spec.device for step in program.instructions for ref in step.outputs
     }
-    large = [storage for storage in outputs if storage.nbytes >= LEAST_LODGED]
+    large = [storage for storage in outputs if storage.nbytes >= LEAST_REUSED]
     hosts = sorted((s for s in large if s in program.results), key=lambda s: s.nbytes)
     lives = {
         s: (program.writers[s][0], max(program.writers[s] + program.readers[s]))

@@ -17,14 +17,15 @@ from nnframe.compiler.fusion.norm_backward import (
 from nnframe.compiler.fusion.reduction import fuse_reductions
 from nnframe.compiler.fusion.sweeps import fuse_recurrences
 from nnframe.compiler.ir import Program, eliminate_dead_code
-from nnframe.compiler.passes.buffers import lodge_in_results, overwrite_operands
-from nnframe.compiler.passes.decompose import compute_from_positions, decompose
+from nnframe.compiler.passes.buffers import overwrite_operands, reuse_result_buffers
+from nnframe.compiler.passes.decompose import decompose, decompose_batch_norms
 from nnframe.compiler.passes.embedding_gemm import hoist_gemm_over_embedding
 from nnframe.compiler.passes.layout import elide_copies
 from nnframe.compiler.passes.merge_gemms import merge_gemms
 from nnframe.compiler.passes.outer_products import factor_outer_products
 from nnframe.compiler.passes.pieces import fill_only_gaps, split_readers
 from nnframe.compiler.passes.pooling import pool_before_relu, sum_before_unpooling
+from nnframe.compiler.passes.positions import compute_from_positions
 from nnframe.compiler.passes.rematerialize import rematerialize_activations
 from nnframe.compiler.passes.simplify import (
     eliminate_common_subexpressions,
@@ -41,11 +42,12 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     hoist_gemm_over_embedding,
     pool_before_relu,
     sum_before_unpooling,
-    decompose,
+    decompose_batch_norms,
     fuse_relu_norm_backward,
     rematerialize_activations,
     fuse_epilogues,
     fuse_residual_norm_backward,
+    decompose,
     fuse_recurrences,
     compute_from_positions,
     eliminate_dead_code,
@@ -63,7 +65,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     fuse_elementwise,
     fuse_reductions,
     overwrite_operands,
-    lodge_in_results,
+    reuse_result_buffers,
 )
 
 

@@ -1,7 +1,7 @@
 """Rematerialization: relu(batch_norm(x)) is recomputed for backward instead of being kept.
 
 Batch norm's gradient keeps x anyway, and the activation is one cheap pass away from that. In a
-residual network this frees a quarter of the memory.
+residual network this frees a quarter of the memory. Norms that have been decomposed are left alone.
 """
 
 from __future__ import annotations

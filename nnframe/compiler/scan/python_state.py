@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-MAX_ITEMS = 16  # of a container that are looked at
-
 
 def _summary(value: Any, depth: int = 1) -> Any:
     if isinstance(value, int | float | str | itertools.count):
@@ -23,8 +21,8 @@ def _summary(value: Any, depth: int = 1) -> Any:
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return repr(value.__getstate__() or value.bit_generator.state)  # type: ignore[union-attr]
     if depth and isinstance(value, list | deque | dict):
-        items = itertools.islice(value.values() if isinstance(value, dict) else value, MAX_ITEMS)
-        return len(value), *[_summary(item, depth - 1) for item in items]
+        items = value.values() if isinstance(value, dict) else value
+        return [_summary(item, depth - 1) for item in items]
     return None
 
 

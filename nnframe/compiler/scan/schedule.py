@@ -10,8 +10,9 @@ from nnframe.compiler.executor import Executable
 from nnframe.compiler.fusion import nests
 from nnframe.compiler.ir import Instruction, Program, Ref, Symbolic, eliminate_dead_code
 from nnframe.compiler.loop import Body, Loop
-from nnframe.compiler.passes.decompose import decompose, drawing, is_next_draw
+from nnframe.compiler.passes.decompose import decompose
 from nnframe.compiler.passes.pipeline import optimize
+from nnframe.compiler.passes.positions import drawing, is_next_draw
 from nnframe.compiler.passes.simplify import eliminate_common_subexpressions, functionalize
 from nnframe.compiler.scan.batched import Batch
 from nnframe.compiler.scan.distribution import Distribution, is_overwritten, tensors_of

@@ -208,6 +208,12 @@ class _Functional:
                 uncacheable()
         return function
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(functional, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(functional, name)
+
 
 if TYPE_CHECKING:
     F = functional

@@ -113,6 +113,12 @@ def scans():
         nf.compile(lambda layer: both_ways(layer(leaf(4, 20, 8))[0]))(layer.cuda())
 
 
+def tuned():
+    from nnframe.backends.cuda.runtime.launch import instance
+
+    instance("noise.cu", "fill_with_noise")  # the mock's libraries offer nothing to time
+
+
 def exercise():
     with warnings.catch_warnings(action="ignore"):  # that the libraries decline
         for tf32, dtype in (True, nf.float32), (None, nf.bfloat16), (None, nf.float16):
@@ -129,6 +135,7 @@ def exercise():
         loop_nests()
         gemm_nests()
         scans()
+        tuned()
         F.binary_cross_entropy(leaf(100), leaf(100))
         compiled_step()
 

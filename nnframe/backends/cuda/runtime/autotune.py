@@ -11,14 +11,15 @@ from nnframe.backends.cuda.runtime import kernel_cache
 from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
 from nnframe.backends.cuda.runtime.device import (
     Event,
-    api,
     current_device,
     get_current_stream,
     get_elapsed_time,
     properties,
 )
-from nnframe.backends.cuda.runtime.launch import Launch, Planned
+from nnframe.backends.cuda.runtime.launch import Launch, Planned, bind, blocks_for, instance
 from nnframe.core.settings import Settings
+
+ROUNDS = 7  # of three launches; the last three count
 
 
 def is_wanted(settings: Settings) -> bool:
@@ -29,16 +30,18 @@ def _time(launch: Launch, sizes: list[int]) -> float:
     with suppress(MemoryError):
         stream, buffers = get_current_stream(), [alloc(size) for size in sizes]
         words = [buffer.ptr for buffer in buffers]
+        # Zeros draw less power than real data, and would favour kernels that then throttle the GPU.
         for address, size in zip(words[:2], sizes):
-            api.memsetAsync(address, 0, size, stream.ptr)
+            fill = instance("noise.cu", "fill_with_noise")
+            bind(fill, blocks_for(size), 1, size // 4)(address)
         launch(*words)  # the first run loads the code
         # In a graph, as a small kernel takes less time than its launch.
         timed, events = Graph([Task(lambda: launch(*words), range(i)) for i in range(3)]), []
-        for _ in range(4):
+        for _ in range(ROUNDS):
             timed.launch()
             events.append(stream.record(Event()))
         events[-1].synchronize()
-        return float(min(map(get_elapsed_time, events, events[1:])))
+        return float(min(map(get_elapsed_time, events[-4:], events[-3:])))
     return float("inf")
 
 

@@ -105,14 +105,14 @@ def _source(attrs: GemmNest, variant: nest_codegen.Variant, is_k_major: bool) ->
         parts=len(attrs.parts),
         slots=SLOTS,
         k_major=is_k_major,
-        biased=attrs.factors > 2,
+        biased=attrs.gemm_inputs > 2,
         body="\n        ".join(nest_codegen.epilogue_statements(attrs.nest.group, variant)),
     )
 
 
 @KERNELS.register(GEMM_NEST)
 def _gemm_nest(call: Call) -> Kernel | None:
-    attrs, (a, b, *biases) = call.attrs, call.inputs[: call.attrs.factors]
+    attrs, (a, b, *biases) = call.attrs, call.inputs[: call.attrs.gemm_inputs]
     if capability() != 90 or a.dtype not in dtypes.HALVES or attrs.gemm.a or len(attrs.parts) > 2:
         return None
     plan = loop_nest.Plan(attrs.loop(call))
@@ -135,7 +135,7 @@ def _gemm_nest(call: Call) -> Kernel | None:
 
     def launch(*words: int) -> None:
         problem: list[Argument] = [words[2] if biases else 0, *sizes]
-        operands = *[0] * variant.staged, *words[attrs.factors :]
+        operands = *[0] * variant.staged, *words[attrs.gemm_inputs :]
         arguments: list[Argument] = [*operands, *plan.grid(1), *numbers]
         parameters = left.address, right.address, problem, arguments
         function.allow_shared(SHARED_BYTES)

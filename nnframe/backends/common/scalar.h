@@ -96,7 +96,7 @@ NF_INLINE long long pow(long long base, long long exponent) {
 #define NF_BY_LANE(name) \
     template <class T, class... Rest> NF_INLINE T name(T x, Rest... rest) { return lane::name(x, rest...); }
 #else
-// The CPU back end specialises the costly ones for vectors of float, in vector_math.h.
+// The CPU back end specialises the costly ones for vectors, in vector_math.h.
 #define NF_BY_LANE(name)                                          \
     template <class T, class... Rest>                             \
     NF_INLINE T name(T x, Rest... rest) {                         \

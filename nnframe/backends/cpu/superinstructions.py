@@ -16,7 +16,7 @@ EXACT: dict[str, Pattern] = {
 }
 # These fuse multiplications with additions and so round differently, which only training state may.
 FUSED: dict[str, Pattern] = {
-    "moved_towards": ("add", 0, ("mul", ("sub", 1, 0), 2)),
+    "lerp": ("add", 0, ("mul", ("sub", 1, 0), 2)),
     "mean_square": ("add", ("mul", 0, 1), ("mul", ("mul", 2, 2), 3)),
     "scaled_descent": ("sub", 0, ("div", ("mul", 1, 2), ("add", ("mul", ("sqrt", 3), 4), 5))),
 }
@@ -31,17 +31,15 @@ def with_superinstructions(group: FusionGroup) -> dict[int, ScalarOp]:
         if isinstance(pattern, int):
             return arguments.setdefault(pattern, i) == i
         (fn, *parts), step = pattern, steps[i]
-        if step.fn != fn or step.dtype is not dtypes.float32 or (covered and uses[i] > 1):
+        if step.fn != fn or step.dtype is not steps[root].dtype or (covered and uses[i] > 1):
             return False
         covered.append(i)
         return all(matches(*pair, arguments, covered) for pair in zip(parts, step.args))
 
-    for i in range(len(group.steps)):
-        for name, pattern in patterns.items():
-            if matches(pattern, i, arguments := dict[int, int](), covered := list[int]()):
-                steps[i] = ScalarOp(
-                    name, dtypes.float32, tuple(map(arguments.pop, sorted(arguments)))
-                )
+    for root, (_, dtype, _) in enumerate(group.steps):
+        for name, pattern in patterns.items() if dtype in (dtypes.float32, dtypes.float64) else ():
+            if matches(pattern, root, arguments := dict[int, int](), covered := list[int]()):
+                steps[root] = ScalarOp(name, dtype, tuple(map(arguments.pop, sorted(arguments))))
                 for inner in covered[1:]:
                     del steps[inner]
     return steps

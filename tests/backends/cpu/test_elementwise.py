@@ -70,6 +70,24 @@ def test_float32_functions_are_accurate(run_alone, draw, name):
     assert errors.max() <= ULPS[name]
 
 
+@pytest.mark.parametrize("name", ULPS)
+def test_float64_functions_are_accurate(run_alone, draw, name):
+    """The C library is the oracle, so its own error is allowed on top."""
+    any_bits = draw.rng.integers(1 << 64, size=5000, dtype=np.uint64).view(np.float64)
+    usual = draw.array([20_000], np.float64) * draw.rng.choice([1e-3, 1, 3, 300], 20_000)
+    edges = [*EDGES, 5e-324, 1e-310, 709.78, 709.79, -745.1, -745.2, 1.7e308]
+    x = np.concatenate([any_bits, usual, edges, np.arange(5000) * np.pi / 2])
+    got, wanted = (evaluate(run, name, x) for run in (run_alone, reference))
+    if name == "sigmoid":  # the reference takes a logarithm on the way, and loses digits
+        small = np.exp(-np.abs(x))
+        wanted = np.where(x < 0, small, 1) / (1 + small)
+    ordinary = np.isfinite(wanted) & (wanted != 0)
+    np.testing.assert_array_equal(got[~ordinary], wanted[~ordinary])
+    np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(wanted[x == 0]))
+    errors = np.abs(got[ordinary] - wanted[ordinary]) / np.spacing(np.abs(wanted[ordinary]))
+    assert errors.max() <= ULPS[name] + 1
+
+
 UNARY = ["neg", "abs", "sign", "relu"]
 BINARY = ["add", "sub", "mul", "floor_divide", "remainder", "maximum", "minimum", "gate"]
 BINARY += ["eq", "ne", "lt", "le"]
@@ -197,8 +215,11 @@ def spelled_out(pattern, arity, dtype):
 def test_superinstructions_do_what_their_functions_do(run, draw, name, arity):
     group, wide = (spelled_out((EXACT | FUSED)[name], arity, dtype) for dtype in (f32, f64))
     shared = group._replace(results=(*group.results, arity))
-    assert [step.fn for step in with_superinstructions(group).values()] == ["load"] * arity + [name]
-    for other in shared, wide, *[group._replace(guarded=False)] * (name in FUSED):
+    for each in group, wide:
+        assert [s.fn for s in with_superinstructions(each).values()] == ["load"] * arity + [name]
+    inputs = [np.abs(draw.array([503], np.float64)) for _ in range(arity)]
+    assert_close(*(f(MAP, wide, inputs, [np.empty(503)]) for f in (run, reference)))
+    for other in shared, *[group._replace(guarded=False)] * (name in FUSED):
         assert tuple(with_superinstructions(other).values()) == other.steps
 
     def fed(place):

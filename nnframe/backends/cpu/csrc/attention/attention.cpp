@@ -1,7 +1,7 @@
 // Scaled dot-product attention and its gradient, in float32 and float64.
 //
-// Scores exist for one block of 64 queries at a time, and the gradient recomputes them. They are
-// stored transposed, as keys by queries, so that the softmax has one query in each lane and the
+// Scores exist for one block of up to 64 queries at a time, and the gradient recomputes them. They
+// are stored transposed, as keys by queries, so that the softmax has one query in each lane and the
 // GEMMs read K and V in place. A forward task is one block of one head, and a backward task one
 // head. It takes any strides, an additive bias, a causal mask, and dropout's seeds.
 #include <limits>
@@ -25,24 +25,25 @@ struct HeadStrides {
 template <class T>
 class Attention : public Kernel {
 protected:
-    static constexpr i64 BLOCK = 64;  // queries
+    static constexpr i64 MAX_BLOCK = 64;  // queries
     using View = Matrix<const T>;
 
     std::vector<i64> batch;
     i64 heads, queries, keys, depth, width;  // the last two are the sizes of a key and of a value
     T scale;
     bool causal, biased, drops;
-    T rescale;                            // of the weights that dropout keeps
-    unsigned threshold;                   // of the hash from which it keeps them
-    std::vector<HeadStrides> strides;     // of the inputs
-    i64 blocks, scores_size, spare_size;  // the last two are sizes of scratch matrices
+    T rescale;                                        // of the weights that dropout keeps
+    unsigned threshold;                               // of the hash from which it keeps them
+    std::vector<HeadStrides> strides;                 // of the inputs
+    i64 block_size, blocks, scores_size, spare_size;  // the last two are sizes of scratch matrices
 
     explicit Attention(Descriptor& r)
         : Kernel(r), batch(r.list(r.next())), heads(product_of(batch)), queries(r.next()),
           keys(r.next()), depth(r.next()), width(r.next()), scale(r.real()), causal(r.next()),
           biased(r.next()), drops(r.next()), rescale(r.real()), threshold(r.next()),
-          blocks(ceil_div(queries, BLOCK)), scores_size(keys * BLOCK),
-          spare_size(packed_width<T>(std::max(depth, width)) * BLOCK) {
+          block_size(choose_block_size()), blocks(ceil_div(queries, block_size)),
+          scores_size(keys * block_size),
+          spare_size(packed_width<T>(std::max(depth, width)) * block_size) {
         for (i64 count = r.next(); count--;) strides.emplace_back(r, batch.size());
         expect_cycles(double(heads) * queries * keys * (depth + width + 40) /
                       MULTIPLIES_PER_CYCLE<T>);
@@ -52,12 +53,18 @@ protected:
     template <class Element = T>
     Matrix<const Element> input(const Word* words, int index, i64 head) const {
         const HeadStrides& s = strides[index];
-        return {pointer<Element>(words[index]) + offset_of(head, batch, s.batch_strides), s.row_stride,
-                s.column_stride};
+        return {pointer<Element>(words[index]) + offset_of(head, batch, s.batch_strides),
+                s.row_stride, s.column_stride};
+    }
+
+    // A block on the diagonal computes scores that a causal mask drops, so those are kept few.
+    i64 choose_block_size() const {
+        return causal ? std::clamp(round_up(queries / 8, PANEL<T>), PANEL<T>, MAX_BLOCK)
+                      : MAX_BLOCK;
     }
 
     Range block_at(i64 index) const {
-        return {index * BLOCK, std::min(queries, (index + 1) * BLOCK)};
+        return {index * block_size, std::min(queries, (index + 1) * block_size)};
     }
     i64 visible(Range block) const { return causal ? std::min(keys, block.end) : keys; }
 
@@ -100,7 +107,7 @@ protected:
     Matrix<T> survival(const Word* words, i64 head, Range block, T* to) const {
         const auto seeds = input<float>(words, 3 + biased, head);
         const auto seed = [&](i64 at) { return unsigned(*seeds.from(0, at).data * 0x1p24f); };
-        unsigned of_queries[BLOCK] = {};
+        unsigned of_queries[MAX_BLOCK] = {};
         for (i64 i = 0; i < block.size(); i++) of_queries[i] = seed(block.begin + i);
         const Matrix<T> factors{to, packed_width<T>(block.size())};
         for (i64 key = 0; key < visible(block); key++) {
@@ -138,7 +145,7 @@ private:
         for (i64 i = 0; i < rows; i++)
             largest = load(p.row(i)) > largest ? load(p.row(i)) : largest;
         const Vec<T> total = sum_down(rows, [&](i64 i) NF_LAMBDA {
-            const Vec<T> power = exp(load(p.row(i)) - largest);
+            const Vec<T> power = exp_of_negative(load(p.row(i)) - largest);
             store(p.row(i), power);
             return power;
         });
@@ -219,7 +226,8 @@ private:
         multiply(ds, input(words, 2, head),
                  packed(spare, g.transposed(), width, count, this->scale), seen, p.row_stride,
                  width, false);
-        const Matrix<T> weights = drops ? this->survival(words, head, block, spare + spare_size) : p;
+        const Matrix<T> weights =
+            drops ? this->survival(words, head, block, spare + spare_size) : p;
         if (drops) scale_by(ds, weights, seen), scale_by(weights, p, seen);
         multiply(dv, weights, packed(spare, g, count, width), seen, width, count, true);
         for (i64 j = 0; j < count; j += LANES<T>) {

@@ -25,6 +25,14 @@
 #define NF_UNROLL _Pragma("GCC unroll 16")
 #define NF_LAMBDA __attribute__((always_inline))
 
+// Interleaves a function's independent chains of instructions, as GCC does by itself only on Arm.
+// Before version 12, the attribute would drop the command line's other options.
+#if defined(__x86_64__) && __GNUC__ >= 12
+#define NF_INTERLEAVE __attribute__((optimize("schedule-insns", "sched-pressure")))
+#else
+#define NF_INTERLEAVE
+#endif
+
 namespace nf {
 
 constexpr int VECTOR_BYTES = NF_VECTOR_BYTES;

@@ -1,5 +1,5 @@
-// The costly functions of scalar.h for vectors of float, each within a few units in the last place.
-// The polynomials are weighted minimax fits over the ranges named.
+// The costly functions of scalar.h for vectors, each within a few units in the last place. The
+// polynomials are weighted fits over the ranges named, or else Taylor series.
 #pragma once
 
 #include "simd.h"
@@ -7,160 +7,267 @@
 namespace nf {
 
 using Floats = Vec<float>;
-using Ints = Vec<int>;
+using Doubles = Vec<double>;
 
 namespace math {
 
-constexpr int SIGN = INT32_MIN;
-constexpr float ROUNDER = 0x1.8p23f;  // adding it rounds to a whole number, left in the low bits
-constexpr float LN2_HIGH = 0.693359375f, LN2_LOW = -2.12194440e-4f;  // the first has few bits
+template <class V>
+using Bits = decltype(V{} < V{});  // integers as wide as V's lanes
 
-// Coefficients from the constant term up.
-template <class... Rest>
-NF_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
-    if constexpr (sizeof...(rest) == 0) return splat(first);
-    else return polynomial(x, rest...) * x + first;
+template <class V>
+constexpr bool SINGLE = std::is_same_v<V, Floats>;
+
+// Picks the constant for V's precision.
+template <class V>
+constexpr auto pick(float single, double wide) {
+    if constexpr (SINGLE<V>) return single;
+    else return wide;
 }
 
-NF_INLINE Floats magnitude(Floats x) { return Floats(Ints(x) & ~SIGN); }
-NF_INLINE Floats with_sign_of(Floats x, Floats size) {
-    return Floats(Ints(size) | (Ints(x) & SIGN));
+template <class V>
+struct Format {
+    static constexpr int MANTISSA = SINGLE<V> ? 23 : 52, BIAS = SINGLE<V> ? 127 : 1023;
+    // Adding this rounds to a whole number, which is left in the low bits.
+    static constexpr auto ROUNDER = pick<V>(0x1.8p23, 0x1.8p52);
+    static constexpr auto LN2_HIGH = pick<V>(0.693359375, 0x1.62e42feep-1);  // it has few bits
+    static constexpr auto LN2_LOW = pick<V>(-2.12194440e-4, 0x1.a39ef35793c76p-33);
+    // Beyond these, exp(x) is infinite, zero, and too large to notice a 1.
+    static constexpr auto HIGHEST = pick<V>(89, 710), LOWEST = pick<V>(-104, -746),
+                          SATURATED = pick<V>(20, 40);
+};
+
+// Horner's rule, with coefficients from the constant term up. A long polynomial takes its even and
+// its odd terms side by side, which halves the latency.
+template <class V, class... T>
+NF_INLINE V polynomial(V x, T... terms) {
+    constexpr int N = sizeof...(T), CHAINS = N > 7 ? 2 : 1;
+    const std::common_type_t<T...> coefficients[] = {terms...};
+    V sums[CHAINS], step = CHAINS == 2 ? x * x : x;
+    NF_UNROLL
+    for (int i = N - 1; i >= CHAINS - 1; i--)
+        sums[i % CHAINS] =
+            i + CHAINS >= N ? splat(coefficients[i]) : sums[i % CHAINS] * step + coefficients[i];
+    return CHAINS == 1 ? sums[0] : (sums[0] * x + sums[CHAINS - 1]) * x + coefficients[0];
 }
-NF_INLINE Floats power_of_two(Ints n) { return Floats((n + 127) << 23); }
+
+template <int N>
+constexpr double FACTORIAL = N * FACTORIAL<N - 1>;
+template <>
+inline constexpr double FACTORIAL<0> = 1;
+
+// The polynomial whose coefficients are 1 / N! for each N.
+template <int... N>
+NF_INLINE Doubles series(Doubles x) {
+    return polynomial(x, 1 / FACTORIAL<N>...);
+}
+
+template <class V>
+NF_INLINE V magnitude(V x) {
+    return V(Bits<V>(x) & ~Bits<V>(-V{}));
+}
+
+template <class V>
+NF_INLINE V with_sign_of(V x, V size) {
+    return V(Bits<V>(size) | (Bits<V>(x) & Bits<V>(-V{})));
+}
+
+template <class V>
+NF_INLINE V power_of_two(Bits<V> n) {
+    return V((n + Format<V>::BIAS) << Format<V>::MANTISSA);
+}
+
+// GCC turns a choice into one min or max instruction only if neither side is a known constant.
+template <class V>
+NF_INLINE V opaque(V x) {
+#if defined(__x86_64__)
+    if constexpr (sizeof x <= __BIGGEST_ALIGNMENT__) asm("" : "+v"(x));
+#endif
+    return x;
+}
 
 // Both leave NaN as it is.
-NF_INLINE Floats at_most(Floats x, float limit) { return x > limit ? splat(limit) : x; }
-NF_INLINE Floats at_least(Floats x, float limit) { return x < limit ? splat(limit) : x; }
+template <class V>
+NF_INLINE V at_most(V x, double limit) {
+    const V bound = opaque(V{} + pick<V>(limit, limit));
+    return bound < x ? bound : x;
+}
+
+template <class V>
+NF_INLINE V at_least(V x, double limit) {
+    const V bound = opaque(V{} + pick<V>(limit, limit));
+    return x < bound ? bound : x;
+}
 
 // exp(x) = 2^exponent * (1 + rest).
-struct Exponential {
-    Ints exponent;
-    Floats rest;
+template <class V>
+struct Exponential : Format<V> {
+    using Format<V>::ROUNDER, Format<V>::LN2_HIGH, Format<V>::LN2_LOW;
+    Bits<V> exponent;
+    V rest;
 
-    explicit NF_INLINE Exponential(Floats x) {
-        Floats shifted = x * 1.44269504f + ROUNDER, n = shifted - ROUNDER;
-        Floats r = x - n * LN2_HIGH - n * LN2_LOW;  // |r| <= ln(2) / 2
-        exponent = Ints(shifted) - Ints(splat(ROUNDER));
-        rest =
-            r +
-            r * r * polynomial(r, 0.5f, 0.16666545f, 0.0416662879f, 0.00836646091f, 0.00139462145f);
+    explicit NF_INLINE Exponential(V x) {
+        V shifted = x * pick<V>(M_LOG2E, M_LOG2E) + ROUNDER, n = shifted - ROUNDER, tail;
+        V r = x - n * LN2_HIGH - n * LN2_LOW;  // |r| <= ln(2) / 2
+        if constexpr (SINGLE<V>)
+            tail = polynomial(r, 0.5f, 0.16666545f, 0.0416662879f, 0.00836646091f, 0.00139462145f);
+        else tail = series<2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13>(r);
+        exponent = Bits<V>(shifted) - Bits<V>(splat(ROUNDER)), rest = r + r * r * tail;
     }
 
     // For a result that is a normal number.
-    NF_INLINE Floats minus_one() const {
-        Floats scale = power_of_two(exponent);
+    NF_INLINE V minus_one() const {
+        V scale = power_of_two<V>(exponent);
         return rest * scale + (scale - 1);
     }
 
     // Scales in two steps, so that it overflows and underflows where it should.
-    NF_INLINE Floats value() const {
-        Ints half = exponent >> 1;
-        return (1 + rest) * power_of_two(half) * power_of_two(exponent - half);
+    NF_INLINE V value() const {
+        Bits<V> half = exponent >> 1;
+        return (1 + rest) * power_of_two<V>(half) * power_of_two<V>(exponent - half);
     }
 };
 
-// sin(x + quarters * pi / 2), for an x small enough that four terms of pi / 2 reduce it.
-NF_INLINE Floats sine(Floats x, int quarters) {
-    Floats shifted = x * 0.636619772f + ROUNDER, n = shifted - ROUNDER;
-    Floats r = x - n * 0x1.92p0f - n * 0x1.fb4p-12f - n * 0x1.444p-24f - n * 0x1.68c234p-39f;
-    Floats z = r * r;
-    Floats odd = r + r * z * polynomial(z, -0.166666538f, 0.00833213143f, -0.000195107408f);
-    Floats even = polynomial(z, 1.0f, -0.5f, 0.0416666195f, -0.00138866785f, 2.43821796e-05f);
-    Ints quadrant = Ints(shifted) + quarters;
-    return Floats(Ints((quadrant & 1) != 0 ? even : odd) ^ ((quadrant & 2) << 30));
+template <class V>
+NF_INLINE V exp(V x) {
+    return Exponential<V>(at_least(at_most(x, Format<V>::HIGHEST), Format<V>::LOWEST)).value();
 }
 
-template <class Exact>
-NF_INLINE Floats periodic(Floats x, int quarters, const Exact& exact) {
-    Floats y = sine(x, quarters);
-    Ints far = magnitude(x) > 8192.0f;
+template <class V>
+NF_INLINE V expm1(V x) {
+    using F = Format<V>;
+    Exponential<V> e(at_least(at_most(x, F::HIGHEST), -F::SATURATED));
+    return x == 0 ? x : x > F::SATURATED ? e.value() : e.minus_one();
+}
+
+template <class V>
+NF_INLINE V log(V x) {
+    using F = Format<V>;
+    Bits<V> denormal = x < pick<V>(0x1p-126, 0x1p-1022);
+    Bits<V> bits = Bits<V>(denormal ? x * pick<V>(0x1p23, 0x1p52) : x);
+    Bits<V> exponent = (bits - Bits<V>(splat(pick<V>(M_SQRT1_2, M_SQRT1_2)))) >> F::MANTISSA;
+    V f = V(bits - (exponent << F::MANTISSA)) - 1;  // 1 + f is within a factor sqrt(2) of 1
+    V n = V(exponent - (denormal & F::MANTISSA) + Bits<V>(splat(F::ROUNDER))) - F::ROUNDER;
+    // log(1 + f) = 2 atanh(s) = 2 s + s z tail, and 2 s = f - s f.
+    V s = f / (2 + f), z = s * s, tail;
+    if constexpr (SINGLE<V>) tail = polynomial(z, 0.666667759f, 0.399776489f, 0.298693299f);
+    else
+        tail = polynomial(z, 0.6666666666666737, 0.39999999999397284, 0.285714287460272,
+                          0.22222198210343577, 0.18183582981355673, 0.15313573208427564,
+                          0.1480075892664214);
+    V y = n * F::LN2_HIGH + (f - (s * (f - z * tail) - n * F::LN2_LOW));
+    y = x < INFINITY ? y : x;
+    return x == 0 ? V{} - INFINITY : x < 0 ? V{} + NAN : y;
+}
+
+template <class V>
+NF_INLINE V log1p(V x) {
+    V sum = 1 + x, y = log(sum);
+    V corrected = y + (x - (sum - 1)) / sum;  // for what the sum rounded away
+    return sum == 1 ? x : magnitude(y) < INFINITY ? corrected : y;
+}
+
+template <class V>
+NF_INLINE V tanh(V x) {
+    V e = Exponential<V>(at_most(2 * magnitude(x), Format<V>::SATURATED)).minus_one();
+    return with_sign_of(x, e / (e + 2));
+}
+
+// As in scalar.h, with both sides of the quotient scaled up so that neither is a denormal.
+template <class V>
+NF_INLINE V sigmoid(V x) {
+    const V one = V{} + 0x1p60f;
+    Exponential<V> e(at_least(-magnitude(x), Format<V>::LOWEST));
+    V scale = power_of_two<V>(e.exponent + 60), small = e.rest * scale + scale;
+    return (x < 0 ? small : one) / (one + small);
+}
+
+// One polynomial gives erf(x) / x - 1 up to 1, and another log(erfc(x)) from there on.
+template <class V>
+NF_INLINE V erf(V x) {
+    V size = at_most(magnitude(x), pick<V>(4, 6)), near, far;
+    if constexpr (SINGLE<V>) {
+        near = polynomial(size * size, 0.128379166f, -0.37612626f, 0.112836003f, -0.0268544443f,
+                          0.00518953521f, -0.000802084105f, 7.8891193e-05f);
+        far = polynomial(size - 1, -1.84960556f, -2.6389668f, -0.84311831f, -0.0415006913f,
+                         0.00989089627f, -0.00182616641f, 0.0001855749f);
+    } else {
+        near =
+            polynomial(size * size, 0.12837916709551256, -0.37612638903183543, 0.1128379167094513,
+                       -0.026866170643256995, 0.005223977607269946, -0.0008548325982543225,
+                       0.00012055295112667001, -1.4924740785377576e-05, 1.6447471190594618e-06,
+                       -1.6208829856810202e-07, 1.3721520406351094e-08, -7.798543850549947e-10);
+        far = polynomial(size - 1, -1.8496055099332485, -2.638967514234718, -0.8431072563625377,
+                         -0.04156109796008069, 0.010033824487107112, -0.0019778968635633092,
+                         0.00023729884094834199, 2.6344569140522587e-05, -2.7291927307357773e-05,
+                         9.800141301190635e-06, -2.2618741717055576e-06, 3.00778069622876e-07,
+                         6.333587612819758e-09, -1.3387189060560062e-08, 3.111795251498792e-09,
+                         -3.526630544001113e-10, 1.689635903442928e-11);
+    }
+    return with_sign_of(x, size < 1 ? size + size * near : -Exponential<V>(far).minus_one());
+}
+
+// sin(x + quarters * pi / 2). Four terms of pi / 2 reduce an x up to 8192, and `exact` takes
+// others.
+template <class V, class Exact>
+NF_INLINE V sine(V x, int quarters, const Exact& exact) {
+    V shifted = x * pick<V>(M_2_PI, M_2_PI) + Format<V>::ROUNDER, n = shifted - Format<V>::ROUNDER;
+    V r = x - n * pick<V>(0x1.92p0, 0x1.921fb544p0) - n * pick<V>(0x1.fb4p-12, 0x1.0b4611a6p-34) -
+          n * pick<V>(0x1.444p-24, 0x1.3198a2ep-69) -
+          n * pick<V>(0x1.68c234p-39, 0x1.b839a252p-104);
+    V z = r * r, odd, even;
+    if constexpr (SINGLE<V>) {
+        odd = r + r * z * polynomial(z, -0.166666538f, 0.00833213143f, -0.000195107408f);
+        even = polynomial(z, 1.0f, -0.5f, 0.0416666195f, -0.00138866785f, 2.43821796e-05f);
+    } else {
+        odd = r - r * z * series<3, 5, 7, 9, 11, 13, 15, 17>(-z);
+        even = series<0, 2, 4, 6, 8, 10, 12, 14, 16>(-z);
+    }
+    Bits<V> quadrant = Bits<V>(shifted) + quarters, far = magnitude(x) > 8192.0f;
+    V y = V(Bits<V>((quadrant & 1) != 0 ? even : odd) ^ ((quadrant & 2) << (SINGLE<V> ? 30 : 62)));
     if (any(far))
-        for (int i = 0; i < LANES<float>; i++) y[i] = far[i] ? exact(x[i]) : y[i];
+        for (unsigned i = 0; i < sizeof x / sizeof x[0]; i++) y[i] = far[i] ? exact(x[i]) : y[i];
+    return y;
+}
+
+template <class V>
+NF_INLINE V sin(V x) {
+    return x == 0 ? x : sine(x, 0, [](auto far) { return lane::sin(far); });
+}
+
+template <class V>
+NF_INLINE V cos(V x) {
+    return sine(x, 1, [](auto far) { return lane::cos(far); });
+}
+
+// Squares and cubes, and the powers in their gradients, are nearly all the powers that are taken.
+template <class V>
+NF_INLINE V pow(V base, V exponent) {
+    if (!any(exponent != 2)) return base * base;
+    if (!any(exponent != 1)) return base;
+    if (!any(exponent != 3)) return base * base * base;
+    V y;
+    for (unsigned i = 0; i < sizeof y / sizeof y[0]; i++) y[i] = lane::pow(base[i], exponent[i]);
     return y;
 }
 
 }  // namespace math
 
-template <>
-NF_INLINE Floats exp(Floats x) {
-    return math::Exponential(math::at_least(math::at_most(x, 89), -104)).value();
+// exp(x) for x <= 0, as in a softmax. Nearly all results that would be denormal are 0.
+template <class V>
+NF_INLINE V exp_of_negative(V x) {
+    const math::Exponential<V> e(math::at_least(x, math::pick<V>(-88, -709)));
+    const V scale = math::power_of_two<V>(e.exponent);
+    return e.rest * scale + scale;
 }
 
-template <>
-NF_INLINE Floats expm1(Floats x) {
-    math::Exponential e(math::at_least(math::at_most(x, 89), -20));
-    return x == 0 ? x : x > 20 ? e.value() : e.minus_one();
-}
-
-template <>
-NF_INLINE Floats log(Floats x) {
-    using namespace math;
-    Ints denormal = x < 0x1p-126f;
-    Ints bits = Ints(denormal ? x * 0x1p23f : x);
-    Ints exponent = (bits - Ints(splat(0.707106781f))) >> 23;
-    Floats f = Floats(bits - (exponent << 23)) - 1;  // 1 + f is within a factor sqrt(2) of 1
-    Floats n = __builtin_convertvector(exponent - (denormal & 23), Floats);
-    // log(1 + f) = 2 atanh(s) = 2 s + s tail, and 2 s = f - s f.
-    Floats s = f / (2 + f), z = s * s;
-    Floats tail = z * polynomial(z, 0.666667759f, 0.399776489f, 0.298693299f);
-    Floats y = n * LN2_HIGH + (f - (s * (f - tail) - n * LN2_LOW));
-    y = x < INFINITY ? y : x;
-    return x == 0 ? splat(-INFINITY) : x < 0 ? splat(NAN) : y;
-}
-
-template <>
-NF_INLINE Floats log1p(Floats x) {
-    Floats sum = 1 + x, y = log(sum);
-    Floats corrected = y + (x - (sum - 1)) / sum;  // for what the sum rounded away
-    return sum == 1 ? x : math::magnitude(y) < INFINITY ? corrected : y;
-}
-
-template <>
-NF_INLINE Floats tanh(Floats x) {
-    Floats e = math::Exponential(2 * math::at_most(math::magnitude(x), 10)).minus_one();
-    return math::with_sign_of(x, e / (e + 2));
-}
-
-// As in scalar.h, with both sides of the quotient scaled up so that neither is a denormal.
-template <>
-NF_INLINE Floats sigmoid(Floats x) {
-    constexpr float ONE = 0x1p32f;
-    math::Exponential e(math::at_least(-math::magnitude(x), -104));
-    Floats scale = math::power_of_two(e.exponent + 32), small = e.rest * scale + scale;
-    return (x < 0 ? small : splat(ONE)) / (ONE + small);
-}
-
-template <>
-NF_INLINE Floats erf(Floats x) {
-    using namespace math;
-    Floats size = at_most(magnitude(x), 4);
-    Floats near = size + size * polynomial(size * size, 0.128379166f, -0.37612626f, 0.112836003f,
-                                           -0.0268544443f, 0.00518953521f, -0.000802084105f,
-                                           7.8891193e-05f);  // up to 1
-    Floats log_erfc = polynomial(size - 1, -1.84960556f, -2.6389668f, -0.84311831f, -0.0415006913f,
-                                 0.00989089627f, -0.00182616641f, 0.0001855749f);  // from 1 to 4
-    return with_sign_of(x, size < 1 ? near : -Exponential(log_erfc).minus_one());
-}
-
-template <>
-NF_INLINE Floats sin(Floats x) {
-    return x == 0 ? x : math::periodic(x, 0, [](float far) { return lane::sin(far); });
-}
-
-template <>
-NF_INLINE Floats cos(Floats x) {
-    return math::periodic(x, 1, [](float far) { return lane::cos(far); });
-}
-
-// Squares and cubes, and the powers in their gradients, are nearly all the powers that are taken.
-template <>
-NF_INLINE Floats pow(Floats base, Floats exponent) {
-    if (!any(exponent != 2)) return base * base;
-    if (!any(exponent != 1)) return base;
-    if (!any(exponent != 3)) return base * base * base;
-    Floats y;
-    for (int i = 0; i < LANES<float>; i++) y[i] = lane::pow(base[i], exponent[i]);
-    return y;
-}
+// clang-format off
+#define NF_UNARY(name, V) template <> NF_INLINE V name(V x) { return math::name(x); }
+#define NF_SPECIALISE(V)                                                                         \
+    NF_UNARY(exp, V) NF_UNARY(expm1, V) NF_UNARY(log, V) NF_UNARY(log1p, V) NF_UNARY(tanh, V)    \
+    NF_UNARY(sigmoid, V) NF_UNARY(erf, V) NF_UNARY(sin, V) NF_UNARY(cos, V)                      \
+    template <> NF_INLINE V pow(V base, V exponent) { return math::pow(base, exponent); }
+NF_SPECIALISE(Floats)
+NF_SPECIALISE(Doubles)
+// clang-format on
 
 }  // namespace nf

@@ -6,7 +6,7 @@ namespace nf {
 namespace {
 
 template <class T, class Function, size_t... I>
-void loop(void* result, const Value* const* arguments, Range elements) {
+NF_INTERLEAVE void loop(void* result, const Value* const* arguments, Range elements) {
     constexpr int N = LANES<T>, STEP = CHUNK_BYTES / sizeof(T) / 2;
     i64 count = elements.size();
     T* to = static_cast<T*>(result) + elements.begin;
@@ -14,8 +14,13 @@ void loop(void* result, const Value* const* arguments, Range elements) {
                        arguments[I]->varies * elements.begin...};
     const i64 steps[] = {(arguments[I]->varies ? STEP : 0)...};
     auto apply = [&](auto at) NF_LAMBDA { at.store(to, Function::call(at.load(from[I])...)); };
-    for (; count >= STEP; count -= STEP, to += STEP, ((from[I] += steps[I]), ...))
-        for (int i = 0; i < STEP; i += N) apply(VecSlice<N, true>{i, N});
+    for (; count >= STEP; count -= STEP, to += STEP, ((from[I] += steps[I]), ...)) {
+        Vec<T> results[STEP / N];
+        NF_UNROLL
+        for (int i = 0; i < STEP / N; i++) results[i] = Function::call(load(from[I] + i * N)...);
+        NF_UNROLL
+        for (int i = 0; i < STEP / N; i++) store(to + i * N, results[i]);
+    }
     each_vector<T>(count, apply);
 }
 
@@ -46,8 +51,6 @@ Loop find(const std::string& wanted) {
         NF_INTEGER_FUNCTIONS(NF_MATCH)
     } else {
         NF_FLOAT_FUNCTIONS(NF_MATCH)
-    }
-    if constexpr (std::is_same_v<T, float>) {
         NF_SUPERINSTRUCTIONS(NF_MATCH)
     }
     return nullptr;

@@ -16,9 +16,9 @@ NF_INLINE T where_le(T a, T b, T then, T otherwise) {
     return a <= b ? then : otherwise;
 }
 
-// This is lerp, as in Adam's first moment. The next two are its second moment and its update.
+// These three are Adam's first moment, its second moment and its update.
 template <class T>
-NF_INLINE T moved_towards(T mean, T value, T gain) {
+NF_INLINE T lerp(T mean, T value, T gain) {
     return mean + (value - mean) * gain;
 }
 
@@ -33,6 +33,6 @@ NF_INLINE T scaled_descent(T start, T slope, T rate, T square, T scale, T eps) {
 }
 
 #define NF_SUPERINSTRUCTIONS(X) \
-    X(where_lt, 4) X(where_le, 4) X(moved_towards, 3) X(mean_square, 4) X(scaled_descent, 6)
+    X(where_lt, 4) X(where_le, 4) X(lerp, 3) X(mean_square, 4) X(scaled_descent, 6)
 
 }  // namespace nf

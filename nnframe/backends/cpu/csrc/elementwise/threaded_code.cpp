@@ -29,7 +29,8 @@ struct Handlers {
 
     // ARGUMENT enumerates the function's arguments. The one at POSITION is the accumulator.
     template <auto FUNCTION, int POSITION, int... ARGUMENT>
-    static void call(const Instruction* instruction, i64 offset, Accumulator<J>... held) {
+    NF_INTERLEAVE static void call(const Instruction* instruction, i64 offset,
+                                   Accumulator<J>... held) {
         const float* from[] = {at(instruction->arguments[ARGUMENT], offset)...};
         auto apply = [&](Floats own, int j) NF_LAMBDA {
             return FUNCTION((ARGUMENT == POSITION ? own : load(from[ARGUMENT] + j * N))...);

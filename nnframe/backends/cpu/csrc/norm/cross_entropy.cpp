@@ -87,7 +87,8 @@ public:
                 T scale = T(g[reduction == NONE ? i : 0] / count);
                 RowStats<T> own = stats[i];
                 each_vector<T>(classes, [&](auto at) NF_LAMBDA {
-                    at.store(gradient, exp(at.load(row) - own.largest - own.log_sum) * scale);
+                    at.store(gradient,
+                             exp_of_negative(at.load(row) - own.largest - own.log_sum) * scale);
                 });
                 gradient[labels[i]] -= scale;
             }

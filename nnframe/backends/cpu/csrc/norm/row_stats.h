@@ -14,7 +14,10 @@ NF_INLINE double sum_over(i64 n, const Term& term) {
     for (i64 i = 0; i < n;) {
         const i64 end = std::min(n, i + BLOCK);
         Vec<T> even{}, odd{};  // two chains hide some of the latency
-        for (; i + N <= end; i += N) even += term(VecSlice<N, true>{i, N}), std::swap(even, odd);
+        auto whole = [&](int j) NF_LAMBDA { return term(VecSlice<N, true>{i + j * N, N}); };
+        for (; i + 4 * N <= end; i += 4 * N)
+            even += whole(0), odd += whole(1), even += whole(2), odd += whole(3);
+        for (; i + N <= end; i += N) even += whole(0), std::swap(even, odd);
         if (i < end) even += term(VecSlice<N, false>{i, int(end - i)}), i = end;
         total += sum_of_lanes(even + odd);
     }
@@ -33,12 +36,12 @@ NF_INLINE T largest_of(const T* row, i64 n) {
     return fold(larger(even, odd), larger);
 }
 
-// Masked scores would underflow, which is slow, so they are set to 0 instead.
+// Unlike `exp_of_negative`, this keeps denormal results. Masked scores would underflow, which is
+// slow, so they are set to 0 instead.
 template <class V, class T>
 NF_INLINE V exp_of_difference(V x, T largest) {
-    constexpr T VANISHING = sizeof(T) == 4 ? -104 : -746;
     const V difference = x - largest;
-    const auto vanishes = difference < VANISHING;
+    const auto vanishes = difference < math::Format<V>::LOWEST;
     return vanishes ? V{} : exp(vanishes ? V{} : difference);
 }
 
@@ -49,10 +52,10 @@ struct RowStats {
 };
 
 template <class T>
-RowStats<T> softmax_stats(const T* row, i64 n) {
+NF_INTERLEAVE RowStats<T> softmax_stats(const T* row, i64 n) {
     const T largest = largest_of(row, n);
     const double total = sum_over<T>(n, [&](auto at) NF_LAMBDA {
-        return exp_of_difference(at.load(row, -T(INFINITY)), largest);
+        return exp_of_negative(at.load(row, -T(INFINITY)) - largest);
     });
     return {largest, T(log(total))};
 }

@@ -185,6 +185,8 @@ def _lookup(call: Call) -> Descriptor | None:
             kernel = f"scatter_{lookup.reduce.name.lower()}_floats"
         elif lookup.reduce is ScatterReduce.ADD and dtype.kind is dtypes.Kind.INT:
             kernel = "scatter_add_integers"
+        elif lookup.reduce is ScatterReduce.ADD and dtype in dtypes.HALVES:
+            kernel = f"scatter_add_{dtype.name}"
         else:
             return None
     strides = [_strides(spec) for spec in (table, index, values)]

@@ -5,7 +5,7 @@ import pytest
 
 import nnframe as nf
 from nnframe.core.device import CPU
-from nnframe.core.dtypes import float32
+from nnframe.core.dtypes import bfloat16, float32
 from nnframe.core.spec import channels_last, dense
 from nnframe.ops.creation import IOTA
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, IndexOptions, ScatterReduce
@@ -24,7 +24,7 @@ from tests.backends.cpu.kernels import (
 def test_gather_and_scatter(run, draw):
     for _ in range(30):
         outer, size, count, inner = (draw.pick(1, 3, 70) for _ in range(4))
-        dtype = draw.pick(*FLOATS, np.int64, np.int16, np.uint8)
+        dtype = draw.pick(*FLOATS, np.float16, bfloat16.numpy, np.int64, np.int16, np.uint8)
         lookup = IndexOptions(
             "test",
             wrap=draw.pick(True, False),
@@ -34,7 +34,8 @@ def test_gather_and_scatter(run, draw):
         index = np.broadcast_to(index, (outer, count, inner))
         table = draw.pick(draw.array, draw.any_layout)((outer, size, inner), dtype)
         (picked,) = check(run, GATHER, lookup, [table, index])
-        source, expected = picked + 1, table.copy()
+        source, expected = picked + np.ones(1, dtype), table.copy()
+        source = np.broadcast_to(source[..., : draw.pick(1, inner)], source.shape)
         reference(SCATTER, lookup, [expected, index, source], [expected])
         assert_close(run(SCATTER, lookup, [table, index, source], [table]), [expected])
 

@@ -1,5 +1,6 @@
 #include "matrix.h"
 
+#include "half.h"
 #include "simd.h"
 
 namespace nf {
@@ -85,42 +86,6 @@ struct Bool {
     int value() const { return byte != 0; }
 };
 
-struct BFloat16 {
-    std::uint16_t bits;
-
-    template <class T>
-    explicit BFloat16(T value) {
-        auto wide = bit_cast<std::uint32_t>(float(value));
-        bits = value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
-    }
-    float value() const { return bit_cast<float>(std::uint32_t(bits) << 16); }
-};
-
-// Without branches, so that loops over it vectorise, and without denormal floats on the way.
-struct Float16 {
-    std::uint16_t bits;
-    static constexpr std::uint32_t REBIAS = (127 - 15) << 23;
-
-    template <class T>
-    explicit Float16(T value) {
-        auto wide = bit_cast<std::uint32_t>(float(value)), size = wide & 0x7fffffff;
-        float magnitude = bit_cast<float>(size);
-        std::uint32_t normal = (size - REBIAS + 0xfff + (size >> 13 & 1)) >> 13;
-        // Floats near 0.5 are as far apart as float16's denormals.
-        std::uint32_t small =
-            bit_cast<std::uint32_t>(magnitude + 0.5f) - bit_cast<std::uint32_t>(0.5f);
-        std::uint32_t result = magnitude < 0x1p-14f ? small : std::min(normal, 0x7c00u);
-        bits = (magnitude != magnitude ? 0x7e00 : result) | (wide >> 16 & 0x8000);
-    }
-
-    float value() const {
-        std::uint32_t size = bits & 0x7fff, normal = (size << 13) + REBIAS;
-        auto small = bit_cast<std::uint32_t>(float(int(size)) * 0x1p-24f);
-        std::uint32_t result = size < 0x400 ? small : size < 0x7c00 ? normal : normal + REBIAS;
-        return bit_cast<float>(result | std::uint32_t(bits & 0x8000) << 16);
-    }
-};
-
 template <class To, class From>
 NF_INLINE To cast(From x) {
     if constexpr (std::is_class_v<From>) return cast<To>(x.value());
@@ -129,12 +94,33 @@ NF_INLINE To cast(From x) {
 }
 
 template <class To, class From>
+void convert_run(To* to, const From* from, i64 count) {
+    for (i64 j = 0; j < count; j++) to[j] = cast<To>(from[j]);
+}
+
+#if defined(__AVX2__)  // every such processor has F16C too
+void convert_run(float* to, const Float16* from, i64 count) {
+    i64 j = 0;
+    for (; j + LANES<float> <= count; j += LANES<float>) store(to + j, load_wide(from + j));
+    convert_run<float>(to + j, from + j, count - j);
+}
+
+__attribute__((target("f16c"))) void convert_run(Float16* to, const float* from, i64 count) {
+    i64 j = 0;
+    for (; j + 8 <= count; j += 8)
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(to + j),
+                         _mm256_cvtps_ph(_mm256_loadu_ps(from + j), _MM_FROUND_TO_NEAREST_INT));
+    convert_run<Float16>(to + j, from + j, count - j);
+}
+#endif
+
+template <class To, class From>
 void convert(Matrix<To> to, Matrix<const From> from, i64 rows, i64 columns) {
     for (i64 i = 0; i < rows; i++) {
         To* target = to.row(i);
         const From* source = from.row(i);
         if (to.column_stride == 1 && from.column_stride == 1) {
-            for (i64 j = 0; j < columns; j++) target[j] = cast<To>(source[j]);
+            convert_run(target, source, columns);
         } else if (to.column_stride == 1 && from.column_stride == 0) {
             std::fill_n(target, columns, cast<To>(*source));
         } else {
@@ -146,16 +132,11 @@ void convert(Matrix<To> to, Matrix<const From> from, i64 rows, i64 columns) {
 
 template <class To, class From>
 void convert_untyped(UntypedMatrix to, UntypedMatrix from, i64 rows, i64 columns) {
-    // Copying moves bits, so integers can pass for doubles.
-    if constexpr (std::is_same_v<To, i64> && std::is_same_v<From, i64>) {
-        convert_untyped<double, double>(to, from, rows, columns);
-    } else {
-        Matrix<To> target{static_cast<To*>(to.data), to.row_stride, to.column_stride};
-        Matrix<const From> source{static_cast<From*>(from.data), from.row_stride,
-                                  from.column_stride};
-        if constexpr (std::is_same_v<To, From>) copy(target, source, rows, columns);
-        else convert(target, source, rows, columns);
-    }
+    Matrix<To> target{static_cast<To*>(to.data), to.row_stride, to.column_stride};
+    Matrix<const From> source{static_cast<From*>(from.data), from.row_stride, from.column_stride};
+    if constexpr (std::is_same_v<To, From> && std::is_floating_point_v<To>)
+        copy(target, source, rows, columns);
+    else convert(target, source, rows, columns);
 }
 
 template <class Wide, class... Any>
@@ -196,6 +177,13 @@ template void copy(Matrix<float>, Matrix<const float>, i64, i64);
 template void copy(Matrix<double>, Matrix<const double>, i64, i64);
 
 Convert converter(DType to, DType from) {
+    if (to == from) {  // copying moves bits, so integers can pass for floats
+        const i64 size = item_size(to);
+        return size == 1   ? convert_untyped<std::uint8_t, std::uint8_t>
+               : size == 2 ? convert_untyped<std::int16_t, std::int16_t>
+               : size == 4 ? convert_untyped<float, float>
+                           : convert_untyped<double, double>;
+    }
     bool to_wide = to == FLOAT32 || to == FLOAT64 || to == INT64;
     DType wide = to_wide ? to : from, any = to_wide ? from : to;
     if (wide == FLOAT32) return converter_with<float>(any, to_wide);

@@ -85,7 +85,8 @@ inline i64 product_of(const std::vector<i64>& sizes) {
     return product;
 }
 
-// Returns the function that converts between two dtypes, of which one is FLOAT32, FLOAT64 or INT64.
+// Returns the function that converts between two dtypes. If they differ, one of them must be
+// FLOAT32, FLOAT64 or INT64.
 Convert converter(DType to, DType from);
 
 }  // namespace nf

@@ -42,6 +42,22 @@ UntypedMatrix locate(const Program& group, const Member& member, const Word* wor
     return {pointer<char>(start, offset * item_size(type.dtype)), o.row_stride, o.column_stride};
 }
 
+// Calls `visit` with some of a member's blocks. The range may reach past the last one.
+template <class Visit>
+void each_block(const Member& m, Range range, const Visit& visit) {
+    i64 down = ceil_div(m.rows, m.height), across = ceil_div(m.columns, m.width);
+    i64 line = range.begin / across, matrices = product_of(m.outer);
+    Block block{line / down, line % down * m.height, range.begin % across * m.width};
+    for (i64 left = range.size(); left && block.outer < matrices; left--) {
+        block.height = std::min(m.height, m.rows - block.row);
+        block.width = std::min(m.width, m.columns - block.column);
+        visit(block);
+        if ((block.column += m.width) < m.columns) continue;
+        block.column = 0;
+        if ((block.row += m.height) >= m.rows) block.row = 0, block.outer++;
+    }
+}
+
 // Runs the program on one member's blocks, with one thread's virtual registers.
 class Interpreter {
 public:
@@ -70,22 +86,23 @@ public:
 
     const Value& value(i64 step) const { return values[step]; }
 
-    // Computes and stores blocks, calling `visit(its number of elements)` after each. The range may
-    // reach past the member's last block.
-    template <class Visit>
-    void run(Range range, const Visit& visit) {
-        const Member& m = member;
-        i64 down = ceil_div(m.rows, m.height), across = ceil_div(m.columns, m.width);
-        i64 line = range.begin / across, matrices = product_of(m.outer);
-        Block block{line / down, line % down * m.height, range.begin % across * m.width};
-        for (i64 left = range.size(); left && block.outer < matrices; left--) {
-            block.height = std::min(m.height, m.rows - block.row);
-            block.width = std::min(m.width, m.columns - block.column);
-            run_block(block);
-            visit(block.height * block.width);
-            if ((block.column += m.width) < m.columns) continue;
-            block.column = 0;
-            if ((block.row += m.height) >= m.rows) block.row = 0, block.outer++;
+    // Computes and stores a block.
+    void run(const Block& block) {
+        const i64 count = block.height * block.width, whole = count / CHUNK * CHUNK;
+        for (int n = 0; n < alias_count; n++)
+            values[aliases[n].step].data = locate(aliases[n].operand, block).data;
+        for (int n = 0; n < work_count; n++) {
+            const auto [i, code, threaded] = work[n];
+            if (code) run_threaded_code(code, whole);
+            if (!threaded || whole < count)
+                compute(group.steps[i], block, values[i].data, threaded * whole);
+        }
+        for (size_t r = 0; r < group.results.size(); r++) {
+            if (stored_directly[r]) continue;
+            const Value value = values[group.results[r].step];
+            const UntypedMatrix from{value.data, block.width * value.varies, value.varies};
+            group.results[r].convert(locate(group.inputs + r, block), from, block.height,
+                                     block.width);
         }
     }
 
@@ -191,25 +208,6 @@ private:
             if (step.widen) step.widen({to, 0}, {narrow, 0}, 1, count);
         }
     }
-
-    void run_block(const Block& block) {
-        const i64 count = block.height * block.width, whole = count / CHUNK * CHUNK;
-        for (int n = 0; n < alias_count; n++)
-            values[aliases[n].step].data = locate(aliases[n].operand, block).data;
-        for (int n = 0; n < work_count; n++) {
-            const auto [i, code, threaded] = work[n];
-            if (code) run_threaded_code(code, whole);
-            if (!threaded || whole < count)
-                compute(group.steps[i], block, values[i].data, threaded * whole);
-        }
-        for (size_t r = 0; r < group.results.size(); r++) {
-            if (stored_directly[r]) continue;
-            const Value value = values[group.results[r].step];
-            const UntypedMatrix from{value.data, block.width * value.varies, value.varies};
-            group.results[r].convert(locate(group.inputs + r, block), from, block.height,
-                                     block.width);
-        }
-    }
 };
 
 class Map : public Kernel {
@@ -217,14 +215,12 @@ public:
     explicit Map(Descriptor& desc) : Kernel(desc), group(desc) {
         flush_denormals = desc.next();
         expect_cycles(group.cycles);
-        if (tiny && group.blocks == i64(group.members.size())) copy = as_one_conversion();
     }
 
     BadIndex launch(const Word* words) const override {
-        if (copy) {
+        if (copy && tiny && group.blocks == i64(group.members.size())) {
             for (const Member& m : group.members)
-                copy(locate(group, m, words, 1, {}), locate(group, m, words, 0, {}), m.rows,
-                     m.columns);
+                copy_block(m, words, {0, 0, 0, m.rows, m.columns});
             return {};
         }
         parallel_ranges(group.blocks, [&](Range range) {
@@ -235,7 +231,7 @@ public:
             for (; member != end && member->first_block < range.end; member++) {
                 i64 first = member->first_block;
                 Range own{std::max<i64>(range.begin - first, 0), range.end - first};
-                Interpreter(group, *member, words).run(own, [](i64) {});
+                run(*member, words, own);
             }
         });
         return {};
@@ -243,14 +239,28 @@ public:
 
 private:
     Program group;
-    Convert copy = nullptr;  // for small copies, which cost less than setting up an interpreter
+    Convert copy = as_one_conversion();  // a plain copy needs no interpreter
+
+    void copy_block(const Member& m, const Word* words, const Block& block) const {
+        copy(locate(group, m, words, 1, block), locate(group, m, words, 0, block), block.height,
+             block.width);
+    }
+
+    void run(const Member& m, const Word* words, Range blocks) const {
+        if (copy) return each_block(m, blocks, [&](Block block) { copy_block(m, words, block); });
+        Interpreter interpreter(group, m, words);
+        each_block(m, blocks, [&](const Block& block) { interpreter.run(block); });
+    }
 
     Convert as_one_conversion() const {
         if (group.steps.size() != 1 || group.inputs != 1 || group.results.size() != 1)
             return nullptr;
         const Step& load = group.steps[0];
-        if (group.types[0].dtype == load.dtype) return group.results[0].convert;
-        return group.types[1].dtype == load.dtype ? load.convert : nullptr;
+        const DType from = group.types[0].dtype, to = group.types[1].dtype;
+        if (from == to && compute_type(from) == load.dtype) return converter(to, from);
+        return from == load.dtype ? group.results[0].convert
+               : to == load.dtype ? load.convert
+                                  : nullptr;
     }
 };
 
@@ -271,10 +281,13 @@ public:
         parallel(tasks, [&](i64 task, int) {
             double total = 0;
             Interpreter interpreter(group, group.members[0], words);
+            auto add = [&](const Block& block) {
+                interpreter.run(block);
+                total += sum(interpreter.value(step), block.height * block.width);
+            };
             const Range own = partition_range(group.blocks, tasks, task);
             for (i64 first = own.begin; first < own.end && !interrupted(); first += 1024)
-                interpreter.run({first, std::min(own.end, first + 1024)},
-                                [&](i64 count) { total += sum(interpreter.value(step), count); });
+                each_block(group.members[0], {first, std::min(own.end, first + 1024)}, add);
             totals[task] = total;
         });
         *pointer<T>(words[group.inputs]) = T(std::accumulate(totals, totals + tasks, 0.0));

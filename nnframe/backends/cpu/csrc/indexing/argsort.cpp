@@ -51,10 +51,10 @@ private:
         return value != value ? LARGEST : bits < 0 ? -(bits & LARGEST) : bits;
     }
 
-    // Calls `use(entry)` for each of a row's elements in turn.
+    // Calls `use(entry)` for a row's elements in turn. It returns the largest key still wanted.
     template <class Use>
     void each_entry(char* row, Use use) const {
-        i64 keys[256];
+        i64 keys[256], bound = LARGEST;
         const i64 flip = -i64(descending);
         for (i64 first = 0; first < width; first += 256) {
             const i64 n = std::min<i64>(256, width - first);
@@ -62,7 +62,10 @@ private:
                  n);
             if (dtype >= FLOAT16)
                 for (i64 j = 0; j < n; j++) keys[j] = key_of(bit_cast<double>(keys[j]));
-            for (i64 j = 0; j < n; j++) use(Entry{keys[j] ^ flip, first + j});
+#pragma GCC unroll 4
+            for (i64 j = 0; j < n; j++)
+                if (const i64 key = keys[j] ^ flip; __builtin_expect(key <= bound, 0))
+                    bound = use(Entry{key, first + j});
         }
     }
 
@@ -70,7 +73,7 @@ private:
         if (8 * kept <= width) {
             select(row, entries);
         } else {
-            each_entry(row, [&](Entry entry) { entries[entry.second] = entry; });
+            each_entry(row, [&](Entry entry) { return entries[entry.second] = entry, LARGEST; });
             if (width <= SHORT_ROW) return sort_by_ranks(indices, entries);
             if (width < LONG_ROW) std::sort(entries, entries + width);
             else if (!std::is_sorted(entries, entries + width)) entries = radix_sort(entries);
@@ -83,11 +86,11 @@ private:
         Entry *end = entries, *const last = entries + kept - 1, *const full = entries + 2 * kept;
         i64 bound = LARGEST;
         each_entry(row, [&](Entry entry) {
-            if (entry.first >= bound && end > last) return;
             *end++ = entry;
-            if (end < full) return;
+            if (end < full) return bound;
             std::nth_element(entries, last, end);
-            end = last + 1, bound = last->first;
+            end = last + 1;
+            return bound = last->first - 1;  // if that wraps around, all pass
         });
         std::sort(entries, end);
     }

@@ -3,6 +3,7 @@
 // Gather's tasks take rows of the indices. Scatter's take columns of the table, so it needs no
 // atomics and is deterministic. Every index is checked before the first write.
 #include "../../../common/scalar.h"
+#include "../common/half.h"
 #include "../registry.h"
 
 namespace nf {
@@ -58,6 +59,9 @@ protected:
             if (index.inner == 0 && table.inner == 1 && values.inner == 1) {
                 T* whole = row(*positions);
                 for (i64 b = columns.begin; b < columns.end; b++) move(whole[b], own[b]);
+            } else if (index.inner == 0 && table.inner == 1 && values.inner == 0) {
+                T *whole = row(*positions), value = *own;  // broadcast, so only a scatter's source
+                for (i64 b = columns.begin; b < columns.end; b++) move(whole[b], value);
             } else {
                 for (i64 b = columns.begin; b < columns.end; b++)
                     move(row(positions[b * index.inner])[b * table.inner], own[b * values.inner]);
@@ -86,11 +90,17 @@ public:
     }
 };
 
-// Repeated indices are applied in their order.
+// Repeated indices are applied in their order. Half precision is combined in float32, in a
+// workspace with the table's strides, and rounded once.
 template <class T, ScatterReduce REDUCE>
 class Scatter : public Lookup {
+    static constexpr bool IS_HALF = std::is_class_v<T>;
+
 public:
-    explicit Scatter(Descriptor& desc) : Lookup(desc) {}
+    explicit Scatter(Descriptor& desc) : Lookup(desc) {
+        if (IS_HALF)
+            add_workspace<float>(table.of(outer - 1, size - 1) + (inner - 1) * table.inner + 1);
+    }
 
     BadIndex launch(const Word* words) const override {
         const i64* indices = pointer<i64>(words[1]);
@@ -99,11 +109,30 @@ public:
         i64 parts = std::min(ceil_div(threads, outer), ceil_div(inner, UNIT));
         parallel_ranges(outer * parts, [&](Range range) {
             for (i64 task = range.begin; task < range.end; task++)
-                each_pair(pointer<T>(words[3]), indices, pointer<T>(words[2]), task / parts,
-                          {0, count}, partition_range(inner, parts, task % parts, UNIT),
-                          [](T& entry, T value) { entry = scatter_combine<REDUCE>(entry, value); });
+                update(words, task / parts, partition_range(inner, parts, task % parts, UNIT));
         });
         return {};
+    }
+
+private:
+    void update(const Word* words, i64 a, Range columns) const {
+        T* const entries = pointer<T>(words[3]);
+        auto pass = [&](auto move) {
+            each_pair(entries, pointer<i64>(words[1]), pointer<T>(words[2]), a, {0, count}, columns,
+                      move);
+        };
+        if constexpr (IS_HALF) {
+            auto wide = [entries, all = pointer<float>(words[4])](T& entry) -> float& {
+                return all[&entry - entries];
+            };
+            pass([=](T& entry, T) { wide(entry) = entry.value(); });
+            pass([=](T& entry, T x) {
+                wide(entry) = scatter_combine<REDUCE>(wide(entry), x.value());
+            });
+            pass([=](T& entry, T) { entry = T(wide(entry)); });
+        } else {
+            pass([](T& entry, T value) { entry = scatter_combine<REDUCE>(entry, value); });
+        }
     }
 };
 
@@ -128,10 +157,18 @@ Kernel* make_by_size(Descriptor& desc) {
     }
 }
 
+template <class Half>
+Kernel* make_half_sum(Descriptor& desc) {
+    desc.next();  // the element size
+    return make<Scatter<Half, ADD>>(desc);
+}
+
 Register gather("gather", make_by_size<Gather>);
 Register assign("scatter", make_by_size<By<ASSIGN>::Kernel>);
 Register add_integers("scatter_add_integers", make_by_size<By<ADD>::Kernel>);
 Register add_floats("scatter_add_floats", make_floating<By<ADD>::Kernel>);
+Register add_float16("scatter_add_float16", make_half_sum<Float16>);
+Register add_bfloat16("scatter_add_bfloat16", make_half_sum<BFloat16>);
 Register mul_floats("scatter_mul_floats", make_floating<By<MUL>::Kernel>);
 Register max_floats("scatter_max_floats", make_floating<By<MAX>::Kernel>);
 Register min_floats("scatter_min_floats", make_floating<By<MIN>::Kernel>);

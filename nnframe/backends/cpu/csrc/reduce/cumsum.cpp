@@ -30,16 +30,24 @@ public:
             for (i64 task = tasks.begin; task < tasks.end; task++) {
                 const i64 column = task % strips * STRIP, width = std::min(STRIP, inner - column);
                 i64 at = (task / strips * length + (backwards ? length - 1 : 0)) * inner + column;
-                Sum sum = 0, sums[STRIP];
-                std::fill_n(sums, width, 0);
-                for (i64 i = 0; i < length; i++, at += step) {
-                    if (width == 1) y[at] = T(sum += x[at]);
-                    else
-                        for (i64 j = 0; j < width; j++) y[at + j] = T(sums[j] += x[at + j]);
-                }
+                if (width == 1) scan_column(y + at, x + at, length, step);
+                else scan_strip(y + at, x + at, length, step, width);
             }
         });
         return {};
+    }
+
+private:
+    static void scan_column(T* y, const T* x, i64 length, i64 step) {
+        Sum sum = 0;
+        for (i64 i = 0; i < length; i++) y[i * step] = T(sum += x[i * step]);
+    }
+
+    static void scan_strip(T* y, const T* x, i64 length, i64 step, i64 width) {
+        Sum sums[STRIP];
+        std::fill_n(sums, width, 0);
+        for (i64 i = 0; i < length; i++)
+            for (i64 j = 0; j < width; j++) y[i * step + j] = T(sums[j] += x[i * step + j]);
     }
 };
 

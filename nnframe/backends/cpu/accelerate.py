@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 
+from nnframe.core.dtypes import HALVES
 from nnframe.core.runtime.backend import Call
 from nnframe.ops.compiler_ops import EPILOGUE
 from nnframe.ops.linalg.matmul import MATMUL
@@ -29,4 +30,4 @@ def is_for_accelerate(call: Call) -> bool:
         return False
     a, b = call.inputs[:2]
     is_large = a.shape[-2] * a.shape[-1] * call.outputs[0].shape[-1] >= MIN_PRODUCTS
-    return is_large and 1 in a.strides[-2:] and 1 in b.strides[-2:]
+    return is_large and a.dtype not in HALVES and 1 in a.strides[-2:] and 1 in b.strides[-2:]

@@ -11,8 +11,8 @@ from typing import Any
 from nnframe.backends.common.reference import Reference
 from nnframe.backends.cpu import _runtime
 from nnframe.backends.cpu.accelerate import HAS_ACCELERATE, is_for_accelerate
-from nnframe.backends.cpu.bfloat16 import describe_bfloat16
 from nnframe.backends.cpu.descriptor import counted, pack
+from nnframe.backends.cpu.half import describe_half
 from nnframe.backends.cpu.registry import LAYOUTS, WIDE_ONLY, describe
 from nnframe.backends.cpu.threads import default_threads
 from nnframe.compiler.loop import REPEAT, Loop
@@ -95,7 +95,9 @@ class Native(Backend):
         return (native and native(call)) or self._reference.prepare(call)
 
     def upcasts(self, call: Call) -> bool:
-        return call.op in WIDE_ONLY and not describe_bfloat16(call, self.bfloat16_unit)
+        if call.op not in WIDE_ONLY:
+            return False
+        return not (call.op in self.kernels.prepare and describe_half(call, self.bfloat16_unit))
 
     def scalar_reader(self, dtype: DType) -> Callable[[int], Any] | None:
         return getattr(_runtime, f"read_{dtype.name}", None)
@@ -106,7 +108,7 @@ class Native(Backend):
         return _runtime.chain(kernels, operands.tobytes(), _interruptible_launches(launches))
 
     def _prepare_native(self, call: Call) -> Kernel | None:
-        desc = describe_bfloat16(call, self.bfloat16_unit) or describe(call)
+        desc = describe_half(call, self.bfloat16_unit) or describe(call)
         if desc is None:
             return None
         if (largest := max(spec.nbytes for spec in call.outputs)) > TOO_LARGE_TO_PLAN:

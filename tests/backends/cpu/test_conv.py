@@ -52,6 +52,35 @@ def test_convolutions(run, draw):
         )
 
 
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs"), [(19, 3, 1), (18, 1, 2), (1, 37, 1), (2, 50, 3), (2, 2, 21)]
+)
+def test_groups_that_produce_few_channels(run, draw, groups, inputs, outputs):
+    conv = Conv(draw.pick((1, 1), (1, 2)), (2, draw.pick(0, 3)), draw.pick((1, 1), (2, 1)), groups)
+    shapes = (2, groups * inputs, 7, draw.pick(9, 140)), (groups * outputs, inputs, 5, 4)
+    check_convolution(run, draw, conv, *shapes, draw.pick(*FLOATS))
+
+
+def test_convolutions_by_im2col(run, draw):
+    for conv, x_shape, w_shape in (
+        (Conv((1, 1), (1, 1), (1, 1), 1), (2, 37, 2, 3), (70, 37, 3, 3)),
+        (Conv((2, 3), (0, 2), (2, 1), 1), (1, 50, 8, 7), (64, 50, 2, 5)),
+        (Conv((2, 2), (0, 0), (1, 1), 1), (1, 40, 5, 4), (33, 40, 1, 1)),
+        (Conv((1, 1), (0, 0), (1, 1), 1), (3, 19, 40, 41), (21, 19, 1, 1)),
+    ):
+        dtype = draw.pick(*FLOATS)
+        x, w = draw.array(x_shape, dtype, channels_last), draw.array(w_shape, dtype)
+        g = draw.array(CONV.shapes(conv, spec_of(x), spec_of(w)).shape, dtype, channels_last)
+        for op, attrs, inputs in (
+            (CONV, conv, [x, w, draw.array(w_shape[:1], dtype)]),
+            (CONV_INPUT_GRAD, (conv, x_shape), [g, w]),
+            (CONV_WEIGHT_GRAD, conv, [g, x, w]),
+        ):
+            result = check(run, op, attrs, inputs)
+            specs = (tuple(map(spec_of, arrays)) for arrays in (inputs, result))
+            assert describe_conv(Call(op, attrs, *specs, Settings())).kernel == "im2col_conv"
+
+
 @pytest.mark.parametrize("kernel", [3, 5])
 def test_convolutions_by_winograds_method(run, draw, kernel):
     for images, inputs, outputs in (37, 8, 9), (33, 50, 33), (2, 130, 70):

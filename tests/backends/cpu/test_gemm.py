@@ -1,8 +1,11 @@
 """The C++ matrix products, dense and sparse, and their epilogues."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
+from nnframe.core import dtypes
 from nnframe.core.spec import channels_last
 from nnframe.ops.compiler_ops import EPILOGUE, Epilogue
 from nnframe.ops.linalg.matmul import MATMUL, Gemm
@@ -14,6 +17,7 @@ from tests.backends.cpu.kernels import (
     assert_same,
     check,
     garbage,
+    reference,
     spec_of,
 )
 
@@ -32,12 +36,35 @@ def test_matrix_products(run, draw):
 
 
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"), [(2, 70_001, 9), (601, 530, 141), (9, 2100, 600), (270, 3300, 7)]
+    ("rows", "depth", "columns"),
+    [
+        (2, 70_001, 9),
+        (601, 530, 141),
+        (9, 2100, 600),
+        (270, 3300, 7),
+        (50, 3, 2100),
+        (40, 1100, 301),
+    ],
 )
 def test_products_of_several_blocks(run, draw, rows, depth, columns):
     a, b, bias = (draw.array(s, np.float32) for s in ((rows, depth), (columns, depth), [columns]))
     check(run, MATMUL, Gemm(False, True), [a, b, bias])
     check(run, MATMUL, Gemm(True, False), [a.T.copy(), b.T.copy()])
+
+
+@pytest.mark.parametrize("half", dtypes.HALVES, ids=str)
+def test_few_rows_in_half_precision(run, draw, half):
+    """Sums of small integers are exact in float32, so the one rounding has one result."""
+    sizes = (1, 4203, 70), (3, 50, 1100), (4, 1, 16), (17, 1030, 203)
+    for (rows, depth, columns), flip in product(sizes, (True, False)):
+        batch = draw.pick((), (), (3,))
+        shapes = (*batch, rows, depth), (*batch, *(depth, columns)[:: -1 if flip else 1])
+        make = draw.pick(draw.array, draw.any_layout)
+        inputs = [make(shape, half.numpy) for shape in shapes]
+        inputs += draw.pick([], [draw.array([columns], half.numpy)])
+        for x in inputs:
+            x[...] = np.rint(3 * x)
+        assert_same(*(f(MATMUL, Gemm(False, flip), inputs) for f in (run, reference)))
 
 
 def test_a_matrix_times_its_transpose(run, draw):
@@ -73,11 +100,15 @@ def producers(draw, dtype):
     yield MATMUL, Gemm(False, True), [plain(9, 5000), plain(20, 5000), plain(20)]
     yield MATMUL, Gemm(False, False), [plain(3, 70, 300), plain(3, 300, 150)]
     yield BATCH_NORM, 1e-5, [images(5, 19, 30, 30), plain(19), plain(19)]
-    for stride, groups in (1, 1), (2, 1), (1, 2), (1, 70):  # Winograd's, direct and depthwise
+    for stride, groups in (1, 1), (2, 1), (1, 2), (1, 35), (1, 70):  # Winograd, direct, channelwise
         conv, w = Conv((stride, stride), (1, 1), (1, 1), groups), plain(70, 70 // groups, 3, 3)
         yield CONV, conv, [images(3, 70, 12, 12), w, plain(70)]
         g = images(3, 70, 12 // stride, 12 // stride)
         yield CONV_INPUT_GRAD, (conv, (3, 70, 12, 12)), [g, w]
+    for side in 1, 3:  # im2col, without its copy and with it
+        conv, x = Conv((1, 1), (side // 2,) * 2, (1, 1), 1), images(1, 70, 3, 3)
+        yield CONV, conv, [x, plain(70, 70, side, side), plain(70)]
+        yield CONV_INPUT_GRAD, (conv, x.shape), [x, plain(70, 70, side, side)]
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

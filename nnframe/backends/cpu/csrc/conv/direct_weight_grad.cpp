@@ -49,13 +49,14 @@ class WeightGradient : public Kernel {
 public:
     explicit WeightGradient(Descriptor& desc)
         : Kernel(desc), given(desc), shape(given), channels(shape.groups * shape.inputs),
-          panels(shape, shape.outputs), panel_size(shape.taps() * shape.inputs * panels.width) {
+          panels(shape, false, runs_channelwise<T>(shape, false)),
+          panel_size(shape.taps() * panels.depth * panels.width) {
         expect_cycles((shape.pixels() + 16) * panels.count *
                       (panel_size / MULTIPLIES_PER_CYCLE<T> + panels.width));
         flush_denormals = interruptible = true;
 
         // With too few channels to fill a tile, padding the input puts all taps in one group.
-        pads = shape.inputs < MAX_ROWS && !shape.depthwise() &&
+        pads = shape.inputs < MAX_ROWS && !panels.channelwise &&
                (given.height.padding || given.width.padding);
         if (pads) {
             shape.height = given.height.padded(), shape.width = given.width.padded();
@@ -81,7 +82,8 @@ public:
                           std::max(ceil_div(threads, splits), chunks / CHUNKS_IN_SLICE));
         slices = std::min(slices, chunks);
         partials = add_workspace<T>(slices * panels.count * panel_size);
-        scratch = add_workspace<T>(threads * CHUNK * PANEL<T>);
+        scratch_size = shape.depthwise() ? 0 : CHUNK * panels.width + LANES<T>;
+        scratch = add_workspace<T>(threads * scratch_size);
     }
 
     BadIndex launch(const Word* words) const override {
@@ -92,16 +94,16 @@ public:
             Range own = partition_range(panels.count, splits, task % splits);
             Range chunks = partition_range(chunks_down * chunks_across, slices, task / splits);
             T* sums = all_sums + task / splits * panels.count * panel_size;
-            T* packed = pointer<T>(words[4], scratch) + thread * CHUNK * PANEL<T>;
+            T* packed = pointer<T>(words[4], scratch) + thread * scratch_size;
             std::fill_n(sums + own.begin * panel_size, own.size() * panel_size, T(0));
             for (i64 i = chunks.begin; i < chunks.end && !interrupted(); i++) {
                 Chunk chunk{partition_range(shape.images * shape.height.out, chunks_down,
                                             i / chunks_across),
                             partition_range(shape.width.out, chunks_across, i % chunks_across)};
-                if (shape.depthwise()) add_depthwise(sums, chunk, g, x);
-                else
-                    for (i64 j = own.begin; j < own.end; j++)
-                        add(sums + j * panel_size, chunk, panels[j], g, x, packed);
+                for (i64 j = own.begin; j < own.end; j++)
+                    if (panels.channelwise)
+                        add_channelwise(sums + j * panel_size, chunk, j, g, x, packed);
+                    else add(sums + j * panel_size, chunk, panels[j], g, x, packed);
             }
         });
         finish(gradient, all_sums);
@@ -112,10 +114,10 @@ private:
     ConvShape given, shape;  // the second after padding
     i64 channels;
     Panels<T> panels;
-    i64 panel_size;  // sums are [slice][panel][tap][input][width]
+    i64 panel_size;  // sums are [slice][panel][tap][depth][width]
     bool pads;
     std::vector<TapGroup> tap_groups;
-    i64 chunks_down, chunks_across, slices, splits;
+    i64 chunks_down, chunks_across, slices, splits, scratch_size;
     i64 padded = 0, partials, scratch;  // offsets in the workspace
 
     TapGroup tap_group_of(const TapRange& down, const TapRange& across) const {
@@ -124,9 +126,9 @@ private:
             for (i64 x = across.taps.begin; x < across.taps.end; x++) {
                 i64 pixel = shape.height.input(0, y) * shape.width.size + shape.width.input(0, x);
                 i64 tap = y * shape.width.kernel + x;
-                for (i64 i = 0; i < shape.inputs; i++)
+                for (i64 i = 0; i < panels.depth; i++)
                     tap_group.rows.push_back(
-                        {pixel * channels + i, (tap * shape.inputs + i) * panels.width});
+                        {pixel * channels + i, (tap * panels.depth + i) * panels.width});
             }
         return tap_group;
     }
@@ -195,8 +197,19 @@ private:
         }
     }
 
-    void add_depthwise(T* sums, const Chunk& chunk, const T* g, const T* x) const {
+    // Each of x's channels meets one of g's, which is repeated for all the inputs of its group.
+    void add_channelwise(T* sums, const Chunk& chunk, i64 output, const T* g, const T* x,
+                         T* repeated) const {
         g = pixels_of(g, chunk).data;
+        if (!shape.depthwise()) {
+            const i64 count = chunk.lines.size() * chunk.across.size() * shape.groups;
+            const i64 inputs = shape.inputs, outputs = shape.outputs;
+            for (i64 i = 0; i < count; i++) {  // the next overwrites what a vector has too much
+                const Vec<T> value = splat(g[i * outputs + output]);
+                for (i64 k = 0; k < inputs; k += LANES<T>) store(repeated + i * inputs + k, value);
+            }
+            g = repeated;
+        }
         for (const TapGroup& tap_group : tap_groups) {
             Overlap overlap(shape, chunk, tap_group, channels);
             const TapGroup::Row *row = tap_group.rows.data(), *end = row + tap_group.rows.size();
@@ -230,8 +243,8 @@ private:
 
     // Adds up the slices, and lays the sums out as the weight is.
     void finish(T* gradient, T* sums) const {
-        const i64 taps = shape.taps(), inputs = shape.inputs, plane = inputs * panels.width;
-        const bool contiguous_taps = shape.has_contiguous_taps();
+        const i64 taps = shape.taps(), inputs = shape.inputs, plane = panels.depth * panels.width;
+        const bool contiguous_taps = shape.has_contiguous_taps() && !panels.channelwise;
         if (slices > 1 || !contiguous_taps)
             parallel_ranges(panels.count * taps, [&](Range range) {
                 for (i64 i = range.begin; i < range.end; i++) {
@@ -241,7 +254,10 @@ private:
                         each_vector<T>(
                             plane, [&](auto at) { at.store(own, at.load(own) + at.load(other)); });
                     }
-                    if (contiguous_taps) continue;
+                    if (panels.channelwise)
+                        copy<T>(shape.weights_across_groups(gradient, i / taps, i % taps, false),
+                                {own, inputs}, shape.groups, inputs);
+                    if (contiguous_taps || panels.channelwise) continue;
                     const Panel panel = panels[i / taps];
                     const Matrix<T> weights = shape.weights(gradient, panel.group, i % taps);
                     copy<T>(weights.from(0, panel.first), {own, panels.width}, inputs,

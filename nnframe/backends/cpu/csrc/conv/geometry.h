@@ -53,6 +53,7 @@ struct ConvShape {
           column_stride(r.next()) {}
 
     i64 taps() const { return height.kernel * width.kernel; }
+    i64 read(bool backward) const { return backward ? outputs : inputs; }  // a group's channels
     bool depthwise() const { return inputs == 1 && outputs == 1; }
     double pixels() const { return double(images) * height.out * width.out; }
 
@@ -61,6 +62,14 @@ struct ConvShape {
     Matrix<T> weights(T* weight, i64 group, i64 tap) const {
         i64 offset = tap / width.kernel * row_stride + tap % width.kernel * column_stride;
         return {weight + group * outputs * output_stride + offset, input_stride, output_stride};
+    }
+
+    // One tap's weights for one produced channel of each group, as groups by the channels read.
+    template <class T>
+    Matrix<T> weights_across_groups(T* weight, i64 produced, i64 tap, bool backward) const {
+        const Matrix<T> first = weights(weight, 0, tap),
+                        own = backward ? first.transposed() : first;
+        return {own.from(0, produced).data, outputs * output_stride, own.row_stride};
     }
 
     // Returns whether the taps are innermost in the weight. If not, it is best packed tap by tap.
@@ -73,7 +82,7 @@ struct ConvShape {
         if (backward) to = {to.row(taps() - 1), -to.row_stride};
         for (i64 tap = 0; tap < taps() && panel.columns % LANES<T>; tap++)
             store(to.row(tap) + panel.columns / LANES<T> * LANES<T>, Vec<T>{});
-        each_run(weight, panel, channel, backward && !depthwise(), [&](Range run, auto from) {
+        each_run(weight, panel, channel, backward, [&](Range run, auto from) {
             copy(to.from(run.begin, 0), from, run.size(), panel.columns);
         });
     }
@@ -103,16 +112,32 @@ private:
     }
 };
 
-// The partition of the produced channels into panels. A depthwise convolution has one panel.
+// Where a group produces too few channels to fill a vector, as in a depthwise convolution, vectors
+// can run along the channels read instead (channelwise). Each group's products must then be added
+// up. This compares the two ways by their cycles for each channel read, as fitted on a Zen 1.
+template <class T>
+bool runs_channelwise(const ConvShape& shape, bool backward) {
+    const i64 read = shape.read(backward), produced = shape.read(!backward);
+    if (shape.groups * read < LANES<T> || 2 * produced > LANES<T>) return shape.depthwise();
+    const double taps =
+        double(shape.taps()) / (backward ? shape.height.stride * shape.width.stride : 1);
+    const double adding = read < LANES<T> ? 1.5 : 1.0 / LANES<T> + 6.0 / read;
+    return shape.depthwise() || produced * (1.5 * taps / LANES<T> + adding) < taps;
+}
+
+// The partition of the produced channels into panels, whose packed weights are [tap][depth][width].
+// Channelwise, a panel is one channel of every group.
 template <class T>
 struct Panels {
-    i64 channels, widest, in_group, count, width;
+    bool channelwise;
+    i64 channels, widest, in_group, count, depth, width;
 
-    Panels(const ConvShape& shape, i64 group_channels)
-        : channels(shape.depthwise() ? shape.groups : group_channels),
-          widest(shape.depthwise() ? channels : std::min(channels, PANEL<T>)),
+    Panels(const ConvShape& shape, bool backward, bool channelwise = false)
+        : channelwise(channelwise), channels(shape.read(!backward)),
+          widest(channelwise ? shape.groups * shape.read(backward) : std::min(channels, PANEL<T>)),
           in_group(ceil_div(channels, widest)),
-          count(shape.depthwise() ? 1 : shape.groups * in_group), width(packed_width<T>(widest)) {}
+          count(channelwise ? channels : shape.groups * in_group),
+          depth(channelwise ? 1 : shape.read(backward)), width(packed_width<T>(widest)) {}
 
     Panel operator[](i64 index) const {
         i64 first = index % in_group * widest;

@@ -78,7 +78,7 @@ protected:
           output_size(TILE_SIZE + 1 - shape.width.kernel), source(source_of(shape, backward)),
           target(target_of(shape, backward)), down(ceil_div(target.height, output_size)),
           across(ceil_div(target.width, output_size)), tiles(shape.images * down * across),
-          panels(shape, target.channels),
+          panels(shape, backward),
           block(std::clamp(CACHED / (POINTS * (source.channels + panels.width)), least, most)),
           input_planes(block, source.channels), output_planes(block, panels.width),
           weights(source.channels, panels.width) {

@@ -3,8 +3,9 @@
 // C is cut into a grid of blocks with at most MC rows, one for each task. A task walks K in steps
 // of KC, packs its own block of A and strips of B where that pays, and calls the microkernel.
 // Special shapes have their own paths: dot products for up to FEW_ROWS rows or columns, GEMV for
-// one row, the transposed problem where A fits one panel, SYRK for A times its own transpose, and
-// split-K for a small C with a long K. A and B may have any strides; C is dense.
+// one row, the transposed problem where A fits one strip, row order for a short K, SYRK for A times
+// its own transpose, and split-K for a small C with a long K. A and B may have any strides; C is
+// dense.
 #include "gemm.h"
 
 #include "../registry.h"
@@ -129,22 +130,26 @@ void gemm_blocked(const Kernel& kernel, const Gemm<T>& p, Range rows, Range colu
     }
 }
 
-// Computes the transpose of C, for a B that is contiguous along K and an A that fits one panel.
+// Computes the transpose of C, for a B that is contiguous along K and an A that fits one strip.
 // Only A is packed, and the larger B is read once, in place.
 template <class T>
 void gemm_transposed(const Kernel& kernel, const Gemm<T>& p, Range columns, T* scratch) {
     const i64 width = packed_width<T>(p.rows), slices = ceil_div(p.depth, p.TRANSPOSED_KC);
     const Matrix<T> c_transposed{scratch, width};
-    T *panel = scratch + p.MC * width, *block = panel + std::min(p.depth, p.TRANSPOSED_KC) * width;
+    T *strip = scratch + p.TRANSPOSED_NC * width,
+      *block = strip + std::min(p.depth, p.TRANSPOSED_KC) * width;
     Microkernel<T> micro;
-    micro.b = panel, micro.columns = int(width), micro.b_stride = width;
     for (i64 slice = 0; slice < slices && !kernel.interrupted(); slice++) {
         const Range k = partition_range(p.depth, slices, slice, LANES<T>);
-        pack_panel(panel, p.a.from(0, k.begin).transposed(), k.size(), p.rows);
+        pack_strip(strip, p.a.from(0, k.begin).transposed(), k.size(), p.rows);
         micro.depth = k.size();
-        for (i64 j = columns.begin; j < columns.end; j += p.MC) {
-            const i64 count = std::min(p.MC, columns.end - j);
-            micro.multiply(c_transposed, p.b.from(k.begin, j).transposed(), count);
+        for (i64 j = columns.begin; j < columns.end; j += p.TRANSPOSED_NC) {
+            const i64 count = std::min(p.TRANSPOSED_NC, columns.end - j);
+            for (i64 i = 0; i < width; i += PANEL<T>) {
+                micro.b = strip + i * k.size();
+                micro.b_stride = micro.columns = int(std::min(PANEL<T>, width - i));
+                micro.multiply(c_transposed.from(0, i), p.b.from(k.begin, j).transposed(), count);
+            }
             copy<T>({block, count}, c_transposed.transposed(), p.rows, count);
             for (i64 i = 0; i < p.rows; i++) {
                 T* c = p.c.row(i) + j;
@@ -159,6 +164,10 @@ void gemm_transposed(const Kernel& kernel, const Gemm<T>& p, Range columns, T* s
 template <class T>
 constexpr i64 NARROWEST = 2 * LANES<T>;
 
+// The rows of a full register tile.
+template <class T>
+constexpr i64 HEIGHT = microkernel_rows<T>(PANEL<T>);
+
 struct Grid {
     i64 down, across;
 };
@@ -168,16 +177,16 @@ struct Grid {
 // equal speed, so a fraction of a block is added for load imbalance.
 template <class T>
 Grid choose_grid(const Gemm<T>& p, int threads) {
-    constexpr i64 HEIGHT = microkernel_rows<T>(PANEL<T>), PACKING = LANES<T>;
+    constexpr i64 PACKING = LANES<T>;
     constexpr i64 CACHED = (256 << 10) / sizeof(T);
     const double imbalance = threads > 1 ? 0.25 : 0;
     i64 fewest = ceil_div(p.rows, p.MC), panels = ceil_div(p.columns, NARROWEST<T>);
-    i64 tiles = ceil_div(p.rows, HEIGHT);
+    i64 tiles = ceil_div(p.rows, HEIGHT<T>);
     Grid best{fewest, 1};
     double least = INFINITY;
     for (i64 down = fewest; down <= std::min(tiles, fewest + threads - 1); down++)
         for (i64 across = 1; across <= std::min<i64>(panels, 4 * threads); across++) {
-            i64 height = ceil_div(tiles, down) * HEIGHT,
+            i64 height = ceil_div(tiles, down) * HEIGHT<T>,
                 width = ceil_div(panels, across) * NARROWEST<T>;
             double rounds = ceil_div(p.batch * down * across, threads) + imbalance;
             bool reads_a_cheaply = !packs_a(p, width) && p.rows * p.depth <= CACHED;
@@ -198,8 +207,16 @@ bool use_dots(const Gemm<T>& p) {
 // Whether a task with so many columns should be `gemm_transposed`.
 template <class T>
 bool use_transposed(const Gemm<T>& p, i64 columns) {
-    return p.b.row_stride == 1 && p.b.column_stride != 1 && !use_dots(p) && p.rows <= PANEL<T> &&
+    // Beyond one panel, the idle lanes of a last vector cost as much as packing B would.
+    const bool fits = p.rows <= PANEL<T> || (p.rows <= p.STRIP && p.rows % LANES<T> == 0);
+    return fits && p.b.row_stride == 1 && p.b.column_stride != 1 && !use_dots(p) &&
            std::min(columns, p.depth) >= 2 * p.rows;
+}
+
+// With a short K most of the time goes into storing C, so long rows are written from end to end.
+template <class T>
+bool use_row_order(const Gemm<T>& p, i64 columns) {
+    return p.depth <= 16 && p.b.column_stride == 1 && columns >= 4 * p.STRIP;
 }
 
 // Multiplies a matrix by its own transpose: it computes the upper triangle and mirrors it.
@@ -246,6 +263,10 @@ void Gemm<T>::run_block(const Kernel& kernel, Range row_range, Range column_rang
     else if (rows == 1 && b.column_stride == 1) gemv(*this, column_range);
     else if (use_transposed(*this, column_range.size()) && row_range.size() == rows)
         gemm_transposed(kernel, *this, column_range, scratch);
+    else if (use_row_order(*this, column_range.size()))
+        for (i64 top = row_range.begin; top < row_range.end; top += HEIGHT<T>)
+            gemm_blocked(kernel, *this, {top, std::min(row_range.end, top + HEIGHT<T>)},
+                         column_range, scratch);
     else gemm_blocked(kernel, *this, row_range, column_range, scratch);
 }
 
@@ -263,8 +284,7 @@ void Gemm<T>::run(const Kernel& kernel, int threads, T* scratch) const {
         Gemm one = *this;
         one.c.data += index * c_stride, one.a.data += index * a_stride,
             one.b.data += index * b_stride;
-        Range down =
-            partition_range(rows, grid.down, block / grid.across, microkernel_rows<T>(PANEL<T>));
+        Range down = partition_range(rows, grid.down, block / grid.across, HEIGHT<T>);
         Range across = partition_range(columns, grid.across, block % grid.across, NARROWEST<T>);
         one.run_block(kernel, down, across, scratch + thread * scratch_size(rows, depth));
         for (i64 i = down.begin; epilogue && i < down.end; i++)
@@ -272,16 +292,50 @@ void Gemm<T>::run(const Kernel& kernel, int threads, T* scratch) const {
     });
 }
 
+template <class T>
+void GemmKernel<T>::plan(const Gemm<T>& p) {
+    expect_cycles(p.batch * gemm_cycles<T>(p.rows, p.columns, p.depth));
+    scratch = add_workspace<T>(threads * p.scratch_size(p.rows, p.depth));
+    const bool split_k = p.batch == 1 && p.rows * p.columns <= 1 << 15 &&
+                         p.depth >= threads * std::max({KC, 4 * p.rows, 4 * p.columns});
+    if (split_k && threads > 1)
+        partials = add_workspace<T>(threads * padded_stride<T>(p.rows * p.columns));
+    flush_denormals = interruptible = true;
+}
+
+template <class T>
+void GemmKernel<T>::multiply(const Gemm<T>& p, Word workspace) const {
+    T* const packing = pointer<T>(workspace, scratch);
+    if (!partials) return p.run(*this, threads, packing);
+
+    // Split-K: each thread computes a partial C over a slice of K, and the partials are then added.
+    const Matrix<T> sums{pointer<T>(workspace, partials), padded_stride<T>(p.rows * p.columns)};
+    parallel(threads, [&](i64 slice, int thread) {
+        const Range k = partition_range(p.depth, threads, slice, LANES<T>);
+        Gemm<T> own = p;
+        own.a = p.a.from(0, k.begin), own.b = p.b.from(k.begin, 0), own.depth = k.size();
+        if (slice) own.c.data = sums.row(slice), own.bias = nullptr;
+        for (i64 top = 0; top < p.rows; top += p.MC)
+            own.run_block(*this, {top, std::min(p.rows, top + p.MC)}, {0, p.columns},
+                          packing + thread * p.scratch_size(p.rows, p.depth));
+    });
+    for (i64 slice = 1; slice < threads; slice++)
+        add(p.c.data, p.c.data, sums.row(slice), p.rows * p.columns);
+    if (p.epilogue) p.epilogue->apply_to(p.c.data, 0, p.rows * p.columns);
+}
+
 template struct Gemm<float>;
 template struct Gemm<double>;
+template class GemmKernel<float>;
+template class GemmKernel<double>;
 
 namespace {
 
 template <class T>
-class MatMul : public Kernel {
+class MatMul : public GemmKernel<T> {
 public:
     explicit MatMul(Descriptor& desc)
-        : Kernel(desc), gemm(read(desc)), biased(desc.next()), epilogue(desc) {
+        : GemmKernel<T>(desc), gemm(read_gemm<T>(desc)), biased(desc.next()), epilogue(desc) {
         Gemm<T>& p = gemm;
         // A matrix times a vector runs as its transpose, whose one row has paths of its own.
         swaps = p.columns == 1 && !biased && (p.a.row_stride == 1 || p.a.column_stride == 1);
@@ -289,12 +343,7 @@ public:
             std::swap(p.rows, p.columns), std::swap(p.a_stride, p.b_stride);
             p.a = std::exchange(p.b, p.a.transposed()).transposed();
         }
-        expect_cycles(p.batch * gemm_cycles<T>(p.rows, p.columns, p.depth));
-        add_workspace<T>(threads * p.scratch_size(p.rows, p.depth));
-        const bool split_k = p.batch == 1 && p.rows * p.columns <= 1 << 15 &&
-                             p.depth >= threads * std::max({KC, 4 * p.rows, 4 * p.columns});
-        if (split_k && threads > 1) partials = add_workspace<T>(threads * partial_size());
-        flush_denormals = interruptible = true;
+        this->plan(p);
     }
 
     BadIndex launch(const Word* words) const override {
@@ -305,9 +354,8 @@ public:
         if (biased) p.bias = pointer<T>(*words++);
         const Epilogue<T> fused = epilogue.bound(words);
         if (!fused.empty()) p.epilogue = &fused;
-        p.c.data = pointer<T>(*words++);
-        if (partials) run_split_k(p, pointer<T>(*words), pointer<T>(*words, partials));
-        else p.run(*this, threads, pointer<T>(*words));
+        p.c.data = pointer<T>(words[0]);
+        this->multiply(p, words[1]);
         return {};
     }
 
@@ -315,34 +363,6 @@ private:
     Gemm<T> gemm;
     bool biased, swaps;
     Epilogue<T> epilogue;
-    i64 partials = 0;  // an offset in the workspace
-
-    i64 partial_size() const { return padded_stride<T>(gemm.rows * gemm.columns); }
-
-    // Split-K: each thread computes a partial C over a slice of K, and the partials are then added.
-    void run_split_k(const Gemm<T>& p, T* scratch, T* sums) const {
-        parallel(threads, [&](i64 slice, int thread) {
-            const Range k = partition_range(p.depth, threads, slice, LANES<T>);
-            Gemm<T> own = p;
-            own.a = p.a.from(0, k.begin), own.b = p.b.from(k.begin, 0), own.depth = k.size();
-            if (slice) own.c.data = sums + slice * partial_size(), own.bias = nullptr;
-            for (i64 top = 0; top < p.rows; top += p.MC)
-                own.run_block(*this, {top, std::min(p.rows, top + p.MC)}, {0, p.columns},
-                              scratch + thread * p.scratch_size(p.rows, p.depth));
-        });
-        for (i64 slice = 1; slice < threads; slice++)
-            add(p.c.data, p.c.data, sums + slice * partial_size(), p.rows * p.columns);
-        if (p.epilogue) p.epilogue->apply_to(p.c.data, 0, p.rows * p.columns);
-    }
-
-    static Gemm<T> read(Descriptor& desc) {
-        Gemm<T> p{};
-        for (i64* field : {&p.batch, &p.rows, &p.columns, &p.depth, &p.a_stride, &p.a.row_stride,
-                           &p.a.column_stride, &p.b_stride, &p.b.row_stride, &p.b.column_stride})
-            *field = desc.next();
-        p.c.row_stride = p.columns, p.c_stride = p.rows * p.columns;
-        return p;
-    }
 };
 
 Register matmul("matmul", make_floating<MatMul>);

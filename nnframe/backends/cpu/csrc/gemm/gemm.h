@@ -1,4 +1,4 @@
-// The interface of GEMM, for the matmul kernel and the recurrent layers. See gemm.cpp.
+// The interface of GEMM, for matmul, im2col and the recurrent layers. See gemm.cpp.
 #pragma once
 
 #include "../common/epilogue.h"
@@ -23,13 +23,16 @@ struct Gemm {
     bool upper = false;  // what lies below the diagonal may be left out
 
     // Each thread packs a block of A and a strip of B.
-    static constexpr i64 MC = 264, STRIP = 256 / sizeof(T), TRANSPOSED_KC = 4 * KC;
+    static constexpr i64 MC = 264, STRIP = 256 / sizeof(T);
+    // The transposed problem reads blocks of B of this size in place.
+    static constexpr i64 TRANSPOSED_KC = 4 * KC, TRANSPOSED_NC = 48;
 
     // Returns the number of elements that one thread needs for packing.
     static i64 scratch_size(i64 rows, i64 depth) {
         const i64 plain = (std::min(rows, MC) + STRIP) * padded_stride<T>(std::min(depth, KC));
-        const i64 transposed = packed_width<T>(rows) * (2 * MC + std::min(depth, TRANSPOSED_KC));
-        return rows <= PANEL<T> ? std::max(plain, transposed) : plain;
+        const i64 transposed =
+            packed_width<T>(rows) * (2 * TRANSPOSED_NC + std::min(depth, TRANSPOSED_KC));
+        return rows <= STRIP ? std::max(plain, transposed) : plain;
     }
 
     // `scratch` has that much for each of the kernel's `threads`.
@@ -41,6 +44,31 @@ struct Gemm {
     // Computes a block by dot products, without packing. A and B must be contiguous along K.
     void run_by_dots(Range row_range, Range column_range) const;
 };
+
+// A kernel whose work is one GEMM.
+template <class T>
+class GemmKernel : public Kernel {
+protected:
+    using Kernel::Kernel;
+
+    // Chooses the threads and the workspace for a GEMM of these sizes, which `multiply` then runs.
+    void plan(const Gemm<T>& p);
+    void multiply(const Gemm<T>& p, Word workspace) const;
+
+private:
+    i64 scratch, partials = 0;  // offsets in the workspace; only split-K has the second
+};
+
+// Reads the sizes and strides of a matmul, which `gemm_fields` in registry.py lists.
+template <class T>
+Gemm<T> read_gemm(Descriptor& desc) {
+    Gemm<T> p{};
+    for (i64* field : {&p.batch, &p.rows, &p.columns, &p.depth, &p.a_stride, &p.a.row_stride,
+                       &p.a.column_stride, &p.b_stride, &p.b.row_stride, &p.b.column_stride})
+        *field = desc.next();
+    p.c.row_stride = p.columns, p.c_stride = p.rows * p.columns;
+    return p;
+}
 
 // Estimates the cycles of a GEMM, including one pass over B.
 template <class T>

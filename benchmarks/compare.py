@@ -11,7 +11,6 @@ import argparse
 import importlib.util
 import statistics
 import sys
-import time
 import traceback
 from concurrent.futures import wait
 from pathlib import Path
@@ -20,16 +19,10 @@ import chart
 import numpy as np
 import worker
 from report import machine, parser_for, print_head, print_row
+from turns import CHECKED_STEPS, FEW_STEPS, LOSS_TOLERANCE, lead, measured, milliseconds
 from variants import BEST_PEERS, COMPILED, EAGER, PEERS, Variant
 from worker import Worker, batches, caches_in
 from workloads import MODERN, WORKLOADS, initial_weights, sized, usual
-
-CHECKED_STEPS = 5
-FEW_STEPS = 2  # of those, where rounding soon takes each library its own way, as in bfloat16
-LOSS_TOLERANCE = 2e-2
-PAUSE = 0.02  # seconds in which the last variant's threads stop spinning
-
-Times = dict[Variant, list[float]]  # milliseconds a step, in each round
 
 
 class Race:
@@ -66,44 +59,6 @@ class Race:
             else:
                 passed[entrant], self.gap = actual, max(self.gap, gap)
         return list(passed)
-
-
-def measured(workers: list[Worker], rounds: int, seconds: float) -> Times:
-    counts = {entrant: steps_in(seconds, entrant) for entrant in workers}
-    times: Times = {entrant.variant: [] for entrant in counts}
-    for _ in range(rounds):
-        for entrant, count in counts.items():
-            times[entrant.variant].append(turn(entrant, count) * 1e3)
-    return times
-
-
-def turn(entrant: Worker, count: int) -> float:
-    """Seconds a step, after some that wake the threads and fill the caches."""
-    time.sleep(PAUSE)
-    entrant.ask(worker.seconds, 1 + count // 10)
-    return entrant.ask(worker.seconds, count).result() / count
-
-
-def steps_in(seconds: float, entrant: Worker) -> int:
-    rough = max(2, round(seconds / 4 / turn(entrant, 2)))
-    return max(2, round(seconds / turn(entrant, rough)))
-
-
-def lead(times: Times, ours: Variant, peers: list[Variant]) -> str:
-    """Our ratio over the peer whose median time is the least."""
-    finished = [times[peer] for peer in peers if peer in times]
-    if ours not in times or not finished:
-        return "none"
-    best = min(finished, key=statistics.median)
-    low, ratio, high = statistics.quantiles(peer / own for own, peer in zip(times[ours], best))
-    return f"**{ratio:.2f}** ({low:.2f} to {high:.2f})"
-
-
-def milliseconds(rounds: list[float] | None) -> str:
-    if rounds is None:
-        return "failed"
-    median = statistics.median(rounds)
-    return f"{median:.3f}" if median < 10 else f"{median:.1f}"
 
 
 def chosen_peers(args: argparse.Namespace) -> list[Variant]:

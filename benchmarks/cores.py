@@ -10,8 +10,8 @@ import importlib
 import os
 
 import worker
-from compare import CHECKED_STEPS, lead, measured, milliseconds
 from report import machine, print_head, print_row, workload
+from turns import CHECKED_STEPS, lead, measured, milliseconds
 from variants import COMPILED, PEERS
 from workloads import initial_weights
 

@@ -16,8 +16,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from compare import FEW_STEPS, LOSS_TOLERANCE, PAUSE, milliseconds
 from report import machine, print_head, print_row
+from turns import FEW_STEPS, LOSS_TOLERANCE, PAUSE, milliseconds
 from variants import PEERS
 from worker import batches
 

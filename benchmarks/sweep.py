@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import worker
-from compare import CHECKED_STEPS, LOSS_TOLERANCE, lead, measured, milliseconds
 from report import machine, print_head, print_row
 from sweep_cases import INFERENCE, TRAINING
+from turns import CHECKED_STEPS, LOSS_TOLERANCE, lead, measured, milliseconds
 from variants import COMPILED, EAGER, PEERS, Variant
 from workloads import Training, usual
 

@@ -1,4 +1,4 @@
-"""Models and sizes that nothing was tuned for. `m` holds the models, and the library's `nn`."""
+"""Unusual models and sizes. `m` holds the models, and the library's `nn`."""
 
 from __future__ import annotations
 

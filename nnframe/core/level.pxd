@@ -10,7 +10,7 @@ cdef class Level
 
 
 @cython.final
-cdef class Cell(Pager):
+cdef class Samples(Pager):
     cdef readonly Level level
     cdef public TensorBase home
     cdef public object pending
@@ -35,13 +35,13 @@ cdef class Level(Recorder):
     cdef public object below
     cdef public Deferral deferral
 
-    @cython.locals(own=Cell)
-    cpdef Cell cell_of(self, TensorBase x)
-    @cython.locals(cell=Cell, storage=Storage)
+    @cython.locals(own=Samples)
+    cpdef Samples samples_of(self, TensorBase x)
+    @cython.locals(samples=Samples, storage=Storage)
     cpdef TensorBase sample_of(self, TensorBase batch)
     @cython.locals(sample=TensorBase)
     cpdef TensorBase enter(self, TensorBase batch)
-    @cython.locals(cell=Cell, home=TensorBase)
+    @cython.locals(samples=Samples, home=TensorBase)
     cpdef TensorBase batch_of(self, TensorBase x, ndim=*)
     @cython.locals(nodes=list, node=Node, visit=cython.longlong)
     cpdef tuple cut_off(self, edges)

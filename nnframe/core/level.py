@@ -17,7 +17,7 @@ from nnframe.core.storage import Pager, Storage, new_storage
 from nnframe.core.tensor import Tensor, edge_of, wrap
 from nnframe.errors import ShapeError, TraceError, users_call
 
-_NO_STORAGES: set[Any] = set()  # a cell evicts none
+_NO_STORAGES: set[Any] = set()  # batched storages are never evicted
 
 
 @lru_cache(maxsize=1 << 12)
@@ -33,7 +33,7 @@ def _row(own: Spec) -> Spec:
     return strided(own.shape[1:], own.strides[1:], own.logical_strides[1:], own.dtype, own.device)
 
 
-class Cell(Pager):
+class Samples(Pager):
     """The values of a batched storage. Sample i's begin where `home[i]` does."""
 
     has_values = False
@@ -64,23 +64,23 @@ class Level(Recorder):
         self.below: Recorder | None = None
         self.deferral: Deferral | None = None  # set if its launches go straight into a log
 
-    def cell_of(self, x: Tensor) -> Cell | None:
-        cell = x._storage.pager
-        if type(cell) is not Cell:
+    def samples_of(self, x: Tensor) -> Samples | None:
+        samples = x._storage.pager
+        if type(samples) is not Samples:
             return None
-        own = cell
+        own = samples
         return own if own.level is self else None
 
-    def home_of(self, cell: Cell) -> Tensor:
-        """Return a cell's home, after making it if it is pending."""
+    def home_of(self, samples: Samples) -> Tensor:
+        """Return the home of some samples, after making it if it is pending."""
         raise NotImplementedError
 
     def sample_of(self, batch: Tensor) -> Tensor:
         """Return the tensor that stands for each of `batch`'s rows, on the same memory."""
-        spec, cell = _row(batch._spec), Cell.__new__(Cell)
-        cell._hold(self, wrap(batch._storage, batch._spec, batch._offset))
+        spec, samples = _row(batch._spec), Samples.__new__(Samples)
+        samples._hold(self, wrap(batch._storage, batch._spec, batch._offset))
         storage = new_storage(None, 0, spec.nbytes, None)
-        storage.pager, storage.readonly = cell, batch._storage.readonly
+        storage.pager, storage.readonly = samples, batch._storage.readonly
         return wrap(storage, spec)
 
     def enter(self, batch: Tensor) -> Tensor:
@@ -92,10 +92,10 @@ class Level(Recorder):
 
     def batch_of(self, x: Tensor, ndim: int = 0) -> Tensor:
         """Return a view of all samples. Its first dim has the size 1 if they share one value."""
-        cell = self.cell_of(x)
-        if cell is None:
+        samples = self.samples_of(x)
+        if samples is None:
             return wrap(x._storage, stacked(x._spec, 1, 0, x._spec.aligned, ndim), x._offset)
-        home = self.home_of(cell) if cell.home is None else cell.home
+        home = self.home_of(samples) if samples.home is None else samples.home
         aligned = home._spec.aligned and x._offset % ALIGNMENT == 0
         step, size = home._spec.strides[0] * home._spec.dtype.itemsize, x._spec.dtype.itemsize
         if step % size or home._offset % size:
@@ -146,7 +146,7 @@ def _is_within(serial: int, spans: list[tuple[int, int]]) -> bool:
 def owns(level: Level, node: Node) -> bool:
     """Tell whether a node stands for each sample, and so only runs while the level is active."""
     if type(node) is Leaf and node.retained and (leaf := node.retained[0]()) is not None:
-        return level.cell_of(leaf) is not None
+        return level.samples_of(leaf) is not None
     if type(node) is Port:
         port = node
         return port.level is level

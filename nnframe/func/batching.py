@@ -1,7 +1,7 @@
 """The dispatch mode of `vmap`, which stands below the tape and below views.
 
 The function sees tensors of one sample's shape. A storage whose values differ between samples has
-no memory, but a `Cell` that tells where each sample's copy is. So views, writes and gradient rules
+no memory, but `Samples`, which tell where the copies are. So views, writes and gradient rules
 need no batching rules, and a storage becomes batched when something batched is written to it.
 """
 
@@ -16,7 +16,7 @@ from nnframe._utils.pytree import tree_leaves, tree_map, tree_map_only
 from nnframe.core.caching.call_cache import CallCache
 from nnframe.core.caching.effect_cache import deferral_of
 from nnframe.core.dispatch import allocate, apply, submit
-from nnframe.core.level import Cell, Level, owns, stacked
+from nnframe.core.level import Level, Samples, owns, stacked
 from nnframe.core.modes import Autocast, Interceptor, current_thread, using
 from nnframe.core.node import Node, next_serial
 from nnframe.core.op import Op
@@ -78,7 +78,7 @@ class Batching(Level):
     def __init__(self, size: int, randomness: str, first_states: dict[Storage, Any]) -> None:
         super().__init__(size, randomness)
         self.first_states = first_states  # of the generators, which each chunk starts from
-        self.waiting: dict[Storage, list[Cell]] | None = None  # pending cells, by what they read
+        self.waiting: dict[Storage, list[Samples]] | None = None  # those pending, by what they read
 
     def run(self, function: Callable[..., T], *args: Any, is_lazy: bool = False) -> T:
         """Call a function while the level is active."""
@@ -99,11 +99,11 @@ class Batching(Level):
 
     def sum_of(self, x: Tensor) -> Tensor:
         """Return the sum over the samples, which is one GEMM for the gradient of a weight."""
-        if (cell := self.cell_of(x)) is None:
+        if (samples := self.samples_of(x)) is None:
             return x * self.size
-        if cell.pending is None:
+        if samples.pending is None:
             return self.batch_of(x).sum(0)
-        plan, operands = cell.pending
+        plan, operands = samples.pending
         total = as_shape(
             rules.SUMS[plan.call.op](plan.call.attrs, *operands), plan.outputs[0].shape
         )
@@ -111,12 +111,12 @@ class Batching(Level):
             total = copy_into(allocate(plan.outputs[0].like()), total)
         return wrap(total._storage, x._spec, total._offset + x._offset)
 
-    def home_of(self, cell: Cell) -> Tensor:
-        if cell.pending is not None:
-            (plan, operands), cell.pending = cell.pending, None
-            cell.home = self._laid_out(self._compute(plan, operands)[0], plan.outputs[0])
-        assert cell.home is not None
-        return cell.home
+    def home_of(self, samples: Samples) -> Tensor:
+        if samples.pending is not None:
+            (plan, operands), samples.pending = samples.pending, None
+            samples.home = self._laid_out(self._compute(plan, operands)[0], plan.outputs[0])
+        assert samples.home is not None
+        return samples.home
 
     def _laid_out(self, result: Tensor, one: Spec) -> Tensor:
         """Return a rule's result with each sample in the layout of `one`."""
@@ -148,7 +148,7 @@ class Batching(Level):
             if op is UNIFORM and self._draws_apart(inputs[0]):
                 spec = stacked(output._spec, self.size, output._spec.numel, True, 0)
                 self._store(output, apply(UNIFORM, inputs, spec))
-            elif not any(map(self.cell_of, (*inputs, output))):
+            elif not any(map(self.samples_of, (*inputs, output))):
                 self._compute_readers_of(output._storage)
                 submit(plan, list(inputs), list(outputs))
             elif op.lower:
@@ -171,10 +171,10 @@ class Batching(Level):
     def _map(self, plan: Plan, inputs: Sequence[Tensor], output: Tensor) -> None:
         attrs, one = _map_attrs(plan, self.size), output._spec
         target, ndim = None if self._is_replaced(output) else self._writable(output), len(one.shape)
-        operands = [self.batch_of(x, ndim) if self.cell_of(x) else x for x in inputs]
+        operands = [self.batch_of(x, ndim) if self.samples_of(x) else x for x in inputs]
         if target is None:
             home = self._laid_out(apply(FUSED, operands, attrs), one)
-            self._bind(output._storage, Cell(self, home))
+            self._bind(output._storage, Samples(self, home))
         else:
             write(target, FUSED, operands, attrs)
 
@@ -201,39 +201,42 @@ class Batching(Level):
         operands = [*map(self.batch_of, inputs)]
         if self.size < 2 or not rules.has_sum(plan.call.op, plan.call.attrs, *operands):
             return False
-        cell = Cell(self, None)
-        cell.pending = plan, [x.clone() if x._storage is output._storage else x for x in operands]
-        for x in cell.pending[1]:
-            self.waiting[x._storage].append(cell)
-        self._bind(output._storage, cell)
+        samples = Samples(self, None)
+        samples.pending = (
+            plan,
+            [x.clone() if x._storage is output._storage else x for x in operands],
+        )
+        for x in samples.pending[1]:
+            self.waiting[x._storage].append(samples)
+        self._bind(output._storage, samples)
         return True
 
     def _compute_readers_of(self, written: Storage) -> None:
-        for cell in self.waiting.pop(written, ()) if self.waiting else ():
-            self.home_of(cell)
+        for samples in self.waiting.pop(written, ()) if self.waiting else ():
+            self.home_of(samples)
 
     def _is_replaced(self, output: Tensor) -> bool:
-        return self.cell_of(output) is None and _fills(output._spec, output._storage.nbytes)
+        return self.samples_of(output) is None and _fills(output._spec, output._storage.nbytes)
 
     def _store(self, output: Tensor, result: Tensor) -> None:
         if self._is_replaced(output):
-            self._bind(output._storage, Cell(self, self._laid_out(result, output._spec)))
+            self._bind(output._storage, Samples(self, self._laid_out(result, output._spec)))
         else:
             copy_into(target := self._writable(output), as_shape(result, target.shape))
 
     def _writable(self, x: Tensor) -> Tensor:
         """Return all samples of `x`, after giving each a copy of its storage if they shared it."""
-        if self.cell_of(x) is None:
+        if self.samples_of(x) is None:
             storage, (dtype, device) = x._storage, (x._spec.dtype, x._spec.device)
             flat = dense((storage.nbytes // dtype.itemsize,), dtype, device)
             home = allocate(dense((self.size, *flat.shape), dtype, device))
             if not is_blank(storage):
                 copy_into(home, wrap(storage, flat))
-            self._bind(storage, Cell(self, home))
+            self._bind(storage, Samples(self, home))
         self._compute_readers_of((batch := self.batch_of(x))._storage)
         return batch
 
-    def _bind(self, storage: Storage, cell: Cell) -> None:
+    def _bind(self, storage: Storage, samples: Samples) -> None:
         if storage.shared or not self.was_active_at(storage.born):
             raise WriteError(
                 "vmap: values that differ between samples are written into a tensor that all "
@@ -241,25 +244,27 @@ class Batching(Level):
                 "batch norm use model.eval() or func.replace_all_batch_norm_modules_."
             )
         self._compute_readers_of(storage)
-        vacate(storage, cell)
+        vacate(storage, samples)
 
     def decomposes(self, op: Op, attrs: Any, operands: Sequence[Tensor]) -> bool:
-        cells = [*map(self.cell_of, operands)]
-        if any(cells) and not rules.keeps_kernel(op, attrs, [*map(bool, cells)]):
+        batched = [*map(self.samples_of, operands)]
+        if any(batched) and not rules.keeps_kernel(op, attrs, [*map(bool, batched)]):
             return True
         if self.below is None:
             return False
         with self.outside():
-            homes = [self.home_of(cell) if cell else x for x, cell in zip(operands, cells)]
+            homes = [
+                self.home_of(samples) if samples else x for x, samples in zip(operands, batched)
+            ]
             return self.below.decomposes(op, attrs, homes)
 
     def call(self, function: Any, args: tuple[Any, ...]) -> Any:
-        dims = tree_map(lambda x: 0 if isinstance(x, Tensor) and self.cell_of(x) else None, args)
+        dims = tree_map(lambda x: 0 if isinstance(x, Tensor) and self.samples_of(x) else None, args)
         with self.outside():
             if 0 not in tree_leaves(dims):
                 return self.below.call(function, args) if self.below else function.forward(*args)
             given = tree_map_only(
-                Tensor, lambda x: self.batch_of(x) if self.cell_of(x) else x, args
+                Tensor, lambda x: self.batch_of(x) if self.samples_of(x) else x, args
             )
             result, placed = function.vmap(VmapInfo(self.size, self.randomness), dims, *given)
             values = result if isinstance(result, tuple) else (result,)
@@ -273,7 +278,7 @@ class Batching(Level):
     # The tape
 
     def taped(self, node: Node, output: Tensor) -> None:
-        if not self.cell_of(output) and not any(e and owns(self, e[0]) for e in node.edges):
+        if not self.samples_of(output) and not any(e and owns(self, e[0]) for e in node.edges):
             self.shared.add(node.serial)
             if self.below is not None:
                 self.below.taped(node, output)

@@ -43,7 +43,7 @@ def leave(
         homes = {x._storage: level.batch_of(x)._storage for x in (*entered, *samples)}
         taken = {homes[x._storage] for x in entered}
         for i, (y, root) in enumerate(zip(samples, roots)):
-            if root and (results[i]._storage in taken or not level.cell_of(y)):
+            if root and (results[i]._storage in taken or not level.samples_of(y)):
                 results[i] = results[i].clone()  # as the tape would not know that it is an alias
             taken.add(results[i]._storage)
     versions = versions | {home: home.version for own, home in homes.items() if own.is_saved}
@@ -57,7 +57,7 @@ def _stacked(level: Batching, y: Tensor) -> Tensor:
     batch = level.batch_of(y)
     if is_hidden(y._spec) or is_hidden(batch._storage.spec):
         batch = copy_in(batch, row_major)
-    return batch if level.cell_of(y) else batch.expand(level.size, *y.shape).detach()
+    return batch if level.samples_of(y) else batch.expand(level.size, *y.shape).detach()
 
 
 class VmapNode(LevelNode):

@@ -143,7 +143,7 @@ def _check_result(level: Batching, y: Any, dim: int | None) -> None:
         )
     if dim is None and is_dense:
         edge = y._edge if thread.grad else None
-        if level.cell_of(y) or (edge and owns(level, edge[0])):
+        if level.samples_of(y) or (edge and owns(level, edge[0])):
             raise ArgumentError(
                 f"vmap: out_dims has None for a {y._spec} result, which depends on the samples."
             )

@@ -5,7 +5,10 @@ import pytest
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn
+from nnframe.compiler.passes.decompositions import RULES
+from nnframe.core.dispatch import apply
 from nnframe.core.loop_nest import LOOP
+from nnframe.core.modes import Interceptor, using
 from tests.compiler.fusion_cases import (
     LAYERS,
     assert_compiles_rightly,
@@ -13,6 +16,7 @@ from tests.compiler.fusion_cases import (
     loss,
     normals,
     random_program,
+    with_gradients,
 )
 from tests.support.backends import GPU, on_backend
 from tests.support.compiled import last_replay
@@ -59,6 +63,26 @@ def test_a_layer_written_by_hand_is_one_pass(name, nesting_device):
 def test_products_that_share_an_operand_are_merged(nesting_device):
     replay = assert_compiles_rightly(*LAYERS["projections"], device=nesting_device)
     assert sum(bool(step.op.products) for step in replay.program.instructions) == 3
+
+
+@pytest.mark.parametrize("name", ["batch norm", "group norm"])
+def test_the_rules_for_norms_agree_with_their_kernels(name):
+    """The reference back end has no such kernels, so its programs never reach these rules."""
+    checked = []
+
+    def compare(op, inputs, attrs, into):
+        results = apply(op, inputs, attrs, into)
+        if op in RULES and "norm" in op.name:
+            with nf.no_grad():
+                for found, expected in zip(RULES[op][0](attrs, *inputs), results, strict=True):
+                    nf.testing.assert_close(found.reshape_as(expected), expected, atol=2e-3, rtol=0)
+            checked.append(op)
+        return results
+
+    function, *shapes = LAYERS[name]
+    with using(Interceptor(compare)):
+        with_gradients(function)(*(x.requires_grad_() for x in normals(shapes, "cpu", nf.float32)))
+    assert len(checked) == 2
 
 
 def test_a_convolutions_bias_joins_the_activation(nesting_device):

@@ -17,7 +17,7 @@ cdef Py_ssize_t MAX_TOKENS, MAX_OPTIONS, MAX_NESTING, MANY_STEPS
 
 
 @cython.final
-cdef class Instruction:
+cdef class CachedStep:
     cdef readonly Plan plan
     cdef readonly object function
     cdef public list operands, results, last_uses
@@ -33,10 +33,10 @@ cdef class CachedCall:
     cdef list steps, rest, returned
     cdef object form
     cdef public list guards
-    cdef public Instruction only
+    cdef public CachedStep only
 
     cdef bint holds(self) except -1
-    @cython.locals(step=Instruction, registers=list, operands=list, grad=bint, i=Py_ssize_t)
+    @cython.locals(step=CachedStep, registers=list, operands=list, grad=bint, i=Py_ssize_t)
     cdef run(self, list tensors, ThreadState state)
 
 

@@ -58,7 +58,7 @@ _unpatched: set[int] = set()  # versions of Tensor's classes
 _caches: weakref.WeakSet[CallCache] = weakref.WeakSet()
 
 
-class Instruction:
+class CachedStep:
     """One step of a cached call: a plan or an opaque function, with its registers."""
 
     def __init__(self, action: Any, operands: list[int], results: list[int], grad: bool) -> None:
@@ -100,11 +100,11 @@ class CachedCall:
     """
 
     def __init__(
-        self, steps: list[Instruction], rest: list[Any], returned: list[int], form: type | None
+        self, steps: list[CachedStep], rest: list[Any], returned: list[int], form: type | None
     ) -> None:
         self.steps, self.rest, self.returned, self.form = steps, rest, returned, form
         self.guards: list[tuple[Callable[[], Any], Any]] = []  # see `depending_on`
-        self.only: Instruction | None = None  # set if the call is one plan on its arguments
+        self.only: CachedStep | None = None  # set if the call is one plan on its arguments
 
     def holds(self) -> bool:
         for read, value in self.guards:  # noqa: SIM110 (a generator would cost more than the call)
@@ -189,7 +189,7 @@ class Builder:
         self.known: dict[int, tuple[int, weakref.ref[Any]]] = {
             id(x): (i, weakref.ref(x)) for i, x in reversed(list(enumerate(tensors)))
         }
-        self.steps: list[Instruction] | None = []
+        self.steps: list[CachedStep] | None = []
         self.guards: list[tuple[Callable[[], Any], Any]] = []
 
     def abandon(self) -> None:
@@ -224,7 +224,7 @@ class Builder:
                 self.known[id(x)] = (outputs[-1], weakref.ref(x))
                 is_taped |= bool(x._edge or (x._base is not None and x._base._edge))
         if self.steps is not None:
-            self.steps.append(Instruction(action, inputs, outputs, current_thread().grad))
+            self.steps.append(CachedStep(action, inputs, outputs, current_thread().grad))
             self.steps[-1].is_taped = is_taped
 
     def finish(self, result: Any) -> Any:

@@ -10,12 +10,12 @@ from nnframe.core.modes import current_thread
 from nnframe.core.tensor import TensorBase
 
 if TYPE_CHECKING:
-    from nnframe.core.caching.call_cache import Instruction
+    from nnframe.core.caching.call_cache import CachedStep
 
 MAX_CONSTANT = 4096  # bytes that a folded result may keep
 
 
-def simplify(steps: list[Instruction], registers: list[Any], returned: list[int]) -> None:
+def simplify(steps: list[CachedStep], registers: list[Any], returned: list[int]) -> None:
     """Rewrite the three lists in place. `registers` has the constants, and None elsewhere."""
     if not any(step.is_taped for step in steps):
         for step in steps:
@@ -33,7 +33,7 @@ def simplify(steps: list[Instruction], registers: list[Any], returned: list[int]
         registers[i] = None
 
 
-def _users(steps: list[Instruction]) -> dict[int, list[Instruction]]:
+def _users(steps: list[CachedStep]) -> dict[int, list[CachedStep]]:
     users = defaultdict(list)
     for step in steps:
         for register in step.operands:
@@ -41,7 +41,7 @@ def _users(steps: list[Instruction]) -> dict[int, list[Instruction]]:
     return users
 
 
-def _merge_allocations(steps: list[Instruction], returned: list[int]) -> None:
+def _merge_allocations(steps: list[CachedStep], returned: list[int]) -> None:
     """Drop an allocation that nothing uses, or whose one elementwise write can make it itself."""
     allocations = [step for step in steps if step.function is _allocated]
     users = _users(steps) if allocations else {}
@@ -57,7 +57,7 @@ def _merge_allocations(steps: list[Instruction], returned: list[int]) -> None:
             steps.remove(step)
 
 
-def _skip_handles(steps: list[Instruction], returned: list[int]) -> None:
+def _skip_handles(steps: list[CachedStep], returned: list[int]) -> None:
     """Drop the steps that only put a new handle on an address, where the old one serves as well.
 
     Off the tape a plan needs only its operands' addresses, and an op's output needs no adopting.
@@ -68,7 +68,7 @@ def _skip_handles(steps: list[Instruction], returned: list[int]) -> None:
     launches = (step for step in steps if step.plan and not (step.plan.is_view or step.grad))
     fresh = {i for step in launches for i in step.results if len(users[i]) == 1} - {*returned}
 
-    def needs_only_addresses(step: Instruction) -> bool:
+    def needs_only_addresses(step: CachedStep) -> bool:
         return not step.grad if step.plan else _is_adoption(step) and step.results[0] in unseen
 
     unseen: set[int] = set()  # the handles that nothing can tell from their sources
@@ -89,18 +89,18 @@ def _skip_handles(steps: list[Instruction], returned: list[int]) -> None:
     returned[:] = map(resolved, returned)
 
 
-def _is_adoption(step: Instruction) -> bool:
+def _is_adoption(step: CachedStep) -> bool:
     return step.function is _adopted and not step.grad
 
 
-def _keeps_address(step: Instruction) -> bool:
+def _keeps_address(step: CachedStep) -> bool:
     plan = step.plan
     if plan is None or not plan.is_view or plan.offset or step.grad:
         return False
     return plan.outputs[0].nbytes <= plan.call.inputs[0].nbytes
 
 
-def _fold_constants(steps: list[Instruction], registers: list[Any], returned: list[int]) -> None:
+def _fold_constants(steps: list[CachedStep], registers: list[Any], returned: list[int]) -> None:
     """Compute now what depends on no tensor, such as a mask, unless anyone could write to it."""
     exposed = set(returned)
     for step in reversed(steps):

@@ -1,7 +1,7 @@
 cimport cython
 
 from nnframe.core.caching.effects cimport Effects, Objects
-from nnframe.core.level cimport Cell, Level, LevelNode, Port, owns
+from nnframe.core.level cimport Samples, Level, LevelNode, Port, owns
 from nnframe.core.modes cimport Deferral, ThreadState, current_thread
 from nnframe.core.node cimport Leaf, Node, next_serial
 from nnframe.core.runtime.capi cimport identity, type_version
@@ -38,7 +38,7 @@ cdef class Inventory(Objects):
     cdef _add_level(self, Level level)
     @cython.locals(count=Py_ssize_t, number=Py_ssize_t)
     cdef bint _add_place(self, Storage storage, spec, long long offset) except -1
-    @cython.locals(cell=Cell, home=TensorBase, is_batched=bint, is_tied=bint, marks=cython.long)
+    @cython.locals(samples=Samples, home=TensorBase, is_batched=bint, is_tied=bint, marks=cython.long)
     cdef bint _add_storage(self, Storage storage, long long offset) except -1
     @cython.locals(node=Node, output=Py_ssize_t, i=Py_ssize_t)
     cdef _add_edge(self, tuple edge)

@@ -13,7 +13,7 @@ from typing import Any
 from nnframe.core import settings
 from nnframe.core.caching.effects import Effects, Objects
 from nnframe.core.caching.noting import Noting
-from nnframe.core.level import Cell, Level, LevelNode, Port, owns
+from nnframe.core.level import Level, LevelNode, Port, Samples, owns
 from nnframe.core.modes import Deferral, ThreadState, current_thread, is_transposing, observers
 from nnframe.core.node import Edge, Leaf, Node, next_serial
 from nnframe.core.runtime.capi import identity, type_version
@@ -129,7 +129,7 @@ class Inventory(Objects):
     def _add_storage(self, storage: Storage, offset: int) -> bool:
         if storage.shared or not (storage.segment is None or storage.segment is self.segment):
             return False
-        is_batched = type(storage.pager) is Cell
+        is_batched = type(storage.pager) is Samples
         is_tied = storage.mirror is not None or storage.mirrors is not None
         self.storages.append(storage)
         self.anchors.add(0 if is_batched else offset - offset % _ALIGNMENT)
@@ -139,9 +139,9 @@ class Inventory(Objects):
         self.key.add(marks + 8 * is_tied + 16 * is_batched)
         if not is_batched:
             return True
-        cell: Any = storage.pager
-        self._add_level(cell.level)
-        home = cell.home
+        samples: Any = storage.pager
+        self._add_level(samples.level)
+        home = samples.home
         return home is not None and self._add_place(home._storage, home._spec, home._offset)
 
     def _add_edge(self, edge: Edge | None) -> None:

@@ -1,6 +1,6 @@
 cimport cython
 
-from nnframe.core.level cimport Cell, Level
+from nnframe.core.level cimport Samples, Level
 from nnframe.core.node cimport Node, next_serial
 from nnframe.core.runtime.capi cimport weak_reference
 from nnframe.core.runtime.native cimport Words, new_words
@@ -54,7 +54,7 @@ cdef class NewStorage:
     cdef Storage kept
     cdef Marks marks
 
-    @cython.locals(storage=Storage, cell=Cell)
+    @cython.locals(storage=Storage, samples=Samples)
     cdef Storage make(self, Objects objects)
 
 

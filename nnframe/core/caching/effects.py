@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from nnframe.core.hidden import mirror
-from nnframe.core.level import Cell, Level
+from nnframe.core.level import Level, Samples
 from nnframe.core.node import Edge, Node, next_serial
 from nnframe.core.runtime.capi import weak_reference
 from nnframe.core.runtime.native import new_words
@@ -83,8 +83,8 @@ class NewStorage:
         if self.home is None:
             storage.pager = _unborn
         else:
-            cell = storage.pager = Cell.__new__(Cell)
-            cell._hold(objects.levels[self.level], objects.tensor_at(self.home))
+            samples = storage.pager = Samples.__new__(Samples)
+            samples._hold(objects.levels[self.level], objects.tensor_at(self.home))
         return storage
 
 

@@ -16,7 +16,7 @@ from nnframe.core.caching.effects import (
     Slot,
 )
 from nnframe.core.hidden import whole
-from nnframe.core.level import Cell, LevelNode
+from nnframe.core.level import LevelNode, Samples
 from nnframe.core.modes import current_thread
 from nnframe.core.node import Edge, Node, next_serial
 from nnframe.core.runtime.plan import Plan
@@ -44,8 +44,8 @@ def _marks(storage: Storage) -> tuple[int, ...]:
     return storage.version, storage.readonly, storage.claimed, storage.is_saved
 
 
-def _cell(storage: Storage) -> Cell | None:
-    return storage.pager if type(storage.pager) is Cell else None
+def _samples(storage: Storage) -> Samples | None:
+    return storage.pager if type(storage.pager) is Samples else None
 
 
 def _is_released(node: Node) -> bool:
@@ -69,12 +69,14 @@ class Noting:
         self.starts = len(log.actions), log.operands.size(), len(log.storages), len(log.numbers)
         self.afterwards, self.were_released = log.afterwards, [*map(_is_released, inventory.nodes)]
         self.handles: list[tuple[Any, ...]] = []
-        self.before: list[tuple[Cell | None, tuple[int, ...]]] = []
+        self.before: list[tuple[Samples | None, tuple[int, ...]]] = []
         self._look()
 
     def _look(self) -> None:
         self.handles += map(_handle, self.inventory.tensors[len(self.handles) :])
-        self.before += [(_cell(s), _marks(s)) for s in self.inventory.storages[len(self.before) :]]
+        self.before += [
+            (_samples(s), _marks(s)) for s in self.inventory.storages[len(self.before) :]
+        ]
 
     def abandon(self) -> None:
         self.is_abandoned = True
@@ -117,9 +119,9 @@ class Noting:
     def _note_changes(self) -> None:
         given, effects = self.inventory, self.effects
         _require(self.handles == [*map(_handle, given.tensors)])
-        for i, (storage, (cell, marks)) in enumerate(zip(given.storages, self.before)):
+        for i, (storage, (samples, marks)) in enumerate(zip(given.storages, self.before)):
             writes = storage.version - marks[0]
-            _require(_cell(storage) is cell and not storage.shared)
+            _require(_samples(storage) is samples and not storage.shared)
             _require(not writes or (storage.mirror is None and storage.mirrors is None))
             if _marks(storage) != marks:
                 effects.marks.append(Marks(i, storage, writes))
@@ -213,15 +215,15 @@ class Noting:
         _require(not (storage.shared or storage.trainable) and storage.literal is None)
         if storage.mirror is not None:
             self.tied.append(storage)
-        if (cell := _cell(storage)) is None:
+        if (samples := _samples(storage)) is None:
             is_logged = storage.segment is self.segment and storage.slot >= self.starts[2]
             _require(storage.pager is UNBORN and (is_logged or storage.born > self.began))
             return NewStorage(storage, -1, None, False)
-        home, levels = cell.home, self.inventory.levels
-        if home is None or cell.level not in levels or storage.born <= self.began:
+        home, levels = samples.home, self.inventory.levels
+        if home is None or samples.level not in levels or storage.born <= self.began:
             raise _Unrepeatable
         place = self._place(home._storage, home._spec, home._offset)
-        return NewStorage(storage, levels.index(cell.level), place, False)
+        return NewStorage(storage, levels.index(samples.level), place, False)
 
     def _note_log(self) -> None:
         segment, effects, (step, word, first, number) = self.segment, self.effects, self.starts

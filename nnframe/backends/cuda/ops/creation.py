@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda.runtime.launch import KERNELS, bind, blocks_for, ceil_div, instance
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, instance
+from nnframe.backends.cuda.runtime.sizes import blocks_for, ceil_div
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import row_major
 from nnframe.ops.creation import IOTA

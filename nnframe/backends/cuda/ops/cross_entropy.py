@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from nnframe.backends.cuda.runtime import device_assert
-from nnframe.backends.cuda.runtime.launch import KERNELS, bind, ceil_div, instance, threads_per_row
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, instance
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import ceil_div, threads_per_row
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, row_major
 from nnframe.ops.nn.cross_entropy import CROSS_ENTROPY, CROSS_ENTROPY_GRAD

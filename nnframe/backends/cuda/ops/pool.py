@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from nnframe.backends.cuda.runtime.launch import (
-    KERNELS,
-    bind,
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, instance
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import (
     blocks_for,
     ceil_div,
     channel_lanes,
-    instance,
     next_power_of_two,
 )
-from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import channels_last
 from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window

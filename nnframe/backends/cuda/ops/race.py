@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from nnframe.backends.cuda.runtime.device import sm_count
-from nnframe.backends.cuda.runtime.launch import KERNELS, bind, blocks_for, ceil_div, instance
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, instance
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import blocks_for, ceil_div
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import row_major
 from nnframe.ops.sampling.categorical import NEXT_RACE, NEXT_WINNER

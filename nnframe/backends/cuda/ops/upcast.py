@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from nnframe.backends.cuda.ops.elementwise.map import copies
-from nnframe.backends.cuda.runtime.launch import Planned, workspace_offsets
+from nnframe.backends.cuda.runtime.launch import Planned
+from nnframe.backends.cuda.runtime.sizes import workspace_offsets
 from nnframe.core import dtypes
 from nnframe.core.spec import Spec
 

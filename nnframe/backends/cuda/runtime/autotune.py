@@ -16,7 +16,8 @@ from nnframe.backends.cuda.runtime.device import (
     get_elapsed_time,
     properties,
 )
-from nnframe.backends.cuda.runtime.launch import Launch, Planned, bind, blocks_for, instance
+from nnframe.backends.cuda.runtime.launch import Launch, Planned, bind, instance
+from nnframe.backends.cuda.runtime.sizes import blocks_for
 from nnframe.core.settings import Settings
 
 ROUNDS = 7  # of three launches; the last three count

@@ -17,7 +17,8 @@ from nnframe.backends.cuda.runtime.device import (
     release_finished,
     synchronize,
 )
-from nnframe.backends.cuda.runtime.launch import KERNELS, bind, blocks_for, instance
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, instance
+from nnframe.backends.cuda.runtime.sizes import blocks_for
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import row_major
 from nnframe.errors import bad_index

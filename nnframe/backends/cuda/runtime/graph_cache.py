@@ -18,14 +18,8 @@ from operator import itemgetter
 from nnframe.backends.common.allocator import Allocator
 from nnframe.backends.cuda.runtime.cuda_graph import Graph, Task
 from nnframe.backends.cuda.runtime.device import Stream, get_current_stream, record_event
-from nnframe.backends.cuda.runtime.launch import (
-    bind,
-    blocks_for,
-    ceil_div,
-    clear,
-    instance,
-    workspace_offsets,
-)
+from nnframe.backends.cuda.runtime.launch import bind, clear, instance
+from nnframe.backends.cuda.runtime.sizes import blocks_for, ceil_div, workspace_offsets
 from nnframe.core.runtime.backend import DynamicAddress, Kernel, Launch, Memory, Repeat
 from nnframe.core.runtime.launch import LaunchList
 

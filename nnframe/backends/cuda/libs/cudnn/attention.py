@@ -9,7 +9,7 @@ from nnframe.backends.cuda.libs.cudnn import api as cudnn
 from nnframe.backends.cuda.libs.cudnn import engines
 from nnframe.backends.cuda.libs.cudnn.enums import Pointwise, Reduction
 from nnframe.backends.cuda.libs.cudnn.graph import GraphTensor, OperationGraph, flipped
-from nnframe.backends.cuda.runtime.launch import workspace_offsets
+from nnframe.backends.cuda.runtime.sizes import workspace_offsets
 from nnframe.core import dtypes
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides

@@ -11,12 +11,11 @@ from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Launch,
     bind,
-    ceil_div,
     instance,
-    next_power_of_two,
     with_optional_words,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import ceil_div, next_power_of_two
 from nnframe.core import dtypes
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, broadcast_strides

@@ -14,15 +14,8 @@ from nnframe.backends.cuda.ops.conv import depthwise
 from nnframe.backends.cuda.ops.elementwise.map import copies, group_launch
 from nnframe.backends.cuda.ops.matmul import implicit_gemm
 from nnframe.backends.cuda.ops.upcast import in_float32
-from nnframe.backends.cuda.runtime.launch import (
-    KERNELS,
-    Launch,
-    Planned,
-    bind,
-    blocks_for,
-    instance,
-    workspace_offsets,
-)
+from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, Planned, bind, instance
+from nnframe.backends.cuda.runtime.sizes import blocks_for, workspace_offsets
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, channels_last

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from nnframe.backends.cuda.runtime.device import sm_count
-from nnframe.backends.cuda.runtime.launch import bind, ceil_div, instance
+from nnframe.backends.cuda.runtime.launch import bind, instance
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import ceil_div
 from nnframe.core import dtypes
 from nnframe.core.runtime.backend import Kernel
 from nnframe.core.spec import Ints, Spec

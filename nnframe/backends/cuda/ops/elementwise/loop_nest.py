@@ -6,14 +6,9 @@ import math
 
 from nnframe.backends.cuda.ops.elementwise.nest_codegen import Operand, Tiling, Variant, source
 from nnframe.backends.cuda.runtime.device import sm_count
-from nnframe.backends.cuda.runtime.launch import (
-    KERNELS,
-    bind,
-    ceil_div,
-    compiled,
-    next_power_of_two,
-)
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, compiled
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import ceil_div, next_power_of_two
 from nnframe.core import dtypes
 from nnframe.core.loop_nest import LOOP
 from nnframe.core.runtime.backend import Call, Kernel

@@ -12,15 +12,8 @@ from typing import NamedTuple
 from nnframe.backends.cuda.ops.elementwise import codegen
 from nnframe.backends.cuda.ops.elementwise.codegen import Access, Variant
 from nnframe.backends.cuda.runtime import device_assert
-from nnframe.backends.cuda.runtime.launch import (
-    KERNELS,
-    PARAMETER_BYTES,
-    Launch,
-    bind,
-    blocks_for,
-    ceil_div,
-    compiled,
-)
+from nnframe.backends.cuda.runtime.launch import KERNELS, PARAMETER_BYTES, Launch, bind, compiled
+from nnframe.backends.cuda.runtime.sizes import blocks_for, ceil_div
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
 from nnframe.core.op import MAP
 from nnframe.core.runtime.backend import Call, Kernel

@@ -6,14 +6,8 @@ import math
 
 from nnframe.backends.cuda.ops.indexing.sort import radix_sort
 from nnframe.backends.cuda.runtime import device_assert
-from nnframe.backends.cuda.runtime.launch import (
-    KERNELS,
-    bind,
-    blocks_for,
-    ceil_div,
-    instance,
-    workspace_offsets,
-)
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, instance
+from nnframe.backends.cuda.runtime.sizes import blocks_for, ceil_div, workspace_offsets
 from nnframe.core.dtypes import HALVES
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides

@@ -4,16 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from nnframe.backends.cuda.runtime.launch import (
-    KERNELS,
-    bind,
-    ceil_div,
-    clear,
-    instance,
-    next_power_of_two,
-    workspace_offsets,
-)
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, clear, instance
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import ceil_div, next_power_of_two, workspace_offsets
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major
 from nnframe.errors import ShapeError

@@ -16,16 +16,9 @@ from nnframe.backends.cuda.ops.elementwise.map import copies
 from nnframe.backends.cuda.ops.matmul import implicit_gemm
 from nnframe.backends.cuda.ops.upcast import in_float32
 from nnframe.backends.cuda.runtime import autotune
-from nnframe.backends.cuda.runtime.launch import (
-    Planned,
-    bind,
-    blocks_for,
-    ceil_div,
-    instance,
-    with_optional_words,
-    workspace_offsets,
-)
+from nnframe.backends.cuda.runtime.launch import Planned, bind, instance, with_optional_words
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import blocks_for, ceil_div, workspace_offsets
 from nnframe.core.dtypes import float32
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, row_major

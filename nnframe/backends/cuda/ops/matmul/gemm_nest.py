@@ -8,9 +8,10 @@ import threading
 
 from nnframe.backends.cuda.ops.elementwise import loop_nest, nest_codegen
 from nnframe.backends.cuda.runtime.device import capability, sm_count
-from nnframe.backends.cuda.runtime.launch import KERNELS, ceil_div, compiled, declare, launch_step
+from nnframe.backends.cuda.runtime.launch import KERNELS, compiled, declare, launch_step
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.backends.cuda.runtime.recording import issue
+from nnframe.backends.cuda.runtime.sizes import ceil_div
 from nnframe.backends.cuda.runtime.steps import Argument, Step, c_step
 from nnframe.core import dtypes
 from nnframe.core.runtime.backend import Call, Kernel

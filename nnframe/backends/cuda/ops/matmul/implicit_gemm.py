@@ -10,8 +10,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from nnframe.backends.cuda.runtime.device import capability, sm_count
-from nnframe.backends.cuda.runtime.launch import Launch, bind, ceil_div, instance, next_power_of_two
+from nnframe.backends.cuda.runtime.launch import Launch, bind, instance
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import ceil_div, next_power_of_two
 from nnframe.core import dtypes
 from nnframe.core.spec import Ints, Spec
 from nnframe.ops.nn.conv import Conv

@@ -8,14 +8,16 @@ from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Launch,
     bind,
-    ceil_div,
-    channel_lanes,
     instance,
-    next_power_of_two,
     with_optional_words,
-    workspace_offsets,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import (
+    ceil_div,
+    channel_lanes,
+    next_power_of_two,
+    workspace_offsets,
+)
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, channels_last
 from nnframe.ops.compiler_ops import GATED_NORM_GRAD, RECTIFIED_NORM_GRAD, Epilogue

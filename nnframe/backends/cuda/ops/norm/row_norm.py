@@ -9,13 +9,11 @@ from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Launch,
     bind,
-    ceil_div,
     instance,
-    threads_per_row,
     with_optional_words,
-    workspace_offsets,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import ceil_div, threads_per_row, workspace_offsets
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, row_major, same_strides
 from nnframe.ops.nn.layer_norm import LAYER_NORM, LAYER_NORM_GRAD

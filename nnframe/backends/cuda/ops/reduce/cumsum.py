@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from nnframe.backends.cuda.runtime.device import sm_count
-from nnframe.backends.cuda.runtime.launch import (
-    KERNELS,
-    bind,
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, instance
+from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import (
     blocks_for,
     ceil_div,
-    instance,
     next_power_of_two,
     threads_per_row,
 )
-from nnframe.backends.cuda.runtime.nvrtc import THREADS
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import row_major
 from nnframe.ops.reduce.cumulative import CUMSUM

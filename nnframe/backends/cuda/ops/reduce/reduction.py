@@ -11,18 +11,9 @@ from typing import NamedTuple
 from nnframe.backends.cuda.ops.elementwise import codegen
 from nnframe.backends.cuda.ops.elementwise.codegen import Access, Variant
 from nnframe.backends.cuda.runtime.device import sm_count
-from nnframe.backends.cuda.runtime.launch import (
-    KERNELS,
-    Function,
-    Launch,
-    bind,
-    ceil_div,
-    compiled,
-    instance,
-    next_power_of_two,
-    threads_per_row,
-)
+from nnframe.backends.cuda.runtime.launch import KERNELS, Function, Launch, bind, compiled, instance
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import ceil_div, next_power_of_two, threads_per_row
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides
 from nnframe.ops.compiler_ops import MAP_REDUCE

@@ -14,9 +14,10 @@ from nnframe.backends.cuda.libs.cudnn.rnn import RnnDescriptors
 from nnframe.backends.cuda.ops.elementwise.map import copies
 from nnframe.backends.cuda.ops.rnn import persistent, single_block
 from nnframe.backends.cuda.runtime.device import api, get_current_stream
-from nnframe.backends.cuda.runtime.launch import KERNELS, Launch, workspace_offsets
+from nnframe.backends.cuda.runtime.launch import KERNELS, Launch
 from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.backends.cuda.runtime.recording import in_python, recorded
+from nnframe.backends.cuda.runtime.sizes import workspace_offsets
 from nnframe.core import dtypes
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major

@@ -8,12 +8,11 @@ from nnframe.backends.cuda.runtime.launch import (
     KERNELS,
     Launch,
     bind,
-    blocks_for,
     instance,
     with_optional_words,
-    workspace_offsets,
 )
 from nnframe.backends.cuda.runtime.recording import in_python, recorded
+from nnframe.backends.cuda.runtime.sizes import blocks_for, workspace_offsets
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import ALIGNMENT, Spec, row_major
 from nnframe.ops.linalg.matmul import MATMUL, Gemm

@@ -5,7 +5,8 @@ from __future__ import annotations
 from nnframe.backends.cuda.ops.rnn.persistent import has_tensor_cores
 from nnframe.backends.cuda.runtime import nvrtc
 from nnframe.backends.cuda.runtime.device import sm_count
-from nnframe.backends.cuda.runtime.launch import Function, Launch, bind, compiled, next_power_of_two
+from nnframe.backends.cuda.runtime.launch import Function, Launch, bind, compiled
+from nnframe.backends.cuda.runtime.sizes import next_power_of_two
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Ints

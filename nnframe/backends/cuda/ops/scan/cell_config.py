@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from nnframe.backends.cuda.ops.rnn.persistent_config import Card
-from nnframe.backends.cuda.runtime.launch import ceil_div, next_power_of_two
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
+from nnframe.backends.cuda.runtime.sizes import ceil_div, next_power_of_two
 from nnframe.compiler.ir import Instruction
 from nnframe.compiler.loop import RowBody
 from nnframe.core.dtypes import DType

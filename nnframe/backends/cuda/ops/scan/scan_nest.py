@@ -8,15 +8,9 @@ from itertools import chain
 
 from nnframe.backends.cuda.ops.scan.scan_codegen import Operand, Variant, source
 from nnframe.backends.cuda.runtime.device import sm_count
-from nnframe.backends.cuda.runtime.launch import (
-    KERNELS,
-    bind,
-    ceil_div,
-    compiled,
-    next_power_of_two,
-    workspace_offsets,
-)
+from nnframe.backends.cuda.runtime.launch import KERNELS, bind, compiled
 from nnframe.backends.cuda.runtime.nvrtc import FAST_DIVISION, THREADS
+from nnframe.backends.cuda.runtime.sizes import ceil_div, next_power_of_two, workspace_offsets
 from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce, dense_strides

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import struct
 from functools import cache, reduce
 from itertools import chain
-from operator import countOf
 from typing import Any, cast
 
 import numpy as np
@@ -168,23 +166,7 @@ def _promoted(data: Any) -> DType:
     return reduce(dtypes.promote_types, map(_promoted, data))
 
 
-def _packed_floats(data: Any) -> Array | None:
-    """Convert even rows of nothing but Python's floats, in less time than NumPy takes."""
-    shape: list[int] = []
-    items = [data]
-    while items and type(items[0]) in _SEQUENCES and len(shape) < MAX_DIMS:
-        if not _SEQUENCES.issuperset(map(type, items)) or len(set(map(len, items))) > 1:
-            return None
-        shape.append(len(items[0]))
-        items = items[0] if len(items) == 1 else reduce(list.__iadd__, items, [])
-    if not items or type(items[0]) is not float or countOf(map(type, items), float) < len(items):
-        return None
-    return np.ndarray(shape, float, struct.Struct(f"{len(items)}d").pack(*items))
-
-
 def _from_values(given: Any, dtype: DType | None) -> Tensor:
-    if (dtype is None or dtype.is_inexact) and (floats := _packed_floats(given)) is not None:
-        return _converted(floats, dtype or settings.current.default_dtype)
     data, first = _plain(given), given
     try:
         array = np.array(data)

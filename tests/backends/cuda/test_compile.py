@@ -398,7 +398,15 @@ def test_branches_of_library_calls_train_as_in_eager_mode(captures):
 # Tuning
 
 
-def test_a_large_product_is_timed_and_stays_right(monkeypatch, tmp_path):
+@pytest.fixture
+def noise():
+    """Load the tuner's own kernel, so that it adds no entry to a test's cache."""
+    from nnframe.backends.cuda.runtime.launch import instance
+
+    return instance("noise.cu", "fill_with_noise").address
+
+
+def test_a_large_product_is_timed_and_stays_right(noise, monkeypatch, tmp_path):
     x, w, bias = (whole(*shape).cuda().half() for shape in ((4096, 512), (1024, 512), (1024,)))
     expected = F.linear(x, w, bias)
     monkeypatch.setenv("NNFRAME_CACHE", str(tmp_path))
@@ -408,7 +416,7 @@ def test_a_large_product_is_timed_and_stays_right(monkeypatch, tmp_path):
     assert (found - expected).abs().max() <= 2e-3 * expected.abs().max()
 
 
-def test_a_timed_choice_is_kept_on_disk(monkeypatch, tmp_path):
+def test_a_timed_choice_is_kept_on_disk(noise, monkeypatch, tmp_path):
     from nnframe.backends.cuda.runtime import autotune
 
     settings.change(benchmark=True, tf32_cudnn=False)
@@ -454,4 +462,7 @@ def test_relus_gradient_moves_into_batch_norms(shape, dtype, capsys):
         np.testing.assert_allclose(array(found), array(expected), rtol=0, atol=bound)
     compiled.explain()
     program = capsys.readouterr().out
-    assert "rectified_norm_grad" in program and "gated_norm_grad" in program
+    is_decomposed = dtype is nf.bfloat16 and x.numel() > 1 << 20
+    assert "rectified_norm_grad" in program  # for the narrowest norm at least
+    assert ("gated_norm_grad" in program) != is_decomposed
+    assert not is_decomposed or "gate cast column_sum" in program

@@ -195,23 +195,29 @@ class GPT2(nn.Module):
         cache = self.new_cache(len(tokens), min(room + -room % ROOM_STEP, self.n_positions))
         sampling, keys = (temperature, top_k, generator), cache.layers[0][0]
         kind = id(self), keys.shape, keys.dtype, temperature == 0, top_k
-        step = _compiled_for(kind) if compile else _following
+        step = _compiled_for(kind) if compile else _extend
         with in_mode(self, training=False), nf.no_grad():
-            pieces = [tokens, _following(self, tokens, cache, sampling)]
+            text = F.pad(tokens.long(), (0, keys.shape[2] + 1 - tokens.shape[1]))
+            _extend(self, text, cache, sampling, tokens)
             for _ in range(max_new_tokens - 1):
-                pieces.append(step(self, pieces[-1], cache, sampling))
-        return nf.cat(pieces, 1)
+                step(self, text, cache, sampling)
+        return text[:, : room + 1].clone()
 
 
-def _following(model: GPT2, latest: Tensor, cache: Cache, sampling: Sampling) -> Tensor:
+def _extend(
+    model: GPT2, text: Tensor, cache: Cache, sampling: Sampling, prompt: Tensor | None = None
+) -> None:
+    """Write the next token into the text. No address changes, so a GPU repeats one graph."""
+    place = cache.position.view(1)
+    latest = text.index_select(1, place) if prompt is None else prompt
     logits = model.lm_head(model.transformer(latest, *cache.flat())[:, -1])
-    return _sample(logits.float(), *sampling)
+    text.index_copy_(1, place, _sample(logits.float(), *sampling))
 
 
 @lru_cache(maxsize=8)
-def _compiled_for(kind: Hashable) -> Callable[..., Tensor]:
+def _compiled_for(kind: Hashable) -> Callable[..., None]:
     """Each kind of step has a function of its own, which compiles it at first sight."""
-    return nf.compile(_following)
+    return nf.compile(_extend)
 
 
 def _sample(

@@ -7,7 +7,7 @@
 
 namespace nf {
 
-// This mirrors nnframe.ops.fused.Epilogue. Offsets count from the start of the output.
+// This mirrors nnframe.ops.compiler_ops.Epilogue. Offsets count from the start of the output.
 template <class T>
 class Epilogue {
 public:

@@ -62,9 +62,14 @@ public:
             if (fused.empty()) return;
             Range channels =
                 splits > 1 ? panels.channels_of(own) : Range{0, shape.groups * columns};
-            for (i64 i = 0; i < pixels.count; i++)
-                fused.apply_to(target, pixels.targets[i] - target + channels.begin,
-                               channels.size());
+            // Neighbours make one run, as a few channels alone would not fill a vector.
+            for (i64 first = 0, last = 0; first < pixels.count; first = ++last) {
+                while (last + 1 < pixels.count &&
+                       pixels.targets[last + 1] == pixels.targets[last] + channels.size())
+                    last++;
+                fused.apply_to(target, pixels.targets[first] - target + channels.begin,
+                               (last + 1 - first) * channels.size());
+            }
         });
         return {};
     }

@@ -6,7 +6,12 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
 COLOURS = ["#1f6feb", "#8c959f", "#d4a72c", "#57ab5a", "#bf8700"]
-SECTIONS = "Compiled on the CPU", "Compiled on the GPU", "Large models on the GPU"
+SECTIONS = (
+    "Compiled on the CPU",
+    "Small versions on the CPU",
+    "Compiled on the GPU",
+    "Large models on the GPU",
+)
 
 Milliseconds = dict[str, dict[str, float]]  # by workload and variant, ours first
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
-COLOURS = ["#1f6feb", "#8c959f", "#d4a72c", "#57ab5a", "#bf8700"]
+COLOURS = ["#1f6feb", "#8c959f", "#d4a72c", "#57ab5a", "#8250df"]
 SECTIONS = (
     "Compiled on the CPU",
     "Small versions on the CPU",
@@ -19,6 +19,7 @@ Milliseconds = dict[str, dict[str, float]]  # by workload and variant, ours firs
 def draw(panels: dict[str, Milliseconds], path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure = Figure((8, 0.4 + 2 * len(panels)), layout="constrained")
@@ -38,12 +39,8 @@ def draw(panels: dict[str, Milliseconds], path: Path) -> None:
         axes.set_xticks(range(len(times)), list(times))
         axes.set(title=title, ylabel="time of a step, over ours")
         axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(),
-        loc="outside lower center",
-        ncols=5,
-        frameon=False,
-    )
+    keys = [Patch(color=colour, label=label) for label, colour in colours.items()]
+    figure.legend(handles=keys, loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 

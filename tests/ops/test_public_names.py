@@ -284,7 +284,7 @@ def test_every_op_has_a_row(monkeypatch):
     seen |= {"fused"}  # only in a cached call; test_call_cache
     seen |= {"transfer", "rnn_grad", "rectified_norm_grad", "gated_norm_grad"}  # only on a GPU
     seen |= {"uniform", "next_uniform", "next_normal"}  # test_random
-    seen |= {"loop", "repeat", "packed_matmul", "scan_nest"}  # the compiler's; tests/compiler
+    seen |= {"loop", "repeat", "packed_matmul", "scan_nest", "gemm_nest"}  # tests/compiler
     seen |= {"implicit_gamma", "gamma_slope"}  # test_rejection
     seen |= {"ranked"}  # only on a GPU; test_kernels
     seen |= {"next_race", "next_winner"}  # only on a GPU; test_sort_and_scan

@@ -7,8 +7,8 @@ from nnframe.compiler.fusion.column_sums import split_reduction
 from nnframe.compiler.fusion.loops import WINDOW
 from nnframe.compiler.ir import Instruction, Program, Ref
 from nnframe.compiler.passes.patterns import Edits, edited, with_kernel
-from nnframe.core.fusion_group import FusionGroup
-from nnframe.core.spec import dense
+from nnframe.core.fusion_group import FusionGroup, ScalarOp
+from nnframe.core.spec import dense_strides
 from nnframe.ops.compiler_ops import GEMM_NEST, GemmNest
 from nnframe.ops.linalg.matmul import MATMUL
 
@@ -28,8 +28,7 @@ def _over_rows(nest: Instruction, product: Ref) -> Instruction | None:
     if not (rowwise := nests.split(nest, [width])):
         return None
     shape = rowwise.attrs.shape
-    steps = dense(shape, product.spec.dtype, product.spec.device).strides
-    strides = [n * count if n >= width else n for n in steps]
+    strides = [n * count if n >= width else n for n in dense_strides(shape)]
     slices = [nests.with_strides(product, shape, strides, i * width) for i in range(count)]
     rowwise = rowwise._replace(attrs=rowwise.attrs._replace(width=width))
     return rowwise if min(rows, width) > 1 and _parts(rowwise, product) == slices else None
@@ -45,7 +44,7 @@ def _with_parts_first(nest: Instruction, parts: list[Ref], is_kept: bool) -> Ins
         for step in nest.attrs.group.steps
     )
     kept = parts * is_kept
-    copies = [nests.copying(x, x).attrs.steps[0]._replace(args=(k,)) for k, x in enumerate(kept)]
+    copies = [ScalarOp("load", x.spec.dtype.compute, (k,)) for k, x in enumerate(kept)]
     results = *nest.attrs.group.results, *range(len(steps), len(steps) + len(kept))
     attrs = nest.attrs._replace(group=FusionGroup(len(inputs), (*steps, *copies), results))
     return nest._replace(attrs=attrs, inputs=tuple(inputs), outputs=(*nest.outputs, *kept))

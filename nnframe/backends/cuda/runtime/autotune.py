@@ -31,7 +31,7 @@ def _time(launch: Launch, sizes: list[int]) -> float:
     with suppress(MemoryError):
         stream, buffers = get_current_stream(), [alloc(size) for size in sizes]
         words = [buffer.ptr for buffer in buffers]
-        # Zeros draw less power than real data, and would favour kernels that then throttle the GPU.
+        # Zeros draw less power than real data, and may favour kernels that then throttle the GPU.
         for address, size in zip(words[:2], sizes):
             fill = instance("noise.cu", "fill_with_noise")
             bind(fill, blocks_for(size), 1, size // 4)(address)

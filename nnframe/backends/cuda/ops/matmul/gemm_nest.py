@@ -25,7 +25,7 @@ SLOTS = 2
 MAX_EPILOGUE_STEPS, MAX_BYTES_PER_POINT = 64, 16  # more would need more warps and registers
 MAX_CACHED, BAND = 16 << 20, 8  # a larger B is read once for a band of so many pairs of tiles
 
-# Measured on an H200.
+# Estimates for an H200.
 PRODUCTS_PER_BYTE = 75  # that cuBLASLt computes in the time of moving a byte
 SLOWDOWN = 1.08  # of our main loop against cuBLASLt's
 LEAST_SAVED = 8 << 20  # bytes; fewer do not repay the time to compile

@@ -138,7 +138,7 @@ def walk(
     beyond: Collection[Node] = (),
     hooks: GradHooks | None = None,
 ) -> dict[Edge, Tensor]:
-    """Return the gradients at `targets`, or at all leaves and retained tensors.
+    """Return the gradients at `targets`, or at all leaves, and at retained tensors on the way.
 
     The nodes in `beyond`, and their hooks, are left to a walk that goes on from there.
     """
@@ -171,8 +171,9 @@ def _walk(
         while frontier.queue:
             node, grads = frontier.pop(beyond)
             scope.subject = node
+            is_kept = targets is None or (node.retained is not None and type(node) is not Leaf)
             for i in (node.retained or ()) if targets is None else range(len(grads)):
-                if (grad := grads[i]) is not None and (targets is None or (node, i) in targets):
+                if (grad := grads[i]) is not None and (is_kept or (node, i) in (targets or ())):
                     found[node, i] = grad.clone() if node.in_place else grad
                     for hook in hooks.hooks if hooks else ():
                         hook.arrived(node, grad)
@@ -319,6 +320,21 @@ def _deposit(tensor: Tensor, grad: Tensor, create_graph: bool, is_leaf: bool) ->
     tensor._grad = grad if is_bare and type(grad) is _Tensor else wrap(storage, layout[0])
 
 
+def _deposit_all(
+    found: dict[Edge, Tensor], wanted: dict[Edge, Tensor] | None, create_graph: bool
+) -> None:
+    """Add each gradient to the `.grad` of its tensor, if that is wanted, a leaf or retained."""
+    trace = current_thread().recorder if is_tracing() else None
+    for (node, i), gradient in found.items():
+        tensor = wanted.get((node, i)) if wanted else None
+        if tensor is None and node.retained and i in node.retained:
+            tensor = node.retained[i]()
+        if tensor is not None and tensor._edge is not None:
+            if trace is not None:
+                trace.deposits(tensor)
+            _deposit(tensor, gradient, create_graph, isinstance(node, Leaf))
+
+
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
     for tensor in tensors:
         held = None if set_to_none else tensor._grad
@@ -374,13 +390,7 @@ def _accumulate(
         run = partial(_walk_from, roots, wanted, retain, create_graph, (), hooks)
         is_plain = not (wanted or create_graph or (hooks and hooks.hooks))
         found = replayed_walk(run, roots, retain) if is_plain else run()
-        trace = current_thread().recorder if is_tracing() else None
-        for (node, i), gradient in found.items():
-            tensor = wanted[node, i] if wanted else node.retained[i]() if node.retained else None
-            if tensor is not None and tensor._edge is not None:
-                if trace is not None:
-                    trace.deposits(tensor)
-                _deposit(tensor, gradient, create_graph, isinstance(node, Leaf))
+        _deposit_all(found, wanted, create_graph)
         for hook in hooks.hooks if hooks else ():
             hook.finish()
         _fence()
@@ -406,7 +416,7 @@ def grad(
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Tensor | None, ...]:
-    """Return the gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
+    """Return the gradients of `outputs` with respect to `inputs`. No leaf's `.grad` changes."""
     tensors = _listed(inputs)
     if is_grads_batched:
         one = partial(grad, outputs, tensors, retain_graph=retain_graph, create_graph=create_graph)
@@ -418,6 +428,9 @@ def grad(
     with using(without=Autocast, grad=create_graph):
         roots = _roots("grad", outputs, grad_outputs)
         found = _as_compiled(_walk_from, (roots, set(edges), retain, create_graph))
+        if current_thread().recorder is None:
+            inner = {edge: g for edge, g in found.items() if type(edge[0]) is not Leaf}
+            _deposit_all(inner, None, create_graph)
     for i, (x, edge) in enumerate(zip(tensors, edges)):
         if edge not in found and materialize_grads:
             found[edge] = x.new_zeros(x.shape)

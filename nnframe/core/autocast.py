@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from nnframe._utils.pytree import tree_map_only
+from nnframe._utils.pytree import tree_leaves, tree_map_only
 from nnframe.core import dtypes
 from nnframe.core.caching.call_cache import opaque
 from nnframe.core.dispatch import apply, cast
@@ -45,8 +45,20 @@ def _cast_once(x: Tensor, how: tuple[DType, None]) -> Any:
     return known[1]
 
 
-def _widened(x: Tensor) -> Tensor:
+def widened(x: Tensor) -> Tensor:
+    """Cast up, if autocast is on for this tensor."""
     return x if _dtype_for(x) is None else cast(x, dtypes.float32)
+
+
+def widened_on_cpu(x: Tensor) -> Tensor:
+    return widened(x) if thread.autocast is not None and isinstance(x, Tensor) and x.is_cpu else x
+
+
+def are_wide_on_cpu(operands: Any) -> bool:
+    """Tell whether a pytree has a CPU tensor that autocast would cast down."""
+    return any(
+        x.is_cpu and _dtype_for(x) not in (None, x.dtype) for x in tree_leaves(operands, Tensor)
+    )
 
 
 def _marker(convert: Callable[[Tensor], Tensor]) -> Callable[[F], F]:
@@ -66,5 +78,19 @@ def _marker(convert: Callable[[Tensor], Tensor]) -> Callable[[F], F]:
 
 
 lowers = _marker(lowered)
-widens = _marker(_widened)
-widens_on_gpu = _marker(lambda x: _widened(x) if x.is_cuda else x)
+widens = _marker(widened)
+widens_on_gpu = _marker(lambda x: widened(x) if x.is_cuda else x)
+widens_on_cpu = _marker(widened_on_cpu)
+
+
+def lowers_on_gpu(function: F) -> F:
+    """Mark a product that PyTorch's CPU autocast leaves in its operands' precision."""
+    low, wide = lowers(function), widens(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if thread.autocast is None:
+            return function(*args, **kwargs)
+        return (wide if are_wide_on_cpu((args, kwargs)) else low)(*args, **kwargs)
+
+    return typing.cast(F, call)

@@ -223,13 +223,18 @@ def edge_of(x: TensorBase) -> Edge | None:
     """Return a tensor's edge, brought up to date if it is a view whose base has been written."""
     base = x._base
     if base is not None and base._edge is not x._base_edge:
-        if base._storage is x._storage:
+        if base._storage is not x._storage:
+            x._base = None
+        elif not is_cut_off(x):
             from nnframe.core.writes import edge_through  # which applies an op
 
             x._edge, x._base_edge = edge_through(x, base), base._edge
-        else:
-            x._base = None
     return x._edge
+
+
+def is_cut_off(view: TensorBase) -> bool:
+    """Tell whether a view has no history although its base had one, as after `no_grad`."""
+    return view._edge is None and view._base_edge is not None
 
 
 def _set_requires_grad(x: Any, wanted: bool) -> None:

@@ -16,7 +16,7 @@ from nnframe.core.runtime.backend import Call
 from nnframe.core.runtime.plan import Plan, find_plan
 from nnframe.core.spec import ALIGNMENT, Spec, same_strides
 from nnframe.core.storage import Storage
-from nnframe.core.tensor import Tensor
+from nnframe.core.tensor import Tensor, is_cut_off
 from nnframe.errors import AutogradError, WriteError
 
 
@@ -67,6 +67,11 @@ def _general_write(target: Tensor, op: Op, attrs: Any, inputs: tuple[Tensor, ...
         raise WriteError(
             f"{op}: a leaf tensor that requires grad, or a view of one, cannot be changed in place "
             "while gradients are recorded. Do it under `with nnframe.no_grad():`."
+        )
+    if grad and base._edge is not None and base is not target and is_cut_off(target):
+        raise WriteError(
+            f"{op}: this view was made under no_grad, so a write to it cannot be recorded for its "
+            "base, which requires grad. Make the view and the write both under no_grad, or neither."
         )
     operands = list(inputs)
     for i in range(len(inputs)):

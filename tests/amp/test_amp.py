@@ -32,15 +32,62 @@ CALLS = {
     "relu": lambda m, x, low: low.relu(),
     "add": lambda m, x, low: low + x,
 }
+CPU_CALLS = {
+    "mv": lambda m, x, low: m.mv(x[0], x[1, 0]),
+    "addmv": lambda m, x, low: m.addmv(x[1, 1], x[0], x[1, 0]),
+    "avg_pool3d": lambda m, x, low: m.nn.functional.avg_pool3d(low[None], 2),
+    "adaptive_max_pool3d": lambda m, x, low: m.nn.functional.adaptive_max_pool3d(low[None], 1),
+    "reflect": lambda m, x, low: m.nn.functional.pad(low, (1, 2), "reflect"),
+    "replicate": lambda m, x, low: m.nn.functional.pad(low, (1, 2), "replicate"),
+    "trace": lambda m, x, low: low[0].trace(),
+    "dot": lambda m, x, low: m.dot(x[0, 0], x[1, 0]),
+    "low dot": lambda m, x, low: m.dot(low[0, 0], low[1, 0]),
+    "tensordot": lambda m, x, low: m.tensordot(x[0], x[1]),
+    "bilinear": lambda m, x, low: m.nn.functional.bilinear(x[0], x[1], x),
+    "quantile": lambda m, x, low: low[0, 0].quantile(0.3),
+    "polar": lambda m, x, low: m.polar(low, low).imag,
+    "index_copy": lambda m, x, low: low.index_copy(0, m.tensor([1]), x[:1]),
+    "local_response_norm": lambda m, x, low: m.nn.functional.local_response_norm(low[None], 2),
+    "unpool": lambda m, x, low: m.nn.functional.max_unpool1d(low, m.arange(4).expand(2, 4, 4), 2),
+    "GRU": lambda m, x, low: layer(m, "GRU")(x)[0],
+    "low GRU": lambda m, x, low: layer(m, "GRU")(low)[0],
+    "GRU with a state": lambda m, x, low: layer(m, "GRU")(low, x[:1])[0],
+    "RNN": lambda m, x, low: layer(m, "RNN")(x)[0],
+    "packed LSTM": lambda m, x, low: layer(m, "LSTM")(packed(m, x))[1][0],
+    "LSTMCell": lambda m, x, low: layer(m, "LSTMCell")(low[0], (x[0], x[1]))[0],
+    "GRUCell": lambda m, x, low: layer(m, "GRUCell")(x[0]),
+    "GRUCell with a low state": lambda m, x, low: layer(m, "GRUCell")(x[0], low[1]),
+    "RNNCell": lambda m, x, low: layer(m, "RNNCell")(x[0], x[1]),
+}
+
+
+def packed(m, x):
+    return m.nn.utils.rnn.pack_padded_sequence(x, [4, 2], batch_first=True)
+
+
+def layer(m, name):
+    made = getattr(m.nn, name)(4, 4)
+    for p in made.parameters():
+        p.data = m.arange(p.numel()).sin().view(p.shape) / 2
+    return made
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_dtypes_and_values_are_pytorchs(name, device):
+    compare_with_pytorch(CALLS[name], device)
+
+
+@pytest.mark.parametrize("name", CPU_CALLS)
+def test_a_cpu_keeps_float32_where_pytorchs_does(name):
+    compare_with_pytorch(CPU_CALLS[name], "cpu")
+
+
+def compare_with_pytorch(call, device):
     values, results = nf.rand(2, 4, 4).tolist(), []
     for m in (nf, torch):
         x = m.tensor(values, device=device, requires_grad=True)
         with m.autocast(device, m.bfloat16):
-            y = CALLS[name](m, x, x.bfloat16())
+            y = call(m, x, x.bfloat16())
         y.float().square().sum().backward()
         results.append((str(y.dtype).split(".")[1], y.tolist(), x.grad.tolist()))
     assert results[0][0] == results[1][0]

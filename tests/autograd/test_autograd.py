@@ -5,6 +5,7 @@ import threading
 import weakref
 
 import pytest
+import torch
 
 import nnframe as nf
 from nnframe import nn
@@ -42,6 +43,41 @@ def test_retain_graph_and_retain_grad():
     with pytest.raises(RuntimeError, match="retain_graph=True"):
         y.backward()
     assert x.grad.item() == 216
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, nf.compile])
+@pytest.mark.parametrize("names", ["x", "h", "xh"])
+@pytest.mark.parametrize("is_backward", [False, True])
+def test_a_pass_to_some_inputs_fills_retained_gradients_on_its_way(wrap, names, is_backward):
+    def step(m, x):
+        h, aside = x * 2, m.ones(2, requires_grad=True) * 3
+        square = h * h
+        loss, inputs = (square + aside).sum(), [{"x": x, "h": h}[name] for name in names]
+        for tensor in h, aside, square, loss:
+            tensor.retain_grad()
+        loss.backward(inputs=inputs) if is_backward else m.autograd.grad(loss, inputs)
+        return [tensor.grad for tensor in (x, h, aside, square, loss)]
+
+    steps = {nf: wrap(lambda x: step(nf, x)), torch: lambda x: step(torch, x)}
+    for value in range(5):
+        ours, theirs = (
+            [g if g is None else g.tolist() for g in run(m.tensor([value, 0.5]).requires_grad_())]
+            for m, run in steps.items()
+        )
+        assert ours == theirs
+
+
+def test_a_view_made_under_no_grad_stays_off_the_tape():
+    x = leaf(1.0, 2.0)
+    base = x * 2
+    with nf.no_grad():
+        view = base[:1]
+    for _ in range(3):
+        with pytest.raises(RuntimeError, match="view was made under no_grad"):
+            view.mul_(5)
+    base.mul_(5)
+    (view.sum() + base.sum()).backward()
+    assert not view.requires_grad and view.tolist() == [10] and x.grad.tolist() == [10, 10]
 
 
 def test_an_lstm_can_be_walked_twice(backend):

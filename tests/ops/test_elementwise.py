@@ -63,3 +63,15 @@ def test_integers_keep_their_values_beside_floats(device):
         assert x.masked_fill(x == 2, zero).tolist() == [2**40 + 1, 0]
     small = nf.tensor([1, 2], dtype=nf.uint8, device=device)
     assert nf.allclose(small, small.flip(0), atol=1)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("wrap", [lambda function: function, nf.compile])
+def test_a_remainder_in_half_precision_rounds_a_number_first(dtype, wrap, backend):
+    def remainders(x):
+        return x % 0.1, 100.1 % x, x.fmod(0.1), x * 10 % 257
+
+    values = [5.3, 17.0, 100.0]
+    ours = wrap(remainders)(nf.tensor(values, dtype=getattr(nf, dtype), device=backend))
+    theirs = remainders(torch.tensor(values, dtype=getattr(torch, dtype)))
+    assert [y.tolist() for y in ours] == [y.tolist() for y in theirs]

@@ -435,3 +435,17 @@ def test_adamws_groups_serve_another_optimizer(name):
         return w.item()
 
     assert stepped(nf) == pytest.approx(stepped(torch))
+
+
+@pytest.mark.parametrize("dtypes", ["float16", "bfloat16", "float16 bfloat16", "float16 float64"])
+def test_the_clipped_norm_has_pytorchs_dtype_and_clipping_does_not_overflow(dtypes):
+    def clipped(m, value):
+        params = [m.zeros(4, dtype=getattr(m, name), requires_grad=True) for name in dtypes.split()]
+        for p in params:
+            p.grad = m.full_like(p, value)
+        total = m.nn.utils.clip_grad_norm_(params, 1.0)
+        return str(total.dtype).split(".")[1], total.item(), params[0].grad.tolist()
+
+    ours, theirs = clipped(nf, 2.0), clipped(torch, 2.0)
+    assert ours[0] == theirs[0] and ours[1] == pytest.approx(theirs[1])
+    assert clipped(nf, 2.0**15)[2] == ours[2] == theirs[2]

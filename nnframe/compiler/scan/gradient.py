@@ -133,7 +133,7 @@ class BackwardStep:
             roots = [(e, seeds[i].clone()) for i in sorted(live) if (e := results[i]._edge)]
             beyond = {node for node, _ in tape.exits}
             found = walk(roots, set(filter(None, targets)), True, False, beyond)
-            self.is_sparse = any(grad.is_sparse for grad in found.values())
+            self.is_sparse = any(found[edge].is_sparse for edge in targets if edge in found)
             for i, edge in enumerate(targets):
                 grad = found[edge].to_dense() if edge in found else None
                 if i < tape.carried and i in seeds:

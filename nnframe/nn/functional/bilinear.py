@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnframe.core.autocast import lowers
+from nnframe.core.autocast import lowers_on_gpu
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
@@ -11,7 +11,7 @@ from nnframe.ops.linalg.matmul import linear
 
 
 @cached
-@lowers
+@lowers_on_gpu
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Output k is `input1 @ weight[k] @ input2 + bias[k]`."""
     op = "bilinear"

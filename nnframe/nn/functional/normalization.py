@@ -8,7 +8,7 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from nnframe.core.autocast import widens_on_gpu
+from nnframe.core.autocast import widened_on_cpu, widens_on_gpu
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.spec import Ints, Spec
@@ -149,6 +149,7 @@ def local_response_norm(
     check_channels("local_response_norm", input)
     if size < 1:
         raise ArgumentError(f"local_response_norm: size must be at least 1, not {size}.")
+    input = widened_on_cpu(input) if input.ndim > 3 else input  # PyTorch pools that in 3-D
     x = input.to(input.dtype.compute)
     squares = pad(x.square(), [0, 0] * (x.ndim - 2) + [size // 2, (size - 1) // 2])
     sums = reduce(Tensor.add, [squares.narrow(1, i, x.shape[1]) for i in range(size)])

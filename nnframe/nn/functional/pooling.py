@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
+from nnframe.core.autocast import widened_on_cpu
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import Kind
@@ -144,6 +145,11 @@ def _integer_average(x: Tensor, axes: Axes, count_padding: bool, divisor: int | 
     return sums.div(counts, rounding_mode="trunc").to(x.dtype)
 
 
+def _batch(op: str, input: Tensor, spatial: int) -> Tensor:
+    """PyTorch's CPU autocast pools volumes in float32."""
+    return as_batch(op, widened_on_cpu(input) if spatial == 3 else input, spatial)
+
+
 def _max_pool(spatial: int) -> Callable[..., Any]:
     op = f"max_pool{spatial}d"
 
@@ -157,7 +163,7 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        x = as_batch(op, input, spatial)
+        x = _batch(op, input, spatial)
         axes = _regular(
             op, x.shape[2:], ceil_mode, *hashable(kernel_size, stride, padding, dilation)
         )
@@ -181,7 +187,7 @@ def _avg_pool(spatial: int) -> Callable[..., Tensor]:
     ) -> Tensor:
         if divisor_override == 0:
             raise ArgumentError(f"{op}: divisor_override must not be 0.")
-        x = as_batch(op, input, spatial)
+        x = _batch(op, input, spatial)
         axes = _regular(op, x.shape[2:], ceil_mode, *hashable(kernel_size, stride, padding, 1))
         return like_input(_average(x, axes, count_include_pad, divisor_override), input)
 
@@ -202,7 +208,7 @@ def _lp_pool(spatial: int) -> Callable[..., Tensor]:
         """Take the root of each window's sum of powers. One that is cut counts as if whole."""
         if not norm_type:
             raise ArgumentError(f"{op}: norm_type must not be 0.")
-        x = as_batch(op, input, spatial)
+        x = _batch(op, input, spatial)
         same_dtype(op, input=x._spec)
         axes = _regular(op, x.shape[2:], ceil_mode, *hashable(kernel_size, stride, 0, 1))
         if math.isinf(norm_type):
@@ -222,7 +228,7 @@ def _adaptive_max_pool(spatial: int) -> Callable[..., Any]:
     def adaptive_max_pool(
         input: Tensor, output_size: OutputSize, return_indices: bool = False
     ) -> Any:
-        x = as_batch(op, input, spatial)
+        x = _batch(op, input, spatial)
         return _max_result(x, _adaptive(op, x.shape[2:], output_size), input, return_indices)
 
     return adaptive_max_pool
@@ -233,7 +239,7 @@ def _adaptive_avg_pool(spatial: int) -> Callable[..., Tensor]:
 
     @cached
     def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
-        x = as_batch(op, input, spatial)
+        x = _batch(op, input, spatial)
         axes = _adaptive(op, x.shape[2:], output_size)
         return like_input(_average(x, axes, count_padding=False), input)
 
@@ -259,7 +265,7 @@ def _max_unpool(spatial: int) -> Callable[..., Tensor]:
         padding: Sizes = 0,
         output_size: Sequence[int] | None = None,
     ) -> Tensor:
-        x = as_batch(op, input, spatial)
+        x = as_batch(op, widened_on_cpu(input), spatial)
         if indices.shape != input.shape:
             raise ShapeError(
                 f"{op}: the indices are {tuple(indices.shape)}, but the input {tuple(input.shape)}."

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import reduce
 
 from nnframe.compiler.recorded import Recorded
+from nnframe.core.dtypes import promote_types
 from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
 from nnframe.errors import AutogradError
@@ -52,7 +53,7 @@ def clip_grad_norm_(
             f"clip_grad_norm_: the gradients' norm is {total}, so they cannot be scaled."
         )
     _clip(grads, max_norm, total)
-    return total
+    return total.to(reduce(promote_types, [x.dtype for x in grads]).to_real()) if grads else total
 
 
 def _clip(grads: list[Tensor], max_norm: float, total: Tensor) -> None:
@@ -67,7 +68,7 @@ def get_total_norm(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """Return the norm of all the tensors' elements together."""
+    """Return the norm of all the tensors' elements together, in float32 at least."""
     if not (listed := [tensors] if isinstance(tensors, Tensor) else list(tensors)):
         return zeros(())
     with using(grad=False):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnframe.core import dtypes
+from nnframe.core.autocast import widens_on_cpu
 from nnframe.core.caching.call_cache import opaque
 from nnframe.core.dispatch import copy_in
 from nnframe.core.op import Op
@@ -62,6 +63,7 @@ def view_as_real(input: Tensor) -> Tensor:
 
 
 @export(cached=False)
+@widens_on_cpu
 def view_as_complex(input: Tensor) -> Tensor:
     _check_part("view_as_complex", input)
     if input.shape[-1:] != (2,) or not _holds_pairs(input):
@@ -97,6 +99,7 @@ def from_parts(real: Tensor, imag: Tensor) -> Tensor:
 
 
 @export
+@widens_on_cpu
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     same_dtype("polar", abs=abs._spec, angle=angle._spec)
     return from_parts(abs * angle.cos(), abs * angle.sin())

@@ -75,7 +75,12 @@ FLOOR_DIVIDE = binary_op(
     "floor_divide", np.floor_divide, *[lambda g: g.new_zeros(g.shape)] * 2, typing=numeric
 )
 REMAINDER = binary_op(
-    "remainder", np.remainder, lambda g: g, lambda g, a, b: -g * (a // b), typing=numeric
+    "remainder",
+    np.remainder,
+    lambda g: g,
+    lambda g, a, b: -g * (a // b),
+    typing=numeric,
+    is_exact=True,
 )
 POW = binary_op("pow", _power, _pow_base_vjp, _pow_exponent_vjp)
 MAXIMUM = binary_op(
@@ -321,6 +326,7 @@ FMOD = elementwise(
     lambda g, a, b: -g * div(a, b, rounding_mode="trunc"),
     operands="a b",
     typing=numeric,
+    is_exact=True,
 )
 
 

@@ -95,11 +95,14 @@ def elementwise(
     operands: str = "x",
     typing: Typing = promoted,
     compares: bool = False,
+    is_exact: bool = False,
     scalar: str | None = None,
 ) -> Op:
     """Make the record of an op that is one function of scalar.h, named `scalar` or `name`.
 
     `reference` computes it in NumPy, and `gradients` has the VJP for each of `operands`.
+    An op that `compares` or `is_exact` rounds its operands to their common type, as the last bit of
+    one can decide its result.
     """
     if reference:
         SCALARS[scalar or name] = reference
@@ -114,7 +117,7 @@ def elementwise(
         dtype = typing(name, call.inputs)
         steps = [ScalarOp("load", dtype.compute, (i,)) for i in range(len(call.inputs))]
         args = list(range(len(steps)))
-        rounds = compares and dtype in (dtypes.float16, dtypes.bfloat16)
+        rounds = (compares or is_exact) and dtype in (dtypes.float16, dtypes.bfloat16)
         for i, spec in enumerate(call.inputs):
             if rounds and spec.dtype is not dtype:
                 args[i] = len(steps)  # or a half-precision 0.1 would not equal 0.1

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.autocast import widened_on_cpu
 from nnframe.core.dispatch import Number, apply
 from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call
@@ -123,6 +124,8 @@ def index_add(
 
 @export(method=True)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    if input.dtype is not source.dtype:
+        input, source = widened_on_cpu(input), widened_on_cpu(source)
     return index_copy_(input.clone(), dim, index, source)
 
 

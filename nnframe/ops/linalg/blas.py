@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from nnframe.core.autocast import lowers
+from nnframe.core.autocast import lowers, lowers_on_gpu
 from nnframe.core.dispatch import Number
 from nnframe.core.dtypes import bool_, float16
 from nnframe.core.spec import broadcasts_to
@@ -49,6 +49,7 @@ def _added(
 
 
 @export(method=True)
+@lowers_on_gpu
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     expect_dims("mv", 2, input=input)
     expect_dims("mv", 1, vec=vec)
@@ -67,7 +68,7 @@ def addmm(
 
 
 @export(method=True, inplace=True)
-@lowers
+@lowers_on_gpu
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:

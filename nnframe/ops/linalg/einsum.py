@@ -10,6 +10,7 @@ from itertools import combinations
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
+from nnframe.core.autocast import lowers_on_gpu
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -153,4 +154,6 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> 
     for i, j in zip(own, theirs):
         right[j] = left[i]
     sizes = dict(zip(left + right, a.shape + b.shape))
-    return _contracted((a, left), (b, right), {*left} ^ {*right}, sizes)[0]
+    kept = {*left} ^ {*right}
+    contract = _contracted if kept else lowers_on_gpu(_contracted)  # PyTorch takes that as a `dot`
+    return contract((a, left), (b, right), kept, sizes)[0]

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from nnframe.core import dtypes, settings
-from nnframe.core.autocast import lowers
+from nnframe.core.autocast import lowers, lowers_on_gpu
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import apply, not_a_tensor
 from nnframe.core.op import Op
@@ -181,6 +181,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
 
 
 @export(method=True)
+@lowers_on_gpu
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     expect_dims("dot", 1, input=input, tensor=tensor)
     return matmul(input, tensor)

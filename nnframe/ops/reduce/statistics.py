@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from nnframe.core import dtypes
+from nnframe.core.autocast import widens_on_cpu
 from nnframe.core.dispatch import apply
 from nnframe.core.dtypes import DType
 from nnframe.core.op import Op
@@ -209,6 +210,7 @@ def _quantile(op: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, ho
 
 
 @export(method=True, axis=True)
+@widens_on_cpu
 def quantile(
     input: Tensor,
     q: Any,
@@ -221,6 +223,7 @@ def quantile(
 
 
 @export(method=True, axis=True)
+@widens_on_cpu
 def nanquantile(
     input: Tensor,
     q: Any,

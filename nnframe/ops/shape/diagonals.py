@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnframe.core.autocast import widens_on_cpu
 from nnframe.core.device import DeviceLike, resolve
 from nnframe.core.dtypes import DType, int64
 from nnframe.core.node import Partial
@@ -87,6 +88,7 @@ def fill_diagonal_(self: Tensor, fill_value: float, wrap: bool = False) -> Tenso
 
 
 @export(method=True)
+@widens_on_cpu
 def trace(input: Tensor) -> Tensor:
     expect_dims("trace", 2, input=input)
     return diagonal(input).sum()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from nnframe.core.autocast import widened_on_cpu
 from nnframe.core.caching.call_cache import cached
 from nnframe.core.dispatch import Number, allocate
 from nnframe.core.spec import channels_last, row_major
@@ -53,6 +54,8 @@ def pad(
         raise ArgumentError(f"pad: mode is constant, reflect, replicate or circular, not {mode!r}.")
     if value and mode != "constant":
         raise ArgumentError(f"pad: {mode} padding takes no value, but got {value}.")
+    if mode == "replicate" or (mode == "reflect" and len(widths) < 6):
+        input = widened_on_cpu(input)
     axes = list(zip(reversed(range(input.ndim)), widths[::2], widths[1::2]))
     order = channels_last if input.ndim == 4 and input._spec.order[-1] == 1 else row_major
     if mode != "constant" and order is channels_last and len(axes) <= 2:  # whole pixels move

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from nnframe.core import settings
-from nnframe.core.autocast import lowers
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
@@ -18,6 +17,7 @@ from nnframe.nn.modules.rnn.operands import (
     checked_weights,
     plain_mode,
     reset_uniformly,
+    under_autocast,
     zero_states,
 )
 from nnframe.nn.parameter import Parameter
@@ -65,8 +65,8 @@ class RNNCellBase(Module):
         return sizes if self.bias else f"{sizes}, bias={self.bias}"
 
 
-@lowers
 def _step(cell: RNNCellBase, kind: str, input: Tensor, hx: Any) -> Any:
+    input, hx = under_autocast(input, hx, carries=kind in ("LSTM", "GRU"))
     width = cell.input_size
     if not isinstance(input, Tensor):
         raise not_a_tensor(type(cell).__name__, input)

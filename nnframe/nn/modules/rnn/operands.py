@@ -6,7 +6,9 @@ import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from nnframe.core.autocast import lowered
+from nnframe._utils.pytree import tree_map_only
+from nnframe.core.autocast import are_wide_on_cpu, lowered, widened
+from nnframe.core.dtypes import HALVES
 from nnframe.core.modes import thread
 from nnframe.core.spec import Ints
 from nnframe.core.tensor import Tensor
@@ -79,6 +81,18 @@ def reset_uniformly(layer: Module) -> None:
         init.uniform_(parameter, -bound, bound)
 
 
+def under_autocast(input: Tensor, hx: Any, carries: bool) -> tuple[Tensor, Any]:
+    """Cast the input and the state down, unless a step `carries` a CPU's float32 state on.
+
+    PyTorch's CPU autocast lowers only the products of such a step, so its state stays float32.
+    """
+    if thread.autocast is None:
+        return input, hx
+    is_wide = carries and are_wide_on_cpu(input if hx is None else hx)
+    input, hx = tree_map_only(Tensor, widened if is_wide else lowered, (input, hx))
+    return input, hx
+
+
 def checked_weights(layer: Module, form: Architecture, x: Tensor) -> list[list[Tensor]]:
     """Read the weights of each layer and direction afresh. A missing bias is zero."""
     groups, zeros = [], None
@@ -88,7 +102,8 @@ def checked_weights(layer: Module, form: Architecture, x: Tensor) -> list[list[T
             weight: Any = getattr(layer, name) if form.has(name) else None
             if weight is None and name.startswith("bias"):
                 weight = zeros = x.new_zeros(shape) if zeros is None else zeros
-            weight = lowered(weight) if thread.autocast else weight
+            if thread.autocast:
+                weight = lowered(weight) if x.dtype in HALVES else widened(weight)
             if weight._spec.shape != shape:
                 raise ShapeError(
                     f"{type(layer).__name__}: {name} must have the shape {shape}, "

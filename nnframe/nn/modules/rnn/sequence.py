@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from nnframe.core import settings
-from nnframe.core.autocast import lowers
 from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.modes import thread
 from nnframe.core.spec import Ints
@@ -20,6 +19,7 @@ from nnframe.nn.modules.rnn.operands import (
     as_state,
     checked_states,
     checked_weights,
+    under_autocast,
     zero_states,
 )
 from nnframe.nn.utils.rnn import checked_lengths
@@ -33,11 +33,12 @@ from nnframe.ops.shape.join import cat
 PIECE = 1 << 22  # elements of gates that are held at a time where no sequence is kept
 
 
-@lowers
 def run(
     rnn: Module, input: Tensor, batch_first: bool, hx: Any, lengths: Any, sequences: bool
 ) -> tuple[Tensor, Any]:
     """Return the outputs, or without `sequences` only the last, and the last state."""
+    is_stepwise = lengths is not None or rnn.proj_size  # PyTorch lowers any other LSTM as a whole
+    input, hx = under_autocast(input, hx, rnn.mode == "GRU" or (rnn.mode == "LSTM" and is_stepwise))
     x, form = _time_major(rnn, input, batch_first), architecture_of(rnn)
     batched = input.ndim == 3
     ragged = [] if lengths is None else [checked_lengths(type(rnn).__name__, lengths, x)]

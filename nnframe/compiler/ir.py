@@ -35,8 +35,10 @@ class Symbolic(Storage):
 
 def escaped() -> TraceError:
     return TraceError(
-        "this tensor escaped from a scanned or exported function while that was traced, and has no "
-        "values. Return it from the function, and use the result."
+        "this tensor has no values: it was made while scan, summary or an ONNX export traced a "
+        "function on shapes alone, and escaped into a cache or a global. If it is from a "
+        "functools.cache, call cache_clear(), and fill the cache by an ordinary call before the "
+        "trace. Otherwise return the tensor from the function, and use the result."
     )
 
 

@@ -31,12 +31,12 @@ from nnframe.training.steps import device_of
 from nnframe.utils.data import DataLoader, default_collate
 
 MAX_READINGS = 8  # that are tried for each dim of the first input
+HOW_TO_TELL = "Set model.batch_first to True if dim 0 has the items, or to False if dim 1 has."
 
 
 class Reading(NamedTuple):
     """One way to read a batch: the items' dim in each tensor, or None for an output without."""
 
-    size: int  # the number of items
     inputs: Dims
     targets: Dims
     outputs: list[int | None]
@@ -69,6 +69,30 @@ class Layout:
     def _has_time_major_layer(self) -> bool:
         return any(getattr(x, "batch_first", None) is False for x in self.model.modules())
 
+    @property
+    def _declared_dim(self) -> int | None:
+        is_first = getattr(self.model, "batch_first", None)
+        return int(not is_first) if isinstance(is_first, bool) else None
+
+    @property
+    def _input_dim(self) -> int | None:
+        """The items' dim in the first input, if the loader or `batch_first` tells it."""
+        if self.is_collated:
+            return 0
+        if self._declared_dim is not None:
+            return self._declared_dim
+        if not isinstance(self.loader, DataLoader) or world_size() > 1:
+            return None
+        first = next((x for x in tree_leaves(self._sample, Tensor) if x.ndim), None)
+        dims = [] if first is None else _dims_of_size(first, self.loader.batch_size or -1)
+        return dims[0] if len(dims) == 1 else None
+
+    @property
+    def _output_dim(self) -> int | None:
+        """Outputs lie as the input does, unless a time-major layer may have turned them."""
+        may_turn = self._has_time_major_layer and self._input_dim != self._declared_dim
+        return None if may_turn else self._input_dim
+
     def _could_count_items(self, x: Tensor) -> bool:
         """Return whether dim 1 has a size that the number of items in the first batch may have."""
         shape = next((x.shape for x in tree_leaves(self._sample, Tensor) if x.ndim), ())
@@ -81,22 +105,23 @@ class Layout:
             inputs, targets = (tree_leaves(x, Tensor) for x in self._parts)
             dims = dict(zip(map(id, inputs + targets), found.inputs + found.targets))
             return [[dims[id(x)] for x in tree_leaves(self._sample, Tensor)]]
-        return self._presumed(group, is_open)
+        return self._possible(group, is_open, self._input_dim)
 
     def of_results(self, pairs: Sequence[Any]) -> list[Dims]:
         """Return each way in which the items may lie in these pairs of output and target."""
         is_open = any(self._could_count_items(x) for x in tree_leaves(pairs, Tensor))
         if is_open and (found := self._reading):
             return [[dim or 0 for dim in found.outputs] + found.targets]
-        return self._presumed(pairs, is_open)
+        return self._possible(pairs, is_open, self._output_dim)
 
-    def _presumed(self, group: Sequence[Any], is_open: bool) -> list[Dims]:
-        """Dim 0 has the items, unless the batches' sizes or a layer speak for dim 1."""
+    def _possible(self, group: Sequence[Any], is_open: bool, told: int | None) -> list[Dims]:
+        """Return the layouts that the shapes allow, or just the one that has been told."""
         columns = columns_of(group)
         first, second = [0] * len(columns), [int(column[0].ndim > 1) for column in columns]
         is_ragged = not self.is_collated and not all(fit_together(x, 0) for x in columns)
-        may_be_second = (is_ragged and all(second)) or (is_open and self._has_time_major_layer)
-        return [first, second] if may_be_second else [first]
+        if not (is_open or (is_ragged and all(second))):
+            return [first]
+        return [first, second] if told is None else [second if told else first]
 
     def of_output(self, index: int, column: Sequence[Tensor], counts: list[int]) -> int:
         """Return the items' dim in one output of `predict`. `counts` has the inputs' lengths."""
@@ -112,7 +137,8 @@ class Layout:
             return min(matching, default=0)
         is_open = self._could_count_items(column[0])
         found = self._reading.outputs[index] if is_open and self._reading else None
-        if found is None and not (is_open and self._has_time_major_layer):
+        may_be_second = self._has_time_major_layer or (1 in fitting and not self._reading)
+        if found is None and (not (is_open and may_be_second) or self._output_dim == 0):
             found = 0
         if found is None or found not in fitting:
             raise ArgumentError(
@@ -133,11 +159,8 @@ class Layout:
     @cached_property
     def _reading(self) -> Reading | None:
         """The one reading that the model bears out. `batch_first` or `batch_size` breaks a tie."""
-        found, is_first = self._tested(), getattr(self.model, "batch_first", None)
-        if len(found) > 1 and isinstance(is_first, bool):
-            found = [x for x in found if (x.inputs[0] == 0) == is_first]
-        elif len(found) > 1 and isinstance(self.loader, DataLoader) and world_size() == 1:
-            found = [x for x in found if x.size == self.loader.batch_size]
+        if len(found := self._tested()) > 1:
+            found = [x for x in found if x.inputs[0] == self._input_dim]
         return found[0] if len(found) == 1 else None
 
     def _tested(self) -> list[Reading]:
@@ -168,7 +191,7 @@ class Layout:
                         self._target_dim(x, size, dims[0], usual, outputs)
                         for x in tree_leaves(target, Tensor)
                     ]
-                    found.append(Reading(size, dims, targets, outputs))
+                    found.append(Reading(dims, targets, outputs))
         return found
 
     def _candidates(self, inputs: list[Tensor]) -> Iterator[tuple[int, Dims]]:

@@ -26,7 +26,7 @@ from nnframe.training import batches
 from nnframe.training.checkpoint.fingerprint import Fingerprint, same_data
 from nnframe.training.checkpoint.loop_state import LoopState
 from nnframe.training.checkpoint.rng_state import RngState
-from nnframe.training.layout import Layout
+from nnframe.training.layout import HOW_TO_TELL, Layout
 from nnframe.training.measures.running_sums import RunningSums, merged, values_of
 from nnframe.training.steps import device_of
 from nnframe.utils.data import DataLoader, DistributedSampler
@@ -151,7 +151,7 @@ class Ranks:
             raise ArgumentError(
                 f"Trainer: the ranks cannot share a batch of {[x._spec for x in tensors]}, as no "
                 "one dim is known to have its items. Use a DataLoader with a batch_size, which "
-                "shares out the items."
+                f"shares out the items. {HOW_TO_TELL if others else ''}".rstrip()
             )
         part = Share(self.rank, self.world).of(*sizes)
         own = [x[(slice(None),) * dim + (part,)] if x.ndim else x for x, dim in zip(tensors, dims)]

@@ -1,5 +1,6 @@
 """`nf.scan` does what the same loop in Python does."""
 
+import functools
 import random
 
 import numpy as np
@@ -483,3 +484,29 @@ def changed_before_a_second_derivative(w, xs):
 def test_errors_name_their_cause(call, words):
     with pytest.raises(nf.errors.Error, match=words):
         call(variable(2), nf.ones(5, 2, dtype=nf.float64))
+
+
+@pytest.mark.parametrize("tracer", ["scan", "summary", "export"])
+def test_a_cache_that_a_trace_has_filled_is_named_in_the_error(tracer, tmp_path):
+    @functools.cache
+    def ramp():
+        return nf.arange(3.0)
+
+    class Shifted(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + ramp()
+
+    model, x = Shifted(3, 3), nf.ones(2, 3)
+    trace = {
+        "scan": lambda: nf.scan(lambda carry, row: (carry, model(row)), None, x),
+        "summary": lambda: nf.summary(model, x),
+        "export": lambda: nf.onnx.export(model, (x,), tmp_path / "model.onnx"),
+    }[tracer]
+    for run in model, nf.compile(model), lambda x: ramp().tolist(), lambda x: repr(ramp()):
+        with pytest.raises(RuntimeError, match=r"functools\.cache, call cache_clear"):
+            trace()
+            run(x)
+        ramp.cache_clear()
+    expected = model(x)
+    trace()
+    assert nf.equal(model(x), expected)

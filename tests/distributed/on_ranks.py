@@ -425,7 +425,8 @@ def the_trainer_takes_other_loaders():
     assert sorted(i for own in everyone for i in own) == list(range(11))
 
     losses = [(nf.ones(3, 1), nf.zeros(3, 1)), (nf.full((1, 1), 5.0), nf.zeros(1, 1))]
-    assert nf.Trainer(nn.Identity(), nn.L1Loss()).evaluate(losses) == {"loss": 2}
+    (model := nn.Identity()).batch_first = True
+    assert nf.Trainer(model, nn.L1Loss()).evaluate(losses) == {"loss": 2}
     with pytest.raises(ValueError, match="cannot share a batch"):
         trainer.evaluate([(nf.ones(3, 2), nf.ones(2))])
 

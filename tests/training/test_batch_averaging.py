@@ -20,6 +20,13 @@ pytestmark = pytest.mark.filterwarnings("error:Trainer")
 CUTS = [5, 1, 2, 3]
 
 
+def identity(items_dim=0):
+    """Return a model that treats all dims alike, and so has to say which has the items."""
+    model = nn.Identity()
+    model.batch_first = items_dim == 0
+    return model
+
+
 def rows():
     """The third batch has only ignored labels."""
     return nf.randn(11, 4), nf.tensor([0, 1, -100, 2, 1, 2, -100, -100, 0, -100, 1])
@@ -145,7 +152,7 @@ def test_only_a_formula_takes_two_passes_and_they_leave_no_trace(name, passes):
 
 def measured(metric, output, target, loss=lambda out, y: out.sum(), dim=0, compile=False):
     batches = list(zip(output.split(CUTS, dim), target.split(CUTS, dim)))
-    trainer = nf.Trainer(nn.Identity(), loss, metrics={"it": metric}, compile=compile)
+    trainer = nf.Trainer(identity(dim), loss, metrics={"it": metric}, compile=compile)
     return trainer.evaluate(batches)["it"]
 
 
@@ -174,7 +181,7 @@ def test_a_time_major_loss_of_each_sequence_counts_the_sequences():
         return (out - y).amax(0).mean()
 
     x, y = nf.randn(4, 11, 2), nf.randn(4, 11, 2)
-    logs = nf.Trainer(nn.Identity(), loss).evaluate(list(zip(x.split(CUTS, 1), y.split(CUTS, 1))))
+    logs = nf.Trainer(identity(1), loss).evaluate(list(zip(x.split(CUTS, 1), y.split(CUTS, 1))))
     assert logs["loss"] == pytest.approx(loss(x, y).item(), rel=1e-5)
 
 
@@ -231,7 +238,7 @@ def test_a_metric_of_batches_that_cannot_be_joined_must_pool():
     trainer = nf.Trainer(nn.Identity(), F.mse_loss, metrics=[F.mse_loss])
     assert (logs := trainer.evaluate(batches))["mse_loss"] == pytest.approx(logs["loss"])
     with pytest.raises(ValueError, match="batches cannot tell the value"):
-        nf.Trainer(nn.Identity(), F.mse_loss, metrics=[r_squared]).evaluate(batches)
+        nf.Trainer(identity(), F.mse_loss, metrics=[r_squared]).evaluate(batches)
 
 
 @pytest.mark.parametrize("last", [2, 3])
@@ -255,7 +262,7 @@ def measured_in_a_step(measure, x, cuts=CUTS):
     def step(model, batch):
         return {"loss": batch[0].max(), "it": measure(batch[0])}
 
-    trainer = nf.Trainer(nn.Identity(), step=step, compile=False)
+    trainer = nf.Trainer(identity(), step=step, compile=False)
     return trainer.evaluate([(part,) for part in x.split(cuts)])["it"]
 
 

@@ -120,3 +120,56 @@ def test_a_model_that_treats_both_dims_alike_is_told_its_layout(told_by):
     expected = {"loss": loss(model(x), y).item(), "at_last_step": at_last_step(model(x), y).item()}
     assert trainer.evaluate(loader) == pytest.approx(expected, rel=1e-5)
     assert nf.allclose(trainer.predict(loader), model(x))
+
+
+def untold(is_first, size=4):
+    """Return a model that treats both dims alike, all the data, and its batches in a list."""
+    x, y, batches = time_major(5, size)
+    if is_first:
+        return nn.Tanh(), x.t(), y.t(), [(a.t(), b.t()) for a, b in batches]
+    return nn.Tanh(), x, y, batches
+
+
+def worst_of_dim_0(out, y):
+    return (out - y).abs().amax(0).mean()
+
+
+@pytest.mark.parametrize("size", [4, 5])
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize("name", ["mean of sequences", "over the length", "a metric"])
+def test_a_result_that_depends_on_an_untold_layout_is_refused(name, is_first, size):
+    model, x, y, batches = untold(is_first, size)
+    loss, metrics = (LOSSES[name], []) if name in LOSSES else (nn.L1Loss(), [worst_of_dim_0])
+    with pytest.raises(ValueError, match=r"Set model\.batch_first"):
+        nf.Trainer(model, loss, metrics=metrics, compile=False).evaluate(batches)
+    model.batch_first = is_first
+    logs = nf.Trainer(model, loss, metrics=metrics, compile=False).evaluate(batches)
+    expected = [measure(model(x), y).item() for measure in (loss, *metrics)]
+    assert list(logs.values()) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+def test_an_untold_layout_is_asked_for_only_where_it_matters(is_first):
+    def median(out, y):
+        return (out - y).median()
+
+    model, x, y, batches = untold(is_first)
+    trainer = nf.Trainer(model, loss := LOSSES["mean of all"], metrics=[median], compile=False)
+    expected = {"loss": loss(model(x), y).item(), "median": median(model(x), y).item()}
+    assert trainer.evaluate(batches) == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(ValueError, match="Pass dim=0, or dim=1"):
+        trainer.predict(batches)
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_step_whose_model_cannot_be_tried_follows_batch_first(is_first):
+    def step(model, batch):
+        return LOSSES["mean of sequences"](model["head"](batch[0]), batch[1])
+
+    head, x, y, batches = untold(is_first)
+    model = nn.ModuleDict({"head": head})
+    with pytest.raises(ValueError, match=r"Set model\.batch_first"):
+        nf.Trainer(model, step=step).evaluate(batches)
+    model.batch_first = is_first
+    logs = nf.Trainer(model, step=step).evaluate(batches)
+    assert logs["loss"] == pytest.approx(step(model, (x, y)).item(), rel=1e-5)

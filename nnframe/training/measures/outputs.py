@@ -16,7 +16,7 @@ from nnframe.errors import ArgumentError
 from nnframe.nn.modules.module import Module
 from nnframe.training import batches, joining
 from nnframe.training.bookmark import bookmark
-from nnframe.training.layout import Layout
+from nnframe.training.layout import HOW_TO_TELL, Layout
 from nnframe.training.measures.divisors import Divisors
 from nnframe.training.measures.metrics import Metric, call_tracked
 from nnframe.training.measures.running_sums import RunningSums
@@ -86,9 +86,16 @@ class KeptOutputs:
             return {}
         self.gather()
         values = self.saved if self.loaded else self._values()
-        values = self.ranks.gathered(values, "metrics")[0]
+        is_open = None in values.values() and len(self.layout.of_results(self.pairs)) > 1
+        values, is_open = self.ranks.gathered((values, is_open), "metrics")[0]
         self.begin(Layout(self.model), resumes=False)
-        if refused := [name for name, value in values.items() if value is None]:
+        refused = [name for name, value in values.items() if value is None]
+        if is_open:
+            raise ArgumentError(
+                f"Trainer: the metric {refused[0]!r} depends on which dim has the items, and "
+                f"neither the shapes nor the model tell that. {HOW_TO_TELL}"
+            )
+        if refused:
             raise ArgumentError(
                 f"Trainer: batches cannot tell the value of the metric {refused[0]!r} on all the "
                 "data, nor can their outputs be joined along one dim. Write it with sums, means "
@@ -149,7 +156,7 @@ class KeptOutputs:
         return value is not None and agree(value, self.first.get(name, value), self._tolerance)
 
     def _pools(self, name: str) -> bool:
-        """Return whether pooling gives the metric's value on a sample of the batches."""
+        """Return whether pooling gives the metric's value on a sample, in each possible layout."""
         sample, verdicts = self.pairs[:: -(-len(self.pairs) // SAMPLE)], []
         for dims in self.layout.of_results(sample):
             tried = [
@@ -160,7 +167,7 @@ class KeptOutputs:
                 agree(a, b, self._tolerance) for a, b in tried if a is not None and b is not None
             ]
             verdicts += [all(fits)] if fits else []
-        return any(verdicts) or not verdicts
+        return all(verdicts)
 
     def state_dict(self) -> dict[str, Any]:
         """A file cannot hold a user's classes, so the next batch gives the tensors their form.

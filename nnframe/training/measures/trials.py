@@ -20,7 +20,7 @@ from nnframe.training import joining
 from nnframe.training.bookmark import bookmark
 from nnframe.training.checkpoint.file import checksum
 from nnframe.training.checkpoint.rng_state import RngState
-from nnframe.training.layout import Layout
+from nnframe.training.layout import HOW_TO_TELL, Layout
 from nnframe.training.measures.running_sums import RunningSums
 from nnframe.training.ranks import Ranks
 from nnframe.training.steps import BatchRunner, StepOutput, add_batch, device_of
@@ -35,6 +35,16 @@ def agree(value: float, whole: float, tolerance: float) -> bool:
     if math.isnan(value) or math.isnan(whole):
         return math.isnan(whole)
     return math.isclose(value, whole, rel_tol=tolerance, abs_tol=tolerance / 100)
+
+
+def _check_alike(name: str, shown: list[set[str] | None], is_loss: bool) -> None:
+    """Raise if no one reading serves all possible layouts. Without a verdict the formula holds."""
+    used = [{"formula"} if fits is None or (is_loss and not fits) else fits for fits in shown]
+    if any(used) and not set.intersection(*used):
+        raise ArgumentError(
+            f"Trainer: how {name!r} adds up over the batches depends on which dim has the items, "
+            f"and neither the shapes nor the model tell that. {HOW_TO_TELL}"
+        )
 
 
 class Trials:
@@ -90,22 +100,24 @@ class Trials:
             self.agree()
 
     def _try(self, names: list[str], batches: list[Any]) -> None:
-        undo, fitting = bookmark(self.modules.values(), self.criterion), dict[str, set[str]]()
-        outcome = None
+        undo, outcome = bookmark(self.modules.values(), self.criterion), None
+        layouts: list[dict[str, set[str]]] = []  # what each one that the step takes has shown
         try:
             with in_mode(self.model, training=False):
                 for dims in self.layout.of_batches(batches):
                     for whole, parts in joining.regroupings(batches, dims)[-1:]:
                         with suppress(Exception):  # the step may need its batches as they come
                             outcome, found = self._compare(whole, parts)
-                            for name, fits in found.items():
-                                fitting.setdefault(name, set()).update(fits)
+                            layouts.append(found)
         finally:
             undo()
         for name in names:
-            before = self.readings.get(name, READINGS)
-            readings = [x for x in before if x in fitting.get(name, READINGS)]
             is_loss = outcome is not None and name in outcome.per_batch
+            shown = [found.get(name) for found in layouts]
+            _check_alike(name, shown, is_loss)
+            fitting = [fits for fits in shown if fits is not None]
+            before = self.readings.get(name, READINGS)
+            readings = [x for x in before if all(x in fits for fits in fitting)]
             if not readings and not is_loss:
                 raise ArgumentError(
                     f"Trainer: the step's {name!r} on two batches does not follow from its value "
@@ -114,7 +126,7 @@ class Trials:
                     "its mean over the batches; or pass it as a metric of the output and target."
                 )
             self.readings[name] = readings
-            if name in fitting and len(readings) == len(READINGS):
+            if fitting and len(readings) == len(READINGS):
                 self.trials[name] += 1
             else:
                 self.trials[name] += MAX_TRIALS if is_loss and "sum" not in readings else DECISIVE

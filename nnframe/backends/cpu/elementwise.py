@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from nnframe.backends.cpu.descriptor import Descriptor, counted, floating, pack
+from nnframe.backends.cpu.narrowing import Narrowing, OperandType, narrowed
 from nnframe.backends.cpu.superinstructions import with_superinstructions
-from nnframe.core.dtypes import DType
+from nnframe.core.dtypes import Kind, bool_, int64
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
 from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
@@ -21,7 +22,14 @@ def describe_map(call: Call) -> Descriptor:
     loops = [_loops(member, member.outputs[0]) for member in all_members]
     # Optimizer state decays into denormals, which would slow every step.
     flush_denormals = group.guarded
-    return Descriptor("map", (_program(group, all_members, loops), flush_denormals))
+    narrowing = narrowed(group, _operand_types(all_members[0]))
+    program = _program(group, all_members, loops, narrowing), flush_denormals
+    if not narrowing.speculates:
+        return Descriptor("map", (program, counted([])))
+    inputs = (pair for member in all_members for pair in zip(member.words, member.inputs))
+    words = [word for word, spec in inputs if spec.immediate and spec.dtype.kind is Kind.INT]
+    wide = _program(group, all_members, loops, Narrowing()), flush_denormals, counted([])
+    return Descriptor("map", (program, counted(words), narrowing.limits, wide))
 
 
 def describe_map_reduce(call: Call) -> Descriptor | None:
@@ -31,36 +39,47 @@ def describe_map_reduce(call: Call) -> Descriptor | None:
     if total.numel > 1 or not group.steps[result].dtype.compute is values.dtype is total.dtype:
         return None
     member = Member(call.inputs, (), tuple(range(group.inputs)))
-    return floating("map_sum", total, _program(group, [member], [_loops(member, values)]), result)
+    program = _program(group, [member], [_loops(member, values)], Narrowing())
+    return floating("map_sum", total, program, result)
+
+
+def _operand_types(member: Member) -> tuple[OperandType, ...]:
+    return tuple([(spec.dtype, spec.immediate) for spec in member.inputs + member.outputs])
 
 
 def _program(
-    group: FusionGroup, all_members: Sequence[Member], loops: Sequence[Any]
+    group: FusionGroup, all_members: Sequence[Member], loops: Sequence[Any], narrowing: Narrowing
 ) -> Sequence[Any]:
     first = all_members[0]
     columns = zip(*[member.inputs for member in all_members])
     single = tuple([max([spec.numel for spec in specs]) == 1 for specs in columns])
     largest = max([spec.numel for spec in first.inputs], default=0)
     small = tuple([spec.numel < largest for spec in first.inputs])
-    operands = first.inputs + first.outputs
-    types = tuple([(s.dtype.compute if s.immediate else s.dtype, s.immediate) for s in operands])
-    return _code(group, types, single, small), counted(loops)
+    return _code(group, _operand_types(first), narrowing, single, small), counted(loops)
 
 
 @lru_cache(maxsize=1 << 10)
 def _code(
     group: FusionGroup,
-    operand_types: tuple[tuple[DType, bool], ...],
+    operand_types: tuple[OperandType, ...],
+    narrowing: Narrowing,
     single: tuple[bool, ...],
     small: tuple[bool, ...],
 ) -> bytes:
     """Return the part of a program that calls of any size share."""
-    steps = [
-        (fn, dtype, slot, counted(args))
-        for (fn, dtype, args), slot in zip(group.steps, _allocate_registers(group, single, small))
-    ]
+    steps = []
+    for (fn, dtype, args), slot in zip(group.steps, _allocate_registers(group, single, small)):
+        if fn == "cast" and dtype.compute is int64 and args[0] in narrowing.masks:
+            # Any integer type gives the same 0 or 1, and these are the quickest.
+            dtype = bool_ if group.steps[args[0]].dtype.is_floating_point else int64
+        steps.append((fn, dtype, slot, counted(args)))
     stored = group.results[: len(operand_types) - len(single)]
-    return pack((group.inputs, counted(operand_types), counted(steps), stored))
+    types = [(t.compute if immediate else t, immediate) for t, immediate in operand_types]
+    for output, register in enumerate(stored, group.inputs):
+        is_byte = group.steps[register].dtype.compute is int64 and narrowing.lanes.itemsize == 1
+        if is_byte and register in narrowing.masks and types[output][0] is bool_:
+            types[output] = narrowing.lanes, False  # so that it needs no conversion
+    return pack((group.inputs, narrowing.lanes, counted(types), counted(steps), stored))
 
 
 def _with_copied_results(group: FusionGroup) -> FusionGroup:

@@ -94,6 +94,15 @@ def _assert(call: Call) -> Descriptor:
     return Descriptor("assert", [call.inputs[0].numel], call.attrs.error)
 
 
+def _lanes(kind: str, source: dtypes.DType, result: dtypes.DType) -> dtypes.DType:
+    """Return the narrowest type that reduce.cpp has, and that holds a block's result."""
+    if source.is_floating_point or result.is_floating_point or kind == "prod":
+        return result.compute
+    if kind != "sum" and source in (dtypes.bool_, dtypes.uint8):
+        return dtypes.uint8
+    return dtypes.int32 if source.itemsize <= (2 if kind == "sum" else 4) else dtypes.int64
+
+
 @_describes(REDUCE)
 def _reduce(call: Call) -> Descriptor:
     (x,), (y,), (kind, dims, *_) = call.inputs, call.outputs, call.attrs
@@ -104,7 +113,8 @@ def _reduce(call: Call) -> Descriptor:
         (*outer, size), (input_strides, *output_strides) = coalesce(shape, *strides)
         fields += counted(outer), input_strides[:-1], size, input_strides[-1], output_strides
     if not kind.startswith("arg"):
-        return Descriptor(kind, (y.dtype.compute, x.dtype, y.dtype, fields))
+        kind = "min" if kind == "prod" and x.dtype is dtypes.bool_ else kind
+        return Descriptor(kind, (_lanes(kind, x.dtype, y.dtype), x.dtype, y.dtype, fields))
     contiguous_outputs = input_strides[-1] == 1 and math.prod(reduced) < 1 << 31
     across = floating(kind, x, fields) if contiguous_outputs else None
     return across or Descriptor(f"row_{kind}", (x.dtype.compute, x.dtype, fields))

@@ -13,6 +13,7 @@ Pattern = int | tuple[Any, ...]  # an argument's index, or a function and its op
 EXACT: dict[str, Pattern] = {
     "where_lt": ("where", ("lt", 0, 1), 2, 3),
     "where_le": ("where", ("le", 0, 1), 2, 3),
+    "clamp": ("minimum", ("maximum", 0, 1), 2),
 }
 # These fuse multiplications with additions and so round differently, which only training state may.
 FUSED: dict[str, Pattern] = {

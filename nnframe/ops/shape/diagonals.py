@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from nnframe.core.autocast import widens_on_cpu
 from nnframe.core.device import DeviceLike, resolve
 from nnframe.core.dtypes import DType, int64
 from nnframe.core.node import Partial
-from nnframe.core.runtime.backend import Call
+from nnframe.core.runtime.backend import Call, backend_of
 from nnframe.core.spec import ALIGNMENT, Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import as_view
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import check_counts, expect_dims
 from nnframe.ops.creation import iota
+from nnframe.ops.elementwise.comparison import gt, lt
 from nnframe.ops.io.interop import as_tensor
 from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
@@ -94,20 +97,25 @@ def trace(input: Tensor) -> Tensor:
     return diagonal(input).sum()
 
 
-def _height_above_diagonal(op: str, x: Tensor) -> Tensor:
+def _beyond_diagonal(op: str, x: Tensor, diagonal: int, side: Callable[..., Tensor]) -> Tensor:
+    """Return the mask of where `side(column - row, diagonal)` holds."""
     if x.ndim < 2:
         raise ShapeError(f"{op}: expected at least 2 dims, but the input is {tuple(x.shape)}.")
-    return iota(x.shape[-1], x.device) - iota(x.shape[-2], x.device)[:, None]
+    height, width = x.shape[-2:]
+    columns, rows = iota(width, x.device), iota(height, x.device)[:, None]
+    if backend_of(x.device).has_loop_nests or not 0 < height + width + abs(diagonal) < 1 << 31:
+        return side(columns - rows, diagonal)
+    return side(columns.int(), (rows + diagonal).int())  # the mask is the only matrix stored
 
 
 @export(method=True, inplace=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    return input.masked_fill(_height_above_diagonal("tril", input) > diagonal, False)
+    return input.masked_fill(_beyond_diagonal("tril", input, diagonal, gt), False)
 
 
 @export(method=True, inplace=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    return input.masked_fill(_height_above_diagonal("triu", input) < diagonal, False)
+    return input.masked_fill(_beyond_diagonal("triu", input, diagonal, lt), False)
 
 
 @export

@@ -32,6 +32,7 @@ def evaluate(run, name, *arrays):
 
 ULPS = {"exp": 2, "expm1": 3, "log": 2, "log1p": 3, "sin": 3, "cos": 3, "tanh": 4, "sigmoid": 4}
 ULPS |= {"erf": 2, "sqrt": 1, "rsqrt": 2}
+ULPS |= {"tan": 4, "asin": 4, "acos": 4, "atan": 3, "sinh": 3, "cosh": 3}
 EDGES = [
     0.0,
     -0.0,
@@ -127,6 +128,28 @@ def test_exact_functions_at_the_edges(run_alone, dtype):
         )
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_atan2_is_accurate(run_alone, draw, dtype):
+    y, x = (draw.array([20_000], dtype) * 10 ** draw.array([20_000], dtype) for _ in range(2))
+    got, wanted = evaluate(run_alone, "atan2", y, x), np.arctan2(y, x, dtype=np.longdouble)
+    assert (np.abs(got - wanted) / np.spacing(np.abs(got))).max() <= 3
+
+
+@pytest.mark.parametrize("name", ["fmod", "remainder", "floor_divide"])
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int64])
+def test_divisions_are_exact(run_alone, draw, name, dtype):
+    """The quotients grow past the mantissa, and many lie next to a whole number."""
+    quotients = np.rint(2 ** np.linspace(-2, 54, 9000)) * draw.rng.choice([-1, 1], 9000)
+    b = (30 * draw.array([9000], np.float64)).astype(dtype)
+    a = quotients.astype(dtype) * b
+    nearby = a + 1 if dtype is np.int64 else np.nextafter(a, dtype(0))
+    for dividend in a, nearby, a - 1, a[::-1].copy():
+        got, wanted = (evaluate(run, name, dividend, b) for run in (run_alone, reference))
+        np.testing.assert_array_equal(got, wanted)
+        if name != "remainder":  # whose zeros have another sign in NumPy than in PyTorch
+            np.testing.assert_array_equal(np.signbit(got), np.signbit(wanted))
+
+
 def test_powers(run_alone):
     bases, exponents = np.array([[3, -2, 0, 1, -1, -1, 2, 0, 2], [4, 5, 0, -3, -3, -2, -1, -1, 64]])
     assert evaluate(run_alone, "pow", bases, exponents).tolist() == [81, -32, 1, 1, -1, 1, 0, 0, 0]
@@ -163,6 +186,17 @@ def test_half_precision_rounds_to_nearest_even(run_alone, half):
         assert_same(
             run_alone(MAP, copy, [x], [np.empty(len(x), half.numpy)]), [x.astype(half.numpy)]
         )
+
+
+def test_conversions_on_any_strides(run, draw):
+    for _ in range(60):
+        source, target = draw.pick(*dtypes.REAL), draw.pick(*dtypes.REAL)
+        shape = [draw.pick(1, 3, 70), draw.pick(1, 2, 45, 3000)]
+        x = draw.any_layout([draw.pick(n, n, 1) for n in shape], source.numpy)
+        np.abs(x, out=x)
+        call = MAP, FusionGroup(1, (ScalarOp("load", source.compute, (0,)),), (0,)), [x]
+        expected = reference(*call, [np.empty(shape, target.numpy)])
+        assert_same(run(*call, [draw.any_layout(shape, target.numpy)]), expected)
 
 
 def test_groups_on_any_strides(run, draw):
@@ -211,7 +245,7 @@ def spelled_out(pattern, arity, dtype):
     return FusionGroup(arity, tuple(steps), (result,), guarded=True)
 
 
-@pytest.mark.parametrize(("name", "arity"), [*zip(EXACT | FUSED, (4, 4, 3, 4, 6), strict=True)])
+@pytest.mark.parametrize(("name", "arity"), [*zip(EXACT | FUSED, (4, 4, 3, 3, 4, 6), strict=True)])
 def test_superinstructions_do_what_their_functions_do(run, draw, name, arity):
     group, wide = (spelled_out((EXACT | FUSED)[name], arity, dtype) for dtype in (f32, f64))
     shared = group._replace(results=(*group.results, arity))

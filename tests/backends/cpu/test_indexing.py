@@ -21,6 +21,15 @@ from tests.backends.cpu.kernels import (
 )
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.int32, np.int64])
+def test_gather_at_evenly_spaced_indices(run, draw, dtype):
+    spans = (69, -1, -1), (3, 70, 2), (60, 5, -7), (-5, 5, 1), (0, 70, 1)
+    for index in *(np.arange(*span) for span in spans), np.full(9, 4), np.array([0, 1, 2, 4]):
+        table = draw.pick(draw.array, draw.any_layout)((300, 70, 1), dtype)
+        shared = np.broadcast_to(index[:, None], (300, len(index), 1))
+        check(run, GATHER, IndexOptions("test", wrap=True), [table, shared])
+
+
 def test_gather_and_scatter(run, draw):
     for _ in range(30):
         outer, size, count, inner = (draw.pick(1, 3, 70) for _ in range(4))

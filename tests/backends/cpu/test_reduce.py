@@ -1,5 +1,8 @@
 """The C++ reductions, alone and fused with an elementwise group."""
 
+from itertools import product
+from operator import attrgetter
+
 import numpy as np
 import pytest
 
@@ -36,6 +39,18 @@ def test_reductions(run, draw):
             x[tuple(draw.rng.integers(n) for n in shape)] = np.nan
         result = dtype if kind in ("max", "min") else dtype.compute
         check(run, REDUCE, Reduce(kind, dims, draw.pick(True, False), result), [x])
+
+
+@pytest.mark.parametrize("dtype", dtypes.REAL[:6], ids=str)
+def test_integers_at_their_limits(run, draw, dtype):
+    limits = (0, 1) if dtype is dtypes.bool_ else attrgetter("min", "max")(np.iinfo(dtype.numpy))
+    for shape in (70_001,), (300, 77), (5, 3):
+        for value in limits:
+            x = np.full(shape, value, dtype.numpy)
+            x.flat[draw.rng.integers(x.size)] = sum(limits) - value
+            for kind, dim in product(("sum", "prod", "max", "min"), range(len(shape))):
+                result = dtype if kind in ("max", "min") else i64
+                check(run, REDUCE, Reduce(kind, (dim,), False, result), [x])
 
 
 @pytest.mark.parametrize("kind", ["argmax", "argmin"])

@@ -66,11 +66,11 @@ struct Descriptor {
 
     i64 next() { return *numbers++; }
     double real() { return bit_cast<double>(next()); }
-    std::string text() {
+    __attribute__((noinline)) std::string text() {
         std::vector<i64> letters = list(next());
         return {letters.begin(), letters.end()};
     }
-    std::vector<i64> list(i64 count) {
+    __attribute__((noinline)) std::vector<i64> list(i64 count) {
         numbers += count;
         return {numbers - count, numbers};
     }

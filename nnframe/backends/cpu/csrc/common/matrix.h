@@ -1,4 +1,4 @@
-// Strided matrix views, and the copies, transposes and dtype conversions that kernels pack with.
+// Strided matrix views, and the copies and transposes that kernels pack with.
 #pragma once
 
 #include "../kernel.h"
@@ -51,25 +51,10 @@ struct TypeIdentity {
     using type = T;
 };
 
-// Copies floats or doubles. It is vectorised if each side has unit stride along one of its axes.
+// Copies floats, doubles, uint8s or uint16s. It is vectorised if both sides' rows are contiguous,
+// and for the first two also if it transposes.
 template <class T>
 void copy(Matrix<T> to, Matrix<const typename TypeIdentity<T>::type> from, i64 rows, i64 columns);
-
-// In the order of nnframe.core.dtypes.ALL.
-enum DType { BOOL, UINT8, INT8, INT16, INT32, INT64, FLOAT16, BFLOAT16, FLOAT32, FLOAT64 };
-
-constexpr i64 item_size(DType dtype) {
-    constexpr i64 sizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
-    return sizes[dtype];
-}
-
-// A matrix whose type of element is only known at run time.
-struct UntypedMatrix {
-    void* data;
-    i64 row_stride, column_stride = 1;
-};
-
-using Convert = void (*)(UntypedMatrix to, UntypedMatrix from, i64 rows, i64 columns);
 
 // Returns the offset of the element with this row-major `index` in a strided array.
 inline i64 offset_of(i64 index, const std::vector<i64>& sizes, const std::vector<i64>& strides) {
@@ -84,9 +69,5 @@ inline i64 product_of(const std::vector<i64>& sizes) {
     for (i64 size : sizes) product *= size;
     return product;
 }
-
-// Returns the function that converts between two dtypes. If they differ, one of them must be
-// FLOAT32, FLOAT64 or INT64.
-Convert converter(DType to, DType from);
 
 }  // namespace nf

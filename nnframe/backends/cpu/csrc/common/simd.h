@@ -24,6 +24,14 @@
 
 #define NF_UNROLL _Pragma("GCC unroll 16")
 #define NF_LAMBDA __attribute__((always_inline))
+#define NF_OUTLINE __attribute__((noinline))
+
+// Promises that no iteration of a loop reads what another writes.
+#if defined(__clang__)
+#define NF_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define NF_INDEPENDENT _Pragma("GCC ivdep")
+#endif
 
 // Interleaves a function's independent chains of instructions, as GCC does by itself only on Arm.
 // Before version 12, the attribute would drop the command line's other options.
@@ -85,10 +93,10 @@ NF_INLINE Vec<T, N> load_part(const T* from, int count) {
     using V = Vec<T, N>;
     [[maybe_unused]] int words = count * int(sizeof(T) / 4);
 #if defined(__AVX512F__)
-    if constexpr (MASKS && sizeof(V) == 64)
+    if constexpr (MASKS && sizeof(V) == 64 && sizeof(T) >= 4)
         return V(_mm512_maskz_loadu_ps((1u << words) - 1, from));
 #elif defined(__AVX2__)
-    if constexpr (MASKS && sizeof(V) == 32)
+    if constexpr (MASKS && sizeof(V) == 32 && sizeof(T) >= 4)
         return V(_mm256_maskload_ps(reinterpret_cast<const float*>(from), first_words(words)));
 #endif
     V value{};
@@ -99,7 +107,7 @@ NF_INLINE Vec<T, N> load_part(const T* from, int count) {
 template <class T, class V>
 NF_INLINE void store_part(T* to, V value, int count) {
 #if defined(__AVX512F__)
-    if constexpr (MASKS && sizeof(V) == 64)
+    if constexpr (MASKS && sizeof(V) == 64 && sizeof(T) >= 4)
         return _mm512_mask_storeu_ps(to, (1u << count * sizeof(T) / 4) - 1, __m512(value));
 #endif
     // Stores in pieces of halving size, as AVX2's masked store is very slow on AMD's processors.
@@ -152,6 +160,15 @@ NF_INLINE void each_vector(i64 n, const Body& body) {
     if (i < n) body(VecSlice<N, false>{i, int(n - i)});
 }
 
+// A short loop, such as a tail, that the compiler is kept from vectorising and unrolling.
+template <class Body>
+NF_INLINE void each_scalar(i64 begin, i64 end, const Body& body) {
+    for (i64 i = begin; i < end; i++) {
+        asm("" : "+r"(i));
+        body(i);
+    }
+}
+
 // Reduces a vector horizontally to one number, as a tree.
 template <class V, class Combine>
 NF_INLINE auto fold(V value, const Combine& combine) {
@@ -173,6 +190,9 @@ NF_INLINE auto sum_of_lanes(V value) {
 
 template <class Mask>
 NF_INLINE bool any(Mask mask) {
+#if defined(__AVX2__)
+    if constexpr (sizeof mask == 32) return _mm256_movemask_epi8(__m256i(mask));
+#endif
     return fold(mask, [](auto a, auto b) { return a | b; });
 }
 

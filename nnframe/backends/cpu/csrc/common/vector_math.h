@@ -85,6 +85,15 @@ NF_INLINE V opaque(V x) {
     return x;
 }
 
+// Applies a function of numbers to each lane, for the cases that the vector code leaves out.
+template <class Function, class V, class... Rest>
+NF_OUTLINE V by_lane(Function function, V x, Rest... rest) {
+    constexpr int N = sizeof x / sizeof x[0];
+    std::decay_t<decltype(x[0])> y[N];
+    each_scalar(0, N, [&](i64 i) { y[i] = function(x[i], rest[i]...); });
+    return load(y);
+}
+
 // Both leave NaN as it is.
 template <class V>
 NF_INLINE V at_most(V x, double limit) {
@@ -224,8 +233,7 @@ NF_INLINE V sine(V x, int quarters, const Exact& exact) {
     }
     Bits<V> quadrant = Bits<V>(shifted) + quarters, far = magnitude(x) > 8192.0f;
     V y = V(Bits<V>((quadrant & 1) != 0 ? even : odd) ^ ((quadrant & 2) << (SINGLE<V> ? 30 : 62)));
-    if (any(far))
-        for (unsigned i = 0; i < sizeof x / sizeof x[0]; i++) y[i] = far[i] ? exact(x[i]) : y[i];
+    if (__builtin_expect(any(far), false)) y = far ? by_lane(exact, x) : y;
     return y;
 }
 
@@ -239,15 +247,83 @@ NF_INLINE V cos(V x) {
     return sine(x, 1, [](auto far) { return lane::cos(far); });
 }
 
+template <class V>
+NF_INLINE V tan(V x) {
+    return sin(x) / cos(x);
+}
+
+// The angle of a point in the first quadrant. Turning it back by 0, 1 or 2 eighths of a circle
+// leaves a slope of at most tan(pi / 8).
+template <class V>
+NF_INLINE V angle(V y, V x) {
+    const Bits<V> flat = y <= x * 0.41421356f, steep = y * 0.41421356f > x;
+    const V r = (flat ? y : steep ? -x : y - x) / (flat ? x : steep ? y : y + x), z = r * r;
+    const V eighths = flat ? V{} : steep ? V{} + 2 : V{} + 1;
+    V tail;
+    if constexpr (SINGLE<V>)
+        tail =
+            polynomial(z, -0.333333318f, 0.199995388f, -0.142638971f, 0.107430997f, -0.0644983522f);
+    else
+        tail = polynomial(z, -0.3333333333333333, 0.1999999999999548, -0.14285714284657894,
+                          0.11111111014561013, -0.09090904549884611, 0.07692182535116648,
+                          -0.06664502215671447, 0.058580687568615106, -0.05085030492810941,
+                          0.03921955253255129, -0.019162068915902577);
+    const V low = eighths * pick<V>(-2.18556950e-8, 3.061616997868383e-17);  // what pi / 4 loses
+    return eighths * pick<V>(M_PI_4, M_PI_4) + (r + (r * z * tail + low));
+}
+
+template <class V>
+NF_INLINE V atan(V x) {
+    return with_sign_of(x, angle(magnitude(x), V{} + 1));
+}
+
+template <class V>
+NF_INLINE V atan2(V y, V x) {
+    const V extent = magnitude(y) + magnitude(x), size = angle(magnitude(y), magnitude(x));
+    const Bits<V> usual = (extent > pick<V>(1e-30, 1e-290)) & (extent < INFINITY);
+    V result = with_sign_of(y, x < 0 ? pick<V>(M_PI, M_PI) - size : size);
+    if (!any(~usual)) return result;
+    return usual ? result : by_lane([](auto... x) { return lane::atan2(x...); }, y, x);
+}
+
+template <class V>
+NF_INLINE V asin(V x) {
+    return with_sign_of(x, magnitude(angle(magnitude(x), nf::sqrt((1 - x) * (1 + x)))));
+}
+
+template <class V>
+NF_INLINE V acos(V x) {
+    return 2 * angle(nf::sqrt(1 - x), nf::sqrt(1 + x));
+}
+
+// exp(x) / 2 for x >= 0, which is finite a little further than exp(x).
+template <class V>
+NF_INLINE V half_exp(V x) {
+    Exponential<V> e(at_most(x, Format<V>::HIGHEST + 1));
+    e.exponent -= 1;
+    return e.value();
+}
+
+template <class V>
+NF_INLINE V sinh(V x) {
+    const V size = magnitude(x),
+            e = Exponential<V>(at_most(size, Format<V>::SATURATED)).minus_one();
+    return with_sign_of(x, size < Format<V>::SATURATED ? (e + e / (e + 1)) / 2 : half_exp(size));
+}
+
+template <class V>
+NF_INLINE V cosh(V x) {
+    const V half = half_exp(magnitude(x));
+    return half + 0.25f / half;
+}
+
 // Squares and cubes, and the powers in their gradients, are nearly all the powers that are taken.
 template <class V>
 NF_INLINE V pow(V base, V exponent) {
     if (!any(exponent != 2)) return base * base;
     if (!any(exponent != 1)) return base;
     if (!any(exponent != 3)) return base * base * base;
-    V y;
-    for (unsigned i = 0; i < sizeof y / sizeof y[0]; i++) y[i] = lane::pow(base[i], exponent[i]);
-    return y;
+    return by_lane([](auto... x) { return lane::pow(x...); }, base, exponent);
 }
 
 }  // namespace math
@@ -262,10 +338,12 @@ NF_INLINE V exp_of_negative(V x) {
 
 // clang-format off
 #define NF_UNARY(name, V) template <> NF_INLINE V name(V x) { return math::name(x); }
+#define NF_BINARY(name, V) template <> NF_INLINE V name(V a, V b) { return math::name(a, b); }
 #define NF_SPECIALISE(V)                                                                         \
     NF_UNARY(exp, V) NF_UNARY(expm1, V) NF_UNARY(log, V) NF_UNARY(log1p, V) NF_UNARY(tanh, V)    \
-    NF_UNARY(sigmoid, V) NF_UNARY(erf, V) NF_UNARY(sin, V) NF_UNARY(cos, V)                      \
-    template <> NF_INLINE V pow(V base, V exponent) { return math::pow(base, exponent); }
+    NF_UNARY(sigmoid, V) NF_UNARY(erf, V) NF_UNARY(sin, V) NF_UNARY(cos, V) NF_UNARY(tan, V)     \
+    NF_UNARY(asin, V) NF_UNARY(acos, V) NF_UNARY(atan, V) NF_UNARY(sinh, V) NF_UNARY(cosh, V)    \
+    NF_BINARY(atan2, V) NF_BINARY(pow, V)
 NF_SPECIALISE(Floats)
 NF_SPECIALISE(Doubles)
 // clang-format on

@@ -1,7 +1,7 @@
 // The functions of scalar.h as precompiled loops over arrays.
 #pragma once
 
-#include "../common/matrix.h"
+#include "../common/convert.h"
 #include "../common/simd.h"
 
 namespace nf {

@@ -6,6 +6,7 @@
 // (threaded_code.h), while its virtual registers stay in the L1 cache. Dense operands are read and
 // written in place, and values that do not vary are computed once. It takes any strides and dtypes,
 // within MAX_OPERANDS and MAX_STEPS.
+#include <memory>
 #include <numeric>
 
 #include "../registry.h"
@@ -172,16 +173,12 @@ private:
     void compute_uniform(int i) {
         const Step& step = group.steps[i];
         compute(step, {0, 0, 0, 1, 1}, uniforms[i]);
-        if (step.dtype == FLOAT32) repeat<std::int32_t>(uniforms[i]);
-        else repeat<i64>(uniforms[i]);
+        Word bits;
+        for (i64 size = item_size(step.dtype); size < i64(sizeof bits); size *= 2)
+            for (i64 k = 0; k < size; k++) uniforms[i][size + k] = uniforms[i][k];
+        std::memcpy(&bits, uniforms[i], sizeof bits);
+        std::fill_n(reinterpret_cast<Word*>(uniforms[i]), CHUNK_BYTES / sizeof bits, bits);
         values[i] = {uniforms[i], false};
-    }
-
-    template <class Bits>
-    static void repeat(void* chunk) {
-        Bits bits;
-        std::memcpy(&bits, chunk, sizeof bits);
-        std::fill_n(static_cast<Bits*>(chunk), CHUNK_BYTES / sizeof bits, bits);
     }
 
     UntypedMatrix locate(i64 index, const Block& block) const {
@@ -215,9 +212,15 @@ public:
     explicit Map(Descriptor& desc) : Kernel(desc), group(desc) {
         flush_denormals = desc.next();
         expect_cycles(group.cycles);
+        if (!(speculated = desc.list(desc.next())).empty()) {
+            lowest = desc.next(), highest = desc.next();
+            wide = std::make_unique<Map>(desc);
+        }
     }
 
     BadIndex launch(const Word* words) const override {
+        for (i64 word : speculated)
+            if (i64(words[word]) < lowest || i64(words[word]) > highest) return wide->launch(words);
         if (copy && tiny && group.blocks == i64(group.members.size())) {
             for (const Member& m : group.members)
                 copy_block(m, words, {0, 0, 0, m.rows, m.columns});
@@ -241,6 +244,11 @@ private:
     Program group;
     Convert copy = as_one_conversion();  // a plain copy needs no interpreter
 
+    // Narrow lanes may hold only for some values of the immediates. Others run in int64.
+    std::vector<i64> speculated;
+    i64 lowest, highest;
+    std::unique_ptr<Map> wide;
+
     void copy_block(const Member& m, const Word* words, const Block& block) const {
         copy(locate(group, m, words, 1, block), locate(group, m, words, 0, block), block.height,
              block.width);
@@ -253,14 +261,10 @@ private:
     }
 
     Convert as_one_conversion() const {
-        if (group.steps.size() != 1 || group.inputs != 1 || group.results.size() != 1)
-            return nullptr;
-        const Step& load = group.steps[0];
+        if (group.steps.size() != 1 || group.inputs != 1 || group.results.size() != 1) return {};
         const DType from = group.types[0].dtype, to = group.types[1].dtype;
-        if (from == to && compute_type(from) == load.dtype) return converter(to, from);
-        return from == load.dtype ? group.results[0].convert
-               : to == load.dtype ? load.convert
-                                  : nullptr;
+        const DType loaded = group.steps[0].dtype;
+        return loaded == to || loaded == compute_type(from, INT64) ? Convert(to, from) : Convert();
     }
 };
 

@@ -10,10 +10,12 @@ namespace nf::elementwise {
 
 constexpr int MAX_OPERANDS = 24;               // as in nnframe.core.fusion_group
 constexpr int MAX_STEPS = 128 + MAX_OPERANDS;  // a group's own, and a copy for each result
-constexpr i64 REGISTER_BYTES = 32 << 10, MAX_BLOCK = 2048;
+constexpr i64 REGISTER_BYTES = 32 << 10;
+constexpr i64 MAX_BLOCK = 2048;  // elements, or for integers below 32 bits as many bytes as float32
 
-constexpr DType compute_type(DType dtype) {
-    return dtype < FLOAT16 ? INT64 : dtype == FLOAT64 ? FLOAT64 : FLOAT32;
+// `lanes` is the type of integer registers.
+constexpr DType compute_type(DType dtype, DType lanes) {
+    return dtype < FLOAT16 ? lanes : dtype == FLOAT64 ? FLOAT64 : FLOAT32;
 }
 
 // What one operand has in common over all the members.
@@ -24,10 +26,10 @@ struct OperandType {
 
 struct Step {
     enum Kind { LOAD, CAST, CALL } kind;
-    DType dtype;                                 // of its register
-    i64 slot;                                    // its register's index in the scratch memory
-    std::vector<i64> args;                       // an input for a load, and else earlier steps
-    Convert convert = nullptr, widen = nullptr;  // a cast to a narrow type needs both
+    DType dtype;             // of its register
+    i64 slot;                // its register's index in the scratch memory
+    std::vector<i64> args;   // an input for a load, and else earlier steps
+    Convert convert, widen;  // a cast to a narrow type needs both
     Loop loop = nullptr;
     Instruction::Handler handlers[MAX_ARGUMENTS + 1] = {};  // by which argument is the accumulator
     i64 uses = 0;
@@ -57,6 +59,7 @@ struct Member {
 class Program {
 public:
     i64 inputs;
+    DType lanes;                     // of the integer registers; see narrowing.py
     std::vector<OperandType> types;  // the inputs, then the outputs
     std::vector<Step> steps;
     std::vector<i64> last_reads;  // for each input, the last step that needs its memory
@@ -66,7 +69,7 @@ public:
     double cycles;
     bool prefetches;
 
-    explicit Program(Descriptor& desc) : inputs(desc.next()) {
+    explicit Program(Descriptor& desc) : inputs(desc.next()), lanes(DType(desc.next())) {
         for (i64 count = desc.next(); count--;)
             types.push_back({DType(desc.next()), bool(desc.next())});
         i64 slots = 1, widest = 0;
@@ -79,11 +82,11 @@ public:
             throw std::invalid_argument("the group is too large");
         for (size_t i = inputs; i < types.size(); i++) {
             i64 step = desc.next();
-            results.push_back({step, converter(types[i].dtype, steps[step].dtype)});
+            results.push_back({step, Convert(types[i].dtype, steps[step].dtype)});
             steps[step].uses++;
         }
         find_last_reads();
-        slot_bytes = std::min(MAX_BLOCK * widest, REGISTER_BYTES / slots);
+        slot_bytes = std::min(MAX_BLOCK * std::max<i64>(widest, 4), REGISTER_BYTES / slots);
         slot_bytes -= slot_bytes % (slot_bytes < CHUNK_BYTES ? CACHE_LINE : CHUNK_BYTES);
         double elements = 0;
         for (i64 count = desc.next(); count--;) {
@@ -101,15 +104,17 @@ private:
     Step read_step(Descriptor& desc) {
         std::string name = desc.text();
         auto dtype = DType(desc.next());
-        Step step{Step::CALL, compute_type(dtype), desc.next(), desc.list(desc.next())};
+        Step step{Step::CALL, compute_type(dtype, lanes), desc.next(), desc.list(desc.next())};
         if (name == "load") {
             step.kind = Step::LOAD;
-            step.convert = converter(dtype, types[step.args[0]].dtype);
+            step.convert = Convert(step.dtype, types[step.args[0]].dtype);
         } else if (name == "cast") {
             step.kind = Step::CAST;
-            step.convert = converter(dtype, steps[step.args[0]].dtype);
-            if (dtype != step.dtype) step.widen = converter(step.dtype, dtype);
-        } else if (!(step.loop = loop_of(name, dtype))) {
+            // The lanes have the low bits of any integer that is as wide or wider.
+            if (item_size(dtype) > item_size(step.dtype) || step.dtype == BOOL) dtype = step.dtype;
+            step.convert = Convert(dtype, steps[step.args[0]].dtype);
+            if (dtype != step.dtype) step.widen = Convert(step.dtype, dtype);
+        } else if (!(step.loop = loop_of(name, step.dtype))) {
             throw std::invalid_argument("scalar.h has no function " + name + " for this type");
         }
         if (step.kind == Step::LOAD) return step;

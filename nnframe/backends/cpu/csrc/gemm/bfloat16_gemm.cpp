@@ -6,6 +6,7 @@
 // form of them, which only tests use.
 #include "bfloat16_gemm.h"
 
+#include "../common/convert.h"
 #include "../common/simd.h"
 #include "../registry.h"
 
@@ -176,8 +177,7 @@ struct Packer {
 void finish(Matrix<Half> c, Matrix<float> sums, const Half* bias, i64 rows, i64 columns) {
     for (i64 i = 0; bias && i < rows; i++)
         for (i64 j = 0; j < columns; j++) sums.row(i)[j] += bit_cast<float>(Pair(bias[j]) << 16);
-    converter(BFLOAT16, FLOAT32)({c.data, c.row_stride}, {sums.data, sums.row_stride}, rows,
-                                 columns);
+    Convert(BFLOAT16, FLOAT32)({c.data, c.row_stride}, {sums.data, sums.row_stride}, rows, columns);
 }
 
 }  // namespace

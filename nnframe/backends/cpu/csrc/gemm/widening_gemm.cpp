@@ -4,6 +4,7 @@
 // columns, and widens B to float32 in registers for dot products, or else in blocks that stay in
 // its cache. A is widened beforehand. Sums are in float32, and are rounded once. A and B may have
 // any strides.
+#include "../common/convert.h"
 #include "../common/half.h"
 #include "../registry.h"
 #include "gemm.h"
@@ -36,7 +37,7 @@ class WideningMatMul : public Kernel {
     using Bits = std::uint16_t;
 
     DType dtype;
-    Convert widen = converter(FLOAT32, dtype), narrow = converter(dtype, FLOAT32);
+    Convert widen{FLOAT32, dtype}, narrow{dtype, FLOAT32};
     Gemm<float> whole;  // only its sizes and strides
     bool biased, along_k, by_dots;
     i64 width, slice, parts;                  // a block's columns and depth, and a matrix's tasks

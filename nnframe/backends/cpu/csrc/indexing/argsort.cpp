@@ -6,7 +6,7 @@
 #include <limits>
 #include <numeric>
 
-#include "../common/matrix.h"
+#include "../common/convert.h"
 #include "../registry.h"
 
 namespace nf {
@@ -17,7 +17,7 @@ public:
     explicit Argsort(Descriptor& r)
         : Kernel(r), dtype(DType(r.next())), rows(r.next()), width(r.next()), row_stride(r.next()),
           column_stride(r.next()), kept(r.next()), descending(r.next()),
-          read(converter(dtype < FLOAT16 ? INT64 : FLOAT64, dtype)) {
+          read(dtype < FLOAT16 ? INT64 : FLOAT64, dtype) {
         expect_cycles(rows * (5.0 * width + 35.0 * kept));
         threads = int(std::min<i64>(threads, rows));
         add_workspace<Entry>(threads * 2 * width);

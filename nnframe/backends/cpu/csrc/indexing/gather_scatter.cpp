@@ -4,6 +4,7 @@
 // atomics and is deterministic. Every index is checked before the first write.
 #include "../../../common/scalar.h"
 #include "../common/half.h"
+#include "../common/matrix.h"
 #include "../registry.h"
 
 namespace nf {
@@ -22,13 +23,13 @@ protected:
     bool wraps;
     Strides table, index, values;
 
-    explicit Lookup(Descriptor& r)
+    NF_OUTLINE explicit Lookup(Descriptor& r)
         : Kernel(r), outer(r.next()), count(r.next()), inner(r.next()), size(r.next()),
           wraps(r.next()), table(r), index(r), values(r) {
         expect_cycles(double(outer) * count * (10 + inner * (index.inner ? 2 : 0.25)));
     }
 
-    BadIndex check(const i64* indices) const {
+    NF_OUTLINE BadIndex check(const i64* indices) const {
         for (i64 a = 0; a < (index.outer ? outer : 1); a++)
             for (i64 i = 0; i < count; i++)
                 for (i64 b = 0; b < (index.inner ? inner : 1); b++) {
@@ -78,6 +79,15 @@ public:
     BadIndex launch(const Word* words) const override {
         const i64* indices = pointer<i64>(words[1]);
         if (BadIndex bad = check(indices)) return bad;
+        if (const std::optional<i64> step = common_step(indices)) {
+            const Matrix<const T> from{pointer<T>(words[0]) + indices[0] * table.middle,
+                                       table.outer, *step * table.middle};
+            const Matrix<T> to{pointer<T>(words[2]), values.outer, values.middle};
+            parallel_ranges(outer, [&](Range own) {
+                copy(to.from(own.begin, 0), from.from(own.begin, 0), own.size(), count);
+            });
+            return {};
+        }
         parallel_ranges(outer * count, [&](Range rows) {
             for (i64 a = rows.begin / count; a * count < rows.end; a++) {
                 const Range own{std::max<i64>(0, rows.begin - a * count),
@@ -87,6 +97,18 @@ public:
             }
         });
         return {};
+    }
+
+private:
+    // Evenly spaced indices that many rows share, as in a flip, make the gather a strided copy.
+    std::optional<i64> common_step(const i64* indices) const {
+        if (inner > 1 || index.outer || outer < threads || count < 2) return {};
+        const i64 step = indices[index.middle] - indices[0];
+        for (i64 i = 0; i < count; i++)
+            if (i64 position = indices[i * index.middle];
+                position < 0 || position != indices[0] + i * step)
+                return {};
+        return step;
     }
 };
 
@@ -143,7 +165,7 @@ struct By {
 };
 
 // Dispatches on the element size alone, which suffices for copies and for wrapping integer sums.
-template <template <class> class K>
+template <template <class> class K, class Four = std::uint32_t, class Eight = std::uint64_t>
 Kernel* make_by_size(Descriptor& desc) {
     switch (desc.next()) {
         case 1:
@@ -151,9 +173,9 @@ Kernel* make_by_size(Descriptor& desc) {
         case 2:
             return make<K<std::uint16_t>>(desc);
         case 4:
-            return make<K<std::uint32_t>>(desc);
+            return make<K<Four>>(desc);
         default:
-            return make<K<std::uint64_t>>(desc);
+            return make<K<Eight>>(desc);
     }
 }
 
@@ -163,7 +185,7 @@ Kernel* make_half_sum(Descriptor& desc) {
     return make<Scatter<Half, ADD>>(desc);
 }
 
-Register gather("gather", make_by_size<Gather>);
+Register gather("gather", make_by_size<Gather, float, double>);
 Register assign("scatter", make_by_size<By<ASSIGN>::Kernel>);
 Register add_integers("scatter_add_integers", make_by_size<By<ADD>::Kernel>);
 Register add_floats("scatter_add_floats", make_floating<By<ADD>::Kernel>);

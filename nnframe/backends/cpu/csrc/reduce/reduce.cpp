@@ -6,7 +6,7 @@
 // argmax and argmin reduce one axis, which is not split between threads.
 #include <limits>
 
-#include "../common/matrix.h"
+#include "../common/convert.h"
 #include "../common/simd.h"
 #include "../registry.h"
 
@@ -37,7 +37,7 @@ struct Prod {
 
 struct Max {
     template <class T>
-    static constexpr T START = -LARGEST<T> - 1;
+    static constexpr T START = T(-LARGEST<T> - 1);
     template <class T>
     static NF_INLINE T of(T a, T b) {
         return maximum(a, b);
@@ -61,7 +61,7 @@ struct LoopNest {
     std::vector<i64> sizes, strides;
     i64 size, stride;
 
-    explicit LoopNest(Descriptor& r)
+    NF_OUTLINE explicit LoopNest(Descriptor& r)
         : sizes(r.list(r.next())), strides(r.list(sizes.size())), size(r.next()), stride(r.next()) {
     }
 };
@@ -90,26 +90,25 @@ T reduce_row(const T* row, i64 count) {
     return fold(all, [](auto a, auto b) { return Op::of(a, b); });
 }
 
-template <class T, class Op>
+// Walks the blocks, for any dtype. `compute` is the type of the vectors' lanes.
 class Reduction : public Kernel {
-    using Total = std::conditional_t<std::is_integral_v<T>, i64, double>;
-    static constexpr DType TOTAL = std::is_integral_v<T> ? INT64 : FLOAT64;
-    static constexpr T START = Op::template START<T>;
-
 public:
-    Reduction(Descriptor& r, DType compute)
+    NF_OUTLINE Reduction(Descriptor& r, DType compute)
         : Kernel(r), input(DType(r.next())), output(DType(r.next())), reduced(r), kept(r),
-          output_strides(r.list(kept.sizes.size())), output_stride(r.next()),
-          read(converter(compute, input)), write(converter(output, TOTAL)) {
+          output_strides(r.list(kept.sizes.size())), output_stride(r.next()), read(compute, input),
+          write(output, compute < FLOAT16 ? INT64 : FLOAT64) {
+        const i64 lanes = VECTOR_BYTES / item_size(compute);
         // Vectors run along the axis that is the denser in memory, unless it cannot fill them.
         bool reduced_is_denser = reduced.stride < kept.stride || kept.size == 1;
-        along_reduced = reduced_is_denser ? reduced.size >= 2 * LANES<T> || reduced.size > kept.size
-                                          : kept.size <= LANES<T> / 2 && reduced.size > kept.size;
+        along_reduced = reduced_is_denser ? reduced.size >= 2 * lanes || reduced.size > kept.size
+                                          : kept.size <= lanes / 2 && reduced.size > kept.size;
         in_place = input == compute && (along_reduced ? reduced.stride : kept.stride) == 1;
         if (along_reduced) {
             i64 room = BLOCK / (reduced_is_denser ? 1 : kept.size);
-            depth = std::min({reduced.size, room, MAX_TERMS * LANES<T>});
+            depth = std::min({reduced.size, room, MAX_TERMS * lanes});
             strip = std::min({kept.size, BLOCK / depth, MAX_STRIP});
+            // Integers that are read in place need no buffer, and lose no digits.
+            if (in_place && compute < FLOAT16) depth = std::min(reduced.size, 8 * BLOCK);
         } else {
             strip = std::min(kept.size, MAX_STRIP);
             depth = std::min({reduced.size, BLOCK / strip, MAX_TERMS});
@@ -143,6 +142,18 @@ public:
         return {};
     }
 
+protected:
+    union Total {
+        i64 integer;
+        double real;
+    };
+
+    virtual void clear(Total* totals, i64 count) const = 0;
+    virtual void combine(Total* totals, const Total* parts, i64 count) const = 0;
+    // Adds a block's rows to the totals, or else its columns.
+    virtual void add(Total* totals, UntypedMatrix block, i64 rows, i64 columns,
+                     bool by_row) const = 0;
+
 private:
     // Neighbouring outputs.
     struct Strip {
@@ -163,11 +174,6 @@ private:
         return {index / in_line, first, std::min(strip, kept.size - first)};
     }
 
-    template <class Part>
-    static void combine(Total* totals, const Part* parts, i64 count) {
-        for (i64 j = 0; j < count; j++) totals[j] = Op::of(totals[j], Total(parts[j]));
-    }
-
     void finish(Word y, Strip own, Total* totals) const {
         i64 offset = offset_of(own.outer, kept.sizes, output_strides) + own.first * output_stride;
         write({pointer<char>(y, offset * item_size(output)), 0, output_stride}, {totals, 0}, 1,
@@ -175,8 +181,8 @@ private:
     }
 
     void reduce(Total* totals, Word x, Strip own, Range range) const {
-        alignas(CACHE_LINE) T buffer[BLOCK], parts[MAX_STRIP];
-        std::fill_n(totals, own.width, Total(START));
+        alignas(CACHE_LINE) Total buffer[BLOCK];
+        clear(totals, own.width);
         i64 start = offset_of(own.outer, kept.sizes, kept.strides) + own.first * kept.stride;
         i64 in_line = ceil_div(reduced.size, depth);
         for (i64 block = range.begin; block < range.end; block++) {
@@ -189,23 +195,49 @@ private:
             i64 rows = count, columns = own.width;
             if (along_reduced)
                 std::swap(from.row_stride, from.column_stride), std::swap(rows, columns);
-            Matrix<const T> values{static_cast<T*>(from.data), from.row_stride};
             if (!in_place) {
                 read({buffer, columns}, from, rows, columns);
-                values = {buffer, columns};
+                from = {buffer, columns};
             }
-            if (along_reduced)
-                for (i64 i = 0; i < rows; i++) parts[i] = reduce_row<Op>(values.row(i), columns);
-            else reduce_columns(parts, values, rows, columns);
-            combine(totals, parts, own.width);
+            add(totals, from, rows, columns, along_reduced);
         }
     }
+};
 
-    static void reduce_columns(T* parts, Matrix<const T> values, i64 rows, i64 columns) {
-        each_vector<T>(columns, [&](auto at) NF_LAMBDA {
-            auto row = [&](i64 i) NF_LAMBDA { return at.load(values.row(i)); };
-            store(parts + at.index, reduce_vectors<T, Op>(rows, row));
+template <class T, class Op>
+class TypedReduction : public Reduction {
+    using Reduction::Reduction;
+    using Wide = std::conditional_t<std::is_integral_v<T>, i64, double>;
+
+    template <class Part>
+    static void accumulate(Total* totals, const Part* parts, i64 count) {
+        Wide* wide = reinterpret_cast<Wide*>(totals);
+        for (i64 j = 0; j < count; j++) wide[j] = Op::of(wide[j], Wide(parts[j]));
+    }
+
+    void clear(Total* totals, i64 count) const override {
+        std::fill_n(reinterpret_cast<Wide*>(totals), count, Wide(Op::template START<T>));
+    }
+
+    void combine(Total* totals, const Total* parts, i64 count) const override {
+        each_scalar(0, count, [&](i64 j) {
+            accumulate(totals + j, reinterpret_cast<const Wide*>(parts + j), 1);
         });
+    }
+
+    void add(Total* totals, UntypedMatrix block, i64 rows, i64 columns,
+             bool by_row) const override {
+        alignas(CACHE_LINE) T parts[MAX_STRIP];
+        const Matrix<const T> values{static_cast<T*>(block.data), block.row_stride};
+        if (by_row) {
+            for (i64 i = 0; i < rows; i++) parts[i] = reduce_row<Op>(values.row(i), columns);
+        } else {
+            each_vector<T>(columns, [&](auto at) NF_LAMBDA {
+                auto row = [&](i64 i) NF_LAMBDA { return at.load(values.row(i)); };
+                store(parts + at.index, reduce_vectors<T, Op>(rows, row));
+            });
+        }
+        accumulate(totals, parts, by_row ? rows : columns);
     }
 };
 
@@ -264,8 +296,8 @@ class RowArgReduction : public Kernel {
 public:
     RowArgReduction(Descriptor& r, DType compute)
         : Kernel(r), input(DType(r.next())), reduced(r), kept(r),
-          output_strides(r.list(kept.sizes.size())), output_stride(r.next()),
-          read(converter(compute, input)), in_place(input == compute && reduced.stride == 1) {
+          output_strides(r.list(kept.sizes.size())), output_stride(r.next()), read(compute, input),
+          in_place(input == compute && reduced.stride == 1) {
         expect_cycles(double(product_of(kept.sizes)) * kept.size *
                       (40 + reduced.size * (in_place ? 0.2 : 1)));
     }
@@ -323,11 +355,15 @@ private:
     }
 };
 
-template <class Op, template <class, class> class K = Reduction>
+template <class Op, template <class, class> class K = TypedReduction>
 Kernel* make_reduction(Descriptor& desc) {
     auto compute = DType(desc.next());
     if (compute == FLOAT32) return new K<float, Op>(desc, compute);
     if (compute == FLOAT64) return new K<double, Op>(desc, compute);
+    if constexpr (std::is_base_of_v<Reduction, K<i64, Op>> && !std::is_same_v<Op, Prod>) {
+        if (compute == INT32) return new K<std::int32_t, Op>(desc, compute);
+        if (compute == UINT8) return new K<std::uint8_t, Op>(desc, compute);
+    }
     return new K<i64, Op>(desc, compute);
 }
 

@@ -52,7 +52,11 @@ if sysconfig.get_platform().endswith("x86_64"):
     INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512}
 if only := os.environ.get("NNFRAME_BUILD_ONLY"):
     INSTRUCTION_SETS = {} if only == "dispatcher" else {only: INSTRUCTION_SETS[only]}
-STRIP = ["-s"] if sys.platform == "linux" and not (only or EXTRA_FLAGS) else []
+
+# A release drops symbols and the padding between segments. C, unlike C++, needs no unwind tables.
+IS_SLIM = sys.platform == "linux" and not (only or EXTRA_FLAGS)
+SLIM_LINK = ["-s", "-Wl,-z,noseparate-code"] if IS_SLIM else []
+SLIM_C = ["-fno-asynchronous-unwind-tables", "-fno-plt"] if IS_SLIM else []
 
 
 def extension(name: str, sources: set[Path], flags: list[str]) -> Extension:
@@ -62,7 +66,7 @@ def extension(name: str, sources: set[Path], flags: list[str]) -> Extension:
         depends=sorted(map(str, Path("nnframe").rglob("*.h"))),
         define_macros=[("NF_MODULE", f"_{name}")],
         extra_compile_args=FLAGS + flags,
-        extra_link_args=FLAGS + STRIP,
+        extra_link_args=FLAGS + SLIM_LINK,
         language="c++",
         optional=True,
     )
@@ -80,8 +84,8 @@ def dispatcher() -> list[Extension]:
             name,
             files,
             include_dirs=["nnframe/core/runtime"],
-            extra_compile_args=flags,
-            extra_link_args=flags[2:] + STRIP,
+            extra_compile_args=flags + SLIM_C,
+            extra_link_args=flags[2:] + SLIM_LINK,
         )
         for name, files in sources.items()
     ]

@@ -63,6 +63,8 @@ class SparseBase(Tensor):
 
     def _dispatch_function(self, name: str, *args: Any) -> Tensor:
         """Run this layout's override of a function, for `ops.overrides.call_override`."""
+        if not self._overrides:
+            import_module("nnframe.sparse.overrides")  # which fills them in
         if name not in self._overrides:
             dense_only(users_call())
         return self._overrides[name](*args)

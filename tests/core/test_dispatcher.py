@@ -35,7 +35,8 @@ class Tagged(nf.Tensor):
 
 
 def test_the_compiled_modules_are_all_there_and_current_or_none_is():
-    sources = [path.with_suffix("") for path in Path(nf.__file__).parent.rglob("*.pxd")]
+    installed, types = Path(nf.__file__).parents[1], (ROOT / "nnframe").rglob("*.pxd")
+    sources = [installed / path.relative_to(ROOT).with_suffix("") for path in types]
     built = {source: list(source.parent.glob(f"{source.name}.*.so")) for source in sources}
     assert len(sources) > 10 and {bool(files) for files in built.values()} == {
         not dispatch.__file__.endswith(".py")

@@ -16,6 +16,7 @@ from nnframe.autograd.grad_mode import (
 )
 from nnframe.compat import pickles as _pickles
 from nnframe.compat.legacy import TYPES as _TYPES
+from nnframe.compat.legacy import set_default_tensor_type
 from nnframe.config import (
     are_deterministic_algorithms_enabled,
     channels_last,
@@ -92,8 +93,8 @@ __all__ = [
     "inference_mode", "int", "int16", "int32", "int64", "int8", "is_complex", "is_floating_point",
     "is_grad_enabled", "is_tensor", "layout", "long", "nan", "newaxis", "no_grad", "numel", "pi",
     "preserve_format", "promote_types", "set_default_dtype", "set_float32_matmul_precision",
-    "set_grad_enabled", "set_num_threads", "set_tf32", "short", "sparse_coo",
-    "sparse_csr", "strided", "uint8", "use_deterministic_algorithms",
+    "set_default_tensor_type", "set_grad_enabled", "set_num_threads", "set_tf32", "short",
+    "sparse_coo", "sparse_csr", "strided", "uint8", "use_deterministic_algorithms",
 ]  # fmt: skip
 if TYPE_CHECKING:
     from nnframe._stubs.functions import *  # noqa: F403
@@ -147,6 +148,10 @@ if TYPE_CHECKING:
     )
     from nnframe.func import vmap
     from nnframe.nn.functional import (
+        adaptive_avg_pool1d,
+        avg_pool1d,
+        bilinear,
+        celu,
         channel_shuffle,
         conv1d,
         conv2d,
@@ -156,16 +161,23 @@ if TYPE_CHECKING:
         conv_transpose3d,
         cosine_similarity,
         group_norm,
+        hardshrink,
         layer_norm,
+        max_pool1d,
+        max_pool2d,
+        max_pool3d,
         pairwise_distance,
         pixel_shuffle,
         pixel_unshuffle,
+        prelu,
         relu_,
         rms_norm,
         selu,
+        threshold,
     )
+    from nnframe.nn.functional.top_level import dropout, embedding
     from nnframe.ops.io.storage import TypedStorage, UntypedStorage
-    from nnframe.random import seed
+    from nnframe.random import default_generator, seed
     from nnframe.serialization import load, save
     from nnframe.signal.short_time import istft, stft
     from nnframe.signal.windows import (
@@ -179,28 +191,22 @@ if TYPE_CHECKING:
     from nnframe.sparse.functional import spmm
     from nnframe.training import Trainer
 __all__ += [
-    "GradScaler", "Trainer", "TypedStorage", "UntypedStorage", "accelerator", "amp", "autocast",
-    "backends", "bartlett_window", "blackman_window", "cdouble", "cfloat", "channel_shuffle",
-    "compile", "complex128", "complex64", "conv1d", "conv2d", "conv3d", "conv_transpose1d",
-    "conv_transpose2d", "conv_transpose3d", "cosine_similarity", "debug_mode", "describe",
-    "detect_anomaly", "distributed", "distributions", "draw", "fft", "func", "get_autocast_dtype",
-    "get_default_device", "group_norm", "hamming_window", "hann_window", "is_autocast_enabled",
-    "istft", "kaiser_window", "layer_norm", "linalg", "load", "models", "nn", "onnx", "optim",
-    "overrides", "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "profile", "relu_",
-    "rms_norm", "save", "scan", "selu", "set_default_device", "signal", "sparse",
-    "sparse_coo_tensor", "sparse_csr_tensor", "special", "spmm", "stft", "summary", "testing",
-    "track_tensors", "training", "uint16", "uint32", "uint64", "utils", "vision", "vmap",
-    "associative_scan", "linear_recurrence",
+    "GradScaler", "Trainer", "TypedStorage", "UntypedStorage", "accelerator", "adaptive_avg_pool1d",
+    "amp", "associative_scan", "autocast", "avg_pool1d", "backends", "bartlett_window", "bilinear",
+    "blackman_window", "cdouble", "celu", "cfloat", "channel_shuffle", "compile", "complex128",
+    "complex64", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
+    "conv_transpose3d", "cosine_similarity", "debug_mode", "default_generator", "describe",
+    "detect_anomaly", "distributed", "distributions", "draw", "dropout", "embedding", "fft", "func",
+    "get_autocast_dtype", "get_default_device", "group_norm", "hamming_window", "hann_window",
+    "hardshrink", "hub", "is_autocast_enabled", "istft", "kaiser_window", "layer_norm", "linalg",
+    "linear_recurrence", "load", "max_pool1d", "max_pool2d", "max_pool3d", "models",
+    "multiprocessing", "nn", "onnx", "optim", "overrides", "pairwise_distance", "pixel_shuffle",
+    "pixel_unshuffle", "prelu", "profile", "profiler", "random", "relu_", "replace_torch",
+    "rms_norm", "save", "scan", "seed", "selu", "serialization", "set_default_device", "signal",
+    "sparse", "sparse_coo_tensor", "sparse_csr_tensor", "special", "spmm", "stft", "summary",
+    "testing", "threshold", "track_tensors", "training", "uint16", "uint32", "uint64", "utils",
+    "vision", "vmap",
 ]  # fmt: skip
-__all__ += [
-    "hub",
-    "multiprocessing",
-    "profiler",
-    "random",
-    "replace_torch",
-    "seed",
-    "serialization",
-]
 __getattr__ = _import_on_use(
     globals(),
     {
@@ -212,12 +218,14 @@ __getattr__ = _import_on_use(
         "compiler.scan.linear": "associative_scan linear_recurrence",
         "diagnostics": "debug_mode describe detect_anomaly draw profile summary track_tensors",
         "func": "vmap",
-        "nn.functional": """channel_shuffle conv1d conv2d conv3d conv_transpose1d
-            conv_transpose2d conv_transpose3d cosine_similarity group_norm layer_norm
-            pairwise_distance pixel_shuffle pixel_unshuffle relu_ rms_norm selu""",
+        "nn.functional": """adaptive_avg_pool1d avg_pool1d bilinear celu channel_shuffle conv1d
+            conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d cosine_similarity
+            group_norm hardshrink layer_norm max_pool1d max_pool2d max_pool3d pairwise_distance
+            pixel_shuffle pixel_unshuffle prelu relu_ rms_norm selu threshold""",
+        "nn.functional.top_level": "dropout embedding",
         "ops.io.storage": "TypedStorage UntypedStorage",
         "ops.on_use": _FUNCTIONS_ON_USE,
-        "random": "seed",
+        "random": "default_generator seed",
         "serialization": "load save",
         "signal.short_time": "istft stft",
         "signal.windows": """bartlett_window blackman_window hamming_window hann_window

@@ -24,6 +24,7 @@ from nnframe.ops.complex import views as complex_views
 from nnframe.ops.elementwise import binary, bitwise
 from nnframe.ops.indexing import subscript as indexing
 from nnframe.ops.io import interop, pickling, printing
+from nnframe.ops.linalg import blas
 from nnframe.ops.registry import NAMESPACES, inplace_by_copy, inplace_op, publish
 from nnframe.ops.shape import views
 
@@ -113,7 +114,10 @@ class Methods(Exported):
         engine.backward(self, gradient, retain_graph, create_graph, inputs)
 
     register_hook = function.register_hook
+    register_post_accumulate_grad_hook = function.register_post_accumulate_grad_hook
     retain_grad = function.retain_grad
+    retains_grad = property(function.retains_grad)
+    _version = property(lambda self: self._storage.version)
 
     # Python's protocols, and other libraries'
     def __iter__(self: Any) -> Iterator[Tensor]:
@@ -146,6 +150,7 @@ class Methods(Exported):
     __format__ = printing.formatted
     __reduce__ = pickling.reduce
     __array__ = interop.as_array
+    __array_wrap__ = interop.wrap_array
     __array_priority__ = 1000  # `array * tensor` is ours to compute
     __dlpack__ = interop.dlpack
     __dlpack_device__ = interop.dlpack_device
@@ -161,6 +166,8 @@ class Methods(Exported):
     __imod__ = binary.checks_divisor(inplace_op(binary.REMAINDER))
     addcmul_ = cached(legacy.factor_first(inplace_by_copy(binary.addcmul), "value", 2))
     addcdiv_ = cached(legacy.factor_first(inplace_by_copy(binary.addcdiv), "value", 2))
+    addmm_ = cached(legacy.factors_first(inplace_by_copy(blas.addmm)))
+    apply_ = legacy.apply_
     squeeze_ = inplace.reshaping(views.squeeze)
     unsqueeze_ = inplace.reshaping(views.unsqueeze)
     transpose_ = inplace.reshaping(views.transpose)
@@ -267,6 +274,8 @@ class Methods(Exported):
     expand_as = _as_other(views.expand)
 
     # Elementwise
+    add = cached_binary(legacy.factor_first(binary.add, "alpha", 1))
+
     @cached
     def where(self: Any, condition: Tensor, other: Tensor | Number) -> Tensor:
         return binary.where(condition, self, other)

@@ -8,21 +8,21 @@ from contextlib import contextmanager
 from nnframe import cuda
 from nnframe._utils.lazy_import import explain_missing
 from nnframe.core.device import CPU, DeviceLike
-from nnframe.ops.random import (
-    default_generator,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    set_rng_state,
-)
+from nnframe.ops import random as generators
+from nnframe.ops.random import get_rng_state, initial_seed, manual_seed, set_rng_state
 
-__all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
+__all__ = [
+    "default_generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed",
+    "set_rng_state",
+]  # fmt: skip
 __getattr__ = explain_missing(__name__, __all__)
+
+default_generator = generators.default_generator(CPU)
 
 
 def seed() -> int:
     """Seed every device from the system's entropy, and return the seed."""
-    return manual_seed(default_generator(CPU).seed()).initial_seed()
+    return manual_seed(default_generator.seed()).initial_seed()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
-from nnframe.autograd.hooks import GradHooks
+from nnframe.autograd.hooks import GradHooks, PostAccumulate
 from nnframe.autograd.tape_cache import Roots, replayed_walk
 from nnframe.core.caching.effect_cache import deferral_of, replayed
 from nnframe.core.caching.trie import Trie
@@ -324,7 +324,7 @@ def _deposit_all(
     found: dict[Edge, Tensor], wanted: dict[Edge, Tensor] | None, create_graph: bool
 ) -> None:
     """Add each gradient to the `.grad` of its tensor, if that is wanted, a leaf or retained."""
-    trace = current_thread().recorder if is_tracing() else None
+    trace, hooked = current_thread().recorder if is_tracing() else None, []
     for (node, i), gradient in found.items():
         tensor = wanted.get((node, i)) if wanted else None
         if tensor is None and node.retained and i in node.retained:
@@ -333,6 +333,11 @@ def _deposit_all(
             if trace is not None:
                 trace.deposits(tensor)
             _deposit(tensor, gradient, create_graph, isinstance(node, Leaf))
+            if node.hooks:
+                hooked += [(hook, tensor) for _, hook in node.hooks.values()]
+    for hook, tensor in hooked:
+        if isinstance(hook, PostAccumulate):
+            hook.function(tensor)
 
 
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:

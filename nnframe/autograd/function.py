@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from nnframe._utils.handles import RemovableHandle
+from nnframe.autograd.hooks import PostAccumulate
 from nnframe.autograd.tangents import active_guard, with_tangents
 from nnframe.core.dispatch import allocate
 from nnframe.core.modes import is_transposing, thread, using
@@ -243,3 +244,19 @@ def retain_grad(self: Tensor) -> None:
     """Have backward fill `.grad` although this tensor is not a leaf."""
     node, i = _edge("retain_grad", self)
     node.retained = (node.retained or {}) | {i: weakref.ref(self)}
+
+
+def retains_grad(self: Tensor) -> bool:
+    edge = None if self.is_leaf else self._current_edge()
+    return edge is not None and edge[1] in (edge[0].retained or ())
+
+
+def register_post_accumulate_grad_hook(
+    self: Tensor, hook: Callable[[Tensor], object]
+) -> RemovableHandle:
+    """Call `hook` with this leaf at the end of each backward pass that has added to its `.grad`."""
+    if not self.is_leaf:
+        raise AutogradError(
+            "register_post_accumulate_grad_hook: this tensor is not a leaf. Use register_hook."
+        )
+    return register_hook(self, PostAccumulate(hook))

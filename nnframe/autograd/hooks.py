@@ -1,11 +1,22 @@
-"""Hooks that get each leaf's gradient during `backward`, so that all-reduce can overlap it."""
+"""Hooks on the leaves: during `backward`, so that all-reduce can overlap it, and after it."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from nnframe.core.modes import GradHook, backward_listeners
 from nnframe.core.node import Edge, Leaf, Node
+from nnframe.core.tensor import Tensor
+
+
+class PostAccumulate:
+    """A leaf's hook that lets the gradient pass. `function` gets the leaf once `.grad` is set."""
+
+    def __init__(self, function: Callable[[Tensor], object]) -> None:
+        self.function = function
+
+    def __call__(self, grad: Tensor) -> None:
+        pass
 
 
 def _early_priorities(roots: Sequence[Edge]) -> dict[Node, float]:

@@ -10,12 +10,12 @@ from typing import Any, Union
 
 import numpy as np
 
-from nnframe.core import dtypes
-from nnframe.core.device import DeviceLike
+from nnframe.core import dtypes, settings
+from nnframe.core.device import DeviceLike, set_default_device
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Size
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError, AutogradError
+from nnframe.errors import ArgumentError, AutogradError, DTypeError
 from nnframe.ops.creation import zeros
 from nnframe.ops.io.interop import tensor
 from nnframe.ops.shape.pad import pad
@@ -65,6 +65,21 @@ TYPES = {
 }
 
 
+def _named(op: str, name: str) -> TensorType:
+    if (kind := TYPES.get(name.partition(".")[2])) is None:
+        raise ArgumentError(f"{op}: there is no tensor type {name!r}.")
+    return kind
+
+
+def set_default_tensor_type(t: TensorType | str) -> None:
+    """Set both the default dtype and the default device."""
+    kind = _named("set_default_tensor_type", t) if isinstance(t, str) else t
+    if not (isinstance(kind, TensorType) and kind.dtype.is_floating_point):
+        raise DTypeError(f"set_default_tensor_type: expected a type like FloatTensor, not {t!r}.")
+    set_default_device(kind.device)
+    settings.change(default_dtype=kind.dtype)
+
+
 def type_(
     self: Tensor, dtype: DType | TensorType | str | None = None, non_blocking: bool = False
 ) -> Any:
@@ -75,9 +90,7 @@ def type_(
             raise ArgumentError(f"type: no tensor type has {self.dtype} on {self.device}.")
         return f"{DType.package}.{names[0]}"
     if isinstance(dtype, str):
-        if (name := dtype.partition(".")[2]) not in TYPES:
-            raise ArgumentError(f"type: there is no tensor type {dtype!r}. Pass a dtype instead.")
-        dtype = TYPES[name]
+        dtype = _named("type", dtype)
     if isinstance(dtype, TensorType):
         return self.to(None if dtype.device == self.device.type else dtype.device, dtype.dtype)
     return self.to(dtype=dtype)
@@ -93,6 +106,25 @@ def factor_first(method: Callable[..., Tensor], keyword: str, count: int) -> Cal
         return method(self, *args, **kwargs)
 
     return call
+
+
+def factors_first(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Also take `x.addmm_(beta, alpha, a, b)` and `x.addmm_(beta, a, b)`."""
+
+    @functools.wraps(method)
+    def call(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        count = len(args) - 2 if len(args) in (3, 4) else 0
+        return method(self, *args[count:], **dict(zip(("beta", "alpha"), args[:count])), **kwargs)
+
+    return call
+
+
+def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    """Replace each element by a Python function of it."""
+    if self.requires_grad:
+        raise AutogradError("apply_: this tensor requires grad. Call it on x.detach().")
+    results = [callable(x) for x in self.flatten().tolist()]
+    return self.copy_(self.new_tensor(results).view(self.shape))
 
 
 def resize_(self: Tensor, *sizes: Any) -> Tensor:

@@ -46,6 +46,10 @@ class DType:
         """Whether it is floating-point or complex, and so can have a gradient."""
         return self.kind >= Kind.FLOAT
 
+    @property
+    def is_signed(self) -> bool:
+        return self not in (bool_, uint8, *UNSIGNED)
+
     def to_real(self) -> DType:
         return {complex64: float32, complex128: float64}.get(self, self)
 

@@ -59,6 +59,10 @@ class Node:
     def release(self) -> None:
         """Free what was saved."""
 
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        return tuple([edge or (None, 0) for edge in self.edges])
+
     def name(self) -> str:
         return type(self).__name__
 
@@ -72,3 +76,7 @@ class Leaf(Node):
     def __init__(self, tensor: Tensor) -> None:
         self._link((), (tensor._spec,))
         self.retained = {0: weakref.ref(tensor)}
+
+    @property
+    def variable(self) -> Tensor | None:
+        return self.retained[0]() if self.retained else None

@@ -19,15 +19,15 @@ from nnframe.ops.shape import diagonals, join, rearrange, views, windows
 
 # What `on_use.py` adds to `nnframe` and to `Tensor`. The first use of one of these imports it.
 FUNCTIONS_ON_USE = """
-    as_strided binomial cdist cholesky cholesky_inverse cholesky_solve combinations
+    as_strided binomial can_cast cdist cholesky cholesky_inverse cholesky_solve combinations
     constant_pad_nd cumulative_trapezoid diagonal_scatter dist fill frexp from_file gradient
-    histogram histogramdd i0 igamma igammac is_storage lu lu_solve lu_unpack matrix_exp
-    matrix_power msort mvlgamma nextafter nonzero_static orgqr pca_lowrank pdist pinverse poisson
-    polygamma put qr result_type scalar_tensor select_scatter slice_scatter split_with_sizes svd
-    svd_lowrank triangular_solve vander"""
+    histogram histogramdd i0 igamma igammac is_nonzero is_storage lu lu_solve lu_unpack
+    matrix_exp matrix_power msort mvlgamma nextafter nonzero_static orgqr pca_lowrank pdist
+    pinverse poisson polygamma put qr result_type scalar_tensor select_scatter slice_scatter
+    split_with_sizes svd svd_lowrank triangular_solve unravel_index vander"""
 METHODS_ON_USE = """
     as_strided cholesky cholesky_inverse cholesky_solve diagonal_scatter dist frexp histogram i0
-    i0_ igamma igamma_ igammac igammac_ is_set_to lu lu_solve matrix_exp matrix_power msort
-    mvlgamma mvlgamma_ nextafter nextafter_ nonzero_static orgqr pinverse polygamma polygamma_
-    put put_ qr select_scatter set_ slice_scatter split_with_sizes storage svd triangular_solve
-    untyped_storage"""
+    i0_ igamma igamma_ igammac igammac_ is_nonzero is_set_to lu lu_solve matrix_exp matrix_power
+    msort mvlgamma mvlgamma_ nextafter nextafter_ nonzero_static orgqr pinverse polygamma
+    polygamma_ put put_ qr select_scatter set_ slice_scatter split_with_sizes storage svd
+    triangular_solve untyped_storage"""

@@ -39,3 +39,13 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
 @export
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
     return padded(input, pad, value=value)
+
+
+@export(out=False, cached=False)
+def can_cast(from_: DType, to: DType) -> bool:
+    return from_.kind <= to.kind
+
+
+@export(method=True, out=False, cached=False)
+def is_nonzero(input: Tensor) -> bool:
+    return bool(input)

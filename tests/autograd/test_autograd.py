@@ -67,6 +67,37 @@ def test_a_pass_to_some_inputs_fills_retained_gradients_on_its_way(wrap, names, 
         assert ours == theirs
 
 
+@pytest.mark.parametrize("wrap", [lambda step: step, nf.compile])
+def test_hooks_after_accumulation_can_step_an_optimizer(wrap):
+    def trained(m, wrap):
+        a, b = (m.tensor([x], requires_grad=True) for x in (1.0, 2.0))
+        optimizer = m.optim.SGD([a], 0.125)
+        handle = a.register_post_accumulate_grad_hook(lambda _: optimizer.step())
+        a.register_post_accumulate_grad_hook(lambda leaf: setattr(leaf, "grad", None))
+        step = wrap(lambda: ((a + b) * 2).sum().backward())
+        for i in range(6):
+            m.autograd.grad(a * b, a)
+            step()
+            if i == 3:
+                handle.remove()
+        with pytest.raises(RuntimeError, match="leaf"):
+            (a * 2).register_post_accumulate_grad_hook(print)
+        return a.item(), a.grad, b.grad.item()
+
+    assert trained(nf, wrap) == trained(torch, lambda step: step)
+
+
+@pytest.mark.parametrize("m", [nf, torch])
+def test_the_tape_can_be_inspected(m):
+    x = m.ones(2, requires_grad=True)
+    y = x * m.ones(2)
+    (node, _), constant = y.grad_fn.next_functions
+    assert node.variable is x and constant == (None, 0) and not y.retains_grad
+    y.retain_grad()
+    before = y._version
+    assert y.add_(1)._version > before and y.retains_grad and not x.retains_grad
+
+
 def test_a_view_made_under_no_grad_stays_off_the_tape():
     x = leaf(1.0, 2.0)
     base = x * 2

@@ -55,6 +55,9 @@ QUERIES = {  # calls whose result is a Python value, so that they cannot be rows
     "deepcopy": lambda m, x: (copy.deepcopy(x).add_(1).tolist(), x.tolist()),
     "limits": lambda m, x: (m.finfo(x.dtype).eps, m.iinfo(m.int8).min),
     "result_type": lambda m, x: str(m.result_type(x.int(), 1.5)).split(".")[1],
+    "casts": lambda m, x: (m.can_cast(m.int64, m.half), m.can_cast(m.half, m.int64)),
+    "signs": lambda m, x: (x.dtype.is_signed, m.uint8.is_signed, m.is_nonzero(x[0, 0])),
+    "wrapping": lambda m, x: np.negative(x).unsqueeze(0).tolist(),
     "promotion": lambda m, x: str(m.promote_types(m.uint8, m.int8)).split(".")[1],
     "uninitialised": lambda m, x: (tuple(m.empty(2, 1).shape), tuple(m.empty_like(x).shape)),
     "whole ranges": lambda m, x: [
@@ -80,6 +83,7 @@ DRAWS = {  # random calls, on a tensor that is full of 0.25
     "counts": lambda m, p: m.poisson(p * 8) + m.poisson(p * 80) + m.binomial(p * 200, p),
     "fills": lambda m, p: p.clone().random_(2, 9) + p.clone().exponential_(0.5),
     "more fills": lambda m, p: p.clone().uniform_(-1, 5) + p.clone().normal_(2, 3),
+    "heavy tails": lambda m, p: p.clone().log_normal_(1, 0.3) + p.clone().cauchy_(1, 2).atan(),
     "multinomial": lambda m, p: m.multinomial(p.flatten(1), 1) + p.flatten(1).multinomial(2),
     "dropout": lambda m, p: F(m).dropout(p, 0.3) + F(m).dropout1d(p, 0.2),
     "dropout of channels": lambda m, p: (
@@ -96,10 +100,11 @@ CALLED_IN = {  # what is no function of tensors alone, by the test file that cal
     "compat/test_library_needs.py": "seed",
     "amp/test_amp.py": "get_autocast_dtype is_autocast_enabled",
     "autograd/test_autograd.py": """backward enable_grad inference_mode is_grad_enabled no_grad
-        register_hook retain_grad set_grad_enabled""",
+        register_hook register_post_accumulate_grad_hook retain_grad set_grad_enabled""",
     "backends/cuda/test_streams.py": "cupy pin_memory record_stream",
     "backends/cuda/test_compile.py": "cuda",
-    "compat/test_idioms.py": "new resize_ resize_as_",
+    "compat/test_idioms.py": """apply_ dropout embedding max_pool3d new resize_ resize_as_
+        set_default_tensor_type unravel_index""",
     "compiler/test_scan.py": "compile scan",
     "core/test_default_device.py": "get_default_device set_default_device",
     "func/test_transforms.py": "vmap",

@@ -17,6 +17,7 @@ def fresh(monkeypatch):
     """Let a test declare ops on an empty class and in empty namespaces."""
     monkeypatch.setattr(registry, "NAMESPACES", {name: {} for name in registry.NAMESPACES})
     monkeypatch.setattr(registry, "Tensor", type("Tensor", (), {}))
+    monkeypatch.setattr(registry, "library_members", {})  # or the call cache would see patches
     return registry.NAMESPACES
 
 

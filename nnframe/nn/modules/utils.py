@@ -47,3 +47,12 @@ def settings(layer: object, *always: str, **usual: Any) -> str:
     """Format attributes as "name=value". Those given by keyword show only where they differ."""
     unusual = (name for name, value in usual.items() if getattr(layer, name) != value)
     return ", ".join(f"{name}={getattr(layer, name)}" for name in (*always, *unusual))
+
+
+def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
+    """Strip a prefix such as "module." from the keys, in place."""
+    for key in [key for key in state_dict if key.startswith(prefix)]:
+        state_dict[key.removeprefix(prefix)] = state_dict.pop(key)
+    versions = getattr(state_dict, "_metadata", {})  # by the modules' names, which end in no dot
+    for name in [name for name in versions if f"{name}.".startswith(prefix)]:
+        versions[name[len(prefix) :]] = versions.pop(name)

@@ -366,6 +366,11 @@ def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array
     return np.array(numpy(self), dtype=dtype, copy=copy)
 
 
+def wrap_array(self: Tensor, array: Array, context: Any = None, is_scalar: bool = False) -> Tensor:
+    """Make a tensor of the result of a NumPy function, as in `np.sqrt(x)`."""
+    return from_numpy(array)
+
+
 def dlpack(self: Tensor, **options: Any) -> Any:
     if self.is_cuda:
         return cupy(self).__dlpack__(**options)

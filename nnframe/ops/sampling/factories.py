@@ -239,6 +239,23 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None 
     return self.copy_((2.0**-60 - (-_draw_for("exponential_", self, generator)).log1p()) / lambd)
 
 
+@export(only="Tensor")
+def log_normal_(
+    self: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
+) -> Tensor:
+    return self.normal_(mean, std, generator=generator).exp_()
+
+
+@export(only="Tensor")
+def cauchy_(
+    self: Tensor, median: float = 0, sigma: float = 1, *, generator: Generator | None = None
+) -> Tensor:
+    if not sigma > 0:
+        raise ArgumentError(f"cauchy_: sigma must be positive, but is {sigma}.")
+    angle = (_draw_for("cauchy_", self, generator) - 0.5) * math.pi
+    return self.copy_(median + sigma * angle.tan())
+
+
 @export
 def normal(
     mean: Tensor | Number, std: Tensor | Number = 1, size: Sequence[int] = (), **options: Any

@@ -10,6 +10,7 @@ from nnframe.utils.data.dataset import (
     ConcatDataset,
     Dataset,
     IterableDataset,
+    StackDataset,
     Subset,
     TensorDataset,
     random_split,
@@ -31,8 +32,8 @@ from nnframe.utils.data.workers import get_worker_info
 __all__ = [
     "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler",
     "IterableDataset", "LengthBatchSampler", "RandomSampler", "Sampler", "SequentialSampler",
-    "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
-    "default_convert", "get_worker_info", "random_split", "read_csv", "read_idx", "read_idx_folder",
-    "read_text", "write_csv",
+    "StackDataset", "Subset", "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler",
+    "default_collate", "default_convert", "get_worker_info", "random_split", "read_csv", "read_idx",
+    "read_idx_folder", "read_text", "write_csv",
 ]  # fmt: skip
 __getattr__ = explain_missing(__name__, __all__)

@@ -123,6 +123,25 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         return Table(columns, lambda: self.tensors is columns)
 
 
+class StackDataset(Dataset[Any]):
+    """Item i holds item i of each data set: in a tuple, or in a dict if they are given by name."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if bool(args) == bool(kwargs):
+            raise ArgumentError("StackDataset: pass data sets either all by position or by name.")
+        if len(lengths := {len(x) for x in args or kwargs.values()}) > 1:
+            raise ShapeError(f"StackDataset: the data sets have the lengths {sorted(lengths)}.")
+        self.datasets, self._length = args or kwargs, lengths.pop()
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {name: x[index] for name, x in self.datasets.items()}
+        return tuple(x[index] for x in self.datasets)
+
+    def __len__(self) -> int:
+        return self._length
+
+
 class Subset(Dataset[T_co]):
     """The items of `dataset` at `indices`."""
 

@@ -194,7 +194,8 @@ class GPT2(nn.Module):
             )
         cache = self.new_cache(len(tokens), min(room + -room % ROOM_STEP, self.n_positions))
         sampling, keys = (temperature, top_k, generator), cache.layers[0][0]
-        kind = id(self), keys.shape, keys.dtype, temperature == 0, top_k
+        sizes = len(cache.layers), self.transformer.wte.num_embeddings, keys.shape
+        kind = sizes, keys.dtype, keys.device, temperature == 0, top_k
         step = _compiled_for(kind) if compile else _extend
         with in_mode(self, training=False), nf.no_grad():
             text = F.pad(tokens.long(), (0, keys.shape[2] + 1 - tokens.shape[1]))

@@ -9,7 +9,7 @@ cdef class Storage:
     cdef public object owner, spec, literal, mirror, mirrors, export, pager, evicted, segment
     cdef public word resident_address
     cdef public long long nbytes, version, born, generation, pins, last_used, leases
-    cdef public long long slot, slot_offset, visit
+    cdef public long long slot, slot_offset, visit, listed_at
     cdef public bint trainable, readonly, shared, addressed, page_locked, claimed, is_saved
 
     @cython.final

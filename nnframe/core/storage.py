@@ -79,6 +79,7 @@ class Storage:
         self.segment: Segment | None = None  # set while deferred launches use it
         self.slot = self.slot_offset = 0  # its number in that segment, and where that slot starts
         self.visit = 0  # the last search for repeated storages that has met it
+        self.listed_at = 0  # its place in the last inventory that has listed it
 
     @property
     def address(self) -> int:

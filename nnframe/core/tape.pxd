@@ -41,3 +41,9 @@ cpdef Saved save(TensorBase tensor, Py_ssize_t place=*)
 cpdef restore(Node node, Saved saved, edge)
 @cython.locals(x=TensorBase, node=OpNode, mask=cython.longlong, edges=list, count=Py_ssize_t, i=Py_ssize_t, places=tuple, outputs=list)
 cpdef record_op(Plan plan, list inputs, result)
+@cython.locals(x=TensorBase, storage=Storage, i=Py_ssize_t)
+cdef bint _is_unaliased(TensorBase target, list inputs) except -1
+@cython.locals(x=TensorBase)
+cpdef bint is_plain_write(TensorBase target, list inputs, bint taped) except -1
+@cython.locals(node=Node)
+cpdef bint is_taped_write(TensorBase target, list inputs) except -1

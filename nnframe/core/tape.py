@@ -1,4 +1,4 @@
-"""The tape's node for an op, and the tensors that it saves."""
+"""The tape's node for an op, the tensors that it saves, and which writes can bypass them."""
 
 from __future__ import annotations
 
@@ -141,3 +141,39 @@ def record_op(plan: Plan, inputs: list[Tensor], result: Any) -> None:
         recorder.taped(node, outputs[0])
     if observers or (recorder is not None and recorder.is_trace() and not recorder.takes_plans):
         node.origin = current_origin()
+
+
+def _is_unaliased(target: Tensor, inputs: list[Tensor]) -> bool:
+    """Tell whether a write is allowed, and concerns no input but the target, and no mirror."""
+    if target._is_wrapper:
+        return False
+    storage = target._storage
+    if storage.readonly or storage.mirror is not None or storage.mirrors is not None:
+        return False
+    for i in range(len(inputs)):
+        x = inputs[i]
+        if x._is_wrapper or (x._storage is storage and (i > 0 or x is not target)):
+            return False
+    return True
+
+
+def is_plain_write(target: Tensor, inputs: list[Tensor], taped: bool) -> bool:
+    """Tell whether a write involves neither the tape nor any alias."""
+    if not _is_unaliased(target, inputs):
+        return False
+    if taped:
+        for x in inputs:
+            if edge_of(x) is not None:
+                return False
+        return target._edge is None and (target._base is None or target._base._edge is None)
+    return True
+
+
+def is_taped_write(target: Tensor, inputs: list[Tensor]) -> bool:
+    """Tell whether a write just replaces its first input's history, as `relu_` mostly does."""
+    if not inputs or inputs[0] is not target or not _is_unaliased(target, inputs):
+        return False
+    if target._base is not None or target._edge is None:
+        return False
+    node = target._edge[0]
+    return node.retained is None  # a leaf's is not

@@ -7,7 +7,7 @@ from nnframe.core.storage cimport Storage
 
 cdef class TensorBase:
     cdef public Storage _storage
-    cdef public long long _offset
+    cdef public long long _offset, _listed_at
     cdef public TensorBase _base
     cdef public object _spec, _edge, _base_edge, _grad
     cdef public bint _is_wrapper

@@ -34,7 +34,8 @@ class TensorBase:
     """A tensor's fields and its hottest accessors. Cython makes this an extension type."""
 
     __slots__ = (
-        "_base", "_base_edge", "_edge", "_grad", "_is_wrapper", "_offset", "_spec", "_storage",
+        "_base", "_base_edge", "_edge", "_grad", "_is_wrapper", "_listed_at", "_offset", "_spec",
+        "_storage",
     )  # fmt: skip
 
     def _bind(self, storage: Storage, spec: Spec, offset: int) -> None:
@@ -46,6 +47,7 @@ class TensorBase:
         self._base_edge: Edge | None = None  # the base's edge when `_edge` was made
         self._grad: Tensor | None = None
         self._is_wrapper = False  # a wrapper has no storage, and `apply` calls its `_dispatch`
+        self._listed_at = 0  # its place in the last inventory that has listed it
 
     def _current_edge(self) -> Edge | None:
         return edge_of(self)

@@ -1,6 +1,6 @@
 cimport cython
 
-from nnframe.core.caching.call_cache cimport is_plain_write, is_taped_write
+from nnframe.core.tape cimport is_plain_write, is_taped_write
 from nnframe.core.dispatch cimport apply, operand
 from nnframe.core.modes cimport current_thread
 from nnframe.core.storage cimport Storage

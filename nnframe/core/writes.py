@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from nnframe.core.caching.call_cache import constant, is_plain_write, is_taped_write, opaque
+from nnframe.core.caching.call_cache import constant, opaque
 from nnframe.core.dispatch import Number, allocate, apply, copy_in, operand
 from nnframe.core.hidden import whole
 from nnframe.core.modes import current_thread, using
@@ -16,6 +16,7 @@ from nnframe.core.runtime.backend import Call
 from nnframe.core.runtime.plan import Plan, find_plan
 from nnframe.core.spec import ALIGNMENT, Spec, same_strides
 from nnframe.core.storage import Storage
+from nnframe.core.tape import is_plain_write, is_taped_write
 from nnframe.core.tensor import Tensor, is_cut_off
 from nnframe.errors import AutogradError, WriteError
 

@@ -3,6 +3,8 @@
 import copy
 import sys
 import threading
+import weakref
+from collections import OrderedDict
 from unittest import mock
 
 import pytest
@@ -78,6 +80,12 @@ EDITS = {
     "child": lambda m: m[1].__setitem__(2, nn.Tanh()),
     "appended": lambda m: m[1].append(nn.Sigmoid()),
     "order": lambda m: m[1]._modules.move_to_end("0"),
+    "last to first": lambda m: m[1]._modules.move_to_end("2", last=False),
+    "order in a plain OrderedDict": lambda m: vars(m[1]).update(
+        _modules=OrderedDict(reversed(m[1]._modules.items()))
+    ),
+    "class": lambda m: setattr(m[1][2], "__class__", nn.ReLU),
+    "another __dict__": lambda m: setattr(m[2], "__dict__", vars(m[2]) | {"p": 0.7}),
     "hook": lambda m: m[1][0].register_forward_hook(lambda _, x, y: y.sin()),
     "pre-hook": lambda m: m[3].linear1.register_forward_pre_hook(lambda _, x: x[0] * 3),
     "backward hook": lambda m: m[0].register_full_backward_hook(lambda _, g, __: (g[0] * 2,)),
@@ -98,6 +106,34 @@ def test_an_edit_acts_at_the_next_call(edit, device):
     assert_steps_agree(ours, theirs, compiled, inputs)
     edit(ours), edit(theirs)
     assert_steps_agree(ours, theirs, compiled, inputs)
+
+
+def test_a_hit_follows_children_that_a_plain_ordered_dict_reorders():
+    model = nn.Sequential(nn.Threshold(0, 5), nn.Hardtanh())
+    vars(model)["_modules"], compiled = OrderedDict(model._modules), nf.compile(model)
+    assert [compiled(-nf.ones(1)).item() for _ in range(CALLS)] == [1] * CALLS
+    model._modules.move_to_end("0")
+    assert compiled(-nf.ones(1)).item() == 5
+
+
+def test_a_hit_keeps_no_layer_or_weight_alive():
+    model, x = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), nf.ones(2)
+    compiled = nf.compile(lambda model: model(x).detach())
+    for _ in range(CALLS):
+        compiled(model)
+    replaced = [weakref.ref(model[0]), weakref.ref(model[0].weight)]
+    model[0] = nn.Identity()
+    assert [reference() for reference in replaced] == [None, None]
+    assert nf.allclose(compiled(model), model(x))
+    rest = [weakref.ref(model), weakref.ref(model[1].bias)]
+    del model
+    assert [reference() for reference in rest] == [None, None]
+
+
+def test_a_hit_tells_a_new_layer_from_a_freed_one_at_its_address():
+    compiled = nf.compile(lambda value: nn.Sequential(nn.Threshold(0, value))(-nf.ones(1)))
+    values = [i // CALLS % 3 for i in range(6 * CALLS)]
+    assert [compiled(value).item() for value in values] == values
 
 
 def test_a_list_attribute_may_change_in_place():

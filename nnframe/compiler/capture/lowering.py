@@ -20,7 +20,7 @@ Operands = list[tuple[int, int]]  # each one's slot and offset
 
 
 def steps_of(segment: Segment) -> Iterator[tuple[Plan | Executable, Operands]]:
-    words = map(segment.operands.signed_at, count())
+    words = iter(segment.operands.signed())
     for action in segment.actions:
         yield action, list(islice(zip(words, words), action.arity))
 

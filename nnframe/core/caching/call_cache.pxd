@@ -3,10 +3,9 @@ cimport cython
 from nnframe.core.caching.effect_cache cimport deferral_of, replayed
 from nnframe.core.dispatch cimport execute, operand
 from nnframe.core.modes cimport ThreadState, current_thread
-from nnframe.core.node cimport Node
-from nnframe.core.runtime.capi cimport type_version
+from nnframe.core.runtime.capi cimport index_of, type_version
 from nnframe.core.runtime.plan cimport Plan
-from nnframe.core.storage cimport Storage
+from nnframe.core.tape cimport is_plain_write, is_taped_write
 from nnframe.core.tensor cimport TensorBase, edge_of
 from nnframe.core.caching.trie cimport Trie, TrieNode
 
@@ -47,7 +46,7 @@ cdef class CallCache:
     cdef readonly Trie signatures
 
     cpdef call(self, tuple args, dict kwargs)
-    @cython.locals(hit=CachedCall, node=TrieNode, state=ThreadState)
+    @cython.locals(hit=CachedCall, node=TrieNode, state=ThreadState, is_long=bint)
     cpdef call_with(self, function, token, Py_ssize_t patience, list tensors, tuple args, dict kwargs)
     @cython.locals(node=TrieNode)
     cdef TrieNode _node_for(self, token, tuple args, dict kwargs, list tensors, ThreadState state)
@@ -57,12 +56,6 @@ cdef class CallCache:
 cdef TrieNode _after(TrieNode node, value, list tensors, int depth)
 cdef bint _is_data(parts) except -1
 cdef bint _has_overrides(list tensors) except -1
-@cython.locals(x=TensorBase, storage=Storage, i=Py_ssize_t)
-cdef bint _is_unaliased(TensorBase target, list inputs) except -1
-@cython.locals(x=TensorBase)
-cpdef bint is_plain_write(TensorBase target, list inputs, bint taped) except -1
-@cython.locals(node=Node)
-cpdef bint is_taped_write(TensorBase target, list inputs) except -1
 cpdef _run(CachedCall hit, list tensors, ThreadState state)
 cdef bint _is_watched(ThreadState state)
 @cython.locals(x=TensorBase)

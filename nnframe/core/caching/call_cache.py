@@ -29,9 +29,10 @@ from nnframe.core.device import Device
 from nnframe.core.dispatch import execute, operand
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import ThreadState, current_thread, observers
-from nnframe.core.runtime.capi import type_version
+from nnframe.core.runtime.capi import index_of, type_version
 from nnframe.core.runtime.plan import Plan
 from nnframe.core.spec import Size
+from nnframe.core.tape import is_plain_write, is_taped_write
 from nnframe.core.tensor import Tensor, TensorBase, edge_of
 from nnframe.core.torch_function import handle_torch_function, handlers, has_torch_function
 
@@ -131,8 +132,8 @@ class CachedCall:
             if isinstance(result, TensorBase):
                 registers[step.results[0]] = result
             elif step.results:
-                for i, value in zip(step.results, result):
-                    registers[i] = value
+                for i in range(len(step.results)):
+                    registers[step.results[i]] = result[i]
             for i in step.last_uses:
                 registers[i] = None
             result = operands = None  # type: ignore[assignment]
@@ -142,42 +143,6 @@ class CachedCall:
         if self.form is _WITH_STATES:
             return values[0], tuple(values[1:])
         return values if self.form is list else tuple.__new__(self.form, values)
-
-
-def _is_unaliased(target: Tensor, inputs: list[Tensor]) -> bool:
-    """Tell whether a write is allowed, and concerns no input but the target, and no mirror."""
-    if target._is_wrapper:
-        return False
-    storage = target._storage
-    if storage.readonly or storage.mirror is not None or storage.mirrors is not None:
-        return False
-    for i in range(len(inputs)):
-        x = inputs[i]
-        if x._is_wrapper or (x._storage is storage and (i > 0 or x is not target)):
-            return False
-    return True
-
-
-def is_plain_write(target: Tensor, inputs: list[Tensor], taped: bool) -> bool:
-    """Tell whether a write involves neither the tape nor any alias."""
-    if not _is_unaliased(target, inputs):
-        return False
-    if taped:
-        for x in inputs:
-            if edge_of(x) is not None:
-                return False
-        return target._edge is None and (target._base is None or target._base._edge is None)
-    return True
-
-
-def is_taped_write(target: Tensor, inputs: list[Tensor]) -> bool:
-    """Tell whether a write just replaces its first input's history, as `relu_` mostly does."""
-    if not inputs or inputs[0] is not target or not _is_unaliased(target, inputs):
-        return False
-    if target._base is not None or target._edge is None:
-        return False
-    node = target._edge[0]
-    return node.retained is None  # a leaf's is not
 
 
 class Builder:
@@ -269,10 +234,9 @@ def _after(node: TrieNode, value: Any, tensors: list[Tensor], depth: int) -> Tri
             node = node.child(kind)
         if edge_of(x) is not None:
             node = node.child(_REQUIRES_GRAD)
-        for i in range(len(tensors)):
-            if tensors[i] is value:
-                node = node.child(_SAME_AS).child(i)
-                break
+        i = index_of(tensors, value)
+        if i < len(tensors):
+            node = node.child(_SAME_AS).child(i)
         tensors.append(value)  # type: ignore[arg-type]
         return node
     if kind is int or value is None or kind is str:
@@ -362,10 +326,11 @@ class CallCache:
             hit = node.value
             if not hit.holds():
                 return function(*args, **kwargs)
-            if state.grad or len(hit.steps) < MANY_STEPS or state.autocast is not None:
+            is_long = not state.grad and len(hit.steps) >= MANY_STEPS and state.autocast is None
+            deferral = deferral_of(state) if is_long else None
+            if deferral is None:
                 return hit.run(tensors, state)
-            deferral, run = deferral_of(state), functools.partial(_run, hit, tensors, state)
-            return run() if deferral is None else replayed(deferral, (hit, tensors), run)
+            return replayed(deferral, (hit, tensors), functools.partial(_run, hit, tensors, state))
         if node.value is _UNCACHEABLE:
             pass
         elif (node.value or 0) < patience:

@@ -4,14 +4,14 @@ from nnframe.core.caching.effects cimport Effects, Objects
 from nnframe.core.level cimport Samples, Level, LevelNode, Port, owns
 from nnframe.core.modes cimport Deferral, ThreadState, current_thread
 from nnframe.core.node cimport Leaf, Node, next_serial
-from nnframe.core.runtime.capi cimport identity, type_version
+from nnframe.core.runtime.capi cimport identity, index_of, type_version
 from nnframe.core.runtime.native cimport Words, as_word, new_words
 from nnframe.core.runtime.segment cimport Segment, open_segment, segments_lock
 from nnframe.core.storage cimport Storage
 from nnframe.core.tape cimport OpNode, Saved
 from nnframe.core.tensor cimport TensorBase, edge_of
 
-cdef long long _ALIGNMENT, _NO_LIMIT
+cdef long long _ALIGNMENT, _NO_LIMIT, _latest
 cdef dict _effects, _sightings
 cdef list observers
 
@@ -22,7 +22,6 @@ cdef class Inventory(Objects):
     cdef readonly Words key
     cdef readonly list named
     cdef readonly Py_ssize_t depth
-    cdef dict numbers
     cdef long long visit
 
     cdef begin(self, ThreadState state, Segment segment, bint is_kept)
@@ -32,8 +31,8 @@ cdef class Inventory(Objects):
     @cython.locals(base=TensorBase)
     cpdef bint add_tensor(self, TensorBase x) except -1
     cdef int _name(self, value) except -1
-    @cython.locals(count=Py_ssize_t, number=Py_ssize_t)
     cdef _number(self, TensorBase x)
+    cdef Py_ssize_t _index(self, list listed, value, Py_ssize_t noted) except -1
     @cython.locals(i=Py_ssize_t)
     cdef _add_level(self, Level level)
     @cython.locals(count=Py_ssize_t, number=Py_ssize_t)

@@ -16,7 +16,7 @@ from nnframe.core.caching.noting import Noting
 from nnframe.core.level import Level, LevelNode, Port, Samples, owns
 from nnframe.core.modes import Deferral, ThreadState, current_thread, is_transposing, observers
 from nnframe.core.node import Edge, Leaf, Node, next_serial
-from nnframe.core.runtime.capi import identity, type_version
+from nnframe.core.runtime.capi import identity, index_of, type_version
 from nnframe.core.runtime.native import as_word, new_words
 from nnframe.core.runtime.segment import Segment, open_segment, segments_lock
 from nnframe.core.spec import ALIGNMENT, Spec
@@ -32,6 +32,7 @@ _ALIGNMENT, _NO_LIMIT = ALIGNMENT, -(1 << 62)
 _effects: dict[int, Effects] = {}  # both by the digest of a key
 _sightings: dict[int, int] = {}
 _words = 0
+_latest = 0  # the `visit` of the last inventory that has begun
 
 
 class Inventory(Objects):
@@ -41,10 +42,11 @@ class Inventory(Objects):
     """
 
     def begin(self, state: ThreadState, segment: Segment, is_kept: bool) -> None:
+        global _latest
         self.start()
-        self.segment, self.key, self.visit = segment, new_words(), next_serial()
+        self.segment, self.key = segment, new_words()
+        self.visit = _latest = next_serial()
         self.named: list[Any] | None = [] if is_kept else None
-        self.numbers: dict[Any, int] = {}  # of storages, and of tensors by their identities
         self._name(settings.current)
         self.key.add(state.grad)
         level = state.recorder
@@ -97,11 +99,19 @@ class Inventory(Objects):
             self.named.append(value)
 
     def _number(self, x: Tensor) -> None:
-        count = len(self.tensors)
-        number = self.numbers.setdefault(identity(x), count)
-        if number == count:
+        x._listed_at = self._index(self.tensors, x, x._listed_at)
+        if x._listed_at == len(self.tensors):
             self.tensors.append(x)
-        self.key.add(number)
+        self.key.add(x._listed_at)
+
+    def _index(self, listed: list[Any], value: object, noted: int) -> int:
+        """Return where a value is, or else the list's length.
+
+        `noted` is where it was listed last, so only a later inventory calls for a search.
+        """
+        if noted < len(listed) and listed[noted] is value:
+            return noted
+        return len(listed) if self.visit == _latest else index_of(listed, value)
 
     def _add_level(self, level: Level) -> None:
         for i in range(len(self.levels)):
@@ -119,7 +129,7 @@ class Inventory(Objects):
             self.key.add(storage.resident_address)
             return type(storage.owner) is not complex
         count = len(self.storages)
-        number = self.numbers.setdefault(storage, count)
+        number = storage.listed_at = self._index(self.storages, storage, storage.listed_at)
         self.key.add(number)
         if number == count and not self._add_storage(storage, offset):
             return False

@@ -19,6 +19,7 @@ from nnframe.core.hidden import whole
 from nnframe.core.level import LevelNode, Samples
 from nnframe.core.modes import current_thread
 from nnframe.core.node import Edge, Node, next_serial
+from nnframe.core.runtime.native import words_of
 from nnframe.core.runtime.plan import Plan
 from nnframe.core.runtime.segment import IMMEDIATE, UNBORN, segments_lock
 from nnframe.core.spec import Spec
@@ -73,6 +74,7 @@ class Noting:
         self._look()
 
     def _look(self) -> None:
+        self.anchors: list[int] = self.inventory.anchors.signed()
         self.handles += map(_handle, self.inventory.tensors[len(self.handles) :])
         self.before += [
             (_samples(s), _marks(s)) for s in self.inventory.storages[len(self.before) :]
@@ -206,8 +208,7 @@ class Noting:
         return Place(number := self.storages[storage], spec, offset - self._anchor(number))
 
     def _anchor(self, number: int) -> int:
-        anchors = self.inventory.anchors
-        return int(anchors.signed_at(number)) if 0 <= number < anchors.size() else 0
+        return self.anchors[number] if 0 <= number < len(self.anchors) else 0
 
     def _new_storage(self, storage: Storage, is_immediate: bool) -> NewStorage:
         if is_immediate:
@@ -231,8 +232,8 @@ class Noting:
         _require(not any(isinstance(x, Plan) and x.is_urgent for x in effects.actions))
         bound = {s.slot: s for s in self.storages if s.segment is segment}
         indices: dict[int, int] = {}
-        for i in range(word, segment.operands.size(), 2):
-            slot, offset = segment.operands.signed_at(i), segment.operands.signed_at(i + 1)
+        logged, operands = segment.operands.since(word).signed(), []
+        for slot, offset in zip(logged[::2], logged[1::2]):
             if slot != IMMEDIATE:
                 own = self.storages[bound[slot]] if slot in bound else -1
                 if is_given := 0 <= own < len(self.before):
@@ -243,5 +244,5 @@ class Noting:
                     indices[slot] = len(indices)
                     spec = None if is_given else segment.specs[slot]
                     effects.slots.append(Slot(own, spec, offset))
-            effects.operands.add(indices.get(slot, IMMEDIATE) % (1 << 64))
-            effects.operands.add(offset % (1 << 64))
+            operands += [indices.get(slot, IMMEDIATE), offset]
+        effects.operands = words_of(operands)

@@ -22,7 +22,9 @@ cdef class Lock:
     cpdef release(self)
 
 
+cpdef dict attributes_of(value)
 cpdef dict entries_of(mapping)
 cpdef word identity(value) noexcept
+cpdef Py_ssize_t index_of(list values, value) noexcept
 cpdef word type_version(value) noexcept
 cpdef weak_reference(value)

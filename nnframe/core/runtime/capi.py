@@ -32,6 +32,10 @@ class Lock:
         self.inner._at_fork_reinit()
 
 
+def attributes_of(value: object) -> dict[str, Any]:
+    return vars(value)
+
+
 def entries_of(mapping: dict[Any, Any]) -> Any:
     """Return a dict of any subclass as one that is quick to go through, in some order."""
     return mapping
@@ -39,6 +43,11 @@ def entries_of(mapping: dict[Any, Any]) -> Any:
 
 def identity(value: object) -> int:
     return id(value)
+
+
+def index_of(values: list[Any], value: object) -> int:
+    """Return where this very object first is, or else the list's length."""
+    return next((i for i, each in enumerate(values) if each is value), len(values))
 
 
 def type_version(value: object) -> int:

@@ -1,5 +1,6 @@
 """capi.py, through CPython's C API."""
 
+from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState, PyThreadState_Get
 from cpython.weakref cimport PyWeakref_NewRef
@@ -8,6 +9,7 @@ import threading
 
 cdef extern from "Python.h":
     word PyThreadState_GetID(PyThreadState* state)  # which no other thread has had
+    object PyObject_GenericGetDict(object value, void* context)
 
 cdef extern from *:
     "#define nf_type_version(value) (Py_TYPE(value)->tp_version_tag)"
@@ -60,6 +62,10 @@ cdef class Lock:
         self.inner, self.depth, self.waiters, self.is_inner_held = threading.Lock(), 0, 0, False
 
 
+cpdef dict attributes_of(value):
+    return entries_of(PyObject_GenericGetDict(value, NULL))
+
+
 cpdef dict entries_of(mapping):
     if not isinstance(mapping, dict):
         raise TypeError(f"expected a dict, not {type(mapping).__name__}.")
@@ -68,6 +74,14 @@ cpdef dict entries_of(mapping):
 
 cpdef word identity(value) noexcept:
     return <size_t><PyObject*>value
+
+
+cpdef Py_ssize_t index_of(list values, value) noexcept:
+    cdef Py_ssize_t i, count = len(values)
+    for i in range(count):
+        if PyList_GET_ITEM(values, i) == <PyObject*>value:
+            return i
+    return count
 
 
 cpdef word type_version(value) noexcept:

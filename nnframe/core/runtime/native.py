@@ -50,7 +50,10 @@ def as_word(value: int) -> int:
 
 
 class Words:
-    """A list of 64-bit integers: the arguments of a launch, or a log."""
+    """A list of 64-bit integers: the arguments of a launch, or a log.
+
+    Where nnframe is compiled, only compiled modules have `add` and `signed_at`, which they inline.
+    """
 
     def __init__(self) -> None:
         self.items: list[int] = []
@@ -66,6 +69,9 @@ class Words:
 
     def signed_at(self, i: int) -> int:
         return self.items[i] - (self.items[i] >> 63 << 64)
+
+    def signed(self) -> list[int]:
+        return [self.signed_at(i) for i in range(len(self.items))]
 
     def since(self, start: int) -> Words:
         rest = Words()
@@ -88,3 +94,9 @@ class Words:
 
 def new_words() -> Words:
     return Words()
+
+
+def words_of(values: list[int]) -> Words:
+    words = Words()
+    words.items = [as_word(value) for value in values]
+    return words

@@ -82,13 +82,6 @@ cdef class Words:
         self.items, self.capacity = more, count
         return 0
 
-    cpdef int add(self, word value) except -1:
-        if self.count == self.capacity:
-            self.reserve(4 * self.capacity)
-        self.items[self.count] = value
-        self.count += 1
-        return 0
-
     cpdef int extend(self, Words other) except -1:
         if self.count + other.count > self.capacity:
             self.reserve(2 * (self.count + other.count))
@@ -99,10 +92,8 @@ cdef class Words:
     cpdef Py_ssize_t size(self) noexcept:
         return self.count
 
-    cpdef long long signed_at(self, Py_ssize_t i) except? -2:
-        if not 0 <= i < self.count:
-            raise IndexError(i)
-        return <long long>self.items[i]
+    cpdef list signed(self):
+        return [self.signed_at(i) for i in range(self.count)]
 
     cpdef Words since(self, Py_ssize_t start):
         cdef Words rest = new_words()
@@ -133,4 +124,11 @@ cdef class Words:
 cpdef Words new_words():
     cdef Words words = Words.__new__(Words)
     words.items, words.capacity = words.first_items, sizeof(words.first_items) // sizeof(uint64_t)
+    return words
+
+
+cpdef Words words_of(list values):
+    cdef Words words = new_words()
+    for value in values:
+        words.add(as_word(value))
     return words

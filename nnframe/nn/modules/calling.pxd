@@ -2,7 +2,7 @@ cimport cython
 
 from nnframe.core.caching.effect_cache cimport deferral_of
 from nnframe.core.modes cimport ThreadState, current_thread
-from nnframe.core.runtime.capi cimport entries_of
+from nnframe.core.runtime.capi cimport attributes_of, entries_of
 from nnframe.nn.modules.signature cimport forward_cached, is_built_in
 
 cdef list observers

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from nnframe._utils.lazy_import import MissingNameError
 from nnframe.core.caching.effect_cache import deferral_of
 from nnframe.core.modes import current_thread, observers
-from nnframe.core.runtime.capi import entries_of
+from nnframe.core.runtime.capi import attributes_of, entries_of
 from nnframe.core.scope import Scope, layer_name
 from nnframe.errors import Error
 from nnframe.nn.modules.hooks import forward_with_hooks
@@ -82,7 +82,7 @@ def find_member(self: Module, name: str) -> Any:
 
 
 def _initialised(module: Module, wanted: str) -> dict[str, Any]:
-    own = module.__dict__
+    own = attributes_of(module)
     if "_modules" not in own:
         raise AttributeError(
             f"{type(module).__name__} has no attribute {wanted!r}, as Module.__init__() has not "

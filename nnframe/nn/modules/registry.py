@@ -41,6 +41,10 @@ class Registry(OrderedDict[Any, Any]):
     popitem = _noting(OrderedDict.popitem)
     clear = _noting(OrderedDict.clear)
 
+    def move_to_end(self, key: Any, last: bool = True) -> None:
+        self[key] = self.pop(key)  # as a new order alone would leave the dict's version as it is
+        super().move_to_end(key, last)
+
 
 def empty_registries() -> dict[str, Any]:
     registries: dict[str, Any] = {name: Registry() for name in WATCHED}

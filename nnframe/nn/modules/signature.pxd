@@ -2,20 +2,22 @@ cimport cython
 
 from nnframe.core.caching.call_cache cimport CallCache
 from nnframe.core.modes cimport current_thread
-from nnframe.core.runtime.capi cimport entries_of, identity, type_version
+from nnframe.core.runtime.capi cimport attributes_of, entries_of, identity, index_of, type_version
 from nnframe.core.runtime.native cimport Words, new_words
+from nnframe.core.runtime.watch cimport Watch
 from nnframe.core.storage cimport next_search
 from nnframe.core.tensor cimport TensorBase, edge_of
 
 cdef Py_ssize_t MAX_WORDS, MAX_DEPTH
 cdef object _Registry, _OrderedDict
-cdef dict _classes, _signatures
+cdef dict _classes, _signatures, _readings
 cdef CallCache _calls
 
 
 @cython.final
 cdef class Signature:
-    cdef Words key
+    cdef Words key, specs
+    cdef Watch watch
     cdef list tensors, named
     cdef long long search
     cdef Py_ssize_t patience
@@ -31,8 +33,22 @@ cdef class Signature:
     cdef bint _add_tensor(self, TensorBase x) except -1
 
 
+@cython.final
+cdef class Reading:
+    cdef Watch watch
+    cdef Words specs
+    cdef Signature signature
+
+    @cython.locals(now=Signature, known=Signature)
+    cdef list take(self, module)
+    @cython.locals(tensors=list, specs=Words)
+    cdef list tensors_of(self, module)
+
+
+@cython.locals(x=TensorBase, specs=Words)
+cdef Words _specs_of(list tensors)
 cpdef bint is_built_in(module) except -1
 @cython.locals(signature=Signature)
 cdef Signature _kept(module)
-@cython.locals(now=Signature, known=Signature)
+@cython.locals(reading=Reading, known=Signature, tensors=list)
 cpdef forward_cached(module, tuple args, dict kwargs)

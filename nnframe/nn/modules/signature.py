@@ -1,7 +1,8 @@
 """Skipping the Python of unedited trees of built-in layers, inside a compiled function.
 
 Such a tree is a function of its attributes, and so goes behind the call cache. Its tensors become
-arguments. All else is read at each call, into a key where objects stand by their identities.
+arguments. All else is read into a key where objects stand by their identities, and read again
+once a class or a dict in the tree has changed.
 """
 
 from __future__ import annotations
@@ -18,8 +19,9 @@ from nnframe.core.caching.call_cache import CallCache
 from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import current_thread, depending_on, uncacheable
-from nnframe.core.runtime.capi import entries_of, identity, type_version
+from nnframe.core.runtime.capi import attributes_of, entries_of, identity, index_of, type_version
 from nnframe.core.runtime.native import new_words
+from nnframe.core.runtime.watch import Watch
 from nnframe.core.spec import Spec
 from nnframe.core.storage import next_search
 from nnframe.core.tensor import TensorBase, edge_of
@@ -29,7 +31,7 @@ from nnframe.ops.registry import NAMESPACES
 
 M = TypeVar("M")
 
-MAX_KNOWN = 4096  # classes, and signatures
+MAX_KNOWN = 4096  # classes, signatures, and readings
 MAX_WORDS, MAX_DEPTH = 1 << 14, 16  # of one signature
 PATIENCE = 8  # calls before a stack of layers is recorded, as those have been by themselves
 
@@ -40,6 +42,7 @@ _originals: dict[type, dict[str, Any]] = {}
 _functions: dict[int, Any] = {}
 _classes: dict[int, bool] = {}  # by version: whether it is built in and unpatched
 _signatures: dict[int, Signature] = {}  # by digest
+_readings: dict[int, Reading] = {}  # by the identity of a tree's root
 _calls = CallCache(None)
 
 
@@ -49,32 +52,36 @@ class Signature:
     def read(self, module: Any, is_kept: bool) -> bool:
         """Return False if the tree has a user's class, a wrapper tensor, or is too large."""
         self.key, self.search, self.is_plain = new_words(), next_search(), False
-        self.patience = 1
+        self.patience, self.watch = 1, Watch.__new__(Watch)
         self.tensors: list[Any] = []
         self.named: list[Any] | None = [] if is_kept else None  # so that no identity is reused
-        return self._add_module(module, 0)
+        is_read = self._add_module(module, 0)
+        self.specs = _specs_of(self.tensors)
+        if not is_read or self.specs is None:
+            return False
+        self.key.extend(self.specs)
+        if self.named is not None:
+            self.named += [x._spec for x in self.tensors]
+        return True
 
     def _add_module(self, module: Any, depth: int) -> bool:
-        if depth > MAX_DEPTH:
+        self.watch.add_object(module)
+        if depth > MAX_DEPTH or not is_built_in(module):
             return False
         self.key.add(type_version(module))
-        own = module.__dict__
+        own = attributes_of(module)
         children = own["_modules"]
         self.key.add(len(own))
         for name, value in own.items():
-            kind = type(value)
-            if (kind is _Registry or kind is _OrderedDict) and len(entries_of(value)) == 0:
-                continue  # as most are
             if value is not children and not (self._add(name, 0) and self._add(value, depth)):
                 return False
         self.key.add(len(children))
-        if not children:
-            return True
-        for name, child in children.items():
+        self.watch.add_dict(children) if type(children) is _Registry else self.watch.give_up()
+        for name, child in children.items() if children else ():
             self._add(name, 0)
             if child is None:
                 self.key.add(0)
-            elif not (is_built_in(child) and self._add_module(child, depth + 1)):
+            elif not self._add_module(child, depth + 1):
                 return False
         return True
 
@@ -82,6 +89,7 @@ class Signature:
         kind = type(value)
         if kind is _Registry or kind is _OrderedDict or kind is dict or kind is list:
             self.key.add(len(value))
+            self.watch.give_up() if kind is list else self.watch.add_dict(value)
             return len(value) == 0 or self._add_members(value, depth + 1)
         if kind is not str and isinstance(value, TensorBase):
             return self._add_tensor(value)
@@ -106,19 +114,49 @@ class Signature:
         return True
 
     def _add_tensor(self, x: Any) -> bool:
-        if x._is_wrapper or x._storage.export is not None:
-            return False
-        self.key.add(identity(x._spec))
-        self.key.add(2 * type_version(x) + (edge_of(x) is not None))
-        if self.named is not None:
-            self.named.append(x._spec)
         first = len(self.tensors)
+        self.tensors.append(x)
+        self.watch.add_member(x)
+        if x._is_wrapper:
+            return False
         if x._storage.visit >= self.search:  # it may be tied to an earlier one
-            first = [identity(other) for other in (*self.tensors, x)].index(identity(x))
+            first = index_of(self.tensors, x)
         x._storage.visit = max(x._storage.visit, self.search)
         self.key.add(first)
-        self.tensors.append(x)
         return True
+
+
+def _specs_of(tensors: list[Any]) -> Any:
+    """Return the part of a key that changes with no edit of a layer, or None if there is no key."""
+    specs = new_words()
+    for x in tensors:
+        if x._is_wrapper or x._storage.export is not None:
+            return None
+        specs.add(identity(x._spec))
+        specs.add(2 * type_version(x) + (edge_of(x) is not None))
+    return specs
+
+
+class Reading:
+    """The last reading of one tree, which stands until that is edited."""
+
+    def take(self, module: Any) -> list[Any]:
+        """Read the tree, and return its tensors."""
+        now = Signature.__new__(Signature)
+        known = None
+        if now.read(module, False):
+            known = _signatures.get(now.key.digest())
+            if known is None or not known.key.equals(now.key):
+                known = _kept(module)
+        self.watch, self.specs = now.watch, now.specs
+        self.signature = known if known is not None and known.is_plain else None
+        return now.tensors
+
+    def tensors_of(self, module: Any) -> list[Any] | None:
+        """Return the tree's tensors, or None if it has to be read again."""
+        tensors = self.watch.members(module)
+        specs = None if tensors is None or self.specs is None else _specs_of(tensors)
+        return tensors if specs is not None and specs.equals(self.specs) else None
 
 
 def built_in(cls: type[M]) -> type[M]:
@@ -180,16 +218,18 @@ def _kept(module: Any) -> Signature:
 
 def forward_cached(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run a built-in layer's `forward`, from the call cache if it can be."""
-    now = Signature.__new__(Signature)
-    if now.read(module, False):
-        known = _signatures.get(now.key.digest())
-        if known is None or not known.key.equals(now.key):
-            known = _kept(module)
-        if known.is_plain:
-            return _calls.call_with(
-                module.forward, known, known.patience, now.tensors, args, kwargs
-            )
-    return module.forward(*args, **kwargs)
+    reading = _readings.get(identity(module))
+    tensors = None if reading is None else reading.tensors_of(module)
+    if reading is None or tensors is None:
+        reading = Reading.__new__(Reading)
+        tensors = reading.take(module)
+        if len(_readings) >= MAX_KNOWN:
+            _readings.clear()
+        _readings[identity(module)] = reading
+    known = reading.signature
+    if known is None:
+        return module.forward(*args, **kwargs)
+    return _calls.call_with(module.forward, known, known.patience, tensors, args, kwargs)
 
 
 @cache

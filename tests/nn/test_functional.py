@@ -97,7 +97,7 @@ def test_padding_a_convolutions_result(mode, device):
 
 
 @pytest.mark.parametrize("padding", [(0, 0), (1, 2), (3, 3), (9, 4)])
-@pytest.mark.parametrize("kernel", [(7, 7), (3, 4), (1, 2)])
+@pytest.mark.parametrize("kernel", [(7, 7), (3, 4), (1, 2), (2, 5)])
 def test_a_stem_is_a_convolution_with_stride_2(kernel, padding, device, monkeypatch):
     shapes = (2, 3, 9, 12), (5, 3, *kernel), (5,)
     inputs = [nf.randn(s, dtype=nf.float64, device=device, requires_grad=True) for s in shapes]

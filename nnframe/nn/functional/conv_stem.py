@@ -15,11 +15,13 @@ from nnframe.core.dispatch import allocate, apply
 from nnframe.core.runtime.backend import backend_of
 from nnframe.core.spec import channels_last
 from nnframe.core.tensor import Tensor
+from nnframe.ops.creation import arange
+from nnframe.ops.elementwise.binary import where
 from nnframe.ops.linalg.matmul import linear
 from nnframe.ops.nn.conv import CONV, Conv
-from nnframe.ops.shape.pad import pad
 
 CHANNELS = 16  # that tensor cores take at a time
+ALIGNED_DEPTH = 4  # channels with which every other pixel begins a 16-byte vector
 FEWEST_ELEMENTS = 1 << 21  # that repay the launches which gather the taps
 
 
@@ -55,18 +57,21 @@ def patch_embedding(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return allocate(x._spec.new(y.shape, order=channels_last)).copy_(y)
 
 
-def _taps_as_channels(x: Tensor, taps: int) -> Tensor:
-    windows = x.unfold(3, taps, 2).permute(0, 4, 1, 2, 3)
-    used = taps * x.shape[1]
-    shape = len(x), used + -used % CHANNELS, *windows.shape[3:]
-    result = allocate(x._spec.new(shape, order=channels_last)).zero_()
-    result[:, :used].unflatten(1, windows.shape[1:3]).copy_(windows)
-    return result
+def _taps_as_channels(x: Tensor, taps: int, padding: int) -> Tensor:
+    """Once an image is channels-last, each row of taps is a run of its elements."""
+    batch, channels, height, width = x.shape
+    length = taps * channels + -(taps * channels) % CHANNELS
+    depth = ALIGNED_DEPTH if taps * ALIGNED_DEPTH <= length else channels
+    count, room = (width + 2 * padding - taps) // 2 + 1, width + 2 * padding + length // depth
+    pixels = allocate(x._spec.new((batch, height, room + room % 2, depth))).zero_()
+    pixels[:, :, padding : padding + width, :channels] = x.movedim(1, 3)
+    runs = pixels.flatten(2).unfold(2, length, 2 * depth)[:, :, :count]
+    return where(arange(length, device=x.device) < taps * depth, runs, 0).movedim(3, 1)
 
 
 def stem(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Conv) -> Tensor:
     (down, across), taps = conv.padding, weight.shape[3]
-    operands = _taps_as_channels(pad(x, (across, across)), taps), _taps_as_channels(weight, taps)
+    operands = _taps_as_channels(x, taps, across), _taps_as_channels(weight, taps, 0)
     by_rows = Conv((2, 1), (down, 0), (1, 1), 1)
     y: Tensor = apply(CONV, operands if bias is None else (*operands, bias), by_rows)
     return y

@@ -18,11 +18,11 @@ struct Axis {
         return {begin, end};
     }
 
-    // The windows that reach over input `i`. Dilated ones may still miss it.
-    NF_INLINE Range windows(int64 i) const {
-        if (kernel == 0) return {i * out / size, ((i + 1) * out + size - 1) / size};
-        const int64 lowest = max(i + padding - (kernel - 1) * dilation, 0ll);
-        return {(lowest + stride - 1) / stride, min((i + padding) / stride + 1, out)};
+    // The windows that reach over any input from `first` to `last`. Dilated ones may still miss it.
+    NF_INLINE Range windows(int64 first, int64 last) const {
+        if (kernel == 0) return {first * out / size, min(((last + 1) * out + size - 1) / size, out)};
+        const int64 lowest = max(first + padding - (kernel - 1) * dilation, 0ll);
+        return {(lowest + stride - 1) / stride, min((last + padding) / stride + 1, out)};
     }
 
     NF_INLINE bool touches(int64 o, int64 i) const {
@@ -53,16 +53,16 @@ struct Pooling {
         }
     }
 
-    // Calls `visit(output, pixel)` for each window that has an input as a tap.
+    // Calls `visit(output)` for each window that has an input as a tap.
     template <class Visit>
     NF_INLINE void each_window(int64 n, Visit visit) const {
         const int64 c = unravel(n, packs), w = unravel(n, width.size), h = unravel(n, height.size);
-        const Range rows = height.windows(h), columns = width.windows(w);
+        const Range rows = height.windows(h, h), columns = width.windows(w, w);
         for (int64 row = rows.begin; row < rows.end; row++) {
             for (int64 column = columns.begin; column < columns.end; column++) {
                 if (!height.touches(row, h) || !width.touches(column, w)) continue;
                 const int64 window = (n * height.out + row) * width.out + column;
-                visit(window * packs + c, h * width.size + w);
+                visit(window * packs + c);
             }
         }
     }
@@ -94,34 +94,32 @@ NF_KERNEL max_pool(const Pack<T, V>* x, Pack<T, V>* y, Pack<int32, V>* index, Po
     }
 }
 
+// A thread takes 2 x 2 inputs, which share most of their windows.
 template <class T, int V>
 NF_KERNEL max_pool_grad(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T, V>* dx,
                         Pooling pooling) {
     grid_dependency_sync();
-    NF_GRID_STRIDE(input, pooling.inputs()) {
-        Pack<Compute<T>, V> sum = {};
-        pooling.each_window(input, [&](int64 output, int32 pixel) {
-            const Pack<T, V> grads = g[output];
-            const Pack<int32, V> where = index[output];
-            NF_UNROLL(i, V) if (where[i] == pixel) sum[i] += widen(grads[i]);
-        });
-        dx[input] = narrowed<T, V>(sum);
-    }
-}
-
-// The gradient if each input lies in exactly one window: a thread writes a whole window.
-template <class T, int V>
-NF_KERNEL max_pool_grad_disjoint(const Pack<T, V>* g, const Pack<int32, V>* index, Pack<T, V>* dx,
-                     Pooling pooling) {
-    grid_dependency_sync();
-    NF_GRID_STRIDE(output, pooling.outputs()) {
-        const Pack<T, V> grads = g[output];
-        const Pack<int32, V> where = index[output];
-        pooling.each_tap(output, 0, 1, [&](int64 input, int32 pixel) {
-            Pack<T, V> own;
-            NF_UNROLL(i, V) own[i] = where[i] == pixel ? grads[i] : T();
-            dx[input] = own;
-        });
+    const auto [batch, packs, height, width] = pooling;
+    const int64 down = (height.size + 1) / 2, across = (width.size + 1) / 2;
+    NF_GRID_STRIDE(tile, batch * down * across * packs) {
+        int64 n = tile;
+        const int64 c = unravel(n, packs), w = 2 * unravel(n, across), h = 2 * unravel(n, down);
+        const Range rows = height.windows(h, h + 1), columns = width.windows(w, w + 1);
+        int32 pixels[4];
+        NF_UNROLL(k, 4) pixels[k] = (h + k / 2) * width.size + w + k % 2;
+        Pack<Compute<T>, V> sums[4] = {};
+        for (int64 row = rows.begin; row < rows.end; row++) {
+            for (int64 column = columns.begin; column < columns.end; column++) {
+                const int64 output = ((n * height.out + row) * width.out + column) * packs + c;
+                const Pack<T, V> grads = g[output];
+                const Pack<int32, V> where = index[output];
+                NF_UNROLL(k, 4) NF_UNROLL(i, V) {
+                    if (where[i] == pixels[k]) sums[k][i] += widen(grads[i]);
+                }
+            }
+        }
+        NF_UNROLL(k, 4) if (h + k / 2 < height.size && w + k % 2 < width.size)
+            dx[(n * height.size * width.size + pixels[k]) * packs + c] = narrowed<T, V>(sums[k]);
     }
 }
 
@@ -152,7 +150,7 @@ NF_KERNEL sum_pool_grad(const Pack<T, V>* g, Pack<T, V>* dx, Pooling pooling, do
     grid_dependency_sync();
     NF_GRID_STRIDE(input, pooling.inputs()) {
         Pack<Compute<T>, V> sum = {};
-        pooling.each_window(input, [&](int64 output, int64) {
+        pooling.each_window(input, [&](int64 output) {
             const Pack<T, V> grads = g[output];
             NF_UNROLL(i, V) sum[i] += widen(grads[i]);
         });

@@ -1,4 +1,4 @@
-"""Launches of pool.cu. An op's kernel has the op's name, unless another is given."""
+"""Launches of pool.cu. An op's kernel has the op's name."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nnframe.backends.cuda.runtime.sizes import (
 )
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import channels_last
-from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Axis, Window
+from nnframe.ops.nn.pool import MAX_POOL, MAX_POOL_GRAD, SUM_POOL, SUM_POOL_GRAD, Window
 
 TAPS_PER_THREAD = 32  # the sum of a larger window is divided among a group of threads
 MAX_GROUP_SIZE = 64  # leaves a block enough consecutive channels for coalesced loads
@@ -22,10 +22,10 @@ def _packs(call: Call) -> int:
     return call.outputs[0].numel // channel_lanes(call.outputs[0])
 
 
-def _kernel(call: Call, window: Window, blocks: int, *constants: float, name: str = "") -> Kernel:
+def _kernel(call: Call, window: Window, blocks: int, *constants: float) -> Kernel:
     y = call.outputs[0]
     lanes = channel_lanes(y)
-    function = instance("pool.cu", name or call.op.name, y.dtype, lanes)
+    function = instance("pool.cu", call.op.name, y.dtype, lanes)
     pooling = (y.shape[0], y.shape[1] // lanes, *window.height, *window.width)
     words = len(call.inputs) + len(call.outputs)
     return Kernel(call.op.name, bind(function, blocks, words, *pooling, *constants))
@@ -36,25 +36,11 @@ def _max_pool(call: Call) -> Kernel:
     return _kernel(call, call.attrs, blocks_for(_packs(call)))
 
 
-def _is_partition(axis: Axis) -> bool:
-    adjacent = axis.kernel == axis.stride and axis.dilation == 1 and not axis.padding
-    return adjacent and axis.out * axis.kernel >= axis.size
-
-
 @KERNELS.register(MAX_POOL_GRAD, channels_last)
 def _max_pool_grad(call: Call) -> Kernel:
-    window = call.attrs
-    if (
-        all(map(_is_partition, window))
-        and window.height.kernel * window.width.kernel <= TAPS_PER_THREAD
-    ):
-        return _kernel(
-            call,
-            window,
-            blocks_for(call.inputs[0].numel // channel_lanes(call.outputs[0])),
-            name="max_pool_grad_disjoint",
-        )
-    return _kernel(call, window, blocks_for(_packs(call)))
+    *_, height, width = call.outputs[0].shape
+    tiles = _packs(call) // (height * width) * ceil_div(height, 2) * ceil_div(width, 2)
+    return _kernel(call, call.attrs, blocks_for(tiles))
 
 
 @KERNELS.register(SUM_POOL, channels_last)

@@ -93,6 +93,11 @@ def _spelled(argument: object) -> str:
     return str(getattr(argument, "name", argument))
 
 
+def geometry(blocks: int, threads: int, shared_bytes: int) -> bytes:
+    """Return the fields of a CUlaunchConfig that come before its stream."""
+    return struct.pack("8I", blocks, 1, 1, threads, 1, 1, shared_bytes, 0)
+
+
 class CooperativeLaunch(NamedTuple):
     """The shared memory and the attribute of a cluster launch or a cooperative launch.
 
@@ -102,9 +107,6 @@ class CooperativeLaunch(NamedTuple):
 
     shared_bytes: int = 0
     attribute: ctypes.Array[ctypes.c_char] | None = None  # a CUlaunchAttribute
-
-    def geometry(self, blocks: int) -> bytes:
-        return struct.pack("8I", blocks, 1, 1, THREADS, 1, 1, self.shared_bytes, 0)
 
     def attributes(self) -> bytes:
         return (
@@ -128,15 +130,15 @@ def bind(
     """
     letters = "".join("d" if isinstance(value, float) else "q" for value in constants)
     tail = struct.pack(letters, *constants)
-    geometry = cooperative.geometry(blocks)
+    grid = geometry(blocks, THREADS, cooperative.shared_bytes)
 
     def launch(*arguments: int) -> None:
         assert len(arguments) == words
         parameters: list[Argument] = [*arguments, tail]
         if cooperative is not _INDEPENDENT:
-            config: list[Argument] = [geometry, STREAM, cooperative.attributes()]
+            config: list[Argument] = [grid, STREAM, cooperative.attributes()]
             return issue(c_step(_launch_kernel, config, function.address, [parameters], 0))
-        config = [geometry, STREAM, [_PROGRAMMATIC], IS_PROGRAMMATIC]
+        config = [grid, STREAM, [_PROGRAMMATIC], IS_PROGRAMMATIC]
         extra: list[Argument] = [CU_LAUNCH_PARAM_BUFFER_POINTER, parameters]
         extra += CU_LAUNCH_PARAM_BUFFER_SIZE, [8 * words + len(tail)], CU_LAUNCH_PARAM_END
         return issue(c_step(_launch_kernel, config, function.address, 0, extra))
@@ -148,8 +150,8 @@ def launch_step(
     function: Function, blocks: int, threads: int, shared_bytes: int, *parameters: Argument
 ) -> Step:
     """Describe a launch on the current stream. Each parameter is a list of words or an address."""
-    geometry = struct.pack("8I", blocks, 1, 1, threads, 1, 1, shared_bytes, 0)
-    config: list[Argument] = [geometry, STREAM, [_PROGRAMMATIC], IS_PROGRAMMATIC]
+    grid = geometry(blocks, threads, shared_bytes)
+    config: list[Argument] = [grid, STREAM, [_PROGRAMMATIC], IS_PROGRAMMATIC]
     return c_step(_launch_kernel, config, function.address, list(parameters), 0)
 
 

@@ -32,6 +32,13 @@ def channel_lanes(x: Spec) -> int:
     return next(n for n in (max(16 // x.dtype.itemsize, 4), 4, 1) if x.shape[1] % n == 0)
 
 
+def has_aligned_rows(x: Spec) -> bool:
+    """Return whether each row is dense, apart from the others, and made of 16-byte vectors."""
+    *outer, (length, step) = zip(x.shape, x.strides)
+    spans = [length, *(stride for size, stride in outer if size > 1)]
+    return x.aligned and step == 1 and all(n and n * x.dtype.itemsize % 16 == 0 for n in spans)
+
+
 def workspace_offsets(*sizes: int) -> list[int]:
     """Return the offsets of regions of these sizes in one workspace, followed by its size."""
     starts = [0]

@@ -9,7 +9,7 @@ from nnframe.backends.cuda.libs.cudnn import api as cudnn
 from nnframe.backends.cuda.libs.cudnn import engines
 from nnframe.backends.cuda.libs.cudnn.enums import Pointwise, Reduction
 from nnframe.backends.cuda.libs.cudnn.graph import GraphTensor, OperationGraph, flipped
-from nnframe.backends.cuda.runtime.sizes import workspace_offsets
+from nnframe.backends.cuda.runtime.sizes import has_aligned_rows, workspace_offsets
 from nnframe.core import dtypes
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Ints, Spec, broadcast_strides, dense_strides
@@ -30,13 +30,6 @@ def _four_axes(spec: Spec) -> tuple[Ints, Ints]:
     shape = (1, 1, 1, *spec.shape)[-4:]
     steps = zip(shape, broadcast_strides(spec, shape), dense_strides(shape))
     return shape, tuple(own if n > 1 else usual for n, own, usual in steps)
-
-
-def has_aligned_rows(spec: Spec) -> bool:
-    """Return whether each row is dense and starts on a multiple of 16 bytes."""
-    shape, (*outer, inner) = _four_axes(spec)
-    whole = all(n and n * spec.dtype.itemsize % 16 == 0 for n in (shape[-1], *outer))
-    return spec.aligned and inner == 1 and whole
 
 
 def _operand(graph: OperationGraph, spec: Spec, transposed: bool = False) -> GraphTensor:

@@ -15,7 +15,7 @@ from nnframe.backends.cuda.runtime.launch import (
     with_optional_words,
 )
 from nnframe.backends.cuda.runtime.nvrtc import THREADS
-from nnframe.backends.cuda.runtime.sizes import ceil_div, next_power_of_two
+from nnframe.backends.cuda.runtime.sizes import ceil_div, has_aligned_rows, next_power_of_two
 from nnframe.core import dtypes
 from nnframe.core.runtime.backend import Call, Kernel
 from nnframe.core.spec import Spec, broadcast_strides
@@ -35,7 +35,7 @@ _odd_lengths: set[tuple[int, int]] = set()
 def _fits(x: Spec) -> bool:
     """Return whether offsets within a head fit in 32 bits, and halves come in aligned vectors."""
     span = sum(n * stride for n, stride in zip(x.shape[-2:], x.strides[-2:]))
-    return span < 1 << 31 and (x.dtype is dtypes.float32 or cudnn_attention.has_aligned_rows(x))
+    return span < 1 << 31 and (x.dtype is dtypes.float32 or has_aligned_rows(x))
 
 
 def _problem(call: Call, operands: Sequence[Spec | None]) -> tuple[float, ...]:
@@ -82,7 +82,7 @@ def _with_masks(call: Call, inputs: Sequence[Spec]) -> list[Spec | None]:
 
 
 def _is_decoding(q: Spec, k: Spec, v: Spec, how: Attention) -> bool:
-    is_aligned = all(map(cudnn_attention.has_aligned_rows, (q, k, v)))
+    is_aligned = all(map(has_aligned_rows, (q, k, v)))
     return q.shape[-2] <= MAX_DECODED and is_aligned and not how.dropout
 
 

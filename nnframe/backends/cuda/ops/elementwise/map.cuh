@@ -31,8 +31,14 @@ template <int V, bool STRIPED, int M, int K, int R, bool FLAT>
 class TensorIterator {
   public:
     NF_INLINE explicit TensorIterator(const Members<M, K, R, FLAT>& members) {
+        static_assert(M <= 512);
         int member = 0;
-        while (member < M - 1 && blockIdx.x >= members.layouts[member].end_block) member++;
+#pragma unroll
+        for (int half = 256; half; half /= 2) {  // a binary search
+            const int next = member + half;
+            if (half < M && next < M && blockIdx.x >= members.layouts[next - 1].end_block)
+                member = next;
+        }
         int64 first_block = member ? members.layouts[member - 1].end_block : 0;
         words = members.words[member];
         layout = &members.layouts[member];

@@ -54,7 +54,7 @@ def _plan(member: Member) -> tuple[Variant, _LoopNest]:
     ragged = len(sizes) > 1 and sizes[-1] % lanes
     if ragged or not all(_fits_lanes(spec, step, lanes) for spec, step in zip(operands, steps)):
         striped = first.numel >= MIN_STRIPED and sizes[-1] >= 4 * 32 * lanes
-        lanes = lanes if striped else 1
+        lanes = 2 * lanes if striped else 1
     row = ceil_div(sizes[-1], 32 * lanes) * 32 * lanes if striped else sizes[-1]
     count = math.prod(sizes[:-1]) * row
 
@@ -80,7 +80,7 @@ def _launches(
         for nest in batch:
             blocks += nest.blocks
             table += (blocks, *nest.layout)
-        table += [0] * (unused * fields)
+        table += [blocks] * (unused * fields)  # no block comes after their ends
         words = tuple(chain(*(nest.words for nest in batch)))
         yield bind(function, blocks, len(words), *table, device_assert.address()), words
 

@@ -47,16 +47,17 @@ struct alignas(1024) Box {
 #define NF_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define NF_16(i) NF_4(i), NF_4(i + 4), NF_4(i + 8), NF_4(i + 12)
 #define NF_64(i) NF_16(i), NF_16(i + 16), NF_16(i + 32), NF_16(i + 48)
-#define NF_WGMMA(type)                                                                 \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %66, 0;"                             \
-                 " wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type         \
-                 " {" NF_ACCUMULATORS "}, %64, %65, p, 1, 1, 0, %67; }"             \
-                 : NF_64(64 * half)                                                    \
-                 : "l"(a.descriptor<true>(i)), "l"(b[2 * half].descriptor<K_MAJOR>(i)),\
+#define NF_WGMMA(type)                                                                  \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %66, 0;"                               \
+                 " wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type          \
+                 " {" NF_ACCUMULATORS "}, %64, %65, p, 1, 1, 0, %67; }"                 \
+                 : NF_64(64 * half)                                                     \
+                 : "l"(a.descriptor<true>(i)), "l"(b[2 * half].descriptor<K_MAJOR>(i)), \
                    "r"(int(adds || i)), "n"(int(!K_MAJOR)))
 
 // Multiplies one box by four, into a warpgroup's 64 x 256 sums. Of each 8 columns, a thread has
 // two neighbours in its row of its warp's 16, and then those 8 rows further down.
+// It takes two instructions of 128 columns, as one of 256 needs 154 registers a thread at launch.
 template <class T, bool K_MAJOR>
 NF_INLINE void multiply(const Box& a, const Box (&b)[4], float (&sums)[128], bool adds) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");

@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
-import struct
-from ctypes import byref
 from typing import NamedTuple
 
 from nnframe.backends.cuda.ops.rnn import persistent_config
 from nnframe.backends.cuda.ops.rnn.persistent_config import Card, LaunchConfig, Problem
-from nnframe.backends.cuda.runtime import nvrtc
-from nnframe.backends.cuda.runtime.device import (
-    capability,
-    current_device,
-    properties,
-    sm_count,
-)
+from nnframe.backends.cuda.runtime import cooperative, nvrtc
+from nnframe.backends.cuda.runtime.device import capability, current_device, properties, sm_count
 from nnframe.backends.cuda.runtime.launch import (
     CooperativeLaunch,
     Function,
@@ -23,24 +15,13 @@ from nnframe.backends.cuda.runtime.launch import (
     bind,
     clear,
     compiled,
-    declare,
-    set_attribute,
 )
-from nnframe.backends.cuda.runtime.library import LibraryError
 from nnframe.core import dtypes
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Ints
 from nnframe.ops.nn.recurrence import Pass
 
 MIN_STEPS = 3  # that repay loading the weights
-
-# From cuda.h.
-CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2
-CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4
-CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
-
-_count_blocks = declare("cuOccupancyMaxActiveBlocksPerMultiprocessor", "ppil")
-_count_clusters = declare("cuOccupancyMaxActiveClusters", "ppp")
 
 
 def card() -> Card:
@@ -68,43 +49,17 @@ def function_for(how: Pass, dtype: DType, config: LaunchConfig) -> Function:
     return compiled(nvrtc.read("persistent.cu"), kernel, nvrtc.FAST_DIVISION)
 
 
-def _with_attribute(shared_bytes: int, *attribute: int) -> CooperativeLaunch:
-    packed = ctypes.create_string_buffer(struct.pack("q3I52x", *attribute))
-    return CooperativeLaunch(shared_bytes, packed)
-
-
-def cooperative_grid(shared_bytes: int) -> CooperativeLaunch:
-    return _with_attribute(shared_bytes, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1, 0, 0)
-
-
 def _cooperative_launch(config: LaunchConfig) -> CooperativeLaunch:
-    if not config.clustered:
-        return cooperative_grid(config.shared_bytes)
-    attribute = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, config.blocks, 1, 1
-    return _with_attribute(config.shared_bytes, *attribute)
-
-
-def resident_blocks(function: Function, shared_bytes: int) -> int:
-    """Allow a kernel so much shared memory, and ask the driver how many blocks can run at once."""
-    count = ctypes.c_int()
-    function.allow_shared(shared_bytes)
-    _count_blocks(byref(count), function.address, nvrtc.THREADS, shared_bytes)
-    return count.value * sm_count()
+    if config.clustered:
+        return cooperative.in_clusters(config.shared_bytes, config.blocks)
+    return cooperative.in_one_grid(config.shared_bytes)
 
 
 def max_active_groups(config: LaunchConfig, function: Function) -> int:
     """Ask the driver how many groups of blocks of this configuration can run at once."""
-    count, cooperative = ctypes.c_int(), _cooperative_launch(config)
-    blocks = resident_blocks(function, config.shared_bytes)
-    if not config.clustered:
-        return blocks // config.blocks
-    set_attribute(function.address, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
-    packed = cooperative.geometry(config.blocks) + struct.pack("Q", 0) + cooperative.attributes()
-    try:
-        _count_clusters(byref(count), function.address, packed)
-    except LibraryError:  # a size of cluster that this card does not have
-        return 0
-    return count.value
+    if config.clustered:
+        return cooperative.resident_clusters(function, config.shared_bytes, config.blocks)
+    return cooperative.resident_blocks(function, config.shared_bytes) // config.blocks
 
 
 class Persistent(NamedTuple):

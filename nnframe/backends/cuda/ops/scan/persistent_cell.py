@@ -22,6 +22,7 @@ from nnframe.backends.cuda.ops.scan.cell_config import (
     best_config,
     values_of,
 )
+from nnframe.backends.cuda.runtime import cooperative
 from nnframe.backends.cuda.runtime.graph_cache import Hazard, OrderedKernel
 from nnframe.backends.cuda.runtime.launch import bind, clear, compiled
 from nnframe.backends.cuda.runtime.nvrtc import FAST_DIVISION
@@ -210,13 +211,13 @@ def prepare(call: Call) -> Kernel | None:
         return None
     config, source, numbers = found
     function, count = compiled(source, "persistent_cell", FAST_DIVISION), len(loop.body.operands)
-    resident = persistent.resident_blocks(function, config.shared_bytes)
+    resident = cooperative.resident_blocks(function, config.shared_bytes)
     if resident < config.blocks:
         return None
     groups = min(config.groups_needed, resident // config.blocks)
     mail = groups * sum(gemm.mail_bytes for gemm in config.gemms) * (config.blocks > 1)
     sizes = config.body.rows, loop.steps, loop.reverse
-    how = persistent.cooperative_grid(config.shared_bytes)
+    how = cooperative.in_one_grid(config.shared_bytes)
     run = bind(function, groups * config.blocks, count + len(numbers) + 1, *sizes, cooperative=how)
 
     def launch(*words: int) -> None:

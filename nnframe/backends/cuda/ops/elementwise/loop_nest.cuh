@@ -50,7 +50,9 @@ struct BlockSync {
 };
 
 // GROUP is the size of a group, or 0 if the grid gives it. With RAGGED, V does not divide the width.
-template <class Index, int V, int SLOTS, int GROUP, bool DOWN, bool STREAMS, bool RAGGED>
+// BACKWARDS takes the last rows first.
+template <class Index, int V, int SLOTS, int GROUP, bool DOWN, bool STREAMS, bool RAGGED,
+          bool BACKWARDS = false>
 struct Tile {
     Index rows, width, splits, batch, split, first_row, first_column;
     uint32 group_size, groups, group;
@@ -75,7 +77,10 @@ struct Tile {
     }
 
     // A thread that is past the end loads what others do, and stores nothing.
-    NF_INLINE Index row(int slot) const { return min(own_row(slot), rows - 1); }
+    NF_INLINE Index row(int slot) const {
+        const Index nth = min(own_row(slot), rows - 1);
+        return BACKWARDS ? rows - 1 - nth : nth;
+    }
     NF_INLINE Index column(int slot) const { return has_column(slot, 0) ? own_column(slot) : 0; }
     NF_INLINE bool has_row(int slot) const { return own_row(slot) < rows && group < groups; }
     NF_INLINE bool has_column(int slot, int i) const {

@@ -116,7 +116,9 @@ class Plan:
         )
         reach = max(self.count, *(x.nbytes // x.dtype.itemsize for x in self.operands))
         sizes = self.lanes, self.slots, self.group if self.nest.reduces_rows else 0
-        flags = self.is_down, self.streams, bool(self.width % self.lanes)
+        # A pass of column sums finds its operands' ends in the L2 cache, and leaves their starts.
+        is_backwards = bool(self.nest.batches) and not self.nest.reduces_rows
+        flags = self.is_down, self.streams, bool(self.width % self.lanes), is_backwards
         tiling = Tiling("uint32" if reach < 1 << 31 else "uint64", *sizes, *flags)
         is_half = bool(self.large) and all(x.dtype in dtypes.HALVES for x in self.large)
         ranks, numbers = tuple(map(len, self.nest.axes)), [*self.nest.shape, *lengths]

@@ -42,6 +42,7 @@ class Tiling(NamedTuple):
     is_down: bool
     streams: bool
     is_ragged: bool
+    is_backwards: bool
 
 
 class Variant(NamedTuple):

@@ -9,6 +9,9 @@ cdef extern from "dict_version.h":
     uint64_t nf_dict_version(PyObject* entries)
 
 
+cdef bint is_blind = False  # this Python does not report every change
+
+
 cdef class Watch:
     def __dealloc__(self):
         PyMem_Free(self.followed)
@@ -21,7 +24,7 @@ cdef class Watch:
                 raise MemoryError()
             self.followed, self.capacity = <Followed*>more, 2 * self.count + 32
         if entries != NULL:
-            self.has_given_up |= nf_watch_dict(entries) < 0
+            self.has_given_up |= is_blind or nf_watch_dict(entries) < 0
             added.version = nf_dict_version(entries)
             added.class_version = 0 if value == NULL else type_version(<object>value)
         self.followed[self.count] = added
@@ -62,3 +65,16 @@ cdef class Watch:
             if nf_dict_version(own.entries) != own.version:
                 return None
         return found
+
+
+cdef bint misses_attributes() except -1:
+    """Python 3.13.0, for one, tells no watcher of a store to an attribute that is kept inline."""
+    cdef Watch watch = Watch()
+    probe = type("Probe", (), {})()
+    probe.value = 0
+    watch.add_object(probe)
+    probe.value = 1
+    return watch.members(probe) is not None
+
+
+is_blind = misses_attributes()

@@ -14,7 +14,7 @@ from nnframe.core.loop_nest import LOOP
 from nnframe.core.modes import LaunchEvent
 from nnframe.core.op import MAP
 from nnframe.core.storage import Storage
-from nnframe.ops.compiler_ops import EPILOGUE, GEMM_NEST, MAP_REDUCE
+from nnframe.ops.compiler_ops import CLAMPED_NORM, EPILOGUE, GEMM_NEST, MAP_REDUCE
 from nnframe.ops.reduce.linear_scan import SCAN_NEST
 from nnframe.ops.reduce.reduction import REDUCE
 
@@ -40,6 +40,8 @@ def title(step: Instruction | LaunchEvent) -> str:
     if step.op is EPILOGUE:
         parts = (name for name in ("add", "relu", "gate") if getattr(step.attrs, name))
         return "+".join([step.attrs.op.name, *parts])
+    if step.op is CLAMPED_NORM:
+        return f"{step.attrs.op.name}+clamp"
     if step.op is MAP_REDUCE:
         return f"sum[{_functions(step.attrs.group)}]"
     return step.attrs.kind if step.op is REDUCE else step.op.name

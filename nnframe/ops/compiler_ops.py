@@ -64,6 +64,21 @@ class GemmNest(NamedTuple):
         return replace(call, op=LOOP, attrs=self.nest, inputs=inputs)
 
 
+class ClampedNorm(NamedTuple):
+    """A batch or group norm with a clamp after it, or the gradient of the two.
+
+    The gradient is 0 at the bounds and beyond, and takes the norm's bias as its last input.
+    """
+
+    op: Op
+    attrs: Any
+    bounds: tuple[float, float]
+
+    @property
+    def producer(self) -> tuple[Op, Any]:
+        return self.op, self.attrs
+
+
 class MapReduce(NamedTuple):
     """A sum fused with the elementwise group before it. The inputs are the group's."""
 
@@ -89,6 +104,7 @@ PACKED_MATMUL = Op(
     lambda columns, a, *rest: a.new((a.shape[0], columns)),
     products=lambda call: call.inputs[0].numel * call.attrs,
 )
+CLAMPED_NORM = Op("clamped_norm", lambda attrs, *specs: ())
 MAP_REDUCE = Op("map_reduce", lambda attrs, *specs: ())
 # Batch norm's gradient, for a g that has yet to pass a ReLU. The first also takes the norm's bias.
 # The second also takes the ReLU's result and perhaps a term to add to g, and gives what passed.

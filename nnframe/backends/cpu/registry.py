@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,13 @@ from nnframe.core.spec import (
 )
 from nnframe.errors import bad_index
 from nnframe.ops.assertion import ASSERT
-from nnframe.ops.compiler_ops import EPILOGUE, MAP_REDUCE, PACKED_MATMUL, Epilogue
+from nnframe.ops.compiler_ops import (
+    CLAMPED_NORM,
+    EPILOGUE,
+    MAP_REDUCE,
+    PACKED_MATMUL,
+    Epilogue,
+)
 from nnframe.ops.creation import IOTA
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce, collapse_around
 from nnframe.ops.indexing.sort import ARGSORT, TOPK
@@ -51,6 +58,7 @@ Describe = Callable[[Call], Descriptor | None]
 DESCRIBERS: dict[Op, Describe] = {}
 LAYOUTS: dict[Op, tuple[Order | None, ...]] = {}
 MIN_QUERIES = 4  # attention's vectors run along them
+UNBOUNDED = math.nan, math.nan  # the bounds of a norm without a clamp
 WIDE_ONLY = {MATMUL, CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD, RECUR, MAX_POOL, SUM_POOL, BATCH_NORM}
 
 
@@ -206,18 +214,25 @@ def _lookup(call: Call) -> Descriptor | None:
 
 @_describes(BATCH_NORM, channels_last)
 @_describes(BATCH_NORM_GRAD, channels_last)
-def _batch_norm(call: Call) -> Descriptor | None:
+def _batch_norm(call: Call, bounds: tuple[float, float] = UNBOUNDED) -> Descriptor | None:
     x = call.inputs[0]
-    return floating(call.op.name, x, x.numel // x.shape[1], x.shape[1], float(call.attrs))
+    return floating(call.op.name, x, x.numel // x.shape[1], x.shape[1], float(call.attrs), bounds)
 
 
 @_describes(GROUP_NORM, channels_last)
 @_describes(GROUP_NORM_GRAD, channels_last)
-def _group_norm(call: Call) -> Descriptor | None:
+def _group_norm(call: Call, bounds: tuple[float, float] = UNBOUNDED) -> Descriptor | None:
     x, (groups, eps) = call.inputs[0], call.attrs
     images, channels, *sizes = x.shape
     fields = math.prod(sizes), channels, float(eps), images, channels // groups
-    return floating(call.op.name, x, fields) if sizes else None
+    return floating(call.op.name, x, fields, bounds) if sizes else None
+
+
+@_describes(CLAMPED_NORM)
+def _clamped_norm(call: Call) -> Descriptor | None:
+    op, attrs, bounds = call.attrs
+    describe_norm = _batch_norm if op in (BATCH_NORM, BATCH_NORM_GRAD) else _group_norm
+    return describe_norm(replace(call, op=op, attrs=attrs), bounds)
 
 
 @_describes(ATTENTION)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from nnframe.compiler.fusion.clamped_norms import fuse_clamped_norms
 from nnframe.compiler.fusion.column_sums import split_column_sums
 from nnframe.compiler.fusion.elementwise import fuse_elementwise
 from nnframe.compiler.fusion.epilogue import fuse_epilogues
@@ -63,6 +64,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     fuse_gemm_nests,
     split_column_sums,
     fuse_elementwise,
+    fuse_clamped_norms,
     fuse_reductions,
     overwrite_operands,
     reuse_result_buffers,

@@ -4,6 +4,9 @@
 // that holds the whole batch, with one channel in each group. Each kernel makes two passes: the
 // first reduces two sums for each channel, over blocks of 16 to 128 rows that are then combined in
 // double precision, and the second applies them. Vectors run along the channels.
+//
+// A clamp, such as ReLU6, may follow the norm. The gradient then computes the norm's result again,
+// to the bit, to find where it was clamped.
 #include "../common/epilogue.h"
 #include "../common/matrix.h"
 #include "../registry.h"
@@ -11,19 +14,41 @@
 namespace nf {
 namespace {
 
+template <class V>
+NF_INLINE auto widen(V x) {
+    return __builtin_convertvector(x, Vec<double, sizeof x / sizeof x[0]>);
+}
+
+// A bound that is NaN clamps nothing.
+template <class T>
+struct Clamp {
+    T low, high;
+
+    explicit Clamp(Descriptor& r) : low(T(r.real())), high(T(r.real())) {}
+    bool empty() const { return low != low && high != high; }
+
+    NF_INLINE Vec<T> forward(Vec<T> y) const {
+        return y <= low ? splat(low) : y >= high ? splat(high) : y;
+    }
+    NF_INLINE Vec<T> backward(Vec<T> g, Vec<T> y) const {
+        return (y <= low) | (y >= high) ? Vec<T>{} : g;
+    }
+};
+
 template <class T>
 class Normalizer : public Kernel {
 protected:
     i64 rows, channels;
     double eps;
     i64 images, group;  // the second counts channels
+    Clamp<T> clamp;
     i64 stride;         // between vectors that have an element for each channel
     i64 block, slices;  // of an image
     i64 sums, factors;  // offsets in the workspace
 
     Normalizer(Descriptor& r, bool grouped)
         : Kernel(r), rows(r.next()), channels(r.next()), eps(r.real()),
-          images(grouped ? r.next() : 1), group(grouped ? r.next() : 1),
+          images(grouped ? r.next() : 1), group(grouped ? r.next() : 1), clamp(r),
           stride(round_up(channels, 16)), block(std::clamp<i64>(2048 / channels, 16, 128)) {
         expect_cycles(0.6 * images * rows * stride);
         slices = ceil_div(task_count(images * ceil_div(rows, block)), images);
@@ -34,6 +59,12 @@ protected:
 
     struct Sums {
         double *first, *second;
+
+        template <class V>
+        NF_INLINE void add(i64 channel, V to_first, V to_second) const {
+            store(first + channel, load<double, LANES<T>>(first + channel) + to_first);
+            store(second + channel, load<double, LANES<T>>(second + channel) + to_second);
+        }
     };
 
     Sums sums_of(Word space, i64 image, i64 slice = 0) const {
@@ -128,12 +159,9 @@ public:
                     Vec<T> distance = at.load(x + offset + row) - origin;
                     return std::pair(distance, distance);
                 });
-                for (int i = 0; i < LANES<T>; i++) {
-                    double shift = double(origin[i]) - first_row[i];
-                    total.first[at.index + i] += plain[i] + count * shift;
-                    total.second[at.index + i] +=
-                        squares[i] + shift * (2.0 * plain[i] + count * shift);
-                }
+                const auto shift = widen(origin) - widen(first_row), sum = widen(plain);
+                total.add(at.index, sum + double(count) * shift,
+                          widen(squares) + shift * (2.0 * sum + double(count) * shift));
             });
         });
         this->each_group([&](i64 image, i64 index, Range own) {
@@ -148,16 +176,21 @@ public:
                 group_variance +=
                     relu(sums.second[c] / rows - shift * shift) + deviation * deviation;
             }
-            mean[index] = T(group_mean), variance[index] = T(group_variance /= group);
-            const double rstd = rsqrt(group_variance + this->eps);
+            mean[index] = T(group_mean), variance[index] = T(group_variance / group);
+            const double rstd = rsqrt(variance[index] + this->eps);  // as the gradient has it
             for (i64 c = own.begin; c < own.end; c++)
                 center.row(image)[c] = T(group_mean), scale.row(image)[c] = T(weight[c] * rstd);
         });
-        this->each_row([=](auto at, i64 image, i64 row) NF_LAMBDA {
-            Vec<T> distance = at.load(x + row) - at.load(center.row(image));
-            Vec<T> value = distance * at.load(scale.row(image)) + at.load(bias);
-            at.store(y + row, fused.apply(at, row, value));
-        });
+        auto normalize = [&](auto finish) {
+            this->each_row([=](auto at, i64 image, i64 row) NF_LAMBDA {
+                Vec<T> distance = at.load(x + row) - at.load(center.row(image));
+                at.store(y + row,
+                         finish(at, row, distance * at.load(scale.row(image)) + at.load(bias)));
+            });
+        };
+        if (const Clamp<T> clamp = this->clamp; !clamp.empty())
+            normalize([=](auto, i64, Vec<T> value) NF_LAMBDA { return clamp.forward(value); });
+        else normalize([=](auto... what) NF_LAMBDA { return fused.apply(what...); });
         return {};
     }
 
@@ -173,28 +206,40 @@ public:
     Backward(Descriptor& desc, bool grouped) : Normalizer<T>(desc, grouped) {}
 
     BadIndex launch(const Word* words) const override {
+        return this->clamp.empty() ? run<false>(words) : run<true>(words);
+    }
+
+private:
+    template <bool CLAMPS>
+    BadIndex run(const Word* words) const {
         auto next = [&] { return pointer<T>(*words++); };
         const T *g = next(), *x = next(), *weight = next(), *mean = next(), *variance = next();
+        const T* bias = CLAMPS ? next() : nullptr;
         T *dx = next(), *dweight = next(), *dbias = next();
         const Matrix<T> center = this->factor(*words, 0), scale = this->factor(*words, 1);
         const Matrix<T> slope = this->factor(*words, 2), level = this->factor(*words, 3);
 
         this->each_group([&](i64 image, i64 index, Range own) {
-            std::fill_n(center.row(image) + own.begin, group, mean[index]);
+            const double rstd = rsqrt(variance[index] + this->eps);
+            for (i64 c = own.begin; c < own.end; c++)
+                center.row(image)[c] = mean[index], scale.row(image)[c] = T(weight[c] * rstd);
         });
+        // Returns the gradient of the norm's own result, and the input's distance from the mean.
+        auto terms = [=, clamp = this->clamp](auto at, i64 image, i64 row) NF_LAMBDA {
+            const Vec<T> given = at.load(g + row),
+                         distance = at.load(x + row) - at.load(center.row(image));
+            if (!CLAMPS) return std::pair(given, distance);
+            const Vec<T> y = distance * at.load(scale.row(image)) + at.load(bias);
+            return std::pair(clamp.backward(given, y), distance);
+        };
         this->sum_blocks(*words, [&](i64 image, i64 offset, i64 count, auto total) {
             each_vector<T>(channels, [&](auto at) NF_LAMBDA {
-                Vec<T> group_mean = at.load(center.row(image));
                 auto [plain, weighted] = this->sum_rows(count, [&](i64 row) NF_LAMBDA {
                     this->prefetch_next_block(g + offset + row + at.index);
                     this->prefetch_next_block(x + offset + row + at.index);
-                    return std::pair(at.load(g + offset + row),
-                                     at.load(x + offset + row) - group_mean);
+                    return terms(at, image, offset + row);
                 });
-                for (int i = 0; i < LANES<T>; i++) {
-                    total.first[at.index + i] += plain[i];
-                    total.second[at.index + i] += weighted[i];
-                }
+                total.add(at.index, widen(plain), widen(weighted));
             });
         });
         std::fill_n(dweight, channels, T(0)), std::fill_n(dbias, channels, T(0));
@@ -208,15 +253,14 @@ public:
             }
             const double each = rstd / (rows * group);
             for (i64 c = own.begin; c < own.end; c++) {
-                scale.row(image)[c] = T(weight[c] * rstd);
                 level.row(image)[c] = T(plain * each);
                 slope.row(image)[c] = T(weighted * rstd * rstd * each);
             }
         });
         this->each_row([=](auto at, i64 image, i64 row) NF_LAMBDA {
-            Vec<T> distance = at.load(x + row) - at.load(center.row(image));
+            const auto [given, distance] = terms(at, image, row);
             Vec<T> correction = at.load(level.row(image)) + distance * at.load(slope.row(image));
-            at.store(dx + row, at.load(g + row) * at.load(scale.row(image)) - correction);
+            at.store(dx + row, given * at.load(scale.row(image)) - correction);
         });
         return {};
     }

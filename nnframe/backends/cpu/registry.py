@@ -53,7 +53,7 @@ from nnframe.ops.reduce.cumulative import CUMSUM
 from nnframe.ops.reduce.linear_scan import LINEAR_SCAN
 from nnframe.ops.reduce.reduction import REDUCE
 
-Describe = Callable[[Call], Descriptor | None]
+Describe = Callable[..., Descriptor | None]
 
 DESCRIBERS: dict[Op, Describe] = {}
 LAYOUTS: dict[Op, tuple[Order | None, ...]] = {}
@@ -230,9 +230,8 @@ def _group_norm(call: Call, bounds: tuple[float, float] = UNBOUNDED) -> Descript
 
 @_describes(CLAMPED_NORM)
 def _clamped_norm(call: Call) -> Descriptor | None:
-    op, attrs, bounds = call.attrs
-    describe_norm = _batch_norm if op in (BATCH_NORM, BATCH_NORM_GRAD) else _group_norm
-    return describe_norm(replace(call, op=op, attrs=attrs), bounds)
+    how = call.attrs
+    return DESCRIBERS[how.op](replace(call, op=how.op, attrs=how.attrs), how.bounds)
 
 
 @_describes(ATTENTION)

@@ -86,9 +86,15 @@ void pack_strip(T* panels, Matrix<const T> b, i64 rows, i64 columns) {
         pack_panel(panels + j * rows, b.from(0, j), rows, std::min(PANEL<T>, columns - j));
 }
 
-// Returns whether this many columns reuse A often enough to pay for packing it.
+template <class T>
+constexpr i64 CACHED = (256 << 10) / sizeof(T);  // elements that stay in the L2 cache
+
+// Returns whether this many columns reuse A often enough to pay for packing it. That gains
+// nothing if a block of A is about as compact where it lies.
 template <class T>
 bool packs_a(const Gemm<T>& p, i64 columns) {
+    if (p.a.column_stride == 1 && p.a.row_stride <= KC) return false;
+    if (p.a.row_stride == 1 && p.a.column_stride * std::min(p.depth, KC) < CACHED<T>) return false;
     return columns > (p.a.column_stride == 1 ? 8 : 1) * PANEL<T>;
 }
 
@@ -173,13 +179,13 @@ struct Grid {
 };
 
 // Chooses the grid of blocks with the least estimated makespan. Each block packs its own operands,
-// which needs no barrier and costs as much as PACKING more rows and columns. Cores seldom run at
-// equal speed, so a fraction of a block is added for load imbalance.
+// which needs no barrier and costs as much as PACKING more rows and columns, or twice that where it
+// transposes A. Cores seldom run at equal speed, so a fraction of a block is added for load
+// imbalance.
 template <class T>
 Grid choose_grid(const Gemm<T>& p, int threads) {
     constexpr i64 PACKING = LANES<T>;
-    constexpr i64 CACHED = (256 << 10) / sizeof(T);
-    const double imbalance = threads > 1 ? 0.25 : 0;
+    const double imbalance = threads > 1 ? 0.1 : 0;
     i64 fewest = ceil_div(p.rows, p.MC), panels = ceil_div(p.columns, NARROWEST<T>);
     i64 tiles = ceil_div(p.rows, HEIGHT<T>);
     Grid best{fewest, 1};
@@ -189,9 +195,9 @@ Grid choose_grid(const Gemm<T>& p, int threads) {
             i64 height = ceil_div(tiles, down) * HEIGHT<T>,
                 width = ceil_div(panels, across) * NARROWEST<T>;
             double rounds = ceil_div(p.batch * down * across, threads) + imbalance;
-            bool reads_a_cheaply = !packs_a(p, width) && p.rows * p.depth <= CACHED;
-            double cost =
-                rounds * (height + PACKING) * (width + (reads_a_cheaply ? PACKING / 4 : PACKING));
+            i64 reading_a = p.rows * p.depth <= CACHED<T> ? PACKING / 4 : PACKING;
+            if (packs_a(p, width)) reading_a = p.a.column_stride == 1 ? PACKING : 2 * PACKING;
+            double cost = rounds * (height + PACKING) * (width + reading_a);
             if (cost < least) least = cost, best = {down, across};
         }
     return best;

@@ -32,6 +32,7 @@ public:
         i64 height = microkernel_rows<T>(std::min(columns, PANEL<T>));
         i64 image = shape.height.size * shape.width.size * shape.groups * shape.inputs;
         i64 images_per_pass = round_up(ceil_div(std::max<i64>(packed, 1 << 15), image), height);
+        if (panels.channelwise) images_per_pass = ceil_div(1 << 15, image);
         blocks = pixel_groups.blocks(shape.images, images_per_pass, height);
         splits = panels.channelwise
                      ? 1

@@ -29,6 +29,18 @@ std::vector<TapRange> tap_ranges_of(const Axis& axis) {
     return ranges;
 }
 
+// The other way round: neighbouring outputs that have the same taps. Each output then belongs to
+// one range, which takes many taps at once.
+std::vector<TapRange> output_ranges_of(const Axis& axis) {
+    std::vector<TapRange> ranges;
+    for (i64 output = 0; output < axis.out; output++) {
+        Range taps = axis.taps_inside(output);
+        if (output && ranges.back().taps == taps) ranges.back().outputs.end++;
+        else ranges.push_back({taps, {output, output + 1}});
+    }
+    return ranges;
+}
+
 // A rectangle of taps, which are all summed over the same rectangle of outputs.
 struct TapGroup {
     struct Row {
@@ -63,8 +75,9 @@ public:
             padded =
                 add_workspace<T>(shape.images * shape.height.size * shape.width.size * channels);
         }
-        for (const TapRange& down : tap_ranges_of(shape.height))
-            for (const TapRange& across : tap_ranges_of(shape.width))
+        const auto ranges_of = panels.channelwise ? output_ranges_of : tap_ranges_of;
+        for (const TapRange& down : ranges_of(shape.height))
+            for (const TapRange& across : ranges_of(shape.width))
                 tap_groups.push_back(tap_group_of(down, across));
 
         chunks_across = ceil_div(shape.width.out, CHUNK);
@@ -213,6 +226,8 @@ private:
         for (const TapGroup& tap_group : tap_groups) {
             Overlap overlap(shape, chunk, tap_group, channels);
             const TapGroup::Row *row = tap_group.rows.data(), *end = row + tap_group.rows.size();
+            if (!overlap.count) continue;
+            for (; end - row >= 9; row += 9) add_taps<9>(sums, row, overlap, g, x);
             for (; end - row >= 3; row += 3) add_taps<3>(sums, row, overlap, g, x);
             for (; row != end; row++) add_taps<1>(sums, row, overlap, g, x);
         }
@@ -222,23 +237,31 @@ private:
     template <int COUNT>
     void add_taps(T* sums, const TapGroup::Row* taps, const Overlap& overlap, const T* g,
                   const T* x) const {
+        constexpr int CHAINS = COUNT > 4 ? 1 : 2;  // to hide the latency
         const i64 g_stride = channels, x_stride = shape.width.stride * channels;
-        for (i64 i = 0; i < overlap.count; i++)
-            each_vector<T>(channels, [&](auto at) NF_LAMBDA {
+        each_vector<T>(channels, [&](auto at) NF_LAMBDA {
+            Vec<T> chains[CHAINS][COUNT] = {};
+            for (i64 i = 0; i < overlap.count; i++) {
                 const T *a = x + overlap.spans[i].a, *b = g + overlap.spans[i].b;
-                Vec<T> even[COUNT] = {}, odd[COUNT] = {};  // two chains hide some of the latency
-                auto add = [&](Vec<T>* chain, i64 k) NF_LAMBDA {
-                    const Vec<T> given = at.load(b + k * g_stride);
+                for (i64 k = overlap.depth; k--; a += x_stride, b += g_stride) {
+                    const Vec<T> given = at.load(b);
+                    // The next channels, as the hardware does not foresee this order.
+                    __builtin_prefetch(b + at.index + CACHE_LINE / sizeof(T));
+                    __builtin_prefetch(a + taps[COUNT - 1].x + at.index + CACHE_LINE / sizeof(T));
                     NF_UNROLL
-                    for (int j = 0; j < COUNT; j++)
-                        chain[j] += at.load(a + k * x_stride + taps[j].x) * given;
-                };
-                for (i64 k = 0; k + 1 < overlap.depth; k += 2) add(even, k), add(odd, k + 1);
-                if (overlap.depth % 2) add(even, overlap.depth - 1);
-                NF_UNROLL
-                for (int j = 0; j < COUNT; j++)
-                    at.store(sums + taps[j].sum, at.load(sums + taps[j].sum) + (even[j] + odd[j]));
-            });
+                    for (int j = 0; j < COUNT; j++) {
+                        chains[0][j] += at.load(a + taps[j].x) * given;
+                        std::swap(chains[0][j], chains[CHAINS - 1][j]);
+                    }
+                }
+            }
+            NF_UNROLL
+            for (int j = 0; j < COUNT; j++) {
+                const Vec<T> sum =
+                    CHAINS == 1 ? chains[0][j] : chains[0][j] + chains[CHAINS - 1][j];
+                at.store(sums + taps[j].sum, at.load(sums + taps[j].sum) + sum);
+            }
+        });
     }
 
     // Adds up the slices, and lays the sums out as the weight is.

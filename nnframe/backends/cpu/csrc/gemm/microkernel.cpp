@@ -6,7 +6,7 @@ namespace nf {
 namespace {
 
 template <class T, int ROWS, int VECTORS>
-void multiply_tile(const Microkernel<T>& micro) {
+NF_INLINE void multiply_tile(const Microkernel<T>& micro, i64 a_offset, i64 c_offset) {
     constexpr int N = LANES<T>;
     Vec<T> sums[ROWS][VECTORS] = {};
     const T* a[ROWS];
@@ -15,14 +15,14 @@ void multiply_tile(const Microkernel<T>& micro) {
         a[i] = micro.a[i];
         NF_UNROLL
         for (int j = 0; j < VECTORS * N; j += CACHE_LINE / sizeof(T))
-            __builtin_prefetch(micro.c[i] + j, 1);
+            __builtin_prefetch(micro.c[i] + c_offset + j, 1);
     }
 
     const i64 a_stride = micro.a_stride, b_stride = micro.b_stride;
     const i64 ahead = micro.ahead ? micro.ahead : 24 * b_stride;
     for (const Span *span = micro.spans, *last = span + micro.span_count; span != last; span++) {
         const T* b = micro.b + span->b;
-        i64 k = span->a;
+        i64 k = a_offset + span->a;
 #pragma GCC unroll 2
         for (i64 left = micro.depth; left > 0; left--) {
             Vec<T> row[VECTORS];
@@ -45,6 +45,7 @@ void multiply_tile(const Microkernel<T>& micro) {
     const bool accumulate = micro.accumulate;
     auto finish = [&](int j, auto at) NF_LAMBDA {
         Vec<T> start = bias ? at.load(bias) : Vec<T>{};
+        at.index += c_offset;
         NF_UNROLL
         for (int i = 0; i < ROWS; i++)
             at.store(micro.c[i], sums[i][j] + (accumulate ? at.load(micro.c[i]) : start));
@@ -57,12 +58,18 @@ void multiply_tile(const Microkernel<T>& micro) {
     else finish(LAST, VecSlice<N, false>{LAST * N, rest});
 }
 
+template <class T, int ROWS, int VECTORS>
+void multiply_stack(const Microkernel<T>& micro, const typename Microkernel<T>::Stack& stack) {
+    for (i64 i = 0; i < stack.tiles; i++)
+        multiply_tile<T, ROWS, VECTORS>(micro, i * stack.a_step, i * stack.c_step);
+}
+
 template <class T>
-using Multiply = void (*)(const Microkernel<T>&);
+using Multiply = void (*)(const Microkernel<T>&, const typename Microkernel<T>::Stack&);
 
 template <class T, int ROWS, int VECTORS>
 constexpr Multiply<T> if_it_fits() {
-    if constexpr (ROWS * VECTORS <= ACCUMULATORS) return multiply_tile<T, ROWS, VECTORS>;
+    if constexpr (ROWS * VECTORS <= ACCUMULATORS) return multiply_stack<T, ROWS, VECTORS>;
     else return nullptr;
 }
 
@@ -74,10 +81,10 @@ constexpr std::array<Multiply<T>, sizeof...(I)> all_sizes(std::integer_sequence<
 }  // namespace
 
 template <class T>
-void Microkernel<T>::multiply(int rows) const {
+void Microkernel<T>::multiply(int rows, const Stack& stack) const {
     static constexpr auto sizes =
         all_sizes<T>(std::make_integer_sequence<int, MAX_ROWS * PANEL_VECTORS>());
-    sizes[(columns - 1) / LANES<T> * MAX_ROWS + rows - 1](*this);
+    sizes[(columns - 1) / LANES<T> * MAX_ROWS + rows - 1](*this, stack);
 }
 
 template struct Microkernel<float>;

@@ -57,15 +57,23 @@ struct Microkernel {
 
     static constexpr Span WHOLE{0, 0};
 
-    void multiply(int rows) const;  // at most microkernel_rows(columns)
+    // Tiles below each other, whose rows are a fixed distance further on in A and in C.
+    struct Stack {
+        i64 tiles, a_step, c_step;
+    };
+
+    // A tile has at most microkernel_rows(columns) rows.
+    void multiply(int rows, const Stack& stack = {1, 0, 0}) const;
 
     // Covers any number of rows of strided matrices with tiles.
     void multiply(Matrix<T> c_rows, Matrix<const T> a_rows, i64 rows) {
         a_stride = a_rows.column_stride;
         for (int i = 0; i < MAX_ROWS; i++) a[i] = a_rows.row(i), c[i] = c_rows.row(i);
-        for (int count; rows > 0; rows -= count) {
-            count = next_height(rows);
-            multiply(count);
+        for (i64 count; rows > 0; rows -= count) {
+            const int height = next_height(rows);
+            const i64 tiles = rows < 2 * height ? 1 : rows / height - (rows % height > 0);
+            multiply(height, {tiles, height * a_rows.row_stride, height * c_rows.row_stride});
+            if ((count = tiles * height) == rows) return;
             for (int i = 0; i < MAX_ROWS; i++)
                 a[i] += count * a_rows.row_stride, c[i] += count * c_rows.row_stride;
         }

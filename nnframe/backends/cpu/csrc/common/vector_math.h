@@ -190,15 +190,18 @@ NF_INLINE V sigmoid(V x) {
     return (x < 0 ? small : one) / (one + small);
 }
 
-// One polynomial gives erf(x) / x - 1 up to 1, and another log(erfc(x)) from there on.
+// One polynomial gives erf(x) / x - 1 up to 1, and another erfc(x) from there on: its fourth root
+// for floats, and its logarithm for doubles.
 template <class V>
 NF_INLINE V erf(V x) {
     V size = at_most(magnitude(x), pick<V>(4, 6)), near, far;
     if constexpr (SINGLE<V>) {
         near = polynomial(size * size, 0.128379166f, -0.37612626f, 0.112836003f, -0.0268544443f,
                           0.00518953521f, -0.000802084105f, 7.8891193e-05f);
-        far = polynomial(size - 1, -1.84960556f, -2.6389668f, -0.84311831f, -0.0415006913f,
-                         0.00989089627f, -0.00182616641f, 0.0001855749f);
+        far = polynomial(size - 1, 0.629769504f, -0.415485382f, 0.00431656418f, 0.0508857444f,
+                         -0.00402050279f, -0.00493252277f, 0.00074558222f, 0.000354337943f,
+                         -0.000122283818f, 1.13421884e-05f);
+        far *= far, far = 1 - far * far;
     } else {
         near =
             polynomial(size * size, 0.12837916709551256, -0.37612638903183543, 0.1128379167094513,
@@ -211,8 +214,9 @@ NF_INLINE V erf(V x) {
                          9.800141301190635e-06, -2.2618741717055576e-06, 3.00778069622876e-07,
                          6.333587612819758e-09, -1.3387189060560062e-08, 3.111795251498792e-09,
                          -3.526630544001113e-10, 1.689635903442928e-11);
+        far = -Exponential<V>(far).minus_one();
     }
-    return with_sign_of(x, size < 1 ? size + size * near : -Exponential<V>(far).minus_one());
+    return with_sign_of(x, size < 1 ? size + size * near : far);
 }
 
 // sin(x + quarters * pi / 2). Four terms of pi / 2 reduce an x up to 8192, and `exact` takes

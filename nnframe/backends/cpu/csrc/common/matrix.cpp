@@ -82,9 +82,7 @@ NF_OUTLINE void copy_rows(Matrix<T> to, Matrix<const T> from, i64 rows, i64 colu
     for (i64 i = 0; i < rows; i++) {
         T* target = to.row(i);
         const T* source = from.row(i);
-        if (to.column_stride == 1 && from.column_stride == 1) {
-            std::memmove(target, source, columns * sizeof(T));
-        } else if (to.column_stride == 1 && from.column_stride == 0) {
+        if (to.column_stride == 1 && from.column_stride == 0) {
             std::fill_n(target, columns, T(*source));
         } else if (to.column_stride == 1 && from.column_stride == -1) {
             for (i64 j = 0; j < columns; j++) target[j] = source[-j];
@@ -102,18 +100,18 @@ template <class T>
 void copy(Matrix<T> to, Matrix<const typename TypeIdentity<T>::type> from, i64 rows, i64 columns) {
     if (to.column_stride != 1 && to.row_stride == 1 && rows > 1)
         return copy(to.transposed(), from.transposed(), columns, rows);
+    constexpr i64 SHORT_ROW = 8;
+    const bool has_cheap_tails = sizeof(T) >= 4 || columns >= 2 * SHORT_ROW;
+    if (to.column_stride == 1 && from.column_stride == 1 && has_cheap_tails) {
+        for (i64 i = 0; i < rows; i++)
+            each_vector<T>(columns, [&](auto at) { at.store(to.row(i), at.load(from.row(i))); });
+        return;
+    }
     if constexpr (std::is_floating_point_v<T>) {
-        if (to.column_stride == 1 && from.column_stride == 1) {
-            for (i64 i = 0; i < rows; i++)
-                each_vector<T>(columns,
-                               [&](auto at) { at.store(to.row(i), at.load(from.row(i))); });
-            return;
-        }
         if (to.column_stride == 1 && from.column_stride && from.row_stride == 1 &&
             rows >= GROUP<T> && columns >= SIDE<T>)
             return transpose(to.data, to.row_stride, from.data, from.column_stride, rows, columns);
     }
-    constexpr i64 SHORT_ROW = 8;
     if (rows > columns && columns < SHORT_ROW)
         copy_rows(to.transposed(), from.transposed(), columns, rows);
     else copy_rows(to, from, rows, columns);

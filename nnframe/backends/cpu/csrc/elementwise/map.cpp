@@ -221,7 +221,7 @@ public:
     BadIndex launch(const Word* words) const override {
         for (i64 word : speculated)
             if (i64(words[word]) < lowest || i64(words[word]) > highest) return wide->launch(words);
-        if (copy && tiny && group.blocks == i64(group.members.size())) {
+        if (group.copy && tiny && group.blocks == i64(group.members.size())) {
             for (const Member& m : group.members)
                 copy_block(m, words, {0, 0, 0, m.rows, m.columns});
             return {};
@@ -242,7 +242,6 @@ public:
 
 private:
     Program group;
-    Convert copy = as_one_conversion();  // a plain copy needs no interpreter
 
     // Narrow lanes may hold only for some values of the immediates. Others run in int64.
     std::vector<i64> speculated;
@@ -250,21 +249,15 @@ private:
     std::unique_ptr<Map> wide;
 
     void copy_block(const Member& m, const Word* words, const Block& block) const {
-        copy(locate(group, m, words, 1, block), locate(group, m, words, 0, block), block.height,
-             block.width);
+        group.copy(locate(group, m, words, 1, block), locate(group, m, words, 0, block),
+                   block.height, block.width);
     }
 
     void run(const Member& m, const Word* words, Range blocks) const {
-        if (copy) return each_block(m, blocks, [&](Block block) { copy_block(m, words, block); });
+        if (group.copy)
+            return each_block(m, blocks, [&](Block block) { copy_block(m, words, block); });
         Interpreter interpreter(group, m, words);
         each_block(m, blocks, [&](const Block& block) { interpreter.run(block); });
-    }
-
-    Convert as_one_conversion() const {
-        if (group.steps.size() != 1 || group.inputs != 1 || group.results.size() != 1) return {};
-        const DType from = group.types[0].dtype, to = group.types[1].dtype;
-        const DType loaded = group.steps[0].dtype;
-        return loaded == to || loaded == compute_type(from, INT64) ? Convert(to, from) : Convert();
     }
 };
 

@@ -68,6 +68,7 @@ public:
     i64 slot_bytes, blocks = 0;
     double cycles;
     bool prefetches;
+    Convert copy;  // if it is a plain copy or conversion, which needs no interpreter
 
     explicit Program(Descriptor& desc) : inputs(desc.next()), lanes(DType(desc.next())) {
         for (i64 count = desc.next(); count--;)
@@ -86,6 +87,9 @@ public:
             steps[step].uses++;
         }
         find_last_reads();
+        if ((copy = as_one_conversion()))
+            widest = std::max(types[0].immediate ? 1 : item_size(types[0].dtype),
+                              item_size(types[1].dtype));
         slot_bytes = std::min(MAX_BLOCK * std::max<i64>(widest, 4), REGISTER_BYTES / slots);
         slot_bytes -= slot_bytes % (slot_bytes < CHUNK_BYTES ? CACHE_LINE : CHUNK_BYTES);
         double elements = 0;
@@ -122,6 +126,13 @@ private:
         for (size_t i = 0; i <= step.args.size() && dtype == FLOAT32; i++)
             step.handlers[i] = Instruction::handler_for(name, i);
         return step;
+    }
+
+    Convert as_one_conversion() const {
+        if (steps.size() != 1 || inputs != 1 || results.size() != 1) return {};
+        const DType from = types[0].dtype, to = types[1].dtype;
+        const DType loaded = steps[0].dtype;
+        return loaded == to || loaded == compute_type(from, INT64) ? Convert(to, from) : Convert();
     }
 
     void find_last_reads() {

@@ -36,7 +36,7 @@ NF_INLINE Longs divide(Longs a, Longs b) {
 // It is 0 for a divisor of 0, and wraps around for one of -1.
 template <class V>
 NF_INLINE V truncated_quotient(V a, V b) {
-    const V quotient = divide(a, (b == 0) | (b == -1) ? V{} + 1 : b);
+    const V quotient = divide(a, ((b == 0) | (b == -1)) ? V{} + 1 : b);
     return b == 0 ? b : b == -1 ? -a : quotient;
 }
 

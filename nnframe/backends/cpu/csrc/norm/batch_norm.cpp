@@ -31,7 +31,7 @@ struct Clamp {
         return y <= low ? splat(low) : y >= high ? splat(high) : y;
     }
     NF_INLINE Vec<T> backward(Vec<T> g, Vec<T> y) const {
-        return (y <= low) | (y >= high) ? Vec<T>{} : g;
+        return ((y <= low) | (y >= high)) ? Vec<T>{} : g;
     }
 };
 

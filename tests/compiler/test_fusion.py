@@ -1,5 +1,6 @@
 """The fusing compiler: its results on each back end, and how few passes it makes."""
 
+import numpy as np
 import pytest
 
 import nnframe as nf
@@ -49,6 +50,18 @@ def test_random_programs_in_loop_nests(first, nesting_device):
 def test_random_programs_at_their_own_size(first, device):
     for seed in range(first, first + 20):
         assert_compiles_rightly(*random_program(seed), device=device, dtype=nf.float64)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(1031, 1024), (3, 2741, 131)])
+def test_large_column_sums_take_each_row_once(shape):
+    def moments(x, y):
+        return (x * y).sum(-2), (x + y).sum(-2), x - y
+
+    arrays = np.random.default_rng(0).integers(-9, 10, (2, *shape)).astype(np.float32)
+    found = nf.compile(moments)(*(nf.tensor(x, device="cuda") for x in arrays))
+    for ours, expected in zip(found, moments(*arrays), strict=True):
+        np.testing.assert_array_equal(ours.cpu().numpy(), expected)
 
 
 @pytest.mark.parametrize("name", ["rms norm", "softmax", "rope", "residual"])

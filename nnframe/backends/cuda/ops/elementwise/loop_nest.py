@@ -18,6 +18,7 @@ WARP = 32
 IN_FLIGHT = 64  # bytes that a thread should be loading at once
 FEW_HELD, MAX_HELD = 16, 32  # elements of a row in a thread's registers
 MAX_RUN = 4096  # rows that a thread sums; more would cost a float32 sum its digits
+LEAST_BACKWARDS = 1 << 20  # elements; fewer stay in the L2 cache in any order
 RESIDENT = 3  # blocks on a multiprocessor, unless whole rows need their registers
 WAVES = 12  # blocks for each multiprocessor; most numbers of resident blocks divide it
 
@@ -117,7 +118,8 @@ class Plan:
         reach = max(self.count, *(x.nbytes // x.dtype.itemsize for x in self.operands))
         sizes = self.lanes, self.slots, self.group if self.nest.reduces_rows else 0
         # A pass of column sums finds its operands' ends in the L2 cache, and leaves their starts.
-        is_backwards = bool(self.nest.batches) and not self.nest.reduces_rows
+        only_sums_columns = bool(self.nest.batches) and not self.nest.reduces_rows
+        is_backwards = only_sums_columns and self.count >= LEAST_BACKWARDS
         flags = self.is_down, self.streams, bool(self.width % self.lanes), is_backwards
         tiling = Tiling("uint32" if reach < 1 << 31 else "uint64", *sizes, *flags)
         is_half = bool(self.large) and all(x.dtype in dtypes.HALVES for x in self.large)

@@ -290,6 +290,7 @@ def test_every_op_has_a_row(monkeypatch):
     seen |= {"transfer", "rnn_grad", "rectified_norm_grad", "gated_norm_grad"}  # only on a GPU
     seen |= {"uniform", "next_uniform", "next_normal"}  # test_random
     seen |= {"loop", "repeat", "packed_matmul", "scan_nest", "gemm_nest"}  # tests/compiler
+    seen |= {"clamped_norm"}  # made by a pass; test_clamped_norms
     seen |= {"implicit_gamma", "gamma_slope"}  # test_rejection
     seen |= {"ranked"}  # only on a GPU; test_kernels
     seen |= {"next_race", "next_winner"}  # only on a GPU; test_sort_and_scan

@@ -10,7 +10,8 @@ from typing import Any, Union
 
 import numpy as np
 
-from nnframe.core import dtypes, settings
+from nnframe.config import set_default_dtype
+from nnframe.core import dtypes
 from nnframe.core.device import DeviceLike, set_default_device
 from nnframe.core.dtypes import DType
 from nnframe.core.spec import Size
@@ -77,7 +78,7 @@ def set_default_tensor_type(t: TensorType | str) -> None:
     if not (isinstance(kind, TensorType) and kind.dtype.is_floating_point):
         raise DTypeError(f"set_default_tensor_type: expected a type like FloatTensor, not {t!r}.")
     set_default_device(kind.device)
-    settings.change(default_dtype=kind.dtype)
+    set_default_dtype(kind.dtype)
 
 
 def type_(

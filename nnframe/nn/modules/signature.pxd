@@ -10,7 +10,7 @@ from nnframe.core.tensor cimport TensorBase, edge_of
 
 cdef Py_ssize_t MAX_WORDS, MAX_DEPTH
 cdef object _Registry, _OrderedDict
-cdef dict _classes, _signatures, _readings
+cdef dict _classes, _signatures, _memos
 cdef CallCache _calls
 
 
@@ -34,13 +34,13 @@ cdef class Signature:
 
 
 @cython.final
-cdef class Reading:
+cdef class Memo:
     cdef Watch watch
     cdef Words specs
     cdef Signature signature
 
     @cython.locals(now=Signature, known=Signature)
-    cdef list take(self, module)
+    cdef list fill(self, module)
     @cython.locals(tensors=list, specs=Words)
     cdef list tensors_of(self, module)
 
@@ -50,5 +50,5 @@ cdef Words _specs_of(list tensors)
 cpdef bint is_built_in(module) except -1
 @cython.locals(signature=Signature)
 cdef Signature _kept(module)
-@cython.locals(reading=Reading, known=Signature, tensors=list)
+@cython.locals(memo=Memo, known=Signature, tensors=list)
 cpdef forward_cached(module, tuple args, dict kwargs)

@@ -31,7 +31,7 @@ from nnframe.ops.registry import NAMESPACES
 
 M = TypeVar("M")
 
-MAX_KNOWN = 4096  # classes, signatures, and readings
+MAX_KNOWN = 4096  # classes, signatures and memos
 MAX_WORDS, MAX_DEPTH = 1 << 14, 16  # of one signature
 PATIENCE = 8  # calls before a stack of layers is recorded, as those have been by themselves
 
@@ -42,7 +42,7 @@ _originals: dict[type, dict[str, Any]] = {}
 _functions: dict[int, Any] = {}
 _classes: dict[int, bool] = {}  # by version: whether it is built in and unpatched
 _signatures: dict[int, Signature] = {}  # by digest
-_readings: dict[int, Reading] = {}  # by the identity of a tree's root
+_memos: dict[int, Memo] = {}  # by the identity of a tree's root
 _calls = CallCache(None)
 
 
@@ -137,10 +137,10 @@ def _specs_of(tensors: list[Any]) -> Any:
     return specs
 
 
-class Reading:
-    """The last reading of one tree, which stands until that is edited."""
+class Memo:
+    """The memoised signature of one tree, which is valid until the tree is edited."""
 
-    def take(self, module: Any) -> list[Any]:
+    def fill(self, module: Any) -> list[Any]:
         """Read the tree, and return its tensors."""
         now = Signature.__new__(Signature)
         known = None
@@ -218,15 +218,15 @@ def _kept(module: Any) -> Signature:
 
 def forward_cached(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run a built-in layer's `forward`, from the call cache if it can be."""
-    reading = _readings.get(identity(module))
-    tensors = None if reading is None else reading.tensors_of(module)
-    if reading is None or tensors is None:
-        reading = Reading.__new__(Reading)
-        tensors = reading.take(module)
-        if len(_readings) >= MAX_KNOWN:
-            _readings.clear()
-        _readings[identity(module)] = reading
-    known = reading.signature
+    memo = _memos.get(identity(module))
+    tensors = None if memo is None else memo.tensors_of(module)
+    if memo is None or tensors is None:
+        memo = Memo.__new__(Memo)
+        tensors = memo.fill(module)
+        if len(_memos) >= MAX_KNOWN:
+            _memos.clear()
+        _memos[identity(module)] = memo
+    known = memo.signature
     if known is None:
         return module.forward(*args, **kwargs)
     return _calls.call_with(module.forward, known, known.patience, tensors, args, kwargs)

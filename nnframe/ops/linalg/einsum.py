@@ -97,6 +97,9 @@ def _contracted(a: Term, b: Term, needed: set[str], sizes: dict[str, int]) -> Te
     return as_shape(result, tuple(sizes[label] for label in labels)), labels
 
 
+_dot = lowers_on_gpu(_contracted)  # PyTorch's autocast takes a full contraction as a `dot`
+
+
 def _subscript(sublist: Any) -> str:
     if not isinstance(sublist, list | tuple) or not all(
         x is ... or x in range(52) for x in sublist
@@ -155,5 +158,5 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> 
         right[j] = left[i]
     sizes = dict(zip(left + right, a.shape + b.shape))
     kept = {*left} ^ {*right}
-    contract = _contracted if kept else lowers_on_gpu(_contracted)  # PyTorch takes that as a `dot`
+    contract = _contracted if kept else _dot
     return contract((a, left), (b, right), kept, sizes)[0]

@@ -78,6 +78,12 @@ def check_fits(op: str, dtype: DType, *numbers: Any) -> None:
                 )
 
 
+def wrapped(number: int, dtype: DType) -> int:
+    """Return the value of an integer dtype that has the number's low bits."""
+    low, high = _limits(dtype)
+    return (number - low) % (high - low + 1) + low
+
+
 @cache
 def _limits(dtype: DType) -> tuple[int, int]:
     limits = np.iinfo(dtype.numpy)

@@ -17,7 +17,7 @@ from nnframe.core.op import Op
 from nnframe.core.spec import dense
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, refuse
-from nnframe.ops.checks import check_fits
+from nnframe.ops.checks import check_fits, wrapped
 from nnframe.ops.copy import in_format
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import promoted
@@ -175,6 +175,8 @@ def linspace(
     if dtype is not None:
         check_fits("linspace", dtype, start, end)
         start, end = (start, end) if dtype.is_inexact else (int(start), int(end))
+        if dtype.kind is Kind.INT:
+            start, end = wrapped(int(start), dtype), wrapped(int(end), dtype)
     places, step = iota(steps, resolve(device)).double(), (end - start) / max(steps - 1, 1)
     from_end = end - (steps - 1 - places) * step
     values = where(places < max(steps // 2, 1), start + places * step, from_end)

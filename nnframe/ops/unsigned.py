@@ -20,7 +20,7 @@ from nnframe.core.tensor import Tensor, wrap
 from nnframe.errors import ArgumentError, DTypeError, users_call
 from nnframe.ops.elementwise.binary import FLOOR_DIVIDE, where
 from nnframe.ops.elementwise.bitwise import bitwise_and, bitwise_xor
-from nnframe.ops.elementwise.define import apply_elementwise
+from nnframe.ops.elementwise.define import MODULAR, apply_elementwise
 from nnframe.ops.indexing.gather_scatter import GATHER, SCATTER, ScatterReduce
 from nnframe.ops.indexing.sort import ARGSORT, TOPK
 from nnframe.ops.linalg.matmul import MATMUL
@@ -44,11 +44,19 @@ def _bits(x: Tensor) -> Tensor:
     return _as(x, x.dtype.signed)
 
 
+def _low_bits(x: Tensor, dtype: DType) -> Tensor:
+    """Return integers wrapped around to uint16 or uint32, as int64."""
+    mask = (1 << 8 * dtype.itemsize) - 1
+    if x._spec.immediate:
+        return operand("bits", _number(x) & mask)
+    return bitwise_and(cast(x, int64), mask)
+
+
 def _long(x: Tensor) -> Tensor:
     """Return an unsigned tensor as int64: its values, or for uint64 its bits."""
     if x.dtype not in dtypes.UNSIGNED or x.dtype is uint64:
         return _bits(x)
-    return bitwise_and(cast(_bits(x), int64), (1 << 8 * x.itemsize) - 1)
+    return _low_bits(_bits(x), x.dtype)
 
 
 def _ordered(x: Tensor) -> Tensor:
@@ -109,7 +117,6 @@ def _quotient(a: Tensor, b: Tensor) -> Tensor:
     return nearly + (_ordered(a - nearly * b) >= _ordered(b))
 
 
-_MODULAR = set("add sub mul neg eq ne where bitwise_and bitwise_or bitwise_xor".split())
 _ON_BITS: dict[str, Callable[..., Tensor]] = {  # the other functions of scalar.h, for uint64
     "lt": lambda a, b: _ordered(a) < _ordered(b),
     "le": lambda a, b: _ordered(a) <= _ordered(b),
@@ -142,17 +149,21 @@ def _on_uint64(call: Call, function: str, inputs: list[Tensor]) -> Tensor:
 def _elementwise(call: Call, inputs: list[Tensor], into: Tensor | None) -> Tensor:
     op, dtype = call.op, call.outputs[0].dtype
     assert op.lower is not None
-    function, compute, _ = op.lower(call).steps[-1]
+    *steps, (function, compute, _) = op.lower(call).steps
     if compute.is_inexact:
         floats = [_floats(x, compute.to_real()) for x in inputs]
         return cast(apply(op, floats, call.attrs, into), dtype)
     for x in inputs:
         if x.dtype is uint64 and compute is not uint64 and x._spec.immediate:
             raise _too_large(x)
-    if compute is uint64 and function not in _MODULAR:
+    if compute is uint64 and function not in (*MODULAR, "eq", "ne"):
         value = _on_uint64(call, function, inputs)
     else:
-        value = apply(op, [*map(_long, inputs)], call.attrs)
+        longs = [*map(_long, inputs)]
+        for step in steps[len(inputs) :]:  # the casts that follow the loads
+            if step.dtype in dtypes.UNSIGNED:
+                longs[step.args[0]] = _low_bits(longs[step.args[0]], step.dtype)
+        value = apply(op, longs, call.attrs)
     if into is not None:
         return _signed(COPY, [value], (dtype.signed, None), into, dtype)
     return _as(cast(value, dtype.signed), dtype)

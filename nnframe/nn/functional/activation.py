@@ -208,6 +208,8 @@ def hardtanh(
     if min_val > max_val:
         raise ArgumentError(f"hardtanh: min_val {min_val} is above max_val {max_val}.")
     if isinstance(input, Tensor) and not input.is_floating_point():
+        if int(min_val) < 0 and not input.dtype.is_signed:
+            raise ArgumentError(f"hardtanh: {input.dtype.name} has no {min_val}. Pass min_val=0.")
         return _run(Tensor.clamp, inplace, input, int(min_val), int(max_val))
     return _run(_hardtanh, inplace, input, min_val, max_val)
 
@@ -245,6 +247,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     if isinstance(input, Tensor):
         check_fits("threshold", input.dtype, value)
         if not input.is_floating_point():
+            check_fits("threshold", input.dtype, threshold)
             return _run(Tensor.masked_fill, inplace, input, input <= threshold, value)
     return _run(_threshold, inplace, input, threshold, value)
 

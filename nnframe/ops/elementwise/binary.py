@@ -18,7 +18,7 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DivisionError, DTypeError, ShapeError
 from nnframe.ops.assertion import assert_all
-from nnframe.ops.checks import check_fits
+from nnframe.ops.checks import check_fits, wrapped
 from nnframe.ops.eager import is_unwatched
 from nnframe.ops.elementwise.comparison import eq, lt
 from nnframe.ops.elementwise.define import (
@@ -136,10 +136,17 @@ def checks_divisor(divide: Callable[..., Tensor]) -> Callable[[Operand, Operand]
     def function(input: Operand, other: Operand) -> Tensor:
         a, b = operand(op, input), operand(op, other)
         if not (a.dtype.is_inexact or b.dtype.is_inexact) and a.numel():
+            dtype = numeric(op, [a._spec, b._spec])
             if isinstance(other, Tensor):
-                assert_all(other != 0, message, DivisionError)
+                divisor = other if other.ndim else other.to(dtype)
+                assert_all(divisor != 0, message, DivisionError)
             elif other == 0:
                 raise DivisionError(message)
+            elif wrapped(b._storage.owner, dtype) == 0:
+                raise DivisionError(
+                    f"{op}: ZeroDivisionError: {other} wraps around to 0 in {dtype.name}. "
+                    "Convert the tensor with .long()."
+                )
         return divide(a, b)
 
     return function
@@ -169,12 +176,18 @@ maximum = export(binary_function(MAXIMUM), method=True, immediate=True)
 minimum = export(binary_function(MINIMUM), method=True, immediate=True)
 
 
+def _gives(dtype: DType, op: str, *operands: Operand) -> bool:
+    return promoted(op, [operand(op, x)._spec for x in operands]) is dtype
+
+
 def scaled(other: Operand, alpha: Operand) -> Operand:
     return other if not isinstance(alpha, Tensor) and alpha == 1 else other * alpha
 
 
 @export(method=True, operators="__add__ __radd__", immediate=True)
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    if type(alpha) is int and alpha != 1 and _gives(dtypes.bool_, "add", input, other):
+        alpha = bool(alpha)
     return apply_elementwise(ADD, input, scaled(other, alpha))
 
 
@@ -281,7 +294,7 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
 
 def _is_float16(op: str, *operands: Operand) -> bool:
     """Tell whether a formula gives float16, in which a step can overflow though the result fits."""
-    return promoted(op, [operand(op, x)._spec for x in operands]) is dtypes.float16
+    return _gives(dtypes.float16, op, *operands)
 
 
 @export(method=True, inplace=True)

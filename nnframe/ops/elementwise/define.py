@@ -19,6 +19,8 @@ from nnframe.errors import DTypeError, ShapeError
 from nnframe.ops.registry import Operand
 
 SCALARS: dict[str, Callable[..., Any]] = {}  # each function of scalar.h, in NumPy
+# The low bits of these functions' results depend only on the low bits of their operands.
+MODULAR = frozenset("add sub mul neg where bitwise_and bitwise_or bitwise_xor".split())
 Typing = Callable[[str, Sequence[Spec]], DType]  # the type that an op's operands are brought to
 
 
@@ -70,6 +72,12 @@ def integral(op: str, specs: Sequence[Spec]) -> DType:
     return dtype
 
 
+def may_wrap(spec: Spec, dtype: DType) -> bool:
+    """Tell whether promotion has passed over an integer operand, which so may not fit `dtype`."""
+    are_integers = spec.dtype.kind is dtype.kind is Kind.INT
+    return are_integers and not spec.ndim and dtype is not spec.dtype and dtype.itemsize < 8
+
+
 def result_spec(op: str, specs: Sequence[Spec], dtype: DType) -> Spec:
     """Broadcast the shapes, and lay the result out like the operands so all are read in order."""
     shape = broadcast_shape(op, *(spec.shape for spec in specs))
@@ -102,7 +110,7 @@ def elementwise(
 
     `reference` computes it in NumPy, and `gradients` has the VJP for each of `operands`.
     An op that `compares` or `is_exact` rounds its operands to their common type, as the last bit of
-    one can decide its result.
+    one can decide its result. A number or a 0-d tensor wraps around to a narrower integer type.
     """
     if reference:
         SCALARS[scalar or name] = reference
@@ -119,7 +127,8 @@ def elementwise(
         args = list(range(len(steps)))
         rounds = (compares or is_exact) and dtype in (dtypes.float16, dtypes.bfloat16)
         for i, spec in enumerate(call.inputs):
-            if rounds and spec.dtype is not dtype:
+            wraps = name not in MODULAR and may_wrap(spec, dtype)
+            if wraps or (rounds and spec.dtype is not dtype):
                 args[i] = len(steps)  # or a half-precision 0.1 would not equal 0.1
                 steps.append(ScalarOp("cast", dtype, (i,)))
         steps.append(ScalarOp(scalar or name, dtype.compute, tuple(args)))

@@ -28,6 +28,11 @@ def argwhere(input: Tensor) -> Tensor:
     return found
 
 
+def _promoted_scalar(x: Tensor, other: Tensor) -> Tensor:
+    """Give a 0-d tensor the dtype in which it is compared, as flattening it would change that."""
+    return x if x.ndim else x.to(promoted("searchsorted", [x._spec, other._spec]))
+
+
 def _bisect(is_right: bool, rows: Tensor, wanted: Tensor) -> Tensor:
     size, found = rows.shape[-1], wanted.new_zeros(wanted.shape, dtype=dtypes.int64)
     for bit in reversed(range(size.bit_length())):
@@ -68,7 +73,7 @@ def searchsorted(
         input = full(
             (), input, dtype=dtype if dtype.is_floating_point else None, device=rows.device
         )
-    values = input.detach()
+    values = _promoted_scalar(input, rows).detach()
     if not rows.ndim or (rows.ndim > 1 and rows.shape[:-1] != values.shape[:-1]):
         raise ShapeError(
             f"searchsorted: the sorted sequence {tuple(rows.shape)} must be a vector, or have the "
@@ -101,7 +106,8 @@ def isin(
         return eq(elements, test_elements) != invert
     if not isinstance(elements, Tensor):
         return (test_elements == elements).any() != invert
-    known = test_elements.flatten().sort().values
+    elements = _promoted_scalar(elements, test_elements)
+    known = _promoted_scalar(test_elements, elements).flatten().sort().values
     if not len(known):
         return elements.new_full(elements.shape, invert, dtype=dtypes.bool_)
     numbers = where(known.isnan(), known[(known == known).sum() - 1], known)  # NaN would mislead

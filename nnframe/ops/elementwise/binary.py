@@ -142,7 +142,7 @@ def checks_divisor(divide: Callable[..., Tensor]) -> Callable[[Operand, Operand]
                 assert_all(divisor != 0, message, DivisionError)
             elif other == 0:
                 raise DivisionError(message)
-            elif wrapped(b._storage.owner, dtype) == 0:
+            elif wrapped(int(other.real), dtype) == 0:
                 raise DivisionError(
                     f"{op}: ZeroDivisionError: {other} wraps around to 0 in {dtype.name}. "
                     "Convert the tensor with .long()."

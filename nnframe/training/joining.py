@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from nnframe.ops.io.interop import tensor
 from nnframe.ops.shape.join import cat
 
 Dims = list[int]  # for each tensor of a batch, the dim that has the items
+_LIST, _HIDDEN = object(), object()  # these stand for a batch's Python values
 
 
 def fit_together(column: Sequence[Tensor], dim: int) -> bool:
@@ -85,3 +87,43 @@ def regroupings(batches: Sequence[Any], dims: Dims) -> list[tuple[Any, Sequence[
     if len(batches) > 1 and (whole := joined(batches, dims)) is not None:
         return [(whole, batches)]
     return [(batch, parts) for batch in batches if (parts := halves(batch, dims))]
+
+
+def _is_list(x: Any) -> bool:
+    """Return whether this is a sequence of Python's values, such as the items' names."""
+    return type(x) in (list, tuple) and {*map(type, x)} in ({str}, {int}, {float})
+
+
+def _bare(batch: Any, dims: Dims) -> tuple[Any, list[Any]]:
+    """Take out the lists that have an entry for each item, and hide what else may count them."""
+    sizes = {x.shape[dim : dim + 1] for x, dim in zip(tree_leaves(batch, Tensor), dims)}
+    lists = []
+
+    def bare(x: Any) -> Any:
+        if _is_list(x) and sizes == {(len(x),)}:
+            lists.append(x)
+            return _LIST
+        return x if x is None or isinstance(x, Tensor | str | bool) else _HIDDEN
+
+    return tree_map(bare, batch, is_leaf=_is_list), lists
+
+
+def _with_lists(bare: Any, lists: Iterable[Any]) -> Any:
+    rest = iter(lists)
+    return tree_map(lambda x: next(rest) if x is _LIST else x, bare)
+
+
+def for_a_step(batches: Sequence[Any], dims: Dims) -> tuple[Any, list[Any]] | None:
+    """Return a batch and the smaller ones that it consists of, with Python's values too.
+
+    A value that cannot be joined or cut is hidden, so that a step which reads it raises.
+    """
+    bare, lists = zip(*(_bare(batch, dims) for batch in batches))
+    if len(batches) > 1 and (whole := joined(bare, dims)) is not None:
+        longer = (type(column[0])(chain(*column)) for column in zip(*lists))
+        return _with_lists(whole, longer), list(map(_with_lists, bare, lists))
+    for batch, own in reversed(list(zip(bare, lists))):
+        if parts := halves(batch, dims):
+            cut = [x[: (len(x) + 1) // 2] for x in own], [x[(len(x) + 1) // 2 :] for x in own]
+            return _with_lists(batch, own), list(map(_with_lists, parts, cut))
+    return None

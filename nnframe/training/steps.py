@@ -30,11 +30,20 @@ from nnframe.training.measures.metrics import (
     call_tracked,
     measure_of,
 )
-from nnframe.training.measures.reductions import ReductionTracker
+from nnframe.training.measures.reductions import Doubt, ReductionTracker
 from nnframe.training.measures.running_sums import RunningSums
-from nnframe.training.measures.terms import Formula, Measure, Term
+from nnframe.training.measures.terms import Formula, Measure, Term, Tree
 
 StepFunction = Callable[[Module, Any], Any]  # gives the loss, or a dict of it and other measures
+
+
+class Doubted(NamedTuple):
+    """A value whose measure rests on a guess."""
+
+    value: Any
+    formula: Tree
+    needs_trial: bool  # or else its formula may stand where no trial can be made
+    needs_items_first: bool  # for that, as its divisor may count the steps along dim 0
 
 
 class StepOutput(NamedTuple):
@@ -43,7 +52,7 @@ class StepOutput(NamedTuple):
     loss: Any
     measures: dict[str, Measure]
     items: int
-    doubted: dict[str, Any]  # the values whose measures rest on a guess
+    doubted: dict[str, Doubted]
     per_batch: tuple[str, ...] = ("loss",)  # the loss and its parts, which may couple the items
     outputs: Any = None  # for a user's metrics: the output and the target, and the metrics' values
 
@@ -51,7 +60,7 @@ class StepOutput(NamedTuple):
 class Report(NamedTuple):
     """What a step passes on to the checks that run outside the compiled program."""
 
-    doubted: tuple[str, ...]
+    doubted: dict[str, Doubted]
     outputs: Any
 
 
@@ -84,6 +93,21 @@ def may_count_steps(measure: Measure, batch: Any) -> bool:
     return bool(cells) and batches.has_two_leading_dims(batch) and any(n % cells for n in numbers)
 
 
+def _doubted(
+    value: Any, measure: Measure, tracker: ReductionTracker, batch: Any, is_loss: bool
+) -> Doubted | None:
+    """A loss is defined on each batch, so it may couple the items."""
+    doubt, counts_steps = tracker.doubt(value), may_count_steps(measure, batch)
+    if not (doubt or counts_steps):
+        return None
+    return Doubted(
+        value.detach() if isinstance(value, Tensor) else value,
+        measure.tree,
+        doubt >= (Doubt.GUESSED if is_loss else Doubt.COUPLED),
+        counts_steps and tracker.has_undivided_sum,
+    )
+
+
 def supervised(loss: Metric, metrics: Mapping[str, Metric]) -> StepFunction:
     """Return the usual step: the loss and the metrics of the model's output and the target."""
     divisors, is_ours = defaultdict[str, Divisors](dict), is_library_loss(loss)
@@ -104,8 +128,8 @@ def supervised(loss: Metric, metrics: Mapping[str, Metric]) -> StepFunction:
             outputs = (
                 tree_map_only(Tensor, Tensor.detach, ((output, target), values)) if values else None
             )
-        is_doubted = not is_ours and (of_loss.is_doubtful(value) or may_count_steps(measure, batch))
-        doubted = {"loss": value} if is_doubted else {}
+        found = None if is_ours else _doubted(value, measure, of_loss, batch, True)
+        doubted = {"loss": found} if found else {}
         return StepOutput(value, measures, of_loss.items, doubted, outputs=outputs)
 
     return step
@@ -126,6 +150,11 @@ class BatchRunner:
         self.is_supervised, self._divisors = is_supervised, Divisors()
         self.training, self.evaluation = RunningSums(), RunningSums()
         self.accumulation = Accumulation()
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether the step leaves the update to the Trainer, and so can be run again."""
+        return self.optimizer is not None or not thread.grad
 
     def _casting(self, device: Device) -> AbstractContextManager[object]:
         if self.precision is None and thread.autocast is None:
@@ -163,20 +192,21 @@ class BatchRunner:
 
         def weight() -> Tensor:
             items = tracker.items if micro and micro.counts else 0
-            return self.accumulation.rank_weight(tracker.latest, items, device)
+            loss = Term("sum", 0) if micro and micro.is_sum else tracker.latest
+            return self.accumulation.rank_weight(loss, items, device)
 
         with tracker, weighted_by(weight if micro and self.optimizer is None else None):
             result = step(model, batch)
         values = result if isinstance(result, Mapping) else {"loss": result}
         _check_loss(values.get("loss"))
         measures = {name: measure_of(name, x, tracker) for name, x in values.items()}
+        parts = tuple(name for name, x in values.items() if tracker.is_part(x, values["loss"]))
         doubted = {
-            name: x
+            name: found
             for name, x in values.items()
-            if tracker.is_doubtful(x) or may_count_steps(measures[name], batch)
+            if (found := _doubted(x, measures[name], tracker, batch, name in parts))
         }
-        parts = (name for name, x in doubted.items() if tracker.is_part(x, values["loss"]))
-        return StepOutput(values["loss"], measures, tracker.items, doubted, ("loss", *parts))
+        return StepOutput(values["loss"], measures, tracker.items, doubted, parts)
 
     def count(
         self, model: Module, step: StepFunction, batch: Any, device: Device, micro: MicroBatch
@@ -201,7 +231,7 @@ class BatchRunner:
         loss = self._part(outcome, device, micro) if optimizer and micro else outcome.loss
         report = add_batch(self.training, outcome, device)
         if optimizer is None:
-            return None  # such a step cannot be tried again without training
+            return report
         self.scaler.scale(loss).backward()
         if micro is None or micro.is_last:
             if self.clip is not None:
@@ -241,10 +271,10 @@ class BatchRunner:
 def add_batch(running: RunningSums, outcome: StepOutput, device: Device) -> Report | None:
     """Add a batch's measures to the sums, and return a report if there is anything to check."""
     for name, measure in outcome.measures.items():
-        value = outcome.doubted.get(name)
-        running.add(name, measure, outcome.items, device, value)
+        doubted = outcome.doubted.get(name)
+        running.add(name, measure, outcome.items, device, doubted.value if doubted else None)
     if outcome.items and (outcome.doubted or outcome.outputs):
-        return Report(tuple(outcome.doubted), outcome.outputs)
+        return Report(outcome.doubted, outcome.outputs)
     return None
 
 

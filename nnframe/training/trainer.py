@@ -246,6 +246,7 @@ class Trainer:
         if not loop.batch:
             running.clear()
         self._begin_pass(running, loader, bool(loop.batch))
+        self._trials.begin(self._layout, self.optimizer is None and validation is None)
         for listener in listeners:
             listener.on_epoch_start(self)
         versions = self._versions() if self.optimizer is None and not loop.batch else None
@@ -261,6 +262,7 @@ class Trainer:
                 return
             if self._every and loop.step % self._every == 0:
                 self._save()
+        self._trials.finish(loop.batch)
         logs = self._means(running)
         if versions and versions == self._versions():
             raise ArgumentError(
@@ -289,7 +291,6 @@ class Trainer:
         self._layout = self._ranks.layout = layout = Layout(
             self.model, loader, self._runner.precision
         )
-        self._trials.begin(layout)
         self._kept[running].begin(layout, resumes)
 
     def _check(self, running: RunningSums, report: Report, batch: Any) -> None:
@@ -301,11 +302,13 @@ class Trainer:
     def _accumulate_over(self, group: list[tuple[Any, bool]], device: Device) -> None:
         if self.optimizer and not self._is_loss_known:
             self._layout.see(group[0][0])
-            self._trials.try_loss(group[0][0])
+            self._trials.try_loss([batch for batch, _ in group])
         reports = self._updates.run(group, device, is_sum="loss" in self._trials.agreed)
         for report, (batch, _) in zip(reports, group):
             if report:
                 self._check(self._runner.training, report, batch)
+        if self.optimizer or self._ranks.world > 1:
+            self._trials.check_weights()
 
     def _end_epoch(self, logs: Logs, listeners: list[Callback]) -> None:
         if self.optimizer:
@@ -367,15 +370,19 @@ class Trainer:
             raise ArgumentError("evaluate: this Trainer has neither a loss nor a step.")
         (running := self._runner.evaluation).clear()
         self._begin_pass(running, loader)
+        self._trials.begin(self._layout)
         self._ranks.share_weights()
         with self._evaluating(loader, self._ranks.each_once) as ready:
+            count = 0
             try:
                 for batch, device in ready:
+                    count += 1
                     if report := self._evaluate(batch, device):
                         self._check(running, report, batch)
             except AutogradError as error:
                 error.add_note("The step was evaluating. Update only `if model.training`.")
                 raise
+            self._trials.finish(count)
         return self._means(running)
 
     def predict(

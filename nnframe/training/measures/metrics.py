@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from nnframe._utils.pytree import tree_leaves
@@ -159,7 +159,7 @@ def measure_of(name: str, value: Any, tracker: ReductionTracker) -> Measure:
     if isinstance(value, Tensor) and value.numel() == 1:
         return tracker.measure(value)
     if isinstance(value, Real) or getattr(value, "shape", None) == ():
-        return tracker.measure(value if type(value) is int else float(value))
+        return tracker.measure(int(value) if isinstance(value, Integral) else float(value))
     rule = f"Trainer: {name!r} must be one number, such as the mean over the batch"
     if hasattr(value, "shape"):
         raise ShapeError(f"{rule}, but has the shape {tuple(value.shape)}.")

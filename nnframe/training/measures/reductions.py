@@ -6,9 +6,12 @@ The tracker reads shapes and never values, so it does not wait for a GPU.
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import IntEnum
 from functools import reduce
+from numbers import Integral
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -19,7 +22,7 @@ from nnframe.core.op import Op
 from nnframe.core.spec import Ints
 from nnframe.core.storage import Storage
 from nnframe.core.tensor import Tensor
-from nnframe.training.measures.divisors import Divisors, as_count, is_whole, judged
+from nnframe.training.measures.divisors import Divisors, Verdict, as_count, is_whole, judged
 from nnframe.training.measures.terms import FUNCTIONS, MAX_TERMS, Count, Formula, Measure, Term
 
 _CLASS_LOSSES = ("cross_entropy", "nll_loss")
@@ -28,6 +31,15 @@ _SCALED_SUMS = {
     ("mul", ("sum", "constant")),
     ("mul", ("constant", "sum")),
 }
+
+
+class Doubt(IntEnum):
+    """How far a number's formula is from certain."""
+
+    NONE = 0
+    SLIGHT = 1  # it is as written, unless a loop or a batch of one item has misled the tracker
+    COUPLED = 2  # the items have met, so the batches' terms may not add up to the whole's
+    GUESSED = 3  # it could as well be a sum as a mean
 
 
 class Classification(NamedTuple):
@@ -64,10 +76,10 @@ def _rebound(measure: Measure, value: Tensor) -> Measure:
 
 def _could_be(measure: Measure, x: Tensor, value: float) -> bool:
     """Whether a Python number that equals `x` was read from it. A mean can equal its own sum."""
+    if isinstance(value, Integral):
+        return not x.is_floating_point()
     if not isinstance(measure, Term) or measure.kind != "sum":
         return True
-    if isinstance(value, int):
-        return not x.is_floating_point()
     return not value.is_integer() and min(measure.shape[:2], default=1) > 1
 
 
@@ -81,8 +93,9 @@ class ReductionTracker:
         self.items, self._divisors, self._scalings = items, divisors, 0
         self._scaled: tuple[Storage, str, float] | None = None  # the latest tensor times a number
         self._lengths = {x.shape[0] for x in batch if x.ndim}
-        self._doubtful = WeakSet[Storage]()  # what may depend on how the data is batched
-        self._doubts = False  # whether that holds for the result of the op at hand
+        self._doubts = WeakKeyDictionary[Storage, Doubt]()
+        self._doubt = Doubt.NONE  # about the result of the op at hand
+        self.has_undivided_sum = False  # whether a mean may hide a sum along dim 1
         self._operands: dict[Storage, list[Storage]] = {}  # the numbers behind each result
         self.latest: Measure | None = None  # of the newest number that is on the tape
         self.ops: set[str] = set()
@@ -91,6 +104,9 @@ class ReductionTracker:
         self._from_batch = WeakSet(x._storage for x in batch if not x._is_wrapper)
         self._numbers: dict[Storage, tuple[Tensor, Measure]] = {}
         self._stacks: dict[Storage, list[Measure]] = {}
+        # Numbers that are not from the batch, such as a generator's loss, by whether they are sums.
+        self._unrelated = WeakKeyDictionary[Storage, bool]()
+        self._statistics = deque[Tensor](maxlen=MAX_TERMS)  # the latest ones that a tensor gave
         # Tensors that have been reduced along dim 0, with their divisors; a sum has none.
         self._reduced: WeakKeyDictionary[Storage, Count | None] = WeakKeyDictionary()
 
@@ -104,11 +120,20 @@ class ReductionTracker:
         del self._block
 
     def _intercept(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor | None) -> Any:
-        if into is not None and _is_number(into):
+        if thread.scope is not None and thread.scope.kind == "backward" and not thread.grad:
+            return apply(op, inputs, attrs, into)
+        if into is not None and _is_number(into) and self._is_in_use(into._storage, inputs):
             return self._overwrite(op, inputs, attrs, into)
         result = apply(op, inputs, attrs, into)
         self._note(op, inputs, attrs, result)
         return result
+
+    def _is_in_use(self, storage: Storage, inputs: Sequence[Tensor]) -> bool:
+        """Return whether a number's old value matters. One that is being filled has none."""
+        terms = (term for _, known in self._numbers.values() for term in known.terms)
+        held = [*inputs, *(x for term in terms for x in vars(term).values())]
+        is_held = any(isinstance(x, Tensor) and x._storage is storage for x in held)
+        return is_held or storage in self._from_batch
 
     def _overwrite(self, op: Op, inputs: Sequence[Tensor], attrs: Any, into: Tensor) -> Any:
         """Run an op such as `loss += more`, after giving the terms a copy of the old value."""
@@ -117,9 +142,9 @@ class ReductionTracker:
             old = into.clone()
         if storage in self._numbers:
             self._numbers[old._storage] = old, self._numbers.pop(storage)[1]
-        for known_ones in self._from_batch, self._doubtful:
-            if storage in known_ones:
-                known_ones.add(old._storage)
+        if storage in self._from_batch:
+            self._from_batch.add(old._storage)
+            self._doubts[old._storage] = self._doubt_about(into)
         self._operands[old._storage] = self._operands.pop(storage, [])
         for term in (term for _, known in self._numbers.values() for term in known.terms):
             for field, x in vars(term).items():
@@ -130,9 +155,15 @@ class ReductionTracker:
         return result
 
     def _note(self, op: Op, inputs: Sequence[Tensor], attrs: Any, result: Any) -> None:
-        data = [x for x in inputs if not x._is_wrapper and x._storage in self._from_batch]
         outputs = [result] if isinstance(result, Tensor) else result
-        if not data or outputs[0].is_sparse_csr or outputs[0].is_sparse:
+        if outputs[0].is_sparse_csr or outputs[0].is_sparse:
+            return
+        if op.name == "reduce" and self._is_handmade(inputs[0]):
+            self._from_batch.add(inputs[0]._storage)
+            self._doubts[inputs[0]._storage] = Doubt.GUESSED
+        data = [x for x in inputs if not x._is_wrapper and x._storage in self._from_batch]
+        if not data:
+            self._note_unrelated(op.name, inputs, outputs[0])
             return
         self.ops.add(op.name)
         self._note_labels(op.name, inputs, attrs)
@@ -140,7 +171,9 @@ class ReductionTracker:
         if output._storage is data[0]._storage and op.name not in FUNCTIONS:
             return  # a view
         self._from_batch.update(x._storage for x in outputs)
-        self._doubts = any(x._storage in self._doubtful for x in data)
+        self._doubt = max(map(self._doubt_about, data))
+        if not all(self._is_pooled(x) or x._storage in self._stacks for x in data):
+            self._doubt = min(self._doubt, Doubt.COUPLED)  # the result has the items again
         if behind := [x._storage for x in data if x._storage in self._operands]:
             self._operands[output._storage] = behind
         if _is_number(output) and (measure := self._derive(op.name, inputs, attrs, output)):
@@ -149,15 +182,57 @@ class ReductionTracker:
             self.latest = measure if output.requires_grad else self.latest
         else:
             self._note_tensor(op.name, inputs, data, attrs, output)
-        if self._doubts:
-            self._doubtful.update(x._storage for x in outputs)
+        if self._doubt:
+            self._doubts.update({x._storage: self._doubt for x in outputs})
 
-    def is_doubtful(self, value: Any) -> bool:
-        """Return whether a result's measure rests on a guess, which only a trial can confirm."""
-        if not isinstance(x := self._source(value), Tensor):
-            return True
-        is_unknown = x._storage not in self._numbers and not x.requires_grad
-        return is_unknown or x._storage in self._doubtful
+    def _is_handmade(self, x: Tensor) -> bool:
+        """Return whether this is `tensor(number)`, whose `.mean()` or `.sum()` says what it is."""
+        is_plain = type(x) is Tensor and not x.ndim and not x.requires_grad and _is_number(x)
+        return is_plain and x._storage not in self._from_batch and x._storage not in self._unrelated
+
+    def _note_unrelated(self, name: str, inputs: Sequence[Tensor], output: Tensor) -> None:
+        if thread.recorder or output._is_wrapper or not _is_number(output):
+            return
+        sources = [x for x in inputs if not x._is_wrapper]
+        if any(x._storage is output._storage for x in sources):
+            return  # a view
+        if any(x.numel() > 1 or x._storage in self._unrelated for x in sources):
+            self._unrelated[output._storage] = name == "reduce" and inputs[0].numel() > 1
+            self._statistics.append(output)
+        elif name not in ("copy", "transfer"):
+            self._unrelated[output._storage] = False
+
+    def _doubt_about(self, x: Tensor) -> Doubt:
+        return self._doubts.get(x._storage, Doubt.NONE)
+
+    def _suspect(self, doubt: Doubt, condition: bool = True) -> None:
+        if condition:
+            self._doubt = max(self._doubt, doubt)
+
+    def _is_pooled(self, x: Tensor) -> bool:
+        return x._storage in self._numbers or x._storage in self._reduced
+
+    def doubt(self, value: Any) -> Doubt:
+        """Return how far a result's measure rests on guesses, which only a trial can confirm."""
+        x = self._source(value)
+        if x is None and isinstance(value, float) and not thread.recorder:
+            x = next((x for x in reversed(self._statistics) if x.item() == value), None)
+        if x is None:
+            return Doubt.GUESSED
+        if x._storage not in self._from_batch:
+            if x is value and x.requires_grad:
+                return Doubt.NONE
+            return Doubt.GUESSED if self._unrelated.get(x._storage, True) else Doubt.SLIGHT
+        if x._storage not in self._numbers:
+            return Doubt.GUESSED if self._doubt_about(x) or not x.requires_grad else Doubt.NONE
+        doubt = self._doubt_about(x)
+        return Doubt.GUESSED if doubt and self._has_a_term_for_each_item(x) else doubt
+
+    def _has_a_term_for_each_item(self, x: Tensor) -> bool:
+        """The first batch with so many terms decides, as a short one may match by chance."""
+        terms = sum(term.kind != "constant" for term in self.measure(x).terms)
+        now = Verdict(terms, terms > 1 and terms in self._lengths, is_certain=False)
+        return self._divisors.setdefault(("terms", terms), now).is_count
 
     def is_part(self, value: Any, loss: Tensor) -> bool:
         """Return whether the loss has been computed from this result."""
@@ -182,17 +257,21 @@ class ReductionTracker:
         self, name: str, inputs: Sequence[Tensor], data: list[Tensor], attrs: Any, output: Tensor
     ) -> None:
         """Follow a sum or a mean that takes several ops, such as `x.mean(0).sum()`."""
-        pooled = [x for x in data if x._storage in self._numbers or x._storage in self._reduced]
+        pooled = [x for x in data if self._is_pooled(x)]
+        is_stack = name == "cat" and all(x._storage in self._numbers for x in inputs)
         mixes_items = 0 in getattr(attrs, "dims", ())
         if name == "matmul" and len(data) == output.ndim == 2 and len(output):  # as in a covariance
             inner = inputs[0].numel() // len(output)
             mixes_items = inner in self._lengths and len(output) not in self._lengths
-        self._doubts |= bool(pooled) or mixes_items or _is_number(output)
-        self._doubts |= getattr(attrs, "dim", None) == 0
-        self._doubts |= "sort" in name or name.startswith("cum")
+        self.has_undivided_sum |= name == "reduce" and 1 in attrs.dims
+        self._suspect(Doubt.SLIGHT, is_stack or _is_number(output))
+        self._suspect(Doubt.COUPLED, bool(pooled) and not is_stack)
+        self._suspect(Doubt.COUPLED, getattr(attrs, "dim", None) == 0)
+        self._suspect(Doubt.COUPLED, "sort" in name or name.startswith("cum"))
+        self._suspect(Doubt.GUESSED, mixes_items)
         if name in ("mul", "div") and (numbers := [x for x in inputs if x._spec.immediate]):
             self._scaled = output._storage, name, _number(numbers[0])
-        if name == "cat" and all(x._storage in self._numbers for x in inputs):
+        if is_stack:
             self._stacks[output._storage] = [self.measure(x) for x in inputs]
         elif len(pooled) == len(data):
             count = next((n for x in data if (n := self._divisor(x)) is not None), None)
@@ -222,7 +301,7 @@ class ReductionTracker:
                 return Term("sum", output, shape=inputs[1].shape)
             return Term("mean", output, _count_labels(inputs[1], attrs.ignore_index))
         if name == "extreme" and not output.ndim and first.ndim and len(first) in self._lengths:
-            self._doubts |= len(first) == 1  # it may be one item's
+            self._suspect(Doubt.SLIGHT, len(first) == 1)  # it may be one item's
             if attrs.kind == "max":
                 return Term("max", output)
             return Formula("neg", [Term("max", -output)])
@@ -242,14 +321,14 @@ class ReductionTracker:
         """Return the measure of the sum of all elements of `x`."""
         if len(stack := self._stacks.get(x._storage, [])) == x.numel() > 0:
             if any(map(_has_maximum, stack)):  # each item's, from a loop
-                self._doubts = True
+                self._suspect(Doubt.GUESSED)
                 return Term("sum", output, shape=x.shape)
             if len(stack) > MAX_TERMS or all(each.kind == "sum" for each in stack):
                 return Term("sum", output) if stack[0].kind == "sum" else self._guess(output)
             formula = reduce(lambda a, b: Formula("add", [a, b]), stack)
             return formula if len(formula.terms) <= MAX_TERMS else self._guess(output)
-        if not x.ndim and (self._doubts or _has_maximum(self.measure(x))):
-            self._doubts = False  # `.mean()` of one number asks for its mean over the batches
+        if not x.ndim and (self._doubt or _has_maximum(self.measure(x))):
+            self._doubt = Doubt.NONE  # `.mean()` of one number asks for its mean over the batches
             return Term("sum", output)
         if x._storage in self._numbers and x.numel() == 1:
             return _rebound(self.measure(x), output)
@@ -265,7 +344,7 @@ class ReductionTracker:
         kinds = tuple(x.kind for x in operands)
         varying = [x for x in operands if x.kind != "constant"]
         top = operands[0]
-        self._doubts |= name == "add" and top.kind == "constant"  # as a loop over the items begins
+        self._suspect(Doubt.SLIGHT, name == "add" and top.kind == "constant")  # as a loop begins
         numbers = [
             x.value for x in operands if isinstance(x, Term) and not isinstance(x.value, Tensor)
         ]
@@ -279,11 +358,12 @@ class ReductionTracker:
             if top.kind == "sum" and count is not None:
                 return Term("mean", output, count, top.value)
             if top.kind == "mean" and count is not None and is_whole(count):
-                if self._doubts and is_whole(top.count) and top.count == self.items:
+                if self._doubt and is_whole(top.count) and top.count == self.items:
                     return Term("mean", output, self.items)  # which has counted everything
                 return Term("mean", output, top.count * count)  # as in `sum / 2 / len(x)`
-        is_loop = self._doubts and name == "add" and top.kind in ("constant", "sum")
+        is_loop = self._doubt and name == "add" and top.kind in ("constant", "sum")
         if is_loop and _has_maximum(operands[1]):  # which is then one item's
+            self._suspect(Doubt.GUESSED)
             return Term("sum", output)
         if name in ("add", "sub") and kinds == ("sum", "sum"):
             return Term("sum", output)
@@ -305,11 +385,19 @@ class ReductionTracker:
         first = self._divisors.setdefault((name, self._scalings), now)
         self._scalings += 1
         is_count = first.is_count or (is_usual and now.divisor != first.divisor)
-        self._doubts |= not first.is_certain or is_count != first.is_count
+        self.has_undivided_sum |= is_count and now.divisor != math.prod(shape)
+        is_size, is_new = (
+            now.divisor in (*shape[:1], math.prod(shape)),
+            now.divisor != first.divisor,
+        )
+        is_open = not first.is_certain or is_count != first.is_count
+        is_open |= is_new and not (now.is_certain or is_size)  # as in another branch of the loss
+        is_as_written = is_size if is_count else not is_new
+        self._suspect(Doubt.SLIGHT if is_as_written else Doubt.GUESSED, is_open)
         return now.divisor if is_count and is_whole(now.divisor) else None
 
     def _guess(self, value: Any) -> Term:
-        self._doubts = True
+        self._suspect(Doubt.GUESSED)
         return Term("mean", value, self.items)
 
     def _source(self, value: Any) -> Tensor | None:

@@ -108,6 +108,17 @@ def test_an_edit_acts_at_the_next_call(edit, device):
     assert_steps_agree(ours, theirs, compiled, inputs)
 
 
+def test_a_hook_runs_even_if_it_is_one_of_the_librarys_functions():
+    layer, x = nn.Linear(2, 2), nf.ones(2)
+    compiled = nf.compile(layer)
+    for _ in range(4):
+        compiled(x)
+    layer.register_forward_pre_hook(nf.add)
+    for _ in range(4):
+        with pytest.raises(TypeError, match="expected an nnframe Tensor"):
+            compiled(x)
+
+
 def test_a_hit_follows_children_that_a_plain_ordered_dict_reorders():
     model = nn.Sequential(nn.Threshold(0, 5), nn.Hardtanh())
     vars(model)["_modules"], compiled = OrderedDict(model._modules), nf.compile(model)

@@ -108,8 +108,9 @@ class CachedCall:
         self.only: CachedStep | None = None  # set if the call is one plan on its arguments
 
     def holds(self) -> bool:
-        for read, value in self.guards:  # noqa: SIM110 (a generator would cost more than the call)
-            if read() != value:
+        for read, value in self.guards:
+            now = read()
+            if now is not value and now != value:
                 return False
         return True
 
@@ -130,7 +131,8 @@ class CachedCall:
                 finally:
                     state.grad = grad
             if isinstance(result, TensorBase):
-                registers[step.results[0]] = result
+                i = step.results[0]
+                registers[i] = result
             elif step.results:
                 for i in range(len(step.results)):
                     registers[step.results[i]] = result[i]
@@ -138,7 +140,8 @@ class CachedCall:
                 registers[i] = None
             result = operands = None  # type: ignore[assignment]
         if self.form is None:
-            return registers[self.returned[0]]
+            i = self.returned[0]
+            return registers[i]
         values = [registers[i] for i in self.returned]
         if self.form is _WITH_STATES:
             return values[0], tuple(values[1:])

@@ -10,7 +10,7 @@ from nnframe.core.tensor cimport TensorBase, wrap
 cdef list observers
 cdef Lock _lock
 cdef object _unborn, _handler_of, _set_handler, _SIGINT, _raise_interrupt
-cdef Py_ssize_t MAX_STEPS
+cdef Py_ssize_t MAX_STEPS, _marking
 cdef long long _ALIGNMENT, _IMMEDIATE
 
 cdef bint _hold_interrupt() except -1

@@ -30,6 +30,7 @@ MAX_SNAPSHOT = 1 << 22  # bytes of another library's array that are copied for o
 IMMEDIATE = -1  # the slot of a Python number
 
 _lock = Lock()  # held while any segment grows or runs
+_marking = 0  # the segments, of all threads, that storages may be marked with
 _ALIGNMENT, _IMMEDIATE = ALIGNMENT, IMMEDIATE
 _handler_of, _set_handler = _signal.getsignal, _signal.signal
 _SIGINT, _raise_interrupt = _signal.SIGINT, _signal.default_int_handler
@@ -139,6 +140,8 @@ class Segment:
     """
 
     def __init__(self, deferral: Deferral) -> None:
+        global _marking
+        _marking += 1
         self.deferral = deferral
         self.actions: list[Any] = []  # each step's plan or executable
         self.operands = new_words()  # a slot and a byte offset for each operand of each step
@@ -200,6 +203,7 @@ class Segment:
             _lock.release()
 
     def _run(self, cause: str) -> None:
+        global _marking
         is_held = _hold_interrupt()
         deferral = self.deferral
         self.is_open, deferral.segment = False, None
@@ -219,6 +223,7 @@ class Segment:
             raise
         finally:
             self.unmark()
+            _marking -= 1
             state.set_stack(stack)
             state.builder, self.storages = builder, []
             if is_held:
@@ -251,8 +256,8 @@ def defer(deferral: Deferral, action: Any, inputs: list[Tensor], outputs: list[T
     """Log a step."""
     _lock.acquire()
     try:
-        _flush_others(deferral, inputs)
-        _flush_others(deferral, outputs)
+        if _marking > (deferral.segment is not None):
+            _flush_others(deferral, inputs + outputs)
         open_segment(deferral).add(action, inputs, outputs)
     finally:
         _lock.release()

@@ -12,7 +12,7 @@ from nnframe.core.scope import Scope, layer_name
 from nnframe.errors import Error
 from nnframe.nn.modules.hooks import forward_with_hooks
 from nnframe.nn.modules.registry import Registry
-from nnframe.nn.modules.signature import forward_cached, is_built_in
+from nnframe.nn.modules.signature import UNCACHED, forward_cached, has_hooks
 
 if TYPE_CHECKING:
     from nnframe.nn.modules.module import Module
@@ -42,15 +42,11 @@ def run_module(
                 recorder.enters(self)
             with Scope("layer", self):
                 return forward_with_hooks(self, args, kwargs)
-        if (
-            own["_forward_hooks"]
-            or own["_forward_pre_hooks"]
-            or own["_backward_hooks"]
-            or own["_backward_pre_hooks"]
-        ):
+        result = UNCACHED if deferral is None else forward_cached(self, args, kwargs)
+        if result is not UNCACHED:
+            return result
+        if has_hooks(own):
             return forward_with_hooks(self, args, kwargs)
-        if deferral is not None and is_built_in(self):
-            return forward_cached(self, args, kwargs)
         return self.forward(*args, **kwargs)
     except Error as error:
         _name_layer(error, self)
@@ -69,10 +65,11 @@ def find_member(self: Module, name: str) -> Any:
     own = _initialised(self, name)
     for registry in ("_parameters", "_modules", "_buffers"):
         members = own[registry]
-        entries = entries_of(members) if type(members) is _Registry else None
-        if entries is not None and name in entries:
-            return entries[name]
-        if entries is None and name in members:
+        if type(members) is _Registry:
+            entries = entries_of(members)
+            if name in entries:
+                return entries[name]
+        elif name in members:
             return members[name]
     if name in own.get(COMPUTED, ()):
         return own[COMPUTED][name].value(self)

@@ -38,6 +38,7 @@ cdef class Memo:
     cdef Watch watch
     cdef Words specs
     cdef Signature signature
+    cdef object forward
 
     @cython.locals(now=Signature, known=Signature)
     cdef list fill(self, module)
@@ -47,7 +48,8 @@ cdef class Memo:
 
 @cython.locals(x=TensorBase, specs=Words)
 cdef Words _specs_of(list tensors)
-cpdef bint is_built_in(module) except -1
+cdef bint is_built_in(module) except -1
+cpdef bint has_hooks(dict own) except -1
 @cython.locals(signature=Signature)
 cdef Signature _kept(module)
 @cython.locals(memo=Memo, known=Signature, tensors=list)

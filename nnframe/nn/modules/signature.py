@@ -7,6 +7,7 @@ once a class or a dict in the tree has changed.
 
 from __future__ import annotations
 
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from enum import Enum
@@ -44,6 +45,7 @@ _classes: dict[int, bool] = {}  # by version: whether it is built in and unpatch
 _signatures: dict[int, Signature] = {}  # by digest
 _memos: dict[int, Memo] = {}  # by the identity of a tree's root
 _calls = CallCache(None)
+UNCACHED = object()
 
 
 class Signature:
@@ -149,6 +151,7 @@ class Memo:
             if known is None or not known.key.equals(now.key):
                 known = _kept(module)
         self.watch, self.specs = now.watch, now.specs
+        self.forward = partial(_forward, weakref.ref(module))
         self.signature = known if known is not None and known.is_plain else None
         return now.tensors
 
@@ -157,6 +160,10 @@ class Memo:
         tensors = self.watch.members(module)
         specs = None if tensors is None or self.specs is None else _specs_of(tensors)
         return tensors if specs is not None and specs.equals(self.specs) else None
+
+
+def _forward(module: Callable[[], Any], /, *args: Any, **kwargs: Any) -> Any:
+    return module().forward(*args, **kwargs)
 
 
 def built_in(cls: type[M]) -> type[M]:
@@ -194,6 +201,13 @@ def is_built_in(module: Any) -> bool:
     return verdict
 
 
+def has_hooks(own: dict[str, Any]) -> bool:
+    """Tell from a module's attributes whether a call of it runs hooks."""
+    if own["_forward_hooks"] or own["_forward_pre_hooks"]:
+        return True
+    return bool(own["_backward_hooks"] or own["_backward_pre_hooks"])
+
+
 def _is_plain(value: Any) -> bool:
     """Tell whether a value can neither change nor run a user's code."""
     if isinstance(value, tuple):
@@ -217,10 +231,15 @@ def _kept(module: Any) -> Signature:
 
 
 def forward_cached(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run a built-in layer's `forward`, from the call cache if it can be."""
+    """Run a built-in layer's `forward`, from the call cache if it can be, or return `UNCACHED`.
+
+    A valid memo vouches for the layer's class, and for its having no hooks.
+    """
     memo = _memos.get(identity(module))
     tensors = None if memo is None else memo.tensors_of(module)
     if memo is None or tensors is None:
+        if not is_built_in(module) or has_hooks(attributes_of(module)):
+            return UNCACHED
         memo = Memo.__new__(Memo)
         tensors = memo.fill(module)
         if len(_memos) >= MAX_KNOWN:
@@ -228,13 +247,13 @@ def forward_cached(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         _memos[identity(module)] = memo
     known = memo.signature
     if known is None:
-        return module.forward(*args, **kwargs)
-    return _calls.call_with(module.forward, known, known.patience, tensors, args, kwargs)
+        return UNCACHED
+    return _calls.call_with(memo.forward, known, known.patience, tensors, args, kwargs)
 
 
 @cache
 def _reader(name: str) -> Callable[[], Any]:
-    return partial(getattr, functional, name)
+    return partial(vars(functional).get, name)
 
 
 class _Functional:

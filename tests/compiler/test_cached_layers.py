@@ -56,6 +56,8 @@ def test_each_layer_does_what_it_does_in_eager_mode(name, arguments, arrays, dev
     inputs[0].requires_grad_(inputs[0].is_floating_point())
     for training in True, False:
         assert_steps_agree(ours.train(training), theirs.train(training), compiled, inputs)
+    other = getattr(nn, name)(*arguments).to(device)  # whose first call may be a hit
+    assert_steps_agree(other, copy.deepcopy(other), compiled, inputs, calls=1)
 
 
 def network():
@@ -180,18 +182,44 @@ def test_a_patch_runs_at_each_call(owner, name, is_early, monkeypatch):
     assert each and len(calls) == each * (1 + CALLS)
 
 
-def test_a_hit_runs_no_forward_method_and_needs_no_new_program():
-    call_cache.clear()  # of the calls that other tests' patches have kept out of it
-    model, compiled, x, names = network(), nf.compile(step), nf.randn(6, 4), []
-    for _ in range(CALLS):
-        compiled(model, x)
+def runs_a_forward_method(compiled, *args):
+    names = []
     sys.setprofile(lambda frame, event, _: names.append(frame.f_code.co_name))
     try:
-        compiled(model, x)
+        compiled(*args)
     finally:
         sys.setprofile(None)
-    assert ("forward" in names) == (type_version(model) == 0)  # which it is in plain Python
+    return "forward" in names
+
+
+def test_a_hit_runs_no_forward_method_and_needs_no_new_program():
+    call_cache.clear()  # of the calls that other tests' patches have kept out of it
+    model, compiled, x = network(), nf.compile(step), nf.randn(6, 4)
+    for _ in range(CALLS):
+        compiled(model, x)
+    is_plain_python = type_version(model) == 0
+    assert runs_a_forward_method(compiled, model, x) == is_plain_python
     assert len(cache_of(compiled).every_program()) == len(cache_of(compiled).tapes) == 1
+
+
+def test_layers_that_are_alike_share_their_calls_and_keep_their_own_weights():
+    call_cache.clear()
+    compiled, x = nf.compile(lambda layer: layer(x)), nf.randn(1, 2, 5, 5)
+    layers = [nn.Conv2d(2, 300, [3, 3], padding=1) for _ in range(4)]
+    runs = [runs_a_forward_method(compiled, layer) for layer in layers]
+    assert runs == [True, True, *[type_version(layers[0]) == 0] * 2]
+    for layer in layers:
+        assert nf.allclose(compiled(layer), layer(x), atol=1e-6)
+
+
+def test_layers_whose_constants_only_compare_equal_share_no_calls():
+    compiled, x = nf.compile(lambda layer: layer(x)), nf.ones(1, 1)
+    for _ in range(CALLS):
+        for value in 0.0, -0.0, 0, False, 1, 1.0, 2**62, -(2**62), 5e-324:
+            layer = nn.ConstantPad1d((1, 0), value)
+            assert repr(compiled(layer).tolist()) == repr(layer(x).tolist())
+        assert compiled(nn.ConstantPad1d((0, 1), 7)).tolist() == [[1, 7]]
+        assert compiled(nn.ConstantPad1d((1, 0), 7)).tolist() == [[7, 1]]
 
 
 def test_a_long_call_off_the_tape_follows_its_weights_and_patches():

@@ -60,12 +60,9 @@ def profile_of(segment: Segment, results: Sequence[int]) -> Profile:
             is_plan = isinstance(action, Plan)
             calls = [action.call] if is_plan else [x.call for x in action.traced.instructions]
             action.profile = _profile_of_calls(calls)
-    return Profile(
-        hash((*[action.profile.digest for action in actions], segment.operands.digest(), *results)),
-        hash(tuple([action.profile.outline for action in actions])),
-        sum(action.profile.running for action in actions),
-        sum(action.profile.compiling for action in actions),
-    )
+    digests, outlines, running, compiling = zip(*[action.profile for action in actions])
+    digest = hash((*digests, segment.operands.digest(), *results))
+    return Profile(digest, hash(outlines), sum(running), sum(compiling))
 
 
 class History:

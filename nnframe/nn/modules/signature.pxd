@@ -3,7 +3,7 @@ cimport cython
 from nnframe.core.caching.call_cache cimport CallCache
 from nnframe.core.modes cimport current_thread
 from nnframe.core.runtime.capi cimport attributes_of, entries_of, identity, index_of, type_version
-from nnframe.core.runtime.native cimport Words, new_words
+from nnframe.core.runtime.native cimport Words, as_word, float_bits, new_words
 from nnframe.core.runtime.watch cimport Watch
 from nnframe.core.storage cimport next_search
 from nnframe.core.tensor cimport TensorBase, edge_of
@@ -27,6 +27,7 @@ cdef class Signature:
     @cython.locals(own=dict)
     cdef bint _add_module(self, module, Py_ssize_t depth) except -1
     cdef bint _add(self, value, Py_ssize_t depth) except -1
+    cdef _add_constant(self, value, Py_ssize_t depth)
     @cython.locals(entries=dict)
     cdef bint _add_members(self, members, Py_ssize_t depth) except -1
     @cython.locals(first=Py_ssize_t)

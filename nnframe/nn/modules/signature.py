@@ -1,8 +1,8 @@
 """Skipping the Python of unedited trees of built-in layers, inside a compiled function.
 
 Such a tree is a function of its attributes, and so goes behind the call cache. Its tensors become
-arguments. All else is read into a key where objects stand by their identities, and read again
-once a class or a dict in the tree has changed.
+arguments. All else is read into a key, and read again once a class or a dict in the tree has
+changed. Layers that are alike have the same key, and so share their cached calls.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from nnframe.core.device import Device
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import current_thread, depending_on, uncacheable
 from nnframe.core.runtime.capi import attributes_of, entries_of, identity, index_of, type_version
-from nnframe.core.runtime.native import new_words
+from nnframe.core.runtime.native import as_word, float_bits, new_words
 from nnframe.core.runtime.watch import Watch
 from nnframe.core.spec import Spec
 from nnframe.core.storage import next_search
@@ -95,10 +95,24 @@ class Signature:
             return len(value) == 0 or self._add_members(value, depth + 1)
         if kind is not str and isinstance(value, TensorBase):
             return self._add_tensor(value)
-        self.key.add(identity(value))
+        self._add_constant(value, depth)
         if self.named is not None:
             self.named.append(value)
         return True
+
+    def _add_constant(self, value: Any, depth: int) -> None:
+        """Numbers and tuples stand by their values, sets by their class, the rest by identity."""
+        kind = type(value)
+        if kind is float or (kind is int and value.bit_length() < 64):
+            self.key.add(identity(kind))
+            self.key.add(float_bits(value) if kind is float else as_word(value))
+        elif kind is tuple and depth < MAX_DEPTH and self.key.size() + len(value) < MAX_WORDS:
+            self.key.add(identity(kind))
+            self.key.add(len(value))
+            for part in value:
+                self._add_constant(part, depth + 1)
+        else:
+            self.key.add(identity(kind if kind is set else value))
 
     def _add_members(self, members: Any, depth: int) -> bool:
         """The order of a dict's entries may go unseen, as only that of the children counts."""

@@ -176,8 +176,8 @@ maximum = export(binary_function(MAXIMUM), method=True, immediate=True)
 minimum = export(binary_function(MINIMUM), method=True, immediate=True)
 
 
-def _gives(dtype: DType, op: str, *operands: Operand) -> bool:
-    return promoted(op, [operand(op, x)._spec for x in operands]) is dtype
+def _is_mask(x: Operand) -> bool:
+    return operand("add", x).dtype is dtypes.bool_
 
 
 def scaled(other: Operand, alpha: Operand) -> Operand:
@@ -186,7 +186,7 @@ def scaled(other: Operand, alpha: Operand) -> Operand:
 
 @export(method=True, operators="__add__ __radd__", immediate=True)
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
-    if type(alpha) is int and alpha != 1 and _gives(dtypes.bool_, "add", input, other):
+    if type(alpha) is int and alpha != 1 and _is_mask(input) and _is_mask(other):
         alpha = bool(alpha)
     return apply_elementwise(ADD, input, scaled(other, alpha))
 
@@ -294,7 +294,7 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
 
 def _is_float16(op: str, *operands: Operand) -> bool:
     """Tell whether a formula gives float16, in which a step can overflow though the result fits."""
-    return _gives(dtypes.float16, op, *operands)
+    return promoted(op, [operand(op, x)._spec for x in operands]) is dtypes.float16
 
 
 @export(method=True, inplace=True)

@@ -51,6 +51,17 @@ def expect_dims(op: str, ndim: int, **operands: Tensor) -> None:
             raise ShapeError(f"{op}: {name} must have {ndim} dims, but is {tuple(tensor.shape)}.")
 
 
+def check_matrices(op: str, a: Tensor, square: bool = True) -> None:
+    if not isinstance(a, Tensor):
+        raise not_a_tensor(f"linalg.{op}", a)
+    same_dtype(f"linalg.{op}", not a.is_complex(), A=a._spec)
+    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
+        kind = "square matrix" if square else "matrix"
+        raise ShapeError(
+            f"linalg.{op}: expected a {kind} or a batch of them, not {tuple(a.shape)}."
+        )
+
+
 def check_counts(op: str, least: int = 1, **counts: Any) -> None:
     for name, count in counts.items():
         if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < least:

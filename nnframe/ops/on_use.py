@@ -15,6 +15,7 @@ from nnframe.ops.linalg import (
     matrix_exp,
     matrix_functions,
     older_forms,
+    solvers,
     structured,
     systems,
     unchecked,

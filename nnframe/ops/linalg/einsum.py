@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
-from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from nnframe.core.autocast import lowers_on_gpu
@@ -21,7 +20,8 @@ from nnframe.ops.shape.views import as_shape
 Labels = list[str]  # letters, and for the axes of "...", their negative places
 Term = tuple[Tensor, Labels]
 
-_SUBSCRIPT = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
+_SUBSCRIPT = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
 def _labels(subscript: str, unnamed: int) -> Labels:
@@ -32,7 +32,8 @@ def _labels(subscript: str, unnamed: int) -> Labels:
 def _parse(equation: str, operands: Sequence[Tensor]) -> tuple[list[Labels], Labels]:
     left, arrow, right = "".join(equation.split()).partition("->")
     subscripts = left.split(",")
-    if len(subscripts) != len(operands) or not all(map(_SUBSCRIPT.fullmatch, [*subscripts, right])):
+    is_valid = all(re.fullmatch(_SUBSCRIPT, x) for x in (*subscripts, right))
+    if len(subscripts) != len(operands) or not is_valid:
         raise ArgumentError(
             f"einsum: {equation!r} must have a subscript of letters and at most one ... for each "
             f"of the {len(operands)} operands, and perhaps -> and one for the result."
@@ -108,7 +109,7 @@ def _subscript(sublist: Any) -> str:
             "einsum: without an equation, each tensor is followed by a list of numbers from 0 to "
             f"51 and perhaps ..., not by {sublist!r:.60}."
         )
-    return "".join("..." if x is ... else (ascii_uppercase + ascii_lowercase)[x] for x in sublist)
+    return "".join("..." if x is ... else _LETTERS[x] for x in sublist)
 
 
 @export

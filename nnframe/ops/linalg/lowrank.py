@@ -5,8 +5,8 @@ from __future__ import annotations
 from nnframe.core.autocast import widens
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError
-from nnframe.ops.checks import check_counts
-from nnframe.ops.linalg.solvers import check_matrices, qr, svd
+from nnframe.ops.checks import check_counts, check_matrices
+from nnframe.ops.linalg.solvers import qr, svd
 from nnframe.ops.registry import export
 from nnframe.ops.sampling.factories import randn
 

@@ -19,10 +19,10 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import DTypeError, LinAlgError, ShapeError
 from nnframe.ops.assertion import assert_all
-from nnframe.ops.checks import same_dtype
+from nnframe.ops.checks import check_matrices, same_dtype
 from nnframe.ops.creation import eye, iota
 from nnframe.ops.linalg.matrix_functions import solve_triangular
-from nnframe.ops.linalg.solvers import Grads, check_matrices
+from nnframe.ops.linalg.solvers import Grads
 from nnframe.ops.registry import export
 from nnframe.ops.shape.pad import pad
 

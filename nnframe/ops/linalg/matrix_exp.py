@@ -12,9 +12,9 @@ from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
+from nnframe.ops.checks import check_matrices
 from nnframe.ops.complex.views import from_parts
 from nnframe.ops.elementwise.binary import where
-from nnframe.ops.linalg.solvers import check_matrices
 from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
 from nnframe.ops.shape.pad import pad

@@ -12,13 +12,13 @@ from nnframe.core.dtypes import DType, complex128, float64
 from nnframe.core.op import Op
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
-from nnframe.ops.checks import same_dtype
+from nnframe.ops.checks import check_matrices, same_dtype
 from nnframe.ops.complex.views import real
 from nnframe.ops.copy import contiguous
 from nnframe.ops.creation import eye
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape
-from nnframe.ops.linalg.solvers import check_matrices, eig, eigh, inv, mirrored, slogdet, solve, svd
+from nnframe.ops.linalg.solvers import eig, eigh, inv, mirrored, slogdet, solve, svd
 from nnframe.ops.reduce.reduction import Dims, axes
 from nnframe.ops.registry import export
 

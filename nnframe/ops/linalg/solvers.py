@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnframe.core.autocast import widens
-from nnframe.core.dispatch import apply, not_a_tensor
+from nnframe.core.dispatch import apply
 from nnframe.core.modes import are_reads_costly, is_transposing
 from nnframe.core.op import Op
 from nnframe.core.runtime.backend import Call
@@ -21,7 +21,7 @@ from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError, LinAlgError, ShapeError
 from nnframe.ops.assertion import assert_all
-from nnframe.ops.checks import same_dtype
+from nnframe.ops.checks import check_matrices, same_dtype
 from nnframe.ops.creation import eye
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import broadcast_shape
@@ -70,17 +70,6 @@ def _run(op: Op, a: Tensor, *others: Tensor, attrs: Any = ()) -> Any:
     if a.is_complex():
         return results
     return results.to(a.dtype) if isinstance(results, Tensor) else [x.to(a.dtype) for x in results]
-
-
-def check_matrices(op: str, a: Tensor, square: bool = True) -> None:
-    if not isinstance(a, Tensor):
-        raise not_a_tensor(f"linalg.{op}", a)
-    same_dtype(f"linalg.{op}", not a.is_complex(), A=a._spec)
-    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
-        kind = "square matrix" if square else "matrix"
-        raise ShapeError(
-            f"linalg.{op}: expected a {kind} or a batch of them, not {tuple(a.shape)}."
-        )
 
 
 def _symmetric(x: Tensor) -> Tensor:

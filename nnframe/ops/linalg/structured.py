@@ -5,9 +5,9 @@ from __future__ import annotations
 from nnframe.core.autocast import widens
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
-from nnframe.ops.checks import check_counts, expect_dims, same_dtype
+from nnframe.ops.checks import check_counts, check_matrices, expect_dims, same_dtype
 from nnframe.ops.creation import eye, iota
-from nnframe.ops.linalg.solvers import check_matrices, solve
+from nnframe.ops.linalg.solvers import solve
 from nnframe.ops.registry import export
 
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from nnframe.core.autocast import widens
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ShapeError
-from nnframe.ops.checks import check_counts
+from nnframe.ops.checks import check_counts, check_matrices
 from nnframe.ops.linalg.matrix_functions import solve_triangular
-from nnframe.ops.linalg.solvers import check_matrices, inv, solve
+from nnframe.ops.linalg.solvers import inv, solve
 from nnframe.ops.registry import export
 
 

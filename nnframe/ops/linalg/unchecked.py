@@ -20,9 +20,10 @@ from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
 from nnframe.errors import LinAlgError
 from nnframe.ops.assertion import assert_all
+from nnframe.ops.checks import check_matrices
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.linalg.lu import doolittle, first_failure
-from nnframe.ops.linalg.solvers import CHOLESKY, check_matrices, inv, solve
+from nnframe.ops.linalg.solvers import CHOLESKY, inv, solve
 from nnframe.ops.registry import export
 
 

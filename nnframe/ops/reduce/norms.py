@@ -16,10 +16,10 @@ from nnframe.core.runtime.backend import Call, backend_of
 from nnframe.core.spec import Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, ShapeError
+from nnframe.ops.checks import check_matrices
 from nnframe.ops.complex.views import view_as_real
 from nnframe.ops.elementwise.binary import where
 from nnframe.ops.elementwise.define import result_spec
-from nnframe.ops.linalg.solvers import check_matrices, svd
 from nnframe.ops.reduce.reduction import (
     Dims,
     Reduce,
@@ -167,7 +167,7 @@ def _general_norm(sizes: Tensor, order: float, dim: Dims, keepdim: bool) -> Tens
 def _nuclear_norm(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     if len(pair := axes("norm", dim, x)) != 2:
         raise ShapeError(f'norm: p="nuc" needs two dims of {tuple(x.shape)}, but dim is {dim}.')
-    total = svd(x.movedim(pair, (-2, -1)), False).S.sum(-1)
+    total = x.movedim(pair, (-2, -1)).svd().S.sum(-1)
     return total[..., None, None].movedim((-2, -1), pair) if keepdim else total
 
 

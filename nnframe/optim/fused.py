@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -40,9 +41,7 @@ Update = tuple[Recorded, list[Any]]  # with its arguments
 Rule = Callable[[Flags, Numbers, Tensor, Tensor, State], Tensor]
 
 _SCALARS = ("step", "mu_product")  # all other state has its parameter's shape
-_NOT_NEGATIVE = (
-    "lr weight_decay eps momentum alpha lr_decay momentum_decay initial_accumulator_value"
-)
+_NOT_NEGATIVE = "weight_decay eps momentum alpha lr_decay momentum_decay initial_accumulator_value"
 
 
 def floats(group: ParamGroup, names: str) -> dict[str, float]:
@@ -141,6 +140,7 @@ class FusedOptimizer(Optimizer, ABC):
     _update, _update_rows, _unless = _update, _update_rows, _unless
 
     def __init__(self, params: Params, defaults: ParamGroup) -> None:
+        self._expect_not_negative(defaults, "lr")  # a group's own may be, as a decay overshoots 0
         super().__init__(params, defaults)
         self._options: dict[int, Options] = {}  # by group
 
@@ -170,7 +170,11 @@ class FusedOptimizer(Optimizer, ABC):
 
     def _check(self, group: ParamGroup) -> None:
         refuse(type(self).__name__, differentiable=group.get("differentiable"))
-        for name in _NOT_NEGATIVE.split():
+        self._expect(not math.isnan(float(group.get("lr", 0))), group, "lr", "a number")
+        self._expect_not_negative(group, _NOT_NEGATIVE)
+
+    def _expect_not_negative(self, group: ParamGroup, names: str) -> None:
+        for name in names.split():
             if not float(group.get(name, 0)) >= 0:
                 raise ArgumentError(
                     f"{type(self).__name__}: {name} must not be negative, but is {group[name]}."

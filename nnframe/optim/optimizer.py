@@ -177,7 +177,9 @@ class Optimizer:
         for old, new in zip(self.param_groups, saved):
             if missing := [key for key in needed if key not in new]:
                 raise self._of_another_kind(missing)
-            groups.append(old | copy.deepcopy(new) | {"params": old["params"]})
+            # The next scheduler would start from an `initial_lr` that outlived its own rate.
+            kept = {key: x for key, x in old.items() if key != "initial_lr"}
+            groups.append(kept | copy.deepcopy(new) | {"params": old["params"]})
             self._check(groups[-1])
         return groups
 

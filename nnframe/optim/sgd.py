@@ -39,6 +39,8 @@ class SGD(FusedOptimizer):
         fused: bool | None = None,
     ) -> None:
         check_variant(foreach, fused)
+        if nesterov and (not momentum or dampening):  # a group's momentum may warm up from 0
+            raise ArgumentError("SGD: nesterov needs a momentum above 0 and no dampening.")
         defaults = {
             "lr": lr,
             "momentum": momentum,
@@ -47,11 +49,6 @@ class SGD(FusedOptimizer):
         }
         flags = {"nesterov": nesterov, "maximize": maximize, "differentiable": differentiable}
         super().__init__(params, defaults | flags)
-
-    def _check(self, group: ParamGroup) -> None:
-        super()._check(group)
-        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
-            raise ArgumentError("SGD: nesterov needs a momentum above 0 and no dampening.")
 
     def _numbers(self, group: ParamGroup) -> dict[str, float]:
         return floats(group, "lr momentum weight_decay") | {"gain": 1 - float(group["dampening"])}

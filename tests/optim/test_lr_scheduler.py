@@ -111,6 +111,42 @@ def test_cycles_move_the_momentum_as_in_pytorch(cycle, name):
     assert_close(*(run(make(m, make_optimizer(m, name), [cycle]), STEPS) for m in (nf, torch)))
 
 
+@given(KINDS, CYCLES, COMBINE)
+def test_a_cycle_after_another_schedule_follows_pytorch(first, cycle, combine):
+    kinds = [first, cycle]
+    assert_close(*(run(make(m, make_optimizer(m), kinds, combine), STEPS) for m in (nf, torch)))
+
+
+def test_a_search_for_the_rate_leaves_no_trace_in_the_next_schedule():
+    optimizer = make_optimizer()
+    before = optimizer.state_dict()
+    run([lr_scheduler.ExponentialLR(optimizer, 2)], 3)
+    optimizer.load_state_dict(before)
+    optimizer.param_groups[0]["lr"] = 0.25
+    assert lr_scheduler.LambdaLR(optimizer, inverse).get_last_lr() == [0.25, 0.1]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "key", "values"),
+    [
+        ("Adam", {}, "lr", [0.1, 0, -0.1]),
+        ("SGD", {"momentum": 0.9, "nesterov": True}, "momentum", [0, 0.4, 0.8]),
+    ],
+)
+def test_a_schedule_may_set_what_the_constructor_refuses(name, options, key, values):
+    def trained(m):
+        x = m.ones(2, dtype=m.float64, requires_grad=True)
+        optimizer = getattr(m.optim, name)([x], lr=0.1, **options)
+        for value in values:
+            optimizer.param_groups[0][key] = value
+            x.grad = x.detach() * 2
+            optimizer.step()
+        optimizer.load_state_dict(optimizer.state_dict())
+        return x.tolist()
+
+    np.testing.assert_allclose(trained(nf), trained(torch), rtol=1e-6)
+
+
 @given(KINDS, st.lists(st.integers(0, 30), max_size=4))
 def test_jumps_follow_pytorch(one, epochs):
     def rates(m):

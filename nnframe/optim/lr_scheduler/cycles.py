@@ -136,11 +136,12 @@ class CyclicLR(_WithMomentum):
         self.mode, self.gamma = mode, gamma
         self._scale_fn_custom, self.scale_mode = scale_fn, scale_mode
         self.max_lrs = [float(x) for x in self._for_each_group("max_lr", max_lr)]
-        bases = self._for_each_group("base_lr", base_lr)
+        bases = [float(x) for x in self._for_each_group("base_lr", base_lr)]
         self._cycle_momentum(cycle_momentum, base_momentum, max_momentum, last_epoch == -1)
         for group, base in zip(optimizer.param_groups, bases):
-            group["initial_lr"] = float(base)
+            group.setdefault("initial_lr", base)  # a warm-up before it keeps its own
         super().__init__(optimizer, last_epoch)
+        self.base_lrs = bases
 
     def _amplitude(self, cycle: int) -> float:
         if self._scale_fn_custom is not None:

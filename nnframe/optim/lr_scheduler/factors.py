@@ -211,6 +211,8 @@ class MultiplicativeLR(_FromFunctions):
     def get_lr(self) -> list[float]:
         if not self._is_initial:
             return self._times(self._rates(), self.last_epoch)
+        if not self.last_epoch:
+            return self._rates()
         last = due = self.base_lrs
         for epoch in range(1, self.last_epoch + 1):
             last, due = due, self._times(due, epoch)

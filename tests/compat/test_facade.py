@@ -35,6 +35,13 @@ def test_there_is_no_catch_all():
         _ = FacadeModule(modules()["torch.distributed.fsdp"]).ShardingStrategy.FULL_SHARD
 
 
+def test_a_hint_offers_only_names_that_work():
+    with pytest.raises(AttributeError, match=r"has: SGD\.$"):
+        _ = FacadeModule(modules()["torch.optim"]).SGDD
+    with pytest.raises(AttributeError, match=r"lacks it\.$"):
+        _ = FacadeModule(modules()["torch"]).fake_quantize_per_tensor_affine
+
+
 @pytest.mark.parametrize("path", ["optim.AdamW", "optim.lr_scheduler.StepLR", "nn.GELU", "tanh"])
 def test_a_name_can_be_chosen_from_a_modules_dict(path):
     module, _, name = f"torch.{path}".rpartition(".")

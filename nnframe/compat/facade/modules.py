@@ -41,7 +41,7 @@ class FacadeModule(ModuleType):
         if name == "__all__":
             return [x for x in names.listed() if x[0] != "_" and names.kind_of(x) == "real"]
         if names.kind_of(name) is None:
-            raise MissingNameError(f"{names.module}, which is nnframe here,", name, names.listed)
+            raise MissingNameError(f"{names.module}, which is nnframe here,", name, names.usable)
         value = names.value_of(name)
         return value if name in names.flags else _namespace(self).setdefault(name, value)
 

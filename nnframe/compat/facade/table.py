@@ -76,6 +76,10 @@ class Names:
     def listed(self) -> list[str]:
         return sorted({*self.real, *self.mirrored, *self.thin, *self.lacking, *self.submodules})
 
+    def usable(self) -> list[str]:
+        """Return the names worth a hint. Submodules come first, so that `SGD` wins over `sgd`."""
+        return [*self.submodules, *self.real, *self.mirrored, *self.thin]
+
     def kind_of(self, name: str) -> Kind | None:
         if name in self.real or name in self.mirrored:
             return "real"

@@ -165,6 +165,7 @@ def test_a_list_attribute_may_change_in_place():
         (F, "linear"),
         (nn.Linear, "forward"),
         (nn.Module, "__call__"),
+        (nn.Linear, "__call__"),
         (None, "activation"),
     ],
 )
@@ -200,6 +201,21 @@ def test_a_hit_runs_no_forward_method_and_needs_no_new_program():
     is_plain_python = type_version(model) == 0
     assert runs_a_forward_method(compiled, model, x) == is_plain_python
     assert len(cache_of(compiled).every_program()) == len(cache_of(compiled).tapes) == 1
+
+
+def test_a_new_member_of_a_class_only_counts_where_it_hides_something(monkeypatch):
+    call_cache.clear()
+    ours = network()
+    theirs, compiled, x = copy.deepcopy(ours), nf.compile(step), nf.randn(6, 4)
+    monkeypatch.setattr(nn.Module, "smart_apply", lambda self: None, raising=False)
+    assert_steps_agree(ours, theirs, compiled, [x])
+    assert runs_a_forward_method(compiled, ours, x) == (type_version(ours) == 0)
+    theirs, calls = copy.deepcopy(ours), []
+    monkeypatch.setattr(nn.Module, "norm1", lambda _, x: calls.append(1) or x, raising=False)
+    slope = property(lambda _: calls.append(1) or 0.5)
+    monkeypatch.setattr(nn.LeakyReLU, "negative_slope", slope, raising=False)
+    assert_steps_agree(ours, theirs, compiled, [x])
+    assert len(calls) == 4 * CALLS
 
 
 def test_layers_that_are_alike_share_their_calls_and_keep_their_own_weights():

@@ -41,7 +41,7 @@ _Registry, _OrderedDict = Registry, OrderedDict
 _MADE_ON_DEMAND = ("__annotations__", "__annotations_cache__", "__slotnames__")  # by Python
 _originals: dict[type, dict[str, Any]] = {}
 _functions: dict[int, Any] = {}
-_classes: dict[int, bool] = {}  # by version: whether it is built in and unpatched
+_classes: dict[int, set[str] | None] = {}  # what `_additions` has found, by version
 _signatures: dict[int, Signature] = {}  # by digest
 _memos: dict[int, Memo] = {}  # by the identity of a tree's root
 _calls = CallCache(None)
@@ -195,24 +195,36 @@ def note_built_in(root: type) -> None:
     _functions.update({id(x): x for x in functions if callable(x) and not isinstance(x, type)})
 
 
-def _is_unpatched(cls: type) -> bool:
+def _additions(cls: type) -> set[str] | None:
+    """Return the new names in a built-in class, as transformers adds one to `Module`.
+
+    Return None for a user's class, and where a member that layers may use has been patched.
+    """
+    added = set()
     for base in cls.__mro__[:-1]:
         if base not in _originals:
-            return False
+            return None
         for name, member in vars(base).items():
             if member is not _originals[base].get(name) and name not in _MADE_ON_DEMAND:
-                return False
-    return True
+                added.add(name)
+    for name in added:
+        if name.startswith("__") or True in [name in known for known in _originals.values()]:
+            return None
+    return added
 
 
 def is_built_in(module: Any) -> bool:
+    """Tell whether a layer runs the library's code alone."""
     version = type_version(module)
-    verdict = _classes.get(version)
-    if verdict is None:
+    if version not in _classes:
         if len(_classes) >= MAX_KNOWN:
             _classes.clear()
-        verdict = _classes[version] = version != 0 and _is_unpatched(type(module))
-    return verdict
+        _classes[version] = _additions(type(module)) if version else None
+    added = _classes.get(version)
+    if not added:
+        return added is not None
+    own = attributes_of(module)
+    return added.isdisjoint([*own, *own["_parameters"], *own["_buffers"], *own["_modules"]])
 
 
 def has_hooks(own: dict[str, Any]) -> bool:

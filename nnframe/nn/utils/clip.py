@@ -53,7 +53,7 @@ def clip_grad_norm_(
             f"clip_grad_norm_: the gradients' norm is {total}, so they cannot be scaled."
         )
     _clip(grads, max_norm, total)
-    return total.to(reduce(promote_types, [x.dtype for x in grads]).to_real()) if grads else total
+    return total.to(reduce(promote_types, {x.dtype for x in grads}).to_real()) if grads else total
 
 
 def _clip(grads: list[Tensor], max_norm: float, total: Tensor) -> None:

@@ -119,9 +119,11 @@ class Program:
         return {s for s, _, spec in refs if first.setdefault(s, spec.dtype) is not spec.dtype}
 
     def is_value(self, ref: Ref) -> bool:
-        """Return whether `ref` is in SSA form: all of a storage that the program writes once."""
-        is_single = len(self.writers[ref.storage]) == 1 and ref.storage not in self._bitcast
-        return is_single and ref.storage not in self.outer and ref.is_whole
+        """Return whether `ref` is in SSA form: all of a storage, written once before any read."""
+        writers, readers = self.writers[ref.storage], self.readers.get(ref.storage)
+        if len(writers) != 1 or (readers and readers[0] <= writers[0]):
+            return False
+        return ref.storage not in self._bitcast and ref.storage not in self.outer and ref.is_whole
 
     def is_private(self, ref: Ref) -> bool:
         """Return whether `ref` is in SSA form and invisible from outside the program."""

@@ -122,6 +122,15 @@ def test_random_programs(device, script, aliased):
     np.testing.assert_allclose(*results, rtol=1e-9, atol=1e-9)
 
 
+def test_memory_may_be_read_before_its_first_write(backend):
+    def function(x):
+        blank = nf.empty_like(x)
+        unspecified = blank * 2
+        return (blank.copy_(x * 2) + 1).sum(), unspecified
+
+    assert nf.compile(function)(nf.ones(4, device=backend))[0] == 12
+
+
 def test_a_long_chain_is_cut_to_size(backend):
     def long(x):
         for i in range(200):

@@ -113,6 +113,9 @@ class Deferral(Recorder):
         """Run a segment. `cause` says why it has ended, or is None if another thread ended it."""
         raise NotImplementedError
 
+    def meets_check(self) -> None:
+        """The next op checks values, and would raise at once in eager mode."""
+
 
 @dataclass(frozen=True, eq=False)
 class ForwardMode(Mode):

@@ -1,6 +1,6 @@
 """The lines that have called the ops which check values, for errors that are raised later.
 
-Only `nnframe run` asks for them.
+Only `nnframe run` asks for them, and its deferral is told of each check that it would delay.
 """
 
 from __future__ import annotations
@@ -36,7 +36,20 @@ def note_site(check: object, operand: Tensor) -> None:
         if backend_of(operand.device).is_asynchronous:
             _note(queued, check)
         elif current_thread().deferral is not None:
+            announce_check()
             _note(deferred, check)
+
+
+def announce_check() -> None:
+    """Tell the deferral of an op that raises at once in eager mode."""
+    if _are_wanted and current_thread().deferral is not None:
+        _announce()
+
+
+@call_cache.opaque
+def _announce() -> None:
+    if (deferral := current_thread().deferral) is not None:
+        deferral.meets_check()
 
 
 @call_cache.opaque

@@ -2,7 +2,8 @@
 
 import atexit
 import copy
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import nnframe as nf
 import nnframe.nn.functional as F
 from nnframe import nn, optim
+from nnframe.compat.launcher import handlers
 from nnframe.compat.launcher.capture import MIN_LOG, Capture
 from nnframe.compiler.capture.policy import FREE_CALLS
 from nnframe.core.modes import current_thread
@@ -22,11 +24,13 @@ from tests.support.compare import assert_close
 
 @contextmanager
 def capturing():
-    capture = Capture()
+    """As if this file were the whole program, and so without pytest's own handlers of errors."""
+    capture, blocks = Capture(), handlers._blocks
+    own_blocks = mock.patch.object(handlers, "_blocks", lambda x: blocks(x) * (x == __file__))
     keep_sites()
     atexit.unregister(capture._at_exit)
     try:
-        with register_optimizer_step_post_hook(lambda *_: capture.end_step()):
+        with own_blocks, register_optimizer_step_post_hook(lambda *_: capture.end_step()):
             yield capture
     finally:
         capture._at_exit()
@@ -52,7 +56,7 @@ def train(steps, rows=lambda step: 8, inside=lambda loss: None, layers=1):
     for step in range(steps):
         array[:] = rng.random(array.shape)
         loss = model(nf.from_numpy(array[: rows(step)])).square().mean()
-        array[:] = np.nan
+        array[:] = 1 - array
         optimizer.zero_grad()
         loss.backward()
         inside(loss)
@@ -65,6 +69,7 @@ def train(steps, rows=lambda step: 8, inside=lambda loss: None, layers=1):
 @pytest.mark.parametrize("inside", [lambda loss: None, lambda loss: loss.item()])
 def test_steps_are_replayed_with_eager_modes_results(inside):
     expected = train(12, inside=inside)
+    assert expected.isfinite().all()
     with capturing() as capture:
         assert_close(train(12, inside=inside), expected, 1e-5)
     assert replays(capture) >= 8
@@ -162,6 +167,60 @@ def test_a_late_error_names_its_line(check, good_steps, device):
             loss.item()
     line = f"{__file__}:{check.__code__.co_firstlineno}"
     assert caught.value.__notes__[0] == f"The op was called at {line}."
+
+
+def skip_bad_batches(check):
+    x, kept, total = nf.ones(3, 3, requires_grad=True), nf.zeros(3, 3), nf.zeros(())
+    optimizer = optim.SGD([x], 0.1)
+    for step in range(12):
+        optimizer.zero_grad()
+        try:
+            picked = check(x * 2 + 1, nf.tensor([3 if step in (7, 9) else 2]))
+        except (IndexError, ValueError):
+            continue
+        (loss := picked.square().sum() + x.sum()).backward()
+        optimizer.step()
+        kept.lerp_(x.detach(), 0.1)
+        total = total + loss.detach()
+    return nf.cat([kept.flatten(), total[None]])
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_an_error_that_is_caught_comes_on_time_and_loses_no_write(check):
+    expected = skip_bad_batches(check)
+    with capturing():
+        assert_close(skip_bad_batches(check), expected, 1e-5)
+
+
+def test_a_solvers_error_can_be_caught(device):
+    x, failed = nf.eye(3, device=device).requires_grad_(), set(range(9))
+    optimizer = optim.SGD([x], 0.01)
+    with capturing():
+        for step in range(9):
+            optimizer.zero_grad()
+            with suppress(nf.linalg.LinAlgError):
+                nf.linalg.inv(x * (step != 6)).sum().backward()
+                failed.remove(step)
+            optimizer.step()
+    assert failed == {6}
+
+
+def test_handlers_that_cannot_swallow_an_error_leave_the_steps_whole():
+    with capturing() as capture:
+        try:
+            try:
+                train(12, inside=lambda loss: assert_all(loss >= 0, "negative"))
+            except Exception:
+                print("failed")
+                raise
+        except (KeyboardInterrupt, OSError):
+            pytest.fail("interrupted")
+        assert is_deferring() and len(capture.cache.every_program()) == 1
+        assert replays(capture) >= 8
+
+
+def test_code_without_a_source_is_taken_to_catch_errors():
+    assert [caught for _, caught in handlers._blocks("<string>")] == [None]
 
 
 def test_borrowed_memory_can_be_copied_in_a_step():

@@ -15,6 +15,7 @@ import os
 import sys
 import traceback
 
+from nnframe.compat.launcher.handlers import may_be_caught
 from nnframe.compiler.capture.cache import DEFAULT_CAPACITY, RETURN, ProgramCache
 from nnframe.compiler.capture.interpreter import interpret
 from nnframe.core.modes import Autocast, Deferral, current_thread, using
@@ -81,6 +82,14 @@ class Capture(Deferral):
             raise
         finally:
             check_sites.deferred.clear()
+
+    def meets_check(self) -> None:
+        """Go on in eager mode if the program may catch the error, which then has to be on time."""
+        if may_be_caught():
+            if self.segment is not None:
+                self.segment.flush("an error may be caught")
+            self.is_paused = True
+            self.thread.set_stack(self.thread.stack)
 
     def _is_hit(self, segment: Segment, count: int) -> bool:
         """Enter a segment in the tally, and pause if the step has stopped looking like the last."""

@@ -342,11 +342,13 @@ class CallCache:
             node.value = _UNCACHEABLE
         else:
             builder = state.builder = Builder(tensors)
+            deferral = state.deferral
             try:
                 result = function(*args, **kwargs)
             finally:
                 state.builder = None
-            node.value = builder.finish(result)
+            if state.deferral is deferral:  # or it has paused, and the signature no longer fits
+                node.value = builder.finish(result)
             return result
         return function(*args, **kwargs)
 

@@ -21,6 +21,7 @@ from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, AutogradError, LinAlgError, ShapeError
 from nnframe.ops.assertion import assert_all
+from nnframe.ops.check_sites import announce_check
 from nnframe.ops.checks import check_matrices, same_dtype
 from nnframe.ops.creation import eye
 from nnframe.ops.elementwise.binary import where
@@ -66,6 +67,7 @@ def _solver(name: str, shapes: Callable[..., Any], failure: str, **rules: Any) -
 
 def _run(op: Op, a: Tensor, *others: Tensor, attrs: Any = ()) -> Any:
     """Apply a solver in float32 at least, and convert the results back."""
+    announce_check()
     results = apply(op, [x.to(x.dtype.compute) for x in (a, *others)], attrs)
     if a.is_complex():
         return results

@@ -91,7 +91,8 @@ class Accumulation:
     def rank_weight(self, loss: Measure | None, items: int, device: Device) -> Tensor:
         """Return the factor for this rank's gradients, where a step runs backward by itself."""
         if not isinstance(loss, Term):
-            loss = Term("mean", 0, items)
+            terms = [x for x in loss.terms if x.kind != "constant"] if loss else []
+            loss = terms[0] if [x.kind for x in terms] == ["mean"] else Term("mean", 0, items)
         own = self.totals.row(_ITEMS, 1, device).new_zeros(()) + (loss.count if items else 0)
         total = gathered(own.reshape(()), "the Trainer's count of the loss").sum()
         share: Tensor = own if loss.kind == "sum" else own / where(total == 0, 1, total)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnframe._utils.pytree import tree_leaves, tree_map
+from nnframe._utils.pytree import children, tree_leaves, tree_map
 from nnframe.core.device import Device
 from nnframe.core.tensor import Tensor
 from nnframe.errors import ArgumentError, DTypeError
@@ -67,6 +67,19 @@ def size(batch: Any) -> int:
 def items(batch: Any) -> int:
     """Count the target's elements, which holds whichever of its dims is the batch's."""
     return size(batch) if (target := _target(batch)) is None else target.numel()
+
+
+def may_list_items(x: Any) -> bool:
+    """Return whether this is a list or a tuple whose entries hold the same kinds of tensors."""
+    entries = x if type(x) in (list, tuple) else ()
+    forms = {tuple((t.ndim, t.dtype) for t in tree_leaves(entry, Tensor)) for entry in entries}
+    return len(forms) == 1 and forms != {()}
+
+
+def list_length(batch: Any) -> int:
+    """Return the length of the batch's lists of tensors, or 0 if they have no one length."""
+    lengths = {len(x) for x in (children(batch) or {}).values() if may_list_items(x)}
+    return lengths.pop() if len(lengths) == 1 else 0
 
 
 def has_two_leading_dims(batch: Any) -> bool:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from nnframe._utils.pytree import (
+    children,
     tree_flatten,
     tree_leaves,
     tree_map,
     tree_structure,
     tree_unflatten,
+    with_children,
 )
 from nnframe.core.device import CPU
 from nnframe.core.tensor import Tensor
@@ -47,6 +49,25 @@ def joined(batches: Sequence[Any], dims: Dims) -> Any:
     if not is_alike or not all(map(fit_together, columns, dims)):
         return None
     return tree_unflatten(list(map(cat, columns, dims)), tree_structure(batches[0], Tensor))
+
+
+def chained(column: Sequence[Any], counts: list[int]) -> Any:
+    """Join one part of batches that have so many items each, and may hold them in lists."""
+    first = column[0]
+    if isinstance(first, Tensor):
+        return cat(column)
+    if type(first) in (list, tuple) and [*map(len, column)] == counts:
+        return type(first)(chain(*column))
+    if children(first) is not None:
+        return chained_parts(column, counts)
+    return first if first is None or isinstance(first, str | bool) else _HIDDEN
+
+
+def chained_parts(batches: Sequence[Any], counts: list[int]) -> Any:
+    """Join each of the batches' parts with `chained`."""
+    parts: list[Mapping[Any, Any]] = [children(batch) or {} for batch in batches]
+    columns = ([each[key] for each in parts] for key in parts[0])
+    return with_children(batches[0], [chained(column, counts) for column in columns])
 
 
 def on_host(output: Any) -> Any:

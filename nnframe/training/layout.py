@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import islice, product
 from typing import Any, NamedTuple
 
-from nnframe._utils.pytree import tree_flatten, tree_leaves, tree_unflatten
+from nnframe._utils.pytree import children, tree_flatten, tree_leaves, tree_unflatten
 from nnframe.amp.casting import autocast
 from nnframe.core.device import CPU
 from nnframe.core.dtypes import DType
@@ -26,7 +26,7 @@ from nnframe.nn.modules.module import Module
 from nnframe.ops.io.interop import tensor
 from nnframe.training import batches
 from nnframe.training.bookmark import bookmark
-from nnframe.training.joining import Dims, columns_of, fit_together, on_host
+from nnframe.training.joining import Dims, chained, chained_parts, columns_of, fit_together, on_host
 from nnframe.training.steps import device_of
 from nnframe.utils.data import DataLoader, default_collate
 
@@ -40,6 +40,19 @@ class Reading(NamedTuple):
     inputs: Dims
     targets: Dims
     outputs: list[int | None]
+
+
+class Lists(NamedTuple):
+    """How a pass's batches may hold their items in lists, with an entry for each."""
+
+    is_whole: bool  # whether the batch is such a list, or else its parts are
+    is_certain: bool  # or else the entries may be inputs, such as views, that each have all items
+
+    def length(self, batch: Any) -> int:
+        return len(batch) if self.is_whole else batches.list_length(batch)
+
+    def joined(self, group: Sequence[Any]) -> Any:
+        return (chained if self.is_whole else chained_parts)(group, [*map(self.length, group)])
 
 
 def _dims_of_size(x: Tensor, size: int) -> list[int]:
@@ -59,6 +72,7 @@ class Layout:
         )
         self._sample: Any = None
         self._has_target = True
+        self._lists: list[Lists | None] = []  # what the first batch has shown
 
     def see(self, batch: Any, has_target: bool = True) -> None:
         """Keep the pass's first batch, to ask the model about it."""
@@ -97,6 +111,42 @@ class Layout:
         """Return whether dim 1 has a size that the number of items in the first batch may have."""
         shape = next((x.shape for x in tree_leaves(self._sample, Tensor) if x.ndim), ())
         return x.ndim > 1 and x.shape[1] in shape[: 1 if self.is_collated else 2]
+
+    def lists(self, batch: Any) -> Lists | None:
+        """Return how the batches may list their items. The pass's first batch decides."""
+        if not self._lists:
+            self._lists.append(None if self.is_collated else self._lists_in(batch))
+        return self._lists[0]
+
+    @property
+    def has_lists(self) -> bool:
+        """Whether the items are known to lie in lists."""
+        return any(lists and lists.is_certain for lists in self._lists)
+
+    def listed(self, batch: Any) -> int:
+        """Return the number of items if they are known to lie in lists, or else 0."""
+        return lists.length(batch) if (lists := self.lists(batch)) and lists.is_certain else 0
+
+    def _lists_in(self, batch: Any) -> Lists | None:
+        size = isinstance(self.loader, DataLoader) and self.loader.batch_size
+        told = {size, size // world_size(), -(-size // world_size())} if size else set()
+        shapes = [x.shape[:2] for x in tree_leaves(batch, Tensor) if x.ndim]
+        shared = {n for n in told.union(*shapes) if all(n in shape for shape in shapes)}
+        is_ragged = self._declared_dim != 1 and len({shape[0] for shape in shapes}) > 1
+        length = batches.list_length(batch)
+        if length in told and (is_ragged or not shared & told):
+            return Lists(False, is_certain=True)
+        if shared & told:
+            return None
+        if batches.may_list_items(batch) and len(batch) in told:
+            return Lists(True, is_certain=is_ragged or len(batch) > 2)  # or it may be a pair
+        others = [x for x in (children(batch) or {}).values() if isinstance(x, Tensor) and x.ndim]
+        if not length or any(len(x) != length for x in others):
+            may_be_whole = is_ragged and type(batch) is list and batches.may_list_items(batch)
+            return Lists(True, is_certain=False) if may_be_whole and not told else None
+        if is_ragged or not shared:
+            return Lists(False, is_certain=True)
+        return Lists(False, is_certain=False) if self._declared_dim is None else None
 
     def of_batches(self, group: Sequence[Any]) -> list[Dims]:
         """Return each way in which the items may lie in these batches."""

@@ -47,7 +47,7 @@ class Progress(Callback):
         if not self.bar.disable:
             self.bar.update(trainer._loop.batch - self.bar.n)
             if time.monotonic() > self.refreshed + REFRESH:
-                means = trainer._runner.training.means(trainer._trials.summed)
+                means = trainer._runner.training.means(trainer._trials.revisions)
                 self.bar.set_postfix_str(_text(means))
                 self.refreshed = time.monotonic()
 

@@ -27,7 +27,7 @@ from nnframe.training.checkpoint.fingerprint import Fingerprint, same_data
 from nnframe.training.checkpoint.loop_state import LoopState
 from nnframe.training.checkpoint.rng_state import RngState
 from nnframe.training.layout import HOW_TO_TELL, Layout
-from nnframe.training.measures.running_sums import RunningSums, merged, values_of
+from nnframe.training.measures.running_sums import RunningSums, measures_of, merged
 from nnframe.training.steps import device_of
 from nnframe.utils.data import DataLoader, DistributedSampler
 from nnframe.utils.data.dataloader import Shard
@@ -147,11 +147,12 @@ class Ranks:
         tensors, structure = tree_flatten(batch, Tensor)
         dims, *others = self.layout.of_batches([batch])
         sizes = {x.shape[dim] for x, dim in zip(tensors, dims) if x.ndim}
-        if others or len(sizes) > 1 or len(dims) != len(tensors):
+        has_lists = (lists := self.layout.lists(batch)) and not lists.is_whole
+        if others or has_lists or len(sizes) > 1 or len(dims) != len(tensors):
             raise ArgumentError(
                 f"Trainer: the ranks cannot share a batch of {[x._spec for x in tensors]}, as no "
                 "one dim is known to have its items. Use a DataLoader with a batch_size, which "
-                f"shares out the items. {HOW_TO_TELL if others else ''}".rstrip()
+                f"shares out the items. {HOW_TO_TELL if others or len(sizes) == 1 else ''}".rstrip()
             )
         part = Share(self.rank, self.world).of(*sizes)
         own = [x[(slice(None),) * dim + (part,)] if x.ndim else x for x, dim in zip(tensors, dims)]
@@ -190,10 +191,10 @@ class Ranks:
                     stack.enter_context(left_out(copy))
             yield
 
-    def means(self, running: RunningSums, summed: Collection[str] = ()) -> dict[str, float]:
+    def means(self, running: RunningSums, revisions: Collection[str] = ()) -> dict[str, float]:
         """Return the measures over all ranks. The sums move to rank 0, which saves them."""
         if self.world == 1:
-            return running.means(summed)
+            return running.means(revisions)
         rows: dict[str, list[list[float]]] = defaultdict(list)
         for state in self.gathered(running.state_dict(), "measures"):
             for key, row in state.items():
@@ -203,7 +204,7 @@ class Ranks:
             for key, each in rows.items()
         }
         running.load_state_dict({} if self.rank else sums)
-        return values_of(sums, summed)
+        return measures_of(sums, revisions)
 
     def interrupted(self, signals: list[int], epochs: int) -> bool:
         """Return whether any rank has had a signal, and pass signals and `stop` on to all ranks."""

@@ -32,7 +32,7 @@ from nnframe.training.measures.metrics import (
 )
 from nnframe.training.measures.reductions import Doubt, ReductionTracker
 from nnframe.training.measures.running_sums import RunningSums
-from nnframe.training.measures.terms import Formula, Measure, Term, Tree
+from nnframe.training.measures.terms import Formula, Measure, Term, Tree, revised, term_name
 
 StepFunction = Callable[[Module, Any], Any]  # gives the loss, or a dict of it and other measures
 
@@ -71,7 +71,7 @@ class MicroBatch(NamedTuple):
     is_last: bool
     counts: bool  # or else it is borrowed by a rank whose share is empty
     has_totals: bool  # whether all the update's batches have been counted already
-    is_sum: bool  # whether a trial has shown the loss to be a plain sum
+    revisions: tuple[str, ...]  # that trials have made to the formulas
 
 
 def device_of(model: Module) -> Device:
@@ -108,14 +108,27 @@ def _doubted(
     )
 
 
-def supervised(loss: Metric, metrics: Mapping[str, Metric]) -> StepFunction:
+def _with_terms(outcome: StepOutput, tracker: ReductionTracker) -> StepOutput:
+    """Add each mean in the loss and its parts that may be a sum, as a measure of its own."""
+    for name in filter(outcome.doubted.__contains__, outcome.per_batch):
+        measure = outcome.measures[name]
+        for i, term in enumerate(measure.terms if isinstance(measure, Formula) else ()):
+            if term.kind == "mean" and tracker.doubt(term.value):
+                outcome.measures[key := term_name(name, measure.tree, i)] = term
+                outcome.doubted[key] = Doubted(term.detached().value, term.tree, False, False)
+    return outcome
+
+
+def supervised(loss: Metric, metrics: Mapping[str, Metric], runner: BatchRunner) -> StepFunction:
     """Return the usual step: the loss and the metrics of the model's output and the target."""
     divisors, is_ours = defaultdict[str, Divisors](dict), is_library_loss(loss)
 
     def step(model: Module, batch: Any) -> StepOutput:
         inputs, target = batches.split(batch)
-        output = batches.call(model, inputs)
-        value, measure, of_loss = call_tracked("loss", loss, output, target, divisors["loss"])
+        output, listed = batches.call(model, inputs), runner.listed(batch)
+        value, measure, of_loss = call_tracked(
+            "loss", loss, output, target, divisors["loss"], listed
+        )
         measures, values = {"loss": measure}, {}
         with using(grad=False):
             for name, metric in metrics.items():
@@ -123,14 +136,15 @@ def supervised(loss: Metric, metrics: Mapping[str, Metric]) -> StepFunction:
                     measures[name] = accuracy_under(of_loss, measure, output, target)
                 else:
                     values[name], measures[name], _ = call_tracked(
-                        name, metric, output, target, divisors[name]
+                        name, metric, output, target, divisors[name], listed
                     )
             outputs = (
                 tree_map_only(Tensor, Tensor.detach, ((output, target), values)) if values else None
             )
         found = None if is_ours else _doubted(value, measure, of_loss, batch, True)
         doubted = {"loss": found} if found else {}
-        return StepOutput(value, measures, of_loss.items, doubted, outputs=outputs)
+        outcome = StepOutput(value, measures, of_loss.items, doubted, outputs=outputs)
+        return _with_terms(outcome, of_loss)
 
     return step
 
@@ -150,6 +164,7 @@ class BatchRunner:
         self.is_supervised, self._divisors = is_supervised, Divisors()
         self.training, self.evaluation = RunningSums(), RunningSums()
         self.accumulation = Accumulation()
+        self.listed: Callable[[Any], int] = lambda batch: 0  # `Layout.listed` of the pass under way
 
     @property
     def may_repeat(self) -> bool:
@@ -176,8 +191,6 @@ class BatchRunner:
                 else self._run_users(model, step, batch, device, micro)
             )
         _check_loss(outcome.loss)
-        if micro and micro.is_sum:
-            outcome.measures["loss"] = Term("sum", outcome.loss)
         return outcome if micro is None or micro.counts else outcome._replace(items=0)
 
     def _run_users(
@@ -188,11 +201,12 @@ class BatchRunner:
         device: Device,
         micro: MicroBatch | None,
     ) -> StepOutput:
-        tracker = ReductionTracker(tree_leaves(batch, Tensor), batches.items(batch), self._divisors)
+        size = self.listed(batch) or batches.items(batch)
+        tracker = ReductionTracker(tree_leaves(batch, Tensor), size, self._divisors)
 
         def weight() -> Tensor:
             items = tracker.items if micro and micro.counts else 0
-            loss = Term("sum", 0) if micro and micro.is_sum else tracker.latest
+            loss = Term("sum", 0) if micro and "loss" in micro.revisions else tracker.latest
             return self.accumulation.rank_weight(loss, items, device)
 
         with tracker, weighted_by(weight if micro and self.optimizer is None else None):
@@ -206,14 +220,14 @@ class BatchRunner:
             for name, x in values.items()
             if (found := _doubted(x, measures[name], tracker, batch, name in parts))
         }
-        return StepOutput(values["loss"], measures, tracker.items, doubted, parts)
+        return _with_terms(StepOutput(values["loss"], measures, size, doubted, parts), tracker)
 
     def count(
         self, model: Module, step: StepFunction, batch: Any, device: Device, micro: MicroBatch
     ) -> None:
         """Add a batch to its update's totals, without a backward pass."""
         outcome = self.run(model, step, batch, device, micro)
-        self.accumulation.add(outcome.measures["loss"], outcome.items, device)
+        self.accumulation.add(_revised_loss(outcome, micro), outcome.items, device)
 
     def train(
         self,
@@ -244,7 +258,7 @@ class BatchRunner:
     def _part(self, outcome: StepOutput, device: Device, micro: MicroBatch) -> Tensor:
         """Return what gives this batch its part of the update's gradient."""
         assert self.optimizer is not None
-        loss, items = outcome.measures["loss"], outcome.items
+        loss, items = _revised_loss(outcome, micro), outcome.items
         if micro.has_totals:
             return self.accumulation.part(loss, items, device)
         if micro.is_first:
@@ -266,6 +280,10 @@ class BatchRunner:
     def predict(self, model: Module, inputs: Any, device: Device) -> Any:
         with self._casting(device):
             return batches.call(model, inputs)
+
+
+def _revised_loss(outcome: StepOutput, micro: MicroBatch) -> Measure:
+    return revised("loss", outcome.measures["loss"], outcome.loss, outcome.items, micro.revisions)
 
 
 def add_batch(running: RunningSums, outcome: StepOutput, device: Device) -> Report | None:

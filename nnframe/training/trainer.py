@@ -120,7 +120,7 @@ class Trainer:
         scaler = GradScaler(str(device_of(model)), enabled=precision is dtypes.float16)
         self._runner = steps = BatchRunner(optimizer, scaler, clip, precision, step is None)
         if step is None and loss is not None:
-            step = supervised(loss, named)
+            step = supervised(loss, named, steps)
         own = {name: metric for name, metric in named.items() if metric is not accuracy}
         self._kept = {
             x: KeptOutputs(own, model, self._ranks, precision)
@@ -291,6 +291,7 @@ class Trainer:
         self._layout = self._ranks.layout = layout = Layout(
             self.model, loader, self._runner.precision
         )
+        self._runner.listed = layout.listed
         self._kept[running].begin(layout, resumes)
 
     def _check(self, running: RunningSums, report: Report, batch: Any) -> None:
@@ -303,7 +304,7 @@ class Trainer:
         if self.optimizer and not self._is_loss_known:
             self._layout.see(group[0][0])
             self._trials.try_loss([batch for batch, _ in group])
-        reports = self._updates.run(group, device, is_sum="loss" in self._trials.agreed)
+        reports = self._updates.run(group, device, tuple(self._trials.agreed))
         for report, (batch, _) in zip(reports, group):
             if report:
                 self._check(self._runner.training, report, batch)

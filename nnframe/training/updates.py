@@ -40,14 +40,14 @@ class Updates:
         self._modules, self._ranks = list(modules), ranks
         self._needs_totals: bool | None = None
 
-    def run(self, group: Group, device: Device, is_sum: bool) -> list[Report | None]:
-        """Return each batch's report. `is_sum` says that a trial has shown the loss to be one."""
+    def run(self, group: Group, device: Device, revisions: tuple[str, ...]) -> list[Report | None]:
+        """Return each batch's report. The `revisions` are those on which the ranks agree."""
 
         def each(step: CompiledStep, has_totals: bool) -> list[Report | None]:
             reports = []
             for i, (batch, counts) in enumerate(group, 1):
                 with self._ranks.step(counts, i == len(group)):
-                    micro = MicroBatch(i == 1, i == len(group), counts, has_totals, is_sum)
+                    micro = MicroBatch(i == 1, i == len(group), counts, has_totals, revisions)
                     reports.append(step(batch, device, micro))
             return reports
 

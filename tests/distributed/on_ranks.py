@@ -487,6 +487,7 @@ def the_trainer_counts_what_the_loss_counts():
         (two_counts, {"accumulate": 2}),
         (lambda output, y: output.abs().max(), {"accumulate": 2}),
         (lambda output, y: output.square().sum() / 100, {}),
+        (lambda output, y: output.square().sum() / 100 + output.abs().mean(), {}),
         (
             F.cross_entropy,
             {"metrics": {"spread": lambda output, y: output.std(0, correction=0).mean()}},

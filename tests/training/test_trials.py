@@ -124,6 +124,120 @@ def test_lists_are_joined_and_halved_with_the_tensors(widths):
     assert evaluated(lambda x, names: sum(map(len, names)) / len(x), batches) == 2
 
 
+def assert_as_one_batch(loss, batches, whole, compile=False):
+    """Check the logged losses and the accumulated gradient of `loss(model, batch)`."""
+    model = nn.Linear(3, 3)
+    expected = loss(model, whole)
+    (gradient,) = nf.autograd.grad(expected, model.weight)
+    options = {"optimizer": optim.SGD(model.parameters(), 0), "compile": compile, "progress": False}
+    for accumulate in 1, len(batches):
+        trainer = nf.Trainer(model, step=loss, accumulate=accumulate, **options)
+        history = trainer.fit(batches, 1, batches)
+        assert set(history) == {"loss", "val_loss", "lr"}
+        assert history["loss"] + history["val_loss"] == pytest.approx([expected.item()] * 2, 1e-4)
+    np.testing.assert_allclose(model.weight.grad.numpy(), gradient.numpy(), rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize(("size", "compile"), [(1, False), (4, False), (4, True)])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda model, out: out.square().sum() / 100 + out.abs().mean(),
+        lambda model, out: out.square().sum() / 100 + model.weight.square().sum(),
+        lambda model, out: (out.square().sum() / 100).sqrt(),
+        lambda model, out: out.square().sum(0).mean() + out.abs().sum() / len(out),
+        lambda model, out: out.square().sum() / 2 + out.abs().sum() / 8,  # twice the batches' sizes
+    ],
+)
+def test_a_scaled_sum_among_other_terms(loss, size, compile):
+    x = nf.randn(9, 3)
+    assert_as_one_batch(lambda m, batch: loss(m, m(batch[0])), loader(x, size), (x,), compile)
+
+
+LOSSES_OF_LISTS = [
+    lambda outs: sum(x.square().sum() for x in outs) / len(outs),
+    lambda outs: sum(x.square().mean() for x in outs),
+    lambda outs: nf.stack([x.square().mean() for x in outs]).mean(),
+    lambda outs: nf.cat(outs).square().sum() / len(outs),
+    lambda outs: nf.cat(outs).square().mean(),
+]
+
+
+@pytest.mark.parametrize("loss", LOSSES_OF_LISTS)
+@pytest.mark.parametrize("form", ["ready-made", "same shapes", "bare list"])
+def test_a_list_of_items_is_joined_as_a_list(loss, form):
+    items = [nf.randn(4 if form == "same shapes" else n, 3) for n in (4, 5, 6, 7, 8)]
+    collate = list if form == "bare list" else lambda some: (some,)
+    batches = DataLoader(items, 2, collate_fn=collate)
+
+    def step(model, batch):
+        return loss([*map(model, batch if form == "bare list" else batch[0])])
+
+    assert_as_one_batch(step, list(batches) if form == "ready-made" else batches, collate(items))
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_a_list_of_views_is_not_one_of_items(size, has_labels):
+    def collate(rows):
+        x = nf.stack(rows)
+        return ([x, 2 * x], x[:, 0]) if has_labels else ([x, 2 * x],)
+
+    def step(model, batch):
+        return sum(model(view).square().mean() for view in batch[0])
+
+    rows = list(nf.randn(7, 3))
+    assert_as_one_batch(step, DataLoader(rows, size, collate_fn=collate), collate(rows))
+
+
+def test_a_list_that_may_hold_items_or_views_is_refused():
+    def step(model, batch):
+        return nf.cat(batch[0]).square().sum() / len(batch[0])
+
+    model, batches = nn.Identity(), [([nf.ones(4, 3)] * 2,)] * 2
+    with pytest.raises(ValueError, match="If a list holds them"):
+        nf.Trainer(model, step=step).evaluate(batches)
+    model.batch_first = True
+    assert nf.Trainer(model, step=step).evaluate(batches)["loss"] == 24
+
+
+def test_a_ready_made_list_that_may_hold_items_or_inputs_is_refused():
+    trainer = nf.Trainer(nn.Identity(), step=lambda _, batch: nf.cat(batch).sum() / len(batch))
+    with pytest.raises(ValueError, match="If a list holds them"):
+        trainer.evaluate([[nf.ones(n, 3) for n in (4, 5, 6)]] * 2)
+
+
+def test_a_metric_of_listed_items():
+    class Each(nn.Module):
+        def forward(self, items):
+            return [2 * x for x in items]
+
+    def error(outs, targets):
+        return sum((x - y).abs().mean() for x, y in zip(outs, targets)) / len(outs)
+
+    pairs = [(nf.randn(n, 3), nf.randn(n, 3)) for n in (2, 3, 4, 7, 9, 5)]
+    batches = DataLoader(pairs, 3, collate_fn=lambda some: tuple(zip(*some)))
+    inputs, targets = zip(*pairs)
+    expected = pytest.approx(error(Each()(inputs), targets).item(), rel=1e-5)
+    found = nf.Trainer(Each(), error, metrics=[error]).evaluate(batches)
+    assert found == {"loss": expected, "error": expected}
+
+
+def test_an_updating_step_weights_a_loop_over_a_list_by_its_items():
+    def step(model, batch):
+        loss = nf.stack([model(x).square().mean() for x in batch[0]]).mean()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    model, items = nn.Linear(3, 3), [nf.randn(n, 3) for n in (4, 5, 6, 9, 7)]
+    optimizer = optim.SGD(model.parameters(), 0)
+    history = nf.Trainer(model, step=step, progress=False).fit(
+        [(items[:2],), (items[2:4],), (items[4:],)], 1
+    )
+    assert history["loss"] == pytest.approx([step(model, (items,)).item()], rel=1e-4)
+
+
 def test_a_count_in_the_batch_is_not_taken_for_a_constant():
     batches = [(nf.ones(4, 3), n) for n in (7, 9)]
     assert evaluated(lambda x, n: x.numpy().sum(), batches) == 24

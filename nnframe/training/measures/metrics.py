@@ -167,10 +167,13 @@ def measure_of(name: str, value: Any, tracker: ReductionTracker) -> Measure:
 
 
 def call_tracked(
-    name: str, metric: Metric, output: Any, target: Any, divisors: Divisors
+    name: str, metric: Metric, output: Any, target: Any, divisors: Divisors, listed: int = 0
 ) -> tuple[Any, Measure, ReductionTracker]:
-    """Call a loss or a metric, and return its value, that value's measure, and the tracker."""
-    tensors = tree_leaves((output, target), Tensor)
-    with ReductionTracker(tensors, batches.items((output, target)), divisors) as tracker:
+    """Call a loss or a metric, and return its value, that value's measure, and the tracker.
+
+    `listed` is the number of items, where the batch holds them in lists.
+    """
+    items = batches.items((output, target)) if isinstance(target, Tensor) or not listed else listed
+    with ReductionTracker(tree_leaves((output, target), Tensor), items, divisors) as tracker:
         value = metric(output, target)
     return value, measure_of(name, value, tracker), tracker

@@ -12,7 +12,7 @@ from nnframe.core.device import CPU
 from nnframe.core.dtypes import DType
 from nnframe.core.modes import using
 from nnframe.core.tensor import Tensor
-from nnframe.errors import ArgumentError
+from nnframe.errors import ArgumentError, ShapeError
 from nnframe.nn.modules.module import Module
 from nnframe.training import batches, joining
 from nnframe.training.bookmark import bookmark
@@ -113,7 +113,7 @@ class KeptOutputs:
         names = [name for name in self.metrics if name not in self.pooled]
         if len(self.pairs) < 2 or not names:
             return {}
-        wholes = [joining.joined(self.pairs, dims) for dims in self.layout.of_results(self.pairs)]
+        wholes = self._wholes(self.pairs)
         values: dict[str, float | None] = {}
         for name in filter(self._is_pure, names):
             found = [None if whole is None else self._value(name, whole) for whole in wholes]
@@ -122,6 +122,24 @@ class KeptOutputs:
             elif not self._pools(name):
                 values[name] = None
         return values
+
+    def _counts(self, pairs: Sequence[Any]) -> list[int] | None:
+        """Return each pair's number of items, if those lie in lists."""
+        counts = [batches.list_length(pair[1:]) or batches.list_length(pair) for pair in pairs]
+        sizes = {x.shape[:1] for x in tree_leaves(pairs[0], Tensor)}
+        has_heads = isinstance(pairs[0][1], Tensor) and (
+            len(sizes) == 1 or (counts[0],) not in sizes
+        )
+        return counts if self.layout.has_lists and all(counts) and not has_heads else None
+
+    def _wholes(self, pairs: Sequence[Any]) -> list[Any]:
+        """Return the pairs as one, in each possible layout, or None where they do not fit."""
+        if not (counts := self._counts(pairs)):
+            return [joining.joined(pairs, dims) for dims in self.layout.of_results(pairs)]
+        try:
+            return [joining.chained_parts(pairs, counts)]
+        except ShapeError:
+            return [None]
 
     @property
     def _tolerance(self) -> float:
@@ -157,6 +175,8 @@ class KeptOutputs:
 
     def _pools(self, name: str) -> bool:
         """Return whether pooling gives the metric's value on a sample, in each possible layout."""
+        if self._counts(self.pairs):  # a formula of their loop would pool the wrong terms
+            return False
         sample, verdicts = self.pairs[:: -(-len(self.pairs) // SAMPLE)], []
         for dims in self.layout.of_results(sample):
             tried = [

@@ -369,7 +369,8 @@ class ReductionTracker:
             return Term("sum", output)
         if len(varying) == 1 and isinstance(term := varying[0], Term) and term.kind != "max":
             scales = name in ("mul", "neg") or (name == "div" and term is top)
-            if scales or (name in ("add", "sub") and term.kind == "mean"):
+            is_mean = term.kind == "mean" and self._doubt < Doubt.GUESSED  # or else it may be a sum
+            if scales or (name in ("add", "sub") and is_mean):
                 return Term(term.kind, output, term.count)
         formula = Formula(name, operands)
         if len(formula.terms) <= MAX_TERMS:

@@ -26,11 +26,15 @@ from nnframe.training.measures.terms import (
     amount,
     as_scalar,
     kinds_in,
+    loop_name,
+    owner_of,
     pooled,
+    term_name,
     wide,
 )
 
 Sums = Mapping[str, list[float]]
+_DOUBTED = "mean and sum"  # marks a row that ends with these two terms; older ones have the sum
 
 
 def key_of(name: str, measure: Measure) -> str:
@@ -75,8 +79,8 @@ def merged(tree: Tree, rows: Tensor) -> Tensor:
 class RunningSums:
     """A row for each name and formula: the number of items, then each term's total and count.
 
-    The rows stay on the device, so adding waits for nothing. Where the formula is in doubt, a last
-    term has the plain sum of the batches' values.
+    The rows stay on the device, so adding waits for nothing. Where the formula is in doubt, two
+    last terms have the mean of the batches' values, weighted by size, and their plain sum.
     """
 
     def __init__(self) -> None:
@@ -98,7 +102,8 @@ class RunningSums:
         """Add a batch, unless it has no items. `doubted` is the value, if it may be a plain sum."""
         key, terms = key_of(name, measure), measure.terms
         if doubted is not None:
-            key, terms = json.dumps([name, measure.tree, "doubted"]), [*terms, Term("sum", doubted)]
+            key = json.dumps([name, measure.tree, _DOUBTED])
+            terms = [*terms, Term("mean", doubted, items), Term("sum", doubted)]
         row = self.row(key, 1 + 2 * len(terms), device)
         if items:
             operands = (x for term in terms for x in (*term.operands(device), term.kind == "max"))
@@ -108,8 +113,12 @@ class RunningSums:
         for row in self.rows.values():
             row.zero_()
 
-    def means(self, summed: Collection[str] = ()) -> dict[str, float]:
-        return values_of(self.state_dict(), summed)
+    def means(self, revisions: Collection[str] = ()) -> dict[str, float]:
+        return measures_of(self.state_dict(), revisions)
+
+    def formulas(self) -> set[tuple[str, str]]:
+        """Return each measure's name with each formula that it has had."""
+        return {(name, json.dumps(tree)) for name, tree, *_ in map(json.loads, self.rows)}
 
     def state_dict(self) -> dict[str, list[float]]:
         return {key: sums for key, row in self.rows.items() if (sums := row.tolist())[0]}
@@ -121,29 +130,42 @@ class RunningSums:
             self.rows.setdefault(key, row.clone()).copy_(row)
 
 
-def values_of(state: Sums, summed: Collection[str] = ()) -> dict[str, float]:
+def measures_of(state: Sums, revisions: Collection[str] = ()) -> dict[str, float]:
+    """Return the values of the measures, without those of their terms."""
+    return {name: x for name, x in values_of(state, revisions).items() if name == owner_of(name)}
+
+
+def values_of(state: Sums, revisions: Collection[str] = ()) -> dict[str, float]:
     """Evaluate the rows. Those of one name, as a branch in the loss makes, count by their items.
 
-    The `summed` measures have turned out to be plain sums, whatever their formulas.
+    The `revisions` name what trials have found to differ from the formulas.
     """
     rows: dict[str, dict[str, list[list[float]]]] = defaultdict(lambda: defaultdict(list))
     for key, row in state.items():
         name, tree, *doubted = json.loads(key)
-        if doubted and name in summed:
+        if doubted and name in revisions:
             tree, row = "sum", [row[0], *row[-2:]]
+        elif doubted == [_DOUBTED] and loop_name(name) in revisions:
+            tree, row = "mean", [row[0], *row[-4:-2]]
         rows[name][json.dumps(tree)].append(row[: 1 + 2 * len(kinds_in(tree))])
-    values = {}
-    for name, by_tree in rows.items():
-        parts = [_value(json.loads(tree), each) for tree, each in by_tree.items()]
+    values: dict[str, float] = {}
+    for name in sorted(rows, key=lambda name: name == owner_of(name)):  # the terms come first
+        totals = {term: x for term, x in values.items() if term in revisions}
+        parts = [_value(name, json.loads(tree), each, totals) for tree, each in rows[name].items()]
         items = sum(n for _, n in parts)
-        values[name] = sum(x if name in summed else x * (n / items) for x, n in parts)
+        values[name] = sum(x if name in revisions else x * (n / items) for x, n in parts)
     return values
 
 
-def _value(tree: Tree, rows: list[list[float]]) -> tuple[float, float]:
-    """Return a formula's value on these rows, and their number of items."""
+def _value(
+    name: str, tree: Tree, rows: list[list[float]], totals: Mapping[str, float]
+) -> tuple[float, float]:
+    """Return a formula's value on these rows, and their items. `totals` has its revised terms."""
     if tree in ("sum", "mean"):
         items, total, count = map(sum, zip(*rows))
         return total if tree == "sum" else total / count if count else math.nan, items
     items, *sums = merged(tree, tensor(rows, dtype=dtypes.float64))  # type: ignore[assignment]
+    for i in range(len(sums) // 2):
+        if (term := term_name(name, tree, i)) in totals:
+            sums[2 * i : 2 * i + 2] = tensor([totals[term], 1], dtype=dtypes.float64)
     return pooled(tree, iter(sums)).item(), float(items)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import json
+import zlib
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -71,6 +73,42 @@ class Formula:
 
 
 Measure = Term | Formula
+
+
+# A trial revises a formula by naming what it has misread: the measure, which is then a plain sum;
+# one of its terms, which is then a sum; or its loop over the items, whose terms cannot be pooled.
+
+
+def term_name(name: str, tree: Tree, index: int) -> str:
+    return f"{name}\0term {index} of {zlib.crc32(json.dumps(tree).encode())}"
+
+
+def loop_name(name: str) -> str:
+    return f"{name}\0loop"
+
+
+def owner_of(name: str) -> str:
+    """Return the name of the measure to which a term or a loop belongs."""
+    return name.partition("\0")[0]
+
+
+def revised(name: str, measure: Measure, value: Any, items: int, names: Collection[str]) -> Measure:
+    """Return the measure with the revisions that trials have made."""
+    if name in names:
+        return Term("sum", value)
+    if loop_name(name) in names:
+        return Term("mean", value, items)
+    terms = (
+        Term("sum", term.value) if term_name(name, measure.tree, i) in names else term
+        for i, term in enumerate(measure.terms)
+    )
+
+    def rebuilt(x: Measure) -> Measure:
+        return (
+            next(terms) if isinstance(x, Term) else Formula(x.function, [*map(rebuilt, x.operands)])
+        )
+
+    return rebuilt(measure) if names else measure
 
 
 def as_scalar(x: Count, device: Device) -> Tensor:

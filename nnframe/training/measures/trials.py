@@ -1,14 +1,16 @@
 """Numerical trials of a loss or a step's measure whose ops leave its formula in doubt.
 
 The step is run on a few items as one batch and as two. The pooled parts must give the value of the
-whole, either by the tracked formula or as a plain sum.
+whole, either by the tracked formula or as a plain sum. So must each doubted term of a loss.
 """
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,8 +25,8 @@ from nnframe.training.bookmark import bookmark
 from nnframe.training.checkpoint.file import checksum
 from nnframe.training.checkpoint.rng_state import RngState
 from nnframe.training.layout import HOW_TO_TELL, Layout
-from nnframe.training.measures.running_sums import RunningSums
-from nnframe.training.measures.terms import Tree
+from nnframe.training.measures.running_sums import RunningSums, values_of
+from nnframe.training.measures.terms import Tree, loop_name, owner_of
 from nnframe.training.ranks import Ranks
 from nnframe.training.steps import BatchRunner, Doubted, StepOutput, add_batch, device_of
 
@@ -32,6 +34,7 @@ MAX_TRIALS = 12  # of one measure
 MAX_RUNS = 1000  # of the step in one pass, for measures that stay open
 DECISIVE = 4  # the trials that one counts for, unless both readings fit it, as they do zeros
 READINGS = ("formula", "sum")
+LOOP = "loop"  # the reading of a formula that grows with the batch: a mean of the batches' values
 # By the number of samples, the standard errors that noise passes once in 10,000 (Student's t).
 QUANTILES = {2: 0, 8: 7.9, 32: 4.5}  # two serve only where there is no noise
 TRAINS = "a step that updates the weights is only tried if fit has validation data"
@@ -55,7 +58,8 @@ def _check_alike(name: str, shown: list[set[str] | None], is_loss: bool) -> None
     if any(used) and not set.intersection(*used):
         raise ArgumentError(
             f"Trainer: how {name!r} adds up over the batches depends on which dim has the items, "
-            f"and neither the shapes nor the model tell that. {HOW_TO_TELL}"
+            f"and neither the shapes nor the model tell that. {HOW_TO_TELL} If a list holds them, "
+            "use a DataLoader with a batch_size."
         )
 
 
@@ -94,7 +98,7 @@ class Trials:
 
     trials: Counter[str]
     readings: dict[str, list[str]]  # those that are still possible
-    agreed: list[str]  # the sums that all ranks know of
+    agreed: list[str]  # the revisions that all ranks know of
     has_tried_loss: bool
 
     def __init__(
@@ -121,13 +125,13 @@ class Trials:
         self.needed: dict[str, Doubted] = {}  # those whose formulas cannot stand without a trial
 
     @property
-    def summed(self) -> set[str]:
-        """The measures that this rank has found to be plain sums."""
-        return {name for name, readings in self.readings.items() if readings == ["sum"]}
+    def revisions(self) -> set[str]:
+        """The measures and terms that this rank has found to be plain sums, and the loops."""
+        return {name for name, readings in self.readings.items() if readings in (["sum"], [LOOP])}
 
     def agree(self) -> list[str]:
-        """Return the measures that any rank has found to be plain sums."""
-        self.agreed = sorted(set().union(*self.ranks.gathered(self.summed, "trials")))
+        """Return the revisions that any rank has made."""
+        self.agreed = sorted(set().union(*self.ranks.gathered(self.revisions, "trials")))
         return self.agreed
 
     def _is_settled(self, name: str, doubted: Doubted | None) -> bool:
@@ -147,6 +151,8 @@ class Trials:
         """Try the step on this batch and an earlier one. A single batch needs no pooling."""
         names = []
         for name, each in doubted.items():
+            if self.would_train and self.layout.has_lists and not isinstance(each.formula, str):
+                self.readings[loop_name(name)] = [LOOP]  # as no trial can tell
             is_needed = not self._is_settled(name, each) and self._needs_trial(each, batch)
             is_wanted = self.trials[name] < MAX_TRIALS and self.runner.may_repeat
             if (is_needed or is_wanted) and 0 < abs(float(each.value)) < math.inf:
@@ -205,10 +211,12 @@ class Trials:
 
     def check_weights(self) -> None:
         """Raise if the latest update has weighted the gradients of a sum as those of a mean."""
-        if "loss" in self.summed and "loss" not in self.agreed:
+        news = self.revisions.difference(self.agreed, [loop_name("loss")])
+        if "loss" in map(owner_of, news) and "loss" not in self.agreed:
             raise ArgumentError(
-                "Trainer: the loss has turned out to be a sum over the items, but the last update "
-                "has averaged its gradients. Add .sum() to the loss, which declares it a total."
+                "Trainer: the loss or one of its terms has turned out to be a sum over the items, "
+                "but the last update has averaged its gradients. Add .sum() to it, which declares "
+                "it a total."
             )
 
     def _try(self, names: list[str], batches: list[Any]) -> set[str]:
@@ -219,19 +227,20 @@ class Trials:
         self.failure = None
         try:
             with in_mode(self.model, training=False), taped:
-                for dims in self.layout.of_batches(batches):
+                for regroup in self._regroupings(batches):
                     try:
-                        if pair := joining.for_a_step(batches, dims):
-                            outcome, found = self._compare(names, *pair)
+                        if pair := regroup():
+                            outcome, found = self._compare(names, batches[-1], *pair)
                             layouts.append(found)
                     except Exception as error:  # the step may need its batches as they come
                         self.failure = error
         finally:
             undo()
-        for name in names:
-            is_loss = outcome is not None and name in outcome.per_batch
+        for name in dict.fromkeys(chain(names, *layouts)):
+            is_part = outcome is not None and name in outcome.per_batch
+            is_loss = is_part or name != owner_of(name)
             shown = [found.get(name) for found in layouts]
-            _check_alike(name, shown, is_loss)
+            _check_alike(owner_of(name), shown, is_loss)
             fitting = [fits for fits in shown if fits is not None]
             before = self.readings.get(name, READINGS)
             readings = [x for x in before if all(x in fits for fits in fitting)]
@@ -249,6 +258,15 @@ class Trials:
                 self.trials[name] += MAX_TRIALS if is_loss and "sum" not in readings else DECISIVE
         return {name for found in layouts for name in found}
 
+    def _regroupings(self, batches: list[Any]) -> Iterator[Callable[[], Any]]:
+        """For each possible layout, yield what makes a batch and the smaller ones that it has."""
+        if lists := self.layout.lists(batches[0]):
+            parts = [batches[0], batches[-1]]
+            yield lambda: (lists.joined(parts), parts)
+        if self.failure or not self.layout.has_lists:
+            for dims in self.layout.of_batches(batches):
+                yield partial(joining.for_a_step, batches, dims)
+
     def _run(self, *batches: Any) -> tuple[StepOutput, RunningSums]:
         device, running = device_of(self.model), RunningSums()
         self.runs += len(batches)
@@ -257,37 +275,43 @@ class Trials:
             add_batch(running, outcome, device)
         return outcome, running
 
-    def _samples(self, first: RunningSums, whole: Any, parts: Sequence[Any]) -> Iterator[Samples]:
-        """Yield all samples so far, at each count of `QUANTILES`. `first` has run on the whole.
+    def _samples(self, whole: Any, parts: Sequence[Any]) -> Iterator[Samples]:
+        """Yield all samples so far, at each count of `QUANTILES`.
 
         The whole and the parts take turns to go first, as a step may have a state that drifts.
         """
         samples: Samples = defaultdict(list)
         for count in range(2, max(QUANTILES) + 1, 2):
-            before = first if count == 2 else self._run(whole)[1]
+            before = self._run(whole)[1]
             pooled = [self._run(*parts)[1] for _ in range(2)]
             for running, in_parts in zip((before, self._run(whole)[1]), pooled):
-                values, by_formula = running.means(), in_parts.means()
-                sums = in_parts.means(values)
+                values, state = values_of(running.state_dict()), in_parts.state_dict()
+                kept = {name for name, _ in running.formulas() & in_parts.formulas()}
+                changed = (name for name in values.keys() - kept if name == owner_of(name))
+                self.readings |= {loop_name(name): [LOOP] for name in changed}
+                loops = self.revisions.intersection(map(loop_name, values))
+                by_formula, sums = values_of(state, loops), values_of(state, values)
                 for name in values.keys() & sums.keys():
                     samples[name].append((values[name], by_formula[name], sums[name]))
             if count in QUANTILES:
                 yield samples
 
     def _compare(
-        self, names: list[str], whole: Any, parts: Sequence[Any]
+        self, names: list[str], batch: Any, whole: Any, parts: Sequence[Any]
     ) -> tuple[StepOutput, dict[str, set[str]]]:
         """Return the readings by which the parts give the whole, for each of the measures.
 
         A noisy one is sampled until a reading falls, if it needs a trial or is far off its formula.
+        The `batch` runs first, as a divisor could equal the whole's size by chance.
         """
         randomness, is_cpu = checksum(RngState().state_dict()), device_of(self.model) is CPU
         tolerance = 3e-2 if self.runner.precision else 1e-4 if is_cpu else 3e-3
-        outcome, first = self._run(whole)
+        outcome = self._run(batch)[0]
         found: dict[str, set[str]] = {}
         if not outcome.doubted and not any(map(self._is_open, names)):
             return outcome, found
-        for samples in self._samples(first, whole, parts):
+        names = [*dict.fromkeys(names + [x for x in outcome.doubted if owner_of(x) in names])]
+        for samples in self._samples(whole, parts):
             is_random, noisy = randomness != checksum(RngState().state_dict()), []
             for name in (name for name in names if len(samples[name]) in QUANTILES):
                 own, doubted = samples[name], self.needed.get(name) or outcome.doubted.get(name)

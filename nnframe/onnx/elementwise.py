@@ -33,6 +33,16 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return node("Round", whole) if a.dtype.is_floating_point else whole
 
 
+def _shifted(step: Callable[[Value, Value], Value], x: Value, count: Value) -> Value:
+    """BitShift takes no signed integers, so this applies `2 ** count` as two factors that fit."""
+    negative, bits = _with("Less", count, 0), numbers(64, x.dtype)
+    count = node("Where", negative, bits, node("Min", count, bits), dtype=x.dtype)
+    half = _with("Div", count, 2)
+    for part in half, node("Sub", count, half):
+        x = step(x, node("Pow", numbers(2, x.dtype), part))
+    return x
+
+
 def _log1p(x: Value) -> Value:
     """Near 0, what the sum rounds away is added back to its logarithm."""
     total = _with("Add", x, 1)
@@ -44,6 +54,8 @@ def _log1p(x: Value) -> Value:
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: partial(node, name.capitalize()) for name in _SAME.split()},
     **{name: partial(node, f"Bitwise{op}") for name, op in _LOGIC.items()},
+    "bitwise_left_shift": partial(_shifted, partial(node, "Mul")),
+    "bitwise_right_shift": partial(_shifted, _floor_divide),
     "eq": partial(node, "Equal", dtype=dtypes.bool_),
     "expm1": lambda x: node(
         "Mul", node("Tanh", _with("Mul", x, 0.5)), _with("Add", node("Exp", x), 1)

@@ -65,7 +65,7 @@ def _ordered(x: Tensor) -> Tensor:
 
 
 def _halved(bits: Tensor) -> Tensor:
-    return (bits // 2) & ~TOP
+    return (bits >> 1) & ~TOP
 
 
 def _floats(x: Tensor, dtype: DType) -> Tensor:
@@ -122,7 +122,10 @@ _ON_BITS: dict[str, Callable[..., Tensor]] = {  # the other functions of scalar.
     "le": lambda a, b: _ordered(a) <= _ordered(b),
     "maximum": lambda a, b: where(_ordered(a) < _ordered(b), b, a),
     "minimum": lambda a, b: where(_ordered(a) < _ordered(b), a, b),
+    "clamp": lambda a, low, high: _ordered(_ordered(a).clamp(_ordered(low), _ordered(high))),
     "floor_divide": _quotient,
+    "bitwise_left_shift": lambda a, b: a << b,
+    "bitwise_right_shift": lambda a, b: where(b == 0, a, _halved(a) >> (b - 1)),
     "pow": lambda a, b: a ** where(b < 0, b & ~TOP | 2**62, b),  # powers repeat after 2 ** 62
     "sign": lambda a: a != 0,
     **dict.fromkeys(("remainder", "fmod"), lambda a, b: a - _quotient(a, b) * b),

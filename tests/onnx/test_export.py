@@ -206,6 +206,7 @@ def writes(x):
         lambda x: (x.sort(1), x.topk(2), x.max(1), x.argmin(), x.cumsum(0), x.prod(2), x.amin(1)),
         lambda x: ((x > 0) & ~(x > 1) | (x != x), (x < 0).any(1), x.masked_fill(x < 0, -nf.inf)),
         lambda x: (x // 0.3, x % -0.7, x.fmod(0.5), x.trunc(), (x * 5).long() // -2, x.int() ^ 3),
+        lambda x: (lambda i, n: (i << n, i >> n, i >> 1))((x * 99).int(), (x * 30).int()),
         lambda x: (x.half().float(), x.abs().log1p() ** 1.5, x.clamp(-1, 1).acos(), x.double() + 1),
         lambda x: (nf.einsum("nij,nkj->ik", x, x), x.unfold(2, 2, 1), x.tril(), x.repeat(2, 1, 2)),
         lambda x: (x * nf.tensor([1.0, 2, 3, 4]) + len(x), nf.arange(len(x)), nf.tensor(x.shape)),

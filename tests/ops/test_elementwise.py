@@ -31,17 +31,25 @@ def test_binary_functions_at_the_edges(name, device):
     )
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32", "int64"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32", "int64"])
 @pytest.mark.parametrize("name", ["bitwise_left_shift", "bitwise_right_shift"])
 def test_shifts_up_to_the_sign_bit_and_past_it(device, name, dtype):
     limits = np.iinfo(dtype)
     values = np.array([limits.min, limits.min // 3, 1, 5, limits.max], dtype)
     x = nf.tensor(values, device=device)
-    for count in 0, 3, limits.bits - 1, limits.bits, 100, -1:
+    for count in 0, 3, limits.bits - 1, limits.bits, 64, 100, -1:
         wanted = getattr(torch, name)(torch.tensor(values), count).tolist()
         for other in count, x.new_full(x.shape, count):
             got = getattr(nf, name)(x, other)
             assert (got.tolist(), got.dtype) == (wanted, x.dtype)
+
+
+def test_shifts_in_place_write_through_views(device):
+    x = nf.tensor([[8, -8], [8, -8]], device=device)
+    first, second = x
+    first >>= 2
+    second <<= 1
+    assert x.tolist() == [[2, -2], [16, -16]]
 
 
 @pytest.mark.parametrize("dtype", [nf.float32, nf.float64])

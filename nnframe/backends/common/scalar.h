@@ -27,9 +27,11 @@
 #define NF_NUMBER_FUNCTIONS(X)                                                                 \
     X(neg, 1) X(abs, 1) X(sign, 1) X(relu, 1) X(add, 2) X(sub, 2) X(mul, 2) X(floor_divide, 2) \
     X(remainder, 2) X(pow, 2) X(maximum, 2) X(minimum, 2) X(eq, 2) X(ne, 2) X(lt, 2) X(le, 2)  \
-    X(fmod, 2) X(gate, 2) X(where, 3)
+    X(fmod, 2) X(gate, 2) X(where, 3) X(clamp, 3)
 
-#define NF_INTEGER_FUNCTIONS(X) X(bitwise_and, 2) X(bitwise_or, 2) X(bitwise_xor, 2)
+#define NF_INTEGER_FUNCTIONS(X)                                                    \
+    X(bitwise_and, 2) X(bitwise_or, 2) X(bitwise_xor, 2) X(bitwise_left_shift, 2) \
+    X(bitwise_right_shift, 2)
 
 #define NF_SKIP(name, arity)
 
@@ -137,6 +139,7 @@ NF_FUNCTION mul(T a, T b) { return a * b; }
 NF_FUNCTION div(T a, T b) { return a / b; }
 NF_FUNCTION maximum(T a, T b) { return a != a ? a : a > b ? a : b; }
 NF_FUNCTION minimum(T a, T b) { return a != a ? a : a < b ? a : b; }
+NF_FUNCTION clamp(T x, T low, T high) { return minimum(maximum(x, low), high); }
 NF_FUNCTION eq(T a, T b) { return a == b ? T{} + 1 : T{}; }
 NF_FUNCTION ne(T a, T b) { return a != b ? T{} + 1 : T{}; }
 NF_FUNCTION lt(T a, T b) { return a < b ? T{} + 1 : T{}; }
@@ -147,6 +150,14 @@ NF_FUNCTION bitwise_and(T a, T b) { return a & b; }
 NF_FUNCTION bitwise_or(T a, T b) { return a | b; }
 NF_FUNCTION bitwise_xor(T a, T b) { return a ^ b; }
 #undef NF_FUNCTION
+
+// A count below 0 or above 63 shifts everything out. For vectors, see vector_shift.h.
+NF_INLINE long long bitwise_left_shift(long long a, long long count) {
+    return count & -64 ? 0 : (long long)((unsigned long long)a << count);
+}
+NF_INLINE long long bitwise_right_shift(long long a, long long count) {
+    return a >> (count & -64 ? 63 : count);
+}
 
 // Attention's dropout keeps a weight where this is large enough; see ops/nn/attention.py. U is
 // unsigned, or a vector of those.

@@ -16,14 +16,19 @@ from nnframe.core.fusion_group import FusionGroup
 
 OperandType = tuple[DType, bool]  # and whether it is an immediate
 
+LANES = bool_, uint8, int8, int16, int32, int64
 COMPARISONS = {"eq", "ne", "lt", "le"}
 BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor"}
 MODULAR = {"neg", "add", "sub", "mul", *BITWISE}
 BOUNDED = {"sign", "relu", "maximum", "minimum", "gate", "where", "fmod", "remainder", *BITWISE}
+BOUNDED |= {"clamp", "bitwise_right_shift"}
+# Of these functions' arguments only some have to fit the lanes.
+READ_WHOLE = {"where": slice(1), "bitwise_left_shift": slice(1, 2)}
 OF_MASKS = {"mul": bool_, "add": uint8}  # the bounds where both arguments are 0 or 1
 # The narrowest lanes for which loops.cpp has these functions.
 NARROWEST = {"neg": uint8, "add": uint8, "sub": uint8, "pow": int64}
 NARROWEST |= {"floor_divide": int32, "remainder": int32, "fmod": int32}
+NARROWEST |= {"bitwise_left_shift": uint8, "bitwise_right_shift": uint8}
 
 
 class Narrowing(NamedTuple):
@@ -48,8 +53,8 @@ def narrowed(group: FusionGroup, operands: tuple[OperandType, ...]) -> Narrowing
         return Narrowing()
     loads = [operands[args[0]] for fn, dtype, args in group.steps if (fn, dtype) == ("load", int64)]
     needs = [dtype for dtype, immediate in loads if not immediate or dtype.is_floating_point]
-    needs += [NARROWEST.get(fn, bool_) for fn, dtype, _ in group.steps if dtype is int64]
-    for lanes in (bool_, uint8, int8, int16, int32):
+    floors = [NARROWEST.get(fn, bool_) for fn, dtype, _ in group.steps if dtype is int64]
+    for lanes in LANES[max(map(LANES.index, floors), default=0) : -1]:
         for speculates in (False, True) if all(_fits(need, lanes) for need in needs) else ():
             if bounds := _bounds(group, operands, lanes, lanes if speculates else int64):
                 masks = tuple(i for i, bound in enumerate(bounds) if bound is bool_)
@@ -88,7 +93,7 @@ def _bounds(
                 return None
             is_kept = source is bool_ or (_wraps(dtype) and _fits(source, dtype))
             bounds.append(source if is_kept else dtype)
-        elif fn not in MODULAR and not all(map(is_exact, args[:1] if fn == "where" else args)):
+        elif fn not in MODULAR and not all(map(is_exact, args[READ_WHOLE.get(fn, slice(None))])):
             return None
         elif fn in COMPARISONS:
             bounds.append(bool_)

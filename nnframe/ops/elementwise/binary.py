@@ -12,7 +12,6 @@ from nnframe.core import dtypes
 from nnframe.core.autocast import widens_on_gpu
 from nnframe.core.dispatch import operand
 from nnframe.core.dtypes import DType
-from nnframe.core.modes import current_thread
 from nnframe.core.spec import Spec
 from nnframe.core.storage import Array
 from nnframe.core.tensor import Tensor
@@ -29,8 +28,8 @@ from nnframe.ops.elementwise.define import (
     floating,
     numeric,
     promoted,
+    result_spec,
 )
-from nnframe.ops.fused import Fused
 from nnframe.ops.registry import Operand, export
 
 
@@ -54,6 +53,12 @@ def _pow_exponent_vjp(g: Tensor, a: Operand, out: Tensor) -> Tensor:
 def _extremum_vjp(g: Tensor, larger: Operand, smaller: Operand) -> Tensor:
     """Pass the gradient to the operand that wins, and split it evenly at a tie."""
     return where(lt(larger, smaller), 0, where(eq(larger, smaller), g / 2, g))
+
+
+def _clamp_dtype(op: str, specs: Sequence[Spec]) -> DType:
+    """Promote with one bound after the other, as two numbers may have no common type."""
+    raised = result_spec(op, specs[:2], promoted(op, specs[:2]))
+    return promoted(op, [raised, specs[2]])
 
 
 def _where_dtype(op: str, specs: Sequence[Spec]) -> DType:
@@ -108,6 +113,15 @@ CLAMP_MAX = binary_op(
     lambda g, a, b: where(a <= b, g, 0),
     lambda g, a, b: where(a > b, g, 0),
     scalar="minimum",
+)
+CLAMP = elementwise(
+    "clamp",
+    lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    lambda g, x, low, high: where((x >= low) & (x <= high), g, 0),
+    lambda g, x, low, high: where((x < low) & (low <= high), g, 0),
+    lambda g, x, low, high: where((x > high) | (low > high), g, 0),
+    operands="x low high",
+    typing=_clamp_dtype,
 )
 WHERE = elementwise(
     "where",
@@ -260,25 +274,15 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return apply_elementwise(WHERE, mask, value, input).to(input.dtype)
 
 
-def _clamped(input: Tensor, min: Operand | None, max: Operand | None) -> Tensor:
-    result = input if min is None else apply_elementwise(CLAMP_MIN, input, min)
-    return result if max is None else apply_elementwise(CLAMP_MAX, result, max)
-
-
-_clamped_at_once = Fused(_clamped)
-
-
 @export(method=True, inplace=True, aliases="clip clip_")
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     if min is None and max is None:
         raise ArgumentError("clamp: pass min, max or both.")
-    are_numbers = type(min) in (int, float) and type(max) in (int, float)
-    is_plain = isinstance(input, Tensor) and not input.requires_grad and input.numel()
-    # Only a cached call fuses the two, as bounds that keep changing would be traced each time.
-    if are_numbers and is_plain and current_thread().builder and is_unwatched():
-        result = _clamped_at_once(input, min, max)
-    else:
-        result = _clamped(input, min, max)
+    if min is not None and max is not None and is_unwatched():
+        result = apply_elementwise(CLAMP, input, min, max)
+    else:  # the compiler fuses the two, and the Trainer knows each
+        result = input if min is None else apply_elementwise(CLAMP_MIN, input, min)
+        result = result if max is None else apply_elementwise(CLAMP_MAX, result, max)
     return _check_range("clamp", result, min, max)
 
 

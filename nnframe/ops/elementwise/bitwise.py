@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from nnframe.core import dtypes
-from nnframe.core.dispatch import operand
+from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
-from nnframe.ops.elementwise.binary import where
-from nnframe.ops.elementwise.define import binary_function, binary_op, integral
-from nnframe.ops.registry import RealOperand, export
+from nnframe.ops.elementwise.define import binary_function, binary_op, integral, numeric
+from nnframe.ops.registry import export
 
 BITWISE_AND = binary_op("bitwise_and", np.bitwise_and, typing=integral)
 BITWISE_OR = binary_op("bitwise_or", np.bitwise_or, typing=integral)
@@ -42,29 +41,26 @@ def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     return input.bool() ^ other.bool()
 
 
-def _shift_factors(op: str, input: RealOperand, other: RealOperand) -> tuple[Any, Any]:
-    """Return two factors of `2 ** other`, which itself may not fit the dtype."""
-    dtype = integral(op, [operand(op, x)._spec for x in (input, other)])
-    bits = 8 * dtype.itemsize  # a count below 0 or above this shifts everything out
-    if isinstance(other, Tensor):
-        count: Any = where((other < 0) | (other > bits), bits, other).to(dtype)
-    else:
-        count = other if 0 <= other <= bits else bits
-    return 2 ** (count // 2), 2 ** (count - count // 2)
+def _shifted_dtype(op: str, specs: Sequence[Spec]) -> dtypes.DType:
+    numeric(op, specs)
+    return integral(op, specs)
 
 
-@export(method=True, operators="__lshift__ __rlshift__")
-def bitwise_left_shift(input: RealOperand, other: RealOperand) -> Tensor:
-    low, high = _shift_factors("bitwise_left_shift", input, other)
-    result: Tensor = input * low * high
-    return result
-
-
-@export(method=True, operators="__rshift__ __rrshift__")
-def bitwise_right_shift(input: RealOperand, other: RealOperand) -> Tensor:
-    low, high = _shift_factors("bitwise_right_shift", input, other)
-    result: Tensor = input // low // high
-    return result
+# A count that is negative or too large shifts everything out, as in NumPy and PyTorch.
+LEFT_SHIFT = binary_op("bitwise_left_shift", np.left_shift, typing=_shifted_dtype)
+RIGHT_SHIFT = binary_op("bitwise_right_shift", np.right_shift, typing=_shifted_dtype)
+bitwise_left_shift = export(
+    binary_function(LEFT_SHIFT),
+    method=True,
+    inplace=LEFT_SHIFT,
+    operators="__lshift__ __rlshift__ __ilshift__",
+)
+bitwise_right_shift = export(
+    binary_function(RIGHT_SHIFT),
+    method=True,
+    inplace=RIGHT_SHIFT,
+    operators="__rshift__ __rrshift__ __irshift__",
+)
 
 
 @export(method=True, inplace=True)

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from nnframe.core.autocast import widens_on_cpu
 from nnframe.core.device import DeviceLike, resolve
-from nnframe.core.dtypes import DType, int64
+from nnframe.core.dtypes import DType, int32, int64
+from nnframe.core.fusion_group import FusionGroup, ScalarOp
 from nnframe.core.node import Partial
-from nnframe.core.runtime.backend import Call, backend_of
+from nnframe.core.op import Op
+from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import ALIGNMENT, Ints, Spec, axis_of
 from nnframe.core.tensor import Tensor
 from nnframe.core.writes import as_view
 from nnframe.errors import ArgumentError, ShapeError
 from nnframe.ops.checks import check_counts, expect_dims
 from nnframe.ops.creation import iota
-from nnframe.ops.elementwise.comparison import gt, lt
+from nnframe.ops.elementwise.define import apply_elementwise
 from nnframe.ops.io.interop import as_tensor
 from nnframe.ops.registry import export
 from nnframe.ops.shape.join import cat
@@ -97,25 +97,49 @@ def trace(input: Tensor) -> Tensor:
     return diagonal(input).sum()
 
 
-def _beyond_diagonal(op: str, x: Tensor, diagonal: int, side: Callable[..., Tensor]) -> Tensor:
-    """Return the mask of where `side(column - row, diagonal)` holds."""
+def _lower_where_le(call: Call) -> FusionGroup:
+    dtype = call.outputs[0].dtype.compute
+    loads = [ScalarOp("load", dtype, (i,)) for i in range(4)]
+    choice = ScalarOp("le", dtype, (0, 1)), ScalarOp("where", dtype, (4, 2, 3))
+    return FusionGroup(4, (*loads, *choice), (5,))
+
+
+def _kept_where_le(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
+    return apply_elementwise(WHERE_LE, a, b, x, 0)
+
+
+# `where(a <= b, x, fill)` in one pass, which stores no mask. It compares in x's compute type,
+# and `a` and `b` broadcast to x's shape.
+WHERE_LE = Op(
+    "where_le",
+    lambda attrs, a, b, x, fill: x.new(x.shape),
+    lower=_lower_where_le,
+    operands="a b x fill -> out",
+    gradients=(None, None, lambda g, a, b: _kept_where_le(a, b, g), None),
+)
+
+
+def _triangle(op: str, x: Tensor, diagonal: int) -> Tensor:
     if x.ndim < 2:
         raise ShapeError(f"{op}: expected at least 2 dims, but the input is {tuple(x.shape)}.")
     height, width = x.shape[-2:]
-    columns, rows = iota(width, x.device), iota(height, x.device)[:, None]
-    if backend_of(x.device).has_loop_nests or not 0 < height + width + abs(diagonal) < 1 << 31:
-        return side(columns - rows, diagonal)
-    return side(columns.int(), (rows + diagonal).int())  # the mask is the only matrix stored
+    reach = height + width + abs(diagonal)
+    is_fused = x.is_floating_point() and reach < 1 << 24  # up to which float32 counts exactly
+    dtype = x.dtype.compute if is_fused else int32 if reach < 1 << 31 else int64
+    columns = iota(width, x.device).to(dtype)
+    rows = (iota(height, x.device)[:, None] + diagonal).to(dtype)
+    a, b = (columns, rows) if op == "tril" else (rows, columns)
+    return _kept_where_le(a, b, x) if is_fused else x.masked_fill(a > b, False)
 
 
 @export(method=True, inplace=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    return input.masked_fill(_beyond_diagonal("tril", input, diagonal, gt), False)
+    return _triangle("tril", input, diagonal)
 
 
 @export(method=True, inplace=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    return input.masked_fill(_beyond_diagonal("triu", input, diagonal, lt), False)
+    return _triangle("triu", input, diagonal)
 
 
 @export

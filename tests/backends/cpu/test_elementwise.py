@@ -31,7 +31,7 @@ def evaluate(run, name, *arrays):
 
 
 ULPS = {"exp": 2, "expm1": 3, "log": 2, "log1p": 3, "sin": 3, "cos": 3, "tanh": 4, "sigmoid": 4}
-ULPS |= {"erf": 2, "sqrt": 1, "rsqrt": 2}
+ULPS |= {"erf": 2, "erfc": 3, "sqrt": 1, "rsqrt": 2}
 ULPS |= {"tan": 4, "asin": 4, "acos": 4, "atan": 3, "sinh": 3, "cosh": 3}
 EDGES = [
     0.0,
@@ -93,7 +93,7 @@ UNARY = ["neg", "abs", "sign", "relu"]
 BINARY = ["add", "sub", "mul", "floor_divide", "remainder", "maximum", "minimum", "gate"]
 BINARY += ["eq", "ne", "lt", "le"]
 ROUNDING = ["floor", "ceil", "round", "trunc"]
-BITWISE = ["bitwise_and", "bitwise_or", "bitwise_xor"]
+BITWISE = ["bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"]
 
 
 LIBRARY = dict.fromkeys("tan asin acos atan sinh cosh asinh acosh atanh erfc lgamma".split(), 1)
@@ -101,7 +101,7 @@ LIBRARY |= dict.fromkeys(["atan2", "hypot", "copysign", "fmod"], 2)
 
 
 def test_every_function_is_tested():
-    exact = {*UNARY, *BINARY, *ROUNDING, *BITWISE, "div", "where"}
+    exact = {*UNARY, *BINARY, *ROUNDING, *BITWISE, "div", "where", "clamp"}
     assert {*ULPS, *LIBRARY, *exact, "pow"} == set(SCALARS)
 
 
@@ -120,7 +120,8 @@ def test_exact_functions_at_the_edges(run_alone, dtype):
         [0, 1, -1, 2, -2, 7, -7, 63, -(2**63), 2**63 - 1] if integers else EDGES, dtype
     )
     a, b = (np.ascontiguousarray(x) for x in np.meshgrid(edges, edges))
-    calls = [(name, a) for name in UNARY + ROUNDING * (not integers)] + [("where", a, b, -b)]
+    calls = [(name, a) for name in UNARY + ROUNDING * (not integers)]
+    calls += [("where", a, b, -b), ("clamp", a, b, -b), ("clamp", a, b[::-1].copy(), b)]
     calls += [(name, a, b) for name in BINARY + (BITWISE if integers else ["div"])]
     for call in calls:
         np.testing.assert_array_equal(

@@ -1,5 +1,7 @@
 """Integer groups in narrow lanes give what they would in int64."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -11,11 +13,12 @@ from nnframe.core.op import MAP
 from tests.backends.cpu.kernels import assert_same, f32, function, i64, reference
 
 NARROW = dtypes.REAL[:5]
-ARITIES = dict.fromkeys("neg abs sign relu".split(), 1) | {"where": 3}
+ARITIES = dict.fromkeys("neg abs sign relu".split(), 1) | {"where": 3, "clamp": 3}
 ARITIES |= dict.fromkeys("add sub mul maximum minimum gate eq ne lt le".split(), 2)
 ARITIES |= dict.fromkeys(
     "floor_divide remainder fmod bitwise_and bitwise_or bitwise_xor".split(), 2
 )
+ARITIES |= {"bitwise_left_shift": 2, "bitwise_right_shift": 2}
 
 
 def integers(draw, size, dtype):
@@ -74,6 +77,7 @@ def test_lanes_are_as_narrow_as_the_result_allows():
     assert lanes_of(function("mul", i64, 2), uint8, uint8, uint8) is uint8
     assert lanes_of(function("mul", i64, 2), uint8, uint8, int32) is int32
     assert lanes_of(function("mul", i64, 2), uint8, uint8, f32) is i64
+    assert lanes_of(function("add", i64, 2), int8, int8, int8) is int8
     assert lanes_of(function("lt", i64, 2), uint8, int8, bool_) is int16
     assert lanes_of(function("remainder", i64, 2), int8, int8, int8) is int32
 
@@ -92,8 +96,10 @@ def test_numbers_beyond_the_lanes(draw, dtype):
 @pytest.mark.parametrize("dtype", NARROW[1:], ids=str)
 def test_shifts(draw, dtype):
     values = integers(draw, 301, dtype)
-    for count in range(8 * dtype.itemsize):
-        np.testing.assert_array_equal((nf.tensor(values) >> count).numpy(), values >> count)
+    counts = draw.rng.integers(-2, 8 * dtype.itemsize + 2, 301).astype(dtype.numpy)
+    for shift in operator.lshift, operator.rshift:
+        for count in *range(8 * dtype.itemsize), counts:
+            np.testing.assert_array_equal(shift(nf.tensor(values), count), shift(values, count))
 
 
 def test_any_byte_but_zero_is_true(run_alone, draw):

@@ -87,7 +87,12 @@ row(
 )
 row(
     "clamp",
-    lambda m, x, low: (x.clamp(-0.5, 0.7), x.clamp_max(0), x.clamp_min(low)),
+    lambda m, x, low: (
+        x.clamp(-0.5, 0.7),
+        x.clamp_max(0),
+        x.clamp_min(low),
+        x.clamp(low, x.flip(0) + 0.3),
+    ),
     real(N, 9),
     real(9),
     bad=(lambda m, x, low: x.clamp(), "min, max"),

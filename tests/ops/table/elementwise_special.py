@@ -60,6 +60,7 @@ row(
         99 >> n,
         m.bitwise_left_shift(i, 2),
         m.bitwise_right_shift(i, 1),
+        i.clone().bitwise_left_shift_(n).bitwise_right_shift_(2),
         i.fmod(n + 1),
     ),
     real(2),

@@ -43,7 +43,7 @@ NF_INLINE V polynomial(V x, T... terms) {
     constexpr int N = sizeof...(T), CHAINS = N > 7 ? 2 : 1;
     const std::common_type_t<T...> coefficients[] = {terms...};
     V sums[CHAINS], step = CHAINS == 2 ? x * x : x;
-    NF_UNROLL
+#pragma GCC unroll 32
     for (int i = N - 1; i >= CHAINS - 1; i--)
         sums[i % CHAINS] =
             i + CHAINS >= N ? splat(coefficients[i]) : sums[i % CHAINS] * step + coefficients[i];
@@ -107,16 +107,16 @@ NF_INLINE V at_least(V x, double limit) {
     return x < bound ? bound : x;
 }
 
-// exp(x) = 2^exponent * (1 + rest).
+// exp(x + low) = 2^exponent * (1 + rest), where the sum is not rounded.
 template <class V>
 struct Exponential : Format<V> {
     using Format<V>::ROUNDER, Format<V>::LN2_HIGH, Format<V>::LN2_LOW;
     Bits<V> exponent;
     V rest;
 
-    explicit NF_INLINE Exponential(V x) {
-        V shifted = x * pick<V>(M_LOG2E, M_LOG2E) + ROUNDER, n = shifted - ROUNDER, tail;
-        V r = x - n * LN2_HIGH - n * LN2_LOW;  // |r| <= ln(2) / 2
+    explicit NF_INLINE Exponential(V x, V low = -V{}) {
+        V shifted = (x + low) * pick<V>(M_LOG2E, M_LOG2E) + ROUNDER, n = shifted - ROUNDER, tail;
+        V r = x - n * LN2_HIGH + low - n * LN2_LOW;  // |r| <= ln(2) / 2
         if constexpr (SINGLE<V>)
             tail = polynomial(r, 0.5f, 0.16666545f, 0.0416662879f, 0.00836646091f, 0.00139462145f);
         else tail = series<2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13>(r);
@@ -130,10 +130,12 @@ struct Exponential : Format<V> {
     }
 
     // Scales in two steps, so that it overflows and underflows where it should.
-    NF_INLINE V value() const {
+    NF_INLINE V scaled(V x) const {
         Bits<V> half = exponent >> 1;
-        return (1 + rest) * power_of_two<V>(half) * power_of_two<V>(exponent - half);
+        return x * power_of_two<V>(half) * power_of_two<V>(exponent - half);
     }
+
+    NF_INLINE V value() const { return scaled(1 + rest); }
 };
 
 template <class V>
@@ -217,6 +219,33 @@ NF_INLINE V erf(V x) {
         far = -Exponential<V>(far).minus_one();
     }
     return with_sign_of(x, size < 1 ? size + size * near : far);
+}
+
+// For a >= 0, erfc(a) = exp(-a²) (1 + p) / (1 + 2a), where p is small, and smooth in a / (a + K).
+template <class V>
+NF_INLINE V erfc(V x) {
+    const V a = at_most(magnitude(x), pick<V>(10.1, 27.3)), q = a / (a + pick<V>(3, 4));
+    V p;
+    if constexpr (SINGLE<V>)
+        p = q * polynomial(q - 0.5f, 0.506016112f, -1.5545167f, 2.72853674f, -3.38273607f,
+                           2.94864624f, -1.52645041f, 0.00981051131f, 0.643603751f, -0.27758591f,
+                           -0.296484736f);
+    else
+        p = q * polynomial(q - 0.5, 0.465990237251105, -1.4904649418644598, 3.1039671005499407,
+                           -5.118381333024721, 7.003512552873952, -8.008123665884115,
+                           7.525960508960115, -5.537037037040889, 2.7808341880234115,
+                           -0.40893128320792543, -0.734056003456779, 0.6519611554017986,
+                           -0.07004420312154945, -0.2597437630241093, 0.1518581270453057,
+                           0.07123055845023743, -0.10398498195192273, -0.01281292390281921,
+                           0.061245948323556974, 0.006052029923038705, -0.029063921970526766,
+                           -0.011648494194719026);
+    const V high = V(Bits<V>(a) & -(1 << (SINGLE<V> ? 12 : 27)));  // whose square is exact
+    const Exponential<V> e(-high * high, (high - a) * (high + a));
+    // One step of refinement takes back what the quotient and its two sums have rounded away.
+    const V excess = p + (e.rest + p * e.rest), twice = a + a, inverse = 1 / (1 + twice);
+    const V rough = inverse + excess * inverse;
+    const V y = e.scaled(rough + (1 - twice * rough - rough + excess) * inverse);
+    return x < 0 ? 2 - y : y;
 }
 
 // sin(x + quarters * pi / 2). Four terms of pi / 2 reduce an x up to 8192, and `exact` takes
@@ -330,6 +359,13 @@ NF_INLINE V pow(V base, V exponent) {
     return by_lane([](auto... x) { return lane::pow(x...); }, base, exponent);
 }
 
+// With one test for NaN.
+template <class V>
+NF_INLINE V clamp(V x, V low, V high) {
+    const V raised = x > low ? x : low;
+    return V(Bits<V>(raised < high ? raised : high) | (x != x) | (low != low));
+}
+
 }  // namespace math
 
 // exp(x) for x <= 0, as in a softmax. Nearly all results that would be denormal are 0.
@@ -347,7 +383,8 @@ NF_INLINE V exp_of_negative(V x) {
     NF_UNARY(exp, V) NF_UNARY(expm1, V) NF_UNARY(log, V) NF_UNARY(log1p, V) NF_UNARY(tanh, V)    \
     NF_UNARY(sigmoid, V) NF_UNARY(erf, V) NF_UNARY(sin, V) NF_UNARY(cos, V) NF_UNARY(tan, V)     \
     NF_UNARY(asin, V) NF_UNARY(acos, V) NF_UNARY(atan, V) NF_UNARY(sinh, V) NF_UNARY(cosh, V)    \
-    NF_BINARY(atan2, V) NF_BINARY(pow, V)
+    NF_UNARY(erfc, V) NF_BINARY(atan2, V) NF_BINARY(pow, V)                                      \
+    template <> NF_INLINE V clamp(V x, V low, V high) { return math::clamp(x, low, high); }
 NF_SPECIALISE(Floats)
 NF_SPECIALISE(Doubles)
 // clang-format on

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "../common/vector_division.h"
+#include "../common/vector_shift.h"
 #include "superinstructions.h"
 
 namespace nf {
@@ -15,13 +16,15 @@ constexpr bool lists(std::string_view words, std::string_view word) {
 
 // These are long, and too rare to be worth more than one copy of their code.
 constexpr std::string_view OUTLINED =
-    " expm1 log1p tan asin acos atan sinh cosh asinh acosh atanh erfc lgamma atan2 hypot pow fmod "
+    " expm1 log1p tan asin acos atan sinh cosh asinh acosh atanh lgamma atan2 hypot pow fmod "
     "remainder floor_divide ";
 
 // narrowing.py knows which integers have these.
 template <class T>
 constexpr bool has_loop(std::string_view name) {
-    if (std::is_same_v<T, bool> && lists(" neg add sub ", name)) return false;
+    if (std::is_same_v<T, bool> &&
+        lists(" neg add sub bitwise_left_shift bitwise_right_shift ", name))
+        return false;
     if (!std::is_integral_v<T> || sizeof(T) == 8) return true;
     return name != " pow " && (sizeof(T) == 4 || !lists(" fmod remainder floor_divide ", name));
 }

@@ -16,13 +16,6 @@ NF_INLINE T where_le(T a, T b, T then, T otherwise) {
     return a <= b ? then : otherwise;
 }
 
-// minimum(maximum(x, low), high), with one test for NaN.
-template <class V>
-NF_INLINE V clamp(V x, V low, V high) {
-    const V raised = x > low ? x : low;
-    return V(math::Bits<V>(raised < high ? raised : high) | (x != x) | (low != low));
-}
-
 // These three are Adam's first moment, its second moment and its update.
 template <class T>
 NF_INLINE T lerp(T mean, T value, T gain) {
@@ -40,6 +33,6 @@ NF_INLINE T scaled_descent(T start, T slope, T rate, T square, T scale, T eps) {
 }
 
 #define NF_SUPERINSTRUCTIONS(X) \
-    X(where_lt, 4) X(where_le, 4) X(clamp, 3) X(lerp, 3) X(mean_square, 4) X(scaled_descent, 6)
+    X(where_lt, 4) X(where_le, 4) X(lerp, 3) X(mean_square, 4) X(scaled_descent, 6)
 
 }  // namespace nf

@@ -69,7 +69,7 @@ Instruction::Handler Instruction::handler_for(const std::string& wanted, size_t 
     NF_HANDLER(rsqrt, 1) NF_HANDLER(exp, 1) NF_HANDLER(tanh, 1) NF_HANDLER(sigmoid, 1)
     NF_HANDLER(erf, 1) NF_HANDLER(add, 2) NF_HANDLER(sub, 2) NF_HANDLER(mul, 2) NF_HANDLER(div, 2)
     NF_HANDLER(gate, 2) NF_HANDLER(maximum, 2) NF_HANDLER(minimum, 2) NF_HANDLER(lt, 2)
-    NF_HANDLER(le, 2) NF_HANDLER(where, 3)
+    NF_HANDLER(le, 2) NF_HANDLER(where, 3) NF_HANDLER(clamp, 3)
     NF_SUPERINSTRUCTIONS(NF_HANDLER)
     return nullptr;
     // clang-format on

@@ -1,10 +1,10 @@
 // All time steps of one direction of an LSTM, GRU or Elman layer, and their gradients.
 //
 // The input's projection is computed beforehand. Each step is a GEMM of the hidden state with the
-// recurrent weights, which are packed once, followed by the cell of cells.h. With a large batch,
-// each thread takes some sequences through all steps. Otherwise a thread owns some hidden units, so
-// that its weights stay in its cache, and there is a barrier after each step. It takes dense,
-// time-major float32 and float64 operands, and optional lengths of the sequences.
+// recurrent weights, which are packed once, followed by the cell of cells.h. With a large batch or
+// small weights, each thread takes some sequences through all steps. Otherwise a thread owns some
+// hidden units, so that its weights stay in its cache, and there is a barrier after each step. It
+// takes dense, time-major float32 and float64 operands, and optional lengths of the sequences.
 #include <array>
 
 #include "../../../common/cells.h"
@@ -53,12 +53,19 @@ protected:
         return {block * width, std::min(hidden, (block + 1) * width)};
     }
 
+    // Whether each thread takes its own sequences. That needs no barrier, but each reads all the
+    // weights: from its L2 cache, or from the shared one if it has enough rows to hide that.
+    bool splits_batch() const {
+        constexpr i64 ENOUGH_ROWS = VECTOR_BYTES == 64 ? 12 : 6;
+        const i64 bytes = GATES * hidden * hidden * sizeof(T), rows = batch / threads;
+        return bytes <= 512 << 10 ? rows >= 2 : bytes <= 4 << 20 && rows >= ENOUGH_ROWS;
+    }
+
     // Calls `body(step, some blocks, their units, some of the batch)`, for `count` steps. Tasks are
     // few and wide, so that they meet the sequence's arrays in long runs.
     template <class Body>
     void each_step(i64 count, const Body& body) const {
-        constexpr i64 ENOUGH_ROWS = 12;  // to hide reading the weights from the shared cache
-        if (batch >= ENOUGH_ROWS * threads && GATES * hidden * hidden * sizeof(T) <= 4 << 20)
+        if (splits_batch())
             return parallel(threads, [&](i64 task, int) {
                 for (i64 step = 0; step < count && !interrupted(); step++)
                     body(step, {0, blocks}, {0, hidden}, partition_range(batch, threads, task));
@@ -135,7 +142,7 @@ public:
             const T* h = step ? after(step - 1) : o.first[0];
             const T* c = step ? o.last[STATES - 1] : o.first[STATES - 1];
             if (steps > 1 && batch > FEW_ROWS) recur_packed(r, {h, hidden}, panels, own, part);
-            else if (steps > 1) recur_by_dots(r, {h, hidden}, weight, units);
+            else if (steps > 1) recur_by_dots(r, {h, hidden}, weight, units, part);
             for (i64 n = part.begin; n < part.end; n++)
                 forward_step(o, this->time_of(step), n, units, r.row(n), {h, c},
                              {after(step), o.last[STATES - 1]});
@@ -163,10 +170,11 @@ private:
     }
 
     // With few rows, dot products over the unpacked weights are faster.
-    void recur_by_dots(Matrix<T> r, Matrix<const T> h, Matrix<const T> weight, Range units) const {
+    void recur_by_dots(Matrix<T> r, Matrix<const T> h, Matrix<const T> weight, Range units,
+                       Range part) const {
         Gemm<T> product{r, h, weight, batch, GATES * hidden, hidden};
         for (i64 first = 0; first < GATES * hidden; first += hidden)
-            product.run_by_dots({0, batch}, {first + units.begin, first + units.end});
+            product.run_by_dots(part, {first + units.begin, first + units.end});
     }
 
     // Applies the cell to some units of sequence n, at time t.

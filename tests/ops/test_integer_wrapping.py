@@ -39,6 +39,17 @@ def test_a_number_that_changes_between_calls(maybe_compile, backend, dtype, is_t
         assert_same(ours(x, nf.tensor(n, device=backend) if is_tensor else n), expected)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_truth_and_shifts_by_a_number_that_wraps_to_zero(maybe_compile, backend, dtype):
+    def function(x, n):
+        return x.logical_and(n), n.logical_or(x > 2), n.logical_xor(x), x << n, x >> 2**16
+
+    theirs = torch.tensor(VALUES).to(getattr(torch, dtype))
+    x, ours = nf.tensor(theirs.numpy(), device=backend), maybe_compile(function)
+    for n in 3, 3, 3, 2**16, 2**16 + 1:
+        assert_same(ours(x, nf.tensor(n, device=backend)), function(theirs, torch.tensor(n)))
+
+
 @pytest.mark.parametrize("dtype", ["uint16", "uint32"])
 def test_wide_unsigned_types(dtype):
     theirs = torch.tensor(VALUES).to(getattr(torch, dtype))
@@ -72,3 +83,5 @@ def test_what_pytorch_refuses():
         F.threshold(x, 300, 0)
     with pytest.raises(ArgumentError, match="uint8 has no -1"):
         F.hardtanh(x)
+    with pytest.raises(TypeError, match="logical_and: expected an nnframe Tensor, but got int"):
+        x.logical_and(1)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnframe.core import dtypes
+from nnframe.core.dispatch import not_a_tensor
 from nnframe.core.spec import Spec
 from nnframe.core.tensor import Tensor
-from nnframe.ops.elementwise.define import binary_function, binary_op, integral, numeric
+from nnframe.ops.elementwise.define import binary_function, binary_op, integral, numeric, promoted
 from nnframe.ops.registry import export
 
 BITWISE_AND = binary_op("bitwise_and", np.bitwise_and, typing=integral)
@@ -26,19 +27,28 @@ bitwise_xor = export(
 )
 
 
+def _masks(op: str, *operands: Tensor) -> list[Tensor]:
+    """As in PyTorch, a 0-d tensor is promoted first, which may make it 0."""
+    for x in operands:
+        if not isinstance(x, Tensor):
+            raise not_a_tensor(op, x)
+    specs = [x._spec for x in operands]
+    return [(x if x.ndim else x.to(promoted(op, specs))).bool() for x in operands]
+
+
 @export(method=True, inplace=True)
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
-    return input.bool() & other.bool()
+    return bitwise_and(*_masks("logical_and", input, other))
 
 
 @export(method=True, inplace=True)
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
-    return input.bool() | other.bool()
+    return bitwise_or(*_masks("logical_or", input, other))
 
 
 @export(method=True, inplace=True)
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
-    return input.bool() ^ other.bool()
+    return bitwise_xor(*_masks("logical_xor", input, other))
 
 
 def _shifted_dtype(op: str, specs: Sequence[Spec]) -> dtypes.DType:

@@ -16,6 +16,7 @@ INTROSPECTION = re.compile(
 )
 MAY_INTROSPECT = {
     "backends/common/memory_report.py",  # names the largest tensors in an out-of-memory error
+    "compat/launcher/handlers.py",  # looks for a `try` block, to leave a step to eager mode
     "compiler/capture/cache.py",  # reads the garbage collector's thresholds, to put them back
     "errors.py",  # names the user's line in an error
     "nn/modules/lazy.py",  # a lazy layer or tensor changes its class, as others already hold it

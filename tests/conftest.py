@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+import signal
 import sys
 from importlib.util import find_spec
 
@@ -28,6 +29,7 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_sessionstart():
     gc.set_threshold(20_000)  # by default, a sixth of the suite's time goes to the collector
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
 
 
 def pytest_collection_modifyitems(config, items):

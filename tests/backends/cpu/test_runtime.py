@@ -191,6 +191,21 @@ def test_ctrl_c_leaves_a_compiled_step_undone(ctrl_c):
     assert weight.tolist() == [1, 1, 1]
 
 
+def test_a_signals_handler_may_need_more_scratch_than_the_kernel_that_it_holds_up(ctrl_c):
+    found = []
+
+    def search(*_):
+        found.append(nf.arange(10**6).topk(2).values.tolist())
+        signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+
+    a, b = endless(300, 10**10), endless(10**10, 300)
+    signal.signal(signal.SIGVTALRM, search)
+    with ctrl_c():
+        a @ b
+    assert found == [[10**6 - 1, 10**6 - 2]]
+
+
 def test_memory_is_aligned_and_reused():
     allocate = cpu.create(INSTRUCTION_SETS[0]).allocate
     for size in 1, 63, 65, 1025, 10**6:
@@ -228,6 +243,8 @@ ABSURD = {
     "layer": lambda: nf.nn.Linear(10**7, 10**7),
     "padding": lambda: F.conv2d(nf.ones(1, 1, 3, 3), nf.ones(1, 1, 3, 3), padding=5 * 10**8),
     "pooling": lambda: F.adaptive_avg_pool2d(nf.ones(1, 1, 3, 3), 10**9),
+    "scratch": lambda: endless(10**13).topk(2),
+    "compiled scratch": lambda: nf.compile(nf.topk)(endless(10**13), 2),
     "compiled": lambda: nf.compile(lambda x: x[:, None] * x)(endless(10**7)),
     "compiled padding": lambda: nf.compile(F.conv2d)(*nf.ones(2, 1, 1, 3, 3), padding=5 * 10**8),
 }

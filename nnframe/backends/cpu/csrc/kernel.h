@@ -47,12 +47,11 @@ inline Range partition_range(i64 n, i64 parts, i64 part, i64 unit = 1) {
     return {start(part), start(part + 1)};
 }
 
-// Calls `run` once for each task. Which thread takes which task varies, so results must not depend
-// on `thread`, which is below `threads` and only serves to pick scratch memory.
+// Calls `run` once for each task, on any of `threads`, with that thread's scratch memory.
 struct Job {
-    void (*run)(const void* context, i64 task, int thread);
+    void (*run)(const void* context, i64 task, void* scratch);
     const void* context;
-    i64 tasks;
+    i64 tasks, scratch_bytes;
     int threads;
 };
 
@@ -76,7 +75,7 @@ struct Descriptor {
     }
 };
 
-using BadIndex = std::optional<i64>;  // the only way in which a launch can fail
+using BadIndex = std::optional<i64>;  // the only way in which a kernel itself can fail
 
 class Kernel {
 public:
@@ -116,19 +115,25 @@ protected:
     i64 task_count(i64 most) const { return threads == 1 ? 1 : std::min<i64>(most, threads * 4); }
 
 public:
+    // Calls `body(task, scratch)`, with `count` elements that last for the task.
+    template <class T, class Body>
+    void parallel_with_scratch(i64 tasks, i64 count, const Body& body) const {
+        auto run = [](const void* context, i64 task, void* scratch) {
+            (*static_cast<const Body*>(context))(task, static_cast<T*>(scratch));
+        };
+        execute({run, &body, tasks, count * i64(sizeof(T)), threads});
+    }
+
     template <class Body>
     void parallel(i64 tasks, const Body& body) const {
-        auto run = [](const void* context, i64 task, int thread) {
-            (*static_cast<const Body*>(context))(task, thread);
-        };
-        execute({run, &body, tasks, threads});
+        parallel_with_scratch<char>(tasks, 0, [&](i64 task, char*) { body(task); });
     }
 
     // Calls `body` on ranges that cover [0, n).
     template <class Body>
     void parallel_ranges(i64 n, const Body& body) const {
         i64 tasks = task_count(n);
-        parallel(tasks, [&](i64 task, int) { body(partition_range(n, tasks, task)); });
+        parallel(tasks, [&](i64 task) { body(partition_range(n, tasks, task)); });
     }
 
 private:

@@ -161,15 +161,13 @@ class Forward : public Attention<T> {
     const i64 scratch_size = (1 + drops) * scores_size + spare_size;
 
 public:
-    explicit Forward(Descriptor& desc) : Base(desc) {
-        this->template add_workspace<T>(this->threads * scratch_size);
-    }
+    explicit Forward(Descriptor& desc) : Base(desc) {}
 
     BadIndex launch(const Word* words) const override {
         const Word* outputs = words + this->strides.size();
-        this->parallel(this->heads * blocks, [&](i64 task, int thread) {
-            T *scores = pointer<T>(outputs[1]) + thread * scratch_size,
-              *spare = scores + scores_size;
+        const i64 tasks = this->heads * blocks;
+        this->template parallel_with_scratch<T>(tasks, scratch_size, [&](i64 task, T* scores) {
+            T* spare = scores + scores_size;
             const i64 head = task / blocks;
             const Range block = this->block_at(task % blocks);
             const Matrix<T> p = this->probabilities(words, head, block, scores, spare),
@@ -195,18 +193,16 @@ class Backward : public Attention<T> {
     const i64 scratch_size = (2 + drops) * scores_size + spare_size;
 
 public:
-    explicit Backward(Descriptor& desc) : Base(desc) {
-        this->template add_workspace<T>(this->threads * scratch_size);
-    }
+    explicit Backward(Descriptor& desc) : Base(desc) {}
 
     BadIndex launch(const Word* words) const override {
         const Word* outputs = words + this->strides.size();
-        this->parallel(this->heads, [&](i64 head, int thread) {
+        const i64 heads = this->heads;
+        this->template parallel_with_scratch<T>(heads, scratch_size, [&](i64 head, T* scratch) {
             const Matrix<T> dq{pointer<T>(outputs[0]) + head * this->queries * depth, depth};
             const Matrix<T> dk{pointer<T>(outputs[1]) + head * keys * depth, depth};
             const Matrix<T> dv{pointer<T>(outputs[2]) + head * keys * width, width};
             std::fill_n(dk.data, keys * depth, T(0)), std::fill_n(dv.data, keys * width, T(0));
-            T* scratch = pointer<T>(outputs[3]) + thread * scratch_size;
             for (i64 i = 0; i < this->blocks && !this->interrupted(); i++)
                 backward_block(words, head, this->block_at(i), dq, dk, dv, scratch);
         });

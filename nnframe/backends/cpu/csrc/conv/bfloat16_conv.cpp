@@ -100,7 +100,7 @@ public:
         const Windows windows(pointer<Half>(words[0]), height, width, inputs, true);
         const Lines weights({pointer<Half>(workspace, filters), shape.taps() * inputs}, true);
         multiply(pointer<Half>(words[2 + biased]), biased ? pointer<Half>(words[2]) : nullptr,
-                 workspace, [&](i64, auto use) { use(windows, weights); });
+                 &workspace, [&](i64, auto use) { use(windows, weights); });
         return {};
     }
 };
@@ -115,7 +115,7 @@ public:
         const Lines gradient({pointer<Half>(words[0]), shape.outputs}, false);
         const Windows windows(pointer<Half>(words[1]), shape.height, shape.width, shape.inputs,
                               false);
-        multiply(pointer<Half>(words[4], filters), nullptr, words[4],
+        multiply(pointer<Half>(words[4], filters), nullptr, words + 4,
                  [&](i64, auto use) { use(gradient, windows); });
         each_weight(pointer<Half>(words[3]), words[4], [](Half& to, Half from) { to = from; });
         return {};

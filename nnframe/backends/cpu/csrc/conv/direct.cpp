@@ -25,7 +25,6 @@ public:
         expect_cycles((shape.pixels() + 16) *
                       (packed / MULTIPLIES_PER_CYCLE<T> + panels.count * panels.width));
         add_workspace<T>(packed);
-        if (panels.channelwise) products = add_workspace<T>(threads * STEP * panels.width);
         flush_denormals = interruptible = true;
 
         // Each block reads all the weights, so large weights call for more images in a pass.
@@ -45,7 +44,8 @@ public:
         const Epilogue<T> fused = epilogue.bound(words);
         T *target = pointer<T>(words[0]), *packed = pointer<T>(words[1]);
         pack(packed, weight);
-        parallel(blocks.size() * splits, [&](i64 task, int thread) {
+        const i64 needed = panels.channelwise * STEP * panels.width;
+        parallel_with_scratch<T>(blocks.size() * splits, needed, [&](i64 task, T* sums) {
             const PixelBlock& block = blocks[task / splits];
             Pixels pixels;
             pixel_groups.each_pixel(block, [&](i64 from, i64 to) NF_LAMBDA {
@@ -55,9 +55,7 @@ public:
             Range own = partition_range(panels.count, splits, task % splits);
             for (i64 panel = own.begin; panel < own.end && !interrupted(); panel++) {
                 if (panels.channelwise)
-                    multiply_channelwise(
-                        pixel_groups[block], pixels, panel, packed, bias,
-                        pointer<T>(words[1], products) + thread * STEP * panels.width);
+                    multiply_channelwise(pixel_groups[block], pixels, panel, packed, bias, sums);
                 else multiply(pixel_groups[block], pixels, panel, packed, bias, fused, target);
             }
             if (fused.empty()) return;
@@ -91,8 +89,7 @@ private:
     Panels<T> panels;
     PixelGroups pixel_groups;
     std::vector<PixelBlock> blocks;
-    i64 splits;        // of the panels, where there are too few blocks for the threads
-    i64 products = 0;  // an offset in the workspace
+    i64 splits;  // of the panels, where there are too few blocks for the threads
 
     void pack(T* packed, const T* weight) const {
         const i64 taps = shape.taps(), plane = panels.depth * panels.width;

@@ -96,18 +96,16 @@ public:
         slices = std::min(slices, chunks);
         partials = add_workspace<T>(slices * panels.count * panel_size);
         scratch_size = shape.depthwise() ? 0 : CHUNK * panels.width + LANES<T>;
-        scratch = add_workspace<T>(threads * scratch_size);
     }
 
     BadIndex launch(const Word* words) const override {
         const T *g = pointer<T>(words[0]), *x = pointer<T>(words[1]);
         T *gradient = pointer<T>(words[3]), *all_sums = pointer<T>(words[4], partials);
         if (pads) x = pad(pointer<T>(words[4], padded), x);
-        parallel(slices * splits, [&](i64 task, int thread) {
+        parallel_with_scratch<T>(slices * splits, scratch_size, [&](i64 task, T* packed) {
             Range own = partition_range(panels.count, splits, task % splits);
             Range chunks = partition_range(chunks_down * chunks_across, slices, task / splits);
             T* sums = all_sums + task / splits * panels.count * panel_size;
-            T* packed = pointer<T>(words[4], scratch) + thread * scratch_size;
             std::fill_n(sums + own.begin * panel_size, own.size() * panel_size, T(0));
             for (i64 i = chunks.begin; i < chunks.end && !interrupted(); i++) {
                 Chunk chunk{partition_range(shape.images * shape.height.out, chunks_down,
@@ -131,7 +129,7 @@ private:
     bool pads;
     std::vector<TapGroup> tap_groups;
     i64 chunks_down, chunks_across, slices, splits, scratch_size;
-    i64 padded = 0, partials, scratch;  // offsets in the workspace
+    i64 padded = 0, partials;  // offsets in the workspace
 
     TapGroup tap_group_of(const TapRange& down, const TapRange& across) const {
         TapGroup tap_group{down.outputs, across.outputs, {}};

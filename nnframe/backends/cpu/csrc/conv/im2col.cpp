@@ -29,17 +29,17 @@ public:
         const T* bias = biased ? pointer<T>(words[2]) : nullptr;
         words += 2 + (biased || pass == WEIGHT_GRAD);
         const Epilogue<T> fused = epilogue.bound(words);
-        T *result = pointer<T>(words[0]), *windows = pointer<T>(words[1], all_windows);
+        T* result = pointer<T>(words[0]);
         T* x = pass == FORWARD ? first : pass == INPUT_GRAD ? result : second;
-        if (!copies) windows = x;
-        else if (pass != INPUT_GRAD) im2col(windows, x);
+        T* windows = copies ? pointer<T>(words[1], all_windows) : x;
+        if (copies && pass != INPUT_GRAD) im2col(windows, x);
 
         Gemm<T> p = pass == FORWARD      ? gemm_of(windows, second, result)
                     : pass == INPUT_GRAD ? gemm_of(windows, second, first)
                                          : gemm_of(windows, result, first);
         const bool adds_up = copies && pass == INPUT_GRAD;
         p.bias = bias, p.epilogue = fused.empty() || adds_up ? nullptr : &fused;
-        this->multiply(p, words[1]);
+        this->multiply(p, words + 1);
         if (adds_up) col2im(x, windows, fused);
         return {};
     }
@@ -96,7 +96,7 @@ private:
     void col2im(T* x, const T* windows, const Epilogue<T>& fused) const {
         const i64 taps = shape.taps(), inputs = shape.inputs, tasks = this->threads;
         const i64 size = shape.images * shape.height.size * shape.width.size * inputs;
-        this->parallel(tasks, [&](i64 task, int) {
+        this->parallel(tasks, [&](i64 task) {
             const Range own = partition_range(inputs, tasks, task, CACHE_LINE / sizeof(T));
             for (i64 i = own.begin; i < size; i += inputs) std::fill_n(x + i, own.size(), T(0));
             for (i64 pixel = 0; pixel < pixels; pixel++)

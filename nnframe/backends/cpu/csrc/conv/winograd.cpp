@@ -48,11 +48,11 @@ public:
         });
         std::fill_n(inaccurate, tiles, all_inaccurate.load());
         const TileCheck<KERNEL> tile_check{x, source, target, inaccurate};
-        parallel(all_inaccurate ? 0 : blocks * splits, [&](i64 task, int thread) {
+        parallel_blocks(all_inaccurate ? 0 : blocks * splits, [&](i64 task, T* inputs) {
             Range range =
                 partition_range(tiles, blocks, task / splits, microkernel_rows<T>(panels.width));
             Range own = partition_range(panels.count, splits, task % splits);
-            T *inputs = scratch_of(words[1], thread), *products = inputs + input_planes.size();
+            T* products = inputs + input_planes.size();
             if (own.begin)
                 transform_tiles<InputTransform>(inputs, input_planes, x, source, source.channels,
                                                 range);
@@ -116,8 +116,7 @@ private:
                 shape.pack<T>({to, plane}, weight, panels[i / channels], i % channels, backward);
             }
         });
-        parallel(ceil_div(tiles, BLOCK), [&](i64 task, int thread) {
-            T* patch = scratch_of(space, thread);
+        parallel_blocks(ceil_div(tiles, BLOCK), [&](i64 task, T* patch) {
             for (i64 i = task * BLOCK; i < std::min(tiles, (task + 1) * BLOCK); i++) {
                 if (!pointer<bool>(space, inaccurate_flags)[i]) continue;
                 each_tile(source, TILE_SIZE, {i, i + 1}, [&](i64, Tile tile) {
@@ -210,15 +209,14 @@ public:
     BadIndex launch(const Word* words) const override {
         const T *g = pointer<T>(words[0]), *x = pointer<T>(words[1]);
         T* sums = pointer<T>(words[4], partials);
-        parallel(slices * splits, [&](i64 task, int thread) {
+        parallel_blocks(slices * splits, [&](i64 task, T* scratch) {
             Range slice = partition_range(tiles, slices, task / splits);
             i64 blocks = ceil_div(slice.size(), block);
             for (i64 i = 0; i < blocks && !interrupted(); i++) {
                 Range part = partition_range(slice.size(), blocks, i);
                 add(sums + task / splits * panels.count * weights.size(), g, x,
                     {slice.begin + part.begin, slice.begin + part.end},
-                    partition_range(panels.count, splits, task % splits), i > 0,
-                    scratch_of(words[4], thread));
+                    partition_range(panels.count, splits, task % splits), i > 0, scratch);
             }
         });
         parallel_ranges(panels.count * source.channels, [&](Range range) {

@@ -70,7 +70,6 @@ protected:
     i64 block;                           // tiles at a time
     Planes input_planes, output_planes;  // a transformed block, and its product with one panel
     Planes weights;                      // one panel's
-    i64 scratch;                         // an offset in the workspace
 
     // A block has from `least` to `most` tiles, by how many fit in a thread's cache.
     Pass(Descriptor& desc, i64 least, i64 most)
@@ -83,12 +82,13 @@ protected:
           input_planes(block, source.channels), output_planes(block, panels.width),
           weights(source.channels, panels.width) {
         expect_cycles(double(tiles) * panels.count * weights.size() / MULTIPLIES_PER_CYCLE<T>);
-        scratch = add_workspace<T>(threads * (input_planes.size() + output_planes.size()));
         flush_denormals = interruptible = true;
     }
 
-    T* scratch_of(Word space, int thread) const {
-        return pointer<T>(space, scratch) + thread * (input_planes.size() + output_planes.size());
+    // Calls `body(task, scratch)`, with room for a block's input planes and output planes.
+    template <class Body>
+    void parallel_blocks(i64 tasks, const Body& body) const {
+        parallel_with_scratch<T>(tasks, input_planes.size() + output_planes.size(), body);
     }
 
     // Calls `visit(index in the range, tile)`, for tiles of `side` by `side` pixels.

@@ -275,7 +275,7 @@ public:
 
     BadIndex launch(const Word* words) const override {
         double* totals = pointer<double>(words[group.inputs + 1]);
-        parallel(tasks, [&](i64 task, int) {
+        parallel(tasks, [&](i64 task) {
             double total = 0;
             Interpreter interpreter(group, group.members[0], words);
             auto add = [&](const Block& block) {

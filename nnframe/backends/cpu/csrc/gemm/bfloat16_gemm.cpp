@@ -206,9 +206,7 @@ void HalfGemm::plan(bool amx, i64 count, i64 m, i64 n, i64 k) {
     width = round_up(ceil_div(columns, across), TILE);
     down = ceil_div(rows, height), across = ceil_div(columns, width);
     slice = std::min(round_up(depth, TILE), MAX_SLICE);
-    packing = add_workspace<float>(3 * threads * packing_size());
-    sums =
-        add_workspace<float>(std::max<i64>(threads, parts) * height * padded_stride<float>(width));
+    sums = add_workspace<float>(parts > 1 ? parts * sums_size() : 0);
     flush_denormals = interruptible = true;
 }
 
@@ -217,17 +215,15 @@ i64 HalfGemm::packing_size() const {
 }
 
 void HalfGemm::run_task(const Lines& a, const Lines& b, Half* c, const Half* bias, i64 task,
-                        int thread, Word workspace) const {
+                        float* panels, float* partials) const {
     const i64 part = task % parts, block = task / parts % (down * across);
     const i64 top = block / across * height, left = block % across * width;
     const Range m{top, std::min(rows, top + height)}, n{left, std::min(columns, left + width)};
     const Range own = partition_range(depth, parts, part, TILE);
     const Matrix<Half> result{c + (task / parts / (down * across) * rows + top) * columns + left,
                               columns};
-    float* const panels = pointer<float>(workspace, packing) + 3 * thread * packing_size();
     const i64 stride = padded_stride<float>(width);
-    float* const totals =
-        pointer<float>(workspace, sums) + (parts > 1 ? part : thread) * height * stride;
+    float* const totals = parts > 1 ? partials + part * sums_size() : panels + 3 * packing_size();
     const bool keeps_sums = parts > 1 || own.size() > slice;
     const auto multiply_tile = has_amx ? multiply_by_tiles : multiply_by_vectors;
     const TileRegisters registers(has_amx);
@@ -251,8 +247,8 @@ void HalfGemm::run_task(const Lines& a, const Lines& b, Half* c, const Half* bia
     }
 }
 
-void HalfGemm::add_parts(Half* c, const Half* bias, Word workspace) const {
-    const Matrix<float> totals{pointer<float>(workspace, sums), padded_stride<float>(width)};
+void HalfGemm::add_parts(Half* c, const Half* bias, float* partials) const {
+    const Matrix<float> totals{partials, padded_stride<float>(width)};
     for (i64 part = 1; part < parts; part++)
         for (i64 i = 0; i < rows; i++)
             for (i64 j = 0; j < columns; j++) totals.row(i)[j] += totals.row(part * height + i)[j];
@@ -278,7 +274,7 @@ public:
 
     BadIndex launch(const Word* words) const override {
         const Half* bias = biased ? pointer<Half>(words[2]) : nullptr;
-        multiply(pointer<Half>(words[2 + biased]), bias, words[3 + biased], [&](i64 i, auto use) {
+        multiply(pointer<Half>(words[2 + biased]), bias, words + 3 + biased, [&](i64 i, auto use) {
             use(Lines::of({pointer<Half>(words[0]) + i * a_stride, a.row_stride, a.column_stride}),
                 Lines::of({pointer<Half>(words[1]) + i * b_stride, b.row_stride, b.column_stride}));
         });

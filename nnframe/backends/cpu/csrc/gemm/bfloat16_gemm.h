@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../common/matrix.h"
+#include "../registry.h"
 
 namespace nf {
 
@@ -36,14 +37,16 @@ protected:
     // Calls `operands(index, use)` for each matrix of the batch, which must call `use(a, b)`. C is
     // dense.
     template <class Operands>
-    void multiply(Half* c, const Half* bias, Word workspace, const Operands& operands) const {
-        const i64 blocks = down * across;
-        parallel(batch * blocks * parts, [&](i64 task, int thread) {
+    void multiply(Half* c, const Half* bias, const Word* workspace,
+                  const Operands& operands) const {
+        const i64 blocks = down * across, needed = 3 * packing_size() + (parts == 1) * sums_size();
+        float* const partials = parts > 1 ? pointer<float>(*workspace, sums) : nullptr;
+        parallel_with_scratch<float>(batch * blocks * parts, needed, [&](i64 task, float* scratch) {
             operands(task / parts / blocks, [&](const Lines& a, const Lines& b) {
-                run_task(a, b, c, bias, task, thread, workspace);
+                run_task(a, b, c, bias, task, scratch, partials);
             });
         });
-        if (parts > 1) add_parts(c, bias, workspace);
+        if (parts > 1) add_parts(c, bias, partials);
     }
 
 private:
@@ -51,12 +54,13 @@ private:
     i64 batch, rows, columns, depth;
     i64 down, across, parts;  // blocks of C, and parts of K
     i64 height, width, slice;
-    i64 packing, sums;  // offsets in the workspace
+    i64 sums;  // split-K's offset in the workspace
 
     i64 packing_size() const;
-    void run_task(const Lines& a, const Lines& b, Half* c, const Half* bias, i64 task, int thread,
-                  Word workspace) const;
-    void add_parts(Half* c, const Half* bias, Word workspace) const;
+    i64 sums_size() const { return height * padded_stride<float>(width); }
+    void run_task(const Lines& a, const Lines& b, Half* c, const Half* bias, i64 task,
+                  float* panels, float* partials) const;
+    void add_parts(Half* c, const Half* bias, float* partials) const;
 };
 
 }  // namespace nf

@@ -227,15 +227,14 @@ bool use_row_order(const Gemm<T>& p, i64 columns) {
 
 // Multiplies a matrix by its own transpose: it computes the upper triangle and mirrors it.
 template <class T>
-void syrk(const Kernel& kernel, Gemm<T> p, int threads, T* scratch) {
+void syrk(const Kernel& kernel, Gemm<T> p, int threads) {
     constexpr i64 SIDE = 16;
     const i64 n = p.rows, blocks = std::max<i64>(ceil_div(n, p.MC - 2 * SIDE), 2 * threads - 1);
     p.upper = true;
-    kernel.parallel(blocks, [&](i64 block, int thread) {
+    kernel.parallel_with_scratch<T>(blocks, p.scratch_size(n, p.depth), [&](i64 block, T* scratch) {
         const Range rows = partition_range(n, blocks, block, SIDE);
         if (!rows.size()) return;
-        gemm_blocked(kernel, p, rows, {rows.begin, n},
-                     scratch + thread * p.scratch_size(n, p.depth));
+        gemm_blocked(kernel, p, rows, {rows.begin, n}, scratch);
         for (i64 top = rows.begin; top < rows.end; top += SIDE) {
             const i64 end = std::min(rows.end, top + SIDE);
             for (i64 i = top; i < end; i++)
@@ -277,22 +276,22 @@ void Gemm<T>::run_block(const Kernel& kernel, Range row_range, Range column_rang
 }
 
 template <class T>
-void Gemm<T>::run(const Kernel& kernel, int threads, T* scratch) const {
+void Gemm<T>::run(const Kernel& kernel, int threads) const {
     const bool plain = batch == 1 && !bias && !epilogue && !accumulate;
     if (plain && a == b.transposed() && rows == columns && std::min(rows, depth) >= 96)
-        return syrk(kernel, *this, threads, scratch);
+        return syrk(kernel, *this, threads);
     const i64 parts = ceil_div(threads, batch);
     const Grid grid =
         use_transposed(*this, columns / parts) ? Grid{1, parts} : choose_grid(*this, threads);
-    const i64 blocks = grid.down * grid.across;
-    kernel.parallel(batch * blocks, [&](i64 task, int thread) {
+    const i64 blocks = grid.down * grid.across, packing = scratch_size(rows, depth);
+    kernel.parallel_with_scratch<T>(batch * blocks, packing, [&](i64 task, T* scratch) {
         i64 index = task / blocks, block = task % blocks;
         Gemm one = *this;
         one.c.data += index * c_stride, one.a.data += index * a_stride,
             one.b.data += index * b_stride;
         Range down = partition_range(rows, grid.down, block / grid.across, HEIGHT<T>);
         Range across = partition_range(columns, grid.across, block % grid.across, NARROWEST<T>);
-        one.run_block(kernel, down, across, scratch + thread * scratch_size(rows, depth));
+        one.run_block(kernel, down, across, scratch);
         for (i64 i = down.begin; epilogue && i < down.end; i++)
             epilogue->apply_to(c.data, one.c.row(i) - c.data + across.begin, across.size());
     });
@@ -301,7 +300,6 @@ void Gemm<T>::run(const Kernel& kernel, int threads, T* scratch) const {
 template <class T>
 void GemmKernel<T>::plan(const Gemm<T>& p) {
     expect_cycles(p.batch * gemm_cycles<T>(p.rows, p.columns, p.depth));
-    scratch = add_workspace<T>(threads * p.scratch_size(p.rows, p.depth));
     const bool split_k = p.batch == 1 && p.rows * p.columns <= 1 << 15 &&
                          p.depth >= threads * std::max({KC, 4 * p.rows, 4 * p.columns});
     if (split_k && threads > 1)
@@ -310,20 +308,18 @@ void GemmKernel<T>::plan(const Gemm<T>& p) {
 }
 
 template <class T>
-void GemmKernel<T>::multiply(const Gemm<T>& p, Word workspace) const {
-    T* const packing = pointer<T>(workspace, scratch);
-    if (!partials) return p.run(*this, threads, packing);
+void GemmKernel<T>::multiply(const Gemm<T>& p, const Word* workspace) const {
+    if (!partials) return p.run(*this, threads);
 
     // Split-K: each thread computes a partial C over a slice of K, and the partials are then added.
-    const Matrix<T> sums{pointer<T>(workspace, partials), padded_stride<T>(p.rows * p.columns)};
-    parallel(threads, [&](i64 slice, int thread) {
+    const Matrix<T> sums{pointer<T>(*workspace, *partials), padded_stride<T>(p.rows * p.columns)};
+    parallel_with_scratch<T>(threads, p.scratch_size(p.rows, p.depth), [&](i64 slice, T* scratch) {
         const Range k = partition_range(p.depth, threads, slice, LANES<T>);
         Gemm<T> own = p;
         own.a = p.a.from(0, k.begin), own.b = p.b.from(k.begin, 0), own.depth = k.size();
         if (slice) own.c.data = sums.row(slice), own.bias = nullptr;
         for (i64 top = 0; top < p.rows; top += p.MC)
-            own.run_block(*this, {top, std::min(p.rows, top + p.MC)}, {0, p.columns},
-                          packing + thread * p.scratch_size(p.rows, p.depth));
+            own.run_block(*this, {top, std::min(p.rows, top + p.MC)}, {0, p.columns}, scratch);
     });
     for (i64 slice = 1; slice < threads; slice++)
         add(p.c.data, p.c.data, sums.row(slice), p.rows * p.columns);
@@ -361,7 +357,7 @@ public:
         const Epilogue<T> fused = epilogue.bound(words);
         if (!fused.empty()) p.epilogue = &fused;
         p.c.data = pointer<T>(words[0]);
-        this->multiply(p, words[1]);
+        this->multiply(p, words + 1);
         return {};
     }
 

@@ -35,8 +35,7 @@ struct Gemm {
         return rows <= STRIP ? std::max(plain, transposed) : plain;
     }
 
-    // `scratch` has that much for each of the kernel's `threads`.
-    void run(const Kernel& kernel, int threads, T* scratch) const;
+    void run(const Kernel& kernel, int threads) const;
 
     // Computes a block of C with at most MC rows on this thread, without the epilogue.
     void run_block(const Kernel& kernel, Range row_range, Range column_range, T* scratch) const;
@@ -53,10 +52,10 @@ protected:
 
     // Chooses the threads and the workspace for a GEMM of these sizes, which `multiply` then runs.
     void plan(const Gemm<T>& p);
-    void multiply(const Gemm<T>& p, Word workspace) const;
+    void multiply(const Gemm<T>& p, const Word* workspace) const;
 
 private:
-    i64 scratch, partials = 0;  // offsets in the workspace; only split-K has the second
+    std::optional<i64> partials;  // split-K's offset in the workspace
 };
 
 // Reads the sizes and strides of a matmul, which `gemm_fields` in registry.py lists.

@@ -27,7 +27,7 @@ public:
         const Matrix<T> c{pointer<T>(words[2 + biased]), columns};
         const i64 across = std::min<i64>(threads, ceil_div(columns, PANEL<T>));
         const i64 down = threads / across, slices = ceil_div(depth, KC);
-        parallel(across * down, [&](i64 task, int) {
+        parallel(across * down, [&](i64 task) {
             const Range own = partition_range(columns, across, task % across, PANEL<T>);
             const Range part = partition_range(rows, down, task / across);
             Microkernel<T> micro;

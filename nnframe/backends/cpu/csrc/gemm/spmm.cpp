@@ -19,7 +19,7 @@ class Spmm : public Kernel {
     i64 rows, nnz, depth, width, row_stride, column_stride;
     bool column_major;  // the result's layout
     bool packs;
-    i64 strip, packed = 0, blocks = 0;  // the last two are offsets in the workspace
+    i64 strip;
 
     struct Csr {
         const i64 *starts, *columns;
@@ -34,8 +34,6 @@ public:
           strip(packs && depth * WIDE > CACHED && nnz > 8 * rows ? N : WIDE) {
         expect_cycles(double(nnz + rows + packs * depth) * width / N);
         interruptible = true;
-        if (packs) packed = add_workspace<T>(threads * depth * strip);
-        if (column_major) blocks = add_workspace<T>(threads * BLOCK * strip);
     }
 
     BadIndex launch(const Word* words) const override {
@@ -44,11 +42,12 @@ public:
         const Matrix<T> result{pointer<T>(words[4]), column_major ? 1 : width,
                                column_major ? rows : 1};
         const i64 strips = ceil_div(width, strip), parts = ceil_div(threads, strips);
-        parallel(strips * parts, [&](i64 task, int thread) {
+        const i64 packed = packs * depth * strip, needed = packed + column_major * BLOCK * strip;
+        parallel_with_scratch<T>(strips * parts, needed, [&](i64 task, T* scratch) {
             const i64 first = task / parts * strip, count = std::min(strip, width - first);
             Matrix<const T> from = dense.from(0, first);
             if (packs) {
-                const Matrix<T> own{pointer<T>(words[5], packed) + thread * depth * strip, strip};
+                const Matrix<T> own{scratch, strip};
                 copy(own, from, depth, count);
                 from = own;
             }
@@ -60,7 +59,7 @@ public:
                     multiply(to, sparse, block, from, count);
                     continue;
                 }
-                const Matrix<T> sums{pointer<T>(words[5], blocks) + thread * BLOCK * strip, strip};
+                const Matrix<T> sums{scratch + packed, strip};
                 for (i64 i = 0; i < block.size(); i += LINE) {
                     for (i64 j = 0; j < count; j++) __builtin_prefetch(to.from(i, j).data, 1, 2);
                     const Range some{top + i, std::min(block.end, top + i + LINE)};

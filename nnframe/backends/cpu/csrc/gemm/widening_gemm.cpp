@@ -42,7 +42,7 @@ class WideningMatMul : public Kernel {
     bool biased, along_k, by_dots;
     i64 width, slice, parts;                  // a block's columns and depth, and a matrix's tasks
     i64 block_size, sums_size, scratch_size;  // of the three parts of a thread's scratch memory
-    i64 wide_a, scratch;                      // offsets in the workspace
+    i64 wide_a;                               // an offset in the workspace
 
 public:
     explicit WideningMatMul(Descriptor& desc)
@@ -60,7 +60,6 @@ public:
         sums_size = rows * padded_stride<float>(width);
         scratch_size = by_dots ? 0 : padded_stride<float>(whole.scratch_size(rows, slice));
         wide_a = add_workspace<float>(whole.batch * rows * whole.depth);
-        scratch = add_workspace<float>(threads * (block_size + sums_size + scratch_size));
         flush_denormals = interruptible = true;
     }
 
@@ -72,11 +71,10 @@ public:
             for (i64 i = range.begin; i < range.end; i++)
                 widen({a_of(i), depth}, view(words[0], whole.a, i * whole.a_stride), rows, depth);
         });
-        parallel(whole.batch * parts, [&](i64 task, int thread) {
+        const i64 needed = sums_size + block_size + scratch_size;
+        parallel_with_scratch<float>(whole.batch * parts, needed, [&](i64 task, float* sums) {
             const i64 index = task / parts;
             const Range own = partition_range(whole.columns, parts, task % parts, PANEL<float>);
-            float* sums =
-                pointer<float>(space, scratch) + thread * (block_size + sums_size + scratch_size);
             const UntypedMatrix c{sums, padded_stride<float>(width)};
             for (i64 j = own.begin; j < own.end && !interrupted(); j += width) {
                 const i64 columns = std::min(width, own.end - j);

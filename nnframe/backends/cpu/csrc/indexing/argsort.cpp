@@ -20,18 +20,16 @@ public:
           read(dtype < FLOAT16 ? INT64 : FLOAT64, dtype) {
         expect_cycles(rows * (5.0 * width + 35.0 * kept));
         threads = int(std::min<i64>(threads, rows));
-        add_workspace<Entry>(threads * 2 * width);
         interruptible = true;
     }
 
     BadIndex launch(const Word* words) const override {
         const i64 tasks = task_count(rows);
-        parallel(tasks, [&](i64 task, int thread) {
+        parallel_with_scratch<Entry>(tasks, 2 * width, [&](i64 task, Entry* entries) {
             const Range own = partition_range(rows, tasks, task);
             for (i64 i = own.begin; i < own.end && !interrupted(); i++)
                 sort_row(pointer<i64>(words[1]) + i * kept,
-                         pointer<char>(words[0], i * row_stride * item_size(dtype)),
-                         pointer<Entry>(words[2]) + thread * 2 * width);
+                         pointer<char>(words[0], i * row_stride * item_size(dtype)), entries);
         });
         return {};
     }

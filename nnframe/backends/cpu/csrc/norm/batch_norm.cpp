@@ -80,7 +80,7 @@ protected:
     // Calls `add(image, offset, count, sums)` for blocks of rows, short enough to be summed in T.
     template <class Add>
     void sum_blocks(Word space, const Add& add) const {
-        parallel(images * slices, [&](i64 task, int) {
+        parallel(images * slices, [&](i64 task) {
             const i64 image = task / slices;
             const Sums own = sums_of(space, image, task % slices);
             std::fill_n(own.first, 2 * stride, 0.0);

@@ -71,7 +71,6 @@ class Backward : public Normalizer<T> {
 
     i64 slices = this->task_count(ceil_div(rows, 16)), stride = round_up(2 * width, 16);
     i64 totals = this->template add_workspace<double>(slices * stride);
-    i64 parts = this->template add_workspace<T>(this->threads * stride);
 
 public:
     explicit Backward(Descriptor& desc) : Normalizer<T>(desc) {}
@@ -81,9 +80,8 @@ public:
         const T *g = next(), *x = next(), *weight = next(this->weighted);
         T *dx = next(), *dweight = next(), *dbias = next();
         double* all = pointer<double>(*words, totals);
-        this->parallel(slices, [&](i64 slice, int thread) {
+        this->template parallel_with_scratch<T>(slices, stride, [&](i64 slice, T* part) {
             double* total = all + slice * stride;
-            T* part = pointer<T>(*words, parts) + thread * stride;
             std::fill_n(total, stride, 0.0);
             const Range own = partition_range(rows, slices, slice);
             for (i64 first = own.begin; first < own.end; first += BLOCK) {

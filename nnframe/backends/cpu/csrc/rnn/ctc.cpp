@@ -49,7 +49,7 @@ public:
     BadIndex launch(const Word* words) const override {
         const T *scores = pointer<T>(words[0]), *barriers = pointer<T>(words[1]);
         T* alphas = pointer<T>(words[2]);
-        parallel(batch, [&](i64 row, int) {
+        parallel(batch, [&](i64 row) {
             T* first = alphas + alpha_at(0, row);
             std::fill_n(first, states + 2, T(never));
             first[2] = 0;
@@ -72,14 +72,13 @@ class Backward : public Lattice {
     const i64 scratch_size = round_up(3 * (states + 2), CACHE_LINE);
 
 public:
-    explicit Backward(Descriptor& desc) : Lattice(desc) { add_workspace<T>(threads * scratch_size); }
+    explicit Backward(Descriptor& desc) : Lattice(desc) {}
 
     BadIndex launch(const Word* words) const override {
         const T *grads = pointer<T>(words[0]), *alphas = pointer<T>(words[1]);
-        parallel(batch, [&](i64 row, int thread) {
+        parallel_with_scratch<T>(batch, scratch_size, [&](i64 row, T* stay) {
             const T* barrier = pointer<T>(words[2]) + row * states;
             // What each state of the next frame passes back along each way into it.
-            T* stay = pointer<T>(words[4]) + thread * scratch_size;
             T *step = stay + states + 2, *skip = step + states + 2;
             std::fill_n(stay, scratch_size, T(0));
             for (i64 t = frames; t--;) {

@@ -24,7 +24,7 @@ protected:
     bool reverse, ragged, training;
     i64 width;  // hidden units in a block, which is a panel of weights
     i64 blocks, batch_parts;
-    i64 packed;  // an offset in the workspace: the packed weights, or a single step's GEMM scratch
+    i64 packed;  // the weights' offset in the workspace
 
     explicit Recurrence(Descriptor& r)
         : Kernel(r), steps(r.next()), batch(r.next()), hidden(r.next()), reverse(r.next()),
@@ -36,9 +36,7 @@ protected:
         while (width > 2 * LANES<T> && ceil_div(hidden, width) < threads) width /= 2;
         blocks = ceil_div(hidden, width);
         batch_parts = std::min(ceil_div(threads, blocks), ceil_div(batch, MAX_ROWS));
-        packed =
-            add_workspace<T>(steps > 1 ? blocks * GATES * hidden * width
-                                       : threads * Gemm<T>::scratch_size(batch, GATES * hidden));
+        packed = add_workspace<T>(steps > 1 ? blocks * GATES * hidden * width : 0);
     }
 
     // The next of a launch's words, if the operand is there.
@@ -66,13 +64,13 @@ protected:
     template <class Body>
     void each_step(i64 count, const Body& body) const {
         if (splits_batch())
-            return parallel(threads, [&](i64 task, int) {
+            return parallel(threads, [&](i64 task) {
                 for (i64 step = 0; step < count && !interrupted(); step++)
                     body(step, {0, blocks}, {0, hidden}, partition_range(batch, threads, task));
             });
         i64 unit_parts = std::min<i64>(blocks, threads);
         for (i64 step = 0; step < count && !interrupted(); step++)
-            parallel(unit_parts * batch_parts, [&](i64 task, int) {
+            parallel(unit_parts * batch_parts, [&](i64 task) {
                 Range own = partition_range(blocks, unit_parts, task / batch_parts);
                 Range units{own.begin * width, std::min(hidden, own.end * width)};
                 body(step, own, units, partition_range(batch, batch_parts, task % batch_parts));
@@ -132,7 +130,7 @@ public:
         T* panels = pointer<T>(*words, this->packed);
         if (steps == 1)
             Gemm<T>{r, {o.first[0], hidden}, weight, batch, GATES * hidden, hidden}.run(
-                *this, this->threads, panels);
+                *this, this->threads);
         else if (batch > FEW_ROWS) pack(panels, weight);
         // Other tasks still read h while one writes it, so it is double-buffered.
         auto after = [&](i64 step) {
@@ -152,7 +150,7 @@ public:
 
 private:
     void pack(T* panels, Matrix<const T> weight) const {
-        this->parallel(this->blocks * GATES, [&](i64 i, int) {
+        this->parallel(this->blocks * GATES, [&](i64 i) {
             Range units = this->units_of(i / GATES);
             pack_panel(panels + i * hidden * width,
                        weight.from(0, i % GATES * hidden + units.begin), hidden, units.size());
@@ -228,7 +226,6 @@ public:
         o.dr = Cell::APART ? next(words) : o.dx;
 
         const i64 depth = GATES * hidden;
-        T* panels = pointer<T>(*words, this->packed);
         NF_EACH(i, STATES) std::copy_n(o.last[i], batch * hidden, o.first[i]);
         Matrix<T> dh{o.first[0], hidden}, dr{o.dr, depth};
         if (steps == 1) {
@@ -236,10 +233,11 @@ public:
                 for (i64 n = part.begin; n < part.end; n++) backward_step(o, 0, n, {0, hidden});
             });
             Gemm<T>{dh, dr, {o.weight, hidden}, batch, hidden, depth, nullptr, true}.run(
-                *this, this->threads, panels);
+                *this, this->threads);
             return {};
         }
-        this->parallel(this->blocks, [&](i64 block, int) {
+        T* panels = pointer<T>(*words, this->packed);
+        this->parallel(this->blocks, [&](i64 block) {
             pack_panel<T>(panels + block * depth * width, {o.weight + block * width, hidden}, depth,
                           this->units_of(block).size());
         });

@@ -11,7 +11,6 @@ namespace {
 constexpr i64 SLACK = 32 << 20;       // bytes that may be held beyond 1.5 times the peak in use
 constexpr i64 LIFETIME = 1 << 17;     // requests after which an unused block is given up
 constexpr i64 SWEEP_EVERY = 1 << 12;  // requests
-constexpr i64 PAGE = 4 << 10, HUGE_PAGE = 2 << 20;
 
 // Sizes are whole cache lines, with eight classes to each doubling: at most an eighth is wasted.
 // From 32 MiB on, where that would be megabytes, there are 32.
@@ -37,9 +36,11 @@ i64 largest_request() {
     return 2 * memory;
 }
 
-void* from_system(i64 size) {
+}  // namespace
+
+void* from_system(i64 size, i64 alignment) {
     void* address;
-    if (posix_memalign(&address, CACHE_LINE, size)) return nullptr;
+    if (size > largest_request() || posix_memalign(&address, alignment, size)) return nullptr;
 #ifdef MADV_HUGEPAGE
     i64 start = round_up(i64(address), HUGE_PAGE), end = (i64(address) + size) & -HUGE_PAGE;
     if (start < end) madvise(reinterpret_cast<void*>(start), end - start, MADV_HUGEPAGE);
@@ -50,15 +51,6 @@ void* from_system(i64 size) {
         static_cast<char*>(address)[i] = 0;
     return address;
 }
-
-// Rounded sizes and reuse would hide bad accesses from AddressSanitizer.
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool SANITIZED = true;
-#else
-constexpr bool SANITIZED = false;
-#endif
-
-}  // namespace
 
 Allocator::Block Allocator::take(i64 bytes) {
     if (bytes > largest_request()) return {};

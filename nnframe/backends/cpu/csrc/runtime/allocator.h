@@ -7,6 +7,18 @@
 
 namespace nf {
 
+constexpr i64 PAGE = 4 << 10, HUGE_PAGE = 2 << 20;
+
+// Rounded sizes and reuse would hide bad accesses from AddressSanitizer.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool SANITIZED = true;
+#else
+constexpr bool SANITIZED = false;
+#endif
+
+// Returns memory for `std::free`, or null. Any thread may call it.
+void* from_system(i64 size, i64 alignment = CACHE_LINE);
+
 // Not thread-safe: its users hold the GIL.
 class Allocator {
 public:

@@ -4,7 +4,9 @@
 #include "interrupt.h"  // with Python.h, which must come first
 
 #include "../kernel.h"
+#include "allocator.h"
 #include "float_mode.h"
+#include "thread_pool.h"
 
 namespace nf {
 
@@ -19,12 +21,8 @@ struct Launch {
     static constexpr i64 STACK_BYTES = 48 << 10, STACK_WORDS = 16;
 
     static bool has_stack_workspace(const Kernel& kernel, i64 operands) {
-#ifdef __SANITIZE_ADDRESS__
-        return false;  // the spare bytes would hide an overrun
-#else
         return kernel.tiny && kernel.workspace && kernel.workspace <= STACK_BYTES &&
-               operands + 2 <= STACK_WORDS;
-#endif
+               operands + 2 <= STACK_WORDS && !SANITIZED;
     }
 
     BadIndex launch_with_stack_workspace(const Word* given) const {
@@ -39,18 +37,26 @@ struct Launch {
         InterruptScope::current = kernel->interruptible && !kernel->tiny ? scope : nullptr;
         const auto callers = kernel->flush_denormals ? float_mode() : 0;
         if (kernel->flush_denormals) set_float_mode(callers | FLUSH_DENORMALS);
-        BadIndex bad = kernel->workspace == workspace ? kernel->launch(given)
-                                                      : launch_with_stack_workspace(given);
+        BadIndex bad;
+        try {
+            bad = kernel->workspace == workspace ? kernel->launch(given)
+                                                 : launch_with_stack_workspace(given);
+            if (bad && index_error != Py_None) failed = this;
+        } catch (const NoScratch& lack) {
+            bad = lack.bytes, failed = nullptr;
+        }
         if (kernel->flush_denormals) set_float_mode(callers);
         InterruptScope::current = nullptr;
-        if (bad && index_error != Py_None) failed = this;
         return bad;
     }
 
-    // The launch that has met a bad index, which may be one of a loop's.
+    // The launch that has met a bad index, which may be one of a loop's. If it is null, the
+    // index is a number of bytes that could not be had.
     static inline thread_local const Launch* failed = nullptr;
 
     static PyObject* raise(i64 index) {
+        if (!failed)
+            return PyErr_Format(PyExc_MemoryError, "cannot allocate %lld bytes to work in.", index);
         if (PyObject* error = PyObject_CallFunction(failed->index_error, "L", index)) {
             PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error)), error);
             Py_DECREF(error);

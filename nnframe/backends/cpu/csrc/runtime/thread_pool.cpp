@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "float_mode.h"
+#include "scratch.h"
 #include "thread_pool.h"
 
 namespace nf {
@@ -92,27 +93,35 @@ private:
 class Pool {
 public:
     // False if the pool is taken: by another thread, or by the job that a signal has held up.
-    bool try_run(const Job& next) {
+    bool try_run(const Job& next, void* scratch) {
         if (busy.exchange(true, std::memory_order_acquire)) return false;
         job = next;
         job.threads = grow(int(std::min<i64>(job.threads, job.tasks)));
         mode = float_mode(), scope = InterruptScope::current;
         for (int i = 0; i < job.threads; i++) {
             Range own = partition_range(job.tasks, job.threads, i);
-            queues[i].next.store(own.begin, std::memory_order_relaxed);
-            queues[i].end = own.end;
+            queues[i].first = own.begin;
+            queues[i].end.store(own.end, std::memory_order_relaxed);
+            queues[i].left.store(own.size(), std::memory_order_relaxed);
         }
         for (int i = 1; i < job.threads; i++) mailboxes[i].invite();
-        drain(0);
+        drain(0, scratch);
         for (int i = 1; i < job.threads; i++) mailboxes[i].dismiss();
         busy.store(false, std::memory_order_release);
         return true;
     }
 
 private:
+    // Its owner takes tasks from the front, and others from the end. So a thread that is slower
+    // gives up the same data in each job.
     struct alignas(2 * CACHE_LINE) Queue {
-        std::atomic<i64> next;
-        i64 end;
+        i64 first;
+        std::atomic<i64> end, left;
+
+        bool claim() {
+            return left.load(std::memory_order_relaxed) > 0 && !interrupted() &&
+                   left.fetch_sub(1, std::memory_order_relaxed) > 0;
+        }
     };
 
     Queue queues[MAX_THREADS];
@@ -138,18 +147,18 @@ private:
             mailboxes[thread].accept();
             set_float_mode(mode);
             InterruptScope::current = scope;
-            drain(thread);
+            if (!job.scratch_bytes) drain(thread, nullptr);
+            else if (Scratch own(job.scratch_bytes); own.data()) drain(thread, own.data());
             mailboxes[thread].finish();
         }
     }
 
-    void drain(int thread) {
-        for (int i = 0; i < job.threads; i++) {
-            Queue& queue = queues[(thread + i) % job.threads];
-            while (queue.next.load(std::memory_order_relaxed) < queue.end && !interrupted()) {
-                i64 task = queue.next.fetch_add(1, std::memory_order_relaxed);
-                if (task < queue.end) job.run(job.context, task, thread);
-            }
+    void drain(int thread, void* scratch) {
+        for (i64 task = queues[thread].first; queues[thread].claim(); task++)
+            job.run(job.context, task, scratch);
+        for (int i = 1; i < job.threads; i++) {
+            Queue& other = queues[(thread + i) % job.threads];
+            while (other.claim()) job.run(job.context, --other.end, scratch);
         }
     }
 };
@@ -165,8 +174,12 @@ Pool* pool = [] {
 }  // namespace
 
 void execute(const Job& job) {
-    if (job.threads > 1 && job.tasks > 1 && pool->try_run(job)) return;
-    for (i64 task = 0; task < job.tasks && !interrupted(); task++) job.run(job.context, task, 0);
+    std::optional<Scratch> own;
+    void* scratch = job.scratch_bytes ? own.emplace(job.scratch_bytes).data() : nullptr;
+    if (job.scratch_bytes && !scratch) throw NoScratch{job.scratch_bytes};
+    if (job.threads > 1 && job.tasks > 1 && pool->try_run(job, scratch)) return;
+    for (i64 task = 0; task < job.tasks && !interrupted(); task++)
+        job.run(job.context, task, scratch);
 }
 
 }  // namespace nf

@@ -227,6 +227,17 @@ def test_the_cache_is_bounded_while_sizes_change():
     """)
 
 
+def test_a_full_cache_serves_smaller_sizes_with_the_blocks_that_it_has():
+    succeeds("""if True:
+        from nnframe.backends.cpu import _runtime
+        first, second = (_runtime.allocate(size << 20).ptr for size in (60, 56))
+        assert _runtime.allocate(52 << 20).ptr == second != first
+        assert _runtime.memory_stats()["cached"] == 116 << 20
+        held = _runtime.allocate(20 << 20)
+        assert _runtime.memory_stats()["live"] == 20 << 20
+    """)
+
+
 @pytest.mark.parametrize("size", [1 << 50, 1 << 63, 1 << 100])
 def test_an_absurd_size_is_a_memory_error(size):
     with pytest.raises(MemoryError, match=f"cannot allocate {size} bytes"):

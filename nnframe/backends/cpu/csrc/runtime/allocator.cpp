@@ -56,7 +56,7 @@ Allocator::Block Allocator::take(i64 bytes) {
     if (bytes > largest_request()) return {};
     if (SANITIZED) return {from_system(bytes), 0};
     if (++clock % SWEEP_EVERY == 0) free_stale();
-    int size_class = class_of(bytes);
+    int size_class = class_to_take(class_of(bytes));
     i64 size = size_of(size_class);
     void* address;
     if (auto& ready = spares[size_class]; !ready.empty()) {
@@ -78,9 +78,23 @@ void Allocator::give(Block block) {
     cached += size_of(block.size_class);
 }
 
+i64 Allocator::most_cached_beside(i64 fresh) const {
+    const i64 needed = live + fresh;
+    return std::max(peak, needed) * 3 / 2 + SLACK - needed;
+}
+
+// While sizes keep changing, trading old blocks for fresh ones would fault their pages in and
+// fragment the heap. So a full cache gives a block of up to twice the size.
+int Allocator::class_to_take(int wanted) const {
+    constexpr int REACH = 8;
+    if (!spares[wanted].empty() || cached <= most_cached_beside(size_of(wanted))) return wanted;
+    for (int larger = wanted + 1; larger <= wanted + REACH; larger++)
+        if (!spares[larger].empty() && size_of(larger) <= 2 * size_of(wanted)) return larger;
+    return wanted;
+}
+
 void* Allocator::take_fresh(i64 size) {
-    i64 needed = live + size;
-    shrink_to(std::max(peak, needed) * 3 / 2 + SLACK - needed);
+    shrink_to(most_cached_beside(size));
     if (void* address = from_system(size)) return address;
     empty_cache();
     return from_system(size);

@@ -43,6 +43,8 @@ private:
     std::vector<std::deque<Spare>> spares{CLASSES};  // the oldest first
     i64 clock = 0;                                   // counts requests
 
+    i64 most_cached_beside(i64 fresh) const;
+    int class_to_take(int wanted) const;
     void* take_fresh(i64 size);
     void free_oldest_of(int size_class);
     void free_stale();

@@ -113,7 +113,7 @@ def test_softmax(run, draw, log):
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
 def test_cross_entropy(run, draw, reduction):
     criterion = CrossEntropyOptions(1, reduction)
-    for rows, classes in (1, 2), (37, 10), (300, 65), (5, 2500):
+    for rows, classes in (1, 2), (37, 10), (70, 3), (40, 64), (300, 65), (5, 2500):
         logits = 5 * draw.array((rows, classes), draw.pick(*FLOATS))
         logits[:, 1] = -np.inf
         labels = draw.rng.integers(classes, size=rows)

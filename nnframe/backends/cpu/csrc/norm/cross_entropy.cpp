@@ -3,6 +3,7 @@
 // Tasks take whole rows. The forward pass saves each row's maximum and log-sum-exp, from which the
 // gradient recomputes the softmax. Labels are checked before any write. It takes float32 and
 // float64, with `ignore_index`, but no class weights or label smoothing.
+#include "../common/matrix.h"
 #include "../registry.h"
 #include "row_stats.h"
 
@@ -47,8 +48,12 @@ public:
         auto* stats = pointer<RowStats<T>>(words[3]);
         if (BadIndex bad = check(labels)) return bad;
         parallel_ranges(rows, [&](Range range) {
-            for (i64 i = range.begin; i < range.end; i++)
-                stats[i] = softmax_stats(logits + i * classes, classes);
+            if (classes <= SHORT_ROW)
+                for (i64 i = range.begin; i < range.end; i += LANES<T>)
+                    short_row_stats(stats + i, logits + i * classes, range.end - i);
+            else
+                for (i64 i = range.begin; i < range.end; i++)
+                    stats[i] = softmax_stats(logits + i * classes, classes);
         });
         stats[rows] = {};  // the gradient counts the labels itself, as a float could not
 
@@ -63,6 +68,21 @@ public:
         if (reduction != NONE) *loss = T(total / divisor(labels));
         return {};
     }
+
+private:
+    static constexpr i64 SHORT_ROW = 4 * LANES<T>;
+
+    // Takes one row in each lane, which needs no horizontal reductions.
+    void short_row_stats(RowStats<T>* stats, const T* logits, i64 rows_left) const {
+        const i64 count = std::min<i64>(rows_left, LANES<T>);
+        Vec<T> columns[SHORT_ROW], largest = splat(-T(INFINITY)), total{};
+        if (count < LANES<T>) std::fill_n(columns, classes, Vec<T>{});
+        copy<T>({pointer<T>(Word(columns)), LANES<T>}, {logits, 1, classes}, classes, count);
+        for (i64 j = 0; j < classes; j++) largest = columns[j] > largest ? columns[j] : largest;
+        for (i64 j = 0; j < classes; j++) total += exp_of_negative(columns[j] - largest);
+        const Vec<T> log_sum = log(total);
+        for (i64 i = 0; i < count; i++) stats[i] = {largest[i], log_sum[i]};
+    }
 };
 
 template <class T>
@@ -75,7 +95,7 @@ public:
         const i64* labels = pointer<i64>(words[2]);
         const auto* stats = pointer<RowStats<T>>(words[3]);
         if (BadIndex bad = check(labels)) return bad;  // an exported array can have changed since
-        double count = divisor(labels);
+        const T shared = reduction == NONE ? 0 : T(*g / divisor(labels));
         parallel_ranges(rows, [&](Range range) {
             for (i64 i = range.begin; i < range.end; i++) {
                 const T* row = logits + i * classes;
@@ -84,7 +104,7 @@ public:
                     std::fill_n(gradient, classes, T(0));
                     continue;
                 }
-                T scale = T(g[reduction == NONE ? i : 0] / count);
+                const T scale = reduction == NONE ? g[i] : shared;
                 RowStats<T> own = stats[i];
                 each_vector<T>(classes, [&](auto at) NF_LAMBDA {
                     at.store(gradient,

@@ -9,16 +9,18 @@ from typing import Any
 from nnframe.backends.cpu.descriptor import Descriptor, counted, floating, pack
 from nnframe.backends.cpu.narrowing import Narrowing, OperandType, narrowed
 from nnframe.backends.cpu.superinstructions import with_superinstructions
-from nnframe.core.dtypes import Kind, bool_, int64
+from nnframe.core.dtypes import HALVES, DType, Kind, bool_, float32, int64
 from nnframe.core.fusion_group import FusionGroup, Member, ScalarOp, members
 from nnframe.core.runtime.backend import Call
 from nnframe.core.spec import Ints, Spec, broadcast_strides, coalesce
 
 SHORT_LOOP = 16  # elements; too few to amortise a row's set-up
+SMALL_MATRIX = 512  # and a block's
 
 
 def describe_map(call: Call) -> Descriptor:
-    group, all_members = _scheduled(_with_copied_results(call.attrs)), list(members(call))
+    group = _without_last_rounding(call.attrs, call.outputs[0].dtype)
+    group, all_members = _scheduled(_with_copied_results(group)), list(members(call))
     loops = [_loops(member, member.outputs[0]) for member in all_members]
     # Optimizer state decays into denormals, which would slow every step.
     flush_denormals = group.guarded
@@ -80,6 +82,15 @@ def _code(
         if is_byte and register in narrowing.masks and types[output][0] is bool_:
             types[output] = narrowing.lanes, False  # so that it needs no conversion
     return pack((group.inputs, narrowing.lanes, counted(types), counted(steps), stored))
+
+
+def _without_last_rounding(group: FusionGroup, stored: DType) -> FusionGroup:
+    """Leave it to the store to round a single result to half precision."""
+    *steps, (fn, dtype, args) = group.steps
+    is_rounding = fn == "cast" and dtype in HALVES and steps[args[0]].dtype is float32
+    if is_rounding and dtype is stored and group.results == (len(steps),):
+        return group._replace(steps=tuple(steps), results=args)
+    return group
 
 
 def _with_copied_results(group: FusionGroup) -> FusionGroup:
@@ -151,6 +162,8 @@ def _loop_order(sizes: Ints, steps: list[Ints]) -> list[int]:
         rows = across[0]
     elif across or sizes[others[-1]] * sizes[columns] < SHORT_LOOP:
         rows = max(others, key=sizes.__getitem__)
+    elif sizes[others[-1]] * sizes[columns] < SMALL_MATRIX:
+        rows = max(others[-2:], key=sizes.__getitem__)  # such as the tokens, and not the heads
     else:
         rows = others[-1]
     others.remove(rows)

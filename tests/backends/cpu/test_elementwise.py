@@ -232,6 +232,24 @@ def test_changes_of_layout(run, draw, dtype):
             assert_same(run(MAP, copy, [x], [y]), [x])
 
 
+@pytest.mark.parametrize("half", dtypes.HALVES, ids=str)
+def test_heads_that_are_merged_and_rounded(run, draw, half):
+    group = FusionGroup(1, (ScalarOp("load", f32, (0,)), ScalarOp("cast", half, (0,))), (1,))
+    for shape in (3, 2, 70, 8), (2, 4, 33, 32), (2, 70, 3, 5):
+        x = draw.array(shape, np.float32).swapaxes(1, 2)
+        assert_same(run(MAP, group, [x], [np.empty(x.shape, half.numpy)]), [x.astype(half.numpy)])
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_repeated_column_keeps_its_bits(dtype):
+    """Integers are copied as floats, and these are a denormal, a signalling NaN and -0."""
+    limits, floats = np.iinfo(dtype), f"f{np.dtype(dtype).itemsize}"
+    column = np.array([[1], [np.array(np.inf, floats).view(dtype) + 1], [limits.min]], dtype)
+    np.testing.assert_array_equal(
+        nf.tensor(column).expand(3, 21).contiguous(), column.repeat(21, 1)
+    )
+
+
 def spelled_out(pattern, arity, dtype):
     """Return a group that computes a superinstruction on training state, op by op."""
     steps = [ScalarOp("load", dtype, (i,)) for i in range(arity)]

@@ -108,6 +108,14 @@ void copy(Matrix<T> to, Matrix<const typename TypeIdentity<T>::type> from, i64 r
         return;
     }
     if constexpr (std::is_floating_point_v<T>) {
+        if (to.column_stride == 1 && from.column_stride == 0 && columns >= SHORT_ROW) {
+            using Bits = std::conditional_t<sizeof(T) == 4, int, i64>;
+            for (i64 i = 0; i < rows; i++) {
+                const auto same = Vec<T>(Vec<Bits>{} + bit_cast<Bits>(*from.row(i)));
+                each_vector<T>(columns, [&](auto at) { at.store(to.row(i), same); });
+            }
+            return;
+        }
         if (to.column_stride == 1 && from.column_stride && from.row_stride == 1 &&
             rows >= GROUP<T> && columns >= SIDE<T>)
             return transpose(to.data, to.row_stride, from.data, from.column_stride, rows, columns);

@@ -1,5 +1,7 @@
 """The kernels in bfloat16 itself: on this processor's instructions, or their portable form."""
 
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -41,7 +43,8 @@ def kernels_that_agree(function, inputs, threads):
     for ours, exact in zip(found, passes(nf.float64), strict=True):
         assert ours.dtype is nf.bfloat16
         assert ((ours - exact).abs() <= exact.abs() / 256 + 1e-5 * exact.abs().max()).all()
-    return sum(row.calls for (_, kernel), row in profile.ops.items() if "bfloat16_" in kernel)
+    is_half = re.compile("bfloat16_|widening_").search
+    return sum(row.calls for (_, kernel), row in profile.ops.items() if is_half(kernel))
 
 
 SIZES = st.sampled_from([1, 2, 7, 32, 33, 64, 95, 400])
@@ -65,6 +68,15 @@ def test_products(unit, m, n, k, is_batched, left, right, threads):
         inputs = [a[1], b[0], bias]
         count = kernels_that_agree(lambda a, b, c: F.linear(left(a), right(b), c), inputs, threads)
     assert count == 3
+
+
+@pytest.mark.parametrize(("rows", "name"), [(1, "widening"), (2, "widening"), (3, "bfloat16")])
+def test_the_weights_are_not_packed_for_a_token_or_two(unit, rows, name):
+    x, weight = nf.ones(rows, 300).bfloat16(), nf.ones(40, 300).bfloat16()
+    with nf.profile() as profile:
+        y = F.linear(x, weight)
+    assert [kernel.split()[1] for _, kernel in profile.ops] == [f"{name}_matmul"]
+    assert y.tolist() == [[300] * 40] * rows
 
 
 @settings(max_examples=30)

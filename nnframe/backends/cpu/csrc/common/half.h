@@ -44,7 +44,9 @@ struct Float16 {
 // Loads a vector's worth of halves as floats.
 NF_INLINE Vec<float> load_wide(const BFloat16* from) {
     const auto bits = load<std::uint16_t, LANES<float>>(&from->bits);
-#if defined(__AVX2__) && NF_VECTOR_BYTES == 32  // GCC would widen it in two halves
+#if defined(__AVX512F__) && NF_VECTOR_BYTES == 64  // GCC would widen it in two halves
+    return Vec<float>(Vec<unsigned>(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(bits))) << 16);
+#elif defined(__AVX2__) && NF_VECTOR_BYTES == 32
     return Vec<float>(Vec<unsigned>(_mm256_cvtepu16_epi32(__m128i(bits))) << 16);
 #else
     return Vec<float>(__builtin_convertvector(bits, Vec<unsigned>) << 16);

@@ -15,12 +15,13 @@ namespace {
 
 // Computes the dot products of row i with COUNT columns. A and B are contiguous along K.
 template <int COUNT, class T>
-NF_INLINE void dots(const Gemm<T>& p, i64 i, i64 first) {
+NF_INLINE void dots(const Gemm<T>& p, i64 i, i64 first, Prefetcher& ahead) {
     Vec<T> sums[COUNT] = {};
     each_vector<T>(p.depth, [&](auto at) NF_LAMBDA {
         Vec<T> a = at.load(p.a.row(i));
         NF_UNROLL
         for (int j = 0; j < COUNT; j++) sums[j] += a * at.load(p.b.from(0, first + j).data);
+        ahead.step();
     });
     T* c = p.c.row(i) + first;
     NF_UNROLL
@@ -249,15 +250,19 @@ void syrk(const Kernel& kernel, Gemm<T> p, int threads) {
 template <class T>
 void Gemm<T>::run_by_dots(Range row_range, Range column_range) const {
     constexpr i64 SLICE = KC * LANES<T>;  // summed apart, for accuracy
+    const bool is_streamed = columns * depth > 8 * CACHED<T>;
     for (i64 k = 0; k < depth; k += SLICE) {
         Gemm slice = *this;
         slice.a = a.from(0, k), slice.b = b.from(k, 0);
         slice.depth = std::min(SLICE, depth - k), slice.accumulate |= k > 0;
+        const i64 steps = is_streamed * ceil_div(depth, LANES<T>) * row_range.size();
         i64 j = column_range.begin;
-        for (; j + 8 <= column_range.end; j += 8)
-            for (i64 i = row_range.begin; i < row_range.end; i++) dots<8>(slice, i, j);
-        for (; j < column_range.end; j++)
-            for (i64 i = row_range.begin; i < row_range.end; i++) dots<1>(slice, i, j);
+        for (; j + DOTS <= column_range.end; j += DOTS) {
+            Prefetcher ahead = columns_ahead(b.from(0, j), depth, steps);
+            for (i64 i = row_range.begin; i < row_range.end; i++) dots<DOTS>(slice, i, j, ahead);
+        }
+        for (Prefetcher none{}; j < column_range.end; j++)
+            for (i64 i = row_range.begin; i < row_range.end; i++) dots<1>(slice, i, j, none);
     }
 }
 

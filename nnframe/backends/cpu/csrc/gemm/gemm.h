@@ -9,6 +9,18 @@ namespace nf {
 // Up to this many rows, packing B would cost more than the product.
 constexpr i64 FEW_ROWS = 4;
 
+// Dot products take this many columns of B at a time.
+constexpr int DOTS = 8;
+
+// Returns a prefetcher for the DOTS columns after the next, given a B that is contiguous along K.
+// Short columns that are read side by side defeat the hardware's.
+template <class T>
+Prefetcher columns_ahead(Matrix<const T> b, i64 depth, i64 steps) {
+    const i64 bytes = depth * sizeof(T);
+    if (b.column_stride != depth || bytes < 512 || bytes > 8 << 10 || !steps) return {};
+    return {b.from(0, 2 * DOTS).data, b.from(0, 3 * DOTS).data, steps};
+}
+
 // C = start + A B for each matrix of a batch, where `start` is as in Microkernel. M, N and K are
 // `rows`, `columns` and `depth`.
 template <class T>

@@ -12,11 +12,10 @@
 namespace nf {
 namespace {
 
-constexpr int DOTS = 8;  // at a time
-
-// Adds the dot products of `a` with up to DOTS rows of `b` to c.
+// Adds the dot products of `a` with DOTS rows of `b` to c, or with `count` if that is less.
 template <class Half>
-void add_dots(float* c, const float* a, Matrix<const Half> b, i64 count, i64 depth) {
+void add_dots(float* c, const float* a, Matrix<const Half> b, i64 count, i64 depth,
+              Prefetcher& ahead) {
     constexpr int N = LANES<float>;
     const i64 whole = depth / N * N;
     const Half* rows[DOTS];
@@ -25,12 +24,13 @@ void add_dots(float* c, const float* a, Matrix<const Half> b, i64 count, i64 dep
     for (i64 k = 0; k < whole; k += N) {
         NF_UNROLL
         for (int j = 0; j < DOTS; j++) sums[j] += load(a + k) * load_wide(rows[j] + k);
+        ahead.step();
     }
     NF_UNROLL
     for (int j = 0; j < DOTS; j++)
         if (j < count) c[j] += sum_of_lanes(sums[j]);
     for (i64 k = whole; k < depth; k++)
-        for (i64 j = 0; j < count; j++) c[j] += a[k] * rows[j][k].value();
+        for (i64 j = 0; j < std::min<i64>(count, DOTS); j++) c[j] += a[k] * rows[j][k].value();
 }
 
 class WideningMatMul : public Kernel {
@@ -50,7 +50,7 @@ public:
           biased(desc.next()), along_k(whole.b.row_stride == 1),
           by_dots(along_k && whole.rows <= FEW_ROWS) {
         // A block has some lines, which run along B's contiguous axis.
-        const i64 rows = whole.rows, lines = rows <= FEW_ROWS ? DOTS : 96,
+        const i64 rows = whole.rows, lines = rows <= FEW_ROWS && !by_dots ? DOTS : 96,
                   run = by_dots ? 4096 : 1024;
         expect_cycles(whole.batch * gemm_cycles<float>(rows, whole.columns, whole.depth));
         width = std::min(whole.columns, along_k ? lines : run);
@@ -117,9 +117,14 @@ private:
 
     template <class Half>
     static void add_by_dots(const Gemm<float>& p, UntypedMatrix b) {
-        for (i64 i = 0; i < p.rows; i++)
-            add_dots<Half>(p.c.row(i), p.a.row(i), {static_cast<Half*>(b.data), b.column_stride},
-                           p.columns, p.depth);
+        const Matrix<const Half> rows{static_cast<Half*>(b.data), b.column_stride};
+        const i64 steps = p.depth / LANES<float> * p.rows;
+        for (i64 j = 0; j < p.columns; j += DOTS) {
+            const Matrix<const Half> some = rows.from(j, 0);
+            Prefetcher ahead = columns_ahead(some.transposed(), p.depth, steps);
+            for (i64 i = 0; i < p.rows; i++)
+                add_dots(p.c.row(i) + j, p.a.row(i), some, p.columns - j, p.depth, ahead);
+        }
     }
 };
 

@@ -151,6 +151,17 @@ def test_divisions_are_exact(run_alone, draw, name, dtype):
             np.testing.assert_array_equal(np.signbit(got), np.signbit(wanted))
 
 
+@pytest.mark.parametrize(("name", "exact"), [("pow", np.power), ("hypot", np.hypot)])
+def test_float32_functions_that_go_through_doubles(run_alone, draw, name, exact):
+    """Each pair of edges fills whole vectors, so that no neighbour sends it to the C library."""
+    edges = [np.float32(x).repeat(16) for x in np.meshgrid(EDGES, EDGES)]
+    drawn = np.abs(draw.array([9600], np.float32)) ** 9, 5 * draw.array([9600], np.float32)
+    for a, b in edges, drawn:
+        with np.errstate(all="ignore"):
+            wanted = exact(a, b, dtype=np.float64).astype(np.float32)
+        np.testing.assert_allclose(evaluate(run_alone, name, a, b), wanted, 2e-7, 2e-45)
+
+
 def test_powers(run_alone):
     bases, exponents = np.array([[3, -2, 0, 1, -1, -1, 2, 0, 2], [4, 5, 0, -3, -3, -2, -1, -1, 64]])
     assert evaluate(run_alone, "pow", bases, exponents).tolist() == [81, -32, 1, 1, -1, 1, 0, 0, 0]

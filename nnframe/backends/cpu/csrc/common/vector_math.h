@@ -350,13 +350,41 @@ NF_INLINE V cosh(V x) {
     return half + 0.25f / half;
 }
 
+// Applies a formula that would overflow or lose digits in floats.
+template <class Function>
+NF_INLINE Floats in_doubles(const Function& function, Floats a, Floats b) {
+    using Half = Vec<float, LANES<double>>;
+    Half x[2], y[2];
+    std::memcpy(x, &a, sizeof a), std::memcpy(y, &b, sizeof b);
+    NF_UNROLL
+    for (int i = 0; i < 2; i++)
+        x[i] = __builtin_convertvector(function(__builtin_convertvector(x[i], Doubles),
+                                                __builtin_convertvector(y[i], Doubles)),
+                                       Half);
+    return bit_cast<Floats>(x);
+}
+
+template <class V>
+NF_INLINE V hypot(V a, V b) {
+    if constexpr (SINGLE<V>)
+        if (!any(a * 0 != b * 0))  // both are finite
+            return in_doubles([](auto x, auto y) { return nf::sqrt(x * x + y * y); }, a, b);
+    return by_lane([](auto... x) { return lane::hypot(x...); }, a, b);
+}
+
 // Squares and cubes, and the powers in their gradients, are nearly all the powers that are taken.
 template <class V>
 NF_INLINE V pow(V base, V exponent) {
     if (!any(exponent != 2)) return base * base;
     if (!any(exponent != 1)) return base;
     if (!any(exponent != 3)) return base * base * base;
-    return by_lane([](auto... x) { return lane::pow(x...); }, base, exponent);
+    const auto library = [](auto... x) { return lane::pow(x...); };
+    if constexpr (SINGLE<V>) {
+        const V power = in_doubles([](auto x, auto y) { return exp(y * log(x)); }, base, exponent);
+        const auto is_edge = (base * 0 != exponent * 0) | (Bits<V>(base) < 0) | (exponent == 0);
+        return !any(is_edge) ? power : is_edge ? by_lane(library, base, exponent) : power;
+    }
+    return by_lane(library, base, exponent);
 }
 
 // With one test for NaN.
@@ -383,7 +411,7 @@ NF_INLINE V exp_of_negative(V x) {
     NF_UNARY(exp, V) NF_UNARY(expm1, V) NF_UNARY(log, V) NF_UNARY(log1p, V) NF_UNARY(tanh, V)    \
     NF_UNARY(sigmoid, V) NF_UNARY(erf, V) NF_UNARY(sin, V) NF_UNARY(cos, V) NF_UNARY(tan, V)     \
     NF_UNARY(asin, V) NF_UNARY(acos, V) NF_UNARY(atan, V) NF_UNARY(sinh, V) NF_UNARY(cosh, V)    \
-    NF_UNARY(erfc, V) NF_BINARY(atan2, V) NF_BINARY(pow, V)                                      \
+    NF_UNARY(erfc, V) NF_BINARY(atan2, V) NF_BINARY(pow, V) NF_BINARY(hypot, V)                  \
     template <> NF_INLINE V clamp(V x, V low, V high) { return math::clamp(x, low, high); }
 NF_SPECIALISE(Floats)
 NF_SPECIALISE(Doubles)

@@ -1,7 +1,5 @@
 """The kernels in bfloat16 itself: on this processor's instructions, or their portable form."""
 
-import re
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -28,7 +26,7 @@ def unit(request, monkeypatch):
         yield unit
 
 
-def kernels_that_agree(function, inputs, threads):
+def kernels_that_agree(function, inputs, threads, names=("bfloat16_",)):
     """The exact result, rounded once, may be one step of bfloat16 away."""
 
     def passes(dtype):
@@ -43,8 +41,7 @@ def kernels_that_agree(function, inputs, threads):
     for ours, exact in zip(found, passes(nf.float64), strict=True):
         assert ours.dtype is nf.bfloat16
         assert ((ours - exact).abs() <= exact.abs() / 256 + 1e-5 * exact.abs().max()).all()
-    is_half = re.compile("bfloat16_|widening_").search
-    return sum(row.calls for (_, kernel), row in profile.ops.items() if is_half(kernel))
+    return sum(row.calls for (_, kernel), row in profile.ops.items() for x in names if x in kernel)
 
 
 SIZES = st.sampled_from([1, 2, 7, 32, 33, 64, 95, 400])
@@ -62,11 +59,14 @@ VIEWS = st.sampled_from(
 @given(SIZES, SIZES, SIZES | st.just(1100), st.booleans(), VIEWS, VIEWS, st.integers(1, 3))
 def test_products(unit, m, n, k, is_batched, left, right, threads):
     a, b, bias = (nf.randn(x).bfloat16() for x in [(2, m, k), (2, n, k), n])
+    names = ["bfloat16_", "widening_"] if min(m, n, k) <= 2 else ["bfloat16_"]  # GEMVs are widened
     if is_batched:
-        count = kernels_that_agree(lambda a, b: left(a) @ right(b).mT, [a, b], threads)
+        count = kernels_that_agree(lambda a, b: left(a) @ right(b).mT, [a, b], threads, names)
     else:
         inputs = [a[1], b[0], bias]
-        count = kernels_that_agree(lambda a, b, c: F.linear(left(a), right(b), c), inputs, threads)
+        count = kernels_that_agree(
+            lambda a, b, c: F.linear(left(a), right(b), c), inputs, threads, names
+        )
     assert count == 3
 
 

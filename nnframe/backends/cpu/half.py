@@ -11,7 +11,7 @@ from nnframe.ops.linalg.matmul import MATMUL
 from nnframe.ops.nn.conv import CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
 
 FEW_ROWS = 64  # of a GEMM; more repay a float32 copy of B
-MAX_DOT_ROWS = 2  # more repay packing B for the bfloat16 instructions
+MAX_GEMV_ROWS = 2  # more repay packing B for the bfloat16 instructions
 MIN_RUN = 16  # elements that lie side by side in a window; shorter runs are slow to gather
 MIN_AMX_CHANNELS = 64  # below which Winograd's method in float32 is faster than AMX
 
@@ -19,7 +19,7 @@ MIN_AMX_CHANNELS = 64  # below which Winograd's method in float32 is faster than
 def describe_half(call: Call, unit: str | None) -> Descriptor | None:
     """`unit` is "amx", "vectors" for AVX512-BF16, or None for a processor that has neither."""
     y = call.outputs[0]
-    if unit and y.dtype is dtypes.bfloat16 and not _is_few_dot_products(call):
+    if unit and y.dtype is dtypes.bfloat16 and not _is_gemv(call):
         return _describe_bfloat16(call, unit)
     if call.op is not MATMUL or y.dtype not in dtypes.HALVES:
         return None
@@ -29,11 +29,12 @@ def describe_half(call: Call, unit: str | None) -> Descriptor | None:
     return Descriptor("widening_matmul", (y.dtype, gemm_fields(call)))
 
 
-def _is_few_dot_products(call: Call) -> bool:
+def _is_gemv(call: Call) -> bool:
+    """Tell whether a row or two multiply a B that is contiguous along K."""
     if call.op is not MATMUL:
         return False
     _, rows, columns, _, (_, (_, along_k, _)), _ = gemm_fields(call)
-    return bool(along_k == 1 and rows <= min(columns // 4, MAX_DOT_ROWS))
+    return bool(along_k == 1 and rows <= min(columns // 4, MAX_GEMV_ROWS))
 
 
 def _describe_bfloat16(call: Call, unit: str) -> Descriptor | None:

@@ -23,6 +23,13 @@ using Word = unsigned long long;  // an address, or the bits of a number
 
 constexpr i64 CACHE_LINE = 64;
 
+// Spare bytes and reused memory would hide bad accesses from AddressSanitizer.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool SANITIZED = true;
+#else
+constexpr bool SANITIZED = false;
+#endif
+
 constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 constexpr i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
 

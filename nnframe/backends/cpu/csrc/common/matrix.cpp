@@ -109,6 +109,7 @@ void copy(Matrix<T> to, Matrix<const typename TypeIdentity<T>::type> from, i64 r
     }
     if constexpr (std::is_floating_point_v<T>) {
         if (to.column_stride == 1 && from.column_stride == 0 && columns >= SHORT_ROW) {
+            // Broadcasts the bits, since integers are copied as floats too.
             using Bits = std::conditional_t<sizeof(T) == 4, int, i64>;
             for (i64 i = 0; i < rows; i++) {
                 const auto same = Vec<T>(Vec<Bits>{} + bit_cast<Bits>(*from.row(i)));

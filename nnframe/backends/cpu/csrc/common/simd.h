@@ -81,11 +81,7 @@ NF_INLINE __m256i first_words(int count) {
 #endif
 
 // AddressSanitizer cannot see into masked loads and stores.
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool MASKS = false;
-#else
-constexpr bool MASKS = true;
-#endif
+constexpr bool MASKS = !SANITIZED;
 
 // Loads the first `count` lanes and zeroes the rest. It touches no memory beyond them.
 template <class T, int N = LANES<T>>

@@ -381,6 +381,7 @@ NF_INLINE V pow(V base, V exponent) {
     const auto library = [](auto... x) { return lane::pow(x...); };
     if constexpr (SINGLE<V>) {
         const V power = in_doubles([](auto x, auto y) { return exp(y * log(x)); }, base, exponent);
+        // The C library takes what is not finite, a negative base and the exponent 0.
         const auto is_edge = (base * 0 != exponent * 0) | (Bits<V>(base) < 0) | (exponent == 0);
         return !any(is_edge) ? power : is_edge ? by_lane(library, base, exponent) : power;
     }

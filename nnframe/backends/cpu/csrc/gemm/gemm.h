@@ -13,7 +13,7 @@ constexpr i64 FEW_ROWS = 4;
 constexpr int DOTS = 8;
 
 // Returns a prefetcher for the DOTS columns after the next, given a B that is contiguous along K.
-// Short columns that are read side by side defeat the hardware's.
+// Short columns that are read side by side defeat the hardware prefetcher.
 template <class T>
 Prefetcher columns_ahead(Matrix<const T> b, i64 depth, i64 steps) {
     const i64 bytes = depth * sizeof(T);

@@ -78,7 +78,8 @@ void Allocator::give(Block block) {
     cached += size_of(block.size_class);
 }
 
-i64 Allocator::most_cached_beside(i64 fresh) const {
+// Returns the bytes that may stay cached once `fresh` more are in use.
+i64 Allocator::cache_limit(i64 fresh) const {
     const i64 needed = live + fresh;
     return std::max(peak, needed) * 3 / 2 + SLACK - needed;
 }
@@ -87,14 +88,14 @@ i64 Allocator::most_cached_beside(i64 fresh) const {
 // fragment the heap. So a full cache gives a block of up to twice the size.
 int Allocator::class_to_take(int wanted) const {
     constexpr int REACH = 8;
-    if (!spares[wanted].empty() || cached <= most_cached_beside(size_of(wanted))) return wanted;
+    if (!spares[wanted].empty() || cached <= cache_limit(size_of(wanted))) return wanted;
     for (int larger = wanted + 1; larger <= wanted + REACH; larger++)
         if (!spares[larger].empty() && size_of(larger) <= 2 * size_of(wanted)) return larger;
     return wanted;
 }
 
 void* Allocator::take_fresh(i64 size) {
-    shrink_to(most_cached_beside(size));
+    shrink_to(cache_limit(size));
     if (void* address = from_system(size)) return address;
     empty_cache();
     return from_system(size);

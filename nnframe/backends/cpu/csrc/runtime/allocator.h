@@ -9,13 +9,6 @@ namespace nf {
 
 constexpr i64 PAGE = 4 << 10, HUGE_PAGE = 2 << 20;
 
-// Rounded sizes and reuse would hide bad accesses from AddressSanitizer.
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool SANITIZED = true;
-#else
-constexpr bool SANITIZED = false;
-#endif
-
 // Returns memory for `std::free`, or null. Any thread may call it.
 void* from_system(i64 size, i64 alignment = CACHE_LINE);
 
@@ -43,7 +36,7 @@ private:
     std::vector<std::deque<Spare>> spares{CLASSES};  // the oldest first
     i64 clock = 0;                                   // counts requests
 
-    i64 most_cached_beside(i64 fresh) const;
+    i64 cache_limit(i64 fresh) const;
     int class_to_take(int wanted) const;
     void* take_fresh(i64 size);
     void free_oldest_of(int size_class);

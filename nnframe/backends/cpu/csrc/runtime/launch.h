@@ -4,7 +4,6 @@
 #include "interrupt.h"  // with Python.h, which must come first
 
 #include "../kernel.h"
-#include "allocator.h"
 #include "float_mode.h"
 #include "thread_pool.h"
 

@@ -112,8 +112,8 @@ public:
     }
 
 private:
-    // Its owner takes tasks from the front, and others from the end. So a thread that is slower
-    // gives up the same data in each job.
+    // A work-stealing deque: its owner takes tasks from the front, and thieves from the end. So a
+    // thread that is slower gives up the same data in each job.
     struct alignas(2 * CACHE_LINE) Queue {
         i64 first;
         std::atomic<i64> end, left;
